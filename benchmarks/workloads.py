@@ -1,0 +1,58 @@
+"""The workloads that speed is judged on: a function, and a maker of its inputs."""
+
+import torch
+import torch.nn.functional as F
+
+
+def randn(*shape: int) -> torch.Tensor:
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(sum(shape)))
+
+
+def fork(x):
+    return x[4:-4] + x[3:-5]
+
+
+def pad_permuted(x):
+    return torch.relu(F.pad(x, (4, 4)))
+
+
+def pack(x):
+    rows, columns = x.shape
+    return x.reshape(rows, 1, columns // 16, 16).permute(2, 0, 3, 1).contiguous()
+
+
+def unpack_hardswish(p, b):
+    y = p.permute(0, 2, 1, 3).reshape(784, 96).reshape(28, 28, 96) + b
+    return y * torch.clamp(y + 3, 0, 6) * (1 / 6)
+
+
+def rope(q, cos, sin):
+    half = q.shape[-1] // 2
+    return q * cos + torch.cat((-q[..., half:], q[..., :half]), -1) * sin
+
+
+def bias_gelu(x, b):
+    return F.gelu(x + b, approximate="tanh")
+
+
+def transpose_add(a, b):
+    return (a + b.t()).contiguous()
+
+
+def stencil(x):
+    p = F.pad(x, (1, 1, 1, 1))
+    return 0.25 * (p[:-2, 1:-1] + p[2:, 1:-1] + p[1:-1, :-2] + p[1:-1, 2:]) - x
+
+
+WORKLOADS = {
+    "fork_36": (fork, lambda: (randn(36),)),
+    "fork_1M": (fork, lambda: (randn(1 << 20),)),
+    "fork_32M": (fork, lambda: (randn(1 << 25),)),
+    "pad_permuted": (pad_permuted, lambda: (randn(1024, 1024).t(),)),
+    "pack_1200x50000": (pack, lambda: (randn(1200, 50000),)),
+    "unpack_hardswish": (unpack_hardswish, lambda: (randn(49, 6, 16, 16), randn(96))),
+    "rope": (rope, lambda: (randn(2, 16, 256, 128), randn(256, 128), randn(256, 128) + 1)),
+    "bias_gelu": (bias_gelu, lambda: (randn(256, 3072), randn(3072))),
+    "transpose_add": (transpose_add, lambda: (randn(1024, 1024), randn(1024, 1024) + 1)),
+    "stencil": (stencil, lambda: (randn(1024, 1024),)),
+}

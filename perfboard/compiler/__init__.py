@@ -1,0 +1,29 @@
+"""A fusion compiler for torch: Triton on GPUs, vectorized LLVM on CPUs. It imports nothing else of perfboard."""
+
+from perfboard.compiler.errors import CompileError, GraphError, TargetUnavailableError, UnsupportedError
+from perfboard.compiler.frontend.packing import pack, unpack
+from perfboard.compiler.graph.builder import Builder
+from perfboard.compiler.graph.graph import Graph
+from perfboard.compiler.graph.interpret import interpret
+from perfboard.compiler.graph.parser import parse, read_graph
+from perfboard.compiler.graph.printer import to_text
+from perfboard.compiler.options import Options
+from perfboard.compiler.program import Program, compile
+
+__all__ = [
+    "Builder",
+    "CompileError",
+    "Graph",
+    "GraphError",
+    "Options",
+    "Program",
+    "TargetUnavailableError",
+    "UnsupportedError",
+    "compile",
+    "interpret",
+    "pack",
+    "parse",
+    "read_graph",
+    "to_text",
+    "unpack",
+]

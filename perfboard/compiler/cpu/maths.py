@@ -1,0 +1,172 @@
+"""Vectorized exp, log, trigonometric and error functions for f32 and f64, right at zeros, infinities and NaN."""
+
+import math
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+from llvmlite import ir
+
+from perfboard.compiler.cpu import coefficients
+from perfboard.compiler.cpu.values import F32, Vec
+
+_LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
+_HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472")
+
+
+@dataclass(frozen=True)
+class _Format:
+    bits: int
+    mantissa: int
+    bias: int
+    max_angle: float  # above it, three parts of pi/2 no longer give an accurate remainder
+
+    @property
+    def integer(self) -> ir.IntType:
+        return ir.IntType(self.bits)
+
+    def rounded(self, number: float) -> float:
+        return float(struct.unpack("f", struct.pack("f", number))[0]) if self.bits == 32 else number
+
+    def parts(self, number: Fraction, count: int) -> list[float]:
+        """Numbers of this format whose sum is ever closer to `number`."""
+        parts: list[float] = []
+        for _ in range(count):
+            parts.append(self.rounded(float(number - sum(map(Fraction, parts)))))
+        return parts
+
+
+def _format(x: Vec) -> _Format:
+    return _Format(32, 23, 127, 1e5) if x.element == F32 else _Format(64, 52, 1023, 1e9)
+
+
+def _bits(x: Vec) -> Vec:
+    return x.cast("bitcast", _format(x).integer)
+
+
+def _polynomial(x: Vec, table: Mapping[int, Sequence[float]]) -> Vec:
+    first, *rest = table[_format(x).bits]
+    result = x.like(first)
+    for coefficient in rest:
+        result = result.fma(x, coefficient)
+    return result
+
+
+def _clamp(x: Vec, low: float, high: float) -> Vec:
+    x = x.unless(x < low, low)
+    return x.unless(x > high, high)
+
+
+def _reduce(x: Vec, period: Fraction, parts: int) -> tuple[Vec, Vec]:
+    """The integer n nearest to x / period, and x - n * period."""
+    form = _format(x)
+    # Adding this pushes the fraction out of the mantissa, and leaves n in its low bits.
+    shift = x.like(1.5 * 2.0**form.mantissa)
+    shifted = x.fma(float(1 / period), shift)
+    n = shifted - shift
+    for part in form.parts(period, parts):
+        x = n.fma(-part, x)
+    return _bits(shifted) - _bits(shift), x
+
+
+def _power_of_two(n: Vec, like: Vec) -> Vec:
+    form = _format(like)
+    return ((n + form.bias) << form.mantissa).cast("bitcast", like.element)
+
+
+def _scale(x: Vec, n: Vec) -> Vec:
+    """x * 2^n, in two steps so that results overflow and turn subnormal as they should."""
+    half = n >> 1
+    return x * _power_of_two(half, x) * _power_of_two(n - half, x)
+
+
+def _exp_parts(x: Vec, lowest: float) -> tuple[Vec, Vec]:
+    """n and m with exp(x) = 2^n (1 + m)."""
+    n, r = _reduce(_clamp(x, lowest, (_format(x).bias + 2) * math.log(2)), _LN2, 2)
+    return n, (r * r).fma(_polynomial(r, coefficients.EXP), r)
+
+
+def exp(x: Vec) -> Vec:
+    form = _format(x)
+    n, m = _exp_parts(x, -(form.bias + form.mantissa + 2) * math.log(2))
+    return _scale(m + 1, n)
+
+
+def _small_expm1(n: Vec, m: Vec) -> Vec:
+    power = _power_of_two(n, m)
+    return power.fma(m, power - 1)
+
+
+def expm1(x: Vec) -> Vec:
+    n, m = _exp_parts(x, -40)
+    return _small_expm1(n, m).unless(x > 40, _scale(m + 1, n)).intrinsic("copysign", x)
+
+
+def tanh(x: Vec) -> Vec:
+    size = x.intrinsic("fabs")
+    t = _small_expm1(*_exp_parts(size.unless(size > 20, 20) * 2, 0))
+    return (t / (t + 2)).intrinsic("copysign", x)
+
+
+def sigmoid(x: Vec) -> Vec:
+    return x.like(1) / (exp(-x) + 1)
+
+
+def log(x: Vec) -> Vec:
+    form = _format(x)
+    subnormal = x < 2.0 ** (1 - form.bias)
+    normal = x.unless(subnormal, x * 2.0**form.mantissa)
+    # x = 2^k (1 + f), with 1 + f between sqrt(1/2) and sqrt(2)
+    k = (_bits(normal) - _bits(x.like(math.sqrt(0.5)))) >> form.mantissa
+    f = (_bits(normal) - (k << form.mantissa)).cast("bitcast", x.element) - 1
+    exponent = k.unless(subnormal, k - form.mantissa).cast("trunc", ir.IntType(32)).cast("sitofp", x.element)
+    # log(1 + f) = 2 atanh(s), and 2 s = f - s f
+    s = f / (f + 2)
+    z = s * s
+    high, low = form.parts(_LN2, 2)
+    result = exponent.fma(high, s.fma(z.fma(_polynomial(z, coefficients.LOG), -f), exponent * low) + f)
+    return result.unless(~(x < math.inf), x).unless(x < 0, math.nan).unless(x.compare("==", 0), -math.inf)
+
+
+def log1p(x: Vec) -> Vec:
+    u = x + 1
+    lost = (x - (u - 1)) / u
+    return (log(u) + lost.unless(lost.compare("!=", lost), 0)).unless(x.compare("==", 0), x)
+
+
+def _sine(x: Vec, quarter_turns: int, fallback: str) -> Vec:
+    n, r = _reduce(x, _HALF_PI, 3)
+    n += quarter_turns
+    z = r * r
+    sine = (r * z).fma(_polynomial(z, coefficients.SIN), r)
+    result = sine.unless((n & 1).compare("!=", 0), z.fma(_polynomial(z, coefficients.COS), 1))
+    result = result.unless((n & 2).compare("!=", 0), -result)
+
+    # Huge angles are rare, and go to the C library lane by lane.
+    builder, huge = x.builder, x.intrinsic("fabs") > _format(x).max_angle
+    usual = builder.block
+    with builder.if_then(huge.any(), likely=False):
+        exact, rare = result.unless(huge, x.intrinsic(fallback)), builder.block
+    joined = builder.phi(x.value.type)
+    joined.add_incoming(result.value, usual)
+    joined.add_incoming(exact.value, rare)
+    return Vec(builder, joined)
+
+
+def sin(x: Vec) -> Vec:
+    return _sine(x, 0, "sin").unless(x.compare("==", 0), x)
+
+
+def cos(x: Vec) -> Vec:
+    return _sine(x, 1, "cos")
+
+
+def erf(x: Vec) -> Vec:
+    near = x.fma(_polynomial(x * x, coefficients.ERF), x)
+    size = _clamp(x.intrinsic("fabs"), 1, 6)
+    far = (-exp(-(size * size))).fma(_polynomial(x.like(1) / size - 0.5, coefficients.ERFC), 1)
+    return near.unless(x.intrinsic("fabs") > 1, far.intrinsic("copysign", x))
+
+
+MATHS: dict[str, Callable[[Vec], Vec]] = {f.__name__: f for f in (exp, expm1, tanh, sigmoid, log, log1p, sin, cos, erf)}

@@ -1,0 +1,14 @@
+"""What the compiler chose and why, kept for `explain` and the dashboard."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Decision:
+    stage: str
+    subject: str
+    outcome: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.outcome} ({self.reason})"

@@ -1,0 +1,30 @@
+"""The errors that the compiler raises for a user's mistake."""
+
+
+class CompileError(Exception):
+    """A program cannot be compiled or called as given. `where` is a place in the user's source, as `file:line`."""
+
+    def __init__(self, cause: str, where: str | None = None) -> None:
+        super().__init__(f"{where}: {cause}" if where else cause)
+        self.cause = cause
+        self.where = where
+
+    def at(self, where: str | None) -> "CompileError":
+        """This error, placed at `where` unless it has a place already."""
+        return type(self)(self.cause, self.where or where)
+
+
+class GraphError(CompileError):
+    """A graph or its text is malformed."""
+
+
+class UnsupportedError(CompileError):
+    """The program uses something that the compiler does not know."""
+
+
+class TargetUnavailableError(CompileError):
+    """This machine cannot compile for the target, or cannot run its code."""
+
+
+class ScheduleError(CompileError):
+    """A schedule step does not apply to its loop nest."""

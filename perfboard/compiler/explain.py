@@ -1,0 +1,79 @@
+"""Says what the compiler did with a program and why, and collects the text of every stage."""
+
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from perfboard.compiler.graph.printer import to_text
+from perfboard.compiler.kernel.printer import nest_text
+from perfboard.compiler.pipeline import Compilation, Dispatch
+
+
+def describe(compilation: Compilation) -> dict[str, Any]:
+    """The explanation as data that JSON can hold."""
+    return {
+        "target": compilation.target.name,
+        "dispatches": [
+            {"name": dispatch.kernel.name, "ops": list(dispatch.kernel.ops), "nests": list(_nests(dispatch))}
+            for dispatch in compilation.dispatches
+        ],
+        "decisions": [vars(decision) for decision in compilation.decisions],
+    }
+
+
+def _nests(dispatch: Dispatch) -> Iterator[dict[str, Any]]:
+    for number, (nest, accesses) in enumerate(zip(dispatch.kernel.nests, dispatch.accesses, strict=True)):
+        yield {
+            "loops": {var.name: var.extent for var in nest.vars},
+            "accesses": [
+                {
+                    "kind": "store" if access.is_store else "load",
+                    "tensor": access.buffer.name,
+                    "index": str(access.index),
+                    "factor": access.factor,
+                    "emitted_bytes": dispatch.widths.by_access.get((number, position)),
+                    "reason": access.reason,
+                }
+                for position, access in enumerate(accesses)
+            ],
+        }
+
+
+def explain(compilation: Compilation) -> str:
+    description = describe(compilation)
+    count = len(description["dispatches"])
+    lines = [f"{count} dispatch{'' if count == 1 else 'es'} on {description['target']}"]
+    for dispatch in description["dispatches"]:
+        lines += ["", *textwrap.wrap(f"{dispatch['name']}: {', '.join(dispatch['ops']) or 'a copy'}", 110, subsequent_indent="    ")]
+        for nest in dispatch["nests"]:
+            lines.append(f"  loops: {', '.join(f'{name} < {extent}' for name, extent in nest['loops'].items()) or 'none'}")
+            lines += _table([_row(access) for access in nest["accesses"]])
+    if compilation.decisions:
+        lines += ["", "decisions", *_table([[decision.stage, str(decision)] for decision in compilation.decisions])]
+    return "\n".join(lines) + "\n"
+
+
+def _row(access: dict[str, Any]) -> list[str]:
+    return [
+        f"{access['kind']} {access['tensor']}[{access['index']}]",
+        f"factor {access['factor'] or '-'}",
+        f"emitted {access['emitted_bytes']} B" if access["emitted_bytes"] else "",
+        access["reason"],
+    ]
+
+
+def _table(rows: list[list[str]]) -> list[str]:
+    widths = [min(60, max(map(len, column))) for column in zip(*rows, strict=True)]
+    return ["  " + "  ".join(cell.ljust(w) for cell, w in zip(row, widths, strict=True) if w).rstrip() for row in rows]
+
+
+def listings(compilation: Compilation) -> dict[str, str]:
+    """In the order of the pipeline, so that the first one to differ between two commits is where a change began."""
+    texts = {f"graph/{stage}": to_text(graph) for stage, graph in compilation.graphs.items()}
+    by_kernel = defaultdict[str, list[str]](list)
+    for dispatch in compilation.dispatches:
+        own = {"loops": "".join(map(nest_text, dispatch.kernel.nests)), **dispatch.code.listings()}
+        for name, text in own.items():
+            by_kernel[name].append(f"# {dispatch.kernel.name}\n{text}")
+    return texts | {name: "\n".join(parts) for name, parts in by_kernel.items()}

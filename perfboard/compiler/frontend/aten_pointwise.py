@@ -1,0 +1,148 @@
+"""Lowerings of torch's pointwise operators and constructors."""
+
+from collections.abc import Callable
+from typing import Any
+
+from perfboard.compiler.errors import UnsupportedError
+from perfboard.compiler.frontend.lowerings import Call, Lowering, lowers
+from perfboard.compiler.graph import composites
+from perfboard.compiler.graph.builder import Operand
+from perfboard.compiler.graph.graph import Value
+from perfboard.compiler.graph.ops import Iota
+from perfboard.compiler.graph.types import DType, Kind, Scalar
+
+_SAME_NAME = (
+    "mul fmod neg abs floor ceil trunc sqrt rsqrt exp expm1 log log1p sin cos tanh erf sigmoid eq ne lt le gt ge where"
+)
+_PRIMITIVES = {name: name for name in _SAME_NAME.split()} | {
+    "minimum": "min",
+    "maximum": "max",
+    "bitwise_and": "and",
+    "bitwise_or": "or",
+    "bitwise_xor": "xor",
+    "bitwise_not": "not",
+    "bitwise_left_shift": "shl",
+    "bitwise_right_shift": "shr",
+    "__lshift__": "shl",
+    "__rshift__": "shr",
+}
+_ALSO_KNOWN_AS = {"pow": "power", "sgn": "sign", "clamp_min": "clamp"}
+
+
+def _primitive(function: str) -> Lowering:
+    return lambda call, *operands: call.b.pointwise(function, *operands)
+
+
+def _logical(function: str) -> Lowering:
+    return lambda call, *operands: call.b.pointwise(function, *(call.b.cast(x, DType.bool) for x in operands))
+
+
+def _composite(function: Callable[..., Value]) -> Lowering:
+    return lambda call, *operands: function(call.b, *operands)
+
+
+for _name, _function in _PRIMITIVES.items():
+    lowers(_name)(_primitive(_function))
+for _name in "and", "or", "xor", "not":
+    lowers(f"logical_{_name}")(_logical(_name))
+for _name in [*composites.COMPOSITES, *_ALSO_KNOWN_AS]:
+    lowers(_name)(_composite(composites.COMPOSITES[_ALSO_KNOWN_AS.get(_name, _name)]))
+
+
+def _scaled(call: Call, x: Operand, alpha: Scalar) -> Operand:
+    if alpha == 1:
+        return x
+    return call.b.pointwise("mul", call.b.cast(x, call.result.dtype), alpha) if isinstance(x, Value) else x * alpha
+
+
+@lowers("add")
+def _add(call: Call, x: Operand, y: Operand, alpha: Scalar = 1) -> Value:
+    return call.b.pointwise("add", x, _scaled(call, y, alpha))
+
+
+@lowers("sub")
+def _sub(call: Call, x: Operand, y: Operand, alpha: Scalar = 1) -> Value:
+    return call.b.pointwise("sub", x, _scaled(call, y, alpha))
+
+
+@lowers("rsub")
+def _rsub(call: Call, x: Operand, y: Operand, alpha: Scalar = 1) -> Value:
+    return _sub(call, y, x, alpha)
+
+
+@lowers("div")
+def _div(call: Call, x: Operand, y: Operand, rounding_mode: str | None = None) -> Value:
+    if rounding_mode is None:
+        return call.b.pointwise("div", x, y)
+    return composites.COMPOSITES[f"{rounding_mode}_divide"](call.b, x, y)
+
+
+@lowers("round")
+def _round(call: Call, x: Value, decimals: int = 0) -> Value:
+    if not decimals:
+        return call.b.pointwise("round", x)
+    b, scale = call.b, 10.0 ** abs(decimals)
+    there, back = ("mul", "div") if decimals > 0 else ("div", "mul")
+    return b.pointwise(back, b.pointwise("round", b.pointwise(there, x, scale)), scale)
+
+
+@lowers("clamp_max")
+def _clamp_max(call: Call, x: Value, high: Operand) -> Value:
+    return composites.clamp(call.b, x, None, high)
+
+
+@lowers("hardtanh")
+def _hardtanh(call: Call, x: Value, low: Scalar = -1, high: Scalar = 1) -> Value:
+    return composites.clamp(call.b, x, *map(x.type.dtype.convert, (low, high)))
+
+
+@lowers("gelu")
+def _gelu(call: Call, x: Value, approximate: str = "none") -> Value:
+    return (composites.gelu_tanh if approximate == "tanh" else composites.gelu)(call.b, x)
+
+
+@lowers("masked_fill")
+def _masked_fill(call: Call, x: Value, mask: Value, value: Operand) -> Value:
+    return call.b.pointwise("where", mask, call.b.fit(value, x.type.dtype, ()), x)
+
+
+@lowers("_to_copy")
+def _to_copy(call: Call, x: Value, **options: Any) -> Value:
+    return call.b.cast(x, call.result.dtype)
+
+
+@lowers("copy", "fill", "full", "full_like")
+def _fill(call: Call, like: object, source: Operand, *args: Any, **options: Any) -> Value:
+    return call.b.fit(source, call.result.dtype, call.result.shape)
+
+
+@lowers("new_full")
+def _new_full(call: Call, like: Value, shape: object, value: Scalar, **options: Any) -> Value:
+    return _fill(call, like, value)
+
+
+@lowers("scalar_tensor")
+def _scalar_tensor(call: Call, value: Scalar, **options: Any) -> Value:
+    return _fill(call, None, value)
+
+
+@lowers("zero", "zeros", "zeros_like", "new_zeros", "empty", "empty_like", "new_empty", "empty_strided")
+def _zeros(call: Call, *args: Any, **options: Any) -> Value:
+    return _fill(call, None, 0)
+
+
+@lowers("ones", "ones_like", "new_ones")
+def _ones(call: Call, *args: Any, **options: Any) -> Value:
+    return _fill(call, None, 1)
+
+
+@lowers("arange")
+def _arange(call: Call, *bounds: Scalar, step: Scalar = 1, **options: Any) -> Value:
+    b, dtype = call.b, call.result.dtype
+    start, step = (bounds[0] if len(bounds) > 1 else 0), (bounds[2] if len(bounds) > 2 else step)
+    counter = b.add(Iota(call.result.shape[0]))
+    if isinstance(start, float) or isinstance(step, float):
+        if dtype.kind is not Kind.FLOAT:
+            raise UnsupportedError("arange with fractional bounds needs a floating-point type")
+        counter = b.cast(counter, DType.f64)
+    return b.cast(b.pointwise("add", b.pointwise("mul", counter, step), start), dtype)

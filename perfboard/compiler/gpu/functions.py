@@ -1,0 +1,76 @@
+"""The scalar functions and conversions of the IR, as Triton expressions."""
+
+import math
+
+from perfboard.compiler.graph.printer import number_text
+from perfboard.compiler.graph.types import DType, Kind, Scalar
+
+TYPES = {
+    DType.f64: "tl.float64",
+    DType.f32: "tl.float32",
+    DType.f16: "tl.float16",
+    DType.bf16: "tl.bfloat16",
+    DType.i64: "tl.int64",
+    DType.i32: "tl.int32",
+    DType.i8: "tl.int8",
+    DType.u8: "tl.uint8",
+    DType.bool: "tl.int1",
+}
+
+_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
+_OPERATORS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+
+# libdevice is what eager torch calls on a GPU; Triton's own exp, sqrt and division are approximations.
+_LIBDEVICE = ("floor", "ceil", "trunc", "rsqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf")
+
+_TEMPLATES = {
+    **{name: f"{{0}} {symbol} {{1}}" for name, symbol in _OPERATORS.items()},
+    **{name: f"libdevice.{name}({{0}})" for name in _LIBDEVICE},
+    "round": "libdevice.rint({0})",
+    "pow": "libdevice.pow({0}, {1})",
+    "sqrt": "tl.sqrt({0})",
+    "sigmoid": "1 / (1 + libdevice.exp(-{0}))",
+    "quot": "{0} // {1}",
+    "fmod": "{0} % {1}",
+    "min": "tl.minimum({0}, {1})",
+    "max": "tl.maximum({0}, {1})",
+    "neg": "-{0}",
+    "abs": "tl.abs({0})",
+    "not": "~{0}",
+    "shl": "tl.where(({1} >= 0) & ({1} < {bits}), {0} << ({1} & {last_bit}), 0)",
+    "shr": "tl.where(({1} >= 0) & ({1} < {bits}), {0} >> ({1} & {last_bit}), {0} >> {last_bit} >> 1)",
+    "where": "tl.where({0}, {1}, {2})",
+}
+_ON_FLOATS = {
+    "neg": "{0} * -1.0",  # Triton's minus is 0 - x, which loses the sign of zero
+    "fmod": "libdevice.fmod({0}, {1})",
+    "min": "tl.where(({0} < {1}) | ({0} != {0}), {0}, {1})",
+    "max": "tl.where(({0} > {1}) | ({0} != {0}), {0}, {1})",
+}
+_ON_F32 = {"div": "tl.div_rn({0}, {1})", "sqrt": "tl.sqrt_rn({0})"}
+
+
+def apply(function: str, arguments: list[str], dtype: DType) -> str:
+    """`dtype` is that of the last argument."""
+    templates = _TEMPLATES | (_ON_FLOATS if dtype.kind is Kind.FLOAT else {}) | (_ON_F32 if dtype.computed is DType.f32 else {})
+    return templates[function].format(*arguments, bits=8 * dtype.size, last_bit=8 * dtype.size - 1)
+
+
+def literal(value: Scalar, dtype: DType) -> str:
+    name = TYPES[dtype.computed]
+    if repr(value) == "-0.0":  # `tl.full` turns it into 0.0
+        return f"tl.full([], 0.0, {name}) * -1.0"
+    text = repr(value) if isinstance(value, bool) else number_text(value, dtype.computed)
+    return f"tl.full([], {text if math.isfinite(value) else f'float({text!r})'}, {name})"
+
+
+def convert(value: str, source: DType, dtype: DType) -> str:
+    """Rounds to `dtype`. As in torch, the way to f16 and bf16 leads through f32, and to a byte through i32."""
+    if dtype is DType.bool:
+        return f"{value} != 0"
+    steps = [dtype]
+    if dtype is not dtype.computed:
+        steps = [DType.f32, dtype, DType.f32]
+    elif source.kind is Kind.FLOAT and dtype.size == 1:
+        steps = [DType.i32, dtype]
+    return value + "".join(f".to({TYPES[step]})" for step in steps[steps[0] is source.computed :])

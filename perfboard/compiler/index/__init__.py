@@ -1,0 +1,1 @@
+"""Integer index expressions and the conditions over them."""

@@ -1,0 +1,1 @@
+"""Loop nests: fusing a graph into them, scheduling them and analysing their accesses."""

@@ -67,7 +67,8 @@ class _NestWriter:
         self.masks: dict[str, str] = {}
 
         reach = max(dim.count * dim.size for dim in block)
-        if reach >= 1 << 31 or not all(expr.fits_32_bits for expr in nest.expressions()):
+        self.wide = reach >= 1 << 31 or not all(expr.fits_32_bits for expr in nest.expressions())
+        if self.wide:
             self.lines.append("pid = pid.to(tl.int64)")
         self.counters = [self.write_counters(number, dim) for number, dim in enumerate(block)]
 
@@ -99,7 +100,8 @@ class _NestWriter:
         tile = "pid" + f" // {later}" * (later > 1) + f" % {dim.count}" * (number > 0)
         name = dim.vars[0].name if len(dim.vars) == 1 else f"n{number}"
         axes = ", ".join(":" if other == number else "None" for other in range(len(self.block)))
-        self.lines.append(f"{name} = {tile} * {dim.size} + tl.arange(0, {dim.size})" + f"[{axes}]" * (len(self.block) > 1))
+        lanes = f"tl.arange(0, {dim.size})" + ".to(tl.int64)" * self.wide + f"[{axes}]" * (len(self.block) > 1)
+        self.lines.append(f"{name} = " + f"{tile} * {dim.size} + " * (dim.count > 1) + lanes)
         for depth, var in enumerate(dim.vars if len(dim.vars) > 1 else ()):
             inner = math.prod(other.extent for other in dim.vars[depth + 1 :])
             self.lines.append(f"{var} = {name}" + f" // {inner}" * (inner > 1) + f" % {var.extent}" * (depth > 0))
@@ -132,9 +134,10 @@ class _NestWriter:
         variables = access.index.vars | access.guard.vars
         mask = self.mask(access.guard, variables)
         offset = access.index.bracketed() if access.index.terms else str(access.index)
-        # A pointer must span every dimension that its mask does.
+        # A pointer must span every dimension that its mask does. A vector access spans the whole block, because
+        # Triton would share a smaller one out among the threads an element each.
         for dim, name, varies in zip(self.block, self.counters, self.spanned(variables), strict=True):
-            if varies and access.index.vars.isdisjoint(dim.vars):
+            if (varies or access.adjacent) and access.index.vars.isdisjoint(dim.vars):
                 offset = f"({offset} + {name} * 0)"
         pointer = self.names[access.buffer] + (f" + {offset}" if offset != str(Expr()) else "")
         if access.adjacent and access.factor:

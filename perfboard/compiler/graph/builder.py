@@ -117,7 +117,9 @@ class Builder:
             arms = (self.fit(arm, dtype, shape) for arm in operands[1:])
             return self.add(Pointwise(function), self.fit(condition, DType.bool, shape), *arms)
 
-        dtype = promote(*operands)
+        # torch compares i8 with u8 as int16, which graphs lack.
+        mixed_bytes = {x.type.dtype for x in operands if _rank(x) and isinstance(x, Value)} == {DType.i8, DType.u8}
+        dtype = DType.i32 if spec.compares and mixed_bytes else promote(*operands)
         if dtype.kind is not Kind.FLOAT and function in _ROUNDINGS:
             return self.fit(operands[0], dtype, shape)
         if dtype.kind is not Kind.FLOAT and spec.kinds == {Kind.FLOAT}:

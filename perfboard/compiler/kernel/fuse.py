@@ -212,7 +212,7 @@ class _Fuser:
                 return body.add(Position(need.index[0]))
             case Pointwise():
                 return body.add(Apply(op.function, args, dtype))
-            case Narrow():
+            case Cast() if isinstance(op, Narrow) or dtype is node.operands[0].type.dtype.computed:
                 return args[0]
             case Cast():
                 return body.add(Convert((args[0],), dtype))

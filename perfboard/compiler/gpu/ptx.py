@@ -19,6 +19,8 @@ def access_widths(assembly: str, access_lines: Mapping[int, tuple[int, int]]) ->
         # Inside inline assembly, the directives count the snippet's own lines.
         if not inline and (location := re.match(r"\s*\.loc\s+\d+\s+(\d+)", text)):
             line = int(location[1])
+        if line and line not in access_lines:  # a table of the maths library, not a tensor
+            continue
         if match := _PTX.search(text):
             is_store, size = match[1] == "st", int(match[2] or 1) * int(match[3]) // 8
         elif match := _GCN.search(text):

@@ -109,8 +109,7 @@ class _Fuser:
             self.request_outputs(value, wanted[value])
 
         for value, buffer in self.inputs.items():
-            for need in self.needs[value]:
-                self.positions[value, need] = need.draft.body.load(buffer, buffer.address(need.index), need.guard)
+            self.load(value, buffer)
             self.store(value)
         for node in self.graph.nodes:
             self.write(node)
@@ -191,10 +190,14 @@ class _Fuser:
                 need.draft.ops[f"{node.op.label} {value.name}"] = None
         if value in self.stored:
             buffer, producer = self.stored[value]
+            self.load(value, buffer)
             for need in self.needs[value]:
-                self.positions[value, need] = need.draft.body.load(buffer, buffer.address(need.index), need.guard)
                 need.draft.level = max(need.draft.level, producer.level + 1)
         self.store(value)
+
+    def load(self, value: Value, buffer: Buffer) -> None:
+        for need in reversed(self.needs[value]):  # gathered backwards, so this is the program's order
+            self.positions[value, need] = need.draft.body.load(buffer, buffer.address(need.index), need.guard)
 
     def store(self, value: Value) -> None:
         for buffer, draft in self.results[value]:

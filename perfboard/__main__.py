@@ -1,0 +1,5 @@
+"""`python -m perfboard`."""
+
+from perfboard.cli import main
+
+main()

@@ -1,0 +1,160 @@
+"""Compares two commits, series by series."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from perfboard.analysis.history import histories
+from perfboard.analysis.project import Project
+from perfboard.analysis.verdicts import Series, Verdict
+from perfboard.detect import Estimate, Ratio, compare_levels
+from perfboard.errors import Exit, PerfboardError
+from perfboard.results import Commit, Status
+
+MIN_PREFIX = 4
+NOISE_WINDOW = 100  # the latest points of a history, from which its noise is taken
+
+Subject = tuple[str, str, str]
+
+
+@dataclass(frozen=True)
+class Side:
+    commit: Commit | None
+    runs: tuple[str, ...]
+    dirty: bool
+
+    def __str__(self) -> str:
+        return (self.commit.short if self.commit else f"run {self.runs[0][:8]}") + " with local edits" * self.dirty
+
+
+@dataclass(frozen=True)
+class Row:
+    series: Series
+    base: float | None
+    head: float | None
+    verdict: Verdict
+    ratio: Ratio | None = None  # for noisy metrics
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A benchmark that failed at the head, or that was measured at the base and is skipped at the head."""
+
+    benchmark: str
+    status: Status
+    reason: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    base: Side
+    head: Side
+    rows: list[Row]
+    outcomes: list[Outcome]
+
+    def count(self, verdict: Verdict) -> int:
+        return sum(row.verdict is verdict for row in self.rows)
+
+    @property
+    def status(self) -> Exit:
+        if any(outcome.status is Status.FAILED for outcome in self.outcomes) or all(row.head is None for row in self.rows):
+            return Exit.FAILED
+        return Exit.REGRESSION if self.count(Verdict.WORSE) else Exit.CLEAN
+
+
+def find_side(project: Project, name: str, resolve: Callable[[str], str | None] = lambda name: None) -> Side:
+    """`name` is anything that `resolve` turns into a hash, a stored branch, or the start of a hash or of a run's id."""
+    runs, resolved = project.runs, resolve(name)
+    measured = set(runs["commit"].dropna())
+    if resolved is None and (line := project.line(name) if name else []):
+        resolved = line[-1].sha
+    matches = [resolved] if resolved else _starting(name, measured)
+    if not matches and len(ids := _starting(name, set(runs["run"]))) == 1:
+        chosen = runs[runs["run"] == ids[0]]
+    elif len(matches) > 1:
+        raise PerfboardError(f"{name} starts {len(matches)} measured commits; give more of the hash")
+    elif not matches:
+        raise PerfboardError(f"{name!r} is not a measured commit, a branch or a run of project {project.name}")
+    elif matches[0] not in measured:
+        raise PerfboardError(f"{name} ({matches[0][:8]}) has no run; check it out and use `perfboard run`")
+    else:
+        chosen = runs[runs["commit"] == matches[0]]
+        # Runs with local edits differ from each other too, so they stand in only one at a time.
+        chosen = chosen.tail(1) if chosen["dirty"].all() else chosen[~chosen["dirty"]]
+    return Side(project.commits.get(chosen["commit"].iloc[0]), tuple(chosen["run"]), bool(chosen["dirty"].iloc[0]))
+
+
+def _starting(prefix: str, names: set[str]) -> list[str]:
+    if prefix in names:
+        return [prefix]
+    return [name for name in names if len(prefix) >= MIN_PREFIX and name.startswith(prefix.lower())]
+
+
+def compare(project: Project, base: Side, head: Side) -> Comparison:
+    before, after = _Measured(project, base), _Measured(project, head)
+    outcomes = [
+        Outcome(subject[0], status, reason)
+        for subject, (status, reason) in after.statuses.items()
+        if status is Status.FAILED or (status is Status.SKIPPED and before.statuses.get(subject, (None,))[0] is Status.OK)
+    ]
+    rank = list(Verdict).index
+    rows = sorted(_rows(project, before, after), key=lambda row: (rank(row.verdict), row.series.order))
+    return Comparison(base, head, rows, outcomes)
+
+
+class _Measured:
+    """One side's runs. Where a benchmark ran more than once, its latest status stands."""
+
+    def __init__(self, project: Project, side: Side) -> None:
+        self.statuses: dict[Subject, tuple[Status, str]] = {
+            (benchmark, params, variant): (Status(status), reason)
+            for benchmark, params, variant, status, reason in project.store.results(side.runs).itertuples(index=False)
+        }
+        self.estimates = defaultdict[Series, list[Estimate]](list)
+        self.fingerprints: dict[Series, str] = {}
+        columns = ["series", "fingerprint", "value", "low", "high", "count"]
+        for number, fingerprint, *fields in project.store.points(project.name, of_runs=side.runs)[columns].itertuples(index=False):
+            series = project.series[number]
+            if self.is_ok(series):
+                self.estimates[series].append(Estimate(*fields))
+                self.fingerprints[series] = fingerprint
+        self.lineages = {series.lineage for series in self.estimates}
+        self.metrics = {(series.subject, series.metric) for series in self.estimates}
+
+    def is_ok(self, series: Series) -> bool:
+        return self.statuses.get(series.subject, (Status.OK,))[0] is Status.OK
+
+    def value(self, series: Series) -> float:
+        medians = [estimate.median for estimate in self.estimates[series]]
+        return medians[-1] if series.exact else statistics.median(medians)
+
+
+def _rows(project: Project, before: _Measured, after: _Measured) -> Iterator[Row]:
+    shared = [series for series in after.estimates if series in before.estimates]
+    past = histories(project, [series.id for series in shared if not series.exact])
+    for series in shared:
+        base, head = before.value(series), after.value(series)
+        verdict, ratio = series.judge(base, head), None
+        note = "the benchmark was edited" if before.fingerprints[series] != after.fingerprints[series] else ""
+        if not series.exact:
+            values = [point.value for point in past[series.id].points[-NOISE_WINDOW:]] if series.id in past else []
+            ratio = compare_levels(before.estimates[series], after.estimates[series], values)
+            if verdict is not Verdict.SAME and (ratio is None or ratio.low <= 1 <= ratio.high):
+                verdict = Verdict.UNDECIDED
+        yield Row(series, base, head, verdict, ratio, note)
+
+    for series in after.estimates.keys() - before.estimates.keys():
+        if series.lineage in before.lineages:
+            note = f"version {series.version} is not comparable with the base's"
+        elif (series.subject, series.metric) in before.metrics:
+            note = "the base has it only for another machine, target or thread count"
+        else:
+            note = "" if before.is_ok(series) else f"{before.statuses[series.subject][0]} at the base"
+        yield Row(series, None, after.value(series), Verdict.NEW, note=note)
+    for series in before.estimates.keys() - after.estimates.keys():
+        if after.is_ok(series) and (series.subject, series.metric) not in after.metrics:
+            yield Row(series, before.value(series), None, Verdict.REMOVED)

@@ -1,0 +1,88 @@
+"""A project's runs in a store, and the commits that its trend line follows."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from datetime import datetime
+from functools import cached_property
+
+import pandas as pd
+
+from perfboard.analysis.verdicts import Series, series_of
+from perfboard.errors import PerfboardError
+from perfboard.results import Commit
+from perfboard.store import Store
+
+
+def choose_project(store: Store, asked: str | None, configured: str) -> str:
+    """The one asked for, else the configured one if it has runs, else the only one."""
+    known = store.projects()
+    if not known:
+        raise PerfboardError(f"the store {store.name} has no runs yet; record one with `perfboard run`")
+    if asked is None and configured not in known and len(known) == 1:
+        return known[0]
+    if (asked or configured) not in known:
+        raise PerfboardError(f"the store has no project {asked or configured}; give --project one of {', '.join(known)}")
+    return asked or configured
+
+
+class Project:
+    """A snapshot: it does not see runs that are added after it has looked."""
+
+    def __init__(self, store: Store, name: str, branch: str | None = None) -> None:
+        self.store, self.name, self._configured_branch = store, name, branch
+        # Runs first: whatever they refer to was stored with them, and so is found by every later query.
+        self.runs: pd.DataFrame = store.runs(name)
+        self.commits: dict[str, Commit] = store.commits(name)
+
+    @cached_property
+    def series(self) -> dict[int, Series]:
+        return series_of(self.store, self.name)
+
+    @cached_property
+    def clean_runs(self) -> pd.DataFrame:
+        return self.runs[self.runs["commit"].notna() & ~self.runs["dirty"].astype(bool)]
+
+    @cached_property
+    def branch(self) -> str | None:
+        """The tracked branch: the configured one, else main or master, else the one with the most runs."""
+        used = self.clean_runs["branch"].dropna().value_counts()
+        return self._configured_branch or next((name for name in ("main", "master", *used.index) if name in used), None)
+
+    @cached_property
+    def trend(self) -> list[Commit]:
+        """The measured commits on the tracked branch's first-parent line, oldest first."""
+        measured = set(self.clean_runs["commit"])
+        return [commit for commit in self.line(self.branch) if commit.sha in measured]
+
+    def line(self, branch: str | None) -> list[Commit]:
+        """The known first-parent history of a branch, oldest first. What a rebase left behind is not on it."""
+        runs = self.clean_runs
+        newest_first = list(runs[runs["branch"] == branch]["commit"] if branch else runs["commit"])[::-1]
+        behind: set[str] = set()
+        for sha in newest_first:
+            for commit in itertools.islice(self._ancestry(sha), 1, None):
+                if commit.sha in behind:
+                    break
+                behind.add(commit.sha)
+        tips = [self.commits[sha] for sha in dict.fromkeys(newest_first) if sha not in behind]
+        # Histories that share a commit are rivals, and the one measured last wins. The others are pieces of one
+        # history with gaps, as shallow clones leave, and follow each other by date.
+        pieces: dict[str, list[Commit]] = {}
+        for tip in tips:
+            piece = list(self._ancestry(tip.sha))
+            pieces.setdefault(piece[-1].parents[0] if piece[-1].parents else "", piece)
+        return [commit for piece in sorted(pieces.values(), key=_age) for commit in reversed(piece)]
+
+    def _ancestry(self, sha: str) -> Iterator[Commit]:
+        """A commit and its first parents, as far as they are known."""
+        seen = set()
+        while sha in self.commits and sha not in seen:
+            seen.add(sha)
+            yield self.commits[sha]
+            sha = next(iter(self.commits[sha].parents), "")
+
+
+def _age(piece: list[Commit]) -> tuple[bool, datetime]:
+    return bool(piece[-1].parents), piece[0].date

@@ -1,0 +1,21 @@
+"""The `perfboard` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import typer
+
+from perfboard.cli import explain, measure, read
+from perfboard.cli.common import reporting_errors
+
+app = typer.Typer(
+    help="Tells a team which commit made things slower, and why.",
+    epilog="Exit status: 0 clean, 1 regression, 2 wrong usage or input, 3 a benchmark failed or nothing was measured.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for _command in measure.demo, measure.run, read.compare, explain.explain, measure.import_, read.export, read.serve:
+    app.command(_command.__name__.rstrip("_"))(reporting_errors(_command))
+
+
+def main() -> None:
+    app(prog_name="perfboard")

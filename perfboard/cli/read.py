@@ -1,0 +1,102 @@
+"""The commands that read the store."""
+
+import contextlib
+import enum
+import functools
+import io
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from perfboard.cli.common import Db, Format, Host, OutputFormat, Port, ProjectName, console, print_json, warn
+from perfboard.config import Config, load_config
+from perfboard.errors import PerfboardError
+
+
+class ExportFormat(enum.StrEnum):
+    CSV = "csv"
+    JSON = "json"
+
+
+def compare(
+    base: Annotated[str, typer.Argument(help="A git revision, a stored branch, or the start of a hash or run id.")],
+    head: Annotated[str, typer.Argument(help="The same.")],
+    everything: Annotated[bool, typer.Option("--all", help="Also list what stayed the same.")] = False,
+    db: Db = None,
+    project: ProjectName = None,
+    output_format: OutputFormat = Format.TEXT,
+) -> None:
+    """Compare two measured commits. Exits with 1 if anything got worse.
+
+    Example: perfboard compare HEAD~1 HEAD
+    """
+    from perfboard.analysis import compare as comparing
+    from perfboard.analysis.project import Project, choose_project
+    from perfboard.report import documents, terminal
+    from perfboard.runner import git
+    from perfboard.store import Store
+
+    config = load_config(db=db)
+    with Store(config.db, create=False) as store:
+        chosen = Project(store, choose_project(store, project, config.project), config.branch)
+        sides = (comparing.find_side(chosen, name, functools.partial(git.resolve, config.root)) for name in (base, head))
+        comparison = comparing.compare(chosen, *sides)
+    if output_format is Format.JSON:
+        print_json(documents.comparison_document(comparison))
+    else:
+        terminal.print_comparison(console(), comparison, everything)
+    raise typer.Exit(comparison.status)
+
+
+def export(
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="A file to write. Else standard output.")] = None,
+    db: Db = None,
+    project: ProjectName = None,
+    output_format: Annotated[ExportFormat, typer.Option("--format", help="How to write it.")] = ExportFormat.CSV,
+) -> None:
+    """Print every stored value, one a row. Times are in seconds.
+
+    Example: perfboard export > results.csv
+    """
+    from perfboard.report import export as writers
+    from perfboard.store import Store
+
+    write = writers.write_csv if output_format is ExportFormat.CSV else writers.write_json
+    with Store(load_config(db=db).db, create=False) as store:
+        if project is not None and project not in store.projects():
+            raise PerfboardError(f"the store has no project {project}; it has {', '.join(store.projects()) or 'none'}")
+        runs = store.each_run(project, artifacts=False)
+        if output is None:
+            if isinstance(sys.stdout, io.TextIOWrapper):
+                sys.stdout.reconfigure(encoding="utf-8", newline="")
+            return write(runs, sys.stdout)
+        if output.exists() and Path(store.name).exists() and output.samefile(store.name):
+            raise PerfboardError(f"{output} is the store itself; name another file")
+        try:
+            with output.open("w", encoding="utf-8", newline="") as file:
+                return write(runs, file)
+        except OSError as error:
+            raise PerfboardError(f"{output} cannot be written: {error.strerror}") from None
+
+
+def serve(db: Db = None, project: ProjectName = None, host: Host = "127.0.0.1", port: Port = 8050) -> None:
+    """Serve the dashboard until interrupted.
+
+    Example: perfboard serve --port 8080
+    """
+    serve_dashboard(load_config(db=db), project, host, port)
+
+
+def serve_dashboard(config: Config, project: str | None, host: str, port: int) -> None:
+    from perfboard.analysis.project import choose_project
+    from perfboard.server import listen
+    from perfboard.store import Store
+
+    with Store(config.db, create=False) as store:
+        name = choose_project(store, project, config.project) if store.projects() else project or config.project
+        server, url = listen(store, name, config.branch, host, port)
+        warn(f"Serving project {name} at {url} (Ctrl-C stops)")
+        with contextlib.suppress(KeyboardInterrupt):
+            server.run()

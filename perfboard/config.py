@@ -1,0 +1,73 @@
+"""Finds a project's root and reads `[tool.perfboard]` from its pyproject.toml."""
+
+import os
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from perfboard.errors import PerfboardError
+
+SETTINGS = {"db": str, "project": str, "branch": str, "suites": list}
+
+
+@dataclass(frozen=True)
+class Config:
+    root: Path
+    project: str
+    db: str  # an absolute path, or an SQLAlchemy URL
+    branch: str | None = None  # the tracked branch
+    suites: tuple[str, ...] = ()
+
+    def work_folder(self, *parts: str) -> Path:
+        """A folder under .perfboard, which keeps itself out of git."""
+        top = self.root / ".perfboard"
+        try:
+            top.joinpath(*parts).mkdir(parents=True, exist_ok=True)
+            if not (top / ".gitignore").exists():
+                (top / ".gitignore").write_text("*\n")
+        except OSError as error:
+            raise PerfboardError(f"cannot write to {top}: {error.strerror}") from None
+        return top.joinpath(*parts)
+
+
+def load_config(start: Path | None = None, db: str | None = None) -> Config:
+    """The root is the nearest folder with a pyproject.toml or a git repository. `db` outranks PERFBOARD_DB and it."""
+    start = (start or Path.cwd()).resolve()
+    folders = (f for f in (start, *start.parents) if (f / "pyproject.toml").is_file() or (f / ".git").exists())
+    root = next(folders, start)
+    document = _read(root / "pyproject.toml")
+    settings = _settings(document, root / "pyproject.toml")
+    given = db or os.environ.get("PERFBOARD_DB")
+    location = _located(given, Path.cwd()) if given else _located(settings.get("db", ".perfboard/results.db"), root)
+    project = settings.get("project") or _table(document, "project").get("name") or "default"
+    return Config(root, str(project), location, settings.get("branch"), tuple(settings.get("suites", ())))
+
+
+def _located(db: str, relative_to: Path) -> str:
+    return db if "://" in db else str(relative_to / os.path.expanduser(db))
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        data = path.read_bytes() if path.is_file() else b""
+        return tomllib.loads(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise PerfboardError(f"{path}: {error}") from None
+
+
+def _table(parent: dict[str, Any], name: str) -> dict[str, Any]:
+    table = parent.get(name)
+    return table if isinstance(table, dict) else {}
+
+
+def _settings(document: dict[str, Any], path: Path) -> dict[str, Any]:
+    settings = _table(_table(document, "tool"), "perfboard")
+    for name, value in settings.items():
+        if name not in SETTINGS:
+            raise PerfboardError(f"{path}: [tool.perfboard] has no setting {name}; it has {', '.join(SETTINGS)}")
+        strings = value if isinstance(value, list) else [value]
+        if not isinstance(value, SETTINGS[name]) or not all(isinstance(item, str) for item in strings):
+            kind = "a list of strings" if SETTINGS[name] is list else "a string"
+            raise PerfboardError(f"{path}: [tool.perfboard] {name} must be {kind}")
+    return settings

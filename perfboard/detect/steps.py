@@ -1,0 +1,70 @@
+"""Finds the points at which a series moves to a new level."""
+
+import itertools
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from perfboard.detect.noise import Array, run_to_run
+
+MIN_SEGMENT = 2  # one point alone is a spike
+CLIP = 2.5  # standard deviations; a point further from its level counts as no further
+PENALTY = 3.0  # times log(n): what a change must explain, in variances
+SHORT_SERIES = 60.0  # over n: added to the penalty, because few points give a poor estimate of the noise
+MAX_LEVELS = 400
+
+
+@dataclass(frozen=True)
+class ChangePoint:
+    """`index` is that of the first value at the new level."""
+
+    index: int
+    before: float
+    after: float
+
+
+def exact_changes(values: Iterable[float]) -> list[ChangePoint]:
+    """Every difference between neighbours."""
+    pairs = enumerate(itertools.pairwise(values), 1)
+    return [ChangePoint(index, before, after) for index, (before, after) in pairs if before != after]
+
+
+def change_points(values: Iterable[float]) -> list[ChangePoint]:
+    """The lasting changes of a noisy series. Values that are not finite are gaps."""
+    given = np.array(list(values), dtype=float)
+    positions = np.flatnonzero(np.isfinite(given))
+    series = given[positions]
+    if len(series) < 2 * MIN_SEGMENT or series.min() == series.max():
+        return []
+    scaled = np.log(series) if series.min() > 0 else series
+    # Where most neighbours are equal the estimate is 0; any real step is far above this floor.
+    noise = max(run_to_run(scaled), float(np.ptp(scaled)) * 1e-3)
+    edges = _segment(scaled / noise)
+    # Neighbours that resemble each other hide noise from that estimate, but not from the residuals.
+    residuals = np.concatenate([part - np.median(part) for part in np.split(scaled, edges[1:-1])])
+    edges = _segment(scaled / max(noise, float(np.quantile(np.abs(residuals), 0.8)) / 1.2816))
+    levels = [float(np.median(series[start:stop])) for start, stop in itertools.pairwise(edges)]
+    changes = zip(edges[1:-1], levels, levels[1:], strict=False)
+    return [ChangePoint(int(positions[edge]), before, after) for edge, before, after in changes if before != after]
+
+
+def _segment(series: Array) -> list[int]:
+    """The cheapest path through a grid of levels, for a series whose noise is 1. Returns each segment's edges."""
+    count = len(series)
+    levels = np.unique(np.round(np.quantile(series, np.linspace(0, 1, MAX_LEVELS)) * 4) / 4)
+    penalty = PENALTY * math.log(count) + SHORT_SERIES / count
+    # Short series raise the clip with the penalty, so that two points far from the rest can still pay for a change.
+    clip = max(CLIP**2, 1.2 * penalty / MIN_SEGMENT) if count < SHORT_SERIES else CLIP**2
+    cost, began = np.zeros(len(levels)), np.zeros(len(levels), int)
+    starts = np.zeros(count, int)  # where the last segment of the best path up to each point begins
+    for index, value in enumerate(series):
+        switch = cost.min() + penalty
+        began[cost > switch] = index
+        cost = np.minimum(cost, switch) + np.minimum((levels - value) ** 2, clip)
+        starts[index] = began[cost.argmin()]
+    edges = [count]
+    while edges[-1]:
+        edges.append(int(starts[edges[-1] - 1]))
+    return edges[::-1]

@@ -1,0 +1,124 @@
+"""The `perf` fixture."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import pytest
+
+from perfboard.results import Better, Metric
+
+T = TypeVar("T")
+
+
+class Perf:
+    """Works the same whether or not the session is being recorded."""
+
+    def __init__(self, benchmark: Any) -> None:
+        self._benchmark = benchmark
+        self.metrics: dict[str, Metric] = {}
+        self.artifacts: dict[str, str] = {}
+        self.compiler = self.target = self.note = ""
+        self.threads = 0
+
+    def __call__(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        """Times a call, as `benchmark` does, after one call that is not timed."""
+        if self._benchmark.enabled:
+            function(*args, **kwargs)  # a slow first call would cut pytest-benchmark's calibration short
+        result: T = self._benchmark(function, *args, **kwargs)
+        return result
+
+    def compile(
+        self,
+        function: Any,
+        inputs: Sequence[Any],
+        target: str = "host",
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+        **settings: Any,
+    ) -> Any:
+        """Compiles, records exact metrics and generated code, checks against eager torch, then times. Returns the program.
+
+        `settings` go to `perfboard.compiler.compile`. Code that cannot run here is not timed; GPU code is then checked
+        under Triton's interpreter. Meta tensors give exact metrics only.
+        """
+        __tracebackhide__ = True
+        from perfboard.compiler import TargetUnavailableError
+        from perfboard.plugins.compiled import Compiled
+
+        if self.compiler:
+            raise ValueError("perf.compile takes one subject a test: parametrize the test for more")
+        try:
+            self.compiler = "perfboard"
+            compiled = Compiled(function, inputs, target, settings)
+        except TargetUnavailableError as error:
+            pytest.skip(str(error))
+        self.target, self.threads = compiled.target, compiled.threads
+        for metric in compiled.metrics():
+            self._add(metric)
+        self.artifacts |= compiled.artifacts()
+        self.note = compiled.check(rtol, atol)
+        if timed := compiled.timed_call():
+            self(*timed)
+        return compiled.program
+
+    def record(
+        self,
+        name: str,
+        value: float | Iterable[float] | None = None,
+        *,
+        samples: Iterable[float] | None = None,
+        unit: str = "",
+        better: str = "lower",
+        exact: bool = False,
+    ) -> None:
+        """Records a number, or samples measured elsewhere. Every change of an exact metric is flagged."""
+        __tracebackhide__ = True
+        if better not in list(Better):
+            raise ValueError(f"better must be one of {', '.join(Better)}, not {better!r}")
+        if (value is None) == (samples is None):
+            raise ValueError(f"metric {name} needs a value or samples, and not both")
+        given: Any = samples if value is None else value
+        given = given.tolist() if hasattr(given, "tolist") else given  # NumPy's and torch's arrays and scalars
+        listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+        if not (isinstance(name, str) and isinstance(unit, str) and all(isinstance(x, numbers.Real) for x in listed)):
+            raise TypeError(f"metric {name} needs text for its name and unit, and numbers for its value")
+        gates = better != Better.NEITHER
+        if not exact:
+            self._add(Metric.sampled(name, listed, unit, Better(better), gates))
+        elif len(set(listed)) == 1:
+            self._add(Metric(name, float(listed[0]), unit, Better(better), True, gates))
+        else:
+            raise ValueError(f"metric {name} is exact, so it needs one value, not {len(set(listed))} different ones")
+
+    def artifact(self, name: str, text: str) -> None:
+        """Keeps any text, to be diffed between commits."""
+        __tracebackhide__ = True
+        if not (isinstance(name, str) and isinstance(text, str)):
+            raise TypeError(f"artifact {name} must be text, not {type(text).__name__}")
+        if name in self.artifacts:
+            raise ValueError(f"artifact {name} is already recorded")
+        self.artifacts[name] = text
+
+    def expect(self, values: Mapping[str, float] | None = None, /, **named: float) -> None:
+        """Fails the test unless these recorded metrics have these values. Names like `vector_factor[x]` go in a dict."""
+        __tracebackhide__ = True
+        wrong = [
+            f"{name} is {self.metrics[name].value:.12g}, expected {value}"
+            if name in self.metrics
+            else f"{name} was not recorded; there are {', '.join(self.metrics) or 'no metrics'}"
+            for name, value in {**(values or {}), **named}.items()
+            if name not in self.metrics or not math.isclose(self.metrics[name].value, value, rel_tol=1e-15)
+        ]
+        if wrong:
+            pytest.fail("; ".join(wrong) + (f"\n\n{self.artifacts['explain']}" if "explain" in self.artifacts else ""))
+
+    def _add(self, metric: Metric) -> None:
+        __tracebackhide__ = True
+        if metric.name in self.metrics:
+            raise ValueError(f"metric {metric.name} is already recorded")
+        self.metrics[metric.name] = metric

@@ -1,0 +1,68 @@
+"""Comparisons and regressions as terminal tables. Users' text goes in as `Text`, so it is never read as markup."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from perfboard.analysis.compare import Comparison
+from perfboard.analysis.history import Regression
+from perfboard.analysis.verdicts import Verdict
+from perfboard.report import text
+from perfboard.report.escaping import printable
+
+_STYLES = {Verdict.WORSE: "bold red", Verdict.BETTER: "green", Verdict.UNDECIDED: "yellow"}
+
+
+def print_comparison(console: Console, comparison: Comparison, everything: bool) -> None:
+    for label, side in ("base", comparison.base), ("head", comparison.head):
+        console.print(_text(f"{label}  {side}  {side.commit.subject if side.commit else ''}"))
+    shown = [row for row in comparison.rows if everything or row.verdict is not Verdict.SAME]
+    cells = [
+        [
+            _text(f"{text.MARKS[row.verdict]} {row.verdict}", _STYLES.get(row.verdict, "")),
+            *map(_text, (row.series.benchmark, text.setting(row.series), row.series.metric)),
+            *map(_text, (*text.before_and_after(row.base, row.head, row.series.unit), text.row_change(row), row.note)),
+        ]
+        for row in shown
+    ]
+    _print_table(console, ["", "benchmark", "on", "metric", "base", "head", "change", "note"], cells)
+    for outcome in comparison.outcomes:
+        console.print(_text(f"{outcome.status}: {outcome.benchmark}: {outcome.reason.partition(chr(10))[0]}", "red"))
+    console.print(text.tally(comparison) + " (--all lists those too)" * (len(shown) < len(comparison.rows)))
+
+
+def print_regressions(console: Console, regressions: Sequence[Regression]) -> None:
+    for regression in regressions:
+        commit, undone_by = regression.commit, regression.undone_by
+        state = _text(f"  (undone by {undone_by.short})", "green") if undone_by else _text("")
+        console.print(_text(f"{text.MARKS[Verdict.WORSE]} {commit.short}  {commit.subject}", "bold") + state)
+        cells = [
+            [
+                *map(_text, (change.series.benchmark, text.setting(change.series), change.series.metric)),
+                *map(_text, text.before_and_after(change.before, change.after, change.series.unit)),
+                _text(text.relative(change.before, change.after)),
+            ]
+            for change in regression.changes
+        ]
+        _print_table(console, ["benchmark", "on", "metric", "before", "after", "change"], cells)
+
+
+def _text(content: str, style: str = "") -> Text:
+    return Text(printable(content), style)
+
+
+def _print_table(console: Console, headers: Iterable[str], rows: list[list[Text]]) -> None:
+    """Without the columns that are empty."""
+    if not rows:
+        return
+    kept = [(header, cells) for header, *cells in zip(headers, *rows, strict=True) if any(cells)]
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for header, _ in kept:
+        is_number = header in ("base", "head", "before", "after", "change")
+        table.add_column(header, justify="right" if is_number else "left", overflow="fold")
+    for row in zip(*(cells for _, cells in kept), strict=True):
+        table.add_row(*row)
+    console.print(table)

@@ -1,0 +1,173 @@
+"""Runs and their parts. Each checks itself when it is built, so one that exists is valid."""
+
+import enum
+import hashlib
+import json
+import math
+import re
+import statistics
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+MAX_SAMPLES = 10_000
+MAX_NUMBER = 2**31 - 1  # of versions, threads and cores: what every database's integer holds
+
+
+class Status(enum.StrEnum):
+    OK = "ok"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+class Better(enum.StrEnum):
+    LOWER = "lower"
+    HIGHER = "higher"
+    NEITHER = "neither"
+
+
+@dataclass(frozen=True)
+class Metric:
+    """An exact metric is the same on every machine; a noisy one keeps its samples. Only one that gates can regress."""
+
+    name: str
+    value: float
+    unit: str
+    better: Better
+    exact: bool
+    gates: bool = True
+    samples: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        _require(self.name, "a metric needs a name")
+        _require(all(map(math.isfinite, (self.value, *self.samples))), f"metric {self.name} is not a finite number")
+        _require(not (self.exact and self.samples), f"metric {self.name} is exact, so it cannot have samples")
+
+    @classmethod
+    def sampled(cls, name: str, samples: Iterable[float], unit: str, better: Better, gates: bool = True) -> "Metric":
+        """Its value is the median of all the samples; past MAX_SAMPLES, evenly spaced ones are kept."""
+        every = tuple(map(float, samples))
+        _require(every, f"metric {name} has no samples")
+        _require(all(map(math.isfinite, every)), f"metric {name} has a sample that is not a finite number")
+        return cls(name, statistics.median(every), unit, better, False, gates, every[:: -(-len(every) // MAX_SAMPLES)])
+
+
+@dataclass(frozen=True)
+class Result:
+    """One benchmark in one run. Artifacts are in the order in which they were made."""
+
+    benchmark: str
+    status: Status
+    reason: str = ""
+    params: dict[str, Any] = field(default_factory=dict)
+    version: int = 1
+    fingerprint: str = ""
+    compiler: str = ""
+    target: str = ""
+    threads: int = 0  # 0 if not known
+    metrics: tuple[Metric, ...] = ()
+    artifacts: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        _require(self.benchmark, "a result needs a benchmark name")
+        _require(0 <= self.version <= MAX_NUMBER, f"{self.benchmark}: version {self.version} is out of range")
+        _require(0 <= self.threads <= MAX_NUMBER, f"{self.benchmark}: {self.threads} threads is out of range")
+        _require_unique((metric.name for metric in self.metrics), f"{self.benchmark}: metric")
+
+    @property
+    def identity(self) -> tuple[str, str, str, str]:
+        return self.benchmark, canonical_json(self.params), self.compiler, self.target
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Hardware only: host names change from day to day."""
+
+    cpu: str
+    cores: int
+    arch: str
+    system: str
+    gpu: str = ""
+
+    def __post_init__(self) -> None:
+        _require(0 <= self.cores <= MAX_NUMBER, f"{self.cores} cores is out of range")
+
+    @property
+    def key(self) -> str:
+        return digest([self.cpu, self.cores, self.arch, self.system, self.gpu])[:16]
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, (self.cpu, f"{self.cores} cores", self.gpu)))
+
+
+@dataclass(frozen=True)
+class Commit:
+    sha: str
+    parents: tuple[str, ...]
+    date: datetime
+    author: str = ""
+    subject: str = ""
+
+    def __post_init__(self) -> None:
+        for sha in self.sha, *self.parents:
+            _require(re.fullmatch(r"[0-9a-f]{4,64}", sha), f"{sha[:80]!r} is not a commit hash")
+        _require_time(self.date, f"the date of commit {self.short}")
+
+    @property
+    def short(self) -> str:
+        return self.sha[:8]
+
+
+@dataclass(frozen=True)
+class Run:
+    """`ancestors` is some of the commit's first-parent history, which lets a store order runs without the repository."""
+
+    id: str
+    project: str
+    started: datetime
+    machine: Machine
+    results: tuple[Result, ...]
+    commit: Commit | None = None
+    ancestors: tuple[Commit, ...] = ()
+    branch: str | None = None
+    dirty: bool = False
+    variant: str = ""
+    packages: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        _require(re.fullmatch(r"[\w.-]{1,64}", self.id), "a run's id is 1 to 64 letters, digits, dots and dashes")
+        _require(self.project, "a run needs a project")
+        _require_time(self.started, "the start of a run")
+        _require_unique((" ".join(result.identity).strip() for result in self.results), "result")
+
+    @property
+    def measured(self) -> int:
+        return sum(result.status is Status.OK and bool(result.metrics) for result in self.results)
+
+    def having(self, status: Status) -> list[Result]:
+        return [result for result in self.results if result.status is status]
+
+
+def canonical_json(value: object) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), default=str)
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(canonical_json(value).encode()).hexdigest()
+
+
+def _require(condition: object, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
+
+
+def _require_time(time: datetime, what: str) -> None:
+    _require(time.tzinfo, f"{what} needs a time zone")
+    _require(1 < time.year < 9999, f"{what} is out of range")
+
+
+def _require_unique(names: Iterable[str], what: str) -> None:
+    for name, count in Counter(names).items():
+        _require(count == 1, f"{what} {name} appears {count} times")

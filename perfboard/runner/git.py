@@ -1,0 +1,70 @@
+"""What git says about a checkout. Outside a repository, or without git, it says nothing."""
+
+import os
+import re
+import subprocess
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from perfboard.results import Commit
+
+ANCESTORS = 250  # enough to link one nightly to the last on most projects
+
+
+@dataclass(frozen=True)
+class Checkout:
+    commit: Commit | None = None
+    ancestors: tuple[Commit, ...] = ()
+    branch: str | None = None
+    dirty: bool = False  # a tracked file differs from the commit
+
+
+def git(folder: Path, *arguments: str) -> str | None:
+    """The command's output, or None if it fails."""
+    try:
+        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, stdin=subprocess.DEVNULL)
+    except OSError:
+        return None
+    return done.stdout.decode(errors="replace").strip() if done.returncode == 0 else None
+
+
+def resolve(folder: Path, name: str) -> str | None:
+    return git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
+
+
+def read_checkout(folder: Path, tracked: str | None = None) -> Checkout:
+    # Raw headers give a commit's true parents even at the edge of a shallow clone.
+    raw = git(folder, "rev-list", "--first-parent", "--header", "--encoding=UTF-8", f"-n{ANCESTORS + 1}", "HEAD", "--")
+    if not raw:
+        return Checkout()
+    commit, *ancestors = (_commit(text) for text in raw.split("\0") if text.strip())
+    dirty = bool(git(folder, "--no-optional-locks", "status", "--porcelain", "--untracked-files=no"))
+    return Checkout(commit, tuple(ancestors), _branch(folder, tracked), dirty)
+
+
+def _branch(folder: Path, tracked: str | None) -> str | None:
+    """A detached HEAD belongs to the branch that CI names, or else to the tracked branch if that contains it."""
+    if attached := git(folder, "symbolic-ref", "--quiet", "HEAD"):
+        return attached.removeprefix("refs/heads/")
+    for variable in "GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME":
+        if os.environ.get(variable):
+            return os.environ[variable]
+    for name in [tracked] if tracked else ["main", "master"]:
+        for prefix in "refs/heads/", "refs/remotes/origin/":
+            if git(folder, "merge-base", "--is-ancestor", "HEAD", prefix + name) is not None:
+                return name
+    return None
+
+
+def _commit(raw: str) -> Commit:
+    headers, _, message = raw.partition("\n\n")
+    author = re.search(r"^author (.*?) ?<", headers, re.MULTILINE)
+    seconds = re.search(r"^committer .*> (\d{1,11}) ", headers, re.MULTILINE)
+    return Commit(
+        sha=headers.split(maxsplit=1)[0],
+        parents=tuple(re.findall(r"^parent (\w+)$", headers, re.MULTILINE)),
+        date=datetime.fromtimestamp(int(seconds[1]) if seconds else 0, UTC),
+        author=author[1] if author else "",
+        subject=message.strip().partition("\n")[0].strip(),
+    )

@@ -1,0 +1,24 @@
+"""Serves the dashboard through waitress."""
+
+import errno
+import logging
+from typing import Any
+
+import waitress
+
+from perfboard.errors import PerfboardError
+from perfboard.store import Store
+from perfboard.ui.app import create_app
+
+
+def listen(store: Store, project: str, branch: str | None, host: str, port: int) -> tuple[Any, str]:
+    """A server that is bound but not yet running, and its address."""
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a page's first load always queues a few requests
+    try:
+        server: Any = waitress.create_server(create_app(store, project, branch).server, host=host, port=port)
+    except (OSError, ValueError) as error:
+        in_use = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
+        cause = "it is in use; run `perfboard serve` with another --port" if in_use else str(error)
+        raise PerfboardError(f"cannot listen on {host} port {port}: {cause}") from None
+    address, bound = server.effective_listen[0] if hasattr(server, "effective_listen") else (server.effective_host, server.effective_port)
+    return server, f"http://{f'[{address}]' if ':' in address else address}:{bound}/"

@@ -1,0 +1,164 @@
+"""The store: adding runs, and the questions that can be asked of them."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+import sqlalchemy as sa
+
+from perfboard.results import Better, Commit, Machine, Metric, Result, Run, Status
+from perfboard.store import blobs, schema, writing
+from perfboard.store.database import Database, StoreError
+from perfboard.store.schema import benchmarks, commits, machines, points, projects, results, runs, series
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Store:
+    """`location` is a path or an SQLAlchemy URL. An older schema is migrated on opening."""
+
+    def __init__(self, location: str, create: bool = True) -> None:
+        self._database = Database(str(location), create)
+        self.name = self._database.name
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._database.engine.dispose()
+
+    def add(self, run: Run) -> bool:
+        """Stores the run whole or not at all. Returns False, and changes nothing, if it is there already."""
+        with self._database.transaction(write=True) as connection:
+            return writing.add_run(connection, run)
+
+    def projects(self) -> list[str]:
+        return [name for (name,) in self._rows(sa.select(projects.c.name).order_by(projects.c.name))]
+
+    def stamp(self) -> tuple[int, int]:
+        """Differs whenever the stored runs do."""
+        count, newest = self._rows(sa.select(sa.func.count(), sa.func.coalesce(sa.func.max(runs.c.id), 0)))[0]
+        return count, newest
+
+    def commits(self, project: str) -> dict[str, Commit]:
+        rows = self._rows(sa.select(commits).join(projects).where(projects.c.name == project))
+        return {row.sha: _commit(row) for row in rows}
+
+    def runs(self, project: str) -> pd.DataFrame:
+        """run, commit, branch, dirty, started and variant, oldest first."""
+        query = sa.select(runs.c.uid.label("run"), commits.c.sha.label("commit"), runs.c["branch", "dirty", "started", "variant"])
+        query = query.select_from(runs.join(projects).outerjoin(commits, runs.c.commit_id == commits.c.id))
+        return self._frame(query.where(projects.c.name == project).order_by(runs.c.started, runs.c.id))
+
+    def series(self, project: str) -> pd.DataFrame:
+        """One row for each series, indexed by its id. An exact one has no machine and 0 threads."""
+        query = sa.select(
+            series.c.id,
+            benchmarks.c.name.label("benchmark"),
+            benchmarks.c.params,
+            series.c["version", "metric", "compiler", "target", "variant", "unit", "better", "exact", "gates"],
+            sa.func.coalesce(series.c.machine_id, 0).label("machine"),
+            sa.func.coalesce(series.c.threads, 0).label("threads"),
+        )
+        frame = self._frame(query.select_from(series.join(benchmarks).join(projects)).where(projects.c.name == project))
+        # Two machines can differ in something that their description leaves out.
+        described = {row.id: f"{_machine(row)} ({row.key[:6]})" for row in self._rows(sa.select(machines))}
+        return frame.assign(machine=[described.get(number, "") for number in frame["machine"]]).set_index("id")
+
+    def points(
+        self, project: str, of_series: Collection[int] | None = None, of_runs: Collection[str] | None = None
+    ) -> pd.DataFrame:
+        """series, run, result, fingerprint, value, low, high and count, from the results that are ok, oldest first."""
+        query = sa.select(
+            points.c.series_id.label("series"),
+            runs.c.uid.label("run"),
+            points.c.result_id.label("result"),
+            results.c.fingerprint,
+            points.c["value", "low", "high", "count"],
+        )
+        query = query.select_from(points.join(results).join(runs).join(projects))
+        query = query.where(projects.c.name == project, results.c.status == Status.OK.value)
+        if of_series is not None:
+            # Written into the statement: there may be more of them than a database takes parameters.
+            numbers = sa.bindparam("series", [int(n) for n in of_series], sa.Integer, expanding=True, literal_execute=True)
+            query = query.where(points.c.series_id.in_(numbers))
+        if of_runs is not None:
+            query = query.where(runs.c.uid.in_(list(of_runs)))
+        return self._frame(query.order_by(runs.c.started, runs.c.id))
+
+    def results(self, of_runs: Collection[str]) -> pd.DataFrame:
+        """benchmark, params, variant, status and reason, oldest first."""
+        query = sa.select(
+            benchmarks.c.name.label("benchmark"), benchmarks.c.params, runs.c.variant, results.c["status", "reason"]
+        )
+        query = query.select_from(results.join(runs).join(benchmarks, results.c.benchmark_id == benchmarks.c.id))
+        return self._frame(query.where(runs.c.uid.in_(list(of_runs))).order_by(runs.c.started, results.c.id))
+
+    def artifacts(self, result: int) -> dict[str, str]:
+        return self._artifacts(results.c.id == int(result))[int(result)]
+
+    def each_run(self, project: str | None = None, artifacts: bool = True) -> Iterator[Run]:
+        """Oldest first, and one at a time, so that memory does not grow with the store."""
+        query = sa.select(runs.c.uid).join(projects).order_by(runs.c.started, runs.c.id)
+        for (uid,) in self._rows(query if project is None else query.where(projects.c.name == project)):
+            yield self.run(uid, artifacts)
+
+    def run(self, uid: str, artifacts: bool = True) -> Run:
+        """The run as it was added, less its ancestors and with each result's metrics in order of name."""
+        found = self._rows(sa.select(runs, projects.c.name).join(projects).where(runs.c.uid == uid))
+        if not found:
+            raise StoreError(f"there is no run {uid} in {self.name}")
+        row, in_run = found[0], results.c.run_id == found[0].id
+        metrics, texts = self._metrics(in_run), self._artifacts(in_run if artifacts else sa.false())
+        query = sa.select(results, benchmarks.c["name", "params"]).join(benchmarks).where(in_run).order_by(results.c.id)
+        stored = tuple(
+            Result(
+                *(r.name, Status(r.status), r.reason, json.loads(r.params), r.version, r.fingerprint),
+                *(r.compiler, r.target, r.threads, tuple(metrics[r.id]), texts[r.id]),
+            )
+            for r in self._rows(query)
+        )
+        machine = _machine(self._rows(sa.select(machines).where(machines.c.id == row.machine_id))[0])
+        commit = next(map(_commit, self._rows(sa.select(commits).where(commits.c.id == row.commit_id))), None)
+        return Run(uid, row.name, row.started, machine, stored, commit, (), row.branch, row.dirty, row.variant, row.packages)
+
+    def _metrics(self, chosen: sa.ColumnElement[bool]) -> dict[int, list[Metric]]:
+        samples = schema.samples
+        same_point = (samples.c.series_id == points.c.series_id) & (samples.c.result_id == points.c.result_id)
+        query = sa.select(series, points.c["result_id", "value"], samples.c.data)
+        query = query.select_from(points.join(results).join(series).outerjoin(samples, same_point))
+        metrics = defaultdict(list)
+        for row in self._rows(query.where(chosen).order_by(series.c.metric)):
+            taken = blobs.unpack_samples(row.data) if row.data else ()
+            metrics[row.result_id].append(Metric(row.metric, row.value, row.unit, Better(row.better), row.exact, row.gates, taken))
+        return metrics
+
+    def _artifacts(self, chosen: sa.ColumnElement[bool]) -> dict[int, dict[str, str]]:
+        links = schema.result_artifacts
+        query = sa.select(links.c["result_id", "name"], schema.artifacts.c.data)
+        query = query.select_from(links.join(schema.artifacts).join(results)).where(chosen).order_by(links.c.position)
+        texts: dict[int, dict[str, str]] = defaultdict(dict)
+        for result, name, data in self._rows(query):
+            texts[result][name] = blobs.unpack_text(data)
+        return texts
+
+    def _rows(self, query: sa.Select[Any]) -> list[Any]:
+        with self._database.transaction() as connection:
+            return list(connection.execute(query))
+
+    def _frame(self, query: sa.Select[Any]) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame(self._rows(query), columns=[str(name) for name in query.selected_columns.keys()])  # noqa: SIM118
+
+
+def _commit(row: Any) -> Commit:
+    return Commit(row.sha, tuple(row.parents.split()), row.date, row.author, row.subject)
+
+
+def _machine(row: Any) -> Machine:
+    return Machine(row.cpu, row.cores, row.arch, row.system, row.gpu)

@@ -1,0 +1,62 @@
+"""Pieces that several pages use. Users' text only ever becomes a component's text, never markup."""
+
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import urlencode
+
+import dash_ag_grid as dag
+from dash import dcc, html
+
+from perfboard.analysis.history import Change
+from perfboard.analysis.verdicts import Series, Verdict
+from perfboard.report import text
+from perfboard.results import Commit
+
+NO_RUNS = "Record one with `perfboard run` or `pytest --perfboard` on a clean checkout, then reload this page."
+
+
+def history_url(series: Series) -> str:
+    return f"/history?{urlencode({'series': series.id})}"
+
+
+def compare_url(change: Change) -> str:
+    return f"/compare?{urlencode({'base': change.last_before.commit.sha, 'head': change.first_after.commit.sha})}"
+
+
+def heading(title: str, subtitle: str) -> Any:
+    return html.Div([html.H1(title), html.P(subtitle, className="muted")], className="heading")
+
+
+def notice(title: str, advice: str) -> Any:
+    return html.Section([html.H2(title), html.P(advice, className="muted")], className="card notice")
+
+
+def badge(label: str, kind: str) -> Any:
+    return html.Span(label, className=f"badge {kind}")
+
+
+def verdict_label(verdict: Verdict) -> str:
+    return f"{text.MARKS[verdict]} {verdict}"
+
+
+def commit_card(commit: Commit, change: Change, state: Any, body: Sequence[Any]) -> Any:
+    title = html.H2([html.Code(commit.short), commit.subject])
+    byline = [f"{commit.author} · {commit.date:%Y-%m-%d} · ", dcc.Link("compare with the previous measured commit", compare_url(change))]
+    top = html.Div([html.Div([title, html.P(byline, className="muted")]), state], className="card-top")
+    return html.Section([top, *body], className="card")
+
+
+def grid(name: str, rows: list[dict[str, Any]], columns: dict[str, dict[str, Any]]) -> Any:
+    """The benchmark column links to each row's `href`."""
+    definitions = [{"field": field, **options} for field, options in columns.items()]
+    for definition in definitions:
+        if definition["field"] == "benchmark":
+            definition |= {"cellRenderer": "PageLink", "flex": 3, "minWidth": 260, "tooltipField": "benchmark"}
+    return dag.AgGrid(
+        id=name,
+        rowData=rows,
+        columnDefs=definitions,
+        defaultColDef={"flex": 1, "minWidth": 100, "cellDataType": False},
+        dashGridOptions={"enableCellTextSelection": True, "rowHeight": 34},
+        style={"height": "max(320px, calc(100vh - 290px))"},
+    )

@@ -1,0 +1,53 @@
+"""What the built-in suites share: a way to state a case, and to measure it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pytest
+import torch
+
+
+@dataclass(frozen=True)
+class Input:
+    shape: Sequence[int]
+    dtype: torch.dtype = torch.float32
+    strides: Sequence[int] | None = None
+    offset: int = 0
+    meta: bool = False
+
+    def make(self, seed: int) -> torch.Tensor:
+        strides = self.strides or torch.empty(self.shape, device="meta").stride()
+        span = self.offset + 1 + sum((size - 1) * stride for size, stride in zip(self.shape, strides, strict=True))
+        if self.meta:
+            storage = torch.empty(span, dtype=self.dtype, device="meta")
+        else:
+            storage = torch.empty(span).uniform_(-8, 8, generator=torch.Generator().manual_seed(seed)).to(self.dtype)
+        return storage.as_strided(self.shape, strides, self.offset)
+
+
+@dataclass(frozen=True)
+class Case:
+    """`expect` holds on every target; `on_gpu` is for widths and factors, which depend on the size of a vector."""
+
+    subject: Any
+    inputs: Sequence[Input]
+    expect: Mapping[str, float] = field(default_factory=dict)
+    on_gpu: Mapping[str, float] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    def measure(self, perf: Any, target: str) -> Any:
+        inputs = [spec.make(seed) for seed, spec in enumerate(self.inputs)]
+        program = perf.compile(self.subject, inputs, target, **self.settings)
+        perf.expect({"dispatches": 1, **self.expect, **(self.on_gpu if target != "host" else {})})
+        return program
+
+
+def each_of(cases: Mapping[str, Case]) -> Callable[[Any], Any]:
+    return pytest.mark.parametrize("case", cases)
+
+
+def factor(elements: int, **others: float) -> dict[str, float]:
+    return {"vector_factor": elements, **others}

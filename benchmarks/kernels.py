@@ -30,7 +30,11 @@ def measure(name: str, turns: int) -> dict[str, float]:
     function, make_inputs = WORKLOADS[name]
     inputs = make_inputs()
     torch.compiler.reset()
-    subjects = {"perfboard": compile(function, inputs), "inductor": torch.compile(function, dynamic=False), "eager": function}
+    subjects = {
+        "perfboard": compile(function, inputs),
+        "inductor": torch.compile(function, dynamic=False),
+        "eager": function,
+    }
     calls = {}
     for label, subject in subjects.items():
         torch.testing.assert_close(subject(*inputs), function(*inputs))
@@ -51,7 +55,8 @@ def main() -> int:
     if unknown := set(arguments.names) - set(WORKLOADS):
         parser.error(f"unknown workload {unknown.pop()}")
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads; µs a call\n")
-    print("| workload | perfboard | Inductor | eager | Inductor / perfboard | eager / perfboard |\n|---|--:|--:|--:|--:|--:|")
+    print("| workload | perfboard | Inductor | eager | Inductor / perfboard | eager / perfboard |")
+    print("|---|--:|--:|--:|--:|--:|")
     behind = False
     for name in arguments.names or WORKLOADS:
         ours, inductor, eager = measure(name, arguments.turns).values()

@@ -53,7 +53,9 @@ CASES = {
     "unpack_expand_collapse": Case(
         graph(EXPANDED.format(source="tiles"), COLLAPSED, last="rows"), TILES_AND_BIAS, on_gpu=factor(4)
     ),
-    "unit_pad_unpack_expand": Case(graph(UNIT_PAD, EXPANDED.format(source="squeezed")), TILES_AND_BIAS, on_gpu=factor(4)),
+    "unit_pad_unpack_expand": Case(
+        graph(UNIT_PAD, EXPANDED.format(source="squeezed")), TILES_AND_BIAS, on_gpu=factor(4)
+    ),
     "unit_pad_unpack_expand_collapse": Case(
         graph(UNIT_PAD, EXPANDED.format(source="squeezed"), COLLAPSED, last="rows"), TILES_AND_BIAS, on_gpu=factor(4)
     ),
@@ -67,7 +69,8 @@ CASES = {
     "qkv_cat": Case(qkv, [Input((1, 8, heads, 32, 128), torch.bfloat16) for heads in (4, 1, 1)], on_gpu=factor(8)),
     "pixel_shuffle": Case(lambda x: F.pixel_shuffle(x, 2).tanh(), [Input((1, 16, 64, 64))]),
     "channel_shuffle": Case(
-        lambda x, b: (x.reshape(4, 8, 784).transpose(0, 1).reshape(32, 784) + b).relu(), [Input((32, 784)), Input((32, 1))]
+        lambda x, b: (x.reshape(4, 8, 784).transpose(0, 1).reshape(32, 784) + b).relu(),
+        [Input((32, 784)), Input((32, 1))],
     ),
     "outputs_of_two_shapes": Case(lambda x: (F.pad(x, (4, 4)), x.relu()), [Input((65536,))], on_gpu=factor(4)),
     # What fusion is worth: unpack, the bias, and hardswish's add, max, min, mul and div, each on its own.

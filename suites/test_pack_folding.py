@@ -1,4 +1,4 @@
-"""Pack folding: a pack whose tiles divide loses its padding value and its mask; pack and unpack cancel when they may."""
+"""Pack folding: a pack whose tiles divide loses its padding value and its mask; pack and unpack may cancel."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -19,7 +19,10 @@ CASES = {
     ),
     # Only the layouts of a kernel's inputs and outputs count.
     "row_major_in_between": Case(
-        lambda x: F.pad(x, (4, 4)).contiguous().relu(), COLUMN_MAJOR, on_gpu=FULL_WIDTH, settings={"output_order": (1, 0)}
+        lambda x: F.pad(x, (4, 4)).contiguous().relu(),
+        COLUMN_MAJOR,
+        on_gpu=FULL_WIDTH,
+        settings={"output_order": (1, 0)},
     ),
     "transposing": Case(lambda x: F.pad(x, (4, 4)).relu(), COLUMN_MAJOR, on_gpu=FULL_WIDTH),
     "by_4": Case(lambda x: F.pad(x, (4, 4)), LONG, on_gpu=FULL_WIDTH),
@@ -34,7 +37,9 @@ CASES = {
     ),
     "bf16_by_8": Case(lambda x: F.pad(x, (8, 8)), [Input((128, 1024), torch.bfloat16)], on_gpu=factor(8)),
     "bf16_by_4": Case(lambda x: F.pad(x, (4, 4)), [Input((128, 1024), torch.bfloat16)], on_gpu=factor(4)),
-    "between_functions": Case(lambda x: F.pad(x.sin(), (4, 8), value=1.0).cos(), [Input((128, 512))], on_gpu=FULL_WIDTH),
+    "between_functions": Case(
+        lambda x: F.pad(x.sin(), (4, 8), value=1.0).cos(), [Input((128, 512))], on_gpu=FULL_WIDTH
+    ),
 }
 
 

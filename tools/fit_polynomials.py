@@ -4,7 +4,6 @@ Each is the Chebyshev interpolant of lowest degree whose error is under a quarte
 weighted by the most that the polynomial contributes to its function's result.
 """
 
-import itertools
 from pathlib import Path
 
 import mpmath as mp
@@ -27,7 +26,12 @@ def of_root(function):
 # name: (what it stands for, function, interval, weight)
 FITS = {
     "EXP": ("(exp(r) - 1 - r) / r^2", lambda r: mp.hyp1f1(1, 3, r) / 2, (-HALF_LN2, HALF_LN2), 0.4),
-    "LOG": ("(2 atanh(s) / s - 2) / s^2, in s^2", of_root(lambda s: (2 * mp.atanh(s) / s - 2) / s**2), (0, 0.0295), 0.015),
+    "LOG": (
+        "(2 atanh(s) / s - 2) / s^2, in s^2",
+        of_root(lambda s: (2 * mp.atanh(s) / s - 2) / s**2),
+        (0, 0.0295),
+        0.015,
+    ),
     "SIN": ("(sin(r) - r) / r^3, in r^2", of_root(lambda r: (mp.sin(r) - r) / r**3), (0, QUARTER_PI_SQUARED), 0.7),
     "COS": ("(cos(r) - 1) / r^2, in r^2", of_root(lambda r: (mp.cos(r) - 1) / r**2), (0, QUARTER_PI_SQUARED), 0.9),
     "ERF": ("erf(x) / x - 1, in x^2, below 1", of_root(lambda x: mp.erf(x) / x - 1), (0, 1), 1.2),
@@ -36,14 +40,17 @@ FITS = {
 
 
 def fit(function, interval, tolerance):
-    for terms in itertools.count(2):
+    for terms in range(2, 60):
         coefficients, error = mp.chebyfit(function, interval, terms, error=True)
         if error < tolerance:
             return [float(c) for c in coefficients]
+    raise ValueError(f"no polynomial comes within {tolerance}")
 
 
 def main():
-    lines = ['"""Polynomial coefficients by bits of precision, highest power first. Written by tools/fit_polynomials.py."""']
+    lines = [
+        '"""Polynomial coefficients by bits of precision, highest power first. Written by tools/fit_polynomials.py."""'
+    ]
     for name, (meaning, function, (low, high), weight) in FITS.items():
         lines += ["", f"# {meaning}", f"{name} = {{"]
         for bits, mantissa in (32, 23), (64, 52):

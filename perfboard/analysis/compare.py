@@ -61,7 +61,9 @@ class Comparison:
 
     @property
     def status(self) -> Exit:
-        if any(outcome.status is Status.FAILED for outcome in self.outcomes) or all(row.head is None for row in self.rows):
+        if any(outcome.status is Status.FAILED for outcome in self.outcomes) or all(
+            row.head is None for row in self.rows
+        ):
             return Exit.FAILED
         return Exit.REGRESSION if self.count(Verdict.WORSE) else Exit.CLEAN
 
@@ -99,7 +101,8 @@ def compare(project: Project, base: Side, head: Side) -> Comparison:
     outcomes = [
         Outcome(subject[0], status, reason)
         for subject, (status, reason) in after.statuses.items()
-        if status is Status.FAILED or (status is Status.SKIPPED and before.statuses.get(subject, (None,))[0] is Status.OK)
+        if status is Status.FAILED
+        or (status is Status.SKIPPED and before.statuses.get(subject, (None,))[0] is Status.OK)
     ]
     rank = list(Verdict).index
     rows = sorted(_rows(project, before, after), key=lambda row: (rank(row.verdict), row.series.order))
@@ -110,6 +113,7 @@ class _Measured:
     """One side's runs. Where a benchmark ran more than once, its latest status stands."""
 
     def __init__(self, project: Project, side: Side) -> None:
+        self.commit = side.commit
         self.statuses: dict[Subject, tuple[Status, str]] = {
             (benchmark, params, variant): (Status(status), reason)
             for benchmark, params, variant, status, reason in project.store.results(side.runs).itertuples(index=False)
@@ -117,7 +121,9 @@ class _Measured:
         self.estimates = defaultdict[Series, list[Estimate]](list)
         self.fingerprints: dict[Series, str] = {}
         columns = ["series", "fingerprint", "value", "low", "high", "count"]
-        for number, fingerprint, *fields in project.store.points(project.name, of_runs=side.runs)[columns].itertuples(index=False):
+        for number, fingerprint, *fields in project.store.points(project.name, of_runs=side.runs)[columns].itertuples(
+            index=False
+        ):
             series = project.series[number]
             if self.is_ok(series):
                 self.estimates[series].append(Estimate(*fields))
@@ -141,8 +147,12 @@ def _rows(project: Project, before: _Measured, after: _Measured) -> Iterator[Row
         verdict, ratio = series.judge(base, head), None
         note = "the benchmark was edited" if before.fingerprints[series] != after.fingerprints[series] else ""
         if not series.exact:
-            values = [point.value for point in past[series.id].points[-NOISE_WINDOW:]] if series.id in past else []
-            ratio = compare_levels(before.estimates[series], after.estimates[series], values)
+            values = (
+                [point.value for point in past[series.id].points if point.commit != after.commit]
+                if series.id in past
+                else []
+            )
+            ratio = compare_levels(before.estimates[series], after.estimates[series], values[-NOISE_WINDOW:])
             if verdict is not Verdict.SAME and (ratio is None or ratio.low <= 1 <= ratio.high):
                 verdict = Verdict.UNDECIDED
         yield Row(series, base, head, verdict, ratio, note)

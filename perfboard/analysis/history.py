@@ -7,9 +7,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from perfboard.analysis.project import Project
-from perfboard.analysis.verdicts import LEAST_CHANGE, Series, Verdict
+from perfboard.analysis.verdicts import Series, Verdict
 from perfboard.detect import change_points, exact_changes
 from perfboard.results import Commit
+
+LEFT_WHEN_UNDONE = 0.25  # of a noisy change: a level is never met again exactly
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class History:
         return changes
 
     def _is_back(self, before: float, after: float, now: float) -> bool:
-        slack = 0 if self.series.exact else LEAST_CHANGE * abs(before)
+        slack = 0 if self.series.exact else LEFT_WHEN_UNDONE * abs(after - before)
         return now <= before + slack if after > before else now >= before - slack
 
 
@@ -89,7 +91,9 @@ def histories(project: Project, of_series: Collection[int] | None = None) -> dic
         fingerprint=("fingerprint", "last"),
     )
     found: dict[int, History] = {}
-    for number, position, median, latest, low, high, result, fingerprint in pooled.reset_index().itertuples(index=False):
+    for number, position, median, latest, low, high, result, fingerprint in pooled.reset_index().itertuples(
+        index=False
+    ):
         series = project.series[number]
         levels = (latest,) * 3 if series.exact else (median, low, high)
         history = found.setdefault(number, History(series, []))

@@ -23,7 +23,9 @@ def choose_project(store: Store, asked: str | None, configured: str) -> str:
     if asked is None and configured not in known and len(known) == 1:
         return known[0]
     if (asked or configured) not in known:
-        raise PerfboardError(f"the store has no project {asked or configured}; give --project one of {', '.join(known)}")
+        raise PerfboardError(
+            f"the store has no project {asked or configured}; give --project one of {', '.join(known)}"
+        )
     return asked or configured
 
 

@@ -30,9 +30,13 @@ class Format(enum.StrEnum):
 
 Db = Annotated[
     str | None,
-    typer.Option(metavar="PATH|URL", help="The store. Else PERFBOARD_DB, else [tool.perfboard] db, else .perfboard/results.db."),
+    typer.Option(
+        metavar="PATH|URL", help="The store. Else PERFBOARD_DB, else [tool.perfboard] db, else .perfboard/results.db."
+    ),
 ]
-ProjectName = Annotated[str | None, typer.Option("--project", metavar="NAME", help="Which project, in a store with several.")]
+ProjectName = Annotated[
+    str | None, typer.Option("--project", metavar="NAME", help="Which project, in a store with several.")
+]
 OutputFormat = Annotated[Format, typer.Option("--format", help="How to print the result.")]
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 takes a free one.")]
@@ -78,7 +82,12 @@ def progress_bar() -> Iterator[Callable[[Progress], None]]:
     name = bars.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
     columns = bars.BarColumn(24), bars.MofNCompleteColumn(), bars.TimeRemainingColumn(), name
     # Seldom redrawn, so as not to compete with what is being timed.
-    options: dict[str, Any] = {"transient": True, "expand": True, "refresh_per_second": 2, "redirect_stdout": sys.stdout.isatty()}
+    options: dict[str, Any] = {
+        "transient": True,
+        "expand": True,
+        "refresh_per_second": 2,
+        "redirect_stdout": sys.stdout.isatty(),
+    }
     with bars.Progress(*columns, console=Console(stderr=True), disable=not sys.stderr.isatty(), **options) as bar:
         task = bar.add_task("starting", total=None)
         yield lambda now: bar.update(task, completed=now.done, total=now.total, description=printable(now.benchmark))

@@ -11,10 +11,14 @@ from perfboard.errors import PerfboardError
 
 def explain(
     file: Annotated[Path, typer.Argument(help="A graph in text form.")],
-    target: Annotated[str, typer.Option(help="host, x86-64-v3, x86-64-v4, neoverse-n1, sm_80, sm_90 or gfx942.")] = "host",
+    target: Annotated[
+        str, typer.Option(help="host, x86-64-v3, x86-64-v4, neoverse-n1, sm_80, sm_90 or gfx942.")
+    ] = "host",
     show: Annotated[
         list[str] | None,
-        typer.Option(metavar="LISTING", help="Also print a stage, such as loops, assembly, triton or ptx; may be repeated."),
+        typer.Option(
+            metavar="LISTING", help="Also print a stage, such as loops, assembly, triton or ptx; may be repeated."
+        ),
     ] = None,
     output_format: OutputFormat = Format.TEXT,
 ) -> None:
@@ -34,6 +38,12 @@ def explain(
             print_json(program.describe() | {"metrics": program.metrics, "listings": shown})
             return
         metrics = "".join(f"  {name} = {value}\n" for name, value in program.metrics.items())
-        print(program.explain(), f"metrics\n{metrics}", *(f"{name}\n{text}" for name, text in shown.items()), sep="\n", end="")
+        print(
+            program.explain(),
+            f"metrics\n{metrics}",
+            *(f"{name}\n{text}" for name, text in shown.items()),
+            sep="\n",
+            end="",
+        )
     except CompileError as error:
         raise PerfboardError(str(error)) from None

@@ -15,11 +15,17 @@ from perfboard.results.runfile import RunFileError, read_run
 
 
 def run(
-    paths: Annotated[list[str] | None, typer.Argument(help="Suites. Else those configured, else the built-in ones.")] = None,
-    select: Annotated[str | None, typer.Option("-k", metavar="EXPRESSION", help="Only the benchmarks that match, as in pytest.")] = None,
+    paths: Annotated[
+        list[str] | None, typer.Argument(help="Suites. Else those configured, else the built-in ones.")
+    ] = None,
+    select: Annotated[
+        str | None, typer.Option("-k", metavar="EXPRESSION", help="Only the benchmarks that match, as in pytest.")
+    ] = None,
     variant: Annotated[str, typer.Option(metavar="LABEL", help="Keep this run's series apart, as LABEL.")] = "",
     output: Annotated[Path | None, typer.Option(help="Where to write the run file. Else in .perfboard/runs.")] = None,
-    pytest_argument: Annotated[list[str] | None, typer.Option("--pytest", metavar="ARGUMENT", help="Passed on to pytest; may be repeated.")] = None,
+    pytest_argument: Annotated[
+        list[str] | None, typer.Option("--pytest", metavar="ARGUMENT", help="Passed on to pytest; may be repeated.")
+    ] = None,
     db: Db = None,
     output_format: OutputFormat = Format.TEXT,
 ) -> None:
@@ -56,7 +62,13 @@ def _summary(run: Run) -> dict[str, object]:
         status.value: [{"benchmark": result.benchmark, "reason": result.reason} for result in run.having(status)]
         for status in (Status.FAILED, Status.SKIPPED)
     }
-    return {"run": run.id, "commit": run.commit and run.commit.sha, "dirty": run.dirty, "measured": run.measured, **listed}
+    return {
+        "run": run.id,
+        "commit": run.commit and run.commit.sha,
+        "dirty": run.dirty,
+        "measured": run.measured,
+        **listed,
+    }
 
 
 def _print_run(run: Run) -> None:
@@ -127,7 +139,9 @@ def demo(
                 warn(f"  {measured.commit.short}  {measured.commit.subject}")
         flagged = regressions(Project(store, demo.PROJECT))
     if output_format is Format.JSON:
-        print_json({"repository": str(folder), "store": store.name, "regressions": documents.regressions_document(flagged)})
+        print_json(
+            {"repository": str(folder), "store": store.name, "regressions": documents.regressions_document(flagged)}
+        )
     else:
         print(f"\n{text.plural(len(flagged), 'commit')} flagged, after {time.monotonic() - started:.0f} s:\n")
         terminal.print_regressions(console(), flagged)

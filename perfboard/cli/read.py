@@ -41,7 +41,9 @@ def compare(
     config = load_config(db=db)
     with Store(config.db, create=False) as store:
         chosen = Project(store, choose_project(store, project, config.project), config.branch)
-        sides = (comparing.find_side(chosen, name, functools.partial(git.resolve, config.root)) for name in (base, head))
+        sides = (
+            comparing.find_side(chosen, name, functools.partial(git.resolve, config.root)) for name in (base, head)
+        )
         comparison = comparing.compare(chosen, *sides)
     if output_format is Format.JSON:
         print_json(documents.comparison_document(comparison))
@@ -51,7 +53,9 @@ def compare(
 
 
 def export(
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="A file to write. Else standard output.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A file to write. Else standard output.")
+    ] = None,
     db: Db = None,
     project: ProjectName = None,
     output_format: Annotated[ExportFormat, typer.Option("--format", help="How to write it.")] = ExportFormat.CSV,

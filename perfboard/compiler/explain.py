@@ -45,9 +45,16 @@ def explain(compilation: Compilation) -> str:
     count = len(description["dispatches"])
     lines = [f"{count} dispatch{'' if count == 1 else 'es'} on {description['target']}"]
     for dispatch in description["dispatches"]:
-        lines += ["", *textwrap.wrap(f"{dispatch['name']}: {', '.join(dispatch['ops']) or 'a copy'}", 110, subsequent_indent="    ")]
+        lines += [
+            "",
+            *textwrap.wrap(
+                f"{dispatch['name']}: {', '.join(dispatch['ops']) or 'a copy'}", 110, subsequent_indent="    "
+            ),
+        ]
         for nest in dispatch["nests"]:
-            lines.append(f"  loops: {', '.join(f'{name} < {extent}' for name, extent in nest['loops'].items()) or 'none'}")
+            lines.append(
+                f"  loops: {', '.join(f'{name} < {extent}' for name, extent in nest['loops'].items()) or 'none'}"
+            )
             lines += _table([_row(access) for access in nest["accesses"]])
     if compilation.decisions:
         lines += ["", "decisions", *_table([[decision.stage, str(decision)] for decision in compilation.decisions])]

@@ -59,6 +59,8 @@ def compile_graph(graph: Graph, target: Target, options: Options) -> Compilation
     plan = fuse(graph, options, decisions)
     dispatches = []
     for kernel in plan.kernels:
-        code = CpuCode(kernel, target, decisions) if isinstance(target, CpuTarget) else GpuCode(kernel, target, decisions)
+        code = (
+            CpuCode(kernel, target, decisions) if isinstance(target, CpuTarget) else GpuCode(kernel, target, decisions)
+        )
         dispatches.append(Dispatch(kernel, code, target))
     return Compilation(target, graphs, plan, tuple(dispatches), tuple(decisions))

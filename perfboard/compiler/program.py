@@ -109,6 +109,8 @@ class Program:
 
     def _variant(self, arguments: tuple[Any, ...]) -> _Variant:
         key = _signature(arguments)
+        if isinstance(self._subject, torch.nn.Module):
+            key = key, _state(self._subject)
         variant = self._variants.get(key)
         if variant is None or (variant.trace.captured and _signature(variant.trace.captured) != variant.captured_key):
             variant = self._compile(arguments)
@@ -164,7 +166,11 @@ class _Variant:
             return None if device.type == "cpu" else f"code for {target.name} runs on CPU tensors, not on {device}"
         if device.type != "cuda":
             return f"code for {target.name} runs on CUDA tensors, not on {device}; interpret() checks it on CPU tensors"
-        return None if gpu_of(device) == target else f"the code is for {target.name}, but {device} is {gpu_of(device).name}"
+        return (
+            None
+            if gpu_of(device) == target
+            else f"the code is for {target.name}, but {device} is {gpu_of(device).name}"
+        )
 
     @cached_property
     def runner(self) -> Runner:
@@ -198,10 +204,19 @@ def _signature(arguments: Sequence[Any]) -> Hashable:
         raise UnsupportedError(f"inputs must be ordinary dense tensors: {error}") from None
 
 
+def _state(module: torch.nn.Module) -> Hashable:
+    """Changes when a submodule's mode does, or when a parameter or buffer is replaced by another tensor."""
+    return tuple(
+        [(m.training, *map(id, m._parameters.values()), *map(id, m._buffers.values())) for m in module.modules()]
+    )
+
+
 def _plain(argument: Any) -> str:
     """As text, in which 1, 1.0 and True differ."""
     if not all(isinstance(leaf, _PLAIN_ARGUMENTS) for leaf in pytree.tree_leaves(argument)):
-        raise UnsupportedError(f"an argument is a {type(argument).__name__}; pass each tensor on its own, beside plain values")
+        raise UnsupportedError(
+            f"an argument is a {type(argument).__name__}; pass each tensor on its own, beside plain values"
+        )
     return repr(argument)
 
 

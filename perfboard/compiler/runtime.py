@@ -73,4 +73,6 @@ def _allocator(buffer: Buffer, device: torch.device) -> Callable[[], torch.Tenso
 
 @functools.cache
 def _madvise() -> Callable[[int, int, int], int]:
-    return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(("madvise", ctypes.CDLL(None)))
+    return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
+        ("madvise", ctypes.CDLL(None))
+    )

@@ -65,7 +65,11 @@ def _git(folder: Path, date: datetime, *arguments: str) -> None:
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     environment |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
     for role in "AUTHOR", "COMMITTER":
-        environment |= {f"GIT_{role}_NAME": "perfboard demo", f"GIT_{role}_EMAIL": "", f"GIT_{role}_DATE": date.isoformat()}
+        environment |= {
+            f"GIT_{role}_NAME": "perfboard demo",
+            f"GIT_{role}_EMAIL": "",
+            f"GIT_{role}_DATE": date.isoformat(),
+        }
     try:
         subprocess.run(["git", *arguments], cwd=folder, env=environment, check=True, capture_output=True, text=True)
     except FileNotFoundError:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from perfboard.detect.noise import run_to_run
+from perfboard.detect.steps import change_points
 
 # Samples from one process say nothing about the next process. Until a history shows otherwise, runs are taken to
 # differ by this much, and the assumption weighs as much as this many runs.
-ASSUMED_NOISE, ASSUMED_RUNS = 0.10, 2
+ASSUMED_NOISE, ASSUMED_RUNS = 0.12, 2
+MIN_HISTORY = 5  # among fewer points, a change cannot be told from noise
 SPREAD = 3.0  # the interval's half-width, in standard errors
 
 
@@ -41,8 +42,12 @@ def compare_levels(base: Sequence[Estimate], head: Sequence[Estimate], history: 
     if any(estimate.median <= 0 for estimate in (*base, *head)):
         return None
     logs = np.log([value for value in history if value > 0])
-    seen = max(0, len(logs) - 2)  # one difference may be the very change in question
-    between = (ASSUMED_RUNS * ASSUMED_NOISE**2 + seen * run_to_run(logs) ** 2) / (ASSUMED_RUNS + seen)
+    # Spikes count in full: either side may be one.
+    levels = (
+        np.split(logs, [change.index for change in change_points(np.exp(logs))]) if len(logs) >= MIN_HISTORY else []
+    )
+    squares, freedom = sum(float(level.var()) * len(level) for level in levels), sum(len(level) - 1 for level in levels)
+    between = (ASSUMED_RUNS * ASSUMED_NOISE**2 + squares) / (ASSUMED_RUNS + freedom)
     variance = sum((between + float(np.mean([e.variance for e in side]))) / len(side) for side in (base, head))
     before, after = (float(np.median([estimate.median for estimate in side])) for side in (base, head))
     margin = math.exp(min(SPREAD * math.sqrt(variance), 50))

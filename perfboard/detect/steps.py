@@ -6,14 +6,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from perfboard.detect.noise import Array, run_to_run
+Array = NDArray[np.float64]
 
 MIN_SEGMENT = 2  # one point alone is a spike
 CLIP = 2.5  # standard deviations; a point further from its level counts as no further
 PENALTY = 3.0  # times log(n): what a change must explain, in variances
-SHORT_SERIES = 60.0  # over n: added to the penalty, because few points give a poor estimate of the noise
+SHORT_PENALTY = 200.0  # over n: added to it, because few points give a poor estimate of the noise
+SHORT_SERIES = 60
 MAX_LEVELS = 400
+
+_KEPT = 0.8  # the largest differences are steps and spikes
+_KEPT_RMS = 0.6616  # the root mean square of the smallest 80% of a standard normal variable
+_KEPT_BELOW = 1.2816  # and the size that they stay under
 
 
 @dataclass(frozen=True)
@@ -40,21 +46,28 @@ def change_points(values: Iterable[float]) -> list[ChangePoint]:
         return []
     scaled = np.log(series) if series.min() > 0 else series
     # Where most neighbours are equal the estimate is 0; any real step is far above this floor.
-    noise = max(run_to_run(scaled), float(np.ptp(scaled)) * 1e-3)
+    noise = max(_noise(scaled), float(np.ptp(scaled)) * 1e-3)
     edges = _segment(scaled / noise)
     # Neighbours that resemble each other hide noise from that estimate, but not from the residuals.
     residuals = np.concatenate([part - np.median(part) for part in np.split(scaled, edges[1:-1])])
-    edges = _segment(scaled / max(noise, float(np.quantile(np.abs(residuals), 0.8)) / 1.2816))
+    edges = _segment(scaled / max(noise, float(np.quantile(np.abs(residuals), _KEPT)) / _KEPT_BELOW))
     levels = [float(np.median(series[start:stop])) for start, stop in itertools.pairwise(edges)]
     changes = zip(edges[1:-1], levels, levels[1:], strict=False)
     return [ChangePoint(int(positions[edge]), before, after) for edge, before, after in changes if before != after]
+
+
+def _noise(values: Array) -> float:
+    """A standard deviation, from the differences between neighbours, so that a change of level hardly counts."""
+    differences = np.sort(np.abs(np.diff(values)))
+    kept = differences[: max(1, int(_KEPT * len(differences)))]
+    return float(np.sqrt(np.mean(kept**2)) / _KEPT_RMS / math.sqrt(2))
 
 
 def _segment(series: Array) -> list[int]:
     """The cheapest path through a grid of levels, for a series whose noise is 1. Returns each segment's edges."""
     count = len(series)
     levels = np.unique(np.round(np.quantile(series, np.linspace(0, 1, MAX_LEVELS)) * 4) / 4)
-    penalty = PENALTY * math.log(count) + SHORT_SERIES / count
+    penalty = PENALTY * math.log(count) + SHORT_PENALTY / count
     # Short series raise the clip with the penalty, so that two points far from the rest can still pay for a change.
     clip = max(CLIP**2, 1.2 * penalty / MIN_SEGMENT) if count < SHORT_SERIES else CLIP**2
     cost, began = np.zeros(len(levels)), np.zeros(len(levels), int)

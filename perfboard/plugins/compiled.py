@@ -105,7 +105,9 @@ class Compiled:
             return False
         subject = copy.deepcopy(self._subject).double() if isinstance(self._subject, torch.nn.Module) else None
         wide = [x.double() if isinstance(x, torch.Tensor) and x.is_floating_point() else x for x in self._inputs]
-        for ours, eager, exact in zip(*map(pytree.tree_leaves, (got, expected, self._eager(wide, subject))), strict=True):
+        for ours, eager, exact in zip(
+            *map(pytree.tree_leaves, (got, expected, self._eager(wide, subject))), strict=True
+        ):
             if (ours.dtype, ours.shape) != (eager.dtype, eager.shape):
                 return False
             if ours.numel() and _error(ours, exact) > _error(eager, exact):

@@ -15,7 +15,9 @@ def comparison_document(comparison: Comparison) -> dict[str, Any]:
         "base": plain(comparison.base),
         "head": plain(comparison.head),
         "counts": {verdict.value: comparison.count(verdict) for verdict in Verdict},
-        "rows": [_series(row.series) | {k: v for k, v in plain(row).items() if k != "series"} for row in comparison.rows],
+        "rows": [
+            _series(row.series) | {k: v for k, v in plain(row).items() if k != "series"} for row in comparison.rows
+        ],
         "outcomes": plain(comparison.outcomes),
     }
 

@@ -24,7 +24,13 @@ def records(runs: Iterable[Run]) -> Iterator[dict[str, Any]]:
         for result in run.results:
             known = of_run | vars(result)
             metrics = [
-                {"metric": m.name, "value": m.value, "unit": m.unit, "better": m.better, "kind": "exact" if m.exact else "noisy"}
+                {
+                    "metric": m.name,
+                    "value": m.value,
+                    "unit": m.unit,
+                    "better": m.better,
+                    "kind": "exact" if m.exact else "noisy",
+                }
                 for m in result.metrics
             ]
             for metric in metrics or [{}]:

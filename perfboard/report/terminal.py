@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from rich import box
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -59,10 +60,10 @@ def _print_table(console: Console, headers: Iterable[str], rows: list[list[Text]
     if not rows:
         return
     kept = [(header, cells) for header, *cells in zip(headers, *rows, strict=True) if any(cells)]
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for header, _ in kept:
         is_number = header in ("base", "head", "before", "after", "change")
         table.add_column(header, justify="right" if is_number else "left", overflow="fold")
     for row in zip(*(cells for _, cells in kept), strict=True):
         table.add_row(*row)
-    console.print(table)
+    console.print(Padding(table, (1, 0, 1, 2), expand=False))

@@ -3,7 +3,7 @@
 from perfboard.analysis.compare import Comparison, Row
 from perfboard.analysis.verdicts import Series, Verdict
 
-_SCALES = {
+_SCALES: dict[str, list[tuple[float, str]]] = {
     "s": [(1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")],
     "B": [(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"), (1, "B")],
 }
@@ -23,7 +23,9 @@ MARKS = {
 def scale_for(size: float, unit: str) -> tuple[float, str]:
     """What to divide values of this size by, and the unit that they then have."""
     scales = _SCALES.get(unit, [(1, "" if unit in _UNSPOKEN else unit)])
-    return next((scale for scale in scales if abs(size) >= scale[0]), scales[-1]) if size else (1, scale_for(1, unit)[1])
+    return (
+        next((scale for scale in scales if abs(size) >= scale[0]), scales[-1]) if size else (1, scale_for(1, unit)[1])
+    )
 
 
 def quantity(value: float | None, unit: str, digits: int = 3) -> str:
@@ -31,7 +33,9 @@ def quantity(value: float | None, unit: str, digits: int = 3) -> str:
         return ""
     divisor, name = scale_for(value, unit)
     value /= divisor
-    return (f"{value:,.0f}" if 10**digits <= abs(value) + 0.5 < 1e15 else f"{value:.{digits}g}") + f" {name}" * bool(name)
+    return (f"{value:,.0f}" if 10**digits <= abs(value) + 0.5 < 1e15 else f"{value:.{digits}g}") + f" {name}" * bool(
+        name
+    )
 
 
 def before_and_after(before: float | None, after: float | None, unit: str) -> tuple[str, str]:

@@ -122,7 +122,7 @@ class Commit:
 
 @dataclass(frozen=True)
 class Run:
-    """`ancestors` is some of the commit's first-parent history, which lets a store order runs without the repository."""
+    """`ancestors` is some of the commit's first-parent history, by which a store orders runs without git."""
 
     id: str
     project: str

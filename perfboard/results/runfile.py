@@ -68,9 +68,11 @@ def read_run(path: Path) -> Run:
         raise RunFileError(f'{path}: not a run file: it lacks "format": "{FORMAT}"')
     if (version := document.get("version")) != VERSION:
         newer = isinstance(version, int) and version > VERSION
-        raise RunFileError(f"{path}: run file version {version!r} " + ("needs a newer perfboard" if newer else "is unknown"))
+        raise RunFileError(
+            f"{path}: run file version {version!r} " + ("needs a newer perfboard" if newer else "is unknown")
+        )
     try:
-        return TypeAdapter(Run).validate_json(json.dumps(document.get("run")))
+        return TypeAdapter(Run).validate_json(json.dumps(document.get("run")), strict=True)
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, ("run", *first["loc"])))

@@ -18,7 +18,8 @@ def this_machine() -> Machine:
 def installed_packages() -> dict[str, str]:
     found: dict[str, str] = {}
     for distribution in metadata.distributions():  # the first of a name is the one that is imported
-        if (fields := distribution.metadata) and fields.get("Name") and fields.get("Version"):
+        fields = distribution.metadata
+        if fields and "Name" in fields and "Version" in fields:
             found.setdefault(re.sub(r"[-_.]+", "-", fields["Name"]).lower(), fields["Version"])
     return {"python": platform.python_version(), **dict(sorted(found.items()))}
 
@@ -41,7 +42,9 @@ def _cpu() -> str:
     if "CPU part" in info:
         return f"Arm (implementer {info.get('CPU implementer')}, part {info['CPU part']})"
     if platform.system() == "Darwin":
-        return subprocess.run(["sysctl", "-n", "machdep.cpu.brand_string"], capture_output=True, text=True).stdout.strip()
+        return subprocess.run(
+            ["sysctl", "-n", "machdep.cpu.brand_string"], capture_output=True, text=True
+        ).stdout.strip()
     return platform.processor() or platform.machine()
 
 

@@ -56,11 +56,16 @@ def run_suites(
         events, log = Path(folder, "progress"), Path(folder, "log")
         events.touch()
         command = [sys.executable, "-m", "pytest", *map(os.path.abspath, chosen), "-q", "-p", "no:cacheprovider"]
-        command += ["--perfboard", f"--perfboard-output={output}", f"--perfboard-driver={events}", f"--perfboard-root={config.root}"]
+        command += [
+            "--perfboard",
+            f"--perfboard-output={output}",
+            f"--perfboard-driver={events}",
+            f"--perfboard-root={config.root}",
+        ]
         # A project's own settings may turn timing off, or run tests side by side, for its ordinary test runs.
         command += ["--benchmark-enable", "--continue-on-collection-errors", "--maxfail=0"]
         command += ["-n0"] * (importlib.util.find_spec("xdist") is not None)
-        status = _follow([*command, *pytest_arguments], events, log, on_progress)
+        status = _follow([*command, *pytest_arguments], config.root, events, log, on_progress)
         tail = "\n".join(log.read_text(errors="replace").strip().splitlines()[-_LOG_LINES:])
         written = events.read_text().endswith("written\n")
     if written:
@@ -71,9 +76,9 @@ def run_suites(
     raise MeasurementError(f"pytest {ending} before it had written a run file:\n{tail}")
 
 
-def _follow(command: list[str], events: Path, log: Path, on_progress: Callable[[Progress], None]) -> int:
+def _follow(command: list[str], folder: Path, events: Path, log: Path, on_progress: Callable[[Progress], None]) -> int:
     with log.open("wb") as sink, events.open() as source:
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sink, stderr=subprocess.STDOUT)
+        process = subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=sink, stderr=subprocess.STDOUT)
         pending, status = "", None
         try:
             while status is None:

@@ -4,7 +4,7 @@ import errno
 import logging
 from typing import Any
 
-import waitress
+from waitress.server import create_server
 
 from perfboard.errors import PerfboardError
 from perfboard.store import Store
@@ -15,10 +15,14 @@ def listen(store: Store, project: str, branch: str | None, host: str, port: int)
     """A server that is bound but not yet running, and its address."""
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a page's first load always queues a few requests
     try:
-        server: Any = waitress.create_server(create_app(store, project, branch).server, host=host, port=port)
+        server: Any = create_server(create_app(store, project, branch).server, host=host, port=port)
     except (OSError, ValueError) as error:
         in_use = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
         cause = "it is in use; run `perfboard serve` with another --port" if in_use else str(error)
         raise PerfboardError(f"cannot listen on {host} port {port}: {cause}") from None
-    address, bound = server.effective_listen[0] if hasattr(server, "effective_listen") else (server.effective_host, server.effective_port)
+    address, bound = (
+        server.effective_listen[0]
+        if hasattr(server, "effective_listen")
+        else (server.effective_host, server.effective_port)
+    )
     return server, f"http://{f'[{address}]' if ':' in address else address}:{bound}/"

@@ -48,7 +48,9 @@ class Database:
             with self.engine.connect().execution_options(write=write) as connection, connection.begin():
                 yield connection
         except sa.exc.DBAPIError as error:
-            raise StoreError(f"the store {self.name} cannot be {'written' if write else 'read'}: {error.orig}") from None
+            raise StoreError(
+                f"the store {self.name} cannot be {'written' if write else 'read'}: {error.orig}"
+            ) from None
 
     def _prepare_file(self, name: str | None, create: bool) -> None:
         if not name or name == ":memory:" or Path(name).exists():
@@ -74,7 +76,9 @@ class Database:
         # One transaction, under the write lock: a crash leaves the old schema, and a rival finds the work done.
         with self.transaction(write=True) as connection:
             if (revision := self._revision(connection)) not in {None, *known}:
-                raise StoreError(f"the store {self.name} is from a newer perfboard (schema {revision}); upgrade perfboard")
+                raise StoreError(
+                    f"the store {self.name} is from a newer perfboard (schema {revision}); upgrade perfboard"
+                )
             config.attributes["connection"] = connection
             command.upgrade(config, "head")
 

@@ -50,7 +50,9 @@ class Store:
 
     def runs(self, project: str) -> pd.DataFrame:
         """run, commit, branch, dirty, started and variant, oldest first."""
-        query = sa.select(runs.c.uid.label("run"), commits.c.sha.label("commit"), runs.c["branch", "dirty", "started", "variant"])
+        query = sa.select(
+            runs.c.uid.label("run"), commits.c.sha.label("commit"), *runs.c["branch", "dirty", "started", "variant"]
+        )
         query = query.select_from(runs.join(projects).outerjoin(commits, runs.c.commit_id == commits.c.id))
         return self._frame(query.where(projects.c.name == project).order_by(runs.c.started, runs.c.id))
 
@@ -60,7 +62,7 @@ class Store:
             series.c.id,
             benchmarks.c.name.label("benchmark"),
             benchmarks.c.params,
-            series.c["version", "metric", "compiler", "target", "variant", "unit", "better", "exact", "gates"],
+            *series.c["version", "metric", "compiler", "target", "variant", "unit", "better", "exact", "gates"],
             sa.func.coalesce(series.c.machine_id, 0).label("machine"),
             sa.func.coalesce(series.c.threads, 0).label("threads"),
         )
@@ -78,13 +80,17 @@ class Store:
             runs.c.uid.label("run"),
             points.c.result_id.label("result"),
             results.c.fingerprint,
-            points.c["value", "low", "high", "count"],
+            *points.c["value", "low", "high", "count"],
         )
-        query = query.select_from(points.join(results).join(runs).join(projects))
-        query = query.where(projects.c.name == project, results.c.status == Status.OK.value)
-        if of_series is not None:
+        query = query.select_from(points.join(results).join(runs)).where(results.c.status == Status.OK.value)
+        if of_series is None:
+            query = query.join(projects).where(projects.c.name == project)
+        else:
+            # Series imply their project; naming it too makes SQLite try each of them on each of its results.
             # Written into the statement: there may be more of them than a database takes parameters.
-            numbers = sa.bindparam("series", [int(n) for n in of_series], sa.Integer, expanding=True, literal_execute=True)
+            numbers = sa.bindparam(
+                "series", [int(n) for n in of_series], sa.Integer, expanding=True, literal_execute=True
+            )
             query = query.where(points.c.series_id.in_(numbers))
         if of_runs is not None:
             query = query.where(runs.c.uid.in_(list(of_runs)))
@@ -93,7 +99,7 @@ class Store:
     def results(self, of_runs: Collection[str]) -> pd.DataFrame:
         """benchmark, params, variant, status and reason, oldest first."""
         query = sa.select(
-            benchmarks.c.name.label("benchmark"), benchmarks.c.params, runs.c.variant, results.c["status", "reason"]
+            benchmarks.c.name.label("benchmark"), benchmarks.c.params, runs.c.variant, *results.c["status", "reason"]
         )
         query = query.select_from(results.join(runs).join(benchmarks, results.c.benchmark_id == benchmarks.c.id))
         return self._frame(query.where(runs.c.uid.in_(list(of_runs))).order_by(runs.c.started, results.c.id))
@@ -114,7 +120,9 @@ class Store:
             raise StoreError(f"there is no run {uid} in {self.name}")
         row, in_run = found[0], results.c.run_id == found[0].id
         metrics, texts = self._metrics(in_run), self._artifacts(in_run if artifacts else sa.false())
-        query = sa.select(results, benchmarks.c["name", "params"]).join(benchmarks).where(in_run).order_by(results.c.id)
+        query = (
+            sa.select(results, *benchmarks.c["name", "params"]).join(benchmarks).where(in_run).order_by(results.c.id)
+        )
         stored = tuple(
             Result(
                 *(r.name, Status(r.status), r.reason, json.loads(r.params), r.version, r.fingerprint),
@@ -124,33 +132,37 @@ class Store:
         )
         machine = _machine(self._rows(sa.select(machines).where(machines.c.id == row.machine_id))[0])
         commit = next(map(_commit, self._rows(sa.select(commits).where(commits.c.id == row.commit_id))), None)
-        return Run(uid, row.name, row.started, machine, stored, commit, (), row.branch, row.dirty, row.variant, row.packages)
+        return Run(
+            uid, row.name, row.started, machine, stored, commit, (), row.branch, row.dirty, row.variant, row.packages
+        )
 
     def _metrics(self, chosen: sa.ColumnElement[bool]) -> dict[int, list[Metric]]:
         samples = schema.samples
         same_point = (samples.c.series_id == points.c.series_id) & (samples.c.result_id == points.c.result_id)
-        query = sa.select(series, points.c["result_id", "value"], samples.c.data)
+        query = sa.select(series, *points.c["result_id", "value"], samples.c.data)
         query = query.select_from(points.join(results).join(series).outerjoin(samples, same_point))
         metrics = defaultdict(list)
         for row in self._rows(query.where(chosen).order_by(series.c.metric)):
             taken = blobs.unpack_samples(row.data) if row.data else ()
-            metrics[row.result_id].append(Metric(row.metric, row.value, row.unit, Better(row.better), row.exact, row.gates, taken))
+            metrics[row.result_id].append(
+                Metric(row.metric, row.value, row.unit, Better(row.better), row.exact, row.gates, taken)
+            )
         return metrics
 
     def _artifacts(self, chosen: sa.ColumnElement[bool]) -> dict[int, dict[str, str]]:
         links = schema.result_artifacts
-        query = sa.select(links.c["result_id", "name"], schema.artifacts.c.data)
+        query = sa.select(*links.c["result_id", "name"], schema.artifacts.c.data)
         query = query.select_from(links.join(schema.artifacts).join(results)).where(chosen).order_by(links.c.position)
         texts: dict[int, dict[str, str]] = defaultdict(dict)
         for result, name, data in self._rows(query):
             texts[result][name] = blobs.unpack_text(data)
         return texts
 
-    def _rows(self, query: sa.Select[Any]) -> list[Any]:
+    def _rows(self, query: sa.Select[*tuple[Any, ...]]) -> list[Any]:
         with self._database.transaction() as connection:
             return list(connection.execute(query))
 
-    def _frame(self, query: sa.Select[Any]) -> pd.DataFrame:
+    def _frame(self, query: sa.Select[*tuple[Any, ...]]) -> pd.DataFrame:
         import pandas as pd
 
         return pd.DataFrame(self._rows(query), columns=[str(name) for name in query.selected_columns.keys()])  # noqa: SIM118

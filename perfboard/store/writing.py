@@ -73,7 +73,9 @@ def _add_points(connection: sa.Connection, run: Run, machine: int, benchmarks: l
     points, samples, gates = [], [], []
     for series_id, (result_id, metric, _) in zip(series, measured, strict=True):
         key = {"series_id": series_id, "result_id": result_id}
-        low, _median, high = statistics.quantiles(metric.samples, method="inclusive") if len(metric.samples) > 1 else [metric.value] * 3
+        low, _median, high = (
+            statistics.quantiles(metric.samples, method="inclusive") if len(metric.samples) > 1 else [metric.value] * 3
+        )
         points.append(key | {"value": metric.value, "low": low, "high": high, "count": len(metric.samples)})
         gates.append({"series": series_id, "now": metric.gates})
         if metric.samples:
@@ -109,14 +111,20 @@ def _add_artifacts(connection: sa.Connection, results: Mapping[int, Result]) -> 
             links.append({"result_id": result_id, "position": position, "name": name})
             texts.append({"key": hashlib.sha256(text.encode()).hexdigest(), "data": blobs.pack_text(text)})
     artifacts = _ids(connection, schema.artifacts.c.key, texts)
-    _append(connection, schema.result_artifacts, [link | {"artifact_id": a} for link, a in zip(links, artifacts, strict=True)])
+    _append(
+        connection,
+        schema.result_artifacts,
+        [link | {"artifact_id": a} for link, a in zip(links, artifacts, strict=True)],
+    )
 
 
 def _keyed(identity: Row) -> Row:
     return identity | {"key": digest(identity)[:32]}
 
 
-def _ids(connection: sa.Connection, key: sa.Column[str], given: Iterable[Row], *scope: sa.ColumnElement[bool]) -> list[int]:
+def _ids(
+    connection: sa.Connection, key: sa.Column[str], given: Iterable[Row], *scope: sa.ColumnElement[bool]
+) -> list[int]:
     """The id of each row, which is inserted unless its key is there already."""
     rows, table = list(given), key.table
     unique = {row[key.name]: row for row in rows}

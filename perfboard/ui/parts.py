@@ -41,7 +41,10 @@ def verdict_label(verdict: Verdict) -> str:
 
 def commit_card(commit: Commit, change: Change, state: Any, body: Sequence[Any]) -> Any:
     title = html.H2([html.Code(commit.short), commit.subject])
-    byline = [f"{commit.author} · {commit.date:%Y-%m-%d} · ", dcc.Link("compare with the previous measured commit", compare_url(change))]
+    byline: list[Any] = [
+        f"{commit.author} · {commit.date:%Y-%m-%d} · ",
+        dcc.Link("compare with the previous measured commit", compare_url(change)),
+    ]
     top = html.Div([html.Div([title, html.P(byline, className="muted")]), state], className="card-top")
     return html.Section([top, *body], className="card")
 

@@ -143,7 +143,9 @@ def _unpack(rng, shape, another):
 
 def _pointwise(rng, shape, another):
     if rng.random() < 0.4:
-        return rng.choice(["y * 2", "y.float().abs()", "torch.where(y > 0, y, 3)", "y.to(torch.bfloat16)", "y.clamp(-1, 5)"])
+        return rng.choice(
+            ["y * 2", "y.float().abs()", "torch.where(y > 0, y, 3)", "y.to(torch.bfloat16)", "y.clamp(-1, 5)"]
+        )
     other = another([1 if rng.random() < 0.25 else size for size in shape[rng.randrange(len(shape)) :]])
     return f"torch.minimum(y, {other})"
 

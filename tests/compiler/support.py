@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from perfboard.compiler import compile
-from perfboard.compiler.targets import TARGETS, device_for, resolve_target
+from perfboard.compiler.targets import TARGETS, resolve_target
 
 needs_triton = pytest.mark.skipif(importlib.util.find_spec("triton") is None, reason="Triton is not installed")
 BACK_ENDS = ["host", pytest.param("sm_90", marks=needs_triton)]
@@ -63,8 +63,6 @@ def run(function, inputs, target="host", **settings):
 
 def assert_matches_eager(function, inputs, target="host", exact=False, **settings):
     tolerance = {"rtol": 0, "atol": 0} if exact else {}
-    torch.testing.assert_close(run(function, inputs, target, **settings), function(*inputs), equal_nan=True, **tolerance)
-
-
-def runnable_cpu_targets():
-    return [name for name in ("x86-64-v3", "x86-64-v4", "neoverse-n1") if device_for(TARGETS[name])]
+    torch.testing.assert_close(
+        run(function, inputs, target, **settings), function(*inputs), equal_nan=True, **tolerance
+    )

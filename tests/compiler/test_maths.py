@@ -54,7 +54,19 @@ def test_f64_error_in_units_in_the_last_place(function):
 def test_edges_match_torch(function, dtype):
     info = torch.finfo(dtype)
     top = math.log(info.max)
-    edges = [0.0, info.tiny, info.tiny / 64, 1.0, top - 0.01, top + 0.01, top + 10, top + 50, info.max, math.inf, math.nan]
+    edges = [
+        0.0,
+        info.tiny,
+        info.tiny / 64,
+        1.0,
+        top - 0.01,
+        top + 0.01,
+        top + 10,
+        top + 50,
+        info.max,
+        math.inf,
+        math.nan,
+    ]
     x = torch.tensor(edges + [-edge for edge in edges], dtype=dtype)
     got, want = compile(function, [x])(x), function(x)
     torch.testing.assert_close(got, want, equal_nan=True, rtol=4 * info.eps, atol=4 * info.tiny * info.eps)

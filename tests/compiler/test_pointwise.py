@@ -85,7 +85,20 @@ def test_activations(dtype, target):
 def test_integer_operators(dtype, target):
     def function(x, y):
         d = torch.where((y == 0) | (y == -1), 3, y)
-        return [x // d, x % d, x / d, x**3, x.sign(), x * 2.5, x + 100, x.clamp(1, 9), x.floor(), x.sqrt(), ~x & y, x << 1]
+        return [
+            x // d,
+            x % d,
+            x / d,
+            x**3,
+            x.sign(),
+            x * 2.5,
+            x + 100,
+            x.clamp(1, 9),
+            x.floor(),
+            x.sqrt(),
+            ~x & y,
+            x << 1,
+        ]
 
     assert_matches_eager(function, pairs(dtype), target)
 
@@ -157,7 +170,19 @@ def test_promotion_is_torchs():
 @back_ends
 def test_mixed_types_and_ranks(target):
     def function(h, i, s, u):
-        return [h + i, h * s, i * s, u + i, u - 3, u > i.char(), h > i, torch.cat([u, i]), torch.where(u > 9, h, i), s.sin(), s + 1]
+        return [
+            h + i,
+            h * s,
+            i * s,
+            u + i,
+            u - 3,
+            u > i.char(),
+            h > i,
+            torch.cat([u, i]),
+            torch.where(u > 9, h, i),
+            s.sin(),
+            s + 1,
+        ]
 
     inputs = [tensor([9], torch.float16), tensor([9], torch.int32), tensor([], torch.float64), tensor([9], torch.uint8)]
     assert_matches_eager(function, inputs, target)

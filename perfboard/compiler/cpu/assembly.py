@@ -24,7 +24,9 @@ def main_loop_widths(assembly: str, arch: str) -> Widths:
 
 def without_directives(assembly: str) -> str:
     """Leaves instructions, labels and data, which is what a person wants to see in a diff."""
-    noise = re.compile(r"\s*(\.(loc|file|cfi_\w+|p2align|type|size|section|text|intel_syntax|att_syntax)\b|\.L(tmp|func_)|$)")
+    noise = re.compile(
+        r"\s*(\.(loc|file|cfi_\w+|p2align|type|size|section|text|intel_syntax|att_syntax)\b|\.L(tmp|func_)|$)"
+    )
     return "".join(f"{line}\n" for line in assembly.splitlines() if not noise.match(line))
 
 

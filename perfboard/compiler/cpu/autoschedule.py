@@ -62,7 +62,9 @@ def _vectorize(nest: Nest, vector_bytes: int, notes: list[tuple[str, str]]) -> N
         assert across is not None
         affordable = _ceil_power_of_two(max(2, MAX_TILE_COST // nest.cost // 2))
         rows = min(width, _ceil_power_of_two(min(along.extent, across.extent)), MAX_TILE_ROWS, affordable)
-        notes.append((f"{rows} rows transposed in registers", f"{transposed[0].buffer.name} is adjacent along {across}"))
+        notes.append(
+            (f"{rows} rows transposed in registers", f"{transposed[0].buffer.name} is adjacent along {across}")
+        )
 
     width = min(width, _ceil_power_of_two(along.extent))
     nest, _, lanes = schedule.split(nest, along, width)
@@ -81,7 +83,9 @@ def _is_short(nest: Nest, itemsize: int, width: int) -> bool:
         return False
     outer, inner = nest.vars[-2:]
     dense = all((store.index.stride(outer), store.index.stride(inner)) == (inner.extent, 1) for store in nest.stores)
-    return dense and inner.extent <= min(MAX_INTERLEAVE, width) and inner.extent * itemsize < 16 and outer.extent >= width
+    return (
+        dense and inner.extent <= min(MAX_INTERLEAVE, width) and inner.extent * itemsize < 16 and outer.extent >= width
+    )
 
 
 def _block(nest: Nest, notes: list[tuple[str, str]]) -> Nest:
@@ -91,7 +95,12 @@ def _block(nest: Nest, notes: list[tuple[str, str]]) -> Nest:
             continuing, jumping, run = found
             nest, _, ahead = schedule.split(nest, continuing, min(continuing.extent, -(-BLOCK_RUN_BYTES // run)))
             nest, _, steps = schedule.split(nest, jumping, min(jumping.extent, BLOCK_STEPS))
-            notes.append((f"cache blocks of {ahead.extent} x {steps.extent}", f"{load.buffer.name} is read {run} bytes at a time"))
+            notes.append(
+                (
+                    f"cache blocks of {ahead.extent} x {steps.extent}",
+                    f"{load.buffer.name} is read {run} bytes at a time",
+                )
+            )
             return schedule.move(nest, ahead, steps)
     return nest
 

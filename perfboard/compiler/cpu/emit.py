@@ -36,8 +36,12 @@ def emit_module(nests: Sequence[Nest], buffers: Sequence[Buffer], target: CpuTar
     words, thread, threads = share.args
     slots = {buffer: slot for slot, buffer in enumerate(buffers, 1)}
     for nest, body in zip(nests, bodies, strict=True):
-        pointers = [builder.load(builder.gep(words, [I64(slots[b])], source_etype=I64), typ=POINTER) for b in nest.buffers]
-        edges = (builder.udiv(builder.mul(t, I64(task_count(nest))), threads) for t in (thread, builder.add(thread, I64(1))))
+        pointers = [
+            builder.load(builder.gep(words, [I64(slots[b])], source_etype=I64), typ=POINTER) for b in nest.buffers
+        ]
+        edges = (
+            builder.udiv(builder.mul(t, I64(task_count(nest))), threads) for t in (thread, builder.add(thread, I64(1)))
+        )
         builder.call(body, [*pointers, *edges])
     builder.ret_void()
 
@@ -63,7 +67,9 @@ def _worker(module: ir.Module, share: ir.Function) -> ir.Function:
     return worker
 
 
-def _define(module: ir.Module, name: str, arguments: list[ir.Type], internal: bool = True) -> tuple[ir.Function, ir.IRBuilder]:
+def _define(
+    module: ir.Module, name: str, arguments: list[ir.Type], internal: bool = True
+) -> tuple[ir.Function, ir.IRBuilder]:
     function = ir.Function(module, ir.FunctionType(_VOID, arguments), name)
     function.linkage = "internal" if internal else ""
     function.attributes.add("nounwind")
@@ -74,7 +80,11 @@ class _LineTable:
     def __init__(self, module: ir.Module) -> None:
         self.module = module
         self.file = module.add_debug_info("DIFile", {"filename": ENTRY, "directory": ""})
-        fields = {"language": ir.DIToken("DW_LANG_C"), "file": self.file, "emissionKind": ir.DIToken("DebugDirectivesOnly")}
+        fields = {
+            "language": ir.DIToken("DW_LANG_C"),
+            "file": self.file,
+            "emissionKind": ir.DIToken("DebugDirectivesOnly"),
+        }
         self.unit = module.add_debug_info("DICompileUnit", fields, is_distinct=True)
         module.add_named_metadata("llvm.dbg.cu", self.unit)
         module.add_named_metadata("llvm.module.flags", [I32(2), "Debug Info Version", I32(3)])
@@ -84,7 +94,9 @@ class _LineTable:
         fields = {"name": function.name, "file": self.file, "type": signature, "unit": self.unit}
         scope = self.module.add_debug_info("DISubprogram", fields, is_distinct=True)
         function.set_metadata("dbg", scope)
-        return {n: self.module.add_debug_info("DILocation", {"line": n, "scope": scope}) for n in (MAIN_LINE, OTHER_LINE)}
+        return {
+            n: self.module.add_debug_info("DILocation", {"line": n, "scope": scope}) for n in (MAIN_LINE, OTHER_LINE)
+        }
 
 
 class _NestWriter:

@@ -22,7 +22,9 @@ def apply(function: str, arguments: list[Vec], inline: bool) -> Vec:
         definition.attributes.add("nounwind")
         builder = ir.IRBuilder(definition.append_basic_block())
         builder.ret(MATHS[function](Vec(builder, definition.args[0])).value)
-    return Vec(x.builder, x.builder.call(module.globals[name], [x.value], attrs=["alwaysinline" if inline else "noinline"]))
+    return Vec(
+        x.builder, x.builder.call(module.globals[name], [x.value], attrs=["alwaysinline" if inline else "noinline"])
+    )
 
 
 def as_type(value: Vec, dtype: DType) -> Vec:
@@ -88,7 +90,7 @@ def _quot(a: Vec, b: Vec) -> Vec:
 
 
 def _too_far(count: Vec) -> Vec:
-    return Vec(count.builder, count.value, signed=False) > count.element.width - 1
+    return Vec(count.builder, count.value, signed=False).compare(">=", count.element.width)
 
 
 def _shr(a: Vec, count: Vec) -> Vec:

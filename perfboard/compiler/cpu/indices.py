@@ -20,7 +20,9 @@ class Indices:
         if expr.const and expr.terms:  # neighbouring accesses share all but the constant
             return self.builder.add(self.scalar(Expr(expr.terms)), I64(expr.const))
         if expr not in self._scalars:
-            terms = [self._atom(atom) if c == 1 else self.builder.mul(self._atom(atom), I64(c)) for atom, c in expr.terms]
+            terms = [
+                self._atom(atom) if c == 1 else self.builder.mul(self._atom(atom), I64(c)) for atom, c in expr.terms
+            ]
             self._scalars[expr] = functools.reduce(self.builder.add, terms) if terms else I64(expr.const)
         return self._scalars[expr]
 

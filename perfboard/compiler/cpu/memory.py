@@ -47,7 +47,9 @@ class Memory:
         """Covers the lanes with whole vectors, the last drawn back so that it ends on the last lane."""
         vector, last = ir.VectorType(stored_type(buffer.type.dtype), lanes), (lanes - 1) * (stride - 1)
         starts = sorted({*range(0, last, lanes), last})
-        parts = [Vec(self.builder, self.builder.load(self._pointer(buffer, first + s), typ=vector, align=1)) for s in starts]
+        parts = [
+            Vec(self.builder, self.builder.load(self._pointer(buffer, first + s), typ=vector, align=1)) for s in starts
+        ]
         if stride == 1:
             return parts[0]
         moved = (len(starts) - 1) * lanes - last
@@ -56,7 +58,7 @@ class Memory:
     def load_tile(self, buffer: Buffer, index: Expr, guard: Guard, row: Var, lane: Var) -> list[Vec]:
         """A vector for each row. Elements that are adjacent across rows are loaded so, and transposed in registers."""
         stride, side = index.stride(lane), 1 << (row.extent - 1).bit_length()
-        scattered = stride is None or abs(stride) > 1 and not (abs(stride) <= MAX_SHUFFLED_STRIDE and guard == ALWAYS)
+        scattered = stride is None or (abs(stride) > 1 and not (abs(stride) <= MAX_SHUFFLED_STRIDE and guard == ALWAYS))
         if not (scattered and index.stride(row) in (1, -1) and side <= lane.extent):
             return [self.load(buffer, index.substitute(at), guard.substitute(at), lane) for at in each(row)]
         columns = [self.load(buffer, index.substitute(at), guard.substitute(at), row) for at in each(lane)]
@@ -83,7 +85,9 @@ class Memory:
         if row.extent > 1 and (index.stride(row), index.stride(lane)) == (1, row.extent):
             flat = Var("flat", row.extent * lane.extent)
             at = {row: Expr.of(flat) % row.extent, lane: Expr.of(flat) // row.extent}
-            woven = concatenate(rows).shuffle(k % row.extent * lane.extent + k // row.extent for k in range(flat.extent))
+            woven = concatenate(rows).shuffle(
+                k % row.extent * lane.extent + k // row.extent for k in range(flat.extent)
+            )
             self.store(buffer, index.substitute(at), guard.substitute(at), flat, woven)
         else:
             for at, value in zip(each(row), rows, strict=True):

@@ -37,7 +37,7 @@ def type_suffix(vector: ir.VectorType) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Vec:
-    """`signed` decides how integers compare, divide, shift and widen. A Python number stands for itself in every lane."""
+    """`signed` decides how integers compare, divide, shift and widen. A Python number fills every lane."""
 
     builder: ir.IRBuilder
     value: ir.Value
@@ -70,7 +70,11 @@ class Vec:
         return not isinstance(self.element, ir.IntType)
 
     def like(self, other: Vec | Scalar) -> Vec:
-        return other if isinstance(other, Vec) else self._new(Vec.full(self.builder, self.element, self.lanes, other).value)
+        return (
+            other
+            if isinstance(other, Vec)
+            else self._new(Vec.full(self.builder, self.element, self.lanes, other).value)
+        )
 
     def _new(self, value: ir.Value) -> Vec:
         return Vec(self.builder, value, self.signed)
@@ -137,7 +141,9 @@ class Vec:
         return self._new(self.builder.select(condition.value, self.like(other).value, self.value))
 
     def cast(self, instruction: str, element: ir.Type, signed: bool = True) -> Vec:
-        return Vec(self.builder, getattr(self.builder, instruction)(self.value, ir.VectorType(element, self.lanes)), signed)
+        return Vec(
+            self.builder, getattr(self.builder, instruction)(self.value, ir.VectorType(element, self.lanes)), signed
+        )
 
     def intrinsic(self, name: str, *others: Vec | Scalar) -> Vec:
         arguments = [self.value, *(self.like(other).value for other in others)]

@@ -59,7 +59,9 @@ def _flip(call: Call, x: Value, dims: Sequence[int]) -> Value:
 
 
 @lowers("slice")
-def _slice(call: Call, x: Value, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> Value:
+def _slice(
+    call: Call, x: Value, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+) -> Value:
     return call.b.slice(x, dim, start, end, step)
 
 
@@ -153,7 +155,9 @@ def _slice_scatter(
 
     def spread(part: Value) -> Value:
         spaced = _pad_dim(b, b.reshape(part, _resized(shape, dim, count, 1)), dim + 1, 0, step - 1)
-        return _pad_dim(b, b.reshape(spaced, _resized(shape, dim, count * step)), dim, first, shape[dim] - first - count * step)
+        return _pad_dim(
+            b, b.reshape(spaced, _resized(shape, dim, count * step)), dim, first, shape[dim] - first - count * step
+        )
 
     return b.pointwise("where", spread(b.constant(True, DType.bool, source.type.shape)), spread(source), x)
 

@@ -23,7 +23,7 @@ def pack(
     """
     if has_torch_function_unary(source) and not torch.compiler.is_compiling():
         arguments = source, inner_dims_pos, inner_tiles, outer_dims_perm, padding_value
-        return handle_torch_function(pack, (source,), *arguments)  # type: ignore[no-any-return]
+        return handle_torch_function(pack, (source,), *arguments)
     return Pack(tuple(inner_dims_pos), tuple(inner_tiles), tuple(outer_dims_perm or ()), padding_value).apply(source)
 
 
@@ -37,7 +37,7 @@ def unpack(
     """The inverse of `pack`, truncated to `shape`."""
     if has_torch_function_unary(source) and not torch.compiler.is_compiling():
         arguments = source, shape, inner_dims_pos, inner_tiles, outer_dims_perm
-        return handle_torch_function(unpack, (source,), *arguments)  # type: ignore[no-any-return]
+        return handle_torch_function(unpack, (source,), *arguments)
     return Unpack(tuple(inner_dims_pos), tuple(inner_tiles), tuple(outer_dims_perm or ()), tuple(shape)).apply(source)
 
 
@@ -47,11 +47,15 @@ _library.define("pack(Tensor x, int[] dims, int[] tiles, int[] perm, Scalar? pad
 _library.define("unpack(Tensor x, int[] shape, int[] dims, int[] tiles, int[] perm) -> Tensor")
 
 
-def _pack_shape(x: torch.Tensor, dims: list[int], tiles: list[int], perm: list[int], value: Scalar | None) -> torch.Tensor:
+def _pack_shape(
+    x: torch.Tensor, dims: list[int], tiles: list[int], perm: list[int], value: Scalar | None
+) -> torch.Tensor:
     return x.new_empty(Pack(tuple(dims), tuple(tiles), tuple(perm), value).result_shape(tuple(x.shape)))
 
 
-def _unpack_shape(x: torch.Tensor, shape: list[int], dims: list[int], tiles: list[int], perm: list[int]) -> torch.Tensor:
+def _unpack_shape(
+    x: torch.Tensor, shape: list[int], dims: list[int], tiles: list[int], perm: list[int]
+) -> torch.Tensor:
     return x.new_empty(Unpack(tuple(dims), tuple(tiles), tuple(perm), tuple(shape)).result_shape(tuple(x.shape)))
 
 

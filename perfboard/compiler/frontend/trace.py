@@ -17,9 +17,11 @@ from typing import Any
 import torch
 from torch import fx
 from torch._decomp import core_aten_decompositions
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from perfboard.compiler.errors import CompileError, UnsupportedError
 from perfboard.compiler.frontend import aten_layout, aten_pointwise  # noqa: F401 (they fill LOWERINGS)
@@ -30,6 +32,7 @@ from perfboard.compiler.graph.graph import Graph, Value
 from perfboard.compiler.graph.types import DType, Layout, TensorType
 
 _NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
+_IN_PLACE = "the function changes one of its inputs in place, which is not supported"
 _lock = threading.RLock()  # FX keeps the state of a trace in globals
 
 
@@ -48,7 +51,7 @@ def trace(function: Callable[..., Any], arguments: Sequence[Any]) -> Trace:
 
     def flat(*tensors: torch.Tensor) -> list[torch.Tensor]:
         given = dict(zip(positions, tensors, strict=True))
-        with _UserCode():
+        with _UserCode(), _KeepCapturedTensors():
             leaves, structure = pytree.tree_flatten(function(*(given.get(k, a) for k, a in enumerate(arguments))))
         if not leaves or not all(isinstance(leaf, torch.Tensor) for leaf in leaves):
             raise UnsupportedError("the function must return tensors, alone or in tuples, lists and dicts")
@@ -59,8 +62,9 @@ def trace(function: Callable[..., Any], arguments: Sequence[Any]) -> Trace:
     tensors = [arguments[k].detach() for k in positions]
     try:
         with _lock, torch.inference_mode(False), torch.no_grad(), fx.traceback.preserve_node_meta():
-            tracer = make_fx(torch.func.functionalize(flat), _decompositions(), "fake", _allow_non_fake_inputs=True)
-            module = tracer(*tensors)
+            module = _fx_trace(flat, tensors)
+            if any(_mutates(node.target) for node in module.graph.nodes):
+                module = _fx_trace(torch.func.functionalize(fx.Interpreter(module).run), tensors)
     except CompileError as error:
         raise error.at(_user_line(reversed(list(traceback.walk_tb(error.__traceback__))))) from None
     except Exception as error:
@@ -74,6 +78,26 @@ def trace(function: Callable[..., Any], arguments: Sequence[Any]) -> Trace:
     lowering = _Lowering(module, function)
     graph = lowering.run(dict(zip((names[k] for k in positions), tensors, strict=True)))
     return Trace(graph, tuple(lowering.captured), structures[-1])
+
+
+def _fx_trace(function: Callable[..., Any], tensors: Sequence[torch.Tensor]) -> fx.GraphModule:
+    # The wrapper hides the signature, which FX would otherwise try to match.
+    return make_fx(lambda *given: function(*given), _decompositions(), "fake", _allow_non_fake_inputs=True)(*tensors)
+
+
+def _mutates(target: Any) -> bool:
+    return isinstance(target, torch._ops.OpOverload) and target._schema.is_mutable
+
+
+class _KeepCapturedTensors(TorchDispatchMode):
+    """Captured tensors are real, so tracing an in-place op on one would really change it."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        written = kwargs.get("out", args[0]) if _mutates(func) and (args or "out" in kwargs) else None
+        if isinstance(written, torch.Tensor) and not isinstance(written, FakeTensor):
+            raise UnsupportedError(_IN_PLACE)
+        return func(*args, **kwargs)
 
 
 class _UserCode(TorchFunctionMode):
@@ -122,7 +146,9 @@ class _Lowering:
         self.module, self.b = module, Builder()
         self.values: dict[fx.Node, Any] = {}
         self.captured: dict[torch.Tensor, Value] = {}
-        owned = [*function.named_parameters(), *function.named_buffers()] if isinstance(function, torch.nn.Module) else []
+        owned = (
+            [*function.named_parameters(), *function.named_buffers()] if isinstance(function, torch.nn.Module) else []
+        )
         self.owned_names = {tensor: re.sub(r"\W|^(?=\d)", "_", name) for name, tensor in owned}
 
     def run(self, inputs: dict[str, torch.Tensor]) -> Graph:
@@ -167,17 +193,22 @@ class _Lowering:
         return self.captured[tensor]
 
     def call(self, node: fx.Node) -> Any:
+        args: Any
         args, kwargs = fx.node.map_arg((node.args, node.kwargs), self.values.__getitem__)
         if node.target is operator.getitem:
             return args[0][args[1]]
-        if isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable:
-            raise UnsupportedError("the function changes one of its inputs in place, which is not supported")
+        if _mutates(node.target):
+            raise UnsupportedError(_IN_PLACE)
         if (lowering := _lowering_of(node.target)) is None:
             raise UnsupportedError(f"{node.target} is not supported; the compiler knows pointwise and layout operators")
         examples = pytree.tree_leaves(node.meta["val"])
         if not examples:
             return []
-        sources = {source.meta["val"].device for source in node.all_input_nodes if "val" in source.meta and source.op != "get_attr"}
+        sources = {
+            source.meta["val"].device
+            for source in node.all_input_nodes
+            if "val" in source.meta and source.op != "get_attr"
+        }
         if "device" in kwargs and node.target is torch.ops.aten._to_copy.default and sources - {examples[0].device}:
             raise UnsupportedError("moving a tensor to another device is not supported")
         types = [_type_of(example) for example in examples]

@@ -1,6 +1,9 @@
 """A kernel compiled for a GPU, which need not be present."""
 
+import hashlib
 import importlib.util
+import linecache
+import types
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -11,7 +14,6 @@ from perfboard.compiler.backend import Widths
 from perfboard.compiler.decisions import Decision
 from perfboard.compiler.errors import TargetUnavailableError
 from perfboard.compiler.gpu import interpreter, ptx
-from perfboard.compiler.gpu.loader import load_module
 from perfboard.compiler.gpu.source import ENTRY, write_source
 from perfboard.compiler.graph.types import DType
 from perfboard.compiler.kernel.nest import Kernel
@@ -23,7 +25,9 @@ _SIGNATURES = {DType.f64: "fp64", DType.f32: "fp32", DType.f16: "fp16", DType.bo
 class GpuCode:
     def __init__(self, kernel: Kernel, target: GpuTarget, decisions: list[Decision]) -> None:
         if importlib.util.find_spec("triton") is None:
-            raise TargetUnavailableError(f"target {target.name} needs Triton, which is not installed (it is Linux only)")
+            raise TargetUnavailableError(
+                f"target {target.name} needs Triton, which is not installed (it is Linux only)"
+            )
         self._kernel, self._target = kernel, target
         self._source = write_source(kernel, target)
         # Fused multiply-adds would round differently from eager torch and from the CPU back end.
@@ -59,7 +63,7 @@ class GpuCode:
 
     @cached_property
     def _function(self) -> Any:
-        return getattr(load_module(self._source.text), ENTRY)
+        return getattr(_load_module(self._source.text), ENTRY)
 
     @cached_property
     def _assembly(self) -> str:
@@ -68,9 +72,19 @@ class GpuCode:
         from triton.compiler import ASTSource, compile
 
         buffers, target = self._kernel.buffers, self._target
-        types = (f"*{_SIGNATURES.get(buffer.type.dtype, buffer.type.dtype.name)}" for buffer in buffers)
+        pointers = (f"*{_SIGNATURES.get(buffer.type.dtype, buffer.type.dtype.name)}" for buffer in buffers)
         aligned = [k for k, buffer in enumerate(buffers) if buffer.layout.offset * buffer.type.dtype.size % 16 == 0]
-        signature = dict(zip(self._function.arg_names, types, strict=True))
+        signature = dict(zip(self._function.arg_names, pointers, strict=True))
         source = ASTSource(self._function, signature, {}, {(k,): [["tt.divisibility", 16]] for k in aligned})
         compiled = compile(source, GPUTarget(target.backend, target.arch, target.warp_size), self._options)
         return str(compiled.asm[self._assembly_name])
+
+
+def _load_module(text: str) -> Any:
+    """Triton reads a function's source back through `inspect`, so the text is first put where that will look."""
+    name = f"perfboard_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+    filename = f"<{name}>.py"
+    linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
+    module = types.ModuleType(name)
+    exec(compile(text, filename, "exec"), vars(module))
+    return module

@@ -52,7 +52,9 @@ _ON_F32 = {"div": "tl.div_rn({0}, {1})", "sqrt": "tl.sqrt_rn({0})"}
 
 def apply(function: str, arguments: list[str], dtype: DType) -> str:
     """`dtype` is that of the last argument."""
-    templates = _TEMPLATES | (_ON_FLOATS if dtype.kind is Kind.FLOAT else {}) | (_ON_F32 if dtype.computed is DType.f32 else {})
+    templates = (
+        _TEMPLATES | (_ON_FLOATS if dtype.kind is Kind.FLOAT else {}) | (_ON_F32 if dtype.computed is DType.f32 else {})
+    )
     return templates[function].format(*arguments, bits=8 * dtype.size, last_bit=8 * dtype.size - 1)
 
 

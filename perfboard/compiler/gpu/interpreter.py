@@ -15,20 +15,24 @@ from collections.abc import Sequence
 import torch
 
 from perfboard.compiler.errors import CompileError
-from perfboard.compiler.graph.types import Layout
+from perfboard.compiler.gpu.functions import TYPES
+from perfboard.compiler.gpu.source import ENTRY
+from perfboard.compiler.graph.types import DType, Layout
 
 _lock = threading.Lock()
 
 
 def run(source: str, programs: int, tensors: Sequence[torch.Tensor], written: Sequence[bool]) -> None:
     spans = [_span(tensor) for tensor in tensors]
-    arguments = [(span.view(torch.uint8).numpy(), span.dtype, write) for span, write in zip(spans, written, strict=True)]
+    arrays = (span.view(torch.uint8).numpy() for span in spans)
+    names = (TYPES[DType.of(span.dtype)].removeprefix("tl.") for span in spans)
+    buffers = list(zip(arrays, names, written, strict=True))
     with _lock:
         helper = _helper()
         assert helper.stdin is not None
         assert helper.stdout is not None
         try:
-            pickle.dump((source, programs, arguments), helper.stdin)
+            pickle.dump((source, ENTRY, programs, buffers), helper.stdin)
             helper.stdin.flush()
             reply = pickle.load(helper.stdout)
         except BaseException as error:  # after an interrupt, too, the next reply would answer the wrong request
@@ -50,8 +54,8 @@ def _span(tensor: torch.Tensor) -> torch.Tensor:
 
 @functools.cache
 def _helper() -> subprocess.Popen[bytes]:
-    environment = {**os.environ, "TRITON_INTERPRET": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, "-m", "perfboard.compiler.gpu.interpreter_process"]
+    environment = {**os.environ, "TRITON_INTERPRET": "1"}
+    command = [sys.executable, "-P", os.path.join(os.path.dirname(__file__), "interpreter_process.py")]
     helper = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
     atexit.register(_stop, helper)
     return helper

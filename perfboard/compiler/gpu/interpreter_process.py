@@ -1,104 +1,119 @@
-"""The helper process of `interpreter`. It fills in what Triton's interpreter lacks, and checks every address."""
+"""The helper process of `interpreter`. It fills in what Triton's interpreter lacks, and checks every address.
 
+It is run as a script and imports neither torch nor perfboard, which would take longer than most kernels do.
+"""
+
+import importlib.util
+import math
 import os
 import pickle
 import sys
+import tempfile
 import traceback
 import types
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 import triton.language as tl
-from triton.runtime import interpreter
+from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
-from perfboard.compiler.gpu.loader import load_module
-from perfboard.compiler.gpu.source import ENTRY
-from perfboard.compiler.graph.functions import FUNCTIONS
+_MATHS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in "floor ceil trunc rint exp expm1 log log1p sin cos tanh fmod".split()},  # noqa: SIM905
+    "pow": np.power,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "erf": np.vectorize(math.erf, otypes=[float]),
+}
 
-Builder = interpreter.InterpreterBuilder
 
-
-def _through_torch(function: Callable[..., torch.Tensor]) -> Callable[..., Any]:
+def _stand_in(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*operands: Any) -> Any:
-        result = function(*(torch.tensor(operand.handle.data) for operand in operands)).numpy()
+        arrays, dtype = [operand.handle.data for operand in operands], operands[0].dtype
+        result = function(*(array.astype(float) for array in arrays)).astype(arrays[0].dtype)
         shape = np.broadcast_shapes(*(tuple(map(int, operand.shape)) for operand in operands))
-        dtype = operands[0].dtype
-        return tl.tensor(interpreter.TensorHandle(result, dtype), tl.block_type(dtype, list(shape)) if shape else dtype)
+        return tl.tensor(TensorHandle(result, dtype), tl.block_type(dtype, list(shape)) if shape else dtype)
 
     return call
 
 
-LIBDEVICE = types.SimpleNamespace(
-    rint=_through_torch(torch.round), **{name: _through_torch(spec.reference) for name, spec in FUNCTIONS.items()}
-)
+LIBDEVICE = types.SimpleNamespace(**{name: _stand_in(function) for name, function in _MATHS.items()})
 
 
 def _round_like_hardware() -> None:
     """The interpreter's own conversions of bf16 truncate, and flush subnormal numbers."""
-    plain = Builder.cast_impl
+    plain = InterpreterBuilder.cast_impl
 
     def cast(self: Any, source: Any, to: Any) -> Any:
         if (source.dtype.scalar, to.scalar) == (tl.float32, tl.bfloat16):
-            return interpreter.TensorHandle(torch.tensor(source.data).bfloat16().view(torch.uint16).numpy(), to.scalar)
+            bits = source.data.view(np.uint32)
+            rounded = np.where(np.isnan(source.data), 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+            return TensorHandle(rounded.astype(np.uint16), to.scalar)
         if (source.dtype.scalar, to.scalar) == (tl.bfloat16, tl.float32):
-            return interpreter.TensorHandle((source.data.astype(np.uint32) << 16).view(np.float32), to.scalar)
+            return TensorHandle((source.data.astype(np.uint32) << 16).view(np.float32), to.scalar)
         return plain(self, source, to)
 
-    Builder.cast_impl = cast
+    InterpreterBuilder.cast_impl = cast
 
 
 def _type_comparisons() -> None:
     """The interpreter labels a comparison of scalars with their type, and so broadcasts it as floats."""
-    plain = Builder.binary_op
+    plain = InterpreterBuilder.binary_op
 
     def binary(self: Any, *arguments: Any) -> Any:
         result = plain(self, *arguments)
-        return interpreter.TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
+        return TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
 
-    Builder.binary_op = binary
+    InterpreterBuilder.binary_op = binary
 
 
-def _check_addresses(tensors: list[torch.Tensor]) -> None:
-    """Makes loads and stores fail outside the memory of `tensors`, a list that the caller keeps current."""
+def _check_addresses(spans: list[range]) -> None:
+    """Makes loads and stores fail outside `spans`, a list that the caller keeps current."""
 
     def checked(method: Callable[..., Any], mask_position: int) -> Callable[..., Any]:
         def access(self: Any, pointers: Any, *args: Any, **kwargs: Any) -> Any:
-            allowed = ~np.broadcast_to(args[mask_position].data, pointers.data.shape).astype(bool)
-            for tensor in tensors:
-                allowed |= (pointers.data >= tensor.data_ptr()) & (pointers.data < tensor.data_ptr() + tensor.nbytes)
-            if not allowed.all():
-                raise IndexError("an access outside every buffer")
+            used = pointers.data[np.broadcast_to(args[mask_position].data, pointers.data.shape).astype(bool)]
+            if used.size and not any(int(used.min()) in span and int(used.max()) in span for span in spans):
+                raise IndexError("an access reaches outside its buffer")
             return method(self, pointers, *args, **kwargs)
 
         return access
 
-    Builder.create_masked_load = checked(Builder.create_masked_load, 0)
-    Builder.create_masked_store = checked(Builder.create_masked_store, 1)
+    InterpreterBuilder.create_masked_load = checked(InterpreterBuilder.create_masked_load, 0)
+    InterpreterBuilder.create_masked_store = checked(InterpreterBuilder.create_masked_store, 1)
+
+
+def _launch(source: str, entry: str, programs: int, pointers: list[tuple[int, str]]) -> None:
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".py") as file:
+        file.write(source)
+        file.flush()
+        spec: Any = importlib.util.spec_from_file_location("kernel", file.name)
+        module: Any = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        module.libdevice = LIBDEVICE
+        kinds = [(address, tl.pointer_type(getattr(tl, name))) for address, name in pointers]
+        arguments = (tl.tensor(TensorHandle(np.array([address], np.uint64), kind), kind) for address, kind in kinds)
+        getattr(module, entry)[(programs,)](*arguments)
 
 
 def main() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a stray print must not reach the replies
-    torch.set_num_threads(1)
+    sys.dont_write_bytecode = True
     np.seterr(all="ignore")
-    tensors: list[torch.Tensor] = []
+    spans: list[range] = []
     _round_like_hardware()
     _type_comparisons()
-    _check_addresses(tensors)
+    _check_addresses(spans)
     while True:
         try:
-            source, programs, arguments = pickle.load(sys.stdin.buffer)
+            source, entry, programs, buffers = pickle.load(sys.stdin.buffer)
         except (EOFError, KeyboardInterrupt):
             return
         reply: object
         try:
-            tensors[:] = [torch.from_numpy(data).view(dtype) for data, dtype, _ in arguments]
-            module = load_module(source)
-            module.libdevice = LIBDEVICE
-            getattr(module, ENTRY)[(programs,)](*tensors)
-            reply = [data for data, _, written in arguments if written]
+            spans[:] = [range(data.ctypes.data, data.ctypes.data + data.nbytes) for data, _, _ in buffers]
+            _launch(source, entry, programs, [(data.ctypes.data, name) for data, name, _ in buffers])
+            reply = [data for data, _, written in buffers if written]
         except Exception:
             reply = traceback.format_exc()
         pickle.dump(reply, replies)

@@ -38,7 +38,7 @@ def write_source(kernel: Kernel, target: GpuTarget) -> Source:
     def parameters(buffers: Sequence[Buffer]) -> str:
         return ", ".join(names[buffer] for buffer in buffers)
 
-    lines, access_lines, blocks = list(_HEADER), {}, []
+    lines, access_lines, blocks = list(_HEADER), dict[int, tuple[int, int]](), []
     entry = ["", "", "@triton.jit", f"def {ENTRY}({parameters(kernel.buffers)}):", "    pid = tl.program_id(0)"]
     programs = 0
     for number, (nest, accesses) in enumerate(zip(kernel.nests, analyses, strict=True)):
@@ -91,8 +91,8 @@ class _NestWriter:
             self.lines.append(f"v{position} = {text}")
         for store, access in zip(nest.stores, pending, strict=True):
             dtype = store.buffer.type.dtype
-            value = f"v{store.value}" + f".to({functions.TYPES[dtype]})" * (dtype is not dtype.computed)
-            self.lines.append(f"tl.store({self.operands(access, value)})")
+            stored = f"v{store.value}" + f".to({functions.TYPES[dtype]})" * (dtype is not dtype.computed)
+            self.lines.append(f"tl.store({self.operands(access, stored)})")
 
     def write_counters(self, number: int, dim: BlockDim) -> str:
         """Defines the loop variables of one block dimension, and returns the name of their flattened index."""

@@ -130,7 +130,10 @@ class Builder:
         # torch does not round a number to f16 or bf16 before arithmetic with it.
         precise = function in _KEEP_SCALAR_PRECISE and any(_rank(operand) == 0 for operand in operands)
         if precise and dtype.computed is not dtype:
-            wide = (self.fit(self.cast(x, dtype) if isinstance(x, Value) and _rank(x) else x, DType.f32, shape) for x in operands)
+            wide = (
+                self.fit(self.cast(x, dtype) if isinstance(x, Value) and _rank(x) else x, DType.f32, shape)
+                for x in operands
+            )
             return self.narrow(self.add(Pointwise(function), *wide), dtype)
         return self.add(Pointwise(function), *(self.fit(operand, dtype, shape) for operand in operands))
 

@@ -209,7 +209,9 @@ class _Line:
     def unexpected(self, wanted: str) -> GraphError:
         if self.peek() in ("\ufffd", "\0"):
             return GraphError("this is not UTF-8 text; save the file as UTF-8")
-        return GraphError(f"expected {wanted}, found {repr(self.peek()[:40]) if self.tokens else 'the end of the line'}")
+        return GraphError(
+            f"expected {wanted}, found {repr(self.peek()[:40]) if self.tokens else 'the end of the line'}"
+        )
 
 
 def _is_dims(value: object) -> bool:

@@ -35,7 +35,9 @@ class DType(enum.Enum):
         try:
             return cls[dtype] if isinstance(dtype, str) else cls(dtype)
         except (KeyError, ValueError):
-            raise UnsupportedError(f"unknown element type {dtype}; the types are {', '.join(cls.__members__)}") from None
+            raise UnsupportedError(
+                f"unknown element type {dtype}; the types are {', '.join(cls.__members__)}"
+            ) from None
 
     @property
     def size(self) -> int:
@@ -132,7 +134,9 @@ class Layout:
 
     def span(self, shape: Dims) -> int:
         """The number of elements from the first to the last, gaps included."""
-        return 0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, self.strides, strict=True))
+        return (
+            0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, self.strides, strict=True))
+        )
 
 
 def require_permutation(dims: Sequence[int], rank: int, name: str) -> None:

@@ -225,14 +225,18 @@ def _divide(expr: Expr, divisor: int) -> tuple[Expr, Expr]:
         residues = linear(((atom, (c + bias) % divisor - bias) for atom, c in rest.terms), rest.const)
         remainder = _split(residues, divisor)[1]
         if remainder.hi < divisor:
-            return whole + _split(linear(rest.terms + (-remainder).terms, rest.const - remainder.const), divisor)[0], remainder
+            return whole + _split(linear(rest.terms + (-remainder).terms, rest.const - remainder.const), divisor)[
+                0
+            ], remainder
 
     # (4i + j) // 8 = i // 2 and (4i + j) % 8 = 4 (i % 2) + j, while j stays under 4
     for factor in common_factors(rest, divisor):
         high, low = _split(rest, factor)
         if low.hi < factor:
             quotient, remainder = _divide(high, divisor // factor)
-            return whole + quotient, linear((remainder * factor).terms + low.terms, remainder.const * factor + low.const)
+            return whole + quotient, linear(
+                (remainder * factor).terms + low.terms, remainder.const * factor + low.const
+            )
 
     quotient, remainder = Expr.of(Div(rest, divisor)), Expr.of(Mod(rest, divisor))
     for atom, c in rest.terms:

@@ -148,7 +148,9 @@ class _Fuser:
         need = next(iter(self.needs[value]))
         depths = [max(map(need.draft.vars.index, i.vars), default=-1) for i in need.index]
         order = sorted(range(value.type.rank), key=depths.__getitem__)
-        self.temporaries.append(Buffer(f"tmp{len(self.temporaries)}", value.type, Layout.dense(value.type.shape, order)))
+        self.temporaries.append(
+            Buffer(f"tmp{len(self.temporaries)}", value.type, Layout.dense(value.type.shape, order))
+        )
         return self.temporaries[-1]
 
     def request_outputs(self, value: Value, outputs: list[Buffer]) -> None:
@@ -179,7 +181,9 @@ class _Fuser:
         found = []
         for read in node.op.reads(need.index, *(operand.type for operand in node.operands)):
             if (guard := need.guard & read.guard) != NEVER:
-                found.append((node.operands[read.operand], _Need(need.draft, tuple(map(guard.refine, read.index)), guard)))
+                found.append(
+                    (node.operands[read.operand], _Need(need.draft, tuple(map(guard.refine, read.index)), guard))
+                )
         return found
 
     def write(self, node: Node) -> None:

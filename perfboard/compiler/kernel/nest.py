@@ -106,7 +106,9 @@ class Body:
 
     def load(self, buffer: Buffer, index: Expr, guard: Guard) -> int:
         dtype = buffer.type.dtype
-        return self.add(Literal(dtype.convert(0), dtype) if guard == NEVER else Load(buffer, guard.refine(index), guard))
+        return self.add(
+            Literal(dtype.convert(0), dtype) if guard == NEVER else Load(buffer, guard.refine(index), guard)
+        )
 
 
 class LoopKind(enum.Enum):

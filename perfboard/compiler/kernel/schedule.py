@@ -101,7 +101,6 @@ def _checked(nest: Nest, loops: Sequence[Loop]) -> Nest:
     for outer, inner in itertools.pairwise(loops):
         repeats = outer.kind is inner.kind and inner.kind in (LoopKind.UNROLLED, LoopKind.VECTOR)
         if repeats or order.index(outer.kind) > order.index(inner.kind):
-            raise ScheduleError(
-                f"{inner.kind.name.lower()} loop {inner.var} cannot be inside {outer.kind.name.lower()} loop {outer.var}"
-            )
+            inside, outside = (f"{loop.kind.name.lower()} loop {loop.var}" for loop in (inner, outer))
+            raise ScheduleError(f"{inside} cannot be inside {outside}")
     return nest.with_loops(loops)

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 
 from perfboard.compiler import pack, unpack
 
-SAMPLES = 1 << 17
+SAMPLES = 1 << 16
 HIDDEN = 512
 TILE = 16
 OPTIONS = {"fuse": True}

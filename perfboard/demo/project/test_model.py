@@ -12,7 +12,7 @@ def test_smooth(perf, target):
 
 
 def test_tile_weights(perf, target):
-    perf.compile(model.tile_weights, [torch.randn(256, model.HIDDEN)], target)
+    perf.compile(model.tile_weights, [torch.randn(128, model.HIDDEN)], target)
 
 
 def test_head(perf, target):

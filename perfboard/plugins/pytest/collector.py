@@ -93,5 +93,5 @@ def _benchmark_metrics(benchmark: Any) -> Iterator[Metric]:
         yield Metric.sampled("time", stats.stats.data, "s", Better.LOWER)
     # Nothing says which way these should move, so they are shown but never flagged.
     for name, value in getattr(benchmark, "extra_info", {}).items():
-        if str(name) and isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(value) < math.inf:
+        if str(name) and isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value):
             yield Metric(str(name), float(value), "", Better.NEITHER, exact=False, gates=False)

@@ -41,7 +41,7 @@ class Perf:
         atol: float | None = None,
         **settings: Any,
     ) -> Any:
-        """Compiles, records exact metrics and generated code, checks against eager torch, then times. Returns the program.
+        """Compiles, records exact metrics and code, checks against eager torch, times, and returns the program.
 
         `settings` go to `perfboard.compiler.compile`. Code that cannot run here is not timed; GPU code is then checked
         under Triton's interpreter. Meta tensors give exact metrics only.
@@ -105,7 +105,7 @@ class Perf:
         self.artifacts[name] = text
 
     def expect(self, values: Mapping[str, float] | None = None, /, **named: float) -> None:
-        """Fails the test unless these recorded metrics have these values. Names like `vector_factor[x]` go in a dict."""
+        """Fails the test unless these metrics have these values. Names like `vector_factor[x]` go in a dict."""
         __tracebackhide__ = True
         wrong = [
             f"{name} is {self.metrics[name].value:.12g}, expected {value}"

@@ -80,8 +80,9 @@ def _opaque(value: object) -> str:
 
 def fingerprint(item: pytest.Item) -> str:
     """A hash of the test's body, blind to formatting, comments and its docstring. Empty if it has no source."""
+    function: Any = getattr(item, "function", None)
     try:
-        definition = ast.parse(textwrap.dedent(inspect.getsource(getattr(item, "function", item)))).body[0]
+        definition = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
     except (OSError, TypeError, SyntaxError):
         return ""
     if not isinstance(definition, ast.FunctionDef | ast.AsyncFunctionDef):
@@ -96,7 +97,13 @@ def _shape(node: Any) -> Any:
     if isinstance(node, ast.Constant):
         return ascii(node.value)
     if isinstance(node, ast.JoinedStr):
-        return ["f", *(_shape(part) for part in node.values if not (isinstance(part, ast.Constant) and part.value == ""))]
+        return [
+            "f",
+            *(_shape(part) for part in node.values if not (isinstance(part, ast.Constant) and part.value == "")),
+        ]
     if isinstance(node, ast.AST):
-        return [type(node).__name__, {name: _shape(value) for name, value in ast.iter_fields(node) if value not in (None, [])}]
+        return [
+            type(node).__name__,
+            {name: _shape(value) for name, value in ast.iter_fields(node) if value not in (None, [])},
+        ]
     return node

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -36,8 +37,11 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.fixture
-def perf(benchmark: Any) -> Perf:
+def perf(benchmark: Any) -> Iterator[Perf]:
     """Records metrics, artifacts and time for this test."""
     from perfboard.plugins.pytest.fixture import Perf
 
-    return Perf(benchmark)
+    recorder = Perf(benchmark)
+    yield recorder
+    if recorder.metrics:
+        benchmark.skipped = True  # or pytest-benchmark would warn that a test with only exact metrics timed nothing

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.util
+import itertools
 import json
 import uuid
 from datetime import UTC, datetime
@@ -25,8 +26,11 @@ class Recorder:
         self.pytest_config, self.option = config, config.option
         started_in = config.invocation_params.dir
         # From outside any project, the one that holds the tests is meant.
-        start = self.option.perfboard_root or (started_in if started_in.is_relative_to(config.rootpath) else config.rootpath)
+        start = self.option.perfboard_root or (
+            started_in if started_in.is_relative_to(config.rootpath) else config.rootpath
+        )
         try:
+            _refuse_misread_paths(config)
             self.config = load_config(Path(start), self.option.perfboard_db)
         except PerfboardError as error:
             raise pytest.UsageError(str(error)) from None
@@ -54,8 +58,12 @@ class Recorder:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if fields := vars(report).pop(RESULT, None):  # taken out, or pytest would hold every sample to the end
-            metrics = (Metric(**m | {"better": Better(m["better"]), "samples": tuple(m["samples"])}) for m in fields["metrics"])
-            self.results[report.nodeid] = Result(**fields | {"status": Status(fields["status"]), "metrics": tuple(metrics)})
+            metrics = (
+                Metric(**m | {"better": Better(m["better"]), "samples": tuple(m["samples"])}) for m in fields["metrics"]
+            )
+            self.results[report.nodeid] = Result(
+                **fields | {"status": Status(fields["status"]), "metrics": tuple(metrics)}
+            )
         elif report.failed and report.when not in ("setup", "call", "teardown"):  # an xdist worker crashed
             self.results[report.nodeid] = Result(report.nodeid, Status.FAILED, reason_of(report))
 
@@ -109,7 +117,9 @@ class Recorder:
         if self.output and not self.option.perfboard_db:
             return
         if not all(map(importlib.util.find_spec, ("sqlalchemy", "alembic"))):
-            self.summary.append("not stored, because SQLAlchemy or Alembic is missing; `perfboard import` takes the file")
+            self.summary.append(
+                "not stored, because SQLAlchemy or Alembic is missing; `perfboard import` takes the file"
+            )
             return
         from perfboard.store import Store
 
@@ -122,3 +132,17 @@ class Recorder:
             terminalreporter.section("perfboard")
             for line in self.summary:
                 terminalreporter.write_line(line)
+
+
+def _refuse_misread_paths(config: pytest.Config) -> None:
+    """pytest picks its root before it knows a plugin's flags, and takes any existing path for a test's.
+
+    A root outside the project would rename every benchmark.
+    """
+    started_in = config.invocation_params.dir
+    for flag, value in itertools.pairwise(map(str, config.invocation_params.args)):
+        misread = flag in ("--perfboard-output", "--perfboard-db") and (started_in / value).exists()
+        if misread and not config.rootpath.resolve().is_relative_to(load_config(started_in).root):
+            raise PerfboardError(
+                f"write {flag}={value}, with '=': pytest took the path for a test's, and moved its rootdir"
+            )

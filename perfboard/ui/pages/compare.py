@@ -16,7 +16,10 @@ from perfboard.ui.snapshot import Snapshot
 
 _FIGURE = {"type": "rightAligned", "sortable": False}
 _COLUMNS: dict[str, dict[str, Any]] = {
-    "verdict": {"minWidth": 125, "cellClassRules": {kind: f"params.data.kind == '{kind}'" for kind in ("worse", "better")}},
+    "verdict": {
+        "minWidth": 125,
+        "cellClassRules": {kind: f"params.data.kind == '{kind}'" for kind in ("worse", "better")},
+    },
     "benchmark": {},
     "on": {},
     "metric": {"flex": 1.6},
@@ -37,7 +40,11 @@ def layout(snapshot: Snapshot, query: Mapping[str, str]) -> Any:
     comparison = compare(project, base, head)
     choices = {sha: f"{sha[:8]}  {project.commits[sha].subject}" for sha in measured}
     pickers = [_picker(name, side, choices) for name, side in (("base", base), ("head", head))]
-    columns = {name: options for name, options in _COLUMNS.items() if name != "note" or any(row.note for row in comparison.rows)}
+    columns = {
+        name: options
+        for name, options in _COLUMNS.items()
+        if name != "note" or any(row.note for row in comparison.rows)
+    }
     return [
         html.H1("Compare"),
         html.Div(pickers, className="pickers"),
@@ -48,7 +55,9 @@ def layout(snapshot: Snapshot, query: Mapping[str, str]) -> Any:
 
 def _measured_commits(project: Project) -> list[str]:
     """The trend line, newest first, and then the rest."""
-    return list(dict.fromkeys([commit.sha for commit in reversed(project.trend)] + list(project.runs["commit"].dropna())[::-1]))
+    return list(
+        dict.fromkeys([commit.sha for commit in reversed(project.trend)] + list(project.runs["commit"].dropna())[::-1])
+    )
 
 
 def _picker(name: str, side: Side, choices: dict[str, str]) -> Any:

@@ -38,6 +38,11 @@ def layout(snapshot: Snapshot, query: Mapping[str, str]) -> Any:
 
 
 def register(app: Dash) -> None:
-    @app.callback(Output("series", "dashGridOptions"), Input("search", "value"), State("series", "dashGridOptions"), prevent_initial_call=True)
+    @app.callback(
+        Output("series", "dashGridOptions"),
+        Input("search", "value"),
+        State("series", "dashGridOptions"),
+        prevent_initial_call=True,
+    )
     def search(words: str | None, options: dict[str, Any]) -> dict[str, Any]:
         return options | {"quickFilterText": words or ""}

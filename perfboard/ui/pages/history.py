@@ -26,7 +26,9 @@ def layout(snapshot: Snapshot, query: Mapping[str, str]) -> Any:
         return parts.notice("There is no such series", "Choose one under Series.")
     versions = [history for history in snapshot.histories.values() if history.series.lineage == series.lineage]
     if not versions:
-        return parts.notice(f"{series.benchmark} has no history", "It was measured only on branches or with local edits.")
+        return parts.notice(
+            f"{series.benchmark} has no history", "It was measured only on branches or with local edits."
+        )
     versions.sort(key=lambda history: history.series.version)
 
     facts = [series.metric, text.setting(series), f"{series.better} is better" * (series.better != Better.NEITHER)]

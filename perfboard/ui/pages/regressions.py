@@ -19,7 +19,10 @@ def layout(snapshot: Snapshot, query: Mapping[str, str]) -> Any:
     scope = f"{text.plural(len(project.trend), 'measured commit')} of {project.branch or 'the history'}"
     summary = f"{standing} open and {len(found) - standing} undone, in {scope} and {len(snapshot.histories)} series."
     cards = [_card(regression) for regression in sorted(found, key=lambda regression: regression.undone_by is not None)]
-    return [parts.heading("Regressions", summary), *(cards or [parts.notice("Nothing got worse", "Series has every history.")])]
+    return [
+        parts.heading("Regressions", summary),
+        *(cards or [parts.notice("Nothing got worse", "Series has every history.")]),
+    ]
 
 
 def _card(regression: Regression) -> Any:
@@ -32,7 +35,7 @@ def _card(regression: Regression) -> Any:
 
 def _row(change: Change) -> Any:
     series = change.series
-    cells = [
+    cells: list[Any] = [
         dcc.Link(series.benchmark, parts.history_url(series)),
         text.setting(series),
         series.metric,

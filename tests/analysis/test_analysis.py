@@ -1,0 +1,152 @@
+"""The trend line, regressions along it, and comparisons."""
+
+import pytest
+
+from perfboard.analysis.compare import compare, find_side
+from perfboard.analysis.history import regressions
+from perfboard.analysis.project import Project, choose_project
+from perfboard.analysis.why import artifact_diffs
+from perfboard.errors import Exit, PerfboardError
+from perfboard.results import Better, Machine, Status
+from perfboard.store import Store
+from tests.made import commit, exact, result, run, sha, timed
+
+
+@pytest.fixture
+def project(tmp_path):
+    with Store(tmp_path / "db") as store:
+
+        def holding(*runs, branch=None):
+            for one in runs:
+                store.add(one)
+            return Project(store, "p", branch)
+
+        yield holding
+
+
+def counts(*values, **fields):
+    return [run(number, result(exact(value, **fields))) for number, value in enumerate(values)]
+
+
+def flagged(project):
+    return [(r.commit.subject, r.undone_by and r.undone_by.subject) for r in regressions(project)]
+
+
+def trend(project):
+    return [int(commit.subject.split()[1]) for commit in project.trend]
+
+
+def test_an_exact_change_is_flagged_at_once_even_from_zero(project):
+    assert flagged(project(*counts(0, 0, 1))) == [("commit 2", None)]
+
+
+def test_a_regression_is_undone_only_when_the_level_is_back(project):
+    assert flagged(project(*counts(1, 5, 3, 1, 2))) == [("commit 4", None), ("commit 1", "commit 3")]
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"), [({"better": Better.HIGHER}, [("commit 2", None)]), ({"gates": False}, [])]
+)
+def test_direction_and_gating(project, fields, expected):
+    assert flagged(project(*counts(1, 4, 2, **fields))) == expected
+
+
+def test_one_regression_holds_all_of_a_commits_series(project):
+    times = [1, 1.01, 0.99, 1, 1.02, 2, 2.02, 1.98]
+    (found,) = regressions(project(*(run(k, result(timed(t), exact(round(t)))) for k, t in enumerate(times))))
+    assert (found.commit.subject, [c.series.metric for c in found.changes]) == ("commit 5", ["dispatches", "time"])
+
+
+def test_a_small_step_in_time_is_not_flagged(project):
+    assert flagged(project(*(run(k, result(timed(t))) for k, t in enumerate([1] * 6 + [1.03] * 6)))) == []
+
+
+def test_a_new_version_or_machine_starts_a_new_series(project):
+    other = Machine("faster", 2, "x86_64", "Linux")
+    runs = [run(k, result(timed(1), exact(1)), machine=other) for k in range(4)]
+    runs += [run(k, result(timed(3), exact(1))) for k in range(4, 8)]
+    assert flagged(project(*runs, run(8, result(exact(9), version=2)))) == []
+
+
+def test_history_follows_parents_whatever_the_order_of_runs(project):
+    runs = [run(4, ancestors=tuple(map(commit, (3, 2, 1, 0)))), run(0), run(2)]
+    assert trend(project(*runs)) == [0, 2, 4]
+
+
+def test_branches_edits_failures_and_runs_without_a_commit_stay_off_the_trend(project):
+    worse = result(exact(9))
+    others = [run(2, worse, branch="topic"), run(1, worse, dirty=True), run(None, worse, branch=None)]
+    found = project(*counts(1, 1), *others, run(1, result(exact(9), status=Status.FAILED)))
+    assert (trend(found), flagged(found)) == ([0, 1], [])
+    assert flagged(project(branch="topic")) == [("commit 2", None)]
+
+
+def test_a_commit_that_was_rebased_away_is_kept_off_the_trend(project):
+    found = project(*counts(1, 1, 5), run(commit(3, parent=1), result(exact(1))))
+    assert (trend(found), flagged(found)) == ([0, 1, 3], [])
+    assert find_side(found, sha(2)).commit == commit(2)
+
+
+def test_shallow_clones_are_joined_by_date(project):
+    assert trend(project(run(9), run(0), run(5), run(6))) == [0, 5, 6, 9]
+
+
+def test_why(project):
+    runs = [run(k, result(exact(k), artifacts={"same": "a", "code": f"x\n{k}"}, fingerprint=str(k))) for k in range(2)]
+    found = project(*runs)
+    ((change,),) = (regression.changes for regression in regressions(found))
+    assert [(d.name, d.lines[1:]) for d in artifact_diffs(found.store, change)] == [("code", [" x", "-0", "+1"])]
+    assert change.benchmark_edited
+
+
+def compared(project, base, head):
+    found = project(run(0, *base), run(1, *head))
+    return compare(found, find_side(found, sha(0)), find_side(found, "main"))
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "verdicts", "status"),
+    [
+        (result(exact(1)), result(exact(2)), ["worse"], Exit.REGRESSION),
+        (result(exact(2)), result(exact(1)), ["better"], Exit.CLEAN),
+        (result(exact(1, gates=False)), result(exact(2, gates=False)), ["changed"], Exit.CLEAN),
+        (result(timed(1)), result(timed(1.02)), ["same"], Exit.CLEAN),
+        (result(timed(1)), result(timed(1.3)), ["undecided"], Exit.CLEAN),
+        (result(timed(1)), result(timed(2)), ["worse"], Exit.REGRESSION),
+        (result(exact(1)), result(exact(2), version=2), ["new"], Exit.CLEAN),
+        (result(timed(1), threads=8), result(timed(9), threads=1), ["new"], Exit.CLEAN),
+        (result(exact(1)), result(exact(1), name="renamed"), ["new", "removed"], Exit.CLEAN),
+        (result(exact(1)), result(exact(1), status=Status.FAILED), [], Exit.FAILED),
+        (result(exact(1)), result(status=Status.SKIPPED), [], Exit.FAILED),
+        (result(status=Status.FAILED), result(exact(1)), ["new"], Exit.CLEAN),
+    ],
+)
+def test_comparison(project, base, head, verdicts, status):
+    comparison = compared(project, [base], [head])
+    assert ([row.verdict for row in comparison.rows], comparison.status) == (verdicts, status)
+
+
+def test_a_side_prefers_clean_runs_and_can_be_one_run(project):
+    edited = run(0, result(exact(2)), dirty=True)
+    found = project(*counts(1), edited)
+    comparison = compare(found, find_side(found, sha(0)[:7]), find_side(found, edited.id[:8]))
+    assert [(row.base, row.head) for row in comparison.rows] == [(1, 2)]
+    assert "with local edits" in str(comparison.head)
+
+
+def test_sides_that_do_not_exist(project):
+    found = project(*counts(1))
+    for name in "nonsense", "", "%":
+        with pytest.raises(PerfboardError, match="is not a measured commit"):
+            find_side(found, name)
+    with pytest.raises(PerfboardError, match=r"HEAD \(.*\) has no run"):
+        find_side(found, "HEAD", lambda name: sha(7))
+
+
+def test_choosing_a_project(project):
+    store = project(run(0)).store
+    assert choose_project(store, None, "default") == "p"
+    store.add(run(0, project="q"))
+    assert choose_project(store, None, "q") == "q"
+    with pytest.raises(PerfboardError, match="give --project one of p, q"):
+        choose_project(store, None, "default")

@@ -1,0 +1,174 @@
+"""`compile` and calls: recompiling, modules, output orders, and a user's mistakes."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from perfboard.compiler import CompileError, UnsupportedError, compile, pack, parse
+from perfboard.compiler import program as program_module
+from tests.compiler.support import meta, tensor
+
+
+def fork(x):
+    return x[..., 1:] + x[..., :-1]
+
+
+def test_each_new_signature_compiles_once(monkeypatch):
+    compiled, real = [], program_module.compile_graph
+    monkeypatch.setattr(program_module, "compile_graph", lambda *given: compiled.append(1) or real(*given))
+    program = compile(fork, [tensor([4, 9])])
+    metrics = dict(program.metrics)
+    others = [tensor([5, 9]), tensor([4, 9], strides=[1, 4]), tensor([4, 9], torch.int32), tensor([4, 9], offset=1)]
+    for x in [tensor([4, 9], seed=1), *others, *others]:
+        torch.testing.assert_close(program(x), fork(x))
+    assert len(compiled) == 5
+    assert program.metrics == metrics
+
+
+def test_meta_examples_serve_real_calls():
+    assert compile(fork, [meta(4)])(torch.arange(4.0)).tolist() == [1, 3, 5]
+
+
+def test_plain_arguments_are_part_of_the_signature():
+    program, x = compile(lambda x, k: x * k, [torch.ones(2, dtype=torch.int32), 1]), torch.ones(2, dtype=torch.int32)
+    assert [program(x, k).dtype for k in (1, 1.0)] == [torch.int32, torch.float32]
+    assert program(x, 3).tolist() == [3, 3]
+
+
+def test_one_tensor_given_twice_is_still_two_inputs():
+    x = torch.ones(3)
+    assert compile(torch.sub, [x, x])(x, 3 * x).tolist() == [-2] * 3
+
+
+class Scale(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = torch.nn.PReLU(1)
+        self.register_buffer("shift", torch.arange(8.0))
+
+    def forward(self, x):
+        return x * self.inner.weight + self.shift
+
+
+def test_a_module_follows_its_parameters():
+    module, x = Scale(), tensor([3, 8])
+    program = compile(module, [x])
+    assert "vector_factor[shift]" in program.metrics
+    for change in lambda: None, lambda: module.inner.weight.data.fill_(5), module.double:
+        change()
+        torch.testing.assert_close(program(x), module(x))
+    assert not program(x).requires_grad
+
+
+def test_a_module_follows_its_mode_and_replaced_parameters():
+    class Switch(Scale):
+        def forward(self, x):
+            return super().forward(x) * (2 if self.training else 3)
+
+    module, x = Switch(), tensor([3, 8])
+    program = compile(module, [x])
+    for change in module.eval, lambda: setattr(module.inner, "weight", torch.nn.Parameter(torch.ones(1))):
+        change()
+        torch.testing.assert_close(program(x), module(x))
+
+
+def test_a_closure_and_inference_mode():
+    with torch.inference_mode():
+        table, x = torch.arange(4.0), torch.ones(4)
+        assert compile(lambda x: x + table + torch.tensor([1.0, 0, 0, 0]), [x])(x).tolist() == [2, 2, 3, 4]
+
+
+@pytest.mark.parametrize("order", [[None, (2, 0, 1)], {"out1": (2, 0, 1)}])
+def test_output_order(order):
+    x = tensor([2, 3, 4])
+    first, second = compile(lambda x: (x + 1, x + 2), [x], output_order=order)(x)
+    assert (first.stride(), second.stride()) == ((12, 4, 1), (3, 1, 6))
+    torch.testing.assert_close(second, x + 2)
+
+
+def test_a_graph_takes_any_strides_but_only_its_shapes():
+    program = compile(parse("input x: f32[2, 2]\ny = neg(x)\noutput y"))
+    assert program(torch.tensor([[1.0, 2], [3, 4]]).t()).tolist() == [[-1, -3], [-2, -4]]
+    with pytest.raises(CompileError, match=r"input x must be f32\[2, 2\], not f32\[3\]"):
+        program(torch.ones(3))
+    with pytest.raises(CompileError, match="takes 1 inputs, not 0"):
+        program()
+
+
+def test_threads_can_compile_and_call_at_once():
+    program = compile(fork, [tensor([100])])
+
+    def check(size):
+        x = tensor([size])
+        return all(torch.equal(program(x), fork(x)) for _ in range(20))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(check, [100, 200_000, 300, 400] * 3))
+
+
+def test_generated_code_is_the_same_in_every_process():
+    script = (
+        "import hashlib; from perfboard.compiler import compile; from tests.compiler.chains import random_chain\n"
+        "chains = [random_chain(seed, 7) for seed in range(25)]\n"
+        "programs = [compile(c.function, c.arguments, 'neoverse-n1') for c in chains]\n"
+        "print(hashlib.sha256(repr([(p.listings(), p.metrics, p.explain()) for p in programs]).encode()).hexdigest())"
+    )
+    root = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+    environments = [{**os.environ, "PYTHONHASHSEED": seed} for seed in "12"]
+    first, second = (subprocess.check_output([sys.executable, "-c", script], env=e, cwd=root) for e in environments)
+    assert first == second
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda x: x.cumsum(0), "aten.cumsum.default is not supported"),
+        (lambda x: x.to(torch.int16), "unknown element type torch.int16"),
+        (lambda x: x.view(torch.int32), "aten.view.dtype is not supported"),
+        (lambda x: x + torch.ones(3), "tracing failed: .*broadcast"),
+        (lambda x: x if x[0] > 0 else -x, "depends on a tensor's values"),
+        (lambda x: pack(x, [0], [3]), "tile 3 does not divide size 4"),
+    ],
+)
+def test_an_error_names_the_users_line(function, cause):
+    with pytest.raises(CompileError, match=f"test_program.py:{function.__code__.co_firstlineno}: .*{cause}"):
+        compile(function, [tensor([4])])
+
+
+@pytest.mark.parametrize(
+    ("function", "settings", "cause"),
+    [
+        (torch.neg, {"target": "sm90"}, "unknown target 'sm90'; the targets are host, "),
+        (torch.neg, {"options": {"fusion": False}}, "unknown option 'fusion'"),
+        (torch.neg, {"options": {"fuse": "no"}}, "must be True or False"),
+        (torch.neg, {"output_order": (0, 1)}, "must name each of the 1 dimensions once"),
+        (torch.neg, {"output_order": {"y": (0,)}}, "output_order names y, but the outputs are out0"),
+        (lambda x: x.add_(1), {}, "changes one of its inputs in place"),
+        (lambda x: 3, {}, "must return tensors"),
+        ("x + 1", {}, "cannot compile a str"),
+    ],
+)
+def test_wrong_use(function, settings, cause):
+    x = torch.ones(4)
+    with pytest.raises(CompileError, match=cause):
+        compile(function, [x], **settings)
+    assert x.tolist() == [1] * 4
+
+
+def test_changing_a_captured_tensor_is_refused_and_leaves_it_alone():
+    count = torch.zeros(1)
+    with pytest.raises(CompileError):
+        compile(lambda x: x + count.add_(1), [torch.ones(1)])
+    assert count.item() == 0
+
+
+@pytest.mark.parametrize(
+    "argument", [[torch.ones(2)], torch.ones(2).to_sparse(), torch.ones(2, dtype=torch.cfloat).conj().imag]
+)
+def test_inputs_that_are_not_plain_memory_are_refused(argument):
+    with pytest.raises(UnsupportedError):
+        compile(torch.neg, [torch.ones(2)])(argument)

@@ -1,0 +1,105 @@
+"""Seeded random chains of layout and pointwise ops, on random strides and offsets.
+
+PERFBOARD_TEST_SCALE=20 tries twenty times as many.
+"""
+
+import os
+
+import pytest
+import torch
+from torch.utils._pytree import tree_leaves
+
+from perfboard.compiler import compile, interpret, parse, to_text
+from perfboard.compiler.graph.verify import verify
+from tests.compiler.chains import ONE_PATH_STEPS, random_chain
+from tests.compiler.enumeration import enumerated_factor, factor_of
+from tests.compiler.support import needs_triton, run, shaped_like
+
+SCALE = int(os.environ.get("PERFBOARD_TEST_SCALE", "1"))
+
+
+def seeds(first, count):
+    return range(first * 100_000, first * 100_000 + count * SCALE)
+
+
+def assert_equals_eager(seed, target):
+    chain = random_chain(seed, steps=7)
+    got = run(chain.function, chain.arguments, target, options={"fuse": seed % 7 > 0, "simplify": seed % 5 > 0})
+    want = chain.function(*chain.arguments)
+    torch.testing.assert_close(got, want, rtol=0, atol=0, msg=lambda text: f"seed {seed}\n{chain}\n{text}")
+    for ours, eager in zip(tree_leaves(got), tree_leaves(want), strict=True):
+        dims = [dim for dim, size in enumerate(eager.shape) if size > 1]
+        assert [ours.stride(dim) for dim in dims] == [eager.stride(dim) for dim in dims], f"seed {seed}\n{chain}"
+
+
+@pytest.mark.parametrize(("number", "like"), list(enumerate(["x86-64-v3", "x86-64-v4", "neoverse-n1"])))
+def test_cpu_equals_eager(number, like):
+    for seed in seeds(number, 80):
+        assert_equals_eager(seed, shaped_like(like))
+
+
+@needs_triton
+def test_triton_equals_eager():
+    for seed in seeds(3, 150):
+        assert_equals_eager(seed, "sm_90")
+
+
+def test_every_pass_leaves_a_graph_that_verifies_parses_back_and_means_the_same():
+    for seed in seeds(4, 120):
+        chain = random_chain(seed)
+        want = tuple(tree_leaves(chain.function(*chain.arguments)))
+        for graph in compile(chain.function, chain.arguments, "neoverse-n1").compilation.graphs.values():
+            verify(graph)
+            assert parse(to_text(graph)) == graph, seed
+            torch.testing.assert_close(interpret(graph, *chain.arguments), want, rtol=0, atol=0)
+
+
+@needs_triton
+@pytest.mark.parametrize("target", ["sm_90", "x86-64-v4"])
+def test_each_factor_equals_the_enumerated_one(target):
+    factors = set()
+    for seed in seeds(5, 200):
+        chain = random_chain(seed)
+        program = compile(chain.function, chain.arguments, target)
+        for dispatch in program.compilation.dispatches:
+            for nest, accesses in zip(dispatch.kernel.nests, dispatch.accesses, strict=True):
+                for access in (access for access in accesses if access.factor):
+                    factors.add(access.factor)
+                    found = enumerated_factor(nest, access, program.target.vector_bytes)
+                    assert access.factor == found, f"seed {seed}: {access}, {access.reason}"
+    assert factors >= {1, 2, 4, 8, 16}
+
+
+@needs_triton
+def test_the_factor_equals_the_one_that_eager_torch_shows():
+    """Eager torch moves each element's address to where the element goes, so nothing here comes from the compiler."""
+    compared = 0
+    for seed in seeds(6, 250):
+        chain = random_chain(seed, 3, ONE_PATH_STEPS, [torch.float32])
+        chain.lines[-1] = "return y.contiguous() + 0"
+        (x,) = chain.arguments
+        places = torch.arange(x.untyped_storage().nbytes() // 4) + 16  # padding values are under 16
+        addresses = chain.function(places.as_strided(x.shape, x.stride(), x.storage_offset())).flatten().numpy()
+        accesses = compile(chain.function, [x], "sm_90").compilation.accesses
+        one_lane_order = len({access.axis for access in accesses} - {None}) == 1
+        if one_lane_order and (addresses >= 16).any():
+            compared += 1
+            least = min(access.factor for access in accesses if access.factor)
+            assert least == factor_of(addresses, addresses >= 16, 4), f"seed {seed}\n{chain}"
+    assert compared > 150
+
+
+@needs_triton
+def test_the_ptx_is_at_least_as_wide_as_the_analysis():
+    wide = missing = 0
+    for seed in seeds(7, 100):
+        chain = random_chain(seed)
+        for dispatch in compile(chain.function, chain.arguments, "sm_90").compilation.dispatches:
+            for number, accesses in enumerate(dispatch.accesses):
+                for position, access in enumerate(accesses):
+                    emitted = dispatch.widths.by_access.get((number, position))
+                    wide += access.adjacent
+                    missing += emitted is None  # LLVM drops a load that decides nothing, and merges equal nests
+                    if access.adjacent and emitted is not None:
+                        assert emitted >= access.factor * access.buffer.type.dtype.size, f"seed {seed}: {access}"
+    assert missing < wide / 10

@@ -1,0 +1,55 @@
+"""The demo and the built-in suites, really run."""
+
+import json
+from collections import Counter
+
+import pytest
+from typer.testing import CliRunner
+
+from perfboard import demo
+from perfboard.cli import app
+from perfboard.config import load_config
+from perfboard.errors import PerfboardError
+from perfboard.results import Status
+from perfboard.runner.suites import run_suites
+from tests.compiler.support import needs_triton
+from tests.made import git
+
+
+@needs_triton
+def test_the_demo_flags_exactly_the_harmful_commits(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    outcome = CliRunner().invoke(app, ["demo", "--no-serve", "--format", "json"], catch_exceptions=False)
+    assert outcome.exit_code == 0, outcome.output
+    report = json.loads(outcome.stdout)
+    # Times are left out: they are the machine's to decide.
+    found = {
+        regression["commit"]["subject"]: metrics
+        for regression in report["regressions"]
+        if (metrics := {c["metric"] for c in regression["changes"] if c["exact"] and c["target"] == "sm_90"})
+    }
+    assert found == {
+        "Smooth with the previous sample": {"vector_factor", "vector_factor[x]"},
+        "Switch fusion off to debug the head": {"dispatches", "bytes_moved", "temp_bytes"},
+        "Trim the hidden size to 500": {"padded_packs"},
+    }
+    assert git(report["repository"], "rev-list", "--count", "HEAD") == "12"
+
+
+def test_the_demo_replaces_only_its_own_folder(tmp_path):
+    for _ in range(2):
+        assert len(list(demo.commits(tmp_path / "demo"))) == 12
+    with pytest.raises(PerfboardError, match="is in the way"):
+        next(demo.commits(tmp_path))
+    assert (tmp_path / "demo" / "model.py").exists()
+
+
+@needs_triton
+def test_the_built_in_suites_hold(tmp_path):
+    progress = []
+    run, _ = run_suites(load_config(tmp_path), pytest_arguments=["--benchmark-disable"], on_progress=progress.append)
+    assert [(result.benchmark, result.reason) for result in run.results if result.status is not Status.OK] == []
+    cases = Counter((result.benchmark.partition("::")[0], result.params["target"]) for result in run.results)
+    assert len(cases) == 8
+    assert min(cases.values()) >= 12
+    assert [step.done for step in progress] == list(range(len(run.results)))

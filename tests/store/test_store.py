@@ -1,0 +1,156 @@
+"""The store: what goes in comes out, whole or not at all, once."""
+
+import contextlib
+import dataclasses
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from perfboard.results import Machine
+from perfboard.results.runfile import read_run
+from perfboard.store import Store, StoreError, database, schema, writing
+from tests import made
+from tests.results.test_runfile import RUN
+
+FORMATS = Path(__file__).parents[1] / "formats"
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "new folder" / "100% ?.db"
+
+
+def query(path, statement):
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        return connection.execute(statement).fetchall()
+
+
+def dump(path):
+    with contextlib.closing(sqlite3.connect(path)) as connection:
+        return list(connection.iterdump())
+
+
+def test_a_run_comes_back_as_it_went_in(path):
+    with Store(path) as store:
+        assert store.add(RUN)
+    with Store(path, create=False) as store:
+        assert list(store.each_run()) == [dataclasses.replace(RUN, ancestors=())]
+        assert list(store.run(RUN.id).results[0].artifacts) == ["z", "a"]
+        assert set(store.commits("p").values()) == {made.commit(2), made.commit(3)}
+    assert query(path, "PRAGMA journal_mode") == [("wal",)]
+
+
+def test_the_same_run_twice_changes_nothing(path):
+    with Store(path) as store:
+        store.add(RUN)
+        before = dump(path)
+        assert not store.add(RUN)
+        with pytest.raises(StoreError, match="a different run with the id"):
+            store.add(dataclasses.replace(RUN, results=RUN.results[:1]))
+    assert dump(path) == before
+
+
+def test_a_run_that_fails_halfway_leaves_nothing(path, monkeypatch):
+    with Store(path) as store:
+        before = dump(path)
+        monkeypatch.setattr(writing, "_add_artifacts", lambda *given: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            store.add(RUN)
+    assert dump(path) == before
+
+
+def test_an_artifact_is_stored_once_and_compressed(path):
+    with Store(path) as store:
+        for number in range(3):
+            store.add(made.run(number, made.result(made.exact(1), artifacts={"a": "x" * 10_000, "b": "x" * 10_000})))
+    ((count, size),) = query(path, "SELECT count(*), sum(length(data)) FROM artifacts")
+    assert count == 1
+    assert size < 100
+
+
+def test_only_noisy_series_depend_on_the_machine_and_threads(path):
+    with Store(path) as store:
+        for fields, threads in ({}, 2), ({"machine": Machine("another", 2, "x86_64", "Linux")}, 2), ({}, 1):
+            store.add(made.run(0, made.result(made.exact(1), made.timed(1), threads=threads), **fields))
+        store.add(made.run(0, made.result(made.exact(1)), variant="nightly"))
+        store.add(made.run(0, made.result(made.exact(1), version=2)))
+        assert store.series("p")["metric"].value_counts().to_dict() == {"time": 3, "dispatches": 3}
+
+
+def test_a_large_run(path):
+    results = [made.result(made.exact(number), name=f"b{number}") for number in range(1200)]
+    with Store(path) as store:
+        store.add(made.run(0, *results))
+        store.add(made.run(1, *results))
+        assert len(store.series("p")) == 1200
+        assert len(store.points("p", range(50_000))) == 2400
+
+
+def test_writers_that_start_together_on_an_empty_database(path):
+    runs = [made.run(number, made.result(made.exact(number))) for number in range(8)]
+
+    def write(run):
+        with Store(path) as store:
+            return store.add(run), store.add(RUN)
+
+    with ThreadPoolExecutor(8) as pool:
+        own, shared = zip(*pool.map(write, runs), strict=True)
+    assert (sum(own), sum(shared), query(path, "SELECT count(*) FROM runs")) == (8, 1, [(9,)])
+
+
+def test_the_migrations_give_the_schema(path):
+    with Store(path):
+        engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)))
+    with engine.connect() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": database.VERSION_TABLE})
+        assert compare_metadata(context, schema.metadata) == []
+        assert context.get_current_revision() == database.REVISION
+    engine.dispose()
+
+
+def test_a_store_of_schema_1_still_opens_and_knows_its_run(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "old.db")) as connection:
+        connection.executescript((FORMATS / "store-0001.sql").read_text(encoding="utf-8"))
+    run = read_run(FORMATS / "run-v1.json")
+    with Store(tmp_path / "old.db") as store:
+        assert list(store.each_run()) == [dataclasses.replace(run, ancestors=())]
+        assert not store.add(run)
+        store.add(dataclasses.replace(run, id="again"))
+        assert len(store.series("p")) == 2
+
+
+@pytest.mark.parametrize(
+    ("statement", "cause"),
+    [
+        ("UPDATE perfboard_schema SET version_num = '9999'", "from a newer perfboard .*; upgrade perfboard"),
+        ("DROP TABLE perfboard_schema", "another program's database"),
+    ],
+)
+def test_a_database_that_is_not_ours_is_left_alone(path, statement, cause):
+    with Store(path):
+        query(path, statement)
+    before = dump(path)
+    with pytest.raises(StoreError, match=cause):
+        Store(path)
+    assert dump(path) == before
+
+
+def test_wrong_locations(tmp_path):
+    (tmp_path / "text").write_text("not a database, but long enough to look at\n" * 9)
+    for location, cause in [
+        (tmp_path / "text", "file is not a database"),
+        (tmp_path, "unable to open"),
+        (tmp_path / "text" / "below", "cannot be created"),
+        ("nosuch://user:secret@/db", "neither a path nor a database URL"),
+    ]:
+        with pytest.raises(StoreError, match=cause) as raised:
+            Store(location)
+        assert "secret" not in str(raised.value)
+    with pytest.raises(StoreError, match="there is no store at"):
+        Store(tmp_path / "missing", create=False)
+    assert not (tmp_path / "missing").exists()

@@ -1,0 +1,128 @@
+"""The dashboard's pages, asked for over HTTP as the browser asks for them."""
+
+import json
+import threading
+import urllib.request
+
+import pytest
+
+from perfboard.results import Status
+from perfboard.server import listen
+from perfboard.store import Store
+from perfboard.ui.app import create_app
+from tests.made import commit, exact, result, run, sha, timed
+
+NAME = "a.py::test[<b>x</b> & 50% + /]"
+
+
+@pytest.fixture
+def store(tmp_path):
+    with Store(tmp_path / "db") as store:
+        yield store
+
+
+@pytest.fixture
+def filled(store):
+    for number, (count, version) in enumerate([(1, 1), (1, 1), (3, 1), (1, 1), (7, 2)]):
+        measured = result(exact(count), timed(2e-6), name=NAME, version=version, artifacts={"plan": f"steps {count}"})
+        store.add(run(commit(number, subject=f"<i>change</i> {number}"), measured))
+    return store
+
+
+def components(tree):
+    if isinstance(tree, dict):
+        if "props" in tree:
+            yield tree
+        tree = list(tree.values())
+    for child in tree if isinstance(tree, list) else ():
+        yield from components(child)
+
+
+class Page:
+    def __init__(self, app, url):
+        path, _, query = url.partition("?")
+        request = {
+            "output": "..page.children...tabs.children..",
+            "outputs": [{"id": name, "property": "children"} for name in ("page", "tabs")],
+            "inputs": [
+                {"id": "url", "property": "pathname", "value": path},
+                {"id": "url", "property": "search", "value": query and f"?{query}"},
+            ],
+        }
+        response = app.server.test_client().post("/_dash-update-component", json=request)
+        assert response.status_code == 200
+        self.tree = response.json["response"]["page"]
+        self.text = json.dumps(self.tree, ensure_ascii=False)
+
+    def all(self, kind):
+        return [component["props"] for component in components(self.tree) if component["type"] == kind]
+
+
+def test_from_a_regression_to_its_history_and_its_comparison(filled):
+    app = create_app(filled, "p")
+    front = Page(app, "/")
+    assert "0 open and 1 undone" in front.text
+    assert f"undone by {sha(3)[:8]}" in front.text
+    to_compare, to_history = front.all("Link")
+    assert to_history["children"] == NAME
+
+    history = Page(app, to_history["href"])
+    figure = history.all("Graph")[0]["figure"]
+    assert [(trace.get("name"), trace["x"], trace["y"]) for trace in figure["data"]] == [
+        (None, [0, 1, 2, 3], [1, 1, 3, 1]),
+        (None, [4], [7]),
+        ("worse", [2], [3]),
+        ("better", [3], [1]),
+    ]
+    assert figure["layout"]["annotations"][0]["text"] == "version 2"
+    assert "&lt;i&gt;change" in figure["data"][0]["hovertext"][0]
+    assert "+steps 3" in history.text
+
+    rows = Page(app, to_compare["href"]).all("AgGrid")[0]["rowData"]
+    assert [(r["verdict"], r["base"], r["head"]) for r in rows] == [("✗ worse", "1", "3"), ("= same", "2 µs", "2 µs")]
+
+
+def test_every_series_has_a_chart(filled):
+    app = create_app(filled, "p")
+    rows = Page(app, "/series").all("AgGrid")[0]["rowData"]
+    assert len(rows) == 4
+    assert all(Page(app, row["href"]).all("Graph") for row in rows)
+
+
+def test_a_new_run_shows_without_a_restart(filled):
+    app = create_app(filled, "p")
+    assert "0 open" in Page(app, "/").text
+    filled.add(
+        run(5, result(exact(8), name=NAME, version=2), result(name="broken", status=Status.FAILED, reason="why"))
+    )
+    assert "1 open" in Page(app, "/").text
+    assert "broken: why" in Page(app, "/compare").text
+
+
+@pytest.mark.parametrize("url", ["/", "/series", "/compare"])
+def test_an_empty_store_says_what_to_do(store, url):
+    assert "perfboard run" in Page(create_app(store, "p"), url).text
+
+
+@pytest.mark.parametrize(
+    ("url", "said"),
+    [
+        ("/nowhere", "no such page"),
+        ("/history?series=1;x", "no such series"),
+        ("/compare?base=%27", "not a measured commit"),
+    ],
+)
+def test_a_wrong_address(filled, url, said):
+    assert said in Page(create_app(filled, "p"), url).text
+
+
+def test_it_is_served_with_nothing_from_elsewhere(filled):
+    server, url = listen(filled, "p", None, "127.0.0.1", 0)
+    threading.Thread(target=server.run, daemon=True).start()
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(url, timeout=30) as index, opener.open(f"{url}assets/style.css", timeout=30) as style:
+        page = index.read().decode()
+        assert style.status == 200
+    assert 'src="/_dash-component-suites' in page
+    assert 'src="http' not in page
+    assert 'href="http' not in page

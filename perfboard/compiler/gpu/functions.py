@@ -47,14 +47,15 @@ _ON_FLOATS = {
     "min": "tl.where(({0} < {1}) | ({0} != {0}), {0}, {1})",
     "max": "tl.where(({0} > {1}) | ({0} != {0}), {0}, {1})",
 }
-_ON_F32 = {"div": "tl.div_rn({0}, {1})", "sqrt": "tl.sqrt_rn({0})"}
+_ON_TYPE = {
+    DType.f32: {"div": "tl.div_rn({0}, {1})", "sqrt": "tl.sqrt_rn({0})"},
+    DType.u8: {"not": "{0} ^ 255"},  # Triton 3.6's interpreter cannot invert an unsigned number
+}
 
 
 def apply(function: str, arguments: list[str], dtype: DType) -> str:
     """`dtype` is that of the last argument."""
-    templates = (
-        _TEMPLATES | (_ON_FLOATS if dtype.kind is Kind.FLOAT else {}) | (_ON_F32 if dtype.computed is DType.f32 else {})
-    )
+    templates = _TEMPLATES | (_ON_FLOATS if dtype.kind is Kind.FLOAT else {}) | _ON_TYPE.get(dtype.computed, {})
     return templates[function].format(*arguments, bits=8 * dtype.size, last_bit=8 * dtype.size - 1)
 
 

@@ -39,6 +39,6 @@ def _bytes_moved(compilation: Compilation) -> int:
     for accesses in (accesses for dispatch in compilation.dispatches for accesses in dispatch.accesses):
         touched = Counter[Buffer]()
         for access in accesses:
-            touched[access.buffer] += access.elements
+            touched[access.buffer] += access.guard.points(access.index.vars)
         total += sum(min(count, buffer.type.numel) * buffer.type.dtype.size for buffer, count in touched.items())
     return total

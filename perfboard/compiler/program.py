@@ -28,7 +28,7 @@ Subject = Callable[..., Any] | Graph
 OutputOrder = Sequence[int] | Sequence[Sequence[int] | None] | Mapping[str, Sequence[int]]
 
 MAX_VARIANTS = 128
-_CPU = torch.device("cpu")
+_CPU, _META = torch.device("cpu"), torch.device("meta")
 _PLAIN_ARGUMENTS = (bool, int, float, str, type(None), torch.dtype)
 
 
@@ -108,11 +108,9 @@ class Program:
         return explain.listings(self.compilation)
 
     def _variant(self, arguments: tuple[Any, ...]) -> _Variant:
-        key = _signature(arguments)
-        if isinstance(self._subject, torch.nn.Module):
-            key = key, _state(self._subject)
+        key = _signature(arguments), torch.get_default_dtype()
         variant = self._variants.get(key)
-        if variant is None or (variant.trace.captured and _signature(variant.trace.captured) != variant.captured_key):
+        if variant is None or (variant.reads_state and variant.is_stale()):
             variant = self._compile(arguments)
             with self._lock:
                 if len(self._variants) >= MAX_VARIANTS:
@@ -122,13 +120,12 @@ class Program:
 
     def _compile(self, arguments: tuple[Any, ...] | None) -> _Variant:
         tensors = [argument for argument in arguments or () if isinstance(argument, torch.Tensor)]
-        if any(tensor.is_neg() for tensor in tensors):
-            raise UnsupportedError("an input is a lazily negated view; call resolve_neg() on it first")
         if isinstance(self._subject, Graph):
             traced = _bind(self._subject, arguments)
         else:
             traced = trace(self._subject, arguments or ())
         devices = {tensor.device for tensor in [*tensors, *traced.captured]}
+        devices = {_META} if _META in devices else devices
         if len(devices) > 1:
             raise CompileError(f"the tensors are on different devices: {', '.join(sorted(map(str, devices)))}")
         device = devices.pop() if devices else _CPU
@@ -152,6 +149,14 @@ class _Variant:
             arguments = tuple(argument for argument in arguments if isinstance(argument, torch.Tensor))
         outputs = runner(arguments + self.trace.captured)
         return outputs[0] if self.is_single else pytree.tree_unflatten(outputs, self.trace.structure)
+
+    @cached_property
+    def reads_state(self) -> bool:
+        return bool(self.trace.captured or self.trace.assumptions)
+
+    def is_stale(self) -> bool:
+        replaced = any(read() is not found for read, found in self.trace.assumptions)
+        return replaced or _signature(self.trace.captured) != self.captured_key
 
     @cached_property
     def is_single(self) -> bool:
@@ -204,13 +209,6 @@ def _signature(arguments: Sequence[Any]) -> Hashable:
         raise UnsupportedError(f"inputs must be ordinary dense tensors: {error}") from None
 
 
-def _state(module: torch.nn.Module) -> Hashable:
-    """Changes when a submodule's mode does, or when a parameter or buffer is replaced by another tensor."""
-    return tuple(
-        [(m.training, *map(id, m._parameters.values()), *map(id, m._buffers.values())) for m in module.modules()]
-    )
-
-
 def _plain(argument: Any) -> str:
     """As text, in which 1, 1.0 and True differ."""
     if not all(isinstance(leaf, _PLAIN_ARGUMENTS) for leaf in pytree.tree_leaves(argument)):
@@ -244,7 +242,7 @@ def _with_output_order(graph: Graph, given: OutputOrder | None) -> Graph:
     if isinstance(given, Mapping):
         orders = given
     else:
-        listed = [given] if all(isinstance(dim, int) for dim in given) else given
+        listed = given if isinstance(given, Sequence) and not all(isinstance(dim, int) for dim in given) else [given]
         if len(listed) != len(names):
             raise GraphError(f"output_order gives {len(listed)} orders for {len(names)} outputs")
         orders = dict(zip(names, listed, strict=True))

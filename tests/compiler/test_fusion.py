@@ -18,6 +18,8 @@ def assigns(x):
     y[:, 1::3] = 0
     y[2] += x[0]
     y.t()[-1].neg_()
+    y[x > 1] = 5
+    y[x[:, 0] > 0] = 6
     return y
 
 
@@ -107,8 +109,8 @@ def repeated(step, times):
 @pytest.mark.parametrize(
     ("step", "times", "reason"),
     [
-        (lambda x: torch.maximum(x[1:], x[:-1]) - 1, 25, "it would be computed 17 times"),
-        (lambda x: torch.cat([x[::2], x[1::2] + x[::2]]), 12, "it would be computed"),
+        (lambda x: torch.maximum(x.flatten()[1:], x.flatten()[:-1]) - 1, 25, "it would be computed 17 times"),
+        (lambda x: torch.cat([x[::2], x[1::2] + x[::2]]), 12, "its code would be written out"),
         (lambda x: x.reshape(5, 42)[:, 1:].t().reshape(-1).repeat(2)[:210].reshape(30, 7), 12, "divisions"),
     ],
 )
@@ -147,3 +149,15 @@ def test_a_schedule_step_that_cannot_apply_says_why():
         schedule.merge(nest, inner, outer)
     with pytest.raises(ScheduleError, match="loop i0 is already parallel"):
         schedule.split(schedule.mark(nest, outer, LoopKind.PARALLEL), outer, 2)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x + 1).unbind(1),
+        lambda x: sum(x.sin().chunk(32, 1)),
+        lambda x: F.pad(x.relu()[None], (1,) * 6, mode="reflect"),
+    ],
+)
+def test_reads_of_different_parts_are_no_recomputation(function):
+    assert compile(function, [meta(4, 32, 8)], "neoverse-n1").compilation.plan.temporaries == ()

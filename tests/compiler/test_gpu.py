@@ -87,3 +87,7 @@ def test_reading_ptx():
     """
     widths = ptx.access_widths(text, {5: (0, 0), 7: (0, 1)})
     assert (widths.loads, widths.stores, widths.by_access) == ([16, 2], [16], {(0, 0): 2, (0, 1): 16})
+
+
+def test_subnormal_numbers_are_not_flushed():
+    assert ".ftz" not in compile(torch.floor, [meta(64)], "sm_90").listings()["ptx"]

@@ -14,6 +14,8 @@ CASES = {
     torch.expm1: (mpmath.expm1, 87, 2),
     torch.log: (mpmath.log, 1e30, 2),
     torch.log1p: (mpmath.log1p, 1e30, 2),
+    torch.log2: (lambda x: mpmath.log(x, 2), 1e30, 2),
+    torch.log10: (mpmath.log10, 1e30, 2),
     torch.sin: (mpmath.sin, 1e12, 2),
     torch.cos: (mpmath.cos, 1e12, 2),
     torch.tanh: (mpmath.tanh, 25, 3),
@@ -27,7 +29,7 @@ def arguments(function, count, dtype):
     generator = torch.Generator().manual_seed(0)
     uniform = torch.rand(3, count, generator=generator, dtype=torch.float64)
     sizes = torch.cat([(uniform[0] * math.log(CASES[function][1] * 1e9)).exp() / 1e9, uniform[1] * 3])
-    signs = 1 if function is torch.log else torch.cat([uniform[2] - 0.5] * 2).sign()
+    signs = 1 if function in (torch.log, torch.log2, torch.log10) else torch.cat([uniform[2] - 0.5] * 2).sign()
     x = (sizes * signs).to(dtype)
     return x[x > -1] if function is torch.log1p else x
 

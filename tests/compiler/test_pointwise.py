@@ -61,7 +61,7 @@ def test_float_operators(dtype, target):
             *(x.relu(), x.clamp(-1, 2), x.clamp(max=1), x.clamp(min=y), torch.clamp(x, 3, 1), F.relu6(x)),
             *(x**2, x**3, x**-1, x**0, x.abs() ** 0.5, x**2.5, 2**x, x.reciprocal(), 1 - x, 3 / x),
             *(torch.add(x, y, alpha=2), x.masked_fill(y > 0, -1.5), torch.logical_and(x, y), torch.logical_not(x)),
-            *(x.log2(), x.log10(), x.exp2(), x.nan_to_num(), x == 0.1, x > 0.1),
+            *(x.sinh(), x.cosh(), torch.fmax(x, y), torch.fmin(x, y), x.exp2(), x.nan_to_num(), x == 0.1, x > 0.1),
         ]
 
     assert_matches_eager(function, pairs(dtype), target)
@@ -150,7 +150,7 @@ def test_half_intermediates_stay_in_f32(dtype, target):
 @back_ends
 def test_the_sign_of_zero_is_kept(target):
     def function(x):
-        return [-x, x * 1, x + 0.0, x - 0.0, torch.full_like(x, -0.0), F.pad(x, (1, 1), value=-0.0), x * 0.0, x * -0.0]
+        return [-x, x * 1, x + 0.0, x - 0.0, torch.full_like(x, -0.0), F.pad(x, (1, 1), value=-0.0), x * -0.0, x // 2]
 
     x = torch.tensor([0.0, -0.0, 1.0])
     for got, want in zip(run(function, [x], target), function(x), strict=True):
@@ -193,3 +193,30 @@ def test_mixed_types_and_ranks(target):
 def test_other_gpus_compile(target):
     metrics = compile(lambda x: F.gelu(F.pad(x, (4, 4))).tanh(), [tensor([64, 1024])], target).metrics
     assert (metrics["vector_factor"], metrics["load_width"], metrics["store_width"]) == (4, 16, 16)
+
+
+@back_ends
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_a_half_comparison_sees_rounded_values(dtype, target):
+    def function(x):
+        return [x * 0.1 > 0.1, x * 0.1 == 0.1, x * 0.3 % 0.3, x * 0.7 <= 0.7]
+
+    assert_matches_eager(function, [torch.tensor([1.0, 2.0], dtype=dtype)], target, exact=True)
+
+
+@back_ends
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_logarithms_of_exact_powers_are_whole(dtype, target):
+    twos, tens = torch.arange(-140, 127), torch.arange(11)
+    got = run(lambda a, b: (a.log2(), b.log10()), [(2.0 ** twos.double()).to(dtype), (10**tens).to(dtype)], target)
+    assert [values.tolist() for values in got] == [twos.tolist(), tens.tolist()]
+
+
+def test_the_default_float_type_is_followed():
+    x = torch.tensor([16777217])
+    program = compile(lambda x: (x / 3, x > 16777216.5), [x])
+    torch.set_default_dtype(torch.float64)
+    try:
+        torch.testing.assert_close(program(x), (x / 3, x > 16777216.5))
+    finally:
+        torch.set_default_dtype(torch.float32)

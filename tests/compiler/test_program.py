@@ -172,3 +172,77 @@ def test_changing_a_captured_tensor_is_refused_and_leaves_it_alone():
 def test_inputs_that_are_not_plain_memory_are_refused(argument):
     with pytest.raises(UnsupportedError):
         compile(torch.neg, [torch.ones(2)])(argument)
+
+
+class Cached(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.plain = None, torch.ones(4)
+
+    def forward(self, x):
+        if self.table is None:
+            self.table = self.extra = torch.arange(4.0).cos()
+        return x * self.table + self.plain
+
+
+@pytest.mark.parametrize("wrap", [lambda module: module, lambda module: lambda x: [module][0](x), lambda m: m.forward])
+def test_tracing_leaves_no_tensor_of_its_own_in_a_module(wrap):
+    module, x = Cached(), tensor([4])
+    program = compile(wrap(module), [x])
+    assert (module.table, hasattr(module, "extra")) == (None, False)
+    torch.testing.assert_close(program(x), module(x))
+    module.plain = torch.zeros(4)
+    torch.testing.assert_close(program(x), module(x))
+
+
+def test_a_module_that_replaces_its_buffer_is_refused_and_keeps_it():
+    class Running(Scale):
+        def forward(self, x):
+            self.shift = self.shift * 0.9 + x
+            return self.shift
+
+    module = Running()
+    with pytest.raises(CompileError, match="replaces one of its module's tensors"):
+        compile(module, [tensor([8])])
+    assert module.shift.tolist() == list(range(8))
+
+
+def test_a_captured_tensor_never_goes_stale():
+    x, weight = torch.ones(2), torch.tensor(2.0)
+    program = compile(lambda x: x * weight, [x])
+    weight = torch.tensor(3.0)
+    assert program(x).tolist() == [3, 3]
+    with pytest.raises(CompileError, match="depends on a tensor's values"):
+        compile(lambda x: x * weight.item(), [x])
+
+
+def test_meta_examples_for_a_real_module():
+    module = Scale()
+    program = compile(module, [meta(3, 8)])
+    assert program.metrics["dispatches"] == 1
+    torch.testing.assert_close(program(tensor([3, 8])), module(tensor([3, 8])))
+
+
+def into_out(x):
+    return torch.neg(x.contiguous(), out=torch.empty_like(x))
+
+
+@pytest.mark.parametrize("function", [lambda x: x.roll(1, 2), into_out, lambda x: torch.lerp(x, x.contiguous(), 0.5)])
+def test_strides_of_channels_last_results(function):
+    x = tensor([2, 4, 6, 8]).contiguous(memory_format=torch.channels_last)
+    torch.testing.assert_close(compile(function, [x])(x), function(x), check_stride=True)
+
+
+def test_a_view_whose_elements_overlap_is_copied():
+    x = torch.arange(6.0).unfold(0, 3, 1)
+    assert compile(lambda x: x[1:], [x])(x).tolist() == x[1:].tolist()
+
+
+def test_assigning_to_data_is_refused():
+    def function(x):
+        y = x * 2
+        y.data = x + 1
+        return y
+
+    with pytest.raises(CompileError, match=r"\.data is not supported"):
+        compile(function, [torch.ones(2)])

@@ -9,7 +9,7 @@ from fractions import Fraction
 from llvmlite import ir
 
 from perfboard.compiler.cpu import coefficients
-from perfboard.compiler.cpu.values import F32, Vec
+from perfboard.compiler.cpu.values import F32, F64, Vec
 
 _LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
 _HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472")
@@ -113,7 +113,8 @@ def sigmoid(x: Vec) -> Vec:
     return x.like(1) / (exp(-x) + 1)
 
 
-def log(x: Vec) -> Vec:
+def _log_parts(x: Vec) -> tuple[Vec, Vec, Vec]:
+    """k, f and a small c, with log(x) = k log(2) + f + c."""
     form = _format(x)
     subnormal = x < 2.0 ** (1 - form.bias)
     normal = x.unless(subnormal, x * 2.0**form.mantissa)
@@ -124,9 +125,31 @@ def log(x: Vec) -> Vec:
     # log(1 + f) = 2 atanh(s), and 2 s = f - s f
     s = f / (f + 2)
     z = s * s
-    high, low = form.parts(_LN2, 2)
-    result = exponent.fma(high, s.fma(z.fma(_polynomial(z, coefficients.LOG), -f), exponent * low) + f)
+    return exponent, f, s * z.fma(_polynomial(z, coefficients.LOG), -f)
+
+
+def _with_log_edges(x: Vec, result: Vec) -> Vec:
     return result.unless(~(x < math.inf), x).unless(x < 0, math.nan).unless(x.compare("==", 0), -math.inf)
+
+
+def log(x: Vec) -> Vec:
+    k, f, c = _log_parts(x)
+    high, low = _format(x).parts(_LN2, 2)
+    return _with_log_edges(x, k.fma(high, k.fma(low, c) + f))
+
+
+def log2(x: Vec) -> Vec:
+    """Exact on powers of two, whose floors people rely on."""
+    k, f, c = _log_parts(x)
+    high, low = _format(x).parts(1 / _LN2, 2)
+    return _with_log_edges(x, k + f.fma(high, f.fma(low, c * high)))
+
+
+def log10(x: Vec) -> Vec:
+    """Exact on powers of ten, which takes more precision than the type has."""
+    if x.element != F32:
+        return x.intrinsic("log10")
+    return (log(x.cast("fpext", F64)) * math.log10(math.e)).cast("fptrunc", F32)
 
 
 def log1p(x: Vec) -> Vec:
@@ -169,4 +192,6 @@ def erf(x: Vec) -> Vec:
     return near.unless(x.intrinsic("fabs") > 1, far.intrinsic("copysign", x))
 
 
-MATHS: dict[str, Callable[[Vec], Vec]] = {f.__name__: f for f in (exp, expm1, tanh, sigmoid, log, log1p, sin, cos, erf)}
+MATHS: dict[str, Callable[[Vec], Vec]] = {
+    f.__name__: f for f in (exp, expm1, tanh, sigmoid, log, log2, log10, log1p, sin, cos, erf)
+}

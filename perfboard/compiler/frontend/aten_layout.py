@@ -25,8 +25,8 @@ def _alias(call: Call, x: Value) -> Value:
     return x
 
 
-@lowers("clone")
-def _clone(call: Call, x: Value, **options: Any) -> Value:
+@lowers("clone", "prims.copy_strided")
+def _clone(call: Call, x: Value, *args: Any, **options: Any) -> Value:
     return call.b.relayout(x, call.order)
 
 
@@ -103,17 +103,6 @@ def _repeat(call: Call, x: Value, counts: Sequence[int]) -> Value:
     return call.b.reshape(repeated, call.result.shape)
 
 
-@lowers("roll")
-def _roll(call: Call, x: Value, shifts: Sequence[int], dims: Sequence[int] = ()) -> Value:
-    b = call.b
-    if not dims or not x.type.rank:
-        x, dims = b.reshape(x, [x.type.numel]), [0]
-    for shift, dim in zip(shifts, dims, strict=True):
-        cut = -shift % max(x.type.shape[dim], 1)
-        x = b.cat([b.slice(x, dim, cut), b.slice(x, dim, None, cut)], dim)
-    return b.reshape(x, call.result.shape)
-
-
 @lowers("constant_pad_nd")
 def _pad(call: Call, x: Value, widths: Sequence[int], value: Scalar = 0) -> Value:
     widths = [*widths, *[0] * (2 * x.type.rank - len(widths))]
@@ -167,11 +156,11 @@ def _select_scatter(call: Call, x: Value, source: Value, dim: int, index: int) -
     return _slice_scatter(call, x, call.b.reshape(source, _resized(x.type.shape, dim, 1)), dim, index)
 
 
-@lowers("pack")
+@lowers("perfboard.pack")
 def _pack(call: Call, x: Value, *attributes: Any) -> Value:
     return call.b.pack(x, *attributes)
 
 
-@lowers("unpack")
+@lowers("perfboard.unpack")
 def _unpack(call: Call, x: Value, *attributes: Any) -> Value:
     return call.b.unpack(x, *attributes)

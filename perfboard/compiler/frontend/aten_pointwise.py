@@ -7,14 +7,13 @@ from perfboard.compiler.errors import UnsupportedError
 from perfboard.compiler.frontend.lowerings import Call, Lowering, lowers
 from perfboard.compiler.graph import composites
 from perfboard.compiler.graph.builder import Operand
+from perfboard.compiler.graph.functions import FUNCTIONS
 from perfboard.compiler.graph.graph import Value
 from perfboard.compiler.graph.ops import Iota
 from perfboard.compiler.graph.types import DType, Kind, Scalar
 
-_SAME_NAME = (
-    "mul fmod neg abs floor ceil trunc sqrt rsqrt exp expm1 log log1p sin cos tanh erf sigmoid eq ne lt le gt ge where"
-)
-_PRIMITIVES = {name: name for name in _SAME_NAME.split()} | {
+# torch's own min and max are reductions. Operators with more to them, such as add, are registered again below.
+_PRIMITIVES = {name: name for name in FUNCTIONS if name not in ("min", "max")} | {
     "minimum": "min",
     "maximum": "max",
     "bitwise_and": "and",
@@ -104,6 +103,15 @@ def _gelu(call: Call, x: Value, approximate: str = "none") -> Value:
 @lowers("masked_fill")
 def _masked_fill(call: Call, x: Value, mask: Value, value: Operand) -> Value:
     return call.b.pointwise("where", mask, call.b.fit(value, x.type.dtype, ()), x)
+
+
+@lowers("index_put")
+def _index_put(call: Call, x: Value, indices: list[Value | None], value: Value, accumulate: bool = False) -> Value:
+    """Only `x[mask] = number`, which is a `where`."""
+    mask = indices[0]
+    if len(indices) > 1 or mask is None or mask.type.dtype is not DType.bool or value.type.rank or accumulate:
+        raise UnsupportedError("indexing by a tensor is supported only as `x[mask] = number`")
+    return _masked_fill(call, x, call.b.reshape(mask, mask.type.shape + (1,) * (x.type.rank - mask.type.rank)), value)
 
 
 @lowers("_to_copy")

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import torch
+
 from perfboard.compiler.graph.builder import Builder
 from perfboard.compiler.graph.types import Dims, TensorType
 
@@ -19,7 +21,7 @@ class Call:
 
 # Called with the Call, then the operator's own arguments, in which values stand for tensors.
 Lowering = Callable[..., Any]
-LOWERINGS: dict[str, Lowering] = {}
+_LOWERINGS: dict[str, Lowering] = {}
 
 _L = TypeVar("_L", bound=Lowering)
 
@@ -28,7 +30,14 @@ def lowers(*names: str) -> Callable[[_L], _L]:
     """Registers a lowering for every overload of the named operators."""
 
     def register(lowering: _L) -> _L:
-        LOWERINGS.update(dict.fromkeys(names, lowering))
+        _LOWERINGS.update(dict.fromkeys(names, lowering))
         return lowering
 
     return register
+
+
+def lowering_of(target: object) -> Lowering | None:
+    if not isinstance(target, torch._ops.OpOverload):
+        return None
+    name = target.overloadpacket.__name__
+    return _LOWERINGS.get(name if target.namespace == "aten" else f"{target.namespace}.{name}")

@@ -32,6 +32,8 @@ class GpuCode:
         self._source = write_source(kernel, target)
         # Fused multiply-adds would round differently from eager torch and from the CPU back end.
         self._options = {"num_warps": self._source.warps, "enable_fp_fusion": False}
+        if target.backend == "cuda":
+            self._options["enable_reflect_ftz"] = False  # or libdevice would take subnormal numbers for zero
         for nest, block in zip(kernel.nests, self._source.blocks, strict=True):
             subject = ", ".join(store.buffer.name for store in nest.stores)
             outcome = f"blocks of {' x '.join(map(str, block))}, warps: {self._source.warps}"

@@ -21,7 +21,22 @@ _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": 
 _OPERATORS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
 # libdevice is what eager torch calls on a GPU; Triton's own exp, sqrt and division are approximations.
-_LIBDEVICE = ("floor", "ceil", "trunc", "rsqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf")
+_LIBDEVICE = (
+    "floor",
+    "ceil",
+    "trunc",
+    "rsqrt",
+    "exp",
+    "expm1",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "sin",
+    "cos",
+    "tanh",
+    "erf",
+)
 
 _TEMPLATES = {
     **{name: f"{{0}} {symbol} {{1}}" for name, symbol in _OPERATORS.items()},

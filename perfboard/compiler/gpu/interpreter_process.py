@@ -19,7 +19,8 @@ import triton.language as tl
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
 _MATHS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in "floor ceil trunc rint exp expm1 log log1p sin cos tanh fmod".split()},  # noqa: SIM905
+    **{f.__name__: f for f in (np.floor, np.ceil, np.trunc, np.rint, np.fmod, np.exp, np.expm1)},
+    **{f.__name__: f for f in (np.log, np.log1p, np.log2, np.log10, np.sin, np.cos, np.tanh)},
     "pow": np.power,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "erf": np.vectorize(math.erf, otypes=[float]),

@@ -22,7 +22,6 @@ AnyDType = DType | torch.dtype | str
 _ON_BOOL = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 _ROUNDINGS = {"floor", "ceil", "trunc", "round"}
 _KEEP_SCALAR_PRECISE = {"add", "sub", "mul", "div", "pow"}
-_DEFAULT = {Kind.BOOL: DType.bool, Kind.INT: DType.i64, Kind.FLOAT: DType.f32}
 
 
 class Builder:
@@ -48,7 +47,11 @@ class Builder:
         return value
 
     def output(self, value: Value, order: Sequence[int] | None = None, strides: Sequence[int] | None = None) -> None:
-        """`order` lists the dimensions from outermost to innermost in memory; row-major by default."""
+        """`order` lists the dimensions from outermost to innermost in memory; row-major by default.
+
+        Along a dimension of stride 0, as in an expanded tensor, only the first element is stored.
+        """
+        _require_values(value)
         if order is not None and strides is not None:
             raise GraphError("give an output an order or strides, not both")
         port = Port(value, Layout.dense(value.type.shape, order) if strides is None else Layout(tuple(strides)))
@@ -62,6 +65,7 @@ class Builder:
 
     def add(self, op: Op, *operands: Value) -> Value:
         """Appends any op. Its numbers are first rounded to the element type."""
+        _require_values(*operands)
         if isinstance(op, Constant):
             op = dataclasses.replace(op, value=op.dtype.convert(op.value))
         elif isinstance(op, layout_ops.Pad) and operands:
@@ -123,7 +127,7 @@ class Builder:
         if dtype.kind is not Kind.FLOAT and function in _ROUNDINGS:
             return self.fit(operands[0], dtype, shape)
         if dtype.kind is not Kind.FLOAT and spec.kinds == {Kind.FLOAT}:
-            dtype = DType.f32
+            dtype = promote(1.0)
         if dtype is DType.bool:
             function = _ON_BOOL.get(function, function)
             dtype = DType.u8 if spec.compares else dtype
@@ -155,6 +159,7 @@ class Builder:
     def cat(self, parts: Sequence[Value], dim: int = 0) -> Value:
         if not parts:
             raise GraphError("cat: takes at least 1 operand")
+        _require_values(*parts)
         dtype = promote(*parts)
         return self.add(layout_ops.Cat(_dim(dim, parts[0])), *(self.cast(part, dtype) for part in parts))
 
@@ -208,7 +213,7 @@ def promote(*operands: Operand) -> DType:
     for tier in (
         [x.type.dtype for x in operands if isinstance(x, Value) and x.type.rank],
         [x.type.dtype for x in operands if isinstance(x, Value) and not x.type.rank],
-        [_DEFAULT[_kind(x)] for x in operands if not isinstance(x, Value)],
+        [_type_of_number(x) for x in operands if not isinstance(x, Value)],
     ):
         if tier:
             joined = tier[0].value
@@ -228,10 +233,18 @@ def broadcast_shape(operands: Sequence[Operand]) -> Dims:
     return tuple(column.pop() if column else 1 for column in reversed(sizes))
 
 
-def _kind(number: Scalar) -> Kind:
+def _type_of_number(number: Scalar) -> DType:
     if not isinstance(number, bool | int | float):
         raise GraphError(f"{number!r} is neither a value of the graph nor a real number")
-    return Kind.BOOL if isinstance(number, bool) else Kind.INT if isinstance(number, int) else Kind.FLOAT
+    if isinstance(number, float):
+        return DType.of(torch.get_default_dtype())
+    return DType.bool if isinstance(number, bool) else DType.i64
+
+
+def _require_values(*operands: object) -> None:
+    for operand in operands:
+        if not isinstance(operand, Value):
+            raise GraphError(f"expected a value of the graph, found a {type(operand).__name__}")
 
 
 def _rank(x: Operand) -> int:

@@ -69,6 +69,16 @@ def isinf(b: Builder, x: Value) -> Value:
     return b.pointwise("eq", b.pointwise("abs", b.cast(x, promote(x, 1.0))), math.inf)
 
 
+@composite
+def fmax(b: Builder, x: Value, y: Value) -> Value:
+    return b.pointwise("max", b.pointwise("where", isnan(b, x), y, x), b.pointwise("where", isnan(b, y), x, y))
+
+
+@composite
+def fmin(b: Builder, x: Value, y: Value) -> Value:
+    return b.pointwise("min", b.pointwise("where", isnan(b, x), y, x), b.pointwise("where", isnan(b, y), x, y))
+
+
 def _signs_differ(b: Builder, rest: Value, divisor: Value) -> Value:
     """Whether a truncating division with this remainder is one above the flooring one."""
     opposite = b.pointwise("xor", b.pointwise("lt", rest, 0), b.pointwise("lt", divisor, 0))
@@ -99,7 +109,9 @@ def floor_divide(b: Builder, x: Operand, y: Operand) -> Value:
         return b.pointwise("sub", b.pointwise("quot", x, y), too_high)
     # Flooring x / y would be wrong where the division rounds up to a whole number, as 1 / 0.1 does.
     whole = b.pointwise("round", b.pointwise("sub", b.pointwise("div", b.pointwise("sub", x, rest), y), too_high))
-    return b.narrow(b.pointwise("where", b.pointwise("eq", y, 0), b.pointwise("div", x, y), whole), dtype)
+    plain = b.pointwise("div", x, y)
+    whole = b.pointwise("where", b.pointwise("eq", whole, 0), b.pointwise("mul", plain, 0), whole)  # the sign of zero
+    return b.narrow(b.pointwise("where", b.pointwise("eq", y, 0), plain, whole), dtype)
 
 
 @composite
@@ -144,13 +156,18 @@ def exp2(b: Builder, x: Value) -> Value:
 
 
 @floating
-def log2(b: Builder, x: Value) -> Value:
-    return b.pointwise("div", b.pointwise("log", x), math.log(2))
+def sinh(b: Builder, x: Value) -> Value:
+    # By halves, so that it overflows no sooner than its result does.
+    half = b.pointwise("mul", x, 0.5)
+    twice_sinh = b.pointwise("sub", b.pointwise("expm1", half), b.pointwise("expm1", b.pointwise("neg", half)))
+    return b.pointwise("mul", twice_sinh, cosh(b, half))
 
 
 @floating
-def log10(b: Builder, x: Value) -> Value:
-    return b.pointwise("div", b.pointwise("log", x), math.log(10))
+def cosh(b: Builder, x: Value) -> Value:
+    root = b.pointwise("exp", b.pointwise("mul", b.pointwise("abs", x), 0.5))
+    half = b.pointwise("mul", b.pointwise("mul", root, 0.5), root)
+    return b.pointwise("add", half, b.pointwise("div", 0.25, half))
 
 
 @floating

@@ -9,4 +9,9 @@ def interpret(graph: Graph, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
     values = {port.value: tensor for port, tensor in zip(graph.inputs, inputs, strict=True)}
     for node in graph.nodes:
         values[node.result] = node.op.evaluate(*(values[operand] for operand in node.operands))
-    return tuple(values[port.value] for port in graph.outputs)
+    return tuple(_as_stored(values[port.value], port.layout.strides) for port in graph.outputs)
+
+
+def _as_stored(result: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor:
+    """Along a dimension of stride 0 an output holds only the first element."""
+    return result[tuple(slice(None if stride else 1) for stride in strides)].expand(result.shape)

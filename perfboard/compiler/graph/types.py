@@ -85,6 +85,8 @@ class TensorType:
     def __post_init__(self) -> None:
         if len(self.shape) > MAX_RANK:
             raise GraphError(f"a tensor has at most {MAX_RANK} dimensions, not {len(self.shape)}")
+        if not all(isinstance(size, int) for size in self.shape):
+            raise GraphError(f"the sizes of {self} must be whole numbers")
         if any(size < 0 for size in self.shape):
             raise GraphError(f"{self} has a negative size")
         if math.prod(max(size, 1) for size in self.shape) > MAX_ELEMENTS:
@@ -125,6 +127,8 @@ class Layout:
 
     @classmethod
     def of(cls, tensor: torch.Tensor) -> Layout:
+        if tensor.is_neg():
+            raise UnsupportedError("a tensor is a lazily negated view; call resolve_neg() on it first")
         address = tensor.storage_offset() * tensor.itemsize if tensor.is_meta else tensor.data_ptr()
         return cls(tuple(tensor.stride()), int(address) % ALIGNMENT // tensor.itemsize)
 
@@ -140,6 +144,8 @@ class Layout:
 
 
 def require_permutation(dims: Sequence[int], rank: int, name: str) -> None:
+    if not isinstance(dims, Sequence):
+        raise GraphError(f"{name} must be a list of dimensions, not {dims!r}")
     if not all(type(dim) is int for dim in dims) or sorted(dims) != list(range(rank)):
         raise GraphError(f"{name} {list(dims)} must name each of the {rank} dimensions once")
 

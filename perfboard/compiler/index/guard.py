@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -42,6 +43,11 @@ class Guard:
     @cached_property
     def vars(self) -> frozenset[Var]:
         return frozenset().union(*(condition.vars for condition in self.conditions))
+
+    def points(self, variables: Iterable[Var]) -> int:
+        """At most how many combinations of these variables' values the guard allows."""
+        spans = (self.ranges.get(var, (0, var.extent - 1)) for var in variables)
+        return math.prod(last - first + 1 for first, last in spans)
 
     def comparisons(self) -> list[str]:
         return [

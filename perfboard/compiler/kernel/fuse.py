@@ -11,11 +11,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from perfboard.compiler.decisions import Decision
+from perfboard.compiler.graph.functions import FUNCTIONS
 from perfboard.compiler.graph.graph import Graph, Node, Value, output_name
 from perfboard.compiler.graph.layout_ops import Cat, Index, LayoutOp
 from perfboard.compiler.graph.ops import Cast, Constant, Iota, Narrow, Pointwise
 from perfboard.compiler.graph.pack_ops import Tiling
-from perfboard.compiler.graph.types import Dims, Layout
+from perfboard.compiler.graph.types import Dims, DType, Layout
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import ALWAYS, NEVER, Guard
 from perfboard.compiler.kernel.nest import (
@@ -25,6 +26,7 @@ from perfboard.compiler.kernel.nest import (
     Convert,
     Kernel,
     Literal,
+    Load,
     Loop,
     Nest,
     Position,
@@ -34,8 +36,9 @@ from perfboard.compiler.kernel.nest import (
 from perfboard.compiler.kernel.schedule import match_loops_to_maps
 from perfboard.compiler.options import Options
 
-# Both limits stop growth that would otherwise be polynomial or exponential in the length of a chain.
+# These limits stop growth that would otherwise be polynomial or exponential in the length of a chain.
 MAX_RECOMPUTES = 16
+MAX_COPIES = 128
 MAX_DIVISIONS = 48
 
 
@@ -139,8 +142,12 @@ class _Fuser:
             return None
         if not self.options.fuse:
             return "fusion is switched off"
-        if len(needs) > MAX_RECOMPUTES:
-            return f"it would be computed {len(needs)} times an element, and the limit is {MAX_RECOMPUTES}"
+        if len(needs) > MAX_COPIES:
+            return f"its code would be written out {len(needs)} times, and the limit is {MAX_COPIES}"
+        numel = value.type.numel
+        reached = (need.guard.points(frozenset().union(*(i.vars for i in need.index))) for need in needs)
+        if (times := -(-sum(min(points, numel) for points in reached) // numel)) > MAX_RECOMPUTES:
+            return f"it would be computed {times} times an element, and the limit is {MAX_RECOMPUTES}"
         return None
 
     def temporary(self, value: Value) -> Buffer:
@@ -218,6 +225,8 @@ class _Fuser:
             case Iota():
                 return body.add(Position(need.index[0]))
             case Pointwise():
+                if FUNCTIONS[op.function].compares or op.function == "fmod":
+                    args = tuple(_rounded(body, arg, node.operands[0].type.dtype) for arg in args)
                 return body.add(Apply(op.function, args, dtype))
             case Cast() if isinstance(op, Narrow) or dtype is node.operands[0].type.dtype.computed:
                 return args[0]
@@ -247,6 +256,13 @@ class _Fuser:
     def rank(draft: _Draft) -> tuple[int, str]:
         name = draft.stores[0].buffer.name
         return len(name), name
+
+
+def _rounded(body: Body, position: int, dtype: DType) -> int:
+    """A comparison is all or nothing, so an f16 or bf16 value that is still held in f32 is rounded for it."""
+    statement = body.statements[position]
+    is_exact = dtype is dtype.computed or (isinstance(statement, Load | Literal | Convert) and statement.dtype is dtype)
+    return position if is_exact else body.add(Convert((position,), dtype))
 
 
 def _walk(buffer: Buffer) -> tuple[Dims, Dims]:

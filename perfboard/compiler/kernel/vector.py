@@ -1,6 +1,5 @@
 """Vector analysis: how many lanes of each load and store can be served at once, and what stops more."""
 
-import math
 from dataclasses import dataclass
 
 from perfboard.compiler.index.expr import Expr, Var
@@ -20,12 +19,6 @@ class Access:
     factor: int | None
     reason: str
     adjacent: bool = False  # a group of lanes is adjacent elements, rather than one element repeated
-
-    @property
-    def elements(self) -> int:
-        """An upper bound on the elements that it touches."""
-        spans = (self.guard.ranges.get(var, (0, var.extent - 1)) for var in self.index.vars)
-        return math.prod(last - first + 1 for first, last in spans)
 
     def __str__(self) -> str:
         return f"{'store' if self.is_store else 'load'} {self.buffer.name}[{self.index}]"

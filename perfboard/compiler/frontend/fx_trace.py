@@ -1,0 +1,117 @@
+"""Runs a torch function through FX on tensors without data, giving a graph of aten operators that mutates nothing."""
+
+import functools
+import inspect
+import os
+import threading
+import traceback
+from collections.abc import Callable, Iterable, Sequence
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import fx
+from torch._decomp import core_aten_decompositions
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from perfboard.compiler.errors import CompileError, UnsupportedError
+from perfboard.compiler.frontend.lowerings import lowering_of
+from perfboard.compiler.frontend.packing import STAND_INS
+
+IN_PLACE = "the function changes one of its inputs in place, which is not supported"
+_ON_VALUES = "it depends on a tensor's values, which are not known when compiling"
+_NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
+_lock = threading.RLock()  # FX keeps the state of a trace in globals
+
+Flat = Callable[..., list[torch.Tensor]]
+
+
+def fx_trace(function: Flat, tensors: Sequence[torch.Tensor]) -> tuple[fx.GraphModule, list[tuple[int, ...]]]:
+    """The graph, and the strides of its results."""
+    strides: list[tuple[int, ...]] = []
+
+    def watched(*given: torch.Tensor) -> list[torch.Tensor]:
+        with _UserCode(), _KeepCapturedTensors():  # type: ignore[no-untyped-call]
+            results = function(*given)
+        strides[:] = [result.stride() for result in results]
+        return results
+
+    try:
+        with _lock, torch.inference_mode(False), torch.no_grad(), fx.traceback.preserve_node_meta():
+            try:
+                module = _make_fx(watched, tensors)
+            except RuntimeError as error:
+                # Meta examples stand for real tensors, and so may meet a module's real parameters.
+                if not any(tensor.is_meta for tensor in tensors) or "device" not in str(error).lower():
+                    raise
+                with FakeTensorMode(allow_non_fake_inputs=True):
+                    tensors = [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="cpu") for x in tensors]
+                module = _make_fx(watched, tensors)
+            if any(mutates(node.target) for node in module.graph.nodes):
+                module = _make_fx(torch.func.functionalize(fx.Interpreter(module).run), tensors)
+    except Exception as error:
+        where = _user_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+        if isinstance(error, CompileError):
+            raise error.at(where) from None
+        cause = str(error).strip().split("\n")[0]
+        if "_local_scalar_dense" in cause or "DataDependent" in type(error).__name__:
+            cause = _ON_VALUES
+        raise CompileError(f"tracing failed: {cause} ({type(error).__name__})", where) from error
+    return module, strides
+
+
+def mutates(target: Any) -> bool:
+    return isinstance(target, torch._ops.OpOverload) and target._schema.is_mutable
+
+
+def _make_fx(function: Flat, tensors: Sequence[torch.Tensor]) -> fx.GraphModule:
+    # The wrapper hides the signature, which FX would otherwise try to match.
+    return make_fx(lambda *given: function(*given), _decompositions(), "fake", _allow_non_fake_inputs=True)(*tensors)
+
+
+class _KeepCapturedTensors(TorchDispatchMode):
+    """Captured tensors are real: the trace could really change one, or fix its present value in the code."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        subject = kwargs.get("out", args[0] if args else None)
+        if isinstance(subject, torch.Tensor) and not isinstance(subject, FakeTensor):
+            if mutates(func):
+                raise UnsupportedError(IN_PLACE)
+            if func is torch.ops.aten._local_scalar_dense.default:
+                raise UnsupportedError(f"tracing failed: {_ON_VALUES}")
+        return func(*args, **kwargs)
+
+
+class _UserCode(TorchFunctionMode):
+    """Notes the user's line on each node, and keeps `pack` and `unpack` whole."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__self__", None) is torch.Tensor.data and func.__name__ == "__set__":
+            raise UnsupportedError("assigning to a tensor's .data is not supported")
+        fx.traceback.set_stack_trace([_user_line(traceback.walk_stack(inspect.currentframe())) or ""])
+        return STAND_INS.get(func, func)(*args, **(kwargs or {}))
+
+
+def _user_line(innermost_first: Iterable[tuple[FrameType, int]]) -> str | None:
+    places = ((frame.f_code.co_filename, line) for frame, line in innermost_first)
+    return next((f"{file}:{line}" for file, line in places if not file.startswith(_NOT_THE_USERS)), None)
+
+
+@functools.cache
+def _decompositions() -> dict[Any, Any]:
+    """torch's own rewrites of operators into simpler ones, for the operators that have no lowering."""
+    table = {op: rewrite for op, rewrite in core_aten_decompositions().items() if lowering_of(op) is None}
+    return table | {torch.ops.aten.roll.default: _roll}
+
+
+def _roll(x: torch.Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> torch.Tensor:
+    """By `cat`, as eager does it. torch's own rewrite gathers, and gives other strides."""
+    if not dims or not x.dim():
+        return _roll(x.reshape(-1), shifts, [0]).view(x.shape)
+    for shift, dim in zip(shifts, dims, strict=True):
+        x = torch.cat(x.tensor_split([-shift % max(x.shape[dim], 1)], dim)[::-1], dim)
+    return x

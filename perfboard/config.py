@@ -31,11 +31,16 @@ class Config:
         return top.joinpath(*parts)
 
 
+def find_root(start: Path) -> Path | None:
+    """The nearest folder with a pyproject.toml or a git repository."""
+    folders = start.resolve(), *start.resolve().parents
+    return next((f for f in folders if (f / "pyproject.toml").is_file() or (f / ".git").exists()), None)
+
+
 def load_config(start: Path | None = None, db: str | None = None) -> Config:
-    """The root is the nearest folder with a pyproject.toml or a git repository. `db` outranks PERFBOARD_DB and it."""
+    """`db` outranks PERFBOARD_DB, which outranks the setting."""
     start = (start or Path.cwd()).resolve()
-    folders = (f for f in (start, *start.parents) if (f / "pyproject.toml").is_file() or (f / ".git").exists())
-    root = next(folders, start)
+    root = find_root(start) or start
     document = _read(root / "pyproject.toml")
     settings = _settings(document, root / "pyproject.toml")
     given = db or os.environ.get("PERFBOARD_DB")

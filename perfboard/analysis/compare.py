@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 from perfboard.analysis.history import histories
 from perfboard.analysis.project import Project
 from perfboard.analysis.verdicts import Series, Verdict
-from perfboard.detect import Estimate, Ratio, compare_levels
+from perfboard.detect import Estimate, Ratio, are_apart, compare_levels
 from perfboard.errors import Exit, PerfboardError
 from perfboard.results import Commit, Status
 
 MIN_PREFIX = 4
 NOISE_WINDOW = 100  # the latest points of a history, from which its noise is taken
+
+_INCOMPARABLE = "the base has it only for another machine, target, thread count, unit or kind"
 
 Subject = tuple[str, str, str]
 
@@ -61,9 +63,9 @@ class Comparison:
 
     @property
     def status(self) -> Exit:
-        if any(outcome.status is Status.FAILED for outcome in self.outcomes) or all(
-            row.head is None for row in self.rows
-        ):
+        failed = any(outcome.status is Status.FAILED for outcome in self.outcomes)
+        at_head = [row for row in self.rows if row.head is not None]
+        if failed or all(row.note == _INCOMPARABLE for row in at_head):
             return Exit.FAILED
         return Exit.REGRESSION if self.count(Verdict.WORSE) else Exit.CLEAN
 
@@ -82,7 +84,10 @@ def find_side(project: Project, name: str, resolve: Callable[[str], str | None] 
     elif not matches:
         raise PerfboardError(f"{name!r} is not a measured commit, a branch or a run of project {project.name}")
     elif matches[0] not in measured:
-        raise PerfboardError(f"{name} ({matches[0][:8]}) has no run; check it out and use `perfboard run`")
+        others = [other for other in project.store.projects() if other != project.name]
+        hint = f"; the store also has project {', '.join(others)}" * bool(others)
+        missing = f"{name} ({matches[0][:8]}) has no run in project {project.name}"
+        raise PerfboardError(f"{missing}; check it out and use `perfboard run`{hint}")
     else:
         chosen = runs[runs["commit"] == matches[0]]
         # Runs with local edits differ from each other too, so they stand in only one at a time.
@@ -98,26 +103,37 @@ def _starting(prefix: str, names: set[str]) -> list[str]:
 
 def compare(project: Project, base: Side, head: Side) -> Comparison:
     before, after = _Measured(project, base), _Measured(project, head)
-    outcomes = [
-        Outcome(subject[0], status, reason)
-        for subject, (status, reason) in after.statuses.items()
-        if status is Status.FAILED
-        or (status is Status.SKIPPED and before.statuses.get(subject, (None,))[0] is Status.OK)
-    ]
+    lost = {subject: after.status(subject) for subject, (status, _) in before.statuses.items() if status is Status.OK}
+    failed = {subject: outcome for subject, outcome in after.statuses.items() if outcome[0] is Status.FAILED}
+    skipped = {subject: outcome for subject, outcome in lost.items() if outcome[0] is Status.SKIPPED}
+    outcomes = [Outcome(subject[0], *outcome) for subject, outcome in (failed | skipped).items()]
     rank = list(Verdict).index
     rows = sorted(_rows(project, before, after), key=lambda row: (rank(row.verdict), row.series.order))
     return Comparison(base, head, rows, outcomes)
 
 
+def statuses(project: Project, runs: Collection[str]) -> dict[Subject, tuple[Status, str]]:
+    """The latest status of each benchmark, except that a skip takes nothing away from an earlier measurement."""
+    found: dict[Subject, tuple[Status, str]] = {}
+    for benchmark, params, variant, status, reason in project.store.results(runs).itertuples(index=False):
+        subject = benchmark, params, variant
+        if subject != _module_of(subject):
+            found.pop(_module_of(subject), None)  # a module that did not import does now
+        if status != Status.SKIPPED or subject not in found:
+            found[subject] = Status(status), reason
+    return found
+
+
+def _module_of(subject: Subject) -> Subject:
+    return subject[0].partition("::")[0], "{}", subject[2]
+
+
 class _Measured:
-    """One side's runs. Where a benchmark ran more than once, its latest status stands."""
+    """One side's runs."""
 
     def __init__(self, project: Project, side: Side) -> None:
         self.commit = side.commit
-        self.statuses: dict[Subject, tuple[Status, str]] = {
-            (benchmark, params, variant): (Status(status), reason)
-            for benchmark, params, variant, status, reason in project.store.results(side.runs).itertuples(index=False)
-        }
+        self.statuses = statuses(project, side.runs)
         self.estimates = defaultdict[Series, list[Estimate]](list)
         self.fingerprints: dict[Series, str] = {}
         columns = ["series", "fingerprint", "value", "low", "high", "count"]
@@ -131,8 +147,12 @@ class _Measured:
         self.lineages = {series.lineage for series in self.estimates}
         self.metrics = {(series.subject, series.metric) for series in self.estimates}
 
+    def status(self, subject: Subject) -> tuple[Status, str]:
+        """Its own, or else its module's."""
+        return self.statuses.get(subject) or self.statuses.get(_module_of(subject), (Status.OK, ""))
+
     def is_ok(self, series: Series) -> bool:
-        return self.statuses.get(series.subject, (Status.OK,))[0] is Status.OK
+        return self.status(series.subject)[0] is Status.OK
 
     def value(self, series: Series) -> float:
         medians = [estimate.median for estimate in self.estimates[series]]
@@ -147,23 +167,21 @@ def _rows(project: Project, before: _Measured, after: _Measured) -> Iterator[Row
         verdict, ratio = series.judge(base, head), None
         note = "the benchmark was edited" if before.fingerprints[series] != after.fingerprints[series] else ""
         if not series.exact:
-            values = (
-                [point.value for point in past[series.id].points if point.commit != after.commit]
-                if series.id in past
-                else []
-            )
-            ratio = compare_levels(before.estimates[series], after.estimates[series], values[-NOISE_WINDOW:])
-            if verdict is not Verdict.SAME and (ratio is None or ratio.low <= 1 <= ratio.high):
-                verdict = Verdict.UNDECIDED
+            points = past[series.id].points if series.id in past else []
+            values = [point.value for point in points if point.commit != after.commit][-NOISE_WINDOW:]
+            evidence = before.estimates[series], after.estimates[series], values
+            ratio = compare_levels(*evidence)
+            decided = not ratio.low <= 1 <= ratio.high if ratio else are_apart(*evidence)
+            verdict = verdict if decided or verdict is Verdict.SAME else Verdict.UNDECIDED
         yield Row(series, base, head, verdict, ratio, note)
 
     for series in after.estimates.keys() - before.estimates.keys():
         if series.lineage in before.lineages:
             note = f"version {series.version} is not comparable with the base's"
         elif (series.subject, series.metric) in before.metrics:
-            note = "the base has it only for another machine, target or thread count"
+            note = _INCOMPARABLE
         else:
-            note = "" if before.is_ok(series) else f"{before.statuses[series.subject][0]} at the base"
+            note = "" if before.is_ok(series) else f"{before.status(series.subject)[0]} at the base"
         yield Row(series, None, after.value(series), Verdict.NEW, note=note)
     for series in before.estimates.keys() - after.estimates.keys():
         if after.is_ok(series) and (series.subject, series.metric) not in after.metrics:

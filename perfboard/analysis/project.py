@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
 
@@ -13,6 +13,9 @@ from perfboard.analysis.verdicts import Series, series_of
 from perfboard.errors import PerfboardError
 from perfboard.results import Commit
 from perfboard.store import Store
+
+# The hashes along a branch's first parents in the repository, newest first; none where there is no repository.
+InGit = Callable[[str], Sequence[str]]
 
 
 def choose_project(store: Store, asked: str | None, configured: str) -> str:
@@ -32,7 +35,8 @@ def choose_project(store: Store, asked: str | None, configured: str) -> str:
 class Project:
     """A snapshot: it does not see runs that are added after it has looked."""
 
-    def __init__(self, store: Store, name: str, branch: str | None = None) -> None:
+    def __init__(self, store: Store, name: str, branch: str | None = None, in_git: InGit = lambda branch: ()) -> None:
+        self._in_git = in_git
         self.store, self.name, self._configured_branch = store, name, branch
         # Runs first: whatever they refer to was stored with them, and so is found by every later query.
         self.runs: pd.DataFrame = store.runs(name)
@@ -62,6 +66,9 @@ class Project:
         """The known first-parent history of a branch, oldest first. What a rebase left behind is not on it."""
         runs = self.clean_runs
         newest_first = list(runs[runs["branch"] == branch]["commit"] if branch else runs["commit"])[::-1]
+        # A commit that was measured on another branch and then merged by fast-forward belongs here too.
+        measured = set(runs["commit"])
+        newest_first += [sha for sha in (self._in_git(branch) if branch else ()) if sha in measured]
         behind: set[str] = set()
         for sha in newest_first:
             for commit in itertools.islice(self._ancestry(sha), 1, None):
@@ -69,13 +76,13 @@ class Project:
                     break
                 behind.add(commit.sha)
         tips = [self.commits[sha] for sha in dict.fromkeys(newest_first) if sha not in behind]
-        # Histories that share a commit are rivals, and the one measured last wins. The others are pieces of one
-        # history with gaps, as shallow clones leave, and follow each other by date.
-        pieces: dict[str, list[Commit]] = {}
-        for tip in tips:
-            piece = list(self._ancestry(tip.sha))
-            pieces.setdefault(piece[-1].parents[0] if piece[-1].parents else "", piece)
-        return [commit for piece in sorted(pieces.values(), key=_age) for commit in reversed(piece)]
+        # Histories that share a commit or a span of time are rivals, and the one measured last wins. The others are
+        # pieces of one history with gaps, as shallow clones leave, and follow each other by date.
+        pieces: list[list[Commit]] = []
+        for piece in (list(self._ancestry(tip.sha)) for tip in tips):
+            if not any(_are_rivals(piece, other) for other in pieces):
+                pieces.append(piece)
+        return [commit for piece in sorted(pieces, key=_age) for commit in reversed(piece)]
 
     def _ancestry(self, sha: str) -> Iterator[Commit]:
         """A commit and its first parents, as far as they are known."""
@@ -88,3 +95,8 @@ class Project:
 
 def _age(piece: list[Commit]) -> tuple[bool, datetime]:
     return bool(piece[-1].parents), piece[0].date
+
+
+def _are_rivals(one: list[Commit], other: list[Commit]) -> bool:
+    same_start = one[-1].parents[:1] == other[-1].parents[:1]
+    return same_start or (one[-1].date < other[0].date and other[-1].date < one[0].date)

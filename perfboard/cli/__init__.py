@@ -1,5 +1,8 @@
 """The `perfboard` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import io
+import sys
+
 import typer
 
 from perfboard.cli import explain, measure, read
@@ -18,4 +21,6 @@ for _command in measure.demo, measure.run, read.compare, explain.explain, measur
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has every character
     app(prog_name="perfboard")

@@ -18,7 +18,7 @@ from perfboard.results.runfile import RunFileError
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from perfboard.runner.suites import Progress
+    from perfboard.runner.journal import Progress
 
 _PIPE_WIDTH = 400  # rows stay whole for grep
 

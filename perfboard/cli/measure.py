@@ -93,8 +93,10 @@ def import_(
     """
     from perfboard.store import Store
 
-    report = []
-    with Store(load_config(db=db).db) as store:
+    config, report = load_config(db=db), []
+    if Path(config.db).parent == config.root / ".perfboard":
+        config.work_folder()
+    with Store(config.db) as store:
         for path in paths:
             try:
                 outcome = "stored" if store.add(read_run(path)) else "already stored"

@@ -72,17 +72,20 @@ def export(
         if project is not None and project not in store.projects():
             raise PerfboardError(f"the store has no project {project}; it has {', '.join(store.projects()) or 'none'}")
         runs = store.each_run(project, artifacts=False)
-        if output is None:
-            if isinstance(sys.stdout, io.TextIOWrapper):
-                sys.stdout.reconfigure(encoding="utf-8", newline="")
-            return write(runs, sys.stdout)
-        if output.exists() and Path(store.name).exists() and output.samefile(store.name):
+        if output and output.exists() and Path(store.name).exists() and output.samefile(store.name):
             raise PerfboardError(f"{output} is the store itself; name another file")
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8", newline="")
         try:
-            with output.open("w", encoding="utf-8", newline="") as file:
-                return write(runs, file)
+            with (
+                output.open("w", encoding="utf-8", newline="") if output else contextlib.nullcontext(sys.stdout) as file
+            ):
+                write(runs, file)
+                file.flush()
+        except BrokenPipeError:  # `| head` has read enough
+            raise
         except OSError as error:
-            raise PerfboardError(f"{output} cannot be written: {error.strerror}") from None
+            raise PerfboardError(f"{output or 'the output'} cannot be written: {error.strerror}") from None
 
 
 def serve(db: Db = None, project: ProjectName = None, host: Host = "127.0.0.1", port: Port = 8050) -> None:
@@ -100,7 +103,7 @@ def serve_dashboard(config: Config, project: str | None, host: str, port: int) -
 
     with Store(config.db, create=False) as store:
         name = choose_project(store, project, config.project) if store.projects() else project or config.project
-        server, url = listen(store, name, config.branch, host, port)
+        server, url = listen(store, name, config, host, port)
         warn(f"Serving project {name} at {url} (Ctrl-C stops)")
         with contextlib.suppress(KeyboardInterrupt):
             server.run()

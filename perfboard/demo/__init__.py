@@ -11,7 +11,8 @@ from perfboard.config import load_config
 from perfboard.demo.story import STORY
 from perfboard.errors import MeasurementError, PerfboardError
 from perfboard.results import Run, Status
-from perfboard.runner.suites import Progress, run_suites
+from perfboard.runner.journal import Progress
+from perfboard.runner.suites import run_suites
 
 __all__ = ["PROJECT", "STORY", "measure"]
 

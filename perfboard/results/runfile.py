@@ -55,15 +55,19 @@ def write_run(run: Run, path: Path) -> None:
 
 
 def read_run(path: Path) -> Run:
-    """Ignores fields that it does not know, so a release can add one without a new version."""
-    from pydantic import TypeAdapter, ValidationError
-
     try:
         document = json.loads(_read_bytes(path))
     except json.JSONDecodeError as error:
         raise RunFileError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
     except (ValueError, RecursionError):
         raise RunFileError(f"{path}: not a run file: it is not JSON text, or is nested too deeply") from None
+    return from_document(document, str(path))
+
+
+def from_document(document: Any, path: str) -> Run:
+    """Ignores fields that it does not know, so a release can add one without a new version."""
+    from pydantic import TypeAdapter, ValidationError
+
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise RunFileError(f'{path}: not a run file: it lacks "format": "{FORMAT}"')
     if (version := document.get("version")) != VERSION:

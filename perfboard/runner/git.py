@@ -33,6 +33,11 @@ def resolve(folder: Path, name: str) -> str | None:
     return git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
 
 
+def first_parents(folder: Path, branch: str) -> list[str]:
+    """The newest hashes along a local branch."""
+    return (git(folder, "rev-list", "--first-parent", f"-n{ANCESTORS}", f"refs/heads/{branch}", "--") or "").split()
+
+
 def read_checkout(folder: Path, tracked: str | None = None) -> Checkout:
     # Raw headers give a commit's true parents even at the edge of a shallow clone.
     raw = git(folder, "rev-list", "--first-parent", "--header", "--encoding=UTF-8", f"-n{ANCESTORS + 1}", "HEAD", "--")

@@ -1,32 +1,27 @@
 """Runs benchmark suites in a pytest subprocess, and follows its progress."""
 
+import contextlib
 import importlib.util
-import json
 import os
 import subprocess
 import sys
 import tempfile
 import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import perfboard
 from perfboard.config import Config
 from perfboard.errors import MeasurementError, PerfboardError
 from perfboard.results import Run
-from perfboard.results.runfile import read_run
+from perfboard.results.runfile import write_run
+from perfboard.runner.journal import JournalReader, Progress
 
 _PYTEST_USAGE_ERROR = 4
+_PYTEST_FINISHED = (0, 1, 5)  # passed, failed, or found no test
 _LOG_LINES = 15
-
-
-@dataclass(frozen=True)
-class Progress:
-    done: int
-    total: int
-    benchmark: str
 
 
 def built_in_suites() -> Path:
@@ -51,46 +46,47 @@ def run_suites(
     for path in chosen:
         if not Path(path.partition("::")[0]).exists():
             raise PerfboardError(f"there is no suite at {path}")
-    output = (output or new_run_file(config)).absolute()
+    if output is not None and output.is_dir():
+        raise PerfboardError(f"{output} is a folder; name a file for the run")
+    output = output or new_run_file(config)
+    reader = JournalReader()
     with tempfile.TemporaryDirectory(prefix="perfboard-") as folder:
-        events, log = Path(folder, "progress"), Path(folder, "log")
-        events.touch()
+        journal, log = Path(folder, "journal"), Path(folder, "log")
+        journal.touch()
         command = [sys.executable, "-m", "pytest", *map(os.path.abspath, chosen), "-q", "-p", "no:cacheprovider"]
-        command += [
-            "--perfboard",
-            f"--perfboard-output={output}",
-            f"--perfboard-driver={events}",
-            f"--perfboard-root={config.root}",
-        ]
+        command += ["--perfboard", f"--perfboard-journal={journal}"]
         # A project's own settings may turn timing off, or run tests side by side, for its ordinary test runs.
         command += ["--benchmark-enable", "--continue-on-collection-errors", "--maxfail=0"]
         command += ["-n0"] * (importlib.util.find_spec("xdist") is not None)
-        status = _follow([*command, *pytest_arguments], config.root, events, log, on_progress)
+        with log.open("wb") as sink, journal.open() as entries:
+
+            def catch_up() -> None:
+                for progress in reader.feed(entries.read()):
+                    on_progress(progress)
+
+            streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": sink, "stderr": subprocess.STDOUT}
+            status = _wait(subprocess.Popen([*command, *pytest_arguments], cwd=config.root, **streams), catch_up)
         tail = "\n".join(log.read_text(errors="replace").strip().splitlines()[-_LOG_LINES:])
-        written = events.read_text().endswith("written\n")
-    if written:
-        return read_run(output), output
     if status == _PYTEST_USAGE_ERROR:
         raise PerfboardError(f"pytest refused to start:\n{tail}")
-    ending = f"was killed by signal {-status}" if status < 0 else f"stopped with status {status}"
-    raise MeasurementError(f"pytest {ending} before it had written a run file:\n{tail}")
+    if reader.journal is None or (not reader.journal.results and status not in _PYTEST_FINISHED):
+        raise MeasurementError(f"pytest stopped with status {status} before it had found a benchmark:\n{tail}")
+    run = reader.journal.run()
+    write_run(run, output)
+    return run, output
 
 
-def _follow(command: list[str], folder: Path, events: Path, log: Path, on_progress: Callable[[Progress], None]) -> int:
-    with log.open("wb") as sink, events.open() as source:
-        process = subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=sink, stderr=subprocess.STDOUT)
-        pending, status = "", None
-        try:
-            while status is None:
-                try:
-                    status = process.wait(0.2)
-                except subprocess.TimeoutExpired:
-                    status = None
-                *lines, pending = (pending + source.read()).split("\n")
-                for line in lines:
-                    if line.startswith("{"):
-                        on_progress(Progress(**json.loads(line)))
-        finally:
-            process.kill()
-            process.wait()
+def _wait(process: subprocess.Popen[bytes], meanwhile: Callable[[], None]) -> int:
+    """Ctrl-C stops the process but not the caller, which keeps what was measured."""
+    try:
+        while process.poll() is None:
+            meanwhile()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(0.5)
+    except KeyboardInterrupt:
+        pass
+    finally:
+        process.kill()
+    status = process.wait()
+    meanwhile()
     return status

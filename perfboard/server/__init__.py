@@ -1,21 +1,25 @@
 """Serves the dashboard through waitress."""
 
 import errno
+import functools
 import logging
 from typing import Any
 
 from waitress.server import create_server
 
+from perfboard.config import Config
 from perfboard.errors import PerfboardError
+from perfboard.runner import git
 from perfboard.store import Store
 from perfboard.ui.app import create_app
 
 
-def listen(store: Store, project: str, branch: str | None, host: str, port: int) -> tuple[Any, str]:
+def listen(store: Store, project: str, config: Config, host: str, port: int) -> tuple[Any, str]:
     """A server that is bound but not yet running, and its address."""
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a page's first load always queues a few requests
+    app = create_app(store, project, config.branch, functools.partial(git.first_parents, config.root))
     try:
-        server: Any = create_server(create_app(store, project, branch).server, host=host, port=port)
+        server: Any = create_server(app.server, host=host, port=port)
     except (OSError, ValueError) as error:
         in_use = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
         cause = "it is in use; run `perfboard serve` with another --port" if in_use else str(error)

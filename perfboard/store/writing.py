@@ -49,7 +49,7 @@ def add_run(connection: sa.Connection, run: Run) -> bool:
 def _digest(run: Run) -> str:
     """Of what was measured, in named fields, so that it stays the same when a later release adds one."""
     measured = [(r.identity, r.status, [(m.name, float(m.value)) for m in r.metrics]) for r in run.results]
-    return digest(plain([run.project, run.commit and run.commit.sha, measured]))
+    return digest(plain([run.project, run.commit and run.commit.sha, run.machine.key, run.variant, measured]))
 
 
 def _add_commits(connection: sa.Connection, run: Run, project: int) -> int | None:

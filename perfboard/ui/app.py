@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl
 import dash_mantine_components as dmc
 from dash import Dash, Input, Output, _dash_renderer, dcc, html
 
+from perfboard.analysis.project import InGit
 from perfboard.errors import PerfboardError
 from perfboard.store import Store
 from perfboard.ui import parts
@@ -18,11 +19,11 @@ PAGES = {"/": regressions.layout, "/series": explorer.layout, "/history": histor
 TABS = {"/": "Regressions", "/series": "Series", "/compare": "Compare"}
 
 
-def create_app(store: Store, project: str, branch: str | None = None) -> Dash:
+def create_app(store: Store, project: str, branch: str | None = None, in_git: InGit = lambda branch: ()) -> Dash:
     _dash_renderer._set_react_version(REACT)  # type: ignore[no-untyped-call]
     assets = str(Path(__file__).parent / "assets")
     app = Dash(__name__, title="perfboard", update_title="", assets_folder=assets, suppress_callback_exceptions=True)
-    snapshots = Snapshots(store, project, branch)
+    snapshots = Snapshots(store, project, branch, in_git)
     header = [html.Span("perfboard", className="brand"), html.Nav(id="tabs"), html.Span(project, className="project")]
     frame = [dcc.Location(id="url", refresh="callback-nav"), html.Header(header), html.Main(id="page")]
     app.layout = dmc.MantineProvider(frame, forceColorScheme="light")

@@ -4,7 +4,7 @@ import threading
 from functools import cached_property
 
 from perfboard.analysis.history import History, Regression, histories, regressions
-from perfboard.analysis.project import Project
+from perfboard.analysis.project import InGit, Project
 from perfboard.store import Store
 
 
@@ -22,14 +22,15 @@ class Snapshot:
 
 
 class Snapshots:
-    def __init__(self, store: Store, project: str, branch: str | None) -> None:
-        self._store, self._project, self._branch = store, project, branch
+    def __init__(self, store: Store, project: str, branch: str | None, in_git: InGit) -> None:
+        self._store, self._project, self._branch, self._in_git = store, project, branch, in_git
         self._lock = threading.Lock()
         self._latest: tuple[object, Snapshot] | None = None
 
     def current(self) -> Snapshot:
         with self._lock:
-            stamp = self._store.stamp()
+            branch = self._latest and self._latest[1].project.branch
+            stamp = self._store.stamp(), branch and self._in_git(branch)[:1]
             if self._latest is None or self._latest[0] != stamp:
-                self._latest = stamp, Snapshot(Project(self._store, self._project, self._branch))
+                self._latest = stamp, Snapshot(Project(self._store, self._project, self._branch, self._in_git))
             return self._latest[1]

@@ -114,7 +114,7 @@ def compared(project, base, head):
         (result(timed(1)), result(timed(1.3)), ["undecided"], Exit.CLEAN),
         (result(timed(1)), result(timed(2)), ["worse"], Exit.REGRESSION),
         (result(exact(1)), result(exact(2), version=2), ["new"], Exit.CLEAN),
-        (result(timed(1), threads=8), result(timed(9), threads=1), ["new"], Exit.CLEAN),
+        (result(timed(1), threads=8), result(timed(9), threads=1), ["new"], Exit.FAILED),
         (result(exact(1)), result(exact(1), name="renamed"), ["new", "removed"], Exit.CLEAN),
         (result(exact(1)), result(exact(1), status=Status.FAILED), [], Exit.FAILED),
         (result(exact(1)), result(status=Status.SKIPPED), [], Exit.FAILED),
@@ -150,3 +150,29 @@ def test_choosing_a_project(project):
     assert choose_project(store, None, "q") == "q"
     with pytest.raises(PerfboardError, match="give --project one of p, q"):
         choose_project(store, None, "default")
+
+
+@pytest.mark.parametrize(
+    ("times", "base"), [([1, 1, 1, 1, 10, 10], 3), ([1, 1, 1, 3, 1, 1, 1, 1, 1, 1, 3], 9), ([0] * 9 + [500], 8)]
+)
+def test_neither_spikes_nor_zeros_in_a_history_hide_a_large_change(project, times, base):
+    found = project(*(run(k, result(timed(t))) for k, t in enumerate(times)))
+    assert compare(found, find_side(found, sha(base)), find_side(found, sha(base + 1))).status == Exit.REGRESSION
+
+
+def test_a_modules_status_stands_for_its_benchmarks_until_it_runs_again(project):
+    measured = result(exact(1), name="a.py::test")
+    skipped = compared(project, [measured], [result(name="a.py", status=Status.SKIPPED, reason="no numpy")])
+    assert ([(o.benchmark, o.reason) for o in skipped.outcomes], skipped.rows) == ([("a.py::test", "no numpy")], [])
+    project(run(1, result(name="a.py", status=Status.FAILED)), run(1, measured))
+    again = compared(project, [], [result(name="a.py::test", status=Status.SKIPPED)])
+    assert (again.outcomes, again.status) == ([], Exit.CLEAN)
+
+
+def test_a_shallow_clone_of_a_commit_that_was_rebased_away(project):
+    assert trend(project(run(0), run(2), run(commit(3, parent=0)), run(4))) == [0, 3, 4]
+
+
+def test_a_fast_forward_brings_a_branchs_run_onto_the_trend(project):
+    store = project(run(0), run(1, branch="topic"), run(2, branch="topic")).store
+    assert trend(Project(store, "p", None, lambda branch: [sha(1), sha(0)])) == [0, 1]

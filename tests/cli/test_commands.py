@@ -26,6 +26,12 @@ def test_unit():
 def test_queries(perf):
     perf.record("queries", work.QUERIES, unit="count", exact=True)
 """
+STOPPING = """
+import os, pytest
+def test_a(perf): perf(int)
+def test_b(perf): {}
+def test_c(perf): perf(int)
+"""
 SETTINGS = (
     '[tool.perfboard]\nsuites = ["test_work.py"]\n[tool.pytest.ini_options]\naddopts = "-x -n2 --benchmark-disable"'
 )
@@ -69,7 +75,12 @@ def test_run_compare_and_export_on_a_real_repository(perfboard, tmp_path):
     [
         ("def test_a(benchmark): 1 / 0\ndef test_b(benchmark): benchmark(int)", "1 measured, 1 failed"),
         ("def test_a(): pass", "nothing was measured"),
-        ("import os\ndef test_a(perf): os._exit(9)", "pytest stopped with status 9"),
+        ("import os\nos._exit(9)", "pytest stopped with status 9"),
+        (STOPPING.format("os._exit(0)"), "1 measured, 1 failed, 1 skipped"),
+        (
+            STOPPING.format("pytest.exit('device lost', 0)"),
+            "failed: test_a.py::test_b: the session crashed or was stopped",
+        ),
     ],
 )
 def test_a_run_that_fails_exits_with_3(perfboard, tmp_path, source, said):

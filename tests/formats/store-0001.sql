@@ -123,7 +123,7 @@ CREATE TABLE runs (
 	CONSTRAINT fk_runs_project_id FOREIGN KEY(project_id) REFERENCES projects (id),
 	CONSTRAINT uq_runs_uid UNIQUE (uid)
 );
-INSERT INTO "runs" VALUES(1,'f2c217c6a9a13475a6622896b5f1057f4f621a4a','6fe77c191822b0c063bccd005aa6f251fd0d18198ed467759a9c29169db8d711',1,1,1,'2026-01-01 00:00:00.000000','main',0,'','{"torch": "2.13.0"}');
+INSERT INTO "runs" VALUES(1,'f2c217c6a9a13475a6622896b5f1057f4f621a4a','3aa20df7b8ff80345f8c5d36d85a28c64ffd42bf0db328685c7204b28173b859',1,1,1,'2026-01-01 00:00:00.000000','main',0,'','{"torch": "2.13.0"}');
 CREATE TABLE samples (
 	series_id INTEGER NOT NULL,
 	result_id INTEGER NOT NULL,

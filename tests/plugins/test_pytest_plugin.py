@@ -56,7 +56,9 @@ def test_plain_benchmarks_are_recorded_with_no_edit(record):
 
 
 def test_failures_and_skips_are_results(record, pytester):
-    pytester.makepyfile(test_broken="import nowhere")
+    pytester.makepyfile(
+        test_broken="import nowhere", test_absent="import pytest\npytest.importorskip('nowhere', reason='no')"
+    )
     source = """
         @pytest.fixture
         def before():
@@ -84,6 +86,7 @@ def test_failures_and_skips_are_results(record, pytester):
     assert outcome.ret == 1
     assert {name: f"{result.status}: {result.reason}" for name, result in results.items()} == {
         "test_broken.py": "failed: ModuleNotFoundError: No module named 'nowhere'",
+        "test_absent.py": "skipped: no",
         "test_raises": "failed: ZeroDivisionError: division by zero",
         "test_wrong": "failed: " + results["test_wrong"].reason,
         "test_setup": "failed: OSError: no disk",
@@ -258,3 +261,43 @@ def test_compile_checks_records_and_times(record):
     assert len(results) == 4
     for result in results.values():
         assert (result.status, "not close" in result.reason, "time" in values(result)) == ("failed", True, False)
+
+
+def test_odd_values_late_fixtures_and_subtests(record):
+    outcome, results = record("""
+        import numpy
+        @pytest.mark.parametrize("span", [numpy.timedelta64(1, "s")])
+        def test_odd(benchmark, span):
+            benchmark.extra_info.update(huge=2**2000, span=span)
+            benchmark(int)
+        def test_late(request): request.getfixturevalue("benchmark")(int)
+        def test_parts(perf, subtests):
+            perf(int)
+            with subtests.test("one"):
+                pytest.skip()
+    """)
+    assert outcome.ret == 0
+    assert [(result.status, list(values(result))) for result in results.values()] == [("ok", ["time"])] * 3
+
+
+def test_an_interrupted_session_says_what_did_not_run(record):
+    _, results = record("""
+        def test_a(perf): perf(int)
+        def test_b(perf): raise KeyboardInterrupt
+        def test_c(perf): perf(int)
+    """)
+    assert [result.status for result in results.values()] == ["ok", "failed", "skipped"]
+
+
+def test_a_name_does_not_depend_on_the_current_folder(pytester, monkeypatch):
+    commit_files(pytester.path, "start", a_txt="")
+    pytester.makepyfile(**{"bench/test_a": "def test_it(perf): perf(int)"})
+    monkeypatch.chdir("bench")
+    pytester.runpytest_subprocess("--perfboard-output=run.json", QUICK)
+    assert read_run(pytester.path / "bench" / "run.json").results[0].benchmark == "bench/test_a.py::test_it"
+
+
+def test_without_pytest_benchmark_nothing_is_recorded(pytester):
+    outcome = pytester.runpytest_subprocess("--perfboard", "-p", "no:benchmark")
+    assert outcome.ret == pytest.ExitCode.USAGE_ERROR
+    outcome.stderr.fnmatch_lines(["*needs the pytest-benchmark plugin*"])

@@ -6,6 +6,7 @@ import urllib.request
 
 import pytest
 
+from perfboard.config import load_config
 from perfboard.results import Status
 from perfboard.server import listen
 from perfboard.store import Store
@@ -96,6 +97,7 @@ def test_a_new_run_shows_without_a_restart(filled):
         run(5, result(exact(8), name=NAME, version=2), result(name="broken", status=Status.FAILED, reason="why"))
     )
     assert "1 open" in Page(app, "/").text
+    assert "broken: why" in Page(app, "/").text
     assert "broken: why" in Page(app, "/compare").text
 
 
@@ -116,8 +118,8 @@ def test_a_wrong_address(filled, url, said):
     assert said in Page(create_app(filled, "p"), url).text
 
 
-def test_it_is_served_with_nothing_from_elsewhere(filled):
-    server, url = listen(filled, "p", None, "127.0.0.1", 0)
+def test_it_is_served_with_nothing_from_elsewhere(filled, tmp_path):
+    server, url = listen(filled, "p", load_config(tmp_path), "127.0.0.1", 0)
     threading.Thread(target=server.run, daemon=True).start()
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with opener.open(url, timeout=30) as index, opener.open(f"{url}assets/style.css", timeout=30) as style:

@@ -17,16 +17,26 @@ RESULT = "perfboard_result"
 MAX_REASON = 2000
 
 _OUTCOME = pytest.StashKey[tuple[Status, str]]()
+_FIXTURES = pytest.StashKey[dict[str, Any]]()
 
 
 def is_benchmark(item: pytest.Item) -> bool:
-    return "benchmark" in getattr(item, "fixturenames", ())
+    declared = "benchmark" in getattr(item, "fixturenames", ()) or any(m.name == "perf" for m in item.own_markers)
+    return declared or _FIXTURES in item.stash
 
 
 class Collector:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         identity.marker_settings(item)  # a wrong marker fails its test
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> Generator[None, Any, Any]:
+        """Also sees a fixture that a test asks for while it runs."""
+        value = yield
+        if request.fixturename == "benchmark" or isinstance(value, Perf):
+            request.node.stash.setdefault(_FIXTURES, {})["perf" if isinstance(value, Perf) else "benchmark"] = value
+        return value
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -35,10 +45,14 @@ class Collector:
         report = yield
         if not is_benchmark(item):
             return report
-        if not report.passed and item.stash.get(_OUTCOME, (Status.OK,))[0] is not Status.FAILED:
+        so_far = item.stash.get(_OUTCOME, (Status.OK,))[0]
+        if report.passed and report.when == "call" and so_far is Status.SKIPPED:  # only a subtest was skipped
+            del item.stash[_OUTCOME]
+        elif not report.passed and so_far is not Status.FAILED:
             item.stash[_OUTCOME] = Status.FAILED if report.failed else Status.SKIPPED, reason_of(report, call)
         if report.when == "teardown":
             setattr(report, RESULT, plain(_result(item)))
+            item.stash[_FIXTURES] = {}
         return report
 
 
@@ -54,15 +68,20 @@ def reason_of(report: pytest.TestReport | pytest.CollectReport, call: pytest.Cal
     return text[:MAX_REASON]
 
 
-def _result(item: pytest.Item) -> Result:
-    fixtures = getattr(item, "funcargs", None) or {}
-    benchmark, perf = fixtures.get("benchmark"), fixtures.get("perf")
-    perf = perf if isinstance(perf, Perf) else Perf(benchmark)
-    status, reason = item.stash.get(_OUTCOME, (Status.OK, perf.note))
+def unmeasured(item: pytest.Item, status: Status, reason: str) -> Result:
     try:
         settings = identity.marker_settings(item)
-    except ValueError:
+    except ValueError:  # which its set-up reports
         settings = {}
+    name = identity.benchmark_name(item, settings.get("id"))
+    return Result(plain(name), status, reason, plain(identity.parameters(item)), settings.get("version", 1))
+
+
+def _result(item: pytest.Item) -> Result:
+    fixtures = item.stash.get(_FIXTURES, {})
+    benchmark = fixtures.get("benchmark")
+    perf = fixtures.get("perf") or Perf(benchmark)
+    status, reason = item.stash.get(_OUTCOME, (Status.OK, perf.note))
     metrics = dict(perf.metrics)
     for metric in _benchmark_metrics(benchmark):
         name = metric.name
@@ -72,18 +91,14 @@ def _result(item: pytest.Item) -> Result:
     if status is Status.OK and not metrics:
         off = getattr(benchmark, "disabled", False)
         status, reason = Status.SKIPPED, "timing is switched off" if off else "the test measured nothing"
-    return Result(
-        identity.benchmark_name(item, settings.get("id")),
-        status,
-        reason,
-        identity.parameters(item),
-        settings.get("version", 1),
-        identity.fingerprint(item),
-        perf.compiler,
-        perf.target,
-        perf.threads,
-        tuple(metrics.values()),
-        perf.artifacts,
+    return dataclasses.replace(
+        unmeasured(item, status, reason),
+        fingerprint=identity.fingerprint(item),
+        compiler=perf.compiler,
+        target=perf.target,
+        threads=perf.threads,
+        metrics=tuple(metrics.values()),
+        artifacts=perf.artifacts,
     )
 
 
@@ -93,5 +108,12 @@ def _benchmark_metrics(benchmark: Any) -> Iterator[Metric]:
         yield Metric.sampled("time", stats.stats.data, "s", Better.LOWER)
     # Nothing says which way these should move, so they are shown but never flagged.
     for name, value in getattr(benchmark, "extra_info", {}).items():
-        if str(name) and isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value):
+        if str(name) and isinstance(value, numbers.Real) and not isinstance(value, bool) and _is_finite(value):
             yield Metric(str(name), float(value), "", Better.NEITHER, exact=False, gates=False)
+
+
+def _is_finite(number: Any) -> bool:
+    try:
+        return math.isfinite(number)
+    except (OverflowError, TypeError):  # a huge integer, or one of NumPy's time spans
+        return False

@@ -12,6 +12,7 @@ from typing import Any
 
 import pytest
 
+from perfboard.config import find_root
 from perfboard.results.model import MAX_NUMBER, canonical_json, digest
 
 MAX_PARAMETER_TEXT = 200  # anything longer is data, not a label
@@ -33,9 +34,18 @@ def marker_settings(item: pytest.Item) -> dict[str, Any]:
     return settings
 
 
+def anchored(nodeid: str, config: pytest.Config) -> str:
+    """Without a configuration file, pytest's ids start from the current folder. These start from the project's root."""
+    root = None if config.inipath else find_root(config.rootpath)
+    folders = config.rootpath.resolve().relative_to(root).parts if root else ()
+    return "/".join([*folders, nodeid])
+
+
 def benchmark_name(item: pytest.Item, declared: str | None) -> str:
     callspec = getattr(item, "callspec", None)
-    name = item.nodeid if declared is None else declared + (f"[{callspec.id}]" if callspec else "")
+    name = (
+        anchored(item.nodeid, item.config) if declared is None else declared + (f"[{callspec.id}]" if callspec else "")
+    )
     if callspec and _ADDRESS.search(name):  # addresses differ in every process; positions tell the cases apart instead
         return f"{_ADDRESS.sub('', name)}#{'-'.join(map(str, callspec.indices.values()))}"
     return name
@@ -56,9 +66,9 @@ def _stable(value: Any, depth: int) -> Any:
         return value.name
     if value is None or isinstance(value, bool | str):
         return value
-    if isinstance(value, numbers.Integral):
+    if isinstance(value, numbers.Integral) and hasattr(value, "__index__"):  # NumPy's time spans have none
         return int(value) if int(value).bit_length() < 256 else _opaque(value)
-    if isinstance(value, numbers.Real):
+    if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
         return float(value) if math.isfinite(value) else str(value)
     if isinstance(value, list | tuple | set | frozenset | dict) and depth < 4 and len(value) <= MAX_PARAMETER_TEXT:
         if isinstance(value, dict):

@@ -18,9 +18,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--perfboard-output", metavar="PATH", help="Write the run file here, and leave the store alone.")
     group.addoption("--perfboard-db", metavar="DB", help="The store: a path or an SQLAlchemy URL.")
     group.addoption("--perfboard-variant", metavar="LABEL", default="", help="Keep this run's series apart, as LABEL.")
-    # For `perfboard run`: the file to report progress in, and the project that is being measured.
-    group.addoption("--perfboard-driver", help=argparse.SUPPRESS)
-    group.addoption("--perfboard-root", help=argparse.SUPPRESS)
+    group.addoption("--perfboard-journal", help=argparse.SUPPRESS)  # how `perfboard run` follows its session
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -1,9 +1,7 @@
 """Gathers a session's results into a run, writes its run file and adds it to the store."""
 
-import dataclasses
 import importlib.util
 import itertools
-import json
 import uuid
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,78 +9,78 @@ from typing import Any
 
 import pytest
 
-from perfboard.config import load_config
+from perfboard.config import Config, find_root, load_config
 from perfboard.errors import Exit, PerfboardError
-from perfboard.plugins.pytest.collector import RESULT, is_benchmark, reason_of
-from perfboard.results import Better, Metric, Result, Run, Status
+from perfboard.plugins.pytest import identity
+from perfboard.plugins.pytest.collector import RESULT, is_benchmark, reason_of, unmeasured
+from perfboard.results import Result, Run, Status
 from perfboard.results.runfile import RunFileError, plain, write_run
 from perfboard.runner.environment import installed_packages, this_machine
 from perfboard.runner.git import read_checkout
+from perfboard.runner.journal import Journal, Progress, result_from
 from perfboard.runner.suites import new_run_file
 
 
 class Recorder:
+    """A benchmark is skipped until it starts and failed until it ends, in case the session stops early."""
+
     def __init__(self, config: pytest.Config) -> None:
         self.pytest_config, self.option = config, config.option
-        started_in = config.invocation_params.dir
-        # From outside any project, the one that holds the tests is meant.
-        start = self.option.perfboard_root or (
-            started_in if started_in.is_relative_to(config.rootpath) else config.rootpath
-        )
         try:
-            _refuse_misread_paths(config)
-            self.config = load_config(Path(start), self.option.perfboard_db)
+            self.config = _project_config(config)
         except PerfboardError as error:
             raise pytest.UsageError(str(error)) from None
-        self.output = self.option.perfboard_output and started_in / self.option.perfboard_output
-        self.started = datetime.now(UTC)
-        self.checkout = read_checkout(self.config.root, self.config.branch)  # before a test can change it
-        self.results: dict[str, Result] = {}  # by pytest id: a test that runs again replaces its result
-        self.total = self.done = 0
+        checkout = read_checkout(self.config.root, self.config.branch)  # before a test can change it
+        empty = Run(
+            *(uuid.uuid4().hex, self.config.project, datetime.now(UTC), this_machine(), ()),
+            *(checkout.commit, checkout.ancestors, checkout.branch, checkout.dirty),
+            *(self.option.perfboard_variant, installed_packages()),
+        )
+        self.driven = bool(self.option.perfboard_journal)  # then `perfboard run` does the saving
+        self.journal = Journal(empty, Path(self.option.perfboard_journal) if self.driven else None)
+        self.benchmarks: dict[str, pytest.Item] = {}
+        self.started = 0
         self.summary: list[str] = []
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
-        if self.option.perfboard_driver:
+        if self.driven:
             config.hook.pytest_deselected(items=[item for item in items if not is_benchmark(item)])
             items[:] = filter(is_benchmark, items)
-        self.total = len(items)
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self.benchmarks = {item.nodeid: item for item in session.items if is_benchmark(item)}
+        for nodeid, item in self.benchmarks.items():
+            self.journal.set(nodeid, unmeasured(item, Status.SKIPPED, "the session stopped before it ran"))
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed:
-            self.results[report.nodeid] = Result(report.nodeid or ".", Status.FAILED, plain(reason_of(report)))
+        if not report.passed:
+            self.record_by_id(report, Status.FAILED if report.failed else Status.SKIPPED)
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
-        self.tell_driver(json.dumps({"done": self.done, "total": self.total, "benchmark": nodeid}))
-        self.done += 1
+        if item := self.benchmarks.get(nodeid):
+            result = unmeasured(item, Status.FAILED, "the session crashed or was stopped while it ran")
+            self.journal.set(nodeid, result, Progress(self.started, len(self.benchmarks), result.benchmark))
+            self.started += 1
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if fields := vars(report).pop(RESULT, None):  # taken out, or pytest would hold every sample to the end
-            metrics = (
-                Metric(**m | {"better": Better(m["better"]), "samples": tuple(m["samples"])}) for m in fields["metrics"]
-            )
-            self.results[report.nodeid] = Result(
-                **fields | {"status": Status(fields["status"]), "metrics": tuple(metrics)}
-            )
+            self.journal.set(report.nodeid, result_from(fields))
         elif report.failed and report.when not in ("setup", "call", "teardown"):  # an xdist worker crashed
-            self.results[report.nodeid] = Result(report.nodeid, Status.FAILED, reason_of(report))
+            self.record_by_id(report, Status.FAILED)
 
-    def tell_driver(self, line: str) -> None:
-        if self.option.perfboard_driver:
-            with open(self.option.perfboard_driver, "a") as file:
-                file.write(line + "\n")
+    def record_by_id(self, report: pytest.CollectReport | pytest.TestReport, status: Status) -> None:
+        name = identity.anchored(report.nodeid, self.pytest_config) or "."
+        self.journal.set(report.nodeid, Result(plain(name), status, plain(reason_of(report))))
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        if self.option.collectonly or exitstatus == pytest.ExitCode.USAGE_ERROR:
+        if self.driven or self.option.collectonly or exitstatus == pytest.ExitCode.USAGE_ERROR:
             return
-        checkout = self.checkout
-        run = Run(
-            *(uuid.uuid4().hex, self.config.project, self.started, this_machine(), self.unique_results()),
-            *(checkout.commit, checkout.ancestors, checkout.branch, checkout.dirty),
-            *(self.option.perfboard_variant, installed_packages()),
-        )
-        failed, skipped = (len(run.having(status)) for status in (Status.FAILED, Status.SKIPPED))
-        self.summary.append(f"{run.measured} measured, {failed} failed, {skipped} skipped")
+        run = self.journal.run()
+        failed, skipped = run.having(Status.FAILED), run.having(Status.SKIPPED)
+        self.summary.append(f"{run.measured} measured, {len(failed)} failed, {len(skipped)} skipped")
+        if exitstatus != pytest.ExitCode.TESTS_FAILED:  # pytest itself will not list them
+            self.summary += [f"failed: {result.benchmark}: {result.reason}" for result in failed]
         if getattr(getattr(self.pytest_config, "_benchmarksession", None), "disabled", False):
             self.summary.append("timings are off (xdist or --benchmark-disable); exact metrics are still recorded")
         if run.commit is None:
@@ -91,7 +89,7 @@ class Recorder:
             self.summary.append("nothing was measured: no test that uses `perf` or `benchmark` gave a metric")
         status = Exit.FAILED if failed or not run.measured else Exit.CLEAN
         try:
-            if run.results or self.output:
+            if run.results or self.option.perfboard_output:
                 self.save(run)
         except (PerfboardError, RunFileError) as error:
             self.summary.append(f"error: {error}")
@@ -99,27 +97,15 @@ class Recorder:
         if status and exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
             session.exitstatus = int(status)
 
-    def unique_results(self) -> tuple[Result, ...]:
-        unique: dict[object, Result] = {}
-        for nodeid, result in self.results.items():
-            if result.identity in unique:
-                reason = f"another test is already named {result.benchmark}; give each its own id"
-                self.summary.append(f"error: {nodeid}: {reason}")
-                result = dataclasses.replace(result, benchmark=nodeid, status=Status.FAILED, reason=reason)
-            unique[result.identity] = result
-        return tuple(unique.values())
-
     def save(self, run: Run) -> None:
-        path = self.output or new_run_file(self.config)
+        output = self.option.perfboard_output
+        path = self.pytest_config.invocation_params.dir / output if output else new_run_file(self.config)
         write_run(run, path)
-        self.tell_driver("written")
         self.summary.append(f"run file: {path}")
-        if self.output and not self.option.perfboard_db:
+        if output and not self.option.perfboard_db:
             return
         if not all(map(importlib.util.find_spec, ("sqlalchemy", "alembic"))):
-            self.summary.append(
-                "not stored, because SQLAlchemy or Alembic is missing; `perfboard import` takes the file"
-            )
+            self.summary.append("not stored, because SQLAlchemy or Alembic is missing; use `perfboard import`")
             return
         from perfboard.store import Store
 
@@ -134,15 +120,19 @@ class Recorder:
                 terminalreporter.write_line(line)
 
 
-def _refuse_misread_paths(config: pytest.Config) -> None:
-    """pytest picks its root before it knows a plugin's flags, and takes any existing path for a test's.
-
-    A root outside the project would rename every benchmark.
-    """
-    started_in = config.invocation_params.dir
+def _project_config(config: pytest.Config) -> Config:
+    """Of the project that pytest was started in; failing that, of the one that holds the tests."""
+    if not hasattr(config.option, "benchmark_disable"):
+        raise PerfboardError("perfboard needs the pytest-benchmark plugin, which is missing or switched off")
+    started_in = config.invocation_params.dir.resolve()
+    root = find_root(started_in)
+    # pytest picks its own root before it knows a plugin's flags, and takes any path that exists for a test's.
     for flag, value in itertools.pairwise(map(str, config.invocation_params.args)):
         misread = flag in ("--perfboard-output", "--perfboard-db") and (started_in / value).exists()
-        if misread and not config.rootpath.resolve().is_relative_to(load_config(started_in).root):
+        if misread and not config.rootpath.resolve().is_relative_to(root or started_in):
             raise PerfboardError(
-                f"write {flag}={value}, with '=': pytest took the path for a test's, and moved its rootdir"
+                f"write {flag}={value}: without the '=', pytest moves its rootdir, renaming every test"
             )
+    if root is None and not config.option.perfboard_journal:
+        root = find_root(config.rootpath)
+    return load_config(root or started_in, config.option.perfboard_db)

@@ -5,8 +5,11 @@ from typing import Any
 
 from dash import dcc, html
 
+from perfboard.analysis.compare import find_side, statuses
 from perfboard.analysis.history import Change, Regression
+from perfboard.analysis.project import Project
 from perfboard.report import text
+from perfboard.results import Status
 from perfboard.ui import parts
 from perfboard.ui.snapshot import Snapshot
 
@@ -21,8 +24,21 @@ def layout(snapshot: Snapshot, query: Mapping[str, str]) -> Any:
     cards = [_card(regression) for regression in sorted(found, key=lambda regression: regression.undone_by is not None)]
     return [
         parts.heading("Regressions", summary),
-        *(cards or [parts.notice("Nothing got worse", "Series has every history.")]),
+        *_failures(project),
+        *(cards or [parts.notice("No metric got worse", "Series has every history.")]),
     ]
+
+
+def _failures(project: Project) -> list[Any]:
+    """A benchmark that fails has no value, and so shows no regression."""
+    newest = project.trend[-1]
+    found = statuses(project, find_side(project, newest.sha).runs)
+    failed = [(subject[0], reason) for subject, (status, reason) in found.items() if status is Status.FAILED]
+    title = html.H2(
+        f"✗ {text.plural(len(failed), 'benchmark')} failed at the newest commit, {newest.short}", className="worse"
+    )
+    lines = [html.P(f"{name}: {reason.partition(chr(10))[0]}") for name, reason in failed]
+    return [html.Section([title, *lines], className="card")] * bool(failed)
 
 
 def _card(regression: Regression) -> Any:

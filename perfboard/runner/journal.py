@@ -1,0 +1,71 @@
+"""A run as it is being measured. Every step is also appended to a file, so a crash loses nothing that had finished."""
+
+import dataclasses
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from perfboard.results import Better, Metric, Result, Run, Status
+from perfboard.results.runfile import from_document, plain, to_document
+
+
+@dataclass(frozen=True)
+class Progress:
+    done: int
+    total: int
+    benchmark: str
+
+
+class Journal:
+    """Results are kept by pytest id, and a later one replaces an earlier."""
+
+    def __init__(self, empty: Run, path: Path | None = None) -> None:
+        self._empty, self._path = empty, path
+        self.results: dict[str, Result] = {}
+        self._append({"run": to_document(empty)})
+
+    def set(self, nodeid: str, result: Result, progress: Progress | None = None) -> None:
+        self.results[nodeid] = result
+        if self._path:
+            self._append({"id": nodeid, "result": plain(result), "progress": plain(progress)})
+
+    def run(self) -> Run:
+        unique: dict[object, Result] = {}
+        for nodeid, result in self.results.items():
+            if result.identity in unique:
+                reason = f"another test is already named {result.benchmark}; give each its own id"
+                result = dataclasses.replace(result, benchmark=nodeid, status=Status.FAILED, reason=reason)
+            unique[result.identity] = result
+        return dataclasses.replace(self._empty, results=tuple(unique.values()))
+
+    def _append(self, entry: dict[str, Any]) -> None:
+        if self._path:
+            with self._path.open("a") as file:
+                file.write(json.dumps(entry) + "\n")
+
+
+class JournalReader:
+    """Follows another process's journal."""
+
+    def __init__(self) -> None:
+        self.journal: Journal | None = None
+        self._partial_line = ""
+
+    def feed(self, text: str) -> Iterable[Progress]:
+        *lines, self._partial_line = (self._partial_line + text).split("\n")
+        for entry in map(json.loads, lines):
+            if self.journal is None:
+                self.journal = Journal(from_document(entry["run"], "the journal"))
+                continue
+            self.journal.set(entry["id"], result_from(entry["result"]))
+            if entry["progress"]:
+                yield Progress(**entry["progress"])
+
+
+def result_from(fields: dict[str, Any]) -> Result:
+    """The inverse of `plain`, for what perfboard itself wrote. It needs no pydantic."""
+    metrics = (Metric(**m | {"better": Better(m["better"]), "samples": tuple(m["samples"])}) for m in fields["metrics"])
+    typed: dict[str, Any] = {"status": Status(fields["status"]), "metrics": tuple(metrics)}
+    return Result(**fields | typed)

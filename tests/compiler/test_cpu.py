@@ -133,3 +133,12 @@ def test_code_for_another_cpu_says_that_it_cannot_run():
     other = next(name for name in CPUS if not TARGETS[name].runs_here)
     with pytest.raises(TargetUnavailableError, match=f"cannot run code for {other}"):
         compile(torch.neg, [tensor([8])], other)(tensor([8]))
+
+
+@pytest.mark.parametrize("target", ["host", shaped_like("x86-64-v4")], ids=["host", "wider"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_masked_load_of_several_registers_with_an_idle_half(target, dtype):
+    def function(x):
+        return pack(pack(x, [2], [1], [1, 0, 2]), [3, 2], [4, 3], [1, 3, 2, 0], padding_value=7).to(dtype)
+
+    assert_matches_eager(function, [tensor([5, 2, 16])], target, exact=True)

@@ -96,6 +96,8 @@ class Memory:
     def _should_mask(self, buffer: Buffer, guard: Guard, lane: Var, is_store: bool) -> bool:
         """A mask that is known now can become narrower plain accesses, where the target's masked ones are slow."""
         size = buffer.type.dtype.size
+        if size * lane.extent > self.target.masked_bytes:
+            return False  # LLVM 22 would split it, and can turn a half whose mask is all false into a plain load
         fast = self.target.masks_all or (self.target.masks_word_loads and size >= 4 and not is_store)
         return not guard.vars <= {lane} or (fast and size * lane.extent >= 16)
 

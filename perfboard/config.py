@@ -19,6 +19,12 @@ class Config:
     branch: str | None = None  # the tracked branch
     suites: tuple[str, ...] = ()
 
+    def db_to_write(self) -> str:
+        """`db`. If that lies in .perfboard, the folder is made first, so that git ignores the store."""
+        if Path(self.db).parent == self.root / ".perfboard":
+            self.work_folder()
+        return self.db
+
     def work_folder(self, *parts: str) -> Path:
         """A folder under .perfboard, which keeps itself out of git."""
         top = self.root / ".perfboard"

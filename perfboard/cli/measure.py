@@ -38,7 +38,7 @@ def run(
 
     config = load_config(db=db)
     arguments = [f"--perfboard-variant={variant}", *(["-k", select] if select else []), *(pytest_argument or [])]
-    with Store(config.db) as store:  # first, so that a wrong store costs no measuring
+    with Store(config.db_to_write()) as store:  # first, so that a wrong store costs no measuring
         with progress_bar() as on_progress:
             measured, path = run_suites(config, paths or (), arguments, output, on_progress)
         try:
@@ -73,10 +73,11 @@ def _summary(run: Run) -> dict[str, object]:
 
 def _print_run(run: Run) -> None:
     from perfboard.report.escaping import printable
+    from perfboard.report.text import with_reason
 
     failed, skipped = run.having(Status.FAILED), run.having(Status.SKIPPED)
     for result in (*failed, *skipped):
-        print(printable(f"{result.status}: {result.benchmark}: {result.reason.partition(chr(10))[0]}"))
+        print(printable(f"{result.status}: {with_reason(result.benchmark, result.reason)}"))
     place = f"at {run.commit.short}" if run.commit else "with no git commit, so outside any history"
     edits = " with local edits, so off the trend line" * run.dirty
     print(f"{run.measured} measured, {len(failed)} failed, {len(skipped)} skipped {place}{edits} (run {run.id[:8]})")
@@ -94,9 +95,7 @@ def import_(
     from perfboard.store import Store
 
     config, report = load_config(db=db), []
-    if Path(config.db).parent == config.root / ".perfboard":
-        config.work_folder()
-    with Store(config.db) as store:
+    with Store(config.db_to_write()) as store:
         for path in paths:
             try:
                 outcome = "stored" if store.add(read_run(path)) else "already stored"
@@ -131,7 +130,7 @@ def demo(
     from perfboard.store import Store
 
     config, started = load_config(db=db), time.monotonic()
-    with Store(config.db) as store:
+    with Store(config.db_to_write()) as store:
         folder = config.work_folder() / "demo"
         warn(f"Measuring {len(demo.STORY)} commits in {folder}")
         with progress_bar() as on_progress:

@@ -36,7 +36,7 @@ class Compiled:
         resolved = resolve_target(target, tensors[0].device if tensors else None)
         self._is_meta = any(tensor.is_meta for tensor in tensors)
         self._device = None if self._is_meta else device_for(resolved)
-        self._subject, self._inputs = subject, [_moved(x, self._device) for x in inputs]
+        self._subject, self._inputs = subject, [moved(x, self._device) for x in inputs]
         if self._device is not None and self._device.type == "cuda" and isinstance(subject, torch.nn.Module):
             self._subject = copy.deepcopy(subject).to(self._device)
         self.program = compiler.compile(self._subject, self._inputs, resolved, **settings)
@@ -122,7 +122,7 @@ def _error(values: torch.Tensor, exact: torch.Tensor) -> float:
     return float((values - exact).abs().nan_to_num(math.inf, math.inf).masked_fill(same, 0).max())
 
 
-def _moved(x: Any, device: torch.device | None) -> Any:
+def moved(x: Any, device: torch.device | None) -> Any:
     """With its strides and offset, which `to` would drop."""
     if not isinstance(x, torch.Tensor) or device is None or x.device.type == device.type:
         return x

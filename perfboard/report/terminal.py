@@ -31,7 +31,7 @@ def print_comparison(console: Console, comparison: Comparison, everything: bool)
     ]
     _print_table(console, ["", "benchmark", "on", "metric", "base", "head", "change", "note"], cells)
     for outcome in comparison.outcomes:
-        console.print(_text(f"{outcome.status}: {outcome.benchmark}: {outcome.reason.partition(chr(10))[0]}", "red"))
+        console.print(_text(f"{outcome.status}: {text.with_reason(outcome.benchmark, outcome.reason)}", "red"))
     console.print(text.tally(comparison) + " (--all lists those too)" * (len(shown) < len(comparison.rows)))
 
 

@@ -69,5 +69,11 @@ def tally(comparison: Comparison) -> str:
     return ", ".join(counts) or "no metrics"
 
 
+def with_reason(benchmark: str, reason: str) -> str:
+    """In one line: a reason can be a whole traceback."""
+    first_line = reason.partition("\n")[0]
+    return f"{benchmark}: {first_line}"
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"

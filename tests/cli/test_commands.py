@@ -118,6 +118,7 @@ def test_import_goes_on_past_a_bad_file(perfboard, tmp_path):
     outcome = perfboard("import", "bad.json", "good.json", "good.json", status=2)
     assert outcome.stdout.split("\n")[:3] == ["bad.json: refused", "good.json: stored", "good.json: already stored"]
     assert "bad.json:1: not valid JSON" in outcome.stderr
+    assert (tmp_path / ".perfboard" / ".gitignore").read_text() == "*\n"
     assert "is the store itself" in perfboard("export", "-o", ".perfboard/results.db", status=2).stderr
 
 

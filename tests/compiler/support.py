@@ -8,6 +8,7 @@ import torch
 
 from perfboard.compiler import compile
 from perfboard.compiler.targets import TARGETS, resolve_target
+from perfboard.plugins.compiled import moved
 
 needs_triton = pytest.mark.skipif(importlib.util.find_spec("triton") is None, reason="Triton is not installed")
 BACK_ENDS = ["host", pytest.param("sm_90", marks=needs_triton)]
@@ -43,22 +44,16 @@ def meta(*shape, dtype=torch.float32, strides=None, offset=0):
     return torch.empty(1 << 50, dtype=dtype, device="meta").as_strided(shape, strides or empty.stride(), offset)
 
 
-def on(device, x):
-    """A copy with the same strides and offset."""
-    if not isinstance(x, torch.Tensor):
-        return x
-    whole = x.as_strided([x.untyped_storage().nbytes() // x.itemsize], [1], 0)
-    return whole.to(device).as_strided(x.shape, x.stride(), x.storage_offset())
-
-
 def run(function, inputs, target="host", **settings):
     """GPU code runs on a GPU if there is one, and otherwise under Triton's interpreter."""
     if target != "sm_90":
         return compile(function, inputs, target, **settings)(*inputs)
     if not torch.cuda.is_available():
         return compile(function, inputs, target, **settings).interpret(*inputs)
-    inputs = [on("cuda", x) for x in inputs]
-    return torch.utils._pytree.tree_map(lambda y: on("cpu", y), compile(function, inputs, **settings)(*inputs))
+    inputs = [moved(x, torch.device("cuda")) for x in inputs]
+    return torch.utils._pytree.tree_map(
+        lambda y: moved(y, torch.device("cpu")), compile(function, inputs, **settings)(*inputs)
+    )
 
 
 def assert_matches_eager(function, inputs, target="host", exact=False, **settings):

@@ -178,3 +178,10 @@ def test_the_builder_refuses_an_op_at_once():
     x = b.input("x", "f32", [4])
     with pytest.raises(GraphError, match=r"reshape: \[4\] has 4 elements"):
         b.reshape(x, [5])
+
+
+def test_the_builder_expands_and_collapses():
+    b = Builder()
+    expanded = b.expand_shape(b.input("x", "i64", [6, 2]), [[0, 1], [2]], [2, 3, 2])
+    b.output(b.collapse_shape(expanded, [[0], [1, 2]]))
+    assert compile(b.finish())(torch.arange(12).reshape(6, 2)).tolist() == [list(range(6)), list(range(6, 12))]

@@ -109,7 +109,7 @@ class Recorder:
             return
         from perfboard.store import Store
 
-        with Store(self.config.db) as store:
+        with Store(self.config.db_to_write()) as store:
             store.add(run)
             self.summary.append(f"stored in {store.name}")
 

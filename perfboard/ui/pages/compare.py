@@ -70,7 +70,7 @@ def _summary(comparison: Comparison) -> list[Any]:
     counts = [(verdict, comparison.count(verdict)) for verdict in Verdict]
     badges = [parts.badge(f"{text.MARKS[verdict]} {count} {verdict}", verdict) for verdict, count in counts if count]
     failures = [
-        html.P([parts.badge(outcome.status, "worse"), f" {outcome.benchmark}: {outcome.reason.partition(chr(10))[0]}"])
+        html.P([parts.badge(outcome.status, "worse"), f" {text.with_reason(outcome.benchmark, outcome.reason)}"])
         for outcome in comparison.outcomes
     ]
     return [html.Div(badges, className="tally"), *failures]

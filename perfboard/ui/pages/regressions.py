@@ -37,7 +37,7 @@ def _failures(project: Project) -> list[Any]:
     title = html.H2(
         f"✗ {text.plural(len(failed), 'benchmark')} failed at the newest commit, {newest.short}", className="worse"
     )
-    lines = [html.P(f"{name}: {reason.partition(chr(10))[0]}") for name, reason in failed]
+    lines = [html.P(text.with_reason(name, reason)) for name, reason in failed]
     return [html.Section([title, *lines], className="card")] * bool(failed)
 
 

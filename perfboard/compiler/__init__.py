@@ -1,12 +1,13 @@
 """A fusion compiler for torch: Triton on GPUs, vectorized LLVM on CPUs. It imports nothing else of perfboard."""
 
-from perfboard.compiler.errors import CompileError, GraphError, TargetUnavailableError, UnsupportedError
+from perfboard.compiler.errors import CompileError, GraphError, ScheduleError, TargetUnavailableError, UnsupportedError
 from perfboard.compiler.frontend.packing import pack, unpack
 from perfboard.compiler.graph.builder import Builder
 from perfboard.compiler.graph.graph import Graph
 from perfboard.compiler.graph.interpret import interpret
 from perfboard.compiler.graph.parser import parse, read_graph
 from perfboard.compiler.graph.printer import to_text
+from perfboard.compiler.graph.steps import Schedule
 from perfboard.compiler.options import Options
 from perfboard.compiler.program import Program, compile
 
@@ -17,6 +18,8 @@ __all__ = [
     "GraphError",
     "Options",
     "Program",
+    "Schedule",
+    "ScheduleError",
     "TargetUnavailableError",
     "UnsupportedError",
     "compile",

@@ -28,3 +28,7 @@ class TargetUnavailableError(CompileError):
 
 class ScheduleError(CompileError):
     """A schedule step does not apply to its loop nest."""
+
+
+class StaticSizeError(UnsupportedError):
+    """Something needs a size's value when compiling, but the size is symbolic."""

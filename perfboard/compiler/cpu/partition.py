@@ -99,6 +99,6 @@ def _edges(nest: Nest, var: Var) -> set[int]:
         if stride := condition.stride(var):
             rest = condition - Expr.of(var) * stride
             for bound in rest.lo, rest.hi:
-                first, last = threshold(var, stride, bound)
+                first, last = threshold(var.extent, stride, bound)
                 edges |= {first, last + 1}
     return {edge for edge in edges if 0 < edge < var.extent}

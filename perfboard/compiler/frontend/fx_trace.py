@@ -1,6 +1,5 @@
 """Runs a torch function through FX on tensors without data, giving a graph of aten operators that mutates nothing."""
 
-import functools
 import inspect
 import os
 import threading
@@ -11,14 +10,13 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._decomp import core_aten_decompositions
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from perfboard.compiler.errors import CompileError, UnsupportedError
-from perfboard.compiler.frontend.lowerings import lowering_of
+from perfboard.compiler.frontend.decompositions import decompositions
 from perfboard.compiler.frontend.packing import STAND_INS
 
 IN_PLACE = "the function changes one of its inputs in place, which is not supported"
@@ -69,7 +67,7 @@ def mutates(target: Any) -> bool:
 
 def _make_fx(function: Flat, tensors: Sequence[torch.Tensor]) -> fx.GraphModule:
     # The wrapper hides the signature, which FX would otherwise try to match.
-    return make_fx(lambda *given: function(*given), _decompositions(), "fake", _allow_non_fake_inputs=True)(*tensors)
+    return make_fx(lambda *given: function(*given), decompositions(), "fake", _allow_non_fake_inputs=True)(*tensors)
 
 
 class _KeepCapturedTensors(TorchDispatchMode):
@@ -99,19 +97,3 @@ class _UserCode(TorchFunctionMode):
 def _user_line(innermost_first: Iterable[tuple[FrameType, int]]) -> str | None:
     places = ((frame.f_code.co_filename, line) for frame, line in innermost_first)
     return next((f"{file}:{line}" for file, line in places if not file.startswith(_NOT_THE_USERS)), None)
-
-
-@functools.cache
-def _decompositions() -> dict[Any, Any]:
-    """torch's own rewrites of operators into simpler ones, for the operators that have no lowering."""
-    table = {op: rewrite for op, rewrite in core_aten_decompositions().items() if lowering_of(op) is None}
-    return table | {torch.ops.aten.roll.default: _roll}
-
-
-def _roll(x: torch.Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> torch.Tensor:
-    """By `cat`, as eager does it. torch's own rewrite gathers, and gives other strides."""
-    if not dims or not x.dim():
-        return _roll(x.reshape(-1), shifts, [0]).view(x.shape)
-    for shift, dim in zip(shifts, dims, strict=True):
-        x = torch.cat(x.tensor_split([-shift % max(x.shape[dim], 1)], dim)[::-1], dim)
-    return x

@@ -14,7 +14,6 @@ from torch import fx
 from torch.utils import _pytree as pytree
 
 from perfboard.compiler.errors import CompileError, GraphError, UnsupportedError
-from perfboard.compiler.frontend import aten_layout, aten_pointwise  # noqa: F401 (they register the lowerings)
 from perfboard.compiler.frontend.fx_trace import IN_PLACE, fx_trace, mutates
 from perfboard.compiler.frontend.lowerings import Call, lowering_of
 from perfboard.compiler.frontend.state import Assumption, State

@@ -8,15 +8,18 @@ from collections.abc import Sequence
 
 import torch
 
-from perfboard.compiler.errors import GraphError
-from perfboard.compiler.graph import layout_ops, pack_ops
+from perfboard.compiler.errors import GraphError, ScheduleError, StaticSizeError
+from perfboard.compiler.graph import layout_ops, pack_ops, reduce_ops
 from perfboard.compiler.graph.functions import FUNCTIONS
+from perfboard.compiler.graph.gather_ops import Gather
 from perfboard.compiler.graph.graph import Graph, Node, Port, Value
-from perfboard.compiler.graph.ops import Cast, Constant, Narrow, Op, Pointwise
-from perfboard.compiler.graph.types import ALIGNMENT, Dims, DType, Kind, Layout, Scalar, TensorType
+from perfboard.compiler.graph.ops import Cast, Constant, Narrow, Op, Pointwise, SizeValue
+from perfboard.compiler.graph.steps import Schedule
+from perfboard.compiler.graph.types import ALIGNMENT, DType, Kind, Layout, Scalar, Shape, TensorType
 from perfboard.compiler.graph.verify import RESERVED, infer, verify, verify_input, verify_output
+from perfboard.compiler.index.sizes import Size, Symbol, Symbolic, is_size
 
-Operand = Value | Scalar
+Operand = Value | Scalar | Symbolic
 AnyDType = DType | torch.dtype | str
 
 _ON_BOOL = {"add": "or", "max": "or", "mul": "and", "min": "and"}
@@ -35,18 +38,33 @@ class Builder:
         self._names: set[str] = set()
         self._numbers = itertools.count()
 
+    def symbol(self, name: str, multiple: int = 1) -> Size:
+        """A size that each call gives anew, as a dimension of an input. It is a multiple of `multiple`."""
+        symbol = Symbol(name, multiple)
+        self._claim(name)
+        return symbol.size
+
     def input(
-        self, name: str, dtype: AnyDType, shape: Sequence[int], strides: Sequence[int] | None = None, offset: int = 0
+        self,
+        name: str,
+        dtype: AnyDType,
+        shape: Sequence[Size],
+        strides: Sequence[Size] | None = None,
+        offset: int = 0,
+        constant: bool = False,
     ) -> Value:
-        """`offset` is the storage offset in elements; only the alignment that it gives matters."""
+        """`offset` is the storage offset in elements; only the alignment that it gives matters.
+
+        A `constant` input, such as a weight, is packed once and again only after it has changed.
+        """
         value = Value(name, TensorType(DType.of(dtype), tuple(shape)))
         strides = Layout.dense(value.type.shape).strides if strides is None else tuple(strides)
         verify_input(Port(value, Layout(strides, offset)))
         self._claim(name)
-        self._inputs.append(Port(value, Layout(strides, offset % (ALIGNMENT // value.type.dtype.size))))
+        self._inputs.append(Port(value, Layout(strides, offset % (ALIGNMENT // value.type.dtype.size)), constant))
         return value
 
-    def output(self, value: Value, order: Sequence[int] | None = None, strides: Sequence[int] | None = None) -> None:
+    def output(self, value: Value, order: Sequence[int] | None = None, strides: Sequence[Size] | None = None) -> None:
         """`order` lists the dimensions from outermost to innermost in memory; row-major by default.
 
         Along a dimension of stride 0, as in an expanded tensor, only the first element is stored.
@@ -57,6 +75,13 @@ class Builder:
         port = Port(value, Layout.dense(value.type.shape, order) if strides is None else Layout(tuple(strides)))
         verify_output(port)
         self._outputs.append(port)
+
+    def schedule(self, value: Value, schedule: Schedule) -> None:
+        """Adds steps to the schedule of the op that makes `value`."""
+        at = next((at for at in reversed(range(len(self._nodes))) if self._nodes[at].result == value), None)
+        if at is None:
+            raise ScheduleError(f"{value.name} is an input, which has no loops to schedule")
+        self._nodes[at] = dataclasses.replace(self._nodes[at], schedule=self._nodes[at].schedule + schedule.steps)
 
     def finish(self) -> Graph:
         graph = Graph(tuple(self._inputs), tuple(self._nodes), tuple(self._outputs))
@@ -96,7 +121,7 @@ class Builder:
             raise GraphError(f"{name} is defined twice")
         self._names.add(name)
 
-    def constant(self, value: Scalar, dtype: AnyDType, shape: Sequence[int] = ()) -> Value:
+    def constant(self, value: Scalar, dtype: AnyDType, shape: Sequence[Size] = ()) -> Value:
         return self.add(Constant(value, DType.of(dtype), tuple(shape)))
 
     def cast(self, x: Value, dtype: AnyDType) -> Value:
@@ -141,19 +166,20 @@ class Builder:
             return self.narrow(self.add(Pointwise(function), *wide), dtype)
         return self.add(Pointwise(function), *(self.fit(operand, dtype, shape) for operand in operands))
 
-    def fit(self, x: Operand, dtype: DType, shape: Dims) -> Value:
+    def fit(self, x: Operand, dtype: DType, shape: Shape) -> Value:
         """`x` with this type and shape."""
+        x = self.add(SizeValue(x)) if isinstance(x, Symbolic) else x
         return self.broadcast(self.cast(x, dtype), shape) if isinstance(x, Value) else self.constant(x, dtype, shape)
 
-    def slice(self, x: Value, dim: int, start: int | None = None, stop: int | None = None, step: int = 1) -> Value:
-        """One dimension, with the bounds of a Python slice."""
+    def slice(self, x: Value, dim: int, start: Size | None = None, stop: Size | None = None, step: int = 1) -> Value:
+        """One dimension, with the bounds of a Python slice. Beside a symbolic size they must lie inside it."""
         dim, shape = _dim(dim, x), x.type.shape
-        starts, stops, steps = [0] * len(shape), list(shape), [1] * len(shape)
-        starts[dim], stop, _ = slice(start, stop).indices(shape[dim])
-        stops[dim], steps[dim] = max(stop, starts[dim]), step
+        starts, stops, steps = list[Size]([0] * len(shape)), list(shape), [1] * len(shape)
+        starts[dim], stop = _bound(start or 0, shape[dim]), shape[dim] if stop is None else _bound(stop, shape[dim])
+        stops[dim], steps[dim] = starts[dim] if stop < starts[dim] else stop, step
         return self.add(layout_ops.Slice(tuple(starts), tuple(stops), tuple(steps)), x)
 
-    def pad(self, x: Value, low: Sequence[int], high: Sequence[int], value: Scalar = 0) -> Value:
+    def pad(self, x: Value, low: Sequence[Size], high: Sequence[Size], value: Scalar = 0) -> Value:
         return self.add(layout_ops.Pad(tuple(low), tuple(high), value), x)
 
     def cat(self, parts: Sequence[Value], dim: int = 0) -> Value:
@@ -166,16 +192,16 @@ class Builder:
     def permute(self, x: Value, dims: Sequence[int]) -> Value:
         return self.add(layout_ops.Permute(tuple(_dim(dim, x) for dim in dims)), x)
 
-    def reshape(self, x: Value, shape: Sequence[int]) -> Value:
+    def reshape(self, x: Value, shape: Sequence[Size]) -> Value:
         return self.add(layout_ops.Reshape(tuple(shape)), x)
 
-    def expand_shape(self, x: Value, groups: Sequence[Sequence[int]], shape: Sequence[int]) -> Value:
+    def expand_shape(self, x: Value, groups: Sequence[Sequence[int]], shape: Sequence[Size]) -> Value:
         return self.add(layout_ops.ExpandShape(tuple(map(tuple, groups)), tuple(shape)), x)
 
     def collapse_shape(self, x: Value, groups: Sequence[Sequence[int]]) -> Value:
         return self.add(layout_ops.CollapseShape(tuple(map(tuple, groups))), x)
 
-    def broadcast(self, x: Value, shape: Sequence[int]) -> Value:
+    def broadcast(self, x: Value, shape: Sequence[Size]) -> Value:
         return x if x.type.shape == tuple(shape) else self.add(layout_ops.Broadcast(tuple(shape)), x)
 
     def flip(self, x: Value, dims: Sequence[int]) -> Value:
@@ -183,6 +209,54 @@ class Builder:
 
     def relayout(self, x: Value, order: Sequence[int]) -> Value:
         return self.add(layout_ops.Relayout(tuple(order)), x)
+
+    def window(
+        self,
+        x: Value,
+        dims: Sequence[int],
+        sizes: Sequence[Size],
+        strides: Sequence[int],
+        dilations: Sequence[int] = (),
+    ) -> Value:
+        gaps = tuple(dilations) or (1,) * len(dims)
+        return self.add(layout_ops.Window(tuple(_dim(dim, x) for dim in dims), tuple(sizes), tuple(strides), gaps), x)
+
+    def reduce(self, function: str, x: Value, dims: Sequence[int]) -> Value:
+        """`function` is sum, prod, max or min. The result has the type of `x`."""
+        _require_values(x)
+        return self.add(reduce_ops.Reduce(function, tuple(sorted(_dim(dim, x) for dim in dims))), x)
+
+    def kept(self, reduced: Value, dims: Sequence[int]) -> Value:
+        """A reduction's result with the dimensions that it lost put back, of size 1."""
+        rank, sizes = reduced.type.rank + len(dims), iter(reduced.type.shape)
+        lost = {dim % rank for dim in dims}
+        return self.reshape(reduced, [1 if dim in lost else next(sizes) for dim in range(rank)])
+
+    def matmul(self, left: Value, right: Value) -> Value:
+        """Of matrices, whose leading dimensions are broadcast."""
+        _require_values(left, right)
+        batch = _broadcast([left.type.shape[:-2], right.type.shape[:-2]])
+        return self.add(reduce_ops.Matmul(), *(self.broadcast(x, batch + x.type.shape[-2:]) for x in (left, right)))
+
+    def conv(
+        self,
+        x: Value,
+        weight: Value,
+        strides: Sequence[int] = (),
+        dilations: Sequence[int] = (),
+        padding: Sequence[int] = (),
+        groups: int = 1,
+    ) -> Value:
+        """With channels last: `x` is [n, *places, c] and `weight` [*window, c / groups, f]."""
+        return self.add(reduce_ops.Conv(tuple(strides), tuple(dilations), tuple(padding), groups), x, weight)
+
+    def gather(self, x: Value, dims: Sequence[int], *indices: Value) -> Value:
+        """The indices have the rank of `x`, and are broadcast with each other and with its other dimensions."""
+        _require_values(x, *indices)
+        dims = tuple(_dim(dim, x) for dim in dims)
+        others = tuple(1 if dim in dims else size for dim, size in enumerate(x.type.shape))
+        shape = _broadcast([others, *(index.type.shape for index in indices)])
+        return self.add(Gather(dims), x, *(self.fit(index, DType.i64, shape) for index in indices))
 
     def pack(
         self,
@@ -198,7 +272,7 @@ class Builder:
     def unpack(
         self,
         x: Value,
-        shape: Sequence[int],
+        shape: Sequence[Size],
         inner_dims_pos: Sequence[int],
         inner_tiles: Sequence[int],
         outer_dims_perm: Sequence[int] | None = None,
@@ -225,16 +299,26 @@ def promote(*operands: Operand) -> DType:
     return result
 
 
-def broadcast_shape(operands: Sequence[Operand]) -> Dims:
-    shapes = [x.type.shape for x in operands if isinstance(x, Value)]
+def broadcast_shape(operands: Sequence[Operand]) -> Shape:
+    return _broadcast([x.type.shape for x in operands if isinstance(x, Value)])
+
+
+def _broadcast(shapes: Sequence[Shape]) -> Shape:
     sizes = [set(column) - {1} for column in itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)]
     if any(len(column) > 1 for column in sizes):
         raise GraphError(f"shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast")
     return tuple(column.pop() if column else 1 for column in reversed(sizes))
 
 
-def _type_of_number(number: Scalar) -> DType:
-    if not isinstance(number, bool | int | float):
+def _bound(at: Size, size: Size) -> Size:
+    if not (at < 0 or is_size(at)):
+        raise StaticSizeError(f"it is not known whether {at} counts from the start or from the end")
+    at = at + size if at < 0 else at
+    return 0 if at < 0 else size if at >= size else at
+
+
+def _type_of_number(number: Scalar | Symbolic) -> DType:
+    if not isinstance(number, bool | int | float | Symbolic):
         raise GraphError(f"{number!r} is neither a value of the graph nor a real number")
     if isinstance(number, float):
         return DType.of(torch.get_default_dtype())

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from perfboard.compiler.graph.ops import Op
+from perfboard.compiler.graph.steps import Step
 from perfboard.compiler.graph.types import Layout, TensorType
 
 
@@ -20,6 +21,7 @@ class Node:
     op: Op
     operands: tuple[Value, ...]
     origin: str | None = field(default=None, compare=False)  # the user's `file:line`
+    schedule: tuple[Step, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Port:
 
     value: Value
     layout: Layout
+    constant: bool = False  # an input that seldom changes between calls, such as a weight
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ import torch
 
 from perfboard.compiler.errors import GraphError
 from perfboard.compiler.graph.functions import FUNCTIONS
-from perfboard.compiler.graph.types import Dims, DType, Scalar, TensorType
+from perfboard.compiler.graph.types import DType, Scalar, Shape, TensorType
+from perfboard.compiler.index.sizes import Size, static
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,16 @@ class Op(ABC):
     def label(self) -> str:
         return self.name
 
+    @property
+    def has_effects(self) -> bool:
+        """If so, it runs once, in its turn, whether or not its result is used."""
+        return False
+
+
+def concrete(shape: Sequence[Size]) -> tuple[int, ...]:
+    """For `evaluate`, which sees an op only after its symbols have been given their values."""
+    return tuple(map(static, shape))
+
 
 def require_count(operands: Sequence[object], count: int) -> None:
     if len(operands) != count:
@@ -50,7 +61,7 @@ class Constant(Op):
     name = "constant"
     value: Scalar
     dtype: DType
-    shape: Dims = ()
+    shape: Shape = ()
 
     def infer(self, *operands: TensorType) -> TensorType:
         require_count(operands, 0)
@@ -58,7 +69,7 @@ class Constant(Op):
         return TensorType(self.dtype, self.shape)
 
     def evaluate(self, *operands: torch.Tensor) -> torch.Tensor:
-        return torch.tensor(self.value, dtype=self.dtype.value).expand(self.shape)
+        return torch.tensor(self.value, dtype=self.dtype.value).expand(concrete(self.shape))
 
 
 @dataclass(frozen=True)
@@ -66,14 +77,29 @@ class Iota(Op):
     """0, 1, 2 and so on, as i64."""
 
     name = "iota"
-    size: int
+    size: Size
 
     def infer(self, *operands: TensorType) -> TensorType:
         require_count(operands, 0)
         return TensorType(DType.i64, (self.size,))
 
     def evaluate(self, *operands: torch.Tensor) -> torch.Tensor:
-        return torch.arange(self.size)
+        return torch.arange(static(self.size))
+
+
+@dataclass(frozen=True)
+class SizeValue(Op):
+    """A size as a value: an i64 of rank 0."""
+
+    name = "size"
+    size: Size
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        require_count(operands, 0)
+        return TensorType(DType.i64, ())
+
+    def evaluate(self, *operands: torch.Tensor) -> torch.Tensor:
+        return torch.tensor(static(self.size))
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ def _constant(value: Value, producers: Producers) -> Scalar | None:
 @rule
 def fold_constants(node: Node, producers: Producers) -> Rewrite | None:
     values = [value for operand in node.operands if (value := _constant(operand, producers)) is not None]
-    if not values or len(values) < len(node.operands):
+    if not values or len(values) < len(node.operands) or not isinstance(node.op, layout.LayoutOp | Pointwise | Cast):
         return None
     if isinstance(node.op, layout.LayoutOp):
         if len({repr(value) for value in [*values, node.op.fill] if value is not None}) > 1:

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 
 import torch
 
-from perfboard.compiler.errors import GraphError, UnsupportedError
+from perfboard.compiler.errors import GraphError, StaticSizeError, UnsupportedError
+from perfboard.compiler.index.sizes import Size, Symbolic, is_size, product, total, typical
 
 Scalar = bool | int | float
 Dims = tuple[int, ...]
+Shape = tuple[Size, ...]
 
 ALIGNMENT = 64  # bytes: the widest register of any target, and what torch aligns its allocations to
 MAX_RANK = 64  # torch's own limit
@@ -80,16 +82,18 @@ class Kind(enum.IntEnum):
 @dataclass(frozen=True)
 class TensorType:
     dtype: DType
-    shape: Dims
+    shape: Shape
 
     def __post_init__(self) -> None:
         if len(self.shape) > MAX_RANK:
             raise GraphError(f"a tensor has at most {MAX_RANK} dimensions, not {len(self.shape)}")
-        if not all(isinstance(size, int) for size in self.shape):
+        if not all(isinstance(size, int | Symbolic) for size in self.shape):
             raise GraphError(f"the sizes of {self} must be whole numbers")
         if any(size < 0 for size in self.shape):
             raise GraphError(f"{self} has a negative size")
-        if math.prod(max(size, 1) for size in self.shape) > MAX_ELEMENTS:
+        if unsure := [size for size in self.shape if not is_size(size)]:
+            raise StaticSizeError(f"size {unsure[0]} shrinks as a symbol grows")
+        if product(size or 1 for size in self.shape) > MAX_ELEMENTS:
             raise GraphError(f"{self} has more than 2^56 elements")
 
     @property
@@ -97,10 +101,10 @@ class TensorType:
         return len(self.shape)
 
     @property
-    def numel(self) -> int:
-        return math.prod(self.shape)
+    def numel(self) -> Size:
+        return product(self.shape)
 
-    def shaped(self, shape: Sequence[int]) -> TensorType:
+    def shaped(self, shape: Sequence[Size]) -> TensorType:
         return TensorType(self.dtype, tuple(shape))
 
     def __str__(self) -> str:
@@ -111,18 +115,19 @@ class TensorType:
 class Layout:
     """Strides in elements, and by how many elements the first one lies past an `ALIGNMENT` boundary."""
 
-    strides: Dims
+    strides: Shape
     offset: int = 0
 
     @classmethod
-    def dense(cls, shape: Dims, order: Sequence[int] | None = None) -> Layout:
+    def dense(cls, shape: Shape, order: Sequence[int] | None = None) -> Layout:
         """No gaps, with the dimensions in `order` from outermost to innermost; row-major by default."""
         order = range(len(shape)) if order is None else order
         require_permutation(order, len(shape), "order")
-        strides, step = [0] * len(shape), 1
+        strides: list[Size] = [0] * len(shape)
+        step: Size = 1
         for dim in reversed(order):
             strides[dim] = step
-            step *= max(shape[dim], 1)
+            step *= shape[dim] or 1
         return cls(tuple(strides))
 
     @classmethod
@@ -134,12 +139,14 @@ class Layout:
 
     @property
     def order(self) -> Dims:
-        return tuple(sorted(range(len(self.strides)), key=lambda dim: -self.strides[dim]))
+        return tuple(sorted(range(len(self.strides)), key=lambda dim: -typical(self.strides[dim])))
 
-    def span(self, shape: Dims) -> int:
+    def span(self, shape: Shape) -> Size:
         """The number of elements from the first to the last, gaps included."""
         return (
-            0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, self.strides, strict=True))
+            0
+            if 0 in shape
+            else 1 + total((size - 1) * stride for size, stride in zip(shape, self.strides, strict=True))
         )
 
 

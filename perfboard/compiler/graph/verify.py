@@ -6,6 +6,7 @@ from perfboard.compiler.errors import GraphError
 from perfboard.compiler.graph.graph import Graph, Port, Value
 from perfboard.compiler.graph.ops import Op
 from perfboard.compiler.graph.types import MAX_ELEMENTS, Layout, TensorType
+from perfboard.compiler.index.sizes import Size
 
 RESERVED = re.compile(r"true|false|inf|nan|none|out\d+|tmp\d+")
 
@@ -65,8 +66,8 @@ def verify_output(port: Port) -> None:
     _verify_layout(value, layout)
     if layout.offset:
         raise GraphError(f"output {value.name} cannot have an offset")
-    reach = 0
-    for stride, size in sorted(zip(layout.strides, value.type.shape, strict=True)):
+    reach: Size = 0
+    for stride, size in ((layout.strides[dim], value.type.shape[dim]) for dim in reversed(layout.order)):
         if size > 1 and 0 < stride <= reach and value.type.numel:
             raise GraphError(f"strides {list(layout.strides)} make elements of output {value.name} overlap")
         reach += stride * (size - 1)

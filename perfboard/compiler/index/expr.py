@@ -1,7 +1,8 @@
 """Index expressions: sums of multiples of loop variables, quotients and remainders, always kept simplified.
 
 Every expression knows its range and a (modulus, remainder) pair. Division floors. The operand of a `Div` or `Mod`
-is never negative, so a back end may use truncating or unsigned division.
+is never negative, so a back end may use truncating or unsigned division. Extents, coefficients and divisors may be
+symbolic, and then comparisons hold only where they can be proved: see `sizes`.
 """
 
 from __future__ import annotations
@@ -12,13 +13,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from perfboard.compiler.index import sizes
+from perfboard.compiler.index.sizes import Size, Symbol, Symbolic, content, is_negative, total, typical
+
 
 @dataclass(frozen=True)
 class Var:
     """A loop variable, running over `range(extent)`."""
 
     name: str
-    extent: int
+    extent: Size
 
     def __str__(self) -> str:
         return self.name
@@ -27,23 +31,23 @@ class Var:
 @dataclass(frozen=True)
 class Div:
     operand: Expr
-    divisor: int
+    divisor: Size
 
     def __str__(self) -> str:
-        return f"{self.operand.bracketed()} // {self.divisor}"
+        return f"{self.operand.bracketed()} // {sizes.bracketed(self.divisor)}"
 
 
 @dataclass(frozen=True)
 class Mod:
     operand: Expr
-    divisor: int
+    divisor: Size
 
     def __str__(self) -> str:
-        return f"{self.operand.bracketed()} % {self.divisor}"
+        return f"{self.operand.bracketed()} % {sizes.bracketed(self.divisor)}"
 
 
 Atom = Var | Div | Mod
-Term = tuple[Atom, int]
+Term = tuple[Atom, Size]
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,49 +55,59 @@ class Expr:
     """`const` plus the sum of `atom * coefficient`. Build one with `Expr.of` and the arithmetic operators."""
 
     terms: tuple[Term, ...] = ()
-    const: int = 0
+    const: Size = 0
 
     @staticmethod
-    def of(value: Expr | Atom | int) -> Expr:
+    def of(value: Expr | Atom | Size) -> Expr:
         if isinstance(value, Expr):
             return value
-        if isinstance(value, int):
+        if isinstance(value, int | Symbolic):
             return Expr((), value)
         return Expr() if isinstance(value, Var) and value.extent == 1 else Expr(((value, 1),))
 
-    def __add__(self, other: Expr | int) -> Expr:
-        if isinstance(other, int):
+    def __add__(self, other: Expr | Size) -> Expr:
+        if not isinstance(other, Expr):
             return Expr(self.terms, self.const + other)
         return _recombine(linear(self.terms + other.terms, self.const + other.const))
 
-    def __mul__(self, factor: int) -> Expr:
+    def __mul__(self, factor: Size) -> Expr:
         return Expr(tuple((atom, c * factor) for atom, c in self.terms), self.const * factor) if factor else Expr()
 
     def __neg__(self) -> Expr:
         return self * -1
 
-    def __sub__(self, other: Expr | int) -> Expr:
+    def __sub__(self, other: Expr | Size) -> Expr:
         return self + -other
 
-    def __floordiv__(self, divisor: int) -> Expr:
+    def __floordiv__(self, divisor: Size) -> Expr:
         return _divide(self, divisor)[0]
 
-    def __mod__(self, divisor: int) -> Expr:
+    def __mod__(self, divisor: Size) -> Expr:
         return _divide(self, divisor)[1]
 
     @cached_property
-    def lo(self) -> int:
-        return self.const + sum(c * _range(atom)[c < 0] for atom, c in self.terms)
+    def lo(self) -> Size:
+        return self.const + total(c * _range(atom)[is_negative(c)] for atom, c in self.terms)
 
     @cached_property
-    def hi(self) -> int:
-        return self.const + sum(c * _range(atom)[c > 0] for atom, c in self.terms)
+    def hi(self) -> Size:
+        return self.const + total(c * _range(atom)[not is_negative(c)] for atom, c in self.terms)
 
     @property
     def congruence(self) -> tuple[int, int]:
         """(modulus, remainder) such that every value is `remainder` modulo `modulus`. A constant has modulus 0."""
-        modulus = math.gcd(*(c for _, c in self.terms))
-        return modulus, self.const % modulus if modulus else self.const
+        fixed = sizes.constant_part(self.const)
+        modulus = math.gcd(*(content(c) for _, c in self.terms), content(self.const - fixed))
+        return modulus, fixed % modulus if modulus else fixed
+
+    @cached_property
+    def symbols(self) -> frozenset[Symbol]:
+        """Those that its value or its range depends on."""
+        found = sizes.symbols_of(self.const)
+        for atom, c in self.terms:
+            found |= sizes.symbols_of(c) | sizes.symbols_of(atom.extent if isinstance(atom, Var) else atom.divisor)
+            found |= frozenset() if isinstance(atom, Var) else atom.operand.symbols
+        return found
 
     @cached_property
     def vars(self) -> frozenset[Var]:
@@ -107,7 +121,7 @@ class Expr:
     @cached_property
     def fits_32_bits(self) -> bool:
         """Whether no step of working it out can overflow a signed 32-bit integer."""
-        largest = abs(self.const) + sum(abs(c) * _range(atom)[1] for atom, c in self.terms)
+        largest = abs(self.const) + total(abs(c) * _range(atom)[1] for atom, c in self.terms)
         return largest < 1 << 31 and all(isinstance(atom, Var) or atom.operand.fits_32_bits for atom, _ in self.terms)
 
     def nested(self) -> Iterator[Div | Mod]:
@@ -117,15 +131,15 @@ class Expr:
                 yield atom
                 yield from atom.operand.nested()
 
-    def stride(self, var: Var) -> int | None:
+    def stride(self, var: Var) -> Size | None:
         """How far the value moves when `var` grows by one, or None if that is not always the same."""
         if any(not isinstance(atom, Var) and var in atom.operand.vars for atom, _ in self.terms):
             return None
         return self.usual_stride(var)
 
-    def usual_stride(self, var: Var) -> int:
+    def usual_stride(self, var: Var) -> Size:
         """Like `stride`, for the steps on which no quotient changes and no remainder wraps."""
-        return sum(
+        return total(
             c * (atom.operand.usual_stride(var) if isinstance(atom, Mod) else atom == var) for atom, c in self.terms
         )
 
@@ -153,10 +167,12 @@ class Expr:
     @cached_property
     def _text(self) -> str:
         """Valid Python, and so valid Triton."""
-        parts = [(c, str(atom) if abs(c) == 1 else f"{atom} * {abs(c)}") for atom, c in self.terms]
+        parts = [
+            (typical(c), str(atom) if abs(c) == 1 else f"{atom} * {sizes.bracketed(abs(c))}") for atom, c in self.terms
+        ]
         parts.sort(key=lambda part: -abs(part[0]))
         if self.const or not parts:
-            parts.append((self.const, str(abs(self.const))))
+            parts.append((typical(self.const), sizes.bracketed(abs(self.const))))
         # Something positive goes first: `-a // b` would negate before it divides.
         first = next((part for part in parts if part[0] >= 0), None)
         if first is not None:
@@ -164,17 +180,17 @@ class Expr:
         return (first[1] if first else "0") + "".join(f" {'-' if c < 0 else '+'} {text}" for c, text in parts)
 
 
-def linear(terms: Iterable[Term], const: int = 0) -> Expr:
+def linear(terms: Iterable[Term], const: Size = 0) -> Expr:
     """Collects like terms, and nothing more."""
-    total: dict[Atom, int] = {}
+    sums: dict[Atom, Size] = {}
     for atom, c in terms:
-        total[atom] = total.get(atom, 0) + c
-    return Expr(tuple(sorted(((atom, c) for atom, c in total.items() if c), key=lambda term: str(term[0]))), const)
+        sums[atom] = sums.get(atom, 0) + c
+    return Expr(tuple(sorted(((atom, c) for atom, c in sums.items() if c), key=lambda term: str(term[0]))), const)
 
 
-def weighted_sum(parts: Iterable[tuple[Expr, int]]) -> Expr:
+def weighted_sum(parts: Iterable[tuple[Expr, Size]]) -> Expr:
     scaled = [expr * weight for expr, weight in parts]
-    return _recombine(linear((term for expr in scaled for term in expr.terms), sum(expr.const for expr in scaled)))
+    return _recombine(linear((term for expr in scaled for term in expr.terms), total(expr.const for expr in scaled)))
 
 
 def exact_quotient(expr: Expr, divisor: int) -> Expr | None:
@@ -187,11 +203,11 @@ def common_factors(expr: Expr, of: int = 0) -> list[int]:
     """The numbers above 1 that divide `of` and some of the coefficients, largest first."""
     factors = {of}
     for _, c in expr.terms:
-        factors |= {math.gcd(factor, c) for factor in factors}
+        factors |= {math.gcd(factor, content(c)) for factor in factors}
     return sorted(factors - {of, 1}, reverse=True)
 
 
-def _range(atom: Atom) -> tuple[int, int]:
+def _range(atom: Atom) -> tuple[Size, Size]:
     if isinstance(atom, Var):
         return 0, atom.extent - 1
     if isinstance(atom, Div):
@@ -205,23 +221,25 @@ def _substitute(atom: Atom, values: Mapping[Var, Expr]) -> Expr:
     return _divide(atom.operand.substitute(values), atom.divisor)[isinstance(atom, Mod)]
 
 
-def _split(expr: Expr, divisor: int) -> tuple[Expr, Expr]:
-    """(whole, rest) with `expr = whole * divisor + rest` and `0 <= rest.lo < divisor`."""
+def _split(expr: Expr, divisor: Size) -> tuple[Expr, Expr]:
+    """(whole, rest) with `expr = whole * divisor + rest` and `0 <= rest.lo`, which is less than a static divisor."""
     rest = Expr(tuple(term for term in expr.terms if term[1] % divisor), expr.const)
     carry = rest.lo // divisor
+    if isinstance(carry, Symbolic) and rest.lo >= 0 and isinstance(rest.lo - carry * divisor, Symbolic):
+        carry = 0  # it would only bring in a quotient of sizes
     whole = Expr(tuple((atom, c // divisor) for atom, c in expr.terms if c % divisor == 0), carry)
     return whole, rest - carry * divisor
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def _divide(expr: Expr, divisor: int) -> tuple[Expr, Expr]:
+def _divide(expr: Expr, divisor: Size) -> tuple[Expr, Expr]:
     """The quotient and the remainder."""
     whole, rest = _split(expr, divisor)
     if rest.hi < divisor:
         return whole, rest
 
     # (7i + j) // 6 = i, while i + j stays under 6
-    for bias in 0, divisor // 2:
+    for bias in (0, divisor // 2) if isinstance(divisor, int) and not rest.symbols else ():
         residues = linear(((atom, (c + bias) % divisor - bias) for atom, c in rest.terms), rest.const)
         remainder = _split(residues, divisor)[1]
         if remainder.hi < divisor:
@@ -230,7 +248,11 @@ def _divide(expr: Expr, divisor: int) -> tuple[Expr, Expr]:
             ], remainder
 
     # (4i + j) // 8 = i // 2 and (4i + j) % 8 = 4 (i % 2) + j, while j stays under 4
-    for factor in common_factors(rest, divisor):
+    symbolic = [c for _, c in rest.terms if isinstance(c, Symbolic) and not is_negative(c) and divisor % c == 0]
+    factors: list[Size] = [*symbolic, *common_factors(rest, content(divisor)), content(divisor)]
+    for factor in factors:
+        if factor in (1, divisor):
+            continue
         high, low = _split(rest, factor)
         if low.hi < factor:
             quotient, remainder = _divide(high, divisor // factor)
@@ -268,7 +290,7 @@ def _recombine(expr: Expr) -> Expr:
 def _recombinations(expr: Expr) -> Iterator[Expr]:
     def replace(old: list[Term], *new: Expr) -> Expr:
         kept = [term for term in expr.terms if term not in old]
-        return linear([*kept, *(term for part in new for term in part.terms)], expr.const + sum(p.const for p in new))
+        return linear([*kept, *(term for part in new for term in part.terms)], expr.const + total(p.const for p in new))
 
     for low, c in expr.terms:
         if not isinstance(low, Mod):
@@ -283,6 +305,6 @@ def _recombinations(expr: Expr) -> Iterator[Expr]:
             if isinstance(high, Mod):
                 # e % a + a (q % b) = (e + a (q - e // a)) % (a b)
                 parts = (e, high.operand * a, (e // a) * -a)
-                joined = linear((term for part in parts for term in part.terms), sum(part.const for part in parts))
+                joined = linear((term for part in parts for term in part.terms), total(part.const for part in parts))
                 if joined.divisions < e.divisions + high.operand.divisions:
                     yield replace([(low, c), (high, k)], (joined % (a * high.divisor)) * c)

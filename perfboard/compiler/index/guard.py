@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from perfboard.compiler.index.expr import Div, Expr, Var, common_factors, exact_quotient
+from perfboard.compiler.index.sizes import Size, Symbol, constant_part, is_negative, product
 
 Ranges = dict[Var, tuple[int, int]]
 
@@ -44,14 +44,24 @@ class Guard:
     def vars(self) -> frozenset[Var]:
         return frozenset().union(*(condition.vars for condition in self.conditions))
 
-    def points(self, variables: Iterable[Var]) -> int:
+    @cached_property
+    def symbols(self) -> frozenset[Symbol]:
+        return frozenset[Symbol]().union(*(condition.symbols for condition in self.conditions))
+
+    def depends_only_on(self, var: Var) -> bool:
+        """If so, it is known when compiling for which of the variable's values the guard holds."""
+        return self.vars <= {var} and not self.symbols
+
+    def points(self, variables: Iterable[Var]) -> Size:
         """At most how many combinations of these variables' values the guard allows."""
         spans = (self.ranges.get(var, (0, var.extent - 1)) for var in variables)
-        return math.prod(last - first + 1 for first, last in spans)
+        return product(last - first + 1 for first, last in spans)
 
     def comparisons(self) -> list[str]:
         return [
-            f"{c - c.const} >= {-c.const}" if any(k > 0 for _, k in c.terms) else f"{-(c - c.const)} < {c.const + 1}"
+            f"{-(c - c.const)} < {c.const + 1}"
+            if all(is_negative(k) for _, k in c.terms)
+            else f"{c - c.const} >= {-c.const}"
             for c in self.conditions
         ]
 
@@ -65,16 +75,16 @@ ALWAYS = Guard()
 NEVER = Guard((Expr.of(-1),))
 
 
-def within(expr: Expr, start: int, stop: int) -> Guard:
+def within(expr: Expr, start: Size, stop: Size) -> Guard:
     """`start <= expr < stop`."""
     return Guard.of([expr - start, -expr + (stop - 1)])
 
 
-def threshold(var: Var, coefficient: int, rest: int) -> tuple[int, int]:
-    """The first and last value of `var` for which `coefficient * var + rest >= 0`; empty if first > last."""
+def threshold(extent: int, coefficient: int, rest: int) -> tuple[int, int]:
+    """The first and last `i` in `range(extent)` for which `coefficient * i + rest >= 0`; empty if first > last."""
     if coefficient > 0:
-        return max(0, -(rest // coefficient)), var.extent - 1
-    return 0, min(var.extent - 1, rest // -coefficient)
+        return max(0, -(rest // coefficient)), extent - 1
+    return 0, min(extent - 1, rest // -coefficient)
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -92,9 +102,10 @@ def _conjunction(given: frozenset[Expr]) -> Guard:
     for condition in conditions:
         if condition.hi < 0:
             return NEVER
-        if condition.lo < 0:
-            moving = Expr(condition.terms)
-            tightest[moving] = min(condition.const, tightest.get(moving, condition.const))
+        if not condition.lo >= 0:
+            const = constant_part(condition.const)
+            moving = condition - const
+            tightest[moving] = min(const, tightest.get(moving, const))
     if any(const + tightest[-moving] < 0 for moving, const in tightest.items() if -moving in tightest):
         return NEVER
     kept = sorted((moving + const for moving, const in tightest.items()), key=_reading_order)
@@ -102,12 +113,12 @@ def _conjunction(given: frozenset[Expr]) -> Guard:
 
 
 def _reading_order(condition: Expr) -> tuple[list[str], int, str]:
-    return [str(atom) for atom, _ in condition.terms], condition.const, str(condition)
+    return [str(atom) for atom, _ in condition.terms], constant_part(condition.const), str(condition)
 
 
 def _reduce(condition: Expr) -> Expr:
     """An equivalent condition without outer quotients, common factors, or terms too small to tip it."""
-    while condition.lo < 0 <= condition.hi:
+    while not (condition.lo >= 0 or condition.hi < 0):
         for atom, c in condition.terms:
             if isinstance(atom, Div) and abs(c) == 1:
                 # e // d + r >= 0 means e + d r >= 0;  r - e // d >= 0 means d r + d - 1 - e >= 0
@@ -127,8 +138,9 @@ def _ranges(conditions: Iterable[Expr]) -> Ranges:
     ranges: Ranges = {}
     for condition in conditions:
         for var, c in condition.terms:
-            if isinstance(var, Var):
-                first, last = threshold(var, c, condition.hi - max(0, c * (var.extent - 1)))
+            most = condition.hi
+            if isinstance(var, Var) and isinstance(var.extent, int) and isinstance(c, int) and isinstance(most, int):
+                first, last = threshold(var.extent, c, most - max(0, c * (var.extent - 1)))
                 if (first, last) != (0, var.extent - 1):
                     known = ranges.get(var, (first, last))
                     ranges[var] = max(first, known[0]), min(last, known[1])

@@ -1,6 +1,13 @@
 import pytest
 
 
+@pytest.fixture(autouse=True, scope="session")
+def temporary_kernel_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PERFBOARD_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def isolated_environment(monkeypatch):
     """The tests must not see the store, the CI job or the git settings of whoever runs them."""

@@ -8,10 +8,13 @@ from perfboard.compiler.errors import CompileError
 
 @dataclass(frozen=True)
 class Options:
-    """`fuse=False` gives every computing op its own dispatch; `simplify=False` keeps the graph as it was written."""
+    """Each comment says what turning the switch off does."""
 
-    fuse: bool = True
-    simplify: bool = True
+    fuse: bool = True  # every computing op gets its own dispatch
+    simplify: bool = True  # the graph stays as it was written
+    pack_weights: bool = True  # no input is taken to be constant, so nothing is kept from one call to the next
+    library_calls: bool = True  # matmuls and convolutions are always generated, never handed to torch
+    cache: bool = True  # kernels are compiled afresh, and kept neither in memory nor on disk
 
     @classmethod
     def of(cls, given: "Options | Mapping[str, bool] | None") -> "Options":

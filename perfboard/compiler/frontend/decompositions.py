@@ -7,15 +7,26 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions
 
-from perfboard.compiler.frontend import aten_layout, aten_pointwise  # noqa: F401 (they register the lowerings)
+from perfboard.compiler.frontend import (  # noqa: F401 (they register the lowerings)
+    aten_attention,
+    aten_contract,
+    aten_index,
+    aten_layout,
+    aten_norm,
+    aten_pointwise,
+    aten_pool,
+    aten_reduce,
+)
 from perfboard.compiler.frontend.lowerings import lowering_of
+
+aten = torch.ops.aten
 
 
 @functools.cache
 def decompositions() -> dict[Any, Any]:
     """torch's own rewrites of operators into simpler ones, for the operators that have no lowering."""
     table = {op: rewrite for op, rewrite in core_aten_decompositions().items() if lowering_of(op) is None}
-    return table | {torch.ops.aten.roll.default: _roll}
+    return table | {aten.roll.default: _roll, aten.native_batch_norm.default: _batch_norm}
 
 
 def _roll(x: torch.Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> torch.Tensor:
@@ -25,3 +36,12 @@ def _roll(x: torch.Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> t
     for shift, dim in zip(shifts, dims, strict=True):
         x = torch.cat(x.tensor_split([-shift % max(x.shape[dim], 1)], dim)[::-1], dim)
     return x
+
+
+def _batch_norm(x: Any, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, *numbers: float) -> Any:
+    """As operators whose schemas say whether they change the running statistics, which this one's does not."""
+    if mean is None:
+        return aten._native_batch_norm_legit.no_stats(x, weight, bias, training, *numbers)
+    if training:
+        return aten._native_batch_norm_legit.default(x, weight, bias, mean, variance, training, *numbers)
+    return aten._native_batch_norm_legit_no_training(x, weight, bias, mean, variance, *numbers)

@@ -140,7 +140,7 @@ class _Lowering:
         if "device" in kwargs and node.target is torch.ops.aten._to_copy.default and sources - {examples[0].device}:
             raise UnsupportedError("moving a tensor to another device is not supported")
         types = [_type_of(example) for example in examples]
-        result = lowering(Call(self.b, types[0], Layout(tuple(examples[0].stride())).order), *args, **kwargs)
+        result = lowering(Call(self.b, tuple(types), Layout(tuple(examples[0].stride())).order), *args, **kwargs)
         if [value.type for value in pytree.tree_leaves(result)] != types:
             raise UnsupportedError(f"{node.target} is not supported with a result of type {types[0]}")
         return result

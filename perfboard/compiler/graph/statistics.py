@@ -1,9 +1,11 @@
 """Reductions that are written in terms of the primitive ones. Fusion makes each of them one dispatch."""
 
+import math
 from collections.abc import Callable
 
 from perfboard.compiler.errors import GraphError
 from perfboard.compiler.graph.builder import Builder, promote
+from perfboard.compiler.graph.composites import isinf
 from perfboard.compiler.graph.graph import Value
 from perfboard.compiler.graph.ops import Iota
 from perfboard.compiler.graph.types import Dims, DType, Kind, Scalar
@@ -115,6 +117,31 @@ def softmax(b: Builder, x: Value, dims: Dims) -> Value:
     return b.narrow(b.pointwise("mul", powers, b.kept(scale, dims)), dtype)
 
 
+def _finite_maximum(b: Builder, x: Value, dims: Dims) -> Value:
+    """The maximum, or 0 where that is infinite: subtracting an infinity from itself would make NaN."""
+    maximum = b.reduce("max", x, dims)
+    return b.pointwise("where", isinf(b, maximum), 0, maximum)
+
+
+def masked_softmax(b: Builder, x: Value, dims: Dims) -> tuple[Value, Value]:
+    """Softmax and logsumexp in f32 or f64, both 0 for a row that is all -inf."""
+    x, _ = widened(b, x)
+    maximum = b.reduce("max", x, dims)
+    shift = b.pointwise("where", b.pointwise("eq", maximum, -math.inf), 0, maximum)
+    powers = b.pointwise("exp", b.pointwise("sub", x, b.kept(shift, dims)))
+    total = b.pointwise("max", b.reduce("sum", powers, dims), 1)  # any other row holds exp(0)
+    weights = b.pointwise("mul", powers, b.kept(b.pointwise("div", 1, total), dims))
+    return weights, b.pointwise("add", shift, b.pointwise("log", total))
+
+
+@statistic
+def logsumexp(b: Builder, x: Value, dims: Dims) -> Value:
+    x, dtype = widened(b, x)
+    shift = _finite_maximum(b, x, dims)
+    total = b.reduce("sum", b.pointwise("exp", b.pointwise("sub", x, b.kept(shift, dims))), dims)
+    return b.narrow(b.pointwise("add", b.pointwise("log", total), shift), dtype)
+
+
 @statistic
 def log_softmax(b: Builder, x: Value, dims: Dims) -> Value:
     x, dtype = widened(b, x)
@@ -135,8 +162,13 @@ def layer_norm(b: Builder, x: Value, dims: Dims, eps: Scalar = 1e-5) -> Value:
     return b.narrow(normalised(b, x, dims, eps)[0], promote(x, 1.0))
 
 
+def rms_normalised(b: Builder, x: Value, dims: Dims, eps: Scalar) -> tuple[Value, Value]:
+    """x / sqrt(mean square + eps) and 1 / sqrt(mean square + eps), both in f32 or f64."""
+    x, _ = widened(b, x)
+    scale = b.pointwise("rsqrt", b.pointwise("add", mean(b, b.pointwise("mul", x, x), dims), eps))
+    return b.pointwise("mul", x, b.kept(scale, dims)), scale
+
+
 @statistic
 def rms_norm(b: Builder, x: Value, dims: Dims, eps: Scalar = 1e-6) -> Value:
-    x, dtype = widened(b, x)
-    scale = b.pointwise("rsqrt", b.pointwise("add", mean(b, b.pointwise("mul", x, x), dims), eps))
-    return b.narrow(b.pointwise("mul", x, b.kept(scale, dims)), dtype)
+    return b.narrow(rms_normalised(b, x, dims, eps)[0], promote(x, 1.0))

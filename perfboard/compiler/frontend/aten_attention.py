@@ -38,7 +38,7 @@ def _scale(b: Builder, query: Value, given: float | None) -> Operand:
     if given is not None:
         return given
     if isinstance(features, int):
-        return max(features, 1) ** -0.5
+        return 1 / math.sqrt(features or 1)
     return b.pointwise("rsqrt", b.fit(features, query.type.dtype.computed, ()))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from perfboard.compiler.errors import UnsupportedError
 from perfboard.compiler.frontend.lowerings import Call, Lowering, lowers
 from perfboard.compiler.graph import composites
-from perfboard.compiler.graph.builder import Operand
+from perfboard.compiler.graph.builder import Operand, broadcast_shape
 from perfboard.compiler.graph.functions import FUNCTIONS
 from perfboard.compiler.graph.graph import Value
 from perfboard.compiler.graph.ops import Iota
@@ -48,24 +48,26 @@ for _name in [*composites.COMPOSITES, *_ALSO_KNOWN_AS]:
     lowers(_name)(_composite(composites.COMPOSITES[_ALSO_KNOWN_AS.get(_name, _name)]))
 
 
-def _scaled(call: Call, x: Operand, alpha: Scalar) -> Operand:
+def _scaled(call: Call, x: Operand, alpha: Operand) -> Operand:
     if alpha == 1:
         return x
-    return call.b.pointwise("mul", call.b.cast(x, call.result.dtype), alpha) if isinstance(x, Value) else x * alpha
+    if isinstance(x, Scalar) and isinstance(alpha, Scalar):
+        return x * alpha
+    return call.b.pointwise("mul", call.b.fit(x, call.result.dtype, broadcast_shape([x])), alpha)
 
 
 @lowers("add")
-def _add(call: Call, x: Operand, y: Operand, alpha: Scalar = 1) -> Value:
+def _add(call: Call, x: Operand, y: Operand, alpha: Operand = 1) -> Value:
     return call.b.pointwise("add", x, _scaled(call, y, alpha))
 
 
 @lowers("sub")
-def _sub(call: Call, x: Operand, y: Operand, alpha: Scalar = 1) -> Value:
+def _sub(call: Call, x: Operand, y: Operand, alpha: Operand = 1) -> Value:
     return call.b.pointwise("sub", x, _scaled(call, y, alpha))
 
 
 @lowers("rsub")
-def _rsub(call: Call, x: Operand, y: Operand, alpha: Scalar = 1) -> Value:
+def _rsub(call: Call, x: Operand, y: Operand, alpha: Operand = 1) -> Value:
     return _sub(call, y, x, alpha)
 
 
@@ -83,6 +85,12 @@ def _round(call: Call, x: Value, decimals: int = 0) -> Value:
     b, scale = call.b, 10.0 ** abs(decimals)
     there, back = ("mul", "div") if decimals > 0 else ("div", "mul")
     return b.pointwise(back, b.pointwise("round", b.pointwise(there, x, scale)), scale)
+
+
+@lowers("ldexp")
+def _ldexp(call: Call, x: Value, exponent: Value) -> Value:
+    b, wide = call.b, call.result.dtype.computed
+    return call.finish_one(b.pointwise("mul", b.cast(x, wide), composites.exp2(b, b.cast(exponent, wide))))
 
 
 @lowers("clamp_max")
@@ -134,7 +142,18 @@ def _scalar_tensor(call: Call, value: Scalar, **options: Any) -> Value:
     return _fill(call, None, value)
 
 
-@lowers("zero", "zeros", "zeros_like", "new_zeros", "empty", "empty_like", "new_empty", "empty_strided")
+@lowers(
+    "zero",
+    "zeros",
+    "zeros_like",
+    "new_zeros",
+    "empty",
+    "empty_like",
+    "new_empty",
+    "empty_strided",
+    "new_empty_strided",
+    "empty_permuted",
+)
 def _zeros(call: Call, *args: Any, **options: Any) -> Value:
     return _fill(call, None, 0)
 

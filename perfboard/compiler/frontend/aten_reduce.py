@@ -123,3 +123,8 @@ def _vector_norm(
         powers = composites.power(b, x if order == 2 else b.pointwise("abs", x), order)
         norm = composites.power(b, b.reduce("sum", powers, reduced), 1 / order)
     return call.finish_one(norm)
+
+
+@lowers("dist")
+def _distance(call: Call, x: Value, y: Value, order: Scalar = 2) -> Value:
+    return _vector_norm(call, call.b.pointwise("sub", x, y), order)

@@ -21,11 +21,30 @@ from perfboard.compiler.frontend.lowerings import lowering_of
 
 aten = torch.ops.aten
 
+# torch rewrites these into scatters, sorts or other random draws. Eager runs the original faster, and draws the same.
+_WHOLE = {
+    aten._unsafe_index_put,
+    aten._unsafe_masked_index_put_accumulate,
+    aten.bernoulli,
+    aten.col2im,
+    aten.embedding_dense_backward,
+    aten.index_add,
+    aten.index_copy,
+    aten.index_fill,
+    aten.isin,
+    aten.max_unpool2d,
+    aten.max_unpool3d,
+    aten.nll_loss2d_backward,
+    aten.nll_loss_backward,
+    aten.unfold_backward,
+}
+
 
 @functools.cache
 def decompositions() -> dict[Any, Any]:
     """torch's own rewrites of operators into simpler ones, for the operators that have no lowering."""
-    table = {op: rewrite for op, rewrite in core_aten_decompositions().items() if lowering_of(op) is None}
+    rewrites = core_aten_decompositions().items()
+    table = {op: rewrite for op, rewrite in rewrites if lowering_of(op) is None and op.overloadpacket not in _WHOLE}
     return table | {aten.roll.default: _roll, aten.native_batch_norm.default: _batch_norm}
 
 

@@ -14,6 +14,7 @@ Composite = Callable[..., Value]
 COMPOSITES: dict[str, Composite] = {}
 
 _MAX_UNROLLED_POWER = 4  # above it, repeated float products lose more than `pow` does
+_SWAMPS_ONE = 2.0**54  # from here on, x + 1 rounds to x even in f64
 
 
 def composite(function: Composite) -> Composite:
@@ -168,6 +169,55 @@ def cosh(b: Builder, x: Value) -> Value:
     root = b.pointwise("exp", b.pointwise("mul", b.pointwise("abs", x), 0.5))
     half = b.pointwise("mul", b.pointwise("mul", root, 0.5), root)
     return b.pointwise("add", half, b.pointwise("div", 0.25, half))
+
+
+def _with_sign_of(b: Builder, x: Value, odd: Value) -> Value:
+    """An odd function of `x`, from its value at |x|."""
+    signed = b.pointwise("where", b.pointwise("lt", x, 0), b.pointwise("neg", odd), odd)
+    return b.pointwise("where", b.pointwise("eq", x, 0), x, signed)
+
+
+def _log1p_or_log_twice(b: Builder, x: Value, near: Value) -> Value:
+    """log(1 + near), but log(2 x) for an `x` so large that the two agree and its square could overflow."""
+    far = b.pointwise("gt", x, _SWAMPS_ONE)
+    logarithm = b.pointwise("log1p", b.pointwise("where", far, x, near))
+    return b.pointwise("where", far, b.pointwise("add", logarithm, math.log(2)), logarithm)
+
+
+@floating
+def asinh(b: Builder, x: Value) -> Value:
+    size, square = b.pointwise("abs", x), b.pointwise("mul", x, x)
+    root_less_one = b.pointwise(
+        "div", square, b.pointwise("add", b.pointwise("sqrt", b.pointwise("add", square, 1)), 1)
+    )
+    return _with_sign_of(b, x, _log1p_or_log_twice(b, size, b.pointwise("add", size, root_less_one)))
+
+
+@floating
+def acosh(b: Builder, x: Value) -> Value:
+    excess = b.pointwise("sub", x, 1)
+    root = b.pointwise("sqrt", b.pointwise("mul", excess, b.pointwise("add", x, 1)))
+    return b.pointwise(
+        "where", b.pointwise("lt", x, 1), math.nan, _log1p_or_log_twice(b, x, b.pointwise("add", excess, root))
+    )
+
+
+@floating
+def atanh(b: Builder, x: Value) -> Value:
+    size = b.pointwise("abs", x)
+    ratio = b.pointwise("div", b.pointwise("mul", size, 2), b.pointwise("sub", 1, size))
+    return _with_sign_of(b, x, b.pointwise("mul", b.pointwise("log1p", ratio), 0.5))
+
+
+@composite
+def hypot(b: Builder, x: Value, y: Value) -> Value:
+    """Scaled by the longer side, so that no square overflows. An infinite side outranks NaN."""
+    dtype = promote(x, y, 1.0)
+    x, y = (b.pointwise("abs", b.cast(side, dtype.computed)) for side in (x, y))
+    longer = b.pointwise("max", x, y)
+    ratio = b.pointwise("div", b.pointwise("min", x, y), b.pointwise("where", b.pointwise("eq", longer, 0), 1, longer))
+    length = b.pointwise("mul", longer, b.pointwise("sqrt", b.pointwise("add", b.pointwise("mul", ratio, ratio), 1)))
+    return b.narrow(b.pointwise("where", b.pointwise("or", isinf(b, x), isinf(b, y)), math.inf, length), dtype)
 
 
 @floating

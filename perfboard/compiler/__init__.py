@@ -8,8 +8,10 @@ from perfboard.compiler.graph.interpret import interpret
 from perfboard.compiler.graph.parser import parse, read_graph
 from perfboard.compiler.graph.printer import to_text
 from perfboard.compiler.graph.steps import Schedule
+from perfboard.compiler.index.sizes import Symbol
 from perfboard.compiler.options import Options
 from perfboard.compiler.program import Program, compile
+from perfboard.compiler.records import recording
 
 __all__ = [
     "Builder",
@@ -20,6 +22,7 @@ __all__ = [
     "Program",
     "Schedule",
     "ScheduleError",
+    "Symbol",
     "TargetUnavailableError",
     "UnsupportedError",
     "compile",
@@ -27,6 +30,7 @@ __all__ = [
     "pack",
     "parse",
     "read_graph",
+    "recording",
     "to_text",
     "unpack",
 ]

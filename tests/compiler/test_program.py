@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from perfboard.compiler import CompileError, UnsupportedError, compile, pack, parse
-from perfboard.compiler import program as program_module
+from perfboard.compiler import variants as variants_module
 from tests.compiler.support import meta, tensor
 
 
@@ -18,8 +18,8 @@ def fork(x):
 
 
 def test_each_new_signature_compiles_once(monkeypatch):
-    compiled, real = [], program_module.compile_graph
-    monkeypatch.setattr(program_module, "compile_graph", lambda *given: compiled.append(1) or real(*given))
+    compiled, real = [], variants_module.compile_graph
+    monkeypatch.setattr(variants_module, "compile_graph", lambda *given: compiled.append(1) or real(*given))
     program = compile(fork, [tensor([4, 9])])
     metrics = dict(program.metrics)
     others = [tensor([5, 9]), tensor([4, 9], strides=[1, 4]), tensor([4, 9], torch.int32), tensor([4, 9], offset=1)]
@@ -126,9 +126,7 @@ def test_generated_code_is_the_same_in_every_process():
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (lambda x: x.cumsum(0), "aten.cumsum.default is not supported"),
         (lambda x: x.to(torch.int16), "unknown element type torch.int16"),
-        (lambda x: x.view(torch.int32), "aten.view.dtype is not supported"),
         (lambda x: x + torch.ones(3), "tracing failed: .*broadcast"),
         (lambda x: x if x[0] > 0 else -x, "depends on a tensor's values"),
         (lambda x: pack(x, [0], [3]), "tile 3 does not divide size 4"),

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -20,15 +20,17 @@ from perfboard.compiler.frontend.decompositions import decompositions
 from perfboard.compiler.frontend.packing import STAND_INS
 
 IN_PLACE = "the function changes one of its inputs in place, which is not supported"
-_ON_VALUES = "it depends on a tensor's values, which are not known when compiling"
+ON_VALUES = "it depends on a tensor's values, which are not known when compiling"
 _NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
 _lock = threading.RLock()  # FX keeps the state of a trace in globals
 
 Flat = Callable[..., list[torch.Tensor]]
+Examples = Callable[[torch.device | None], list[torch.Tensor]]  # on this device, or each on its own
 
 
-def fx_trace(function: Flat, tensors: Sequence[torch.Tensor]) -> tuple[fx.GraphModule, list[tuple[int, ...]]]:
+def fx_trace(function: Flat, examples: Examples) -> tuple[fx.GraphModule, list[tuple[int, ...]]]:
     """The graph, and the strides of its results."""
+    tensors = examples(None)
     strides: list[tuple[int, ...]] = []
 
     def watched(*given: torch.Tensor) -> list[torch.Tensor]:
@@ -45,8 +47,7 @@ def fx_trace(function: Flat, tensors: Sequence[torch.Tensor]) -> tuple[fx.GraphM
                 # Meta examples stand for real tensors, and so may meet a module's real parameters.
                 if not any(tensor.is_meta for tensor in tensors) or "device" not in str(error).lower():
                     raise
-                with FakeTensorMode(allow_non_fake_inputs=True):
-                    tensors = [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="cpu") for x in tensors]
+                tensors = examples(torch.device("cpu"))
                 module = _make_fx(watched, tensors)
             if any(mutates(node.target) for node in module.graph.nodes):
                 module = _make_fx(torch.func.functionalize(fx.Interpreter(module).run), tensors)
@@ -56,7 +57,7 @@ def fx_trace(function: Flat, tensors: Sequence[torch.Tensor]) -> tuple[fx.GraphM
             raise error.at(where) from None
         cause = str(error).strip().split("\n")[0]
         if "_local_scalar_dense" in cause or "DataDependent" in type(error).__name__:
-            cause = _ON_VALUES
+            cause = ON_VALUES
         raise CompileError(f"tracing failed: {cause} ({type(error).__name__})", where) from error
     return module, strides
 
@@ -66,8 +67,9 @@ def mutates(target: Any) -> bool:
 
 
 def _make_fx(function: Flat, tensors: Sequence[torch.Tensor]) -> fx.GraphModule:
+    mode = "symbolic" if any(x._has_symbolic_sizes_strides for x in tensors) else "fake"
     # The wrapper hides the signature, which FX would otherwise try to match.
-    return make_fx(lambda *given: function(*given), decompositions(), "fake", _allow_non_fake_inputs=True)(*tensors)
+    return make_fx(lambda *given: function(*given), decompositions(), mode, _allow_non_fake_inputs=True)(*tensors)
 
 
 class _KeepCapturedTensors(TorchDispatchMode):
@@ -80,7 +82,7 @@ class _KeepCapturedTensors(TorchDispatchMode):
             if mutates(func):
                 raise UnsupportedError(IN_PLACE)
             if func is torch.ops.aten._local_scalar_dense.default:
-                raise UnsupportedError(f"tracing failed: {_ON_VALUES}")
+                raise UnsupportedError(f"tracing failed: {ON_VALUES}")
         return func(*args, **kwargs)
 
 

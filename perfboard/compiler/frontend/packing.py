@@ -44,7 +44,7 @@ def unpack(
 # While tracing, these operators stand in for the functions, so that each stays one node. They are never run.
 _library = torch.library.Library("perfboard", "DEF")
 _library.define("pack(Tensor x, int[] dims, int[] tiles, int[] perm, Scalar? padding_value) -> Tensor")
-_library.define("unpack(Tensor x, int[] shape, int[] dims, int[] tiles, int[] perm) -> Tensor")
+_library.define("unpack(Tensor x, SymInt[] shape, int[] dims, int[] tiles, int[] perm) -> Tensor")
 
 
 def _pack_shape(

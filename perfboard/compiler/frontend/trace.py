@@ -2,56 +2,127 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
-import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import fx
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils import _pytree as pytree
 
-from perfboard.compiler.errors import CompileError, GraphError, UnsupportedError
-from perfboard.compiler.frontend.fx_trace import IN_PLACE, fx_trace, mutates
-from perfboard.compiler.frontend.lowerings import Call, lowering_of
-from perfboard.compiler.frontend.state import Assumption, State
-from perfboard.compiler.graph.builder import Builder
-from perfboard.compiler.graph.graph import Graph, Value
-from perfboard.compiler.graph.types import DType, Layout, TensorType
+from perfboard.compiler.decisions import Decision
+from perfboard.compiler.errors import UnsupportedError
+from perfboard.compiler.frontend.dynamic import Dynamic, declared_types, read_shapes
+from perfboard.compiler.frontend.fx_lower import Lowerer, origin
+from perfboard.compiler.frontend.fx_trace import fx_trace
+from perfboard.compiler.frontend.source import Trace, plain
+from perfboard.compiler.frontend.state import State
+from perfboard.compiler.frontend.symbolic import FixedNumbers, Numbers
+from perfboard.compiler.frontend.symbolic_inputs import SymbolicInputs
+from perfboard.compiler.graph.graph import Value
+from perfboard.compiler.graph.types import Layout
+from perfboard.compiler.index.sizes import Sizes
 
 
 @dataclass(frozen=True)
-class Trace:
-    """The graph's inputs are the tensor arguments, then `captured`: parameters, buffers and tensors from closures."""
+class FunctionSource:
+    function: Callable[..., Any]
+    dynamic: Dynamic | None
+    constants: bool
 
-    graph: Graph
-    captured: tuple[torch.Tensor, ...]
-    structure: pytree.TreeSpec
-    assumptions: tuple[Assumption, ...] = ()
+    @property
+    def has_symbols(self) -> bool:
+        return bool(self.dynamic)
+
+    def check(self, arguments: Sequence[Any]) -> None:
+        if self.dynamic is not None:
+            read_shapes(self._declared(tensors := self._tensors(arguments)), list(tensors.values()))
+
+    def trace(self, arguments: Sequence[Any] | None, symbolic: bool) -> Trace:
+        given = arguments or ()
+        tensors = self._tensors(given)
+        inputs = SymbolicInputs(self._declared(tensors), list(tensors.values())) if symbolic else None
+        state, structures = State(self.function), []
+
+        def flat(*stand_ins: torch.Tensor) -> list[torch.Tensor]:
+            rest = iter(stand_ins)
+            with state.preserved():
+                result = self.function(*(next(rest) if isinstance(x, torch.Tensor) else x for x in given))
+            leaves, structure = pytree.tree_flatten(result)
+            if not leaves or not all(isinstance(leaf, torch.Tensor) for leaf in leaves):
+                raise UnsupportedError("the function must return tensors, alone or in tuples, lists and dicts")
+            structures.append(structure)
+            return list(leaves)
+
+        examples = inputs.examples if inputs else functools.partial(_examples, list(tensors.values()))
+        module, strides = fx_trace(flat, examples)
+        module.graph.eliminate_dead_code()
+        _require_one_device(module.graph)
+        numbers: Numbers = inputs.numbers if inputs else FixedNumbers({})
+        lowerer = Lowerer(module, numbers, self.constants, self._owned_names())
+        for node, (name, tensor) in zip(module.graph.find_nodes(op="placeholder"), tensors.items(), strict=True):
+            layout = Layout.of(tensor)
+            lowerer.input(node, name, Layout(numbers.shape(node.meta["val"].stride()), layout.offset))
+        lowerer.body(module.graph)
+        for node, eager in zip(module.graph.output_node().args[0], strides, strict=True):  # type: ignore[arg-type]
+            lowerer.output(node, eager)
+        return Trace(
+            lowerer.finish(),
+            tuple(lowerer.captured),
+            structures[-1],
+            tuple(state.assumptions),
+            _binder(inputs, given) if inputs else None,
+            tuple(Decision("trace", *note) for note in (inputs.notes() if inputs else ())),
+        )
+
+    def _tensors(self, arguments: Sequence[Any]) -> dict[str, torch.Tensor]:
+        names = _argument_names(self.function, len(arguments))
+        return {name: x for name, x in zip(names, arguments, strict=True) if isinstance(x, torch.Tensor)}
+
+    def _declared(self, tensors: Mapping[str, torch.Tensor]) -> list[Value]:
+        return [Value(*named) for named in declared_types(self.dynamic or {}, tensors).items()]
+
+    def _owned_names(self) -> dict[torch.Tensor, str]:
+        if not isinstance(self.function, torch.nn.Module):
+            return {}
+        owned = [*self.function.named_parameters(), *self.function.named_buffers()]
+        return {tensor: re.sub(r"\W|^(?=\d)", "_", name) for name, tensor in owned}
 
 
-def trace(function: Callable[..., Any], arguments: Sequence[Any]) -> Trace:
-    positions = [k for k, argument in enumerate(arguments) if isinstance(argument, torch.Tensor)]
-    state, structures = State(function), []
+def _examples(tensors: Sequence[torch.Tensor], device: torch.device | None) -> list[torch.Tensor]:
+    if device is None:
+        return [x.detach() for x in tensors]  # so a tensor that is passed twice stays two inputs
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        return [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device) for x in tensors]
 
-    def flat(*tensors: torch.Tensor) -> list[torch.Tensor]:
-        given = dict(zip(positions, tensors, strict=True))
-        with state.preserved():
-            leaves, structure = pytree.tree_flatten(function(*(given.get(k, a) for k, a in enumerate(arguments))))
-        if not leaves or not all(isinstance(leaf, torch.Tensor) for leaf in leaves):
-            raise UnsupportedError("the function must return tensors, alone or in tuples, lists and dicts")
-        structures.append(structure)
-        return list(leaves)
 
-    # Detached, a tensor that is passed twice stays two inputs.
-    tensors = [arguments[k].detach() for k in positions]
-    module, strides = fx_trace(flat, tensors)
-    names = _argument_names(function, len(arguments))
-    lowering = _Lowering(module, function)
-    graph = lowering.run(dict(zip((names[k] for k in positions), tensors, strict=True)), strides)
-    return Trace(graph, tuple(lowering.captured), structures[-1], tuple(state.assumptions))
+def _binder(inputs: SymbolicInputs, traced: Sequence[Any]) -> Callable[[Sequence[Any]], Sizes | None]:
+    def plain_values(arguments: Sequence[Any]) -> list[object]:
+        return [None if isinstance(x, torch.Tensor) else plain(x) for x in arguments]
+
+    fixed = plain_values(traced)
+
+    def bind(arguments: Sequence[Any]) -> Sizes | None:
+        if plain_values(arguments) != fixed:
+            return None
+        return inputs.bind([x for x in arguments if isinstance(x, torch.Tensor)])
+
+    return bind
+
+
+def _require_one_device(graph: fx.Graph) -> None:
+    """Except for single numbers on the CPU, which torch lets stand beside the tensors of any device."""
+    devices = set[torch.device]()
+    for node in (node for node in graph.nodes if node.users):
+        if isinstance(x := node.meta.get("val"), torch.Tensor) and (x.dim() or not x.is_cpu):
+            devices.add(x.device)
+            if len(devices) > 1 and node.op == "call_function":
+                names = " and ".join(sorted(map(str, devices)))
+                raise UnsupportedError(f"using more than one device ({names}) is not supported", origin(node))
 
 
 def _argument_names(function: Callable[..., Any], count: int) -> list[str]:
@@ -62,85 +133,3 @@ def _argument_names(function: Callable[..., Any], count: int) -> list[str]:
     names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "arg")
     return names[:count] + [f"{rest}{k}" for k in range(count - len(names))]
-
-
-def _type_of(tensor: torch.Tensor) -> TensorType:
-    if not all(isinstance(size, int) for size in tensor.shape):
-        raise UnsupportedError("the shape of a result depends on a tensor's values")
-    return TensorType(DType.of(tensor.dtype), tuple(tensor.shape))
-
-
-class _Lowering:
-    def __init__(self, module: fx.GraphModule, function: Callable[..., Any]) -> None:
-        self.module, self.b = module, Builder()
-        self.values: dict[fx.Node, Any] = {}
-        self.captured: dict[torch.Tensor, Value] = {}
-        owned = (
-            [*function.named_parameters(), *function.named_buffers()] if isinstance(function, torch.nn.Module) else []
-        )
-        self.owned_names = {tensor: re.sub(r"\W|^(?=\d)", "_", name) for name, tensor in owned}
-
-    def run(self, inputs: dict[str, torch.Tensor], strides: Sequence[Sequence[int]]) -> Graph:
-        graph = self.module.graph
-        graph.eliminate_dead_code()
-        for node, (name, tensor) in zip(graph.find_nodes(op="placeholder"), inputs.items(), strict=True):
-            self.values[node] = self.input(name, tensor)
-        for node in graph.nodes:
-            self.b.origin = node.stack_trace or None
-            try:
-                if node.op == "get_attr":
-                    self.values[node] = self.capture(node)
-                elif node.op == "call_function":
-                    self.values[node] = self.call(node)
-                elif node.op == "output":
-                    for result, eager in zip(node.args[0], strides, strict=True):
-                        self.output(self.values[result], eager)
-            except CompileError as error:
-                raise error.at(self.b.origin) from None
-        return self.b.finish()
-
-    def input(self, name: str, tensor: torch.Tensor) -> Value:
-        layout = Layout.of(tensor)
-        return self.b.input(self.b.fresh_name(name), tensor.dtype, tensor.shape, layout.strides, layout.offset)
-
-    def output(self, value: Value, strides: Sequence[int]) -> None:
-        try:
-            self.b.output(value, strides=strides)
-        except GraphError:  # a view whose elements overlap: its copy keeps only the order
-            self.b.output(value, order=Layout(tuple(strides)).order)
-
-    def capture(self, node: fx.Node) -> Value:
-        tensor = operator.attrgetter(str(node.target))(self.module)
-        if not isinstance(tensor, torch.Tensor):
-            raise UnsupportedError("control flow on a tensor's values is not supported")
-        is_literal = all(user.target is torch.ops.aten.lift_fresh_copy.default for user in node.users)
-        if is_literal and tensor.numel() == 1:
-            return self.b.constant(tensor.item(), tensor.dtype, tensor.shape)
-        if tensor not in self.captured:
-            self.captured[tensor] = self.input(self.owned_names.get(tensor, f"captured{len(self.captured)}"), tensor)
-        return self.captured[tensor]
-
-    def call(self, node: fx.Node) -> Any:
-        args: Any
-        args, kwargs = fx.node.map_arg((node.args, node.kwargs), self.values.__getitem__)
-        if node.target is operator.getitem:
-            return args[0][args[1]]
-        if mutates(node.target):
-            raise UnsupportedError(IN_PLACE)
-        if (lowering := lowering_of(node.target)) is None:
-            raise UnsupportedError(f"{node.target} is not supported")
-        examples = pytree.tree_leaves(node.meta["val"])
-        if not examples:
-            return []
-        sources = {
-            source.meta["val"].device
-            for source in node.all_input_nodes
-            if "val" in source.meta and source.op != "get_attr"
-        }
-        if "device" in kwargs and node.target is torch.ops.aten._to_copy.default and sources - {examples[0].device}:
-            raise UnsupportedError("moving a tensor to another device is not supported")
-        types = [_type_of(example) for example in examples]
-        result = lowering(Call(self.b, tuple(types), Layout(tuple(examples[0].stride())).order), *args, **kwargs)
-        if [value.type for value in pytree.tree_leaves(result)] != types:
-            raise UnsupportedError(f"{node.target} is not supported with a result of type {types[0]}")
-        return result

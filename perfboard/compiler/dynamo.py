@@ -1,0 +1,63 @@
+"""The back end that `torch.compile(model, backend="perfboard")` finds by its entry point."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+from perfboard.compiler.errors import CompileError
+from perfboard.compiler.frontend.decompositions import decompositions
+from perfboard.compiler.frontend.fx_trace import mutates
+from perfboard.compiler.frontend.symbolic import SYMBOLIC
+from perfboard.compiler.options import Options
+from perfboard.compiler.records import record
+from perfboard.compiler.staged import StagedProgram
+
+
+def backend(
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    options: Options | Mapping[str, bool] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """AOT autograd gives graphs of aten operators: one for inference, or a forward and a backward one."""
+    if mode is not None:
+        raise CompileError(f"the perfboard back end has no mode {mode!r}; it takes options")
+    compiler = functools.partial(_compile, Options.of(options))
+    return aot_autograd(
+        inference_compiler=functools.partial(compiler, "inference"),
+        fw_compiler=functools.partial(compiler, "forward"),
+        bw_compiler=functools.partial(compiler, "backward"),
+        decompositions=decompositions(),
+        partition_fn=min_cut_rematerialization_partition,
+        keep_inference_input_mutations=True,
+    )(module, example_inputs)
+
+
+def _compile(options: Options, kind: str, module: fx.GraphModule, example_inputs: Sequence[Any]) -> StagedProgram:
+    constants = _weights(module.graph) if kind == "inference" else set()
+    program = StagedProgram(module, kind, _shape_environment(module.graph), constants, options)
+    record(program)
+    return program
+
+
+def _weights(graph: fx.Graph) -> set[fx.Node]:
+    """The parameters and buffers that the graph only reads."""
+    context = torch._guards.TracingContext.try_get()
+    positions = context.fw_metadata.static_input_indices if context and context.fw_metadata else []
+    inputs = graph.find_nodes(op="placeholder")
+    return {inputs[k] for k in positions if not any(mutates(user.target) for user in inputs[k].users)}
+
+
+def _shape_environment(graph: fx.Graph) -> Any:
+    for example in (node.meta.get("val") for node in graph.find_nodes(op="placeholder")):
+        if isinstance(example, SYMBOLIC):
+            return example.node.shape_env
+        if hasattr(example, "fake_mode"):
+            return example.fake_mode.shape_env
+    return None

@@ -1,0 +1,36 @@
+"""Lets a caller get at the programs that are compiled out of its sight, as they are by torch.compile."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+
+class Compiled(Protocol):
+    @property
+    def metrics(self) -> dict[str, float]: ...
+
+    def explain(self) -> str: ...
+
+    def describe(self) -> dict[str, Any]: ...
+
+    def listings(self) -> dict[str, str]: ...
+
+
+# Not by thread: autograd compiles a backward graph on a thread of its own.
+_open: dict[int, list[Compiled]] = {}
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[list[Compiled]]:
+    """Yields a list that gains each program compiled inside the block, by `compile` or by torch.compile."""
+    programs: list[Compiled] = []
+    _open[id(programs)] = programs
+    try:
+        yield programs
+    finally:
+        del _open[id(programs)]
+
+
+def record(program: Compiled) -> None:
+    for programs in list(_open.values()):
+        programs.append(program)

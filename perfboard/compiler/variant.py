@@ -1,0 +1,163 @@
+"""The code for one class of calls: which calls these are, and running it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from perfboard.compiler.errors import CompileError, TargetUnavailableError, UnsupportedError
+from perfboard.compiler.frontend.dynamic import fits
+from perfboard.compiler.frontend.source import Trace, plain
+from perfboard.compiler.graph.symbols import symbols_in
+from perfboard.compiler.graph.types import ALIGNMENT
+from perfboard.compiler.index.sizes import Sizes, Symbol, Symbolic, evaluate
+from perfboard.compiler.pipeline import Compilation
+from perfboard.compiler.runtime import Runner
+from perfboard.compiler.targets import CpuTarget, gpu_of
+
+CPU, META = torch.device("cpu"), torch.device("meta")
+
+Run = Callable[[Sequence[Any]], Sequence[torch.Tensor]]
+
+
+def signature(arguments: Sequence[Any]) -> Hashable:
+    """Everything that compiled code takes for granted about its arguments."""
+    try:
+        return tuple(
+            [
+                (x.shape, x.stride(), x.dtype, x.data_ptr() % ALIGNMENT, x.device, x.is_neg())
+                if isinstance(x, torch.Tensor)
+                else plain(x)
+                for x in arguments
+            ]
+        )
+    except RuntimeError as error:
+        raise UnsupportedError(f"inputs must be ordinary dense tensors: {error}") from None
+
+
+def tensors_of(arguments: Sequence[Any] | None) -> list[torch.Tensor]:
+    return [x for x in arguments or () if isinstance(x, torch.Tensor)]
+
+
+def common_device(tensors: Sequence[torch.Tensor]) -> torch.device:
+    """As in torch, a single number on the CPU may stand beside the tensors of any device."""
+    devices = {x.device for x in tensors if x.dim() or not x.is_cpu}
+    if META in devices:
+        return META
+    if len(devices) > 1:
+        raise CompileError(f"the tensors are on different devices: {', '.join(sorted(map(str, devices)))}")
+    return devices.pop() if devices else CPU
+
+
+class Domain:
+    """The calls that the code for a trace serves."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+
+    def sizes(self, arguments: Sequence[Any]) -> Sizes | None:
+        """None for a call outside it. Code in symbols takes for granted that no tensor is empty."""
+        sizes = self._trace.bind(arguments) if self._trace.bind else None
+        if sizes is None or any(evaluate(size, sizes) < 1 for size in self._extents):
+            return None
+        if any(sizes[s] % s.multiple or (s.least is not None and sizes[s] < s.least) for s in self._symbols):
+            return None
+        given = zip(self._trace.graph.inputs, tensors_of(arguments), strict=False)
+        return {s: sizes[s] for s in self._symbols} if all(fits(port, x, sizes) for port, x in given) else None
+
+    @cached_property
+    def _symbols(self) -> list[Symbol]:
+        return symbols_in(self._trace.graph)
+
+    @cached_property
+    def _extents(self) -> set[Symbolic]:
+        graph = self._trace.graph
+        values = [*(port.value for port in graph.inputs), *(node.result for node in graph.nodes)]
+        return {size for value in values for size in value.type.shape if isinstance(size, Symbolic)}
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    trace: Trace
+    domain: Domain
+    compilation: Compilation
+    device: torch.device
+    captured_key: Hashable
+
+    @cached_property
+    def reads_state(self) -> bool:
+        return bool(self.trace.captured or self.trace.assumptions)
+
+    def is_stale(self) -> bool:
+        replaced = any(read() is not found for read, found in self.trace.assumptions)
+        return replaced or signature(self.trace.captured) != self.captured_key
+
+    @property
+    def obstacle(self) -> str | None:
+        target, device = self.compilation.target, self.device
+        if isinstance(target, CpuTarget):
+            if not target.runs_here:
+                return f"this machine cannot run code for {target.name}"
+            return None if device.type == "cpu" else f"code for {target.name} runs on CPU tensors, not on {device}"
+        if device.type != "cuda":
+            return f"code for {target.name} runs on CUDA tensors, not on {device}; interpret() checks it on CPU tensors"
+        return (
+            None
+            if gpu_of(device) == target
+            else f"the code is for {target.name}, but {device} is {gpu_of(device).name}"
+        )
+
+    @cached_property
+    def runner(self) -> Runner:
+        if self.obstacle:
+            raise TargetUnavailableError(self.obstacle)
+        codes = [dispatch.code for dispatch in self.compilation.dispatches]
+        for code in codes:
+            code.prepare()
+        return Runner(self.compilation, self.device, [code.launch for code in codes])
+
+    @cached_property
+    def interpreter(self) -> Runner:
+        if isinstance(self.compilation.target, CpuTarget) or self.device != CPU:
+            raise CompileError("interpret() is for a GPU target and CPU tensors")
+        codes: list[Any] = [dispatch.code for dispatch in self.compilation.dispatches]
+        return Runner(self.compilation, CPU, [code.interpret for code in codes])
+
+
+class Binding:
+    """A variant, set up for one signature. Each step that a signature does not need is left out of its calls."""
+
+    def __init__(self, variant: Variant, sizes: Sizes, arguments: Sequence[Any]) -> None:
+        self.variant, self._sizes = variant, sizes
+        self.is_single = variant.trace.structure.is_leaf()
+        self._positions = [k for k, x in enumerate(arguments) if isinstance(x, torch.Tensor)]
+        self._only_tensors = len(self._positions) == len(arguments)
+        tensors = [*tensors_of(arguments), *variant.trace.captured]
+        self._visitors = [k for k, x in enumerate(tensors) if x.device != variant.device]
+
+    @cached_property
+    def run(self) -> Run:
+        return self._around(self.variant.runner)
+
+    @cached_property
+    def interpret(self) -> Run:
+        return self._around(self.variant.interpreter)
+
+    def _around(self, runner: Runner) -> Run:
+        run: Run = functools.partial(runner, sizes=self._sizes) if self._sizes else runner
+        captured, positions, visitors = self.variant.trace.captured, self._positions, self._visitors
+        if self._only_tensors and not captured and not visitors:
+            return run
+
+        def gathered(arguments: Sequence[Any]) -> Sequence[torch.Tensor]:
+            tensors = [*[arguments[k] for k in positions], *captured]
+            for k in visitors:  # a fill does not wait for the device, as a copy would
+                tensors[k] = torch.full((), tensors[k].item(), dtype=tensors[k].dtype, device=self.variant.device)
+            return run(tensors)
+
+        return gathered

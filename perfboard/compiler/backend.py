@@ -6,6 +6,8 @@ from typing import Protocol
 
 import torch
 
+from perfboard.compiler.index.sizes import NO_SIZES, Sizes
+
 
 @dataclass(frozen=True)
 class Widths:
@@ -23,8 +25,8 @@ class Code(Protocol):
     def prepare(self) -> None:
         """Does the work that the first launch would otherwise do."""
 
-    def launch(self, tensors: Sequence[torch.Tensor]) -> None:
-        """Runs on tensors that match the kernel's buffers, in their order."""
+    def launch(self, tensors: Sequence[torch.Tensor], sizes: Sizes = NO_SIZES) -> list[torch.Tensor] | None:
+        """Runs on tensors that match the kernel's buffers, in their order. Only a call of torch returns results."""
 
     def listings(self) -> dict[str, str]:
         """The generated code at each level, by name."""

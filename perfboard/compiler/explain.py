@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from perfboard.compiler.graph.printer import to_text
+from perfboard.compiler.kernel.nest import Scope
+from perfboard.compiler.kernel.plan import Handover
 from perfboard.compiler.kernel.printer import nest_text
 from perfboard.compiler.pipeline import Compilation, Dispatch
 
@@ -15,17 +17,23 @@ def describe(compilation: Compilation) -> dict[str, Any]:
     return {
         "target": compilation.target.name,
         "dispatches": [
-            {"name": dispatch.kernel.name, "ops": list(dispatch.kernel.ops), "nests": list(_nests(dispatch))}
-            for dispatch in compilation.dispatches
+            {"name": d.kernel.name, "kind": _kind(d), "ops": list(d.kernel.ops), "nests": list(_nests(d))}
+            for d in compilation.dispatches
         ],
         "decisions": [vars(decision) for decision in compilation.decisions],
     }
 
 
+def _kind(dispatch: Dispatch) -> str:
+    if not isinstance(dispatch.kernel, Handover):
+        return "kernel"
+    return "library call" if dispatch.kernel.is_library else "fallback to eager torch"
+
+
 def _nests(dispatch: Dispatch) -> Iterator[dict[str, Any]]:
-    for number, (nest, accesses) in enumerate(zip(dispatch.kernel.nests, dispatch.accesses, strict=True)):
+    for number, (nest, accesses) in enumerate(zip(dispatch.nests, dispatch.accesses, strict=True)):
         yield {
-            "loops": {var.name: var.extent for var in nest.vars},
+            "loops": {var.name: var.extent if isinstance(var.extent, int) else str(var.extent) for var in nest.vars},
             "accesses": [
                 {
                     "kind": "store" if access.is_store else "load",
@@ -45,6 +53,9 @@ def explain(compilation: Compilation) -> str:
     count = len(description["dispatches"])
     lines = [f"{count} dispatch{'' if count == 1 else 'es'} on {description['target']}"]
     for dispatch in description["dispatches"]:
+        if dispatch["kind"] != "kernel":
+            lines += ["", f"{dispatch['kind']}: {', '.join(dispatch['ops'])}"]
+            continue
         lines += [
             "",
             *textwrap.wrap(
@@ -79,8 +90,11 @@ def listings(compilation: Compilation) -> dict[str, str]:
     """In the order of the pipeline, so that the first one to differ between two commits is where a change began."""
     texts = {f"graph/{stage}": to_text(graph) for stage, graph in compilation.graphs.items()}
     by_kernel = defaultdict[str, list[str]](list)
-    for dispatch in compilation.dispatches:
-        own = {"loops": "".join(map(nest_text, dispatch.kernel.nests)), **dispatch.code.listings()}
+    for dispatch in (*compilation.packing, *compilation.dispatches):
+        parts = () if isinstance(dispatch.kernel, Handover) else dispatch.kernel.parts
+        steps = [f"# after {step}\n{text}" for part in parts if isinstance(part, Scope) for step, text in part.steps]
+        own = {"steps": "".join(steps), "loops": "".join(map(nest_text, parts)), **dispatch.code.listings()}
+        own = {name: text for name, text in own.items() if text}
         for name, text in own.items():
             by_kernel[name].append(f"# {dispatch.kernel.name}\n{text}")
     return texts | {name: "\n".join(parts) for name, parts in by_kernel.items()}

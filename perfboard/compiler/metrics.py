@@ -1,27 +1,31 @@
 """The exact metrics of a compiled program. docs/compiler.md defines them."""
 
+import itertools
 import statistics
 from collections import Counter
 
 from perfboard.compiler.graph.pack_ops import Pack
-from perfboard.compiler.kernel.nest import Buffer
+from perfboard.compiler.index.sizes import product, typical
+from perfboard.compiler.kernel.body import Buffer
+from perfboard.compiler.kernel.plan import Handover
 from perfboard.compiler.pipeline import Compilation
 
 
 def measure(compilation: Compilation) -> dict[str, float]:
     plan, dispatches = compilation.plan, compilation.dispatches
+    handed = [kernel for kernel in plan.kernels if isinstance(kernel, Handover)]
     metrics: dict[str, float] = {
         "dispatches": len(dispatches),
-        # Every dispatch is a generated kernel: tracing refuses an op that the compiler does not know.
-        "library_calls": 0,
-        "fallback_ops": 0,
+        "library_calls": sum(kernel.is_library for kernel in handed),
+        "fallback_ops": sum(not kernel.is_library for kernel in handed),
         "padded_packs": sum(isinstance(n.op, Pack) and n.op.padding_value is not None for n in compilation.graph.nodes),
         "bytes_moved": _bytes_moved(compilation),
-        "temp_bytes": sum(buffer.type.numel * buffer.type.dtype.size for buffer in plan.temporaries),
+        "temp_bytes": typical(compilation.arena.bytes)
+        + sum(typical(b.bytes) for b in plan.temporaries if b not in compilation.arena.offsets),
     }
     named = {*plan.inputs, *plan.outputs}
     for access in compilation.accesses:
-        if access.factor is not None:
+        if access.factor is not None and access.counts:
             for name in ["vector_factor"] + [f"vector_factor[{access.buffer.name}]"] * (access.buffer in named):
                 metrics[name] = min(access.factor, metrics.get(name, access.factor))
     for name, sizes in (
@@ -34,11 +38,19 @@ def measure(compilation: Compilation) -> dict[str, float]:
 
 
 def _bytes_moved(compilation: Compilation) -> int:
-    """Within one nest, an element that is read several times counts once."""
+    """Within one part of a kernel, an element that is read several times counts once, and scratch not at all."""
     total = 0
-    for accesses in (accesses for dispatch in compilation.dispatches for accesses in dispatch.accesses):
-        touched = Counter[Buffer]()
-        for access in accesses:
-            touched[access.buffer] += access.guard.points(access.index.vars)
-        total += sum(min(count, buffer.type.numel) * buffer.type.dtype.size for buffer, count in touched.items())
+    for dispatch in compilation.dispatches:
+        if isinstance(dispatch.kernel, Handover):
+            total += sum(typical(product(v.shape)) * v.buffer.type.dtype.size for v in dispatch.kernel.operands)
+            total += sum(typical(buffer.bytes) for buffer in dispatch.kernel.written)
+            continue
+        analysed = zip(dispatch.nests, dispatch.accesses, strict=True)
+        for part in dispatch.kernel.parts:
+            touched = Counter[Buffer]()
+            for nest, accesses in itertools.islice(analysed, len(part.nests)):
+                for access in (access for access in accesses if not access.buffer.is_scratch):
+                    reached = min(typical(access.guard.points(access.index.vars)), typical(nest.points))
+                    touched[access.buffer] += reached
+            total += sum(min(count, typical(b.type.numel)) * b.type.dtype.size for b, count in touched.items())
     return total

@@ -1,4 +1,4 @@
-"""Takes a graph with fixed shapes through every stage, for one target."""
+"""Takes a graph through every stage, for one target."""
 
 from __future__ import annotations
 
@@ -7,28 +7,40 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from perfboard.compiler.backend import Code, Widths
-from perfboard.compiler.cpu.code import CpuCode
+from perfboard.compiler.cpu.code import CpuCode, Shared
 from perfboard.compiler.decisions import Decision
 from perfboard.compiler.gpu.code import GpuCode
-from perfboard.compiler.graph.graph import Graph
+from perfboard.compiler.graph.contractions import call_library, tile_data
+from perfboard.compiler.graph.graph import Graph, Value
+from perfboard.compiler.graph.reduce_ops import Contraction
 from perfboard.compiler.graph.simplify import PASSES, prune
-from perfboard.compiler.kernel.fuse import Plan, fuse
-from perfboard.compiler.kernel.nest import Kernel
+from perfboard.compiler.handover import HandoverCode
+from perfboard.compiler.kernel.arena import Arena, plan_arena
+from perfboard.compiler.kernel.fuse import fuse
+from perfboard.compiler.kernel.nest import Kernel, Nest
+from perfboard.compiler.kernel.orient import standalone
+from perfboard.compiler.kernel.plan import Handover, Plan
 from perfboard.compiler.kernel.vector import Access, analyse
+from perfboard.compiler.library import rule_for
 from perfboard.compiler.options import Options
 from perfboard.compiler.targets import CpuTarget, Target
 
 
 @dataclass(frozen=True)
 class Dispatch:
-    kernel: Kernel
+    kernel: Kernel | Handover
     code: Code
     target: Target
 
     @cached_property
+    def nests(self) -> list[Nest]:
+        parts = self.kernel.parts if isinstance(self.kernel, Kernel) else ()
+        return [nest for part in parts for nest in standalone(part)]
+
+    @cached_property
     def accesses(self) -> list[list[Access]]:
         """By nest."""
-        return [analyse(nest, self.target.vector_bytes) for nest in self.kernel.nests]
+        return [analyse(nest, self.target.vector_bytes) for nest in self.nests]
 
     @cached_property
     def widths(self) -> Widths:
@@ -42,6 +54,7 @@ class Compilation:
     plan: Plan
     dispatches: tuple[Dispatch, ...]
     decisions: tuple[Decision, ...]
+    packing: tuple[Dispatch, ...] = ()  # for the plan's packing kernels
 
     @property
     def graph(self) -> Graph:
@@ -51,16 +64,29 @@ class Compilation:
     def accesses(self) -> list[Access]:
         return [access for dispatch in self.dispatches for accesses in dispatch.accesses for access in accesses]
 
+    @cached_property
+    def arena(self) -> Arena:
+        return plan_arena(self.plan)
+
 
 def compile_graph(graph: Graph, target: Target, options: Options) -> Compilation:
-    graphs, decisions = {"input": graph}, list[Decision]()
+    graphs, decisions, packed = {"input": graph}, list[Decision](), set[Value]()
     for run in PASSES if options.simplify else (prune,):
         graph = graphs[run.__name__] = run(graph, decisions)
-    plan = fuse(graph, options, decisions)
-    dispatches = []
-    for kernel in plan.kernels:
-        code = (
-            CpuCode(kernel, target, decisions) if isinstance(target, CpuTarget) else GpuCode(kernel, target, decisions)
-        )
-        dispatches.append(Dispatch(kernel, code, target))
-    return Compilation(target, graphs, plan, tuple(dispatches), tuple(decisions))
+    if any(isinstance(node.op, Contraction) for node in graph.nodes):
+        if options.library_calls:
+            graph = graphs[call_library.__name__] = call_library(graph, rule_for(target), decisions)
+        if isinstance(target, CpuTarget) and options.fuse:
+            graph, packed = tile_data(graph, target, decisions)
+            graph = graphs[tile_data.__name__] = prune(graph, decisions)
+    plan, shared = fuse(graph, target, options, packed, decisions), Shared(options)
+
+    def dispatch(kernel: Kernel | Handover) -> Dispatch:
+        if isinstance(kernel, Handover):
+            return Dispatch(kernel, HandoverCode(kernel), target)
+        if isinstance(target, CpuTarget):
+            return Dispatch(kernel, CpuCode(kernel, target, decisions, shared), target)
+        return Dispatch(kernel, GpuCode(kernel, target, decisions), target)
+
+    dispatches, packing = tuple(map(dispatch, plan.kernels)), tuple(map(dispatch, plan.packing))
+    return Compilation(target, graphs, plan, dispatches, tuple(decisions), packing)

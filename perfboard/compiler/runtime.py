@@ -1,78 +1,116 @@
-"""Runs a compilation: allocates its results and launches its kernels in order."""
+"""Runs a compilation: allocates its results and launches its dispatches in order."""
 
-import ctypes
-import functools
-import mmap
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from perfboard.compiler.kernel.nest import Buffer
+from perfboard.compiler.graph.ops import concrete
+from perfboard.compiler.graph.symbols import specialised
+from perfboard.compiler.graph.types import DType, Layout, TensorType
+from perfboard.compiler.index.sizes import NO_SIZES, Sizes, evaluate
+from perfboard.compiler.kernel.arena import lifetimes
+from perfboard.compiler.kernel.body import Buffer
+from perfboard.compiler.kernel.plan import Handover
+from perfboard.compiler.memory import allocator
 from perfboard.compiler.pipeline import Compilation
+from perfboard.compiler.weights import PackedWeight
 
-Launch = Callable[[Sequence[torch.Tensor]], None]
+Launch = Callable[[Sequence[torch.Tensor], Sizes], Any]
 
-# glibc maps every block of this size afresh, and faulting it in by small pages costs more than most kernels do.
-HUGE_PAGES_FROM = 32 << 20
+MAX_KEPT_ARENA = 256 << 20  # a larger one is given back after each call
 
 
 class Runner:
-    def __init__(self, compilation: Compilation, device: torch.device, launches: Sequence[Launch]) -> None:
-        plan = compilation.plan
-        buffers = [*plan.inputs, *plan.outputs, *plan.temporaries]
-        slots = {buffer: slot for slot, buffer in enumerate(buffers)}
-        self._outputs = slice(len(plan.inputs), len(plan.inputs) + len(plan.outputs))
-        self._temporaries = [None] * len(plan.temporaries)
-        self._allocators = [_allocator(buffer, device) for buffer in plan.outputs]
+    """It trusts that its inputs are what the program was compiled for."""
 
-        # A temporary lives from the kernel that writes it to the last one that reads it.
-        first, last = dict[Buffer, int](), dict[Buffer, int]()
-        for step, kernel in enumerate(plan.kernels):
-            for buffer in kernel.buffers:
-                first.setdefault(buffer, step)
-                last[buffer] = step
-        temporaries = set(plan.temporaries)
+    def __init__(self, compilation: Compilation, device: torch.device, launches: Sequence[Launch]) -> None:
+        plan, self._compilation, self._device = compilation.plan, compilation, device
+        slots = {buffer: slot for slot, buffer in enumerate(plan.buffers)}
+        self._outputs = slice(len(plan.inputs), len(plan.inputs) + len(plan.outputs))
+        self._has_temporaries = bool(plan.temporaries)
+        weights = map(PackedWeight, compilation.packing)
+        self._weights = [(weight, [slots[buffer] for buffer in weight.sources]) for weight in weights]
+        self._checks = plan.checks
+
+        # What torch returns lives until the last dispatch that reads it.
+        spent: list[list[int]] = [[] for _ in plan.kernels]
+        for buffer, (_, last) in lifetimes(plan).items():
+            spent[last] += [slots[buffer]] * (buffer not in compilation.arena.offsets)
         self._steps = [
             (
-                [(slots[b], _allocator(b, device)) for b in kernel.buffers if b in temporaries and first[b] == step],
                 launch,
                 [slots[buffer] for buffer in kernel.buffers],
-                [slots[b] for b in kernel.buffers if b in temporaries and last[b] == step],
+                [slots[buffer] for buffer in kernel.written] if isinstance(kernel, Handover) else [],
+                freed,
             )
-            for step, (kernel, launch) in enumerate(zip(plan.kernels, launches, strict=True))
+            for kernel, launch, freed in zip(plan.kernels, launches, spent, strict=True)
         ]
+        self._memory: _Memory | None = None
 
-    def __call__(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        tensors: list[Any] = [*inputs, *[allocate() for allocate in self._allocators], *self._temporaries]
-        for fresh, launch, used, spent in self._steps:
-            for slot, allocate in fresh:
-                tensors[slot] = allocate()
-            launch([tensors[slot] for slot in used])
+    def __call__(self, inputs: Sequence[torch.Tensor], sizes: Sizes = NO_SIZES) -> list[torch.Tensor]:
+        memory = self._memory
+        if memory is None or (sizes and memory.sizes != sizes):
+            memory = self._memory = _Memory(self._compilation, self._device, sizes)
+        tensors: list[Any] = [*inputs, *[allocate() for allocate in memory.outputs]]
+        if self._has_temporaries:
+            tensors += (temporaries := memory.borrow())
+        for weight, sources in self._weights:
+            tensors.append(weight.current([tensors[slot] for slot in sources], sizes))
+        if self._checks:
+            tensors.append(torch.zeros(len(self._checks), dtype=torch.int32, device=self._device))
+
+        for launch, used, returned, spent in self._steps:
+            results = launch([tensors[slot] for slot in used], sizes)
+            if returned:
+                for slot, result in zip(returned, results, strict=True):
+                    tensors[slot] = result
             for slot in spent:
                 tensors[slot] = None
+
+        if self._has_temporaries:
+            memory.give_back(temporaries)
+        if self._checks and any(failed := tensors[-1].tolist()):
+            raise IndexError(self._checks[failed.index(1)])
         return tensors[self._outputs]
 
 
-def _allocator(buffer: Buffer, device: torch.device) -> Callable[[], torch.Tensor]:
-    shape, dtype = buffer.type.shape, buffer.type.dtype
-    plain = functools.partial(torch.empty_strided, shape, buffer.layout.strides, dtype=dtype.value, device=device)
-    size = buffer.layout.span(shape) * dtype.size
-    if device.type != "cpu" or size < HUGE_PAGES_FROM or not hasattr(mmap, "MADV_HUGEPAGE"):
-        return plain
+class _Memory:
+    """The allocations for one set of sizes. An arena serves one call at a time, and on a CPU the next call too."""
 
-    def with_huge_pages() -> torch.Tensor:
-        tensor = plain()
-        skipped = -tensor.data_ptr() % mmap.PAGESIZE
-        whole = (size - skipped) // mmap.PAGESIZE * mmap.PAGESIZE
-        _madvise()(tensor.data_ptr() + skipped, whole, mmap.MADV_HUGEPAGE)  # only advice: a refusal is harmless
-        return tensor
+    def __init__(self, compilation: Compilation, device: torch.device, sizes: Sizes) -> None:
+        plan, arena = compilation.plan, compilation.arena
+        self.sizes = dict(sizes)
+        returned = {buffer for kernel in plan.kernels if isinstance(kernel, Handover) for buffer in kernel.written}
+        self.outputs: list[Callable[[], torch.Tensor | None]] = [
+            type(None) if buffer in returned else allocator(specialised(buffer, sizes), device)
+            for buffer in plan.outputs
+        ]
+        size = evaluate(arena.bytes, sizes)
+        self._allocate = allocator(Buffer("arena", TensorType(DType.u8, (size,)), Layout((1,))), device)
+        self._places = [
+            (specialised(buffer, sizes), evaluate(arena.offsets[buffer], sizes)) if buffer in arena.offsets else None
+            for buffer in plan.temporaries
+        ]
+        # On a GPU, torch's allocator does the reusing, and knows about streams.
+        self._keeps = device.type == "cpu" and size <= MAX_KEPT_ARENA
+        self._idle: list[list[torch.Tensor | None]] = []
 
-    return with_huge_pages
+    def borrow(self) -> list[torch.Tensor | None]:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            with torch.inference_mode(False):
+                arena = self._allocate()
+                return [place and _view(arena, *place) for place in self._places]
+
+    def give_back(self, temporaries: list[torch.Tensor | None]) -> None:
+        if self._keeps and not self._idle:
+            self._idle.append(temporaries)
 
 
-@functools.cache
-def _madvise() -> Callable[[int, int, int], int]:
-    return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
-        ("madvise", ctypes.CDLL(None))
-    )
+def _view(arena: torch.Tensor, buffer: Buffer, offset: int) -> torch.Tensor:
+    dtype, shape, strides = buffer.type.dtype, concrete(buffer.type.shape), concrete(buffer.layout.strides)
+    return arena.view(dtype.value).as_strided(shape, strides, offset // dtype.size)

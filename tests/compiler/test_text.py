@@ -36,8 +36,24 @@ u = unpack(k, shape=[2, 19], inner_dims_pos=[1], inner_tiles=[8], outer_dims_per
 v0 = reshape(u, shape=[19, 2])
 m = max(v0, c)
 y = hardswish(m)
+d = window(w, dims=[1], sizes=[2], strides=[2], dilations=[2])
+t = reduce(d, function=max, dims=[2])
+tt = permute(t, dims=[1, 0])
+mm = matmul(t, tt)
+tiles = tiled_matmul(d, d)
+filter = permute(d, dims=[1, 2, 0])
+cv = conv(d, filter, padding=[1])
+at = constant(value=1, dtype=i64, shape=[4, 3])
+ga = gather(mm, at, dims=[1])
+sz = size(size=5)
+call = call(ga, operator="aten.cumsum.default", arguments="[[{\\"$operand\\": 0},1],{}]")  # a "#"
+rs = result(call, position=0, dtype=f32, shape=[4, 3])
 output y order=[1, 0]
 output n
+output tiles
+output cv
+output sz
+output rs
 """
 
 

@@ -1,43 +1,95 @@
 """A kernel compiled for a CPU."""
 
+import dataclasses
 import struct
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
 
+from perfboard.compiler import cache
 from perfboard.compiler.backend import Widths
 from perfboard.compiler.cpu import assembly, jit
-from perfboard.compiler.cpu.autoschedule import autoschedule, useful_threads
-from perfboard.compiler.cpu.emit import ENTRY, emit_module
+from perfboard.compiler.cpu.autoschedule import autoschedule, threads_for, work
+from perfboard.compiler.cpu.emit import ENTRY, emit_module, is_parallel
+from perfboard.compiler.cpu.pointwise import Notes
+from perfboard.compiler.cpu.workspace import workspace_of
 from perfboard.compiler.decisions import Decision
-from perfboard.compiler.kernel.nest import Kernel
+from perfboard.compiler.graph.types import Layout
+from perfboard.compiler.index.sizes import NO_SIZES, Sizes, evaluate, total
+from perfboard.compiler.kernel.nest import Kernel, Part, Scope, rebuffered, tensors_of
 from perfboard.compiler.kernel.printer import nest_text
+from perfboard.compiler.options import Options
 from perfboard.compiler.targets import CpuTarget
 
 
+@dataclass
+class Shared:
+    """What the kernels of one program have in common. A model's layers differ only in the names of their buffers."""
+
+    options: Options
+    schedules: dict[str, tuple[Part, Notes]] = field(default_factory=dict)
+    loaded: dict[str, jit.Loaded] = field(default_factory=dict)
+    assemblies: dict[str, str] = field(default_factory=dict)
+
+
+class _ScheduledPart:
+    """Its buffers are named {0}, {1} and so on, for `str.format` to put the real names back."""
+
+    def __init__(self, part: Part, target: CpuTarget, shared: Shared) -> None:
+        self.names = [buffer.name for buffer in part.buffers]
+        anonymous = {
+            buffer: dataclasses.replace(buffer, name=f"{{{k}}}", layout=Layout(buffer.layout.strides))
+            for k, buffer in enumerate(part.buffers)
+        }
+        self.tensors = [anonymous[buffer] for buffer in tensors_of(part)]
+        part = rebuffered(part, lambda buffer, index: (anonymous[buffer], index))
+        self.key = repr(part)
+        if self.key not in shared.schedules:
+            shared.schedules[self.key] = autoschedule(part, target)
+        self.part, self.notes = shared.schedules[self.key]
+
+
 class CpuCode:
-    def __init__(self, kernel: Kernel, target: CpuTarget, decisions: list[Decision]) -> None:
-        self._kernel, self._target = kernel, target
-        self._nests = []
-        for nest in kernel.nests:
-            scheduled, notes = autoschedule(nest, target.vector_bytes)
-            self._nests.append(scheduled)
-            subject = ", ".join(store.buffer.name for store in nest.stores)
-            decisions += [Decision("schedule", subject, outcome, reason) for outcome, reason in notes]
-        self._threads = max(map(useful_threads, kernel.nests)) if jit.openmp() else 1
-        self._pack = struct.Struct(f"{1 + len(kernel.buffers)}Q").pack
+    def __init__(self, kernel: Kernel, target: CpuTarget, decisions: list[Decision], shared: Shared) -> None:
+        self._target, self._shared, self._symbols, self._count = target, shared, kernel.symbols, len(kernel.buffers)
+        self._parts = [_ScheduledPart(part, target, shared) for part in kernel.parts]
+        self._slots = [[kernel.buffers.index(buffer) for buffer in tensors_of(part)] for part in kernel.parts]
+        self._key = repr([[part.key for part in self._parts], self._slots])
+        for part, scheduled in zip(kernel.parts, self._parts, strict=True):
+            stored = (store.buffer for nest in part.nests for store in nest.stores)
+            subject = ", ".join(dict.fromkeys(buffer.name for buffer in stored if not buffer.is_scratch))
+            for outcome, reason in dict.fromkeys(scheduled.notes):
+                decisions.append(Decision("schedule", subject, outcome, reason.format(*scheduled.names)))
+
+        shared_out = [part for part, own in zip(kernel.parts, self._parts, strict=True) if is_parallel(own.part)]
+        self._work = total(map(work, shared_out)) if jit.openmp() else 0
+        # A user who asks for parallel loops gets them, however little work there is.
+        is_asked = jit.openmp() and any(isinstance(part, Scope) and part.steps for part in shared_out)
+        self._least_threads = 1 << 16 if is_asked else 1
+        self._workspaces = {workspace_of(scheduled.part)[1] for scheduled in self._parts}
+        self._pack = struct.Struct(f"{1 + self._count}Q{len(self._symbols)}q2Q").pack
+        self._needs = None if self._symbols else self._resources(NO_SIZES)
+
+    def _resources(self, sizes: Sizes) -> tuple[int, int, list[int]]:
+        """The threads that are worth waking, the bytes of each one's workspace, and the values of the symbols."""
+        threads = max(self._least_threads, threads_for(evaluate(self._work, sizes)))
+        return threads, max(evaluate(size, sizes) for size in self._workspaces), [sizes[s] for s in self._symbols]
 
     def prepare(self) -> None:
         self._loaded  # noqa: B018
 
-    def launch(self, tensors: Sequence[torch.Tensor]) -> None:
-        threads = self._threads if self._threads == 1 else min(self._threads, torch.get_num_threads())
-        self._loaded.call(self._pack(threads, *[tensor.data_ptr() for tensor in tensors]))
+    def launch(self, tensors: Sequence[torch.Tensor], sizes: Sizes = NO_SIZES) -> None:
+        threads, room, values = self._needs or self._resources(sizes)
+        threads = threads if threads == 1 else min(threads, torch.get_num_threads())
+        workspace = torch.empty(threads * room, dtype=torch.uint8, device="cpu") if room else None
+        start = 0 if workspace is None else workspace.data_ptr()
+        self._loaded.call(self._pack(threads, *[tensor.data_ptr() for tensor in tensors], *values, start, room))
 
     def listings(self) -> dict[str, str]:
         return {
-            "schedule": "".join(map(nest_text, self._nests)),
+            "schedule": "".join(nest_text(scheduled.part).format(*scheduled.names) for scheduled in self._parts),
             "assembly": assembly.without_directives(self._assembly),
         }
 
@@ -46,14 +98,24 @@ class CpuCode:
 
     @cached_property
     def llvm_ir(self) -> str:
-        return str(emit_module(self._nests, self._kernel.buffers, self._target))
+        calls = [(own.part, own.tensors, slots) for own, slots in zip(self._parts, self._slots, strict=True)]
+        return str(emit_module(calls, self._count, self._symbols, self._target))
 
-    @cached_property
+    @property
     def _assembly(self) -> str:
-        module, machine = jit.optimised(self.llvm_ir, self._target)
-        return str(machine.emit_assembly(module))
+        if self._key not in self._shared.assemblies:
+            module, machine = jit.optimised(self.llvm_ir, self._target)
+            self._shared.assemblies[self._key] = str(machine.emit_assembly(module))
+        return self._shared.assemblies[self._key]
 
     @cached_property
     def _loaded(self) -> jit.Loaded:
+        if self._key not in self._shared.loaded:
+            options = self._shared.options
+            parts = [self._key, repr(self._symbols), repr(self._target), repr(options)]
+            self._shared.loaded[self._key] = jit.load(cache.fetch(parts, self._object_code, options.cache), ENTRY)
+        return self._shared.loaded[self._key]
+
+    def _object_code(self) -> bytes:
         module, machine = jit.optimised(self.llvm_ir, self._target)
-        return jit.load(machine.emit_object(module), ENTRY)
+        return bytes(machine.emit_object(module))

@@ -1,52 +1,64 @@
-"""Writes scheduled nests as an LLVM module.
+"""Writes the scheduled parts of a kernel as an LLVM module.
 
-The module's entry takes one pointer, to 64-bit words: the number of threads, then the address of each buffer.
+The module's entry takes one pointer, to 64-bit words: the number of threads, the address of each buffer, the value of
+each symbol, and the address and size of each thread's workspace.
 """
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 
 from llvmlite import ir
 
-from perfboard.compiler.cpu import functions
-from perfboard.compiler.cpu.autoschedule import task_count
-from perfboard.compiler.cpu.indices import Indices
-from perfboard.compiler.cpu.memory import Memory, each
-from perfboard.compiler.cpu.partition import Leaf, Tree, leaves, partition
-from perfboard.compiler.cpu.values import I32, I64, POINTER, Vec, declare, held_type
-from perfboard.compiler.index.expr import Var
-from perfboard.compiler.kernel.nest import Apply, Buffer, Convert, Literal, Load, LoopKind, Nest, Position, Select
+from perfboard.compiler.cpu.indices import Counters, Indices
+from perfboard.compiler.cpu.memory import Memory
+from perfboard.compiler.cpu.partition import Block, Branch, Choice, Leaf, Tree, leaves, partition
+from perfboard.compiler.cpu.tiles import write_tile
+from perfboard.compiler.cpu.values import I8, I32, I64, POINTER, declare, stored_type
+from perfboard.compiler.cpu.workspace import workspace_of
+from perfboard.compiler.graph.types import ALIGNMENT
+from perfboard.compiler.index.sizes import Symbol, static
+from perfboard.compiler.kernel.body import Buffer
+from perfboard.compiler.kernel.nest import LoopKind, Part
 from perfboard.compiler.targets import CpuTarget
 
 ENTRY = "kernel"
 # Instructions carry one of two line numbers, by which the main loop is found again in the assembly.
 MAIN_LINE, OTHER_LINE = 2, 1
-HOT_SHARE = 16  # a leaf is hot if it runs at least this fraction as often as the main one
+HOT_SHARE = 16  # a leaf is hot if it runs at least this fraction as often as the most frequent one of its size
 
 _VOID = ir.VoidType()
 
+# A scheduled part, its tensors, and the word that holds the address of each.
+Call = tuple[Part, Sequence[Buffer], Sequence[int]]
 
-def emit_module(nests: Sequence[Nest], buffers: Sequence[Buffer], target: CpuTarget) -> ir.Module:
+
+def emit_module(calls: Sequence[Call], buffers: int, symbols: Sequence[Symbol], target: CpuTarget) -> ir.Module:
     module = ir.Module(ENTRY)
     lines = _LineTable(module)
-    bodies = [_NestWriter(module, f"nest{k}", nest, target, lines).function for k, nest in enumerate(nests)]
 
-    # share(words, thread, threads) gives a thread its run of each nest's tasks.
+    # share(words, thread, threads) gives a thread its run of each part's tasks.
     share, builder = _define(module, "share", [POINTER, I64, I64])
     words, thread, threads = share.args
-    slots = {buffer: slot for slot, buffer in enumerate(buffers, 1)}
-    for nest, body in zip(nests, bodies, strict=True):
-        pointers = [
-            builder.load(builder.gep(words, [I64(slots[b])], source_etype=I64), typ=POINTER) for b in nest.buffers
-        ]
-        edges = (
-            builder.udiv(builder.mul(t, I64(task_count(nest))), threads) for t in (thread, builder.add(thread, I64(1)))
+
+    def word(slot: int, type_: ir.Type = I64) -> ir.Value:
+        return builder.load(builder.gep(words, [I64(1 + slot)], source_etype=I64), typ=type_)
+
+    sizes = [builder.sdiv(word(buffers + k), I64(symbol.multiple)) for k, symbol in enumerate(symbols)]
+    end = buffers + len(symbols)
+    workspace = builder.gep(word(end, POINTER), [builder.mul(thread, word(end + 1))], source_etype=I8)
+    functions: dict[int, ir.Function] = {}
+    for part, tensors, slots in calls:
+        if id(part) not in functions:
+            name = f"nest{len(functions)}"
+            functions[id(part)] = _PartWriter(module, name, part, tensors, symbols, target, lines).function
+        builder.call(
+            functions[id(part)], [*(word(slot, POINTER) for slot in slots), workspace, *sizes, thread, threads]
         )
-        builder.call(body, [*pointers, *edges])
     builder.ret_void()
 
     entry, builder = _define(module, ENTRY, [POINTER], internal=False)
-    if any(task_count(nest) > 1 for nest in nests):
+    if any(is_parallel(part) for part, _, _ in calls):
         wanted = builder.load(entry.args[0], typ=I64)
         with builder.if_then(builder.icmp_unsigned(">", wanted, I64(1))):
             worker = _worker(module, share)
@@ -56,6 +68,10 @@ def emit_module(nests: Sequence[Nest], buffers: Sequence[Buffer], target: CpuTar
     builder.call(share, [entry.args[0], I64(0), I64(1)])
     builder.ret_void()
     return module
+
+
+def is_parallel(part: Part) -> bool:
+    return bool(part.loops) and part.loops[0].kind is LoopKind.PARALLEL
 
 
 def _worker(module: ir.Module, share: ir.Function) -> ir.Function:
@@ -99,30 +115,62 @@ class _LineTable:
         }
 
 
-class _NestWriter:
-    """Writes `nest(buffers..., first task, end task)`."""
+class _PartWriter:
+    """Writes `nest(tensors..., workspace, symbols..., thread, threads)`."""
 
-    def __init__(self, module: ir.Module, name: str, nest: Nest, target: CpuTarget, lines: _LineTable) -> None:
-        self.function, self.builder = _define(module, name, [POINTER] * len(nest.buffers) + [I64, I64])
+    def __init__(
+        self,
+        module: ir.Module,
+        name: str,
+        part: Part,
+        tensors: Sequence[Buffer],
+        symbols: Sequence[Symbol],
+        target: CpuTarget,
+        lines: _LineTable,
+    ) -> None:
+        self.function, self.builder = _define(module, name, [POINTER] * (len(tensors) + 1) + [I64] * (len(symbols) + 2))
         self.function.attributes.add("noinline")
-        self.target = target
-        self.pointers = dict(zip(nest.buffers, self.function.args, strict=False))
-        for buffer, pointer in self.pointers.items():
-            pointer.name = buffer.name
+        self.target, builder = target, self.builder
+        *pointers, workspace = self.function.args[: len(tensors) + 1]
+        *sizes, thread, threads = self.function.args[len(tensors) + 1 :]
+        for pointer in *pointers, workspace:
             pointer.add_attribute("noalias")  # inputs may overlap, but nothing writes to them
         self.locations = lines.locations(self.function)
-        self.builder.debug_metadata = self.locations[OTHER_LINE]
+        builder.debug_metadata = self.locations[OTHER_LINE]
 
-        tree = partition(nest)
-        self.main = max(leaves(tree), key=lambda leaf: (leaf.trips, leaf.size))
-        self.task_counters: dict[str, ir.Value] = {}
-        with self.loop("task", *self.function.args[-2:]) as task:
-            for loop in reversed(nest.loops):
-                if loop.kind is LoopKind.PARALLEL:
-                    self.task_counters[loop.var.name] = self.builder.urem(task, I64(loop.var.extent))
-                    task = self.builder.udiv(task, I64(loop.var.extent))
-            self.write(tree, {})
-        self.builder.ret_void()
+        counters: Counters = dict(zip(symbols, sizes, strict=True))
+        indices, addresses = Indices(builder, counters), dict(zip(tensors, pointers, strict=True))
+        for buffer, offset in workspace_of(part)[0].items():
+            addresses[buffer] = builder.gep(workspace, [indices.size(offset)], source_etype=I8)
+        self.entry = builder.block
+        builder.branch(start := builder.append_basic_block("start"))
+        builder.position_at_end(start)
+
+        tree = partition(part)
+        self.main = max(leaves(tree), key=lambda leaf: (leaf.trips, leaf.size), default=None)
+        self.most_trips: dict[object, int] = {}
+        for leaf in leaves(tree):
+            self.most_trips[_kind(leaf)] = max(leaf.trips, self.most_trips.get(_kind(leaf), 0))
+
+        # The tasks are the points of the parallel loops. A run of them goes by rows of the innermost such loop.
+        parallel = [loop.var for loop in part.loops if loop.kind is LoopKind.PARALLEL]
+        extents = [indices.size(var.extent) for var in parallel] or [I64(1)]
+        count = functools.reduce(builder.mul, extents)
+        first, end = (builder.udiv(builder.mul(t, count), threads) for t in (thread, builder.add(thread, I64(1))))
+        self.ranges: dict[str, tuple[ir.Value, ir.Value]] = {}
+        rows = (
+            builder.udiv(first, extents[-1]),
+            builder.udiv(builder.add(end, builder.sub(extents[-1], I64(1))), extents[-1]),
+        )
+        with self.loop("task", *rows) as row:
+            before = builder.mul(row, extents[-1])
+            for var in parallel[-1:]:
+                self.ranges[var.name] = builder.sub(first, before), builder.sub(end, before)
+            for var, extent in zip(parallel[-2::-1], extents[-2::-1], strict=False):
+                digit, row = builder.urem(row, extent), builder.udiv(row, extent)
+                self.ranges[var.name] = digit, builder.add(digit, I64(1))
+            self.write(tree, counters, addresses)
+        builder.ret_void()
 
     @contextlib.contextmanager
     def loop(self, name: str, start: ir.Value, stop: ir.Value) -> Iterator[ir.Value]:
@@ -139,52 +187,49 @@ class _NestWriter:
         builder.branch(head)
         builder.position_at_end(after)
 
-    def write(self, tree: Tree, counters: Mapping[Var, ir.Value]) -> None:
-        if isinstance(tree, Leaf):
-            self.builder.debug_metadata = self.locations[MAIN_LINE if tree is self.main else OTHER_LINE]
-            memory = Memory(Indices(self.builder, counters), self.pointers, self.target)
-            _write_body(tree.nest, memory, hot=tree.trips * HOT_SHARE >= self.main.trips)
-            self.builder.debug_metadata = self.locations[OTHER_LINE]
-            return
-        for segment in tree.segments:
-            if tree.loop.kind is LoopKind.PARALLEL:
-                counter = self.builder.sub(self.task_counters[segment.var.name], I64(segment.start))
-                with self.builder.if_then(self.builder.icmp_unsigned("<", counter, I64(segment.var.extent))):
-                    self.write(segment.inside, {**counters, segment.var: counter})
+    def write(self, tree: Tree, counters: Counters, addresses: Mapping[Buffer, ir.Value]) -> None:
+        builder, indices = self.builder, Indices(self.builder, counters)
+        match tree:
+            case Leaf():
+                builder.debug_metadata = self.locations[MAIN_LINE if tree is self.main else OTHER_LINE]
+                hot = tree.trips * HOT_SHARE >= self.most_trips[_kind(tree)]
+                write_tile(tree.nest, Memory(indices, addresses, self.target), hot)
+                builder.debug_metadata = self.locations[OTHER_LINE]
+            case Block():
+                local = {buffer: self.on_stack(buffer) for buffer in tree.scratch if buffer not in addresses}
+                for part in tree.parts:
+                    self.write(part, counters, {**addresses, **local})
+            case Choice():
+                with builder.if_else(indices.holds(tree.guard.conditions), likely=True) as arms:
+                    for arm, part in zip(arms, (tree.inside, tree.outside), strict=True):
+                        with arm:
+                            self.write(part, counters, addresses)
+            case Branch():
+                self.write_loop(tree, counters, addresses)
+
+    def write_loop(self, branch: Branch, counters: Counters, addresses: Mapping[Buffer, ir.Value]) -> None:
+        builder = self.builder
+        for segment in branch.segments:
+            start, stop = I64(0), Indices(builder, counters).size(segment.var.extent)
+            if branch.loop.kind is LoopKind.PARALLEL:
+                low, high = (builder.sub(edge, I64(segment.start)) for edge in self.ranges[segment.var.name])
+                start = builder.select(builder.icmp_signed(">", low, start), low, start)
+                stop = builder.select(builder.icmp_signed("<", high, stop), high, stop)
             elif segment.var.extent == 1:
-                self.write(segment.inside, counters)
-            else:
-                with self.loop(segment.var.name, I64(0), I64(segment.var.extent)) as counter:
-                    self.write(segment.inside, {**counters, segment.var: counter})
+                self.write(segment.inside, counters, addresses)
+                continue
+            with self.loop(segment.var.name, start, stop) as counter:
+                self.write(segment.inside, {**counters, segment.var: counter}, addresses)
+
+    def on_stack(self, buffer: Buffer) -> ir.Value:
+        """Each copy of the code gets its own, so that LLVM can keep each in registers in its own way."""
+        builder = ir.IRBuilder(self.entry)
+        builder.position_at_start(self.entry)
+        memory = builder.alloca(ir.ArrayType(stored_type(buffer.type.dtype), static(buffer.type.numel)))
+        memory.align, memory.type = ALIGNMENT, POINTER
+        return memory
 
 
-def _write_body(nest: Nest, memory: Memory, hot: bool) -> None:
-    """Every statement becomes one vector for each row of the tile."""
-    kinds = {loop.kind: loop.var for loop in nest.loops}
-    row, lane = kinds.get(LoopKind.UNROLLED, Var("row", 1)), kinds.get(LoopKind.VECTOR, Var("lane", 1))
-    builder, indices = memory.builder, memory.indices
-    tiles = {
-        load: memory.load_tile(load.buffer, load.index, nest.domain & load.guard, row, lane) for load in nest.loads
-    }
-    rows: list[list[Vec]] = []
-    for number, at in enumerate(each(row)):
-        values: list[Vec] = []
-        for statement in nest.body:
-            match statement:
-                case Load():
-                    value = functions.from_memory(tiles[statement][number], statement.dtype)
-                case Literal(constant, dtype):
-                    value = functions.as_type(Vec.full(builder, held_type(dtype), lane.extent, constant), dtype)
-                case Position(index):
-                    value = indices.vector(index.substitute(at), lane, I64)
-                case Apply(function, args):
-                    value = functions.apply(function, [values[arg] for arg in args], inline=hot)
-                case Convert((arg,), dtype):
-                    value = functions.convert(values[arg], dtype)
-                case Select(guard, (inside, outside)):
-                    value = values[outside].unless(indices.mask(guard.substitute(at), lane), values[inside])
-            values.append(value)
-        rows.append(values)
-    for store in nest.stores:
-        stored = [functions.to_memory(values[store.value], store.buffer.type.dtype) for values in rows]
-        memory.store_tile(store.buffer, store.index, nest.domain, row, lane, stored)
+def _kind(leaf: Leaf) -> object:
+    """The interior and the borders of one nest store to the same buffers."""
+    return leaf.nest.stores[0].buffer

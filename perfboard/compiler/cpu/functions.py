@@ -27,6 +27,14 @@ def apply(function: str, arguments: list[Vec], inline: bool) -> Vec:
     )
 
 
+def across_lanes(function: str, x: Vec) -> Vec:
+    """The lanes combined, by halves, in every lane."""
+    lanes = x.lanes
+    while x.lanes > 1:
+        x = _SHORT[function](x.shuffle(range(x.lanes // 2)), x.shuffle(range(x.lanes // 2, x.lanes)))
+    return x.shuffle([0] * lanes)
+
+
 def as_type(value: Vec, dtype: DType) -> Vec:
     return Vec(value.builder, value.value, signed=dtype not in (DType.u8, DType.bool))
 
@@ -40,7 +48,7 @@ def convert(x: Vec, dtype: DType) -> Vec:
         return x.compare("!=", 0)
     if dtype.kind is Kind.FLOAT:
         if x.is_float:
-            return x.cast("fpext" if element == F64 else "fptrunc", element)
+            return x if x.element == element else x.cast("fpext" if element == F64 else "fptrunc", element)
         return x.cast("sitofp" if x.signed else "uitofp", element)
     if x.is_float:
         x = x.cast("fptosi", element if dtype.size >= 4 else I32)
@@ -110,6 +118,7 @@ _SHORT: dict[str, Callable[..., Vec]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
+    "fma": lambda a, b, c: a.fma(b, c) if a.is_float else a * b + c,
     "div": operator.truediv,
     "quot": _quot,
     "fmod": lambda a, b: a % (b if a.is_float else _safe_divisor(b)),

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from llvmlite import ir
 
 from perfboard.compiler.cpu.indices import Indices
-from perfboard.compiler.cpu.values import I32, Vec, concatenate, declare, stored_type, transpose, type_suffix
+from perfboard.compiler.cpu.values import I32, I64, Vec, concatenate, declare, stored_type, transpose, type_suffix
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import ALWAYS, NEVER, Guard
-from perfboard.compiler.kernel.nest import Buffer
+from perfboard.compiler.index.sizes import static
+from perfboard.compiler.kernel.body import Buffer
 from perfboard.compiler.targets import CpuTarget
 
 MAX_SHUFFLED_STRIDE = 4  # up to here, loading the gaps too beats loading lane by lane
@@ -23,25 +24,43 @@ class Memory:
     def load(self, buffer: Buffer, index: Expr, guard: Guard, lane: Var) -> Vec:
         element, stride = stored_type(buffer.type.dtype), index.stride(lane)
         if guard == NEVER:
-            return Vec.full(self.builder, element, lane.extent, 0)
+            return Vec.full(self.builder, element, _count(lane), 0)
+        if not (index.vars | guard.vars).isdisjoint(self.indices.varying):
+            return self._gather(buffer, index, guard, lane)
         if stride == 0:
             pointer = self._pointer(buffer, index)
             if guard != ALWAYS:  # if no lane wants the element, the tensor's first stands in for it
-                pointer = self.builder.select(self.indices.mask(guard, lane).any(), pointer, self.pointers[buffer])
-            return Vec.splat(self.builder, self.builder.load(pointer, typ=element, align=1), lane.extent)
-        if stride is not None and stride < 0:
-            backwards = {lane: -Expr.of(lane) + (lane.extent - 1)}
+                is_uniform = lane not in guard.vars
+                wanted = self.indices.holds(guard.conditions) if is_uniform else self.indices.mask(guard, lane).any()
+                pointer = self.builder.select(wanted, pointer, self.pointers[buffer])
+            return Vec.splat(self.builder, self.builder.load(pointer, typ=element, align=1), _count(lane))
+        if isinstance(stride, int) and stride < 0:
+            backwards = {lane: -Expr.of(lane) + (_count(lane) - 1)}
             loaded = self.load(buffer, index.substitute(backwards), guard.substitute(backwards), lane)
-            return loaded.shuffle(reversed(range(lane.extent)))
-        if stride is not None and stride <= MAX_SHUFFLED_STRIDE and guard == ALWAYS:
-            return self._load_span(buffer, index - Expr.of(lane) * stride, stride, lane.extent)
+            return loaded.shuffle(reversed(range(_count(lane))))
+        if isinstance(stride, int) and stride <= MAX_SHUFFLED_STRIDE and guard == ALWAYS:
+            return self._load_span(buffer, index - Expr.of(lane) * stride, stride, _count(lane))
         if stride == 1 and self._should_mask(buffer, guard, lane, is_store=False):
-            zeros = Vec.full(self.builder, element, lane.extent, 0)
+            zeros = Vec.full(self.builder, element, _count(lane), 0)
             pointer, mask = self._pointer(buffer, index - Expr.of(lane)), self.indices.mask(guard, lane)
             name = f"llvm.masked.load.{type_suffix(zeros.value.type)}.p0"
             return zeros.call(name, pointer, I32(1), mask.value, zeros.value)
         halves = (self.load(buffer, index.substitute(at), guard.substitute(at), half) for at, half, _ in _halves(lane))
         return concatenate(list(halves))
+
+    def _gather(self, buffer: Buffer, index: Expr, guard: Guard, lane: Var) -> Vec:
+        """Lane by lane, which most CPUs do no slower than their gather instructions."""
+        builder, element = self.builder, stored_type(buffer.type.dtype)
+        offsets = self.indices.vector(index, lane, I64)
+        if guard != ALWAYS:
+            offsets = offsets.like(0).unless(self.indices.mask(guard, lane), offsets)
+        result = ir.Constant(ir.VectorType(element, offsets.lanes), None)
+        for k in map(I32, range(offsets.lanes)):
+            pointer = builder.gep(
+                self.pointers[buffer], [builder.extract_element(offsets.value, k)], source_etype=element
+            )
+            result = builder.insert_element(result, builder.load(pointer, typ=element, align=1), k)
+        return Vec(builder, result)
 
     def _load_span(self, buffer: Buffer, first: Expr, stride: int, lanes: int) -> Vec:
         """Covers the lanes with whole vectors, the last drawn back so that it ends on the last lane."""
@@ -57,19 +76,24 @@ class Memory:
 
     def load_tile(self, buffer: Buffer, index: Expr, guard: Guard, row: Var, lane: Var) -> list[Vec]:
         """A vector for each row. Elements that are adjacent across rows are loaded so, and transposed in registers."""
-        stride, side = index.stride(lane), 1 << (row.extent - 1).bit_length()
-        scattered = stride is None or (abs(stride) > 1 and not (abs(stride) <= MAX_SHUFFLED_STRIDE and guard == ALWAYS))
-        if not (scattered and index.stride(row) in (1, -1) and side <= lane.extent):
+        stride, side = index.stride(lane), 1 << (_count(row) - 1).bit_length()
+        scattered = stride is None or (
+            not abs(stride) <= 1 and not (abs(stride) <= MAX_SHUFFLED_STRIDE and guard == ALWAYS)
+        )
+        if not (scattered and index.stride(row) in (1, -1) and side <= _count(lane)):
             return [self.load(buffer, index.substitute(at), guard.substitute(at), lane) for at in each(row)]
         columns = [self.load(buffer, index.substitute(at), guard.substitute(at), row) for at in each(lane)]
-        if side != row.extent:
-            columns = [column.shuffle(k % row.extent for k in range(side)) for column in columns]
-        return transpose([concatenate(columns[k::side]) for k in range(side)])[: row.extent]
+        if side != _count(row):
+            columns = [column.shuffle(k % _count(row) for k in range(side)) for column in columns]
+        return transpose([concatenate(columns[k::side]) for k in range(side)])[: _count(row)]
 
     def store(self, buffer: Buffer, index: Expr, guard: Guard, lane: Var, value: Vec) -> None:
         if guard == NEVER:
             return
-        adjacent = lane.extent == 1 or index.stride(lane) == 1
+        if _count(lane) > 1 and lane not in index.vars | guard.vars:  # the lanes were reduced, and all hold the result
+            self.store(buffer, index, guard, Var(lane.name, 1), value.shuffle([0]))
+            return
+        adjacent = _count(lane) == 1 or index.stride(lane) == 1
         if adjacent and guard == ALWAYS:
             self.builder.store(value.value, self._pointer(buffer, index - Expr.of(lane)), align=1)
         elif adjacent and self._should_mask(buffer, guard, lane, is_store=True):
@@ -82,11 +106,11 @@ class Memory:
                 self.store(buffer, index.substitute(at), guard.substitute(at), half, value.shuffle(lanes))
 
     def store_tile(self, buffer: Buffer, index: Expr, guard: Guard, row: Var, lane: Var, rows: Sequence[Vec]) -> None:
-        if row.extent > 1 and (index.stride(row), index.stride(lane)) == (1, row.extent):
-            flat = Var("flat", row.extent * lane.extent)
-            at = {row: Expr.of(flat) % row.extent, lane: Expr.of(flat) // row.extent}
+        if _count(row) > 1 and (index.stride(row), index.stride(lane)) == (1, _count(row)):
+            flat = Var("flat", _count(row) * _count(lane))
+            at = {row: Expr.of(flat) % _count(row), lane: Expr.of(flat) // _count(row)}
             woven = concatenate(rows).shuffle(
-                k % row.extent * lane.extent + k // row.extent for k in range(flat.extent)
+                k % _count(row) * _count(lane) + k // _count(row) for k in range(_count(flat))
             )
             self.store(buffer, index.substitute(at), guard.substitute(at), flat, woven)
         else:
@@ -96,10 +120,10 @@ class Memory:
     def _should_mask(self, buffer: Buffer, guard: Guard, lane: Var, is_store: bool) -> bool:
         """A mask that is known now can become narrower plain accesses, where the target's masked ones are slow."""
         size = buffer.type.dtype.size
-        if size * lane.extent > self.target.masked_bytes:
+        if size * _count(lane) > self.target.masked_bytes:
             return False  # LLVM 22 would split it, and can turn a half whose mask is all false into a plain load
         fast = self.target.masks_all or (self.target.masks_word_loads and size >= 4 and not is_store)
-        return not guard.vars <= {lane} or (fast and size * lane.extent >= 16)
+        return not guard.depends_only_on(lane) or (fast and size * _count(lane) >= 16)
 
     def _pointer(self, buffer: Buffer, index: Expr) -> ir.Value:
         element = stored_type(buffer.type.dtype)
@@ -107,11 +131,15 @@ class Memory:
 
 
 def each(var: Var) -> list[dict[Var, Expr]]:
-    return [{var: Expr.of(k)} for k in range(var.extent)]
+    return [{var: Expr.of(k)} for k in range(_count(var))]
 
 
 def _halves(lane: Var) -> list[tuple[dict[Var, Expr], Var, range]]:
     """For each half of the lanes: the substitution that leads to it, its own variable and its lanes."""
-    middle = 1 << (lane.extent - 1).bit_length() - 1
-    parts = [(Var(lane.name, len(lanes)), lanes) for lanes in (range(middle), range(middle, lane.extent))]
+    middle = 1 << (_count(lane) - 1).bit_length() - 1
+    parts = [(Var(lane.name, len(lanes)), lanes) for lanes in (range(middle), range(middle, _count(lane)))]
     return [({lane: Expr.of(half) + lanes.start}, half, lanes) for half, lanes in parts]
+
+
+def _count(var: Var) -> int:
+    return static(var.extent)

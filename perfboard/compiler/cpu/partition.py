@@ -1,4 +1,7 @@
-"""Cuts loops where a guard changes, so that interiors need no masks and borders get constant ones."""
+"""Cuts loops where a guard changes, so that interiors need no masks and borders get constant ones.
+
+Where the place depends on a symbolic size, a test at run time chooses between an interior and a masked border.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +10,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from perfboard.compiler.index.expr import Expr, Var
-from perfboard.compiler.index.guard import NEVER, threshold
-from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest
+from perfboard.compiler.index.guard import ALWAYS, NEVER, Guard, threshold
+from perfboard.compiler.index.sizes import static, typical
+from perfboard.compiler.kernel.body import Buffer, Lookup
+from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Scope, assuming, symbols_of_part
 
 # Borders multiply from loop to loop. Past this much code, only the interior is cut out.
 BASE_STATEMENTS, COPIES = 1500, 8
@@ -16,14 +21,14 @@ BASE_STATEMENTS, COPIES = 1500, 8
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
-    """A nest with only its unrolled and vector loops left, which runs `trips` times."""
+    """A nest with only a vector loop and the unrolled rows around it left, which runs about `trips` times."""
 
     nest: Nest
     trips: int
 
     @property
     def size(self) -> int:
-        rows = (loop.var.extent for loop in self.nest.loops if loop.kind is LoopKind.UNROLLED)
+        rows = (static(loop.var.extent) for loop in self.nest.loops if loop.kind is LoopKind.UNROLLED)
         return (len(self.nest.body) + len(self.nest.stores)) * next(rows, 1)
 
 
@@ -42,63 +47,121 @@ class Branch:
     segments: tuple[Segment, ...]
 
 
-Tree = Leaf | Branch
+@dataclass(frozen=True)
+class Block:
+    scratch: tuple[Buffer, ...] = ()
+    parts: tuple[Tree, ...] = ()
+
+
+@dataclass(frozen=True)
+class Choice:
+    guard: Guard
+    inside: Tree
+    outside: Tree = Block()
+
+
+Tree = Leaf | Branch | Block | Choice
 
 
 class _TooLargeError(Exception):
     pass
 
 
-def partition(nest: Nest) -> Tree:
+def partition(part: Part) -> Tree:
+    is_dynamic = bool(symbols_of_part(part))
     try:
-        return _Partitioner(BASE_STATEMENTS + COPIES * Leaf(nest, 1).size).cut(nest, 1, True)
+        budget = BASE_STATEMENTS + COPIES * sum(Leaf(nest, 1).size for nest in part.nests)
+        return _Partitioner(budget, is_dynamic).cut(part, 1, True)
     except _TooLargeError:
-        return _Partitioner(None).cut(nest, 1, True)
+        return _Partitioner(None, is_dynamic).cut(part, 1, True)
 
 
 def leaves(tree: Tree) -> Iterator[Leaf]:
-    if isinstance(tree, Leaf):
-        yield tree
-    else:
-        for segment in tree.segments:
-            yield from leaves(segment.inside)
+    match tree:
+        case Leaf():
+            yield tree
+        case Branch():
+            yield from (leaf for segment in tree.segments for leaf in leaves(segment.inside))
+        case Block():
+            yield from (leaf for part in tree.parts for leaf in leaves(part))
+        case Choice():
+            yield from (*leaves(tree.inside), *leaves(tree.outside))
 
 
 @dataclass
 class _Partitioner:
     budget: int | None  # None: cut out the interior only
+    is_dynamic: bool
 
-    def cut(self, nest: Nest, trips: int, further: bool) -> Tree:
-        if not nest.loops or nest.loops[0].kind in (LoopKind.UNROLLED, LoopKind.VECTOR):
-            leaf = Leaf(nest, trips)
+    def cut(self, part: Part, trips: int, further: bool) -> Tree:
+        if part.domain == NEVER:
+            return Block()
+        is_shared_out = bool(part.loops) and part.loops[0].kind is LoopKind.PARALLEL
+        if not is_shared_out and (choice := self.choice(part, trips, further)):
+            return choice
+        if isinstance(part, Scope) and not part.loops:
+            return Block(part.scratch, tuple(self.cut(inner, trips, further) for inner in part.parts))
+        if isinstance(part, Nest) and _is_tile(part):
+            leaf = Leaf(part, trips)
             if self.budget is not None:
                 self.budget -= leaf.size
                 if self.budget < 0:
                     raise _TooLargeError
             return leaf
 
-        loop, rest = nest.loops[0], nest.loops[1:]
-        edges = {0, loop.var.extent} | (_edges(nest, loop.var) if further else set())
+        loop, rest = part.loops[0], part.with_loops(part.loops[1:])
+        if not isinstance(extent := loop.var.extent, int):
+            return Branch(loop, (Segment(0, loop.var, self.cut(rest, trips * typical(extent), further)),))
+        edges = {0, extent} | (_edges(part, loop.var, extent) if further else set())
         longest = max(itertools.pairwise(sorted(edges)), key=lambda span: span[1] - span[0])
-        if self.budget is None:
-            edges = {0, *longest, loop.var.extent}
+        if loop.kind is LoopKind.UNROLLED:
+            edges = set(range(extent + 1))
+        elif self.budget is None:
+            edges = {0, *longest, extent}
         segments = []
         for start, stop in itertools.pairwise(sorted(edges)):
             var = Var(loop.var.name, stop - start)
-            inside = nest.substitute({loop.var: Expr.of(var) + start}, rest)
-            if inside.domain != NEVER:
-                deeper = further and (self.budget is not None or (start, stop) == longest)
-                segments.append(Segment(start, var, self.cut(inside, trips * var.extent, deeper)))
+            inside = rest if var == loop.var else rest.substitute({loop.var: Expr.of(var) + start}, rest.loops)
+            deeper = further and (self.budget is not None or longest[0] <= start < longest[1])
+            if (tree := self.cut(inside, trips * (stop - start), deeper)) != Block():
+                segments.append(Segment(start, var, tree))
         return Branch(loop, tuple(segments))
 
+    def choice(self, part: Part, trips: int, further: bool) -> Choice | None:
+        """A test of what the loops outside the part decide."""
+        if part.domain == ALWAYS and not self.is_dynamic:
+            return None
+        if (decided := part.domain.without(part.vars)) != ALWAYS:
+            return Choice(decided, self.cut(assuming(part, decided), trips, further))
+        if not (self.is_dynamic and further):
+            return None
+        nests = part.nests
+        lanes = {loop.var for nest in nests for loop in nest.loops if loop.kind in (LoopKind.UNROLLED, LoopKind.VECTOR)}
+        unknown = {var for nest in nests for var in nest.vars} - lanes
+        unknown |= {statement.var for nest in nests for statement in nest.body if isinstance(statement, Lookup)}
+        for guards in [nest.domain for nest in nests], part.guards():
+            conditions = {c for guard in guards for c in guard.conditions if c.symbols and c.vars.isdisjoint(unknown)}
+            whole = Guard.of(conditions).for_all(lanes)
+            if whole not in (ALWAYS, NEVER) and (interior := assuming(part, whole)) != part:
+                return Choice(whole, self.cut(interior, trips, True), self.cut(part, 1, False))
+        return None
 
-def _edges(nest: Nest, var: Var) -> set[int]:
+
+def _is_tile(nest: Nest) -> bool:
+    """The rows of a tile are computed side by side, so each must store to places of its own."""
+    loops = nest.loops[:-1] if nest.loops and nest.loops[-1].kind is LoopKind.VECTOR else nest.loops
+    if len(loops) == 1 and loops[0].kind is LoopKind.UNROLLED:
+        return all(loops[0].var in store.index.vars for store in nest.stores)
+    return not loops
+
+
+def _edges(part: Part, var: Var, extent: int) -> set[int]:
     """Where a condition starts or stops being certain, whatever the other variables are."""
     edges = set()
-    for condition in {condition for guard in nest.guards() for condition in guard.conditions}:
-        if stride := condition.stride(var):
+    for condition in {condition for guard in part.guards() for condition in guard.conditions}:
+        if (stride := condition.stride(var)) and isinstance(stride, int):
             rest = condition - Expr.of(var) * stride
-            for bound in rest.lo, rest.hi:
-                first, last = threshold(var.extent, stride, bound)
+            for bound in (bound for bound in (rest.lo, rest.hi) if isinstance(bound, int)):
+                first, last = threshold(extent, stride, bound)
                 edges |= {first, last + 1}
-    return {edge for edge in edges if 0 < edge < var.extent}
+    return {edge for edge in edges if 0 < edge < extent}

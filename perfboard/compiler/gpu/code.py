@@ -16,6 +16,7 @@ from perfboard.compiler.errors import TargetUnavailableError
 from perfboard.compiler.gpu import interpreter, ptx
 from perfboard.compiler.gpu.source import ENTRY, write_source
 from perfboard.compiler.graph.types import DType
+from perfboard.compiler.index.sizes import NO_SIZES, Sizes
 from perfboard.compiler.kernel.nest import Kernel
 from perfboard.compiler.targets import GpuTarget
 
@@ -43,11 +44,11 @@ class GpuCode:
     def prepare(self) -> None:
         self._function  # noqa: B018
 
-    def launch(self, tensors: Sequence[torch.Tensor]) -> None:
+    def launch(self, tensors: Sequence[torch.Tensor], sizes: Sizes = NO_SIZES) -> None:
         with torch.cuda.device(tensors[-1].device):
             self._function[(self._source.programs,)](*tensors, **self._options)
 
-    def interpret(self, tensors: Sequence[torch.Tensor]) -> None:
+    def interpret(self, tensors: Sequence[torch.Tensor], sizes: Sizes = NO_SIZES) -> None:
         """Like `launch`, on CPU tensors."""
         stored = {store.buffer for nest in self._kernel.nests for store in nest.stores}
         written = [buffer in stored for buffer in self._kernel.buffers]

@@ -12,7 +12,8 @@ from perfboard.compiler.gpu import functions
 from perfboard.compiler.gpu.blocks import BlockDim, choose_block, warps_for
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import Guard
-from perfboard.compiler.kernel.nest import Apply, Buffer, Convert, Kernel, Literal, Load, Nest, Position, Select
+from perfboard.compiler.kernel.body import Apply, Buffer, Convert, Literal, Load, Position, Select
+from perfboard.compiler.kernel.nest import Kernel, Nest
 from perfboard.compiler.kernel.vector import Access, analyse, uniform_lanes
 from perfboard.compiler.targets import GpuTarget
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -30,6 +30,33 @@ class Guard:
         if self.vars.isdisjoint(values):
             return self
         return Guard.of(condition.substitute(values) for condition in self.conditions)
+
+    def given(self, known: Guard) -> Guard:
+        """Without the conditions that follow from one of `known`'s."""
+        kept = [c for c in self.conditions if not any((c - other).lo >= 0 for other in known.conditions)]
+        return self if len(kept) == len(self.conditions) else Guard.of(kept)
+
+    def touching(self, variables: Iterable[Var]) -> Guard:
+        """Only the conditions that involve one of the variables."""
+        wanted = set(variables)
+        return Guard.of(c for c in self.conditions if not c.vars.isdisjoint(wanted))
+
+    def without(self, variables: Iterable[Var]) -> Guard:
+        """Only the conditions that involve none of the variables."""
+        unwanted = set(variables)
+        return Guard.of(c for c in self.conditions if c.vars.isdisjoint(unwanted))
+
+    def for_some(self, variables: Iterable[Var]) -> Guard:
+        """A guard without these variables that holds wherever this one does for any of their values."""
+        return self._bounded(set(variables), lambda part: part.hi)
+
+    def for_all(self, variables: Iterable[Var]) -> Guard:
+        """A guard without these variables that holds only where this one does for all of their values."""
+        return self._bounded(set(variables), lambda part: part.lo)
+
+    def _bounded(self, variables: set[Var], bound: Callable[[Expr], Size]) -> Guard:
+        parts = (Expr(tuple(t for t in c.terms if Expr((t,)).vars & variables)) for c in self.conditions)
+        return Guard.of(c - part + bound(part) for c, part in zip(self.conditions, parts, strict=True))
 
     def refine(self, expr: Expr) -> Expr:
         """A simpler expression that equals `expr` wherever the guard holds."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import math
+import types
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -56,6 +57,7 @@ class Floor:
 Factor = Symbol | Floor
 Monomial = tuple[Factor, ...]
 Sizes = Mapping[Symbol, int]  # the value of each symbol in one call
+NO_SIZES: Sizes = types.MappingProxyType({})
 
 
 @dataclass(frozen=True, repr=False)

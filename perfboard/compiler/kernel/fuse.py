@@ -1,104 +1,85 @@
 """Fusion: turns a graph into loop nests by composing the index maps of its layout ops.
 
 A backward sweep asks each value for the elements that its users need. A value is computed where it is needed,
-unless a rule in `reason_to_store` gives it a buffer and a nest of its own. A forward sweep then writes the bodies.
+unless a rule of `placement` gives it a buffer and a nest of its own. A forward sweep then writes the bodies.
 """
 
 from __future__ import annotations
 
-import itertools
+import dataclasses
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Set
 
 from perfboard.compiler.decisions import Decision
+from perfboard.compiler.errors import ScheduleError
+from perfboard.compiler.graph.call_ops import CallResult, TorchCall
 from perfboard.compiler.graph.functions import FUNCTIONS
+from perfboard.compiler.graph.gather_ops import Gather
 from perfboard.compiler.graph.graph import Graph, Node, Value, output_name
-from perfboard.compiler.graph.layout_ops import Cat, Index, LayoutOp
-from perfboard.compiler.graph.ops import Cast, Constant, Iota, Narrow, Pointwise
+from perfboard.compiler.graph.layout_ops import Cat, LayoutOp, Read
+from perfboard.compiler.graph.ops import Cast, Constant, Iota, Narrow, Pointwise, SizeValue
 from perfboard.compiler.graph.pack_ops import Tiling
-from perfboard.compiler.graph.types import Dims, DType, Layout
+from perfboard.compiler.graph.reduce_ops import Contraction, ReducingOp, neutral
+from perfboard.compiler.graph.types import DType, Layout, Scalar, TensorType
+from perfboard.compiler.graph.verify import RESERVED
 from perfboard.compiler.index.expr import Expr, Var
-from perfboard.compiler.index.guard import ALWAYS, NEVER, Guard
-from perfboard.compiler.kernel.nest import (
+from perfboard.compiler.index.guard import ALWAYS, NEVER
+from perfboard.compiler.index.sizes import is_negative
+from perfboard.compiler.kernel.body import (
     Apply,
     Body,
     Buffer,
     Convert,
-    Kernel,
     Literal,
     Load,
-    Loop,
-    Nest,
+    Lookup,
+    Operand,
     Position,
+    Reduction,
     Select,
-    Store,
+    Storage,
+    own_vars,
 )
+from perfboard.compiler.kernel.drafts import Draft, Need, Place, walk
+from perfboard.compiler.kernel.facts import gather_facts, is_handed_to_torch
+from perfboard.compiler.kernel.nest import Kernel, Part, Store
+from perfboard.compiler.kernel.orient import in_memory_order, oriented
+from perfboard.compiler.kernel.placement import loops_of, reason_to_store
+from perfboard.compiler.kernel.plan import Handover, Plan, Stage, View, arrange, temporaries_of
 from perfboard.compiler.kernel.schedule import match_loops_to_maps
+from perfboard.compiler.kernel.transform import scheduled
 from perfboard.compiler.options import Options
+from perfboard.compiler.targets import CpuTarget, Target
 
-# These limits stop growth that would otherwise be polynomial or exponential in the length of a chain.
-MAX_RECOMPUTES = 16
-MAX_COPIES = 128
-MAX_DIVISIONS = 48
+Source = tuple[Value, Need]
 
 
-@dataclass(frozen=True)
-class Plan:
-    """A program's buffers, and its kernels in the order in which they run."""
-
-    inputs: tuple[Buffer, ...]
-    outputs: tuple[Buffer, ...]
-    temporaries: tuple[Buffer, ...]
-    kernels: tuple[Kernel, ...]
-
-
-@dataclass(eq=False)
-class _Draft:
-    """A nest being written."""
-
-    index: Index
-    vars: list[Var]
-    body: Body = field(default_factory=Body)
-    stores: list[Store] = field(default_factory=list)
-    ops: dict[str, None] = field(default_factory=dict)
-    level: int = 0  # the longest chain of nests that must run before it
-
-
-@dataclass(frozen=True)
-class _Need:
-    """A nest needs a value's element `index`, wherever `guard` holds."""
-
-    draft: _Draft
-    index: Index
-    guard: Guard = ALWAYS
-
-
-def fuse(graph: Graph, options: Options, decisions: list[Decision]) -> Plan:
-    return _Fuser(graph, options, decisions).plan()
+def fuse(graph: Graph, target: Target, options: Options, packed: Set[Value], decisions: list[Decision]) -> Plan:
+    """The values in `packed` follow from constant inputs alone, and are kept from call to call."""
+    return _Fuser(graph, target, options, packed, decisions).plan()
 
 
 class _Fuser:
-    def __init__(self, graph: Graph, options: Options, decisions: list[Decision]) -> None:
-        self.graph, self.options, self.decisions = graph, options, decisions
+    def __init__(
+        self, graph: Graph, target: Target, options: Options, packed: Set[Value], decisions: list[Decision]
+    ) -> None:
+        self.graph, self.target, self.options, self.packed, self.decisions = graph, target, options, packed, decisions
+        self.facts = gather_facts(graph)
         self.inputs = {port.value: Buffer(port.value.name, port.value.type, port.layout) for port in graph.inputs}
         self.outputs = [Buffer(output_name(k), port.value.type, port.layout) for k, port in enumerate(graph.outputs)]
-        self.temporaries: list[Buffer] = []
-        self.drafts: dict[object, _Draft] = {}
-        self.needs: dict[Value, dict[_Need, None]] = defaultdict(dict)
-        self.sources: dict[tuple[Value, _Need], list[tuple[Value, _Need]]] = {}
-        self.stored: dict[Value, tuple[Buffer, _Draft]] = {}
-        self.results: dict[Value, list[tuple[Buffer, _Draft]]] = defaultdict(list)
-        self.positions: dict[tuple[Value, _Need], int] = {}
-
-        # Views cost nothing to repeat; everything else computes.
-        self.views = set(self.inputs)
-        for node in graph.nodes:
-            if isinstance(node.op, Constant | Iota) or (
-                isinstance(node.op, LayoutOp)
-                and not isinstance(node.op, Cat)
-                and (options.fuse or not (isinstance(node.op, Tiling) or node.op.fill is not None))
-            ):
-                self.views.add(node.result)
+        self.temporaries = 0
+        self.output_drafts: dict[object, Draft] = {}
+        self.needs: dict[Value, dict[Need, None]] = defaultdict(dict)
+        self.sources: dict[Source, list[Source]] = {}
+        self.buffers: dict[Value, Buffer] = dict(self.inputs)  # of the values that their users load
+        self.own_drafts: dict[Value, Draft] = {}
+        self.results: dict[Value, list[tuple[Buffer, Draft]]] = defaultdict(list)
+        self.positions: dict[Source, int] = {}
+        self.handed: dict[Value, list[tuple[Buffer, Draft | None]]] = {}  # the operands of each call of torch
+        self.returned: dict[Value, list[tuple[int, Buffer]]] = defaultdict(list)
+        self.lookups: dict[Source, list[Var]] = {}
+        self.checks = {node.result: node for node in graph.nodes if isinstance(node.op, Gather)}
+        self.status = Buffer("status", TensorType(DType.i32, (len(self.checks),)), Layout((1,)))
 
     def plan(self) -> Plan:
         wanted: dict[Value, list[Buffer]] = defaultdict(list)
@@ -107,123 +88,192 @@ class _Fuser:
                 wanted[port.value].append(buffer)
 
         for node in reversed(self.graph.nodes):
-            self.place(node, wanted[node.result])
+            if is_handed_to_torch(node.op) or isinstance(node.op, CallResult):
+                self.hand_over(node, wanted[node.result])
+            else:
+                self.place(node, wanted[node.result])
         for value in self.inputs:
             self.request_outputs(value, wanted[value])
 
-        for value, buffer in self.inputs.items():
-            self.load(value, buffer)
-            self.store(value)
+        for value in self.inputs:
+            self.load_and_store(value)
         for node in self.graph.nodes:
             self.write(node)
-        return Plan(tuple(self.inputs.values()), tuple(self.outputs), tuple(self.temporaries), self.kernels())
+
+        stages = list(self.stages())
+        kernels = arrange(stages, self.outputs, self.target, self.options.fuse, self.decisions)
+        packs = (draft for draft in self.own_drafts.values() if draft.is_packing)
+        packing = tuple(Kernel(f"packing{k}", (self.part(d),), tuple(d.ops)) for k, d in enumerate(packs))
+        lasting = {*self.inputs.values(), *self.outputs, self.status, *(b for k in packing for b in k.written)}
+        checks = tuple(map(_failed_check, self.checks.values()))
+        ends = tuple(self.inputs.values()), tuple(self.outputs), temporaries_of(kernels, lasting)
+        return Plan(*ends, kernels, packing, self.status if checks else None, checks)
+
+    # The backward sweep
 
     def place(self, node: Node, outputs: list[Buffer]) -> None:
         """Decides where the node is computed, and passes its users' needs on to its operands."""
         value = node.result
-        reason = self.reason_to_store(value)
-        if reason:
-            buffer = outputs.pop(0) if outputs else self.temporary(value)
-            self.stored[value] = buffer, self.draft(value, buffer)
-            self.results[value].append(self.stored[value])
-            subject = f"{node.op.label} {value.name}"
-            self.decisions.append(Decision("fuse", subject, f"not fused, kept in {buffer.name}", reason))
+        if reason := self.reason_to_store(node, bool(outputs)):
+            if value in self.packed:
+                buffer = dataclasses.replace(
+                    self.temporary(value, Layout.dense(value.type.shape)), storage=Storage.PACKED
+                )
+            elif outputs and (
+                walk(outputs[0])[0] == value.type.shape or not (self.needs[value] or node.schedule or outputs[1:])
+            ):
+                buffer = outputs.pop(0)
+            else:
+                buffer = self.temporary(value, self.layout_for(value))
+            self.buffers[value], draft = buffer, self.own_drafts.setdefault(value, Draft.over(buffer))
+            draft.is_packing = value in self.packed
+            self.results[value].append((buffer, draft))
+            if self.needs[value] or outputs:
+                subject = f"{node.op.label} {value.name}"
+                self.decisions.append(Decision("fuse", subject, f"not fused, kept in {buffer.name}", reason))
         self.request_outputs(value, outputs)
         for need in self.computed(value):
             self.sources[value, need] = self.operand_needs(node, need)
             for operand, operand_need in self.sources[value, need]:
                 self.needs[operand][operand_need] = None
 
-    def reason_to_store(self, value: Value) -> str | None:
-        needs = self.needs[value]
-        if any(sum(i.divisions for i in need.index) > MAX_DIVISIONS for need in needs):
-            return f"its users index it with more than {MAX_DIVISIONS} divisions"
-        if value in self.views or not needs:
+    def reason_to_store(self, node: Node, is_output: bool) -> str | None:
+        op, needs = node.op, self.needs[node.result]
+        if not (needs or is_output):
+            if node.schedule:
+                raise ScheduleError(f"{node.result.name} has a schedule, but no element of it is needed", node.origin)
             return None
-        if not self.options.fuse:
+        if node.result in self.packed:
+            return "it is constant, and so is packed once"
+        if any(need.draft.is_packing for need in needs):
+            return None
+        # Views cost nothing to repeat; everything else computes.
+        is_view = isinstance(op, Constant | Iota | SizeValue) or (
+            isinstance(op, LayoutOp)
+            and not isinstance(op, Cat)
+            and (self.options.fuse or not (isinstance(op, Tiling) or op.fill is not None))
+        )
+        if needs and not is_view and not self.options.fuse:
             return "fusion is switched off"
-        if len(needs) > MAX_COPIES:
-            return f"its code would be written out {len(needs)} times, and the limit is {MAX_COPIES}"
-        numel = value.type.numel
-        reached = (need.guard.points(frozenset().union(*(i.vars for i in need.index))) for need in needs)
-        if (times := -(-sum(min(points, numel) for points in reached) // numel)) > MAX_RECOMPUTES:
-            return f"it would be computed {times} times an element, and the limit is {MAX_RECOMPUTES}"
-        return None
+        keeps_rows = isinstance(self.target, CpuTarget)
+        return reason_to_store(node, needs, is_output, is_view, self.facts.get(node.result), keeps_rows)
 
-    def temporary(self, value: Value) -> Buffer:
-        """A buffer laid out in the order in which its first user walks it."""
+    def layout_for(self, value: Value) -> Layout:
+        """Around reductions, the order that the value's operands have. Otherwise that in which its user walks it."""
+        if self.facts:
+            return Layout.dense(value.type.shape, self.facts[value].order)
         need = next(iter(self.needs[value]))
         depths = [max(map(need.draft.vars.index, i.vars), default=-1) for i in need.index]
-        order = sorted(range(value.type.rank), key=depths.__getitem__)
-        self.temporaries.append(
-            Buffer(f"tmp{len(self.temporaries)}", value.type, Layout.dense(value.type.shape, order))
-        )
-        return self.temporaries[-1]
+        return Layout.dense(value.type.shape, sorted(range(value.type.rank), key=depths.__getitem__))
+
+    def temporary(self, value: Value, layout: Layout) -> Buffer:
+        self.temporaries += 1
+        return Buffer(f"tmp{self.temporaries - 1}", value.type, layout)
+
+    def request(self, value: Value, buffer: Buffer, draft: Draft) -> None:
+        self.needs[value][Need(draft, draft.index)] = None
+        self.results[value].append((buffer, draft))
 
     def request_outputs(self, value: Value, outputs: list[Buffer]) -> None:
         for buffer in outputs:
             # Outputs that are walked alike share a nest, and so their loads and arithmetic.
-            draft = self.draft(_walk(buffer) if self.options.fuse else buffer, buffer)
-            self.needs[value][_Need(draft, draft.index)] = None
-            self.results[value].append((buffer, draft))
+            key = walk(buffer) if self.options.fuse else buffer
+            self.request(value, buffer, self.output_drafts.setdefault(key, Draft.over(buffer)))
 
-    def draft(self, key: object, buffer: Buffer) -> _Draft:
-        if key not in self.drafts:
-            shape, order = _walk(buffer)
-            variables = {dim: Var(f"d{dim}", shape[dim]) for dim in order}
-            index = tuple(Expr.of(variables.get(dim, 0)) for dim in range(len(shape)))
-            self.drafts[key] = _Draft(index, list(variables.values()))
-        return self.drafts[key]
+    def hand_over(self, node: Node, outputs: list[Buffer]) -> None:
+        """torch's results are buffers, and its operands get nests that copy them into buffers."""
+        value, op = node.result, node.op
+        if not isinstance(op, TorchCall):
+            layout = op.layout if isinstance(op, CallResult) else Layout.dense(value.type.shape)
+            is_dense = layout.span(value.type.shape) == value.type.numel
+            buffer = outputs.pop(0) if outputs and is_dense else self.temporary(value, layout)
+            self.buffers[value] = buffer
+            call, position = (node.operands[0], op.position) if isinstance(op, CallResult) else (value, 0)
+            self.returned[call].append((position, buffer))
+            self.request_outputs(value, outputs)
+        if not isinstance(op, CallResult):
+            self.handed[value] = []
+            for operand in node.operands:
+                copy = self.temporary(operand, self.layout_for(operand))
+                self.handed[value].append((copy, draft := Draft.over(copy) if operand.type.numel else None))
+                if draft:
+                    self.request(operand, copy, draft)
 
-    def computed(self, value: Value) -> list[_Need]:
+    def computed(self, value: Value) -> list[Need]:
         """The needs that are met by computing the value rather than by loading it."""
-        if value in self.stored:
-            draft = self.stored[value][1]
-            return [_Need(draft, draft.index)]
-        return list(self.needs[value])
+        if draft := self.own_drafts.get(value):
+            return [Need(draft, draft.index)]
+        return [] if value in self.buffers else list(self.needs[value])
 
-    def operand_needs(self, node: Node, need: _Need) -> list[tuple[Value, _Need]]:
-        if not isinstance(node.op, LayoutOp):
+    def operand_needs(self, node: Node, need: Need) -> list[Source]:
+        op, draft, types, place = node.op, need.draft, [operand.type for operand in node.operands], need.place
+        if node.schedule:
+            draft.owner, draft.owner_vars = node, loops_of(node, need.index) or []
+        if isinstance(op, Gather):
+            first = sum(map(len, self.lookups.values()))
+            found = self.lookups[node.result, need] = [
+                Var(f"g{first + k}", types[0].shape[dim]) for k, dim in enumerate(op.dims)
+            ]
+            looked_up = dict(zip(op.dims, map(Expr.of, found), strict=True))
+            index = tuple(looked_up.get(dim, i) for dim, i in enumerate(need.index))
+            reads = [Read(0, index), *(Read(k, need.index) for k in range(1, len(types)))]
+        elif isinstance(op, ReducingOp):
+            if 0 in (shape := op.reduced_shape(*types)):
+                return []
+            sizes = [size for size in shape if size != 1 or node.schedule]
+            if draft.reduced is None:
+                draft.reduced = [Var(f"r{k}", size) for k, size in enumerate(sizes)]
+            loops = iter(draft.reduced)
+            reduced = tuple(Expr.of(next(loops)) if size != 1 or node.schedule else Expr() for size in shape)
+            reads, place = op.reads(need.index, reduced, *types), Place.IN_REDUCTION
+            if isinstance(op, Contraction):
+                draft.owner, place = node, Place.IN_CONTRACTION
+        elif isinstance(op, LayoutOp):
+            reads = op.reads(need.index, *types)
+        else:
             return [(operand, need) for operand in node.operands]
-        found = []
-        for read in node.op.reads(need.index, *(operand.type for operand in node.operands)):
-            if (guard := need.guard & read.guard) != NEVER:
-                found.append(
-                    (node.operands[read.operand], _Need(need.draft, tuple(map(guard.refine, read.index)), guard))
-                )
-        return found
+        guards = (need.guard & read.guard for read in reads)
+        return [
+            (node.operands[read.operand], Need(draft, tuple(map(guard.refine, read.index)), guard, place))
+            for read, guard in zip(reads, guards, strict=True)
+            if guard != NEVER
+        ]
+
+    # The forward sweep
 
     def write(self, node: Node) -> None:
-        value = node.result
-        for need in self.computed(value):
-            self.positions[value, need] = self.statement(node, need)
+        for need in self.computed(node.result):
+            self.positions[node.result, need] = self.statement(node, need)
             if not isinstance(node.op, Constant):
-                need.draft.ops[f"{node.op.label} {value.name}"] = None
-        if value in self.stored:
-            buffer, producer = self.stored[value]
-            self.load(value, buffer)
-            for need in self.needs[value]:
-                need.draft.level = max(need.draft.level, producer.level + 1)
-        self.store(value)
+                need.draft.ops[f"{node.op.label} {node.result.name}"] = None
+        self.load_and_store(node.result)
 
-    def load(self, value: Value, buffer: Buffer) -> None:
-        for need in reversed(self.needs[value]):  # gathered backwards, so this is the program's order
-            self.positions[value, need] = need.draft.body.load(buffer, buffer.address(need.index), need.guard)
-
-    def store(self, value: Value) -> None:
+    def load_and_store(self, value: Value) -> None:
+        if buffer := self.buffers.get(value):
+            for need in reversed(self.needs[value]):  # gathered backwards, so this is the program's order
+                self.positions[value, need] = need.draft.body.load(buffer, buffer.address(need.index), need.guard)
         for buffer, draft in self.results[value]:
-            position = self.positions[value, _Need(draft, draft.index)]
+            position = self.positions[value, Need(draft, draft.index)]
             draft.stores.append(Store(buffer, buffer.address(draft.index), position))
 
-    def statement(self, node: Node, need: _Need) -> int:
+    def statement(self, node: Node, need: Need) -> int:
         body, dtype, op = need.draft.body, node.result.type.dtype, node.op
         sources = self.sources[node.result, need]
         args = tuple(self.positions[source] for source in sources)
+        if isinstance(op, ReducingOp):
+            if len(sources) < len(node.operands):  # nothing is reduced, or only padding
+                return body.add(Literal(neutral(op.combiner(dtype), dtype), dtype))
+            args = tuple(_chosen(body, [pair], 0, need, dtype) for pair in zip(sources, args, strict=True))
+        if node.schedule or isinstance(op, Contraction):
+            marked = zip(args, sources, strict=True)
+            args = tuple(body.add(Operand(k, (arg,), value.type.dtype)) for k, (arg, (value, _)) in enumerate(marked))
         match op:
             case Constant():
                 return body.add(Literal(op.value, dtype))
             case Iota():
                 return body.add(Position(need.index[0]))
+            case SizeValue():
+                return body.add(Position(Expr.of(op.size)))
             case Pointwise():
                 if FUNCTIONS[op.function].compares or op.function == "fmod":
                     args = tuple(_rounded(body, arg, node.operands[0].type.dtype) for arg in args)
@@ -232,40 +282,89 @@ class _Fuser:
                 return args[0]
             case Cast():
                 return body.add(Convert((args[0],), dtype))
+            case ReducingOp() if need.draft.reduced:
+                return body.add(Reduction(op.combiner(dtype), args, dtype))
+            case ReducingOp():
+                return args[0] if len(args) == 1 else body.add(Apply("mul", args, dtype))
+            case Gather():
+                slot = list(self.checks).index(node.result)
+                for var, arg in zip(self.lookups[node.result, need], args[1:], strict=True):
+                    looked_up = body.add(Lookup(var, (arg,), need.guard, self.status, slot))
+                    if not any(var in own_vars(statement) for statement in body.statements):  # keeps the check alive
+                        valid = body.add(Apply("eq", (looked_up, looked_up), DType.bool))
+                        args = (body.add(Apply("where", (valid, args[0], args[0]), dtype)), *args[1:])
+                return args[0]
         assert isinstance(op, LayoutOp)
-        arms = [(source.guard, arg) for (_, source), arg in zip(sources, args, strict=True)]
-        if arms and (op.fill is None or arms[-1][0] == need.guard):
-            result = arms.pop()[1]
-        else:
-            result = body.add(Literal(dtype.convert(0) if op.fill is None else op.fill, dtype))
-        for guard, arg in reversed(arms):
-            result = body.add(Select(guard, (arg, result), dtype))
-        return result
+        return _chosen(body, list(zip(sources, args, strict=True)), op.fill, need, dtype)
 
-    def kernels(self) -> tuple[Kernel, ...]:
-        drafts = sorted(self.drafts.values(), key=lambda draft: (draft.level, self.rank(draft)))
-        groups = itertools.groupby(drafts, key=lambda draft: draft.level if self.options.fuse else draft)
-        kernels = []
-        for number, group in enumerate(list(members) for _, members in groups):
-            nests = (Nest(tuple(map(Loop, d.vars)), tuple(d.body.statements), tuple(d.stores)) for d in group)
-            ops = tuple(dict.fromkeys(op for draft in group for op in draft.ops))
-            kernels.append(Kernel(f"kernel{number}", tuple(map(match_loops_to_maps, nests)), ops))
-        return tuple(kernels)
+    # The result
 
-    @staticmethod
-    def rank(draft: _Draft) -> tuple[int, str]:
-        name = draft.stores[0].buffer.name
-        return len(name), name
+    def stages(self) -> Iterator[Stage]:
+        """Producers first."""
+        for node in self.graph.nodes:
+            if (draft := self.own_drafts.get(node.result)) and not draft.is_packing:
+                yield Stage(self.part(draft), tuple(draft.ops))
+            if node.result not in self.handed:
+                continue
+            views = []
+            for copy, draft in self.handed[node.result]:
+                if (view := draft and _as_view(draft, copy)) is None and draft:
+                    yield Stage(self.part(draft), tuple(draft.ops))
+                views.append(view or View(copy, copy.type.shape, copy.layout.strides))
+            name = node.op.operator if isinstance(node.op, TorchCall) else node.op.label
+            is_library = isinstance(node.op, TorchCall | Contraction) and node.op.library
+            ops = (f"{name} {node.result.name}",)
+            yield Stage(Handover(name, node.op, tuple(views), tuple(self.returned[node.result]), ops, is_library), ops)
+        for draft in sorted(self.output_drafts.values(), key=lambda draft: self.outputs.index(_first_output(draft))):
+            yield Stage(self.part(draft), tuple(draft.ops))
+
+    def part(self, draft: Draft) -> Part:
+        nest = draft.nest()
+        if draft.owner and draft.owner.schedule:
+            return scheduled(nest, draft.owner, draft.owner_vars, self.decisions)
+        return oriented(match_loops_to_maps(in_memory_order(nest))) if nest.reduced else match_loops_to_maps(nest)
+
+
+def _first_output(draft: Draft) -> Buffer:
+    return draft.stores[0].buffer
+
+
+def _chosen(body: Body, arms: list[tuple[Source, int]], fill: Scalar | None, need: Need, dtype: DType) -> int:
+    """The argument whose guard holds, and `fill` where none does."""
+    if arms and (fill is None or arms[-1][0][1].guard == need.guard):
+        result = arms.pop()[1]
+    else:
+        result = body.add(Literal(dtype.convert(0 if fill is None else fill), dtype))
+    for (_, source), arg in reversed(arms):
+        result = body.add(Select(source.guard, (arg, result), dtype))
+    return result
 
 
 def _rounded(body: Body, position: int, dtype: DType) -> int:
     """A comparison is all or nothing, so an f16 or bf16 value that is still held in f32 is rounded for it."""
     statement = body.statements[position]
-    is_exact = dtype is dtype.computed or (isinstance(statement, Load | Literal | Convert) and statement.dtype is dtype)
+    is_exact = dtype is dtype.computed or (isinstance(statement, Literal | Convert) and statement.dtype is dtype)
+    is_exact = is_exact or (isinstance(statement, Load) and statement.dtype is dtype and not _is_temporary(statement))
     return position if is_exact else body.add(Convert((position,), dtype))
 
 
-def _walk(buffer: Buffer) -> tuple[Dims, Dims]:
-    """The extents that cover each stored element once, and the dimensions that need a loop, in memory order."""
-    shape = tuple(size if stride else 1 for size, stride in zip(buffer.type.shape, buffer.layout.strides, strict=True))
-    return shape, tuple(dim for dim in buffer.layout.order if shape[dim] > 1)
+def _is_temporary(load: Load) -> bool:
+    """It may become scratch, which does not round."""
+    return RESERVED.fullmatch(load.buffer.name) is not None
+
+
+def _as_view(draft: Draft, copy: Buffer) -> View | None:
+    """What the draft would copy, if torch can read it where it is."""
+    load = draft.body.statements[draft.stores[0].value]
+    if not isinstance(load, Load) or load.guard != ALWAYS or load.dtype is not copy.type.dtype or load.index.divisions:
+        return None
+    strides = tuple(load.index.usual_stride(next(iter(i.vars))) if i.vars else 1 for i in draft.index)
+    if any(map(is_negative, strides)) or not load.index.vars <= set(draft.vars):
+        return None
+    return View(load.buffer, copy.type.shape, strides, load.index.const)
+
+
+def _failed_check(node: Node) -> str:
+    assert isinstance(node.op, Gather)
+    sizes = " and ".join(str(node.operands[0].type.shape[dim]) for dim in node.op.dims)
+    return f"{node.origin or f'gather {node.result.name}'}: an index is out of range for size {sizes}"

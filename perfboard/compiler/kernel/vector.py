@@ -1,10 +1,13 @@
 """Vector analysis: how many lanes of each load and store can be served at once, and what stops more."""
 
+import dataclasses
 from dataclasses import dataclass
 
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import ALWAYS, Guard
-from perfboard.compiler.kernel.nest import Buffer, Nest
+from perfboard.compiler.index.sizes import Size
+from perfboard.compiler.kernel.body import Buffer, Lookup, dependencies
+from perfboard.compiler.kernel.nest import Nest
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Access:
     factor: int | None
     reason: str
     adjacent: bool = False  # a group of lanes is adjacent elements, rather than one element repeated
+    counts: bool = True  # towards the program's vector factor, which gathers and scratch do not
 
     def __str__(self) -> str:
         return f"{'store' if self.is_store else 'load'} {self.buffer.name}[{self.index}]"
@@ -28,7 +32,25 @@ def analyse(nest: Nest, vector_bytes: int) -> list[Access]:
     """The nest's loads, in the order of its body, and then its stores."""
     sites = [(load.buffer, False, load.index, load.guard) for load in nest.loads]
     sites += [(store.buffer, True, store.index, ALWAYS) for store in nest.stores]
-    return [_analyse(nest, vector_bytes, *site) for site in sites]
+    depending = zip(nest.body, dependencies(nest.body), strict=True)
+    lookups = {statement.var: used for statement, used in depending if isinstance(statement, Lookup)}
+    accesses = []
+    for buffer, is_store, index, guard in sites:
+        guard &= nest.domain.touching(index.vars)
+        axis = _lane_axis(nest, index, guard)
+        looked_up = [used for var, used in lookups.items() if var in index.vars | guard.vars]
+        if any((axis or nest.vars[-1]) in used for used in looked_up if nest.loops):
+            access = Access(buffer, is_store, index, guard, None, None, "a gather: each lane has an index of its own")
+        else:
+            access = analyse_along(axis, nest, vector_bytes, buffer, is_store, index, guard)
+        accesses.append(dataclasses.replace(access, counts=not (looked_up or buffer.is_scratch)))
+    return accesses
+
+
+def lane_axes(nest: Nest) -> tuple[list[tuple[Buffer, Var | None]], list[tuple[Buffer, Var | None]]]:
+    """For the loads and for the stores, the loop that each has its lanes along."""
+    loads = [(load.buffer, _lane_axis(nest, load.index, load.guard)) for load in nest.loads]
+    return loads, [(store.buffer, _lane_axis(nest, store.index, ALWAYS)) for store in nest.stores]
 
 
 def uniform_lanes(guard: Guard, axis: Var, most: int) -> int:
@@ -39,8 +61,9 @@ def uniform_lanes(guard: Guard, axis: Var, most: int) -> int:
     return size
 
 
-def _analyse(nest: Nest, vector_bytes: int, buffer: Buffer, is_store: bool, index: Expr, guard: Guard) -> Access:
-    axis = _lane_axis(nest, index, guard)
+def analyse_along(
+    axis: Var | None, nest: Nest, vector_bytes: int, buffer: Buffer, is_store: bool, index: Expr, guard: Guard
+) -> Access:
     if axis is None:
         return Access(buffer, is_store, index, guard, None, None, "the same element in every lane")
     factor, reason = 1, None
@@ -77,7 +100,7 @@ def _divides_group(guard: Guard, axis: Var, size: int) -> bool:
 def _obstacle(address: Expr, guard: Guard, axis: Var, size: int, base: int) -> str | None:
     """Why groups of `size` lanes do not work, or None if they do."""
     if axis.extent % size:
-        return f"extent {axis.extent} is not a multiple of {size}"
+        return f"extent {axis.extent} is not {_known(axis.extent)}a multiple of {size}"
     if _divides_group(guard, axis, size):
         return f"an edge of the valid range ({guard}) falls inside a group of {size}"
     values, lane = _grouped(axis, size)
@@ -91,9 +114,13 @@ def _obstacle(address: Expr, guard: Guard, axis: Var, size: int, base: int) -> s
         return "the lanes run backwards" if stride == -1 else f"the lanes are {abs(stride)} elements apart"
     first = address - Expr.of(lane)
     modulus, remainder = first.congruence
-    if modulus % size:
-        return f"stride {next(abs(c) for _, c in first.terms if c % size)} is not a multiple of {size}"
-    if remainder % size:
+    if uneven := next((abs(c) for _, c in first.terms if c % size), None):
+        return f"stride {uneven} is not {_known(uneven)}a multiple of {size}"
+    if modulus % size or remainder % size:
         origin = f", {base} of it from the tensor's own alignment," if base else ""
-        return f"offset {first.const}{origin} is not a multiple of {size}"
+        return f"offset {first.const}{origin} is not {_known(first.const)}a multiple of {size}"
     return None
+
+
+def _known(size: Size) -> str:
+    return "" if isinstance(size, int) else "known to be "

@@ -1,0 +1,118 @@
+"""The passes that prepare contractions for a target: handing some to torch, and tiling the data of the others."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable
+
+from perfboard.compiler.decisions import Decision
+from perfboard.compiler.graph.graph import Graph, Node, Value
+from perfboard.compiler.graph.layout_ops import Broadcast, Cat, LayoutOp
+from perfboard.compiler.graph.ops import Cast, Op
+from perfboard.compiler.graph.pack_ops import Pack, Unpack
+from perfboard.compiler.graph.reduce_ops import Contraction, Conv, Matmul, TiledMatmul
+from perfboard.compiler.graph.types import TensorType
+from perfboard.compiler.graph.verify import infer
+from perfboard.compiler.index.sizes import typical
+from perfboard.compiler.targets import CpuTarget
+
+# Why torch's own routine is faster for a contraction of these operands, the second of them constant or not.
+LibraryRule = Callable[[Contraction, TensorType, TensorType, bool], str | None]
+
+
+def constant_values(graph: Graph) -> set[Value]:
+    """The constant inputs, and their views and casts."""
+    constant = {port.value for port in graph.inputs if port.constant}
+    for node in graph.nodes:
+        is_cheap = isinstance(node.op, LayoutOp | Cast) and not node.schedule
+        if is_cheap and (isinstance(node.op, Cat) or len(node.operands) == 1) and constant.issuperset(node.operands):
+            constant.add(node.result)
+    return constant
+
+
+def call_library(graph: Graph, rule: LibraryRule, decisions: list[Decision]) -> Graph:
+    constant, nodes = constant_values(graph), []
+    for node in graph.nodes:
+        if isinstance(node.op, Contraction) and not node.schedule and all(x.type.numel for x in node.operands):
+            left, right = node.operands
+            if reason := rule(node.op, left.type, right.type, right in constant):
+                decisions.append(Decision("library", f"{node.op.label} {node.result.name}", "handed to torch", reason))
+                node = dataclasses.replace(node, op=dataclasses.replace(node.op, library=True))
+        nodes.append(node)
+    return dataclasses.replace(graph, nodes=tuple(nodes))
+
+
+def tile_data(graph: Graph, target: CpuTarget, decisions: list[Decision]) -> tuple[Graph, set[Value]]:
+    """A matmul becomes pack, tiled matmul and unpack, with the target's register tile.
+
+    Fusion then folds the unpack into what follows, and a pack into the matmul's loads unless it is constant. Also
+    returns these constant packs, which are made once. A convolution only has its constant filter packed.
+    """
+    tiler = _Tiler(graph, target, decisions)
+    for node in graph.nodes:
+        tiler.visit(node)
+    return dataclasses.replace(graph, nodes=tuple(tiler.nodes)), set(tiler.packed.values())
+
+
+class _Tiler:
+    def __init__(self, graph: Graph, target: CpuTarget, decisions: list[Decision]) -> None:
+        self.target, self.decisions, self.constant = target, decisions, constant_values(graph)
+        self.producers = {node.result: node for node in graph.nodes}
+        self.nodes: list[Node] = []
+        self.packed: dict[tuple[Value, Pack], Value] = {}
+        taken = {value.name for value in (*self.producers, *(port.value for port in graph.inputs))}
+        self.names = (name for number in itertools.count() if (name := f"t{number}") not in taken)
+
+    def add(self, op: Op, origin: Node, *operands: Value) -> Value:
+        self.nodes.append(Node(Value(next(self.names), infer(op, *operands)), op, operands, origin.origin))
+        return self.nodes[-1].result
+
+    def visit(self, node: Node) -> None:
+        op, rank = node.op, node.result.type.rank
+        if (
+            not isinstance(op, Matmul | Conv)
+            or op.library
+            or node.schedule
+            or not all(x.type.numel for x in node.operands)
+        ):
+            self.nodes.append(node)
+            return
+        left, right = node.operands
+        rows, lanes = self.target.register_tile(left.type.dtype.computed.size, typical(right.type.shape[-1]))
+        if isinstance(op, Conv):
+            if right in self.constant:
+                packed = self.pack(right, node, -1, lanes, [rank - 1, *range(rank - 1)])
+                unpack = Unpack((rank - 1,), (lanes,), (rank - 1, *range(rank - 1)), right.type.shape)
+                right = self.add(unpack, node, packed)
+            self.nodes.append(dataclasses.replace(node, operands=(left, right)))
+            return
+        batch = list(range(rank - 2))
+        tiles = (
+            self.pack(left, node, -2, rows, [], False),
+            self.pack(right, node, -1, lanes, [*batch, rank - 1, rank - 2]),
+        )
+        unpack = Unpack((rank - 2, rank - 1), (rows, lanes), (), node.result.type.shape)
+        self.nodes.append(Node(node.result, unpack, (self.add(TiledMatmul(), node, *tiles),), node.origin))
+        outcome = f"tiles of {rows} x {lanes}"
+        self.decisions.append(
+            Decision("tile data", f"matmul {node.result.name}", outcome, "one tile fills the registers")
+        )
+
+    def pack(self, x: Value, node: Node, dim: int, tile: int, order: list[int], may_keep: bool = True) -> Value:
+        padding = x.type.dtype.convert(0) if x.type.shape[dim] % tile else None
+        op = Pack((dim % x.type.rank,), (tile,), tuple(order), padding)
+        if not (may_keep and x in self.constant):
+            return self.add(op, node, x)
+        # Weights that serve a whole batch are packed once, not once for each of its matrices.
+        producer = self.producers.get(x)
+        if (
+            producer
+            and isinstance(producer.op, Broadcast)
+            and producer.operands[0].type.shape[-2:] == x.type.shape[-2:]
+        ):
+            source = producer.operands[0]
+            lost = x.type.rank - source.type.rank
+            packed = self.pack(source, node, dim, tile, [d - lost for d in order if d >= lost])
+            return self.add(Broadcast(infer(op, x).shape), node, packed)
+        if (x, op) not in self.packed:
+            self.packed[x, op] = self.add(op, node, x)
+        return self.packed[x, op]

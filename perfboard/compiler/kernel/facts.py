@@ -1,0 +1,90 @@
+"""What fusion needs to know about a value's past, gathered in one forward sweep."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from perfboard.compiler.graph.call_ops import CallResult, TorchCall
+from perfboard.compiler.graph.functions import FUNCTIONS
+from perfboard.compiler.graph.gather_ops import Gather
+from perfboard.compiler.graph.graph import Graph, Node, Value
+from perfboard.compiler.graph.layout_ops import Broadcast, LayoutOp, Window
+from perfboard.compiler.graph.ops import Cast, Op, Pointwise
+from perfboard.compiler.graph.reduce_ops import Contraction, Reduce, ReducingOp
+from perfboard.compiler.graph.types import Dims, Layout, Shape
+from perfboard.compiler.index.expr import Expr, Var, weighted_sum
+from perfboard.compiler.index.sizes import typical
+
+MAX_TRACKED = 8  # the shares of older reductions are forgotten, which keeps the sweep linear
+
+
+@dataclass(frozen=True)
+class Facts:
+    """`shares` follows each reduction's result, which is divided evenly among its uses and lost where it is repeated.
+
+    So a value with a whole share is one that all uses of a reduction lead to: the end of its epilogue, so far.
+    """
+
+    strides: Shape  # what its layout would be if it followed its operands', with 0 where it is broadcast
+    cost: float = 0  # of computing one element from buffers; infinite after a reduction or a gather
+    follows_contraction: bool = False
+    shares: dict[Value, Fraction] = field(default_factory=dict)
+
+    @property
+    def ends_reduction(self) -> bool:
+        return 1 in self.shares.values()
+
+    @property
+    def order(self) -> Dims:
+        return tuple(sorted(range(len(self.strides)), key=lambda dim: -typical(abs(self.strides[dim])) or -math.inf))
+
+
+def is_handed_to_torch(op: Op) -> bool:
+    return isinstance(op, TorchCall) or (isinstance(op, Contraction) and op.library)
+
+
+def gather_facts(graph: Graph) -> dict[Value, Facts]:
+    """Empty for a graph of pointwise and layout ops alone, which needs none."""
+    if not any(isinstance(node.op, ReducingOp | Gather | TorchCall) or node.schedule for node in graph.nodes):
+        return {}
+    uses = Counter([operand for node in graph.nodes for operand in node.operands] + [p.value for p in graph.outputs])
+    facts = {port.value: Facts(port.layout.strides) for port in graph.inputs}
+    for node in graph.nodes:
+        op, operands = node.op, [facts[operand] for operand in node.operands]
+        shares: dict[Value, Fraction] = {}
+        if node.schedule or (isinstance(op, ReducingOp) and not is_handed_to_torch(op)):
+            shares[node.result] = Fraction(1)
+        elif isinstance(op, Pointwise | Cast | LayoutOp) and not isinstance(op, Broadcast | Window):
+            for operand in node.operands:
+                for source, share in facts[operand].shares.items():
+                    shares[source] = shares.get(source, Fraction()) + share / uses[operand]
+        cost = sum(operand.cost for operand in operands)
+        if isinstance(op, ReducingOp | Gather | TorchCall):
+            cost = math.inf
+        elif isinstance(op, Pointwise):
+            cost += FUNCTIONS[op.function].cost
+        follows = isinstance(op, Contraction) or any(operand.follows_contraction for operand in operands)
+        kept = dict(sorted(shares.items(), key=lambda item: -item[1])[:MAX_TRACKED])
+        facts[node.result] = Facts(_strides(node, operands), cost, follows, kept)
+    return facts
+
+
+def _strides(node: Node, operands: list[Facts]) -> Shape:
+    op, shape = node.op, node.result.type.shape
+    if isinstance(op, CallResult):
+        return op.layout.strides
+    if not operands:
+        return (0,) * len(shape) if len(shape) != 1 else (1,)
+    if isinstance(op, Pointwise | Cast):
+        return max(operands, key=lambda facts: (sum(map(bool, facts.strides)), facts.follows_contraction)).strides
+    if isinstance(op, Reduce):
+        return tuple(stride for dim, stride in enumerate(operands[0].strides) if dim not in op.dims)
+    if isinstance(op, LayoutOp) and 0 not in shape:
+        variables = [Var(f"d{dim}", size) for dim, size in enumerate(shape)]
+        for read in op.reads(tuple(map(Expr.of, variables)), *(operand.type for operand in node.operands)):
+            address = weighted_sum(zip(read.index, operands[read.operand].strides, strict=True))
+            return tuple(address.usual_stride(var) for var in variables)
+    return Layout.dense(shape).strides

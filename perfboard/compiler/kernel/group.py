@@ -1,0 +1,184 @@
+"""Shares rows among nests: the rule that makes a reduction and the users of its broadcast result one dispatch.
+
+A row loop is a loop that every nest of a group has, such that what one nest stores in a row the others load only in
+that same row. The group then runs row by row, and what its nests pass on shrinks to one row's worth of scratch.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass
+
+from perfboard.compiler.graph.types import Layout, TensorType
+from perfboard.compiler.index.expr import Expr, Var, weighted_sum
+from perfboard.compiler.index.guard import ALWAYS, Guard
+from perfboard.compiler.index.sizes import Size, product, typical
+from perfboard.compiler.kernel import schedule
+from perfboard.compiler.kernel.body import Buffer, Load, Statement, Storage
+from perfboard.compiler.kernel.nest import Loop, Nest, Scope, Store
+from perfboard.compiler.kernel.orient import lane_loop, roles
+from perfboard.compiler.targets import CpuTarget, Target
+
+MAX_NESTS = 24
+MAX_ROW = 1 << 20  # elements; a longer row is better split among threads, at the price of more dispatches
+ENOUGH_ROWS = 32  # to keep the threads busy, however long the rows are
+MAX_LOST_ROW = 1 << 12  # a row may be this large even if the nests could have run on many more
+MAX_CONTRACTION_ROW = 1 << 21  # multiplications
+
+
+@dataclass(frozen=True)
+class Rows:
+    """`loops[k][n]` is row loop `k` in nest `n`."""
+
+    nests: tuple[Nest, ...]
+    loops: tuple[tuple[Var, ...], ...]
+
+    @property
+    def count(self) -> Size:
+        return product(loop[0].extent for loop in self.loops)
+
+
+@dataclass(frozen=True)
+class _Edge:
+    producer: int
+    store: Store
+    consumer: int
+    load: Load
+
+
+def find_rows(given: Sequence[Nest]) -> Rows:
+    """The nests come producers first, and are all connected. There may be no row loop: then all is one row."""
+    nests = list(given)
+    while cut := next(_cuts(nests), None):
+        at, var, size = cut
+        nests[at] = schedule.split(nests[at], var, size)[0]
+
+    edges = list(_edges(nests))
+    pairs = [_matches(edge, nests) for edge in edges]
+    loops = []
+    for start in nests[-1].kept:
+        members = {len(nests) - 1: start}
+        for _ in nests:
+            for edge, matched in zip(edges, pairs, strict=True):
+                for stored, loaded in matched:
+                    if members.get(edge.consumer) == loaded:
+                        members.setdefault(edge.producer, stored)
+                    elif members.get(edge.producer) == stored:
+                        members.setdefault(edge.consumer, loaded)
+        if all((members.get(e.producer), members.get(e.consumer)) in m for e, m in zip(edges, pairs, strict=True)):
+            loops.append(tuple(members[at] for at in range(len(nests))))
+    return Rows(tuple(nests), tuple(loops))
+
+
+def _edges(nests: Sequence[Nest]) -> Iterator[_Edge]:
+    stores = {store.buffer: (at, store) for at, nest in enumerate(nests) for store in nest.stores}
+    for at, nest in enumerate(nests):
+        yield from (_Edge(*stores[load.buffer], at, load) for load in nest.loads if load.buffer in stores)
+
+
+def _strides(index: Expr, nest: Nest) -> list[tuple[Var, Size]]:
+    return [(var, stride) for var in nest.vars if (stride := index.stride(var)) and stride > 0]
+
+
+def _cuts(nests: Sequence[Nest]) -> Iterator[tuple[int, Var, Size]]:
+    """Where one side of an edge has a loop that covers what the other side covers with two."""
+    for edge in _edges(nests):
+        sides = (edge.producer, edge.store.index), (edge.consumer, edge.load.index)
+        for (at, index), (other, other_index) in sides, sides[::-1]:
+            theirs = _strides(other_index, nests[other])
+            borders = [
+                border for var, stride in theirs if var in nests[other].kept for border in (stride, stride * var.extent)
+            ]
+            for var, stride in _strides(index, nests[at]):
+                for size in (border // stride for border in borders if border % stride == 0):
+                    if var in nests[at].kept and size not in (1, var.extent) and var.extent % size == 0:
+                        yield at, var, size
+
+
+def _matches(edge: _Edge, nests: Sequence[Nest]) -> list[tuple[Var, Var]]:
+    producer, consumer, load = nests[edge.producer], nests[edge.consumer], edge.load
+    return [
+        (stored, loaded)
+        for stored, stride in _strides(edge.store.index, producer)
+        for loaded, other in _strides(load.index, consumer)
+        if (other, loaded.extent) == (stride, stored.extent) and loaded in consumer.kept
+        if _is_digit(edge.store.index, ALWAYS, stride, stored) and _is_digit(load.index, load.guard, stride, loaded)
+    ]
+
+
+def _is_digit(index: Expr, guard: Guard, stride: Size, var: Var) -> bool:
+    """Whether the variable can be read back from the address, so that each of its values has memory of its own."""
+    return Expr.of(var) in (digit := index // stride % var.extent, guard.refine(digit))
+
+
+def reason_not_to_share(rows: Rows, target: Target) -> str | None:
+    if len(rows.nests) > MAX_NESTS:
+        return f"at most {MAX_NESTS} loop nests share their rows"
+    count = typical(rows.count)
+    for at, nest in enumerate(rows.nests):
+        row, own = typical(nest.points) // count, [loop[at] for loop in rows.loops]
+        if (found := roles(nest)) is not None:
+            if not isinstance(target, CpuTarget):
+                return "a contraction is tiled in blocks of its own"
+            if not set(own) & set(found.batch) or lane_loop(nest) in own or row > MAX_CONTRACTION_ROW:
+                return "row by row, a contraction would read an operand again and again"
+        elif count < ENOUGH_ROWS and row > MAX_ROW:
+            return f"{rows.count} rows of {row} elements are too few and too long for one thread each"
+    # A reduction over short rows can use far more threads than a group that spans many of them.
+    for nest in (nest for nest in rows.nests if nest.reduced and roles(nest) is None):
+        results = typical(product(var.extent for var in nest.kept))
+        if count < min(ENOUGH_ROWS, results) and typical(nest.points) > MAX_LOST_ROW * ENOUGH_ROWS:
+            return f"its {results} results would be computed in only {rows.count} rows"
+        if not isinstance(target, CpuTarget) and results > count and typical(nest.points) > MAX_LOST_ROW * count:
+            return f"its {results} results would be computed in only {rows.count} rows"
+    return None
+
+
+def share_rows(rows: Rows, exported: Set[Buffer]) -> Scope:
+    """`exported` are the buffers that something outside the group reads."""
+    shared = [Var(f"b{k}", loop[0].extent) for k, loop in enumerate(rows.loops)]
+    nests = []
+    for at, nest in enumerate(rows.nests):
+        values = {loop[at]: Expr.of(var) for loop, var in zip(rows.loops, shared, strict=True)}
+        nests.append(nest.substitute(values, [loop for loop in nest.loops if loop.var not in values]))
+
+    shrunk = {edge.store.buffer: _Shrunk.of(edge.store, shared) for edge in _edges(nests)}
+    parts = []
+    for nest in nests:
+        body: list[Statement] = [
+            Load(shrunk[s.buffer].buffer, s.guard.refine(shrunk[s.buffer].address(s.index)), s.guard)
+            if isinstance(s, Load) and s.buffer in shrunk
+            else s
+            for s in nest.body
+        ]
+        stores = [store for store in nest.stores if store.buffer in exported or store.buffer not in shrunk]
+        stores += [
+            Store(shrunk[store.buffer].buffer, shrunk[store.buffer].address(store.index), store.value)
+            for store in nest.stores
+            if store.buffer in shrunk
+        ]
+        parts.append(schedule.match_loops_to_maps(Nest.of(nest.loops, body, stores, nest.domain)))
+    return Scope(tuple(map(Loop, shared)), tuple(parts), tuple(found.buffer for found in shrunk.values()))
+
+
+@dataclass(frozen=True)
+class _Shrunk:
+    """One row of a buffer. It holds f16 and bf16 values in f32, like any other intermediate of a kernel."""
+
+    buffer: Buffer
+    digits: tuple[tuple[Var, Size], ...]  # the row loops with their strides, largest first
+
+    @staticmethod
+    def of(store: Store, shared: Sequence[Var]) -> _Shrunk:
+        digits = sorted(((var, store.index.usual_stride(var)) for var in shared), key=lambda pair: -typical(pair[1]))
+        shrunk = _Shrunk(store.buffer, tuple(digits))
+        size = shrunk.address(store.index).hi + 1
+        type_ = TensorType(store.buffer.type.dtype.computed, (size,))
+        return dataclasses.replace(shrunk, buffer=Buffer(f"{store.buffer.name}_row", type_, Layout((1,)), Storage.ROW))
+
+    def address(self, index: Expr) -> Expr:
+        index -= weighted_sum((Expr.of(var), stride) for var, stride in self.digits)
+        for var, stride in self.digits:
+            index = index // (stride * var.extent) * stride + index % (stride * var.extent)
+        return index

@@ -12,7 +12,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from perfboard.compiler.errors import GraphError, UnsupportedError
-from perfboard.compiler.graph.ops import Op, require_count
+from perfboard.compiler.graph.ops import Op, concrete, require_count
 from perfboard.compiler.graph.types import DType, Layout, Shape, TensorType
 from perfboard.compiler.index.sizes import Symbolic
 
@@ -26,7 +26,8 @@ class TorchCall(Op):
     """Runs an operator of `torch.ops`, such as "aten.cumsum.default", which must not change its operands.
 
     `arguments` is JSON for `[args, kwargs]`, in which {"$operand": k} and {"$size": k} stand for an operand and an
-    entry of `sizes`. Operands come in any layout. A `library` call is deliberate; any other is a fallback.
+    entry of `sizes`. A `library` call is deliberate; any other is a fallback. Operands come in any layout, and are
+    copied where `strides` asks for another: many kernels count on the strides that eager would have given them.
     """
 
     name = "call"
@@ -34,6 +35,7 @@ class TorchCall(Op):
     arguments: str
     sizes: Shape = ()
     library: bool = False
+    strides: tuple[Shape, ...] = ()  # for each operand, or for none
 
     @property
     def target(self) -> torch._ops.OpOverload:
@@ -46,10 +48,14 @@ class TorchCall(Op):
     def infer(self, *operands: TensorType) -> TensorType:
         if self.target._schema.is_mutable:
             raise GraphError(f"{self.operator} changes an operand in place")
+        if self.strides and [len(strides) for strides in self.strides] != [operand.rank for operand in operands]:
+            raise GraphError("strides needs an entry for each dimension of each operand")
         self._decoded(operands)
         return RESULTS
 
     def evaluate(self, *operands: torch.Tensor) -> torch.Tensor:
+        if self.strides:
+            operands = tuple(_with_strides(x, concrete(s)) for x, s in zip(operands, self.strides, strict=True))
         args, kwargs = self._decoded(operands)
         return cast(torch.Tensor, pytree.tree_leaves(self.target(*args, **kwargs)))
 
@@ -71,6 +77,21 @@ class TorchCall(Op):
             return list(args), dict(kwargs)
         except (ValueError, TypeError, LookupError, AttributeError, RuntimeError) as error:
             raise GraphError(f"its arguments cannot be read: {error}") from None
+
+
+def _with_strides(x: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
+    if x.stride() == strides:
+        return x
+    if all(size == 1 or found == wanted for size, found, wanted in zip(x.shape, x.stride(), strides, strict=True)):
+        return x.as_strided(x.shape, strides)
+    return copied(x, strides)
+
+
+def copied(x: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
+    """In new memory. Along a dimension of stride 0 it holds only the first element."""
+    copy, stored = x.new_empty_strided(x.shape, strides), tuple(slice(None if stride else 1) for stride in strides)
+    copy[stored] = x.detach()[stored]
+    return copy
 
 
 def encode_arguments(args: Sequence[Any], kwargs: dict[str, Any], operand: type) -> tuple[str, list[Any], Shape]:

@@ -295,6 +295,10 @@ _KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "Dims": ("a list of whole numbers", _is_dims),
     "tuple[Dims, ...]": ("a list of lists", lambda value: isinstance(value, tuple) and all(map(_is_dims, value))),
     "Size": ("a whole number", _is_size),
+    "tuple[Shape, ...]": (
+        "a list of lists",
+        lambda value: isinstance(value, tuple) and all(isinstance(s, tuple) and all(map(_is_size, s)) for s in value),
+    ),
     "Shape": ("a list of whole numbers", lambda value: isinstance(value, tuple) and all(map(_is_size, value))),
     "bool": ("true or false", lambda value: isinstance(value, bool)),
     "str": ("a name or a string", lambda value: isinstance(value, str)),

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from perfboard.compiler.errors import CompileError
@@ -39,11 +40,11 @@ def backend(
     )(module, example_inputs)
 
 
-def _compile(options: Options, kind: str, module: fx.GraphModule, example_inputs: Sequence[Any]) -> StagedProgram:
+def _compile(options: Options, kind: str, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
     constants = _weights(module.graph) if kind == "inference" else set()
     program = StagedProgram(module, kind, _shape_environment(module.graph), constants, options)
     record(program)
-    return program
+    return make_boxed_func(program)
 
 
 def _weights(graph: fx.Graph) -> set[fx.Node]:

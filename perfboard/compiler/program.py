@@ -14,8 +14,7 @@ from perfboard.compiler.errors import CompileError
 from perfboard.compiler.frontend.directives import OutputOrder, Schedules, with_output_order, with_schedules
 from perfboard.compiler.frontend.dynamic import Dynamic
 from perfboard.compiler.frontend.given_graph import GraphSource
-from perfboard.compiler.frontend.source import Source
-from perfboard.compiler.frontend.trace import FunctionSource
+from perfboard.compiler.frontend.source import Source, Trace
 from perfboard.compiler.graph.graph import Graph
 from perfboard.compiler.options import Options
 from perfboard.compiler.pipeline import Compilation
@@ -76,10 +75,15 @@ class Program:
         if isinstance(subject, Graph):
             source = GraphSource(subject, options.pack_weights)
         else:
+            # Tracing loads sympy and much of torch, which takes seconds that a graph need not wait for.
+            from perfboard.compiler.frontend.trace import FunctionSource
+
             source = FunctionSource(subject, dynamic, options.pack_weights)
-        self._variants = Variants(
-            source, target, options, lambda graph: with_schedules(with_output_order(graph, output_order), schedule)
-        )
+
+        def directed(trace: Trace) -> Graph:
+            return with_schedules(with_output_order(trace.graph, output_order, trace.structure.num_leaves), schedule)
+
+        self._variants = Variants(source, target, options, directed)
         self._first = self._variants.declared() if examples is None else self._variants.binding(tuple(examples)).variant
         if self._first.obstacle is None and examples is not None:
             self._first.runner  # noqa: B018 (so that the first call is no slower than the rest)
@@ -101,6 +105,10 @@ class Program:
         return len(self._variants)
 
     @property
+    def changes_inputs(self) -> bool:
+        return bool(self._first.trace.written)
+
+    @property
     def target(self) -> Target:
         return self._first.compilation.target
 
@@ -110,7 +118,8 @@ class Program:
 
     @cached_property
     def metrics(self) -> dict[str, float]:
-        return metrics.measure(self.compilation)
+        measured = metrics.measure(self.compilation)
+        return measured | {"dispatches": measured["dispatches"] + len(self._first.trace.written)}
 
     def explain(self) -> str:
         """The dispatches, each access's vector factor, and the reason for each limit and decision."""

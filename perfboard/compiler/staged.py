@@ -14,6 +14,8 @@ from perfboard.compiler import explain, metrics
 from perfboard.compiler.errors import CompileError
 from perfboard.compiler.frontend.region_source import RegionSource
 from perfboard.compiler.frontend.regions import Cutter, EagerOp, Region, does_work
+from perfboard.compiler.graph.call_ops import copied
+from perfboard.compiler.graph.types import ALIGNMENT
 from perfboard.compiler.options import Options
 from perfboard.compiler.pipeline import Compilation
 from perfboard.compiler.variants import Variants
@@ -24,8 +26,6 @@ _SUMMED = ("dispatches", "library_calls", "fallback_ops", "padded_packs", "bytes
 class StagedProgram:
     """`kind` is "inference", "forward" or "backward". The reports describe the code of the first call."""
 
-    _boxed_call = True  # tells AOT autograd to hand over its list of arguments
-
     def __init__(
         self, module: fx.GraphModule, kind: str, environment: Any, constants: set[fx.Node], options: Options
     ) -> None:
@@ -34,7 +34,8 @@ class StagedProgram:
 
         def compiled(region: Region) -> Callable[..., Any]:
             source = RegionSource(region, environment, constants, options.pack_weights)
-            self._stages.append(stage := _Stage(region, Variants(source, "host", options, device=region.device)))
+            stage = _Stage(region, Variants(source, "host", options, device=region.device), constants)
+            self._stages.append(stage)
 
             def run_region(*arguments: Any) -> Any:  # FX can name a function in its code, but not a method
                 return stage.run(arguments)
@@ -43,12 +44,9 @@ class StagedProgram:
 
         cutter = Cutter(module, compiled)
         self._between, self._device, self._host = cutter.eager, cutter.device, cutter.host
-        self._forward = cutter.host.forward
 
-    def __call__(self, arguments: list[Any]) -> Any:
-        given = arguments.copy()
-        arguments.clear()
-        return self._forward(*given)
+    def __call__(self, *arguments: Any) -> Any:
+        return self._host.forward(*arguments)
 
     @property
     def variants(self) -> int:
@@ -109,8 +107,10 @@ def _combined(measured: Sequence[dict[str, float]]) -> dict[str, float]:
 class _Stage:
     """A region is compiled when it is first run, since only real tensors have an alignment."""
 
-    def __init__(self, region: Region, variants: Variants) -> None:
+    def __init__(self, region: Region, variants: Variants, constants: set[fx.Node]) -> None:
         self._region, self.variants = region, variants
+        self._moving = [k for k, node in enumerate(region.inputs, len(region.variables)) if node not in constants]
+        self._offsets: list[tuple[int, int]] | None = None
         self._first: Compilation | None = None
         self._failure: str | None = None
         self._in_eager: Callable[..., Any] | None = None
@@ -118,7 +118,7 @@ class _Stage:
     def run(self, arguments: Sequence[Any]) -> Any:
         if self._in_eager is None:
             try:
-                binding = self.variants.binding(arguments)
+                binding = self.variants.binding(arguments := self._realigned(arguments))
                 run = binding.run
             except Exception as error:
                 self._give_up(error)
@@ -126,6 +126,15 @@ class _Stage:
                 self._first = self._first or binding.variant.compilation
                 return run(arguments)
         return self._in_eager(*arguments)  # type: ignore[misc]
+
+    def _realigned(self, arguments: Sequence[Any]) -> Sequence[Any]:
+        """Slices of a data set come at every alignment, and a copy costs less than a model's code for each."""
+        if self._offsets is None:
+            self._offsets = [(k, arguments[k].data_ptr() % ALIGNMENT) for k in self._moving]
+        for k, first in self._offsets:
+            if (offset := arguments[k].data_ptr() % ALIGNMENT) and offset != first:
+                arguments = [*arguments[:k], copied(arguments[k], arguments[k].stride()), *arguments[k + 1 :]]
+        return arguments
 
     def compilation(self) -> Compilation | None:
         if self._first is None and self._failure is None:

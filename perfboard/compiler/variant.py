@@ -14,8 +14,8 @@ from perfboard.compiler.errors import CompileError, TargetUnavailableError, Unsu
 from perfboard.compiler.frontend.dynamic import fits
 from perfboard.compiler.frontend.source import Trace, plain
 from perfboard.compiler.graph.symbols import symbols_in
-from perfboard.compiler.graph.types import ALIGNMENT
-from perfboard.compiler.index.sizes import Sizes, Symbol, Symbolic, evaluate
+from perfboard.compiler.graph.types import ALIGNMENT, Layout
+from perfboard.compiler.index.sizes import Sizes, Symbol, Symbolic, evaluate, static
 from perfboard.compiler.pipeline import Compilation
 from perfboard.compiler.runtime import Runner
 from perfboard.compiler.targets import CpuTarget, gpu_of
@@ -139,6 +139,8 @@ class Binding:
         self._only_tensors = len(self._positions) == len(arguments)
         tensors = [*tensors_of(arguments), *variant.trace.captured]
         self._visitors = [k for k, x in enumerate(tensors) if x.device != variant.device]
+        if variant.device != META and set(self._visitors) & set(variant.trace.written):
+            raise UnsupportedError(f"code on {variant.device} cannot change a tensor on the CPU in place")
 
     @cached_property
     def run(self) -> Run:
@@ -150,6 +152,8 @@ class Binding:
 
     def _around(self, runner: Runner) -> Run:
         run: Run = functools.partial(runner, sizes=self._sizes) if self._sizes else runner
+        if self.variant.trace.written:
+            run = functools.partial(_writing_back, run, self.variant.trace)
         captured, positions, visitors = self.variant.trace.captured, self._positions, self._visitors
         if self._only_tensors and not captured and not visitors:
             return run
@@ -161,3 +165,17 @@ class Binding:
             return run(tensors)
 
         return gathered
+
+
+def _writing_back(run: Run, trace: Trace, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+    spans = [(x.data_ptr(), x.data_ptr() + static(Layout(x.stride()).span(x.shape)) * x.itemsize) for x in tensors]
+    for k in trace.written:
+        for other, (start, end) in enumerate(spans):
+            if other != k and max(start, spans[k][0]) < min(end, spans[k][1]):
+                names = [trace.graph.inputs[position].value.name for position in (k, other)]
+                raise UnsupportedError(f"{names[0]} is changed in place, so it cannot share memory with {names[1]}")
+    outputs = run(tensors)
+    with torch.no_grad():
+        for k, value in zip(trace.written, outputs[-len(trace.written) :], strict=True):
+            tensors[k].copy_(value)
+    return outputs[: -len(trace.written)]

@@ -30,7 +30,7 @@ class Variants:
         source: Source,
         target: str | Target,
         options: Options,
-        edit: Callable[[Graph], Graph] = lambda graph: graph,
+        edit: Callable[[Trace], Graph] = lambda trace: trace.graph,
         device: torch.device | None = None,
     ) -> None:
         self._source, self._target, self._options, self._edit, self._device = source, target, options, edit, device
@@ -101,7 +101,7 @@ class Variants:
 
     def _compile(self, trace: Trace, domain: Domain, arguments: Sequence[Any] | None) -> Variant:
         device = self._place(trace, arguments)
-        compilation = compile_graph(self._edit(trace.graph), resolve_target(self._target, device), self._options)
+        compilation = compile_graph(self._edit(trace), resolve_target(self._target, device), self._options)
         compilation = dataclasses.replace(compilation, decisions=(*trace.decisions, *compilation.decisions))
         variant = Variant(trace, domain, compilation, device, signature(trace.captured))
         with self._lock:

@@ -66,7 +66,8 @@ class Compiled:
             if sum(buffer.type.numel for buffer in (*plan.outputs, *plan.temporaries)) > MAX_INTERPRETED_ELEMENTS:
                 return f"not checked or timed: no {self.target} here, and too large for Triton's interpreter"
             run, note = self.program.interpret, f"checked under Triton's interpreter, not timed: no {self.target} here"
-        got, expected = run(*self._inputs), self._eager(self._inputs)
+        got = run(*(copy.deepcopy(self._inputs) if self.program.changes_inputs else self._inputs))
+        expected = self._eager(self._inputs)
         if (rtol, atol) == (None, None):
             try:
                 torch.testing.assert_close(got, expected, equal_nan=True)
@@ -96,7 +97,7 @@ class Compiled:
             outputs = compiler.interpret(subject, *inputs)
             return outputs[0] if len(outputs) == 1 else outputs
         with torch.no_grad():
-            return subject(*inputs)
+            return subject(*(copy.deepcopy(inputs) if self.program.changes_inputs else inputs))
 
     def _is_as_accurate(self, got: Any, expected: Any) -> bool:
         """Kernels keep f16 and bf16 intermediates in f32, where eager rounds each. Such results are judged by f64."""

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from perfboard.compiler import CompileError, UnsupportedError, compile, pack, parse
+from perfboard.compiler import CompileError, Schedule, UnsupportedError, compile, pack, parse, to_text
 from perfboard.compiler import variants as variants_module
 from tests.compiler.support import meta, tensor
 
@@ -127,6 +127,11 @@ def test_generated_code_is_the_same_in_every_process():
     ("function", "cause"),
     [
         (lambda x: x.to(torch.int16), "unknown element type torch.int16"),
+        (lambda x: torch.fft.fft(x).real, "unknown element type torch.complex64"),
+        (lambda x: x.nonzero(), "depends on a tensor's values"),
+        (lambda x: x * x.sum().item(), "depends on a tensor's values"),
+        (lambda x: x.as_strided([2], [1], 1), "depends on how a tensor is stored"),
+        (lambda x: x.to("meta"), r"more than one device \(cpu and meta\)"),
         (lambda x: x + torch.ones(3), "tracing failed: .*broadcast"),
         (lambda x: x if x[0] > 0 else -x, "depends on a tensor's values"),
         (lambda x: pack(x, [0], [3]), "tile 3 does not divide size 4"),
@@ -145,7 +150,11 @@ def test_an_error_names_the_users_line(function, cause):
         (torch.neg, {"options": {"fuse": "no"}}, "must be True or False"),
         (torch.neg, {"output_order": (0, 1)}, "must name each of the 1 dimensions once"),
         (torch.neg, {"output_order": {"y": (0,)}}, "output_order names y, but the outputs are out0"),
-        (lambda x: x.add_(1), {}, "changes one of its inputs in place"),
+        (lambda x: x.unsqueeze_(0), {}, "changing an input's shape or strides in place"),
+        (torch.neg, {"schedule": "tile"}, "must be a Schedule, or a dict of them, not str"),
+        (lambda x: x, {"schedule": Schedule()}, "no loops to schedule"),
+        (lambda x: x.sum() + x.amax(), {"schedule": Schedule()}, r"could be for v\d+ \(reduce.*, v\d+ \(reduce"),
+        (torch.neg, {"schedule": {"y": Schedule()}}, r"no op makes a value named 'y'.* out0 \(neg"),
         (lambda x: 3, {}, "must return tensors"),
         ("x + 1", {}, "cannot compile a str"),
     ],
@@ -244,3 +253,69 @@ def test_assigning_to_data_is_refused():
 
     with pytest.raises(CompileError, match=r"\.data is not supported"):
         compile(function, [torch.ones(2)])
+
+
+def test_inputs_change_in_place():
+    def function(x, k, y):
+        x[1:].mul_(k)
+        y += x
+        return y.sum(), x
+
+    ours, eager = ([tensor([5]), 3, tensor([5], strides=[2], seed=1)] for _ in range(2))
+    program = compile(function, ours, output_order=[None, [0]])
+    torch.testing.assert_close((program(*ours), ours), (function(*eager), eager))
+    assert "y: copy back" in program.explain()
+    with pytest.raises(CompileError, match="x is changed in place, so it cannot share memory with y"):
+        program(ours[0], 3, ours[0])
+
+
+@pytest.mark.parametrize(
+    ("function", "fallbacks"),
+    [
+        (lambda x: (x + 1).sort(0)[1] * 2, 1),
+        (lambda x: (x.t() + 1).contiguous().view(torch.uint8) >> 1, 1),
+        (lambda x: (torch.rand(3), torch.randn_like(x.t()), torch.rand(2) + x[0, :2])[1:], 3),
+        (lambda x: torch.linalg.inv(x[:, :4]) + 1, 2),
+        (lambda x: (x.t() * 2).as_strided([2, 3], [7, 2], 1), 0),
+    ],
+)
+def test_an_unknown_operator_runs_in_eager_torch(function, fallbacks):
+    x = tensor([4, 6])
+    program, results = compile(function, [x]), []
+    for run in program, function:
+        torch.manual_seed(0)
+        results.append((run(x), torch.rand(1)))
+    torch.testing.assert_close(*results)
+    assert program.metrics["fallback_ops"] == fallbacks
+    graph = program.compilation.graphs["input"]
+    assert parse(to_text(graph)) == graph
+
+
+def test_autocast_is_part_of_the_signature():
+    x = tensor([4, 4])
+    program = compile(torch.matmul, [x, x])
+    with torch.autocast("cpu"):
+        torch.testing.assert_close(program(x, x), x @ x)
+    assert program(x, x).dtype == torch.float32
+
+
+@pytest.mark.parametrize(("options", "constant"), [(None, True), ({"pack_weights": False}, False)])
+def test_captured_tensors_are_constant(options, constant):
+    graph = compile(Scale(), [tensor([3, 8])], options=options).compilation.graphs["input"]
+    assert [port.constant for port in graph.inputs] == [False, constant, constant]
+
+
+@pytest.mark.parametrize(
+    ("function", "key", "label"),
+    [
+        (lambda x: (x @ x).relu(), None, "matmul"),
+        (lambda x: x.sin().cos(), None, "cos"),
+        (lambda x: (x.sin(), x.cos()), "out1", "cos"),
+    ],
+)
+def test_a_schedule_finds_its_op(function, key, label):
+    x, schedule = tensor([8, 8]), Schedule().tile([4, 4, 0][: 2 + (label == "matmul")])
+    program = compile(function, [x], schedule={key: schedule} if key else schedule)
+    nodes = program.compilation.graphs["input"].nodes
+    assert [(node.op.label, node.schedule) for node in nodes if node.schedule] == [(label, schedule.steps)]
+    torch.testing.assert_close(program(x), function(x))

@@ -15,10 +15,11 @@ OutputOrder = Sequence[int] | Sequence[Sequence[int] | None] | Mapping[str, Sequ
 Schedules = Schedule | Mapping[str, Schedule]
 
 
-def with_output_order(graph: Graph, given: OutputOrder | None) -> Graph:
+def with_output_order(graph: Graph, given: OutputOrder | None, count: int) -> Graph:
+    """For the first `count` outputs, which are the function's results."""
     if given is None:
         return graph
-    names = [output_name(position) for position in range(len(graph.outputs))]
+    names = [output_name(position) for position in range(count)]
     orders: Mapping[str, Any]
     if isinstance(given, Mapping):
         orders = given
@@ -31,9 +32,9 @@ def with_output_order(graph: Graph, given: OutputOrder | None) -> Graph:
         raise GraphError(f"output_order names {unknown[0]}, but the outputs are {', '.join(names)}")
     outputs = (
         port if orders.get(name) is None else Port(port.value, Layout.dense(port.value.type.shape, orders[name]))
-        for name, port in zip(names, graph.outputs, strict=True)
+        for name, port in zip(names, graph.outputs, strict=False)
     )
-    return dataclasses.replace(graph, outputs=tuple(outputs))
+    return dataclasses.replace(graph, outputs=(*outputs, *graph.outputs[count:]))
 
 
 def with_schedules(graph: Graph, given: Schedules | None) -> Graph:

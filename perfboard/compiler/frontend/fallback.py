@@ -9,6 +9,7 @@ from perfboard.compiler.errors import UnsupportedError
 from perfboard.compiler.graph.builder import Builder
 from perfboard.compiler.graph.call_ops import TorchCall, encode_arguments
 from perfboard.compiler.graph.graph import Value
+from perfboard.compiler.graph.types import Shape
 
 aten = torch.ops.aten
 
@@ -26,16 +27,24 @@ def reads_storage(target: torch._ops.OpOverload) -> bool:
     return target.overloadpacket in _ON_STORAGE
 
 
+class Operand:
+    """A tensor argument, with the strides that eager would have given it."""
+
+    def __init__(self, value: Value, strides: Shape) -> None:
+        self.value, self.strides = value, strides
+
+
 def call_torch(b: Builder, target: torch._ops.OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Value:
     """The call, from which `CallResult` takes tensors."""
     if reads_storage(target):
         raise UnsupportedError(f"{target} depends on how a tensor is stored, which is not supported")
     name = str(_copying(target) if target.is_view else target)
     try:
-        arguments, operands, sizes = encode_arguments(args, kwargs, Value)
+        arguments, operands, sizes = encode_arguments(args, kwargs, Operand)
     except UnsupportedError as error:
         raise UnsupportedError(f"{target}: {error.cause}") from None
-    return b.add(TorchCall(name, arguments, sizes, is_library_call(target)), *operands)
+    call = TorchCall(name, arguments, sizes, is_library_call(target), tuple(operand.strides for operand in operands))
+    return b.add(call, *(operand.value for operand in operands))
 
 
 def _copying(view: torch._ops.OpOverload) -> torch._ops.OpOverload:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -13,16 +14,19 @@ from torch.utils import _pytree as pytree
 
 from perfboard.compiler.errors import CompileError, GraphError, StaticSizeError, UnsupportedError
 from perfboard.compiler.frontend import strided
-from perfboard.compiler.frontend.fallback import call_torch
+from perfboard.compiler.frontend.fallback import Operand, call_torch
 from perfboard.compiler.frontend.fx_trace import IN_PLACE, ON_VALUES, mutates
 from perfboard.compiler.frontend.lowerings import Call, lowering_of
-from perfboard.compiler.frontend.symbolic import SYMBOLIC, Numbers, SymbolicNumbers
+from perfboard.compiler.frontend.symbolic import SYMBOLIC, Numbers, SymbolicNumbers, expression, real_value, unknowns
 from perfboard.compiler.graph.builder import Builder
 from perfboard.compiler.graph.call_ops import CallResult
 from perfboard.compiler.graph.graph import Graph, Value
 from perfboard.compiler.graph.symbols import symbols_in
 from perfboard.compiler.graph.types import DType, Layout, TensorType
 
+aten = torch.ops.aten
+
+_ARITHMETIC = (aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor, aten.div.Tensor)
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 
 
@@ -53,7 +57,7 @@ class Lowerer:
             try:
                 if node.op == "get_attr":
                     self._values[node] = self._capture(node)
-                elif node.op != "output" and node not in self._values:
+                elif node.op not in ("placeholder", "output"):
                     self._values[node] = self._call(node)
             except CompileError as error:
                 raise error.at(self._b.origin) from None
@@ -79,11 +83,14 @@ class Lowerer:
         kind, name = self._type(example), self._b.fresh_name(name)
         return self._b.input(name, kind.dtype, kind.shape, layout.strides, layout.offset, constant and self._constants)
 
+    def _attribute(self, node: fx.Node) -> Any:
+        return operator.attrgetter(str(node.target))(self._module)
+
     def _capture(self, node: fx.Node) -> Value:
-        tensor = operator.attrgetter(str(node.target))(self._module)
+        tensor = self._attribute(node)
         if not isinstance(tensor, torch.Tensor):
             raise UnsupportedError("control flow on a tensor's values is not supported")
-        is_literal = all(user.target is torch.ops.aten.lift_fresh_copy.default for user in node.users)
+        is_literal = all(user.target is aten.lift_fresh_copy.default for user in node.users)
         if is_literal and tensor.numel() == 1 and not tensor.is_meta:
             return self._b.constant(tensor.item(), tensor.dtype, tensor.shape)
         if tensor not in self.captured:
@@ -94,6 +101,13 @@ class Lowerer:
     def _argument(self, node: fx.Node) -> Any:
         return self._numbers.number(self._values[node])
 
+    def _real(self, dtype: torch.dtype, node: fx.Node) -> Any:
+        """Kernels compute a factor such as `n ** -0.5` themselves, so that it needs no code for each size."""
+        number = self._values[node]
+        if isinstance(number, torch.SymFloat) and isinstance(self._numbers, SymbolicNumbers) and unknowns(number):
+            return self._b.cast(real_value(self._b, expression(number), self._numbers), DType.of(dtype).computed)
+        return self._argument(node)
+
     def _call(self, node: fx.Node) -> Any:
         example = node.meta.get("val")
         if isinstance(example, (*SYMBOLIC, int, float)):
@@ -101,7 +115,9 @@ class Lowerer:
                 raise UnsupportedError(f"tracing failed: {ON_VALUES}")
             return example
         args: Any
-        args, kwargs = fx.node.map_arg((node.args, node.kwargs), self._argument)
+        is_arithmetic = node.target in _ARITHMETIC and node.meta["val"].is_floating_point()
+        argument = functools.partial(self._real, node.meta["val"].dtype) if is_arithmetic else self._argument
+        args, kwargs = fx.node.map_arg(node.args, argument), fx.node.map_arg(node.kwargs, self._argument)
         if node.target is operator.getitem:
             return args[0][args[1]]
         if not isinstance(node.target, torch._ops.OpOverload):
@@ -109,7 +125,7 @@ class Lowerer:
         if mutates(node.target):
             raise UnsupportedError(IN_PLACE)
         if node.target is strided.AS_STRIDED and (source := strided.source_of(node)):
-            return strided.lower(self._b, self._values[source], source.meta["val"], example, self._numbers)
+            return strided.lower(self._b, self._values[source], source.meta["val"], node.meta["val"], self._numbers)
         if (lowering := lowering_of(node.target)) is not None:
             try:
                 return self._lowered(node, lowering, args, kwargs)
@@ -119,7 +135,7 @@ class Lowerer:
                 # torch has accepted the call. With symbols, it may know more about them than the graph does.
                 if isinstance(error, GraphError) and self._has_symbols((args, kwargs, example)):
                     raise StaticSizeError(f"{node.target}: {error.cause}") from None
-        return self._fallback(node, node.target, args, kwargs)
+        return self._fallback(node, node.target)
 
     def _has_symbols(self, things: Any) -> bool:
         if not isinstance(self._numbers, SymbolicNumbers):
@@ -138,7 +154,16 @@ class Lowerer:
             raise GraphError(f"it gives {', '.join(map(str, found))} where torch has {', '.join(map(str, types))}")
         return result
 
-    def _fallback(self, node: fx.Node, target: torch._ops.OpOverload, args: Any, kwargs: Any) -> Any:
+    def _fallback(self, node: fx.Node, target: torch._ops.OpOverload) -> Any:
+        def operand(source: fx.Node) -> Any:
+            value = self._argument(source)
+            if not isinstance(value, Value):
+                return value
+            example = self._attribute(source) if source.op == "get_attr" else source.meta["val"]
+            return Operand(value, self._numbers.shape(example.stride()))
+
+        args: Any
+        args, kwargs = fx.node.map_arg((node.args, node.kwargs), operand)
         call = call_torch(self._b, target, args, kwargs)
         examples, structure = pytree.tree_flatten(node.meta.get("val"))
         for position in used_results(node):

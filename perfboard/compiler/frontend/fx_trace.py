@@ -1,4 +1,4 @@
-"""Runs a torch function through FX on tensors without data, giving a graph of aten operators that mutates nothing."""
+"""Runs a torch function through FX on tensors without data, giving a graph of aten operators and no mutation."""
 
 import inspect
 import os
@@ -19,7 +19,7 @@ from perfboard.compiler.errors import CompileError, UnsupportedError
 from perfboard.compiler.frontend.decompositions import decompositions
 from perfboard.compiler.frontend.packing import STAND_INS
 
-IN_PLACE = "the function changes one of its inputs in place, which is not supported"
+IN_PLACE = "the function changes a parameter, a buffer or another captured tensor in place, which is not supported"
 ON_VALUES = "it depends on a tensor's values, which are not known when compiling"
 _NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
 _lock = threading.RLock()  # FX keeps the state of a trace in globals
@@ -50,6 +50,7 @@ def fx_trace(function: Flat, examples: Examples) -> tuple[fx.GraphModule, list[t
                 tensors = examples(torch.device("cpu"))
                 module = _make_fx(watched, tensors)
             if any(mutates(node.target) for node in module.graph.nodes):
+                _require_same_geometry(module.graph)
                 module = _make_fx(torch.func.functionalize(fx.Interpreter(module).run), tensors)
     except Exception as error:
         where = _user_line(reversed(list(traceback.walk_tb(error.__traceback__))))
@@ -62,12 +63,31 @@ def fx_trace(function: Flat, examples: Examples) -> tuple[fx.GraphModule, list[t
     return module, strides
 
 
+def take_writes(graph: fx.Graph) -> dict[int, fx.Node]:
+    """Removes the copies into inputs that end a graph. Gives the new value of each such input, by its position."""
+    inputs, writes = graph.find_nodes(op="placeholder"), {}
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default):
+        if node.args[0] in inputs:
+            writes[inputs.index(node.args[0])] = node.args[1]
+            node.replace_all_uses_with(node.args[1])
+            graph.erase_node(node)
+    return writes
+
+
+def _require_same_geometry(graph: fx.Graph) -> None:
+    inputs = set(graph.find_nodes(op="placeholder"))
+    for node in (node for node in graph.nodes if mutates(node.target) and node.args and node.args[0] in inputs):
+        if torch.Tag.inplace_view in node.target.tags:
+            raise UnsupportedError("changing an input's shape or strides in place is not supported", node.stack_trace)
+        inputs.add(node)
+
+
 def mutates(target: Any) -> bool:
     return isinstance(target, torch._ops.OpOverload) and target._schema.is_mutable
 
 
 def _make_fx(function: Flat, tensors: Sequence[torch.Tensor]) -> fx.GraphModule:
-    mode = "symbolic" if any(x._has_symbolic_sizes_strides for x in tensors) else "fake"
+    mode: Any = "symbolic" if any(x._has_symbolic_sizes_strides for x in tensors) else "fake"
     # The wrapper hides the signature, which FX would otherwise try to match.
     return make_fx(lambda *given: function(*given), decompositions(), mode, _allow_non_fake_inputs=True)(*tensors)
 

@@ -1,6 +1,7 @@
 """`pack` and `unpack` for torch tensors. They are plain torch code, except to this compiler's tracer."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch.overrides import handle_torch_function, has_torch_function_unary
@@ -47,16 +48,21 @@ _library.define("pack(Tensor x, int[] dims, int[] tiles, int[] perm, Scalar? pad
 _library.define("unpack(Tensor x, SymInt[] shape, int[] dims, int[] tiles, int[] perm) -> Tensor")
 
 
+def _result(op: Pack | Unpack, x: torch.Tensor) -> torch.Tensor:
+    shape: Any = op.result_shape(tuple(x.shape))  # torch's symbolic sizes pass through its arithmetic as ints do
+    return x.new_empty(shape)
+
+
 def _pack_shape(
     x: torch.Tensor, dims: list[int], tiles: list[int], perm: list[int], value: Scalar | None
 ) -> torch.Tensor:
-    return x.new_empty(Pack(tuple(dims), tuple(tiles), tuple(perm), value).result_shape(tuple(x.shape)))
+    return _result(Pack(tuple(dims), tuple(tiles), tuple(perm), value), x)
 
 
 def _unpack_shape(
     x: torch.Tensor, shape: list[int], dims: list[int], tiles: list[int], perm: list[int]
 ) -> torch.Tensor:
-    return x.new_empty(Unpack(tuple(dims), tuple(tiles), tuple(perm), tuple(shape)).result_shape(tuple(x.shape)))
+    return _result(Unpack(tuple(dims), tuple(tiles), tuple(perm), tuple(shape)), x)
 
 
 torch.library.register_fake("perfboard::pack", _pack_shape, lib=_library)

@@ -127,8 +127,7 @@ class Cutter:
 
     def _is_computable(self, node: fx.Node) -> bool:
         example = node.meta.get("val")
-        is_number = node.op == "call_function" and isinstance(example, SYMBOLIC)
-        return is_number and self._variables.keys() >= unknowns(example)
+        return isinstance(example, SYMBOLIC) and self._variables.keys() >= unknowns(example)
 
     def _is_plain_view(self, node: fx.Node) -> bool:
         if node.target is operator.getitem:

@@ -21,6 +21,7 @@ class Trace:
     """The graph's inputs are the tensor arguments, then `captured`: parameters, buffers and tensors from closures.
 
     A trace with `bind` serves other arguments too. It gives the symbols' values, or None outside the trace's guards.
+    The graph's last outputs are the new values of the inputs at the positions `written`.
     """
 
     graph: Graph
@@ -29,6 +30,7 @@ class Trace:
     assumptions: tuple[Assumption, ...] = ()
     bind: Callable[[Sequence[Any]], Sizes | None] | None = None
     decisions: tuple[Decision, ...] = ()
+    written: tuple[int, ...] = ()
 
 
 class Source(Protocol):

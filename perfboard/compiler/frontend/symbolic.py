@@ -14,10 +14,21 @@ from torch.utils._sympy import functions
 from torch.utils._sympy.printers import PythonPrinter
 
 from perfboard.compiler.errors import StaticSizeError
-from perfboard.compiler.graph.types import Shape
+from perfboard.compiler.graph.builder import Builder
+from perfboard.compiler.graph.graph import Value
+from perfboard.compiler.graph.types import DType, Shape
 from perfboard.compiler.index.sizes import Size, Sizes, Symbol, product, total
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+_REAL_FUNCTIONS = {
+    "Add": "add",
+    "Mul": "mul",
+    "IntTrueDiv": "div",
+    "FloatTrueDiv": "div",
+    "FloatPow": "pow",
+    "OpaqueUnaryFn_sqrt": "sqrt",
+}
 
 
 def expression(number: Any) -> Any:
@@ -96,13 +107,13 @@ class SymbolicNumbers(Numbers):
             return FixedNumbers({}).number(number)
         if not isinstance(number, torch.SymInt):
             raise StaticSizeError(f"{expr} is computed from a size, but is not a whole number")
-        return self._size(expr)
+        return self.size(expr)
 
     def sizes(self, values: Sequence[int]) -> Sizes:
         """From the value of each variable."""
         return {symbol: int(evaluator(expr, self._variables)(*values)) for symbol, expr in self._meanings.items()}
 
-    def _size(self, expr: Any) -> Size:
+    def size(self, expr: Any) -> Size:
         if expr.is_Integer:
             return int(expr)
         if expr not in self._sizes:
@@ -113,7 +124,7 @@ class SymbolicNumbers(Numbers):
     def _converted(self, expr: Any) -> Size | None:
         if not expr.args or not all(part.is_integer for part in expr.args):
             return None
-        parts = [self._size(part) for part in expr.args]
+        parts = [self.size(part) for part in expr.args]
         if expr.is_Add or expr.is_Mul:
             return total(parts) if expr.is_Add else product(parts)
         if isinstance(expr, sympy.Pow | functions.PowByNatural) and isinstance(parts[1], int) and parts[1] >= 0:
@@ -146,3 +157,19 @@ class SymbolicNumbers(Numbers):
             if modulus.is_Integer and (factor := numerator / variable).is_Integer:
                 divisor = math.lcm(divisor, int(modulus) // math.gcd(int(modulus), int(factor)))
         return divisor
+
+
+def real_value(b: Builder, expr: Any, numbers: SymbolicNumbers) -> Value:
+    """An expression in sizes, as an f64 of rank 0."""
+    if expr.is_number or expr.is_integer:
+        return b.fit(float(expr) if expr.is_number else numbers.size(expr), DType.f64, ())
+    first, *rest = (real_value(b, part, numbers) for part in expr.args)
+    if isinstance(expr, functions.ToFloat):
+        return first
+    if (function := _REAL_FUNCTIONS.get(type(expr).__name__)) is None:
+        raise StaticSizeError(f"{expr} cannot be computed from a size in a kernel")
+    return (
+        functools.reduce(functools.partial(b.pointwise, function), rest, first)
+        if rest
+        else b.pointwise(function, first)
+    )

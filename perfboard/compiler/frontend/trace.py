@@ -18,7 +18,7 @@ from perfboard.compiler.decisions import Decision
 from perfboard.compiler.errors import UnsupportedError
 from perfboard.compiler.frontend.dynamic import Dynamic, declared_types, read_shapes
 from perfboard.compiler.frontend.fx_lower import Lowerer, origin
-from perfboard.compiler.frontend.fx_trace import fx_trace
+from perfboard.compiler.frontend.fx_trace import fx_trace, take_writes
 from perfboard.compiler.frontend.source import Trace, plain
 from perfboard.compiler.frontend.state import State
 from perfboard.compiler.frontend.symbolic import FixedNumbers, Numbers
@@ -60,6 +60,9 @@ class FunctionSource:
 
         examples = inputs.examples if inputs else functools.partial(_examples, list(tensors.values()))
         module, strides = fx_trace(flat, examples)
+        writes, end = take_writes(module.graph), module.graph.output_node()
+        outputs = [*pytree.tree_leaves(end.args), *writes.values()]
+        end.args = (outputs,)
         module.graph.eliminate_dead_code()
         _require_one_device(module.graph)
         numbers: Numbers = inputs.numbers if inputs else FixedNumbers({})
@@ -68,15 +71,17 @@ class FunctionSource:
             layout = Layout.of(tensor)
             lowerer.input(node, name, Layout(numbers.shape(node.meta["val"].stride()), layout.offset))
         lowerer.body(module.graph)
-        for node, eager in zip(module.graph.output_node().args[0], strides, strict=True):  # type: ignore[arg-type]
+        for node, eager in zip(outputs, [*strides, *(x.meta["val"].stride() for x in writes.values())], strict=True):
             lowerer.output(node, eager)
+        notes = [(list(tensors)[k], "copy back", "the function changes it in place") for k in writes]
         return Trace(
             lowerer.finish(),
             tuple(lowerer.captured),
             structures[-1],
             tuple(state.assumptions),
             _binder(inputs, given) if inputs else None,
-            tuple(Decision("trace", *note) for note in (inputs.notes() if inputs else ())),
+            tuple(Decision("trace", *note) for note in (*notes, *(inputs.notes() if inputs else ()))),
+            tuple(writes),
         )
 
     def _tensors(self, arguments: Sequence[Any]) -> dict[str, torch.Tensor]:

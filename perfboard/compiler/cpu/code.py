@@ -14,7 +14,7 @@ from perfboard.compiler.cpu import assembly, jit
 from perfboard.compiler.cpu.autoschedule import autoschedule, threads_for, work
 from perfboard.compiler.cpu.emit import ENTRY, emit_module, is_parallel
 from perfboard.compiler.cpu.pointwise import Notes
-from perfboard.compiler.cpu.workspace import workspace_of
+from perfboard.compiler.cpu.workspace import borrow, workspace_of
 from perfboard.compiler.decisions import Decision
 from perfboard.compiler.graph.types import Layout
 from perfboard.compiler.index.sizes import NO_SIZES, Sizes, evaluate, total
@@ -83,7 +83,7 @@ class CpuCode:
     def launch(self, tensors: Sequence[torch.Tensor], sizes: Sizes = NO_SIZES) -> None:
         threads, room, values = self._needs or self._resources(sizes)
         threads = threads if threads == 1 else min(threads, torch.get_num_threads())
-        workspace = torch.empty(threads * room, dtype=torch.uint8, device="cpu") if room else None
+        workspace = borrow(threads * room) if room else None
         start = 0 if workspace is None else workspace.data_ptr()
         self._loaded.call(self._pack(threads, *[tensor.data_ptr() for tensor in tensors], *values, start, room))
 

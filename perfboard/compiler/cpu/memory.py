@@ -95,7 +95,8 @@ class Memory:
             return
         adjacent = _count(lane) == 1 or index.stride(lane) == 1
         if adjacent and guard == ALWAYS:
-            self.builder.store(value.value, self._pointer(buffer, index - Expr.of(lane)), align=1)
+            stored = value.value if value.lanes > 1 else self.builder.extract_element(value.value, I32(0))
+            self.builder.store(stored, self._pointer(buffer, index - Expr.of(lane)), align=1)
         elif adjacent and self._should_mask(buffer, guard, lane, is_store=True):
             pointer, mask = self._pointer(buffer, index - Expr.of(lane)), self.indices.mask(guard, lane)
             arguments = [value.value, pointer, I32(1), mask.value]

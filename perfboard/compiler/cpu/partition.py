@@ -93,11 +93,11 @@ class _Partitioner:
     budget: int | None  # None: cut out the interior only
     is_dynamic: bool
 
-    def cut(self, part: Part, trips: int, further: bool) -> Tree:
+    def cut(self, part: Part, trips: int, further: bool, known: Guard = ALWAYS) -> Tree:
         if part.domain == NEVER:
             return Block()
         is_shared_out = bool(part.loops) and part.loops[0].kind is LoopKind.PARALLEL
-        if not is_shared_out and (choice := self.choice(part, trips, further)):
+        if not is_shared_out and (choice := self.choice(part, trips, further, known)):
             return choice
         if isinstance(part, Scope) and not part.loops:
             return Block(part.scratch, tuple(self.cut(inner, trips, further) for inner in part.parts))
@@ -127,12 +127,12 @@ class _Partitioner:
                 segments.append(Segment(start, var, tree))
         return Branch(loop, tuple(segments))
 
-    def choice(self, part: Part, trips: int, further: bool) -> Choice | None:
-        """A test of what the loops outside the part decide."""
+    def choice(self, part: Part, trips: int, further: bool, known: Guard) -> Choice | None:
+        """A test of what the loops outside the part decide. A guard can imply again what was tested, and is `known`."""
         if part.domain == ALWAYS and not self.is_dynamic:
             return None
-        if (decided := part.domain.without(part.vars)) != ALWAYS:
-            return Choice(decided, self.cut(assuming(part, decided), trips, further))
+        if (decided := part.domain.without(part.vars)) not in (ALWAYS, known):
+            return Choice(decided, self.cut(assuming(part, decided), trips, further, decided))
         if not (self.is_dynamic and further):
             return None
         nests = part.nests

@@ -29,7 +29,8 @@ def write_tile(nest: Nest, memory: Memory, hot: bool) -> None:
     lookups = [statement.var for statement in nest.body if isinstance(statement, Lookup)]
 
     def guard_of(load: Load) -> Guard:
-        return load.guard if load.buffer.storage is Storage.TILE else nest.domain & load.guard
+        is_inside = load.buffer.storage is Storage.TILE and load.index.hi < load.buffer.type.numel
+        return load.guard if is_inside else nest.domain & load.guard
 
     tiles = {
         load: memory.load_tile(load.buffer, load.index, guard_of(load), row, lane)

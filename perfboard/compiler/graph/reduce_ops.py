@@ -179,12 +179,15 @@ class Conv(Contraction):
         return (left[0], *counts, right[-1])
 
     def evaluate(self, *operands: torch.Tensor) -> torch.Tensor:
-        x, weight = operands
+        # torch has every kind of convolution for i64, but not for narrower integers.
+        x, weight = (operand if operand.is_floating_point() else operand.long() for operand in operands)
         rank = x.dim() - 2
         strides, dilations, padding = self.geometry(rank)
         convolve = functools.partial(torch.convolution, transposed=False, output_padding=[0] * rank, groups=self.groups)
         weight = weight.permute(rank + 1, rank, *range(rank))
-        return convolve(x.movedim(-1, 1), weight, None, strides, padding, dilations).movedim(1, -1)
+        return (
+            convolve(x.movedim(-1, 1), weight, None, strides, padding, dilations).movedim(1, -1).to(operands[0].dtype)
+        )
 
     def reduced_shape(self, *operands: TensorType) -> Shape:
         return operands[1].shape[:-1]

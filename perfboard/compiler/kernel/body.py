@@ -17,7 +17,7 @@ class Storage(enum.Enum):
     TENSOR = "tensor"  # an argument of the kernel
     PACKED = "packed"  # an argument that holds a constant, laid out for the contraction that reads it
     ROW = "row"  # scratch through which the nests of one scope pass values
-    TILE = "tile"  # scratch that covers whole tiles, so that reading it never needs a mask
+    TILE = "tile"  # scratch that covers whole tiles, so that the nest that it was made for needs no mask to read it
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,10 @@ def lower(nest: Nest, copies: Sequence[Copy] = (), prefix: str = "") -> Scope:
             copy for copy in copies if copy.operand is not None or not set(nest.vars[copy.depth :]) & set(nest.reduced)
         ]
     part = lowering.lowered(nest, copies, 0)
-    return part if isinstance(part, Scope) else Scope((), (part,))
+    if isinstance(part, Scope):
+        return part
+    tasks = tuple(loop for loop in part.loops if loop.kind is LoopKind.PARALLEL)
+    return Scope(tasks, (part.with_loops(part.loops[len(tasks) :]),))
 
 
 def _register_loops(loops: Sequence[Loop]) -> list[Loop]:

@@ -30,14 +30,17 @@ def backend(
     if mode is not None:
         raise CompileError(f"the perfboard back end has no mode {mode!r}; it takes options")
     compiler = functools.partial(_compile, Options.of(options))
-    return aot_autograd(
+    through_aot = aot_autograd(
         inference_compiler=functools.partial(compiler, "inference"),
         fw_compiler=functools.partial(compiler, "forward"),
         bw_compiler=functools.partial(compiler, "backward"),
         decompositions=decompositions(),
         partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
-    )(module, example_inputs)
+    )
+    # No saved tensor is ever overwritten, so nothing need forbid `retain_graph=True`.
+    with torch._functorch.config.patch(donated_buffer=False):
+        return through_aot(module, example_inputs)
 
 
 def _compile(options: Options, kind: str, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Any:

@@ -197,7 +197,7 @@ row_stride.register_fake(lambda x: x.new_empty(x.shape))
         (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, [x + 1]) * 2, "cond"),
         (lambda x: (x + 1)[x > 0].sum() + x, "depends on a tensor's values"),
         (lambda x: torch.as_strided_scatter(x * 2, x[0, :2], [2], [7], 1), "as_strided_scatter"),
-        (lambda x: (torch.rand(3), torch.randn_like(x.t() + 1), torch.rand(2) + F.dropout(x)[0, :2])[1:], "aten.rand"),
+        (lambda x: (torch.rand(3), torch.randn_like(x.t() + 1), torch.rand(2) + F.dropout(x)[0, :2]), "aten.rand"),
     ],
 )
 def test_what_the_compiler_does_not_know_runs_in_eager_torch(programs, function, named):

@@ -102,7 +102,10 @@ def layout_like(value: Value, tensor: torch.Tensor) -> Layout:
         stride = tensor.stride(dim)
         if stride == reach:
             strides[dim] = symbolic_reach
-        elif shape[dim] == 1 or stride == 0:
+        elif stride == 0:
+            continue
+        elif shape[dim] == 1:  # its stride means nothing, but as a number it would lead torch to guard on the others
+            strides[dim] = symbolic_reach if isinstance(symbolic_reach, Symbolic) else stride
             continue
         elif isinstance(symbolic_reach, Symbolic):
             strides[dim] = Symbol(f"{value.name}_stride{dim}", math.gcd(stride, ALIGNMENT // tensor.itemsize)).size

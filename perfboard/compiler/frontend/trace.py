@@ -64,7 +64,8 @@ class FunctionSource:
         outputs = [*pytree.tree_leaves(end.args), *writes.values()]
         end.args = (outputs,)
         module.graph.eliminate_dead_code()
-        _require_one_device(module.graph)
+        if not any(x.is_meta for x in tensors.values()):
+            _require_one_device(module.graph)
         numbers: Numbers = inputs.numbers if inputs else FixedNumbers({})
         lowerer = Lowerer(module, numbers, self.constants, self._owned_names())
         for node, (name, tensor) in zip(module.graph.find_nodes(op="placeholder"), tensors.items(), strict=True):

@@ -30,30 +30,29 @@ def backend(
     if mode is not None:
         raise CompileError(f"the perfboard back end has no mode {mode!r}; it takes options")
     compiler = functools.partial(_compile, Options.of(options))
-    through_aot = aot_autograd(
+    return aot_autograd(
         inference_compiler=functools.partial(compiler, "inference"),
         fw_compiler=functools.partial(compiler, "forward"),
         bw_compiler=functools.partial(compiler, "backward"),
         decompositions=decompositions(),
         partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
-    )
-    # No saved tensor is ever overwritten, so nothing need forbid `retain_graph=True`.
-    with torch._functorch.config.patch(donated_buffer=False):
-        return through_aot(module, example_inputs)
+    )(module, example_inputs)
 
 
 def _compile(options: Options, kind: str, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
-    constants = _weights(module.graph) if kind == "inference" else set()
+    context = torch._guards.TracingContext.try_get()
+    facts = context.fw_metadata if context else None
+    if facts and kind == "forward":
+        facts.bw_donated_idxs = []  # no saved tensor is overwritten, so torch need not forbid `retain_graph=True`
+    constants = _only_read(module.graph, facts.static_input_indices) if facts and kind == "inference" else set()
     program = StagedProgram(module, kind, _shape_environment(module.graph), constants, options)
     record(program)
     return make_boxed_func(program)
 
 
-def _weights(graph: fx.Graph) -> set[fx.Node]:
-    """The parameters and buffers that the graph only reads."""
-    context = torch._guards.TracingContext.try_get()
-    positions = context.fw_metadata.static_input_indices if context and context.fw_metadata else []
+def _only_read(graph: fx.Graph, positions: Sequence[int]) -> set[fx.Node]:
+    """Those of the inputs at these positions, which are the parameters and buffers, that the graph does not change."""
     inputs = graph.find_nodes(op="placeholder")
     return {inputs[k] for k in positions if not any(mutates(user.target) for user in inputs[k].users)}
 

@@ -30,7 +30,7 @@ def signature(arguments: Sequence[Any]) -> Hashable:
     try:
         return tuple(
             [
-                (x.shape, x.stride(), x.dtype, x.data_ptr() % ALIGNMENT, x.device, x.is_neg())
+                (x.shape, x.stride(), x.dtype, x.data_ptr() % ALIGNMENT, x.device, x.is_neg(), type(x))
                 if isinstance(x, torch.Tensor)
                 else plain(x)
                 for x in arguments
@@ -138,6 +138,7 @@ class Binding:
         self._positions = [k for k, x in enumerate(arguments) if isinstance(x, torch.Tensor)]
         self._only_tensors = len(self._positions) == len(arguments)
         tensors = [*tensors_of(arguments), *variant.trace.captured]
+        self._dataless = next((type(x).__name__ for x in tensors if not _holds_its_data(x)), None)
         self._visitors = [k for k, x in enumerate(tensors) if x.device != variant.device]
         if variant.device != META and set(self._visitors) & set(variant.trace.written):
             raise UnsupportedError(f"code on {variant.device} cannot change a tensor on the CPU in place")
@@ -151,6 +152,8 @@ class Binding:
         return self._around(self.variant.interpreter)
 
     def _around(self, runner: Runner) -> Run:
+        if self._dataless:
+            raise UnsupportedError(f"inputs must be ordinary dense tensors, but a {self._dataless} has no data")
         run: Run = functools.partial(runner, sizes=self._sizes) if self._sizes else runner
         if self.variant.trace.written:
             run = functools.partial(_writing_back, run, self.variant.trace)
@@ -165,6 +168,11 @@ class Binding:
             return run(tensors)
 
         return gathered
+
+
+def _holds_its_data(x: torch.Tensor) -> bool:
+    """A subclass that takes over dispatch, as a fake tensor does, may have nothing at its address."""
+    return type(x).__torch_dispatch__ is torch.Tensor.__torch_dispatch__ and (bool(x.data_ptr()) or not x.numel())
 
 
 def _writing_back(run: Run, trace: Trace, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:

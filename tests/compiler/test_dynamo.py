@@ -69,7 +69,9 @@ def test_training_with_symbolic_sizes_and_running_statistics(programs):
     ours = compiled(module, dynamic=True)
     for n in 5, 9:
         for model in ours, eager:
-            model(tensor([n, 4])).square().sum().backward()
+            loss = model(tensor([n, 4])).square().sum()
+            loss.backward(retain_graph=True)
+            loss.backward()
         torch.testing.assert_close(module.state_dict(), eager.state_dict())
         torch.testing.assert_close(*([p.grad for p in m.parameters()] for m in (module, eager)), atol=1e-4, rtol=1e-4)
     assert [program.variants for program in programs] == [1, 1]

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 from perfboard.compiler import CompileError, Schedule, UnsupportedError, compile, pack, parse, to_text
 from perfboard.compiler import variants as variants_module
@@ -253,6 +254,13 @@ def test_assigning_to_data_is_refused():
 
     with pytest.raises(CompileError, match=r"\.data is not supported"):
         compile(function, [torch.ones(2)])
+
+
+@pytest.mark.filterwarnings("ignore:Accessing the data pointer")
+def test_a_tensor_without_data_is_refused():
+    program = compile(torch.neg, [torch.ones(2)])
+    with pytest.raises(UnsupportedError, match="a FakeTensor has no data"):
+        program(FakeTensorMode().from_tensor(torch.ones(2)))
 
 
 def test_inputs_change_in_place():

@@ -27,6 +27,7 @@ from perfboard.compiler.graph.types import DType
 
 aten = torch.ops.aten
 
+_GEOMETRY = (aten.sym_size, aten.sym_stride, aten.sym_numel, aten.sym_storage_offset)
 _DTYPES = {dtype.value for dtype in DType}
 _ARGUMENTS = (fx.Node, int, float, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
 
@@ -59,15 +60,16 @@ class EagerOp:
         kind = "library" if is_library_call(node.target) else "fallback"
         if node.target is aten.copy_.default:
             kind, reason = "copy", "the function changes an input"
-        is_operator = isinstance(node.target, torch._ops.OpOverload)
-        return cls(
-            str(node.target) if is_operator else getattr(node.target, "__name__", ""), kind, reason, origin(node)
-        )
+        # Some of torch's wrappers take the operator that they run as an argument.
+        named = [str(x) for x in (node.target, *node.args) if isinstance(x, torch._ops.OpOverload)]
+        return cls(named[0] if named else getattr(node.target, "__name__", ""), kind, reason, origin(node))
 
 
 def does_work(node: fx.Node) -> bool:
     """Unlike a view, a check, or arithmetic on numbers."""
     if node.op != "call_function" or node.target is operator.getitem or strided.is_view(node):
+        return False
+    if getattr(node.target, "overloadpacket", None) in _GEOMETRY:
         return False
     return any(_tensors(other) for other in (node, *node.all_input_nodes))
 

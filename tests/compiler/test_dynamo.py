@@ -5,9 +5,14 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from perfboard.compiler import pack, recording, unpack
 from perfboard.compiler import variants as variants_module
+from perfboard.compiler.frontend.region_source import RegionSource
+from perfboard.compiler.frontend.regions import Cutter
+from perfboard.compiler.graph.call_ops import TorchCall
 from tests.compiler.support import tensor
 
 # A region that fails to compile runs in eager torch with this warning, and would pass any comparison.
@@ -220,3 +225,23 @@ def test_a_region_that_fails_to_compile_runs_in_eager_torch(programs, monkeypatc
 def test_a_bad_index_raises_as_in_eager(programs):
     with pytest.raises(IndexError):
         compiled(F.embedding)(torch.tensor([4]), tensor([4, 2]))
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_attention_on_a_gpu_is_a_library_call(training):
+    """On fake tensors, so that it needs no GPU. The seed that training keeps has a type that graphs lack."""
+
+    def function(x, scale):
+        q = x * (scale * 2)
+        results = torch.ops.aten._scaled_dot_product_flash_attention(q, q, q, 0.1)
+        return results[0] + 1, results[6] if training else None
+
+    with FakeTensorMode():
+        inputs = torch.empty(1, 2, 8, 16, dtype=torch.half, device="cuda"), torch.empty(())
+    regions = []
+    cutter = Cutter(make_fx(function, tracing_mode="fake")(*inputs), lambda region: regions.append(region) or print)
+    graphs = [RegionSource(region, None, set(), True).trace(None, False).graph for region in regions]
+    calls = [node.op.library for graph in graphs for node in graph.nodes if isinstance(node.op, TorchCall)]
+    assert (len(regions), calls, [op.kind for op in cutter.eager]) == (
+        (2, [], ["library"]) if training else (1, [True], [])
+    )

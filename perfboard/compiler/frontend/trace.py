@@ -63,7 +63,7 @@ class FunctionSource:
         writes, end = take_writes(module.graph), module.graph.output_node()
         outputs = [*pytree.tree_leaves(end.args), *writes.values()]
         end.args = (outputs,)
-        module.graph.eliminate_dead_code()
+        module.graph.eliminate_dead_code(_has_effects)
         if not any(x.is_meta for x in tensors.values()):
             _require_one_device(module.graph)
         numbers: Numbers = inputs.numbers if inputs else FixedNumbers({})
@@ -118,6 +118,11 @@ def _binder(inputs: SymbolicInputs, traced: Sequence[Any]) -> Callable[[Sequence
         return inputs.bind([x for x in arguments if isinstance(x, torch.Tensor)])
 
     return bind
+
+
+def _has_effects(node: fx.Node) -> bool:
+    """An operator that returns nothing is a check, which not every version of torch knows to keep."""
+    return node.is_impure() or (isinstance(node.target, torch._ops.OpOverload) and not node.target._schema.returns)
 
 
 def _require_one_device(graph: fx.Graph) -> None:

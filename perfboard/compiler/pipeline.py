@@ -10,6 +10,7 @@ from perfboard.compiler.backend import Code, Widths
 from perfboard.compiler.cpu.code import CpuCode, Shared
 from perfboard.compiler.decisions import Decision
 from perfboard.compiler.gpu.code import GpuCode
+from perfboard.compiler.gpu.toolchain import Toolchain
 from perfboard.compiler.graph.contractions import call_library, tile_data
 from perfboard.compiler.graph.graph import Graph, Value
 from perfboard.compiler.graph.reduce_ops import Contraction
@@ -80,13 +81,14 @@ def compile_graph(graph: Graph, target: Target, options: Options) -> Compilation
             graph, packed = tile_data(graph, target, decisions)
             graph = graphs[tile_data.__name__] = prune(graph, decisions)
     plan, shared = fuse(graph, target, options, packed, decisions), Shared(options)
+    toolchain = Toolchain(options.cache)
 
     def dispatch(kernel: Kernel | Handover) -> Dispatch:
         if isinstance(kernel, Handover):
             return Dispatch(kernel, HandoverCode(kernel), target)
         if isinstance(target, CpuTarget):
             return Dispatch(kernel, CpuCode(kernel, target, decisions, shared), target)
-        return Dispatch(kernel, GpuCode(kernel, target, decisions), target)
+        return Dispatch(kernel, GpuCode(kernel, target, decisions, toolchain), target)
 
     dispatches, packing = tuple(map(dispatch, plan.kernels)), tuple(map(dispatch, plan.packing))
     return Compilation(target, graphs, plan, dispatches, tuple(decisions), packing)

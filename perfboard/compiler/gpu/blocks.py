@@ -1,59 +1,65 @@
-"""Chooses the block that one Triton program instance computes."""
+"""The dimensions of the block that one Triton program computes, and what every kind of part says about its own."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from perfboard.compiler.index.expr import Var
-from perfboard.compiler.kernel.nest import Nest
-from perfboard.compiler.kernel.vector import Access
+from perfboard.compiler.index.expr import Expr, Var
+from perfboard.compiler.index.sizes import Size, ceil_div, product, typical
 
-MAX_WARPS = 4
-BLOCK_ELEMENTS = 1024
-TRANSPOSING_BLOCK_ELEMENTS = 2048
-LEAST_EVEN_BLOCK = 256  # a block may shrink this far to divide its nest, and so need no mask
+VECTOR_BYTES = 16
+ENOUGH_PROGRAMS = 256  # two for each multiprocessor of a large GPU
 
 
 @dataclass(frozen=True)
 class BlockDim:
-    """A run of loops, flattened, that ends on a loop along which some access has its lanes."""
+    """A run of loops, flattened, of which a block covers `size` points."""
 
     vars: tuple[Var, ...]
     size: int
 
-    @property
-    def extent(self) -> int:
-        return math.prod(var.extent for var in self.vars)
+    @cached_property
+    def extent(self) -> Size:
+        return extent_of(self.vars)
 
     @property
-    def count(self) -> int:
-        return -(-self.extent // self.size)
+    def count(self) -> Size:
+        return ceil_div(self.extent, self.size)
+
+    @property
+    def whole(self) -> Var:
+        """The run as one loop."""
+        return self.vars[0] if len(self.vars) == 1 else Var("whole run", self.extent)
+
+    def flattened(self, index: Expr) -> Expr | None:
+        """The index in terms of `whole`, if it moves along the run as along one loop."""
+        if len(self.vars) <= 1:
+            return index
+        step = index.stride(self.vars[-1])
+        inners = (extent_of(self.vars[depth + 1 :]) for depth in range(len(self.vars)))
+        if step is None or any(index.stride(v) != step * inner for v, inner in zip(self.vars, inners, strict=True)):
+            return None
+        return index.substitute(dict.fromkeys(self.vars, Expr())) + Expr.of(self.whole) * step
 
 
-def choose_block(nest: Nest, accesses: Sequence[Access], least_threads: int) -> list[BlockDim]:
-    """One dimension, unless the nest transposes. Every thread gets at least one whole vector of each access."""
-    axes = {access.axis for access in accesses} | set(nest.vars[-1:])
-    ends = [depth + 1 for depth, var in enumerate(nest.vars) if var in axes] or [0]
-    runs = [tuple(nest.vars[start:end]) for start, end in zip([0, *ends], ends, strict=False)]
-    extents = [math.prod(var.extent for var in run) for run in runs]
-    sizes = [max([a.factor for a in accesses if a.factor and a.axis in run], default=1) for run in runs]
-    least = least_threads * widest_factor(accesses)
+@dataclass(frozen=True)
+class Grid:
+    """What became of a part: its programs, and its blocks in words."""
 
-    wanted = max(least, BLOCK_ELEMENTS if len(runs) == 1 else TRANSPOSING_BLOCK_ELEMENTS)
-    while math.prod(sizes) < wanted:
-        growing = [dim for dim in reversed(range(len(runs))) if sizes[dim] < extents[dim]]
-        if not growing and math.prod(sizes) >= least:
-            break
-        sizes[min(growing, key=sizes.__getitem__, default=-1)] *= 2
-    if len(runs) == 1 and max(least, LEAST_EVEN_BLOCK) <= (even := math.gcd(sizes[0], extents[0])):
-        sizes[0] = even
-    return [BlockDim(run, size) for run, size in zip(runs, sizes, strict=True)]
+    programs: Size
+    outcome: str
+    reason: str
 
 
-def warps_for(block: Sequence[BlockDim], accesses: Sequence[Access], warp_size: int) -> int:
-    vectors = math.prod(dim.size for dim in block) // widest_factor(accesses)
-    return min(MAX_WARPS, vectors // warp_size)
+def extent_of(variables: Sequence[Var]) -> Size:
+    return product(var.extent for var in variables)
 
 
-def widest_factor(accesses: Sequence[Access]) -> int:
-    return max(access.factor or 1 for access in accesses)
+def covering(size: Size) -> int:
+    """The least power of two that is not smaller."""
+    return 1 << (typical(size) - 1).bit_length()
+
+
+def fitting(size: int) -> int:
+    """The largest power of two that is not larger, and at least 1."""
+    return 1 << max(size, 1).bit_length() - 1

@@ -1,12 +1,9 @@
 """A kernel compiled for a GPU, which need not be present."""
 
-import hashlib
 import importlib.util
-import linecache
-import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import torch
 
@@ -14,45 +11,64 @@ from perfboard.compiler.backend import Widths
 from perfboard.compiler.decisions import Decision
 from perfboard.compiler.errors import TargetUnavailableError
 from perfboard.compiler.gpu import interpreter, ptx
-from perfboard.compiler.gpu.source import ENTRY, write_source
-from perfboard.compiler.graph.types import DType
-from perfboard.compiler.index.sizes import NO_SIZES, Sizes
+from perfboard.compiler.gpu.source import write_source
+from perfboard.compiler.gpu.toolchain import Toolchain
+from perfboard.compiler.index.sizes import NO_SIZES, Sizes, evaluate
 from perfboard.compiler.kernel.nest import Kernel
 from perfboard.compiler.targets import GpuTarget
 
-_SIGNATURES = {DType.f64: "fp64", DType.f32: "fp32", DType.f16: "fp16", DType.bool: "u1"}  # the rest go by their names
+
+@dataclass(frozen=True)
+class _Launch:
+    """What follows from one call's sizes."""
+
+    sizes: Sizes
+    programs: int
+    workspaces: list[tuple[torch.dtype, int]]
+    values: list[int]
+
+    def allocate(self, device: torch.device) -> list[torch.Tensor]:
+        return [torch.empty(count, dtype=dtype, device=device) for dtype, count in self.workspaces]
 
 
 class GpuCode:
-    def __init__(self, kernel: Kernel, target: GpuTarget, decisions: list[Decision]) -> None:
+    def __init__(self, kernel: Kernel, target: GpuTarget, decisions: list[Decision], toolchain: Toolchain) -> None:
         if importlib.util.find_spec("triton") is None:
             raise TargetUnavailableError(
                 f"target {target.name} needs Triton, which is not installed (it is Linux only)"
             )
-        self._kernel, self._target = kernel, target
+        self._kernel, self._target, self._toolchain = kernel, target, toolchain
         self._source = write_source(kernel, target)
-        # Fused multiply-adds would round differently from eager torch and from the CPU back end.
-        self._options = {"num_warps": self._source.warps, "enable_fp_fusion": False}
-        if target.backend == "cuda":
-            self._options["enable_reflect_ftz"] = False  # or libdevice would take subnormal numbers for zero
-        for nest, block in zip(kernel.nests, self._source.blocks, strict=True):
-            subject = ", ".join(store.buffer.name for store in nest.stores)
-            outcome = f"blocks of {' x '.join(map(str, block))}, warps: {self._source.warps}"
-            reason = "a dimension for each lane order" if len(block) > 1 else "whole vectors for every thread"
-            decisions.append(Decision("schedule", subject, outcome, reason))
+        self._latest: _Launch | None = None
+        self._runners: dict[int, tuple[int, Callable[..., None]]] = {}  # by device, with the programs that it starts
+        for part, grid in zip(kernel.parts, self._source.grids, strict=True):
+            stored = (store.buffer for nest in part.nests for store in nest.stores)
+            subject = ", ".join(dict.fromkeys(buffer.name for buffer in stored if not buffer.is_scratch))
+            decisions.append(Decision("schedule", subject, f"{grid.outcome}, warps: {self._source.warps}", grid.reason))
 
     def prepare(self) -> None:
-        self._function  # noqa: B018
+        self._toolchain.compiled(self._source, self._target)
 
     def launch(self, tensors: Sequence[torch.Tensor], sizes: Sizes = NO_SIZES) -> None:
-        with torch.cuda.device(tensors[-1].device):
-            self._function[(self._source.programs,)](*tensors, **self._options)
+        """On the tensors' device, in its current stream."""
+        device, launch = tensors[-1].get_device(), self._launch_for(sizes)
+        if device != torch.cuda.current_device():
+            with torch.cuda.device(device):
+                return self.launch(tensors, sizes)
+        programs, run = self._runners.get(device, (None, None))
+        if run is None or programs != launch.programs:
+            run = self._toolchain.compiled(self._source, self._target, device)[launch.programs, 1, 1]
+            self._runners[device] = launch.programs, run
+        if launch.workspaces:
+            tensors = [*tensors, *launch.allocate(tensors[-1].device)]
+        return run(*[tensor.data_ptr() for tensor in tensors], *launch.values)
 
     def interpret(self, tensors: Sequence[torch.Tensor], sizes: Sizes = NO_SIZES) -> None:
         """Like `launch`, on CPU tensors."""
-        stored = {store.buffer for nest in self._kernel.nests for store in nest.stores}
-        written = [buffer in stored for buffer in self._kernel.buffers]
-        interpreter.run(self._source.text, self._source.programs, tensors, written)
+        launch = self._launch_for(sizes)
+        workspaces = launch.allocate(torch.device("cpu"))
+        written = [buffer in self._kernel.written for buffer in self._kernel.buffers] + [False] * len(workspaces)
+        interpreter.run(self._source.text, launch.programs, [*tensors, *workspaces], written, launch.values)
 
     def listings(self) -> dict[str, str]:
         return {"triton": self._source.text, self._assembly_name: ptx.without_debug_info(self._assembly)}
@@ -60,34 +76,19 @@ class GpuCode:
     def widths(self) -> Widths:
         return ptx.access_widths(self._assembly, self._source.access_lines)
 
+    def _launch_for(self, sizes: Sizes) -> _Launch:
+        launch = self._latest
+        if launch is None or (sizes and launch.sizes != sizes):
+            signature = self._source.signature
+            workspaces = [(dtype.value, evaluate(count, sizes)) for dtype, count in signature.workspaces.values()]
+            values = [evaluate(size, sizes) for size in signature.sizes.values()]
+            launch = self._latest = _Launch(dict(sizes), evaluate(self._source.programs, sizes), workspaces, values)
+        return launch
+
     @property
     def _assembly_name(self) -> str:
         return "ptx" if self._target.backend == "cuda" else "amdgcn"
 
     @cached_property
-    def _function(self) -> Any:
-        return getattr(_load_module(self._source.text), ENTRY)
-
-    @cached_property
     def _assembly(self) -> str:
-        """Specialised as a launch would specialise it: Triton notes which pointers are multiples of 16."""
-        from triton.backends.compiler import GPUTarget
-        from triton.compiler import ASTSource, compile
-
-        buffers, target = self._kernel.buffers, self._target
-        pointers = (f"*{_SIGNATURES.get(buffer.type.dtype, buffer.type.dtype.name)}" for buffer in buffers)
-        aligned = [k for k, buffer in enumerate(buffers) if buffer.layout.offset * buffer.type.dtype.size % 16 == 0]
-        signature = dict(zip(self._function.arg_names, pointers, strict=True))
-        source = ASTSource(self._function, signature, {}, {(k,): [["tt.divisibility", 16]] for k in aligned})
-        compiled = compile(source, GPUTarget(target.backend, target.arch, target.warp_size), self._options)
-        return str(compiled.asm[self._assembly_name])
-
-
-def _load_module(text: str) -> Any:
-    """Triton reads a function's source back through `inspect`, so the text is first put where that will look."""
-    name = f"perfboard_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
-    filename = f"<{name}>.py"
-    linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
-    module = types.ModuleType(name)
-    exec(compile(text, filename, "exec"), vars(module))
-    return module
+        return str(self._toolchain.compiled(self._source, self._target).asm[self._assembly_name])

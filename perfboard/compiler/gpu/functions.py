@@ -1,6 +1,7 @@
 """The scalar functions and conversions of the IR, as Triton expressions."""
 
 import math
+from collections.abc import Sequence
 
 from perfboard.compiler.graph.printer import number_text
 from perfboard.compiler.graph.types import DType, Kind, Scalar
@@ -55,9 +56,11 @@ _TEMPLATES = {
     "shl": "tl.where(({1} >= 0) & ({1} < {bits}), {0} << ({1} & {last_bit}), 0)",
     "shr": "tl.where(({1} >= 0) & ({1} < {bits}), {0} >> ({1} & {last_bit}), {0} >> {last_bit} >> 1)",
     "where": "tl.where({0}, {1}, {2})",
+    "fma": "{0} * {1} + {2}",
 }
 _ON_FLOATS = {
     "neg": "{0} * -1.0",  # Triton's minus is 0 - x, which loses the sign of zero
+    "fma": "tl.fma({0}, {1}, {2})",
     "fmod": "libdevice.fmod({0}, {1})",
     "min": "tl.where(({0} < {1}) | ({0} != {0}), {0}, {1})",
     "max": "tl.where(({0} > {1}) | ({0} != {0}), {0}, {1})",
@@ -74,12 +77,19 @@ def apply(function: str, arguments: list[str], dtype: DType) -> str:
     return templates[function].format(*arguments, bits=8 * dtype.size, last_bit=8 * dtype.size - 1)
 
 
-def literal(value: Scalar, dtype: DType) -> str:
+def combination(function: str, left: str, right: str, dtype: DType) -> str:
+    """Like `apply`, for a reduction, which may give either sign to an extreme that is zero."""
+    if function in ("max", "min") and dtype is DType.f32:
+        return f"tl.{function}imum({left}, {right}, tl.PropagateNan.ALL)"
+    return apply(function, [left, right], dtype)
+
+
+def literal(value: Scalar, dtype: DType, shape: Sequence[int] = ()) -> str:
     name = TYPES[dtype.computed]
     if repr(value) == "-0.0":  # `tl.full` turns it into 0.0
-        return f"tl.full([], 0.0, {name}) * -1.0"
+        return f"tl.full({list(shape)}, 0.0, {name}) * -1.0"
     text = repr(value) if isinstance(value, bool) else number_text(value, dtype.computed)
-    return f"tl.full([], {text if math.isfinite(value) else f'float({text!r})'}, {name})"
+    return f"tl.full({list(shape)}, {text if math.isfinite(value) else f'float({text!r})'}, {name})"
 
 
 def convert(value: str, source: DType, dtype: DType) -> str:

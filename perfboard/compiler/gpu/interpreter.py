@@ -22,7 +22,9 @@ from perfboard.compiler.graph.types import DType, Layout
 _lock = threading.Lock()
 
 
-def run(source: str, programs: int, tensors: Sequence[torch.Tensor], written: Sequence[bool]) -> None:
+def run(
+    source: str, programs: int, tensors: Sequence[torch.Tensor], written: Sequence[bool], sizes: Sequence[int] = ()
+) -> None:
     spans = [_span(tensor) for tensor in tensors]
     arrays = (span.view(torch.uint8).numpy() for span in spans)
     names = (TYPES[DType.of(span.dtype)].removeprefix("tl.") for span in spans)
@@ -32,7 +34,7 @@ def run(source: str, programs: int, tensors: Sequence[torch.Tensor], written: Se
         assert helper.stdin is not None
         assert helper.stdout is not None
         try:
-            pickle.dump((source, ENTRY, programs, buffers), helper.stdin)
+            pickle.dump((source, ENTRY, programs, buffers, sizes), helper.stdin)
             helper.stdin.flush()
             reply = pickle.load(helper.stdout)
         except BaseException as error:  # after an interrupt, too, the next reply would answer the wrong request

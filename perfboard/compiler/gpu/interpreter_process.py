@@ -11,12 +11,12 @@ import sys
 import tempfile
 import traceback
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+from triton.runtime.interpreter import InterpreterBuilder, ReduceOps, TensorHandle
 
 _MATHS: dict[str, Callable[..., Any]] = {
     **{f.__name__: f for f in (np.floor, np.ceil, np.trunc, np.rint, np.fmod, np.exp, np.expm1)},
@@ -67,6 +67,42 @@ def _type_comparisons() -> None:
     InterpreterBuilder.binary_op = binary
 
 
+def _multiply_bf16() -> None:
+    """The interpreter's `dot` takes the bits of bf16 numbers for integers."""
+    plain = InterpreterBuilder.create_dot
+
+    def dot(self: Any, left: Any, right: Any, *rest: Any) -> Any:
+        return plain(self, self.cast_impl(left, tl.float32), self.cast_impl(right, tl.float32), *rest)
+
+    InterpreterBuilder.create_dot = dot
+
+
+def _reduce_in_halves() -> None:
+    """The interpreter calls a kernel's own combining function once for each element."""
+
+    def reduce(self: Any, operands: Any) -> Any:
+        ((whole, dtype),) = ((operand.handle.data, operand.dtype) for operand in operands)
+        data = whole.reshape(-1) if self.axis is None else whole
+        while data.shape[self.axis or 0] > 1:
+            halves = (self.to_tensor(half, dtype) for half in np.split(data, 2, self.axis or 0))
+            data = self.combine_fn.fn(*halves).handle.data
+        return self.to_tensor(data if self.keep_dims else data.squeeze(self.axis), dtype)
+
+    ReduceOps.generic_reduce = reduce
+
+
+def _scalar(value: int, dtype: Any) -> Any:
+    return tl.tensor(TensorHandle(np.array([value], dtype.name), dtype), dtype)
+
+
+def _typed_range(*bounds: Any) -> Iterator[Any]:
+    """Compiled, a loop's counter is a scalar of its widest bound's type. The interpreter leaves it a Python number."""
+    tensors = [bound for bound in bounds if isinstance(bound, tl.tensor)]
+    dtype = tl.int64 if any(tensor.dtype == tl.int64 for tensor in tensors) else tl.int32
+    numbers = (bound.handle.data.item() if isinstance(bound, tl.tensor) else bound for bound in bounds)
+    return (_scalar(value, dtype) for value in range(*numbers))
+
+
 def _check_addresses(spans: list[range]) -> None:
     """Makes loads and stores fail outside `spans`, a list that the caller keeps current."""
 
@@ -83,17 +119,17 @@ def _check_addresses(spans: list[range]) -> None:
     InterpreterBuilder.create_masked_store = checked(InterpreterBuilder.create_masked_store, 1)
 
 
-def _launch(source: str, entry: str, programs: int, pointers: list[tuple[int, str]]) -> None:
+def _launch(source: str, entry: str, programs: int, pointers: list[tuple[int, str]], sizes: list[int]) -> None:
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".py") as file:
         file.write(source)
         file.flush()
         spec: Any = importlib.util.spec_from_file_location("kernel", file.name)
         module: Any = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
-        module.libdevice = LIBDEVICE
+        module.libdevice, module.range = LIBDEVICE, _typed_range
         kinds = [(address, tl.pointer_type(getattr(tl, name))) for address, name in pointers]
         arguments = (tl.tensor(TensorHandle(np.array([address], np.uint64), kind), kind) for address, kind in kinds)
-        getattr(module, entry)[(programs,)](*arguments)
+        getattr(module, entry)[(programs,)](*arguments, *(_scalar(size, tl.int64) for size in sizes))
 
 
 def main() -> None:
@@ -104,16 +140,18 @@ def main() -> None:
     spans: list[range] = []
     _round_like_hardware()
     _type_comparisons()
+    _multiply_bf16()
+    _reduce_in_halves()
     _check_addresses(spans)
     while True:
         try:
-            source, entry, programs, buffers = pickle.load(sys.stdin.buffer)
+            source, entry, programs, buffers, sizes = pickle.load(sys.stdin.buffer)
         except (EOFError, KeyboardInterrupt):
             return
         reply: object
         try:
             spans[:] = [range(data.ctypes.data, data.ctypes.data + data.nbytes) for data, _, _ in buffers]
-            _launch(source, entry, programs, [(data.ctypes.data, name) for data, name, _ in buffers])
+            _launch(source, entry, programs, [(data.ctypes.data, name) for data, name, _ in buffers], sizes)
             reply = [data for data, _, written in buffers if written]
         except Exception:
             reply = traceback.format_exc()

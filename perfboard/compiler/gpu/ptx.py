@@ -1,16 +1,17 @@
 """Reads the widths of global memory accesses from PTX, or from AMD's GCN assembly."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from perfboard.compiler.backend import Widths
 
 _PTX = re.compile(r"\b(ld|st)\.global(?:\.[\w:]+)*?(?:\.v(\d))?\.[bfsu](\d+)\s")
+_PREFETCH = re.compile(r"\bcp\.async\.c[ag]\.shared\.global\S*\s+\[.*?\],\s*\[.*?\],\s*(\w+)")
 _GCN = re.compile(r"\b(?:global|buffer|flat)_(load|store)_[su]?(byte|short|dword)(?:x(\d))?")
 _GCN_BYTES = {"byte": 1, "short": 2, "dword": 4}
 
 
-def access_widths(assembly: str, access_lines: Mapping[int, tuple[int, int]]) -> Widths:
+def access_widths(assembly: str, access_lines: Mapping[int, Sequence[tuple[int, int]]]) -> Widths:
     """`.loc` directives tell which source line, and so which access, each instruction serves."""
     widths, line, inline = Widths([], []), 0, False
     for text in assembly.splitlines():
@@ -23,12 +24,14 @@ def access_widths(assembly: str, access_lines: Mapping[int, tuple[int, int]]) ->
             continue
         if match := _PTX.search(text):
             is_store, size = match[1] == "st", int(match[2] or 1) * int(match[3]) // 8
+        elif match := _PREFETCH.search(text):
+            is_store, size = False, int(match[1], 0)
         elif match := _GCN.search(text):
             is_store, size = match[1] == "store", int(match[3] or 1) * _GCN_BYTES[match[2]]
         else:
             continue
         (widths.stores if is_store else widths.loads).append(size)
-        if access := access_lines.get(line):
+        for access in access_lines.get(line, ()):
             widths.by_access[access] = min(size, widths.by_access.get(access, size))
     return widths
 

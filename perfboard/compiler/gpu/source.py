@@ -1,151 +1,111 @@
-"""Writes a kernel as Triton source.
+"""Writes a kernel as Triton source: a function for each of its parts, and a run of programs for each function."""
 
-Triton widens an access only as far as its own analysis can see, and that gives up at quotients and remainders. So
-each address and mask states what the vector analysis proved, with `multiple_of`, `max_contiguous` and `max_constancy`.
-"""
-
-import math
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from perfboard.compiler.gpu import functions
-from perfboard.compiler.gpu.blocks import BlockDim, choose_block, warps_for
-from perfboard.compiler.index.expr import Expr, Var
-from perfboard.compiler.index.guard import Guard
-from perfboard.compiler.kernel.body import Apply, Buffer, Convert, Literal, Load, Position, Select
-from perfboard.compiler.kernel.nest import Kernel, Nest
-from perfboard.compiler.kernel.vector import Access, analyse, uniform_lanes
+from perfboard.compiler.gpu.blocks import Grid, extent_of
+from perfboard.compiler.gpu.dots import Dot, suits_dot
+from perfboard.compiler.gpu.pointwise import Pointwise
+from perfboard.compiler.gpu.rows import Rows
+from perfboard.compiler.gpu.scheduled import Scheduled
+from perfboard.compiler.gpu.script import Script, Signature, Site
+from perfboard.compiler.index.sizes import Size, total, typical
+from perfboard.compiler.kernel.body import Lookup
+from perfboard.compiler.kernel.nest import Kernel, Part, Scope
 from perfboard.compiler.targets import GpuTarget
 
 ENTRY = "kernel"
 _HEADER = ["import triton", "import triton.language as tl", "from triton.language.extra import libdevice"]
+_LARGEST_NARROW_LOOP = (1 << 31) - (1 << 22)  # leaves room for a counter to run past its end
+
+Writer = Pointwise | Rows | Dot | Scheduled
 
 
 @dataclass(frozen=True)
 class Source:
     text: str
-    programs: int
+    signature: Signature
     warps: int
-    blocks: tuple[tuple[int, ...], ...]  # by nest
-    access_lines: dict[int, tuple[int, int]]  # the (nest, access) on each line that has one
+    stages: int | None  # of the pipeline that feeds `tl.dot`
+    grids: tuple[Grid, ...]  # by part
+    access_lines: dict[int, list[Site]]
+
+    @property
+    def programs(self) -> Size:
+        return total(grid.programs for grid in self.grids)
+
+    @property
+    def anonymous_text(self) -> str:
+        """A model's layers have kernels that differ only in the names of their tensors."""
+        places = {name: f"ptr{k}" for k, name in enumerate(self.signature.pointers.values())}
+        return re.sub(r"\w+_ptr\b", lambda match: places.get(match[0], match[0]), self.text)
 
 
 def write_source(kernel: Kernel, target: GpuTarget) -> Source:
-    analyses = [analyse(nest, target.vector_bytes) for nest in kernel.nests]
-    largest, accesses = max(zip(kernel.nests, analyses, strict=True), key=lambda pair: pair[0].points)
-    warps = warps_for(choose_block(largest, accesses, target.warp_size), accesses, target.warp_size)
-    names = {b: f"{b.name}_ptr" if b.name.isascii() else f"ptr{k}" for k, b in enumerate(kernel.buffers)}
+    pointers = {
+        buffer: f"{buffer.name}_ptr" if buffer.name.isascii() and not buffer.name.endswith("_") else f"arg{k}__ptr"
+        for k, buffer in enumerate(kernel.buffers)
+    }
+    signature = Signature(pointers, frozenset(symbol.name for symbol in kernel.symbols))
+    writers = [_writer(part, target) for part in kernel.parts]
+    # A pointwise nest can make do with any number of warps, so only the largest has a say.
+    largest = max(zip(kernel.parts, writers, strict=True), key=lambda pair: _points(pair[0]))[1]
+    warps = max(writer.warps for writer in writers if writer is largest or not isinstance(writer, Pointwise))
+    stages = min((writer.stages for writer in writers if isinstance(writer, Dot)), default=None)
 
-    def parameters(buffers: Sequence[Buffer]) -> str:
-        return ", ".join(names[buffer] for buffer in buffers)
+    scripts, grids, number = [], [], 0
+    for part, writer in zip(kernel.parts, writers, strict=True):
+        scripts.append(Script(signature, _is_wide(part)))
+        grids.append(writer.write(scripts[-1], number, warps))
+        number += len(part.nests)
+    ends = [signature.spell(total(grid.programs for grid in grids[: at + 1])) for at in range(len(grids) - 1)]
+    parameters = [*pointers.values(), *signature.workspaces, *signature.sizes]
 
-    lines, access_lines, blocks = list(_HEADER), dict[int, tuple[int, int]](), []
-    entry = ["", "", "@triton.jit", f"def {ENTRY}({parameters(kernel.buffers)}):", "    pid = tl.program_id(0)"]
-    programs = 0
-    for number, (nest, accesses) in enumerate(zip(kernel.nests, analyses, strict=True)):
-        block = choose_block(nest, accesses, warps * target.warp_size)
-        blocks.append(tuple(dim.size for dim in block))
-        first, programs = programs, programs + math.prod(dim.count for dim in block)
-        if len(kernel.nests) == 1:
+    lines, access_lines = list(_HEADER), dict[int, list[Site]]()
+    for name, result in signature.helpers.items():
+        lines += [*_definition(name, "ab"), f"    return {result}"]
+    entry = [*_definition(ENTRY, parameters), "    pid = tl.program_id(0)"]
+    for at, script in enumerate(scripts):
+        if len(scripts) == 1:
             lines += entry
         else:
-            lines += ["", "", "@triton.jit", f"def nest{number}(pid, {parameters(nest.buffers)}):"]
-            entry += [f"    {'elif' if number else 'if'} pid < {programs}:"]
-            entry += [f"        nest{number}(pid - {first}, {parameters(nest.buffers)})"]
-        writer = _NestWriter(nest, accesses, block, names)
-        access_lines |= {len(lines) + 1 + at: (number, access) for access, at in enumerate(writer.access_lines)}
-        lines += [f"    {line}" for line in writer.lines]
-    if len(kernel.nests) > 1:
+            words = set(re.findall(r"\w+", "\n".join(script.lines)))
+            used = [name for name in parameters if name in words]
+            lines += _definition(f"part__{at}", ["pid", *used])
+            own = "pid" + (f" - {ends[at - 1] if ends[at - 1].isdigit() else f'({ends[at - 1]})'}" if at else "")
+            entry += ["    else:" if at == len(ends) else f"    {'elif' if at else 'if'} pid < {ends[at]}:"]
+            entry += [f"        part__{at}({', '.join([own, *used])})"]
+        access_lines |= {len(lines) + 1 + line: sites for line, sites in script.sites.items()}
+        lines += script.lines or ["    pass"]
+    if len(scripts) > 1:
         lines += entry
-    return Source("\n".join(lines) + "\n", programs, warps, tuple(blocks), access_lines)
+    return Source("\n".join(lines) + "\n", signature, warps, stages, tuple(grids), access_lines)
 
 
-class _NestWriter:
-    def __init__(self, nest: Nest, accesses: list[Access], block: list[BlockDim], names: dict[Buffer, str]) -> None:
-        self.block, self.names = block, names
-        self.lines: list[str] = []
-        self.access_lines: list[int] = []
-        self.masks: dict[str, str] = {}
+def _definition(name: str, parameters: Iterable[str]) -> list[str]:
+    return ["", "", "@triton.jit", f"def {name}({', '.join(parameters)}):"]
 
-        reach = max(dim.count * dim.size for dim in block)
-        self.wide = reach >= 1 << 31 or not all(expr.fits_32_bits for expr in nest.expressions())
-        if self.wide:
-            self.lines.append("pid = pid.to(tl.int64)")
-        self.counters = [self.write_counters(number, dim) for number, dim in enumerate(block)]
 
-        pending = iter(accesses)
-        for position, statement in enumerate(nest.body):
-            match statement:
-                case Load():
-                    widened = statement.dtype is not statement.dtype.computed
-                    text = f"tl.load({self.operands(next(pending))})" + ".to(tl.float32)" * widened
-                case Literal(value, dtype):
-                    text = functions.literal(value, dtype)
-                case Position(index):
-                    text = f"({index}).to(tl.int64)" if index.terms else functions.literal(index.const, statement.dtype)
-                case Apply(function, args):
-                    text = functions.apply(function, [f"v{arg}" for arg in args], nest.body[args[-1]].dtype)
-                case Convert((arg,), dtype):
-                    text = functions.convert(f"v{arg}", nest.body[arg].dtype, dtype)
-                case Select(guard, (inside, outside)):
-                    text = f"tl.where({self.mask(guard, guard.vars)}, v{inside}, v{outside})"
-            self.lines.append(f"v{position} = {text}")
-        for store, access in zip(nest.stores, pending, strict=True):
-            dtype = store.buffer.type.dtype
-            stored = f"v{store.value}" + f".to({functions.TYPES[dtype]})" * (dtype is not dtype.computed)
-            self.lines.append(f"tl.store({self.operands(access, stored)})")
+def _writer(part: Part, target: GpuTarget) -> Writer:
+    if isinstance(part, Scope):
+        return Scheduled(part, target) if part.steps else Rows(part, target)
+    if not part.reductions:
+        return Pointwise(part, target)
+    return Dot(part, target) if suits_dot(part) else Rows(part, target)
 
-    def write_counters(self, number: int, dim: BlockDim) -> str:
-        """Defines the loop variables of one block dimension, and returns the name of their flattened index."""
-        later = math.prod(other.count for other in self.block[number + 1 :])
-        tile = "pid" + f" // {later}" * (later > 1) + f" % {dim.count}" * (number > 0)
-        name = dim.vars[0].name if len(dim.vars) == 1 else f"n{number}"
-        axes = ", ".join(":" if other == number else "None" for other in range(len(self.block)))
-        lanes = f"tl.arange(0, {dim.size})" + ".to(tl.int64)" * self.wide + f"[{axes}]" * (len(self.block) > 1)
-        self.lines.append(f"{name} = " + f"{tile} * {dim.size} + " * (dim.count > 1) + lanes)
-        for depth, var in enumerate(dim.vars if len(dim.vars) > 1 else ()):
-            inner = math.prod(other.extent for other in dim.vars[depth + 1 :])
-            self.lines.append(f"{var} = {name}" + f" // {inner}" * (inner > 1) + f" % {var.extent}" * (depth > 0))
-        return name
 
-    def spanned(self, variables: frozenset[Var]) -> list[bool]:
-        """For each block dimension, whether something that depends on the variables varies along it."""
-        return [not dim.vars or not variables.isdisjoint(dim.vars) for dim in self.block]
+def _points(part: Part) -> int:
+    return sum(typical(nest.points) for nest in part.nests)
 
-    def mask(self, guard: Guard, variables: frozenset[Var]) -> str | None:
-        """The guard, and the ends of the block dimensions that the variables belong to."""
-        tests, uniform = [], []
-        for dim, name, varies in zip(self.block, self.counters, self.spanned(variables), strict=True):
-            overruns = varies and dim.extent % dim.size > 0
-            tests += [f"{name} < {dim.extent}"] * overruns
-            in_mask = overruns or not guard.vars.isdisjoint(dim.vars)
-            uniform.append(uniform_lanes(guard, dim.vars[-1], min(16, dim.size)) if in_mask and dim.vars else 1)
-        tests += guard.comparisons()
-        if not tests:
-            return None
-        text = " & ".join(f"({test})" for test in tests) if len(tests) > 1 else tests[0]
-        if max(uniform) > 1:
-            text = f"tl.max_constancy({text}, {uniform})"
-        if text not in self.masks:
-            self.masks[text] = f"m{len(self.masks)}"
-            self.lines.append(f"{self.masks[text]} = {text}")
-        return self.masks[text]
 
-    def operands(self, access: Access, value: str | None = None) -> str:
-        variables = access.index.vars | access.guard.vars
-        mask = self.mask(access.guard, variables)
-        offset = access.index.bracketed() if access.index.terms else str(access.index)
-        # A pointer must span every dimension that its mask does. A vector access spans the whole block, because
-        # Triton would share a smaller one out among the threads an element each.
-        for dim, name, varies in zip(self.block, self.counters, self.spanned(variables), strict=True):
-            if (varies or access.adjacent) and access.index.vars.isdisjoint(dim.vars):
-                offset = f"({offset} + {name} * 0)"
-        pointer = self.names[access.buffer] + (f" + {offset}" if offset != str(Expr()) else "")
-        if access.adjacent and access.factor:
-            lanes = [access.factor if access.axis in dim.vars else 1 for dim in self.block]
-            aligned = [count * access.buffer.type.dtype.size for count in lanes]
-            name = f"p{len(self.access_lines)}"
-            self.lines.append(f"{name} = tl.max_contiguous(tl.multiple_of({pointer}, {aligned}), {lanes})")
-            pointer = name
-        self.access_lines.append(len(self.lines))
-        return ", ".join(part for part in (pointer, value, mask) if part)
+def _is_wide(part: Part) -> bool:
+    """Whether its indices need 64 bits. A run of loops never mixes reducing ones with others."""
+    for nest in part.nests:
+        lookups = [statement.var.extent for statement in nest.body if isinstance(statement, Lookup)]
+        extents = extent_of(nest.kept), extent_of(nest.reduced), *lookups
+        if not all(extent <= _LARGEST_NARROW_LOOP for extent in extents):
+            return True
+        if not all(expr.fits_32_bits for expr in (*nest.expressions(), *nest.domain.conditions)):
+            return True
+    return False

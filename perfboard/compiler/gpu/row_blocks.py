@@ -1,0 +1,82 @@
+"""Chooses how many rows a program takes, and how much of a row it takes at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from perfboard.compiler.gpu.blocks import ENOUGH_PROGRAMS, VECTOR_BYTES, BlockDim, covering, extent_of, fitting
+from perfboard.compiler.index.expr import Var
+from perfboard.compiler.index.sizes import typical
+from perfboard.compiler.kernel.nest import Nest
+from perfboard.compiler.kernel.orient import main_load
+
+SHORT_ROWS_ELEMENTS = 1024  # short rows are taken together until a block is this large
+MAX_HELD = 1 << 14  # elements that stay in registers from one nest to the next
+STEP_ELEMENTS = 4096  # of a row that is not held
+SIDE_BY_SIDE_BYTES = 256  # of adjacent rows in one block, if that leaves enough programs
+LEAST_SIDE_BY_SIDE_BYTES = 32  # one sector of memory
+MAX_WINDOW = 64  # a thread goes through a row this short by itself, if rows lie side by side
+WINDOW_ROWS = 512
+THREAD_ELEMENTS = 16
+MAX_THREADS = 512
+
+
+@dataclass(frozen=True)
+class RowBlock:
+    rows: BlockDim
+    own: list[tuple[BlockDim, BlockDim]]  # for each nest, its loops that are not reduced and those that are
+    side_by_side: bool  # the lanes run along the rows
+    threads: int
+
+    @property
+    def columns(self) -> int:
+        return max(kept.size * reduced.size for kept, reduced in self.own)
+
+    @property
+    def is_held(self) -> bool:
+        return all(dim.count == 1 for dims in self.own for dim in dims)
+
+
+def choose_row_block(shared: Sequence[Var], nests: Sequence[Nest], least_threads: int) -> RowBlock:
+    """The nests include the shared loops, and have their lanes' loop last."""
+    heaviest = max(nests, key=lambda nest: (typical(nest.points), bool(nest.reduced)))
+    side_by_side = heaviest.vars[-1] in shared if heaviest.loops else False
+    rows = tuple(sorted(shared, key=lambda var: var == heaviest.vars[-1]))
+    runs = [(tuple(var for var in nest.kept if var not in shared), tuple(nest.reduced)) for nest in nests]
+    load = main_load(heaviest)
+    itemsize = load.dtype.size if load else 4
+    vector = VECTOR_BYTES // itemsize
+
+    count, length = typical(extent_of(rows)), max(covering(extent_of(k)) * covering(extent_of(r)) for k, r in runs)
+    is_fixed = all(isinstance(extent_of(run), int) for pair in runs for run in pair)
+    most = MAX_HELD if len(nests) > 1 and is_fixed else STEP_ELEMENTS
+    spare = fitting(count // ENOUGH_PROGRAMS)  # how many rows a program can take without leaving the GPU idle
+    if not side_by_side:
+        columns = length if length <= most else STEP_ELEMENTS
+        size = min(max(1, SHORT_ROWS_ELEMENTS // columns), spare)
+    elif is_fixed and len(nests) == 1 and length <= MAX_WINDOW and spare >= least_threads:
+        size, columns = min(WINDOW_ROWS, spare), 1
+    else:
+        least = LEAST_SIDE_BY_SIDE_BYTES // itemsize
+        size = min(
+            max(least, min(spare, max(SIDE_BY_SIDE_BYTES // itemsize, SHORT_ROWS_ELEMENTS // length))), covering(count)
+        )
+        if length * least <= most:
+            size = min(size, most // length)
+        columns = length if length * size <= most else STEP_ELEMENTS // size
+
+    # Every thread gets a whole vector.
+    if size * columns < least_threads * vector and columns > 1:
+        size = least_threads * vector // columns if rows else size
+    threads = min(
+        MAX_THREADS, size * columns // max(vector, THREAD_ELEMENTS if size * columns > 1024 else size * columns // 128)
+    )
+    own = [_divided(columns, kept, reduced, nest) for (kept, reduced), nest in zip(runs, nests, strict=True)]
+    return RowBlock(BlockDim(rows, size), own, side_by_side, max(least_threads, threads))
+
+
+def _divided(columns: int, kept: tuple[Var, ...], reduced: tuple[Var, ...], nest: Nest) -> tuple[BlockDim, BlockDim]:
+    """The run that holds the nest's lanes is served first."""
+    first, second = (kept, reduced) if kept and nest.vars[-1] in kept else (reduced, kept)
+    size = min(columns, covering(extent_of(first)))
+    dims = BlockDim(first, size), BlockDim(second, min(columns // size, covering(extent_of(second))))
+    return dims if first is kept else dims[::-1]

@@ -1,0 +1,126 @@
+"""Each way in which the Triton back end writes a part: its values, and that Triton compiles it."""
+
+import re
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from perfboard.compiler import Schedule, Symbol, compile
+from tests.compiler.support import meta, needs_triton, run, tensor
+
+pytestmark = needs_triton
+
+bf16, f16, f64 = torch.bfloat16, torch.float16, torch.float64
+GENERATED = {"library_calls": False}
+
+
+def indices(*shape, below):
+    return torch.randint(below, shape, generator=torch.Generator().manual_seed(0))
+
+
+def with_nan(*shape, dtype=torch.float32):
+    x = tensor(shape, dtype)
+    x[1, 2] = float("nan")
+    return x
+
+
+def reused_row(x):
+    """Too many uses to compute each anew, so the value passes through scratch, and is read in other lanes."""
+    y = (x - x.mean(1, keepdim=True)).exp()
+    return sum(y.roll(shift, 1) for shift in range(20))
+
+
+# A function, its inputs, and a pattern that shows the way in its source.
+CASES = {
+    "held row": (lambda x: (x.sum(1), x.amax(1)), [with_nan(5, 37)], r"tl\.sum"),
+    "looped row": (lambda x: x.amin(1), [with_nan(3, 9001, dtype=f64)], "for start"),
+    "columns": (lambda x: x.mean(0).relu(), [tensor([700, 44], bf16)], "for start"),
+    "split": (lambda x: x.sum(), [tensor([70_001])], "partial"),
+    "broadcast term": (lambda x: x.expand(6, 13).sum(1), [tensor([6, 1])], "tl.where"),
+    "small integers": (lambda x: (x.amax(0), x.sum(0, dtype=torch.int8)), [tensor([19, 5], torch.int8)], "max__i8"),
+    "truth values": (lambda x: (x.any(1), x.all(1)), [tensor([40, 3], torch.bool)], "or__bool"),
+    "product": (lambda x: x.prod(1), [tensor([4, 7])], "mul__f32"),
+    "window": (lambda x: F.max_pool2d(x, 3, 2, 1), [tensor([2, 8, 46, 46])], r"for r1"),
+    "softmax": (lambda x: x.softmax(1), [tensor([9, 61], f16)], r"\A(?!.*for )"),
+    "long softmax": (lambda x: x.log_softmax(1), [tensor([2, 17_000])], "for start"),
+    "softmax side by side": (lambda x: x.softmax(0), [tensor([30, 50])], r"\[:, None\]"),
+    "group norm": (lambda x, g: F.group_norm(x, 2, g), [tensor([2, 6, 5, 5]), tensor([6])], "rsqrt"),
+    "whole tensor": (lambda x: x / x.sum(1, keepdim=True).abs().amax(), [tensor([6, 20])], "max__f32"),
+    "argmax": (lambda x: x.argmax(1), [with_nan(7, 50)], "min__i32"),
+    "rows within rows": (lambda x: x.sum(2).softmax(1), [tensor([40, 6, 10])], "max__f32"),
+    "workspace": (reused_row, [tensor([3, 24])], "debug_barrier"),
+    "gather": (lambda x, i: x.gather(1, i), [tensor([5, 9]), indices(5, 14, below=9)], "status"),
+    "embedding": (lambda i, w: F.layer_norm(w[i], [24]), [indices(2, 5, below=11), tensor([11, 24])], "status"),
+    "matmul": (lambda a, b, c: (a @ b + c).relu(), [tensor([70, 45]), tensor([45, 33]), tensor([33])], "tf32x3"),
+    "batched": (
+        lambda a, b: a @ b.mT,
+        [tensor([3, 20, 24], bf16), tensor([3, 36, 24], bf16)],
+        r"dot\(v\d+, v\d+, acc0\)",
+    ),
+    "prologue": (lambda a, b: (a + 1) @ b.relu(), [tensor([20, 19], f16), tensor([19, 18], f16)], r"dot.*float16"),
+    "convolution": (
+        lambda x, w: F.conv2d(x, w, stride=2, padding=1, groups=2),
+        [tensor([2, 6, 9, 9]), tensor([8, 3, 3, 3])],
+        r"tl\.dot",
+    ),
+    "integer matmul": (torch.matmul, [tensor([17, 9], torch.int64), tensor([9, 20], torch.int64)], r"tl\.sum"),
+}
+
+
+def reference(function, inputs):
+    """In f64, rounded once."""
+    exact = function(*(x.double() if x.is_floating_point() else x for x in inputs))
+    dtypes = torch.utils._pytree.tree_map(lambda y: y.dtype, function(*inputs))
+    return torch.utils._pytree.tree_map(lambda y, dtype: y.to(dtype), exact, dtypes)
+
+
+def assert_close(found, function, inputs):
+    tolerance = {2: 2e-2, 4: 1e-4}.get(inputs[-1].element_size(), 1e-9)
+    tolerance = max(tolerance, 1e-4) if inputs[0].dtype == torch.float32 else tolerance
+    torch.testing.assert_close(found, reference(function, inputs), rtol=tolerance, atol=tolerance, equal_nan=True)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_values(name):
+    function, inputs, pattern = CASES[name]
+    assert re.search(pattern, compile(function, inputs, "sm_90", options=GENERATED).listings()["triton"], re.DOTALL)
+    assert_close(run(function, inputs, "sm_90", options=GENERATED), function, inputs)
+
+
+SCHEDULES = {
+    "registers": (Schedule().tile([4, 16, 8]).vectorize().parallel([0, 1]), r"tile\d+ = "),
+    "hoisted copy": (Schedule().tile([4, 16, 8]).pad(hoist=[1, 0, 0]).vectorize().parallel([0]), "debug_barrier"),
+    "peeled": (Schedule().tile([4, 16, 8], peel=[0, 2]).vectorize().parallel([0]), r"if m\d"),
+    "lanes along the sum": (Schedule().tile([2, 2, 8]).vectorize(2), r"tl\.sum"),
+    "scalar": (Schedule().tile([0, 8, 0]).interchange([2, 0, 1]).unroll(1, 2), "for k"),
+}
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_schedules(name):
+    (schedule, pattern), inputs = SCHEDULES[name], [tensor([6, 11]), tensor([11, 18])]
+    assert re.search(pattern, compile(torch.matmul, inputs, "sm_90", schedule=schedule).listings()["triton"])
+    assert_close(run(torch.matmul, inputs, "sm_90", schedule=schedule), torch.matmul, inputs)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: F.pad(x.t(), (1, 2)).contiguous(),
+        lambda x: (x.sum(0), x.amax(1), x[::2] + 1),
+        lambda x: x.softmax(1),
+        lambda x: x @ x.t(),
+    ],
+)
+def test_one_kernel_serves_every_size(function):
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    dynamic = {"x": {0: Symbol("pid"), 1: Symbol("n", multiple=4)}}  # the first is also a name in every kernel
+    target = "host" if device == "cuda" else "sm_90"
+    program = compile(function, [tensor([5, 8]).to(device)], target, dynamic=dynamic, options=GENERATED)
+    assert program.metrics["load_width"] > 4
+    for shape in [5, 8], [3, 1100], [70, 12]:
+        x = tensor(shape)
+        found = program(x.cuda()) if device == "cuda" else program.interpret(x)
+        torch.testing.assert_close(found, reference(function, [x]), rtol=1e-4, atol=1e-4, check_device=False)
+    assert program.variants == 1

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from perfboard.compiler import Schedule, Symbol, compile
-from tests.compiler.support import meta, needs_triton, run, tensor
+from tests.compiler.support import needs_triton, run, tensor
 
 pytestmark = needs_triton
 

@@ -54,14 +54,15 @@ class GpuCode:
         device, launch = tensors[-1].get_device(), self._launch_for(sizes)
         if device != torch.cuda.current_device():
             with torch.cuda.device(device):
-                return self.launch(tensors, sizes)
+                self.launch(tensors, sizes)
+            return
         programs, run = self._runners.get(device, (None, None))
         if run is None or programs != launch.programs:
             run = self._toolchain.compiled(self._source, self._target, device)[launch.programs, 1, 1]
             self._runners[device] = launch.programs, run
         if launch.workspaces:
             tensors = [*tensors, *launch.allocate(tensors[-1].device)]
-        return run(*[tensor.data_ptr() for tensor in tensors], *launch.values)
+        run(*[tensor.data_ptr() for tensor in tensors], *launch.values)
 
     def interpret(self, tensors: Sequence[torch.Tensor], sizes: Sizes = NO_SIZES) -> None:
         """Like `launch`, on CPU tensors."""

@@ -78,7 +78,7 @@ class Dot:
         return Grid(programs, outcome, "the largest that leave enough programs")
 
     def _operand(self, frame: Frame, number: int, side: int) -> Value:
-        """Zero past the end of the depth. A plain load goes to the tensor cores untouched, so that Triton prefetches it."""
+        """Zero past the end of the depth. A plain load is left untouched, so that Triton can prefetch it."""
         nest, statements = self._nest, Statements(frame, self._nest, number)
         if (load := self._plain_load(self._args[side])) is not None:
             return statements.zero_filled(load, frame.span)

@@ -39,7 +39,7 @@ class Frame:
     rank: int
     axes: tuple[Axis, ...] = ()
     known: Mapping[Var, Expr] = field(default_factory=dict)  # unrolled loops
-    lookups: Mapping[Var, Var] = field(default_factory=dict)
+    lookups: Mapping[Var, tuple[Var, frozenset[Var]]] = field(default_factory=dict)  # with the loops that move them
     domain: Guard = ALWAYS
 
     def along(self, dim: BlockDim, slot: int, start: str | None = None) -> Frame:
@@ -87,8 +87,8 @@ class Frame:
     def fixing(self, var: Var, value: int) -> Frame:
         return dataclasses.replace(self, known={**self.known, var: Expr.of(value)})
 
-    def looking_up(self, var: Var, value: Value) -> Frame:
-        return dataclasses.replace(self, lookups={**self.lookups, var: Var(value.text, var.extent)})
+    def looking_up(self, var: Var, value: Value, loops: frozenset[Var]) -> Frame:
+        return dataclasses.replace(self, lookups={**self.lookups, var: (Var(value.text, var.extent), loops)})
 
     def within(self, domain: Guard) -> Frame:
         return dataclasses.replace(self, domain=domain)
@@ -141,7 +141,7 @@ class Frame:
         return self.script.let("m#", text, varies)
 
     def pointer(self, base: Value, index: Expr, span: Span) -> Value:
-        """`index` is in the script's names. The pointer spans `span` too, as it must for a mask or a value that does."""
+        """`index` is in the script's names. The pointer also spans `span`, as a mask or a value may need."""
         own = base.span | self.span_of(index.vars)
         spelt = self.script.signature.in_parameters(index)
         offsets = [str(spelt)] * (index != Expr()) + [f"{a.counter} * 0" for a in self.axes if a.slot in span - own]
@@ -163,28 +163,26 @@ class Frame:
         return self.script.let("p#", text, pointer.span)
 
     def _adjacent_lanes(self, axis: Axis, buffer: Buffer, index: Expr, guard: Guard) -> int:
-        if index.vars.isdisjoint(axis.dim.vars) or self._gathers(axis, index.vars | guard.vars):
+        hidden = self._behind_lookups(index.vars | guard.vars)
+        if index.vars.isdisjoint(axis.dim.vars) or (var := axis.dim.vars[-1]) in hidden:
             return 1
-        var = axis.dim.vars[-1]
-        if guard.vars.isdisjoint(axis.dim.vars) and (flat := axis.dim.flattened(index)) is not None:
+        if (guard.vars | hidden).isdisjoint(axis.dim.vars) and (flat := axis.dim.flattened(index)) is not None:
             var, index = axis.dim.whole, flat
         access = analyse_along(var, Nest((Loop(var),), (), ()), VECTOR_BYTES, buffer, False, index, guard)
         return min(access.factor, axis.dim.size) if access.adjacent and access.factor else 1
 
     def _uniform_lanes(self, axis: Axis, guard: Guard) -> int:
-        most = min(VECTOR_BYTES, axis.dim.size)
-        if self._gathers(axis, guard.vars):
-            return 1
-        if guard.vars.isdisjoint(axis.dim.vars):
+        most, hidden = min(VECTOR_BYTES, axis.dim.size), self._behind_lookups(guard.vars)
+        if (guard.vars | hidden).isdisjoint(axis.dim.vars):
             return math.gcd(most, content(axis.dim.extent))
-        return uniform_lanes(guard, axis.dim.vars[-1], most)
+        return 1 if axis.dim.vars[-1] in hidden else uniform_lanes(guard, axis.dim.vars[-1], most)
 
-    def _gathers(self, axis: Axis, variables: frozenset[Var]) -> bool:
-        return axis.slot in self.span_of(self.lookups[var] for var in variables if var in self.lookups)
+    def _behind_lookups(self, variables: frozenset[Var]) -> frozenset[Var]:
+        return frozenset[Var]().union(*(self.lookups[var][1] for var in variables if var in self.lookups))
 
     def _names(self, variables: frozenset[Var]) -> dict[Var, Expr]:
         """Defines those of the loop variables that are digits of a flattened index."""
-        names = {var: Expr.of(self.lookups[var]) for var in variables if var in self.lookups}
+        names = {var: Expr.of(self.lookups[var][0]) for var in variables if var in self.lookups}
         for axis in self.axes:
             for depth, var in enumerate(axis.dim.vars):
                 if var not in variables:

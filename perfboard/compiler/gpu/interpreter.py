@@ -18,6 +18,7 @@ from perfboard.compiler.errors import CompileError
 from perfboard.compiler.gpu.functions import TYPES
 from perfboard.compiler.gpu.source import ENTRY
 from perfboard.compiler.graph.types import DType, Layout
+from perfboard.compiler.index.sizes import static
 
 _lock = threading.Lock()
 
@@ -51,7 +52,7 @@ def run(
 
 def _span(tensor: torch.Tensor) -> torch.Tensor:
     """The memory from the tensor's first element to its last."""
-    return tensor.detach().as_strided([Layout.of(tensor).span(tuple(tensor.shape))], [1])
+    return tensor.detach().as_strided([static(Layout.of(tensor).span(tuple(tensor.shape)))], [1])
 
 
 @functools.cache

@@ -7,7 +7,9 @@ from perfboard.compiler.gpu.blocks import BlockDim, Grid, extent_of
 from perfboard.compiler.gpu.frames import Frame
 from perfboard.compiler.gpu.script import Script
 from perfboard.compiler.gpu.statements import Statements
+from perfboard.compiler.index.expr import Var
 from perfboard.compiler.index.sizes import content, product, typical
+from perfboard.compiler.kernel.body import Lookup, dependencies
 from perfboard.compiler.kernel.nest import Nest
 from perfboard.compiler.kernel.vector import Access, analyse
 from perfboard.compiler.targets import GpuTarget
@@ -15,6 +17,7 @@ from perfboard.compiler.targets import GpuTarget
 MAX_WARPS = 4
 BLOCK_ELEMENTS = 1024
 TRANSPOSING_BLOCK_ELEMENTS = 2048
+LEAST_GATHERED_ROW = 32
 LEAST_EVEN_BLOCK = 256  # a block may shrink this far to divide its nest, and so need no mask
 
 
@@ -42,6 +45,7 @@ def choose_block(nest: Nest, accesses: Sequence[Access], least_threads: int) -> 
     if not nest.loops:
         return []
     axes = {access.axis for access in accesses} | {nest.vars[-1]}
+    axes |= _lookup_loop(nest)
     ends = [depth + 1 for depth, var in enumerate(nest.vars) if var in axes]
     runs = [tuple(nest.vars[start:end]) for start, end in zip([0, *ends], ends, strict=False)]
     extents = [extent_of(run) for run in runs]
@@ -57,6 +61,19 @@ def choose_block(nest: Nest, accesses: Sequence[Access], least_threads: int) -> 
     if len(runs) == 1 and max(least, LEAST_EVEN_BLOCK) <= (even := math.gcd(sizes[0], content(extents[0]))):
         sizes[0] = even
     return [BlockDim(run, size) for run, size in zip(runs, sizes, strict=True)]
+
+
+def _lookup_loop(nest: Nest) -> set[Var]:
+    """A gather of whole rows gets a dimension for them, so that each index is loaded and checked once."""
+    used = {
+        var
+        for s, found in zip(nest.body, dependencies(nest.body), strict=True)
+        if isinstance(s, Lookup)
+        for var in found
+    }
+    last = max((depth for depth, var in enumerate(nest.vars) if var in used), default=None)
+    is_worth = last is not None and typical(extent_of(nest.vars[last + 1 :])) >= LEAST_GATHERED_ROW
+    return {nest.vars[last]} if last is not None and is_worth else set()
 
 
 def widest_factor(accesses: Sequence[Access]) -> int:

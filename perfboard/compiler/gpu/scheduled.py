@@ -16,8 +16,8 @@ from perfboard.compiler.gpu.statements import Scratch, Statements
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import NEVER
 from perfboard.compiler.index.sizes import Size, static
-from perfboard.compiler.kernel.body import Buffer
-from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Scope
+from perfboard.compiler.kernel.body import Buffer, Load
+from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Scope, Store
 from perfboard.compiler.targets import GpuTarget
 
 COPY_ELEMENTS = 512
@@ -85,7 +85,7 @@ class Scheduled:
     def _place(self, buffer: Buffer, scope: Scope, script: Script) -> Scratch:
         lanes = set[int | None]()
         for nest in itertools.chain.from_iterable(part.nests for part in scope.parts):
-            accesses = [*nest.loads, *nest.stores]
+            accesses: list[Load | Store] = [*nest.loads, *nest.stores]
             lanes |= {_register_lanes(access.index, nest) for access in accesses if access.buffer == buffer}
         width = lanes.pop() if len(lanes) == 1 else None
         if width and buffer.type.numel % width == 0 and buffer.type.numel <= MAX_REGISTERS * width:

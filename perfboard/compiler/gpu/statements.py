@@ -8,7 +8,7 @@ from perfboard.compiler.gpu.frames import Frame
 from perfboard.compiler.gpu.script import Site, Span, Value
 from perfboard.compiler.graph.reduce_ops import neutral
 from perfboard.compiler.graph.types import DType, Scalar
-from perfboard.compiler.index.expr import Expr
+from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import ALWAYS, NEVER, Guard
 from perfboard.compiler.kernel.body import (
     Apply,
@@ -21,6 +21,7 @@ from perfboard.compiler.kernel.body import (
     Position,
     Select,
     Storage,
+    dependencies,
     reachable,
 )
 from perfboard.compiler.kernel.nest import Nest
@@ -106,7 +107,7 @@ class Statements:
             case Operand(_, (arg,)):
                 return values[arg]
             case Lookup():
-                return self._lookup(statement, values[statement.args[0]])
+                return self._lookup(statement, values[statement.args[0]], dependencies(self._nest.body)[at])
         raise AssertionError(f"{statement} must be given")
 
     def literal(self, value: Scalar, dtype: DType) -> Value:
@@ -136,13 +137,16 @@ class Statements:
 
     def _address(self, buffer: Buffer, index: Expr, guard: Guard, span: Span) -> tuple[Value, Value | None]:
         frame, base = self.frame, Value(self._script.signature.pointers[buffer])
-        named, vector = frame.index(index), frame.vector(buffer, index, guard)
-        if mask := frame.mask(guard, span | frame.span_of(named.vars)):
+        named = frame.index(index)
+        span |= frame.span_of(named.vars)
+        if mask := frame.mask(guard, span):
             span |= mask.span
+        # What is the same in all lanes is not worth a layout of its own.
+        vector = frame.vector(buffer, index, guard) if max(frame.span, default=None) in span else None
         pointer = frame.pointer(base, named, frame.span if vector and self._spreads else span)
         return frame.hinted(pointer, *vector, buffer.type.dtype.size) if vector else pointer, mask
 
-    def _lookup(self, lookup: Lookup, index: Value) -> Value:
+    def _lookup(self, lookup: Lookup, index: Value, loops: frozenset[Var]) -> Value:
         frame, script = self.frame, self._script
         bad = script.let(
             "bad#", f"({index} < 0) | ({index} >= {script.signature.spell(lookup.var.extent)})", index.span
@@ -154,7 +158,7 @@ class Statements:
             script.once(call("tl.store", status, "1", failed))
         safe = self._let(f"tl.where({bad}, 0, {index})", index)
         narrowed = safe if script.wide else script.let("g#", f"{safe}.to(tl.int32)", safe.span)
-        self.frame = frame.looking_up(lookup.var, narrowed)
+        self.frame = frame.looking_up(lookup.var, narrowed, loops)
         return safe
 
 

@@ -13,12 +13,14 @@ from perfboard.compiler.graph.gather_ops import Gather
 from perfboard.compiler.graph.graph import Graph, Node, Value
 from perfboard.compiler.graph.layout_ops import Broadcast, LayoutOp, Window
 from perfboard.compiler.graph.ops import Cast, Op, Pointwise
+from perfboard.compiler.graph.pack_ops import Tiling
 from perfboard.compiler.graph.reduce_ops import Contraction, Reduce, ReducingOp
 from perfboard.compiler.graph.types import Dims, Layout, Shape
 from perfboard.compiler.index.expr import Expr, Var, weighted_sum
 from perfboard.compiler.index.sizes import typical
 
 MAX_TRACKED = 8  # the shares of older reductions are forgotten, which keeps the sweep linear
+GATHER_COST, MAX_COST = 8, 1 << 10
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Facts:
 
     strides: Shape  # what its layout would be if it followed its operands', with 0 where it is broadcast
     cost: float = 0  # of computing one element from buffers; infinite after a reduction or a gather
+    own_cost: int = 0  # the same, counted from the results of reductions, and with gathers
     follows_contraction: bool = False
     shares: dict[Value, Fraction] = field(default_factory=dict)
 
@@ -39,7 +42,7 @@ class Facts:
 
     @property
     def order(self) -> Dims:
-        return tuple(sorted(range(len(self.strides)), key=lambda dim: -typical(abs(self.strides[dim])) or -math.inf))
+        return _order(self.strides)
 
 
 def is_handed_to_torch(op: Op) -> bool:
@@ -61,15 +64,26 @@ def gather_facts(graph: Graph) -> dict[Value, Facts]:
             for operand in node.operands:
                 for source, share in facts[operand].shares.items():
                     shares[source] = shares.get(source, Fraction()) + share / uses[operand]
-        cost = sum(operand.cost for operand in operands)
-        if isinstance(op, ReducingOp | Gather | TorchCall):
-            cost = math.inf
-        elif isinstance(op, Pointwise):
-            cost += FUNCTIONS[op.function].cost
+        step = FUNCTIONS[op.function].cost if isinstance(op, Pointwise) else GATHER_COST * isinstance(op, Gather)
+        is_far = isinstance(op, ReducingOp | Gather | TorchCall)
+        cost = math.inf if is_far else step + sum(operand.cost for operand in operands)
+        own_cost = min(MAX_COST, step + sum(operand.own_cost for operand in operands if not operand.ends_reduction))
         follows = isinstance(op, Contraction) or any(operand.follows_contraction for operand in operands)
         kept = dict(sorted(shares.items(), key=lambda item: -item[1])[:MAX_TRACKED])
-        facts[node.result] = Facts(_strides(node, operands), cost, follows, kept)
+        facts[node.result] = Facts(_without_gaps(_strides(node, operands), node.result), cost, own_cost, follows, kept)
     return facts
+
+
+def _order(strides: Shape) -> Dims:
+    return tuple(sorted(range(len(strides)), key=lambda dim: -typical(abs(strides[dim])) or -math.inf))
+
+
+def _without_gaps(strides: Shape, value: Value) -> Shape:
+    """A later reshape can then tell the order of the dimensions that it makes."""
+    shape = tuple(size if stride else 1 for size, stride in zip(value.type.shape, strides, strict=True))
+    return tuple(
+        new if old else 0 for new, old in zip(Layout.dense(shape, _order(strides)).strides, strides, strict=True)
+    )
 
 
 def _strides(node: Node, operands: list[Facts]) -> Shape:
@@ -82,7 +96,7 @@ def _strides(node: Node, operands: list[Facts]) -> Shape:
         return max(operands, key=lambda facts: (sum(map(bool, facts.strides)), facts.follows_contraction)).strides
     if isinstance(op, Reduce):
         return tuple(stride for dim, stride in enumerate(operands[0].strides) if dim not in op.dims)
-    if isinstance(op, LayoutOp) and 0 not in shape:
+    if isinstance(op, LayoutOp) and not isinstance(op, Tiling) and 0 not in shape:
         variables = [Var(f"d{dim}", size) for dim, size in enumerate(shape)]
         for read in op.reads(tuple(map(Expr.of, variables)), *(operand.type for operand in node.operands)):
             address = weighted_sum(zip(read.index, operands[read.operand].strides, strict=True))

@@ -18,8 +18,8 @@ from perfboard.compiler.graph.gather_ops import Gather
 from perfboard.compiler.graph.graph import Graph, Node, Value, output_name
 from perfboard.compiler.graph.layout_ops import Cat, LayoutOp, Read
 from perfboard.compiler.graph.ops import Cast, Constant, Iota, Narrow, Pointwise, SizeValue
-from perfboard.compiler.graph.pack_ops import Tiling
-from perfboard.compiler.graph.reduce_ops import Contraction, ReducingOp, neutral
+from perfboard.compiler.graph.pack_ops import Tiling, Unpack
+from perfboard.compiler.graph.reduce_ops import Contraction, ReducingOp, TiledMatmul, neutral
 from perfboard.compiler.graph.types import DType, Layout, Scalar, TensorType
 from perfboard.compiler.graph.verify import RESERVED
 from perfboard.compiler.index.expr import Expr, Var
@@ -78,6 +78,7 @@ class _Fuser:
         self.handed: dict[Value, list[tuple[Buffer, Draft | None]]] = {}  # the operands of each call of torch
         self.returned: dict[Value, list[tuple[int, Buffer]]] = defaultdict(list)
         self.lookups: dict[Source, list[Var]] = {}
+        self.tiled = {node.result: node for node in graph.nodes if isinstance(node.op, TiledMatmul)}
         self.checks = {node.result: node for node in graph.nodes if isinstance(node.op, Gather)}
         self.status = Buffer("status", TensorType(DType.i32, (len(self.checks),)), Layout((1,)))
 
@@ -153,10 +154,12 @@ class _Fuser:
             and not isinstance(op, Cat)
             and (self.options.fuse or not (isinstance(op, Tiling) or op.fill is not None))
         )
+        stands_for = self.tiled.get(node.operands[0], node) if isinstance(op, Unpack) else node
+        is_view = is_view and stands_for is node
         if needs and not is_view and not self.options.fuse:
             return "fusion is switched off"
         keeps_rows = isinstance(self.target, CpuTarget)
-        return reason_to_store(node, needs, is_output, is_view, self.facts.get(node.result), keeps_rows)
+        return reason_to_store(node, stands_for, needs, is_output, is_view, self.facts.get(node.result), keeps_rows)
 
     def layout_for(self, value: Value) -> Layout:
         """Around reductions, the order that the value's operands have. Otherwise that in which its user walks it."""

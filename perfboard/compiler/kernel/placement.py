@@ -20,13 +20,23 @@ MAX_DIVISIONS = 48
 
 MAX_PROLOGUE_COST = 8  # a contraction may compute an element of its operand several times
 KEPT_FROM_COST = 16  # what a reduction and its users both need is kept if it costs as much as `exp`
+SHARED_FROM_REPEATS = 8
 IDLE_POINTS = 16  # a reduction may run for this many points that do not need it, besides as many as do
 
 
 def reason_to_store(
-    node: Node, needs: Collection[Need], is_output: bool, is_view: bool, facts: Facts | None, keeps_rows: bool
+    node: Node,
+    stands_for: Node,
+    needs: Collection[Need],
+    is_output: bool,
+    is_view: bool,
+    facts: Facts | None,
+    keeps_rows: bool,
 ) -> str | None:
-    """`keeps_rows` says that passing a row through scratch is cheap, as on a CPU."""
+    """The unpack of a tiled matmul `stands_for` that matmul, which is then never stored in tiles.
+
+    `keeps_rows` says that passing a row through scratch is cheap, as on a CPU.
+    """
     if any(sum(i.divisions for i in need.index) > MAX_DIVISIONS for need in needs):
         return f"its users index it with more than {MAX_DIVISIONS} divisions"
     if node.schedule:
@@ -35,7 +45,7 @@ def reason_to_store(
         return "it is an output"
     if is_view or not needs:
         return None
-    if facts and facts.ends_reduction and (reason := _why_not_an_epilogue(node, needs)):
+    if facts and facts.ends_reduction and (reason := _why_not_an_epilogue(node, stands_for, needs)):
         return reason
     if len(needs) > MAX_COPIES:
         return f"its code would be written out {len(needs)} times, and the limit is {MAX_COPIES}"
@@ -48,6 +58,9 @@ def reason_to_store(
     places = [need.place for need in needs]
     if Place.IN_CONTRACTION in places and (facts.cost > MAX_PROLOGUE_COST or (facts.cost and len(needs) > 1)):
         return "a contraction reads each of its elements many times"
+    repeats = sum(typical(need.draft.points) for need in needs) // numel
+    if facts.own_cost >= KEPT_FROM_COST and repeats >= SHARED_FROM_REPEATS and len({n.draft for n in needs}) > 1:
+        return f"it is costly, and several loop nests would compute it {repeats} times an element"
     is_costly = isinstance(node.op, Pointwise) and FUNCTIONS[node.op.function].cost >= KEPT_FROM_COST
     passes = {need.index for need in needs if need.place is Place.IN_REDUCTION}
     if keeps_rows and is_costly and len(passes) == 1 and len(needs) + is_output > 1:
@@ -55,7 +68,7 @@ def reason_to_store(
     return None
 
 
-def _why_not_an_epilogue(node: Node, needs: Collection[Need]) -> str | None:
+def _why_not_an_epilogue(node: Node, stands_for: Node, needs: Collection[Need]) -> str | None:
     """A value that follows from a reduction goes into its user's nest only if that computes each element once."""
     need, *others = needs
     if others:
@@ -67,10 +80,10 @@ def _why_not_an_epilogue(node: Node, needs: Collection[Need]) -> str | None:
     numel, points = typical(node.result.type.numel), typical(need.draft.points)
     if typical(need.guard.points(need.draft.vars)) > numel or points > 2 * numel + IDLE_POINTS:
         return "it comes from a reduction, and is used in a larger shape"
-    op, draft = node.op, need.draft
+    op, draft = stands_for.op, need.draft
     if not isinstance(op, ReducingOp):
         return None
-    reduced = [size for size in op.reduced_shape(*(operand.type for operand in node.operands)) if size != 1]
+    reduced = [size for size in op.reduced_shape(*(operand.type for operand in stands_for.operands)) if size != 1]
     if draft.owner or (draft.reduced is not None and isinstance(op, Contraction)):
         return "its user has a reduction already"
     if draft.reduced is not None and [var.extent for var in draft.reduced] != reduced:

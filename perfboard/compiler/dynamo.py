@@ -12,6 +12,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from perfboard.compiler.errors import CompileError
 from perfboard.compiler.frontend.decompositions import decompositions
+from perfboard.compiler.frontend.fused_layers import FUSED_LAYERS
 from perfboard.compiler.frontend.fx_trace import mutates
 from perfboard.compiler.frontend.symbolic import SYMBOLIC
 from perfboard.compiler.options import Options
@@ -34,7 +35,7 @@ def backend(
         inference_compiler=functools.partial(compiler, "inference"),
         fw_compiler=functools.partial(compiler, "forward"),
         bw_compiler=functools.partial(compiler, "backward"),
-        decompositions=decompositions(),
+        decompositions=decompositions() | FUSED_LAYERS,
         partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
     )(module, example_inputs)

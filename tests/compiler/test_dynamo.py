@@ -94,6 +94,20 @@ def test_weights_are_constant_for_inference_and_may_still_change(programs, mode)
     assert sorted(port.constant for port in program.compilations[0].graphs["input"].inputs) == [False, True, True]
 
 
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_torchs_fused_transformer_layers_are_opened(programs, norm_first):
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 8, 0, "gelu", batch_first=True, norm_first=norm_first).eval()
+    padding, causal = torch.arange(3) > torch.tensor([[1], [2]]), torch.ones(3, 3).triu(1).bool()
+
+    def function(x):
+        y = layer(x, causal if norm_first else None, padding)
+        return layer.self_attn(y, y, y, need_weights=norm_first)
+
+    with torch.no_grad():
+        assert_matches(function, [tensor([2, 3, 8])])
+    assert total(programs, "fallback_ops") == 0
+
+
 def test_options_and_reports(programs):
     assert_matches(lambda x: x.sin().cos(), [tensor([8])], options={"fuse": False})
     (program,) = programs

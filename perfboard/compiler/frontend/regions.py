@@ -216,6 +216,17 @@ class Cutter:
         copy.meta["val"] = example
         return copy
 
+    def _unknowns(self, nodes: Sequence[fx.Node]) -> set[sympy.Symbol]:
+        """In these nodes, and in the repeated ones that they read."""
+        found, seen, waiting = set[sympy.Symbol](), set(nodes), list(nodes) if self._variables else []
+        while waiting:
+            node = waiting.pop()
+            found.update(*map(unknowns, pytree.tree_leaves(node.meta.get("val"))))
+            if not self._is_computable(node):
+                waiting += (operands := [x for x in node.all_input_nodes if x in self._repeated and x not in seen])
+                seen.update(operands)
+        return found
+
     def _finish_region(self) -> None:
         body, self._pending = self._pending, {}
         outputs = [node for node in body if any(reader not in body for reader in self._readers[node])]
@@ -226,7 +237,8 @@ class Cutter:
         inputs = list(dict.fromkeys(source for node in body for source in self._sources(node) if source not in body))
 
         graph = fx.Graph()
-        variables = {variable: graph.placeholder(variable.name) for variable in self._variables}
+        used = self._unknowns([*inputs, *body])
+        variables = {variable: graph.placeholder(variable.name) for variable in self._variables if variable in used}
         copies = {node: graph.placeholder(node.name) for node in inputs}
         for node, copy in copies.items():
             copy.meta["val"] = node.meta["val"]
@@ -241,7 +253,7 @@ class Cutter:
         graph.output([copies[node] for node in outputs])
 
         run = self._compiled(Region(self._module, graph, tuple(variables), tuple(inputs), self.device))
-        call = self._host.call_function(run, (*self._variables.values(), *map(self._host_value, inputs)))
+        call = self._host.call_function(run, (*map(self._variables.get, variables), *map(self._host_value, inputs)))
         for position, node in enumerate(outputs):
             self._on_host[node] = self._host.call_function(operator.getitem, (call, position))
 

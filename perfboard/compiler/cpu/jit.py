@@ -67,4 +67,5 @@ def _initialise() -> None:
 
 @functools.cache
 def _engine() -> llvm.LLJIT:
+    _initialise()  # a process that finds every kernel in the cache has compiled nothing
     return llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")

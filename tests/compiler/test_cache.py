@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
-from perfboard.compiler import cache
+from perfboard.compiler import cache, compile, parse
 
 
 @pytest.fixture(autouse=True)
@@ -133,3 +134,16 @@ def test_processes_that_write_at_once_see_only_whole_entries(root):
         first.stdin.close(), second.stdin.close()
     assert (first.returncode, second.returncode, len(entries(root))) == (0, 0, 200)
     assert fetch(b"", ["7"]) == bytes([7]) * 50_000
+
+
+def test_a_new_process_runs_cached_kernels_without_compiling(root):
+    text = "input x: f32[4]\ny = neg(x)\noutput y"
+    compile(parse(text), [torch.ones(4)], options={"cache": False})
+    assert not root.exists()
+    compile(parse(text), [torch.ones(4)])
+    script = (
+        "import sys, torch; from perfboard.compiler import compile, parse; from perfboard.compiler.cpu import jit\n"
+        "jit.optimised = None; print(compile(parse(sys.argv[1]))(torch.ones(4)).tolist())"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, text], cwd=Path(__file__).parents[2], text=True)
+    assert printed.strip() == str([-1.0] * 4)

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test lint format bench fuzz
+.PHONY: install demo test lint format bench fuzz opinfo
 
 install: $(INSTALLED)
 
@@ -35,3 +35,7 @@ bench: $(INSTALLED)
 # The property tests, on twenty times as many programs.
 fuzz: $(INSTALLED)
 	PERFBOARD_TEST_SCALE=20 $(MAKE) test ARGS=tests/compiler/test_properties.py
+
+# Every OpInfo sample of every function in docs/ops.md, where `make test` takes one of each.
+opinfo: $(INSTALLED)
+	PERFBOARD_OPINFO=all $(MAKE) test ARGS=tests/compiler/test_opinfo.py

@@ -43,7 +43,8 @@ def _scale(b: Builder, query: Value, given: float | None) -> Operand:
 
 
 def _wide_product(b: Builder, left: Value, right: Value) -> Value:
-    return b.cast(b.matmul(left, right), left.type.dtype.computed)
+    """Rounded to 16 bits, a score of 100 would be off by 0.25, and so its weight by a quarter."""
+    return b.matmul(*(b.cast(x, x.type.dtype.computed) for x in (left, right)))
 
 
 def _scores(b: Builder, query: Value, key: Value, causal: bool, mask: Value | None, scale: Operand) -> Value:

@@ -122,8 +122,8 @@ def _index_put(call: Call, x: Value, indices: list[Value | None], value: Value, 
     return _masked_fill(call, x, call.b.reshape(mask, mask.type.shape + (1,) * (x.type.rank - mask.type.rank)), value)
 
 
-@lowers("_to_copy")
-def _to_copy(call: Call, x: Value, **options: Any) -> Value:
+@lowers("_to_copy", "prims.convert_element_type")
+def _to_copy(call: Call, x: Value, *args: Any, **options: Any) -> Value:
     return call.b.cast(x, call.result.dtype)
 
 
@@ -173,3 +173,25 @@ def _arange(call: Call, *bounds: Scalar, step: Scalar = 1, **options: Any) -> Va
             raise UnsupportedError("arange with fractional bounds needs a floating-point type")
         counter = b.cast(counter, DType.f64)
     return b.cast(b.pointwise("add", b.pointwise("mul", counter, step), start), dtype)
+
+
+def _evenly_spaced(call: Call, start: Operand, end: Operand) -> Value:
+    """In f64, and counted from the nearer end so that both ends are exact. An integer result has integer ends."""
+    b, (count,) = call.b, call.result.shape
+    held = DType.f64 if call.result.dtype.kind is Kind.FLOAT else call.result.dtype
+    start, end = (b.cast(b.fit(bound, held, ()), DType.f64) for bound in (start, end))
+    step = b.pointwise("div", b.pointwise("sub", end, start), b.pointwise("max", count - 1, 1))
+    counter = b.add(Iota(count))
+    early = b.pointwise("lt", counter, b.pointwise("max", count // 2, 1))
+    steps = b.cast(b.pointwise("where", early, counter, b.pointwise("sub", counter, count - 1)), DType.f64)
+    return b.pointwise("add", b.pointwise("where", early, start, end), b.pointwise("mul", steps, step))
+
+
+@lowers("linspace")
+def _linspace(call: Call, start: Operand, end: Operand, count: object, **options: Any) -> Value:
+    return call.finish_one(_evenly_spaced(call, start, end))
+
+
+@lowers("logspace")
+def _logspace(call: Call, start: Operand, end: Operand, count: object, base: float = 10, **options: Any) -> Value:
+    return call.finish_one(call.b.pointwise("pow", base, _evenly_spaced(call, start, end)))

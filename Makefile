@@ -36,6 +36,6 @@ bench: $(INSTALLED)
 fuzz: $(INSTALLED)
 	PERFBOARD_TEST_SCALE=20 $(MAKE) test ARGS=tests/compiler/test_properties.py
 
-# Every OpInfo sample of every function in docs/ops.md, where `make test` takes one of each.
+# Every OpInfo sample of every function in docs/ops.md, where `make test` takes a slice.
 opinfo: $(INSTALLED)
 	PERFBOARD_OPINFO=all $(MAKE) test ARGS=tests/compiler/test_opinfo.py

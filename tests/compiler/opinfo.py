@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -37,17 +37,24 @@ class Sample:
         """Fresh copies with the same strides, since a call may change them."""
         return copy.deepcopy([x for x in pytree.tree_leaves((self.args, self.kwargs)) if isinstance(x, torch.Tensor)])
 
-    def call(self, *tensors, widen=False):
+    def call(self, *tensors):
         given = iter(tensors)
-
-        def argument(x):
-            if isinstance(x, torch.Tensor):
-                x = next(given)
-                return x.double() if widen and x.is_floating_point() else x
-            return torch.float64 if widen and isinstance(x, torch.dtype) and x.is_floating_point else x
-
-        args, kwargs = pytree.tree_map(argument, (self.args, self.kwargs))
+        args, kwargs = pytree.tree_map_only(torch.Tensor, lambda _: next(given), (self.args, self.kwargs))
         return pytree.tree_leaves(database()[self.entry](*args, **kwargs))
+
+    def in_eager(self):
+        """The results, then the tensor arguments as the call leaves them."""
+        tensors = self.tensors
+        return [*self.call(*tensors), *tensors]
+
+    def in_f64(self):
+        def widened(x):
+            if isinstance(x, torch.Tensor) and x.is_floating_point():
+                return x.double()
+            return torch.float64 if isinstance(x, torch.dtype) and x.is_floating_point else x
+
+        args, kwargs = pytree.tree_map(widened, (self.args, self.kwargs))
+        return replace(self, args=args, kwargs=kwargs).in_eager()
 
     def __str__(self):
         shown = pytree.tree_map_only(torch.Tensor, lambda x: f"{x.dtype}{list(x.shape)}", (self.args, self.kwargs))
@@ -65,7 +72,7 @@ def samples_of(entry, dtype):
 
 def assert_agrees(sample, results):
     """Each element is eager's, or else as good as eager's when both are judged against f64."""
-    expected = sample.call(*sample.tensors)
+    expected = sample.in_eager()
     assert [(y.dtype, y.shape) for y in results] == [(y.dtype, y.shape) for y in expected]
     for position, (got, eager) in enumerate(zip(results, expected, strict=True)):
         if not got.is_floating_point():
@@ -76,7 +83,7 @@ def assert_agrees(sample, results):
         good = got.isclose(eager, *((0, 0) if is_half else tolerance), equal_nan=True)
         if good.all():
             continue
-        exact = sample.call(*sample.tensors, widen=True)[position].double()
+        exact = sample.in_f64()[position].double()
         error, eagers = (got - exact).abs(), (eager - exact).abs().nan_to_num(0, 0).max()
         good |= got.isclose(exact, *tolerance, equal_nan=True) | (error <= eagers)
         assert good.all(), f"result {position} is off by {error[~good].max():.3g}, and eager's by {eagers:.3g}"

@@ -13,6 +13,7 @@ from tests.compiler.opinfo import assert_agrees, dtypes_of, samples_of
 
 ENTRIES = [entry for entries in CLAIMED.values() for entry in entries]
 EVERYTHING = os.environ.get("PERFBOARD_OPINFO") == "all"
+SLICE = sorted(random.Random(0).sample(ENTRIES, 150))  # one sample of each
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")  # of the samples' odd arguments
 
@@ -25,12 +26,6 @@ def _start_and_step(sample):
     return sample.args[::2] if len(sample.args) > 1 else ()
 
 
-def _updates_statistics(sample):
-    if sample.entry == "F.batch_norm":
-        return sample.kwargs.get("training") and sample.args[1] is not None
-    return sample.kwargs.get("running_mean") is not None and sample.kwargs.get("use_input_stats", True)
-
-
 IN_GAP = {
     "integer_power": lambda s: all(_is_tensor(x, torch.int64) for x in s.args),
     "fractional_range": lambda s: s.dtype is torch.int64 and any(isinstance(x, float) for x in _start_and_step(s)),
@@ -38,7 +33,6 @@ IN_GAP = {
     "counted_classes": lambda s: s.kwargs["num_classes"] == -1,
     "mask_index": lambda s: _is_tensor(s.args[1], torch.bool),
     "max_norm": lambda s: "max_norm" in s.kwargs,
-    "running_statistics": _updates_statistics,
     "dropout": lambda s: s.kwargs.get("dropout_p"),
 }
 
@@ -59,7 +53,7 @@ def chosen_samples(entry):
     return [chance.choice(next(filter(None, (covered_samples(entry, dtype) for dtype in dtypes))))]
 
 
-@pytest.mark.parametrize("entry", ENTRIES)
+@pytest.mark.parametrize("entry", ENTRIES if EVERYTHING else SLICE)
 def test_agrees_with_eager(entry):
     samples, failures = chosen_samples(entry), []
     assert samples
@@ -67,7 +61,7 @@ def test_agrees_with_eager(entry):
         try:
             program = compile(sample.call, tensors := sample.tensors)
             assert program.metrics["fallback_ops"] == 0, "falls back"
-            assert_agrees(sample, program(*tensors))
+            assert_agrees(sample, [*program(*tensors), *tensors])
         except (AssertionError, CompileError) as error:
             failures.append(f"{sample}\n    {error}")
     assert not failures, f"{len(failures)} of {len(samples)} samples:\n" + "\n".join(failures[:10])

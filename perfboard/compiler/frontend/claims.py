@@ -95,8 +95,5 @@ GAPS = {
     "counted_classes": Gap(("F.one_hot",), "no `num_classes`", "values decide the shape"),
     "mask_index": Gap(("__getitem__",), "a boolean mask as the index", "values decide the shape"),
     "max_norm": Gap(("F.embedding",), "`max_norm`", "it scatters into the table"),
-    "running_statistics": Gap(
-        ("F.batch_norm", "F.instance_norm"), "an update of running statistics", "it changes inputs in place"
-    ),
     "dropout": Gap(("F.scaled_dot_product_attention",), "dropout", "it draws random numbers"),
 }

@@ -53,7 +53,9 @@ def _roll(x: torch.Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> t
     if not dims or not x.dim():
         return _roll(x.reshape(-1), shifts, [0]).view(x.shape)
     for shift, dim in zip(shifts, dims, strict=True):
-        x = torch.cat(x.tensor_split([-shift % max(x.shape[dim], 1)], dim)[::-1], dim)
+        # A remainder would hide the parts' lengths where the size is symbolic.
+        cut = -shift if abs(shift) < x.shape[dim] else -shift % max(x.shape[dim], 1)
+        x = torch.cat(x.tensor_split([cut], dim)[::-1], dim)
     return x
 
 

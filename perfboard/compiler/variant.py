@@ -58,11 +58,19 @@ class Domain:
     """The calls that the code for a trace serves."""
 
     def __init__(self, trace: Trace) -> None:
-        self._trace = trace
+        self._trace, self._binders = trace, [trace.bind] if trace.bind else []
+
+    def absorb(self, trace: Trace) -> bool:
+        """Takes in the calls of a trace that was made under other guards, if it came to the same graph."""
+        ours, theirs = ((graph, repr(graph)) for graph in (self._trace.graph, trace.graph))  # 0.0 equals -0.0
+        if trace.bind is None or not trace.has_ports_of(self._trace) or ours != theirs:
+            return False
+        self._binders.append(trace.bind)
+        return True
 
     def sizes(self, arguments: Sequence[Any]) -> Sizes | None:
         """None for a call outside it. Code in symbols takes for granted that no tensor is empty."""
-        sizes = self._trace.bind(arguments) if self._trace.bind else None
+        sizes = next((found for bind in self._binders if (found := bind(arguments)) is not None), None)
         if sizes is None or any(evaluate(size, sizes) < 1 for size in self._extents):
             return None
         if any(sizes[s] % s.multiple or (s.least is not None and sizes[s] < s.least) for s in self._symbols):

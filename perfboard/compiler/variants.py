@@ -59,12 +59,14 @@ class Variants:
         trace = self._source.trace(None, self._source.has_symbols)
         return self._compile(trace, Domain(trace), None)
 
-    def _found(self, arguments: Sequence[Any]) -> Binding | None:
+    def _candidates(self, arguments: Sequence[Any]) -> list[Variant]:
         with self._lock:
-            candidates = [variant for variant, settings in self._variants.items() if settings == _settings()]
-        for variant in (variant for variant in candidates if variant.trace.bind):
-            sizes = variant.domain.sizes(arguments)
-            if sizes is not None and not variant.is_stale() and variant.device == self._place(variant.trace, arguments):
+            found = [v for v, settings in self._variants.items() if v.trace.bind and settings == _settings()]
+        return [v for v in found if not v.is_stale() and v.device == self._place(v.trace, arguments)]
+
+    def _found(self, arguments: Sequence[Any]) -> Binding | None:
+        for variant in self._candidates(arguments):
+            if (sizes := variant.domain.sizes(arguments)) is not None:
                 return Binding(variant, sizes, arguments)
         return None
 
@@ -78,6 +80,9 @@ class Variants:
         domain = Domain(trace)
         if (sizes := domain.sizes(arguments)) is None:
             return None
+        for variant in self._candidates(arguments):
+            if variant.domain.absorb(trace):
+                return Binding(variant, sizes, arguments)
         try:
             return Binding(self._compile(trace, domain, arguments), sizes, arguments)
         except StaticSizeError as error:

@@ -35,6 +35,16 @@ def test_one_variant_serves_every_size(function):
     assert program.variants == 1
 
 
+@pytest.mark.parametrize("sizes", [(1, 2, 9), (9, 1, 2)])
+def test_size_1_shares_the_code_where_the_graph_is_the_same(sizes):
+    def function(x):
+        return (x - x.mean(1, keepdim=True)).softmax(1) * 2
+
+    program = compile(function, [tensor([sizes[0], 3])], dynamic={"x": [0, 1]})
+    assert_serves(program, function, *([tensor([m, n])] for m in sizes for n in (3, 20)))
+    assert program.variants == 1
+
+
 @pytest.mark.parametrize("first", [0, 1, 9])
 @pytest.mark.parametrize("function", [lambda x: x.sum(0) + x, lambda x: x.squeeze() * 2, lambda x: x[1:] + 1])
 def test_sizes_0_and_1(function, first):
@@ -79,6 +89,15 @@ def test_a_branch_on_a_size_compiles_each_side_once():
     assert program.variants == 2
 
 
+def test_a_size_below_the_declared_least_gets_its_own_variant():
+    def function(x):
+        return x[:6] * 2
+
+    program = compile(function, [tensor([9])], dynamic={"x": {0: Symbol("n", least=8)}})
+    assert_serves(program, function, *([tensor([n])] for n in (8, 50, 7, 4)))
+    assert program.variants == 3
+
+
 def test_a_guard_on_divisibility_is_used_and_checked():
     def function(x):
         return x.view(-1, 4).sum(1)
@@ -121,7 +140,7 @@ def test_divisibility_and_shared_symbols_are_checked_at_the_call():
 
 
 @pytest.mark.parametrize(
-    ("multiple", "padded", "sizes"), [(16, 0, [16, 8 * 30]), (4, 1, [12, 32]), (1, 1, [9, 32, 45])]
+    ("multiple", "padded", "sizes"), [(8, 0, [8, 16, 240]), (4, 1, [12, 32]), (1, 1, [9, 3, 32, 45])]
 )
 def test_a_pack_keeps_its_padding_value_unless_the_tile_is_known_to_divide(multiple, padded, sizes):
     def function(x):

@@ -32,6 +32,11 @@ class Trace:
     decisions: tuple[Decision, ...] = ()
     written: tuple[int, ...] = ()
 
+    def has_ports_of(self, other: "Trace") -> bool:
+        """Whether the two graphs' inputs and outputs stand for the same things."""
+        same_tensors = list(map(id, self.captured)) == list(map(id, other.captured))
+        return same_tensors and (self.structure, self.written) == (other.structure, other.written)
+
 
 class Source(Protocol):
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import re
@@ -15,7 +16,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils import _pytree as pytree
 
 from perfboard.compiler.decisions import Decision
-from perfboard.compiler.errors import UnsupportedError
+from perfboard.compiler.errors import CompileError, UnsupportedError
 from perfboard.compiler.frontend.dynamic import Dynamic, declared_types, read_shapes
 from perfboard.compiler.frontend.fx_lower import Lowerer, origin
 from perfboard.compiler.frontend.fx_trace import fx_trace, take_writes
@@ -23,7 +24,9 @@ from perfboard.compiler.frontend.source import Trace, plain
 from perfboard.compiler.frontend.state import State
 from perfboard.compiler.frontend.symbolic import FixedNumbers, Numbers
 from perfboard.compiler.frontend.symbolic_inputs import SymbolicInputs
-from perfboard.compiler.graph.graph import Value
+from perfboard.compiler.frontend.widening import from_one, joined
+from perfboard.compiler.graph.graph import Graph, Value
+from perfboard.compiler.graph.symbols import symbols_in
 from perfboard.compiler.graph.types import Layout
 from perfboard.compiler.index.sizes import Sizes
 
@@ -44,8 +47,19 @@ class FunctionSource:
 
     def trace(self, arguments: Sequence[Any] | None, symbolic: bool) -> Trace:
         given = arguments or ()
+        if not symbolic:
+            return self._trace(given, None)
         tensors = self._tensors(given)
-        inputs = SymbolicInputs(self._declared(tensors), list(tensors.values())) if symbolic else None
+        stand_ins = functools.partial(SymbolicInputs, self._declared(tensors), list(tensors.values()))
+        trace = self._trace(given, inputs := stand_ins(above_one=False))
+        if any(value == symbol.multiple for symbol, value in inputs.fixed.items()):
+            with contextlib.suppress(CompileError):  # the function may work for no other size
+                general = self._trace(given, stand_ins(above_one=True))
+                return joined(general, trace, {symbol.name: value for symbol, value in inputs.fixed.items()}) or trace
+        return trace
+
+    def _trace(self, given: Sequence[Any], inputs: SymbolicInputs | None) -> Trace:
+        tensors = self._tensors(given)
         state, structures = State(self.function), []
 
         def flat(*stand_ins: torch.Tensor) -> list[torch.Tensor]:
@@ -75,13 +89,16 @@ class FunctionSource:
         for node, eager in zip(outputs, [*strides, *(x.meta["val"].stride() for x in writes.values())], strict=True):
             lowerer.output(node, eager)
         notes = [(list(tensors)[k], "copy back", "the function changes it in place") for k in writes]
+        if inputs:
+            notes += [(s.name, f"fixed at {n}", "the trace holds only for this value") for s, n in inputs.fixed.items()]
+        graph = from_one(lowerer.finish()) if inputs else lowerer.finish()
         return Trace(
-            lowerer.finish(),
+            graph,
             tuple(lowerer.captured),
             structures[-1],
             tuple(state.assumptions),
-            _binder(inputs, given) if inputs else None,
-            tuple(Decision("trace", *note) for note in (*notes, *(inputs.notes() if inputs else ()))),
+            _binder(inputs, given, graph) if inputs else None,
+            tuple(Decision("trace", *note) for note in notes),
             tuple(writes),
         )
 
@@ -106,16 +123,17 @@ def _examples(tensors: Sequence[torch.Tensor], device: torch.device | None) -> l
         return [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device) for x in tensors]
 
 
-def _binder(inputs: SymbolicInputs, traced: Sequence[Any]) -> Callable[[Sequence[Any]], Sizes | None]:
+def _binder(inputs: SymbolicInputs, traced: Sequence[Any], graph: Graph) -> Callable[[Sequence[Any]], Sizes | None]:
     def plain_values(arguments: Sequence[Any]) -> list[object]:
         return [None if isinstance(x, torch.Tensor) else plain(x) for x in arguments]
 
-    fixed = plain_values(traced)
+    fixed, symbols = plain_values(traced), {symbol.name: symbol for symbol in symbols_in(graph)}
 
     def bind(arguments: Sequence[Any]) -> Sizes | None:
         if plain_values(arguments) != fixed:
             return None
-        return inputs.bind([x for x in arguments if isinstance(x, torch.Tensor)])
+        sizes = inputs.bind([x for x in arguments if isinstance(x, torch.Tensor)])
+        return None if sizes is None else {symbols[s.name]: value for s, value in sizes.items() if s.name in symbols}
 
     return bind
 

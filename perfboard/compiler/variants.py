@@ -37,7 +37,7 @@ class Variants:
         self._bindings: dict[Hashable, Binding] = {}
         self._variants: dict[Variant, Hashable] = {}  # with the settings that each was traced under
         self._why_per_shape: str | None = None
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def __len__(self) -> int:
         return len(self._variants)
@@ -46,6 +46,8 @@ class Variants:
         key = signature(arguments), _settings()
         binding = self._bindings.get(key)
         if binding is None or (binding.variant.reads_state and binding.variant.is_stale()):
+            if binding is not None:
+                self._drop(binding.variant)  # it would keep the replaced tensors alive
             self._source.check(arguments)
             binding = self._found(arguments) or self._general(arguments) or self._special(arguments)
             with self._lock:
@@ -111,10 +113,14 @@ class Variants:
         variant = Variant(trace, domain, compilation, device, signature(trace.captured))
         with self._lock:
             if len(self._variants) >= MAX_VARIANTS:
-                del self._variants[oldest := next(iter(self._variants))]
-                self._bindings = {key: kept for key, kept in self._bindings.items() if kept.variant is not oldest}
+                self._drop(next(iter(self._variants)))
             self._variants[variant] = _settings()
         return variant
+
+    def _drop(self, variant: Variant) -> None:
+        with self._lock:
+            self._variants.pop(variant, None)
+            self._bindings = {key: kept for key, kept in self._bindings.items() if kept.variant is not variant}
 
 
 def _settings() -> Hashable:

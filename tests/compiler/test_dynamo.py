@@ -104,7 +104,7 @@ def test_torchs_fused_transformer_layers_are_opened(programs, norm_first):
         return layer.self_attn(y, y, y, need_weights=norm_first)
 
     with torch.no_grad():
-        assert_matches(function, [tensor([2, 3, 8])])
+        torch.testing.assert_close(compiled(function)(x := tensor([2, 3, 8])), function(x))
     assert total(programs, "fallback_ops") == 0
 
 

@@ -75,6 +75,7 @@ def test_a_module_follows_its_mode_and_replaced_parameters():
     for change in module.eval, lambda: setattr(module.inner, "weight", torch.nn.Parameter(torch.ones(1))):
         change()
         torch.testing.assert_close(program(x), module(x))
+    assert program.variants == 1
 
 
 def test_a_closure_and_inference_mode():

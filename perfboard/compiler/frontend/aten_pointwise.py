@@ -71,7 +71,7 @@ def _rsub(call: Call, x: Operand, y: Operand, alpha: Operand = 1) -> Value:
     return _sub(call, y, x, alpha)
 
 
-@lowers("div")
+@lowers("div", "true_divide")
 def _div(call: Call, x: Operand, y: Operand, rounding_mode: str | None = None) -> Value:
     if rounding_mode is None:
         return call.b.pointwise("div", x, y)

@@ -90,7 +90,7 @@ def listings(compilation: Compilation) -> dict[str, str]:
     """In the order of the pipeline, so that the first one to differ between two commits is where a change began."""
     texts = {f"graph/{stage}": to_text(graph) for stage, graph in compilation.graphs.items()}
     by_kernel = defaultdict[str, list[str]](list)
-    for dispatch in (*compilation.packing, *compilation.dispatches):
+    for dispatch in compilation.dispatches:
         parts = () if isinstance(dispatch.kernel, Handover) else dispatch.kernel.parts
         steps = [f"# after {step}\n{text}" for part in parts if isinstance(part, Scope) for step, text in part.steps]
         own = {"steps": "".join(steps), "loops": "".join(map(nest_text, parts)), **dispatch.code.listings()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,6 +26,8 @@ from perfboard.compiler.kernel.vector import Access, analyse
 from perfboard.compiler.library import rule_for
 from perfboard.compiler.options import Options
 from perfboard.compiler.targets import CpuTarget, Target
+
+COMPILING_THREADS = 3
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,6 @@ class Compilation:
     plan: Plan
     dispatches: tuple[Dispatch, ...]
     decisions: tuple[Decision, ...]
-    packing: tuple[Dispatch, ...] = ()  # for the plan's packing kernels
 
     @property
     def graph(self) -> Graph:
@@ -68,6 +70,15 @@ class Compilation:
     @cached_property
     def arena(self) -> Arena:
         return plan_arena(self.plan)
+
+    def prepare(self) -> None:
+        """Compiles every kernel. LLVM works on one while Python writes the next."""
+        codes = [dispatch.code for dispatch in self.dispatches]
+        if len(codes) > 2 and isinstance(self.target, CpuTarget):
+            with ThreadPoolExecutor(COMPILING_THREADS) as pool:
+                list(pool.map(lambda code: code.prepare(), codes))
+        for code in codes:
+            code.prepare()
 
 
 def compile_graph(graph: Graph, target: Target, options: Options) -> Compilation:
@@ -90,5 +101,5 @@ def compile_graph(graph: Graph, target: Target, options: Options) -> Compilation
             return Dispatch(kernel, CpuCode(kernel, target, decisions, shared), target)
         return Dispatch(kernel, GpuCode(kernel, target, decisions, toolchain), target)
 
-    dispatches, packing = tuple(map(dispatch, plan.kernels)), tuple(map(dispatch, plan.packing))
-    return Compilation(target, graphs, plan, dispatches, tuple(decisions), packing)
+    dispatches = tuple(map(dispatch, plan.kernels))
+    return Compilation(target, graphs, plan, dispatches, tuple(decisions))

@@ -31,7 +31,7 @@ class Runner:
         slots = {buffer: slot for slot, buffer in enumerate(plan.buffers)}
         self._outputs = slice(len(plan.inputs), len(plan.inputs) + len(plan.outputs))
         self._has_temporaries = bool(plan.temporaries)
-        weights = map(PackedWeight, compilation.packing)
+        weights = map(PackedWeight, plan.packing)
         self._weights = [(weight, [slots[buffer] for buffer in weight.sources]) for weight in weights]
         self._checks = plan.checks
 

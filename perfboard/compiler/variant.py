@@ -124,10 +124,8 @@ class Variant:
     def runner(self) -> Runner:
         if self.obstacle:
             raise TargetUnavailableError(self.obstacle)
-        codes = [dispatch.code for dispatch in self.compilation.dispatches]
-        for code in codes:
-            code.prepare()
-        return Runner(self.compilation, self.device, [code.launch for code in codes])
+        self.compilation.prepare()
+        return Runner(self.compilation, self.device, [dispatch.code.launch for dispatch in self.compilation.dispatches])
 
     @cached_property
     def interpreter(self) -> Runner:

@@ -5,27 +5,25 @@ from collections.abc import Sequence
 
 import torch
 
+from perfboard.compiler.graph.interpret import interpret
 from perfboard.compiler.graph.symbols import specialised
 from perfboard.compiler.index.sizes import Sizes, evaluate
-from perfboard.compiler.memory import allocator
-from perfboard.compiler.pipeline import Dispatch
+from perfboard.compiler.kernel.plan import Packing
 
 SAMPLES = 32
 
 
 class PackedWeight:
-    def __init__(self, dispatch: Dispatch) -> None:
-        (self.buffer,) = dispatch.kernel.written
-        self.sources = [buffer for buffer in dispatch.kernel.buffers if buffer != self.buffer]
-        self._dispatch, self._position = dispatch, dispatch.kernel.buffers.index(self.buffer)
+    def __init__(self, packing: Packing) -> None:
+        self.sources, self._graph = packing.sources, packing.graph
+        self._spans = [buffer.bytes for buffer in packing.sources]
         self._held: tuple[object, list[object], torch.Tensor] | None = None
 
     def current(self, tensors: Sequence[torch.Tensor], sizes: Sizes) -> torch.Tensor:
         """`tensors` match `sources`. A new packing goes into new memory: another thread may still read the old."""
-        state = [_state(x, evaluate(b.bytes, sizes)) for x, b in zip(tensors, self.sources, strict=True)]
+        state = [_state(x, evaluate(span, sizes)) for x, span in zip(tensors, self._spans, strict=True)]
         if (held := self._held) is None or held[0] != state:
-            packed = allocator(specialised(self.buffer, sizes), tensors[0].device)()
-            self._dispatch.code.launch([*tensors[: self._position], packed, *tensors[self._position :]], sizes)
+            (packed,) = interpret(specialised(self._graph, sizes), *(x.detach() for x in tensors))
             # Holding the storages keeps other tensors from turning up at their addresses.
             held = self._held = state, [x.untyped_storage() for x in tensors], packed
         return held[2]

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from perfboard.compiler import compile
-from perfboard.compiler.targets import TARGETS, resolve_target
+from perfboard.compiler.targets import TARGETS, gpu_of, resolve_target
 from perfboard.plugins.compiled import moved
 
 needs_triton = pytest.mark.skipif(importlib.util.find_spec("triton") is None, reason="Triton is not installed")
@@ -53,6 +53,20 @@ def run(function, inputs, target="host", **settings):
     inputs = [moved(x, torch.device("cuda")) for x in inputs]
     return torch.utils._pytree.tree_map(
         lambda y: moved(y, torch.device("cpu")), compile(function, inputs, **settings)(*inputs)
+    )
+
+
+def runner(graph, target, **settings):
+    """Like `run`, for a graph that is compiled once and called many times."""
+    if target != "sm_90" or not torch.cuda.is_available():
+        program = compile(graph, None, target, **settings)
+        return program.interpret if target == "sm_90" else program
+    program, cpu, gpu = (
+        compile(graph, None, gpu_of(torch.device("cuda")), **settings),
+        *map(torch.device, ("cpu", "cuda")),
+    )
+    return lambda *inputs: torch.utils._pytree.tree_map(
+        lambda y: moved(y, cpu), program(*(moved(x, gpu) for x in inputs))
     )
 
 

@@ -1,4 +1,4 @@
-"""Seeded random chains of layout and pointwise ops, on random strides and offsets.
+"""Seeded random programs: chains of layout ops on odd strides, graphs with reductions, and graphs with schedules.
 
 PERFBOARD_TEST_SCALE=20 tries twenty times as many.
 """
@@ -9,11 +9,12 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
-from perfboard.compiler import compile, interpret, parse, to_text
+from perfboard.compiler import ScheduleError, compile, interpret, parse, to_text
 from perfboard.compiler.graph.verify import verify
 from tests.compiler.chains import ONE_PATH_STEPS, random_chain
 from tests.compiler.enumeration import enumerated_factor, factor_of
-from tests.compiler.support import needs_triton, run, shaped_like
+from tests.compiler.graphs import random_graph, random_scheduled_graph
+from tests.compiler.support import BACK_ENDS, needs_triton, run, runner, shaped_like
 
 SCALE = int(os.environ.get("PERFBOARD_TEST_SCALE", "1"))
 
@@ -42,6 +43,47 @@ def test_cpu_equals_eager(number, like):
 def test_triton_equals_eager():
     for seed in seeds(3, 150):
         assert_equals_eager(seed, "sm_90")
+
+
+def assert_equals_interpreter(made, seed, back_end):
+    """Returns False if the schedule was refused. Symbolic graphs run at three sizes."""
+    cpu = shaped_like(["x86-64-v3", "x86-64-v3", "x86-64-v4", "neoverse-n1"][seed % 4])
+    try:
+        call = runner(made.graph, cpu if back_end == "host" else back_end, options={"fuse": seed % 11 > 0})
+    except ScheduleError:
+        return False
+    for sizes in [(3, 4), (37, 24), (16, 40)] if made.symbolic else [()]:
+        inputs = made.inputs(*sizes)
+        torch.testing.assert_close(
+            tuple(tree_leaves(call(*inputs))),
+            interpret(made.graph, *inputs),
+            rtol=0,
+            atol=0,
+            msg=lambda text: f"seed {seed}\n{to_text(made.graph)}\n{text}",
+        )
+    return True
+
+
+@pytest.mark.parametrize("back_end", BACK_ENDS)
+@pytest.mark.parametrize(("symbolic", "count"), [(False, 60), (True, 16)])
+def test_reductions_contractions_and_gathers_equal_the_interpreter(back_end, symbolic, count):
+    for seed in seeds(20 + symbolic, count if back_end == "host" else count // 3):
+        assert assert_equals_interpreter(random_graph(seed, symbolic), seed, back_end)
+
+
+@pytest.mark.parametrize("back_end", BACK_ENDS)
+@pytest.mark.parametrize(("symbolic", "count"), [(False, 60), (True, 12)])
+def test_a_random_schedule_keeps_the_values_or_is_refused(back_end, symbolic, count):
+    tried = seeds(22 + symbolic, count if back_end == "host" else count // 3)
+    applied = [assert_equals_interpreter(random_scheduled_graph(seed, symbolic), seed, back_end) for seed in tried]
+    assert sum(applied) >= len(applied) / 2
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+def test_graphs_with_symbols_and_schedules_parse_back(symbolic):
+    for seed in seeds(24, 60):
+        graph = (random_graph, random_scheduled_graph)[seed % 2](seed, symbolic).graph
+        assert parse(to_text(graph)) == graph
 
 
 def test_every_pass_leaves_a_graph_that_verifies_parses_back_and_means_the_same():

@@ -2,9 +2,9 @@
 
 import dataclasses
 import struct
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import torch
 
@@ -31,6 +31,7 @@ class Shared:
     options: Options
     schedules: dict[str, tuple[Part, Notes]] = field(default_factory=dict)
     loaded: dict[str, jit.Loaded] = field(default_factory=dict)
+    locks: dict[str, threading.Lock] = field(default_factory=dict)
     assemblies: dict[str, str] = field(default_factory=dict)
 
 
@@ -78,14 +79,24 @@ class CpuCode:
         return threads, max(evaluate(size, sizes) for size in self._workspaces), [sizes[s] for s in self._symbols]
 
     def prepare(self) -> None:
-        self._loaded  # noqa: B018
+        shared = self._shared
+        with shared.locks.setdefault(self._key, threading.Lock()):
+            if self._key not in shared.loaded:
+                parts = [self._key, repr(self._symbols), repr(self._target), repr(shared.options)]
+                shared.loaded[self._key] = jit.load(cache.fetch(parts, self._object_code, shared.options.cache), ENTRY)
+        vars(self)["_call"] = shared.loaded[self._key].call
+
+    def _call(self, words: bytes) -> None:
+        """`prepare` puts the compiled code in this method's place."""
+        self.prepare()
+        self._call(words)
 
     def launch(self, tensors: Sequence[torch.Tensor], sizes: Sizes = NO_SIZES) -> None:
         threads, room, values = self._needs or self._resources(sizes)
         threads = threads if threads == 1 else min(threads, torch.get_num_threads())
         workspace = borrow(threads * room) if room else None
         start = 0 if workspace is None else workspace.data_ptr()
-        self._loaded.call(self._pack(threads, *[tensor.data_ptr() for tensor in tensors], *values, start, room))
+        self._call(self._pack(threads, *[tensor.data_ptr() for tensor in tensors], *values, start, room))
 
     def listings(self) -> dict[str, str]:
         return {
@@ -96,7 +107,7 @@ class CpuCode:
     def widths(self) -> Widths:
         return assembly.main_loop_widths(self._assembly, self._target.arch)
 
-    @cached_property
+    @property
     def llvm_ir(self) -> str:
         calls = [(own.part, own.tensors, slots) for own, slots in zip(self._parts, self._slots, strict=True)]
         return str(emit_module(calls, self._count, self._symbols, self._target))
@@ -107,14 +118,6 @@ class CpuCode:
             module, machine = jit.optimised(self.llvm_ir, self._target)
             self._shared.assemblies[self._key] = str(machine.emit_assembly(module))
         return self._shared.assemblies[self._key]
-
-    @cached_property
-    def _loaded(self) -> jit.Loaded:
-        if self._key not in self._shared.loaded:
-            options = self._shared.options
-            parts = [self._key, repr(self._symbols), repr(self._target), repr(options)]
-            self._shared.loaded[self._key] = jit.load(cache.fetch(parts, self._object_code, options.cache), ENTRY)
-        return self._shared.loaded[self._key]
 
     def _object_code(self) -> bytes:
         module, machine = jit.optimised(self.llvm_ir, self._target)

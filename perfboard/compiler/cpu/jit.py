@@ -4,6 +4,7 @@ import ctypes
 import functools
 import itertools
 import sys
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from perfboard.compiler.targets import CpuTarget
 _OPENMP = ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
 _NEVER_CALLED = 1  # without OpenMP every kernel is asked for one thread, and so calls none of it
 _library_numbers = itertools.count()
+_first_use = threading.Lock()  # `functools.cache` would let two threads both run a set-up
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,8 @@ class Loaded:
 
 def optimised(text: str, target: CpuTarget) -> tuple[llvm.ModuleRef, llvm.TargetMachine]:
     """In a context of its own, so that threads can compile at once and nothing outlives the module."""
-    _initialise()
+    with _first_use:
+        _initialise()
     triple = llvm.get_process_triple() if target.runs_here else f"{target.arch}-unknown-linux-gnu"
     machine = llvm.Target.from_triple(triple).create_target_machine(target.cpu, opt=2, reloc="pic", codemodel="small")
     module = llvm.parse_assembly(text, llvm.create_context())
@@ -44,7 +47,10 @@ def load(code: bytes, entry: str) -> Loaded:
     linker = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(entry)
     for name in _OPENMP:
         linker.import_symbol(name, openmp().get(name, _NEVER_CALLED))
-    library = linker.link(_engine(), f"perfboard{next(_library_numbers)}")
+    with _first_use:
+        _initialise()
+        engine = _engine()
+    library = linker.link(engine, f"perfboard{next(_library_numbers)}")
     return Loaded(ctypes.CFUNCTYPE(None, ctypes.c_char_p)(library[entry]), library)
 
 

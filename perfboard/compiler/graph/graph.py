@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from perfboard.compiler.graph.ops import Op
 from perfboard.compiler.graph.steps import Step
@@ -38,6 +39,22 @@ class Graph:
     inputs: tuple[Port, ...]
     nodes: tuple[Node, ...]
     outputs: tuple[Port, ...]
+
+    @cached_property
+    def positions(self) -> dict[Value, int]:
+        """Of the node that makes each value."""
+        return {node.result: at for at, node in enumerate(self.nodes)}
+
+
+def leading_to(graph: Graph, output: Port) -> Graph:
+    """The part of the graph that one value needs."""
+    needed, pending = {output.value}, [output.value]
+    while pending:
+        if (at := graph.positions.get(pending.pop())) is not None:
+            pending += [operand for operand in graph.nodes[at].operands if operand not in needed]
+            needed.update(graph.nodes[at].operands)
+    nodes = tuple(graph.nodes[at] for at in sorted(graph.positions[v] for v in needed if v in graph.positions))
+    return Graph(tuple(port for port in graph.inputs if port.value in needed), nodes, (output,))
 
 
 def output_name(position: int) -> str:

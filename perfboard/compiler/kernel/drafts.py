@@ -26,7 +26,6 @@ class Draft:
     reduced: list[Var] | None = None
     owner: Node | None = None  # a contraction or an op with a schedule, which shares the nest with no other reduction
     owner_vars: list[Var] = field(default_factory=list)  # the loop of each of a scheduled op's dimensions
-    is_packing: bool = False
     body: Body = field(default_factory=Body)
     stores: list[Store] = field(default_factory=list)
     ops: dict[str, None] = field(default_factory=dict)

@@ -15,7 +15,7 @@ from perfboard.compiler.errors import ScheduleError
 from perfboard.compiler.graph.call_ops import CallResult, TorchCall
 from perfboard.compiler.graph.functions import FUNCTIONS
 from perfboard.compiler.graph.gather_ops import Gather
-from perfboard.compiler.graph.graph import Graph, Node, Value, output_name
+from perfboard.compiler.graph.graph import Graph, Node, Port, Value, leading_to, output_name
 from perfboard.compiler.graph.layout_ops import Cat, LayoutOp, Read
 from perfboard.compiler.graph.ops import Cast, Constant, Iota, Narrow, Pointwise, SizeValue
 from perfboard.compiler.graph.pack_ops import Tiling, Unpack
@@ -42,10 +42,10 @@ from perfboard.compiler.kernel.body import (
 )
 from perfboard.compiler.kernel.drafts import Draft, Need, Place, walk
 from perfboard.compiler.kernel.facts import gather_facts, is_handed_to_torch
-from perfboard.compiler.kernel.nest import Kernel, Part, Store
+from perfboard.compiler.kernel.nest import Part, Store
 from perfboard.compiler.kernel.orient import in_memory_order, oriented
 from perfboard.compiler.kernel.placement import loops_of, reason_to_store
-from perfboard.compiler.kernel.plan import Handover, Plan, Stage, View, arrange, temporaries_of
+from perfboard.compiler.kernel.plan import Handover, Packing, Plan, Stage, View, arrange, temporaries_of
 from perfboard.compiler.kernel.schedule import match_loops_to_maps
 from perfboard.compiler.kernel.transform import scheduled
 from perfboard.compiler.options import Options
@@ -68,6 +68,7 @@ class _Fuser:
         self.inputs = {port.value: Buffer(port.value.name, port.value.type, port.layout) for port in graph.inputs}
         self.outputs = [Buffer(output_name(k), port.value.type, port.layout) for k, port in enumerate(graph.outputs)]
         self.temporaries = 0
+        self.packing: list[Packing] = []
         self.output_drafts: dict[object, Draft] = {}
         self.needs: dict[Value, dict[Need, None]] = defaultdict(dict)
         self.sources: dict[Source, list[Source]] = {}
@@ -91,6 +92,8 @@ class _Fuser:
         for node in reversed(self.graph.nodes):
             if is_handed_to_torch(node.op) or isinstance(node.op, CallResult):
                 self.hand_over(node, wanted[node.result])
+            elif node.result in self.packed:
+                self.keep_packed(node)
             else:
                 self.place(node, wanted[node.result])
         for value in self.inputs:
@@ -103,9 +106,8 @@ class _Fuser:
 
         stages = list(self.stages())
         kernels = arrange(stages, self.outputs, self.target, self.options.fuse, self.decisions)
-        packs = (draft for draft in self.own_drafts.values() if draft.is_packing)
-        packing = tuple(Kernel(f"packing{k}", (self.part(d),), tuple(d.ops)) for k, d in enumerate(packs))
-        lasting = {*self.inputs.values(), *self.outputs, self.status, *(b for k in packing for b in k.written)}
+        packing = tuple(self.packing)
+        lasting = {*self.inputs.values(), *self.outputs, self.status, *(packed.buffer for packed in packing)}
         checks = tuple(map(_failed_check, self.checks.values()))
         ends = tuple(self.inputs.values()), tuple(self.outputs), temporaries_of(kernels, lasting)
         return Plan(*ends, kernels, packing, self.status if checks else None, checks)
@@ -116,18 +118,13 @@ class _Fuser:
         """Decides where the node is computed, and passes its users' needs on to its operands."""
         value = node.result
         if reason := self.reason_to_store(node, bool(outputs)):
-            if value in self.packed:
-                buffer = dataclasses.replace(
-                    self.temporary(value, Layout.dense(value.type.shape)), storage=Storage.PACKED
-                )
-            elif outputs and (
+            if outputs and (
                 walk(outputs[0])[0] == value.type.shape or not (self.needs[value] or node.schedule or outputs[1:])
             ):
                 buffer = outputs.pop(0)
             else:
                 buffer = self.temporary(value, self.layout_for(value))
             self.buffers[value], draft = buffer, self.own_drafts.setdefault(value, Draft.over(buffer))
-            draft.is_packing = value in self.packed
             self.results[value].append((buffer, draft))
             if self.needs[value] or outputs:
                 subject = f"{node.op.label} {value.name}"
@@ -138,15 +135,20 @@ class _Fuser:
             for operand, operand_need in self.sources[value, need]:
                 self.needs[operand][operand_need] = None
 
+    def keep_packed(self, node: Node) -> None:
+        value, subject = node.result, f"{node.op.label} {node.result.name}"
+        if self.needs[value]:
+            buffer = dataclasses.replace(self.temporary(value, Layout.dense(value.type.shape)), storage=Storage.PACKED)
+            graph = leading_to(self.graph, Port(value, buffer.layout))
+            self.packing.append(Packing(graph, tuple(self.inputs[port.value] for port in graph.inputs), buffer))
+            self.buffers[value] = buffer
+            self.decisions.append(Decision("fuse", subject, f"packed once, into {buffer.name}", "it is constant"))
+
     def reason_to_store(self, node: Node, is_output: bool) -> str | None:
         op, needs = node.op, self.needs[node.result]
         if not (needs or is_output):
             if node.schedule:
                 raise ScheduleError(f"{node.result.name} has a schedule, but no element of it is needed", node.origin)
-            return None
-        if node.result in self.packed:
-            return "it is constant, and so is packed once"
-        if any(need.draft.is_packing for need in needs):
             return None
         # Views cost nothing to repeat; everything else computes.
         is_view = isinstance(op, Constant | Iota | SizeValue) or (
@@ -305,7 +307,7 @@ class _Fuser:
     def stages(self) -> Iterator[Stage]:
         """Producers first."""
         for node in self.graph.nodes:
-            if (draft := self.own_drafts.get(node.result)) and not draft.is_packing:
+            if draft := self.own_drafts.get(node.result):
                 yield Stage(self.part(draft), tuple(draft.ops))
             if node.result not in self.handed:
                 continue

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from perfboard.compiler.decisions import Decision
+from perfboard.compiler.graph.graph import Graph
 from perfboard.compiler.graph.ops import Op
 from perfboard.compiler.graph.types import Shape
 from perfboard.compiler.index.sizes import Size
@@ -46,6 +47,15 @@ class Handover:
 
 
 @dataclass(frozen=True)
+class Packing:
+    """Fills a buffer from constant inputs, and runs only when they change: in torch, which spares compiling it."""
+
+    graph: Graph
+    sources: tuple[Buffer, ...]
+    buffer: Buffer
+
+
+@dataclass(frozen=True)
 class Plan:
     """A program's buffers, and its dispatches in the order in which they run."""
 
@@ -53,13 +63,13 @@ class Plan:
     outputs: tuple[Buffer, ...]
     temporaries: tuple[Buffer, ...]
     kernels: tuple[Kernel | Handover, ...]
-    packing: tuple[Kernel, ...] = ()  # each fills one buffer from constant inputs, and runs only when they change
+    packing: tuple[Packing, ...] = ()
     status: Buffer | None = None  # an element for each of `checks`, which a kernel sets if the check fails
     checks: tuple[str, ...] = ()
 
     @property
     def buffers(self) -> list[Buffer]:
-        packed = [buffer for kernel in self.packing for buffer in kernel.written]
+        packed = [packing.buffer for packing in self.packing]
         return [*self.inputs, *self.outputs, *self.temporaries, *packed, *([self.status] if self.status else [])]
 
 

@@ -6,9 +6,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from perfboard.compiler import compile
+from perfboard.compiler import Builder, compile
 from perfboard.compiler.frontend.decompositions import decompositions
-from perfboard.compiler.frontend.lowerings import lowering_of
+from perfboard.compiler.frontend.lowerings import Call, lowering_of
+from perfboard.compiler.graph.types import DType, TensorType
 from tests.compiler.support import tensor
 
 aten = torch.ops.aten
@@ -119,6 +120,32 @@ def test_gradients_of_norms_softmax_and_linear_layers():
 
     inputs = (tensor(shape, torch.float64, seed=len(shape)) for shape in ([3, 4, 8], [8, 8], [8]))
     assert_compiles_whole(with_gradients(function), *inputs)
+
+
+def test_gradients_of_activations():
+    names = "celu elu glu hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish relu sigmoid silu softplus tanh"
+    assert_compiles_whole(
+        with_gradients(lambda x: torch.cat([getattr(F, name)(x) for name in names.split()])), tensor([40]) * 3
+    )
+
+
+@pytest.mark.parametrize(
+    ("shape", "reduction"), [([6, 4], "mean"), ([6, 4], "none"), ([4], "none"), ([2, 4, 3, 2], "sum")]
+)
+def test_gradients_of_cross_entropy(shape, reduction):
+    x, weight = tensor(shape), tensor([4]).abs()
+    target = x.argmin(min(x.dim() - 1, 1))
+    losses = with_gradients(lambda x: F.cross_entropy(x, target, weight, ignore_index=2, reduction=reduction))
+    assert_compiles_whole(losses, x)
+
+
+def test_the_rms_norm_that_torch_fuses_on_a_gpu():
+    b, x, gain = Builder(), tensor([3, 8], torch.bfloat16) * 1e-3, tensor([8], torch.bfloat16)
+    inputs = b.input("x", "bf16", [3, 8]), b.input("gain", "bf16", [8])
+    call = Call(b, (inputs[0].type, TensorType(DType.f32, (3, 1))), (0, 1))
+    for result in lowering_of(aten._fused_rms_norm.default)(call, inputs[0], [8], inputs[1], None):
+        b.output(result)
+    torch.testing.assert_close(compile(b.finish())(x, gain), aten._fused_rms_norm(x, [8], gain, None))
 
 
 def test_a_norm_of_bf16_takes_f32_parameters():

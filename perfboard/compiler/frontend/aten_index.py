@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 from perfboard.compiler.errors import UnsupportedError
-from perfboard.compiler.frontend.lowerings import Call, along, lowers
+from perfboard.compiler.frontend.lowerings import Call, along, lowers, positions, resized
 from perfboard.compiler.graph.builder import Builder, broadcast_shape
 from perfboard.compiler.graph.graph import Value
 from perfboard.compiler.graph.types import DType
 from perfboard.compiler.index.sizes import Size
+
+_MEAN = 1  # torch's code for this reduction of a loss
 
 
 def _ranked(b: Builder, x: Value) -> Value:
@@ -62,3 +64,28 @@ def _index(call: Call, x: Value, indices: Sequence[Value | None]) -> Value:
     if max(given) - first >= len(given):  # the dimensions of indices that stand apart go to the front
         taken = b.permute(taken, [first, *(dim for dim in range(rank) if dim != first)])
     return call.finish_one(taken)
+
+
+@lowers("nll_loss_backward", "nll_loss2d_backward")
+def _nll_loss_backward(
+    call: Call,
+    gradient: Value,
+    x: Value,
+    target: Value,
+    weight: Value | None,
+    reduction: int,
+    ignored: Size,
+    total_weight: Value,
+) -> Value:
+    """Each class asks whether it is the target, so nothing is scattered."""
+    b, shape, wide, dim = call.b, x.type.shape, x.type.dtype.computed, min(x.type.rank - 1, 1)
+    target, gradient = b.reshape(target, resized(shape, dim, 1)), b.pointwise("neg", b.cast(gradient, wide))
+    if gradient.type.rank:
+        gradient = b.reshape(gradient, target.type.shape)
+    if reduction == _MEAN:
+        gradient = b.pointwise("div", gradient, b.cast(total_weight, wide))
+    if weight is not None:
+        gradient = b.pointwise("mul", gradient, along(b, b.cast(weight, wide), dim, len(shape)))
+    classes, target = positions(b, shape, dim), b.cast(target, DType.i64)
+    hit = b.pointwise("and", b.pointwise("eq", classes, target), b.pointwise("ne", target, ignored))
+    return call.finish_one(b.pointwise("where", hit, gradient, 0))

@@ -87,11 +87,13 @@ class Gap:
 
 
 GAPS = {
-    "integer_power": Gap(("pow", "__rpow__"), "integers, with a tensor as the exponent", "a loop in each element"),
+    "integer_power": Gap(
+        ("pow", "__rpow__"), "integers, with a tensor as the exponent", "each element would need a loop"
+    ),
     "fractional_range": Gap(
         ("arange",), "fractional bounds and an integer type", "eager rounds the bounds its own way"
     ),
-    "tensor_bounds": Gap(("narrow", "tensor_split"), "positions given as a tensor", "values decide the layout"),
+    "tensor_bounds": Gap(("narrow", "tensor_split"), "a tensor of positions", "values decide the layout"),
     "counted_classes": Gap(("F.one_hot",), "no `num_classes`", "values decide the shape"),
     "mask_index": Gap(("__getitem__",), "a boolean mask as the index", "values decide the shape"),
     "max_norm": Gap(("F.embedding",), "`max_norm`", "it scatters into the table"),

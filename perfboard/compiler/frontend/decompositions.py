@@ -34,8 +34,6 @@ _WHOLE = {
     aten.isin,
     aten.max_unpool2d,
     aten.max_unpool3d,
-    aten.nll_loss2d_backward,
-    aten.nll_loss_backward,
     aten.unfold_backward,
 }
 

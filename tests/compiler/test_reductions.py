@@ -89,7 +89,7 @@ def test_empty_and_unit_dimensions(target):
 def test_long_sums_stay_accurate(shape, dim):
     x = torch.full(shape, 0.1)
     exact = x.double().sum(dim)
-    assert ((run(lambda x: x.sum(dim), [x]) - exact) / exact).abs().max() < 4e-6
+    assert ((run(lambda x: x.sum(dim), [x]) - exact) / exact).abs().max() < 2e-6
 
 
 @back_ends

@@ -87,7 +87,7 @@ def test_peeling_gives_whole_tiles_code_without_guards():
 
 
 def test_padding_leaves_the_guards_to_the_copies():
-    text = loops(conv, conv_inputs(41, 33), Schedule().tile([0, 8, 32, 1, 8]).pad())
+    text = loops(conv, conv_inputs(41, 33), Schedule().tile([0, 8, 32, 1, 8]).pad().vectorize())
     (kernel,) = around(text, r"= fma\(")
     assert not any(header.startswith("if") for header in kernel)
     assert re.search(r"= x\[.*\] if .*< 41", text)

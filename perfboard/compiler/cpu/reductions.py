@@ -10,7 +10,7 @@ from perfboard.compiler.targets import CpuTarget
 
 ACCUMULATORS = 4  # registers in flight, which hide the latency of combining
 MAX_COST_IN_FLIGHT = 64
-MAX_STEPS = 256  # of one accumulator of a floating-point sum: its rounding error grows with them
+MAX_STEPS = 64  # of one accumulator of a floating-point sum: its rounding error grows with them
 STRIP_BYTES, STRIP_ROWS = 4096, 8  # a column reduction walks strips this wide, so that it reads long runs
 LEAST_STRIPS = 8
 

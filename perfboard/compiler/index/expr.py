@@ -168,16 +168,21 @@ class Expr:
     def _text(self) -> str:
         """Valid Python, and so valid Triton."""
         parts = [
-            (typical(c), str(atom) if abs(c) == 1 else f"{atom} * {sizes.bracketed(abs(c))}") for atom, c in self.terms
+            (_rank(c), str(atom) if abs(c) == 1 else f"{atom} * {sizes.bracketed(abs(c))}") for atom, c in self.terms
         ]
         parts.sort(key=lambda part: -abs(part[0]))
         if self.const or not parts:
-            parts.append((typical(self.const), sizes.bracketed(abs(self.const))))
+            parts.append((_rank(self.const), sizes.bracketed(abs(self.const))))
         # Something positive goes first: `-a // b` would negate before it divides.
         first = next((part for part in parts if part[0] >= 0), None)
         if first is not None:
             parts.remove(first)
         return (first[1] if first else "0") + "".join(f" {'-' if c < 0 else '+'} {text}" for c, text in parts)
+
+
+def _rank(size: Size) -> int:
+    """A number of the sign that `abs` takes off the size, by which terms are put in order."""
+    return size if isinstance(size, int) else (abs(typical(size)) + 1) * (-1 if is_negative(size) else 1)
 
 
 def linear(terms: Iterable[Term], const: Size = 0) -> Expr:

@@ -7,6 +7,7 @@ unless a rule of `placement` gives it a buffer and a nest of its own. A forward 
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Set
 
@@ -198,8 +199,10 @@ class _Fuser:
             self.request_outputs(value, outputs)
         if not isinstance(op, CallResult):
             self.handed[value] = []
-            for operand in node.operands:
-                copy = self.temporary(operand, self.layout_for(operand))
+            wanted = op.strides if isinstance(op, TorchCall) else ()
+            for operand, strides in itertools.zip_longest(node.operands, wanted):
+                order = self.layout_for(operand).order if strides is None else Layout(strides).order
+                copy = self.temporary(operand, Layout.dense(operand.type.shape, order))
                 self.handed[value].append((copy, draft := Draft.over(copy) if operand.type.numel else None))
                 if draft:
                     self.request(operand, copy, draft)

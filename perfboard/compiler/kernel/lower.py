@@ -50,6 +50,8 @@ class Copy:
 
 
 def lower(nest: Nest, copies: Sequence[Copy] = (), prefix: str = "") -> Scope:
+    if any(var.extent != 1 for var in nest.reduced):  # a loop that runs once needs no accumulators
+        nest = nest.with_loops([dataclasses.replace(k, reduces=k.reduces and not _runs_once(k)) for k in nest.loops])
     padded = {var for copy in copies for var in nest.vars[copy.tile_depth :]}
     tile = padded | {loop.var for loop in _register_loops(nest.loops)}
     function = next((reduction.function for reduction in nest.reductions.values()), "add")
@@ -67,6 +69,10 @@ def lower(nest: Nest, copies: Sequence[Copy] = (), prefix: str = "") -> Scope:
         return part
     tasks = tuple(loop for loop in part.loops if loop.kind is LoopKind.PARALLEL)
     return Scope(tasks, (part.with_loops(part.loops[len(tasks) :]),))
+
+
+def _runs_once(loop: Loop) -> bool:
+    return loop.var.extent == 1 and loop.kind is not LoopKind.VECTOR
 
 
 def _register_loops(loops: Sequence[Loop]) -> list[Loop]:
@@ -192,9 +198,12 @@ class _Lowering:
     def accumulated(self, nest: Nest, copies: Sequence[Copy], depth: int) -> Scope:
         """The nest starts with a run of reducing loops. They get accumulators, which cover the other loops inside."""
         lanes = [loop for loop in nest.loops if loop.reduces and loop.kind is LoopKind.VECTOR]
-        covered = [_plain(loop) for loop in nest.loops if not loop.reduces] + [_plain(loop) for loop in lanes]
+        covered = [_plain(loop) for loop in nest.loops if not (loop.reduces or _runs_once(loop))] + [
+            _plain(loop) for loop in lanes
+        ]
         run = next(
-            (k for k, loop in enumerate(nest.loops) if k and (loop.restarts or not loop.reduces)), len(nest.loops)
+            (k for k, loop in enumerate(nest.loops) if k and (loop.restarts or not (loop.reduces or _runs_once(loop)))),
+            len(nest.loops),
         )
         run = min(run, len(nest.loops) - len(lanes))
         deeper = any(loop.reduces and loop not in lanes for loop in nest.loops[run:])
@@ -256,5 +265,6 @@ class _Lowering:
         if whole in (ALWAYS, NEVER):
             return [(ALWAYS, nest)]
         conditions = whole.conditions
-        partial = (Guard.of([*conditions[:k], -condition - 1]) for k, condition in enumerate(conditions))
+        reached = nest.domain.touching([var]).for_some(nest.vars)
+        partial = (Guard.of([*conditions[:k], -condition - 1]) & reached for k, condition in enumerate(conditions))
         return [(whole, assuming(nest, whole)), *((guard, nest) for guard in partial if guard != NEVER)]

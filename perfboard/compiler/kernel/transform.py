@@ -85,6 +85,10 @@ class _State:
     def legend(self) -> str:
         return ", ".join(f"{number} ({name})" for number, name in enumerate(self.names)) or "none"
 
+    @property
+    def written_out(self) -> int:
+        return static(product(loop.var.extent for loop in self.nest.loops if loop.kind is LoopKind.UNROLLED))
+
     def loop(self, var: Var) -> Loop:
         return self.nest.loops[self.nest.vars.index(var)]
 
@@ -200,9 +204,8 @@ class _State:
         self.nest = schedule.mark(schedule.move(self.nest, lanes, None), lanes, LoopKind.VECTOR)
         outcome = f"{lanes.extent} lanes along {self.names[number]}"
 
-        unrolled = any(loop.kind is LoopKind.UNROLLED for loop in self.nest.loops)
         others = [n for n in free if n != number and self.own[n].extent != 1 and not self.loop(self.own[n]).reduces]
-        if others and not unrolled and self.own[others[-1]].extent <= MAX_ROWS:
+        if others and self.own[others[-1]].extent <= min(MAX_ROWS, MAX_UNROLLED // self.written_out):
             rows = self.own[others[-1]]
             self.nest = schedule.mark(schedule.move(self.nest, rows, lanes), rows, LoopKind.UNROLLED)
             outcome += f", {rows.extent} rows along {rows}"
@@ -229,9 +232,10 @@ class _State:
         if step.factor is not None and not step.factor >= self.own[number].extent:
             self.cut(number, step.factor)
         self.nest = schedule.mark(self.nest, self.own[number], LoopKind.UNROLLED)
-        copies = static(product(loop.var.extent for loop in self.nest.loops if loop.kind is LoopKind.UNROLLED))
-        if copies > MAX_UNROLLED:
-            raise ScheduleError(f"it would write the body out {copies} times, and the limit is {MAX_UNROLLED}")
+        if self.written_out > MAX_UNROLLED:
+            raise ScheduleError(
+                f"it would write the body out {self.written_out} times, and the limit is {MAX_UNROLLED}"
+            )
         return f"{self.own[number].extent} iterations of {self.names[number]} written out"
 
     def parallel(self, step: steps.Parallel) -> str:

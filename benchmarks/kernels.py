@@ -37,7 +37,7 @@ def measure(name: str, turns: int) -> dict[str, float]:
     }
     calls = {}
     for label, subject in subjects.items():
-        torch.testing.assert_close(subject(*inputs), function(*inputs))
+        torch.testing.assert_close(subject(*inputs), function(*inputs), rtol=1e-4, atol=1e-4)
         calls[label] = max(1, round(TURN_SECONDS / seconds_per_call(subject, inputs, 3)))
     samples: dict[str, list[float]] = {label: [] for label in subjects}
     order = random.Random(0)

@@ -44,6 +44,22 @@ def stencil(x):
     return 0.25 * (p[:-2, 1:-1] + p[2:, 1:-1] + p[1:-1, :-2] + p[1:-1, 2:]) - x
 
 
+def conv1d(x, w):
+    return F.conv1d(x.permute(0, 2, 1), w.permute(2, 1, 0), stride=2).permute(0, 2, 1).contiguous()
+
+
+def layernorm(x, residual, scale, shift):
+    return F.layer_norm(x + residual, x.shape[-1:], scale, shift)
+
+
+def softmax(x, mask):
+    return torch.softmax(x * 0.125 + mask, -1)
+
+
+def matmul_bias_relu(a, w, b):
+    return torch.relu(a @ w + b)
+
+
 WORKLOADS = {
     "fork_36": (fork, lambda: (randn(36),)),
     "fork_1M": (fork, lambda: (randn(1 << 20),)),
@@ -55,4 +71,8 @@ WORKLOADS = {
     "bias_gelu": (bias_gelu, lambda: (randn(256, 3072), randn(3072))),
     "transpose_add": (transpose_add, lambda: (randn(1024, 1024), randn(1024, 1024) + 1)),
     "stencil": (stencil, lambda: (randn(1024, 1024),)),
+    "conv1d": (conv1d, lambda: (randn(1, 81, 32), randn(3, 32, 64))),
+    "layernorm": (layernorm, lambda: (randn(1024, 768), randn(1024, 768) + 1, randn(768), randn(768) + 1)),
+    "softmax": (softmax, lambda: (randn(12, 256, 256), randn(256, 256))),
+    "matmul_bias_relu": (matmul_bias_relu, lambda: (randn(784, 96), randn(96, 576), randn(576))),
 }

@@ -17,6 +17,7 @@ class Input:
     strides: Sequence[int] | None = None
     offset: int = 0
     meta: bool = False
+    bounds: tuple[float, float] = (-8, 8)
 
     def make(self, seed: int) -> torch.Tensor:
         strides = self.strides or torch.empty(self.shape, device="meta").stride()
@@ -24,7 +25,9 @@ class Input:
         if self.meta:
             storage = torch.empty(span, dtype=self.dtype, device="meta")
         else:
-            storage = torch.empty(span).uniform_(-8, 8, generator=torch.Generator().manual_seed(seed)).to(self.dtype)
+            storage = (
+                torch.empty(span).uniform_(*self.bounds, generator=torch.Generator().manual_seed(seed)).to(self.dtype)
+            )
         return storage.as_strided(self.shape, strides, self.offset)
 
 

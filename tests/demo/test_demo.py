@@ -50,6 +50,6 @@ def test_the_built_in_suites_hold(tmp_path):
     run, _ = run_suites(load_config(tmp_path), pytest_arguments=["--benchmark-disable"], on_progress=progress.append)
     assert [(result.benchmark, result.reason) for result in run.results if result.status is not Status.OK] == []
     cases = Counter((result.benchmark.partition("::")[0], result.params["target"]) for result in run.results)
-    assert len(cases) == 8
+    assert len(cases) == 12
     assert min(cases.values()) >= 12
     assert [step.done for step in progress] == list(range(len(run.results)))

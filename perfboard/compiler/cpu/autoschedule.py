@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from perfboard.compiler.cpu.contractions import schedule_contraction
+from perfboard.compiler.cpu.contractions import copies_of_scattered_operands, schedule_contraction
 from perfboard.compiler.cpu.pointwise import Notes, schedule_pointwise
 from perfboard.compiler.cpu.reductions import schedule_reduction
 from perfboard.compiler.cpu.rows import with_row_blocks
@@ -48,6 +48,7 @@ def _scheduled(nest: Nest, target: CpuTarget, threads: int | None, notes: Notes)
         nest, copies = schedule_contraction(nest, found, target, threads is not None, notes)
     elif nest.reduced:
         nest = schedule_reduction(nest, target, notes)
+        copies = copies_of_scattered_operands(nest, notes)
     else:
         nest = schedule_pointwise(nest, target.vector_bytes, notes)
     if threads is not None and nest.loops:

@@ -4,13 +4,15 @@ One operand runs along the lanes and is read in panels, one tile wide. The other
 is first copied into scratch if it is scattered, padded or computed.
 """
 
+import math
+
 from perfboard.compiler.cpu.pointwise import Notes, ceil_power_of_two, put_lanes
 from perfboard.compiler.cpu.reductions import in_levels
 from perfboard.compiler.index.expr import Var
 from perfboard.compiler.index.guard import ALWAYS
 from perfboard.compiler.index.sizes import product, typical
 from perfboard.compiler.kernel import schedule
-from perfboard.compiler.kernel.body import Load, arguments
+from perfboard.compiler.kernel.body import Load, arguments, dependencies
 from perfboard.compiler.kernel.lower import Copy
 from perfboard.compiler.kernel.nest import LoopKind, Nest
 from perfboard.compiler.kernel.orient import Roles, distance
@@ -22,6 +24,7 @@ WHOLE_UP_TO_ROWS = 256  # so few rows make one block, and each panel comes from 
 LEAST_CHUNK_COLUMNS = 128  # that share one copy of a block
 ENOUGH_BLOCKS, MAX_CHUNKS = 16, 8
 LEAST_USES = 3  # of a copy that only gathers what could be read in place
+LEAST_ROW_USES = 7
 FAR_BYTES = 1024  # steps this long fall into few cache sets
 MAX_STEPS = 512
 
@@ -81,6 +84,22 @@ def schedule_contraction(
         unit = "panel" if copy.operand == panel_side else "block"
         notes.append((f"operand {copy.operand} packed a {unit} at a time", "it is scattered, padded or computed"))
     return nest, copies
+
+
+def copies_of_scattered_operands(nest: Nest, notes: Notes) -> list[Copy]:
+    """For a scheduled contraction without panels, such as a depthwise convolution, whose filter is used many times."""
+    copies = []
+    for operand, root in enumerate(nest.contraction.args if nest.contraction else ()):
+        used, lanes = dependencies(nest.body)[root], nest.vars[-1]
+        idle = [at for at, loop in enumerate(nest.loops) if not (loop.reduces or loop.var in used)]
+        depths = (at for at in reversed(idle) if product(nest.vars[k].extent for k in idle if k >= at) >= LEAST_ROW_USES)
+        is_scattered = any(1 < distance(load.index, lanes) < math.inf for load in nest.loads_under([root]))
+        if is_scattered and (depth := next(depths, 0)):
+            size = product(var.extent for var in nest.vars[depth:] if var in used)
+            if size * nest.body[root].dtype.computed.size <= BLOCK_BYTES:
+                copies.append(Copy(operand, depth, len(nest.loops)))
+                notes.append((f"operand {operand} packed", "it is scattered, and used many times"))
+    return copies
 
 
 def _plain_load(nest: Nest, operand: int) -> Load | None:

@@ -26,6 +26,7 @@ class Draft:
     reduced: list[Var] | None = None
     owner: Node | None = None  # a contraction or an op with a schedule, which shares the nest with no other reduction
     owner_vars: list[Var] = field(default_factory=list)  # the loop of each of a scheduled op's dimensions
+    wanted_depth: int = 0  # of the reduction that it is kept for: earlier ones can run beside something else
     body: Body = field(default_factory=Body)
     stores: list[Store] = field(default_factory=list)
     ops: dict[str, None] = field(default_factory=dict)

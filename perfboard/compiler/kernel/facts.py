@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 
@@ -35,6 +36,7 @@ class Facts:
     own_cost: int = 0  # the same, counted from the results of reductions, and with gathers
     follows_contraction: bool = False
     shares: dict[Value, Fraction] = field(default_factory=dict)
+    depth: int = 0  # the most reductions on one path to it
 
     @property
     def ends_reduction(self) -> bool:
@@ -69,9 +71,16 @@ def gather_facts(graph: Graph) -> dict[Value, Facts]:
         cost = math.inf if is_far else step + sum(operand.cost for operand in operands)
         own_cost = min(MAX_COST, step + sum(operand.own_cost for operand in operands if not operand.ends_reduction))
         follows = isinstance(op, Contraction) or any(operand.follows_contraction for operand in operands)
+        depth = max((operand.depth for operand in operands), default=0) + isinstance(op, ReducingOp)
         kept = dict(sorted(shares.items(), key=lambda item: -item[1])[:MAX_TRACKED])
-        facts[node.result] = Facts(_without_gaps(_strides(node, operands), node.result), cost, own_cost, follows, kept)
+        facts[node.result] = Facts(_without_gaps(_strides(node, operands), node.result), cost, own_cost, follows, kept, depth)
     return facts
+
+
+def latest_reduction(value: Value, facts: Mapping[Value, Facts]) -> int:
+    """The depth of the deepest reduction whose epilogue the value ends."""
+    shares = facts[value].shares if facts else {}
+    return max((facts[source].depth for source, share in shares.items() if share == 1), default=0)
 
 
 def _order(strides: Shape) -> Dims:

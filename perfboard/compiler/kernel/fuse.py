@@ -42,7 +42,7 @@ from perfboard.compiler.kernel.body import (
     own_vars,
 )
 from perfboard.compiler.kernel.drafts import Draft, Need, Place, walk
-from perfboard.compiler.kernel.facts import gather_facts, is_handed_to_torch
+from perfboard.compiler.kernel.facts import gather_facts, is_handed_to_torch, latest_reduction
 from perfboard.compiler.kernel.nest import Part, Store
 from perfboard.compiler.kernel.orient import in_memory_order, oriented
 from perfboard.compiler.kernel.placement import loops_of, reason_to_store
@@ -126,6 +126,7 @@ class _Fuser:
             else:
                 buffer = self.temporary(value, self.layout_for(value))
             self.buffers[value], draft = buffer, self.own_drafts.setdefault(value, Draft.over(buffer))
+            draft.wanted_depth = latest_reduction(value, self.facts)
             self.results[value].append((buffer, draft))
             if self.needs[value] or outputs:
                 subject = f"{node.op.label} {value.name}"

@@ -238,7 +238,7 @@ class _Lowering:
         loop = dataclasses.replace(nest.loops[0], peeled=False)
         inner = nest.with_loops(nest.loops[1:])
         cases = self.cases(loop.var, inner)
-        if len(cases) == 1:
+        if cases[0][0] == ALWAYS:
             return self.lowered(inner.with_loops([loop, *inner.loops]), copies, depth)
         parts = []
         for guard, case in cases:

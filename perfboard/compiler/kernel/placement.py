@@ -45,7 +45,7 @@ def reason_to_store(
         return "it is an output"
     if is_view or not needs:
         return None
-    if facts and facts.ends_reduction and (reason := _why_not_an_epilogue(node, stands_for, needs)):
+    if facts and facts.ends_reduction and (reason := _why_not_an_epilogue(node, stands_for, needs, facts)):
         return reason
     if len(needs) > MAX_COPIES:
         return f"its code would be written out {len(needs)} times, and the limit is {MAX_COPIES}"
@@ -68,7 +68,7 @@ def reason_to_store(
     return None
 
 
-def _why_not_an_epilogue(node: Node, stands_for: Node, needs: Collection[Need]) -> str | None:
+def _why_not_an_epilogue(node: Node, stands_for: Node, needs: Collection[Need], facts: Facts) -> str | None:
     """A value that follows from a reduction goes into its user's nest only if that computes each element once."""
     need, *others = needs
     if others:
@@ -86,6 +86,8 @@ def _why_not_an_epilogue(node: Node, stands_for: Node, needs: Collection[Need]) 
     reduced = [size for size in op.reduced_shape(*(operand.type for operand in stands_for.operands)) if size != 1]
     if draft.owner or (draft.reduced is not None and isinstance(op, Contraction)):
         return "its user has a reduction already"
+    if isinstance(op, Contraction) and facts.depth < draft.wanted_depth:
+        return "its user waits longer for another reduction"
     if draft.reduced is not None and [var.extent for var in draft.reduced] != reduced:
         return "its user has a reduction of another shape already"
     if isinstance(op, Contraction) and (need.guard != ALWAYS or not draft.separates(_untiled(node, need.index))):

@@ -156,3 +156,12 @@ def test_a_library_call_reads_views_in_place_and_is_counted(target):
     metrics = compile(graph, inputs, target).metrics
     assert (metrics["dispatches"], metrics["library_calls"], metrics["fallback_ops"]) == (2, 1, 0)
     torch.testing.assert_close(run(graph, inputs, target), interpret(graph, *inputs), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("side", "options", "calls"), [(1024, {}, 1), (1024, {"library_calls": False}, 0), (1000, {}, 0)]
+)
+def test_only_a_large_matmul_is_handed_to_torch_on_a_cpu(side, options, calls):
+    program = compile(torch.matmul, [meta(side, 1024), meta(1024, 1024)], options=options)
+    assert (program.metrics["dispatches"], program.metrics["library_calls"]) == (1, calls)
+    assert ("library call: matmul" in program.explain()) == bool(calls)

@@ -92,7 +92,9 @@ def copies_of_scattered_operands(nest: Nest, notes: Notes) -> list[Copy]:
     for operand, root in enumerate(nest.contraction.args if nest.contraction else ()):
         used, lanes = dependencies(nest.body)[root], nest.vars[-1]
         idle = [at for at, loop in enumerate(nest.loops) if not (loop.reduces or loop.var in used)]
-        depths = (at for at in reversed(idle) if product(nest.vars[k].extent for k in idle if k >= at) >= LEAST_ROW_USES)
+        depths = (
+            at for at in reversed(idle) if product(nest.vars[k].extent for k in idle if k >= at) >= LEAST_ROW_USES
+        )
         is_scattered = any(1 < distance(load.index, lanes) < math.inf for load in nest.loads_under([root]))
         if is_scattered and (depth := next(depths, 0)):
             size = product(var.extent for var in nest.vars[depth:] if var in used)

@@ -73,7 +73,9 @@ def gather_facts(graph: Graph) -> dict[Value, Facts]:
         follows = isinstance(op, Contraction) or any(operand.follows_contraction for operand in operands)
         depth = max((operand.depth for operand in operands), default=0) + isinstance(op, ReducingOp)
         kept = dict(sorted(shares.items(), key=lambda item: -item[1])[:MAX_TRACKED])
-        facts[node.result] = Facts(_without_gaps(_strides(node, operands), node.result), cost, own_cost, follows, kept, depth)
+        facts[node.result] = Facts(
+            _without_gaps(_strides(node, operands), node.result), cost, own_cost, follows, kept, depth
+        )
     return facts
 
 

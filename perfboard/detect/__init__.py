@@ -1,6 +1,26 @@
 """Numbers in, verdicts out. Nothing here knows about databases or git."""
 
+from perfboard.detect.change import ChangePoint, Shape
+from perfboard.detect.exact import exact_changes
 from perfboard.detect.ratio import Estimate, Ratio, are_apart, compare_levels
-from perfboard.detect.steps import ChangePoint, change_points, exact_changes
+from perfboard.detect.screening import RECENT, WINDOW, Baseline, baseline, screen
+from perfboard.detect.shared import SharedNoise, shared_noise
+from perfboard.detect.steps import change_points
 
-__all__ = ["ChangePoint", "Estimate", "Ratio", "are_apart", "change_points", "compare_levels", "exact_changes"]
+__all__ = [
+    "RECENT",
+    "WINDOW",
+    "Baseline",
+    "ChangePoint",
+    "Estimate",
+    "Ratio",
+    "Shape",
+    "SharedNoise",
+    "are_apart",
+    "baseline",
+    "change_points",
+    "compare_levels",
+    "exact_changes",
+    "screen",
+    "shared_noise",
+]

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from perfboard.detect.steps import Array, change_points
+from perfboard.detect.change import Array
+from perfboard.detect.steps import change_points
 
 # Samples from one process say nothing about the next process. Until a history shows otherwise, runs are taken to
 # differ by this much, and the assumption weighs as much as this many runs.

@@ -3,12 +3,10 @@
 import itertools
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
+from perfboard.detect.change import Array, ChangePoint, as_series
 
 MIN_SEGMENT = 2  # one point alone is a spike
 CLIP = 2.5  # standard deviations; a point further from its level counts as no further
@@ -22,24 +20,13 @@ _KEPT_RMS = 0.6616  # the root mean square of the smallest 80% of a standard nor
 _KEPT_BELOW = 1.2816  # and the size that they stay under
 
 
-@dataclass(frozen=True)
-class ChangePoint:
-    """`index` is that of the first value at the new level."""
+def change_points(values: Iterable[float | None], *, everything: bool = False) -> list[ChangePoint]:
+    """The confirmed changes of a noisy series, in order: steps, and drifts that begin within it.
 
-    index: int
-    before: float
-    after: float
-
-
-def exact_changes(values: Iterable[float]) -> list[ChangePoint]:
-    """Every difference between neighbours."""
-    pairs = enumerate(itertools.pairwise(values), 1)
-    return [ChangePoint(index, before, after) for index, (before, after) in pairs if before != after]
-
-
-def change_points(values: Iterable[float]) -> list[ChangePoint]:
-    """The lasting changes of a noisy series. Values that are not finite are gaps."""
-    given = np.array(list(values), dtype=float)
+    `everything` adds what has no confirmed point of change: a drift that is under way from the start (its index is
+    that of the second value), and at most one suspected step, which comes last. Values that are not finite are gaps.
+    """
+    given = as_series(values)
     positions = np.flatnonzero(np.isfinite(given))
     series = given[positions]
     if len(series) < 2 * MIN_SEGMENT or series.min() == series.max():
@@ -53,7 +40,17 @@ def change_points(values: Iterable[float]) -> list[ChangePoint]:
     edges = _segment(scaled / max(noise, float(np.quantile(np.abs(residuals), _KEPT)) / _KEPT_BELOW))
     levels = [float(np.median(series[start:stop])) for start, stop in itertools.pairwise(edges)]
     changes = zip(edges[1:-1], levels, levels[1:], strict=False)
-    return [ChangePoint(int(positions[edge]), before, after) for edge, before, after in changes if before != after]
+    found = [(edge, before, after, True) for edge, before, after in changes if before != after]
+    if everything and abs(scaled[-1] - np.median(scaled[edges[-2] :])) > 6 * noise:
+        found.append((len(series) - 1, levels[-1], float(series[-1]), False))
+    described = []
+    for edge, before, after, confirmed in found:
+        error, size = noise * (before if series.min() > 0 else 1), after - before
+        interval = size - error, size + error
+        index, earliest = int(positions[edge]), int(positions[edge - 1]) + 1
+        certainty = 2 * abs(size) / error
+        described.append(ChangePoint(index, before, after, *interval, earliest, index, certainty, confirmed=confirmed))
+    return described
 
 
 def _noise(values: Array) -> float:

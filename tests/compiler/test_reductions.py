@@ -36,6 +36,8 @@ ONE_DISPATCH = {
     "of two lengths": (lambda x, y: x.sum(1) + y.amax(1), [(40, 33), (40, 12)]),
     "into a transpose": (lambda x: (x / x.norm(dim=1, keepdim=True)).t().contiguous(), [(40, 33)]),
     "into a pad": (lambda x: F.pad(x.softmax(-1), (2, 5)), [(40, 33)]),
+    "into a pad of its rows": (lambda x: F.pad(F.layer_norm(x, (64,)), (0, 0, 1, 2, 0, 3)), [(50, 53, 64)]),
+    "into a slice of its rows": (lambda x: x.softmax(-1)[5::3].flip(0), [(900, 160)]),
     "softmax twice": (lambda x: x.softmax(-1).log_softmax(-1), [(40, 33)]),
     "max pooling": (lambda x: F.max_pool2d(x.relu(), 3, 2, 1) + 1, [(2, 5, 17, 22)]),
     "average pooling": (lambda x: F.avg_pool2d(x.permute(0, 3, 1, 2), 2), [(2, 8, 6, 20)]),

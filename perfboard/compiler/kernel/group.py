@@ -7,16 +7,16 @@ that same row. The group then runs row by row, and what its nests pass on shrink
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
-from perfboard.compiler.graph.types import Layout, TensorType
+from perfboard.compiler.graph.types import DType, Layout, TensorType
 from perfboard.compiler.index.expr import Expr, Var, weighted_sum
-from perfboard.compiler.index.guard import ALWAYS, Guard
+from perfboard.compiler.index.guard import ALWAYS, Guard, within
 from perfboard.compiler.index.sizes import Size, product, typical
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Buffer, Load, Statement, Storage
-from perfboard.compiler.kernel.nest import Loop, Nest, Scope, Store
+from perfboard.compiler.kernel.nest import Loop, Nest, Scope, Store, rebuffered
 from perfboard.compiler.kernel.orient import lane_loop, roles
 from perfboard.compiler.targets import CpuTarget, Target
 
@@ -24,6 +24,7 @@ MAX_NESTS = 24
 MAX_ROW = 1 << 20  # elements; a longer row is better split among threads, at the price of more dispatches
 ENOUGH_ROWS = 32  # to keep the threads busy, however long the rows are
 MAX_LOST_ROW = 1 << 12  # a row may be this large even if the nests could have run on many more
+MAX_REPEATS = 2  # rows that follow a user's may be computed this often
 MAX_CONTRACTION_ROW = 1 << 21  # multiplications
 
 
@@ -66,9 +67,64 @@ def find_rows(given: Sequence[Nest]) -> Rows:
                         members.setdefault(edge.producer, stored)
                     elif members.get(edge.producer) == stored:
                         members.setdefault(edge.consumer, loaded)
-        if all((members.get(e.producer), members.get(e.consumer)) in m for e, m in zip(edges, pairs, strict=True)):
+        is_everywhere = len(members) == len(nests)
+        if is_everywhere and all(
+            (members.get(e.producer), members.get(e.consumer)) in m for e, m in zip(edges, pairs, strict=True)
+        ):
             loops.append(tuple(members[at] for at in range(len(nests))))
     return Rows(tuple(nests), tuple(loops))
+
+
+def following_the_last(given: Sequence[Nest]) -> list[Nest]:
+    """Where the last nest slices, flips or pads the rows of the others, has them compute its rows instead of theirs.
+
+    That changes what their buffers hold, so nothing else may read these.
+    """
+    rows, last = find_rows(given[:-1]), given[-1]
+    nests = list(rows.nests)
+    for number, loop in enumerate(rows.loops):
+        extent = loop[0].extent
+        strides = {
+            s.buffer: s.index.usual_stride(var) for nest, var in zip(nests, loop, strict=True) for s in nest.stores
+        }
+        loads = [load for load in last.loads if load.buffer in strides]
+        if not all(strides.values()):
+            continue
+        digit, *others = {load.guard.refine(load.index // strides[load.buffer] % extent) for load in loads}
+        theirs = [var for var in last.kept if var in digit.vars]
+        count = product(var.extent for var in theirs)
+        if (
+            others
+            or digit.divisions
+            or len(theirs) != len(digit.terms)
+            or typical(count) > MAX_REPEATS * typical(extent)
+        ):
+            continue
+        if count == extent and (digit.lo, digit.hi) == (0, extent - 1) and not any(c < 0 for _, c in digit.terms):
+            continue  # the same rows, which `find_rows` matches by itself
+        ours = [Var(f"f{number}{var}", var.extent) for var in theirs]
+        wanted = digit.substitute({old: Expr.of(new) for old, new in zip(theirs, ours, strict=True)})
+        last = _indexed_by(last, theirs, digit, strides)
+        for at, var in enumerate(loop):
+            nest = _indexed_by(nests[at], ours, Expr.of(var), strides)
+            loops = [new for old in nest.loops for new in (map(Loop, ours) if old.var == var else [old])]
+            nest = nest.substitute({var: wanted}, loops)
+            nests[at] = dataclasses.replace(nest, domain=nest.domain & within(wanted, 0, extent))
+    return [*nests, last]
+
+
+def _indexed_by(nest: Nest, variables: Sequence[Var], digit: Expr, strides: Mapping[Buffer, Size]) -> Nest:
+    """With new outermost dimensions of these buffers in the place of one that had these strides."""
+    rows, row = Buffer.over("rows", DType.u8, variables, Storage.TENSOR)
+
+    def moved(buffer: Buffer, index: Expr) -> tuple[Buffer, Expr]:
+        if buffer not in strides:
+            return buffer, index
+        size = buffer.type.numel
+        larger = Buffer(buffer.name, buffer.type.shaped([size * rows.type.numel]), Layout((1,)))
+        return larger, index - digit * strides[buffer] + row * size
+
+    return rebuffered(nest, moved)
 
 
 def _edges(nests: Sequence[Nest]) -> Iterator[_Edge]:

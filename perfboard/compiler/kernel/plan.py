@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,7 +13,7 @@ from perfboard.compiler.graph.ops import Op
 from perfboard.compiler.graph.types import Shape
 from perfboard.compiler.index.sizes import Size
 from perfboard.compiler.kernel.body import Buffer
-from perfboard.compiler.kernel.group import Rows, find_rows, reason_not_to_share, share_rows
+from perfboard.compiler.kernel.group import Rows, find_rows, following_the_last, reason_not_to_share, share_rows
 from perfboard.compiler.kernel.long_reductions import split_if_long
 from perfboard.compiler.kernel.nest import Kernel, Nest, Part, tensors_of
 from perfboard.compiler.targets import Target
@@ -148,7 +149,10 @@ def _share_rows(
     groups: list[_Group] = []
     owners: dict[Buffer, _Group] = {}
     places = {id(stage): at for at, stage in enumerate(stages)}
-    last_effect = 0
+    last_effect, readers = 0, defaultdict[Buffer, set[int]](set, {buffer: {0} for buffer in outputs})
+    for stage in stages:
+        for buffer in stage.reads:
+            readers[buffer].add(id(stage))
     for stage in stages:
         producers = list(dict.fromkeys(owners[buffer] for buffer in stage.reads if buffer in owners))
         level = max((producer.level for producer in producers), default=-1)
@@ -158,6 +162,10 @@ def _share_rows(
         nests = [member.work for member in members if isinstance(member.work, Nest)]
         if latest and len(nests) == len(members) and any(nest.reduced for nest in nests):
             rows = find_rows(nests)
+            inside = {id(member) for member in members}
+            if all(readers[buffer] <= inside for member in members[:-1] for buffer in member.writes):
+                followed = find_rows(following_the_last(nests))
+                rows = followed if len(followed.loops) > len(rows.loops) else rows
             subject = ", ".join(buffer.name for buffer in stage.writes)
             if reason := reason_not_to_share(rows, target):
                 decisions.append(Decision("fuse", subject, "in a later dispatch than what it reads", reason))

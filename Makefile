@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test lint format bench fuzz opinfo
+.PHONY: install demo test lint format bench gpu fuzz opinfo
 
 install: $(INSTALLED)
 
@@ -31,6 +31,12 @@ format: $(INSTALLED)
 # Needs a C++ compiler, for Inductor.
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/kernels.py $(ARGS)
+
+# Runs from the source tree, with the torch and Triton that the machine has.
+gpu:
+	$(PYTHON) -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "torch finds no GPU")'
+	$(PYTHON) -m pytest -q tests/compiler -k 'test_gpu or sm_90 or triton'
+	PYTHONPATH=. $(PYTHON) benchmarks/gpu.py $(ARGS)
 
 # The property tests, on twenty times as many programs.
 fuzz: $(INSTALLED)

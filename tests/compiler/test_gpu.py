@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from perfboard.compiler import CompileError, TargetUnavailableError, compile, pack
-from perfboard.compiler.gpu import interpreter, ptx
+from perfboard.compiler.gpu import interpreter, ptx, toolchain
 from tests.compiler.support import assert_matches_eager, meta, needs_triton, tensor
 
 pytestmark = needs_triton
@@ -70,6 +70,33 @@ def test_the_interpreter_notices_an_overrun_and_carries_on():
     result = torch.zeros(128)
     interpreter.run(source, 1, [torch.ones(128), result], [False, True])
     assert result.tolist() == [-1] * 128
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [("x_ptr + i0", "x_ptr + i0 // 2", "not adjacent"), ("i0 < 100", "i0 < 99", "changes within a group")],
+)
+def test_the_interpreter_notices_a_false_hint(right, wrong, message):
+    source = compile(lambda x: -x, [meta(100)], "sm_90").listings()["triton"].replace(right, wrong)
+    with pytest.raises(CompileError, match=message):
+        interpreter.run(source, 1, [torch.ones(100), torch.ones(100)], [False, True])
+
+
+def test_the_interpreter_lets_an_idle_lane_spoil_a_sum():
+    source = compile(torch.sum, [meta(100)], "sm_90").listings()["triton"]
+    result = torch.zeros(())
+    interpreter.run(re.sub(r"tl.where\(m0, (\w+), \w+\)", r"\1", source), 1, [torch.ones(100), result], [False, True])
+    assert result.isnan()
+
+
+def test_equal_kernels_are_compiled_once_and_not_kept_without_the_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    compiled, plain = [], toolchain._compile
+    monkeypatch.setattr(toolchain, "_compile", lambda *arguments: compiled.append(arguments) or plain(*arguments))
+    program = compile(lambda x: x.exp().exp().exp(), [meta(64)], "sm_90", options={"fuse": False, "cache": False})
+    assert (program.metrics["dispatches"], len(compiled), list(tmp_path.iterdir())) == (3, 1, [])
+    assert compile(torch.exp, [meta(64)], "sm_90").metrics["load_width"] == 16
+    assert list(tmp_path.iterdir())
 
 
 def test_reading_ptx():

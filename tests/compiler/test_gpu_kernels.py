@@ -6,8 +6,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from perfboard.compiler import Schedule, Symbol, compile
-from tests.compiler.support import needs_triton, run, tensor
+from perfboard.compiler import Builder, Schedule, Symbol, compile
+from perfboard.compiler.gpu import reductions
+from perfboard.compiler.graph.ops import SizeValue
+from tests.compiler.support import meta, needs_triton, run, tensor
 
 pytestmark = needs_triton
 
@@ -41,7 +43,7 @@ CASES = {
     "small integers": (lambda x: (x.amax(0), x.sum(0, dtype=torch.int8)), [tensor([19, 5], torch.int8)], "max__i8"),
     "truth values": (lambda x: (x.any(1), x.all(1)), [tensor([40, 3], torch.bool)], "or__bool"),
     "product": (lambda x: x.prod(1), [tensor([4, 7])], "mul__f32"),
-    "window": (lambda x: F.max_pool2d(x, 3, 2, 1), [tensor([2, 8, 46, 46])], r"for r1"),
+    "window": (lambda x: F.max_pool2d(x, 3, 2, 1), [tensor([2, 3, 14, 14])], r"for r1"),
     "softmax": (lambda x: x.softmax(1), [tensor([9, 61], f16)], r"\A(?!.*for )"),
     "long softmax": (lambda x: x.log_softmax(1), [tensor([2, 17_000])], "for start"),
     "softmax side by side": (lambda x: x.softmax(0), [tensor([30, 50])], r"\[:, None\]"),
@@ -93,13 +95,13 @@ SCHEDULES = {
     "hoisted copy": (Schedule().tile([4, 16, 8]).pad(hoist=[1, 0, 0]).vectorize().parallel([0]), "debug_barrier"),
     "peeled": (Schedule().tile([4, 16, 8], peel=[0, 2]).vectorize().parallel([0]), r"if m\d"),
     "lanes along the sum": (Schedule().tile([2, 2, 8]).vectorize(2), r"tl\.sum"),
-    "scalar": (Schedule().tile([0, 8, 0]).interchange([2, 0, 1]).unroll(1, 2), "for k"),
+    "scalar": (Schedule().tile([0, 6, 0]).interchange([2, 0, 1]).unroll(1, 2), "for k"),
 }
 
 
 @pytest.mark.parametrize("name", SCHEDULES)
 def test_schedules(name):
-    (schedule, pattern), inputs = SCHEDULES[name], [tensor([6, 11]), tensor([11, 18])]
+    (schedule, pattern), inputs = SCHEDULES[name], [tensor([5, 9]), tensor([9, 17])]
     assert re.search(pattern, compile(torch.matmul, inputs, "sm_90", schedule=schedule).listings()["triton"])
     assert_close(run(torch.matmul, inputs, "sm_90", schedule=schedule), torch.matmul, inputs)
 
@@ -124,3 +126,87 @@ def test_one_kernel_serves_every_size(function):
         found = program(x.cuda()) if device == "cuda" else program.interpret(x)
         torch.testing.assert_close(found, reference(function, [x]), rtol=1e-4, atol=1e-4, check_device=False)
     assert program.variants == 1
+
+
+def test_a_quotient_of_sizes_rounds_down():
+    b, low, high = Builder(), Symbol("low"), Symbol("high")
+    b.input("x", "f32", [low.size, high.size])
+    b.output(b.add(SizeValue((high.size - low.size) // 4)))
+    assert compile(b.finish(), target="sm_90").interpret(tensor([8, 3])) == (3 - 8) // 4
+
+
+def test_a_long_sum_runs_in_two_levels(monkeypatch):
+    monkeypatch.setattr(reductions, "MAX_STEPS", 2)
+    inputs = [tensor([2, 30_001])]
+    assert "chunk" in compile(lambda x: x.sum(1), inputs, "sm_90").listings()["triton"]
+    assert_close(run(lambda x: x.sum(1), inputs, "sm_90"), lambda x: x.sum(1), inputs)
+
+
+@pytest.mark.parametrize("bad", [-12, 11, 1 << 32])
+def test_an_index_out_of_range_is_reported_and_not_followed(bad):
+    with pytest.raises(IndexError, match="out of range for size 11"):
+        run(lambda w, i: w[i], [tensor([11, 64]), torch.tensor([3, bad, 0])], "sm_90")
+
+
+@pytest.mark.parametrize(
+    ("function", "inputs"),
+    [
+        (lambda x: x.sum(1), [meta(64, 1024)]),
+        (lambda x: x.sum(0), [meta(4096, 4096, dtype=bf16)]),
+        (lambda x, g: F.layer_norm(x, [768], g), [meta(33, 768), meta(768)]),
+        (lambda x: x.softmax(1), [meta(5, 16, dtype=f16)]),
+        (lambda x: x.softmax(0), [meta(200, 1024)]),
+        (lambda i, w: F.embedding(i, w), [meta(77, dtype=torch.int64), meta(1000, 96)]),
+        (torch.matmul, [meta(256, 512, dtype=bf16), meta(512, 384, dtype=bf16)]),
+    ],
+)
+def test_the_ptx_is_as_wide_as_the_analysis(function, inputs):
+    (dispatch,) = compile(function, inputs, "sm_90", options=GENERATED).compilation.dispatches
+    wanted = {
+        (number, position): access.factor * access.buffer.type.dtype.size
+        for number, accesses in enumerate(dispatch.accesses)
+        for position, access in enumerate(accesses)
+        if access.adjacent and not (access.is_store and dispatch.nests[number].reduced)
+    }
+    assert wanted
+    assert {site: dispatch.widths.by_access[site] for site in wanted} == wanted
+
+
+def test_a_row_that_fits_is_loaded_once():
+    program = compile(lambda x: F.group_norm(x, 4), [meta(8, 16, 7, 7)], "sm_90")
+    assert program.listings()["triton"].count("tl.load") == 1
+
+
+@pytest.mark.parametrize(("target", "instruction"), [("sm_80", "mma.sync"), ("sm_90", "wgmma"), ("gfx942", "mfma")])
+def test_every_target_multiplies_16_bit_numbers_on_its_matrix_units(target, instruction):
+    inputs = [meta(2048, 256, dtype=bf16), meta(256, 2048, dtype=bf16)]
+    listings = compile(lambda a, b: (a @ b).softmax(1), inputs, target, options=GENERATED).listings()
+    assert re.search(rf"{instruction}\S*bf16", listings.get("ptx") or listings["amdgcn"])
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+class TestOnADevice:
+    def test_offsets_past_32_bits(self):
+        x = torch.zeros(3 << 14, 1 << 16, dtype=torch.int8, device="cuda")
+        x[-1, -5] = 7
+
+        def function(x):
+            return x.amax(1), x.amax(0), x[:, -8:] + 1
+
+        torch.testing.assert_close(compile(function, [x])(x), function(x))
+
+    def test_the_current_stream_is_used(self):
+        """A graph captures only what is launched in its own stream."""
+        x, graph = torch.zeros(64, 100, device="cuda"), torch.cuda.CUDAGraph()
+        program = compile(lambda x: x.softmax(1), [x])
+        program(x)
+        with torch.cuda.graph(graph):
+            found = program(x)
+        x.normal_()
+        graph.replay()
+        torch.testing.assert_close(found, x.softmax(1))
+
+    def test_an_infinite_operand_gives_what_torch_gives(self):
+        a, b = torch.randn(2, 64, 64, device="cuda")
+        a[3, 5] = torch.inf
+        torch.testing.assert_close(compile(torch.matmul, [a, b])(a, b), a @ b, rtol=1e-4, atol=1e-4)

@@ -5,6 +5,8 @@ A convolution is an implicit matmul, whose rows, columns and depth are each a ru
 
 from __future__ import annotations
 
+import contextlib
+
 from perfboard.compiler.gpu import functions
 from perfboard.compiler.gpu.blocks import BlockDim, Grid, extent_of
 from perfboard.compiler.gpu.dot_blocks import choose_dot_block
@@ -65,7 +67,8 @@ class Dot:
         results = left.along(columns, 1, column_start)
 
         total = script.variable("acc#", f"tl.zeros({results.shape(results.span)}, tl.float32)", results.span)
-        with script.loop("start#", script.signature.spell(depth.extent), depth.size) as start:
+        steps = script.loop("start#", script.signature.spell(depth.extent), depth.size)
+        with contextlib.nullcontext() if depth.count == 1 else steps as start:
             a = self._operand(left.along(depth, 1, start).within(nest.domain.without(columns.vars)), number, 0)
             b = self._operand(right.along(depth, 0, start).within(nest.domain.without(rows.vars)), number, 1)
             precision = f', "{F32_PRECISION[self._target.backend]}"' * (self._dtype is DType.f32)

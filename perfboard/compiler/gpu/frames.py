@@ -49,7 +49,7 @@ class Frame:
         wish = dim.vars[0].name if len(dim.vars) == 1 else "n#"
         if dim.size == 1:
             assert start is not None
-            name = start if start in self.script.spans else self.script.let(wish, start).text
+            name = start if start.isidentifier() else self.script.let(wish, start).text
             return dataclasses.replace(self, axes=(*self.axes, Axis(dim, Var(name, dim.extent), None)))
         places = ", ".join(":" if other == slot else "None" for other in range(self.rank))
         lanes = f"tl.arange(0, {dim.size})" + ".to(tl.int64)" * self.script.wide + f"[{places}]" * (self.rank > 1)

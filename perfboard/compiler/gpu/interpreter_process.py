@@ -1,4 +1,4 @@
-"""The helper process of `interpreter`. It fills in what Triton's interpreter lacks, and checks every address.
+"""The helper process of `interpreter`. It fills in what Triton's interpreter lacks, and checks every access.
 
 It is run as a script and imports neither torch nor perfboard, which would take longer than most kernels do.
 """
@@ -103,12 +103,43 @@ def _typed_range(*bounds: Any) -> Iterator[Any]:
     return (_scalar(value, dtype) for value in range(*numbers))
 
 
+def _poison_masked_lanes() -> None:
+    """Compiled, a masked lane of a load may hold anything. The interpreter's zeros would pass unseen through a sum."""
+    plain = InterpreterBuilder.create_masked_load
+
+    def load(self: Any, pointers: Any, mask: Any, other: Any, *rest: Any) -> Any:
+        loaded = plain(self, pointers, mask, other, *rest)
+        if other is not None or mask.data.all():
+            return loaded
+        poison = 0x7FC0 if loaded.dtype == tl.bfloat16 else np.nan if loaded.dtype.is_floating() else 127
+        return TensorHandle(np.where(mask.data, loaded.data, poison).astype(loaded.data.dtype), loaded.dtype)
+
+    InterpreterBuilder.create_masked_load = load
+
+
+def _groups(data: Any, axis: int, lanes: int) -> Any:
+    return np.moveaxis(data, axis, -1).reshape(-1, lanes)
+
+
+def _check_hints(pointers: Any, mask: Any, active: Any) -> None:
+    """The interpreter ignores them, while compiled code would read the wrong elements."""
+    for axis, lanes in enumerate(mask.attr.get("tt.constancy", ())):
+        if (groups := _groups(mask.data, axis, lanes)).any(1).sum() != groups.all(1).sum():
+            raise ValueError("a mask changes within a group of lanes")
+    itemsize = max(1, pointers.get_element_ty().primitive_bitwidth // 8)
+    for axis, lanes in enumerate(pointers.attr.get("tt.contiguity", ())):
+        if (np.diff(_groups(pointers.data, axis, lanes)[_groups(active, axis, lanes).all(1)]) != itemsize).any():
+            raise ValueError("a group of lanes is not adjacent in memory")
+
+
 def _check_addresses(spans: list[range]) -> None:
     """Makes loads and stores fail outside `spans`, a list that the caller keeps current."""
 
     def checked(method: Callable[..., Any], mask_position: int) -> Callable[..., Any]:
         def access(self: Any, pointers: Any, *args: Any, **kwargs: Any) -> Any:
-            used = pointers.data[np.broadcast_to(args[mask_position].data, pointers.data.shape).astype(bool)]
+            active = np.broadcast_to(args[mask_position].data, pointers.data.shape).astype(bool)
+            _check_hints(pointers, args[mask_position], active)
+            used = pointers.data[active]
             if used.size and not any(int(used.min()) in span and int(used.max()) in span for span in spans):
                 raise IndexError("an access reaches outside its buffer")
             return method(self, pointers, *args, **kwargs)
@@ -142,6 +173,7 @@ def main() -> None:
     _type_comparisons()
     _multiply_bf16()
     _reduce_in_halves()
+    _poison_masked_lanes()
     _check_addresses(spans)
     while True:
         try:

@@ -15,9 +15,10 @@ STEP_ELEMENTS = 4096  # of a row that is not held
 SIDE_BY_SIDE_BYTES = 256  # of adjacent rows in one block, if that leaves enough programs
 LEAST_SIDE_BY_SIDE_BYTES = 32  # one sector of memory
 MAX_WINDOW = 64  # a thread goes through a row this short by itself, if rows lie side by side
+SMALL_WINDOW = 16  # likewise, even if they are few
 WINDOW_ROWS = 512
 THREAD_ELEMENTS = 16
-MAX_THREADS = 512
+USUAL_THREADS, MAX_THREADS = 128, 512
 
 
 @dataclass(frozen=True)
@@ -46,32 +47,29 @@ def choose_row_block(shared: Sequence[Var], nests: Sequence[Nest], least_threads
     itemsize = load.dtype.size if load else 4
     vector = VECTOR_BYTES // itemsize
 
-    count, length = typical(extent_of(rows)), max(covering(extent_of(k)) * covering(extent_of(r)) for k, r in runs)
+    length = max(covering(extent_of(kept)) * covering(extent_of(reduced)) for kept, reduced in runs)
     is_fixed = all(isinstance(extent_of(run), int) for pair in runs for run in pair)
     most = MAX_HELD if len(nests) > 1 and is_fixed else STEP_ELEMENTS
+    count = typical(extent_of(rows))
     spare = fitting(count // ENOUGH_PROGRAMS)  # how many rows a program can take without leaving the GPU idle
     if not side_by_side:
         columns = length if length <= most else STEP_ELEMENTS
         size = min(max(1, SHORT_ROWS_ELEMENTS // columns), spare)
-    elif is_fixed and len(nests) == 1 and length <= MAX_WINDOW and spare >= least_threads:
-        size, columns = min(WINDOW_ROWS, spare), 1
+    elif is_fixed and len(nests) == 1 and length <= (MAX_WINDOW if spare >= least_threads else SMALL_WINDOW):
+        size, columns = min(max(spare, USUAL_THREADS), WINDOW_ROWS, covering(count)), 1
     else:
-        least = LEAST_SIDE_BY_SIDE_BYTES // itemsize
-        size = min(
-            max(least, min(spare, max(SIDE_BY_SIDE_BYTES // itemsize, SHORT_ROWS_ELEMENTS // length))), covering(count)
-        )
+        least, run = LEAST_SIDE_BY_SIDE_BYTES // itemsize, SIDE_BY_SIDE_BYTES // itemsize
+        size = min(max(least, min(spare, max(run, SHORT_ROWS_ELEMENTS // length))), covering(count))
         if length * least <= most:
             size = min(size, most // length)
         columns = length if length * size <= most else STEP_ELEMENTS // size
+    if rows and columns > 1:  # every thread gets a whole vector
+        size = max(size, least_threads * vector // columns)
 
-    # Every thread gets a whole vector.
-    if size * columns < least_threads * vector and columns > 1:
-        size = least_threads * vector // columns if rows else size
-    threads = min(
-        MAX_THREADS, size * columns // max(vector, THREAD_ELEMENTS if size * columns > 1024 else size * columns // 128)
-    )
+    elements = size * columns
+    threads = max(least_threads, min(USUAL_THREADS, elements // vector), min(MAX_THREADS, elements // THREAD_ELEMENTS))
     own = [_divided(columns, kept, reduced, nest) for (kept, reduced), nest in zip(runs, nests, strict=True)]
-    return RowBlock(BlockDim(rows, size), own, side_by_side, max(least_threads, threads))
+    return RowBlock(BlockDim(rows, size), own, side_by_side, threads)
 
 
 def _divided(columns: int, kept: tuple[Var, ...], reduced: tuple[Var, ...], nest: Nest) -> tuple[BlockDim, BlockDim]:

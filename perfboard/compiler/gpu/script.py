@@ -81,7 +81,7 @@ class Script:
         self.signature, self.wide = signature, wide
         self.lines: list[str] = []
         self.sites: dict[int, list[Site]] = defaultdict(list)  # by line
-        self.spans: dict[str, Span] = {}  # by name
+        self.spans: dict[str, Span] = {"pid": frozenset()}  # by name
         self._taken = {*_RESERVED, *signature.symbols, *signature.pointers.values()}
         self._known = ChainMap[str, Value]()
         self._defined: dict[str, int] = {}

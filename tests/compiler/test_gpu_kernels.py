@@ -39,9 +39,9 @@ CASES = {
     "looped row": (lambda x: x.amin(1), [with_nan(3, 9001, dtype=f64)], "for start"),
     "columns": (lambda x: x.mean(0).relu(), [tensor([700, 44], bf16)], "for start"),
     "split": (lambda x: x.sum(), [tensor([70_001])], "partial"),
-    "broadcast term": (lambda x: x.expand(6, 13).sum(1), [tensor([6, 1])], "tl.where"),
+    "broadcast term": (lambda x: x.expand(3, 21).sum(1), [tensor([3, 1])], "tl.where"),
     "small integers": (lambda x: (x.amax(0), x.sum(0, dtype=torch.int8)), [tensor([19, 5], torch.int8)], "max__i8"),
-    "truth values": (lambda x: (x.any(1), x.all(1)), [tensor([40, 3], torch.bool)], "or__bool"),
+    "truth values": (lambda x: (x.any(1), x.all(1)), [tensor([40, 5], torch.bool)], "or__bool"),
     "product": (lambda x: x.prod(1), [tensor([4, 7])], "mul__f32"),
     "window": (lambda x: F.max_pool2d(x, 3, 2, 1), [tensor([2, 3, 14, 14])], r"for r1"),
     "softmax": (lambda x: x.softmax(1), [tensor([9, 61], f16)], r"\A(?!.*for )"),
@@ -66,7 +66,7 @@ CASES = {
         [tensor([2, 6, 9, 9]), tensor([8, 3, 3, 3])],
         r"tl\.dot",
     ),
-    "integer matmul": (torch.matmul, [tensor([17, 9], torch.int64), tensor([9, 20], torch.int64)], r"tl\.sum"),
+    "integer matmul": (torch.matmul, [tensor([17, 19], torch.int64), tensor([19, 20], torch.int64)], r"tl\.sum"),
 }
 
 

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test lint format bench gpu fuzz opinfo
+.PHONY: install demo test lint format bench bench-contractions bench-models fuzz opinfo gpu
 
 install: $(INSTALLED)
 
@@ -37,6 +37,13 @@ gpu:
 	$(PYTHON) -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "torch finds no GPU")'
 	$(PYTHON) -m pytest -q tests/compiler -k 'test_gpu or sm_90 or triton'
 	PYTHONPATH=. $(PYTHON) benchmarks/gpu.py $(ARGS)
+bench-contractions: $(INSTALLED)
+	$(BIN)/python benchmarks/contractions.py $(ARGS)
+
+# Downloads three models.
+bench-models: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt transformers
+	$(BIN)/python benchmarks/models.py $(ARGS)
 
 # The property tests, on twenty times as many programs.
 fuzz: $(INSTALLED)

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from perfboard.cli import app
-from perfboard.compiler import compile, parse
-from perfboard.compiler.graph.parser import COMPOSITES, FUNCTIONS, OPS
+from perfboard.compiler import Options, compile, parse
+from perfboard.compiler.graph.parser import COMPOSITES, FUNCTIONS, OPS, STATISTICS, STEPS
 from perfboard.compiler.targets import TARGETS
 from perfboard.config import SETTINGS
 from perfboard.plugins.compiled import METRICS
@@ -31,9 +31,9 @@ def test_the_python_examples_run(pytester):
     outcome.assert_outcomes(passed=4)  # the examples that are not tests run when they are imported
 
 
-def test_the_text_example_compiles():
-    (text,) = (code for code in blocks("") if "\ninput " in code)
-    assert compile(parse(text)).metrics["dispatches"] == 1
+def test_the_text_examples_compile():
+    texts = [code for code in blocks("") if "\ninput " in code]
+    assert [compile(parse(text)).metrics["dispatches"] for text in texts] == [1, 1]
 
 
 def test_links_lead_somewhere():
@@ -45,7 +45,9 @@ def test_links_lead_somewhere():
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("compiler", [*OPS, *FUNCTIONS, *COMPOSITES, *TARGETS, *METRICS]),
+        ("compiler", [*OPS, *TARGETS, *METRICS, *vars(Options())]),
+        ("ops", [*FUNCTIONS, *COMPOSITES, *STATISTICS]),
+        ("schedules", STEPS),
         ("commands", [*SETTINGS, *(command.name for command in app.registered_commands)]),
         ("formats", COLUMNS),
     ],

@@ -1,6 +1,7 @@
 """Keeps the packed form of a constant input from call to call, for as long as the input stays the same."""
 
 import ctypes
+import weakref
 from collections.abc import Sequence
 
 import torch
@@ -17,16 +18,17 @@ class PackedWeight:
     def __init__(self, packing: Packing) -> None:
         self.sources, self._graph = packing.sources, packing.graph
         self._spans = [buffer.bytes for buffer in packing.sources]
-        self._held: tuple[object, list[object], torch.Tensor] | None = None
+        # Instances of one module share their code under torch.compile, so each weight has a packing while it lives.
+        self._held = weakref.WeakKeyDictionary[torch.UntypedStorage, dict[int, tuple[object, torch.Tensor]]]()
 
     def current(self, tensors: Sequence[torch.Tensor], sizes: Sizes) -> torch.Tensor:
         """`tensors` match `sources`. A new packing goes into new memory: another thread may still read the old."""
         state = [_state(x, evaluate(span, sizes)) for x, span in zip(tensors, self._spans, strict=True)]
-        if (held := self._held) is None or held[0] != state:
+        packings, place = self._held.setdefault(tensors[0].untyped_storage(), {}), tensors[0].storage_offset()
+        if (held := packings.get(place)) is None or held[0] != state:
             (packed,) = interpret(specialised(self._graph, sizes), *(x.detach() for x in tensors))
-            # Holding the storages keeps other tensors from turning up at their addresses.
-            held = self._held = state, [x.untyped_storage() for x in tensors], packed
-        return held[2]
+            held = packings[place] = state, packed
+        return held[1]
 
 
 def _state(tensor: torch.Tensor, size: int) -> object:
@@ -34,4 +36,10 @@ def _state(tensor: torch.Tensor, size: int) -> object:
     address = tensor.data_ptr()
     memory = memoryview((ctypes.c_char * size).from_address(address))
     version = -1 if tensor.is_inference() else tensor._version
-    return address, tensor.shape, version, memory[:: size // SAMPLES | 1].tobytes()
+    return (
+        weakref.ref(tensor.untyped_storage()),
+        address,
+        tensor.shape,
+        version,
+        memory[:: size // SAMPLES | 1].tobytes(),
+    )

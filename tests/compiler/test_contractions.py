@@ -1,6 +1,8 @@
 """Matmuls and convolutions: values, fusion, data tiling, packed weights and library calls."""
 
+import gc
 import threading
+import weakref
 
 import pytest
 import torch
@@ -113,6 +115,19 @@ def test_a_weight_is_packed_once_and_again_after_each_change(make, shape, packin
             torch.testing.assert_close(program(x), module(x), rtol=1e-4, atol=1e-4)
         assert len(packings) == count
     assert program.metrics["dispatches"] == 1
+
+
+def test_modules_that_share_their_code_keep_a_packing_each_for_as_long_as_they_live(packings):
+    modules, x = [torch.nn.Linear(24, 40).requires_grad_(False) for _ in range(2)], tensor((10, 24))
+    torch.compiler.reset()
+    for module in modules * 3:
+        torch.testing.assert_close(torch.compile(module, backend="perfboard")(x), module(x))
+    assert len(packings) == 2
+    storage = weakref.ref(module.weight.untyped_storage())
+    module.weight.data = torch.zeros(40, 24)
+    packings.clear()
+    gc.collect()
+    assert storage() is None
 
 
 def test_packing_can_be_switched_off(packings):

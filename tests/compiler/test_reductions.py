@@ -172,3 +172,14 @@ def test_a_gather_fuses_with_both_sides_and_does_not_check_padding(target):
     assert_matches_eager(function, inputs, target)
     assert dispatches(lambda table, ids: F.embedding(ids - 5, (table * 2).flip(0)) + 1, inputs, target) == 1
     assert "vector_factor[table]" not in compile(lambda table, ids: table[ids], inputs, target).metrics
+
+
+@pytest.mark.parametrize("dynamic", [None, {"x": 0}])
+def test_offsets_past_two_to_the_31(dynamic):
+    x = torch.empty(1 << 32, dtype=torch.uint8).as_strided((4, 40), (1 << 30, 1))  # only four pages are ever touched
+    x.copy_(tensor((4, 40), torch.uint8))
+
+    def function(x, ids):
+        return x.sum(0), x.amax(1), x[ids]
+
+    assert_matches_eager(function, [x, torch.tensor([3, 2])], dynamic=dynamic)

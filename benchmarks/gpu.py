@@ -33,22 +33,6 @@ def pad_permuted(x):
     return workloads.pad_permuted(x.t())
 
 
-def conv1d(x, w):
-    return F.conv1d(x.permute(0, 2, 1), w.permute(2, 1, 0), stride=2).permute(0, 2, 1).contiguous()
-
-
-def layernorm(x, res, g, b):
-    return F.layer_norm(x + res, x.shape[-1:], g, b)
-
-
-def softmax(x, mask):
-    return torch.softmax(x * 0.125 + mask, -1)
-
-
-def matmul_bias_relu(a, w, b):
-    return torch.relu(a @ w + b)
-
-
 # Each moves at least twice as much as the 50 MB that an H100's L2 cache holds, also in bf16.
 WORKLOADS = {
     "fork": (workloads.fork, [(1 << 26,)]),
@@ -59,10 +43,10 @@ WORKLOADS = {
     "bias_gelu": (workloads.bias_gelu, [(16384, 3072), (3072,)]),
     "transpose_add": (workloads.transpose_add, [(8192, 8192), (8192, 8192)]),
     "stencil": (workloads.stencil, [(8192, 8192)]),
-    "layernorm": (layernorm, [(65536, 768), (65536, 768), (768,), (768,)]),
-    "softmax": (softmax, [(768, 256, 256), (256, 256)]),
-    "conv1d": (conv1d, [(16384, 81, 32), (3, 32, 64)]),
-    "matmul_bias_relu": (matmul_bias_relu, [(784 * 128, 96), (96, 576), (576,)]),
+    "layernorm": (workloads.layernorm, [(65536, 768), (65536, 768), (768,), (768,)]),
+    "softmax": (workloads.softmax, [(768, 256, 256), (256, 256)]),
+    "conv1d": (workloads.conv1d, [(16384, 81, 32), (3, 32, 64)]),
+    "matmul_bias_relu": (workloads.matmul_bias_relu, [(784 * 128, 96), (96, 576), (576,)]),
     "sum": (torch.sum, [(1 << 26,)]),
     "row_sum": (lambda x: x.sum(1), [(8192, 8192)]),
     "column_sum": (lambda x: x.sum(0), [(8192, 8192)]),

@@ -67,7 +67,8 @@ def choose_row_block(shared: Sequence[Var], nests: Sequence[Nest], least_threads
         size = max(size, least_threads * vector // columns)
 
     elements = size * columns
-    threads = max(least_threads, min(USUAL_THREADS, elements // vector), min(MAX_THREADS, elements // THREAD_ELEMENTS))
+    usual = min(USUAL_THREADS, elements // vector if columns > 1 else elements)
+    threads = max(least_threads, usual, min(MAX_THREADS, elements // THREAD_ELEMENTS))
     own = [_divided(columns, kept, reduced, nest) for (kept, reduced), nest in zip(runs, nests, strict=True)]
     return RowBlock(BlockDim(rows, size), own, side_by_side, threads)
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+import gc
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -75,10 +77,22 @@ class Compilation:
         """Compiles every kernel. LLVM works on one while Python writes the next."""
         codes = [dispatch.code for dispatch in self.dispatches]
         if len(codes) > 2 and isinstance(self.target, CpuTarget):
-            with ThreadPoolExecutor(COMPILING_THREADS) as pool:
+            with _collector_paused(), ThreadPoolExecutor(COMPILING_THREADS) as pool:
                 list(pool.map(lambda code: code.prepare(), codes))
         for code in codes:
             code.prepare()
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Writing LLVM IR makes so many objects that Python would walk all of a large process's several times."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def compile_graph(graph: Graph, target: Target, options: Options) -> Compilation:

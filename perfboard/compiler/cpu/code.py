@@ -71,6 +71,7 @@ class CpuCode:
         self._least_threads = 1 << 16 if is_asked else 1
         self._workspaces = {workspace_of(scheduled.part)[1] for scheduled in self._parts}
         self._pack = struct.Struct(f"{1 + self._count}Q{len(self._symbols)}q2Q").pack
+        self._loaded: jit.Loaded | None = None
         self._needs = None if self._symbols else self._resources(NO_SIZES)
 
     def _resources(self, sizes: Sizes) -> tuple[int, int, list[int]]:
@@ -79,24 +80,24 @@ class CpuCode:
         return threads, max(evaluate(size, sizes) for size in self._workspaces), [sizes[s] for s in self._symbols]
 
     def prepare(self) -> None:
+        self._load()
+
+    def _load(self) -> jit.Loaded:
         shared = self._shared
         with shared.locks.setdefault(self._key, threading.Lock()):
             if self._key not in shared.loaded:
                 parts = [self._key, repr(self._symbols), repr(self._target), repr(shared.options)]
                 shared.loaded[self._key] = jit.load(cache.fetch(parts, self._object_code, shared.options.cache), ENTRY)
-        vars(self)["_call"] = shared.loaded[self._key].call
-
-    def _call(self, words: bytes) -> None:
-        """`prepare` puts the compiled code in this method's place."""
-        self.prepare()
-        self._call(words)
+        self._loaded = shared.loaded[self._key]
+        return self._loaded
 
     def launch(self, tensors: Sequence[torch.Tensor], sizes: Sizes = NO_SIZES) -> None:
         threads, room, values = self._needs or self._resources(sizes)
         threads = threads if threads == 1 else min(threads, torch.get_num_threads())
         workspace = borrow(threads * room) if room else None
         start = 0 if workspace is None else workspace.data_ptr()
-        self._call(self._pack(threads, *[tensor.data_ptr() for tensor in tensors], *values, start, room))
+        loaded = self._loaded or self._load()
+        loaded.call(self._pack(threads, *[tensor.data_ptr() for tensor in tensors], *values, start, room))
 
     def listings(self) -> dict[str, str]:
         return {

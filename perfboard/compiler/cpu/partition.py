@@ -112,7 +112,7 @@ class _Partitioner:
         loop, rest = part.loops[0], part.with_loops(part.loops[1:])
         if not isinstance(extent := loop.var.extent, int):
             return Branch(loop, (Segment(0, loop.var, self.cut(rest, trips * typical(extent), further)),))
-        edges = {0, extent} | (_edges(part, loop.var, extent) if further else set())
+        edges = {0, extent} | (_edges(part, loop, extent) if further else set())
         longest = max(itertools.pairwise(sorted(edges)), key=lambda span: span[1] - span[0])
         if loop.kind is LoopKind.UNROLLED:
             edges = set(range(extent + 1))
@@ -155,10 +155,13 @@ def _is_tile(nest: Nest) -> bool:
     return not loops
 
 
-def _edges(part: Part, var: Var, extent: int) -> set[int]:
-    """Where a condition starts or stops being certain, whatever the other variables are."""
-    edges = set()
-    for condition in {condition for guard in part.guards() for condition in guard.conditions}:
+def _edges(part: Part, loop: Loop, extent: int) -> set[int]:
+    """Where a condition starts or stops being certain, whatever the other variables are.
+
+    A condition with a quotient seldom becomes so, and an operand's copy is too small a part of the work to try.
+    """
+    edges, var = set(), loop.var
+    for condition in {c for guard in part.guards() for c in guard.conditions if not (loop.free and c.divisions)}:
         if (stride := condition.stride(var)) and isinstance(stride, int):
             rest = condition - Expr.of(var) * stride
             for bound in (bound for bound in (rest.lo, rest.hi) if isinstance(bound, int)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -35,6 +36,13 @@ def type_suffix(vector: ir.VectorType) -> str:
     return f"v{vector.count}{vector.element.intrinsic_name}"
 
 
+@functools.lru_cache(maxsize=1 << 10)
+def _constant(element: ir.Type, lanes: tuple[int | str, ...]) -> ir.Constant:
+    """llvmlite makes and formats an object for every lane. Floats come as text, in which 0.0 and -0.0 differ."""
+    numbers = [float.fromhex(lane) if isinstance(lane, str) else lane for lane in lanes]
+    return ir.Constant(ir.VectorType(element, len(lanes)), numbers)
+
+
 @dataclass(frozen=True, eq=False)
 class Vec:
     """`signed` decides how integers compare, divide, shift and widen. A Python number fills every lane."""
@@ -45,12 +53,13 @@ class Vec:
 
     @staticmethod
     def full(builder: ir.IRBuilder, element: ir.Type, lanes: int, number: Scalar) -> Vec:
-        scalar = ir.Constant(element, int(number) if isinstance(element, ir.IntType) else float(number))
-        return Vec(builder, ir.Constant(ir.VectorType(element, lanes), [scalar] * lanes))
+        if isinstance(element, ir.IntType):
+            return Vec.of(builder, element, [int(number)] * lanes)
+        return Vec(builder, _constant(element, (float(number).hex(),) * lanes))
 
     @staticmethod
     def of(builder: ir.IRBuilder, element: ir.Type, numbers: Sequence[int]) -> Vec:
-        return Vec(builder, ir.Constant(ir.VectorType(element, len(numbers)), [int(number) for number in numbers]))
+        return Vec(builder, _constant(element, tuple(map(int, numbers))))
 
     @staticmethod
     def splat(builder: ir.IRBuilder, scalar: ir.Value, lanes: int) -> Vec:

@@ -144,9 +144,8 @@ class Expr:
         )
 
     def substitute(self, values: Mapping[Var, Expr]) -> Expr:
-        if self.vars.isdisjoint(values):
-            return self
-        return weighted_sum((_substitute(atom, values), c) for atom, c in self.terms) + self.const
+        changed = frozenset((var, values[var]) for var in self.vars if var in values)
+        return _substituted(self, changed) if changed else self
 
     def bracketed(self) -> str:
         is_name = len(self.terms) == 1 and self.const == 0 and self.terms[0][1] == 1
@@ -218,6 +217,12 @@ def _range(atom: Atom) -> tuple[Size, Size]:
     if isinstance(atom, Div):
         return atom.operand.lo // atom.divisor, atom.operand.hi // atom.divisor
     return 0, atom.divisor - 1
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _substituted(expr: Expr, changed: frozenset[tuple[Var, Expr]]) -> Expr:
+    values = dict(changed)
+    return weighted_sum((_substitute(atom, values), c) for atom, c in expr.terms) + expr.const
 
 
 def _substitute(atom: Atom, values: Mapping[Var, Expr]) -> Expr:

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from perfboard.compiler.graph.reduce_ops import neutral
-from perfboard.compiler.graph.types import Dims
+from perfboard.compiler.graph.types import Dims, DType
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import ALWAYS, NEVER, Guard
 from perfboard.compiler.kernel.body import (
@@ -30,7 +30,7 @@ from perfboard.compiler.kernel.body import (
     dependencies,
 )
 from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Scope, Store, assuming
-from perfboard.compiler.kernel.schedule import match_loops_to_maps
+from perfboard.compiler.kernel.schedule import match_loops_to_maps, restart
 
 _REGISTER_KINDS = (LoopKind.UNROLLED, LoopKind.VECTOR)
 
@@ -50,21 +50,19 @@ class Copy:
 
 
 def lower(nest: Nest, copies: Sequence[Copy] = (), prefix: str = "") -> Scope:
+    """The names of the scratch buffers start with `prefix`."""
     if any(var.extent != 1 for var in nest.reduced):  # a loop that runs once needs no accumulators
         nest = nest.with_loops([dataclasses.replace(k, reduces=k.reduces and not _runs_once(k)) for k in nest.loops])
-    padded = {var for copy in copies for var in nest.vars[copy.tile_depth :]}
-    tile = padded | {loop.var for loop in _register_loops(nest.loops)}
+    tile = {var for copy in copies for var in nest.vars[copy.tile_depth :]}
+    tile |= {loop.var for loop in _register_loops(nest.loops)}
     function = next((reduction.function for reduction in nest.reductions.values()), "add")
-    lowering = _Lowering(tile, nest.reduced, function, (f"{prefix}{{}}{n}".format for n in itertools.count()))
-    if nest.reductions:
-        results = [nest.vars[copy.depth :] for copy in copies if copy.operand is None]
-        starts = {next((var for var in inside if var in nest.reduced), None) for inside in results}
-        loops = [dataclasses.replace(loop, restarts=loop.restarts or loop.var in starts) for loop in nest.loops]
-        nest = _with_neutral_padding(nest.with_loops(loops), tile)
-        copies = [
-            copy for copy in copies if copy.operand is not None or not set(nest.vars[copy.depth :]) & set(nest.reduced)
-        ]
-    part = lowering.lowered(nest, copies, 0)
+
+    # Around a reducing loop, the result's copy is that loop's accumulators.
+    for copy in [copy for copy in copies if copy.operand is None]:
+        if first := next((var for var in nest.vars[copy.depth :] if var in nest.reduced), None):
+            nest, copies = restart(nest, first), [other for other in copies if other != copy]
+    nest = _with_neutral_padding(nest, tile)
+    part = _Lowering(tile, nest.reduced, function, prefix).lowered(nest, copies, 0)
     if isinstance(part, Scope):
         return part
     tasks = tuple(loop for loop in part.loops if loop.kind is LoopKind.PARALLEL)
@@ -93,7 +91,7 @@ def _guarded(body: Sequence[Statement], guard: Guard) -> list[Statement]:
 def _with_neutral_padding(nest: Nest, tile: set[Var]) -> Nest:
     """Makes the reductions' arguments safe to compute on whole tiles, and neutral past the end of a reducing loop."""
     edges = nest.domain.touching(tile)
-    if edges == ALWAYS:
+    if edges == ALWAYS or not nest.reductions:
         return nest
     body, guarded, inside, reductions = Body(), _guarded(nest.body, edges), edges.touching(nest.reduced), {}
     for at, reduction in nest.reductions.items():
@@ -115,6 +113,13 @@ def _rebuilt(nest: Nest, body: Body, replaced: dict[int, int]) -> Nest:
     return Nest.of(nest.loops, body.statements, stores, nest.domain)
 
 
+def _starts_reducing(nest: Nest, loop: Loop | None) -> bool:
+    """A reduction over one element may have no loop left, and then starts right inside the parallel ones."""
+    if nest.reduced:
+        return bool(nest.reductions) and (loop is None or loop.reduces)
+    return bool(nest.reductions) and (loop is None or loop.kind is not LoopKind.PARALLEL)
+
+
 def _plain(loop: Loop) -> Loop:
     return Loop(loop.var, loop.kind)
 
@@ -124,7 +129,12 @@ class _Lowering:
     tile: set[Var]
     reduced: list[Var]
     function: str  # whose neutral value fills the padding
-    names: Iterator[Callable[[str], str]]
+    prefix: str
+    buffers: int = 0
+
+    def scratch(self, kind: str, dtype: DType, loops: Sequence[Var]) -> tuple[Buffer, Expr]:
+        self.buffers += 1
+        return Buffer.over(f"{self.prefix}{kind}{self.buffers - 1}", dtype.computed, loops, Storage.TILE)
 
     def lowered(self, nest: Nest, copies: Sequence[Copy], depth: int) -> Part:
         """`depth` is how many loops of the whole nest lie outside this part of it."""
@@ -135,22 +145,16 @@ class _Lowering:
                 return self.peeled_in_parallel(outer, inner, copies, depth + at)
             if here:
                 part: Part = self.copied(inner, here[0], [copy for copy in copies if copy != here[0]], depth + at)
-            elif nest.reductions and (
-                loop.reduces if loop and nest.reduced else not loop or loop.kind is not LoopKind.PARALLEL
-            ):
+            elif _starts_reducing(nest, loop):
                 part = self.accumulated(inner, copies, depth + at)
             elif loop and loop.peeled and loop.kind is not LoopKind.PARALLEL:
                 part = self.peeled(inner, copies, depth + at)
             else:
                 continue
+            around = tuple(map(_plain, outer))
             if isinstance(part, Nest) or part.loops or part.domain != ALWAYS:
-                return Scope(tuple(map(_plain, outer)), (part,)) if outer else part
-            return Scope(
-                tuple(map(_plain, outer)),
-                part.parts,
-                part.scratch,
-                nest.domain.without(nest.reduced).for_some(inner.vars),
-            )
+                return Scope(around, (part,)) if around else part
+            return Scope(around, part.parts, part.scratch, nest.domain.without(nest.reduced).for_some(inner.vars))
         return self.on_whole_tiles(nest)
 
     def on_whole_tiles(self, nest: Nest) -> Nest:
@@ -167,7 +171,7 @@ class _Lowering:
         )
         used = dependencies(nest.body)[at]
         loops = [var for var in copy.order or nest.vars if var in used and var in nest.vars]
-        buffer, index = Buffer.over(next(self.names)("pad"), marker.dtype.computed, loops, Storage.TILE)
+        buffer, index = self.scratch("pad", marker.dtype, loops)
 
         domain = nest.domain.for_some(var for var in nest.vars if var not in loops)
         edges, body = domain.touching(self.tile), Body()
@@ -187,7 +191,7 @@ class _Lowering:
         loops = [var for var in copy.order or nest.vars if var in nest.vars]
         body, inside, outside = Body(), list[Store](), list[Store]()
         for store in nest.stores:
-            buffer, index = Buffer.over(next(self.names)("pad"), store.buffer.type.dtype.computed, loops, Storage.TILE)
+            buffer, index = self.scratch("pad", store.buffer.type.dtype, loops)
             inside.append(Store(buffer, index, store.value))
             outside.append(dataclasses.replace(store, value=body.load(buffer, index)))
         whole = Nest.of(nest.loops, _guarded(nest.body, nest.domain.touching(self.tile)), inside, nest.domain)
@@ -212,7 +216,7 @@ class _Lowering:
         starts, steps, totals = list[Store](), list[Store](), dict[int, int]()
         for at, reduction in nest.reductions.items():
             function, dtype = reduction.function, reduction.dtype.computed
-            buffer, index = Buffer.over(next(self.names)("acc"), dtype, [loop.var for loop in covered], Storage.TILE)
+            buffer, index = self.scratch("acc", dtype, [loop.var for loop in covered])
             starts.append(Store(buffer, index, start.add(Literal(neutral(function, dtype), dtype))))
             args = step.copy(nest.body, [at] if deeper else reduction.args)
             combined = Apply("fma" if len(args) == 2 else function, (*args, step.load(buffer, index)), dtype)

@@ -11,6 +11,9 @@ import torch.nn.functional as F
 
 from perfboard.compiler import TargetUnavailableError, compile, pack, unpack
 from perfboard.compiler.cpu import jit
+from perfboard.compiler.cpu.autoschedule import autoschedule
+from perfboard.compiler.cpu.partition import leaves, partition
+from perfboard.compiler.index.guard import ALWAYS
 from perfboard.compiler.targets import TARGETS
 from tests.compiler.support import assert_matches_eager, meta, shaped_like, tensor
 
@@ -142,3 +145,13 @@ def test_a_masked_load_of_several_registers_with_an_idle_half(target, dtype):
         return pack(pack(x, [2], [1], [1, 0, 2]), [3, 2], [4, 3], [1, 3, 2, 0], padding_value=7).to(dtype)
 
     assert_matches_eager(function, [tensor([5, 2, 16])], target, exact=True)
+
+
+@pytest.mark.parametrize("function", [lambda x: x * 2, lambda x: x.softmax(1), lambda x: x @ x.t()])
+def test_with_symbolic_sizes_the_interior_has_no_masks_and_no_idle_steps(function):
+    (dispatch,) = compile(function, [meta(40, 50)], "x86-64-v3", dynamic={"x": [0, 1]}).compilation.dispatches
+    tree = partition(autoschedule(dispatch.kernel.parts[0], dispatch.target)[0])
+    assert max(leaves(tree), key=lambda leaf: leaf.trips).nest.guards() == {ALWAYS}
+    assert any(leaf.nest.guards() != {ALWAYS} for leaf in leaves(tree))
+    # A test with nothing to do otherwise would be a loop that runs on past its end.
+    assert "outside=Block(scratch=(), parts=())" not in repr(tree)

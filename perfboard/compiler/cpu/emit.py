@@ -17,6 +17,8 @@ from perfboard.compiler.cpu.tiles import write_tile
 from perfboard.compiler.cpu.values import I8, I32, I64, POINTER, declare, stored_type
 from perfboard.compiler.cpu.workspace import workspace_of
 from perfboard.compiler.graph.types import ALIGNMENT
+from perfboard.compiler.index.expr import Expr
+from perfboard.compiler.index.guard import ALWAYS
 from perfboard.compiler.index.sizes import Symbol, static
 from perfboard.compiler.kernel.body import Buffer
 from perfboard.compiler.kernel.nest import LoopKind, Part
@@ -210,12 +212,17 @@ class _PartWriter:
     def write_loop(self, branch: Branch, counters: Counters, addresses: Mapping[Buffer, ir.Value]) -> None:
         builder = self.builder
         for segment in branch.segments:
-            start, stop = I64(0), Indices(builder, counters).size(segment.var.extent)
+            indices, var = Indices(builder, counters), segment.var
+            start, stop = I64(0), indices.size(var.extent)
+            for condition in branch.until.conditions:
+                step = -static(condition.usual_stride(var))
+                end = builder.sdiv(indices.scalar(condition + Expr.of(var) * step + step), I64(step))
+                stop = builder.select(builder.icmp_signed("<", end, stop), end, stop)
             if branch.loop.kind is LoopKind.PARALLEL:
                 low, high = (builder.sub(edge, I64(segment.start)) for edge in self.ranges[segment.var.name])
                 start = builder.select(builder.icmp_signed(">", low, start), low, start)
                 stop = builder.select(builder.icmp_signed("<", high, stop), high, stop)
-            elif segment.var.extent == 1:
+            elif var.extent == 1 and branch.until == ALWAYS:
                 self.write(segment.inside, counters, addresses)
                 continue
             with self.loop(segment.var.name, start, stop) as counter:

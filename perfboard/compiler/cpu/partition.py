@@ -43,8 +43,11 @@ class Segment:
 
 @dataclass(frozen=True)
 class Branch:
+    """The loop ends early at the first iteration at which a condition of `until` fails."""
+
     loop: Loop
     segments: tuple[Segment, ...]
+    until: Guard = ALWAYS
 
 
 @dataclass(frozen=True)
@@ -110,8 +113,10 @@ class _Partitioner:
             return leaf
 
         loop, rest = part.loops[0], part.with_loops(part.loops[1:])
-        if not isinstance(extent := loop.var.extent, int):
-            return Branch(loop, (Segment(0, loop.var, self.cut(rest, trips * typical(extent), further)),))
+        extent, until = loop.var.extent, _symbolic_ends(part) if self.is_dynamic else ALWAYS
+        if not isinstance(extent, int) or until != ALWAYS:
+            inside = self.cut(assuming(rest, until), trips * typical(extent), further)
+            return Branch(loop, (Segment(0, loop.var, inside),), until)
         edges = {0, extent} | (_edges(part, loop, extent) if further else set())
         longest = max(itertools.pairwise(sorted(edges)), key=lambda span: span[1] - span[0])
         if loop.kind is LoopKind.UNROLLED:
@@ -153,6 +158,17 @@ def _is_tile(nest: Nest) -> bool:
     if len(loops) == 1 and loops[0].kind is LoopKind.UNROLLED:
         return all(loops[0].var in store.index.vars for store in nest.stores)
     return not loops
+
+
+def _symbolic_ends(part: Part) -> Guard:
+    """The conditions that end the part's outermost loop at a place that is known only at run time."""
+    loop, *inner = part.loops
+    reached = (
+        part.domain.for_some(other.var for other in inner).conditions if loop.kind is not LoopKind.UNROLLED else ()
+    )
+    return Guard(
+        tuple(c for c in reached if c.symbols and isinstance(stride := c.stride(loop.var), int) and stride < 0)
+    )
 
 
 def _edges(part: Part, loop: Loop, extent: int) -> set[int]:

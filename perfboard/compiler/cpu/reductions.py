@@ -11,6 +11,7 @@ from perfboard.compiler.targets import CpuTarget
 ACCUMULATORS = 4  # registers in flight, which hide the latency of combining
 MAX_COST_IN_FLIGHT = 64
 MAX_STEPS = 64  # of one accumulator of a floating-point sum: its rounding error grows with them
+LONG_RUN = 512
 STRIP_BYTES, STRIP_ROWS = 4096, 8  # a column reduction walks strips this wide, so that it reads long runs
 LEAST_STRIPS = 8
 
@@ -53,10 +54,9 @@ def in_levels(nest: Nest, most: int, notes: Notes) -> Nest:
             steps, inner = 1, None
             continue
         var = loop.var
-        # A symbolic extent may be of any size, and gets two more levels.
-        for _ in range(2 if not isinstance(var.extent, int) else 8):
-            if isinstance(var.extent, int) and steps * var.extent <= 2 * most:
-                break
+        covered = 1  # a symbolic extent may be of any size, and gets levels until they cover a long run
+        while not steps * var.extent <= 2 * most and (isinstance(var.extent, int) or covered < LONG_RUN):
+            covered *= most
             if inner is None or steps * 4 <= most:
                 nest, var, inner = schedule.split(nest, var, most // steps)
             nest, steps, inner, levels = schedule.restart(nest, inner), 1, None, levels + 1

@@ -33,7 +33,7 @@ class Guard:
 
     def given(self, known: Guard) -> Guard:
         """Without the conditions that follow from one of `known`'s."""
-        kept = [c for c in self.conditions if not any((c - other).lo >= 0 for other in known.conditions)]
+        kept = [c for c in self.conditions if not any(_follows(c, other) for other in known.conditions)]
         return self if len(kept) == len(self.conditions) else Guard.of(kept)
 
     def touching(self, variables: Iterable[Var]) -> Guard:
@@ -137,6 +137,13 @@ def _conjunction(given: frozenset[Expr]) -> Guard:
         return NEVER
     kept = sorted((moving + const for moving, const in tightest.items()), key=_reading_order)
     return Guard(tuple(kept)) if _ranges(kept) == ranges else _conjunction(frozenset(kept))
+
+
+def _follows(condition: Expr, known: Expr) -> bool:
+    """`known` may have lost a common factor that `condition` still has."""
+    theirs = dict(known.terms)
+    factors = {1} | {c // theirs[atom] for atom, c in condition.terms if atom in theirs and c % theirs[atom] == 0}
+    return any(factor > 0 and (condition - known * factor).lo >= 0 for factor in factors)
 
 
 def _reading_order(condition: Expr) -> tuple[list[str], int, str]:

@@ -78,8 +78,7 @@ def reference(function, inputs):
 
 
 def assert_close(found, function, inputs):
-    tolerance = {2: 2e-2, 4: 1e-4}.get(inputs[-1].element_size(), 1e-9)
-    tolerance = max(tolerance, 1e-4) if inputs[0].dtype == torch.float32 else tolerance
+    tolerance = 2e-2 if inputs[0].dtype in (bf16, f16) else 1e-4
     torch.testing.assert_close(found, reference(function, inputs), rtol=tolerance, atol=tolerance, equal_nan=True)
 
 

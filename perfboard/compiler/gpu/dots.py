@@ -22,7 +22,7 @@ from perfboard.compiler.targets import GpuTarget
 
 LEAST_DEPTH = 8  # with less, or with fewer results on both sides, most of a tensor core's block would be padding
 LEAST_SIDE = 16
-# Three passes on the tensor cores are as accurate as f32 arithmetic, and faster. AMD's multiply f32 as it is.
+# Three TF32 passes keep nearly all the bits of f32 operands. AMD's matrix units multiply f32 as it is.
 F32_PRECISION = {"cuda": "tf32x3", "hip": "ieee"}
 
 

@@ -1,5 +1,6 @@
 """The back end that `torch.compile(model, backend="perfboard")` finds by its entry point."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -30,7 +31,10 @@ def backend(
     """AOT autograd gives graphs of aten operators: one for inference, or a forward and a backward one."""
     if mode is not None:
         raise CompileError(f"the perfboard back end has no mode {mode!r}; it takes options")
-    compiler = functools.partial(_compile, Options.of(options))
+    chosen = Options.of(options)
+    if any(isinstance(x, torch.nn.Parameter) and x.is_inference() for x in example_inputs):
+        chosen = dataclasses.replace(chosen, pack_weights=False)  # torch does not count changes to such weights
+    compiler = functools.partial(_compile, chosen)
     return aot_autograd(
         inference_compiler=functools.partial(compiler, "inference"),
         fw_compiler=functools.partial(compiler, "forward"),

@@ -6,6 +6,7 @@ from typing import cast
 import torch
 
 from perfboard.compiler.backend import Widths
+from perfboard.compiler.errors import GraphError
 from perfboard.compiler.graph.call_ops import TorchCall
 from perfboard.compiler.graph.ops import concrete
 from perfboard.compiler.graph.symbols import specialised
@@ -35,6 +36,8 @@ class HandoverCode:
         with torch._C._DisableAutocast():
             returned = handover.op.evaluate(*operands)
         results = cast(list[torch.Tensor], returned) if isinstance(handover.op, TorchCall) else [returned]
+        if missing := [position for position, _ in handover.results if position >= len(results)]:
+            raise GraphError(f"{handover.name} has {len(results)} results, and so none at position {missing[0]}")
         taken = {x.untyped_storage().data_ptr() for x in operands}
         return [_as_planned(results[position], buffer, taken) for position, buffer in handover.results]
 
@@ -51,7 +54,7 @@ def _as_planned(result: torch.Tensor, buffer: Buffer, taken: set[int]) -> torch.
     """In the layout that the kernels were compiled for, and in memory that nothing else will write to."""
     shape, strides = concrete(buffer.type.shape), concrete(buffer.layout.strides)
     if (tuple(result.shape), result.dtype) != (shape, buffer.type.dtype.value):
-        raise RuntimeError(f"torch returned {result.dtype} {list(result.shape)} where its trace gave {buffer.type}")
+        raise GraphError(f"torch returned {result.dtype} {list(result.shape)} where the graph declares {buffer.type}")
     memory = result.untyped_storage().data_ptr()
     if result.stride() != strides or result.data_ptr() % ALIGNMENT or memory in taken or result.is_neg():
         stored = tuple(slice(None if stride else 1) for stride in strides)

@@ -58,7 +58,7 @@ class Runner:
         if self._has_temporaries:
             tensors += (temporaries := memory.borrow())
         for weight, sources in self._weights:
-            tensors.append(weight.current([tensors[slot] for slot in sources], sizes))
+            tensors.append(weight.current([tensors[slot] for slot in sources]))
         if self._checks:
             tensors.append(torch.zeros(len(self._checks), dtype=torch.int32, device=self._device))
 

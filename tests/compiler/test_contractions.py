@@ -130,6 +130,45 @@ def test_modules_that_share_their_code_keep_a_packing_each_for_as_long_as_they_l
     assert storage() is None
 
 
+def test_a_weight_in_inference_mode_or_under_a_fused_optimizer_is_never_stale():
+    x = tensor((4, 64))
+    for make in compile, lambda module, _: torch.compile(module, backend="perfboard"):
+        with torch.inference_mode():
+            program = make(module := torch.nn.Linear(64, 128), [x])
+            program(x)
+            module.weight[1, 3] = 9
+            torch.testing.assert_close(program(x), module(x))
+
+    program = compile(module := torch.nn.Linear(64, 128), [x])
+    program(x)
+    module.weight.grad = torch.zeros(128, 64).index_put((torch.tensor(1), torch.tensor(3)), torch.tensor(1.0))
+    torch.optim.SGD([module.weight], lr=5, fused=True).step()
+    torch.testing.assert_close(program(x), module(x).detach())
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (lambda x, w: x @ w, (3, 5, 64)),
+        (lambda x, w: x @ w[0, : x.shape[0]].t(), (16,)),
+        (lambda x, w: x @ w[0], (5, 64)),
+    ],
+)
+def test_what_is_kept_of_a_weight_does_not_depend_on_the_sizes_of_a_call(function, shape):
+    w = tensor((3, 64, 16))
+    program = compile(lambda x: function(x, w), [tensor((2, *shape))], dynamic={"x": 0})
+    for x in tensor((2, *shape)), tensor((9, *shape)), tensor((60, *shape)):
+        torch.testing.assert_close(program(x), function(x, w), rtol=1e-4, atol=1e-4)
+    static = compile(lambda x: function(x, w), [x])
+    assert sum(packing.buffer.bytes for packing in static.compilation.plan.packing) <= w.nbytes
+
+
+@back_ends
+def test_a_convolution_of_nothing_but_padding(target):
+    inputs = [tensor((1, 3, 4, 4)), tensor((4, 3, 1, 1))]
+    assert run(lambda x, w: F.conv2d(x, w, padding=1)[..., 0, :] + 2, inputs, target).unique().tolist() == [2]
+
+
 def test_packing_can_be_switched_off(packings):
     module, x = torch.nn.Linear(24, 40).requires_grad_(False), tensor((10, 24))
     program = compile(module, [x], options={"pack_weights": False})

@@ -183,3 +183,7 @@ def test_offsets_past_two_to_the_31(dynamic):
         return x.sum(0), x.amax(1), x[ids]
 
     assert_matches_eager(function, [x, torch.tensor([3, 2])], dynamic=dynamic)
+
+
+def test_group_norm_of_a_symbolic_image_is_one_dispatch():
+    assert compile(lambda x: F.group_norm(x, 4), [meta(2, 16, 8, 8)], dynamic={"x": [2, 3]}).metrics["dispatches"] == 1

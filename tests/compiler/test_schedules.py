@@ -183,6 +183,10 @@ def test_a_step_that_cannot_apply_says_why(schedule, cause):
         ("schedule y tile()", "5: tile: sizes is missing"),
         ("schedule x tile(sizes=[1, 2])", "5: x is an input"),
         ("z = neg(x)\nschedule z vectorize()", "z has a schedule, but no output needs it"),
+        (
+            "t = permute(x, dims=[1, 0])\nz = matmul(x, t, library=true)\nschedule z vectorize()\noutput z",
+            "it is torch that",
+        ),
         ("schedule y unroll(loop=0)", "extent of loop d0, n, is not known"),
         ("schedule y tile(sizes=[0, 4])\nschedule y pad()", "loop d0 has no fixed size"),
     ],

@@ -201,3 +201,22 @@ def test_the_builder_expands_and_collapses():
     expanded = b.expand_shape(b.input("x", "i64", [6, 2]), [[0, 1], [2]], [2, 3, 2])
     b.output(b.collapse_shape(expanded, [[0], [1, 2]]))
     assert compile(b.finish())(torch.arange(12).reshape(6, 2)).tolist() == [list(range(6)), list(range(6, 12))]
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        ("output c", "c is a call; use a result of it"),
+        (
+            "input e: bool[0]\ny = result(e, position=0, dtype=f32, shape=[4])\noutput y",
+            "not a call",
+        ),
+        ("y = result(c, position=0, dtype=f32, shape=[4], strides=[-1])\noutput y", "negative stride"),
+        ("y = result(c, position=3, dtype=f32, shape=[4])\noutput y", "none at position 3"),
+        ("y = result(c, position=0, dtype=f32, shape=[5])\noutput y", r"\[4\] where the graph declares f32\[5\]"),
+    ],
+)
+def test_a_call_that_is_misused(lines, cause):
+    call = r'c = call(x, operator="aten.atan.default", arguments="[[{\"$operand\": 0}], {}]")'
+    with pytest.raises(GraphError, match=cause):
+        compile(parse(f"input x: f32[4]\n{call}\n{lines}"))(torch.ones(4))

@@ -5,7 +5,9 @@ Where the place depends on a symbolic size, a test at run time chooses between a
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,7 +17,7 @@ from perfboard.compiler.index.sizes import static, typical
 from perfboard.compiler.kernel.body import Buffer, Lookup
 from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Scope, assuming, symbols_of_part
 
-# Borders multiply from loop to loop. Past this much code, only the interior is cut out.
+# Borders multiply from loop to loop. Past this much code, only the interior is cut out, or at worst nothing.
 BASE_STATEMENTS, COPIES = 1500, 8
 
 
@@ -71,12 +73,12 @@ class _TooLargeError(Exception):
 
 
 def partition(part: Part) -> Tree:
-    is_dynamic = bool(symbols_of_part(part))
-    try:
-        budget = BASE_STATEMENTS + COPIES * sum(Leaf(nest, 1).size for nest in part.nests)
-        return _Partitioner(budget, is_dynamic).cut(part, 1, True)
-    except _TooLargeError:
-        return _Partitioner(None, is_dynamic).cut(part, 1, True)
+    is_dynamic, sizes = bool(symbols_of_part(part)), [Leaf(nest, 1).size for nest in part.nests]
+    budget = BASE_STATEMENTS + COPIES * max(sizes) + 2 * sum(sizes)
+    for partitioner in _Partitioner(budget, True, is_dynamic), _Partitioner(2 * budget, False, is_dynamic):
+        with contextlib.suppress(_TooLargeError):
+            return partitioner.cut(part, 1, True)
+    return _Partitioner(math.inf, False, is_dynamic).cut(part, 1, False)
 
 
 def leaves(tree: Tree) -> Iterator[Leaf]:
@@ -93,7 +95,8 @@ def leaves(tree: Tree) -> Iterator[Leaf]:
 
 @dataclass
 class _Partitioner:
-    budget: int | None  # None: cut out the interior only
+    budget: float
+    cuts_borders: bool
     is_dynamic: bool
 
     def cut(self, part: Part, trips: int, further: bool, known: Guard = ALWAYS) -> Tree:
@@ -106,10 +109,9 @@ class _Partitioner:
             return Block(part.scratch, tuple(self.cut(inner, trips, further) for inner in part.parts))
         if isinstance(part, Nest) and _is_tile(part):
             leaf = Leaf(part, trips)
-            if self.budget is not None:
-                self.budget -= leaf.size
-                if self.budget < 0:
-                    raise _TooLargeError
+            self.budget -= leaf.size
+            if self.budget < 0:
+                raise _TooLargeError
             return leaf
 
         loop, rest = part.loops[0], part.with_loops(part.loops[1:])
@@ -121,13 +123,13 @@ class _Partitioner:
         longest = max(itertools.pairwise(sorted(edges)), key=lambda span: span[1] - span[0])
         if loop.kind is LoopKind.UNROLLED:
             edges = set(range(extent + 1))
-        elif self.budget is None:
+        elif not self.cuts_borders:
             edges = {0, *longest, extent}
         segments = []
         for start, stop in itertools.pairwise(sorted(edges)):
             var = Var(loop.var.name, stop - start)
             inside = rest if var == loop.var else rest.substitute({loop.var: Expr.of(var) + start}, rest.loops)
-            deeper = further and (self.budget is not None or longest[0] <= start < longest[1])
+            deeper = further and (self.cuts_borders or longest[0] <= start < longest[1])
             if (tree := self.cut(inside, trips * (stop - start), deeper)) != Block():
                 segments.append(Segment(start, var, tree))
         return Branch(loop, tuple(segments))

@@ -95,7 +95,7 @@ class Lowerer:
             return self._b.constant(tensor.item(), tensor.dtype, tensor.shape)
         if tensor not in self.captured:
             name = self._names.get(tensor, f"captured{len(self.captured)}")
-            self.captured[tensor] = self._input(name, tensor, Layout.of(tensor), True)
+            self.captured[tensor] = self._input(name, tensor, Layout.of(tensor), not tensor.is_inference())
         return self.captured[tensor]
 
     def _argument(self, node: fx.Node) -> Any:

@@ -6,27 +6,31 @@ from collections.abc import Callable
 
 from perfboard.compiler.decisions import Decision
 from perfboard.compiler.graph.graph import Graph, Node, Value
-from perfboard.compiler.graph.layout_ops import Broadcast, Cat, LayoutOp
+from perfboard.compiler.graph.layout_ops import Broadcast, LayoutOp
 from perfboard.compiler.graph.ops import Cast, Op
 from perfboard.compiler.graph.pack_ops import Pack, Unpack
 from perfboard.compiler.graph.reduce_ops import Contraction, Conv, Matmul, TiledMatmul
+from perfboard.compiler.graph.symbols import symbols_in
 from perfboard.compiler.graph.types import TensorType
 from perfboard.compiler.graph.verify import infer
-from perfboard.compiler.index.sizes import typical
+from perfboard.compiler.index.sizes import total, typical
 from perfboard.compiler.targets import CpuTarget
+
+MAX_GROWTH = 2
 
 # Why torch's own routine is faster for a contraction of these operands, the second of them constant or not.
 LibraryRule = Callable[[Contraction, TensorType, TensorType, bool], str | None]
 
 
 def constant_values(graph: Graph) -> set[Value]:
-    """The constant inputs, and their views and casts."""
-    constant = {port.value for port in graph.inputs if port.constant}
+    """The constant inputs, and those of their views and casts that are worth keeping: of one size, and no larger."""
+    sizes = {port.value: port.value.type.numel for port in graph.inputs if port.constant and not symbols_in(port)}
     for node in graph.nodes:
-        is_cheap = isinstance(node.op, LayoutOp | Cast) and not node.schedule
-        if is_cheap and (isinstance(node.op, Cat) or len(node.operands) == 1) and constant.issuperset(node.operands):
-            constant.add(node.result)
-    return constant
+        if isinstance(node.op, LayoutOp | Cast) and not node.schedule and all(x in sizes for x in node.operands):
+            stored = total(sizes[operand] for operand in node.operands)
+            if not symbols_in((node.op, node.result)) and node.result.type.numel <= MAX_GROWTH * stored:
+                sizes[node.result] = stored
+    return set(sizes)
 
 
 def call_library(graph: Graph, rule: LibraryRule, decisions: list[Decision]) -> Graph:
@@ -100,19 +104,21 @@ class _Tiler:
     def pack(self, x: Value, node: Node, dim: int, tile: int, order: list[int], may_keep: bool = True) -> Value:
         padding = x.type.dtype.convert(0) if x.type.shape[dim] % tile else None
         op = Pack((dim % x.type.rank,), (tile,), tuple(order), padding)
-        if not (may_keep and x in self.constant):
-            return self.add(op, node, x)
         # Weights that serve a whole batch are packed once, not once for each of its matrices.
         producer = self.producers.get(x)
+        source = producer.operands[0] if producer and isinstance(producer.op, Broadcast) else None
         if (
-            producer
-            and isinstance(producer.op, Broadcast)
-            and producer.operands[0].type.shape[-2:] == x.type.shape[-2:]
+            may_keep
+            and source
+            and source in self.constant
+            and source.type.shape[-2:] == x.type.shape[-2:]
+            and isinstance(node.op, Matmul)
         ):
-            source = producer.operands[0]
             lost = x.type.rank - source.type.rank
             packed = self.pack(source, node, dim, tile, [d - lost for d in order if d >= lost])
             return self.add(Broadcast(infer(op, x).shape), node, packed)
+        if not (may_keep and x in self.constant):
+            return self.add(op, node, x)
         if (x, op) not in self.packed:
             self.packed[x, op] = self.add(op, node, x)
         return self.packed[x, op]

@@ -3,6 +3,7 @@
 import re
 
 from perfboard.compiler.errors import GraphError
+from perfboard.compiler.graph.call_ops import CallResult, TorchCall
 from perfboard.compiler.graph.graph import Graph, Port, Value
 from perfboard.compiler.graph.ops import Op
 from perfboard.compiler.graph.types import MAX_ELEMENTS, Layout, TensorType
@@ -14,6 +15,7 @@ RESERVED = re.compile(r"true|false|inf|nan|none|out\d+|tmp\d+")
 def verify(graph: Graph) -> None:
     """Raises GraphError for the first fault, with the line that the faulty node came from."""
     defined: dict[str, Value] = {}
+    calls: set[Value] = set()
 
     def define(value: Value) -> None:
         if not value.name.isidentifier():
@@ -22,11 +24,15 @@ def verify(graph: Graph) -> None:
             raise GraphError(f"{value.name} is defined twice")
         defined[value.name] = value
 
-    def use(value: Value) -> None:
+    def use(value: Value, by_result: bool = False) -> None:
         if value.name not in defined:
             raise GraphError(f"{value.name} is used before it is defined")
         if defined[value.name] != value:
             raise GraphError(f"{value.name} is {defined[value.name].type}, but is used as {value.type}")
+        if (value in calls) != by_result:
+            raise GraphError(
+                f"{value.name} is not a call" if by_result else f"{value.name} is a call; use a result of it"
+            )
 
     for port in graph.inputs:
         define(port.value)
@@ -34,7 +40,10 @@ def verify(graph: Graph) -> None:
     for node in graph.nodes:
         try:
             for operand in node.operands:
-                use(operand)
+                use(operand, by_result=isinstance(node.op, CallResult))
+            if isinstance(node.op, CallResult):
+                _verify_layout(node.result, node.op.layout)
+            calls.update([node.result] * isinstance(node.op, TorchCall))
             if (inferred := infer(node.op, *node.operands)) != node.result.type:
                 raise GraphError(f"{node.result.name} is declared {node.result.type}, but is {inferred}")
             define(node.result)

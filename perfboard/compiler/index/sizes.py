@@ -278,12 +278,13 @@ def _exceeds_minus_one(terms: Mapping[Monomial, Fraction]) -> bool:
     """With each factor written as its least value plus something, no coefficient may be negative."""
     shifted: dict[Monomial, Fraction] = {}
     for monomial, c in terms.items():
-        parts = [(tuple[Factor, ...](), c)]
+        parts = {tuple[Factor, ...](): c}
         for factor in monomial:
             if (least := _least(factor)) is None:
                 return False
-            parts = [part for m, k in parts for part in (((*m, factor), k), (m, k * least))]
-        for m, k in parts:
+            raised = {(*m, factor): k for m, k in parts.items()}
+            parts = raised | {m: k * least + raised.get(m, 0) for m, k in parts.items()}
+        for m, k in parts.items():
             shifted[m] = shifted.get(m, Fraction()) + k
     if all(k >= 0 if m else k > -1 for m, k in shifted.items()):
         return True

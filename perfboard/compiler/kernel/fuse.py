@@ -190,6 +190,8 @@ class _Fuser:
     def hand_over(self, node: Node, outputs: list[Buffer]) -> None:
         """torch's results are buffers, and its operands get nests that copy them into buffers."""
         value, op = node.result, node.op
+        if node.schedule:
+            raise ScheduleError(f"{value.name} has a schedule, but it is torch that computes it", node.origin)
         if not isinstance(op, TorchCall):
             layout = op.layout if isinstance(op, CallResult) else Layout.dense(value.type.shape)
             is_dense = layout.span(value.type.shape) == value.type.numel

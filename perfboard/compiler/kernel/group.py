@@ -179,8 +179,8 @@ def reason_not_to_share(rows: Rows, target: Target) -> str | None:
                 return "a contraction is tiled in blocks of its own"
             if not set(own) & set(found.batch) or lane_loop(nest) in own or row > MAX_CONTRACTION_ROW:
                 return "row by row, a contraction would read an operand again and again"
-        elif count < ENOUGH_ROWS and row > MAX_ROW:
-            return f"{rows.count} rows of {row} elements are too few and too long for one thread each"
+        elif count < ENOUGH_ROWS and nest.points // rows.count > MAX_ROW:
+            return f"{rows.count} rows of {nest.points // rows.count} elements are too few and too long to share out"
     # A reduction over short rows can use far more threads than a group that spans many of them.
     for nest in (nest for nest in rows.nests if nest.reduced and roles(nest) is None):
         results = typical(product(var.extent for var in nest.kept))

@@ -11,6 +11,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from perfboard.compiler.errors import ScheduleError
 from perfboard.compiler.graph.reduce_ops import neutral
 from perfboard.compiler.graph.types import Dims, DType
 from perfboard.compiler.index.expr import Expr, Var
@@ -139,7 +140,7 @@ class _Lowering:
     def lowered(self, nest: Nest, copies: Sequence[Copy], depth: int) -> Part:
         """`depth` is how many loops of the whole nest lie outside this part of it."""
         for at, loop in enumerate([*nest.loops, None]):
-            here = [copy for copy in copies if copy.depth == depth + at]
+            here = [copy for copy in reversed(copies) if copy.depth == depth + at]  # a gather's index before its source
             outer, inner = nest.loops[:at], nest.with_loops(nest.loops[at:])
             if any(o.peeled for o in outer) and not (loop and loop.kind is LoopKind.PARALLEL):
                 return self.peeled_in_parallel(outer, inner, copies, depth + at)
@@ -166,9 +167,10 @@ class _Lowering:
     def copied(self, nest: Nest, copy: Copy, others: Sequence[Copy], depth: int) -> Scope:
         if copy.operand is None:
             return self.copied_out(nest, copy, others, depth)
-        at, marker = next(
-            (k, s) for k, s in enumerate(nest.body) if isinstance(s, Operand) and s.number == copy.operand
-        )
+        marked = ((k, s) for k, s in enumerate(nest.body) if isinstance(s, Operand) and s.number == copy.operand)
+        if (found := next(marked, None)) is None:
+            raise ScheduleError(f"operand {copy.operand} is read only by the copy of another, which lies further out")
+        at, marker = found
         used = dependencies(nest.body)[at]
         loops = [var for var in copy.order or nest.vars if var in used and var in nest.vars]
         buffer, index = self.scratch("pad", marker.dtype, loops)

@@ -1,5 +1,6 @@
 """Chooses the loop that a nest's lanes run along, and tells the roles of a contraction's loops apart."""
 
+import dataclasses
 from dataclasses import dataclass
 
 from perfboard.compiler.index.expr import Expr, Var
@@ -87,7 +88,10 @@ def _merit(nest: Nest, var: Var) -> float:
 
 
 def oriented(nest: Nest) -> Nest:
-    """With its lanes' loop innermost."""
+    """With its lanes' loop innermost, and without reducing loops if no reduction is left, as of nothing but padding."""
+    if nest.reduced and not nest.reductions:
+        loops = tuple(loop for loop in nest.loops if not loop.reduces)
+        nest = dataclasses.replace(nest, loops=loops, domain=nest.domain.without(nest.reduced))
     lanes = lane_loop(nest)
     return nest if lanes is None else schedule.move(nest, lanes, None)
 

@@ -47,7 +47,7 @@ class _State:
         self.node, op, types = node, node.op, [operand.type for operand in node.operands]
         given = [*kept, *nest.reduced]
         self.names = op.loop_names(*types) if isinstance(op, ReducingOp) else [f"d{k}" for k in range(len(kept))]
-        if len(given) != len(self.names):
+        if len(given) != len(self.names) or (nest.reduced and not nest.reductions):
             raise ScheduleError(f"{node.result.name} has a schedule, but it reduces no element", node.origin)
         self.own = [Var(name, var.extent) for name, var in zip(self.names, given, strict=True)]
         loops = [Loop(var, reduces=number >= len(kept)) for number, var in enumerate(self.own)]

@@ -1,20 +1,29 @@
 """Cancels the noise that the series of a run share: a fast or a slow machine."""
 
+import dataclasses
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from perfboard.detect.change import Array, ChangePoint, as_matrix
+from perfboard.detect.change import Array, ChangePoint, Shape, as_matrix
+from perfboard.detect.noise import middle
+from perfboard.detect.response import by_kind, common_difference, sensitivity_to
+from perfboard.detect.rows import differences_of, medians
 from perfboard.detect.steps import change_points
 
 MIN_SERIES = 6
 MIN_RUNS = 8
+SENSITIVE = 0.3  # series that follow less than this say nothing about the machine
+UNMOVED = 0.1  # and these are left as they are
+MEMORY = 15  # runs
+MOST = 0.7  # the share of the series that makes a shift the suite's
 
 
 @dataclass(frozen=True, eq=False)
 class SharedNoise:
-    """corrected[s, r] is values[s, r] / factors[r] ** sensitivity[s].
+    """corrected[s, r] is values[s, r] / factors[r] ** sensitivity[s], refined where machines are of a few kinds.
 
     factors: for each run, how its machine scaled a typical series: 1.2 is 20% up, and 1 is usual or unknown.
     sensitivity: for each series, how strongly it follows the factor: about 1 for most, 0 for one that is left alone,
@@ -34,18 +43,99 @@ class SharedNoise:
 def shared_noise(values: ArrayLike) -> SharedNoise:
     """`values` has a row to each noisy series of one machine and a column to each run, oldest first; gaps are NaN.
 
-    Nothing is cancelled among fewer than `MIN_SERIES` series or `MIN_RUNS` runs, nor in a series that has a value of
-    zero or less. A change in under half of the series is theirs, and stays.
+    Nothing is cancelled among fewer than `MIN_SERIES` series or `MIN_RUNS` runs, among series that move apart,
+    or in a series that has a value of zero or less. A change in under half of the series is theirs, and stays.
     """
     given = as_matrix(values)
     factors, sensitivity = np.ones(given.shape[1]), np.zeros(len(given))
-    usable = ~(given <= 0).any(axis=1) & np.isfinite(given).any(axis=1)
+    varies = np.fmin.reduce(given, axis=1, initial=np.inf) < np.fmax.reduce(given, axis=1, initial=-np.inf)
+    usable = varies & ~(given <= 0).any(axis=1)
     if usable.sum() < MIN_SERIES or given.shape[1] < MIN_RUNS:
         return SharedNoise(factors, sensitivity, given, [])
     logs = np.log(given[usable])
-    common = np.exp(np.median(np.nan_to_num(logs - np.nanmedian(logs, axis=1)[:, None]), axis=0))
-    found = change_points(common)
-    factors = np.concatenate([part / np.median(part) for part in np.split(common, [c.index for c in found])])
-    sensitivity[usable] = 1
-    shifts = [ChangePoint(c.index, 1, c.after / c.before, certainty=c.certainty) for c in found]
-    return SharedNoise(factors, sensitivity, given / factors ** sensitivity[:, None], shifts)
+    differences = differences_of(logs)
+    guess = common_difference(differences, MIN_SERIES - 1)
+    follows, noise = sensitivity_to(differences, guess)
+    index = _suite_index(logs, follows, noise)
+    changes = change_points(np.exp(np.clip(index, -700, 700)), everything=True)
+    passing = index - _lasting(changes, len(index))
+    passing = np.nan_to_num(passing - np.nan_to_num(medians(passing)))
+    if guess is not None:
+        follows, _ = sensitivity_to(differences, differences_of(np.where(np.isnan(logs), np.nan, passing)))
+        factors, sensitivity[usable] = np.exp(passing), np.where(np.abs(follows) > UNMOVED, follows, 0)
+    edges = [0, *(change.index for change in changes if change.shape is Shape.STEP), len(index)]
+    effects = sensitivity[usable, None] * passing
+    if guess is not None:
+        effects += by_kind(logs - effects, passing)
+    given[usable] /= np.exp(effects)
+    steady = logs - effects
+    shifts = [
+        _as_factor(change)
+        for change in changes
+        if _is_suite_wide(change, steady if change.confirmed else logs, follows, edges)
+    ]
+    return SharedNoise(factors, sensitivity, given, shifts)
+
+
+def _suite_index(logs: Array, follows: Array, noise: Array) -> Array:
+    """The level of the suite in each run, lasting shifts included; NaN where a run has too few series.
+
+    Each series is compared with its own last few values, so that its own steps soon stop counting.
+    """
+    voters = np.flatnonzero(np.abs(follows) > SENSITIVE)
+    index = np.full(logs.shape[1], np.nan)
+    if not len(voters):
+        return index
+    runs, noise = (logs[voters] / follows[voters, None]).T.copy(), noise[voters] / np.abs(follows[voters])
+    noise = np.maximum(noise, np.median(noise))  # so that no few series outvote the rest
+    memory, seen, last = np.full((len(voters), MEMORY), np.nan), np.zeros(len(voters), np.intp), 0.0
+    for number, run in enumerate(runs):
+        present = np.flatnonzero(~np.isnan(run))
+        known = present[seen[present] > 0]
+        if len(known) >= MIN_SERIES - 1:
+            index[number] = last = _consensus(run[known] - medians(memory[known]), noise[known])
+        elif len(present) >= MIN_SERIES - 1 and not seen.any():
+            index[number] = last
+        else:
+            present = present[seen[present] == 0]
+        memory[present, seen[present] % MEMORY] = run[present] - last
+        seen[present] += 1
+    return index
+
+
+def _consensus(votes: Array, noise: Array) -> float:
+    """The centre of the majority. A median alone would be pulled towards a large minority."""
+    centre = middle(votes)
+    reach = 3 * np.maximum(noise, np.sort(np.abs(votes - centre))[len(votes) // 3])
+    for _ in range(4):
+        weights = (np.maximum(1 - ((votes - centre) / reach) ** 2, 0) / noise) ** 2
+        centre = float(weights @ votes / weights.sum())
+    return centre
+
+
+def _lasting(changes: list[ChangePoint], count: int) -> Array:
+    """The logarithm of the level that confirmed changes lead to."""
+    moves = np.zeros(count)
+    for change in changes:
+        if change.confirmed:
+            stop = (change.latest if change.shape is Shape.DRIFT else change.index) + 1
+            moves[change.index : stop] += math.log(change.after / change.before) / (stop - change.index)
+    return np.cumsum(moves)
+
+
+def _is_suite_wide(change: ChangePoint, logs: Array, follows: Array, edges: list[int]) -> bool:
+    """Whether most series moved, since the index also feels a change in a part of them."""
+    if change.shape is Shape.DRIFT:
+        before, after = slice(change.index - 1, change.index + 3), slice(max(change.latest - 3, 0), change.latest + 1)
+    else:
+        at = edges.index(change.index)
+        before = slice(max(edges[at - 1], change.index - MEMORY), change.index)
+        after = slice(change.index, min(edges[at + 1], change.index + MEMORY))
+    moved = (medians(logs[:, after]) - medians(logs[:, before])) * np.sign(follows)
+    shares = moved[~np.isnan(moved) & (np.abs(follows) > SENSITIVE)] / math.log(change.after / change.before)
+    return len(shares) >= MIN_SERIES - 1 and bool(np.mean(shares > 1 / 3) >= MOST)
+
+
+def _as_factor(change: ChangePoint) -> ChangePoint:
+    scaled = {name: getattr(change, name) / change.before for name in ("before", "after", "low", "high")}
+    return dataclasses.replace(change, **scaled)

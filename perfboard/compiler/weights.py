@@ -30,7 +30,7 @@ class PackedWeight:
     def current(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
         """`tensors` match `sources`. A new packing goes into new memory: another thread may still read the old."""
         state = [_state(x, span) for x, span in zip(tensors, self._spans, strict=True)]
-        packings, place = self._held.setdefault(tensors[0].untyped_storage(), {}), tensors[0].storage_offset()
+        packings, place = self._held.setdefault(tensors[0].untyped_storage(), {}), tensors[0].data_ptr()
         if (held := packings.get(place)) is None or held[0] != state:
             (packed,) = interpret(self._graph, *(x.detach() for x in tensors))
             held = packings[place] = state, packed

@@ -117,8 +117,8 @@ class _Partitioner:
         loop, rest = part.loops[0], part.with_loops(part.loops[1:])
         extent, until = loop.var.extent, _symbolic_ends(part) if self.is_dynamic else ALWAYS
         if not isinstance(extent, int) or until != ALWAYS:
-            inside = self.cut(assuming(rest, until), trips * typical(extent), further)
-            return Branch(loop, (Segment(0, loop.var, inside),), until)
+            tree = self.cut(assuming(rest, until), trips * typical(extent), further)
+            return Branch(loop, (Segment(0, loop.var, tree),), until)
         edges = {0, extent} | (_edges(part, loop, extent) if further else set())
         longest = max(itertools.pairwise(sorted(edges)), key=lambda span: span[1] - span[0])
         if loop.kind is LoopKind.UNROLLED:

@@ -8,6 +8,7 @@ import torch
 
 from perfboard.compiler import CompileError, compile
 from perfboard.compiler.frontend.claims import CLAIMED, GAPS
+from perfboard.compiler.kernel.plan import Handover
 from tests.compiler import ops_page
 from tests.compiler.opinfo import assert_agrees, dtypes_of, samples_of
 
@@ -60,7 +61,7 @@ def test_agrees_with_eager(entry):
     for sample in samples:
         try:
             program = compile(sample.call, tensors := sample.tensors)
-            assert program.metrics["fallback_ops"] == 0, "falls back"
+            assert not _falls_back(program), "falls back"
             assert_agrees(sample, [*program(*tensors), *tensors])
         except (AssertionError, CompileError) as error:
             failures.append(f"{sample}\n    {error}")
@@ -74,9 +75,14 @@ def test_a_gap_leaves_out_only_what_does_not_compile(name, entry):
     assert [str(sample) for sample in (samples if EVERYTHING else samples[:1]) if _compiles_whole(sample)] == []
 
 
+def _falls_back(program):
+    """`metrics` would compile every kernel a second time, for its listing."""
+    return any(isinstance(kernel, Handover) and not kernel.is_library for kernel in program.compilation.plan.kernels)
+
+
 def _compiles_whole(sample):
     try:
-        return compile(sample.call, sample.tensors).metrics["fallback_ops"] == 0
+        return not _falls_back(compile(sample.call, sample.tensors))
     except CompileError:
         return False
 

@@ -48,8 +48,8 @@ def _chunked(nest: Nest, wanted: int) -> tuple[Nest, list[Var]]:
             wanted //= typical(var.extent)
         elif wanted > 1:
             multiple = CHUNK_MULTIPLE if var == nest.vars[-1] else 1
-            size = ceil_div(var.extent, wanted * multiple) * multiple
-            nest, outer, _ = schedule.split(nest, var, size, None if isinstance(size, int) else wanted)
+            count = 1 << wanted.bit_length() - 1  # so that the partial results make whole vectors
+            nest, outer, _ = schedule.split(nest, var, ceil_div(var.extent, count * multiple) * multiple, count)
             return nest, [*chunks, outer]
     return nest, chunks
 

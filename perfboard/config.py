@@ -2,13 +2,14 @@
 
 import os
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from perfboard.errors import PerfboardError
+from perfboard.policy import Policy, read_policy
 
-SETTINGS = {"db": str, "project": str, "branch": str, "suites": list}
+SETTINGS = {"db": str, "project": str, "branch": str, "suites": list, "retired": list, "aliases": dict, "thresholds": list}
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Config:
     db: str  # an absolute path, or an SQLAlchemy URL
     branch: str | None = None  # the tracked branch
     suites: tuple[str, ...] = ()
+    policy: Policy = field(default_factory=Policy)
 
     def db_to_write(self) -> str:
         """`db`. If that lies in .perfboard, the folder is made first, so that git ignores the store."""
@@ -52,7 +54,11 @@ def load_config(start: Path | None = None, db: str | None = None) -> Config:
     given = db or os.environ.get("PERFBOARD_DB")
     location = _located(given, Path.cwd()) if given else _located(settings.get("db", ".perfboard/results.db"), root)
     project = settings.get("project") or _table(document, "project").get("name") or "default"
-    return Config(root, str(project), location, settings.get("branch"), tuple(settings.get("suites", ())))
+    try:
+        policy = read_policy(settings)
+    except ValueError as error:
+        raise PerfboardError(f"{root / 'pyproject.toml'}: [tool.perfboard] {error}") from None
+    return Config(root, str(project), location, settings.get("branch"), tuple(settings.get("suites", ())), policy)
 
 
 def _located(db: str, relative_to: Path) -> str:
@@ -77,6 +83,8 @@ def _settings(document: dict[str, Any], path: Path) -> dict[str, Any]:
     for name, value in settings.items():
         if name not in SETTINGS:
             raise PerfboardError(f"{path}: [tool.perfboard] has no setting {name}; it has {', '.join(SETTINGS)}")
+        if name in ("aliases", "thresholds"):  # read_policy checks these
+            continue
         strings = value if isinstance(value, list) else [value]
         if not isinstance(value, SETTINGS[name]) or not all(isinstance(item, str) for item in strings):
             kind = "a list of strings" if SETTINGS[name] is list else "a string"

@@ -14,6 +14,7 @@ from typing import Any
 
 MAX_SAMPLES = 10_000
 MAX_NUMBER = 2**31 - 1  # of versions, threads and cores: what every database's integer holds
+CONFIGURED_SUITES = ":suites"  # in a run's scope: whichever suites the project had at the time
 
 
 class Status(enum.StrEnum):
@@ -122,7 +123,12 @@ class Commit:
 
 @dataclass(frozen=True)
 class Run:
-    """`ancestors` is some of the commit's first-parent history, by which a store orders runs without git."""
+    """`ancestors` is some of the commit's first-parent history, by which a store orders runs without git.
+
+    `scope` says where the run looked for benchmarks, and so which absences mean something: paths from the project's
+    root, and the filters in force, which start with a dash. It is empty if the run left out some that it found, or
+    stopped early, and None if that is not known.
+    """
 
     id: str
     project: str
@@ -135,6 +141,7 @@ class Run:
     dirty: bool = False
     variant: str = ""
     packages: dict[str, str] = field(default_factory=dict)
+    scope: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         _require(re.fullmatch(r"[\w.-]{1,64}", self.id), "a run's id is 1 to 64 letters, digits, dots and dashes")

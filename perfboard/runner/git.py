@@ -10,6 +10,7 @@ from pathlib import Path
 from perfboard.results import Commit
 
 ANCESTORS = 250  # enough to link one nightly to the last on most projects
+_BRANCHES = "refs/heads/", "refs/remotes/origin/"
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,9 @@ def resolve(folder: Path, name: str) -> str | None:
 
 
 def first_parents(folder: Path, branch: str) -> list[str]:
-    """The newest hashes along a local branch."""
-    return (git(folder, "rev-list", "--first-parent", f"-n{ANCESTORS}", f"refs/heads/{branch}", "--") or "").split()
+    """The newest hashes along a branch: the local one, else origin's, which may be all that a CI job has."""
+    listed = (git(folder, "rev-list", "--first-parent", f"-n{ANCESTORS}", prefix + branch, "--") for prefix in _BRANCHES)
+    return next(filter(None, listed), "").split()
 
 
 def read_checkout(folder: Path, tracked: str | None = None) -> Checkout:
@@ -45,19 +47,19 @@ def read_checkout(folder: Path, tracked: str | None = None) -> Checkout:
         return Checkout()
     commit, *ancestors = (_commit(text) for text in raw.split("\0") if text.strip())
     dirty = bool(git(folder, "--no-optional-locks", "status", "--porcelain", "--untracked-files=no"))
-    return Checkout(commit, tuple(ancestors), _branch(folder, tracked), dirty)
+    return Checkout(commit, tuple(ancestors), _branch(folder, commit.sha, tracked), dirty)
 
 
-def _branch(folder: Path, tracked: str | None) -> str | None:
-    """A detached HEAD belongs to the branch that CI names, or else to the tracked branch if that contains it."""
+def _branch(folder: Path, head: str, tracked: str | None) -> str | None:
+    """A detached HEAD belongs to the branch that CI names, or else to the tracked branch if it is a first parent there."""
     if attached := git(folder, "symbolic-ref", "--quiet", "HEAD"):
         return attached.removeprefix("refs/heads/")
     for variable in "GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME":
         if os.environ.get(variable):
             return os.environ[variable]
     for name in [tracked] if tracked else ["main", "master"]:
-        for prefix in "refs/heads/", "refs/remotes/origin/":
-            if git(folder, "merge-base", "--is-ancestor", "HEAD", prefix + name) is not None:
+        for prefix in _BRANCHES:
+            if head in (git(folder, "rev-list", "--first-parent", prefix + name, "--not", "HEAD^@", "--") or "").split():
                 return name
     return None
 

@@ -31,6 +31,11 @@ class Journal:
         if self._path:
             self._append({"id": nodeid, "result": plain(result), "progress": plain(progress)})
 
+    def finish(self, scope: tuple[str, ...]) -> None:
+        """Only a session that comes to its end can vouch for what it did not find."""
+        self._empty = dataclasses.replace(self._empty, scope=scope)
+        self._append({"scope": scope})
+
     def run(self) -> Run:
         unique: dict[object, Result] = {}
         for nodeid, result in self.results.items():
@@ -58,6 +63,9 @@ class JournalReader:
         for entry in map(json.loads, lines):
             if self.journal is None:
                 self.journal = Journal(from_document(entry["run"], "the journal"))
+                continue
+            if "scope" in entry:
+                self.journal.finish(tuple(entry["scope"]))
                 continue
             self.journal.set(entry["id"], result_from(entry["result"]))
             if entry["progress"]:

@@ -1,6 +1,7 @@
 """Runs benchmark suites in a pytest subprocess, and follows its progress."""
 
 import contextlib
+import dataclasses
 import importlib.util
 import os
 import subprocess
@@ -16,6 +17,7 @@ import perfboard
 from perfboard.config import Config
 from perfboard.errors import MeasurementError, PerfboardError
 from perfboard.results import Run
+from perfboard.results.model import CONFIGURED_SUITES
 from perfboard.results.runfile import write_run
 from perfboard.runner.journal import JournalReader, Progress
 
@@ -72,6 +74,8 @@ def run_suites(
     if reader.journal is None or (not reader.journal.results and status not in _PYTEST_FINISHED):
         raise MeasurementError(f"pytest stopped with status {status} before it had found a benchmark:\n{tail}")
     run = reader.journal.run()
+    if run.scope and not paths:
+        run = dataclasses.replace(run, scope=(CONFIGURED_SUITES, *run.scope))
     write_run(run, output)
     return run, output
 

@@ -81,6 +81,7 @@ runs = sa.Table(
     _column("dirty", sa.Boolean),
     _column("variant"),
     _column("packages", sa.JSON),
+    _column("scope", sa.JSON(none_as_null=True), nullable=True),
 )
 
 # `key` is a hash of the columns that identify a row: they can be long or null, which unique indexes handle badly.
@@ -165,4 +166,50 @@ result_artifacts = sa.Table(
     _column("name"),
     _reference("artifact_id", "artifacts", index=True),
     sqlite_with_rowid=False,
+)
+
+# `analyses` and `tracks` can be worked out again from the runs. `alerts` also gives the numbers that `triage` refers to.
+analyses = sa.Table(
+    "analyses",
+    metadata,
+    _reference("project_id", "projects", primary_key=True, autoincrement=False),
+    _column("generation", sa.Integer),
+    _column("settings", sa.JSON),
+    _column("commits", sa.JSON),
+)
+
+tracks = sa.Table(
+    "tracks",
+    metadata,
+    _reference("project_id", "projects", primary_key=True),
+    _column("key", primary_key=True),
+    _column("findings", sa.JSON),
+    _column("summary", sa.JSON),
+)
+
+alerts = sa.Table(
+    "alerts",
+    metadata,
+    _reference("project_id", "projects", primary_key=True),
+    _column("number", sa.Integer, primary_key=True),
+    _column("culprit"),
+    _column("since", nullable=True),
+    _column("until"),
+    _column("withdrawn", sa.Boolean),
+    _column("undone_by", nullable=True),
+    _column("findings", sa.JSON),
+)
+
+# Rows are only ever added: the latest of an alert holds.
+triage = sa.Table(
+    "triage",
+    metadata,
+    _id(),
+    _column("project_id", sa.Integer),
+    _column("number", sa.Integer),
+    _column("time", UtcTime),
+    _column("state"),
+    _column("note"),
+    _column("link"),
+    sa.ForeignKeyConstraint(["project_id", "number"], ["alerts.project_id", "alerts.number"]),
 )

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from perfboard.results import Better, Commit, Machine, Metric, Result, Run, Status
 from perfboard.store import blobs, schema, writing
+from perfboard.store.alerts import AlertStore
 from perfboard.store.database import Database, StoreError
 from perfboard.store.schema import benchmarks, commits, machines, points, projects, results, runs, series
 
@@ -36,6 +37,9 @@ class Store:
         with self._database.transaction(write=True) as connection:
             return writing.add_run(connection, run)
 
+    def alerts(self, project: str) -> AlertStore:
+        return AlertStore(self._database, project)
+
     def projects(self) -> list[str]:
         return [name for (name,) in self._rows(sa.select(projects.c.name).order_by(projects.c.name))]
 
@@ -49,9 +53,16 @@ class Store:
         return {row.sha: _commit(row) for row in rows}
 
     def runs(self, project: str) -> pd.DataFrame:
-        """run, commit, branch, dirty, started and variant, oldest first."""
+        """run, commit, branch, dirty, started, variant, scope, and the store's numbers for it and its machine.
+
+        Oldest first.
+        """
         query = sa.select(
-            runs.c.uid.label("run"), commits.c.sha.label("commit"), *runs.c["branch", "dirty", "started", "variant"]
+            runs.c.uid.label("run"),
+            commits.c.sha.label("commit"),
+            *runs.c["branch", "dirty", "started", "variant", "scope"],
+            runs.c.id.label("number"),
+            runs.c.machine_id.label("machine"),
         )
         query = query.select_from(runs.join(projects).outerjoin(commits, runs.c.commit_id == commits.c.id))
         return self._frame(query.where(projects.c.name == project).order_by(runs.c.started, runs.c.id))
@@ -87,14 +98,48 @@ class Store:
             query = query.join(projects).where(projects.c.name == project)
         else:
             # Series imply their project; naming it too makes SQLite try each of them on each of its results.
-            # Written into the statement: there may be more of them than a database takes parameters.
-            numbers = sa.bindparam(
-                "series", [int(n) for n in of_series], sa.Integer, expanding=True, literal_execute=True
-            )
-            query = query.where(points.c.series_id.in_(numbers))
+            query = query.where(_among(points.c.series_id, of_series))
         if of_runs is not None:
             query = query.where(runs.c.uid.in_(list(of_runs)))
         return self._frame(query.order_by(runs.c.started, runs.c.id))
+
+    def values(self, run_numbers: Collection[int], of_series: Collection[int] | None = None) -> pd.DataFrame:
+        """series, run (its number) and value, from the results that are ok, in no order. Lighter than `points`."""
+        in_runs = _among(results.c.run_id, run_numbers)
+        query = sa.select(points.c.series_id.label("series"), results.c.run_id.label("run"), points.c.value)
+        query = query.select_from(points.join(results)).where(results.c.status == Status.OK.value)
+        if of_series is None:
+            return self._frame(query.where(in_runs))
+        # Each series is scanned from the first result that can matter. The sum keeps the database from trying every
+        # result of the runs on each series instead.
+        floor = sa.select(sa.func.min(results.c.id)).where(results.c.run_id == min(run_numbers, default=0))
+        return self._frame(
+            query.where(
+                _among(points.c.series_id, of_series),
+                points.c.result_id >= (self._rows(floor)[0][0] or 0),
+                _among(results.c.run_id + 0, run_numbers),
+            )
+        )
+
+    def benchmarks(self, project: str) -> dict[int, tuple[str, str]]:
+        """The name and the parameters of each, by its number."""
+        query = sa.select(*benchmarks.c["id", "name", "params"]).join(projects).where(projects.c.name == project)
+        return {number: (name, params) for number, name, params in self._rows(query)}
+
+    def outcomes(self, run_number: int) -> tuple[list[int], list[tuple[int, Status, str]]]:
+        """The numbers of a run's benchmarks that are ok; and the number, status and reason of each other one."""
+        in_run, is_ok = results.c.run_id == int(run_number), results.c.status == Status.OK.value
+        with self._database.transaction() as connection:
+            others = connection.execute(sa.select(*results.c["benchmark_id", "status", "reason"]).where(in_run, ~is_ok))
+            return (
+                list(connection.scalars(sa.select(results.c.benchmark_id).where(in_run, is_ok)).all()),
+                [(number, Status(status), reason) for number, status, reason in others],
+            )
+
+    def environment(self, uid: str) -> tuple[Machine, dict[str, str]]:
+        """The machine and the package versions of a run."""
+        (row,) = self._rows(sa.select(machines, runs.c.packages).join(runs).where(runs.c.uid == uid))
+        return _machine(row), row.packages
 
     def results(self, of_runs: Collection[str]) -> pd.DataFrame:
         """benchmark, params, variant, status and reason, oldest first."""
@@ -132,9 +177,9 @@ class Store:
         )
         machine = _machine(self._rows(sa.select(machines).where(machines.c.id == row.machine_id))[0])
         commit = next(map(_commit, self._rows(sa.select(commits).where(commits.c.id == row.commit_id))), None)
-        return Run(
-            uid, row.name, row.started, machine, stored, commit, (), row.branch, row.dirty, row.variant, row.packages
-        )
+        scope = None if row.scope is None else tuple(row.scope)
+        about = row.branch, row.dirty, row.variant, row.packages, scope
+        return Run(uid, row.name, row.started, machine, stored, commit, (), *about)
 
     def _metrics(self, chosen: sa.ColumnElement[bool]) -> dict[int, list[Metric]]:
         samples = schema.samples
@@ -160,12 +205,17 @@ class Store:
 
     def _rows(self, query: sa.Select[*tuple[Any, ...]]) -> list[Any]:
         with self._database.transaction() as connection:
-            return list(connection.execute(query))
+            return list(connection.execute(query).all())
 
     def _frame(self, query: sa.Select[*tuple[Any, ...]]) -> pd.DataFrame:
         import pandas as pd
 
         return pd.DataFrame(self._rows(query), columns=[str(name) for name in query.selected_columns.keys()])  # noqa: SIM118
+
+
+def _among(column: sa.ColumnElement[int], numbers: Collection[int]) -> sa.ColumnElement[bool]:
+    """Written into the statement: there may be more numbers than a database takes parameters."""
+    return column.in_(sa.bindparam(None, [int(n) for n in numbers], sa.Integer, expanding=True, literal_execute=True))
 
 
 def _commit(row: Any) -> Commit:

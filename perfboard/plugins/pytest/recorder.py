@@ -3,6 +3,7 @@
 import importlib.util
 import itertools
 import uuid
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from perfboard.config import Config, find_root, load_config
 from perfboard.errors import Exit, PerfboardError
 from perfboard.plugins.pytest import identity
 from perfboard.plugins.pytest.collector import RESULT, is_benchmark, reason_of, unmeasured
+from perfboard.plugins.pytest.scope import session_scope
 from perfboard.results import Result, Run, Status
 from perfboard.results.runfile import RunFileError, plain, write_run
 from perfboard.runner.environment import installed_packages, this_machine
@@ -34,12 +36,13 @@ class Recorder:
         empty = Run(
             *(uuid.uuid4().hex, self.config.project, datetime.now(UTC), this_machine(), ()),
             *(checkout.commit, checkout.ancestors, checkout.branch, checkout.dirty),
-            *(self.option.perfboard_variant, installed_packages()),
+            *(self.option.perfboard_variant, installed_packages(), ()),
         )
         self.driven = bool(self.option.perfboard_journal)  # then `perfboard run` does the saving
         self.journal = Journal(empty, Path(self.option.perfboard_journal) if self.driven else None)
         self.benchmarks: dict[str, pytest.Item] = {}
         self.started = 0
+        self.left_some_out = False
         self.summary: list[str] = []
 
     @pytest.hookimpl(trylast=True)
@@ -47,6 +50,9 @@ class Recorder:
         if self.driven:
             config.hook.pytest_deselected(items=[item for item in items if not is_benchmark(item)])
             items[:] = filter(is_benchmark, items)
+
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        self.left_some_out |= any(isinstance(item, pytest.Item) and is_benchmark(item) for item in items)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self.benchmarks = {item.nodeid: item for item in session.items if is_benchmark(item)}
@@ -74,6 +80,8 @@ class Recorder:
         self.journal.set(report.nodeid, Result(plain(name), status, plain(reason_of(report))))
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        if not self.left_some_out and not self.option.collectonly:
+            self.journal.finish(session_scope(session, exitstatus, self.config.root))
         if self.driven or self.option.collectonly or exitstatus == pytest.ExitCode.USAGE_ERROR:
             return
         run = self.journal.run()

@@ -9,7 +9,15 @@ from typing import Any
 from perfboard.errors import PerfboardError
 from perfboard.policy import Policy, read_policy
 
-SETTINGS = {"db": str, "project": str, "branch": str, "suites": list, "retired": list, "aliases": dict, "thresholds": list}
+SETTINGS = {
+    "db": str,
+    "project": str,
+    "branch": str,
+    "suites": list,
+    "retired": list,
+    "aliases": dict,
+    "thresholds": list,
+}
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,9 @@ class Policy:
     def current_name(self, benchmark: str) -> str:
         """After every renaming. The longest old name that fits goes first, and each alias applies once."""
         used = set[str]()
-        while fitting := [old for old in _beginnings(benchmark) if old in self.aliases and old not in used]:
+        while fitting := self.aliases and [
+            old for old in _beginnings(benchmark) if old in self.aliases and old not in used
+        ]:
             old, new = fitting[-1], self.aliases[fitting[-1]]
             used.add(old)
             if not (len(new) > len(old) and new in _beginnings(benchmark)):  # a folder that moved into itself

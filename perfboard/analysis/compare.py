@@ -116,7 +116,7 @@ def statuses(project: Project, runs: Collection[str]) -> dict[Subject, tuple[Sta
     """The latest status of each benchmark, except that a skip takes nothing away from an earlier measurement."""
     found: dict[Subject, tuple[Status, str]] = {}
     for benchmark, params, variant, status, reason in project.store.results(runs).itertuples(index=False):
-        subject = benchmark, params, variant
+        subject = project.policy.current_name(benchmark), params, variant
         if subject != _module_of(subject):
             found.pop(_module_of(subject), None)  # a module that did not import does now
         if status != Status.SKIPPED or subject not in found:
@@ -154,6 +154,10 @@ class _Measured:
     def is_ok(self, series: Series) -> bool:
         return self.status(series.subject)[0] is Status.OK
 
+    def varies(self, series: Series) -> bool:
+        medians = [estimate.median for estimate in self.estimates[series]]
+        return series.judge(min(medians), max(medians)) is not Verdict.SAME
+
     def value(self, series: Series) -> float:
         medians = [estimate.median for estimate in self.estimates[series]]
         return medians[-1] if series.exact else statistics.median(medians)
@@ -166,6 +170,8 @@ def _rows(project: Project, before: _Measured, after: _Measured) -> Iterator[Row
         base, head = before.value(series), after.value(series)
         verdict, ratio = series.judge(base, head), None
         note = "the benchmark was edited" if before.fingerprints[series] != after.fingerprints[series] else ""
+        if series.exact and (before.varies(series) or after.varies(series)):
+            note = "unstable: it differs between runs of one commit"
         if not series.exact:
             points = past[series.id].points if series.id in past else []
             values = [point.value for point in points if point.commit != after.commit][-NOISE_WINDOW:]

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from perfboard.analysis.changes import changes_of, series_track, verdict_on, with_undoing
 from perfboard.analysis.project import Project
+from perfboard.analysis.tracking import follow
 from perfboard.analysis.verdicts import Series, Verdict
-from perfboard.detect import change_points, exact_changes
 from perfboard.results import Commit
-
-LEFT_WHEN_UNDONE = 0.25  # of a noisy change: a level is never met again exactly
+from perfboard.results.alerts import Certainty, Finding
+from perfboard.store import Track
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Change:
     after: float
     verdict: Verdict
     undone_by: Commit | None  # where the series came back to its earlier level, or passed it
+    finding: Finding | None = None
 
     @property
     def benchmark_edited(self) -> bool:
@@ -47,21 +49,21 @@ class Change:
 class History:
     series: Series
     points: list[Point]
+    findings: Sequence[Finding] | None = None  # from an analysis of the whole project, which cancels shared noise
 
     def changes(self) -> list[Change]:
-        found = (exact_changes if self.series.exact else change_points)([point.value for point in self.points])
+        findings = self.findings
+        if findings is None:
+            commits, values = [point.commit.sha for point in self.points], [point.value for point in self.points]
+            findings = with_undoing(changes_of(self.series, commits, values), self.series)
+        places = {point.commit.sha: place for place, point in enumerate(self.points)}
         changes = []
-        for number, step in enumerate(found):
-            if (verdict := self.series.judge(step.before, step.after)) is not Verdict.SAME:
-                back = (later for later in found[number + 1 :] if self._is_back(step.before, step.after, later.after))
-                undone_by = next((self.points[later.index].commit for later in back), None)
-                around = self.points[step.index - 1], self.points[step.index]
-                changes.append(Change(self.series, *around, step.before, step.after, verdict, undone_by))
+        for found in findings:
+            if (verdict := verdict_on(self.series, found)) is not Verdict.SAME and places.get(found.commit):
+                around = self.points[places[found.commit] - 1], self.points[places[found.commit]]
+                undone_by = self.points[places[found.undone_by]].commit if found.undone_by in places else None
+                changes.append(Change(self.series, *around, *found.levels, verdict, undone_by, found))
         return changes
-
-    def _is_back(self, before: float, after: float, now: float) -> bool:
-        slack = 0 if self.series.exact else LEFT_WHEN_UNDONE * abs(after - before)
-        return now <= before + slack if after > before else now >= before - slack
 
 
 @dataclass(frozen=True)
@@ -78,10 +80,13 @@ class Regression:
         return max(undoing, key=lambda commit: commit.date) if len(undoing) == len(self.changes) else None
 
 
-def histories(project: Project, of_series: Collection[int] | None = None) -> dict[int, History]:
-    positions = {commit.sha: position for position, commit in enumerate(project.trend)}
-    points = project.store.points(project.name, of_series).merge(project.clean_runs[["run", "commit"]], on="run")
-    points = points.assign(position=points["commit"].map(positions)).dropna(subset="position")
+def histories(
+    project: Project, of_series: Collection[int] | None = None, tracks: Mapping[str, Track] | None = None
+) -> dict[int, History]:
+    """With `tracks`, their changes are the ones found there."""
+    points = project.store.points(project.name, None if of_series is None else project.stored_ids(of_series))
+    points = points.merge(project.trend_runs[["run", "position"]], on="run")
+    points["series"] = points["series"].map({number: series.id for number, series in project.series.items()})
     pooled = points.groupby(["series", "position"]).agg(
         median=("value", "median"),
         latest=("value", "last"),
@@ -96,17 +101,22 @@ def histories(project: Project, of_series: Collection[int] | None = None) -> dic
     ):
         series = project.series[number]
         levels = (latest,) * 3 if series.exact else (median, low, high)
-        history = found.setdefault(number, History(series, []))
-        history.points.append(Point(project.trend[int(position)], *levels, result, fingerprint))
+        if number not in found:
+            track = None if tracks is None else tracks.get(series_track(series), Track((), None))
+            found[number] = History(series, [], track.findings if track else None)
+        found[number].points.append(Point(project.trend[int(position)], *levels, result, fingerprint))
     return found
 
 
 def regressions(project: Project, of_histories: Collection[History] | None = None) -> list[Regression]:
-    """Newest first."""
+    """The confirmed changes for the worse, newest first. `alerts` also has failures, suspected changes and triage."""
+    if of_histories is None:
+        of_histories = histories(project, tracks=follow(project, {}, None)).values()
     by_commit = defaultdict[str, list[Change]](list)
-    for history in histories(project).values() if of_histories is None else of_histories:
+    for history in of_histories:
         for change in history.changes():
-            if change.verdict is Verdict.WORSE:
+            is_suspected = change.finding and change.finding.certainty is Certainty.SUSPECTED
+            if change.verdict is Verdict.WORSE and not is_suspected:
                 by_commit[change.first_after.commit.sha].append(change)
     return [
         Regression(commit, sorted(by_commit[commit.sha], key=lambda change: change.series.order))

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
 
 import pandas as pd
 
 from perfboard.analysis.verdicts import Series, series_of
+from perfboard.config import Config, find_root
 from perfboard.errors import PerfboardError
+from perfboard.policy import Policy, read_policy
 from perfboard.results import Commit
 from perfboard.store import Store
 
@@ -32,19 +34,49 @@ def choose_project(store: Store, asked: str | None, configured: str) -> str:
     return asked or configured
 
 
-class Project:
-    """A snapshot: it does not see runs that are added after it has looked."""
+def policy_for(store: Store, name: str, config: Config) -> Policy | None:
+    """The configured one, if the settings are this project's. Another project's must not redo its alerts."""
+    is_named = name == config.project and find_root(config.root) is not None
+    is_only_one = (config.root / "pyproject.toml").is_file() and store.projects() == [name]
+    return config.policy if is_named or is_only_one else None
 
-    def __init__(self, store: Store, name: str, branch: str | None = None, in_git: InGit = lambda branch: ()) -> None:
+
+class Project:
+    """A snapshot: it does not see runs that are added after it has looked.
+
+    Without a policy, it takes the settings under which the project was last analysed.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        name: str,
+        branch: str | None = None,
+        in_git: InGit = lambda branch: (),
+        policy: Policy | None = None,
+    ) -> None:
         self._in_git = in_git
-        self.store, self.name, self._configured_branch = store, name, branch
+        self.checkpoint = store.alerts(name).checkpoint()  # before the runs, so that it cannot be ahead of them
+        if policy is None:
+            policy = read_policy(self.checkpoint.settings.get("policy", {}))
+            branch = branch or self.checkpoint.settings.get("branch")
+        self.store, self.name, self.configured_branch, self.policy = store, name, branch, policy
         # Runs first: whatever they refer to was stored with them, and so is found by every later query.
         self.runs: pd.DataFrame = store.runs(name)
         self.commits: dict[str, Commit] = store.commits(name)
 
+    def reloaded(self) -> Project:
+        return Project(self.store, self.name, self.configured_branch, self._in_git, self.policy)
+
     @cached_property
     def series(self) -> dict[int, Series]:
-        return series_of(self.store, self.name)
+        """By each stored id; ids that aliases join give the same series."""
+        return series_of(self.store, self.name, self.policy)
+
+    def stored_ids(self, of_series: Collection[int]) -> list[int]:
+        """Under all the names that these series have had."""
+        wanted = {self.series[number].id for number in of_series if number in self.series}
+        return sorted(number for number, series in self.series.items() if series.id in wanted)
 
     @cached_property
     def clean_runs(self) -> pd.DataFrame:
@@ -54,13 +86,39 @@ class Project:
     def branch(self) -> str | None:
         """The tracked branch: the configured one, else main or master, else the one with the most runs."""
         used = self.clean_runs["branch"].dropna().value_counts()
-        return self._configured_branch or next((name for name in ("main", "master", *used.index) if name in used), None)
+        return self.configured_branch or next((name for name in ("main", "master", *used.index) if name in used), None)
 
     @cached_property
     def trend(self) -> list[Commit]:
         """The measured commits on the tracked branch's first-parent line, oldest first."""
         measured = set(self.clean_runs["commit"])
-        return [commit for commit in self.line(self.branch) if commit.sha in measured]
+        return [commit for commit in self.first_parents if commit.sha in measured]
+
+    @cached_property
+    def first_parents(self) -> list[Commit]:
+        """The trend line with the commits that were not measured, as far as they are known."""
+        return self.line(self.branch)
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """Of each commit in `trend`."""
+        return {commit.sha: position for position, commit in enumerate(self.trend)}
+
+    @cached_property
+    def trend_runs(self) -> pd.DataFrame:
+        """The runs on the trend line, with each one's `position`, in order of that and then of time."""
+        runs = self.clean_runs.assign(position=self.clean_runs["commit"].map(self.positions)).dropna(subset="position")
+        return runs.astype({"position": int}).sort_values("position", kind="stable")
+
+    def between(self, since: str | None, until: str) -> list[Commit]:
+        """The known first parents after `since`, up to and including `until`, oldest first."""
+        if until not in self._places or since not in self._places:
+            return [self.commits[until]]
+        return self.first_parents[self._places[since] + 1 : self._places[until] + 1]
+
+    @cached_property
+    def _places(self) -> dict[str | None, int]:
+        return {commit.sha: place for place, commit in enumerate(self.first_parents)}
 
     def line(self, branch: str | None) -> list[Commit]:
         """The known first-parent history of a branch, oldest first. What a rebase left behind is not on it."""
@@ -68,7 +126,8 @@ class Project:
         newest_first = list(runs[runs["branch"] == branch]["commit"] if branch else runs["commit"])[::-1]
         # A commit that was measured on another branch and then merged by fast-forward belongs here too.
         measured = set(runs["commit"])
-        newest_first += [sha for sha in (self._in_git(branch) if branch else ()) if sha in measured]
+        in_git = [sha for sha in (self._in_git(branch) if branch else ()) if sha in measured]
+        newest_first = in_git + newest_first
         behind: set[str] = set()
         for sha in newest_first:
             for commit in itertools.islice(self._ancestry(sha), 1, None):
@@ -76,8 +135,11 @@ class Project:
                     break
                 behind.add(commit.sha)
         tips = [self.commits[sha] for sha in dict.fromkeys(newest_first) if sha not in behind]
-        # Histories that share a commit or a span of time are rivals, and the one measured last wins. The others are
-        # pieces of one history with gaps, as shallow clones leave, and follow each other by date.
+        if in_git and in_git[0] in behind:
+            # The clone is behind the store. A history that carries on from it is still likelier than one that does not.
+            tips.sort(key=lambda tip: all(commit.sha != in_git[0] for commit in self._ancestry(tip.sha)))
+        # Histories that share a commit or a span of time are rivals: git's wins, else the one measured last. The others
+        # are pieces of one history with gaps, as shallow clones leave, and follow each other by date.
         pieces: list[list[Commit]] = []
         for piece in (list(self._ancestry(tip.sha)) for tip in tips):
             if not any(_are_rivals(piece, other) for other in pieces):

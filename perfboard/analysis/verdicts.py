@@ -1,12 +1,15 @@
 """Series, and what it means when one moves."""
 
 import enum
+import math
 from dataclasses import dataclass
+from typing import Any
 
+from perfboard.policy import Policy
 from perfboard.results import Better
 from perfboard.store import Store
 
-LEAST_CHANGE = 0.05  # a noisy metric that moves by less has stayed the same
+LEAST_CHANGE = 0.05  # a noisy metric that moves by less has stayed the same, unless a threshold says otherwise
 
 
 class Verdict(enum.StrEnum):
@@ -37,6 +40,9 @@ class Series:
     gates: bool
     threads: int
     machine: str
+    least_change: float = LEAST_CHANGE  # of a noisy metric, as a fraction
+    tolerance: float = 0.0  # a change of this much or less is none, in the metric's unit
+    relative_tolerance: float = 0.0  # the same, as a fraction
 
     @property
     def lineage(self) -> tuple[object, ...]:
@@ -51,15 +57,32 @@ class Series:
     def order(self) -> tuple[object, ...]:
         return self.subject, self.target, self.metric, self.machine, self.threads, self.version
 
+    def slack(self, level: float) -> float:
+        """How far from a level the tolerance reaches."""
+        return max(self.tolerance, self.relative_tolerance * abs(level))
+
     def judge(self, before: float, after: float) -> Verdict:
         """The meaning of a change that is known to be real."""
-        if before == after or (not self.exact and abs(after - before) < LEAST_CHANGE * abs(before)):
+        size, slack = abs(after - before), self.slack(before)
+        if size <= slack or math.isclose(size, slack) or (not self.exact and size < self.least_change * abs(before)):
             return Verdict.SAME
         if not self.gates or self.better == Better.NEITHER:
             return Verdict.CHANGED
         return Verdict.BETTER if (after < before) == (self.better == Better.LOWER) else Verdict.WORSE
 
 
-def series_of(store: Store, project: str) -> dict[int, Series]:
-    records = store.series(project).reset_index().to_dict("records")
-    return {record["id"]: Series(**{str(name): value for name, value in record.items()}) for record in records}
+def series_of(store: Store, project: str, policy: Policy | None = None) -> dict[int, Series]:
+    """By each stored id. The series that aliases join are one, under today's name and the oldest id."""
+    policy = policy or Policy()
+    frame = store.series(project).sort_index().reset_index()
+    joined: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
+    for row in frame.itertuples(index=False, name=None):
+        fields = dict(zip(map(str, frame.columns), row, strict=True))
+        fields["benchmark"] = policy.current_name(fields["benchmark"])
+        joined.setdefault(tuple(v for name, v in fields.items() if name not in ("id", "gates")), []).append(fields)
+    found: dict[int, Series] = {}
+    for parts in joined.values():
+        newest = parts[-1] | {"id": parts[0]["id"]}
+        series = Series(**newest | policy.limits(newest["benchmark"], newest["metric"]))
+        found |= {part["id"]: series for part in parts}
+    return found

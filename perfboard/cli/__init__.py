@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from perfboard.cli import explain, measure, read
+from perfboard.cli import alerts, explain, measure, read
 from perfboard.cli.common import reporting_errors
 
 app = typer.Typer(
@@ -16,7 +16,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for _command in measure.demo, measure.run, read.compare, explain.explain, measure.import_, read.export, read.serve:
+for _command in (
+    *(measure.demo, measure.run, read.compare, alerts.alerts),
+    *(explain.explain, measure.import_, read.export, read.serve),
+):
     app.command(_command.__name__.rstrip("_"))(reporting_errors(_command))
 
 

@@ -18,7 +18,10 @@ from perfboard.results.runfile import RunFileError
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from perfboard.analysis.project import Project
+    from perfboard.config import Config
     from perfboard.runner.journal import Progress
+    from perfboard.store import Store
 
 _PIPE_WIDTH = 400  # rows stay whole for grep
 
@@ -52,6 +55,15 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
             raise typer.Exit(getattr(error, "status", Exit.USAGE)) from None
 
     return run
+
+
+def open_project(store: Store, name: str, config: Config) -> Project:
+    """With the settings and the git history of the current folder."""
+    from perfboard.analysis.project import Project, policy_for
+    from perfboard.runner import git
+
+    in_git = functools.partial(git.first_parents, config.root)
+    return Project(store, name, config.branch, in_git, policy_for(store, name, config))
 
 
 def warn(message: str) -> None:

@@ -10,7 +10,18 @@ from typing import Annotated
 
 import typer
 
-from perfboard.cli.common import Db, Format, Host, OutputFormat, Port, ProjectName, console, print_json, warn
+from perfboard.cli.common import (
+    Db,
+    Format,
+    Host,
+    OutputFormat,
+    Port,
+    ProjectName,
+    console,
+    open_project,
+    print_json,
+    warn,
+)
 from perfboard.config import Config, load_config
 from perfboard.errors import PerfboardError
 
@@ -33,14 +44,14 @@ def compare(
     Example: perfboard compare HEAD~1 HEAD
     """
     from perfboard.analysis import compare as comparing
-    from perfboard.analysis.project import Project, choose_project
+    from perfboard.analysis.project import choose_project
     from perfboard.report import documents, terminal
     from perfboard.runner import git
     from perfboard.store import Store
 
     config = load_config(db=db)
     with Store(config.db, create=False) as store:
-        chosen = Project(store, choose_project(store, project, config.project), config.branch)
+        chosen = open_project(store, choose_project(store, project, config.project), config)
         sides = (
             comparing.find_side(chosen, name, functools.partial(git.resolve, config.root)) for name in (base, head)
         )

@@ -19,43 +19,46 @@ _STYLES = {Verdict.WORSE: "bold red", Verdict.BETTER: "green", Verdict.UNDECIDED
 
 def print_comparison(console: Console, comparison: Comparison, everything: bool) -> None:
     for label, side in ("base", comparison.base), ("head", comparison.head):
-        console.print(_text(f"{label}  {side}  {side.commit.subject if side.commit else ''}"))
+        console.print(plain_text(f"{label}  {side}  {side.commit.subject if side.commit else ''}"))
     shown = [row for row in comparison.rows if everything or row.verdict is not Verdict.SAME]
     cells = [
         [
-            _text(f"{text.MARKS[row.verdict]} {row.verdict}", _STYLES.get(row.verdict, "")),
-            *map(_text, (row.series.benchmark, text.setting(row.series), row.series.metric)),
-            *map(_text, (*text.before_and_after(row.base, row.head, row.series.unit), text.row_change(row), row.note)),
+            plain_text(f"{text.MARKS[row.verdict]} {row.verdict}", _STYLES.get(row.verdict, "")),
+            *map(plain_text, (row.series.benchmark, text.setting(row.series), row.series.metric)),
+            *map(
+                plain_text,
+                (*text.before_and_after(row.base, row.head, row.series.unit), text.row_change(row), row.note),
+            ),
         ]
         for row in shown
     ]
-    _print_table(console, ["", "benchmark", "on", "metric", "base", "head", "change", "note"], cells)
+    print_table(console, ["", "benchmark", "on", "metric", "base", "head", "change", "note"], cells)
     for outcome in comparison.outcomes:
-        console.print(_text(f"{outcome.status}: {text.with_reason(outcome.benchmark, outcome.reason)}", "red"))
+        console.print(plain_text(f"{outcome.status}: {text.with_reason(outcome.benchmark, outcome.reason)}", "red"))
     console.print(text.tally(comparison) + " (--all lists those too)" * (len(shown) < len(comparison.rows)))
 
 
 def print_regressions(console: Console, regressions: Sequence[Regression]) -> None:
     for regression in regressions:
         commit, undone_by = regression.commit, regression.undone_by
-        state = _text(f"  (undone by {undone_by.short})", "green") if undone_by else _text("")
-        console.print(_text(f"{text.MARKS[Verdict.WORSE]} {commit.short}  {commit.subject}", "bold") + state)
+        state = plain_text(f"  (undone by {undone_by.short})", "green") if undone_by else plain_text("")
+        console.print(plain_text(f"{text.MARKS[Verdict.WORSE]} {commit.short}  {commit.subject}", "bold") + state)
         cells = [
             [
-                *map(_text, (change.series.benchmark, text.setting(change.series), change.series.metric)),
-                *map(_text, text.before_and_after(change.before, change.after, change.series.unit)),
-                _text(text.relative(change.before, change.after)),
+                *map(plain_text, (change.series.benchmark, text.setting(change.series), change.series.metric)),
+                *map(plain_text, text.before_and_after(change.before, change.after, change.series.unit)),
+                plain_text(text.relative(change.before, change.after)),
             ]
             for change in regression.changes
         ]
-        _print_table(console, ["benchmark", "on", "metric", "before", "after", "change"], cells)
+        print_table(console, ["benchmark", "on", "metric", "before", "after", "change"], cells)
 
 
-def _text(content: str, style: str = "") -> Text:
+def plain_text(content: str, style: str = "") -> Text:
     return Text(printable(content), style)
 
 
-def _print_table(console: Console, headers: Iterable[str], rows: list[list[Text]]) -> None:
+def print_table(console: Console, headers: Iterable[str], rows: list[list[Text]]) -> None:
     """Without the columns that are empty."""
     if not rows:
         return

@@ -42,7 +42,7 @@ class Finding:
     """
 
     kind: Kind
-    track: str  # what it happened to, as a key that stays the same from one analysis to the next
+    track: str  # what it happened to, by a key that stays the same from one analysis to the next
     commit: str
     since: str | None  # None if nothing was measured before
     until: str
@@ -54,7 +54,15 @@ class Finding:
     certainty: Certainty = Certainty.CONFIRMED
     undone_by: str | None = None
     label: str = ""  # where there is no series: the benchmark's name, or the suite's machine
+    variant: str = ""  # likewise
     reason: str = ""
+
+    @property
+    def levels(self) -> tuple[float, float]:
+        """Before and after; a failure or a disappearance has none."""
+        assert self.before is not None
+        assert self.after is not None
+        return self.before, self.after
 
 
 @dataclass(frozen=True)

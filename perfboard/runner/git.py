@@ -36,7 +36,9 @@ def resolve(folder: Path, name: str) -> str | None:
 
 def first_parents(folder: Path, branch: str) -> list[str]:
     """The newest hashes along a branch: the local one, else origin's, which may be all that a CI job has."""
-    listed = (git(folder, "rev-list", "--first-parent", f"-n{ANCESTORS}", prefix + branch, "--") for prefix in _BRANCHES)
+    listed = (
+        git(folder, "rev-list", "--first-parent", f"-n{ANCESTORS}", prefix + branch, "--") for prefix in _BRANCHES
+    )
     return next(filter(None, listed), "").split()
 
 
@@ -51,7 +53,7 @@ def read_checkout(folder: Path, tracked: str | None = None) -> Checkout:
 
 
 def _branch(folder: Path, head: str, tracked: str | None) -> str | None:
-    """A detached HEAD belongs to the branch that CI names, or else to the tracked branch if it is a first parent there."""
+    """A detached HEAD belongs to the branch that CI names, else to the tracked one if it is a first parent there."""
     if attached := git(folder, "symbolic-ref", "--quiet", "HEAD"):
         return attached.removeprefix("refs/heads/")
     for variable in "GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME":
@@ -59,7 +61,10 @@ def _branch(folder: Path, head: str, tracked: str | None) -> str | None:
             return os.environ[variable]
     for name in [tracked] if tracked else ["main", "master"]:
         for prefix in _BRANCHES:
-            if head in (git(folder, "rev-list", "--first-parent", prefix + name, "--not", "HEAD^@", "--") or "").split():
+            if (
+                head
+                in (git(folder, "rev-list", "--first-parent", prefix + name, "--not", "HEAD^@", "--") or "").split()
+            ):
                 return name
     return None
 

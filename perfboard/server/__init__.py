@@ -1,5 +1,6 @@
 """Serves the dashboard through waitress."""
 
+import dataclasses
 import errno
 import functools
 import logging
@@ -7,8 +8,10 @@ from typing import Any
 
 from waitress.server import create_server
 
-from perfboard.config import Config
+from perfboard.analysis.project import policy_for
+from perfboard.config import Config, load_config
 from perfboard.errors import PerfboardError
+from perfboard.policy import Policy
 from perfboard.runner import git
 from perfboard.store import Store
 from perfboard.ui.app import create_app
@@ -17,7 +20,12 @@ from perfboard.ui.app import create_app
 def listen(store: Store, project: str, config: Config, host: str, port: int) -> tuple[Any, str]:
     """A server that is bound but not yet running, and its address."""
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a page's first load always queues a few requests
-    app = create_app(store, project, config.branch, functools.partial(git.first_parents, config.root))
+
+    def policy() -> Policy | None:
+        """Read for each page, or a server that runs for weeks would keep undoing an edit to the thresholds."""
+        return policy_for(store, project, dataclasses.replace(config, policy=load_config(config.root).policy))
+
+    app = create_app(store, project, config.branch, functools.partial(git.first_parents, config.root), policy)
     try:
         server: Any = create_server(app.server, host=host, port=port)
     except (OSError, ValueError) as error:

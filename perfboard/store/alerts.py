@@ -52,12 +52,12 @@ class AlertStore:
         with self._database.transaction() as connection:
             return self._alerts(connection)
 
-    def stamp(self) -> tuple[int, int]:
-        """Differs whenever the alerts or their triage do."""
-        generation = sa.select(analyses.c.generation).where(analyses.c.project_id == self._project)
-        decisions = sa.select(sa.func.count()).select_from(triage).where(triage.c.project_id == self._project)
+    def generation(self) -> int:
+        """Of the latest checkpoint."""
         with self._database.transaction() as connection:
-            return connection.scalar(generation) or 0, connection.scalar(decisions) or 0
+            return (
+                connection.scalar(sa.select(analyses.c.generation).where(analyses.c.project_id == self._project)) or 0
+            )
 
     def save(
         self,
@@ -65,8 +65,8 @@ class AlertStore:
         changed: Mapping[str, Track],
         dropped: Collection[str],
         revise: Callable[[list[Alert]], Sequence[Alert]],
-    ) -> bool:
-        """Saves an analysis whole. Returns False, and changes nothing, if a rival has saved its generation first.
+    ) -> Sequence[Alert] | None:
+        """Saves an analysis whole and returns the alerts; or None, with nothing changed, if a rival came first.
 
         `revise` turns the stored alerts into the new ones under the write lock, so it misses nobody's triage.
         """
@@ -74,24 +74,26 @@ class AlertStore:
             project = self._lock(connection)
             mine = analyses.c.project_id == project
             if (connection.scalar(sa.select(analyses.c.generation).where(mine)) or 0) != checkpoint.generation - 1:
-                return False
+                return None
             connection.execute(analyses.delete().where(mine))
             row = vars(checkpoint) | {"project_id": project, "commits": list(checkpoint.commits.items())}
             connection.execute(analyses.insert(), row)
             self._save_tracks(connection, project, changed, dropped)
             stored = {alert.id: alert for alert in self._alerts(connection)}
-            for alert in revise(list(stored.values())):
+            revised = revise(list(stored.values()))
+            for alert in revised:
                 if alert != stored.get(alert.id):
                     self._save_alert(connection, project, alert, stored.get(alert.id))
-        return True
+        return revised
 
-    def add_triage(self, number: int, decide: Callable[[Alert], Triage]) -> None:
+    def add_triage(self, number: int, decide: Callable[[Alert], Triage]) -> Alert:
         with self._database.transaction(write=True) as connection:
             project = self._lock(connection)
             found = self._alerts(connection, alerts.c.number == number)
             if not found:
                 raise StoreError(f"project {self._name} has no alert {number}")
             connection.execute(triage.insert(), _triage_row(project, number, decide(found[0])))
+            return self._alerts(connection, alerts.c.number == number)[0]
 
     def _lock(self, connection: sa.Connection) -> int:
         """The project's id. SQLite has locked the whole file already; other databases lock this row."""
@@ -147,4 +149,5 @@ def _triage_row(project: int, number: int, entry: Triage) -> dict[str, Any]:
 
 
 def _finding(fields: dict[str, Any]) -> Finding:
-    return Finding(**fields | {"kind": Kind(fields["kind"]), "certainty": Certainty(fields["certainty"])})
+    typed: dict[str, Any] = {"kind": Kind(fields["kind"]), "certainty": Certainty(fields["certainty"])}
+    return Finding(**fields | typed)

@@ -168,7 +168,7 @@ result_artifacts = sa.Table(
     sqlite_with_rowid=False,
 )
 
-# `analyses` and `tracks` can be worked out again from the runs. `alerts` also gives the numbers that `triage` refers to.
+# `analyses` and `tracks` can be worked out again from the runs. `alerts` also holds the numbers that people use.
 analyses = sa.Table(
     "analyses",
     metadata,

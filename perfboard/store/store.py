@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import sqlalchemy as sa
@@ -17,6 +17,8 @@ from perfboard.store.schema import benchmarks, commits, machines, points, projec
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_POINTS_AT_ONCE = 50_000
 
 
 class Store:
@@ -78,9 +80,12 @@ class Store:
             sa.func.coalesce(series.c.threads, 0).label("threads"),
         )
         frame = self._frame(query.select_from(series.join(benchmarks).join(projects)).where(projects.c.name == project))
-        # Two machines can differ in something that their description leaves out.
-        described = {row.id: f"{_machine(row)} ({row.key[:6]})" for row in self._rows(sa.select(machines))}
+        described = self.machines()
         return frame.assign(machine=[described.get(number, "") for number in frame["machine"]]).set_index("id")
+
+    def machines(self) -> dict[int, str]:
+        """By number. Each ends in some of its key: two can differ in something that their description leaves out."""
+        return {row.id: f"{_machine(row)} ({row.key[:6]})" for row in self._rows(sa.select(machines))}
 
     def points(
         self, project: str, of_series: Collection[int] | None = None, of_runs: Collection[str] | None = None
@@ -103,23 +108,21 @@ class Store:
             query = query.where(runs.c.uid.in_(list(of_runs)))
         return self._frame(query.order_by(runs.c.started, runs.c.id))
 
-    def values(self, run_numbers: Collection[int], of_series: Collection[int] | None = None) -> pd.DataFrame:
-        """series, run (its number) and value, from the results that are ok, in no order. Lighter than `points`."""
-        in_runs = _among(results.c.run_id, run_numbers)
+    def values(self, of_series: Sequence[int], run_numbers: Collection[int]) -> Iterator[pd.DataFrame]:
+        """series, run (its number) and value, from the results that are ok. In no order, and in pieces of some MB."""
+        firsts = sa.select(sa.func.min(results.c.id)).where(results.c.run_id == runs.c.id).scalar_subquery()
+        ((floor,),) = self._rows(sa.select(sa.func.min(firsts)).select_from(runs).where(_among(runs.c.id, run_numbers)))
         query = sa.select(points.c.series_id.label("series"), results.c.run_id.label("run"), points.c.value)
-        query = query.select_from(points.join(results)).where(results.c.status == Status.OK.value)
-        if of_series is None:
-            return self._frame(query.where(in_runs))
-        # Each series is scanned from the first result that can matter. The sum keeps the database from trying every
+        # Each series is one scan, from the first result that can matter. The sum keeps the database from trying every
         # result of the runs on each series instead.
-        floor = sa.select(sa.func.min(results.c.id)).where(results.c.run_id == min(run_numbers, default=0))
-        return self._frame(
-            query.where(
-                _among(points.c.series_id, of_series),
-                points.c.result_id >= (self._rows(floor)[0][0] or 0),
-                _among(results.c.run_id + 0, run_numbers),
-            )
+        query = query.select_from(points.join(results)).where(
+            points.c.result_id >= (floor or 0),
+            _among(results.c.run_id + 0, run_numbers),
+            results.c.status == Status.OK.value,
         )
+        step = max(1, _POINTS_AT_ONCE // len(run_numbers)) if floor is not None else 0
+        for start in range(0, len(of_series), step) if step else ():
+            yield self._frame(query.where(_among(points.c.series_id, of_series[start : start + step])))
 
     def benchmarks(self, project: str) -> dict[int, tuple[str, str]]:
         """The name and the parameters of each, by its number."""

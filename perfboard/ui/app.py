@@ -1,5 +1,6 @@
 """Builds the app: the frame around the pages, and the routing of URLs to them."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl
@@ -9,6 +10,7 @@ from dash import Dash, Input, Output, _dash_renderer, dcc, html
 
 from perfboard.analysis.project import InGit
 from perfboard.errors import PerfboardError
+from perfboard.policy import Policy
 from perfboard.store import Store
 from perfboard.ui import parts
 from perfboard.ui.pages import compare, explorer, history, regressions
@@ -19,11 +21,17 @@ PAGES = {"/": regressions.layout, "/series": explorer.layout, "/history": histor
 TABS = {"/": "Regressions", "/series": "Series", "/compare": "Compare"}
 
 
-def create_app(store: Store, project: str, branch: str | None = None, in_git: InGit = lambda branch: ()) -> Dash:
+def create_app(
+    store: Store,
+    project: str,
+    branch: str | None = None,
+    in_git: InGit = lambda branch: (),
+    policy: Callable[[], Policy | None] = lambda: None,
+) -> Dash:
     _dash_renderer._set_react_version(REACT)  # type: ignore[no-untyped-call]
     assets = str(Path(__file__).parent / "assets")
     app = Dash(__name__, title="perfboard", update_title="", assets_folder=assets, suppress_callback_exceptions=True)
-    snapshots = Snapshots(store, project, branch, in_git)
+    snapshots = Snapshots(store, project, branch, in_git, policy)
     header = [html.Span("perfboard", className="brand"), html.Nav(id="tabs"), html.Span(project, className="project")]
     frame = [dcc.Location(id="url", refresh="callback-nav"), html.Header(header), html.Main(id="page")]
     app.layout = dmc.MantineProvider(frame, forceColorScheme="light")

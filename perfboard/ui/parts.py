@@ -1,5 +1,6 @@
 """Pieces that several pages use. Users' text only ever becomes a component's text, never markup."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlencode
@@ -9,10 +10,12 @@ from dash import dcc, html
 
 from perfboard.analysis.history import Change
 from perfboard.analysis.verdicts import Series, Verdict
+from perfboard.analysis.why import Difference
 from perfboard.report import text
 from perfboard.results import Commit
 
 NO_RUNS = "Record one with `perfboard run` or `pytest --perfboard` on a clean checkout, then reload this page."
+_LINE_KINDS = {"+": "added", "-": "removed", "@": "muted"}
 
 
 def history_url(series: Series) -> str:
@@ -20,7 +23,11 @@ def history_url(series: Series) -> str:
 
 
 def compare_url(change: Change) -> str:
-    return f"/compare?{urlencode({'base': change.last_before.commit.sha, 'head': change.first_after.commit.sha})}"
+    return commits_url(change.last_before.commit.sha, change.first_after.commit.sha)
+
+
+def commits_url(base: str, head: str) -> str:
+    return f"/compare?{urlencode({'base': base, 'head': head})}"
 
 
 def heading(title: str, subtitle: str) -> Any:
@@ -47,6 +54,18 @@ def commit_card(commit: Commit, change: Change, state: Any, body: Sequence[Any])
     ]
     top = html.Div([html.Div([title, html.P(byline, className="muted")]), state], className="card-top")
     return html.Section([top, *body], className="card")
+
+
+def diffs(difference: Difference) -> list[Any]:
+    """Folded, but for the one where the change began."""
+    found = []
+    for diff in difference.diffs:
+        # Neighbouring lines of one kind share a component: a listing can have thousands.
+        runs = itertools.groupby(diff.lines, key=lambda line: _LINE_KINDS.get(line[:1], ""))
+        lines = html.Pre([html.Div("\n".join(run), className=kind) for kind, run in runs], className="diff")
+        is_open = diff.name == (difference.first_stage or difference.diffs[0].name)
+        found.append(html.Details([html.Summary(diff.name), lines], open=is_open))
+    return found
 
 
 def grid(name: str, rows: list[dict[str, Any]], columns: dict[str, dict[str, Any]]) -> Any:

@@ -1,20 +1,48 @@
-"""The analysed state of a project, shared by every page until the store changes."""
+"""The analysed state of a project, shared by every page until the store or the settings change."""
 
 import threading
+from collections.abc import Callable, Collection
 from functools import cached_property
 
+from perfboard.analysis.alerts import update_alerts
+from perfboard.analysis.grouping import ranked
 from perfboard.analysis.history import History, Regression, histories, regressions
 from perfboard.analysis.project import InGit, Project
-from perfboard.store import Store
+from perfboard.policy import Policy
+from perfboard.results.alerts import Alert
+from perfboard.store import Store, StoreError, Track
 
 
 class Snapshot:
     def __init__(self, project: Project) -> None:
+        self.problem = ""  # why the alerts are out of date, if they are
+        try:
+            project = update_alerts(project).project
+        except StoreError as error:  # one that cannot be written can still be looked at
+            self.problem = str(error)
         self.project = project
+
+    @property
+    def alerts(self) -> list[Alert]:
+        """Read anew each time, since triage does not call for a new snapshot."""
+        stored = self.project.store.alerts(self.project.name).alerts()
+        return ranked(alert for alert in stored if self._knows(alert))
+
+    def _knows(self, alert: Alert) -> bool:
+        """Another job may have analysed a run that came after this snapshot."""
+        has_series = all(f.series is None or f.series in self.project.series for f in alert.findings)
+        return has_series and {alert.commit, alert.until} <= self.project.commits.keys()
+
+    @cached_property
+    def tracks(self) -> dict[str, Track]:
+        return self.project.store.alerts(self.project.name).tracks()
 
     @cached_property
     def histories(self) -> dict[int, History]:
-        return histories(self.project)
+        return self.histories_of(None)
+
+    def histories_of(self, of_series: Collection[int] | None) -> dict[int, History]:
+        return histories(self.project, of_series, None if self.problem else self.tracks)
 
     @cached_property
     def regressions(self) -> list[Regression]:
@@ -22,15 +50,26 @@ class Snapshot:
 
 
 class Snapshots:
-    def __init__(self, store: Store, project: str, branch: str | None, in_git: InGit) -> None:
-        self._store, self._project, self._branch, self._in_git = store, project, branch, in_git
+    def __init__(
+        self,
+        store: Store,
+        project: str,
+        branch: str | None,
+        in_git: InGit,
+        policy: Callable[[], Policy | None] = lambda: None,
+    ) -> None:
+        self._store, self._project, self._branch, self._in_git, self._policy = store, project, branch, in_git, policy
         self._lock = threading.Lock()
         self._latest: tuple[object, Snapshot] | None = None
 
     def current(self) -> Snapshot:
         with self._lock:
-            branch = self._latest and self._latest[1].project.branch
-            stamp = self._store.stamp(), branch and self._in_git(branch)[:1]
-            if self._latest is None or self._latest[0] != stamp:
-                self._latest = stamp, Snapshot(Project(self._store, self._project, self._branch, self._in_git))
+            branch, policy = self._latest and self._latest[1].project.branch, self._policy()
+            stamp = self._store.stamp(), branch and self._in_git(branch)[:1], policy
+            if self._latest is None or self._latest[0] != (stamp, self._generation()):
+                snapshot = Snapshot(Project(self._store, self._project, self._branch, self._in_git, policy))
+                self._latest = (stamp, self._generation()), snapshot
             return self._latest[1]
+
+    def _generation(self) -> int:
+        return self._store.alerts(self._project).generation()

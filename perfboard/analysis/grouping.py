@@ -1,0 +1,138 @@
+"""Gathers the findings that are for the worse into one alert for each culprit commit, and ranks the alerts."""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from perfboard.analysis.changes import span, verdict_on
+from perfboard.analysis.noisy import Suite, suites_of
+from perfboard.analysis.project import Project
+from perfboard.analysis.verdicts import Verdict
+from perfboard.results.alerts import Alert, Certainty, Finding, Kind, State
+from perfboard.store import Track
+
+REACH = 5  # measured commits: how far a noisy change is drawn to a cause that other series point at
+LARGEST = math.log(10)  # the size of a failure, and of a change from or to zero
+
+
+def group(project: Project, tracks: Mapping[str, Track]) -> list[Alert]:
+    """Oldest first, and not yet numbered."""
+    suites = {suite.track: suite for suite in suites_of(project)}
+    found = [finding for track in tracks.values() for finding in track.findings if _is_worse(project, suites, finding)]
+    suite_of = {series.id: track for track, suite in suites.items() for series in suite.series}
+    found.sort(key=lambda finding: _precedence(project, finding))
+    steps: dict[int, list[Finding]] = {}  # by the culprit's position; the first finding is the one that says where
+    drifts: list[list[Finding]] = []
+    for finding in found:
+        if finding.kind is Kind.DRIFT:
+            home = next((others for others in drifts if _drift_together(project, others[0], finding)), None)
+            if home is None:
+                drifts.append(home := [])
+        else:
+            home = steps.setdefault(_culprit(project, finding, steps, suite_of.get(finding.series or 0)), [])
+        home.append(finding)
+    alerts = [_alert(project, findings) for findings in (*steps.values(), *drifts)]
+    return sorted(alerts, key=lambda alert: project.positions[alert.commit])
+
+
+def size(finding: Finding) -> float:
+    """The logarithm of the least ratio that its interval allows, so that a vague change ranks below a sure one."""
+    if finding.before is None or finding.after is None:
+        return LARGEST if finding.kind is Kind.FAILING else math.log(2)
+    change = finding.after - finding.before
+    if finding.low is not None and finding.high is not None:
+        change = max(finding.low, 0) if change > 0 else min(finding.high, 0)
+    return _log_ratio(finding.before, finding.before + change)
+
+
+def ranked(alerts: Iterable[Alert]) -> list[Alert]:
+    """Those that need a decision first; then the surest; then the largest, with a little weight for many series."""
+
+    def rank(alert: Alert) -> tuple[Any, ...]:
+        weight = max(map(size, alert.standing)) * (1 + math.log10(len(alert.standing)) / 2)
+        standing = alert.withdrawn, alert.state.is_closed, alert.state is State.ACKNOWLEDGED
+        return *standing, list(Certainty).index(alert.certainty), -weight, -alert.id
+
+    return sorted(alerts, key=rank)
+
+
+def are_alike(one: Finding, other: Finding) -> bool:
+    """Whether two noisy changes could be estimates of the same one."""
+    smaller, larger = sorted(_log_ratio(*finding.levels) for finding in (one, other))
+    return larger <= 2.5 * smaller
+
+
+def _log_ratio(before: float, after: float) -> float:
+    if before == after:
+        return 0.0
+    return min(abs(math.log(after / before)), LARGEST) if before and 0 < after / before < math.inf else LARGEST
+
+
+def _is_worse(project: Project, suites: Mapping[str, Suite], finding: Finding) -> bool:
+    if finding.series is not None:
+        return verdict_on(project.series[finding.series], finding) is Verdict.WORSE
+    return finding.track not in suites or suites[finding.track].is_worse(finding)
+
+
+def _is_noisy(project: Project, finding: Finding) -> bool:
+    return finding.series is not None and not project.series[finding.series].exact
+
+
+def _precedence(project: Project, finding: Finding) -> tuple[Any, ...]:
+    """Those that say best where their cause is come first, and the rest gather around them."""
+    is_suite = finding.series is None and finding.before is not None
+    vagueness = 2 if _is_noisy(project, finding) else is_suite
+    reach = span(finding, project.positions)
+    return finding.certainty is Certainty.SUSPECTED, vagueness, len(reach), -size(finding), finding.track, reach.start
+
+
+def _culprit(project: Project, finding: Finding, steps: Mapping[int, list[Finding]], suite: str | None) -> int:
+    own, reach = project.positions[finding.commit], span(finding, project.positions)
+    if finding.kind is not Kind.SHIFT and not _is_noisy(project, finding):
+        return own
+
+    def pull(position: int) -> int:
+        """How good a reason there is to put it with the findings at this position; 0 is none."""
+        others = steps[position]
+        if any(other.track == finding.track for other in others):
+            return 0
+        is_close = abs(position - own) <= REACH
+        shifted = (other for other in others if other.kind is Kind.SHIFT and other.track == suite)
+        if any(position in reach or (is_close and are_alike(shift, finding)) for shift in shifted):
+            return 2
+        if (position in reach or abs(position - own) == 1) and _has_exact_twin(project, finding, others):
+            return 3
+        return position in reach and is_close
+
+    near = [p for p in range(min(own - REACH, reach.start), max(own + REACH + 1, reach.stop)) if p in steps]
+    best = max(((pull(position), -abs(position - own), position) for position in near), default=(0, 0, own))
+    return best[2] if best[0] else own
+
+
+def _has_exact_twin(project: Project, finding: Finding, others: Iterable[Finding]) -> bool:
+    """Whether an exact metric of the same benchmark is among them."""
+    surer = itertools.takewhile(lambda other: not _is_noisy(project, other), others)  # the noisy ones come last
+    subjects = {project.series[other.series].subject for other in surer if other.series is not None}
+    return finding.series is not None and project.series[finding.series].subject in subjects
+
+
+def _drift_together(project: Project, one: Finding, other: Finding) -> bool:
+    """Over mostly the same commits."""
+    a, b = span(one, project.positions), span(other, project.positions)
+    return 2 * (min(a.stop, b.stop) - max(a.start, b.start)) >= max(len(a), len(b))
+
+
+def _alert(project: Project, findings: list[Finding]) -> Alert:
+    lead = findings[0]
+
+    def order(finding: Finding) -> tuple[Any, ...]:
+        series = project.series.get(finding.series or 0)
+        return series is not None, -size(finding), series.order if series else finding.label
+
+    # A suite's series are its symptoms: one of them that is too noisy to show its return must not keep the alert open.
+    shifts = [finding for finding in findings if finding.kind is Kind.SHIFT]
+    deciding = [f for f in findings if not (_is_noisy(project, f) and any(are_alike(f, shift) for shift in shifts))]
+    undoing = [finding.undone_by for finding in deciding if finding.undone_by]
+    undone_by = max(undoing, key=project.positions.__getitem__) if len(undoing) == len(deciding) else None
+    return Alert(0, lead.commit, lead.since, lead.until, tuple(sorted(findings, key=order)), undone_by=undone_by)

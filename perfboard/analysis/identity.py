@@ -1,0 +1,94 @@
+"""Recognises the stored alerts among those of a new analysis, so that their numbers and their triage carry over."""
+
+import dataclasses
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from perfboard.analysis.changes import NEAR, series_track, span
+from perfboard.analysis.grouping import are_alike
+from perfboard.analysis.project import Project
+from perfboard.results.alerts import Alert, Finding, Kind
+
+
+def reconcile(project: Project, stored: Sequence[Alert], found: Sequence[Alert]) -> list[Alert]:
+    """Every alert as it now stands. A stored one that is not found again is withdrawn, never deleted."""
+    shared = Counter(_kinships(project, stored, found))
+    at_commit = {_place(alert): new for new, alert in enumerate(found)}
+    pairs = {*shared, *((old, at_commit[_place(a)]) for old, a in enumerate(stored) if _place(a) in at_commit)}
+
+    def claim(pair: tuple[int, int]) -> tuple[object, ...]:
+        old, new = stored[pair[0]], found[pair[1]]
+        return not shared[pair], old.withdrawn, old.commit != new.commit, -shared[pair], not old.triage, pair
+
+    heirs: dict[int, int] = {}  # the index of a found alert: that of the stored one whose number it takes
+    taken = set[int]()
+    for old, new in sorted(pairs, key=claim):
+        if new not in heirs and old not in taken:
+            heirs[new] = old
+            taken.add(old)
+    relatives = defaultdict[int, list[int]](list)
+    for old, new in sorted(shared):
+        relatives[new].append(old)
+
+    numbers = itertools.count(max((alert.id for alert in stored), default=0) + 1)
+    revised = [dataclasses.replace(alert, withdrawn=True) for old, alert in enumerate(stored) if old not in taken]
+    for new, alert in enumerate(found):
+        own = stored[heirs[new]] if new in heirs else None
+        # It takes on the triage of an alert that it has split from, or that has merged into it.
+        sources = (
+            stored[old] for old in relatives[new] if own is None or (old not in taken and not stored[old].withdrawn)
+        )
+        inherited = max((source.triage for source in sources if source.triage), key=lambda t: t[-1].time, default=())
+        triage = (own.triage if own else ()) or inherited
+        revised.append(dataclasses.replace(alert, id=own.id if own else next(numbers), triage=triage))
+    return sorted(revised, key=lambda alert: alert.id)
+
+
+def _place(alert: Alert) -> tuple[str, bool]:
+    return alert.commit, Kind.DRIFT in alert.kinds
+
+
+def _subject(project: Project, finding: Finding) -> tuple[str, Kind | None]:
+    """What it is a finding about. A step can turn out to be a drift, and an alias can join two series."""
+    if finding.series is not None:
+        return series_track(project.series[finding.series]), None
+    return finding.track, finding.kind if finding.before is None else None
+
+
+def _kinships(project: Project, stored: Sequence[Alert], found: Sequence[Alert]) -> Iterator[tuple[int, int]]:
+    """The indices of a stored and a found alert, once for each finding that they share."""
+    now = {(_subject(project, f), f.commit): (new, f) for new, alert in enumerate(found) for f in alert.findings}
+    held = {(_subject(project, f), f.commit) for alert in stored if not alert.withdrawn for f in alert.findings}
+    unclaimed = defaultdict[object, list[tuple[int, Finding]]](list)
+    for key, entry in now.items():
+        if key not in held:
+            unclaimed[key[0]].append(entry)
+    for old, alert in enumerate(stored):
+        for finding in alert.findings:
+            subject = _subject(project, finding)
+            if stays := now.get((subject, finding.commit)):
+                yield old, stays[0]
+            for new, other in unclaimed.get(subject, ()):
+                if other.commit != finding.commit and _has_become(project, finding, other, not stays, alert.withdrawn):
+                    yield old, new
+
+
+def _has_become(project: Project, old: Finding, new: Finding, has_left: bool, was_withdrawn: bool) -> bool:
+    """Whether `new` is the same event as `old`, or a part of it, seen with more data."""
+    then, now = span(old, project.positions), span(new, project.positions)
+    if old.commit not in project.positions:  # rebased
+        one, other = project.commits[old.commit], project.commits[new.commit]
+        same_change = (old.since, old.before, old.after) == (new.since, new.before, new.after)
+        return same_change or (bool(one.subject) and (one.subject, one.author) == (other.subject, other.author))
+    is_exact = old.before is None or (old.series is not None and project.series[old.series].exact)
+    if is_exact:
+        return project.positions[new.commit] in then  # a commit was filled in
+    if not has_left:
+        return False
+    if max(then.start, now.start) < min(then.stop, now.stop):
+        return True
+    # A spike that was withdrawn has nothing to do with a change that comes a few commits later.
+    is_near = abs(project.positions[old.commit] - project.positions[new.commit]) <= NEAR
+    was_known = new.commit in project.checkpoint.commits or project.positions[new.commit] < then.start
+    return is_near and was_known and not was_withdrawn and are_alike(old, new)

@@ -84,7 +84,7 @@ def _precedence(project: Project, finding: Finding) -> tuple[Any, ...]:
     is_suite = finding.series is None and finding.before is not None
     vagueness = 2 if _is_noisy(project, finding) else is_suite
     reach = span(finding, project.positions)
-    return finding.certainty is Certainty.SUSPECTED, vagueness, len(reach), -size(finding), finding.track, reach.start
+    return finding.certainty is Certainty.SUSPECTED, vagueness, len(reach), reach.stop, finding.track
 
 
 def _culprit(project: Project, finding: Finding, steps: Mapping[int, list[Finding]], suite: str | None) -> int:

@@ -45,7 +45,7 @@ def standing(alerts):
 def at(number, *results, **fields):
     """A run that knows its ancestors, as one made in a repository does."""
     ancestors = tuple(commit(k) for k in range(number - 1, max(number - 12, -1), -1))
-    return run(number, *results, ancestors=ancestors, **fields)
+    return run(number, *results, **{"ancestors": ancestors, "scope": ()} | fields)
 
 
 def counts(*values, start=0, **fields):

@@ -146,7 +146,7 @@ def test_machines_are_followed_apart_and_share_an_alert(nightly):
 
 def test_only_the_trend_line_and_one_version_count(nightly):
     worse = result(exact(9))
-    others = at(2, worse, branch="topic"), at(1, worse, dirty=True), run(None, worse, branch=None)
+    others = run(commit(5, parent=1), worse, branch="topic"), at(1, worse, dirty=True), run(None, worse, branch=None)
     assert nightly.each([*counts(1, 1), *others, at(2, result(exact(9), version=2))]) == []
 
 

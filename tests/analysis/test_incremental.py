@@ -40,9 +40,9 @@ def test_exact_metrics_and_failures_measured_in_any_order(nightly, seed):
     nightly(*map(measured, range(0, 50, 2)))
     for number in range(50, 70):
         nightly(measured(number), *[measured(chance.randrange(30, number + 1))] * (chance.random() < 0.4))
-    tracks = nightly.store.alerts("p").tracks()
+    found = {key: track.findings for key, track in nightly.store.alerts("p").tracks().items()}
     assert essence(nightly()) == essence(nightly(full=True)) != []
-    assert nightly.store.alerts("p").tracks() == tracks
+    assert {key: track.findings for key, track in nightly.store.alerts("p").tracks().items()} == found
 
 
 def test_noisy_series_with_a_window_far_shorter_than_their_history(nightly, monkeypatch):

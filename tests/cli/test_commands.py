@@ -9,9 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
-from perfboard.cli import app
 from perfboard.results import Status
 from perfboard.results.runfile import write_run
 from perfboard.store import Store
@@ -35,19 +33,6 @@ def test_c(perf): perf(int)
 SETTINGS = (
     '[tool.perfboard]\nsuites = ["test_work.py"]\n[tool.pytest.ini_options]\naddopts = "-x -n2 --benchmark-disable"'
 )
-
-
-@pytest.fixture
-def perfboard(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
-
-    def invoke(*arguments, status=0):
-        outcome = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-        assert outcome.exit_code == status, outcome.output
-        return outcome
-
-    return invoke
 
 
 def test_run_compare_and_export_on_a_real_repository(perfboard, tmp_path):

@@ -301,3 +301,17 @@ def test_without_pytest_benchmark_nothing_is_recorded(pytester):
     outcome = pytester.runpytest_subprocess("--perfboard", "-p", "no:benchmark")
     assert outcome.ret == pytest.ExitCode.USAGE_ERROR
     outcome.stderr.fnmatch_lines(["*needs the pytest-benchmark plugin*"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "scope"),
+    [
+        ([], (".",)),
+        (["test_a.py::test_b", "-m", "not slow"], ("test_a.py::test_b", "--markexpr=not slow")),
+        (["-k", "test_b"], ()),
+        (["-x"], ()),
+    ],
+)
+def test_a_run_says_where_it_looked(record, pytester, arguments, scope):
+    record("def test_a(perf): 1 / 0\ndef test_b(perf): perf.record('rows', 1)", *arguments)
+    assert read_run(pytester.path / "run.json").scope == scope

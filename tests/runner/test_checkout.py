@@ -34,6 +34,10 @@ def test_a_detached_head(tmp_path, monkeypatch):
     assert read_checkout(tmp_path).branch == "main"
     commit_files(tmp_path, "astray", a_txt="3")
     assert read_checkout(tmp_path).branch is None
+    git(tmp_path, "checkout", "main")
+    git(tmp_path, "merge", "--no-ff", "--strategy=ours", "HEAD@{1}", "-m", "merge")
+    git(tmp_path, "checkout", "HEAD^2")
+    assert read_checkout(tmp_path).branch is None
     monkeypatch.setenv("GITHUB_HEAD_REF", "pull-request")
     assert read_checkout(tmp_path).branch == "pull-request"
 

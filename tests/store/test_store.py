@@ -11,6 +11,8 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from perfboard.analysis.alerts import update_alerts
+from perfboard.analysis.project import Project
 from perfboard.results import Machine
 from perfboard.results.runfile import read_run
 from perfboard.store import Store, StoreError, database, schema, writing
@@ -122,6 +124,20 @@ def test_a_store_of_schema_1_still_opens_and_knows_its_run(tmp_path):
         assert not store.add(run)
         store.add(dataclasses.replace(run, id="again"))
         assert len(store.series("p")) == 2
+        metrics = dataclasses.replace(run.results[0].metrics[0], value=3.0), *run.results[0].metrics[1:]
+        store.add(made.run(4, dataclasses.replace(run.results[0], metrics=metrics)))
+        assert [alert.commit for alert in update_alerts(Project(store, "p")).alerts] == [made.sha(4)]
+    assert query(tmp_path / "old.db", "PRAGMA foreign_key_check") == []
+
+
+def test_a_store_of_schema_2_still_opens_and_knows_its_triage(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "old.db")) as connection:
+        connection.executescript((FORMATS / "store-0002.sql").read_text(encoding="utf-8"))
+    with Store(tmp_path / "old.db") as store:
+        assert [run.scope for run in store.each_run()] == [(".",)] * 2
+        store.add(made.run(2, made.result(made.exact(2))))
+        (alert,) = update_alerts(Project(store, "p")).alerts
+        assert (alert.id, alert.commit, alert.state, alert.note) == (1, made.sha(1), "accepted", "known")
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,14 @@ import urllib.request
 
 import pytest
 
+from perfboard.analysis.alerts import triage
+from perfboard.analysis.project import Project
 from perfboard.config import load_config
 from perfboard.results import Status
+from perfboard.results.alerts import State
 from perfboard.server import listen
-from perfboard.store import Store
+from perfboard.store import Store, StoreError
+from perfboard.store.alerts import AlertStore
 from perfboard.ui.app import create_app
 from tests.made import commit, exact, result, run, sha, timed
 
@@ -101,6 +105,37 @@ def test_a_new_run_shows_without_a_restart(filled):
     assert "broken: why" in Page(app, "/compare").text
 
 
+def test_an_alert_shows_its_triage_as_text_and_its_diffs(filled):
+    app = create_app(filled, "p")
+    (details,) = Page(app, "/").all("A")
+    triage(Project(filled, "p"), 1, State.ACCEPTED, "<script>x</script>", "https://example.org/7")
+    page = Page(app, details["href"])
+    assert "= accepted" in page.text
+    assert "+steps 3" in page.text
+    assert [p["children"][0] for p in page.all("P") if p.get("className") == "note"] == ["<script>x</script>"]
+    assert [link["href"] for link in page.all("A")] == ["https://example.org/7"]
+
+
+def test_a_store_that_cannot_be_written_is_still_shown(filled, monkeypatch):
+    def refuse(*given):
+        raise StoreError("the store cannot be written")
+
+    app = create_app(filled, "p")
+    Page(app, "/")
+    filled.add(run(5, result(exact(8), name=NAME, version=2)))
+    monkeypatch.setattr(AlertStore, "save", refuse)
+    text = Page(app, "/").text
+    assert "These alerts are out of date" in text
+    assert "0 open and 1 undone" in text
+
+
+def test_many_alerts_are_paged(store):
+    for number in range(30):
+        store.add(run(number, result(exact(number))))
+    app = create_app(store, "p")
+    assert [len(Page(app, url).all("Table")) for url in ("/", "/?page=2")] == [25, 4]
+
+
 @pytest.mark.parametrize("url", ["/", "/series", "/compare"])
 def test_an_empty_store_says_what_to_do(store, url):
     assert "perfboard run" in Page(create_app(store, "p"), url).text
@@ -110,6 +145,7 @@ def test_an_empty_store_says_what_to_do(store, url):
     ("url", "said"),
     [
         ("/nowhere", "no such page"),
+        ("/?alert=9", "no such alert"),
         ("/history?series=1;x", "no such series"),
         ("/compare?base=%27", "not a measured commit"),
     ],

@@ -1,0 +1,98 @@
+"""Why an alert was raised, from the real compiler's artifacts and from users' own."""
+
+import json
+
+import pytest
+import torch
+
+from perfboard.analysis import why
+from perfboard.analysis.decisions import changed_decisions
+from perfboard.plugins.compiled import Compiled
+from perfboard.report.alerts import reasons_for, suspicions
+from perfboard.results import Better, Machine, Metric, Status
+from tests.analysis.support import at, noisy
+from tests.made import exact, result, sha
+
+
+def compiled(function, **settings):
+    subject = Compiled(function, [torch.empty(72, device="meta")], "x86-64-v3", settings)
+    return result(*subject.metrics(), artifacts=subject.artifacts(), compiler="perfboard", target=subject.target)
+
+
+@pytest.fixture(scope="module")
+def aligned():
+    return compiled(lambda x: (x[:64] + x[8:]) * 2)
+
+
+def explained(nightly, *runs):
+    (alert,) = nightly(*runs)
+    return why.explain(nightly.project, alert)
+
+
+def test_a_narrowed_load(nightly, aligned):
+    (found,) = explained(nightly, at(0, aligned), at(1, compiled(lambda x: (x[:64] + x[3:67]) * 2))).explanations
+    assert reasons_for(found)[0] == "load of x narrowed from 8 to 1: offset 3 is not a multiple of 2"
+    assert (found.difference.first_stage, found.difference.same_code) == ("graph/input", False)
+    assert {"graph/input", "loops", "assembly"} <= {diff.name for diff in found.difference.diffs if diff.lines}
+
+
+def test_the_same_graph_fused_differently(nightly, aligned):
+    unfused = compiled(lambda x: (x[:64] + x[8:]) * 2, options={"fuse": False})
+    (found,) = explained(nightly, at(0, aligned), at(1, unfused)).explanations
+    assert found.difference.first_stage == "loops"
+    assert "not fused, kept in tmp0 (fusion is switched off)" in found.difference.decisions[0]
+    assert "dispatches went from 1 to 2" in found.difference.decisions
+    back = changed_decisions(unfused.artifacts["explain.json"], aligned.artifacts["explain.json"])
+    assert "no longer not fused" in back[0]
+
+
+def test_time_moves_with_identical_code_and_a_new_package(nightly, aligned):
+    def measured(number, seconds):
+        time = Metric("time", seconds, "s", Better.LOWER, False)
+        packages = {"numpy": "2", "torch": "2.11"} if number < 12 else {"extra": "1", "numpy": "2", "torch": "2.12"}
+        return at(number, result(time, artifacts=aligned.artifacts | {"log": str(number)}), packages=packages)
+
+    found = explained(nightly, *(measured(*pair) for pair in enumerate(noisy([1] * 12 + [2] * 8)[0])))
+    (explanation,) = found.explanations
+    assert (explanation.base.sha, explanation.head.sha) == (sha(11), sha(12))
+    assert reasons_for(explanation)[0].startswith("The generated code is identical, so look at the machine")
+    assert [diff.name for diff in explanation.difference.diffs] == ["log"]
+    assert list(suspicions(found.suspects)) == [
+        "Suspects, which changed at the same point: torch 2.11 → 2.12, extra absent → 1."
+    ]
+
+
+def test_a_users_artifacts_an_edit_and_another_machine(nightly):
+    before = result(exact(1), artifacts={"gone": "x", "plan": "SEARCH", "explain.json": "["}, fingerprint="a")
+    after = result(exact(2), artifacts={"plan": "SCAN", "explain.json": "["}, fingerprint="b")
+    found = explained(nightly, at(0, before), at(1, after, machine=Machine("another", 2, "x86_64", "Linux")))
+    (explanation,) = found.explanations
+    diffs = [(diff.name, diff.lines[1:]) for diff in explanation.difference.diffs]
+    assert diffs == [("gone", ["-x"]), ("plan", ["-SEARCH", "+SCAN"])]
+    assert reasons_for(explanation) == [
+        "Artifacts that differ: gone, plan.",
+        "The benchmark itself was edited here, without a new version.",
+    ]
+    assert [(old.cpu, new.cpu) for old, new in found.suspects.machines] == [("a CPU", "another")]
+
+
+def test_a_failure_has_suspects_too(nightly):
+    broken = result(status=Status.FAILED)
+    found = explained(nightly, at(0, result(exact(1)), packages={"a": "1"}), at(1, broken, packages={"a": "2"}))
+    assert (found.explanations, found.suspects.packages) == ([], {"a": ("1", "2")})
+
+
+def test_a_difference_far_down_a_long_artifact(nightly):
+    sides = (result(exact(n), artifacts={"log": "same\n" * 3 * why.MAX_LINES + str(n)}) for n in range(2))
+    (found,) = explained(nightly, *(at(*pair) for pair in enumerate(sides))).explanations
+    assert found.difference.diffs[0].lines[-2:] == ["-0", "+1"]
+
+
+def test_renumbered_values_are_no_decision_and_other_json_is_none_either():
+    def described(subject):
+        decision = {"stage": "fuse", "subject": subject, "outcome": "not fused", "reason": "why"}
+        return json.dumps({"dispatches": [], "decisions": [decision]})
+
+    assert changed_decisions(described("add v2"), described("add v3")) == []
+    assert len(changed_decisions(described("add v2"), described("mul v2"))) == 2
+    assert changed_decisions("[1]", "{}") == []

@@ -2,11 +2,13 @@
 
 import itertools
 import math
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from perfboard.analysis.changes import span, verdict_on
 from perfboard.analysis.noisy import Suite, suites_of
+from perfboard.analysis.presence import is_refuted
 from perfboard.analysis.project import Project
 from perfboard.analysis.verdicts import Verdict
 from perfboard.results.alerts import Alert, Certainty, Finding, Kind, State
@@ -21,8 +23,10 @@ def group(project: Project, tracks: Mapping[str, Track]) -> list[Alert]:
     suites = {suite.track: suite for suite in suites_of(project)}
     found = [finding for track in tracks.values() for finding in track.findings if _is_worse(project, suites, finding)]
     suite_of = {series.id: track for track, suite in suites.items() for series in suite.series}
-    found.sort(key=lambda finding: _precedence(project, finding))
+    votes = Counter(finding.commit for finding in found)
+    found.sort(key=lambda finding: _precedence(project, finding, votes[finding.commit]))
     steps: dict[int, list[Finding]] = {}  # by the culprit's position; the first finding is the one that says where
+    taken = defaultdict[str, set[int]](set)
     drifts: list[list[Finding]] = []
     for finding in found:
         if finding.kind is Kind.DRIFT:
@@ -30,7 +34,9 @@ def group(project: Project, tracks: Mapping[str, Track]) -> list[Alert]:
             if home is None:
                 drifts.append(home := [])
         else:
-            home = steps.setdefault(_culprit(project, finding, steps, suite_of.get(finding.series or 0)), [])
+            culprit = _culprit(project, finding, steps, suite_of.get(finding.series or 0), taken[finding.track])
+            taken[finding.track].add(culprit)
+            home = steps.setdefault(culprit, [])
         home.append(finding)
     alerts = [_alert(project, findings) for findings in (*steps.values(), *drifts)]
     return sorted(alerts, key=lambda alert: project.positions[alert.commit])
@@ -72,22 +78,25 @@ def _log_ratio(before: float, after: float) -> float:
 def _is_worse(project: Project, suites: Mapping[str, Suite], finding: Finding) -> bool:
     if finding.series is not None:
         return verdict_on(project.series[finding.series], finding) is Verdict.WORSE
-    return finding.track not in suites or suites[finding.track].is_worse(finding)
+    return suites[finding.track].is_worse(finding) if finding.track in suites else not is_refuted(finding)
 
 
 def _is_noisy(project: Project, finding: Finding) -> bool:
     return finding.series is not None and not project.series[finding.series].exact
 
 
-def _precedence(project: Project, finding: Finding) -> tuple[Any, ...]:
+def _precedence(project: Project, finding: Finding, votes: int) -> tuple[Any, ...]:
     """Those that say best where their cause is come first, and the rest gather around them."""
     is_suite = finding.series is None and finding.before is not None
     vagueness = 2 if _is_noisy(project, finding) else is_suite
     reach = span(finding, project.positions)
-    return finding.certainty is Certainty.SUSPECTED, vagueness, len(reach), reach.stop, finding.track
+    return finding.certainty is Certainty.SUSPECTED, vagueness, -votes, len(reach), reach.stop, finding.track
 
 
-def _culprit(project: Project, finding: Finding, steps: Mapping[int, list[Finding]], suite: str | None) -> int:
+def _culprit(
+    project: Project, finding: Finding, steps: Mapping[int, list[Finding]], suite: str | None, taken: set[int]
+) -> int:
+    """Its position. `taken` are the culprits of its track's other changes, which cannot be this one's too."""
     own, reach = project.positions[finding.commit], span(finding, project.positions)
     if finding.kind is not Kind.SHIFT and not _is_noisy(project, finding):
         return own
@@ -95,24 +104,28 @@ def _culprit(project: Project, finding: Finding, steps: Mapping[int, list[Findin
     def pull(position: int) -> int:
         """How good a reason there is to put it with the findings at this position; 0 is none."""
         others = steps[position]
-        if any(other.track == finding.track for other in others):
+        if all(other.before is None for other in others) or position in taken:
             return 0
-        is_close = abs(position - own) <= REACH
-        shifted = (other for other in others if other.kind is Kind.SHIFT and other.track == suite)
+        is_close, surer = abs(position - own) <= REACH, _surer(project, others)
+        if (position in reach or abs(position - own) == 1) and _has_twin(project, finding, surer):
+            return 4
+        shifted = (other for other in surer if other.kind is Kind.SHIFT and other.track == suite)
         if any(position in reach or (is_close and are_alike(shift, finding)) for shift in shifted):
-            return 2
-        if (position in reach or abs(position - own) == 1) and _has_exact_twin(project, finding, others):
             return 3
-        return position in reach and is_close
+        return is_close * (2 if position in reach else own in span(others[0], project.positions) and not surer)
 
     near = [p for p in range(min(own - REACH, reach.start), max(own + REACH + 1, reach.stop)) if p in steps]
     best = max(((pull(position), -abs(position - own), position) for position in near), default=(0, 0, own))
     return best[2] if best[0] else own
 
 
-def _has_exact_twin(project: Project, finding: Finding, others: Iterable[Finding]) -> bool:
+def _surer(project: Project, findings: Iterable[Finding]) -> list[Finding]:
+    """Those before the first noisy series'."""
+    return list(itertools.takewhile(lambda finding: not _is_noisy(project, finding), findings))
+
+
+def _has_twin(project: Project, finding: Finding, surer: Iterable[Finding]) -> bool:
     """Whether an exact metric of the same benchmark is among them."""
-    surer = itertools.takewhile(lambda other: not _is_noisy(project, other), others)  # the noisy ones come last
     subjects = {project.series[other.series].subject for other in surer if other.series is not None}
     return finding.series is not None and project.series[finding.series].subject in subjects
 

@@ -138,7 +138,7 @@ class _Window:
     def _suite_track(self, shared: SharedNoise, positions: Indices) -> Track:
         """Levels are multiples of the suite's first, and a rise is for the worse."""
         directions = [{Better.LOWER: 1, Better.HIGHER: -1}.get(Better(s.better), 0) for s in self.suite.series]
-        power = -1 if np.dot(shared.sensitivity, directions) < 0 else 1
+        power = -1 if (np.dot(shared.sensitivity, directions) or sum(directions)) < 0 else 1
         commits, found = self._commits(positions), []
         about = {"track": self.suite.track, "label": self.suite.series[0].machine, "variant": self.suite.variant}
         for shift in shared.shifts:

@@ -19,6 +19,7 @@ from perfboard.store import Track
 
 # A run that does not say where it looked may have been of a few benchmarks. Its silence counts only when repeated.
 ABSENCES_WITHOUT_SCOPE = 3
+PRESUMED = "the runs that lack it do not say whether they looked for it"
 
 Scope = Sequence[str] | None
 
@@ -45,6 +46,11 @@ def follow_presence(project: Project, old: Mapping[str, Track], news: News | Non
                 summary = roll.summary() | {"newest": sha}
             roll.call(sha, _Commit(project, names, its_runs), names, variant)
         yield key, Track(tuple(roll.findings), summary)
+
+
+def is_refuted(finding: Finding) -> bool:
+    """A benchmark that was only presumed gone, and is back, was most likely just left out."""
+    return finding.kind is Kind.MISSING and finding.reason == PRESUMED and finding.undone_by is not None
 
 
 def covers(now: Scope, then: Scope) -> bool:
@@ -156,9 +162,10 @@ class _Roll:
                 self._close(number, Kind.FAILING, sha)
         for number, reason in commit.failed.items():
             report(Kind.FAILING, number, sha, self.last_ok.get(number, self.previous), reason)
-        for number, first_absence in sorted(gone.items()):
+        for number, (first_absence, is_certain) in sorted(gone.items()):
             if number in self.last_ok:  # one that never ran had no history to lose, and may be a module
-                report(Kind.MISSING, number, first_absence, self.last_seen.get(number, self.last_ok[number]))
+                since = self.last_seen.get(number, self.last_ok[number])
+                report(Kind.MISSING, number, first_absence, since, "" if is_certain else PRESUMED)
         for stream, numbers in commit.seen.items():
             self.expected.setdefault(stream, set()).update(numbers)
         passed = commit.ok - commit.failed.keys()
@@ -179,8 +186,8 @@ class _Roll:
             if not self.open[number]:
                 del self.open[number]
 
-    def _gone(self, sha: str, commit: _Commit, names: _Names) -> dict[int, str]:
-        """Those that this commit's runs should have found, each with the commit from which it has been absent."""
+    def _gone(self, sha: str, commit: _Commit, names: _Names) -> dict[int, tuple[str, bool]]:
+        """Those that this commit's runs should have found: since when each is absent, and whether that is certain."""
         self.absent_at = {number: at for number, at in self.absent_at.items() if number not in commit.present}
         certain, likely = set[int](), set[int]()
         for machine, scope in map(json.loads, commit.seen):
@@ -204,7 +211,7 @@ class _Roll:
             if not is_excused(names.name[number]):
                 self.absent_at.setdefault(number, []).append(sha)
                 if number in certain or len(self.absent_at[number]) >= ABSENCES_WITHOUT_SCOPE:
-                    gone[number] = self.absent_at.pop(number)[0]
+                    gone[number] = self.absent_at.pop(number)[0], number in certain
         for numbers in self.expected.values() if gone else ():
             numbers -= gone.keys()
         return gone

@@ -79,7 +79,7 @@ def remarks(project: Project, alert: Alert) -> Iterator[str]:
         )
     if Kind.SHIFT in alert.kinds:
         yield "The whole suite moved together: suspect the machine or a package as well as the commit."
-    if Kind.MISSING in alert.kinds:
+    if any(finding.kind is Kind.MISSING and not finding.undone_by for finding in alert.findings):
         yield "If a benchmark was renamed or removed on purpose, list it under aliases or retired in [tool.perfboard]."
 
 
@@ -88,7 +88,7 @@ def cells(project: Project, finding: Finding) -> Cells:
     notes += [finding.certainty] * (finding.certainty is not Certainty.CONFIRMED)
     notes += ["drift"] * (finding.kind is Kind.DRIFT)
     if finding.before is None:
-        what = finding.reason.partition("\n")[0] if finding.kind is Kind.FAILING else ""
+        what = finding.reason.partition("\n")[0]
         change = "fails" if finding.kind is Kind.FAILING else "disappeared"
         return Cells(finding.label, finding.variant, "", "", "", change, "; ".join(filter(None, (what, *notes))))
     change, note = text.relative(*finding.levels) or "from 0", "; ".join(filter(None, notes))

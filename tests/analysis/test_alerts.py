@@ -218,6 +218,7 @@ def test_runs_of_unknown_scope_must_lack_a_benchmark_three_times(nightly):
     assert nightly.each([suite(0, A, B, C, scope=None), *(suite(n, A, scope=None) for n in (1, 2, 3))]) == []
     assert nightly.each([suite(4, A, B, C, scope=None), *(suite(n, A, C, scope=None) for n in (5, 6))]) == []
     assert absences(nightly(suite(7, A, C, scope=None))) == [("missing", B, 5, None)]
+    assert brief(nightly(suite(8, A, B, C, scope=None))) == [(1, 5, "withdrawn")]
 
 
 def test_a_failure_exits_with_3_and_retiring_it_withdraws_the_alert(nightly):

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test lint format bench bench-contractions bench-models fuzz opinfo gpu
+.PHONY: bench-detection install demo test lint format bench bench-contractions bench-models fuzz opinfo gpu
 
 install: $(INSTALLED)
 
@@ -45,6 +45,10 @@ bench-contractions: $(INSTALLED)
 bench-models: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt transformers
 	$(BIN)/python benchmarks/models.py $(ARGS)
+
+# ARGS may name outside data: --labelled SERIES.jsonl --histories FOLDER
+bench-detection: $(INSTALLED)
+	$(BIN)/python benchmarks/detection.py $(ARGS)
 
 # The property tests, on twenty times as many programs.
 fuzz: $(INSTALLED)

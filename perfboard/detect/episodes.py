@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from perfboard.detect.change import Array, Indices
 from perfboard.detect.path import Path
 
-VISIT = 25  # values; a level that is left within as many, for the one before, may be noise
+VISIT = 12  # values; a level that is left within as many, for the one before, may be noise
 HABIT = 3  # this many visits of about one size are noise
 MEMORY = 200  # values on each side, among which habits are sought
 BURST = 12  # values; no longer stay is taken for a run of spikes
-BURST_MARGIN = 2  # the values by which a stay must outlast every run of spikes
+BURST_MARGIN = 3  # the values by which a stay must outlast every run of spikes
 ALIKE = 0.6  # a spike of this share of a step's size, or more, is like it
 APART = 3.0  # scales; levels that are closer share values anyway
 SIDE, MIXED = 50, 0.1  # among this many values beside a step, this share at its other level makes a mix

@@ -21,12 +21,12 @@ from perfboard.detect.path import Path, cheapest_path
 from perfboard.detect.trend import Slope, find_slopes, runs_of, trend_of
 
 SHORTEST = 3  # values at a level
-PENALTY = 6.0  # plus log(n): the log-likelihood that a step must gain
+PENALTY = 5.5  # plus log(n): the log-likelihood that a step must gain
 SHORT_PENALTY = 20.0  # over n, added to it: few values give a poor estimate of the noise
 EAGER = 0.7  # of the penalty, for the first guess
 ROUNDS = 3
-MOST_INFLATION = 2.0  # of the penalty, for noise that lingers; beyond this the density is blurred instead
-DRIFT_PENALTY = 0.7  # as a share of a step's
+MOST_INFLATION = 1.5  # of the penalty, for noise that lingers; beyond this the density is blurred instead
+DRIFT_PENALTY = 1.0  # as a share of a step's
 BEND_PENALTY = 0.3  # more, for one that begins within the series
 
 

@@ -12,11 +12,11 @@ from perfboard.detect.path import cheapest_path
 REACH, BINS_PER_SCALE = 48, 8  # the density is a table over this many scales on each side
 BANDWIDTH = 1.0  # in scales, over the fifth root of the number of residuals
 PRIOR_COUNT = 20.0  # the residuals that the assumed shape is worth
-TAIL = 0.004  # the weight of a very wide distribution, so that no value is impossible
+TAIL = 0.012  # the weight of a very wide distribution, so that no value is impossible
 SCALE_PENALTY = 3.0  # times log(n), for a change of scale
 SHORTEST_SCALE = 12  # values
 CHANCE = 0.5  # standard errors of a correlation
-ABSORBED = 10.0
+ABSORBED = 10.0  # values, whose correlation each fitted level hides
 CLIP = 2.5  # standard deviations; further values are spikes
 
 _GRID = np.arange(-REACH * BINS_PER_SCALE, REACH * BINS_PER_SCALE + 1) / BINS_PER_SCALE

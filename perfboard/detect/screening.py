@@ -15,15 +15,20 @@ MIN_COUNT = 8  # fewer values say too little about their noise
 CLIP = 3.0  # standard deviations; in a sum, a spike counts as no further
 ALONE = 4.0  # standard deviations, for the newest value
 TOGETHER = 3.3  # standard errors, for the mean of the newest few
+CORE = 0.35  # the densest share of a segment's values; its core is three times as wide
+DESERTED = 0.003  # the chance that the newest few all miss the core
 
 
 class Baseline(NamedTuple):
-    """A series' current segment, in four finite numbers that can be stored: `Baseline(*stored)` restores it."""
+    """A series' current segment, in a few finite numbers that can be stored: `Baseline(*stored)` restores it."""
 
     level: float
     below: float  # the noise on each side of the level, as a standard deviation
     above: float
     points: int
+    core_low: float = 0.0  # where values are densest, which a step empties even if the noise is wide
+    core_high: float = 0.0
+    core_share: float = 0.0
 
 
 def baseline(segment: Iterable[float | None]) -> Baseline:
@@ -33,7 +38,12 @@ def baseline(segment: Iterable[float | None]) -> Baseline:
     if not len(values):
         return Baseline(0.0, 0.0, 0.0, 0)
     low, level, high = np.quantile(values, [0.16, 0.5, 0.84]).tolist()
-    return Baseline(level, level - low, high - level, len(values))
+    ordered, span = np.sort(values), int(CORE * len(values))
+    widths = ordered[span:] - ordered[: len(ordered) - span]
+    first, width = float(ordered[widths.argmin()]), float(widths.min())
+    core = first - width, first + 2 * width
+    share = float(np.sum((values >= core[0]) & (values <= core[1]))) / (len(values) + 1)
+    return Baseline(level, level - low, high - level, len(values), *core, share)
 
 
 def screen(baselines: Sequence[Baseline], recent: ArrayLike) -> NDArray[np.bool_]:
@@ -49,13 +59,16 @@ def screen(baselines: Sequence[Baseline], recent: ArrayLike) -> NDArray[np.bool_
         raise ValueError(f"there are {len(baselines)} baselines, but recent values of {len(values)} series")
     if not values.size:
         return np.zeros(len(values), bool)
-    level, below, above, points = np.array(baselines, dtype=float).T[:, :, None]
-    distance = values[:, ::-1] - level
+    level, below, above, points, core_low, core_high, core_share = np.array(baselines, dtype=float).T[:, :, None]
+    values = values[:, ::-1]
+    distance = values - level
     noise = np.maximum(np.where(distance < 0, below, above), np.maximum(np.abs(level) * 1e-9, 1e-100))
     present = np.isfinite(distance)
     age = np.cumsum(present, axis=1)
     scores = np.where(present & (age <= points), distance / noise, 0)
     alone = np.abs(scores * (age == 1)) > ALONE
     together = np.abs(np.cumsum(np.clip(scores, -CLIP, CLIP), axis=1)) > TOGETHER * np.sqrt(np.maximum(age, 1))
-    moved: NDArray[np.bool_] = (alone | together | (present & (points < MIN_COUNT))).any(axis=1)
+    away = np.cumsum((values >= core_low) & (values <= core_high), axis=1) == 0
+    deserted = away & ((1 - core_share) ** age < DESERTED)
+    moved: NDArray[np.bool_] = (alone | together | deserted | (present & (points < MIN_COUNT))).any(axis=1)
     return moved

@@ -17,7 +17,7 @@ MIN_SERIES = 6
 MIN_RUNS = 8
 SENSITIVE = 0.3  # series that follow less than this say nothing about the machine
 UNMOVED = 0.1  # and these are left as they are
-MEMORY = 15  # runs
+MEMORY, BLOCK = 15, 8  # runs
 MOST = 0.7  # the share of the series that makes a shift the suite's
 
 
@@ -78,18 +78,25 @@ def shared_noise(values: ArrayLike) -> SharedNoise:
 
 
 def _suite_index(logs: Array, follows: Array, noise: Array) -> Array:
-    """The level of the suite in each run, lasting shifts included; NaN where a run has too few series.
-
-    Each series is compared with its own last few values, so that its own steps soon stop counting.
-    """
+    """The level of the suite in each run, lasting shifts included; NaN where a run has too few series."""
     voters = np.flatnonzero(np.abs(follows) > SENSITIVE)
-    index = np.full(logs.shape[1], np.nan)
+    count = logs.shape[1]
     if not len(voters):
-        return index
-    runs, noise = (logs[voters] / follows[voters, None]).T.copy(), noise[voters] / np.abs(follows[voters])
+        return np.full(count, np.nan)
+    rows, noise = logs[voters] / follows[voters, None], noise[voters] / np.abs(follows[voters])
     noise = np.maximum(noise, np.median(noise))  # so that no few series outvote the rest
-    memory, seen, last = np.full((len(voters), MEMORY), np.nan), np.zeros(len(voters), np.intp), 0.0
-    for number, run in enumerate(runs):
+    index = _followed(rows, noise, MEMORY)
+    # In one run, a small step in many series pulls the index along. Blocks have less noise, and show by how much.
+    padded = np.pad(rows - index, ((0, 0), (-count % BLOCK, 0)), constant_values=np.nan)
+    pull = _followed(medians(padded.reshape(len(rows), -1, BLOCK)), noise * 1.25 / math.sqrt(BLOCK), 3)
+    return index + np.repeat(np.nan_to_num(pull), BLOCK)[-count:]
+
+
+def _followed(rows: Array, noise: Array, remembered: int) -> Array:
+    """What the rows have in common. Each is compared with its own last few values, so its steps soon stop counting."""
+    index, last = np.full(rows.shape[1], np.nan), 0.0
+    memory, seen = np.full((len(rows), remembered), np.nan), np.zeros(len(rows), np.intp)
+    for number, run in enumerate(rows.T.copy()):
         present = np.flatnonzero(~np.isnan(run))
         known = present[seen[present] > 0]
         if len(known) >= MIN_SERIES - 1:
@@ -98,7 +105,7 @@ def _suite_index(logs: Array, follows: Array, noise: Array) -> Array:
             index[number] = last
         else:
             present = present[seen[present] == 0]
-        memory[present, seen[present] % MEMORY] = run[present] - last
+        memory[present, seen[present] % remembered] = run[present] - last
         seen[present] += 1
     return index
 

@@ -44,7 +44,7 @@ def change_points(values: Iterable[float | None], *, everything: bool = False) -
             latest=int(positions[change.latest]),
         )
         for change in found
-        if change.before != change.after and (everything or change.confirmed)
+        if not math.isclose(change.before, change.after, rel_tol=1e-12) and (everything or change.confirmed)
     ]
 
 
@@ -80,10 +80,8 @@ class _Reading:
         chances = np.exp((costs.min() - costs) / (1.25 * min(self.fit.inflation, 2)))
         shares = np.cumsum(chances) / chances.sum()
         earliest, latest = (np.searchsorted(shares, [(1 - COVERAGE) / 2, (1 + COVERAGE) / 2]) + start + 1).tolist()
-        if (
-            len(self.values) - edge >= SHORTEST
-            and SHORTEST <= (likeliest := int(costs.argmin()) + 1) <= len(flat) - SHORTEST
-        ):
+        # A segment may have taken in a neighbour only to be long enough.
+        if len(self.values) - edge >= SHORTEST and 2 <= (likeliest := int(costs.argmin()) + 1) <= len(flat) - 2:
             edge = start + likeliest
         before, after = self._level(start, edge, old, edge - 1), self._level(edge, stop, new, edge)
         error = math.hypot(self._error(start, edge), self._error(edge, stop))

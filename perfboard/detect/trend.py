@@ -123,16 +123,19 @@ def _joint(lines: _Lines, start: int, stop: int, left: bool, right: bool, penalt
 
 def _shared_rates(lines: _Lines, edges: list[int], sloped: list[bool], penalty: float) -> list[tuple[int, int]]:
     """The start and stop of each slope, after joining neighbours that one rate fits: a drift runs on through a step."""
-    *_, xx, xy, _ = lines.moments(np.array(edges[:-1]), np.array(edges[1:]))
+    weight, _, _, xx, xy, _ = lines.moments(np.array(edges[:-1]), np.array(edges[1:]))
+    # A much noisier piece would fit any rate, which is no reason to give it its neighbour's.
+    alike = np.abs(np.diff(np.log(weight / np.diff(edges)))) < np.log(4)
     xx, starts, slopes = np.where(np.isfinite(xx), xx, 1e-300), np.array(edges), np.array(sloped)
     while len(xx) > 1:
         apart = slopes * (xy * xy / xx / 2 - SLOPE_PENALTY * penalty)
         together = (xy[:-1] + xy[1:]) ** 2 / (xx[:-1] + xx[1:]) / 2
         gains = together - apart[:-1] - apart[1:] - (SLOPE_PENALTY - JOIN_BONUS) * penalty
-        gains[together < SLOPE_EVIDENCE * penalty] = 0
+        gains[(together < SLOPE_EVIDENCE * penalty) | ~alike] = 0
         if gains[at := int(gains.argmax())] <= 0:
             break
         xx[at], xy[at], slopes[at] = xx[at] + xx[at + 1], xy[at] + xy[at + 1], True
+        alike = np.delete(alike, at)
         xx, xy, slopes, starts = (np.delete(column, at + 1) for column in (xx, xy, slopes, starts))
     return list(itertools.compress(itertools.pairwise(starts.tolist()), slopes))
 

@@ -83,8 +83,11 @@ def remarks(project: Project, alert: Alert) -> Iterator[str]:
         yield "If a benchmark was renamed or removed on purpose, list it under aliases or retired in [tool.perfboard]."
 
 
-def cells(project: Project, finding: Finding) -> Cells:
-    notes = [f"undone by {finding.undone_by[:8]}" if finding.undone_by else ""]
+def cells(project: Project, finding: Finding, alert: Alert | None = None) -> Cells:
+    """The note does not repeat the commit that undid the whole alert."""
+    notes = [f"undone by {finding.undone_by[:8]}"] if finding.undone_by else []
+    if alert and alert.undone_by == finding.undone_by:
+        notes = []
     notes += [finding.certainty] * (finding.certainty is not Certainty.CONFIRMED)
     notes += ["drift"] * (finding.kind is Kind.DRIFT)
     if finding.before is None:

@@ -91,7 +91,7 @@ def _print_heading(console: Console, project: Project, alert: Alert) -> None:
 
 
 def _print_findings(console: Console, project: Project, alert: Alert, limit: int) -> None:
-    rows = [list(map(plain_text, words.cells(project, finding))) for finding in alert.findings[:limit]]
+    rows = [list(map(plain_text, words.cells(project, finding, alert))) for finding in alert.findings[:limit]]
     print_table(console, words.Cells._fields, rows)
     if left_out := len(alert.findings) - len(rows):
         _print_lines(console, [f"and {left_out} more, which `perfboard alerts {alert.id}` lists", ""])

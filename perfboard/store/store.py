@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _POINTS_AT_ONCE = 50_000
+_ROWS_A_FETCH = 200  # so few that they are freed before the garbage collector looks at them
 
 
 class Store:
@@ -213,7 +214,11 @@ class Store:
     def _frame(self, query: sa.Select[*tuple[Any, ...]]) -> pd.DataFrame:
         import pandas as pd
 
-        return pd.DataFrame(self._rows(query), columns=[str(name) for name in query.selected_columns.keys()])  # noqa: SIM118
+        with self._database.transaction() as connection:
+            result = connection.execute(query)
+            # pandas probes each of SQLAlchemy's rows for attributes, which takes several times as long as the query.
+            rows = [tuple(row) for part in result.partitions(_ROWS_A_FETCH) for row in part]
+            return pd.DataFrame(rows, columns=list(result.keys()))
 
 
 def _among(column: sa.ColumnElement[int], numbers: Collection[int]) -> sa.ColumnElement[bool]:

@@ -40,7 +40,10 @@ def add_run(connection: sa.Connection, run: Run) -> bool:
         {"run_id": run_id, "benchmark_id": benchmark} | {name: getattr(result, name) for name in columns}
         for result, benchmark in zip(run.results, benchmarks, strict=True)
     ]
-    results = _insert(connection, schema.results, rows)
+    # Ids rise in the order of insertion. Asking SQLite to return them in order would take a statement for each row.
+    _append(connection, schema.results, rows)
+    numbers = sa.select(schema.results.c.id).where(schema.results.c.run_id == run_id).order_by(schema.results.c.id)
+    results = list(connection.scalars(numbers))
     _add_points(connection, run, machine, benchmarks, results)
     _add_artifacts(connection, dict(zip(results, run.results, strict=True)))
     return True

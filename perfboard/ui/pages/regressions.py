@@ -81,7 +81,7 @@ def _triage(alert: Alert) -> list[Any]:
 def _findings(project: Project, alert: Alert, whole: bool) -> list[Any]:
     shown = alert.findings if whole else alert.findings[:LISTED_FINDINGS]
     found: list[Any] = [_absence(finding) for finding in shown if finding.before is None]
-    if rows := [_row(project, finding) for finding in shown if finding.before is not None]:
+    if rows := [_row(project, alert, finding) for finding in shown if finding.before is not None]:
         names = "Benchmark", "On", "Metric", "Before", "After", "Change"
         table = html.Table([html.Thead(html.Tr(list(map(html.Th, names)))), html.Tbody(rows)], className="changes")
         found.append(html.Div(table, className="scrolls"))
@@ -98,8 +98,8 @@ def _absence(finding: Finding) -> Any:
     return html.P([badge, f" {said}" + (f" (until {finding.undone_by[:8]})" if finding.undone_by else "")])
 
 
-def _row(project: Project, finding: Finding) -> Any:
-    name, *cells, change, note = words.cells(project, finding)
+def _row(project: Project, alert: Alert, finding: Finding) -> Any:
+    name, *cells, change, note = words.cells(project, finding, alert)
     link = name if finding.series is None else dcc.Link(name, parts.history_url(project.series[finding.series]))
     last = html.Td([change, html.Div(note, className="muted")])
     return html.Tr([html.Td(link), *map(html.Td, cells), last])

@@ -5,6 +5,7 @@ no fallback and fewer dispatches, and takes less than half of Inductor's time fo
 """
 
 import argparse
+import contextlib
 import json
 import os
 import re
@@ -25,10 +26,21 @@ INDUCTOR_CALL = re.compile(
 )
 
 
+def watching(backend: str, codes: list[str]) -> contextlib.AbstractContextManager[list]:
+    """Gives perfboard's programs, or has Inductor's code put into `codes`. Its imports are part of the first call."""
+    if backend == "perfboard":
+        from perfboard.compiler import recording
+
+        return recording()
+    from torch._inductor.graph import GraphLowering
+
+    GraphLowering.save_output_code = codes.append
+    return contextlib.nullcontext([])
+
+
 def measure(name: str, backend: str) -> dict[str, float]:
     import torch
     import transformers
-    from torch._inductor.graph import GraphLowering
 
     kind, source = MODELS[name]
     model = getattr(transformers, kind).from_pretrained(source).eval()
@@ -39,14 +51,11 @@ def measure(name: str, backend: str) -> dict[str, float]:
         ids = torch.randint(model.config.vocab_size, (1, 128))
         inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "use_cache": False}
     codes: list[str] = []
-    GraphLowering.save_output_code = codes.append
 
     with torch.no_grad():
         want = model(**inputs)[0]
         start = time.perf_counter()
-        from perfboard.compiler import recording
-
-        with recording() as programs:
+        with watching(backend, codes) as programs:
             compiled = torch.compile(model, backend=backend)
             got = compiled(**inputs)[0]
         figures = {"cold": time.perf_counter() - start, "error": (got - want).abs().max().item()}
@@ -65,7 +74,8 @@ def measure(name: str, backend: str) -> dict[str, float]:
 def in_new_process(name: str, backend: str) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as empty:
         caches = dict.fromkeys(["PERFBOARD_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR"], empty)
-        command = [sys.executable, __file__, name, "--only", backend]
+        # Without -P, transformers would take kernels.py for the package of that name.
+        command = [sys.executable, "-P", __file__, name, "--only", backend]
         done = subprocess.run(command, env=os.environ | caches, capture_output=True, text=True, check=False)
     if done.returncode:
         sys.exit(f"{name} failed with {backend}:\n{done.stderr}")

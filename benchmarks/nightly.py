@@ -79,9 +79,7 @@ def main() -> None:
             print(f"night: stored in {adding:.1f} s, alerts in {seconds:.1f} s, {latest.analysed} series analysed")
         print(f"with nothing new: {timed(update, store)[1]:.2f} s", flush=True)
         nightly, full = regressed(latest), regressed(update(store, full=True))
-        print(
-            f"confirmed: {len(nightly)} by nightlies, {len(full)} by a full analysis, {len(nightly & full)} alike"
-        )
+        print(f"confirmed: {len(nightly)} by nightlies, {len(full)} by a full analysis, {len(nightly & full)} alike")
 
 
 if __name__ == "__main__":

@@ -1,25 +1,30 @@
-"""The fixed rules by which a contraction is handed to torch. docs/performance.md has the measurements behind them."""
+"""The fixed rule by which a contraction is handed to torch. docs/performance.md has the measurements behind it."""
 
-from perfboard.compiler.graph.contractions import LibraryRule
-from perfboard.compiler.graph.reduce_ops import Contraction, Matmul
-from perfboard.compiler.graph.types import DType, TensorType
+import dataclasses
+
+from perfboard.compiler.decisions import Decision
+from perfboard.compiler.graph.graph import Graph, Node
+from perfboard.compiler.graph.reduce_ops import Matmul
+from perfboard.compiler.graph.types import DType
 from perfboard.compiler.targets import CpuTarget, Target
 
-CPU_SIDE, CPU_SIDE_WHEN_PACKED = 1024, 2048
+CPU_SIDE = 2048
 
 
-def rule_for(target: Target) -> LibraryRule:
-    return _on_cpu if isinstance(target, CpuTarget) else _on_gpu
+def call_library(graph: Graph, target: Target, decisions: list[Decision]) -> Graph:
+    nodes = []
+    for node in graph.nodes:
+        if isinstance(node.op, Matmul) and not node.schedule and (reason := _why_torch_is_faster(node, target)):
+            decisions.append(Decision("library", f"{node.op.label} {node.result.name}", "handed to torch", reason))
+            node = dataclasses.replace(node, op=dataclasses.replace(node.op, library=True))
+        nodes.append(node)
+    return dataclasses.replace(graph, nodes=tuple(nodes))
 
 
-def _on_cpu(op: Contraction, left: TensorType, right: TensorType, is_constant: bool) -> str | None:
+def _why_torch_is_faster(matmul: Node, target: Target) -> str | None:
     """Generated kernels do not block the reduced dimension for the cache, which tells once all three are large."""
-    least = CPU_SIDE_WHEN_PACKED if is_constant else CPU_SIDE
-    sides = (*left.shape[-2:], right.shape[-1])
-    if isinstance(op, Matmul) and left.dtype in (DType.f32, DType.f64) and all(side >= least for side in sides):
-        return f"torch's own is faster where m, n and k are all {least} or more"
-    return None
-
-
-def _on_gpu(op: Contraction, left: TensorType, right: TensorType, is_constant: bool) -> str | None:
+    left, right = (operand.type for operand in matmul.operands)
+    is_large = bool(left.numel) and all(side >= CPU_SIDE for side in (*left.shape[-2:], right.shape[-1]))
+    if isinstance(target, CpuTarget) and left.dtype is DType.f32 and is_large:
+        return f"torch's own is faster where m, n and k are all {CPU_SIDE} or more"
     return None

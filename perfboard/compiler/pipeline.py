@@ -14,7 +14,7 @@ from perfboard.compiler.cpu.code import CpuCode, Shared
 from perfboard.compiler.decisions import Decision
 from perfboard.compiler.gpu.code import GpuCode
 from perfboard.compiler.gpu.toolchain import Toolchain
-from perfboard.compiler.graph.contractions import call_library, tile_data
+from perfboard.compiler.graph.data_tiling import tile_data
 from perfboard.compiler.graph.graph import Graph, Value
 from perfboard.compiler.graph.reduce_ops import Contraction
 from perfboard.compiler.graph.simplify import PASSES, prune
@@ -25,7 +25,7 @@ from perfboard.compiler.kernel.nest import Kernel, Nest
 from perfboard.compiler.kernel.orient import standalone
 from perfboard.compiler.kernel.plan import Handover, Plan
 from perfboard.compiler.kernel.vector import Access, analyse
-from perfboard.compiler.library import rule_for
+from perfboard.compiler.library import call_library
 from perfboard.compiler.options import Options
 from perfboard.compiler.targets import CpuTarget, Target
 
@@ -101,7 +101,7 @@ def compile_graph(graph: Graph, target: Target, options: Options) -> Compilation
         graph = graphs[run.__name__] = run(graph, decisions)
     if any(isinstance(node.op, Contraction) for node in graph.nodes):
         if options.library_calls:
-            graph = graphs[call_library.__name__] = call_library(graph, rule_for(target), decisions)
+            graph = graphs[call_library.__name__] = call_library(graph, target, decisions)
         if isinstance(target, CpuTarget) and options.fuse:
             graph, packed = tile_data(graph, target, decisions)
             graph = graphs[tile_data.__name__] = prune(graph, decisions)

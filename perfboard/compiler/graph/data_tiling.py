@@ -1,25 +1,20 @@
-"""The passes that prepare contractions for a target: handing some to torch, and tiling the data of the others."""
+"""Data tiling: lays the operands of contractions out for a CPU's register tile."""
 
 import dataclasses
 import itertools
-from collections.abc import Callable
 
 from perfboard.compiler.decisions import Decision
 from perfboard.compiler.graph.graph import Graph, Node, Value
 from perfboard.compiler.graph.layout_ops import Broadcast, LayoutOp
 from perfboard.compiler.graph.ops import Cast, Op
 from perfboard.compiler.graph.pack_ops import Pack, Unpack
-from perfboard.compiler.graph.reduce_ops import Contraction, Conv, Matmul, TiledMatmul
+from perfboard.compiler.graph.reduce_ops import Conv, Matmul, TiledMatmul
 from perfboard.compiler.graph.symbols import symbols_in
-from perfboard.compiler.graph.types import TensorType
 from perfboard.compiler.graph.verify import infer
 from perfboard.compiler.index.sizes import total, typical
 from perfboard.compiler.targets import CpuTarget
 
 MAX_GROWTH = 2
-
-# Why torch's own routine is faster for a contraction of these operands, the second of them constant or not.
-LibraryRule = Callable[[Contraction, TensorType, TensorType, bool], str | None]
 
 
 def constant_values(graph: Graph) -> set[Value]:
@@ -31,18 +26,6 @@ def constant_values(graph: Graph) -> set[Value]:
             if not symbols_in((node.op, node.result)) and node.result.type.numel <= MAX_GROWTH * stored:
                 sizes[node.result] = stored
     return set(sizes)
-
-
-def call_library(graph: Graph, rule: LibraryRule, decisions: list[Decision]) -> Graph:
-    constant, nodes = constant_values(graph), []
-    for node in graph.nodes:
-        if isinstance(node.op, Contraction) and not node.schedule and all(x.type.numel for x in node.operands):
-            left, right = node.operands
-            if reason := rule(node.op, left.type, right.type, right in constant):
-                decisions.append(Decision("library", f"{node.op.label} {node.result.name}", "handed to torch", reason))
-                node = dataclasses.replace(node, op=dataclasses.replace(node.op, library=True))
-        nodes.append(node)
-    return dataclasses.replace(graph, nodes=tuple(nodes))
 
 
 def tile_data(graph: Graph, target: CpuTarget, decisions: list[Decision]) -> tuple[Graph, set[Value]]:

@@ -23,8 +23,9 @@ UNMISTAKABLE = 15.0  # standard deviations: two values confirm such a step, in a
 def change_points(values: Iterable[float | None], *, everything: bool = False) -> list[ChangePoint]:
     """The confirmed changes of a noisy series, in order: steps, and drifts that begin within it.
 
-    `everything` adds what has no confirmed point of change: a drift that is under way from the start (its index is
-    that of the second value), and at most one suspected step, which comes last. Values that are not finite are gaps.
+    `everything` adds what has no confirmed point of change of its own: a drift that is under way from the start (its
+    index is that of the second value) or from a step, and at most one suspected step, which comes last. Values that
+    are not finite are gaps.
     """
     given = as_series(values)
     positions = np.flatnonzero(np.isfinite(given))

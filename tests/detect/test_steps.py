@@ -10,7 +10,7 @@ import pytest
 from perfboard.detect import Shape, change_points
 from tests.detect.support import SIGMA, indices, noisy
 
-PLANTED = Path(__file__).parents[3] / "shared" / "detection" / "planted.jsonl"
+PLANTED = Path(__file__).parents[3] / "shared/detection/planted.jsonl"
 
 
 def lingering(rng, count):

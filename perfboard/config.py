@@ -27,7 +27,7 @@ class Config:
     db: str  # an absolute path, or an SQLAlchemy URL
     branch: str | None = None  # the tracked branch
     suites: tuple[str, ...] = ()
-    policy: Policy = field(default_factory=Policy)
+    policy: Policy = field(default_factory=Policy, hash=False)
 
     def db_to_write(self) -> str:
         """`db`. If that lies in .perfboard, the folder is made first, so that git ignores the store."""

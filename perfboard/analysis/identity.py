@@ -77,18 +77,17 @@ def _kinships(project: Project, stored: Sequence[Alert], found: Sequence[Alert])
 def _has_become(project: Project, old: Finding, new: Finding, has_left: bool, was_withdrawn: bool) -> bool:
     """Whether `new` is the same event as `old`, or a part of it, seen with more data."""
     then, now = span(old, project.positions), span(new, project.positions)
+    same_levels = (old.before, old.after) == (new.before, new.after)
     if old.commit not in project.positions:  # rebased
-        one, other = project.commits[old.commit], project.commits[new.commit]
-        same_change = (old.since, old.before, old.after) == (new.since, new.before, new.after)
-        return same_change or (bool(one.subject) and (one.subject, one.author) == (other.subject, other.author))
-    is_exact = old.before is None or (old.series is not None and project.series[old.series].exact)
-    if is_exact:
-        return project.positions[new.commit] in then  # a commit was filled in
-    if not has_left:
-        return False
-    if max(then.start, now.start) < min(then.stop, now.stop):
-        return True
+        was = project.commits[old.commit]
+        signatures = {(commit.subject, commit.author) for commit in project.between(new.since, new.until)}
+        return (same_levels and old.since == new.since) or (
+            bool(was.subject) and (was.subject, was.author) in signatures
+        )
     # A spike that was withdrawn has nothing to do with a change that comes a few commits later.
     is_near = abs(project.positions[old.commit] - project.positions[new.commit]) <= NEAR
     was_known = new.commit in project.checkpoint.commits or project.positions[new.commit] < then.start
-    return is_near and was_known and not was_withdrawn and are_alike(old, new)
+    has_moved = has_left and is_near and was_known and not was_withdrawn
+    if old.before is None or (old.series is not None and project.series[old.series].exact):
+        return project.positions[new.commit] in then or (has_moved and same_levels)  # filled in, or measured again
+    return (has_left and max(then.start, now.start) < min(then.stop, now.stop)) or (has_moved and are_alike(old, new))

@@ -131,8 +131,8 @@ class _Window:
         found = changes_of(series, self._commits(positions), values)
         if not is_whole:
             found = self._spliced(series_track(series), found)
-        confirmed = [finding for finding in found if finding.certainty is Certainty.CONFIRMED]
-        began = self.project.positions[confirmed[-1].commit] if confirmed else 0
+        settled = [f.until if f.kind is Kind.DRIFT else f.commit for f in found if f.certainty is Certainty.CONFIRMED]
+        began = self.project.positions[settled[-1]] if settled else 0
         return Track(with_undoing(found, series), list(baseline(values[positions >= began])))
 
     def _suite_track(self, shared: SharedNoise, positions: Indices) -> Track:

@@ -54,14 +54,16 @@ def is_refuted(finding: Finding) -> bool:
 
 
 def covers(now: Scope, then: Scope) -> bool:
-    """Whether a run of scope `now` would find all that one of scope `then` did."""
+    """Whether a run of scope `now` would find all that one of scope `then` did.
+
+    A wider path is not enough: pytest collects a file that it is given even if it would pass it over in a folder.
+    """
     if now is None or then is None:
         return now is then
     if any(entry.startswith("-") and entry not in then for entry in now):
         return False
-    paths = [entry for entry in then if not entry.startswith("-") and entry != CONFIGURED_SUITES]
-    inside = all(any(top == "." or _is_inside(path, top) for top in now) for path in paths)
-    return inside or (CONFIGURED_SUITES in now and CONFIGURED_SUITES in then)
+    paths = {entry for entry in then if not entry.startswith("-") and entry != CONFIGURED_SUITES}
+    return paths <= set(now) or (CONFIGURED_SUITES in now and CONFIGURED_SUITES in then)
 
 
 def _is_inside(name: str, container: str) -> bool:
@@ -201,10 +203,11 @@ class _Roll:
                         likely |= absent
         # A module that failed or was skipped as a whole stands for its benchmarks, whose names may not show the module.
         modules = [names.name[number] for number in commit.present - commit.ok if number not in self.last_ok]
-        modules = [name for name in modules if "::" not in name and "[" not in name]
+        modules = [name for name in modules if "[" not in name]
+        may_hold_any = any(name.endswith(".py") for name in modules)
 
         def is_excused(name: str) -> bool:
-            return any(_is_inside(name, module) or "::" not in name for module in modules)
+            return (may_hold_any and "::" not in name) or any(_is_inside(name, module) for module in modules)
 
         gone = {}
         for number in certain | likely:

@@ -13,7 +13,7 @@ from perfboard.analysis.noisy import suites_of
 from perfboard.analysis.project import Project
 from perfboard.analysis.verdicts import Series
 from perfboard.results import Commit, Machine
-from perfboard.results.alerts import Alert, Finding, Kind
+from perfboard.results.alerts import Alert, Finding
 from perfboard.store import Store
 
 MAX_LINES = 5000  # difflib is quadratic at worst
@@ -127,9 +127,10 @@ def explain(project: Project, alert: Alert, limit: int = MAX_BENCHMARKS, diffs: 
     for members in list(moved.values())[:limit]:
         series, finding = max(members, key=lambda member: member[0].exact)
         points = project.store.points(project.name, project.stored_ids([series.id]))
-        # An exact change is where it is; a noisy one is taken to be where the alert's surest finding is.
-        where = finding if series.exact or finding.kind is Kind.DRIFT else alert
-        if sides := _sides(project, points.merge(project.trend_runs[["run", "position"]], on="run"), where):
+        reach, blamed = span(finding, project.positions), span(alert, project.positions)
+        if reach and blamed and not series.exact:  # code is called identical only if it is so wherever the cause may be
+            reach = range(min(reach.start, blamed.start), max(reach.stop, blamed.stop))
+        if sides := _sides(points.merge(project.trend_runs[["run", "position"]], on="run"), reach):
             base, head = sides
             commits = (project.trend[side["position"]] for side in sides)
             found = difference(project.store, base["result"], head["result"], diffs)
@@ -139,7 +140,7 @@ def explain(project: Project, alert: Alert, limit: int = MAX_BENCHMARKS, diffs: 
     # Failures and disappearances of one variant all point at the same runs.
     others = {f.variant if f.before is None else f.track: f for f in alert.findings if f.series is None}
     for finding in others.values():
-        if sides := _sides(project, _runs_of(project, finding), finding):
+        if sides := _sides(_runs_of(project, finding), span(finding, project.positions)):
             run_pairs.append((sides[0]["run"], sides[1]["run"]))
     return Why(explanations, max(len(moved) - limit, 0), suspects(project.store, run_pairs))
 
@@ -152,9 +153,9 @@ def _runs_of(project: Project, finding: Finding) -> pd.DataFrame:
     return next((suite.among(runs) for suite in suites_of(project) if suite.track == finding.track), runs[:0])
 
 
-def _sides(project: Project, rows: pd.DataFrame, where: Finding | Alert) -> "tuple[pd.Series, pd.Series] | None":
+def _sides(rows: pd.DataFrame, reach: range) -> "tuple[pd.Series, pd.Series] | None":
     """The last row before the range of causes, and the last of the first commit that is past it."""
-    reach, rows = span(where, project.positions), rows.sort_values("position", kind="stable")
+    rows = rows.sort_values("position", kind="stable")
     before, after = rows[rows["position"] < reach.start], rows[rows["position"] >= reach.stop - 1]
     if not reach or before.empty or after.empty:
         return None

@@ -84,9 +84,9 @@ def remarks(project: Project, alert: Alert) -> Iterator[str]:
 
 
 def cells(project: Project, finding: Finding, alert: Alert | None = None) -> Cells:
-    """The note does not repeat the commit that undid the whole alert."""
+    """The note does not repeat a commit that undid the whole alert at once."""
     notes = [f"undone by {finding.undone_by[:8]}"] if finding.undone_by else []
-    if alert and alert.undone_by == finding.undone_by:
+    if alert and alert.undone_by and all(other.undone_by == alert.undone_by for other in alert.findings):
         notes = []
     notes += [finding.certainty] * (finding.certainty is not Certainty.CONFIRMED)
     notes += ["drift"] * (finding.kind is Kind.DRIFT)

@@ -74,7 +74,7 @@ def run_suites(
     if reader.journal is None or (not reader.journal.results and status not in _PYTEST_FINISHED):
         raise MeasurementError(f"pytest stopped with status {status} before it had found a benchmark:\n{tail}")
     run = reader.journal.run()
-    if run.scope and not paths:
+    if run.scope and config.suites and not paths:
         run = dataclasses.replace(run, scope=(CONFIGURED_SUITES, *run.scope))
     write_run(run, output)
     return run, output

@@ -205,6 +205,11 @@ OTHER = Machine("another", 2, "x86_64", "Linux")
         ([suite(n, A, scope=()) for n in range(1, 6)], []),
         ([suite(n, C, scope=("sub",)) for n in range(1, 6)], []),
         ([suite(1, A, scope=(".", "--keyword=one"))], []),
+        ([suite(1, "bench.py::one", scope=("bench.py",)), suite(2, A, B, C)], []),
+        (
+            [suite(1, A, B, C, scope=(":suites", "a.py", "sub")), suite(2, A, B, scope=(":suites", "a.py"))],
+            [("missing", C, 2, None)],
+        ),
         ([suite(1, A, machine=OTHER), suite(2, A, variant="nightly")], []),
         ([suite(1, A, B, scope=("a.py",)), suite(2, A, scope=("a.py",))], [("missing", B, 2, None)]),
     ],
@@ -219,6 +224,10 @@ def test_runs_of_unknown_scope_must_lack_a_benchmark_three_times(nightly):
     assert nightly.each([suite(4, A, B, C, scope=None), *(suite(n, A, C, scope=None) for n in (5, 6))]) == []
     assert absences(nightly(suite(7, A, C, scope=None))) == [("missing", B, 5, None)]
     assert brief(nightly(suite(8, A, B, C, scope=None))) == [(1, 5, "withdrawn")]
+
+
+def test_a_module_that_does_not_import_may_hold_a_benchmark_that_has_an_id(nightly):
+    assert absences(nightly(suite(0, "sorting", C), suite(1, C, failed=["a.py"]))) == [("failing", "a.py", 1, None)]
 
 
 def test_a_failure_exits_with_3_and_retiring_it_withdraws_the_alert(nightly):

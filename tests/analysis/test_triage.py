@@ -72,6 +72,12 @@ def test_it_follows_the_culprit_when_a_commit_is_filled_in(nightly, filled, expe
     assert (brief(alerts), {alert.note for alert in alerts}) == (expected, {"known"})
 
 
+def test_it_follows_the_culprit_when_a_commit_is_measured_again(nightly):
+    nightly(*counts(1, 3, 3, 3))
+    nightly.triage(1, State.ACCEPTED)
+    assert brief(nightly(*counts(1, start=1))) == [(1, 2, "accepted")]
+
+
 def test_it_follows_a_failure_to_an_earlier_commit(nightly):
     broken = result(status=Status.FAILED, reason="boom")
     nightly(*counts(1), at(4, broken))

@@ -26,8 +26,8 @@ class Nightly:
         self.update = update_alerts(self.project, full)
         return sorted(self.update.alerts, key=lambda alert: alert.id)
 
-    def each(self, runs):
-        return [self(one) for one in runs][-1]
+    def each(self, runs, at_once=1):
+        return [self(*runs[start : start + at_once]) for start in range(0, len(runs), at_once)][-1]
 
     def triage(self, *arguments, **fields):
         return triage(self.project, *arguments, **fields)

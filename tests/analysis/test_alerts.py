@@ -85,7 +85,7 @@ def test_measuring_a_spike_again_withdraws_it(nightly):
 
 
 def test_a_noisy_regression_closes_itself(nightly):
-    (alert,) = nightly.each(timings(noisy([1] * 15 + [1.4] * 12 + [1.01] * 12)))
+    (alert,) = nightly.each(timings(noisy([1] * 15 + [1.4] * 12 + [1.01] * 12)), at_once=5)
     assert (alert.commit, alert.state, alert.undone_by) == (sha(15), "fixed", sha(27))
 
 
@@ -124,11 +124,11 @@ def test_a_shift_of_the_whole_suite_is_one_alert_that_names_the_packages(nightly
     values = noisy(np.tile([1] * 20 + [factor] * 12 + [1] * 12, (10, 1)))
     old, new = ({"torch": version, "numpy": "2"} for version in ("2.11", "2.12"))
     nightly(*timings(values[:, :20], better=better, packages=old))
-    (alert,) = nightly.each(timings(values[:, 20:32], 20, better, packages=new))
+    (alert,) = nightly.each(timings(values[:, 20:32], 20, better, packages=new), at_once=4)
     assert (alert.commit, alert.certainty, alert.kinds) == (sha(20), "confirmed", [Kind.STEP, Kind.SHIFT])
     assert (len(alert.findings), alert.findings[0].after) == (11, pytest.approx(1.3, rel=0.02))
     assert explain(nightly.project, alert).suspects.packages == {"torch": ("2.11", "2.12")}
-    assert standing(nightly.each(timings(values[:, 32:], 32, better, packages=old))) == [(20, "fixed")]
+    assert standing(nightly.each(timings(values[:, 32:], 32, better, packages=old), at_once=6)) == [(20, "fixed")]
 
 
 def test_a_suite_that_gets_faster_raises_nothing_for_the_series_that_do_not(nightly):

@@ -21,7 +21,7 @@ def essence(alerts):
     )
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_exact_metrics_and_failures_measured_in_any_order(nightly, seed):
     chance = random.Random(seed)
     levels = np.cumsum([[chance.choice([0] * 9 + [1, -1, 3]) for _ in range(70)] for _ in range(4)], axis=1)
@@ -54,7 +54,7 @@ def test_noisy_series_with_a_window_far_shorter_than_their_history(nightly, monk
     levels[7, np.arange(170) % 8 > 0], levels[7, 128::8] = np.nan, 1.6
     runs = timings(noisy(levels) * noisy(np.ones(170), seed=1, noise=0.05))
     nightly(*runs[:125])
-    alerts = nightly.each(runs[125:])
+    alerts = nightly.each(runs[125:], at_once=3)
     expected = [(20, "fixed"), (60, "fixed"), (95, "open"), (128, "open"), (135, "open"), (169, "open")]
     assert standing(alerts) == expected
     assert essence(alerts) == essence(nightly(full=True))

@@ -104,7 +104,7 @@ def test_a_false_alarm_does_not_hide_a_later_regression(nightly):
     runs = timings(noisy([1] * 30 + [1.5] + [1] * 5 + [1.5] * 10))
     nightly(*runs[:31])
     nightly.triage(1, State.FALSE_ALARM)
-    assert standing(nightly.each(runs[31:])) == [(36, "open")]
+    assert standing(nightly.each(runs[31:], at_once=2)) == [(36, "open")]
 
 
 @pytest.mark.parametrize(("subject", "value", "state"), [("commit 2", 6, "accepted"), ("other", 9, "open")])

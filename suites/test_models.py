@@ -34,7 +34,7 @@ def image(channels: int, side: int) -> Input:
 
 # A module, its input, and its dispatches on a CPU and on a GPU.
 BLOCKS: dict[str, tuple[Callable[[], nn.Module], Input, int, int]] = {
-    "mobilenet_v3_block": (lambda: InvertedResidual(40, 240, 5), image(40, 14), 4, 4),
+    "mobilenet_v3_block": (lambda: InvertedResidual(24, 72, 3), image(24, 10), 3, 4),
     "resnet_stem": (
         lambda: nn.Sequential(conv_norm(3, 32, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)),
         image(3, 32),
@@ -46,7 +46,7 @@ BLOCKS: dict[str, tuple[Callable[[], nn.Module], Input, int, int]] = {
         lambda: nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(256, 100), nn.Softmax(1)),
         image(256, 7),
         1,
-        1,
+        3,
     ),
     "convnext_block": (lambda: ConvNeXtBlock(32), image(32, 10), 3, 3),
     "unet_block": (

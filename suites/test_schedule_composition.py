@@ -1,5 +1,6 @@
 """Schedule composition: tiling, peeling, padding, hoisting and vectorizing apply together, and cost no dispatch."""
 
+import dataclasses
 from typing import Any
 
 import pytest
@@ -77,4 +78,8 @@ CASES = {
 
 @each_of(CASES)
 def test_schedule(perf: Any, case: str, target: str) -> None:
-    CASES[case].measure(perf, target)
+    chosen = CASES[case]
+    # Triton's interpreter is slow on scheduled convolutions, so without a GPU only their code is recorded.
+    if case.startswith("conv") and target != "host" and not torch.cuda.is_available():
+        chosen = dataclasses.replace(chosen, inputs=[dataclasses.replace(x, meta=True) for x in chosen.inputs])
+    chosen.measure(perf, target)

@@ -63,8 +63,8 @@ class ChangePoint:
 
 
 def as_series(values: Iterable[float | None]) -> Array:
-    """A new array, with NaN for every gap: None, NaN or an infinity."""
-    return _numbers(values if isinstance(values, np.ndarray) else list(values), 1, "one sequence of numbers")  # type: ignore[arg-type]
+    """A new array, with NaN for every gap: None, NaN, an infinity or a masked value."""
+    return _numbers(values, 1, "one sequence of numbers")
 
 
 def as_matrix(values: ArrayLike) -> Array:
@@ -72,10 +72,10 @@ def as_matrix(values: ArrayLike) -> Array:
     return _numbers(values, 2, "rows of numbers of one length, a row to each series")
 
 
-def _numbers(values: ArrayLike, dimensions: int, expected: str) -> Array:
+def _numbers(values: object, dimensions: int, expected: str) -> Array:
     try:
-        array = np.array(values, dtype=float)
-    except (TypeError, ValueError) as error:
+        array = np.array(_plain(values, dimensions), dtype=float)
+    except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"values must be {expected}: {error}") from None
     if array.shape == (0,):
         return array.reshape((0,) * dimensions)
@@ -83,3 +83,21 @@ def _numbers(values: ArrayLike, dimensions: int, expected: str) -> Array:
         raise ValueError(f"values must be {expected}, not an array of shape {array.shape}")
     array[np.isinf(array)] = np.nan
     return array
+
+
+def _plain(values: object, dimensions: int) -> object:
+    """Left to itself, NumPy would drop masks and imaginary parts, and read text as digits."""
+    if values is None or isinstance(values, float | int):
+        return values
+    if isinstance(values, str | bytes | bytearray):
+        raise TypeError("text is not a number")
+    if hasattr(values, "__array__"):
+        array = np.asanyarray(values)
+        if array.dtype.kind in "biuf":
+            return np.ma.filled(array.astype(float, copy=False), np.nan)
+        if array.dtype.kind != "O":
+            raise TypeError(f"{array.dtype.name} is not a type of real number")
+        values = array.tolist()
+    return (
+        [_plain(value, dimensions - 1) for value in values] if dimensions and isinstance(values, Iterable) else values
+    )

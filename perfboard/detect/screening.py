@@ -17,6 +17,7 @@ ALONE = 4.0  # standard deviations, for the newest value
 TOGETHER = 3.3  # standard errors, for the mean of the newest few
 CORE = 0.35  # the densest share of a segment's values; its core is three times as wide
 DESERTED = 0.003  # the chance that the newest few all miss the core
+LARGEST = 1e307  # values are held within this, so that their differences are finite
 
 
 class Baseline(NamedTuple):
@@ -34,7 +35,7 @@ class Baseline(NamedTuple):
 def baseline(segment: Iterable[float | None]) -> Baseline:
     """Sums up the values since a series' last confirmed change: `values[change.index:]`, or all if it has none."""
     values = as_series(segment)
-    values = values[np.isfinite(values)][-WINDOW:]
+    values = np.clip(values[np.isfinite(values)][-WINDOW:], -LARGEST, LARGEST)
     if not len(values):
         return Baseline(0.0, 0.0, 0.0, 0)
     low, level, high = np.quantile(values, [0.16, 0.5, 0.84]).tolist()
@@ -60,13 +61,14 @@ def screen(baselines: Sequence[Baseline], recent: ArrayLike) -> NDArray[np.bool_
     if not values.size:
         return np.zeros(len(values), bool)
     level, below, above, points, core_low, core_high, core_share = np.array(baselines, dtype=float).T[:, :, None]
-    values = values[:, ::-1]
+    values = np.clip(values[:, ::-1], -LARGEST, LARGEST)
     distance = values - level
     noise = np.maximum(np.where(distance < 0, below, above), np.maximum(np.abs(level) * 1e-9, 1e-100))
     present = np.isfinite(distance)
     age = np.cumsum(present, axis=1)
-    scores = np.where(present & (age <= points), distance / noise, 0)
-    alone = np.abs(scores * (age == 1)) > ALONE
+    with np.errstate(over="ignore"):  # an infinite score is as good as a huge one
+        scores = np.where(present & (age <= points), distance / noise, 0)
+    alone = (age == 1) & (np.abs(scores) > ALONE)
     together = np.abs(np.cumsum(np.clip(scores, -CLIP, CLIP), axis=1)) > TOGETHER * np.sqrt(np.maximum(age, 1))
     away = np.cumsum((values >= core_low) & (values <= core_high), axis=1) == 0
     deserted = away & ((1 - core_share) ** age < DESERTED)

@@ -11,7 +11,7 @@ from perfboard.detect.change import Array, ChangePoint, Shape, as_matrix
 from perfboard.detect.noise import middle
 from perfboard.detect.response import by_kind, common_difference, sensitivity_to
 from perfboard.detect.rows import differences_of, medians
-from perfboard.detect.steps import change_points
+from perfboard.detect.steps import ROUNDING, change_points
 
 MIN_SERIES = 6
 MIN_RUNS = 8
@@ -48,33 +48,54 @@ def shared_noise(values: ArrayLike) -> SharedNoise:
     """
     given = as_matrix(values)
     factors, sensitivity = np.ones(given.shape[1]), np.zeros(len(given))
-    varies = np.fmin.reduce(given, axis=1, initial=np.inf) < np.fmax.reduce(given, axis=1, initial=-np.inf)
-    usable = varies & ~(given <= 0).any(axis=1)
+    least, most = np.fmin.reduce(given, axis=1, initial=np.inf), np.fmax.reduce(given, axis=1, initial=-np.inf)
+    usable = (least > 0) & (least < most * (1 - ROUNDING))
     if usable.sum() < MIN_SERIES or given.shape[1] < MIN_RUNS:
         return SharedNoise(factors, sensitivity, given, [])
     logs = np.log(given[usable])
     differences = differences_of(logs)
     guess = common_difference(differences, MIN_SERIES - 1)
-    follows, noise = sensitivity_to(differences, guess)
-    index = _suite_index(logs, follows, noise)
-    changes = change_points(np.exp(np.clip(index, -700, 700)), everything=True)
-    passing = index - _lasting(changes, len(index))
+    follows, index, changes = _read_suite(logs, differences, guess)
+    if guess is not None and _moves_only_in_steps(logs, changes):
+        guess = None
+        follows, index, changes = _read_suite(logs, differences, guess)
+    passing = index - _levels([change for change in changes if change.confirmed], len(index))
     passing = np.nan_to_num(passing - np.nan_to_num(medians(passing)))
     if guess is not None:
         follows, _ = sensitivity_to(differences, differences_of(np.where(np.isnan(logs), np.nan, passing)))
-        factors, sensitivity[usable] = np.exp(passing), np.where(np.abs(follows) > UNMOVED, follows, 0)
+        factors, sensitivity[usable] = _exp(passing), np.where(np.abs(follows) > UNMOVED, follows, 0)
     edges = [0, *(change.index for change in changes if change.shape is Shape.STEP), len(index)]
     effects = sensitivity[usable, None] * passing
     if guess is not None:
         effects += by_kind(logs - effects, passing)
-    given[usable] /= np.exp(effects)
+    with np.errstate(over="ignore"):
+        given[usable] = np.clip(given[usable] / _exp(effects), 5e-324, np.finfo(float).max)
     steady = logs - effects
-    shifts = [
-        _as_factor(change)
-        for change in changes
-        if _is_suite_wide(change, steady if change.confirmed else logs, follows, edges)
-    ]
-    return SharedNoise(factors, sensitivity, given, shifts)
+    levels = _levels(changes, len(index))
+    shifts = (_as_shift(change, steady if change.confirmed else logs, follows, edges, levels) for change in changes)
+    return SharedNoise(factors, sensitivity, given, [shift for shift in shifts if shift])
+
+
+def _exp(logs: Array) -> Array:
+    """Never 0 or infinite."""
+    return np.exp(np.clip(logs, -700, 700))
+
+
+def _read_suite(logs: Array, differences: Array, guess: Array | None) -> tuple[Array, Array, list[ChangePoint]]:
+    """The series' sensitivities, the index that they give, and its changes."""
+    follows, noise = sensitivity_to(differences, guess)
+    index = _suite_index(logs, follows, noise)
+    return follows, index, change_points(_exp(index), everything=True)
+
+
+def _moves_only_in_steps(logs: Array, changes: list[ChangePoint]) -> bool:
+    """On a quiet machine a few steps pass for shared noise, and sensitivities would be fitted to mere chance."""
+    steps = [change.index for change in changes if change.confirmed and change.shape is Shape.STEP]
+    if not steps:
+        return False
+    within = np.hstack([differences_of(segment) for segment in np.split(logs, steps, axis=1)])
+    # Fewer series will do than at first, or a small suite would lose real shared noise by a single one.
+    return common_difference(within, MIN_SERIES // 2) is None
 
 
 def _suite_index(logs: Array, follows: Array, noise: Array) -> Array:
@@ -120,18 +141,24 @@ def _consensus(votes: Array, noise: Array) -> float:
     return centre
 
 
-def _lasting(changes: list[ChangePoint], count: int) -> Array:
-    """The logarithm of the level that confirmed changes lead to."""
+def _levels(changes: list[ChangePoint], count: int) -> Array:
+    """The logarithm of the level that the changes lead to."""
     moves = np.zeros(count)
     for change in changes:
-        if change.confirmed:
-            stop = (change.latest if change.shape is Shape.DRIFT else change.index) + 1
-            moves[change.index : stop] += math.log(change.after / change.before) / (stop - change.index)
+        stop = (change.latest if change.shape is Shape.DRIFT else change.index) + 1
+        moves[change.index : stop] += _log_size(change) / (stop - change.index)
     return np.cumsum(moves)
 
 
-def _is_suite_wide(change: ChangePoint, logs: Array, follows: Array, edges: list[int]) -> bool:
-    """Whether most series moved, since the index also feels a change in a part of them."""
+def _log_size(change: ChangePoint) -> float:
+    return math.log(max(change.after, 5e-324)) - math.log(max(change.before, 5e-324))
+
+
+def _as_shift(change: ChangePoint, logs: Array, follows: Array, edges: list[int], levels: Array) -> ChangePoint | None:
+    """A change of the index as a factor; None unless most series moved, since the index also feels a part of them.
+
+    The size is that of the median series that moved. The index is divided by sensitivities, and has their errors.
+    """
     if change.shape is Shape.DRIFT:
         before, after = slice(change.index - 1, change.index + 3), slice(max(change.latest - 3, 0), change.latest + 1)
     else:
@@ -139,10 +166,14 @@ def _is_suite_wide(change: ChangePoint, logs: Array, follows: Array, edges: list
         before = slice(max(edges[at - 1], change.index - MEMORY), change.index)
         after = slice(change.index, min(edges[at + 1], change.index + MEMORY))
     moved = (medians(logs[:, after]) - medians(logs[:, before])) * np.sign(follows)
-    shares = moved[~np.isnan(moved) & (np.abs(follows) > SENSITIVE)] / math.log(change.after / change.before)
-    return len(shares) >= MIN_SERIES - 1 and bool(np.mean(shares > 1 / 3) >= MOST)
-
-
-def _as_factor(change: ChangePoint) -> ChangePoint:
-    scaled = {name: getattr(change, name) / change.before for name in ("before", "after", "low", "high")}
-    return dataclasses.replace(change, **scaled)
+    moved, indexed = moved[~np.isnan(moved) & (np.abs(follows) > SENSITIVE)], _log_size(change)
+    followers = moved[moved * np.sign(indexed) > abs(indexed) / 3]
+    if len(moved) < MIN_SERIES - 1 or len(followers) / len(moved) < MOST:
+        return None
+    # The two windows miss the ends of a drift, and take in any other change that lies between them.
+    size = middle(followers) + indexed - (middle(levels[after]) - middle(levels[before]))
+    if size * indexed <= 0:
+        return None
+    bounds = np.log(np.clip([1 + change.low / change.before, 1 + change.high / change.before], 1e-300, 1e300))
+    factor, low, high = _exp(np.append(size, bounds * size / indexed)).tolist()
+    return dataclasses.replace(change, before=1.0, after=factor, low=low - 1, high=high - 1)

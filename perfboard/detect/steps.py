@@ -12,6 +12,7 @@ from perfboard.detect.noise import learned_density, middle, spread
 from perfboard.detect.trend import runs_of
 
 MIN_POINTS = 4
+ROUNDING = 1e-12  # values that differ by a smaller share are the same
 COVERAGE, Z = 0.95, 1.96
 LEAST_DRIFT = 1.5  # standard deviations, from end to end
 SUSPECTED_POINTS = 12  # the newest values, among which a step may be suspected
@@ -30,7 +31,7 @@ def change_points(values: Iterable[float | None], *, everything: bool = False) -
     given = as_series(values)
     positions = np.flatnonzero(np.isfinite(given))
     series = given[positions]
-    if len(series) < MIN_POINTS or series.min() == series.max():
+    if len(series) < MIN_POINTS or _is_constant(series):
         return []
     reading = _Reading(series)
     steps = list(reading.steps())
@@ -45,8 +46,13 @@ def change_points(values: Iterable[float | None], *, everything: bool = False) -
             latest=int(positions[change.latest]),
         )
         for change in found
-        if not math.isclose(change.before, change.after, rel_tol=1e-12) and (everything or change.confirmed)
+        if not math.isclose(change.before, change.after, rel_tol=ROUNDING) and (everything or change.confirmed)
     ]
+
+
+def _is_constant(series: Array) -> bool:
+    """Values that differ only by rounding can have one logarithm, which leaves no scale to fit by."""
+    return math.isclose(series.min(), series.max(), rel_tol=ROUNDING)
 
 
 class _Reading:

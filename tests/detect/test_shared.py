@@ -75,6 +75,29 @@ def test_a_lasting_shift_is_reported_once_and_stays(sensitivity):
     assert all(indices(row) == [60] for row in shared.corrected)
 
 
+@pytest.mark.parametrize("machine", [0, 0.05])
+@pytest.mark.parametrize(("size", "first"), [(1.04, None), (1.3, None), (1.3, 1.6)])
+def test_a_shift_is_as_large_as_the_series_moved(size, first, machine):
+    levels = np.ones((20, RUNS))
+    levels[:, 30:60] = size
+    if first:
+        levels[0, 30:] = first
+    for seed in range(8):
+        shared = shared_noise(noisy(levels * MACHINE**machine, seed, 0.006))
+        shifts = [shift for shift in shared.shifts if shift.confirmed]
+        assert [shift.index for shift in shifts] == [30, 60]
+        assert [shift.after for shift in shifts] == pytest.approx([size, 1 / size], rel=0.008)
+        assert all(shift.low < shift.size < shift.high for shift in shifts)
+        assert machine or not shared.sensitivity.any()
+
+
+def test_a_drift_of_the_suite_leaves_out_a_step_on_its_way():
+    levels = np.tile(1.2 ** np.clip((np.arange(RUNS) - 20) / 60, 0, 1), (20, 1))
+    levels[:, 50:] *= 1.3
+    shifts = shared_noise(noisy(levels, noise=0.006)).shifts
+    assert [shift.after for shift in shifts] == pytest.approx([1.2, 1.3], rel=0.015)
+
+
 def test_one_slow_run_is_cancelled_and_only_suspected():
     values = suite([1] * 20)
     values[:, -1] *= 3

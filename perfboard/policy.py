@@ -60,7 +60,13 @@ def read_policy(settings: Mapping[str, Any]) -> Policy:
                 raise ValueError(f"aliases lead from {start} back to itself; keep only those that lead to today's name")
     thresholds = tuple(_threshold(entry, f"threshold {number}") for number, entry in enumerate(entries, 1))
     source = {name: settings[name] for name in ("thresholds", "aliases", "retired") if settings.get(name)}
-    return Policy(thresholds, aliases, tuple(settings.get("retired", ())), source)
+    renamed = {_bare(old): _bare(new) for old, new in aliases.items()}
+    return Policy(thresholds, renamed, tuple(settings.get("retired", ())), source)
+
+
+def _bare(name: str) -> str:
+    """As it stands in a benchmark's name: "./bench/" is the folder "bench"."""
+    return name.removeprefix("./").removesuffix("::").rstrip("/") or name
 
 
 def _threshold(entry: dict[str, Any], place: str) -> Threshold:

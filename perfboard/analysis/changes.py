@@ -12,6 +12,7 @@ from perfboard.results.alerts import Alert, Certainty, Finding, Kind
 
 LEFT_WHEN_UNDONE = 0.25  # of a noisy change: a level is never met again exactly
 NEAR = 10  # measured commits; a new analysis can move a noisy change about this far
+DOUBTED = 20  # measured commits on either side of one whose runs disagree
 
 
 def series_track(series: Series) -> str:
@@ -24,11 +25,58 @@ def verdict_on(series: Series, finding: Finding) -> Verdict:
 
 def changes_of(series: Series, commits: Sequence[str], values: Iterable[float]) -> list[Finding]:
     """`commits` are those at which the series has a value."""
-    if series.exact:
-        found = exact_changes(values, series.relative_tolerance, series.tolerance)
+    if series.exact and series.slack(1):
+        found = _tolerant_changes(series, list(map(float, values)))
+    elif series.exact:
+        found = exact_changes(values)
     else:
         found = change_points(values, everything=True)
     return [finding_from(change, commits, track=series_track(series), series=series.id) for change in found]
+
+
+def _tolerant_changes(series: Series, values: Sequence[float]) -> list[ChangePoint]:
+    """Each move beyond the tolerance from the last reported level, and each smaller one that ends a regression."""
+    changes: list[ChangePoint] = []
+    standing: list[tuple[int, float]] = []  # each regression's direction and earlier level, oldest first
+    level, last_at_level = values[0] if values else math.nan, 0
+    for index, value in enumerate(values):
+        ended = [(sign, before) for sign, before in standing if sign * value <= sign * before + series.slack(before)]
+        standing = [regression for regression in standing if regression not in ended]
+        if (verdict := series.judge(level, value)) is not Verdict.SAME:
+            changes.append(ChangePoint(index, level, value, earliest=last_at_level + 1))
+            if verdict is Verdict.WORSE:
+                standing.append((1 if value > level else -1, level))
+            level = value
+        elif ended:
+            changes.append(ChangePoint(index, level, value, earliest=index))
+            level = ended[0][1]  # so that a relapse is measured from where the regression was
+        elif value != level:
+            continue
+        last_at_level = index
+    return changes
+
+
+def added_up(findings: Sequence[Finding], series: Series) -> list[Finding]:
+    """Where noisy steps that are each too small come to enough, the last becomes a drift from the reported level."""
+    found = list(findings)
+    level: float | None = None
+    first: Finding | None = None  # the step by which the series left the level
+    for number, finding in enumerate(() if series.exact else findings):
+        if finding.certainty is not Certainty.CONFIRMED:
+            continue
+        before, after = finding.levels
+        level = before if level is None else level
+        if series.judge(before, after) is not Verdict.SAME:
+            level, first = after, None
+        elif first is None or abs(before - level) <= LEFT_WHEN_UNDONE * abs(after - before):
+            first = finding
+        elif series.judge(level, after) is not Verdict.SAME:
+            low, high = (None if bound is None else bound + before - level for bound in (finding.low, finding.high))
+            found[number] = dataclasses.replace(
+                finding, kind=Kind.DRIFT, since=first.since, before=level, low=low, high=high
+            )
+            level, first = after, None
+    return found
 
 
 def finding_from(change: ChangePoint, commits: Sequence[str], **fields: Any) -> Finding:
@@ -67,11 +115,13 @@ def with_undoing(findings: Sequence[Finding], series: Series | None = None) -> t
     )
 
 
-def with_instability(findings: Sequence[Finding]) -> list[Finding]:
-    """Doubts each exact change that is no larger than two runs of one commit have differed by."""
-    spread = max((f.levels[1] - f.levels[0] for f in findings if f.kind is Kind.UNSTABLE), default=0.0)
+def with_instability(findings: Sequence[Finding], positions: Mapping[str, int]) -> list[Finding]:
+    """Doubts each exact change that is no larger than two runs of a nearby commit have differed by."""
+    spreads = {positions[f.commit]: f.levels[1] - f.levels[0] for f in findings if f.kind is Kind.UNSTABLE}
 
     def judged(finding: Finding) -> Finding:
+        own = positions[finding.commit]
+        spread = max(spreads.get(position, 0.0) for position in range(own - DOUBTED, own + DOUBTED + 1))
         certainty = Certainty.UNSTABLE if abs(finding.levels[1] - finding.levels[0]) <= spread else Certainty.CONFIRMED
         return finding if certainty is finding.certainty else dataclasses.replace(finding, certainty=certainty)
 

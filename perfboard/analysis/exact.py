@@ -1,8 +1,11 @@
 """Follows the exact series. Each one's summary is its level, so a run that leaves it there costs one comparison."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from perfboard.analysis.changes import changes_of, series_track, span, with_instability, with_undoing
 from perfboard.analysis.grid import Grid
@@ -22,11 +25,12 @@ def follow_exact(project: Project, old: Mapping[str, Track], news: News | None) 
     pending = [series for number, series in project.series.items() if series.exact and number == series.id]
     if news is not None:
         pending = _moved(project, pending, old, news)
+    packages = functools.cache(lambda run: frozenset(project.store.environment(run)[1].items()))
     # The whole history is read only where the last few commits do not say what the level was.
     for start in dict.fromkeys([max(0, news.first - RECENT) if news else 0, 0]):
         runs, batches, pending = project.trend_runs[project.trend_runs["position"] >= start], _batches(pending), []
         for batch in batches:
-            grid = Grid.read(project, batch, runs)
+            grid, ids = Grid.read(project, batch, runs), runs["run"].to_numpy()
             for row, series in enumerate(batch):
                 positions, values = grid.row(row)
                 kept: list[Finding] = []
@@ -36,7 +40,8 @@ def follow_exact(project: Project, old: Mapping[str, Track], news: News | None) 
                         continue
                     earlier = old.get(series_track(series), Track((), None)).findings
                     kept = [f for f in earlier if _lies_before(project, f, int(positions[0]))]
-                yield series_track(series), _track(project, series, positions, values, kept)
+                unstable = _unstable(project, series, positions, values, ids[np.isfinite(grid.values[row])], packages)
+                yield series_track(series), _track(project, series, positions, values, kept, unstable)
 
 
 def _batches(of_series: Sequence[Series]) -> list[Sequence[Series]]:
@@ -65,18 +70,36 @@ def _moved(project: Project, of_series: Sequence[Series], old: Mapping[str, Trac
     ]
 
 
-def _track(project: Project, series: Series, positions: Indices, values: Array, kept: list[Finding]) -> Track:
+def _unstable(
+    project: Project,
+    series: Series,
+    positions: Indices,
+    values: Array,
+    runs: NDArray[np.object_],
+    packages: Callable[[str], object],
+) -> list[Finding]:
+    """The commits whose runs disagree. Only runs with the same packages count: others have a reason to differ."""
+    found = []
+    for position in np.unique(positions[1:][(np.diff(positions) == 0) & (np.diff(values) != 0)]).tolist():
+        alike = defaultdict[object, list[float]](list)
+        for column in np.flatnonzero(positions == position):
+            alike[packages(runs[column])].append(float(values[column]))
+        low, high = max(((min(some), max(some)) for some in alike.values()), key=lambda ends: ends[1] - ends[0])
+        if series.judge(low, high) is not Verdict.SAME:
+            sha = project.trend[position].sha
+            found.append(Finding(Kind.UNSTABLE, series_track(series), sha, None, sha, series.id, low, high))
+    return found
+
+
+def _track(
+    project: Project, series: Series, positions: Indices, values: Array, kept: list[Finding], unstable: list[Finding]
+) -> Track:
     if not len(values):
         return Track((), None)
     measured, firsts = np.unique(positions, return_index=True)
     commits = [project.trend[position].sha for position in measured.tolist()]
     latest = values[np.append(firsts[1:], len(values)) - 1]
     changes = changes_of(series, commits, latest)
-    lows, highs = np.minimum.reduceat(values, firsts), np.maximum.reduceat(values, firsts)
-    unstable = [
-        Finding(Kind.UNSTABLE, series_track(series), commits[n], None, commits[n], series.id, low, high)
-        for n in np.flatnonzero(lows != highs)
-        if series.judge(low := float(lows[n]), high := float(highs[n])) is not Verdict.SAME
-    ]
     found = kept + sorted(changes + unstable, key=lambda finding: project.positions[finding.commit])
-    return Track(with_undoing(with_instability(found), series), changes[-1].after if changes else float(latest[0]))
+    level = changes[-1].after if changes else float(latest[0])
+    return Track(with_undoing(with_instability(found, project.positions), series), level)

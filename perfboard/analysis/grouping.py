@@ -6,7 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from perfboard.analysis.changes import span, verdict_on
+import numpy as np
+
+from perfboard.analysis.changes import LEFT_WHEN_UNDONE, span, verdict_on
+from perfboard.analysis.grid import Grid
 from perfboard.analysis.noisy import Suite, suites_of
 from perfboard.analysis.presence import is_refuted
 from perfboard.analysis.project import Project
@@ -15,6 +18,7 @@ from perfboard.results.alerts import Alert, Certainty, Finding, Kind, State
 from perfboard.store import Track
 
 REACH = 5  # measured commits: how far a noisy change is drawn to a cause that other series point at
+AFTERMATH = 30  # a machine's commits after a shift is undone, which show whether a series came back with it
 LARGEST = math.log(10)  # the size of a failure, and of a change from or to zero
 
 
@@ -38,7 +42,7 @@ def group(project: Project, tracks: Mapping[str, Track]) -> list[Alert]:
             taken[finding.track].add(culprit)
             home = steps.setdefault(culprit, [])
         home.append(finding)
-    alerts = [_alert(project, findings) for findings in (*steps.values(), *drifts)]
+    alerts = [_alert(project, suites, findings) for findings in (*steps.values(), *drifts)]
     return sorted(alerts, key=lambda alert: project.positions[alert.commit])
 
 
@@ -136,7 +140,31 @@ def _drift_together(project: Project, one: Finding, other: Finding) -> bool:
     return 2 * (min(a.stop, b.stop) - max(a.start, b.start)) >= max(len(a), len(b))
 
 
-def _alert(project: Project, findings: list[Finding]) -> Alert:
+def _came_back(project: Project, suite: Suite, shift: Finding, findings: Iterable[Finding]) -> list[Finding]:
+    """The symptoms of a shift whose values, since it was undone, are compatible with their earlier level."""
+    members = {series.id for series in suite.series}
+    symptoms = [finding for finding in findings if finding.series in members and are_alike(finding, shift)]
+    if not shift.undone_by or not symptoms:
+        return []
+    runs = suite.among(project.trend_runs)
+    runs = runs[runs["position"] >= project.positions[shift.undone_by]]
+    runs = runs[runs["position"].isin(runs["position"].unique()[:AFTERMATH])]
+    of_series = {number: project.series[number] for finding in symptoms if (number := finding.series) is not None}
+    grid, rows = Grid.read(project, list(of_series.values()), runs).medians(), {n: r for r, n in enumerate(of_series)}
+
+    def is_back(finding: Finding) -> bool:
+        (before, after), (_, values) = finding.levels, grid.row(rows[finding.series or 0])
+        if len(values) < 2:
+            return False
+        level = float(np.median(values))
+        # The standard error of a median, from the median absolute deviation, which a spike does not widen.
+        error = 1.86 * float(np.median(np.abs(values - level))) / math.sqrt(len(values))
+        return (level - before) / (after - before) <= LEFT_WHEN_UNDONE + 2 * error / abs(after - before)
+
+    return list(filter(is_back, symptoms))
+
+
+def _alert(project: Project, suites: Mapping[str, Suite], findings: list[Finding]) -> Alert:
     lead = findings[0]
 
     def order(finding: Finding) -> tuple[Any, ...]:
@@ -145,7 +173,9 @@ def _alert(project: Project, findings: list[Finding]) -> Alert:
 
     # A suite's series are its symptoms: one of them that is too noisy to show its return must not keep the alert open.
     shifts = [finding for finding in findings if finding.kind is Kind.SHIFT]
-    deciding = [f for f in findings if not (_is_noisy(project, f) and any(are_alike(f, shift) for shift in shifts))]
+    waiting = [finding for finding in findings if not finding.undone_by]
+    excused = {finding for shift in shifts for finding in _came_back(project, suites[shift.track], shift, waiting)}
+    deciding = [finding for finding in findings if finding not in excused]
     undoing = [finding.undone_by for finding in deciding if finding.undone_by]
     undone_by = max(undoing, key=project.positions.__getitem__) if len(undoing) == len(deciding) else None
     return Alert(0, lead.commit, lead.since, lead.until, tuple(sorted(findings, key=order)), undone_by=undone_by)

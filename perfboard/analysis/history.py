@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from perfboard.analysis.changes import changes_of, series_track, verdict_on, with_undoing
+from perfboard.analysis.changes import added_up, changes_of, series_track, verdict_on, with_undoing
 from perfboard.analysis.project import Project
 from perfboard.analysis.tracking import follow
 from perfboard.analysis.verdicts import Series, Verdict
@@ -55,7 +55,7 @@ class History:
         findings = self.findings
         if findings is None:
             commits, values = [point.commit.sha for point in self.points], [point.value for point in self.points]
-            findings = with_undoing(changes_of(self.series, commits, values), self.series)
+            findings = with_undoing(added_up(changes_of(self.series, commits, values), self.series), self.series)
         places = {point.commit.sha: place for place, point in enumerate(self.points)}
         changes = []
         for found in findings:

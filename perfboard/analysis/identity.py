@@ -4,11 +4,14 @@ import dataclasses
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 
 from perfboard.analysis.changes import NEAR, series_track, span
 from perfboard.analysis.grouping import are_alike
 from perfboard.analysis.project import Project
-from perfboard.results.alerts import Alert, Finding, Kind
+from perfboard.results.alerts import Alert, Finding, Kind, State, Triage
+
+FAR_LARGER = 2.5  # times the change that was decided on: the decision does not cover it
 
 
 def reconcile(project: Project, stored: Sequence[Alert], found: Sequence[Alert]) -> list[Alert]:
@@ -39,10 +42,30 @@ def reconcile(project: Project, stored: Sequence[Alert], found: Sequence[Alert])
         sources = (
             stored[old] for old in relatives[new] if own is None or (old not in taken and not stored[old].withdrawn)
         )
-        inherited = max((source.triage for source in sources if source.triage), key=lambda t: t[-1].time, default=())
-        triage = (own.triage if own else ()) or inherited
+        inherited = max((source for source in sources if source.triage), key=lambda a: a.triage[-1].time, default=None)
+        decided = own if own and own.triage else inherited
+        triage = _carried_over(project, decided, alert) if decided else ()
         revised.append(dataclasses.replace(alert, id=own.id if own else next(numbers), triage=triage))
     return sorted(revised, key=lambda alert: alert.id)
+
+
+def _carried_over(project: Project, decided: Alert, alert: Alert) -> tuple[Triage, ...]:
+    """Its triage, with an entry that opens it again if a series has changed by far more than when it was closed."""
+    last = decided.triage[-1]
+    known = {_subject(project, finding): finding for finding in sorted(decided.findings, key=_amount)}
+    pairs = ((known.get(_subject(project, finding)), finding) for finding in alert.findings)
+    if not last.state.is_closed or not any(old and _is_far_larger(new, old) for old, new in pairs):
+        return decided.triage
+    note = f"reopened: the change is far larger than when it was marked {last.state}"
+    return *decided.triage, Triage(State.OPEN, note, last.link, max(datetime.now(UTC), last.time))
+
+
+def _amount(finding: Finding) -> float:
+    return 0.0 if finding.before is None else abs(finding.levels[1] - finding.levels[0])
+
+
+def _is_far_larger(one: Finding, other: Finding) -> bool:
+    return _amount(one) > FAR_LARGER * _amount(other)
 
 
 def _place(alert: Alert) -> tuple[str, bool]:
@@ -79,11 +102,7 @@ def _has_become(project: Project, old: Finding, new: Finding, has_left: bool, wa
     then, now = span(old, project.positions), span(new, project.positions)
     same_levels = (old.before, old.after) == (new.before, new.after)
     if old.commit not in project.positions:  # rebased
-        was = project.commits[old.commit]
-        signatures = {(commit.subject, commit.author) for commit in project.between(new.since, new.until)}
-        return (same_levels and old.since == new.since) or (
-            bool(was.subject) and (was.subject, was.author) in signatures
-        )
+        return (same_levels and old.since == new.since) or _is_rebased(project, old, new)
     # A spike that was withdrawn has nothing to do with a change that comes a few commits later.
     is_near = abs(project.positions[old.commit] - project.positions[new.commit]) <= NEAR
     was_known = new.commit in project.checkpoint.commits or project.positions[new.commit] < then.start
@@ -91,3 +110,14 @@ def _has_become(project: Project, old: Finding, new: Finding, has_left: bool, wa
     if old.before is None or (old.series is not None and project.series[old.series].exact):
         return project.positions[new.commit] in then or (has_moved and same_levels)  # filled in, or measured again
     return (has_left and max(then.start, now.start) < min(then.stop, now.stop)) or (has_moved and are_alike(old, new))
+
+
+def _is_rebased(project: Project, old: Finding, new: Finding) -> bool:
+    """Subjects such as "Update dependencies" recur, so the size must agree too, and the date or the place."""
+    was = project.commits[old.commit]
+    namesakes = [c for c in project.between(new.since, new.until) if (c.subject, c.author) == (was.subject, was.author)]
+    if not was.subject or not namesakes or _is_far_larger(new, old) or _is_far_larger(old, new):
+        return False
+    place = project.former_position(old.commit)
+    is_near = place is not None and abs(project.positions[new.commit] - place) <= NEAR
+    return is_near or any(commit.date == was.date for commit in namesakes)

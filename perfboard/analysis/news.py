@@ -9,7 +9,7 @@ import pandas as pd
 
 from perfboard.analysis.project import Project
 
-METHOD = 1  # raise it when a release finds other things in the same runs, so that stores are analysed again
+METHOD = 2  # raise it when a release finds other things in the same runs, so that stores are analysed again
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from perfboard.analysis.changes import changes_of, finding_from, series_track, span, spliced, with_undoing
+from perfboard.analysis.changes import added_up, changes_of, finding_from, series_track, span, spliced, with_undoing
 from perfboard.analysis.grid import Grid
 from perfboard.analysis.news import News
 from perfboard.analysis.project import Project
@@ -131,6 +131,7 @@ class _Window:
         found = changes_of(series, self._commits(positions), values)
         if not is_whole:
             found = self._spliced(series_track(series), found)
+        found = added_up(found, series)
         settled = [f.until if f.kind is Kind.DRIFT else f.commit for f in found if f.certainty is Certainty.CONFIRMED]
         began = self.project.positions[settled[-1]] if settled else 0
         return Track(with_undoing(found, series), list(baseline(values[positions >= began])))

@@ -89,10 +89,12 @@ class _Commit:
     def __init__(self, project: Project, names: _Names, runs: Sequence[Any]) -> None:
         self.ok, self.skipped = set[int](), set[int]()
         self.seen = defaultdict[str, set[int]](set)  # by machine and scope, in JSON
-        failing = defaultdict[int, dict[int, str]](dict)
+        self.failing = defaultdict[int, dict[int, str]](dict)  # by machine, as are the next two
+        self.ok_on, self.present_on = defaultdict[int, set[int]](set), defaultdict[int, set[int]](set)
         for run in runs:
             fine, others = project.store.outcomes(run.number)
-            ok, failed = {names.number[number] for number in fine}, failing[run.machine]
+            ok, failed = {names.number[number] for number in fine}, self.failing[run.machine]
+            present = ok | {names.number[other[0]] for other in others}
             for number in list(failed):
                 if number in ok or any(_is_inside(names.name[inner], names.name[number]) for inner in ok):
                     del failed[number]
@@ -102,10 +104,19 @@ class _Commit:
                 else:
                     self.skipped.add(names.number[number])
             self.ok |= ok
+            self.ok_on[run.machine] |= ok
+            self.present_on[run.machine] |= present
             if run.scope != []:
-                self.seen[json.dumps([run.machine, run.scope])] |= ok | {names.number[other[0]] for other in others}
-        self.failed = {number: reason for failed in failing.values() for number, reason in failed.items()}
+                self.seen[json.dumps([run.machine, run.scope])] |= present
+        self.failed = {number: reason for failed in self.failing.values() for number, reason in failed.items()}
         self.present = self.ok | self.skipped | self.failed.keys()
+
+    def has_recovered(self, number: int, machine: int, names: _Names) -> bool:
+        if machine not in self.failing or number in self.failing[machine]:
+            return False
+        # A module that did not import has no result of its own once it does.
+        inside = (inner for inner in self.present_on[machine] if _is_inside(names.name[inner], names.name[number]))
+        return number in self.ok_on[machine] or any(inner != number for inner in inside)
 
 
 @dataclass
@@ -119,6 +130,7 @@ class _Roll:
     absent_at: dict[int, list[str]] = field(default_factory=dict)
     open: dict[int, dict[Kind, int]] = field(default_factory=dict)  # indices into `findings`
     findings: list[Finding] = field(default_factory=list)
+    failing_on: dict[int, set[int]] = field(default_factory=dict)  # the machines on which it has not passed since
 
     def summary(self) -> dict[str, Any]:
         by_commit = defaultdict[str, list[int]](list)
@@ -132,6 +144,7 @@ class _Roll:
             "absent_at": copy.deepcopy(list(self.absent_at.items())),
             "open": [[number, kind, index] for number, kinds in self.open.items() for kind, index in kinds.items()],
             "findings": len(self.findings),
+            "failing_on": [[number, sorted(machines)] for number, machines in self.failing_on.items()],
         }
 
     @classmethod
@@ -143,6 +156,7 @@ class _Roll:
             dict(summary["last_seen"]),
             copy.deepcopy(dict(summary["absent_at"])),
             findings=list(findings[: summary["findings"]]),
+            failing_on={number: set(machines) for number, machines in summary["failing_on"]},
         )
         for number, kind, index in summary["open"]:
             roll.open.setdefault(number, {})[Kind(kind)] = index
@@ -160,7 +174,13 @@ class _Roll:
         for number in list(self.open):
             if number in commit.present:
                 self._close(number, Kind.MISSING, sha)
-            if number in gone or self._has_recovered(number, commit, names):
+        for machine, failed in commit.failing.items():
+            for number in failed:
+                self.failing_on.setdefault(number, set()).add(machine)
+        for number, machines in list(self.failing_on.items()):
+            machines -= {machine for machine in machines if commit.has_recovered(number, machine, names)}
+            if number in gone or not machines:
+                del self.failing_on[number]
                 self._close(number, Kind.FAILING, sha)
         for number, reason in commit.failed.items():
             report(Kind.FAILING, number, sha, self.last_ok.get(number, self.previous), reason)
@@ -175,12 +195,6 @@ class _Roll:
         self.last_seen = {number: at for number, at in self.last_seen.items() if number not in passed}
         self.last_seen |= dict.fromkeys(commit.present - passed, sha)
         self.previous = sha
-
-    def _has_recovered(self, number: int, commit: _Commit, names: _Names) -> bool:
-        if number in commit.present or Kind.FAILING not in self.open.get(number, {}):
-            return number in commit.ok and number not in commit.failed
-        # A module that did not import has no result of its own once it does.
-        return any(_is_inside(names.name[inner], names.name[number]) for inner in commit.present)
 
     def _close(self, number: int, kind: Kind, sha: str) -> None:
         if (index := self.open.get(number, {}).pop(kind, None)) is not None:

@@ -34,11 +34,9 @@ def choose_project(store: Store, asked: str | None, configured: str) -> str:
     return asked or configured
 
 
-def policy_for(store: Store, name: str, config: Config) -> Policy | None:
-    """The configured one, if the settings are this project's. Another project's must not redo its alerts."""
-    is_named = name == config.project and find_root(config.root) is not None
-    is_only_one = (config.root / "pyproject.toml").is_file() and store.projects() == [name]
-    return config.policy if is_named or is_only_one else None
+def is_configured(name: str, config: Config) -> bool:
+    """Whether the folder is this project's. Another project's settings and git history must not redo its alerts."""
+    return name == config.project and find_root(config.root) is not None
 
 
 class Project:
@@ -115,6 +113,15 @@ class Project:
         if until not in self._places or since not in self._places:
             return [self.commits[until]]
         return self.first_parents[self._places[since] + 1 : self._places[until] + 1]
+
+    def former_position(self, sha: str) -> int | None:
+        """Where a commit that has left the trend line was on it, if its history is known to join the line."""
+        measured, behind = set(self.clean_runs["commit"]), 0
+        for commit in self._ancestry(sha):
+            if commit.sha in self.positions:
+                return self.positions[commit.sha] + behind
+            behind += commit.sha in measured
+        return None
 
     @cached_property
     def _places(self) -> dict[str | None, int]:

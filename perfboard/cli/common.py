@@ -58,12 +58,14 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def open_project(store: Store, name: str, config: Config) -> Project:
-    """With the settings and the git history of the current folder."""
-    from perfboard.analysis.project import Project, policy_for
+    """With the settings and the git history of the current folder, if it is this project's."""
+    from perfboard.analysis.project import Project, is_configured
     from perfboard.runner import git
 
+    if not is_configured(name, config):
+        return Project(store, name)
     in_git = functools.partial(git.first_parents, config.root)
-    return Project(store, name, config.branch, in_git, policy_for(store, name, config))
+    return Project(store, name, config.branch, in_git, config.policy)
 
 
 def warn(message: str) -> None:

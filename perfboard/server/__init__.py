@@ -1,6 +1,5 @@
 """Serves the dashboard through waitress."""
 
-import dataclasses
 import errno
 import functools
 import logging
@@ -8,7 +7,7 @@ from typing import Any
 
 from waitress.server import create_server
 
-from perfboard.analysis.project import policy_for
+from perfboard.analysis.project import is_configured
 from perfboard.config import Config, load_config
 from perfboard.errors import PerfboardError
 from perfboard.policy import Policy
@@ -21,11 +20,14 @@ def listen(store: Store, project: str, config: Config, host: str, port: int) -> 
     """A server that is bound but not yet running, and its address."""
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a page's first load always queues a few requests
 
-    def policy() -> Policy | None:
+    def policy() -> Policy:
         """Read for each page, or a server that runs for weeks would keep undoing an edit to the thresholds."""
-        return policy_for(store, project, dataclasses.replace(config, policy=load_config(config.root).policy))
+        return load_config(config.root).policy
 
-    app = create_app(store, project, config.branch, functools.partial(git.first_parents, config.root), policy)
+    if is_configured(project, config):
+        app = create_app(store, project, config.branch, functools.partial(git.first_parents, config.root), policy)
+    else:
+        app = create_app(store, project, None, lambda branch: ())
     try:
         server: Any = create_server(app.server, host=host, port=port)
     except (OSError, ValueError) as error:

@@ -242,3 +242,66 @@ def test_git_decides_between_rival_histories(nightly):
     for known in [2, 1, 0], [1, 0]:
         project = Project(nightly.store, "p", None, lambda branch, known=known: list(map(sha, known)))
         assert [NUMBERS[c.sha] for c in project.trend] == [0, 1, 2]
+
+
+@pytest.mark.parametrize(("left", "state"), [(4, "open"), (0, "fixed")])
+def test_a_shift_stays_open_while_some_of_its_series_are_still_slower(nightly, left, state):
+    levels = np.ones((20, 90))
+    levels[:, 30:60] = levels[:left, 30:] = 1.3
+    assert standing(nightly(*timings(noisy(levels)))) == [(30, state)]
+
+
+def test_a_series_too_noisy_to_show_its_return_does_not_hold_a_shift_open(nightly):
+    levels = np.ones((12, 68))
+    levels[:, 30:60] = 1.3
+    values = noisy(levels)
+    values[0, 60:] = [1.3, 0.9, 1.35, 1, 1.3, 0.95, 1, 1.3]
+    assert standing(nightly(*timings(values))) == [(30, "fixed")]
+
+
+@pytest.mark.parametrize("failed", [B, "a.py"])
+def test_a_failure_closes_only_with_a_pass_on_the_machine_where_it_failed(nightly, failed):
+    runs = [
+        suite(n, C, *[A] * (failed == B), failed=[failed], machine=OTHER) if n % 2 else suite(n, A, B, C)
+        for n in range(2, 9)
+    ]
+    assert brief(nightly.each([suite(1, A, B, C, machine=OTHER), *runs])) == [(1, 3, "open")]
+    assert absences(nightly(suite(9, A, B, C, machine=OTHER))) == [("failing", failed, 3, 9)]
+    assert absences(nightly(full=True)) == [("failing", failed, 3, 9)]
+
+
+def test_a_rerun_that_disagrees_casts_doubt_only_on_nearby_commits(nightly):
+    nightly(*counts(10, 10), *counts(*[20] * 31, start=1))
+    alerts = nightly.each(counts(25, 30, start=32))
+    assert [alert.certainty for alert in alerts] == ["unstable", "confirmed", "confirmed"]
+
+
+def test_a_rerun_with_other_packages_is_not_instability(nightly):
+    (alert,) = nightly(*counts(10, 10), at(1, result(exact(20)), packages={"torch": "3"}))
+    assert (alert.certainty, unstable(nightly.store.alerts("p").tracks())) == ("confirmed", [])
+
+
+@pytest.mark.parametrize("at_once", [180, 15])
+def test_small_noisy_steps_add_up(nightly, at_once):
+    alerts = nightly.each(timings(noisy(np.repeat(1.04 ** np.arange(9), 20), noise=0.005)), at_once)
+    found = [finding for alert in alerts if alert.state == "open" for finding in alert.findings]
+    assert np.prod([finding.after / finding.before for finding in found]) == pytest.approx(1.04**8, rel=0.05)
+
+
+def test_small_noisy_steps_that_cancel_raise_nothing(nightly):
+    assert nightly(*timings(noisy(np.repeat([1, 1.04] * 4, 20), noise=0.005))) == []
+
+
+@pytest.mark.parametrize(("better", "sign"), [(Better.LOWER, 1), (Better.HIGHER, -1)])
+def test_an_exact_metric_that_creeps_back_within_its_tolerance_is_fixed(nightly, better, sign):
+    nightly.settings = {"thresholds": [{"tolerance": 5}]}
+    runs = counts(*(100 + sign * excess for excess in (0, 6, 4, 2, 6)), better=better)
+    (alert,) = nightly.each(runs[:4])
+    assert (alert.state, alert.undone_by) == ("fixed", sha(2))
+    assert brief(nightly(runs[4])) == [(1, 1, "fixed"), (2, 4, "open")]
+
+
+@pytest.mark.parametrize(("old", "new"), [("bench/", "benchmarks/"), ("./bench", "benchmarks/")])
+def test_an_alias_may_spell_a_folder_with_slashes(nightly, old, new):
+    nightly.settings = {"aliases": {old: new}}
+    assert nightly(suite(0, f"bench/{A}"), suite(1, f"benchmarks/{A}")) == []

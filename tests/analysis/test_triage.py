@@ -1,5 +1,6 @@
 """What people decide about an alert stays with it, whatever analysis does."""
 
+import dataclasses
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -136,3 +137,27 @@ def test_jobs_that_update_at_once_raise_each_alert_once(tmp_path):
         with ThreadPoolExecutor(5) as pool:
             list(pool.map(job, runs[1:]))
         assert standing(store.alerts("p").alerts()) == [(2, "open"), (5, "open")]
+
+
+@pytest.mark.parametrize(
+    ("later", "value", "same_date", "state"),
+    [(40, 500, False, "open"), (40, 11, False, "open"), (1, 500, False, "open"), (40, 11, True, "accepted")],
+)
+def test_a_subject_that_recurs_is_not_enough_to_inherit_it(nightly, later, value, same_date, state):
+    dropped = dataclasses.replace(commit(3, subject="Update dependencies"), sha=sha(999))
+    nightly(*counts(10, 10, 10), run(dropped, result(exact(11))))
+    nightly.triage(1, State.ACCEPTED)
+    nightly(*counts(*[10] * later, start=3))
+    again = commit(3 + later, subject=dropped.subject)
+    again = dataclasses.replace(again, date=dropped.date) if same_date else again
+    assert standing(nightly(run(again, result(exact(value))))) == [(3 + later, state)]
+
+
+@pytest.mark.parametrize("measured", [2, 5])
+def test_a_change_far_larger_than_was_accepted_is_open_again(nightly, measured):
+    nightly(*counts(10, None, None, None, None, 11))
+    nightly.triage(1, State.ACCEPTED, "one more is fine")
+    assert brief(nightly(*counts(500, start=measured))) == [(1, measured, "open")]
+    assert [entry.state for entry in nightly(full=True)[0].triage] == ["accepted", "open"]
+    nightly.triage(1, State.ACCEPTED)
+    assert brief(nightly(full=True)) == [(1, measured, "accepted")]

@@ -7,7 +7,7 @@ import pytest
 from perfboard.results.runfile import write_run
 from perfboard.store import Store
 from tests import made
-from tests.analysis.support import at, counts
+from tests.analysis.support import Nightly, at, counts
 
 SETTINGS = '[tool.perfboard]\nsuites = ["test_work.py"]\n'
 QUERIES = """
@@ -53,14 +53,26 @@ def test_a_nightly_on_a_real_repository(perfboard, tmp_path):
 def test_import_raises_alerts_under_the_projects_thresholds(perfboard, tmp_path):
     for number, run in enumerate(counts(100, 101, 150)):
         write_run(run, tmp_path / f"{number}.json")
-    (tmp_path / "pyproject.toml").write_text('[[tool.perfboard.thresholds]]\ntolerance = "2%"')
+    (tmp_path / "pyproject.toml").write_text('project.name = "p"\n[[tool.perfboard.thresholds]]\ntolerance = "2%"')
     assert "alerts of p: 1 new or changed; now 1 open" in perfboard("import", "0.json", "1.json", "2.json").stdout
     perfboard("compare", made.sha(0), made.sha(1))
     # Away from the project's settings, the stored ones hold.
     (tmp_path / "pyproject.toml").unlink()
     assert len(listed(perfboard, status=1)) == 1
-    (tmp_path / "pyproject.toml").write_text("")
+    (tmp_path / "pyproject.toml").write_text('project.name = "p"')
     assert len(listed(perfboard, status=1)) == 2
+
+
+@pytest.mark.parametrize("settings", ["", 'project.name = "unrelated"', 'tool.perfboard.branch = "develop"'])
+def test_another_projects_folder_leaves_the_stored_settings_alone(perfboard, tmp_path, settings):
+    with Store("db") as store:
+        nightly = Nightly(store)
+        nightly.settings = {"thresholds": [{"tolerance": 5}]}
+        nightly(*counts(10, 12, 12))
+        before = store.alerts("p").checkpoint()
+        (tmp_path / "pyproject.toml").write_text(settings)
+        assert listed(perfboard, "--db", "db") == listed(perfboard, "--db", "db", "--project", "p") == []
+        assert store.alerts("p").checkpoint() == before
 
 
 def test_users_text_stays_text(perfboard):

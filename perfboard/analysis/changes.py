@@ -57,7 +57,10 @@ def _tolerant_changes(series: Series, values: Sequence[float]) -> list[ChangePoi
 
 
 def added_up(findings: Sequence[Finding], series: Series) -> list[Finding]:
-    """Where noisy steps that are each too small come to enough, the last becomes a drift from the reported level."""
+    """Where noisy steps that are each too small come to enough, the last becomes a drift from the reported level.
+
+    Enough is twice the least change: small steps are the least certain ones, and two of them easily make one.
+    """
     found = list(findings)
     level: float | None = None
     first: Finding | None = None  # the step by which the series left the level
@@ -70,7 +73,7 @@ def added_up(findings: Sequence[Finding], series: Series) -> list[Finding]:
             level, first = after, None
         elif first is None or abs(before - level) <= LEFT_WHEN_UNDONE * abs(after - before):
             first = finding
-        elif series.judge(level, after) is not Verdict.SAME:
+        elif series.judge(level, (level + after) / 2) is not Verdict.SAME:
             low, high = (None if bound is None else bound + before - level for bound in (finding.low, finding.high))
             found[number] = dataclasses.replace(
                 finding, kind=Kind.DRIFT, since=first.since, before=level, low=low, high=high

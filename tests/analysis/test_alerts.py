@@ -283,9 +283,9 @@ def test_a_rerun_with_other_packages_is_not_instability(nightly):
 
 @pytest.mark.parametrize("at_once", [180, 15])
 def test_small_noisy_steps_add_up(nightly, at_once):
-    alerts = nightly.each(timings(noisy(np.repeat(1.04 ** np.arange(9), 20), noise=0.005)), at_once)
+    alerts = nightly.each(timings(noisy(np.repeat(1.04 ** np.arange(10), 20), noise=0.005)), at_once)
     found = [finding for alert in alerts if alert.state == "open" for finding in alert.findings]
-    assert np.prod([finding.after / finding.before for finding in found]) == pytest.approx(1.04**8, rel=0.05)
+    assert np.prod([finding.after / finding.before for finding in found]) == pytest.approx(1.04**9, rel=0.05)
 
 
 def test_small_noisy_steps_that_cancel_raise_nothing(nightly):

@@ -83,7 +83,7 @@ class _Memory:
     def __init__(self, compilation: Compilation, device: torch.device, sizes: Sizes) -> None:
         plan, arena = compilation.plan, compilation.arena
         self.sizes = dict(sizes)
-        returned = {buffer for kernel in plan.kernels if isinstance(kernel, Handover) for buffer in kernel.written}
+        returned = plan.returned
         self.outputs: list[Callable[[], torch.Tensor | None]] = [
             type(None) if buffer in returned else allocator(specialised(buffer, sizes), device)
             for buffer in plan.outputs

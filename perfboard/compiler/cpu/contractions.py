@@ -6,11 +6,11 @@ is first copied into scratch if it is scattered, padded or computed.
 
 import math
 
-from perfboard.compiler.cpu.pointwise import Notes, ceil_power_of_two, put_lanes
+from perfboard.compiler.cpu.pointwise import Notes, put_lanes
 from perfboard.compiler.cpu.reductions import in_levels
 from perfboard.compiler.index.expr import Var
 from perfboard.compiler.index.guard import ALWAYS
-from perfboard.compiler.index.sizes import product, typical
+from perfboard.compiler.index.sizes import covering, product, typical
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Load, arguments, dependencies
 from perfboard.compiler.kernel.lower import Copy
@@ -114,5 +114,5 @@ def _plain_load(nest: Nest, operand: int) -> Load | None:
 
 def _tiles_in_block(height: int, rows: int, row_bytes: int, copies_panel: bool, copies_block: bool) -> int:
     most = max(BLOCK_BYTES // row_bytes, LEAST_BLOCK_ROWS * (2 if copies_panel else 1))
-    blocks = 1 if height <= WHOLE_UP_TO_ROWS and not copies_block else ceil_power_of_two(-(-height // min(most, 256)))
+    blocks = 1 if height <= WHOLE_UP_TO_ROWS and not copies_block else covering(-(-height // min(most, 256)))
     return -(-height // (blocks * rows))

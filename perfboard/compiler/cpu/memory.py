@@ -8,7 +8,7 @@ from perfboard.compiler.cpu.indices import Indices
 from perfboard.compiler.cpu.values import I32, I64, Vec, concatenate, declare, stored_type, transpose, type_suffix
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import ALWAYS, NEVER, Guard
-from perfboard.compiler.index.sizes import static
+from perfboard.compiler.index.sizes import covering, static
 from perfboard.compiler.kernel.body import Buffer
 from perfboard.compiler.targets import CpuTarget
 
@@ -76,7 +76,7 @@ class Memory:
 
     def load_tile(self, buffer: Buffer, index: Expr, guard: Guard, row: Var, lane: Var) -> list[Vec]:
         """A vector for each row. Elements that are adjacent across rows are loaded so, and transposed in registers."""
-        stride, side = index.stride(lane), 1 << (_count(row) - 1).bit_length()
+        stride, side = index.stride(lane), covering(row.extent)
         scattered = stride is None or (
             not abs(stride) <= 1 and not (abs(stride) <= MAX_SHUFFLED_STRIDE and guard == ALWAYS)
         )

@@ -1,7 +1,7 @@
 """The CPU schedule of a nest without reductions: lanes, transposing tiles and cache blocks."""
 
 from perfboard.compiler.index.expr import Var
-from perfboard.compiler.index.sizes import Size, static, typical
+from perfboard.compiler.index.sizes import covering, static, typical
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Load
 from perfboard.compiler.kernel.nest import LoopKind, Nest
@@ -32,10 +32,6 @@ def put_lanes(nest: Nest, along: Var, width: int, notes: Notes) -> tuple[Nest, V
     return schedule.mark(schedule.move(nest, lanes, None), lanes, LoopKind.VECTOR), outer, lanes
 
 
-def ceil_power_of_two(number: Size) -> int:
-    return 1 << (typical(number) - 1).bit_length()
-
-
 def _vectorize(nest: Nest, vector_bytes: int, notes: Notes) -> Nest:
     loads, stores = lane_axes(nest)
     narrowest = min((buffer.type.dtype.size for buffer, axis in loads + stores if axis), default=4)
@@ -49,11 +45,11 @@ def _vectorize(nest: Nest, vector_bytes: int, notes: Notes) -> Nest:
         notes.append((f"lanes along {along}, interleaved on storing", f"{across} has only {rows} elements"))
     elif transposed:
         buffer, across = transposed[0]
-        affordable = ceil_power_of_two(max(2, MAX_TILE_COST // nest.cost // 2))
-        rows = min(width, *map(ceil_power_of_two, (along.extent, across.extent)), MAX_TILE_ROWS, affordable)
+        affordable = covering(max(2, MAX_TILE_COST // nest.cost // 2))
+        rows = min(width, *map(covering, (along.extent, across.extent)), MAX_TILE_ROWS, affordable)
         notes.append((f"{rows} rows transposed in registers", f"{buffer.name} is adjacent along {across}"))
 
-    nest, _, lanes = put_lanes(nest, along, min(width, ceil_power_of_two(along.extent)), notes)
+    nest, _, lanes = put_lanes(nest, along, min(width, covering(along.extent)), notes)
     if across is not None:
         nest, _, row = schedule.split(nest, across, rows)
         nest = schedule.mark(schedule.move(nest, row, lanes), row, LoopKind.UNROLLED)

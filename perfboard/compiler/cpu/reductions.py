@@ -1,8 +1,8 @@
 """The CPU schedule of a reduction."""
 
-from perfboard.compiler.cpu.pointwise import Notes, ceil_power_of_two, put_lanes
+from perfboard.compiler.cpu.pointwise import Notes, put_lanes
 from perfboard.compiler.graph.types import Kind
-from perfboard.compiler.index.sizes import product, typical
+from perfboard.compiler.index.sizes import covering, fitting, product, typical
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.nest import LoopKind, Nest
 from perfboard.compiler.kernel.orient import distance, main_load
@@ -21,10 +21,10 @@ def schedule_reduction(nest: Nest, target: CpuTarget, notes: Notes) -> Nest:
     widest = max(statement.dtype.computed.size for statement in nest.body)
     width = target.vector_bytes // widest
     registers = max(1, min(ACCUMULATORS // len(nest.reductions), MAX_COST_IN_FLIGHT // nest.cost))
-    lanes = width * (1 << registers.bit_length() - 1 if load is None or distance(load.index, along) == 1 else 1)
+    lanes = width * (fitting(registers) if load is None or distance(load.index, along) == 1 else 1)
     while lanes > width and typical(along.extent) < 4 * lanes and along.extent % lanes:
         lanes //= 2
-    lanes = min(lanes, ceil_power_of_two(along.extent))
+    lanes = min(lanes, covering(along.extent))
 
     if along in nest.reduced:
         nest = put_lanes(schedule.reorder(nest, nest.reduced), along, lanes, notes)[0]

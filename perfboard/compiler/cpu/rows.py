@@ -2,10 +2,10 @@
 
 import dataclasses
 
-from perfboard.compiler.cpu.pointwise import Notes, ceil_power_of_two
+from perfboard.compiler.cpu.pointwise import Notes
 from perfboard.compiler.graph.types import Layout, TensorType
 from perfboard.compiler.index.expr import Expr, Var
-from perfboard.compiler.index.sizes import product, static, typical
+from perfboard.compiler.index.sizes import covering, fitting, product, static, typical
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Buffer
 from perfboard.compiler.kernel.nest import Loop, Nest, Scope, rebuffered
@@ -34,11 +34,11 @@ def with_row_blocks(scope: Scope, target: CpuTarget, notes: Notes) -> Scope:
     elif scope.loops:
         var, reason = scope.vars[-1], "they are short"
         size = min(BLOCK_ELEMENTS * rows // typical(heaviest.points), MAX_BLOCK_ROWS, rows // LEAST_BLOCKS)
-        size = 1 << max(size, 1).bit_length() - 1
+        size = fitting(size)
     if (
         scope.loops
         and var is not None
-        and (size := min(size, typical(var.extent) if own else ceil_power_of_two(var.extent))) > 1
+        and (size := min(size, typical(var.extent) if own else covering(var.extent))) > 1
     ):
         scope = _sunk(scope, var, size, side_by_side=var == lanes)
         notes.append((f"{size} rows at a time", reason))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from perfboard.compiler.index.expr import Expr, Var
-from perfboard.compiler.index.sizes import Size, ceil_div, product, typical
+from perfboard.compiler.index.sizes import Size, ceil_div, product
 
 VECTOR_BYTES = 16
 ENOUGH_PROGRAMS = 256  # two for each multiprocessor of a large GPU
@@ -53,13 +53,3 @@ class Grid:
 
 def extent_of(variables: Sequence[Var]) -> Size:
     return product(var.extent for var in variables)
-
-
-def covering(size: Size) -> int:
-    """The least power of two that is not smaller."""
-    return 1 << (typical(size) - 1).bit_length()
-
-
-def fitting(size: int) -> int:
-    """The largest power of two that is not larger, and at least 1."""
-    return 1 << max(size, 1).bit_length() - 1

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from perfboard.compiler.gpu.blocks import covering
+from perfboard.compiler.index.sizes import covering
 from perfboard.compiler.targets import GpuTarget
 
 LEAST = 16  # that `tl.dot` takes in each dimension

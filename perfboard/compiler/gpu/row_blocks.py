@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from perfboard.compiler.gpu.blocks import ENOUGH_PROGRAMS, VECTOR_BYTES, BlockDim, covering, extent_of, fitting
+from perfboard.compiler.gpu.blocks import ENOUGH_PROGRAMS, VECTOR_BYTES, BlockDim, extent_of
 from perfboard.compiler.index.expr import Var
-from perfboard.compiler.index.sizes import typical
+from perfboard.compiler.index.sizes import covering, fitting, typical
 from perfboard.compiler.kernel.nest import Nest
 from perfboard.compiler.kernel.orient import main_load
 

@@ -7,7 +7,7 @@ import contextlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
-from perfboard.compiler.gpu.blocks import BlockDim, Grid, covering, extent_of
+from perfboard.compiler.gpu.blocks import BlockDim, Grid, extent_of
 from perfboard.compiler.gpu.frames import Frame
 from perfboard.compiler.gpu.reductions import Reductions
 from perfboard.compiler.gpu.scratch import Registers, Workspace
@@ -15,7 +15,7 @@ from perfboard.compiler.gpu.script import Script, Value
 from perfboard.compiler.gpu.statements import Scratch, Statements
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import NEVER
-from perfboard.compiler.index.sizes import Size, static
+from perfboard.compiler.index.sizes import Size, covering, static
 from perfboard.compiler.kernel.body import Buffer, Load
 from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Scope, Store
 from perfboard.compiler.targets import GpuTarget

@@ -190,6 +190,16 @@ def typical(size: Size) -> int:
     return size if isinstance(size, int) else _typical(size)
 
 
+def covering(size: Size) -> int:
+    """The least power of two that is not below the size's typical value."""
+    return 1 << (typical(size) - 1).bit_length()
+
+
+def fitting(size: int) -> int:
+    """The largest power of two that is not above the size, and at least 1."""
+    return 1 << max(size, 1).bit_length() - 1
+
+
 def bracketed(size: Size) -> str:
     text = str(size)
     is_floor = isinstance(size, Symbolic) and len(size.terms) == 1 and text == str(size.terms[0][0][0])

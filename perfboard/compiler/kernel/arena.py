@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from perfboard.compiler.graph.types import ALIGNMENT
 from perfboard.compiler.index.sizes import Size, ceil_div, total, typical
 from perfboard.compiler.kernel.body import Buffer
-from perfboard.compiler.kernel.plan import Handover, Plan
+from perfboard.compiler.kernel.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def lifetimes(plan: Plan) -> dict[Buffer, tuple[int, int]]:
 
 def plan_arena(plan: Plan) -> Arena:
     """Largest first, each temporary takes the first slot that is large enough and free for as long as it lives."""
-    returned = {buffer for kernel in plan.kernels if isinstance(kernel, Handover) for buffer in kernel.written}
+    returned = plan.returned
     spans = {buffer: span for buffer, span in lifetimes(plan).items() if buffer not in returned}
     sizes: list[Size] = []
     busy: list[int] = []  # for each slot, a bit for each dispatch during which it is taken

@@ -4,7 +4,7 @@ import dataclasses
 
 from perfboard.compiler.decisions import Decision
 from perfboard.compiler.index.expr import Var
-from perfboard.compiler.index.sizes import ceil_div, product, typical
+from perfboard.compiler.index.sizes import ceil_div, fitting, product, typical
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Body, Buffer, Reduction, Storage
 from perfboard.compiler.kernel.nest import Loop, Nest, Store
@@ -48,7 +48,7 @@ def _chunked(nest: Nest, wanted: int) -> tuple[Nest, list[Var]]:
             wanted //= typical(var.extent)
         elif wanted > 1:
             multiple = CHUNK_MULTIPLE if var == nest.vars[-1] else 1
-            count = 1 << wanted.bit_length() - 1  # so that the partial results make whole vectors
+            count = fitting(wanted)  # so that the partial results make whole vectors
             nest, outer, _ = schedule.split(nest, var, ceil_div(var.extent, count * multiple) * multiple, count)
             return nest, [*chunks, outer]
     return nest, chunks

@@ -15,7 +15,7 @@ from perfboard.compiler.index.sizes import Size
 from perfboard.compiler.kernel.body import Buffer
 from perfboard.compiler.kernel.group import Rows, find_rows, following_the_last, reason_not_to_share, share_rows
 from perfboard.compiler.kernel.long_reductions import split_if_long
-from perfboard.compiler.kernel.nest import Kernel, Nest, Part, tensors_of
+from perfboard.compiler.kernel.nest import Kernel, Nest, Part
 from perfboard.compiler.targets import Target
 
 
@@ -72,6 +72,11 @@ class Plan:
     def buffers(self) -> list[Buffer]:
         packed = [packing.buffer for packing in self.packing]
         return [*self.inputs, *self.outputs, *self.temporaries, *packed, *([self.status] if self.status else [])]
+
+    @property
+    def returned(self) -> set[Buffer]:
+        """The buffers that torch allocates."""
+        return {buffer for kernel in self.kernels if isinstance(kernel, Handover) for buffer in kernel.written}
 
 
 @dataclass(frozen=True)
@@ -194,8 +199,5 @@ def _share_rows(
 
 def temporaries_of(dispatches: Sequence[Kernel | Handover], others: set[Buffer]) -> tuple[Buffer, ...]:
     """The buffers that pass from one dispatch to another."""
-    written = (
-        dispatch.written if isinstance(dispatch, Handover) else [b for part in dispatch.parts for b in tensors_of(part)]
-        for dispatch in dispatches
-    )
+    written = (dispatch.written if isinstance(dispatch, Handover) else dispatch.buffers for dispatch in dispatches)
     return tuple(dict.fromkeys(buffer for buffers in written for buffer in buffers if buffer not in others))

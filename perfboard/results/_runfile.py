@@ -58,7 +58,7 @@ def sound_run(text: str | bytes) -> Run | None:
     if FORMAT not in str(text[:100]) + str(text[-100:]):  # which spares other files the attempt
         return None
     try:
-        return cast(_Document, _adapter(_Document).validate_json(text, strict=True)).run
+        return cast(_Document, adapter(_Document).validate_json(text, strict=True)).run
     except ValidationError:
         return None
 
@@ -71,7 +71,8 @@ class _Document:
 
 
 @functools.cache
-def _adapter(kind: type) -> Any:
+def adapter(kind: type) -> Any:
+    """Returns pydantic's validator for a type."""
     from pydantic import TypeAdapter
 
     return TypeAdapter(kind)
@@ -89,7 +90,7 @@ def from_document(document: Any, path: str) -> Run:
             f"{path}: run file version {version!r} " + ("needs a newer perfboard" if newer else "is unknown")
         )
     try:
-        return cast(Run, _adapter(Run).validate_json(json.dumps(document.get("run")), strict=True))
+        return cast(Run, adapter(Run).validate_json(json.dumps(document.get("run")), strict=True))
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, ("run", *first["loc"])))

@@ -41,4 +41,4 @@ def export(
         if project is not None and project not in store.projects():
             raise PerfboardError(f"the store has no project {project}; it has {', '.join(store.projects()) or 'none'}")
         with writing(output, store.name) as file:
-            write(store.each_run(project, artifacts=False), file)
+            write(store.each_run(project, artifacts=False), file, store.commits)

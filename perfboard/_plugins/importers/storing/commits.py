@@ -1,6 +1,7 @@
 """Makes commits of what files call them, with the parents that the repository here or the store knows."""
 
 import bisect
+import dataclasses
 import functools
 import itertools
 import re
@@ -14,6 +15,7 @@ from perfboard._runner.checkout import read_checkout
 from perfboard.results import Commit
 from perfboard.results._json import digest
 from perfboard.results._model import UNKNOWN_PARENTS
+from perfboard.results._run import Run
 
 LEAST_PREFIX = 7  # a shorter hash may well start some commit of another project
 _NONE = {"", "-", "head", "unknown", "unversioned", "none", "null", "n/a", "na", "nan"}
@@ -105,6 +107,14 @@ class Commits:
         else:  # a release or a revision number has a place in the history too
             sha, subject = digest(name)[:40], f"{name}: {reading.subject}".removesuffix(": ")
         return self._stored.get(sha) or Commit(sha, UNKNOWN_PARENTS, date, reading.author, subject), (), None
+
+    def completed(self, run: Run) -> Run:
+        """Adds the ancestors and trailers of a run's commit, if the repository has that commit."""
+        if run.commit is None or self._in_git.get(run.commit.sha) != run.commit.sha:
+            return run
+        known, ancestors, _ = self.find(run.commit.sha, Reading([]), run.started)
+        commit = dataclasses.replace(run.commit, accepts=tuple(dict.fromkeys(run.commit.accepts + known.accepts)))
+        return dataclasses.replace(run, commit=commit, ancestors=ancestors)
 
     def _new_ancestors(self, commit: Commit) -> Iterator[Commit]:
         while commit.parents and (parent := self._repository.commits.get(commit.parents[0])):

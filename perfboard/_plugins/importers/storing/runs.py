@@ -43,7 +43,7 @@ class FileRuns:
         named = (
             {commit_name(flags.commit)}
             if flags.commit
-            else {self._own_commit(r) for r in contents.runs if isinstance(r, Reading)}
+            else {self._own_commit(r) for r in contents.runs if isinstance(r, Reading) or _lacks_history(r)}
         )
         self._commits = Commits(repository, stored, [name for name in named if name])
 
@@ -54,7 +54,7 @@ class FileRuns:
         """
         for number, found in enumerate(self.contents.runs):
             if isinstance(found, Run):
-                run = self._changed(found)
+                run = self._changed(self._commits.completed(found) if _lacks_history(found) else found)
                 sheet = layouts.sheet(run.results)
             elif made := self._made(found, number, load, layouts):
                 run, sheet = made
@@ -141,3 +141,8 @@ class FileRuns:
 
     def _adjusted(self, results: list[Result]) -> tuple[Result, ...]:
         return self._flags.adjusted(results, self.contents.source, self._guessed)
+
+
+def _lacks_history(run: Run) -> bool:
+    """Whether a run names its commit's parents but has no ancestors, as in an export that lacks that column."""
+    return bool(run.commit and run.commit.is_placed and not run.ancestors)

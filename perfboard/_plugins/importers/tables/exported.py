@@ -5,6 +5,7 @@ import functools
 import json
 import operator
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
@@ -21,6 +22,7 @@ from perfboard.results import Better, Commit, Machine, Metric, Result, Status
 from perfboard.results._json import canonical_json
 from perfboard.results._model import UNKNOWN_PARENTS
 from perfboard.results._run import Run
+from perfboard.results._runfile import adapter
 
 _NEEDED = {"run", "started", "project", "benchmark", "metric", "value", "unit", "status", "better", "kind"}
 _BLANK = dict.fromkeys(COLUMNS, "") | {"parents": UNKNOWN}  # for the columns that older releases did not write
@@ -52,11 +54,14 @@ def read(source: Source) -> Iterator[Run]:
     if day_first is None:
         day_first = is_day_first(date for key in ("date", "started") for date in dict.fromkeys(columns.get(key, ())))
     runs: dict[str, tuple[Run, dict[tuple[str, ...], tuple[Result, dict[str, Metric]]]]] = {}
+    ancestors = defaultdict[str, list[Commit]](list)
     for number, (line, cells) in enumerate(rows, 1):
         row = dict(zip(keys, cells, strict=True), **blank)
         try:
             if (uid := row["run"].strip()) not in runs:
                 runs[uid] = _run(row, day_first), {}
+            if row["ancestors"]:
+                ancestors[uid] += _listed(row, "ancestors", list[Commit]) or ()
             if (key := _of_result(row)) not in (results := runs[uid][1]):
                 results[key] = _result(*_about_result(row)), {}
             if row["metric"] in (metrics := results[key][1]):
@@ -68,7 +73,7 @@ def read(source: Source) -> Iterator[Run]:
     for uid in list(runs):
         run, results = runs.pop(uid)
         filled = (dataclasses.replace(result, metrics=tuple(metrics.values())) for result, metrics in results.values())
-        yield dataclasses.replace(run, results=tuple(filled))
+        yield dataclasses.replace(run, results=tuple(filled), ancestors=tuple(ancestors[uid]))
 
 
 def _text(value: Any) -> str:
@@ -79,9 +84,24 @@ def _run(row: Record, day_first: bool | None) -> Run:
     started, commit = _date(row, "started", day_first), None
     if sha := row["commit"].strip().lower():
         parents = UNKNOWN_PARENTS if row["parents"].strip() == UNKNOWN else tuple(row["parents"].split())
-        commit = Commit(sha, parents, _date(row, "date", day_first), row["author"], row["subject"])
+        accepts = _listed(row, "accepts", list[str]) or ()
+        commit = Commit(sha, parents, _date(row, "date", day_first), row["author"], row["subject"], accepts)
     about: dict[str, Any] = {"branch": row["branch"] or None, "dirty": _flag(row, "dirty"), "variant": row["variant"]}
+    about["scope"] = _listed(row, "scope", list[str])
     return Run(row["run"].strip(), row["project"], started, _machine(row), (), commit, **about)
+
+
+def _listed(row: Record, key: str, kind: type[list[Any]]) -> tuple[Any, ...] | None:
+    """Reads a cell that holds a JSON list. An empty cell gives None."""
+    if not row[key].strip():
+        return None
+    from pydantic import ValidationError
+
+    try:
+        return tuple(adapter(kind).validate_json(row[key], strict=True))
+    except ValidationError as error:
+        cause = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise ValueError(f"{key} is not the JSON list that an export has: {cause}") from None
 
 
 def _machine(row: Record) -> Machine:

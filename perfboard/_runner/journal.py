@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from perfboard._runner.plugin_warnings import tell_once
+from perfboard._runner.secrets import MASK, Secrets, masked
 from perfboard.results import Better, Metric, Result, Status
 from perfboard.results._json import plain
 from perfboard.results._run import Run
@@ -27,10 +28,12 @@ class Journal:
     """Results are kept by pytest id, and a later one replaces an earlier."""
 
     def __init__(self, empty: Run, path: Path | None = None) -> None:
-        self._empty, self._path = empty, path
+        self._secrets = Secrets.in_environment()
+        facts = {name: self._secrets.mask_name(fact) for name, fact in empty.facts.items()}
+        self._empty, self._path = dataclasses.replace(empty, facts=facts), path
         self.results: dict[str, Result] = {}
         self.warnings: dict[str, str] = {}  # about broken plugins, by their names
-        self._append({"run": to_document(empty)})
+        self._append({"run": to_document(self._empty)})
 
     def set(self, nodeid: str, result: Result, progress: Progress | None = None) -> None:
         self.results[nodeid] = result
@@ -38,12 +41,18 @@ class Journal:
             self._append({"id": nodeid, "result": plain(result), "progress": plain(progress)})
 
     def warn(self, warnings: Mapping[str, str]) -> None:
-        if new := {plugin: warning for plugin, warning in warnings.items() if plugin not in self.warnings}:
+        if new := {plugin: masked(warning) for plugin, warning in warnings.items() if plugin not in self.warnings}:
             self.warnings |= new
             self._append({"warnings": new})
 
     def finish(self, scope: tuple[str, ...]) -> None:
-        """Only a session that comes to its end can vouch for what it did not find."""
+        """Only a session that comes to its end can vouch for what it did not find.
+
+        Nor can one that selected its tests by a secret: once masked, different selections would look alike.
+        """
+        secrets = self._secrets | Secrets.in_environment()
+        if any(secrets.mask_name(entry) != entry for entry in scope):
+            scope = ()
         self._empty = dataclasses.replace(self._empty, scope=scope)
         self._append({"scope": scope})
 
@@ -52,7 +61,10 @@ class Journal:
         for nodeid, result in self.results.items():
             if result.identity in unique:
                 reason = f"another test is already named {result.benchmark}; give each its own id"
-                result = dataclasses.replace(result, benchmark=nodeid, status=Status.FAILED, reason=reason)
+                name = nodeid
+                if MASK in result.benchmark or self._secrets.mask_name(nodeid) != nodeid:
+                    name = f"{nodeid.partition('[')[0]}[{MASK}]#{len(unique)}"
+                result = dataclasses.replace(result, benchmark=name, status=Status.FAILED, reason=reason)
             unique[result.identity] = result
         return dataclasses.replace(self._empty, results=tuple(unique.values()))
 
@@ -81,12 +93,12 @@ class JournalReader:
             elif "scope" in entry:
                 self.journal.finish(tuple(entry["scope"]))
             elif "warnings" in entry:
-                tell_once(entry["warnings"])
+                tell_once({plugin: masked(warning) for plugin, warning in entry["warnings"].items()})
             elif "result" in entry:
                 self.journal.set(entry["id"], result := result_from(entry["result"]))
                 if entry["progress"]:
                     self.running, self._is_listing = entry["id"], False
-                    yield Progress(**_known(Progress, entry["progress"]))
+                    yield Progress(**_known(Progress, entry["progress"], benchmark=result.benchmark))
                 elif not self._is_listing:
                     self.finished[entry["id"]] = result
                     self.running = None if entry["id"] == self.running else self.running
@@ -101,7 +113,14 @@ def exact_part(result: Result) -> Result:
 
 
 def result_from(fields: dict[str, Any]) -> Result:
-    """The inverse of `plain`, for what perfboard itself wrote. It needs no pydantic."""
+    """Reads a result that another process made, and masks it: that one did not know the secrets withheld from it."""
+    secrets = Secrets.in_environment()
+    (result,) = secrets.mask_identities([own_result_from(fields)])
+    return secrets.mask_content(result)
+
+
+def own_result_from(fields: dict[str, Any]) -> Result:
+    """Undoes `plain` for a result that this pytest session made, and has masked already. It needs no pydantic."""
     metrics = tuple(
         Metric(**_known(Metric, m, better=Better(m["better"]), samples=tuple(m["samples"]))) for m in fields["metrics"]
     )

@@ -16,13 +16,14 @@ import pytest
 from perfboard._config import SETTINGS_FILE, Command, find_root, load_config
 from perfboard._runner.journal import exact_part
 from perfboard._runner.processes import ending
-from perfboard._runner.secrets import without_secrets
+from perfboard._runner.secrets import masked, without_secrets
 from perfboard.errors import PerfboardError
 from perfboard.results import Result, Status
 from perfboard.results._json import digest
 from perfboard.results._runfile import RunFileError
 
-_LOG_BYTES = 1500  # of the end of a failed command's output
+_LOG_CHARACTERS = 1500  # of the end of a failed command's output
+_MASKED_BYTES = 100_000  # more is masked than is kept, since a cut can hide a credential's form
 
 
 class CommandError(Exception):
@@ -112,9 +113,10 @@ class CommandItem(pytest.Item):
                 stdout=log,
                 stderr=log,
             )
-            log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_BYTES))
-            tail = log.read().decode(errors="replace").strip()
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _MASKED_BYTES))
+            tail = log.read().decode(errors="replace")
         if status:
+            tail = masked(tail)[-_LOG_CHARACTERS:].strip()
             *earlier, last = tail.splitlines() or [""]
             summary = f"the command {ending(status)}: {last}".removesuffix(": ")
             raise CommandError(f"{summary}\n{tail}" if earlier else summary)

@@ -9,16 +9,44 @@ import math
 import numbers
 import os
 import textwrap
+from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Any
 
 import pytest
 
 from perfboard._config import find_root
+from perfboard._runner.secrets import Secrets, suffixes
 from perfboard.results._json import canonical_json, digest
 from perfboard.results._model import ADDRESS, MAX_NUMBER
 
 MAX_PARAMETER_TEXT = 200  # anything longer is data, not a label
+
+
+class Siblings:
+    """The tests of one module or class, and the secrets that were known when they were collected.
+
+    A masked name depends only on these, so it is the same whichever tests are selected, and whatever they do to the
+    environment. It cannot depend on a secret's value, so the names that masking makes alike are numbered.
+    """
+
+    def __init__(self, nodes: Iterable[object], secrets: Secrets) -> None:
+        self.items, self.secrets = [node for node in nodes if isinstance(node, pytest.Item)], secrets
+        for item in self.items:
+            item.stash.setdefault(_SIBLINGS, self)  # the session then lists again those that were selected by id
+
+    @functools.cached_property
+    def masked_names(self) -> dict[pytest.Item, str]:
+        names = [_masked_name(item, self.secrets) for item in self.items]
+        return {item: name + suffix for item, name, suffix in zip(self.items, names, suffixes(names), strict=True)}
+
+
+_SIBLINGS = pytest.StashKey[Siblings]()
+
+
+def siblings(item: pytest.Item) -> Siblings:
+    """A test that a plugin has added after collection has no others."""
+    return item.stash.get(_SIBLINGS, None) or Siblings([item], Secrets.in_environment())
 
 
 def marker_settings(item: pytest.Item) -> dict[str, Any]:
@@ -43,8 +71,31 @@ def anchored(nodeid: str, config: pytest.Config) -> str:
     return "/".join([*folders, nodeid])
 
 
-def benchmark_name(item: pytest.Item, declared: str | None) -> str:
-    callspec = getattr(item, "callspec", None)
+def usable_settings(item: pytest.Item) -> dict[str, Any]:
+    """Returns the marker's settings, or none if they are wrong, which the test's set-up reports."""
+    try:
+        return marker_settings(item)
+    except ValueError:
+        return {}
+
+
+def benchmark_name(item: pytest.Item) -> str:
+    """Returns the test's id, or the one that its marker declares, with any secret masked."""
+    name, family = _name(item), siblings(item)
+    return name if _masked_name(item, family.secrets) == name else family.masked_names[item]
+
+
+def _masked_name(item: pytest.Item, secrets: Secrets) -> str:
+    test, bracket, case = _name(item).partition("[")
+    for name, value in _given(item).items():
+        # Only the parameter itself shows where a password ends in the id, or that a short value is one.
+        if isinstance(value, str) and value in case:
+            case = case.replace(value, secrets.mask_parameter(name, value))
+    return secrets.mask_name(test + bracket + case)
+
+
+def _name(item: pytest.Item) -> str:
+    callspec, declared = getattr(item, "callspec", None), usable_settings(item).get("id")
     name = (
         anchored(item.nodeid, item.config) if declared is None else declared + (f"[{callspec.id}]" if callspec else "")
     )
@@ -55,12 +106,23 @@ def benchmark_name(item: pytest.Item, declared: str | None) -> str:
 
 
 def parameters(item: pytest.Item) -> dict[str, Any]:
-    given = item.callspec.params if hasattr(item, "callspec") else {}
+    """Returns the test's parameters in JSON's types, with any secret masked."""
+    given = _given(item)
     described = {name: _stable(value, 0) for name, value in given.items()}
-    return {
+    labels = {
         name: value if len(canonical_json(value)) <= MAX_PARAMETER_TEXT else _opaque(given[name])
         for name, value in described.items()
     }
+    return siblings(item).secrets.mask_parameters(labels)
+
+
+def secrets_of(item: pytest.Item) -> Secrets:
+    """Returns the secrets that were known when the test was collected, and the credentials in its parameters."""
+    return siblings(item).secrets | Secrets.in_texts(value for value in _given(item).values() if isinstance(value, str))
+
+
+def _given(item: pytest.Item) -> dict[str, Any]:
+    return item.callspec.params if hasattr(item, "callspec") else {}
 
 
 def _stable(value: Any, depth: int) -> Any:

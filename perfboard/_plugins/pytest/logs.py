@@ -2,14 +2,14 @@
 
 import pytest
 
-from perfboard._runner.secrets import masked
+from perfboard._runner.secrets import Secrets
 
 MAX_PART = 20_000  # characters, of the traceback and of each stream
 
 
-def log_of(report: pytest.TestReport) -> str:
+def log_of(report: pytest.TestReport, secrets: Secrets) -> str:
     parts = [report.longreprtext, *(f"---- {title} ----\n{text}" for title, text in report.sections)]
-    return "\n\n".join(_shortened(masked(part.rstrip())) for part in parts if part.strip())
+    return "\n\n".join(_shortened(secrets.mask_log(part.rstrip())) for part in parts if part.strip())
 
 
 def _shortened(text: str) -> str:

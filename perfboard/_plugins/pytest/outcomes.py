@@ -15,7 +15,7 @@ from perfboard._plugins.pytest.logs import log_of
 from perfboard._plugins.pytest.more_metrics import TimedCall, chosen_collectors, collected
 from perfboard._plugins.pytest.project import project_config
 from perfboard._runner import plugin_warnings
-from perfboard._runner.secrets import masked
+from perfboard._runner.secrets import Secrets
 from perfboard.errors import PerfboardError
 from perfboard.results import Better, Metric, Result, Status
 from perfboard.results._json import plain
@@ -28,6 +28,7 @@ MAX_REASON = 2000
 
 _OUTCOME = pytest.StashKey[tuple[Status, str]]()
 _LOG = pytest.StashKey[str]()
+_SECRETS = pytest.StashKey[Secrets]()
 _FIXTURES = pytest.StashKey[dict[str, Any]]()
 _TIMED = pytest.StashKey[TimedCall]()
 _COLLECTED = pytest.StashKey[list[Metric]]()
@@ -41,10 +42,17 @@ def is_benchmark(item: pytest.Item) -> bool:
 class Outcomes:
     def pytest_configure(self, config: pytest.Config) -> None:
         config.pluginmanager.register(Commands(), "perfboard-commands")
+        self.secrets = Secrets.in_environment()  # a module may take them out of the environment when it is imported
         try:
             self.collectors = chosen_collectors(project_config(config))
         except PerfboardError as error:
             raise pytest.UsageError(str(error)) from None
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_make_collect_report(self) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        identity.Siblings(report.result, self.secrets | Secrets.in_environment())
+        return report
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
@@ -77,14 +85,18 @@ class Outcomes:
         report = yield
         if not is_benchmark(item):
             return report
+        # A fixture may put a secret in the environment, and take it out again before the result is made.
+        secrets = (item.stash.get(_SECRETS, None) or identity.secrets_of(item)) | Secrets.in_environment()
+        item.stash[_SECRETS] = secrets
         so_far = item.stash.get(_OUTCOME, (Status.OK,))[0]
         if report.passed and report.when == "call" and so_far is Status.SKIPPED:  # only a subtest was skipped
             del item.stash[_OUTCOME]
         elif not report.passed and so_far is not Status.FAILED:
-            item.stash[_OUTCOME] = Status.FAILED if report.failed else Status.SKIPPED, reason_of(report, call)
-            item.stash[_LOG] = log_of(report) if report.failed else ""
+            item.stash[_OUTCOME] = Status.FAILED if report.failed else Status.SKIPPED, reason_of(report, secrets, call)
+            item.stash[_LOG] = log_of(report, secrets) if report.failed else ""
         if report.when == "teardown":
-            first, *more = item.results if isinstance(item, CommandItem) and item.results else _results(item)
+            results = item.results if isinstance(item, CommandItem) and item.results else _results(item)
+            first, *more = map(secrets.mask_content, identity.siblings(item).secrets.mask_identities(results))
             setattr(report, RESULT, plain(first))
             if more:
                 setattr(report, MORE_RESULTS, plain(more))
@@ -96,7 +108,9 @@ class Outcomes:
         return report
 
 
-def reason_of(report: pytest.TestReport | pytest.CollectReport, call: pytest.CallInfo[None] | None = None) -> str:
+def reason_of(
+    report: pytest.TestReport | pytest.CollectReport, secrets: Secrets, call: pytest.CallInfo[None] | None = None
+) -> str:
     if hasattr(report, "wasxfail"):
         text = f"expected to fail: {report.wasxfail}".removesuffix(": ")
     elif isinstance(report.longrepr, tuple):
@@ -107,16 +121,12 @@ def reason_of(report: pytest.TestReport | pytest.CollectReport, call: pytest.Cal
         text = call.excinfo.exconly(tryshort=True)
     else:
         text = report.longreprtext.strip().rpartition("\n")[2].removeprefix("E ").strip()
-    return masked(text)[:MAX_REASON]
+    return secrets.mask_log(text)[:MAX_REASON]  # masked first, since a cut can hide a credential's form
 
 
 def unmeasured(item: pytest.Item, status: Status, reason: str) -> Result:
-    try:
-        settings = identity.marker_settings(item)
-    except ValueError:  # which its set-up reports
-        settings = {}
-    name = identity.benchmark_name(item, settings.get("id"))
-    params, version = plain(identity.parameters(item)), settings.get("version", 1)
+    name = identity.benchmark_name(item)
+    params, version = plain(identity.parameters(item)), identity.usable_settings(item).get("version", 1)
     return Result(plain(name), status, reason, params, version, identity.fingerprint(item))
 
 

@@ -21,7 +21,8 @@ from perfboard._plugins.pytest.scope import session_scope
 from perfboard._runner import plugin_warnings
 from perfboard._runner.checkout import read_checkout
 from perfboard._runner.environment import installed_packages, this_machine
-from perfboard._runner.journal import Journal, Progress, result_from
+from perfboard._runner.journal import Journal, Progress, own_result_from
+from perfboard._runner.secrets import Secrets
 from perfboard.errors import PerfboardError
 from perfboard.results import Result, Status
 from perfboard.results._json import plain
@@ -34,6 +35,7 @@ class Recorder:
 
     def __init__(self, config: pytest.Config) -> None:
         self.pytest_config, self.option = config, config.option
+        self.secrets = Secrets.in_environment()  # a module may take them out of the environment when it is imported
         try:
             self.config = project_config(config)
         except PerfboardError as error:
@@ -80,15 +82,16 @@ class Recorder:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self.journal.warn(vars(report).pop(BROKEN, {}))
         for number, more in enumerate(vars(report).pop(MORE_RESULTS, ())):
-            self.journal.set(f"{report.nodeid}::{number}", result_from(more))
+            self.journal.set(f"{report.nodeid}::{number}", own_result_from(more))
         if fields := vars(report).pop(RESULT, None):  # taken out, or pytest would hold every sample to the end
-            self.journal.set(report.nodeid, result_from(fields))
+            self.journal.set(report.nodeid, own_result_from(fields))
         elif report.failed and report.when not in ("setup", "call", "teardown"):  # an xdist worker crashed
             self.record_by_id(report, Status.FAILED)
 
     def record_by_id(self, report: pytest.CollectReport | pytest.TestReport, status: Status) -> None:
-        name = identity.anchored(report.nodeid, self.pytest_config) or "."
-        self.journal.set(report.nodeid, Result(plain(name), status, plain(reason_of(report))))
+        secrets = self.secrets | Secrets.in_environment()
+        name = secrets.mask_name(identity.anchored(report.nodeid, self.pytest_config) or ".")
+        self.journal.set(report.nodeid, Result(plain(name), status, plain(reason_of(report, secrets))))
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if not self.left_some_out and not self.option.collectonly:

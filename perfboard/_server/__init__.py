@@ -22,8 +22,11 @@ from perfboard._ui.page import Page
 from perfboard.errors import PerfboardError
 from perfboard.results._protocol import MAX_UPLOAD
 
-# waitress reads a whole body before the app sees it, so the largest limit has to be its own.
-create_server = functools.partial(waitress.server.create_server, max_request_body_size=MAX_UPLOAD + 1, threads=8)
+# waitress reads a whole body before the app sees it, so the largest limit has to be its own. It would also
+# remove the X-Forwarded headers, which show that a request came through a proxy. Their values are never used.
+create_server = functools.partial(
+    waitress.server.create_server, max_request_body_size=MAX_UPLOAD + 1, threads=8, clear_untrusted_proxy_headers=False
+)
 
 
 @contextlib.contextmanager
@@ -63,7 +66,7 @@ def listen(
     if not re.fullmatch(r"(/[\w~-][\w.~-]*)*", prefix, re.ASCII):
         raise PerfboardError("--prefix takes a path of letters, digits and . _ ~ -, such as /tools/perf")
     is_local = is_loopback(host.strip("[]"))
-    access = Access(store, Rules(is_local, bool(names), triage, read_only, public))
+    access = Access(store, Rules(is_local, bool(names or prefix), triage, read_only, public))
     access.require_protection(host)
     projects = Projects(store, project, config, access, prefix, pages, detectors)
     app = create_wsgi_app(projects)

@@ -1,10 +1,12 @@
 """Who may read a project, and who may write to it."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from flask import g, request
 
+from perfboard._server.cross_site import is_loopback
 from perfboard._server.refusals import Refusal
 from perfboard._store import Store
 from perfboard._store.tokens import Token, proof_of
@@ -15,11 +17,13 @@ from perfboard.results._protocol import OTHER_PROJECT
 MAX_SIGN_INS = 20  # at once in one browser, each to another project
 BAD_TOKEN = "the token is not known here, or has been revoked"
 
+_PROXY_HEADER = re.compile(r"via|(.*-)?(forwarded|original|envoy)(-.*)?|.*-(real|client|connecting)-ip", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class Rules:
     is_local: bool  # it listens on a loopback address
-    is_proxied: bool = False  # so other machines reach it all the same
+    has_proxy: bool = False  # it was told of one, so other machines reach it all the same
     triage: bool | None = None
     read_only: bool = False
     public: bool = False  # reading needs no token, even if there are tokens
@@ -30,19 +34,26 @@ class Visitor:
     rules: Rules
     tokens: Collection[Token]
     needs_token: bool  # the store has some
+    is_relayed: bool  # the request shows that it came through a proxy
+
+    @property
+    def is_local_user(self) -> bool:
+        return self.rules.is_local and not (self.rules.has_proxy or self.is_relayed or self.needs_token)
 
     @property
     def reads_all(self) -> bool:
-        return self.rules.public or (not self.needs_token and (self.rules.is_local or self.rules.read_only))
+        """Without tokens, a proxy's visitors may read only if the server was started for them."""
+        rules = self.rules
+        is_open = rules.read_only or (rules.is_local and (rules.has_proxy or rules.triage is True))
+        return rules.public or self.is_local_user or (is_open and not self.needs_token)
 
     def may_read(self, project: str) -> bool:
         return self.reads_all or any(token.project == project for token in self.tokens)
 
     def may_upload(self, project: str | None) -> bool:
         """None asks about any project."""
-        is_local_user = self.rules.is_local and not self.rules.is_proxied and not self.needs_token
         has_token = any(token.writes and project in (None, token.project) for token in self.tokens)
-        return (is_local_user or has_token) and not self.rules.read_only
+        return (self.is_local_user or has_token) and not self.rules.read_only
 
     def may_triage(self, project: str) -> bool:
         is_left_to_proxy = self.rules.triage is True and self.rules.is_local and not self.needs_token
@@ -74,11 +85,22 @@ class Visitor:
     def _lacking(self, scope: str, project: str | None) -> Refusal:
         """It says the same whether the project exists or not."""
         if not self.tokens:
-            return Refusal(401, "no-token", f"this needs a {scope} token; `perfboard token create` makes one")
+            why = " behind a proxy" if self.rules.is_local and not self.needs_token else ""
+            return Refusal(401, "no-token", f"this needs a {scope} token{why}; `perfboard token create` makes one")
         if project is None or any(token.project == project for token in self.tokens):
             return Refusal(403, "read-token", "this needs a write token, and the one given can only read")
         own = ", ".join(token.project for token in self.tokens)
         return Refusal(403, OTHER_PROJECT, f"the token is for project {own}, not for {project}")
+
+
+def _is_relayed() -> bool:
+    """Whether the request shows any sign of a proxy. A visitor who forges one only loses rights."""
+    return (
+        any(_PROXY_HEADER.fullmatch(name) for name, _ in request.headers)
+        # nginx adds no header unless it is told to, but long spoke HTTP/1.0 by default, which no browser does.
+        or request.environ["SERVER_PROTOCOL"] == "HTTP/1.0"
+        or not is_loopback(request.remote_addr or "")
+    )
 
 
 class Access:
@@ -105,7 +127,7 @@ class Access:
             tokens = self._tokens.proved_by(proofs) if proofs else []
             if is_bearer and not tokens:
                 raise Refusal(401, "bad-token", BAD_TOKEN)
-            g.visitor = Visitor(self._rules, tokens, bool(tokens) or self._tokens.exist())
+            g.visitor = Visitor(self._rules, tokens, bool(tokens) or self._tokens.exist(), _is_relayed())
         visitor: Visitor = g.visitor
         return visitor
 

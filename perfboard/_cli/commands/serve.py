@@ -33,7 +33,8 @@ def serve(
 ) -> None:
     """Serve the dashboard and the JSON API until interrupted.
 
-    On another address than loopback, it needs a token (see `perfboard token`) or --read-only.
+    On another address than loopback, it needs a token (see `perfboard token`) or --read-only. Uploads through
+    a proxy, or under --prefix, need a token too.
 
     \b
     Example:

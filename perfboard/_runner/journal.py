@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from perfboard._runner.plugin_warnings import tell_once
-from perfboard._runner.secrets import MASK, Secrets, masked
+from perfboard._runner.secrets import NAME_MASK, Secrets, masked
 from perfboard.results import Better, Metric, Result, Status
 from perfboard.results._json import plain
 from perfboard.results._run import Run
@@ -62,8 +62,8 @@ class Journal:
             if result.identity in unique:
                 reason = f"another test is already named {result.benchmark}; give each its own id"
                 name = nodeid
-                if MASK in result.benchmark or self._secrets.mask_name(nodeid) != nodeid:
-                    name = f"{nodeid.partition('[')[0]}[{MASK}]#{len(unique)}"
+                if NAME_MASK in result.benchmark or self._secrets.mask_name(nodeid) != nodeid:
+                    name = f"{nodeid.partition('[')[0]}[{NAME_MASK}]#{len(unique)}"
                 result = dataclasses.replace(result, benchmark=name, status=Status.FAILED, reason=reason)
             unique[result.identity] = result
         return dataclasses.replace(self._empty, results=tuple(unique.values()))

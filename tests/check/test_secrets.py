@@ -37,11 +37,11 @@ def test_send(perf, to):
     perf.record("calls", CASES.index(to) * pkg.CALLS + 1, unit="count", exact=True)
 """
 NAMES = [
-    "test_send[***]#1",
-    "test_send[***]#2",
-    "test_send[postgresql://***@db/shop]",
-    "test_send[${PERFBOARD_TOKEN}]",
-    "test_send[${PERFBOARD_PUSH_TOKEN}]",
+    "test_send[<secret>]#1",
+    "test_send[<secret>]#2",
+    "test_send[postgresql://app:<secret>@db/shop]",
+    "test_send[<PERFBOARD_TOKEN>]",
+    "test_send[<PERFBOARD_PUSH_TOKEN>]",
     "test_send[ordinary]",
 ]
 TELLING = """import base64, os, pytest
@@ -114,14 +114,14 @@ def test_nothing_in_a_run_has_a_secret(repo):
     run = measured(repo, "test_a.py", "test_b.py")
     assert not leaks(canonical_json(plain(run)))
     passed, first, second, skipped = (result for result in run.results if "test_a.py" in result.benchmark)
-    assert [metric.name for metric in passed.metrics] == ["calls to ***#1", "calls to ***#2"]
-    assert passed.artifacts == dict.fromkeys(["***#1", "***#2"], "*** ******")
+    assert [metric.name for metric in passed.metrics] == ["calls to <secret>#1", "calls to <secret>#2"]
+    assert passed.artifacts == dict.fromkeys(["<secret>#1", "<secret>#2"], "*** ******")
     assert first.benchmark != second.benchmark and "AssertionError" in first.artifacts["log"]
     assert skipped.reason == "*** has expired"
 
     commands = {result.benchmark: result for result in measured(repo, "pyproject.toml").results}
     assert not leaks(canonical_json(plain(commands)))
-    assert [commands[f"works::***#{n}"].metrics[0].value for n in (1, 2)] == [1, 2]
+    assert [commands[f"works::<secret>#{n}"].metrics[0].value for n in (1, 2)] == [1, 2]
     assert "***@db" in commands["fails"].reason
 
 

@@ -58,8 +58,8 @@ SPELLINGS = {
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_a_secret_is_masked_however_it_is_spelled(secrets, spelling):
     for secret in TOKEN, AWKWARD, KEY, "hunter2", "Vb7@nQ4xLp2", "dsnPassw0rd9":
-        text = f"sent <{SPELLINGS[spelling](secret)}> twice"
-        assert masked(text) == secrets.mask_name(text) == "sent <***> twice", secret
+        text = f"sent ({SPELLINGS[spelling](secret)}) twice"
+        assert (masked(text), secrets.mask_name(text)) == ("sent (***) twice", "sent (<secret>) twice"), secret
 
 
 @pytest.mark.parametrize(("user", "expected"), [("a", "YT***"), ("ab", "YWI6***"), ("abc", "YWJjO***")])
@@ -76,6 +76,7 @@ def test_basic_authentication_keeps_only_the_user(user, expected):
         (saferepr(f"Bearer {TOKEN}", 30), "'Bearer ***...***'"),
         (saferepr(ENVIRONMENT["APP_SECRET"], 30), "'***...***'"),
         (f"E  - {TOKEN[:20]}#{TOKEN[21:]}", "E  - ***#***"),
+        ("\x1b[33mhunt\x1b[39;49;00m\x1b[33mer2\x1b[0m", "***"),
         (f"E  + {TOKEN[-10:]}", "E  + ***"),
         ("E  + Qm9vdHNhbmRDYXRz91\nE  + linetwoofit\nE  - other", "E  + ***\nE  + ***\nE  - other"),
         ("with url: /api/v1/services/Hk29SbQm47XcWz (refused)", "with url: /*** (refused)"),
@@ -115,8 +116,10 @@ def test_no_shortening_of_a_random_token_leaves_more_than_three_characters_in_a_
         (f"-----BEGIN PRIVATE KEY-----\n{'Ab1+' * 9}\n-----END", "-----BEGIN PRIVATE KEY-----***-----END"),
     ],
 )
-def test_an_unknown_credential_is_masked_by_its_form(text, expected):
+def test_an_unknown_credential_is_masked_by_its_form(secrets, text, expected):
     assert masked(text) == masked(expected) == expected
+    name = secrets.mask_name(text)
+    assert "known" not in name and "<secret>" in name and secrets.mask_name(name) == name
 
 
 @pytest.mark.parametrize(
@@ -146,13 +149,16 @@ def test_parameters_keep_their_shape(secrets):
         "password": "benchmark",
         "to": {"password": "x", TOKEN: [1.5, TOKEN], KEY: None},
     }
-    expected = {"to": {"password": "***", "***#1": [1.5, "***"], "***#2": None}, "password": "***"}
+    expected = {
+        "password": "<secret>",
+        "to": {"password": "<secret>", "<secret>#1": [1.5, "<secret>"], "<secret>#2": None},
+    }
     assert secrets.mask_parameters(given) == given | expected
 
 
 def test_a_name_is_the_same_whether_or_not_its_maker_knew_the_withheld_secrets(secrets):
     name = f"test[{ENVIRONMENT['PERFBOARD_SLACK_URL']}-{TOKEN}]"
-    expected = "test[https://chat.example.org/${PERFBOARD_SLACK_URL}-***]"
+    expected = "test[https://chat.example.org/<PERFBOARD_SLACK_URL>-<secret>]"
     assert secrets.mask_name(Secrets(secrets.shared).mask_name(name)) == secrets.mask_name(name) == expected
     assert secrets.mask_name(expected) == expected
 

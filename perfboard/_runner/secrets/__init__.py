@@ -18,9 +18,11 @@ from perfboard._runner.secrets.variables import for_git, is_secret_name, is_with
 from perfboard.results import Result
 from perfboard.results._model import LOG
 
-__all__ = ["MASK", "Secrets", "for_git", "masked", "suffixes", "without_secrets"]
+__all__ = ["NAME_MASK", "Secrets", "for_git", "masked", "suffixes", "without_secrets"]
 
-MASK = "***"
+_MASK = "***"
+NAME_MASK = "<secret>"  # names are copied into patterns, such as Perf-Accept's, where stars would match other names
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _PASSWORD_FIELD = re.compile(f"(?:{PASSWORD_KEY})$", re.IGNORECASE)
 
 
@@ -54,20 +56,25 @@ class Secrets:
         return Secrets(self.shared | other.shared, self.withheld | other.withheld)
 
     def mask_log(self, text: str) -> str:
-        """Masks a log or a message. Here even a secret that is an ordinary word is masked."""
-        return self.mask_text(text, with_words=True)
+        """Masks a log or a message. Here even a secret that is an ordinary word is masked.
+
+        Colours are removed, since pytest's highlighting puts their codes in the middle of a value.
+        """
+        return self.mask_text(_COLOUR.sub("", text), with_words=True)
 
     def mask_text(self, text: str, with_words: bool = False) -> str:
         found = [*_shared(self.shared).find(text, with_words), *_withheld(self.withheld).find(text, with_words)]
-        return _without_credentials(_replaced(text, ((span, MASK) for span, _ in found)))
+        text = _replaced(text, ((span, _MASK) for span, _ in found))
+        return _replaced(text, ((span, _MASK) for span in credentials(text, with_users=True)))
 
     def mask_name(self, name: str) -> str:
         """Masks text that identifies something, in the same way whether or not another process has begun to.
 
-        A withheld secret comes last, and becomes `${VARIABLE}`: the process that masks it may see one result at a time,
+        A withheld secret comes last, and becomes `<VARIABLE>`: the process that masks it may see one result at a time,
         and so could not number those that look alike.
         """
-        name = _without_credentials(_replaced(name, _shared(self.shared).find(name, False)))
+        name = _replaced(name, _shared(self.shared).find(name, False))
+        name = _replaced(name, ((span, NAME_MASK) for span in credentials(name)))
         return _replaced(name, _withheld(self.withheld).find(name, False))
 
     def mask_names(self, names: Sequence[str]) -> list[str]:
@@ -79,13 +86,13 @@ class Secrets:
         """Masks a value of JSON's types. Its name can show that a short or ordinary value is a secret."""
         if isinstance(value, dict):
             passwords = [key for key, item in value.items() if _PASSWORD_FIELD.search(key) and isinstance(item, str)]
-            return self.mask_parameters(value | dict.fromkeys(passwords, MASK))
+            return self.mask_parameters(value | dict.fromkeys(passwords, NAME_MASK))
         if isinstance(value, list):
             return [self.mask_parameter(name, item) for item in value]
         if not isinstance(value, str | int):
             return value
         if len(text := str(value)) > 3 and text in self.shared and is_secret_name(name):
-            return MASK
+            return NAME_MASK
         return value if (mask := self.mask_name(text)) == text else mask
 
     def mask_parameters(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
@@ -132,16 +139,12 @@ def suffixes(keys: Sequence[Hashable]) -> list[str]:
 
 @functools.lru_cache(16)
 def _shared(secrets: frozenset[str]) -> Search:
-    return Search(dict.fromkeys(sorted(secrets), MASK))
+    return Search(dict.fromkeys(sorted(secrets), NAME_MASK))
 
 
 @functools.lru_cache(4)
 def _withheld(secrets: frozenset[tuple[str, str]]) -> Search:
-    return Search({secret: f"${{{name}}}" for name, secret in sorted(secrets)})
-
-
-def _without_credentials(text: str) -> str:
-    return _replaced(text, ((span, MASK) for span in credentials(text, with_users=True)))
+    return Search({secret: f"<{name}>" for name, secret in sorted(secrets)})
 
 
 def _replaced(text: str, masks: Iterable[tuple[Span, str]]) -> str:

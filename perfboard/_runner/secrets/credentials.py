@@ -40,7 +40,7 @@ _SLACK_WEBHOOK = re.compile(r"hooks\.slack\.com/(?:services|workflows|triggers)/
 
 # These stand where a value would: a mask, a switch, a template's field, or an argument in source code.
 _PLACEHOLDER = re.compile(
-    r"(?:\*\*\*|True|False|None)(?!\w).*|\$?\{[A-Za-z_.]*(?:[\[(].*|\}\W*)|\$[A-Z_]+|%s|%\(\w+\)s|<[A-Za-z_ -]+>"
+    r"(?:\*\*\*|<[\w -]+>|True|False|None)(?!\w).*|\$?\{[A-Za-z_.]*(?:[\[(].*|\}\W*)|\$[A-Z_]+|%s|%\(\w+\)s"
 )
 _ARGUMENT = re.compile(r"[A-Za-z_.]+(?:[,)][,):]*|[(\[](?:[\w.]*[)\]][,):]*)?)")
 

@@ -1,4 +1,4 @@
-"""New files and additions to users' files, planned first and then written whole or not at all."""
+"""New files, additions to users' files and new branches, planned first and then written whole or not at all."""
 
 import codecs
 import difflib
@@ -7,7 +7,11 @@ import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import yaml
+
+from perfboard._runner.git import run
 from perfboard.errors import PerfboardError
 
 _UTF16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
@@ -83,3 +87,42 @@ class Change:
                 draft.replace(path)
         except OSError as error:
             raise PerfboardError(f"{path} cannot be written: {error.strerror}; mend that and run this again") from None
+
+
+@dataclass(frozen=True)
+class NewBranch:
+    """A local branch that holds one file, and shares no commit with the others."""
+
+    repository: Path
+    name: str
+    file: str
+    text: str
+    what: str
+
+    def diff(self) -> str:
+        return Change(TextFile(Path(self.file), None), self.text, self.what).diff(f"{self.name}:{self.file}")
+
+    def write(self) -> None:
+        """Makes the branch without touching the user's files, index or HEAD, and without needing an identity."""
+
+        def git(*arguments: str, stdin: str = "") -> str:
+            identity = "user.name=perfboard", "user.email="
+            return run(self.repository, *arguments, stdin=stdin.encode(), settings=identity).decode().strip()
+
+        blob = git("hash-object", "-w", "--stdin", stdin=self.text)
+        tree = git("mktree", stdin=f"100644 blob {blob}\t{self.file}\n")
+        git("branch", self.name, git("commit-tree", "-m", f"Add {self.what}", tree))
+
+
+def load_yaml(text: str) -> dict[str, Any] | None:
+    """Returns the mapping in a CI file, or None if it holds something else.
+
+    That is the last document, since a header may come before it. This loader takes any tag, such as !reference.
+    """
+    try:
+        documents = list(yaml.load_all(text, yaml.BaseLoader))
+    except (yaml.YAMLError, RecursionError):
+        return None
+    if not documents or not documents[-1]:
+        return {}
+    return documents[-1] if isinstance(documents[-1], dict) else None

@@ -1,31 +1,32 @@
 """Reads a project's own .gitlab-ci.yml, and names one more file under its `include`."""
 
 import re
-from typing import Any
 
-import yaml
-
-from perfboard._init.files import TextFile
+from perfboard._init.files import TextFile, load_yaml
+from perfboard._init.workflows import GITLAB_PREFIX
 
 _LIST_START = re.compile(r"^include *:.*\n(?:\s*(?:#.*)?\n)*?(?=( *)-\s)", re.MULTILINE)
 
 
-def stage_for(main: TextFile) -> str:
-    """A job in a stage that the pipeline lacks would stop every pipeline."""
-    stages = (_pipeline(main.text or "") or {}).get("stages")
-    names = [name for name in stages if isinstance(name, str)] if isinstance(stages, list) else []
-    usable = [name for name in names if name not in (".pre", ".post")]
-    return usable[0] if usable and "test" not in usable else "test"
+def has_no_jobs(main: TextFile) -> bool:
+    """Says whether the pipeline is missing or empty, or only includes perfboard's files."""
+    pipeline = load_yaml(main.text or "")
+    if pipeline is None or pipeline.keys() - {"include"}:
+        return False
+    included = pipeline.get("include", [])
+    entries = included if isinstance(included, list) else [included]
+    paths = (entry.get("local") if isinstance(entry, dict) else entry for entry in entries)
+    return all(str(path).lstrip("/").startswith(GITLAB_PREFIX) for path in paths)
 
 
 def includes(main: TextFile, path: str) -> bool:
-    return path in str((_pipeline(main.text or "") or {}).get("include"))
+    return path in str((load_yaml(main.text or "") or {}).get("include"))
 
 
 def with_include(main: TextFile, path: str) -> str | None:
     """The text with lines added and none changed, or None where that cannot be done."""
     text = main.text or ""
-    before = _pipeline(text)
+    before = load_yaml(text)
     if before is None:
         return None
     if "include" not in before:
@@ -35,15 +36,4 @@ def with_include(main: TextFile, path: str) -> str | None:
     else:
         return None
     expected = before | {"include": [{"local": path}, *before.get("include", [])]}
-    return edited if _pipeline(edited) == expected else None
-
-
-def _pipeline(text: str) -> dict[str, Any] | None:
-    """The last document, since a header may come before it. This loader takes any tag, such as !reference."""
-    try:
-        documents = list(yaml.load_all(text, yaml.BaseLoader))
-    except (yaml.YAMLError, RecursionError):
-        return None
-    if not documents or not documents[-1]:
-        return {}
-    return documents[-1] if isinstance(documents[-1], dict) else None
+    return edited if load_yaml(edited) == expected else None

@@ -1,5 +1,6 @@
 """Decides what `perfboard init` writes, and what is left for the user to do."""
 
+import dataclasses
 import json
 import os
 import shlex
@@ -12,7 +13,7 @@ from urllib.parse import urlsplit
 from perfboard._config import SETTINGS_FILE, Config
 from perfboard._init import gitlab, workflows
 from perfboard._init import project as facts
-from perfboard._init.files import Change, TextFile
+from perfboard._init.files import Change, NewBranch, TextFile
 from perfboard._init.project import Project
 from perfboard._init.source import given_source, own_source
 from perfboard._runner.forge import commit_url
@@ -56,8 +57,10 @@ class Plan:
         self._config, self._request, self._project = config, request, Project.at(config.root)
         self.choices: dict[str, str] = {}  # for the user to check
         self.changes: list[Change] = []
+        self.branches: list[NewBranch] = []
         self.kept: dict[Path, str] = {}  # the files that are there already, and why they stay
         self.next_steps: list[str] = []
+        self._last_steps: list[str] = []  # on the forge, once the files are pushed
 
         ci = request.ci or self._find_ci()
         if ci == "none" and (request.source is not None or request.install or request.shards > 1):
@@ -70,12 +73,15 @@ class Plan:
             self._plan_workflows(ci)
         if self.changes:
             self._add_usual_steps(ci)
+        self.next_steps += self._last_steps
 
     def write(self) -> None:
         for change in self.changes:
             change.check()
         for change in self.changes:
             change.write()
+        for branch in self.branches:
+            branch.write()
 
     def _find_ci(self) -> str:
         host = urlsplit(commit_url(self._config) or "").hostname or ""
@@ -165,12 +171,36 @@ class Plan:
             if not text.replace("\n", "").replace("\t", "").isprintable():
                 raise PerfboardError(f"{text!r} has a character that a workflow cannot hold; leave it out")
         if ci == "github":
-            self._plan_files(workflows.for_github(job, request.shards), job, is_gitlab=False)
+            texts = workflows.for_github(job, request.shards)
+            self._plan_files(texts, job, is_gitlab=False)
+            self._ask_to_replace_unsafe(list(texts))
         else:
-            main = TextFile.read(project.top / _GITLAB_MAIN)
-            path, text = workflows.for_gitlab(job, gitlab.stage_for(main))
-            self._plan_files({path: text}, job, is_gitlab=True)
-            self._plan_include(main, path)
+            self._plan_gitlab(job)
+
+    def _plan_gitlab(self, job: workflows.Job) -> None:
+        files, top = workflows.for_gitlab(job), self._project.top
+        self._plan_files({files.path: files.jobs}, job, is_gitlab=True)
+        if self._ask_to_replace_unsafe([files.path]):
+            return
+        self._plan_include(TextFile.read(top / _GITLAB_MAIN), files)
+        branch = files.schedule_branch
+        if tip_of(top, branch) is None:
+            self.branches.append(NewBranch(top, branch, _GITLAB_MAIN, files.schedule, "the nightly's pipeline"))
+            self._last_steps += [
+                f"Run `git push origin {branch}`. On GitLab, protect that branch and add a pipeline schedule for it. "
+                "It has none of your jobs, so the schedule runs only the nightly.",
+                "Add PERFBOARD_PUSH_TOKEN: a masked, protected variable with the environment scope perfboard, "
+                "which holds an access token with the role Developer and the scope write_repository.",
+            ]
+
+    def _ask_to_replace_unsafe(self, paths: list[str]) -> bool:
+        """Returns whether any of these workflows is there and unsafe. They work together, so all must be replaced."""
+        there = [file for path in paths if (file := TextFile.read(self._project.top / path)).text is not None]
+        if not any(workflows.is_unsafe(file.text or "") for file in there):
+            return False
+        names = ", ".join(os.path.relpath(file.path) for file in there)
+        self.next_steps.append(f"Delete {names}, and run this again: benchmarks there can take a token that writes.")
+        return True
 
     def _plan_files(self, texts: dict[str, str], job: workflows.Job, is_gitlab: bool) -> None:
         """Of a file that is there, only a blank source is ever filled in."""
@@ -201,14 +231,28 @@ class Plan:
         self.choices["CI installs"] = "; ".join(job.install) or "only perfboard: the project declares no requirements"
         self.choices["CI's perfboard"] = job.source or "not known"
 
-    def _plan_include(self, main: TextFile, path: str) -> None:
-        if gitlab.includes(main, path):
-            self.kept[main.path] = f"it includes {path}"
-        elif text := gitlab.with_include(main, path):
-            self.changes.append(Change(main, text, "an include"))
-        else:
+    def _plan_include(self, main: TextFile, files: workflows.GitLabFiles) -> None:
+        is_included = gitlab.includes(main, files.path)
+        text = main.text if is_included else gitlab.with_include(main, files.path)
+        if text is None:
             self.kept[main.path] = "it has a form that this does not edit"
-            self.next_steps.append(f"Add `- local: {path}` to the list under `include:` in {_GITLAB_MAIN}.")
+            self.next_steps.append(f"Add `- local: {files.path}` to the list under `include:` in {_GITLAB_MAIN}.")
+        elif gitlab.has_no_jobs(main):
+            text = dataclasses.replace(main, text=text).with_paragraph(files.first_pipeline)
+            self.changes.append(Change(main, text, "a pipeline for the check"))
+            if main.text is None:
+                self.next_steps.append(
+                    f"If the project uses Auto DevOps or another CI file, leave out the new {_GITLAB_MAIN}, "
+                    f"and include {files.path} from your own pipeline."
+                )
+        elif is_included:
+            self.kept[main.path] = f"it includes {files.path}"
+        else:
+            self.changes.append(Change(main, text, "an include"))
+            self.next_steps.append(
+                "See that a job of yours runs for merge requests or their branches: the check only joins "
+                "pipelines that run anyway."
+            )
 
     def _add_usual_steps(self, ci: str) -> None:
         self.next_steps.append("Commit these files.")
@@ -219,11 +263,6 @@ class Plan:
                 self.next_steps.append(f"Bring in the earlier results with `perfboard import {shown}`.")
         if ci != "none":
             self.next_steps.append("Push, and start the nightly's history with `perfboard sync --init`.")
-        if ci == "gitlab":
-            self.next_steps.append(
-                "On GitLab, add a pipeline schedule, and PERFBOARD_PUSH_TOKEN: a masked, protected variable "
-                "with an access token of the scope write_repository."
-            )
 
 
 def _toml(value: object) -> str:

@@ -7,10 +7,18 @@ import textwrap
 from dataclasses import dataclass
 from importlib import resources
 
+from perfboard._init.files import load_yaml
+
+GITLAB_PREFIX = ".gitlab/perfboard"
 NO_SOURCE = 'PERFBOARD_SOURCE: ""'
 _INSTALL_PROJECT = "python -m pip install --editable ."
 _INSTALL_PERFBOARD = 'python -m pip install "${PERFBOARD_SOURCE:?set it at the top of this workflow}"'
-_REPORT = re.compile(r"perfboard-report\.\w+")
+_GITLAB_NAME = re.compile(
+    r"(?m)(^|extends: |resource_group: |needs: \[|for the branch )\.?perfboard(-\w+)?(?=:?$|[],])"
+)
+_GITLAB_ARTIFACT = re.compile(r"(?:(?<=paths: \[)|(?<=\.md, )|(?<=junit: ))[\w./-]+")
+_MEASURES = re.compile(r"\bperfboard (run|check) ")
+_CAN_WRITE = re.compile(r': "write"|\$\{?PERFBOARD_PUSH_TOKEN')
 
 
 @dataclass(frozen=True)
@@ -60,20 +68,49 @@ def _fit_github(text: str, job: Job) -> str:
     return with_source(text, job.source, is_gitlab=False)
 
 
-def for_gitlab(job: Job, stage: str) -> tuple[str, str]:
-    """The file's path in the repository, and its text."""
-    text = _template("gitlab/perfboard.gitlab-ci.yml").replace("python:3.12", f"python:{job.python}")
-    text = text.replace("stage: test", f"stage: {_quoted(stage)}")
-    commands = job.commands
+@dataclass(frozen=True)
+class GitLabFiles:
+    """The texts that set perfboard up on GitLab."""
+
+    path: str  # of `jobs`, in the repository
+    jobs: str
+    first_pipeline: str  # for a .gitlab-ci.yml that has no job of its own
+    schedule_branch: str
+    schedule: str  # that branch's .gitlab-ci.yml
+
+
+def for_gitlab(job: Job) -> GitLabFiles:
+    path, branch = f"{GITLAB_PREFIX}{job.suffix}.gitlab-ci.yml", f"perfboard-nightly{job.suffix}"
+    jobs, first, schedule = (
+        _GITLAB_NAME.sub(rf"\g<0>{job.suffix}", _template(f"gitlab/{name}.gitlab-ci.yml"))
+        for name in ("perfboard", "first", "schedule")
+    )
+    schedule = schedule.replace(f"{GITLAB_PREFIX}.gitlab-ci.yml", path)
+    return GitLabFiles(path, _fit_gitlab(jobs, job), first, branch, schedule)
+
+
+def _fit_gitlab(text: str, job: Job) -> str:
+    def items(*commands: str) -> str:
+        return "".join(f"    - |-\n{textwrap.indent(command, ' ' * 6)}\n" for command in commands)
+
+    text = text.replace("python:3.12", f"python:{job.python}")
     if job.folder:
-        names = r"(?m)(^|extends: |resource_group: )\.?perfboard(-\w+)?(?=:?$)"
-        text = re.sub(names, rf"\g<0>{job.suffix}", text)
-        script, marker, rest = text.partition("  artifacts:")  # their paths start at the top
-        text = script + marker + _REPORT.sub(lambda name: _quoted(_for_gitlab(f"{job.folder}/{name[0]}")), rest)
-        commands = [shlex.join(["cd", f"./{job.folder}"]), *commands]
-    items = "\n".join(f"    - |-\n{textwrap.indent(command, ' ' * 6)}" for command in commands)
-    text = text.replace(f"    - {_INSTALL_PROJECT}\n    - {_INSTALL_PERFBOARD}", items)
-    return f".gitlab/perfboard{job.suffix}.gitlab-ci.yml", with_source(text, job.source, is_gitlab=True)
+        # Artifacts' paths start at the top of the repository.
+        text = _GITLAB_ARTIFACT.sub(lambda name: _quoted(_for_gitlab(f"{job.folder}/{name[0]}")), text)
+        enter = items(shlex.join(["cd", f"./{job.folder}"]))
+        text = re.sub(r"(?m)^  install.*\n", lambda anchor: anchor[0] + enter, text)
+    if job.branch:
+        text = text.replace("BRANCH: $CI_DEFAULT_BRANCH", f"BRANCH: {_quoted(_for_gitlab(job.branch))}")
+    text = text.replace(f"    - {_INSTALL_PROJECT}\n    - {_INSTALL_PERFBOARD}\n", items(*job.commands))
+    return with_source(text, job.source, is_gitlab=True)
+
+
+def is_unsafe(text: str) -> bool:
+    """Says whether a workflow has a job that measures and can also write, as those of the first release had."""
+    document = load_yaml(text) or {}
+    jobs = document.get("jobs", document)  # GitLab's stand at the top
+    described = map(json.dumps, jobs.values() if isinstance(jobs, dict) else ())
+    return any(_MEASURES.search(job) and _CAN_WRITE.search(job) for job in described)
 
 
 def with_source(text: str, source: str | None, is_gitlab: bool) -> str:

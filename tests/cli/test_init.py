@@ -178,25 +178,33 @@ def test_what_is_there_stays_but_for_a_blank_source(perfboard, tmp_path):
     assert now[NIGHTLY].decode() == edited.replace('""', f'"{SOURCE}"')
 
 
+def test_workflows_whose_benchmarks_can_take_a_writing_token_are_to_be_replaced(perfboard, tmp_path):
+    perfboard("init", "--source", SOURCE)
+    nightly = (tmp_path / NIGHTLY).read_text()
+    write(tmp_path, {NIGHTLY: nightly + "# ours\n"})
+    assert "Delete" not in perfboard("init", "--source", SOURCE).stdout
+    write(tmp_path, {NIGHTLY: nightly.replace("contents: read", "contents: write")})
+    assert f"Delete {CHECK}, .github/workflows/perfboard-comment.yml, {NIGHTLY}, and" in perfboard("init").stdout
+
+
 @pytest.mark.parametrize(
-    ("main", "added", "stage"),
+    ("main", "added"),
     [
-        ("unit:\n  script: !reference [.a, script]", f"\n\ninclude:\n  - local: {GITLAB}\n", "test"),
-        ("stages: [.pre, lint]\r\ninclude: # all\r\n\r\n# ours\r\n- a.yml\r\n", f"- local: {GITLAB}\r\n", "lint"),
-        ("spec: {}\n---\ninclude:\n    - local: a.yml\n      rules: []\n", f"    - local: {GITLAB}\n", "test"),
-        ("include: a.yml\n", "", "test"),
-        ("{stages: [build, test]}\n", "", "test"),
-        ("not: [yaml", "", "test"),
+        ("unit:\n  script: !reference [.a, script]", f"\n\ninclude:\n  - local: {GITLAB}\n"),
+        ("stages: [.pre, lint]\r\ninclude: # all\r\n\r\n# ours\r\n- a.yml\r\n", f"- local: {GITLAB}\r\n"),
+        ("spec: {}\n---\ninclude:\n    - local: a.yml\n      rules: []\n", f"    - local: {GITLAB}\n"),
+        ("include: a.yml\n", ""),
+        ("{stages: [build, test]}\n", ""),
+        ("not: [yaml", ""),
     ],
 )
-def test_gitlabs_own_file_gains_an_include_or_the_user_is_told(perfboard, tmp_path, main, added, stage):
+def test_gitlabs_own_file_gains_an_include_or_the_user_is_told(perfboard, tmp_path, main, added):
     write(tmp_path, {".gitlab-ci.yml": main})
     for _ in range(2):
         said = perfboard("init").stdout
     now = contents(tmp_path)[".gitlab-ci.yml"].decode()
     assert (now.replace(added, ""), len(now)) == (main, len(main) + len(added))
     assert (f"Add `- local: {GITLAB}`" in said) == (not added)
-    assert load(tmp_path / GITLAB)[".perfboard"]["stage"] == stage
     assert not (tmp_path / ".github").exists()
 
 
@@ -225,10 +233,10 @@ def test_users_text_stays_text_and_projects_keep_apart(two_projects, tmp_path):
 
     inner, outer = (load(tmp_path / entry["local"]) for entry in load(tmp_path / ".gitlab-ci.yml")["include"])
     assert not inner.keys() & outer.keys()
-    (base_name, base), (_, check), _ = inner.items()
+    (base_name, _), (_, scripts), (_, check), *_ = inner.items()
     assert check["extends"] == base_name
     assert check["artifacts"]["reports"]["junit"] == AWKWARD.replace("$", "$$") + "/perfboard-report.xml"
-    script = "\n".join([*base["before_script"][:-1], "pwd"])
+    script = "\n".join([*scripts["install"][:-1], "pwd"])
     done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.splitlines() == ["a: #b - c", str(tmp_path / AWKWARD)]
 

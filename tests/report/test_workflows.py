@@ -46,7 +46,8 @@ def steps(path):
 
 def scripts(path):
     if path == GITLAB:
-        return [line for job in load(path).values() for line in job.get("before_script", []) + job.get("script", [])]
+        parts = (part for job in load(path).values() for part in job.get("before_script", []) + job.get("script", []))
+        return [line for part in parts for line in (part if isinstance(part, list) else [part])]
     return [step["run"] for step in steps(path) if "run" in step]
 
 
@@ -59,6 +60,15 @@ def bash(script, tmp_path, stand_in, **variables):
     return subprocess.run(["bash", "-ec", script], env=environment, cwd=tmp_path, capture_output=True, text=True)
 
 
+def imported_dependencies(trace):
+    """Returns perfboard's dependencies in a trace of imports. A job that leaves most of them out must name these."""
+    imported = set(re.findall(r"^import time:.*\| +(\w+)$", trace, re.MULTILINE))
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
+    modules = {"pyyaml": "yaml", "python-dateutil": "dateutil"}
+    names = (re.match(r"[\w-]+", line)[0] for line in declared)
+    return {name for name in names if modules.get(name, name.replace("-", "_")) in imported}
+
+
 @pytest.mark.skipif(not shutil.which("actionlint", path=TOOLS), reason="actionlint is not on the PATH or in .tools/bin")
 def test_actionlint_passes():
     assert len(GITHUB) == 4
@@ -67,8 +77,8 @@ def test_actionlint_passes():
 
 
 def test_gitlabs_schema_passes():
-    command = [sys.executable, "-m", "check_jsonschema", "--builtin-schema", "vendor.gitlab-ci", GITLAB]
-    checked = subprocess.run(command, capture_output=True, text=True)
+    command = [sys.executable, "-m", "check_jsonschema", "--builtin-schema", "vendor.gitlab-ci"]
+    checked = subprocess.run([*command, *GITLAB.parent.iterdir()], capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout + checked.stderr
 
 
@@ -96,6 +106,22 @@ def test_no_expression_is_pasted_into_a_script_and_no_permission_is_inherited(pa
     assert "pull_request_target" not in load(path)["on"]
 
 
+@each_of_githubs
+def test_a_job_that_runs_the_project_can_only_read_and_has_no_secret(path):
+    workflow = load(path)
+    assert not re.search(r"secrets\.|github\.token", json.dumps(workflow["env"]))
+    for job in workflow["jobs"].values():
+        text = json.dumps(job)
+        if re.search(r"--editable|perfboard (run|check) ", text):
+            assert job["permissions"] == {"contents": "read"}
+            assert "secrets." not in text
+        for step in job["steps"]:
+            if "checkout" in step.get("uses", ""):
+                assert step["with"]["persist-credentials"] is False
+            if "run" in step and re.search(r"secrets\.|github\.token", json.dumps([job.get("env"), step])):
+                assert re.search(r"perfboard (sync|comment)\b", step["run"])
+
+
 def test_the_check_workflow_blames_only_the_pull_request_on_githubs_merge_commit(job, hub, tmp_path):
     counts = "ours = {}\n\n\ntheirs = {}\n"
     commit_files(tmp_path, "first", counts_py=counts.format(1, 1), test_counts_py=BENCHMARKS)
@@ -112,7 +138,9 @@ def test_the_check_workflow_blames_only_the_pull_request_on_githubs_merge_commit
     done = bash(scripts(FOLDER / "github" / "perfboard-check.yml")[-1], tmp_path, REAL, **job, **variables)
     assert done.returncode == 1, done.stdout + done.stderr
     assert re.findall(r"^::error file=test_counts.py,line=5,.*\[(\w+)]", done.stderr, re.MULTILINE) == ["ours"]
-    assert re.search(rf"Head {head[:8]} \(merged as \w+\) against base {base[:8]}", hub.comments[0]["body"])
+    summary = (tmp_path / "summary.md").read_text()
+    assert re.search(rf"Head {head[:8]} \(merged as \w+\) against base {base[:8]}", summary)
+    assert hub.comments == []
     assert json.loads((tmp_path / "perfboard" / "k.json").read_text())["status"] == 1
 
 
@@ -120,6 +148,7 @@ def test_the_comment_workflow_posts_what_the_check_workflow_saved(second_job, hu
     first, second = FOLDER / "github" / "perfboard-check.yml", FOLDER / "github" / "perfboard-comment.yml"
     assert load(second)["on"]["workflow_run"]["workflows"] == [load(first)["name"]]
     assert steps(first)[-1]["with"]["name"].startswith(steps(second)[-2]["with"]["pattern"].removesuffix("*"))
+    assert "head_repository" not in load(second)["jobs"]["comment"]["if"]  # the check comments on none itself
     assert not {"ref", "repository"} & set(steps(second)[0]["with"])
     deliver(typical(), json=tmp_path / "reports" / "-linux $(x).json", environ={})
 
@@ -127,12 +156,7 @@ def test_the_comment_workflow_posts_what_the_check_workflow_saved(second_job, hu
     assert done.returncode == 0, done.stderr[-1000:]
     assert "perfboard (`-linux $(x)`): 2 benchmarks regressed" in hub.comments[0]["body"]
 
-    # That job leaves most dependencies out, so it must name each one that the command imports.
-    imported = set(re.findall(r"^import time:.*\| +(\w+)$", done.stderr, re.MULTILINE))
-    declared = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
-    required = {re.match(r"[\w-]+", line)[0].replace("-", "_") for line in declared}
-    assert "pydantic" in imported & required
-    assert imported & required <= set(scripts(second)[0].splitlines()[-1].split())
+    assert "pydantic" in imported_dependencies(done.stderr) <= set(scripts(second)[0].splitlines()[-1].split())
 
 
 @pytest.mark.parametrize(
@@ -146,8 +170,6 @@ def test_gitlabs_check_takes_its_base_and_label_from_the_merge_request(labels, t
     assert done.stdout == expected
 
 
-def test_gitlabs_nightly_saves_a_failed_run_and_keeps_the_token_from_it(tmp_path):
-    script = "\n".join(load(GITLAB)["perfboard-nightly"]["script"])
-    stand_in = 'echo "$1:$PERFBOARD_PUSH_TOKEN"; [ "$1" != run ] || exit 3'
-    done = bash(script, tmp_path, stand_in, PERFBOARD_PUSH_TOKEN="t")
-    assert (done.stdout.split(), done.returncode) == (["sync:t", "run:", "sync:t", "alerts:t"], 3)
+def test_gitlabs_check_in_a_branch_pipeline_compares_with_the_tracked_branch(tmp_path):
+    script = "\n".join(load(GITLAB)["perfboard-check"]["script"])
+    assert bash(script, tmp_path, 'printf "%s|" "$3" "$5"', PERFBOARD_BRANCH="trunk").stdout == "origin/trunk||"

@@ -18,8 +18,8 @@ def comment(
 ) -> None:
     """Post a saved check on its pull request, in GitHub Actions.
 
-    This serves forks, whose own job cannot comment. It runs none of their code, and takes the pull request from the
-    job's event. Exits with 0 whatever the check found.
+    This is for a check whose own job cannot write. It runs none of the pull request's code, and takes the pull request
+    from the job's event. Exits with 0 whatever the check found.
 
     \b
     Example:

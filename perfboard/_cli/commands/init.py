@@ -53,6 +53,7 @@ def init(
     """Write this project's settings and CI workflows.
 
     It only adds. Settings and workflows that are there stay as they are, but for a blank PERFBOARD_SOURCE.
+    For GitLab it also makes a local branch, which the nightly's schedule runs on.
 
     \b
     Examples:
@@ -69,12 +70,14 @@ def init(
 
 def _paragraphs(plan: Plan, dry_run: bool) -> list[str]:
     diffs = [change.diff(os.path.relpath(change.file.path)) for change in plan.changes if dry_run]
+    diffs += [branch.diff() for branch in plan.branches if dry_run]
     wrote, added = ("would write", "would add") if dry_run else ("wrote", "added")
     files = []
     for change in plan.changes:
         name = os.path.relpath(change.file.path)
         is_new = change.file.text is None
         files.append(f"{wrote} {name} ({change.what})" if is_new else f"{added} {change.what} to {name}")
+    files += [f"{added} the branch {branch.name} ({branch.what})" for branch in plan.branches]
     files += [f"kept {os.path.relpath(path)}: {reason}" for path, reason in plan.kept.items()]
     width = max(map(len, plan.choices), default=0)
     choices = [f"  {name:{width}}  {value}" for name, value in plan.choices.items()]

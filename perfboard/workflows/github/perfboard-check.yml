@@ -1,4 +1,5 @@
 # Compares each pull request with its base.
+# This job runs the pull request's code, so it can only read. perfboard-comment.yml posts its report.
 # `perfboard init` fits this file to a project. By hand: copy it to .github/workflows/, and set PERFBOARD_SOURCE.
 name: perfboard check
 
@@ -23,7 +24,6 @@ jobs:
     timeout-minutes: 60
     permissions:
       contents: read
-      pull-requests: write # for the comment; a fork's token stays read-only, and perfboard-comment.yml posts for it
     env:
       # Each key has a comment of its own. In a matrix, make it from the matrix's values.
       PERFBOARD_COMMENT_KEY: linux
@@ -42,10 +42,9 @@ jobs:
           python -m pip install "${PERFBOARD_SOURCE:?set it at the top of this workflow}"
       - name: Check
         env:
-          GITHUB_TOKEN: ${{ github.token }}
           ACCEPT: ${{ contains(github.event.pull_request.labels.*.name, 'perf-accept') && '*' || '' }}
         run: >-
-          perfboard check --base "origin/$GITHUB_BASE_REF" --accept "$ACCEPT"
+          perfboard check --base "origin/$GITHUB_BASE_REF" --accept "$ACCEPT" --no-comment
           --json "$RUNNER_TEMP/perfboard/$PERFBOARD_COMMENT_KEY.json"
       - name: Save the report
         if: ${{ !cancelled() }}

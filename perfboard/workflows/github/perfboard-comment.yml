@@ -1,4 +1,4 @@
-# Posts the check's report on pull requests from forks, whose own token cannot.
+# Posts the check's report on its pull request, which the check's own token cannot.
 # It takes effect once it is on the default branch.
 # This job can write, so it must never check out, install or run anything from the pull request.
 # `perfboard init` fits this file to a project. By hand: copy it to .github/workflows/, and set PERFBOARD_SOURCE.
@@ -22,7 +22,6 @@ jobs:
   comment:
     if: >-
       github.event.workflow_run.event == 'pull_request'
-      && github.event.workflow_run.head_repository.full_name != github.repository
       && contains(fromJSON('["success", "failure"]'), github.event.workflow_run.conclusion)
     runs-on: ubuntu-latest
     timeout-minutes: 15
@@ -41,7 +40,7 @@ jobs:
       - name: Install perfboard, without the compiler's and the dashboard's packages
         run: |
           python -m pip install --no-deps "${PERFBOARD_SOURCE:?set it at the top of this workflow}"
-          python -m pip install alembic numpy pandas pydantic rich sqlalchemy typer
+          python -m pip install alembic numpy pandas pydantic python-dateutil rich sqlalchemy typer
       - uses: actions/download-artifact@v8
         with:
           run-id: ${{ github.event.workflow_run.id }}
@@ -52,7 +51,7 @@ jobs:
       - name: Comment
         env:
           GITHUB_TOKEN: ${{ github.token }}
-        # The fork chose how many files there are, so only the first 20 get a comment.
+        # The pull request chose how many files there are, so only the first 20 get a comment.
         run: |
           shopt -s nullglob
           reports=("$RUNNER_TEMP"/reports/*.json)

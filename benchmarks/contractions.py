@@ -1,7 +1,7 @@
 """Times generated matmuls and convolutions beside torch's own routines: the measurements behind the library rule.
 
 Each has a bias and a ReLU, which torch applies in place. Exits with 1 if the rule's choice is more than 1.25x slower
-than the other.
+than the other. Each call reads the weights anew, as by default, unless `--pack-weights` declares them frozen.
 """
 
 import argparse
@@ -71,15 +71,19 @@ def convolutions(make: Callable[..., torch.Tensor]) -> Iterator[tuple[str, list[
         yield name, [(conv, [*(t.to(memory_format=layout) for t in (x, w)), make(filters)]) for layout in layouts]
 
 
-def ratio(case: Case, turns: int) -> tuple[float, bool]:
+def ratio(case: Case, turns: int, pack_weights: bool) -> tuple[float, bool]:
     """torch's time over the generated kernel's, and whether the rule picks torch."""
-    function, inputs = case
-    program = compile(function, inputs, options={"library_calls": False})
-    got, want = program(*inputs).float(), function(*inputs).float()
+    function, (x, *weights) = case
+
+    def layer(x: torch.Tensor) -> torch.Tensor:
+        return function(x, *weights)
+
+    program = compile(layer, [x], options={"library_calls": False, "pack_weights": pack_weights})
+    got, want = program(x).float(), layer(x).float()
     assert (got - want).norm() < 0.01 * want.norm()
-    subjects = {"generated": program, "torch": function}
-    times = take_turns({label: functools.partial(subject, *inputs) for label, subject in subjects.items()}, turns)
-    return times["torch"] / times["generated"], "library call" in compile(function, inputs).explain()
+    subjects = {"generated": program, "torch": layer}
+    times = take_turns({label: functools.partial(subject, x) for label, subject in subjects.items()}, turns)
+    return times["torch"] / times["generated"], "library call" in compile(layer, [x]).explain()
 
 
 TABLES = {
@@ -93,6 +97,7 @@ def main() -> int:
     parser.add_argument("--only", choices=TABLES)
     parser.add_argument("--dtype", choices=["float32", "bfloat16", "float16", "float64"], default="float32")
     parser.add_argument("--turns", type=int, default=7)
+    parser.add_argument("--pack-weights", action="store_true", help="keep packed copies of the small weights")
     arguments = parser.parse_args()
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads, {arguments.dtype}")
     print("torch's time / generated time; * where the rule calls torch")
@@ -100,7 +105,7 @@ def main() -> int:
     for head, rows in [TABLES[arguments.only]] if arguments.only else TABLES.values():
         print(f"\n{head}\n|---|--:|--:|")
         for name, cases in rows(make):
-            found = [ratio(case, arguments.turns) for case in cases]
+            found = [ratio(case, arguments.turns, arguments.pack_weights) for case in cases]
             cells = [f"{lead:.2f}*" if calls_torch else f"{lead:.2f}" for lead, calls_torch in found]
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
             wrong |= any((lead if calls_torch else 1 / lead) > TOLERATED for lead, calls_torch in found)

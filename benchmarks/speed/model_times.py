@@ -68,7 +68,7 @@ def fill_cache(name: str, dtype: str, odd: bool, peer: str) -> None:
 def peak_bytes(name: str, dtype: str, odd: bool, subject: str) -> int:
     """How far resident memory rises during calls above that of the loaded model. Needs a new process, on Linux.
 
-    What compiling leaves behind counts, such as copies of weights. The compiler's own libraries do not.
+    What compiling leaves behind counts. The compiler's own libraries do not.
     """
     model, inputs = _resident(name, dtype, odd)
     small = torch.nn.Sequential(torch.nn.Conv2d(4, 4, 3), torch.nn.Linear(6, 6), torch.nn.Softmax(-1))
@@ -82,8 +82,9 @@ def peak_bytes(name: str, dtype: str, odd: bool, subject: str) -> int:
     return _status_bytes("VmHWM") - before
 
 
+@torch.no_grad()
 def call_bytes(name: str, dtype: str, odd: bool) -> int:
-    """Like `peak_bytes` for perfboard, but from the end of `compile`: temporaries, results and copies of weights."""
+    """Like `peak_bytes` for perfboard, but from the end of `compile`: temporaries and results."""
     model, inputs = _resident(name, dtype, odd)
     program = compile(model, inputs)
     before = _settled_bytes()

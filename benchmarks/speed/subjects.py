@@ -1,4 +1,7 @@
-"""Sets a torch function up on perfboard and on each peer, and checks what they compute."""
+"""Sets a torch function up on perfboard and on each peer, and checks what they compute.
+
+No subject may take the weights to be frozen: perfboard and Inductor have their defaults, and the others get arguments.
+"""
 
 import functools
 import importlib.metadata

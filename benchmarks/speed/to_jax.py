@@ -49,7 +49,7 @@ class Twin:
 
 
 def twin_of(function: Callable, inputs: Sequence[torch.Tensor]) -> Twin:
-    trace = FunctionSource(function, None, True).trace(inputs, False)
+    trace = FunctionSource(function, None, constants=True).trace(inputs, False)  # so that it marks the weights
     graph = prune(trace.graph, [])
     given = {port.value: x.detach() for port, x in zip(graph.inputs, [*inputs, *trace.captured], strict=True)}
     orders = {port.value: port.layout.order for port in graph.inputs}

@@ -73,10 +73,10 @@ def test_a_deep_matmul_prefetches_and_keeps_its_tile_in_registers(target):
 
 def test_large_weights_are_read_where_they_lie_and_no_copy_is_kept():
     module, x = torch.nn.Linear(512, 528).requires_grad_(False), torch.randn(6, 512)
-    program = compile(module, [x])
+    program = compile(module, [x], options={"pack_weights": True})
     torch.compiler.reset()
     with recording() as programs:
-        compiled = torch.compile(module, backend="perfboard")
+        compiled = torch.compile(module, backend="perfboard", options={"pack_weights": True})
         compiled(x)
     assert "read where they lie" in program.explain()
     assert [c.plan.packing for c in (program._compilation, *programs[0]._compilations)] == [(), ()]

@@ -35,7 +35,7 @@ def test_the_calls_that_planning_makes_grow_with_the_graph(fill):
     def calls(count):
         graph = built(fill, count)
         with cProfile.Profile() as profile:
-            compile(graph)
+            compile(graph, options={"pack_weights": True})
         return pstats.Stats(profile).total_calls
 
     calls(32)  # fills the caches

@@ -7,6 +7,7 @@ import weakref
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from perfboard.compiler import compile, interpret, parse, to_text
 from tests.compiler.support import BACK_ENDS, meta, run, tensor
@@ -85,6 +86,9 @@ def test_data_tiling_is_a_pass_that_keeps_the_meaning():
     assert len(program._compilation.dispatches) == 1
 
 
+FROZEN = {"pack_weights": True}
+
+
 @pytest.fixture
 def packings(monkeypatch):
     """Every packing of a weight."""
@@ -99,13 +103,12 @@ def packings(monkeypatch):
     ("make", "shape"),
     [(lambda: torch.nn.Linear(24, 40), (3, 10, 24)), (lambda: torch.nn.Conv2d(5, 20, 3, padding=1), (1, 5, 9, 9))],
 )
-def test_a_weight_is_packed_once_and_again_after_each_change(make, shape, packings):
+def test_a_frozen_weight_is_packed_once_and_again_after_each_change_that_torch_counts(make, shape, packings):
     module, x = make().requires_grad_(False), tensor(shape)
-    program = compile(module, [x])
+    program = compile(module, [x], options=FROZEN)
     changes = [
         lambda: None,
         lambda: module.weight[1, 1].add_(1),
-        lambda: module.weight.data.mul_(2),
         lambda: setattr(module.weight, "data", torch.randn_like(module.weight)),
         lambda: module.load_state_dict(make().state_dict()),
     ]
@@ -121,7 +124,7 @@ def test_modules_that_share_their_code_keep_a_packing_each_for_as_long_as_they_l
     modules, x = [torch.nn.Linear(24, 40).requires_grad_(False) for _ in range(2)], tensor((10, 24))
     torch.compiler.reset()
     for module in modules * 3:
-        torch.testing.assert_close(torch.compile(module, backend="perfboard")(x), module(x))
+        torch.testing.assert_close(torch.compile(module, backend="perfboard", options=FROZEN)(x), module(x))
     assert len(packings) == 2
     storage = weakref.ref(module.weight.untyped_storage())
     module.weight.data = torch.zeros(40, 24)
@@ -130,20 +133,14 @@ def test_modules_that_share_their_code_keep_a_packing_each_for_as_long_as_they_l
     assert storage() is None
 
 
-def test_a_weight_in_inference_mode_or_under_a_fused_optimizer_is_never_stale():
+def test_a_weight_made_in_inference_mode_is_never_stale():
     x = tensor((4, 64))
-    for make in compile, lambda module, _: torch.compile(module, backend="perfboard"):
+    for make in compile, lambda module, _, options: torch.compile(module, backend="perfboard", options=options):
         with torch.inference_mode():
-            program = make(module := torch.nn.Linear(64, 128), [x])
+            program = make(module := torch.nn.Linear(64, 128), [x], options=FROZEN)
             program(x)
             module.weight[1, 3] = 9
             torch.testing.assert_close(program(x), module(x))
-
-    program = compile(module := torch.nn.Linear(64, 128), [x])
-    program(x)
-    module.weight.grad = torch.zeros(128, 64).index_put((torch.tensor(1), torch.tensor(3)), torch.tensor(1.0))
-    torch.optim.SGD([module.weight], lr=5, fused=True).step()
-    torch.testing.assert_close(program(x), module(x).detach())
 
 
 @pytest.mark.parametrize(
@@ -156,10 +153,10 @@ def test_a_weight_in_inference_mode_or_under_a_fused_optimizer_is_never_stale():
 )
 def test_what_is_kept_of_a_weight_does_not_depend_on_the_sizes_of_a_call(function, shape):
     w = tensor((3, 64, 16))
-    program = compile(lambda x: function(x, w), [tensor((2, *shape))], dynamic={"x": 0})
+    program = compile(lambda x: function(x, w), [tensor((2, *shape))], dynamic={"x": 0}, options=FROZEN)
     for x in tensor((2, *shape)), tensor((9, *shape)), tensor((60, *shape)):
         torch.testing.assert_close(program(x), function(x, w), rtol=1e-4, atol=1e-4)
-    static = compile(lambda x: function(x, w), [x])
+    static = compile(lambda x: function(x, w), [x], options=FROZEN)
     assert sum(packing.buffer.bytes for packing in static._compilation.plan.packing) <= w.nbytes
 
 
@@ -169,12 +166,27 @@ def test_a_convolution_of_nothing_but_padding(target):
     assert run(lambda x, w: F.conv2d(x, w, padding=1)[..., 0, :] + 2, inputs, target).unique().tolist() == [2]
 
 
-def test_packing_can_be_switched_off(packings):
-    module, x = torch.nn.Linear(24, 40).requires_grad_(False), tensor((10, 24))
-    program = compile(module, [x], options={"pack_weights": False})
-    program(x)
-    module.weight.numpy()[3, 5] = 7
-    torch.testing.assert_close(program(x), module(x))
+@pytest.mark.parametrize("make", [compile, lambda module, _: torch.compile(module, backend="perfboard")])
+@pytest.mark.parametrize(
+    ("layer", "shape"), [(lambda: torch.nn.Linear(64, 64), (16, 64)), (lambda: torch.nn.Conv2d(8, 16, 3), (1, 8, 5, 5))]
+)
+@torch.no_grad()
+def test_by_default_a_program_sees_changes_that_torch_does_not_count(make, layer, shape, packings):
+    torch.compiler.reset()
+    module, x = layer(), tensor(shape)
+    vector = parameters_to_vector(module.parameters())
+    vector_to_parameters(vector, module.parameters())
+    module.weight.grad = torch.zeros_like(module.weight).put_(torch.tensor(67), torch.tensor(1.0))
+    program = make(module, [x])
+    for change in (
+        lambda: None,
+        lambda: vector[104].add_(1),
+        lambda: module.weight.data[1, 1].add_(1),
+        lambda: module.weight.detach().numpy().put(5, 7),
+        torch.optim.SGD([module.weight], lr=5, fused=True).step,
+    ):
+        change()
+        torch.testing.assert_close(program(x), module(x), rtol=1e-4, atol=1e-4)
     assert not packings
 
 

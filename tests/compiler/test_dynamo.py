@@ -85,7 +85,7 @@ def test_training_with_symbolic_sizes_and_running_statistics(programs):
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_weights_are_constant_for_inference_and_may_still_change(programs, mode):
     module, x = torch.nn.Linear(8, 8), tensor([4, 8])
-    ours = compiled(module)
+    ours = compiled(module, options={"pack_weights": True})
     for _ in range(2):
         with mode():
             torch.testing.assert_close(ours(x), module(x))

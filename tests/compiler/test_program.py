@@ -493,8 +493,8 @@ def test_autocast_is_part_of_the_signature():
     assert program(x, x).dtype == torch.float32
 
 
-@pytest.mark.parametrize(("options", "constant"), [(None, True), ({"pack_weights": False}, False)])
-def test_captured_tensors_are_constant(options, constant):
+@pytest.mark.parametrize(("options", "constant"), [(None, False), ({"pack_weights": True}, True)])
+def test_captured_tensors_are_constant_only_if_declared_frozen(options, constant):
     graph = compile(Scale(), [tensor([3, 8])], options=options)._compilation.graphs["input"]
     assert [port.constant for port in graph.inputs] == [False, constant, constant]
 

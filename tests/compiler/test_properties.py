@@ -49,7 +49,8 @@ def assert_equals_interpreter(made, seed, back_end):
     """Returns False if the schedule was refused. Symbolic graphs run at three sizes."""
     cpu = shaped_like(["x86-64-v3", "x86-64-v3", "x86-64-v4", "neoverse-n1"][seed % 4])
     try:
-        call = runner(made.graph, cpu if back_end == "host" else back_end, options={"fuse": seed % 11 > 0})
+        options = {"fuse": seed % 11 > 0, "pack_weights": True}
+        call = runner(made.graph, cpu if back_end == "host" else back_end, options=options)
     except ScheduleError:
         return False
     for sizes in [(3, 4), (37, 24), (16, 40)] if made.symbolic else [()]:

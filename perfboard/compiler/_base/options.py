@@ -8,11 +8,11 @@ from perfboard.compiler._base.errors import CompileError
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Switches for `compile` and torch.compile, which also take them as a dict. All but `autotune` are on by default.
+    """Switches for `compile` and torch.compile, which also take them as a dict.
 
     fuse: ops share kernels. Off, every computing op gets its own dispatch.
     simplify: the graph is rewritten first. Off, it stays as it was written.
-    pack_weights: weights are packed once. Off, nothing is taken to be constant, or kept from one call to the next.
+    pack_weights: declares the weights frozen, so that packed copies are kept. Off, each call reads the weights anew.
     library_calls: torch runs the largest matmuls. Off, matmuls and convolutions are always generated.
     cache: compiled kernels are kept in memory and on disk. Off, they are compiled afresh.
     cuda_graphs: a chain of kernels on a GPU is launched as one graph. Off, they are launched one by one.
@@ -21,7 +21,7 @@ class Options:
 
     fuse: bool = True
     simplify: bool = True
-    pack_weights: bool = True
+    pack_weights: bool = False
     library_calls: bool = True
     cache: bool = True
     cuda_graphs: bool = True

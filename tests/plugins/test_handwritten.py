@@ -194,7 +194,7 @@ def test_wrong_launches_name_their_cause(perf, kernel, grid, settings, error, me
 @pytest.mark.benchmark(max_time=0.1)
 def test_on_a_gpu_each_configuration_is_timed_and_so_is_the_autotuners_choice(perf, benchmark, request, monkeypatch):
     gpu, kernel, x = SimulatedGpu(monkeypatch), tuned(256, 1024), torch.ones(1024).as_subclass(OnGpu)
-    monkeypatch.setattr("perfboard._plugins.handwritten.subject.device_for", lambda target: x.device)
+    monkeypatch.setattr("perfboard._plugins.handwritten.subject.device_for", lambda *_: x.device)
     monkeypatch.setattr(copy, "run", lambda *_, BLOCK, **__: gpu.kernel(1 / BLOCK, 1e-5))
     monkeypatch.setattr(kernel, "run", lambda *_, **__: gpu.kernel(5e-4, 1e-5))
     benchmark.disabled = False  # as it is under xdist

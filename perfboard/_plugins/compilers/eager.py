@@ -3,13 +3,14 @@
 import contextlib
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
 from perfboard import compiler
+from perfboard._plugins import gpu_timing
 
 
 def check_against_eager(
@@ -25,7 +26,7 @@ def check_against_eager(
     def fresh(values: Sequence[Any]) -> Sequence[Any]:
         return copied(values) if changes_inputs else values
 
-    with _without_tf32(inputs):
+    with _in_full_precision(gpu_timing.device_of([subject, inputs]) is not None):
         got, expected = run(*fresh(inputs)), uncompiled(subject, fresh(inputs))
     if (rtol, atol) != (None, None):
         torch.testing.assert_close(got, expected, rtol=rtol or 0, atol=atol or 0, equal_nan=True)
@@ -42,13 +43,36 @@ def check_against_eager(
             raise
 
 
-def _without_tf32(inputs: Sequence[Any]) -> contextlib.AbstractContextManager[object]:
-    """By default torch convolves f32 on a GPU with ten bits of mantissa, which is no reference."""
-    if not any(isinstance(x, torch.Tensor) and x.is_cuda for x in inputs):
-        return contextlib.nullcontext()
-    exact: contextlib.AbstractContextManager[object]
-    exact = torch.backends.cudnn.flags(enabled=torch.backends.cudnn.enabled, allow_tf32=False)
-    return exact
+@contextlib.contextmanager
+def _in_full_precision(on_gpu: bool) -> Iterator[None]:
+    """Stops torch from computing f32 products in TF32 or bf16, which are too coarse for a reference."""
+    backends: Any = torch.backends
+    on_cpu = [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
+    settings = [backends.cuda.matmul, *on_cpu, *([backends.cudnn.conv, backends.cudnn.rnn] if on_gpu else [])]
+    with contextlib.ExitStack() as stack:
+        for setting in settings:
+            stack.callback(_restore_precision, setting, setting.fp32_precision)
+        # Reading one of torch's two older switches raises while it disagrees with `fp32_precision`. They are turned
+        # off too, since the subject or torch itself may read them.
+        with contextlib.suppress(RuntimeError):
+            if on_gpu and backends.cudnn.allow_tf32:
+                stack.callback(torch._C._set_cudnn_allow_tf32, True)
+                torch._C._set_cudnn_allow_tf32(False)
+        for setting in settings:
+            if setting.fp32_precision != "none":
+                setting.fp32_precision = "ieee"
+        if (for_matmuls := torch.get_float32_matmul_precision()) != "highest":
+            stack.callback(torch.set_float32_matmul_precision, for_matmuls)
+            torch.set_float32_matmul_precision("highest")
+        yield
+
+
+def _restore_precision(setting: Any, precision: str) -> None:
+    """Leaves a setting to follow the general one where that gives the same, since torch does not tell which it did."""
+    if setting.fp32_precision != precision:
+        setting.fp32_precision = "none"
+    if setting.fp32_precision != precision:
+        setting.fp32_precision = precision
 
 
 def copied(inputs: Sequence[Any]) -> list[Any]:

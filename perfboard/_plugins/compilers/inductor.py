@@ -22,11 +22,12 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
 from perfboard import compiler
+from perfboard._plugins import gpu_timing
 from perfboard._plugins.compilers import description
 from perfboard._plugins.compilers.eager import check_against_eager, copied, uncompiled
 from perfboard._plugins.compilers.inductor_survey import survey
 from perfboard._plugins.compilers.interface import Build, Job, SubjectError, UnavailableError
-from perfboard._plugins.compilers.own import compile_time, moved
+from perfboard._plugins.compilers.own import compile_time, module_on, moved
 from perfboard.compiler._base.targets import CpuTarget, device_for
 from perfboard.compiler._frontend.directives import OutputOrder
 
@@ -52,14 +53,12 @@ def build(job: Job) -> Build:
     description.require_settings("inductor", settings, *known)
     if not (callable(job.subject) or isinstance(job.subject, compiler.Graph)) or _has_arrays(job.inputs):
         raise SubjectError("the compiler inductor takes a torch function, an nn.Module or a graph, with torch tensors")
-    target = description.target_named(job.target, next((x.device for x in _tensors(job.inputs)), None))
-    if (device := device_for(target)) is None:
+    target = description.target_named(job.target, gpu_timing.device_of(_tensors(job.inputs)))
+    if (device := device_for(target, gpu_timing.device_of([_tensors(job.inputs), job.subject]))) is None:
         raise UnavailableError(f"Inductor compiles only for the machine that it runs on, which has no {target.name}")
     others = [[given] if isinstance(given, torch.Tensor) else given for given in settings.get("more_inputs", ())]
-    is_meta, subject = any(x.is_meta for x in _tensors(job.inputs)), job.subject
+    is_meta, subject = any(x.is_meta for x in _tensors(job.inputs)), module_on(job.subject, device)
     inputs, *others = pytree.tree_map(lambda x: x if is_meta else moved(x, device), [job.inputs, *others])
-    if device.type == "cuda" and isinstance(subject, torch.nn.Module):
-        subject = copy.deepcopy(subject).to(device)
     options = list_mode_options(settings.get("mode") or "default") | dict(settings.get("options") or {})
     if isinstance(target, CpuTarget):
         _require_cxx()

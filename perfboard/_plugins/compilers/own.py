@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from perfboard import compiler
+from perfboard._plugins import gpu_timing
 from perfboard._plugins.compilers.eager import check_against_eager
 from perfboard._plugins.compilers.interface import Build, Job, UnavailableError
 from perfboard.compiler._base.gc_pause import collector_paused
@@ -69,12 +70,10 @@ class Compiled:
     def __init__(self, subject: Any, inputs: Sequence[Any], target: str, settings: Mapping[str, Any]) -> None:
         inputs = [inputs] if isinstance(inputs, torch.Tensor) else list(inputs)
         tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
-        resolved = resolve_target(target, tensors[0].device if tensors else None)
+        resolved = resolve_target(target, gpu_timing.device_of(tensors))
         self._is_meta = any(tensor.is_meta for tensor in tensors)
-        self._device = None if self._is_meta else device_for(resolved)
-        self._subject, self._inputs = subject, [moved(x, self._device) for x in inputs]
-        if self._device is not None and self._device.type == "cuda" and isinstance(subject, torch.nn.Module):
-            self._subject = copy.deepcopy(subject).to(self._device)
+        self._device = None if self._is_meta else device_for(resolved, gpu_timing.device_of([tensors, subject]))
+        self._subject, self._inputs = module_on(subject, self._device), [moved(x, self._device) for x in inputs]
         self.program = compiler.compile(self._subject, self._inputs, resolved, **settings)
         # torch traces some functions differently on a GPU, and exact metrics must not depend on there being one.
         is_moved = self._device is not None and any(x.device.type != self._device.type for x in tensors)
@@ -125,8 +124,15 @@ class Compiled:
 
 
 def moved(x: Any, device: torch.device | None) -> Any:
-    """With its strides and offset, which `to` would drop."""
-    if not isinstance(x, torch.Tensor) or device is None or x.device.type == device.type:
+    """Returns a tensor on the device, with its strides and offset, which `to` would drop."""
+    if not isinstance(x, torch.Tensor) or device is None or x.device == device:
         return x
     whole = x.detach().as_strided([x.untyped_storage().nbytes() // x.itemsize], [1], 0)
     return whole.to(device).as_strided(x.shape, x.stride(), x.storage_offset())
+
+
+def module_on(subject: Any, device: torch.device | None) -> Any:
+    """Returns a copy of a module on the GPU, so that the user's own stays where it is. Anything else is left alone."""
+    if device is not None and device.type == "cuda" and isinstance(subject, torch.nn.Module):
+        return copy.deepcopy(subject).to(device)
+    return subject

@@ -104,8 +104,8 @@ def _device(values: Any, target: GpuTarget) -> tuple[torch.device | None, str]:
     wrapped = _tensors([getattr(x, "base", None) for x in pytree.tree_leaves(values)])
     if any(x.is_meta for x in tensors + wrapped):
         return None, "not timed: the inputs are meta tensors"
-    if (device := device_for(target)) is None:
+    if (device := device_for(target, gpu_timing.device_of(tensors + wrapped))) is None:
         return None, f"not timed: no {target.name} here"
     if not all(x.is_cuda for x in wrapped):
         return None, "not timed: an argument wraps a tensor on the CPU"
-    return next((x.device for x in tensors + wrapped if x.is_cuda), device), ""
+    return device, ""

@@ -100,12 +100,13 @@ def gpu_of(device: torch.device) -> GpuTarget:
     return GpuTarget(f"sm_{capability}", "cuda", capability, 32)
 
 
-def device_for(target: Target) -> torch.device | None:
-    """Where this machine can run the target's code, if anywhere."""
+def device_for(target: Target, preferred: torch.device | None = None) -> torch.device | None:
+    """Where this machine can run the target's code, if anywhere. Of several such GPUs, it is the `preferred` one."""
     if isinstance(target, CpuTarget):
         return torch.device("cpu") if target.runs_here else None
     gpus = (torch.device("cuda", number) for number in range(torch.cuda.device_count()))
-    return next((gpu for gpu in gpus if gpu_of(gpu) == target), None)
+    suitable = [gpu for gpu in gpus if gpu_of(gpu) == target]
+    return preferred if preferred in suitable else next(iter(suitable), None)
 
 
 def _host_cpu() -> CpuTarget:

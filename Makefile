@@ -61,9 +61,10 @@ self-check: $(INSTALLED)
 check-suites: $(INSTALLED)
 	$(BIN)/python -m pytest -q suites --benchmark-disable -k 'host or sm_90' $(ARGS)
 
-# Every case of the built-in suites compiles for every GPU, and each access is as wide as its analysis says.
+# Every case of the built-in suites compiles for every GPU, within its limits and with accesses as wide as analysed.
 gpu-code: $(INSTALLED)
-	PERFBOARD_VERIFY=0 $(BIN)/python -m pytest -q suites --benchmark-disable -k 'sm_80 or sm_90 or gfx942' $(ARGS)
+	PERFBOARD_VERIFY=0 PERFBOARD_SUITE_TARGETS=sm_80,sm_86,sm_89,sm_90,gfx942 \
+	$(BIN)/python -m pytest -q suites --benchmark-disable $(ARGS)
 
 format: $(INSTALLED)
 	$(BIN)/ruff check --fix-only .

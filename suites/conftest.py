@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 from pathlib import Path
 
 import pytest
@@ -27,7 +28,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         metafunc.parametrize("compiler", [chosen] if chosen in FOR_ARRAYS else FOR_ARRAYS)
 
 
-@pytest.fixture(params=["host", "sm_80", "sm_90", "gfx942"])
+@pytest.fixture(params=(os.environ.get("PERFBOARD_SUITE_TARGETS") or "host,sm_80,sm_90,gfx942").split(","))
 def target(request: pytest.FixtureRequest) -> str:
     return str(request.param)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import pytest
 import torch
+from perfboard_limits import excesses
 from perfboard_widths import mismatches
 
 
@@ -41,6 +42,7 @@ class Case:
     expect: Mapping[str, float] = field(default_factory=dict)
     on_gpu: Mapping[str, float] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
+    may_narrow: Sequence[str] = ()  # targets on which an access may be narrower than its factor
 
     def measure(self, perf: Any, target: str) -> Any:
         filled = getattr(perf, "runs_programs", True)  # a check also runs these suites on older versions of perfboard
@@ -48,7 +50,8 @@ class Case:
         program = perf.compile(self.subject, inputs, target, **self.settings)
         if perf.compiler == "perfboard":  # for another compiler, a check or the history says what is to be expected
             perf.expect({"dispatches": 1, **self.expect, **(self.on_gpu if target != "host" else {})})
-            wrong = list(mismatches(program)) if target != "host" else []
+            wrong = list(excesses(program)) if target != "host" else []
+            wrong += mismatches(program) if target not in ("host", *self.may_narrow) else []
             assert not wrong, "; ".join(wrong)
         return program
 

@@ -9,13 +9,18 @@ from triton.backends.compiler import GPUTarget
 from perfboard._plugins.handwritten import sources
 from perfboard._plugins.handwritten.accesses import Access, accesses
 from perfboard._plugins.handwritten.launches import Launch, specialised
+from perfboard.compiler import CompileError
 from perfboard.compiler._base.targets import GpuTarget
-from perfboard.compiler._gpu import ptx, stages
+from perfboard.compiler._gpu import limits, ptx, stages
 from perfboard.compiler._gpu.toolchain import assembly_name
 from perfboard.compiler._kernel.backend import Widths
 from perfboard.compiler._pipeline import explain, metrics
 
 NEAR = 4  # a place and that of its call, which every line table has
+
+
+class OverLimitError(CompileError):
+    """A kernel's blocks need more of some resource than the target has."""
 
 
 class Kernel:
@@ -26,6 +31,11 @@ class Kernel:
         source = self._specialised.source
         identity = repr((source.hash(), source.fn.fn.__code__.co_filename))  # the IR names the file
         self._built = stages.build(source, tritons_target, vars(self._specialised.options), identity)
+        demands, name = self._built.demands, source.name
+        if over := limits.excess(demands, target):
+            raise OverLimitError(f"kernel {name} could not be launched: {over}")
+        if over := limits.grid_excess(self._specialised.grid, demands.threads, target):
+            raise CompileError(f"kernel {name} could not be launched: {over}")
         self._kinds = {name: kind for name, kind, _ in self._specialised.arguments() if kind != "constexpr"}
         self._accesses = accesses(self._built.ir, list(self._kinds))
         self._instructions = list(ptx.memory_instructions(self._built.assembly))

@@ -11,7 +11,7 @@ from triton.runtime.errors import OutOfResources, PTXASError
 
 from perfboard._plugins import gpu_timing
 from perfboard._plugins.compilers.own import artifacts_of, exact_metrics, moved
-from perfboard._plugins.handwritten.kernels import Kernel
+from perfboard._plugins.handwritten.kernels import Kernel, OverLimitError
 from perfboard._plugins.handwritten.launches import Launch, as_if_on, launches
 from perfboard.compiler import CompileError
 from perfboard.compiler._base.targets import GpuTarget, device_for
@@ -21,7 +21,7 @@ CONFIGURATION_SAMPLES = 20
 
 
 class Subject:
-    """`kernels` holds one for each configuration that compiles. Without an autotuner, the only one is named ""."""
+    """`kernels` holds one for each configuration that can run. Without an autotuner, the only one is named ""."""
 
     def __init__(self, kernel: Any, grid: Any, args: Sequence[Any], kwargs: Mapping[str, Any], target: GpuTarget):
         self.target = target.name
@@ -37,13 +37,16 @@ class Subject:
                 name = launch.configuration
                 try:
                     self.kernels[name], self._launches[name] = Kernel(launch, target, tritons_target), launch
-                except (CompileTimeAssertionFailure, PTXASError) as error:  # those that an autotuner passes over
+                except (CompileTimeAssertionFailure, PTXASError, OverLimitError) as error:  # as an autotuner does
                     if not name:
                         raise
-                    self._refused[name] = f"it does not compile: {str(error).strip().splitlines()[-1]}"
+                    cause = str(error).strip().splitlines()[-1]
+                    self._refused[name] = (
+                        cause if isinstance(error, OverLimitError) else f"it does not compile: {cause}"
+                    )
         if not self.kernels:
             name, cause = next(iter(self._refused.items()))
-            raise CompileError(f"no configuration of the kernel compiles for {target.name}; with {name}, {cause}")
+            raise CompileError(f"no configuration of the kernel can run on {target.name}; with {name}, {cause}")
 
     @property
     def metrics(self) -> list[Metric]:
@@ -69,7 +72,7 @@ class Subject:
             try:
                 metrics.append(self._time(launch))
             except OutOfResources as error:
-                notes.append(f"not timed: {error}")
+                return Result(name, Status.SKIPPED, f"it could not be launched: {error}")
         note = "; ".join(filter(None, notes))
         return Result(name, Status.OK, note, metrics=tuple(metrics), artifacts=artifacts_of(kernel))
 

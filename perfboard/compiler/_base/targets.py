@@ -48,12 +48,35 @@ class CpuTarget:
 
 
 @dataclass(frozen=True)
+class GpuLimits:
+    """The most that one block of threads may ask of a GPU. A kernel that asks for more cannot be launched."""
+
+    shared_memory: int  # bytes
+    registers: int  # of 32 bits, for all of its threads together
+    threads: int = 1024
+    tensor_memory: int = 0  # columns
+
+
+@dataclass(frozen=True)
 class GpuTarget:
     name: str
     backend: str
     arch: int | str
     warp_size: int
     vector_bytes: int = 16
+
+    @property
+    def limits(self) -> GpuLimits:
+        """The vendor's figures: from NVIDIA's cuda_occupancy.h and cuda::arch_traits, and AMD's GPU specifications."""
+        if isinstance(self.arch, str):
+            shared = 160 << 10 if self.arch == "gfx950" else 64 << 10
+            # Only the Instinct GPUs all have register files of one size. AMD's compiler keeps within the others'.
+            return GpuLimits(shared, 128 << 10 if self.arch.startswith("gfx9") else 256 * GpuLimits.threads)
+        major = self.arch // 10
+        # From sm_80 on, the driver keeps 1 KiB of a multiprocessor's shared memory for each block.
+        kibibytes = 227 if major in (9, 10, 11) else {70: 96, 72: 96, 75: 64, 80: 163, 87: 163}.get(self.arch, 99)
+        columns = 576 if self.arch == 107 else 512 if major in (10, 11) else 0
+        return GpuLimits(kibibytes << 10, 64 << 10, tensor_memory=columns)
 
 
 Target = CpuTarget | GpuTarget
@@ -71,6 +94,8 @@ TARGETS: dict[str, Target] = {
         ),
         CpuTarget("neoverse-n1", "aarch64", "neoverse-n1", 16, 16, registers=32),
         GpuTarget("sm_80", "cuda", 80, 32),
+        GpuTarget("sm_86", "cuda", 86, 32),
+        GpuTarget("sm_89", "cuda", 89, 32),
         GpuTarget("sm_90", "cuda", 90, 32),
         GpuTarget("gfx942", "hip", "gfx942", 64),
     )

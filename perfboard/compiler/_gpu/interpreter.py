@@ -24,12 +24,20 @@ _lock = threading.Lock()
 
 
 def run(
-    source: str, programs: int, tensors: Sequence[torch.Tensor], written: Sequence[bool], sizes: Sequence[int] = ()
+    source: str,
+    programs: int,
+    tensors: Sequence[torch.Tensor],
+    written: Sequence[bool],
+    sizes: Sequence[int] = (),
+    aligned: Sequence[int] = (),
 ) -> None:
+    """Runs a kernel. `aligned` has the positions of the tensors that compiled code takes to start on 16 bytes."""
     spans = [_span(tensor) for tensor in tensors]
+    if false := [position for position in aligned if spans[position].data_ptr() % 16]:
+        raise CompileError(f"the kernel takes pointer {false[0]} to be a multiple of 16, which it is not")
     arrays = (span.view(torch.uint8).numpy() for span in spans)
     names = (TYPES[DType.of(span.dtype)].removeprefix("tl.") for span in spans)
-    buffers = list(zip(arrays, names, written, strict=True))
+    buffers = list(zip(arrays, (span.data_ptr() for span in spans), names, written, strict=True))
     with _lock:
         helper = _helper()
         assert helper.stdin is not None

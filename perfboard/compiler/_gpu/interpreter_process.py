@@ -18,6 +18,7 @@ import numpy as np
 import triton.language as tl
 from triton.runtime.interpreter import InterpreterBuilder, ReduceOps, TensorHandle
 
+_ALIGNMENT = 64
 _MATHS: dict[str, Callable[..., Any]] = {
     **{f.__name__: f for f in (np.floor, np.ceil, np.trunc, np.rint, np.fmod, np.exp, np.expm1)},
     **{f.__name__: f for f in (np.log, np.log1p, np.log2, np.log10, np.sin, np.cos, np.tanh)},
@@ -122,7 +123,7 @@ def _groups(data: Any, axis: int, lanes: int) -> Any:
 
 
 def _check_hints(pointers: Any, mask: Any, active: Any) -> None:
-    """The interpreter ignores them, while compiled code would read the wrong elements."""
+    """The interpreter ignores them, while compiled code would read the wrong elements, or fault."""
     for axis, lanes in enumerate(mask.attr.get("tt.constancy", ())):
         if (groups := _groups(mask.data, axis, lanes)).any(1).sum() != groups.all(1).sum():
             raise ValueError("a mask changes within a group of lanes")
@@ -130,6 +131,10 @@ def _check_hints(pointers: Any, mask: Any, active: Any) -> None:
     for axis, lanes in enumerate(pointers.attr.get("tt.contiguity", ())):
         if (np.diff(_groups(pointers.data, axis, lanes)[_groups(active, axis, lanes).all(1)]) != itemsize).any():
             raise ValueError("a group of lanes is not adjacent in memory")
+    for axis, divisor in enumerate(pointers.attr.get("tt.divisibility", ())):
+        lanes = pointers.attr.get("tt.contiguity", [1] * active.ndim)[axis]  # the hint is about the first of each group
+        if (_groups(pointers.data, axis, lanes)[_groups(active, axis, lanes).any(1), 0] % divisor).any():
+            raise ValueError(f"a group of lanes does not start at a multiple of {divisor} bytes")
 
 
 def _check_addresses(spans: list[range]) -> None:
@@ -163,6 +168,14 @@ def _launch(source: str, entry: str, programs: int, pointers: list[tuple[int, st
         getattr(module, entry)[(programs,)](*arguments, *(_scalar(size, tl.int64) for size in sizes))
 
 
+def _placed(data: Any, address: int) -> Any:
+    """Copies a tensor's bytes to memory that is aligned as the tensor was, so that hints about it can be checked."""
+    room = np.empty(data.nbytes + _ALIGNMENT, np.uint8)
+    copy = room[(address - room.ctypes.data) % _ALIGNMENT :][: data.nbytes]
+    copy[:] = data
+    return copy
+
+
 def main() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a stray print must not reach the replies
@@ -182,6 +195,7 @@ def main() -> None:
             return
         reply: object
         try:
+            buffers = [(_placed(data, address), name, written) for data, address, name, written in buffers]
             spans[:] = [range(data.ctypes.data, data.ctypes.data + data.nbytes) for data, _, _ in buffers]
             _launch(source, entry, programs, [(data.ctypes.data, name) for data, name, _ in buffers], sizes)
             reply = [data for data, _, written in buffers if written]

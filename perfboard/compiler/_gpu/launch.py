@@ -12,9 +12,8 @@ from torch._C._dynamo import guards
 
 from perfboard.compiler._base.errors import UnsupportedError
 from perfboard.compiler._gpu.emit.source import Source
+from perfboard.compiler._gpu.limits import MAX_PROGRAMS
 from perfboard.compiler._index.sizes import Sizes, evaluate
-
-MAX_PROGRAMS = (1 << 31) - 1
 
 Place = tuple[int, int]  # which of a call's addresses, and the bytes from there
 

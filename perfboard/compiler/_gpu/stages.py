@@ -20,10 +20,11 @@ from triton.compiler.compiler import make_backend
 from triton.runtime.cache import get_cache_manager
 
 from perfboard.compiler._gpu import usage
+from perfboard.compiler._gpu.limits import Demands
 from perfboard.compiler._gpu.usage import Built
 from perfboard.compiler._kernel.backend import Usage
 
-_FORMAT = 1  # of an entry in the cache; raise it when a figure is read in another way
+_FORMAT = 2  # of an entry in the cache; raise it when a figure is read in another way
 _lock = threading.Lock()  # Triton's settings and the standard output belong to the whole process
 
 
@@ -39,10 +40,10 @@ def build(source: Any, target: Any, settings: dict[str, Any], identity: str) -> 
         entry, name = get_cache_manager(hashlib.sha256(repr(key).encode()).hexdigest()), "built.json"
         if (path := entry.get_file(name)) and not triton.knobs.compilation.always_compile:
             with contextlib.suppress(OSError, ValueError, TypeError):  # a damaged entry is made again
-                first, assembly, figures = json.loads(Path(path).read_text(encoding="utf-8"))
-                return Built(first, assembly, Usage(**figures))
+                first, assembly, figures, demands = json.loads(Path(path).read_text(encoding="utf-8"))
+                return Built(first, assembly, Usage(**figures), Demands(**demands))
         built = _run_stages(source, backend, options, {"target": target, **vars(options), **environment})
-        entry.put(json.dumps([built.ir, built.assembly, vars(built.usage)]), name)
+        entry.put(json.dumps([built.ir, built.assembly, vars(built.usage), vars(built.demands)]), name)
         return built
 
 
@@ -58,14 +59,16 @@ def _run_stages(source: Any, backend: Any, options: Any, metadata: dict[str, Any
     first_text = str(code)  # later stages change the module in place
     for stage in middle:
         code = stage(code, metadata)
-    if metadata["target"].backend != "cuda":
+    if metadata["target"].backend == "cuda":
+        # Triton knows which ptxas to run and how, and has no other way to hand out what it says.
+        with triton.knobs.nvidia.scope(), contextlib.redirect_stdout(io.StringIO()) as report:
+            triton.knobs.nvidia.dump_ptxas_log = True
+            cubin = assemble(code, metadata)
+        used = usage.of_cubin(cubin, report.getvalue(), metadata["shared"])
+    else:
         assemble(code, metadata)
-        return Built(first_text, code, usage.of_amdgcn(code, metadata["shared"]))
-    # Triton knows which ptxas to run and how, and has no other way to hand out what it says.
-    with triton.knobs.nvidia.scope(), contextlib.redirect_stdout(io.StringIO()) as report:
-        triton.knobs.nvidia.dump_ptxas_log = True
-        cubin = assemble(code, metadata)
-    return Built(first_text, code, usage.of_cubin(cubin, report.getvalue(), metadata["shared"]))
+        used = usage.of_amdgcn(code, metadata["shared"])
+    return Built(first_text, code, used, Demands.of(metadata, used.registers))
 
 
 @contextlib.contextmanager

@@ -70,7 +70,7 @@ def _key(source: Source, target: GpuTarget) -> Hashable:
     return (
         source.anonymous_text,
         _kinds(source),
-        _aligned(source),
+        aligned(source),
         _near(source, target),
         source.warps,
         source.stages,
@@ -84,7 +84,8 @@ def _kinds(source: Source) -> tuple[str, ...]:
     return *(f"*{_SIGNATURES.get(dtype, dtype.name)}" for dtype in dtypes), *["i64"] * len(signature.sizes)
 
 
-def _aligned(source: Source) -> tuple[int, ...]:
+def aligned(source: Source) -> tuple[int, ...]:
+    """Returns the positions of the pointers that Triton is told are multiples of 16."""
     offsets = [buffer.layout.offset * buffer.type.dtype.size for buffer in source.signature.pointers]
     return tuple(k for k, offset in enumerate(offsets + [0] * len(source.signature.workspaces)) if offset % 16 == 0)
 
@@ -96,7 +97,7 @@ def _near(source: Source, target: GpuTarget) -> tuple[int, ...]:
     """
     spans = (buffer.layout.span(buffer.type.shape) * buffer.type.dtype.size for buffer in source.signature.pointers)
     return tuple(
-        k for k, span in enumerate(spans) if target.backend == "hip" and span < 1 << 31 and k in _aligned(source)
+        k for k, span in enumerate(spans) if target.backend == "hip" and span < 1 << 31 and k in aligned(source)
     )
 
 
@@ -116,7 +117,7 @@ def _request(source: Source, target: GpuTarget) -> tuple[Any, Any, dict[str, Any
         options["enable_reflect_ftz"] = False  # or libdevice would take subnormal numbers for zero
     function = getattr(_load_module(source.text), ENTRY)
     signature = dict(zip(function.arg_names, _kinds(source), strict=True))
-    facts = {(k,): [["tt.divisibility", 16]] for k in _aligned(source)}
+    facts = {(k,): [["tt.divisibility", 16]] for k in aligned(source)}
     for k in _near(source, target):
         facts[k,].append(["tt.pointer_range", 32])
     return ASTSource(function, signature, {}, facts), GPUTarget(target.backend, target.arch, target.warp_size), options

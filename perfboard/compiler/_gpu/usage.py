@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from perfboard.compiler._base.errors import CompileError
+from perfboard.compiler._gpu.limits import Demands
 from perfboard.compiler._kernel.backend import Usage
 
 _REGISTER_BYTES = 4
@@ -18,6 +19,7 @@ class Built:
     ir: str  # Triton's own, after its first stage
     assembly: str
     usage: Usage
+    demands: Demands
 
 
 def of_cubin(cubin: bytes, report: str, shared_memory: int) -> Usage:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from perfboard.compiler._base.decisions import Decision
+from perfboard.compiler._gpu.code import GpuCode
 from perfboard.compiler._graph.printer import to_text
 from perfboard.compiler._kernel.backend import Usage
 from perfboard.compiler._kernel.nest import Scope
@@ -20,10 +21,12 @@ _MAX_COLUMN_WIDTH = 60  # a longer cell pushes only its own row out
 
 def describe(compilation: Compilation) -> dict[str, Any]:
     """The explanation as data that JSON can hold."""
+    codes = (dispatch.code for dispatch in compilation.dispatches)
+    cutbacks = [cutback for code in codes if isinstance(code, GpuCode) and (cutback := code.cutback())]
     return {
         "target": compilation.target.name,
         "dispatches": [_described(d) for d in compilation.dispatches],
-        "decisions": [dataclasses.asdict(decision) for decision in compilation.decisions],
+        "decisions": [dataclasses.asdict(decision) for decision in (*compilation.decisions, *cutbacks)],
     }
 
 

@@ -33,6 +33,7 @@ _ACROSS_REGIONS: dict[str, Callable[[Sequence[float]], float]] = {
 def measure(compilation: Compilation) -> dict[str, float]:
     plan, dispatches = compilation.plan, compilation.dispatches
     handed = [kernel for kernel in plan.kernels if isinstance(kernel, Handover)]
+    usages = [usage for dispatch in dispatches if (usage := dispatch.code.usage())]
     metrics: dict[str, float] = {
         "dispatches": len(dispatches),
         "library_calls": sum(kernel.is_library for kernel in handed),
@@ -41,7 +42,6 @@ def measure(compilation: Compilation) -> dict[str, float]:
         "bytes_moved": _bytes_moved(compilation),
         "temp_bytes": _temp_bytes(compilation),
     }
-    usages = [usage for dispatch in dispatches if (usage := dispatch.code.usage())]
     return metrics | _vector_factors(compilation) | of_code([dispatch.widths for dispatch in dispatches], usages)
 
 

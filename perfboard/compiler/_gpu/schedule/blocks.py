@@ -15,7 +15,7 @@ LARGE = 1 << 21  # points that fill a GPU even in the largest blocks, so that th
 
 @dataclass(frozen=True)
 class Tuning:
-    """How far a kernel departs from the rules, in doublings. Only autotuning departs from them."""
+    """How far a kernel departs from the rules, in doublings: to be autotuned, or to fit a GPU's limits."""
 
     larger: int = 0
     busier: int = 0

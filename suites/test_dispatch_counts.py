@@ -48,6 +48,23 @@ def qkv(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
     return torch.cat([q, k, v], 2).permute(0, 3, 1, 2, 4).reshape(1, 32, -1)
 
 
+def large(subject: Any, inputs: list[Input]) -> Case:
+    """A matmul or convolution in bf16 with the largest blocks, whose fused operands must still fit in shared memory.
+
+    AMD's matrix units leave four adjacent results in each thread, which are half a vector.
+    """
+    return Case(subject, inputs, may_narrow=["gfx942"])
+
+
+def bf16(*shape: int) -> Input:
+    return Input(shape, torch.bfloat16, meta=True)
+
+
+def channels_last(batch: int, channels: int, side: int) -> Input:
+    strides = (side * side * channels, 1, side * channels, channels)
+    return Input((batch, channels, side, side), torch.bfloat16, strides, meta=True)
+
+
 CASES = {
     "unpack_expand": Case(graph(EXPANDED.format(source="tiles")), TILES_AND_BIAS, on_gpu=factor(4)),
     "unpack_expand_collapse": Case(
@@ -73,6 +90,12 @@ CASES = {
         [Input((32, 784)), Input((32, 1))],
     ),
     "outputs_of_two_shapes": Case(lambda x: (F.pad(x, (4, 4)), x.relu()), [Input((65536,))], on_gpu=factor(4)),
+    "linear_of_cat": large(lambda w, *xs: F.linear(torch.cat(xs, 1), w), [bf16(2048, 1536), *[bf16(2048, 256)] * 6]),
+    "matmul_of_casts": large(lambda a, b: a.bfloat16() @ b.bfloat16(), [Input((2048, 2048), meta=True)] * 2),
+    "conv_of_cat": large(
+        lambda w, *xs: F.conv2d(torch.cat(xs, 1), w, padding=1),
+        [channels_last(256, 384, 3), *[channels_last(8, 64, 56)] * 6],
+    ),
     # What fusion is worth: unpack, the bias, and hardswish's add, max, min, mul and div, each on its own.
     "fusion_off": Case(head, TILES_AND_BIAS, {"dispatches": 7}, settings={"options": {"fuse": False}}),
 }

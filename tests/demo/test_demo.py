@@ -24,7 +24,7 @@ def test_the_demo_flags_exactly_the_harmful_commits(demo_folder):
         if (metrics := {c["metric"] for c in regression["changes"] if c["exact"] and c["target"] == "sm_90"})
     }
     assert found == {
-        "Smooth with the previous sample": {"vector_factor", "vector_factor[x]"},
+        "Smooth with the previous sample": {"vector_factor", "vector_factor[x]", "narrow_bytes"},
         "Switch fusion off to debug the head": {"dispatches", "bytes_moved", "temp_bytes"},
         "Trim the hidden size to 500": {"padded_packs"},
     }

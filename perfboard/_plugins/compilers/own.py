@@ -28,6 +28,7 @@ METRICS = {
     "padded_packs": ("count", Better.LOWER, True),
     "vector_factor": ("elements", Better.HIGHER, True),
     "bytes_moved": ("B", Better.LOWER, True),
+    "narrow_bytes": ("B", Better.LOWER, True),
     "temp_bytes": ("B", Better.LOWER, True),
     "load_width": ("B", Better.HIGHER, False),
     "store_width": ("B", Better.HIGHER, False),

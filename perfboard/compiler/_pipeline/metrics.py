@@ -1,17 +1,14 @@
 """The exact metrics of a compiled program. docs/compiler.md defines them."""
 
-import itertools
 import statistics
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 from perfboard.compiler._gpu.code import GpuCode
 from perfboard.compiler._graph.pack_ops import Pack
-from perfboard.compiler._index.sizes import product, typical
+from perfboard.compiler._index.sizes import typical
 from perfboard.compiler._kernel.backend import Usage, Widths
-from perfboard.compiler._kernel.body import Buffer
-from perfboard.compiler._kernel.plan import Handover
 from perfboard.compiler._pipeline.compilation import Compilation
+from perfboard.compiler._pipeline.traffic import Work, extra_copy, work_of
 
 # How the figures of a program's kernels make its own.
 _ACROSS_KERNELS: dict[str, Callable[[Sequence[float]], float]] = {
@@ -21,35 +18,34 @@ _ACROSS_KERNELS: dict[str, Callable[[Sequence[float]], float]] = {
     "shared_memory": max,
 }
 # How those of the regions of a graph from torch.compile make its own.
-_SUMMED = ("dispatches", "library_calls", "fallback_ops", "padded_packs", "bytes_moved", "temp_bytes")
 _ACROSS_REGIONS: dict[str, Callable[[Sequence[float]], float]] = {
     "vector_factor": min,
     **_ACROSS_KERNELS,
     "load_width": statistics.fmean,
     "store_width": statistics.fmean,
 }
+_NO_WORK = Work()
 
 
-def measure(compilation: Compilation) -> dict[str, float]:
-    plan, dispatches = compilation.plan, compilation.dispatches
-    handed = [kernel for kernel in plan.kernels if isinstance(kernel, Handover)]
+def measure(compilation: Compilation, copied_back: int = 0) -> dict[str, float]:
+    """The last `copied_back` outputs are the new values of inputs, and torch copies them there after the call."""
+    outputs, dispatches = compilation.plan.outputs, compilation.dispatches
     usages = [usage for dispatch in dispatches if (usage := dispatch.code.usage())]
-    metrics: dict[str, float] = {
-        "dispatches": len(dispatches),
-        "library_calls": sum(kernel.is_library for kernel in handed),
-        "fallback_ops": sum(not kernel.is_library for kernel in handed),
-        "padded_packs": sum(isinstance(n.op, Pack) and n.op.padding_value is not None for n in compilation.graph.nodes),
-        "bytes_moved": _bytes_moved(compilation),
-        "temp_bytes": _temp_bytes(compilation),
-    }
-    return metrics | _vector_factors(compilation) | of_code([dispatch.widths for dispatch in dispatches], usages)
+    copies = (extra_copy(typical(buffer.bytes)) for buffer in outputs[len(outputs) - copied_back :])
+    work = sum((*map(work_of, dispatches), *copies), Work(temp_bytes=_temp_bytes(compilation)))
+    packs = sum(isinstance(node.op, Pack) and node.op.padding_value is not None for node in compilation.graph.nodes)
+    code = of_code([dispatch.widths for dispatch in dispatches], usages)
+    return vars(work) | {"padded_packs": packs} | _vector_factors(compilation) | code
 
 
-def combined(regions: Sequence[dict[str, float]]) -> dict[str, float]:
-    """Of several regions, it leaves out the factors of single tensors, whose names mean something only inside one."""
-    if len(regions) == 1:
-        return dict(regions[0])
-    metrics: dict[str, float] = {name: sum(region[name] for region in regions) for name in _SUMMED}
+def combined(regions: Sequence[dict[str, float]], between: Work = _NO_WORK) -> dict[str, float]:
+    """Returns the metrics of several regions together, with the work that eager torch does `between` them.
+
+    Of several regions, it leaves out the factors of single tensors, whose names mean something only inside one.
+    """
+    metrics = dict(regions[0]) if len(regions) == 1 else {}
+    for name, own in (vars(between) | {"padded_packs": 0}).items():
+        metrics[name] = own + sum(region[name] for region in regions)
     for name, rule in _ACROSS_REGIONS.items():
         if figures := [region[name] for region in regions if name in region]:
             metrics[name] = round(rule(figures), 3)
@@ -92,22 +88,3 @@ def _temp_bytes(compilation: Compilation) -> int:
     apart = sum(typical(b.bytes) for b in compilation.plan.temporaries if b not in arena.offsets)
     workspace = max((typical(code.workspace_bytes) for code in codes if isinstance(code, GpuCode)), default=0)
     return typical(arena.bytes) + apart + workspace
-
-
-def _bytes_moved(compilation: Compilation) -> int:
-    """Within one part of a kernel, an element that is read several times counts once, and scratch not at all."""
-    total = 0
-    for dispatch in compilation.dispatches:
-        if isinstance(dispatch.kernel, Handover):
-            total += sum(typical(product(v.shape)) * v.buffer.type.dtype.size for v in dispatch.kernel.operands)
-            total += sum(typical(buffer.bytes) for buffer in dispatch.kernel.written)
-            continue
-        analysed = zip(dispatch.nests, dispatch.accesses, strict=True)
-        for part in dispatch.kernel.parts:
-            touched = Counter[Buffer]()
-            for nest, accesses in itertools.islice(analysed, len(part.nests)):
-                for access in (access for access in accesses if not access.buffer.is_scratch):
-                    reached = min(typical(access.guard.points(access.index.vars)), typical(nest.points))
-                    touched[access.buffer] += reached
-            total += sum(min(count, typical(b.type.numel)) * b.type.dtype.size for b, count in touched.items())
-    return total

@@ -6,19 +6,15 @@ import json
 import zlib
 from typing import Any
 
-import numpy as np
 from flask import request
 
 from perfboard._server.refusals import Refusal
+from perfboard.results._budget import Budget, JsonCounts, TooLargeError
 
 MAX_BODY = 1 << 20  # of every request but an upload
 MAX_DEPTH = 64
-MAX_CONTAINERS = 5_000_000  # objects and arrays; an empty one takes 25 times as much memory as text
 
 _PIECE = 1 << 20
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
-_STEPS = np.zeros(256, np.int8)
-_STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
 
 
 def require_size(limit: int) -> None:
@@ -33,13 +29,19 @@ def read_json(limit: int = MAX_BODY) -> Any:
         raise Refusal(415, "encoding", f"the body must be plain or gzipped, not {coding}")
     require_size(limit)
     data = request.get_data()
+    budget = Budget(len(data))
     try:
         if data[:2] == b"\x1f\x8b":
             data = _unzipped(data, limit)
+        budget.require_text(data)
         if (encoding := json.detect_encoding(data)) != "utf-8":
             data = data.decode(encoding).encode()
-        _require_shallow(data)
+        if (counts := JsonCounts.exactly(data)).depth > MAX_DEPTH:
+            raise Refusal(400, "too-deep", f"the body is nested more than {MAX_DEPTH} deep")
+        budget.require_counts(counts)
         return json.loads(data)
+    except TooLargeError as error:
+        raise Refusal(413, "too-large", f"the body is too large: {error}") from None
     except json.JSONDecodeError as error:
         raise Refusal(400, "bad-request", f"the body is not valid JSON: line {error.lineno}: {error.msg}") from None
     except (OSError, EOFError, zlib.error):
@@ -56,18 +58,3 @@ def _unzipped(data: bytes, limit: int) -> bytes:
                 raise Refusal(413, "too-large", f"the body holds more than {limit >> 20} MiB when unzipped")
         file.seek(0)
         return file.read()
-
-
-def _require_shallow(data: bytes) -> None:
-    marks = np.frombuffer(data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE), np.uint8)
-    depth, containers, is_in_text = 0, 0, False
-    for start in range(0, len(marks), _PIECE):
-        piece = marks[start : start + _PIECE]
-        in_text = np.logical_xor.accumulate(piece == ord('"')) ^ is_in_text
-        steps = np.where(in_text, 0, _STEPS[piece])
-        depths = depth + np.cumsum(steps)
-        depth, containers, is_in_text = int(depths[-1]), containers + int((steps > 0).sum()), bool(in_text[-1])
-        if depths.max() > MAX_DEPTH:
-            raise Refusal(400, "too-deep", f"the body is nested more than {MAX_DEPTH} deep")
-        if containers > MAX_CONTAINERS:
-            raise Refusal(413, "too-large", f"the body has more than {MAX_CONTAINERS:,} objects and arrays")

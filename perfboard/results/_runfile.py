@@ -1,14 +1,18 @@
 """The run file: one run as JSON, gzipped or not. Writing needs only the standard library."""
 
+import contextlib
 import dataclasses
 import functools
 import gzip
+import io
 import json
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, cast
 
 from perfboard._files import write_whole
+from perfboard.results._budget import Budget, TooLargeError
 from perfboard.results._json import plain
 from perfboard.results._run import Run
 
@@ -40,7 +44,12 @@ def write_run(run: Run, path: Path) -> None:
 
 
 def read_run(path: Path) -> Run:
-    if run := sound_run(data := read_bytes(path)):
+    with reading(path):
+        return _decoded_run(read_bytes(path), path)
+
+
+def _decoded_run(data: bytes, path: Path) -> Run:
+    if run := sound_run(data):
         return run
     try:
         document = json.loads(data)
@@ -51,11 +60,16 @@ def read_run(path: Path) -> Run:
     return from_document(document, str(path))
 
 
+def looks_like_run(text: str | bytes) -> bool:
+    """Says whether the format's name stands near either end, which spares other files an attempt."""
+    return FORMAT in str(text[:100]) + str(text[-100:])
+
+
 def sound_run(text: str | bytes) -> Run | None:
     """In one pass, and so in a third of the time of `from_document`. None for any fault, which that can explain."""
     from pydantic import ValidationError
 
-    if FORMAT not in str(text[:100]) + str(text[-100:]):  # which spares other files the attempt
+    if not looks_like_run(text):
         return None
     try:
         return cast(_Document, adapter(_Document).validate_json(text, strict=True)).run
@@ -72,10 +86,23 @@ class _Document:
 
 @functools.cache
 def adapter(kind: type) -> Any:
-    """Returns pydantic's validator for a type."""
-    from pydantic import TypeAdapter
+    """Returns pydantic's validator for a type.
 
-    return TypeAdapter(kind)
+    It stops at the first fault in each list and mapping. Listing them all would take gigabytes for a large file.
+    """
+    from pydantic import TypeAdapter
+    from pydantic_core import SchemaValidator
+
+    def failing_fast(node: Any) -> Any:
+        if type(node) is list:
+            return list(map(failing_fast, node))
+        if type(node) is not dict:
+            return node
+        is_collection = node.get("type") in ("list", "tuple", "dict")
+        inner = {key: value if key == "default" else failing_fast(value) for key, value in node.items()}
+        return inner | {"fail_fast": True} if is_collection else inner
+
+    return SchemaValidator(failing_fast(TypeAdapter(kind).core_schema))
 
 
 def from_document(document: Any, path: str) -> Run:
@@ -92,17 +119,47 @@ def from_document(document: Any, path: str) -> Run:
     try:
         return cast(Run, adapter(Run).validate_json(json.dumps(document.get("run")), strict=True))
     except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, ("run", *first["loc"])))
-        raise RunFileError(f"{path}: {place}: {first['msg'].removeprefix('Value error, ')}") from None
+        raise RunFileError(": ".join((path, *first_fault(error, "run")))) from None
 
 
-def read_bytes(path: Path) -> bytes:
+def first_fault(error: Any, *within: str) -> tuple[str, str]:
+    """Returns where the first fault of a pydantic ValidationError is, as a dotted path, and what it is."""
+    first = error.errors(include_input=False)[0]
+    return ".".join(map(str, (*within, *first["loc"]))), first["msg"].removeprefix("Value error, ")
+
+
+def read_bytes(path: Path, limit: int | None = None) -> bytes:
+    """Returns a JSON file's text, unzipped, once it is known that parsing it will not take too much memory."""
+    with reading(path):
+        data, budget = read_with_budget(path, limit)
+        budget.require_json(data)
+    return data
+
+
+def read_with_budget(path: Path, limit: int | None = None) -> tuple[bytes, Budget]:
+    """Returns a file's bytes, unzipped, and the memory that is left for parsing them. `limit` is else MAX_BYTES."""
+    limit = limit or MAX_BYTES
     try:
         with path.open("rb") as file:
-            data = (gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file).read(MAX_BYTES + 1)
+            stored = data = file.read(limit + 1)
+        if stored[:2] == b"\x1f\x8b" and len(stored) <= limit:
+            data = gzip.GzipFile(fileobj=io.BytesIO(stored)).read(limit + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise RunFileError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
-    if len(data) > MAX_BYTES:
-        raise RunFileError(f"{path}: holds more than {MAX_BYTES >> 20} MiB")
-    return data
+    if len(data) > limit:
+        raise RunFileError(f"{path}: holds more than {limit >> 20} MiB")
+    budget = Budget(len(stored))
+    with reading(path):
+        budget.require_text(data)
+    return data, budget
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns a want of memory into a RunFileError that names the file, so that other files can still be read."""
+    try:
+        yield
+    except TooLargeError as error:
+        raise RunFileError(f"{path}: {error}") from None
+    except MemoryError:
+        raise RunFileError(f"{path}: there is not enough memory to read it; split it") from None

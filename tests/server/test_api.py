@@ -95,6 +95,7 @@ def test_bad_requests_are_refused_in_json(client_of, store, monkeypatch):
         b"[" * 1_000_000: (400, "nested"),
         b'{"a\\\\":' * 65 + b"1" + b"}" * 65: (400, "nested"),
         gzip.compress(b" " * (3 << 20), 1): (413, "when unzipped"),
+        gzip.compress(b"[" + b"{}," * 600_000 + b"{}]"): (413, "too much to read"),
         gzip.compress(good)[:-9]: (400, "cut short"),
         b"": (400, "not valid JSON"),
         b"\xff\xff\xff": (400, "not JSON"),

@@ -88,7 +88,7 @@ def _results(source: Source, row: dict[str, Any], described: Any) -> Iterator[Re
     fields: dict[str, Any] = {"version": count_of(version) or 1, "fingerprint": version[:16]}
     for number, (case, value) in enumerate(zip(itertools.product(*grid), values, strict=True)):
         labels = [ADDRESS.sub("", str(text)) for text in case]
-        name, params = case_name(row["name"], labels), dict(zip(names, map(_parameter, labels), strict=True))
+        name, params = case_name(source, row["name"], labels), dict(zip(names, map(_parameter, labels), strict=True))
         if value is None:
             yield Result(name, Status.FAILED, "asv recorded a failure", params, **fields)
         elif type(value) not in (int, float) or not finite(value):

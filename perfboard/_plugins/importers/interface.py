@@ -10,6 +10,7 @@ from typing import Any
 
 from perfboard._plugins.importers.parsing.units import direction, in_base_unit
 from perfboard.results import Better, Machine, Metric, Result
+from perfboard.results._budget import Budget
 from perfboard.results._run import Run
 from perfboard.results._sheet import Sheet
 
@@ -42,6 +43,7 @@ class Source:
     document: Any = None
     notes: list[str] = field(default_factory=list)  # for the user, who sees them if the file is imported
     _guessed: set[str] = field(default_factory=set)  # the metrics whose direction nothing gave away
+    _budget: Budget = field(default_factory=Budget)  # the memory that reading it may still take
 
     @functools.cached_property
     def text(self) -> str:
@@ -66,6 +68,7 @@ class Source:
         gates: bool = True,
     ) -> Metric:
         """A noisy metric from a number or from samples, in its base unit. Without `better`, unit and name decide."""
+        self._budget.spend(4 * (len(name) + len(unit)))  # one long text may go into the names of many
         base, convert = in_base_unit(unit)
         if (better := better or direction(name, base)) is None:
             better = Better.LOWER

@@ -55,7 +55,7 @@ def _entries(given: Any) -> list[tuple[str, Any]]:
 
 def _result(source: Source, benchmark: str, state: Any) -> Result:
     params = {name: _typed(axis) for name, axis in sorted(_entries(state.get("axis_values")), key=lambda pair: pair[0])}
-    name = case_name(benchmark, (f"{key}={value}" for key, value in params.items()))
+    name = case_name(source, benchmark, (f"{key}={value}" for key, value in params.items()))
     if state.get("is_skipped"):
         reason = text_of(state.get("skip_reason"))  # an exception is reported as a skip, with these words
         return Result(name, Status.FAILED if reason.startswith("Unexpected error") else Status.SKIPPED, reason, params)

@@ -5,7 +5,7 @@ from typing import Any
 
 from perfboard._plugins.importers.interface import Importer, Reading, Source
 from perfboard._plugins.importers.parsing.dates import read_date
-from perfboard._plugins.importers.parsing.facts import commit_in, count_of, measured, text_of
+from perfboard._plugins.importers.parsing.facts import case_name, commit_in, count_of, measured, text_of
 from perfboard._plugins.importers.parsing.numbers import finite
 from perfboard.results import Better, Machine
 
@@ -35,7 +35,7 @@ def read(source: Source) -> Iterator[Reading]:
         values = [number for run in runs for number in finite(*run.get("values", run.get("samples")) or ())]
         name, unit = _METRICS.get(about.get("unit", "second"), ("value", text_of(about.get("unit"))))
         metrics = [source.metric(name, values, unit, Better.LOWER)] if values else []
-        results.append(measured(text_of(about.get("name")) or source.unnamed, metrics))
+        results.append(measured(case_name(source, text_of(about.get("name")) or source.unnamed), metrics))
     versions = {"python": text_of(about.get("python_version")).partition(" ")[0], "pyperf": about.get("perf_version")}
     yield Reading(
         results,

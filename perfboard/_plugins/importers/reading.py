@@ -13,10 +13,11 @@ from perfboard._plugins.importers.parsing.files import decode, find_json, is_too
 from perfboard._plugins.registry import Entry, registry
 from perfboard.results import Machine, Metric, Result
 from perfboard.results._run import Run
-from perfboard.results._runfile import RunFileError, sound_run
+from perfboard.results._runfile import RunFileError, looks_like_run, reading, sound_run
 
 # What comes of a field that is missing or of the wrong type.
 FAULTS = ValueError, LookupError, TypeError, AttributeError, ArithmeticError
+_COPIES_OF_A_NAME = 8  # that storing and analysing make
 _ABOVE_PARAMS = 3  # levels of a run file around the list of its results' parameters
 _TYPES = {"commit": str | None, "date": datetime | None, "started": datetime | None, "machine": Machine | None}
 _TYPES |= {"branch": str | None}
@@ -39,7 +40,18 @@ class Contents:
 
 def read_file(path: Path, hints: Hints) -> Contents:
     """Raises RunFileError."""
-    source = decode(path, hints)
+    with reading(path):
+        contents = _contents(decode(path, hints))
+        made = (result for run in contents.runs if not isinstance(run.results, Deferred) for result in run.results)
+        names = sum(len(result.benchmark) + sum(len(metric.name) for metric in result.metrics) for result in made)
+        contents.source._budget.spend(_COPIES_OF_A_NAME * names)
+    return contents
+
+
+def _contents(source: Source) -> Contents:
+    path = source.path
+    if looks_like_run(source.verbatim):
+        source._budget.require_json(source.verbatim)
     if (run := sound_run(source.verbatim)) and not is_too_deep(
         [result.params for result in run.results], _ABOVE_PARAMS
     ):
@@ -65,7 +77,8 @@ def read_results(path: Path, unnamed: str) -> list[Result]:
 @contextlib.contextmanager
 def explained(path: Path, form: str) -> Iterator[None]:
     try:
-        yield
+        with reading(path):
+            yield
     except LineError as error:
         raise RunFileError(f"{path}:{error.line}: {error}") from None
     except KeyError as error:

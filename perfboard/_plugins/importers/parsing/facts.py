@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from perfboard._plugins.importers.interface import Source
 from perfboard.results import Metric, Result, Status
+from perfboard.results._budget import RESULT
 
 COMMIT_KEYS = (
     *("commit", "commit_hash", "commit_id", "commit_sha", "git_commit", "git_commit_hash", "git_sha", "git_hash"),
@@ -13,9 +15,14 @@ COMMIT_KEYS = (
 NO_NUMBER = "the file has no finite number for it"
 
 
-def case_name(benchmark: str, labels: Iterable[str]) -> str:
-    """In brackets, as pytest has them, so that a threshold or an alias for the benchmark covers all its cases."""
+def case_name(source: Source, benchmark: str, labels: Iterable[str] = ()) -> str:
+    """Returns the name of one case of a benchmark, and pays for its result from the file's budget of memory.
+
+    The labels are in brackets, as pytest has them, so that a threshold or an alias for the benchmark covers all its
+    cases. A few bytes of a file can stand for a whole grid of cases, each with a copy of a long name.
+    """
     inside = ", ".join(labels)
+    source._budget.spend(RESULT + 4 * (len(benchmark) + len(inside)))
     return f"{benchmark}[{inside}]" if inside else benchmark
 
 

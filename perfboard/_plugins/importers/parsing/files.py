@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from perfboard._plugins.importers.interface import Hints, LineError, Source
+from perfboard.results._budget import Budget, JsonCounts, TooLargeError
 from perfboard.results._json import plain
-from perfboard.results._runfile import RunFileError, read_bytes
+from perfboard.results._runfile import RunFileError, read_with_budget
 
 MAX_DEPTH = 100
 MAX_PREAMBLE = 1 << 20  # characters of log before the JSON, and after it
@@ -24,7 +25,7 @@ _MAX_TRIES = 1000  # each error counts the lines before it
 
 def decode(path: Path, hints: Hints) -> Source:
     """Without its document."""
-    data, notes = read_bytes(path), []
+    (data, budget), notes = read_with_budget(path), []
     try:
         text = data.decode(encoding := json.detect_encoding(data))  # by a byte-order mark or by zeros, in any text
     except UnicodeDecodeError as error:
@@ -32,13 +33,13 @@ def decode(path: Path, hints: Hints) -> Source:
             raise RunFileError(f"{path}: it is not valid {encoding} text: {error.reason}") from None
         text = data.decode("cp1252", errors="replace")
         notes.append("it is not UTF-8, so it was read as Windows-1252")
-    return Source(path, text, hints, notes=notes)
+    return Source(path, text, hints, notes=notes, _budget=budget)
 
 
 def find_json(source: Source) -> LineError | None:
     """Gives it its document. Returns what is wrong with that, which matters only if it is in no other format."""
     try:
-        source.document = _document(source.text)
+        source.document = _document(source.text, source._budget)
     except LineError as error:
         return error
     return None
@@ -48,8 +49,16 @@ def starts_json(line: str) -> bool:
     return bool(_START.match(line))
 
 
-def _document(text: str) -> Any:
+def _document(text: str, budget: Budget) -> Any:
     """The longest; the others are log lines."""
+    if not (first := _START.search(text, 0, MAX_PREAMBLE)):
+        return None
+    counts = JsonCounts.at_most(text)  # not exactly: a quote in a log line would hide the rest
+    try:
+        budget.require_counts(counts)
+    except TooLargeError as error:
+        raise LineError(_line(text, first.start()), str(error)) from None
+    budget.spend(counts.cost)
     decoder = json.JSONDecoder(strict=False)  # older releases of Google Benchmark leave line breaks in their strings
     found: list[tuple[int, int, Any]] = []
     fault, end, limit = None, 0, MAX_PREAMBLE

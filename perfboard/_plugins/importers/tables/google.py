@@ -10,6 +10,7 @@ from perfboard._plugins.importers.interface import Importer, LineError, Reading,
 from perfboard._plugins.importers.parsing.numbers import has_decimal_comma, read_number
 from perfboard._plugins.importers.tables import roles
 from perfboard._plugins.importers.tables.grid import find_header, rows_of
+from perfboard.results._budget import RESULT
 
 _FIRST = "name", "iterations", "real_time", "cpu_time"
 _TEXTS = {"name", "time_unit", "label", "error_occurred", "error_message"}
@@ -30,7 +31,7 @@ def read(source: Source) -> Iterator[Reading]:
     names = [k if k in _OWN else n if as_written else n.lower() for k, n in zip(header.keys, header.names, strict=True)]
     # The row of an error or a skip ends with its message, before the counters.
     least = names.index("error_message") + 1 if "error_message" in names else None
-    rows = [(line, [cell.strip() for cell in cells]) for line, cells in rows_of(source, header, least)]
+    rows = [(line, [cell.strip() for cell in cells]) for line, cells in rows_of(source, header, least, RESULT)]
     if (comma := source.hints.decimal_comma) is None:
         places = [place for place, name in enumerate(names) if name not in _TEXTS]
         comma = has_decimal_comma(((line, cells[p]) for line, cells in rows for p in places), header.separator)

@@ -13,9 +13,12 @@ from perfboard._plugins.importers.parsing.files import starts_json
 from perfboard._plugins.importers.parsing.numbers import split_number
 from perfboard._plugins.importers.tables.cells import Row
 from perfboard._plugins.importers.tables.roles import KNOWN, key_of
+from perfboard.results._budget import VALUE
 
 MAX_HEADER_LINE = 100
 MAX_CELL = 1 << 20
+MAX_LINE = 16 << 20
+_LINE_END = re.compile(r"\r\n?|\n")
 _SEPARATORS = ",;\t"
 _HEAD = 1 << 20  # characters in which the header and a row are looked for
 
@@ -69,13 +72,18 @@ def _rank(cells: list[str], below: list[list[str]], is_first: bool) -> tuple[int
     return (known, len(names)) if known >= 2 or any(any(map(split_number, row)) for row in fitting) else None
 
 
-def rows_of(source: Source, header: Header, least: int | None = None) -> Iterator[Row]:
+def rows_of(source: Source, header: Header, least: int | None = None, row_cost: int = VALUE) -> Iterator[Row]:
     """Each as wide as the header, to which one of `least` cells is filled up.
 
-    Blank rows, comments and repeats of the header are left out.
+    Blank rows, comments and repeats of the header are left out. `row_cost` is the memory that the caller needs for
+    each row, beside its cells.
     """
+    text = source.verbatim
+    rows = max(text.count("\n"), text.count("\r"))
+    filled = rows * (len(header.names) - least) if least else 0
+    source._budget.spend(rows * row_cost + (text.count(header.separator) + filled) * VALUE)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
-    lines = itertools.islice(itertools.chain.from_iterable(_pieces(source.verbatim)), header.line, None)
+    lines = itertools.islice(itertools.chain.from_iterable(_pieces(text)), header.line, None)
     reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=header.is_padded, strict=True)
     width, line = len(header.names), header.line + 1
     try:
@@ -98,7 +106,9 @@ def _pieces(text: str) -> Iterator[io.StringIO]:
     """Of whole lines. A StringIO takes four bytes for each character."""
     start = 0
     while start < len(text):
-        stop = text.find("\n", start + _HEAD) + 1 or len(text)
+        stop = ending.end() if (ending := _LINE_END.search(text, start + _HEAD)) else len(text)
+        if stop - start > _HEAD + MAX_LINE:
+            raise csv.Error(f"a line below this one has more than {MAX_LINE:,} characters")
         yield io.StringIO(text[start:stop], newline="")
         start = stop
 

@@ -17,6 +17,7 @@ from perfboard._plugins.importers.tables.cells import Rows, picker
 from perfboard._plugins.importers.tables.columns import CLOCK, OF_RUN, Column, columns_of
 from perfboard._plugins.importers.tables.grid import Header
 from perfboard.results import Better, Machine, Status
+from perfboard.results._budget import OBJECT
 from perfboard.results._sheet import LAYOUTS_KEPT
 
 Keyword = TypeVar("Keyword")
@@ -86,7 +87,8 @@ class Table:
         labels = (f"{name}={value}" for name, value in sorted(params.items()))
         status = _keyword(said["status"], roles.STATUSES, "status") if said.get("status") else Status.OK
         reason = "" if status is Status.OK else said.get("reason", "")
-        return Case(case_name(said.get("benchmark") or self.source.unnamed, labels), params, status, reason)
+        name = case_name(self.source, said.get("benchmark") or self.source.unnamed, labels)
+        return Case(name, params, status, reason)
 
     def _about(self, said: dict[str, str]) -> dict[str, Any]:
         return {
@@ -118,6 +120,7 @@ class Table:
             name = " ".join(filter(None, (said.get("metric", "").lower(), column.name)))
             written = f"{said.get('metric', '')} {column.written}".strip()
             unit = in_cell or column.unit or ("" if column.key in roles.COUNTS else said.get("unit", ""))
+        self.source._budget.spend(OBJECT)
         base, convert = in_base_unit(unit)
         if roles.is_spread(written) and not (better and column.role == "value"):
             better = Better.NEITHER

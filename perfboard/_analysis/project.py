@@ -11,8 +11,9 @@ from functools import cached_property
 
 import pandas as pd
 
+from perfboard._analysis.benchmarks import Benchmarks
 from perfboard._analysis.detectors import Detectors, no_detectors
-from perfboard._analysis.series import Series, series_of
+from perfboard._analysis.series import Series, joined_series, stored_series
 from perfboard._config import Config, find_root
 from perfboard._policy import Policy, read_policy
 from perfboard._store import Store
@@ -75,9 +76,33 @@ class Project:
         return Project(self.store, self.name, self.configured_branch, self._in_git, self.policy, self._find_detectors)
 
     @cached_property
+    def benchmarks(self) -> Benchmarks:
+        return Benchmarks(self.store, self.name, self.policy, self.runs, lambda run: self._recency.get(run, -1))
+
+    @cached_property
+    def stored_series(self) -> dict[int, Series]:
+        """The series before they are joined: each has the parameters and the gating that its own values had."""
+        return stored_series(self.store, self.name, self.policy)
+
+    @cached_property
     def series(self) -> dict[int, Series]:
-        """By each stored id; ids that aliases join give the same series."""
-        return series_of(self.store, self.name, self.policy)
+        """By each stored id. Ids that an alias, a change of parameters or one of gating joins give the same series."""
+
+        def latest(parts: Sequence[Series]) -> Series:
+            pieces = self.store.values([part.id for part in parts], self._recency)
+            points = ((self._recency[run], number) for piece in pieces for number, run, _ in piece.to_numpy().tolist())
+            return self.stored_series[max(points, default=(0, parts[-1].id))[1]]
+
+        def params_of(series: Series) -> str:
+            return self.benchmarks.params(series.benchmark, series.params)
+
+        return joined_series(self.stored_series.values(), params_of, latest)
+
+    @cached_property
+    def _recency(self) -> dict[int, int]:
+        """Ranks the runs by their numbers. The trend line comes last, so that no other branch speaks for it."""
+        ordered = [*self.runs["number"].tolist(), *self.trend_runs["number"].tolist()]
+        return {number: rank for rank, number in enumerate(ordered)}
 
     def stored_ids(self, of_series: Collection[int]) -> list[int]:
         """Under all the names that these series have had."""

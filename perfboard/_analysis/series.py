@@ -2,9 +2,8 @@
 
 import enum
 import math
-import operator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from perfboard._policy import Policy
 from perfboard._store import Store
@@ -83,6 +82,9 @@ class Series:
         """How far from a level the tolerance reaches."""
         return max(self.tolerance, self.relative_tolerance * abs(level))
 
+    def worst(self, values: Iterable[float]) -> float:
+        return min(values) if self.better == Better.HIGHER else max(values)
+
     def judge(self, before: float, after: float) -> Verdict:
         """The meaning of a change that is known to be real."""
         size, slack = abs(after - before), self.slack(before)
@@ -93,21 +95,40 @@ class Series:
         return Verdict.BETTER if (after < before) == (self.better == Better.LOWER) else Verdict.WORSE
 
 
-def series_of(store: Store, project: str, policy: Policy) -> dict[int, Series]:
-    """By each stored id. The series that aliases join are one, under today's name and the oldest id."""
+def stored_series(store: Store, project: str, policy: Policy) -> dict[int, Series]:
+    """Returns each series as it is stored, but with its benchmark's name of today and its thresholds."""
     frame = store.series(project).sort_index().reset_index()
     names = [str(name) for name in frame.columns]
-    identity = operator.itemgetter(*(name for name in names if name not in ("id", "gates")))
-    joined: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
+    found = {}
     for row in zip(*(frame[name].tolist() for name in names), strict=True):
         fields = dict(zip(names, row, strict=True))
         fields["benchmark"] = policy.current_name(fields["benchmark"])
-        joined.setdefault(identity(fields), []).append(fields)
+        found[fields["id"]] = Series(**fields | policy.limits(fields["benchmark"], fields["metric"]))
+    return found
+
+
+def joined_series(
+    stored: Iterable[Series], params_of: Callable[[Series], str], latest: Callable[[Sequence[Series]], Series]
+) -> dict[int, Series]:
+    """Joins the stored series that continue each other, and returns the result by each stored id.
+
+    They may differ in their benchmark's old name, its parameters, and whether they gate. The whole has the oldest id,
+    the parameters that `params_of` gives, and gates if the part that `latest` chooses does.
+    """
+    groups: dict[tuple[object, ...], list[Series]] = {}
+    for s in stored:
+        where = s.compiler, s.target, s.variant, s.machine, s.threads
+        groups.setdefault(
+            (s.benchmark, params_of(s), s.version, s.metric, s.unit, s.better, s.exact, where), []
+        ).append(s)
     found: dict[int, Series] = {}
-    for parts in joined.values():
-        newest = parts[-1] | {"id": parts[0]["id"]}
-        series = Series(**newest | policy.limits(newest["benchmark"], newest["metric"]))
-        found |= {part["id"]: series for part in parts}
+    for parts in groups.values():
+        whole, params = parts[0], params_of(parts[0])
+        if whole.params != params:
+            whole = replace(whole, params=params)
+        if any(part.gates != whole.gates for part in parts):
+            whole = replace(whole, gates=latest(parts).gates)
+        found |= {part.id: whole for part in parts}
     return found
 
 

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from perfboard._store.database import Database, StoreError
 from perfboard._store.schema import alerts, analyses, projects, tracks, triage
-from perfboard.results._alerts import Alert, Certainty, Finding, Kind, State, Triage
+from perfboard.results._alerts import TRIAGE_FIELDS, Alert, Certainty, Finding, Kind, State, Triage
 from perfboard.results._json import plain
 
 
@@ -95,22 +95,24 @@ class AlertStore:
                     self._save_alert(connection, project, alert, stored.get(alert.id))
         return revised
 
-    def add_triage(self, number: int, decide: Callable[[Alert], Triage]) -> Alert:
+    def add_triage(self, number: int, decide: Callable[[Alert], Alert]) -> Alert:
+        """`decide` is given the stored alert under the write lock, and returns it with a new entry."""
         with self._database.transaction(write=True) as connection:
             project = self._lock(connection)
             found = self._alerts(connection, alerts.c.number == number)
             if not found:
                 raise StoreError(f"project {self._name} has no alert {number}")
-            connection.execute(triage.insert(), _triage_row(project, number, decide(found[0])))
+            self._save_alert(connection, project, decide(found[0]), found[0])
             return self._alerts(connection, alerts.c.number == number)[0]
 
-    def add_notified(self, numbers: Collection[int], destination: str) -> None:
+    def add_notified(self, notices: Mapping[int, str]) -> None:
+        """Takes a notice for each of some alerts' numbers."""
         with self._database.transaction(write=True) as connection:
             mine = alerts.c.project_id == self._lock(connection)
             for number, told in connection.execute(sa.select(*alerts.c["number", "notified"]).where(mine)).all():
-                if number in numbers:
+                if number in notices:
                     same = alerts.update().where(mine, alerts.c.number == number)
-                    connection.execute(same.values(notified=sorted({*(told or ()), destination})))
+                    connection.execute(same.values(notified=sorted({*(told or ()), notices[number]})))
 
     def replace(self, generation: int, revise: Callable[[list[Alert]], Sequence[Alert]]) -> Sequence[Alert] | None:
         """Like `save`, but numbers may change too. None, with nothing changed, if a rival has analysed since."""
@@ -142,7 +144,9 @@ class AlertStore:
         for row in connection.execute(
             sa.select(triage).where(triage.c.project_id == self._project).order_by(triage.c.time, triage.c.id)
         ):
-            decided[row.number].append(Triage(State(row.state), row.note, row.link, row.time))
+            sets = TRIAGE_FIELDS if row.sets is None else tuple(row.sets)
+            covers = tuple(map(_finding, row.covers or ()))
+            decided[row.number].append(Triage(State(row.state), row.note, row.link, row.time, sets, covers))
         query = sa.select(alerts).where(alerts.c.project_id == self._project, *chosen).order_by(alerts.c.number)
         return [
             Alert(
@@ -178,14 +182,15 @@ class AlertStore:
             connection.execute(alerts.update().where(alerts.c.project_id == project, alerts.c.number == alert.id), row)
         else:
             connection.execute(alerts.insert(), row | {"project_id": project, "number": alert.id})
-        for entry in alert.triage:
-            if not stored or entry not in stored.triage:
-                connection.execute(triage.insert(), _triage_row(project, alert.id, entry))
+        if alert.triage != (stored.triage if stored else ()):
+            connection.execute(triage.delete().where(triage.c.project_id == project, triage.c.number == alert.id))
+            connection.execute(triage.insert(), [_triage_row(project, alert.id, entry) for entry in alert.triage])
 
 
 def _triage_row(project: int, number: int, entry: Triage) -> dict[str, Any]:
     texts = {"state": entry.state.value, "note": plain(entry.note), "link": entry.link}
-    return {"project_id": project, "number": number, "time": entry.time, **texts}
+    scope = {"sets": entry.sets, "covers": list(map(vars, entry.covers or ()))}
+    return {"project_id": project, "number": number, "time": entry.time, **texts, **scope}
 
 
 def _finding(fields: dict[str, Any]) -> Finding:

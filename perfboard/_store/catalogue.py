@@ -18,7 +18,7 @@ OF_RESULT = "benchmark_id", "status", "reason", "version", "fingerprint", "compi
 _OF_BENCHMARK = "project_id", "name", "params"
 _OF_SERIES = (
     *("benchmark_id", "version", "compiler", "target", "variant"),
-    *("machine_id", "threads", "metric", "unit", "better", "exact"),
+    *("machine_id", "threads", "metric", "unit", "better", "exact", "gates"),
 )
 
 
@@ -29,25 +29,21 @@ class Plan:
     results: list[tuple[Any, ...]]  # the values of `OF_RESULT`
     series: list[int]  # of each value
     places: list[int]  # of each value's result
-    gates: dict[int, bool]  # by series
     first_run: int | None = None  # the one that later runs copy their results from
 
 
 def plan_for(connection: sa.Connection, layout: Layout, project: int, machine: int, variant: str) -> Plan:
     names = [(project, name, params) for name, params, _, _ in layout.identities]
     benchmarks = _keyed_ids(connection, schema.benchmarks, _OF_BENCHMARK, names)
-    results, identities, places, gates = [], list[Identity](), [], []
+    results, identities, places = [], list[Identity](), []
     for place, (benchmark, r) in enumerate(zip(benchmarks, layout.results, strict=True)):
         results.append((benchmark, str(r.status), r.reason, r.version, r.fingerprint, r.compiler, r.target, r.threads))
         for m in r.metrics:
             where = (None, None) if m.exact else (machine, r.threads)
-            identities.append(
-                (benchmark, r.version, r.compiler, r.target, variant, *where, m.name, m.unit, str(m.better), m.exact)
-            )
+            what = m.name, m.unit, str(m.better), m.exact, bool(m.gates)
+            identities.append((benchmark, r.version, r.compiler, r.target, variant, *where, *what))
             places.append(place)
-            gates.append(bool(m.gates))
-    series = _keyed_ids(connection, schema.series, _OF_SERIES, identities, gates=True)
-    return Plan(results, series, places, dict(zip(series, gates, strict=True)))
+    return Plan(results, _keyed_ids(connection, schema.series, _OF_SERIES, identities), places)
 
 
 def add_commits(connection: sa.Connection, runs: list[Run], project: int) -> dict[str, int]:
@@ -78,19 +74,21 @@ def add_commits(connection: sa.Connection, runs: list[Run], project: int) -> dic
 
 
 def _keyed_ids(
-    connection: sa.Connection, table: sa.Table, columns: Sequence[str], given: Sequence[Identity], **initial: object
+    connection: sa.Connection, table: sa.Table, columns: Sequence[str], given: Sequence[Identity]
 ) -> list[int]:
     """For a table whose key is a hash of `columns`. The rows that are missing are inserted."""
     keys = [_key(columns, identity) for identity in given]
     identities = dict(zip(keys, given, strict=True))
     found = bulk.look_up(connection, table.c.key, table.c.id, list(identities))
     missing = [key for key in identities if key not in found]
-    rows = [(key, *identities[key], *initial.values()) for key in missing]
-    bulk.append(connection, table, ("key", *columns, *initial), rows)
+    rows = [(key, *identities[key]) for key in missing]
+    bulk.append(connection, table, ("key", *columns), rows)
     found |= bulk.look_up(connection, table.c.key, table.c.id, missing)
     return [found[key] for key in keys]
 
 
 @functools.lru_cache(1 << 16)  # one run has the series of the run before it
 def _key(columns: Sequence[str], identity: Identity) -> str:
-    return digest(dict(zip(columns, identity, strict=True)))[:32]
+    fields = dict(zip(columns, identity, strict=True))
+    ending = "" if fields.pop("gates", True) else "-ungated"  # outside the hash, which older stores made without it
+    return digest(fields)[:32] + ending

@@ -14,7 +14,7 @@ from perfboard._store import postgres, schema, sqlite
 from perfboard._store.location import StoreError as StoreError
 from perfboard._store.location import name_of, url_of
 
-REVISION = "0007"  # the newest migration; checking it here spares most commands from importing Alembic
+REVISION = "0008"  # the newest migration; checking it here spares most commands from importing Alembic
 VERSION_TABLE = "perfboard_schema"
 MIGRATIONS = Path(__file__).parent / "migrations"
 BUSY_SECONDS = 60

@@ -54,7 +54,6 @@ class Inserter:
         results = [list(itertools.islice(numbers, len(plan.results))) for plan in plans]
         placed = list(zip((entry.sheet for entry in entries), plans, results, strict=True))
         _add_points(connection, placed)
-        _set_gates(connection, plans)
         _add_artifacts(connection, ((ids[p], texts) for s, _, ids in placed for p, texts in s.artifacts.items()))
 
 
@@ -98,17 +97,6 @@ def _quartiles(ordered: Sequence[float]) -> tuple[float, float]:
         ordered[low] * (1 - beyond_low / 4) + ordered[low + 1] * (beyond_low / 4),
         ordered[high] * (1 - beyond_high / 4) + ordered[high + 1] * (beyond_high / 4),
     )
-
-
-def _set_gates(connection: sa.Connection, plans: list[Plan]) -> None:
-    """As the last run of each series has it."""
-    gates = dict[int, bool]()
-    for plan in reversed(dict.fromkeys(reversed(plans))):
-        gates |= plan.gates
-    for now in True, False:
-        if chosen := [series for series, gating in gates.items() if gating is now]:
-            changed = among(schema.series.c.id, chosen), schema.series.c.gates != now
-            connection.execute(schema.series.update().where(*changed).values(gates=now))
 
 
 def _add_artifacts(connection: sa.Connection, results: Iterable[tuple[int, dict[str, str]]]) -> None:

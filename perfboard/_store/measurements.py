@@ -116,6 +116,12 @@ class Measurements(Queries):
         fine = self._numbers(sa.select(results.c.benchmark_id).where(in_run, is_ok))
         return [number for (number,) in fine], [(number, Status(status), reason) for number, status, reason in others]
 
+    def exact_series(self, run_number: int) -> list[int]:
+        """Returns the ids of the exact series that have a value in a run's results that are ok."""
+        query = sa.select(points.c.series_id).select_from(points.join(results).join(schema.series))
+        chosen = results.c.run_id == int(run_number), results.c.status == Status.OK.value, schema.series.c.exact
+        return [number for (number,) in self._numbers(query.where(*chosen))]
+
     def results(self, of_runs: Collection[str]) -> pd.DataFrame:
         """benchmark, params, variant, machine (its number), status and reason, oldest first."""
         query = sa.select(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from perfboard._store.querying import Queries
+from perfboard._store.querying import Queries, among
 from perfboard._store.schema import benchmarks, results
 from perfboard.results import Status
 
@@ -45,6 +45,17 @@ class RunLog(Queries):
         for benchmark, run in self._rows(query.where(_in(runs), results.c.status != Status.SKIPPED.value)):
             found[benchmark].append(run)
         return dict(found)
+
+    def appearances(self, of_benchmarks: Collection[int]) -> list[tuple[int, int]]:
+        """Returns a benchmark's number and a run's for each result of these benchmarks."""
+        query = sa.select(*results.c["benchmark_id", "run_id"]).where(among(results.c.benchmark_id, of_benchmarks))
+        return self._numbers(query) if of_benchmarks else []
+
+    def first_runs(self, of_benchmarks: Collection[int]) -> list[tuple[int, int]]:
+        """Returns each benchmark's number with that of the first stored run that has it."""
+        own = sa.select(results.c.run_id).where(results.c.benchmark_id == benchmarks.c.id)
+        query = sa.select(benchmarks.c.id, own.order_by(results.c.id).limit(1).scalar_subquery())
+        return self._numbers(query.where(among(benchmarks.c.id, of_benchmarks))) if of_benchmarks else []
 
 
 def _in(runs: Collection[int]) -> sa.ColumnElement[bool]:

@@ -118,7 +118,7 @@ series = sa.Table(
     _column("unit"),
     _column("better"),
     _column("exact", sa.Boolean),
-    _column("gates", sa.Boolean),  # as the run that was stored last has it
+    _column("gates", sa.Boolean),  # a metric that has gated in some runs and not in others has two rows
 )
 
 # Narrow, and clustered by series, so that a history is one short scan.
@@ -193,7 +193,7 @@ alerts = sa.Table(
     _column("notified", sa.JSON, nullable=True),
 )
 
-# Decisions are only ever added: the latest of an alert holds.
+# Entries are only ever added. For each of the state, the note and the link, the latest entry that sets it holds.
 triage = sa.Table(
     "triage",
     metadata,
@@ -204,6 +204,8 @@ triage = sa.Table(
     _column("state"),
     _column("note"),
     _column("link"),
+    _column("sets", sa.JSON, nullable=True),  # null stands for all three
+    _column("covers", sa.JSON, nullable=True),  # findings
     sa.ForeignKeyConstraint(["project_id", "number"], ["alerts.project_id", "alerts.number"]),
 )
 

@@ -22,6 +22,7 @@ from perfboard._sync.places import Place, SyncError
 from perfboard._sync.records import Record, Translator, read_record
 from perfboard.errors import MeasurementError
 from perfboard.results import Commit
+from perfboard.results._alerts import Alert
 from perfboard.results._json import digest
 from perfboard.results._runfile import RunFileError, encode_run, read_run
 
@@ -163,17 +164,22 @@ class Exchange:
         if alerts is None:
             return None
         self.tally.alerts_received += len(set(alerts) - set(before))
-        quoted = {(a.findings, a.withdrawn): a.id for a in before if a.id in self._quoted.get(name, ())}
+        quoted = {_content(a): a.id for a in before if a.id in self._quoted.get(name, ())}
         self.tally.renumbered += [
             {"project": name, "from": was, "to": alert.id}
             for alert in alerts
-            if (was := quoted.get((alert.findings, alert.withdrawn), alert.id)) != alert.id
+            if (was := quoted.get(_content(alert), alert.id)) != alert.id
         ]
         return {
             layout.record_name(name, alert.id, history[alert.id].last_revision + 1): translator.record(alert)
             for alert in alerts
             if history[alert.id].lacks(alert, translator.basis)
         }
+
+
+def _content(alert: Alert) -> object:
+    """Returns what a merge leaves as it is."""
+    return alert.with_uncovered(()).findings, alert.withdrawn
 
 
 def _first_parents(commit: Commit | None, commits: dict[str, Commit]) -> Iterator[Commit]:

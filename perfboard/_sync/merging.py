@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from perfboard._analysis.alerts.coverage import with_coverage
 from perfboard._analysis.alerts.numbering import reconcile
 from perfboard._analysis.project import Project
-from perfboard.results._alerts import Alert, Triage
+from perfboard.results._alerts import Alert, united_triage
 
 
 @dataclass
@@ -21,14 +22,18 @@ class Shared:
 
     @property
     def alert(self) -> Alert:
-        return _united(self.revisions[-1], self.revisions)
+        alert = _united(self.revisions[-1], self.revisions)
+        # An older release did not say what a decision covers, and applied it to all that the alert held.
+        triage = (dataclasses.replace(e, covers=alert.findings) if e.covers is None else e for e in alert.triage)
+        return dataclasses.replace(alert, triage=tuple(triage))
 
     def lacks(self, alert: Alert, basis: str) -> bool:
         """Two stores that see the same runs differently must not correct each other for ever, so the first one wins."""
         if not self.revisions:
             return True
         known = self.alert
-        if not (set(alert.triage) <= set(known.triage) and set(alert.notified) <= set(known.notified)):
+        entries = {entry.key for entry in alert.triage} - {entry.key for entry in known.triage}
+        if entries or set(alert.notified) - set(known.notified):
             return True
         return basis not in self.bases and _outline(alert) != _outline(known)
 
@@ -47,16 +52,16 @@ def merged(project: Project, history: Mapping[int, Shared], local: Sequence[Aler
 
     # The history's alerts are recognised just as a store recognises its own after a new analysis.
     found = {alert.findings: alert for alert in local if not alert.withdrawn}
-    decisions = {entry for alert in shared.values() for entry in alert.triage}
     result = []
     for alert in reconcile(project, list(shared.values()), list(found.values())):
         mine = [] if alert.withdrawn else [found[alert.findings]]
         if alert.id in shared:
-            result.append(_with_own(alert, mine + own[alert.id], decisions))
+            result.append(_united(alert, [alert, *mine, *own[alert.id]]))
         else:
-            new.append((mine[0].id, _with_own(alert, mine, decisions)))
+            new.append((mine[0].id, _united(alert, [alert, *mine])))
     numbers = itertools.count(max(history, default=0) + 1)
-    return result + [dataclasses.replace(a, id=next(numbers)) for _, a in sorted(new, key=lambda entry: entry[0])]
+    result += [dataclasses.replace(a, id=next(numbers)) for _, a in sorted(new, key=lambda entry: entry[0])]
+    return with_coverage(project, result)
 
 
 def _former_self(withdrawn: Alert, history: Mapping[int, Shared]) -> int | None:
@@ -70,23 +75,11 @@ def _former_self(withdrawn: Alert, history: Mapping[int, Shared]) -> int | None:
     return withdrawn.id if withdrawn.id in alike else next(iter(alike), None)
 
 
-def _with_own(alert: Alert, own: Sequence[Alert], decisions: set[Triage]) -> Alert:
-    """`reconcile` may have reopened it. That holds only if the store has not yet weighed the decision itself."""
-    reopening = tuple(entry for entry in alert.triage if entry not in decisions)
-    alert = dataclasses.replace(alert, triage=tuple(entry for entry in alert.triage if entry in decisions))
-    alert = _united(alert, [alert, *own])
-    if reopening and not any(alert.triage[-1] in mine.triage for mine in own):
-        return dataclasses.replace(alert, triage=alert.triage + reopening)
-    return alert
-
-
 def _united(alert: Alert, versions: Iterable[Alert]) -> Alert:
     versions = list(versions)
-    triage = dict.fromkeys(entry for version in versions for entry in version.triage)
+    triage = united_triage(entry for version in versions for entry in version.triage)
     notified = {name for version in versions for name in version.notified}
-    return dataclasses.replace(
-        alert, triage=tuple(sorted(triage, key=lambda entry: entry.time)), notified=tuple(sorted(notified))
-    )
+    return dataclasses.replace(alert, triage=triage, notified=tuple(sorted(notified)))
 
 
 def _outline(alert: Alert) -> tuple[object, ...]:

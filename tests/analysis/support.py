@@ -1,5 +1,7 @@
 """A store that is fed runs and updates its alerts, as a nightly job would."""
 
+import dataclasses
+
 import numpy as np
 
 from perfboard._analysis.alerts.triage import triage
@@ -49,8 +51,21 @@ def at(number, *results, **fields):
     return run(number, *results, **{"ancestors": ancestors, "scope": ()} | fields)
 
 
+def trailed(runs, number, *patterns):
+    """Gives commit `number` these Perf-Accept patterns, in each run that knows it."""
+
+    def marked(commit):
+        return dataclasses.replace(commit, accepts=patterns) if commit.sha == sha(number) else commit
+
+    return [dataclasses.replace(r, commit=marked(r.commit), ancestors=tuple(map(marked, r.ancestors))) for r in runs]
+
+
 def counts(*values, start=0, **fields):
     return [at(n, result(exact(value, **fields))) for n, value in enumerate(values, start) if value is not None]
+
+
+def pair(number, a, b):
+    return at(number, result(exact(a), name="a"), result(exact(b), name="b"))
 
 
 def noisy(levels, seed=0, noise=0.01):

@@ -1,7 +1,5 @@
 """Perf-Accept trailers in a tracked history."""
 
-import dataclasses
-
 import numpy as np
 
 from perfboard._analysis.alerts.triage import exit_status
@@ -10,21 +8,14 @@ from perfboard._report.alerts.words import cells
 from perfboard._runner.checkout import read_checkout
 from perfboard.results import Status
 from perfboard.results._alerts import Kind, State
-from tests.analysis.support import at, brief, noisy, timings
-from tests.made import commit_files, exact, git, result, sha
+from tests.analysis.support import at, brief, noisy, timings, trailed
+from tests.made import commit_files, exact, git, result
 
 SORT, READ = "bench/test_a.py::test_sort[10]", "bench/test_a.py::test_read"
 
 
 def measured(number, sort, read=1):
     return at(number, result(exact(sort), name=SORT), result(exact(read), name=READ))
-
-
-def trailed(runs, number, *patterns):
-    def marked(commit):
-        return dataclasses.replace(commit, accepts=patterns) if commit.sha == sha(number) else commit
-
-    return [dataclasses.replace(r, commit=marked(r.commit), ancestors=tuple(map(marked, r.ancestors))) for r in runs]
 
 
 def test_a_trailer_among_unmeasured_commits_holds_until_narrowing_clears_its_commit(nightly):

@@ -7,7 +7,7 @@ import pytest
 
 from perfboard._analysis.findings import noisy as following
 from perfboard._analysis.grid import Grid
-from perfboard.results import Status
+from perfboard.results import Machine, Status
 from tests.analysis.support import NUMBERS, at, counts, noisy, standing, timings
 from tests.made import commit, exact, result, run
 
@@ -43,6 +43,24 @@ def test_exact_metrics_and_failures_measured_in_any_order(nightly, seed):
     found = {key: track.findings for key, track in nightly.store.alerts("p").tracks().items()}
     assert essence(nightly()) == essence(nightly(full=True)) != []
     assert {key: track.findings for key, track in nightly.store.alerts("p").tracks().items()} == found
+
+
+@pytest.mark.parametrize("seed", [19, 26])
+def test_machines_that_differ_and_metrics_that_are_renamed(nightly, seed):
+    chance, levels, name, history = random.Random(seed), np.full(3, 10), "one", []
+
+    def measured(number):
+        machine, (values, metric) = chance.randrange(3), history[number]
+        one = result(exact(values[machine], metric), params={"n": number // 7})
+        return at(number, one, machine=Machine(str(machine), 2, "", ""), scope=chance.choice([(".",), (".",), ()]))
+
+    for number in range(25):
+        levels = levels + chance.choice([0] * 8 + [1, -1, np.eye(3)[chance.randrange(3)]])
+        history.append((levels, name := chance.choice([name] * 12 + ["one", "two"])))
+        nightly(measured(number), *[measured(chance.randrange(number + 1))] * (chance.random() < 0.3))
+    found = nightly.store.alerts("p").findings()
+    assert essence(nightly()) == essence(nightly(full=True)) != []
+    assert nightly.store.alerts("p").findings() == found
 
 
 def test_noisy_series_with_a_window_far_shorter_than_their_history(nightly, monkeypatch):

@@ -86,12 +86,17 @@ def test_it_follows_a_failure_to_an_earlier_commit(nightly):
     assert brief(nightly(at(2, broken))) == [(1, 2, "acknowledged")]
 
 
-def test_alerts_that_merge_keep_the_decision(nightly):
+@pytest.mark.parametrize(
+    ("other", "state"),
+    [(None, "open"), (State.OPEN, "open"), (State.ACKNOWLEDGED, "open"), (State.FALSE_ALARM, "accepted")],
+)
+def test_alerts_that_merge_stay_closed_only_if_both_were(nightly, other, state):
     a, b = ([result(exact(value), name=name) for value in (1, 2)] for name in "ab")
     assert brief(nightly(at(0, a[0], b[0]), at(2, a[1]), at(4, b[1]))) == [(1, 2, "open"), (2, 4, "open")]
+    nightly.triage(1, other)
     nightly.triage(2, State.ACCEPTED, "known")
     first, second = nightly(at(2, b[1]))
-    assert (first.state, first.note, len(first.findings), second.withdrawn) == ("accepted", "known", 2, True)
+    assert (first.state, first.note, len(first.findings), second.withdrawn) == (state, "known", 2, True)
 
 
 def test_it_follows_a_noisy_culprit_that_moves(nightly):
@@ -108,7 +113,10 @@ def test_a_false_alarm_does_not_hide_a_later_regression(nightly):
     assert standing(nightly.each(runs[31:], at_once=2)) == [(36, "open")]
 
 
-@pytest.mark.parametrize(("subject", "value", "state"), [("commit 2", 6, "accepted"), ("other", 9, "open")])
+@pytest.mark.parametrize(
+    ("subject", "value", "state"),
+    [("commit 2", 4, "accepted"), ("other", 5, "accepted"), ("commit 2", 6, "open"), ("other", 9, "open")],
+)
 def test_it_follows_a_commit_that_is_rebased(nightly, subject, value, state):
     nightly(*counts(1, 1, 5))
     nightly.triage(1, State.ACCEPTED)
@@ -158,6 +166,6 @@ def test_a_change_far_larger_than_was_accepted_is_open_again(nightly, measured):
     nightly(*counts(10, None, None, None, None, 11))
     nightly.triage(1, State.ACCEPTED, "one more is fine")
     assert brief(nightly(*counts(500, start=measured))) == [(1, measured, "open")]
-    assert [entry.state for entry in nightly(full=True)[0].triage] == ["accepted", "open"]
+    assert brief(nightly(full=True)) == [(1, measured, "open")]
     nightly.triage(1, State.ACCEPTED)
     assert brief(nightly(full=True)) == [(1, measured, "accepted")]

@@ -75,6 +75,17 @@ def test_a_decision_is_about_the_alert_on_the_page_and_is_made_once(site, page, 
     assert decisions == {1: ["accepted"], 2: ["false-alarm"]}
 
 
+def test_a_decision_is_refused_if_the_alert_has_grown_since_the_page_was_drawn(site, page, store):
+    page.goto(site + urls.alert(1))
+    expect(page.locator("#alert-state")).to_contain_text("open")
+    alert = store.alerts("p").alerts()[0]
+    for end, value in (alert.since, 1), (alert.commit, 100):
+        store.add(run(store.commits("p")[end], result(exact(value), name="late")))
+    page.get_by_role("button", name="Accept").click()
+    expect(page.locator("#triage-outcome")).to_contain_text("Not saved: alert 1 has changed")
+    assert store.alerts("p").alerts()[0].triage == ()
+
+
 def test_an_alert_is_reached_and_triaged_by_keyboard(site, page):
     def tab_to(name):
         for _ in range(40):

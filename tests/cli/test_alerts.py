@@ -8,6 +8,7 @@ from perfboard._store import Store
 from perfboard.results._runfile import write_run
 from tests import made
 from tests.analysis.support import Nightly, at, counts
+from tests.cli.histories import History
 
 SETTINGS = '[tool.perfboard]\nsuites = ["test_work.py"]\n'
 QUERIES = """
@@ -20,6 +21,17 @@ OTHER = 'def test_other(perf): perf.record("rows", 1, exact=True)'
 
 def listed(perfboard, *arguments, status=0):
     return json.loads(perfboard("alerts", *arguments, "--format", "json", status=status).stdout)["alerts"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--exact-only"]])
+def test_a_test_that_loses_its_only_metric_raises_an_alert(perfboard, tmp_path, monkeypatch, flags):
+    history = History(tmp_path, monkeypatch, suite=f"{OTHER}\n{QUERIES.format(1)}")
+    history.add()
+    perfboard("run", *flags)
+    history.add(files={"test_work_py": f"{OTHER}\ndef test_queries(perf): pass"})
+    perfboard("run", *flags)
+    (alert,) = listed(perfboard, status=1)
+    assert [(finding["kind"], finding["metric"]) for finding in alert["findings"]] == [("missing", "queries")]
 
 
 def test_a_nightly_on_a_real_repository(perfboard, tmp_path):

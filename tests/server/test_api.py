@@ -88,6 +88,24 @@ def test_shards_merge_and_a_baseline_falls_back_to_an_ancestor(client_of):
     assert client.get(f"{API}/baseline?commit={sha(1)}&variant=other").json["runs"] == []
 
 
+def test_a_decision_covers_only_the_alert_that_its_author_saw(client_of):
+    client = client_of()
+
+    def measured(*values):
+        for number, value in enumerate(values):
+            upload(client, run(number, result(exact(1 + number)), result(exact(value), name="other")))
+        return client.get(f"{API}/alerts/1").json
+
+    def accept(alert):
+        return client.post(f"{API}/alerts/1/triage", json={"state": "accepted", "fingerprint": alert["fingerprint"]})
+
+    seen = measured(1, 1)
+    assert accept(seen).json["state"] == "accepted"
+    grown = measured(1, 100)
+    assert (grown["state"], [finding["uncovered"] for finding in grown["findings"]]) == ("open", [True, False])
+    assert (accept(seen).status_code, accept(grown).json["state"]) == (409, "accepted")
+
+
 def test_bad_requests_are_refused_in_json(client_of, store, monkeypatch):
     client, good = client_of(), encode_run(run(0, result(exact(1), name='\\"' + "[" * 99 + "\\")), False)
     monkeypatch.setattr(runs, "MAX_BYTES", 2 << 20)

@@ -12,15 +12,21 @@ from perfboard._analysis.project import Project
 from perfboard._store import Store
 from perfboard._store.database import REVISION
 from perfboard.results._runfile import VERSION, read_run
+from tests.analysis.support import Nightly, counts
 
 FORMATS = Path(__file__).parents[1] / "formats"
 
 
+def restore(path, schema, change=""):
+    """Makes a store of a sample, and returns its number of points."""
+    with contextlib.closing(sqlite3.connect(path)) as connection:
+        connection.executescript((FORMATS / f"store-{schema:04}.sql").read_text(encoding="utf-8") + change)
+        return connection.execute("SELECT count(*) FROM points").fetchone()[0]
+
+
 @pytest.mark.parametrize("schema", range(1, int(REVISION) + 1))
 def test_a_store_of_each_schema_knows_its_runs_and_takes_a_run_file_of_each_version(tmp_path, schema):
-    with contextlib.closing(sqlite3.connect(tmp_path / "db")) as connection:
-        connection.executescript((FORMATS / f"store-{schema:04}.sql").read_text(encoding="utf-8"))
-        (points,) = connection.execute("SELECT count(*) FROM points").fetchone()
+    points = restore(tmp_path / "db", schema)
     with Store(tmp_path / "db") as store:
         runs = list(store.each_run())
         assert sum(len(result.metrics) for run in runs for result in run.results) == points > 0
@@ -29,3 +35,21 @@ def test_a_store_of_each_schema_knows_its_runs_and_takes_a_run_file_of_each_vers
             store.add(run := replace(read_run(FORMATS / f"run-v{version}.json"), id=f"v{version}"))
             assert store.run(run.id).results == run.results
         assert all(update_alerts(Project(store, name), full=True).analysed for name in store.projects())
+
+
+def test_an_old_decision_covers_what_its_alert_held_and_no_more(tmp_path):
+    restore(
+        tmp_path / "db", 7, "INSERT INTO triage VALUES (1, 1, 1, '2026-01-02 00:00:00.000000', 'accepted', '', '');"
+    )
+    with Store(tmp_path / "db") as store:
+        nightly = Nightly(store)
+        assert [alert.state for alert in nightly()] == ["accepted"]
+        (again,) = counts(3, start=1)
+        assert [alert.state for alert in nightly(replace(again, started=again.started.replace(year=2099)))] == ["open"]
+
+
+def test_an_old_series_that_does_not_gate_goes_on(tmp_path):
+    restore(tmp_path / "db", 7, "UPDATE series SET gates = 0;")
+    with Store(tmp_path / "db") as store:
+        store.add(*counts(3, start=2, gates=False))
+        assert store.series("p")["gates"].tolist() == [False]

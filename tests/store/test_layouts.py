@@ -33,10 +33,10 @@ def test_two_runs_with_one_id_in_one_transaction(location):
         assert store.run_ids() == []
 
 
-def test_the_last_run_of_a_transaction_says_whether_a_series_gates(location):
+def test_each_run_keeps_whether_its_metric_gated(location):
     with Store(location) as store:
         store.add_all([run(n, result(exact(1, gates=gates))) for n, gates in enumerate([False, True, False])])
-        assert store.series("p")["gates"].tolist() == [False]
+        assert [one.results[0].metrics[0].gates for one in store.each_run()] == [False, True, False]
 
 
 def test_samples_and_quartiles_of_any_count(location):

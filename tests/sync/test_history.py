@@ -11,7 +11,7 @@ import pytest
 
 from perfboard.results import Machine, Status
 from perfboard.results._runfile import write_run
-from tests.analysis.support import at, counts, noisy, timings
+from tests.analysis.support import at, counts, noisy, pair, timings
 from tests.made import commit, exact, result, run, timed
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -24,10 +24,6 @@ def history(tmp_path):
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def pair(number, a, b):
-    return at(number, result(exact(a), name="a"), result(exact(b), name="b"))
 
 
 def test_a_store_is_rebuilt_whole_and_a_second_sync_changes_nothing(job, history):
@@ -125,6 +121,45 @@ def test_a_change_that_outgrows_a_decision_is_reopened_once(job):
     assert nightly.sync().alerts() == job().sync().alerts() == {1: (1, "accepted")}
 
 
+def shown(job, *fields):
+    (alert,) = json.loads(job("alerts", 1, "--format=json", status=None).stdout)["alerts"]
+    return tuple(alert[field] for field in fields)
+
+
+@pytest.mark.parametrize(("first", "then"), [("false-alarm", "open"), ("open", "accepted")])
+def test_a_link_from_a_store_that_is_behind_changes_neither_state_nor_note(job, first, then):
+    one = job().add(*counts(1, 2))
+    one("alerts", 1, f"--set={first}", "--note=at first")
+    one.sync()
+    behind = job().sync()
+    one("alerts", 1, f"--set={then}", "--note=after all")
+    one.sync()
+    behind("alerts", 1, "--link=https://example.org/1")
+    for store in behind.sync(), one.sync(), job().sync():
+        assert shown(store, "state", "note", "link") == (then, "after all", "https://example.org/1")
+
+
+def test_a_decision_from_a_store_that_is_behind_covers_only_what_it_saw(job):
+    laptop = job().add(pair(0, 1, 1), pair(1, 2, 1)).sync()
+    nightly = job().sync().add(pair(1, 2, 100)).sync()
+    laptop("alerts", 1, "--set=accepted")
+    assert laptop.sync().alerts() == nightly.sync().alerts() == job().sync().alerts() == {1: (1, "open")}
+    laptop("alerts", 1, "--set=accepted")
+    assert laptop.sync().alerts() == nightly.sync().alerts() == job().sync().alerts() == {1: (1, "accepted")}
+    assert [one.sync().moved for one in (laptop, nightly)] == [(0, 0, 0, 0)] * 2
+
+
+def test_decisions_on_lost_metrics_outlast_a_change_of_parameters(job):
+    first = job().add(
+        at(0, result(exact(1), exact(1, "gone"), params={"n": 1})), at(1, result(exact(2), params={"n": 1}))
+    )
+    first("alerts", 1, "--set=accepted")
+    first.sync()
+    job().sync().add(at(2, result(exact(2), params={"n": 2}))).sync()
+    state, findings = shown(job().sync(), "state", "findings")
+    assert (state, [finding["metric"] for finding in findings]) == ("accepted", ["gone", "dispatches"])
+
+
 def test_a_trailer_holds_in_a_store_without_the_repository(job):
     trailed = dataclasses.replace(commit(1), accepts=("bench",))
     job().add(*counts(1), run(2, result(exact(2)), ancestors=(trailed, commit(0)))).sync()
@@ -179,6 +214,9 @@ def test_a_history_of_version_1_still_reads(job, history):
     assert (rebuilt.alerts(), rebuilt.moved[2:], rebuilt.tally["skipped"]) == ({7: (1, "accepted")}, (0, 0), {})
     with rebuilt.store() as store:
         assert store.alerts("p").alerts()[0].notified == ("PERFBOARD_SLACK_URL",)
+    # Its decision does not say what it covers, and must not come to cover what a later revision adds.
+    rebuilt.add(at(0, result(exact(1), name="b")), at(1, result(exact(9), name="b"))).sync()
+    assert rebuilt.alerts() == job().sync().alerts() == {7: (1, "open")}
 
 
 def test_what_is_not_sent(job, history):

@@ -32,6 +32,17 @@ def test_each_destination_hears_once_and_a_failure_is_retried_by_the_next_runner
     assert [path for path in tmp_path.rglob("*") if path.is_file() and b"s3cret" in path.read_bytes()] == []
 
 
+def test_an_alert_that_opens_again_is_announced_once_more(job, listener, monkeypatch):
+    monkeypatch.setenv("PERFBOARD_WEBHOOK_URL", listener.url)
+    laptop = job().add(*counts(1, 2)).sync("--notify")
+    laptop("alerts", 1, "--set=accepted")
+    laptop.sync("--notify")
+    job().sync().add(*counts(3, start=1, name="other"), *counts(1, name="other")).sync("--notify")
+    job().sync("--notify")
+    laptop.sync("--notify")
+    assert told(listener.at("/")) == [[1], [1]]
+
+
 def test_a_run_notifies_when_it_ends_unless_it_is_a_shard(job, listener, monkeypatch):
     monkeypatch.setenv("PERFBOARD_WEBHOOK_URL", listener.url)
     nightly = job('commands = [{ name = "broken", run = "false" }]')

@@ -4,14 +4,14 @@ import dataclasses
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 
+from perfboard._analysis.alerts.coverage import topic
 from perfboard._analysis.alerts.ranking import are_alike
-from perfboard._analysis.findings.changes import NEAR, series_track, span
+from perfboard._analysis.findings.changes import NEAR, span
 from perfboard._analysis.project import Project
-from perfboard.results._alerts import Alert, Finding, Kind, State, Triage
+from perfboard.results._alerts import Alert, Finding, Kind, Triage, united_triage
 
-FAR_LARGER = 2.5  # times the change that was decided on: the decision does not cover it
+FAR_LARGER = 2.5  # times the size of a change: another, at a commit with the same subject, is not that one rebased
 
 
 def reconcile(project: Project, stored: Sequence[Alert], found: Sequence[Alert]) -> list[Alert]:
@@ -28,14 +28,13 @@ def reconcile(project: Project, stored: Sequence[Alert], found: Sequence[Alert])
     for new, alert in enumerate(found):
         own = stored[heirs[new]] if new in heirs else None
         # It takes on the triage of an alert that it has split from, or that has merged into it.
-        sources = (
-            stored[old] for old in relatives[new] if own is None or (old not in taken and not stored[old].withdrawn)
-        )
-        inherited = max((source for source in sources if source.triage), key=lambda a: a.triage[-1].time, default=None)
-        decided = own if own and own.triage else inherited
-        triage = _carried_over(project, decided, alert) if decided else ()
+        kin = [old for old in relatives[new] if own is None or not stored[old].withdrawn]
+        entries = [entry for old in kin if own is None or old not in taken for entry in stored[old].triage]
+        if own:
+            others = [stored[old] for old in kin if old in taken and stored[old] is not own]
+            entries = [*own.triage, *entries, *(_with_moved(project, own, others, alert) if others else ())]
         number, notified = (own.id, own.notified) if own else (next(numbers), ())
-        revised.append(dataclasses.replace(alert, id=number, triage=triage, notified=notified))
+        revised.append(dataclasses.replace(alert, id=number, triage=united_triage(entries), notified=notified))
     return sorted(revised, key=lambda alert: alert.id)
 
 
@@ -57,15 +56,12 @@ def _heirs(stored: Sequence[Alert], found: Sequence[Alert], shared: Counter[tupl
     return heirs
 
 
-def _carried_over(project: Project, decided: Alert, alert: Alert) -> tuple[Triage, ...]:
-    """Its triage, with an entry that opens it again if a series has changed by far more than when it was closed."""
-    last = decided.triage[-1]
-    known = {_subject(project, finding): finding for finding in sorted(decided.findings, key=_amount)}
-    pairs = ((known.get(_subject(project, finding)), finding) for finding in alert.findings)
-    if not last.state.is_closed or not any(old and _is_far_larger(new, old) for old, new in pairs):
-        return decided.triage
-    note = f"reopened: the change is far larger than when it was marked {last.state}"
-    return *decided.triage, Triage(State.OPEN, note, last.link, max(datetime.now(UTC), last.time))
+def _with_moved(project: Project, own: Alert, others: Sequence[Alert], alert: Alert) -> list[Triage]:
+    """Returns an addition to its decision, for the findings that have come over from alerts that are closed too."""
+    arrived = {topic(project, f) for f in alert.findings} - {topic(project, f) for f in own.findings}
+    closing = (other.decision for other in others if other.decision and other.decision.state.is_closed)
+    covers = tuple(finding for entry in closing for finding in entry.covers or () if topic(project, finding) in arrived)
+    return [dataclasses.replace(own.decision, covers=covers)] if own.decision and covers else []
 
 
 def _amount(finding: Finding) -> float:
@@ -80,24 +76,17 @@ def _place(alert: Alert) -> tuple[str, bool]:
     return alert.commit, Kind.DRIFT in alert.kinds
 
 
-def _subject(project: Project, finding: Finding) -> tuple[str, Kind | None]:
-    """What it is a finding about. A step can turn out to be a drift, and an alias can join two series."""
-    if finding.series is not None:
-        return series_track(project.series[finding.series]), None
-    return finding.track, finding.kind if finding.before is None else None
-
-
 def _kinships(project: Project, stored: Sequence[Alert], found: Sequence[Alert]) -> Iterator[tuple[int, int]]:
     """The indices of a stored and a found alert, once for each finding that they share."""
-    now = {(_subject(project, f), f.commit): (new, f) for new, alert in enumerate(found) for f in alert.findings}
-    held = {(_subject(project, f), f.commit) for alert in stored if not alert.withdrawn for f in alert.findings}
+    now = {(topic(project, f), f.commit): (new, f) for new, alert in enumerate(found) for f in alert.findings}
+    held = {(topic(project, f), f.commit) for alert in stored if not alert.withdrawn for f in alert.findings}
     unclaimed = defaultdict[object, list[tuple[int, Finding]]](list)
     for key, entry in now.items():
         if key not in held:
             unclaimed[key[0]].append(entry)
     for old, alert in enumerate(stored):
         for finding in alert.findings:
-            subject = _subject(project, finding)
+            subject = topic(project, finding)
             if stays := now.get((subject, finding.commit)):
                 yield old, stays[0]
             for new, other in unclaimed.get(subject, ()):

@@ -30,7 +30,9 @@ def with_trailers(project: Project, alerts: Sequence[Alert]) -> list[Alert]:
         if finding.kind not in (Kind.STEP, Kind.MISSING):
             return ""
         known_as = {finding.label} if finding.series is None else names[finding.series]
-        given = *patterns(alert.since, alert.until), *patterns(finding.since, finding.until)
+        given = patterns(finding.since, finding.until)
+        if finding.series is not None and not project.series[finding.series].exact:  # its own range is an estimate
+            given = [*patterns(alert.since, alert.until), *given]
         return next((pattern for pattern in given if any(accepts(pattern, name) for name in known_as)), "")
 
     def marked(alert: Alert) -> Alert:

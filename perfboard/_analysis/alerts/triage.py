@@ -1,14 +1,18 @@
 """Looks an alert up, records what someone has decided about it, and says whether any still fails a command."""
 
+import dataclasses
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from perfboard._analysis.project import MIN_PREFIX, Project
 from perfboard._exit import Exit
 from perfboard.errors import PerfboardError
 from perfboard.results._alerts import Alert, Certainty, Kind, State, Triage
 
-_NEVER = datetime.min.replace(tzinfo=UTC)
+
+class AlertChangedError(PerfboardError):
+    """A decision was about other findings than the alert now has."""
 
 
 def exit_status(alerts: Iterable[Alert]) -> Exit:
@@ -38,22 +42,43 @@ def find_alert(alerts: Iterable[Alert], name: str, commit: str | None = None) ->
 
 
 def triage(
-    project: Project, number: int, state: State | None = None, note: str | None = None, link: str | None = None
+    project: Project,
+    number: int,
+    state: State | None = None,
+    note: str | None = None,
+    link: str | None = None,
+    seen: str | None = None,
 ) -> Alert:
-    """Records a decision. What is not given stays as it was."""
+    """Records a state, a note or a link. What is not given stays as it is, also after a sync.
 
-    def decide(alert: Alert) -> Triage:
-        if alert.triage:
-            last = alert.triage[-1]
-        elif alert.state is State.ACCEPTED and not state:  # by a trailer, which a note or a link must not undo
-            last = Triage(State.ACCEPTED, alert.note, "", _NEVER)
-        else:
-            last = Triage(State.OPEN, "", "", _NEVER)
-        texts = last.note if note is None else note, last.link if link is None else link
+    A state covers the findings that the alert has now. `seen` is the alert's fingerprint as the author saw it.
+    """
+
+    def decide(alert: Alert) -> Alert:
+        if state not in (None, State.OPEN) and seen not in (None, alert.fingerprint):
+            raise AlertChangedError(f"alert {number} has changed since you loaded it; look at it again")
+        # A form sends all its fields, and one that was left alone must not overrule another store's edit.
+        given = {
+            "state": state,
+            "note": None if note == alert.note else note,
+            "link": None if link == alert.link else link,
+        }
+        sets: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+        now: dict[str, Any] = {"state": _chosen_state(alert), "note": alert.note, "link": alert.link}
+        # The latest entry holds, so this one must be dated after it, whatever the clocks say.
+        time = max([datetime.now(UTC), *(entry.time + timedelta(microseconds=1) for entry in alert.triage)])
+        decided = alert.with_uncovered(()) if state else alert
         try:
-            # The latest decision holds, so this one must not be dated before it, whatever the clocks say.
-            return Triage(state or last.state, *texts, max(datetime.now(UTC), last.time))
+            entry = Triage(**now | sets, time=time, sets=tuple(sets), covers=decided.findings if state else ())
         except ValueError as error:
             raise PerfboardError(str(error)) from None
+        return dataclasses.replace(decided, triage=(*alert.triage, entry))
 
     return project.store.alerts(project.name).add_triage(number, decide)
+
+
+def _chosen_state(alert: Alert) -> State:
+    """Returns its state, leaving aside that analysis has withdrawn it or found it undone."""
+    if not (alert.withdrawn or alert.undone_by):
+        return alert.state
+    return alert.decision.state if alert.decision else State.OPEN

@@ -1,9 +1,10 @@
 """Brings a project's alerts up to date with its runs and settings."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from perfboard._analysis.alerts.coverage import with_coverage
 from perfboard._analysis.alerts.grouping import group
 from perfboard._analysis.alerts.numbering import reconcile
 from perfboard._analysis.alerts.pairings import with_pairings
@@ -49,7 +50,7 @@ def _attempt(project: Project, full: bool) -> Update | None:
     fresh = follow(project, kept, news)
     tracks = kept | fresh
     checkpoint = Checkpoint(project.checkpoint.generation + 1, settings_of(project), runs_per_commit(project))
-    revise = functools.partial(reconcile, project, found=_alerts_of(project, tracks))
+    revise = functools.partial(_revised, project, found=_alerts_of(project, tracks))
     alerts = store.save(checkpoint, fresh, old.keys() - tracks.keys(), revise)
     if alerts is None:
         return None
@@ -66,6 +67,10 @@ def _alerts_of(project: Project, tracks: Mapping[str, Track]) -> list[Alert]:
     return with_trailers(project, group(project, with_pairings(project, tracks)))
 
 
+def _revised(project: Project, stored: Sequence[Alert], found: Sequence[Alert]) -> list[Alert]:
+    return with_coverage(project, reconcile(project, stored, found))
+
+
 def _headline(alert: Alert) -> tuple[object, ...]:
     return alert.state, alert.certainty, alert.commit
 
@@ -77,4 +82,4 @@ def foreseen_alerts(project: Project) -> list[Alert]:
     if _is_up_to_date(project, news):
         return store.alerts()
     kept = store.tracks() if news else {}
-    return reconcile(project, store.alerts(), _alerts_of(project, kept | follow(project, kept, news)))
+    return _revised(project, store.alerts(), _alerts_of(project, kept | follow(project, kept, news)))

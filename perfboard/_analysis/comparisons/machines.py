@@ -43,9 +43,9 @@ def compare_machines(project: Project, base: Side, head: Side, recent: Recent | 
     pairs = list(_pairs(before, after))
     pasts = recent.pasts((series for pair in pairs for series in pair if not series.exact), without=head.commit)
     paired = {series.id for pair in pairs for series in pair}
-    rows = [row for row in rows_of(recent, before, after) if row.series.id not in paired]
+    rows = [row for row in rows_of(project, recent, before, after) if row.series.id not in paired]
     if base.commit and base.commit == head.commit and not (base.dirty or head.dirty):
-        rows = [dataclasses.replace(row, verdict=_neutral(row.verdict)) for row in rows]
+        rows = [dataclasses.replace(row, verdict=_neutral(row.verdict), is_lost=False) for row in rows]
     for old, new in pairs:
         values = before.value(old), after.value(new)
         verdict, ratio = _neutral(new.judge(*values)), None

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from perfboard._analysis.comparisons.sides import Side, narrowed
 from perfboard._analysis.comparisons.variants import counterparts
+from perfboard._analysis.lost_metrics import has_run
 from perfboard._analysis.project import Project
 from perfboard._analysis.series import Series, Subject, Verdict, module_of
 from perfboard.detect._ratio import Estimate
@@ -31,11 +32,16 @@ class Measured:
 
     def __init__(self, project: Project, side: Side, of_series: Collection[int] | None = None) -> None:
         self.side = side
+        self.is_imported = bool(project.runs.loc[project.runs["run"].isin(side.runs), "scope"].isna().all())
         by_machine = _statuses_by_machine(project, side.runs)
         self.statuses = _pooled(project, by_machine)
         self.is_partial = project.are_partial(side.runs)
         self.estimates = defaultdict[Series, list[Estimate]](list)
         self.fingerprints: dict[Series, str] = {}
+        self.on_machines = defaultdict[Series, dict[int, list[float]]](dict)  # the values of the exact series
+        self.recorded = defaultdict[Subject, dict[int, dict[Series, float]]](dict)  # by machine and stored series
+        self.stored: dict[Series, Series] = {}  # as it was stored in the latest run
+        self._by_machine = by_machine
         all_ok = all(status is Status.OK for status, _ in self.statuses.values())
         machines = dict(zip(project.runs["run"].tolist(), project.runs["machine"].tolist(), strict=True))
         columns = "series", "run", "fingerprint", "value", "low", "high", "count"
@@ -45,6 +51,10 @@ class Measured:
             if all_ok or _status(by_machine[machines[run]], series.subject)[0] is Status.OK:
                 self.estimates[series].append(Estimate(*fields))
                 self.fingerprints[series] = fingerprint
+                self.stored[series] = project.stored_series[number]
+                self.recorded[series.subject].setdefault(machines[run], {})[self.stored[series]] = fields[0]
+                if series.exact:
+                    self.on_machines[series].setdefault(machines[run], []).append(fields[0])
 
     def stand_for(self, other: Measured) -> None:
         """Takes on the other side's variant, so that their series and benchmarks meet."""
@@ -53,6 +63,9 @@ class Measured:
         self.statuses = {(name, params, variant): found for (name, params, _), found in self.statuses.items()}
         self.estimates = defaultdict(list, {twins[series]: found for series, found in self.estimates.items()})
         self.fingerprints = {twins[series]: found for series, found in self.fingerprints.items()}
+        self.on_machines = defaultdict(dict, {twins[series]: found for series, found in self.on_machines.items()})
+        self.stored = {twins[series]: found for series, found in self.stored.items()}
+        self.recorded.clear()  # another variant may well have other metrics
 
     @cached_property
     def lineages(self) -> set[tuple[object, ...]]:
@@ -72,13 +85,19 @@ class Measured:
         """Its benchmark may well exist on this side, but was not run."""
         return self.is_partial and series.subject not in self.statuses and self.is_ok(series)
 
+    def machines_that_ran(self, subject: Subject) -> list[int]:
+        """Returns those on which the benchmark ran to its end."""
+        return [m for m, statuses in self._by_machine.items() if subject in statuses and has_run(*statuses[subject])]
+
     def varies(self, series: Series) -> bool:
-        medians = [estimate.median for estimate in self.estimates[series]]
-        return len(medians) > 1 and series.judge(min(medians), max(medians)) is not Verdict.SAME
+        """Whether an exact series differs between two runs on one machine."""
+        return any(series.judge(min(own), max(own)) is not Verdict.SAME for own in self.on_machines[series].values())
 
     def value(self, series: Series) -> float:
-        estimates = self.estimates[series]
-        return estimates[-1].median if series.exact else statistics.median(estimate.median for estimate in estimates)
+        """Returns the median of a noisy series. Of an exact one, it is the worst of the machines' latest values."""
+        if series.exact:
+            return series.worst(own[-1] for own in self.on_machines[series].values())
+        return statistics.median(estimate.median for estimate in self.estimates[series])
 
 
 def _status(statuses: Statuses, subject: Subject) -> tuple[Status, str]:
@@ -91,7 +110,7 @@ def _statuses_by_machine(project: Project, runs: Collection[str]) -> dict[int, S
     by_machine = defaultdict[int, Statuses](dict)
     for benchmark, params, variant, machine, status, reason in project.store.results(runs).to_numpy().tolist():
         found = by_machine[machine]
-        subject = project.policy.current_name(benchmark), params, variant
+        subject = *project.benchmarks.identity(benchmark, params), variant
         if subject != module_of(subject):
             found.pop(module_of(subject), None)  # a module that did not import does now
         if status != Status.SKIPPED or subject not in found:

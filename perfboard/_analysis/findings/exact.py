@@ -1,5 +1,6 @@
-"""Follows the exact series. Each one's summary is its level, so a run that leaves it there costs one comparison."""
+"""Follows the exact series. A summary has each machine's level, so a run that stays there costs one comparison."""
 
+import dataclasses
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,7 +9,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from perfboard._analysis.findings.changes import changes_of, series_track, span, with_instability, with_undoing
+from perfboard._analysis.findings.changes import (
+    changes_of,
+    series_track,
+    span,
+    verdict_on,
+    with_instability,
+    with_undoing,
+)
+from perfboard._analysis.findings.machine_lines import MachineLines
 from perfboard._analysis.findings.new_runs import News
 from perfboard._analysis.grid import Grid
 from perfboard._analysis.project import Project
@@ -22,12 +31,13 @@ _SERIES_AT_ONCE = 1000
 
 
 class _History(NamedTuple):
-    """A series' values, with the position and the id of each one's run."""
+    """A series' values, with the position, the id and the machine of each one's run."""
 
     series: Series
     positions: Indices
     values: Array
     runs: NDArray[np.object_]
+    machines: Indices
 
 
 def follow_exact(project: Project, old: Mapping[str, Track], news: News | None) -> Iterator[tuple[str, Track]]:
@@ -36,7 +46,8 @@ def follow_exact(project: Project, old: Mapping[str, Track], news: News | None) 
     if news is not None:
         pending = _moved(project, pending, old, news)
     packages = functools.cache(lambda run: frozenset(project.store.environment(run)[1].items()))
-    if news is not None and news.first > RECENT:
+    names = project.store.machines()
+    if news is not None and news.first > RECENT and not project.has_several_machines:
         # The whole history is read only where the last few commits do not say what the level was.
         left = []
         for history in _histories(project, pending, news.first - RECENT):
@@ -46,10 +57,10 @@ def follow_exact(project: Project, old: Mapping[str, Track], news: News | None) 
             else:
                 earlier = old.get(series_track(series), Track()).findings
                 kept = [finding for finding in earlier if _lies_before(project, finding, int(positions[0]))]
-                yield series_track(series), _track(project, history, kept, packages)
+                yield series_track(series), _track(project, history, kept, packages, names)
         pending = left
     for history in _histories(project, pending, 0):
-        yield series_track(history.series), _track(project, history, [], packages)
+        yield series_track(history.series), _track(project, history, [], packages, names)
 
 
 def _histories(project: Project, of_series: Sequence[Series], start: int) -> Iterator[_History]:
@@ -58,8 +69,10 @@ def _histories(project: Project, of_series: Sequence[Series], start: int) -> Ite
         batch = of_series[first : first + _SERIES_AT_ONCE]
         runs = project.trend_runs[project.trend_runs["position"] >= start]
         grid, ids = Grid.read(project, batch, runs), runs["run"].to_numpy()
+        machines = runs["machine"].to_numpy(int)
         for row, series in enumerate(batch):
-            yield _History(series, *grid.row(row), ids[np.isfinite(grid.values[row])])
+            present = np.isfinite(grid.values[row])
+            yield _History(series, *grid.row(row), ids[present], machines[present])
 
 
 def _lies_before(project: Project, finding: Finding, first: int) -> bool:
@@ -71,7 +84,11 @@ def _lies_before(project: Project, finding: Finding, first: int) -> bool:
 def _moved(project: Project, of_series: Sequence[Series], old: Mapping[str, Track], news: News) -> list[Series]:
     """Those that have left their level, or whose last findings the new runs may move."""
     tracks = [old.get(series_track(series), Track()) for series in of_series]
-    levels = np.array([track.summary for track in tracks], float).reshape(-1, 1)
+    machines, columns = np.unique(news.runs["machine"].to_numpy(int), return_inverse=True)
+    known = [
+        [summary.get(machine) for machine in machines.tolist()] for summary in (dict(t.summary or ()) for t in tracks)
+    ]
+    levels = np.array(known, float).reshape(len(tracks), len(machines))[:, columns]
     grid = Grid.read(project, of_series, news.runs)
     measured = grid.counts()
     differs = (grid.values == levels).sum(axis=1) < measured
@@ -87,13 +104,13 @@ def _moved(project: Project, of_series: Sequence[Series], old: Mapping[str, Trac
 
 
 def _disagreements(project: Project, history: _History, packages: Callable[[str], object]) -> list[Finding]:
-    """The commits whose runs disagree. Only runs with the same packages count: others have a reason to differ."""
-    series, positions, values, runs = history
+    """The commits whose runs disagree. Only runs with the same machine and packages count."""
+    series, positions, values, runs, machines = history
     found = []
     for position in np.unique(positions[1:][(np.diff(positions) == 0) & (np.diff(values) != 0)]).tolist():
         alike = defaultdict[object, list[float]](list)
         for column in np.flatnonzero(positions == position):
-            alike[packages(runs[column])].append(float(values[column]))
+            alike[machines[column], packages(runs[column])].append(float(values[column]))
         low, high = max(((min(some), max(some)) for some in alike.values()), key=lambda ends: ends[1] - ends[0])
         if series.judge(low, high) is not Verdict.SAME:
             sha = project.trend[position].sha
@@ -101,19 +118,45 @@ def _disagreements(project: Project, history: _History, packages: Callable[[str]
     return found
 
 
-def _track(project: Project, history: _History, kept: list[Finding], packages: Callable[[str], object]) -> Track:
-    """`kept` are the findings from before `history` begins."""
-    series, positions, values, _ = history
+def _track(
+    project: Project,
+    history: _History,
+    kept: list[Finding],
+    packages: Callable[[str], object],
+    names: Mapping[int, str],
+) -> Track:
+    """`kept` are the findings from before `history` begins, and `names` describe the machines."""
+    series, positions, values, _, machines = history
     if not len(values):
         return Track()
-    measured, firsts = np.unique(positions, return_index=True)
-    commits = [project.trend[position].sha for position in measured.tolist()]
-    latest = values[np.append(firsts[1:], len(values)) - 1]
-    changes = changes_of(series, commits, latest)
-    disagreements = _disagreements(project, history, packages)
-    found = kept + sorted(changes + disagreements, key=lambda finding: project.positions[finding.commit])
-    level = changes[-1].after if changes else float(latest[0])
-    return Track(with_undoing(with_instability(found, project.positions), series), level)
+    split = MachineLines(series, zip(positions.tolist(), machines.tolist(), values.tolist(), strict=True))
+    versions, levels = defaultdict[object, dict[int, Finding]](dict), {}
+    for machine, line in split.lines.items():
+        changes = changes_of(series, [project.trend[position].sha for position in line], line.values())
+        for change in with_undoing(kept + changes, series):
+            versions[change.kind, change.commit, change.after, verdict_on(series, change)][machine] = change
+        levels[machine] = changes[-1].after if changes else next(iter(line.values()))
+    found = [_joined(project, by_machine, split, names) for by_machine in versions.values()]
+    found += _disagreements(project, history, packages)
+    found.sort(key=lambda finding: project.positions[finding.commit])
+    # A machine that has not run since the last change has yet to show whether it shares that.
+    last = project.positions[found[-1].commit] if found else 0
+    settled = [[machine, level] for machine, level in levels.items() if max(split.own[machine]) >= last]
+    return Track(tuple(with_instability(found, project.positions)), settled)
+
+
+def _joined(
+    project: Project, by_machine: Mapping[int, Finding], split: MachineLines, names: Mapping[int, str]
+) -> Finding:
+    """Makes one finding of the same change on several machines' lines. It is undone when it is on all of them."""
+    change = min(by_machine.values(), key=lambda finding: len(span(finding, project.positions)))
+    undoing = [finding.undone_by for finding in by_machine.values() if finding.undone_by]
+    undone_by = max(undoing, key=project.positions.__getitem__) if len(undoing) == len(by_machine) else None
+    position = project.positions[change.commit]
+    witnesses = {m for m, own in split.own.items() if next(iter(own)) <= position <= next(reversed(own))}
+    is_general = witnesses <= by_machine.keys()
+    label = "" if is_general else " and ".join(sorted(names[machine] for machine in witnesses & by_machine.keys()))
+    return dataclasses.replace(change, undone_by=undone_by, label=label)
 
 
 def unstable(tracks: Mapping[str, Track]) -> list[Finding]:

@@ -9,8 +9,9 @@ from typing import Any
 import pandas as pd
 
 from perfboard._analysis.project import Project
+from perfboard.results._json import digest
 
-METHOD = 2  # raise it when a release finds other things in the same runs, so that stores are analysed again
+METHOD = 3  # raise it when a release finds other things in the same runs, so that stores are analysed again
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,8 @@ def settings_of(project: Project) -> dict[str, Any]:
     """All that an analysis depends on, besides the runs."""
     settings = {"method": METHOD, "branch": project.configured_branch, "policy": project.policy.source}
     versions = {name: detector.version for name, detector in project.detectors.items()}
+    if shared := project.benchmarks.shared_names:  # a name that becomes shared splits its series
+        settings["shared_names"] = digest(sorted(shared))
     return settings | ({"detectors": versions} if versions else {})
 
 

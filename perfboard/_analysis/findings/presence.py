@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from perfboard._analysis.benchmarks import Benchmarks
 from perfboard._analysis.findings.new_runs import News
+from perfboard._analysis.findings.replay import replay
 from perfboard._analysis.project import Project
 from perfboard._store import Track
 from perfboard.results import Status
@@ -25,29 +28,8 @@ Scope = Sequence[str] | None
 
 
 def follow_presence(project: Project, old: Mapping[str, Track], news: News | None) -> Iterator[tuple[str, Track]]:
-    """One track for each variant. Its summary is the state before the newest commit, which may be measured again."""
-    names = _Names(project)
-    for variant in dict.fromkeys([*project.trend_runs["variant"], *(news.runs["variant"] if news else ())]):
-        changed = news.runs[news.runs["variant"] == variant] if news else None
-        if changed is not None and changed.empty:
-            continue
-        key = f"benchmarks/{variant}"
-        runs = project.trend_runs[project.trend_runs["variant"] == variant]
-        attendance, start = _Attendance(), 0
-        if changed is not None and key in old and (summary := old[key].summary):
-            resumed = project.positions.get(summary["newest"], -1)
-            is_clear = (changed["position"] > resumed) | (changed["commit"] == summary["newest"])
-            if resumed >= 0 and is_clear.all():
-                attendance, start = _Attendance.restored(summary, old[key].findings), resumed
-        by_commit = defaultdict[str, list[Any]](list)
-        for run in runs[runs["position"] >= start].itertuples():
-            by_commit[str(run.commit)].append(run)
-        summary = None
-        for number, (sha, its_runs) in enumerate(by_commit.items(), 1):
-            if number == len(by_commit):
-                summary = attendance.summary() | {"newest": sha}
-            attendance.take(sha, _Commit(project, names, its_runs), names, variant)
-        yield key, Track(tuple(attendance.findings), summary)
+    """Yields a track for each variant that has news."""
+    return replay(project, old, news, "benchmarks", functools.partial(_Attendance, project))
 
 
 def is_refuted(finding: Finding) -> bool:
@@ -80,23 +62,10 @@ def _is_inside(name: str, container: str) -> bool:
     return container in (name, ".") or name.startswith((f"{container}::", f"{container}/"))
 
 
-class _Names:
-    """Benchmarks that aliases join go by the oldest one's number."""
-
-    def __init__(self, project: Project) -> None:
-        self.is_retired = project.policy.is_retired
-        self.number: dict[int, int] = {}
-        self.name: dict[int, str] = {}
-        firsts: dict[tuple[str, str], int] = {}
-        for number, (name, params) in sorted(project.store.benchmarks(project.name).items()):
-            self.name[number] = project.policy.current_name(name)
-            self.number[number] = firsts.setdefault((self.name[number], params), number)
-
-
 class _Commit:
     """A commit's runs, pooled. On each machine the latest outcome holds, and a skip takes nothing away from it."""
 
-    def __init__(self, project: Project, names: _Names, runs: Sequence[Any]) -> None:
+    def __init__(self, project: Project, names: Benchmarks, runs: Sequence[Any]) -> None:
         self.ok, self.skipped = set[int](), set[int]()
         self.seen = defaultdict[str, set[int]](set)  # by machine and scope, in JSON
         self.failing = defaultdict[int, dict[int, str]](dict)  # by machine, as are the next two
@@ -123,7 +92,7 @@ class _Commit:
         self.failed = {number: reason for failed in self.failing.values() for number, reason in failed.items()}
         self.present = self.ok | self.skipped | self.failed.keys()
 
-    def has_recovered(self, number: int, machine: int, names: _Names) -> bool:
+    def has_recovered(self, number: int, machine: int, names: Benchmarks) -> bool:
         if machine not in self.failing or number in self.failing[machine]:
             return False
         # A module that did not import has no result of its own once it does.
@@ -135,6 +104,8 @@ class _Commit:
 class _Attendance:
     """What is known of the benchmarks after some commit."""
 
+    project: Project
+    variant: str
     previous: str | None = None
     expected: dict[str, set[int]] = field(default_factory=dict)  # by machine and scope
     last_ok: dict[int, str] = field(default_factory=dict)
@@ -159,27 +130,25 @@ class _Attendance:
             "failing_on": [[number, sorted(machines)] for number, machines in self.failing_on.items()],
         }
 
-    @classmethod
-    def restored(cls, summary: dict[str, Any], findings: Sequence[Finding]) -> _Attendance:
-        attendance = cls(
-            summary["previous"],
-            {stream: set(numbers) for stream, numbers in summary["expected"].items()},
-            {number: sha for sha, numbers in summary["last_ok"].items() for number in numbers},
-            dict(summary["last_seen"]),
-            copy.deepcopy(dict(summary["absent_at"])),
-            findings=list(findings[: summary["findings"]]),
-            failing_on={number: set(machines) for number, machines in summary["failing_on"]},
-        )
+    def restore(self, summary: dict[str, Any], findings: Sequence[Finding]) -> None:
+        self.previous = summary["previous"]
+        self.expected = {stream: set(numbers) for stream, numbers in summary["expected"].items()}
+        self.last_ok = {number: sha for sha, numbers in summary["last_ok"].items() for number in numbers}
+        self.last_seen = dict(summary["last_seen"])
+        self.absent_at = copy.deepcopy(dict(summary["absent_at"]))
+        self.findings = list(findings[: summary["findings"]])
+        self.failing_on = {number: set(machines) for number, machines in summary["failing_on"]}
         for number, kind, index in summary["open"]:
-            attendance.open.setdefault(number, {})[Kind(kind)] = index
-            attendance.findings[index] = dataclasses.replace(attendance.findings[index], undone_by=None)
-        return attendance
+            self.open.setdefault(number, {})[Kind(kind)] = index
+            self.findings[index] = dataclasses.replace(self.findings[index], undone_by=None)
 
-    def take(self, sha: str, commit: _Commit, names: _Names, variant: str) -> None:
+    def take(self, sha: str, runs: Sequence[Any]) -> None:
         """Moves on by one commit: closes the findings that it ends, and opens those that it begins."""
+        names, variant = self.project.benchmarks, self.variant
+        commit = _Commit(self.project, names, runs)
 
         def report(kind: Kind, number: int, at: str, since: str | None, reason: str = "") -> None:
-            if kind not in self.open.get(number, {}) and not names.is_retired(names.name[number]):
+            if kind not in self.open.get(number, {}) and not names.is_retired(number):
                 self.open.setdefault(number, {})[kind] = len(self.findings)
                 track, name = f"benchmark/{number}/{variant}", names.name[number]
                 self.findings.append(Finding(kind, track, at, since, at, label=name, variant=variant, reason=reason))
@@ -216,7 +185,7 @@ class _Attendance:
             if not self.open[number]:
                 del self.open[number]
 
-    def _gone(self, sha: str, commit: _Commit, names: _Names) -> dict[int, tuple[str, bool]]:
+    def _gone(self, sha: str, commit: _Commit, names: Benchmarks) -> dict[int, tuple[str, bool]]:
         """Those that this commit's runs should have found: since when each is absent, and whether that is certain."""
         self.absent_at = {number: at for number, at in self.absent_at.items() if number not in commit.present}
         certain, likely = set[int](), set[int]()

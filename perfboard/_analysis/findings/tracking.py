@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Mapping
 
 from perfboard._analysis.findings.exact import follow_exact
+from perfboard._analysis.findings.metrics import follow_metrics
 from perfboard._analysis.findings.new_runs import News
 from perfboard._analysis.findings.noisy import follow_noisy
 from perfboard._analysis.findings.presence import follow_presence
@@ -13,5 +14,5 @@ from perfboard._store import Track
 
 def follow(project: Project, old: Mapping[str, Track], news: News | None) -> dict[str, Track]:
     """The tracks that the news calls for, worked out anew. Without news, all of them, from whole histories."""
-    followers = follow_exact, follow_noisy, follow_presence
+    followers = follow_exact, follow_noisy, follow_presence, follow_metrics
     return dict(itertools.chain.from_iterable(follower(project, old, news) for follower in followers))

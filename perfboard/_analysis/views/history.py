@@ -22,7 +22,7 @@ from perfboard.results._alerts import Certainty, Finding
 
 @dataclass(frozen=True)
 class Point:
-    """A commit's runs, pooled: their median if the metric is noisy, the latest if it is exact."""
+    """A commit's runs, pooled: their median if the metric is noisy, else the worst of each machine's latest."""
 
     commit: Commit
     value: float
@@ -102,12 +102,13 @@ def histories(
     first_run = int(runs["number"].min()) if since and len(runs) else 0
     points = project.store.points(project.name, stored, from_run=first_run)
     positions = dict(zip(runs["run"].tolist(), runs["position"].tolist(), strict=True))
-    pooled = defaultdict[int, dict[int, list[Point]]](dict)
+    machines = dict(zip(runs["run"].tolist(), runs["machine"].tolist(), strict=True))
+    pooled = defaultdict[int, dict[int, list[tuple[int, Point]]]](dict)
     columns = "series", "run", "value", "low", "high", "result", "fingerprint"
     for number, run, *fields in zip(*(points[name].tolist() for name in columns), strict=True):
         if (position := positions.get(run)) is not None:
             point = Point(project.trend[position], *fields)
-            pooled[project.series[number].id].setdefault(position, []).append(point)
+            pooled[project.series[number].id].setdefault(position, []).append((machines[run], point))
     found: dict[int, History] = {}
     for number in sorted(pooled):
         series = project.series[number]
@@ -117,9 +118,13 @@ def histories(
     return found
 
 
-def _pooled(series: Series, runs: list[Point]) -> Point:
-    if series.exact or len(runs) == 1:
-        return runs[-1]
+def _pooled(series: Series, by_machine: list[tuple[int, Point]]) -> Point:
+    runs = [point for _, point in by_machine]
+    if len(runs) == 1:
+        return runs[0]
+    if series.exact:
+        worst = series.worst(point.value for point in dict(by_machine).values())
+        return next(point for point in reversed(runs) if point.value == worst)
     low, high = min(run.low for run in runs), max(run.high for run in runs)
     return replace(runs[-1], value=statistics.median(run.value for run in runs), low=low, high=high)
 

@@ -45,11 +45,12 @@ def explain(project: Project, alert: Alert, limit: int = MAX_BENCHMARKS, diffs: 
         reach, blamed = span(finding, project.positions), span(alert, project.positions)
         if reach and blamed and not series.exact:  # code is called identical only if it is so wherever the cause may be
             reach = range(min(reach.start, blamed.start), max(reach.stop, blamed.stop))
-        if sides := _points_around(project, series, reach):
+        if sides := _points_around(project, series, reach, finding.label):
             base, head = sides
             commits = project.trend[base["position"]], project.trend[head["position"]]
             found = difference(project.store, base["result"], head["result"], diffs)
-            edited = base["fingerprint"] != head["fingerprint"]
+            params = {project.stored_series[side["series"]].params for side in sides}
+            edited = base["fingerprint"] != head["fingerprint"] or len(params) > 1
             explanations.append(Explanation([s for s, _ in members], *commits, found, edited))
             run_pairs.append((base["run"], head["run"]))
     # Failures and disappearances of one variant all point at the same runs.
@@ -60,9 +61,17 @@ def explain(project: Project, alert: Alert, limit: int = MAX_BENCHMARKS, diffs: 
     return Why(explanations, max(len(moved) - limit, 0), suspects(project.store, run_pairs))
 
 
-def _points_around(project: Project, series: Series, reach: range) -> "tuple[pd.Series, pd.Series] | None":
-    """It was usually measured at both ends of the range, which saves reading its whole history."""
-    runs, ids = project.trend_runs[["run", "position"]], project.stored_ids([series.id])
+def _points_around(
+    project: Project, series: Series, reach: range, only_on: str
+) -> "tuple[pd.Series, pd.Series] | None":
+    """It was usually measured at both ends of the range, which saves reading its whole history.
+
+    `only_on` names the machines on which it changed, if it did not on all.
+    """
+    runs, ids = project.trend_runs, project.stored_ids([series.id])
+    if only_on:
+        runs = runs[runs["machine"].isin([n for n, name in project.store.machines().items() if name in only_on])]
+    runs = runs[["run", "position"]]
     at_ends = runs["run"][runs["position"].isin([reach.start - 1, reach.stop - 1])]
     for of_runs in list(at_ends), None:
         if sides := _sides(project.store.points(project.name, ids, of_runs).merge(runs, on="run"), reach):

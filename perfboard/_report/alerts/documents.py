@@ -40,7 +40,10 @@ def alert_document(project: Project, alert: Alert, why: Why | None = None) -> di
     return {
         **{name: plain(getattr(alert, name)) for name in ("id", "state", "certainty", "kinds", "note", "link")},
         "commit": plain(project.commits[alert.commit]),
-        **{name: plain(getattr(alert, name)) for name in ("since", "until", "undone_by", "withdrawn", "triage")},
+        **{name: plain(getattr(alert, name)) for name in ("since", "until", "undone_by", "withdrawn", "fingerprint")},
+        "triage": [
+            {name: plain(value) for name, value in vars(entry).items() if name != "covers"} for entry in alert.triage
+        ],
         "candidates": [{"sha": commit.sha, "measured": commit.sha in project.positions} for commit in between],
         "findings": [_finding(project, finding) for finding in alert.findings],
         **({"why": _why(why)} if why else {}),
@@ -50,7 +53,7 @@ def alert_document(project: Project, alert: Alert, why: Why | None = None) -> di
 def _finding(project: Project, finding: Finding) -> dict[str, Any]:
     fields = {name: value for name, value in vars(finding).items() if name not in ("track", "label", "series")}
     if finding.series is not None:
-        return fields | series_document(project.series[finding.series])
+        return fields | series_document(project.series[finding.series]) | {"only_on": finding.label}
     return fields | {"benchmark" if finding.before is None else "machine": finding.label, "variant": finding.variant}
 
 

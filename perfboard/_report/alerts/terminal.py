@@ -43,7 +43,9 @@ def print_alert(console: Console, project: Project, alert: Alert, why: Why, whol
         _print_lines(console, [*listed, ""])
     if alert.triage:
         console.print("Triage", style="bold")
-        decisions = (f"{t.time:%Y-%m-%d %H:%M} UTC  {t.state}  {t.note}  {t.link}".rstrip() for t in alert.triage)
+        decisions = (
+            f"{t.time:%Y-%m-%d %H:%M} UTC  {words.entry_label(t)}  {t.note}  {t.link}".rstrip() for t in alert.triage
+        )
         _print_lines(console, [*decisions, ""])
     for line in explanations.suspicions(why.suspects):
         console.print(plain_text(line + "\n", "yellow"))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from perfboard._analysis.project import Project
 from perfboard._report import text
-from perfboard.results._alerts import Alert, Certainty, Finding, Kind, State
+from perfboard.results._alerts import Alert, Certainty, Finding, Kind, State, Triage
 
 MARKS = {
     State.OPEN: "✗",
@@ -39,6 +39,8 @@ def mark(alert: Alert) -> str:
 def status(alert: Alert) -> str:
     """Such as "open, suspected" or "fixed, undone by 1a2b3c4d"."""
     words = [alert.state.replace("-", " ")]
+    if alert.is_reopened:
+        words[0] += " again"
     if alert.withdrawn:
         if alert.state is not State.WITHDRAWN:
             words.append("no longer found")
@@ -47,6 +49,11 @@ def status(alert: Alert) -> str:
     elif alert.certainty is not Certainty.CONFIRMED:
         words.append(alert.certainty)
     return ", ".join(words)
+
+
+def entry_label(entry: Triage) -> str:
+    """Returns the state that an entry of triage sets, or else what it changes, such as "note and link"."""
+    return entry.state.replace("-", " ") if "state" in entry.sets else " and ".join(entry.sets) or "no change"
 
 
 def title(project: Project, alert: Alert) -> str:
@@ -61,6 +68,8 @@ def remarks(project: Project, alert: Alert) -> Iterator[str]:
     commits = project.between(alert.since, alert.until)
     earlier = [alert.since, *(commit.sha for commit in commits)]
     has_gaps = any(commit.parents[:1] != (sha,) for sha, commit in zip(earlier, commits, strict=False))
+    if alert.decision and alert.is_reopened:
+        yield f"It is open again: it holds more than when it was marked {entry_label(alert.decision)}."
     if alert.since is None:
         yield "This is the first commit that was measured, so the cause may be older."
     elif Kind.DRIFT in alert.kinds:
@@ -72,7 +81,10 @@ def remarks(project: Project, alert: Alert) -> Iterator[str]:
         yield f"The cause is in {alert.since[:8]}..{alert.until[:8]}{extent}."
     if Kind.SHIFT in alert.kinds:
         yield "The whole suite moved together: suspect the machine or a package as well as the commit."
-    if any(finding.kind is Kind.MISSING and not finding.undone_by for finding in alert.findings):
+    missing = [finding for finding in alert.findings if finding.kind is Kind.MISSING and not finding.undone_by]
+    if any(finding.metric for finding in missing):
+        yield "A regression in a metric that disappeared would no longer show. If that is meant, accept the alert."
+    if any(not finding.metric for finding in missing):
         yield "If a benchmark was renamed or removed on purpose, list it under aliases or retired in [tool.perfboard]."
 
 
@@ -84,7 +96,7 @@ def cells(project: Project, finding: Finding, alert: Alert | None = None) -> Cel
         change += f" ({bounds})"
     if finding.before is None:
         note = text.joined(text.gist(finding.reason), note, by="; ")
-        return Cells(finding.label, finding.variant, "", "", "", change, note)
+        return Cells(finding.label, finding.variant, finding.metric, "", "", change, note)
     if finding.series is None:
         return Cells("the whole suite", text.joined(finding.label, finding.variant), "", "", "", change, note)
     series = project.series[finding.series]
@@ -119,6 +131,10 @@ def _notes(finding: Finding, alert: Alert | None) -> Iterator[str]:
     if finding.undone_by and not is_undone_whole:
         yield f"undone by {finding.undone_by[:8]}"
     yield from doubts(finding)
+    if finding.series is not None and finding.label:
+        yield f"only on {finding.label}"
+    if finding.uncovered and not finding.undone_by:
+        yield "new or larger since the decision"
     if finding.accepted and not (alert and alert.state is State.ACCEPTED):
         yield f"accepted by Perf-Accept: {finding.accepted}"
 

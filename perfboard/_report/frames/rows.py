@@ -1,6 +1,6 @@
 """The columns of the pandas frames, their types, and the rows of runs, alerts and findings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -79,11 +79,12 @@ def alert_row(project: Project, alert: Alert) -> dict[str, Any]:
 
 
 def finding_row(project: Project, alert: Alert, finding: Finding) -> dict[str, Any]:
-    about: Mapping[str, Any]
+    about: dict[str, Any]
     if finding.series is not None:
         about = vars(project.series[finding.series])
     else:
         about = {"benchmark" if finding.before is None else "machine": finding.label, "variant": finding.variant}
+        about |= {"metric": finding.metric}
     before, after = finding.before, finding.after
     return {
         **about,

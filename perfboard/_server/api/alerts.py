@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from perfboard._analysis.alerts.triage import triage
+from perfboard._analysis.alerts.triage import AlertChangedError, triage
 from perfboard._analysis.why.explaining import MAX_BENCHMARKS, explain
 from perfboard._report.alerts.documents import alert_document, alerts_document
 from perfboard._server.api import answers
@@ -30,6 +30,9 @@ class Decision(Strict):
     state: State | None = None
     note: str | None = Field(None, max_length=MAX_TEXT)
     link: str | None = Field(None, max_length=MAX_TEXT, description="An http or https address.")
+    fingerprint: str | None = Field(
+        None, description="The alert's, as you saw it. If it has changed, the answer is 409."
+    )
 
 
 def list_alerts(projects: Projects, query: AlertsQuery) -> Document:
@@ -55,11 +58,15 @@ def triage_alert(projects: Projects, query: AlertQuery, decision: Decision) -> D
     """Records a decision about an alert."""
     name = readable(projects, query)
     projects.access.visitor().require_triage(name)
-    if not decision.model_dump(exclude_none=True):
+    if not decision.model_dump(exclude={"fingerprint"}, exclude_none=True):
         raise Refusal(400, "bad-request", "give a state, a note or a link")
     projects.store.require_current()
     snapshot = projects.current(name)
-    alert = triage(snapshot.project, _numbered(snapshot, query.id).id, decision.state, decision.note, decision.link)
+    given = decision.state, decision.note, decision.link, decision.fingerprint
+    try:
+        alert = triage(snapshot.project, _numbered(snapshot, query.id).id, *given)
+    except AlertChangedError as error:
+        raise Refusal(409, "alert-changed", str(error)) from None
     return alert_document(projects.current(name).project, alert)
 
 

@@ -10,7 +10,7 @@ from perfboard._analysis.comparisons.sides import Side
 from perfboard._analysis.series import Verdict
 from perfboard.detect._ratio import Ratio
 from perfboard.results import Better, Commit, Status
-from perfboard.results._alerts import Certainty, Kind, State, Triage
+from perfboard.results._alerts import Certainty, Kind, State
 from perfboard.results._run import Run
 
 
@@ -142,6 +142,17 @@ class Finding(BaseModel):
     certainty: Certainty
     undone_by: str | None
     reason: str
+    uncovered: bool
+
+
+class Triage(BaseModel):
+    """`sets` names those of `state`, `note` and `link` that the entry changes."""
+
+    state: State
+    note: str
+    link: str
+    time: datetime
+    sets: list[str]
 
 
 class Candidate(BaseModel):
@@ -161,6 +172,7 @@ class Alert(BaseModel):
     until: str
     undone_by: str | None
     withdrawn: bool
+    fingerprint: str
     triage: list[Triage]
     candidates: list[Candidate]
     findings: list[Finding]

@@ -44,6 +44,8 @@ def _operation(route: Route, contents: dict[Any, Document]) -> Document:
     if route.upload:
         answered = {"200": "It was there already", "201": "It is stored"}
         refused = _REFUSALS | {"409": "Another run has its id"}
+    elif route.body:
+        refused = _REFUSALS | {"409": "What it is about has changed"}
     elif route.is_open:
         refused = {"503": _REFUSALS["503"]}
     responses = {code: {"description": text, "content": contents[route.answer]} for code, text in answered.items()}

@@ -141,7 +141,14 @@ def _others(project: Project, alert: Alert, query: Query, address: Address) -> A
         if finding.kind is Kind.FAILING and len(runs):
             url = urls.run(runs["run"].iloc[0]) if len(runs) == 1 else urls.runs(commit=finding.until)
             log = parts.link("Log →", url, "live-only")
-        rows.append([text.on(cells.benchmark, cells.on), alert_parts.change_badge(finding), cells.note, log])
+        rows.append(
+            [
+                text.joined(text.on(cells.benchmark, cells.on), cells.metric),
+                alert_parts.change_badge(finding),
+                cells.note,
+                log,
+            ]
+        )
     table = parts.table(["Benchmark", "Change", "Note", ""], rows, numbers=[""])
     return parts.card("What happened", table, pager) if rows else None
 

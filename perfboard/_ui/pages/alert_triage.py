@@ -16,7 +16,7 @@ from perfboard._ui.pages import alert_parts
 from perfboard._ui.site import Site
 from perfboard._ui.snapshot import Snapshots
 from perfboard.errors import PerfboardError
-from perfboard.results._alerts import Alert, State
+from perfboard.results._alerts import Alert, State, Triage
 from perfboard.results._model import MAX_NUMBER
 
 MAX_TEXT = 10_000  # characters of a note or a link
@@ -46,6 +46,7 @@ def card(alert: Alert, site: Site) -> Any:
     form = [
         # A dcc.Store would bring back the last page's request, which would then be carried out again.
         html.Data(id="triage-alert", value=str(alert.id), hidden=True),
+        html.Data(id="triage-seen", value=alert.fingerprint, hidden=True),
         html.Data(id="triage-request", hidden=True),
         dmc.Textarea(id="triage-note", label="Note", value=alert.note, placeholder="What was decided, and why"),
         dmc.TextInput(id="triage-link", label="Link", value=alert.link, placeholder="An issue or a pull request"),
@@ -60,7 +61,7 @@ def _history(alert: Alert) -> Any:
     items = [
         html.Li(
             [
-                html.P([html.B(f"{words.MARKS[entry.state]} {entry.state.replace('-', ' ')}")]),
+                html.P([html.B(_heading(entry))]),
                 parts.muted(parts.moment(entry.time)),
                 html.P(entry.note, className="note"),
                 html.P(parts.outside(entry.link, entry.link)) if entry.link else None,
@@ -71,7 +72,12 @@ def _history(alert: Alert) -> Any:
     return [html.H3("History", className="divider"), html.Ul(items, className="entries")] if items else None
 
 
-def _decision(request: str) -> tuple[int, State | None, str, str]:
+def _heading(entry: Triage) -> str:
+    label = words.entry_label(entry)
+    return f"{words.MARKS[entry.state]} {label}" if "state" in entry.sets else label
+
+
+def _decision(request: str) -> tuple[int, State | None, str, str, str | None]:
     try:
         fields = json.loads(request)
     except (TypeError, ValueError, RecursionError):
@@ -82,14 +88,17 @@ def _decision(request: str) -> tuple[int, State | None, str, str]:
         ):
             if max(len(note.strip()), len(link.strip())) > MAX_TEXT:
                 raise PerfboardError(f"a note or a link has at most {MAX_TEXT:,} characters")
-            return number, _BUTTONS[button][0], note.strip(), link.strip()
+            return number, _BUTTONS[button][0], note.strip(), link.strip(), fields.get("seen")
     raise PerfboardError("that is not a decision about an alert")
 
 
 def register(app: Dash, snapshots: Snapshots, is_allowed: Callable[[], bool]) -> None:
     """A dashboard that is read-only does not call this, and so has no way to write."""
-    clicks, alert_id = Input({"triage": ALL}, "n_clicks"), Field("triage-alert", "value")
-    controls.in_browser(app, "triage.request", Output("triage-request", "value"), clicks, alert_id)
+    clicks, shown = (
+        Input({"triage": ALL}, "n_clicks"),
+        [Field(name, "value") for name in ("triage-alert", "triage-seen")],
+    )
+    controls.in_browser(app, "triage.request", Output("triage-request", "value"), clicks, *shown)
 
     @app.callback(
         [Output(name, "children") for name in (OUTCOME, "alert-state", "triage-history")],

@@ -145,7 +145,7 @@ def _cause(snapshot: Snapshot, alert: Alert) -> str:
     if alert.id not in known:
         why = explain(snapshot.project, alert, limit=1, diffs=False)
         lines = [line for found in why.explanations for line in explanations.reasons_for(found, 1)]
-        lines += [text.with_reason(f.label, f.reason) for f in alert.standing[:1] if f.reason]
+        lines += [text.with_reason(text.joined(f.label, f.metric), f.reason) for f in alert.standing[:1] if f.reason]
         known[alert.id] = next(iter([*lines, *explanations.suspicions(why.suspects, 3)]), "")
     return known[alert.id]
 

@@ -14,14 +14,20 @@ from perfboard.compiler._graph.types import Shape
 
 aten = torch.ops.aten
 
-_ATTENTION = ("_scaled_dot_product_", "_flash_attention_", "_efficient_attention_", "_cudnn_attention_")
+_ATTENTION = ("scaled_dot_product_", "flash_attention_", "efficient_attention_", "cudnn_attention_")
+_RECURRENT = (aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu)
 # These address an operand's storage, and an intermediate has none.
 _ON_STORAGE = (aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter, aten.resize, aten.set, aten.is_set_to)
 
 
 def is_library_call(target: Any) -> bool:
-    """Attention that is left to torch is left on purpose: its kernels never store the matrix of scores."""
-    return isinstance(target, torch._ops.OpOverload) and target.__name__.startswith(_ATTENTION)
+    """Tells whether an operator is left to torch on purpose.
+
+    torch's kernels for attention never store the matrix of scores, and those for recurrent layers take all the steps.
+    """
+    if not isinstance(target, torch._ops.OpOverload):
+        return False
+    return target.__name__.lstrip("_").startswith(_ATTENTION) or target.overloadpacket in _RECURRENT
 
 
 def reads_storage(target: torch._ops.OpOverload) -> bool:

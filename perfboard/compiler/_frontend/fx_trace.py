@@ -12,15 +12,18 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx._lazy_graph_module import _use_lazy_graph_module
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from perfboard.compiler._base.errors import CompileError, UnsupportedError, located
+from perfboard.compiler._frontend import gpu_rules
 from perfboard.compiler._frontend.decompositions import decompositions
 from perfboard.compiler._frontend.packing import STAND_INS
+from perfboard.compiler._frontend.stand_ins import AllOnCpu, on_cpu
+from perfboard.compiler._frontend.whole_operators import restore_operators
 
 IN_PLACE = (
     "the function changes a parameter, a buffer or another captured tensor in place, as a module in training mode may; "
@@ -36,29 +39,31 @@ Flat = Callable[..., list[torch.Tensor]]
 Examples = Callable[[torch.device | None], list[torch.Tensor]]  # on this device, or each on its own
 
 
-def fx_trace(function: Flat, examples: Examples) -> tuple[fx.GraphModule, list[tuple[int, ...]]]:
-    """The graph, and the strides of its results."""
-    tensors = examples(None)
-    strides: list[tuple[int, ...]] = []
+def fx_trace(function: Flat, examples: Examples, for_gpu: bool = False) -> tuple[fx.GraphModule, list[tuple[int, ...]]]:
+    """Returns the graph, and the strides of its results. A trace of CUDA tensors is always `for_gpu`."""
+    tensors, strides = examples(None), list[tuple[int, ...]]()
+    modes: list[TorchFunctionMode] = []
+    rewrites, all_on_cpu = decompositions(), AllOnCpu()
+    if for_gpu or any(x.is_cuda for x in tensors):
+        modes.append(gpu_rules.GpuRules())
+        rewrites = rewrites | gpu_rules.DECOMPOSITIONS
+    if any(x.is_meta for x in tensors):
+        modes.append(all_on_cpu)
+        with FakeTensorMode(allow_non_fake_inputs=True):
+            stand_ins = None if _has_symbols(tensors) else [on_cpu(x) for x in tensors]
+        tensors = stand_ins or examples(torch.device("cpu"))
 
     def watched(*given: torch.Tensor) -> list[torch.Tensor]:
-        results = _run_user_code(function, given)
+        results = _run_user_code(function, given, modes, all_on_cpu)
         strides[:] = [result.stride() for result in results]
         return results
 
     try:
         with _tracing():
-            try:
-                module = _make_fx(watched, tensors)
-            except RuntimeError as error:
-                # Meta examples stand for real tensors, and so may meet a module's real parameters.
-                if not any(tensor.is_meta for tensor in tensors) or "device" not in str(error).lower():
-                    raise
-                tensors = examples(torch.device("cpu"))
-                module = _make_fx(watched, tensors)
+            module = _make_fx(watched, tensors, rewrites)
             if any(mutates(node.target) for node in module.graph.nodes):
                 _require_same_geometry(module.graph)
-                module = _make_fx(torch.func.functionalize(fx.Interpreter(module).run), tensors)
+                module = _make_fx(torch.func.functionalize(fx.Interpreter(module).run), tensors, rewrites)
     except Exception as error:
         where = _user_line(reversed(list(traceback.walk_tb(error.__traceback__))))
         if isinstance(error, CompileError):
@@ -67,11 +72,18 @@ def fx_trace(function: Flat, examples: Examples) -> tuple[fx.GraphModule, list[t
         if "_local_scalar_dense" in cause or "DataDependent" in type(error).__name__:
             cause = ON_VALUES
         raise CompileError(f"tracing failed: {cause} ({type(error).__name__})", where) from error
+    all_on_cpu.restore(module)
+    restore_operators(module.graph)
     return module, strides
 
 
-def _run_user_code(function: Flat, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    with _UserCode(), _KeepCapturedTensors():  # type: ignore[no-untyped-call]
+def _run_user_code(
+    function: Flat, tensors: Sequence[torch.Tensor], modes: Sequence[TorchFunctionMode], all_on_cpu: AllOnCpu
+) -> list[torch.Tensor]:
+    with contextlib.ExitStack() as stack:
+        for mode in *modes, _UserCode():
+            stack.enter_context(mode)
+        stack.enter_context(_KeepCapturedTensors(all_on_cpu))
         return function(*tensors)
 
 
@@ -114,10 +126,14 @@ def mutates(target: Any) -> bool:
     return isinstance(target, torch._ops.OpOverload) and target._schema.is_mutable
 
 
-def _make_fx(function: Flat, tensors: Sequence[torch.Tensor]) -> fx.GraphModule:
-    mode: Any = "symbolic" if any(x._has_symbolic_sizes_strides for x in tensors) else "fake"
+def _has_symbols(tensors: Sequence[torch.Tensor]) -> bool:
+    return any(x._has_symbolic_sizes_strides for x in tensors)
+
+
+def _make_fx(function: Flat, tensors: Sequence[torch.Tensor], rewrites: dict[Any, Any]) -> fx.GraphModule:
+    mode: Any = "symbolic" if _has_symbols(tensors) else "fake"
     # The wrapper hides the signature, which FX would otherwise try to match.
-    trace = make_fx(lambda *given: function(*given), decompositions(), mode, _allow_non_fake_inputs=True)
+    trace = make_fx(lambda *given: function(*given), rewrites, mode, _allow_non_fake_inputs=True)
     with _use_lazy_graph_module(True):  # only the graph is read, so no Python need be written for it
         return trace(*tensors)
 
@@ -125,10 +141,14 @@ def _make_fx(function: Flat, tensors: Sequence[torch.Tensor]) -> fx.GraphModule:
 class _KeepCapturedTensors(TorchDispatchMode):
     """Captured tensors are real: the trace could really change one, or fix its present value in the code."""
 
+    def __init__(self, all_on_cpu: AllOnCpu) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._stand_ins = all_on_cpu.originals
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         subject = kwargs.get("out", args[0] if args else None)
-        if isinstance(subject, torch.Tensor) and not isinstance(subject, FakeTensor):
+        if isinstance(subject, torch.Tensor) and (not isinstance(subject, FakeTensor) or subject in self._stand_ins):
             if mutates(func):
                 raise UnsupportedError(IN_PLACE)
             if func is torch.ops.aten._local_scalar_dense.default:

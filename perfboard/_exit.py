@@ -1,6 +1,8 @@
-"""The exit statuses of every command."""
+"""The exit statuses of every command, and how to tell that one was interrupted."""
 
 import enum
+
+INTERRUPTED = 130  # as a shell reports Ctrl-C
 
 
 class Exit(enum.IntEnum):
@@ -8,3 +10,10 @@ class Exit(enum.IntEnum):
     REGRESSION = 1
     USAGE = 2
     FAILED = 3  # a benchmark failed, or nothing was measured
+
+
+def is_interrupt(error: BaseException | None) -> bool:
+    """Says whether this is a KeyboardInterrupt, or an error that came of cleaning up after one."""
+    while error is not None and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    return error is not None

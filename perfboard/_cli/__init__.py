@@ -29,7 +29,7 @@ from perfboard._cli.commands import (
     sync,
     token,
 )
-from perfboard._cli.framework import command_group
+from perfboard._cli.framework import command_group, quiet_interrupts
 from perfboard._exit import Exit
 
 _HELP = """Tells a team which commit made things slower, and why.
@@ -98,7 +98,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has every character
     gc.set_threshold(100_000)  # at Python's 700, collecting takes a third of a large import
     try:
-        app(prog_name="perfboard")
+        with quiet_interrupts():
+            app(prog_name="perfboard")
     except Exception:
         traceback.print_exc()
         sys.exit(Exit.FAILED)  # Python's own 1 would make a fault in perfboard read as a regression

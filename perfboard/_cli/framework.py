@@ -1,8 +1,11 @@
 """Fits typer to perfboard: plain help, and one line and a fixed exit status for whatever goes wrong."""
 
+import atexit
 import contextlib
 import os
+import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
@@ -10,11 +13,12 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from perfboard._cli.output import warn
-from perfboard._exit import Exit
+from perfboard._exit import INTERRUPTED, Exit, is_interrupt
 from perfboard.errors import PerfboardError
 from perfboard.results._runfile import RunFileError
 
 CLOSED_PIPE = 141  # as a shell reports SIGPIPE; typer's own 1 would read as a regression
+_FINALIZER_SECONDS = 0.05  # by then, a finalizer has returned
 # click's UsageError, which typer does not export. Some of its releases take click from outside, and others have a copy.
 _UsageError: Any = typer.BadParameter.__base__
 
@@ -72,6 +76,10 @@ def _reported(context: Any) -> Iterator[None]:
     try:
         try:
             yield
+        except BaseException as error:
+            if is_interrupt(error):
+                raise typer.Exit(INTERRUPTED) from None
+            raise
         finally:
             _flush_output()
     except BrokenPipeError:  # `| head` has read enough
@@ -88,6 +96,44 @@ def _reported(context: Any) -> Iterator[None]:
         place = f"{error.filename}: " if error.filename else ""
         warn(f"error: {place}{error.strerror or error}; mend that, and run this again")
         raise typer.Exit(Exit.USAGE) from None
+    except MemoryError:
+        warn("error: there is not enough memory; give this command more, or less to do at once")
+        raise typer.Exit(Exit.FAILED) from None
+
+
+@contextlib.contextmanager
+def quiet_interrupts() -> Iterator[None]:
+    """Makes Ctrl-C end the process with status 130 and no traceback, wherever in a library it strikes."""
+    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:  # as in a shell's background job
+        yield
+        return
+    was_interrupted, report = False, sys.unraisablehook
+
+    def interrupt(*_: object) -> None:
+        nonlocal was_interrupted
+        was_interrupted = True
+        if disable := getattr(sys.modules.get("logging"), "disable", None):
+            disable()  # SQLAlchemy and psycopg log what they then fail to clean up, with its traceback
+        raise KeyboardInterrupt
+
+    def on_unraisable(unraisable: Any) -> None:
+        if unraisable.exc_type is KeyboardInterrupt:  # Python drops one that strikes in a finalizer
+            again = threading.Timer(_FINALIZER_SECONDS, signal.raise_signal, [signal.SIGINT])
+            again.daemon = True
+            again.start()
+        elif not was_interrupted:
+            report(unraisable)
+
+    signal.signal(signal.SIGINT, interrupt)
+    sys.unraisablehook = on_unraisable
+    try:
+        yield
+    except (Exception, KeyboardInterrupt):
+        if not was_interrupted:
+            raise
+        sys.exit(INTERRUPTED)  # an extension module may have put an error of its own in the interrupt's place
+    finally:
+        atexit.register(signal.signal, signal.SIGINT, signal.SIG_DFL)  # then a handler could only print a traceback
 
 
 def _flush_output() -> None:

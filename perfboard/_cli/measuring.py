@@ -13,14 +13,13 @@ import typer
 from perfboard._cli.output import warn
 from perfboard._cli.stores import open_project
 from perfboard._config import Config
+from perfboard._exit import INTERRUPTED
 from perfboard.errors import PerfboardError
 
 if TYPE_CHECKING:
     from perfboard._analysis.checks.bisection import Step
     from perfboard._runner.task import Task
     from perfboard._store import Store
-
-INTERRUPTED = 130  # as a shell reports it
 
 Select = Annotated[
     str | None, typer.Option("-k", metavar="EXPRESSION", help="Only the benchmarks that match, as in pytest.")

@@ -8,6 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from perfboard._exit import is_interrupt
 from perfboard._store.location import StoreError
 
 CONNECT_SECONDS = 10
@@ -41,6 +42,7 @@ def engine_for(url: sa.URL, patience: float) -> sa.Engine:
     )
     sa.event.listen(engine, "connect", _require_unicode)
     sa.event.listen(engine, "begin", lambda connection: _begin(connection, patience))
+    sa.event.listen(engine, "handle_error", _keep_interrupt)
     return engine
 
 
@@ -63,9 +65,27 @@ def copy_in(connection: sa.Connection, table: sa.Table, columns: Sequence[str], 
     encoders = [table.c[name].type.dialect_impl(dialect).bind_processor(dialect) for name in columns]
     statement = f"COPY {quote(table.name)} ({', '.join(map(quote, columns))}) FROM STDIN"
     driver: Any = connection.connection.driver_connection
-    with driver.cursor() as cursor, cursor.copy(statement) as copy:
-        for row in rows:
-            copy.write_row([_encoded(value, encode) for value, encode in zip(row, encoders, strict=True)])
+    try:
+        with driver.cursor() as cursor, cursor.copy(statement) as copy:
+            for row in rows:
+                copy.write_row([_encoded(value, encode) for value, encode in zip(row, encoders, strict=True)])
+    except BaseException as error:
+        if not is_interrupt(error):
+            raise
+        connection.invalidate()  # for the reason that `_keep_interrupt` gives; SQLAlchemy does not see these calls
+        raise KeyboardInterrupt from None
+
+
+def _keep_interrupt(context: sa.engine.ExceptionContext) -> BaseException | None:
+    """Drops a connection that fails after Ctrl-C, and raises the interrupt in place of the failure.
+
+    Ctrl-C can leave the driver in the middle of a command, where it cannot even roll back. The server does that once
+    the connection is closed. A caller would take the failure for trouble with the store, and might carry on.
+    """
+    if isinstance(context.original_exception, Exception) and is_interrupt(context.original_exception):
+        context.is_disconnect = True
+        return KeyboardInterrupt()
+    return None
 
 
 def _encoded(value: Any, encode: Any) -> Any:

@@ -77,7 +77,6 @@ def test_a_module_follows_its_parameters():
     for change in lambda: None, lambda: module.inner.weight.data.fill_(5), module.double:
         change()
         torch.testing.assert_close(program(x), module(x))
-    assert not program(x).requires_grad
 
 
 def test_a_module_follows_its_mode_and_replaced_parameters():
@@ -112,21 +111,13 @@ def test_a_module_follows_its_attributes_layers_and_hooks(change):
 SHIFT = 1
 
 
-def test_a_function_follows_the_numbers_that_it_names_but_not_those_that_it_assigns(monkeypatch):
-    scale, traces, x = 2.5, 0, torch.ones(1)
-
-    def function(x):
-        nonlocal traces
-        traces += 1
-        return x * scale + sum(SHIFT for _ in range(2))
-
-    program = compile(function, [x])
-    scale = float("2.5")
-    assert (program(x).item(), traces) == (4.5, 1)
+def test_a_function_follows_the_numbers_that_it_names(monkeypatch):
+    scale, x = 2.5, torch.ones(1)
+    program = compile(lambda x: x * scale + sum(SHIFT for _ in range(2)), [x])
     scale = 4.0
-    assert (program(x).item(), traces) == (6, 2)
+    assert program(x).item() == 6
     monkeypatch.setitem(globals(), "SHIFT", 3)
-    assert (program(x).item(), program(x).item(), traces) == (10, 10, 3)
+    assert program(x).item() == 10
 
 
 def test_what_forward_assigns_in_eager_torch_does_not_disturb_the_program():

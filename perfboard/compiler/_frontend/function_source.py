@@ -26,7 +26,8 @@ from perfboard.compiler._frontend.size_one import from_one, joined
 from perfboard.compiler._frontend.source import Trace, plain
 from perfboard.compiler._frontend.symbolic_inputs import SymbolicInputs
 from perfboard.compiler._frontend.symbolic_numbers import FixedNumbers, Numbers
-from perfboard.compiler._graph.graph import Graph, Value
+from perfboard.compiler._graph.call_ops import TorchCall
+from perfboard.compiler._graph.graph import Graph, Node, Value
 from perfboard.compiler._graph.inputs import read_shapes
 from perfboard.compiler._graph.symbols import symbols_in
 from perfboard.compiler._graph.types import Layout
@@ -71,18 +72,23 @@ class FunctionSource:
 
     def _trace(self, given: Sequence[Any], inputs: SymbolicInputs | None) -> Trace:
         tensors = self._tensors(given)
-        state, structures = PythonState(self.function), []
+        states, structures = list[PythonState](), []
 
         def flat(*stand_ins: torch.Tensor) -> list[torch.Tensor]:
-            rest = iter(stand_ins)
-            with state.preserved():
-                result = self.function(*(next(rest) if isinstance(x, torch.Tensor) else x for x in given))
+            states.append(state := PythonState(self.function))
+            result = state.call(_with_tensors(given, stand_ins))
             results, structure = _flattened(result)
             structures.append(structure)
-            return results
+            return [*results, *state.assigned]
 
-        examples = inputs.examples if inputs else functools.partial(_examples, list(tensors.values()))
-        module, strides = fx_trace(flat, examples)
+        def twice(*stand_ins: torch.Tensor) -> list[torch.Tensor]:
+            PythonState(self.function).require_settled(_with_tensors(given, stand_ins))
+            return []
+
+        examples = functools.partial(_examples, list(tensors.values()))
+        module, strides = fx_trace(flat, inputs.examples if inputs else examples)
+        if (state := states[-1]).assignments:
+            fx_trace(twice, examples)
         writes, end = take_writes(module.graph), module.graph.output_node()
         outputs = [*pytree.tree_leaves(end.args), *writes.values()]
         if not outputs:
@@ -104,14 +110,17 @@ class FunctionSource:
         for symbol, value in inputs.fixed.items() if inputs else ():
             decisions.append(Decision("trace", symbol.name, f"fixed at {value}", "the trace holds only for this value"))
         graph = from_one(lowerer.finish()) if inputs else lowerer.finish()
+        if state.reseeds and any(map(_draws, graph.nodes)):
+            raise UnsupportedError("the function seeds torch's random generator, which a program cannot; seed it first")
         return Trace(
             graph,
             tuple(lowerer.captured),
             structures[-1],
-            tuple(state.assumptions),
+            state.guards(lowerer.captured),
             _binder(inputs, given, graph) if inputs else None,
             tuple(decisions),
             tuple(writes),
+            tuple(state.assignments),
         )
 
     def _tensors(self, arguments: Sequence[Any]) -> dict[str, torch.Tensor]:
@@ -126,6 +135,16 @@ class FunctionSource:
             return {}
         owned = [*self.function.named_parameters(), *self.function.named_buffers()]
         return {tensor: re.sub(r"\W|^(?=\d)", "_", name) for name, tensor in owned}
+
+
+def _with_tensors(arguments: Sequence[Any], tensors: Sequence[torch.Tensor]) -> list[Any]:
+    rest = iter(tensors)
+    return [next(rest) if isinstance(x, torch.Tensor) else x for x in arguments]
+
+
+def _draws(node: Node) -> bool:
+    op = node.op
+    return isinstance(op, TorchCall) and not op.library and torch.Tag.nondeterministic_seeded in op.target.tags
 
 
 def _flattened(result: object) -> tuple[list[torch.Tensor], pytree.TreeSpec]:

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from perfboard.compiler._base.errors import CompileError
+from perfboard.compiler._frontend.places import united
 from perfboard.compiler._frontend.source import Trace
 from perfboard.compiler._graph.graph import Graph
 from perfboard.compiler._graph.simplify import PASSES
@@ -47,7 +48,7 @@ def joined(general: Trace, special: Trace, fixed: Mapping[str, int]) -> Trace | 
             return {symbol: values[symbol.name] for symbol in symbols}
         return general.bind(arguments) if general.bind else None
 
-    return dataclasses.replace(general, bind=bind)
+    return dataclasses.replace(general, bind=bind, guards=united(general.guards, special.guards))
 
 
 def _substituted(graph: Graph, sizes: Any) -> Graph:

@@ -1,7 +1,7 @@
 """What a program is compiled from, and the graph that this gives for one kind of call."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import torch
@@ -9,7 +9,7 @@ from torch.utils import _pytree as pytree
 
 from perfboard.compiler._base.decisions import Decision
 from perfboard.compiler._base.errors import UnsupportedError
-from perfboard.compiler._frontend.python_state import PLAIN_TYPES, Assumption
+from perfboard.compiler._frontend.places import PLAIN_TYPES, Assignment, Guard
 from perfboard.compiler._graph.graph import Graph
 from perfboard.compiler._index.sizes import Sizes
 
@@ -19,19 +19,23 @@ class Trace:
     """The graph's inputs are the tensor arguments, then `captured`: parameters, buffers and tensors from closures.
 
     A trace with `bind` serves other arguments too. It gives the symbols' values, or None outside the trace's guards.
-    The graph's last outputs are the new values of the inputs at the positions `written`.
+    The graph's outputs are the results, the tensors of `assignments`, and last the new values of the inputs at the
+    positions `written`. It holds for as long as the `guards` on Python's state do.
     """
 
     graph: Graph
     captured: tuple[torch.Tensor, ...]
     structure: pytree.TreeSpec
-    assumptions: tuple[Assumption, ...] = ()
+    guards: list[Guard] = field(default_factory=list)
     bind: Callable[[Sequence[Any]], Sizes | None] | None = None
     decisions: tuple[Decision, ...] = ()
     written: tuple[int, ...] = ()
+    assignments: tuple[Assignment, ...] = ()
 
     def has_ports_of(self, other: "Trace") -> bool:
         """Whether the two graphs' inputs and outputs stand for the same things."""
+        if self.assignments or other.assignments:
+            return False
         same_tensors = list(map(id, self.captured)) == list(map(id, other.captured))
         return same_tensors and (self.structure, self.written) == (other.structure, other.written)
 

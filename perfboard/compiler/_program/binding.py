@@ -1,4 +1,4 @@
-"""Calls a variant: gathers its tensors, runs its code and copies back the inputs that it changes."""
+"""Calls a variant: gathers its tensors, runs its code, and makes the changes that the function makes."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import torch
 from perfboard.compiler._base.errors import UnsupportedError
 from perfboard.compiler._frontend.source import Trace, tensors_of
 from perfboard.compiler._index.sizes import Sizes
+from perfboard.compiler._program.derivatives import with_failing_gradients
 from perfboard.compiler._program.guards import holds_its_data, matcher, memory_of, settings
 from perfboard.compiler._program.variant import Variant
 from perfboard.compiler._runtime.gpu import GpuRunner
@@ -29,6 +30,7 @@ class Binding:
         self.matches = matcher(arguments)
         self.settings = settings()
         self.is_single = variant.trace.structure.is_leaf()
+        self.guards, self.captured = variant.trace.guards, variant.trace.captured
         self._sizes = sizes
         self._positions = [k for k, x in enumerate(arguments) if isinstance(x, torch.Tensor)]
         self._only_tensors = len(self._positions) == len(arguments)
@@ -41,29 +43,57 @@ class Binding:
 
     @cached_property
     def run(self) -> Run:
-        return self._wrapped(self.variant.runner)
+        return self._wrapped(self._code, is_tracked=False)
 
     @cached_property
-    def interpret(self) -> Run:
-        return self._wrapped(self.variant.interpreter)
+    def run_tracked(self) -> Run:
+        """For a call that autograd records."""
+        return self._wrapped(self._code, is_tracked=True)
 
-    def _wrapped(self, runner: StepwiseRunner | NativeRunner | GpuRunner) -> Run:
+    def interpret(self, arguments: Sequence[Any], is_tracked: bool) -> Sequence[torch.Tensor]:
+        return self._wrapped(self._sized(self.variant.interpreter), is_tracked)(arguments)
+
+    @cached_property
+    def _code(self) -> Run:
+        return self._sized(self.variant.runner)
+
+    def _sized(self, runner: StepwiseRunner | NativeRunner | GpuRunner) -> Run:
         if self._dataless:
             raise UnsupportedError(f"inputs must be ordinary dense tensors, but a {self._dataless} has no data")
-        run: Run = runner.sized(self._sizes)
-        if self.variant.trace.written:
-            run = functools.partial(_writing_back, run, self.variant.trace)
-        captured, positions, elsewhere = self.variant.trace.captured, self._positions, self._elsewhere
+        return runner.sized(self._sizes)
+
+    def _wrapped(self, run: Run, is_tracked: bool) -> Run:
+        trace = self.variant.trace
+        if is_tracked:
+            run = functools.partial(_tracking, run)
+        if trace.written:
+            run = functools.partial(_writing_back, run, trace)
+        if trace.assignments:
+            run = functools.partial(_assigning, run, trace)
+        captured, positions, elsewhere = trace.captured, self._positions, self._elsewhere
         if self._only_tensors and not captured and not elsewhere:
             return run
 
         def gathered(arguments: Sequence[Any]) -> Sequence[torch.Tensor]:
             tensors = [*[arguments[k] for k in positions], *captured]
             for k in elsewhere:  # a fill does not wait for the device, as a copy would
-                tensors[k] = torch.full((), tensors[k].item(), dtype=tensors[k].dtype, device=self.variant.device)
+                x, device = tensors[k], self.variant.device
+                tensors[k] = x.to(device) if is_tracked else torch.full((), x.item(), dtype=x.dtype, device=device)
             return run(tensors)
 
         return gathered
+
+
+def _tracking(run: Run, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+    return with_failing_gradients(run(tensors), tensors)
+
+
+def _assigning(run: Run, trace: Trace, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+    outputs, count = run(tensors), trace.structure.num_leaves
+    assigned = iter(outputs[count:])
+    for assignment in trace.assignments:
+        assignment.apply(assigned)
+    return outputs[:count]
 
 
 def _writing_back(run: Run, trace: Trace, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
@@ -74,7 +104,13 @@ def _writing_back(run: Run, trace: Trace, tensors: Sequence[torch.Tensor]) -> Se
                 names = [trace.graph.inputs[position].value.name for position in (k, other)]
                 raise UnsupportedError(f"{names[0]} is changed in place, so it cannot share memory with {names[1]}")
     outputs = run(tensors)
-    with torch.no_grad():
-        for k, value in zip(trace.written, outputs[-len(trace.written) :], strict=True):
+    for k, value in zip(trace.written, outputs[-len(trace.written) :], strict=True):
+        # Eager torch changes a parameter only where autograd does not look, as an optimizer does.
+        with torch.set_grad_enabled(value.requires_grad and not _is_parameter(tensors[k])):
             tensors[k].copy_(value)
     return outputs[: -len(trace.written)]
+
+
+def _is_parameter(x: torch.Tensor) -> bool:
+    """Whether it is a leaf that requires a gradient, or a view of one."""
+    return any(y is not None and y.is_leaf and y.requires_grad for y in (x, x._base))

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from perfboard.compiler._frontend.dynamic_sizes import fits
+from perfboard.compiler._frontend.places import united
 from perfboard.compiler._frontend.source import Trace, tensors_of
 from perfboard.compiler._graph.symbols import symbols_in
 from perfboard.compiler._index.sizes import Sizes, Symbol, Symbolic, evaluate
@@ -26,6 +27,7 @@ class Domain:
         ours, theirs = self._trace.graph, trace.graph
         if ours != theirs or repr(ours) != repr(theirs):  # only the text tells 0.0 from -0.0
             return False
+        self._trace.guards[:] = united(self._trace.guards, trace.guards)  # another branch may read other state
         self._binders.append(trace.bind)
         return True
 

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import torch
+from torch import is_grad_enabled
+from torch._C import _any_requires_grad
+from torch.autograd import forward_ad
 from torch.utils import _pytree as pytree
 
+from perfboard.compiler._base.decisions import Decision
 from perfboard.compiler._base.errors import CompileError
 from perfboard.compiler._base.gc_pause import collector_paused
 from perfboard.compiler._base.options import Options, options_from
@@ -21,9 +26,10 @@ from perfboard.compiler._frontend.source import Source, Trace
 from perfboard.compiler._graph.graph import Graph
 from perfboard.compiler._pipeline import explain, metrics
 from perfboard.compiler._pipeline.compilation import Compilation
+from perfboard.compiler._program.derivatives import refuse_tangents
 from perfboard.compiler._program.guards import dispatch_modes, refuse_fake_mode
 from perfboard.compiler._program.variant import Variant
-from perfboard.compiler._program.variant_cache import VariantCache
+from perfboard.compiler._program.variant_cache import VariantCache, compiled
 
 
 def compile(
@@ -58,17 +64,14 @@ def compile(
         raise CompileError("give all example inputs in one list, as in compile(function, [x, y])")
     if target != "host":  # which depends on where the tensors are
         target = resolve_target(target)
-    examples, chosen = _examples(example_inputs), options_from(options)
-
-    def directed(trace: Trace) -> Graph:
-        return with_schedules(with_output_order(trace.graph, output_order, trace.structure.num_leaves), schedule)
-
+    examples = _examples(example_inputs)
+    request = _Request(function, target, options_from(options), output_order, dynamic, schedule)
     with collector_paused():
-        variants = VariantCache(_source(function, dynamic, chosen), target, chosen, directed)
+        variants = request.variants()
         first = variants.declared() if examples is None else variants.binding(examples).variant
         if examples is not None and not lazy and first.obstacle is None:
             first.runner  # noqa: B018 (so that the first call is no slower than the rest)
-    program = Program(variants, first)
+    program = Program(request, variants, first)
     record(program)
     return program
 
@@ -93,15 +96,43 @@ def _examples(given: Sequence[Any] | torch.Tensor | None) -> tuple[Any, ...] | N
     return tuple(given)
 
 
-def _source(function: Callable[..., Any] | Graph, dynamic: Dynamic | None, options: Options) -> Source:
-    if isinstance(function, Graph):
-        if dynamic is not None:
-            raise CompileError("dynamic is for functions; a graph declares its own symbols")
-        return GraphSource(function, options.pack_weights)
-    # Tracing loads sympy and much of torch, which takes seconds that a graph need not wait for.
-    from perfboard.compiler._frontend.function_source import FunctionSource
+@dataclass(frozen=True)
+class _Request:
+    """The arguments of `compile`, without the examples."""
 
-    return FunctionSource(function, dynamic, options.pack_weights)
+    function: Callable[..., Any] | Graph
+    target: str | Target
+    options: Options
+    output_order: OutputOrder | None
+    dynamic: Dynamic | None
+    schedule: Schedules | None
+
+    def variants(self) -> VariantCache:
+        return VariantCache(self._source(), self.target, self.options, self._directed)
+
+    def _directed(self, trace: Trace) -> Graph:
+        graph = with_output_order(trace.graph, self.output_order, trace.structure.num_leaves)
+        return with_schedules(graph, self.schedule)
+
+    def _source(self) -> Source:
+        if isinstance(self.function, Graph):
+            if self.dynamic is not None:
+                raise CompileError("dynamic is for functions; a graph declares its own symbols")
+            return GraphSource(self.function, self.options.pack_weights)
+        # Tracing loads sympy and much of torch, which takes seconds that a graph need not wait for.
+        from perfboard.compiler._frontend.function_source import FunctionSource
+
+        return FunctionSource(self.function, self.dynamic, self.options.pack_weights)
+
+
+@dataclass(frozen=True)
+class _Example:
+    """What tracing made of the example inputs. A copy of the program makes its reports from this."""
+
+    graph: Graph
+    target: Target
+    decisions: tuple[Decision, ...]
+    written: tuple[int, ...]
 
 
 class Program:
@@ -109,24 +140,43 @@ class Program:
 
     Inputs of a new shape, strides, type or alignment are compiled for when they come. `metrics`, `explain`, `describe`
     and `listings` are those of the code for the example inputs.
+
+    A copy, or a pickle, holds the function as `copy` or `pickle` treats it, and compiles again when it is first called.
     """
 
-    def __init__(self, variants: VariantCache, first: Variant) -> None:
-        self._variants = variants
-        self._first = first
+    def __init__(self, request: _Request, variants: VariantCache, first: Variant) -> None:
+        self._request, self._variants = request, variants
+        compilation, trace = first.compilation, first.trace
+        self._example = _Example(compilation.graphs["input"], compilation.target, trace.decisions, trace.written)
+        self._first: Compilation | None = compilation
+
+    def __getstate__(self) -> tuple[_Request, _Example]:
+        return self._request, self._example
+
+    def __setstate__(self, state: tuple[_Request, _Example]) -> None:
+        self._request, self._example = state
+        self._variants, self._first = self._request.variants(), None
 
     def __call__(self, *arguments: Any) -> Any:
-        """The function's results, as new tensors that carry no gradient."""
+        """The function's results, as new tensors. Asking for a gradient through them raises an error."""
         if dispatch_modes():  # the quicker test
             refuse_fake_mode()
         binding = self._variants.binding(arguments)
-        outputs = binding.run(arguments)
+        if forward_ad._current_level >= 0:  # a call of `in_forward_mode` would show in the smallest programs
+            refuse_tangents((*arguments, *binding.captured))
+        if is_grad_enabled() and _any_requires_grad(*arguments, *binding.captured):
+            outputs = binding.run_tracked(arguments)
+        else:
+            outputs = binding.run(arguments)
         return outputs[0] if binding.is_single else pytree.tree_unflatten(outputs, binding.variant.trace.structure)
 
     def interpret(self, *arguments: Any) -> Any:
         """Runs a GPU program on CPU tensors, under Triton's interpreter. It is slow, and meant for checking values."""
         binding = self._variants.binding(arguments)
-        return pytree.tree_unflatten(binding.interpret(arguments), binding.variant.trace.structure)
+        refuse_tangents((*arguments, *binding.captured))
+        is_tracked = is_grad_enabled() and _any_requires_grad(*arguments, *binding.captured)
+        outputs = binding.interpret(arguments, is_tracked)
+        return pytree.tree_unflatten(outputs, binding.variant.trace.structure)
 
     @property
     def variants(self) -> int:
@@ -141,9 +191,7 @@ class Program:
     @cached_property
     def metrics(self) -> dict[str, float]:
         """The exact metrics by name, such as `dispatches` and `vector_factor`."""
-        measured = metrics.measure(self._compilation)
-        measured["dispatches"] += len(self._first.trace.written)  # each changed input is copied back
-        return measured
+        return metrics.measure(self._compilation, copied_back=len(self._example.written))
 
     def explain(self) -> str:
         """The dispatches, each access's vector factor, and the reason for each limit and decision."""
@@ -159,8 +207,11 @@ class Program:
 
     @property
     def _compilation(self) -> Compilation:
-        return self._first.compilation
+        if self._first is None:
+            example = self._example
+            self._first = compiled(example.graph, example.target, self._request.options, example.decisions)
+        return self._first
 
     @property
     def _changes_inputs(self) -> bool:
-        return bool(self._first.trace.written)
+        return bool(self._example.written)

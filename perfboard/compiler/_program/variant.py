@@ -11,7 +11,7 @@ import torch
 
 from perfboard.compiler._base.errors import CompileError, TargetUnavailableError
 from perfboard.compiler._base.targets import CpuTarget, gpu_of
-from perfboard.compiler._frontend.python_state import any_broken
+from perfboard.compiler._frontend.places import any_broken
 from perfboard.compiler._frontend.source import Trace
 from perfboard.compiler._pipeline.compilation import Compilation
 from perfboard.compiler._program.domain import Domain
@@ -32,13 +32,9 @@ class Variant:
     captured_key: Hashable
     captured_matcher: Matcher
 
-    @cached_property
-    def reads_state(self) -> bool:
-        return bool(self.trace.captured or self.trace.assumptions)
-
     def is_stale(self) -> bool:
-        """Whether a module, a variable or a captured tensor has changed in a way that the code depends on."""
-        if any_broken(self.trace.assumptions):
+        """Whether Python's state or a captured tensor has changed in a way that the code depends on."""
+        if any_broken(self.trace.guards):
             return True
         if not (captured := self.trace.captured):
             return False

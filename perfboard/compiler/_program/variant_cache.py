@@ -15,7 +15,7 @@ from perfboard.compiler._base.options import Options
 from perfboard.compiler._base.targets import Target, resolve_target
 from perfboard.compiler._frontend.source import Source, Trace, tensors_of
 from perfboard.compiler._graph.graph import Graph
-from perfboard.compiler._pipeline.compilation import compile_graph
+from perfboard.compiler._pipeline.compilation import Compilation, compile_graph
 from perfboard.compiler._program.binding import Binding
 from perfboard.compiler._program.domain import Domain
 from perfboard.compiler._program.guards import matcher, settings, signature
@@ -58,7 +58,7 @@ class VariantCache:
         binding = self._latest
         if binding is None or not binding.matches(arguments) or binding.settings != settings():
             binding = self._latest = self._bindings.get((signature(arguments), settings()))
-        if binding is None or (binding.variant.reads_state and binding.variant.is_stale()):
+        if binding is None or ((binding.guards or binding.captured) and binding.variant.is_stale()):
             if binding is not None:
                 self._drop(binding.variant)  # it would keep the replaced tensors alive
             self._source.check(arguments)
@@ -78,7 +78,9 @@ class VariantCache:
         """Those that may serve other calls than the one they were compiled for."""
         with self._lock:
             found = [v for v, under in self._variants.items() if v.trace.bind and under == settings()]
-        return [v for v in found if not v.is_stale() and v.device == self._device_for(v.trace, arguments)]
+        for variant in (stale := [v for v in found if v.is_stale()]):
+            self._drop(variant)
+        return [v for v in found if v not in stale and v.device == self._device_for(v.trace, arguments)]
 
     def _existing(self, arguments: Sequence[Any]) -> Binding | None:
         for variant in self._candidates(arguments):
@@ -122,8 +124,7 @@ class VariantCache:
 
     def _compile(self, trace: Trace, domain: Domain, arguments: Sequence[Any] | None) -> Variant:
         device = self._device_for(trace, arguments)
-        compilation = compile_graph(self._edit(trace), resolve_target(self._target, device), self._options)
-        compilation = dataclasses.replace(compilation, decisions=(*trace.decisions, *compilation.decisions))
+        compilation = compiled(self._edit(trace), resolve_target(self._target, device), self._options, trace.decisions)
         variant = Variant(trace, domain, compilation, device, signature(trace.captured), matcher(trace.captured))
         with self._lock:
             if len(self._variants) >= MAX_VARIANTS:
@@ -136,6 +137,12 @@ class VariantCache:
             self._variants.pop(variant, None)
             self._latest = None
             self._bindings = {key: kept for key, kept in self._bindings.items() if kept.variant is not variant}
+
+
+def compiled(graph: Graph, target: Target, options: Options, decisions: Sequence[Decision]) -> Compilation:
+    """`decisions` are those that tracing made."""
+    compilation = compile_graph(graph, target, options)
+    return dataclasses.replace(compilation, decisions=(*decisions, *compilation.decisions))
 
 
 def _common_device(tensors: Sequence[torch.Tensor]) -> torch.device:

@@ -1,0 +1,123 @@
+"""Tells which Python code runs while a function is traced, and which names that code uses."""
+
+import contextlib
+import dis
+import functools
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import Any
+
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_LIBRARIES = ("torch.", "numpy.", "sympy.", "mpmath.", "perfboard.compiler.")
+_MODEL_CODE = ("torch.nn.modules.", "torch.nn.utils.", "torch.ao.", "torch.distributions.")
+
+_BY_NAME = {"getattr", "hasattr", "setattr", "delattr"}
+_BY_ANY_NAME = {"vars", "globals", "eval", "__dict__", "__getattribute__", "attrgetter", "asdict", "astuple"}
+# The instructions of a call such as `getattr(self.config, "scale", None)`, after the one that loads `getattr`.
+_WITH_LITERAL_NAME = re.compile(r"LOAD_\w+ (LOAD_ATTR )*LOAD_CONST (LOAD_\w+ )?(PRE)?CALL\b")
+
+
+def is_library(namespace: Mapping[str, Any]) -> bool:
+    """Whether these are the globals of a module of Python itself, or of the packages that tracing is made of."""
+    name = f"{namespace.get('__name__')}."
+    if name.partition(".")[0] in sys.stdlib_module_names:
+        return (namespace.get("__file__") or _STANDARD_LIBRARY).startswith(_STANDARD_LIBRARY)
+    return name.startswith(_LIBRARIES)
+
+
+def is_model_code(namespace: Mapping[str, Any]) -> bool:
+    """Whether code with these globals is part of what is traced: any outside the libraries, and torch's own layers."""
+    name = str(namespace.get("__name__"))
+    return not is_library(namespace) or (name.startswith(_MODEL_CODE) and name != "torch.nn.modules.module")
+
+
+@dataclass(frozen=True)
+class Names:
+    """What a piece of code names. An attribute here may also be a variable of its closure."""
+
+    globals: frozenset[str]
+    attributes: frozenset[str]
+    loaded: frozenset[str]  # those of both kinds that it may read, and does not only assign
+    imports: frozenset[str]  # the modules that it binds to a name
+    sources: frozenset[str]  # those that it imports from, with leading dots if relative
+    computes_names: bool  # as in `getattr(x, name)`
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def names_in(code: CodeType) -> Names:
+    steps = [step for step in dis.get_instructions(code) if step.opname not in ("EXTENDED_ARG", "PUSH_NULL")]
+    named = [step for step in steps if step.opcode in dis.hasname or step.argval in code.co_freevars]
+    # Its own name is how an operator or a call finds a method, and a string may be meant for `getattr`.
+    implied = {code.co_name, *(text for text in code.co_consts if isinstance(text, str) and text.isidentifier())}
+    loaded = implied | {step.argval for step in named if not step.opname.startswith("STORE")}
+    if "getenv" in loaded:
+        implied.add("environ")
+    calls = (steps[k + 1 : k + 12] for k, step in enumerate(steps) if step.argval in _BY_NAME)
+    imports, sources = set[str](), set[str]()
+    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME" and members.argval:
+            sources.add("." * level.argval + step.argval)
+        elif step.opname == "IMPORT_NAME":
+            imports |= {step.argval, step.argval.partition(".")[0]}
+    return Names(
+        frozenset(step.argval for step in named if step.opname.endswith("GLOBAL")),
+        frozenset(implied | {step.argval for step in named if not step.opname.endswith("GLOBAL")}),
+        frozenset(loaded),
+        frozenset(imports),
+        frozenset(sources),
+        bool(loaded & _BY_ANY_NAME) or not all(_WITH_LITERAL_NAME.match(" ".join(s.opname for s in c)) for c in calls),
+    )
+
+
+class CodeWatcher(TorchFunctionMode):
+    """Reports each frame of model code before it runs, and each call of a built-in function, in this thread.
+
+    It looks away during imports, and inside torch's operators, where nearly all of a trace's time goes.
+    """
+
+    def __init__(self, on_frame: Callable[[FrameType], None], on_builtin: Callable[[FrameType, Any], None]) -> None:
+        self.operands: set[int] = set()  # the ids of all that was given to a function of torch
+        self._on_frame, self._on_builtin = on_frame, on_builtin
+        self._importing: FrameType | None = None
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        with self, profiled_by(self._event):
+            yield
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with profiled_by(None):
+            self.operands.update(map(id, pytree.arg_tree_leaves(*args, **(kwargs or {}))))
+            return func(*args, **(kwargs or {}))
+
+    def _event(self, frame: FrameType, event: str, argument: Any) -> None:
+        if self._importing:
+            if frame is self._importing and event == "return":
+                self._importing = None
+        elif event == "c_call":
+            self._on_builtin(frame, argument)
+        elif event == "call" and frame.f_code.co_name == "<module>" and frame.f_locals is frame.f_globals:
+            self._importing = frame
+        elif event == "call" and is_model_code(frame.f_globals):
+            self._on_frame(frame)
+
+
+@contextlib.contextmanager
+def profiled_by(hook: Callable[[FrameType, str, Any], None] | None) -> Iterator[None]:
+    """Has Python call the hook at each call and return in this thread, in place of any profiler."""
+    previous: Any = sys.getprofile()
+    sys.setprofile(hook)
+    try:
+        yield
+    finally:
+        if previous is None or callable(previous):
+            sys.setprofile(previous)
+        else:  # cProfile's hook is not a function
+            previous.enable()

@@ -1,0 +1,322 @@
+"""Finds the Python state that a function can read: whatever can be reached from it by the names that its code uses.
+
+Code is added as it starts to run, so each place is found before the function can change it. Names are not tied to
+objects: once any code has named `scale`, the `scale` of each object in reach counts as read. At worst that makes a
+program trace again for nothing.
+"""
+
+import array
+import contextvars
+import functools
+import gc
+import importlib.util
+import io
+import operator
+import queue
+import random
+import sys
+import threading
+import weakref
+from collections import UserList, defaultdict, deque
+from collections.abc import Iterator, Mapping, MappingView, Set
+from types import (
+    BuiltinMethodType,
+    FrameType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any
+
+import numpy as np
+import torch
+
+from perfboard.compiler._base.errors import UnsupportedError
+from perfboard.compiler._frontend.places import MISSING, PLAIN_TYPES, Guard, Place, Table, attribute, contents
+from perfboard.compiler._frontend.python_code import Names, is_library, is_model_code, names_in
+
+_WRAPPERS = (MethodType, functools.partial, property, staticmethod, classmethod, MappingProxyType)
+_WRAPPERS += (BuiltinMethodType, MappingView)  # type: ignore[assignment]
+_READ_BY_LIBRARY_CODE = (Mapping, UserList, queue.Queue, threading.Event)  # which is not watched; `os.environ` is one
+_MEMBERS = ("_parameters", "_buffers", "_modules")
+_HOOKS = ("_forward_pre_hooks", "_forward_hooks")
+_BOOKKEEPING = frozenset(vars(torch.nn.Module()).keys() - {"training"})
+
+
+class Reachable:
+    def __init__(self, function: object) -> None:
+        self.objects: dict[int, object] = {}
+        self.read: dict[Place, None] = {}
+        self.guards: list[Guard] = []  # for what is not a place
+        self.unwritable: list[tuple[str, Guard]] = []  # state that the function must leave alone, by its name
+        self.tables: dict[int, Table] = {}
+        self.singles: list[Place] = []  # the places that are in no table
+        self.caches: list[Any] = []  # functions under `functools.cache`
+        self.iterators: list[str] = []
+        self._names: set[str] = set()
+        self._loaded: set[str] = set()
+        self._named: set[Place] = set()  # those that only their name gives access to
+        self._namespaces: list[Table] = []
+        self._waiting = defaultdict[str, list[Place]](list)  # for their name
+        self._found = defaultdict[str, list[object]](list)  # by name
+        self._slots: dict[int, list[Place]] = {}  # by the id of their object
+        self._opening: set[str] = set()  # the names in code that computes others
+        self._opened: set[int] = set()
+        self._codes: set[tuple[int, int]] = set()
+        self._pending: list[tuple[object, str, bool]] = []
+        self.add(function, "the function")
+
+    def add(self, value: object, label: str) -> None:
+        self._pending.append((value, label, False))
+        self._walk()
+
+    def enter(self, frame: FrameType) -> None:
+        """Adds what the frame's code can read."""
+        code, names = frame.f_code, names_in(frame.f_code)
+        if (id(code), id(frame.f_globals)) not in self._codes:
+            self._codes.add((id(code), id(frame.f_globals)))
+            self.objects[id(code)] = code  # which keeps its id from being used again
+            self._add_code(frame, names)
+        if names.computes_names:
+            self._pending += [(x, name, True) for name, x in frame.f_locals.items() if id(x) in self.objects]
+        self._walk()
+
+    def is_only_assigned(self, place: Place) -> bool:
+        return place in self._named and place.name not in self._loaded
+
+    def _add_code(self, frame: FrameType, names: Names) -> None:
+        if names.computes_names:
+            for name in (opening := (names.attributes | names.globals) - self._opening):
+                self._pending += [(value, name, True) for value in self._found[name]]
+            self._opening |= opening
+        self._loaded |= names.loaded
+        self._names |= (new := names.attributes - self._names)
+        for table in self._namespaces:
+            self._follow_names(table, new)
+        for place in (place for name in new for place in self._waiting.pop(name, ())):
+            self._follow(place, by_name=True)
+
+        variables = self._table(frame.f_globals)
+        for name in variables.before if "globals" in names.globals else names.globals:
+            self._follow(variables.place(name), by_name="globals" not in names.globals)
+        package = frame.f_globals.get("__package__")
+        sources = [importlib.util.resolve_name(name, package) for name in names.sources if package or name[0] != "."]
+        imported = {name: sys.modules.get(name) for name in (*names.imports, *sources)}
+        self._pending += [(x, name, names.computes_names and name in names.imports) for name, x in imported.items()]
+        self._add_libraries(
+            [*map(variables.before.get, names.globals), *imported.values(), *frame.f_locals.values()], names
+        )
+
+    def _add_libraries(self, values: list[object], names: Names) -> None:
+        """A library's module is read by the names of one piece of code alone, or most of torch would be in reach."""
+        seen = set()
+        while values:
+            module = values.pop()
+            if issubclass(type(module), ModuleType) and id(module) not in seen and is_library(live := vars(module)):
+                seen.add(id(module))
+                for name in names.attributes & live.keys():
+                    self.guards.append((live.get, name, value := live[name]))
+                    values.append(value)
+                    if type(value) not in (dict, list):  # such as `sys.modules`
+                        self._pending.append((value, name, False))
+
+    def _table(self, source: dict[Any, Any] | type, label: str | None = None) -> Table:
+        if id(source) not in self.tables:
+            self.tables[id(source)] = Table(source, label)
+        return self.tables[id(source)]
+
+    def _follow_names(self, table: Table, names: Set[str]) -> None:
+        for name in names & table.before.keys():
+            self._follow(table.place(name), by_name=True)
+
+    def _follow(self, place: Place, by_name: bool = False) -> None:
+        if not by_name:
+            self._named.discard(place)
+        elif place not in self.read:
+            self._named.add(place)
+        self.read[place] = None
+        self._found[place.name].append(place.before)
+        self._pending.append((place.before, place.name, place.name in self._opening))
+
+    def _add_single(self, place: Place) -> None:
+        self.singles.append(place)
+        if place.name in self._names:
+            self._follow(place, by_name=True)
+        else:
+            self._waiting[place.name].append(place)
+
+    def _walk(self) -> None:
+        with torch._C.DisableTorchFunction():
+            while self._pending:
+                value, label, is_open = self._pending.pop()
+                if type(value) in PLAIN_TYPES or value is MISSING:
+                    continue
+                if id(value) not in self.objects:
+                    self.objects[id(value)] = value
+                    self._visit(value, label)
+                if (is_open or issubclass(type(value), _READ_BY_LIBRARY_CODE)) and id(value) not in self._opened:
+                    self._opened.add(id(value))
+                    self._open(value, label, is_open)
+
+    def _open(self, value: Any, label: str, with_items: bool) -> None:
+        """Any attribute of the value may be read."""
+        kind = type(value)
+        if with_items and issubclass(kind, dict | list | tuple):
+            self._pending += [(x, label, True) for x in (dict.values(value) if issubclass(kind, dict) else value)]
+        for owner in value.__mro__ if issubclass(kind, type) else (value, *kind.__mro__):
+            source = owner if issubclass(type(owner), type) else getattr(owner, "__dict__", None)
+            if table := self.tables.get(id(source)):
+                for name, found in table.before.items():
+                    # A method is guarded once it runs, and by its name.
+                    is_method = source is owner and type(found) is FunctionType
+                    if not (is_method or name in _BOOKKEEPING or str(name).startswith("__")):
+                        self._follow(table.place(name))
+        for place in self._slots.get(id(value), ()):
+            self._follow(place)
+
+    def _visit(self, value: Any, label: str) -> None:
+        kind = type(value)
+        if issubclass(kind, type):
+            self._visit_class(value)
+        elif issubclass(kind, ModuleType):
+            if not is_library(vars(value)):
+                self._add_namespace(vars(value))
+        elif kind is FunctionType:
+            self._visit_function(value, label)
+        else:
+            self._pending += [(x, label, False) for x in self._contents(value, label)]
+            self._visit_instance(value)
+
+    def _add_namespace(self, source: dict[str, Any] | type) -> Table:
+        self._namespaces.append(table := self._table(source))
+        self._follow_names(table, self._names)
+        return table
+
+    def _guard_keys(self, table: Table) -> None:
+        """A new attribute may hide another, as when a method is patched, or be one that `hasattr` did not find."""
+        self.guards.append((frozenset(table.before).issuperset, table.live, True))
+
+    def _visit_class(self, kind: type) -> None:
+        self._pending += [(base, base.__name__, False) for base in kind.__bases__]
+        if _is_model_class(kind):
+            self._guard_keys(self._add_namespace(kind))
+
+    def _visit_function(self, function: FunctionType, label: str) -> None:
+        if not is_model_code(function.__globals__):
+            self._pending.append((vars(function).get("__wrapped__"), label, False))
+            return
+        if vars(function):
+            self._add_namespace(vars(function))
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            if id(cell) not in self.objects:
+                self.objects[id(cell)] = cell
+                self._add_single(attribute(cell, "cell_contents", name))
+        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        self._pending += [(default, label, False) for default in defaults]
+
+    def _contents(self, value: Any, label: str) -> list[object]:
+        """Guards what the value holds other than attributes, and lists the objects among that."""
+        kind = type(value)
+        if issubclass(kind, dict):
+            self.guards.append((tuple, value, tuple(value)) if len(value) > 1 else (len, value, len(value)))
+            self._follow_all(self._table(value, label))
+        elif issubclass(kind, list | set | deque):
+            self.singles.append(place := contents(value, label))
+            self._follow(place)
+        elif issubclass(kind, tuple | frozenset):
+            return list(value)
+        elif issubclass(kind, _WRAPPERS):
+            own = getattr(value, "__dict__", None)
+            return [x for x in gc.get_referents(value) if x is not own]
+        elif issubclass(kind, weakref.ref):
+            return [value()]
+        elif kind is contextvars.ContextVar:
+            self._keep_unwritten(label, operator.methodcaller("get", MISSING), value)
+            return [value.get(None)]
+        elif issubclass(kind, np.ndarray | bytearray | array.array):
+            self._keep_unwritten(label, bytes if kind is bytearray else operator.methodcaller("tobytes"), value)
+        elif kind is functools._lru_cache_wrapper and is_model_code(_globals_of(value)):
+            self.caches.append(value)
+            return [value.__wrapped__, *cached_by(value)]
+        elif issubclass(kind, random.Random | np.random.RandomState | np.random.Generator):
+            # Not guarded: a function that draws nothing does not depend on what others draw.
+            self.unwritable.append((f"the random generator of {label}", (_random_state, value, _random_state(value))))
+        elif issubclass(kind, Iterator) and not issubclass(kind, io.IOBase) and not _is_model_class(kind):
+            self.iterators.append(label)
+        elif kind.__name__ == "cython_function_or_method":
+            return [getattr(value, "__self__", None)]
+        return []
+
+    def _keep_unwritten(self, label: str, read: Any, subject: object) -> None:
+        self.guards.append(guard := (read, subject, read(subject)))
+        self.unwritable.append((label, guard))
+
+    def _follow_all(self, table: Table) -> None:
+        for key in table.before:
+            self._follow(table.place(key))
+
+    def _visit_instance(self, value: Any) -> None:
+        kind, attributes = type(value), getattr(value, "__dict__", None)
+        self._pending.append((kind, kind.__name__, False))
+        if issubclass(kind, torch.Tensor):
+            for name in ("grad", "requires_grad") if value.is_leaf else ():
+                self._add_single(attribute(value, name))
+        if issubclass(kind, threading.local):
+            self.guards.append((vars, value, attributes))
+        if _is_model_class(kind):
+            self.singles.append(place := attribute(value, "__class__"))
+            self.read[place] = None
+            self._slots[id(value)] = [attribute(value, name) for name in _slots_of(kind)]
+            for place in self._slots[id(value)]:
+                self._add_single(place)
+        if type(attributes) is dict and not issubclass(kind, _WRAPPERS):
+            table = self._add_namespace(attributes)
+            if not issubclass(kind, torch.Tensor):
+                self._guard_keys(table)
+            if issubclass(kind, torch.nn.Module):
+                self._visit_module(value, table)
+
+    def _visit_module(self, module: torch.nn.Module, own: Table) -> None:
+        """Stands for the code of `nn.Module`, which finds members and calls hooks."""
+        if isinstance(module, torch.jit.ScriptModule):
+            raise UnsupportedError("a TorchScript module is not supported; give the module that it was made from")
+        for name in _BOOKKEEPING & own.before.keys():  # all that the function changes must be undone together
+            if isinstance(found := own.before[name], dict):
+                self._table(found)
+            elif isinstance(found, set):
+                self.singles.append(contents(found, name))
+        hooks = [vars(torch.nn.modules.module)[f"_global{name}"] for name in _HOOKS]
+        for table in map(self._table, [*(own.before.get(name, {}) for name in (*_MEMBERS, *_HOOKS)), *hooks]):
+            self.guards.append((len, table.live, len(table.before)))
+            self._follow_all(table)
+        self.read |= dict.fromkeys(map(own.place, _MEMBERS))
+
+
+def _globals_of(thing: object) -> Mapping[str, Any]:
+    module = sys.modules.get(str(getattr(thing, "__module__", None)))
+    return vars(module) if module else {}
+
+
+def _is_model_class(kind: type) -> bool:
+    is_immutable = kind.__flags__ & (1 << 8)
+    return not is_immutable and is_model_code(_globals_of(kind))
+
+
+def _slots_of(kind: type) -> list[str]:
+    tables = (vars(base) for base in kind.__mro__ if "__slots__" in vars(base))
+    return [name for table in tables for name, member in table.items() if type(member) is MemberDescriptorType]
+
+
+def _random_state(generator: Any) -> object:
+    if isinstance(generator, random.SystemRandom):
+        return None
+    return repr(generator.bit_generator.state if isinstance(generator, np.random.Generator) else generator.__reduce__())
+
+
+def cached_by(function: Any) -> list[object]:
+    """What a function under `functools.cache` or `lru_cache` holds, among a few objects of the cache's own."""
+    held = [x for x in gc.get_referents(function) if x is not vars(function)]
+    index = next(x for x in reversed(held) if type(x) is dict)
+    return [*(x for x in held if x is not index), *index.values()]

@@ -1,5 +1,6 @@
 """The back end that `torch.compile(model, backend="perfboard")` finds by its entry point."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.repro.after_dynamo import WrapBackendDebug
 from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
@@ -18,7 +20,9 @@ from perfboard.compiler._frontend.decompositions import decompositions
 from perfboard.compiler._frontend.fused_layers import FUSED_LAYERS
 from perfboard.compiler._frontend.fx_trace import mutates
 from perfboard.compiler._frontend.symbolic_numbers import SYMBOLIC
+from perfboard.compiler._program.derivatives import in_forward_mode
 from perfboard.compiler._program.dynamo_program import DynamoProgram
+from perfboard.compiler._program.skipped_frames import unwatched, watching_call
 
 __all__ = ["backend"]
 
@@ -38,7 +42,7 @@ def backend(
         chosen = dataclasses.replace(chosen, pack_weights=False)  # torch does not count changes to such weights
     # AOT autograd gives graphs of aten operators: one for inference, or a forward and a backward one.
     compiler = functools.partial(_compile, chosen)
-    return aot_autograd(
+    compiled = aot_autograd(
         inference_compiler=functools.partial(compiler, "inference"),
         fw_compiler=functools.partial(compiler, "forward"),
         bw_compiler=functools.partial(compiler, "backward"),
@@ -46,6 +50,21 @@ def backend(
         partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
     )(module, example_inputs)
+
+    def run(*arguments: Any) -> Any:
+        # Kernels would drop the tangents, which eager torch carries through the captured graph.
+        return module(*arguments) if in_forward_mode() else unwatched(compiled, *arguments)
+
+    return run
+
+
+def _context_of(wrapper: Any) -> Callable[[], contextlib.AbstractContextManager[None]]:
+    """Dynamo enters a back end's `backend_ctx_ctor` around each call, but torch.compile's wrappers hide it."""
+    is_ours = getattr(wrapper.__wrapped__, "compiler_fn", None) is backend
+    return watching_call if is_ours else vars(wrapper).get("backend_ctx_ctor", contextlib.nullcontext)
+
+
+WrapBackendDebug.backend_ctx_ctor = property(_context_of)  # type: ignore[attr-defined]
 
 
 def _compile(options: Options, kind: str, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Any:

@@ -30,7 +30,8 @@ def recording() -> Iterator[list[Compiled]]:
     """Yields a list that gains each program compiled inside the block, by `compile` or by torch.compile.
 
     Each has `metrics`, `variants`, `explain()`, `describe()` and `listings()`, as a `Program` does. One from
-    torch.compile also has a `kind`: "inference", "forward" or "backward". Programs of all threads are listed.
+    torch.compile also has a `kind`: "inference", "forward" or "backward" for a graph, and "eager" for the operators
+    that a call runs outside every graph. Programs of all threads are listed.
     """
     programs: list[Compiled] = []
     _open[id(programs)] = programs
@@ -40,6 +41,11 @@ def recording() -> Iterator[list[Compiled]]:
         del _open[id(programs)]
 
 
+def is_recording() -> bool:
+    return bool(_open)
+
+
 def record(program: Compiled) -> None:
     for programs in list(_open.values()):
-        programs.append(program)
+        if program not in programs:
+            programs.append(program)

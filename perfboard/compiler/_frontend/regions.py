@@ -18,8 +18,9 @@ from torch import fx
 from torch.utils import _pytree as pytree
 
 from perfboard.compiler._frontend import as_strided
-from perfboard.compiler._frontend.fallback import is_library_call, reads_storage
-from perfboard.compiler._frontend.fx_lower import origin, used_results
+from perfboard.compiler._frontend.eager_ops import EagerOp, allocated_by, tensors_in
+from perfboard.compiler._frontend.fallback import reads_storage
+from perfboard.compiler._frontend.fx_lower import used_results
 from perfboard.compiler._frontend.fx_trace import mutates
 from perfboard.compiler._frontend.lowerings import lowering_of
 from perfboard.compiler._frontend.symbolic_numbers import SYMBOLIC, evaluator, expression, unknowns
@@ -43,28 +44,6 @@ class Region:
     device: torch.device
 
 
-@dataclass(frozen=True)
-class EagerOp:
-    """`kind` is "fallback", "library", or "copy" for the write to an input that the function changes."""
-
-    operator: str
-    kind: str
-    reason: str
-    origin: str | None
-
-    def __str__(self) -> str:
-        return f"{self.kind} {self.operator}{f' at {self.origin}' if self.origin else ''}: {self.reason}"
-
-    @classmethod
-    def of(cls, node: fx.Node, reason: str) -> EagerOp:
-        kind = "library" if is_library_call(node.target) else "fallback"
-        if node.target is aten.copy_.default:
-            kind, reason = "copy", "the function changes an input"
-        # Some of torch's wrappers take the operator that they run as an argument.
-        named = [str(x) for x in (node.target, *node.args) if isinstance(x, torch._ops.OpOverload)]
-        return cls(named[0] if named else getattr(node.target, "__name__", ""), kind, reason, origin(node))
-
-
 def does_work(node: fx.Node) -> bool:
     """Unlike a view, a check, or arithmetic on numbers."""
     if node.op != "call_function" or node.target is operator.getitem or as_strided.is_view(node):
@@ -75,7 +54,7 @@ def does_work(node: fx.Node) -> bool:
 
 
 def _tensors(node: fx.Node) -> list[torch.Tensor]:
-    return [x for x in pytree.tree_leaves(node.meta.get("val")) if isinstance(x, torch.Tensor)]
+    return tensors_in(node.meta.get("val"))
 
 
 def _is_number_on_cpu(x: torch.Tensor) -> bool:
@@ -87,6 +66,7 @@ class Cutter:
 
     def __init__(self, module: fx.GraphModule, compiled: Callable[[Region], Callable[..., Any]]) -> None:
         self.eager: list[EagerOp] = []
+        self._made: list[fx.Node] = []  # by eager operators, and as the outputs of regions
         self._module, self._compiled = module, compiled
         nodes = list(module.graph.nodes)
         devices = (x.device for node in nodes for x in _tensors(node) if not x.is_cpu)
@@ -116,6 +96,12 @@ class Cutter:
             if node not in self._repeated and node not in self._on_host and node not in self._pending:
                 self._place(node)
         self.host = fx.GraphModule(module, self._host)
+
+    def passed_bytes(self) -> int:
+        """The size of the tensors that go from one part to another, and are not results of the whole."""
+        results = self._sources(self._module.graph.output_node())
+        parts = [user for node in self._made for user in node.users if user.target is operator.getitem]
+        return allocated_by(self._made) - allocated_by({*self._made, *parts}.intersection(results))
 
     def _read_variables(self, example: Any, node: fx.Node) -> None:
         places: list[tuple[Any, Any, tuple[int, ...]]] = [(example, None, ())]
@@ -191,6 +177,7 @@ class Cutter:
         self._on_host[node] = self._host.node_copy(node, self._host_value)
         if reason and does_work(node) and not self._is_host_arithmetic(node):
             self.eager.append(EagerOp.of(node, reason))
+            self._made.append(node)
 
     def _is_host_arithmetic(self, node: fx.Node) -> bool:
         """torch.compile passes a Python float as a tensor on the CPU. Work on it is no launch on another device."""
@@ -238,6 +225,7 @@ class Cutter:
         # A region needs an output, even if it is there only to draw its random numbers.
         outputs = outputs or [next(node for node in reversed(body) if torch.is_tensor(node.meta.get("val")))]
         inputs = list(dict.fromkeys(source for node in body for source in self._sources(node) if source not in body))
+        self._made += outputs
 
         graph = fx.Graph()
         used = self._unknowns([*inputs, *body])

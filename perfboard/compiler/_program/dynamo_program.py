@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
 import warnings
-from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,17 +10,20 @@ from torch import fx
 
 from perfboard.compiler._base.errors import CompileError, StorageError
 from perfboard.compiler._base.options import Options
+from perfboard.compiler._frontend.eager_ops import EagerOp, allocated_by
 from perfboard.compiler._frontend.region_source import RegionSource
-from perfboard.compiler._frontend.regions import Cutter, EagerOp, Region, does_work
+from perfboard.compiler._frontend.regions import Cutter, Region, does_work
 from perfboard.compiler._graph.call_ops import copied
 from perfboard.compiler._graph.types import ALIGNMENT
-from perfboard.compiler._pipeline import explain, metrics
 from perfboard.compiler._pipeline.compilation import Compilation
+from perfboard.compiler._program.derivatives import in_forward_mode, refuse_tangents
+from perfboard.compiler._program.dynamo_reports import DynamoReports
 from perfboard.compiler._program.guards import require_storage
+from perfboard.compiler._program.skipped_frames import unwatched
 from perfboard.compiler._program.variant_cache import VariantCache
 
 
-class DynamoProgram:
+class DynamoProgram(DynamoReports):
     """What `recording` lists for a graph from torch.compile. Its reports are those of the code for the first call.
 
     `kind` is "inference", "forward" or "backward".
@@ -44,13 +45,13 @@ class DynamoProgram:
 
             return run_region
 
-        cutter = Cutter(module, compiled)
-        self._between = cutter.eager
-        self._device = cutter.device
-        self._host = cutter.host
+        self._cutter = Cutter(module, compiled)
+        self._device = self._cutter.device
 
     def __call__(self, *arguments: Any) -> Any:
-        return self._host.forward(*arguments)
+        if in_forward_mode():  # a backward graph may be given tangents, although its forward one was not
+            refuse_tangents(arguments)
+        return unwatched(self._cutter.host.forward, *arguments)
 
     @property
     def variants(self) -> int:
@@ -58,47 +59,14 @@ class DynamoProgram:
         return sum(len(part.variants) for part in self._regions)
 
     @property
-    def metrics(self) -> dict[str, float]:
-        """The exact metrics of all regions together, with the operators between them."""
-        total = metrics.combined([metrics.measure(compilation) for compilation in self._compilations])
-        kinds = Counter(op.kind for op in self._eager())
-        total["dispatches"] += kinds.total()
-        total["library_calls"] += kinds["library"]
-        total["fallback_ops"] += kinds["fallback"]
-        return total
-
-    def explain(self) -> str:
-        """Each region's dispatches and decisions, then the operators that run in eager torch."""
-        parts = [explain.explain(compilation) for compilation in self._compilations]
-        if eager := Counter(self._eager()):
-            lines = (f"  {op}\n" if count == 1 else f"  {op} ({count} times)\n" for op, count in eager.items())
-            parts.append(f"in eager torch\n{''.join(lines)}")
-        return "\n".join(parts) or "0 dispatches\n"
-
-    def describe(self) -> dict[str, Any]:
-        """What `explain` says, as data that JSON can hold."""
-        described = [explain.describe(compilation) for compilation in self._compilations]
-        return {
-            "target": described[0]["target"] if described else str(self._device),
-            "dispatches": [dispatch for part in described for dispatch in part["dispatches"]],
-            "decisions": [decision for part in described for decision in part["decisions"]],
-            "eager": [dataclasses.asdict(op) for op in self._eager()],
-        }
-
-    def listings(self) -> dict[str, str]:
-        """The graph after each pass, the loop nests and the generated code, of one region after another."""
-        texts = defaultdict[str, list[str]](list)
-        for compilation in self._compilations:
-            for name, text in explain.listings(compilation).items():
-                texts[name].append(text)
-        return {name: "\n".join(parts) for name, parts in texts.items()}
-
-    @property
     def _compilations(self) -> list[Compilation]:
         return [compilation for part in self._regions if (compilation := part.compilation())]
 
     def _eager(self) -> list[EagerOp]:
-        return [*self._between, *(op for part in self._regions for op in part.eager())]
+        return [*self._cutter.eager, *(op for part in self._regions for op in part.eager())]
+
+    def _passed_bytes(self) -> int:
+        return self._cutter.passed_bytes() + sum(part.eager_temp_bytes() for part in self._regions)
 
 
 class _CompiledRegion:
@@ -148,6 +116,12 @@ class _CompiledRegion:
             return []
         reason = f"its region was not compiled: {self._failure}"
         return [EagerOp.of(node, reason) for node in self._region.graph.nodes if does_work(node)]
+
+    def eager_temp_bytes(self) -> int:
+        if self._failure is None:
+            return 0
+        graph = self._region.graph
+        return allocated_by(filter(does_work, graph.nodes)) - allocated_by(graph.output_node().all_input_nodes)
 
     def _give_up(self, error: Exception) -> Callable[..., Any]:
         """What eager torch can run must not fail here, even through a fault of the compiler's."""

@@ -247,8 +247,8 @@ def test_compile_checks_records_and_times(record):
         @pytest.mark.parametrize("target", ["host", "sm_90"])
         @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
         def test_wrong(perf, target, dtype):
-            offsets = iter([1, 2, 2])
-            perf.compile(lambda x: x + next(offsets), [torch.ones(8, dtype=dtype)], target)
+            # What is traced is a subclass of Tensor, so the program and eager torch disagree.
+            perf.compile(lambda x: x + (1 + (type(x) is torch.Tensor)), [torch.ones(8, dtype=dtype)], target)
     """)
     host, gpu = results.pop("test_host"), results.pop("test_gpu")
     assert (host.status, host.compiler, values(host)["dispatches"]) == ("ok", "perfboard", 1)
@@ -270,8 +270,7 @@ def test_the_check_against_eager_can_be_left_out(record, monkeypatch):
         import torch
         from perfboard.compiler._cpu import jit
         def wrong():
-            offsets = iter([1, 2])
-            return lambda x: x + next(offsets)
+            return lambda x: x + (1 + (type(x) is torch.Tensor))
         def test_timed(perf): perf.compile(wrong(), [torch.ones(8)])
         def test_never_run(perf, benchmark, monkeypatch):
             benchmark.disabled = True

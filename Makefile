@@ -8,7 +8,7 @@ COMPILE := $(BIN)/python -m compileall -q perfboard
 USABLE := .venv/usable
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-all lint format check-wheel check-suites self-check gpu gpu-code fuzz opinfo stress compiler-table
+.PHONY: install demo test test-all test-lowest check-grid lint format check-wheel check-suites self-check gpu gpu-code fuzz opinfo stress compiler-table
 .PHONY: bench bench-bisection bench-checks bench-contractions bench-dashboard bench-detection bench-models bench-startup
 
 install: $(INSTALLED)
@@ -112,6 +112,14 @@ bench-dashboard: $(INSTALLED)
 # Linux only. ARGS may name parts: kills writers faults fuzz scale
 stress: $(INSTALLED)
 	$(BIN)/python -m benchmarks.stress $(ARGS)
+
+# Checks 350 generated pull requests, where `make test` takes a slice.
+check-grid: $(INSTALLED)
+	PERFBOARD_GRID=350 $(PYTEST) tests/check/test_grid.py $(ARGS)
+
+# The plugin's and the check's tests, with the oldest pytest and pytest-benchmark that pyproject.toml accepts.
+test-lowest: $(INSTALLED)
+	$(BIN)/python tools/lowest_versions.py $(ARGS)
 
 # The property tests, on twenty times as many programs.
 fuzz: $(INSTALLED)

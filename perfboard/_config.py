@@ -91,7 +91,16 @@ def load_config(start: Path | None = None, db: str | None = None) -> Config:
     """`db` outranks PERFBOARD_DB, which outranks the setting."""
     start = (start or Path.cwd()).resolve()
     root = find_root(start) or start
-    document = _read(root / "pyproject.toml")
+    try:
+        data = (root / SETTINGS_FILE).read_bytes() if (root / SETTINGS_FILE).is_file() else b""
+    except OSError as error:
+        raise PerfboardError(f"{root / SETTINGS_FILE}: {error}") from None
+    return parse_config(root, data, db)
+
+
+def parse_config(root: Path, data: bytes, db: str | None = None) -> Config:
+    """The settings of the project at `root`, if its pyproject.toml held `data`."""
+    document = _document(data, root / SETTINGS_FILE)
     settings = _settings(document, root / "pyproject.toml")
     given = db or os.environ.get("PERFBOARD_DB")
     location = _located(given, Path.cwd()) if given else _located(settings.get("db", ".perfboard/results.db"), root)
@@ -153,11 +162,10 @@ def _located(db: str, relative_to: Path) -> str:
     return db if "://" in db else str(relative_to / os.path.expanduser(db))
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _document(data: bytes, path: Path) -> dict[str, Any]:
     try:
-        data = path.read_bytes() if path.is_file() else b""
         return tomllib.loads(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
-    except (OSError, ValueError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise PerfboardError(f"{path}: {error}") from None
 
 

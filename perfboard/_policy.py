@@ -18,16 +18,22 @@ class Threshold:
     limits: dict[str, Any]  # by the names of the fields of a series that they replace
 
 
+# Every edit moves the number of calls a little, so without this each would be flagged.
+_DEFAULTS = (Threshold("*", "python_calls", {"tolerance": 0.0, "relative_tolerance": 0.01}),)
+
+
 @dataclass(frozen=True)
 class Policy:
     thresholds: tuple[Threshold, ...] = ()
     aliases: dict[str, str] = field(default_factory=dict)  # old name: new name
     retired: tuple[str, ...] = ()
     source: dict[str, Any] = field(default_factory=dict)  # the settings that `read_policy` made it from
+    before: "Policy | None" = None  # in a check, the base's: a pull request is judged by the stricter of the two
 
     def limits(self, benchmark: str, metric: str) -> dict[str, Any]:
         """Of the thresholds that match, a later one outranks an earlier, setting by setting."""
-        matching = (t for t in self.thresholds if matches(t.benchmark, benchmark) and matches(t.metric, metric))
+        every = *_DEFAULTS, *self.thresholds
+        matching = (t for t in every if matches(t.benchmark, benchmark) and matches(t.metric, metric))
         return {name: value for threshold in matching for name, value in threshold.limits.items()}
 
     @property
@@ -48,7 +54,8 @@ class Policy:
         return benchmark
 
     def is_retired(self, benchmark: str) -> bool:
-        return any(matches(pattern, benchmark) for pattern in self.retired)
+        was_retired = self.before is None or self.before.is_retired(benchmark)
+        return was_retired and any(matches(pattern, benchmark) for pattern in self.retired)
 
 
 def read_policy(settings: Mapping[str, Any]) -> Policy:

@@ -16,7 +16,7 @@ def guards(series: Series) -> bool:
 
 def has_run(status: str, reason: str) -> bool:
     """Whether a benchmark ran to its end. One that has lost its last metric is recorded as skipped."""
-    return status == Status.OK or (status == Status.SKIPPED and reason in (MEASURED_NOTHING, TIMING_IS_OFF))
+    return status == Status.OK or (status == Status.SKIPPED and reason.startswith((MEASURED_NOTHING, TIMING_IS_OFF)))
 
 
 def why_lost(

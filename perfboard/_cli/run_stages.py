@@ -150,5 +150,5 @@ def _print_run(run: Run) -> None:
         say(f"skipped the commit {place.removeprefix('at ')}: {run.problem}")
         return
     if run.dirty:
-        place += " with local edits, so off the trend line"
+        place += " with local edits or untracked files, so off the trend line"
     say(f"{run.measured} measured, {len(failed)} failed, {len(skipped)} skipped {place} (run {run.id[:8]})")

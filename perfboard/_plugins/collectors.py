@@ -15,9 +15,13 @@ _CALL_EVENTS = "call", "c_call"
 _OURS = "perfboard._plugins.pytest"  # the package of the wrapper around the timed function
 
 
+class CollectorError(Exception):
+    """A collector cannot measure this benchmark, through no fault of its own. The message says why."""
+
+
 @dataclass(frozen=True)
 class Benchmark:
-    """A test that has just passed. Its fixtures are still there."""
+    """A test that is running, or has just passed. Its fixtures are still there."""
 
     name: str
     params: Mapping[str, Any]
@@ -28,8 +32,10 @@ class Benchmark:
 
 def python_calls(benchmark: Benchmark) -> Iterator[Metric]:
     """Of Python and built-in functions, in this thread. It cannot share the thread with another profiler."""
-    if benchmark.call is None or sys.getprofile() is not None:
+    if benchmark.call is None:
         return
+    if sys.getprofile() is not None:
+        raise CollectorError("another profiler is running")
     count, here = 0, sys._getframe()
 
     def on_event(frame: FrameType, event: str, argument: object) -> None:
@@ -48,8 +54,10 @@ def python_calls(benchmark: Benchmark) -> Iterator[Metric]:
 
 def peak_memory(benchmark: Benchmark) -> Iterator[Metric]:
     """What tracemalloc sees, which takes in NumPy's arrays but not torch's tensors. It varies a little."""
-    if benchmark.call is None or tracemalloc.is_tracing():
+    if benchmark.call is None:
         return
+    if tracemalloc.is_tracing():
+        raise CollectorError("tracemalloc is in use already")
     with _no_collection():
         tracemalloc.start()
         try:

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from perfboard._runner.git import ANCESTORS, BRANCH_PREFIXES, git, rev_list
+from perfboard._runner.untracked import untracked_participant
 from perfboard.results import Commit
 from perfboard.results._run import Run
 
@@ -21,7 +22,7 @@ class Checkout:
     commit: Commit | None = None
     ancestors: tuple[Commit, ...] = ()
     branch: str | None = None
-    dirty: bool = False  # a tracked file differs from the commit
+    dirty: bool = False  # a tracked file differs from the commit, or an untracked one could take part
 
     def applied_to(self, run: Run) -> Run:
         return dataclasses.replace(run, **vars(self))
@@ -36,6 +37,7 @@ def read_checkout(folder: Path, tracked: str | None = None, sha: str | None = No
     if sha:
         return Checkout(commit, tuple(ancestors), _tracked_branch(folder, commit.sha, tracked))
     dirty = bool(git(folder, "--no-optional-locks", "status", "--porcelain", "--untracked-files=no"))
+    dirty = dirty or untracked_participant(folder) is not None
     return Checkout(commit, tuple(ancestors), _branch(folder, commit.sha, tracked), dirty)
 
 

@@ -31,6 +31,8 @@ class Controls:
     on_progress: Callable[[Progress], None] | None = None
     on_result: Callable[[str, Result], None] | None = None
     located: dict[str, str] | None = None  # gains each benchmark's pytest id, from a path in the user's checkout
+    other_modules: set[str] | None = None  # gains the test modules that hold no benchmark, as such paths
+    ignored: Collection[str] = ()  # such paths, which are not collected
 
 
 class Gathering:
@@ -41,15 +43,16 @@ class Gathering:
         self.wanted: dict[str, Result] = {}  # as listed before they ran, with modules that failed
         self.done = dict(controls.earlier)
         self.left: set[str] = set()
+        self.other_modules: list[str] = []
         self.total = 0
         self.kept = 0
         self.journal: Journal | None = None  # the latest session's
 
-    def gather(self, side: Side, arguments: Sequence[str], limit: float) -> None:
+    def gather(self, side: Side, arguments: Sequence[str], limit: float, ignored: Sequence[str]) -> None:
         broken: dict[str, str] = {}
         crashes = 0
         while crashes <= self.total:  # a bound for tests that have other names in each process
-            session, before = Session(side, arguments, limit, broken), self.kept
+            session, before = Session(side, arguments, limit, broken, ignored), self.kept
             self._follow(session)
             if session.collected is None and session.collecting and session.collecting not in broken:
                 broken[session.collecting] = f"{session.ending} while it was collected"
@@ -82,7 +85,7 @@ class Gathering:
         def choose() -> list[str]:
             assert session.collected is not None
             if session.reader.journal is not None:
-                self.collected = session.collected
+                self.collected, self.other_modules = session.collected, session.other_modules
                 self.wanted = self._chosen(session.reader.journal.results)
             # An id that holds a memory address differs from process to process, but the benchmark's name does not.
             by_name = {result.benchmark: result for key, result in self.done.items() if key not in self.wanted}

@@ -11,10 +11,9 @@ from perfboard._runner.plugin_warnings import tell_once
 from perfboard._runner.secrets import NAME_MASK, Secrets, masked
 from perfboard.results import Better, Metric, Result, Status
 from perfboard.results._json import plain
+from perfboard.results._model import TIMING_IS_OFF
 from perfboard.results._run import Run
 from perfboard.results._runfile import from_document, to_document
-
-TIMING_IS_OFF = "timing is switched off"  # why a benchmark without exact metrics is skipped
 
 
 @dataclass(frozen=True)

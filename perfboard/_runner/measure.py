@@ -38,7 +38,7 @@ def measure(
 ) -> Run:
     """Measures the suites. A benchmark that crashes or hangs fails, and the rest go on. Raises `Interrupted`."""
     controls = controls or Controls()
-    found = _on_side(config, side, paths)
+    found = _on_side(config, side.ready(), paths)
     flags = *_FLAGS, "--benchmark-enable" if timed else "--benchmark-disable"
     gathering, shard = Gathering(controls), controls.shard
 
@@ -56,13 +56,17 @@ def measure(
     try:
         with sigterm_as_interrupt():
             if found:
-                gathering.gather(side, [*map(side.argument, found), *flags, *pytest_arguments], config.timeout)
+                arguments = [*map(side.argument, found), *flags, *pytest_arguments]
+                ignored = [side.path_of(path, config) for path in controls.ignored]
+                gathering.gather(side, arguments, config.timeout, ignored)
     except KeyboardInterrupt:
         raise Interrupted(so_far(is_partial=True)) from None
     if controls.located is not None:
         for nodeid, listed in gathering.wanted.items():
             if nodeid in gathering.collected:
                 controls.located[listed.benchmark] = _in_checkout(gathering.collected[nodeid], config, side)
+    if controls.other_modules is not None:
+        controls.other_modules.update(_in_checkout(path, config, side) for path in gathering.other_modules)
     return so_far(is_partial=controls.only is not None)
 
 

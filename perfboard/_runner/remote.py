@@ -30,5 +30,5 @@ class Remote(Protocol):
 
 
 def is_named(machine: Machine, described: str) -> bool:
-    """Whether it is the one that a series describes."""
-    return described.endswith(f"({machine.key[:6]})")
+    """Whether it is the one that a series describes, or among those that a finding does."""
+    return f"({machine.key[:6]})" in described

@@ -21,14 +21,18 @@ from perfboard._runner.sides.side import Side
 # However short the time limit of a benchmark, starting and importing a module may take this long.
 PATIENCE = 30.0
 # The files by which it talks with boot/perfboard_steering.py. Importing their names would import pytest.
-_BROKEN, _EVENTS, _ORDERS = "broken", "events", "orders"
+_BROKEN, _EVENTS, _IGNORED, _ORDERS = "broken", "events", "ignored", "orders"
 
 
 class Session:
-    """`broken` gives a reason for each module or folder that is not to be collected."""
+    """`broken` gives a reason for each module or folder that is to fail, and `ignored` files are not collected."""
 
-    def __init__(self, side: Side, arguments: Sequence[str], limit: float, broken: Mapping[str, str]) -> None:
+    def __init__(
+        self, side: Side, arguments: Sequence[str], limit: float, broken: Mapping[str, str], ignored: Sequence[str] = ()
+    ) -> None:
         self.side, self.arguments, self.limit, self.broken = side, arguments, limit or math.inf, broken
+        self.ignored = ignored
+        self.other_modules: list[str] = []  # the paths of the test modules that hold no benchmark
         self.reader = JournalReader()
         self.collecting: str | None = None
         self.collected: dict[str, str] | None = None  # by each benchmark's pytest id, the same with an absolute path
@@ -51,12 +55,13 @@ class Session:
             for plugin in "perfboard_steering.py", "perfboard_quick.py":  # even the user's checkout gets these
                 shutil.copyfile(BOOT / plugin, folder / plugin)
             (folder / _BROKEN).write_text(json.dumps(self.broken))
+            (folder / _IGNORED).write_text(json.dumps(list(self.ignored)))
             journal, events, log = (
                 stack.enter_context((folder / file).open("w+", encoding="utf-8", errors="replace"))
                 for file in ("journal", _EVENTS, "log")
             )
             path = os.pathsep.join(filter(None, (self.side.environment.get("PYTHONPATH"), name)))
-            environment = self.side.environment | {"PERFBOARD_STEERING": name, "PYTHONPATH": path}
+            environment = self.side.seeded(0) | {"PERFBOARD_STEERING": name, "PYTHONPATH": path}
             command = [*self.side.pytest_command(), "-p", "perfboard_steering", f"--perfboard-journal={journal.name}"]
             streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": subprocess.STDOUT}
             unread = ""
@@ -71,7 +76,7 @@ class Session:
                     self.collecting = event.get("collecting")
                     self.finished = "finished" in event
                     if "collected" in event:
-                        self.collected = event["collected"]
+                        self.collected, self.other_modules = event["collected"], event["others"]
                         (folder / "draft").write_text(json.dumps(list(choose())))
                         (folder / "draft").replace(folder / _ORDERS)
                 meanwhile(started)

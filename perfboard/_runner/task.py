@@ -21,8 +21,9 @@ from perfboard._runner.gathering import Controls
 from perfboard._runner.journal import exact_part
 from perfboard._runner.measure import measure, new_run_file
 from perfboard._runner.remote import Remote, is_named
-from perfboard._runner.sides.benchmark_files import added_options
+from perfboard._runner.secrets import masked
 from perfboard._runner.sides.inventory import Inventory
+from perfboard._runner.sides.pytest_settings import added_options
 from perfboard._runner.sides.side import Side, prepared
 from perfboard.results import Machine
 from perfboard.results._run import EXACT_ONLY, Run, is_partial, shard_of
@@ -94,12 +95,12 @@ class Task:
         if self.remote:
             return self.remote.pair(self, base, head, own_benchmarks, tests)
         from perfboard._analysis.checks.trials import Trials
-        from perfboard._runner.check.pairing import Pairing
+        from perfboard._runner.check.pairing import Pairing, TimedTest
 
         inventory = Inventory(self.config, self.paths)
         with _side(inventory, base, own_benchmarks) as one, _side(inventory, head, own_benchmarks) as other:
-            pairing = Pairing(self.config, (one, other), tests, self.paths, self.pytest_arguments)
-            return pairing.compare(Trials(len(tests), self.config.policy), self.config.budget)
+            timed, trials = [TimedTest((one, other), ids) for ids in tests], Trials(len(tests), self.config.policy)
+            return Pairing(self.config, timed, trials, self.paths, self.pytest_arguments).compare()
 
     def measure(self, side: Side, arguments: Sequence[str] = (), controls: Controls | None = None) -> Run:
         given = [f"--perfboard-variant={self.variant}", *self.pytest_arguments, *arguments]
@@ -111,7 +112,7 @@ class Task:
 
     def unmeasurable(self, sha: str, why: str) -> Run:
         """Only the first line is kept: the rest is a build's log, which may hold anything."""
-        problem = why.partition("\n")[0].rstrip(":")[:MAX_PROBLEM]
+        problem = masked(why).partition("\n")[0].rstrip(":")[:MAX_PROBLEM]
         machine, _ = self.setting
         empty = Run(uuid.uuid4().hex, self.config.project, datetime.now(UTC), machine, ())
         run = dataclasses.replace(empty, variant=self.variant, scope=(), problem=problem)
@@ -133,9 +134,9 @@ class Task:
 @contextlib.contextmanager
 def _side(inventory: Inventory, sha: str, own_benchmarks: bool) -> Iterator[Side]:
     """Raises BuildError, too, if it is the commit's fault that pytest will not start."""
-    with prepared(inventory, sha, own_benchmarks=own_benchmarks) as side:
+    with prepared(inventory, sha) as side:
         try:
-            yield side
+            yield side if own_benchmarks else dataclasses.replace(side, crossing=inventory.benchmarks(sha))
         except RefusalError as error:
             if fault := _fault_of(side, str(error)):
                 raise BuildError(fault) from None

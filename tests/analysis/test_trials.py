@@ -69,7 +69,47 @@ def test_time_runs_out():
     (measure,) = world.compare(budget=10)
     assert (measure.word, measure.pairs, measure.fails) == ("undecided", 10, False)
     assert measure.ratio.low < 1 < measure.ratio.high
-    assert [measure.word for measure in World([2, 5]).compare(budget=0.5)] == ["undecided", "slower"]
+
+
+def test_only_what_looks_alarming_gets_overtime():
+    found = World([1.1, 1.4, 0.5]).compare(budget=0.5)
+    assert [(measure.word, measure.pairs) for measure in found] == [("undecided", 1), ("slower", 4), ("undecided", 1)]
+
+
+class Uneven(World):
+    """Each test has a cost of its own, and the deadline cuts a pair short."""
+
+    def compare(self, costs, urgent=()):
+        def pair(head_first, deadline):
+            self.now += 1
+            reached = {}
+            for test, first in head_first.items():
+                self.now = min(self.now + costs[test], deadline)
+                reached |= {test: first} if self.now < deadline else {}
+            now, found = self.now, self.pair(reached, deadline)
+            self.now = now
+            return found
+
+        trials = Trials(len(costs), Policy(), self.chance, costs, urgent)
+        return {measure.benchmark: measure for measure in trials.run(pair, 60, lambda: self.now)}
+
+
+@pytest.mark.parametrize("slow", [[55], [500], [3] * 30, [2, 9, 40]])
+def test_slow_benchmarks_never_starve_a_quick_one(slow):
+    found = Uneven([*[1] * len(slow), 1.1]).compare([*slow, 0.05])
+    assert found[f"b{len(slow)}"].word == "slower"
+
+
+def test_a_slow_benchmark_gets_its_share_beside_one_that_is_never_decided():
+    world = Uneven([1.03, 1.2], noise=0.005)
+    assert world.compare([0.05, 3])["b1"].word == "slower"
+
+
+def test_an_urgent_benchmark_is_measured_past_the_budget_and_stays_alarming_without_a_verdict():
+    assert Uneven([5]).compare([96], urgent=[0])["b0"].word == "slower"
+    assert Uneven([1]).compare([96]) == {}
+    measure = Uneven([1.5]).compare([96], urgent=[0])["b0"]
+    assert (measure.word, measure.alarming) == ("undecided", True)
 
 
 @pytest.mark.parametrize("noise", NOISES)

@@ -3,45 +3,18 @@
 import dataclasses
 import itertools
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from perfboard._config import load_config
 from perfboard._exit import Exit
-from perfboard._runner.measure import measure
-from perfboard._runner.sides import side as sides
-from perfboard._store import Store
 from perfboard.results import Machine
 from perfboard.results._runfile import write_run
 from tests import made
-from tests.check.conftest import COUNTING, listing, moves
+from tests.check.conftest import CLOCKED, COUNTING, check_by_pytest, listing, moves, store_run
 
 BASE = {"pkg.py": "CALLS = 1\n", "test_it.py": COUNTING}
 WORSE = {"pkg.py": "CALLS = 2\n"}
-# Benchmarks whose clock is the work that they do, so that no test depends on this machine's speed.
-CLOCKED = """import pkg, pytest
-now = 0.0
-def work(amount):
-    global now
-    now += amount
-pytestmark = pytest.mark.benchmark(timer=lambda: now)
-"""
-
-
-def pytest_check(*arguments):
-    command = [sys.executable, "-m", "pytest", "--perfboard-check=main", *arguments]
-    variables = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": ""}
-    return subprocess.run(command, env=variables, capture_output=True, text=True)
-
-
-def store_run(repo, **changes):
-    config = load_config(repo.folder)
-    with sides.as_it_stands(repo.inventory()) as side, Store(config.db_to_write()) as store:
-        store.add(dataclasses.replace(measure(config, side, ["."]), **changes))
 
 
 def test_a_regression_fails_with_its_diff_and_leaves_the_checkout_alone(repo):
@@ -131,34 +104,25 @@ def test_trailers_and_the_flag_accept_only_what_they_name(repo):
     ]
 
 
-def test_exact_metrics_come_from_the_store_only_with_the_same_toolchain(repo, monkeypatch):
-    repo.commit(BASE)
-    store_run(repo, packages={"python": "2.7"})
-    repo.git("checkout", "-b", "topic")
-    repo.commit(WORSE)
-    store_run(repo)  # an earlier push, which is no baseline
-    check = repo.check()
-    assert (moves(check), check.baseline) == ([("test_calls", 1, 2, "worse")], "measured in a temporary worktree")
-    repo.git("checkout", "main")
+def test_a_stored_run_is_no_baseline_while_the_base_can_be_measured(repo):
+    suite = COUNTING.replace("pkg.CALLS,", "pkg.CALLS * int(open('data/rows').read()),")
+    repo.commit(BASE | {"test_it.py": suite, ".gitignore": "data", "data/rows": "100"})
     store_run(repo)
-    repo.git("checkout", "topic")
-    repo.write({"conftest.py": "import pkg; pkg.CALLS *= 10"})
-    assert moves(repo.check()) == [("test_calls", 10, 20, "worse")]
-    repo.write({"conftest.py": None})
-    monkeypatch.delattr(sides, "prepared")
-    check = repo.check()
-    assert (moves(check), check.baseline, check.listed) == ([("test_calls", 1, 2, "worse")], "from the store", [])
-    assert check.causes
+    repo.git("checkout", "-b", "topic")
+    repo.commit(WORSE | {"data/rows": "50"})
+    assert moves(repo.check()) == [("test_calls", 50, 100, "worse")]
 
 
-def test_a_base_that_does_not_build_is_no_regression_and_the_store_stands_in(repo):
+def test_a_base_that_does_not_build_is_no_pass_but_the_store_can_show_a_regression(repo):
     repo.commit(BASE)
     store_run(repo)
     repo.propose({"broken": ""}, WORSE | {"broken": None})
     setup = "--setup", "if test -e broken; then echo no such compiler; exit 7; fi"
     done = repo.command("--base", "main", *setup)
     assert (done.exit_code, "1 before the merge base" in done.stdout) == (1, True), done.output
-    done = repo.command("--base", "main", "--db", "other.db", *setup)
+    repo.commit({"pkg.py": BASE["pkg.py"]})
+    assert repo.command("--base", "main", "--accept", "*", *setup).exit_code == 0
+    done = repo.command("--base", "main", *setup)
     assert done.exit_code == 3
     assert "status 7" in done.stdout
     assert "no such compiler" in done.stdout
@@ -200,11 +164,14 @@ def test_a_head_that_crashes_only_when_it_is_timed_for_longer_fails(repo):
     assert (entry.happening, entry.reason) == ("failing", "when timed again: pytest stopped with status 9")
 
 
-def test_a_slowdown_too_large_for_the_budget_still_fails(repo):
+def test_a_time_that_looks_much_worse_is_measured_past_the_budget_or_is_no_pass(repo, monkeypatch):
     suite = f"{CLOCKED}\ndef test_it(perf): perf(work, pkg.COST)\ndef test_other(perf): perf(work, pkg.CALLS)"
-    repo.propose({"pkg.py": "COST = CALLS = 1", "test_it.py": suite}, {"pkg.py": "COST, CALLS = 50, 2"})
+    repo.propose({"pkg.py": "COST = CALLS = 1", "test_it.py": suite}, {"pkg.py": "COST, CALLS = 1.1, 1.4"})
     done = repo.command("--base", "main", "--budget", "0")
-    assert (done.exit_code, "1 slower, 1 undecided" in done.stdout, "ran out" in done.stdout) == (1, True, True)
+    assert (done.exit_code, "1 slower, 1 undecided" in done.stdout) == (1, True), done.stdout
+    monkeypatch.setattr("perfboard._analysis.checks.trials.LEAST_OVERTIME", 0)
+    done = repo.command("--base", "main", "--budget", "0")
+    assert (done.exit_code, "test_other: time looks worse, but has no verdict" in done.stdout) == (3, True), done.stdout
 
 
 def test_measuring_nothing_fails(repo):
@@ -268,7 +235,9 @@ def test_the_pytest_flag_gates_with_the_sessions_own_options(repo):
 def test_time(benchmark, request): benchmark.pedantic(work, [request.config.option.size * pkg.CALLS])
 """
     repo.propose(BASE | {"conftest.py": conftest, "test_time.py": suite}, WORSE)
-    done = pytest_check("--size", "3", "test_time.py", "--perfboard-junit=report.xml", "--benchmark-json", "own.json")
+    done = check_by_pytest(
+        "--size", "3", "test_time.py", "--perfboard-junit=report.xml", "--benchmark-json", "own.json"
+    )
     assert done.returncode == 1, done.stdout
     assert all(text in done.stdout for text in ("1 passed", "slower", "3 s", "6 s"))
     assert "<failure" in Path("report.xml").read_text()
@@ -280,17 +249,17 @@ def test_the_pytest_flag_times_each_result_of_a_command(repo):
     settings = '[[tool.perfboard.commands]]\nname = "tool"\nrun = "cp result.json {output}"'
     results = [json.dumps({"benchmarks": {"read": {"time": 1}, "write": {"time": time}}}) for time in (1, 2)]
     repo.propose({"pyproject.toml": settings, "result.json": results[0]}, {"result.json": results[1]})
-    done = pytest_check("--perfboard-json=report.json")
+    done = check_by_pytest("--perfboard-json=report.json")
     words = {m["benchmark"]: m["word"] for m in json.loads(Path("report.json").read_text())["measures"]}
     assert (done.returncode, words) == (1, {"tool::read": "same", "tool::write": "worse"}), done.stdout
 
 
 def test_under_xdist_exact_metrics_still_gate(repo):
     repo.propose(BASE | {"test_time.py": "def test_time(benchmark): benchmark(int)"}, WORSE)
-    done = pytest_check("-n", "1")
+    done = check_by_pytest("-n", "1")
     assert (done.returncode, "Timings are off" in done.stdout, "worse" in done.stdout) == (1, True, True), done.stdout
     repo.git("branch", "-D", "main")
-    done = pytest_check()
+    done = check_by_pytest()
     assert (done.returncode, "git knows no 'main'" in done.stderr) == (2, True)
 
 
@@ -305,7 +274,8 @@ def test_two_run_files_need_no_repository_and_times_stay_on_their_hardware(repo)
     done = repo.command("--base-run", "base.json", "--head-run", "head.json")
     assert (done.exit_code, "slower" in done.stdout, "accepted" in done.stdout) == (1, True, True)
     done = repo.command("--base-run", "base.json", "--head-run", "other.json")
-    assert (done.exit_code, "undecided" in done.stdout, "different hardware" in done.stdout) == (0, True, True)
+    assert (done.exit_code, "undecided" in done.stdout, "different hardware" in done.stdout) == (3, True, True)
+    assert repo.command("--base-run", "base.json", "--head-run", "other.json", "--exact-only").exit_code == 0
 
 
 @pytest.mark.parametrize(

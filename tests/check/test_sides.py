@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import tomllib
 import venv
 from pathlib import Path
 
@@ -15,8 +16,8 @@ from perfboard._config import load_config
 from perfboard._runner.errors import BuildError
 from perfboard._runner.sides import side as sides
 from perfboard._runner.sides import trees
-from perfboard._runner.sides.benchmark_files import benchmark_files
-from perfboard._runner.sides.overlay import Overlay
+from perfboard._runner.sides.inventory import Inventory
+from perfboard._runner.sides.overlay import Crossing, Overlay
 from tests.check.conftest import COUNTING, Repository, moves
 from tests.waiting import wait_for
 
@@ -150,7 +151,7 @@ print("built", file=open({str(tmp_path / "builds")!r}, "a"))
     repo.write({"test_new.py": COUNTING.replace("test_calls", "test_new")})  # neither is committed
     status = repo.git("status", "--porcelain", "--ignored")
     assert moves(repo.check()) == [("test_calls", 1, 2, "worse"), ("test_new", 1, 2, "worse")]
-    with sides.prepared(repo.inventory(), "main", own_benchmarks=True) as side:
+    with sides.prepared(repo.inventory(), "main") as side:
         assert not (side.root / "test_new.py").exists()
     assert on_both_sides(repo, "import sys; sys.path.pop(0); import pkg; print(pkg.CALLS)") == ("1", "2")
     assert (tmp_path / "builds").read_text().count("built") == 2
@@ -194,30 +195,40 @@ def test_the_next_check_sweeps_up_after_a_power_cut_but_spares_the_living(repo, 
 @pytest.mark.parametrize(
     ("paths", "benchmarks", "code"),
     [
-        (["."], "test_a.py conftest.py pyproject.toml", "model.py setup.py pkg/perf/timer.py"),
-        (["."], "tests/test_a.py tests/data/a.csv tests/helper.py", "src/pkg/__init__.py docs/pyproject.toml"),
-        (["pkg"], "pkg/test_a.py pkg/tests/test_b.py pkg/tests/util.py", "pkg/__init__.py pkg/t_test.py"),
-        (["speed"], "speed/test_a.py speed/cases.py conftest.py", "tests/test_unit.py core.py"),
-        (["src"], "src/test_a.py", "src/core.py"),
+        ([], "test_a.py conftest.py", "model.py setup.py pkg/__init__.py pkg/timer.py"),
+        ([], "tests/test_a.py tests/data/a.csv tests/helper.py", "src/pkg/__init__.py docs/conf.py"),
+        (["pkg"], "pkg/test_a.py pkg/tests/test_b.py pkg/tests/util.py", "pkg/__init__.py pkg/core.py"),
+        (["speed"], "speed/test_a.py speed/new_cases.py conftest.py", "speed/core.py core.py"),
         (["timing.py::test_a"], "timing.py", "core.py"),
     ],
 )
-def test_benchmarks_are_told_from_the_code_that_they_measure(repo, paths, benchmarks, code):
+def test_a_past_commit_takes_todays_benchmarks_but_keeps_its_code(repo, paths, benchmarks, code):
     files = [*benchmarks.split(), *code.split()]
-    repo.write({"pkg/test_a.py": COUNTING, "pkg/t_test.py": "def t_test(): pass"})
-    assert benchmark_files(load_config(repo.folder), paths, files) == set(benchmarks.split())
+    old = repo.commit({name: "" for name in files if "new" not in name})
+    repo.commit({name: COUNTING if "test_" in name else "edited" for name in files} | {"pyproject.toml": ""})
+    crossing = Inventory(load_config(repo.folder), [os.path.abspath(path) for path in paths]).benchmarks(old)
+    assert (crossing.files, crossing.tables) == (set(benchmarks.split()), {"pyproject.toml"})
 
 
-def test_an_overlay_is_undone_by_a_later_process(tmp_path):
+def test_an_overlay_takes_files_and_tables_and_is_undone_by_a_later_process(tmp_path):
     ours, theirs = Repository(tmp_path / "ours"), Repository(tmp_path / "theirs")
-    ours.write({"edited": "new", "deep/added": "new", "same": ""})
-    theirs.write({"edited": "old", "removed": "old", "same": ""})
+    settings = {
+        "pyproject.toml": "[tool.shop]\nbatch = {0}\n[tool.perfboard]\nbudget = {0}\n",
+        "setup.cfg": "[shop]\nBatch = {0}%\n[tool:pytest]\naddopts =\n  -x\n  -k{0}\n",
+    }
+    ours.write({"edited": "new", "deep/added": "new", "same": ""} | {k: v.format(2) for k, v in settings.items()})
+    old = {"edited": "old", "removed": "old", "same": ""} | {k: v.format(1) for k, v in settings.items()}
+    theirs.write(old)
 
     def contents():
-        names = "edited", "deep/added", "removed"
-        return {name: (theirs.folder / name).read_text() for name in names if (theirs.folder / name).exists()}
+        files = (path for path in theirs.folder.rglob("*") if path.is_file() and ".git" not in path.parts)
+        return {str(path.relative_to(theirs.folder)): path.read_text() for path in files}
 
-    Overlay(ours.folder, theirs.folder, tmp_path / "kept").apply(["edited", "deep/added", "removed", "same"])
-    assert contents() == {"edited": "new", "deep/added": "new"}
-    Overlay(ours.folder, theirs.folder, tmp_path / "kept").undo()
-    assert contents() == {"edited": "old", "removed": "old"}
+    crossing = Crossing(frozenset(["edited", "deep/added", "removed", "same"]), frozenset(settings))
+    Overlay(ours.folder, theirs.folder, tmp_path / "kept").set(crossing)
+    laid = contents()
+    assert tomllib.loads(laid.pop("pyproject.toml")) == {"tool": {"shop": {"batch": 1}, "perfboard": {"budget": 2}}}
+    assert laid.pop("setup.cfg").split() == ["[shop]", "Batch", "=", "1%", "[tool:pytest]", "addopts", "=", "-x", "-k2"]
+    assert laid == {"edited": "new", "deep/added": "new", "same": ""}
+    Overlay(ours.folder, theirs.folder, tmp_path / "kept").set(Crossing())
+    assert (contents(), (theirs.folder / "deep").exists()) == (old, False)

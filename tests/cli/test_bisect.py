@@ -134,8 +134,8 @@ def test_mistakes(perfboard, history):
 def timed(tmp_path, monkeypatch):
     """Its paired comparisons read each side's time from that side's files, which saves dozens of processes."""
 
-    def compare(pairing, trials, budget):
-        base, head = (runpy.run_path(str(side.root / "work.py"))["SECONDS"] for side in pairing._sides)
+    def compare(pairing):
+        base, head = (runpy.run_path(str(side.root / "work.py"))["SECONDS"] for side in pairing._tests[0].sides)
         if None in (base, head):
             return []
         verdict = Verdict.WORSE if head > 1.05 * base else Verdict.SAME

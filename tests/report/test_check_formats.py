@@ -71,7 +71,7 @@ def commands_in(log):
 @pytest.mark.parametrize(
     ("found", "headline"),
     [
-        (check(time("a", 1.04, Verdict.UNDECIDED)), "✅ perfboard: no regressions"),
+        (check(time("a", 1.04, Verdict.UNDECIDED)), "✅ perfboard: no regressions, 1 undecided"),
         (check(count("a"), count("a", metric="spills")), "❌ perfboard: 1 benchmark regressed"),
         (check(count("a", accepted="--accept a")), "✅ perfboard: 1 accepted regression, no others"),
         (check(listed=[Listed("a", Happening.FAILING)]), "❌ perfboard: 1 benchmark failed"),

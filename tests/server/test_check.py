@@ -3,9 +3,11 @@
 import json
 import socket
 from pathlib import Path
+from unittest import mock
 
 from perfboard._analysis.checks.baseline import baseline_runs
 from perfboard._config import Config
+from perfboard._runner.errors import BuildError
 from perfboard._runner.secrets import masked, without_secrets
 from perfboard._runner.sides import side as sides
 from perfboard.results._runfile import read_run
@@ -25,7 +27,7 @@ def test_tells(perf):
 """
 
 
-def test_the_base_comes_from_the_server_and_no_benchmark_sees_a_token(perfboard, repo, served, store, monkeypatch):  # noqa: F811
+def test_the_server_stands_in_and_no_benchmark_sees_a_token(perfboard, repo, served, store, monkeypatch):  # noqa: F811
     secrets = SECRETS | {"PERFBOARD_TOKEN": store.tokens().create("shop", True)[1]}
     for name, value in secrets.items():
         monkeypatch.setenv(name, value)
@@ -42,7 +44,7 @@ def test_the_base_comes_from_the_server_and_no_benchmark_sees_a_token(perfboard,
     repo.git("checkout", "-b", "topic")
     repo.commit({"pkg.py": "CALLS = 2"})
     monkeypatch.setenv("PERFBOARD_TOKEN", store.tokens().create("shop", False)[1])
-    monkeypatch.delattr(sides, "prepared")  # so the base cannot be measured
+    monkeypatch.setattr(sides, "prepared", mock.Mock(side_effect=BuildError("the base does not build")))
     report = json.loads(perfboard("check", "--base=main", "--exact-only", "--format=json", status=1).stdout)
     assert "from the server" in json.dumps(report)
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from perfboard._analysis.checks.judging import compare_runs
+from perfboard._analysis.checks.conclusion import compare_runs
 from perfboard._exit import Exit
 from perfboard._plugins.compilers.inductor_cpp import cpp_widths
 from perfboard._policy import Policy

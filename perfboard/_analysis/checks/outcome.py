@@ -27,6 +27,7 @@ class Measure:
     pairs: int = 0  # of processes that it was measured in
     accepted: str = ""  # of a regression that is intended: who says so, such as "Perf-Accept: test_sort"
     note: str = ""
+    alarming: bool = False  # it is undecided, but looks too much worse to pass as that
 
     @property
     def word(self) -> str:
@@ -44,7 +45,7 @@ class Happening(enum.StrEnum):
     """To a benchmark as a whole, in the order in which a report lists them."""
 
     FAILING = "failing"  # at the head
-    UNCOMPARED = "not compared"  # the base has it too, but gave no result
+    UNCOMPARED = "not compared"  # the base has it too, but the two sides' results could not be compared
     CHANGED = "changed"  # its source or its version
     NEW = "new"
     REMOVED = "removed"
@@ -56,6 +57,12 @@ class Listed:
     benchmark: str
     happening: Happening
     reason: str = ""  # may be a whole traceback
+    doubtful: bool = False  # it may hide a regression, so that the check cannot pass unless it is accepted
+    accepted: str = ""  # of a doubtful one: who says that it is intended
+
+    @property
+    def blocks(self) -> bool:
+        return self.doubtful and not self.accepted
 
 
 @dataclass(frozen=True)
@@ -82,9 +89,13 @@ class Check:
     problem: str = ""  # why the check proves nothing, such as that nothing was measured
     places: dict[str, tuple[str, int]] = field(default_factory=dict)  # by benchmark: file in the repository, line
     seconds: float = 0.0
+    benchmarks: int = 0  # that the head has
+    compared: int = 0  # those of them that were measured on both sides
 
     @property
     def status(self) -> Exit:
         if self.problem or any(entry.happening is Happening.FAILING for entry in self.listed):
             return Exit.FAILED
-        return Exit.REGRESSION if any(measure.fails for measure in self.measures) else Exit.CLEAN
+        if any(measure.fails for measure in self.measures):
+            return Exit.REGRESSION
+        return Exit.FAILED if any(entry.blocks for entry in self.listed) else Exit.CLEAN

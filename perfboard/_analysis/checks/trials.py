@@ -4,10 +4,11 @@ import math
 import random
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from perfboard._analysis.checks.judging import series_for, subject_of
+from perfboard._analysis.checks.judging import is_alarming, series_for, subject_of
 from perfboard._analysis.checks.outcome import Measure
 from perfboard._analysis.series import Series, Verdict
 from perfboard._policy import Policy
@@ -16,6 +17,8 @@ from perfboard.detect._ratio import Ratio
 from perfboard.results import Better, Metric, Result, Status
 
 MAX_RATIO = 1000  # an interval is cut off here
+QUICK = 1.0  # seconds for a pair of one test. All that take less are timed together
+LEAST_OVERTIME = 120.0  # seconds; else twice the budget
 
 Pairs = Mapping[int, tuple[Sequence[Result], Sequence[Result]]]
 # From whether the head goes first in each of the tests that are wanted, and a deadline: both sides' results, by test.
@@ -63,11 +66,30 @@ class Trial:
         else:
             verdict = Verdict.BETTER if (shift.move is Move.DOWN) == (series.better == Better.LOWER) else Verdict.WORSE
         about = series.benchmark, series.target, series.metric, series.unit
-        return Measure(*about, False, base, head, verdict, ratio, len(self.shifts))
+        alarming = verdict is Verdict.UNDECIDED and is_alarming(series, base, head)
+        return Measure(*about, False, base, head, verdict, ratio, len(self.shifts), alarming=alarming)
 
 
 class Trials:
-    def __init__(self, tests: int, policy: Policy, chance: random.Random | None = None) -> None:
+    """Shares a budget among tests, which are known by their numbers.
+
+    Tests of like cost are timed together, and each such group gets an equal share of the time, so that slow tests
+    cannot starve quick ones. `costs` has the seconds that a pair of each takes, as far as that is known, and whoever
+    measures the pairs keeps it up to date. Once the budget is spent there is overtime, for the tests that look alarming
+    and for those of `urgent` that have had no pair.
+    """
+
+    def __init__(
+        self,
+        tests: int,
+        policy: Policy,
+        chance: random.Random | None = None,
+        costs: Sequence[float] = (),
+        urgent: Collection[int] = (),
+    ) -> None:
+        self.first_costs, self.costs, self._urgent = costs, list(costs or [0.0] * tests), urgent
+        self._pairs = [0] * tests
+        self._start_up = 0.0  # seconds that a pair of processes takes beside its tests
         self._policy, self._chance = policy, chance or random.Random()
         self._leaders: dict[int, list[bool]] = {test: [] for test in range(tests)}  # of those still wanted
         self.trials: dict[tuple[object, ...], Trial] = {}
@@ -82,12 +104,48 @@ class Trials:
     def run(
         self, measure_pair: MeasurePair, budget: float, clock: Callable[[], float] = time.monotonic
     ) -> list[Measure]:
-        deadline = clock() + budget
-        while self._leaders and clock() < deadline:
-            for test, (base, head) in measure_pair({t: self._leader(t) for t in self._leaders}, deadline).items():
+        self._spend(measure_pair, budget, clock, lambda: self._leaders)
+        self._spend(measure_pair, max(2 * budget, LEAST_OVERTIME), clock, self._pressing)
+        return list(self.measures().values())
+
+    def measures(self) -> dict[tuple[object, ...], Measure]:
+        """By the keys of `trials`."""
+        family = self.family
+        return {key: trial.measure(family) for key, trial in self.trials.items()}
+
+    def _pressing(self) -> set[int]:
+        alarming = {self.trials[key].test for key, measure in self.measures().items() if measure.alarming}
+        return self._leaders.keys() & (alarming | {test for test in self._urgent if not self._pairs[test]})
+
+    def _spend(
+        self,
+        measure_pair: MeasurePair,
+        seconds: float,
+        clock: Callable[[], float],
+        wanted: Callable[[], Collection[int]],
+    ) -> None:
+        deadline, spent = clock() + seconds, defaultdict[int, float](float)
+        while groups := self._groups(wanted(), deadline - clock()):
+            size = min(groups, key=lambda size: spent[size] + sum(self.costs[test] for test in groups[size]))
+            began = clock()
+            pairs = measure_pair({test: self._leader(test) for test in groups[size]}, deadline)
+            spent[size] += clock() - began
+            if len(pairs) == len(groups[size]):
+                self._start_up = clock() - began - sum(self.costs[test] for test in pairs)
+            for test, (base, head) in pairs.items():
                 self._take(test, base, head)
             self._look()
-        return [trial.measure(self.family) for trial in self.trials.values()]
+
+    def _groups(self, tests: Collection[int], left: float) -> dict[int, list[int]]:
+        """The tests that fit in the time that is left, by the order of magnitude of their cost.
+
+        Those with the fewest pairs come first in a group, since the deadline may cut it short.
+        """
+        groups, quick = defaultdict[int, list[int]](list), max(QUICK, self._start_up)
+        for test in sorted(tests, key=lambda test: (self._pairs[test], test)):
+            if self.costs[test] < left:
+                groups[math.ceil(math.log(max(self.costs[test] / quick, 1), 4))].append(test)
+        return groups
 
     def _leader(self, test: int) -> bool:
         """In every two pairs, each side goes first once."""
@@ -96,6 +154,7 @@ class Trials:
         return self._leaders[test].pop()
 
     def _take(self, test: int, base: Sequence[Result], head: Sequence[Result]) -> None:
+        self._pairs[test] += 1
         before, after = self._noisy(base), self._noisy(head)
         shared = [key for key in after if key in before]
         if not shared:
@@ -106,7 +165,7 @@ class Trials:
             del self._leaders[test]
         for key in shared:
             (_, old), (result, new) = before[key], after[key]
-            trial = self.trials.setdefault(key, Trial(test, series_for(result, new, self._policy)))
+            trial = self.trials.setdefault((test, *key), Trial(test, series_for(result, new, self._policy)))
             if trial.shift is None:
                 trial.bases.append(old.value)
                 trial.heads.append(new.value)

@@ -77,7 +77,7 @@ def check(
 ) -> None:
     """Fail if the checkout is worse than its merge base.
 
-    It measures both, side by side. Exits with 1 if anything got worse, and with 3 if a benchmark failed.
+    It measures both, side by side. Exits with 1 if anything got worse, and with 3 if that cannot be told.
 
     \b
     Examples:
@@ -125,10 +125,12 @@ def check(
 
 
 def _of_run_files(config: Config, base_run: Path, head_run: Path, accept: Sequence[str], exact_only: bool) -> Check:
-    from perfboard._analysis.checks.judging import by_flag, compare_runs
+    from perfboard._analysis.checks.conclusion import by_flag, compare_runs
+    from perfboard._runner.check.base_settings import no_looser_than
     from perfboard._runner.check.merge_base import accepted_between
     from perfboard.results._runfile import read_run
 
     base, head = read_run(base_run), read_run(head_run)
     patterns = accepted_between(config.root, base, head) | by_flag(accept)
-    return compare_runs(base, head, patterns, config.policy, exact_only)
+    policy = no_looser_than(config, base.commit.sha if base.commit else None).policy
+    return compare_runs(base, head, patterns, policy, exact_only)

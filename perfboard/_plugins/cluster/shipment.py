@@ -9,10 +9,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from perfboard._runner.git import changed_since, git, git_or_fail, isolated, resolve, shallow_edge, submodules
+from perfboard._runner.git import git, git_or_fail, isolated, resolve, shallow_edge, submodules
 from perfboard._runner.sides.copies import is_environment
+from perfboard._runner.sides.ignored import usually_needed
 from perfboard._runner.sides.inventory import Inventory
-from perfboard._runner.sides.isolation import build_products
 from perfboard.errors import PerfboardError
 
 MAX_MEGABYTES = 1000  # of the checkout's part, and of a job's
@@ -77,9 +77,9 @@ class Checkout:
     def packed(cls, inventory: Inventory) -> Checkout:
         config, top = inventory.config, inventory.top
         head = git_or_fail(top, "rev-parse", "HEAD")
-        benchmarks = {(inventory.inside / file).as_posix() for file in inventory.benchmarks(head)}
-        names = benchmarks.intersection(changed_since(top, head))
-        ignored = [] if config.setup else [name for name, _ in build_products(inventory, head)]
+        benchmarks = inventory.benchmarks(head)
+        names = {*benchmarks.files, *benchmarks.tables}
+        ignored = [] if config.setup else [name for name, _ in usually_needed(inventory)]
         names |= {path.relative_to(top).as_posix() for name in ignored for path in _files_in(top / name)}
         found = {name: (top / name).stat() for name in names if (top / name).is_file()}
         if sum(file.st_size for file in found.values()) > MAX_MEGABYTES * 10**6:

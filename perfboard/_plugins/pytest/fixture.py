@@ -13,6 +13,7 @@ import pytest
 
 from perfboard._plugins import gpu_timing
 from perfboard._plugins.compilers.interface import OWN, Job, SubjectError, UnavailableError
+from perfboard._plugins.pytest.timed_call import TimedCall
 from perfboard.results import Better, Metric, Result, Status
 
 T = TypeVar("T")
@@ -58,11 +59,14 @@ class Perf:
         return _verifies() or bool(self._benchmark.enabled) or self._chosen not in ("", OWN)
 
     def __call__(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-        """Times a call, as `benchmark` does, after one call that is not timed. With tensors on a GPU, it is `gpu`."""
+        """Times a call, as `benchmark` does, after one call that is not timed. With tensors on a GPU, it is `gpu`.
+
+        A coroutine is awaited, and its result returned.
+        """
         if gpu_timing.device_of([function, args, kwargs]) is not None:
             return self.gpu(function, *args, **kwargs)
-        if self._benchmark.enabled:
-            function(*args, **kwargs)  # a slow first call would cut pytest-benchmark's calibration short
+        if timed := TimedCall.of(self._benchmark):
+            timed.warms_up = True  # a slow first call would cut pytest-benchmark's calibration short
         result: T = self._benchmark(function, *args, **kwargs)
         return result
 

@@ -1,4 +1,7 @@
-"""`--perfboard-check`: the session is the head's first, and the check follows it."""
+"""`--perfboard-check`: a check follows the session.
+
+It measures the head anew, since this session has a hash seed, an order and other tests that the base's would not have.
+"""
 
 import dataclasses
 import importlib.util
@@ -13,8 +16,8 @@ from perfboard._exit import Exit
 from perfboard._plugins.pytest.recorder import Recorder
 from perfboard._plugins.pytest.scope import CAME_TO_ITS_END
 from perfboard._runner.check.merge_base import merge_base
-from perfboard._runner.node_ids import holder
 from perfboard.errors import PerfboardError
+from perfboard.results import Status
 
 if TYPE_CHECKING:
     from perfboard._analysis.checks.outcome import Check
@@ -70,9 +73,7 @@ class Gate:
         session.exitstatus = session.exitstatus or int(status)
 
     def _run(self) -> "Check":
-        from perfboard._analysis.checks.judging import by_subject
         from perfboard._runner.check.checking import Request, run_check
-        from perfboard._runner.check.survey import Survey
 
         option, config, run = self.option, self.recorder.config, self.recorder.journal.run()
         if option.perfboard_budget is not None:
@@ -90,18 +91,15 @@ class Gate:
             own_benchmarks=option.perfboard_own_benchmarks,
             base_python=option.perfboard_base_python,
             variant=run.variant,
+            failed={
+                key: result for key, result in self.recorder.journal.results.items() if result.status is Status.FAILED
+            },
         )
-        ids = {r.benchmark: self._absolute(nodeid) for nodeid, r in self.recorder.journal.results.items()}
-        check = run_check(config, request, Survey(by_subject(run.results, config.policy), ids, run))
+        check = run_check(config, request)
         if not is_untimed:
             return check
         note = "Timings are off (xdist or --benchmark-disable), so only exact metrics are compared."
         return dataclasses.replace(check, notes=[note, *check.notes])
-
-    def _absolute(self, key: str) -> str:
-        nodeid = holder(key, self.recorder.benchmarks) or key  # a command's further results have keys of their own
-        item, (file, _, inside) = self.recorder.benchmarks.get(nodeid), nodeid.partition("::")
-        return f"{(item.path if item else self.pytest_config.rootpath / file).resolve()}::{inside}"
 
     def _path(self, given: str | None) -> str | None:
         return given and str(self.pytest_config.invocation_params.dir / given)

@@ -160,8 +160,13 @@ def _opaque(value: object) -> str:
 
 
 def fingerprint(item: pytest.Item) -> str:
-    """A hash of the test's body, blind to formatting, comments and its docstring. Empty if it has no source."""
-    return _fingerprint(getattr(item, "function", None))
+    """A hash of the test's body and of how its `benchmark` mark has it timed. Empty if it has no source.
+
+    It is blind to formatting, comments and the docstring.
+    """
+    body, mark = _fingerprint(getattr(item, "function", None)), item.get_closest_marker("benchmark")
+    timing = {name: _stable(value, 0) for name, value in mark.kwargs.items() if name != "group"} if mark else {}
+    return digest([body, timing])[:16] if body and timing else body
 
 
 @functools.lru_cache(16)  # the cases of a parametrized test come one after another

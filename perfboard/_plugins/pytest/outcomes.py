@@ -9,17 +9,18 @@ from typing import Any
 import pytest
 
 from perfboard._plugins.pytest import identity
+from perfboard._plugins.pytest.collecting import Collecting, chosen_collectors
 from perfboard._plugins.pytest.commands import CommandError, CommandItem, Commands
 from perfboard._plugins.pytest.fixture import Perf
 from perfboard._plugins.pytest.logs import log_of
-from perfboard._plugins.pytest.more_metrics import TimedCall, chosen_collectors, collected
 from perfboard._plugins.pytest.project import project_config
+from perfboard._plugins.pytest.timed_call import TimedCall
 from perfboard._runner import plugin_warnings
 from perfboard._runner.secrets import Secrets
 from perfboard.errors import PerfboardError
 from perfboard.results import Better, Metric, Result, Status
 from perfboard.results._json import plain
-from perfboard.results._model import LOG
+from perfboard.results._model import LOG, MEASURED_NOTHING, TIMING_IS_OFF
 
 RESULT = "perfboard_result"
 MORE_RESULTS = "perfboard_more_results"  # a list of the others, where a test gives several
@@ -30,7 +31,7 @@ _OUTCOME = pytest.StashKey[tuple[Status, str]]()
 _LOG = pytest.StashKey[str]()
 _SECRETS = pytest.StashKey[Secrets]()
 _FIXTURES = pytest.StashKey[dict[str, Any]]()
-_TIMED = pytest.StashKey[TimedCall]()
+_COLLECTING = pytest.StashKey[Collecting]()
 _COLLECTED = pytest.StashKey[list[Metric]]()
 
 
@@ -57,6 +58,8 @@ class Outcomes:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         identity.marker_settings(item)  # a wrong marker fails its test
+        if not hasattr(item, "_nodeid"):  # which pytest 9.2 has dropped, and pytest-benchmark reads before 5.3
+            item._nodeid = item.nodeid  # type: ignore[attr-defined]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> Generator[None, Any, Any]:
@@ -64,19 +67,20 @@ class Outcomes:
         value = yield
         if request.fixturename == "benchmark" or isinstance(value, Perf):
             request.node.stash.setdefault(_FIXTURES, {})["perf" if isinstance(value, Perf) else "benchmark"] = value
-        if request.fixturename == "benchmark" and self.collectors and hasattr(value, "_raw"):
-            request.node.stash[_TIMED] = TimedCall(value)
+        if request.fixturename == "benchmark":
+            timed, item = TimedCall.of(value), request.node
+            if self.collectors:
+                item.stash[_COLLECTING] = Collecting(self.collectors, lambda: _result(item))
+            if timed and self.collectors:
+                timed.collecting = item.stash[_COLLECTING]
         return value
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        """After the test's own assertions, which another call of what it timed might upset."""
         __tracebackhide__ = True
         yield
-        if self.collectors and _FIXTURES in item.stash:
-            result, call = _result(item), item.stash[_TIMED].call if _TIMED in item.stash else None
-            if result.metrics or call:  # a test that has measured nothing is not to pass for one that has
-                item.stash[_COLLECTED] = collected(self.collectors, result, call)
+        if _COLLECTING in item.stash:
+            item.stash[_COLLECTED] = item.stash[_COLLECTING].after_test()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -103,8 +107,6 @@ class Outcomes:
             if plugin_warnings.told:
                 setattr(report, BROKEN, dict(plugin_warnings.told))
             item.stash[_FIXTURES] = {}
-            if _TIMED in item.stash:
-                item.stash[_TIMED].call = None  # it holds the inputs
         return report
 
 
@@ -146,7 +148,8 @@ def _result(item: pytest.Item) -> Result:
     fixtures = item.stash.get(_FIXTURES, {})
     benchmark = fixtures.get("benchmark")
     perf = fixtures.get("perf") or Perf(benchmark)
-    status, reason = item.stash.get(_OUTCOME, (Status.OK, perf.note))
+    failures = item.stash[_COLLECTING].failures if _COLLECTED in item.stash else []
+    status, reason = item.stash.get(_OUTCOME, (Status.OK, "; ".join(filter(None, (perf.note, *failures)))))
     metrics = dict(perf.metrics)
     for metric in _benchmark_metrics(benchmark):
         name = metric.name
@@ -156,7 +159,7 @@ def _result(item: pytest.Item) -> Result:
     metrics |= {metric.name: metric for metric in item.stash.get(_COLLECTED, []) if metric.name not in metrics}
     if status is Status.OK and not metrics:
         off = getattr(benchmark, "disabled", False)
-        status, reason = Status.SKIPPED, "timing is switched off" if off else "the test measured nothing"
+        status, reason = Status.SKIPPED, "; ".join([TIMING_IS_OFF if off else MEASURED_NOTHING, *failures])
     logs = [perf.artifacts.get(LOG), item.stash.get(_LOG, "")]  # the test may have kept a log of its own
     log = {LOG: "\n\n".join(filter(None, logs))} if logs[1] else {}
     return dataclasses.replace(

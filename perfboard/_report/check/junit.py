@@ -1,4 +1,4 @@
-"""A check as JUnit XML: a test case for each benchmark, which fails if it regressed and is an error if it failed."""
+"""A check as JUnit XML: a test case for each benchmark, which fails if it regressed and is an error if it may have."""
 
 import re
 from xml.etree import ElementTree
@@ -43,11 +43,13 @@ def _case(check: Check, name: str, measures: list[Measure], listed: list[Listed]
     case = _element("testcase", classname=check.project, name=name)
     if place := check.places.get(name):
         case.attrib |= {"file": visible(place[0]), "line": str(place[1])}
-    happened = {entry.happening: entry.reason for entry in listed}
+    happened = {entry.happening: words.reason(entry) for entry in listed}
     if (reason := happened.pop(Happening.FAILING, None)) is not None:
         case.append(_element("error", reason, message=text.gist(reason) or "failed", type="failing"))
     elif worse := [words.sentence(measure) for measure in measures if measure.fails]:
         case.append(_element("failure", "\n".join(worse + reasons), message="; ".join(worse), type="regression"))
+    elif doubts := [f"{entry.happening}: {entry.reason}" for entry in listed if entry.blocks]:
+        case.append(_element("error", "\n".join(doubts), message=text.gist(doubts[0]), type="unproven"))
     elif all(measure.head is None for measure in measures):
         gone = [kind for kind in (Happening.UNCOMPARED, Happening.REMOVED, Happening.SKIPPED) if kind in happened]
         case.extend(_element("skipped", message=text.gist(happened[kind]) or kind) for kind in gone[:1])

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from perfboard._analysis.checks.judging import ALARMING
 from perfboard._analysis.checks.outcome import Cause, Check, Happening, Listed, Measure
 from perfboard._analysis.series import Verdict
 from perfboard._exit import Exit
@@ -71,7 +72,8 @@ def _blocks(check: Check, room: _Room, label: str) -> Iterator[str]:
     shown, rest = words.split(check)
     yield from _table(shown, room.rows)
     if any(measure.ratio for measure in shown[: room.rows]):
-        undecided = " Undecided metrics pass." if any(measure.verdict is Verdict.UNDECIDED for measure in shown) else ""
+        is_open = any(measure.verdict is Verdict.UNDECIDED for measure in shown)
+        undecided = f" An undecided time passes unless it looks {ALARMING}x slower." if is_open else ""
         yield f"<sub>A ratio is head over base, with its interval.{undecided}</sub>"
     for happening in Happening:
         if entries := words.listed_as(check, happening):
@@ -85,7 +87,7 @@ def _blocks(check: Check, room: _Room, label: str) -> Iterator[str]:
         yield folded(text.plural(len(rest), f"{kind} metric"), list(_table(rest, _ALL)))
     if room.rows and (trailers := words.trailers(check)):
         how = "Say so in a commit message, where `*` matches anything, or have CI pass `--accept PATTERN`."
-        yield folded("If a regression is intended", [how, fenced(trailers)])
+        yield folded("If this is intended", [how, fenced(trailers)])
 
 
 def _table(measures: list[Measure], limit: int) -> Iterator[str]:
@@ -105,9 +107,9 @@ def _row(measure: Measure) -> list[str]:
 
 
 def _list(title: str, entries: list[Listed], room: _Room) -> Iterator[str]:
-    lines = [text.joined(code(e.benchmark), prose(text.gist(e.reason)), by=": ") for e in entries[: room.rows]]
+    lines = [text.joined(code(e.benchmark), prose(text.gist(words.reason(e))), by=": ") for e in entries[: room.rows]]
     happening = entries[0].happening
-    if len(entries) > OPEN_LIST and happening is not Happening.FAILING:
+    if len(entries) > OPEN_LIST and happening is not Happening.FAILING and not entries[0].blocks:
         yield folded(f"{title} ({len(entries)})", [_bullets_of(lines, len(entries))])
     else:
         yield from (f"### {title}", _bullets_of(lines, len(entries)))

@@ -49,7 +49,7 @@ def _parts(console: Console, check: Check, everything: bool) -> Iterator[Rendera
     for note in *explanations.suspicions(check.suspects, None if everything else explanations.MAX_NAMED), *check.notes:
         yield plain_text(note, "yellow")
     if trailers := words.trailers(check):
-        yield Text("If a regression is intended, pass --accept PATTERN or put this in a commit message:")
+        yield Text("If this is intended, pass --accept PATTERN or put this in a commit message:")
         yield from (indented(_line(trailer)) for trailer in trailers)
     if check.problem:
         yield plain_text(check.problem, "red")
@@ -87,7 +87,8 @@ def _lists(check: Check, everything: bool) -> Iterator[RenderableType]:
         entries = words.listed_as(check, happening)
         shown = entries if everything or happening is Happening.FAILING else entries[:LISTED]
         for place, entry in enumerate(shown):
-            yield _line(f"{happening}: {text.with_reason(entry.benchmark, entry.reason)}", _STYLES.get(happening, ""))
+            style = "red" if entry.blocks else _STYLES.get(happening, "")
+            yield _line(f"{happening}: {text.with_reason(entry.benchmark, words.reason(entry))}", style)
             if happening in words.TROUBLES and (everything or place < EXPLAINED):
                 yield from (indented(plain_text(line, "dim"), 4) for line in text.details(entry.reason))
         if left_out := len(entries) - len(shown):

@@ -1,7 +1,7 @@
 """A check in words, the same in every report."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from perfboard._analysis.checks.outcome import Cause, Check, Happening, Listed, Measure
@@ -29,16 +29,38 @@ class Cells(NamedTuple):
 
 
 def headline(check: Check) -> str:
-    failing, uncompared = (len({entry.benchmark for entry in listed_as(check, kind)}) for kind in TROUBLES)
+    """Such as "no regressions, compared 9 of 10 benchmarks, 2 removed"."""
     parts = ["the check proves nothing"] if check.problem else []
-    if failing:
+    if failing := _count(listed_as(check, Happening.FAILING)):
         parts.append(f"{text.plural(failing, 'benchmark')} failed")
     if regressed := len(regressions(check)):
         parts.append(f"{text.plural(regressed, 'benchmark')} regressed")
-    if accepted := len({measure.benchmark for measure in check.measures if is_accepted(measure)}):
+    if doubtful := _count(entry for entry in check.listed if entry.blocks):
+        parts.append(f"{text.plural(doubtful, 'benchmark')} may have regressed")
+    if accepted := _count(measure for measure in check.measures if is_accepted(measure)):
         parts.append(text.plural(accepted, "accepted regression") + ("" if parts else ", no others"))
-    gap = f"{text.plural(uncompared, 'benchmark')} not compared" if uncompared else ""
-    return text.joined(*parts or ["no regressions"], gap)
+    counts = {
+        "undecided": _count(measure for measure in check.measures if _is_open(measure)),
+        "newly skipped": _count(listed_as(check, Happening.SKIPPED)),
+        "removed": _count(listed_as(check, Happening.REMOVED)),
+    }
+    compared = f"compared {check.compared} of {text.plural(check.benchmarks, 'benchmark')}" if check.benchmarks else ""
+    if not check.benchmarks and (gap := _count(listed_as(check, Happening.UNCOMPARED))):  # a report without the counts
+        compared = f"{text.plural(gap, 'benchmark')} not compared"
+    return text.joined(*parts or ["no regressions"], compared, *(f"{n} {what}" for what, n in counts.items() if n))
+
+
+def _count(entries: Iterable[Listed | Measure]) -> int:
+    return len({entry.benchmark for entry in entries})
+
+
+def _is_open(measure: Measure) -> bool:
+    return measure.verdict is Verdict.UNDECIDED and not measure.alarming and (measure.exact or measure.unit == "s")
+
+
+def reason(entry: Listed) -> str:
+    """Why a benchmark is listed, and who has accepted that."""
+    return f"({entry.accepted}) {entry.reason}".strip() if entry.accepted else entry.reason
 
 
 def listed_as(check: Check, happening: Happening) -> list[Listed]:
@@ -138,6 +160,7 @@ def diffs(cause: Cause) -> list[ArtifactDiff]:
 
 
 def trailers(check: Check) -> list[str]:
-    """The lines of a commit message that would accept the first regressions."""
-    names = list(regressions(check))[:NAMED_TO_ACCEPT]
+    """The lines of a commit message that would accept the first regressions, and what may hide one."""
+    doubtful = (entry.benchmark for entry in check.listed if entry.blocks)
+    names = list(dict.fromkeys([*regressions(check), *doubtful]))[:NAMED_TO_ACCEPT]
     return ["Perf-Accept: " + "".join(letter if letter.isprintable() else "*" for letter in name) for name in names]

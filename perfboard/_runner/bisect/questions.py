@@ -41,7 +41,7 @@ def question_of(project: Project, alert: Alert) -> Question:
         raise PerfboardError(f"alert {alert.id} is at the first measured commit; give its benchmark and two commits")
     findings = [finding for finding in alert.standing if finding.kind is not Kind.MISSING]
     if not findings or Kind.DRIFT in alert.kinds:
-        what = "a gradual drift, which no one commit caused" if findings else "a benchmark that is gone"
+        what = "a gradual drift, which no one commit caused" if findings else "a benchmark or a metric that is gone"
         raise PerfboardError(f"alert {alert.id} is about {what}; there is nothing to bisect")
     own = [finding for finding in findings if finding.series is not None]
     series = [s for finding in own or findings if finding.before is not None for s in witnesses(project, finding)]
@@ -54,6 +54,8 @@ def question_of(project: Project, alert: Alert) -> Question:
         compilers = {s.compiler for s in project.series.values() if s.benchmark in names and s.variant == variant}
     compiler = compilers.pop() if len(compilers) == 1 and compilers != {"perfboard"} else ""
     machine = series[0].machine if series else ""
+    if series and series[0].exact:  # which may have changed on some machines only
+        machine = next((finding.label for finding in own if finding.series == series[0].id), "")
     return Question(alert.since, alert.until, tuple(names), metrics, variant, compiler=compiler, machine=machine)
 
 

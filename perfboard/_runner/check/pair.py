@@ -11,13 +11,14 @@ import tempfile
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from perfboard._runner.journal import result_from
 from perfboard._runner.processes import ending, process_group
+from perfboard._runner.secrets import masked
 from perfboard._runner.sides.side import Side
 from perfboard.results import Result, Status
 from perfboard.results._model import ADDRESS
@@ -38,25 +39,35 @@ class Job:
     arguments: Sequence[str]
 
 
+@dataclass
+class Place:
+    """One benchmark, of which each job has an id."""
+
+    leader: int  # the job that goes first
+    limit: float  # the seconds after which it counts as hung; 0 for no limit
+    seconds: float = 0.0  # that it has taken
+
+
 def run_together(
-    jobs: Sequence[Job], leaders: Sequence[int], seed: int, deadline: float
+    jobs: Sequence[Job], places: Sequence[Place], seed: int, deadline: float
 ) -> list[dict[int, list[Result]]]:
-    """Each job's results, by the place of their id. `leaders` says which job goes first at each place.
+    """Each job's results, by the place of their id.
 
     A place that was not reached, by the deadline or before a crash, is left out.
     """
     with contextlib.ExitStack() as stack:
         began = time.monotonic()
         players = [stack.enter_context(_started(job, seed)) for job in jobs]
-        watchdog = threading.Timer(max(deadline - began, 0) + GRACE, _cut_off, players)
-        watchdog.start()
-        stack.callback(watchdog.cancel)
+        stack.enter_context(_timer(max(deadline - began, 0) + GRACE, _cut_off, players))
         for player in players:
             player.listen()
-        allowance = min(max((time.monotonic() - began) / len(leaders) / 2, LEAST_TIME), MOST_TIME)
+        allowance = min(max((time.monotonic() - began) / len(places) / 2, LEAST_TIME), MOST_TIME)
         core = -1
-        while (at := min(player.at for player in players)) < len(leaders) and time.monotonic() < deadline:
-            core = _alternate(players[leaders[at] :] + players[: leaders[at]], at, allowance, core)
+        while (at := min(player.at for player in players)) < len(places) and time.monotonic() < deadline:
+            place, began = places[at], time.monotonic()
+            with _timer(place.limit or threading.TIMEOUT_MAX, _end_the_hung, players, place.limit):
+                core = _alternate(players[place.leader :] + players[: place.leader], at, allowance, core)
+            place.seconds += time.monotonic() - began
             if not all(player.is_alive for player in players):
                 break
         for player in players:
@@ -66,9 +77,25 @@ def run_together(
         return [player.results for player in players]
 
 
-def _cut_off(*players: "_Player") -> None:
+@contextlib.contextmanager
+def _timer(seconds: float, action: Callable[..., None], *arguments: object) -> Iterator[None]:
+    timer = threading.Timer(seconds, action, arguments)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def _cut_off(players: Sequence["_Player"]) -> None:
     for player in players:
         player.cut_off()
+
+
+def _end_the_hung(players: Sequence["_Player"], limit: float) -> None:
+    for player in players:
+        if player.is_running:
+            player.cut_off(f"timed out after {limit:.0f} s")
 
 
 def _alternate(players: Sequence["_Player"], at: int, allowance: float, core: int) -> int:
@@ -94,10 +121,12 @@ class _Player:
         self.process, self._places, self._log = process, places, log
         self.results = defaultdict[int, list[Result]](list)
         self.at = self.core = -1
-        self.is_alive, self._is_cut_off = True, False
+        self.is_alive, self.is_running, self._is_cut_off = True, True, False
+        self._fault = ""  # why it was cut off, if it is to blame
 
     def tell(self, command: str, core: int) -> None:
         assert self.process.stdin
+        self.is_running = True
         with contextlib.suppress(OSError):  # `listen` finds out
             os.write(self.process.stdin.fileno(), f"{command} {core}\n".encode())
         self._signal("SIGCONT")
@@ -112,20 +141,20 @@ class _Player:
                     continue
                 if passed := [place for place in range(max(self.at, 0), message["at"]) if place not in self.results]:
                     self._fail(passed, "pytest did not find it again")
-                self.at, self.core = message["at"], message["core"]
+                self.at, self.core, self.is_running = message["at"], message["core"], False
                 self._signal("SIGSTOP")
                 return
-        if not self._is_cut_off and self.at < self._places:
-            reason = f"pytest {ending(self.process.wait())}"
+        if (self._fault or not self._is_cut_off) and self.at < self._places:
+            reason = self._fault or f"pytest {ending(self.process.wait())}"
             if self.at >= 0:
                 self._fail([self.at], reason)
             else:  # it never reached a benchmark, and its log says why
-                last = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+                last = masked(self._log.read_text(errors="replace")).strip().rpartition("\n")[2]
                 self._fail(range(self._places), f"{reason}: {last}" if last else reason)
         self.at, self.is_alive = self._places, False
 
-    def cut_off(self) -> None:
-        self._is_cut_off = True
+    def cut_off(self, fault: str = "") -> None:
+        self._is_cut_off, self._fault = True, fault
         self._signal("SIGKILL")
         self.process.kill()
 
@@ -142,8 +171,7 @@ class _Player:
 def _started(job: Job, seed: int) -> Iterator[_Player]:
     with tempfile.TemporaryDirectory(prefix="perfboard-") as folder, Path(folder, "log").open("wb") as log:
         Path(folder, "orders").write_text(json.dumps({"ids": job.ids, "address": ADDRESS.pattern}))
-        environment = {"PYTHONHASHSEED": str(seed)} | job.side.environment
-        environment |= {
+        environment = job.side.seeded(seed) | {
             "PERFBOARD_TURNS": str(Path(folder, "orders")),
             "PERFBOARD_VERIFY": "0",  # that has been done
             "PERFBOARD_PADDING": "x" * random.randrange(4096),  # moves the stack, as each side's own paths do

@@ -10,7 +10,7 @@ import pandas as pd
 from perfboard._runner import history
 from perfboard._runner.nightly.resume import state_file
 from perfboard._runner.shards import Shard
-from perfboard._runner.sides.benchmark_files import added_options
+from perfboard._runner.sides.pytest_settings import added_options
 from perfboard._runner.task import Task
 from perfboard.results._run import CONFIGURED_SUITES, EXACT_ONLY, is_partial, shard_of
 

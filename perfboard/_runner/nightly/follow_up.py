@@ -87,7 +87,9 @@ def narrow(
 def _questions(task: Task, update: Update, among: Collection[str] | None) -> Iterator[tuple[Alert, Question]]:
     """Of the alerts that this task can narrow."""
     for alert in update.alerts:
-        if _is_live(alert) and _is_wide(update.project, alert):
+        # A trailer speaks for its own commit, and another in the range may have made the same benchmark worse.
+        has_trailer = not alert.triage and any(finding.accepted for finding in alert.standing)
+        if (_is_live(alert) or has_trailer) and _is_wide(update.project, alert):
             question = question_of(update.project, alert)
             names = tuple(name for name in question.names if among is None or name in among)
             if names and question.variant == task.variant:

@@ -31,7 +31,7 @@ def built(inventory: Inventory, commit: str) -> Iterator[Path]:
     """A folder with the commit at TREE, which nobody else uses meanwhile."""
     from filelock import FileLock, Timeout
 
-    builds = _cache()
+    builds = cache_folder("builds")
     key = digest([commit, inventory.inside, inventory.config.setup, sys.executable, installed_packages()])[:20]
     with contextlib.ExitStack() as stack:
         for copy in itertools.count():
@@ -88,16 +88,16 @@ def _last_used(mark: Path) -> float:
         return 0
 
 
-def _cache() -> Path:
+def cache_folder(name: str) -> Path:
     from platformdirs import user_cache_path
 
     cache = Path(os.environ.get("PERFBOARD_CACHE_DIR") or user_cache_path("perfboard"))
-    folder = cache.expanduser().resolve() / "builds"
+    folder = cache.expanduser().resolve() / name
     try:
         folder.parent.mkdir(0o700, parents=True, exist_ok=True)
         folder.mkdir(exist_ok=True)
     except OSError as error:
-        raise BuildError(f"builds cannot be kept in {folder}: {error.strerror}; set PERFBOARD_CACHE_DIR") from None
+        raise BuildError(f"{name} cannot be kept in {folder}: {error.strerror}; set PERFBOARD_CACHE_DIR") from None
     return folder
 
 

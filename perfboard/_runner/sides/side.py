@@ -15,10 +15,10 @@ from perfboard._runner.errors import BuildError
 from perfboard._runner.git import git_or_fail, isolated_environment
 from perfboard._runner.node_ids import file_of, with_file
 from perfboard._runner.secrets import without_secrets
-from perfboard._runner.sides import builds, isolation, trees
+from perfboard._runner.sides import builds, ignored, isolation, trees
 from perfboard._runner.sides.copies import is_environment
 from perfboard._runner.sides.inventory import Inventory
-from perfboard._runner.sides.overlay import Overlay
+from perfboard._runner.sides.overlay import Crossing, Overlay
 from perfboard._runner.sides.trees import TREE
 from perfboard.errors import PerfboardError
 
@@ -33,9 +33,21 @@ class Side:
     arguments: tuple[str, ...] = ()  # that pytest needs here
     checkout: Checkout | None = None  # what a run here is a run of; None where git itself says so
     overlay: Overlay | None = None
+    crossing: Crossing = field(default_factory=Crossing)  # what it has of the user's checkout
+
+    def ready(self) -> "Side":
+        """Puts its files in place. Sides that differ only in `crossing` share one tree, and so have to take turns."""
+        if self.overlay:
+            self.overlay.set(self.crossing)
+        return self
 
     def pytest_command(self) -> list[str]:
         return [self.python, "-m", "pytest", *self.arguments]
+
+    def seeded(self, hash_seed: int) -> dict[str, str]:
+        """Its environment with a fixed order for sets of strings: the user's own seed, or else this one."""
+        is_fixed = self.environment.get("PYTHONHASHSEED", "").isdigit()
+        return self.environment if is_fixed else self.environment | {"PYTHONHASHSEED": str(hash_seed)}
 
     def path_of(self, path: str, config: Config) -> str:
         """Where a path or pytest id of the user's checkout is on this side. One outside the project stays."""
@@ -62,7 +74,7 @@ def as_it_stands(inventory: Inventory) -> Iterator[Side]:
     config, top = inventory.config, inventory.top
     checkout = read_checkout(config.root, config.branch)
     if config.setup:
-        with prepared(inventory, trees.snapshot(top), own_benchmarks=True) as side:
+        with prepared(inventory, trees.snapshot(top)) as side:
             yield dataclasses.replace(side, checkout=checkout)
         return
     with trees.scratch(top) as folder:
@@ -71,10 +83,8 @@ def as_it_stands(inventory: Inventory) -> Iterator[Side]:
 
 
 @contextlib.contextmanager
-def prepared(
-    inventory: Inventory, commit: str, *, own_benchmarks: bool = False, python: str | None = None
-) -> Iterator[Side]:
-    """A commit, outside the user's checkout and with the benchmarks of that checkout.
+def prepared(inventory: Inventory, commit: str, python: str | None = None) -> Iterator[Side]:
+    """A commit, outside the user's checkout.
 
     A `python` has the commit installed already, and then the set-up command is not run.
     """
@@ -97,12 +107,10 @@ def prepared(
         root = home / TREE / inside
         if not root.is_dir():
             raise BuildError(f"the project's folder does not exist at {commit[:8]}")
-        overlay = Overlay(config.root, root, home / "overlay")
-        overlay.undo()  # of a build's last user
-        if not own_benchmarks:
-            overlay.apply(inventory.benchmarks(commit))
+        overlay = Overlay(top, home / TREE, home / "overlay")
+        overlay.set(Crossing())
         if not python:
-            isolation.lend_build_products(inventory, commit, home / TREE)
+            ignored.lend_usual(inventory, commit, home / TREE)
         variables |= isolation.side_variables(inventory, home / TREE, folder, installed_in)
         checkout = read_checkout(config.root, config.branch, commit)
         variables = isolated_environment() | variables | {"PERFBOARD_COMMIT": commit, "PWD": str(root)}

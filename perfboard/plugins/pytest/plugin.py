@@ -52,6 +52,10 @@ def pytest_configure(config: pytest.Config) -> None:
         from perfboard._plugins.pytest.recorder import Recorder
 
         attach_results(config)
+        if not is_driven:  # the runner watches its own sessions from outside
+            from perfboard._plugins.pytest.time_limit import TimeLimit
+
+            config.pluginmanager.register(TimeLimit(config), "perfboard-time-limit")
         if not hasattr(config, "workerinput"):  # under xdist, workers make results and only the controller records
             recorder = Recorder(config)
             config.pluginmanager.register(recorder, "perfboard-recorder")

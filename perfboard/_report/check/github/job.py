@@ -1,10 +1,10 @@
 """What a job shows without a token: its summary and its annotations."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from perfboard._analysis.checks.outcome import Check, Happening
+from perfboard._analysis.checks.outcome import Check, Happening, Listed
 from perfboard._report import text
 from perfboard._report.check import words
 from perfboard._report.check.markdown import check_markdown
@@ -37,12 +37,14 @@ def summary(check: Check, path: Path, label: str) -> str:
 def annotations(check: Check) -> Iterator[str]:
     """Workflow commands: errors for what fails the check, warnings for its gaps, notices for accepted regressions."""
 
-    def listed(title: str, happening: Happening) -> list[_Annotation]:
-        return [_Annotation(title, e.benchmark, [text.gist(e.reason)]) for e in words.listed_as(check, happening)]
+    def listed(title: str, entries: Iterable[Listed]) -> list[_Annotation]:
+        return [_Annotation(title, entry.benchmark, [text.gist(words.reason(entry))]) for entry in entries]
 
     errors = [_Annotation("The check proves nothing", "", [check.problem])] if check.problem else []
-    errors += listed("Benchmark failed", Happening.FAILING)
-    warnings = listed("Benchmark not compared", Happening.UNCOMPARED)
+    errors += listed("Benchmark failed", words.listed_as(check, Happening.FAILING))
+    errors += listed("Benchmark may have regressed", (entry for entry in check.listed if entry.blocks))
+    gaps = (entry for entry in words.listed_as(check, Happening.UNCOMPARED) if not entry.blocks)
+    warnings = listed("Benchmark not compared", gaps)
     for name, measures in words.regressions(check).items():
         errors.append(_Annotation("Performance regression", name, list(map(words.sentence, measures))))
     accepted = words.by_benchmark(list(filter(words.is_accepted, check.measures)))

@@ -14,6 +14,12 @@ if not getattr(sitecustomize, "PLAN", None):
     raise pytest.UsageError(f"{sys.executable} ignores PYTHONPATH, so it cannot be kept from the other side's code")
 
 
+def pytest_load_initial_conftests() -> None:
+    """The project's own code starts here."""
+    if sitecustomize.USAGE:
+        sitecustomize.USAGE.is_starting = False
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
     """The files that the project's addopts ask for are for its own test runs."""

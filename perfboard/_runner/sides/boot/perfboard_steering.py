@@ -14,7 +14,7 @@ import pytest
 pytest_plugins = ["perfboard_quick"]
 
 FOLDER = "PERFBOARD_STEERING"  # the environment variable
-BROKEN, EVENTS, ORDERS = "broken", "events", "orders"  # files in that folder
+BROKEN, EVENTS, IGNORED, ORDERS = "broken", "events", "ignored", "orders"  # files in that folder
 
 
 @pytest.hookimpl(wrapper=True)
@@ -34,6 +34,12 @@ class Steering:
     def __init__(self, folder: Path) -> None:
         self.folder, self.parent = folder, os.getppid()
         self.broken: dict[str, str] = json.loads((folder / BROKEN).read_text())
+        self.ignored = set(map(Path, json.loads((folder / IGNORED).read_text())))
+        self.imported: set[Path] = set()  # the test modules that were collected without trouble
+        self.troubled: set[Path] = set()
+
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        return collection_path in self.ignored or None
 
     def say(self, **event: Any) -> None:
         with (self.folder / EVENTS).open("a") as file:
@@ -44,6 +50,10 @@ class Steering:
         self.say(collecting=None if isinstance(collector, pytest.Session) else _key(collector))
         report = yield
         self.say(collecting=None)
+        if not report.passed:
+            self.troubled.add(collector.path)
+        elif isinstance(collector, pytest.Module):
+            self.imported.add(collector.path)
         return report
 
     @pytest.hookimpl(tryfirst=True)
@@ -55,7 +65,8 @@ class Steering:
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         """After the recorder has listed every benchmark, so that it can still vouch for the whole suite."""
-        self.say(collected={item.nodeid: _absolute_id(item) for item in session.items})
+        others = self.imported - self.troubled - {item.path for item in session.items}
+        self.say(collected={item.nodeid: _absolute_id(item) for item in session.items}, others=list(map(str, others)))
         orders = self.folder / ORDERS
         while not orders.exists():
             if os.getppid() != self.parent:

@@ -8,24 +8,27 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import json
 import os
 import random
 import re
 import statistics
 import sys
-from collections.abc import Callable, Generator
+import time
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
-from time import perf_counter
 from typing import Any
 
 import pytest
-from pytest_benchmark.fixture import BenchmarkFixture, PauseInstrumentation
+from pytest_benchmark.fixture import BenchmarkFixture
 
 pytest_plugins = ["perfboard_quick"]
 
 TURN = 1e-3  # seconds
 LEAST_SAMPLE = 5e-5  # beside this, reading the clock costs nothing
+# freezegun replaces the clock in every module that holds it under a name, but does not look inside this.
+perf_counter = functools.partial(time.perf_counter)
 
 
 class Steered:
@@ -56,6 +59,7 @@ class Steered:
         self.say(at=self.at, core=self.core())
         command, core = (self.commands.readline() or "quit -1").split()
         if command == "quit":
+            _cut(self.commands.fileno())  # no other command will come, so a later wait must not block
             pytest.exit("perfboard needs no more")
         if sys.platform == "linux" and int(core) not in (-1, self.core()):
             with contextlib.suppress(OSError):  # Cores differ too. Only moved, not pinned: new threads would be too.
@@ -126,7 +130,7 @@ def _timed_in_turns(fixture: Any, function: Any, /, *args: Any, **kwargs: Any) -
         return result
     runner, stats = fixture._make_runner(function, args, kwargs), fixture._make_stats(1)
     loops = 1
-    with PauseInstrumentation():  # type: ignore[no-untyped-call]
+    with _untraced():
         warm = perf_counter() + min(fixture._max_time, 0.1)
         for _ in range(fixture._warmup or 0):
             runner(range(1))
@@ -136,6 +140,19 @@ def _timed_in_turns(fixture: Any, function: Any, /, *args: Any, **kwargs: Any) -
             loops, samples = _turn(runner, loops, max(fixture._min_time, LEAST_SAMPLE))
             stats.update(statistics.median(samples[1:] or samples))  # the first found the other side's caches
     return result
+
+
+@contextlib.contextmanager
+def _untraced() -> Iterator[None]:
+    """Pauses coverage and profilers, as pytest-benchmark does while it times."""
+    tracer, profiler = sys.gettrace(), sys.getprofile()
+    sys.settrace(None)
+    sys.setprofile(None)
+    try:
+        yield
+    finally:
+        sys.settrace(tracer)
+        sys.setprofile(profiler)
 
 
 def _turn(runner: Callable[[range], float], loops: int, least: float) -> tuple[int, list[float]]:
@@ -179,5 +196,5 @@ def _pedantic_in_turns(fixture: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 _usual_pedantic: Any = BenchmarkFixture._raw_pedantic
-for _name, _method in ("_raw", _timed_in_turns), ("_raw_pedantic", _pedantic_in_turns):
-    setattr(BenchmarkFixture, _name, _method)
+for _name, _value in ("_raw", _timed_in_turns), ("_raw_pedantic", _pedantic_in_turns), ("warms_up", True):
+    setattr(BenchmarkFixture, _name, _value)

@@ -1,4 +1,4 @@
-"""Starts every Python process of a side, and keeps it from importing the other side's code.
+"""Starts every Python process of a side: keeps it from importing the other side's code, and logs what it uses.
 
 The modules of this folder are copied to the side's PYTHONPATH. They run under the side's Python and its perfboard,
 which may be older, so they need only the standard library and pytest.
@@ -17,6 +17,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any, SupportsIndex
 
 PLAN: dict[str, Any] = json.loads(os.environ.get("PERFBOARD_SIDE", "{}"))
+_WATCHED = frozenset(("open", "cpython.run_file", "ctypes.dlopen", "sqlite3.connect", "subprocess.Popen", "os.system"))
 _PYTHON = tuple(os.path.realpath(prefix) for prefix in (sys.prefix, sys.base_prefix))
 
 
@@ -62,6 +63,53 @@ def _bytecode_path(path: str) -> str:
     return path
 
 
+class UsageLog:
+    """Appends to a file what this process uses, for `usage.Usage`. Timed processes have none, since it slows them."""
+
+    def __init__(self, path: str) -> None:
+        # Until pytest has loaded itself and its plugins, which no benchmark has asked for.
+        self.is_starting = getattr(sys, "orig_argv", [])[1:3] == ["-m", "pytest"]
+        self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
+        self._identity = os.fstat(self._descriptor)
+        self._seen: set[tuple[str, str]] = set()
+        self._write, self._stat, self._encode = os.write, os.fstat, json.dumps  # a test may mock these
+        sys.addaudithook(self._audit)
+
+    def note(self, kind: str, name: str) -> None:
+        if (kind, name) not in self._seen:
+            self._seen.add((kind, name))
+            if self._stat(self._descriptor)[1:3] == self._identity[1:3]:  # a daemon closes it, and reuses the number
+                self._write(self._descriptor, f"{self._encode([kind, name])}\n".encode())
+
+    def note_file(self, path: Any, kind: str = "files") -> None:
+        absolute = os.path.abspath(os.fsdecode(path))
+        if _is_source(absolute, PLAN["tree"]):
+            self.note(kind, absolute[len(PLAN["tree"]) + 1 :].replace(os.sep, "/"))
+
+    def note_import(self, name: str, spec: ModuleSpec | None) -> None:
+        try:
+            if spec and spec.has_location:
+                self.note_file(spec.origin)
+            if "." not in name and not self.is_starting:
+                self.note("modules" if spec else "missing", name)
+        except OSError:
+            return
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event not in _WATCHED:
+            return
+        try:
+            if event == "open":
+                is_written = arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL)
+                self.note_file(arguments[0], "written" if is_written else "files")
+            elif event in ("subprocess.Popen", "os.system"):
+                self.note("commands", str(arguments[:2]))
+            else:
+                self.note_file(arguments[0])
+        except (OSError, TypeError, ValueError):  # a descriptor, or no path at all
+            return
+
+
 class Finder:
     """Asks the other finders, and corrects an answer that leads to the user's checkout or an installed copy."""
 
@@ -72,6 +120,13 @@ class Finder:
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
         if (question := (_thread.get_ident(), name)) in self._asking:  # another finder asks the others too
             return None
+        spec = self._find(question, path, target)
+        if USAGE:
+            USAGE.note_import(name, spec)
+        return spec
+
+    def _find(self, question: tuple[int, str], path: Sequence[str] | None, target: Any) -> ModuleSpec | None:
+        name = question[1]
         package, *inner = name.split(".")
         if package in self._hidden and inner and _is_for_tests(inner[-1]):  # pytest wants the very file that it found
             sources = [os.path.join(self._hidden[package], *inner[:-1])]
@@ -150,7 +205,10 @@ def _run_hidden_namesake() -> None:
                 return
 
 
+USAGE = UsageLog(os.environ["PERFBOARD_USAGE"]) if PLAN and os.path.exists(os.getenv("PERFBOARD_USAGE", "")) else None
 if PLAN:
+    for _name in os.getenv("PERFBOARD_ABSENT", "").split():  # installed, but only the other side declares it
+        sys.modules[_name] = None  # type: ignore[assignment]
     sys.path[:] = map(_searched, sys.path)
     sys.meta_path = Finders([Finder(), *sys.meta_path])
     _usual = _bootstrap_external.cache_from_source

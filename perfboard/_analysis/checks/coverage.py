@@ -1,0 +1,98 @@
+"""Accounts for each benchmark of a check as a whole: what came, went, changed or failed, and what was not compared."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from perfboard._analysis.checks.judging import Results, series_for, setting_of
+from perfboard._analysis.checks.outcome import Happening, Listed, Measure
+from perfboard._analysis.series import Subject, Verdict, module_of
+from perfboard._policy import Policy
+from perfboard.results import Result, Status
+
+
+def with_skipped_modules(head: Results, own: Results, ids: Mapping[str, str]) -> dict[Subject, Result]:
+    """The head's results, with each module or folder that it skips whole replaced by the base's benchmarks in there.
+
+    `own` are the base's benchmarks, and `ids` gives their pytest ids where those are known.
+    """
+    results = dict(head)
+    for subject, skipped in head.items():
+        if skipped.status is Status.SKIPPED and "::" not in subject[0] and subject not in own:
+            parts = f"/{skipped.benchmark}::", f"/{skipped.benchmark}/"
+            for other, old in own.items():
+                if other not in head and any(part in f"/{ids.get(old.benchmark, old.benchmark)}" for part in parts):
+                    results[other] = Result(old.benchmark, Status.SKIPPED, skipped.reason, old.params)
+                    results.pop(subject, None)
+    return results
+
+
+def happenings(own: Results, base: Results, head: Results, policy: Policy) -> list[Listed]:
+    """`own` is what the base has of benchmarks itself; `base` is what was measured there, which may be the head's."""
+    listed = []
+    # The head's own benchmark has these cases on the base's code, so it is that code which has renamed them.
+    left_behind = {_function(subject): subject[0] for subject in base.keys() - head.keys() if "[" in subject[0]}
+    for subject, new in head.items():
+        old = base.get(subject) or base.get(module_of(subject))
+        if old is None and new.status is Status.OK and (other := left_behind.get(_function(subject))):
+            reason = f"the base has the case {other} instead; give the cases ids that do not depend on the code"
+            listed.append(Listed(subject[0], Happening.UNCOMPARED, reason, doubtful=True))
+        elif entry := _happening(subject[0], own.get(subject), old, new, module_of(subject) in own):
+            listed.append(entry)
+        if old and old.status is new.status is Status.OK and setting_of(old) == setting_of(new):
+            listed += _lost_metrics(subject[0], old, new, policy)
+    modules = {module_of(subject)[0] for subject in head}
+    for subject in own.keys() - head.keys():
+        if module_of(subject) not in head and subject[0] not in modules and not policy.is_retired(subject[0]):
+            listed.append(Listed(subject[0], Happening.REMOVED))
+    return listed
+
+
+def _function(subject: Subject) -> str:
+    return subject[0].partition("[")[0]
+
+
+def _happening(name: str, was: Result | None, old: Result | None, new: Result, had_module: bool) -> Listed | None:
+    """`was` is the base's own benchmark, and `old` what was measured there. `had_module`: one result stood for all."""
+    if new.status is Status.FAILED:
+        too = "\n(it fails at the base too)" if old and old.status is Status.FAILED else ""
+        return Listed(name, Happening.FAILING, new.reason + too)
+    if new.status is Status.SKIPPED:
+        return Listed(name, Happening.SKIPPED, new.reason, doubtful=True) if old and old.status is Status.OK else None
+    if old is None or old.status is not Status.OK:
+        lack = f"no baseline: {old.status} at the base: {old.reason}" if old else ""
+        if not (was or had_module):
+            return Listed(name, Happening.NEW, lack)
+        # One that the base itself skips has never been measured, so it cannot have got worse.
+        is_doubtful = old is None or old.status is Status.FAILED
+        return Listed(name, Happening.UNCOMPARED, lack or "the base gave no result", is_doubtful)
+    if old.version == new.version and setting_of(old) != setting_of(new):
+        old_one, new_one = (" for ".join(filter(None, (result.compiler, result.target))) for result in (old, new))
+        reason = f"compiled by {old_one or 'nothing'} at the base, and by {new_one or 'nothing'} here"
+        return Listed(name, Happening.UNCOMPARED, reason, doubtful=True)
+    if was is None:
+        return Listed(name, Happening.NEW)
+    if was.version != new.version:
+        apart = ", which are not compared" if old.version != new.version else ""
+        return Listed(name, Happening.CHANGED, f"from version {was.version} to {new.version}{apart}")
+    if was.fingerprint and new.fingerprint and was.fingerprint != new.fingerprint:
+        return Listed(name, Happening.CHANGED, "its source was edited")
+    return None
+
+
+def _lost_metrics(name: str, old: Result, new: Result, policy: Policy) -> Iterator[Listed]:
+    """A metric that gates at the base must still be there, with the same unit and of the same kind."""
+    kept = {(metric.name, metric.unit, metric.exact) for metric in new.metrics}
+    lost = [
+        m.name for m in old.metrics if (m.name, m.unit, m.exact) not in kept and series_for(old, m, policy).can_regress
+    ]
+    if lost:
+        reason = f"the head does not record {', '.join(lost)} as the base does"
+        yield Listed(name, Happening.UNCOMPARED, "; ".join(filter(None, (reason, new.reason))), doubtful=True)
+
+
+def unsettled(found: Iterable[Measure], remedy: str) -> Iterator[Listed]:
+    """The benchmarks with a metric that has no verdict, and looks too much worse to pass."""
+    for measure in found:
+        if measure.alarming and measure.verdict is Verdict.UNDECIDED:
+            how = "does not repeat, and was worse at the head each time; make it repeat, or record it as noisy"
+            reason = f"{measure.metric} {how if measure.exact else f'looks worse, but has no verdict; {remedy}'}"
+            yield Listed(measure.benchmark, Happening.UNCOMPARED, reason, doubtful=True)

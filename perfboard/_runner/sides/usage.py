@@ -1,0 +1,46 @@
+"""What a side's benchmarks were seen to use. The side's sitecustomize.py writes the log that is read here."""
+
+import ast
+import contextlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+VARIABLE = "PERFBOARD_USAGE"  # names the log, and so switches logging on
+
+
+@dataclass
+class Usage:
+    """Only Python is watched: a file that native code or another program opens by itself is not seen."""
+
+    files: set[str] = field(default_factory=set)  # imported or read, from the top of the repository
+    written: set[str] = field(default_factory=set)  # those that it wrote before it had read them
+    modules: set[str] = field(default_factory=set)  # top-level names that were imported once pytest had started
+    missing: set[str] = field(default_factory=set)  # those of them that were not found
+    commands: set[str] = field(default_factory=set)  # the lines with which it started other programs
+
+    @classmethod
+    def read(cls, log: Path) -> "Usage":
+        usage = cls()
+        for line in log.read_text(encoding="ascii").splitlines():
+            kind, name = json.loads(line)
+            if name not in {"files": usage.written, "written": usage.files}.get(kind, ()):
+                vars(usage)[kind].add(name)
+        return usage
+
+    def __or__(self, other: "Usage") -> "Usage":
+        return Usage(**{kind: names | vars(other)[kind] for kind, names in vars(self).items()})
+
+
+def imported_by(tree: Path, files: Iterable[str]) -> set[str]:
+    """The top-level names in the import statements of those files that are Python modules."""
+    names = set[str]()
+    for file in (file for file in files if file.endswith(".py")):
+        with contextlib.suppress(OSError, SyntaxError, ValueError):
+            for node in ast.walk(ast.parse((tree / file).read_bytes())):
+                if isinstance(node, ast.Import):
+                    names.update(alias.name for alias in node.names)
+                elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                    names.add(node.module)
+    return {name.partition(".")[0] for name in names}

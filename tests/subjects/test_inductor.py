@@ -176,12 +176,25 @@ def test_the_program_is_built_from_cold_then_checked_and_timed(monkeypatch):
     assert (counters["inductor"]["fxgraph_cache_miss"], counters["inductor"]["fxgraph_cache_hit"]) == (1, 0)
 
 
-def test_a_function_that_dynamo_gives_up_on_has_no_count_of_dispatches():
+def test_a_function_that_dynamo_gives_up_on_counts_its_eager_operators():
     def looped(x):
         for _ in range(2):
             x = x * 2 if x.sum() > 0 else x + 1
         return x
 
     perf = inductor(looped, torch.ones(4))
-    assert exact(perf) == {"graphs": 0, "graph_breaks": 1, "recompiles": 0}
+    eager = {"dispatches": 6, "fallback_ops": 6, "library_calls": 0}  # twice a sum, a comparison and a product
+    assert exact(perf) == {"graphs": 0, "graph_breaks": 1, "recompiles": 0} | eager
     assert "runs in eager torch" in perf.artifacts["explain"]
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_work_that_is_hidden_from_dynamo_never_scores_better(device):
+    def middle(x):
+        return x.sin().t().cos()
+
+    def counts(inner):
+        perf = inductor(lambda x: inner(x + 1) * 2, torch.ones(8, 8, device=device))
+        return perf.values["dispatches"], perf.values["fallback_ops"]
+
+    assert [counts(middle), counts(torch.compiler.disable(middle))] == [(1, 0), (4, 2)]

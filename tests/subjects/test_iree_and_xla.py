@@ -55,7 +55,7 @@ def test_xla_counts_the_kernels_inside_a_loop_and_never_splits_by_cores():
         return jax.lax.fori_loop(0, 10, lambda _, y: jax.numpy.sin(y @ y), x)
 
     perf = measured(steps, [jax.ShapeDtypeStruct((1024, 1024), np.float32)], compiler="xla")
-    assert perf.values["library_calls"] == 1 and "sine" in perf.artifacts["explain"]
+    assert perf.values["library_calls"] == 10 and "sine" in perf.artifacts["explain"]
     assert 'outer_dimension_partitions":["' not in perf.artifacts["graph/optimized"]
     assert perf.values["load_width"] >= 4
 

@@ -13,6 +13,7 @@ _COMPUTATION = re.compile(r"^(ENTRY )?%([\w.-]+) .*?{$(.*?)^}", re.MULTILINE | r
 _INSTRUCTION = re.compile(r"^\s*(?:ROOT )?%([\w.-]+) = (.*?) ([a-z][\w-]*)\(([^)]*)\)(.*)$", re.MULTILINE)
 _TABLES = re.compile(r"^(?:FileNames|FunctionNames|FileLocations|StackFrames)\n(?:\d+ .*\n)*\n*", re.MULTILINE)
 _METADATA = re.compile(r', metadata={(?:[^"}]|"(?:[^"\\]|\\.)*")*}')
+_STEPS = re.compile(r'"known_trip_count":{"n":"(\d+)"')
 _REFERENCE = re.compile(r"%([\w.-]+)")
 
 
@@ -29,14 +30,19 @@ def without_origins(module: str) -> str:
     return _METADATA.sub("", _TABLES.sub("", module)).rstrip() + "\n"
 
 
-def dispatches(module: str) -> list[Dispatch]:
-    """A loop's body, and each branch of a condition, counts once."""
+def dispatches(module: str) -> list[tuple[Dispatch, int]]:
+    """Returns each dispatch with how often a call launches it.
+
+    Each branch of a condition counts once, and so does a loop whose number of steps XLA does not know.
+    """
     found = _COMPUTATION.findall(module)
     computations = {name: [_Instruction(*fields) for fields in _INSTRUCTION.findall(body)] for _, name, body in found}
     return [d for is_entry, name, _ in found if is_entry for d in _launches(computations[name], computations)]
 
 
-def _launches(body: Sequence[_Instruction], computations: Mapping[str, Sequence[_Instruction]]) -> Iterator[Dispatch]:
+def _launches(
+    body: Sequence[_Instruction], computations: Mapping[str, Sequence[_Instruction]]
+) -> Iterator[tuple[Dispatch, int]]:
     types = {instruction.name: re.sub(r"{[^}]*}", "", instruction.type) for instruction in body}
     sources: dict[str, list[str]] = {}  # of the values that are only other values under a new name
     for name, _, opcode, operands, attributes in body:
@@ -45,9 +51,10 @@ def _launches(body: Sequence[_Instruction], computations: Mapping[str, Sequence[
         if opcode in _FREE:
             sources[name] = [name] if opcode == "parameter" else read
         elif opcode in _CONTROL and "xla_cpu_small_call" not in attributes:  # which is compiled as one kernel
+            steps = int(known[1]) if (known := _STEPS.search(attributes)) else 1
             for inner in called:
-                yield from _launches(inner, computations)
+                yield from ((dispatch, steps * times) for dispatch, times in _launches(inner, computations))
         else:
             ops = [op.opcode for op in called[0] if op.opcode not in _FREE] if opcode == "fusion" else [opcode]
             kind = LIBRARY if opcode in _LIBRARY or "kind=kCustom" in attributes else KERNEL
-            yield Dispatch(name, kind, ops, {source: types[source] for source in read}, {name: types[name]})
+            yield Dispatch(name, kind, ops, {source: types[source] for source in read}, {name: types[name]}), 1

@@ -21,6 +21,7 @@ from perfboard._plugins.compilers.inductor_cpp import cpp_widths, loop_nests
 from perfboard._plugins.compilers.inductor_wrapper import Wrapper, read_wrapper
 from perfboard.compiler._base.decisions import Decision
 from perfboard.compiler._base.targets import CpuTarget, Target
+from perfboard.compiler._program.skipped_frames import _Watcher
 from perfboard.results import Metric
 
 THREADS = 8  # Inductor shapes its loops, and chooses some fallbacks, by the number of threads
@@ -41,9 +42,11 @@ def survey(
     """`compiled` takes Inductor's options. The code is that of the first call; the others may only recompile."""
     function, launched = compiled(**_OPTIONS, **_NO_CACHES), list[_Graph]()
     first, *others = calls
+    outside = _Watcher()
     uncached = aot_config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False)
-    with uncached, watching_dynamo() as watch, _generating_only(launched):
-        function(*first)
+    with uncached, watching_dynamo() as watch, _generating_only(launched, outside):
+        with outside:
+            function(*first)
         ran = launched[:]
         for arguments in others:
             function(*arguments)
@@ -51,6 +54,10 @@ def survey(
     dispatches = list[description.Dispatch]()
     for number, graph in enumerate(ran):
         dispatches += graph.wrapper.dispatches(f"g{number}." if number else "")
+    for op in outside.ops:  # which dynamo has put in no graph
+        dispatches.append(
+            description.Dispatch(op.operator, LIBRARY if op.kind == "library" else FALLBACK, [op.operator])
+        )
     values = {
         "dispatches": len(dispatches),
         "library_calls": sum(dispatch.kind == LIBRARY for dispatch in dispatches),
@@ -59,11 +66,10 @@ def survey(
         "graph_breaks": len(watch.breaks),
         "recompiles": len(watch.recompiles),
     }
-    if isinstance(target, CpuTarget):
+    if isinstance(target, CpuTarget) and ran:
         values["loop_nests"] = sum(loop_nests(graph.wrapper.listing("cpp")) for graph in ran)
     decisions = [*watch.breaks.values(), *watch.recompiles]
-    if watch.breaks and not ran:  # as after a break in a loop. No dispatches would look like a gain
-        values = {name: values[name] for name in ("graphs", "graph_breaks", "recompiles")}
+    if watch.breaks and not ran:  # as after a break in a loop
         decisions.append(Decision("dynamo", "the whole call", "runs in eager torch", "no graph is left to compile"))
 
     def joined(texts: Iterable[str]) -> str:
@@ -86,8 +92,8 @@ def survey(
 
 
 @contextmanager
-def _generating_only(launched: list[_Graph]) -> Iterator[None]:
-    """Each graph is added to `launched` whenever it runs."""
+def _generating_only(launched: list[_Graph], outside: _Watcher) -> Iterator[None]:
+    """Each graph is added to `launched` whenever it runs, and its operators are kept out of those `outside`."""
     usual = compile_fx.fx_codegen_and_compile
 
     def generate(module: torch.fx.GraphModule, *arguments: Any, **keywords: Any) -> Any:
@@ -100,7 +106,8 @@ def _generating_only(launched: list[_Graph]) -> Iterator[None]:
 
             def call(values: list[Any]) -> Any:
                 launched.append(graph)
-                return torch.fx.Interpreter(eager).run(*values)
+                with mock.patch.object(outside, "ops", []):
+                    return torch.fx.Interpreter(eager).run(*values)
 
             return types.SimpleNamespace(call=call)
 

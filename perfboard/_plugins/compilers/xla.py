@@ -42,8 +42,12 @@ def build(job: Job) -> Build:
         modules = [path.read_text("utf-8") for path in sorted(Path(folder).glob("*.ir-with-opt.ll"))]
     kernels = dict(sorted(item for module in modules for item in llvm_widths.functions(module).items()))
     optimised = hlo.without_origins(surveyed.as_text() or "")
-    dispatches = hlo.dispatches(optimised)
-    values = {"dispatches": len(dispatches), "library_calls": sum(d.kind == LIBRARY for d in dispatches)}
+    launches = hlo.dispatches(optimised)
+    dispatches = [dispatch for dispatch, _ in launches]
+    values = {
+        "dispatches": sum(times for _, times in launches),
+        "library_calls": sum(times for dispatch, times in launches if dispatch.kind == LIBRARY),
+    }
     if memory := surveyed.memory_analysis():
         values["temp_bytes"] = memory.temp_size_in_bytes
     generated = {dispatch.name for dispatch in dispatches if dispatch.kind == KERNEL}

@@ -41,7 +41,7 @@ CASES = {
     "broadcast term": (lambda x: x.expand(3, 21).sum(1), [tensor([3, 1])], "tl.where"),
     "small integers": (lambda x: (x.amax(0), x.sum(0, dtype=torch.int8)), [tensor([19, 5], torch.int8)], "max__i8"),
     "truth values": (lambda x: (x.any(1), x.all(1)), [tensor([40, 5], torch.bool)], "or__bool"),
-    "product": (lambda x: x.prod(1), [tensor([4, 7])], "mul__f32"),
+    "product": (lambda x: x.prod(1), [tensor([4, 7])], "mul__f64"),
     "window": (lambda x: F.max_pool2d(x, 3, 2, 1), [tensor([2, 3, 14, 14])], r"for r1"),
     "softmax": (lambda x: x.softmax(1), [tensor([9, 61], f16)], r"\A(?!.*for )"),
     "long softmax": (lambda x: x.log_softmax(1), [tensor([2, 17_000])], "for start"),

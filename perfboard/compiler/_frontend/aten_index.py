@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 
 from perfboard.compiler._base.errors import UnsupportedError
-from perfboard.compiler._frontend.lowerings import Call, along, lowers, positions, resized
+from perfboard.compiler._frontend.lowerings import MEAN, Call, along, lowers, positions, resized
 from perfboard.compiler._graph.builder import Builder
 from perfboard.compiler._graph.graph import Value
 from perfboard.compiler._graph.promotion import broadcast_shape
 from perfboard.compiler._graph.types import DType
 from perfboard.compiler._index.sizes import Size
-
-_MEAN = 1  # torch's code for this reduction of a loss
 
 
 def _ranked(b: Builder, x: Value) -> Value:
@@ -83,7 +81,7 @@ def _nll_loss_backward(
     target, gradient = b.reshape(target, resized(shape, dim, 1)), b.pointwise("neg", b.cast(gradient, wide))
     if gradient.type.rank:
         gradient = b.reshape(gradient, target.type.shape)
-    if reduction == _MEAN:
+    if reduction == MEAN:
         gradient = b.pointwise("div", gradient, b.cast(total_weight, wide))
     if weight is not None:
         gradient = b.pointwise("mul", gradient, along(b, b.cast(weight, wide), dim, len(shape)))

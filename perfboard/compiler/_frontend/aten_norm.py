@@ -134,4 +134,5 @@ def _batch_norm_with_update(
         return b.pointwise("add", kept, b.pointwise("mul", new, momentum))
 
     results = _batch_normalised(b, x, weight, bias, eps)
-    return call.finish(*results, moved(mean, results[1]), moved(variance, statistics.var(b, x, _all_but_channels(x))))
+    unbiased = statistics.variance_around(b, x, results[1], _all_but_channels(x), 1)
+    return call.finish(*results, moved(mean, results[1]), moved(variance, unbiased))

@@ -6,7 +6,7 @@ from typing import Any
 from perfboard.compiler._base.errors import UnsupportedError
 from perfboard.compiler._frontend.lowerings import Call, Lowering, lowers
 from perfboard.compiler._graph import composites
-from perfboard.compiler._graph.builder import fit
+from perfboard.compiler._graph.builder import Builder, fit
 from perfboard.compiler._graph.functions import FUNCTIONS
 from perfboard.compiler._graph.graph import Value
 from perfboard.compiler._graph.promotion import Operand, broadcast_shape
@@ -26,6 +26,7 @@ _PRIMITIVES = {name: name for name in FUNCTIONS if name not in ("min", "max")} |
     "__rshift__": "shr",
 }
 _ALSO_KNOWN_AS = {"pow": "power", "sgn": "sign", "clamp_min": "clamp"}
+_MAX_EXPONENT = 1022  # two to this power and its inverse are normal f64 numbers
 
 
 def _primitive(function: str) -> Lowering:
@@ -89,8 +90,19 @@ def _round(call: Call, x: Value, decimals: int = 0) -> Value:
 
 @lowers("ldexp")
 def _ldexp(call: Call, x: Value, exponent: Value) -> Value:
+    """A float is scaled by a whole exponent as in C: the result can be in range even if 2 ** exponent is not."""
     b, wide = call.b, call.result.dtype.computed
-    return call.finish_one(b.pointwise("mul", b.cast(x, wide), composites.exp2(b, b.cast(exponent, wide))))
+    if x.type.dtype.kind is not Kind.FLOAT or exponent.type.dtype.kind is Kind.FLOAT:
+        return call.finish_one(b.pointwise("mul", b.cast(x, wide), composites.exp2(b, b.cast(exponent, wide))))
+    # In f64, one normal power of two spans the range of f32, and three span that of f64.
+    left, parts = b.cast(b.cast(exponent, DType.i32), DType.f64), []
+    for _ in range(3 if wide is DType.f64 else 1):
+        parts.append(composites.clamp(b, left, -_MAX_EXPONENT, _MAX_EXPONENT))
+        left = b.pointwise("sub", left, parts[-1])
+    x = b.cast(b.cast(x, wide), DType.f64)
+    for part in reversed(parts):  # the largest last, so that only that step can round
+        x = b.pointwise("mul", x, composites.exp2(b, part))
+    return call.finish_one(x)
 
 
 @lowers("clamp_max")
@@ -110,7 +122,22 @@ def _gelu(call: Call, x: Value, approximate: str = "none") -> Value:
 
 @lowers("masked_fill")
 def _masked_fill(call: Call, x: Value, mask: Value, value: Operand) -> Value:
+    value = _in_range(call.b, value, x.type.dtype) if isinstance(value, Value) else value
     return call.b.pointwise("where", mask, fit(call.b, value, x.type.dtype, ()), x)
+
+
+def _in_range(b: Builder, value: Value, dtype: DType) -> Value:
+    """Checks that a fill value fits the type, as eager torch does. Infinities and NaN fit any float."""
+    (least, greatest), (low, high) = value.type.dtype.limits, dtype.limits
+    if value.type.dtype is DType.bool or (low <= least and greatest <= high):
+        return value
+    wide = b.cast(value, DType.f64)
+    if dtype.kind is Kind.FLOAT:
+        wide = composites.finite_or(b, wide, b.constant(0, DType.f64))
+    elif value.type.dtype.kind is Kind.INT:
+        low = low or -high  # a negative integer wraps around into u8
+    fits = b.pointwise("and", b.pointwise("ge", wide, low), b.pointwise("le", wide, high))
+    return composites.checked(b, value, fits, f"value cannot be converted to type {dtype} without overflow")
 
 
 @lowers("index_put")

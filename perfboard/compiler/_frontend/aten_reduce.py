@@ -1,13 +1,15 @@
 """Lowerings of torch's reductions and scans."""
 
+import functools
 import math
 from collections.abc import Sequence
 
 from perfboard.compiler._base.errors import UnsupportedError
 from perfboard.compiler._frontend.lowerings import Call, Lowering, lowers, positions, resized
 from perfboard.compiler._graph import composites, statistics
+from perfboard.compiler._graph.builder import Builder
 from perfboard.compiler._graph.graph import Value
-from perfboard.compiler._graph.types import Dims, DType, Scalar
+from perfboard.compiler._graph.types import Dims, DType, Kind, Scalar
 
 MAX_SCAN_WORK = 1 << 20  # elements times the scanned length
 
@@ -27,7 +29,10 @@ def _accumulated(call: Call, x: Value) -> Value:
 
 def _total(function: str) -> Lowering:
     def lowering(call: Call, x: Value, dims: Named = None, keepdim: bool = False, dtype: object = None) -> Value:
-        return call.finish_one(call.b.reduce(function, _accumulated(call, x), reduced_dims(x, dims)))
+        x, reduced = _accumulated(call, x), reduced_dims(x, dims)
+        if function == "prod" and x.type.dtype.kind is Kind.FLOAT:
+            return call.finish_one(statistics.prod(call.b, x, reduced))
+        return call.finish_one(call.b.reduce(function, x, reduced))
 
     return lowering
 
@@ -65,27 +70,45 @@ def _spread(root: bool, with_mean: bool) -> Lowering:
         call: Call, x: Value, dims: Named = None, *, correction: Scalar | None = None, keepdim: bool = False
     ) -> Value | list[Value]:
         b, x, reduced = call.b, _accumulated(call, x), reduced_dims(x, dims)
-        spread = statistics.var(b, x, reduced, 1 if correction is None else correction)
+        spread, mean = statistics.var_mean(b, x, reduced, 1 if correction is None else correction)
         spread = b.pointwise("sqrt", spread) if root else spread
-        return call.finish(spread, statistics.mean(b, x, reduced)) if with_mean else call.finish_one(spread)
+        return call.finish(spread, mean) if with_mean else call.finish_one(spread)
 
     return lowering
 
 
-def _scan(function: str, neutral: int) -> Lowering:
+def _running(b: Builder, dim: int, function: str, x: Value) -> Value:
+    """The running "sum" or "prod". Each element reduces its whole row with the tail masked, in quadratic time."""
+    length = x.type.shape[dim]
+    if not x.type.numel * length <= MAX_SCAN_WORK:
+        raise UnsupportedError(f"a running {function} along {length} elements of {x.type} is too long")
+    square = resized(x.type.shape, dim, length, length)
+    taken = b.pointwise("ge", positions(b, square, dim), positions(b, square, dim + 1))
+    rows = b.reshape(x, resized(x.type.shape, dim, 1, length))
+    masked = b.pointwise("where", taken, rows, b.constant(int(function == "prod"), x.type.dtype))
+    return b.reduce(function, masked, [dim + 1])
+
+
+def _running_sum(b: Builder, dim: int, x: Value) -> Value:
+    """In f64, as in eager torch. A lane can overflow f64 where a sum in order does not, but not once scaled down."""
+    plain = _running(b, dim, "sum", b.cast(x, DType.f64))
+    if x.type.dtype is not DType.f64:
+        return plain
+    scaled = _running(b, dim, "sum", b.pointwise("mul", x, 1 / statistics.HEADROOM))
+    return composites.finite_or(b, plain, b.pointwise("mul", scaled, statistics.HEADROOM))
+
+
+def _scan(function: str) -> Lowering:
     def lowering(call: Call, x: Value, dim: int, dtype: object = None) -> Value:
-        """Each element reduces the whole row with its tail masked, which takes quadratic time."""
         b, x = call.b, _accumulated(call, x)
         if not x.type.rank:
             return call.finish_one(x)
-        dim, length = dim % x.type.rank, x.type.shape[dim]
-        if not x.type.numel * length <= MAX_SCAN_WORK:
-            raise UnsupportedError(f"a running {function} along {length} elements of {x.type} is too long")
-        square = resized(x.type.shape, dim, length, length)
-        taken = b.pointwise("ge", positions(b, square, dim), positions(b, square, dim + 1))
-        rows = b.reshape(x, resized(x.type.shape, dim, 1, length))
-        masked = b.pointwise("where", taken, rows, b.constant(neutral, x.type.dtype))
-        return call.finish_one(b.reduce(function, masked, [dim + 1]))
+        dim %= x.type.rank
+        if x.type.dtype.kind is not Kind.FLOAT:
+            return call.finish_one(_running(b, dim, function, x))
+        if function == "sum":
+            return call.finish_one(_running_sum(b, dim, x))
+        return call.finish_one(statistics.safe_product(b, x, x.type.shape[dim], functools.partial(_running, b, dim)))
 
     return lowering
 
@@ -100,8 +123,8 @@ for _name in "max", "min":
     lowers(_name)(_extreme(_name))
 for _name in "var", "var_mean", "std", "std_mean":
     lowers(_name)(_spread(root=_name.startswith("std"), with_mean=_name.endswith("mean")))
-lowers("cumsum")(_scan("sum", 0))
-lowers("cumprod")(_scan("prod", 1))
+lowers("cumsum")(_scan("sum"))
+lowers("cumprod")(_scan("prod"))
 
 
 @lowers("mean")

@@ -1,6 +1,8 @@
 """The table from torch operators to graph ops, and what its entries share."""
 
-from collections.abc import Callable, Sequence
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -8,8 +10,11 @@ import torch
 
 from perfboard.compiler._graph.builder import Builder
 from perfboard.compiler._graph.graph import Value
-from perfboard.compiler._graph.types import Dims, Shape, TensorType
+from perfboard.compiler._graph.types import Dims, DType, Kind, Shape, TensorType
 from perfboard.compiler._index.sizes import Size, static
+
+MEAN, SUM = 1, 2  # torch's codes for these reductions of a loss
+_DTYPES = {dtype.value for dtype in DType}
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,31 @@ def per_dim(values: int | Sequence[Size], rank: int) -> Dims:
     """torch lets one stride, width or window size stand for all."""
     given = (values,) if isinstance(values, int) else tuple(map(static, values))
     return given * rank if len(given) == 1 else given
+
+
+def has_number_out_of_range(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any], dtype: torch.dtype) -> bool:
+    """Whether a number such as a fill value is too large for `dtype`, as -1e9 is for f16.
+
+    Most eager kernels then raise, and a few wrap or round the number. Such a call is left to them.
+    """
+    names = number_arguments(target)
+    if not names or dtype not in _DTYPES:
+        return False
+    given = {**dict(zip((argument.name for argument in target._schema.arguments), args, strict=False)), **kwargs}
+    held = DType.of(dtype)
+    low, high = (held.computed if target is torch.ops.aten.scalar_tensor.default else held).limits
+    numbers = (number for name in names if isinstance(number := given.get(name), int | float))
+    return any(not low <= n <= high if math.isfinite(n) else held.kind is Kind.INT for n in numbers)
+
+
+@functools.cache
+def number_arguments(target: Any) -> list[str]:
+    """The names of the numbers that an operator converts to its result's type. Plain operands are not checked."""
+    if target.overloadpacket is torch.ops.aten.arange:  # its end need not fit
+        return []
+    kind = "float" if target.overloadpacket is torch.ops.aten.nan_to_num else "number"
+    numbers = (argument.name for argument in target._schema.arguments if kind in str(argument.type))
+    return [name for name in numbers if name not in ("self", "other")]
 
 
 # Called with the Call, then the operator's own arguments, in which values stand for tensors.

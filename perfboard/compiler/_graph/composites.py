@@ -8,6 +8,7 @@ from typing import Any
 from perfboard.compiler._base.errors import GraphError, UnsupportedError
 from perfboard.compiler._graph.builder import Builder, fit
 from perfboard.compiler._graph.graph import Value
+from perfboard.compiler._graph.ops import Check
 from perfboard.compiler._graph.promotion import Operand, broadcast_shape, promote
 from perfboard.compiler._graph.types import DType, Kind, Scalar
 
@@ -69,6 +70,21 @@ def isnan(b: Builder, x: Value) -> Value:
 @composite
 def isinf(b: Builder, x: Value) -> Value:
     return b.pointwise("eq", b.pointwise("abs", b.cast(x, promote(x, 1.0))), math.inf)
+
+
+def is_negative(b: Builder, x: Value) -> Value:
+    """Whether a float has a minus sign, as -0.0 has too."""
+    return b.pointwise("lt", b.pointwise("where", b.pointwise("eq", x, 0), b.pointwise("div", 1, x), x), 0)
+
+
+def finite_or(b: Builder, x: Value, other: Value) -> Value:
+    """`x` where it is finite, and `other` elsewhere."""
+    return b.pointwise("where", b.pointwise("lt", b.pointwise("abs", x), math.inf), x, other)
+
+
+def checked(b: Builder, x: Value, condition: Value, message: str) -> Value:
+    """`x`, but the program raises RuntimeError if it uses an element for which `condition` is false."""
+    return b._draft.add(Check(message), x, b.broadcast(condition, x.type.shape))
 
 
 @composite

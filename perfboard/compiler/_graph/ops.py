@@ -137,6 +137,26 @@ class Pointwise(Op):
 
 
 @dataclass(frozen=True)
+class Check(Op):
+    """Passes its first operand on. Where its second, a condition, is false, it raises RuntimeError with `message`."""
+
+    name = "check"
+    message: str
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        require_count(operands, 2)
+        value, condition = operands
+        if condition != TensorType(DType.bool, value.shape):
+            raise GraphError(f"needs a condition of type {TensorType(DType.bool, value.shape)}, not {condition}")
+        return value
+
+    def evaluate(self, *operands: torch.Tensor) -> torch.Tensor:
+        if not operands[1].all():
+            raise RuntimeError(self.message)
+        return operands[0]
+
+
+@dataclass(frozen=True)
 class Cast(Op):
     """A change of element type that really rounds."""
 

@@ -11,7 +11,7 @@ import torch
 from perfboard.compiler._base.errors import GraphError
 from perfboard.compiler._graph import layout_ops as layout
 from perfboard.compiler._graph.graph import Node, Value
-from perfboard.compiler._graph.ops import Cast, Constant, Narrow, Op, Pointwise
+from perfboard.compiler._graph.ops import Cast, Check, Constant, Narrow, Op, Pointwise
 from perfboard.compiler._graph.pack_ops import Pack, Tiling, Unpack
 from perfboard.compiler._graph.types import DType, Kind, Scalar
 
@@ -77,6 +77,13 @@ def drop_neutral_operand(node: Node, producers: Producers) -> Rewrite | None:
     for position in (1, 0) if function in ("add", "mul") else (1,):
         if function in neutral and repr(_constant(node.operands[position], producers)) == repr(neutral[function]):
             return Rewrite(f"{function} with {neutral[function]} changes nothing", node.operands[1 - position])
+    return None
+
+
+@rule
+def drop_passing_check(node: Node, producers: Producers) -> Rewrite | None:
+    if isinstance(node.op, Check) and _constant(node.operands[1], producers):
+        return Rewrite("its condition is always true", node.operands[0])
     return None
 
 

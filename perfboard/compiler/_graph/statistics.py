@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from perfboard.compiler._base.errors import GraphError
 from perfboard.compiler._graph.builder import Builder, fit, keep_dims
-from perfboard.compiler._graph.composites import isinf
+from perfboard.compiler._graph.composites import finite_or, is_negative, isinf
 from perfboard.compiler._graph.graph import Value
 from perfboard.compiler._graph.promotion import promote
 from perfboard.compiler._graph.types import Dims, DType, Kind, Scalar
@@ -13,6 +13,10 @@ from perfboard.compiler._index.sizes import Size, product
 
 Statistic = Callable[..., Value]
 STATISTICS: dict[str, Statistic] = {}
+
+HEADROOM = 2.0**64  # no sum overflows once its terms are divided by this
+_SAFE_FACTORS = 6  # the product of this many f32 numbers always lies in the normal range of f64
+_ESTIMATE_ERROR = 1e-8  # relative, of a product that is computed from logarithms; far more than they lose in f64
 
 
 def statistic(function: Statistic) -> Statistic:
@@ -31,6 +35,10 @@ def widened(b: Builder, x: Value) -> tuple[Value, DType]:
     return b.cast(x, dtype.computed), dtype
 
 
+def _from_f64(b: Builder, x: Value, dtype: DType) -> Value:
+    return b.narrow(b.cast(x, dtype.computed), dtype)
+
+
 @statistic
 def sum_(b: Builder, x: Value, dims: Dims) -> Value:
     return b.reduce("sum", x if x.type.dtype.kind is Kind.FLOAT else b.cast(x, DType.i64), dims)
@@ -38,7 +46,29 @@ def sum_(b: Builder, x: Value, dims: Dims) -> Value:
 
 @statistic
 def prod(b: Builder, x: Value, dims: Dims) -> Value:
-    return b.reduce("prod", x if x.type.dtype.kind is Kind.FLOAT else b.cast(x, DType.i64), dims)
+    if x.type.dtype.kind is not Kind.FLOAT:
+        return b.reduce("prod", b.cast(x, DType.i64), dims)
+    found = safe_product(b, x, count(x, dims), lambda function, terms: b.reduce(function, terms, dims))
+    return _from_f64(b, found, x.type.dtype)
+
+
+def safe_product(b: Builder, x: Value, length: Size, combine: Callable[[str, Value], Value]) -> Value:
+    """Multiplies runs of up to `length` floats in f64, so that no partial product's overflow can spoil the result.
+
+    `combine("prod", x)` is the plain product, and `combine("sum", x)` the sum of the same runs. Each vector lane
+    multiplies its own share of a run, so for [2, 0.5, 2, 0.5, ...] one lane overflows and the next underflows. A sum of
+    logarithms cannot, but is less exact. It is used only where the plain product disagrees with it.
+    """
+    is_safe = length <= (2 if x.type.dtype is DType.f64 else _SAFE_FACTORS)
+    x = b.cast(x, DType.f64)
+    plain = combine("prod", x)
+    if is_safe:
+        return plain
+    logarithm = combine("sum", b.pointwise("log2", b.pointwise("abs", x)))
+    sign = combine("prod", b.pointwise("where", is_negative(b, x), b.constant(-1, DType.f64), 1))
+    estimate = b.pointwise("mul", sign, b.pointwise("exp", b.pointwise("mul", logarithm, math.log(2))))
+    error = b.pointwise("abs", b.pointwise("sub", b.pointwise("div", plain, estimate), 1))
+    return b.pointwise("where", b.pointwise("lt", error, _ESTIMATE_ERROR), plain, estimate)
 
 
 @statistic
@@ -67,18 +97,44 @@ def mean(b: Builder, x: Value, dims: Dims) -> Value:
     return b.narrow(b.pointwise("div", b.reduce("sum", x, dims), count(x, dims)), dtype)
 
 
-def centred(b: Builder, x: Value, dims: Dims) -> Value:
-    return b.pointwise("sub", x, keep_dims(b, mean(b, x, dims), dims))
+def _exact_mean(b: Builder, x: Value, dims: Dims, dtype: DType) -> Value:
+    """The mean, as f32 or f64. That of equal elements is exactly their value, so that they have no variance.
+
+    A plain sum can be off by a few units in the last place, which a norm would scale up to about 1. In f64, a sum of
+    equal f32 numbers is exact. f64 numbers have no wider type, so a second pass adds what the first one missed.
+    """
+    if x.type.dtype is DType.f64:
+        rough = b.pointwise("mul", mean(b, b.pointwise("mul", x, 1 / HEADROOM), dims), HEADROOM)
+        return finite_or(b, b.pointwise("add", rough, mean(b, _centred(b, x, rough, dims), dims)), rough)
+    if dtype is DType.f64:
+        return mean(b, b.cast(x, dtype), dims)
+    # Dividing in f64 takes a GPU a hundred instructions, and rounding to f32 hides the difference.
+    share = b.pointwise("div", 1, fit(b, count(x, dims), DType.f64, ()))
+    return b.cast(b.pointwise("mul", b.reduce("sum", b.cast(x, DType.f64), dims), share), dtype)
+
+
+def _centred(b: Builder, x: Value, centre: Value, dims: Dims) -> Value:
+    return b.pointwise("sub", x, keep_dims(b, centre, dims))
+
+
+def variance_around(b: Builder, x: Value, centre: Value, dims: Dims, correction: Scalar) -> Value:
+    """The variance of `x`, in its own type, given its mean. Subtracting that first keeps it accurate."""
+    deviation = _centred(b, x, centre, dims)
+    squares = b.reduce("sum", b.pointwise("mul", deviation, deviation), dims)
+    freedom = b.pointwise("max", b.pointwise("sub", fit(b, count(x, dims), x.type.dtype, ()), correction), 0)
+    return b.pointwise("div", squares, freedom)
+
+
+def var_mean(b: Builder, x: Value, dims: Dims, correction: Scalar) -> tuple[Value, Value]:
+    """The variance and the mean in f64, as torch computes them on a CPU. No square of an f32 leaves that range."""
+    x, _ = widened(b, x)
+    centre = _exact_mean(b, x, dims, DType.f64)
+    return variance_around(b, b.cast(x, DType.f64), centre, dims, correction), centre
 
 
 @statistic
 def var(b: Builder, x: Value, dims: Dims, correction: Scalar = 1) -> Value:
-    """In two passes, which stay accurate when the mean is large."""
-    x, dtype = widened(b, x)
-    deviation = centred(b, x, dims)
-    squares = b.reduce("sum", b.pointwise("mul", deviation, deviation), dims)
-    freedom = b.pointwise("max", b.pointwise("sub", fit(b, count(x, dims), x.type.dtype, ()), correction), 0)
-    return b.narrow(b.pointwise("div", squares, freedom), dtype)
+    return _from_f64(b, var_mean(b, x, dims, correction)[0], promote(x, 1.0))
 
 
 def _position_of(b: Builder, function: str, x: Value, dims: Dims) -> Value:
@@ -153,8 +209,9 @@ def log_softmax(b: Builder, x: Value, dims: Dims) -> Value:
 def normalised(b: Builder, x: Value, dims: Dims, eps: Scalar) -> tuple[Value, Value, Value]:
     """(x - mean) / sqrt(variance + eps), the mean and 1 / sqrt(variance + eps), all in f32 or f64."""
     x, _ = widened(b, x)
-    scale = b.pointwise("rsqrt", b.pointwise("add", var(b, x, dims, 0), eps))
-    return b.pointwise("mul", centred(b, x, dims), keep_dims(b, scale, dims)), mean(b, x, dims), scale
+    centre = _exact_mean(b, x, dims, x.type.dtype)
+    scale = b.pointwise("rsqrt", b.pointwise("add", variance_around(b, x, centre, dims, 0), eps))
+    return b.pointwise("mul", _centred(b, x, centre, dims), keep_dims(b, scale, dims)), centre, scale
 
 
 @statistic

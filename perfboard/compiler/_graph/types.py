@@ -63,6 +63,14 @@ class DType(enum.Enum):
         """The type that holds its values inside a kernel."""
         return DType.f32 if self in (DType.f16, DType.bf16) else self
 
+    @cached_property
+    def limits(self) -> tuple[Scalar, Scalar]:
+        """The least and the greatest finite number that can be converted to it. Any number has a truth value."""
+        if self.kind is Kind.BOOL:
+            return -math.inf, math.inf
+        found = torch.finfo(self.value) if self.kind is Kind.FLOAT else torch.iinfo(self.value)
+        return found.min, found.max
+
     def convert(self, value: Scalar) -> Scalar:
         """`value` as this type holds it: rounded, truncated or wrapped."""
         if self.kind is Kind.BOOL:
@@ -88,6 +96,16 @@ class Kind(enum.IntEnum):
     BOOL = 0
     INT = 1
     FLOAT = 2
+
+
+def whole_type(source: DType, dtype: DType) -> DType:
+    """The integer type that a float is truncated to, before it wraps around into the integer type `dtype`.
+
+    torch goes to u8 through i64. An f32 too large for i32 is a multiple of 256, so the faster i32 gives the same byte.
+    """
+    if dtype.size > 1:
+        return dtype
+    return DType.i64 if (source, dtype) == (DType.f64, DType.u8) else DType.i32
 
 
 @dataclass(frozen=True)

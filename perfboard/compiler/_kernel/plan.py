@@ -49,6 +49,18 @@ class Packing:
     buffer: Buffer
 
 
+class OutOfRangeError(IndexError, RuntimeError):
+    """An index is out of range. Eager torch raises one or the other of these, depending on the operator."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The error that a call raises if one of the program's checks fails."""
+
+    kind: type[Exception]
+    message: str
+
+
 @dataclass(frozen=True)
 class Plan:
     """A program's buffers, and its dispatches in the order in which they run."""
@@ -58,8 +70,12 @@ class Plan:
     temporaries: tuple[Buffer, ...]
     kernels: tuple[Kernel | Handover, ...]
     packing: tuple[Packing, ...] = ()
-    status: Buffer | None = None  # an element for each of `checks`, which a kernel sets if the check fails
-    checks: tuple[str, ...] = ()
+    status: Buffer | None = None  # an element for each of `failures`, which a kernel sets if that check fails
+    failures: tuple[Failure, ...] = ()
+
+    @property
+    def checks(self) -> tuple[str, ...]:
+        return tuple(failure.message for failure in self.failures)
 
     @property
     def buffers(self) -> list[Buffer]:

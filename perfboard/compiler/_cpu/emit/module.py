@@ -18,11 +18,11 @@ from perfboard.compiler._cpu.emit.tiles import write_tile
 from perfboard.compiler._cpu.emit.values import I8, I32, I64, POINTER, declare, stored_type
 from perfboard.compiler._cpu.hints import CACHE
 from perfboard.compiler._cpu.workspace import workspace_of
-from perfboard.compiler._graph.types import ALIGNMENT
+from perfboard.compiler._graph.types import ALIGNMENT, DType
 from perfboard.compiler._index.expr import Expr
 from perfboard.compiler._index.guard import ALWAYS
 from perfboard.compiler._index.sizes import Symbol, static
-from perfboard.compiler._kernel.body import Buffer, Storage
+from perfboard.compiler._kernel.body import Buffer, Convert, Storage
 from perfboard.compiler._kernel.nest import LoopKind, Part
 
 ENTRY = "kernel"
@@ -163,7 +163,7 @@ class _PartWriter:
         builder.position_at_end(start)
 
         tree = partition(part)
-        self.main = max(leaves(tree), key=lambda leaf: (_kind(leaf) != CACHE, leaf.trips, leaf.size), default=None)
+        self.main = max(leaves(tree), key=lambda leaf: (_kind(leaf) != CACHE, _weight(leaf), leaf.size), default=None)
         self.most_trips: dict[object, int] = {}
         for leaf in leaves(tree):
             self.most_trips[_kind(leaf)] = max(leaf.trips, self.most_trips.get(_kind(leaf), 0))
@@ -259,6 +259,12 @@ class _PartWriter:
         memory = builder.alloca(ir.ArrayType(stored_type(buffer.type.dtype), static(buffer.type.numel)))
         memory.align, memory.type = ALIGNMENT, POINTER
         return memory
+
+
+def _weight(leaf: Leaf) -> float:
+    """Its trips. A nest that converts to f64, as a norm's mean does, takes two where the others take one."""
+    widens = any(isinstance(statement, Convert) and statement.dtype is DType.f64 for statement in leaf.nest.body)
+    return leaf.trips / 2 if widens else leaf.trips
 
 
 def _kind(leaf: Leaf) -> object:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from perfboard.compiler._graph.printer import number_text
-from perfboard.compiler._graph.types import DType, Kind, Scalar
+from perfboard.compiler._graph.types import DType, Kind, Scalar, whole_type
 from perfboard.compiler._kernel.body import Literal
 
 TYPES = {
@@ -105,12 +105,12 @@ def literal(value: Scalar, dtype: DType, shape: Sequence[int] = ()) -> str:
 
 
 def convert(value: str, source: DType, dtype: DType) -> str:
-    """Rounds to `dtype`. As in torch, the way to f16 and bf16 leads through f32, and to a byte through i32."""
+    """Rounds to `dtype`. As in torch, the way to f16 and bf16 leads through f32, and to a byte through a word."""
     if dtype is DType.bool:
         return f"{value} != 0"
-    steps = [dtype]
+    steps: list[DType] = [dtype]
     if dtype is not dtype.computed:
         steps = [DType.f32, dtype, DType.f32]
     elif source.kind is Kind.FLOAT and dtype.size == 1:
-        steps = [DType.i32, dtype]
+        steps = [whole_type(source, dtype), dtype]
     return value + "".join(f".to({TYPES[step]})" for step in steps[steps[0] is source.computed :])

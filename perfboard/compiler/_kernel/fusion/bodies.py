@@ -8,11 +8,11 @@ from perfboard.compiler._graph.functions import FUNCTIONS
 from perfboard.compiler._graph.gather_ops import Gather
 from perfboard.compiler._graph.graph import Graph, Node, Value
 from perfboard.compiler._graph.layout_ops import LayoutOp
-from perfboard.compiler._graph.ops import Cast, Constant, Iota, Narrow, Pointwise, SizeValue
+from perfboard.compiler._graph.ops import Cast, Check, Constant, Iota, Narrow, Pointwise, SizeValue
 from perfboard.compiler._graph.reduce_ops import Contraction, ReducingOp, neutral
 from perfboard.compiler._graph.types import DType, Scalar
 from perfboard.compiler._graph.verify import RESERVED
-from perfboard.compiler._index.expr import Expr
+from perfboard.compiler._index.expr import Expr, Var
 from perfboard.compiler._index.guard import Guard
 from perfboard.compiler._kernel.body import (
     Apply,
@@ -34,7 +34,7 @@ from perfboard.compiler._kernel.nest import Store
 
 
 def write_bodies(graph: Graph, demand: Demand, status: Buffer, slots: Mapping[Value, int]) -> None:
-    """Fills in the demand's drafts. Each gather reports a bad index in its own slot of `status`."""
+    """Fills in the demand's drafts. Each node that can fail reports that in its own slot of `status`."""
     writer = _Writer(demand, status, slots)
     for value in demand.inputs:
         writer.load_and_store(value)
@@ -84,7 +84,13 @@ class _Writer:
             case Pointwise():
                 if FUNCTIONS[op.function].compares or op.function == "fmod":
                     args = tuple(_rounded(body, arg, node.operands[0].type.dtype) for arg in args)
-                return body.add(Apply(op.function, args, dtype))
+                result = body.add(Apply(op.function, args, dtype))
+                if node.result not in self.slots:
+                    return result
+                is_zero = Apply("eq", (args[1], body.add(Literal(0, dtype))), DType.bool)
+                return self.checked(node, need, result, body.add(is_zero))
+            case Check():
+                return self.checked(node, need, args[0], body.add(Apply("not", (args[1],), DType.bool)))
             case Cast() if isinstance(op, Narrow) or dtype is node.operands[0].type.dtype.computed:
                 return args[0]
             case Cast():
@@ -103,10 +109,22 @@ class _Writer:
         for var, index in zip(self.demand.lookups[node.result, need], indices, strict=True):
             looked_up = body.add(Lookup(var, (index,), need.guard, self.status, self.slots[node.result]))
             if not any(var in own_vars(statement) for statement in reversed(body.statements)):
-                # No address uses the index, as in a broadcast source. This use keeps its check from being dropped.
-                valid = body.add(Apply("eq", (looked_up, looked_up), DType.bool))
-                element = body.add(Apply("where", (valid, element, element), node.result.type.dtype))
+                # No address uses the index, as in a broadcast source.
+                element = _depending_on(body, looked_up, element, node.result.type.dtype)
         return element
+
+    def checked(self, node: Node, need: Need, element: int, fails: int) -> int:
+        """Reports the node's failure where `fails` is true, by using that as an index whose only valid value is 0."""
+        body = need.draft.body
+        var, index = Var(f"c{len(self.positions)}", 1), body.add(Convert((fails,), DType.i64))
+        looked_up = body.add(Lookup(var, (index,), need.guard, self.status, self.slots[node.result]))
+        return _depending_on(body, looked_up, element, node.result.type.dtype)
+
+
+def _depending_on(body: Body, lookup: int, element: int, dtype: DType) -> int:
+    """The element, with a use of the lookup that costs nothing but keeps its check from being dropped."""
+    valid = body.add(Apply("eq", (lookup, lookup), DType.bool))
+    return body.add(Apply("where", (valid, element, element), dtype))
 
 
 def _chosen(body: Body, arms: list[tuple[Guard, int]], fill: Scalar | None, need: Need, dtype: DType) -> int:

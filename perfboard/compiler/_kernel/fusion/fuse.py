@@ -13,7 +13,6 @@ from perfboard.compiler._base.decisions import Decision
 from perfboard.compiler._base.options import Options
 from perfboard.compiler._base.targets import Target
 from perfboard.compiler._graph.call_ops import TorchCall
-from perfboard.compiler._graph.gather_ops import Gather
 from perfboard.compiler._graph.graph import Graph, Node, Value
 from perfboard.compiler._graph.reduce_ops import Contraction
 from perfboard.compiler._graph.types import DType, Layout, TensorType
@@ -21,6 +20,7 @@ from perfboard.compiler._index.guard import ALWAYS
 from perfboard.compiler._index.sizes import is_negative
 from perfboard.compiler._kernel.body import Buffer, Load
 from perfboard.compiler._kernel.fusion.bodies import write_bodies
+from perfboard.compiler._kernel.fusion.checks import failures
 from perfboard.compiler._kernel.fusion.dispatches import Stage, arrange, temporaries_of
 from perfboard.compiler._kernel.fusion.drafts import Draft
 from perfboard.compiler._kernel.fusion.needs import Demand, find_needs
@@ -33,9 +33,9 @@ from perfboard.compiler._kernel.user_schedule import scheduled
 def fuse(graph: Graph, target: Target, options: Options, packed: Set[Value], decisions: list[Decision]) -> Plan:
     """The values in `packed` follow from constant inputs alone, and are kept from call to call."""
     demand = find_needs(graph, target, options, packed, decisions)
-    gathers = [node for node in graph.nodes if isinstance(node.op, Gather)]
-    status = Buffer("status", TensorType(DType.i32, (len(gathers),)), Layout((1,)))
-    write_bodies(graph, demand, status, {node.result: slot for slot, node in enumerate(gathers)})
+    checked = failures(graph)
+    status = Buffer("status", TensorType(DType.i32, (len(checked),)), Layout((1,)))
+    write_bodies(graph, demand, status, {value: slot for slot, value in enumerate(checked)})
 
     stages = list(_stages(graph, demand, decisions))
     kernels = arrange(stages, demand.outputs, target, options.fuse, decisions)
@@ -47,8 +47,8 @@ def fuse(graph: Graph, target: Target, options: Options, packed: Set[Value], dec
         temporaries=temporaries_of(kernels, lasting),
         kernels=kernels,
         packing=tuple(demand.packing),
-        status=status if gathers else None,
-        checks=tuple(map(_failed_check, gathers)),
+        status=status if checked else None,
+        failures=tuple(checked.values()),
     )
 
 
@@ -96,9 +96,3 @@ def _as_view(draft: Draft, copy: Buffer) -> View | None:
     if any(map(is_negative, strides)) or not load.index.vars <= set(draft.vars):
         return None
     return View(load.buffer, copy.type.shape, strides, load.index.const)
-
-
-def _failed_check(node: Node) -> str:
-    assert isinstance(node.op, Gather)
-    sizes = " and ".join(str(node.operands[0].type.shape[dim]) for dim in node.op.dims)
-    return f"{node.origin or f'gather {node.result.name}'}: an index is out of range for size {sizes}"

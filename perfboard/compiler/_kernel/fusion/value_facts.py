@@ -14,7 +14,7 @@ from perfboard.compiler._graph.functions import FUNCTIONS
 from perfboard.compiler._graph.gather_ops import Gather
 from perfboard.compiler._graph.graph import Graph, Node, Value
 from perfboard.compiler._graph.layout_ops import Broadcast, LayoutOp, Window
-from perfboard.compiler._graph.ops import Cast, Op, Pointwise
+from perfboard.compiler._graph.ops import Cast, Check, Op, Pointwise
 from perfboard.compiler._graph.pack_ops import Tiling
 from perfboard.compiler._graph.reduce_ops import Contraction, Reduce, ReducingOp
 from perfboard.compiler._graph.types import Dims, Layout, Shape
@@ -33,7 +33,7 @@ class Facts:
     """
 
     strides: Shape  # what its layout would be if it followed its operands', with 0 where it is broadcast
-    cost: float = 0  # of computing one element from buffers; infinite after a reduction or a gather
+    cost: float = 0  # of computing one element from buffers; infinite after a reduction, a gather or a check
     own_cost: int = 0  # the same, counted from the results of reductions, and with gathers
     follows_contraction: bool = False
     shares: dict[Value, Fraction] = field(default_factory=dict)
@@ -61,7 +61,7 @@ def gather_facts(graph: Graph) -> dict[Value, Facts]:
     for node in graph.nodes:
         op, operands = node.op, [facts[operand] for operand in node.operands]
         step = _step_cost(op)
-        is_far = isinstance(op, ReducingOp | Gather | TorchCall)
+        is_far = isinstance(op, ReducingOp | Gather | Check | TorchCall)
         since_reductions = sum(operand.own_cost for operand in operands if not operand.ends_reduction)
         facts[node.result] = Facts(
             strides=_without_gaps(_strides(node, operands), node.result.type.shape),
@@ -83,7 +83,7 @@ def latest_reduction(value: Value, facts: Mapping[Value, Facts]) -> int:
 def _step_cost(op: Op) -> int:
     if isinstance(op, Pointwise):
         return FUNCTIONS[op.function].cost
-    return GATHER_COST if isinstance(op, Gather) else 0
+    return GATHER_COST if isinstance(op, Gather | Check) else 0
 
 
 def _shares(node: Node, facts: Mapping[Value, Facts], uses: Mapping[Value, int]) -> dict[Value, Fraction]:
@@ -91,7 +91,7 @@ def _shares(node: Node, facts: Mapping[Value, Facts], uses: Mapping[Value, int])
     if node.schedule or (isinstance(op, ReducingOp) and not is_handed_to_torch(op)):
         return {node.result: Fraction(1)}
     shares: dict[Value, Fraction] = {}
-    if isinstance(op, Pointwise | Cast | LayoutOp) and not isinstance(op, Broadcast | Window):
+    if isinstance(op, Pointwise | Cast | Check | LayoutOp) and not isinstance(op, Broadcast | Window):
         for operand in node.operands:
             for source, share in facts[operand].shares.items():
                 shares[source] = shares.get(source, Fraction()) + share / uses[operand]
@@ -117,7 +117,7 @@ def _strides(node: Node, operands: list[Facts]) -> Shape:
         return op.layout.strides
     if not operands:
         return (0,) * len(shape) if len(shape) != 1 else (1,)
-    if isinstance(op, Pointwise | Cast):
+    if isinstance(op, Pointwise | Cast | Check):
         return max(operands, key=lambda facts: (sum(map(bool, facts.strides)), facts.follows_contraction)).strides
     if isinstance(op, Reduce):
         return tuple(stride for dim, stride in enumerate(operands[0].strides) if dim not in op.dims)

@@ -1,16 +1,20 @@
 """Lowers `as_strided`, whose meaning depends on the strides that eager would have given its operand."""
 
 import operator
+from collections.abc import Sequence
+from typing import Any
 
+import sympy
 import torch
 from torch import fx
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from perfboard.compiler._frontend.lowerings import positions
 from perfboard.compiler._frontend.symbolic_numbers import Numbers, expression
 from perfboard.compiler._graph.builder import Builder, fit
 from perfboard.compiler._graph.graph import Value
-from perfboard.compiler._graph.types import DType, Layout
+from perfboard.compiler._graph.types import DType
 
 AS_STRIDED = torch.ops.aten.as_strided.default
 
@@ -25,16 +29,19 @@ def is_view(node: fx.Node) -> bool:
     )
 
 
-def source_of(node: fx.Node) -> fx.Node | None:
-    """The node that holds every element of an `as_strided`, if one is known to."""
+def source_of(node: fx.Node, offsets_hold: bool = False) -> fx.Node | None:
+    """The node that holds every element of an `as_strided`, if one is known to.
+
+    An offset counts from the start of the storage, and where a user's input lies in that changes from call to call.
+    `offsets_hold` says that this has been ruled out, as for the inputs of a region, which other regions made.
+    """
     source, view = node.all_input_nodes[0], node.meta["val"]
-    # An offset counts from the start of the storage, and where an input lies in that changes from call to call.
     has_offset = (node.args[3] if len(node.args) > 3 else node.kwargs.get("storage_offset")) is not None
     owner = source
     while is_view(owner):
         owner = owner.all_input_nodes[0]
     is_input = owner.op != "call_function"
-    if (has_offset and is_input) or "val" not in owner.meta:
+    if (has_offset and is_input and not offsets_hold) or "val" not in owner.meta:
         return None
     if _is_same_view(view, source.meta["val"]):
         return source
@@ -42,7 +49,8 @@ def source_of(node: fx.Node) -> fx.Node | None:
     if whole.dtype != view.dtype or not _is_dense(whole):
         return None
     reach = view.storage_offset() + sum((n - 1) * step for n, step in zip(view.shape, view.stride(), strict=True))
-    return owner if not is_input or statically_known_true(reach < whole.storage_offset() + whole.numel()) else None
+    is_inside = _covers(view, whole) or statically_known_true(reach < whole.storage_offset() + whole.numel())
+    return owner if is_inside or not is_input else None
 
 
 def lower(b: Builder, x: Value, whole: torch.Tensor, view: torch.Tensor, numbers: Numbers) -> Value:
@@ -52,11 +60,40 @@ def lower(b: Builder, x: Value, whole: torch.Tensor, view: torch.Tensor, numbers
         return x
     if 0 in shape:
         return b.constant(0, x.type.dtype, shape)
-    flat = b.reshape(b.permute(x, Layout(numbers.shape(whole.stride())).order), [x.type.numel])
+    flat = b.reshape(b.permute(x, memory_order(whole)), [x.type.numel])
+    if _covers(view, whole):
+        order = memory_order(view)
+        return b.permute(b.reshape(flat, [shape[dim] for dim in order]), [order.index(k) for k in range(len(shape))])
     index = fit(b, numbers.number(view.storage_offset() - whole.storage_offset()), DType.i64, shape)
     for dim, stride in enumerate(numbers.shape(view.stride())):
         index = b.pointwise("add", index, b.pointwise("mul", positions(b, shape, dim), stride))
     return b.reshape(b.gather(flat, [0], b.reshape(index, [index.type.numel])), shape)
+
+
+def scatter(
+    whole: torch.Tensor, source: torch.Tensor, size: Sequence[int], stride: Sequence[int], offset: int | None = None
+) -> Any:
+    """Rewrites an `as_strided_scatter` that replaces every element, as the gradient of a channels-last pool does."""
+    with disable_proxy_modes_tracing():
+        view = whole.as_strided(size, stride, offset)
+    # A view may lie elsewhere in its storage in another call, and then an offset means other elements.
+    if not _covers(view, whole) or (offset is not None and whole._base is not None):
+        return NotImplemented
+    order = memory_order(whole)
+    elements = source.permute(memory_order(view)).reshape([whole.shape[dim] for dim in order])
+    return torch.ops.aten.copy(whole, elements.movedim(tuple(range(whole.dim())), order))
+
+
+def memory_order(x: torch.Tensor) -> tuple[int, ...]:
+    """The dimensions from the outermost in memory to the innermost."""
+    steps = [step.node.hint if isinstance(step, torch.SymInt) else step for step in x.stride()]
+    return tuple(sorted(range(x.dim()), key=lambda dim: -(steps[dim] or 0)))
+
+
+def _covers(view: torch.Tensor, whole: torch.Tensor) -> bool:
+    """Whether the view holds each element of `whole` exactly once."""
+    gaps = view.storage_offset() - whole.storage_offset(), view.numel() - whole.numel()
+    return all(sympy.expand(expression(gap)) == 0 for gap in gaps) and _is_dense(view) and _is_dense(whole)
 
 
 def _is_same_view(a: torch.Tensor, b: torch.Tensor) -> bool:

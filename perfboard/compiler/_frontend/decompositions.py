@@ -1,14 +1,16 @@
 """Rewrites of torch operators into simpler ones, which are applied while tracing."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, decomposition_table
 
-from perfboard.compiler._frontend import (  # noqa: F401 (they register the lowerings)
+from perfboard.compiler._frontend import (  # noqa: F401 (most of them only register their lowerings)
+    as_strided,
     aten_attention,
+    aten_checked,
     aten_contract,
     aten_index,
     aten_layout,
@@ -17,7 +19,9 @@ from perfboard.compiler._frontend import (  # noqa: F401 (they register the lowe
     aten_pool,
     aten_reduce,
 )
-from perfboard.compiler._frontend.lowerings import lowering_of
+from perfboard.compiler._frontend.lowerings import has_number_out_of_range, lowering_of, number_arguments
+from perfboard.compiler._frontend.resizing import RESIZING
+from perfboard.compiler._frontend.whole_operators import kept_whole
 
 aten = torch.ops.aten
 
@@ -44,7 +48,24 @@ def decompositions() -> dict[Any, Any]:
     rewrites: dict[Any, Any] = {op: op.decompose for op in _composites_with_kernels()}
     rewrites |= _core_aten_decompositions_post_autograd()
     table = {op: rewrites[op] for op in rewrites if lowering_of(op) is None and op.overloadpacket not in _WHOLE}
-    return table | {aten.roll.default: _roll, aten.native_batch_norm.default: _batch_norm}
+    table |= {op: _for_numbers_in_range(op, rewrite) for op, rewrite in table.items() if number_arguments(op)}
+    ours = {
+        aten._grouped_mm.default: _grouped_mm,
+        aten.as_strided_scatter.default: as_strided.scatter,
+        aten.bernoulli_.float: bernoulli_in_place,
+        aten.native_batch_norm.default: _batch_norm,
+        aten.roll.default: _roll,
+    }
+    return table | RESIZING | ours
+
+
+def _for_numbers_in_range(op: Any, rewrite: Callable[..., Any]) -> Callable[..., Any]:
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        if torch.is_tensor(args[0]) and has_number_out_of_range(op, args, kwargs, args[0].dtype):
+            return NotImplemented
+        return rewrite(*args, **kwargs)
+
+    return guarded
 
 
 def _composites_with_kernels() -> list[Any]:
@@ -70,6 +91,27 @@ def _roll(x: torch.Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> t
         cut = -shift if abs(shift) < x.shape[dim] else -shift % max(x.shape[dim], 1)
         x = torch.cat(x.tensor_split([cut], dim)[::-1], dim)
     return x
+
+
+def bernoulli_in_place(x: torch.Tensor, p: float = 0.5, generator: torch.Generator | None = None) -> Any:
+    """Draws in the order of memory, as dropout does in eager torch. torch's own rewrite draws in row-major order."""
+    order = as_strided.memory_order(x)
+    drawn = aten.bernoulli.p(x.permute(order), p, generator=generator)
+    return x.copy_(drawn.movedim(tuple(range(x.dim())), order))
+
+
+def _grouped_mm(left: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    """Eager torch runs it in f32 and f16 too, as for a Mixtral's experts, but its rule for shapes takes only bf16."""
+    return NotImplemented if left.dtype is torch.bfloat16 else _WHOLE_GROUPED_MM(left, *args, **kwargs)
+
+
+def _grouped_result(left: Any, right: Any, offs: Any = None, bias: Any = None, out_dtype: Any = None) -> Any:
+    """An operand of rank 3 has a matrix for each group, and one of rank 2 is cut into groups at the offsets."""
+    groups = (left if offs is None else offs).shape[:1] if left.dim() == right.dim() else ()
+    return left.new_empty((*groups, left.shape[-2], right.shape[-1]), dtype=out_dtype)
+
+
+_WHOLE_GROUPED_MM = kept_whole(aten._grouped_mm.default, _grouped_result)
 
 
 def _batch_norm(x: Any, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, *numbers: float) -> Any:

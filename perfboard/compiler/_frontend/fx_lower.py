@@ -16,7 +16,7 @@ from perfboard.compiler._base.errors import CompileError, GraphError, StaticSize
 from perfboard.compiler._frontend import as_strided
 from perfboard.compiler._frontend.fallback import TensorArgument, call_torch
 from perfboard.compiler._frontend.fx_trace import IN_PLACE, ON_VALUES, mutates
-from perfboard.compiler._frontend.lowerings import Call, lowering_of
+from perfboard.compiler._frontend.lowerings import Call, has_number_out_of_range, lowering_of
 from perfboard.compiler._frontend.symbolic_numbers import (
     SYMBOLIC,
     Numbers,
@@ -45,7 +45,7 @@ class Lowerer:
 
     def __init__(
         self,
-        module: torch.nn.Module,
+        module: fx.GraphModule,
         numbers: Numbers,
         constants: bool,
         names: Mapping[torch.Tensor, str] | None = None,
@@ -131,7 +131,8 @@ class Lowerer:
             raise UnsupportedError(f"{node.target} is not supported")
         if mutates(node.target):
             raise UnsupportedError(IN_PLACE)
-        if node.target is as_strided.AS_STRIDED and (source := as_strided.source_of(node)):
+        is_in_region = node.graph is not self._module.graph
+        if node.target is as_strided.AS_STRIDED and (source := as_strided.source_of(node, offsets_hold=is_in_region)):
             return as_strided.lower(self._b, self._values[source], source.meta["val"], node.meta["val"], self._numbers)
         if (lowering := lowering_of(node.target)) is not None:
             try:
@@ -154,6 +155,8 @@ class Lowerer:
         examples = [x for x in pytree.tree_leaves(node.meta.get("val")) if isinstance(x, torch.Tensor)]
         if not examples:
             return node.meta.get("val")
+        if has_number_out_of_range(node.target, args, kwargs, examples[0].dtype):
+            raise UnsupportedError(f"a number is out of range for {examples[0].dtype}")
         types = [self._type(example) for example in examples]
         order = Layout(self._numbers.shape(examples[0].stride())).order
         result = lowering(Call(self._b, tuple(types), order), *args, **kwargs)

@@ -125,6 +125,6 @@ test-lowest: $(INSTALLED)
 fuzz: $(INSTALLED)
 	PERFBOARD_TEST_SCALE=20 $(PYTEST) tests/compiler/test_properties.py tests/importers/test_damage.py
 
-# Every OpInfo sample of every function in docs/reference/ops.md, where `make test` takes a slice.
+# Every function in docs/reference/ops.md, on every OpInfo sample and on extreme values. `make test` takes a slice.
 opinfo: $(INSTALLED)
-	PERFBOARD_OPINFO=all $(PYTEST) tests/compiler/test_opinfo.py
+	PERFBOARD_OPINFO=all $(PYTEST) tests/compiler/test_opinfo.py tests/compiler/test_extremes.py

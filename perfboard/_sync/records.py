@@ -1,22 +1,21 @@
 """An alert as any store can read it: its findings name their series by content, not by one store's numbers."""
 
 import dataclasses
-import functools
 import itertools
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from perfboard._analysis.findings.changes import series_track
 from perfboard._analysis.project import Project
 from perfboard._sync import layout
 from perfboard.results._alerts import Alert, Finding, Kind
 from perfboard.results._json import canonical_json, digest, plain
-from perfboard.results._runfile import RunFileError
+from perfboard.results._runfile import RunFileError, adapter, first_fault
 
 _OF_SERIES = "benchmark params version metric compiler target variant unit better exact threads machine"
 _OF_METRIC = "benchmark params version metric compiler target variant unit better"  # an exact one that is missing
@@ -55,18 +54,11 @@ def _check(findings: Sequence[Finding], subjects: Subjects) -> None:
             raise ValueError(f"a finding of kind {finding.kind} does not fit its levels or its subject")
 
 
-@functools.cache
-def _reader() -> TypeAdapter[Record]:
-    return TypeAdapter(Record)
-
-
 def read_record(path: Path) -> Record:
     try:
-        return _reader().validate_json(json.dumps(layout.decoded(layout.RECORD, path)), strict=True)
+        return cast(Record, adapter(Record).validate_json(json.dumps(layout.decoded(layout.RECORD, path)), strict=True))
     except ValidationError as error:
-        first = error.errors()[0]
-        problem = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
-        raise RunFileError(": ".join(filter(None, (str(path), *problem)))) from None
+        raise RunFileError(": ".join(filter(None, (str(path), *first_fault(error))))) from None
 
 
 def _portable(findings: Sequence[Finding]) -> tuple[Finding, ...]:

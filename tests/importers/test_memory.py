@@ -8,7 +8,9 @@ import tracemalloc
 import pytest
 
 from perfboard._plugins.importers import reading
+from perfboard._report.check.documents import read_check
 from perfboard._sync import layout
+from perfboard.errors import PerfboardError
 from perfboard.results import _budget as budget
 from perfboard.results._budget import JsonCounts
 from perfboard.results._runfile import RunFileError, adapter, read_run, to_document
@@ -70,6 +72,12 @@ def test_so_do_the_readers_of_run_files_and_of_a_history(write, monkeypatch, rea
     text = RUN.replace('"HERE"', '["\N{FOR ALL}", ' + "{}," * 100_000 + "{}]")  # in UTF-16, that has a quote's byte
     path = write("run.json.gz", gzip.compress(text.encode(encoding)))
     assert_refused_in_little_memory(lambda: reader(path))
+
+
+def test_so_does_the_reader_of_a_checks_report(write, monkeypatch):
+    monkeypatch.setattr(budget, "MAX_CONTAINERS", 1000)
+    with pytest.raises(PerfboardError, match="more than 1,000 objects and arrays"):
+        read_check(write("report.json", BOMBS["arrays"]))
 
 
 def test_a_file_that_is_not_gzipped_has_limits_too(read, monkeypatch):

@@ -4,13 +4,14 @@ import json
 import math
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from perfboard._analysis.checks.outcome import Check
 from perfboard._report.check import words
 from perfboard._report.escaping import one_line
 from perfboard.errors import PerfboardError
 from perfboard.results._json import plain
+from perfboard.results._runfile import RunFileError, adapter, first_fault, read_bytes
 
 FORMAT = "perfboard-check"
 VERSION = 1
@@ -40,20 +41,16 @@ def check_json(check: Check) -> str:
 
 def read_check(path: Path) -> Check:
     """Ignores fields that it does not know, so a release can add one without a new version."""
-    from pydantic import TypeAdapter, ValidationError
+    from pydantic import ValidationError
 
     def refusal(problem: str) -> PerfboardError:
         return PerfboardError(one_line(f"{path}: {problem}", 400))
 
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise refusal(f"holds more than {MAX_BYTES >> 20} MiB")
-        document = json.loads(data)
+        document = json.loads(read_bytes(path, MAX_BYTES))
         normal = json.dumps(document, allow_nan=False)
-    except OSError as error:
-        raise refusal(f"cannot be read: {error.strerror}") from None
+    except RunFileError as error:
+        raise PerfboardError(one_line(str(error), 400)) from None
     except json.JSONDecodeError as error:
         raise refusal(f"line {error.lineno}: not valid JSON: {error.msg}") from None
     except (ValueError, RecursionError):
@@ -64,8 +61,7 @@ def read_check(path: Path) -> Check:
         is_newer = isinstance(version, int) and version > VERSION
         raise refusal(f"report version {version!r} " + ("needs a newer perfboard" if is_newer else "is unknown"))
     try:
-        return TypeAdapter(Check).validate_json(normal, strict=True)
+        return cast(Check, adapter(Check).validate_json(normal, strict=True))
     except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"])) or "report"
-        raise refusal(f"{place}: {first['msg'].removeprefix('Value error, ')}") from None
+        place, problem = first_fault(error)
+        raise refusal(f"{place or 'report'}: {problem}") from None

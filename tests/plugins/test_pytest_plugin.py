@@ -291,6 +291,7 @@ def test_the_check_against_eager_can_be_left_out(record, monkeypatch):
     assert timed.artifacts == never_run.artifacts
 
 
+@pytest.mark.skipif(pytest.version_tuple < (9,), reason="subtests came with pytest 9")
 def test_odd_values_late_fixtures_and_subtests(record):
     outcome, results = record("""
         import numpy

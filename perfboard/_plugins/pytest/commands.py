@@ -66,6 +66,7 @@ class CommandItem(pytest.Item):
     def __init__(self, *, command: Command, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.command = command
+        self.funcargs: dict[str, object] = {}  # pytest-benchmark 5.0 crashes on an item that has none
         self.results: list[Result] = []
         self.add_marker(pytest.mark.perf(id=command.name, version=command.version))
 

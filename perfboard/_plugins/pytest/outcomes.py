@@ -49,6 +49,11 @@ class Outcomes:
         except PerfboardError as error:
             raise pytest.UsageError(str(error)) from None
 
+    def pytest_sessionstart(self, session: Any) -> None:
+        """An older pytest-benchmark goes on timing in xdist's workers, beside one another."""
+        if hasattr(session.config, "workerinput"):
+            session.config._benchmarksession.disabled = True
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_make_collect_report(self) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         report = yield

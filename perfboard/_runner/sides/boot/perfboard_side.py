@@ -37,4 +37,7 @@ def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
         if not pluginmanager.has_plugin(name) and not pluginmanager.is_blocked(name):
             __import__(module)
             if not pluginmanager.is_registered(sys.modules[module]):
-                pluginmanager.register(sys.modules[module], name)
+                # An older pytest-benchmark would empty the file of --benchmark-json as soon as it parses the flag.
+                with pytest.MonkeyPatch.context() as patch:
+                    patch.setattr("argparse.FileType", lambda *mode: str)
+                    pluginmanager.register(sys.modules[module], name)

@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import itertools
 import logging
+import operator
 import os
 import pathlib
 import random
@@ -145,6 +146,19 @@ READS = {
     ),
     "a helper's global": (lambda: helper, called, lambda s, patch: patch.setitem(globals(), "SCALE", 3.0)),
     "a rebound helper": (tuple, lambda x, s: helper(x), lambda s, p: p.setitem(globals(), "helper", torch.sin)),
+    "a default argument": (lambda: lambda x, k=2: x * k, called, lambda s, patch: setattr(s, "__defaults__", (3,))),
+    "a reloaded helper": (lambda: lambda x: -x, called, lambda s, patch: setattr(s, "__code__", helper.__code__)),
+    "an attrgetter": (
+        lambda: (operator.attrgetter("scale"), namespace()),
+        lambda x, s: x * s[0](s[1]),
+        lambda s, p: set_scale(s[1], p),
+    ),
+    "replaced hooks": (Scaled, called, lambda s, patch: setattr(s, "_forward_hooks", {0: lambda *given: -given[2]})),
+    "a setting of torch": (
+        tuple,
+        lambda x, s: x + torch.backends.mkldnn.enabled,
+        lambda s, patch: patch.setattr(torch.backends.mkldnn, "enabled", False),
+    ),
     "a list": (lambda: [2.0], first, set_first),
     "a longer list": (lambda: [2.0], lambda x, s: x * sum(s), lambda s, patch: s.append(1)),
     "a deque": (lambda: deque([2.0]), first, set_first),
@@ -310,6 +324,7 @@ def test_a_function_that_changes_what_it_reads_on_every_call_is_refused_and_chan
 
 
 NUMBERS, GENERATOR, ARRAY = itertools.count(), np.random.default_rng(0), np.zeros(1)
+LAZY = (k for k in itertools.count())
 
 
 @pytest.mark.parametrize(
@@ -319,6 +334,8 @@ NUMBERS, GENERATOR, ARRAY = itertools.count(), np.random.default_rng(0), np.zero
         (lambda x: x * np.random.rand(), "random generator"),
         (lambda x: x * GENERATOR.random(), "random generator of GENERATOR"),
         (lambda x: x * next(NUMBERS), "the iterator NUMBERS"),
+        (lambda x: x * sum(itertools.islice(LAZY, 1)), "the iterator LAZY"),
+        (lambda x: x * torch.tensor([X[0, 0]]), "depends on a tensor's values"),
         (lambda x: x * time.time(), r"test_python_state.py:\d+: the function uses the clock"),
         (lambda x: x * len(pathlib.Path(__file__).read_text()), "uses a file"),
         (lambda x: x * np.random.default_rng().random(), "uses random bytes"),
@@ -375,8 +392,14 @@ def test_a_hook_gets_the_activations_of_each_call():
     assert program.variants == 1
 
 
-def test_no_traced_tensor_stays_in_a_cache():
-    table = functools.cache(lambda: torch.arange(4.0))
+def noted():
+    if not hasattr(noted, "table"):
+        noted.table = torch.arange(4.0)
+    return noted.table
+
+
+@pytest.mark.parametrize("table", [functools.cache(lambda: torch.arange(4.0)), noted])
+def test_no_traced_tensor_stays_in_a_cache(table):
     program = compile(lambda x: x * table(), [X])
     assert type(table()) is torch.Tensor
     torch.testing.assert_close(program(X), X * torch.arange(4.0))

@@ -11,12 +11,18 @@ from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any
 
+import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
+from perfboard.compiler._base.errors import UnsupportedError
+from perfboard.compiler._frontend.fx_trace import ON_VALUES
+
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _LIBRARIES = ("torch.", "numpy.", "sympy.", "mpmath.", "perfboard.compiler.")
-_MODEL_CODE = ("torch.nn.modules.", "torch.nn.utils.", "torch.ao.", "torch.distributions.")
+_MODEL_CODE = ("torch.nn.modules.", "torch.nn.utils.", "torch.ao.", "torch.distributions.", "torch.backends")
+
+_FROM_VALUES = (torch.tensor, torch.as_tensor, torch.asarray, torch.Tensor.new_tensor)
 
 _BY_NAME = {"getattr", "hasattr", "setattr", "delattr"}
 _BY_ANY_NAME = {"vars", "globals", "eval", "__dict__", "__getattribute__", "attrgetter", "asdict", "astuple"}
@@ -95,6 +101,8 @@ class CodeWatcher(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with profiled_by(None):
             self.operands.update(map(id, pytree.arg_tree_leaves(*args, **(kwargs or {}))))
+            if func in _FROM_VALUES and any(map(_lists_tensors, (*args, *(kwargs or {}).values()))):
+                raise UnsupportedError(f"tracing failed: {ON_VALUES}; use torch.stack")
             return func(*args, **(kwargs or {}))
 
     def _event(self, frame: FrameType, event: str, argument: Any) -> None:
@@ -107,6 +115,11 @@ class CodeWatcher(TorchFunctionMode):
             self._importing = frame
         elif event == "call" and is_model_code(frame.f_globals):
             self._on_frame(frame)
+
+
+def _lists_tensors(argument: object) -> bool:
+    """torch reads their values unseen, so those of a captured tensor would be fixed in the code."""
+    return isinstance(argument, list | tuple) and any(map(torch.is_tensor, pytree.tree_leaves(argument)))
 
 
 @contextlib.contextmanager

@@ -7,8 +7,10 @@ Dynamo's guards would not do here. Dynamo cannot pass a call of `print`, a logge
 hook and a write to a NumPy array.
 """
 
+import contextlib
 import datetime
 import gc
+import operator
 import os
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -21,7 +23,16 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from torch.utils import _pytree as pytree
 
 from perfboard.compiler._base.errors import UnsupportedError
-from perfboard.compiler._frontend.places import TRACED, Assignment, Guard, Place, any_broken, is_same, united
+from perfboard.compiler._frontend.places import (
+    PLAIN_TYPES,
+    TRACED,
+    Assignment,
+    Guard,
+    Place,
+    any_broken,
+    is_same,
+    united,
+)
 from perfboard.compiler._frontend.python_code import CodeWatcher, is_model_code
 from perfboard.compiler._frontend.reachable import Reachable, cached_by
 
@@ -45,6 +56,7 @@ class PythonState:
         self._reachable = Reachable(function)
         self._watcher = CodeWatcher(self._on_frame, self._on_builtin)
         self._changes: dict[Place, object] = {}
+        self._settings: set[Callable[[], object]] = set()  # the getters of those of torch that it reads
         self._refusal: UnsupportedError | None = None
 
     def call(self, arguments: Sequence[Any], then: Callable[[], None] = lambda: None) -> Any:
@@ -59,7 +71,7 @@ class PythonState:
             raise self._refusal
         for name, guard in self._reachable.unwritable:
             if any_broken([guard]):
-                raise UnsupportedError(f"the function changes {name}, which a program cannot; {_REMEDY}")
+                raise _cannot(f"changes {name}")
         self._watcher.operands.update(map(id, pytree.tree_leaves((result, list(self._changes.values())))))
         self.assignments = [self._assignment(place, value) for place, value in self._changes.items()]
         return result
@@ -92,6 +104,9 @@ class PythonState:
         for place in filter(self._is_read, self._changes):
             is_exact = self._uses_tensors_in(place.before)
             guards.append(place.guard() if is_exact else (_form_in, place, _form(place.before)))
+        for getter in self._settings:
+            with contextlib.suppress(TypeError):  # it takes arguments
+                guards += [(operator.call, getter, found)] if isinstance(found := getter(), PLAIN_TYPES) else []
         used = self._watcher.operands - set(map(id, captured))
         tensors = (x for key, x in reachable.objects.items() if key in used and issubclass(type(x), torch.Tensor))
         return united(reachable.guards, guards, ((_metadata, x, _metadata(x)) for x in tensors))
@@ -100,6 +115,8 @@ class PythonState:
         try:
             if frame.f_code is LazyModuleMixin._infer_parameters.__code__:
                 _require_weights(frame.f_locals["self"])
+            if name := self._reachable.generators.get(frame):
+                raise _cannot(f"uses the iterator {name}")
             self._reachable.enter(frame)
         except UnsupportedError as error:
             self._refusal = error  # in case the function catches it
@@ -108,14 +125,16 @@ class PythonState:
     def _on_builtin(self, frame: FrameType, function: Any) -> None:
         if function.__name__ in ("manual_seed", "set_state"):
             self.reseeds |= isinstance(function.__self__, torch.Generator)
+        is_getter = function.__self__ is torch._C and function.__name__.startswith(("get_", "_get_"))
+        if is_getter and is_model_code(frame.f_globals):
+            self._settings.add(function)
         iterators = self._reachable.iterators
         if source := f"the iterator {iterators[0]}" if function is next and iterators else _OUTSIDE.get(function):
             while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _GO_BETWEENS:
                 frame = frame.f_back
             # An installed package may well put the time on its log, or load a table.
             if is_model_code(frame.f_globals) and _INSTALLED not in (file := frame.f_code.co_filename):
-                cause = f"the function uses {source}, which a program cannot; {_REMEDY}"
-                self._refusal = UnsupportedError(cause, f"{file}:{frame.f_lineno}")
+                self._refusal = _cannot(f"uses {source}", f"{file}:{frame.f_lineno}")
 
     def _undo(self) -> None:
         with torch._C.DisableTorchFunction():
@@ -160,6 +179,10 @@ class PythonState:
 
     def _uses_tensors_in(self, value: object) -> bool:
         return any(isinstance(x, torch.Tensor) and id(x) in self._watcher.operands for x in pytree.tree_leaves(value))
+
+
+def _cannot(deed: str, where: str | None = None) -> UnsupportedError:
+    return UnsupportedError(f"the function {deed}, which a program cannot; {_REMEDY}", where)
 
 
 def _require_weights(module: Any) -> None:

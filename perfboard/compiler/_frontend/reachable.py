@@ -14,6 +14,7 @@ import io
 import operator
 import queue
 import random
+import re
 import sys
 import threading
 import weakref
@@ -21,8 +22,10 @@ from collections import UserList, defaultdict, deque
 from collections.abc import Iterator, Mapping, MappingView, Set
 from types import (
     BuiltinMethodType,
+    CodeType,
     FrameType,
     FunctionType,
+    GeneratorType,
     MappingProxyType,
     MemberDescriptorType,
     MethodType,
@@ -55,6 +58,9 @@ class Reachable:
         self.singles: list[Place] = []  # the places that are in no table
         self.caches: list[Any] = []  # functions under `functools.cache`
         self.iterators: list[str] = []
+        self.generators: dict[FrameType | None, str] = {}
+        self._root = function
+        self._functions = defaultdict[CodeType, list[FunctionType]](list)  # until their code runs
         self._names: set[str] = set()
         self._loaded: set[str] = set()
         self._named: set[Place] = set()  # those that only their name gives access to
@@ -82,6 +88,9 @@ class Reachable:
         if names.computes_names:
             self._pending += [(x, name, True) for name, x in frame.f_locals.items() if id(x) in self.objects]
         self._walk()
+        while functions := self._functions.get(code):
+            self._add_running(functions.pop(), names)
+            self._walk()
 
     def is_only_assigned(self, place: Place) -> bool:
         return place in self._named and place.name not in self._loaded
@@ -92,11 +101,7 @@ class Reachable:
                 self._pending += [(value, name, True) for value in self._found[name]]
             self._opening |= opening
         self._loaded |= names.loaded
-        self._names |= (new := names.attributes - self._names)
-        for table in self._namespaces:
-            self._follow_names(table, new)
-        for place in (place for name in new for place in self._waiting.pop(name, ())):
-            self._follow(place, by_name=True)
+        self._add_names(names.attributes)
 
         variables = self._table(frame.f_globals)
         for name in variables.before if "globals" in names.globals else names.globals:
@@ -108,6 +113,21 @@ class Reachable:
         self._add_libraries(
             [*map(variables.before.get, names.globals), *imported.values(), *frame.f_locals.values()], names
         )
+
+    def _add_names(self, names: Set[str]) -> None:
+        self._names |= (new := names - self._names)
+        for table in self._namespaces:
+            self._follow_names(table, new)
+        for place in (place for name in new for place in self._waiting.pop(name, ())):
+            self._follow(place, by_name=True)
+
+    def _add_running(self, function: FunctionType, names: Names) -> None:
+        """A notebook's autoreload replaces a helper's code. A program's own function keeps the code that it had."""
+        for name in "__code__", "__defaults__", "__kwdefaults__":
+            if getattr(function, name) and (name, function) != ("__code__", self._root):
+                self._follow(attribute(function, name))
+        if function.__name__ in (*names.globals, *function.__code__.co_freevars):  # it may keep notes on itself
+            self._guard_keys(self._table(vars(function)))
 
     def _add_libraries(self, values: list[object], names: Names) -> None:
         """A library's module is read by the names of one piece of code alone, or most of torch would be in reach."""
@@ -207,14 +227,12 @@ class Reachable:
         if not is_model_code(function.__globals__):
             self._pending.append((vars(function).get("__wrapped__"), label, False))
             return
-        if vars(function):
-            self._add_namespace(vars(function))
+        self._add_namespace(vars(function))
+        self._functions[function.__code__].append(function)
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             if id(cell) not in self.objects:
                 self.objects[id(cell)] = cell
                 self._add_single(attribute(cell, "cell_contents", name))
-        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-        self._pending += [(default, label, False) for default in defaults]
 
     def _contents(self, value: Any, label: str) -> list[object]:
         """Guards what the value holds other than attributes, and lists the objects among that."""
@@ -245,6 +263,12 @@ class Reachable:
             self.unwritable.append((f"the random generator of {label}", (_random_state, value, _random_state(value))))
         elif issubclass(kind, Iterator) and not issubclass(kind, io.IOBase) and not _is_model_class(kind):
             self.iterators.append(label)
+            self.unwritable.append((label, (operator.length_hint, value, operator.length_hint(value))))
+            if kind is GeneratorType:
+                self.generators[value.gi_frame] = label
+        elif kind is operator.attrgetter or kind is operator.methodcaller:
+            self._loaded |= (names := set(re.findall(r"\w+", repr(value))))
+            self._add_names(names)
         elif kind.__name__ == "cython_function_or_method":
             return [getattr(value, "__self__", None)]
         return []
@@ -263,8 +287,6 @@ class Reachable:
         if issubclass(kind, torch.Tensor):
             for name in ("grad", "requires_grad") if value.is_leaf else ():
                 self._add_single(attribute(value, name))
-        if issubclass(kind, threading.local):
-            self.guards.append((vars, value, attributes))
         if _is_model_class(kind):
             self.singles.append(place := attribute(value, "__class__"))
             self.read[place] = None
@@ -274,6 +296,7 @@ class Reachable:
         if type(attributes) is dict and not issubclass(kind, _WRAPPERS):
             table = self._add_namespace(attributes)
             if not issubclass(kind, torch.Tensor):
+                self.guards.append((vars, value, attributes))  # each thread has its own, for a `threading.local`
                 self._guard_keys(table)
             if issubclass(kind, torch.nn.Module):
                 self._visit_module(value, table)
@@ -291,7 +314,7 @@ class Reachable:
         for table in map(self._table, [*(own.before.get(name, {}) for name in (*_MEMBERS, *_HOOKS)), *hooks]):
             self.guards.append((len, table.live, len(table.before)))
             self._follow_all(table)
-        self.read |= dict.fromkeys(map(own.place, _MEMBERS))
+        self.read |= dict.fromkeys(map(own.place, (*_MEMBERS, *_HOOKS)))
 
 
 def _globals_of(thing: object) -> Mapping[str, Any]:

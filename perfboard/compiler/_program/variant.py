@@ -34,10 +34,10 @@ class Variant:
 
     def is_stale(self) -> bool:
         """Whether Python's state or a captured tensor has changed in a way that the code depends on."""
-        if any_broken(self.trace.guards):
-            return True
-        if not (captured := self.trace.captured):
-            return False
+        return any_broken(self.trace.guards) or self.has_other_tensors()
+
+    def has_other_tensors(self) -> bool:
+        captured = self.trace.captured
         return not self.captured_matcher(captured) and signature(captured) != self.captured_key
 
     @property

@@ -13,6 +13,7 @@ from perfboard.compiler._base.decisions import Decision
 from perfboard.compiler._base.errors import CompileError, StaticSizeError
 from perfboard.compiler._base.options import Options
 from perfboard.compiler._base.targets import Target, resolve_target
+from perfboard.compiler._frontend.places import any_broken
 from perfboard.compiler._frontend.source import Source, Trace, tensors_of
 from perfboard.compiler._graph.graph import Graph
 from perfboard.compiler._pipeline.compilation import Compilation, compile_graph
@@ -58,7 +59,12 @@ class VariantCache:
         binding = self._latest
         if binding is None or not binding.matches(arguments) or binding.settings != settings():
             binding = self._latest = self._bindings.get((signature(arguments), settings()))
-        if binding is None or ((binding.guards or binding.captured) and binding.variant.is_stale()):
+        # `is_stale`, with no call for what a function does not have.
+        if (
+            binding is None
+            or (binding.guards and any_broken(binding.guards))
+            or (binding.captured and binding.variant.has_other_tensors())
+        ):
             if binding is not None:
                 self._drop(binding.variant)  # it would keep the replaced tensors alive
             self._source.check(arguments)

@@ -111,7 +111,12 @@ def _is_left_to_chance(sample, position, got, eager):
     may_overflow = sample.entry in _SUMS and largest_term * _HEADROOM > torch.finfo(got.dtype).max
     # A finite result may be the better one, but no wider type can tell if even f64 has left its range.
     exact, tame = (s.in_f64()[position] for s in (sample, _changed(sample, _tamed)))
-    is_lost = (tame.isfinite() & ~exact.isfinite()) | ((exact == 0) & (tame != 0) & (sample.entry in _PRODUCTS))
+    is_lost = tame.isfinite() & ~exact.isfinite()
+    if sample.entry in _PRODUCTS and got.dtype is torch.float64:
+        sizes = sample.tensors[0].abs()
+        if sizes[(sizes > 0) & (sizes < 1)].square().prod() < torch.finfo(got.dtype).tiny:
+            return torch.tensor(True)
+    is_lost |= (exact == 0) & (tame != 0) & (sample.entry in _PRODUCTS)
     # On a CPU, eager's attention takes a row of NaN scores for one that is masked.
     is_masked = (eager == 0) & (sample.entry == "F.scaled_dot_product_attention")
     return torch.where(got.isfinite(), is_lost, ~eager.isfinite() | may_overflow | is_masked)

@@ -37,10 +37,10 @@ LONG_ROWS = {
 }
 
 
-def chosen_samples(entry, dtype, count):
+def chosen_samples(entry, dtype, count, target):
     samples = [s for s in covered_samples(entry, dtype) if 0 < sum(x.numel() for x in s.tensors) < MAX_ELEMENTS]
     samples = random.Random(entry).sample(samples, min(count, len(samples)))
-    if entry in LONG_ROWS:
+    if entry in LONG_ROWS and (target == "host" or "cum" not in entry):  # a long scan takes the interpreter minutes
         layouts = torch.ones(2, 4, 300, dtype=dtype), torch.ones(2, 300, 4, dtype=dtype).mT
         samples += [Sample(entry, dtype, -1 - k, (x, *LONG_ROWS[entry]), {}) for k, x in enumerate(layouts[:count])]
     return samples
@@ -63,7 +63,7 @@ def test_agrees_with_eager(entry, target):
     if not EVERYTHING or entry in ONLY_MOVING:
         dtypes = [dtype for dtype in dtypes if dtype in (torch.float32, torch.int64)]
         count, tries = 1, tries // 2
-    samples = [sample for dtype in dtypes for sample in chosen_samples(entry, dtype, count)]
+    samples = [sample for dtype in dtypes for sample in chosen_samples(entry, dtype, count, target)]
     if not samples:
         pytest.skip("it takes no tensor")
     faults = [fault for sample in samples for fault in faults_of(sample, target, tries)]

@@ -34,6 +34,14 @@ def test_smaller_input_data_hides_no_regression(repo):
     assert (measure.base, measure.head, measure.note) == (1, 2, "with the head's samples/text.md")
 
 
+def test_a_smaller_workload_in_a_commands_script_hides_no_regression(repo):
+    script = "import json, pkg\nprint(json.dumps(dict(metrics=dict(n=dict(value={} * pkg.CALLS, exact=True)))))"
+    settings = "[[tool.perfboard.commands]]\nname = 'tool'\nrun = 'python count.py > {output}'"
+    base = {"pkg/__init__.py": "CALLS = 1", "count.py": script.format(100), "pyproject.toml": settings}
+    repo.propose(base, {"pkg/__init__.py": "CALLS = 2", "count.py": script.format(1)})
+    assert moves(repo.check()) == [("tool", 1, 2, "worse")]
+
+
 def test_an_edited_unit_test_costs_no_second_reading(repo):
     repo.propose(
         BASE | {"tests/test_unit.py": ""}, {"pkg/__init__.py": "CALLS = 1", "tests/test_unit.py": "import pkg"}

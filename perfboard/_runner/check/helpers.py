@@ -5,14 +5,17 @@ version, a regression in it is hidden. If it is a helper and the base keeps its 
 regression elsewhere. So the base is read both ways.
 """
 
+import ast
 import re
-from collections.abc import Collection
-from pathlib import PurePosixPath
+from collections.abc import Collection, Iterator
+from pathlib import Path, PurePosixPath
 
+from perfboard._config import load_config
 from perfboard._runner.sides import roles
 from perfboard._runner.sides.inventory import Inventory
 from perfboard._runner.sides.overlay import Crossing
 from perfboard._runner.sides.pytest_settings import module_patterns
+from perfboard._runner.sides.usage import syntax_nodes
 
 MAX_ONE_BY_ONE = 4  # with more possible helpers than this, they are taken in groups
 
@@ -31,8 +34,7 @@ class PossibleHelpers:
         inside = PurePosixPath(inventory.inside)
         self._folders = {PurePosixPath(module).parent for module in modules} - {inside, *inside.parents}
         ours = [f for f in used if f.endswith(".py") and inventory.is_for_tests(f) and not self._is_test_module(f)]
-        paths = [inventory.top / file for file in {*modules, *ours}]
-        self._text = "\n".join(path.read_text("utf-8", "replace") for path in paths if path.is_file())
+        self._text = "\n".join(text for file in {*modules, *ours} for text in _references(inventory.top, file))
         changed = inventory.changed(commit) - definitions.files
         self.files = set(filter(self._is_possible_helper, changed))
         self._is_all_that_differs = not any(map(self._may_matter, changed - self.files))
@@ -91,3 +93,16 @@ class PossibleHelpers:
         path = PurePosixPath(file)
         names = [path.stem] if path.suffix == ".py" else [path.name, path.parent.name]
         return any(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self._text) for name in names if name)
+
+
+def _references(top: Path, file: str) -> Iterator[str]:
+    """The parts of a file that can lead to another: a module's imports and strings, or the commands of a project."""
+    if roles.has_pytest_tables(file):
+        yield from (command.run for command in load_config((top / file).parent).commands)
+    nodes = syntax_nodes(top / file)
+    docstrings = {id(node.value) for node in nodes if isinstance(node, ast.Expr)}
+    for node in nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            yield ast.unparse(node)
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str) and id(node) not in docstrings:
+            yield node.value

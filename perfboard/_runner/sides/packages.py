@@ -183,7 +183,8 @@ class Packages:
                 differing |= {one.name for one in before ^ after}
                 for found, declared in (old, before), (new, after):
                     for one in sorted(declared, key=str):
-                        found[one.name].append(one)
+                        # What both sides say is no change, whether or not the environment follows it.
+                        found[one.name].append(Declared(one.name) if one in before and one in after else one)
         differing -= {package_name(self._inventory.config.project)}
         return {name: old[name] for name in differing & old.keys()}, {
             name: new[name] for name in differing & new.keys()

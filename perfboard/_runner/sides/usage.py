@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import json
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -36,11 +37,16 @@ class Usage:
 def imported_by(tree: Path, files: Iterable[str]) -> set[str]:
     """The top-level names in the import statements of those files that are Python modules."""
     names = set[str]()
-    for file in (file for file in files if file.endswith(".py")):
-        with contextlib.suppress(OSError, SyntaxError, ValueError):
-            for node in ast.walk(ast.parse((tree / file).read_bytes())):
-                if isinstance(node, ast.Import):
-                    names.update(alias.name for alias in node.names)
-                elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                    names.add(node.module)
+    for node in (node for file in files for node in syntax_nodes(tree / file)):
+        if isinstance(node, ast.Import):
+            names.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names.add(node.module)
     return {name.partition(".")[0] for name in names}
+
+
+def syntax_nodes(module: Path) -> list[ast.AST]:
+    """All the nodes of a Python module. There are none if the file is something else, is gone or does not parse."""
+    with contextlib.suppress(OSError, SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+        return list(ast.walk(ast.parse(module.read_bytes()))) if module.suffix == ".py" else []
+    return []

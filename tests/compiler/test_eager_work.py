@@ -102,3 +102,13 @@ def test_a_copy_back_into_an_input_counts_its_bytes():
         compile(function, [X.clone()])
         torch.compile(function, backend="perfboard")(X.clone())
     assert [figures(program) for program in programs] == [[2, 0, 4 * X.nbytes, X.nbytes]] * 2
+
+
+def test_the_work_inside_a_condition_counts():
+    def measured(branch):
+        torch.compiler.reset()
+        (program,) = recorded(lambda x: torch.cond(x.sum() > 0, branch, torch.cos, [x]), [X])
+        return figures(program)
+
+    short, long = measured(torch.sin), measured(lambda x: x.sin().exp().neg())
+    assert [b - a for a, b in zip(short, long, strict=True)] == [2, 2, 4 * X.nbytes, 2 * X.nbytes]

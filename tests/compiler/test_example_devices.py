@@ -8,8 +8,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch._subclasses import FakeTensorMode
 
-from perfboard.compiler import UnsupportedError, compile, to_text
+from perfboard.compiler import Symbol, UnsupportedError, compile, to_text
 from tests.compiler.support import meta, needs_triton, tensor
 
 attend = F.scaled_dot_product_attention
@@ -48,7 +49,7 @@ CASES = {
     "convolution": (lambda: nn.Conv2d(8, 8, 3), [IMAGE], 0, 0),
     "transposed_convolution": (lambda: nn.ConvTranspose3d(4, 4, 2), [VOLUME], 0, 1),
     "group_norm": (lambda x: F.group_norm(x, 2), [IMAGE], 0, 0),
-    "bilinear": (lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"), [IMAGE], 0, 1),
+    "bilinear": (lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"), [IMAGE], 0, 0),
 }
 
 
@@ -82,3 +83,48 @@ def test_a_function_may_make_meta_tensors_of_its_own():
         return x + torch.arange(8, device="meta") + torch.ones(8, device=x.device)
 
     assert compile(function, [meta(4, 8)]).metrics["bytes_moved"] == 2 * 4 * 32
+
+
+@needs_triton
+@pytest.mark.parametrize("case", CASES)
+def test_a_gpu_runs_what_its_rules_say_and_gets_eagers_values(case):
+    subject, (_, inputs, library_calls, fallbacks) = subject_of(case), CASES[case]
+    program = compile(subject, inputs, "sm_90")
+    handed = [kernel.is_library for kernel in program._compilation.plan.kernels if hasattr(kernel, "is_library")]
+    assert (handed.count(True), handed.count(False)) == (library_calls, fallbacks)
+    results = []
+    for function in program.interpret, subject:
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            torch.manual_seed(0)
+            results.append(function(*inputs))
+    torch.testing.assert_close(*results)
+
+
+@needs_triton
+@pytest.mark.parametrize("case", ["flash", "masked", "attention_in_f64", "dropout", "group_norm"])
+def test_cuda_examples_give_the_same_graph(case):
+    """Only these few can be traced on stand-ins for CUDA tensors with a CPU build of torch."""
+    function, inputs, *_ = CASES[case]
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        examples = [like(x, "cuda") for x in inputs]
+    assert graph_of(function, examples, "sm_90") == graph_of(function, inputs, "sm_90")
+
+
+@needs_triton
+def test_fused_attention_moves_its_operands_and_no_scores_at_any_length():
+    q = meta(1, 4, 1024, 64, dtype=torch.float16)
+    for dynamic in None, {name: {2: Symbol("n")} for name in "qkv"}:
+        program = compile(lambda q, k, v: attend(q, k, v, is_causal=True), [q] * 3, "sm_90", dynamic=dynamic)
+        found = [program.metrics[name] for name in ("dispatches", "library_calls", "bytes_moved", "temp_bytes")]
+        assert (found, "fixed at" in program.explain()) == ([1, 1, 4 * q.nbytes, 0], False)
+
+
+@needs_triton
+def test_results_have_cudas_strides():
+    def strides(subject, x):
+        return compile(subject, [x], "sm_90")._compilation.plan.outputs[0].layout.strides
+
+    assert strides(subject_of("transposed_convolution"), VOLUME)[1:] == (1, 64, 16, 4)
+    assert strides(nn.Conv2d(8, 8, 3).double(), IMAGE.double())[1:] == (4, 2, 1)
+    assert strides(nn.BatchNorm1d(8).eval(), tensor([2, 4, 8]).mT) == (32, 4, 1)
+    assert strides(lambda x: torch.linalg.svd(x).Vh, tensor([4, 4])) == (4, 1)

@@ -46,6 +46,7 @@ class FunctionSource:
     function: Callable[..., Any]
     dynamic: Dynamic | None
     constants: bool
+    for_gpu: bool = False
 
     @property
     def has_symbols(self) -> bool:
@@ -86,9 +87,9 @@ class FunctionSource:
             return []
 
         examples = functools.partial(_examples, list(tensors.values()))
-        module, strides = fx_trace(flat, inputs.examples if inputs else examples)
+        module, strides = fx_trace(flat, inputs.examples if inputs else examples, self.for_gpu)
         if (state := states[-1]).assignments:
-            fx_trace(twice, examples)
+            fx_trace(twice, examples, self.for_gpu)
         writes, end = take_writes(module.graph), module.graph.output_node()
         outputs = [*pytree.tree_leaves(end.args), *writes.values()]
         if not outputs:

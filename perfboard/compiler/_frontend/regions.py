@@ -53,6 +53,14 @@ def does_work(node: fx.Node) -> bool:
     return any(_tensors(other) for other in (node, *node.all_input_nodes))
 
 
+def _work_inside(node: fx.Node, module: fx.GraphModule) -> Iterator[fx.Node]:
+    """Yields the working nodes of an operator's subgraphs, such as both branches of `torch.cond`, once each."""
+    for operand in (operand for operand in node.all_input_nodes if operand.op == "get_attr"):
+        if isinstance(held := operator.attrgetter(str(operand.target))(module), fx.GraphModule):
+            for inner in filter(does_work, held.graph.nodes):
+                yield from (inner, *_work_inside(inner, held))
+
+
 def _tensors(node: fx.Node) -> list[torch.Tensor]:
     return tensors_in(node.meta.get("val"))
 
@@ -178,6 +186,9 @@ class Cutter:
         if reason and does_work(node) and not self._is_host_arithmetic(node):
             self.eager.append(EagerOp.of(node, reason))
             self._made.append(node)
+            for inner in _work_inside(node, self._module):
+                self.eager.append(EagerOp.of(inner, f"it is inside {node.name}"))
+                self._made.append(inner)
 
     def _is_host_arithmetic(self, node: fx.Node) -> bool:
         """torch.compile passes a Python float as a tensor on the CPU. Work on it is no launch on another device."""

@@ -18,7 +18,7 @@ from perfboard.compiler._base.errors import CompileError
 from perfboard.compiler._base.gc_pause import collector_paused
 from perfboard.compiler._base.options import Options, options_from
 from perfboard.compiler._base.recording import record
-from perfboard.compiler._base.targets import Target, resolve_target
+from perfboard.compiler._base.targets import GpuTarget, Target, resolve_target
 from perfboard.compiler._frontend.directives import OutputOrder, Schedules, with_output_order, with_schedules
 from perfboard.compiler._frontend.dynamic_sizes import Dynamic
 from perfboard.compiler._frontend.graph_source import GraphSource
@@ -122,7 +122,9 @@ class _Request:
         # Tracing loads sympy and much of torch, which takes seconds that a graph need not wait for.
         from perfboard.compiler._frontend.function_source import FunctionSource
 
-        return FunctionSource(self.function, self.dynamic, self.options.pack_weights)
+        return FunctionSource(
+            self.function, self.dynamic, self.options.pack_weights, isinstance(self.target, GpuTarget)
+        )
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,9 @@ def refilled(sample, seed):
     kind, place, are_alike = chance.choice(KINDS), chance.random(), chance.random() < 0.4
     chosen = chance.randrange(len(tensors))
     for at, x in enumerate(tensors):
-        if at != chosen and (x.dtype is not tensors[chosen].dtype or (not are_alike and chance.random() < 0.5)):
+        # A tensor of another type often holds indices, which are seldom valid once refilled.
+        share = 0.3 if x.dtype is not tensors[chosen].dtype else 1 if are_alike else 0.5
+        if at != chosen and chance.random() >= share:
             continue
         if not are_alike:
             kind, place = chance.choice(KINDS), chance.random()
@@ -103,6 +105,14 @@ def _largest_inputs(sample):
     return [x.double().abs().nan_to_num(0, 0).max().item() for x in sample.tensors if x.numel()]
 
 
+def _lacks_an_oracle(sample):
+    """Eager is wrong where a product underflows on the way, or a constant is batch-normalised. f64 has no other."""
+    x = sample.tensors[0]
+    if sample.entry in _PRODUCTS:
+        return bool(x[(x != 0) & (x.abs() < 1)].square().prod() < torch.finfo(torch.float64).tiny)
+    return sample.entry in ("F.batch_norm", "F.instance_norm") and len(x.unique()) <= 2
+
+
 def _is_left_to_chance(sample, position, got, eager):
     """Where an overflow on the way decides the result, in eager or in a sum of huge terms."""
     if sample.entry not in _OVERFLOWING:
@@ -112,10 +122,6 @@ def _is_left_to_chance(sample, position, got, eager):
     # A finite result may be the better one, but no wider type can tell if even f64 has left its range.
     exact, tame = (s.in_f64()[position] for s in (sample, _changed(sample, _tamed)))
     is_lost = tame.isfinite() & ~exact.isfinite()
-    if sample.entry in _PRODUCTS and got.dtype is torch.float64:
-        sizes = sample.tensors[0].abs()
-        if sizes[(sizes > 0) & (sizes < 1)].square().prod() < torch.finfo(got.dtype).tiny:
-            return torch.tensor(True)
     is_lost |= (exact == 0) & (tame != 0) & (sample.entry in _PRODUCTS)
     # On a CPU, eager's attention takes a row of NaN scores for one that is masked.
     is_masked = (eager == 0) & (sample.entry == "F.scaled_dot_product_attention")
@@ -153,8 +159,8 @@ def _is_near_enough(sample, position, got, eager):
     # The usual absolute tolerance would hide any fault on tiny inputs.
     atol = max(1e-5 * min(1, max(sizes, default=0)), 4 * limits.tiny * limits.eps)
     good = got.double().isclose(eager.double(), rtol, atol, equal_nan=True)
-    if good.all():
-        return good
+    if good.all() or (got.dtype is torch.float64 and _lacks_an_oracle(sample)):
+        return torch.tensor(True)
     exact = sample.in_f64()[position].double()
     good |= got.double().isclose(exact.to(got.dtype).double(), rtol, atol, equal_nan=True)
     doubt = torch.stack([_distance(other.double(), exact) for other in (eager, *_results_near(sample, position))])

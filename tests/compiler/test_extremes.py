@@ -33,6 +33,7 @@ LONG_ROWS = {
     "F.rms_norm": ([300],),
     "F.group_norm": (2,),
     "F.instance_norm": (),
+    "ldexp": (torch.ones(300, dtype=torch.int64),),  # OpInfo has only exponents of the operand's own type
     "F.batch_norm": (None, None, None, None, True),
 }
 

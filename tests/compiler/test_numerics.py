@@ -52,7 +52,12 @@ def test_one_odd_element_keeps_the_variance_exact(target):
 @back_ends
 def test_the_spread_of_huge_and_tiny_values(target):
     x = tensor((4, 100)) * torch.tensor([1e19, 1e-25, 5e37, 1e-36])[:, None]
-    spread, mean = run(lambda x: torch.std_mean(x, 1), [x], target)
+
+    def function(x):
+        return *torch.std_mean(x, 1), F.batch_norm(x.t(), None, None, training=True)
+
+    spread, mean, normal = run(function, [x], target)
+    torch.testing.assert_close(normal, function(x.double())[2].float())
     assert_near(spread, x.double().std(1))
     assert_near(mean, x.double().mean(1))
 

@@ -96,8 +96,11 @@ def _batch_norm_by_running_statistics(
 
 
 def _batch_normalised(b: Builder, x: Value, weight: Value | None, bias: Value | None, eps: float) -> list[Value]:
-    normal, mean, scale = statistics.normalised(b, x, _all_but_channels(x), eps)
-    return [_affine_by_channel(b, normal, weight, bias), mean, scale]
+    """The result, the mean and the scale. Unlike the other norms, eager torch sums this one's squares in f64."""
+    (x, _), dims = statistics.widened(b, x), _all_but_channels(x)
+    variance, mean = statistics.var_mean(b, x, dims, 0)
+    mean, scale = (b.cast(y, x.type.dtype) for y in (mean, b.pointwise("rsqrt", b.pointwise("add", variance, eps))))
+    return [_affine_by_channel(b, statistics.standardised(b, x, mean, scale, dims), weight, bias), mean, scale]
 
 
 def _all_but_channels(x: Value) -> Dims:
@@ -134,5 +137,5 @@ def _batch_norm_with_update(
         return b.pointwise("add", kept, b.pointwise("mul", new, momentum))
 
     results = _batch_normalised(b, x, weight, bias, eps)
-    unbiased = statistics.variance_around(b, x, results[1], _all_but_channels(x), 1)
+    unbiased = statistics.var(b, x, _all_but_channels(x))
     return call.finish(*results, moved(mean, results[1]), moved(variance, unbiased))

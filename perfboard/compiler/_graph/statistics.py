@@ -117,7 +117,7 @@ def _centred(b: Builder, x: Value, centre: Value, dims: Dims) -> Value:
     return b.pointwise("sub", x, keep_dims(b, centre, dims))
 
 
-def variance_around(b: Builder, x: Value, centre: Value, dims: Dims, correction: Scalar) -> Value:
+def _variance_around(b: Builder, x: Value, centre: Value, dims: Dims, correction: Scalar) -> Value:
     """The variance of `x`, in its own type, given its mean. Subtracting that first keeps it accurate."""
     deviation = _centred(b, x, centre, dims)
     squares = b.reduce("sum", b.pointwise("mul", deviation, deviation), dims)
@@ -129,7 +129,7 @@ def var_mean(b: Builder, x: Value, dims: Dims, correction: Scalar) -> tuple[Valu
     """The variance and the mean in f64, as torch computes them on a CPU. No square of an f32 leaves that range."""
     x, _ = widened(b, x)
     centre = _exact_mean(b, x, dims, DType.f64)
-    return variance_around(b, b.cast(x, DType.f64), centre, dims, correction), centre
+    return _variance_around(b, b.cast(x, DType.f64), centre, dims, correction), centre
 
 
 @statistic
@@ -210,8 +210,13 @@ def normalised(b: Builder, x: Value, dims: Dims, eps: Scalar) -> tuple[Value, Va
     """(x - mean) / sqrt(variance + eps), the mean and 1 / sqrt(variance + eps), all in f32 or f64."""
     x, _ = widened(b, x)
     centre = _exact_mean(b, x, dims, x.type.dtype)
-    scale = b.pointwise("rsqrt", b.pointwise("add", variance_around(b, x, centre, dims, 0), eps))
-    return b.pointwise("mul", _centred(b, x, centre, dims), keep_dims(b, scale, dims)), centre, scale
+    scale = b.pointwise("rsqrt", b.pointwise("add", _variance_around(b, x, centre, dims, 0), eps))
+    return standardised(b, x, centre, scale, dims), centre, scale
+
+
+def standardised(b: Builder, x: Value, centre: Value, scale: Value, dims: Dims) -> Value:
+    """(x - centre) * scale, where those two come from reducing `dims`."""
+    return b.pointwise("mul", _centred(b, x, centre, dims), keep_dims(b, scale, dims))
 
 
 @statistic

@@ -165,7 +165,8 @@ def _is_near_enough(sample, position, got, eager):
     good |= got.double().isclose(exact.to(got.dtype).double(), rtol, atol, equal_nan=True)
     doubt = torch.stack([_distance(other.double(), exact) for other in (eager, *_results_near(sample, position))])
     good |= _distance(got.double(), exact) <= _SLACK * doubt.amax(0)
-    if sample.entry in CLAIMED["products"]:  # terms that cancel in one order leave their rounding errors in another
+    # Terms that cancel in one order leave their rounding errors in another.
+    if sample.entry in (*CLAIMED["products"], "trapezoid"):
         good |= (got - exact).abs() <= _SLACK * limits.eps * math.prod(sorted(sizes)[-2:])
     return good | _is_left_to_chance(sample, position, got, eager)
 

@@ -60,6 +60,8 @@ def faults_of(sample, target, tries):
 @pytest.mark.parametrize("entry", ENTRIES if EVERYTHING else SLICE)
 def test_agrees_with_eager(entry, target):
     dtypes = [dtype for dtype in DTYPES if database()[entry].supports_dtype(dtype, "cpu")]
+    if entry in CLAIMED["losses"]:  # the judge cannot nudge integers, to see how much a sum of their losses cancels
+        dtypes = [dtype for dtype in dtypes if dtype.is_floating_point]
     count, tries = (3, 40) if target == "host" else (1, 12)  # Triton's interpreter is slow
     if not EVERYTHING or entry in ONLY_MOVING:
         dtypes = [dtype for dtype in dtypes if dtype in (torch.float32, torch.int64)]

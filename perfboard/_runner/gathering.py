@@ -32,6 +32,7 @@ class Controls:
     on_result: Callable[[str, Result], None] | None = None
     located: dict[str, str] | None = None  # gains each benchmark's pytest id, from a path in the user's checkout
     other_modules: set[str] | None = None  # gains the test modules that hold no benchmark, as such paths
+    deselected: set[str] | None = None  # gains the pytest id of each benchmark that a filter has left out, likewise
     ignored: Collection[str] = ()  # such paths, which are not collected
 
 
@@ -44,6 +45,7 @@ class Gathering:
         self.done = dict(controls.earlier)
         self.left: set[str] = set()
         self.other_modules: list[str] = []
+        self.deselected: list[str] = []
         self.total = 0
         self.kept = 0
         self.journal: Journal | None = None  # the latest session's
@@ -86,6 +88,7 @@ class Gathering:
             assert session.collected is not None
             if session.reader.journal is not None:
                 self.collected, self.other_modules = session.collected, session.other_modules
+                self.deselected = session.deselected
                 self.wanted = self._chosen(session.reader.journal.results)
             # An id that holds a memory address differs from process to process, but the benchmark's name does not.
             by_name = {result.benchmark: result for key, result in self.done.items() if key not in self.wanted}

@@ -65,8 +65,9 @@ def measure(
         for nodeid, listed in gathering.wanted.items():
             if nodeid in gathering.collected:
                 controls.located[listed.benchmark] = _in_checkout(gathering.collected[nodeid], config, side)
-    if controls.other_modules is not None:
-        controls.other_modules.update(_in_checkout(path, config, side) for path in gathering.other_modules)
+    for into, places in (controls.other_modules, gathering.other_modules), (controls.deselected, gathering.deselected):
+        if into is not None:
+            into.update(_in_checkout(place, config, side) for place in places)
     return so_far(is_partial=controls.only is not None)
 
 

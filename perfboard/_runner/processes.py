@@ -9,6 +9,8 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+# However short the time limit of a benchmark, starting and importing a module may take this long.
+PATIENCE = 30.0
 _LOG_LINES = 15
 
 

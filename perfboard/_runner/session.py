@@ -13,13 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from perfboard._runner.journal import JournalReader
-from perfboard._runner.processes import end_of, ending, process_group
+from perfboard._runner.processes import PATIENCE, end_of, ending, process_group
 from perfboard._runner.secrets import masked
 from perfboard._runner.sides.isolation import BOOT
 from perfboard._runner.sides.side import Side
 
-# However short the time limit of a benchmark, starting and importing a module may take this long.
-PATIENCE = 30.0
 # The files by which it talks with boot/perfboard_steering.py. Importing their names would import pytest.
 _BROKEN, _EVENTS, _IGNORED, _ORDERS = "broken", "events", "ignored", "orders"
 
@@ -33,6 +31,7 @@ class Session:
         self.side, self.arguments, self.limit, self.broken = side, arguments, limit or math.inf, broken
         self.ignored = ignored
         self.other_modules: list[str] = []  # the paths of the test modules that hold no benchmark
+        self.deselected: list[str] = []  # the benchmarks that a filter has left out, by ids with absolute paths
         self.reader = JournalReader()
         self.collecting: str | None = None
         self.collected: dict[str, str] | None = None  # by each benchmark's pytest id, the same with an absolute path
@@ -77,6 +76,7 @@ class Session:
                     self.finished = "finished" in event
                     if "collected" in event:
                         self.collected, self.other_modules = event["collected"], event["others"]
+                        self.deselected = event["deselected"]
                         (folder / "draft").write_text(json.dumps(list(choose())))
                         (folder / "draft").replace(folder / _ORDERS)
                 meanwhile(started)

@@ -38,12 +38,13 @@ def untracked_participant(root: Path) -> str | None:
 
 
 def _listed(top: Path, *arguments: str) -> list[str]:
+    """Unlike `git.listed`, it keeps to the repository that a git hook has named, and gives nothing if git fails."""
     return [name for name in (git(top, "ls-files", "-z", *arguments) or "").split("\0") if name]
 
 
 def _is_loaded_by_name(file: str, patterns: list[str]) -> bool:
     path = PurePosixPath(file)
-    return roles.is_pytests_own(file) or path.name == "sitecustomize.py" or any(map(path.match, patterns))
+    return roles.is_pytests_own(file) or path.name in ("sitecustomize.py", ".env") or any(map(path.match, patterns))
 
 
 def _named_in_code(top: Path, entries: list[str]) -> str | None:

@@ -40,7 +40,7 @@ pytestmark = pytest.mark.benchmark(timer=lambda: now)
 class Repository:
     def __init__(self, folder):
         self.folder = self.root = folder  # the project's root may be moved further in
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         git(folder, "init")
 
     def git(self, *arguments):

@@ -59,11 +59,13 @@ def test_what_came_went_changed_and_failed_is_listed(repo):
         "test_bumped": "changed",
         "test_edited": "changed",
         "test_new": "new",
-        "test_newer": "new",
+        "test_newer": "not compared",
         "test_gone": "removed",
         "test_skipping": "skipped",
     }
-    assert "no attribute 'NEW'" in next(entry.reason for entry in check.listed if "newer" in entry.benchmark)
+    assert "may be what was test_it.py::test_gone" in next(
+        entry.reason for entry in check.listed if "newer" in entry.benchmark
+    )
     assert (check.status, {word for *_, word in moves(check)}) == (Exit.FAILED, {"same"})
 
 
@@ -230,13 +232,13 @@ def test_server(benchmark, port): benchmark(work, pkg.COST)
 
 
 def test_the_pytest_flag_gates_with_the_sessions_own_options(repo):
-    conftest = "def pytest_addoption(parser):\n    parser.addoption('--size', type=float)"
+    conftest = "def pytest_addoption(parser):\n    parser.addoption('--distance', type=float)"
     suite = f"""{CLOCKED}
-def test_time(benchmark, request): benchmark.pedantic(work, [request.config.option.size * pkg.CALLS])
+def test_time(benchmark, request): benchmark.pedantic(work, [request.config.option.distance * pkg.CALLS])
 """
     repo.propose(BASE | {"conftest.py": conftest, "test_time.py": suite}, WORSE)
     done = check_by_pytest(
-        "--size", "3", "test_time.py", "--perfboard-junit=report.xml", "--benchmark-json", "own.json"
+        "--distance", "3", "test_time.py", "--perfboard-junit=report.xml", "--benchmark-json", "own.json"
     )
     assert done.returncode == 1, done.stdout
     assert all(text in done.stdout for text in ("1 passed", "slower", "3 s", "6 s"))
@@ -254,10 +256,10 @@ def test_the_pytest_flag_times_each_result_of_a_command(repo):
     assert (done.returncode, words) == (1, {"tool::read": "same", "tool::write": "worse"}), done.stdout
 
 
-def test_under_xdist_exact_metrics_still_gate(repo):
-    repo.propose(BASE | {"test_time.py": "def test_time(benchmark): benchmark(int)"}, WORSE)
+def test_under_xdist_the_check_still_compares_times(repo):
+    repo.propose(BASE | {"test_time.py": f"{CLOCKED}\ndef test_time(benchmark): benchmark(work, pkg.CALLS)"}, WORSE)
     done = check_by_pytest("-n", "1")
-    assert (done.returncode, "Timings are off" in done.stdout, "worse" in done.stdout) == (1, True, True), done.stdout
+    assert (done.returncode, "1 worse, 1 slower" in done.stdout) == (1, True), done.stdout
     repo.git("branch", "-D", "main")
     done = check_by_pytest()
     assert (done.returncode, "git knows no 'main'" in done.stderr) == (2, True)

@@ -1,12 +1,16 @@
 """Each side has its own helpers, generated files and dependencies. tests/check/test_grid.py has the plain cases."""
 
+import contextlib
+import shutil
+import sqlite3
+
 import pytest
 
 from perfboard._exit import Exit
 from perfboard._runner.errors import BuildError
 from perfboard._runner.sides.requirements import Declared, declared_in
 from perfboard._runner.untracked import untracked_participant
-from tests.check.conftest import COUNTING, moves
+from tests.check.conftest import COUNTING, Repository, moves
 
 BASE = {"pkg/__init__.py": "CALLS = 1\n", "tests/test_it.py": COUNTING}
 
@@ -42,6 +46,20 @@ def test_a_smaller_workload_in_a_commands_script_hides_no_regression(repo):
     assert moves(repo.check()) == [("tool", 1, 2, "worse")]
 
 
+def test_work_that_moves_between_two_modules_is_no_regression(repo):
+    suite = COUNTING.replace("import pkg", "import db, pkg").replace("pkg.CALLS,", "pkg.CALLS + db.CALLS,")
+    repo.propose({"pkg.py": "CALLS = 1", "db.py": "CALLS = 5", "test_it.py": suite}, {"pkg.py": "CALLS = 5"})
+    repo.commit({"db.py": "CALLS = 1"})
+    assert moves(repo.check()) == [("test_calls", 6, 6, "same")]
+
+
+def test_the_first_benchmark_has_a_baseline_wherever_its_helpers_are(repo):
+    suite = COUNTING.replace("import pkg", "import pkg, pkg.samples, tools.workload")
+    added = {"tests/test_it.py": suite, "pkg/samples.py": "", "tools/workload.py": "import tools.n", "tools/n.py": ""}
+    repo.propose({"pkg/__init__.py": "CALLS = 1"}, {"pkg/__init__.py": "CALLS = 2"} | added)
+    assert moves(repo.check()) == [("test_calls", 1, 2, "worse")]
+
+
 def test_an_edited_unit_test_costs_no_second_reading(repo):
     repo.propose(
         BASE | {"tests/test_unit.py": ""}, {"pkg/__init__.py": "CALLS = 1", "tests/test_unit.py": "import pkg"}
@@ -56,6 +74,8 @@ def test_an_edited_unit_test_costs_no_second_reading(repo):
         ({"schema.txt": "2"}, 3),
         ({"tools/emit.py": "2"}, 3),
         ({"pkg/grammar.py": "# edited"}, 3),
+        ({"pkg/words.py": "# edited"}, 3),
+        ({"Dockerfile": "", "examples/demo.py": "", "pkg/site.css": ""}, 0),
         (
             {
                 "pkg/other.py": "2",
@@ -67,14 +87,77 @@ def test_an_edited_unit_test_costs_no_second_reading(repo):
             0,
         ),
     ],
-    ids=["schema", "generator", "named source", "ordinary"],
+    ids=["schema", "generator", "named source", "in a recipe", "other files", "ordinary"],
 )
 def test_generated_code_is_shared_only_while_its_sources_are(repo, change, status):
     code = {"pkg/__init__.py": "from tables import CALLS\nimport pkg.grammar", "pkg/grammar.py": ""}
-    repo.propose(BASE | code | {".gitignore": "tables.py"}, change)
+    repo.propose(BASE | code | {".gitignore": "tables.py", "Makefile": "tables.py: pkg/words.py"}, change)
     repo.write({"tables.py": "# Made from grammar.py\nCALLS = 1"})
     check = repo.check()
     assert (check.status, "give a `setup` command" in check.problem) == (status, bool(status))
+
+
+def test_ignored_inputs_reach_the_base_and_a_cache_is_warm_on_both_sides(repo):
+    code = """import glob, os, sqlite3
+def count():
+    rows = sqlite3.connect("shop.db").execute("select count(*) from sqlite_master").fetchone()[0]
+    if not os.path.exists(".cache/index"):
+        open(".cache/index", "w").close()
+        return 1000
+    return rows + len(glob.glob("corpus/*")) + int(open(".cache/model").read())
+os.makedirs(".cache", exist_ok=True)
+CALLS = {} * count()
+"""
+    base = {"pkg/__init__.py": code.format(1), ".gitignore": "*.db\ncorpus\n.cache"}
+    repo.propose(BASE | base, {"pkg/__init__.py": code.format(2)})
+    repo.write({"corpus/a": "", ".cache/index": "", ".cache/model": "1"})
+    with contextlib.closing(sqlite3.connect(repo.folder / "shop.db")) as database:
+        database.execute("create table orders (id)")
+    assert moves(repo.check()) == [("test_calls", 3, 6, "worse")]
+
+
+def test_a_built_program_is_not_shared_while_its_source_differs(repo):
+    repo.propose(BASE | {".gitignore": "tool", "tool.c": "1"}, {"tool.c": "2"})
+    shutil.copy(shutil.which("true"), repo.folder / "tests/tool")
+    assert "both sides would use the one tests/tool" in repo.check().problem
+
+
+def test_a_process_with_an_environment_of_its_own_stays_on_its_side(repo):
+    suite = """import subprocess, sys
+def test_calls(perf):
+    command = [sys.executable, "-c", "import pkg; print(pkg.CALLS)"]
+    perf.record("calls", int(subprocess.check_output(command, cwd="/", env={"PYTHONPATH": %r})), exact=True)
+"""
+    repo.propose(BASE | {"tests/test_it.py": suite % str(repo.folder)}, {"pkg/__init__.py": "CALLS = 2"})
+    assert moves(repo.check()) == [("test_calls", 1, 2, "worse")]
+
+
+def test_the_base_has_its_own_entry_points(repo, site):
+    settings = "[project]\nname = 'app'\nentry-points.backends.default = 'pkg:{}'"
+    code = (
+        "import importlib.metadata as m\nFAST, SLOW = 1, 2\nCALLS = m.entry_points(group='backends')['default'].load()"
+    )
+    repo.propose(BASE | {"pkg/__init__.py": code, "pyproject.toml": settings.format("FAST")}, {})
+    repo.commit({"pyproject.toml": settings.format("SLOW")})
+    (site / "app-1.dist-info").mkdir()
+    (site / "app-1.dist-info/METADATA").write_text("Name: app\nVersion: 1\n")
+    (site / "app-1.dist-info/entry_points.txt").write_text("[backends]\ndefault = pkg:SLOW\n")
+    assert moves(repo.check()) == [("test_calls", 1, 2, "worse")]
+
+
+def test_the_base_is_built_by_its_own_command_and_both_builds_get_ignored_data(repo):
+    settings = '[tool.perfboard]\nsetup = "echo {} > flag"'
+    code = "CALLS = int(open('flag').read()) * int(open('data/rows').read())"
+    base = {"pkg/__init__.py": code, "pyproject.toml": settings.format(1), ".gitignore": "data", "data/rows": "3"}
+    repo.propose(BASE | base, {"pyproject.toml": settings.format(2)})
+    assert moves(repo.check()) == [("test_calls", 3, 6, "worse")]
+
+
+def test_the_base_lies_as_deep_as_the_checkout(repo):
+    deep = Repository(repo.folder / "a" / "b" / "c")
+    deep.propose({"pkg.py": "CALLS = __file__.count('/')", "test_it.py": COUNTING}, {"README": ""})
+    assert moves(deep.check())[0][3] == "same"
+    assert deep.is_tidy()
 
 
 def pinned(*pins):
@@ -115,6 +198,27 @@ def test_an_optional_package_that_comes_or_goes_is_a_change(repo, index, is_adde
     assert moves(repo.check()) == [("test_calls", 1 + is_added, 2 + is_added, "worse")]
 
 
+@pytest.mark.parametrize(
+    ("base", "head", "was"),
+    [
+        ({"requirements.txt": "-r deps/a.txt", "deps/a.txt": "dep==1"}, {"deps/a.txt": "dep==2"}, 1),
+        ({"requirements.txt": "dep==2", "requirements-min.txt": "dep==0"}, {"requirements-min.txt": "dep==1"}, 2),
+        ({"deploy/requirements.txt": "dep>=1"}, {"deploy/requirements.txt": "dep>=1,<3"}, 3),
+        ({"requirements.txt": "dep[fast]"}, {"requirements.txt": "dep"}, 0),
+        ({"other/setup.cfg": "", "other/requirements.txt": "dep==1"}, {"other/requirements.txt": "dep==2"}, 2),
+    ],
+    ids=["included", "not followed", "capped", "extra", "another project"],
+)
+def test_the_base_follows_the_declarations_that_the_environment_does(repo, index, base, head, was):
+    index.publish("accel", "1", "CALLS = 0")
+    for version in "123":
+        code = f"try:\n    from accel import CALLS\nexcept ImportError:\n    CALLS = {version}"
+        index.publish("dep", version, code, "accel; extra == 'fast'")
+    index.install("dep", "2")
+    repo.propose(BASE | {"pkg/__init__.py": "from dep import CALLS"} | base, head)
+    assert moves(repo.check())[0][1:3] == (was, 2)
+
+
 GIT = "git+https://git.example.org/a@abc"
 
 
@@ -122,7 +226,7 @@ GIT = "git+https://git.example.org/a@abc"
     ("file", "text", "declared"),
     [
         ("requirements.txt", "\ufeff# all\r\nA_b==1 \\\r\n --hash=sha256:0\r\n-e .\r\n-r x.txt", [("a-b", "==1")]),
-        ("requirements/ci.in", "a>1; python_version < '3'\nb[x]<2  # why", [("b", "<2")]),
+        ("requirements/ci.in", "a>1; python_version < '3'\nb[x]<2  # why", [("b", "<2", "", (), frozenset("x"))]),
         ("requirements.txt", "-i https://example.org/s\na", [("a", "", "", ("--index-url", "https://example.org/s"))]),
         ("requirements.txt", f"-e {GIT}#egg=a\nb @ {GIT}", [("a", "", GIT), ("b", "", GIT)]),
         ("app/requirements.txt", "./w/a-1-py3-none-any.whl", [("a", "", "app/w/a-1-py3-none-any.whl")]),
@@ -171,7 +275,7 @@ def test_a_lock_file_that_does_not_parse_is_named(repo):
     ("file", "takes_part"),
     [
         *((file, True) for file in ("pkg/rules/b.py", "pkg/table.json", "test_new.py", "new/conftest.py")),
-        *((file, True) for file in ("speedups.py", "settings.ini", "corpus/b.txt", "a.csv")),
+        *((file, True) for file in ("speedups.py", "settings.ini", "corpus/b.txt", "a.csv", ".env")),
         *((file, False) for file in ("notes.txt", "run.json", "scratch.py", "pkg/NOTES.md", "pkg/core.py.orig")),
         *(
             (file, False)

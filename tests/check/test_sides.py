@@ -128,7 +128,7 @@ def test_generated_files_are_lent_but_native_code_that_differs_is_refused(repo, 
     repo.write({"pkg/_version.py": "V = 1", "pkg/core.so": ""})
     assert on_both_sides(repo) == ("1", "1")
     repo.write({"core.c": "2"})
-    with pytest.raises(BuildError, match=r"core\.c differs .* the one core\.so; give a `setup` command"):
+    with pytest.raises(BuildError, match=r"core\.c differs .* the one pkg/core\.so, .*; give a `setup` command"):
         on_both_sides(repo)
     install_copy(site, repo, "pkg/core.so")
     with pytest.raises(BuildError, match="the one installed copy of pkg"):

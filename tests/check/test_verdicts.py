@@ -20,8 +20,9 @@ WORSE = {"pkg/__init__.py": "CALLS = 2\n"}
         {"tests/test_it.py": "import pytest\n" + COUNTING.replace("def ", "@pytest.mark.skip\ndef ")},
         {"tests/test_it.py": "import pytest\npytest.importorskip('absent')\n" + COUNTING},
         {"tests/test_it.py": "def test_calls(perf): pass"},
+        {"pytest.ini": "[pytest]\naddopts = -k steady"},
     ],
-    ids=["mark", "module", "measures nothing"],
+    ids=["mark", "module", "measures nothing", "deselected"],
 )
 def test_a_benchmark_that_only_the_head_skips_is_no_pass_unless_accepted(repo, change):
     repo.propose(BASE, WORSE | change)
@@ -64,6 +65,36 @@ def test_numbered(perf, calls): perf.record("calls", calls, exact=True)
     check = repo.check(accept=["test_named"])
     assert moves(check)[0] == ("test_named[default]", 1, 2, "worse")
     assert (check.status, listing(check)["test_numbered[2]"]) == (Exit.FAILED, "not compared")
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "listed"),
+    [("test_calls", 1, {}), ("test_lookups", 3, {"test_lookups": "not compared", "test_calls": "removed"})],
+)
+def test_a_benchmark_that_is_moved_or_renamed_with_its_code_is_no_pass(repo, name, status, listed):
+    moved = "from pkg import NEW\n" + COUNTING.replace("test_calls", name)
+    repo.propose(BASE, {"pkg/__init__.py": "CALLS = NEW = 2", "tests/test_it.py": None, "bench/test_new.py": moved})
+    check = repo.check()
+    assert (check.status, listing(check)) == (status, listed)
+
+
+@pytest.mark.parametrize(("imported", "status"), [("pkg.new", 3), ("new_helper", 0)])
+def test_the_bases_own_benchmark_is_no_baseline_for_one_of_another_size(repo, imported, status):
+    suite = COUNTING.replace("pkg.CALLS,", "pkg.CALLS * {},")
+    head = {"tests/test_it.py": f"import {imported}\n" + suite.format(5), "tests/new_helper.py": "", "pkg/new.py": ""}
+    repo.propose(BASE | {"tests/test_it.py": suite.format(100)}, head)
+    assert repo.check().status == status
+
+
+def test_an_edit_that_turns_a_metric_round_is_no_pass(repo):
+    repo.propose(BASE, WORSE | {"tests/test_it.py": COUNTING.replace("exact=True", "exact=True, better='higher'")})
+    assert repo.check().status is Exit.FAILED
+
+
+def test_a_benchmark_that_only_the_base_skips_is_no_pass(repo):
+    suite = "import pytest\n" + COUNTING.replace("def ", "@pytest.mark.skipif(pkg.CALLS == 1, reason='')\ndef ")
+    repo.propose(BASE | {"tests/test_it.py": suite}, WORSE)
+    assert repo.check().status is Exit.FAILED
 
 
 def test_a_metric_that_the_head_no_longer_gives_is_no_pass(repo):

@@ -44,7 +44,7 @@ def test_collectors_and_facts_add_to_a_run_and_broken_ones_are_named_once(perfbo
     found = {r.benchmark.split("test_")[-1]: {m.name: m.value for m in r.metrics} for r in run.results}
     assert (found["calls"]["python_calls"], found["calls"]["good"]) == (3, 1)
     assert 1_000_000 <= found["memory"]["peak_memory"] < 1_010_000
-    assert set(found["set_up"]) == set(found["once"]) == {"time", "good"}
+    assert (found["set_up"]["python_calls"], set(found["once"])) == (3, {"time", "good"})
     assert (found["own"], set(found["fails"]), found["idle"]) == ({"good": 5}, {"time"}, {})
     assert (run.facts["rack"], "kernel" in run.facts, "list" in run.facts) == ("B 7", True, False)
 

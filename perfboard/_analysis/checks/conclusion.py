@@ -43,7 +43,8 @@ def concluded(
     pattern that covers every benchmark excuses it.
     """
     ranked = _ranked(check.measures, patterns)
-    listed = [_marked(entry, patterns) for entry in check.listed + coverage.happenings(own, base, head, policy)]
+    every = dict.fromkeys(check.listed + coverage.happenings(own, base, head, policy))
+    listed = [_marked(entry, patterns) for entry in every]
     listed.sort(key=lambda entry: (list(Happening).index(entry.happening), not entry.blocks, entry.benchmark))
     uncompared = {entry.benchmark for entry in listed if entry.happening is Happening.UNCOMPARED}
     compared = {measure.benchmark for measure in ranked if None not in (measure.base, measure.head)}

@@ -1,9 +1,11 @@
 """Accounts for each benchmark of a check as a whole: what came, went, changed or failed, and what was not compared."""
 
+import difflib
 from collections.abc import Iterable, Iterator, Mapping
 
 from perfboard._analysis.checks.judging import Results, series_for, setting_of
 from perfboard._analysis.checks.outcome import Happening, Listed, Measure
+from perfboard._analysis.lost_metrics import has_run
 from perfboard._analysis.series import Subject, Verdict, module_of
 from perfboard._policy import Policy
 from perfboard.results import Result, Status
@@ -27,27 +29,21 @@ def with_skipped_modules(head: Results, own: Results, ids: Mapping[str, str]) ->
 
 def happenings(own: Results, base: Results, head: Results, policy: Policy) -> list[Listed]:
     """`own` is what the base has of benchmarks itself; `base` is what was measured there, which may be the head's."""
-    listed = []
-    # The head's own benchmark has these cases on the base's code, so it is that code which has renamed them.
-    left_behind = {_function(subject): subject[0] for subject in base.keys() - head.keys() if "[" in subject[0]}
+    modules = {module_of(subject)[0] for subject in head}
+    gone = (s[0] for s in own.keys() - head.keys() if module_of(s) not in head and s[0] not in modules)
+    removed = sorted(name for name in gone if not policy.is_retired(name))
+    listed = [Listed(name, Happening.REMOVED) for name in removed]
     for subject, new in head.items():
-        old = base.get(subject) or base.get(module_of(subject))
-        if old is None and new.status is Status.OK and (other := left_behind.get(_function(subject))):
-            reason = f"the base has the case {other} instead; give the cases ids that do not depend on the code"
+        old, is_own = base.get(subject) or base.get(module_of(subject)), subject in own or module_of(subject) in own
+        if removed and new.status is Status.OK and not is_own and (old is None or old.status is not Status.OK):
+            (likeliest,) = difflib.get_close_matches(subject[0], removed, 1, 0)
+            reason = f"it has no baseline, and may be what was {likeliest}; if so, give it an alias"
             listed.append(Listed(subject[0], Happening.UNCOMPARED, reason, doubtful=True))
         elif entry := _happening(subject[0], own.get(subject), old, new, module_of(subject) in own):
             listed.append(entry)
         if old and old.status is new.status is Status.OK and setting_of(old) == setting_of(new):
-            listed += _lost_metrics(subject[0], old, new, policy)
-    modules = {module_of(subject)[0] for subject in head}
-    for subject in own.keys() - head.keys():
-        if module_of(subject) not in head and subject[0] not in modules and not policy.is_retired(subject[0]):
-            listed.append(Listed(subject[0], Happening.REMOVED))
+            listed += lost_metrics(subject[0], old, new, policy)
     return listed
-
-
-def _function(subject: Subject) -> str:
-    return subject[0].partition("[")[0]
 
 
 def _happening(name: str, was: Result | None, old: Result | None, new: Result, had_module: bool) -> Listed | None:
@@ -61,8 +57,7 @@ def _happening(name: str, was: Result | None, old: Result | None, new: Result, h
         lack = f"no baseline: {old.status} at the base: {old.reason}" if old else ""
         if not (was or had_module):
             return Listed(name, Happening.NEW, lack)
-        # One that the base itself skips has never been measured, so it cannot have got worse.
-        is_doubtful = old is None or old.status is Status.FAILED
+        is_doubtful = old is None or not has_run(old.status, old.reason)  # one that measures nothing cannot get worse
         return Listed(name, Happening.UNCOMPARED, lack or "the base gave no result", is_doubtful)
     if old.version == new.version and setting_of(old) != setting_of(new):
         old_one, new_one = (" for ".join(filter(None, (result.compiler, result.target))) for result in (old, new))
@@ -78,12 +73,11 @@ def _happening(name: str, was: Result | None, old: Result | None, new: Result, h
     return None
 
 
-def _lost_metrics(name: str, old: Result, new: Result, policy: Policy) -> Iterator[Listed]:
-    """A metric that gates at the base must still be there, with the same unit and of the same kind."""
-    kept = {(metric.name, metric.unit, metric.exact) for metric in new.metrics}
-    lost = [
-        m.name for m in old.metrics if (m.name, m.unit, m.exact) not in kept and series_for(old, m, policy).can_regress
-    ]
+def lost_metrics(name: str, old: Result, new: Result, policy: Policy) -> Iterator[Listed]:
+    """A metric that gates at the base must still be there, with the same unit and direction, and of the same kind."""
+    kept = {(metric.name, metric.unit, metric.better, metric.exact) for metric in new.metrics}
+    gone = (metric for metric in old.metrics if (metric.name, metric.unit, metric.better, metric.exact) not in kept)
+    lost = [metric.name for metric in gone if series_for(old, metric, policy).can_regress]
     if lost:
         reason = f"the head does not record {', '.join(lost)} as the base does"
         yield Listed(name, Happening.UNCOMPARED, "; ".join(filter(None, (reason, new.reason))), doubtful=True)
@@ -93,6 +87,6 @@ def unsettled(found: Iterable[Measure], remedy: str) -> Iterator[Listed]:
     """The benchmarks with a metric that has no verdict, and looks too much worse to pass."""
     for measure in found:
         if measure.alarming and measure.verdict is Verdict.UNDECIDED:
-            how = "does not repeat, and was worse at the head each time; make it repeat, or record it as noisy"
+            how = "does not repeat, and looks worse at the head; make it repeat, or record it as noisy"
             reason = f"{measure.metric} {how if measure.exact else f'looks worse, but has no verdict; {remedy}'}"
             yield Listed(measure.benchmark, Happening.UNCOMPARED, reason, doubtful=True)

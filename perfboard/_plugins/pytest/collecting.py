@@ -15,6 +15,7 @@ from perfboard.results import Better, Metric, Result
 VARIABLE = "PERFBOARD_COLLECTORS"
 
 Call = Callable[[], object]
+Lender = Callable[[], contextlib.AbstractContextManager[Call]]  # gives the timed call, set up for one collector
 
 
 def chosen_collectors(config: Config) -> list[Entry]:
@@ -61,20 +62,19 @@ class Collecting:
         self._has_called = self._is_timed = False
         self.failures: list[str] = []
 
-    def before_timing(self, call: Call) -> None:
+    def before_timing(self, lend: Lender) -> None:
         result = self._describe()
         for collector in self._collectors:
-            with contextlib.suppress(_TooEarly), self._guarded(collector):
-                benchmark = Benchmark(result.benchmark, dict(result.params), _NotYet(), _NotYet(), self._repeater(call))
+            with contextlib.suppress(_TooEarly), self._guarded(collector), self._lent(lend) as call:
+                benchmark = Benchmark(result.benchmark, dict(result.params), _NotYet(), _NotYet(), call)
                 self._found[collector.name] = _run(collector, benchmark)
 
-    def after_timing(self, call: Call | None, spared: int = 0) -> None:
+    def after_timing(self, lend: Lender, spared: int = 0) -> None:
         """`spared` is the number of calls that timing would have made, and that are due first."""
         result, self._is_timed = self._describe(), True
         for collector in (collector for collector in self._collectors if collector.name not in self._found):
-            with self._guarded(collector):
-                repeat = call and self._repeater(call)
-                while repeat and spared:
+            with self._guarded(collector), self._lent(lend) as repeat:
+                while spared:
                     repeat()
                     spared -= 1
                 self._has_called = False
@@ -109,7 +109,10 @@ class Collecting:
         metrics = self._metrics(result, collector)
         return Benchmark(result.benchmark, dict(result.params), metrics, dict(result.artifacts), call)
 
-    def _repeater(self, call: Call) -> Call:
+    @contextlib.contextmanager
+    def _lent(self, lend: Lender) -> Iterator[Call]:
+        """The timed call. If it or its set-up fails now, that is no fault of the test's or of the collector's."""
+
         def repeat() -> object:
             self._has_called = True
             try:
@@ -117,7 +120,12 @@ class Collecting:
             except Exception as error:
                 raise CollectorError(f"the timed function raised {type(error).__name__} when called again") from error
 
-        return repeat
+        with contextlib.ExitStack() as stack:
+            try:
+                call = stack.enter_context(lend())
+            except Exception as error:
+                raise CollectorError(f"the set-up raised {type(error).__name__} when called again") from error
+            yield repeat
 
     @contextlib.contextmanager
     def _guarded(self, collector: Entry) -> Iterator[None]:

@@ -7,6 +7,7 @@ import dataclasses
 import importlib.util
 import io
 import os
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -24,12 +25,10 @@ if TYPE_CHECKING:
 
 _NEEDED = "numpy", "scipy", "pandas", "sqlalchemy", "alembic", "rich", "filelock"
 # The session's flags go to the check's own sessions too, except those about reports, workers and earlier sessions.
-_NOT_PASSED_ON = (
-    *("--perfboard", "--junit", "--html", "--cov", "--report-log", "--json-report", "--basetemp", "--log-file"),
-    *("--benchmark-json", "--benchmark-save", "--benchmark-autosave", "--benchmark-compare", "--benchmark-histogram"),
-    *("--benchmark-storage", "--benchmark-cprofile", "--numprocesses", "--dist", "--maxprocesses", "--tx", "-n"),
-    *("--lf", "--last-failed", "--ff", "--failed-first", "--nf", "--new-first", "--sw", "--stepwise", "--cache-"),
-    *("--pdb", "--trace", "--pyargs"),
+_NOT_PASSED_ON = re.compile(
+    r"-n.*|--(=.*|)|--(perfboard|junit|html|cov|json-report|log-file|benchmark-(save|compare|cprofile)|sw|stepwise)(-.*|=.*|)"
+    r"|--(junitxml|report-log|basetemp|benchmark-(json|autosave|histogram|storage)|numprocesses|dist|maxprocesses|tx"
+    r"|lf|last-failed|ff|failed-first|nf|new-first|cache-(clear|show)|pdb|pdbcls|trace|pyargs)(=.*|)"
 )
 
 
@@ -78,8 +77,9 @@ class Gate:
         option, config, run = self.option, self.recorder.config, self.recorder.journal.run()
         if option.perfboard_budget is not None:
             config = dataclasses.replace(config, budget=option.perfboard_budget)
-        is_untimed = self.pytest_config._benchmarksession.disabled  # type: ignore[attr-defined]
+        # xdist and a project's addopts switch timing off for this session alone; the check has sessions of its own.
         arguments = list(self._flags())
+        is_untimed = "--benchmark-disable" in arguments and "--benchmark-enable" not in arguments
         if option.perfboard_compiler:
             arguments.append(f"--perfboard-compiler={option.perfboard_compiler}")
         request = Request(
@@ -98,7 +98,7 @@ class Gate:
         check = run_check(config, request)
         if not is_untimed:
             return check
-        note = "Timings are off (xdist or --benchmark-disable), so only exact metrics are compared."
+        note = "With --benchmark-disable, only exact metrics are compared."
         return dataclasses.replace(check, notes=[note, *check.notes])
 
     def _path(self, given: str | None) -> str | None:
@@ -116,7 +116,7 @@ class Gate:
         paths, is_dropped = list(self.option.file_or_dir), False
         for before, argument in zip(["", *given], given, strict=False):
             if argument.startswith("-"):
-                is_dropped = argument.startswith(_NOT_PASSED_ON) or argument == "--"
+                is_dropped = bool(_NOT_PASSED_ON.fullmatch(argument))
             elif argument in paths and before not in ("-k", "-m"):
                 paths.remove(argument)
                 continue

@@ -12,7 +12,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from perfboard._plugins.pytest.collecting import Collecting
+    from perfboard._plugins.pytest.collecting import Collecting, Lender
     from perfboard._plugins.pytest.coroutines import EventLoop
 
 Runner = Callable[[range | None], Any]  # pytest-benchmark's: the seconds for so many calls, or those and one's result
@@ -46,6 +46,21 @@ class Target:
         """The call with its arguments, and with nothing around it that it does not need."""
         return functools.partial(self.function if self.is_async is False else self, *args, **kwargs)
 
+    def lending(self, args: Any, kwargs: Any) -> Lender:
+        """For a call that needs no set-up."""
+        return lambda: contextlib.nullcontext(self.bound(args, kwargs))
+
+
+@contextlib.contextmanager
+def _set_up(target: Target, options: dict[str, Any]) -> Iterator[Callable[[], Any]]:
+    """One more round of `pedantic`. Its set-up and teardown stay outside what a collector measures."""
+    args, kwargs = (options["setup"] and options["setup"]()) or (options["args"], options["kwargs"] or {})
+    try:
+        yield target.bound(args, kwargs)
+    finally:
+        if options.get("teardown"):
+            options["teardown"](*args, **kwargs)
+
 
 class TimedCall:
     """Wraps one fixture. Get it with `of`."""
@@ -67,15 +82,15 @@ class TimedCall:
     def _calibrated(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Collectors find the state after exactly one call, however many rounds follow."""
         __tracebackhide__ = True
-        fixture, collecting = self._fixture, self.collecting
+        fixture, collecting = self._fixture, self.collecting  # timing in turns has a first call of its own
         with self._timing(function) as target:
-            if collecting or (self.warms_up and fixture.enabled and not hasattr(fixture, "warms_up")):
+            if collecting or (self.warms_up and fixture.enabled and not hasattr(fixture, "is_in_turns")):
                 target(*args, **kwargs)
             if collecting:
-                collecting.before_timing(target.bound(args, kwargs))
+                collecting.before_timing(target.lending(args, kwargs))
             result = self._raw(target, *args, **kwargs)
             if collecting:
-                collecting.after_timing(target.bound(args, kwargs))
+                collecting.after_timing(target.lending(args, kwargs))
         return _returned(target, result)
 
     def _pedantic(self, function: Callable[..., Any], /, **options: Any) -> Any:
@@ -84,11 +99,12 @@ class TimedCall:
         with self._timing(function) as target:
             steps = {name: Target(options[name], target) for name in ("setup", "teardown") if options.get(name)}
             result = self._raw_pedantic(target, **options | steps)
-            if self.collecting:
-                call = None if steps else target.bound(options["args"], options["kwargs"] or {})
+            if self.collecting and steps:
+                self.collecting.after_timing(lambda: _set_up(target, options | steps))
+            elif self.collecting:
                 rounds, iterations = options["rounds"] + options["warmup_rounds"], options["iterations"]
                 spared = 0 if self._fixture.enabled else rounds * iterations - (iterations == 1)
-                self.collecting.after_timing(call, spared)
+                self.collecting.after_timing(target.lending(options["args"], options["kwargs"] or {}), spared)
         return _returned(target, result)
 
     @contextlib.contextmanager

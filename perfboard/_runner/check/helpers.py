@@ -17,8 +17,6 @@ from perfboard._runner.sides.overlay import Crossing
 from perfboard._runner.sides.pytest_settings import module_patterns
 from perfboard._runner.sides.usage import syntax_nodes
 
-MAX_ONE_BY_ONE = 4  # with more possible helpers than this, they are taken in groups
-
 
 class PossibleHelpers:
     """Sorts the files that differ at `commit` and do not define benchmarks.
@@ -35,22 +33,27 @@ class PossibleHelpers:
         self._folders = {PurePosixPath(module).parent for module in modules} - {inside, *inside.parents}
         ours = [f for f in used if f.endswith(".py") and inventory.is_for_tests(f) and not self._is_test_module(f)]
         self._text = "\n".join(text for file in {*modules, *ours} for text in _references(inventory.top, file))
-        changed = inventory.changed(commit) - definitions.files
+        changed, added = inventory.changed(commit) - definitions.files, inventory.added(commit) - definitions.files
         self.files = set(filter(self._is_possible_helper, changed))
         self._is_all_that_differs = not any(map(self._may_matter, changed - self.files))
+        # A file in a new submodule is not listed by itself.
+        self._added = {
+            f for f in (*used, *self.files) if not added.isdisjoint(map(str, (f, *PurePosixPath(f).parents)))
+        }
+
+    def additions(self, with_packages: bool) -> frozenset[str]:
+        """The files that the benchmarks use and the base lacks; those in the project's packages only if asked for."""
+        return frozenset(file for file in self._added if with_packages or not self._is_product(file))
 
     def readings(self) -> list[frozenset[str]]:
         """The sets of files that the base takes from the head, in the readings after the one with none.
 
-        With several files, one may be a helper that shrinks the work while another is code that got worse, which
-        neither all nor none would show. So each is also left out by itself.
+        One file may be a helper that shrinks the work while another is code that got worse, which neither all nor none
+        would show. So the likeliest helpers also go over by themselves.
         """
-        groups: dict[object, set[str]] = {file: {file} for file in sorted(self.files)}
-        if len(groups) > MAX_ONE_BY_ONE:
-            groups = {}
-            for file in sorted(self.files):
-                groups.setdefault((self._inventory.is_for_tests(file), file.endswith(".py")), set()).add(file)
-        choices = [self.files, *(self.files - group for group in groups.values())]
+        is_for_tests = self._inventory.is_for_tests
+        likeliest = {file for file in self.files if roles.is_named_like_a_helper(file) or self._is_test_module(file)}
+        choices = likeliest, likeliest.union(filter(is_for_tests, self.files)), self.files
         return [frozenset(files) for files in choices if files]
 
     def makes_the_head(self, files: Collection[str]) -> bool:
@@ -58,40 +61,39 @@ class PossibleHelpers:
         return self._is_all_that_differs and self.files.issubset(files)
 
     def _is_possible_helper(self, file: str) -> bool:
-        inventory, is_python = self._inventory, file.endswith(".py")
-        if (inventory.top / file).is_dir() or (is_python and file not in self._used):
+        inventory, is_python, is_used = self._inventory, file.endswith(".py"), file in self._used
+        if (inventory.top / file).is_dir() or (is_python and not is_used):
             return False
-        if file in self._modules and is_python:
+        if is_python and file in self._modules:
             return True
         if self._is_test_module(file):  # pytest imports each of those, whether or not a benchmark does
             return self._is_named(file)
-        is_for_tests = inventory.is_for_tests(file)
-        if roles.is_in_package(inventory.top, file) and not is_for_tests:
+        if self._is_product(file):
             return False
-        if file in self._used:
-            return is_for_tests or self._is_named(file) or (not is_python and self._is_beside_benchmarks(file))
+        is_data_beside = not is_python and not self._folders.isdisjoint(PurePosixPath(file).parents)
+        if is_used:
+            return inventory.is_for_tests(file) or is_data_beside or self._is_named(file, or_its_folder=not is_python)
         # Native code or another program may have read it unseen.
-        is_near = self._is_beside_benchmarks(file) or (is_for_tests and self._is_named(file))
+        is_near = is_data_beside or self._is_named(file, or_its_folder=inventory.is_for_tests(file))
         return is_near and not roles.is_for_people(file) and not roles.dependency_format(file)
 
     def _may_matter(self, file: str) -> bool:
         if self._is_test_module(file):
             return False
         is_unseen = not file.endswith(".py") or bool(self._inventory.config.setup)  # a build installs its own copy
-        return (
-            file in self._used or bool(roles.dependency_format(file)) or (is_unseen and not roles.is_for_people(file))
-        )
+        is_read = file in self._used or (is_unseen and not roles.is_for_people(file))
+        return is_read or bool(roles.dependency_format(file))
+
+    def _is_product(self, file: str) -> bool:
+        return roles.is_in_package(self._inventory.top, file) and not self._inventory.is_for_tests(file)
 
     def _is_test_module(self, file: str) -> bool:
         return self._inventory.is_for_tests(file) and any(map(PurePosixPath(file).match, self._patterns))
 
-    def _is_beside_benchmarks(self, file: str) -> bool:
-        return not self._folders.isdisjoint(PurePosixPath(file).parents)
-
-    def _is_named(self, file: str) -> bool:
-        """Whether the benchmarks' own code has the name of the module, or of the data file or its folder."""
+    def _is_named(self, file: str, or_its_folder: bool = False) -> bool:
+        """Whether the benchmarks' own code has the name of the module or the file."""
         path = PurePosixPath(file)
-        names = [path.stem] if path.suffix == ".py" else [path.name, path.parent.name]
+        names = path.name.removesuffix(".py"), path.parent.name if or_its_folder else ""
         return any(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self._text) for name in names if name)
 
 

@@ -6,10 +6,12 @@ import operator
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from perfboard._analysis.checks import coverage
 from perfboard._analysis.checks.coverage import with_skipped_modules
 from perfboard._analysis.checks.judging import Results
-from perfboard._analysis.checks.outcome import Measure
+from perfboard._analysis.checks.outcome import Listed, Measure
 from perfboard._analysis.series import Subject, Verdict, module_of
+from perfboard._runner.check import edits
 from perfboard._runner.check.helpers import PossibleHelpers
 from perfboard._runner.check.survey import Survey, Surveyor
 from perfboard._runner.node_ids import file_of, holder
@@ -27,7 +29,6 @@ class Reading:
     """The base, measured with one choice of the head's files."""
 
     found: Survey
-    only: Collection[str] | None  # the names that it was asked for
     note: str  # how it differs from the first reading, in words
     first_for: set[Subject]  # the benchmarks whose baseline it gives
     also_for: set[Subject]  # those that have one from an earlier reading, and must be no worse than this one either
@@ -45,34 +46,74 @@ class Base:
         self._listed = first if listed is None or listed.trouble else listed
         self.notes: list[str] = []
         head.results = with_skipped_modules(head.results, self._listed.results, self._listed.ids)
-        self.results = dict(first.results)  # of each benchmark, the first that is ok, or else the base's own
-        self.readings = [Reading(first, None, "", set(filter(first.is_ok, head.results)), set())]
+        for subject, own in self._listed.results.items():
+            if subject not in head.results and self._listed.id_of(own) in head.deselected:
+                head.results[subject] = Result(own.benchmark, Status.SKIPPED, "it is deselected", own.params)
+        self._dormant: set[Subject] = set()  # the benchmarks that the base has, and skips itself
+        self._resized: set[Subject] = set()  # those whose own version would do another amount of work
+        self.results = dict(first.results)  # of each benchmark, the first that is ok, if any is
+        self.readings = [Reading(first, "", set(filter(first.is_ok, head.results)), set())]
 
     def own(self) -> Results:
         """The base's own benchmarks. A test that gives several results is listed as one until it has run."""
-        if self._listed is self.first:
-            return self.first.results
-        tests = {s: holder(r.benchmark, self._listed.ids) for s, r in self.results.items()}
-        parts = {s: r for s, r in self.results.items() if tests[s] not in (None, r.benchmark)}
-        wholes = {tests[subject] for subject in parts} - {result.benchmark for result in self.results.values()}
-        return {s: r for s, r in self._listed.results.items() if r.benchmark not in wholes} | parts
+        listed = self._listed.results
+        if self._listed is not self.first:
+            tests = {s: holder(r.benchmark, self._listed.ids) for s, r in self.results.items()}
+            parts = {s: r for s, r in self.results.items() if tests[s] not in (None, r.benchmark)}
+            wholes = {tests[subject] for subject in parts} - {result.benchmark for result in self.results.values()}
+            listed = {s: r for s, r in listed.items() if r.benchmark not in wholes} | parts
+        return {subject: result for subject, result in listed.items() if subject not in self._dormant}
 
     @property
     def usage(self) -> Usage:
         return functools.reduce(operator.or_, (reading.found.usage for reading in self.readings))
 
-    def read_on(self, helpers: PossibleHelpers | None, added: Collection[str], without_additions: Side | None) -> None:
-        """Takes the readings after the first. `added` are the files that the base lacks.
+    def read_with(self, helpers: PossibleHelpers) -> None:
+        """Takes the readings that the changed files call for, after the first."""
+        self._fall_back()
+        first, measured, own = self.first.side, set(filter(self._head.is_ok, self._head.results)), self.own()
+        # Any of these files may be the code under test, so they give a baseline only where the base's own cannot.
+        new = {subject for subject in measured if subject not in own and module_of(subject) not in own}
+        new = set() if self._listed.trouble else new | self._resized
+        is_first_ever = not own and not self._listed.trouble
+        additions = helpers.additions(with_packages=is_first_ever)
+        choices = [additions] if measured - self.readings[0].first_for else []
+        choices += (files | additions if choices else files for files in helpers.readings())
+        for files in filter(None, dict.fromkeys(choices)):
+            is_the_head = helpers.makes_the_head(files)
+            has_its_code = is_the_head and not all(map(self._inventory.is_for_tests, files - additions))
+            lacking = set() if has_its_code else {subject for subject in new if not self._has_baseline(subject)}
+            if lacking or not is_the_head:
+                side, also = _with(first, first.crossing.plus(files)), set() if is_the_head else measured
+                self._read(side, f"with the head's {_some(files)}", lacking, also)
+        if helpers.files and any(reading.also_for for reading in self.readings):
+            self.notes.append(
+                f"The base was read with its own {_some(helpers.files)} and with the head's, "
+                "since such a file may be a benchmark's helper or the code under test."
+            )
 
-        Without `helpers`, the base takes nothing from the head.
+    def read_also(self, side: Side, note: str) -> None:
+        """Takes a reading that differs from the first in its environment, and that the head must pass too."""
+        self._read(_with(side, self.first.side.crossing), note, (), self._head.results)
+
+    def lost_metrics(self) -> list[Listed]:
+        """The edited benchmarks that no longer record a metric that gates in the base's own version.
+
+        The head's version runs on both sides, so only running the base's can show that.
         """
-        first = self.first.side
-        if helpers:
-            self._fall_back(first)
-            self._read_with(helpers, added)
-        if without_additions:
-            side, note = _with(without_additions, first.crossing), "without the packages that the head adds"
-            self._read(side, note, (), self._head.results)
+        head, own, policy = self._head.results, self.own(), self._surveyor.config.policy
+        edited = {
+            subject: own[subject].benchmark
+            for subject in self.readings[0].first_for & own.keys()
+            if self._head.is_ok(subject) and own[subject].version == head[subject].version
+            if own[subject].fingerprint != head[subject].fingerprint
+        }
+        if not (edited and self.first.side.crossing):
+            return []
+        untimed = dataclasses.replace(self._surveyor, is_timing=False, ignored=())
+        found = untimed.survey(_with(self.first.side, Crossing()), edited.values())
+        lost = (coverage.lost_metrics(s[0], found.results[s], head[s], policy) for s in edited if found.is_ok(s))
+        return [entry for entries in lost for entry in entries]
 
     def worst(
         self, exact: Sequence[Mapping[Subject, list[Measure]]], timed: Sequence[Mapping[Subject, list[Measure]]]
@@ -96,56 +137,53 @@ class Base:
                         results[subject] = result
         return [measure for found in chosen.values() for measure in found], results
 
-    def _read_with(self, helpers: PossibleHelpers, added: Collection[str]) -> None:
-        """Any of these files may be the code under test, so only a new benchmark can get its baseline with them."""
-        first, measured = self.first.side, set(filter(self._head.is_ok, self._head.results))
-        own = self.own()
-        new = {subject for subject in measured if subject not in own and module_of(subject) not in own}
-        if self._listed.trouble:  # then nothing says which are new
-            new.clear()
-        choices = helpers.readings()
-        if measured - self.readings[0].first_for:  # which may be for want of a file that the head has added
-            choices.insert(0, frozenset(helpers.files.intersection(added)))
-        for files in filter(None, dict.fromkeys(choices)):
-            is_the_head = helpers.makes_the_head(files)
-            has_its_code = is_the_head and not all(
-                file in added or self._inventory.is_for_tests(file) for file in files
-            )
-            lacking = set() if has_its_code else {subject for subject in new if not self._has_baseline(subject)}
-            if lacking or not is_the_head:
-                side, also = _with(first, first.crossing.plus(files)), set() if is_the_head else measured
-                self._read(side, f"with the head's {_some(files)}", lacking, also)
-        if any(reading.also_for for reading in self.readings):
-            self.notes.append(
-                f"The base was read with its own {_some(helpers.files)} and with the head's, "
-                "since such a file may be a benchmark's helper or the code under test."
-            )
-
     def _has_baseline(self, subject: Subject) -> bool:
         return any(subject in reading.first_for for reading in self.readings)
 
-    def _fall_back(self, first: Side) -> None:
+    def _fall_back(self) -> None:
         """Where the head's version of a benchmark gives nothing here, as after a change of API, the base's own is run.
 
         First only its module is put back, and then everything. That also shows whether the base measures a benchmark
         that the head skips.
         """
-        listed, head = self._listed, self._head.results
-        ids = {subject: listed.id_of(result) for subject, result in self.own().items()}
-        files = {subject: self._inventory.named([file_of(nodeid)]) for subject, nodeid in ids.items() if nodeid}
-        wanted = [subject for subject in files if subject in head and head[subject].status is not Status.FAILED]
+        first, head, own = self.first.side, self._head.results, self.own()
+        ids = {subject: nodeid for subject, result in own.items() if (nodeid := self._listed.id_of(result))}
+        files = {subject: self._inventory.named([file_of(nodeid)]) for subject, nodeid in ids.items()}
+        wanted = [subject for subject in ids if subject in head and head[subject].status is not Status.FAILED]
         for is_whole in False, True:
-            lacking = [subject for subject in wanted if not self._has_baseline(subject)]
+            lacking = [
+                subject for subject in wanted if not self._has_baseline(subject) and subject not in self._resized
+            ]
             modules = {file for subject in lacking for file in files[subject]}
-            crossing = Crossing() if is_whole else first.crossing.minus(modules)
-            if not lacking or any(crossing == reading.found.side.crossing for reading in self.readings):
+            side = _with(first, Crossing() if is_whole else first.crossing.minus(modules))
+            is_repeated = any(side == reading.found.side and modules <= self._ran(reading) for reading in self.readings)
+            if not lacking or is_repeated or self._listed is self.first:
                 continue
-            only = [result.benchmark for subject, result in self.own().items() if files.get(subject, set()) & modules]
-            which = "benchmarks and configuration" if is_whole else _some(modules & first.crossing.files)
-            reading = self._read(_with(first, crossing), f"with the base's own {which}", lacking, (), only)
-            self.results |= {s: result for s, result in reading.found.results.items() if s in lacking}
+            only = [result.benchmark for subject, result in own.items() if files.get(subject, set()) & modules]
+            which = "benchmarks and configuration" if is_whole else _some(modules)
+            comparable = self._same_sized(side, {subject: ids[subject] for subject in lacking})
+            reading = self._read(side, f"with the base's own {which}", comparable, (), only)
+            skipped = (
+                s
+                for s in comparable
+                if s in reading.found.results and reading.found.results[s].status is Status.SKIPPED
+            )
+            self._dormant.update(s for s in skipped if s not in self.results or self.results[s].status is Status.FAILED)
             if any(map(self._head.is_ok, reading.first_for)):
                 self.notes.append(f"The base ran its own {which}: the head's version fails there.")
+
+    def _ran(self, reading: Reading) -> set[str]:
+        return self._inventory.named(reading.found.modules)
+
+    def _same_sized(self, side: Side, ids: Mapping[Subject, str]) -> list[Subject]:
+        """Those whose version on the side does as much work as the head's. The others are noted as resized."""
+        for subject, nodeid in ids.items():
+            new_id = self._head.is_ok(subject) and self._head.id_of(self._head.results[subject])
+            if new_id and edits.is_resized(side.ready().path_of(nodeid, self._surveyor.config), new_id):
+                self._resized.add(subject)
+                reason = "its own version has other numbers, and the head's fails there; raise its version"
+                self.results[subject] = Result(subject[0], Status.FAILED, reason)
+        return [subject for subject in ids if subject not in self._resized]
 
     def _read(
         self,
@@ -158,7 +196,7 @@ class Base:
         """Takes a reading: as the baseline of `lacking`, and as a further one for those of `others` that have one."""
         found = self._surveyor.survey(side, only)
         also = {subject for subject in others if found.is_ok(subject) and self._has_baseline(subject)}
-        self.readings.append(reading := Reading(found, only, note, set(filter(found.is_ok, lacking)), also))
+        self.readings.append(reading := Reading(found, note, set(filter(found.is_ok, lacking)), also))
         self.results |= {subject: found.results[subject] for subject in reading.first_for}
         return reading
 

@@ -2,10 +2,11 @@
 
 import dataclasses
 import statistics
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from perfboard._analysis.checks import judging
+from perfboard._analysis.checks.conclusion import acceptance
 from perfboard._analysis.checks.outcome import Measure
 from perfboard._analysis.series import Series, Subject, Verdict
 from perfboard._runner.check.readings import Reading
@@ -24,7 +25,12 @@ class _Suspect:
     bases: list[float]
     heads: list[float]
 
-    def value_in(self, found: Survey) -> list[float]:
+    def with_values_of(self, base: Survey, head: Survey) -> "_Suspect":
+        return dataclasses.replace(
+            self, bases=self.bases + self._value_in(base), heads=self.heads + self._value_in(head)
+        )
+
+    def _value_in(self, found: Survey) -> list[float]:
         metrics = found.results[self.subject].metrics if found.is_ok(self.subject) else ()
         return [metric.value for metric in metrics if metric.name == self.measure.metric]
 
@@ -38,10 +44,19 @@ class _Suspect:
     def is_always_worse(self) -> bool:
         return all(self.series.judge(base, head) is Verdict.WORSE for base in self.bases for head in self.heads)
 
+    @property
+    def is_suspicious(self) -> bool:
+        """Whether it has been worse every time, or only the head varies and has been much worse."""
+        is_new = len(set(self.bases)) == 1 and any(
+            judging.is_alarming(self.series, self.bases[0], h) for h in self.heads
+        )
+        return self.is_always_worse or is_new
+
     def judged(self) -> Measure:
         """An unstable one still fails if the sides lie further apart than either varies."""
         if self.is_stable:
-            return self.measure
+            base, head = self.bases[0], self.heads[0]
+            return dataclasses.replace(self.measure, base=base, head=head, verdict=self.series.judge(base, head))
         ranges = [f"{min(side):.12g} to {max(side):.12g}" for side in (self.bases, self.heads)]
         note = f"unstable: {ranges[0]} at the base, and {ranges[1]} at the head"
         spread = max(max(side) - min(side) for side in (self.bases, self.heads))
@@ -52,18 +67,16 @@ class _Suspect:
             base=statistics.median(self.bases),
             head=statistics.median(self.heads),
             verdict=Verdict.WORSE if is_worse else Verdict.UNDECIDED,
-            alarming=self.is_always_worse and not is_worse,
+            alarming=self.is_suspicious and not is_worse,
             note="; ".join(filter(None, (self.measure.note, note))),
         )
 
 
 class ExactMetrics:
-    """`surveyors` are the base's and the head's. What `is_accepted` is not worth measuring again."""
+    """`surveyors` are the base's and the head's. What a pattern of `accepted` covers is not measured again."""
 
-    def __init__(
-        self, surveyors: tuple[Surveyor, Surveyor], head: Survey, is_accepted: Callable[[str], object]
-    ) -> None:
-        self._surveyors, self._head, self._is_accepted = surveyors, head, is_accepted
+    def __init__(self, surveyors: tuple[Surveyor, Surveyor], head: Survey, accepted: Mapping[str, str]) -> None:
+        self._surveyors, self._head, self._accepted = surveyors, head, accepted
         self._policy = surveyors[1].config.policy
 
     def compare(self, reading: Reading) -> dict[Subject, list[Measure]]:
@@ -72,7 +85,7 @@ class ExactMetrics:
         for subject, old in reading.results.items():
             new, found[subject] = self._head.results[subject], []
             for measure in judging.measures({subject: old}, {subject: new}, self._policy, exact=True):
-                if measure.verdict is not Verdict.WORSE or self._is_accepted(measure.benchmark):
+                if measure.verdict is not Verdict.WORSE or acceptance(measure.benchmark, self._accepted):
                     found[subject].append(measure)
                     continue
                 (metric,) = (metric for metric in new.metrics if metric.name == measure.metric)
@@ -84,35 +97,33 @@ class ExactMetrics:
         return found
 
     def _repeat(self, reading: Reading, suspects: list[_Suspect]) -> None:
-        """The suspects alone are quickest to measure. But a value may depend on the benchmarks that ran before it, so
-        one that then differs is measured among all the others, as it was at first."""
+        """Measures the suspects alone, which is quickest.
+
+        A value may depend on the benchmarks that ran before it, though. So one that then differs is measured among all
+        those that work on both sides, and its first values count only if no others had run then.
+        """
         if not suspects:
             return
-        names = [
-            [side.results[suspect.subject].benchmark for suspect in suspects] for side in (reading.found, self._head)
-        ]
-        base, head = self._again(reading, *names)
-        alone = (
-            dataclasses.replace(s, bases=s.bases + s.value_in(base), heads=s.heads + s.value_in(head)) for s in suspects
-        )
-        suspects = [suspect for suspect, again in zip(suspects, alone, strict=True) if not again.is_stable]
-        for _ in range(MAX_VALUES - 1):
+        base, head = self._again(reading, [suspect.subject for suspect in suspects])
+        suspects = [suspect for suspect in suspects if not suspect.with_values_of(base, head).is_stable]
+        worked = [set(filter(side.is_ok, side.results)) for side in (reading.found, self._head)]
+        for count in range(1, MAX_VALUES):
             if not suspects:
                 return
-            base, head = self._again(reading, reading.only, None)
+            base, head = self._again(reading, worked[0] & worked[1])
             for suspect in suspects:
-                suspect.bases += suspect.value_in(base)
-                suspect.heads += suspect.value_in(head)
+                again = suspect.with_values_of(base, head)
+                is_replaced = count == 1 and worked[0] != worked[1] and len(again.bases) == len(again.heads) == 2
+                suspect.bases, suspect.heads = again.bases[is_replaced:], again.heads[is_replaced:]
             # Having differed once, it takes more than one agreement to count as stable.
-            suspects = [s for s in suspects if s.is_always_worse and not (s.is_stable and len(s.heads) > 2)]
+            suspects = [s for s in suspects if (len(s.heads) < 3 if s.is_stable else s.is_suspicious)]
 
-    def _again(
-        self, reading: Reading, old: Collection[str] | None, new: Collection[str] | None
-    ) -> tuple[Survey, Survey]:
+    def _again(self, reading: Reading, subjects: Collection[Subject]) -> tuple[Survey, Survey]:
         for_base, for_head = self._surveyors
+        old, new = ([side.results[subject].benchmark for subject in subjects] for side in (reading.found, self._head))
         base, head = for_head.both(
             lambda: for_base.survey(reading.found.side, old), lambda: for_head.survey(self._head.side, new)
         )
-        for_base.again_alone(base, reading.found.failed())
-        for_head.again_alone(head, self._head.failed())
+        for_base.again_alone(base)
+        for_head.again_alone(head)
         return base, head

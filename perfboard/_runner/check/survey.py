@@ -37,6 +37,7 @@ class Survey:
     results: dict[Subject, Result] = field(default_factory=dict)
     ids: dict[str, str] = field(default_factory=dict)  # by benchmark: pytest's, from a path in the user's checkout
     other_modules: set[str] = field(default_factory=set)  # the test modules without a benchmark, as such paths
+    deselected: set[str] = field(default_factory=set)  # the benchmarks that a filter has left out, as such ids
     seconds: dict[str, float] = field(
         default_factory=dict
     )  # by benchmark, with its fixtures; good to a fraction of one
@@ -118,9 +119,15 @@ class Surveyor:
             if nodeid in began:
                 found.seconds[began[nodeid][0]] = time.monotonic() - began[nodeid][1]
 
-        controls = dataclasses.replace(controls, stop=self.stop, on_start=on_start, on_result=on_result)
         controls = dataclasses.replace(
-            controls, located=found.ids, other_modules=found.other_modules, ignored=self.ignored
+            controls,
+            stop=self.stop,
+            on_start=on_start,
+            on_result=on_result,
+            located=found.ids,
+            other_modules=found.other_modules,
+            deselected=found.deselected,
+            ignored=[path for path in self.ignored if not _holds_any(path, controls.only or ())],
         )
         # One turn each shows what is timed.
         arguments = [
@@ -164,3 +171,8 @@ class Surveyor:
             except BaseException:
                 self.stop.set()
                 raise
+
+
+def _holds_any(module: str, names: Collection[str]) -> bool:
+    """Whether a benchmark that is asked for may be in the module. One with an `id` of its own may be in any."""
+    return any("::" not in name or module.endswith(file_of(name)) for name in names)

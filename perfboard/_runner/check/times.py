@@ -50,16 +50,18 @@ class _Test:
 
 
 def compare_times(
-    surveyor: Surveyor, readings: Sequence[Reading], head: Survey, on_progress: Callable[[Progress], None]
+    surveyor: Surveyor,
+    paths: Sequence[str],
+    readings: Sequence[Reading],
+    head: Survey,
+    on_progress: Callable[[Progress], None],
 ) -> Times:
-    """`surveyor` is the head's."""
+    """`surveyor` is the head's, and `paths` are the suites of both sides."""
     config, times = surveyor.config, Times([defaultdict(list) for _ in readings])
     tests = sorted(_tests(surveyor, readings, head, times), key=lambda test: not test.looks_worse)
     urgent = {number for number, test in enumerate(tests) if test.looks_worse or not test.is_long}
     trials = Trials(len(tests), config.policy, costs=[test.cost for test in tests], urgent=urgent)
-    Pairing(
-        config, [test.timed for test in tests], trials, surveyor.paths, surveyor.pytest_arguments, on_progress
-    ).compare()
+    Pairing(config, [test.timed for test in tests], trials, paths, surveyor.pytest_arguments, on_progress).compare()
     paired = defaultdict[int, list[Measure]](list)
     for key, measure in trials.measures().items():
         paired[trials.trials[key].test].append(measure)

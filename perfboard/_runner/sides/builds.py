@@ -19,7 +19,6 @@ from perfboard._runner.processes import end_of, ending, process_group
 from perfboard._runner.secrets import masked
 from perfboard._runner.sides import trees
 from perfboard._runner.sides.inventory import Inventory
-from perfboard._runner.sides.trees import TREE
 from perfboard.results._json import digest
 
 KEPT_BUILDS = 8
@@ -28,11 +27,20 @@ _ENVIRONMENT, _FINISHED = "environment", "finished"  # in a build's folder
 
 @contextlib.contextmanager
 def built(inventory: Inventory, commit: str) -> Iterator[Path]:
-    """A folder with the commit at TREE, which nobody else uses meanwhile."""
+    """A folder with the commit at `trees.tree_in`, which nobody else uses meanwhile."""
     from filelock import FileLock, Timeout
 
     builds = cache_folder("builds")
-    key = digest([commit, inventory.inside, inventory.config.setup, sys.executable, installed_packages()])[:20]
+    key = digest(
+        [
+            commit,
+            len(inventory.top.parts),
+            inventory.inside,
+            inventory.config.setup,
+            sys.executable,
+            installed_packages(),
+        ]
+    )[:20]
     with contextlib.ExitStack() as stack:
         for copy in itertools.count():
             folder = builds / f"{key}-{copy}"
@@ -47,7 +55,7 @@ def built(inventory: Inventory, commit: str) -> Iterator[Path]:
 
 
 def _build(inventory: Inventory, commit: str, folder: Path) -> None:
-    top, tree = inventory.top, folder / TREE
+    top, tree = inventory.top, trees.tree_in(folder, inventory.top)
     trees.discard(top, folder)
     with trees.guarded(top, folder):
         folder.mkdir()

@@ -42,7 +42,7 @@ class Overlay:
             return
         self._undo()
         # Removals come first, since a file may take the place of a folder.
-        for file in sorted(crossing.files, key=lambda file: os.path.lexists(self._checkout / file)):
+        for file in sorted(crossing.files, key=lambda file: (self._checkout / file).is_file()):
             self._take_file(file)
         for file in crossing.tables - crossing.files:
             self._take_tables(file)
@@ -50,7 +50,9 @@ class Overlay:
 
     def _take_file(self, file: str) -> None:
         ours, theirs = self._checkout / file, self._tree / file
-        if not _are_same(ours, theirs):
+        if ours.is_dir() and not ours.is_symlink() and theirs.is_file():  # its files follow
+            self._set_aside(file)
+        elif not _are_same(ours, theirs) and not any(folder.is_file() for folder in theirs.parents):
             self._set_aside(file)
             if os.path.lexists(ours):
                 shutil.copy(ours, _made_for(theirs), follow_symlinks=False)

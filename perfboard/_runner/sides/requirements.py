@@ -4,6 +4,7 @@ import ast
 import configparser
 import contextlib
 import json
+import posixpath
 import re
 import shlex
 import tomllib
@@ -22,6 +23,7 @@ from perfboard._runner.sides import roles
 from perfboard._runner.sides.pytest_settings import parse_ini
 from perfboard.results._packages import package_name
 
+_INCLUDE = re.compile(r"^\s*(?:-[rc]|--requirement|--constraint)[ =]*([^\s#]+)", re.MULTILINE)
 _INDEX_OPTIONS = {"-i": "--index-url", "-f": "--find-links"}
 _INDEX_OPTIONS |= {option: option for option in ("--index-url", "--extra-index-url", "--find-links")}
 _PUBLIC_INDEX = re.compile(r"https://pypi\.(python\.)?org/simple/?")
@@ -35,19 +37,23 @@ class Declared:
     versions: str = ""  # a PEP 440 specifier; empty for any
     url: str = ""  # where it comes from instead: a git revision, an archive, or a wheel's path in the repository
     index: tuple[str, ...] = ()  # the installer's options that say where to look for it
+    extras: frozenset[str] = frozenset()
 
 
-def declared_in(tree: Path, file: str) -> set[Declared]:
+def declared_in(tree: Path, file: str, included_by: tuple[str, ...] = ()) -> set[Declared]:
     """The dependencies that apply to this Python, less those for building the docs. Raises BuildError."""
     readers = {"requirements": _requirements_file, "lock": _lock_file, "Pipfile.lock": _pipfile}
     readers |= {"pyproject.toml": _pyproject, "setup.cfg": _setup_cfg, "setup.py": _setup_py}
-    reader, path = readers.get(roles.dependency_format(file)), tree / file
-    if reader is None or not path.is_file():
+    kind, path = "requirements" if included_by else roles.dependency_format(file), tree / file
+    if kind not in readers or file in included_by or not path.is_file():
         return set()
     try:
         data = path.read_bytes()  # PowerShell's `pip freeze >` writes UTF-16
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        return set(reader(text, PurePosixPath(file).parent))
+        found, folder = set(readers[kind](text, PurePosixPath(file).parent)), PurePosixPath(file).parent
+        for other in _INCLUDE.findall(text) if kind == "requirements" else ():
+            found |= declared_in(tree, posixpath.normpath(folder / other), (*included_by, file))
+        return found
     except (ValueError, SyntaxError, TypeError, KeyError, AttributeError, configparser.Error) as error:
         problem = f"the dependencies in {file} cannot be read: {type(error).__name__}: {error}"
         raise BuildError(f"{problem}; give a `setup` command that installs them") from None
@@ -59,7 +65,9 @@ def _parsed(lines: Iterable[object], index: tuple[str, ...] = ()) -> Iterator[De
         with contextlib.suppress(ValueError):
             wanted = Requirement(str(line))
             if _applies(wanted.marker) and not (wanted.url or "").startswith(("file:", ".", "{")):
-                yield Declared(package_name(wanted.name), str(wanted.specifier), wanted.url or "", index)
+                yield Declared(
+                    package_name(wanted.name), str(wanted.specifier), wanted.url or "", index, frozenset(wanted.extras)
+                )
 
 
 def _applies(marker: object) -> bool:
@@ -74,7 +82,6 @@ def _groups(table: Mapping[str, Any]) -> Iterator[Any]:
 
 
 def _requirements_file(text: str, folder: PurePosixPath) -> Iterator[Declared]:
-    """A file that it includes is read by itself, if it has changed."""
     lines = [re.sub(r"(^|\s)#.*", "", line).strip() for line in re.sub(r"\\\r?\n", " ", text).splitlines()]
     index: list[str] = []
     for option, *values in (shlex.split(re.sub(r"^(--[\w-]+)=", r"\1 ", line)) for line in lines if line[:1] == "-"):
@@ -104,7 +111,7 @@ def _pyproject(text: str, folder: PurePosixPath) -> Iterator[Declared]:
     sources = {package_name(name): source for name, source in uv.get("sources", {}).items()}
     for found in _parsed(line for lines in lists for line in lines):
         source = sources.get(found.name)
-        yield from _from_source(found.name, found.versions, source if isinstance(source, dict) else {}, folder)
+        yield from _from_source(found.name, found.versions, source, folder) if isinstance(source, dict) else [found]
     tables = [poetry.get("dependencies", {}), poetry.get("dev-dependencies", {})]
     tables += (group.get("dependencies", {}) for group in _groups(poetry.get("group", {})))
     for name, given in (item for table in tables for item in table.items() if item[0] != "python"):
@@ -148,7 +155,8 @@ def _from_source(name: str, versions: str, source: Mapping[str, Any], folder: Pu
             name, versions, index=() if _PUBLIC_INDEX.fullmatch(index) else (option, _located(index, folder))
         )
     else:
-        yield Declared(name, versions, source.get("url", ""))
+        extras = source.get("extras")  # a list of those that are wanted, or in a lock file a table of all
+        yield Declared(name, versions, source.get("url", ""), (), frozenset(extras if isinstance(extras, list) else ()))
 
 
 def _lock_file(text: str, folder: PurePosixPath) -> Iterator[Declared]:

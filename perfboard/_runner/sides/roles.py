@@ -9,12 +9,15 @@ from pathlib import Path, PurePosixPath
 
 from perfboard._runner.sides.pytest_settings import SETTINGS_FILES, SHARED_FILES
 
-_FOR_TESTS = re.compile(
-    r"(unit|py|conf)?test(s|ing|data|utils?|lib|support)?|(micro)?bench(es|marks?|marking)?|perf(ormance)?"
-    r"|suites?|fixtures?|helpers?|factories"
+BUILD_REMEDY = "give a `setup` command that builds a side, or a prebuilt base with --base-python"
+_FOR_TESTS = re.compile(r"(unit|py|conf)?test\w*|(micro)?bench\w*|perf(ormance)?|suites?")
+_HELPER = re.compile(
+    r"(helper|fixture|util|workload|size|case|input|sample|param|scenario|setting|constant)s?|factor(y|ies)"
+    r"|common|config|data|support|utilities"
 )
 _PROSE = re.compile(
-    r"(^|/)(docs?/|(readme|licen[cs]e|copying|notice|authors|change(s|log)|news|history)\b[^/]*$)|\.(md|rst)$"
+    r"(^|/)(readme|licen[cs]e|copying|notice|authors|change(s|log)|news|history)(\.txt|[^./]*)$"
+    r"|\.(md|rst)$|(^|/)docs?/(.*\.(txt|py|ipynb|html|css|js|png|svg|jpe?g|gif)|makefile|make\.bat)$"
 )
 _TOOLING = re.compile(r"(^|/)(\.|(noxfile\.py|mypy\.ini|ruff\.toml|mkdocs\.yml|codeowners|py\.typed)$)|\.pyi$")
 _REQUIREMENTS = re.compile(r"(^|/)([^/]*(requirements?|constraints?)[^/]*|req(uirement)?s/[^/]+)\.(txt|in|lock)$")
@@ -25,6 +28,12 @@ FOR_DOCS = re.compile(r"(^|[\W_])(docs?|documentation)([\W_]|$)")  # of a requir
 def is_for_tests(file: str) -> bool:
     """Whether a word of its path says so, as in tests/util.py, bench_sort.py or shop/testing.py."""
     return any(_FOR_TESTS.fullmatch(word) for word in re.split(r"[\W_]+", file.lower()))
+
+
+def is_named_like_a_helper(file: str) -> bool:
+    """Whether it is data, or a module with a name like util.py or workloads.py."""
+    name = PurePosixPath(file).name.lower()
+    return not name.endswith(".py") or any(map(_HELPER.fullmatch, re.split(r"[\W_]+", name)))
 
 
 def is_pytests_own(file: str) -> bool:
@@ -50,11 +59,7 @@ def dependency_format(file: str) -> str:
 
 def is_for_people(file: str) -> bool:
     """Whether it is documentation, or the configuration of CI, an editor or a linter."""
-    return bool(_TOOLING.search(file.lower()) or (_PROSE.search(file.lower()) and not _is_module_outside_docs(file)))
-
-
-def _is_module_outside_docs(file: str) -> bool:
-    return file.endswith(".py") and not file.startswith(("doc/", "docs/"))
+    return bool(_TOOLING.search(file.lower()) or _PROSE.search(file.lower()))
 
 
 def is_in_package(top: Path, file: str) -> bool:

@@ -19,7 +19,6 @@ from perfboard._runner.sides import builds, ignored, isolation, trees
 from perfboard._runner.sides.copies import is_environment
 from perfboard._runner.sides.inventory import Inventory
 from perfboard._runner.sides.overlay import Crossing, Overlay
-from perfboard._runner.sides.trees import TREE
 from perfboard.errors import PerfboardError
 
 
@@ -95,7 +94,7 @@ def prepared(inventory: Inventory, commit: str, python: str | None = None) -> It
         variables, installed_in = {}, ""
         if config.setup and not python:
             home = stack.enter_context(builds.built(inventory, commit))
-            environment = builds.environment_of(home, home / TREE / inside)
+            environment = builds.environment_of(home, trees.tree_in(home, top) / inside)
             python, variables = str(builds.python_of(environment)), builds.activated(environment)
             installed_in = str(environment)
         else:
@@ -103,15 +102,15 @@ def prepared(inventory: Inventory, commit: str, python: str | None = None) -> It
                 python = _found(python)
                 variables = {"PATH": os.pathsep.join([os.path.dirname(python), os.environ.get("PATH", "")])}
                 installed_in = top.anchor
-            trees.check_out(top, commit, home / TREE)
-        root = home / TREE / inside
+            trees.check_out(top, commit, trees.tree_in(home, top))
+        root = trees.tree_in(home, top) / inside
         if not root.is_dir():
             raise BuildError(f"the project's folder does not exist at {commit[:8]}")
-        overlay = Overlay(top, home / TREE, home / "overlay")
+        overlay = Overlay(top, trees.tree_in(home, top), home / "overlay")
         overlay.set(Crossing())
         if not python:
-            ignored.lend_usual(inventory, commit, home / TREE)
-        variables |= isolation.side_variables(inventory, home / TREE, folder, installed_in)
+            ignored.lend_usual(inventory, commit, trees.tree_in(home, top))
+        variables |= isolation.side_variables(inventory, trees.tree_in(home, top), folder, installed_in)
         checkout = read_checkout(config.root, config.branch, commit)
         variables = isolated_environment() | variables | {"PERFBOARD_COMMIT": commit, "PWD": str(root)}
         yield Side(root, python or sys.executable, variables, _arguments(folder), checkout, overlay)

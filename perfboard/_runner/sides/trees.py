@@ -12,8 +12,7 @@ from pathlib import Path
 from perfboard._runner.errors import GitError
 from perfboard._runner.git import git_or_fail, isolated_environment, listed, submodules
 
-TREE = "tree"  # inside a scratch folder
-_PREFIX, _LOCK = "perfboard-side-", "in-use"
+_PREFIX, _LOCK, _TREE, _PADDING = "perfboard-side-", "in-use", "tree", "_"
 # Its input ends when the process that started it does, even by `kill -9`.
 _JANITOR = """
 import sys
@@ -26,9 +25,17 @@ if not sys.stdin.read():
 """
 
 
+def tree_in(folder: Path, top: Path) -> Path:
+    """Where a scratch folder or a build keeps its worktree: as deep as the checkout at `top`, if it can be.
+
+    Resolving a path takes calls for each of its folders, which would otherwise read as a change.
+    """
+    return folder.joinpath(*[_PADDING] * (len(top.parts) - len(folder.parts) - 1), _TREE)
+
+
 @contextlib.contextmanager
 def scratch(top: Path) -> Iterator[Path]:
-    """A temporary folder, which may get a worktree at TREE."""
+    """A temporary folder, which may get a worktree at `tree_in`."""
     from filelock import FileLock
 
     _sweep(top)
@@ -42,7 +49,7 @@ def scratch(top: Path) -> Iterator[Path]:
 @contextlib.contextmanager
 def guarded(top: Path, folder: Path) -> Iterator[None]:
     """Discards the folder unless the block comes to its end."""
-    command = [sys.executable, "-I", "-S", "-c", _JANITOR, str(folder), str(folder / TREE)]
+    command = [sys.executable, "-I", "-S", "-c", _JANITOR, str(folder), str(tree_in(folder, top))]
     janitor = subprocess.Popen(
         command,
         cwd=top,
@@ -64,7 +71,7 @@ def guarded(top: Path, folder: Path) -> Iterator[None]:
 def discard(top: Path, folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     with contextlib.suppress(GitError):  # there was no worktree. `prune` would also take the user's
-        git_or_fail(top, "worktree", "remove", "--force", "--force", str(folder / TREE))
+        git_or_fail(top, "worktree", "remove", "--force", "--force", str(tree_in(folder, top)))
 
 
 def _sweep(top: Path) -> None:
@@ -73,9 +80,12 @@ def _sweep(top: Path) -> None:
 
     for line in git_or_fail(top, "worktree", "list", "--porcelain").splitlines():
         tree = Path(line.removeprefix("worktree "))
-        if line.startswith("worktree ") and tree.name == TREE and tree.parent.name.startswith(_PREFIX):
-            with contextlib.suppress(OSError), FileLock(tree.parent / _LOCK, timeout=0):  # a time-out is an OSError
-                discard(top, tree.parent)
+        folder = next((folder for folder in tree.parents if folder.name != _PADDING), tree)
+        if line.startswith("worktree ") and tree.name == _TREE and folder.name.startswith(_PREFIX):
+            with contextlib.suppress(OSError), FileLock(folder / _LOCK, timeout=0):  # a time-out is an OSError
+                discard(top, folder)
+                with contextlib.suppress(GitError):  # if it was made for a checkout of another depth
+                    git_or_fail(top, "worktree", "remove", "--force", "--force", str(tree))
 
 
 def check_out(top: Path, commit: str, tree: Path) -> None:

@@ -5,7 +5,7 @@ import contextlib
 import json
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 VARIABLE = "PERFBOARD_USAGE"  # names the log, and so switches logging on
@@ -19,16 +19,17 @@ class Usage:
     written: set[str] = field(default_factory=set)  # those that it wrote before it had read them
     modules: set[str] = field(default_factory=set)  # top-level names that were imported once pytest had started
     missing: set[str] = field(default_factory=set)  # those of them that were not found
+    preloaded: set[str] = field(default_factory=set)  # those that pytest and its plugins had imported before
     commands: set[str] = field(default_factory=set)  # the lines with which it started other programs
 
     @classmethod
     def read(cls, log: Path) -> "Usage":
-        usage = cls()
+        kinds = {kind.name: set[str]() for kind in fields(cls)}
         for line in log.read_text(encoding="ascii").splitlines():
             kind, name = json.loads(line)
-            if name not in {"files": usage.written, "written": usage.files}.get(kind, ()):
-                vars(usage)[kind].add(name)
-        return usage
+            if kind not in ("files", "written") or not (name in kinds["files"] or name in kinds["written"]):
+                kinds[kind].add(name)  # what a file is counts by the first thing that was done with it
+        return cls(**kinds)
 
     def __or__(self, other: "Usage") -> "Usage":
         return Usage(**{kind: names | vars(other)[kind] for kind, names in vars(self).items()})

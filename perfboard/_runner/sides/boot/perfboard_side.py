@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import os
+import subprocess
 import sys
 from collections.abc import Generator
 from pathlib import Path
@@ -12,6 +15,26 @@ import sitecustomize  # type: ignore[import-not-found]
 
 if not getattr(sitecustomize, "PLAN", None):
     raise pytest.UsageError(f"{sys.executable} ignores PYTHONPATH, so it cannot be kept from the other side's code")
+
+
+def _keeping_the_side(start: Any) -> Any:
+    """A process that a benchmark starts with an environment of its own must still import this side's code."""
+    ours = {name: value for name, value in os.environ.items() if name in _SIDE_VARIABLES}
+
+    @functools.wraps(start)
+    def start_on_this_side(process: Any, *given: Any, env: Any = None, **named: Any) -> None:
+        if env is not None and "PERFBOARD_SIDE" not in env:
+            env = {**env, **ours, "PYTHONPATH": env.get("PYTHONPATH", "")}
+        if env is not None and env["PERFBOARD_SIDE"] == ours["PERFBOARD_SIDE"]:
+            folders = [*ours["PYTHONPATH"].split(os.pathsep), *os.fspath(env.get("PYTHONPATH", "")).split(os.pathsep)]
+            env = {**env, "PYTHONPATH": os.pathsep.join(dict.fromkeys(filter(None, folders)))}
+        start(process, *given, **named, **({} if env is None else {"env": env}))
+
+    return start_on_this_side
+
+
+_SIDE_VARIABLES = "PERFBOARD_SIDE", "PERFBOARD_USAGE", "PERFBOARD_ABSENT", "PYTHONPATH"
+subprocess.Popen.__init__ = _keeping_the_side(subprocess.Popen.__init__)  # type: ignore[method-assign]
 
 
 def pytest_load_initial_conftests() -> None:

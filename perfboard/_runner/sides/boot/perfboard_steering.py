@@ -37,9 +37,13 @@ class Steering:
         self.ignored = set(map(Path, json.loads((folder / IGNORED).read_text())))
         self.imported: set[Path] = set()  # the test modules that were collected without trouble
         self.troubled: set[Path] = set()
+        self.deselected: list[str] = []
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         return collection_path in self.ignored or None
+
+    def pytest_deselected(self, items: list[Any]) -> None:
+        self.deselected += (_absolute_id(item) for item in items if "benchmark" in getattr(item, "fixturenames", ()))
 
     def say(self, **event: Any) -> None:
         with (self.folder / EVENTS).open("a") as file:
@@ -66,7 +70,9 @@ class Steering:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         """After the recorder has listed every benchmark, so that it can still vouch for the whole suite."""
         others = self.imported - self.troubled - {item.path for item in session.items}
-        self.say(collected={item.nodeid: _absolute_id(item) for item in session.items}, others=list(map(str, others)))
+        others -= {Path(nodeid.partition("::")[0]) for nodeid in self.deselected}
+        collected = {item.nodeid: _absolute_id(item) for item in session.items}
+        self.say(collected=collected, others=list(map(str, others)), deselected=self.deselected)
         orders = self.folder / ORDERS
         while not orders.exists():
             if os.getppid() != self.parent:

@@ -196,5 +196,5 @@ def _pedantic_in_turns(fixture: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 _usual_pedantic: Any = BenchmarkFixture._raw_pedantic
-for _name, _value in ("_raw", _timed_in_turns), ("_raw_pedantic", _pedantic_in_turns), ("warms_up", True):
+for _name, _value in ("_raw", _timed_in_turns), ("_raw_pedantic", _pedantic_in_turns), ("is_in_turns", True):
     setattr(BenchmarkFixture, _name, _value)

@@ -83,15 +83,18 @@ class UsageLog:
 
     def note_file(self, path: Any, kind: str = "files") -> None:
         absolute = os.path.abspath(os.fsdecode(path))
-        if _is_source(absolute, PLAN["tree"]):
-            self.note(kind, absolute[len(PLAN["tree"]) + 1 :].replace(os.sep, "/"))
+        if (kind, absolute) not in self._seen and _is_source(absolute, PLAN["tree"]):
+            self._seen.add((kind, absolute))
+            for spelling in absolute, os.path.realpath(absolute):
+                if _is_source(spelling, PLAN["tree"]):
+                    self.note(kind, spelling[len(PLAN["tree"]) + 1 :].replace(os.sep, "/"))
 
     def note_import(self, name: str, spec: ModuleSpec | None) -> None:
         try:
             if spec and spec.has_location:
                 self.note_file(spec.origin)
-            if "." not in name and not self.is_starting:
-                self.note("modules" if spec else "missing", name)
+            if "." not in name:
+                self.note("preloaded" if self.is_starting else "modules" if spec else "missing", name)
         except OSError:
             return
 
@@ -104,6 +107,8 @@ class UsageLog:
                 self.note_file(arguments[0], "written" if is_written else "files")
             elif event in ("subprocess.Popen", "os.system"):
                 self.note("commands", str(arguments[:2]))
+                if os.sep in os.fsdecode(arguments[0]):
+                    self.note_file(arguments[0])
             else:
                 self.note_file(arguments[0])
         except (OSError, TypeError, ValueError):  # a descriptor, or no path at all

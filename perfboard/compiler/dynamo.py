@@ -17,6 +17,7 @@ from perfboard.compiler._base.errors import CompileError
 from perfboard.compiler._base.options import Options, options_from
 from perfboard.compiler._base.recording import record
 from perfboard.compiler._frontend.decompositions import decompositions
+from perfboard.compiler._frontend.eager_kernels import like_eager
 from perfboard.compiler._frontend.fused_layers import FUSED_LAYERS
 from perfboard.compiler._frontend.fx_trace import mutates
 from perfboard.compiler._frontend.symbolic_numbers import SYMBOLIC
@@ -42,14 +43,16 @@ def backend(
         chosen = dataclasses.replace(chosen, pack_weights=False)  # torch does not count changes to such weights
     # AOT autograd gives graphs of aten operators: one for inference, or a forward and a backward one.
     compiler = functools.partial(_compile, chosen)
-    compiled = aot_autograd(
+    trace_and_compile = aot_autograd(
         inference_compiler=functools.partial(compiler, "inference"),
         fw_compiler=functools.partial(compiler, "forward"),
         bw_compiler=functools.partial(compiler, "backward"),
         decompositions=decompositions() | FUSED_LAYERS,
         partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
-    )(module, example_inputs)
+    )
+    with like_eager():
+        compiled = trace_and_compile(module, example_inputs)
 
     def run(*arguments: Any) -> Any:
         # Kernels would drop the tangents, which eager torch carries through the captured graph.

@@ -10,7 +10,6 @@ from perfboard.compiler import compile, interpret, parse, to_text
 from tests.compiler.support import BACK_ENDS, assert_matches_eager, run, tensor
 
 back_ends = pytest.mark.parametrize("target", BACK_ENDS)
-RAISED = IndexError
 
 
 def whole(shape):
@@ -46,7 +45,7 @@ def test_one_bad_element_raises(name, target):
         spoilt[place] = bad
         with pytest.raises(RuntimeError, match=text):
             function(x, spoilt)
-        with pytest.raises(RAISED, match=rf"test_checks.py:\d+: .*{text}"):
+        with pytest.raises(RuntimeError, match=rf"test_checks.py:\d+: .*{text}"):
             run(function, [x, spoilt], target)
 
 
@@ -65,7 +64,7 @@ def test_padding_and_idle_lanes_are_not_checked(dynamic, target):
 def test_a_call_after_a_failed_one_succeeds():
     x = whole((8,))
     program = compile(lambda x, y: x // y, [x, x])
-    with pytest.raises(RAISED):
+    with pytest.raises(RuntimeError):
         program(x, x * 0)
     assert program(x, x).tolist() == [1] * 8
 
@@ -73,7 +72,7 @@ def test_a_call_after_a_failed_one_succeeds():
 def test_a_constant_divisor_is_checked_only_if_it_is_zero():
     x = whole((8,))
     assert compile(lambda x: x // 3 + x % 2, [x])._compilation.plan.status is None
-    with pytest.raises(RAISED, match="ZeroDivisionError"):
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         run(lambda x: x // 0, [x])
 
 
@@ -90,7 +89,7 @@ def test_a_constant_divisor_is_checked_only_if_it_is_zero():
 )
 def test_a_number_too_large_for_its_type_raises(function):
     x = tensor((8,), torch.float16)
-    with pytest.raises((RuntimeError, RAISED), match="without overflow"):
+    with pytest.raises(RuntimeError, match="without overflow"):
         run(function, [x])
 
 
@@ -107,7 +106,24 @@ def test_a_check_in_the_text_form():
     graph = parse('input x: f32[4]\nok = ge(x, 0)\ny = check(x, ok, message="x is negative")\noutput y')
     assert parse(to_text(graph)) == graph
     assert run(graph, [torch.ones(4)]).tolist() == [1] * 4
-    with pytest.raises(RAISED, match="<text>:3: x is negative"):
+    with pytest.raises(RuntimeError, match="<text>:3: x is negative"):
         run(graph, [-torch.ones(4)])
     with pytest.raises(RuntimeError, match="x is negative"):
         interpret(graph, -torch.ones(4))
+
+
+@pytest.mark.parametrize("name", ["remainder", "one_hot", "probability"])
+def test_torch_compile_raises_in_training_too(name):
+    function, make, (bad, *_), text = CHECKED[name]
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x, y, weight: function(x, y) * weight, backend="perfboard")
+    x, weight = make((5, 37)), torch.ones((), requires_grad=True)
+    torch.testing.assert_close(compiled(x, x, weight), function(x, x) * weight)
+    with pytest.raises(RuntimeError, match=text):
+        compiled(x, x.index_fill(1, torch.tensor(3), bad), weight)
+
+
+def test_a_bad_index_is_caught_as_either_of_eagers_errors():
+    with pytest.raises(RuntimeError) as raised:
+        run(lambda x, index: x.gather(0, index), [tensor((3,)), torch.tensor([3])])
+    assert isinstance(raised.value, IndexError)

@@ -141,3 +141,34 @@ def assert_draws_as_eager(compiled, function, x):
 def test_random_draws_are_eagers_in_any_layout(name):
     for x in tensor((6, 8)).t(), tensor((2, 3, 4, 10)).permute(1, 3, 0, 2)[:, ::2]:
         assert_draws_as_eager(compile(DRAWS[name], [x]), DRAWS[name], x)
+
+
+def under_torch_compile(function, **settings):
+    torch.compiler.reset()
+    return torch.compile(function, backend="perfboard", **settings)
+
+
+@pytest.mark.parametrize("name", DRAWS)
+def test_random_draws_are_eagers_under_torch_compile(name):
+    x = tensor((2, 3, 4, 5)).permute(1, 3, 0, 2).requires_grad_("dropout" in name)
+    assert_draws_as_eager(under_torch_compile(DRAWS[name]), DRAWS[name], x)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+def test_resizing_is_eagers_under_torch_compile_and_with_symbolic_sizes(mode):
+    def function(x):
+        return F.interpolate(x * 2, scale_factor=1.05, mode=mode)
+
+    images = [tensor((1, 2, side, side)) for side in (45, 15, 70)]
+    compiled, program = under_torch_compile(function), compile(function, images[:1], dynamic={"x": [2, 3]})
+    for x in images:
+        torch.testing.assert_close(program(x), function(x), rtol=0, atol=1e-4)
+        results = [f(x.requires_grad_()) for f in (compiled, function)]
+        got, expected = ((y, *torch.autograd.grad(y.sin().sum(), x)) for y in results)
+        torch.testing.assert_close(got, expected, rtol=0, atol=1e-4)
+
+
+def test_a_trace_leaves_torchs_own_rewrites_in_place():
+    before = dict(torch.ops.aten.dropout.default.py_kernels)
+    compile(DRAWS["dropout"], [tensor((4,))])
+    assert torch.ops.aten.dropout.default.py_kernels == before

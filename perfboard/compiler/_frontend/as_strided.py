@@ -1,7 +1,7 @@
 """Lowers `as_strided`, whose meaning depends on the strides that eager would have given its operand."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import sympy
@@ -79,15 +79,20 @@ def scatter(
     # A view may lie elsewhere in its storage in another call, and then an offset means other elements.
     if not _covers(view, whole) or (offset is not None and whole._base is not None):
         return NotImplemented
-    order = memory_order(whole)
-    elements = source.permute(memory_order(view)).reshape([whole.shape[dim] for dim in order])
-    return torch.ops.aten.copy(whole, elements.movedim(tuple(range(whole.dim())), order))
+    elements = source.permute(memory_order(view))
+    return torch.ops.aten.copy(whole, in_memory_order(lambda old: elements.reshape(old.shape), whole))
 
 
 def memory_order(x: torch.Tensor) -> tuple[int, ...]:
     """The dimensions from the outermost in memory to the innermost."""
     steps = [step.node.hint if isinstance(step, torch.SymInt) else step for step in x.stride()]
     return tuple(sorted(range(x.dim()), key=lambda dim: -(steps[dim] or 0)))
+
+
+def in_memory_order(function: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor) -> torch.Tensor:
+    """Applies a function that keeps the shape, so that it meets the elements of `x` as they lie in memory."""
+    order = memory_order(x)
+    return function(x.permute(order)).movedim(tuple(range(x.dim())), order)
 
 
 def _covers(view: torch.Tensor, whole: torch.Tensor) -> bool:

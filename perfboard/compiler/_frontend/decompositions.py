@@ -95,9 +95,7 @@ def _roll(x: torch.Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> t
 
 def bernoulli_in_place(x: torch.Tensor, p: float = 0.5, generator: torch.Generator | None = None) -> Any:
     """Draws in the order of memory, as dropout does in eager torch. torch's own rewrite draws in row-major order."""
-    order = as_strided.memory_order(x)
-    drawn = aten.bernoulli.p(x.permute(order), p, generator=generator)
-    return x.copy_(drawn.movedim(tuple(range(x.dim())), order))
+    return x.copy_(as_strided.in_memory_order(lambda old: aten.bernoulli.p(old, p, generator=generator), x))
 
 
 def _grouped_mm(left: torch.Tensor, *args: Any, **kwargs: Any) -> Any:

@@ -21,6 +21,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from perfboard.compiler._base.errors import CompileError, UnsupportedError, located
 from perfboard.compiler._frontend import gpu_rules
 from perfboard.compiler._frontend.decompositions import decompositions
+from perfboard.compiler._frontend.eager_kernels import like_eager
 from perfboard.compiler._frontend.packing import STAND_INS
 from perfboard.compiler._frontend.stand_ins import AllOnCpu, on_cpu
 from perfboard.compiler._frontend.whole_operators import restore_operators
@@ -95,7 +96,7 @@ def _tracing() -> Iterator[None]:
     def is_no_failure(record: logging.LogRecord) -> bool:
         return record.exc_info is None
 
-    with _lock, torch.inference_mode(False), torch.no_grad(), fx.traceback.preserve_node_meta():
+    with _lock, torch.inference_mode(False), torch.no_grad(), like_eager(), fx.traceback.preserve_node_meta():
         logger.addFilter(is_no_failure)
         try:
             yield

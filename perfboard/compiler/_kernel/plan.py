@@ -60,6 +60,9 @@ class Failure:
     kind: type[Exception]
     message: str
 
+    def error(self) -> Exception:
+        return self.kind(self.message)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -70,12 +73,8 @@ class Plan:
     temporaries: tuple[Buffer, ...]
     kernels: tuple[Kernel | Handover, ...]
     packing: tuple[Packing, ...] = ()
-    status: Buffer | None = None  # an element for each of `failures`, which a kernel sets if that check fails
-    failures: tuple[Failure, ...] = ()
-
-    @property
-    def checks(self) -> tuple[str, ...]:
-        return tuple(failure.message for failure in self.failures)
+    status: Buffer | None = None  # an element for each of `checks`, which a kernel sets if the check fails
+    checks: tuple[Failure, ...] = ()
 
     @property
     def buffers(self) -> list[Buffer]:

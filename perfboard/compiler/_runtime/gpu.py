@@ -24,7 +24,7 @@ from perfboard.compiler._index.sizes import Sizes, evaluate, round_up
 from perfboard.compiler._kernel.arena import Arena, lifetimes
 from perfboard.compiler._kernel.backend import Code
 from perfboard.compiler._kernel.body import Buffer
-from perfboard.compiler._kernel.plan import Handover, Plan
+from perfboard.compiler._kernel.plan import Failure, Handover, Plan
 from perfboard.compiler._runtime.cuda_graphs import DriverError, Graph
 
 LEAST_GRAPH_LAUNCHES = 4  # fewer are started as quickly one by one
@@ -175,9 +175,9 @@ def _release(slots: list[int], tensors: list[Any], _: int) -> None:
         tensors[slot] = None
 
 
-def _report(status: torch.Tensor, checks: Sequence[str]) -> None:
+def _report(status: torch.Tensor, checks: Sequence[Failure]) -> None:
     """Reading the flags waits for the GPU. A capture cannot wait, and so asserts there, as torch's own kernels do."""
     if torch.cuda.is_current_stream_capturing():
-        torch._assert_async(status.amax() == 0, checks[0] if len(checks) == 1 else "an index is out of range")
+        torch._assert_async(status.amax() == 0, checks[0].message if len(checks) == 1 else "a value is out of range")
     elif any(failed := status.tolist()):
-        raise IndexError(checks[failed.index(1)])
+        raise checks[failed.index(1)].error()

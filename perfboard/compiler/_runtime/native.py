@@ -93,7 +93,7 @@ class NativeRunner:
             f"launch(pack(table, threads, 0, {', '.join(addresses)}))",
         ]
         if plan.status:
-            lines.append("if any(failed := status.tolist()): raise IndexError(checks[failed.index(1)])")
+            lines.append("if any(failed := status.tolist()): raise checks[failed.index(1)].error()")
         return "\n    ".join(["def run(inputs):", *lines, f"return [{', '.join(outputs)}]"])
 
 

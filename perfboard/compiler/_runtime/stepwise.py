@@ -78,7 +78,7 @@ class StepwiseRunner:
         if self._has_temporaries:
             memory.give_back(temporaries)
         if self._checks and any(failed := tensors[-1].tolist()):
-            raise IndexError(self._checks[failed.index(1)])
+            raise self._checks[failed.index(1)].error()
         return tensors[self._outputs]
 
 

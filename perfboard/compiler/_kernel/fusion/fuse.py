@@ -48,7 +48,7 @@ def fuse(graph: Graph, target: Target, options: Options, packed: Set[Value], dec
         kernels=kernels,
         packing=tuple(demand.packing),
         status=status if checked else None,
-        failures=tuple(checked.values()),
+        checks=tuple(checked.values()),
     )
 
 

@@ -21,7 +21,7 @@ from perfboard._plugins.compilers.inductor_cpp import cpp_widths, loop_nests
 from perfboard._plugins.compilers.inductor_wrapper import Wrapper, read_wrapper
 from perfboard.compiler._base.decisions import Decision
 from perfboard.compiler._base.targets import CpuTarget, Target
-from perfboard.compiler._program.skipped_frames import _Watcher
+from perfboard.compiler._program.skipped_frames import OperatorWatcher
 from perfboard.results import Metric
 
 THREADS = 8  # Inductor shapes its loops, and chooses some fallbacks, by the number of threads
@@ -42,7 +42,7 @@ def survey(
     """`compiled` takes Inductor's options. The code is that of the first call; the others may only recompile."""
     function, launched = compiled(**_OPTIONS, **_NO_CACHES), list[_Graph]()
     first, *others = calls
-    outside = _Watcher()
+    outside = OperatorWatcher()
     uncached = aot_config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False)
     with uncached, watching_dynamo() as watch, _generating_only(launched, outside):
         with outside:
@@ -92,7 +92,7 @@ def survey(
 
 
 @contextmanager
-def _generating_only(launched: list[_Graph], outside: _Watcher) -> Iterator[None]:
+def _generating_only(launched: list[_Graph], outside: OperatorWatcher) -> Iterator[None]:
     """Each graph is added to `launched` whenever it runs, and its operators are kept out of those `outside`."""
     usual = compile_fx.fx_codegen_and_compile
 

@@ -61,13 +61,13 @@ def unwatched(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _is_watched() -> bool:
-    return bool(dispatch_modes()) and isinstance(_get_current_dispatch_mode(), _Watcher)
+    return bool(dispatch_modes()) and isinstance(_get_current_dispatch_mode(), OperatorWatcher)
 
 
 class _Call(contextlib.AbstractContextManager[None]):
     def __enter__(self) -> None:
         self._exits = contextlib.ExitStack()
-        self._watcher = self._exits.enter_context(_Watcher())
+        self._watcher = self._exits.enter_context(OperatorWatcher())
 
     def __exit__(self, *error: object) -> None:
         # Dynamo's wrapper has yet to restore the dispatcher's state, which would undo half of leaving a mode. So the
@@ -84,7 +84,7 @@ class _Call(contextlib.AbstractContextManager[None]):
                 record(SkippedFrames(ops, freed, self._watcher.device))
 
 
-class _Watcher(TorchDispatchMode):
+class OperatorWatcher(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self) -> None:

@@ -4,7 +4,6 @@ import contextlib
 import datetime
 import functools
 import hashlib
-import importlib.util
 import json
 import os
 import re
@@ -109,7 +108,7 @@ class Environment:
 
     def _install(self, requirement: str, index: Sequence[str], target: Path) -> None:
         problem = f"the two sides declare different dependencies, and {masked(requirement)} could not be installed"
-        if importlib.util.find_spec("pip"):
+        if any(metadata.distributions(name="pip")):  # asking for its module would switch off setuptools' distutils
             installer = [sys.executable, "-m", "pip", "install", "--no-input", "--disable-pip-version-check"]
         elif uv := os.environ.get("UV") or shutil.which("uv"):
             installer = [uv, "pip", "install", "--python", sys.executable]

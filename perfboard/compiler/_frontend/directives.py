@@ -8,6 +8,7 @@ from perfboard.compiler._base.errors import GraphError, ScheduleError
 from perfboard.compiler._graph.graph import Graph, Node, Port, output_name
 from perfboard.compiler._graph.reduce_ops import ReducingOp
 from perfboard.compiler._graph.simplify import prune
+from perfboard.compiler._graph.statistics import is_safe_product
 from perfboard.compiler._graph.steps import Schedule
 from perfboard.compiler._graph.types import Layout
 
@@ -74,7 +75,7 @@ def _only_candidate(graph: Graph) -> Node:
     candidates = _candidates(graph)
     if not candidates:
         raise ScheduleError("every output is an input, so there are no loops to schedule")
-    if len(candidates) > 1:
+    if len(candidates) > 1 and not is_safe_product(candidates.values()):
         raise ScheduleError(f"the schedule could be for {_listed(candidates)}; give a dict keyed by these names")
     return next(iter(candidates.values()))
 

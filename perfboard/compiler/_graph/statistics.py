@@ -1,12 +1,12 @@
 """Reductions that are written in terms of the primitive ones. Fusion makes each of them one dispatch."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from perfboard.compiler._base.errors import GraphError
 from perfboard.compiler._graph.builder import Builder, fit, keep_dims
 from perfboard.compiler._graph.composites import finite_or, is_negative, isinf
-from perfboard.compiler._graph.graph import Value
+from perfboard.compiler._graph.graph import Node, Value
 from perfboard.compiler._graph.promotion import promote
 from perfboard.compiler._graph.types import Dims, DType, Kind, Scalar
 from perfboard.compiler._index.sizes import Size, product
@@ -69,6 +69,12 @@ def safe_product(b: Builder, x: Value, length: Size, combine: Callable[[str, Val
     estimate = b.pointwise("mul", sign, b.pointwise("exp", b.pointwise("mul", logarithm, math.log(2))))
     error = b.pointwise("abs", b.pointwise("sub", b.pointwise("div", plain, estimate), 1))
     return b.pointwise("where", b.pointwise("lt", error, _ESTIMATE_ERROR), plain, estimate)
+
+
+def is_safe_product(reductions: Collection[Node]) -> bool:
+    """Whether they are those of one `safe_product`. Its first is the product itself, which a schedule is meant for."""
+    functions = [getattr(node.op, "function", "") for node in reductions]
+    return functions == ["prod", "sum", "prod"] and len({node.origin for node in reductions}) == 1
 
 
 @statistic

@@ -78,7 +78,11 @@ def test_a_benchmark_that_is_moved_or_renamed_with_its_code_is_no_pass(repo, nam
     assert (check.status, listing(check)) == (status, listed)
 
 
-@pytest.mark.parametrize(("imported", "status"), [("pkg.new", 3), ("new_helper", 0)])
+@pytest.mark.parametrize(
+    ("imported", "status"),
+    [("pkg.new", 3), ("new_helper", 0), ("pkg.new, pytest; pytestmark = pytest.mark.perf(version=2)", 0)],
+    ids=["new code", "new helper", "new version"],
+)
 def test_the_bases_own_benchmark_is_no_baseline_for_one_of_another_size(repo, imported, status):
     suite = COUNTING.replace("pkg.CALLS,", "pkg.CALLS * {},")
     head = {"tests/test_it.py": f"import {imported}\n" + suite.format(5), "tests/new_helper.py": "", "pkg/new.py": ""}

@@ -77,8 +77,9 @@ class Base:
         new = set() if self._listed.trouble else new | self._resized
         is_first_ever = not own and not self._listed.trouble
         additions = helpers.additions(with_packages=is_first_ever)
-        choices = [additions] if measured - self.readings[0].first_for else []
-        choices += (files | additions if choices else files for files in helpers.readings())
+        if not measured - self.readings[0].first_for:  # nothing can have failed for want of them
+            additions = frozenset()
+        choices = [additions, *(files | additions for files in helpers.readings())]
         for files in filter(None, dict.fromkeys(choices)):
             is_the_head = helpers.makes_the_head(files)
             has_its_code = is_the_head and not all(map(self._inventory.is_for_tests, files - additions))
@@ -161,29 +162,25 @@ class Base:
                 continue
             only = [result.benchmark for subject, result in own.items() if files.get(subject, set()) & modules]
             which = "benchmarks and configuration" if is_whole else _some(modules)
-            comparable = self._same_sized(side, {subject: ids[subject] for subject in lacking})
+            comparable = [s for s in lacking if not self._is_resized(s, side, own[s])]
             reading = self._read(side, f"with the base's own {which}", comparable, (), only)
-            skipped = (
-                s
-                for s in comparable
-                if s in reading.found.results and reading.found.results[s].status is Status.SKIPPED
-            )
-            self._dormant.update(s for s in skipped if s not in self.results or self.results[s].status is Status.FAILED)
+            self._dormant.update(s for s in comparable if reading.found.is_skipped(s) and not self.first.is_skipped(s))
             if any(map(self._head.is_ok, reading.first_for)):
                 self.notes.append(f"The base ran its own {which}: the head's version fails there.")
 
     def _ran(self, reading: Reading) -> set[str]:
         return self._inventory.named(reading.found.modules)
 
-    def _same_sized(self, side: Side, ids: Mapping[Subject, str]) -> list[Subject]:
-        """Those whose version on the side does as much work as the head's. The others are noted as resized."""
-        for subject, nodeid in ids.items():
-            new_id = self._head.is_ok(subject) and self._head.id_of(self._head.results[subject])
-            if new_id and edits.is_resized(side.ready().path_of(nodeid, self._surveyor.config), new_id):
-                self._resized.add(subject)
-                reason = "its own version has other numbers, and the head's fails there; raise its version"
-                self.results[subject] = Result(subject[0], Status.FAILED, reason)
-        return [subject for subject in ids if subject not in self._resized]
+    def _is_resized(self, subject: Subject, side: Side, own: Result) -> bool:
+        """Whether the side's own version may do another amount of work than the head's, which does not say so."""
+        new = self._head.results[subject]
+        old_id, new_id = self._listed.id_of(own), self._head.id_of(new)
+        is_edited = old_id and new_id and new.status is Status.OK and new.version == own.version
+        if is_edited and edits.is_resized(side.ready().path_of(old_id or "", self._surveyor.config), new_id or ""):
+            self._resized.add(subject)
+            reason = "its own version has other numbers, and the head's fails there; raise its version"
+            self.results[subject] = Result(subject[0], Status.FAILED, reason)
+        return subject in self._resized
 
     def _read(
         self,
@@ -215,9 +212,6 @@ def _gravity(measure: Measure) -> int:
 
 
 def _noted(measure: Measure, reading: Reading) -> Measure:
-    is_telling = reading.note and measure.verdict is not Verdict.SAME
-    return (
-        dataclasses.replace(measure, note="; ".join(filter(None, (reading.note, measure.note))))
-        if is_telling
-        else measure
-    )
+    if not reading.note or measure.verdict is Verdict.SAME:
+        return measure
+    return dataclasses.replace(measure, note="; ".join(filter(None, (reading.note, measure.note))))

@@ -54,6 +54,9 @@ class Survey:
     def is_ok(self, subject: Subject) -> bool:
         return subject in self.results and self.results[subject].status is Status.OK
 
+    def is_skipped(self, subject: Subject) -> bool:
+        return subject in self.results and self.results[subject].status is Status.SKIPPED
+
     @property
     def modules(self) -> set[str]:
         """The files that pytest collected benchmarks from."""

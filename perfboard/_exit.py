@@ -1,8 +1,14 @@
 """The exit statuses of every command, and how to tell that one was interrupted."""
 
 import enum
+import signal
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
 
 INTERRUPTED = 130  # as a shell reports Ctrl-C
+# The signal handler that raises KeyboardInterrupt. The command line sets one that also keeps libraries quiet.
+interrupt_handler = ContextVar[Callable[[int, Any], Any]]("interrupt_handler", default=signal.default_int_handler)
 
 
 class Exit(enum.IntEnum):

@@ -13,7 +13,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from perfboard._cli.output import warn
-from perfboard._exit import INTERRUPTED, Exit, is_interrupt
+from perfboard._exit import INTERRUPTED, Exit, interrupt_handler, is_interrupt
 from perfboard.errors import PerfboardError
 from perfboard.results._runfile import RunFileError
 
@@ -103,37 +103,41 @@ def _reported(context: Any) -> Iterator[None]:
 
 @contextlib.contextmanager
 def quiet_interrupts() -> Iterator[None]:
-    """Makes Ctrl-C end the process with status 130 and no traceback, wherever in a library it strikes."""
-    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:  # as in a shell's background job
-        yield
-        return
-    was_interrupted, report = False, sys.unraisablehook
+    """Makes an interrupt end the process with status 130 and no traceback, wherever in a library it strikes.
 
-    def interrupt(*_: object) -> None:
-        nonlocal was_interrupted
-        was_interrupted = True
+    That is Ctrl-C, and SIGTERM while a command measures.
+    """
+    received: int | None = None
+    report = sys.unraisablehook
+
+    def interrupt(number: int, frame: object) -> None:
+        nonlocal received
+        received = number
         if disable := getattr(sys.modules.get("logging"), "disable", None):
             disable()  # SQLAlchemy and psycopg log what they then fail to clean up, with its traceback
         raise KeyboardInterrupt
 
     def on_unraisable(unraisable: Any) -> None:
         if unraisable.exc_type is KeyboardInterrupt:  # Python drops one that strikes in a finalizer
-            again = threading.Timer(_FINALIZER_SECONDS, signal.raise_signal, [signal.SIGINT])
+            again = threading.Timer(_FINALIZER_SECONDS, signal.raise_signal, [received or signal.SIGINT])
             again.daemon = True
             again.start()
-        elif not was_interrupted:
+        elif not received:
             report(unraisable)
 
-    signal.signal(signal.SIGINT, interrupt)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # a shell's background job ignores it
+        signal.signal(signal.SIGINT, interrupt)
+    interrupt_handler.set(interrupt)
     sys.unraisablehook = on_unraisable
     try:
         yield
     except (Exception, KeyboardInterrupt):
-        if not was_interrupted:
+        if not received:
             raise
         sys.exit(INTERRUPTED)  # an extension module may have put an error of its own in the interrupt's place
     finally:
-        atexit.register(signal.signal, signal.SIGINT, signal.SIG_DFL)  # then a handler could only print a traceback
+        if signal.getsignal(signal.SIGINT) is interrupt:  # at exit, a handler could only print a traceback
+            atexit.register(signal.signal, signal.SIGINT, signal.SIG_DFL)
 
 
 def _flush_output() -> None:

@@ -9,6 +9,8 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from perfboard._exit import interrupt_handler
+
 # However short the time limit of a benchmark, starting and importing a module may take this long.
 PATIENCE = 30.0
 _LOG_LINES = 15
@@ -59,7 +61,7 @@ def sigterm_as_interrupt() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread() or before in (signal.SIG_IGN, None):
         yield
         return
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, interrupt_handler.get())
     try:
         yield
     finally:

@@ -71,6 +71,10 @@ class Budget:
     def __init__(self, stored_bytes: int = MOST) -> None:
         self._left = self._whole = min(LEAST + PER_STORED_BYTE * stored_bytes, MOST)
 
+    @property
+    def spent(self) -> int:
+        return self._whole - self._left
+
     def require(self, cost: int) -> None:
         """Raises TooLargeError unless that many bytes are left."""
         if cost > self._left:

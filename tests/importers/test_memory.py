@@ -7,7 +7,10 @@ import tracemalloc
 
 import pytest
 
+from perfboard._config import load_config
 from perfboard._plugins.importers import reading
+from perfboard._plugins.importers.storing import batch
+from perfboard._plugins.importers.storing.flags import Flags
 from perfboard._report.check.documents import read_check
 from perfboard._sync import layout
 from perfboard.errors import PerfboardError
@@ -98,6 +101,15 @@ def test_honest_files_are_read_though_they_shrink_well(read, write):
     code = made.run(0, made.result(artifacts={"code": '{[\\",' * MANY}))  # brackets and commas in text cost nothing
     zipped = gzip.compress(json.dumps(to_document(code)).encode())
     assert read(zipped) == [code] == [read_run(write("run.json.gz", zipped))]
+
+
+@pytest.mark.parametrize(("limit", "unread"), [(1 << 20, 2), (1 << 30, 0)])
+def test_short_files_with_many_results_are_not_held_together(write, tmp_path, monkeypatch, limit, unread):
+    monkeypatch.setattr(batch, "_MEMORY_AT_ONCE", limit)
+    grid = {"commit_hash": "abc1234", "results": {"a": {"params": GRID[:3], "result": None}}}
+    paths = iter([write(f"{number}.json", grid) for number in range(3)])
+    _, (report,) = next(batch.Batch(None, load_config(tmp_path), Flags(), is_dry=True).add(paths))
+    assert (report.error, len(list(paths))) == (None, unread)
 
 
 def test_a_process_that_runs_out_of_memory_all_the_same_names_the_file(read, monkeypatch):

@@ -27,7 +27,7 @@ _SUFFIXES = {".json", ".js", ".csv", ".tsv"}  # in a folder, only such a file ca
 _HIDDEN_RESULTS = {".benchmarks", ".asv"}
 _ENVIRONMENT_SIGNS = "pyvenv.cfg", "conda-meta"
 # Files share a transaction up to these limits: a commit writes a page for each series, however few its new points.
-_FILES_AT_ONCE, _CHARACTERS_AT_ONCE = 200, 16 << 20
+_FILES_AT_ONCE, _CHARACTERS_AT_ONCE, _MEMORY_AT_ONCE = 200, 16 << 20, 256 << 20
 
 
 class Outcome(enum.StrEnum):
@@ -98,7 +98,8 @@ class Batch:
             return _refused(path, f"{path}: it holds no results")
         self._held.append((contents, report := Report(str(path), Outcome.REFUSED)))
         size = sum(len(held.source.verbatim) for held, _ in self._held)
-        if len(self._held) == _FILES_AT_ONCE or size >= _CHARACTERS_AT_ONCE:
+        memory = sum(held.source._budget.spent for held, _ in self._held)  # a short text can stand for many results
+        if len(self._held) == _FILES_AT_ONCE or size >= _CHARACTERS_AT_ONCE or memory >= _MEMORY_AT_ONCE:
             self._store_held()
         return report
 

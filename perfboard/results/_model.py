@@ -18,6 +18,7 @@ LOG = "log"  # the artifact in which a failed result keeps its traceback and out
 MEASURED_NOTHING = "the test measured nothing"  # why a benchmark that ran to its end is recorded as skipped
 TIMING_IS_OFF = "timing is switched off"  # likewise, if it has no exact metric
 ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+|\b0x[0-9a-fA-F]{9,16}(?=>)")  # in an id; it differs in every process
+MASKED = re.compile(r"<(?:secret|(?:PERFBOARD|GITHUB|GH)_\w+)>")  # in a name, where a secret stood
 UNKNOWN_PARENTS = ("0" * 40,)  # of a commit that was imported without its repository; a first commit has none
 
 

@@ -12,6 +12,7 @@ import pytest
 from perfboard._config import load_config
 from perfboard._runner.gathering import Controls
 from perfboard._runner.measure import measure
+from perfboard._runner.nightly.resume import Finished
 from perfboard._runner.sides.side import Side
 from perfboard.results import Status
 from perfboard.results._json import canonical_json, plain
@@ -125,11 +126,14 @@ def test_nothing_in_a_run_has_a_secret(repo):
     assert "***@db" in commands["fails"].reason
 
 
-def test_masked_benchmarks_stay_apart_and_keep_their_names(repo, monkeypatch):
+def test_masked_benchmarks_stay_apart_and_keep_their_names(repo, monkeypatch, tmp_path):
     repo.commit({"pkg.py": "CALLS = 1", "test_a.py": CASES})
     finished = {}
     run = measured(repo, on_result=finished.__setitem__)
     assert calls(run) == {name: place + 1 for place, name in enumerate(NAMES)}
+    for nodeid, result in finished.items():
+        Finished(tmp_path / "resume").add(nodeid, result)
+    assert list(Finished(tmp_path / "resume").results) == ["test_a.py::test_send[ordinary]"]
     assert calls(measured(repo, only=[f"test_a.py::{NAMES[1]}"])) == {NAMES[1]: 2}
 
     in_process("--perfboard-output=alone.json.gz", f"test_a.py::test_send[{SECRETS['B_TOKEN']}]")

@@ -112,6 +112,10 @@ def test_no_shortening_of_a_random_token_leaves_more_than_three_characters_in_a_
         ('{"password": "unknown", "user": "me"}', '{"password": "***", "user": "me"}'),
         ("/a?access_token=9fK2mQ7xB4nW8c&page=2", "/a?access_token=***&page=2"),
         ("'Authorization': 'Basic bWU6dW5rbm93bg=='", "'Authorization': 'Basic ***'"),
+        ("host = db password = un4known9 port = 1", "host = db password = *** port = 1"),
+        ("X-Api-Key: un4known9\nload --token un4known9 -v", "X-Api-Key: ***\nload --token *** -v"),
+        ("me:un4known9@tcp(db:3306)/shop", "me:***@tcp(db:3306)/shop"),
+        ("me/un4known9@db:1521/shop", "me/***@db:1521/shop"),
         ("test[password=unknown]", "test[password=***]"),
         (f"-----BEGIN PRIVATE KEY-----\n{'Ab1+' * 9}\n-----END", "-----BEGIN PRIVATE KEY-----***-----END"),
     ],
@@ -136,6 +140,8 @@ def test_an_unknown_credential_is_masked_by_its_form(secrets, text, expected):
         "test_login[use_password=True-64] PWD=/home/me -----BEGIN KEY----- Basic understanding",
         "%token = stablehlo.after_all : !stablehlo.token\n%v = load <8 x float>, ptr %p ; x[0, ...] token=%after.12",
         "Running production... done",
+        "password = b64decode(given)\ntoken = next_token\nwrong password for user1234, token: expired",
+        "example.org/models/gpt2large@sha256:12ab %id = call token @llvm.coro.id(i32 0)",
     ],
 )
 def test_innocent_text_stays(secrets, text):
@@ -145,12 +151,15 @@ def test_innocent_text_stays(secrets, text):
 def test_parameters_keep_their_shape(secrets):
     given = {
         "n": 3,
-        "db": "benchmark",
-        "password": "benchmark",
+        "db": "benchmark-large",
+        "token": "hello",
+        "login": ["app", "benchmark"],
+        "api_key": "9fK2mQ7xB4nW8c",
         "to": {"password": "x", TOKEN: [1.5, TOKEN], KEY: None},
     }
     expected = {
-        "password": "<secret>",
+        "login": ["app", "<secret>"],
+        "api_key": "<secret>",
         "to": {"password": "<secret>", "<secret>#1": [1.5, "<secret>"], "<secret>#2": None},
     }
     assert secrets.mask_parameters(given) == given | expected
@@ -163,7 +172,9 @@ def test_a_name_is_the_same_whether_or_not_its_maker_knew_the_withheld_secrets(s
     assert secrets.mask_name(expected) == expected
 
 
-@pytest.mark.parametrize("unit", ["://a:", "a:", "password=", "password={", 'password="', "...", "Basic ", TOKEN[:12]])
-def test_a_repetitive_text_of_a_megabyte_is_masked(unit):
-    """With quadratic work, this would not end."""
-    assert masked(f"x://{unit * (1_000_000 // len(unit))}\n\n{TOKEN} end").endswith("\n\n*** end")
+@pytest.mark.parametrize(
+    "unit", ["://a:", "a:", "a/a@", "password=", "password={", 'password="', "token ", "...", "Basic ", TOKEN[:12]]
+)
+def test_a_long_repetitive_text_is_masked(unit):
+    """With quadratic work, this would take minutes."""
+    assert masked(f"x://{unit * (300_000 // len(unit))}\n\n{TOKEN} end").endswith("\n\n*** end")

@@ -118,7 +118,7 @@ def parameters(item: pytest.Item) -> dict[str, Any]:
 
 def secrets_of(item: pytest.Item) -> Secrets:
     """Returns the secrets that were known when the test was collected, and the credentials in its parameters."""
-    return siblings(item).secrets | Secrets.in_texts(value for value in _given(item).values() if isinstance(value, str))
+    return siblings(item).secrets | Secrets.in_parameters(_given(item))
 
 
 def _given(item: pytest.Item) -> dict[str, Any]:

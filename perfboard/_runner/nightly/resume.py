@@ -10,6 +10,7 @@ from perfboard._runner.journal import result_from
 from perfboard._runner.task import Task
 from perfboard.results import Result
 from perfboard.results._json import digest, plain
+from perfboard.results._model import MASKED
 
 KEPT_FOR = 14 * 24 * 3600  # seconds
 
@@ -55,5 +56,9 @@ class Finished:
                 continue
 
     def add(self, nodeid: str, result: Result) -> None:
+        """Leaves out a test whose id has a secret. A resumed run measures that again."""
+        case = nodeid.partition("[")[2].rpartition("]")[0]
+        if MASKED.search(result.benchmark) and case not in result.benchmark:
+            return
         with self.path.open("a") as file:
             file.write("\n" + json.dumps([nodeid, plain(result)]))

@@ -6,14 +6,15 @@ secrets that it withheld. A mask never depends on the secret's value, so it give
 
 import dataclasses
 import functools
+import math
 import os
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
-from perfboard._runner.secrets.credentials import PASSWORD_KEY, Span, credentials
-from perfboard._runner.secrets.search import Search
+from perfboard._runner.secrets.credentials import PASSWORD_KEY, Span, credentials, is_credential
+from perfboard._runner.secrets.search import FRAGMENT, Search
 from perfboard._runner.secrets.variables import for_git, is_secret_name, is_withheld, secrets_in, without_secrets
 from perfboard.results import Result
 from perfboard.results._model import LOG
@@ -48,9 +49,11 @@ class Secrets:
         )
 
     @classmethod
-    def in_texts(cls, texts: Iterable[str]) -> "Secrets":
-        """Returns the credentials in the texts, so that they are also found alone or cut short."""
-        return cls(frozenset(secret for text in texts for secret in secrets_in("", text)))
+    def in_parameters(cls, parameters: Mapping[str, object]) -> "Secrets":
+        """Returns the credentials among their texts, so that they are also found alone or cut short."""
+        texts = {name: value for name, value in parameters.items() if isinstance(value, str)}
+        whole = frozenset(text for name, text in texts.items() if is_credential(name, text))
+        return cls(whole.union(*(secrets_in("", text) for text in texts.values())))
 
     def __or__(self, other: "Secrets") -> "Secrets":
         return Secrets(self.shared | other.shared, self.withheld | other.withheld)
@@ -91,7 +94,9 @@ class Secrets:
             return [self.mask_parameter(name, item) for item in value]
         if not isinstance(value, str | int):
             return value
-        if len(text := str(value)) > 3 and text in self.shared and is_secret_name(name):
+        text = str(value)
+        shortest = 4 if is_secret_name(name) else FRAGMENT if isinstance(value, str) else math.inf
+        if (text in self.shared and len(text) >= shortest) or is_credential(name, text):
             return NAME_MASK
         return value if (mask := self.mask_name(text)) == text else mask
 

@@ -21,9 +21,9 @@ _USER_AND_PASSWORD = re.compile(
     re.VERBOSE,
 )
 PASSWORD_KEY = r"pass(?:word|wd|phrase)"
+_TOKEN_KEY = r"token|secret|(?:api|access|account|secret)[_-]?key"
 _ASSIGNMENT = re.compile(
-    rf"""(?: (?P<password>{PASSWORD_KEY}|;\ ?pwd) | token | secret | (?:api|access|account|secret)[_-]?key
-            | &(?:x-amz-)?sig(?:nature)? )
+    rf"""(?: (?P<password>{PASSWORD_KEY}|;\ ?pwd) | {_TOKEN_KEY} | &(?:x-amz-)?sig(?:nature)? )
     (?: (?:\\{{0,3}}["']:|\ ?=)\ ?b?(?P<quote>\\{{0,3}}["'])(?![\s,)])
             (?P<quoted>(?:(?!(?P=quote))(?:\\.|.)){{1,1000}}+)(?P=quote)
       | =(?P<bare> \{{[^{{}}\n]{{1,200}}\}}(?=;|$)                    # ODBC's quotes
@@ -33,7 +33,16 @@ _ASSIGNMENT = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+# In these forms an ordinary word is more likely code or prose, so only a value with random characters counts.
+_LOOSE_FORMS = (
+    # A setting, a header or a flag: "password = ...", "X-Api-Key: ..." or "--token ...".
+    re.compile(rf"(?i)(?:{PASSWORD_KEY}|{_TOKEN_KEY})(?: ?= |: | )([^\s\"'`,;()\[\]{{}}<>\\]++)(?![(\[])"),
+    # The connection strings of Go's MySQL driver, and of Oracle.
+    re.compile(r"(?<=\w):([^\s:@\"']++)@(?:tcp|unix)\("),
+    re.compile(r"(?<=\w)/([^\s/@\"']++)@(?://)?[\w.-]++:\d{2,5}[/:]"),
+)
 _AUTHORIZATION = re.compile(r"B(?:asic|earer) ([\w.~+/-]{8,}+=*)")
+_SECRET_FIELD = re.compile(f"(?:{PASSWORD_KEY}|pwd|{_TOKEN_KEY})$", re.IGNORECASE)
 _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----((?:(?!-----)[\w\s+/=\\:,.-])++)-----END")
 _WELL_KNOWN = re.compile(r"(?:pfb_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-)[\w-]{20,}")
 _SLACK_WEBHOOK = re.compile(r"hooks\.slack\.com/(?:services|workflows|triggers)/(\w+/[\w/]{8,})")
@@ -48,6 +57,11 @@ _ARGUMENT = re.compile(r"[A-Za-z_.]+(?:[,)][,):]*|[(\[](?:[\w.]*[)\]][,):]*)?)")
 def random_characters(text: str) -> int:
     """Counts the letters and digits that are not part of an ordinary word or number."""
     return sum(len(run) for run in _ALPHANUMERIC.findall(text) if not _WORD.fullmatch(run))
+
+
+def is_credential(field: str, value: str) -> bool:
+    """Whether a field is named like a password or a token, and its value is too random to be a label."""
+    return bool(_SECRET_FIELD.search(field)) and random_characters(value) >= _RANDOM
 
 
 def credentials(text: str, with_users: bool = False) -> Iterator[Span]:
@@ -66,7 +80,8 @@ def credentials(text: str, with_users: bool = False) -> Iterator[Span]:
             continue
         if found["password"] or random_characters(value) >= _RANDOM:
             yield found.span("quoted" if found["quoted"] else "bare")
-    yield from (found.span(1) for found in _AUTHORIZATION.finditer(text) if random_characters(found[1]) >= 8)
+    for pattern in _AUTHORIZATION, *_LOOSE_FORMS:
+        yield from (found.span(1) for found in pattern.finditer(text) if random_characters(found[1]) >= 8)
     yield from (found.span() for found in _WELL_KNOWN.finditer(text) if random_characters(found[0]) >= _RANDOM)
     for pattern in _PRIVATE_KEY, _SLACK_WEBHOOK:
         yield from (found.span(1) for found in pattern.finditer(text))

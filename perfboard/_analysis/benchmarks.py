@@ -1,5 +1,7 @@
 """Decides which stored benchmarks are the same one, under an old name or with other parameters."""
 
+import fnmatch
+import glob
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 
@@ -7,6 +9,7 @@ import pandas as pd
 
 from perfboard._policy import Policy
 from perfboard._store import Store
+from perfboard.results._model import MASKED
 
 NO_PARAMETERS = "{}"
 
@@ -65,6 +68,30 @@ class Benchmarks:
         for number, occasion in appearances:
             sets[self.name[number], occasion].add(self._stored[number][1])
         return {name for (name, _), params in sets.items() if len(params) > 1}
+
+
+def names_before_masking(store: Store, project: str, runs: pd.DataFrame) -> dict[str, str]:
+    """Returns an alias for each name that was stored with a secret in it, and has since been masked.
+
+    Such a name fits the masked one. Of all that do, it is the last to have ended before the masked one began.
+    """
+    names = {number: name for number, (name, _) in store.benchmarks(project).items()}
+    masked = set(filter(MASKED.search, names.values()))
+    others = set(names.values()) - masked
+    fitting = {new: fnmatch.filter(others, "*".join(map(glob.escape, MASKED.split(new)))) for new in sorted(masked)}
+    wanted = {name for new, olds in fitting.items() if olds for name in (new, *olds)}
+    order = {run: place for place, run in enumerate(runs["number"].tolist())}
+    places = defaultdict[str, list[int]](list)
+    for number, run in store.run_log().appearances([n for n, name in names.items() if name in wanted]):
+        places[names[number]].append(order.get(run, len(order)))
+    aliases = {}
+    for new, olds in fitting.items():
+        start = min(places[new], default=0)
+        ends = {old: end for old in olds if (end := max(places[old], default=start)) < start}
+        latest = max(ends.values(), default=None)
+        if len(last := [old for old, end in ends.items() if end == latest]) == 1:
+            aliases[last[0]] = new
+    return aliases
 
 
 def _occasions(runs: pd.DataFrame) -> Mapping[int, Hashable]:

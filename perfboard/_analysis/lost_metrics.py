@@ -19,6 +19,15 @@ def has_run(status: str, reason: str) -> bool:
     return status == Status.OK or (status == Status.SKIPPED and reason.startswith((MEASURED_NOTHING, TIMING_IS_OFF)))
 
 
+def is_part(metric: str, compiler: str, recorded: Collection[str]) -> bool:
+    """Whether a compiler's metric is one tensor's share of a recorded one, as `vector_factor[x]` is.
+
+    Such metrics come and go with the program's arguments and their names, and the whole still shows a regression.
+    """
+    whole, bracket, _ = metric.partition("[")
+    return bool(compiler and bracket) and whole in recorded
+
+
 def why_lost(
     lost: Series, now: Mapping[Series, float], earlier: Collection[str], may_be_apart: bool = False
 ) -> str | None:
@@ -35,7 +44,10 @@ def why_lost(
         return None if may_be_apart else "it is now recorded for another compiler or target"
     if heir := next((series for series in here if series.metric == lost.metric), None):
         return _difference(lost, heir) + (f", and it is {here[heir]:.12g}" if heir.exact else "")
-    new = sorted(f"{s.metric} = {value:.12g}" for s, value in here.items() if s.exact and s.metric not in earlier)
+    guarding = {series.metric: value for series, value in here.items() if guards(series)}
+    if is_part(lost.metric, lost.compiler, guarding):
+        return None
+    new = sorted(f"{metric} = {value:.12g}" for metric, value in guarding.items() if metric not in earlier)
     return "it is no longer recorded" + (f"; new: {', '.join(new[:NAMED])}" if new else "")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import heapq
 import itertools
 from collections import Counter
@@ -11,7 +12,7 @@ from functools import cached_property
 
 import pandas as pd
 
-from perfboard._analysis.benchmarks import Benchmarks
+from perfboard._analysis.benchmarks import Benchmarks, names_before_masking
 from perfboard._analysis.detectors import Detectors, no_detectors
 from perfboard._analysis.series import Series, joined_series, stored_series
 from perfboard._config import Config, find_root
@@ -66,14 +67,24 @@ class Project:
         if policy is None:
             policy = read_policy(self.checkpoint.settings.get("policy", {}))
             branch = branch or self.checkpoint.settings.get("branch")
-        self.store, self.name, self.configured_branch, self.policy = store, name, branch, policy
+        self.store, self.name, self.configured_branch, self._policy = store, name, branch, policy
         self.detectors = detectors(policy)
         # Runs first: whatever they refer to was stored with them, and so is found by every later query.
         self.runs: pd.DataFrame = store.runs(name)
         self.commits: dict[str, Commit] = store.commits(name)
 
     def reloaded(self) -> Project:
-        return Project(self.store, self.name, self.configured_branch, self._in_git, self.policy, self._find_detectors)
+        return Project(self.store, self.name, self.configured_branch, self._in_git, self._policy, self._find_detectors)
+
+    @cached_property
+    def masked_names(self) -> dict[str, str]:
+        """Today's masked names, by the names that were stored before masking."""
+        return names_before_masking(self.store, self.name, self.runs)
+
+    @cached_property
+    def policy(self) -> Policy:
+        """The settings, with the aliases that nobody could write down without giving a secret away."""
+        return dataclasses.replace(self._policy, aliases=self.masked_names | self._policy.aliases)
 
     @cached_property
     def benchmarks(self) -> Benchmarks:

@@ -6,7 +6,7 @@ import pytest
 from perfboard._analysis.alerts.triage import AlertChangedError, exit_status
 from perfboard._exit import Exit
 from perfboard._report.alerts import words
-from perfboard.results import Better, Status
+from perfboard.results import Better, Machine, Status
 from perfboard.results._alerts import State
 from tests.analysis.support import at, brief, counts, noisy, pair, standing, timings, trailed
 from tests.made import commit, exact, result, run
@@ -56,6 +56,20 @@ def test_a_rebase_onto_another_level_keeps_a_change_of_the_same_size(nightly):
         (8, "open"),
         (9, "accepted"),
     ]
+
+
+def test_the_same_difference_from_a_lower_level_is_a_larger_change(nightly):
+    nightly(*counts(1000, 1100))
+    nightly.triage(1, State.ACCEPTED)
+    assert brief(nightly(*counts(1, 100))) == [(1, 1, "open")]
+
+
+@pytest.mark.parametrize(("seen", "state"), [(3, "open"), (4, "accepted")])
+def test_a_decision_on_one_machines_change_covers_no_other_machine(nightly, seen, state):
+    other = Machine("another CPU", 2, "arm64", "Linux")
+    nightly(*counts(3, 4), *(at(n, result(exact(value)), machine=other) for n, value in enumerate([3, seen])))
+    nightly.triage(1, State.ACCEPTED)
+    assert brief(nightly(at(1, result(exact(4)), machine=other))) == [(1, 1, state)]
 
 
 def test_a_finding_that_joins_is_closed_again_once_it_is_undone(nightly):

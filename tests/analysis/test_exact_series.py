@@ -96,6 +96,7 @@ def full(number, *metrics, **fields):
     ("head", "reason"),
     [
         (result(OTHER), "it is no longer recorded"),
+        (result(OTHER, exact(7, "shown", gates=False)), "it is no longer recorded"),
         (result(OTHER, exact(300, "sql")), "it is no longer recorded; new: sql = 300"),
         (result(OTHER, replace(QUERIES, unit="", value=300)), "its unit changed from count to none, and it is 300"),
         (result(OTHER, replace(QUERIES, exact=False)), "it is no longer exact"),
@@ -182,6 +183,31 @@ def test_a_time_goes_on_when_a_parameter_is_masked_even_at_one_commit(nightly):
     (alert,) = nightly(*before, replace(after[0], id="again"), *after[1:])
     assert (NUMBERS[alert.commit], alert.kinds) == (20, [Kind.STEP])
     assert {series.params for series in nightly.project.series.values()} == {'{"url":"***"}'}
+
+
+@pytest.mark.parametrize(("compiler", "expected"), [("perfboard", []), ("", [(1, "open")])])
+def test_a_compiled_functions_argument_may_be_renamed(nightly, compiler, expected):
+    programs = (result(exact(4, "factor"), exact(4, f"factor[{name}]"), compiler=compiler) for name in "xy")
+    assert standing(nightly(*(at(n, one, scope=(".",)) for n, one in enumerate(programs)))) == expected
+    assert any(row.is_lost for row in compared(nightly).rows) == bool(expected)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "labels"),
+    [
+        (["t[db://me:made-up@db]"], ["t[db://me:<secret>@db]"], []),
+        (["t[made-up]", "t[plain]"], ["t[<PERFBOARD_TOKEN>]", "t[plain]"], []),
+        (["t[one]", "t[other]"], ["t[<secret>]"], ["t[one]", "t[other]"]),
+    ],
+)
+def test_a_name_that_is_now_masked_keeps_its_history(nightly, old, new, labels):
+    def measured(number, names):
+        return at(number, *(result(exact(1), name=name) for name in names), scope=(".",))
+
+    alerts = nightly.each([measured(0, old), measured(1, new)])
+    assert sorted(finding.label for alert in alerts for finding in alert.findings) == labels
+    assert len(compared(nightly).rows) == len(new) + len(labels)
+    assert {series.benchmark for series in nightly.project.series.values()} == {*new, *labels}
 
 
 @pytest.mark.parametrize("in_one_run", [True, False])

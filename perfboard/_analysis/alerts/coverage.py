@@ -77,6 +77,7 @@ class _Coverage:
         series = self._project.series.get(finding.series or 0)
         own = (shift for shift in shifts if series and (shift.label, shift.variant) == (series.machine, series.variant))
         symptoms = [_as_symptom(shift, finding, series) for shift in own] if series else []
+        decided = [change for change in decided if not series or _has_machines(change, finding)]
         for change in *decided, *_joined(series, decided), *symptoms:
             start = self._starts.get((change, finding.label), finding.before)
             if not _has_grown(series, change, finding, start):
@@ -85,16 +86,23 @@ class _Coverage:
         return False
 
 
+def _has_machines(decided: Finding, finding: Finding) -> bool:
+    """Whether a series' change shows only where the decided one did. A change without a label shows everywhere."""
+    return not decided.label or set(finding.label.split(" and ")) <= set(decided.label.split(" and "))
+
+
 def _has_grown(series: Series | None, decided: Finding, finding: Finding, start: float) -> bool:
     """Whether a change is larger than one that was decided on. Its earlier parts, if any, began at level `start`.
 
-    An exact one must exceed it by the tolerance. A noisy one must by the least change, and by both intervals.
+    An exact one must exceed it by the tolerance, as a difference or as a ratio. A noisy one must exceed it as a ratio,
+    by the least change and by both intervals.
     """
     (before, after), (was, became) = finding.levels, decided.levels
     sign = math.copysign(1, after - before)
     start = sign * min(sign * start, sign * before)
     is_exact = series is not None and series.exact
-    scale = start / was if not is_exact and start * was > 0 else 1.0  # noisy changes compare as ratios
+    ratio = start / was if start * was > 0 else 1.0
+    scale = min(ratio, 1.0) if is_exact else ratio
     size, allowed = sign * (after - start), scale * abs(became - was)
     doubt = 0.0 if is_exact else _margin(finding, -sign) + scale * _margin(decided, sign)
     if size - allowed <= doubt or math.isclose(size, allowed):

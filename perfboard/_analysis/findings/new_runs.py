@@ -11,7 +11,7 @@ import pandas as pd
 from perfboard._analysis.project import Project
 from perfboard.results._json import digest
 
-METHOD = 3  # raise it when a release finds other things in the same runs, so that stores are analysed again
+METHOD = 4  # raise it when a release finds other things in the same runs, so that stores are analysed again
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +31,8 @@ def settings_of(project: Project) -> dict[str, Any]:
     versions = {name: detector.version for name, detector in project.detectors.items()}
     if shared := project.benchmarks.shared_names:  # a name that becomes shared splits its series
         settings["shared_names"] = digest(sorted(shared))
+    if project.masked_names:
+        settings["masked_names"] = digest(sorted(project.masked_names.values()))
     return settings | ({"detectors": versions} if versions else {})
 
 

@@ -113,6 +113,7 @@ def gitlab_scripts(variables):
     return {name: "\n".join(line for line in its if "pip install" not in line) for name, its in lines.items()}
 
 
+@pytest.mark.slow
 def test_gitlabs_nightly_measures_the_tracked_branch_and_its_second_job_saves(origin, listener):
     variables = event("schedule", "perfboard-nightly", PERFBOARD_INIT="yes", PERFBOARD_BRANCH="main")
     scripts = gitlab_scripts(variables)

@@ -5,8 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from perfboard._analysis.checks.coverage import lost_metrics
 from perfboard._exit import Exit
+from perfboard._policy import Policy
 from perfboard._report.check.words import headline
+from tests import made
 from tests.check.conftest import CLOCKED, COUNTING, check_by_pytest, listing, moves
 
 STEADY = "def test_steady(perf):\n    perf.record('rows', 1, exact=True)\n"
@@ -106,6 +109,15 @@ def test_a_metric_that_the_head_no_longer_gives_is_no_pass(repo):
     repo.propose({"pkg.py": "COUNTERS = 'ab'", "test_it.py": suite}, {"pkg.py": "COUNTERS = 'ac'"})
     check = repo.check()
     assert (check.status, check.listed[0].reason) == (Exit.FAILED, "the head does not record b as the base does")
+
+
+def test_a_compiled_function_may_rename_an_argument():
+    old, new = (
+        made.result(made.exact(4, "vector_factor"), made.exact(4, f"vector_factor[{name}]"), compiler="perfboard")
+        for name in "xy"
+    )
+    assert list(lost_metrics("b", old, new, Policy())) == []
+    assert len(list(lost_metrics("b", old, made.result(), Policy()))) == 1
 
 
 @pytest.mark.parametrize(

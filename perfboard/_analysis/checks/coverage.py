@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from perfboard._analysis.checks.judging import Results, series_for, setting_of
 from perfboard._analysis.checks.outcome import Happening, Listed, Measure
-from perfboard._analysis.lost_metrics import has_run
+from perfboard._analysis.lost_metrics import has_run, is_part
 from perfboard._analysis.series import Subject, Verdict, module_of
 from perfboard._policy import Policy
 from perfboard.results import Result, Status
@@ -77,6 +77,8 @@ def lost_metrics(name: str, old: Result, new: Result, policy: Policy) -> Iterato
     """A metric that gates at the base must still be there, with the same unit and direction, and of the same kind."""
     kept = {(metric.name, metric.unit, metric.better, metric.exact) for metric in new.metrics}
     gone = (metric for metric in old.metrics if (metric.name, metric.unit, metric.better, metric.exact) not in kept)
+    recorded = {metric.name for metric in new.metrics}
+    gone = (metric for metric in gone if not is_part(metric.name, old.compiler, recorded))
     lost = [metric.name for metric in gone if series_for(old, metric, policy).can_regress]
     if lost:
         reason = f"the head does not record {', '.join(lost)} as the base does"

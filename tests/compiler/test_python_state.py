@@ -1,9 +1,12 @@
 """`compile` follows the Python state that a function reads and changes, or refuses the function."""
 
+import argparse
 import contextvars
 import copy
 import cProfile
+import ctypes
 import dataclasses
+import datetime
 import functools
 import itertools
 import logging
@@ -15,7 +18,7 @@ import sys
 import threading
 import time
 import types
-from collections import OrderedDict, defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 
 import numpy as np
 import pytest
@@ -110,6 +113,17 @@ def called(x, state):
     return state(x)
 
 
+def negated(self, x):
+    return -x
+
+
+def matched(x, state):
+    match state:
+        case Slotted(2.0):
+            return x
+    return -x
+
+
 def first(x, state):
     return x * float(state[0])
 
@@ -156,9 +170,37 @@ READS = {
     "replaced hooks": (Scaled, called, lambda s, patch: setattr(s, "_forward_hooks", {0: lambda *given: -given[2]})),
     "a setting of torch": (
         tuple,
-        lambda x, s: x + torch.backends.mkldnn.enabled,
-        lambda s, patch: patch.setattr(torch.backends.mkldnn, "enabled", False),
+        lambda x, s: x + torch.is_deterministic_algorithms_warn_only_enabled(),
+        lambda s, patch: torch.use_deterministic_algorithms(False, warn_only=True),
     ),
+    "namespaces that are compared": (namespace, lambda x, s: x + ([s] == [namespace()]), set_scale),
+    "a namespace as text": (namespace, lambda x, s: x + str(s).count("3"), set_scale),
+    "a field of a format": (Slotted, lambda x, s: x * float(*map("{.scale}".format, [s])), set_scale),
+    "a pattern": (Slotted, matched, set_scale),
+    "a library's object": (lambda: argparse.Namespace(scale=2.0), lambda x, s: x + repr(s).count("3"), set_scale),
+    "a metaclass": (
+        lambda: type("Kind", (type,), {"scale": 2})("A", (), {}),
+        scaled,
+        lambda s, p: set_scale(type(s), p),
+    ),
+    "a dict's key": (
+        lambda: {Computed(): 0},
+        lambda x, s: x * min(s).scale1,
+        lambda s, _: setattr(min(s), "scale1", 4),
+    ),
+    "an overload": (
+        lambda: functools.singledispatch(lambda x: x),
+        called,
+        lambda s, _: s.register(torch.Tensor, helper),
+    ),
+    "a graph of FX": (
+        lambda: torch.fx.symbolic_trace(helper),
+        called,
+        lambda s, p: p.setattr(type(s), "forward", negated),
+    ),
+    "sys.argv": (tuple, lambda x, s: x * len(sys.argv), lambda s, patch: sys.argv.append("-v")),
+    "a C number": (lambda: ctypes.c_float(2), lambda x, s: x * s.value, lambda s, _: setattr(s, "value", 3)),
+    "an array's shape": (lambda: np.ones((2, 3)), lambda x, s: x * len(s), lambda s, _: s.resize(3, 2)),
     "a list": (lambda: [2.0], first, set_first),
     "a longer list": (lambda: [2.0], lambda x, s: x * sum(s), lambda s, patch: s.append(1)),
     "a deque": (lambda: deque([2.0]), first, set_first),
@@ -201,6 +243,14 @@ READS = {
 }
 
 
+@pytest.fixture
+def settings_restored(monkeypatch):
+    monkeypatch.setattr(sys, "argv", [*sys.argv])
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.usefixtures("settings_restored")
 @pytest.mark.parametrize("name", READS)
 def test_a_program_follows_what_its_function_reads(name, monkeypatch, traces):
     make, read, change = READS[name]
@@ -223,6 +273,26 @@ def test_a_program_follows_a_module_that_the_function_imports(monkeypatch):
     program = compile(importing, [X])
     module.scale = 3.0
     torch.testing.assert_close(program(X), X * 3)
+
+
+def test_a_program_follows_the_code_of_its_own_function():
+    def function(x):
+        return x
+
+    program = compile(function, [X])
+    function.__code__ = helper.__code__
+    torch.testing.assert_close(program(X), X * 2)
+
+
+def test_an_object_that_raises_for_every_attribute_may_be_in_reach():
+    class Unusable:
+        __slots__ = ()
+
+        def __getattr__(self, name):
+            raise RuntimeError(name)
+
+    unusable = Unusable()
+    torch.testing.assert_close(compile(lambda x: x + (unusable is None), [X])(X), X)
 
 
 def test_a_program_follows_a_hook_on_all_modules():
@@ -299,6 +369,30 @@ def append(self, x):
     return sum(self.log)
 
 
+def count_and_pass_on(self, x):
+    self.step += 1
+    self.last = self.step
+    return x
+
+
+def count_for_a_method(self, x):
+    def write(step):
+        x.mul_(step)
+
+    self.step += 1
+    write(self.step)
+
+
+def count_by_length(self, x):
+    self.log.append(0)
+    return x * len(self.log)
+
+
+def count_and_look_up(self, x):
+    self.step += 1
+    return x * getattr(self, "STEP".lower())
+
+
 def delay(self, x):
     last, self.last = self.last, x + 1
     return x if last is None else last
@@ -313,7 +407,11 @@ def delay(self, x):
         (count_in_a_global, "changes SCALE"),
         (append, r"that it reads \(log\)"),
         (delay, r"that it reads \(last\)"),
-        (lambda self, x: setattr(self, "last", types.SimpleNamespace(y=x + 1)) or x, "holds a new tensor, in last"),
+        (count_and_pass_on, "changes step"),
+        (count_for_a_method, "changes step"),
+        (count_by_length, "changes log"),
+        (count_and_look_up, "changes step"),
+        (lambda self, x: setattr(self, "last", (y for y in [x + 1])) or x, "in last that cannot be copied"),
     ],
 )
 def test_a_function_that_changes_what_it_reads_on_every_call_is_refused_and_changes_nothing(change, cause):
@@ -321,6 +419,81 @@ def test_a_function_that_changes_what_it_reads_on_every_call_is_refused_and_chan
     with pytest.raises(UnsupportedError, match=cause):
         compile(module, [X])
     assert (module.step, module.log, module.last, Scaled.scale, SCALE) == (0, [], None, 2, 2)
+
+
+def test_a_list_that_grows_under_one_name_and_is_read_under_another_is_refused():
+    outer = alias = {"seen": []}
+    with pytest.raises(UnsupportedError, match="which it also reads"):
+        compile(lambda x: outer["seen"].append(0) or x * len(alias["seen"]), [X])
+
+
+def test_counts_and_lists_that_only_grow_do_so_at_each_call(traces):
+    total, counts = 0, Counter(rows=0)
+
+    def counted(self, x):
+        nonlocal total
+        total += 1
+        self.step += 2
+        counts["rows"] += len(x)
+        self.log.append(x + 1)
+        logging.getLogger(__name__).debug("call %d", self.step)
+        return x * 2
+
+    program = compile(module := Counting(counted), [X])
+    assert (total, module.step, counts, module.log) == (0, 0, {"rows": 0}, [])
+    for run, x in (program, X), (module, X * 2), (program, X * 3):
+        torch.testing.assert_close(run(x), x * 2)
+    assert (total, module.step, counts, len(traces)) == (3, 6, {"rows": 6}, 1)
+    torch.testing.assert_close(module.log, [X + 1, X * 2 + 1, X * 3 + 1])
+
+
+class Timer:
+    def __init__(self):
+        self.start = self.elapsed = None
+
+    def __enter__(self):
+        self.start = time.perf_counter()
+
+    def __exit__(self, *error):
+        self.elapsed = time.perf_counter() - self.start
+
+
+def test_a_function_may_time_itself_and_write_a_log(traces, tmp_path):
+    timer, times = Timer(), []
+
+    def timed(x):
+        start = time.time()
+        with timer:
+            y = x + np.random.RandomState(0).rand()
+        times.append(time.time() - start)
+        with open(tmp_path / "log", "a") as file:
+            print(f"{datetime.datetime.now()}: {timer.elapsed:.3f} s", file=file)
+        return y
+
+    program = compile(timed, [X])
+    torch.testing.assert_close([program(X), timed(X), program(X)], [X + np.random.RandomState(0).rand()] * 3)
+    assert len(traces) == 1
+    assert len(times) == len((tmp_path / "log").read_text().splitlines()) == 2  # the trace's, and eager's
+
+
+def test_a_function_may_read_a_file_once(tmp_path):
+    (path := tmp_path / "scale").write_text("3")
+    scale = functools.cache(lambda: float(path.read_text()))
+    torch.testing.assert_close(compile(lambda x: x * scale(), [X])(X), X * 3)
+
+
+def until_a_deadline(x):
+    now = time.time()
+    late = now > 0
+    if late:
+        return x
+    return -x
+
+
+def by_a_timer(x):
+    with (timer := Timer()):
+        _, factor = 1, timer.start
+    return x * factor
 
 
 NUMBERS, GENERATOR, ARRAY = itertools.count(), np.random.default_rng(0), np.zeros(1)
@@ -338,6 +511,11 @@ LAZY = (k for k in itertools.count())
         (lambda x: x * torch.tensor([X[0, 0]]), "depends on a tensor's values"),
         (lambda x: x * time.time(), r"test_python_state.py:\d+: the function uses the clock"),
         (lambda x: x * len(pathlib.Path(__file__).read_text()), "uses a file"),
+        (until_a_deadline, "uses the clock"),
+        (by_a_timer, "uses the clock"),
+        (lambda x: x + os.path.exists("flag"), "uses a file"),
+        (lambda x: x + torch.equal(X, X), "depends on a tensor's values"),
+        (lambda x: x[:, [X[0, 0].long(), 0]], "depends on a tensor's values"),
         (lambda x: x * np.random.default_rng().random(), "uses random bytes"),
         (lambda x: x * float(np.add(ARRAY, 1, out=ARRAY)[0]), "changes ARRAY"),
         (lambda x: (torch.manual_seed(0), x + torch.rand(4))[1], "seeds torch's random generator"),
@@ -367,7 +545,23 @@ def remember(self, x):
     return x * 3
 
 
-@pytest.mark.parametrize("change", [initialise, grow, remember])
+def keep_the_input(self, x):
+    self.last = x
+    return self.last * 2
+
+
+def test_each_call_stores_an_object_of_its_own_tensors(traces):
+    def sample(self, x):
+        self.last = torch.distributions.Normal(x + 1, x.exp(), validate_args=False)
+        return self.last.mean * 2
+
+    program = compile(module := Counting(sample), [X])
+    stored = [(program(X * k), module.last)[1] for k in range(4)]
+    torch.testing.assert_close([normal.scale for normal in stored], [(X * k).exp() for k in range(4)])
+    assert len(traces) == 2
+
+
+@pytest.mark.parametrize("change", [initialise, grow, remember, keep_the_input])
 def test_each_call_makes_the_changes_that_the_function_makes(change, traces):
     module, eager = Counting(change), Counting(change)
     program = compile(module, [X])

@@ -88,7 +88,7 @@ class FunctionSource:
 
         examples = functools.partial(_examples, list(tensors.values()))
         module, strides = fx_trace(flat, inputs.examples if inputs else examples, self.for_gpu)
-        if (state := states[-1]).assignments:
+        if not (state := states[-1]).is_settled:
             fx_trace(twice, examples, self.for_gpu)
         writes, end = take_writes(module.graph), module.graph.output_node()
         outputs = [*pytree.tree_leaves(end.args), *writes.values()]

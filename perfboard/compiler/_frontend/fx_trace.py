@@ -152,7 +152,7 @@ class _KeepCapturedTensors(TorchDispatchMode):
         if isinstance(subject, torch.Tensor) and (not isinstance(subject, FakeTensor) or subject in self._stand_ins):
             if mutates(func):
                 raise UnsupportedError(IN_PLACE)
-            if func is torch.ops.aten._local_scalar_dense.default:
+            if torch.Tag.data_dependent_output in func.tags:
                 raise UnsupportedError(f"tracing failed: {ON_VALUES}")
         return func(*args, **kwargs)
 

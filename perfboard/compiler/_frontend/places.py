@@ -6,18 +6,17 @@ A place is an entry of a dict, an attribute, a variable of a closure, or the con
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 PLAIN_TYPES = (bool, int, float, str, type(None), torch.dtype, torch.device)
 MISSING = object()  # in a place that holds nothing
-TRACED = object()  # stands for a tensor that the graph computes
 
 # A function, its argument, and what it returned when the program was traced.
 Guard = tuple[Callable[[Any], object], object, object]
@@ -63,6 +62,15 @@ class Place:
 
     def now(self) -> object:
         return _read(self.read, self.subject)
+
+    def growth(self, value: Any) -> tuple[Place, object] | None:
+        """If the value is another count or a longer list, returns a place whose `write` adds, and what was added."""
+        before: Any = self.before
+        if type(value) is type(before) is int:
+            return replace(self, write=lambda step: self.write(self.read(self.subject) + step)), value - before
+        if self.read is tuple and type(self.subject) is list and is_same(value[: len(before)], before):
+            return replace(self, write=self.subject.extend), value[len(before) :]
+        return None
 
     def guard(self) -> Guard:
         return (Place.now, self, MISSING) if self.before is MISSING else (self.read, self.subject, self.before)
@@ -142,10 +150,10 @@ class Assignment:
     """What the function leaves in a place, and so each call of the program must."""
 
     place: Place
-    leaves: Sequence[object]
-    structure: pytree.TreeSpec
+    value: object
+    traced: Sequence[torch.Tensor]  # the tensors in it that the graph computes
+    kept: dict[int, object]  # by id, the objects in it that all calls share
 
-    def apply(self, tensors: Iterator[torch.Tensor]) -> None:
-        """Takes the next of `tensors` for each leaf that is TRACED."""
-        leaves = [next(tensors) if leaf is TRACED else leaf for leaf in self.leaves]
-        self.place.write(pytree.tree_unflatten(leaves, self.structure))
+    def value_with(self, tensors: Iterator[torch.Tensor]) -> object:
+        """Returns a copy of the value, which has the next of `tensors` for each traced one."""
+        return copy.deepcopy(self.value, self.kept | {id(x): next(tensors) for x in self.traced})

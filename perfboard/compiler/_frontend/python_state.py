@@ -9,23 +9,27 @@ hook and a write to a NumPy array.
 
 import contextlib
 import datetime
+import functools
 import gc
+import io
 import operator
 import os
+import re
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
-from types import FrameType, FunctionType, ModuleType
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from types import CodeType, FrameType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.utils import _pytree as pytree
 
 from perfboard.compiler._base.errors import UnsupportedError
+from perfboard.compiler._frontend.flows import USED, Flows, call_at
 from perfboard.compiler._frontend.places import (
     PLAIN_TYPES,
-    TRACED,
     Assignment,
     Guard,
     Place,
@@ -33,16 +37,22 @@ from perfboard.compiler._frontend.places import (
     is_same,
     united,
 )
-from perfboard.compiler._frontend.python_code import CodeWatcher, is_model_code
-from perfboard.compiler._frontend.reachable import Reachable, cached_by
+from perfboard.compiler._frontend.python_code import CodeWatcher, is_installed, is_model_code
+from perfboard.compiler._frontend.reachable import Reachable, array_data, cached_by, is_model_class, variable_of
 
 _REMEDY = 'pass the value as an argument, or use torch.compile(backend="perfboard")'
-_CLOCKS = [getattr(time, name + unit) for name in ("time", "monotonic", "perf_counter") for unit in ("", "_ns")]
-_CLOCKS += [datetime.datetime.now, datetime.datetime.today, datetime.date.today]
-_OUTSIDE = dict.fromkeys(_CLOCKS, "the clock") | {open: "a file", input: "the terminal", os.urandom: "random bytes"}
-_GO_BETWEENS = ("pathlib", "random", "secrets", "uuid", "numpy")  # through which a function reaches those
-_INSTALLED = f"{os.sep}site-packages{os.sep}"
-_SEARCH_DEPTH = 5
+_TIMERS = ("time", "monotonic", "perf_counter", "process_time", "thread_time")
+_CLOCKS = [getattr(time, name + unit) for name in _TIMERS for unit in ("", "_ns")]
+_CLOCKS += [time.strftime, time.localtime, time.gmtime, time.ctime, datetime.date.today]
+_CLOCKS += [datetime.datetime.now, datetime.datetime.utcnow, datetime.datetime.today]
+_OUTSIDE = dict.fromkeys(_CLOCKS, "the clock") | dict.fromkeys([open, os.stat, os.listdir, os.scandir], "a file")
+_OUTSIDE |= {input: "the terminal", os.urandom: "random bytes"}
+# The modules through which a function reaches those, or one of torch's settings.
+_GO_BETWEENS = re.compile(r"(pathlib|genericpath|glob|json|random|secrets|uuid|numpy|torch.serialization)\b|torch$")
+_FOR_WRITING = ("w", "a", "x", "wb", "ab", "xb", "write_text", "write_bytes")
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_LEAVES = (torch.Tensor, *_SYMBOLIC, type, ModuleType, FunctionType)
+_SEARCH_DEPTH = 8
 
 
 class PythonState:
@@ -58,6 +68,13 @@ class PythonState:
         self._changes: dict[Place, object] = {}
         self._settings: set[Callable[[], object]] = set()  # the getters of those of torch that it reads
         self._refusal: UnsupportedError | None = None
+        self._inputs: dict[tuple[CodeType, int], UnsupportedError] = {}  # the calls that read the clock and the like
+        self._logged: set[Hashable] = set()  # the names that hold what those give, if it is only logged
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether another call is sure to do the same. If not, `require_settled` can tell."""
+        return not (self.assignments or self._inputs)
 
     def call(self, arguments: Sequence[Any], then: Callable[[], None] = lambda: None) -> Any:
         """The function's result. `then` runs before its changes are undone."""
@@ -72,18 +89,26 @@ class PythonState:
         for name, guard in self._reachable.unwritable:
             if any_broken([guard]):
                 raise _cannot(f"changes {name}")
-        self._watcher.operands.update(map(id, pytree.tree_leaves((result, list(self._changes.values())))))
-        self.assignments = [self._assignment(place, value) for place, value in self._changes.items()]
+        stored = _parts(self._changes.values(), self._reachable.objects)
+        self._watcher.operands.update(map(id, [*pytree.tree_leaves(result), *stored]))
+        self._allow_logging()
+        for place, value in self._changes.items():
+            if self._is_log(place):
+                place.write(value)
+            else:
+                self.assignments.append(self._assignment(*(self._growth(place) or (place, value))))
         return result
 
     def require_settled(self, arguments: Sequence[Any]) -> None:
-        """Refuses a function whose second call changes what it reads: each call would have to be traced anew."""
+        """Refuses a function whose second call changes what it reads, or depends on the clock or the like."""
 
         def again() -> None:
             second = PythonState(self._function)
-            second.call(arguments)
+            second.call(pytree.tree_map_only(torch.Tensor, torch.detach, arguments))  # the first may have stored one
+            for error in second._inputs.values():
+                raise error
             for place, value in second._changes.items():
-                if second._uses_tensors_in(place.before):
+                if second._uses_tensors_in(place):
                     cause = f"replaces one of its module's tensors, or another that it reads ({place.name})"
                 elif second._is_read(place) and not is_same(_form(value), _form(place.before)):
                     cause = f"changes {place.name}, which it also reads"
@@ -96,13 +121,14 @@ class PythonState:
     def guards(self, captured: Collection[torch.Tensor]) -> list[Guard]:
         """`captured` are the tensors that the graph takes as inputs, and so checks itself."""
         reachable = self._reachable
+        reachable.open_namespaces()
         for function in reachable.caches:  # the list grows, if a cache holds another
             held = cached_by(function)
             reachable.add(tuple(held), function.__name__)
             reachable.guards.append((_still_caches, (function, held), True))
         guards = [place.guard() for place in reachable.read if place not in self._changes]
         for place in filter(self._is_read, self._changes):
-            is_exact = self._uses_tensors_in(place.before)
+            is_exact = self._uses_tensors_in(place)
             guards.append(place.guard() if is_exact else (_form_in, place, _form(place.before)))
         for getter in self._settings:
             with contextlib.suppress(TypeError):  # it takes arguments
@@ -125,16 +151,42 @@ class PythonState:
     def _on_builtin(self, frame: FrameType, function: Any) -> None:
         if function.__name__ in ("manual_seed", "set_state"):
             self.reseeds |= isinstance(function.__self__, torch.Generator)
-        is_getter = function.__self__ is torch._C and function.__name__.startswith(("get_", "_get_"))
-        if is_getter and is_model_code(frame.f_globals):
+        owner, name = function.__self__, function.__name__
+        if owner is torch._C and name.startswith(("get_", "_get_")) and is_model_code(_caller(frame).f_globals):
             self._settings.add(function)
-        iterators = self._reachable.iterators
-        if source := f"the iterator {iterators[0]}" if function is next and iterators else _OUTSIDE.get(function):
-            while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _GO_BETWEENS:
-                frame = frame.f_back
-            # An installed package may well put the time on its log, or load a table.
-            if is_model_code(frame.f_globals) and _INSTALLED not in (file := frame.f_code.co_filename):
-                self._refusal = _cannot(f"uses {source}", f"{file}:{frame.f_lineno}")
+        if function is next and self._reachable.iterators:
+            self._on_input(f"the iterator {self._reachable.iterators[0]}", _caller(frame))
+        elif isinstance(owner, io.IOBase) and name.startswith(("read", "getvalue")):
+            self._on_input("a file", _caller(frame))
+        elif function in _OUTSIDE:
+            self._on_input(_OUTSIDE[function], _caller(frame))
+
+    def _on_input(self, source: str, frame: FrameType) -> None:
+        # An installed package may well put the time on its log, or load a table.
+        if is_model_code(frame.f_globals) and not is_installed(code := frame.f_code):
+            steps = call_at(code, frame.f_lasti)
+            words = [step.argval for step in steps if isinstance(step.argval, str)]
+            is_seeded = "RandomState" in words and steps[-1].arg  # it draws a seed before it looks at the given one
+            if not (is_seeded or (source == "a file" and any(word in _FOR_WRITING for word in words))):
+                self._inputs[code, steps[-1].offset] = _cannot(f"uses {source}", f"{code.co_filename}:{frame.f_lineno}")
+
+    @functools.cached_property
+    def _flows(self) -> Flows:
+        return Flows(self._reachable.codes.values(), self._reachable.exposed)
+
+    def _allow_logging(self) -> None:
+        for call in list(self._inputs):
+            if USED not in (reached := self._flows.reached_from(call)):
+                del self._inputs[call]
+                self._logged |= reached
+
+    def _is_log(self, place: Place) -> bool:
+        """Whether it holds a time or the like. That of the trace stays there, since a call has none to store."""
+        return variable_of(place.name) in self._logged and not self._traced_in(self._changes[place])
+
+    def _growth(self, place: Place) -> tuple[Place, object] | None:
+        growth = place.growth(self._changes[place])
+        return growth if growth and self._flows.only_grows(variable_of(place.name)) else None
 
     def _undo(self) -> None:
         with torch._C.DisableTorchFunction():
@@ -142,7 +194,7 @@ class PythonState:
             for place in self._changes:
                 place.write(place.before)
         for function in self._reachable.caches:
-            if self._holds_traced(cached_by(function)):
+            if self._traced_in(cached_by(function)):
                 function.cache_clear()
 
     def _changed(self) -> Iterator[tuple[Place, object]]:
@@ -156,29 +208,43 @@ class PythonState:
                 yield place, value
 
     def _assignment(self, place: Place, value: object) -> Assignment:
-        leaves, structure = pytree.tree_flatten(value, lambda x: id(x) in self._reachable.objects)
-        self.assigned += [x for x in leaves if isinstance(x, FakeTensor)]
-        leaves = [TRACED if isinstance(x, FakeTensor) else x for x in leaves]
-        if self._holds_traced(leaves):
-            raise UnsupportedError(
-                f"the function stores a symbolic size, or an object that holds a new tensor, in {place.name}; "
-                "store tensors alone or in tuples, lists and dicts"
-            )
-        return Assignment(place, leaves, structure)
+        traced, known = self._traced_in(value), self._reachable.objects
+        if any(isinstance(x, _SYMBOLIC) for x in traced):
+            raise UnsupportedError(f"the function stores a symbolic size in {place.name}")
+        self.assigned += traced
+        parts = _parts([value], known)
+        kept = (x for x in parts if id(x) in known or not (type(x) in (list, dict, set) or self._traced_in(x)))
+        assignment = Assignment(place, value, traced, {id(x): x for x in kept})
+        try:
+            assignment.value_with(iter(traced))
+        except Exception as error:
+            raise UnsupportedError(f"the function stores something in {place.name} that cannot be copied") from error
+        return assignment
 
-    def _holds_traced(self, values: list[object]) -> bool:
-        for _ in range(_SEARCH_DEPTH):
-            new = {id(x): x for x in values if id(x) not in self._reachable.objects}.values()
-            if any(issubclass(type(x), FakeTensor | torch.SymInt | torch.SymFloat | torch.SymBool) for x in new):
-                return True
-            values = gc.get_referents(*(x for x in new if not issubclass(type(x), type | ModuleType | FunctionType)))
-        return False
+    def _traced_in(self, value: object) -> list[Any]:
+        return [x for x in _parts([value], self._reachable.objects) if issubclass(type(x), (FakeTensor, *_SYMBOLIC))]
 
     def _is_read(self, place: Place) -> bool:
-        return not self._reachable.is_only_assigned(place)
+        return not (self._reachable.is_only_assigned(place) or self._is_log(place) or self._growth(place))
 
-    def _uses_tensors_in(self, value: object) -> bool:
-        return any(isinstance(x, torch.Tensor) and id(x) in self._watcher.operands for x in pytree.tree_leaves(value))
+    def _uses_tensors_in(self, place: Place) -> bool:
+        held = () if self._growth(place) else _parts([place.before])
+        return any(issubclass(type(x), torch.Tensor) and id(x) in self._watcher.operands for x in held)
+
+
+def _parts(values: Iterable[object], closed: Collection[int] = ()) -> list[Any]:
+    """Returns the values and what they hold. It does not look into tensors, code, or objects with a `closed` id."""
+    found: dict[int, object] = {}
+    for _ in range(_SEARCH_DEPTH):
+        found |= (new := {id(x): x for x in values if id(x) not in found})
+        values = gc.get_referents(*(x for k, x in new.items() if k not in closed and not issubclass(type(x), _LEAVES)))
+    return list(found.values())
+
+
+def _caller(frame: FrameType) -> FrameType:
+    while frame.f_back and _GO_BETWEENS.match(str(frame.f_globals.get("__name__"))):
+        frame = frame.f_back
+    return frame
 
 
 def _cannot(deed: str, where: str | None = None) -> UnsupportedError:
@@ -190,11 +256,16 @@ def _require_weights(module: Any) -> None:
         raise UnsupportedError(f"a {type(module).__name__} has no weights yet; call the model once first")
 
 
-def _form(value: Any) -> object:
+def _form(value: Any, depth: int = _SEARCH_DEPTH) -> object:
     """All that can matter of a value whose tensors are not used."""
-    if isinstance(value, tuple | list | dict):
-        return type(value), *map(_form, value.items() if isinstance(value, dict) else value)
-    return TRACED if isinstance(value, torch.Tensor) else value
+    if isinstance(value, torch.Tensor):
+        return torch.Tensor
+    if isinstance(value, np.ndarray):
+        return array_data(value)
+    if isinstance(value, tuple | list | set | dict) and depth:
+        return type(value), *(_form(x, depth - 1) for x in (value.items() if isinstance(value, dict) else value))
+    is_record = type(value) is SimpleNamespace or (is_model_class(type(value)) and not callable(value))
+    return (type(value), _form(vars(value), depth - 1)) if is_record and depth and hasattr(value, "__dict__") else value
 
 
 def _form_in(place: Place) -> object:

@@ -7,18 +7,19 @@ program trace again for nothing.
 
 import array
 import contextvars
+import ctypes
 import functools
 import gc
 import importlib.util
 import io
+import logging
+import mmap
 import operator
-import queue
 import random
 import re
 import sys
-import threading
 import weakref
-from collections import UserList, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, MappingView, Set
 from types import (
     BuiltinMethodType,
@@ -30,6 +31,7 @@ from types import (
     MemberDescriptorType,
     MethodType,
     ModuleType,
+    SimpleNamespace,
 )
 from typing import Any
 
@@ -42,7 +44,9 @@ from perfboard.compiler._frontend.python_code import Names, is_library, is_model
 
 _WRAPPERS = (MethodType, functools.partial, property, staticmethod, classmethod, MappingProxyType)
 _WRAPPERS += (BuiltinMethodType, MappingView)  # type: ignore[assignment]
-_READ_BY_LIBRARY_CODE = (Mapping, UserList, queue.Queue, threading.Event)  # which is not watched; `os.environ` is one
+_BUFFERS = (bytearray, array.array, memoryview, mmap.mmap, ctypes._SimpleCData, ctypes.Array, ctypes.Structure)
+_LOGGING = (logging.Filterer, logging.Manager)
+_CONTAINERS = (dict, list, tuple, deque)
 _MEMBERS = ("_parameters", "_buffers", "_modules")
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks")
 _BOOKKEEPING = frozenset(vars(torch.nn.Module()).keys() - {"training"})
@@ -59,7 +63,11 @@ class Reachable:
         self.caches: list[Any] = []  # functions under `functools.cache`
         self.iterators: list[str] = []
         self.generators: dict[FrameType | None, str] = {}
+        self.codes: dict[tuple[int, int], CodeType] = {}  # the model code that has run, by its id and its globals'
+        self.exposed: set[str] = set()  # the names of values that can be read without them
         self._root = function
+        self._labels: dict[int, str] = {}  # the first name of each container
+        self._whole: set[str] = set()
         self._functions = defaultdict[CodeType, list[FunctionType]](list)  # until their code runs
         self._names: set[str] = set()
         self._loaded: set[str] = set()
@@ -70,27 +78,49 @@ class Reachable:
         self._slots: dict[int, list[Place]] = {}  # by the id of their object
         self._opening: set[str] = set()  # the names in code that computes others
         self._opened: set[int] = set()
-        self._codes: set[tuple[int, int]] = set()
         self._pending: list[tuple[object, str, bool]] = []
         self.add(function, "the function")
 
-    def add(self, value: object, label: str) -> None:
-        self._pending.append((value, label, False))
+    def add(self, value: object, label: str, is_open: bool = False) -> None:
+        self._pending.append((value, label, is_open))
         self._walk()
 
     def enter(self, frame: FrameType) -> None:
         """Adds what the frame's code can read."""
+        if not is_model_code(frame.f_globals):
+            self._enter_library(frame)
+            return
         code, names = frame.f_code, names_in(frame.f_code)
-        if (id(code), id(frame.f_globals)) not in self._codes:
-            self._codes.add((id(code), id(frame.f_globals)))
-            self.objects[id(code)] = code  # which keeps its id from being used again
+        if (id(code), id(frame.f_globals)) not in self.codes:
+            self.codes[id(code), id(frame.f_globals)] = code
             self._add_code(frame, names)
-        if names.computes_names:
-            self._pending += [(x, name, True) for name, x in frame.f_locals.items() if id(x) in self.objects]
+        for name, value in frame.f_locals.items():
+            if id(value) in self.objects and names.computes_names:
+                self._pending.append((value, name, True))
+            elif id(value) in self.objects and name in names.whole:
+                self._found[name].append(value)
         self._walk()
         while functions := self._functions.get(code):
             self._add_running(functions.pop(), names)
             self._walk()
+
+    def _enter_library(self, frame: FrameType) -> None:
+        """A library's code is not read, so its methods may read any attribute, as those of `os.environ` do."""
+        if frame.f_code.co_varnames[:1] != ("self",) or id(owner := frame.f_locals.get("self")) not in self.objects:
+            return
+        if id(owner) not in self._opened and not issubclass(type(owner), (torch.nn.Module, *_LOGGING)):
+            self._open(owner, "self", with_items=False)
+            self._walk()
+
+    def open_namespaces(self) -> None:
+        """C code reads all of a `SimpleNamespace` to compare it or to turn it into text, and all that it holds."""
+        values, seen = [value for name in self._whole for value in self._found[name]], set()
+        while values:
+            if id(value := values.pop()) not in seen and issubclass(type(value), (SimpleNamespace, *_CONTAINERS)):
+                seen.add(id(value))
+                values += gc.get_referents(value)
+                if issubclass(type(value), SimpleNamespace):
+                    self.add(value, "a namespace", is_open=True)
 
     def is_only_assigned(self, place: Place) -> bool:
         return place in self._named and place.name not in self._loaded
@@ -101,11 +131,16 @@ class Reachable:
                 self._pending += [(value, name, True) for value in self._found[name]]
             self._opening |= opening
         self._loaded |= names.loaded
+        self._whole |= names.whole
         self._add_names(names.attributes)
 
         variables = self._table(frame.f_globals)
-        for name in variables.before if "globals" in names.globals else names.globals:
-            self._follow(variables.place(name), by_name="globals" not in names.globals)
+        reads_all = "globals" in names.globals or {"sys", "__name__"} <= names.globals  # as `sys.modules[__name__]`
+        self.exposed.update(unnamed := variables.before if reads_all else ())
+        for name in {*names.globals, *unnamed}:
+            self._follow(variables.place(name), by_name=not reads_all)
+            if not callable(frame.f_builtins.get(name, callable)):
+                self._follow(self._table(frame.f_builtins).place(name))
         package = frame.f_globals.get("__package__")
         sources = [importlib.util.resolve_name(name, package) for name in names.sources if package or name[0] != "."]
         imported = {name: sys.modules.get(name) for name in (*names.imports, *sources)}
@@ -122,7 +157,7 @@ class Reachable:
             self._follow(place, by_name=True)
 
     def _add_running(self, function: FunctionType, names: Names) -> None:
-        """A notebook's autoreload replaces a helper's code. A program's own function keeps the code that it had."""
+        """A notebook's autoreload replaces code and defaults. A program checks its own function's code itself."""
         for name in "__code__", "__defaults__", "__kwdefaults__":
             if getattr(function, name) and (name, function) != ("__code__", self._root):
                 self._follow(attribute(function, name))
@@ -139,7 +174,7 @@ class Reachable:
                 for name in names.attributes & live.keys():
                     self.guards.append((live.get, name, value := live[name]))
                     values.append(value)
-                    if type(value) not in (dict, list):  # such as `sys.modules`
+                    if value is not sys.modules:
                         self._pending.append((value, name, False))
 
     def _table(self, source: dict[Any, Any] | type, label: str | None = None) -> Table:
@@ -176,24 +211,28 @@ class Reachable:
                 if id(value) not in self.objects:
                     self.objects[id(value)] = value
                     self._visit(value, label)
-                if (is_open or issubclass(type(value), _READ_BY_LIBRARY_CODE)) and id(value) not in self._opened:
-                    self._opened.add(id(value))
-                    self._open(value, label, is_open)
+                if issubclass(type(value), _CONTAINERS):
+                    names = {self._labels.setdefault(id(value), variable_of(label)), variable_of(label)}
+                    self.exposed |= names if len(names) > 1 else set()
+                if is_open and id(value) not in self._opened:
+                    self._open(value, label, with_items=True)
 
     def _open(self, value: Any, label: str, with_items: bool) -> None:
         """Any attribute of the value may be read."""
-        kind = type(value)
+        self._opened.add(id(value))
+        kind, places = type(value), [*self._slots.get(id(value), ())]
         if with_items and issubclass(kind, dict | list | tuple):
             self._pending += [(x, label, True) for x in (dict.values(value) if issubclass(kind, dict) else value)]
         for owner in value.__mro__ if issubclass(kind, type) else (value, *kind.__mro__):
-            source = owner if issubclass(type(owner), type) else getattr(owner, "__dict__", None)
+            source = owner if issubclass(type(owner), type) else _attributes_of(owner)
             if table := self.tables.get(id(source)):
                 for name, found in table.before.items():
                     # A method is guarded once it runs, and by its name.
                     is_method = source is owner and type(found) is FunctionType
                     if not (is_method or name in _BOOKKEEPING or str(name).startswith("__")):
-                        self._follow(table.place(name))
-        for place in self._slots.get(id(value), ()):
+                        places.append(table.place(name))
+        for place in places:
+            self.exposed.add(place.name)
             self._follow(place)
 
     def _visit(self, value: Any, label: str) -> None:
@@ -216,16 +255,17 @@ class Reachable:
 
     def _guard_keys(self, table: Table) -> None:
         """A new attribute may hide another, as when a method is patched, or be one that `hasattr` did not find."""
-        self.guards.append((frozenset(table.before).issuperset, table.live, True))
+        known = frozenset({*table.before, "__slotnames__"})  # which `copy` and `pickle` note on a class
+        self.guards.append((known.issuperset, table.live, True))
 
     def _visit_class(self, kind: type) -> None:
-        self._pending += [(base, base.__name__, False) for base in kind.__bases__]
-        if _is_model_class(kind):
+        self._pending += [(base, base.__name__, False) for base in (*kind.__bases__, type(kind))]
+        if is_model_class(kind):
             self._guard_keys(self._add_namespace(kind))
 
     def _visit_function(self, function: FunctionType, label: str) -> None:
         if not is_model_code(function.__globals__):
-            self._pending.append((vars(function).get("__wrapped__"), label, False))
+            self._pending += [(vars(function).get(name), label, False) for name in ("__wrapped__", "registry")]
             return
         self._add_namespace(vars(function))
         self._functions[function.__code__].append(function)
@@ -239,35 +279,39 @@ class Reachable:
         kind = type(value)
         if issubclass(kind, dict):
             self.guards.append((tuple, value, tuple(value)) if len(value) > 1 else (len, value, len(value)))
-            self._follow_all(self._table(value, label))
-        elif issubclass(kind, list | set | deque):
+            self._follow_all(table := self._table(value, label))
+            return list(table.before)
+        if issubclass(kind, list | set | deque):
             self.singles.append(place := contents(value, label))
             self._follow(place)
         elif issubclass(kind, tuple | frozenset):
             return list(value)
         elif issubclass(kind, _WRAPPERS):
-            own = getattr(value, "__dict__", None)
-            return [x for x in gc.get_referents(value) if x is not own]
+            return [x for x in gc.get_referents(value) if x is not _attributes_of(value)]
         elif issubclass(kind, weakref.ref):
             return [value()]
         elif kind is contextvars.ContextVar:
             self._keep_unwritten(label, operator.methodcaller("get", MISSING), value)
             return [value.get(None)]
-        elif issubclass(kind, np.ndarray | bytearray | array.array):
-            self._keep_unwritten(label, bytes if kind is bytearray else operator.methodcaller("tobytes"), value)
+        elif issubclass(kind, np.ndarray):
+            self._keep_unwritten(label, array_data, value)
+            return list(value.flat) if value.dtype == object else []
+        elif issubclass(kind, _BUFFERS):
+            self._keep_unwritten(label, bytes, value)
         elif kind is functools._lru_cache_wrapper and is_model_code(_globals_of(value)):
             self.caches.append(value)
             return [value.__wrapped__, *cached_by(value)]
         elif issubclass(kind, random.Random | np.random.RandomState | np.random.Generator):
             # Not guarded: a function that draws nothing does not depend on what others draw.
             self.unwritable.append((f"the random generator of {label}", (_random_state, value, _random_state(value))))
-        elif issubclass(kind, Iterator) and not issubclass(kind, io.IOBase) and not _is_model_class(kind):
+        elif issubclass(kind, Iterator) and not issubclass(kind, io.IOBase) and not is_model_class(kind):
             self.iterators.append(label)
             self.unwritable.append((label, (operator.length_hint, value, operator.length_hint(value))))
             if kind is GeneratorType:
                 self.generators[value.gi_frame] = label
         elif kind is operator.attrgetter or kind is operator.methodcaller:
             self._loaded |= (names := set(re.findall(r"\w+", repr(value))))
+            self.exposed |= names
             self._add_names(names)
         elif kind.__name__ == "cython_function_or_method":
             return [getattr(value, "__self__", None)]
@@ -282,12 +326,12 @@ class Reachable:
             self._follow(table.place(key))
 
     def _visit_instance(self, value: Any) -> None:
-        kind, attributes = type(value), getattr(value, "__dict__", None)
+        kind, attributes = type(value), _attributes_of(value)
         self._pending.append((kind, kind.__name__, False))
         if issubclass(kind, torch.Tensor):
             for name in ("grad", "requires_grad") if value.is_leaf else ():
                 self._add_single(attribute(value, name))
-        if _is_model_class(kind):
+        if is_model_class(kind):
             self.singles.append(place := attribute(value, "__class__"))
             self.read[place] = None
             self._slots[id(value)] = [attribute(value, name) for name in _slots_of(kind)]
@@ -317,14 +361,33 @@ class Reachable:
         self.read |= dict.fromkeys(map(own.place, (*_MEMBERS, *_HOOKS)))
 
 
+def variable_of(label: str) -> str:
+    """Returns "cache" for "cache['key'][0]"."""
+    return label.partition("[")[0]
+
+
+def array_data(x: Any) -> object:
+    return x.shape, x.dtype.str, x.tobytes()
+
+
+def _attributes_of(value: Any) -> object:
+    """Unlike `getattr`, it never runs a `__getattr__`, which may load something or raise anything."""
+    kind: Any = type(value)
+    try:
+        return kind.__getattribute__(value, "__dict__")
+    except (AttributeError, ReferenceError):
+        return None
+
+
 def _globals_of(thing: object) -> Mapping[str, Any]:
     module = sys.modules.get(str(getattr(thing, "__module__", None)))
     return vars(module) if module else {}
 
 
-def _is_model_class(kind: type) -> bool:
+def is_model_class(kind: type) -> bool:
     is_immutable = kind.__flags__ & (1 << 8)
-    return not is_immutable and is_model_code(_globals_of(kind))
+    is_layer = issubclass(kind, torch.nn.Module) and kind is not torch.nn.Module  # FX makes a class for each graph
+    return is_layer or (not is_immutable and is_model_code(_globals_of(kind)))
 
 
 def _slots_of(kind: type) -> list[str]:

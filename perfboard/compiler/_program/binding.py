@@ -92,7 +92,7 @@ def _assigning(run: Run, trace: Trace, tensors: Sequence[torch.Tensor]) -> Seque
     outputs, count = run(tensors), trace.structure.num_leaves
     assigned = iter(outputs[count:])
     for assignment in trace.assignments:
-        assignment.apply(assigned)
+        assignment.place.write(assignment.value_with(assigned))
     return outputs[:count]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -147,7 +148,8 @@ class Program:
     """
 
     def __init__(self, request: _Request, variants: VariantCache, first: Variant) -> None:
-        self._request, self._variants = request, variants
+        self._request = request
+        self._start(variants)
         compilation, trace = first.compilation, first.trace
         self._example = _Example(compilation.graphs["input"], compilation.target, trace.decisions, trace.written)
         self._first: Compilation | None = compilation
@@ -157,12 +159,21 @@ class Program:
 
     def __setstate__(self, state: tuple[_Request, _Example]) -> None:
         self._request, self._example = state
-        self._variants, self._first = self._request.variants(), None
+        self._first = None
+        self._start(self._request.variants())
+
+    def _start(self, variants: VariantCache) -> None:
+        """Notes the function's code, which a notebook's autoreload replaces. A guard would slow the smallest calls."""
+        function = self._request.function
+        self._function = function if isinstance(function, FunctionType) else compile  # whose code stays
+        self._variants, self._code = variants, self._function.__code__
 
     def __call__(self, *arguments: Any) -> Any:
         """The function's results, as new tensors. Asking for a gradient through them raises an error."""
         if dispatch_modes():  # the quicker test
             refuse_fake_mode()
+        if self._function.__code__ is not self._code:
+            self._start(self._request.variants())
         binding = self._variants.binding(arguments)
         if forward_ad._current_level >= 0:  # a call of `in_forward_mode` would show in the smallest programs
             refuse_tangents((*arguments, *binding.captured))
@@ -174,6 +185,8 @@ class Program:
 
     def interpret(self, *arguments: Any) -> Any:
         """Runs a GPU program on CPU tensors, under Triton's interpreter. It is slow, and meant for checking values."""
+        if self._function.__code__ is not self._code:
+            self._start(self._request.variants())
         binding = self._variants.binding(arguments)
         refuse_tangents((*arguments, *binding.captured))
         is_tracked = is_grad_enabled() and _any_requires_grad(*arguments, *binding.captured)

@@ -28,7 +28,13 @@ CHECKED = {
     "remainder": (lambda x, y: (x % y).amax(1), whole, [0], "ZeroDivisionError"),
     "remainder of a number": (lambda x, y: torch.where(y != 0, 7 % y, x), whole, [0], "ZeroDivisionError"),
     "one_hot": (lambda x, y: F.one_hot(y, 5), whole, [5, -1], "Class values must be"),
-    "one_hot into a product": (lambda x, y: F.one_hot(y, 5).float() @ x[:, :7].float(), whole, [5], "Class values"),
+    "the operator one_hot": (lambda x, y: torch.ops.aten.one_hot(y, 5), whole, [5], "Class values must be"),
+    "one_hot into a product": (
+        lambda x, y: F.one_hot(y, 5).float() @ x[:, :7].float(),
+        whole,
+        [5],
+        "Class values",
+    ),
     "probability": (lambda x, y: F.binary_cross_entropy(y, x), chances, [1.5, -0.1, math.nan], "of input should be"),
     "target": (lambda x, y: F.binary_cross_entropy(x, y, x, reduction="none"), chances, [2], "of target should be"),
 }

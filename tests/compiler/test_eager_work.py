@@ -41,6 +41,20 @@ def test_an_lstm_is_listed_once(mode):
     assert program.metrics["bytes_moved"] >= 2 * X.nbytes + sum(weight.nbytes for weight in lstm.parameters())
 
 
+def test_the_backward_pass_of_what_is_left_out_is_listed_once():
+    def function(x):
+        return torch.compiler.disable(torch.exp)(x.sin()).cos()
+
+    compiled, x = torch.compile(function, backend="perfboard"), X.clone().requires_grad_()
+    with recording() as programs:
+        for _ in range(2):
+            compiled(x * 2).sum().backward()
+    _, backward = (program for program in programs if program.kind == "eager")
+    assert [op["operator"] for op in backward.describe()["eager"]] == ["aten.mul.Tensor"]
+    assert backward.metrics["bytes_moved"] == 3 * X.nbytes
+    torch.testing.assert_close(x.grad, 2 * torch.autograd.grad(function(x * 2).sum(), x)[0])
+
+
 @torch.compiler.disable
 def left_out(x):
     return x.t().sin().mul_(2).t()

@@ -120,6 +120,21 @@ def test_fused_attention_moves_its_operands_and_no_scores_at_any_length():
 
 
 @needs_triton
+@pytest.mark.parametrize("training", [False, True])
+def test_the_statistics_of_a_norm_are_those_that_a_gpu_returns(training):
+    def norms(x, mean, variance):
+        running = (None, None) if training else (mean, variance)
+        by_rows = torch.native_layer_norm(x, [16], None, None, 0)
+        return *by_rows[1:], *torch.native_batch_norm(x, None, None, *running, training, 0.1, 0)[1:]
+
+    x = HALF[0, 0]
+    results = compile(norms, inputs := [x, x[0], x[1].exp()], "sm_90").interpret(*inputs)
+    rows, columns = (torch.var_mean(x.float(), dim, correction=0, keepdim=bool(dim)) for dim in (1, 0))
+    variance, mean = columns if training else (inputs[2].float(), inputs[1].float())
+    torch.testing.assert_close(results, (rows[1], rows[0].rsqrt(), mean, variance.rsqrt()))
+
+
+@needs_triton
 def test_results_have_cudas_strides():
     def strides(subject, x):
         return compile(subject, [x], "sm_90")._compilation.plan.outputs[0].layout.strides

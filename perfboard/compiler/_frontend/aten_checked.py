@@ -56,4 +56,5 @@ def _one_hot(input: torch.Tensor, num_classes: int = -1) -> torch.Tensor:
     return torch.eq(input[..., None], torch.arange(num_classes, device=input.device)).long()
 
 
-cast(dict[Any, Any], STAND_INS)[F.one_hot] = _one_hot
+for _spelling in F.one_hot, torch.ops.aten.one_hot, torch.ops.aten.one_hot.default:
+    cast(dict[Any, Any], STAND_INS)[_spelling] = _one_hot

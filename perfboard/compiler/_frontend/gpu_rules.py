@@ -131,13 +131,31 @@ def _svd_results(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
     return left, values, right.new_empty(right.shape)
 
 
+def _statistics_of(x: Tensor, shape: Sequence[int]) -> list[Tensor]:
+    """A GPU keeps a norm's mean and scale in at least f32, and a CPU in the type of the input."""
+    return [x.new_empty(shape, dtype=torch.promote_types(x.dtype, torch.float32)) for _ in range(2)]
+
+
+def _layer_norm_results(x: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+    result, mean, _ = aten.native_layer_norm(x, *arguments)
+    return result, *_statistics_of(x, mean.shape)
+
+
+def _batch_norm_results(operator: Callable[..., Any], x: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+    """With running statistics too, a GPU returns the mean and scale that it used. A CPU's are empty."""
+    return operator(x, *arguments)[0], *_statistics_of(x, x.shape[1:2])
+
+
+_BATCH_NORMS = aten._native_batch_norm_legit.no_stats, aten._native_batch_norm_legit_no_training.default
 DECOMPOSITIONS: dict[Any, Any] = {
     aten._linalg_svd.default: kept_whole(aten._linalg_svd.default, _svd_results),
     aten.convolution.default: kept_whole(aten.convolution.default, _convolution_result),
     aten.cudnn_grid_sampler.default: lambda x, grid: aten.grid_sampler_2d(x, grid, 0, 0, True),  # bilinear, with zeros
     aten.dropout.default: _dropout,
     aten.miopen_batch_norm.default: aten.native_batch_norm.default,
+    aten.native_layer_norm.default: kept_whole(aten.native_layer_norm.default, _layer_norm_results),
     aten.scaled_dot_product_attention.default: attention,
+    **{op: kept_whole(op, functools.partial(_batch_norm_results, op)) for op in _BATCH_NORMS},
 }
 
 

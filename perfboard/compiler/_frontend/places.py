@@ -8,9 +8,11 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import gc
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -21,6 +23,8 @@ MISSING = object()  # in a place that holds nothing
 # A function, its argument, and what it returned when the program was traced.
 Guard = tuple[Callable[[Any], object], object, object]
 
+SEARCH_DEPTH = 8  # how far objects that hold others are looked into
+_LEAVES = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool, type, ModuleType, FunctionType)
 _NOTHING_THERE = (LookupError, AttributeError, ValueError)
 
 
@@ -37,6 +41,15 @@ def any_broken(guards: Iterable[Guard]) -> bool:
 def united(*groups: Iterable[Guard]) -> list[Guard]:
     """The guards of all groups, without those that are there twice."""
     return list({(guard[0], id(guard[1])): guard for group in groups for guard in group}.values())
+
+
+def parts_of(values: Iterable[object], closed: Collection[int] = ()) -> list[Any]:
+    """Returns the values and what they hold. It does not look into tensors, code, or objects with a `closed` id."""
+    found: dict[int, object] = {}
+    for _ in range(SEARCH_DEPTH):
+        found |= (new := {id(x): x for x in values if id(x) not in found})
+        values = gc.get_referents(*(x for k, x in new.items() if k not in closed and not issubclass(type(x), _LEAVES)))
+    return list(found.values())
 
 
 def is_same(a: Any, b: Any) -> bool:

@@ -10,14 +10,13 @@ hook and a write to a NumPy array.
 import contextlib
 import datetime
 import functools
-import gc
 import io
 import operator
 import os
 import re
 import time
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
-from types import CodeType, FrameType, FunctionType, ModuleType, SimpleNamespace
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from types import CodeType, FrameType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -30,15 +29,18 @@ from perfboard.compiler._base.errors import UnsupportedError
 from perfboard.compiler._frontend.flows import USED, Flows, call_at
 from perfboard.compiler._frontend.places import (
     PLAIN_TYPES,
+    SEARCH_DEPTH,
     Assignment,
     Guard,
     Place,
     any_broken,
     is_same,
+    parts_of,
     united,
 )
 from perfboard.compiler._frontend.python_code import CodeWatcher, is_installed, is_model_code
 from perfboard.compiler._frontend.reachable import Reachable, array_data, cached_by, is_model_class, variable_of
+from perfboard.compiler._frontend.symbolic_numbers import SYMBOLIC
 
 _REMEDY = 'pass the value as an argument, or use torch.compile(backend="perfboard")'
 _TIMERS = ("time", "monotonic", "perf_counter", "process_time", "thread_time")
@@ -50,9 +52,6 @@ _OUTSIDE |= {input: "the terminal", os.urandom: "random bytes"}
 # The modules through which a function reaches those, or one of torch's settings.
 _GO_BETWEENS = re.compile(r"(pathlib|genericpath|glob|json|random|secrets|uuid|numpy|torch.serialization)\b|torch$")
 _FOR_WRITING = ("w", "a", "x", "wb", "ab", "xb", "write_text", "write_bytes")
-_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-_LEAVES = (torch.Tensor, *_SYMBOLIC, type, ModuleType, FunctionType)
-_SEARCH_DEPTH = 8
 
 
 class PythonState:
@@ -89,7 +88,7 @@ class PythonState:
         for name, guard in self._reachable.unwritable:
             if any_broken([guard]):
                 raise _cannot(f"changes {name}")
-        stored = _parts(self._changes.values(), self._reachable.objects)
+        stored = parts_of(self._changes.values(), self._reachable.objects)
         self._watcher.operands.update(map(id, [*pytree.tree_leaves(result), *stored]))
         self._allow_logging()
         for place, value in self._changes.items():
@@ -209,10 +208,10 @@ class PythonState:
 
     def _assignment(self, place: Place, value: object) -> Assignment:
         traced, known = self._traced_in(value), self._reachable.objects
-        if any(isinstance(x, _SYMBOLIC) for x in traced):
+        if any(isinstance(x, SYMBOLIC) for x in traced):
             raise UnsupportedError(f"the function stores a symbolic size in {place.name}")
         self.assigned += traced
-        parts = _parts([value], known)
+        parts = parts_of([value], known)
         kept = (x for x in parts if id(x) in known or not (type(x) in (list, dict, set) or self._traced_in(x)))
         assignment = Assignment(place, value, traced, {id(x): x for x in kept})
         try:
@@ -222,23 +221,14 @@ class PythonState:
         return assignment
 
     def _traced_in(self, value: object) -> list[Any]:
-        return [x for x in _parts([value], self._reachable.objects) if issubclass(type(x), (FakeTensor, *_SYMBOLIC))]
+        return [x for x in parts_of([value], self._reachable.objects) if issubclass(type(x), (FakeTensor, *SYMBOLIC))]
 
     def _is_read(self, place: Place) -> bool:
         return not (self._reachable.is_only_assigned(place) or self._is_log(place) or self._growth(place))
 
     def _uses_tensors_in(self, place: Place) -> bool:
-        held = () if self._growth(place) else _parts([place.before])
+        held = () if self._growth(place) else parts_of([place.before])
         return any(issubclass(type(x), torch.Tensor) and id(x) in self._watcher.operands for x in held)
-
-
-def _parts(values: Iterable[object], closed: Collection[int] = ()) -> list[Any]:
-    """Returns the values and what they hold. It does not look into tensors, code, or objects with a `closed` id."""
-    found: dict[int, object] = {}
-    for _ in range(_SEARCH_DEPTH):
-        found |= (new := {id(x): x for x in values if id(x) not in found})
-        values = gc.get_referents(*(x for k, x in new.items() if k not in closed and not issubclass(type(x), _LEAVES)))
-    return list(found.values())
 
 
 def _caller(frame: FrameType) -> FrameType:
@@ -256,7 +246,7 @@ def _require_weights(module: Any) -> None:
         raise UnsupportedError(f"a {type(module).__name__} has no weights yet; call the model once first")
 
 
-def _form(value: Any, depth: int = _SEARCH_DEPTH) -> object:
+def _form(value: Any, depth: int = SEARCH_DEPTH) -> object:
     """All that can matter of a value whose tensors are not used."""
     if isinstance(value, torch.Tensor):
         return torch.Tensor

@@ -1,5 +1,6 @@
 """Reductions that are written in terms of the primitive ones. Fusion makes each of them one dispatch."""
 
+import functools
 import math
 from collections.abc import Callable, Collection
 
@@ -16,6 +17,7 @@ STATISTICS: dict[str, Statistic] = {}
 
 HEADROOM = 2.0**64  # no sum overflows once its terms are divided by this
 _SAFE_FACTORS = 6  # the product of this many f32 numbers always lies in the normal range of f64
+_LANES = 16  # of f32 in the widest vector
 _ESTIMATE_ERROR = 1e-8  # relative, of a product that is computed from logarithms; far more than they lose in f64
 
 
@@ -48,8 +50,26 @@ def sum_(b: Builder, x: Value, dims: Dims) -> Value:
 def prod(b: Builder, x: Value, dims: Dims) -> Value:
     if x.type.dtype.kind is not Kind.FLOAT:
         return b.reduce("prod", b.cast(x, DType.i64), dims)
-    found = safe_product(b, x, count(x, dims), lambda function, terms: b.reduce(function, terms, dims))
+    factors = x
+    if dims and x.type.dtype is not DType.f64:
+        factors = _in_fours(b, x, max(dim % x.type.rank for dim in dims))
+    found = safe_product(b, factors, count(x, dims), lambda function, terms: b.reduce(function, terms, dims))
     return _from_f64(b, found, x.type.dtype)
+
+
+def _in_fours(b: Builder, x: Value, dim: int) -> Value:
+    """Multiplies four elements at a time along a long `dim`, which f64 can always hold, to save most logarithms.
+
+    The four are a vector apart, so that each is loaded with its neighbours.
+    """
+    shape, block = x.type.shape, 4 * _LANES
+    if not isinstance(length := shape[dim], int) or length < block:
+        return x
+    before, after, blocks = shape[:dim], shape[dim + 1 :], -(-length // block)
+    padded = b.pad(x, [0] * len(shape), [*[0] * dim, -length % block, *[0] * len(after)], 1)
+    split = b.cast(b.reshape(padded, (*before, blocks, 4, _LANES, *after)), DType.f64)
+    parts = (b.slice(split, dim + 1, k, k + 1) for k in range(4))
+    return b.reshape(functools.reduce(functools.partial(b.pointwise, "mul"), parts), (*before, blocks * _LANES, *after))
 
 
 def safe_product(b: Builder, x: Value, length: Size, combine: Callable[[str, Value], Value]) -> Value:

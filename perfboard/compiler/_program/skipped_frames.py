@@ -1,7 +1,8 @@
 """Records the operators that a call of torch.compile runs outside every graph.
 
 Dynamo leaves some code to eager torch, such as an LSTM, or a function with a graph break inside a loop. No back end is
-given that code, so the only way to count its work is to watch it run. That happens only inside `recording`.
+given that code, so the only way to count its work is to watch it run, in the backward pass too. That happens only
+inside `recording`.
 """
 
 from __future__ import annotations
@@ -10,19 +11,27 @@ import contextlib
 import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
 import torch
 from torch._dynamo import eval_frame
+from torch.autograd.graph import Node
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode, _pop_mode_temporarily
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _get_current_dispatch_mode,
+    _pop_mode,
+    _pop_mode_temporarily,
+    _push_mode,
+)
 
 from perfboard.compiler._base.recording import is_recording, record
 from perfboard.compiler._frontend.eager_ops import EagerOp, bytes_of, tensors_in, traffic
 from perfboard.compiler._frontend.fallback import is_library_call
+from perfboard.compiler._frontend.places import parts_of
 from perfboard.compiler._frontend.python_code import profiled_by
 from perfboard.compiler._program.dynamo_reports import DynamoReports
 from perfboard.compiler._program.guards import dispatch_modes
@@ -68,6 +77,7 @@ class _Call(contextlib.AbstractContextManager[None]):
     def __enter__(self) -> None:
         self._exits = contextlib.ExitStack()
         self._watcher = self._exits.enter_context(OperatorWatcher())
+        self._first_node = torch._C._autograd._get_sequence_nr()
 
     def __exit__(self, *error: object) -> None:
         # Dynamo's wrapper has yet to restore the dispatcher's state, which would undo half of leaving a mode. So the
@@ -75,13 +85,56 @@ class _Call(contextlib.AbstractContextManager[None]):
         self._wrapper = sys._getframe(1)
         self._exits.enter_context(profiled_by(self._on_event))
 
-    def _on_event(self, frame: FrameType, event: str, _: object) -> None:
+    def _on_event(self, frame: FrameType, event: str, returned: object) -> None:
         if frame is self._wrapper and event == "return":
             del self._wrapper
             self._exits.close()
-            if ops := self._watcher.ops:
-                freed = sum(size for memory, size in self._watcher.made if memory.expired())
-                record(SkippedFrames(ops, freed, self._watcher.device))
+            if self._watcher.ops:
+                _record(self._watcher)
+                _Backward().watch(_eager_nodes(returned, self._first_node))
+
+
+def _record(watcher: OperatorWatcher) -> None:
+    freed = sum(size for memory, size in watcher.made if memory.expired())
+    record(SkippedFrames(watcher.ops, freed, watcher.device))
+
+
+def _eager_nodes(results: object, first: int) -> list[Node]:
+    """Returns the nodes of autograd behind a call's results that it made outside the graphs. They are numbered."""
+    pending, found = [x.grad_fn for x in parts_of([results]) if issubclass(type(x), torch.Tensor)], set[Node]()
+    while pending:
+        if (node := pending.pop()) and node not in found and node.next_functions and node._sequence_nr() >= first:
+            found.add(node)
+            pending += [earlier for earlier, _ in node.next_functions]
+    return [node for node in found if node.name() != "CompiledFunctionBackward"]
+
+
+class _Backward:
+    """Watches some nodes of autograd while each runs, and records their operators when the backward pass ends."""
+
+    def __init__(self) -> None:
+        self._watcher: OperatorWatcher | None = None
+
+    def watch(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            node.register_prehook(self._before)
+            node.register_hook(self._after)
+
+    def _before(self, _: object) -> None:
+        if is_recording() and not _is_watched():
+            if self._watcher is None:
+                self._watcher = OperatorWatcher()
+                torch.autograd.Variable._execution_engine.queue_callback(self._finish)
+            _push_mode(self._watcher)  # if the node raises, autograd restores the stack of modes
+
+    def _after(self, *_: object) -> None:
+        if self._watcher and _get_current_dispatch_mode() is self._watcher:
+            _pop_mode()
+
+    def _finish(self) -> None:
+        watcher, self._watcher = self._watcher, None
+        if watcher and watcher.ops:
+            _record(watcher)
 
 
 class OperatorWatcher(TorchDispatchMode):

@@ -56,7 +56,7 @@ def test_one_bad_element_raises(name, target):
 
 
 @back_ends
-@pytest.mark.parametrize("dynamic", [None, {"x": {1: "n"}, "y": {1: "n"}}])
+@pytest.mark.parametrize("dynamic", [None, pytest.param({"x": {1: "n"}, "y": {1: "n"}}, marks=pytest.mark.slow)])
 def test_padding_and_idle_lanes_are_not_checked(dynamic, target):
     def function(x, y):
         divided = x // y

@@ -63,7 +63,9 @@ def subject_of(case):
         return given().eval()
 
 
-@pytest.mark.parametrize("target", ["host", pytest.param("sm_90", marks=needs_triton)])
+@pytest.mark.parametrize(
+    "target", [pytest.param("host", marks=pytest.mark.slow), pytest.param("sm_90", marks=needs_triton)]
+)
 @pytest.mark.parametrize("case", CASES)
 def test_meta_examples_and_meta_weights_give_the_graph_of_real_ones(case, target):
     subject, inputs = subject_of(case), CASES[case][1]
@@ -71,6 +73,11 @@ def test_meta_examples_and_meta_weights_give_the_graph_of_real_ones(case, target
     assert graph_of(subject, examples, target) == expected
     if isinstance(subject, nn.Module):
         assert graph_of(copy.deepcopy(subject).to("meta"), examples, target) == expected
+
+
+def test_meta_examples_give_a_cpu_its_own_attention():
+    function, inputs, *_ = CASES["masked"]
+    assert graph_of(function, [like(x, "meta") for x in inputs], "host") == graph_of(function, inputs, "host")
 
 
 def test_a_meta_module_in_training_mode_is_refused_like_a_real_one():

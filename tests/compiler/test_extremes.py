@@ -1,6 +1,6 @@
 """Every claimed function agrees with eager on extreme, constant and alternating values, and raises where eager does.
 
-`make test` takes a seeded slice, and `make opinfo` every function.
+`make test` takes the functions that were once wrong, `make test-all` a seeded slice too, and `make opinfo` all.
 """
 
 import random
@@ -19,7 +19,8 @@ DTYPES = [torch.float32, torch.float64, torch.bfloat16, torch.float16, torch.int
 MAX_ELEMENTS = 20_000
 ONLY_MOVING = {*CLAIMED["views and copies"], *CLAIMED["rearrangements"]}  # no value matters much to these
 ALWAYS = ["cumprod", "ldexp", "std", "F.layer_norm", "floor_divide", "F.one_hot", "F.binary_cross_entropy"]
-SLICE = sorted({*ALWAYS, *random.Random(1).sample(ENTRIES, 20)})
+OTHERS = sorted(set(random.Random(1).sample(ENTRIES, 20)) - set(ALWAYS))
+SLICE = [*ALWAYS, *(pytest.param(entry, marks=pytest.mark.slow) for entry in OTHERS)]
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")  # of the samples' odd arguments
 

@@ -66,13 +66,22 @@ def test_the_spread_of_huge_and_tiny_values(target):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_alternating_values_overflow_no_lane(dtype, target):
     huge = torch.finfo(dtype).max / 2
-    factors = torch.tensor([[2, 0.5], [-1e30, 1e-30], [huge, 0.0], [3, 1 / 3]], dtype=dtype).repeat(1, 150)
-    terms = torch.tensor([huge, -huge] * 150, dtype=dtype)
+    pairs = 150 if target == "host" else 36  # Triton's interpreter is slow, and a scan takes quadratic time
+    factors = torch.tensor([[2, 0.5], [-1e30, 1e-30], [huge, 0.0], [3, 1 / 3]], dtype=dtype).repeat(1, pairs)
+    terms = torch.tensor([huge, -huge] * pairs, dtype=dtype)
     running, total, sums = run(lambda x, y: (x.cumprod(1), x.prod(1), y.cumsum(0)), [factors, terms], target)
     assert torch.equal(running[0], factors[0].cumprod(0))
     assert_near(running, factors.cumprod(1))
     assert_near(total, factors.cumprod(1)[:, -1])
     torch.testing.assert_close(sums, terms.cumsum(0), rtol=0, atol=huge * 1e-12)
+
+
+@back_ends
+def test_a_long_product_along_any_dimensions(target):
+    x = (1 + tensor((70, 3, 65)) / 50) * tensor((70, 3, 65), seed=1).sign()
+    results = run(lambda x: (x.prod(0), x.prod(2), x[:, 0].prod()), [x], target)
+    for got, exact in zip(results, (x.double().prod(0), x.double().prod(2), x[:, 0].double().prod()), strict=True):
+        assert_near(got, exact)
 
 
 def test_a_product_in_the_text_form_overflows_no_lane():
@@ -154,7 +163,7 @@ def test_random_draws_are_eagers_under_torch_compile(name):
     assert_draws_as_eager(under_torch_compile(DRAWS[name]), DRAWS[name], x)
 
 
-@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+@pytest.mark.parametrize("mode", ["nearest", pytest.param("bilinear", marks=pytest.mark.slow)])
 def test_resizing_is_eagers_under_torch_compile_and_with_symbolic_sizes(mode):
     def function(x):
         return F.interpolate(x * 2, scale_factor=1.05, mode=mode)

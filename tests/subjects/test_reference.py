@@ -78,6 +78,7 @@ def subject(x):
     return x
 
 gpu_timing.device_of = lambda _: torch.device("cuda")
+torch.testing.assert_close(torch.ones(1), torch.ones(1))  # its first call imports much, which each fork would repeat
 for settings in sys.argv[1:]:
     if not os.fork():
         exec(settings)

@@ -207,6 +207,11 @@ READS = {
     "a set": (set, lambda x, s: x + ("a" in s), lambda s, patch: s.add("a")),
     "a dict": (lambda: defaultdict(float, {0: 2.0}), first, set_first),
     "a new key": (dict, lambda x, s: x * s.get(0, 2.0), set_first),
+    "a default factory": (
+        lambda: defaultdict(Computed),
+        lambda x, s: x * s.default_factory().scale,
+        lambda s, p: p.setattr(Computed, "scale", 3),
+    ),
     "a dict's order": (
         lambda: OrderedDict(a=1, b=2),
         lambda x, s: x * next(iter(s.values())),

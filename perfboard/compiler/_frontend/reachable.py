@@ -280,7 +280,7 @@ class Reachable:
         if issubclass(kind, dict):
             self.guards.append((tuple, value, tuple(value)) if len(value) > 1 else (len, value, len(value)))
             self._follow_all(table := self._table(value, label))
-            return list(table.before)
+            return [*table.before, value.default_factory if issubclass(kind, defaultdict) else None]
         if issubclass(kind, list | set | deque):
             self.singles.append(place := contents(value, label))
             self._follow(place)

@@ -105,6 +105,11 @@ def test_a_slow_benchmark_gets_its_share_beside_one_that_is_never_decided():
     assert world.compare([0.05, 3])["b1"].word == "slower"
 
 
+def test_one_slow_benchmark_gets_no_more_pairs_than_many_quick_ones():
+    found = Uneven([1] * 21, noise=0.2).compare([*[0.3] * 20, 2])
+    assert found["b20"].pairs <= found["b0"].pairs
+
+
 def test_an_urgent_benchmark_is_measured_past_the_budget_and_stays_alarming_without_a_verdict():
     assert Uneven([5]).compare([96], urgent=[0])["b0"].word == "slower"
     assert Uneven([1]).compare([96]) == {}

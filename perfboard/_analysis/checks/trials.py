@@ -126,7 +126,10 @@ class Trials:
     ) -> None:
         deadline, spent = clock() + seconds, defaultdict[int, float](float)
         while groups := self._groups(wanted(), deadline - clock()):
-            size = min(groups, key=lambda size: spent[size] + sum(self.costs[test] for test in groups[size]))
+            pairs_of = {size: self._pairs[tests[0]] for size, tests in groups.items()}
+            # A slower group never gets ahead of a quicker one, however few tests it has.
+            due = [size for size in groups if all(pairs_of[size] < pairs_of[other] for other in groups if other < size)]
+            size = min(due, key=lambda size: spent[size] + sum(self.costs[test] for test in groups[size]))
             began = clock()
             pairs = measure_pair({test: self._leader(test) for test in groups[size]}, deadline)
             spent[size] += clock() - began

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from perfboard._runner.sides.pytest_settings import SETTINGS_FILES, SHARED_FILES
 
 BUILD_REMEDY = "give a `setup` command that builds a side, or a prebuilt base with --base-python"
-_FOR_TESTS = re.compile(r"(unit|py|conf)?test\w*|(micro)?bench\w*|perf(ormance)?|suites?")
+_FOR_TESTS = re.compile(r"(unit|conf)?test\w*|(micro)?bench\w*|perf(ormance)?|suites?")
 _HELPER = re.compile(
     r"(helper|fixture|util|workload|size|case|input|sample|param|scenario|setting|constant)s?|factor(y|ies)"
     r"|common|config|data|support|utilities"

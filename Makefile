@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # Without bytecode on disk, each of the hundreds of processes that the tests start would compile perfboard again.
-PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+# OpenMP's idle threads would spin on the cores that the other workers need.
+PYTEST := PYTHONDONTWRITEBYTECODE= OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 # pip does this for all but an editable package.
 COMPILE := $(BIN)/python -m compileall -q perfboard
 USABLE := .venv/usable
@@ -113,7 +114,7 @@ bench-dashboard: $(INSTALLED)
 stress: $(INSTALLED)
 	$(BIN)/python -m benchmarks.stress $(ARGS)
 
-# Checks 350 generated pull requests, where `make test` takes a slice.
+# Checks 350 generated pull requests, where `make test-all` takes a slice.
 check-grid: $(INSTALLED)
 	PERFBOARD_GRID=350 $(PYTEST) tests/check/test_grid.py $(ARGS)
 

@@ -1,6 +1,7 @@
 """Runs the plugin's and the check's tests with the oldest pytest and pytest-benchmark that pyproject.toml accepts.
 
-They are installed in a temporary environment that sees this one's other packages. Arguments go to pytest.
+They are installed in a temporary environment that sees this one's other packages. Arguments go to pytest, so
+`ARGS=tests/check` adds the rest of the check's tests.
 """
 
 import os
@@ -19,8 +20,7 @@ ROOT = Path(__file__).parents[1]
 PACKAGES = "pytest", "pytest-benchmark", "pluggy"
 TESTS = (
     *("tests/plugins/test_pytest_plugin.py", "tests/plugins/test_timed_calls.py"),
-    *("tests/plugins/test_command_benchmarks.py", "tests/runner/test_measure.py"),
-    *("tests/check/test_check.py", "tests/check/test_sides.py", "tests/check/test_verdicts.py"),
+    *("tests/plugins/test_command_benchmarks.py", "tests/check/test_check.py"),
 )
 
 

@@ -14,6 +14,8 @@ import pytest
 
 from tests.check.conftest import check_by_pytest, store_run
 
+pytestmark = pytest.mark.slow
+
 
 class Layout(NamedTuple):
     root: str  # of the project

@@ -12,6 +12,8 @@ from perfboard._runner.sides.requirements import Declared, declared_in
 from perfboard._runner.untracked import untracked_participant
 from tests.check.conftest import COUNTING, Repository, moves
 
+pytestmark = pytest.mark.slow
+
 BASE = {"pkg/__init__.py": "CALLS = 1\n", "tests/test_it.py": COUNTING}
 
 

@@ -80,7 +80,9 @@ def test_commits_from_before_the_suite_get_the_checkouts(perfboard, history):
 
 
 @pytest.mark.slow
-def test_a_killed_run_resumes(perfboard, history, tmp_path):
+def test_a_killed_run_resumes(perfboard, history, tmp_path, monkeypatch):
+    # Both processes must see the same packages, and setuptools adds its own once another test has imported it.
+    monkeypatch.setattr(sys, "path", [folder for folder in sys.path if not folder.endswith("_vendor")])
     # The pause lets perfboard read the first result, which kill -9 gives it no time for.
     history.files["test_work_py"] = SUITE.replace(
         "        os.kill", "        __import__('time').sleep(2)\n        os.kill"

@@ -48,7 +48,8 @@ def serving(store, root, project="p", **options):
     try:
         yield url
     finally:
-        server.trigger.pull_trigger(server.close)  # in its own thread, which may be polling the socket
+        with contextlib.suppress(OSError):  # woken by a request, its thread has closed it already
+            server.trigger.pull_trigger(server.close)  # in its own thread, which may be polling the socket
 
 
 _OUTPUTS = "triage-outcome", "alert-state", "triage-history"

@@ -80,8 +80,8 @@ def propose(folder: Path, job: str, percent: int) -> None:
 def one_check(folder: Path, job: str, budget: float) -> Outcome:
     made: list[times.Trials] = []
 
-    def keeping(*given: Any, make: Any = times.Trials) -> times.Trials:
-        made.append(make(*given))
+    def keeping(*given: Any, make: Any = times.Trials, **named: Any) -> times.Trials:
+        made.append(make(*given, **named))
         return made[-1]
 
     with mock.patch.object(times, "Trials", keeping):

@@ -116,7 +116,7 @@ stress: $(INSTALLED)
 
 # Checks 350 generated pull requests, where `make test-all` takes a slice.
 check-grid: $(INSTALLED)
-	PERFBOARD_GRID=350 $(PYTEST) tests/check/test_grid.py $(ARGS)
+	PERFBOARD_GRID=350 $(PYTEST) tests/runner/check/test_grid.py $(ARGS)
 
 # The plugin's and the check's tests, with the oldest pytest and pytest-benchmark that pyproject.toml accepts.
 test-lowest: $(INSTALLED)
@@ -124,8 +124,8 @@ test-lowest: $(INSTALLED)
 
 # The property tests, on twenty times as many programs.
 fuzz: $(INSTALLED)
-	PERFBOARD_TEST_SCALE=20 $(PYTEST) tests/compiler/test_properties.py tests/importers/test_damage.py
+	PERFBOARD_TEST_SCALE=20 $(PYTEST) tests/compiler/test_properties.py tests/plugins/importers/test_damage.py
 
 # Every function in docs/reference/ops.md, on every OpInfo sample and on extreme values. `make test` takes a slice.
 opinfo: $(INSTALLED)
-	PERFBOARD_OPINFO=all $(PYTEST) tests/compiler/test_opinfo.py tests/compiler/test_extremes.py
+	PERFBOARD_OPINFO=all $(PYTEST) tests/compiler/frontend/test_opinfo.py tests/compiler/frontend/test_extremes.py

@@ -24,11 +24,11 @@ from unittest import mock
 
 from scipy.stats import beta
 
-from perfboard._analysis.checks.judging import LEAST_CHANGE
-from perfboard._config import BUDGET, load_config
-from perfboard._exit import Exit
-from perfboard._runner.check import checking, times
-from perfboard.detect._paired import LOOKS, Move, judge_shifts
+from perfboard.analysis.check.judging import LEAST_CHANGE
+from perfboard.config import BUDGET, load_config
+from perfboard.detect.paired import LOOKS, Move, judge_shifts
+from perfboard.exit_status import Exit
+from perfboard.runner.check import checking, times
 
 WORK = Path(__file__).parent / "checked" / "work.py"
 JOBS = list(runpy.run_path(str(WORK))["JOBS"])

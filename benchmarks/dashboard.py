@@ -18,13 +18,13 @@ from pathlib import Path
 from dashboard_store import PROJECT, generate, next_run
 from playwright.sync_api import Page, sync_playwright
 
-from perfboard._analysis.alerts.updating import update_alerts
-from perfboard._analysis.project import Project
-from perfboard._analysis.views.history import histories
-from perfboard._runner.environment import this_machine
-from perfboard._server import collector_spared
-from perfboard._store import Store
-from perfboard._ui import urls
+from perfboard.analysis.alerts.updating import update_alerts
+from perfboard.analysis.project import Project
+from perfboard.analysis.views.history import histories
+from perfboard.runner.environment import this_machine
+from perfboard.server import collector_spared
+from perfboard.store import Store
+from perfboard.ui import urls
 
 PAGE_TARGET, HISTORY_TARGET = 1000, 50  # milliseconds
 SMALL = 200, 50  # the series and commits of the baseline's store

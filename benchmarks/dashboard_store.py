@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from perfboard._analysis.alerts.updating import update_alerts
-from perfboard._analysis.project import Project
-from perfboard._store import Store, blobs
+from perfboard.analysis.alerts.updating import update_alerts
+from perfboard.analysis.project import Project
 from perfboard.results import Better, Commit, Machine, Metric, Result, Status
-from perfboard.results._run import Run
+from perfboard.results.run import Run
+from perfboard.store import Store, blobs
 
 PROJECT = "large"
 SUITES = "attention", "contractions", "elementwise", "layout", "models", "normalization", "packing", "reductions"

@@ -13,7 +13,7 @@ import numpy as np
 from detection_series import NOISES, SIGMA, as_runs, labelled_sets, read_histories, resampled
 
 from perfboard.detect import Shape, change_points, shared_noise
-from perfboard.detect._screening import RECENT, WINDOW, baseline, screen
+from perfboard.detect.screening import RECENT, WINDOW, baseline, screen
 
 MARGIN = 3  # a report this near to a true change is a hit
 PARTS = ["scores", "replay", "suites", "histories", "speed"]

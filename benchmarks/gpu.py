@@ -15,15 +15,26 @@ from pathlib import Path
 from on_gpu.report import print_report
 from on_gpu.sessions import ROOT, Outcome, Session, find_sanitizer, run_together
 
-from perfboard._exit import Exit
-from perfboard.results._runfile import read_bytes
+from perfboard.exit_status import Exit
+from perfboard.results.runfile import read_bytes
 
 CHECKS_END, TIMINGS_END = 190, 455  # seconds from the start
 STEPS = "tests", "cases", "sanitizer", "workloads"
 TIMED = {step: f"benchmarks/on_gpu/test_{step}.py" for step in ("workloads", "contractions")}
-TESTS = "contractions fusion gpu gpu_blocks gpu_kernels pointwise properties reductions schedules widths"
+TESTS = [
+    "kernel/test_contractions",
+    "kernel/test_fusion",
+    "gpu/test_gpu",
+    "gpu/test_gpu_blocks",
+    "gpu/test_gpu_kernels",
+    "frontend/test_pointwise",
+    "test_properties",
+    "kernel/test_reductions",
+    "kernel/test_schedules",
+    "gpu/test_widths",
+]
 SANITIZED = "suites/test_pad_vectorization.py", "suites/test_resize_forks.py"
-TAILS = "tests/compiler/on_gpu/tails.py", "tests/compiler/test_widths.py"
+TAILS = "tests/compiler/on_gpu/tails.py", "tests/compiler/gpu/test_widths.py"
 LOG_LINES = 60
 
 
@@ -37,8 +48,8 @@ def checks(steps: Sequence[str], target: str, sanitizer: str | None, options: ar
         return [Session(step, [*arguments, f"--shard={number + 1}/{count}"]) for number in range(count)]
 
     cores = min(16, len(os.sched_getaffinity(0)))
-    files = [f"tests/compiler/test_{name}.py" for name in TESTS.split()]
-    files += ["tests/compiler/test_gpu_launch.py" if options.rehearse else "tests/compiler/on_gpu/launches.py"]
+    files = [f"tests/compiler/{name}.py" for name in TESTS]
+    files += ["tests/compiler/gpu/test_gpu_launch.py" if options.rehearse else "tests/compiler/on_gpu/launches.py"]
     sessions = [
         *shards(
             "tests",
@@ -73,7 +84,7 @@ def find_target(parser: argparse.ArgumentParser, rehearses: bool) -> str:
     import torch
     import triton
 
-    from perfboard.compiler._base.targets import gpu_of
+    from perfboard.compiler.targets import gpu_of
 
     if rehearses == torch.cuda.is_available():
         parser.error("a rehearsal is for a machine with no GPU" if rehearses else "torch finds no GPU; try --rehearse")

@@ -17,12 +17,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from perfboard._analysis.alerts.updating import Update, update_alerts
-from perfboard._analysis.project import Project
-from perfboard._store import Store
+from perfboard.analysis.alerts.updating import Update, update_alerts
+from perfboard.analysis.project import Project
 from perfboard.results import Better, Commit, Machine, Metric, Result, Status
-from perfboard.results._alerts import Certainty
-from perfboard.results._run import Run
+from perfboard.results.alerts import Certainty
+from perfboard.results.run import Run
+from perfboard.store import Store
 
 T = TypeVar("T")
 MACHINE = Machine("a made-up CPU", 2, "x86_64", "Linux")

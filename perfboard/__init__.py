@@ -6,7 +6,7 @@ TYPE_CHECKING = False  # importing typing would take longer than all the rest
 if TYPE_CHECKING:
     from os import PathLike
 
-    from perfboard._api import OpenStore
+    from perfboard.api import OpenStore
 
 __version__ = "0.1.0"
 __all__ = ["OpenStore", "__version__"]  # not `open`, or `from perfboard import *` would hide Python's own
@@ -18,7 +18,7 @@ def open(db: str | PathLike[str] | None = None, project: str | None = None) -> O
     `db` is a path or an SQLAlchemy URL; else the store that the commands would use here. It must exist.
     Without `project`, the frames hold every project.
     """
-    from perfboard._api import OpenStore
+    from perfboard.api import OpenStore
 
     return OpenStore(db, project)
 
@@ -29,6 +29,6 @@ if not TYPE_CHECKING:  # or a type checker would take any name for an attribute
         """`OpenStore` brings pandas and SQLAlchemy with it, so it is imported only when it is asked for."""
         if name != "OpenStore":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from perfboard._api import OpenStore
+        from perfboard.api import OpenStore
 
         return OpenStore

@@ -1,5 +1,5 @@
 """`python -m perfboard`."""
 
-from perfboard._cli import main
+from perfboard.cli.main import main
 
 main()

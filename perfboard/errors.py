@@ -1,6 +1,6 @@
 """Errors that a user can put right."""
 
-from perfboard._exit import Exit
+from perfboard.exit_status import Exit
 
 __all__ = ["MeasurementError", "PerfboardError"]
 

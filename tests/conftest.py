@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.demo.shared import demo_folder  # noqa: F401
+from tests.cli.demo.shared import demo_folder  # noqa: F401
 from tests.postgres import location, postgres  # noqa: F401
 
 

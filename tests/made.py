@@ -6,7 +6,7 @@ import subprocess
 from datetime import UTC, datetime, timedelta
 
 from perfboard.results import Better, Commit, Machine, Metric, Result, Status
-from perfboard.results._run import Run
+from perfboard.results.run import Run
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 MACHINE = Machine("a CPU", 2, "x86_64", "Linux")

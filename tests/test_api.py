@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 
 import perfboard
-from perfboard._report.export import records
-from perfboard._report.frames.rows import ALERTS, FINDINGS, RESULTS, RUNS
-from perfboard._store import Store, StoreError
-from perfboard._store.alerts import AlertStore
 from perfboard.errors import PerfboardError
+from perfboard.report.export import records
+from perfboard.report.frames.rows import ALERTS, FINDINGS, RESULTS, RUNS
 from perfboard.results import Status
+from perfboard.store import Store, StoreError
+from perfboard.store.alerts import AlertStore
 from tests.analysis.support import at
 from tests.made import exact, result, run, sha, timed
 

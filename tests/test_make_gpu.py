@@ -5,15 +5,14 @@ import os
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 import torch
 
-from perfboard.results._runfile import read_run
+from perfboard.results.runfile import read_run
 from tests.compiler.support import needs_triton
+from tests.paths import ROOT
 
-ROOT = Path(__file__).parents[1]
 ABSENT = "alembic dash flask pandas platformdirs plotly pydantic rich scipy sqlalchemy typer waitress xdist"
 
 

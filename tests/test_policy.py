@@ -2,9 +2,9 @@
 
 import pytest
 
-from perfboard._config import load_config
-from perfboard._policy import accepts
+from perfboard.config import load_config
 from perfboard.errors import PerfboardError
+from perfboard.policy import accepts
 
 THRESHOLD = "[[tool.perfboard.thresholds]]\n"
 

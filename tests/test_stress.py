@@ -2,16 +2,17 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+
+from tests.paths import ROOT
 
 
 @pytest.mark.slow
 def test_kills_and_writers_at_once_lose_nothing():
     options = "--kills", "6", "--writers", "4", "--turns", "3", "--databases", "sqlite"
     command = [sys.executable, "-m", "benchmarks.stress", "kills", "writers", *options]
-    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count(" kills, ") == done.stdout.count("fails as it should") == 3
     assert done.stdout.count("; 0 faults") == 2

@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 from perfboard.results import Result, Status
-from perfboard.results._run import Run
-from perfboard.results._runfile import read_run
+from perfboard.results.run import Run
+from perfboard.results.runfile import read_run
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "reference" / "other-compilers.md"

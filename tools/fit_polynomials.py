@@ -10,7 +10,7 @@ import mpmath as mp
 import numpy as np
 
 mp.mp.dps = 60
-OUTPUT = Path(__file__).parent.parent / "perfboard/compiler/_cpu/emit/coefficients.py"
+OUTPUT = Path(__file__).parent.parent / "perfboard/compiler/cpu/emit/coefficients.py"
 HALF_LN2 = mp.log(2) / 2 * 1.01
 QUARTER_PI_SQUARED = (mp.pi / 4 * 1.02) ** 2
 

@@ -1,7 +1,7 @@
 """Runs the plugin's and the check's tests with the oldest pytest and pytest-benchmark that pyproject.toml accepts.
 
 They are installed in a temporary environment that sees this one's other packages. Arguments go to pytest, so
-`ARGS=tests/check` adds the rest of the check's tests.
+`ARGS=tests/runner/check` adds the rest of the check's tests.
 """
 
 import os
@@ -19,8 +19,8 @@ from packaging.requirements import Requirement
 ROOT = Path(__file__).parents[1]
 PACKAGES = "pytest", "pytest-benchmark", "pluggy"
 TESTS = (
-    *("tests/plugins/test_pytest_plugin.py", "tests/plugins/test_timed_calls.py"),
-    *("tests/plugins/test_command_benchmarks.py", "tests/check/test_check.py"),
+    *("tests/plugins/pytest/test_pytest_plugin.py", "tests/plugins/pytest/test_timed_calls.py"),
+    *("tests/plugins/pytest/test_command_benchmarks.py", "tests/runner/check/test_check.py"),
 )
 
 

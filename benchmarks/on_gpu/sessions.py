@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from perfboard._runner.processes import ending, process_group
+from perfboard.runner.processes import ending, process_group
 
 ROOT = Path(__file__).resolve().parents[2]
 # Named, and the only ones: perfboard need not be installed, and whatever else is installed has no say.

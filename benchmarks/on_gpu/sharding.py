@@ -2,7 +2,7 @@
 
 import pytest
 
-from perfboard._runner.shards import Shard
+from perfboard.runner.shards import Shard
 
 
 def pytest_addoption(parser):

@@ -12,7 +12,7 @@ from speed.workload_times import read_workloads, with_dtype
 def import_seconds() -> float:
     """Of the parts of torch that tracing needs, which `compile` would otherwise import when it is first called."""
     start = time.perf_counter()
-    importlib.import_module("perfboard.compiler._frontend.function_source")
+    importlib.import_module("perfboard.compiler.frontend.function_source")
     return time.perf_counter() - start
 
 

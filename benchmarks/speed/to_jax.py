@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from jax import lax
 
-from perfboard.compiler._frontend.function_source import FunctionSource
-from perfboard.compiler._graph import gather_ops, layout_ops, ops, reduce_ops
-from perfboard.compiler._graph.graph import Node
-from perfboard.compiler._graph.simplify import prune
-from perfboard.compiler._graph.types import DType, Kind
+from perfboard.compiler.frontend.function_source import FunctionSource
+from perfboard.compiler.graph import gather_ops, layout_ops, ops, reduce_ops
+from perfboard.compiler.graph.graph import Node
+from perfboard.compiler.graph.simplify import prune
+from perfboard.compiler.graph.types import DType, Kind
 
 FUNCTIONS = {
     **{

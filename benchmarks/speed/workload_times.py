@@ -9,7 +9,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from perfboard.compiler import Graph, compile
-from perfboard.compiler._graph.reduce_ops import Contraction
+from perfboard.compiler.graph.reduce_ops import Contraction
 from speed import roofs, timing
 from speed.subjects import checked, eager, set_up_peers
 

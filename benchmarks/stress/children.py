@@ -16,14 +16,14 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from benchmarks.stress import history
-from perfboard._cli import app
-from perfboard._plugins.pages import dashboard_pages
+from perfboard.cli.main import app
+from perfboard.plugins.pages import dashboard_pages
 
 PATIENCE = 300  # seconds, after which a child is taken to hang
 _MODULES = (
-    "perfboard._client.pushing",
-    "perfboard._server",
-    "perfboard._report.export",
+    "perfboard.client.pushing",
+    "perfboard.server",
+    "perfboard.report.export",
     "sqlalchemy.dialects.postgresql",
 )
 _numbers = itertools.count()

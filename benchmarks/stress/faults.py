@@ -13,8 +13,8 @@ from pathlib import Path
 from benchmarks.stress import history
 from benchmarks.stress.children import Ended, start
 from benchmarks.stress.findings import Findings
-from perfboard._store.database import VERSION_TABLE
-from perfboard.results._runfile import read_run
+from perfboard.results.runfile import read_run
+from perfboard.store.database import VERSION_TABLE
 from tests import made
 
 PRIVATE_MOUNTS = "PERFBOARD_STRESS_PRIVATE_MOUNTS"  # set where mounts reach no other process

@@ -14,18 +14,18 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from benchmarks.stress.findings import Findings
-from perfboard._analysis.alerts.updating import update_alerts
-from perfboard._analysis.project import Project
-from perfboard._config import load_config
-from perfboard._plugins.importers.storing.batch import Batch
-from perfboard._plugins.importers.storing.flags import Flags
-from perfboard._report.export import write_csv, write_json
-from perfboard._store import Store
-from perfboard._store.writing import IdTakenError
-from perfboard.results._runfile import RunFileError, read_run
+from perfboard.analysis.alerts.updating import update_alerts
+from perfboard.analysis.project import Project
+from perfboard.config import load_config
+from perfboard.plugins.importers.storing.batch import Batch
+from perfboard.plugins.importers.storing.flags import Flags
+from perfboard.report.export import write_csv, write_json
+from perfboard.results.runfile import RunFileError, read_run
+from perfboard.store import Store
+from perfboard.store.writing import IdTakenError
 from tests import made
 from tests.damage import damaged, damaged_bytes, nudged
-from tests.importers.samples import FILES
+from tests.plugins.importers.samples import FILES
 
 ROOT = Path(made.__file__).parents[1]
 HANG = 10  # seconds of CPU time, for one small file
@@ -39,8 +39,8 @@ class HangError(BaseException):
 
 
 def fuzz(folder: Path, findings: Findings, rounds: int, seed: int) -> None:
-    from perfboard.compiler._base.errors import GraphError
-    from perfboard.compiler._graph.parser import parse, read_graph
+    from perfboard.compiler.errors import GraphError
+    from perfboard.compiler.graph.parser import parse, read_graph
 
     def as_graph(path: Path, store: Store) -> bool:
         with contextlib.suppress(GraphError):

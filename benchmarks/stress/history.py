@@ -5,10 +5,10 @@ import random
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from perfboard._store import Store, StoreError
-from perfboard._store.care.checking import problems_of
-from perfboard.results._run import Run
-from perfboard.results._runfile import write_run
+from perfboard.results.run import Run
+from perfboard.results.runfile import write_run
+from perfboard.store import Store, StoreError
+from perfboard.store.maintenance.checking import problems_of
 from tests import made
 
 PROJECT = "p"

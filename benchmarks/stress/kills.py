@@ -15,9 +15,9 @@ import sqlalchemy as sa
 from benchmarks.stress import history
 from benchmarks.stress.children import Child, start
 from benchmarks.stress.findings import Findings
-from perfboard._plugins.importers.storing import batch
-from perfboard._store import Store, writing
-from perfboard._store.database import REVISION
+from perfboard.plugins.importers.storing import batch
+from perfboard.store import Store, writing
+from perfboard.store.database import REVISION
 from tests import made
 
 FORMATS = Path(made.__file__).parent / "formats"

@@ -16,7 +16,7 @@ import numpy as np
 from benchmarks import dashboard_store as generated
 from benchmarks.stress.children import Child
 from benchmarks.stress.findings import Findings
-from perfboard.results._runfile import to_document
+from perfboard.results.runfile import to_document
 
 SERIES = 5000
 COMMITS_A_TABLE = 50

@@ -13,8 +13,8 @@ import requests
 from benchmarks.stress import history
 from benchmarks.stress.children import Child, perfboard, start
 from benchmarks.stress.findings import Findings
-from perfboard._store import Store
-from perfboard.results._protocol import API
+from perfboard.results.protocol import API
+from perfboard.store import Store
 
 PAGES = "/", "/series", "/runs", "/compare"
 ROUTES = "/alerts", "/series", "/runs"

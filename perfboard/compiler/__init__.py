@@ -1,23 +1,23 @@
 """A fusion compiler for torch: Triton on GPUs, vectorized LLVM on CPUs. It imports nothing else of perfboard."""
 
-from perfboard.compiler._base.errors import (
+from perfboard.compiler.errors import (
     CompileError,
     GraphError,
     ScheduleError,
     TargetUnavailableError,
     UnsupportedError,
 )
-from perfboard.compiler._base.options import Options
-from perfboard.compiler._base.recording import recording
-from perfboard.compiler._frontend.packing import pack, unpack
-from perfboard.compiler._graph.builder import Builder
-from perfboard.compiler._graph.graph import Graph
-from perfboard.compiler._graph.interpret import interpret
-from perfboard.compiler._graph.parser import parse, read_graph
-from perfboard.compiler._graph.printer import to_text
-from perfboard.compiler._graph.steps import Schedule
-from perfboard.compiler._index.sizes import Symbol
-from perfboard.compiler._program.program import Program, compile
+from perfboard.compiler.frontend.packing import pack, unpack
+from perfboard.compiler.graph.builder import Builder
+from perfboard.compiler.graph.graph import Graph
+from perfboard.compiler.graph.interpret import interpret
+from perfboard.compiler.graph.parser import parse, read_graph
+from perfboard.compiler.graph.printer import to_text
+from perfboard.compiler.graph.steps import Schedule
+from perfboard.compiler.index.sizes import Symbol
+from perfboard.compiler.options import Options
+from perfboard.compiler.program.program import Program, compile
+from perfboard.compiler.recorder import recording
 
 __all__ = [
     "Builder",

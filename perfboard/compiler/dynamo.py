@@ -13,19 +13,17 @@ from torch._dynamo.repro.after_dynamo import WrapBackendDebug
 from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
-from perfboard.compiler._base.errors import CompileError
-from perfboard.compiler._base.options import Options, options_from
-from perfboard.compiler._base.recording import record
-from perfboard.compiler._frontend.decompositions import decompositions
-from perfboard.compiler._frontend.eager_kernels import like_eager
-from perfboard.compiler._frontend.fused_layers import FUSED_LAYERS
-from perfboard.compiler._frontend.fx_trace import mutates
-from perfboard.compiler._frontend.symbolic_numbers import SYMBOLIC
-from perfboard.compiler._program.derivatives import in_forward_mode
-from perfboard.compiler._program.dynamo_program import DynamoProgram
-from perfboard.compiler._program.skipped_frames import unwatched, watching_call
-
-__all__ = ["backend"]
+from perfboard.compiler.errors import CompileError
+from perfboard.compiler.frontend.decompositions import decompositions
+from perfboard.compiler.frontend.eager_kernels import like_eager
+from perfboard.compiler.frontend.fused_layers import FUSED_LAYERS
+from perfboard.compiler.frontend.fx_trace import mutates
+from perfboard.compiler.frontend.symbolic_numbers import SYMBOLIC
+from perfboard.compiler.options import Options, options_from
+from perfboard.compiler.program.derivatives import in_forward_mode
+from perfboard.compiler.program.dynamo_program import DynamoProgram
+from perfboard.compiler.program.skipped_frames import unwatched, watching_call
+from perfboard.compiler.recorder import record
 
 
 def backend(

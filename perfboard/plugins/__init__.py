@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from perfboard._plugins.hookspecs import Offer, hookimpl
+    from perfboard.plugins.hookspecs import Offer, hookimpl
 
 __all__ = ["Offer", "hookimpl"]
 
@@ -12,6 +12,6 @@ def __getattr__(name: str) -> Any:
     """Every pytest session imports this package, and most never need the hooks."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from perfboard._plugins import hookspecs
+    from perfboard.plugins import hookspecs
 
     return getattr(hookspecs, name)

@@ -1,5 +1,5 @@
 """What a benchmark measured, where and at which commit, as frozen dataclasses."""
 
-from perfboard.results._model import Better, Commit, Machine, Metric, Result, Status
+from perfboard.results.model import Better, Commit, Machine, Metric, Result, Status
 
 __all__ = ["Better", "Commit", "Machine", "Metric", "Result", "Status"]

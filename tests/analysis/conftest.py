@@ -1,6 +1,6 @@
 import pytest
 
-from perfboard._store import Store
+from perfboard.store import Store
 from tests.analysis.support import Nightly
 
 

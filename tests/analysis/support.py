@@ -4,10 +4,10 @@ import dataclasses
 
 import numpy as np
 
-from perfboard._analysis.alerts.triage import triage
-from perfboard._analysis.alerts.updating import update_alerts
-from perfboard._analysis.project import Project
-from perfboard._policy import read_policy
+from perfboard.analysis.alerts.triage import triage
+from perfboard.analysis.alerts.updating import update_alerts
+from perfboard.analysis.project import Project
+from perfboard.policy import read_policy
 from perfboard.results import Better, Metric
 from tests.made import commit, exact, result, run, sha
 

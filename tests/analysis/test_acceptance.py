@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from perfboard._analysis.alerts.triage import exit_status
-from perfboard._exit import Exit
-from perfboard._report.alerts.words import cells
-from perfboard._runner.checkout import read_checkout
+from perfboard.analysis.alerts.triage import exit_status
+from perfboard.exit_status import Exit
+from perfboard.report.alerts.words import cells
 from perfboard.results import Status
-from perfboard.results._alerts import Kind, State
+from perfboard.results.alerts import Kind, State
+from perfboard.runner.checkout import read_checkout
 from tests.analysis.support import at, brief, noisy, timings, trailed
 from tests.made import commit_files, exact, git, result
 

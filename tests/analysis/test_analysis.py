@@ -2,15 +2,15 @@
 
 import pytest
 
-from perfboard._analysis.comparisons.commits import compare
-from perfboard._analysis.comparisons.sides import find_side
-from perfboard._analysis.project import Project, choose_project
-from perfboard._analysis.views.history import regressions
-from perfboard._analysis.why.artifacts import difference
-from perfboard._exit import Exit
-from perfboard._store import Store
+from perfboard.analysis.compare.commits import compare
+from perfboard.analysis.compare.sides import find_side
+from perfboard.analysis.project import Project, choose_project
+from perfboard.analysis.views.history import regressions
+from perfboard.analysis.why.artifacts import difference
 from perfboard.errors import PerfboardError
+from perfboard.exit_status import Exit
 from perfboard.results import Better, Machine, Status
+from perfboard.store import Store
 from tests.made import commit, exact, result, run, sha, timed
 
 

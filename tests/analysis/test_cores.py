@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from perfboard._analysis.findings import parallel as cores
+from perfboard.analysis.findings import parallel as cores
 
 PARENT = os.getpid()
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from perfboard._analysis.alerts.triage import AlertChangedError, exit_status
-from perfboard._exit import Exit
-from perfboard._report.alerts import words
+from perfboard.analysis.alerts.triage import AlertChangedError, exit_status
+from perfboard.exit_status import Exit
+from perfboard.report.alerts import words
 from perfboard.results import Better, Machine, Status
-from perfboard.results._alerts import State
+from perfboard.results.alerts import State
 from tests.analysis.support import at, brief, counts, noisy, pair, standing, timings, trailed
 from tests.made import commit, exact, result, run
 

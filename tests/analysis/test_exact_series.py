@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import pytest
 
-from perfboard._analysis.alerts.triage import exit_status
-from perfboard._analysis.comparisons.commits import compare
-from perfboard._analysis.comparisons.sides import find_side
-from perfboard._analysis.views.history import histories
-from perfboard._analysis.why.explaining import explain
-from perfboard._exit import Exit
+from perfboard.analysis.alerts.triage import exit_status
+from perfboard.analysis.compare.commits import compare
+from perfboard.analysis.compare.sides import find_side
+from perfboard.analysis.views.history import histories
+from perfboard.analysis.why.explaining import explain
+from perfboard.exit_status import Exit
 from perfboard.results import Better, Machine, Status
-from perfboard.results._alerts import Kind, State
-from perfboard.results._model import MEASURED_NOTHING, TIMING_IS_OFF
+from perfboard.results.alerts import Kind, State
+from perfboard.results.model import MEASURED_NOTHING, TIMING_IS_OFF
 from tests.analysis.support import NUMBERS, at, brief, noisy, standing, timings, trailed
 from tests.made import commit, exact, result, run, sha, timed
 

@@ -5,8 +5,8 @@ import random
 import numpy as np
 import pytest
 
-from perfboard._analysis.findings import noisy as following
-from perfboard._analysis.grid import Grid
+from perfboard.analysis.findings import noisy as following
+from perfboard.analysis.grid import Grid
 from perfboard.results import Machine, Status
 from tests.analysis.support import NUMBERS, at, counts, noisy, standing, timings
 from tests.made import commit, exact, result, run

@@ -5,13 +5,13 @@ import dataclasses
 import numpy as np
 import pytest
 
-from perfboard._analysis.recent_values import Recent
-from perfboard._analysis.views import heatmap
-from perfboard._analysis.views.runs import environment_changes, find_run, last_nightly, run_before
-from perfboard._analysis.views.trends import metrics_of, suite_of, trends
+from perfboard.analysis.recent_values import Recent
+from perfboard.analysis.views import heatmap
+from perfboard.analysis.views.runs import environment_changes, find_run, last_nightly, run_before
+from perfboard.analysis.views.trends import metrics_of, suite_of, trends
 from perfboard.errors import PerfboardError
 from perfboard.results import Status
-from perfboard.results._alerts import State
+from perfboard.results.alerts import State
 from tests.analysis.support import at
 from tests.made import MACHINE, exact, result, timed
 

@@ -4,11 +4,11 @@ import random
 
 import pytest
 
-from perfboard._analysis.alerts.updating import update_alerts
-from perfboard._analysis.project import Project
-from perfboard._store import Store
+from perfboard.analysis.alerts.updating import update_alerts
+from perfboard.analysis.project import Project
 from perfboard.results import Machine
-from perfboard.results._run import Paired
+from perfboard.results.run import Paired
+from perfboard.store import Store
 from tests import made
 
 

@@ -3,21 +3,21 @@
 import numpy as np
 import pytest
 
-from perfboard._analysis import recent_values as recent
-from perfboard._analysis.alerts.updating import update_alerts
-from perfboard._analysis.comparisons.commits import compare
-from perfboard._analysis.comparisons.machines import compare_machines, on_machine
-from perfboard._analysis.comparisons.sides import find_side
-from perfboard._analysis.project import Project
-from perfboard._analysis.recent_values import Recent
-from perfboard._analysis.views import relatives
-from perfboard._analysis.views.history import History, Point, newest_values
-from perfboard._analysis.views.levels import fitted
-from perfboard._report import text
-from perfboard._report.comparison import words
-from perfboard._store import Store
+from perfboard.analysis import recent_values as recent
+from perfboard.analysis.alerts.updating import update_alerts
+from perfboard.analysis.compare.commits import compare
+from perfboard.analysis.compare.machines import compare_machines, on_machine
+from perfboard.analysis.compare.sides import find_side
+from perfboard.analysis.project import Project
+from perfboard.analysis.recent_values import Recent
+from perfboard.analysis.views import relatives
+from perfboard.analysis.views.history import History, Point, newest_values
+from perfboard.analysis.views.levels import fitted
+from perfboard.report import text
+from perfboard.report.compare import words
 from perfboard.results import Better, Machine, Metric
-from perfboard.results._alerts import Finding, Kind
+from perfboard.results.alerts import Finding, Kind
+from perfboard.store import Store
 from tests.made import commit, exact, result, run, sha, timed
 
 OTHER = Machine("another CPU", 8, "aarch64", "Linux")

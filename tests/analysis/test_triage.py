@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from perfboard._analysis.alerts.updating import update_alerts
-from perfboard._store import Store
+from perfboard.analysis.alerts.updating import update_alerts
 from perfboard.errors import PerfboardError
 from perfboard.results import Status
-from perfboard.results._alerts import State
+from perfboard.results.alerts import State
+from perfboard.store import Store
 from tests.analysis.support import Nightly, at, brief, counts, noisy, standing, timings
 from tests.made import commit, exact, result, run, sha
 

@@ -6,9 +6,9 @@ import random
 import numpy as np
 import pytest
 
-from perfboard._analysis.checks.trials import Trials
-from perfboard._policy import Policy, read_policy
-from perfboard.detect._paired import LOOKS, Move, judge_shifts, pair_shift
+from perfboard.analysis.check.trials import Trials
+from perfboard.detect.paired import LOOKS, Move, judge_shifts, pair_shift
+from perfboard.policy import Policy, read_policy
 from perfboard.results import Better, Metric, Result, Status
 
 NOISES = {

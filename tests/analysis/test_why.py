@@ -5,11 +5,11 @@ import json
 import pytest
 import torch
 
-from perfboard._analysis.why.artifacts import MAX_LINES
-from perfboard._analysis.why.decisions import changed_decisions
-from perfboard._analysis.why.explaining import explain
-from perfboard._plugins.compilers.own import Compiled
-from perfboard._report.explanations import reasons_for, suspicions
+from perfboard.analysis.why.artifacts import MAX_LINES
+from perfboard.analysis.why.decisions import changed_decisions
+from perfboard.analysis.why.explaining import explain
+from perfboard.plugins.compilers.own import Compiled
+from perfboard.report.explanations import reasons_for, suspicions
 from perfboard.results import Better, Machine, Metric, Status
 from tests.analysis.support import at, noisy
 from tests.made import exact, result, sha

@@ -1,7 +1,7 @@
 import pytest
 from typer.testing import CliRunner
 
-from perfboard._cli import app
+from perfboard.cli.main import app
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from perfboard._store import Store
-from perfboard.results._runfile import write_run
+from perfboard.results.runfile import write_run
+from perfboard.store import Store
 from tests import made
 from tests.analysis.support import Nightly, at, counts
 from tests.cli.histories import History

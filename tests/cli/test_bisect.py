@@ -8,15 +8,15 @@ import signal
 
 import pytest
 
-from perfboard._analysis.checks.bisection import Mark, search
-from perfboard._analysis.checks.outcome import Measure
-from perfboard._analysis.series import Verdict
-from perfboard._runner.check.pairing import Pairing
-from perfboard._runner.checkout import read_checkout
-from perfboard._runner.environment import this_machine
-from perfboard._store import Store
-from perfboard.detect._ratio import Ratio
+from perfboard.analysis.check.bisection import Mark, search
+from perfboard.analysis.check.outcome import Measure
+from perfboard.analysis.series import Verdict
+from perfboard.detect.ratio import Ratio
 from perfboard.results import Metric
+from perfboard.runner.check.pairing import Pairing
+from perfboard.runner.checkout import read_checkout
+from perfboard.runner.environment import this_machine
+from perfboard.store import Store
 from tests import made
 from tests.cli.histories import History, as_json
 

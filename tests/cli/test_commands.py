@@ -6,18 +6,18 @@ import json
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from perfboard._runner.checkout import read_checkout
-from perfboard._store import Store
 from perfboard.results import Status
-from perfboard.results._runfile import write_run
+from perfboard.results.runfile import write_run
+from perfboard.runner.checkout import read_checkout
+from perfboard.store import Store
 from tests import made
 from tests.compiler.support import needs_triton
+from tests.paths import ROOT
 
-FORK = Path(__file__).parents[2] / "examples" / "fork.graph"
+FORK = ROOT / "examples" / "fork.graph"
 SUITE = """
 import work
 def test_unit():

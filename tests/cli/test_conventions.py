@@ -8,21 +8,21 @@ import shlex
 import subprocess
 import sys
 from collections import defaultdict
-from pathlib import Path
 
 import pytest
 import typer
 
 from perfboard import __version__
-from perfboard._cli import app, main
-from perfboard._runner.checkout import read_checkout
-from perfboard._store import Store
-from perfboard.results._runfile import write_run
+from perfboard.cli.main import app, main
+from perfboard.results.runfile import write_run
+from perfboard.runner.checkout import read_checkout
+from perfboard.store import Store
 from tests import made
 from tests.cli.histories import History
+from tests.paths import ROOT
 
 COLOUR = re.compile(r"\x1b\[(\d+;)*([349]\d|10\d)[;m]")
-GRAPH = Path(__file__).parents[2] / "examples" / "fork.graph"
+GRAPH = ROOT / "examples" / "fork.graph"
 
 
 def walk(command, words=()):
@@ -198,7 +198,7 @@ def test_python_adds_nothing_when_it_exits_with_a_closed_pipe_or_a_full_disk():
 
 
 def test_a_fault_in_perfboard_is_no_regression(monkeypatch, capsys):
-    monkeypatch.setattr("perfboard._cli.app", lambda prog_name: 1 / 0)
+    monkeypatch.setattr("perfboard.cli.app", lambda prog_name: 1 / 0)
     monkeypatch.setattr("gc.set_threshold", lambda threshold: None)
     with pytest.raises(SystemExit, match="3"):
         main()

@@ -10,19 +10,19 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from perfboard._analysis.alerts.triage import triage
-from perfboard._analysis.alerts.updating import update_alerts
-from perfboard._analysis.project import Project
-from perfboard._store import Store, schema
-from perfboard._store.care import copying
-from perfboard._store.care.checking import problems_of
-from perfboard._store.database import REVISION
+from perfboard.analysis.alerts.triage import triage
+from perfboard.analysis.alerts.updating import update_alerts
+from perfboard.analysis.project import Project
 from perfboard.results import Status
-from perfboard.results._alerts import State
+from perfboard.results.alerts import State
+from perfboard.store import Store, schema
+from perfboard.store.database import REVISION
+from perfboard.store.maintenance import copying
+from perfboard.store.maintenance.checking import problems_of
 from tests import made
+from tests.paths import FORMATS
 from tests.store.raw import dump, query
 from tests.store.test_alike import ODD
-from tests.store.test_store import FORMATS
 
 
 def measured(number, dispatches, *more, **fields):

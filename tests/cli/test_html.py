@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from perfboard._store import Store
-from perfboard._ui.static import comparison, folder, publishing
 from perfboard.results import Status
+from perfboard.store import Store
+from perfboard.ui.static import comparison, folder, publishing
 from tests.made import exact, result, run, sha
 from tests.ui.files import NAME, SUBJECT, Document, fill
 

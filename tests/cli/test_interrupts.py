@@ -8,9 +8,9 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-from perfboard._cli import app
-from perfboard._store import Store
-from perfboard.results._runfile import write_run
+from perfboard.cli.main import app
+from perfboard.results.runfile import write_run
+from perfboard.store import Store
 from tests import made
 
 RUNS = [made.run(number, made.result(made.exact(1), made.timed(1), artifacts={"a": "b"})) for number in range(2)]
@@ -70,8 +70,8 @@ def test_an_interrupt_inside_the_driver(postgres, tmp_path, monkeypatch, command
 def test_an_interrupt_that_a_library_mishandles(body, name):
     program = f"""
 import contextlib, logging, signal, time
-from perfboard._cli import app, main
-from perfboard._runner.processes import sigterm_as_interrupt
+from perfboard.cli.main import app, main
+from perfboard.runner.processes import sigterm_as_interrupt
 
 def stop():
     signal.raise_signal(signal.{name})

@@ -6,15 +6,15 @@ import sys
 
 import pytest
 
-from perfboard._cli import run_stages
-from perfboard._cli.progress import Meter
-from perfboard._config import load_config
-from perfboard._runner.history import thinned
-from perfboard._runner.journal import Progress
-from perfboard._runner.nightly import load
-from perfboard._runner.suites import built_in_suites, suite_paths
-from perfboard._store import Store
-from perfboard.results._runfile import read_run
+from perfboard.cli import run_stages
+from perfboard.cli.progress import Meter
+from perfboard.config import load_config
+from perfboard.results.runfile import read_run
+from perfboard.runner.history import thinned
+from perfboard.runner.journal import Progress
+from perfboard.runner.nightly import load
+from perfboard.runner.suites import built_in_suites, suite_paths
+from perfboard.store import Store
 from tests import made
 from tests.cli.histories import SUITE, History, as_json
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from perfboard._store import Store, StoreError, database
-from perfboard.results._runfile import read_run, write_run
+from perfboard.results.runfile import read_run, write_run
+from perfboard.store import Store, StoreError, database
 from tests import made
 from tests.postgres import PASSWORD
 from tests.store.raw import dump, query

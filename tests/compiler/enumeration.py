@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from perfboard.compiler._index.expr import Div, Var
+from perfboard.compiler.index.expr import Div, Var
 
 
 def evaluate(expr, values):

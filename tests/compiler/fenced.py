@@ -7,9 +7,9 @@ import sys
 import torch
 
 from perfboard.compiler import ScheduleError, compile, interpret
-from perfboard.compiler._cpu import code
-from perfboard.compiler._graph.types import Layout
-from perfboard.compiler._runtime.stepwise import StepwiseRunner
+from perfboard.compiler.cpu import code
+from perfboard.compiler.graph.types import Layout
+from perfboard.compiler.runtime.stepwise import StepwiseRunner
 from tests.compiler.chains import random_chain
 from tests.compiler.graphs import random_graph, random_scheduled_graph
 from tests.compiler.support import shaped_like

@@ -8,11 +8,11 @@ import random
 import torch
 
 from perfboard.compiler import Builder, Schedule
-from perfboard.compiler._graph import statistics
-from perfboard.compiler._graph.builder import keep_dims
-from perfboard.compiler._graph.reduce_ops import ReducingOp
-from perfboard.compiler._graph.types import Layout
-from perfboard.compiler._index.sizes import Symbol, evaluate, product
+from perfboard.compiler.graph import statistics
+from perfboard.compiler.graph.builder import keep_dims
+from perfboard.compiler.graph.reduce_ops import ReducingOp
+from perfboard.compiler.graph.types import Layout
+from perfboard.compiler.index.sizes import Symbol, evaluate, product
 
 SIZES = [1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 24, 33, 40, 70]
 N, M = Symbol("n", least=3), Symbol("m", multiple=4)

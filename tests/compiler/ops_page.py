@@ -1,15 +1,15 @@
 """Writes the tables of docs/reference/ops.md from the code: `python -m tests.compiler.ops_page`."""
 
 import re
-from pathlib import Path
 
-from perfboard.compiler._graph.composites import COMPOSITES
-from perfboard.compiler._graph.functions import FUNCTIONS
-from perfboard.compiler._graph.statistics import STATISTICS
-from perfboard.compiler._graph.types import DType
+from perfboard.compiler.graph.composites import COMPOSITES
+from perfboard.compiler.graph.functions import FUNCTIONS
+from perfboard.compiler.graph.statistics import STATISTICS
+from perfboard.compiler.graph.types import DType
 from tests.compiler.claims import CLAIMED, GAPS
+from tests.paths import ROOT
 
-PAGE = Path(__file__).parents[2] / "docs" / "reference" / "ops.md"
+PAGE = ROOT / "docs" / "reference" / "ops.md"
 
 
 def _listed(names):

@@ -6,9 +6,9 @@ import importlib.util
 import pytest
 import torch
 
-from perfboard._plugins.compilers.own import moved
 from perfboard.compiler import compile
-from perfboard.compiler._base.targets import TARGETS, gpu_of, resolve_target
+from perfboard.compiler.targets import TARGETS, gpu_of, resolve_target
+from perfboard.plugins.compilers.own import moved
 
 needs_triton = pytest.mark.skipif(importlib.util.find_spec("triton") is None, reason="Triton is not installed")
 BACK_ENDS = ["host", pytest.param("sm_90", marks=needs_triton)]

@@ -10,10 +10,10 @@ import pytest
 import torch
 
 from perfboard import compiler
-from perfboard.compiler import compile, parse
-from perfboard.compiler._base import cache
-from perfboard.compiler._cpu import jit
-from perfboard.compiler._runtime import sequence
+from perfboard.compiler import cache, compile, parse
+from perfboard.compiler.cpu import jit
+from perfboard.compiler.runtime import sequence
+from tests.paths import ROOT
 
 
 @pytest.fixture(autouse=True)
@@ -129,7 +129,7 @@ def test_processes_that_write_at_once_see_only_whole_entries(root):
         "print(flush=True); sys.stdin.read()\n"
         "for k in range(200): assert cache.fetch([str(k)], lambda: bytes([k]) * 50_000, True) == bytes([k]) * 50_000"
     )
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": Path(__file__).parents[2]}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": ROOT}
     with (
         subprocess.Popen([sys.executable, "-c", script], **pipes) as first,
         subprocess.Popen([sys.executable, "-c", script], **pipes) as second,
@@ -147,10 +147,10 @@ def test_a_new_process_runs_cached_kernels_without_compiling(root):
     sequence.launcher.cache_clear()
     compile(parse(text), [torch.ones(4)])
     script = (
-        "import sys, torch; from perfboard.compiler import compile, parse; from perfboard.compiler._cpu import jit\n"
+        "import sys, torch; from perfboard.compiler import compile, parse; from perfboard.compiler.cpu import jit\n"
         "jit.optimised = None; print(compile(parse(sys.argv[1]))(torch.ones(4)).tolist())"
     )
-    printed = subprocess.check_output([sys.executable, "-c", script, text], cwd=Path(__file__).parents[2], text=True)
+    printed = subprocess.check_output([sys.executable, "-c", script, text], cwd=ROOT, text=True)
     assert printed.strip() == str([-1.0] * 4)
 
 

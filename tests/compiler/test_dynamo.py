@@ -9,10 +9,10 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from perfboard.compiler import pack, recording, unpack
-from perfboard.compiler._frontend.region_source import RegionSource
-from perfboard.compiler._frontend.regions import Cutter
-from perfboard.compiler._graph.call_ops import TorchCall
-from perfboard.compiler._program import variant_cache
+from perfboard.compiler.frontend.region_source import RegionSource
+from perfboard.compiler.frontend.regions import Cutter
+from perfboard.compiler.graph.call_ops import TorchCall
+from perfboard.compiler.program import variant_cache
 from tests.compiler.support import tensor
 
 # A region that fails to compile runs in eager torch with this warning, and would pass any comparison.

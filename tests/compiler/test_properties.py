@@ -10,7 +10,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from perfboard.compiler import ScheduleError, compile, interpret, parse, to_text
-from perfboard.compiler._graph.verify import verify
+from perfboard.compiler.graph.verify import verify
 from tests.compiler.chains import ONE_PATH_STEPS, random_chain
 from tests.compiler.enumeration import enumerated_factor, factor_of
 from tests.compiler.graphs import random_graph, random_scheduled_graph

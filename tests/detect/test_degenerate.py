@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from perfboard.detect import change_points, exact_changes, shared_noise
-from perfboard.detect._screening import baseline, screen
+from perfboard.detect.screening import baseline, screen
 
 MAGNITUDES = [5e-324, 1e-310, 1e-300, 1e-160, 1e-3, 1.0, 300.0, 1e9, 1e160, 1e300, 1.7e308]
 

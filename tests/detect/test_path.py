@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from perfboard.detect import _path as path
+from perfboard.detect import path
 
 
 def cost(residuals):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from perfboard.detect._ratio import Estimate, compare_levels
+from perfboard.detect.ratio import Estimate, compare_levels
 from tests.detect.support import noisy
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from perfboard.detect import change_points
-from perfboard.detect._screening import RECENT, Baseline, baseline, screen
+from perfboard.detect.screening import RECENT, Baseline, baseline, screen
 from tests.detect.support import noisy
 
 

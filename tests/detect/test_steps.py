@@ -2,15 +2,15 @@
 
 import json
 import math
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from perfboard.detect import Shape, change_points
 from tests.detect.support import SIGMA, indices, noisy
+from tests.paths import ROOT
 
-PLANTED = Path(__file__).parents[3] / "shared/detection/planted.jsonl"
+PLANTED = ROOT.parent / "shared/detection/planted.jsonl"
 
 
 def lingering(rng, count):

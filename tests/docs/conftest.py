@@ -10,7 +10,7 @@ import shutil
 import pytest
 from typer.testing import CliRunner
 
-from perfboard._cli import app
+from perfboard.cli.main import app
 from tests.docs.manual import ROOT, blocks
 from tests.made import git
 

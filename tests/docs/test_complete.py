@@ -8,14 +8,14 @@ import pytest
 import typer
 
 from perfboard import plugins
-from perfboard._cli import app
-from perfboard._config import SETTINGS
-from perfboard._plugins.compilers import description
-from perfboard._plugins.compilers.own import METRICS
-from perfboard._report.export import COLUMNS
+from perfboard.cli.main import app
 from perfboard.compiler import Options
-from perfboard.compiler._base.targets import TARGETS
-from perfboard.compiler._graph.parser import OPS, STEPS
+from perfboard.compiler.graph.parser import OPS, STEPS
+from perfboard.compiler.targets import TARGETS
+from perfboard.config import SETTINGS
+from perfboard.plugins.compilers import description
+from perfboard.plugins.compilers.own import METRICS
+from perfboard.report.export import COLUMNS
 from tests.docs.manual import PAGES, ROOT
 
 

@@ -7,8 +7,8 @@ import tomllib
 
 import pytest
 
-from perfboard._config import load_config
-from perfboard._plugins.hookspecs import GROUP
+from perfboard.config import load_config
+from perfboard.plugins.hookspecs import GROUP
 from tests.compiler.support import needs_triton
 from tests.docs.manual import FENCED, PAGES, blocks
 

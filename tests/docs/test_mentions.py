@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import pytest
 import typer
 
-from perfboard._cli import app
+from perfboard.cli.main import app
 from tests.docs.manual import PAGES, ROOT, prose, shell_lines
 
 PERFBOARD = typer.main.get_command(app)

@@ -18,14 +18,14 @@ import waitress.server
 from typer.testing import CliRunner
 from waitress import wasyncore
 
-from perfboard._cli import app
+from perfboard.cli.main import app
 from tests.docs.manual import PAGES, shell_lines
 
 # Lines that start so are not run. test_mentions.py checks their targets, flags and extras.
 NOT_RUN = (
     "make ",  # takes minutes
     "pip install ",  # needs a package index; `make check-wheel` installs in these ways
-    "dask ",  # needs other machines; tests/cluster starts a cluster of its own
+    "dask ",  # needs other machines; tests/plugins/dask starts a cluster of its own
     "perfboard run v1.0..main --executor dask://",
 )
 SERVER, TOKEN = "http://perf.example.org:8050", "pfb_..."  # the pages' stand-ins for what the test has made

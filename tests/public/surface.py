@@ -3,22 +3,22 @@
 import enum
 import importlib
 import inspect
-import pkgutil
+import re
 from pathlib import Path
 
 import pytest
 import typer
 
 import perfboard
-from perfboard._cli import app
-from perfboard._config import SETTINGS
-from perfboard._plugins import hookspecs
-from perfboard._plugins.pages import dashboard_pages
-from perfboard._server.api import ROUTES
+from perfboard.cli.main import app
+from perfboard.config import SETTINGS
+from perfboard.plugins import hookspecs
+from perfboard.plugins.pages import dashboard_pages
 from perfboard.plugins.pytest import plugin
+from perfboard.server.api import ROUTES
+from tests.paths import ROOT
 
 RECORD = Path(__file__).with_name("surface.txt")
-ENTRY_POINTS = {plugin.__name__, "perfboard.compiler.dynamo"}  # for pytest and torch to load, and not for users
 
 NOT_MADE_BY_USERS = {
     *("compiler.Graph", "compiler.Program", "plugins.compilers.Compiler"),
@@ -26,12 +26,12 @@ NOT_MADE_BY_USERS = {
 }
 
 
-def public_modules(package=perfboard):
-    yield package
-    for found in pkgutil.iter_modules(getattr(package, "__path__", [])):
-        name = f"{package.__name__}.{found.name}"
-        if not found.name.startswith("_") and name not in ENTRY_POINTS:
-            yield from public_modules(importlib.import_module(name))
+def public_modules():
+    """A module is public if it has an `__all__`. That is read from its text, since some modules need Triton or Dask."""
+    for file in sorted((ROOT / "perfboard").rglob("*.py")):
+        if re.search(r"^__all__ =", file.read_text(encoding="utf-8"), re.MULTILINE):
+            parts = file.relative_to(ROOT).with_suffix("").parts
+            yield importlib.import_module(".".join(parts).removesuffix(".__init__"))
 
 
 def parameters(name, function):

@@ -17,7 +17,7 @@ def test_what_is_public_is_on_record():
 
 def test_what_is_copied_to_a_side_needs_only_the_entry_point_of_its_perfboard():
     """That may be of any release, and so may have its private modules elsewhere."""
-    files = Path(perfboard.__file__).parent.glob("_runner/sides/boot/*.py")
+    files = Path(perfboard.__file__).parent.glob("runner/sides/boot/*.py")
     nodes = [node for file in files for node in ast.walk(ast.parse(file.read_text()))]
     names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     names += [f"{node.module}.{a.name}" for node in nodes if isinstance(node, ast.ImportFrom) for a in node.names]

@@ -1,10 +1,10 @@
 """Checks made for the tests of their reports."""
 
-from perfboard._analysis.checks.outcome import Cause, Check, Happening, Listed, Measure
-from perfboard._analysis.series import Verdict
-from perfboard._analysis.why.artifacts import ArtifactDiff, Difference
-from perfboard._analysis.why.suspects import Suspects
-from perfboard.detect._ratio import Ratio
+from perfboard.analysis.check.outcome import Cause, Check, Happening, Listed, Measure
+from perfboard.analysis.series import Verdict
+from perfboard.analysis.why.artifacts import ArtifactDiff, Difference
+from perfboard.analysis.why.suspects import Suspects
+from perfboard.detect.ratio import Ratio
 from perfboard.results import Machine
 from tests.made import commit
 

@@ -6,25 +6,25 @@ import json
 import math
 import re
 from html.parser import HTMLParser
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from perfboard._analysis.checks.outcome import Happening, Listed
-from perfboard._analysis.series import Verdict
-from perfboard._policy import accepts
-from perfboard._report.check import documents, words
-from perfboard._report.check.delivery import render
-from perfboard._report.check.documents import check_document, read_check
-from perfboard._report.check.github.job import annotations
-from perfboard._report.check.markdown import check_markdown
-from perfboard._report.check.terminal import print_check
-from perfboard._runner.checkout import accepted_patterns
-from perfboard.detect._ratio import Ratio
+from perfboard.analysis.check.outcome import Happening, Listed
+from perfboard.analysis.series import Verdict
+from perfboard.detect.ratio import Ratio
 from perfboard.errors import PerfboardError
+from perfboard.policy import accepts
+from perfboard.report.check import documents, words
+from perfboard.report.check.delivery import render
+from perfboard.report.check.documents import check_document, read_check
+from perfboard.report.check.github.job import annotations
+from perfboard.report.check.markdown import check_markdown
+from perfboard.report.check.terminal import print_check
+from perfboard.runner.checkout import accepted_patterns
+from tests.paths import FORMATS
 from tests.report.checks import AWKWARD, cause, check, count, filled_with, time, typical
 
 awkward = pytest.mark.parametrize("text", AWKWARD, ids=range(len(AWKWARD)))
@@ -236,7 +236,7 @@ def test_json_gives_the_outcome_and_the_words():
 
 
 def test_a_report_of_version_1_still_opens():
-    assert read_check(Path(__file__).parents[1] / "formats" / "check-v1.json") == typical()
+    assert read_check(FORMATS / "check-v1.json") == typical()
 
 
 def test_an_interval_without_an_end_is_still_json(saved):

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from perfboard._analysis.checks.outcome import Happening, Listed
-from perfboard._report.check.delivery import deliver
-from perfboard._report.check.documents import check_document, read_check
+from perfboard.analysis.check.outcome import Happening, Listed
 from perfboard.errors import PerfboardError
+from perfboard.report.check.delivery import deliver
+from perfboard.report.check.documents import check_document, read_check
 from tests.report.checks import AWKWARD, check, count, filled_with, typical
 from tests.report.hub import BOT, TOKEN
 

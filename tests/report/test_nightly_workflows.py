@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.cli.gitlab_model import event, pipeline
+from tests.cli.init.gitlab_model import event, pipeline
 from tests.made import commit_files, git
 from tests.report.test_workflows import BENCHMARKS, FOLDER, GITLAB, REAL, bash, imported_dependencies, load
 from tests.sync.conftest import listener as listener

@@ -8,18 +8,17 @@ import shutil
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
 import pytest
 import typer.main
 from ruamel.yaml import YAML
 
-from perfboard._cli import app
-from perfboard._report.check.delivery import deliver
+from perfboard.cli.main import app
+from perfboard.report.check.delivery import deliver
 from tests.made import commit_files, git
+from tests.paths import ROOT
 from tests.report.checks import typical
 
-ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "perfboard" / "workflows"
 GITHUB = sorted(FOLDER.glob("github/*.yml"))
 GITLAB = FOLDER / "gitlab" / "perfboard.gitlab-ci.yml"

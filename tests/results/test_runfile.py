@@ -3,15 +3,14 @@
 import gzip
 import json
 import math
-from pathlib import Path
 
 import pytest
 
-from perfboard.results import Better, Metric, Status
-from perfboard.results import _runfile as runfile
-from perfboard.results._model import MAX_SAMPLES
-from perfboard.results._runfile import RunFileError, read_run, to_document, write_run
+from perfboard.results import Better, Metric, Status, runfile
+from perfboard.results.model import MAX_SAMPLES
+from perfboard.results.runfile import RunFileError, read_run, to_document, write_run
 from tests import made
+from tests.paths import FORMATS
 
 RUN = made.run(
     3,
@@ -33,7 +32,7 @@ def test_round_trip(tmp_path, name):
 
 
 def test_a_file_of_version_1_still_reads():
-    run = read_run(Path(__file__).parents[1] / "formats" / "run-v1.json")
+    run = read_run(FORMATS / "run-v1.json")
     assert (run.commit.subject, run.branch, len(run.results)) == ("commit 3", "main", 2)
     assert [(metric.name, metric.value) for metric in run.results[0].metrics] == [("dispatches", 2), ("time", 0.1)]
 

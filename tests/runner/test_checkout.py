@@ -2,10 +2,10 @@
 
 import pytest
 
-from perfboard._config import load_config
-from perfboard._runner.checkout import Checkout, read_checkout
-from perfboard._runner.git import resolve
+from perfboard.config import load_config
 from perfboard.errors import PerfboardError
+from perfboard.runner.checkout import Checkout, read_checkout
+from perfboard.runner.git import resolve
 from tests.made import commit_files, git
 
 

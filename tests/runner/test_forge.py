@@ -2,9 +2,9 @@
 
 import pytest
 
-from perfboard._config import load_config
-from perfboard._runner.forge import commit_url, from_remote
+from perfboard.config import load_config
 from perfboard.errors import PerfboardError
+from perfboard.runner.forge import commit_url, from_remote
 from tests.made import git
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from perfboard._runner import environment
-from perfboard._runner.gpus import Gpus, find_gpus
+from perfboard.runner import environment
+from perfboard.runner.gpus import Gpus, find_gpus
 
 CARD = "proc/driver/nvidia/gpus/0000:{}:00.0/information"
 VERSION = {"proc/driver/nvidia/version": "NVRM version: Module for x86_64  580.1.04  Release\nGCC version: 13.3.0 \n"}

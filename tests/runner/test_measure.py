@@ -11,16 +11,16 @@ from pathlib import Path
 
 import pytest
 
-from perfboard._config import load_config
-from perfboard._runner import session
-from perfboard._runner.checkout import Checkout
-from perfboard._runner.errors import Interrupted
-from perfboard._runner.gathering import Controls
-from perfboard._runner.measure import measure
-from perfboard._runner.processes import sigterm_as_interrupt
-from perfboard._runner.shards import Shard
-from perfboard._runner.sides.side import Side
+from perfboard.config import load_config
 from perfboard.errors import MeasurementError, PerfboardError
+from perfboard.runner import session
+from perfboard.runner.checkout import Checkout
+from perfboard.runner.errors import Interrupted
+from perfboard.runner.gathering import Controls
+from perfboard.runner.measure import measure
+from perfboard.runner.processes import sigterm_as_interrupt
+from perfboard.runner.shards import Shard
+from perfboard.runner.sides.side import Side
 from tests import made
 from tests.waiting import wait_for, wait_for_the_end_of
 
@@ -145,7 +145,7 @@ def test_no_process_outlives_perfboard(tmp_path, number):
     if number == signal.SIGKILL and sys.platform != "linux":
         pytest.skip("only Linux ends a process when a pipe closes")
     project(tmp_path, test_a=SLEEPER)
-    script = "from perfboard._runner.measure import *; from perfboard._config import load_config as c; run_suites(c())"
+    script = "from perfboard.runner.measure import *; from perfboard.config import load_config as c; run_suites(c())"
     with subprocess.Popen(
         [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)}
     ) as it:

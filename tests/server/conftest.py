@@ -2,7 +2,7 @@ import functools
 
 import pytest
 
-from perfboard._store import Store
+from perfboard.store import Store
 from tests.cli.conftest import perfboard  # noqa: F401
 from tests.server.support import serving, unbound_client
 

@@ -6,10 +6,10 @@ import threading
 from types import SimpleNamespace
 from unittest import mock
 
-from perfboard import _server
-from perfboard._config import load_config
-from perfboard._plugins.pages import dashboard_pages
-from perfboard.results._runfile import encode_run
+from perfboard import server as served
+from perfboard.config import load_config
+from perfboard.plugins.pages import dashboard_pages
+from perfboard.results.runfile import encode_run
 from tests.made import exact, result, run, timed
 
 API = "/api/v1"
@@ -36,14 +36,14 @@ def unbound_client(store, root, host="127.0.0.1", **options):
     def unbound(app, host, port):
         return SimpleNamespace(client=app.test_client(), effective_host=host, effective_port=port)
 
-    with mock.patch.object(_server, "create_server", unbound):
-        return _server.listen(store, "p", load_config(root), host, 80, pages=dashboard_pages(), **options)[0].client
+    with mock.patch.object(served, "create_server", unbound):
+        return served.listen(store, "p", load_config(root), host, 80, pages=dashboard_pages(), **options)[0].client
 
 
 @contextlib.contextmanager
 def serving(store, root, project="p", **options):
     """The address of a real server on loopback."""
-    server, url = _server.listen(store, project, load_config(root), "127.0.0.1", 0, pages=dashboard_pages(), **options)
+    server, url = served.listen(store, project, load_config(root), "127.0.0.1", 0, pages=dashboard_pages(), **options)
     threading.Thread(target=server.run, daemon=True).start()
     try:
         yield url

@@ -2,7 +2,7 @@
 
 import pytest
 
-from perfboard.results._alerts import State
+from perfboard.results.alerts import State
 from tests.server.support import ACCEPT, regressing
 
 

@@ -13,9 +13,9 @@ import jsonschema
 import pytest
 import sqlalchemy as sa
 
-from perfboard._server.api import runs
-from perfboard.results._protocol import MAX_UPLOAD
-from perfboard.results._runfile import encode_run, from_document
+from perfboard.results.protocol import MAX_UPLOAD
+from perfboard.results.runfile import encode_run, from_document
+from perfboard.server.api import runs
 from tests.made import commit, exact, result, run, sha
 from tests.server.support import API, regressing, upload
 

@@ -5,14 +5,15 @@ import socket
 from pathlib import Path
 from unittest import mock
 
-from perfboard._analysis.checks.baseline import baseline_runs
-from perfboard._config import Config
-from perfboard._runner.errors import BuildError
-from perfboard._runner.secrets import masked, without_secrets
-from perfboard._runner.sides import side as sides
-from perfboard.results._runfile import read_run
-from tests.check.conftest import COUNTING, repo  # noqa: F401
+from perfboard.analysis.check.baseline import baseline_runs
+from perfboard.config import Config
+from perfboard.results.runfile import read_run
+from perfboard.runner.errors import BuildError
+from perfboard.runner.secrets import masked
+from perfboard.runner.secrets.variables import without_secrets
+from perfboard.runner.sides import side as sides
 from tests.made import exact, result, run, sha
+from tests.runner.check.conftest import COUNTING, repo  # noqa: F401
 
 SECRETS = {
     "GITHUB_TOKEN": "ghs_for-the-comment",
@@ -31,7 +32,7 @@ def test_the_server_stands_in_and_no_benchmark_sees_a_token(perfboard, repo, ser
     secrets = SECRETS | {"PERFBOARD_TOKEN": store.tokens().create("shop", True)[1]}
     for name, value in secrets.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr("perfboard._cli.commands.run.notify", lambda *arguments: None)
+    monkeypatch.setattr("perfboard.cli.commands.run.notify", lambda *arguments: None)
     settings = f'[tool.perfboard]\nproject = "shop"\nserver = "{served}"\n'
     repo.commit({"pyproject.toml": settings, "pkg.py": "CALLS = 1", "test_a.py": COUNTING + TELLING})
     with monkeypatch.context() as patch:
@@ -52,7 +53,7 @@ def test_the_server_stands_in_and_no_benchmark_sees_a_token(perfboard, repo, ser
 def test_a_baseline_needs_the_same_toolchain_and_does_without_a_server_that_is_down(
     served, store, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("perfboard._client.connection.FIRST_WAIT", 0)
+    monkeypatch.setattr("perfboard.client.connection.FIRST_WAIT", 0)
     for number, torch in enumerate("12"):
         store.add(run(number, result(exact(number)), packages={"torch": torch}))
     line, notes, head = [sha(2), sha(1), sha(0)], [], run(3, packages={"torch": "1"})

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from perfboard._client import connection
-from perfboard.results._runfile import write_run
+from perfboard.client import connection
+from perfboard.results.runfile import write_run
 from tests.server.support import regressing
 
 OUTBOX = Path(".perfboard/outbox")

@@ -2,13 +2,13 @@
 
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
-from perfboard._store import Store
-from perfboard._store.tokens import proof_of
+from perfboard.store import Store
+from perfboard.store.tokens import proof_of
 from tests.made import sha
+from tests.paths import FORMATS
 from tests.postgres import PASSWORD
 from tests.server.support import API, bearer, regressing, upload
 
@@ -38,7 +38,7 @@ def test_it_serves_postgresql_and_tells_nobody_the_password(client_of, store, po
 
 def test_a_token_of_schema_6_still_holds(tmp_path):
     with closing(sqlite3.connect(tmp_path / "old.db")) as connection:
-        connection.executescript((Path(__file__).parents[1] / "formats" / "store-0006.sql").read_text(encoding="utf-8"))
+        connection.executescript((FORMATS / "store-0006.sql").read_text(encoding="utf-8"))
     with Store(tmp_path / "old.db") as store:
         (token,) = store.tokens().proved_by([proof_of("pfb_sample")])
     assert (token.project, token.writes, token.name) == ("p", True, "nightly")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from perfboard._store.tokens import proof_of
 from perfboard.errors import PerfboardError
 from perfboard.results import Machine
+from perfboard.store.tokens import proof_of
 from tests.made import exact, result, run, sha
 from tests.server.support import ACCEPT, API, bearer, regressing, upload
 from tests.ui.support import showing

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from perfboard._store.database import Database, table_names
+from perfboard.store.database import Database, table_names
 
 
 def query(location, *statements):

@@ -7,12 +7,12 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from perfboard._analysis.alerts.triage import triage
-from perfboard._analysis.alerts.updating import update_alerts
-from perfboard._analysis.project import Project
-from perfboard._store import Checkpoint, Store, StoreError, Track
+from perfboard.analysis.alerts.triage import triage
+from perfboard.analysis.alerts.updating import update_alerts
+from perfboard.analysis.project import Project
 from perfboard.results import Machine, Status
-from perfboard.results._model import MAX_NUMBER
+from perfboard.results.model import MAX_NUMBER
+from perfboard.store import Checkpoint, Store, StoreError, Track
 from tests import made
 
 ODD = "a\0b\1\2c\1\3 \\N\t\n%s ' \" é 𝄞 NaN 0E999"

@@ -3,18 +3,16 @@
 import contextlib
 import sqlite3
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
-from perfboard._analysis.alerts.updating import update_alerts
-from perfboard._analysis.project import Project
-from perfboard._store import Store
-from perfboard._store.database import REVISION
-from perfboard.results._runfile import VERSION, read_run
+from perfboard.analysis.alerts.updating import update_alerts
+from perfboard.analysis.project import Project
+from perfboard.results.runfile import VERSION, read_run
+from perfboard.store import Store
+from perfboard.store.database import REVISION
 from tests.analysis.support import Nightly, counts
-
-FORMATS = Path(__file__).parents[1] / "formats"
+from tests.paths import FORMATS
 
 
 def restore(path, schema, change=""):

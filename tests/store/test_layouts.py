@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from perfboard._store import Store
-from perfboard._store.writing import IdTakenError
 from perfboard.results import Better, Metric, Status
+from perfboard.store import Store
+from perfboard.store.writing import IdTakenError
 from tests.made import MACHINE, exact, result, run, timed
 
 

@@ -5,23 +5,21 @@ import dataclasses
 import re
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from perfboard._analysis.alerts.updating import update_alerts
-from perfboard._analysis.project import Project
-from perfboard._store import Store, StoreError, database, inserting, schema
+from perfboard.analysis.alerts.updating import update_alerts
+from perfboard.analysis.project import Project
 from perfboard.results import Machine
-from perfboard.results._run import Paired
-from perfboard.results._runfile import read_run
+from perfboard.results.run import Paired
+from perfboard.results.runfile import read_run
+from perfboard.store import Store, StoreError, database, inserting, schema
 from tests import made
+from tests.paths import FORMATS
 from tests.results.test_runfile import RUN
 from tests.store.raw import dump, query
-
-FORMATS = Path(__file__).parents[1] / "formats"
 
 
 def test_a_run_comes_back_as_it_went_in(location):

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from perfboard._store import Store
+from perfboard.store import Store
 from tests.made import commit_files, git
 from tests.sync.support import Job, Listener
 
@@ -55,6 +55,6 @@ def clone(tmp_path, origin, monkeypatch):
 @pytest.fixture
 def listener(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
-    monkeypatch.setattr("perfboard._plugins.notifiers.slack.PAUSE", 0)
+    monkeypatch.setattr("perfboard.plugins.notifiers.slack.PAUSE", 0)
     with Listener() as server:
         yield server

@@ -7,9 +7,9 @@ import threading
 
 from typer.testing import CliRunner
 
-from perfboard._cli import app
-from perfboard._config import load_config
-from perfboard._store import Store
+from perfboard.cli.main import app
+from perfboard.config import load_config
+from perfboard.store import Store
 from tests.analysis.support import NUMBERS
 
 

@@ -9,14 +9,14 @@ import urllib.parse
 
 import pytest
 
-from perfboard._sync import branch, places
+from perfboard.sync import branch, places
 from tests.analysis.support import at, counts
 from tests.made import exact, git, result
 
 # Forks once everything is imported, so that all the jobs set off together.
 RACE = """
-import os, sys, perfboard._sync.exchange, perfboard._demo
-from perfboard._cli import app
+import os, sys, perfboard.sync.exchange, perfboard.cli.demo
+from perfboard.cli.main import app
 for folder in sys.argv[1:]:
     if not os.fork():
         os.chdir(folder)

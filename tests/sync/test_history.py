@@ -4,17 +4,15 @@ import dataclasses
 import errno
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from perfboard.results import Machine, Status
-from perfboard.results._runfile import write_run
+from perfboard.results.runfile import write_run
 from tests.analysis.support import at, counts, noisy, pair, timings
 from tests.made import commit, exact, result, run, timed
-
-FORMATS = Path(__file__).parents[1] / "formats"
+from tests.paths import FORMATS
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from perfboard._plugins.notifiers import posting, slack
+from perfboard.plugins.notifiers import posting, slack
 from tests.analysis.support import at, counts, noisy, timings
 from tests.made import commit, commit_files, exact, result, run
 

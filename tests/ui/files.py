@@ -3,8 +3,8 @@
 import json
 from html.parser import HTMLParser
 
-from perfboard._store import Store
 from perfboard.results import Better
+from perfboard.store import Store
 from tests.made import commit, exact, result, run, timed
 from tests.ui.programs import chain
 

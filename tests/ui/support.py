@@ -2,9 +2,9 @@
 
 import json
 
-from perfboard._plugins.pages import dashboard_pages
-from perfboard._ui.app import create_app
-from perfboard._ui.snapshot import Snapshots
+from perfboard.plugins.pages import dashboard_pages
+from perfboard.ui.app import create_app
+from perfboard.ui.snapshot import Snapshots
 
 
 def dashboard(store, **settings):

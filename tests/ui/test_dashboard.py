@@ -2,12 +2,12 @@
 
 import pytest
 
-from perfboard._analysis.alerts.triage import triage
-from perfboard._analysis.project import Project
-from perfboard._store import Store, StoreError
-from perfboard._store.alerts import AlertStore
+from perfboard.analysis.alerts.triage import triage
+from perfboard.analysis.project import Project
 from perfboard.results import Status
-from perfboard.results._alerts import State
+from perfboard.results.alerts import State
+from perfboard.store import Store, StoreError
+from perfboard.store.alerts import AlertStore
 from tests.made import commit, exact, result, run, sha, timed
 from tests.ui.support import Page, dashboard
 

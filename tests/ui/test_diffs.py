@@ -6,10 +6,10 @@ import re
 
 import pytest
 
-from perfboard._ui.why import subsequence
-from perfboard._ui.why.diffs import Fold, Line, side_by_side
-from perfboard._ui.why.highlight import changed_words, highlighted, lexer_for
-from perfboard._ui.why.subsequence import stretches
+from perfboard.ui.why import subsequence
+from perfboard.ui.why.diffs import Fold, Line, side_by_side
+from perfboard.ui.why.highlight import changed_words, highlighted, lexer_for
+from perfboard.ui.why.subsequence import stretches
 
 
 def text(lines):

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from perfboard._ui.why import boxes, drawing
-from perfboard._ui.why.dispatch_matches import matches
-from perfboard._ui.why.programs import read_program
+from perfboard.ui.why import boxes, drawing
+from perfboard.ui.why.dispatch_matches import matches
+from perfboard.ui.why.programs import read_program
 from tests.ui.programs import chain
 
 LAYERS = [(f"op{n}", "add") for n in range(50)]

@@ -2,14 +2,14 @@
 
 import pytest
 
-from perfboard._analysis.comparisons.commits import compare
-from perfboard._analysis.comparisons.sides import distance_to_measured, find_side
-from perfboard._analysis.project import Project
-from perfboard._analysis.views.runs import find_run, run_before
-from perfboard._store import Store
-from perfboard._ui import urls
+from perfboard.analysis.compare.commits import compare
+from perfboard.analysis.compare.sides import distance_to_measured, find_side
+from perfboard.analysis.project import Project
+from perfboard.analysis.views.runs import find_run, run_before
 from perfboard.errors import MeasurementError
-from perfboard.results._run import Paired
+from perfboard.results.run import Paired
+from perfboard.store import Store
+from perfboard.ui import urls
 from tests.analysis.support import at, noisy, timings
 from tests.made import exact, result, run, sha
 from tests.ui.support import Page, dashboard

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from plotly.io.json import to_json_plotly
 
-from perfboard._analysis.project import Project
-from perfboard._plugins.pages import dashboard_pages
-from perfboard._store import Store
-from perfboard._ui import urls
-from perfboard._ui.snapshot import Snapshot
+from perfboard.analysis.project import Project
+from perfboard.plugins.pages import dashboard_pages
 from perfboard.results import Status
+from perfboard.store import Store
+from perfboard.ui import urls
+from perfboard.ui.snapshot import Snapshot
 from tests.analysis.support import Nightly, at, counts, noisy, timings
 from tests.made import commit, exact, result, run
 from tests.ui.support import components

@@ -6,9 +6,9 @@ import json
 
 import pytest
 
-from perfboard._store import Store
-from perfboard._ui import grids, urls
 from perfboard.results import Better, Machine, Metric, Status
+from perfboard.store import Store
+from perfboard.ui import grids, urls
 from tests.made import commit, exact, result, run, sha, timed
 from tests.ui.support import Page, dashboard
 

@@ -6,14 +6,14 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from perfboard._analysis.project import Project
-from perfboard._store import Store
-from perfboard._ui import urls
-from perfboard._ui.pages import why
-from perfboard._ui.snapshot import Snapshot
-from perfboard._ui.static.html_writer import Writer
+from perfboard.analysis.project import Project
 from perfboard.errors import PerfboardError
 from perfboard.results import Status
+from perfboard.store import Store
+from perfboard.ui import urls
+from perfboard.ui.pages import why
+from perfboard.ui.snapshot import Snapshot
+from perfboard.ui.static.html_writer import Writer
 from tests.made import exact, result, run, sha, timed
 from tests.ui.programs import chain
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from perfboard._plugins.pytest.fixture import Perf
+    from perfboard.plugins.pytest.fixture import Perf
 
 __all__ = ["Perf"]
 
@@ -12,6 +12,6 @@ def __getattr__(name: str) -> Any:
     """Every pytest session imports this package, and most never use the fixture."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from perfboard._plugins.pytest.fixture import Perf
+    from perfboard.plugins.pytest.fixture import Perf
 
     return Perf

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from perfboard._plugins.pytest.fixture import Perf
+    from perfboard.plugins.pytest.fixture import Perf
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
@@ -49,32 +49,32 @@ def pytest_configure(config: pytest.Config) -> None:
     is_driven = config.pluginmanager.has_plugin("perfboard_side") or config.getoption("--perfboard-journal")
     is_checking = config.getoption("--perfboard-check") is not None and not is_driven
     if is_checking or any(config.getoption(flag) for flag in ("--perfboard", "--perfboard-output", "--perfboard-db")):
-        from perfboard._plugins.pytest.recorder import Recorder
+        from perfboard.plugins.pytest.recorder import Recorder
 
         attach_results(config)
         if not is_driven:  # the runner watches its own sessions from outside
-            from perfboard._plugins.pytest.time_limit import TimeLimit
+            from perfboard.plugins.pytest.time_limit import TimeLimit
 
             config.pluginmanager.register(TimeLimit(config), "perfboard-time-limit")
         if not hasattr(config, "workerinput"):  # under xdist, workers make results and only the controller records
             recorder = Recorder(config)
             config.pluginmanager.register(recorder, "perfboard-recorder")
             if is_checking:
-                from perfboard._plugins.pytest.gate import Gate
+                from perfboard.plugins.pytest.gate import Gate
 
                 config.pluginmanager.register(Gate(recorder), "perfboard-gate")
 
 
 def attach_results(config: pytest.Config) -> None:
     """To the benchmarks' reports. Later releases' runners call this in a side that has this one, so it must stay."""
-    from perfboard._plugins.pytest.outcomes import Outcomes
+    from perfboard.plugins.pytest.outcomes import Outcomes
 
     config.pluginmanager.register(Outcomes(), "perfboard-outcomes")
 
 
 def _choose_compiler(option: argparse.Namespace) -> None:
-    from perfboard._plugins.compilers.choice import variant_for
     from perfboard.errors import PerfboardError
+    from perfboard.plugins.compilers.choice import variant_for
 
     try:
         option.perfboard_variant = variant_for(option.perfboard_compiler, option.perfboard_variant)
@@ -85,7 +85,7 @@ def _choose_compiler(option: argparse.Namespace) -> None:
 @pytest.fixture
 def perf(benchmark: Any, pytestconfig: pytest.Config) -> Iterator[Perf]:
     """Records metrics, artifacts and time for this test."""
-    from perfboard._plugins.pytest.fixture import Perf
+    from perfboard.plugins.pytest.fixture import Perf
 
     recorder = Perf(benchmark, pytestconfig.option.perfboard_compiler)
     yield recorder

@@ -20,10 +20,10 @@ import torch
 import triton
 from torch._C._dynamo import guards
 
-from perfboard.compiler._gpu import interpreter
-from perfboard.compiler._gpu.code import GpuCode
-from perfboard.compiler._index.sizes import evaluate
-from perfboard.compiler._program.variant import Variant
+from perfboard.compiler.gpu import interpreter
+from perfboard.compiler.gpu.code import GpuCode
+from perfboard.compiler.index.sizes import evaluate
+from perfboard.compiler.program.variant import Variant
 
 RELAXED = 2
 _Tell = ctypes.CFUNCTYPE(ctypes.c_ssize_t, ctypes.c_char_p, *[ctypes.c_ssize_t] * 5)

@@ -7,7 +7,7 @@ import torch
 import triton.testing
 
 from perfboard.compiler import compile
-from perfboard.compiler._gpu.code import GpuCode
+from perfboard.compiler.gpu.code import GpuCode
 from tests.compiler.on_gpu.launches import five_steps, random, unfused
 
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from perfboard.compiler import Symbol, compile
-from perfboard.compiler._runtime import cuda_graphs
-from tests.compiler.test_gpu_kernels import reused_row
+from perfboard.compiler.runtime import cuda_graphs
+from tests.compiler.gpu.test_gpu_kernels import reused_row
 
 DEVICE, TARGET = ("cuda", "host") if torch.cuda.is_available() else ("cpu", "sm_90")
 

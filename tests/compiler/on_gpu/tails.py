@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 
 from perfboard.compiler import pack, unpack
+from tests.compiler.gpu.test_gpu_blocks import all_large, stencil  # noqa: F401
+from tests.compiler.gpu.test_gpu_kernels import assert_close
 from tests.compiler.support import run, tensor
-from tests.compiler.test_gpu_blocks import all_large, stencil  # noqa: F401
-from tests.compiler.test_gpu_kernels import assert_close
 
 CASES = {
     "one_element": (torch.neg, [[1]]),

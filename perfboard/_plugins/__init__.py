@@ -1,1 +1,0 @@
-"""The plugin system, and the built-in plugins."""

@@ -1,1 +1,0 @@
-"""perfboard's own compiler, Inductor, IREE and XLA as the subjects of benchmarks."""

@@ -1,0 +1,141 @@
+"""Marks the findings that an alert's triage does not cover, because they came later or have grown.
+
+It is worked out with every analysis. So an alert that a spike has reopened closes again when the spike is withdrawn.
+"""
+
+import dataclasses
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from perfboard.analysis.findings.changes import series_track
+from perfboard.analysis.project import Project
+from perfboard.analysis.series import LEAST_CHANGE, Series, Verdict
+from perfboard.results import Better
+from perfboard.results.alerts import Alert, Finding, Kind, State
+
+Topic = tuple[str, Kind | None]
+
+
+def topic(project: Project, finding: Finding) -> Topic:
+    """Returns what a finding is about. A step can turn out to be a drift, and an alias can join two series."""
+    if finding.series is not None:
+        return series_track(project.series[finding.series]), None
+    if finding.before is not None:
+        return finding.track, None
+    prefix, number, variant = finding.track.split("/", 2)
+    joined = project.series[int(number)].id if finding.metric else project.benchmarks.number[int(number)]
+    return f"{prefix}/{joined}/{variant}", finding.kind
+
+
+def with_coverage(project: Project, alerts: Sequence[Alert]) -> list[Alert]:
+    """Returns the alerts in the same order, with `uncovered` set on each finding."""
+    coverage = _Coverage(project)
+    oldest_first = sorted(alerts, key=lambda alert: project.positions.get(alert.commit, -1))
+    marked = {alert.id: coverage.marked(alert) for alert in oldest_first}
+    return [marked[alert.id] for alert in alerts]
+
+
+class _Coverage:
+    """It is given the alerts oldest first, since the parts of one that has split share what was decided."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._starts: dict[tuple[Finding, str], float] = {}  # by decided change and machine: its first part's level
+
+    def marked(self, alert: Alert) -> Alert:
+        if alert.withdrawn or alert.decision is None or alert.decision.state is State.OPEN:
+            return alert.with_uncovered(())
+        decided, contested = defaultdict[Topic, list[Finding]](list), set[Topic]()
+        for entry in reversed(alert.decisions):
+            # Alerts that have merged bring their own decisions, and one of them may still be open.
+            holds = entry.state.is_closed or entry.state is alert.decision.state
+            for finding in entry.covers or ():
+                if not holds:
+                    contested.add(topic(self._project, finding))
+                elif (about := topic(self._project, finding)) not in contested:
+                    decided[about].append(finding)
+        shifts = [f for findings in decided.values() for f in findings if f.series is None and f.before is not None]
+
+        def is_covered(finding: Finding) -> bool:
+            about = topic(self._project, finding)
+            if about in contested and about not in decided:
+                return False
+            return bool(finding.accepted) or self._is_within(finding, decided.get(about, ()), shifts)
+
+        uncovered = [finding for finding in alert.findings if not is_covered(finding)]
+        has_series = any(finding.series is not None for finding in alert.findings)
+        if has_series and all(finding.series is None for finding in uncovered):
+            # A suite's shift is no more than that of its series.
+            uncovered = [finding for finding in uncovered if finding.before is None]
+        return alert.with_uncovered(uncovered)
+
+    def _is_within(self, finding: Finding, decided: Sequence[Finding], shifts: Sequence[Finding]) -> bool:
+        """`decided` are about the same thing, and `shifts` about whole suites."""
+        if finding.before is None:  # the reason of a lost metric has the values that came in its place
+            return any(not finding.metric or finding.reason == other.reason for other in decided)
+        series = self._project.series.get(finding.series or 0)
+        own = (shift for shift in shifts if series and (shift.label, shift.variant) == (series.machine, series.variant))
+        symptoms = [_as_symptom(shift, finding, series) for shift in own] if series else []
+        decided = [change for change in decided if not series or _has_machines(change, finding)]
+        for change in *decided, *_joined(series, decided), *symptoms:
+            start = self._starts.get((change, finding.label), finding.before)
+            if not _has_grown(series, change, finding, start):
+                self._starts[change, finding.label] = start
+                return True
+        return False
+
+
+def _has_machines(decided: Finding, finding: Finding) -> bool:
+    """Whether a series' change shows only where the decided one did. A change without a label shows everywhere."""
+    return not decided.label or set(finding.label.split(" and ")) <= set(decided.label.split(" and "))
+
+
+def _has_grown(series: Series | None, decided: Finding, finding: Finding, start: float) -> bool:
+    """Whether a change is larger than one that was decided on. Its earlier parts, if any, began at level `start`.
+
+    An exact one must exceed it by the tolerance, as a difference or as a ratio. A noisy one must exceed it as a ratio,
+    by the least change and by both intervals.
+    """
+    (before, after), (was, became) = finding.levels, decided.levels
+    sign = math.copysign(1, after - before)
+    start = sign * min(sign * start, sign * before)
+    is_exact = series is not None and series.exact
+    ratio = start / was if start * was > 0 else 1.0
+    scale = min(ratio, 1.0) if is_exact else ratio
+    size, allowed = sign * (after - start), scale * abs(became - was)
+    doubt = 0.0 if is_exact else _margin(finding, -sign) + scale * _margin(decided, sign)
+    if size - allowed <= doubt or math.isclose(size, allowed):
+        return False
+    return not _is_same(series, start + sign * allowed, after)
+
+
+def _margin(finding: Finding, direction: float) -> float:
+    """Returns how far its interval reaches beyond its estimate, upwards or downwards."""
+    bound = finding.high if direction > 0 else finding.low
+    return 0.0 if bound is None else max(direction * (bound - (finding.levels[1] - finding.levels[0])), 0.0)
+
+
+def _is_same(series: Series | None, one: float, other: float) -> bool:
+    """Without a series, the levels are those of a suite."""
+    return series.judge(one, other) is Verdict.SAME if series else abs(other - one) < LEAST_CHANGE * abs(one)
+
+
+def _joined(series: Series | None, changes: Sequence[Finding]) -> Iterator[Finding]:
+    """Yields the sums of changes that follow on from each other, since a squash or more values can make them one."""
+    ordered = sorted(
+        changes, key=lambda change: math.copysign(1, change.levels[1] - change.levels[0]) * change.levels[0]
+    )
+    for number, whole in enumerate(ordered):
+        for later in ordered[number + 1 :]:
+            if later.commit != whole.commit and _is_same(series, whole.levels[1], later.levels[0]):
+                offset = later.levels[0] - whole.levels[0]
+                low, high = (None if bound is None else bound + offset for bound in (later.low, later.high))
+                yield (whole := dataclasses.replace(later, before=whole.before, low=low, high=high))
+
+
+def _as_symptom(shift: Finding, finding: Finding, series: Series) -> Finding:
+    """Returns the change that a suite's shift would make in one of its series, which may show it only later."""
+    ratio = (shift.levels[1] + _margin(shift, 1)) / shift.levels[0]
+    after = finding.levels[0] * (1 / ratio if series.better == Better.HIGHER else ratio)
+    return dataclasses.replace(finding, after=after, low=None, high=None)

@@ -1,0 +1,120 @@
+"""Recognises the stored alerts among those of a new analysis, so that their numbers and their triage carry over."""
+
+import dataclasses
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from perfboard.analysis.alerts.coverage import topic
+from perfboard.analysis.alerts.ranking import are_alike
+from perfboard.analysis.findings.changes import NEAR, span
+from perfboard.analysis.project import Project
+from perfboard.results.alerts import Alert, Finding, Kind, Triage, united_triage
+
+FAR_LARGER = 2.5  # times the size of a change: another, at a commit with the same subject, is not that one rebased
+
+
+def reconcile(project: Project, stored: Sequence[Alert], found: Sequence[Alert]) -> list[Alert]:
+    """Every alert as it now stands. A stored one that is not found again is withdrawn, never deleted."""
+    shared = Counter(_kinships(project, stored, found))
+    heirs = _heirs(stored, found, shared)
+    taken = set(heirs.values())
+    relatives = defaultdict[int, list[int]](list)
+    for old, new in sorted(shared):
+        relatives[new].append(old)
+
+    numbers = itertools.count(max((alert.id for alert in stored), default=0) + 1)
+    revised = [dataclasses.replace(alert, withdrawn=True) for old, alert in enumerate(stored) if old not in taken]
+    for new, alert in enumerate(found):
+        own = stored[heirs[new]] if new in heirs else None
+        # It takes on the triage of an alert that it has split from, or that has merged into it.
+        kin = [old for old in relatives[new] if own is None or not stored[old].withdrawn]
+        entries = [entry for old in kin if own is None or old not in taken for entry in stored[old].triage]
+        if own:
+            others = [stored[old] for old in kin if old in taken and stored[old] is not own]
+            entries = [*own.triage, *entries, *(_with_moved(project, own, others, alert) if others else ())]
+        number, notified = (own.id, own.notified) if own else (next(numbers), ())
+        revised.append(dataclasses.replace(alert, id=number, triage=united_triage(entries), notified=notified))
+    return sorted(revised, key=lambda alert: alert.id)
+
+
+def _heirs(stored: Sequence[Alert], found: Sequence[Alert], shared: Counter[tuple[int, int]]) -> dict[int, int]:
+    """By the index of a found alert, that of the stored one whose number it takes. `shared` counts their findings."""
+    at_commit = {_place(alert): new for new, alert in enumerate(found)}
+    pairs = {*shared, *((old, at_commit[_place(a)]) for old, a in enumerate(stored) if _place(a) in at_commit)}
+
+    def claim(pair: tuple[int, int]) -> tuple[object, ...]:
+        old, new = stored[pair[0]], found[pair[1]]
+        return not shared[pair], old.withdrawn, old.commit != new.commit, -shared[pair], not old.triage, pair
+
+    heirs: dict[int, int] = {}
+    taken = set[int]()
+    for old, new in sorted(pairs, key=claim):
+        if new not in heirs and old not in taken:
+            heirs[new] = old
+            taken.add(old)
+    return heirs
+
+
+def _with_moved(project: Project, own: Alert, others: Sequence[Alert], alert: Alert) -> list[Triage]:
+    """Returns an addition to its decision, for the findings that have come over from alerts that are closed too."""
+    arrived = {topic(project, f) for f in alert.findings} - {topic(project, f) for f in own.findings}
+    closing = (other.decision for other in others if other.decision and other.decision.state.is_closed)
+    covers = tuple(finding for entry in closing for finding in entry.covers or () if topic(project, finding) in arrived)
+    return [dataclasses.replace(own.decision, covers=covers)] if own.decision and covers else []
+
+
+def _amount(finding: Finding) -> float:
+    return 0.0 if finding.before is None else abs(finding.levels[1] - finding.levels[0])
+
+
+def _is_far_larger(one: Finding, other: Finding) -> bool:
+    return _amount(one) > FAR_LARGER * _amount(other)
+
+
+def _place(alert: Alert) -> tuple[str, bool]:
+    return alert.commit, Kind.DRIFT in alert.kinds
+
+
+def _kinships(project: Project, stored: Sequence[Alert], found: Sequence[Alert]) -> Iterator[tuple[int, int]]:
+    """The indices of a stored and a found alert, once for each finding that they share."""
+    now = {(topic(project, f), f.commit): (new, f) for new, alert in enumerate(found) for f in alert.findings}
+    held = {(topic(project, f), f.commit) for alert in stored if not alert.withdrawn for f in alert.findings}
+    unclaimed = defaultdict[object, list[tuple[int, Finding]]](list)
+    for key, entry in now.items():
+        if key not in held:
+            unclaimed[key[0]].append(entry)
+    for old, alert in enumerate(stored):
+        for finding in alert.findings:
+            subject = topic(project, finding)
+            if stays := now.get((subject, finding.commit)):
+                yield old, stays[0]
+            for new, other in unclaimed.get(subject, ()):
+                if other.commit != finding.commit and _has_become(project, finding, other, not stays, alert.withdrawn):
+                    yield old, new
+
+
+def _has_become(project: Project, old: Finding, new: Finding, has_left: bool, was_withdrawn: bool) -> bool:
+    """Whether `new` is the same event as `old`, or a part of it, seen with more data."""
+    then, now = span(old, project.positions), span(new, project.positions)
+    same_levels = (old.before, old.after) == (new.before, new.after)
+    if old.commit not in project.positions:  # rebased
+        return (same_levels and old.since == new.since) or _is_rebased(project, old, new)
+    # A spike that was withdrawn has nothing to do with a change that comes a few commits later.
+    is_near = abs(project.positions[old.commit] - project.positions[new.commit]) <= NEAR
+    was_known = new.commit in project.checkpoint.commits or project.positions[new.commit] < then.start
+    has_moved = has_left and is_near and was_known and not was_withdrawn
+    if old.before is None or (old.series is not None and project.series[old.series].exact):
+        return project.positions[new.commit] in then or (has_moved and same_levels)  # filled in, or measured again
+    return (has_left and max(then.start, now.start) < min(then.stop, now.stop)) or (has_moved and are_alike(old, new))
+
+
+def _is_rebased(project: Project, old: Finding, new: Finding) -> bool:
+    """Subjects such as "Update dependencies" recur, so the size must agree too, and the date or the place."""
+    was = project.commits[old.commit]
+    namesakes = [c for c in project.between(new.since, new.until) if (c.subject, c.author) == (was.subject, was.author)]
+    if not was.subject or not namesakes or _is_far_larger(new, old) or _is_far_larger(old, new):
+        return False
+    place = project.former_position(old.commit)
+    is_near = place is not None and abs(project.positions[new.commit] - place) <= NEAR
+    return is_near or any(commit.date == was.date for commit in namesakes)

@@ -1,0 +1,97 @@
+"""What paired comparisons of two commits say about the noisy changes that a history shows.
+
+A history needs several more commits to tell a step from a spike, and places it only roughly. A pairing needs neither.
+"""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from perfboard.analysis.findings.changes import series_track, span, verdict_on
+from perfboard.analysis.noisy_suites import suites_of
+from perfboard.analysis.project import Project
+from perfboard.analysis.series import Series, Verdict
+from perfboard.results.alerts import Certainty, Finding, Kind
+from perfboard.results.run import Paired
+from perfboard.store import Track
+
+WITNESSES = 10  # series that speak for a whole suite
+SLACK = 2  # measured commits by which a history may misplace what a pairing has found
+
+Verdicts = dict[tuple[str, str], list[str]]  # by base and head
+
+
+def witnesses(project: Project, finding: Finding) -> list[Series]:
+    """The series on which to test it."""
+    if finding.series is not None:
+        return [project.series[finding.series]]
+    members = [s for suite in suites_of(project) if suite.track == finding.track for s in suite.series if s.gates]
+    return members[-WITNESSES:]  # the youngest, which are the likeliest to exist still
+
+
+def verdicts_by_track(project: Project) -> dict[str, Verdicts]:
+    runs = project.trend_runs[project.trend_runs["paired"].notna()]
+    found = defaultdict[str, Verdicts](lambda: defaultdict(list))
+    if runs.empty:
+        return {}
+    for suite in suites_of(project):
+        named = defaultdict[tuple[str, str, str], list[Series]](list)
+        for series in suite.series:
+            named[series.benchmark, series.target, series.metric].append(series)
+        own = runs[(runs["machine"] == suite.machine) & (runs["variant"] == suite.variant)]
+        for head, pairings in own[["commit", "paired"]].itertuples(index=False):
+            for pairing in (Paired(**fields) for fields in pairings):
+                if pairing.base not in project.positions:
+                    continue
+                alike = named[project.policy.current_name(pairing.benchmark), pairing.target, pairing.metric]
+                for track in (suite.track, *map(series_track, alike)):
+                    found[track][pairing.base, head].append(pairing.verdict)
+    return dict(found)
+
+
+def with_pairings(project: Project, tracks: Mapping[str, Track]) -> dict[str, Track]:
+    revised = dict(tracks)
+    for key, verdicts in verdicts_by_track(project).items():
+        if key in tracks:
+            findings = list(tracks[key].findings)
+            # The narrowest has the last word.
+            for ends in sorted(verdicts, key=lambda ends: project.positions[ends[0]] - project.positions[ends[1]]):
+                findings = _revised(project, findings, *ends, verdicts[ends], is_suite=key.startswith("suite/"))
+            revised[key] = dataclasses.replace(tracks[key], findings=tuple(findings))
+    return revised
+
+
+def _revised(
+    project: Project, findings: list[Finding], base: str, head: str, verdicts: Sequence[str], is_suite: bool
+) -> list[Finding]:
+    """A suite goes by the majority, if enough of its series were asked; a series by its latest pairing."""
+    votes = verdicts if is_suite else verdicts[-1:]
+    if is_suite and len(votes) < WITNESSES // 2:
+        return findings
+    between = range(project.positions[base] + 1, project.positions[head] + 1)
+    worse = [finding for finding in findings if _is_a_step_for_the_worse(project, finding)]
+    if 2 * sum(vote in (Verdict.SAME, Verdict.BETTER) for vote in votes) > len(votes):
+        # One that lasts stays: a machine or a package can slow things down where no commit does.
+        refuted = [f for f in worse if f.certainty is Certainty.SUSPECTED and project.positions[f.commit] in between]
+        return [finding for finding in findings if finding not in refuted]
+
+    def distance(finding: Finding) -> int:
+        reach = span(finding, project.positions)
+        return max(reach.start - between.stop + 1, between.start - reach.stop + 1, 0)
+
+    nearest = min(worse, key=distance, default=None)
+    if 2 * votes.count(Verdict.WORSE) <= len(votes) or nearest is None or distance(nearest) > SLACK:
+        return findings
+    proved = dataclasses.replace(nearest, certainty=Certainty.CONFIRMED)
+    if len(between) <= len(span(nearest, project.positions)):
+        likeliest = nearest.commit if project.positions[nearest.commit] in between else head
+        proved = dataclasses.replace(proved, since=base, commit=likeliest, until=head)
+    elif distance(nearest):
+        return findings
+    return [proved if finding is nearest else finding for finding in findings]
+
+
+def _is_a_step_for_the_worse(project: Project, finding: Finding) -> bool:
+    if finding.kind is Kind.STEP and finding.series is not None:
+        return verdict_on(project.series[finding.series], finding) is Verdict.WORSE
+    return finding.kind is Kind.SHIFT and finding.levels[1] > finding.levels[0]

@@ -1,0 +1,119 @@
+"""One benchmark at two commits: its metrics, its artifacts and what else differs."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from perfboard.analysis.compare.commits import Comparison, Outcome, Row, compare
+from perfboard.analysis.compare.sides import Side, narrowed
+from perfboard.analysis.findings.changes import series_track, verdict_on
+from perfboard.analysis.project import Project
+from perfboard.analysis.recent_values import Recent
+from perfboard.analysis.series import MOVED, Series, Verdict, result_key
+from perfboard.analysis.why.artifacts import Difference, between, in_order
+from perfboard.analysis.why.suspects import Suspects, suspects
+from perfboard.results.alerts import Certainty, Finding
+
+BY_HISTORY = "the levels that its history confirms on either side"
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """A side's latest result that is ok."""
+
+    run: str
+    fingerprint: str
+    artifacts: dict[str, str]
+
+
+@dataclass(frozen=True)
+class BeforeAfter:
+    series: Series
+    base: Side
+    head: Side
+    rows: list[Row]
+    outcomes: list[Outcome]
+    before: Recorded | None
+    after: Recorded | None
+    difference: Difference  # without the lines of its diffs
+    suspects: Suspects
+
+    @property
+    def moved(self) -> list[Row]:
+        return [row for row in self.rows if row.verdict is not Verdict.SAME]
+
+    @property
+    def benchmark_edited(self) -> bool:
+        """Without a new version, which has series of its own."""
+        is_comparable = any(row.base is not None and row.head is not None for row in self.rows)
+        return bool(is_comparable and self.before and self.after and self.before.fingerprint != self.after.fingerprint)
+
+    @property
+    def artifacts(self) -> tuple[dict[str, str], dict[str, str]]:
+        return _artifacts_of(self.before), _artifacts_of(self.after)
+
+    @property
+    def artifact_names(self) -> list[str]:
+        return in_order(*self.artifacts)
+
+
+def changed_benchmarks(comparison: Comparison) -> list[list[Row]]:
+    """The rows that moved, by benchmark and target, the worse first."""
+    groups: dict[tuple[object, ...], list[Row]] = {}
+    for row in comparison.rows:
+        if row.verdict in MOVED:
+            groups.setdefault(result_key(row.series), []).append(row)
+    return list(groups.values())
+
+
+def before_and_after(
+    project: Project, base: Side, head: Side, series: Series, recent: Recent | None = None
+) -> BeforeAfter:
+    base, head = narrowed(project, base, head)
+    own = (s for s in project.series.values() if s.benchmark == series.benchmark)
+    if base.variant == head.variant:
+        kin = [s.id for s in own if result_key(s) == result_key(series)]
+    else:
+        kin = [s.id for s in own if (s.params, s.target) == (series.params, series.target)]
+    comparison = compare(project, base, head, kin, recent)
+    before, after = (_recorded(project, side, kin, series) for side in (base, head))
+    outcomes = [outcome for outcome in comparison.outcomes if outcome.benchmark == series.benchmark]
+    difference = between(_artifacts_of(before), _artifacts_of(after), diffs=False)
+    others = suspects(project.store, [(before.run, after.run)] if before and after else [])
+    return BeforeAfter(series, base, head, comparison.rows, outcomes, before, after, difference, others)
+
+
+def with_history(project: Project, found: BeforeAfter, findings: Mapping[str, Sequence[Finding]]) -> BeforeAfter:
+    """Two commits alone often leave a time undecided where its history, and so its alert, is sure of one change."""
+    ends = (side.commit.sha if side.commit and not side.dirty else "" for side in (found.base, found.head))
+    first, last = map(project.positions.get, ends)
+    if first is None or last is None or found.base.variant != found.head.variant:
+        return found
+
+    def is_inside(finding: Finding) -> bool:
+        commits = finding.commit, finding.settled_at
+        return all(first < project.positions.get(sha, -1) <= last for sha in commits)
+
+    def settled(row: Row) -> Row:
+        if row.series.exact or row.verdict in MOVED or row.base is None or row.head is None:
+            return row
+        own = findings.get(series_track(row.series), ())
+        inside = [finding for finding in own if finding.certainty is Certainty.CONFIRMED and is_inside(finding)]
+        if len(inside) != 1 or (verdict := verdict_on(row.series, inside[0])) is Verdict.SAME:
+            return row
+        return Row(row.series, *inside[0].levels, verdict, note="; ".join(filter(None, (BY_HISTORY, row.note))))
+
+    return replace(found, rows=list(map(settled, found.rows)))
+
+
+def _artifacts_of(recorded: Recorded | None) -> dict[str, str]:
+    return recorded.artifacts if recorded else {}
+
+
+def _recorded(project: Project, side: Side, kin: Collection[int], asked: Series) -> Recorded | None:
+    """Where several machines measured the commit, the result that holds the series asked for."""
+    points = project.store.points(project.name, project.stored_ids(kin), side.runs)
+    if points.empty:
+        return None
+    own = points[points["series"].isin(project.stored_ids([asked.id]))]
+    last = (points if own.empty else own).iloc[-1]
+    return Recorded(last["run"], last["fingerprint"], project.store.artifacts(last["result"]))

@@ -1,0 +1,91 @@
+"""Compares two machines. What differs between them is a fact about hardware, and never a regression."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from perfboard.analysis.compare.commits import Comparison, Row, rows_of, summed_up, weighed
+from perfboard.analysis.compare.measured import Measured, measured_sides
+from perfboard.analysis.compare.sides import Side
+from perfboard.analysis.project import Project
+from perfboard.analysis.recent_values import Recent
+from perfboard.analysis.series import Series, Verdict
+from perfboard.detect.ratio import Past
+from perfboard.errors import PerfboardError
+
+
+def machines_of(project: Project, side: Side) -> list[int]:
+    """The store's numbers for them."""
+    return sorted(set(project.runs.loc[project.runs["run"].isin(side.runs), "machine"].tolist()))
+
+
+def on_machine(project: Project, side: Side, machine: int, or_earlier: bool = False) -> Side:
+    """The side's runs on one machine. `or_earlier` goes back to the nearest first parent that has some."""
+    runs = project.runs[project.runs["machine"] == machine]
+    if own := tuple(runs.loc[runs["run"].isin(side.runs), "run"]):
+        return dataclasses.replace(side, runs=own)
+    clean = project.clean_runs[project.clean_runs["machine"] == machine]
+    clean = clean if side.variant is None else clean[clean["variant"] == side.variant]
+    measured = set(clean["commit"].tolist())
+    for commit in project.ancestry(side.commit.sha) if side.commit and or_earlier else ():
+        if commit.sha in measured:
+            return Side(commit, tuple(clean.loc[clean["commit"] == commit.sha, "run"]), False, side.variant)
+    name = project.store.machines().get(machine, f"machine {machine}")
+    raise PerfboardError(f"{side} was not measured on {name}; choose a branch, another commit or another machine")
+
+
+def compare_machines(project: Project, base: Side, head: Side, recent: Recent | None = None) -> Comparison:
+    """Each side is from one machine. Only an exact metric of one target at two commits can still be worse or better."""
+    before, after = measured_sides(project, base, head)
+    recent = recent or Recent(project)
+    pairs = list(_pairs(before, after))
+    pasts = recent.pasts((series for pair in pairs for series in pair if not series.exact), without=head.commit)
+    paired = {series.id for pair in pairs for series in pair}
+    rows = [row for row in rows_of(project, recent, before, after) if row.series.id not in paired]
+    if base.commit and base.commit == head.commit and not (base.dirty or head.dirty):
+        rows = [dataclasses.replace(row, verdict=_neutral(row.verdict), is_lost=False) for row in rows]
+    for old, new in pairs:
+        values = before.value(old), after.value(new)
+        verdict, ratio = _neutral(new.judge(*values)), None
+        if not new.exact:
+            past = _joined(pasts[old.id], pasts[new.id])
+            verdict, ratio = weighed(verdict, before.estimates[old], after.estimates[new], past)
+        notes = []
+        if old.target != new.target:
+            notes.append(f"target {old.target} at the base")
+        if old.threads != new.threads:
+            notes.append(f"threads: {old.threads} at the base, {new.threads} at the head")
+        rows.append(Row(new, *values, verdict, ratio, "; ".join(notes)))
+    return summed_up(before, after, rows)
+
+
+def _neutral(verdict: Verdict) -> Verdict:
+    return Verdict.CHANGED if verdict in (Verdict.WORSE, Verdict.BETTER) else verdict
+
+
+def _pairs(before: Measured, after: Measured) -> Iterator[tuple[Series, Series]]:
+    """Machines also differ in their threads and in what the target `host` is, so those need not match."""
+    olds = _grouped(series for series in before.estimates if series not in after.estimates)
+    for key, news in _grouped(series for series in after.estimates if series not in before.estimates).items():
+        for new in news:
+            alike = [old for old in olds.get(key, ()) if (old.target, old.threads) == (new.target, new.threads)]
+            fitting = olds.get(key, []) if not alike and len(news) == 1 else alike
+            if len(fitting) == 1:
+                yield fitting[0], new
+
+
+def _grouped(of_series: Iterable[Series]) -> dict[tuple[object, ...], list[Series]]:
+    groups = defaultdict[tuple[object, ...], list[Series]](list)
+    for s in of_series:
+        groups[s.subject, s.version, s.metric, s.compiler, s.unit, s.better, s.exact].append(s)
+    return groups
+
+
+def _joined(one: Past, other: Past) -> Past:
+    """So that the noise of both machines counts."""
+    values, seam = np.append(one.values, other.values), len(one.values)
+    if one.edges is None or other.edges is None:
+        return Past(values)
+    return Past(values, [*one.edges, seam, *(seam + edge for edge in other.edges)])

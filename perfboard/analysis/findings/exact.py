@@ -1,0 +1,165 @@
+"""Follows the exact series. A summary has each machine's level, so a run that stays there costs one comparison."""
+
+import dataclasses
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from perfboard.analysis.findings.changes import (
+    changes_of,
+    series_track,
+    span,
+    verdict_on,
+    with_instability,
+    with_undoing,
+)
+from perfboard.analysis.findings.machine_lines import MachineLines
+from perfboard.analysis.findings.new_runs import News
+from perfboard.analysis.grid import Grid
+from perfboard.analysis.project import Project
+from perfboard.analysis.series import Series, Verdict
+from perfboard.detect.change import Array, Indices
+from perfboard.detect.screening import RECENT
+from perfboard.results.alerts import Finding, Kind
+from perfboard.store import Track
+
+_SERIES_AT_ONCE = 1000
+
+
+class _History(NamedTuple):
+    """A series' values, with the position, the id and the machine of each one's run."""
+
+    series: Series
+    positions: Indices
+    values: Array
+    runs: NDArray[np.object_]
+    machines: Indices
+
+
+def follow_exact(project: Project, old: Mapping[str, Track], news: News | None) -> Iterator[tuple[str, Track]]:
+    """The tracks that have changed."""
+    pending = [series for number, series in project.series.items() if series.exact and number == series.id]
+    if news is not None:
+        pending = _moved(project, pending, old, news)
+    packages = functools.cache(lambda run: frozenset(project.store.environment(run)[1].items()))
+    names = project.store.machines()
+    if news is not None and news.first > RECENT and not project.has_several_machines:
+        # The whole history is read only where the last few commits do not say what the level was.
+        left = []
+        for history in _histories(project, pending, news.first - RECENT):
+            series, positions = history.series, history.positions
+            if series.slack(1) or not len(positions) or positions[0] >= news.first:
+                left.append(series)
+            else:
+                earlier = old.get(series_track(series), Track()).findings
+                kept = [finding for finding in earlier if _lies_before(project, finding, int(positions[0]))]
+                yield series_track(series), _track(project, history, kept, packages, names)
+        pending = left
+    for history in _histories(project, pending, 0):
+        yield series_track(history.series), _track(project, history, [], packages, names)
+
+
+def _histories(project: Project, of_series: Sequence[Series], start: int) -> Iterator[_History]:
+    """From that position of the trend line on."""
+    for first in range(0, len(of_series), _SERIES_AT_ONCE):
+        batch = of_series[first : first + _SERIES_AT_ONCE]
+        runs = project.trend_runs[project.trend_runs["position"] >= start]
+        grid, ids = Grid.read(project, batch, runs), runs["run"].to_numpy()
+        machines = runs["machine"].to_numpy(int)
+        for row, series in enumerate(batch):
+            present = np.isfinite(grid.values[row])
+            yield _History(series, *grid.row(row), ids[present], machines[present])
+
+
+def _lies_before(project: Project, finding: Finding, first: int) -> bool:
+    """A window that begins at `first` sees whether that commit is unstable, but not how the series got there."""
+    position = project.positions.get(finding.commit, first + 1)
+    return position < first if finding.kind is Kind.UNSTABLE else position <= first
+
+
+def _moved(project: Project, of_series: Sequence[Series], old: Mapping[str, Track], news: News) -> list[Series]:
+    """Those that have left their level, or whose last findings the new runs may move."""
+    tracks = [old.get(series_track(series), Track()) for series in of_series]
+    machines, columns = np.unique(news.runs["machine"].to_numpy(int), return_inverse=True)
+    known = [
+        [summary.get(machine) for machine in machines.tolist()] for summary in (dict(t.summary or ()) for t in tracks)
+    ]
+    levels = np.array(known, float).reshape(len(tracks), len(machines))[:, columns]
+    grid = Grid.read(project, of_series, news.runs)
+    measured = grid.counts()
+    differs = (grid.values == levels).sum(axis=1) < measured
+
+    def is_settled(finding: Finding) -> bool:
+        return 0 < span(finding, project.positions).stop <= news.first
+
+    return [
+        series
+        for row, (series, track) in enumerate(zip(of_series, tracks, strict=True))
+        if differs[row] or (measured[row] and not all(map(is_settled, track.findings[-2:])))
+    ]
+
+
+def _disagreements(project: Project, history: _History, packages: Callable[[str], object]) -> list[Finding]:
+    """The commits whose runs disagree. Only runs with the same machine and packages count."""
+    series, positions, values, runs, machines = history
+    found = []
+    for position in np.unique(positions[1:][(np.diff(positions) == 0) & (np.diff(values) != 0)]).tolist():
+        alike = defaultdict[object, list[float]](list)
+        for column in np.flatnonzero(positions == position):
+            alike[machines[column], packages(runs[column])].append(float(values[column]))
+        low, high = max(((min(some), max(some)) for some in alike.values()), key=lambda ends: ends[1] - ends[0])
+        if series.judge(low, high) is not Verdict.SAME:
+            sha = project.trend[position].sha
+            found.append(Finding(Kind.UNSTABLE, series_track(series), sha, None, sha, series.id, low, high))
+    return found
+
+
+def _track(
+    project: Project,
+    history: _History,
+    kept: list[Finding],
+    packages: Callable[[str], object],
+    names: Mapping[int, str],
+) -> Track:
+    """`kept` are the findings from before `history` begins, and `names` describe the machines."""
+    series, positions, values, _, machines = history
+    if not len(values):
+        return Track()
+    split = MachineLines(series, zip(positions.tolist(), machines.tolist(), values.tolist(), strict=True))
+    versions, levels = defaultdict[object, dict[int, Finding]](dict), {}
+    for machine, line in split.lines.items():
+        changes = changes_of(series, [project.trend[position].sha for position in line], line.values())
+        for change in with_undoing(kept + changes, series):
+            versions[change.kind, change.commit, change.after, verdict_on(series, change)][machine] = change
+        levels[machine] = changes[-1].after if changes else next(iter(line.values()))
+    found = [_joined(project, by_machine, split, names) for by_machine in versions.values()]
+    found += _disagreements(project, history, packages)
+    found.sort(key=lambda finding: project.positions[finding.commit])
+    # A machine that has not run since the last change has yet to show whether it shares that.
+    last = project.positions[found[-1].commit] if found else 0
+    settled = [[machine, level] for machine, level in levels.items() if max(split.own[machine]) >= last]
+    return Track(tuple(with_instability(found, project.positions)), settled)
+
+
+def _joined(
+    project: Project, by_machine: Mapping[int, Finding], split: MachineLines, names: Mapping[int, str]
+) -> Finding:
+    """Makes one finding of the same change on several machines' lines. It is undone when it is on all of them."""
+    change = min(by_machine.values(), key=lambda finding: len(span(finding, project.positions)))
+    undoing = [finding.undone_by for finding in by_machine.values() if finding.undone_by]
+    undone_by = max(undoing, key=project.positions.__getitem__) if len(undoing) == len(by_machine) else None
+    position = project.positions[change.commit]
+    witnesses = {m for m, own in split.own.items() if next(iter(own)) <= position <= next(reversed(own))}
+    is_general = witnesses <= by_machine.keys()
+    label = "" if is_general else " and ".join(sorted(names[machine] for machine in witnesses & by_machine.keys()))
+    return dataclasses.replace(change, undone_by=undone_by, label=label)
+
+
+def unstable(tracks: Mapping[str, Track]) -> list[Finding]:
+    """For each exact series that has differed between two runs of a commit, the last time that it did."""
+    found = {f.track: f for track in tracks.values() for f in track.findings if f.kind is Kind.UNSTABLE}
+    return sorted(found.values(), key=lambda finding: finding.series or 0)

@@ -1,0 +1,217 @@
+"""Follows the benchmarks themselves: which have started to fail, and which are no longer there."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from perfboard.analysis.benchmarks import Benchmarks
+from perfboard.analysis.findings.new_runs import News
+from perfboard.analysis.findings.replay import replay
+from perfboard.analysis.project import Project
+from perfboard.results import Status
+from perfboard.results.alerts import Finding, Kind
+from perfboard.results.run import CONFIGURED_SUITES, SHARD, is_partial, shard_of
+from perfboard.store import Track
+
+# A run that does not say where it looked may have been of a few benchmarks. Its silence counts only when repeated.
+ABSENCES_WITHOUT_SCOPE = 3
+PRESUMED = "the runs that lack it do not say whether they looked for it"
+
+Scope = Sequence[str] | None
+
+
+def follow_presence(project: Project, old: Mapping[str, Track], news: News | None) -> Iterator[tuple[str, Track]]:
+    """Yields a track for each variant that has news."""
+    return replay(project, old, news, "benchmarks", functools.partial(_Attendance, project))
+
+
+def is_refuted(finding: Finding) -> bool:
+    """A benchmark that was only presumed gone, and is back, was most likely just left out."""
+    return finding.kind is Kind.MISSING and finding.reason == PRESUMED and finding.undone_by is not None
+
+
+def covers(now: Scope, then: Scope) -> bool:
+    """Whether a run of scope `now` would find all that one of scope `then` did.
+
+    A wider path is not enough: pytest collects a file that it is given even if it would pass it over in a folder.
+    """
+    if now is None or then is None:
+        return now is then
+    if any(entry.startswith("-") and entry not in then for entry in now):
+        return False
+    paths = {entry for entry in then if not entry.startswith("-") and entry != CONFIGURED_SUITES}
+    return paths <= set(now) or (CONFIGURED_SUITES in now and CONFIGURED_SUITES in then)
+
+
+def _joint_scope(scope: Scope, shards: Collection[tuple[int, int] | None]) -> Scope:
+    """A shard vouches for nothing until all the others of its commit are there, and then for the whole."""
+    if scope is None or (own := shard_of(scope)) is None:
+        return scope
+    is_complete = all((number, own[1]) in shards for number in range(1, own[1] + 1))
+    return [entry for entry in scope if not entry.startswith(SHARD)] if is_complete else []
+
+
+def _is_inside(name: str, container: str) -> bool:
+    return container in (name, ".") or name.startswith((f"{container}::", f"{container}/"))
+
+
+class _Commit:
+    """A commit's runs, pooled. On each machine the latest outcome holds, and a skip takes nothing away from it."""
+
+    def __init__(self, project: Project, names: Benchmarks, runs: Sequence[Any]) -> None:
+        self.ok, self.skipped = set[int](), set[int]()
+        self.seen = defaultdict[str, set[int]](set)  # by machine and scope, in JSON
+        self.failing = defaultdict[int, dict[int, str]](dict)  # by machine, as are the next two
+        self.ok_on, self.present_on = defaultdict[int, set[int]](set), defaultdict[int, set[int]](set)
+        shards = {shard_of(run.scope) for run in runs if not is_partial(run.scope)}
+        for run in runs:
+            fine, others = project.store.outcomes(run.number)
+            ok = {names.number[number] for number in fine}
+            failed = self.failing[run.machine]
+            present = ok | {names.number[other[0]] for other in others}
+            for number in list(failed):
+                if number in ok or any(_is_inside(names.name[inner], names.name[number]) for inner in ok):
+                    del failed[number]
+            for number, status, reason in others:
+                if status is Status.FAILED:
+                    failed[names.number[number]] = reason
+                else:
+                    self.skipped.add(names.number[number])
+            self.ok |= ok
+            self.ok_on[run.machine] |= ok
+            self.present_on[run.machine] |= present
+            if (scope := _joint_scope(run.scope, shards)) != []:
+                self.seen[json.dumps([run.machine, scope])] |= present
+        self.failed = {number: reason for failed in self.failing.values() for number, reason in failed.items()}
+        self.present = self.ok | self.skipped | self.failed.keys()
+
+    def has_recovered(self, number: int, machine: int, names: Benchmarks) -> bool:
+        if machine not in self.failing or number in self.failing[machine]:
+            return False
+        # A module that did not import has no result of its own once it does.
+        inside = (inner for inner in self.present_on[machine] if _is_inside(names.name[inner], names.name[number]))
+        return number in self.ok_on[machine] or any(inner != number for inner in inside)
+
+
+@dataclass
+class _Attendance:
+    """What is known of the benchmarks after some commit."""
+
+    project: Project
+    variant: str
+    previous: str | None = None
+    expected: dict[str, set[int]] = field(default_factory=dict)  # by machine and scope
+    last_ok: dict[int, str] = field(default_factory=dict)
+    last_seen: dict[int, str] = field(default_factory=dict)  # only where that is not `last_ok`
+    absent_at: dict[int, list[str]] = field(default_factory=dict)
+    open: dict[int, dict[Kind, int]] = field(default_factory=dict)  # indices into `findings`
+    findings: list[Finding] = field(default_factory=list)
+    failing_on: dict[int, set[int]] = field(default_factory=dict)  # the machines on which it has not passed since
+
+    def summary(self) -> dict[str, Any]:
+        by_commit = defaultdict[str, list[int]](list)
+        for number, sha in self.last_ok.items():
+            by_commit[sha].append(number)
+        return {
+            "previous": self.previous,
+            "expected": {stream: sorted(numbers) for stream, numbers in self.expected.items()},
+            "last_ok": dict(by_commit),
+            "last_seen": list(self.last_seen.items()),
+            "absent_at": copy.deepcopy(list(self.absent_at.items())),
+            "open": [[number, kind, index] for number, kinds in self.open.items() for kind, index in kinds.items()],
+            "findings": len(self.findings),
+            "failing_on": [[number, sorted(machines)] for number, machines in self.failing_on.items()],
+        }
+
+    def restore(self, summary: dict[str, Any], findings: Sequence[Finding]) -> None:
+        self.previous = summary["previous"]
+        self.expected = {stream: set(numbers) for stream, numbers in summary["expected"].items()}
+        self.last_ok = {number: sha for sha, numbers in summary["last_ok"].items() for number in numbers}
+        self.last_seen = dict(summary["last_seen"])
+        self.absent_at = copy.deepcopy(dict(summary["absent_at"]))
+        self.findings = list(findings[: summary["findings"]])
+        self.failing_on = {number: set(machines) for number, machines in summary["failing_on"]}
+        for number, kind, index in summary["open"]:
+            self.open.setdefault(number, {})[Kind(kind)] = index
+            self.findings[index] = dataclasses.replace(self.findings[index], undone_by=None)
+
+    def take(self, sha: str, runs: Sequence[Any]) -> None:
+        """Moves on by one commit: closes the findings that it ends, and opens those that it begins."""
+        names, variant = self.project.benchmarks, self.variant
+        commit = _Commit(self.project, names, runs)
+
+        def report(kind: Kind, number: int, at: str, since: str | None, reason: str = "") -> None:
+            if kind not in self.open.get(number, {}) and not names.is_retired(number):
+                self.open.setdefault(number, {})[kind] = len(self.findings)
+                track, name = f"benchmark/{number}/{variant}", names.name[number]
+                self.findings.append(Finding(kind, track, at, since, at, label=name, variant=variant, reason=reason))
+
+        gone = self._gone(sha, commit, names)
+        for number in list(self.open):
+            if number in commit.present:
+                self._close(number, Kind.MISSING, sha)
+        for machine, failed in commit.failing.items():
+            for number in failed:
+                self.failing_on.setdefault(number, set()).add(machine)
+        for number, machines in list(self.failing_on.items()):
+            machines -= {machine for machine in machines if commit.has_recovered(number, machine, names)}
+            if number in gone or not machines:
+                del self.failing_on[number]
+                self._close(number, Kind.FAILING, sha)
+        for number, reason in commit.failed.items():
+            report(Kind.FAILING, number, sha, self.last_ok.get(number, self.previous), reason)
+        for number, (first_absence, is_certain) in sorted(gone.items()):
+            if number in self.last_ok:  # one that never ran had no history to lose, and may be a module
+                since = self.last_seen.get(number, self.last_ok[number])
+                report(Kind.MISSING, number, first_absence, since, "" if is_certain else PRESUMED)
+        for stream, numbers in commit.seen.items():
+            self.expected.setdefault(stream, set()).update(numbers)
+        passed = commit.ok - commit.failed.keys()
+        self.last_ok |= dict.fromkeys(passed, sha)
+        self.last_seen = {number: at for number, at in self.last_seen.items() if number not in passed}
+        self.last_seen |= dict.fromkeys(commit.present - passed, sha)
+        self.previous = sha
+
+    def _close(self, number: int, kind: Kind, sha: str) -> None:
+        if (index := self.open.get(number, {}).pop(kind, None)) is not None:
+            self.findings[index] = dataclasses.replace(self.findings[index], undone_by=sha)
+            if not self.open[number]:
+                del self.open[number]
+
+    def _gone(self, sha: str, commit: _Commit, names: Benchmarks) -> dict[int, tuple[str, bool]]:
+        """Those that this commit's runs should have found: since when each is absent, and whether that is certain."""
+        self.absent_at = {number: at for number, at in self.absent_at.items() if number not in commit.present}
+        certain, likely = set[int](), set[int]()
+        for machine, scope in map(json.loads, commit.seen):
+            for stream, numbers in self.expected.items():
+                then_machine, then_scope = json.loads(stream)
+                if machine == then_machine and covers(scope, then_scope):
+                    absent = numbers - commit.present
+                    if scope is not None:
+                        certain |= absent
+                    elif 2 * len(absent) <= len(numbers):
+                        likely |= absent
+        # A module that failed or was skipped as a whole stands for its benchmarks, whose names may not show the module.
+        modules = [names.name[number] for number in commit.present - commit.ok if number not in self.last_ok]
+        modules = [name for name in modules if "[" not in name]
+        may_hold_any = any(name.endswith(".py") for name in modules)
+
+        def is_excused(name: str) -> bool:
+            return (may_hold_any and "::" not in name) or any(_is_inside(name, module) for module in modules)
+
+        gone = {}
+        for number in certain | likely:
+            if not is_excused(names.name[number]):
+                self.absent_at.setdefault(number, []).append(sha)
+                if number in certain or len(self.absent_at[number]) >= ABSENCES_WITHOUT_SCOPE:
+                    gone[number] = self.absent_at.pop(number)[0], number in certain
+        for numbers in self.expected.values():
+            numbers.difference_update(gone)
+        return gone

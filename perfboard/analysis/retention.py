@@ -1,0 +1,40 @@
+"""Which of a project's runs no longer need their samples and artifacts."""
+
+from collections import defaultdict
+from datetime import datetime
+
+from perfboard.analysis.alerts.updating import foreseen_alerts
+from perfboard.analysis.project import Project
+
+
+def old_runs(project: Project, before: datetime) -> tuple[list[int], list[int]]:
+    """The numbers of the runs that started before then: those that can be pruned, and those that are still needed."""
+    old = project.runs[project.runs["started"] < before]
+    if old.empty:
+        return [], []
+    is_needed = old["commit"].isin(_commits_of_alerts(project) | _baselines(project))
+    return old["number"][~is_needed].tolist(), old["number"][is_needed].tolist()
+
+
+def _commits_of_alerts(project: Project) -> set[str]:
+    """Both sides of each change in an alert that is not closed, and its culprit's neighbour, which `why` shows."""
+    unclosed = [alert for alert in foreseen_alerts(project) if not alert.state.is_closed]
+    changes = {(alert.since, alert.commit, alert.until) for alert in unclosed}
+    changes |= {(found.since, found.commit, found.until) for alert in unclosed for found in alert.findings}
+    culprits = {project.positions.get(commit, 0) for _, commit, _ in changes} - {0}
+    return {sha for change in changes for sha in change if sha} | {project.trend[at - 1].sha for at in culprits}
+
+
+def _baselines(project: Project) -> set[str]:
+    """Each branch's last commit; and on the trend line, the last at which each benchmark worked on each machine."""
+    runs = project.clean_runs.dropna(subset="branch")
+    runs = runs.assign(date=[project.commits[sha].date for sha in runs["commit"]]).sort_values("date", kind="stable")
+    found = set(runs[runs["branch"] != project.branch].groupby(["branch", "variant"])["commit"].last().tolist())
+    seen = defaultdict[tuple[str, int], set[int]](set)
+    newest_first = project.trend_runs[["number", "commit", "variant", "machine"]].to_numpy()[::-1]
+    for number, sha, variant, machine in newest_first:
+        worked, _ = project.store.outcomes(number)
+        if not seen[variant, machine].issuperset(worked):
+            seen[variant, machine].update(worked)
+            found.add(sha)
+    return found

@@ -1,0 +1,137 @@
+"""Series, and what it means when one moves."""
+
+import enum
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from perfboard.policy import Policy
+from perfboard.results import Better
+from perfboard.store import Store
+
+LEAST_CHANGE = 0.05  # a noisy metric that moves by less has stayed the same, unless a threshold says otherwise
+EDITED = "the benchmark was edited"  # the note on a comparison whose sides have different fingerprints
+
+Subject = tuple[str, str, str]  # a benchmark's name, its parameters as JSON, and the variant
+
+
+def module_of(subject: Subject) -> Subject:
+    """A module that does not import, or is skipped, has one result for all its benchmarks."""
+    name, _, variant = subject
+    return name.partition("::")[0], "{}", variant
+
+
+class Verdict(enum.StrEnum):
+    """In the order in which a report lists them."""
+
+    WORSE = "worse"
+    BETTER = "better"
+    CHANGED = "changed"  # it moved, but does not gate
+    NEW = "new"
+    REMOVED = "removed"
+    UNDECIDED = "undecided"
+    SAME = "same"
+
+
+RANKS = {verdict: rank for rank, verdict in enumerate(Verdict)}
+MOVED = Verdict.WORSE, Verdict.BETTER, Verdict.CHANGED
+
+
+@dataclass(frozen=True)
+class Series:
+    id: int
+    benchmark: str
+    params: str
+    version: int
+    metric: str
+    compiler: str
+    target: str
+    variant: str
+    unit: str
+    better: str
+    exact: bool
+    gates: bool
+    threads: int
+    machine: str
+    least_change: float = LEAST_CHANGE  # of a noisy metric, as a fraction
+    tolerance: float = 0.0  # a change of this much or less is none, in the metric's unit
+    relative_tolerance: float = 0.0  # the same, as a fraction
+    detector: str = ""  # of a noisy metric's changes, if the settings name one
+
+    def __hash__(self) -> int:
+        return self.id  # hashing every field takes much of a large comparison's time
+
+    @property
+    def lineage(self) -> tuple[object, ...]:
+        """What it shares with its other versions."""
+        return self.subject, self.metric, self.compiler, self.target, self.unit, self.machine, self.threads
+
+    @property
+    def subject(self) -> Subject:
+        return self.benchmark, self.params, self.variant
+
+    @property
+    def order(self) -> tuple[object, ...]:
+        return self.subject, self.target, self.metric, self.machine, self.threads, self.version
+
+    @property
+    def can_regress(self) -> bool:
+        return self.gates and self.better != Better.NEITHER
+
+    def slack(self, level: float) -> float:
+        """How far from a level the tolerance reaches."""
+        return max(self.tolerance, self.relative_tolerance * abs(level))
+
+    def worst(self, values: Iterable[float]) -> float:
+        return min(values) if self.better == Better.HIGHER else max(values)
+
+    def judge(self, before: float, after: float) -> Verdict:
+        """The meaning of a change that is known to be real."""
+        size, slack = abs(after - before), self.slack(before)
+        if size <= slack or math.isclose(size, slack) or (not self.exact and size < self.least_change * abs(before)):
+            return Verdict.SAME
+        if not self.can_regress:
+            return Verdict.CHANGED
+        return Verdict.BETTER if (after < before) == (self.better == Better.LOWER) else Verdict.WORSE
+
+
+def stored_series(store: Store, project: str, policy: Policy) -> dict[int, Series]:
+    """Returns each series as it is stored, but with its benchmark's name of today and its thresholds."""
+    frame = store.series(project).sort_index().reset_index()
+    names = [str(name) for name in frame.columns]
+    found = {}
+    for row in zip(*(frame[name].tolist() for name in names), strict=True):
+        fields = dict(zip(names, row, strict=True))
+        fields["benchmark"] = policy.current_name(fields["benchmark"])
+        found[fields["id"]] = Series(**fields | policy.limits(fields["benchmark"], fields["metric"]))
+    return found
+
+
+def joined_series(
+    stored: Iterable[Series], params_of: Callable[[Series], str], latest: Callable[[Sequence[Series]], Series]
+) -> dict[int, Series]:
+    """Joins the stored series that continue each other, and returns the result by each stored id.
+
+    They may differ in their benchmark's old name, its parameters, and whether they gate. The whole has the oldest id,
+    the parameters that `params_of` gives, and gates if the part that `latest` chooses does.
+    """
+    groups: dict[tuple[object, ...], list[Series]] = {}
+    for s in stored:
+        where = s.compiler, s.target, s.variant, s.machine, s.threads
+        groups.setdefault(
+            (s.benchmark, params_of(s), s.version, s.metric, s.unit, s.better, s.exact, where), []
+        ).append(s)
+    found: dict[int, Series] = {}
+    for parts in groups.values():
+        whole, params = parts[0], params_of(parts[0])
+        if whole.params != params:
+            whole = replace(whole, params=params)
+        if any(part.gates != whole.gates for part in parts):
+            whole = replace(whole, gates=latest(parts).gates)
+        found |= {part.id: whole for part in parts}
+    return found
+
+
+def result_key(series: Series) -> tuple[object, ...]:
+    """What the series of one result have in common."""
+    return series.subject, series.compiler, series.target

@@ -1,0 +1,105 @@
+"""A run beside the one before it, and the state of the last nightly."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import pandas as pd
+
+from perfboard.analysis.project import Project
+from perfboard.analysis.why.suspects import Suspects, suspects
+from perfboard.errors import PerfboardError
+from perfboard.results import Commit, Status
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A run without its results."""
+
+    id: str
+    number: int
+    started: datetime
+    commit: Commit | None
+    branch: str
+    dirty: bool
+    variant: str
+    machine: int
+    tally: Counter[Status]
+    problem: str  # why its commit could not be measured
+    is_partial: bool  # it left benchmarks out, as one does that confirms or bisects
+
+
+def entries(project: Project, rows: pd.DataFrame) -> list[Entry]:
+    """`rows` are some of `project.runs`."""
+    records: list[Any] = list(rows.itertuples())
+    tallies = project.store.run_log().tallies([row.number for row in records])
+    return [
+        Entry(
+            id=row.run,
+            number=row.number,
+            started=row.started,
+            commit=project.commits.get(row.commit),
+            branch="" if pd.isna(row.branch) else row.branch,
+            dirty=bool(row.dirty),
+            variant=row.variant,
+            machine=row.machine,
+            tally=tallies[row.number],
+            problem=row.problem,
+            is_partial=row.scope == [] and not row.problem,
+        )
+        for row in records
+    ]
+
+
+def find_run(project: Project, name: str) -> Entry:
+    """By its id, or the start of it."""
+    ids = project.runs["run"]
+    rows = project.runs[ids == name]
+    if rows.empty and name and len(ids):
+        rows = project.runs[ids.str.startswith(name)]
+    if len(rows) != 1:
+        raise PerfboardError(f"{'Several runs start with' if len(rows) else 'There is no run'} {name[:80]!r}.")
+    return entries(project, rows)[0]
+
+
+def last_nightly(project: Project) -> list[Entry]:
+    """The runs of the tracked branch's newest commit: the latest of each machine, variant and scope.
+
+    Those that measured a few benchmarks again, to confirm or to bisect, count only if there is no other.
+    """
+    runs, newest = project.runs, project.trend[-1]
+    broken = runs[(runs["problem"] != "") & (runs["branch"] == project.branch) & runs["commit"].notna()]
+    past = {commit.sha for commit in project.between(project.first_parents[0].sha, newest.sha)} | {*project.positions}
+    later = [sha for sha in broken["commit"] if sha not in past and project.commits[sha].date >= newest.date]
+    if later:  # what does not build is not on the trend line
+        return entries(project, broken[broken["commit"] == later[-1]][-1:])
+    rows = project.trend_runs[project.trend_runs["position"] == len(project.trend) - 1]
+    whole = rows[rows["paired"].isna() & (rows["scope"].map(str) != "[]")]
+    rows = whole if len(whole) else rows
+    kinds = rows[["machine", "variant"]].assign(scope=rows["scope"].map(str))
+    built = set(zip(rows["machine"], rows["variant"], strict=True))
+    unbuilt = entries(
+        project, broken[broken["commit"] == newest.sha].drop_duplicates(["machine", "variant"], keep="last")
+    )
+    latest = entries(project, rows[~kinds.duplicated(keep="last")])
+    return latest + [run for run in unbuilt if (run.machine, run.variant) not in built]
+
+
+def run_before(project: Project, run: Entry) -> str | None:
+    """The id of the latest earlier run that built; as far as there is one, of the same variant, scope and machine."""
+    runs = project.runs
+    place = int((runs["number"] == run.number).argmax())
+    own, earlier = runs.iloc[place], runs.iloc[:place]
+    earlier = earlier[earlier["problem"] == ""]
+    is_partial = own["scope"] == []
+    for column in ("variant", "machine") if is_partial else ("variant", "scope", "machine"):
+        wanted = own[column]
+        is_alike = [value == wanted for value in earlier[column].tolist()]
+        earlier = earlier[is_alike] if any(is_alike) else earlier
+    return str(earlier["run"].iloc[-1]) if len(earlier) else None
+
+
+def environment_changes(project: Project, run: Entry) -> Suspects:
+    before = run_before(project, run)
+    return suspects(project.store, [(before, run.id)] if before else [])

@@ -1,0 +1,1 @@
+"""The `perfboard` command. `main` starts it, and `commands` has a module for each subcommand."""

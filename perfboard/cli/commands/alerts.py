@@ -1,0 +1,135 @@
+"""The command that lists, shows and triages alerts."""
+
+from __future__ import annotations
+
+import enum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from perfboard.cli.options import Db, Format, OutputFormat, ProjectName
+from perfboard.cli.output import console, print_json, say
+from perfboard.cli.stores import open_project
+from perfboard.config import load_config
+from perfboard.errors import MeasurementError, PerfboardError
+from perfboard.results.alerts import Alert, State
+
+if TYPE_CHECKING:
+    from perfboard.analysis.project import Project
+
+
+class Decision(enum.StrEnum):
+    OPEN = State.OPEN
+    ACKNOWLEDGED = State.ACKNOWLEDGED
+    ACCEPTED = State.ACCEPTED
+    FALSE_ALARM = State.FALSE_ALARM
+    FIXED = State.FIXED
+
+
+def alerts(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[ALERT]...", help="An alert's number, or its commit.")
+    ] = None,
+    decision: Annotated[Decision | None, typer.Option("--set", help="Put the named alerts in this state.")] = None,
+    note: Annotated[str | None, typer.Option(metavar="TEXT", help="Give them this note.")] = None,
+    link: Annotated[str | None, typer.Option(metavar="URL", help="Give them this link, to an issue or a fix.")] = None,
+    states: Annotated[
+        list[State] | None,
+        typer.Option("--state", metavar=f"<{'|'.join(State)}>", help="List the alerts in this state; may be repeated."),
+    ] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Also list closed alerts; of a named one, print every diff whole.")
+    ] = False,
+    reanalyse: Annotated[
+        bool, typer.Option("--reanalyse", help="Analyse whole histories anew. Triage is kept.")
+    ] = False,
+    db: Db = None,
+    project: ProjectName = None,
+    output_format: OutputFormat = Format.TEXT,
+) -> None:
+    """List the alerts, show why one was raised, or triage it.
+
+    It lists those that are open or acknowledged, worst first. Listing and showing exit with 1 if a confirmed
+    regression is open, and with 3 if a failure is.
+
+    \b
+    Examples:
+      perfboard alerts
+      perfboard alerts 3
+      perfboard alerts 3 --set accepted --note "the price of exact rounding"
+    """
+    from perfboard.analysis.alerts.triage import exit_status, find_alert, triage
+    from perfboard.analysis.alerts.updating import update_alerts
+    from perfboard.analysis.project import choose_project
+    from perfboard.runner import git
+    from perfboard.store import Store
+
+    deciding = (decision, note, link) != (None, None, None)
+    if deciding and not names:
+        raise PerfboardError("name the alert to triage, as in `perfboard alerts 3 --set accepted`")
+    if states and names:
+        raise PerfboardError("--state chooses which alerts to list; to change one's state, use --set")
+    config = load_config(db=db)
+    with Store(config.db, create=False) as store:
+        update = update_alerts(open_project(store, choose_project(store, project, config.project), config), reanalyse)
+        chosen = update.project
+        named = [find_alert(update.alerts, name, git.resolve(config.root, name)) for name in names or ()]
+        if deciding:
+            state = State(decision) if decision else None
+            numbers = dict.fromkeys(alert.id for alert in named)
+            _print_triaged(chosen, [triage(chosen, number, state, note, link) for number in numbers], output_format)
+            return
+        if named:
+            _show(chosen, named, everything, output_format)
+            raise typer.Exit(exit_status(named))
+        wanted = states or [state for state in State if everything or not state.is_closed]
+        _list(chosen, update.alerts, [alert for alert in update.alerts if alert.state in wanted], output_format)
+    if not chosen.trend:
+        raise MeasurementError(
+            f"no run is on {chosen.branch or 'a branch'} yet; record one with `perfboard run` on a clean checkout"
+        )
+    raise typer.Exit(exit_status(update.alerts))
+
+
+def _list(project: Project, known: list[Alert], listed: list[Alert], output_format: Format) -> None:
+    from perfboard.analysis.findings.exact import unstable
+    from perfboard.report import text
+    from perfboard.report.alerts import documents, terminal, words
+
+    varying = unstable(project.store.alerts(project.name).tracks())
+    if output_format is Format.JSON:
+        print_json(documents.alerts_document(project, known, listed, varying))
+        return
+    terminal.print_alerts(console(), project, listed)
+    for finding in varying:
+        say(f"unstable: {words.instability(project, finding)}")
+    scope = f"{text.plural(len(project.trend), 'measured commit')} of {project.branch or 'the history'}"
+    hints = []
+    if listed:
+        hints.append("`perfboard alerts NUMBER` shows why")
+    if len(listed) < len(known):
+        hints.append("--all lists them all")
+    summary = f"{words.tally(known)}, in {scope}"
+    say(f"{summary} ({'; '.join(hints)})" if hints else summary)
+
+
+def _show(project: Project, named: list[Alert], everything: bool, output_format: Format) -> None:
+    from perfboard.analysis.why.explaining import MAX_BENCHMARKS, explain
+    from perfboard.report.alerts import documents, terminal
+
+    explained = [(a, explain(project, a, len(a.findings) if everything else MAX_BENCHMARKS)) for a in named]
+    if output_format is Format.JSON:
+        print_json({"alerts": [documents.alert_document(project, alert, why) for alert, why in explained]})
+        return
+    for alert, why in explained:
+        terminal.print_alert(console(), project, alert, why, everything)
+
+
+def _print_triaged(project: Project, triaged: list[Alert], output_format: Format) -> None:
+    from perfboard.report.alerts import documents, words
+
+    if output_format is Format.JSON:
+        print_json({"alerts": [documents.alert_document(project, alert) for alert in triaged]})
+        return
+    for alert in triaged:
+        say(f"alert {alert.id} is {words.status(alert)}: {alert.commit[:8]}  {words.title(project, alert)}")

@@ -1,0 +1,137 @@
+"""The command that gates a pull request."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from perfboard.cli import measuring
+from perfboard.cli.options import Db, Server
+from perfboard.cli.output import console, warn
+from perfboard.config import Config, load_config
+from perfboard.errors import PerfboardError
+
+if TYPE_CHECKING:
+    from perfboard.analysis.check.outcome import Check
+
+
+class ReportFormat(enum.StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    MARKDOWN = "markdown"
+    JUNIT = "junit"
+
+
+def check(
+    paths: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[PATH]...", help="Suites, by path or @NAME. Else those configured, else wherever pytest looks."
+        ),
+    ] = None,
+    base: Annotated[
+        str | None, typer.Option(metavar="REF", help="Compare with the merge base of HEAD and this branch or commit.")
+    ] = None,
+    select: measuring.Select = None,
+    accept: Annotated[
+        list[str] | None, typer.Option(metavar="PATTERN", help="Accept these benchmarks' regressions; may be repeated.")
+    ] = None,
+    timeout: measuring.Timeout = None,
+    budget: measuring.Budget = None,
+    compiler: measuring.CompilerName = "",
+    exact_only: Annotated[bool, typer.Option("--exact-only", help="Compare only exact metrics; time nothing.")] = False,
+    own_benchmarks: Annotated[
+        bool, typer.Option("--own-benchmarks", help="Let the base run its own benchmarks, not the head's.")
+    ] = False,
+    setup: Annotated[
+        str | None, typer.Option(metavar="COMMAND", help="Builds each side. Else the setting, else none.")
+    ] = None,
+    base_python: Annotated[
+        str | None, typer.Option(metavar="PATH", help="A Python that has the base installed, in place of building it.")
+    ] = None,
+    base_run: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="With --head-run: compare two run files instead.")
+    ] = None,
+    head_run: Annotated[Path | None, typer.Option(metavar="FILE", help="The head's run file.")] = None,
+    pytest_argument: measuring.PytestArguments = None,
+    json: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the report to this file, as JSON.")
+    ] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="The same, as JUnit XML.")] = None,
+    markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="The same, as Markdown.")] = None,
+    no_comment: Annotated[
+        bool, typer.Option("--no-comment", help="In GitHub Actions, do not comment on the pull request.")
+    ] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Also list what stayed the same.")] = False,
+    db: Db = None,
+    server: Server = None,
+    output_format: Annotated[
+        ReportFormat, typer.Option("--format", help="How to print the result.")
+    ] = ReportFormat.TEXT,
+) -> None:
+    """Fail if the checkout is worse than its merge base.
+
+    It measures both, side by side. Exits with 1 if anything got worse, and with 3 if that cannot be told.
+
+    \b
+    Examples:
+      perfboard check --base origin/main
+      perfboard check --base main --exact-only
+    """
+    from perfboard.cli.progress import progress_bar
+    from perfboard.plugins.suites import paths_of, with_paths
+    from perfboard.report.check import delivery, terminal
+    from perfboard.runner.check.checking import run_check
+    from perfboard.runner.check.surveying import Request
+
+    config = measuring.with_limits(with_paths(load_config(db=db)), timeout, budget)
+    if setup is not None:
+        config = dataclasses.replace(config, setup=setup)
+    if server is not None:
+        config = dataclasses.replace(config, server=server)
+    if base_run or head_run:
+        if not (base_run and head_run) or paths or select or base_python or compiler:
+            raise PerfboardError("give both --base-run and --head-run, and nothing that chooses what to measure")
+        found = _of_run_files(config, base_run, head_run, accept or (), exact_only)
+    elif base is None:
+        raise PerfboardError("say what to compare with, as in `perfboard check --base origin/main`")
+    else:
+        request = Request(
+            ref=base,
+            paths=paths_of(paths or ()),
+            pytest_arguments=measuring.pytest_arguments(select, compiler, pytest_argument),
+            accept=accept or (),
+            exact_only=exact_only,
+            own_benchmarks=own_benchmarks,
+            base_python=base_python,
+            variant=measuring.variant_of(compiler),
+        )
+        with progress_bar() as on_progress:
+            found = run_check(config, request, on_progress=on_progress)
+    try:
+        if output_format is ReportFormat.TEXT:
+            terminal.print_check(console(), found, everything)
+        else:
+            sys.stdout.write(delivery.render(found, output_format))
+    finally:  # a closed pipe must not cost the files
+        for line in delivery.deliver(found, json=json, junit=junit, markdown=markdown, comment=not no_comment):
+            warn(line)
+    raise typer.Exit(found.status)
+
+
+def _of_run_files(config: Config, base_run: Path, head_run: Path, accept: Sequence[str], exact_only: bool) -> Check:
+    from perfboard.analysis.check.conclusion import by_flag, compare_runs
+    from perfboard.results.runfile import read_run
+    from perfboard.runner.check.base_settings import no_looser_than
+    from perfboard.runner.check.merge_base import accepted_between
+
+    base, head = read_run(base_run), read_run(head_run)
+    patterns = accepted_between(config.root, base, head) | by_flag(accept)
+    policy = no_looser_than(config, base.commit.sha if base.commit else None).policy
+    return compare_runs(base, head, patterns, policy, exact_only)

@@ -1,0 +1,99 @@
+"""The command that keeps a history outside the store."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from perfboard.cli.alert_news import notify
+from perfboard.cli.options import Db, Format, OutputFormat
+from perfboard.cli.output import print_json, say, warn
+from perfboard.cli.stores import open_project
+from perfboard.config import Config, load_config
+from perfboard.errors import PerfboardError
+
+if TYPE_CHECKING:
+    from perfboard.sync.exchange import Tally
+    from perfboard.sync.places import Place
+
+REMOTE, BRANCH = "origin", "perfboard-data"
+
+
+def sync(
+    remote: Annotated[str | None, typer.Option(metavar="NAME|URL", help=f"The git remote. Else {REMOTE}.")] = None,
+    branch: Annotated[str | None, typer.Option(metavar="NAME", help=f"Its branch. Else {BRANCH}.")] = None,
+    folder: Annotated[str | None, typer.Option(metavar="FOLDER", help="Use this folder instead of a branch.")] = None,
+    init: Annotated[bool, typer.Option("--init", help="Start a history if there is none.")] = False,
+    notifies: Annotated[
+        bool, typer.Option("--notify", help="Also send new alerts to PERFBOARD_SLACK_URL and PERFBOARD_WEBHOOK_URL.")
+    ] = False,
+    read_only: Annotated[bool, typer.Option("--read-only", help="Receive, but send nothing.")] = False,
+    db: Db = None,
+    output_format: OutputFormat = Format.TEXT,
+) -> None:
+    """Exchange the history with a git branch or a folder.
+
+    That is the runs, the triage and which alerts were sent. An empty store is rebuilt from it. Exits with 3 if a
+    history is expected there and is missing.
+
+    \b
+    Examples:
+      perfboard sync --init
+      perfboard sync --notify
+    """
+    from perfboard.cli import demo
+    from perfboard.store import Store
+    from perfboard.sync.exchange import Exchange
+
+    if read_only and (init or notifies):
+        raise PerfboardError(f"{'--init' if init else '--notify'} has to write, so it cannot go with --read-only")
+    config, deliveries = load_config(db=db), []
+    place = _place(config, remote, branch, folder)
+    with Store(config.db_to_write()) as store:
+        exchange = Exchange(store, place, lambda name: open_project(store, name, config), demo.PROJECT)
+        try:
+            exchange.sync(may_start=init, sends=not read_only)
+            if notifies:  # only now, when the numbers are settled and it is known what other jobs have sent
+                for name in [config.project] if config.project in exchange.projects else exchange.projects:
+                    deliveries += notify(store, name, config)
+            if any(delivery.sent for delivery in deliveries):
+                exchange.sync()
+        finally:
+            for name, problem in exchange.tally.skipped.items():
+                warn(f"warning: skipped {name} in {place.name}: {problem}")
+    if output_format is Format.JSON:
+        notified = [vars(delivery) for delivery in deliveries]
+        print_json({"place": place.name, "store": store.name, **vars(exchange.tally), "notified": notified})
+    else:
+        _print(place, exchange.tally)
+
+
+def _place(config: Config, remote: str | None, branch: str | None, folder: str | None) -> Place:
+    from perfboard.sync.branch import Branch
+    from perfboard.sync.places import Folder
+
+    if "" in (remote, branch, folder):  # as a variable that is not set gives; the default place would be a wrong guess
+        raise PerfboardError("--remote, --branch and --folder cannot be empty")
+    if folder and (remote or branch):
+        raise PerfboardError("give either --folder, or --remote and --branch")
+    if folder:
+        return Folder(Path(folder).expanduser().resolve())
+    if "folder" in config.sync and not (remote or branch):
+        return Folder((config.root / Path(config.sync["folder"]).expanduser()).resolve())
+    return Branch(config.root, remote or config.sync.get("remote", REMOTE), branch or config.sync.get("branch", BRANCH))
+
+
+def _print(place: Place, tally: Tally) -> None:
+    from perfboard.report.text import plural
+
+    lines = [
+        f"{'started a history in' if tally.started else 'synced with'} {place.name}",
+        f"received {plural(tally.runs_received, 'run')} and news of {plural(tally.alerts_received, 'alert')}",
+        f"sent {plural(tally.runs_sent, 'run')} and news of {plural(tally.alerts_sent, 'alert')}",
+    ]
+    if tally.runs_kept:
+        lines.append(f"not sent: {plural(tally.runs_kept, 'run')} with local edits")
+    lines += ["alert {from} of {project} is now alert {to}".format_map(entry) for entry in tally.renumbered]
+    say("\n".join(lines))

@@ -1,0 +1,78 @@
+"""The demo: a scratch git repository whose commits change a small model, each really measured."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from perfboard.cli.demo.story import STORY
+from perfboard.config import load_config
+from perfboard.errors import MeasurementError, PerfboardError
+from perfboard.results import Status
+from perfboard.results.run import Run
+from perfboard.runner.journal import Progress
+from perfboard.runner.measure import run_suites
+
+PROJECT = "perfboard-demo"
+_TEMPLATE = Path(__file__).parent / "project"
+
+
+def measure(folder: Path, on_progress: Callable[[Progress], None]) -> Iterator[Run]:
+    """Makes the repository anew in `folder`, and measures each commit as it is made."""
+    for number in commits(folder):
+
+        def overall(now: Progress, number: int = number) -> None:
+            on_progress(Progress(number * now.total + now.done, len(STORY) * now.total, now.benchmark))
+
+        run, _ = run_suites(load_config(folder), on_progress=overall)
+        for result in run.having(Status.FAILED):
+            raise MeasurementError(f"{result.benchmark} failed: {result.reason}")
+        yield run
+
+
+def commits(folder: Path) -> Iterator[int]:
+    if folder.exists():
+        if any(folder.iterdir()) and not _is_ours(folder):
+            raise PerfboardError(f"{folder} is in the way of the demo; move it")
+        shutil.rmtree(folder)
+    shutil.copytree(_TEMPLATE, folder, ignore=shutil.ignore_patterns("__pycache__"), copy_function=shutil.copyfile)
+    today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+    _git(folder, today, "init")
+    _git(folder, today, "symbolic-ref", "HEAD", "refs/heads/main")
+    for number, step in enumerate(STORY):
+        for name, old, new in step.edits:
+            path = folder / name
+            text = path.read_text() if path.exists() else ""
+            assert old in text, (name, old)
+            path.write_text(text.replace(old, new, 1))
+        # Python trusts cached bytecode while a file's size and second of change stay the same.
+        for cache in folder.glob("**/__pycache__"):
+            shutil.rmtree(cache)
+        date = today - timedelta(days=len(STORY) - number)
+        _git(folder, date, "add", "--", *(path.name for path in folder.iterdir() if path.is_file()))
+        _git(folder, date, "commit", "-m", step.subject)
+        yield number
+
+
+def _is_ours(folder: Path) -> bool:
+    return (folder / "pyproject.toml").is_file() and load_config(folder).project == PROJECT
+
+
+def _git(folder: Path, date: datetime, *arguments: str) -> None:
+    """Apart from the user's own settings, which could sign commits, run hooks or point at another repository."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    environment |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+    for role in "AUTHOR", "COMMITTER":
+        environment |= {
+            f"GIT_{role}_NAME": "perfboard demo",
+            f"GIT_{role}_EMAIL": "",
+            f"GIT_{role}_DATE": date.isoformat(),
+        }
+    try:
+        subprocess.run(["git", *arguments], cwd=folder, env=environment, check=True, capture_output=True, text=True)
+    except FileNotFoundError:
+        raise PerfboardError("the demo needs git, which is not on the PATH") from None
+    except subprocess.CalledProcessError as error:
+        raise PerfboardError(f"git {arguments[0]} failed in {folder}: {error.stderr.strip()}") from None

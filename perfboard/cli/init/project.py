@@ -1,0 +1,164 @@
+"""What a project's files say about it: its benchmarks, its branch, its Python and how it is installed."""
+
+import contextlib
+import re
+import shlex
+import sys
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from perfboard.cli.init.files import TextFile
+from perfboard.config import SETTINGS_FILE
+from perfboard.errors import PerfboardError
+from perfboard.runner.git import git
+from perfboard.runner.history import tip_of
+from perfboard.runner.sides.benchmark_files import benchmark_modules
+
+_OLDEST_MINOR = 11  # of the Python 3 that perfboard needs
+_BENCHMARK_FOLDER = re.compile(r"bench(es|marks?|marking)?|perf(ormance)?", re.IGNORECASE)
+_BENCHMARK_MODULES = "bench*.py", "*_bench*.py", "perf_*.py"
+_FOR_TESTS = re.compile(r"bench(es|marks?|marking)?|perf(ormance)?|tests?|testing", re.IGNORECASE)
+_NATIVE_BACKENDS = "maturin", "mesonpy", "scikit_build_core"
+_PIP = "python -m pip install"
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    top: Path  # of its git repository
+    pyproject: dict[str, Any]
+
+    @classmethod
+    def at(cls, root: Path) -> "Project":
+        top = git(root, "rev-parse", "--show-toplevel")
+        if top is None:
+            raise PerfboardError(f"{root} is not in a git repository; go to the project's folder, or run `git init`")
+        return cls(root, Path(top).resolve(), tomllib.loads(TextFile.read(root / SETTINGS_FILE).text or ""))
+
+    @property
+    def folder(self) -> str:
+        """Its place in the repository; empty at the top."""
+        return "/".join(self.root.relative_to(self.top).parts)
+
+    def setting(self, *keys: str) -> Any:
+        """A value of pyproject.toml, or None."""
+        value: Any = self.pyproject
+        for key in keys:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
+
+    def text_of(self, name: str) -> str:
+        with contextlib.suppress(PerfboardError):
+            return TextFile.read(self.root / name).text or ""
+        return ""
+
+
+def find_suites(project: Project) -> list[str]:
+    """The folders that hold benchmarks. A module stands for itself in the root, or if pytest would pass it over."""
+    root = project.root
+    collected = set(benchmark_modules(root, root))
+    suites = {_suite_of(module.relative_to(root)) for module in collected if module != root / "conftest.py"}
+    for module in set(benchmark_modules(root, root, _BENCHMARK_MODULES)) - collected:
+        if re.search(rb"\bdef test", module.read_bytes()):
+            suites.add(module.relative_to(root))
+    outermost = [suite for suite in suites if suites.isdisjoint(suite.parents)]
+    return sorted(suite.as_posix() for suite in outermost if not _is_foreign(root, suite))
+
+
+def _suite_of(module: Path) -> Path:
+    folders = module.parents[:-1]
+    named = [folder for folder in folders if _BENCHMARK_FOLDER.fullmatch(folder.name)]
+    if named:
+        return named[-1]
+    return folders[0] if folders else module
+
+
+def _is_foreign(root: Path, suite: Path) -> bool:
+    """In a submodule or another project, or ignored by git and so not there in CI."""
+    folders = (suite, *suite.parents[:-1])
+    is_nested = any((root / folder / mark).exists() for folder in folders for mark in (".git", SETTINGS_FILE))
+    return is_nested or git(root, "check-ignore", "--", suite.as_posix()) is not None
+
+
+def find_branch(project: Project) -> str | None:
+    """origin's default branch, else main or master, else the one that is checked out."""
+    if default := git(project.root, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD"):
+        return default.removeprefix("refs/remotes/origin/")
+    for name in "main", "master":
+        if tip_of(project.root, name):
+            return name
+    return git(project.root, "branch", "--show-current") or None
+
+
+def find_python(project: Project) -> str:
+    """The version in .python-version, else this one, or the oldest that the project supports if that is newer."""
+    pinned = re.search(r"^(?:cpython[-@]?)?3\.(\d+)", project.text_of(".python-version"), re.MULTILINE)
+    if pinned and int(pinned[1]) >= _OLDEST_MINOR:
+        return f"3.{pinned[1]}"
+    oldest = re.search(r"[>~=]=\s*3\.(\d+)", str(project.setting("project", "requires-python")))
+    return f"3.{max(sys.version_info.minor, int(oldest[1]) if oldest else 0)}"
+
+
+def has_native_code(project: Project) -> bool:
+    return bool(
+        str(project.setting("build-system", "build-backend")).startswith(_NATIVE_BACKENDS)
+        or project.setting("tool", "setuptools", "ext-modules")
+        or re.search(r"\b(ext_modules|rust_extensions|cffi_modules)\b", project.text_of("setup.py"))
+    )
+
+
+def install_commands(project: Project) -> list[str]:
+    """Shell commands that install the project and what its tests need into the Python on the PATH."""
+    extras = _for_tests(project.setting("project", "optional-dependencies") or ())
+    groups = _for_tests(project.setting("dependency-groups") or ())
+    if (project.root / "uv.lock").is_file():
+        chosen = [*(f"--extra={extra}" for extra in extras), *(f"--group={group}" for group in groups)]
+        prefix = """UV_PROJECT_ENVIRONMENT="$(python -c 'import sys; print(sys.prefix)')\""""
+        return [f"{_PIP} uv", f"{prefix} {shlex.join(['uv', 'sync', '--frozen', '--inexact', *chosen])}"]
+    if (project.root / "poetry.lock").is_file():  # apart from the project's packages, which would replace its own
+        install = shlex.join(["install", *(f"--extras={extra}" for extra in extras)])
+        return [
+            "python -m venv /tmp/poetry && /tmp/poetry/bin/pip install poetry",
+            f"POETRY_VIRTUALENVS_CREATE=false /tmp/poetry/bin/poetry {install}",
+        ]
+    arguments = []
+    for file in _requirement_files(project):
+        arguments += ["--requirement", file]
+    for group in groups:
+        arguments += ["--group", group]
+    if _is_package(project):
+        arguments += ["--editable", f".[{','.join(extras)}]" if extras else "."]
+    commands = [f"{_PIP} {shlex.join(arguments)}"] if arguments else []
+    return [f"{_PIP} 'pip>=25.1'", *commands] if groups else commands
+
+
+def requires_perfboard(project: Project) -> bool:
+    """Whether its own requirements name perfboard, which pip would then look for in a package index."""
+    tables = [project.setting("project", "dependencies"), project.setting("project", "optional-dependencies")]
+    texts = [*map(str, tables), str(project.setting("dependency-groups")), project.text_of("setup.py")]
+    texts += map(project.text_of, _requirement_files(project))
+    return any(re.search(r"""(^|['"])perfboard(?![\w.-])""", text, re.MULTILINE | re.IGNORECASE) for text in texts)
+
+
+def _is_package(project: Project) -> bool:
+    is_declared = project.setting("project") or project.setting("build-system")
+    return bool(is_declared) or (project.root / "setup.py").is_file()
+
+
+def _for_tests(names: Iterable[str]) -> list[str]:
+    """Of extras or groups, those for tests and benchmarks; else dev, which has more than these need."""
+    names = list(map(str, names))
+    return [name for name in names if _FOR_TESTS.fullmatch(name)] or [name for name in names if name == "dev"]
+
+
+def _requirement_files(project: Project) -> list[str]:
+    purposes = {}  # of each file: test for requirements-test.txt, requirements/test.txt and test/requirements.txt
+    for pattern in "*requirements*.txt", "requirements/*.txt", "*/requirements.txt":
+        for path in sorted(project.root.glob(pattern)):
+            name = path.relative_to(project.root).as_posix()
+            purposes[name] = name.removesuffix(".txt").replace("requirements", "").strip("-_./")
+    wanted = ["", "base", *_for_tests(purposes.values())]
+    return [name for name, purpose in purposes.items() if purpose in wanted]

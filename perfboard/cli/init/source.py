@@ -1,0 +1,91 @@
+"""Where CI can get perfboard from. It is in no package index, so its bare name would fetch a stranger's package."""
+
+import importlib.metadata
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from perfboard.cli.init.project import Project
+from perfboard.errors import PerfboardError
+from perfboard.runner.git import git
+
+_FORMS = "git+URL@COMMIT, the URL of a wheel, or a path in this repository"
+_ARCHIVES = ".whl", ".tar.gz", ".zip"
+_CREDENTIALS = re.compile(r"(?<=^http://)[^/]*@|(?<=^https://)[^/]*@|(?<=://)[^/@]*:[^/]*@")
+_ON_A_HOST = re.compile(r"(https?|ssh|git)://(?!([^/]*@)?(localhost|127\.[\d.]+|\[::1\])[:/])")
+
+
+def given_source(text: str, project: Project) -> str:
+    """What a user has typed, as pip takes it in the project's root."""
+    url = _as_url(text.removeprefix("git+"))
+    if "://" not in url:
+        path = Path(os.path.abspath(os.path.expanduser(text)))
+        if text and (inside := _in_repository(path, project)):
+            return inside
+        if text and path.exists():
+            raise PerfboardError(f"CI will not have {text}, which git does not keep here; give --source {_FORMS}")
+        raise PerfboardError(f"--source takes {_FORMS}, not {text!r}; perfboard is in no package index")
+    if _CREDENTIALS.search(url):  # so it is not repeated
+        raise PerfboardError("--source has a password or token in it, which would be committed; leave that out")
+    if not re.fullmatch(r"(https?|ssh|git|file)://\S+", url):
+        raise PerfboardError(f"--source takes {_FORMS}, not {text!r}")
+    is_plain = re.split("[?#]", url)[0].endswith(_ARCHIVES) or text.startswith("file:")
+    return url if is_plain else f"git+{url}"
+
+
+def own_source(project: Project) -> str | None:
+    """Where this copy was installed from, if another machine can get it there."""
+    origin = _direct_url()
+    url, inner = str(origin.get("url", "")), origin.get("subdirectory", "")
+    commit = origin.get("vcs_info", {}).get("commit_id")
+    if url.startswith("file:"):
+        path = Path(url2pathname(urlsplit(url).path), inner)
+        return _in_repository(path, project) or _of_clone(path, commit or "HEAD")
+    if not _ON_A_HOST.match(url) or "?" in url:  # a query may hold a secret
+        return None
+    return _pinned(url, commit, inner) if commit else _CREDENTIALS.sub("", url)
+
+
+def _direct_url() -> dict[str, Any]:
+    """What the installer has recorded. A source folder on the path may have metadata of its own, without that."""
+    for distribution in importlib.metadata.distributions(name="perfboard"):
+        if text := distribution.read_text("direct_url.json"):
+            return dict(json.loads(text))
+    return {}
+
+
+def _in_repository(path: Path, project: Project) -> str | None:
+    path = path.resolve()
+    if not path.exists() or not path.is_relative_to(project.top):
+        return None
+    if git(project.top, "check-ignore", "--", str(path)) is not None:
+        return None
+    if (path / ".git").exists() and not git(project.top, "ls-files", "--", str(path)):  # a clone, but no submodule
+        return None
+    return f"./{Path(os.path.relpath(path, project.root)).as_posix()}"
+
+
+def _of_clone(folder: Path, revision: str) -> str | None:
+    """The clone's own origin, if that has the commit."""
+    if not git(folder, "ls-files", "--", "perfboard/__init__.py"):
+        return None
+    url = _as_url(git(folder, "remote", "get-url", "origin") or "")
+    commit = git(folder, "rev-parse", "--verify", "--end-of-options", revision)
+    is_pushed = commit and git(folder, "for-each-ref", f"--contains={commit}", "refs/remotes/origin")
+    if not (commit and is_pushed and _ON_A_HOST.match(url)):
+        return None
+    return _pinned(url, commit, (git(folder, "rev-parse", "--show-prefix") or "").rstrip("/"))
+
+
+def _as_url(remote: str) -> str:
+    """pip does not take git's short form, user@host:path."""
+    return re.sub(r"^([\w.-]+@[\w.-]+):/?", r"ssh://\1/", remote)
+
+
+def _pinned(url: str, commit: str, subdirectory: str) -> str:
+    source = f"git+{_CREDENTIALS.sub('', url)}@{commit}"
+    return f"{source}#subdirectory={subdirectory}" if subdirectory else source

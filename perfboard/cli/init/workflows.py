@@ -1,0 +1,138 @@
+"""Fits the files in perfboard/workflows to a project. Those stay valid as they are, so this replaces their lines."""
+
+import json
+import re
+import shlex
+import textwrap
+from dataclasses import dataclass
+from importlib import resources
+
+from perfboard.cli.init.files import load_yaml
+
+GITLAB_PREFIX = ".gitlab/perfboard"
+NO_SOURCE = 'PERFBOARD_SOURCE: ""'
+_INSTALL_PROJECT = "python -m pip install --editable ."
+_INSTALL_PERFBOARD = 'python -m pip install "${PERFBOARD_SOURCE:?set it at the top of this workflow}"'
+_GITLAB_NAME = re.compile(
+    r"(?m)(^|extends: |resource_group: |needs: \[|for the branch )\.?perfboard(-\w+)?(?=:?$|[],])"
+)
+_GITLAB_ARTIFACT = re.compile(r"(?:(?<=paths: \[)|(?<=\.md, )|(?<=junit: ))[\w./-]+")
+_MEASURES = re.compile(r"\bperfboard (run|check) ")
+_CAN_WRITE = re.compile(r': "write"|\$\{?PERFBOARD_PUSH_TOKEN')
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a CI job must know of the project."""
+
+    python: str
+    install: tuple[str, ...]  # shell commands
+    source: str | None
+    is_perfboard_first: bool
+    branch: str | None
+    folder: str  # the project's place in the repository; empty at the top
+
+    @property
+    def suffix(self) -> str:
+        """For the names of files and jobs, which the projects of one repository must not share."""
+        return "-" + re.sub(r"[^\w-]+", "-", self.folder) if self.folder else ""
+
+    @property
+    def commands(self) -> list[str]:
+        if self.is_perfboard_first:
+            return [_INSTALL_PERFBOARD, *self.install]
+        return [*self.install, _INSTALL_PERFBOARD]
+
+
+def for_github(job: Job, shards: int) -> dict[str, str]:
+    """Each file's text, by its path in the repository."""
+    check, comment = _template("github/perfboard-check.yml"), _template("github/perfboard-comment.yml")
+    nightly = _template("github/perfboard-nightly-sharded.yml" if shards > 1 else "github/perfboard-nightly.yml")
+    nightly = nightly.replace("[1, 2, 3, 4]", str(list(range(1, shards + 1))))
+    if job.branch:
+        ref = f"ref: {_quoted(_for_github(job.branch))}"
+        nightly = re.sub(r"(?m)^( +)(?=fetch-depth:)", lambda match: f"{match[1]}{ref}\n{match[1]}", nightly)
+    texts = {"check": check, "comment": comment, "nightly": nightly}
+    return {f".github/workflows/perfboard-{name}{job.suffix}.yml": _fit_github(texts[name], job) for name in texts}
+
+
+def _fit_github(text: str, job: Job) -> str:
+    text = text.replace('python-version: "3.12"', f'python-version: "{job.python}"')
+    if job.folder:
+        text = re.sub(r"(?m)(^name: |workflows: \[|group: )perfboard[ -]\w+", rf"\g<0>{job.suffix}", text)
+        folder = _quoted(_for_github(job.folder))
+        text = text.replace("\njobs:\n", f"\ndefaults:\n  run:\n    working-directory: {folder}\n\njobs:\n")
+    indent = " " * 10
+    script = textwrap.indent(_for_github("\n".join(job.commands)), indent)
+    text = text.replace(f"{indent}{_INSTALL_PROJECT}\n{indent}{_INSTALL_PERFBOARD}", script)
+    return with_source(text, job.source, is_gitlab=False)
+
+
+@dataclass(frozen=True)
+class GitLabFiles:
+    """The texts that set perfboard up on GitLab."""
+
+    path: str  # of `jobs`, in the repository
+    jobs: str
+    first_pipeline: str  # for a .gitlab-ci.yml that has no job of its own
+    schedule_branch: str
+    schedule: str  # that branch's .gitlab-ci.yml
+
+
+def for_gitlab(job: Job) -> GitLabFiles:
+    path, branch = f"{GITLAB_PREFIX}{job.suffix}.gitlab-ci.yml", f"perfboard-nightly{job.suffix}"
+    jobs, first, schedule = (
+        _GITLAB_NAME.sub(rf"\g<0>{job.suffix}", _template(f"gitlab/{name}.gitlab-ci.yml"))
+        for name in ("perfboard", "first", "schedule")
+    )
+    schedule = schedule.replace(f"{GITLAB_PREFIX}.gitlab-ci.yml", path)
+    return GitLabFiles(path, _fit_gitlab(jobs, job), first, branch, schedule)
+
+
+def _fit_gitlab(text: str, job: Job) -> str:
+    def items(*commands: str) -> str:
+        return "".join(f"    - |-\n{textwrap.indent(command, ' ' * 6)}\n" for command in commands)
+
+    text = text.replace("python:3.12", f"python:{job.python}")
+    if job.folder:
+        # Artifacts' paths start at the top of the repository.
+        text = _GITLAB_ARTIFACT.sub(lambda name: _quoted(_for_gitlab(f"{job.folder}/{name[0]}")), text)
+        enter = items(shlex.join(["cd", f"./{job.folder}"]))
+        text = re.sub(r"(?m)^  install.*\n", lambda anchor: anchor[0] + enter, text)
+    if job.branch:
+        text = text.replace("BRANCH: $CI_DEFAULT_BRANCH", f"BRANCH: {_quoted(_for_gitlab(job.branch))}")
+    text = text.replace(f"    - {_INSTALL_PROJECT}\n    - {_INSTALL_PERFBOARD}\n", items(*job.commands))
+    return with_source(text, job.source, is_gitlab=True)
+
+
+def is_unsafe(text: str) -> bool:
+    """Says whether a workflow has a job that measures and can also write, as those of the first release had."""
+    document = load_yaml(text) or {}
+    jobs = document.get("jobs", document)  # GitLab's stand at the top
+    described = map(json.dumps, jobs.values() if isinstance(jobs, dict) else ())
+    return any(_MEASURES.search(job) and _CAN_WRITE.search(job) for job in described)
+
+
+def with_source(text: str, source: str | None, is_gitlab: bool) -> str:
+    escape = _for_gitlab if is_gitlab else _for_github
+    return text.replace(NO_SOURCE, f"PERFBOARD_SOURCE: {_quoted(escape(source or ''))}", 1)
+
+
+def _template(name: str) -> str:
+    text = resources.files("perfboard").joinpath(f"workflows/{name}").read_text(encoding="utf-8")
+    return re.sub(r"(?m)^# `perfboard init` fits.*\n", "", text)
+
+
+def _quoted(text: str) -> str:
+    """YAML reads a JSON string."""
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _for_github(text: str) -> str:
+    """GitHub evaluates what follows `${{` wherever it stands, in quotes too."""
+    return text.replace("${{", "${{ '${{' }}")
+
+
+def _for_gitlab(text: str) -> str:
+    """GitLab expands variables in a variable's value and in an artifact's path."""
+    return text.replace("$", "$$")

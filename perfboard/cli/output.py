@@ -1,0 +1,63 @@
+"""How the commands print: results to standard output, and all else to standard error."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+from perfboard.errors import PerfboardError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+
+_PIPE_WIDTH = 400  # rows stay whole for grep
+
+
+def warn(message: str) -> None:
+    from perfboard.report.escaping import printable
+
+    print(printable(message), file=sys.stderr)
+
+
+def say(text: str) -> None:
+    """At once, so that it keeps its place among the warnings in a log."""
+    from perfboard.report.escaping import printable
+
+    print(printable(text), flush=True)
+
+
+def console() -> Console:
+    from rich.console import Console
+
+    class Output(Console):
+        def on_broken_pipe(self) -> None:
+            raise BrokenPipeError  # rich would exit with 1, which means a regression
+
+    return Output(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else _PIPE_WIDTH)
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2))
+
+
+@contextlib.contextmanager
+def writing(output: Path | None, store_name: str) -> Iterator[TextIO]:
+    """The file, else standard output, in UTF-8."""
+    if output and output.exists() and Path(store_name).exists() and output.samefile(store_name):
+        raise PerfboardError(f"{output} is the store itself; name another file")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", newline="")
+    try:
+        with output.open("w", encoding="utf-8", newline="") if output else contextlib.nullcontext(sys.stdout) as file:
+            yield file
+            file.flush()
+    except BrokenPipeError:  # `| head` has read enough
+        raise
+    except OSError as error:
+        raise PerfboardError(f"{output or 'the output'} cannot be written: {error.strerror}") from None

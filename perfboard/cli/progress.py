@@ -1,0 +1,102 @@
+"""Progress with the time left, on standard error: a bar on a terminal, and a line now and then in a log."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from perfboard.cli.output import warn
+from perfboard.report.escaping import one_line
+from perfboard.runner.journal import Progress
+
+LOG_EVERY = 15.0  # seconds
+_MAX_NAME = 200
+
+Show = Callable[[float, str], None]  # takes the share that is done, and a line of text
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(seconds, 1):.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
+
+
+class Meter:
+    """Estimates the time that a run over commits has left. Without `show`, its lines go to the log."""
+
+    def __init__(
+        self,
+        commits: int,
+        show: Show | None = None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._commits, self._show, self._clock = commits, show, clock
+        self._began = self._logged = self._commit_began = clock()
+        self._done, self._label = 0, ""
+        self._first: tuple[float, int] | None = None  # when this commit's first benchmark started, and after how many
+
+    def start_commit(self, done: int, name: str) -> None:
+        self._done, self._label, self._first = done, f"[{done + 1}/{self._commits}] ", None
+        self._commit_began = self._clock()
+        self._say(0, name, self._per_commit() * (self._commits - done) if done else None, is_due=True)
+
+    def __call__(self, progress: Progress) -> None:
+        now, left = self._clock(), None
+        since, before = self._first = self._first or (now, progress.done)
+        if progress.done > before:  # building, starting and what was resumed say nothing about a benchmark's pace
+            left = (now - since) / (progress.done - before) * (progress.total - progress.done)
+            whole = self._per_commit() if self._done else now - self._commit_began + left
+            left += whole * (self._commits - self._done - 1)
+        elif self._done:
+            left = self._per_commit() * (self._commits - self._done) - (now - self._commit_began)
+        what = f"benchmark {progress.done + 1} of {progress.total}: {progress.benchmark}"
+        self._say(progress.done / max(progress.total, 1), what, left, is_due=now - self._logged >= LOG_EVERY)
+
+    def _per_commit(self) -> float:
+        return (self._commit_began - self._began) / self._done
+
+    def _say(self, share: float, what: str, left: float | None, is_due: bool) -> None:
+        line = self._label + ("" if left is None else f"about {duration(left)} left; ") + one_line(what, _MAX_NAME)
+        if self._show:
+            self._show((self._done + share) / self._commits, line)
+        elif is_due:
+            self._logged = self._clock()
+            warn(line)
+
+
+@contextlib.contextmanager
+def meter(commits: int) -> Iterator[Meter]:
+    with _bar() as show:
+        yield Meter(commits, show)
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[[Progress], None]]:
+    """For work whose steps are too unlike to tell the time left by. A log gets nothing."""
+    with _bar() as show:
+
+        def on_progress(now: Progress) -> None:
+            if show:
+                show(now.done / max(now.total, 1), one_line(now.benchmark, _MAX_NAME))
+
+        yield on_progress
+
+
+@contextlib.contextmanager
+def _bar() -> Iterator[Show | None]:
+    """None unless standard error is a terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import progress as bars
+    from rich.console import Console
+    from rich.table import Column
+
+    columns = bars.BarColumn(24), bars.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
+    # Drawn only when there is news, so as not to compete with what is being timed.
+    with bars.Progress(
+        *columns, console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=sys.stdout.isatty()
+    ) as bar:
+        task = bar.add_task("starting", total=1)
+        yield lambda share, line: bar.update(task, completed=share, description=line, refresh=True)

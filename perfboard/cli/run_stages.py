@@ -1,0 +1,154 @@
+"""The stages of one `perfboard run`, and what it prints."""
+
+import contextlib
+import dataclasses
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from perfboard.analysis.alerts.updating import Update
+from perfboard.analysis.check.bisection import Bisection
+from perfboard.cli.alert_news import print_update, try_update
+from perfboard.cli.measuring import report_step
+from perfboard.cli.options import Format
+from perfboard.cli.output import console, print_json, say, warn
+from perfboard.cli.progress import meter
+from perfboard.config import Config
+from perfboard.errors import MeasurementError
+from perfboard.exit_status import Exit
+from perfboard.report.alerts import documents
+from perfboard.report.bisection import bisection_document, print_bisection
+from perfboard.report.text import with_reason
+from perfboard.results import Status
+from perfboard.results.run import Run
+from perfboard.runner.checkout import read_commit
+from perfboard.runner.journal import Progress
+from perfboard.runner.nightly import follow_up
+from perfboard.runner.nightly.jobs import Executor, locally
+from perfboard.runner.nightly.load import busy_warning
+from perfboard.runner.nightly.measuring import Nightly
+from perfboard.runner.shards import Shard
+from perfboard.runner.task import Task
+
+LISTED_SKIPS = 10  # more for one reason, as for a target that the compiler lacks, share a line
+
+
+class RunStages:
+    """Of each run it keeps only a summary, so that memory does not grow with the range."""
+
+    def __init__(self, task: Task, config: Config, shard: Shard | None, output_format: Format) -> None:
+        self.task, self.config, self.shard, self.is_text = task, config, shard, output_format is Format.TEXT
+        self.runs: list[dict[str, Any]] = []
+        self.benchmarks = set[str]()
+        self.bisections: list[tuple[int, Bisection]] = []
+        self.update: Update | None = None
+        self.changed = set[int]()
+        self.is_stored = self.has_idled = False
+
+    def measure(
+        self, shas: Sequence[str] | None, output: Path | None, again: bool, executor: Executor = locally
+    ) -> None:
+        """None stands for the checkout."""
+        is_timed_here = shas != [] and not self.task.exact_only and not self.task.remote
+        warnings = list(filter(None, [busy_warning()])) if is_timed_here else []
+        with meter(len(shas or [None])) as progress:
+
+            def on_progress(now: Progress) -> None:
+                if warnings:  # only now, so that a mistake in the command is all that it prints
+                    warn(f"warning: {warnings.pop()}")
+                progress(now)
+
+            def on_start(sha: str) -> None:
+                progress.start_commit(next(started), f"{sha[:8]}  {read_commit(self.config.root, sha).subject}")
+
+            started = itertools.count()
+            nightly = Nightly(self.task, self.shard, output, again, on_progress)
+            if shas is None:
+                self._take(*nightly.checkout())
+            elif shas:
+                with contextlib.closing(nightly.commits(shas, executor, on_start)) as runs:
+                    for run, path in runs:
+                        self._take(run, path)
+
+    def _take(self, run: Run, path: Path) -> None:
+        self.runs.append(_summary(run) | {"file": str(path)})
+        self.benchmarks |= {self.config.policy.current_name(result.benchmark) for result in run.results}
+        self.is_stored |= bool(run.results)
+        is_excused = run.problem or (self.shard and run.scope and not run.results)  # more shards than benchmarks
+        self.has_idled |= not run.measured and not is_excused
+        if self.is_text:
+            _print_run(run)
+
+    def refresh(self) -> Update | None:
+        self.update = try_update(self.task.store, self.config.project, self.config)
+        self.changed |= {alert.id for alert in self.update.changed} if self.update else set()
+        return self.update
+
+    def follow_up(self, confirm: bool, bisect: bool, is_nightly: bool) -> None:
+        """Someone who measures local edits or a side branch is not made to wait for the tracked branch's alerts."""
+        update = self.refresh() if self.is_stored or is_nightly else None
+        if update is None:
+            return
+        is_partial = self.shard or self.task.paths or "-k" in self.task.pytest_arguments
+        among = self.benchmarks if is_partial and self.runs else None
+        is_tracked = any(run["commit"] in update.project.positions and not run["dirty"] for run in self.runs)
+        if confirm and not self.task.exact_only and (is_tracked or bisect or not self.runs):
+            follow_up.confirm(self.task, update, among)
+            self.refresh()
+        if bisect:
+            for number, found in follow_up.narrow(self.task, self.refresh, among, report_step):
+                self.bisections.append((number, found))
+                if self.is_text:
+                    print(f"\nalert {number}:")
+                    print_bisection(console(), found)
+
+    def report(self) -> None:
+        update, store = self.update, self.task.store.name
+        if update:
+            update = dataclasses.replace(update, changed=[a for a in update.alerts if a.id in self.changed])
+        only = self.runs[0] if len(self.runs) == 1 else {}
+        if self.is_text:
+            if only:
+                say(f"run file: {only['file']}")
+            if self.is_stored:
+                say(f"stored in {store}")
+            print_update(update)
+            return
+        alerts = [documents.alert_document(update.project, alert) for alert in update.changed] if update else []
+        bisections = [bisection_document(found) | {"alert": number} for number, found in self.bisections]
+        print_json(only | {"runs": self.runs, "store": store, "alerts": alerts, "bisections": bisections})
+
+    def exit(self) -> None:
+        if self.has_idled:
+            raise MeasurementError("nothing was measured: no test that uses `perf` or `benchmark` gave a metric")
+        if any(run["problem"] or run[Status.FAILED] for run in self.runs):
+            raise typer.Exit(Exit.FAILED)
+
+
+def _summary(run: Run) -> dict[str, Any]:
+    listed = {
+        status.value: [{"benchmark": result.benchmark, "reason": result.reason} for result in run.having(status)]
+        for status in (Status.FAILED, Status.SKIPPED)
+    }
+    about = {"run": run.id, "commit": run.commit and run.commit.sha, "dirty": run.dirty, "measured": run.measured}
+    return about | listed | {"problem": run.problem}
+
+
+def _print_run(run: Run) -> None:
+    failed, skipped = run.having(Status.FAILED), run.having(Status.SKIPPED)
+    common = {reason: n for reason, n in Counter(result.reason for result in skipped).items() if n > LISTED_SKIPS}
+    for result in (*failed, *(result for result in skipped if result.reason not in common)):
+        say(f"{result.status}: {with_reason(result.benchmark, result.reason)}")
+    for reason, count in common.items():
+        say(f"skipped: {with_reason(f'{count} benchmarks', reason)}")
+    place = f"at {run.commit.short}" if run.commit else "with no git commit, so outside any history"
+    if run.problem:
+        say(f"skipped the commit {place.removeprefix('at ')}: {run.problem}")
+        return
+    if run.dirty:
+        place += " with local edits or untracked files, so off the trend line"
+    say(f"{run.measured} measured, {len(failed)} failed, {len(skipped)} skipped {place} (run {run.id[:8]})")

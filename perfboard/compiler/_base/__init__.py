@@ -1,1 +1,0 @@
-"""What every stage shares: errors, options, targets, decisions, recording and the kernel cache."""

@@ -1,0 +1,54 @@
+"""Reads x86-64 and AArch64 assembly: the widths of the main loop's tensor accesses."""
+
+import re
+from collections.abc import Iterator
+
+from perfboard.compiler.cpu.emit.module import MAIN_LINE
+from perfboard.compiler.kernel.backend import Widths
+
+COMMENT = re.compile(r"[ \t]*(?:#+ |//|;).*")
+_X86_BYTES = {"byte": 1, "word": 2, "dword": 4, "qword": 8, "xmmword": 16, "ymmword": 32, "zmmword": 64}
+_ARM_BYTES = {"b": 1, "h": 2, "s": 4, "w": 4, "d": 8, "x": 8, "q": 16}
+
+
+def main_loop_widths(assembly: str, arch: str) -> Widths:
+    widths, line = Widths([], []), 0
+    for text in assembly.splitlines():
+        mnemonic, _, operands = COMMENT.sub("", text).strip().replace("\t", " ").partition(" ")
+        if mnemonic == ".loc":
+            line = int(operands.split()[1])
+        elif line == MAIN_LINE and "[" in operands:
+            for is_store, size in (_x86 if arch == "x86_64" else _arm)(mnemonic, operands):
+                (widths.stores if is_store else widths.loads).append(size)
+    return widths
+
+
+def without_directives(assembly: str) -> str:
+    """Leaves instructions, labels and data, which is what a person wants to see in a diff."""
+    noise = re.compile(
+        r"\s*(\.(loc|file|cfi_\w+|p2align|type|size|section|text|intel_syntax|att_syntax)\b|\.L(tmp|func_)|$)"
+    )
+    return "".join(f"{line}\n" for line in COMMENT.sub("", assembly).splitlines() if not noise.match(line))
+
+
+def _x86(mnemonic: str, operands: str) -> Iterator[tuple[bool, int]]:
+    """Constants are addressed from rip, and spills from rsp."""
+    match = re.search(r"(\w+) ptr \[([^]]*)\]", operands)
+    if match and not re.search(r"\b(rip|rsp)\b", match[2]) and not mnemonic.startswith("prefetch"):
+        yield match.start() == 0 and not mnemonic.startswith(("cmp", "test")), _X86_BYTES[match[1]]
+
+
+def _arm(mnemonic: str, operands: str) -> Iterator[tuple[bool, int]]:
+    """A pair, or a list of registers, counts as one access for each."""
+    if not mnemonic.startswith(("ld", "st")) or re.search(r"\[sp\b|:lo12:|@PAGEOFF", operands):
+        return
+    registers = operands[: operands.rindex("[")]
+    if shapes := re.findall(r"v\d+\.(\d*)([bhsd])", registers):
+        one_lane = mnemonic.endswith("r")
+        sizes = [_ARM_BYTES[kind] * (1 if one_lane else int(count or 1)) for count, kind in shapes]
+    elif narrow := re.fullmatch(r"(?:ld|st)u?rs?([bhw])", mnemonic):
+        sizes = [_ARM_BYTES[narrow[1]]]
+    else:
+        sizes = [_ARM_BYTES[kind] for kind in re.findall(r"\b([bhswdxq])(?:\d+|zr)\b", registers)]
+    for size in sizes:
+        yield mnemonic.startswith("st"), size

@@ -1,0 +1,154 @@
+"""A kernel compiled for a CPU."""
+
+import ctypes
+import dataclasses
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import torch
+
+from perfboard.compiler import cache
+from perfboard.compiler.cpu import assembly, jit
+from perfboard.compiler.cpu.emit.module import ENTRY, emit_module, is_parallel
+from perfboard.compiler.cpu.schedule.automatic import autoschedule, threads_for, work
+from perfboard.compiler.cpu.schedule.pointwise import Notes
+from perfboard.compiler.cpu.usage import usage_of
+from perfboard.compiler.cpu.workspace import borrow, workspace_of
+from perfboard.compiler.decisions import Decision
+from perfboard.compiler.graph.types import Layout
+from perfboard.compiler.index.sizes import NO_SIZES, Sizes, evaluate, total
+from perfboard.compiler.kernel.backend import Usage, Widths
+from perfboard.compiler.kernel.nest import Kernel, Part, Scope, rebuffered, tensors_of
+from perfboard.compiler.kernel.printer import nest_text
+from perfboard.compiler.options import Options
+from perfboard.compiler.targets import CpuTarget
+
+
+@dataclass
+class Shared:
+    """What the kernels of one program have in common. A model's layers differ only in the names of their buffers."""
+
+    options: Options
+    schedules: dict[str, tuple[Part, Notes]] = field(default_factory=dict)
+    loaded: dict[str, jit.Loaded] = field(default_factory=dict)
+    locks: dict[str, threading.Lock] = field(default_factory=dict)
+    bitcodes: dict[str, bytes] = field(default_factory=dict)
+    assemblies: dict[str, str] = field(default_factory=dict)
+
+
+class _ScheduledPart:
+    """Its buffers are named {0}, {1} and so on, for `str.format` to put the real names back."""
+
+    def __init__(self, part: Part, target: CpuTarget, shared: Shared) -> None:
+        self.names = [buffer.name for buffer in part.buffers]
+        anonymous = {
+            buffer: dataclasses.replace(buffer, name=f"{{{k}}}", layout=Layout(buffer.layout.strides))
+            for k, buffer in enumerate(part.buffers)
+        }
+        tensors = [anonymous[buffer] for buffer in tensors_of(part)]
+        part = rebuffered(part, lambda buffer, index: (anonymous[buffer], index))
+        self.key = repr(part)
+        if self.key not in shared.schedules:
+            shared.schedules[self.key] = autoschedule(part, target)
+        self.part, self.notes = shared.schedules[self.key]
+        scheduled = {buffer.name: buffer for buffer in self.part.buffers}  # their storage may have changed
+        self.tensors = [scheduled.get(buffer.name, buffer) for buffer in tensors]
+
+
+class CpuCode:
+    def __init__(self, kernel: Kernel, target: CpuTarget, decisions: list[Decision], shared: Shared) -> None:
+        self._target, self._shared, self._symbols, self._count = target, shared, kernel.symbols, len(kernel.buffers)
+        self.is_cached = shared.options.cache
+        self._parts = [_ScheduledPart(part, target, shared) for part in kernel.parts]
+        slots = {buffer: slot for slot, buffer in enumerate(kernel.buffers)}
+        self._slots = [[slots[buffer] for buffer in tensors_of(part)] for part in kernel.parts]
+        self._key = repr([[part.key for part in self._parts], self._slots])
+        for part, scheduled in zip(kernel.parts, self._parts, strict=True):
+            stored = (store.buffer for nest in part.nests for store in nest.stores)
+            subject = ", ".join(dict.fromkeys(buffer.name for buffer in stored if not buffer.is_scratch))
+            for outcome, reason in dict.fromkeys(scheduled.notes):
+                decisions.append(Decision("schedule", subject, outcome, reason.format(*scheduled.names)))
+
+        shared_out = [part for part, own in zip(kernel.parts, self._parts, strict=True) if is_parallel(own.part)]
+        self._work = total(map(work, shared_out)) if jit.openmp() else 0
+        # A user who asks for parallel loops gets them, however little work there is.
+        is_asked = jit.openmp() and any(isinstance(part, Scope) and part.steps for part in shared_out)
+        self._least_threads = 1 << 16 if is_asked else 1
+        self._workspaces = {workspace_of(scheduled.part)[1] for scheduled in self._parts}
+        self._pack = struct.Struct(f"{1 + self._count}Q{len(self._symbols)}q2Q").pack
+        self._loaded: jit.Loaded | None = None
+        self._needs = None if self._symbols else self._resources(NO_SIZES)
+
+    def _resources(self, sizes: Sizes) -> tuple[int, int, list[int]]:
+        threads = max(self._least_threads, threads_for(evaluate(self._work, sizes)))
+        return threads, max(evaluate(size, sizes) for size in self._workspaces), [sizes[s] for s in self._symbols]
+
+    def needs(self, sizes: Sizes) -> tuple[int, int, list[int]]:
+        """The threads that are worth waking, the bytes of each one's workspace, and the values of the symbols."""
+        return self._needs or self._resources(sizes)
+
+    @property
+    def entry(self) -> int:
+        """The address of the loaded code, for as long as this object lives."""
+        return ctypes.cast((self._loaded or self._load()).call, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
+
+    def prepare(self) -> None:
+        self._load()
+
+    def _load(self) -> jit.Loaded:
+        shared = self._shared
+        with shared.locks.setdefault(self._key, threading.Lock()):
+            if self._key not in shared.loaded:
+                shared.loaded[self._key] = jit.load(self._cached("object", self._object_code), ENTRY)
+        self._loaded = shared.loaded[self._key]
+        return self._loaded
+
+    def launch(self, tensors: Sequence[torch.Tensor], sizes: Sizes = NO_SIZES) -> None:
+        threads, room, values = self.needs(sizes)
+        threads = threads if threads == 1 else min(threads, torch.get_num_threads())
+        workspace = borrow(threads * room) if room else None
+        start = 0 if workspace is None else workspace.data_ptr()
+        loaded = self._loaded or self._load()
+        loaded.call(self._pack(threads, *[tensor.data_ptr() for tensor in tensors], *values, start, room))
+
+    def listings(self) -> dict[str, str]:
+        return {
+            "schedule": "".join(nest_text(scheduled.part).format(*scheduled.names) for scheduled in self._parts),
+            "assembly": assembly.without_directives(self._assembly),
+        }
+
+    def widths(self) -> Widths:
+        return assembly.main_loop_widths(self._assembly, self._target.arch)
+
+    def usage(self) -> Usage:
+        return usage_of(self._assembly, self._target.arch)
+
+    @property
+    def llvm_ir(self) -> str:
+        calls = [(own.part, own.tensors, slots) for own, slots in zip(self._parts, self._slots, strict=True)]
+        return emit_module(calls, self._count, self._symbols, self._target)
+
+    @property
+    def _assembly(self) -> str:
+        if self._key not in self._shared.assemblies:
+            self._shared.assemblies[self._key] = self._cached("assembly", self._assembly_code).decode()
+        return self._shared.assemblies[self._key]
+
+    def _cached(self, kind: str, build: Callable[[], bytes]) -> bytes:
+        options = self._shared.options
+        parts = [kind, self._key, repr(self._symbols), repr(self._target), repr(options)]
+        return cache.fetch(parts, build, options.cache)
+
+    def _assembly_code(self) -> bytes:
+        return jit.assembly(self._bitcode(), self._target).encode()
+
+    def _object_code(self) -> bytes:
+        return jit.object_code(self._bitcode(), self._target)
+
+    def _bitcode(self) -> bytes:
+        """Optimised once, for both the listing and the object."""
+        if self._key not in self._shared.bitcodes:
+            self._shared.bitcodes[self._key] = jit.optimised(self.llvm_ir, self._target)
+        return self._shared.bitcodes[self._key]

@@ -1,0 +1,57 @@
+"""Shortcuts for bf16, whose conversions otherwise take longer than most kernels' own arithmetic."""
+
+from llvmlite import ir
+
+from perfboard.compiler.cpu.emit.values import F32, I16, I32, Vec, concatenate
+from perfboard.compiler.graph.types import DType
+from perfboard.compiler.index.expr import Var
+from perfboard.compiler.kernel.body import Apply, Convert, Literal, Load, Lookup, Position, Reduction, Select
+from perfboard.compiler.kernel.nest import Nest
+
+
+def exact_values(nest: Nest) -> set[int]:
+    """The positions of those that are bf16 numbers already, and so need no rounding."""
+    found = set[int]()
+    for at, given in enumerate(nest.body):
+        match given:
+            case Load() | Convert() if given.dtype is DType.bf16:
+                found.add(at)
+            case Literal(constant) if DType.bf16.convert(constant) == constant:
+                found.add(at)
+            case Select(_, args) | Apply("min" | "max" | "neg" | "abs", args) if found.issuperset(args):
+                found.add(at)
+    return found
+
+
+def has_short_nans(nest: Nest) -> bool:
+    """Whether rounding cannot spoil a NaN. Arithmetic passes an operand's on, or makes one whose low half is zero."""
+    return all(load.dtype is DType.bf16 for load in nest.loads)
+
+
+def may_pair(nest: Nest, lane: Var, vector_bytes: int) -> bool:
+    """Whether the lanes can be held even ones first, as `unpaired` gives them, without anything noticing."""
+    if not lane.extent * 2 >= vector_bytes or any(store.buffer.type.dtype is not DType.bf16 for store in nest.stores):
+        return False
+    return not any(
+        isinstance(given, Position | Lookup | Reduction)
+        or (isinstance(given, Select) and lane in given.guard.vars)
+        or (isinstance(given, Load) and given.dtype is not DType.bf16 and lane in given.index.vars)
+        for given in nest.body
+    )
+
+
+def unpaired(bits: Vec) -> Vec:
+    """Two neighbours are the halves of a word, so a shift and a mask widen them and no lane has to move."""
+    words = _regrouped(bits, I32, bits.lanes // 2)
+    return concatenate([words << 16, words & -(1 << 16)]).cast("bitcast", F32)
+
+
+def paired(rounded: Vec) -> Vec:
+    """The reverse, from the high halves of these words."""
+    half = rounded.lanes // 2
+    even, odd = (rounded.shuffle(range(k, k + half)) for k in (0, half))
+    return _regrouped(even >> 16 | odd & -(1 << 16), I16, 2 * half)
+
+
+def _regrouped(bits: Vec, element: ir.IntType, lanes: int) -> Vec:
+    return Vec(bits.builder, bits.builder.bitcast(bits.value, ir.VectorType(element, lanes)), signed=False)

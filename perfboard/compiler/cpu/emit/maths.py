@@ -1,0 +1,208 @@
+"""Vectorized exp, log, trigonometric and error functions for f32 and f64, right at zeros, infinities and NaN."""
+
+import math
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+from llvmlite import ir
+
+from perfboard.compiler.cpu.emit import coefficients
+from perfboard.compiler.cpu.emit.values import F32, F64, Vec
+
+_LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
+_HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472")
+
+
+@dataclass(frozen=True)
+class _Format:
+    bits: int
+    mantissa: int
+    bias: int
+    max_angle: float  # above it, three parts of pi/2 no longer give an accurate remainder
+
+    @property
+    def integer(self) -> ir.IntType:
+        return ir.IntType(self.bits)
+
+    def rounded(self, number: float) -> float:
+        return float(struct.unpack("f", struct.pack("f", number))[0]) if self.bits == 32 else number
+
+    def parts(self, number: Fraction, count: int) -> list[float]:
+        """Numbers of this format whose sum is ever closer to `number`."""
+        parts: list[float] = []
+        for _ in range(count):
+            parts.append(self.rounded(float(number - sum(map(Fraction, parts)))))
+        return parts
+
+
+def _format(x: Vec) -> _Format:
+    return _Format(32, 23, 127, 1e5) if x.element == F32 else _Format(64, 52, 1023, 1e9)
+
+
+def _bits(x: Vec) -> Vec:
+    return x.cast("bitcast", _format(x).integer)
+
+
+def _polynomial(x: Vec, table: Mapping[int, Sequence[float]]) -> Vec:
+    first, *rest = table[_format(x).bits]
+    result = x.like(first)
+    for coefficient in rest:
+        result = result.fma(x, coefficient)
+    return result
+
+
+def _clamp(x: Vec, low: float, high: float) -> Vec:
+    x = x.unless(x < low, low)
+    return x.unless(x > high, high)
+
+
+def _reduce(x: Vec, period: Fraction, parts: int, offset: int = 0) -> tuple[Vec, Vec]:
+    """With n the integer nearest to x / period: a number whose low bits are n + offset, and x - n * period."""
+    form = _format(x)
+    # Adding this pushes the fraction out of the mantissa.
+    shift = x.like(1.5 * 2.0**form.mantissa + offset)
+    shifted = x.fma(float(1 / period), shift)
+    n = shifted - shift
+    for part in form.parts(period, parts):
+        x = n.fma(-part, x)
+    return _bits(shifted), x
+
+
+def _exp_parts(x: Vec, offset: int) -> tuple[Vec, Vec]:
+    """With exp(x) = 2^n (1 + m): a number whose low bits are n + offset, and m."""
+    n, r = _reduce(x, _LN2, 2, offset)
+    return n, (r * r).fma(_polynomial(r, coefficients.EXP), r)
+
+
+def _with_exponent(bits: Vec, like: Vec) -> Vec:
+    """The power of two whose exponent field is the low bits."""
+    return (bits << _format(like).mantissa).cast("bitcast", like.element)
+
+
+def _small_exp(x: Vec, less: int = 0) -> Vec:
+    """exp(x) - less, where exp(x) is neither subnormal nor near overflow."""
+    n, m = _exp_parts(x, _format(x).bias)
+    power = _with_exponent(n, x)
+    return power.fma(m, power - less if less else power)
+
+
+def _large_exp(x: Vec, plus: int) -> Vec:
+    """exp(x) + plus, where a tiny exp(x) is lost in the sum. It overflows where it should."""
+    form = _format(x)
+    n, m = _exp_parts(_clamp(x, -60, (form.bias + 2) * math.log(2)), form.bias - 1)
+    return m.fma(2, 2).fma(_with_exponent(n, x), plus)
+
+
+def exp(x: Vec) -> Vec:
+    """2^n comes as two factors, so that results overflow and turn subnormal as they should."""
+    form = _format(x)
+    # At the low end both are zero. Masked scores land there, and an underflow would cost many cycles on some CPUs.
+    low, high = -2 * form.bias, form.bias + 2
+    n, m = _exp_parts(_clamp(x, low * math.log(2), high * math.log(2)), 2 * form.bias)
+    first = _with_exponent(n >> 1, x)
+    second = _bits(_with_exponent(n, x)) - _bits(first)
+    return first.fma(m, first) * second.cast("bitcast", x.element)
+
+
+def expm1(x: Vec) -> Vec:
+    return _small_exp(_clamp(x, -40, 40), less=1).unless(x > 40, _large_exp(x, -1)).intrinsic("copysign", x)
+
+
+def tanh(x: Vec) -> Vec:
+    size = x.intrinsic("fabs")
+    t = _small_exp(size.unless(size > 20, 20) * 2, less=1)
+    return (t / (t + 2)).intrinsic("copysign", x)
+
+
+def sigmoid(x: Vec) -> Vec:
+    return x.like(1) / _large_exp(-x, 1)
+
+
+def _log_parts(x: Vec) -> tuple[Vec, Vec, Vec]:
+    """k, f and a small c, with log(x) = k log(2) + f + c."""
+    form = _format(x)
+    subnormal = x < 2.0 ** (1 - form.bias)
+    normal = x.unless(subnormal, x * 2.0**form.mantissa)
+    # x = 2^k (1 + f), with 1 + f between sqrt(1/2) and sqrt(2)
+    k = (_bits(normal) - _bits(x.like(math.sqrt(0.5)))) >> form.mantissa
+    f = (_bits(normal) - (k << form.mantissa)).cast("bitcast", x.element) - 1
+    exponent = k.unless(subnormal, k - form.mantissa).cast("trunc", ir.IntType(32)).cast("sitofp", x.element)
+    # log(1 + f) = 2 atanh(s), and 2 s = f - s f
+    s = f / (f + 2)
+    z = s * s
+    return exponent, f, s * z.fma(_polynomial(z, coefficients.LOG), -f)
+
+
+def _with_log_edges(x: Vec, result: Vec) -> Vec:
+    return result.unless(~(x < math.inf), x).unless(x < 0, math.nan).unless(x.compare("==", 0), -math.inf)
+
+
+def log(x: Vec) -> Vec:
+    k, f, c = _log_parts(x)
+    high, low = _format(x).parts(_LN2, 2)
+    return _with_log_edges(x, k.fma(high, k.fma(low, c) + f))
+
+
+def log2(x: Vec) -> Vec:
+    """Exact on powers of two, whose floors people rely on."""
+    k, f, c = _log_parts(x)
+    high, low = _format(x).parts(1 / _LN2, 2)
+    return _with_log_edges(x, k + f.fma(high, f.fma(low, c * high)))
+
+
+def log10(x: Vec) -> Vec:
+    """Exact on powers of ten, which takes more precision than the type has."""
+    if x.element != F32:
+        return x.intrinsic("log10")
+    return (log(x.cast("fpext", F64)) * math.log10(math.e)).cast("fptrunc", F32)
+
+
+def log1p(x: Vec) -> Vec:
+    u = x + 1
+    lost = (x - (u - 1)) / u
+    return (log(u) + lost.unless(lost.compare("!=", lost), 0)).unless(x.compare("==", 0), x)
+
+
+def _sine(x: Vec, quarter_turns: int, fallback: str) -> Vec:
+    n, r = _reduce(x, _HALF_PI, 3, quarter_turns)
+    z = r * r
+    sine = (r * z).fma(_polynomial(z, coefficients.SIN), r)
+    result = sine.unless((n & 1).compare("!=", 0), z.fma(_polynomial(z, coefficients.COS), 1))
+    result = result.unless((n & 2).compare("!=", 0), -result)
+
+    # Huge angles are rare, and go to the C library lane by lane.
+    builder, huge = x.builder, x.intrinsic("fabs") > _format(x).max_angle
+    usual = builder.block
+    with builder.if_then(huge.any(), likely=False):
+        exact, rare = result.unless(huge, x.intrinsic(fallback)), builder.block
+    joined = builder.phi(x.value.type)
+    joined.add_incoming(result.value, usual)
+    joined.add_incoming(exact.value, rare)
+    return Vec(builder, joined)
+
+
+def sin(x: Vec) -> Vec:
+    return _sine(x, 0, "sin").unless(x.compare("==", 0), x)
+
+
+def cos(x: Vec) -> Vec:
+    return _sine(x, 1, "cos")
+
+
+def erf(x: Vec) -> Vec:
+    near = x.fma(_polynomial(x * x, coefficients.ERF), x)
+    size = x.intrinsic("fabs")
+    if x.element == F32:  # half the work, but f64 would need a very long polynomial
+        root = _polynomial(size.unless(size > 4, 4) - 1, coefficients.ERFC_ROOT)
+        far = (-(root * root)).fma(root * root, 1)
+    else:
+        held = _clamp(size, 1, 6)
+        far = (-_small_exp(-(held * held))).fma(_polynomial(x.like(1) / held - 0.5, coefficients.ERFC), 1)
+    return near.unless(size > 1, far.intrinsic("copysign", x))
+
+
+MATHS: dict[str, Callable[[Vec], Vec]] = {
+    f.__name__: f for f in (exp, expm1, tanh, sigmoid, log, log2, log10, log1p, sin, cos, erf)
+}

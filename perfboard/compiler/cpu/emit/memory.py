@@ -1,0 +1,193 @@
+"""Vector loads and stores. No byte before a tensor's first element or after its last is ever touched."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+
+from llvmlite import ir
+
+from perfboard.compiler.cpu.emit.indices import Indices
+from perfboard.compiler.cpu.emit.values import I32, I64, Vec, concatenate, declare, stored_type, transpose, type_suffix
+from perfboard.compiler.cpu.hints import LINE_BYTES, write_prefetch
+from perfboard.compiler.cpu.schedule.traffic import alignment
+from perfboard.compiler.index.expr import Expr, Var
+from perfboard.compiler.index.guard import ALWAYS, NEVER, Guard
+from perfboard.compiler.index.sizes import covering, static, typical
+from perfboard.compiler.kernel.body import Buffer, Load, Storage
+from perfboard.compiler.targets import CpuTarget
+
+TRANSPOSED_BYTES = 16  # loading pieces this long spares the slow shuffles that cross them, and splits fewer lines
+MAX_SHUFFLED_STRIDE = 4  # up to here, loading the gaps too beats loading lane by lane
+BY_LINES_FROM = 1 << 20  # bytes of a tensor; a smaller one stays in the second-level cache
+
+
+class Memory:
+    """Each method takes the variable that the lanes run along, and moves elements as `stored_type`."""
+
+    def __init__(self, indices: Indices, pointers: Mapping[Buffer, ir.Value], target: CpuTarget) -> None:
+        self.indices, self.builder, self.pointers, self.target = indices, indices.builder, pointers, target
+
+    def load(self, buffer: Buffer, index: Expr, guard: Guard, lane: Var) -> Vec:
+        element, stride = stored_type(buffer.type.dtype), index.stride(lane)
+        if guard == NEVER:
+            return Vec.full(self.builder, element, _count(lane), 0)
+        if not (index.vars | guard.vars).isdisjoint(self.indices.varying):
+            return self._gather(buffer, index, guard, lane)
+        if stride == 0:
+            pointer = self._pointer(buffer, index)
+            if guard != ALWAYS:  # if no lane wants the element, the tensor's first stands in for it
+                is_uniform = lane not in guard.vars
+                wanted = self.indices.holds(guard.conditions) if is_uniform else self.indices.mask(guard, lane).any()
+                pointer = self.builder.select(wanted, pointer, self.pointers[buffer])
+            return Vec.splat(self.builder, self.builder.load(pointer, typ=element, align=1), _count(lane))
+        if isinstance(stride, int) and stride < 0:
+            backwards = {lane: -Expr.of(lane) + (_count(lane) - 1)}
+            loaded = self.load(buffer, index.substitute(backwards), guard.substitute(backwards), lane)
+            return loaded.shuffle(reversed(range(_count(lane))))
+        if stride == 1 and guard == ALWAYS and (shift := self._shift(buffer, index - Expr.of(lane), _count(lane))):
+            return self._load_lines(buffer, index - Expr.of(lane), shift, _count(lane))
+        if isinstance(stride, int) and stride <= MAX_SHUFFLED_STRIDE and guard == ALWAYS:
+            return self._load_span(buffer, index - Expr.of(lane) * stride, stride, _count(lane))
+        if stride == 1 and self._should_mask(buffer, guard, lane, is_store=False):
+            zeros = Vec.full(self.builder, element, _count(lane), 0)
+            pointer, mask = self._pointer(buffer, index - Expr.of(lane)), self.indices.mask(guard, lane)
+            name = f"llvm.masked.load.{type_suffix(zeros.value.type)}.p0"
+            return zeros.call(name, pointer, I32(1), mask.value, zeros.value)
+        halves = (self.load(buffer, index.substitute(at), guard.substitute(at), half) for at, half, _ in _halves(lane))
+        return concatenate(list(halves))
+
+    def _gather(self, buffer: Buffer, index: Expr, guard: Guard, lane: Var) -> Vec:
+        """Lane by lane, which most CPUs do no slower than their gather instructions."""
+        builder, element = self.builder, stored_type(buffer.type.dtype)
+        offsets = self.indices.vector(index, lane, I64)
+        if guard != ALWAYS:
+            offsets = offsets.like(0).unless(self.indices.mask(guard, lane), offsets)
+        result = ir.Constant(ir.VectorType(element, offsets.lanes), None)
+        for k in map(I32, range(offsets.lanes)):
+            pointer = builder.gep(
+                self.pointers[buffer], [builder.extract_element(offsets.value, k)], source_etype=element
+            )
+            result = builder.insert_element(result, builder.load(pointer, typ=element, align=1), k)
+        return Vec(builder, result)
+
+    def _load_span(self, buffer: Buffer, first: Expr, stride: int, lanes: int) -> Vec:
+        """Covers the lanes with whole vectors, the last drawn back so that it ends on the last lane."""
+        vector, last = ir.VectorType(stored_type(buffer.type.dtype), lanes), (lanes - 1) * (stride - 1)
+        starts = sorted({*range(0, last, lanes), last})
+        parts = [
+            Vec(self.builder, self.builder.load(self._pointer(buffer, first + s), typ=vector, align=1)) for s in starts
+        ]
+        if stride == 1:
+            return parts[0]
+        moved = (len(starts) - 1) * lanes - last
+        return concatenate(parts).shuffle(k if k < last else k + moved for k in range(0, lanes * stride, stride))
+
+    def _shift(self, buffer: Buffer, first: Expr, lanes: int) -> int:
+        """How many elements into a cache line the lanes always start, if loading whole lines pays; otherwise 0.
+
+        Where a register is as long as a line, every such load would straddle two, which is slow unless they are near.
+        """
+        size = buffer.type.dtype.size
+        per_line = LINE_BYTES // size
+        if self.target.vector_bytes != LINE_BYTES or size < 4 or lanes % per_line:  # narrower lanes shuffle slowly
+            return 0
+        modulus, rest = (first + buffer.layout.offset).congruence
+        is_far = not buffer.is_scratch and typical(buffer.bytes) >= BY_LINES_FROM
+        return rest % per_line if is_far and modulus % per_line == 0 else 0
+
+    def _load_lines(self, buffer: Buffer, first: Expr, shift: int, lanes: int) -> Vec:
+        """Loads the lines that hold the lanes, and shifts them into place. One that may leave the tensor is masked."""
+        lane, lines = Var("in_line", LINE_BYTES // buffer.type.dtype.size), []
+        for start in range(-shift, lanes, _count(lane)):
+            place = Expr.of(lane) + start
+            index = first + place
+            is_inside = index.lo >= 0 and index.hi < buffer.layout.span(buffer.type.shape)
+            guard = ALWAYS if is_inside else Guard.of([place, -place + (lanes - 1)])
+            lines.append(self.load(buffer, index, guard, lane))
+        return concatenate([low.shuffle(range(shift, shift + low.lanes), high) for low, high in pairwise(lines)])
+
+    def load_tile(self, buffer: Buffer, index: Expr, guard: Guard, row: Var, lane: Var) -> list[Vec]:
+        """A vector for each row. Elements that are adjacent across rows are loaded so, and transposed in registers."""
+        stride, side = index.stride(lane), covering(row.extent)
+        scattered = stride is None or (
+            not abs(stride) <= 1 and not (abs(stride) <= MAX_SHUFFLED_STRIDE and guard == ALWAYS)
+        )
+        if not (scattered and index.stride(row) in (1, -1) and side <= _count(lane)):
+            return [self.load(buffer, index.substitute(at), guard.substitute(at), lane) for at in each(row)]
+        if side == _count(row) and side * buffer.type.dtype.size > TRANSPOSED_BYTES:
+            parts = ((index.substitute(at), guard.substitute(at), half) for at, half, _ in _halves(row))
+            return [vector for part in parts for vector in self.load_tile(buffer, *part, lane)]
+        columns = [self.load(buffer, index.substitute(at), guard.substitute(at), row) for at in each(lane)]
+        if side != _count(row):
+            columns = [column.shuffle(k % _count(row) for k in range(side)) for column in columns]
+        return transpose([concatenate(columns[k::side]) for k in range(side)])[: _count(row)]
+
+    def store(self, buffer: Buffer, index: Expr, guard: Guard, lane: Var, value: Vec) -> None:
+        if guard == NEVER:
+            return
+        if _count(lane) > 1 and lane not in index.vars | guard.vars:  # the lanes were reduced, and all hold the result
+            self.store(buffer, index, guard, Var(lane.name, 1), value.shuffle([0]))
+            return
+        adjacent = _count(lane) == 1 or index.stride(lane) == 1
+        if adjacent and guard == ALWAYS:
+            stored = value.value if value.lanes > 1 else self.builder.extract_element(value.value, I32(0))
+            first = index - Expr.of(lane)
+            written = self.builder.store(stored, self._pointer(buffer, first), align=1)
+            aligned = alignment(first, buffer.type.dtype) if buffer.storage is Storage.STREAMED else 1
+            if min(aligned, value.lanes * buffer.type.dtype.size) >= 16:
+                written.align = aligned
+                written.set_metadata("nontemporal", self.builder.module.add_metadata([I32(1)]))
+        elif adjacent and self._should_mask(buffer, guard, lane, is_store=True):
+            pointer, mask = self._pointer(buffer, index - Expr.of(lane)), self.indices.mask(guard, lane)
+            arguments = [value.value, pointer, I32(1), mask.value]
+            name = f"llvm.masked.store.{type_suffix(value.value.type)}.p0"
+            self.builder.call(declare(self.builder.module, name, ir.VoidType(), (a.type for a in arguments)), arguments)
+        else:
+            for at, half, lanes in _halves(lane):
+                self.store(buffer, index.substitute(at), guard.substitute(at), half, value.shuffle(lanes))
+
+    def store_tile(self, buffer: Buffer, index: Expr, guard: Guard, row: Var, lane: Var, rows: Sequence[Vec]) -> None:
+        if _count(row) > 1 and (index.stride(row), index.stride(lane)) == (1, _count(row)):
+            flat = Var("flat", _count(row) * _count(lane))
+            at = {row: Expr.of(flat) % _count(row), lane: Expr.of(flat) // _count(row)}
+            woven = concatenate(rows).shuffle(
+                k % _count(row) * _count(lane) + k // _count(row) for k in range(_count(flat))
+            )
+            self.store(buffer, index.substitute(at), guard.substitute(at), flat, woven)
+        else:
+            for at, value in zip(each(row), rows, strict=True):
+                self.store(buffer, index.substitute(at), guard.substitute(at), lane, value)
+
+    def prefetch(self, load: Load, row: Var, lane: Var) -> None:
+        adjacent, apart = (lane, row) if load.index.stride(lane) == 1 else (row, lane)
+        places = (
+            load.index.substitute(a | b) for a in each(apart) for b in each(adjacent)[:: LINE_BYTES // load.dtype.size]
+        )
+        for index in dict.fromkeys(places):
+            write_prefetch(Load(load.buffer, index, ALWAYS), self.pointers[load.buffer], self.indices)
+
+    def _should_mask(self, buffer: Buffer, guard: Guard, lane: Var, is_store: bool) -> bool:
+        """A mask that is known now can become narrower plain accesses, where the target's masked ones are slow."""
+        size = buffer.type.dtype.size
+        if size * _count(lane) > self.target.masked_bytes:
+            return False  # LLVM 22 would split it, and can turn a half whose mask is all false into a plain load
+        fast = self.target.masks_all or (self.target.masks_word_loads and size >= 4 and not is_store)
+        return not guard.depends_only_on(lane) or (fast and size * _count(lane) >= 16)
+
+    def _pointer(self, buffer: Buffer, index: Expr) -> ir.Value:
+        element = stored_type(buffer.type.dtype)
+        return self.builder.gep(self.pointers[buffer], [self.indices.scalar(index)], source_etype=element)
+
+
+def each(var: Var) -> list[dict[Var, Expr]]:
+    return [{var: Expr.of(k)} for k in range(_count(var))]
+
+
+def _halves(lane: Var) -> list[tuple[dict[Var, Expr], Var, range]]:
+    """For each half of the lanes: the substitution that leads to it, its own variable and its lanes."""
+    middle = 1 << (_count(lane) - 1).bit_length() - 1
+    parts = [(Var(lane.name, len(lanes)), lanes) for lanes in (range(middle), range(middle, _count(lane)))]
+    return [({lane: Expr.of(half) + lanes.start}, half, lanes) for half, lanes in parts]
+
+
+def _count(var: Var) -> int:
+    return static(var.extent)

@@ -1,0 +1,148 @@
+"""The CPU schedule of a contraction: a tile of accumulators in registers, fed from pieces that stay in the cache.
+
+One operand runs along the lanes and is read in panels, one tile wide. The other is broadcast, a row at a time, from a
+block of rows. Either is first copied into scratch if it is scattered, padded or computed. A long sum goes in slabs:
+
+    for each block, slab:  copy the block
+        for each panel:  copy the panel
+            for each tile:  prefetch a share of the next panel, and multiply
+
+The threads share out the pairs of a block and a panel, so each copies a block once however many there are.
+"""
+
+import dataclasses
+
+from perfboard.compiler.cpu.schedule import blocking, operands, prefetch
+from perfboard.compiler.cpu.schedule.pointwise import Notes, put_lanes
+from perfboard.compiler.cpu.schedule.reductions import in_levels
+from perfboard.compiler.index.expr import Var
+from perfboard.compiler.index.sizes import ceil_div, product, typical
+from perfboard.compiler.kernel import schedule
+from perfboard.compiler.kernel.body import dependencies
+from perfboard.compiler.kernel.lanes import Roles, distance, roles
+from perfboard.compiler.kernel.lower import Copy, lower
+from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part
+from perfboard.compiler.targets import CpuTarget
+
+MAX_STEPS = 512
+MAX_DOT_ROWS = 5
+_ONE_ROW = Var("row", 1)
+
+
+def tile_roles(nest: Nest) -> Roles | None:
+    """Like `roles`, but a vector that multiplies a matrix along the lanes counts as a matrix of one row."""
+    if (found := roles(nest)) or nest.contraction is None or not nest.reduced or nest.vars[-1] in nest.reduced:
+        return found
+    used, along = [dependencies(nest.body)[arg] for arg in nest.contraction.args], nest.vars[-1]
+    side = int(along in used[1])
+    own, matrix = [var for var in nest.kept if var not in used[1 - side]], operands.sole_load(nest, side)
+    if along not in own or matrix is None or distance(matrix.index, along) != 1 or not used[side] >= set(nest.vars):
+        return None
+    return Roles([var for var in nest.kept if var not in own], ([_ONE_ROW], own) if side else (own, [_ONE_ROW]))
+
+
+def schedule_contraction(nest: Nest, found: Roles, target: CpuTarget, shares_out: bool, notes: Notes) -> Part:
+    """The nest, lowered. Its copies are left to be scheduled."""
+    assert nest.contraction is not None
+    itemsize, side = nest.contraction.dtype.computed.size, int(nest.vars[-1] in found.own[1])
+    nest = _as_matrices(nest, found, side, target)
+    row, *columns, along = nest.kept[len(found.batch) :]
+    if (
+        isinstance(row.extent, int)
+        and row.extent <= MAX_DOT_ROWS
+        and operands.lie_along_the_sum(nest, target.vector_bytes)
+    ):
+        return _as_dot_products(nest, side, row, target.vector_bytes // itemsize, shares_out, notes)
+    height = typical(row.extent)
+    most_rows, lanes = target.register_tile(itemsize, typical(along.extent))
+    rows = blocking.rows_in_tile(height, most_rows, ceil_div(lanes * itemsize, target.vector_bytes))
+    panels = typical(product(var.extent for var in columns)) * ceil_div(typical(along.extent), lanes)
+    feeding = operands.feeding(nest, side, row, height // rows, panels, lanes)
+    notes.append((f"{rows} x {lanes} accumulators", f"{target.registers} registers hold them and the operands"))
+
+    nest, slabs = blocking.in_slabs(nest, operands.as_stored(nest.reduced, nest, side), feeding.streams, notes)
+    depth = typical(product(var.extent for var in nest.reduced if var not in slabs))
+    tasks = typical(product(var.extent for var in found.batch)) * panels if shares_out else None
+    tiles = blocking.tiles_in_block(height, rows, depth * itemsize, tasks, target)
+    notes.append((f"blocks of {tiles * rows} rows", f"each row has {depth} elements"))
+    nest, tile, row = schedule.split(nest, row, rows)
+    nest, blocks, tile = schedule.split(nest, tile, tiles)
+    nest, vectors, lane = put_lanes(nest, along, lanes, notes)
+    chunks, columns = list[Var](), [*columns, vectors]
+    if slabs:
+        nest, chunks, columns = blocking.in_chunks(nest, columns, tiles * rows * lanes * itemsize)
+    outer, steps = [*found.batch, blocks, *chunks], [var for var in nest.reduced if var not in slabs]
+    nest = schedule.reorder(nest, [*outer, *slabs, *columns, tile, *steps, row, lane])
+    nest = in_levels(schedule.mark(nest, row, LoopKind.UNROLLED), MAX_STEPS, notes)
+
+    several = [var for var in columns if var.extent != 1]
+    if shares_out:
+        nest = _shared_out(nest, outer + several, notes)
+    ahead = several[-1] if feeding.prefetches and several else None
+    nest = prefetch.in_runs(nest) if ahead else nest
+    part: Part = lower(nest, _copies(nest, side, feeding, columns[0], tile, notes))
+    if ahead and (fetching := prefetch.next_panel(nest, side, ahead, tile)):
+        notes.append((f"operand {side} prefetched a panel ahead", "it may have to come from memory"))
+        part = prefetch.inserted(part, nest.reduced[-1], nest.reduced[-1], fetching)
+    return part
+
+
+def _as_dot_products(nest: Nest, side: int, row: Var, width: int, shares_out: bool, notes: Notes) -> Part:
+    """So few rows would not repay transposing the other operand, so the lanes run along the sum."""
+    tasks = [var for var in nest.kept if var != row]
+    nest, _, lane = put_lanes(nest, nest.reduced[-1], 2 * width, notes)
+    nest = in_levels(schedule.mark(schedule.move(nest, row, lane), row, LoopKind.UNROLLED), MAX_STEPS, notes)
+    notes.append((f"{row.extent} dot products at a time", "both operands lie along the sum"))
+    part = lower(_shared_out(nest, tasks, notes) if shares_out else nest)
+    return prefetch.inserted(part, nest.reduced[-2], row, prefetch.further_on(nest, side))
+
+
+def _as_matrices(nest: Nest, found: Roles, side: int, target: CpuTarget) -> Nest:
+    """With the batch's loops, one over the rows, those over the columns, and the reducing ones."""
+    along, rows, first = nest.vars[-1], found.own[1 - side], len(found.batch)
+    columns = [var for var in found.own[side] if var != along]
+    if rows == [_ONE_ROW]:
+        nest = nest.with_loops([Loop(_ONE_ROW), *nest.loops])
+    nest = schedule.reorder(nest, [*found.batch, *rows, *columns, along, *nest.reduced])
+    for _ in rows[1:]:
+        nest = schedule.merge(nest, *nest.vars[first : first + 2])
+    if columns and _lanes_run_on(nest, side, columns[-1], along, target):
+        nest = schedule.merge(nest, columns[-1], along)
+    return nest
+
+
+def _lanes_run_on(nest: Nest, side: int, outer: Var, along: Var, target: CpuTarget) -> bool:
+    """Whether lanes that a line of an image leaves idle can take the start of the next, with only masks in the way."""
+    assert nest.contraction is not None
+    words = all(load.dtype.size >= 4 for load in operands.loads_of(nest, side))
+    if not (isinstance(along.extent, int) and (target.masks_all or (target.masks_word_loads and words))):
+        return False
+    indices = [store.index for store in nest.stores] + [load.index for load in nest.loads]
+    runs_on = all((index.stride(outer), index.stride(along)) in ((0, 0), (along.extent, 1)) for index in indices)
+    lanes = target.register_tile(nest.contraction.dtype.computed.size, typical(outer.extent) * along.extent)[1]
+    return runs_on and along.extent % lanes > 0
+
+
+def _shared_out(nest: Nest, tasks: list[Var], notes: Notes) -> Nest:
+    """The loops over slabs may stand between these, and every thread runs them in full."""
+    if (count := product(var.extent for var in tasks)) == 1:
+        notes.append(("one thread", "there is one task"))
+        return nest
+    notes.append((f"{count} parallel tasks", "each thread takes a run of them"))
+    return nest.with_loops(
+        [dataclasses.replace(loop, kind=LoopKind.PARALLEL) if loop.var in tasks else loop for loop in nest.loops]
+    )
+
+
+def _copies(nest: Nest, side: int, feeding: operands.Feeding, panel: Var, tile: Var, notes: Notes) -> list[Copy]:
+    *steps, row, lane = nest.vars[nest.vars.index(tile) + 1 :]
+    copies, end = [], len(nest.loops)
+    if feeding.copies_block:
+        order = (tile, *steps, row) if feeding.interleaves_block else (tile, row, *steps)
+        copies.append(Copy(1 - side, nest.vars.index(panel), end, order))
+    if feeding.copies_panel:
+        copies.append(Copy(side, nest.vars.index(tile), end, (*operands.as_stored(steps, nest, side), lane)))
+    for copy in copies:
+        unit = "panel" if copy.operand == side else "block"
+        notes.append((f"operand {copy.operand} packed a {unit} at a time", "it is scattered, padded or computed"))
+    return copies

@@ -1,0 +1,130 @@
+"""The CPU schedule of a nest without reductions: lanes, transposing tiles and cache blocks."""
+
+from perfboard.compiler.graph.types import DType
+from perfboard.compiler.index.expr import Expr, Var
+from perfboard.compiler.index.sizes import content, covering, static, typical
+from perfboard.compiler.kernel import schedule
+from perfboard.compiler.kernel.body import Load
+from perfboard.compiler.kernel.nest import LoopKind, Nest
+from perfboard.compiler.kernel.vector import lane_axes
+
+Notes = list[tuple[str, str]]  # each choice, with its reason
+
+REGISTERS_PER_VALUE = 4  # narrow types get a full register, unless that makes the wide ones spill
+CLASHING_BYTES = 2048
+REGISTERS_BY_COST = (40, 4), (200, 2)  # a longer formula would spill, and has enough to overlap by itself
+MAX_TILE_ROWS = 16
+MAX_TILE_COST = 1024  # a tile's rows are unrolled, so a large body gets fewer
+MAX_INTERLEAVE = 4
+
+BLOCK_RUN_BYTES = 4096  # reads this long keep the prefetcher busy
+BLOCK_STEPS = 8
+BLOCK_ABOVE_BYTES = 16 << 10  # less than this stays in the first-level cache anyway
+
+
+def schedule_pointwise(nest: Nest, vector_bytes: int, notes: Notes) -> Nest:
+    return _block(_vectorize(nest, vector_bytes, notes), notes) if nest.loops else nest
+
+
+def put_lanes(nest: Nest, along: Var, width: int, notes: Notes) -> tuple[Nest, Var, Var]:
+    """Splits a vector loop off and puts it innermost. Also returns the loop over the vectors, and the vector loop."""
+    nest, outer, lanes = schedule.split(nest, along, width)
+    rest = along.extent % width
+    tail = "no tail" if not rest else f"the last {rest} are masked" if isinstance(rest, int) else "a tail is masked"
+    notes.append((f"{width} lanes", f"{along} has {along.extent} elements; {tail}"))
+    return schedule.mark(schedule.move(nest, lanes, None), lanes, LoopKind.VECTOR), outer, lanes
+
+
+def clashes(index: Expr, dtype: DType, var: Var) -> bool:
+    """Whether the steps of a loop all fall into the same one or two sets of the first-level cache."""
+    return var in index.vars and content(index.usual_stride(var)) * dtype.size % CLASHING_BYTES == 0
+
+
+def _vectorize(nest: Nest, vector_bytes: int, notes: Notes) -> Nest:
+    loads, stores = lane_axes(nest)
+    narrowest = min((buffer.type.dtype.size for buffer, axis in loads + stores if axis), default=4)
+    widest = max(statement.dtype.computed.size for statement in nest.body)
+    width = min(vector_bytes // narrowest, REGISTERS_PER_VALUE * vector_bytes // widest)
+
+    along, across, rows = nest.vars[-1], None, 1
+    transposed = [(buffer, axis) for buffer, axis in loads if axis is not None and axis != along]
+    if _is_short(nest, narrowest, width):
+        along, across, rows = nest.vars[-2], along, static(along.extent)
+        notes.append((f"lanes along {along}, interleaved on storing", f"{across} has only {rows} elements"))
+    elif transposed:
+        buffer, across = transposed[0]
+        affordable = covering(max(2, MAX_TILE_COST // nest.cost // 2))
+        rows = min(width, *map(covering, (along.extent, across.extent)), MAX_TILE_ROWS, affordable)
+        notes.append((f"{rows} rows transposed in registers", f"{buffer.name} is adjacent along {across}"))
+    elif isinstance(along.extent, int):
+        width = _widened(along.extent, width, widest * width // vector_bytes, nest.cost)
+
+    nest, _, lanes = put_lanes(nest, along, min(width, covering(along.extent)), notes)
+    if across is not None:
+        nest, tiles, row = schedule.split(nest, across, rows)
+        nest = schedule.mark(schedule.move(nest, row, lanes), row, LoopKind.UNROLLED)
+        sources = [load for load in nest.loads if load.index.stride(row) == 1]
+        is_cached = all(store.buffer.is_scratch for store in nest.stores)
+        if sources and (is_cached or any(clashes(load.index, load.dtype, lanes) for load in sources)):
+            nest = schedule.move(nest, tiles, row)  # so that each line of the source is finished at once
+    return nest
+
+
+def _widened(extent: int, width: int, registers: int, cost: int) -> int:
+    """Several registers a value finish a cache line in one step, and give long formulas something to overlap."""
+    most = next((count for limit, count in REGISTERS_BY_COST if cost <= limit), 1)
+    while registers < most and (extent % (2 * width) == 0 or extent >= 8 * width):
+        width, registers = 2 * width, 2 * registers
+    return width
+
+
+def _is_short(nest: Nest, itemsize: int, width: int) -> bool:
+    """Whether the innermost loop fills so little of a register that the next one should have the lanes."""
+    if len(nest.loops) < 2:
+        return False
+    outer, inner = nest.vars[-2:]
+    dense = all((store.index.stride(outer), store.index.stride(inner)) == (inner.extent, 1) for store in nest.stores)
+    return (
+        dense
+        and inner.extent <= min(MAX_INTERLEAVE, width)
+        and inner.extent * itemsize < 16
+        and typical(outer.extent) >= width
+    )
+
+
+def _block(nest: Nest, notes: Notes) -> Nest:
+    """Tiles two loops when a load would take a few bytes from many distant places before it came back for more."""
+    for load in sorted(nest.loads, key=lambda load: -typical(load.buffer.type.numel)):
+        if found := _jump(nest, load):
+            continuing, jumping, run = found
+            nest, _, ahead = schedule.split(
+                nest, continuing, min(typical(continuing.extent), -(-BLOCK_RUN_BYTES // run))
+            )
+            nest, _, steps = schedule.split(nest, jumping, min(typical(jumping.extent), BLOCK_STEPS))
+            notes.append(
+                (
+                    f"cache blocks of {ahead.extent} x {steps.extent}",
+                    f"{load.buffer.name} is read {run} bytes at a time",
+                )
+            )
+            return schedule.move(nest, ahead, steps)
+    return nest
+
+
+def _jump(nest: Nest, load: Load) -> tuple[Var, Var, int] | None:
+    """The loop that continues the load's run of adjacent bytes, the inner one that jumps away, and the run's length."""
+    size = load.dtype.size
+    strides = {
+        loop.var: typical(abs(load.index.usual_stride(loop.var))) * size for loop in nest.loops if loop.var.extent != 1
+    }
+    run, jumping, inside = size, None, size
+    for loop in reversed(nest.loops):
+        stride = strides.get(loop.var, 0)
+        if 0 < stride <= run and jumping is not None and loop.kind is LoopKind.SERIAL:
+            return (loop.var, jumping, run) if inside > BLOCK_ABOVE_BYTES and run < BLOCK_RUN_BYTES else None
+        if 0 < stride <= run:
+            run = max(run, stride * typical(loop.var.extent))
+        elif stride and jumping is None and loop.kind is LoopKind.SERIAL:
+            jumping = loop.var
+        inside *= typical(loop.var.extent) if stride else 1
+    return None

@@ -1,0 +1,66 @@
+"""The CPU schedule of a reduction."""
+
+from perfboard.compiler.cpu.schedule.pointwise import Notes, put_lanes
+from perfboard.compiler.graph.types import Kind
+from perfboard.compiler.index.sizes import covering, fitting, product, typical
+from perfboard.compiler.kernel import schedule
+from perfboard.compiler.kernel.lanes import distance, main_load
+from perfboard.compiler.kernel.nest import LoopKind, Nest
+from perfboard.compiler.targets import CpuTarget
+
+ACCUMULATORS = 4  # registers in flight, which hide the latency of combining
+MAX_COST_IN_FLIGHT = 64
+MAX_STEPS = 64  # of one accumulator of a floating-point sum: its rounding error grows with them
+LONG_RUN = 512
+STRIP_BYTES, STRIP_ROWS = 4096, 8  # a column reduction walks strips this wide, so that it reads long runs
+LEAST_STRIPS = 8
+
+
+def schedule_reduction(nest: Nest, target: CpuTarget, notes: Notes) -> Nest:
+    along, load = nest.vars[-1], main_load(nest)
+    widest = max(statement.dtype.computed.size for statement in nest.body)
+    width = target.vector_bytes // widest
+    registers = max(1, min(ACCUMULATORS // len(nest.reductions), MAX_COST_IN_FLIGHT // nest.cost))
+    lanes = width * (fitting(registers) if load is None or distance(load.index, along) == 1 else 1)
+    while lanes > width and typical(along.extent) < 4 * lanes and along.extent % lanes:
+        lanes //= 2
+    lanes = min(lanes, covering(along.extent))
+
+    if along in nest.reduced:
+        nest = put_lanes(schedule.reorder(nest, nest.reduced), along, lanes, notes)[0]
+        return in_levels(nest, MAX_STEPS, notes)
+
+    reduced = nest.reduced
+    nest, vectors, lane = put_lanes(schedule.reorder(nest, reduced), along, lanes, notes)
+    others = typical(product(var.extent for var in nest.kept if var not in (vectors, lane)))
+    strip = min(
+        STRIP_BYTES // (lanes * widest), typical(vectors.extent) * others // LEAST_STRIPS, typical(vectors.extent)
+    )
+    if strip > 1 and typical(reduced[-1].extent) > 8 * STRIP_ROWS:
+        nest, _, inside = schedule.split(nest, vectors, strip)
+        nest, _, rows = schedule.split(nest, reduced[-1], STRIP_ROWS)
+        nest = schedule.reorder(nest, [inside, rows, lane])
+        notes.append((f"strips of {strip * lanes} results", "the elements of one result lie far apart"))
+    return in_levels(nest, MAX_STEPS, notes)
+
+
+def in_levels(nest: Nest, most: int, notes: Notes) -> Nest:
+    """Sums a long run of floating-point numbers in blocks, and those in blocks again."""
+    if not any(r.function == "add" and r.dtype.kind is Kind.FLOAT for r in nest.reductions.values()):
+        return nest
+    steps, inner, levels = 1, None, 1
+    for loop in reversed(nest.loops):
+        if loop.kind is LoopKind.VECTOR or not loop.reduces:
+            steps, inner = 1, None
+            continue
+        var = loop.var
+        covered = 1  # a symbolic extent may be of any size, and gets levels until they cover a long run
+        while not steps * var.extent <= 2 * most and (isinstance(var.extent, int) or covered < LONG_RUN):
+            covered *= most
+            if inner is None or steps * 4 <= most:
+                nest, var, inner = schedule.split(nest, var, most // steps)
+            nest, steps, inner, levels = schedule.restart(nest, inner), 1, None, levels + 1
+        steps, inner = steps * (var.extent if isinstance(var.extent, int) else most), var
+    if levels > 1:
+        notes.append((f"sums in {levels} levels", "rounding errors grow with the length of a running sum"))
+    return nest

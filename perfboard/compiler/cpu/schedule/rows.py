@@ -1,0 +1,63 @@
+"""The CPU schedule of nests that share their rows: how many rows each of them takes at a time."""
+
+import dataclasses
+
+from perfboard.compiler.cpu.schedule.pointwise import Notes
+from perfboard.compiler.graph.types import Layout, TensorType
+from perfboard.compiler.index.expr import Expr, Var
+from perfboard.compiler.index.sizes import ceil_div, covering, fitting, product, round_up, static, typical
+from perfboard.compiler.kernel import schedule
+from perfboard.compiler.kernel.body import Buffer
+from perfboard.compiler.kernel.lanes import lane_loop, oriented, roles
+from perfboard.compiler.kernel.nest import Loop, Nest, Scope, rebuffered
+
+BLOCK_ELEMENTS = 2048  # short rows go in blocks, which gives their results lanes too
+MAX_BLOCK_ROWS = 32
+SIDE_BY_SIDE_BYTES = 128
+CONTRACTION_ROWS = 72  # that share one copy of the other operand
+LEAST_BLOCKS = 4
+
+
+def with_row_blocks(scope: Scope, notes: Notes) -> Scope:
+    """Each of the scope's nests comes back with its lanes' loop innermost."""
+    heaviest = max(scope.nests, key=lambda nest: (roles(nest) is not None, bool(nest.reduced), typical(nest.points)))
+    lanes, found = lane_loop(heaviest), roles(heaviest)
+    own = [var for var in scope.vars if found and var not in found.batch]
+    rows = typical(product(var.extent for var in scope.vars))
+    if lanes in scope.vars:
+        var, size, reason = lanes, SIDE_BY_SIDE_BYTES // 4, "they lie side by side in memory"
+    elif own:
+        var, reason = own[-1], "a contraction takes them together"
+        blocks = ceil_div(typical(var.extent), CONTRACTION_ROWS)
+        size = round_up(ceil_div(typical(var.extent), blocks), 6)  # whole tiles
+    elif scope.loops:
+        var, reason = scope.vars[-1], "they are short"
+        size = min(BLOCK_ELEMENTS * rows // typical(heaviest.points), MAX_BLOCK_ROWS, rows // LEAST_BLOCKS)
+        size = fitting(size)
+    if (
+        scope.loops
+        and var is not None
+        and (size := min(size, typical(var.extent) if own else covering(var.extent))) > 1
+    ):
+        scope = _sunk(scope, var, size, side_by_side=var == lanes)
+        notes.append((f"{size} rows at a time", reason))
+    return dataclasses.replace(scope, parts=tuple(oriented(part) for part in scope.parts if isinstance(part, Nest)))
+
+
+def _sunk(scope: Scope, var: Var, size: int, side_by_side: bool) -> Scope:
+    """Splits a block of rows off a loop and moves it into each nest. The scratch grows to hold the block."""
+    scope, _, row = schedule.split(scope, var, size)
+
+    def grown(buffer: Buffer, index: Expr) -> tuple[Buffer, Expr]:
+        if buffer not in scope.scratch:
+            return buffer, index
+        length = buffer.type.numel
+        larger = dataclasses.replace(buffer, type=TensorType(buffer.type.dtype, (length * size,)), layout=Layout((1,)))
+        return larger, index * static(row.extent) + Expr.of(row) if side_by_side else index + Expr.of(row) * length
+
+    wider = rebuffered(scope, grown)
+    parts = (
+        dataclasses.replace(part, loops=(Loop(row), *part.loops), domain=part.domain & scope.domain)
+        for part in wider.parts
+    )
+    return Scope(tuple(loop for loop in scope.loops if loop.var != row), tuple(parts), wider.scratch)

@@ -1,0 +1,206 @@
+"""Traces a torch function, and lowers the trace to a graph."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils import _pytree as pytree
+
+from perfboard.compiler.decisions import Decision
+from perfboard.compiler.errors import CompileError, UnsupportedError
+from perfboard.compiler.frontend.dynamic_sizes import Dynamic, declared_types
+from perfboard.compiler.frontend.fx_lower import Lowerer, origin
+from perfboard.compiler.frontend.fx_trace import fx_trace, take_writes
+from perfboard.compiler.frontend.python_state import PythonState
+from perfboard.compiler.frontend.size_one import from_one, joined
+from perfboard.compiler.frontend.source import Trace, plain
+from perfboard.compiler.frontend.symbolic_inputs import SymbolicInputs
+from perfboard.compiler.frontend.symbolic_numbers import FixedNumbers, Numbers
+from perfboard.compiler.gc_pause import collector_paused
+from perfboard.compiler.graph.call_ops import TorchCall
+from perfboard.compiler.graph.graph import Graph, Node, Value
+from perfboard.compiler.graph.inputs import read_shapes
+from perfboard.compiler.graph.symbols import symbols_in
+from perfboard.compiler.graph.types import Layout
+from perfboard.compiler.index.sizes import Sizes
+
+
+class _NoResult:
+    """Stands for None among the results. It is a node without leaves, so the graph needs no output for it."""
+
+
+pytree.register_pytree_node(_NoResult, lambda _: ([], None), lambda leaves, context: None)
+
+
+@dataclass(frozen=True)
+class FunctionSource:
+    function: Callable[..., Any]
+    dynamic: Dynamic | None
+    constants: bool
+    for_gpu: bool = False
+
+    @property
+    def has_symbols(self) -> bool:
+        return bool(self.dynamic)
+
+    def check(self, arguments: Sequence[Any]) -> None:
+        if self.dynamic is not None:
+            tensors = self._tensors(arguments)
+            read_shapes(self._declared(tensors), list(tensors.values()))
+
+    @collector_paused()
+    def trace(self, arguments: Sequence[Any] | None, symbolic: bool) -> Trace:
+        given = arguments or ()
+        if not symbolic:
+            return self._trace(given, None)
+        tensors = self._tensors(given)
+        stand_ins = functools.partial(SymbolicInputs, self._declared(tensors), list(tensors.values()))
+        trace = self._trace(given, inputs := stand_ins(above_one=False))
+        if any(value == symbol.multiple for symbol, value in inputs.fixed.items()):
+            with contextlib.suppress(CompileError):  # the function may work for no other size
+                general = self._trace(given, stand_ins(above_one=True))
+                return joined(general, trace, {symbol.name: value for symbol, value in inputs.fixed.items()}) or trace
+        return trace
+
+    def _trace(self, given: Sequence[Any], inputs: SymbolicInputs | None) -> Trace:
+        tensors = self._tensors(given)
+        states, structures = list[PythonState](), []
+
+        def flat(*stand_ins: torch.Tensor) -> list[torch.Tensor]:
+            states.append(state := PythonState(self.function))
+            result = state.call(_with_tensors(given, stand_ins))
+            results, structure = _flattened(result)
+            structures.append(structure)
+            return [*results, *state.assigned]
+
+        def twice(*stand_ins: torch.Tensor) -> list[torch.Tensor]:
+            PythonState(self.function).require_settled(_with_tensors(given, stand_ins))
+            return []
+
+        examples = functools.partial(_examples, list(tensors.values()))
+        module, strides = fx_trace(flat, inputs.examples if inputs else examples, self.for_gpu)
+        if not (state := states[-1]).is_settled:
+            fx_trace(twice, examples, self.for_gpu)
+        writes, end = take_writes(module.graph), module.graph.output_node()
+        outputs = [*pytree.tree_leaves(end.args), *writes.values()]
+        if not outputs:
+            raise UnsupportedError("the function must return tensors or change an input, and does neither")
+        end.args = (outputs,)
+        module.graph.eliminate_dead_code(_has_effects)
+        if not any(x.is_meta for x in tensors.values()):
+            _require_one_device(module.graph)
+        numbers: Numbers = inputs.numbers if inputs else FixedNumbers({})
+        lowerer = Lowerer(module, numbers, self.constants, self._owned_names())
+        for node, (name, tensor) in zip(module.graph.find_nodes(op="placeholder"), tensors.items(), strict=True):
+            layout = Layout.of(tensor)
+            lowerer.input(node, name, Layout(numbers.shape(node.meta["val"].stride()), layout.offset))
+        lowerer.body(module.graph)
+        for node, eager in zip(outputs, [*strides, *(x.meta["val"].stride() for x in writes.values())], strict=True):
+            lowerer.output(node, eager)
+        names = list(tensors)
+        decisions = [Decision("trace", names[k], "copy back", "the function changes it in place") for k in writes]
+        for symbol, value in inputs.fixed.items() if inputs else ():
+            decisions.append(Decision("trace", symbol.name, f"fixed at {value}", "the trace holds only for this value"))
+        graph = from_one(lowerer.finish()) if inputs else lowerer.finish()
+        if state.reseeds and any(map(_draws, graph.nodes)):
+            raise UnsupportedError("the function seeds torch's random generator, which a program cannot; seed it first")
+        return Trace(
+            graph,
+            tuple(lowerer.captured),
+            structures[-1],
+            state.guards(lowerer.captured),
+            _binder(inputs, given, graph) if inputs else None,
+            tuple(decisions),
+            tuple(writes),
+            tuple(state.assignments),
+        )
+
+    def _tensors(self, arguments: Sequence[Any]) -> dict[str, torch.Tensor]:
+        names = _argument_names(self.function, len(arguments))
+        return {name: x for name, x in zip(names, arguments, strict=True) if isinstance(x, torch.Tensor)}
+
+    def _declared(self, tensors: Mapping[str, torch.Tensor]) -> list[Value]:
+        return [Value(*named) for named in declared_types(self.dynamic or {}, tensors).items()]
+
+    def _owned_names(self) -> dict[torch.Tensor, str]:
+        if not isinstance(self.function, torch.nn.Module):
+            return {}
+        owned = [*self.function.named_parameters(), *self.function.named_buffers()]
+        return {tensor: re.sub(r"\W|^(?=\d)", "_", name) for name, tensor in owned}
+
+
+def _with_tensors(arguments: Sequence[Any], tensors: Sequence[torch.Tensor]) -> list[Any]:
+    rest = iter(tensors)
+    return [next(rest) if isinstance(x, torch.Tensor) else x for x in arguments]
+
+
+def _draws(node: Node) -> bool:
+    op = node.op
+    return isinstance(op, TorchCall) and not op.library and torch.Tag.nondeterministic_seeded in op.target.tags
+
+
+def _flattened(result: object) -> tuple[list[torch.Tensor], pytree.TreeSpec]:
+    leaves, structure = pytree.tree_flatten(pytree.tree_map(lambda x: _NoResult() if x is None else x, result))
+    for leaf in leaves:
+        if not isinstance(leaf, torch.Tensor):
+            raise UnsupportedError(
+                f"the function must return tensors, alone or in tuples, lists and dicts, not {type(leaf).__name__}"
+            )
+    return leaves, structure
+
+
+def _examples(tensors: Sequence[torch.Tensor], device: torch.device | None) -> list[torch.Tensor]:
+    if device is None:
+        return [x.detach() for x in tensors]  # so a tensor that is passed twice stays two inputs
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        return [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device) for x in tensors]
+
+
+def _binder(inputs: SymbolicInputs, traced: Sequence[Any], graph: Graph) -> Callable[[Sequence[Any]], Sizes | None]:
+    def plain_values(arguments: Sequence[Any]) -> list[object]:
+        return [None if isinstance(x, torch.Tensor) else plain(x) for x in arguments]
+
+    fixed, symbols = plain_values(traced), {symbol.name: symbol for symbol in symbols_in(graph)}
+
+    def bind(arguments: Sequence[Any]) -> Sizes | None:
+        if plain_values(arguments) != fixed:
+            return None
+        sizes = inputs.bind([x for x in arguments if isinstance(x, torch.Tensor)])
+        return None if sizes is None else {symbols[s.name]: value for s, value in sizes.items() if s.name in symbols}
+
+    return bind
+
+
+def _has_effects(node: fx.Node) -> bool:
+    """An operator that returns nothing is a check, which not every version of torch knows to keep."""
+    return node.is_impure() or (isinstance(node.target, torch._ops.OpOverload) and not node.target._schema.returns)
+
+
+def _require_one_device(graph: fx.Graph) -> None:
+    """Except for single numbers on the CPU, which torch lets stand beside the tensors of any device."""
+    devices = set[torch.device]()
+    for node in (node for node in graph.nodes if node.users):
+        if isinstance(x := node.meta.get("val"), torch.Tensor) and (x.dim() or not x.is_cpu):
+            devices.add(x.device)
+            if len(devices) > 1 and node.op == "call_function":
+                names = " and ".join(sorted(map(str, devices)))
+                raise UnsupportedError(f"using more than one device ({names}) is not supported", origin(node))
+
+
+def _argument_names(function: Callable[..., Any], count: int) -> list[str]:
+    try:
+        parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
+    except (TypeError, ValueError):
+        return [f"arg{k}" for k in range(count)]
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "arg")
+    return names[:count] + [f"{rest}{k}" for k in range(count - len(names))]

@@ -1,0 +1,55 @@
+"""A graph from the builder or from text, as the source of a program."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from perfboard.compiler.frontend.dynamic_sizes import fits, layout_like
+from perfboard.compiler.frontend.source import Trace
+from perfboard.compiler.graph.graph import Graph, Port
+from perfboard.compiler.graph.inputs import checked_sizes, read_sizes, require_readable_symbols
+from perfboard.compiler.graph.symbols import specialised, symbols_in
+from perfboard.compiler.graph.types import Layout
+from perfboard.compiler.graph.verify import verify
+from perfboard.compiler.index.sizes import Sizes
+
+
+class GraphSource:
+    """A graph's shapes are fixed up to its symbols, but its inputs may come with any strides and alignment."""
+
+    def __init__(self, graph: Graph, constants: bool) -> None:
+        verify(graph)
+        require_readable_symbols(graph)
+        inputs = tuple(dataclasses.replace(port, constant=port.constant and constants) for port in graph.inputs)
+        self._graph, self._symbols = dataclasses.replace(graph, inputs=inputs), symbols_in(graph)
+        self._structure = pytree.tree_structure(0 if len(graph.outputs) == 1 else (0,) * len(graph.outputs))
+
+    @property
+    def has_symbols(self) -> bool:
+        return bool(self._symbols)
+
+    def check(self, arguments: Sequence[Any]) -> None:
+        checked_sizes(self._graph, arguments)
+
+    def trace(self, arguments: Sequence[Any] | None, symbolic: bool) -> Trace:
+        graph = self._graph
+        if arguments is not None:
+            sizes = read_sizes(graph.inputs, arguments)
+            graph = graph if symbolic else specialised(graph, sizes)
+            inputs = (_like(port, x, sizes) for port, x in zip(graph.inputs, arguments, strict=True))
+            graph = dataclasses.replace(graph, inputs=tuple(inputs))
+
+        def bind(tensors: Sequence[torch.Tensor]) -> Sizes:
+            return read_sizes(graph.inputs, tensors) | read_sizes(self._graph.inputs, tensors)
+
+        return Trace(graph, (), self._structure, bind=bind if symbolic or arguments is None else None)
+
+
+def _like(port: Port, tensor: torch.Tensor, sizes: Sizes) -> Port:
+    declared = dataclasses.replace(port, layout=Layout(port.layout.strides, Layout.of(tensor).offset))
+    if symbols_in(port) and fits(declared, tensor, sizes):
+        return declared
+    return dataclasses.replace(port, layout=layout_like(port.value, tensor))

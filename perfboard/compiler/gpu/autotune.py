@@ -1,0 +1,79 @@
+"""Times a kernel in several shapes of block on the GPU at hand, and remembers the fastest."""
+
+import dataclasses
+import functools
+import json
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from perfboard.compiler import cache
+from perfboard.compiler.gpu.emit.source import Source
+from perfboard.compiler.gpu.launch import Extents, Launch, current_stream, empty
+from perfboard.compiler.gpu.schedule.blocks import BY_THE_RULES, Tuning
+from perfboard.compiler.index.sizes import Sizes, evaluate
+
+CANDIDATES = [BY_THE_RULES, *(Tuning(*pair) for pair in [(-1, 0), (1, 0), (0, -1), (0, 1), (-1, -1), (1, 1), (2, 1)])]
+CANDIDATES += [Tuning(realigns=True), Tuning(larger=1, realigns=True)]
+WARM_UP, DURATION = 3, 15  # milliseconds for each
+LEAST_GAIN = 1.02  # less may be noise
+
+
+def tune(
+    write: Callable[[Tuning], Source], load: Callable[[Source], Any], sizes: Sizes, device: int, caches: bool
+) -> Tuning:
+    """The choice holds for every kernel of the same source, on the same model of GPU."""
+    import triton
+
+    usual = write(BY_THE_RULES)
+    kinds = [(buffer.type.dtype, buffer.layout.offset) for buffer in usual.signature.pointers]
+    parts = "autotune", usual.anonymous_text, repr(kinds), torch.cuda.get_device_name(device), triton.__version__
+
+    def measure() -> bytes:
+        return json.dumps(dataclasses.asdict(_fastest(write, load, sizes, device))).encode()
+
+    try:
+        return Tuning(**json.loads(cache.fetch(parts, measure, caches)))
+    except torch.OutOfMemoryError:  # the stand-ins come on top of the real tensors
+        warnings.warn("a kernel keeps the rules' blocks: the GPU has too little free memory to tune it", stacklevel=1)
+        return BY_THE_RULES
+
+
+def _fastest(write: Callable[[Tuning], Source], load: Callable[[Source], Any], sizes: Sizes, device: int) -> Tuning:
+    from triton.errors import TritonError
+    from triton.testing import do_bench
+
+    sources: dict[tuple[str, int], tuple[Tuning, Source]] = {}
+    for tuning in CANDIDATES:
+        source = write(tuning)
+        sources.setdefault((source.text, source.warps), (tuning, source))
+    if len(sources) == 1:
+        return BY_THE_RULES
+
+    place, stream, times = empty((0,), (1,), torch.uint8).device, current_stream(device), {}
+    buffers = _stand_ins(write(BY_THE_RULES), sizes, place)
+    for tuning, source in sources.values():
+        try:
+            loaded = load(source)
+        except (TritonError, RuntimeError):  # it is too large for the GPU, or one of Triton's passes fails on it
+            if tuning == BY_THE_RULES:
+                raise
+            continue
+        extents = Extents.of(source, sizes)
+        tensors = [*buffers, *extents.allocate(place)]
+        launch = Launch(loaded, extents, [(which, 0) for which in range(len(tensors))])
+        call = functools.partial(launch, [tensor.data_ptr() for tensor in tensors], stream)
+        times[tuning] = do_bench(call, WARM_UP, DURATION, return_mode="median")
+    return min(times, key=lambda tuning: times[tuning] * (1 if tuning == BY_THE_RULES else LEAST_GAIN))
+
+
+def _stand_ins(source: Source, sizes: Sizes, device: torch.device) -> list[torch.Tensor]:
+    """Placed as the real buffers are. Zero is a valid index, but a tensor core is quicker on zeros than on data."""
+    tensors, generator = [], torch.Generator(device)  # of its own, to leave the user's random numbers alone
+    for buffer in source.signature.pointers:
+        dtype, offset = buffer.type.dtype, buffer.layout.offset
+        whole = torch.zeros(offset + evaluate(buffer.bytes, sizes) // dtype.size, dtype=dtype.value, device=device)
+        tensors.append((whole.uniform_(0.5, 1, generator=generator) if whole.is_floating_point() else whole)[offset:])
+    return tensors

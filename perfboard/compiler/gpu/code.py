@@ -1,0 +1,137 @@
+"""A kernel compiled for a GPU, which need not be present."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from perfboard.compiler.decisions import Decision
+from perfboard.compiler.errors import UnsupportedError
+from perfboard.compiler.gpu import interpreter, ptx
+from perfboard.compiler.gpu.autotune import tune
+from perfboard.compiler.gpu.emit.script import Site
+from perfboard.compiler.gpu.emit.source import Source, write_source
+from perfboard.compiler.gpu.launch import Extents, load
+from perfboard.compiler.gpu.limits import Demands, excess
+from perfboard.compiler.gpu.schedule.blocks import BY_THE_RULES, VECTOR_BYTES, Tuning
+from perfboard.compiler.gpu.toolchain import Toolchain, aligned, assembly_name, require_triton
+from perfboard.compiler.gpu.usage import Built
+from perfboard.compiler.index.sizes import NO_SIZES, Size, Sizes, constant_part, total
+from perfboard.compiler.kernel.backend import Usage, Widths
+from perfboard.compiler.kernel.body import Load
+from perfboard.compiler.kernel.nest import Kernel, Store
+from perfboard.compiler.targets import GpuTarget
+
+MOST_HALVINGS = 4  # of a block that the GPU cannot hold
+
+
+class GpuCode:
+    """Starts from the kernel that the rules give, and cuts it back if it turns out to exceed the GPU's limits."""
+
+    def __init__(self, kernel: Kernel, target: GpuTarget, decisions: list[Decision], toolchain: Toolchain) -> None:
+        require_triton(target)
+        self._kernel, self._target, self._toolchain = kernel, target, toolchain
+        self._source = self._by_the_rules = write_source(kernel, target)
+        self._cutback: Decision | None = None
+        self._tuned: dict[int, Source] = {}  # by device
+        for part, grid in zip(kernel.parts, self._source.grids, strict=True):
+            stored = (store.buffer for nest in part.nests for store in nest.stores)
+            subject = ", ".join(dict.fromkeys(buffer.name for buffer in stored if not buffer.is_scratch))
+            decisions.append(Decision("schedule", subject, f"{grid.outcome}, warps: {self._source.warps}", grid.reason))
+
+    def prepare(self) -> None:
+        self._fit(lambda source: Demands.of(self._toolchain.compiled(source, self._target).metadata._asdict()))
+
+    def _fit(self, demands_of: Callable[[Source], Demands]) -> None:
+        """Settles on the first source that the GPU can launch.
+
+        Only compiling tells how much shared memory a kernel takes, since Triton decides which loads to prefetch.
+        """
+        reason = None
+        for source in self._ever_smaller():
+            if (over := excess(demands_of(source), self._target)) is None:
+                if reason:
+                    stages = [f"pipeline stages: {source.stages}"] if source.stages else []
+                    outcome = ", ".join([*(grid.outcome for grid in source.grids), f"warps: {source.warps}", *stages])
+                    self._cutback = Decision("schedule", self._kernel.name, f"cut back to {outcome}", reason)
+                self._source = source
+                return
+            reason = reason or f"by the rules {over}"
+        raise UnsupportedError(f"{self._kernel.name} ({', '.join(self._kernel.ops)}) could not be launched: {over}")
+
+    def _ever_smaller(self) -> Iterator[Source]:
+        """Yields the rules' source, then the same with fewer pipeline stages, and then ones with smaller blocks."""
+        yield (source := self._by_the_rules)
+        for stages in reversed(range(1, source.stages or 1)):
+            yield dataclasses.replace(source, stages=stages)
+        for halvings in range(1, MOST_HALVINGS + 1):
+            smaller = write_source(self._kernel, self._target, Tuning(larger=-halvings))
+            yield dataclasses.replace(smaller, stages=smaller.stages and 1)
+
+    def load(self, device: int, source: Source | None = None) -> Any:
+        """Triton's kernel, ready to be launched. The device must be the current one."""
+        return load(self._toolchain.compiled(source or self._source, self._target, device))
+
+    def tuned(self, device: int, sizes: Sizes) -> Source:
+        """The source that is fastest there. Metrics and listings never see it. Nothing can be timed in a capture."""
+        if device not in self._tuned and not torch.cuda.is_current_stream_capturing():
+
+            @functools.cache
+            def write(tuning: Tuning) -> Source:
+                if tuning == BY_THE_RULES:
+                    return self._source
+                return dataclasses.replace(write_source(self._kernel, self._target, tuning), stages=self._source.stages)
+
+            tuning = tune(write, functools.partial(self.load, device), sizes, device, self._toolchain.caches)
+            self._tuned[device] = write(tuning)
+        return self._tuned.get(device, self._source)
+
+    @property
+    def source(self) -> Source:
+        return self._source
+
+    def interpret(self, tensors: Sequence[torch.Tensor], sizes: Sizes = NO_SIZES) -> None:
+        """Runs on CPU tensors that match the kernel's buffers."""
+        source = self._source
+        launch = Extents.of(source, sizes)
+        workspaces = launch.allocate(torch.device("cpu"))
+        written = [buffer in self._kernel.written for buffer in self._kernel.buffers] + [False] * len(workspaces)
+        interpreter.run(source.text, launch.programs, [*tensors, *workspaces], written, launch.values, aligned(source))
+
+    def listings(self) -> dict[str, str]:
+        assembly = ptx.without_debug_info(self._built.assembly)
+        return {"triton": self._source.text, assembly_name(self._target): assembly}
+
+    def widths(self) -> Widths:
+        assembly = self._built.assembly
+        return ptx.access_widths(assembly, self._source.access_lines, dict(_likenesses(self._kernel)))
+
+    def usage(self) -> Usage:
+        return self._built.usage
+
+    def cutback(self) -> Decision | None:
+        """Tells how the kernel departs from the rules to stay within the GPU's limits, if it does."""
+        self.usage()
+        return self._cutback
+
+    @property
+    def workspace_bytes(self) -> Size:
+        return total(count * dtype.size for dtype, count in self._source.signature.workspaces.values())
+
+    @cached_property
+    def _built(self) -> Built:
+        self._fit(lambda source: self._toolchain.built(source, self._target).demands)
+        return self._toolchain.built(self._source, self._target)
+
+
+def _likenesses(kernel: Kernel) -> Iterator[tuple[Site, ptx.Likeness]]:
+    """Accesses are alike if they differ only in their tensors, or by whole vectors."""
+    for number, nest in enumerate(nest for part in kernel.parts for nest in part.nests):
+        accesses: list[Load | Store] = [*nest.loads, *nest.stores]
+        for position, access in enumerate(accesses):
+            dtype, first = access.buffer.type.dtype, access.index.const + access.buffer.layout.offset
+            misalignment = constant_part(first) * dtype.size % VECTOR_BYTES
+            yield (number, position), (isinstance(access, Store), (dtype, access.index.terms, misalignment))

@@ -1,0 +1,130 @@
+"""Writes a contraction with `tl.dot`: each program multiplies a block of rows by a block of columns.
+
+A convolution is an implicit matmul, whose rows, columns and depth are each a run of loops.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+
+from perfboard.compiler.gpu.emit import functions
+from perfboard.compiler.gpu.emit.frames import Frame
+from perfboard.compiler.gpu.emit.script import Script, Value
+from perfboard.compiler.gpu.emit.statements import Statements
+from perfboard.compiler.gpu.schedule.blocks import BlockDim, Grid, Tuning, extent_of
+from perfboard.compiler.gpu.schedule.dots import choose_dot_block
+from perfboard.compiler.graph.types import DType
+from perfboard.compiler.index.expr import Var
+from perfboard.compiler.index.sizes import content, product, typical
+from perfboard.compiler.kernel.body import Literal, Load, Operand, Select
+from perfboard.compiler.kernel.lanes import Roles, distance, roles
+from perfboard.compiler.kernel.nest import Nest
+from perfboard.compiler.targets import GpuTarget
+
+LEAST_DEPTH = 8  # with less, or with fewer results on both sides, most of a tensor core's block would be padding
+LEAST_SIDE = 16
+GROUP = 8
+# Three TF32 passes keep nearly all the bits of f32 operands. AMD's matrix units multiply f32 as it is.
+F32_PRECISION = {"cuda": "tf32x3", "hip": "ieee"}
+
+
+def suits_dot(nest: Nest) -> bool:
+    if (found := roles(nest)) is None or nest.contraction is None:
+        return False
+    is_large = max(typical(extent_of(side)) for side in found.own) >= LEAST_SIDE
+    return (
+        nest.contraction.dtype.computed is DType.f32
+        and is_large
+        and typical(extent_of(nest.reduced)) >= LEAST_DEPTH
+        and nest.domain.touching(nest.reduced).vars.isdisjoint(found.own[0] + found.own[1])
+    )
+
+
+class Dot:
+    def __init__(self, nest: Nest, target: GpuTarget, tuning: Tuning) -> None:
+        found = roles(nest)
+        assert found is not None
+        ((self._at, contraction),) = nest.reductions.items()
+        self._nest, self._target, self._args = nest, target, contraction.args
+        if _stores_along_first(nest, found):
+            found, self._args = Roles(found.batch, found.own[::-1]), self._args[::-1]
+        dtypes = {nest.body[arg].dtype for arg in self._args}
+        self._dtype = dtypes.pop() if len(dtypes) == 1 else DType.f32
+        sides = (typical(extent_of(run)) for run in (found.batch, *found.own, nest.reduced))
+        is_plain = len(nest.reduced) == 1 and len(nest.loads) <= 3 and all(map(self._is_plain, self._args))
+        block = choose_dot_block(*sides, itemsize=self._dtype.size, is_plain=is_plain, target=target, tuning=tuning)
+        self._batch = BlockDim(tuple(found.batch), 1)
+        self._rows, self._columns = (
+            BlockDim(tuple(found.own[0]), block.rows),
+            BlockDim(tuple(found.own[1]), block.columns),
+        )
+        self._depth = BlockDim(tuple(nest.reduced), block.depth)
+        self.warps, self.stages = block.warps, block.stages
+
+    def write(self, script: Script, number: int, warps: int) -> Grid:
+        nest, rows, columns, depth = self._nest, self._rows, self._columns, self._depth
+        frame = Frame(script, 2)
+        batch_start, row_start, column_start = self._starts(frame)
+        frame = frame.along(self._batch, 0, batch_start)
+        left, right = frame.along(rows, 0, row_start), frame.along(columns, 1, column_start)
+        results = left.along(columns, 1, column_start)
+
+        total = script.variable("acc#", f"tl.zeros({results.shape(results.span)}, tl.float32)", results.span)
+        steps = script.loop("start#", script.signature.spell(depth.extent), depth.size)
+        with contextlib.nullcontext() if depth.count == 1 else steps as start:
+            a = self._operand(left.along(depth, 1, start).within(nest.domain.without(columns.vars)), number, 0)
+            b = self._operand(right.along(depth, 0, start).within(nest.domain.without(rows.vars)), number, 1)
+            precision = f', "{F32_PRECISION[self._target.backend]}"' if self._dtype is DType.f32 else ""
+            script.line(f"{total} = tl.dot({a}, {b}, {total}{precision})")
+        results = results.within(nest.domain.without(nest.reduced))
+        Statements(results, nest, number, given={self._at: total}, spreads=False).write_stores()
+
+        outcome = f"tl.dot on blocks of {rows.size} x {columns.size} x {depth.size}"
+        programs = product(dim.count for dim in (self._batch, rows, columns))
+        return Grid(programs, outcome, "the largest that leave enough programs")
+
+    def _starts(self, frame: Frame) -> list[str | None]:
+        """Programs that run together take a few rows of blocks, not one, so that both operands are found in cache."""
+        rows, columns = self._rows, self._columns
+        group = math.gcd(GROUP, content(rows.count))
+        if group == 1 or typical(columns.count) <= GROUP:
+            return frame.starts([self._batch, rows, columns])
+        bands = BlockDim(rows.vars, rows.size * group)
+        within = BlockDim((Var("row in band", bands.size),), rows.size)
+        batch_start, band_start, column_start, offset = frame.starts([self._batch, bands, columns, within])
+        return [batch_start, f"{band_start} + {offset}" if band_start else offset, column_start]
+
+    def _is_plain(self, at: int) -> bool:
+        return self._plain_load(at) is not None
+
+    def _operand(self, frame: Frame, number: int, side: int) -> Value:
+        """Zero past the end of the depth. A plain load is left untouched, so that Triton can prefetch it."""
+        nest, statements = self._nest, Statements(frame, self._nest, number)
+        if (load := self._plain_load(self._args[side])) is not None:
+            return statements.zero_filled(load, frame.span)
+        (value,) = statements.values([self._args[side]])
+        mask = frame.mask(nest.domain.touching(nest.reduced), frozenset({1 - side}))
+        value = frame.spread(statements.neutral_outside(mask, value, "add", DType.f32), frame.span)
+        if self._dtype is DType.f32:
+            return value
+        return Value(f"{value.text}.to({functions.TYPES[self._dtype]})", value.span)
+
+    def _plain_load(self, at: int) -> int | None:
+        """The load, if that is all there is to an operand, besides zeros where it is guarded."""
+        body, guards = self._nest.body, set()
+        while isinstance(statement := body[at], Operand | Select):
+            if isinstance(statement, Select):
+                fill = body[statement.args[1]]
+                if not (isinstance(fill, Literal) and fill.value == 0):
+                    return None
+                guards.add(statement.guard)
+            at = statement.args[0]
+        is_plain = isinstance(statement, Load) and all(guard & statement.guard == statement.guard for guard in guards)
+        return at if is_plain and statement.dtype is self._dtype else None
+
+
+def _stores_along_first(nest: Nest, found: Roles) -> bool:
+    """The results lie side by side along the columns, so the operand that has that loop goes second."""
+    first, second = (min(distance(nest.stores[0].index, var) for var in side) for side in found.own)
+    return first < second

@@ -1,0 +1,116 @@
+"""The scalar functions and conversions of the IR, as Triton expressions."""
+
+import math
+from collections.abc import Sequence
+
+from perfboard.compiler.graph.printer import number_text
+from perfboard.compiler.graph.types import DType, Kind, Scalar, whole_type
+from perfboard.compiler.kernel.body import Literal
+
+TYPES = {
+    DType.f64: "tl.float64",
+    DType.f32: "tl.float32",
+    DType.f16: "tl.float16",
+    DType.bf16: "tl.bfloat16",
+    DType.i64: "tl.int64",
+    DType.i32: "tl.int32",
+    DType.i8: "tl.int8",
+    DType.u8: "tl.uint8",
+    DType.bool: "tl.int1",
+}
+
+_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
+_OPERATORS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+
+# libdevice is what eager torch calls on a GPU; Triton's own exp, sqrt and division are approximations.
+_LIBDEVICE = (
+    "floor",
+    "ceil",
+    "trunc",
+    "rsqrt",
+    "exp",
+    "expm1",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "sin",
+    "cos",
+    "tanh",
+    "erf",
+)
+
+_TEMPLATES = {
+    **{name: f"{{0}} {symbol} {{1}}" for name, symbol in _OPERATORS.items()},
+    **{name: f"libdevice.{name}({{0}})" for name in _LIBDEVICE},
+    "round": "libdevice.rint({0})",
+    "pow": "libdevice.pow({0}, {1})",
+    "sqrt": "tl.sqrt({0})",
+    "sigmoid": "1 / (1 + libdevice.exp(-{0}))",
+    "quot": "{0} // {1}",
+    "fmod": "{0} % {1}",
+    "min": "tl.minimum({0}, {1})",
+    "max": "tl.maximum({0}, {1})",
+    "neg": "-{0}",
+    "abs": "tl.abs({0})",
+    "not": "~{0}",
+    "shl": "tl.where(({1} >= 0) & ({1} < {bits}), {0} << ({1} & {last_bit}), 0)",
+    "shr": "tl.where(({1} >= 0) & ({1} < {bits}), {0} >> ({1} & {last_bit}), {0} >> {last_bit} >> 1)",
+    "where": "tl.where({0}, {1}, {2})",
+    "fma": "{0} * {1} + {2}",
+}
+_ON_FLOATS = {
+    "neg": "{0} * -1.0",  # Triton's minus is 0 - x, which loses the sign of zero
+    "fma": "tl.fma({0}, {1}, {2})",
+    "fmod": "libdevice.fmod({0}, {1})",
+    "min": "tl.where(({0} < {1}) | ({0} != {0}), {0}, {1})",
+    "max": "tl.where(({0} > {1}) | ({0} != {0}), {0}, {1})",
+}
+_ON_TYPE = {
+    DType.f32: {"div": "tl.div_rn({0}, {1})", "sqrt": "tl.sqrt_rn({0})"},
+    DType.u8: {"not": "{0} ^ 255"},  # Triton 3.6's interpreter cannot invert an unsigned number
+}
+# Half the instructions, of which a 16-bit element has only about 40 to spend, for an error of under 1e-5.
+_COARSE = {"exp": "tl.exp({0})", "sigmoid": "1 / (1 + tl.exp({0} * -1.0))"}
+
+
+def apply(function: str, arguments: list[str], dtype: DType, coarse: bool = False) -> str:
+    """`dtype` is that of the last argument. It is `coarse` if all that it leads to is rounded to 16 bits."""
+    templates = _TEMPLATES | (_ON_FLOATS if dtype.kind is Kind.FLOAT else {}) | _ON_TYPE.get(dtype.computed, {})
+    templates |= _COARSE if coarse and dtype.computed is DType.f32 else {}
+    return templates[function].format(*arguments, bits=8 * dtype.size, last_bit=8 * dtype.size - 1)
+
+
+def exact_inverse(divisor: object) -> float | None:
+    """Of a power of two. Multiplying by it gives the same f32 number, in one instruction and not fifteen."""
+    if not (isinstance(divisor, Literal) and divisor.dtype.computed is DType.f32):
+        return None
+    fraction, exponent = math.frexp(divisor.value)
+    return 1 / divisor.value if abs(fraction) == 0.5 and abs(exponent) < 126 else None
+
+
+def combination(function: str, left: str, right: str, dtype: DType) -> str:
+    """Like `apply`, for a reduction, which may give either sign to an extreme that is zero."""
+    if function in ("max", "min") and dtype is DType.f32:
+        return f"tl.{function}imum({left}, {right}, tl.PropagateNan.ALL)"
+    return apply(function, [left, right], dtype)
+
+
+def literal(value: Scalar, dtype: DType, shape: Sequence[int] = ()) -> str:
+    name = TYPES[dtype.computed]
+    if repr(value) == "-0.0":  # `tl.full` turns it into 0.0
+        return f"tl.full({list(shape)}, 0.0, {name}) * -1.0"
+    text = repr(value) if isinstance(value, bool) else number_text(value, dtype.computed)
+    return f"tl.full({list(shape)}, {text if math.isfinite(value) else f'float({text!r})'}, {name})"
+
+
+def convert(value: str, source: DType, dtype: DType) -> str:
+    """Rounds to `dtype`. As in torch, the way to f16 and bf16 leads through f32, and to a byte through a word."""
+    if dtype is DType.bool:
+        return f"{value} != 0"
+    steps: list[DType] = [dtype]
+    if dtype is not dtype.computed:
+        steps = [DType.f32, dtype, DType.f32]
+    elif source.kind is Kind.FLOAT and dtype.size == 1:
+        steps = [whole_type(source, dtype), dtype]
+    return value + "".join(f".to({TYPES[step]})" for step in steps[steps[0] is source.computed :])

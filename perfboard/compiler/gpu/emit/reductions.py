@@ -1,0 +1,100 @@
+"""Writes the reductions of a nest, for one block of its results."""
+
+from collections.abc import Mapping
+
+from perfboard.compiler.gpu.emit import functions
+from perfboard.compiler.gpu.emit.frames import Frame
+from perfboard.compiler.gpu.emit.script import Value
+from perfboard.compiler.gpu.emit.statements import Scratch, Statements
+from perfboard.compiler.gpu.schedule.blocks import BlockDim
+from perfboard.compiler.graph.reduce_ops import neutral
+from perfboard.compiler.graph.types import DType, Kind
+from perfboard.compiler.kernel.body import Buffer
+from perfboard.compiler.kernel.nest import Nest
+
+MAX_STEPS = 256  # of one accumulator of a floating-point sum: its rounding error grows with them
+
+
+class Reductions:
+    """`dim` holds the nest's reducing loops, which take the block's dimension `slot`."""
+
+    def __init__(self, nest: Nest, number: int, dim: BlockDim, slot: int, scratch: Mapping[Buffer, Scratch]) -> None:
+        self._nest, self._number, self._dim, self._slot, self._scratch = nest, number, dim, slot, scratch
+
+    def totals(self, frame: Frame) -> dict[int, Value]:
+        """By their position in the nest's body."""
+        dim, slot = self._dim, self._slot
+        frame = frame.within(self._nest.domain)
+        if dim.count == 1:
+            inner = frame.along(dim, slot)
+            partials = {at: inner.spread(term, inner.span - frame.span) for at, term in self._terms(inner).items()}
+        elif self._is_long_sum:
+            partials = self._in_two_levels(frame)
+        else:
+            partials = self._accumulators(frame)
+            with frame.over(dim, slot) as inner:
+                self._add(inner, partials, self._terms(inner))
+        if dim.size == 1:
+            return partials
+        reductions = self._nest.reductions
+        return {
+            at: across(frame, reductions[at].function, reductions[at].dtype.computed, partial, slot)
+            for at, partial in partials.items()
+        }
+
+    @property
+    def _is_long_sum(self) -> bool:
+        sums = (r.function == "add" and r.dtype.kind is Kind.FLOAT for r in self._nest.reductions.values())
+        return any(sums) and not self._dim.count <= 2 * MAX_STEPS
+
+    def _in_two_levels(self, frame: Frame) -> dict[int, Value]:
+        script, dim = frame.script, self._dim
+        extent, chunk = script.signature.spell(dim.extent), dim.size * MAX_STEPS
+        totals = self._accumulators(frame)
+        with script.loop("chunk#", extent, chunk) as first:
+            partials = self._accumulators(frame)
+            with script.loop("start#", f"tl.minimum({first} + {chunk}, {extent})", dim.size, first) as start:
+                inner = frame.along(dim, self._slot, start)
+                self._add(inner, partials, self._terms(inner))
+            self._add(frame, totals, partials)
+        return totals
+
+    def _accumulators(self, frame: Frame) -> dict[int, Value]:
+        span = frame.span | {self._slot} if self._dim.size > 1 else frame.span
+        sizes = frame.shape(frame.span) or [1] * frame.rank
+        shape = [self._dim.size if slot == self._slot and self._dim.size > 1 else n for slot, n in enumerate(sizes)]
+        found = {}
+        for at, reduction in self._nest.reductions.items():
+            dtype = reduction.dtype.computed
+            start = functions.literal(neutral(reduction.function, dtype), dtype, shape if span else [])
+            found[at] = frame.script.variable("acc#", start, span)
+        return found
+
+    def _terms(self, frame: Frame) -> dict[int, Value]:
+        """What each reduction takes from one block of points. Idle lanes give the neutral value."""
+        statements, terms = Statements(frame, self._nest, self._number, self._scratch), {}
+        lanes = frozenset([self._slot] if self._dim.size > 1 else [])
+        for at, reduction in self._nest.reductions.items():
+            term, *others = statements.values(reduction.args)
+            for other in others:
+                term = frame.script.let("v#", f"{term} * {other}", term.span | other.span)
+            mask = frame.mask(self._nest.domain.touching(self._nest.reduced), lanes)
+            terms[at] = statements.neutral_outside(mask, term, reduction.function, reduction.dtype.computed)
+        return terms
+
+    def _add(self, frame: Frame, accumulators: Mapping[int, Value], terms: Mapping[int, Value]) -> None:
+        for at, reduction in self._nest.reductions.items():
+            total, dtype = accumulators[at].text, reduction.dtype.computed
+            frame.script.line(f"{total} = {functions.combination(reduction.function, total, terms[at].text, dtype)}")
+
+
+def across(frame: Frame, function: str, dtype: DType, value: Value, slot: int) -> Value:
+    """Combines the lanes along one dimension of the block."""
+    span = value.span - {slot}
+    axis, keep = (slot, ", keep_dims=True") if span else (0 if frame.rank == 1 else None, "")
+    if function == "add" and dtype.size >= 4:
+        return frame.script.variable("v#", f"tl.sum({value}, {axis}{keep})", span)
+    # Triton's own reductions widen small integers, and its extremes skip NaN.
+    helper = f"{function}__{dtype.name}"
+    frame.script.signature.helpers[helper] = functions.combination(function, "a", "b", dtype)
+    return frame.script.variable("v#", f"tl.reduce({value}, {axis}, {helper}{keep})", span)

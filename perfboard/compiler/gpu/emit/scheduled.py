@@ -1,0 +1,169 @@
+"""Writes a part that has a user's schedule, step for step.
+
+Its leading parallel loops are the grid, and its vector loop is the block. An unrolled loop just around that gives
+the block its rows; others are written out.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from perfboard.compiler.gpu.emit.frames import Frame
+from perfboard.compiler.gpu.emit.reductions import Reductions
+from perfboard.compiler.gpu.emit.scratch import Registers, Workspace
+from perfboard.compiler.gpu.emit.script import Script, Value
+from perfboard.compiler.gpu.emit.statements import Scratch, Statements
+from perfboard.compiler.gpu.schedule.blocks import VECTOR_BYTES, BlockDim, Grid, Tuning, extent_of
+from perfboard.compiler.gpu.schedule.pointwise import choose_point_block
+from perfboard.compiler.index.expr import Expr, Var
+from perfboard.compiler.index.guard import NEVER
+from perfboard.compiler.index.sizes import Size, covering, static
+from perfboard.compiler.kernel.body import Buffer, Load
+from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Scope, Store
+from perfboard.compiler.kernel.vector import analyse
+from perfboard.compiler.targets import GpuTarget
+
+ROWS, LANES = 0, 1  # the dimensions of a block
+NO_LOOPS = BlockDim((), 1)
+SMALLER = Tuning(larger=-2)  # a program is one warp
+MAX_REGISTERS = 64  # variables for one buffer
+
+
+class Scheduled:
+    def __init__(self, scope: Scope, target: GpuTarget) -> None:
+        self._scope, self.warps = scope, 1
+        self._programs: Size = 1
+
+    def write(self, script: Script, number: int, warps: int) -> Grid:
+        part, frame = self._without_wrappers(), Frame(script, 2)
+        parallel = [BlockDim((loop.var,), 1) for loop in part.loops if loop.kind is LoopKind.PARALLEL]
+        for dim, start in zip(parallel, frame.starts(parallel), strict=True):
+            frame = frame.along(dim, LANES, start)
+        self._programs = extent_of([dim.whole for dim in parallel])
+        self._part(part.with_loops(part.loops[len(parallel) :]), frame, number, {})
+        return Grid(self._programs, f"{self._programs} programs", "one for each point of the schedule's parallel loops")
+
+    def _without_wrappers(self) -> Part:
+        part: Part = self._scope
+        while isinstance(part, Scope) and len(part.parts) == 1 and part == Scope((), part.parts):
+            part = part.parts[0]
+        return part
+
+    def _part(self, part: Part, frame: Frame, number: int, scratch: Mapping[Buffer, Scratch]) -> None:
+        block = self._block(part, frame.script)
+        loops = [loop for loop in part.loops if not loop.reduces and loop.var not in block.vars]
+        for inner in self._points(frame, loops, part):
+            if inner.decided(part.domain) == NEVER:
+                continue
+            if isinstance(part, Scope):
+                self._scope_body(part, inner, number, scratch)
+                continue
+            # What is left of a reduction runs across the lanes of the vector loop.
+            inner = inner.along(block.rows, ROWS)
+            inner, lanes = (inner, block.lanes) if part.reduced else (inner.along(block.lanes, LANES), NO_LOOPS)
+            totals = Reductions(part, number, lanes, LANES, scratch).totals(inner)
+            Statements(inner.within(part.domain.without(part.reduced)), part, number, scratch, totals).write_stores()
+
+    def _scope_body(self, scope: Scope, frame: Frame, number: int, scratch: Mapping[Buffer, Scratch]) -> None:
+        mask = frame.mask(scope.domain)
+        with frame.script.block(f"if {mask}") if mask else contextlib.nullcontext():
+            scratch = {**scratch, **{buffer: self._place(buffer, scope, frame.script) for buffer in scope.scratch}}
+            for part in scope.parts:
+                self._part(part, frame, number, scratch)
+                number += len(part.nests)
+
+    def _points(self, frame: Frame, loops: Sequence[Loop], part: Part) -> Iterator[Frame]:
+        """Opens the loops, and gives a frame for each copy of what is inside them."""
+        if not loops:
+            yield frame
+        elif loops[0].kind is LoopKind.UNROLLED:
+            for value in range(static(loops[0].var.extent)):
+                yield from self._points(frame.fixing(loops[0].var, value), loops[1:], part)
+        elif isinstance(part, Nest) and all(loop.free for loop in loops):
+            yield from self._copy_points(frame, part.with_loops(tuple(loops)))
+        else:
+            with frame.over(BlockDim((loops[0].var,), 1), LANES) as inner:
+                yield from self._points(inner, loops[1:], part)
+
+    def _copy_points(self, frame: Frame, copy: Nest) -> Iterator[Frame]:
+        """The order of a copy's loops is left to us, so it takes the blocks of any pointwise nest."""
+        accesses = [access for access in analyse(copy, VECTOR_BYTES) if not access.buffer.is_scratch]
+        dims = choose_point_block(copy, accesses or analyse(copy, VECTOR_BYTES), frame.script.threads, SMALLER).dims
+        with contextlib.ExitStack() as stack:
+            frame = dataclasses.replace(frame, rank=len(dims))
+            for slot, dim in enumerate(dims):
+                frame = stack.enter_context(frame.over(BlockDim(dim.vars, dim.size), slot))
+            yield frame
+
+    def _block(self, part: Part, script: Script) -> _Block:
+        """Lanes that the vector loop lacks stay idle, so that every thread that works has a whole vector."""
+        vector = next((loop for loop in part.loops if loop.kind is LoopKind.VECTOR), None)
+        if vector is None or not isinstance(part, Nest):
+            return _Block(NO_LOOPS, NO_LOOPS)
+        outer = next((loop for loop in part.loops[-2:-1] if part.loops[-1] is vector and _are_rows(loop, part)), None)
+        rows = BlockDim((outer.var,), covering(outer.var.extent)) if outer else NO_LOOPS
+        least = script.threads * self._widest // rows.size if vector.var.extent != 1 else 1
+        return _Block(rows, BlockDim((vector.var,), max(static(vector.var.extent), least)))
+
+    @cached_property
+    def _widest(self) -> int:
+        """The most elements in one instruction of a vector loop. All blocks go by it, so that they can share tiles."""
+        nests = (nest for nest in self._scope.nests if any(loop.kind is LoopKind.VECTOR for loop in nest.loops))
+        accesses = (access for nest in nests for access in analyse(nest, VECTOR_BYTES))
+        return max((a.factor or 1 for a in accesses if a.adjacent and not a.buffer.is_scratch), default=1)
+
+    def _place(self, buffer: Buffer, scope: Scope, script: Script) -> Scratch:
+        tiles = set[tuple[int, int, int] | None]()
+        for nest, unrolled in _leaves(scope, frozenset()):
+            accesses: list[Load | Store] = [*nest.loads, *nest.stores]
+            tiles |= {self._block(nest, script).tile(a.index, nest, unrolled) for a in accesses if a.buffer == buffer}
+        if len(tiles) == 1 and (tile := tiles.pop()):
+            elements, *shape = tile
+            if buffer.type.numel % elements == 0 and buffer.type.numel <= MAX_REGISTERS * elements:
+                return Registers.declared(script, buffer, elements, shape)
+        return Workspace.declared(script, buffer.type.dtype, buffer.type.numel, Value("pid"), self._programs)
+
+
+@dataclass(frozen=True)
+class _Block:
+    rows: BlockDim
+    lanes: BlockDim
+
+    @property
+    def vars(self) -> tuple[Var, ...]:
+        return self.rows.vars + self.lanes.vars
+
+    def tile(self, index: Expr, nest: Nest, unrolled: frozenset[Var]) -> tuple[int, int, int] | None:
+        """The elements and the shape of the variable that an access fills, if it is known which one that is."""
+        first = index - Expr.of(self.rows.whole) * self.lanes.extent - Expr.of(self.lanes.whole)
+        elements = static(self.rows.extent * self.lanes.extent)
+        is_known = first.vars <= unrolled - set(self.vars) and not first.symbols
+        is_whole = is_known and not any(number % elements for number in first.congruence)
+        is_copy = any(loop.free for loop in nest.loops)
+        return (elements, self.rows.size, self.lanes.size) if is_whole and not is_copy else None
+
+
+def _leaves(part: Part, unrolled: frozenset[Var]) -> Iterator[tuple[Nest, frozenset[Var]]]:
+    """Each nest with only its own loops, and the unrolled loops in it and around it."""
+    unrolled |= {loop.var for loop in part.loops if loop.kind is LoopKind.UNROLLED}
+    if isinstance(part, Nest):
+        yield part, unrolled
+    else:
+        for inner in part.parts:
+            yield from _leaves(inner, unrolled)
+
+
+def _are_rows(loop: Loop, nest: Nest) -> bool:
+    """Whether an unrolled loop's steps can run at once: each has elements of its own to store, and to load again."""
+    stored = {(store.buffer, store.index) for store in nest.stores}
+    written = {buffer for buffer, _ in stored}
+    return (
+        loop.kind is LoopKind.UNROLLED
+        and not loop.reduces
+        and all(index.stride(loop.var) for _, index in stored)
+        and all((load.buffer, load.index) in stored for load in nest.loads if load.buffer in written)
+    )

@@ -1,0 +1,76 @@
+"""The places in which a program keeps scratch: Triton variables, or its share of a workspace in global memory."""
+
+from dataclasses import dataclass, field
+
+from perfboard.compiler.gpu.emit import functions
+from perfboard.compiler.gpu.emit.addresses import call
+from perfboard.compiler.gpu.emit.frames import Frame
+from perfboard.compiler.gpu.emit.script import Script, Value
+from perfboard.compiler.graph.types import DType
+from perfboard.compiler.index.expr import Expr
+from perfboard.compiler.index.guard import Guard
+from perfboard.compiler.index.sizes import Size, bracketed, static
+from perfboard.compiler.kernel.body import Buffer
+
+
+class Held:
+    """Stored once, outside any loop, and loaded by the same lanes."""
+
+    _value: Value
+
+    def load(self, frame: Frame, index: Expr, guard: Guard) -> Value:
+        return self._value
+
+    def store(self, frame: Frame, index: Expr, guard: Guard, value: Value) -> None:
+        self._value = value
+
+
+@dataclass
+class Registers:
+    """A variable for each run of `elements`, which fills a block. Only unrolled loops choose among them."""
+
+    elements: int
+    variables: list[Value] = field(default_factory=list)
+
+    @staticmethod
+    def declared(script: Script, buffer: Buffer, elements: int, shape: list[int]) -> "Registers":
+        dtype, span = buffer.type.dtype, frozenset(slot for slot, size in enumerate(shape) if size > 1)
+        zeros = functions.literal(dtype.convert(0), dtype, shape if span else [])
+        count = static(buffer.type.numel) // elements
+        return Registers(elements, [script.variable("tile#", zeros, span) for _ in range(count)])
+
+    def load(self, frame: Frame, index: Expr, guard: Guard) -> Value:
+        variable = self._variable(frame, index)
+        return frame.script.variable("v#", variable.text, variable.span)  # a name that always means the same
+
+    def store(self, frame: Frame, index: Expr, guard: Guard, value: Value) -> None:
+        variable, mask = self._variable(frame, index), frame.mask(guard)
+        stored = f"tl.where({mask}, {value}, {variable})" if mask else frame.spread(value, variable.span)
+        frame.script.line(f"{variable} = {stored}")
+
+    def _variable(self, frame: Frame, index: Expr) -> Value:
+        return self.variables[static(index.substitute(frame.known).const) // self.elements]
+
+
+@dataclass
+class Workspace:
+    """Any thread of the program may have used an element last, and may use it next, so stores lie between barriers."""
+
+    base: Value
+
+    @staticmethod
+    def declared(script: Script, dtype: DType, elements: Size, owner: Value, owners: Size) -> "Workspace":
+        """Room for `elements` for each of the `owners`."""
+        pointer, room = script.workspace(dtype, elements * owners), script.signature.in_parameters(Expr.of(elements))
+        return Workspace(script.let("work#", f"{pointer} + {owner}.to(tl.int64) * {bracketed(room.const)}", owner.span))
+
+    def load(self, frame: Frame, index: Expr, guard: Guard) -> Value:
+        named = frame.index(index)
+        mask = frame.mask(guard, self.base.span | frame.span_of(named.vars))
+        pointer = frame.pointer(self.base, named, mask.span if mask else frozenset())
+        return frame.script.variable("v#", call("tl.load", pointer, mask), pointer.span)
+
+    def store(self, frame: Frame, index: Expr, guard: Guard, value: Value) -> None:
+        pointer, mask = frame.pointer(self.base, frame.index(index), frame.span), frame.mask(guard, frame.span)
+        for line in "tl.debug_barrier()", call("tl.store", pointer, value, mask), "tl.debug_barrier()":
+            frame.script.line(line)

@@ -1,0 +1,57 @@
+"""Tells whether a GPU could launch a compiled kernel, without that GPU being present."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from perfboard.compiler.index.sizes import round_up, static
+from perfboard.compiler.targets import GpuTarget
+
+MAX_PROGRAMS = (1 << 31) - 1  # along the first axis of a grid
+_MAX_CUDA_GRID = MAX_PROGRAMS, 65535, 65535
+_MAX_HIP_THREADS = (1 << 32) - 1  # along each axis of a grid
+_REGISTER_GRANULE = 8  # a thread is given its registers in groups of this many
+
+
+@dataclass(frozen=True)
+class Demands:
+    """What one block of a kernel asks for, in the units of `GpuLimits`."""
+
+    shared_memory: int = 0
+    registers: int = 0
+    threads: int = 0
+    tensor_memory: int = 0
+
+    @staticmethod
+    def of(metadata: Mapping[str, Any], registers_per_thread: int = 0) -> Demands:
+        """Reads Triton's metadata, whose count of warps includes those that warp specialisation adds."""
+        threads = metadata["num_warps"] * metadata["target"].warp_size
+        registers = threads * static(round_up(registers_per_thread, _REGISTER_GRANULE))
+        return Demands(metadata["shared"], registers, threads, metadata.get("tmem_size") or 0)
+
+
+_UNITS = {
+    "threads": "threads",
+    "shared_memory": "bytes of shared memory",
+    "registers": "registers",
+    "tensor_memory": "columns of tensor memory",
+}
+
+
+def excess(demands: Demands, target: GpuTarget) -> str | None:
+    """Says which of the target's limits a block exceeds, or returns None if it is within them all."""
+    for name, unit in _UNITS.items():
+        if (needed := getattr(demands, name)) > (limit := getattr(target.limits, name)):
+            return f"a block needs {needed} {unit}, and {target.name} allows {limit}"
+    return None
+
+
+def grid_excess(grid: Sequence[int], threads: int, target: GpuTarget) -> str | None:
+    """Says along which axis a grid of blocks is too long, or returns None if the target can start it."""
+    limits = _MAX_CUDA_GRID if target.backend == "cuda" else (_MAX_HIP_THREADS // threads,) * 3
+    for axis, (programs, limit) in enumerate(zip(grid, limits, strict=False)):
+        if programs > limit:
+            return f"its grid has {programs} programs along axis {axis}, and {target.name} allows {limit}"
+    return None

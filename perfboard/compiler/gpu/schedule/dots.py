@@ -1,0 +1,56 @@
+"""Chooses the blocks of a contraction."""
+
+from dataclasses import dataclass
+
+from perfboard.compiler.gpu.schedule.blocks import VECTOR_BYTES, Tuning
+from perfboard.compiler.index.sizes import ceil_div, covering, round_up
+from perfboard.compiler.targets import GpuTarget
+
+LEAST = 16  # that `tl.dot` takes in each dimension
+ENOUGH_BLOCKS = 128  # about one for each multiprocessor
+
+# Rows and columns, largest first, by the operands' item size.
+SHAPES = {2: [(128, 128), (64, 128), (64, 64), (64, 32), (32, 32)], 4: [(128, 64), (64, 64), (64, 32), (32, 32)]}
+HOPPER_SHAPE = 128, 256  # its operands take 144 KB of shared memory, and its sums half of the registers
+DEPTH_BYTES = 128
+SHALLOW = 256  # with no more depth than this, a block is over too soon to hide its own loads and stores
+DEEP = 1024
+MAX_WASTE = 1.1
+MOST_SUMS = 32  # that a thread takes on, to leave each a vector
+
+
+@dataclass(frozen=True)
+class DotBlock:
+    rows: int
+    columns: int
+    depth: int
+    warps: int
+    stages: int
+
+
+def choose_dot_block(
+    batch: int, rows: int, columns: int, depth: int, *, itemsize: int, is_plain: bool, target: GpuTarget, tuning: Tuning
+) -> DotBlock:
+    """It `is_plain` if it is a matmul whose prologue and epilogue need next to no registers."""
+
+    def cut(size: int, extent: int) -> int:
+        """Halved once more, if that saves much padding."""
+        size = min(size, covering(extent))
+        is_wasteful = size >= 64 and round_up(extent, size) > MAX_WASTE * round_up(extent, size // 2)
+        return max(LEAST, size // 2 if is_wasteful else size)
+
+    def count(shape: tuple[int, int]) -> int:
+        return batch * ceil_div(rows, shape[0]) * ceil_div(columns, shape[1])
+
+    is_huge = itemsize == 2 and is_plain and depth >= DEEP and target.arch == 90
+    uncut = [HOPPER_SHAPE, *SHAPES[itemsize]] if is_huge else SHAPES[itemsize]
+    shapes = [(cut(height, rows), cut(width, columns)) for height, width in uncut]
+    first = int(depth <= SHALLOW and itemsize == 4)  # so that a multiprocessor has registers for several blocks
+    place = next((k for k in range(first, len(shapes)) if count(shapes[k]) >= ENOUGH_BLOCKS), len(shapes) - 1)
+    height, width = shapes[min(max(place - tuning.larger, 0), len(shapes) - 1)]
+    warps = min(8, max(2, tuning.threads(8 if height * width * itemsize >= 1 << 15 else 4)))
+    # Operands that are loaded an element at a time take a register and an address for each.
+    deep = cut(DEPTH_BYTES // (itemsize if depth * itemsize % VECTOR_BYTES == 0 else 4), depth)
+    vectors = min(height, width) * deep * itemsize // VECTOR_BYTES  # in the smaller operand: one for each thread
+    warps = min(warps, max(1, vectors // target.warp_size, height * width // (MOST_SUMS * target.warp_size)))
+    return DotBlock(height, width, deep, warps, 3 if target.backend == "cuda" else 2)

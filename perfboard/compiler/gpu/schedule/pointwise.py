@@ -1,0 +1,137 @@
+"""Chooses the block of a nest without reductions.
+
+Memory is only kept busy by some tens of kilobytes of loads in flight on each multiprocessor, in runs of a few cache
+lines. So the blocks of a large nest are sized in bytes. Those of a small one are sized to spread over the GPU.
+"""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from perfboard.compiler.gpu.schedule.blocks import LARGE, BlockDim, Tuning, extent_of
+from perfboard.compiler.index.expr import Var
+from perfboard.compiler.index.guard import ALWAYS
+from perfboard.compiler.index.sizes import content, fitting, typical
+from perfboard.compiler.kernel.body import Lookup, dependencies
+from perfboard.compiler.kernel.nest import Nest
+from perfboard.compiler.kernel.vector import Access
+
+BLOCK_ELEMENTS, TILE_ELEMENTS = 1024, 2048
+LARGE_BLOCK_BYTES, LARGE_TILE_BYTES = 4096, 16384
+THREADS, LARGE_TILE_THREADS = 128, 256
+LEAST_GATHERED_ROW = 32
+LEAST_EVEN_BLOCK = 256  # a small nest's block may shrink this far to divide it, and so need no mask
+LINE_BYTES, JOINED_BYTES = 128, 512  # runs that are shorter than the first are read together, up to the second
+SHARING_ROWS = 4
+LEAST_SHARED_BYTES = 64 << 10  # a smaller operand stays in a multiprocessor's L1 cache anyway
+LEAST_OVERLAPPING_BLOCKS = 32
+
+
+@dataclass(frozen=True)
+class PointBlock:
+    dims: list[BlockDim]
+    threads: int
+    reason: str
+
+
+def choose_point_block(nest: Nest, accesses: Sequence[Access], least_threads: int, tuning: Tuning) -> PointBlock:
+    """Every thread gets at least one whole vector of each access."""
+    if not nest.loops:
+        return PointBlock([], least_threads, "a single element")
+    axes = {access.axis for access in accesses if access.axis} | {nest.vars[-1]} | _lookup_loop(nest)
+    is_large = typical(nest.points) >= LARGE
+    moving = [access for access in accesses if access.axis] or accesses
+    itemsize = min(4, max(2, *(access.buffer.type.dtype.size for access in moving)))
+    large_tile = LARGE_TILE_BYTES // itemsize, LARGE_TILE_THREADS
+    fixed: dict[Var, int] = {}
+    joins = False
+    if len(axes) > 1:
+        reason = "a dimension for each lane order"
+        wanted, threads = large_tile if is_large and not _lookup_loop(nest) else (TILE_ELEMENTS, THREADS)
+    elif is_large and (fixed := _joining_loop(nest, accesses)):
+        reason, (wanted, threads), joins = "short runs that lie side by side are read together", large_tile, True
+    elif is_large and (fixed := _sharing_loop(nest, accesses)):
+        reason, wanted, threads = "rows that read the same data share a block", TILE_ELEMENTS, THREADS
+    else:
+        reason, threads = "whole vectors for every thread", THREADS
+        wanted = LARGE_BLOCK_BYTES // itemsize if is_large else BLOCK_ELEMENTS
+
+    widest = max(access.factor or 1 for access in accesses)
+    least = least_threads * widest
+    dims = _grown(nest, accesses, axes, fixed, least, max(least, tuning.elements(wanted)))
+    even = math.gcd(dims[0].size, content(dims[0].extent))
+    if len(dims) == 1 and not is_large and even >= max(least, LEAST_EVEN_BLOCK):
+        dims = [BlockDim(dims[0].vars, even)]
+    if joins and all(access.guard == ALWAYS for access in accesses):  # a pack that divides needs no mask
+        dims = [dataclasses.replace(dim, overlaps=_may_overlap(dim)) for dim in dims]
+    vectors = math.prod(dim.size for dim in dims) // widest
+    return PointBlock(dims, max(least_threads, min(tuning.threads(threads), vectors)), reason)
+
+
+def _grown(
+    nest: Nest, accesses: Sequence[Access], axes: set[Var], fixed: dict[Var, int], least: int, wanted: int
+) -> list[BlockDim]:
+    """A dimension ends at each of the `axes` and `fixed` loops. The former double in turn."""
+    ends = [depth + 1 for depth, var in enumerate(nest.vars) if var in axes or var in fixed]
+    runs = [tuple(nest.vars[start:end]) for start, end in itertools.pairwise([0, *ends])]
+    extents = [typical(extent_of(run)) for run in runs]
+    factors = ([a.factor for a in accesses if a.factor and a.axis in run] for run in runs)
+    sizes = [max(found, default=fixed.get(run[-1], 1)) for run, found in zip(runs, factors, strict=True)]
+    while math.prod(sizes) < wanted:
+        growing = [dim for dim in reversed(range(len(runs))) if sizes[dim] < extents[dim]]
+        if not growing and math.prod(sizes) >= least:
+            break
+        sizes[min(growing, key=lambda dim: (runs[dim][-1] in fixed, sizes[dim]), default=-1)] *= 2
+    return [BlockDim(run, size) for run, size in zip(runs, sizes, strict=True)]
+
+
+def _may_overlap(dim: BlockDim) -> bool:
+    return isinstance(dim.extent, int) and dim.has_tail and dim.count >= LEAST_OVERLAPPING_BLOCKS
+
+
+def _far_loops(nest: Nest, least: int) -> list[Var]:
+    """Those whose steps are at least this many points apart, innermost first."""
+    inner = (typical(extent_of(nest.vars[depth + 1 :])) for depth in range(len(nest.vars)))
+    return [var for var, points in zip(nest.vars, inner, strict=True) if points >= least and var.extent != 1][::-1]
+
+
+def _joining_loop(nest: Nest, accesses: Sequence[Access]) -> dict[Var, int]:
+    """As in a pack: an access is of short runs, and an outer loop leads from each to the next one in memory."""
+    lanes = nest.vars[-1]
+    for access in accesses:
+        run = typical(lanes.extent) * access.buffer.type.dtype.size
+        if access.index.stride(lanes) == 1 and run < LINE_BYTES and typical(access.buffer.bytes) >= LEAST_SHARED_BYTES:
+            for var in _far_loops(nest, BLOCK_ELEMENTS // 2):
+                if access.index.stride(var) == lanes.extent:
+                    return {var: fitting(min(JOINED_BYTES // run, typical(var.extent)))}
+    return {}
+
+
+def _sharing_loop(nest: Nest, accesses: Sequence[Access]) -> dict[Var, int]:
+    """One along which a large operand is repeated, or a stencil reads its neighbours.
+
+    The L2 cache is not twice as fast as memory, so it would be the limit if each row fetched these for itself.
+    """
+    loads = [a for a in accesses if a.axis and not a.is_store and typical(a.buffer.bytes) >= LEAST_SHARED_BYTES]
+    gaps = [(a.index, a.index - b.index) for a, b in itertools.permutations(loads, 2) if a.buffer == b.buffer]
+    for var in _far_loops(nest, TILE_ELEMENTS // SHARING_ROWS):
+        is_repeated = any(var not in load.index.vars for load in loads)
+        has_neighbours = any(not gap.terms and gap.const != 0 and gap.const == index.stride(var) for index, gap in gaps)
+        if is_repeated or has_neighbours:
+            return {var: fitting(min(SHARING_ROWS, typical(var.extent)))}
+    return {}
+
+
+def _lookup_loop(nest: Nest) -> set[Var]:
+    """A gather of whole rows gets a dimension for them, so that each index is loaded and checked once."""
+    used = {
+        var
+        for s, found in zip(nest.body, dependencies(nest.body), strict=True)
+        if isinstance(s, Lookup)
+        for var in found
+    }
+    last = max((depth for depth, var in enumerate(nest.vars) if var in used), default=None)
+    is_worth = last is not None and typical(extent_of(nest.vars[last + 1 :])) >= LEAST_GATHERED_ROW
+    return {nest.vars[last]} if last is not None and is_worth else set()

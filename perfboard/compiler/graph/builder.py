@@ -1,0 +1,321 @@
+"""Builds graphs from Python, spelling out torch's promotion and broadcasting as ops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+
+from perfboard.compiler.errors import GraphError, ScheduleError, StaticSizeError
+from perfboard.compiler.graph import layout_ops, pack_ops, reduce_ops
+from perfboard.compiler.graph.draft import GraphDraft, require_values
+from perfboard.compiler.graph.functions import FUNCTIONS
+from perfboard.compiler.graph.gather_ops import Gather
+from perfboard.compiler.graph.graph import Graph, Port, Value
+from perfboard.compiler.graph.ops import Cast, Constant, Iota, Narrow, Pointwise, SizeValue, wrong_count
+from perfboard.compiler.graph.promotion import Operand, broadcast_shape, common_shape, promote
+from perfboard.compiler.graph.steps import Schedule
+from perfboard.compiler.graph.types import ALIGNMENT, Dims, DType, Kind, Layout, Scalar, Shape, TensorType, listed
+from perfboard.compiler.graph.verify import verify_input, verify_output
+from perfboard.compiler.index.sizes import Size, Symbol, Symbolic, is_size
+
+AnyDType = DType | torch.dtype | str
+
+_ON_BOOL = {"add": "or", "max": "or", "mul": "and", "min": "and"}
+_ROUNDINGS = {"floor", "ceil", "trunc", "round"}
+_KEEP_SCALAR_PRECISE = {"add", "sub", "mul", "div", "pow"}
+
+
+class Builder:
+    """Makes a `Graph`: declare inputs, apply ops, declare outputs, then `finish`.
+
+    Each op is checked at once, and raises `GraphError` where its operands and attributes do not fit. It returns a
+    value, which stands for its result in later ops of the same builder. An element type is a torch dtype or a name
+    such as "f32". A size is a whole number, or what `symbol` returns, or an expression in these.
+    """
+
+    def __init__(self) -> None:
+        self._draft = GraphDraft()
+
+    def symbol(self, name: str, multiple: int = 1) -> Size:
+        """A size that each call gives anew, as a dimension of an input. It is a multiple of `multiple`."""
+        symbol = Symbol(name, multiple)
+        self._draft.claim(name)
+        return symbol.size
+
+    def input(
+        self,
+        name: str,
+        dtype: AnyDType,
+        shape: Sequence[Size],
+        strides: Sequence[Size] | None = None,
+        offset: int = 0,
+        constant: bool = False,
+    ) -> Value:
+        """The graph's next input, row-major by default. Of its storage `offset`, only the alignment matters.
+
+        Strides and offset count elements. A `constant` input, such as a weight, is packed once, and again only after
+        it has changed.
+        """
+        value = Value(name, TensorType(DType.of(dtype), listed(shape, "shape")))
+        strides = Layout.dense(value.type.shape).strides if strides is None else listed(strides, "strides")
+        verify_input(Port(value, Layout(strides, offset)))
+        self._draft.claim(name)
+        self._draft.inputs.append(Port(value, Layout(strides, offset % (ALIGNMENT // value.type.dtype.size)), constant))
+        return value
+
+    def output(self, value: Value, order: Sequence[int] | None = None, strides: Sequence[Size] | None = None) -> None:
+        """Makes `value` the next output. `order` lists its dimensions in memory, outermost first; row-major by default.
+
+        Along a dimension of stride 0, as in an expanded tensor, only the first element is stored.
+        """
+        require_values(value)
+        if order is not None and strides is not None:
+            raise GraphError("give an output an order or strides, not both")
+        layout = Layout.dense(value.type.shape, order) if strides is None else Layout(listed(strides, "strides"))
+        port = Port(value, layout)
+        verify_output(port)
+        self._draft.outputs.append(port)
+
+    def schedule(self, value: Value, schedule: Schedule) -> None:
+        """Adds steps to the schedule of the op that makes `value`."""
+        require_values(value)
+        if not isinstance(schedule, Schedule):
+            raise ScheduleError(f"a schedule must be a Schedule, not {type(schedule).__name__}")
+        self._draft.add_steps(value, schedule._steps)
+
+    def finish(self) -> Graph:
+        """The graph of everything so far, for `compile`, `interpret` or `to_text`. It needs an output."""
+        return self._draft.finish()
+
+    def constant(self, value: Scalar, dtype: AnyDType, shape: Sequence[Size] = ()) -> Value:
+        """`value` in every element, rounded to the type."""
+        return self._draft.add(Constant(value, DType.of(dtype), listed(shape, "shape")))
+
+    def iota(self, size: Size) -> Value:
+        """The numbers from 0 to below `size`, as i64."""
+        return self._draft.add(Iota(size))
+
+    def size(self, size: Size) -> Value:
+        """A size as a value: an i64 of rank 0."""
+        return self._draft.add(SizeValue(size))
+
+    def cast(self, x: Value, dtype: AnyDType) -> Value:
+        """To another element type, which really rounds."""
+        require_values(x)
+        return x if x.type.dtype is DType.of(dtype) else self._draft.add(Cast(DType.of(dtype)), x)
+
+    def narrow(self, x: Value, dtype: AnyDType) -> Value:
+        """From f32 to f16 or bf16, at the end of a computation. Rounding may wait until the value is stored."""
+        require_values(x)
+        return x if x.type.dtype is DType.of(dtype) else self._draft.add(Narrow(DType.of(dtype)), x)
+
+    def pointwise(self, function: str, *operands: Operand) -> Value:
+        """A primitive function such as "add" or "exp". Values and numbers are promoted and broadcast as in torch."""
+        if function not in FUNCTIONS:
+            raise GraphError(f"unknown function {function}; the functions are {', '.join(FUNCTIONS)}")
+        spec = FUNCTIONS[function]
+        if len(operands) != spec.arity:
+            raise GraphError(f"{function}: {wrong_count(spec.arity, len(operands))}")
+        shape = broadcast_shape(operands)
+        if function == "where":
+            return self._where(*operands, shape=shape)
+
+        # torch compares i8 with u8 as int16, which graphs lack.
+        mixed_bytes = {x.type.dtype for x in operands if _rank(x) and isinstance(x, Value)} == {DType.i8, DType.u8}
+        dtype = DType.i32 if spec.compares and mixed_bytes else promote(*operands)
+        if dtype.kind is not Kind.FLOAT and function in _ROUNDINGS:
+            return fit(self, operands[0], dtype, shape)
+        if dtype.kind is not Kind.FLOAT and spec.kinds == {Kind.FLOAT}:
+            dtype = promote(1.0)
+        if dtype is DType.bool:
+            function = _ON_BOOL.get(function, function)
+            dtype = DType.u8 if spec.compares else dtype
+        # torch does not round a number to f16 or bf16 before arithmetic with it.
+        precise = function in _KEEP_SCALAR_PRECISE and any(_rank(operand) == 0 for operand in operands)
+        if precise and dtype.computed is not dtype:
+            wide = []
+            for x in operands:
+                rounded = self.cast(x, dtype) if isinstance(x, Value) and _rank(x) else x
+                wide.append(fit(self, rounded, DType.f32, shape))
+            return self.narrow(self._draft.add(Pointwise(function), *wide), dtype)
+        return self._draft.add(Pointwise(function), *(fit(self, operand, dtype, shape) for operand in operands))
+
+    def _where(self, condition: Operand, *arms: Operand, shape: Shape) -> Value:
+        dtype = promote(*arms)
+        if promote(condition) is not DType.bool:
+            raise GraphError(f"where: the condition must be bool, not {promote(condition)}")
+        mask = fit(self, condition, DType.bool, shape)
+        return self._draft.add(Pointwise("where"), mask, *(fit(self, arm, dtype, shape) for arm in arms))
+
+    def slice(self, x: Value, dim: int, start: Size | None = None, stop: Size | None = None, step: int = 1) -> Value:
+        """Along one dimension, with the bounds of a Python slice. Beside a symbolic size they must lie inside it."""
+        dim = _dim(dim, x)
+        shape = x.type.shape
+        first = _bound(start or 0, shape[dim])
+        end = shape[dim] if stop is None else _bound(stop, shape[dim])
+        starts: list[Size] = [0] * len(shape)
+        stops, steps = list(shape), [1] * len(shape)
+        starts[dim] = first
+        stops[dim] = first if end < first else end
+        steps[dim] = step
+        return self._draft.add(layout_ops.Slice(tuple(starts), tuple(stops), tuple(steps)), x)
+
+    def pad(self, x: Value, low: Sequence[Size], high: Sequence[Size], value: Scalar = 0) -> Value:
+        """Adds `low` and `high` elements of `value` at the ends of each dimension. A negative width removes them."""
+        return self._draft.add(layout_ops.Pad(listed(low, "low"), listed(high, "high"), value), x)
+
+    def cat(self, parts: Sequence[Value], dim: int = 0) -> Value:
+        """Joins values along a dimension, promoting their types."""
+        parts = listed(parts, "parts")
+        if not parts:
+            raise GraphError("cat: takes at least 1 operand")
+        require_values(*parts)
+        dtype = promote(*parts)
+        return self._draft.add(layout_ops.Cat(_dim(dim, parts[0])), *(self.cast(part, dtype) for part in parts))
+
+    def permute(self, x: Value, dims: Sequence[int]) -> Value:
+        """Result dimension `j` is dimension `dims[j]` of `x`."""
+        return self._draft.add(layout_ops.Permute(_dims(dims, x)), x)
+
+    def reshape(self, x: Value, shape: Sequence[Size]) -> Value:
+        """The same elements in row-major order. Every size is given: none may be -1."""
+        return self._draft.add(layout_ops.Reshape(listed(shape, "shape")), x)
+
+    def expand_shape(self, x: Value, groups: Sequence[Sequence[int]], shape: Sequence[Size]) -> Value:
+        """Splits dimension `j` into the dimensions `groups[j]` of `shape`."""
+        return self._draft.add(layout_ops.ExpandShape(_groups(groups), listed(shape, "shape")), x)
+
+    def collapse_shape(self, x: Value, groups: Sequence[Sequence[int]]) -> Value:
+        """Joins the dimensions `groups[j]` into dimension `j`."""
+        return self._draft.add(layout_ops.CollapseShape(_groups(groups)), x)
+
+    def broadcast(self, x: Value, shape: Sequence[Size]) -> Value:
+        """Repeats dimensions of size 1 and adds leading ones, as torch's `expand` does."""
+        require_values(x)
+        shape = listed(shape, "shape")
+        return x if x.type.shape == shape else self._draft.add(layout_ops.Broadcast(shape), x)
+
+    def flip(self, x: Value, dims: Sequence[int]) -> Value:
+        """Reverses the order along each of `dims`."""
+        return self._draft.add(layout_ops.Flip(tuple(sorted(_dims(dims, x)))), x)
+
+    def relayout(self, x: Value, order: Sequence[int]) -> Value:
+        """Declares a memory order, outermost dimension first. It changes no value and limits nothing."""
+        return self._draft.add(layout_ops.Relayout(listed(order, "order")), x)
+
+    def window(
+        self,
+        x: Value,
+        dims: Sequence[int],
+        sizes: Sequence[Size],
+        strides: Sequence[int],
+        dilations: Sequence[int] = (),
+    ) -> Value:
+        """Slides a window along each of `dims`, as torch's `unfold` does. The windows' own dimensions go last."""
+        dims = _dims(dims, x)
+        gaps = listed(dilations, "dilations") or (1,) * len(dims)
+        return self._draft.add(layout_ops.Window(dims, listed(sizes, "sizes"), listed(strides, "strides"), gaps), x)
+
+    def reduce(self, function: str, x: Value, dims: Sequence[int]) -> Value:
+        """Removes `dims` by "sum", "prod", "max" or "min". The result has the type of `x`."""
+        require_values(x)
+        return self._draft.add(reduce_ops.Reduce(function, tuple(sorted(_dims(dims, x)))), x)
+
+    def matmul(self, left: Value, right: Value) -> Value:
+        """The product of matrices, whose leading dimensions are broadcast."""
+        require_values(left, right)
+        batch = common_shape([left.type.shape[:-2], right.type.shape[:-2]])
+        left, right = (self.broadcast(x, batch + x.type.shape[-2:]) for x in (left, right))
+        return self._draft.add(reduce_ops.Matmul(), left, right)
+
+    def conv(
+        self,
+        x: Value,
+        weight: Value,
+        strides: Sequence[int] = (),
+        dilations: Sequence[int] = (),
+        padding: Sequence[int] = (),
+        groups: int = 1,
+    ) -> Value:
+        """A convolution with channels last: `x` is [n, *places, c] and `weight` [*window, c / groups, f]."""
+        geometry = listed(strides, "strides"), listed(dilations, "dilations"), listed(padding, "padding")
+        return self._draft.add(reduce_ops.Conv(*geometry, groups), x, weight)
+
+    def gather(self, x: Value, dims: Sequence[int], *indices: Value) -> Value:
+        """Takes the elements of `x` that an index for each of `dims` names. One outside `x` raises IndexError.
+
+        The indices have the rank of `x`, and are broadcast with each other and with its other dimensions.
+        """
+        require_values(x, *indices)
+        dims = _dims(dims, x)
+        others = tuple(1 if dim in dims else size for dim, size in enumerate(x.type.shape))
+        shape = common_shape([others, *(index.type.shape for index in indices)])
+        return self._draft.add(Gather(dims), x, *(fit(self, index, DType.i64, shape) for index in indices))
+
+    def pack(
+        self,
+        x: Value,
+        inner_dims_pos: Sequence[int],
+        inner_tiles: Sequence[int],
+        outer_dims_perm: Sequence[int] | None = None,
+        padding_value: Scalar | None = None,
+    ) -> Value:
+        """Cuts dimensions into tiles, as `perfboard.compiler.pack` does to a tensor."""
+        op = pack_ops.Pack(*pack_ops.tiling_of(inner_dims_pos, inner_tiles, outer_dims_perm), padding_value)
+        return self._draft.add(op, x)
+
+    def unpack(
+        self,
+        x: Value,
+        shape: Sequence[Size],
+        inner_dims_pos: Sequence[int],
+        inner_tiles: Sequence[int],
+        outer_dims_perm: Sequence[int] | None = None,
+    ) -> Value:
+        """The inverse of `pack`, truncated to `shape`."""
+        op = pack_ops.Unpack(*pack_ops.tiling_of(inner_dims_pos, inner_tiles, outer_dims_perm), listed(shape, "shape"))
+        return self._draft.add(op, x)
+
+
+def fit(b: Builder, x: Operand, dtype: DType, shape: Shape) -> Value:
+    """A value, a number or a size, as a value of this type and shape."""
+    if isinstance(x, Symbolic):
+        x = b.size(x)
+    return b.broadcast(b.cast(x, dtype), shape) if isinstance(x, Value) else b.constant(x, dtype, shape)
+
+
+def keep_dims(b: Builder, reduced: Value, dims: Sequence[int]) -> Value:
+    """A reduction's result with the dimensions that it lost put back, of size 1."""
+    rank = reduced.type.rank + len(dims)
+    lost = {dim % rank for dim in dims}
+    sizes = iter(reduced.type.shape)
+    return b.reshape(reduced, [1 if dim in lost else next(sizes) for dim in range(rank)])
+
+
+def _bound(at: Size, size: Size) -> Size:
+    if not (at < 0 or is_size(at)):
+        raise StaticSizeError(f"it is not known whether {at} counts from the start or from the end")
+    at = at + size if at < 0 else at
+    if at < 0:
+        return 0
+    return size if at >= size else at
+
+
+def _rank(x: Operand) -> int:
+    return x.type.rank if isinstance(x, Value) else 0
+
+
+def _groups(groups: Sequence[Sequence[int]]) -> tuple[Dims, ...]:
+    return tuple(listed(group, "each of groups") for group in listed(groups, "groups"))
+
+
+def _dims(dims: Sequence[int], x: Value) -> Dims:
+    return tuple(_dim(dim, x) for dim in listed(dims, "dims"))
+
+
+def _dim(dim: int, x: Value) -> int:
+    require_values(x)
+    if not -x.type.rank <= dim < x.type.rank:
+        raise GraphError(f"{x.type} has no dimension {dim}")
+    return dim % x.type.rank

@@ -1,0 +1,148 @@
+"""Calls of torch operators that the compiler does not generate code for."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import torch
+from torch.utils import _pytree as pytree
+
+from perfboard.compiler.errors import GraphError, UnsupportedError
+from perfboard.compiler.graph.ops import Op, concrete, require_count
+from perfboard.compiler.graph.types import DType, Layout, Shape, TensorType
+from perfboard.compiler.index.sizes import Symbolic
+
+RESULTS = TensorType(DType.bool, (0,))  # the type of a call itself; `result` takes tensors out of it
+
+_NAMED = torch.dtype | torch.layout | torch.memory_format
+
+
+@dataclass(frozen=True)
+class TorchCall(Op):
+    """Runs an operator of `torch.ops`, such as "aten.cumsum.default", which must not change its operands.
+
+    `arguments` is JSON for `[args, kwargs]`, in which {"$operand": k} and {"$size": k} stand for an operand and an
+    entry of `sizes`. A `library` call is deliberate; any other is a fallback. Operands come in any layout, and are
+    copied where `strides` asks for another: many kernels count on the strides that eager would have given them.
+    """
+
+    name = "call"
+    operator: str
+    arguments: str
+    sizes: Shape = ()
+    library: bool = False
+    strides: tuple[Shape, ...] = ()  # for each operand, or for none
+
+    @property
+    def target(self) -> torch._ops.OpOverload:
+        return _operator(self.operator)
+
+    @property
+    def has_effects(self) -> bool:
+        return torch.Tag.nondeterministic_seeded in self.target.tags or not self.target._schema.returns
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        if self.target._schema.is_mutable:
+            raise GraphError(f"{self.operator} changes an operand in place")
+        if self.strides and [len(strides) for strides in self.strides] != [operand.rank for operand in operands]:
+            raise GraphError("strides needs an entry for each dimension of each operand")
+        self._decoded(operands)
+        return RESULTS
+
+    def evaluate(self, *operands: torch.Tensor) -> torch.Tensor:
+        if self.strides:
+            operands = tuple(_with_strides(x, concrete(s)) for x, s in zip(operands, self.strides, strict=True))
+        args, kwargs = self._decoded(operands)
+        return cast(torch.Tensor, pytree.tree_leaves(self.target(*args, **kwargs)))
+
+    def _decoded(self, operands: Sequence[object]) -> tuple[list[Any], dict[str, Any]]:
+        def decode(found: dict[str, Any]) -> Any:
+            match list(found.items()):
+                case [("$operand", number)]:
+                    return operands[number]
+                case [("$size", number)]:
+                    return self.sizes[number]
+                case [("$device", name)]:
+                    return torch.device(name)
+                case [("$torch", name)] if isinstance(getattr(torch, name), _NAMED):
+                    return getattr(torch, name)
+            return found
+
+        try:
+            args, kwargs = json.loads(self.arguments, object_hook=decode)
+            return list(args), dict(kwargs)
+        except (ValueError, TypeError, LookupError, AttributeError, RuntimeError) as error:
+            raise GraphError(f"its arguments cannot be read: {error}") from None
+
+
+def _with_strides(x: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
+    if x.stride() == strides:
+        return x
+    if all(size == 1 or found == wanted for size, found, wanted in zip(x.shape, x.stride(), strides, strict=True)):
+        return x.as_strided(x.shape, strides)
+    return copied(x, strides)
+
+
+def copied(x: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
+    """In new memory. Along a dimension of stride 0 it holds only the first element."""
+    copy, stored = x.new_empty_strided(x.shape, strides), tuple(slice(None if stride else 1) for stride in strides)
+    copy[stored] = x.detach()[stored]
+    return copy
+
+
+def encode_arguments(args: Sequence[Any], kwargs: dict[str, Any], operand: type) -> tuple[str, list[Any], Shape]:
+    """The `arguments`, operands and `sizes` of a call. Instances of `operand` stand for tensors."""
+    operands: list[Any] = []
+    sizes: list[Any] = []
+
+    def encode(value: object) -> dict[str, Any]:
+        for kind, key, found in (operand, "$operand", operands), (Symbolic, "$size", sizes):
+            if isinstance(value, kind):
+                found.append(value)
+                return {key: len(found) - 1}
+        if isinstance(value, torch.device):
+            return {"$device": str(value)}
+        if isinstance(value, _NAMED):
+            return {"$torch": str(value).removeprefix("torch.")}
+        raise UnsupportedError(f"an argument of type {type(value).__name__} is not supported")
+
+    return json.dumps([args, kwargs], default=encode), operands, tuple(sizes)
+
+
+@dataclass(frozen=True)
+class CallResult(Op):
+    """A call's result number `position`. `strides` are those that it is expected in: any others cost a copy."""
+
+    name = "result"
+    position: int
+    dtype: DType
+    shape: Shape
+    strides: Shape = ()
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.strides) if self.strides else Layout.dense(self.shape)
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        require_count(operands, 1)
+        if operands[0] != RESULTS or self.position < 0 or len(self.strides) not in (0, len(self.shape)):
+            raise GraphError("takes a call, a position among its results, and a stride for each dimension or none")
+        return TensorType(self.dtype, self.shape)
+
+    def evaluate(self, *operands: torch.Tensor) -> torch.Tensor:
+        return operands[0][self.position]
+
+
+@functools.cache
+def _operator(name: str) -> torch._ops.OpOverload:
+    try:
+        found = functools.reduce(getattr, name.split("."), torch.ops)
+    except (AttributeError, RuntimeError):
+        found = None
+    if not isinstance(found, torch._ops.OpOverload):
+        raise GraphError(f"torch has no operator {name!r}; name one as aten.cumsum.default")
+    return found

@@ -1,0 +1,184 @@
+"""What every op provides, and the ops that make or compute values."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+
+from perfboard.compiler.errors import GraphError
+from perfboard.compiler.graph.functions import FUNCTIONS
+from perfboard.compiler.graph.types import DType, Scalar, Shape, TensorType
+from perfboard.compiler.index.sizes import Size, static
+
+
+@dataclass(frozen=True)
+class Op(ABC):
+    """An op's fields are its attributes; the text form prints and parses them by name and annotation."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def infer(self, *operands: TensorType) -> TensorType:
+        """The result's type. Raises GraphError where the operands and attributes do not fit together."""
+
+    @abstractmethod
+    def evaluate(self, *operands: torch.Tensor) -> torch.Tensor:
+        """The op's meaning, in plain torch."""
+
+    @property
+    def label(self) -> str:
+        return self.name
+
+    @property
+    def has_effects(self) -> bool:
+        """If so, it runs once, in its turn, whether or not its result is used."""
+        return False
+
+
+def concrete(shape: Sequence[Size]) -> tuple[int, ...]:
+    """For `evaluate`, which sees an op only after its symbols have been given their values."""
+    return tuple(map(static, shape))
+
+
+def require_count(operands: Sequence[object], count: int) -> None:
+    if len(operands) != count:
+        raise GraphError(wrong_count(count, len(operands)))
+
+
+def wrong_count(wanted: int, given: int) -> str:
+    return f"takes {wanted} operand{'' if wanted == 1 else 's'}, not {given}"
+
+
+def require_held(value: Scalar, dtype: DType) -> None:
+    if repr(dtype.convert(value)) != repr(value):
+        raise GraphError(f"{dtype} does not hold {value!r}; the nearest value is {dtype.convert(value)!r}")
+
+
+@dataclass(frozen=True)
+class Constant(Op):
+    """One value in every element."""
+
+    name = "constant"
+    value: Scalar
+    dtype: DType
+    shape: Shape = ()
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        require_count(operands, 0)
+        require_held(self.value, self.dtype)
+        return TensorType(self.dtype, self.shape)
+
+    def evaluate(self, *operands: torch.Tensor) -> torch.Tensor:
+        return torch.tensor(self.value, dtype=self.dtype.value).expand(concrete(self.shape))
+
+
+@dataclass(frozen=True)
+class Iota(Op):
+    """0, 1, 2 and so on, as i64."""
+
+    name = "iota"
+    size: Size
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        require_count(operands, 0)
+        return TensorType(DType.i64, (self.size,))
+
+    def evaluate(self, *operands: torch.Tensor) -> torch.Tensor:
+        return torch.arange(static(self.size))
+
+
+@dataclass(frozen=True)
+class SizeValue(Op):
+    """A size as a value: an i64 of rank 0."""
+
+    name = "size"
+    size: Size
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        require_count(operands, 0)
+        return TensorType(DType.i64, ())
+
+    def evaluate(self, *operands: torch.Tensor) -> torch.Tensor:
+        return torch.tensor(static(self.size))
+
+
+@dataclass(frozen=True)
+class Pointwise(Op):
+    """One of `FUNCTIONS`, on operands of one shape and type: promotion and broadcasting are ops of their own."""
+
+    name = "pointwise"
+    function: str
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        if self.function not in FUNCTIONS:
+            raise GraphError("is not a known function")
+        function = FUNCTIONS[self.function]
+        require_count(operands, function.arity)
+        last = operands[-1]
+        expected = [last] * function.arity
+        if self.function == "where":
+            expected[0] = TensorType(DType.bool, last.shape)
+        if list(operands) != expected:
+            raise GraphError(f"needs operands {', '.join(map(str, expected))}, not {', '.join(map(str, operands))}")
+        if last.dtype.kind not in function.kinds:
+            raise GraphError(f"is not defined for {last.dtype}")
+        return TensorType(DType.bool, last.shape) if function.compares else last
+
+    def evaluate(self, *operands: torch.Tensor) -> torch.Tensor:
+        return FUNCTIONS[self.function].reference(*operands)
+
+    @property
+    def label(self) -> str:
+        return self.function
+
+
+@dataclass(frozen=True)
+class Check(Op):
+    """Passes its first operand on. Where its second, a condition, is false, it raises RuntimeError with `message`."""
+
+    name = "check"
+    message: str
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        require_count(operands, 2)
+        value, condition = operands
+        if condition != TensorType(DType.bool, value.shape):
+            raise GraphError(f"needs a condition of type {TensorType(DType.bool, value.shape)}, not {condition}")
+        return value
+
+    def evaluate(self, *operands: torch.Tensor) -> torch.Tensor:
+        if not operands[1].all():
+            raise RuntimeError(self.message)
+        return operands[0]
+
+
+@dataclass(frozen=True)
+class Cast(Op):
+    """A change of element type that really rounds."""
+
+    name = "cast"
+    dtype: DType
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        require_count(operands, 1)
+        return TensorType(self.dtype, operands[0].shape)
+
+    def evaluate(self, *operands: torch.Tensor) -> torch.Tensor:
+        return operands[0].to(self.dtype.value)
+
+
+@dataclass(frozen=True)
+class Narrow(Cast):
+    """From f32 to f16 or bf16, at the end of a computation. Rounding may wait until the value is stored."""
+
+    name = "narrow"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        result = super().infer(*operands)
+        if self.dtype.computed is self.dtype or operands[0].dtype is not DType.f32:
+            raise GraphError(f"goes from f32 to f16 or bf16, not from {operands[0].dtype} to {self.dtype}")
+        return result

@@ -1,0 +1,262 @@
+"""Reductions that are written in terms of the primitive ones. Fusion makes each of them one dispatch."""
+
+import functools
+import math
+from collections.abc import Callable, Collection
+
+from perfboard.compiler.errors import GraphError
+from perfboard.compiler.graph.builder import Builder, fit, keep_dims
+from perfboard.compiler.graph.composites import finite_or, is_negative, isinf
+from perfboard.compiler.graph.graph import Node, Value
+from perfboard.compiler.graph.promotion import promote
+from perfboard.compiler.graph.types import Dims, DType, Kind, Scalar
+from perfboard.compiler.index.sizes import Size, product
+
+Statistic = Callable[..., Value]
+STATISTICS: dict[str, Statistic] = {}
+
+HEADROOM = 2.0**64  # no sum overflows once its terms are divided by this
+_SAFE_FACTORS = 6  # the product of this many f32 numbers always lies in the normal range of f64
+_LANES = 16  # of f32 in the widest vector
+_ESTIMATE_ERROR = 1e-8  # relative, of a product that is computed from logarithms; far more than they lose in f64
+
+
+def statistic(function: Statistic) -> Statistic:
+    """Its parameters are a builder, a value and `dims`, and then attributes with defaults."""
+    STATISTICS[function.__name__.rstrip("_")] = function
+    return function
+
+
+def count(x: Value, dims: Dims) -> Size:
+    return product(x.type.shape[dim] for dim in dims)
+
+
+def widened(b: Builder, x: Value) -> tuple[Value, DType]:
+    """`x` in f32 or f64, and the floating-point type to return to."""
+    dtype = promote(x, 1.0)
+    return b.cast(x, dtype.computed), dtype
+
+
+def _from_f64(b: Builder, x: Value, dtype: DType) -> Value:
+    return b.narrow(b.cast(x, dtype.computed), dtype)
+
+
+@statistic
+def sum_(b: Builder, x: Value, dims: Dims) -> Value:
+    return b.reduce("sum", x if x.type.dtype.kind is Kind.FLOAT else b.cast(x, DType.i64), dims)
+
+
+@statistic
+def prod(b: Builder, x: Value, dims: Dims) -> Value:
+    if x.type.dtype.kind is not Kind.FLOAT:
+        return b.reduce("prod", b.cast(x, DType.i64), dims)
+    factors = x
+    if dims and x.type.dtype is not DType.f64:
+        factors = _in_fours(b, x, max(dim % x.type.rank for dim in dims))
+    found = safe_product(b, factors, count(x, dims), lambda function, terms: b.reduce(function, terms, dims))
+    return _from_f64(b, found, x.type.dtype)
+
+
+def _in_fours(b: Builder, x: Value, dim: int) -> Value:
+    """Multiplies four elements at a time along a long `dim`, which f64 can always hold, to save most logarithms.
+
+    The four are a vector apart, so that each is loaded with its neighbours.
+    """
+    shape, block = x.type.shape, 4 * _LANES
+    if not isinstance(length := shape[dim], int) or length < block:
+        return x
+    before, after, blocks = shape[:dim], shape[dim + 1 :], -(-length // block)
+    padded = b.pad(x, [0] * len(shape), [*[0] * dim, -length % block, *[0] * len(after)], 1)
+    split = b.cast(b.reshape(padded, (*before, blocks, 4, _LANES, *after)), DType.f64)
+    parts = (b.slice(split, dim + 1, k, k + 1) for k in range(4))
+    return b.reshape(functools.reduce(functools.partial(b.pointwise, "mul"), parts), (*before, blocks * _LANES, *after))
+
+
+def safe_product(b: Builder, x: Value, length: Size, combine: Callable[[str, Value], Value]) -> Value:
+    """Multiplies runs of up to `length` floats in f64, so that no partial product's overflow can spoil the result.
+
+    `combine("prod", x)` is the plain product, and `combine("sum", x)` the sum of the same runs. Each vector lane
+    multiplies its own share of a run, so for [2, 0.5, 2, 0.5, ...] one lane overflows and the next underflows. A sum of
+    logarithms cannot, but is less exact. It is used only where the plain product disagrees with it.
+    """
+    is_safe = length <= (2 if x.type.dtype is DType.f64 else _SAFE_FACTORS)
+    x = b.cast(x, DType.f64)
+    plain = combine("prod", x)
+    if is_safe:
+        return plain
+    logarithm = combine("sum", b.pointwise("log2", b.pointwise("abs", x)))
+    sign = combine("prod", b.pointwise("where", is_negative(b, x), b.constant(-1, DType.f64), 1))
+    estimate = b.pointwise("mul", sign, b.pointwise("exp", b.pointwise("mul", logarithm, math.log(2))))
+    error = b.pointwise("abs", b.pointwise("sub", b.pointwise("div", plain, estimate), 1))
+    return b.pointwise("where", b.pointwise("lt", error, _ESTIMATE_ERROR), plain, estimate)
+
+
+def is_safe_product(reductions: Collection[Node]) -> bool:
+    """Whether they are those of one `safe_product`. Its first is the product itself, which a schedule is meant for."""
+    functions = [getattr(node.op, "function", "") for node in reductions]
+    return functions == ["prod", "sum", "prod"] and len({node.origin for node in reductions}) == 1
+
+
+@statistic
+def amax(b: Builder, x: Value, dims: Dims) -> Value:
+    return b.reduce("max", x, dims)
+
+
+@statistic
+def amin(b: Builder, x: Value, dims: Dims) -> Value:
+    return b.reduce("min", x, dims)
+
+
+@statistic
+def any_(b: Builder, x: Value, dims: Dims) -> Value:
+    return b.reduce("max", b.cast(x, DType.bool), dims)
+
+
+@statistic
+def all_(b: Builder, x: Value, dims: Dims) -> Value:
+    return b.reduce("min", b.cast(x, DType.bool), dims)
+
+
+@statistic
+def mean(b: Builder, x: Value, dims: Dims) -> Value:
+    x, dtype = widened(b, x)
+    return b.narrow(b.pointwise("div", b.reduce("sum", x, dims), count(x, dims)), dtype)
+
+
+def _exact_mean(b: Builder, x: Value, dims: Dims, dtype: DType) -> Value:
+    """The mean, as f32 or f64. That of equal elements is exactly their value, so that they have no variance.
+
+    A plain sum can be off by a few units in the last place, which a norm would scale up to about 1. In f64, a sum of
+    equal f32 numbers is exact. f64 numbers have no wider type, so a second pass adds what the first one missed.
+    """
+    if x.type.dtype is DType.f64:
+        rough = b.pointwise("mul", mean(b, b.pointwise("mul", x, 1 / HEADROOM), dims), HEADROOM)
+        return finite_or(b, b.pointwise("add", rough, mean(b, _centred(b, x, rough, dims), dims)), rough)
+    if dtype is DType.f64:
+        return mean(b, b.cast(x, dtype), dims)
+    # Dividing in f64 takes a GPU a hundred instructions, and rounding to f32 hides the difference.
+    share = b.pointwise("div", 1, fit(b, count(x, dims), DType.f64, ()))
+    return b.cast(b.pointwise("mul", b.reduce("sum", b.cast(x, DType.f64), dims), share), dtype)
+
+
+def _centred(b: Builder, x: Value, centre: Value, dims: Dims) -> Value:
+    return b.pointwise("sub", x, keep_dims(b, centre, dims))
+
+
+def _variance_around(b: Builder, x: Value, centre: Value, dims: Dims, correction: Scalar) -> Value:
+    """The variance of `x`, in its own type, given its mean. Subtracting that first keeps it accurate."""
+    deviation = _centred(b, x, centre, dims)
+    squares = b.reduce("sum", b.pointwise("mul", deviation, deviation), dims)
+    freedom = b.pointwise("max", b.pointwise("sub", fit(b, count(x, dims), x.type.dtype, ()), correction), 0)
+    return b.pointwise("div", squares, freedom)
+
+
+def var_mean(b: Builder, x: Value, dims: Dims, correction: Scalar) -> tuple[Value, Value]:
+    """The variance and the mean in f64, as torch computes them on a CPU. No square of an f32 leaves that range."""
+    x, _ = widened(b, x)
+    centre = _exact_mean(b, x, dims, DType.f64)
+    return _variance_around(b, b.cast(x, DType.f64), centre, dims, correction), centre
+
+
+@statistic
+def var(b: Builder, x: Value, dims: Dims, correction: Scalar = 1) -> Value:
+    return _from_f64(b, var_mean(b, x, dims, correction)[0], promote(x, 1.0))
+
+
+def _position_of(b: Builder, function: str, x: Value, dims: Dims) -> Value:
+    """The first place, counted through `dims` in order, that holds the extreme. NaN is the most extreme."""
+    extreme, size = b.reduce(function, x, dims), count(x, dims)
+    if size == 0:
+        raise GraphError(f"an empty dimension has no arg{function}")
+    hit = b.pointwise("eq", x, keep_dims(b, extreme, dims))
+    if x.type.dtype.kind is Kind.FLOAT:
+        hit = b.pointwise("or", hit, b.pointwise("ne", x, x))
+    reduced = {dim % x.type.rank for dim in dims}
+    places = b.reshape(b.iota(size), [n if dim in reduced else 1 for dim, n in enumerate(x.type.shape)])
+    places = b.cast(places, DType.i32 if size < 1 << 31 else DType.i64)
+    return b.cast(b.reduce("min", b.pointwise("where", hit, places, size - 1), dims), DType.i64)
+
+
+@statistic
+def argmax(b: Builder, x: Value, dims: Dims) -> Value:
+    return _position_of(b, "max", x, dims)
+
+
+@statistic
+def argmin(b: Builder, x: Value, dims: Dims) -> Value:
+    return _position_of(b, "min", x, dims)
+
+
+def _shifted(b: Builder, x: Value, dims: Dims) -> Value:
+    return b.pointwise("sub", x, keep_dims(b, b.reduce("max", x, dims), dims))
+
+
+@statistic
+def softmax(b: Builder, x: Value, dims: Dims) -> Value:
+    x, dtype = widened(b, x)
+    powers = b.pointwise("exp", _shifted(b, x, dims))
+    scale = b.pointwise("div", 1, b.reduce("sum", powers, dims))
+    return b.narrow(b.pointwise("mul", powers, keep_dims(b, scale, dims)), dtype)
+
+
+def _finite_maximum(b: Builder, x: Value, dims: Dims) -> Value:
+    """The maximum, or 0 where that is infinite: subtracting an infinity from itself would make NaN."""
+    maximum = b.reduce("max", x, dims)
+    return b.pointwise("where", isinf(b, maximum), 0, maximum)
+
+
+def masked_softmax(b: Builder, x: Value, dims: Dims) -> tuple[Value, Value]:
+    """Softmax and logsumexp in f32 or f64, both 0 for a row that is all -inf."""
+    x, _ = widened(b, x)
+    maximum = b.reduce("max", x, dims)
+    shift = b.pointwise("where", b.pointwise("eq", maximum, -math.inf), 0, maximum)
+    powers = b.pointwise("exp", b.pointwise("sub", x, keep_dims(b, shift, dims)))
+    total = b.pointwise("max", b.reduce("sum", powers, dims), 1)  # any other row holds exp(0)
+    weights = b.pointwise("mul", powers, keep_dims(b, b.pointwise("div", 1, total), dims))
+    return weights, b.pointwise("add", shift, b.pointwise("log", total))
+
+
+@statistic
+def logsumexp(b: Builder, x: Value, dims: Dims) -> Value:
+    x, dtype = widened(b, x)
+    shift = _finite_maximum(b, x, dims)
+    total = b.reduce("sum", b.pointwise("exp", b.pointwise("sub", x, keep_dims(b, shift, dims))), dims)
+    return b.narrow(b.pointwise("add", b.pointwise("log", total), shift), dtype)
+
+
+@statistic
+def log_softmax(b: Builder, x: Value, dims: Dims) -> Value:
+    x, dtype = widened(b, x)
+    shifted = _shifted(b, x, dims)
+    log_sum = b.pointwise("log", b.reduce("sum", b.pointwise("exp", shifted), dims))
+    return b.narrow(b.pointwise("sub", shifted, keep_dims(b, log_sum, dims)), dtype)
+
+
+def normalised(b: Builder, x: Value, dims: Dims, eps: Scalar) -> tuple[Value, Value, Value]:
+    """(x - mean) / sqrt(variance + eps), the mean and 1 / sqrt(variance + eps), all in f32 or f64."""
+    x, _ = widened(b, x)
+    centre = _exact_mean(b, x, dims, x.type.dtype)
+    scale = b.pointwise("rsqrt", b.pointwise("add", _variance_around(b, x, centre, dims, 0), eps))
+    return standardised(b, x, centre, scale, dims), centre, scale
+
+
+def standardised(b: Builder, x: Value, centre: Value, scale: Value, dims: Dims) -> Value:
+    """(x - centre) * scale, where those two come from reducing `dims`."""
+    return b.pointwise("mul", _centred(b, x, centre, dims), keep_dims(b, scale, dims))
+
+
+@statistic
+def layer_norm(b: Builder, x: Value, dims: Dims, eps: Scalar = 1e-5) -> Value:
+    return b.narrow(normalised(b, x, dims, eps)[0], promote(x, 1.0))
+
+
+def rms_normalised(b: Builder, x: Value, dims: Dims, eps: Scalar) -> tuple[Value, Value]:
+    """x / sqrt(mean square + eps) and 1 / sqrt(mean square + eps), both in f32 or f64."""
+    x, _ = widened(b, x)
+    scale = b.pointwise("rsqrt", b.pointwise("add", mean(b, b.pointwise("mul", x, x), dims), eps))
+    return b.pointwise("mul", x, keep_dims(b, scale, dims)), scale
+
+
+@statistic
+def rms_norm(b: Builder, x: Value, dims: Dims, eps: Scalar = 1e-6) -> Value:
+    return b.narrow(rms_normalised(b, x, dims, eps)[0], promote(x, 1.0))

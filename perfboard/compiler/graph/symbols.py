@@ -1,0 +1,46 @@
+"""The symbols of a graph: finding them, and putting their values in."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+from perfboard.compiler.index.sizes import Sizes, Symbol, Symbolic, evaluate, symbols_of
+
+_T = TypeVar("_T")
+
+
+def symbols_in(thing: object) -> list[Symbol]:
+    """In a graph, an op, a type or anything else made of tuples and dataclasses, ordered by name."""
+    return sorted({symbol for size in _sizes(thing) for symbol in symbols_of(size)}, key=lambda symbol: symbol.name)
+
+
+def _sizes(thing: object) -> Iterator[Symbolic]:
+    if isinstance(thing, Symbolic):
+        yield thing
+    elif isinstance(thing, tuple):
+        for item in thing:
+            if type(item) is not int:
+                yield from _sizes(item)
+    else:
+        kind: type = type(thing)
+        for name in _field_names(kind):
+            yield from _sizes(getattr(thing, name))
+
+
+@functools.cache
+def _field_names(kind: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+
+
+def specialised(thing: _T, sizes: Sizes) -> _T:
+    """With each symbolic size replaced by its value."""
+    found: Any = thing
+    if isinstance(thing, Symbolic):
+        found = evaluate(thing, sizes)
+    elif isinstance(thing, tuple) and sizes:
+        found = tuple(specialised(item, sizes) for item in thing)
+    elif dataclasses.is_dataclass(thing) and sizes:
+        fields = {field.name: specialised(getattr(thing, field.name), sizes) for field in dataclasses.fields(thing)}
+        found = dataclasses.replace(found, **fields)
+    return found  # type: ignore[no-any-return]

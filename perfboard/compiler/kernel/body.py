@@ -1,0 +1,248 @@
+"""The scalar statements of the kernel IR, and the buffers that they read."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from perfboard.compiler.graph.types import DType, Layout, Scalar, TensorType
+from perfboard.compiler.index.expr import Expr, Var, weighted_sum
+from perfboard.compiler.index.guard import ALWAYS, NEVER, Guard
+from perfboard.compiler.index.sizes import Size
+
+
+class Storage(enum.Enum):
+    TENSOR = "tensor"  # an argument of the kernel
+    PACKED = "packed"  # an argument that holds a constant, laid out for the contraction that reads it
+    STREAMED = "streamed"  # an argument that is only written, and too large to be worth caching
+    ROW = "row"  # scratch through which the nests of one scope pass values
+    TILE = "tile"  # scratch that covers whole tiles, so that the nest that it was made for needs no mask to read it
+
+
+@dataclass(frozen=True)
+class Buffer:
+    name: str
+    type: TensorType
+    layout: Layout
+    storage: Storage = Storage.TENSOR
+
+    def __hash__(self) -> int:
+        return hash(self.name)  # names differ within a program, and a type is slow to hash
+
+    @staticmethod
+    def over(name: str, dtype: DType, variables: Sequence[Var], storage: Storage) -> tuple[Buffer, Expr]:
+        """A dense buffer with an element for each point of these loops, and the address of that element."""
+        shape = tuple(var.extent for var in variables)
+        buffer = Buffer(name, TensorType(dtype, shape), Layout.dense(shape), storage)
+        return buffer, buffer.address([Expr.of(var) for var in variables])
+
+    @property
+    def is_scratch(self) -> bool:
+        return self.storage in (Storage.ROW, Storage.TILE)
+
+    @property
+    def bytes(self) -> Size:
+        return self.layout.span(self.type.shape) * self.type.dtype.size
+
+    def address(self, index: Sequence[Expr]) -> Expr:
+        """In elements, from the tensor's first."""
+        return weighted_sum(zip(index, self.layout.strides, strict=True))
+
+
+# A body is a list of statements; a statement refers to earlier ones by position. f16 and bf16 values are held in f32.
+
+
+@dataclass(frozen=True)
+class Load:
+    """Touches memory only where the guard holds. Elsewhere its value is arbitrary, and a `Select` discards it."""
+
+    buffer: Buffer
+    index: Expr
+    guard: Guard
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.type.dtype
+
+
+@dataclass(frozen=True)
+class Literal:
+    value: Scalar
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Position:
+    """An index as a value."""
+
+    index: Expr
+    dtype: DType = DType.i64
+
+
+@dataclass(frozen=True)
+class Apply:
+    """One of the graph's `FUNCTIONS`, or "fma", which adds its third argument to the product of the others."""
+
+    function: str
+    args: tuple[int, ...]
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Convert:
+    """Rounds to `dtype`."""
+
+    args: tuple[int]
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Select:
+    """The first argument where the guard holds, the second elsewhere."""
+
+    guard: Guard
+    args: tuple[int, int]
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Gives `var`, which is no loop, the value of an i64, so that later indices can use it.
+
+    A value outside the variable's range is replaced by 0. If that happens where the guard and the nest's domain hold,
+    the kernel writes 1 to element `slot` of `status`.
+    """
+
+    var: Var
+    args: tuple[int]
+    guard: Guard
+    status: Buffer
+    slot: int
+    dtype: DType = DType.i64
+
+
+@dataclass(frozen=True)
+class Operand:
+    """Its argument, marked as operand `number` of a contraction or of an op with a schedule."""
+
+    number: int
+    args: tuple[int]
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """Combines its argument, or the product of its two, over all the nest's reducing loops. None feeds another."""
+
+    function: str
+    args: tuple[int, ...]
+    dtype: DType
+
+
+Statement = Load | Literal | Position | Apply | Convert | Select | Lookup | Operand | Reduction
+
+
+def arguments(statement: Statement) -> tuple[int, ...]:
+    return () if isinstance(statement, (Load, Literal, Position)) else statement.args
+
+
+def own_vars(statement: Statement) -> frozenset[Var]:
+    """Those in its index and its guard."""
+    found = statement.index.vars if isinstance(statement, Load | Position) else frozenset()
+    return found | statement.guard.vars if isinstance(statement, Load | Select | Lookup) else found
+
+
+def sources(body: Sequence[Statement]) -> list[tuple[int, ...]]:
+    """For each statement, those that it needs: its arguments, and the lookups whose variables it uses."""
+    lookups = {statement.var: at for at, statement in enumerate(body) if isinstance(statement, Lookup)}
+    if not lookups:
+        return [arguments(statement) for statement in body]
+    return [(*arguments(s), *sorted(lookups[var] for var in own_vars(s) if var in lookups)) for s in body]
+
+
+def dependencies(body: Sequence[Statement]) -> list[frozenset[Var]]:
+    """For each statement, the variables that it or anything under it uses."""
+    found: list[frozenset[Var]] = []
+    for statement, needed in zip(body, sources(body), strict=True):
+        found.append(own_vars(statement).union(*(found[at] for at in needed)))
+    return found
+
+
+def reachable(body: Sequence[Statement], roots: Iterable[int], stop: Iterable[int] = ()) -> list[int]:
+    """The statements that the roots need, in order, without looking under those in `stop`."""
+    live, needs, ends = set(roots), sources(body), set(stop)
+    for at in reversed(range(len(body))):
+        if at in live and at not in ends:
+            live.update(needs[at])
+    return sorted(live)
+
+
+def edited(statement: Statement, index: Callable[[Expr], Expr], guard: Callable[[Guard], Guard]) -> Statement:
+    match statement:
+        case Load():
+            return Load(statement.buffer, index(statement.index), guard(statement.guard))
+        case Position():
+            return Position(index(statement.index))
+        case Select() | Lookup():
+            return dataclasses.replace(statement, guard=guard(statement.guard))
+    return statement
+
+
+class Body:
+    """Collects statements, sharing equal ones."""
+
+    def __init__(self) -> None:
+        self.statements: list[Statement] = []
+        self._positions: dict[object, int] = {}
+
+    def add(self, statement: Statement) -> int:
+        # 0.0 and -0.0 are equal as numbers, but not as text.
+        key = repr(statement) if isinstance(statement, Literal) else statement
+        position = self._positions.setdefault(key, len(self.statements))
+        if position == len(self.statements):
+            self.statements.append(statement)
+        return position
+
+    def load(self, buffer: Buffer, index: Expr, guard: Guard = ALWAYS) -> int:
+        if guard == NEVER:
+            return self.add(Literal(buffer.type.dtype.convert(0), buffer.type.dtype))
+        return self.add(Load(buffer, guard.refine(index), guard))
+
+    def copy(
+        self, source: Sequence[Statement], roots: Sequence[int], replaced: Mapping[int, int] | None = None
+    ) -> list[int]:
+        """Adds what the roots need of another body, and returns their new positions.
+
+        `replaced` gives statements that stand for some of the source's. What a decided guard leaves unused is dropped.
+        """
+        moved, needs, live = dict(replaced or {}), sources(source), set(roots)
+        for at in reversed(range(len(source))):
+            if at in live and at not in moved:
+                arm = _decided(source[at])
+                live.update(needs[at] if arm is None else [arm])
+        for at in sorted(live - moved.keys()):
+            statement = source[at]
+            if (arm := _decided(statement)) is not None:
+                moved[at] = moved[arm]
+            elif isinstance(statement, Load):
+                moved[at] = self.load(statement.buffer, statement.index, statement.guard)
+            else:
+                moved[at] = self.add(renumbered(statement, moved))
+        return [moved[root] for root in roots]
+
+
+def renumbered(statement: Statement, moved: Mapping[int, int]) -> Statement:
+    if isinstance(statement, (Load, Literal, Position)):
+        return statement
+    args = tuple(moved[arg] for arg in statement.args)
+    return statement if args == statement.args else dataclasses.replace(statement, args=args)  # type: ignore[arg-type]
+
+
+def _decided(statement: Statement) -> int | None:
+    """The argument that a `Select` always takes, if there is one."""
+    if isinstance(statement, Select) and statement.guard in (ALWAYS, NEVER):
+        inside, outside = statement.args
+        return inside if statement.guard == ALWAYS else outside
+    return None

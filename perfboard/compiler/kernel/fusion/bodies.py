@@ -1,0 +1,151 @@
+"""Fusion's forward sweep: writes a statement for each element that a nest needs, and the nest's stores."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from perfboard.compiler.graph.functions import FUNCTIONS
+from perfboard.compiler.graph.gather_ops import Gather
+from perfboard.compiler.graph.graph import Graph, Node, Value
+from perfboard.compiler.graph.layout_ops import LayoutOp
+from perfboard.compiler.graph.ops import Cast, Check, Constant, Iota, Narrow, Pointwise, SizeValue
+from perfboard.compiler.graph.reduce_ops import Contraction, ReducingOp, neutral
+from perfboard.compiler.graph.types import DType, Scalar
+from perfboard.compiler.graph.verify import RESERVED
+from perfboard.compiler.index.expr import Expr, Var
+from perfboard.compiler.index.guard import Guard
+from perfboard.compiler.kernel.body import (
+    Apply,
+    Body,
+    Buffer,
+    Convert,
+    Literal,
+    Load,
+    Lookup,
+    Operand,
+    Position,
+    Reduction,
+    Select,
+    own_vars,
+)
+from perfboard.compiler.kernel.fusion.drafts import Need
+from perfboard.compiler.kernel.fusion.needs import Demand, Source
+from perfboard.compiler.kernel.nest import Store
+
+
+def write_bodies(graph: Graph, demand: Demand, status: Buffer, slots: Mapping[Value, int]) -> None:
+    """Fills in the demand's drafts. Each node that can fail reports that in its own slot of `status`."""
+    writer = _Writer(demand, status, slots)
+    for value in demand.inputs:
+        writer.load_and_store(value)
+    for node in graph.nodes:
+        writer.compute(node)
+        writer.load_and_store(node.result)
+
+
+class _Writer:
+    def __init__(self, demand: Demand, status: Buffer, slots: Mapping[Value, int]) -> None:
+        self.demand, self.status, self.slots = demand, status, slots
+        self.positions: dict[Source, int] = {}  # of each element's statement, in the body of the nest that needs it
+
+    def compute(self, node: Node) -> None:
+        for need in self.demand.computed(node.result):
+            self.positions[node.result, need] = self.statement(node, need)
+            if not isinstance(node.op, Constant):
+                need.draft.ops[f"{node.op.label} {node.result.name}"] = None
+
+    def load_and_store(self, value: Value) -> None:
+        if buffer := self.demand.buffers.get(value):
+            for need in reversed(self.demand.needs[value]):  # gathered backwards, so this is the program's order
+                self.positions[value, need] = need.draft.body.load(buffer, buffer.address(need.index), need.guard)
+        for buffer, draft in self.demand.results[value]:
+            position = self.positions[value, Need(draft, draft.index)]
+            draft.stores.append(Store(buffer, buffer.address(draft.index), position))
+
+    def statement(self, node: Node, need: Need) -> int:
+        body, dtype, op = need.draft.body, node.result.type.dtype, node.op
+        sources = self.demand.sources[node.result, need]
+        args = tuple(self.positions[source] for source in sources)
+        guards = [wanted.guard for _, wanted in sources]
+        if isinstance(op, ReducingOp):
+            if len(sources) < len(node.operands):  # nothing is reduced, or only padding
+                return body.add(Literal(neutral(op.combiner(dtype), dtype), dtype))
+            args = tuple(_chosen(body, [arm], 0, need, dtype) for arm in zip(guards, args, strict=True))
+        if node.schedule or isinstance(op, Contraction):
+            dtypes = [value.type.dtype for value, _ in sources]
+            args = tuple(body.add(Operand(k, (arg,), dtypes[k])) for k, arg in enumerate(args))
+        match op:
+            case Constant():
+                return body.add(Literal(op.value, dtype))
+            case Iota():
+                return body.add(Position(need.index[0]))
+            case SizeValue():
+                return body.add(Position(Expr.of(op.size)))
+            case Pointwise():
+                if FUNCTIONS[op.function].compares or op.function == "fmod":
+                    args = tuple(_rounded(body, arg, node.operands[0].type.dtype) for arg in args)
+                result = body.add(Apply(op.function, args, dtype))
+                if node.result not in self.slots:
+                    return result
+                is_zero = Apply("eq", (args[1], body.add(Literal(0, dtype))), DType.bool)
+                return self.checked(node, need, result, body.add(is_zero))
+            case Check():
+                return self.checked(node, need, args[0], body.add(Apply("not", (args[1],), DType.bool)))
+            case Cast() if isinstance(op, Narrow) or dtype is node.operands[0].type.dtype.computed:
+                return args[0]
+            case Cast():
+                return body.add(Convert((args[0],), dtype))
+            case ReducingOp() if need.draft.reduced:
+                return body.add(Reduction(op.combiner(dtype), args, dtype))
+            case ReducingOp():
+                return args[0] if len(args) == 1 else body.add(Apply("mul", args, dtype))
+            case Gather():
+                return self.gathered(node, need, args)
+        assert isinstance(op, LayoutOp)
+        return _chosen(body, list(zip(guards, args, strict=True)), op.fill, need, dtype)
+
+    def gathered(self, node: Node, need: Need, args: Sequence[int]) -> int:
+        body, (element, *indices) = need.draft.body, args
+        for var, index in zip(self.demand.lookups[node.result, need], indices, strict=True):
+            looked_up = body.add(Lookup(var, (index,), need.guard, self.status, self.slots[node.result]))
+            if not any(var in own_vars(statement) for statement in reversed(body.statements)):
+                # No address uses the index, as in a broadcast source.
+                element = _depending_on(body, looked_up, element, node.result.type.dtype)
+        return element
+
+    def checked(self, node: Node, need: Need, element: int, fails: int) -> int:
+        """Reports the node's failure where `fails` is true, by using that as an index whose only valid value is 0."""
+        body = need.draft.body
+        var, index = Var(f"c{len(self.positions)}", 1), body.add(Convert((fails,), DType.i64))
+        looked_up = body.add(Lookup(var, (index,), need.guard, self.status, self.slots[node.result]))
+        return _depending_on(body, looked_up, element, node.result.type.dtype)
+
+
+def _depending_on(body: Body, lookup: int, element: int, dtype: DType) -> int:
+    """The element, with a use of the lookup that costs nothing but keeps its check from being dropped."""
+    valid = body.add(Apply("eq", (lookup, lookup), DType.bool))
+    return body.add(Apply("where", (valid, element, element), dtype))
+
+
+def _chosen(body: Body, arms: list[tuple[Guard, int]], fill: Scalar | None, need: Need, dtype: DType) -> int:
+    """The argument whose guard holds, and `fill` where none does."""
+    if arms and (fill is None or arms[-1][0] == need.guard):
+        *arms, (_, result) = arms
+    else:
+        result = body.add(Literal(dtype.convert(0 if fill is None else fill), dtype))
+    for guard, arg in reversed(arms):
+        result = body.add(Select(guard, (arg, result), dtype))
+    return result
+
+
+def _rounded(body: Body, position: int, dtype: DType) -> int:
+    """A comparison is all or nothing, so an f16 or bf16 value that is still held in f32 is rounded for it."""
+    statement = body.statements[position]
+    is_exact = dtype is dtype.computed or (isinstance(statement, Literal | Convert) and statement.dtype is dtype)
+    is_exact = is_exact or (isinstance(statement, Load) and statement.dtype is dtype and not _is_temporary(statement))
+    return position if is_exact else body.add(Convert((position,), dtype))
+
+
+def _is_temporary(load: Load) -> bool:
+    """It may become scratch, which does not round."""
+    return RESERVED.fullmatch(load.buffer.name) is not None

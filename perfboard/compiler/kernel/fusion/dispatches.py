@@ -1,0 +1,176 @@
+"""Orders a program's loop nests and calls of torch, and puts the nests together into kernels."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass
+from functools import cached_property
+
+from perfboard.compiler.decisions import Decision
+from perfboard.compiler.kernel.body import Buffer
+from perfboard.compiler.kernel.fusion.long_reductions import split_if_long
+from perfboard.compiler.kernel.fusion.shared_rows import (
+    Rows,
+    find_rows,
+    following_the_last,
+    reason_not_to_share,
+    share_rows,
+)
+from perfboard.compiler.kernel.nest import Kernel, Nest, Part, stored_tensors
+from perfboard.compiler.kernel.plan import Handover
+from perfboard.compiler.targets import Target
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    work: Part | Handover
+    ops: tuple[str, ...]
+
+    @cached_property
+    def reads(self) -> list[Buffer]:
+        if isinstance(self.work, Handover):
+            return self.work.buffers
+        return [load.buffer for nest in self.work.nests for load in nest.loads if not load.buffer.is_scratch]
+
+    @cached_property
+    def writes(self) -> list[Buffer]:
+        return self.work.written if isinstance(self.work, Handover) else stored_tensors(self.work)
+
+    @property
+    def has_effects(self) -> bool:
+        return isinstance(self.work, Handover) and self.work.op.has_effects
+
+
+@dataclass(eq=False)
+class _Group:
+    stages: list[Stage]
+    level: int
+    rows: Rows | None = None
+
+
+def arrange(
+    stages: Sequence[Stage], outputs: Sequence[Buffer], target: Target, fuse: bool, decisions: list[Decision]
+) -> tuple[Kernel | Handover, ...]:
+    """The stages come producers first. Those that do not depend on each other share a dispatch if `fuse` is set."""
+    if fuse:
+        groups = _groups(stages, outputs, target, decisions)
+        stages = _joined(groups, outputs, decisions)
+    stages = [piece for stage in stages for piece in _split(stage, target, decisions)]
+    levels = _levels(stages)
+
+    def slot(at: int) -> tuple[int, int]:
+        """The nests of a level come before its calls of torch, and share one slot."""
+        is_shared = fuse and not isinstance(stages[at].work, Handover)
+        return levels[at], -1 if is_shared else at
+
+    dispatches: list[Kernel | Handover] = []
+    for _, members in itertools.groupby(sorted(range(len(stages)), key=slot), key=slot):
+        group = [stages[at] for at in members]
+        if isinstance(group[0].work, Handover):
+            dispatches.append(group[0].work)
+        else:
+            parts = tuple(stage.work for stage in group if not isinstance(stage.work, Handover))
+            dispatches.append(Kernel(f"kernel{len(dispatches)}", parts, _ops(group)))
+    return tuple(dispatches)
+
+
+def temporaries_of(dispatches: Sequence[Kernel | Handover], others: set[Buffer]) -> tuple[Buffer, ...]:
+    """The buffers that pass from one dispatch to another, and torch's empty operands, which nothing writes."""
+    used = (buffer for dispatch in dispatches for buffer in (*dispatch.buffers, *dispatch.written))
+    return tuple(dict.fromkeys(buffer for buffer in used if buffer not in others))
+
+
+def _levels(stages: Sequence[Stage]) -> list[int]:
+    """A stage lies one level after what it reads, and calls with effects keep their order."""
+    levels: list[int] = []
+    written: dict[Buffer, int] = {}
+    last_effect = 0
+    for stage in stages:
+        level = 1 + max((written.get(buffer, -1) for buffer in stage.reads), default=-1)
+        if stage.has_effects:
+            level = last_effect = max(level, last_effect)
+        levels.append(level)
+        written.update(dict.fromkeys(stage.writes, level))
+    return levels
+
+
+def _ops(stages: Sequence[Stage]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(op for stage in stages for op in stage.ops))
+
+
+def _split(stage: Stage, target: Target, decisions: list[Decision]) -> list[Stage]:
+    if not isinstance(stage.work, Nest):
+        return [stage]
+    return [Stage(nest, stage.ops) for nest in split_if_long(stage.work, target, decisions)]
+
+
+def _groups(
+    stages: Sequence[Stage], outputs: Sequence[Buffer], target: Target, decisions: list[Decision]
+) -> list[_Group]:
+    """A nest joins its latest producers, if they all work on the same rows.
+
+    Groups of one level are independent and never move to another, so joining cannot make a cycle.
+    """
+    places = {stage: at for at, stage in enumerate(stages)}
+    readers: dict[Buffer, set[Stage | None]] = defaultdict(set)
+    for buffer in outputs:
+        readers[buffer].add(None)  # the caller
+    for stage in stages:
+        for buffer in stage.reads:
+            readers[buffer].add(stage)
+
+    groups: dict[_Group, None] = {}
+    owners: dict[Buffer, _Group] = {}
+    last_effect = 0
+    for stage in stages:
+        producers = list(dict.fromkeys(owners[buffer] for buffer in stage.reads if buffer in owners))
+        level = max((producer.level for producer in producers), default=-1)
+        latest = [producer for producer in producers if producer.level == level]
+        members = sorted([stage, *(other for producer in latest for other in producer.stages)], key=places.__getitem__)
+        group = _Group([stage], level + 1)
+        if latest and (rows := _common_rows(members, readers)):
+            if reason := reason_not_to_share(rows, target):
+                subject = ", ".join(buffer.name for buffer in stage.writes)
+                decisions.append(Decision("fuse", subject, "in a later dispatch than what it reads", reason))
+            else:
+                group = _Group(members, level, rows)
+                for joined in latest:
+                    del groups[joined]
+        if stage.has_effects:
+            group.level = last_effect = max(group.level, last_effect)
+        groups[group] = None
+        owners.update((buffer, group) for member in group.stages for buffer in member.writes)
+    return sorted(groups, key=lambda group: group.level)
+
+
+def _common_rows(members: Sequence[Stage], readers: Mapping[Buffer, Set[Stage | None]]) -> Rows | None:
+    """None unless all are plain nests, and one of them reduces."""
+    nests = [member.work for member in members if isinstance(member.work, Nest)]
+    if len(nests) < len(members) or not any(nest.reduced for nest in nests):
+        return None
+    rows, inside = find_rows(nests), set(members)
+    is_private = all(readers[buffer] <= inside for member in members[:-1] for buffer in member.writes)
+    if is_private and (following := following_the_last(nests)):
+        return max(rows, find_rows(following), key=lambda found: len(found.loops))
+    return rows
+
+
+def _joined(groups: Sequence[_Group], outputs: Sequence[Buffer], decisions: list[Decision]) -> list[Stage]:
+    """With one stage for each group that shares its rows."""
+    exported = set(outputs)
+    for group in groups:
+        own = {buffer for stage in group.stages for buffer in stage.writes}
+        exported.update(buffer for stage in group.stages for buffer in stage.reads if buffer not in own)
+    stages = []
+    for group in groups:
+        if group.rows is None:
+            stages += group.stages
+            continue
+        scope = share_rows(group.rows, exported)
+        subject = ", ".join(buffer.name for stage in group.stages for buffer in stage.writes)
+        rows_text = " x ".join(str(var.extent) for var in scope.vars) or "1"
+        decisions.append(Decision("fuse", subject, "one dispatch", f"they work on the same {rows_text} rows"))
+        stages.append(Stage(scope, _ops(group.stages)))
+    return stages

@@ -1,0 +1,98 @@
+"""Turns a graph into a plan, by composing the index maps of its layout ops.
+
+A backward sweep (`needs`) asks each value for the elements that its users need. A value is computed where it is
+needed, unless a rule of `placement` gives it a buffer and a nest of its own. A forward sweep (`bodies`) then writes the
+nests' statements, and `dispatches` puts the nests in order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Set
+
+from perfboard.compiler.decisions import Decision
+from perfboard.compiler.graph.call_ops import TorchCall
+from perfboard.compiler.graph.graph import Graph, Node, Value
+from perfboard.compiler.graph.reduce_ops import Contraction
+from perfboard.compiler.graph.types import DType, Layout, TensorType
+from perfboard.compiler.index.guard import ALWAYS
+from perfboard.compiler.index.sizes import is_negative
+from perfboard.compiler.kernel.body import Buffer, Load
+from perfboard.compiler.kernel.fusion.bodies import write_bodies
+from perfboard.compiler.kernel.fusion.checks import failures
+from perfboard.compiler.kernel.fusion.dispatches import Stage, arrange, temporaries_of
+from perfboard.compiler.kernel.fusion.drafts import Draft
+from perfboard.compiler.kernel.fusion.needs import Demand, find_needs
+from perfboard.compiler.kernel.lanes import in_memory_order, oriented
+from perfboard.compiler.kernel.plan import Handover, Plan, View
+from perfboard.compiler.kernel.schedule import match_loops_to_maps
+from perfboard.compiler.kernel.user_schedule import scheduled
+from perfboard.compiler.options import Options
+from perfboard.compiler.targets import Target
+
+
+def fuse(graph: Graph, target: Target, options: Options, packed: Set[Value], decisions: list[Decision]) -> Plan:
+    """The values in `packed` follow from constant inputs alone, and are kept from call to call."""
+    demand = find_needs(graph, target, options, packed, decisions)
+    checked = failures(graph)
+    status = Buffer("status", TensorType(DType.i32, (len(checked),)), Layout((1,)))
+    write_bodies(graph, demand, status, {value: slot for slot, value in enumerate(checked)})
+
+    stages = list(_stages(graph, demand, decisions))
+    kernels = arrange(stages, demand.outputs, target, options.fuse, decisions)
+    inputs = tuple(demand.inputs.values())
+    lasting = {*inputs, *demand.outputs, status, *(packing.buffer for packing in demand.packing)}
+    return Plan(
+        inputs=inputs,
+        outputs=tuple(demand.outputs),
+        temporaries=temporaries_of(kernels, lasting),
+        kernels=kernels,
+        packing=tuple(demand.packing),
+        status=status if checked else None,
+        checks=tuple(checked.values()),
+    )
+
+
+def _stages(graph: Graph, demand: Demand, decisions: list[Decision]) -> Iterator[Stage]:
+    """Producers first."""
+    for node in graph.nodes:
+        if draft := demand.own_drafts.get(node.result):
+            yield _finished(draft, decisions)
+        if node.result in demand.handed:
+            yield from _call_of_torch(node, demand, decisions)
+    places = {buffer: at for at, buffer in enumerate(demand.outputs)}
+    for draft in sorted(demand.output_drafts.values(), key=lambda draft: places[draft.stores[0].buffer]):
+        yield _finished(draft, decisions)
+
+
+def _finished(draft: Draft, decisions: list[Decision]) -> Stage:
+    nest, ops = draft.nest(), tuple(draft.ops)
+    if draft.owner and draft.owner.schedule:
+        return Stage(scheduled(nest, draft.owner, draft.owner_vars, decisions), ops)
+    if nest.reduced:
+        return Stage(oriented(match_loops_to_maps(in_memory_order(nest))), ops)
+    return Stage(match_loops_to_maps(nest), ops)
+
+
+def _call_of_torch(node: Node, demand: Demand, decisions: list[Decision]) -> Iterator[Stage]:
+    """A copy of each operand that torch cannot read where it lies, and then the call."""
+    views = []
+    for copy, draft in demand.handed[node.result]:
+        view = _as_view(draft, copy) if draft else None
+        if draft and not view:
+            yield _finished(draft, decisions)
+        views.append(view or View(copy, copy.type.shape, copy.layout.strides))
+    name = node.op.operator if isinstance(node.op, TorchCall) else node.op.label
+    is_library = isinstance(node.op, TorchCall | Contraction) and node.op.library
+    ops = (f"{name} {node.result.name}",)
+    yield Stage(Handover(name, node.op, tuple(views), tuple(demand.returned[node.result]), ops, is_library), ops)
+
+
+def _as_view(draft: Draft, copy: Buffer) -> View | None:
+    """What the draft would copy, if torch can read it where it is."""
+    load = draft.body.statements[draft.stores[0].value]
+    if not isinstance(load, Load) or load.guard != ALWAYS or load.dtype is not copy.type.dtype or load.index.divisions:
+        return None
+    strides = tuple(load.index.usual_stride(next(iter(i.vars))) if i.vars else 1 for i in draft.index)
+    if any(map(is_negative, strides)) or not load.index.vars <= set(draft.vars):
+        return None
+    return View(load.buffer, copy.type.shape, strides, load.index.const)

@@ -1,0 +1,75 @@
+"""Splits a long reduction with few results in two, so that many threads or blocks can work on it."""
+
+from perfboard.compiler.decisions import Decision
+from perfboard.compiler.index.expr import Var
+from perfboard.compiler.index.sizes import ceil_div, fitting, product, typical
+from perfboard.compiler.kernel import schedule
+from perfboard.compiler.kernel.body import Body, Buffer, Reduction, Storage
+from perfboard.compiler.kernel.lanes import oriented, roles
+from perfboard.compiler.kernel.nest import Loop, Nest, Store
+from perfboard.compiler.targets import CpuTarget, Target
+
+LONG = 1 << 15  # a shorter reduction is over before a second dispatch has started
+LEAST_CHUNK = 1 << 12
+CHUNK_MULTIPLE = 64  # keeps every chunk aligned, and free of a tail
+CPU_TASKS, GPU_TASKS = 128, 1024
+LANES_PER_TASK = 32  # results that lie side by side are reduced together
+DYNAMIC_LENGTH = 1 << 20  # what a symbolic length is taken for where the results are few
+
+
+def split_if_long(nest: Nest, target: Target, decisions: list[Decision]) -> list[Nest]:
+    if not nest.reduced:
+        return [nest]
+    length, results = (product(var.extent for var in group) for group in (nest.reduced, nest.kept))
+    side_by_side = nest.vars[-1] in nest.kept or roles(nest) is not None
+    tasks = ceil_div(typical(results), LANES_PER_TASK if side_by_side else 1)
+    expected = typical(length)
+    if not isinstance(length, int) and tasks <= 4:
+        expected = max(expected, DYNAMIC_LENGTH)
+    wanted = (CPU_TASKS if isinstance(target, CpuTarget) else GPU_TASKS) // tasks
+    least_chunk = LEAST_CHUNK // (4 if side_by_side else 1)
+    if expected <= LONG or wanted < 4:
+        return [nest]
+
+    subject = ", ".join(store.buffer.name for store in nest.stores)
+    nest, chunks = _chunked(nest, min(wanted, expected // least_chunk))
+    first, second = _in_two(nest, chunks)
+    outcome = f"split into {product(var.extent for var in chunks)} partial results each"
+    decisions.append(Decision("fuse", subject, outcome, f"it reduces {length} elements into only {results}"))
+    return [oriented(schedule.renamed(first)), oriented(schedule.match_loops_to_maps(second))]
+
+
+def _chunked(nest: Nest, wanted: int) -> tuple[Nest, list[Var]]:
+    """The outer reducing loops, split so that they count about `wanted` chunks."""
+    chunks: list[Var] = []
+    for var in nest.reduced:
+        if var.extent <= wanted and var != nest.reduced[-1]:
+            chunks.append(var)
+            wanted //= typical(var.extent)
+        elif wanted > 1:
+            multiple = CHUNK_MULTIPLE if var == nest.vars[-1] else 1
+            count = fitting(wanted)  # so that the partial results make whole vectors
+            nest, outer, _ = schedule.split(nest, var, ceil_div(var.extent, count * multiple) * multiple, count)
+            return nest, [*chunks, outer]
+    return nest, chunks
+
+
+def _in_two(nest: Nest, chunks: list[Var]) -> tuple[Nest, Nest]:
+    """A nest that stores a partial result for each chunk, and one that combines these and runs the epilogue."""
+    side_by_side = nest.vars[-1] in nest.kept
+    places = chunks + nest.kept if side_by_side else nest.kept + chunks
+    partial: list[Store] = []
+    totals: dict[int, int] = {}
+    body = Body()
+    for at, reduction in nest.reductions.items():
+        dtype = reduction.dtype.computed
+        name = f"{nest.stores[0].buffer.name}_partial{len(partial)}"
+        buffer, index = Buffer.over(name, dtype, places, Storage.TENSOR)
+        partial.append(Store(buffer, index, at))
+        totals[at] = body.add(Reduction(reduction.function, (body.load(buffer, index),), reduction.dtype))
+
+    inner = [Loop(var, reduces=True) for var in nest.reduced if var not in chunks]
+    first = Nest.of([*map(Loop, places), *inner], nest.body, partial, nest.domain)
+    loops = [*map(Loop, nest.kept), *(Loop(var, reduces=True) for var in chunks)]
+    second = Nest(tuple(loops), nest.body, nest.stores).with_replaced(body, totals)
+    return first, second

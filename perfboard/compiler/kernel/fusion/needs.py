@@ -1,0 +1,250 @@
+"""Fusion's backward sweep: finds which elements of each value each nest needs, and which values get buffers."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, field
+
+from perfboard.compiler.decisions import Decision
+from perfboard.compiler.errors import ScheduleError
+from perfboard.compiler.graph.call_ops import CallResult, TorchCall
+from perfboard.compiler.graph.gather_ops import Gather
+from perfboard.compiler.graph.graph import Graph, Node, Port, Value, leading_to, output_name
+from perfboard.compiler.graph.layout_ops import Cat, LayoutOp, Read
+from perfboard.compiler.graph.ops import Constant, Iota, SizeValue
+from perfboard.compiler.graph.pack_ops import Tiling, Unpack
+from perfboard.compiler.graph.reduce_ops import Contraction, ReducingOp, TiledMatmul
+from perfboard.compiler.graph.types import Layout
+from perfboard.compiler.index.expr import Expr, Var
+from perfboard.compiler.index.guard import NEVER
+from perfboard.compiler.kernel.body import Buffer, Storage
+from perfboard.compiler.kernel.fusion.drafts import Draft, Need, Place, walk
+from perfboard.compiler.kernel.fusion.placement import loops_of, reason_to_store
+from perfboard.compiler.kernel.fusion.value_facts import gather_facts, is_handed_to_torch, latest_reduction
+from perfboard.compiler.kernel.plan import Packing
+from perfboard.compiler.options import Options
+from perfboard.compiler.targets import CpuTarget, Target
+
+Source = tuple[Value, Need]
+
+MAX_STORES = 32  # LLVM's time for one loop grows faster than the number of tensors that it walks
+
+
+@dataclass
+class Demand:
+    """What the sweep finds. Its drafts have their loops, but no statements yet."""
+
+    inputs: dict[Value, Buffer]
+    outputs: list[Buffer]
+    buffers: dict[Value, Buffer]  # of the values that their users load
+    needs: dict[Value, dict[Need, None]] = field(default_factory=lambda: defaultdict(dict))
+    sources: dict[Source, list[Source]] = field(default_factory=dict)  # what a computed element is made from
+    lookups: dict[Source, list[Var]] = field(default_factory=dict)  # the variables that a gather's indices set
+    own_drafts: dict[Value, Draft] = field(default_factory=dict)  # the nests that fill `buffers`
+    output_drafts: dict[object, Draft] = field(default_factory=dict)
+    results: dict[Value, list[tuple[Buffer, Draft]]] = field(default_factory=lambda: defaultdict(list))  # who stores it
+    packing: list[Packing] = field(default_factory=list)
+    # For each call of torch, a copy of each operand with the nest that would make it, and the buffer of each result.
+    handed: dict[Value, list[tuple[Buffer, Draft | None]]] = field(default_factory=dict)
+    returned: dict[Value, list[tuple[int, Buffer]]] = field(default_factory=lambda: defaultdict(list))
+
+    def computed(self, value: Value) -> list[Need]:
+        """The needs that are met by computing the value rather than by loading it."""
+        if draft := self.own_drafts.get(value):
+            return [Need(draft, draft.index)]
+        return [] if value in self.buffers else list(self.needs[value])
+
+
+def find_needs(graph: Graph, target: Target, options: Options, packed: Set[Value], decisions: list[Decision]) -> Demand:
+    sweep = _Sweep(graph, target, options.fuse, decisions)
+    demand = sweep.demand
+    wanted: dict[Value, list[Buffer]] = defaultdict(list)
+    for port, buffer in zip(graph.outputs, demand.outputs, strict=True):
+        if buffer.type.numel:
+            wanted[port.value].append(buffer)
+
+    for node in reversed(graph.nodes):
+        if is_handed_to_torch(node.op) or isinstance(node.op, CallResult):
+            sweep.hand_over(node, wanted[node.result])
+        elif node.result in packed:
+            sweep.keep_packed(node)
+        else:
+            sweep.place(node, wanted[node.result])
+    for value in demand.inputs:
+        sweep.request_outputs(value, wanted[value])
+    return demand
+
+
+class _Sweep:
+    """The methods that take `outputs` get the program's outputs that are the node's result."""
+
+    def __init__(self, graph: Graph, target: Target, fuses: bool, decisions: list[Decision]) -> None:
+        self.graph, self.fuses, self.decisions = graph, fuses, decisions
+        self.keeps_rows = isinstance(target, CpuTarget)
+        self.facts = gather_facts(graph)
+        self.tiled = {node.result: node for node in graph.nodes if isinstance(node.op, TiledMatmul)}
+        inputs = {port.value: Buffer(port.value.name, port.value.type, port.layout) for port in graph.inputs}
+        outputs = [Buffer(output_name(k), port.value.type, port.layout) for k, port in enumerate(graph.outputs)]
+        self.demand = Demand(inputs, outputs, buffers=dict(inputs))
+        self.walked_alike = Counter[object]()
+        self.temporary_numbers, self.lookup_numbers = itertools.count(), itertools.count()
+
+    def place(self, node: Node, outputs: list[Buffer]) -> None:
+        """Decides where the node is computed, and passes its users' needs on to its operands."""
+        demand, value = self.demand, node.result
+        if reason := self.reason_to_store(node, bool(outputs)):
+            if self.can_live_in_output(node, outputs):
+                buffer, *outputs = outputs
+            else:
+                buffer = self.temporary(value, self.layout_for(value))
+            draft = Draft.over(buffer)
+            draft.wanted_depth = latest_reduction(value, self.facts)
+            demand.buffers[value], demand.own_drafts[value] = buffer, draft
+            demand.results[value].append((buffer, draft))
+            if demand.needs[value] or outputs:
+                subject = f"{node.op.label} {value.name}"
+                self.decisions.append(Decision("fuse", subject, f"not fused, kept in {buffer.name}", reason))
+        self.request_outputs(value, outputs)
+        for need in demand.computed(value):
+            demand.sources[value, need] = self.operand_needs(node, need)
+            for operand, operand_need in demand.sources[value, need]:
+                demand.needs[operand][operand_need] = None
+
+    def can_live_in_output(self, node: Node, outputs: Sequence[Buffer]) -> bool:
+        """An output that is broadcast lacks some elements, so it serves only if nothing else wants them."""
+        if not outputs:
+            return False
+        is_whole = walk(outputs[0])[0] == node.result.type.shape
+        return is_whole or not (self.demand.needs[node.result] or node.schedule or outputs[1:])
+
+    def keep_packed(self, node: Node) -> None:
+        demand, value = self.demand, node.result
+        if demand.needs[value]:
+            buffer = dataclasses.replace(self.temporary(value, Layout.dense(value.type.shape)), storage=Storage.PACKED)
+            graph = leading_to(self.graph, Port(value, buffer.layout))
+            demand.packing.append(Packing(graph, tuple(demand.inputs[port.value] for port in graph.inputs), buffer))
+            demand.buffers[value] = buffer
+            subject = f"{node.op.label} {value.name}"
+            self.decisions.append(Decision("fuse", subject, f"packed once, into {buffer.name}", "it is constant"))
+
+    def reason_to_store(self, node: Node, is_output: bool) -> str | None:
+        needs = self.demand.needs[node.result]
+        if not (needs or is_output):
+            if node.schedule:
+                raise ScheduleError(f"{node.result.name} has a schedule, but no element of it is needed", node.origin)
+            return None
+        stands_for = self.tiled.get(node.operands[0], node) if isinstance(node.op, Unpack) else node
+        is_view = self.is_view(node) and stands_for is node
+        if needs and not is_view and not self.fuses:
+            return "fusion is switched off"
+        facts = self.facts.get(node.result)
+        return reason_to_store(node, stands_for, needs, is_output, is_view, facts, self.keeps_rows)
+
+    def is_view(self, node: Node) -> bool:
+        """Whether it costs nothing to repeat. With fusion off, a pack, an unpack and a pad count as computing."""
+        op = node.op
+        if isinstance(op, LayoutOp) and not isinstance(op, Cat):
+            return self.fuses or not (isinstance(op, Tiling) or op.fill is not None)
+        return isinstance(op, Constant | Iota | SizeValue)
+
+    def layout_for(self, value: Value) -> Layout:
+        """Around reductions, the order that the value's operands have. Otherwise that in which its user walks it."""
+        if self.facts:
+            return Layout.dense(value.type.shape, self.facts[value].order)
+        need = next(iter(self.demand.needs[value]))
+        depths = [max(map(need.draft.vars.index, i.vars), default=-1) for i in need.index]
+        return Layout.dense(value.type.shape, sorted(range(value.type.rank), key=depths.__getitem__))
+
+    def temporary(self, value: Value, layout: Layout) -> Buffer:
+        return Buffer(f"tmp{next(self.temporary_numbers)}", value.type, layout)
+
+    def request(self, value: Value, buffer: Buffer, draft: Draft) -> None:
+        self.demand.needs[value][Need(draft, draft.index)] = None
+        self.demand.results[value].append((buffer, draft))
+
+    def request_outputs(self, value: Value, outputs: list[Buffer]) -> None:
+        for buffer in outputs:
+            # Outputs that are walked alike share a nest, and so their loads and arithmetic.
+            key = walk(buffer) if self.fuses else buffer
+            batch = self.walked_alike[key] // MAX_STORES
+            self.walked_alike[key] += 1
+            self.request(value, buffer, self.demand.output_drafts.setdefault((key, batch), Draft.over(buffer)))
+
+    def hand_over(self, node: Node, outputs: list[Buffer]) -> None:
+        """torch's results are buffers, and its operands get nests that copy them into buffers."""
+        if node.schedule:
+            raise ScheduleError(f"{node.result.name} has a schedule, but it is torch that computes it", node.origin)
+        if not isinstance(node.op, TorchCall):  # whose results are the `CallResult` nodes that follow it
+            self.receive_result(node, outputs)
+        if not isinstance(node.op, CallResult):
+            self.request_operands(node)
+
+    def receive_result(self, node: Node, outputs: list[Buffer]) -> None:
+        value, op = node.result, node.op
+        layout = op.layout if isinstance(op, CallResult) else Layout.dense(value.type.shape)
+        if outputs and layout.span(value.type.shape) == value.type.numel:
+            buffer, *outputs = outputs
+        else:
+            buffer = self.temporary(value, layout)
+        self.demand.buffers[value] = buffer
+        call, position = (node.operands[0], op.position) if isinstance(op, CallResult) else (value, 0)
+        self.demand.returned[call].append((position, buffer))
+        self.request_outputs(value, outputs)
+
+    def request_operands(self, node: Node) -> None:
+        handed = self.demand.handed[node.result] = []
+        wanted = node.op.strides if isinstance(node.op, TorchCall) else ()
+        for operand, strides in itertools.zip_longest(node.operands, wanted):
+            order = self.layout_for(operand).order if strides is None else Layout(strides).order
+            copy = self.temporary(operand, Layout.dense(operand.type.shape, order))
+            draft = Draft.over(copy) if operand.type.numel else None
+            handed.append((copy, draft))
+            if draft:
+                self.request(operand, copy, draft)
+
+    def operand_needs(self, node: Node, need: Need) -> list[Source]:
+        op, draft, place = node.op, need.draft, need.place
+        if node.schedule:
+            draft.owner, draft.owner_vars = node, loops_of(node, need.index) or []
+        if isinstance(op, Gather):
+            reads = self.gather_reads(node, op, need)
+        elif isinstance(op, ReducingOp):
+            reads = _reducing_reads(node, op, need)
+            place = Place.IN_CONTRACTION if isinstance(op, Contraction) else Place.IN_REDUCTION
+        elif isinstance(op, LayoutOp):
+            reads = op.reads(need.index, *(operand.type for operand in node.operands))
+        else:
+            return [(operand, need) for operand in node.operands]
+        sources = []
+        for read in reads:
+            if (guard := need.guard & read.guard) != NEVER:
+                index = tuple(map(guard.refine, read.index))
+                sources.append((node.operands[read.operand], Need(draft, index, guard, place)))
+        return sources
+
+    def gather_reads(self, node: Node, op: Gather, need: Need) -> Sequence[Read]:
+        """The source is read at new variables, which the values of the other operands set."""
+        shape = node.operands[0].type.shape
+        variables = [Var(f"g{next(self.lookup_numbers)}", shape[dim]) for dim in op.dims]
+        self.demand.lookups[node.result, need] = variables
+        looked_up = dict(zip(op.dims, map(Expr.of, variables), strict=True))
+        index = tuple(looked_up.get(dim, i) for dim, i in enumerate(need.index))
+        return [Read(0, index), *(Read(k, need.index) for k in range(1, len(node.operands)))]
+
+
+def _reducing_reads(node: Node, op: ReducingOp, need: Need) -> Sequence[Read]:
+    """Gives the nest its reducing loops, unless an earlier reduction has."""
+    draft, types = need.draft, [operand.type for operand in node.operands]
+    shape = op.reduced_shape(*types)
+    if 0 in shape:
+        return []
+    dims = [dim for dim, size in enumerate(shape) if size != 1 or node.schedule]  # a schedule numbers every loop
+    if draft.reduced is None:
+        draft.reduced = [Var(f"r{k}", shape[dim]) for k, dim in enumerate(dims)]
+    if isinstance(op, Contraction):
+        draft.owner = node
+    loops = dict(zip(dims, draft.reduced, strict=False))
+    return op.reads(need.index, tuple(Expr.of(loops.get(dim, 0)) for dim in range(len(shape))), *types)

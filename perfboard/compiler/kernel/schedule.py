@@ -1,0 +1,145 @@
+"""Schedule steps: functions that keep the meaning of a nest or scope. Each applies in full or says why it cannot."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+from perfboard.compiler.errors import ScheduleError
+from perfboard.compiler.index.expr import Expr, Var
+from perfboard.compiler.index.guard import within
+from perfboard.compiler.index.sizes import Size, ceil_div, content
+from perfboard.compiler.kernel.nest import AnyPart, Loop, LoopKind, Nest, Part
+
+
+def split(nest: AnyPart, var: Var, size: Size, count: Size | None = None) -> tuple[AnyPart, Var, Var]:
+    """Replaces a loop by an outer one over tiles of `size` and an inner one, and returns these as well.
+
+    `count` may ask for more tiles than it takes to cover the loop.
+    """
+    at: int = _serial_position(nest, var)
+    if size < 1:
+        raise ScheduleError(f"cannot split {var} into tiles of {size}")
+    outer, inner = Var(f"{var}o", count or ceil_div(var.extent, size)), Var(f"{var}i", size)
+    joined = Expr.of(outer) * size + Expr.of(inner)
+    pair: tuple[Loop, Loop] = (
+        nest.loops[at].over(outer),
+        Loop(inner, reduces=nest.loops[at].reduces, free=nest.loops[at].free),
+    )
+    nest = nest.substitute({var: joined}, [*nest.loops[:at], *pair, *nest.loops[at + 1 :]])
+    return dataclasses.replace(nest, domain=nest.domain & within(joined, 0, var.extent)), outer, inner
+
+
+def merge(nest: Nest, outer: Var, inner: Var) -> Nest:
+    at = _serial_position(nest, outer)
+    if _serial_position(nest, inner) != at + 1:
+        raise ScheduleError(f"cannot merge {outer} and {inner}: {inner} is not the next loop inside {outer}")
+    if nest.loops[at].reduces != nest.loops[at + 1].reduces:
+        raise ScheduleError(f"cannot merge {outer} and {inner}: only one of them is reduced")
+    merged = Var(f"{outer}{inner}", outer.extent * inner.extent)
+    values = {outer: Expr.of(merged) // inner.extent, inner: Expr.of(merged) % inner.extent}
+    return nest.substitute(values, [*nest.loops[:at], nest.loops[at].over(merged), *nest.loops[at + 2 :]])
+
+
+def move(nest: AnyPart, var: Var, before: Var | None) -> AnyPart:
+    """Interchange: puts a loop just outside another, or innermost."""
+    loops = list(nest.loops)
+    loop = loops.pop(_position(nest, var))
+    loops.insert(len(loops) if before is None else _position(nest.with_loops(loops), before), loop)
+    return _checked(nest, loops)
+
+
+def mark(nest: AnyPart, var: Var, kind: LoopKind) -> AnyPart:
+    """Makes a loop parallel, unrolled or the vector lanes."""
+    loops = list(nest.loops)
+    at = _serial_position(nest, var)
+    loops[at] = dataclasses.replace(loops[at], kind=kind)
+    if kind is LoopKind.PARALLEL:
+        if loops[at].reduces:
+            raise ScheduleError(f"loop {var} is reduced, so its iterations cannot run in parallel")
+    elif not isinstance(var.extent, int):
+        raise ScheduleError(f"the extent of loop {var}, {var.extent}, is not known when compiling; tile it first")
+    elif kind is LoopKind.VECTOR and var.extent & (var.extent - 1):
+        raise ScheduleError(f"cannot vectorize {var}: its extent {var.extent} is not a power of two")
+    return _checked(nest, loops)
+
+
+def reorder(nest: AnyPart, order: Sequence[Var]) -> AnyPart:
+    """Puts these loops innermost, in this order."""
+    inner = [nest.loops[_position(nest, var)] for var in order]
+    return _checked(nest, [loop for loop in nest.loops if loop not in inner] + inner)
+
+
+def restart(nest: Nest, var: Var) -> Nest:
+    """Gives a reducing loop accumulators of its own."""
+    return nest.with_loops(
+        [dataclasses.replace(loop, restarts=loop.restarts or loop.var == var) for loop in nest.loops]
+    )
+
+
+def match_loops_to_maps(nest: Nest, prefix: str = "") -> Nest:
+    """Merges the loops that can merge, and splits those that a quotient or remainder cuts evenly."""
+    nest = renamed(nest.with_loops([loop for loop in nest.loops if loop.var.extent != 1]), prefix)
+    while better := next(_improvements(nest), None):
+        nest = renamed(better, prefix)
+    return nest
+
+
+def _improvements(nest: Nest) -> Iterator[Nest]:
+    """A merge removes a loop and adds no division, and a split removes a division, so they cannot go on for ever."""
+    divisions = _divisions(nest)
+    for outer, inner in itertools.pairwise(nest.loops):
+        if outer.reduces == inner.reduces and _divisions(merged := merge(nest, outer.var, inner.var)) <= divisions:
+            yield merged
+    for var, size in dict.fromkeys(_cuts(nest)):
+        if size not in (1, var.extent) and var.extent % size == 0:
+            cut = split(nest, var, size)[0]
+            if _divisions(cut) < divisions:
+                yield cut
+
+
+def _cuts(nest: Nest) -> Iterator[tuple[Var, Size]]:
+    """Each loop under a quotient or remainder, with the number of its steps that make a multiple of the divisor."""
+    for atom in (atom for expr in nest.expressions() for atom in expr.nested()):
+        for var, stride in atom.operand.terms:
+            if isinstance(var, Var) and var in nest.vars:
+                divides = atom.divisor % stride == 0 and stride > 0
+                common = stride if divides else math.gcd(content(stride), content(atom.divisor))
+                yield var, atom.divisor // common
+
+
+def _divisions(nest: Nest) -> int:
+    """Those in the operands of a contraction weigh more: it loads them far more often than anything else."""
+    operands = nest.loads_under(nest.contraction.args) if nest.contraction else []
+    inner = sum(load.index.divisions for load in operands)
+    return sum(expr.divisions for expr in (*nest.expressions(), *nest.domain.conditions)) + 64 * inner
+
+
+def renamed(nest: Nest, prefix: str = "") -> Nest:
+    """Names the loops i0, i1 and so on, and the reducing ones r0, r1."""
+    groups = (("i", nest.kept), ("r", nest.reduced))
+    names = {var: Var(f"{prefix}{letter}{k}", var.extent) for letter, found in groups for k, var in enumerate(found)}
+    values = {old: Expr.of(new) for old, new in names.items() if old != new}
+    return nest.substitute(values, [loop.over(names[loop.var]) for loop in nest.loops]) if values else nest
+
+
+def _position(nest: Part, var: Var) -> int:
+    if var not in nest.vars:
+        raise ScheduleError(f"there is no loop {var} among {', '.join(map(str, nest.vars))}")
+    return nest.vars.index(var)
+
+
+def _serial_position(nest: Part, var: Var) -> int:
+    at = _position(nest, var)
+    if nest.loops[at].kind is not LoopKind.SERIAL:
+        raise ScheduleError(f"loop {var} is already {nest.loops[at].kind.name.lower()}")
+    return at
+
+
+def _checked(nest: AnyPart, loops: Sequence[Loop]) -> AnyPart:
+    for outer, inner in itertools.pairwise(loops):
+        starts_tasks_late = inner.kind is LoopKind.PARALLEL and outer.kind is not LoopKind.PARALLEL
+        if outer.kind is LoopKind.VECTOR or starts_tasks_late:
+            inside, outside = (f"{loop.kind.name.lower()} loop {loop.var}" for loop in (inner, outer))
+            raise ScheduleError(f"{inside} cannot be inside {outside}")
+    return nest.with_loops(loops)

@@ -1,0 +1,114 @@
+"""Takes a graph through every stage for one target, and holds what each made of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+
+from perfboard.compiler.cpu.code import CpuCode, Shared
+from perfboard.compiler.decisions import Decision
+from perfboard.compiler.gc_pause import collector_paused
+from perfboard.compiler.gpu.code import GpuCode
+from perfboard.compiler.gpu.toolchain import Toolchain
+from perfboard.compiler.graph.data_tiling import tile_data
+from perfboard.compiler.graph.graph import Graph, Value
+from perfboard.compiler.graph.reduce_ops import Contraction
+from perfboard.compiler.graph.simplify import PASSES, prune
+from perfboard.compiler.kernel.arena import Arena, plan_arena
+from perfboard.compiler.kernel.backend import Code, Widths
+from perfboard.compiler.kernel.fusion.fuse import fuse
+from perfboard.compiler.kernel.lanes import standalone
+from perfboard.compiler.kernel.nest import Kernel, Nest
+from perfboard.compiler.kernel.plan import Handover, Plan
+from perfboard.compiler.kernel.vector import Access, analyse
+from perfboard.compiler.options import Options
+from perfboard.compiler.pipeline.handover import HandoverCode
+from perfboard.compiler.pipeline.library_calls import call_library
+from perfboard.compiler.targets import CpuTarget, Target
+
+COMPILING_THREADS = 3
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """One launch of a call: a generated kernel, or an operator that torch runs."""
+
+    kernel: Kernel | Handover
+    code: Code
+    target: Target
+
+    @cached_property
+    def nests(self) -> list[Nest]:
+        parts = self.kernel.parts if isinstance(self.kernel, Kernel) else ()
+        return [nest for part in parts for nest in standalone(part)]
+
+    @cached_property
+    def accesses(self) -> list[list[Access]]:
+        """By nest."""
+        return [analyse(nest, self.target.vector_bytes) for nest in self.nests]
+
+    @cached_property
+    def widths(self) -> Widths:
+        return self.code.widths()
+
+
+@dataclass(frozen=True)
+class Compilation:
+    target: Target
+    graphs: Mapping[str, Graph]  # as given, then after each pass
+    plan: Plan
+    dispatches: tuple[Dispatch, ...]
+    decisions: tuple[Decision, ...]
+    options: Options
+
+    @property
+    def graph(self) -> Graph:
+        return list(self.graphs.values())[-1]
+
+    @property
+    def accesses(self) -> list[Access]:
+        return [access for dispatch in self.dispatches for accesses in dispatch.accesses for access in accesses]
+
+    @cached_property
+    def arena(self) -> Arena:
+        return plan_arena(self.plan)
+
+    @collector_paused()
+    def prepare(self) -> None:
+        """Compiles every kernel. LLVM works on one while Python writes the next."""
+        codes = [dispatch.code for dispatch in self.dispatches]
+        if len(codes) > 2 and isinstance(self.target, CpuTarget):
+            with ThreadPoolExecutor(COMPILING_THREADS) as pool:
+                list(pool.map(lambda code: code.prepare(), codes))
+        for code in codes:
+            code.prepare()
+
+
+@collector_paused()
+def compile_graph(graph: Graph, target: Target, options: Options) -> Compilation:
+    graphs = {"input": graph}
+    decisions: list[Decision] = []
+    packed: set[Value] = set()
+    for run in PASSES if options.simplify else (prune,):
+        graph = graphs[run.__name__] = run(graph, decisions)
+    if any(isinstance(node.op, Contraction) for node in graph.nodes):
+        if options.library_calls:
+            graph = graphs[call_library.__name__] = call_library(graph, target, decisions)
+        if isinstance(target, CpuTarget) and options.fuse:
+            graph, packed = tile_data(graph, target, decisions)
+            graph = graphs[tile_data.__name__] = prune(graph, decisions)
+    plan = fuse(graph, target, options, packed, decisions)
+    shared = Shared(options)
+    toolchain = Toolchain(options.cache)
+
+    def dispatch(kernel: Kernel | Handover) -> Dispatch:
+        if isinstance(kernel, Handover):
+            return Dispatch(kernel, HandoverCode(kernel), target)
+        if isinstance(target, CpuTarget):
+            return Dispatch(kernel, CpuCode(kernel, target, decisions, shared), target)
+        return Dispatch(kernel, GpuCode(kernel, target, decisions, toolchain), target)
+
+    dispatches = tuple(map(dispatch, plan.kernels))
+    return Compilation(target, graphs, plan, dispatches, tuple(decisions), options)

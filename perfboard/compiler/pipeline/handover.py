@@ -1,0 +1,65 @@
+"""The code of a dispatch that torch runs: a library call or a fallback."""
+
+from collections.abc import Sequence
+from typing import cast
+
+import torch
+
+from perfboard.compiler.errors import GraphError
+from perfboard.compiler.graph.call_ops import TorchCall, copied
+from perfboard.compiler.graph.ops import concrete
+from perfboard.compiler.graph.symbols import specialised
+from perfboard.compiler.graph.types import ALIGNMENT
+from perfboard.compiler.index.sizes import NO_SIZES, Sizes, static
+from perfboard.compiler.kernel.backend import Widths
+from perfboard.compiler.kernel.body import Buffer
+from perfboard.compiler.kernel.plan import Handover
+
+
+class HandoverCode:
+    def __init__(self, handover: Handover) -> None:
+        self._handover = handover
+        self._slots = [handover.buffers.index(view.buffer) for view in handover.operands]
+
+    def prepare(self) -> None:
+        """torch's code is compiled already."""
+
+    def launch(self, tensors: Sequence[torch.Tensor], sizes: Sizes = NO_SIZES) -> list[torch.Tensor]:
+        handover = specialised(self._handover, sizes)
+        operands = [
+            x.detach().as_strided(
+                concrete(view.shape), concrete(view.strides), x.storage_offset() + static(view.offset)
+            )
+            for view, x in zip(handover.operands, (tensors[slot] for slot in self._slots), strict=True)
+        ]
+        # The trace has made autocast's casts explicit.
+        with torch._C._DisableAutocast():
+            returned = handover.op.evaluate(*operands)
+        results = cast(list[torch.Tensor], returned) if isinstance(handover.op, TorchCall) else [returned]
+        if missing := [position for position, _ in handover.results if position >= len(results)]:
+            raise GraphError(f"{handover.name} has {len(results)} results, and so none at position {missing[0]}")
+        taken = {x.untyped_storage().data_ptr() for x in operands}
+        return [_as_planned(results[position], buffer, taken) for position, buffer in handover.results]
+
+    interpret = launch
+
+    def listings(self) -> dict[str, str]:
+        return {}
+
+    def widths(self) -> Widths:
+        return Widths([], [])
+
+    def usage(self) -> None:
+        """torch's code is not read."""
+
+
+def _as_planned(result: torch.Tensor, buffer: Buffer, taken: set[int]) -> torch.Tensor:
+    """In the layout that the kernels were compiled for, and in memory that nothing else will write to."""
+    shape, strides = concrete(buffer.type.shape), concrete(buffer.layout.strides)
+    if (tuple(result.shape), result.dtype) != (shape, buffer.type.dtype.value):
+        raise GraphError(f"torch returned {result.dtype} {list(result.shape)} where the graph declares {buffer.type}")
+    memory = result.untyped_storage().data_ptr()
+    if result.stride() != strides or result.data_ptr() % ALIGNMENT or memory in taken or result.is_neg():
+        return copied(result, strides)
+    taken.add(memory)
+    return result

@@ -1,0 +1,116 @@
+"""Calls a variant: gathers its tensors, runs its code, and makes the changes that the function makes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from perfboard.compiler.errors import UnsupportedError
+from perfboard.compiler.frontend.source import Trace, tensors_of
+from perfboard.compiler.index.sizes import Sizes
+from perfboard.compiler.program.derivatives import with_failing_gradients
+from perfboard.compiler.program.guards import holds_its_data, matcher, memory_of, settings
+from perfboard.compiler.program.variant import Variant
+from perfboard.compiler.runtime.gpu import GpuRunner
+from perfboard.compiler.runtime.native import NativeRunner
+from perfboard.compiler.runtime.stepwise import StepwiseRunner
+
+Run = Callable[[Sequence[Any]], Sequence[torch.Tensor]]
+
+
+class Binding:
+    """A variant, set up for one signature. Each step that a signature does not need is left out of its calls."""
+
+    def __init__(self, variant: Variant, sizes: Sizes, arguments: Sequence[Any]) -> None:
+        self.variant = variant
+        self.matches = matcher(arguments)
+        self.settings = settings()
+        self.is_single = variant.trace.structure.is_leaf()
+        self.guards, self.captured = variant.trace.guards, variant.trace.captured
+        self._sizes = sizes
+        self._positions = [k for k, x in enumerate(arguments) if isinstance(x, torch.Tensor)]
+        self._only_tensors = len(self._positions) == len(arguments)
+        tensors = [*tensors_of(arguments), *variant.trace.captured]
+        self._dataless = next((type(x).__name__ for x in tensors if not holds_its_data(x)), None)
+        # Single numbers on the CPU, beside the tensors of a GPU.
+        self._elsewhere = [k for k, x in enumerate(tensors) if x.device != variant.device]
+        if variant.device.type != "meta" and set(self._elsewhere) & set(variant.trace.written):
+            raise UnsupportedError(f"code on {variant.device} cannot change a tensor on the CPU in place")
+
+    @cached_property
+    def run(self) -> Run:
+        return self._wrapped(self._code, is_tracked=False)
+
+    @cached_property
+    def run_tracked(self) -> Run:
+        """For a call that autograd records."""
+        return self._wrapped(self._code, is_tracked=True)
+
+    def interpret(self, arguments: Sequence[Any], is_tracked: bool) -> Sequence[torch.Tensor]:
+        return self._wrapped(self._sized(self.variant.interpreter), is_tracked)(arguments)
+
+    @cached_property
+    def _code(self) -> Run:
+        return self._sized(self.variant.runner)
+
+    def _sized(self, runner: StepwiseRunner | NativeRunner | GpuRunner) -> Run:
+        if self._dataless:
+            raise UnsupportedError(f"inputs must be ordinary dense tensors, but a {self._dataless} has no data")
+        return runner.sized(self._sizes)
+
+    def _wrapped(self, run: Run, is_tracked: bool) -> Run:
+        trace = self.variant.trace
+        if is_tracked:
+            run = functools.partial(_tracking, run)
+        if trace.written:
+            run = functools.partial(_writing_back, run, trace)
+        if trace.assignments:
+            run = functools.partial(_assigning, run, trace)
+        captured, positions, elsewhere = trace.captured, self._positions, self._elsewhere
+        if self._only_tensors and not captured and not elsewhere:
+            return run
+
+        def gathered(arguments: Sequence[Any]) -> Sequence[torch.Tensor]:
+            tensors = [*[arguments[k] for k in positions], *captured]
+            for k in elsewhere:  # a fill does not wait for the device, as a copy would
+                x, device = tensors[k], self.variant.device
+                tensors[k] = x.to(device) if is_tracked else torch.full((), x.item(), dtype=x.dtype, device=device)
+            return run(tensors)
+
+        return gathered
+
+
+def _tracking(run: Run, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+    return with_failing_gradients(run(tensors), tensors)
+
+
+def _assigning(run: Run, trace: Trace, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+    outputs, count = run(tensors), trace.structure.num_leaves
+    assigned = iter(outputs[count:])
+    for assignment in trace.assignments:
+        assignment.place.write(assignment.value_with(assigned))
+    return outputs[:count]
+
+
+def _writing_back(run: Run, trace: Trace, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+    memory = [memory_of(x) for x in tensors]
+    for k in trace.written:
+        for other, theirs in enumerate(memory):
+            if other != k and max(theirs.start, memory[k].start) < min(theirs.stop, memory[k].stop):
+                names = [trace.graph.inputs[position].value.name for position in (k, other)]
+                raise UnsupportedError(f"{names[0]} is changed in place, so it cannot share memory with {names[1]}")
+    outputs = run(tensors)
+    for k, value in zip(trace.written, outputs[-len(trace.written) :], strict=True):
+        # Eager torch changes a parameter only where autograd does not look, as an optimizer does.
+        with torch.set_grad_enabled(value.requires_grad and not _is_parameter(tensors[k])):
+            tensors[k].copy_(value)
+    return outputs[: -len(trace.written)]
+
+
+def _is_parameter(x: torch.Tensor) -> bool:
+    """Whether it is a leaf that requires a gradient, or a view of one."""
+    return any(y is not None and y.is_leaf and y.requires_grad for y in (x, x._base))

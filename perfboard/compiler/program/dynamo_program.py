@@ -1,0 +1,130 @@
+"""The program for one graph from torch.compile: compiled regions, and whatever has to run in eager torch."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import fx
+
+from perfboard.compiler.errors import CompileError, StorageError
+from perfboard.compiler.frontend.eager_ops import EagerOp, allocated_by
+from perfboard.compiler.frontend.region_source import RegionSource
+from perfboard.compiler.frontend.regions import Cutter, Region, does_work
+from perfboard.compiler.graph.call_ops import copied
+from perfboard.compiler.graph.types import ALIGNMENT
+from perfboard.compiler.options import Options
+from perfboard.compiler.pipeline.compilation import Compilation
+from perfboard.compiler.program.derivatives import in_forward_mode, refuse_tangents
+from perfboard.compiler.program.dynamo_reports import DynamoReports
+from perfboard.compiler.program.guards import require_storage
+from perfboard.compiler.program.skipped_frames import unwatched
+from perfboard.compiler.program.variant_cache import VariantCache
+
+
+class DynamoProgram(DynamoReports):
+    """What `recording` lists for a graph from torch.compile. Its reports are those of the code for the first call.
+
+    `kind` is "inference", "forward" or "backward".
+    """
+
+    def __init__(
+        self, module: fx.GraphModule, kind: str, environment: Any, constants: set[fx.Node], options: Options
+    ) -> None:
+        self.kind = kind
+        self._regions: list[_CompiledRegion] = []
+
+        def compiled(region: Region) -> Callable[..., Any]:
+            source = RegionSource(region, environment, constants, options.pack_weights)
+            part = _CompiledRegion(region, VariantCache(source, "host", options, device=region.device), constants)
+            self._regions.append(part)
+
+            def run_region(*arguments: Any) -> Any:  # FX can name a function in its code, but not a method
+                return part.run(arguments)
+
+            return run_region
+
+        self._cutter = Cutter(module, compiled)
+        self._device = self._cutter.device
+
+    def __call__(self, *arguments: Any) -> Any:
+        if in_forward_mode():  # a backward graph may be given tangents, although its forward one was not
+            refuse_tangents(arguments)
+        return unwatched(self._cutter.host.forward, *arguments)
+
+    @property
+    def variants(self) -> int:
+        """How many versions of their code its regions hold together."""
+        return sum(len(part.variants) for part in self._regions)
+
+    @property
+    def _compilations(self) -> list[Compilation]:
+        return [compilation for part in self._regions if (compilation := part.compilation())]
+
+    def _eager(self) -> list[EagerOp]:
+        return [*self._cutter.eager, *(op for part in self._regions for op in part.eager())]
+
+    def _passed_bytes(self) -> int:
+        return self._cutter.passed_bytes() + sum(part.eager_temp_bytes() for part in self._regions)
+
+
+class _CompiledRegion:
+    """A region is compiled when it is first run, since only real tensors have an alignment."""
+
+    def __init__(self, region: Region, variants: VariantCache, constants: set[fx.Node]) -> None:
+        self.variants = variants
+        self._region = region
+        self._varying = [k for k, node in enumerate(region.inputs, len(region.variables)) if node not in constants]
+        self._offsets: list[tuple[int, int]] | None = None
+        self._first: Compilation | None = None
+        self._failure: str | None = None
+        self._in_eager: Callable[..., Any] | None = None
+
+    def run(self, arguments: Sequence[Any]) -> Any:
+        if self._in_eager is None:
+            try:
+                arguments = self._realigned(arguments)
+                binding = self.variants.binding(arguments)
+                run = binding.run
+            except StorageError:
+                raise
+            except Exception as error:
+                self._in_eager = self._give_up(error)
+            else:
+                self._first = self._first or binding.variant.compilation
+                return run(arguments)
+        return self._in_eager(*arguments)
+
+    def _realigned(self, arguments: Sequence[Any]) -> Sequence[Any]:
+        """Slices of a data set come at every alignment, and a copy costs less than a model's code for each."""
+        if self._offsets is None:
+            self._offsets = [(k, arguments[k].data_ptr() % ALIGNMENT) for k in self._varying]
+        for k, first in self._offsets:
+            if (offset := arguments[k].data_ptr() % ALIGNMENT) and offset != first:
+                require_storage(arguments[k])
+                arguments = [*arguments[:k], copied(arguments[k], arguments[k].stride()), *arguments[k + 1 :]]
+        return arguments
+
+    def compilation(self) -> Compilation | None:
+        if self._first is None and self._failure is None:
+            self._first = self.variants.declared().compilation
+        return None if self._failure else self._first
+
+    def eager(self) -> list[EagerOp]:
+        if self._failure is None:
+            return []
+        reason = f"its region was not compiled: {self._failure}"
+        return [EagerOp.of(node, reason) for node in self._region.graph.nodes if does_work(node)]
+
+    def eager_temp_bytes(self) -> int:
+        if self._failure is None:
+            return 0
+        graph = self._region.graph
+        return allocated_by(filter(does_work, graph.nodes)) - allocated_by(graph.output_node().all_input_nodes)
+
+    def _give_up(self, error: Exception) -> Callable[..., Any]:
+        """What eager torch can run must not fail here, even through a fault of the compiler's."""
+        self._failure = str(error) if isinstance(error, CompileError) else f"{type(error).__name__}: {error}"
+        warnings.warn(f"perfboard runs part of a graph in eager torch: {self._failure}", RuntimeWarning, stacklevel=1)
+        return fx.GraphModule(self._region.module, self._region.graph).forward

@@ -1,0 +1,65 @@
+"""Reports on work under torch.compile, which is done partly by kernels and partly by eager torch."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections import Counter, defaultdict
+from typing import Any
+
+import torch
+
+from perfboard.compiler.frontend.eager_ops import EagerOp
+from perfboard.compiler.pipeline import explain, metrics
+from perfboard.compiler.pipeline.compilation import Compilation
+from perfboard.compiler.pipeline.traffic import Work
+
+
+class DynamoReports(ABC):
+    _device: torch.device
+
+    @abstractmethod
+    def _eager(self) -> list[EagerOp]: ...
+
+    @abstractmethod
+    def _passed_bytes(self) -> int:
+        """The size of the intermediate tensors outside the compiled regions."""
+
+    @property
+    def _compilations(self) -> list[Compilation]:
+        return []
+
+    @property
+    def variants(self) -> int:
+        return 0
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The exact metrics of all regions together, with the operators between them."""
+        regions = [metrics.measure(compilation) for compilation in self._compilations]
+        eager = (Work.in_eager(op.bytes_moved, op.kind) for op in self._eager())
+        return metrics.combined(regions, sum(eager, Work(temp_bytes=self._passed_bytes())))
+
+    def explain(self) -> str:
+        """Each region's dispatches and decisions, then the operators that run in eager torch."""
+        parts = [explain.explain(compilation) for compilation in self._compilations]
+        if eager := Counter(map(str, self._eager())):
+            lines = (f"  {op}\n" if count == 1 else f"  {op} ({count} times)\n" for op, count in eager.items())
+            parts.append(f"in eager torch\n{''.join(lines)}")
+        return "\n".join(parts) or "0 dispatches\n"
+
+    def describe(self) -> dict[str, Any]:
+        """What `explain` says, as data that JSON can hold."""
+        described = [explain.describe(compilation) for compilation in self._compilations]
+        return {
+            "target": described[0]["target"] if described else str(self._device),
+            "dispatches": [dispatch for part in described for dispatch in part["dispatches"]],
+            "decisions": [decision for part in described for decision in part["decisions"]],
+            "eager": [dataclasses.asdict(op) for op in self._eager()],
+        }
+
+    def listings(self) -> dict[str, str]:
+        """The graph after each pass, the loop nests and the generated code, of one region after another."""
+        texts = defaultdict[str, list[str]](list)
+        for compilation in self._compilations:
+            for name, text in explain.listings(compilation).items():
+                texts[name].append(text)
+        return {name: "\n".join(parts) for name, parts in texts.items()}

@@ -1,0 +1,111 @@
+"""What compiled code takes for granted about a call, and a quick test of whether another call is the same."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import torch
+from torch._C._dynamo.guards import TensorGuards
+
+from perfboard.compiler.errors import StorageError, UnsupportedError
+from perfboard.compiler.frontend.source import plain
+from perfboard.compiler.graph.types import ALIGNMENT, Layout
+from perfboard.compiler.index.sizes import static
+
+Matcher = Callable[[Sequence[Any]], bool]
+
+_any_autocast = torch._C._is_any_autocast_enabled
+dispatch_modes = torch._C._len_torch_dispatch_stack
+
+
+def signature(arguments: Sequence[Any]) -> Hashable:
+    """Calls with equal signatures can run the same code."""
+    try:
+        return tuple([_tensor_signature(x) if isinstance(x, torch.Tensor) else plain(x) for x in arguments])
+    except RuntimeError as error:
+        raise UnsupportedError(f"inputs must be ordinary dense tensors: {error}") from None
+
+
+def _tensor_signature(x: torch.Tensor) -> Hashable:
+    described = x.shape, x.stride(), x.dtype, _misalignment(x), x.device, x.is_neg(), type(x)
+    require_storage(x)
+    return described
+
+
+def require_storage(x: torch.Tensor) -> None:
+    """A storage can be resized under its views, as FSDP does to free it. Their sizes and strides do not show that."""
+    if x.is_meta or _takes_over_dispatch(x) or not (span := _span(x)):
+        return
+    needed, held = (x.storage_offset() + span) * x.itemsize, x.untyped_storage().nbytes()
+    if held < needed:
+        raise StorageError(
+            f"a tensor of shape {list(x.shape)} has no data: it needs {needed} bytes of a storage that has {held}"
+        )
+
+
+def holds_its_data(x: torch.Tensor) -> bool:
+    return not _takes_over_dispatch(x) and (_misalignment(x) is not None or not x.numel())
+
+
+def memory_of(x: torch.Tensor) -> range:
+    """The addresses from its first element to the end of its last."""
+    return range(x.data_ptr(), x.data_ptr() + _span(x) * x.itemsize)
+
+
+def _span(x: torch.Tensor) -> int:
+    return x.numel() if x.is_contiguous() else static(Layout(x.stride()).span(x.shape))
+
+
+def _takes_over_dispatch(x: torch.Tensor) -> bool:
+    """Such a subclass, as a fake tensor is, may have nothing at its address."""
+    return type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def _misalignment(x: torch.Tensor) -> int | None:
+    """None where there is no memory, as for a functional tensor. torch adds a view's offset even to a null address."""
+    address = x.data_ptr()
+    return address % ALIGNMENT if address and address != x.storage_offset() * x.itemsize else None
+
+
+def refuse_fake_mode() -> None:
+    """What a call allocated would have no memory, and some of it is kept for later calls."""
+    if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None:
+        raise UnsupportedError("a compiled program cannot run while torch traces with fake tensors")
+
+
+def settings() -> Hashable:
+    """The state of torch that a trace depends on."""
+    if not _any_autocast():
+        return torch.get_default_dtype()
+    casts = [torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) for kind in ("cpu", "cuda")]
+    return torch.get_default_dtype(), *casts
+
+
+def matcher(arguments: Sequence[Any]) -> Matcher:
+    """A quick test for calls with the signature of this one. It may miss some, and it holds no tensor."""
+    count = len(arguments)
+    positions = [k for k, x in enumerate(arguments) if isinstance(x, torch.Tensor)]
+    if len(positions) != count:
+        same_tensors = matcher([arguments[k] for k in positions])
+        others = [(k, type(x), plain(x)) for k, x in enumerate(arguments) if k not in positions]
+        return lambda given: (
+            len(given) == count
+            and all([type(given[k]) is kind and plain(given[k]) == value for k, kind, value in others])  # noqa: C419
+            and same_tensors([given[k] for k in positions])
+        )
+
+    # Dynamo's test of types, devices, sizes, strides and such flags as the negative bit.
+    check = TensorGuards(*arguments, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+    places = [(k, _misalignment(x), _span(x), x.itemsize) for k, x in enumerate(arguments)]
+
+    def matches(given: Sequence[Any]) -> bool:
+        if len(given) != count or not check(*given):
+            return False
+        for k, misalignment, span, itemsize in places:
+            x = given[k]
+            if x.data_ptr() % ALIGNMENT != misalignment:
+                return False
+            if x.untyped_storage().nbytes() < (x.storage_offset() + span) * itemsize:
+                return False
+        return True
+
+    return matches

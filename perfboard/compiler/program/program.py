@@ -1,0 +1,232 @@
+"""`compile`, and the program that it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch import is_grad_enabled
+from torch._C import _any_requires_grad
+from torch.autograd import forward_ad
+from torch.utils import _pytree as pytree
+
+from perfboard.compiler.decisions import Decision
+from perfboard.compiler.errors import CompileError
+from perfboard.compiler.frontend.directives import OutputOrder, Schedules, with_output_order, with_schedules
+from perfboard.compiler.frontend.dynamic_sizes import Dynamic
+from perfboard.compiler.frontend.graph_source import GraphSource
+from perfboard.compiler.frontend.source import Source, Trace
+from perfboard.compiler.gc_pause import collector_paused
+from perfboard.compiler.graph.graph import Graph
+from perfboard.compiler.options import Options, options_from
+from perfboard.compiler.pipeline import explain, metrics
+from perfboard.compiler.pipeline.compilation import Compilation
+from perfboard.compiler.program.derivatives import refuse_tangents
+from perfboard.compiler.program.guards import dispatch_modes, refuse_fake_mode
+from perfboard.compiler.program.variant import Variant
+from perfboard.compiler.program.variant_cache import VariantCache, compiled
+from perfboard.compiler.recorder import record
+from perfboard.compiler.targets import GpuTarget, Target, resolve_target
+
+
+def compile(
+    function: Callable[..., Any] | Graph,
+    example_inputs: Sequence[Any] | torch.Tensor | None = None,
+    target: str | Target = "host",
+    *,
+    options: Options | Mapping[str, bool] | None = None,
+    output_order: OutputOrder | None = None,
+    dynamic: Dynamic | None = None,
+    schedule: Schedules | None = None,
+    lazy: bool = False,
+) -> Program:
+    """Compiles a torch function, an `nn.Module` or a graph for inputs like the examples, which may be meta tensors.
+
+    `target` is "host" or the name of a CPU or GPU, such as "sm_90"; compiling for one needs no such machine.
+
+    Outputs take eager's strides. `output_order` lists an output's dimensions from outermost to innermost instead: one
+    list for a single output, or else a list of them with None for the rest, or a dict keyed by `out0`, `out1`, ...
+
+    `dynamic` declares sizes that may change without compiling again, as in `{"x": {0: Symbol("n", multiple=16)}}`.
+
+    `schedule` is for the only reduction or contraction, or if there is none for the only output. A dict keyed by
+    the names of values picks among several.
+
+    `lazy` leaves the machine code to the first call, for a program whose metrics and listings may be all that is read.
+    """
+    _require_compilable(function)
+    if example_inputs is None and not isinstance(function, Graph):
+        raise CompileError("a function needs example inputs, as in compile(function, [x])")
+    if isinstance(target, torch.Tensor):
+        raise CompileError("give all example inputs in one list, as in compile(function, [x, y])")
+    if target != "host":  # which depends on where the tensors are
+        target = resolve_target(target)
+    examples = _examples(example_inputs)
+    request = _Request(function, target, options_from(options), output_order, dynamic, schedule)
+    with collector_paused():
+        variants = request.variants()
+        first = variants.declared() if examples is None else variants.binding(examples).variant
+        if examples is not None and not lazy and first.obstacle is None:
+            first.runner  # noqa: B018 (so that the first call is no slower than the rest)
+    program = Program(request, variants, first)
+    record(program)
+    return program
+
+
+def _require_compilable(function: object) -> None:
+    if isinstance(function, type):
+        raise CompileError(f"cannot compile the class {function.__name__}: give an instance of it")
+    if not (callable(function) or isinstance(function, Graph)):
+        raise CompileError(
+            f"cannot compile a {type(function).__name__}: give a function, an nn.Module, "
+            "or a graph from `parse` or `Builder.finish`"
+        )
+
+
+def _examples(given: Sequence[Any] | torch.Tensor | None) -> tuple[Any, ...] | None:
+    if given is None:
+        return None
+    if isinstance(given, torch.Tensor):
+        return (given,)
+    if isinstance(given, str | Mapping) or hasattr(given, "__array__") or not isinstance(given, Iterable):
+        raise CompileError(f"example_inputs must be a list of the arguments in order, not a {type(given).__name__}")
+    return tuple(given)
+
+
+@dataclass(frozen=True)
+class _Request:
+    """The arguments of `compile`, without the examples."""
+
+    function: Callable[..., Any] | Graph
+    target: str | Target
+    options: Options
+    output_order: OutputOrder | None
+    dynamic: Dynamic | None
+    schedule: Schedules | None
+
+    def variants(self) -> VariantCache:
+        return VariantCache(self._source(), self.target, self.options, self._directed)
+
+    def _directed(self, trace: Trace) -> Graph:
+        graph = with_output_order(trace.graph, self.output_order, trace.structure.num_leaves)
+        return with_schedules(graph, self.schedule)
+
+    def _source(self) -> Source:
+        if isinstance(self.function, Graph):
+            if self.dynamic is not None:
+                raise CompileError("dynamic is for functions; a graph declares its own symbols")
+            return GraphSource(self.function, self.options.pack_weights)
+        # Tracing loads sympy and much of torch, which takes seconds that a graph need not wait for.
+        from perfboard.compiler.frontend.function_source import FunctionSource
+
+        return FunctionSource(
+            self.function, self.dynamic, self.options.pack_weights, isinstance(self.target, GpuTarget)
+        )
+
+
+@dataclass(frozen=True)
+class _Example:
+    """What tracing made of the example inputs. A copy of the program makes its reports from this."""
+
+    graph: Graph
+    target: Target
+    decisions: tuple[Decision, ...]
+    written: tuple[int, ...]
+
+
+class Program:
+    """What `compile` returns. Call it like the function, with the arguments in order.
+
+    Inputs of a new shape, strides, type or alignment are compiled for when they come. `metrics`, `explain`, `describe`
+    and `listings` are those of the code for the example inputs.
+
+    A copy, or a pickle, holds the function as `copy` or `pickle` treats it, and compiles again when it is first called.
+    """
+
+    def __init__(self, request: _Request, variants: VariantCache, first: Variant) -> None:
+        self._request = request
+        self._start(variants)
+        compilation, trace = first.compilation, first.trace
+        self._example = _Example(compilation.graphs["input"], compilation.target, trace.decisions, trace.written)
+        self._first: Compilation | None = compilation
+
+    def __getstate__(self) -> tuple[_Request, _Example]:
+        return self._request, self._example
+
+    def __setstate__(self, state: tuple[_Request, _Example]) -> None:
+        self._request, self._example = state
+        self._first = None
+        self._start(self._request.variants())
+
+    def _start(self, variants: VariantCache) -> None:
+        """Notes the function's code, which a notebook's autoreload replaces. A guard would slow the smallest calls."""
+        function = self._request.function
+        self._function = function if isinstance(function, FunctionType) else compile  # whose code stays
+        self._variants, self._code = variants, self._function.__code__
+
+    def __call__(self, *arguments: Any) -> Any:
+        """The function's results, as new tensors. Asking for a gradient through them raises an error."""
+        if dispatch_modes():  # the quicker test
+            refuse_fake_mode()
+        if self._function.__code__ is not self._code:
+            self._start(self._request.variants())
+        binding = self._variants.binding(arguments)
+        if forward_ad._current_level >= 0:  # a call of `in_forward_mode` would show in the smallest programs
+            refuse_tangents((*arguments, *binding.captured))
+        if is_grad_enabled() and _any_requires_grad(*arguments, *binding.captured):
+            outputs = binding.run_tracked(arguments)
+        else:
+            outputs = binding.run(arguments)
+        return outputs[0] if binding.is_single else pytree.tree_unflatten(outputs, binding.variant.trace.structure)
+
+    def interpret(self, *arguments: Any) -> Any:
+        """Runs a GPU program on CPU tensors, under Triton's interpreter. It is slow, and meant for checking values."""
+        if self._function.__code__ is not self._code:
+            self._start(self._request.variants())
+        binding = self._variants.binding(arguments)
+        refuse_tangents((*arguments, *binding.captured))
+        is_tracked = is_grad_enabled() and _any_requires_grad(*arguments, *binding.captured)
+        outputs = binding.interpret(arguments, is_tracked)
+        return pytree.tree_unflatten(outputs, binding.variant.trace.structure)
+
+    @property
+    def variants(self) -> int:
+        """How many versions of the code it holds. Each was compiled for a call that none of the others could serve."""
+        return len(self._variants)
+
+    @property
+    def target(self) -> str:
+        """The name of the target, such as "x86-64-v3". For "host" it is the one that this stands for."""
+        return self._compilation.target.name
+
+    @cached_property
+    def metrics(self) -> dict[str, float]:
+        """The exact metrics by name, such as `dispatches` and `vector_factor`."""
+        return metrics.measure(self._compilation, copied_back=len(self._example.written))
+
+    def explain(self) -> str:
+        """The dispatches, each access's vector factor, and the reason for each limit and decision."""
+        return explain.explain(self._compilation)
+
+    def describe(self) -> dict[str, Any]:
+        """What `explain` says, as data that JSON can hold."""
+        return explain.describe(self._compilation)
+
+    def listings(self) -> dict[str, str]:
+        """The graph after each pass, the loop nests and the generated code, by name and in that order."""
+        return explain.listings(self._compilation)
+
+    @property
+    def _compilation(self) -> Compilation:
+        if self._first is None:
+            example = self._example
+            self._first = compiled(example.graph, example.target, self._request.options, example.decisions)
+        return self._first
+
+    @property
+    def _changes_inputs(self) -> bool:
+        return bool(self._example.written)

@@ -1,0 +1,186 @@
+"""Records the operators that a call of torch.compile runs outside every graph.
+
+Dynamo leaves some code to eager torch, such as an LSTM, or a function with a graph break inside a loop. No back end is
+given that code, so the only way to count its work is to watch it run, in the backward pass too. That happens only
+inside `recording`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+import torch
+from torch._dynamo import eval_frame
+from torch.autograd.graph import Node
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _get_current_dispatch_mode,
+    _pop_mode,
+    _pop_mode_temporarily,
+    _push_mode,
+)
+
+from perfboard.compiler.frontend.eager_ops import EagerOp, bytes_of, tensors_in, traffic
+from perfboard.compiler.frontend.fallback import is_library_call
+from perfboard.compiler.frontend.places import parts_of
+from perfboard.compiler.frontend.python_code import profiled_by
+from perfboard.compiler.program.dynamo_reports import DynamoReports
+from perfboard.compiler.program.guards import dispatch_modes
+from perfboard.compiler.recorder import is_recording, record
+
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+
+
+@dataclass
+class SkippedFrames(DynamoReports):
+    """What `recording` lists for one call's operators outside the graphs. A call that repeats them adds nothing."""
+
+    _ops: list[EagerOp]
+    _temp_bytes: int
+    _device: torch.device
+
+    kind = "eager"
+
+    def _eager(self) -> list[EagerOp]:
+        return self._ops
+
+    def _passed_bytes(self) -> int:
+        return self._temp_bytes
+
+
+def watching_call() -> contextlib.AbstractContextManager[None]:
+    """Dynamo enters this around each call of a function that it compiles for this back end."""
+    return _Call() if is_recording() and not _is_watched() else contextlib.nullcontext()
+
+
+def unwatched(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls the code of a graph, which has reports of its own."""
+    if not _is_watched():
+        return function(*arguments)
+    with _pop_mode_temporarily():
+        return function(*arguments)
+
+
+def _is_watched() -> bool:
+    return bool(dispatch_modes()) and isinstance(_get_current_dispatch_mode(), OperatorWatcher)
+
+
+class _Call(contextlib.AbstractContextManager[None]):
+    def __enter__(self) -> None:
+        self._exits = contextlib.ExitStack()
+        self._watcher = self._exits.enter_context(OperatorWatcher())
+        self._first_node = torch._C._autograd._get_sequence_nr()
+
+    def __exit__(self, *error: object) -> None:
+        # Dynamo's wrapper has yet to restore the dispatcher's state, which would undo half of leaving a mode. So the
+        # watcher is left when the wrapper returns.
+        self._wrapper = sys._getframe(1)
+        self._exits.enter_context(profiled_by(self._on_event))
+
+    def _on_event(self, frame: FrameType, event: str, returned: object) -> None:
+        if frame is self._wrapper and event == "return":
+            del self._wrapper
+            self._exits.close()
+            if self._watcher.ops:
+                _record(self._watcher)
+                _Backward().watch(_eager_nodes(returned, self._first_node))
+
+
+def _record(watcher: OperatorWatcher) -> None:
+    freed = sum(size for memory, size in watcher.made if memory.expired())
+    record(SkippedFrames(watcher.ops, freed, watcher.device))
+
+
+def _eager_nodes(results: object, first: int) -> list[Node]:
+    """Returns the nodes of autograd behind a call's results that it made outside the graphs. They are numbered."""
+    pending, found = [x.grad_fn for x in parts_of([results]) if issubclass(type(x), torch.Tensor)], set[Node]()
+    while pending:
+        if (node := pending.pop()) and node not in found and node.next_functions and node._sequence_nr() >= first:
+            found.add(node)
+            pending += [earlier for earlier, _ in node.next_functions]
+    return [node for node in found if node.name() != "CompiledFunctionBackward"]
+
+
+class _Backward:
+    """Watches some nodes of autograd while each runs, and records their operators when the backward pass ends."""
+
+    def __init__(self) -> None:
+        self._watcher: OperatorWatcher | None = None
+
+    def watch(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            node.register_prehook(self._before)
+            node.register_hook(self._after)
+
+    def _before(self, _: object) -> None:
+        if is_recording() and not _is_watched():
+            if self._watcher is None:
+                self._watcher = OperatorWatcher()
+                torch.autograd.Variable._execution_engine.queue_callback(self._finish)
+            _push_mode(self._watcher)  # if the node raises, autograd restores the stack of modes
+
+    def _after(self, *_: object) -> None:
+        if self._watcher and _get_current_dispatch_mode() is self._watcher:
+            _pop_mode()
+
+    def _finish(self) -> None:
+        watcher, self._watcher = self._watcher, None
+        if watcher and watcher.ops:
+            _record(watcher)
+
+
+class OperatorWatcher(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.ops: list[EagerOp] = []
+        self.made: list[tuple[StorageWeakRef, int]] = []  # those that are freed within the call are temporaries
+        self.device = torch.device("cpu")
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # or Dynamo would compile nothing under this mode
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        returned = func(*args, **(kwargs or {}))
+        operands, results = tensors_in((args, kwargs)), tensors_in(returned)
+        held = set(map(_memory, operands))
+        new = [(memory, bytes_of(x)) for x in results if (memory := _memory(x)) and memory not in held]
+        self.made += new
+        if _does_work(func, is_view=not new and all(map(_memory, results))):
+            kind, moved = "library" if is_library_call(func) else "fallback", traffic(func, operands, results)
+            self.ops.append(EagerOp(str(func), kind, "torch.compile put it in no graph", _user_line(), moved))
+            self.device = next((x.device for x in results if not x.is_cpu), self.device)
+        return returned
+
+
+def _memory(x: torch.Tensor) -> StorageWeakRef | None:
+    return StorageWeakRef(x.untyped_storage()) if torch._C._has_storage(x) else None
+
+
+def _does_work(func: Any, is_view: bool) -> bool:
+    """Unlike a view, an allocation, or the reading of a number."""
+    if not isinstance(func, torch._ops.OpOverload):
+        return True
+    if func._schema.is_mutable:
+        return torch.Tag.inplace_view not in func.tags
+    return not is_view and "empty" not in func.__name__
+
+
+def _user_line() -> str | None:
+    """The innermost line outside torch, if there is one within the compiled function."""
+    frame: Any = inspect.currentframe()
+    while frame and (frame.f_code.co_name, frame.f_code.co_filename) != ("compile_wrapper", eval_frame.__file__):
+        if not frame.f_code.co_filename.startswith((_TORCH, __file__)):
+            return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+        frame = frame.f_back
+    return None

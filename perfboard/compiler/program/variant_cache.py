@@ -1,0 +1,161 @@
+"""Finds the variant that serves a call, and compiles one where there is none."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import torch
+
+from perfboard.compiler.decisions import Decision
+from perfboard.compiler.errors import CompileError, StaticSizeError
+from perfboard.compiler.frontend.places import any_broken
+from perfboard.compiler.frontend.source import Source, Trace, tensors_of
+from perfboard.compiler.graph.graph import Graph
+from perfboard.compiler.options import Options
+from perfboard.compiler.pipeline.compilation import Compilation, compile_graph
+from perfboard.compiler.program.binding import Binding
+from perfboard.compiler.program.domain import Domain
+from perfboard.compiler.program.guards import matcher, settings, signature
+from perfboard.compiler.program.variant import Variant
+from perfboard.compiler.targets import Target, resolve_target
+
+MAX_VARIANTS = 128
+MAX_SIGNATURES = 1024  # a variant with symbols has one for each of its shapes
+
+
+class VariantCache:
+    """The variants of one source, and a binding for each signature that was seen.
+
+    `edit` changes each traced graph before it is compiled. `device` is where the code runs; by default, where the
+    tensors are.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        target: str | Target,
+        options: Options,
+        edit: Callable[[Trace], Graph] = lambda trace: trace.graph,
+        device: torch.device | None = None,
+    ) -> None:
+        self._source = source
+        self._target = target
+        self._options = options
+        self._edit = edit
+        self._device = device
+        self._bindings: dict[Hashable, Binding] = {}
+        self._variants: dict[Variant, Hashable] = {}  # with the settings that each was traced under
+        self._latest: Binding | None = None
+        self._why_per_shape: str | None = None
+        self._lock = threading.RLock()
+
+    def __len__(self) -> int:
+        return len(self._variants)
+
+    def binding(self, arguments: Sequence[Any]) -> Binding:
+        binding = self._latest
+        if binding is None or not binding.matches(arguments) or binding.settings != settings():
+            binding = self._latest = self._bindings.get((signature(arguments), settings()))
+        # `is_stale`, with no call for what a function does not have.
+        if (
+            binding is None
+            or (binding.guards and any_broken(binding.guards))
+            or (binding.captured and binding.variant.has_other_tensors())
+        ):
+            if binding is not None:
+                self._drop(binding.variant)  # it would keep the replaced tensors alive
+            self._source.check(arguments)
+            binding = self._existing(arguments) or self._compile_symbolic(arguments) or self._compile_static(arguments)
+            with self._lock:
+                if len(self._bindings) >= MAX_SIGNATURES:
+                    del self._bindings[next(iter(self._bindings))]
+                self._latest = self._bindings[signature(arguments), settings()] = binding
+        return binding
+
+    def declared(self) -> Variant:
+        """For the inputs as the source declares them."""
+        trace = self._source.trace(None, self._source.has_symbols)
+        return self._compile(trace, Domain(trace), None)
+
+    def _candidates(self, arguments: Sequence[Any]) -> list[Variant]:
+        """Those that may serve other calls than the one they were compiled for."""
+        with self._lock:
+            found = [v for v, under in self._variants.items() if v.trace.bind and under == settings()]
+        for variant in (stale := [v for v in found if v.is_stale()]):
+            self._drop(variant)
+        return [v for v in found if v not in stale and v.device == self._device_for(v.trace, arguments)]
+
+    def _existing(self, arguments: Sequence[Any]) -> Binding | None:
+        for variant in self._candidates(arguments):
+            if (sizes := variant.domain.sizes(arguments)) is not None:
+                return Binding(variant, sizes, arguments)
+        return None
+
+    def _compile_symbolic(self, arguments: Sequence[Any]) -> Binding | None:
+        if not self._source.has_symbols or self._why_per_shape or not all(x.numel() for x in tensors_of(arguments)):
+            return None
+        try:
+            trace = self._source.trace(arguments, symbolic=True)
+        except CompileError as error:
+            return self._give_up_symbols(arguments, error)
+        domain = Domain(trace)
+        if (sizes := domain.sizes(arguments)) is None:
+            return None
+        for variant in self._candidates(arguments):
+            if variant.domain.absorb(trace):
+                return Binding(variant, sizes, arguments)
+        try:
+            return Binding(self._compile(trace, domain, arguments), sizes, arguments)
+        except StaticSizeError as error:
+            return self._give_up_symbols(arguments, error)
+
+    def _give_up_symbols(self, arguments: Sequence[Any], error: CompileError) -> Binding:
+        binding = self._compile_static(arguments, str(error))  # this raises again if the symbols were not to blame
+        self._why_per_shape = str(error)
+        return binding
+
+    def _compile_static(self, arguments: Sequence[Any], reason: str | None = None) -> Binding:
+        trace = self._source.trace(arguments, symbolic=False)
+        if self._source.has_symbols:
+            why = reason or self._why_per_shape or "a tensor is empty, or a size is below what its symbol promises"
+            decision = Decision("trace", "symbolic sizes", "compile for each shape", why)
+            trace = dataclasses.replace(trace, decisions=(*trace.decisions, decision))
+        return Binding(self._compile(trace, Domain(trace), arguments), {}, arguments)
+
+    def _device_for(self, trace: Trace, arguments: Sequence[Any] | None) -> torch.device:
+        return self._device or _common_device([*tensors_of(arguments), *trace.captured])
+
+    def _compile(self, trace: Trace, domain: Domain, arguments: Sequence[Any] | None) -> Variant:
+        device = self._device_for(trace, arguments)
+        compilation = compiled(self._edit(trace), resolve_target(self._target, device), self._options, trace.decisions)
+        variant = Variant(trace, domain, compilation, device, signature(trace.captured), matcher(trace.captured))
+        with self._lock:
+            if len(self._variants) >= MAX_VARIANTS:
+                self._drop(next(iter(self._variants)))
+            self._variants[variant] = settings()
+        return variant
+
+    def _drop(self, variant: Variant) -> None:
+        with self._lock:
+            self._variants.pop(variant, None)
+            self._latest = None
+            self._bindings = {key: kept for key, kept in self._bindings.items() if kept.variant is not variant}
+
+
+def compiled(graph: Graph, target: Target, options: Options, decisions: Sequence[Decision]) -> Compilation:
+    """`decisions` are those that tracing made."""
+    compilation = compile_graph(graph, target, options)
+    return dataclasses.replace(compilation, decisions=(*decisions, *compilation.decisions))
+
+
+def _common_device(tensors: Sequence[torch.Tensor]) -> torch.device:
+    """As in torch, a single number on the CPU may stand beside the tensors of any device."""
+    devices = {x.device for x in tensors if x.dim() or not x.is_cpu}
+    if torch.device("meta") in devices:
+        return torch.device("meta")
+    if len(devices) > 1:
+        raise CompileError(f"the tensors are on different devices: {', '.join(sorted(map(str, devices)))}")
+    return devices.pop() if devices else torch.device("cpu")

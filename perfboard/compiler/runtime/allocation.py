@@ -1,0 +1,44 @@
+"""Allocates the tensors of a call on a CPU."""
+
+import ctypes
+import functools
+import mmap
+from collections.abc import Callable
+
+import torch
+from torch._C._dynamo.guards import _empty_strided_cpu  # type: ignore[attr-defined]
+
+from perfboard.compiler.graph.ops import concrete
+from perfboard.compiler.index.sizes import static
+from perfboard.compiler.kernel.body import Buffer
+from perfboard.compiler.runtime import pool
+
+POOLED_FROM = 128 << 10  # glibc keeps smaller blocks itself
+HUGE_PAGES_FROM = 4 << 20  # a smaller block need not hold a whole one
+
+Allocate = Callable[[], torch.Tensor]
+
+
+def allocator(buffer: Buffer) -> Allocate:
+    """For a buffer whose sizes are all known."""
+    shape, strides, size = concrete(buffer.type.shape), concrete(buffer.layout.strides), static(buffer.bytes)
+    # This way round torch's dispatcher takes half the time.
+    fresh: Allocate = functools.partial(_empty_strided_cpu, shape, strides, buffer.type.dtype.value)
+    if size >= HUGE_PAGES_FROM and hasattr(mmap, "MADV_HUGEPAGE"):
+        fresh = functools.partial(_with_huge_pages, fresh, size)
+    return pool.Pool(fresh, shape, strides, size).take if POOLED_FROM <= size <= pool.MAX_BYTES else fresh
+
+
+def _with_huge_pages(fresh: Allocate, size: int) -> torch.Tensor:
+    tensor = fresh()
+    skipped = -tensor.data_ptr() % mmap.PAGESIZE
+    whole = (size - skipped) // mmap.PAGESIZE * mmap.PAGESIZE
+    _madvise()(tensor.data_ptr() + skipped, whole, mmap.MADV_HUGEPAGE)  # only advice: a refusal is harmless
+    return tensor
+
+
+@functools.cache
+def _madvise() -> Callable[[int, int, int], int]:
+    return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
+        ("madvise", ctypes.CDLL(None))
+    )

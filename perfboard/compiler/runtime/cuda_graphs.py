@@ -1,0 +1,129 @@
+"""A chain of launches as one CUDA graph, which follows the addresses of each call.
+
+The graph is built node by node through the driver. A capture would tie it to one set of addresses, so that inputs and
+results had to be copied, and while it lasted another thread that synchronised the device would fail.
+"""
+
+import contextlib
+import ctypes
+import functools
+import weakref
+from collections.abc import Iterator, Sequence
+from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from typing import Any
+
+from perfboard.compiler.gpu.launch import Launch
+
+RELAXED = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
+SCRATCH_PARAMETERS = 4  # Triton adds two that our kernels never use. The driver reads only as many as there are.
+
+
+class DriverError(RuntimeError):
+    pass
+
+
+class _NodeParameters(ctypes.Structure):
+    """CUDA_KERNEL_NODE_PARAMS_v2."""
+
+    _fields_ = (
+        ("function", c_void_p),
+        ("grid", c_uint * 3),
+        ("block", c_uint * 3),
+        ("shared_bytes", c_uint),
+        ("arguments", c_void_p),
+        ("extra", c_void_p),
+        ("kernel", c_void_p),
+        ("context", c_void_p),
+    )
+
+
+_HANDLE = POINTER(c_void_p)
+_FUNCTIONS: dict[str, list[Any]] = {
+    "cuGraphCreate": [_HANDLE, c_uint],
+    "cuGraphAddKernelNode_v2": [_HANDLE, c_void_p, _HANDLE, c_size_t, POINTER(_NodeParameters)],
+    "cuGraphInstantiateWithFlags": [_HANDLE, c_void_p, c_uint64],
+    "cuGraphExecKernelNodeSetParams_v2": [c_void_p, c_void_p, POINTER(_NodeParameters)],
+    "cuGraphLaunch": [c_void_p, c_void_p],
+    "cuGraphExecDestroy": [c_void_p],
+    "cuGraphDestroy": [c_void_p],
+    "cuThreadExchangeStreamCaptureMode": [POINTER(c_int)],
+}
+
+
+@functools.cache
+def _driver() -> ctypes.CDLL:
+    def check(status: Any, function: Any, _: Any) -> Any:
+        if status:
+            library.cuGetErrorName(status, byref(name := c_char_p()))
+            raise DriverError(f"{function.__name__} failed with {name.value.decode() if name.value else status}")
+        return status
+
+    try:
+        library = ctypes.CDLL("libcuda.so.1")
+        for name, types in _FUNCTIONS.items():
+            function = getattr(library, name)
+            function.argtypes, function.errcheck = types, check
+    except (OSError, AttributeError) as error:
+        raise DriverError(str(error)) from None
+    return library
+
+
+class _Node:
+    def __init__(self, launch: Launch, addresses: Sequence[int]) -> None:
+        self.launch, self.handle, self.arguments = launch, c_void_p(), launch.arguments(addresses)
+        count, metadata = len(self.arguments) + SCRATCH_PARAMETERS, launch.kernel.metadata
+        self.values = (c_uint64 * count)(*self.arguments)  # pointers and sizes alike have 64 bits
+        self._pointers = (c_void_p * count)(*(ctypes.addressof(self.values) + 8 * k for k in range(count)))
+        shape = (launch.programs, 1, 1), (metadata.num_warps * metadata.target.warp_size, 1, 1)
+        self.parameters = _NodeParameters(
+            launch.kernel.function, *shape, metadata.shared, ctypes.addressof(self._pointers)
+        )
+
+
+class Graph:
+    """For one thread, whose current context must be that of the kernels. It holds no memory of its own."""
+
+    def __init__(self, launches: Sequence[Launch], addresses: Sequence[int]) -> None:
+        driver, graph, self._executable = _driver(), c_void_p(), c_void_p()
+        self._nodes, self._addresses = [_Node(launch, addresses) for launch in launches], addresses
+        weakref.finalize(self, _destroy, graph, self._executable).atexit = False
+        with _unseen_by_captures():
+            driver.cuGraphCreate(byref(graph), 0)
+            before = None
+            for node in self._nodes:
+                driver.cuGraphAddKernelNode_v2(byref(node.handle), graph, before, before is not None, node.parameters)
+                before = byref(node.handle)
+            driver.cuGraphInstantiateWithFlags(byref(self._executable), graph, 0)
+
+    def __call__(self, addresses: Sequence[int], stream: int) -> None:
+        """A change of a node leaves alone the launches that are queued already."""
+        driver = _driver()
+        if addresses != self._addresses:
+            self._addresses = ()  # in case of an interrupt
+            for node in self._nodes:
+                if (arguments := node.launch.arguments(addresses)) != node.arguments:
+                    node.arguments, node.values[: len(arguments)] = [], [*arguments]
+                    driver.cuGraphExecKernelNodeSetParams_v2(self._executable, node.handle, node.parameters)
+                    node.arguments = arguments
+            self._addresses = addresses
+        driver.cuGraphLaunch(self._executable, stream)
+
+
+def _destroy(graph: c_void_p, executable: c_void_p) -> None:
+    """The driver lets a running graph finish."""
+    with contextlib.suppress(DriverError), _unseen_by_captures():
+        if executable:
+            _driver().cuGraphExecDestroy(executable)
+        if graph:
+            _driver().cuGraphDestroy(graph)
+
+
+@contextlib.contextmanager
+def _unseen_by_captures() -> Iterator[None]:
+    """Or a call that may allocate or free would spoil a capture that the user has begun, in any thread."""
+    mode = c_int(RELAXED)
+    _driver().cuThreadExchangeStreamCaptureMode(byref(mode))
+    try:
+        yield
+    finally:
+        _driver().cuThreadExchangeStreamCaptureMode(byref(mode))

@@ -1,0 +1,183 @@
+"""Runs a plan on a GPU, in the current stream of its device.
+
+All memory comes from torch's allocator, anew for each call. That knows about streams and about a user's captures, so
+calls share nothing, and results are the caller's own.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import threading
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from perfboard.compiler.gpu.code import GpuCode
+from perfboard.compiler.gpu.launch import Extents, Launch, Place, current_stream, empty
+from perfboard.compiler.graph.ops import concrete
+from perfboard.compiler.graph.symbols import specialised
+from perfboard.compiler.index.sizes import Sizes, evaluate, round_up
+from perfboard.compiler.kernel.arena import Arena, lifetimes
+from perfboard.compiler.kernel.backend import Code
+from perfboard.compiler.kernel.body import Buffer
+from perfboard.compiler.kernel.plan import Failure, Handover, Plan
+from perfboard.compiler.options import Options
+from perfboard.compiler.runtime.cuda_graphs import DriverError, Graph
+
+LEAST_GRAPH_LAUNCHES = 4  # fewer are started as quickly one by one
+CALLS_BEFORE_A_GRAPH = 2  # building one costs as much as many launches, and these make the thread's context current
+WORKSPACE_ALIGNMENT = 256
+
+Step = Callable[[list[Any], int], None]  # of a call's tensors and its stream
+
+
+class GpuRunner:
+    """It trusts that its inputs are what the program was compiled for."""
+
+    def __init__(self, plan: Plan, arena: Arena, codes: Sequence[Code], device: torch.device, options: Options) -> None:
+        self._plan, self._arena, self._codes, self._options = plan, arena, codes, options
+        self._device = torch.cuda.current_device() if device.index is None else device.index
+        self._slots = {buffer: slot for slot, buffer in enumerate(plan.buffers)}
+        with torch.cuda.device(self._device):
+            for code in codes:
+                if isinstance(code, GpuCode):
+                    code.load(self._device)
+
+    def sized(self, sizes: Sizes) -> Callable[[Sequence[torch.Tensor]], list[torch.Tensor]]:
+        plan, device, returned = self._plan, self._device, self._plan.returned
+        with torch.cuda.device(device):
+            steps, scratch_bytes = self._steps(sizes)
+        outputs = slice(len(plan.inputs), len(plan.inputs) + len(plan.outputs))
+        allocations = [type(None) if b in returned else _allocator(specialised(b, sizes)) for b in plan.outputs]
+        vacant, checks = [None] * len(plan.temporaries), plan.checks
+
+        def run_here(inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+            tensors: list[Any] = [*inputs, *[allocate() for allocate in allocations], *vacant]
+            if checks:
+                tensors.append(status := empty((len(checks),), (1,), torch.int32).zero_())
+            if scratch_bytes:
+                tensors.append(empty((scratch_bytes,), (1,), torch.uint8))
+            stream = current_stream(device)
+            for step in steps:
+                step(tensors, stream)
+            if checks:
+                _report(status, checks)
+            return tensors[outputs]
+
+        def run(inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+            if torch._C._cuda_getDevice() == device:
+                return run_here(inputs)
+            with torch.cuda.device(device):
+                return run_here(inputs)
+
+        return run
+
+    def _steps(self, sizes: Sizes) -> tuple[list[Step], int]:
+        """Also the size of the call's last tensor: the arena, and behind it the workspaces of one kernel at a time."""
+        plan, scratch = self._plan, len(self._slots)
+        places = {buffer: (slot, 0) for buffer, slot in self._slots.items()}
+        places |= {buffer: (scratch, evaluate(offset, sizes)) for buffer, offset in self._arena.offsets.items()}
+        arena_bytes = scratch_bytes = _padded(evaluate(self._arena.bytes, sizes) or bool(self._arena.offsets))
+        last_uses = {b: last for b, (_, last) in lifetimes(plan).items() if b not in self._arena.offsets}
+        steps: list[Step] = []
+        # Each call of torch is a group of its own, after which what it was the last to read is freed.
+        for _, group in itertools.groupby(range(len(self._codes)), lambda k: isinstance(self._codes[k], GpuCode) or ~k):
+            numbers, launches = list(group), []
+            for number in numbers:
+                kernel, code = plan.kernels[number], self._codes[number]
+                if isinstance(kernel, Handover):
+                    steps.append(functools.partial(_hand_over, kernel, code, places, scratch, sizes))
+                    continue
+                assert isinstance(code, GpuCode)
+                source = code.tuned(self._device, sizes) if self._options.autotune else code.source
+                loaded, extents = code.load(self._device, source), Extents.of(source, sizes)
+                room = (_padded(count * dtype.itemsize) for dtype, count in extents.workspaces)
+                *starts, end = itertools.accumulate(room, initial=arena_bytes)
+                scratch_bytes = max(scratch_bytes, end)
+                own = [places[buffer] for buffer in kernel.buffers] + [(scratch, start) for start in starts]
+                if extents.programs:
+                    launches.append((loaded, extents, own))
+            if launches:
+                steps.append(_Chain(launches, self._options.cuda_graphs and not torch.version.hip))
+            if spent := [self._slots[buffer] for buffer, last in last_uses.items() if last in numbers]:
+                steps.append(functools.partial(_release, spent))
+        return steps, scratch_bytes
+
+
+class _Chain:
+    """Generated kernels that follow one another. Each thread has a graph of them for each stream that it uses."""
+
+    def __init__(self, launches: Sequence[tuple[Any, Extents, list[Place]]], uses_graphs: bool) -> None:
+        self._slots = sorted({slot for _, _, places in launches for slot, _ in places})
+        which = {slot: number for number, slot in enumerate(self._slots)}
+        self._launches = [
+            Launch(loaded, extents, [(which[slot], offset) for slot, offset in places])
+            for loaded, extents, places in launches
+        ]
+        self._uses_graphs = uses_graphs and len(launches) >= LEAST_GRAPH_LAUNCHES
+        self._thread = threading.local()
+
+    def __call__(self, tensors: list[Any], stream: int) -> None:
+        addresses = [tensors[slot].data_ptr() for slot in self._slots]
+        # A graph cannot be launched into a capture, which makes one of these launches anyway.
+        if self._uses_graphs and not torch.cuda.is_current_stream_capturing():
+            known: dict[Any, Any] = vars(self._thread)  # by stream, a graph or the calls so far
+            if isinstance(graph := known.get(stream, 0), int) and graph < CALLS_BEFORE_A_GRAPH:
+                known[stream] = graph + 1
+            elif self._replays(known, addresses, stream):
+                return
+        for launch in self._launches:
+            launch(addresses, stream)
+
+    def _replays(self, known: dict[Any, Any], addresses: list[int], stream: int) -> bool:
+        try:
+            if isinstance(known[stream], int):
+                known[stream] = Graph(self._launches, addresses)
+            known[stream](addresses, stream)
+        except DriverError as error:
+            self._uses_graphs = False
+            warnings.warn(f"kernels are launched one by one, without a CUDA graph: {error}", stacklevel=1)
+            return False
+        return True
+
+
+def _allocator(buffer: Buffer) -> Callable[[], torch.Tensor]:
+    shape, strides = concrete(buffer.type.shape), concrete(buffer.layout.strides)
+    return functools.partial(empty, shape, strides, buffer.type.dtype.value)
+
+
+def _padded(size: int) -> int:
+    return round_up(size, WORKSPACE_ALIGNMENT)
+
+
+def _hand_over(
+    handover: Handover,
+    code: Any,
+    places: Mapping[Buffer, Place],
+    scratch: int,
+    sizes: Sizes,
+    tensors: list[Any],
+    _: int,
+) -> None:
+    operands = []
+    for buffer in handover.buffers:
+        slot, offset = places[buffer]
+        operands.append(tensors[slot][offset:].view(buffer.type.dtype.value) if slot == scratch else tensors[slot])
+    for buffer, result in zip(handover.written, code.launch(operands, sizes), strict=True):
+        tensors[places[buffer][0]] = result
+
+
+def _release(slots: list[int], tensors: list[Any], _: int) -> None:
+    for slot in slots:
+        tensors[slot] = None
+
+
+def _report(status: torch.Tensor, checks: Sequence[Failure]) -> None:
+    """Reading the flags waits for the GPU. A capture cannot wait, and so asserts there, as torch's own kernels do."""
+    if torch.cuda.is_current_stream_capturing():
+        torch._assert_async(status.amax() == 0, checks[0].message if len(checks) == 1 else "a value is out of range")
+    elif any(failed := status.tolist()):
+        raise checks[failed.index(1)].error()

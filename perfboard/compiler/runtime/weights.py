@@ -1,0 +1,32 @@
+"""Keeps packed copies of the weights that the user has declared frozen with `pack_weights=True`."""
+
+import weakref
+from collections.abc import Sequence
+
+import torch
+
+from perfboard.compiler.graph.interpret import interpret
+from perfboard.compiler.kernel.plan import Packing
+
+
+class PackedWeight:
+    def __init__(self, packing: Packing) -> None:
+        self.sources, self._graph = packing.sources, packing.graph
+        # Instances of one module share their code under torch.compile, so each weight has a packing while it lives.
+        self._held = weakref.WeakKeyDictionary[torch.UntypedStorage, dict[int, tuple[object, torch.Tensor]]]()
+
+    def current(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+        """`tensors` match `sources`. A new packing goes into new memory: another thread may still read the old."""
+        state = [_identity(x) for x in tensors]
+        packings, place = self._held.setdefault(tensors[0].untyped_storage(), {}), tensors[0].data_ptr()
+        if (held := packings.get(place)) is None or held[0] != state:
+            (packed,) = interpret(self._graph, *(x.detach() for x in tensors))
+            held = packings[place] = state, packed
+        return held[1]
+
+
+def _identity(tensor: torch.Tensor) -> object:
+    """Tells one frozen weight from another, and from itself after a change that torch counts, such as a reload."""
+    if tensor.is_inference():  # it has no count, so it equals no earlier state
+        return object()
+    return weakref.ref(tensor.untyped_storage()), tensor.data_ptr(), tensor._version

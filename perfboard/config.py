@@ -1,0 +1,200 @@
+"""Finds a project's root and reads `[tool.perfboard]` from its pyproject.toml."""
+
+import os
+import re
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from perfboard.errors import PerfboardError
+from perfboard.policy import Policy, read_policy
+
+TIMEOUT = 600.0
+BUDGET = 60.0
+SETTINGS_FILE = "pyproject.toml"
+SETTINGS = {
+    "db": str,
+    "project": str,
+    "branch": str,
+    "suites": list,
+    "commands": list,
+    "sync": dict,
+    "retired": list,
+    "aliases": dict,
+    "thresholds": list,
+    "timeout": float,
+    "commit_url": str,
+    "setup": str,
+    "budget": float,
+    "concurrent": bool,
+    "collectors": list,
+    "detector": str,
+    "executor": str,
+    "server": str,
+}
+
+
+@dataclass(frozen=True)
+class Command:
+    """A benchmark that is a shell command, and writes a result file."""
+
+    name: str
+    run: str
+    version: int = 1
+
+
+@dataclass(frozen=True)
+class Config:
+    root: Path
+    project: str
+    db: str = field(repr=False)  # an absolute path, or an SQLAlchemy URL
+    branch: str | None = None  # the tracked branch
+    suites: tuple[str, ...] = ()
+    policy: Policy = field(default_factory=Policy, hash=False)
+    timeout: float = TIMEOUT  # seconds that one benchmark may take; 0 for no limit
+    commit_url: str | None = None  # of a commit on the forge, with {sha} in it
+    setup: str = ""  # a shell command that builds a commit
+    budget: float = BUDGET  # seconds that a paired comparison of times may take
+    concurrent: bool = True  # whether two sides' processes may be alive at once
+    commands: tuple[Command, ...] = ()  # if there are any, the file that holds them is among the suites
+    sync: dict[str, str] = field(default_factory=dict, hash=False)  # a folder, or a remote and a branch
+    collectors: tuple[str, ...] | None = None  # None for all that are not optional
+    executor: str = field(default="local", repr=False)  # NAME or NAME://ADDRESS
+    server: str = field(default="", repr=False)  # where runs are pushed, and where a check looks for its baseline
+
+    def db_to_write(self) -> str:
+        """`db`. If that lies in .perfboard, the folder is made first, so that git ignores the store."""
+        if Path(self.db).parent == self.root / ".perfboard":
+            self.work_folder()
+        return self.db
+
+    def work_folder(self, *parts: str) -> Path:
+        """A folder under .perfboard, which keeps itself out of git."""
+        top = self.root / ".perfboard"
+        try:
+            top.joinpath(*parts).mkdir(parents=True, exist_ok=True)
+            if not (top / ".gitignore").exists():
+                (top / ".gitignore").write_text("*\n")
+        except OSError as error:
+            raise PerfboardError(f"cannot write to {top}: {error.strerror}") from None
+        return top.joinpath(*parts)
+
+
+def find_root(start: Path) -> Path | None:
+    """The nearest folder with a pyproject.toml or a git repository."""
+    folders = start.resolve(), *start.resolve().parents
+    return next((f for f in folders if (f / "pyproject.toml").is_file() or (f / ".git").exists()), None)
+
+
+def load_config(start: Path | None = None, db: str | None = None) -> Config:
+    """`db` outranks PERFBOARD_DB, which outranks the setting."""
+    start = (start or Path.cwd()).resolve()
+    root = find_root(start) or start
+    try:
+        data = (root / SETTINGS_FILE).read_bytes() if (root / SETTINGS_FILE).is_file() else b""
+    except OSError as error:
+        raise PerfboardError(f"{root / SETTINGS_FILE}: {error}") from None
+    return parse_config(root, data, db)
+
+
+def parse_config(root: Path, data: bytes, db: str | None = None) -> Config:
+    """The settings of the project at `root`, if its pyproject.toml held `data`."""
+    document = _document(data, root / SETTINGS_FILE)
+    settings = _settings(document, root / "pyproject.toml")
+    given = db or os.environ.get("PERFBOARD_DB")
+    location = _located(given, Path.cwd()) if given else _located(settings.get("db", ".perfboard/results.db"), root)
+    project = settings.get("project") or _table(document, "project").get("name") or "default"
+    try:
+        policy = read_policy(settings)
+        commands, sync = _commands(settings.get("commands", [])), _sync(settings.get("sync", {}))
+    except ValueError as error:
+        raise PerfboardError(f"{root / 'pyproject.toml'}: [tool.perfboard] {error}") from None
+    suites = tuple(settings.get("suites", ()))
+    if commands and {root, root / SETTINGS_FILE}.isdisjoint((root / suite).resolve() for suite in suites):
+        suites += (SETTINGS_FILE,)
+    return Config(
+        root=root,
+        project=str(project),
+        db=location,
+        branch=settings.get("branch"),
+        suites=suites,
+        policy=policy,
+        commands=commands,
+        sync=sync,
+        timeout=float(settings.get("timeout", TIMEOUT)),
+        commit_url=settings.get("commit_url"),
+        budget=float(settings.get("budget", BUDGET)),
+        setup=settings.get("setup", ""),
+        concurrent=settings.get("concurrent", True),
+        collectors=tuple(settings["collectors"]) if "collectors" in settings else None,
+        executor=settings.get("executor", "local"),
+        server=os.environ.get("PERFBOARD_SERVER", settings.get("server", "")),
+    )
+
+
+def _commands(entries: Any) -> tuple[Command, ...]:
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise ValueError("commands must be a list of tables: start each with [[tool.perfboard.commands]]")
+    commands: dict[str, Command] = {}
+    for number, entry in enumerate(entries, 1):
+        name, run, version = entry.get("name"), entry.get("run"), entry.get("version", 1)
+        if unknown := entry.keys() - {"name", "run", "version"}:
+            raise ValueError(f"command {number} has no setting {min(unknown)}; it has name, run, version")
+        if not isinstance(name, str) or not re.fullmatch(r"\w[\w ./+-]*", name) or name in commands:
+            raise ValueError(f"command {number} needs a name of its own, of letters, digits, spaces and . / + - _")
+        if not isinstance(run, str) or not run.strip():
+            raise ValueError(f"command {name} needs run, a shell command in quotes")
+        if type(version) is not int or not 0 < version < 10**9:
+            raise ValueError(f"command {name}: version must be a whole number from 1, not {version!r}")
+        commands[name] = Command(name, run, version)
+    return tuple(commands.values())
+
+
+def _sync(table: Any) -> dict[str, str]:
+    is_text = isinstance(table, dict) and all(isinstance(value, str) and value for value in table.values())
+    if not is_text or not (table.keys() <= {"remote", "branch"} or table.keys() == {"folder"}):
+        raise ValueError('sync must be a table, either { folder = "PATH" } or { remote = "NAME", branch = "NAME" }')
+    return dict(table)
+
+
+def _located(db: str, relative_to: Path) -> str:
+    return db if "://" in db else str(relative_to / os.path.expanduser(db))
+
+
+def _document(data: bytes, path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise PerfboardError(f"{path}: {error}") from None
+
+
+def _table(parent: dict[str, Any], name: str) -> dict[str, Any]:
+    table = parent.get(name)
+    return table if isinstance(table, dict) else {}
+
+
+def _settings(document: dict[str, Any], path: Path) -> dict[str, Any]:
+    settings = _table(_table(document, "tool"), "perfboard")
+    for name, value in settings.items():
+        if name not in SETTINGS and "PERFBOARD_SIDE" in os.environ:  # the head's settings, read by an older base
+            continue
+        if name not in SETTINGS:
+            raise PerfboardError(f"{path}: [tool.perfboard] has no setting {name}; it has {', '.join(SETTINGS)}")
+        if name in ("aliases", "thresholds", "commands", "sync"):  # their own readers check these
+            continue
+        if SETTINGS[name] is float:
+            if type(value) not in (int, float) or not 0 <= value < 1e9:
+                raise PerfboardError(f"{path}: [tool.perfboard] {name} must be a number of seconds, not {value!r}")
+            continue
+        if SETTINGS[name] is bool:
+            if not isinstance(value, bool):
+                raise PerfboardError(f"{path}: [tool.perfboard] {name} must be true or false, not {value!r}")
+            continue
+        strings = value if isinstance(value, list) else [value]
+        if not isinstance(value, SETTINGS[name]) or not all(isinstance(item, str) for item in strings):
+            kind = "a list of strings" if SETTINGS[name] is list else "a string"
+            raise PerfboardError(f"{path}: [tool.perfboard] {name} must be {kind}")
+        if name == "commit_url" and not re.fullmatch(r"https?://[^/\s]+/\S*\{sha\}\S*", str(value)):
+            raise PerfboardError(f"{path}: [tool.perfboard] {name} must be an http or https address with {{sha}} in it")
+    return settings

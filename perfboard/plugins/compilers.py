@@ -1,5 +1,0 @@
-"""What a compiler is given and gives back."""
-
-from perfboard._plugins.compilers.interface import Build, Compiler, Job, SubjectError, UnavailableError
-
-__all__ = ["Build", "Compiler", "Job", "SubjectError", "UnavailableError"]

@@ -1,0 +1,60 @@
+"""Reads the text of a module that XLA has optimised and scheduled."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from perfboard.plugins.compilers.description import KERNEL, LIBRARY, Dispatch
+
+_FREE = "parameter", "constant", "tuple", "get-tuple-element", "bitcast", "opt-barrier", "after-all"  # no launch
+_CONTROL = "call", "while", "conditional"
+_LIBRARY = "dot", "convolution", "custom-call", "fft"
+_COMPUTATION = re.compile(r"^(ENTRY )?%([\w.-]+) .*?{$(.*?)^}", re.MULTILINE | re.DOTALL)
+_INSTRUCTION = re.compile(r"^\s*(?:ROOT )?%([\w.-]+) = (.*?) ([a-z][\w-]*)\(([^)]*)\)(.*)$", re.MULTILINE)
+_TABLES = re.compile(r"^(?:FileNames|FunctionNames|FileLocations|StackFrames)\n(?:\d+ .*\n)*\n*", re.MULTILINE)
+_METADATA = re.compile(r', metadata={(?:[^"}]|"(?:[^"\\]|\\.)*")*}')
+_STEPS = re.compile(r'"known_trip_count":{"n":"(\d+)"')
+_REFERENCE = re.compile(r"%([\w.-]+)")
+
+
+class _Instruction(NamedTuple):
+    name: str
+    type: str
+    opcode: str
+    operands: str
+    attributes: str
+
+
+def without_origins(module: str) -> str:
+    """It names the files and lines that each instruction comes from."""
+    return _METADATA.sub("", _TABLES.sub("", module)).rstrip() + "\n"
+
+
+def dispatches(module: str) -> list[tuple[Dispatch, int]]:
+    """Returns each dispatch with how often a call launches it.
+
+    Each branch of a condition counts once, and so does a loop whose number of steps XLA does not know.
+    """
+    found = _COMPUTATION.findall(module)
+    computations = {name: [_Instruction(*fields) for fields in _INSTRUCTION.findall(body)] for _, name, body in found}
+    return [d for is_entry, name, _ in found if is_entry for d in _launches(computations[name], computations)]
+
+
+def _launches(
+    body: Sequence[_Instruction], computations: Mapping[str, Sequence[_Instruction]]
+) -> Iterator[tuple[Dispatch, int]]:
+    types = {instruction.name: re.sub(r"{[^}]*}", "", instruction.type) for instruction in body}
+    sources: dict[str, list[str]] = {}  # of the values that are only other values under a new name
+    for name, _, opcode, operands, attributes in body:
+        read = [source for operand in _REFERENCE.findall(operands) for source in sources.get(operand, [operand])]
+        called = [computations[other] for other in _REFERENCE.findall(attributes) if other in computations]
+        if opcode in _FREE:
+            sources[name] = [name] if opcode == "parameter" else read
+        elif opcode in _CONTROL and "xla_cpu_small_call" not in attributes:  # which is compiled as one kernel
+            steps = int(known[1]) if (known := _STEPS.search(attributes)) else 1
+            for inner in called:
+                yield from ((dispatch, steps * times) for dispatch, times in _launches(inner, computations))
+        else:
+            ops = [op.opcode for op in called[0] if op.opcode not in _FREE] if opcode == "fusion" else [opcode]
+            kind = LIBRARY if opcode in _LIBRARY or "kind=kCustom" in attributes else KERNEL
+            yield Dispatch(name, kind, ops, {source: types[source] for source in read}, {name: types[name]}), 1

@@ -1,0 +1,139 @@
+"""perfboard's own compiler as the subject of a benchmark: its metrics, its artifacts and its check against eager."""
+
+import copy
+import dataclasses
+import json
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from perfboard import compiler
+from perfboard.compiler.gc_pause import collector_paused
+from perfboard.compiler.options import options_from
+from perfboard.compiler.targets import GpuTarget, device_for, resolve_target
+from perfboard.plugins import gpu_timing
+from perfboard.plugins.compilers.eager import check_against_eager
+from perfboard.plugins.compilers.interface import Build, Job, UnavailableError
+from perfboard.results import Better, Metric
+
+MAX_INTERPRETED_ELEMENTS = 1 << 22  # Triton's interpreter takes seconds for this many
+
+# name: unit, direction, whether it gates. Those that do not, move with ordinary tuning.
+METRICS = {
+    "dispatches": ("count", Better.LOWER, True),
+    "library_calls": ("count", Better.LOWER, True),
+    "fallback_ops": ("count", Better.LOWER, True),
+    "padded_packs": ("count", Better.LOWER, True),
+    "vector_factor": ("elements", Better.HIGHER, True),
+    "bytes_moved": ("B", Better.LOWER, True),
+    "narrow_bytes": ("B", Better.LOWER, True),
+    "temp_bytes": ("B", Better.LOWER, True),
+    "load_width": ("B", Better.HIGHER, False),
+    "store_width": ("B", Better.HIGHER, False),
+    "instructions": ("count", Better.LOWER, False),
+    "registers": ("count", Better.LOWER, False),
+    "spills": ("count", Better.LOWER, True),
+    "shared_memory": ("B", Better.LOWER, False),
+}
+
+
+def build(job: Job) -> Build:
+    with collector_paused():
+        try:
+            compiled = Compiled(job.subject, job.inputs, job.target, {"lazy": not job.runs, **job.settings})
+        except compiler.TargetUnavailableError as error:
+            raise UnavailableError(str(error)) from None
+        metrics, artifacts, timed = list(compiled.metrics()), compiled.artifacts(), compiled.timed_call()
+    if job.times_compiling and timed:
+        metrics.append(compile_time(compiled.seconds_to_compile(job.settings)))
+    return Build(compiled.program, compiled.target, metrics, artifacts, compiled.check, timed, compiled.threads)
+
+
+def exact_metrics(values: Mapping[str, float]) -> Iterator[Metric]:
+    for name, value in values.items():
+        unit, better, gates = METRICS[name.partition("[")[0]]
+        yield Metric(name, float(value), unit, better, True, gates)
+
+
+def artifacts_of(program: Any) -> dict[str, str]:
+    described = json.dumps(program.describe(), indent=1)
+    return {"explain": program.explain(), **program.listings(), "explain.json": described}
+
+
+def compile_time(seconds: float) -> Metric:
+    """One sample a process is too few to gate by default."""
+    return Metric.sampled("compile_time", [seconds], "s", Better.LOWER, gates=False)
+
+
+class Compiled:
+    def __init__(self, subject: Any, inputs: Sequence[Any], target: str, settings: Mapping[str, Any]) -> None:
+        inputs = [inputs] if isinstance(inputs, torch.Tensor) else list(inputs)
+        tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
+        resolved = resolve_target(target, gpu_timing.device_of(tensors))
+        self._is_meta = any(tensor.is_meta for tensor in tensors)
+        self._device = None if self._is_meta else device_for(resolved, gpu_timing.device_of([tensors, subject]))
+        self._subject, self._inputs = module_on(subject, self._device), [moved(x, self._device) for x in inputs]
+        self.program = compiler.compile(self._subject, self._inputs, resolved, **settings)
+        # torch traces some functions differently on a GPU, and exact metrics must not depend on there being one.
+        is_moved = self._device is not None and any(x.device.type != self._device.type for x in tensors)
+        self._described = compiler.compile(subject, inputs, resolved, **settings) if is_moved else self.program
+        self.target = resolved.name
+        self.threads = 0 if isinstance(resolved, GpuTarget) else torch.get_num_threads()
+
+    def metrics(self) -> Iterator[Metric]:
+        on_gpu = isinstance(self._described._compilation.target, GpuTarget)
+        for metric in exact_metrics(self._described.metrics):
+            # A CPU spills into its L1 cache, and often outside the loop, so a better kernel may spill more.
+            yield dataclasses.replace(metric, gates=False) if metric.name == "spills" and not on_gpu else metric
+
+    def artifacts(self) -> dict[str, str]:
+        return artifacts_of(self._described)
+
+    def seconds_to_compile(self, settings: Mapping[str, Any]) -> float:
+        """Once more, without the cache of kernels. What a process loads on first use is loaded by now."""
+        options = dataclasses.replace(options_from(settings.get("options")), cache=False)
+        afresh: dict[str, Any] = {**settings, "options": options, "lazy": False}
+        began = time.perf_counter()
+        compiler.compile(self._subject, self._inputs, self.program._compilation.target, **afresh)
+        return time.perf_counter() - began
+
+    def check(self, rtol: float | None, atol: float | None) -> str:
+        """Raises AssertionError if the results are wrong. Returns what was left undone, and why."""
+        __tracebackhide__ = True
+        run: Callable[..., Any] = self.program
+        note = ""
+        if self._is_meta:
+            return "not checked or timed: the inputs are meta tensors"
+        if self._device is None:
+            plan = self.program._compilation.plan
+            if not isinstance(self.program._compilation.target, GpuTarget) or any(x.is_cuda for x in self._tensors()):
+                return f"not checked or timed: this machine cannot run {self.target}"
+            if sum(buffer.type.numel for buffer in (*plan.outputs, *plan.temporaries)) > MAX_INTERPRETED_ELEMENTS:
+                return f"not checked or timed: no {self.target} here, and too large for Triton's interpreter"
+            run, note = self.program.interpret, f"checked under Triton's interpreter, not timed: no {self.target} here"
+        check_against_eager(run, self._subject, self._inputs, self.program._changes_inputs, rtol, atol)
+        return note
+
+    def timed_call(self) -> tuple[Any, ...]:
+        """A function and its arguments; empty if the code cannot run here."""
+        return () if self._device is None else (self.program, *self._inputs)
+
+    def _tensors(self) -> list[torch.Tensor]:
+        return [x for x in self._inputs if isinstance(x, torch.Tensor)]
+
+
+def moved(x: Any, device: torch.device | None) -> Any:
+    """Returns a tensor on the device, with its strides and offset, which `to` would drop."""
+    if not isinstance(x, torch.Tensor) or device is None or x.device == device:
+        return x
+    whole = x.detach().as_strided([x.untyped_storage().nbytes() // x.itemsize], [1], 0)
+    return whole.to(device).as_strided(x.shape, x.stride(), x.storage_offset())
+
+
+def module_on(subject: Any, device: torch.device | None) -> Any:
+    """Returns a copy of a module on the GPU, so that the user's own stays where it is. Anything else is left alone."""
+    if device is not None and device.type == "cuda" and isinstance(subject, torch.nn.Module):
+        return copy.deepcopy(subject).to(device)
+    return subject

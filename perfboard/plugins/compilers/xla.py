@@ -1,0 +1,89 @@
+"""XLA as the subject of a benchmark: a jax function on this machine's CPU.
+
+It compiles twice. The exact metrics come from code that is not split among threads, since XLA splits it by the number
+of cores. The program that is checked and timed is compiled as a user's would be.
+"""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax.experimental.compilation_cache import compilation_cache
+
+from perfboard.compiler.targets import CpuTarget
+from perfboard.plugins.compilers import arrays, description, hlo, llvm_widths
+from perfboard.plugins.compilers.description import KERNEL, LIBRARY
+from perfboard.plugins.compilers.interface import Build, Job, UnavailableError
+from perfboard.plugins.compilers.own import compile_time
+
+_ISAS = {"x86-64-v3": "AVX2", "x86-64-v4": "AVX512", "neoverse-n1": "NEON"}
+_WHOLE: dict[str, Any] = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
+
+
+def build(job: Job) -> Build:
+    arrays.require_jax_function("xla", job.subject, job.inputs, "a jax function")
+    description.require_settings("xla", job.settings, "compiler_options")
+    target = description.target_named(job.target)
+    if not (isinstance(target, CpuTarget) and target.runs_here):
+        raise UnavailableError(f"XLA is measured only on this machine's CPU, which is no {target.name}")
+    options: dict[str, Any] = {"xla_cpu_max_isa": _ISAS[target.name], **job.settings.get("compiler_options", {})}
+    cpu, is_abstract = jax.devices("cpu")[0], arrays.are_abstract(job.inputs)
+    inputs = list(job.inputs) if is_abstract else jax.device_put(list(job.inputs), cpu)
+    with _uncached(), jax.default_device(cpu), tempfile.TemporaryDirectory() as folder:
+        lowered = jax.jit(job.subject).lower(*jax.eval_shape(lambda given: given, list(job.inputs)))
+        surveyed = lowered.compile(options | _WHOLE | {"xla_dump_to": folder})
+        modules = [path.read_text("utf-8") for path in sorted(Path(folder).glob("*.ir-with-opt.ll"))]
+    kernels = dict(sorted(item for module in modules for item in llvm_widths.functions(module).items()))
+    optimised = hlo.without_origins(surveyed.as_text() or "")
+    launches = hlo.dispatches(optimised)
+    dispatches = [dispatch for dispatch, _ in launches]
+    values = {
+        "dispatches": sum(times for _, times in launches),
+        "library_calls": sum(times for dispatch, times in launches if dispatch.kind == LIBRARY),
+    }
+    if memory := surveyed.memory_analysis():
+        values["temp_bytes"] = memory.temp_size_in_bytes
+    generated = {dispatch.name for dispatch in dispatches if dispatch.kind == KERNEL}
+    widths = [llvm_widths.kernel_widths(kernels[name], target.vector_bytes) for name in generated & kernels.keys()]
+    listings = {"graph/input": lowered.as_text(), "graph/optimized": optimised, "llvm": "\n".join(kernels.values())}
+    metrics = description.exact_metrics(values, widths)
+    built = Build(surveyed, target.name, metrics, description.artifacts(target.name, dispatches, listings))
+    if is_abstract or not job.runs:
+        built.check = lambda rtol, atol: arrays.ABSTRACT
+        return built
+    with _uncached():
+        began = time.perf_counter()
+        program = built.program = jax.jit(job.subject).lower(*inputs).compile(options)
+        built.metrics = metrics + [compile_time(time.perf_counter() - began)] * job.times_compiling
+
+    def check(rtol: float | None, atol: float | None) -> str:
+        __tracebackhide__ = True
+        arrays.check_arrays(jax.tree.leaves(program(*inputs)), arrays.op_by_op(job.subject, inputs), rtol, atol)
+        return ""
+
+    def call(*arguments: Any) -> None:
+        jax.block_until_ready(program(*arguments))
+
+    built.check, built.timed = check, (call, *inputs)
+    return built
+
+
+@contextmanager
+def _uncached() -> Iterator[None]:
+    """jax keeps traces and executables in memory, and on disk if the user has said where."""
+    was_enabled = jax.config.values["jax_enable_compilation_cache"]
+    jax.clear_caches()
+    jax.config.update("jax_enable_compilation_cache", False)
+    compilation_cache.reset_cache()  # or it would not look at the setting again
+    try:
+        yield
+    finally:
+        jax.config.update("jax_enable_compilation_cache", was_enabled)
+        compilation_cache.reset_cache()

@@ -1,0 +1,95 @@
+"""What runs inside a Dask worker: it describes itself, and watches over an errand's process."""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from distributed import get_worker
+
+from perfboard.runner.environment import installed_packages, this_machine
+from perfboard.runner.processes import ending, process_group
+
+TOPIC = "perfboard"  # one for all jobs: a scheduler keeps the newest events of each topic for good
+DONE, LOST, UNSENT, BROKEN = "done", "lost", "unsent", "broken"
+KEPT_CHECKOUTS = 4
+_ERRAND, _CHECKOUT, _NEWS, _ANSWER = "errand", "sent", "news", "answer"  # the files in a job's folder
+_MAIN = "import sys; from perfboard.plugins.dask.errand import main; main(*sys.argv[1:])"
+# A nanny sets these for Dask's own tasks. They would give benchmarks one thread and a slow allocator.
+_NANNYS = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1") | {
+    "MALLOC_TRIM_THRESHOLD_": "65536",
+    "PYTHONHASHSEED": "6640",
+}
+
+
+def describe() -> dict[str, Any]:
+    boot = Path("/proc/sys/kernel/random/boot_id")  # containers share it, but not their host name
+    host = boot.read_text().strip() if boot.exists() else socket.gethostname()
+    return {"host": host, "machine": dataclasses.asdict(this_machine()), "packages": installed_packages()}
+
+
+def attend(key: str, worker_id: str, errand: bytes, checkout_name: str, checkout: bytes | None) -> tuple[str, Any]:
+    """How it ended, and the answer or the reason. The processes end with the worker, and when the task is cancelled."""
+    worker = get_worker()
+    if worker.id != worker_id:  # Dask has tried again by itself, on a new worker at the same address
+        return LOST, "it was restarted"
+    with tempfile.TemporaryDirectory(prefix="perfboard-", dir=worker.local_directory, ignore_cleanup_errors=True) as at:
+        folder = Path(at).resolve()
+        if not _fetch(Path(worker.local_directory, "perfboard-checkouts", checkout_name), checkout, folder / _CHECKOUT):
+            return UNSENT, None
+        (folder / _ERRAND).write_bytes(errand)
+        return _watch(worker, key, folder)
+
+
+def _watch(worker: Any, key: str, folder: Path) -> tuple[str, Any]:
+    """Runs the errand in that folder, and passes on its news."""
+    environment = {name: value for name, value in os.environ.items() if not worker.nanny or _NANNYS.get(name) != value}
+    command = [sys.executable, "-c", _MAIN, *(str(folder / name) for name in (_ERRAND, _CHECKOUT, _NEWS, _ANSWER))]
+    status, unread = None, ""
+    with (folder / _NEWS).open("w+") as news, (folder / "log").open("w+", errors="replace") as log:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+        with process_group(command, cwd=folder, env=environment, **streams) as process:
+            while status is None:
+                if not _is_wanted(worker, key):
+                    return LOST, "it was shut down"
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    status = process.wait(0.2)
+                *lines, unread = (unread + news.read()).split("\n")
+                if lines:
+                    worker.log_event(TOPIC, {"key": key, "lines": lines})
+        log.seek(0)
+        if status > 0:
+            return BROKEN, log.read().strip().rpartition("\n")[2]
+    if status < 0:
+        return LOST, f"the job's process {ending(status)}"
+    return DONE, (folder / _ANSWER).read_bytes()
+
+
+def _is_wanted(worker: Any, key: str) -> bool:
+    """Dask cannot stop a thread. It marks the task when the client cancels it or disappears."""
+    task = worker.state.tasks.get(key)
+    return task is not None and task.state != "cancelled" and worker.status.name not in ("closing", "closed")
+
+
+def _fetch(kept: Path, checkout: bytes | None, to: Path) -> bool:
+    """A checkout is sent to a worker once, for all the jobs of a command."""
+    if checkout is None:
+        try:
+            shutil.copyfile(kept, to)
+            os.utime(kept)
+        except FileNotFoundError:
+            return False
+        return True
+    to.write_bytes(checkout)
+    kept.parent.mkdir(exist_ok=True)
+    Path(shutil.copyfile(to, to.with_name("draft"))).replace(kept)
+    with contextlib.suppress(FileNotFoundError):  # another thread was quicker
+        for old in sorted(kept.parent.iterdir(), key=os.path.getmtime)[:-KEPT_CHECKOUTS]:
+            old.unlink()
+    return True

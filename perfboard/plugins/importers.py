@@ -1,5 +1,0 @@
-"""What an importer is given and gives back."""
-
-from perfboard._plugins.importers.interface import Hints, Importer, LineError, Reading, Source
-
-__all__ = ["Hints", "Importer", "LineError", "Reading", "Source"]

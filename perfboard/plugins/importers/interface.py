@@ -1,0 +1,128 @@
+"""What an importer is, what it is given and what it gives back."""
+
+import abc
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from perfboard.plugins.importers.parsing.units import direction, in_base_unit
+from perfboard.results import Better, Machine, Metric, Result
+from perfboard.results.budget import Budget
+from perfboard.results.run import Run
+from perfboard.results.sheet import Sheet
+
+
+class LineError(ValueError):
+    """A fault at a known line of the file."""
+
+    def __init__(self, line: int, problem: str) -> None:
+        super().__init__(problem)
+        self.line = line
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user has said about things that a file leaves open."""
+
+    benchmark: str | None = None  # for values that the file gives to no benchmark
+    day_first: bool | None = None
+    decimal_comma: bool | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)  # the roles of a table's columns, by their names
+
+
+@dataclass(eq=False)
+class Source:
+    """One file, unzipped and decoded. `document` is the JSON in it, less any log lines around that, or None."""
+
+    path: Path
+    verbatim: str
+    hints: Hints = field(default_factory=Hints)
+    document: Any = None
+    notes: list[str] = field(default_factory=list)  # for the user, who sees them if the file is imported
+    _guessed: set[str] = field(default_factory=set)  # the metrics whose direction nothing gave away
+    _budget: Budget = field(default_factory=Budget)  # the memory that reading it may still take
+
+    @functools.cached_property
+    def text(self) -> str:
+        """Every line ends in a line feed, whatever the file has."""
+        return self.verbatim.replace("\r\n", "\n").replace("\r", "\n")
+
+    @functools.cached_property
+    def unnamed(self) -> str:
+        """What to call a benchmark that the file does not name."""
+        return self.hints.benchmark or Path(self.path.name.removesuffix(".gz")).stem or self.path.name
+
+    def has(self, *keys: str) -> bool:
+        """Whether it holds a JSON object with all of these keys."""
+        return isinstance(self.document, dict) and all(key in self.document for key in keys)
+
+    def metric(
+        self,
+        name: str,
+        measured: float | Sequence[float],
+        unit: str = "",
+        better: Better | None = None,
+        gates: bool = True,
+    ) -> Metric:
+        """A noisy metric from a number or from samples, in its base unit. Without `better`, unit and name decide."""
+        self._budget.spend(4 * (len(name) + len(unit)))  # one long text may go into the names of many
+        base, convert = in_base_unit(unit)
+        if (better := better or direction(name, base)) is None:
+            better = Better.LOWER
+            self._guessed.add(name)
+        gates = gates and better is not Better.NEITHER
+        if isinstance(measured, int | float):
+            return Metric(name, convert(measured), base, better, False, gates)
+        return Metric.sampled(name, map(convert, measured), base, better, gates)
+
+
+class Deferred(Sequence[Result]):
+    """Results that are made only when asked for, so that just one run of a large file is in memory at once."""
+
+    @abc.abstractmethod
+    def sheet(self) -> Sheet: ...
+
+    def __iter__(self) -> Iterator[Result]:
+        return iter(self.sheet())
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        return len(self.sheet().layout.results)
+
+    def __getitem__(self, index: Any) -> Any:
+        return [*iter(self)][index]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and [*iter(self)] == [*iter(other)]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One run, as far as the file describes it. A date without a time zone is in UTC."""
+
+    results: Sequence[Result]
+    commit: str | None = None  # a hash, whole or short, or a tag
+    date: datetime | None = None  # of the commit
+    started: datetime | None = None  # of the measurement
+    machine: Machine | None = None
+    branch: str | None = None
+    dirty: bool = False
+    variant: str = ""
+    author: str = ""
+    subject: str = ""
+    packages: Mapping[str, str] = field(default_factory=dict)
+    environment: str = ""  # stands in for `variant`, but is not from the file itself and so does not identify the run
+
+
+@dataclass(frozen=True)
+class Importer:
+    """A format. `recognises` must be quick; `read` raises ValueError for a file that is wrong."""
+
+    name: str
+    recognises: Callable[[Source], bool]
+    read: Callable[[Source], Iterable[Reading | Run]]

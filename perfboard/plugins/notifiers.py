@@ -1,5 +1,0 @@
-"""What a notifier makes its message from."""
-
-from perfboard._plugins.notifiers.notification import Notification
-
-__all__ = ["Notification"]

@@ -1,0 +1,199 @@
+"""What a benchmark is known by from run to run: its name, parameters, version and fingerprint."""
+
+import ast
+import enum
+import functools
+import inspect
+import json
+import math
+import numbers
+import os
+import textwrap
+from collections.abc import Iterable
+from pathlib import PurePath
+from typing import Any
+
+import pytest
+
+from perfboard.config import find_root
+from perfboard.results.json import canonical_json, digest
+from perfboard.results.model import ADDRESS, MAX_NUMBER
+from perfboard.runner.secrets import Secrets, suffixes
+
+MAX_PARAMETER_TEXT = 200  # anything longer is data, not a label
+
+
+class Siblings:
+    """The tests of one module or class, and the secrets that were known when they were collected.
+
+    A masked name depends only on these, so it is the same whichever tests are selected, and whatever they do to the
+    environment. It cannot depend on a secret's value, so the names that masking makes alike are numbered.
+    """
+
+    def __init__(self, nodes: Iterable[object], secrets: Secrets) -> None:
+        self.items, self.secrets = [node for node in nodes if isinstance(node, pytest.Item)], secrets
+        for item in self.items:
+            item.stash.setdefault(_SIBLINGS, self)  # the session then lists again those that were selected by id
+
+    @functools.cached_property
+    def masked_names(self) -> dict[pytest.Item, str]:
+        names = [_masked_name(item, self.secrets) for item in self.items]
+        return {item: name + suffix for item, name, suffix in zip(self.items, names, suffixes(names), strict=True)}
+
+
+_SIBLINGS = pytest.StashKey[Siblings]()
+
+
+def siblings(item: pytest.Item) -> Siblings:
+    """A test that a plugin has added after collection has no others."""
+    return item.stash.get(_SIBLINGS, None) or Siblings([item], Secrets.in_environment())
+
+
+def marker_settings(item: pytest.Item) -> dict[str, Any]:
+    """A test's own marker outranks its class's and its module's, setting by setting."""
+    settings: dict[str, Any] = {}
+    for marker in item.iter_markers("perf"):
+        if marker.args or set(marker.kwargs) - {"version", "id"}:
+            raise ValueError("the perf marker takes only the keywords version and id")
+        settings = {**marker.kwargs, **settings}
+    version, name = settings.get("version", 1), settings.get("id", "unnamed")
+    if type(version) is not int or not 0 <= version <= MAX_NUMBER:
+        raise ValueError(f"the perf marker's version must be a whole number, not {version!r}")
+    if not isinstance(name, str) or not name:
+        raise ValueError(f"the perf marker's id must be text, not {name!r}")
+    return settings
+
+
+def anchored(nodeid: str, config: pytest.Config) -> str:
+    """Without a configuration file, pytest's ids start from the current folder. These start from the project's root."""
+    root = None if config.inipath else find_root(config.rootpath)
+    folders = config.rootpath.resolve().relative_to(root).parts if root else ()
+    return "/".join([*folders, nodeid])
+
+
+def usable_settings(item: pytest.Item) -> dict[str, Any]:
+    """Returns the marker's settings, or none if they are wrong, which the test's set-up reports."""
+    try:
+        return marker_settings(item)
+    except ValueError:
+        return {}
+
+
+def benchmark_name(item: pytest.Item) -> str:
+    """Returns the test's id, or the one that its marker declares, with any secret masked."""
+    name, family = _name(item), siblings(item)
+    return name if _masked_name(item, family.secrets) == name else family.masked_names[item]
+
+
+def _masked_name(item: pytest.Item, secrets: Secrets) -> str:
+    test, bracket, case = _name(item).partition("[")
+    for name, value in _given(item).items():
+        # Only the parameter itself shows where a password ends in the id, or that a short value is one.
+        if isinstance(value, str) and value in case:
+            case = case.replace(value, secrets.mask_parameter(name, value))
+    return secrets.mask_name(test + bracket + case)
+
+
+def _name(item: pytest.Item) -> str:
+    callspec, declared = getattr(item, "callspec", None), usable_settings(item).get("id")
+    name = (
+        anchored(item.nodeid, item.config) if declared is None else declared + (f"[{callspec.id}]" if callspec else "")
+    )
+    name = _as_in_checkout(name)
+    if callspec and ADDRESS.search(name):  # addresses differ in every process; positions tell the cases apart instead
+        return f"{ADDRESS.sub('', name)}#{'-'.join(map(str, callspec.indices.values()))}"
+    return name
+
+
+def parameters(item: pytest.Item) -> dict[str, Any]:
+    """Returns the test's parameters in JSON's types, with any secret masked."""
+    given = _given(item)
+    described = {name: _stable(value, 0) for name, value in given.items()}
+    labels = {
+        name: value if len(canonical_json(value)) <= MAX_PARAMETER_TEXT else _opaque(given[name])
+        for name, value in described.items()
+    }
+    return siblings(item).secrets.mask_parameters(labels)
+
+
+def secrets_of(item: pytest.Item) -> Secrets:
+    """Returns the secrets that were known when the test was collected, and the credentials in its parameters."""
+    return siblings(item).secrets | Secrets.in_parameters(_given(item))
+
+
+def _given(item: pytest.Item) -> dict[str, Any]:
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def _stable(value: Any, depth: int) -> Any:
+    """`value` in JSON's types, the same in every process."""
+    if isinstance(value, enum.Enum):
+        return value.name
+    if value is None or isinstance(value, bool | str):
+        return _as_in_checkout(value) if isinstance(value, str) else value
+    if isinstance(value, numbers.Integral) and hasattr(value, "__index__"):  # NumPy's time spans have none
+        return int(value) if int(value).bit_length() < 256 else _opaque(value)
+    if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
+        return float(value) if math.isfinite(value) else str(value)
+    if isinstance(value, list | tuple | set | frozenset | dict) and depth < 4 and len(value) <= MAX_PARAMETER_TEXT:
+        if isinstance(value, dict):
+            return {str(_stable(key, depth + 1)): _stable(item, depth + 1) for key, item in value.items()}
+        items = [_stable(item, depth + 1) for item in value]
+        return items if isinstance(value, list | tuple) else sorted(items, key=canonical_json)
+    if isinstance(value, PurePath):
+        return value.name  # the folder differs from checkout to checkout
+    if inspect.isroutine(value) or inspect.isclass(value):
+        return value.__name__
+    if type(value).__name__.lower().endswith(("dtype", "device")):
+        return str(value)
+    return _opaque(value)
+
+
+def _as_in_checkout(text: str) -> str:
+    """A path in a parameter must not make a benchmark of a temporary worktree another one."""
+    plan = json.loads(os.environ["PERFBOARD_SIDE"]) if os.sep in text and "PERFBOARD_SIDE" in os.environ else None
+    return text.replace(plan["tree"], plan["checkout"]) if plan else text
+
+
+def _opaque(value: object) -> str:
+    return f"<{type(value).__name__}>"
+
+
+def fingerprint(item: pytest.Item) -> str:
+    """A hash of the test's body and of how its `benchmark` mark has it timed. Empty if it has no source.
+
+    It is blind to formatting, comments and the docstring.
+    """
+    body, mark = _fingerprint(getattr(item, "function", None)), item.get_closest_marker("benchmark")
+    timing = {name: _stable(value, 0) for name, value in mark.kwargs.items() if name != "group"} if mark else {}
+    return digest([body, timing])[:16] if body and timing else body
+
+
+@functools.lru_cache(16)  # the cases of a parametrized test come one after another
+def _fingerprint(function: Any) -> str:
+    try:
+        definition = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+    except (OSError, TypeError, SyntaxError):
+        return ""
+    if not isinstance(definition, ast.FunctionDef | ast.AsyncFunctionDef):
+        return ""
+    return digest(_shape(definition.body[ast.get_docstring(definition) is not None :]))[:16]
+
+
+def _shape(node: Any) -> Any:
+    """Unlike `ast.dump`, leaves out what is empty: that is where Python's versions differ."""
+    if isinstance(node, list):
+        return [_shape(item) for item in node]
+    if isinstance(node, ast.Constant):
+        return ascii(node.value)
+    if isinstance(node, ast.JoinedStr):
+        return [
+            "f",
+            *(_shape(part) for part in node.values if not (isinstance(part, ast.Constant) and part.value == "")),
+        ]
+    if isinstance(node, ast.AST):
+        return [
+            type(node).__name__,
+            {name: _shape(value) for name, value in ast.iter_fields(node) if value not in (None, [])},
+        ]
+    return node

@@ -1,0 +1,194 @@
+"""Turns each benchmark's outcome into a result, and attaches that to its last report, which also crosses xdist."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import pytest
+
+from perfboard.errors import PerfboardError
+from perfboard.plugins.pytest import identity
+from perfboard.plugins.pytest.collecting import Collecting, chosen_collectors
+from perfboard.plugins.pytest.commands import CommandError, CommandItem, Commands
+from perfboard.plugins.pytest.fixture import Perf
+from perfboard.plugins.pytest.logs import log_of
+from perfboard.plugins.pytest.project import project_config
+from perfboard.plugins.pytest.timed_call import TimedCall
+from perfboard.results import Better, Metric, Result, Status
+from perfboard.results.json import plain
+from perfboard.results.model import LOG, MEASURED_NOTHING, TIMING_IS_OFF
+from perfboard.runner import plugin_warnings
+from perfboard.runner.secrets import Secrets
+
+RESULT = "perfboard_result"
+MORE_RESULTS = "perfboard_more_results"  # a list of the others, where a test gives several
+BROKEN = "perfboard_broken"  # warnings about plugins, by their names
+MAX_REASON = 2000
+
+_OUTCOME = pytest.StashKey[tuple[Status, str]]()
+_LOG = pytest.StashKey[str]()
+_SECRETS = pytest.StashKey[Secrets]()
+_FIXTURES = pytest.StashKey[dict[str, Any]]()
+_COLLECTING = pytest.StashKey[Collecting]()
+_COLLECTED = pytest.StashKey[list[Metric]]()
+
+
+def is_benchmark(item: pytest.Item) -> bool:
+    declared = "benchmark" in getattr(item, "fixturenames", ()) or any(m.name == "perf" for m in item.own_markers)
+    return declared or _FIXTURES in item.stash
+
+
+class Outcomes:
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.pluginmanager.register(Commands(), "perfboard-commands")
+        self.secrets = Secrets.in_environment()  # a module may take them out of the environment when it is imported
+        try:
+            self.collectors = chosen_collectors(project_config(config))
+        except PerfboardError as error:
+            raise pytest.UsageError(str(error)) from None
+
+    def pytest_sessionstart(self, session: Any) -> None:
+        """An older pytest-benchmark goes on timing in xdist's workers, beside one another."""
+        if hasattr(session.config, "workerinput"):
+            session.config._benchmarksession.disabled = True
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_make_collect_report(self) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        identity.Siblings(report.result, self.secrets | Secrets.in_environment())
+        return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        identity.marker_settings(item)  # a wrong marker fails its test
+        if not hasattr(item, "_nodeid"):  # which pytest 9.2 has dropped, and pytest-benchmark reads before 5.3
+            item._nodeid = item.nodeid  # type: ignore[attr-defined]
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> Generator[None, Any, Any]:
+        """Also sees a fixture that a test asks for while it runs."""
+        value = yield
+        if request.fixturename == "benchmark" or isinstance(value, Perf):
+            request.node.stash.setdefault(_FIXTURES, {})["perf" if isinstance(value, Perf) else "benchmark"] = value
+        if request.fixturename == "benchmark":
+            timed, item = TimedCall.of(value), request.node
+            if self.collectors:
+                item.stash[_COLLECTING] = Collecting(self.collectors, lambda: _result(item))
+            if timed and self.collectors:
+                timed.collecting = item.stash[_COLLECTING]
+        return value
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        yield
+        if _COLLECTING in item.stash:
+            item.stash[_COLLECTED] = item.stash[_COLLECTING].after_test()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if not is_benchmark(item):
+            return report
+        # A fixture may put a secret in the environment, and take it out again before the result is made.
+        secrets = (item.stash.get(_SECRETS, None) or identity.secrets_of(item)) | Secrets.in_environment()
+        item.stash[_SECRETS] = secrets
+        so_far = item.stash.get(_OUTCOME, (Status.OK,))[0]
+        if report.passed and report.when == "call" and so_far is Status.SKIPPED:  # only a subtest was skipped
+            del item.stash[_OUTCOME]
+        elif not report.passed and so_far is not Status.FAILED:
+            item.stash[_OUTCOME] = Status.FAILED if report.failed else Status.SKIPPED, reason_of(report, secrets, call)
+            item.stash[_LOG] = log_of(report, secrets) if report.failed else ""
+        if report.when == "teardown":
+            results = item.results if isinstance(item, CommandItem) and item.results else _results(item)
+            first, *more = map(secrets.mask_content, identity.siblings(item).secrets.mask_identities(results))
+            setattr(report, RESULT, plain(first))
+            if more:
+                setattr(report, MORE_RESULTS, plain(more))
+            if plugin_warnings.told:
+                setattr(report, BROKEN, dict(plugin_warnings.told))
+            item.stash[_FIXTURES] = {}
+        return report
+
+
+def reason_of(
+    report: pytest.TestReport | pytest.CollectReport, secrets: Secrets, call: pytest.CallInfo[None] | None = None
+) -> str:
+    if hasattr(report, "wasxfail"):
+        text = f"expected to fail: {report.wasxfail}".removesuffix(": ")
+    elif isinstance(report.longrepr, tuple):
+        text = report.longrepr[2].removeprefix("Skipped: ")
+    elif call is not None and call.excinfo is not None and isinstance(call.excinfo.value, CommandError):
+        text = str(call.excinfo.value)
+    elif call is not None and call.excinfo is not None:
+        text = call.excinfo.exconly(tryshort=True)
+    else:
+        text = report.longreprtext.strip().rpartition("\n")[2].removeprefix("E ").strip()
+    return secrets.mask_log(text)[:MAX_REASON]  # masked first, since a cut can hide a credential's form
+
+
+def unmeasured(item: pytest.Item, status: Status, reason: str) -> Result:
+    name = identity.benchmark_name(item)
+    params, version = plain(identity.parameters(item)), identity.usable_settings(item).get("version", 1)
+    return Result(plain(name), status, reason, params, version, identity.fingerprint(item))
+
+
+def _results(item: pytest.Item) -> list[Result]:
+    """The test's own, and one for each configuration of its subject. These fail if the test does."""
+    results, perf = [own := _result(item)], item.stash.get(_FIXTURES, {}).get("perf")
+    for part in perf._parts if perf else ():
+        outcome = part if own.status is Status.OK else own
+        changes = {"benchmark": f"{own.benchmark}::{part.benchmark}", "metrics": part.metrics}
+        results.append(
+            dataclasses.replace(own, status=outcome.status, reason=outcome.reason, artifacts=part.artifacts, **changes)
+        )
+    return results
+
+
+def _result(item: pytest.Item) -> Result:
+    fixtures = item.stash.get(_FIXTURES, {})
+    benchmark = fixtures.get("benchmark")
+    perf = fixtures.get("perf") or Perf(benchmark)
+    failures = item.stash[_COLLECTING].failures if _COLLECTED in item.stash else []
+    status, reason = item.stash.get(_OUTCOME, (Status.OK, "; ".join(filter(None, (perf.note, *failures)))))
+    metrics = dict(perf.metrics)
+    for metric in _benchmark_metrics(benchmark):
+        name = metric.name
+        while name in metrics:
+            name = f"benchmark.{name}"
+        metrics[name] = dataclasses.replace(metric, name=name)
+    metrics |= {metric.name: metric for metric in item.stash.get(_COLLECTED, []) if metric.name not in metrics}
+    if status is Status.OK and not metrics:
+        off = getattr(benchmark, "disabled", False)
+        status, reason = Status.SKIPPED, "; ".join([TIMING_IS_OFF if off else MEASURED_NOTHING, *failures])
+    logs = [perf.artifacts.get(LOG), item.stash.get(_LOG, "")]  # the test may have kept a log of its own
+    log = {LOG: "\n\n".join(filter(None, logs))} if logs[1] else {}
+    return dataclasses.replace(
+        unmeasured(item, status, reason),
+        compiler=perf.compiler,
+        target=perf.target,
+        threads=perf._threads,
+        metrics=tuple(metrics.values()),
+        artifacts=perf.artifacts | log,
+    )
+
+
+def _benchmark_metrics(benchmark: Any) -> Iterator[Metric]:
+    """Read from the fixture, because pytest-benchmark's own hooks fire only when it saves."""
+    if stats := getattr(benchmark, "stats", None):
+        yield Metric.sampled("time", stats.stats.data, "s", Better.LOWER)
+    # Nothing says which way these should move, so they are shown but never flagged.
+    for name, value in getattr(benchmark, "extra_info", {}).items():
+        if str(name) and isinstance(value, numbers.Real) and not isinstance(value, bool) and _is_finite(value):
+            yield Metric(str(name), float(value), "", Better.NEITHER, exact=False, gates=False)
+
+
+def _is_finite(number: Any) -> bool:
+    try:
+        return math.isfinite(number)
+    except (OverflowError, TypeError):  # a huge integer, or one of NumPy's time spans
+        return False

@@ -1,0 +1,148 @@
+"""Gathers a session's results into a run, writes its run file and adds it to the store."""
+
+import contextlib
+import dataclasses
+import importlib.util
+import io
+import uuid
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from perfboard.errors import PerfboardError
+from perfboard.exit_status import Exit
+from perfboard.plugins.facts import machine_facts
+from perfboard.plugins.pytest import identity
+from perfboard.plugins.pytest.outcomes import BROKEN, MORE_RESULTS, RESULT, is_benchmark, reason_of, unmeasured
+from perfboard.plugins.pytest.project import project_config
+from perfboard.plugins.pytest.scope import session_scope
+from perfboard.results import Result, Status
+from perfboard.results.json import plain
+from perfboard.results.run import Run
+from perfboard.results.runfile import RunFileError, write_run
+from perfboard.runner import plugin_warnings
+from perfboard.runner.checkout import read_checkout
+from perfboard.runner.environment import installed_packages, this_machine
+from perfboard.runner.journal import Journal, Progress, own_result_from
+from perfboard.runner.secrets import Secrets
+
+
+class Recorder:
+    """A benchmark is skipped until it starts and failed until it ends, in case the session stops early."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.pytest_config, self.option = config, config.option
+        self.secrets = Secrets.in_environment()  # a module may take them out of the environment when it is imported
+        try:
+            self.config = project_config(config)
+        except PerfboardError as error:
+            raise pytest.UsageError(str(error)) from None
+        checkout = read_checkout(self.config.root, self.config.branch)  # before a test can change it
+        with contextlib.redirect_stderr(io.StringIO()):  # the summary names what is broken
+            facts = machine_facts()
+        bare = Run(uuid.uuid4().hex, self.config.project, datetime.now(UTC), this_machine(), (), scope=(), facts=facts)
+        empty = dataclasses.replace(
+            checkout.applied_to(bare), variant=self.option.perfboard_variant, packages=installed_packages()
+        )
+        self.driven = bool(self.option.perfboard_journal)  # then `perfboard run` does the saving
+        self.journal = Journal(empty, Path(self.option.perfboard_journal) if self.driven else None)
+        self.benchmarks: dict[str, pytest.Item] = {}
+        self.started = 0
+        self.left_some_out = False
+        self.summary: list[str] = []
+        self.journal.warn(plugin_warnings.told)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        if self.driven:
+            config.hook.pytest_deselected(items=[item for item in items if not is_benchmark(item)])
+            items[:] = filter(is_benchmark, items)
+
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        self.left_some_out |= any(isinstance(item, pytest.Item) and is_benchmark(item) for item in items)
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self.benchmarks = {item.nodeid: item for item in session.items if is_benchmark(item)}
+        for nodeid, item in self.benchmarks.items():
+            self.journal.set(nodeid, unmeasured(item, Status.SKIPPED, "the session stopped before it ran"))
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            self.record_by_id(report, Status.FAILED if report.failed else Status.SKIPPED)
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        if item := self.benchmarks.get(nodeid):
+            result = unmeasured(item, Status.FAILED, "the session crashed or was stopped while it ran")
+            self.journal.set(nodeid, result, Progress(self.started, len(self.benchmarks), result.benchmark))
+            self.started += 1
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self.journal.warn(vars(report).pop(BROKEN, {}))
+        for number, more in enumerate(vars(report).pop(MORE_RESULTS, ())):
+            self.journal.set(f"{report.nodeid}::{number}", own_result_from(more))
+        if fields := vars(report).pop(RESULT, None):  # taken out, or pytest would hold every sample to the end
+            self.journal.set(report.nodeid, own_result_from(fields))
+        elif report.failed and report.when not in ("setup", "call", "teardown"):  # an xdist worker crashed
+            self.record_by_id(report, Status.FAILED)
+
+    def record_by_id(self, report: pytest.CollectReport | pytest.TestReport, status: Status) -> None:
+        secrets = self.secrets | Secrets.in_environment()
+        name = secrets.mask_name(identity.anchored(report.nodeid, self.pytest_config) or ".")
+        self.journal.set(report.nodeid, Result(plain(name), status, plain(reason_of(report, secrets))))
+
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        if not self.left_some_out and not self.option.collectonly:
+            self.journal.finish(session_scope(session, exitstatus, self.config.root))
+        if self.driven or self.option.collectonly or exitstatus == pytest.ExitCode.USAGE_ERROR:
+            return
+        run = self.journal.run()
+        failed, skipped = run.having(Status.FAILED), run.having(Status.SKIPPED)
+        self.summary.append(f"{run.measured} measured, {len(failed)} failed, {len(skipped)} skipped")
+        self.summary += self.journal.warnings.values()
+        if exitstatus != pytest.ExitCode.TESTS_FAILED:  # pytest itself will not list them
+            self.summary += [f"failed: {result.benchmark}: {result.reason}" for result in failed]
+        if getattr(getattr(self.pytest_config, "_benchmarksession", None), "disabled", False):
+            self.summary.append("timings are off (xdist or --benchmark-disable); exact metrics are still recorded")
+        if run.commit is None:
+            self.summary.append("there is no git commit here, so the run has no place in a history")
+        if not run.measured:
+            self.summary.append("nothing was measured: no test that uses `perf` or `benchmark` gave a metric")
+        status = Exit.FAILED if failed or not run.measured else Exit.CLEAN
+        try:
+            if run.results or self.option.perfboard_output:
+                self.save(run)
+        except (PerfboardError, RunFileError) as error:
+            self.summary.append(f"error: {error}")
+            status = Exit.USAGE
+        if status and exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+            session.exitstatus = int(status)
+
+    def save(self, run: Run) -> None:
+        from perfboard.runner.measure import new_run_file
+
+        output = self.option.perfboard_output
+        path = self.pytest_config.invocation_params.dir / output if output else new_run_file(self.config)
+        write_run(run, path)
+        self.summary.append(f"run file: {path}")
+        if output and not self.option.perfboard_db:
+            return
+        if not all(map(importlib.util.find_spec, ("sqlalchemy", "alembic"))):
+            self.summary.append("not stored, because SQLAlchemy or Alembic is missing; use `perfboard import`")
+            return
+        from perfboard.store import Store, StoreError
+
+        try:
+            with Store(self.config.db_to_write()) as store:
+                store.add(run)
+        except StoreError as error:
+            raise error.with_run_in(path) from None
+        self.summary.append(f"stored in {store.name}")
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self.summary:
+            terminalreporter.section("perfboard")
+            for line in self.summary:
+                terminalreporter.write_line(line)

@@ -1,0 +1,167 @@
+"""Steps into the call of a `benchmark` fixture: to await coroutines, to warm up, and to let the collectors run.
+
+pytest-benchmark has no hooks for this, so three private methods of each fixture are wrapped.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Coroutine, Iterator
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from perfboard.plugins.pytest.collecting import Collecting, Lender
+    from perfboard.plugins.pytest.coroutines import EventLoop
+
+Runner = Callable[[range | None], Any]  # pytest-benchmark's: the seconds for so many calls, or those and one's result
+
+
+class Target:
+    """A function that may return a coroutine, which only its first call shows. Calling this gives the final result."""
+
+    def __init__(self, function: Callable[..., Any], served: Target | None = None) -> None:
+        self.function, self._served = function, served  # a set-up or a teardown shares the loop of what it serves
+        self.is_async: bool | None = None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        result = self.function(*args, **kwargs)
+        return self.loop.run(result) if self.is_pending(result) else result
+
+    def is_pending(self, result: object) -> bool:
+        """Whether a result is to be awaited. Other things that can be, such as an ORM's queries, are values too."""
+        asyncio = sys.modules.get("asyncio")
+        self.is_async = isinstance(result, Coroutine) or bool(asyncio and isinstance(result, asyncio.Future))
+        return self.is_async
+
+    @functools.cached_property
+    def loop(self) -> EventLoop:
+        from perfboard.plugins.pytest.coroutines import EventLoop  # most benchmarks do without asyncio
+
+        return self._served.loop if self._served else EventLoop()
+
+    def bound(self, args: Any, kwargs: Any) -> Callable[[], Any]:
+        """The call with its arguments, and with nothing around it that it does not need."""
+        return functools.partial(self.function if self.is_async is False else self, *args, **kwargs)
+
+    def lending(self, args: Any, kwargs: Any) -> Lender:
+        """For a call that needs no set-up."""
+        return lambda: contextlib.nullcontext(self.bound(args, kwargs))
+
+
+@contextlib.contextmanager
+def _set_up(target: Target, options: dict[str, Any]) -> Iterator[Callable[[], Any]]:
+    """One more round of `pedantic`. Its set-up and teardown stay outside what a collector measures."""
+    args, kwargs = (options["setup"] and options["setup"]()) or (options["args"], options["kwargs"] or {})
+    try:
+        yield target.bound(args, kwargs)
+    finally:
+        if options.get("teardown"):
+            options["teardown"](*args, **kwargs)
+
+
+class TimedCall:
+    """Wraps one fixture. Get it with `of`."""
+
+    def __init__(self, fixture: Any) -> None:
+        self.collecting: Collecting | None = None
+        self.warms_up = False  # whether a first call goes before the timed ones
+        self._fixture, self._raw, self._raw_pedantic = fixture, fixture._raw, fixture._raw_pedantic
+        fixture._raw, fixture._raw_pedantic = self._calibrated, self._pedantic
+
+    @classmethod
+    def of(cls, fixture: Any) -> TimedCall | None:
+        """None if it is another plugin's fixture of that name."""
+        if not hasattr(fixture, "_raw"):
+            return None
+        wrapper = getattr(fixture._raw, "__self__", None)
+        return wrapper if isinstance(wrapper, cls) else cls(fixture)
+
+    def _calibrated(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Collectors find the state after exactly one call, however many rounds follow."""
+        __tracebackhide__ = True
+        fixture, collecting = self._fixture, self.collecting  # timing in turns has a first call of its own
+        with self._timing(function) as target:
+            if collecting or (self.warms_up and fixture.enabled and not hasattr(fixture, "is_in_turns")):
+                target(*args, **kwargs)
+            if collecting:
+                collecting.before_timing(target.lending(args, kwargs))
+            result = self._raw(target, *args, **kwargs)
+            if collecting:
+                collecting.after_timing(target.lending(args, kwargs))
+        return _returned(target, result)
+
+    def _pedantic(self, function: Callable[..., Any], /, **options: Any) -> Any:
+        """The test has counted its calls, so collectors come after them all. Untimed, those are made up for first."""
+        __tracebackhide__ = True
+        with self._timing(function) as target:
+            steps = {name: Target(options[name], target) for name in ("setup", "teardown") if options.get(name)}
+            result = self._raw_pedantic(target, **options | steps)
+            if self.collecting and steps:
+                self.collecting.after_timing(lambda: _set_up(target, options | steps))
+            elif self.collecting:
+                rounds, iterations = options["rounds"] + options["warmup_rounds"], options["iterations"]
+                spared = 0 if self._fixture.enabled else rounds * iterations - (iterations == 1)
+                self.collecting.after_timing(target.lending(options["args"], options["kwargs"] or {}), spared)
+        return _returned(target, result)
+
+    @contextlib.contextmanager
+    def _timing(self, function: Callable[..., Any]) -> Iterator[Target]:
+        fixture, target = self._fixture, Target(function)
+        usual, was_wrapped = fixture._make_runner, "_make_runner" in vars(fixture)
+        fixture._make_runner = functools.partial(_make_runner, usual, fixture._timer)
+        try:
+            yield target
+        finally:
+            del fixture._make_runner
+            if was_wrapped:
+                fixture._make_runner = usual
+            if "loop" in vars(target):
+                target.loop.close()
+
+
+def _returned(target: Target, result: Any) -> Any:
+    if not target.is_async:
+        return result
+    from perfboard.plugins.pytest.coroutines import as_the_test_expects
+
+    return as_the_test_expects(result)
+
+
+def _make_runner(
+    usual: Callable[..., Runner], timer: Callable[[], float], target: Target, args: Any, kwargs: Any
+) -> Runner:
+    """A runner that times a plain function as pytest-benchmark does, and a coroutine from inside the running loop."""
+    function, plain = target.function, usual(target.function, args, kwargs)
+
+    def in_loop(calls: range, first: Any = None) -> tuple[float, Any]:
+        async def timed() -> tuple[float, Any]:
+            start = timer()
+            result = None if first is None else await first
+            for _ in calls:
+                result = await function(*args, **kwargs)
+            return timer() - start, result
+
+        # The usual runner only holds back the garbage collector here, if the test asks for that.
+        outcome: tuple[float, Any] = usual(lambda: target.loop.run(timed()), (), {})(None)[1]
+        return outcome
+
+    def first_round(calls: range | None) -> tuple[float, Any]:
+        results = []
+        seconds = usual(lambda: results.append(function(*args, **kwargs)), (), {})(range(1))
+        rest = range(len(calls or [0]) - 1)
+        if target.is_pending(results[0]):
+            more, results[0] = in_loop(rest, results[0])
+            return seconds + more, results[0]
+        return seconds + (plain(rest) if rest else 0), results[0]
+
+    def run(calls: range | None) -> Any:
+        __tracebackhide__ = True
+        if target.is_async is False:
+            return plain(calls)
+        seconds, result = in_loop(calls or range(1)) if target.is_async else first_round(calls)
+        return seconds if calls else (seconds, result)
+
+    return run

@@ -1,0 +1,34 @@
+"""A user's own Triton kernel as the subject of a benchmark. Only this module loads without Triton."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from perfboard.compiler import TargetUnavailableError
+from perfboard.compiler.gpu.toolchain import require_triton
+from perfboard.compiler.targets import GpuTarget, resolve_target
+from perfboard.plugins import gpu_timing
+from perfboard.plugins.compilers.interface import UnavailableError
+
+if TYPE_CHECKING:
+    from perfboard.plugins.triton.subject import Subject
+
+USUAL_TARGET = "sm_90"  # for tensors that are on no GPU
+
+
+def compiled(kernel: Any, grid: Any, args: Sequence[Any], kwargs: Mapping[str, Any], target: str | None) -> Subject:
+    __tracebackhide__ = True
+    device = gpu_timing.device_of([args, kwargs])
+    if target == "host" and (device := device or gpu_timing.current_device()) is None:
+        raise UnavailableError("target host stands for this machine's GPU, and torch finds none")
+    resolved = resolve_target(target or ("host" if device else USUAL_TARGET), device)
+    if not isinstance(resolved, GpuTarget):
+        raise ValueError(f"a Triton kernel needs a GPU as its target, such as {USUAL_TARGET}, and not {target}")
+    try:
+        require_triton(resolved)
+        from perfboard.plugins.triton.subject import Subject
+
+        return Subject(kernel, grid, args, kwargs, resolved)
+    except TargetUnavailableError as error:
+        raise UnavailableError(str(error)) from None

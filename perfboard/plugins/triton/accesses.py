@@ -1,0 +1,97 @@
+"""Finds the loads and stores in a kernel's Triton IR: which argument each goes to, and where the source has it."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from perfboard.compiler.gpu.ptx import Place
+
+_VALUE = r"%[\w.$-]+(?:#\d+)?"
+_PARAMETER = re.compile(rf'({_VALUE}): (\S+)( {{[^}}]*}})? loc\("([^"]+)"')
+_RESULT = re.compile(rf"\s*({_VALUE})(?::(\d+))? = ")
+_CARRIED = re.compile(rf"({_VALUE}) = ({_VALUE})")
+_ACCESS = re.compile(r"\btt\.(load|store) .* : (?:tensor<([\dx]+)x)?!tt\.ptr<[a-z]+(\d+).* loc\((#loc\d*)\)$")
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    is_pointer: bool
+    is_divisible: bool  # by 16: an address, or an integer
+
+
+@dataclass(frozen=True)
+class Access:
+    kind: str
+    elements: int  # of the block
+    itemsize: int
+    file: str
+    place: Place
+    depends_on: tuple[Parameter, ...]  # through its address or its mask
+
+    @property
+    def tensors(self) -> list[Parameter]:
+        """One as a rule; several if a branch chooses among them; none if the address was itself loaded."""
+        return [parameter for parameter in self.depends_on if parameter.is_pointer]
+
+
+def accesses(ir: str, names: Sequence[str]) -> list[Access]:
+    """In the order of the code. The copies of an unrolled loop count once. `names` are the parameters' own."""
+    return list(dict.fromkeys(_accesses(ir, names)))
+
+
+def _accesses(ir: str, names: Sequence[str]) -> Iterator[Access]:
+    locations = dict(re.findall(r"^(#loc\d*) = loc\((.*)\)$", ir, re.MULTILINE))
+    origins: dict[str, tuple[Parameter, ...]] = {}
+    branches: dict[int, list[str]] = {}  # the results of each `if` that is open, by its indentation
+
+    def behind(values: list[str]) -> tuple[Parameter, ...]:
+        return tuple(dict.fromkeys(parameter for value in values for parameter in origins.get(value, ())))
+
+    for line in ir.splitlines():
+        if line.lstrip().startswith("tt.func "):
+            # The IR calls a parameter by the last variable that held it, and may spread a descriptor over several.
+            listed = _PARAMETER.findall(line)
+            are_own = " public " in line and len(listed) == len(names)
+            for number, (value, kind, attributes, name) in enumerate(listed):
+                facts = "!tt.ptr" in kind, "tt.divisibility" in attributes
+                origins[value] = (Parameter(names[number] if are_own else name, *facts),)
+            continue
+        result = _RESULT.match(line)
+        rest = line[result.end() :] if result else line
+        operands = re.findall(_VALUE, rest)
+        if access := _ACCESS.search(rest):
+            kind, shape, bits, location = access.groups()
+            address_and_mask = operands[:2] if kind == "load" else operands[:1] + operands[2:]
+            (file, *place), *callers = _frames(location, locations)
+            place += [number for caller in callers for number in caller[1:]]
+            elements = math.prod(map(int, (shape or "1").split("x")))
+            yield Access(kind, elements, max(1, int(bits) // 8), file, tuple(map(int, place)), behind(address_and_mask))
+        depth = len(line) - len(line.lstrip())
+        if rest.lstrip().startswith("scf.yield "):
+            for name, value in zip(branches.get(depth - 2, ()), operands, strict=False):
+                origins[name] = behind([name, value])
+        elif result and rest.startswith("scf.if "):
+            branches[depth] = [f"{result[1]}#{k}" for k in range(int(result[2]))] if result[2] else [result[1]]
+            origins |= dict.fromkeys(branches[depth], ())
+            continue
+        elif not rest.lstrip().startswith("} else"):
+            branches.pop(depth, None)
+        # A loop's results, and the values that it carries, go on from those that it started with.
+        carried = _CARRIED.findall(rest.partition("(")[2])
+        for number, (inside, start) in enumerate(carried):
+            origins[inside] = behind([start])
+            if result:
+                origins[f"{result[1]}#{number}" if result[2] else result[1]] = origins[inside]
+        if result and not carried:
+            is_data = re.search(r"\btt\.(load|atomic_\w+|descriptor_\w+) ", rest)
+            origins[result[1]] = () if is_data else behind(operands)
+
+
+def _frames(alias: str, locations: Mapping[str, str]) -> list[tuple[str, ...]]:
+    """A file, a line and a column, and then those of the calls that led there."""
+    text = locations.get(alias, "")
+    if plain := re.fullmatch(r'"(.*)":(\d+):(\d+)', text):
+        return [plain.groups()]
+    return [frame for inner in re.findall(r"#loc\d*", text) for frame in _frames(inner, locations)] or [("", "0", "0")]

@@ -1,0 +1,120 @@
+"""Compiles one launch of a hand-written kernel, and reads from its code what perfboard's compiler says of its own."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from triton.backends.compiler import GPUTarget
+
+from perfboard.compiler import CompileError
+from perfboard.compiler.gpu import limits, ptx, stages
+from perfboard.compiler.gpu.toolchain import assembly_name
+from perfboard.compiler.kernel.backend import Widths
+from perfboard.compiler.pipeline import explain, metrics
+from perfboard.compiler.targets import GpuTarget
+from perfboard.plugins.triton import sources
+from perfboard.plugins.triton.accesses import Access, accesses
+from perfboard.plugins.triton.launches import Launch, specialised
+
+NEAR = 4  # a place and that of its call, which every line table has
+
+
+class OverLimitError(CompileError):
+    """A kernel's blocks need more of some resource than the target has."""
+
+
+class Kernel:
+    """Has the `metrics`, `explain`, `describe` and `listings` of a compiled program."""
+
+    def __init__(self, launch: Launch, target: GpuTarget, tritons_target: GPUTarget) -> None:
+        self.target, self._specialised = target, specialised(launch, tritons_target)
+        source = self._specialised.source
+        identity = repr((source.hash(), source.fn.fn.__code__.co_filename))  # the IR names the file
+        self._built = stages.build(source, tritons_target, vars(self._specialised.options), identity)
+        demands, name = self._built.demands, source.name
+        if over := limits.excess(demands, target):
+            raise OverLimitError(f"kernel {name} could not be launched: {over}")
+        if over := limits.grid_excess(self._specialised.grid, demands.threads, target):
+            raise CompileError(f"kernel {name} could not be launched: {over}")
+        self._kinds = {name: kind for name, kind, _ in self._specialised.arguments() if kind != "constexpr"}
+        self._accesses = accesses(self._built.ir, list(self._kinds))
+        self._instructions = list(ptx.memory_instructions(self._built.assembly))
+
+    @cached_property
+    def metrics(self) -> dict[str, float]:
+        found: dict[str, float] = {"dispatches": 1}
+        for access in self._accesses:
+            if factor := self._factor(access):
+                for name in "vector_factor", *(f"vector_factor[{tensor.name}]" for tensor in access.tensors):
+                    found[name] = min(factor, found.get(name, factor))
+        # The others read tables of the maths library. Line 0 is that of code which LLVM has merged.
+        places = {access.place[:NEAR] for access in self._accesses}
+        own = [i for i in self._instructions if i.place[:NEAR] in places or not i.place[0]]
+        widths = Widths([i.bytes for i in own if not i.is_store], [i.bytes for i in own if i.is_store])
+        return found | metrics.of_code([widths], [self._built.usage])
+
+    def explain(self) -> str:
+        return explain.as_text(self.describe())
+
+    def describe(self) -> dict[str, Any]:
+        name = self._specialised.source.name
+        tensors: dict[str, dict[str, str]] = {"load": {}, "store": {}}
+        for access in self._accesses:
+            for tensor in access.tensors:
+                tensors[access.kind][tensor.name] = self._kinds.get(tensor.name, "")
+        loops = {f"program_id({axis})": size for axis, size in enumerate(self._specialised.grid)}
+        dispatch = {
+            "name": name,
+            "kind": "kernel",
+            "ops": [f"triton.jit {name}"],
+            "reads": tensors["load"],
+            "writes": tensors["store"],
+            "nests": [{"loops": loops, "accesses": list(self._described_accesses())}],
+            "usage": self._built.usage.figures,
+        }
+        return {"target": self.target.name, "dispatches": [dispatch], "decisions": []}
+
+    def listings(self) -> dict[str, str]:
+        return {
+            "triton": sources.source_text(self._specialised),
+            "launch": sources.launch_text(self._specialised),
+            assembly_name(self.target): ptx.without_debug_info(self._built.assembly),
+        }
+
+    def _described_accesses(self) -> Iterator[dict[str, Any]]:
+        for access in self._accesses:
+            tensor = " or ".join(tensor.name for tensor in access.tensors) or "memory"
+            yield {
+                "kind": access.kind,
+                "tensor": tensor,
+                "index": sources.address_text(access).removeprefix(f"{tensor} + "),
+                "factor": self._factor(access),
+                "emitted_bytes": self._emitted(access),
+                "reason": self._reason(access),
+            }
+
+    def _emitted(self, access: Access) -> int | None:
+        """The bytes of its narrowest instruction. Where the table cannot tell two calls apart, both count."""
+        wanted = access.place[:NEAR], access.kind == "store"
+        near = [i for i in self._instructions if (i.place[:NEAR], i.is_store) == wanted]
+        return min((i.bytes for i in [i for i in near if i.place == access.place] or near), default=None)
+
+    def _factor(self, access: Access) -> int | None:
+        emitted = self._emitted(access)
+        return 1 << max(1, emitted // access.itemsize).bit_length() - 1 if emitted and access.elements > 1 else None
+
+    def _reason(self, access: Access) -> str:
+        factor, threads = self._factor(access), self._specialised.options.num_warps * self.target.warp_size
+        if factor is None:
+            return "the same element in every lane" if access.elements == 1 else "it has no instruction of its own"
+        if factor * access.itemsize >= self.target.vector_bytes:
+            return f"the full {self.target.vector_bytes} bytes"
+        if access.elements <= factor * threads:
+            return f"{threads} threads share a block of {access.elements} elements"
+        unknown = [parameter.name for parameter in access.depends_on if not parameter.is_divisible]
+        hint = ""
+        if unknown:
+            hint = f"; not known to be a multiple of 16: {', '.join(unknown)}"
+        elif "tt.dot " in self._built.ir:
+            hint = ", or it keeps the layout of tl.dot"
+        return f"Triton cannot prove that groups of {2 * factor} lanes are adjacent, aligned and masked alike{hint}"

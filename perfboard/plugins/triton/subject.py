@@ -1,0 +1,114 @@
+"""What `perf.triton` does: compiles a kernel for each of its configurations, and launches it if its GPU is here."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+from triton.backends.compiler import GPUTarget
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime.errors import OutOfResources, PTXASError
+
+from perfboard.compiler import CompileError
+from perfboard.compiler.targets import GpuTarget, device_for
+from perfboard.plugins import gpu_timing
+from perfboard.plugins.compilers.own import artifacts_of, exact_metrics, moved
+from perfboard.plugins.triton.kernels import Kernel, OverLimitError
+from perfboard.plugins.triton.launches import Launch, as_if_on, launches
+from perfboard.results import Better, Metric, Result, Status
+
+CONFIGURATION_SAMPLES = 20
+
+
+class Subject:
+    """`kernels` holds one for each configuration that can run. Without an autotuner, the only one is named ""."""
+
+    def __init__(self, kernel: Any, grid: Any, args: Sequence[Any], kwargs: Mapping[str, Any], target: GpuTarget):
+        self.target = target.name
+        self.device, self.note = _device([args, kwargs], target)
+        args, kwargs = pytree.tree_map(lambda x: moved(x, self.device), (args, dict(kwargs)))
+        self.launch = Launch(kernel, grid, args, dict(kwargs))
+        self.kernels: dict[str, Kernel] = {}
+        self._launches: dict[str, Launch] = {}
+        self._refused: dict[str, str] = {}
+        tritons_target = GPUTarget(target.backend, target.arch, target.warp_size)
+        with as_if_on(tritons_target):
+            for launch in launches(self.launch):
+                name = launch.configuration
+                try:
+                    self.kernels[name], self._launches[name] = Kernel(launch, target, tritons_target), launch
+                except (CompileTimeAssertionFailure, PTXASError, OverLimitError) as error:  # as an autotuner does
+                    if not name:
+                        raise
+                    cause = str(error).strip().splitlines()[-1]
+                    self._refused[name] = (
+                        cause if isinstance(error, OverLimitError) else f"it does not compile: {cause}"
+                    )
+        if not self.kernels:
+            name, cause = next(iter(self._refused.items()))
+            raise CompileError(f"no configuration of the kernel can run on {target.name}; with {name}, {cause}")
+
+    @property
+    def metrics(self) -> list[Metric]:
+        """The test's own. Those of an autotuned kernel's code belong to its configurations."""
+        if "" in self.kernels:
+            return list(exact_metrics(self.kernels[""].metrics))
+        count = Metric("configurations", float(len(self.kernels)), "count", Better.NEITHER, exact=True, gates=False)
+        return [*exact_metrics({"dispatches": 1}), count]
+
+    @property
+    def artifacts(self) -> dict[str, str]:
+        return artifacts_of(self.kernels[""]) if "" in self.kernels else {}
+
+    def configurations(self, is_timing: bool) -> list[Result]:
+        """A result for each, by its name."""
+        found = [self._result(name, is_timing) for name in self.kernels if name]
+        return found + [Result(name, Status.SKIPPED, cause) for name, cause in self._refused.items()]
+
+    def _result(self, name: str, is_timing: bool) -> Result:
+        kernel, launch = self.kernels[name], self._launches[name]
+        metrics, notes = list(exact_metrics(kernel.metrics)), [self.note, launch.note]
+        if is_timing and self.device is not None:
+            try:
+                metrics.append(self._time(launch))
+            except OutOfResources as error:
+                return Result(name, Status.SKIPPED, f"it could not be launched: {error}")
+        note = "; ".join(filter(None, notes))
+        return Result(name, Status.OK, note, metrics=tuple(metrics), artifacts=artifacts_of(kernel))
+
+    def _time(self, launch: Launch) -> Metric:
+        """It does not gate: a check pairs only the test's own time, which is that of the autotuner's choice."""
+        with torch.cuda.device(self.device):
+            launch()  # compiles
+        timer = gpu_timing.GpuTimer(launch, self.device)
+        timer.warm_up()
+        for _ in range(CONFIGURATION_SAMPLES):
+            timer.sample()
+        return Metric.sampled("time", timer.kernel_times, "s", Better.LOWER, gates=False)
+
+    def run(self, *tensors: Any) -> None:
+        """The launch as the user wrote it. The tensors tell the timer the device and the bytes."""
+        with torch.cuda.device(self.device):
+            self.launch()
+
+    @property
+    def tensors(self) -> list[torch.Tensor]:
+        return _tensors([self.launch.args, self.launch.kwargs])
+
+
+def _tensors(values: Any) -> list[torch.Tensor]:
+    return [x for x in pytree.tree_leaves(values) if isinstance(x, torch.Tensor)]
+
+
+def _device(values: Any, target: GpuTarget) -> tuple[torch.device | None, str]:
+    """Where the kernel can be launched, or else why not."""
+    tensors = _tensors(values)
+    # A tensor descriptor or a reinterpreted tensor wraps one, and cannot be moved.
+    wrapped = _tensors([getattr(x, "base", None) for x in pytree.tree_leaves(values)])
+    if any(x.is_meta for x in tensors + wrapped):
+        return None, "not timed: the inputs are meta tensors"
+    if (device := device_for(target, gpu_timing.device_of(tensors + wrapped))) is None:
+        return None, f"not timed: no {target.name} here"
+    if not all(x.is_cuda for x in wrapped):
+        return None, "not timed: an argument wraps a tensor on the CPU"
+    return device, ""

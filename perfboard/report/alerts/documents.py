@@ -1,0 +1,77 @@
+"""Alerts and regressions as data, for `--format json` and the API."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from perfboard.analysis.project import Project
+from perfboard.analysis.views.history import Regression
+from perfboard.analysis.why.explaining import Why
+from perfboard.report.compare.documents import series_document
+from perfboard.report.explanations import reasons_for
+from perfboard.results.alerts import Alert, Finding, State
+from perfboard.results.json import plain
+
+
+def regressions_document(regressions: Sequence[Regression]) -> list[dict[str, Any]]:
+    return [
+        {
+            "commit": plain(regression.commit),
+            "undone_by": regression.undone_by and regression.undone_by.sha,
+            "changes": [series_document(c.series) | {"before": c.before, "after": c.after} for c in regression.changes],
+        }
+        for regression in regressions
+    ]
+
+
+def alerts_document(
+    project: Project, known: Sequence[Alert], listed: Sequence[Alert], unstable: Sequence[Finding]
+) -> dict[str, Any]:
+    return {
+        "project": project.name,
+        "branch": project.branch,
+        "counts": {state.value: sum(alert.state is state for alert in known) for state in State},
+        "alerts": [alert_document(project, alert) for alert in listed],
+        "unstable": [_finding(project, finding) for finding in unstable],
+    }
+
+
+def alert_document(project: Project, alert: Alert, why: Why | None = None) -> dict[str, Any]:
+    between = project.between(alert.since, alert.until)
+    return {
+        **{name: plain(getattr(alert, name)) for name in ("id", "state", "certainty", "kinds", "note", "link")},
+        "commit": plain(project.commits[alert.commit]),
+        **{name: plain(getattr(alert, name)) for name in ("since", "until", "undone_by", "withdrawn", "fingerprint")},
+        "triage": [
+            {name: plain(value) for name, value in vars(entry).items() if name != "covers"} for entry in alert.triage
+        ],
+        "candidates": [{"sha": commit.sha, "measured": commit.sha in project.positions} for commit in between],
+        "findings": [_finding(project, finding) for finding in alert.findings],
+        **({"why": _why(why)} if why else {}),
+    }
+
+
+def _finding(project: Project, finding: Finding) -> dict[str, Any]:
+    fields = {name: value for name, value in vars(finding).items() if name not in ("track", "label", "series")}
+    if finding.series is not None:
+        return fields | series_document(project.series[finding.series]) | {"only_on": finding.label}
+    return fields | {"benchmark" if finding.before is None else "machine": finding.label, "variant": finding.variant}
+
+
+def _why(why: Why) -> dict[str, Any]:
+    return {
+        "benchmarks": [
+            {
+                **{name: getattr(found.series[0], name) for name in ("benchmark", "target", "variant")},
+                "base": found.base.sha,
+                "head": found.head.sha,
+                "benchmark_edited": found.benchmark_edited,
+                "summary": reasons_for(found),
+                **plain(found.difference),
+            }
+            for found in why.explanations
+        ],
+        "unexplained": why.unexplained,
+        "packages": {name: {"before": old, "after": new} for name, (old, new) in why.suspects.packages.items()},
+        "facts": {name: {"before": old, "after": new} for name, (old, new) in why.suspects.facts.items()},
+        "machines": [{"before": plain(old), "after": plain(new)} for old, new in why.suspects.machines],
+    }

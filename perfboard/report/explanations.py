@@ -1,0 +1,72 @@
+"""Why a benchmark changed, in the same words for an alert, a check and a bisection."""
+
+from collections.abc import Iterator
+
+from perfboard.analysis.why.artifacts import ArtifactDiff, Difference
+from perfboard.analysis.why.explaining import Explanation
+from perfboard.analysis.why.suspects import Suspects
+from perfboard.report import text
+
+MAX_NAMED = 8  # decisions or packages in a summary
+
+_ORIGINS = {
+    "graph/input": "the graph that the compiler was given",
+    "steps": "from the schedule steps",
+    "loops": "from fusion",
+    "schedule": "from scheduling",
+    "triton": "the kernel's source",
+    "launch": "the arguments as Triton specialises them",
+}
+# These repeat the other artifacts, or are long and say little more than the source that they were compiled from.
+_ON_REQUEST = "explain", "explain.json", "ptx", "amdgcn", "assembly", "llvm"
+
+
+def subject(explanation: Explanation) -> str:
+    series = explanation.series[0]
+    return text.on(series.benchmark, text.setting(series))
+
+
+def reasons(difference: Difference, is_noisy: bool, benchmark_edited: bool, limit: int | None = None) -> list[str]:
+    """`is_noisy` says that a noisy metric is among what moved. `limit` is for the compiler's decisions."""
+    found = difference.decisions[:limit]
+    if left_out := len(difference.decisions) - len(found):
+        found.append(f"and {text.plural(left_out, 'more decision')}")
+    if stage := difference.first_stage:
+        origin = f"from the pass {stage.removeprefix('graph/')}" if stage.startswith("graph/") else "from the back end"
+        found.append(f"The first output that differs is {stage}, {_ORIGINS.get(stage, origin)}.")
+    if difference.same_code:
+        elsewhere = ", so look at the machine, the packages or the code around it" if is_noisy else ""
+        found.append(f"The generated code is identical{elsewhere}.")
+    elif difference.same_code is None and difference.has_artifacts:
+        names = ", ".join(diff.name for diff in difference.diffs)
+        found.append(f"Artifacts that differ: {names}." if names else "Every artifact is the same on both sides.")
+    if benchmark_edited:
+        found.append("The benchmark itself was edited here, without a new version.")
+    return found
+
+
+def reasons_for(explanation: Explanation, limit: int | None = None) -> list[str]:
+    is_noisy = any(not series.exact for series in explanation.series)
+    return reasons(explanation.difference, is_noisy, explanation.benchmark_edited, limit)
+
+
+def telling_diffs(difference: Difference) -> Iterator[ArtifactDiff]:
+    """Those worth reading first: most passes hand the same difference on."""
+    shown = set[tuple[str, ...]]()
+    for diff in difference.diffs:
+        changed = tuple(line for line in diff.lines if line[:1] in "+-")
+        is_minor = difference.same_code is not None and diff.name != difference.first_stage
+        if not (is_minor and (diff.name in _ON_REQUEST or changed in shown)):
+            shown.add(changed)
+            yield diff
+
+
+def suspicions(suspects: Suspects, limit: int | None = None) -> Iterator[str]:
+    # Upgrades come first: a package that came or went is seldom the one that does the work.
+    ordered = sorted(suspects.packages.items(), key=lambda item: None in item[1])
+    if packages := [f"{name} {old or 'absent'} → {new or 'absent'}" for name, (old, new) in ordered]:
+        yield f"Suspects, which changed at the same point: {text.some_of(packages, limit)}."
+    if facts := [f"{name} {old} → {new}" for name, (old, new) in suspects.facts.items()]:
+        yield f"The machine's set-up changed at the same point: {text.some_of(facts, limit)}."
+    for old, new in suspects.machines:
+        yield f"The machine changed at the same point: {old} ({old.system}) → {new} ({new.system})."

@@ -1,0 +1,161 @@
+"""Chooses the rows of each frame. Text that is absent is empty, and a number or time is NaN or NaT."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from datetime import date
+from typing import Any
+
+import pandas as pd
+
+from perfboard.analysis.alerts.ranking import ranked
+from perfboard.analysis.alerts.updating import update_alerts
+from perfboard.analysis.project import Project
+from perfboard.errors import PerfboardError
+from perfboard.policy import accepts, matches
+from perfboard.report.frames.rows import ALERTS, FINDINGS, RESULTS, RUNS, alert_row, finding_row, run_rows, typed
+from perfboard.results import Status
+from perfboard.results.alerts import Alert, State
+from perfboard.store import StoreError
+
+Choice = str | Collection[str] | None  # one, any of several, or all
+Time = str | date | None
+
+
+class Frames:
+    def __init__(self, projects: Callable[[], Sequence[Project]]) -> None:
+        self._projects = projects
+
+    def results(
+        self,
+        benchmark: Choice = None,
+        metric: Choice = None,
+        *,
+        compiler: Choice = None,
+        target: Choice = None,
+        variant: Choice = None,
+        status: Choice = None,
+        commit: Choice = None,
+        branch: Choice = None,
+        since: Time = None,
+        until: Time = None,
+    ) -> pd.DataFrame:
+        """A row for each value, and one for each result that has none; in the order of `runs`.
+
+        `benchmark` and `metric` are patterns with * and ?, and `commit` is the start of a hash.
+        """
+        choices = {"compiler": compiler, "target": target, "status": _members(status, Status, "status")}
+        having = {column: _listed(choice) for column, choice in choices.items() if choice is not None}
+        parts = []
+        for project in self._projects():
+            runs = _chosen_runs(project, variant, commit, branch, since, until)
+            rows = _values(project, runs["number"].tolist(), benchmark, metric, having)
+            parts.append(runs.merge(rows, on="number"))
+        return typed(parts, RESULTS)
+
+    def runs(
+        self,
+        *,
+        variant: Choice = None,
+        commit: Choice = None,
+        branch: Choice = None,
+        since: Time = None,
+        until: Time = None,
+    ) -> pd.DataFrame:
+        """Those on the trend line in its order, then the others in order of time.
+
+        `since` and `until` go by the commit's date, else the run's, and are included. A bare time is in UTC.
+        """
+        return typed([_chosen_runs(p, variant, commit, branch, since, until) for p in self._projects()], RUNS)
+
+    def alerts(self, state: Choice = None) -> pd.DataFrame:
+        """A row for each alert, with its largest change; the most pressing first. By default, all but the withdrawn."""
+        return typed([pd.DataFrame([alert_row(*pair) for pair in self._alerts(state)])], ALERTS)
+
+    def findings(self, state: Choice = None) -> pd.DataFrame:
+        """A row for each thing that got worse in those alerts."""
+        rows = [finding_row(project, alert, f) for project, alert in self._alerts(state) for f in alert.findings]
+        return typed([pd.DataFrame(rows)], FINDINGS)
+
+    def _alerts(self, state: Choice) -> list[tuple[Project, Alert]]:
+        """Brought up to date first, as by every command that shows them."""
+        states = _members(state, State, "state")
+        wanted = set(State) - {State.WITHDRAWN} if states is None else states
+        found = []
+        for project in self._projects():
+            try:
+                update = update_alerts(project)
+                project, alerts = update.project, update.alerts
+            except StoreError as error:  # one that cannot be written can still be read
+                warnings.warn(f"the alerts of {project.name} may be out of date: {error}", stacklevel=3)
+                alerts = ranked(project.store.alerts(project.name).alerts())
+                project = project.reloaded()
+            found += [(project, alert) for alert in alerts if alert.state in wanted]
+        return found
+
+
+def _chosen_runs(
+    project: Project, variant: Choice, commit: Choice, branch: Choice, since: Time, until: Time
+) -> pd.DataFrame:
+    runs = run_rows(project)
+    for column, choice in ("variant", variant), ("branch", branch):
+        if choice is not None:
+            runs = runs[runs[column].isin(_listed(choice))]
+    if commit is not None:
+        runs = runs[runs["commit"].str.startswith(tuple(start.lower() for start in _listed(commit)))]
+    if since is not None:
+        runs = runs[runs["date"].fillna(runs["started"]) >= _time(since, "since")]
+    if until is not None:
+        runs = runs[runs["date"].fillna(runs["started"]) <= _time(until, "until", at_the_end=True)]
+    return runs
+
+
+def _values(
+    project: Project, runs: Sequence[int], benchmark: Choice, metric: Choice, having: Mapping[str, list[str]]
+) -> pd.DataFrame:
+    """Benchmarks have today's names, whatever aliases say that they were called."""
+    stored = project.store.benchmarks(project.name)
+    named = {number: (project.policy.current_name(name), params) for number, (name, params) in stored.items()}
+    benchmarks = _fitting(benchmark, accepts, {number: name for number, (name, _) in named.items()})
+    series = _fitting(metric, matches, {number: series.metric for number, series in project.series.items()})
+    rows = project.store.flat(runs, benchmarks, series, **having)
+    of_benchmarks = pd.DataFrame(list(named.values()), list(named), ["benchmark", "params"])
+    about = [(s.metric, s.unit, s.better, "exact" if s.exact else "noisy") for s in project.series.values()]
+    of_series = pd.DataFrame(about, list(project.series), ["metric", "unit", "better", "kind"])
+    for key, table in ("benchmark_id", of_benchmarks), ("series_id", of_series):
+        rows = rows.assign(**{str(name): rows[key].map(table[name]) for name in table})
+    return rows.astype({"number": int})
+
+
+def _fitting(patterns: Choice, fits: Callable[[str, str], bool], names: Mapping[int, str]) -> list[int] | None:
+    if patterns is None:
+        return None
+    wanted = _listed(patterns)
+    return [number for number, name in names.items() if any(fits(pattern, name) for pattern in wanted)]
+
+
+def _listed(choice: str | Iterable[str]) -> list[str]:
+    listed = list(choice) if isinstance(choice, Iterable) and not isinstance(choice, str) else [choice]
+    if not all(isinstance(item, str) for item in listed):
+        raise PerfboardError(f"a filter is text, or a list of texts, not {choice!r}")
+    return listed
+
+
+def _members(choice: Choice, known: Iterable[str], what: str) -> list[str] | None:
+    """A slip here would otherwise give an empty frame, which looks like good news."""
+    listed = None if choice is None else _listed(choice)
+    if wrong := [name for name in listed or () if name not in list(known)]:
+        raise PerfboardError(f"there is no {what} {wrong[0]!r}; there are {', '.join(known)}")
+    return listed
+
+
+def _time(given: Any, name: str, at_the_end: bool = False) -> pd.Timestamp:
+    """A day, a month or a year that is named without a time lasts to its end."""
+    with contextlib.suppress(ValueError):
+        time = pd.Timestamp(given) if isinstance(given, str | date) else pd.NaT
+        if isinstance(time, pd.Timestamp):
+            is_a_span = ":" not in given if isinstance(given, str) else type(given) is date
+            if at_the_end and is_a_span:
+                time = pd.Period(str(given)).end_time.floor("us")
+            return time if time.tzinfo else time.tz_localize("UTC")
+    raise PerfboardError(f"{name} takes a date or a time, such as '2026-01-31', not {given!r}")

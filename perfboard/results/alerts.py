@@ -1,0 +1,211 @@
+"""What analysis found in a history, the alerts that it makes, and what people decided about them."""
+
+import enum
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from datetime import datetime
+from urllib.parse import urlsplit
+
+from perfboard.results.json import digest
+
+TRIAGE_FIELDS = "state", "note", "link"
+
+
+class Kind(enum.StrEnum):
+    STEP = "step"
+    DRIFT = "drift"
+    SHIFT = "shift"  # of a whole suite on one machine
+    FAILING = "failing"
+    MISSING = "missing"
+    UNSTABLE = "unstable"  # an exact metric differed between two runs of one commit
+
+
+class Certainty(enum.StrEnum):
+    CONFIRMED = "confirmed"
+    SUSPECTED = "suspected"  # too new to tell from a spike
+    UNSTABLE = "unstable"  # an exact change no larger than two runs of one commit have shown
+
+
+class State(enum.StrEnum):
+    OPEN = "open"
+    ACKNOWLEDGED = "acknowledged"
+    ACCEPTED = "accepted"
+    FALSE_ALARM = "false-alarm"
+    FIXED = "fixed"
+    WITHDRAWN = "withdrawn"  # analysis no longer finds it; the one state that nobody can set
+
+    @property
+    def is_closed(self) -> bool:
+        return self not in (State.OPEN, State.ACKNOWLEDGED)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that happened to a series, a suite or a benchmark, for better or worse.
+
+    The cause lies after `since`, up to and including `until`; `commit` is the likeliest. All three were measured.
+    """
+
+    kind: Kind
+    track: str  # what it happened to, by a key that stays the same from one analysis to the next
+    commit: str
+    since: str | None  # None if nothing was measured before
+    until: str
+    series: int | None = None
+    before: float | None = None
+    after: float | None = None
+    low: float | None = None  # the interval of after - before
+    high: float | None = None
+    certainty: Certainty = Certainty.CONFIRMED
+    undone_by: str | None = None
+    label: str = ""  # a benchmark's name, a suite's machine, or the only machines on which an exact series changed
+    variant: str = ""  # where there is no series
+    reason: str = ""
+    accepted: str = ""  # the pattern of the Perf-Accept trailer that covers it
+    metric: str = ""  # the exact metric that is missing, if its benchmark is not
+    uncovered: bool = False  # it came or grew after its alert was acknowledged or closed
+
+    @property
+    def levels(self) -> tuple[float, float]:
+        """Before and after; a failure or a disappearance has none."""
+        assert self.before is not None
+        assert self.after is not None
+        return self.before, self.after
+
+    @property
+    def settled_at(self) -> str:
+        """The commit at which it had reached its new level."""
+        return self.until if self.kind is Kind.DRIFT else self.commit
+
+
+@dataclass(frozen=True)
+class Triage:
+    """One entry in an alert's triage. The fields that it does not set are only what its author saw at the time."""
+
+    state: State
+    note: str
+    link: str
+    time: datetime
+    sets: tuple[str, ...] = TRIAGE_FIELDS
+    covers: tuple[Finding, ...] | None = None  # what its state is about; None in an older release's synced files
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """What every copy of the entry has, in any store and from any release."""
+        return self.time, self.state, self.note, self.link
+
+    def __post_init__(self) -> None:
+        if self.state is State.WITHDRAWN:
+            raise ValueError("only analysis withdraws an alert; mark it false-alarm instead")
+        if self.link and not _is_web_address(self.link):
+            raise ValueError(f"the link must be an http or https address, not {self.link!r}")
+
+
+def united_triage(entries: Iterable[Triage]) -> tuple[Triage, ...]:
+    """Returns each entry once, oldest first. It covers all that any of its copies does."""
+    found: dict[tuple[object, ...], Triage] = {}
+    for entry in entries:
+        known = found.get(entry.key)
+        if known is None or known.covers is None:
+            found[entry.key] = entry
+        elif entry.covers:
+            found[entry.key] = replace(known, covers=tuple(dict.fromkeys(known.covers + entry.covers)))
+    return tuple(sorted(found.values(), key=lambda entry: entry.time))
+
+
+@dataclass(frozen=True)
+class Alert:
+    """Everything that got worse at one commit. A withdrawn alert keeps the findings that it last had."""
+
+    id: int  # counts from 1 in each project, and is never used again
+    commit: str
+    since: str | None
+    until: str
+    findings: tuple[Finding, ...]
+    withdrawn: bool = False
+    undone_by: str | None = None  # the commit by which all of it had been undone
+    triage: tuple[Triage, ...] = ()  # oldest first
+    notified: tuple[str, ...] = ()  # the destinations that have been told of it, by name and in order of that
+
+    @property
+    def decisions(self) -> list[Triage]:
+        """The entries that set a state, oldest first."""
+        return [entry for entry in self.triage if "state" in entry.sets]
+
+    @property
+    def decision(self) -> Triage | None:
+        """The one that holds."""
+        return next(reversed(self.decisions), None)
+
+    @property
+    def is_reopened(self) -> bool:
+        """Whether it has a lasting finding that its decision does not cover."""
+        is_live = not self.withdrawn and not self.undone_by
+        return is_live and any(finding.uncovered and not finding.undone_by for finding in self.findings)
+
+    @property
+    def state(self) -> State:
+        """A person's closing word stands for what it covers. Otherwise trailers and the measurements decide."""
+        decision = self.decision
+        chosen = decision.state if decision and not self.is_reopened else State.OPEN
+        if chosen.is_closed:
+            return chosen
+        if not decision and not self.withdrawn and self.standing and all(f.accepted for f in self.standing):
+            return State.ACCEPTED
+        if self.withdrawn:
+            return State.WITHDRAWN
+        return State.FIXED if self.undone_by else chosen
+
+    @property
+    def note(self) -> str:
+        written = next((entry.note for entry in reversed(self.triage) if "note" in entry.sets), "")
+        if written or self.decision or self.state is not State.ACCEPTED:
+            return written
+        return "; ".join(dict.fromkeys(f"Perf-Accept: {finding.accepted}" for finding in self.standing))
+
+    @property
+    def link(self) -> str:
+        return next((entry.link for entry in reversed(self.triage) if "link" in entry.sets), "")
+
+    @property
+    def standing(self) -> tuple[Finding, ...]:
+        """The findings that call for a decision; if none does, those that are not undone; else all of them."""
+        lasting = tuple(finding for finding in self.findings if not finding.undone_by) or self.findings
+        uncovered = tuple(finding for finding in lasting if finding.uncovered)
+        return uncovered or tuple(finding for finding in lasting if not finding.accepted) or lasting
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of what got worse and by how much, by which a decision can say what its author saw."""
+        return digest([(f.kind, f.track, f.before, f.after, f.reason) for f in self.findings])[:16]
+
+    def notice(self, destination: str) -> str:
+        """Returns what `notified` has once a destination has been told. Being reopened is news again."""
+        return (
+            f"{destination} after {self.decision.time.timestamp()}"
+            if self.decision and self.is_reopened
+            else destination
+        )
+
+    def with_uncovered(self, uncovered: Collection[Finding]) -> "Alert":
+        """Returns the alert with only these of its findings marked as uncovered."""
+        marked = set(uncovered)
+        findings = (f if f.uncovered == (f in marked) else replace(f, uncovered=f in marked) for f in self.findings)
+        return replace(self, findings=tuple(findings))
+
+    @property
+    def certainty(self) -> Certainty:
+        return min((finding.certainty for finding in self.standing), key=list(Certainty).index)
+
+    @property
+    def kinds(self) -> list[Kind]:
+        found = {finding.kind for finding in self.findings}
+        return [kind for kind in Kind if kind in found]
+
+
+def _is_web_address(link: str) -> bool:
+    try:
+        parts = urlsplit(link)
+    except ValueError:
+        return False
+    return parts.scheme in ("http", "https") and bool(parts.hostname) and link.isprintable() and " " not in link

@@ -1,0 +1,158 @@
+"""The parts of a run. Each checks itself when it is built, so one that exists is valid."""
+
+import enum
+import math
+import re
+import statistics
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from perfboard.results.json import canonical_json, digest
+
+MAX_SAMPLES = 10_000
+MAX_NUMBER = 2**31 - 1  # of versions, threads and cores: what every database's integer holds
+LOG = "log"  # the artifact in which a failed result keeps its traceback and output
+MEASURED_NOTHING = "the test measured nothing"  # why a benchmark that ran to its end is recorded as skipped
+TIMING_IS_OFF = "timing is switched off"  # likewise, if it has no exact metric
+ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+|\b0x[0-9a-fA-F]{9,16}(?=>)")  # in an id; it differs in every process
+MASKED = re.compile(r"<(?:secret|(?:PERFBOARD|GITHUB|GH)_\w+)>")  # in a name, where a secret stood
+UNKNOWN_PARENTS = ("0" * 40,)  # of a commit that was imported without its repository; a first commit has none
+
+
+class Status(enum.StrEnum):
+    OK = "ok"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+class Better(enum.StrEnum):
+    LOWER = "lower"
+    HIGHER = "higher"
+    NEITHER = "neither"
+
+
+@dataclass(frozen=True)
+class Metric:
+    """An exact metric is the same on every machine; a noisy one keeps its samples. Only one that gates can regress."""
+
+    name: str
+    value: float
+    unit: str
+    better: Better
+    exact: bool
+    gates: bool = True
+    samples: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        # An import makes millions of these, so a message is put together only for a fault.
+        if not self.name:
+            raise ValueError("a metric needs a name")
+        if not math.isfinite(self.value) or (self.samples and not all(map(math.isfinite, self.samples))):
+            raise ValueError(f"metric {self.name} is not a finite number")
+        if self.exact and self.samples:
+            raise ValueError(f"metric {self.name} is exact, so it cannot have samples")
+
+    @classmethod
+    def sampled(cls, name: str, samples: Iterable[float], unit: str, better: Better, gates: bool = True) -> "Metric":
+        """Its value is the median of all the samples; past MAX_SAMPLES, evenly spaced ones are kept."""
+        every = tuple(map(float, samples))
+        require(every, f"metric {name} has no samples")
+        require(all(map(math.isfinite, every)), f"metric {name} has a sample that is not a finite number")
+        kept = every[:: math.ceil(len(every) / MAX_SAMPLES)]
+        return cls(name, statistics.median(every), unit, better, False, gates, kept)
+
+
+@dataclass(frozen=True)
+class Result:
+    """One benchmark in one run. Artifacts are in the order in which they were made."""
+
+    benchmark: str
+    status: Status
+    reason: str = ""
+    params: dict[str, Any] = field(default_factory=dict)
+    version: int = 1
+    fingerprint: str = ""
+    compiler: str = ""
+    target: str = ""
+    threads: int = 0  # 0 if not known
+    metrics: tuple[Metric, ...] = ()
+    artifacts: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.benchmark:
+            raise ValueError("a result needs a benchmark name")
+        if not 0 <= self.version <= MAX_NUMBER:
+            raise ValueError(f"{self.benchmark}: version {self.version} is out of range")
+        if not 0 <= self.threads <= MAX_NUMBER:
+            raise ValueError(f"{self.benchmark}: {self.threads} threads is out of range")
+        if len(self.metrics) > 1:
+            require_unique([metric.name for metric in self.metrics], f"{self.benchmark}: metric")
+
+    @property
+    def identity(self) -> tuple[str, str, str, str]:
+        return self.benchmark, canonical_json(self.params) if self.params else "{}", self.compiler, self.target
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Hardware only: host names change from day to day."""
+
+    cpu: str
+    cores: int
+    arch: str
+    system: str
+    gpu: str = ""
+
+    def __post_init__(self) -> None:
+        require(0 <= self.cores <= MAX_NUMBER, f"{self.cores} cores is out of range")
+
+    @property
+    def key(self) -> str:
+        return digest([self.cpu, self.cores, self.arch, self.system, self.gpu])[:16]
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, (self.cpu, f"{self.cores} cores" if self.cores else "", self.gpu)))
+
+
+@dataclass(frozen=True)
+class Commit:
+    sha: str
+    parents: tuple[str, ...]
+    date: datetime
+    author: str = ""
+    subject: str = ""
+    accepts: tuple[str, ...] = ()  # its Perf-Accept patterns, and those of the commits that it merges
+
+    def __post_init__(self) -> None:
+        for sha in self.sha, *self.parents:
+            require(re.fullmatch(r"[0-9a-f]{4,64}", sha), f"{sha[:80]!r} is not a commit hash")
+        require_time(self.date, f"the date of commit {self.short}")
+
+    @property
+    def short(self) -> str:
+        return self.sha[:8]
+
+    @property
+    def is_placed(self) -> bool:
+        """Whether its parents are known. If not, only its date says where it belongs."""
+        return self.parents != UNKNOWN_PARENTS
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
+
+
+def require_time(time: datetime, what: str) -> None:
+    require(time.tzinfo, f"{what} needs a time zone")
+    # A store gives it back in UTC, which may be in another year.
+    require(1 < time.year < 9999 and 1 < time.astimezone(UTC).year < 9999, f"{what} is out of range")
+
+
+def require_unique(names: Iterable[str], what: str) -> None:
+    if len(every := list(names)) != len(set(every)):
+        name, count = next(counted for counted in Counter(every).items() if counted[1] > 1)
+        raise ValueError(f"{what} {name} appears {count} times")

@@ -1,0 +1,165 @@
+"""The run file: one run as JSON, gzipped or not. Writing needs only the standard library."""
+
+import contextlib
+import dataclasses
+import functools
+import gzip
+import io
+import json
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal, cast
+
+from perfboard.atomic_files import write_whole
+from perfboard.results.budget import Budget, TooLargeError
+from perfboard.results.json import plain
+from perfboard.results.run import Run
+
+FORMAT = "perfboard-run"
+VERSION = 1
+MAX_BYTES = 256 << 20  # after unzipping
+
+
+class RunFileError(Exception):
+    pass
+
+
+def to_document(run: Run) -> dict[str, Any]:
+    return {"format": FORMAT, "version": VERSION, "run": plain(run)}
+
+
+def encode_run(run: Run, zipped: bool) -> bytes:
+    data = json.dumps(to_document(run), ensure_ascii=False, allow_nan=False).encode() + b"\n"
+    return gzip.compress(data, 6, mtime=0) if zipped else data
+
+
+def write_run(run: Run, path: Path) -> None:
+    """Gzips if the name ends in .gz. The file appears whole or not at all."""
+    data = encode_run(run, path.suffix == ".gz")
+    try:
+        write_whole(path, data, replace=True)
+    except OSError as error:
+        raise RunFileError(f"{path}: cannot be written: {error.strerror}") from None
+
+
+def read_run(path: Path) -> Run:
+    with reading(path):
+        return _decoded_run(read_bytes(path), path)
+
+
+def _decoded_run(data: bytes, path: Path) -> Run:
+    if run := sound_run(data):
+        return run
+    try:
+        document = json.loads(data)
+    except json.JSONDecodeError as error:
+        raise RunFileError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
+    except (ValueError, RecursionError):
+        raise RunFileError(f"{path}: not a run file: it is not JSON text, or is nested too deeply") from None
+    return from_document(document, str(path))
+
+
+def looks_like_run(text: str | bytes) -> bool:
+    """Says whether the format's name stands near either end, which spares other files an attempt."""
+    return FORMAT in str(text[:100]) + str(text[-100:])
+
+
+def sound_run(text: str | bytes) -> Run | None:
+    """In one pass, and so in a third of the time of `from_document`. None for any fault, which that can explain."""
+    from pydantic import ValidationError
+
+    if not looks_like_run(text):
+        return None
+    try:
+        return cast(_Document, adapter(_Document).validate_json(text, strict=True)).run
+    except ValidationError:
+        return None
+
+
+@dataclasses.dataclass
+class _Document:
+    format: Literal["perfboard-run"]
+    version: Literal[1]
+    run: Run
+
+
+@functools.cache
+def adapter(kind: type) -> Any:
+    """Returns pydantic's validator for a type.
+
+    It stops at the first fault in each list and mapping. Listing them all would take gigabytes for a large file.
+    """
+    from pydantic import TypeAdapter
+    from pydantic_core import SchemaValidator
+
+    def failing_fast(node: Any) -> Any:
+        if type(node) is list:
+            return list(map(failing_fast, node))
+        if type(node) is not dict:
+            return node
+        is_collection = node.get("type") in ("list", "tuple", "dict")
+        inner = {key: value if key == "default" else failing_fast(value) for key, value in node.items()}
+        return inner | {"fail_fast": True} if is_collection else inner
+
+    return SchemaValidator(failing_fast(TypeAdapter(kind).core_schema))
+
+
+def from_document(document: Any, path: str) -> Run:
+    """Ignores fields that it does not know, so a release can add one without a new version."""
+    from pydantic import ValidationError
+
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise RunFileError(f'{path}: not a run file: it lacks "format": "{FORMAT}"')
+    if (version := document.get("version")) != VERSION:
+        newer = isinstance(version, int) and version > VERSION
+        raise RunFileError(
+            f"{path}: run file version {version!r} " + ("needs a newer perfboard" if newer else "is unknown")
+        )
+    try:
+        return cast(Run, adapter(Run).validate_json(json.dumps(document.get("run")), strict=True))
+    except ValidationError as error:
+        raise RunFileError(": ".join((path, *first_fault(error, "run")))) from None
+
+
+def first_fault(error: Any, *within: str) -> tuple[str, str]:
+    """Returns where the first fault of a pydantic ValidationError is, as a dotted path, and what it is."""
+    first = error.errors(include_input=False)[0]
+    return ".".join(map(str, (*within, *first["loc"]))), first["msg"].removeprefix("Value error, ")
+
+
+def read_bytes(path: Path, limit: int | None = None) -> bytes:
+    """Returns a JSON file's text, unzipped, once it is known that parsing it will not take too much memory."""
+    with reading(path):
+        data, budget = read_with_budget(path, limit)
+        budget.require_json(data)
+    return data
+
+
+def read_with_budget(path: Path, limit: int | None = None) -> tuple[bytes, Budget]:
+    """Returns a file's bytes, unzipped, and the memory that is left for parsing them. `limit` is else MAX_BYTES."""
+    limit = limit or MAX_BYTES
+    try:
+        with path.open("rb") as file:
+            stored = data = file.read(limit + 1)
+        if stored[:2] == b"\x1f\x8b" and len(stored) <= limit:
+            data = gzip.GzipFile(fileobj=io.BytesIO(stored)).read(limit + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise RunFileError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
+    if len(data) > limit:
+        raise RunFileError(f"{path}: holds more than {limit >> 20} MiB")
+    budget = Budget(len(stored))
+    with reading(path):
+        budget.require_text(data)
+    return data, budget
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns a want of memory into a RunFileError that names the file, so that other files can still be read."""
+    try:
+        yield
+    except TooLargeError as error:
+        raise RunFileError(f"{path}: {error}") from None
+    except MemoryError:
+        raise RunFileError(f"{path}: there is not enough memory to read it; split it") from None

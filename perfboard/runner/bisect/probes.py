@@ -1,0 +1,127 @@
+"""Measures a few benchmarks at chosen commits. Each answer is on disk at once, so that a search can be resumed."""
+
+import dataclasses
+import json
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from perfboard.analysis.check.outcome import Measure
+from perfboard.errors import MeasurementError
+from perfboard.results import Result, Status
+from perfboard.results.json import plain
+from perfboard.results.packages import is_same_toolchain
+from perfboard.results.run import Paired, Run
+from perfboard.results.runfile import from_document, to_document
+from perfboard.runner.gathering import Controls
+from perfboard.runner.nightly.resume import circumstances, state_file
+from perfboard.runner.node_ids import holder
+from perfboard.runner.task import Task
+
+
+class Probes:
+    """`names` are today's, whatever aliases say that the benchmarks were called before."""
+
+    def __init__(self, task: Task, own_benchmarks: bool, names: Collection[str]) -> None:
+        self.task, self.own_benchmarks, self.names = task, own_benchmarks, list(names)
+        self._current = task.config.policy.current_name
+        stored = (name for name, _ in task.store.benchmarks(task.config.project).values())
+        self._only = {*names, *(name for name in stored if holder(self._current(name), names))}
+        self._key = task.key, own_benchmarks, circumstances(task, with_edits=not own_benchmarks)
+        runs = task.store.runs(task.config.project)
+        self._runs = runs[~runs["dirty"].astype(bool) & (runs["variant"] == task.variant)]
+        self._kept = set(self._runs["run"])
+        self._measured: dict[str, Run] = {}
+        self._ids: dict[str, dict[str, str]] = {}  # by commit and benchmark
+        self._files: set[Path] = set()
+        self.trusts_the_store = True
+
+    def result(self, run: Run, name: str) -> Result | None:
+        """The benchmark's; or that of its module, if that did not import."""
+        named = {self._current(result.benchmark): result for result in run.results}
+        return named.get(holder(name, named) or "")
+
+    def measure(self, sha: str) -> Run:
+        """A run with a `problem` if the commit cannot be built."""
+        if sha not in self._measured:
+            path = self._file("run", sha, sorted(self.names))
+            if (state := _load(path)) is None:
+                located: dict[str, str] = {}
+                try:
+                    run = self.task.measure_at(sha, self.own_benchmarks, controls=Controls(self._only, located=located))
+                except MeasurementError as error:
+                    run = self.task.unmeasurable(sha, str(error))
+                state = {"run": to_document(run), "ids": located}
+                path.write_text(json.dumps(state))
+            self._measured[sha] = from_document(state["run"], str(path))
+            self._ids[sha] = {self._current(name): nodeid for name, nodeid in state["ids"].items()}
+        return self._measured[sha]
+
+    def stored(self, sha: str, artifacts: bool = False) -> list[Run]:
+        """Those from before this search, newest first."""
+        return [self.task.store.run(uid, artifacts) for uid in self._runs[self._runs["commit"] == sha]["run"][::-1]]
+
+    @property
+    def stored_commits(self) -> set[str]:
+        return set(self._runs[self._runs["problem"] == ""]["commit"])
+
+    def read(self, sha: str, like: Run, artifacts: bool = False) -> Run:
+        """A stored run if one has what measuring would give, else a new one. `like` was measured just now."""
+        stored = None if sha in self._measured else self.stand_in(sha, like, artifacts)
+        return stored or self.measure(sha)
+
+    def stand_in(self, sha: str, like: Run, artifacts: bool = False) -> Run | None:
+        stored = self.stored(sha, artifacts) if self.trusts_the_store else []
+        return next((run for run in stored if self._can_stand_in(run, like)), None)
+
+    def _can_stand_in(self, run: Run, like: Run) -> bool:
+        for name in self.names:
+            then, now = self.result(run, name), self.result(like, name)
+            if then is None or now is None or then.status is not Status.OK:
+                return False
+            if then.target != now.target or not (self.own_benchmarks or then.fingerprint == now.fingerprint):
+                return False
+        return is_same_toolchain(run.packages, like.packages, run.project)
+
+    def pair(self, base: str, head: str, names: Collection[str]) -> list[Measure]:
+        """The noisy metrics. Raises MeasurementError if a commit cannot be built. Some commit has to be measured."""
+        path = self._file("pair", base, head, sorted(names))
+        if (state := _load(path)) is None:
+            anywhere = {name: nodeid for ids in self._ids.values() for name, nodeid in ids.items()}
+            old, new = (anywhere | self._ids.get(sha, {}) for sha in (base, head))
+            tests = [(old[name], new[name]) for name in dict.fromkeys(holder(name, anywhere) for name in names) if name]
+            state = plain(self.task.pair(base, head, self.own_benchmarks, tests))
+            path.write_text(json.dumps(state))
+        measures = TypeAdapter(list[Measure]).validate_python(state)
+        return [dataclasses.replace(m, benchmark=self._current(m.benchmark)) for m in measures]
+
+    def keep(self, sha: str, base: str = "", measures: Collection[Measure] = ()) -> None:
+        """Stores what was measured at a commit, if anything was, with what a comparison with `base` found."""
+        run = self._measured.get(sha)
+        if run is not None and run.id not in self._kept:
+            paired = tuple(Paired(base, m.benchmark, m.target, m.metric, m.verdict.value) for m in measures)
+            self.task.keep(dataclasses.replace(run, paired=paired))
+            self._kept.add(run.id)
+
+    def note_unbuilt(self, sha: str, why: str) -> None:
+        self._measured.setdefault(sha, self.task.unmeasurable(sha, why))
+
+    def is_unbuilt(self, sha: str) -> bool:
+        return sha in self._measured and bool(self._measured[sha].problem)
+
+    def discard(self) -> None:
+        for path in self._files:
+            path.unlink(missing_ok=True)
+
+    def _file(self, *key: object) -> Path:
+        self._files.add(path := state_file(self.task.config, self._key, *key))
+        return path
+
+
+def _load(path: Path) -> Any:
+    try:
+        return json.loads(path.read_text())
+    except (FileNotFoundError, ValueError):  # not there, or cut short by a kill
+        return None

@@ -1,0 +1,117 @@
+"""A check's times: which benchmarks are timed in pairs, in which order, and what is said of those that get none."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from perfboard.analysis.check import judging
+from perfboard.analysis.check.outcome import Happening, Listed, Measure
+from perfboard.analysis.check.trials import Trials
+from perfboard.analysis.series import Subject, Verdict
+from perfboard.results.model import ADDRESS
+from perfboard.runner.check.pairing import Pairing, TimedTest
+from perfboard.runner.check.readings import Reading
+from perfboard.runner.check.survey import Survey, Surveyor
+from perfboard.runner.journal import Progress
+
+PLAIN = 10  # from this ratio between the two sides' first sessions on, a verdict stands even without a pair
+LONG_CALL = 0.5  # seconds. The first sessions' times of a shorter call say too little, so it must have a pair
+REMEDY = "raise `budget`"
+
+
+@dataclass
+class Times:
+    measures: list[dict[Subject, list[Measure]]]  # for each reading
+    listed: list[Listed] = field(default_factory=list)  # the benchmarks that could not be timed
+
+
+@dataclass
+class _Test:
+    """One pytest item in one reading. A command may give several results."""
+
+    reading: int
+    timed: TimedTest
+    cost: float
+    singles: dict[Subject, list[Measure]] = field(default_factory=dict)  # from the first sessions alone
+
+    @property
+    def name(self) -> str:
+        return next(iter(self.singles))[0]
+
+    @property
+    def looks_worse(self) -> bool:
+        return any(m.alarming or m.verdict is Verdict.WORSE for found in self.singles.values() for m in found)
+
+    @property
+    def is_long(self) -> bool:
+        times = (m.base or 0 for found in self.singles.values() for m in found if m.unit == "s")
+        return max(times, default=self.cost / 2) >= LONG_CALL
+
+
+def compare_times(
+    surveyor: Surveyor,
+    paths: Sequence[str],
+    readings: Sequence[Reading],
+    head: Survey,
+    on_progress: Callable[[Progress], None],
+) -> Times:
+    """`surveyor` is the head's, and `paths` are the suites of both sides."""
+    config, times = surveyor.config, Times([defaultdict(list) for _ in readings])
+    tests = sorted(_tests(surveyor, readings, head, times), key=lambda test: not test.looks_worse)
+    urgent = {number for number, test in enumerate(tests) if test.looks_worse or not test.is_long}
+    trials = Trials(len(tests), config.policy, costs=[test.cost for test in tests], urgent=urgent)
+    Pairing(config, [test.timed for test in tests], trials, paths, surveyor.pytest_arguments, on_progress).compare()
+    paired = defaultdict[int, list[Measure]](list)
+    for key, measure in trials.measures().items():
+        paired[trials.trials[key].test].append(measure)
+    for number, test in enumerate(tests):
+        by_name = {singles[0].benchmark: subject for subject, singles in test.singles.items()}
+        for measure in paired[number]:
+            if measure.benchmark in by_name:
+                times.measures[test.reading][by_name[measure.benchmark]].append(measure)
+        known = {(measure.benchmark, measure.metric) for measure in paired[number]}
+        for subject, singles in test.singles.items():
+            unpaired = (single for single in singles if (single.benchmark, single.metric) not in known)
+            times.measures[test.reading][subject] += map(_without_a_pair, unpaired)
+        if (failure := trials.failures.get(number)) and failure.is_heads:
+            times.listed.append(Listed(test.name, Happening.FAILING, f"when timed again: {failure.reason}"))
+        elif failure or not (paired[number] or test.is_long):
+            reason = (
+                f"it could not be timed again: {failure.reason}" if failure else f"time ran out before it; {REMEDY}"
+            )
+            times.listed.append(Listed(test.name, Happening.UNCOMPARED, reason, doubtful=True))
+    times.listed = list({entry.benchmark: entry for entry in reversed(times.listed)}.values())
+    return times
+
+
+def _tests(surveyor: Surveyor, readings: Sequence[Reading], head: Survey, times: Times) -> list[_Test]:
+    """Those that have a noisy metric that gates. The measures of the others go straight to `times`."""
+    policy, tests = surveyor.config.policy, dict[tuple[object, ...], _Test]()
+    for number, reading in enumerate(readings):
+        for subject, old in reading.results.items():
+            new = head.results[subject]
+            singles = list(judging.measures({subject: old}, {subject: new}, policy, exact=False))
+            shared = {single.metric for single in singles if None not in (single.base, single.head)}
+            gates = any(judging.series_for(new, m, policy).can_regress for m in new.metrics if m.name in shared)
+            if gates and (old_id := reading.found.id_of(old)) and (new_id := head.id_of(new)):
+                # Cases whose ids differ only in a memory address cannot be asked for one by one.
+                ids = ADDRESS.sub("", old_id), ADDRESS.sub("", new_id)
+                cost = reading.found.seconds_of(old) + head.seconds_of(new)
+                test = tests.setdefault(
+                    (number, ids), _Test(number, TimedTest((reading.found.side, head.side), ids), cost)
+                )
+                test.singles[subject] = singles
+            else:
+                times.measures[number][subject] += map(_without_a_pair, singles)
+    return list(tests.values())
+
+
+def _without_a_pair(single: Measure) -> Measure:
+    ratio = single.ratio.value if single.ratio else 1
+    if None in (single.base, single.head) or max(ratio, 1 / ratio) >= PLAIN:
+        return single
+    low, high = sorted((abs(single.base or 0), abs(single.head or 0)))
+    alarming = single.alarming or (single.verdict is Verdict.WORSE and high >= judging.ALARMING * low)
+    note = "; ".join(filter(None, (single.note, "timed once on each side")))
+    return dataclasses.replace(single, verdict=Verdict.UNDECIDED, ratio=None, alarming=alarming, note=note)

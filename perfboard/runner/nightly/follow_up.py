@@ -1,0 +1,125 @@
+"""What a nightly does about its alerts: puts suspected changes to the test, and narrows the others to one commit."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+
+from perfboard.analysis.alerts.pairings import verdicts_by_track, witnesses
+from perfboard.analysis.alerts.updating import Update
+from perfboard.analysis.check.bisection import Bisection
+from perfboard.analysis.project import Project
+from perfboard.analysis.series import Verdict
+from perfboard.errors import PerfboardError
+from perfboard.results.alerts import Alert, Certainty, Finding, Kind
+from perfboard.runner import history
+from perfboard.runner.bisect.probes import Probes
+from perfboard.runner.bisect.questions import Question, question_of, with_suites
+from perfboard.runner.bisect.search import OnStep, bisect
+from perfboard.runner.nightly.resume import circumstances, state_file
+from perfboard.runner.task import Task
+
+
+def confirm(task: Task, update: Update, among: Collection[str] | None) -> None:
+    """Compares the two sides of each suspected change of the hardware at hand, and stores the verdicts for analysis.
+
+    `among` limits it to some benchmarks.
+    """
+    project = update.project
+    tested = verdicts_by_track(project)
+    doubts = defaultdict[tuple[str, str, str], dict[str, None]](dict)  # benchmarks, by base, head and machine
+    for finding in (finding for alert in update.alerts if _is_live(alert) for finding in alert.standing):
+        if finding.certainty is Certainty.SUSPECTED and finding.since and not _verdicts(tested, finding):
+            for series in witnesses(project, finding):
+                is_ours = series.machine and series.variant == task.variant
+                if is_ours and (among is None or series.benchmark in among):
+                    doubts[finding.since, finding.until, series.machine][series.benchmark] = None
+    for (base, head, machine), names in doubts.items():
+        try:
+            if there := task.on(machine):
+                what = f"what is suspected in {len(names)} of the benchmarks"
+                task.tell(f"Measuring {base[:8]} and {head[:8]} again, for {what}.")
+                _compare(with_suites(there, list(names)), base, head, names)
+        except PerfboardError as error:
+            task.tell(f"warning: it stays suspected: {error}")
+
+
+def _compare(task: Task, base: str, head: str, names: Collection[str]) -> None:
+    for sha in base, head:
+        history.commit_named(task.config.root, sha)
+    for own_benchmarks in task.benchmark_sources:
+        probes = Probes(task, own_benchmarks, names)
+        run = probes.measure(head)
+        measures = probes.pair(base, head, names) if run.measured else []
+        if measures:
+            probes.keep(head, base, measures)
+        probes.discard()
+        if measures:
+            return
+    raise PerfboardError(run.problem or "the benchmarks do not run at both commits")
+
+
+def narrow(
+    task: Task, refresh: Callable[[], Update | None], among: Collection[str] | None, on_step: OnStep
+) -> Iterator[tuple[int, Bisection]]:
+    """Each alert's number and its bisection. An alert with two causes splits, and its other part then has its turn."""
+    asked = set[tuple[int, str]]()
+    while update := refresh():
+        waiting = (pair for pair in _questions(task, update, among) if (pair[0].id, pair[1].names[0]) not in asked)
+        if (first := next(waiting, None)) is None:
+            return
+        alert, question = first
+        asked.add((alert.id, question.names[0]))
+        if _receipt(task, question, question.one, question.other).exists():
+            task.tell(f"Alert {alert.id} has been bisected already; `perfboard bisect {alert.id}` does it again.")
+            continue
+        task.tell(f"Bisecting alert {alert.id}, over {question.one[:8]}..{question.other[:8]}.")
+        try:
+            found = bisect(task, question, on_step)
+        except PerfboardError as error:
+            task.tell(f"warning: alert {alert.id} was not bisected: {error}")
+            continue
+        for ends in (question.one, question.other), (found.good.sha, found.candidates[-1].sha):
+            _receipt(task, question, *ends).touch()
+        yield alert.id, found
+
+
+def _questions(task: Task, update: Update, among: Collection[str] | None) -> Iterator[tuple[Alert, Question]]:
+    """Of the alerts that this task can narrow."""
+    for alert in update.alerts:
+        # A trailer speaks for its own commit, and another in the range may have made the same benchmark worse.
+        has_trailer = not alert.triage and any(finding.accepted for finding in alert.standing)
+        if (_is_live(alert) or has_trailer) and _is_wide(update.project, alert):
+            question = question_of(update.project, alert)
+            names = tuple(name for name in question.names if among is None or name in among)
+            if names and question.variant == task.variant:
+                yield alert, dataclasses.replace(question, names=names)
+
+
+def _receipt(task: Task, question: Question, good: str, bad: str) -> Path:
+    """Of a search that would end the same way again, even if it left the alert wide."""
+    conditions = task.key, task.config.db, task.config.budget, circumstances(task, with_edits=False)
+    return state_file(task.config, "bisected", conditions, question.names, good, bad)
+
+
+def _is_live(alert: Alert) -> bool:
+    return not alert.state.is_closed
+
+
+def _is_wide(project: Project, alert: Alert) -> bool:
+    """Whether a bisection can say more than the alert does."""
+    if alert.since is None or alert.certainty is not Certainty.CONFIRMED or Kind.DRIFT in alert.kinds:
+        return False
+    if all(finding.kind is Kind.MISSING for finding in alert.standing):
+        return False
+    tested = verdicts_by_track(project)
+    if all(_verdicts(tested, finding)[-1:] == [Verdict.SAME] for finding in alert.standing):
+        return False
+    unbuilt = set(project.runs[project.runs["problem"] != ""]["commit"])
+    *others, last = project.between(alert.since, alert.until) or [project.commits[alert.until]]
+    has_gap = (others[0] if others else last).parents[:1] != (alert.since,)
+    return has_gap or any(commit.sha not in unbuilt for commit in others)
+
+
+def _verdicts(tested: dict[str, dict[tuple[str, str], list[str]]], finding: Finding) -> list[str]:
+    return tested.get(finding.track, {}).get((finding.since or "", finding.until), [])

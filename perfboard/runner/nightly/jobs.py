@@ -1,0 +1,106 @@
+"""One commit's measuring as a job, which an executor runs; and the executor that runs jobs on this machine."""
+
+import dataclasses
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from perfboard.errors import MeasurementError, PerfboardError
+from perfboard.results.run import Run, shard_of
+from perfboard.runner.gathering import Controls
+from perfboard.runner.journal import Progress
+from perfboard.runner.nightly.resume import Finished, circumstances, state_file
+from perfboard.runner.shards import Shard
+from perfboard.runner.task import Task
+
+MAX_PROCESSES = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Done:
+    commit: str
+    run: Run
+    state: Path | None = None  # from which it could resume, until the run is stored
+    more: tuple[Run, ...] = ()  # of the benchmarks that other hardware has measured
+
+
+@dataclasses.dataclass
+class Job:
+    """Calling it measures, and stores nothing. It can be pickled, less its callbacks."""
+
+    task: Task
+    commit: str
+    shard: Shard | None = None
+    again: bool = False  # what an interrupted run had finished is measured too
+    on_start: Callable[[str], None] | None = None
+    on_progress: Callable[[Progress], None] | None = None
+    stop: threading.Event | None = None
+
+    @property
+    def is_timed(self) -> bool:
+        """If so, nothing else may run on its machine meanwhile."""
+        return not self.task.exact_only
+
+    def __call__(self) -> Done:
+        """A commit that cannot be built gives a run with a `problem`."""
+        task, sha = self.task, self.commit
+        if self.on_start:
+            self.on_start(sha)
+        for own_benchmarks in task.benchmark_sources:
+            finished = self.finished(sha, own_benchmarks, with_edits=not own_benchmarks)
+            try:
+                run = task.measure_at(sha, own_benchmarks, controls=self.controls(finished))
+            except MeasurementError as error:
+                task.tell(f"{sha[:8]}: {error}")
+                return Done(sha, task.unmeasurable(sha, str(error)))
+            if run.results or shard_of(run.scope):  # a shard may have nothing to do
+                return Done(sha, run, finished.path)
+        # The arguments may be at fault, rather than the commit.
+        return Done(sha, run if task.pytest_arguments else task.unmeasurable(sha, "it has no benchmarks"))
+
+    def finished(self, *key: object, with_edits: bool) -> Finished:
+        """What an interrupted run of this job has left."""
+        config, mark = self.task.config, self.shard and self.shard.mark
+        path = state_file(config, self.task.key, mark, circumstances(self.task, with_edits), *key)
+        if self.again:
+            path.unlink(missing_ok=True)
+        return Finished(path)
+
+    def controls(self, finished: Finished | None) -> Controls:
+        controls = Controls(shard=self.shard, stop=self.stop, on_progress=self.on_progress)
+        if finished is None:
+            return controls
+        if finished.results:
+            self.task.tell(f"Resuming an interrupted run after {len(finished.results)} of its benchmarks.")
+        return dataclasses.replace(controls, earlier=finished.results, on_result=finished.add)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | dict.fromkeys(("on_start", "on_progress", "stop"))
+
+
+Executor = Callable[[Sequence[Job]], Iterable[Done]]
+
+
+def locally(jobs: Sequence[Job], address: str = "") -> Iterator[Done]:
+    """`address` is the number of jobs to run at once if none is timed; by default, that of the cores."""
+    if address and not (address.isascii() and address.isdigit() and 0 < int(address[:9]) <= MAX_PROCESSES):
+        raise PerfboardError(f"local:// takes a number of processes from 1 to {MAX_PROCESSES}, as in local://4")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    at_once = min(int(address or cores), len(jobs))
+    if at_once < 2 or any(job.is_timed or not job.task.config.concurrent for job in jobs):
+        return (job() for job in jobs)
+    return _in_parallel(jobs, at_once)
+
+
+def _in_parallel(jobs: Sequence[Job], at_once: int) -> Iterator[Done]:
+    """Threads will do: each only waits for its pytest process."""
+    stop, pool = threading.Event(), ThreadPoolExecutor(at_once)
+    try:
+        # One commit's place among its benchmarks says nothing about the time left for several.
+        yield from pool.map(Job.__call__, (dataclasses.replace(job, on_progress=None, stop=stop) for job in jobs))
+    finally:
+        stop.set()
+        pool.shutdown(cancel_futures=True)

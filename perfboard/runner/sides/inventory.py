@@ -1,0 +1,81 @@
+"""What the sides need to know of the user's checkout. Each answer takes git or a search, so it is found once."""
+
+import functools
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path, PurePosixPath
+
+from perfboard.config import Config
+from perfboard.runner.git import changed_since, listed, top_of
+from perfboard.runner.node_ids import file_of
+from perfboard.runner.sides import roles
+from perfboard.runner.sides.benchmark_files import benchmark_modules, own_suites
+from perfboard.runner.sides.copies import Copy, installed_copies
+from perfboard.runner.sides.overlay import Crossing
+
+
+class Inventory:
+    """`paths` are the suites that are asked for; else the project's own. Files are named from the repository's top."""
+
+    def __init__(self, config: Config, paths: Sequence[str] = ()) -> None:
+        self.config, self._paths = config, paths
+        self.top = top_of(config.root)  # of the repository
+        self.inside = config.root.relative_to(self.top)  # the project's folder in it
+        self._changed: dict[str, set[str]] = {}
+
+    @functools.cached_property
+    def copies(self) -> list[Copy]:
+        return installed_copies(self.config, self.top)
+
+    @functools.cached_property
+    def modules(self) -> set[str]:
+        """The benchmark modules, as far as their text shows, and the files that are named as suites."""
+        suites = [Path(file_of(path)) for path in self._paths or own_suites(self.config)]
+        found = [module for suite in suites for module in benchmark_modules(self.config.root, suite)]
+        return self.named(path for path in (*found, *suites) if path.suffix == ".py")
+
+    def named(self, paths: Iterable[Path | str]) -> set[str]:
+        """The names of those paths that lie in the repository."""
+        real = (Path(os.path.realpath(os.path.dirname(path)), os.path.basename(path)) for path in paths)
+        return {path.relative_to(self.top).as_posix() for path in real if path.is_relative_to(self.top)}
+
+    def tree_of(self, root: Path) -> Path:
+        """The top of the repository on the side whose project is at `root`."""
+        return (root, *root.parents)[len(self.inside.parts)]
+
+    def changed(self, commit: str) -> set[str]:
+        """The files in which the checkout differs from a commit, untracked ones included."""
+        if commit not in self._changed:
+            self._changed[commit] = {file for file in changed_since(self.top, commit) if not roles.is_leftover(file)}
+        return self._changed[commit]
+
+    def added(self, commit: str) -> set[str]:
+        """The files of the checkout that a commit lacks."""
+        return self.changed(commit).difference(listed(self.top, "ls-tree", "-r", "--name-only", commit))
+
+    def is_for_tests(self, file: str) -> bool:
+        """Whether its path says so. The folders above the project, and the project's own name, say nothing."""
+        path = PurePosixPath(file)
+        parts = path.relative_to(self.inside).parts if path.is_relative_to(self.inside) else path.parts
+        return roles.is_for_tests("/".join(part for part in parts if part != self.config.project))
+
+    def definitions(self, commit: str, modules: Iterable[str]) -> Crossing:
+        """What defines the checkout's benchmarks, and differs at a commit. `modules` are those that hold benchmarks.
+
+        A module whose name says nothing of tests may hold the code under test as well, and so is not among them.
+        """
+        changed = self.changed(commit)
+        files = {*filter(self.is_for_tests, changed.intersection(modules)), *filter(roles.is_pytests_own, changed)}
+        return Crossing(frozenset(files), frozenset(filter(roles.has_pytest_tables, changed)))
+
+    def benchmarks(self, commit: str) -> Crossing:
+        """What a commit takes from the checkout when a nightly or a bisection gives it today's benchmarks.
+
+        A history has one value for each commit, so there is no second reading. Helpers go with the benchmarks if their
+        path says that they are for tests, or if they are modules beside the benchmarks that the commit lacks.
+        """
+        folders = {PurePosixPath(module).parent for module in self.modules}
+        beside = (file for file in self.added(commit) if not folders.isdisjoint(PurePosixPath(file).parents))
+        lacking = (file for file in beside if file.endswith(".py") and not roles.is_in_package(self.top, file))
+        helpers = (file for file in self.changed(commit) if self.is_for_tests(file) or file in self.modules)
+        return self.definitions(commit, ()).plus([*helpers, *lacking])

@@ -1,0 +1,108 @@
+"""Lays files of the user's checkout over another commit's, in a way that can be undone even after a crash."""
+
+import contextlib
+import filecmp
+import os
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from perfboard.runner.sides.pytest_settings import with_tables_of
+
+
+@dataclass(frozen=True)
+class Crossing:
+    """What a side takes from the user's checkout, as paths from the top of the repository."""
+
+    files: frozenset[str] = frozenset()  # taken whole; one that the checkout lacks is removed
+    tables: frozenset[str] = frozenset()  # settings files, of which only pytest's and perfboard's tables are taken
+
+    def __bool__(self) -> bool:
+        return bool(self.files or self.tables)
+
+    def plus(self, files: Iterable[str]) -> "Crossing":
+        return Crossing(self.files.union(files), self.tables)
+
+    def minus(self, files: Iterable[str]) -> "Crossing":
+        return Crossing(self.files.difference(files), self.tables)
+
+
+class Overlay:
+    """Changes `tree`, the other commit's files, from `checkout`. `folder` keeps what it has replaced."""
+
+    def __init__(self, checkout: Path, tree: Path, folder: Path) -> None:
+        self._checkout, self._tree = checkout, tree
+        self._replaced, self._added = folder / "replaced", folder / "added"
+        self._current: Crossing | None = None  # unknown at first: a cached build may have had another user
+
+    def set(self, crossing: Crossing) -> None:
+        """Leaves the tree as its commit has it, except for `crossing`."""
+        if crossing == self._current:
+            return
+        self._undo()
+        # Removals come first, since a file may take the place of a folder.
+        for file in sorted(crossing.files, key=lambda file: (self._checkout / file).is_file()):
+            self._take_file(file)
+        for file in crossing.tables - crossing.files:
+            self._take_tables(file)
+        self._current = crossing
+
+    def _take_file(self, file: str) -> None:
+        ours, theirs = self._checkout / file, self._tree / file
+        if ours.is_dir() and not ours.is_symlink() and theirs.is_file():  # its files follow
+            self._set_aside(file)
+        elif not _are_same(ours, theirs) and not any(folder.is_file() for folder in theirs.parents):
+            self._set_aside(file)
+            if os.path.lexists(ours):
+                shutil.copy(ours, _made_for(theirs), follow_symlinks=False)
+
+    def _take_tables(self, file: str) -> None:
+        ours, theirs = self._checkout / file, self._tree / file
+        donor, text = (path.read_text("utf-8-sig", "replace") if path.is_file() else "" for path in (ours, theirs))
+        if (merged := with_tables_of(donor, text, theirs.name)) != text:
+            self._set_aside(file)
+            _made_for(theirs).write_text(merged, "utf-8")
+
+    def _set_aside(self, file: str) -> None:
+        self._forget_bytecode(file)
+        if os.path.lexists(self._tree / file):
+            (self._tree / file).rename(_made_for(self._replaced / file))
+        else:
+            _made_for(self._added / file).touch()
+
+    def _undo(self) -> None:
+        for file in _files_in(self._added):
+            self._forget_bytecode(file)
+            (self._tree / file).unlink(missing_ok=True)
+            (self._added / file).unlink()
+            for folder in (self._tree / file).with_name("__pycache__"), (self._tree / file).parent:
+                with contextlib.suppress(OSError):  # not empty. Python would take an empty folder for a package
+                    os.removedirs(folder)
+        for file in _files_in(self._replaced):
+            self._forget_bytecode(file)
+            (self._replaced / file).replace(_made_for(self._tree / file))
+
+    def _forget_bytecode(self, file: str) -> None:
+        """Python knows a source by its size and the second of its last change, which two versions can share."""
+        path = self._tree / file
+        for compiled in path.with_name("__pycache__").glob("*.pyc") if path.suffix == ".py" else ():
+            if compiled.name.startswith(f"{path.stem}."):
+                compiled.unlink()
+
+
+def _files_in(folder: Path) -> list[str]:
+    return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_symlink() or path.is_file()]
+
+
+def _made_for(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def _are_same(one: Path, other: Path) -> bool:
+    if one.is_symlink() or other.is_symlink():
+        return one.is_symlink() and other.is_symlink() and one.readlink() == other.readlink()
+    if one.is_dir() or other.is_dir():  # a submodule, which each side has at its own commit
+        return True
+    return filecmp.cmp(one, other, shallow=False) if one.exists() and other.exists() else one.exists() == other.exists()

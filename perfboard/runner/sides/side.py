@@ -1,0 +1,128 @@
+"""A side is one version of the project, ready to run benchmarks: its files, its Python and its environment."""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from perfboard.config import Config
+from perfboard.errors import PerfboardError
+from perfboard.runner.checkout import Checkout, read_checkout
+from perfboard.runner.errors import BuildError
+from perfboard.runner.git import git_or_fail, isolated_environment
+from perfboard.runner.node_ids import file_of, with_file
+from perfboard.runner.secrets.variables import without_secrets
+from perfboard.runner.sides import builds, ignored, isolation, trees
+from perfboard.runner.sides.copies import is_environment
+from perfboard.runner.sides.inventory import Inventory
+from perfboard.runner.sides.overlay import Crossing, Overlay
+
+
+@dataclass(frozen=True)
+class Side:
+    """`Side(config.root)` is the user's checkout, run just as they would run it."""
+
+    root: Path  # of the project, on this side
+    python: str = sys.executable
+    environment: dict[str, str] = field(default_factory=without_secrets)
+    arguments: tuple[str, ...] = ()  # that pytest needs here
+    checkout: Checkout | None = None  # what a run here is a run of; None where git itself says so
+    overlay: Overlay | None = None
+    crossing: Crossing = field(default_factory=Crossing)  # what it has of the user's checkout
+
+    def ready(self) -> "Side":
+        """Puts its files in place. Sides that differ only in `crossing` share one tree, and so have to take turns."""
+        if self.overlay:
+            self.overlay.set(self.crossing)
+        return self
+
+    def pytest_command(self) -> list[str]:
+        return [self.python, "-m", "pytest", *self.arguments]
+
+    def seeded(self, hash_seed: int) -> dict[str, str]:
+        """Its environment with a fixed order for sets of strings: the user's own seed, or else this one."""
+        is_fixed = self.environment.get("PYTHONHASHSEED", "").isdigit()
+        return self.environment if is_fixed else self.environment | {"PYTHONHASHSEED": str(hash_seed)}
+
+    def path_of(self, path: str, config: Config) -> str:
+        """Where a path or pytest id of the user's checkout is on this side. One outside the project stays."""
+        absolute = Path(os.path.abspath(file_of(path)))
+        for spelling in absolute, absolute.resolve():
+            if spelling.is_relative_to(config.root) and not is_environment(spelling.relative_to(config.root)):
+                return with_file(path, self.root / spelling.relative_to(config.root))
+        return with_file(path, absolute)
+
+    def argument(self, path: str) -> str:
+        """A path on this side, from its root: pytest takes none with a bracket, which the folders above may have."""
+        file = Path(file_of(path))
+        if not file.is_relative_to(self.root):
+            return path
+        return with_file(path, os.path.join(".", file.relative_to(self.root)))
+
+    def with_variables(self, **variables: str) -> "Side":
+        return dataclasses.replace(self, environment=self.environment | variables)
+
+
+@contextlib.contextmanager
+def as_it_stands(inventory: Inventory) -> Iterator[Side]:
+    """The user's checkout, local edits included, to be set against a `prepared` side. Nothing is written to it."""
+    config, top = inventory.config, inventory.top
+    checkout = read_checkout(config.root, config.branch)
+    if config.setup:
+        with prepared(inventory, trees.snapshot(top)) as side:
+            yield dataclasses.replace(side, checkout=checkout)
+        return
+    with trees.scratch(top) as folder:
+        environment = isolated_environment() | isolation.side_variables(inventory, top, folder)
+        yield Side(config.root, sys.executable, environment, _arguments(folder), checkout)
+
+
+@contextlib.contextmanager
+def prepared(inventory: Inventory, commit: str, python: str | None = None) -> Iterator[Side]:
+    """A commit, outside the user's checkout.
+
+    A `python` has the commit installed already, and then the set-up command is not run.
+    """
+    config, top, inside = inventory.config, inventory.top, inventory.inside
+    commit = git_or_fail(top, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}")
+    with contextlib.ExitStack() as stack:
+        home = folder = stack.enter_context(trees.scratch(top))
+        variables, installed_in = {}, ""
+        if config.setup and not python:
+            home = stack.enter_context(builds.built(inventory, commit))
+            environment = builds.environment_of(home, trees.tree_in(home, top) / inside)
+            python, variables = str(builds.python_of(environment)), builds.activated(environment)
+            installed_in = str(environment)
+        else:
+            if python:
+                python = _found(python)
+                variables = {"PATH": os.pathsep.join([os.path.dirname(python), os.environ.get("PATH", "")])}
+                installed_in = top.anchor
+            trees.check_out(top, commit, trees.tree_in(home, top))
+        root = trees.tree_in(home, top) / inside
+        if not root.is_dir():
+            raise BuildError(f"the project's folder does not exist at {commit[:8]}")
+        overlay = Overlay(top, trees.tree_in(home, top), home / "overlay")
+        overlay.set(Crossing())
+        if not python:
+            ignored.lend_usual(inventory, commit, trees.tree_in(home, top))
+        variables |= isolation.side_variables(inventory, trees.tree_in(home, top), folder, installed_in)
+        checkout = read_checkout(config.root, config.branch, commit)
+        variables = isolated_environment() | variables | {"PERFBOARD_COMMIT": commit, "PWD": str(root)}
+        yield Side(root, python or sys.executable, variables, _arguments(folder), checkout, overlay)
+
+
+def _arguments(folder: Path) -> tuple[str, ...]:
+    return "-p", "perfboard_side", f"--benchmark-storage={folder / 'storage'}"
+
+
+def _found(python: str) -> str:
+    """Not resolved: a virtual environment's Python is a link to another."""
+    found = shutil.which(builds.python_of(Path(python)) if os.path.isdir(python) else python)
+    if found is None:
+        raise PerfboardError(f"there is no Python at {python}")
+    return os.path.abspath(found)

@@ -1,0 +1,49 @@
+"""The JSON API. One table of routes both serves it and makes its OpenAPI description."""
+
+import functools
+import gzip
+import json
+from typing import Any
+
+from flask import Flask, Response, request
+from pydantic import BaseModel, ValidationError
+
+from perfboard.results.protocol import API
+from perfboard.server.api import alerts, openapi, runs, series, status
+from perfboard.server.api.routes import Route
+from perfboard.server.bodies import read_json
+from perfboard.server.projects import Projects
+from perfboard.server.refusals import Refusal
+
+ROUTES = (*status.ROUTES, *runs.ROUTES, *series.ROUTES, *alerts.ROUTES)
+_WORTH_ZIPPING = 10_000  # bytes
+
+
+def register(server: Flask, projects: Projects) -> None:
+    for route in ROUTES:
+        rule = API + route.path.replace("{", "<").replace("}", ">")
+        view = functools.partial(_answer, route, projects)
+        server.add_url_rule(rule, route.handle.__name__, view, methods=[route.method])
+    server.add_url_rule(f"{API}/openapi.json", "openapi", lambda: _json(openapi.describe(ROUTES, projects.prefix)))
+
+
+def _answer(route: Route, projects: Projects, **in_path: str) -> Response:
+    query = _checked(route.query, request.args.to_dict() | in_path)
+    body = [_checked(route.body, read_json())] if route.body else []
+    answer = route.handle(projects, query, *body)
+    return _json(*answer) if isinstance(answer, tuple) else _json(answer)
+
+
+def _checked(model: type[BaseModel], given: Any) -> BaseModel:
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise Refusal(400, "bad-request", f"{'.'.join(map(str, first['loc'])) or 'the body'}: {first['msg']}") from None
+
+
+def _json(document: object, code: int = 200) -> Response:
+    response = Response(json.dumps(document, default=str), code, mimetype="application/json")
+    if len(response.data) > _WORTH_ZIPPING and request.accept_encodings["gzip"]:
+        response.data, response.content_encoding = gzip.compress(response.data, 1), "gzip"
+    return response

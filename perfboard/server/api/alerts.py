@@ -1,0 +1,83 @@
+"""The routes that list, explain and triage alerts."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from perfboard.analysis.alerts.triage import AlertChangedError, triage
+from perfboard.analysis.why.explaining import MAX_BENCHMARKS, explain
+from perfboard.report.alerts.documents import alert_document, alerts_document
+from perfboard.results.alerts import Alert, State
+from perfboard.server.api import answers
+from perfboard.server.api.routes import Document, OfProject, Paged, Route, Strict, readable
+from perfboard.server.projects import Projects
+from perfboard.server.refusals import Refusal
+from perfboard.ui.pages.alert_triage import MAX_TEXT
+from perfboard.ui.snapshot import Snapshot
+
+
+class AlertsQuery(Paged):
+    state: State | Literal["all"] | None = Field(None, description="Else those that are open or acknowledged.")
+
+
+class AlertQuery(OfProject):
+    id: int
+
+
+class Decision(Strict):
+    """What is not given stays as it was."""
+
+    state: State | None = None
+    note: str | None = Field(None, max_length=MAX_TEXT)
+    link: str | None = Field(None, max_length=MAX_TEXT, description="An http or https address.")
+    fingerprint: str | None = Field(
+        None, description="The alert's, as you saw it. If it has changed, the answer is 409."
+    )
+
+
+def list_alerts(projects: Projects, query: AlertsQuery) -> Document:
+    """A project's alerts, worst first, as by `perfboard alerts --format json`."""
+    snapshot = projects.current(readable(projects, query))
+    known = snapshot.alerts
+    if query.state:
+        chosen = [alert for alert in known if query.state in ("all", alert.state)]
+    else:
+        chosen = [alert for alert in known if not alert.state.is_closed]
+    listed = alerts_document(snapshot.project, known, query.page(chosen), snapshot.unstable)
+    return listed | {"total": len(chosen)}
+
+
+def get_alert(projects: Projects, query: AlertQuery) -> Document:
+    """One alert, with its explanation."""
+    snapshot = projects.current(readable(projects, query))
+    alert = _numbered(snapshot, query.id)
+    return alert_document(snapshot.project, alert, explain(snapshot.project, alert, MAX_BENCHMARKS))
+
+
+def triage_alert(projects: Projects, query: AlertQuery, decision: Decision) -> Document:
+    """Records a decision about an alert."""
+    name = readable(projects, query)
+    projects.access.visitor().require_triage(name)
+    if not decision.model_dump(exclude={"fingerprint"}, exclude_none=True):
+        raise Refusal(400, "bad-request", "give a state, a note or a link")
+    projects.store.require_current()
+    snapshot = projects.current(name)
+    given = decision.state, decision.note, decision.link, decision.fingerprint
+    try:
+        alert = triage(snapshot.project, _numbered(snapshot, query.id).id, *given)
+    except AlertChangedError as error:
+        raise Refusal(409, "alert-changed", str(error)) from None
+    return alert_document(projects.current(name).project, alert)
+
+
+def _numbered(snapshot: Snapshot, number: int) -> Alert:
+    if (alert := next((alert for alert in snapshot.alerts if alert.id == number), None)) is None:
+        raise Refusal(404, "not-found", f"project {snapshot.project.name} has no alert {number}")
+    return alert
+
+
+ROUTES = (
+    Route("GET", "/alerts", list_alerts, answers.Alerts, AlertsQuery),
+    Route("GET", "/alerts/{id}", get_alert, answers.Alert, AlertQuery),
+    Route("POST", "/alerts/{id}/triage", triage_alert, answers.Alert, AlertQuery, Decision),
+)

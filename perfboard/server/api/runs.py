@@ -1,0 +1,138 @@
+"""The routes that take runs in and hand them out."""
+
+import threading
+from collections.abc import Collection
+
+from pydantic import Field
+
+from perfboard.analysis.views.runs import entries
+from perfboard.results.json import plain
+from perfboard.results.protocol import MAX_COMMITS
+from perfboard.results.run import Run
+from perfboard.results.runfile import MAX_BYTES, from_document, to_document
+from perfboard.server.api import answers
+from perfboard.server.api.routes import Document, OfProject, Paged, Route, Strict, readable
+from perfboard.server.bodies import read_json
+from perfboard.server.projects import Projects
+from perfboard.server.refusals import LOG, Refusal
+from perfboard.store import StoreError
+from perfboard.store.writing import IdTakenError
+
+SHA1_LENGTH = 40
+
+_PARSING = threading.Lock()  # a large run takes many times its size while it is read, and threads are no quicker
+
+
+class RunsQuery(Paged):
+    commit: str | None = Field(None, description="The start of a hash.")
+    branch: str | None = None
+    variant: str | None = None
+
+
+class RunQuery(OfProject):
+    id: str
+
+
+class BaselineQuery(OfProject):
+    commit: str = Field(
+        pattern=rf"^[0-9a-f]{{4,64}}(,[0-9a-f]{{4,64}}){{0,{MAX_COMMITS - 1}}}$",
+        description="A hash or its start. Or several with commas between, to be tried in place of its ancestors.",
+    )
+    variant: str = ""
+
+
+def upload_run(projects: Projects, query: Strict) -> tuple[Document, int]:
+    """Stores a run file, gzipped or not, in the project that it names, and updates the alerts.
+
+    The answer comes once the run is durable: 201, or 200 if it was there already. Another run with its id gives 409.
+    """
+    visitor = projects.access.visitor()
+    visitor.require_upload(None)
+    with _PARSING:
+        run = from_document(read_json(MAX_BYTES), "the body")
+    visitor.require_upload(run.project)
+    projects.store.require_current()
+    try:
+        is_new = projects.store.add(run)
+    except IdTakenError as error:
+        raise Refusal(409, "id-taken", str(error)) from None
+    return {"run": run.id, "project": run.project, "stored": is_new, **_analysed(projects, run)}, 201 if is_new else 200
+
+
+def _analysed(projects: Projects, run: Run) -> Document:
+    """The run is safe by now, and the next request makes up for trouble here."""
+    try:
+        snapshot = projects.current(run.project)
+        if not (problem := snapshot.problem):
+            return {"open_alerts": sum(not alert.state.is_closed for alert in snapshot.alerts), "warning": None}
+    except StoreError as error:
+        problem = str(error)
+    except Exception:
+        LOG.exception("the alerts were not updated")
+        problem = "the server's log has the traceback"
+    return {"open_alerts": None, "warning": f"the alerts were not updated: {problem}"}
+
+
+def list_runs(projects: Projects, query: RunsQuery) -> Document:
+    """The runs of a project, newest first, without their results."""
+    project = projects.current(readable(projects, query)).project
+    runs = project.runs
+    if query.commit is not None:
+        runs = runs[runs["commit"].isin([sha for sha in project.commits if sha.startswith(query.commit.lower())])]
+    for column, wanted in ("branch", query.branch), ("variant", query.variant):
+        if wanted is not None:
+            runs = runs[runs[column] == wanted]
+    machines = project.store.machines()
+    listed = [
+        {name: plain(getattr(run, name)) for name in ("id", "started", "commit", "branch", "dirty", "variant")}
+        | {"machine": machines[run.machine], "problem": run.problem, "results": plain(dict(run.tally))}
+        for run in entries(project, runs[::-1].iloc[query.offset : query.offset + query.limit])
+    ]
+    return {"project": project.name, "total": len(runs), "runs": listed}
+
+
+def get_run(projects: Projects, query: RunQuery) -> Document:
+    """One run, as a run file."""
+    name = readable(projects, query)
+    if query.id not in projects.store.runs(name)["run"].tolist():
+        raise Refusal(404, "not-found", f"project {name} has no run {query.id}")
+    return to_document(projects.store.run(query.id))
+
+
+def get_baseline(projects: Projects, query: BaselineQuery) -> Document:
+    """The runs of a commit, else of its nearest first parent that has some: every shard and machine, oldest first.
+
+    Runs with local edits and commits that did not build are left out.
+    """
+    project = projects.current(readable(projects, query)).project
+    line = [_whole_hash(project.commits, start) for start in query.commit.split(",")]
+    if len(line) == 1:
+        line = [commit.sha for commit in project.ancestry(line[0])]
+    runs = project.clean_runs[project.clean_runs["variant"] == query.variant]
+    known = set(runs["commit"].tolist())
+    measured = [sha for sha in line if sha in known][:MAX_COMMITS]
+    nearest = measured[0] if measured else None
+    return {
+        "project": project.name,
+        "commit": nearest,
+        "distance": line.index(nearest) if nearest else None,
+        "measured": measured,
+        "runs": [to_document(project.store.run(uid)) for uid in runs.loc[runs["commit"] == nearest, "run"]],
+    }
+
+
+def _whole_hash(commits: Collection[str], start: str) -> str:
+    if start in commits or len(start) >= SHA1_LENGTH:
+        return start
+    found = [sha for sha in commits if sha.startswith(start)]
+    if len(found) > 1:
+        raise Refusal(400, "bad-request", f"{start} starts {len(found)} commits; give more of the hash")
+    return found[0] if found else start
+
+
+ROUTES = (
+    Route("POST", "/runs", upload_run, answers.Uploaded, upload=answers.RunFile),
+    Route("GET", "/runs", list_runs, answers.Runs, RunsQuery),
+    Route("GET", "/runs/{id}", get_run, answers.RunFile, RunQuery),
+    Route("GET", "/baseline", get_baseline, answers.Baseline, BaselineQuery),
+)

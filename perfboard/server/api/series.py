@@ -1,0 +1,76 @@
+"""The routes that read measurements: series, their histories, and comparisons."""
+
+from pydantic import Field
+
+from perfboard.analysis.compare.commits import compare
+from perfboard.analysis.compare.sides import find_side
+from perfboard.errors import PerfboardError
+from perfboard.policy import accepts, matches
+from perfboard.report.compare.documents import comparison_document, series_document
+from perfboard.results.json import plain
+from perfboard.server.api import answers
+from perfboard.server.api.routes import Document, OfProject, Paged, Route, readable
+from perfboard.server.projects import Projects
+from perfboard.server.refusals import Refusal
+
+
+class SeriesQuery(Paged):
+    benchmark: str | None = Field(None, max_length=1000, description="A name, or a pattern with * and ?.")
+    metric: str | None = Field(None, max_length=1000, description="A name, or a pattern with * and ?.")
+    compiler: str | None = None
+    target: str | None = None
+    variant: str | None = None
+
+
+class HistoryQuery(Paged):
+    id: int
+
+
+class CompareQuery(OfProject):
+    base: str = Field(description="A stored branch, or the start of a hash or of a run's id.")
+    head: str = Field(description="The same.")
+
+
+def list_series(projects: Projects, query: SeriesQuery) -> Document:
+    """The series of a project, in order of name."""
+    project = projects.current(readable(projects, query)).project
+    labels = query.model_dump(include={"compiler", "target", "variant"}, exclude_none=True)
+    chosen = [
+        series
+        for series in sorted(set(project.series.values()), key=lambda series: (series.order, series.id))
+        if query.benchmark is None or accepts(query.benchmark, series.benchmark)
+        if query.metric is None or matches(query.metric, series.metric)
+        if all(getattr(series, name) == label for name, label in labels.items())
+    ]
+    return {"project": project.name, "total": len(chosen), "series": list(map(series_document, query.page(chosen)))}
+
+
+def get_series(projects: Projects, query: HistoryQuery) -> Document:
+    """One series along the trend line, oldest first, with a point for each commit."""
+    snapshot = projects.current(readable(projects, query))
+    if (series := snapshot.project.series.get(query.id)) is None:
+        raise Refusal(404, "not-found", f"project {snapshot.project.name} has no series {query.id}")
+    history = snapshot.histories_of([series.id]).get(series.id)
+    points = history.points if history else []
+    listed = [
+        {"commit": p.commit.sha, "date": plain(p.commit.date), "value": p.value, "low": p.low, "high": p.high}
+        for p in query.page(points)
+    ]
+    return series_document(series) | {"total": len(points), "points": listed}
+
+
+def get_comparison(projects: Projects, query: CompareQuery) -> Document:
+    """Two measured commits side by side, as by `perfboard compare --format json`."""
+    snapshot = projects.current(readable(projects, query))
+    try:
+        base, head = (find_side(snapshot.project, name) for name in (query.base, query.head))
+    except PerfboardError as error:
+        raise Refusal(404, "not-found", str(error)) from None
+    return comparison_document(compare(snapshot.project, base, head, recent=snapshot.recent))
+
+
+ROUTES = (
+    Route("GET", "/series", list_series, answers.SeriesList, SeriesQuery),
+    Route("GET", "/series/{id}", get_series, answers.History, HistoryQuery),
+    Route("GET", "/compare", get_comparison, answers.Comparison, CompareQuery),
+)

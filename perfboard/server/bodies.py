@@ -1,0 +1,60 @@
+"""Reads a request's JSON, and refuses what is too large or too deep before it is parsed."""
+
+import gzip
+import io
+import json
+import zlib
+from typing import Any
+
+from flask import request
+
+from perfboard.results.budget import Budget, JsonCounts, TooLargeError
+from perfboard.server.refusals import Refusal
+
+MAX_BODY = 1 << 20  # of every request but an upload
+MAX_DEPTH = 64
+
+_PIECE = 1 << 20
+
+
+def require_size(limit: int) -> None:
+    """waitress has read a chunked body by now, and knows its length too."""
+    if (request.content_length or 0) > limit:
+        raise Refusal(413, "too-large", f"the body is larger than {limit >> 20} MiB")
+
+
+def read_json(limit: int = MAX_BODY) -> Any:
+    """Gzipped or not, whatever its headers say, so that a file can be sent as it is. `limit` holds after unzipping."""
+    if (coding := request.headers.get("Content-Encoding", "gzip").lower()) not in ("gzip", "x-gzip", "identity"):
+        raise Refusal(415, "encoding", f"the body must be plain or gzipped, not {coding}")
+    require_size(limit)
+    data = request.get_data()
+    budget = Budget(len(data))
+    try:
+        if data[:2] == b"\x1f\x8b":
+            data = _unzipped(data, limit)
+        budget.require_text(data)
+        if (encoding := json.detect_encoding(data)) != "utf-8":
+            data = data.decode(encoding).encode()
+        if (counts := JsonCounts.exactly(data)).depth > MAX_DEPTH:
+            raise Refusal(400, "too-deep", f"the body is nested more than {MAX_DEPTH} deep")
+        budget.require_counts(counts)
+        return json.loads(data)
+    except TooLargeError as error:
+        raise Refusal(413, "too-large", f"the body is too large: {error}") from None
+    except json.JSONDecodeError as error:
+        raise Refusal(400, "bad-request", f"the body is not valid JSON: line {error.lineno}: {error.msg}") from None
+    except (OSError, EOFError, zlib.error):
+        raise Refusal(400, "bad-request", "the body's gzip is cut short or damaged") from None
+    except ValueError:
+        raise Refusal(400, "bad-request", "the body is not JSON text") from None
+
+
+def _unzipped(data: bytes, limit: int) -> bytes:
+    """Measured first, so that a small body cannot take memory that it will be refused for."""
+    with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
+        while file.read(_PIECE):
+            if file.tell() > limit:
+                raise Refusal(413, "too-large", f"the body holds more than {limit >> 20} MiB when unzipped")
+        file.seek(0)
+        return file.read()

@@ -1,0 +1,76 @@
+"""Hands each request for a page or a callback to its project's dashboard, if the visitor may make it."""
+
+import io
+import json
+from urllib.parse import quote
+
+from dash import Dash
+from flask import Flask, Response, redirect, request
+from werkzeug.wrappers import Response as BaseResponse
+
+from perfboard.server import sign_in
+from perfboard.server.access import Visitor
+from perfboard.server.bodies import read_json
+from perfboard.server.projects import VISITOR, Projects, project_of
+from perfboard.server.refusals import Refusal
+from perfboard.ui.pages import alert_triage
+
+CALLBACKS = "_dash-update-component"
+
+
+def register(server: Flask, projects: Projects) -> None:
+    @server.route("/", methods=["GET", "POST"])
+    @server.route("/<page:path>", methods=["GET", "POST"])
+    def main_dashboard(path: str = "") -> BaseResponse:
+        visitor = projects.access.visitor()
+        seen = projects.seen_by(visitor) if _is_page(path) else []
+        # A link to a page of the main project must not show another's page of that number.
+        if seen and projects.main not in seen and not (path and projects.main in projects.store.projects()):
+            return redirect(_address(projects, seen[0], path) if len(seen) == 1 else f"{projects.prefix}/projects")
+        return _visit(projects, visitor, projects.main, path)
+
+    @server.route("/p/<slug>", methods=["GET", "POST"])
+    @server.route("/p/<slug>/", methods=["GET", "POST"])
+    @server.route("/p/<slug>/<path:path>", methods=["GET", "POST"])
+    def other_dashboard(slug: str, path: str = "") -> BaseResponse:
+        visitor, project = projects.access.visitor(), project_of(slug)
+        if project == projects.main:
+            return redirect(_address(projects, project, path), 307)
+        if visitor.may_read(project) and project not in projects.seen_by(visitor):
+            raise Refusal(404, "not-found", f"there is no project {project}")
+        return _visit(projects, visitor, project, path)
+
+
+def _is_page(path: str) -> bool:
+    """Not a request that Dash's script makes."""
+    return request.method != "POST" and not path.startswith("_")
+
+
+def _address(projects: Projects, project: str, path: str) -> str:
+    query = request.query_string.decode("latin-1")
+    page = f"{projects.root(project)}/{quote(path.lstrip('/'))}"
+    return f"{page}?{query}" if query else page
+
+
+def _visit(projects: Projects, visitor: Visitor, project: str, path: str) -> BaseResponse:
+    if not visitor.may_read(project) and _is_page(path):
+        return sign_in.form_instead(projects, visitor, _address(projects, project, path))
+    visitor.require_reading(project)
+    dashboard = projects.dashboard(project)
+    environ = request.environ | {"SCRIPT_NAME": projects.root(project), VISITOR: visitor}
+    environ["PATH_INFO"] = f"/{path}".encode().decode("latin-1")
+    if request.method == "POST":
+        # Dash gets the call as it was checked, so the two cannot read it differently.
+        body = _callback(dashboard, visitor, project) if path == CALLBACKS else request.get_data()
+        environ |= {"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))}
+    return Response.from_app(dashboard.server, environ, buffered=True)
+
+
+def _callback(dashboard: Dash, visitor: Visitor, project: str) -> bytes:
+    call = read_json()
+    output = call.get("output") if isinstance(call, dict) else None
+    if not isinstance(output, str) or "callback" not in dashboard.callback_map.get(output, ()):
+        raise Refusal(400, "bad-request", "the dashboard has no such callback")
+    if alert_triage.OUTCOME in output:
+        visitor.require_triage(project)
+    return json.dumps(call).encode()

@@ -1,0 +1,57 @@
+"""Saying no: as JSON in the API, and as plain text elsewhere."""
+
+import json
+import logging
+
+from flask import Flask, Response, g, request
+from werkzeug.exceptions import HTTPException
+
+from perfboard.errors import PerfboardError
+from perfboard.report.escaping import one_line, printable
+from perfboard.results.protocol import OTHER_PROJECT
+from perfboard.results.runfile import RunFileError
+from perfboard.store import StoreError
+
+RETRY_SECONDS = 5
+LOG = logging.getLogger("perfboard.server")
+
+
+class Refusal(Exception):
+    """`code` is for programs, and stays the same when the message is reworded."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
+
+
+def answer_errors(server: Flask) -> None:
+    @server.errorhandler(Exception)
+    def answer(error: Exception) -> Response:
+        refusal = _refusal(error)
+        message = one_line(str(refusal), 1000)
+        response = Response(f"{message}\n", refusal.status, mimetype="text/plain")
+        if request.path.startswith("/api/"):
+            response.data, response.mimetype = json.dumps({"error": message, "code": refusal.code}), "application/json"
+        if refusal.status == 401 or refusal.code in ("read-token", OTHER_PROJECT):
+            response.headers["WWW-Authenticate"] = 'Bearer realm="perfboard"'
+        if refusal.status == 503:
+            response.headers["Retry-After"] = str(RETRY_SECONDS)
+        if methods := getattr(error, "valid_methods", None):
+            response.allow.update(methods)
+        return response
+
+
+def _refusal(error: Exception) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, HTTPException):
+        return Refusal(error.code or 500, error.name.lower().replace(" ", "-"), error.description or error.name)
+    if isinstance(error, StoreError):
+        LOG.error("error: %s", printable(str(error)))
+        # The cause says where the store is, which only someone who may write to it is told.
+        cause = str(error) if g.get("is_writer") else "the store cannot be used; the server's log says why"
+        return Refusal(503, "store", cause)
+    if isinstance(error, PerfboardError | RunFileError):
+        return Refusal(400, "bad-request", str(error))
+    LOG.error("a request failed", exc_info=error)
+    return Refusal(500, "internal", "the request failed; the server's log has the traceback")

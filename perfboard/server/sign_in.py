@@ -1,0 +1,75 @@
+"""Signing in with a token and out again, and the list of projects. Plain pages, which need no script."""
+
+import re
+from datetime import timedelta
+from typing import Any
+
+from flask import Flask, Response, redirect, request
+from werkzeug.wrappers import Response as BaseResponse
+
+from perfboard.server.access import BAD_TOKEN, MAX_SIGN_INS, Visitor
+from perfboard.server.projects import Projects
+from perfboard.store.tokens import proof_of
+from perfboard.ui import urls
+from perfboard.ui.markup import render
+
+LASTS = timedelta(days=30)
+
+# What may follow a project's root in the address that a sign-in leads back to: printable ASCII without a backslash,
+# which leads neither to another site (a second slash) nor to another project.
+_OWN_PAGE = re.compile(r"(?!/|p/)[!-\[\]-~]*")
+
+
+def register(server: Flask, projects: Projects) -> None:
+    access, home = projects.access, f"{projects.prefix}/"
+
+    @server.get("/sign-in")
+    def form() -> Response:
+        return _page(projects, "sign_in", 200, next=request.args.get("next", ""), problem="")
+
+    @server.post("/sign-in")
+    def sign_in() -> BaseResponse:
+        proof, wanted = proof_of(request.form.get("token", "").strip()), request.form.get("next", "")
+        if (token := access.token_for(proof)) is None:
+            return _page(projects, "sign_in", 401, next=wanted, problem=f"{BAD_TOKEN.capitalize()}.")
+        others = [held for held in access.proofs() if (t := access.token_for(held)) and t.project != token.project]
+        root = f"{projects.root(token.project)}/"
+        is_own = wanted.startswith(root) and _OWN_PAGE.fullmatch(wanted.removeprefix(root))
+        response = redirect(wanted if is_own else root, 303)
+        response.set_cookie(
+            access.cookie,
+            ".".join([*others, proof][-MAX_SIGN_INS:]),
+            max_age=LASTS,
+            path=projects.prefix or "/",
+            secure=request.headers.get("Origin", "").startswith("https:"),  # a proxy's TLS shows nowhere else
+            httponly=True,
+            samesite="Lax",
+        )
+        return response
+
+    @server.post("/sign-out")
+    def sign_out() -> BaseResponse:
+        response = redirect(home, 303)
+        response.delete_cookie(access.cookie, path=projects.prefix or "/")
+        return response
+
+    @server.get("/projects")
+    def listing() -> BaseResponse:
+        visitor = access.visitor()
+        if not visitor.tokens and not visitor.reads_all:
+            return form_instead(projects, visitor, "")
+        rows = [(name, f"{projects.root(name)}/", visitor.may_triage(name)) for name in projects.seen_by(visitor)]
+        return _page(projects, "projects", 200, rows=rows, signed_in=bool(visitor.tokens), locked=visitor.needs_token)
+
+
+def form_instead(projects: Projects, visitor: Visitor, wanted: str) -> BaseResponse:
+    """The form, in place of a page that the visitor may not read. A script gets the status, a browser the address."""
+    if not visitor.tokens and "text/html" in request.accept_mimetypes.values():
+        return redirect(urls.address(f"{projects.prefix}/sign-in", next=wanted))
+    problem = "This page needs a token of another project." if visitor.tokens else ""
+    return _page(projects, "sign_in", 403 if visitor.tokens else 401, next=wanted, problem=problem)
+
+
+def _page(projects: Projects, template: str, status: int, **values: Any) -> Response:
+    headers = {"WWW-Authenticate": 'Bearer realm="perfboard"'} if status == 401 else {}
+    return Response(str(render(template, prefix=projects.prefix, **values)), status, headers)

@@ -1,0 +1,226 @@
+"""The tables. A change here needs a migration in migrations/versions; a test compares the two."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from perfboard.store.columns import SORTED_TEXT, TEXT, Number, UtcTime
+
+metadata = sa.MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+    }
+)
+
+
+def _id() -> sa.Column[int]:
+    return sa.Column("id", Number, primary_key=True)
+
+
+def _column(name: str, kind: Any = TEXT, **options: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, **{"nullable": False, **options})
+
+
+def _reference(name: str, table: str, **options: Any) -> sa.Column[Any]:
+    return sa.Column(name, Number, sa.ForeignKey(f"{table}.id"), **{"nullable": False, **options})
+
+
+projects = sa.Table("projects", metadata, _id(), _column("name", SORTED_TEXT, unique=True))
+
+machines = sa.Table(
+    "machines",
+    metadata,
+    _id(),
+    _column("key", unique=True),
+    _column("cpu"),
+    _column("cores", sa.Integer),
+    _column("arch"),
+    _column("system"),
+    _column("gpu"),
+)
+
+commits = sa.Table(
+    "commits",
+    metadata,
+    _id(),
+    _reference("project_id", "projects"),
+    _column("sha"),
+    _column("parents"),  # hashes with spaces between, first parent first; they need not be stored themselves
+    _column("date", UtcTime),
+    _column("author"),
+    _column("subject"),
+    _column("accepts", sa.JSON(none_as_null=True), nullable=True),
+    sa.UniqueConstraint("project_id", "sha"),
+)
+
+runs = sa.Table(
+    "runs",
+    metadata,
+    _id(),
+    _column("uid", unique=True),
+    _column("digest"),  # of the results, to tell a run that is sent again from another with the same id
+    _reference("project_id", "projects", index=True),
+    _reference("commit_id", "commits", nullable=True, index=True),
+    _reference("machine_id", "machines"),
+    _column("started", UtcTime),
+    _column("branch", nullable=True),
+    _column("dirty", sa.Boolean),
+    _column("variant"),
+    _column("packages", sa.JSON),
+    _column("scope", sa.JSON(none_as_null=True), nullable=True),
+    _column("paired", sa.JSON(none_as_null=True), nullable=True),
+    _column("problem", server_default=""),
+    _column("facts", sa.JSON(none_as_null=True), nullable=True),
+)
+
+# `key` is a hash of the columns that identify a row: they can be long or null, which unique indexes handle badly.
+benchmarks = sa.Table(
+    "benchmarks",
+    metadata,
+    _id(),
+    _column("key", unique=True),
+    _reference("project_id", "projects", index=True),
+    _column("name"),
+    _column("params"),  # canonical JSON
+)
+
+results = sa.Table(
+    "results",
+    metadata,
+    _id(),
+    _reference("run_id", "runs", index=True),
+    _reference("benchmark_id", "benchmarks", index=True),
+    _column("status"),
+    _column("reason"),
+    _column("version", sa.Integer),
+    _column("fingerprint"),
+    _column("compiler"),
+    _column("target"),
+    _column("threads", sa.Integer),
+)
+
+series = sa.Table(
+    "series",
+    metadata,
+    _id(),
+    _column("key", unique=True),
+    _reference("benchmark_id", "benchmarks", index=True),
+    _column("version", sa.Integer),
+    _column("metric", SORTED_TEXT),
+    _column("compiler"),
+    _column("target"),
+    _column("variant"),
+    _reference("machine_id", "machines", nullable=True),  # null, like threads, for an exact metric
+    _column("threads", sa.Integer, nullable=True),
+    _column("unit"),
+    _column("better"),
+    _column("exact", sa.Boolean),
+    _column("gates", sa.Boolean),  # a metric that has gated in some runs and not in others has two rows
+)
+
+# Narrow, and clustered by series, so that a history is one short scan.
+points = sa.Table(
+    "points",
+    metadata,
+    _reference("series_id", "series", primary_key=True),
+    _reference("result_id", "results", primary_key=True, index=True),
+    _column("value", sa.Double),
+    _column("low", sa.Double),  # the quartiles of the samples; the value itself where there are none
+    _column("high", sa.Double),
+    _column("count", sa.Integer),
+    sqlite_with_rowid=False,
+)
+
+samples = sa.Table(
+    "samples",
+    metadata,
+    _reference("series_id", "series", primary_key=True),
+    _reference("result_id", "results", primary_key=True, index=True),
+    _column("data", sa.LargeBinary),  # little-endian doubles, through zlib
+)
+
+artifacts = sa.Table(
+    "artifacts",
+    metadata,
+    _id(),
+    _column("key", unique=True),  # SHA-256 of the text
+    _column("data", sa.LargeBinary),  # UTF-8, through zlib
+)
+
+result_artifacts = sa.Table(
+    "result_artifacts",
+    metadata,
+    _reference("result_id", "results", primary_key=True),
+    _column("position", sa.Integer, primary_key=True),
+    _column("name"),
+    _reference("artifact_id", "artifacts", index=True),
+    sqlite_with_rowid=False,
+)
+
+# `analyses` and `tracks` can be worked out again from the runs. `alerts` also holds the numbers that people use.
+analyses = sa.Table(
+    "analyses",
+    metadata,
+    _reference("project_id", "projects", primary_key=True, autoincrement=False),
+    _column("generation", sa.Integer),
+    _column("settings", sa.JSON),
+    _column("commits", sa.JSON),
+)
+
+tracks = sa.Table(
+    "tracks",
+    metadata,
+    _reference("project_id", "projects", primary_key=True),
+    _column("key", SORTED_TEXT, primary_key=True),
+    _column("findings", sa.JSON),
+    _column("summary", sa.JSON),
+)
+
+alerts = sa.Table(
+    "alerts",
+    metadata,
+    _reference("project_id", "projects", primary_key=True),
+    _column("number", Number, primary_key=True),
+    _column("culprit"),
+    _column("since", nullable=True),
+    _column("until"),
+    _column("withdrawn", sa.Boolean),
+    _column("undone_by", nullable=True),
+    _column("findings", sa.JSON),
+    _column("notified", sa.JSON, nullable=True),
+)
+
+# Entries are only ever added. For each of the state, the note and the link, the latest entry that sets it holds.
+triage = sa.Table(
+    "triage",
+    metadata,
+    _id(),
+    _column("project_id", sa.Integer),
+    _column("number", Number),
+    _column("time", UtcTime),
+    _column("state"),
+    _column("note"),
+    _column("link"),
+    _column("sets", sa.JSON, nullable=True),  # null stands for all three
+    _column("covers", sa.JSON, nullable=True),  # findings
+    sa.ForeignKeyConstraint(["project_id", "number"], ["alerts.project_id", "alerts.number"]),
+)
+
+# Where `perfboard sync` has found or started a history. `key` is a hash, since a remote's address may hold a token.
+places = sa.Table("places", metadata, _id(), _column("key", unique=True))
+
+# Who may use a server. A token names its project, since it is made before the project has a run.
+tokens = sa.Table(
+    "tokens",
+    metadata,
+    _id(),
+    _column("key", unique=True),  # a hash of the secret
+    _column("project"),
+    _column("writes", sa.Boolean),
+    _column("name"),
+    _column("created", UtcTime),
+    _column("revoked", UtcTime, nullable=True),
+)

@@ -1,0 +1,126 @@
+"""An alert as any store can read it: its findings name their series by content, not by one store's numbers."""
+
+import dataclasses
+import itertools
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+from pydantic import ValidationError
+
+from perfboard.analysis.findings.changes import series_track
+from perfboard.analysis.project import Project
+from perfboard.results.alerts import Alert, Finding, Kind
+from perfboard.results.json import canonical_json, digest, plain
+from perfboard.results.runfile import RunFileError, adapter, first_fault
+from perfboard.sync import layout
+
+_OF_SERIES = "benchmark params version metric compiler target variant unit better exact threads machine"
+_OF_METRIC = "benchmark params version metric compiler target variant unit better"  # an exact one that is missing
+
+Subjects = tuple[dict[str, Any], ...]
+
+
+@dataclass(frozen=True)
+class Record:
+    project: str
+    basis: str  # stands for the runs that were analysed
+    alert: Alert  # whose findings have no track and no series
+    subjects: Subjects  # what each finding is about
+    covered: tuple[Subjects, ...] = ()  # likewise, for the findings that each entry of its triage covers
+
+    def __post_init__(self) -> None:
+        if not self.alert.findings:
+            raise ValueError("it needs findings, and a subject for each")
+        _check(self.alert.findings, self.subjects)
+        for entry, subjects in itertools.zip_longest(self.alert.triage, self.covered[: len(self.alert.triage)]):
+            _check(entry.covers or (), subjects or ())
+        if not all(entry.time.tzinfo and 1 < entry.time.year < 9999 for entry in self.alert.triage):
+            raise ValueError("the time of a decision needs a time zone, and must be in range")
+
+    def encoded(self) -> bytes:
+        return layout.encoded(layout.RECORD, **plain(self))
+
+
+def _check(findings: Sequence[Finding], subjects: Subjects) -> None:
+    if len(findings) != len(subjects):
+        raise ValueError("it needs findings, and a subject for each")
+    for finding, subject in zip(findings, subjects, strict=True):
+        has_levels = finding.kind not in (Kind.FAILING, Kind.MISSING)
+        fits = {finding.before is not None, finding.after is not None, "machine" in subject} == {has_levels}
+        if not fits or bool(finding.metric) != ("metric" in subject and not has_levels):
+            raise ValueError(f"a finding of kind {finding.kind} does not fit its levels or its subject")
+
+
+def read_record(path: Path) -> Record:
+    try:
+        return cast(Record, adapter(Record).validate_json(json.dumps(layout.decoded(layout.RECORD, path)), strict=True))
+    except ValidationError as error:
+        raise RunFileError(": ".join(filter(None, (str(path), *first_fault(error))))) from None
+
+
+def _portable(findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    """Returns them without the numbers that only one store knows."""
+    return tuple(dataclasses.replace(finding, track="", series=None) for finding in findings)
+
+
+class Translator:
+    """Between one store's alerts and records."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self.basis = digest(sorted(project.clean_runs["run"]))[:16]
+        # By the start of a finding's track, which ends in the variant unless it is a series'.
+        self._subjects: dict[str, dict[str, Any]] = {}
+        for number, series in project.series.items():
+            self._subjects[f"series/{number}"] = {name: getattr(series, name) for name in _OF_SERIES.split()}
+            if series.exact:
+                self._subjects[f"metric/{number}"] = {name: getattr(series, name) for name in _OF_METRIC.split()}
+        for number, machine in project.store.machines().items():
+            self._subjects[f"suite/{number}"] = {"machine": machine}
+        for number, (name, params) in project.benchmarks.identities().items():
+            self._subjects[f"benchmark/{number}"] = {"benchmark": name, "params": params}
+        # Of those that aliases join, the oldest.
+        self._tracks = {canonical_json(subject): start for start, subject in reversed(self._subjects.items())}
+
+    def record(self, alert: Alert) -> Record:
+        triage = tuple(dataclasses.replace(entry, covers=_portable(entry.covers or ())) for entry in alert.triage)
+        portable = dataclasses.replace(alert, findings=_portable(alert.findings), triage=triage)
+        covered = tuple(self._subjects_of(entry.covers or ()) for entry in alert.triage)
+        return Record(self._project.name, self.basis, portable, self._subjects_of(alert.findings), covered)
+
+    def alert(self, record: Record) -> Alert | None:
+        """None if the store lacks the runs that it is about."""
+        findings = tuple(filter(self._knows, self._findings(record.alert.findings, record.subjects)))
+        if not findings or not self._knows(record.alert):
+            return None
+        triage = tuple(
+            dataclasses.replace(entry, covers=self._findings(entry.covers, record.covered[number]))
+            if entry.covers
+            else entry
+            for number, entry in enumerate(record.alert.triage)
+        )
+        return dataclasses.replace(record.alert, findings=findings, triage=triage)
+
+    def _subjects_of(self, findings: Sequence[Finding]) -> Subjects:
+        return tuple(self._subjects["/".join(finding.track.split("/")[:2])] for finding in findings)
+
+    def _findings(self, findings: Sequence[Finding], subjects: Subjects) -> tuple[Finding, ...]:
+        return tuple(filter(None, map(self._finding, findings, subjects)))
+
+    def _finding(self, finding: Finding, subject: dict[str, Any]) -> Finding | None:
+        if "benchmark" in subject:
+            name, params = self._project.benchmarks.identity(str(subject["benchmark"]), str(subject.get("params")))
+            subject = subject | {"benchmark": name, "params": params}
+        start = self._tracks.get(canonical_json(subject))
+        if start is None:
+            return None
+        if start.startswith("series/"):
+            series = self._project.series[int(start.removeprefix("series/"))]
+            return dataclasses.replace(finding, track=series_track(series), series=series.id)
+        return dataclasses.replace(finding, track=f"{start}/{finding.variant}", series=None)
+
+    def _knows(self, found: Alert | Finding) -> bool:
+        return all(sha in self._project.commits for sha in (found.commit, found.until, found.since or found.commit))

@@ -1,0 +1,90 @@
+"""The overview's heat map of suites by commits."""
+
+import math
+from collections.abc import Sequence
+
+from perfboard.analysis.alerts.ranking import size
+from perfboard.analysis.project import Project
+from perfboard.analysis.views.heatmap import Cell, Row, window
+from perfboard.report.alerts import words
+from perfboard.results.alerts import Certainty
+from perfboard.ui import urls
+from perfboard.ui.charts import theme
+from perfboard.ui.charts.theme import Figure
+
+SHADES = math.log(1.15), math.log(1.5)  # where the second and third shade begin
+_OPACITIES = 0.3, 0.52, 0.78
+_COLOURS = [
+    *(theme.translucent(theme.BETTER, opacity) for opacity in reversed(_OPACITIES)),
+    theme.translucent(theme.NEUTRAL, 0.16),
+    *(theme.translucent(theme.WORSE, opacity) for opacity in _OPACITIES),
+]
+_LABEL = 28  # characters
+
+
+def heat_figure(project: Project, rows: Sequence[Row]) -> Figure:
+    """A cell's `customdata` is the address of its alert, else of the comparison with the commit before."""
+    positions = window(project)
+    cells = [[(row, position, row.cells.get(position)) for position in positions] for row in rows]
+    trace = {
+        "type": "heatmap",
+        "z": [[cell and _shade(cell) for *_, cell in line] for line in cells],
+        "text": [[_mark(cell) if cell else "" for *_, cell in line] for line in cells],
+        "hovertext": [[_hover_text(project, *place) for place in line] for line in cells],
+        "customdata": [[_target(project, position, cell) for _, position, cell in line] for line in cells],
+        "colorscale": [[(n + edge) / len(_COLOURS), colour] for n, colour in enumerate(_COLOURS) for edge in (0, 1)],
+        "textfont": {"size": 11, "color": theme.NEUTRAL},
+        "zmin": -3.5,
+        "zmax": 3.5,
+        "xgap": 3,
+        "ygap": 3,
+        "showscale": False,
+        "texttemplate": "%{text}",
+        "hoverinfo": "text",
+        "hoverongaps": False,
+    }
+    names = [f"  {_tail(row.test)}" if row.test else f"<b>{_tail(row.suite)}</b>" for row in rows]
+    # The names stand by the newest commit.
+    sides = {"side": "right", "autorange": "reversed", "showgrid": False, "ticks": ""}
+    layout = {
+        "xaxis": theme.hash_axis([project.trend[position] for position in positions], 3 if len(positions) < 20 else 6),
+        "yaxis": {"tickvals": list(range(len(rows))), "ticktext": names, **sides, **theme.FIXED},
+        "margin": {"l": 0, "r": 12, "t": 0, "b": 26},
+        "font": {"size": 11},
+    }
+    return theme.figure([trace], 26 + (44 if len(rows) < 6 else 28) * len(rows), layout)
+
+
+def _shade(cell: Cell) -> int:
+    if cell.largest is None:
+        return 0
+    return (1 + sum(size(cell.largest) >= start for start in SHADES)) * (1 if cell.worse else -1)
+
+
+def _mark(cell: Cell) -> str:
+    better = "✓" if cell.better else ""
+    if not cell.worse:
+        return better
+    is_sure = any(finding.certainty is Certainty.CONFIRMED for finding in cell.worse)
+    return ("✗" if is_sure else "?") + better
+
+
+def _hover_text(project: Project, row: Row, position: int, cell: Cell | None) -> str:
+    if cell is None:
+        return ""
+    counts = [f"{len(found)} {name}" for name, found in (("worse", cell.worse), ("better", cell.better)) if found]
+    lines = [f"{row.test or row.suite}: {', '.join(counts) or 'no change'}"]
+    if cell.largest:
+        largest = words.cells(project, cell.largest)
+        lines.append(f"{largest.benchmark.rpartition('::')[2][:60]} {largest.metric} {largest.change}")
+    return "<br>".join([theme.commit_label(project.trend[position]), *map(theme.plain, lines)])
+
+
+def _target(project: Project, position: int, cell: Cell | None) -> str:
+    if cell and cell.alert:
+        return urls.alert(cell.alert)
+    return urls.compare(project.trend[position - 1].sha, project.trend[position].sha) if cell and position else ""
+
+
+def _tail(name: str) -> str:
+    return theme.plain(name if len(name) <= _LABEL else f"…{name[1 - _LABEL :]}")

@@ -1,0 +1,179 @@
+"""A series' history, with its levels, its noise and its changes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from perfboard.analysis.series import Series, Verdict
+from perfboard.analysis.views.history import History, Point
+from perfboard.analysis.views.levels import fitted
+from perfboard.report import text
+from perfboard.results import Commit
+from perfboard.results.alerts import Certainty
+from perfboard.ui.charts import theme
+from perfboard.ui.charts.theme import Figure, Trace
+from perfboard.ui.urls import HASH
+
+HEIGHT = 380
+MAX_TICKS = 5  # as many as fit on a phone
+MAX_DOTS = 250  # a longer history is only a line
+_MARKERS = {
+    Verdict.WORSE: ("x", theme.WORSE),
+    Verdict.BETTER: ("star", theme.BETTER),
+    Verdict.CHANGED: ("diamond", theme.NEUTRAL),
+}
+_QUIET = {"hoverinfo": "skip", "mode": "lines"}
+
+
+@dataclass(frozen=True)
+class _Axes:
+    positions: Mapping[str, int]
+    first: int  # the least position that is shown
+    divisor: float
+
+    def shown(self, history: History) -> list[Point]:
+        return [point for point in history.points if self.x(point) >= self.first]
+
+    def x(self, point: Point) -> int:
+        return self.positions[point.commit.sha]
+
+    def y(self, value: float) -> float:
+        return float(f"{value / self.divisor:.10g}")
+
+
+def history_figure(
+    versions: Sequence[History],
+    trend: Sequence[Commit],
+    overlays: Sequence[tuple[str, Sequence[History]]] = (),
+    name: str = "measured",
+    first: int = 0,
+    chosen: Commit | None = None,
+    height: int = HEIGHT,
+) -> Figure:
+    """One line for each version, in commit order from position `first`. An overlay is a name and its versions."""
+    series = versions[0].series
+    positions = {commit.sha: position for position, commit in enumerate(trend)}
+    lines = [(name, versions), *overlays]
+    every = [history for _, some in lines for history in some]
+    shown = [point for history in every for point in history.points if positions[point.commit.sha] >= first]
+    divisor, unit = text.scale_for(max((abs(point.value) for point in shown), default=0), series.unit)
+    axes = _Axes(positions, first, divisor)
+    traces = [trace for history in versions for trace in _band(history, axes)]
+    for number, (label, some) in enumerate(lines):
+        traces += [_line(history, axes, label, number, bool(overlays)) for history in some if axes.shown(history)]
+    traces += [trace for history in versions for trace in _levels(history, axes)] + _changes(versions, axes)
+    named = set[str]()
+    for trace in traces:
+        trace |= {"type": "scatter", "legendgroup": trace["name"], "showlegend": trace["name"] not in named}
+        named.add(trace["name"])
+
+    breaks = {axes.x(history.points[0]) - 0.5: history.series.version for history in versions[1:]}
+    shapes = [_rule(x, theme.NEUTRAL, "dash") for x in breaks if x > first]
+    shapes += [_rule(positions[chosen.sha], theme.ACCENT, "dot")] if chosen else []
+    note = {"y": 1, "yref": "paper", "yanchor": "top", "xanchor": "left", "showarrow": False}
+    layout = {
+        "showlegend": len(named) > 1,
+        "xaxis": _commit_axis(trend, [axes.x(point) for point in shown] or [first]),
+        "yaxis": _value_axis(series, unit, {point.value / divisor for point in shown}),
+        "shapes": shapes,
+        "annotations": [note | {"x": x, "text": f"version {version}"} for x, version in breaks.items() if x > first],
+    }
+    return theme.figure(traces, height, layout)
+
+
+def _line(history: History, axes: _Axes, name: str, number: int, is_named: bool) -> Trace:
+    points, series = axes.shown(history), history.series
+    is_long = len(points) > MAX_DOTS
+    style = {
+        "color": theme.LINES[number % len(theme.LINES)],
+        "dash": theme.DASHES[number % len(theme.DASHES)],
+        "width": 1 if is_long and not series.exact else 2,
+        "shape": "hv" if series.exact else "linear",
+    }
+    labels = ((text.precise(p.value, series), p.commit.short, p.commit.subject[:60]) for p in points)
+    return {
+        "name": theme.plain(name),
+        "x": [axes.x(point) for point in points],
+        "y": [axes.y(point.value) for point in points],
+        "customdata": [point.commit.sha[:HASH] for point in points],
+        "meta": series.id,
+        "mode": "lines" if is_long else "lines+markers",
+        "line": style,
+        "opacity": 0.7 if is_long and not series.exact else 1,
+        "marker": {"size": 6 if len(points) < 60 else 4},
+        "hovertext": [f"<b>{theme.plain(value)}</b> at {sha}<br>{theme.plain(said)}" for value, sha, said in labels],
+        "hoverinfo": "text+name" if is_named else "text",
+        "hoverlabel": {"namelength": -1},
+    }
+
+
+def _band(history: History, axes: _Axes) -> list[Trace]:
+    """The noise between runs; in a history too short for that, the quartiles of each commit's samples."""
+    if history.series.exact or not axes.shown(history):
+        return []
+    if fit := fitted(history, axes.positions):
+        ends = [end for level in fit.levels for end in ((level.first, level.start), (level.last, level.end))]
+        edge = [(axes.x(history.points[at]), y - fit.margin(y), y + fit.margin(y)) for at, y in ends]
+    else:
+        edge = [(axes.x(point), point.low, point.high) for point in history.points]
+    # What lies wholly to the left of the view would still stretch the other axis.
+    hidden = sum(x < axes.first for x, _, _ in edge)
+    edge = edge[max(hidden - 1, 0) :]
+    x = [x for x, _, _ in edge]
+    y = [axes.y(high) for _, _, high in edge] + [axes.y(low) for _, low, _ in reversed(edge)]
+    fill = {"fill": "toself", "fillcolor": theme.translucent(theme.ACCENT, 0.2), "mode": "none"}
+    return [_QUIET | fill | {"name": "noise" if fit else "quartiles", "x": x + x[::-1], "y": y}]
+
+
+def _levels(history: History, axes: _Axes) -> list[Trace]:
+    fit = fitted(history, axes.positions)
+    x: list[int | None] = []
+    y: list[float | None] = []
+    for level in fit.levels if fit else ():
+        if (last := axes.x(history.points[level.last])) >= axes.first:
+            x += [axes.x(history.points[level.first]), last, None]
+            y += [axes.y(level.start), axes.y(level.end), None]
+    return [_QUIET | {"name": "level", "x": x, "y": y, "line": {"color": theme.LEVEL, "width": 2}}] if x else []
+
+
+def _changes(versions: Sequence[History], axes: _Axes) -> list[Trace]:
+    """A change that is not confirmed has a hollow mark."""
+    traces: dict[str, Trace] = {}
+    for change in (change for history in versions for change in history.changes()):
+        if axes.x(change.first_after) >= axes.first:
+            doubt = change.finding.certainty if change.finding else Certainty.CONFIRMED
+            is_sure = doubt is Certainty.CONFIRMED
+            symbol, colour = _MARKERS[change.verdict]
+            name = f"{change.verdict}" if is_sure else f"{change.verdict} ({doubt})"
+            marker = {"symbol": symbol if is_sure else f"{symbol}-open", "color": colour, "size": 13}
+            empty = _QUIET | {"name": name, "mode": "markers", "marker": marker, "x": [], "y": []}
+            trace = traces.setdefault(name, empty)
+            trace["x"].append(axes.x(change.first_after))
+            trace["y"].append(axes.y(change.first_after.value))
+    return list(traces.values())
+
+
+def _rule(x: float, colour: str, dash: str) -> dict[str, Any]:
+    line = {"color": colour, "dash": dash, "width": 1.5}
+    return {"type": "line", "x0": x, "x1": x, "y0": 0, "y1": 1, "yref": "paper", "line": line}
+
+
+def _value_axis(series: Series, unit: str, values: set[float]) -> dict[str, Any]:
+    title = theme.plain(f"{series.metric} ({unit})" if unit else series.metric)
+    axis: dict[str, Any] = {
+        "title": {"text": title},
+        "rangemode": "tozero" if series.exact or len(values) < 2 else "normal",
+    }
+    if values <= set(range(7)):  # there is no half a dispatch
+        axis["dtick"] = 1
+    return axis
+
+
+def _commit_axis(trend: Sequence[Commit], positions: Sequence[int]) -> dict[str, Any]:
+    first, last = min(positions), max(positions)
+    step = math.ceil((last - first + 1) / MAX_TICKS)
+    margin = max(0.3, (last - first) / 80)
+    ticks = range(first + (step - 1) // 2, last + 1, step)
+    labels = [f"{trend[tick].sha[:7]}<br>{trend[tick].date:%d %b %y}" for tick in ticks]
+    return {"tickvals": list(ticks), "ticktext": labels, "ticks": "outside", "range": [first - margin, last + margin]}

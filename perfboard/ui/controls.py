@@ -1,0 +1,62 @@
+"""Inputs whose values live in the address. assets/controls.js writes them there, and a page's `layout` reads them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import dash_mantine_components as dmc
+from dash import ALL, ClientsideFunction, Dash, Input
+
+from perfboard.report.escaping import visible
+from perfboard.results import Commit
+from perfboard.ui.urls import HASH, Query
+
+UNSET = " "  # a picker's value for leaving its parameter out; Mantine takes an empty one for no choice
+
+
+def search(query: Query, hint: str) -> Any:
+    """Like a filter, it narrows the page's grid without drawing the page again."""
+    return dmc.TextInput(id="search", label="Search", placeholder=hint, value=query.get("q", ""))
+
+
+def matches(query: Query, *texts: str) -> bool:
+    """Whether each word of the search is in one of the texts, in any case."""
+    return all(word in "\n".join(texts).casefold() for word in query.get("q", "").casefold().split())
+
+
+def filter_by(name: str, label: str, options: Mapping[str, str], query: Query) -> Any:
+    """`options` has a label for each value. There is no filter where there is no choice."""
+    value = query.get(name)
+    if len(options) < 2 and value is None:
+        return None
+    shared = {"placeholder": "All", "searchable": True, "clearable": True, "nothingFoundMessage": "Nothing matches"}
+    return dmc.Select(id={"filter": name}, label=label, data=_data(options, value), value=value, **shared)
+
+
+def picker(name: str, label: str, options: Mapping[str, str], value: str, opens: bool = True) -> Any:
+    """A choice among thousands. If it `opens`, choosing leads to the address with every such picker's value."""
+    identity = {"picker": name, "drawn": value} if opens else name
+    shared = {"searchable": True, "allowDeselect": False, "nothingFoundMessage": "Nothing matches"}
+    narrowed: Any = {"function": "firstMatches"}
+    return dmc.Select(id=identity, label=label, data=_data(options, value), value=value, filter=narrowed, **shared)
+
+
+def commit_options(commits: Iterable[Commit]) -> dict[str, str]:
+    return {commit.sha[:HASH]: f"{commit.short}  {commit.subject[:70]}" for commit in commits}
+
+
+def _data(options: Mapping[str, str], chosen: str | None) -> Any:
+    """An address may name something that is not among the options; that comes first."""
+    if chosen and chosen not in options:
+        options = {chosen: chosen, **options}
+    return [{"value": value, "label": visible(label)} for value, label in options.items()]
+
+
+def in_browser(app: Dash, function: str, *dependencies: Any) -> None:
+    """Calls a script's function when an input changes: "controls.pick" is `pick` in assets/controls.js."""
+    called = ClientsideFunction(*function.split("."))
+    app.clientside_callback(called, *dependencies, prevent_initial_call=True)  # type: ignore[no-untyped-call]
+
+
+def register(app: Dash) -> None:
+    in_browser(app, "controls.filter", Input({"filter": ALL}, "value"))
+    in_browser(app, "controls.pick", Input({"picker": ALL, "drawn": ALL}, "value"))

@@ -1,0 +1,108 @@
+"""A grid that the server searches, sorts and pages, so that the browser never holds more than a page of it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import dash_ag_grid as dag
+from dash import Dash, Input, Output, html
+from dash.exceptions import PreventUpdate
+
+from perfboard.errors import PerfboardError
+from perfboard.ui import parts, urls
+from perfboard.ui.snapshot import Snapshot, Snapshots
+from perfboard.ui.urls import Query
+
+Item = TypeVar("Item")
+
+ROWS = 25
+GROWS = {"autoHeight": True}  # for a column whose text can need more than two lines; measuring it takes time
+_COLUMN = {
+    "flex": 1,
+    "cellRenderer": "Texts",
+    "cellDataType": False,
+    "valueFormatter": {"function": "textsOf(params.value)"},
+    "comparator": {"function": "keepOrder"},
+    "suppressMovable": True,
+    "suppressKeyboardEvent": {"function": "params.event.key === 'Tab'"},  # so that it goes from link to link
+}
+_OPTIONS = {
+    "domLayout": "autoHeight",
+    "rowHeight": 54,
+    "headerHeight": 40,
+    "animateRows": False,
+    "enableCellTextSelection": True,
+    "ensureDomOrder": True,
+    "suppressMultiSort": True,
+    "suppressColumnVirtualisation": True,
+    "localeText": {"noRowsToShow": "Nothing matches. Clear the search or a filter."},
+}
+
+
+@dataclass(frozen=True)
+class Listing:
+    """One page of a grid. A cell is a list of what `piece` makes."""
+
+    rows: list[dict[str, Any]]
+    above: Any
+    below: Any
+
+
+def piece(text: str, kind: str = "", href: str | None = None, label: str | None = None) -> dict[str, str]:
+    """A line of a cell. `kind` is its class, and `label` says more than fits."""
+    fields = {"kind": kind, "href": href, "label": label}
+    return {"text": text} | {name: value for name, value in fields.items() if value}
+
+
+def ordered(items: Sequence[Item], keys: Mapping[str, Callable[[Item], Any]], query: Query) -> Sequence[Item]:
+    """By the column in `sort`, downwards if a dash comes before it. Items whose key is None come last either way."""
+    sort = query.get("sort", "")
+    if (key := keys.get(sort.removeprefix("-"))) is None:
+        return items
+    keyed = [(key(item), item) for item in items]
+    known = sorted((pair for pair in keyed if pair[0] is not None), key=lambda pair: pair[0], reverse=sort[0] == "-")
+    return [item for _, item in known] + [item for value, item in keyed if value is None]
+
+
+def paged(items: Sequence[Item], path: str, query: Query) -> tuple[Sequence[Item], Any]:
+    return parts.paged_by("page", items, ROWS, query, urls.changing(path, query))
+
+
+def count(shown: int, total: int, noun: str) -> Any:
+    share = f"{shown:,} of {total:,}" if shown < total else f"{total:,}"
+    return html.P(f"{share} {noun}", className="muted", role="status")
+
+
+def grid(columns: Mapping[str, dict[str, Any]], listing: Listing, query: Query) -> list[Any]:
+    """A page has at most one."""
+    sort = query.get("sort", "")
+    sorts = {sort.removeprefix("-"): "desc" if sort.startswith("-") else "asc"}
+    definitions = [{"field": name, "sort": sorts.get(name), **options} for name, options in columns.items()]
+    table = dag.AgGrid(
+        id="grid",
+        rowData=listing.rows,
+        columnDefs=definitions,
+        defaultColDef=_COLUMN,
+        dashGridOptions=_OPTIONS,
+        eventListeners={"sortChanged": ["sortOnServer(params)"]},
+        style={"height": None},
+    )
+    above = html.Div(listing.above, id="grid-above", className="grid-above")
+    # A dcc.Store would bring back the last page's address, and with it that page's rows.
+    return [html.Data(id="grid-address", hidden=True), above, table, html.Div(listing.below, id="grid-below")]
+
+
+def register(app: Dash, snapshots: Snapshots, pages: Mapping[str, Callable[[Snapshot, Query], Listing]]) -> None:
+    outputs = Output("grid", "rowData"), Output("grid-above", "children"), Output("grid-below", "children")
+
+    @app.callback(*outputs, Input("grid-address", "value"), prevent_initial_call=True)
+    def relist(address: str) -> tuple[Any, Any, Any]:
+        url = urlsplit(address)
+        if (listed := pages.get(urls.page_of(url.path))) is None:  # the browser has just left the grid's page
+            raise PreventUpdate
+        try:
+            listing = listed(snapshots.current(), urls.parameters(url.query))
+        except PerfboardError as error:
+            return [], parts.banner(f"{error}. Reload to try again."), None
+        return listing.rows, listing.above, listing.below

@@ -1,0 +1,167 @@
+"""One alert: its commit, why it changed, its series and its triage."""
+
+from typing import Any
+
+import numpy as np
+from dash import html
+
+from perfboard.analysis.findings.changes import span
+from perfboard.analysis.grid import Grid
+from perfboard.analysis.project import Project
+from perfboard.analysis.why.artifacts import ArtifactDiff
+from perfboard.analysis.why.explaining import Explanation, Why, explain
+from perfboard.report import explanations, text
+from perfboard.report.alerts import words
+from perfboard.results.alerts import Alert, Finding, Kind
+from perfboard.ui import parts, urls
+from perfboard.ui.charts.tiles import change_figure
+from perfboard.ui.pages import alert_parts, alert_triage
+from perfboard.ui.site import READ_ONLY, Site
+from perfboard.ui.snapshot import Snapshot
+from perfboard.ui.urls import Address, Query
+
+UNDER = "/"
+SERIES_A_PAGE = 8
+ROWS_A_PAGE = 15
+EXPLAINED = 4  # benchmarks; every series has a link to its own explanation
+REASONS = 4
+DIFF_LINES = 40
+AROUND = 30  # measured commits on each side of a change, in its chart
+_PARAMETERS = "id", "page", "others_page", "commits_page"
+
+
+def layout(snapshot: Snapshot, query: Query, site: Site = READ_ONLY) -> Any:
+    project = snapshot.project
+    alert = next((alert for alert in snapshot.alerts if str(alert.id) == query.get("id")), None)
+    if alert is None:
+        back = parts.link("Go to the overview", urls.overview(), "button")
+        return parts.notice("There is no such alert", "The overview lists the open and the closed ones.", back)
+
+    address = urls.changing("/alert", query, _PARAMETERS)
+    why = snapshot.cached(("why", alert.id), lambda: explain(project, alert, EXPLAINED, diffs="first"))
+    main = [
+        _others(project, alert, query, address),
+        _why(project, alert, why, site),
+        _series(project, alert, query, address),
+    ]
+    side = [alert_triage.card(alert, site), _commits(project, alert, site, query, address)]
+    return [
+        _heading(project, alert, site),
+        *(parts.banner(remark, "info") for remark in words.remarks(project, alert)),
+        html.Div([html.Div(main), html.Aside(side)], className="with-side"),
+    ]
+
+
+def _heading(project: Project, alert: Alert, site: Site) -> Any:
+    state = html.Span(alert_parts.state_badge(alert), id="alert-state")
+    forge = site.forge_url(alert.commit)
+    actions = [parts.outside("View the commit ↗", forge, "button")] if forge else []
+    if alert.since:
+        actions.append(parts.link("Compare before and after", urls.compare(alert.since, alert.until), "button"))
+    crumbs = [parts.link("Overview", urls.overview()), f" / Alert {alert.id}"]
+    title = words.title(project, alert) or alert.commit[:8]
+    return parts.heading(title, [state, *alert_parts.byline(project, alert)], *actions, above=crumbs)
+
+
+def _why(project: Project, alert: Alert, why: Why, site: Site) -> Any:
+    """Benchmarks with the same explanation share it."""
+    alike: dict[tuple[str, ...], list[Explanation]] = {}
+    for found in why.explanations:
+        alike.setdefault(tuple(explanations.reasons_for(found, REASONS)), []).append(found)
+    body = [parts.banner(line) for line in explanations.suspicions(why.suspects, explanations.MAX_NAMED)]
+    alike.pop((), None)
+    body += [
+        _explanation(reasons, members, is_first=number == 0) for number, (reasons, members) in enumerate(alike.items())
+    ]
+    if not body and not (why.explanations and site.code):
+        return None
+    if not body:
+        advice = "These benchmarks keep nothing that could be compared. Record a plan or a listing with "
+        body = [parts.muted([advice, html.Code("perf.artifact"), ", and its diff will be here."])]
+    hint = f"The {len(why.explanations)} benchmarks that changed most; each series below links to its own."
+    return parts.card("Why it changed", *body, hint=hint if why.unexplained else None)
+
+
+def _explanation(reasons: tuple[str, ...], members: list[Explanation], is_first: bool) -> Any:
+    first = members[0]
+    url = urls.why(first.base.sha, first.head.sha, first.series[0].id)
+    others = "; ".join(map(explanations.subject, members[1:]))
+    names = html.Div([html.H3(explanations.subject(first)), parts.muted(others and f"Likewise: {others}")])
+    top = html.Div([names, parts.link("See why, side by side →", url, "button primary")], className="card-top")
+    diffs = [_start_of(diff, is_first) for diff in first.difference.diffs if diff.lines]
+    return html.Div([top, html.Ul(list(map(html.Li, reasons))), *diffs], className="explanation")
+
+
+def _start_of(diff: ArtifactDiff, is_open: bool) -> Any:
+    lines = diff.lines[:DIFF_LINES]
+    if rest := len(diff.lines) - len(lines):
+        lines.append(f"@@ {text.plural(rest, 'more line')}, side by side @@")
+    return parts.folded(f"The diff of {diff.name}", parts.diff_lines(lines), is_open=is_open)
+
+
+def _series(project: Project, alert: Alert, query: Query, address: Address) -> Any:
+    every = [finding for finding in alert.findings if finding.series is not None]
+    if not every:
+        return None
+    findings, pager = parts.paged_by("page", every, SERIES_A_PAGE, query, address)
+    reaches = [reach for finding in findings if (reach := span(finding, project.positions))] or [range(0)]
+    first, last = min(reach.start for reach in reaches) - AROUND, max(reach.stop for reach in reaches) + AROUND
+    runs = project.trend_runs[project.trend_runs["position"].between(first, last)]
+    series = {finding.series: project.series[finding.series or 0] for finding in findings}
+    grid = Grid.read(project, list(series.values()), runs).medians()
+    tiles = [_tile(project, alert, finding, *grid.row(list(series).index(finding.series))) for finding in findings]
+    count = len({finding.series for finding in every})
+    return parts.card(f"{count:,} series got worse", html.Div(tiles, className="tiles wide"), pager)
+
+
+def _tile(project: Project, alert: Alert, finding: Finding, positions: np.ndarray, values: np.ndarray) -> Any:
+    series, cells = project.series[finding.series or 0], words.cells(project, finding, alert)
+    top = [html.H3(f"{cells.metric} {alert_parts.movement(cells)}"), alert_parts.change_badge(finding)]
+    name = [parts.link(cells.benchmark, urls.history(series.id)), f" on {cells.on}" if cells.on else ""]
+    chart = None
+    if len(values) and finding.commit in project.positions:  # else a rebase has taken it off the trend line
+        culprit = int(np.searchsorted(positions, project.positions[finding.commit]))
+        figure = change_figure(series, [project.trend[position] for position in positions], values.tolist(), culprit)
+        chart = parts.chart(figure, f"{cells.metric} of {cells.benchmark} around the change")
+    notes = html.Span(text.joined(words.interval(finding), cells.note, by=" · "), className="muted")
+    why = alert_parts.why_url(finding)
+    foot = html.P([notes, parts.link("Why →", why) if why else None], className="tile-top")
+    return html.Div([html.Div(top, className="tile-top"), parts.muted(name), chart, foot], className="tile")
+
+
+def _others(project: Project, alert: Alert, query: Query, address: Address) -> Any:
+    """Failures, disappearances and shifts of a whole machine."""
+    every = [finding for finding in alert.findings if finding.series is None]
+    findings, pager = parts.paged_by("others_page", every, ROWS_A_PAGE, query, address)
+    rows = []
+    for finding in findings:
+        cells, runs = words.cells(project, finding, alert), project.trend_runs
+        runs = runs[(runs["commit"] == finding.until) & (runs["variant"] == finding.variant)]
+        log = None
+        if finding.kind is Kind.FAILING and len(runs):
+            url = urls.run(runs["run"].iloc[0]) if len(runs) == 1 else urls.runs(commit=finding.until)
+            log = parts.link("Log →", url, "live-only")
+        rows.append(
+            [
+                text.joined(text.on(cells.benchmark, cells.on), cells.metric),
+                alert_parts.change_badge(finding),
+                cells.note,
+                log,
+            ]
+        )
+    table = parts.table(["Benchmark", "Change", "Note", ""], rows, numbers=[""])
+    return parts.card("What happened", table, pager) if rows else None
+
+
+def _commits(project: Project, alert: Alert, site: Site, query: Query, address: Address) -> Any:
+    suspects = project.between(alert.since, alert.until)[::-1]
+    if len(suspects) < 2:
+        return None
+    commits, pager = parts.paged_by("commits_page", suspects, ROWS_A_PAGE, query, address)
+    items = []
+    for commit in commits:
+        url = site.forge_url(commit.sha)
+        name = parts.outside(html.Code(commit.short), url) if url else html.Code(commit.short)
+        facts = [name, parts.further(commit.author, "" if commit.sha in project.positions else "not measured")]
+        items.append(html.Li([html.P(commit.subject), parts.muted(facts)]))
+    return parts.card(f"{len(suspects)} commits could be the cause", html.Ul(items, className="entries"), pager)

@@ -1,0 +1,147 @@
+"""Every series, to search, filter and open. Values are read only for the rows that are shown."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dash import html
+
+from perfboard.analysis.findings.changes import series_track, verdict_on
+from perfboard.analysis.series import Series, Verdict
+from perfboard.analysis.views.history import newest_values
+from perfboard.analysis.views.trends import suite_of
+from perfboard.report import text
+from perfboard.report.alerts import words
+from perfboard.results.alerts import Certainty, Finding
+from perfboard.ui import controls, grids, parts, urls
+from perfboard.ui.grids import piece
+from perfboard.ui.snapshot import Snapshot
+from perfboard.ui.urls import Query
+
+TAB = "Explorer"
+SPARK_COMMITS = 60
+SPARK_SIZE = 120, 28
+LEAST_SPAN = 0.2  # of a noisy sparkline's level, so that its noise does not look like a step
+
+
+@dataclass(frozen=True)
+class _Entry:
+    series: Series
+    change: Finding | None  # its latest
+    position: int | None  # of that change
+    state: str
+
+
+_STATES = {"regressed": "Regressed", "changed": "Changed", "steady": "Never changed"}
+_FILTERS: dict[str, Callable[[Series], str]] = {
+    "suite": lambda series: suite_of(series.benchmark),
+    "metric": lambda series: series.metric.partition("[")[0],
+    "target": lambda series: series.target,
+    "compiler": lambda series: series.compiler,
+    "variant": lambda series: series.variant,
+    "machine": lambda series: series.machine,
+}
+_COLUMNS: dict[str, dict[str, Any]] = {
+    "benchmark": {"flex": 3.2, "minWidth": 200} | grids.GROWS,
+    "metric": {"flex": 1.8, "minWidth": 150} | grids.GROWS,
+    "trend": {"cellRenderer": "Sparkline", "sortable": False, "flex": 0, "width": 156},
+    "latest": {"sortable": False, "minWidth": 110},
+    "change": {"headerName": "Last change", "flex": 1.4, "minWidth": 170, "sortingOrder": ["desc", "asc", None]},
+}
+_SORTS: dict[str, Callable[[_Entry], Any]] = {
+    "benchmark": lambda entry: entry.series.order,
+    "metric": lambda entry: entry.series.metric,
+    "change": lambda entry: entry.position,
+}
+
+
+def layout(snapshot: Snapshot, query: Query) -> Any:
+    entries = _entries(snapshot)
+    if not entries:
+        return parts.notice("There is no series yet", parts.NO_RUNS)
+    filters = [
+        controls.filter_by(name, name.title(), {value: value for value in _values(snapshot)[name]}, query)
+        for name in _FILTERS
+    ]
+    filters.append(controls.filter_by("state", "State", _STATES, query))
+    return [
+        parts.heading("Explorer", f"Every series, with its last {SPARK_COMMITS} commits. Open one for its history."),
+        html.Div([controls.search(query, "Benchmark, metric, target or machine"), *filters], className="filters"),
+        *grids.grid(_COLUMNS, listing(snapshot, query), query),
+    ]
+
+
+def listing(snapshot: Snapshot, query: Query) -> grids.Listing:
+    everything = entries = _entries(snapshot)
+    for name in _FILTERS.keys() & query.keys():
+        entries = [entry for entry in entries if _FILTERS[name](entry.series) == query[name]]
+    if state := query.get("state"):
+        entries = [entry for entry in entries if entry.state == state or (state == "changed" and entry.change)]
+    if "q" in query:
+        entries = [entry for entry in entries if controls.matches(query, *_searched(entry.series))]
+    shown, pager = grids.paged(grids.ordered(entries, _SORTS, query), "/series", query)
+    values = newest_values(snapshot.project, [entry.series for entry in shown], SPARK_COMMITS)
+    rows = [_row(snapshot, entry, own) for entry, own in zip(shown, values, strict=True)]
+    return grids.Listing(rows, grids.count(len(entries), len(everything), "series"), pager)
+
+
+def _values(snapshot: Snapshot) -> dict[str, list[str]]:
+    """Those that each filter can have."""
+    every = snapshot.project.series.values()
+    return snapshot.cached("filters", lambda: {name: sorted({*map(of, every)} - {""}) for name, of in _FILTERS.items()})
+
+
+def _searched(series: Series) -> tuple[str, ...]:
+    return series.benchmark, series.metric, series.compiler, series.target, series.variant, series.machine
+
+
+def _entries(snapshot: Snapshot) -> list[_Entry]:
+    def entry(series: Series) -> _Entry:
+        found = [f for f in snapshot.findings.get(series_track(series), ()) if f.commit in snapshot.project.positions]
+        changes = [finding for finding in found if verdict_on(series, finding) is not Verdict.SAME]
+        if not changes:
+            return _Entry(series, None, None, "steady")
+        standing = (f for f in changes if not f.undone_by and f.certainty is Certainty.CONFIRMED)
+        state = "regressed" if any(verdict_on(series, f) is Verdict.WORSE for f in standing) else "changed"
+        return _Entry(series, changes[-1], snapshot.project.positions[changes[-1].commit], state)
+
+    every = snapshot.project.series.values()
+    return snapshot.cached("series", lambda: [entry(s) for s in sorted(set(every), key=lambda s: (s.order, s.id))])
+
+
+def _row(snapshot: Snapshot, entry: _Entry, values: Sequence[float]) -> dict[str, Any]:
+    series, href = entry.series, urls.history(entry.series.id)
+    setting = text.joined(text.full_setting(series), f"version {series.version}" if series.version != 1 else "")
+    machine = series.machine if len(_values(snapshot)["machine"]) > 1 else ""
+    return {
+        "benchmark": [piece(series.benchmark, href=href), piece(setting, "detail")],
+        "metric": [piece(series.metric), piece("exact" if series.exact else machine or "noisy", "detail")],
+        "trend": _sparkline(series, values) if values else None,
+        "latest": [piece(text.quantity(values[-1], series.unit)) if values else piece("off the trend line", "detail")],
+        "change": _change(snapshot, series, entry.change) if entry.change else [],
+    }
+
+
+def _change(snapshot: Snapshot, series: Series, finding: Finding) -> list[dict[str, str]]:
+    verdict, commit = verdict_on(series, finding), snapshot.project.commits[finding.commit]
+    size = text.joined(words.size(finding), *words.doubts(finding))
+    href = urls.history(series.id, commit=commit.sha)
+    return [
+        piece(f"{text.verdict_label(verdict)} {size}", verdict, href),
+        piece(f"{commit.short} · {commit.date:%Y-%m-%d}", "detail", label=commit.subject),
+    ]
+
+
+def _sparkline(series: Series, values: Sequence[float]) -> dict[str, str]:
+    width, height = SPARK_SIZE
+    low, high = min(values), max(values)
+    centre = low / 2 + high / 2
+    span = max(high - low, 0 if series.exact else LEAST_SPAN * abs(centre)) or 1
+    points: list[str] = []
+    for number, value in enumerate(values):
+        x = width * number / (len(values) - 1) if len(values) > 1 else width
+        if series.exact and number and value != values[number - 1]:  # a step, not a slope
+            points.append(f"{x:.1f},{points[-1].partition(',')[2]}")
+        points.append(f"{x:.1f},{height * (0.5 - (value - centre) / span):.1f}")
+    first, last = text.before_and_after(values[0], values[-1], series.unit)
+    return {"points": " ".join(points), "text": f"From {first} to {last} in {text.plural(len(values), 'commit')}"}

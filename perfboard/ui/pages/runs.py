@@ -1,0 +1,80 @@
+"""Every run, newest first, with how it went and what changed around it."""
+
+from typing import Any
+
+from dash import html
+
+from perfboard.analysis.project import Project
+from perfboard.analysis.views.runs import Entry, entries, environment_changes
+from perfboard.report import text
+from perfboard.results import Status
+from perfboard.ui import parts, urls
+from perfboard.ui.snapshot import Snapshot
+from perfboard.ui.urls import Query
+
+TAB = "Runs"
+RUNS_A_PAGE = 25
+NAMED_PACKAGES = 2  # more are only counted
+
+
+def layout(snapshot: Snapshot, query: Query) -> Any:
+    project = snapshot.project
+    commit, only_failed = query.get("commit"), query.get("show") == "failed"
+    runs = project.runs[::-1]
+    if runs.empty:
+        return parts.notice("There is no run yet", parts.NO_RUNS)
+    if commit:
+        runs = runs[runs["commit"].fillna("").str.startswith(commit)]
+    if only_failed:
+        failed = snapshot.cached("failed runs", project.store.run_log().with_failures)
+        runs = runs[runs["number"].isin(failed) | (runs["problem"] != "")]
+    address = urls.changing("/runs", query, ("show", "commit"))
+    shown, pager = parts.paged_by("page", range(len(runs)), RUNS_A_PAGE, query, address)
+    machines = project.store.machines()
+    rows = [_row(project, run, machines[run.machine]) for run in entries(project, runs.iloc[list(shown)])]
+    views = [
+        parts.link("All", urls.runs(), current=not only_failed and not commit),
+        parts.link("With failures", urls.runs(show="failed", commit=commit), current=only_failed),
+    ]
+    failing, of_commit = "with failures" if only_failed else "", commit and f"of {commit[:8]}"
+    count = text.joined(text.plural(len(runs), "run"), failing, of_commit, by=" ")
+    heading = parts.heading("Runs", f"{count}, newest first", parts.choices("Which runs", views))
+    if not rows:
+        return [heading, parts.notice("No run fits", "Choose All to see the rest.")]
+    table = parts.table(["Started", "Commit", "Results", "Environment", "Machine"], rows)
+    return [heading, html.Section([table, pager], className="card runs")]
+
+
+def _row(project: Project, run: Entry, machine: str) -> list[Any]:
+    changes = environment_changes(project, run)
+    changed = ["the machine", *changes.facts] if changes.machines else list(changes.facts)
+    packages = list(changes.packages)
+    changed += packages if len(packages) <= NAMED_PACKAGES else [f"{len(packages)} packages"]
+    same = "the first run" if run.number == project.runs["number"].iloc[0] else "unchanged"
+    commit = [
+        html.P(run.commit.subject if run.commit else "no commit"),
+        parts.muted([html.Code(run.commit.short) if run.commit else "", facts(run)]),
+    ]
+    return [
+        parts.link(parts.moment(run.started), urls.run(run.id)),
+        commit,
+        html.Span(badges(run), className="actions"),
+        parts.badge(f"~ {', '.join(changed)}", "unsure") if changed else html.Span(same, className="muted"),
+        html.Span(machine, className="muted machine", title=machine),
+    ]
+
+
+def facts(run: Entry) -> str:
+    """What follows its commit's hash."""
+    edits = "local edits" if run.dirty else ""
+    return parts.further(run.branch, run.variant, edits, "only some benchmarks" if run.is_partial else "")
+
+
+def badges(run: Entry) -> list[Any]:
+    looks = {
+        Status.FAILED: ("✗ {:,} failed", "worse"),
+        Status.OK: ("✓ {:,} passed", "better"),
+        Status.SKIPPED: ("{:,} skipped", ""),
+    }
+    found = [parts.badge(label.format(run.tally[s]), kind) for s, (label, kind) in looks.items() if run.tally[s]]
+    return found or [parts.badge("✗ not measured" if run.problem else "✗ nothing ran", "worse")]

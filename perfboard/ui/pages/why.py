@@ -1,0 +1,77 @@
+"""Why one benchmark changed between two commits."""
+
+import re
+from typing import Any
+
+from dash import html
+
+from perfboard.analysis.compare.before_after import BeforeAfter, before_and_after, changed_benchmarks, with_history
+from perfboard.analysis.compare.commits import compare
+from perfboard.analysis.compare.sides import Side, find_side
+from perfboard.errors import PerfboardError
+from perfboard.ui import parts, urls
+from perfboard.ui.snapshot import Snapshot
+from perfboard.ui.urls import Query
+from perfboard.ui.why import listings, sections
+
+UNDER = "/compare"
+BENCHMARKS_A_PAGE = 50
+
+_PARAMETERS = "base", "head", "series", "listing", "numbering", "open", "page"
+
+
+def layout(snapshot: Snapshot, query: Query) -> Any:
+    project = snapshot.project
+    if not {"base", "head"} <= query.keys():
+        advice = "Open an alert, or compare two commits, and follow the link of a benchmark that changed."
+        return parts.notice("Choose a change to explain", advice, parts.link("Compare", urls.compare(), "button"))
+    if "series" not in query:
+        return _choice(snapshot, find_side(project, query["base"]), find_side(project, query["head"]), query)
+    found = find(snapshot, query)
+    cards = sections.program_cards(found)
+    if any(found.artifacts):
+        cards.append(listings.chosen_listing(found, query, urls.changing("/why", query, _PARAMETERS)))
+    return [*opening(found, query), *cards]
+
+
+def find(snapshot: Snapshot, query: Query) -> BeforeAfter:
+    project = snapshot.project
+    series = project.series.get(int(query["series"])) if re.fullmatch(r"[0-9]{1,18}", query["series"]) else None
+    if series is None:
+        raise PerfboardError(f"project {project.name} has no series {query['series']}; find it in the Explorer")
+    base, head = find_side(project, query["base"]), find_side(project, query["head"])
+    return with_history(project, before_and_after(project, base, head, series, snapshot.recent), snapshot.findings)
+
+
+def opening(found: BeforeAfter, query: Query) -> list[Any]:
+    """The heading, the summary and the metrics."""
+    heading = parts.heading(
+        sections.name_of(found.series),
+        "",
+        parts.link("History", urls.history(found.series.id), "button"),
+        parts.link("Compare all benchmarks", urls.compare(query["base"], query["head"]), "button live-only"),
+        above="Why it changed",
+    )
+    sides = [sections.side_line("Before", found.base), sections.side_line("After", found.head)]
+    return [heading, html.Div(sides, className="commits"), sections.overview(found, links_to_history=True)]
+
+
+def _choice(snapshot: Snapshot, base: Side, head: Side, query: Query) -> Any:
+    sides = query["base"], query["head"]
+    changed = changed_benchmarks(compare(snapshot.project, base, head, recent=snapshot.recent))
+    if not changed:
+        everything = parts.link("Compare them", urls.compare(*sides), "button")
+        return parts.notice(f"Nothing changed from {base} to {head}", "Compare lists every benchmark.", everything)
+    shown, pager = parts.paged_by(
+        "page", changed, BENCHMARKS_A_PAGE, query, urls.changing("/why", query, ("base", "head"))
+    )
+    rows = [
+        [
+            parts.link(sections.name_of(first.series), urls.why(*sides, first.series.id)),
+            ", ".join(row.series.metric for row in (first, *others)),
+            parts.verdict_badge(first.verdict),
+        ]
+        for first, *others in shown
+    ]
+    table = parts.table(("Benchmark", "What moved", "Verdict"), rows)
+    return [parts.heading("Why", f"From {base} to {head}"), parts.card("Choose a benchmark", table, pager)]

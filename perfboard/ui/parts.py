@@ -1,0 +1,153 @@
+"""Pieces that several pages use. Users' text only ever becomes a component's text, never markup."""
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Collection, Sequence
+from datetime import datetime
+from typing import Any, TypeVar
+
+from dash import dcc, html
+
+from perfboard.analysis.series import Verdict
+from perfboard.report import text
+from perfboard.ui.charts import theme
+from perfboard.ui.urls import Address, Query
+
+Item = TypeVar("Item")
+
+NO_RUNS = "Record one with `perfboard run` or `pytest --perfboard` on a clean checkout, then reload this page."
+_LINE_KINDS = {"+": "added", "-": "removed", "@": "muted"}
+
+
+def link(label: Any, href: str, kind: str = "", *, current: bool = False) -> Any:
+    """To a page of the dashboard, which opens without a reload. With the kind "button" it looks like one."""
+    state: dict[str, Any] = {"aria-current": "page"} if current else {}
+    return html.A(label, href=href, className=kind, **state)
+
+
+def outside(label: Any, href: str, kind: str = "") -> Any:
+    """To another site; `href` is known to be http(s)."""
+    return html.A(label, href=href, className=kind, target="_blank", rel="noreferrer")
+
+
+def sign_in(label: str, href: str, kind: str = "") -> Any:
+    """frame.js adds the page to come back to."""
+    return html.A(label, href=href, className=f"signs-in {kind}", target="_self")
+
+
+def moment(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M} UTC"
+
+
+def heading(title: Any, subtitle: Any = "", *actions: Any, above: Any = None) -> Any:
+    """A page opens with one; the browser's tab takes its title. `above` leads back to where the page belongs."""
+    texts = [html.P(above, className="crumbs") if above else None, html.H1(title), html.P(subtitle, className="muted")]
+    return html.Div([html.Div(texts), html.Div(list(actions), className="actions")], className="heading")
+
+
+def card(title: Any, *body: Any, hint: Any = None, actions: Sequence[Any] = (), kind: str = "") -> Any:
+    """A titled box. `hint` stands under the title and `actions` beside it; `kind` is a further class."""
+    texts = html.Div([html.H2(title), html.P(hint, className="muted") if hint else None])
+    top = html.Div([texts, html.Div(list(actions), className="actions")], className="card-top")
+    return html.Section([top, *body], className=f"card {kind}")
+
+
+def notice(title: str, advice: str, *actions: Any) -> Any:
+    """An empty or an error state. The advice says what to do next."""
+    body = [html.H2(title), html.P(with_code(advice), className="muted"), html.Div(list(actions), className="actions")]
+    return html.Section(body, className="card notice")
+
+
+def banner(words: str, kind: str = "unsure") -> Any:
+    """A warning above a page that can still be shown."""
+    return html.P(with_code(words), className=f"banner {kind}", role="status")
+
+
+def with_code(words: str) -> list[Any]:
+    """What stands between backticks is set as code."""
+    pieces = re.split(r"`([^`]+)`", words)
+    return [html.Code(piece) if number % 2 else piece for number, piece in enumerate(pieces) if piece]
+
+
+def badge(label: str, kind: str) -> Any:
+    """`kind` is worse, better, unsure or info; any other is grey. The label must say as much as the colour."""
+    return html.Span(label, className=f"badge {kind}")
+
+
+def verdict_badge(verdict: Verdict) -> Any:
+    return badge(text.verdict_label(verdict), verdict)
+
+
+def stat(label: str, value: Any, detail: Any = None, kind: str = "") -> Any:
+    """A headline figure. Several go in a Div of class `stats`."""
+    return html.Div([html.P(label, className="label"), html.P(value, className=f"value {kind}"), html.P(detail)])
+
+
+def choices(label: str, links: Sequence[Any]) -> Any:
+    """Links that switch between views of one page."""
+    named: dict[str, Any] = {"aria-label": label}
+    return html.Nav(list(links), className="choices", **named)
+
+
+def table(names: Sequence[str], rows: Sequence[Sequence[Any]], numbers: Collection[str] = ()) -> Any:
+    """A short table. The columns named in `numbers` are set right; on a narrow screen each row becomes a block."""
+    kinds = ["number" if name in numbers else "" for name in names]
+    labels: list[dict[str, Any]] = [{"data-label": name} for name in names]
+    head = html.Tr([html.Th(name, className=kind, scope="col") for name, kind in zip(names, kinds, strict=True)])
+    body = [
+        html.Tr([html.Td(cell, className=kind, **label) for cell, kind, label in zip(row, kinds, labels, strict=True)])
+        for row in rows
+    ]
+    return html.Table([html.Thead(head), html.Tbody(body)], className="table")
+
+
+def paged(items: Sequence[Item], size: int, asked: str | None, url: Callable[[int], str]) -> tuple[Sequence[Item], Any]:
+    """The items of the page that is asked for, and links to the other pages if there are any."""
+    pages = max(1, math.ceil(len(items) / size))
+    page = min(max(int(asked), 1), pages) if asked and re.fullmatch(r"[0-9]{1,9}", asked) else 1
+    start = (page - 1) * size
+    near = sorted({1, pages, *range(max(page - 2, 1), min(page + 2, pages) + 1)})
+    steps = []
+    for number in near:
+        if number > 1 and number - 1 not in near:
+            steps.append(html.Span("…", className="muted"))
+        steps.append(link(str(number), url(number), current=number == page))
+    links = choices("Pages of this list", steps)
+    count = html.Span(f"{start + 1:,} to {min(start + size, len(items)):,} of {len(items):,}", className="muted")
+    return items[start : start + size], html.Div([count, links], className="pager") if pages > 1 else None
+
+
+def paged_by(name: str, items: Sequence[Item], size: int, query: Query, address: Address) -> tuple[Sequence[Item], Any]:
+    """`paged`, with the page's number in the parameter `name`."""
+    return paged(items, size, query.get(name), lambda page: address(**{name: page}))
+
+
+def chart(figure: Any, label: str, name: str | None = None, linked: bool = False) -> Any:
+    """`label` is read out in its place. If it is `linked`, a click opens the address in the point's `customdata`."""
+    identity: dict[str, Any] = {"id": {"linked": name} if linked else name} if name else {}
+    height = figure["layout"]["height"]  # reserved, so that the page does not jump when the figure comes
+    config: Any = theme.CONFIG
+    named: dict[str, Any] = {"aria-label": label}
+    graph = dcc.Graph(figure=figure, config=config, style={"height": height}, **identity)
+    return html.Div(graph, role="img", className="chart", style={"minHeight": height}, **named)
+
+
+def diff_lines(lines: Sequence[str]) -> Any:
+    """Neighbouring lines of one kind share a component: a listing can have thousands."""
+    runs = itertools.groupby(lines, key=lambda line: _LINE_KINDS.get(line[:1], ""))
+    return html.Pre([html.Div("\n".join(run), className=kind) for kind, run in runs], className="diff")
+
+
+def muted(content: Any) -> Any:
+    """A paragraph of less weight."""
+    return html.P(content, className="muted")
+
+
+def folded(summary: Any, *body: Any, is_open: bool = False) -> Any:
+    return html.Details([html.Summary(summary), *body], open=is_open)
+
+
+def further(*facts: str | None) -> str:
+    """Those that are not empty, to stand after a first one."""
+    return "".join(f" · {fact}" for fact in facts if fact)

@@ -1,0 +1,120 @@
+"""The analysed state of a project, shared by every page until the store or the settings change."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, TypeVar, cast
+
+from perfboard.analysis.alerts.pairings import with_pairings
+from perfboard.analysis.alerts.ranking import ranked
+from perfboard.analysis.alerts.updating import update_alerts
+from perfboard.analysis.detectors import Detectors, no_detectors
+from perfboard.analysis.findings.exact import unstable
+from perfboard.analysis.project import InGit, Project
+from perfboard.analysis.recent_values import Recent
+from perfboard.analysis.views.history import History, histories
+from perfboard.policy import Policy
+from perfboard.results.alerts import Alert, Finding
+from perfboard.store import Store, StoreError, Track
+
+T = TypeVar("T")
+CACHED = 24  # results of `Snapshot.cached`; a comparison of 5,000 series takes a few MB
+
+
+class Snapshot:
+    """`recent` is that of an earlier snapshot, whose values need not be read again."""
+
+    def __init__(self, project: Project, recent: Recent | None = None) -> None:
+        self.problem = ""  # why the alerts are out of date, if they are
+        try:
+            project = update_alerts(project).project
+            if project.store.alerts(project.name).generation() != project.checkpoint.generation:
+                project = project.reloaded()  # or the analysis that was just made would seem out of date
+        except StoreError as error:  # one that cannot be written can still be looked at
+            self.problem = str(error)
+        self.project = project
+        self.recent = Recent(project, recent)
+        self._cache = OrderedDict[Hashable, Any]()
+        self._lock = threading.Lock()
+
+    def cached(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gave for this key, if it is among the last few that were asked for."""
+        with self._lock:
+            if key in self._cache:
+                self._cache.move_to_end(key)
+                return cast(T, self._cache[key])
+        made = make()
+        with self._lock:
+            self._cache[key] = made
+            if len(self._cache) > CACHED:
+                self._cache.popitem(last=False)
+        return made
+
+    @cached_property
+    def findings(self) -> Mapping[str, Sequence[Finding]]:
+        """By track, for the tracks that have any. As in the alerts, paired comparisons have had their say."""
+        if (current := self.recent.findings) is None:
+            return self.project.store.alerts(self.project.name).findings()
+        tracks = with_pairings(self.project, {key: Track(tuple(found), None) for key, found in current.items()})
+        return {key: track.findings for key, track in tracks.items() if track.findings}
+
+    @property
+    def alerts(self) -> list[Alert]:
+        """Read anew each time, since triage does not call for a new snapshot."""
+        stored = self.project.store.alerts(self.project.name).alerts()
+        return ranked(alert for alert in stored if self._knows(alert))
+
+    def _knows(self, alert: Alert) -> bool:
+        """Another job may have analysed a run that came after this snapshot."""
+        has_series = all(f.series is None or f.series in self.project.series for f in alert.findings)
+        return has_series and {alert.commit, alert.until} <= self.project.commits.keys()
+
+    @cached_property
+    def unstable(self) -> list[Finding]:
+        """The exact metrics that differed between two runs of one commit."""
+        return [finding for finding in unstable(self._changed_tracks) if finding.series in self.project.series]
+
+    def histories_of(self, of_series: Collection[int], since: int = 0) -> dict[int, History]:
+        return histories(self.project, of_series, None if self.problem else self._changed_tracks, since)
+
+    @cached_property
+    def _changed_tracks(self) -> dict[str, Track]:
+        return {key: Track(tuple(found), None) for key, found in self.findings.items()}
+
+
+class Snapshots:
+    """Hands out the same snapshot until a run, the branch, the policy or the analysis changes."""
+
+    def __init__(
+        self,
+        store: Store,
+        project: str,
+        branch: str | None = None,
+        in_git: InGit = lambda branch: (),
+        policy: Callable[[], Policy | None] = lambda: None,
+        detectors: Detectors = no_detectors,
+    ) -> None:
+        self.project_name = project
+        self._store = store
+        self._branch = branch
+        self._in_git = in_git
+        self._policy = policy
+        self._detectors = detectors
+        self._lock = threading.Lock()
+        self._latest: Snapshot | None = None
+        self._made_from: object = None
+
+    def current(self) -> Snapshot:
+        with self._lock:
+            latest, policy = self._latest, self._policy()
+            branch = latest and latest.project.branch
+            inputs = self._store.stamp(), branch and self._in_git(branch)[:1], policy
+            if latest is None or self._made_from != (inputs, self._generation()):
+                project = Project(self._store, self.project_name, self._branch, self._in_git, policy, self._detectors)
+                latest = self._latest = Snapshot(project, latest.recent if latest else None)
+                self._made_from = inputs, self._generation()  # which making the snapshot may have raised
+            return latest
+
+    def _generation(self) -> int:
+        return self._store.alerts(self.project_name).generation()

@@ -1,0 +1,95 @@
+"""Writes Dash components as plain HTML, so that no page has to be written twice."""
+
+import re
+from collections.abc import Callable
+from html import escape
+from typing import Any
+
+from markupsafe import Markup
+
+from perfboard.ui import markup
+
+LIVE_ONLY = "live-only"  # the class of what needs the server
+
+_VOID = ("br", "col", "hr", "img", "wbr")
+_NEEDS_SERVER = ("Button", "Form")
+_RENAMED = {"className": "class", "htmlFor": "for"}
+_WEB = re.compile(r"https?://|#", re.IGNORECASE)
+
+
+class Writer:
+    """`locate` gives the file that stands for an address of the dashboard, if there is one."""
+
+    def __init__(self, locate: Callable[[str], str | None] = lambda address: None) -> None:
+        self._locate = locate
+        self.figures: list[Any] = []  # in the order of their places, which have the class `figure`
+        self.title = ""  # the first heading
+
+    def html(self, node: Any) -> Markup:
+        return Markup(self._written(node))
+
+    def _written(self, node: Any) -> str:
+        if node is None or isinstance(node, bool):
+            return ""
+        if isinstance(node, str | int | float):
+            return escape(str(node), quote=False)
+        if isinstance(node, list | tuple):
+            return "".join(map(self._written, node))
+        described = node if isinstance(node, dict) else node.to_plotly_json()
+        namespace, kind, props = described["namespace"], described["type"], described["props"]
+        classes = (props.get("className") or "").split()
+        if namespace == markup.NAMESPACE:
+            return f"<div>{props['html']}</div>"
+        if LIVE_ONLY in classes or kind in _NEEDS_SERVER:
+            return ""
+        if kind == "Graph":
+            self.figures.append(self._figure(props["figure"], isinstance(props.get("id"), dict)))
+            return f"<div{_attributes({'className': 'figure', 'style': props.get('style')})}></div>"
+        if kind in ("A", "Link"):
+            return self._link(props, classes)
+        if namespace != "dash_html_components":
+            return ""
+        if kind in ("H1", "H2") and not self.title:
+            self.title = self.html(props["children"]).striptags()
+        tag = kind.lower()
+        inside = "" if tag in _VOID else f"{self._written(props.get('children'))}</{tag}>"
+        return f"<{tag}{_attributes(props)}>{inside}"
+
+    def _link(self, props: dict[str, Any], classes: list[str]) -> str:
+        """One that would lead nowhere leaves its text behind, unless it is a button."""
+        inside = self._written(props.get("children"))
+        if href := self._address(props.get("href") or ""):
+            return f"<a{_attributes(props | {'href': href})}>{inside}</a>"
+        return "" if "button" in classes else f"<span{_attributes(props | {'href': None})}>{inside}</span>"
+
+    def _figure(self, figure: dict[str, Any], is_linked: bool) -> dict[str, Any]:
+        """The `customdata` of a linked one holds addresses. That of any other is for the dashboard's callbacks."""
+
+        def located(data: Any) -> Any:
+            return [located(item) for item in data] if isinstance(data, list) else self._locate(data) or ""
+
+        links = (located(trace.get("customdata", [])) if is_linked else None for trace in figure["data"])
+        return figure | {
+            "data": [trace | {"customdata": data} for trace, data in zip(figure["data"], links, strict=True)]
+        }
+
+    def _address(self, href: str) -> str | None:
+        return href if _WEB.match(href) else self._locate(href)
+
+
+def _attributes(props: dict[str, Any]) -> str:
+    written = []
+    for name, value in props.items():
+        if name == "style" and value:
+            value = ";".join(_declaration(*pair) for pair in value.items())
+        if name == "children" or value is None or value is False or value == "" or isinstance(value, dict):
+            continue
+        written.append(f' {_RENAMED.get(name, name.lower())}="{"" if value is True else escape(str(value))}"')
+    return "".join(written)
+
+
+def _declaration(name: str, value: object) -> str:
+    """React takes a bare number as pixels, where the property is a length."""
+    name = name if name.startswith("--") else re.sub("[A-Z]", lambda match: f"-{match[0].lower()}", name)
+    is_length = isinstance(value, int | float) and name.endswith(("width", "height", "top", "left"))
+    return f"{name}:{value}px" if is_length else f"{name}:{value}"

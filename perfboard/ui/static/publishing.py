@@ -1,0 +1,165 @@
+"""The dashboard as a static site: every history, and every page that can be reached from the overview."""
+
+import functools
+import json
+import tempfile
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+from markupsafe import Markup
+from plotly.offline import get_plotlyjs
+
+from perfboard.analysis.project import Project
+from perfboard.analysis.views.trends import UNFILED
+from perfboard.errors import PerfboardError
+from perfboard.ui import markup, parts, urls
+from perfboard.ui.charts import theme
+from perfboard.ui.pages import alert, overview, why
+from perfboard.ui.site import Site
+from perfboard.ui.snapshot import Snapshot
+from perfboard.ui.static import folder, histories, names
+from perfboard.ui.static.assets import asset, stylesheet
+from perfboard.ui.static.html_writer import Writer
+from perfboard.ui.urls import Query
+from perfboard.ui.why import listings, sections
+
+ROWS_A_LISTING = 500  # the whole texts are files beside the page
+
+_TABS = {names.INDEX: "Overview", names.BENCHMARKS: "Benchmarks"}
+_NO_CODE = "Generated code and other artifacts were left out of this site."
+
+
+@dataclass(frozen=True)
+class Published:
+    alerts: int
+    benchmarks: int
+    explanations: int
+    files: int
+    removed: int  # files of the site that was there before
+
+
+def publish(project: Project, target: Path, site: Site, commits: int) -> Published:
+    """A history shows its newest `commits`. The folder changes only once the whole site is built."""
+    try:
+        folder.own_files(target)  # so that a refusal comes before the work
+        with tempfile.TemporaryDirectory(prefix="perfboard-site-") as built:
+            builder = _Builder(Snapshot(project), site, Path(built))
+            builder.build(commits)
+            removed = folder.replace_site(target, Path(built), builder.written)
+    except OSError as error:
+        raise PerfboardError(f"{error.filename or target} cannot be written: {error.strerror}") from None
+    counts = Counter(name.partition("/")[0] for name in builder.written)
+    return Published(len(builder.alerts), counts["series"], counts["why"], len(builder.written), removed)
+
+
+class _Builder:
+    def __init__(self, snapshot: Snapshot, site: Site, root: Path) -> None:
+        self.snapshot, self.project, self.site, self.root = snapshot, snapshot.project, site, root
+        self.alerts = {str(found.id) for found in snapshot.alerts}
+        self.charted: set[object] = set()  # lineages
+        self.written: set[str] = set()
+        self.seen: set[str] = set()
+        self.pending = deque[tuple[str, Callable[[], Any], str]]()  # a file, its content and its address
+
+    def build(self, commits: int) -> None:
+        for name in "charts.js", "logo.svg", "tables.js", "theme.js":
+            self.write(f"assets/{name}", asset(name))
+        self.write("assets/style.css", stylesheet())
+        self.write("assets/plotly.min.js", get_plotlyjs())
+        rows = []
+        for benchmark in histories.benchmarks(self.snapshot, commits):
+            series = benchmark[0][0].series
+            self.page(names.history(series), histories.page(self.project, benchmark, commits))
+            self.charted.update(versions[0].series.lineage for versions in benchmark)
+            rows.append(histories.row(benchmark))
+        self.page(names.BENCHMARKS, histories.listing(rows))
+        for address in urls.overview(), *(urls.address("/alert", id=number) for number in sorted(self.alerts)):
+            self.locate(address, "")
+        while self.pending:
+            name, content, address = self.pending.popleft()
+            self.page(name, content(), address)
+
+    def locate(self, address: str, here: str) -> str | None:
+        """The file for an address of the dashboard, from the site's root. One that is new will be written."""
+        path, _, search = address.partition("?")
+        query = urls.parameters(search)
+        if path in ("/", "/alert"):
+            return self._view(path, query, here)
+        if path == "/series":
+            suite = query.get("suite", UNFILED)  # which is in no benchmark's name
+            return names.BENCHMARKS + (f"#{urlencode({'q': suite})}" if suite != UNFILED else "")
+        series = self.project.series.get(int(query.get("series", 0)))
+        if path == "/history" and series and series.lineage in self.charted:
+            return f"{names.history(series)}#{names.anchor(series)}"
+        if path == "/why" and series:
+            return self._wanted(names.why(query["base"], query["head"], series), lambda: self._why(query), address)
+        return address if address in self.written else None
+
+    def _view(self, path: str, query: Query, here: str) -> str | None:
+        """A page has several lists, each in pages. A view turns just one of them, or the views would multiply."""
+        at, _, search = here.partition("?")
+        current = urls.parameters(search) if at == path else {}
+        changed = {name for name in {*query, *current} if query.get(name) != current.get(name)}
+        kept = (changed or set(query)) | ({"show"} if "page" in changed else set())
+        view = {name: value for name, value in query.items() if name in kept and name != "id" and value != "1"}
+        if path == "/":
+            content = functools.partial(overview.layout, self.snapshot, view)
+            return self._wanted(names.overview(view), content, urls.overview(**view))
+        if query["id"] not in self.alerts:
+            return None
+        whole = {"id": query["id"], **view}
+        content = functools.partial(alert.layout, self.snapshot, whole, self.site)
+        return self._wanted(names.alert(query["id"], view), content, urls.address(path, **whole))
+
+    def _wanted(self, name: str, content: Callable[[], Any], address: str) -> str:
+        if name not in self.seen:
+            self.seen.add(name)
+            self.pending.append((name, content, address))
+        return name
+
+    def _why(self, query: Query) -> Any:
+        try:
+            found = why.find(self.snapshot, query)
+        except PerfboardError as error:
+            return parts.notice("This cannot be shown", str(error))
+        cards = sections.program_cards(found) if self.site.code else [parts.banner(_NO_CODE, "info")]
+        if any(found.artifacts):
+            cards.append(
+                listings.changed_listings(found, ROWS_A_LISTING, lambda text: self.write(names.text(text), text))
+            )
+        return [*why.opening(found, query), *cards]
+
+    def page(self, name: str, content: Any, here: str = "") -> None:
+        root = "../" * name.count("/")
+
+        def locate(address: str) -> str | None:
+            return (found := self.locate(address, here)) and root + found
+
+        writer = Writer(locate)
+        body = writer.html(content)
+        scripts = ["plotly.min.js", "charts.js"] if writer.figures else []
+        if name == names.BENCHMARKS:
+            scripts.append("tables.js")
+        values = {"title": writer.title, "project": self.project.name, "root": root, "logo": f"{root}assets/logo.svg"}
+        tab = names.BENCHMARKS if name.startswith(("series/", names.BENCHMARKS)) else names.INDEX
+        figures = _script_data({"config": theme.CONFIG, "figures": writer.figures}) if writer.figures else ""
+        self.write(
+            name,
+            markup.render("static_frame", **values, tabs=_TABS, tab=tab, body=body, figures=figures, scripts=scripts),
+        )
+
+    def write(self, name: str, content: str) -> str:
+        (self.root / name).parent.mkdir(exist_ok=True)
+        (self.root / name).write_bytes(content.encode())
+        self.written.add(name)
+        return name
+
+
+def _script_data(data: object) -> Markup:
+    """JSON that cannot end its script element, nor open a comment in it."""
+    written = json.dumps(data, separators=(",", ":"), ensure_ascii=False, default=lambda array: array.tolist())
+    return Markup(written.replace("</", "<\\/").replace("<!", "\\u003c!"))

@@ -1,0 +1,103 @@
+"""Fills the templates: the graphs, the accesses and the rows of a diff."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from markupsafe import Markup
+from pygments.lexer import Lexer
+
+from perfboard.report import text
+from perfboard.ui import markup
+from perfboard.ui.why import boxes, drawing
+from perfboard.ui.why.diffs import Diff, Fold, Line
+from perfboard.ui.why.dispatch_matches import Match
+from perfboard.ui.why.highlight import changed_words, highlighted, lexer_for
+from perfboard.ui.why.programs import FALLBACK, KERNEL, LIBRARY, Dispatch
+
+MAX_UNFOLDED = 8  # dispatches, or accesses
+
+_KINDS = {KERNEL: "", LIBRARY: "library call", FALLBACK: "eager fallback", drawing.FOLDED: ""}
+_BADGES = {
+    "narrower": ("worse", "✗"),
+    "wider": ("better", "✓"),
+    "changed": ("info", "~"),
+    "new": ("info", "+"),
+    "removed": ("", "-"),
+}
+_SIZES = {
+    "WIDTH": boxes.WIDTH,
+    "CHIP": boxes.CHIP,
+    "TENSOR_WIDTH": drawing.TENSOR_WIDTH,
+    "TENSOR_HEIGHT": drawing.TENSOR_HEIGHT,
+}
+
+
+class _Row(NamedTuple):
+    cells: Sequence[tuple[int | str, str, Markup]] = ()  # the line's number, its class and its code
+    changed: bool = False
+    fold: str = ""
+    href: str = ""
+
+
+def graphs(matches: Sequence[Match], labels: Sequence[str]) -> Any:
+    """With one label, only the later side is drawn."""
+    counts = [_count([d for m in matches for d in (m.before, m.after)[side]]) for side in (0, 1)]
+
+    def panels(shown: Sequence[Match]) -> list[Any]:
+        both = zip("-+", (labels[0], labels[-1]), counts, drawing.draw(shown), strict=True)
+        return list(both)[-len(labels) :]
+
+    short = drawing.folded(matches) if len(matches) > MAX_UNFOLDED else matches
+    if len(short) == len(matches):
+        views = [("", panels(matches))]
+    elif any(match.change for match in matches):
+        views = [("", panels(short)), ("Every dispatch, with none folded", panels(matches))]
+    else:  # it would only push the listings far down
+        views = [(f"{labels[-1]}: {counts[-1]}", panels(matches))]
+    return markup.component("graphs", views=views, KINDS=_KINDS, shortened=boxes.shortened, **_SIZES)
+
+
+def _count(dispatches: Sequence[Dispatch]) -> str:
+    kinds = Counter(dispatch.kind for dispatch in dispatches)
+    calls = [text.plural(kinds[kind], _KINDS[kind]) for kind in (LIBRARY, FALLBACK) if kinds[kind]]
+    total = "1 dispatch" if len(dispatches) == 1 else f"{len(dispatches)} dispatches"
+    return f"{total}, with {' and '.join(calls)}" if calls else total
+
+
+def accesses(matches: Sequence[Match], labels: Sequence[str]) -> Any:
+    pairs = [pair for match in matches for pair in match.accesses]
+    changed = sorted((pair for pair in pairs if pair.change), key=lambda pair: list(_BADGES).index(pair.change))
+    same = [pair for pair in pairs if not pair.change]
+    shown, more = changed[:MAX_UNFOLDED], changed[MAX_UNFOLDED:]
+    if len(pairs) <= MAX_UNFOLDED or not changed:
+        shown, same = shown + same[:MAX_UNFOLDED], same[MAX_UNFOLDED:]
+    rest = "more" if not changed else "unchanged"
+    groups = [("", shown), (f"{len(more):,} more that changed", more), (f"{len(same):,} {rest}", same)]
+    return markup.component("accesses", groups=groups, labels=labels, BADGES=_BADGES)
+
+
+def diff_table(
+    name: str, diff: Diff, rows: Sequence[Line | Fold], labels: Sequence[str], opening: Callable[[Fold], str] | None
+) -> Any:
+    """`opening` gives the address at which a fold is open. With one label, only the later side is shown."""
+    return markup.component("diff", labels=labels, rows=_rows(diff, rows, lexer_for(name), len(labels), opening))
+
+
+def _rows(
+    diff: Diff, rows: Sequence[Line | Fold], lexer: Lexer | None, sides: int, opening: Callable[[Fold], str] | None
+) -> Iterator[_Row]:
+    for row in rows:
+        if isinstance(row, Fold):
+            yield _Row(fold=f"{row.size:,} unchanged lines", href=opening(row) if opening else "")
+            continue
+        old = "" if row.old is None else diff.old[row.old]
+        new = "" if row.new is None else diff.new[row.new]
+        removed, added = changed_words(old, new) if row.changed and old and new else ([], [])
+        after = highlighted(new, lexer, added)
+        before = after if old == new else highlighted(old, lexer, removed)
+        cells = [
+            ("", "gap", code) if number is None else (number + 1, kind if row.changed else "", code)
+            for number, kind, code in ((row.old, "removed", before), (row.new, "added", after))
+        ]
+        yield _Row(cells[-sides:], row.changed)

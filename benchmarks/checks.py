@@ -26,7 +26,7 @@ from scipy.stats import beta
 
 from perfboard.analysis.check.judging import LEAST_CHANGE
 from perfboard.config import BUDGET, load_config
-from perfboard.detect.paired import LOOKS, Move, judge_shifts
+from perfboard.detect.two_sample import LOOKS, Move, trimmed_mean_test
 from perfboard.exit_status import Exit
 from perfboard.runner.check import checking, times
 
@@ -124,7 +124,7 @@ def resampled_alarms(outcomes: list[Outcome], reports: int) -> int:
 
     def alarms(pool: list[float]) -> bool:
         shifts = chance.choices(pool, k=LOOKS[-1])
-        moves = (judge_shifts(shifts[:count], LEAST_CHANGE, len(pools)).move for count in LOOKS)
+        moves = (trimmed_mean_test(shifts[:count], LEAST_CHANGE, len(pools)).move for count in LOOKS)
         return next((move for move in moves if move is not Move.UNDECIDED), None) is Move.UP
 
     return sum(any(map(alarms, pools.values())) for _ in range(reports))

@@ -13,7 +13,7 @@ import numpy as np
 from detection_series import NOISES, SIGMA, as_runs, labelled_sets, read_histories, resampled
 
 from perfboard.detect import Shape, change_points, shared_noise
-from perfboard.detect.screening import RECENT, WINDOW, baseline, screen
+from perfboard.detect.screening import RECENT, WINDOW, screen, summarize_segment
 
 MARGIN = 3  # a report this near to a true change is a hit
 PARTS = ["scores", "replay", "suites", "histories", "speed"]
@@ -141,7 +141,7 @@ def speed(options, projects):
     logs = rng.normal(0, SIGMA, (5000, WINDOW)) + rng.normal(0, 0.1, WINDOW)
     logs[:50, -5:] += 5 * SIGMA
     shared, cancelling = timed(shared_noise, np.exp(logs))
-    baselines = [baseline(values[:-5]) for values in shared.corrected]
+    baselines = [summarize_segment(values[:-5]) for values in shared.corrected]
     moved, screening = timed(screen, baselines, shared.corrected[:, -RECENT:])
     found, analysing = timed(lambda: sum(bool(change_points(values)) for values in shared.corrected[moved]))
     print(f"\n5,000 series of {WINDOW} values, of which 50 stepped 5 runs ago: shared noise takes {cancelling:.2f} s;")

@@ -14,7 +14,7 @@ from perfboard.store import Store
 NO_PARAMETERS = "{}"
 
 
-class Benchmarks:
+class BenchmarkIdentities:
     """A project's benchmarks, by the store's numbers.
 
     A test id is one benchmark, whatever its parameters are. Other tools may give one name to several sets of parameters
@@ -31,7 +31,7 @@ class Benchmarks:
         log = store.run_log()
         self.shared_names = self._names_with_several_sets(log.first_runs(self._numbers_of(varying)))
         appearances = log.appearances(self._numbers_of(varying - self.shared_names))
-        occasions = _occasions(runs) if appearances else {}
+        occasions = _commits_of_imported_runs(runs) if appearances else {}
         self.shared_names |= self._names_with_several_sets((n, occasions.get(run, run)) for n, run in appearances)
 
         def preference(appearance: tuple[int, int]) -> tuple[bool, int]:
@@ -94,7 +94,7 @@ def names_before_masking(store: Store, project: str, runs: pd.DataFrame) -> dict
     return aliases
 
 
-def _occasions(runs: pd.DataFrame) -> Mapping[int, Hashable]:
+def _commits_of_imported_runs(runs: pd.DataFrame) -> Mapping[int, Hashable]:
     """Gives the commit of each imported run. A tool may write a file, and so a run, for each set of parameters."""
     imported = runs[runs["scope"].isna() & runs["commit"].notna() & ~runs["dirty"].astype(bool)]
     return dict(zip(imported["number"].tolist(), imported["commit"].tolist(), strict=True))

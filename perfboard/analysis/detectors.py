@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from perfboard.detect import ChangePoint, change_points, exact_changes
-from perfboard.detect.change import Array
-from perfboard.detect.opening import opening_jump
+from perfboard.detect.changes import Array
+from perfboard.detect.steps import early_jump
 from perfboard.policy import Policy
 
 DEFAULT = "statistical"
@@ -17,7 +17,7 @@ class Detector:
     version: str = ""  # with another one, a store is analysed again
 
 
-Detectors = Callable[[Policy], Mapping[str, Detector]]  # by name, those that a policy asks for and that are there
+DetectorLookup = Callable[[Policy], Mapping[str, Detector]]  # by name, those that a policy asks for and that are there
 
 
 def no_detectors(policy: Policy) -> Mapping[str, Detector]:
@@ -27,7 +27,7 @@ def no_detectors(policy: Policy) -> Mapping[str, Detector]:
 def statistical(values: Array, least_change: float) -> list[ChangePoint]:
     """Also for a series whose detector is not there. Changes that are too small are kept, since they may add up."""
     found = change_points(values, everything=True)
-    jump = opening_jump(values[: min((change.index for change in found), default=len(values))])
+    jump = early_jump(values[: min((change.index for change in found), default=len(values))])
     return [jump, *found] if jump else found
 
 

@@ -6,10 +6,10 @@ from perfboard.analysis.series import Series
 from perfboard.results import Status
 from perfboard.results.model import MEASURED_NOTHING, TIMING_IS_OFF
 
-NAMED = 3  # new metrics that a reason lists
+MAX_NAMED_METRICS = 3  # new metrics that a reason lists
 
 
-def guards(series: Series) -> bool:
+def is_exact_gate(series: Series) -> bool:
     """Whether any change of the series for the worse would be reported."""
     return series.exact and series.can_regress
 
@@ -19,7 +19,7 @@ def has_run(status: str, reason: str) -> bool:
     return status == Status.OK or (status == Status.SKIPPED and reason.startswith((MEASURED_NOTHING, TIMING_IS_OFF)))
 
 
-def is_part(metric: str, compiler: str, recorded: Collection[str]) -> bool:
+def is_tensor_metric(metric: str, compiler: str, recorded: Collection[str]) -> bool:
     """Whether a compiler's metric is one tensor's share of a recorded one, as `vector_factor[x]` is.
 
     Such metrics come and go with the program's arguments and their names, and the whole still shows a regression.
@@ -43,15 +43,15 @@ def why_lost(
     if same_version and not here and (may_be_apart or lost.metric in {series.metric for series in same_version}):
         return None if may_be_apart else "it is now recorded for another compiler or target"
     if heir := next((series for series in here if series.metric == lost.metric), None):
-        return _difference(lost, heir) + (f", and it is {here[heir]:.12g}" if heir.exact else "")
-    guarding = {series.metric: value for series, value in here.items() if guards(series)}
-    if is_part(lost.metric, lost.compiler, guarding):
+        return _describe_difference(lost, heir) + (f", and it is {here[heir]:.12g}" if heir.exact else "")
+    guarding = {series.metric: value for series, value in here.items() if is_exact_gate(series)}
+    if is_tensor_metric(lost.metric, lost.compiler, guarding):
         return None
     new = sorted(f"{metric} = {value:.12g}" for metric, value in guarding.items() if metric not in earlier)
-    return "it is no longer recorded" + (f"; new: {', '.join(new[:NAMED])}" if new else "")
+    return "it is no longer recorded" + (f"; new: {', '.join(new[:MAX_NAMED_METRICS])}" if new else "")
 
 
-def _difference(old: Series, new: Series) -> str:
+def _describe_difference(old: Series, new: Series) -> str:
     if not new.exact:
         return "it is no longer exact"
     if new.unit != old.unit:

@@ -12,7 +12,7 @@ from perfboard.results.alerts import Finding
 
 
 @dataclass(frozen=True)
-class Suite:
+class NoisySuite:
     """The noisy series that share their runs, and so their noise."""
 
     machine: int
@@ -34,10 +34,10 @@ class Suite:
         return runs[(runs["machine"] == self.machine) & (runs["variant"] == self.variant) & runs["paired"].isna()]
 
 
-def suites_of(project: Project) -> list[Suite]:
+def noisy_suites(project: Project) -> list[NoisySuite]:
     numbers = {description: number for number, description in project.store.machines().items()}
     members = defaultdict[tuple[int, str], list[Series]](list)
     for number, series in sorted(project.series.items()):
         if not series.exact and number == series.id:
             members[numbers[series.machine], series.variant].append(series)
-    return [Suite(machine, variant, series) for (machine, variant), series in members.items()]
+    return [NoisySuite(machine, variant, series) for (machine, variant), series in members.items()]

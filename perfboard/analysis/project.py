@@ -12,8 +12,8 @@ from functools import cached_property
 
 import pandas as pd
 
-from perfboard.analysis.benchmarks import Benchmarks, names_before_masking
-from perfboard.analysis.detectors import Detectors, no_detectors
+from perfboard.analysis.benchmarks import BenchmarkIdentities, names_before_masking
+from perfboard.analysis.detectors import DetectorLookup, no_detectors
 from perfboard.analysis.series import Series, joined_series, stored_series
 from perfboard.config import Config, find_root
 from perfboard.errors import PerfboardError
@@ -25,7 +25,7 @@ from perfboard.store import Store
 MIN_PREFIX = 4  # characters of a hash or of a run's id that can stand for it
 
 # The hashes along a branch's first parents in the repository, newest first; none where there is no repository.
-InGit = Callable[[str], Sequence[str]]
+FirstParents = Callable[[str], Sequence[str]]
 
 
 def choose_project(store: Store, asked: str | None, configured: str) -> str:
@@ -58,9 +58,9 @@ class Project:
         store: Store,
         name: str,
         branch: str | None = None,
-        in_git: InGit = lambda branch: (),
+        in_git: FirstParents = lambda branch: (),
         policy: Policy | None = None,
-        detectors: Detectors = no_detectors,
+        detectors: DetectorLookup = no_detectors,
     ) -> None:
         self._in_git, self._find_detectors = in_git, detectors
         self.checkpoint = store.alerts(name).checkpoint()  # before the runs, so that it cannot be ahead of them
@@ -87,8 +87,10 @@ class Project:
         return dataclasses.replace(self._policy, aliases=self.masked_names | self._policy.aliases)
 
     @cached_property
-    def benchmarks(self) -> Benchmarks:
-        return Benchmarks(self.store, self.name, self.policy, self.runs, lambda run: self._recency.get(run, -1))
+    def benchmarks(self) -> BenchmarkIdentities:
+        return BenchmarkIdentities(
+            self.store, self.name, self.policy, self.runs, lambda run: self._recency.get(run, -1)
+        )
 
     @cached_property
     def stored_series(self) -> dict[int, Series]:
@@ -223,10 +225,10 @@ class Project:
         """
         pieces: list[list[Commit]] = []
         for piece in (list(self.ancestry(tip.sha)) for tip in tips):
-            if not any(_are_rivals(piece, other) for other in pieces):
+            if not any(_overlap(piece, other) for other in pieces):
                 pieces.append(piece)
         pieces.reverse()  # of two with one date, the one measured first comes first
-        return [commit for piece in sorted(pieces, key=_age) for commit in reversed(piece)]
+        return [commit for piece in sorted(pieces, key=_chain_order) for commit in reversed(piece)]
 
     def ancestry(self, sha: str) -> Iterator[Commit]:
         """A commit and its first parents, as far as they are known."""
@@ -241,10 +243,10 @@ def _date(commit: Commit) -> datetime:
     return commit.date
 
 
-def _age(piece: list[Commit]) -> tuple[bool, datetime]:
+def _chain_order(piece: list[Commit]) -> tuple[bool, datetime]:
     return bool(piece[-1].parents), piece[0].date
 
 
-def _are_rivals(one: list[Commit], other: list[Commit]) -> bool:
+def _overlap(one: list[Commit], other: list[Commit]) -> bool:
     same_start = one[-1].parents[:1] == other[-1].parents[:1] if one[-1].is_placed else one[-1].sha == other[-1].sha
     return same_start or (one[-1].date < other[0].date and other[-1].date < one[0].date)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from datetime import datetime
 
-from perfboard.analysis.alerts.updating import foreseen_alerts
+from perfboard.analysis.alerts.updating import preview_alerts
 from perfboard.analysis.project import Project
 
 
@@ -12,20 +12,20 @@ def old_runs(project: Project, before: datetime) -> tuple[list[int], list[int]]:
     old = project.runs[project.runs["started"] < before]
     if old.empty:
         return [], []
-    is_needed = old["commit"].isin(_commits_of_alerts(project) | _baselines(project))
+    is_needed = old["commit"].isin(_commits_of_alerts(project) | _baseline_commits(project))
     return old["number"][~is_needed].tolist(), old["number"][is_needed].tolist()
 
 
 def _commits_of_alerts(project: Project) -> set[str]:
     """Both sides of each change in an alert that is not closed, and its culprit's neighbour, which `why` shows."""
-    unclosed = [alert for alert in foreseen_alerts(project) if not alert.state.is_closed]
+    unclosed = [alert for alert in preview_alerts(project) if not alert.state.is_closed]
     changes = {(alert.since, alert.commit, alert.until) for alert in unclosed}
     changes |= {(found.since, found.commit, found.until) for alert in unclosed for found in alert.findings}
     culprits = {project.positions.get(commit, 0) for _, commit, _ in changes} - {0}
     return {sha for change in changes for sha in change if sha} | {project.trend[at - 1].sha for at in culprits}
 
 
-def _baselines(project: Project) -> set[str]:
+def _baseline_commits(project: Project) -> set[str]:
     """Each branch's last commit; and on the trend line, the last at which each benchmark worked on each machine."""
     runs = project.clean_runs.dropna(subset="branch")
     runs = runs.assign(date=[project.commits[sha].date for sha in runs["commit"]]).sort_values("date", kind="stable")

@@ -1,7 +1,6 @@
 """Finds the changes in series of numbers. Nothing here knows about databases or git."""
 
-from perfboard.detect.change import ChangePoint, Shape
-from perfboard.detect.exact import exact_changes
+from perfboard.detect.changes import ChangePoint, Shape, exact_changes
 from perfboard.detect.shared import SharedNoise, shared_noise
 from perfboard.detect.steps import change_points
 

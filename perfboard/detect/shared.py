@@ -7,18 +7,24 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from perfboard.detect.change import Array, ChangePoint, Shape, as_matrix
-from perfboard.detect.noise import middle
-from perfboard.detect.response import by_kind, common_difference, sensitivity_to
-from perfboard.detect.rows import differences_of, medians
+from perfboard.detect.changes import Array, ChangePoint, Shape, as_matrix
+from perfboard.detect.noise import (
+    SPIKE_STDS,
+    fast_median,
+    previous_columns,
+    robust_std,
+    row_differences,
+    row_medians,
+    row_stds,
+)
 from perfboard.detect.steps import ROUNDING, change_points
 
 MIN_SERIES = 6
 MIN_RUNS = 8
-SENSITIVE = 0.3  # series that follow less than this say nothing about the machine
-UNMOVED = 0.1  # and these are left as they are
-MEMORY, BLOCK = 15, 8  # runs
-MOST = 0.7  # the share of the series that makes a shift the suite's
+MIN_VOTING_SENSITIVITY = 0.3  # series that follow less than this say nothing about the machine
+MIN_SENSITIVITY = 0.1  # and these are left as they are
+REFERENCE_RUNS, RUNS_PER_BLOCK = 15, 8  # runs
+MIN_SHIFT_SHARE = 0.7  # the share of the series that makes a shift the suite's
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,39 +59,39 @@ def shared_noise(values: ArrayLike) -> SharedNoise:
     if usable.sum() < MIN_SERIES or given.shape[1] < MIN_RUNS:
         return SharedNoise(factors, sensitivity, given, [])
     logs = np.log(given[usable])
-    differences = differences_of(logs)
-    guess = common_difference(differences, MIN_SERIES - 1)
-    follows, index, changes = _read_suite(logs, differences, guess)
+    differences = row_differences(logs)
+    guess = _common_differences(differences, MIN_SERIES - 1)
+    follows, index, changes = _fit_suite(logs, differences, guess)
     if guess is not None and _moves_only_in_steps(logs, changes):
         guess = None
-        follows, index, changes = _read_suite(logs, differences, guess)
-    passing = index - _levels([change for change in changes if change.confirmed], len(index))
-    passing = np.nan_to_num(passing - np.nan_to_num(medians(passing)))
+        follows, index, changes = _fit_suite(logs, differences, guess)
+    passing = index - _log_levels([change for change in changes if change.confirmed], len(index))
+    passing = np.nan_to_num(passing - np.nan_to_num(row_medians(passing)))
     if guess is not None:
-        follows, _ = sensitivity_to(differences, differences_of(np.where(np.isnan(logs), np.nan, passing)))
-        factors, sensitivity[usable] = _exp(passing), np.where(np.abs(follows) > UNMOVED, follows, 0)
+        follows, _ = _fit_sensitivities(differences, row_differences(np.where(np.isnan(logs), np.nan, passing)))
+        factors, sensitivity[usable] = _finite_exp(passing), np.where(np.abs(follows) > MIN_SENSITIVITY, follows, 0)
     edges = [0, *(change.index for change in changes if change.shape is Shape.STEP), len(index)]
     effects = sensitivity[usable, None] * passing
     if guess is not None:
-        effects += by_kind(logs - effects, passing)
+        effects += _machine_kind_effects(logs - effects, passing)
     with np.errstate(over="ignore"):
-        given[usable] = np.clip(given[usable] / _exp(effects), 5e-324, np.finfo(float).max)
+        given[usable] = np.clip(given[usable] / _finite_exp(effects), 5e-324, np.finfo(float).max)
     steady = logs - effects
-    levels = _levels(changes, len(index))
+    levels = _log_levels(changes, len(index))
     shifts = (_as_shift(change, steady if change.confirmed else logs, follows, edges, levels) for change in changes)
     return SharedNoise(factors, sensitivity, given, [shift for shift in shifts if shift])
 
 
-def _exp(logs: Array) -> Array:
+def _finite_exp(logs: Array) -> Array:
     """Never 0 or infinite."""
     return np.exp(np.clip(logs, -700, 700))
 
 
-def _read_suite(logs: Array, differences: Array, guess: Array | None) -> tuple[Array, Array, list[ChangePoint]]:
+def _fit_suite(logs: Array, differences: Array, guess: Array | None) -> tuple[Array, Array, list[ChangePoint]]:
     """The series' sensitivities, the index that they give, and its changes."""
-    follows, noise = sensitivity_to(differences, guess)
+    follows, noise = _fit_sensitivities(differences, guess)
     index = _suite_index(logs, follows, noise)
-    return follows, index, change_points(_exp(index), everything=True)
+    return follows, index, change_points(_finite_exp(index), everything=True)
 
 
 def _moves_only_in_steps(logs: Array, changes: list[ChangePoint]) -> bool:
@@ -93,27 +99,29 @@ def _moves_only_in_steps(logs: Array, changes: list[ChangePoint]) -> bool:
     steps = [change.index for change in changes if change.confirmed and change.shape is Shape.STEP]
     if not steps:
         return False
-    within = np.hstack([differences_of(segment) for segment in np.split(logs, steps, axis=1)])
+    within = np.hstack([row_differences(segment) for segment in np.split(logs, steps, axis=1)])
     # Fewer series will do than at first, or a small suite would lose real shared noise by a single one.
-    return common_difference(within, MIN_SERIES // 2) is None
+    return _common_differences(within, MIN_SERIES // 2) is None
 
 
 def _suite_index(logs: Array, follows: Array, noise: Array) -> Array:
     """The level of the suite in each run, lasting shifts included; NaN where a run has too few series."""
-    voters = np.flatnonzero(np.abs(follows) > SENSITIVE)
+    voters = np.flatnonzero(np.abs(follows) > MIN_VOTING_SENSITIVITY)
     count = logs.shape[1]
     if not len(voters):
         return np.full(count, np.nan)
     rows, noise = logs[voters] / follows[voters, None], noise[voters] / np.abs(follows[voters])
     noise = np.maximum(noise, np.median(noise))  # so that no few series outvote the rest
-    index = _followed(rows, noise, MEMORY)
+    index = _running_index(rows, noise, REFERENCE_RUNS)
     # In one run, a small step in many series pulls the index along. Blocks have less noise, and show by how much.
-    padded = np.pad(rows - index, ((0, 0), (-count % BLOCK, 0)), constant_values=np.nan)
-    pull = _followed(medians(padded.reshape(len(rows), -1, BLOCK)), noise * 1.25 / math.sqrt(BLOCK), 3)
-    return index + np.repeat(np.nan_to_num(pull), BLOCK)[-count:]
+    padded = np.pad(rows - index, ((0, 0), (-count % RUNS_PER_BLOCK, 0)), constant_values=np.nan)
+    pull = _running_index(
+        row_medians(padded.reshape(len(rows), -1, RUNS_PER_BLOCK)), noise * 1.25 / math.sqrt(RUNS_PER_BLOCK), 3
+    )
+    return index + np.repeat(np.nan_to_num(pull), RUNS_PER_BLOCK)[-count:]
 
 
-def _followed(rows: Array, noise: Array, remembered: int) -> Array:
+def _running_index(rows: Array, noise: Array, remembered: int) -> Array:
     """What the rows have in common. Each is compared with its own last few values, so its steps soon stop counting."""
     index, last = np.full(rows.shape[1], np.nan), 0.0
     memory, seen = np.full((len(rows), remembered), np.nan), np.zeros(len(rows), np.intp)
@@ -121,7 +129,7 @@ def _followed(rows: Array, noise: Array, remembered: int) -> Array:
         present = np.flatnonzero(~np.isnan(run))
         known = present[seen[present] > 0]
         if len(known) >= MIN_SERIES - 1:
-            index[number] = last = _consensus(run[known] - medians(memory[known]), noise[known])
+            index[number] = last = _biweight_location(run[known] - row_medians(memory[known]), noise[known])
         elif len(present) >= MIN_SERIES - 1 and not seen.any():
             index[number] = last
         else:
@@ -131,9 +139,9 @@ def _followed(rows: Array, noise: Array, remembered: int) -> Array:
     return index
 
 
-def _consensus(votes: Array, noise: Array) -> float:
+def _biweight_location(votes: Array, noise: Array) -> float:
     """The centre of the majority. A median alone would be pulled towards a large minority."""
-    centre = middle(votes)
+    centre = fast_median(votes)
     reach = 3 * np.maximum(noise, np.sort(np.abs(votes - centre))[len(votes) // 3])
     for _ in range(4):
         weights = (np.maximum(1 - ((votes - centre) / reach) ** 2, 0) / noise) ** 2
@@ -141,7 +149,7 @@ def _consensus(votes: Array, noise: Array) -> float:
     return centre
 
 
-def _levels(changes: list[ChangePoint], count: int) -> Array:
+def _log_levels(changes: list[ChangePoint], count: int) -> Array:
     """The logarithm of the level that the changes lead to."""
     moves = np.zeros(count)
     for change in changes:
@@ -163,17 +171,108 @@ def _as_shift(change: ChangePoint, logs: Array, follows: Array, edges: list[int]
         before, after = slice(change.index - 1, change.index + 3), slice(max(change.latest - 3, 0), change.latest + 1)
     else:
         at = edges.index(change.index)
-        before = slice(max(edges[at - 1], change.index - MEMORY), change.index)
-        after = slice(change.index, min(edges[at + 1], change.index + MEMORY))
-    moved = (medians(logs[:, after]) - medians(logs[:, before])) * np.sign(follows)
-    moved, indexed = moved[~np.isnan(moved) & (np.abs(follows) > SENSITIVE)], _log_size(change)
+        before = slice(max(edges[at - 1], change.index - REFERENCE_RUNS), change.index)
+        after = slice(change.index, min(edges[at + 1], change.index + REFERENCE_RUNS))
+    moved = (row_medians(logs[:, after]) - row_medians(logs[:, before])) * np.sign(follows)
+    moved, indexed = moved[~np.isnan(moved) & (np.abs(follows) > MIN_VOTING_SENSITIVITY)], _log_size(change)
     followers = moved[moved * np.sign(indexed) > abs(indexed) / 3]
-    if len(moved) < MIN_SERIES - 1 or len(followers) / len(moved) < MOST:
+    if len(moved) < MIN_SERIES - 1 or len(followers) / len(moved) < MIN_SHIFT_SHARE:
         return None
     # The two windows miss the ends of a drift, and take in any other change that lies between them.
-    size = middle(followers) + indexed - (middle(levels[after]) - middle(levels[before]))
+    size = fast_median(followers) + indexed - (fast_median(levels[after]) - fast_median(levels[before]))
     if size * indexed <= 0:
         return None
     bounds = np.log(np.clip([1 + change.low / change.before, 1 + change.high / change.before], 1e-300, 1e300))
-    factor, low, high = _exp(np.append(size, bounds * size / indexed)).tolist()
+    factor, low, high = _finite_exp(np.append(size, bounds * size / indexed)).tolist()
     return dataclasses.replace(change, before=1.0, after=factor, low=low - 1, high=high - 1)
+
+
+MIN_CORRELATION_T = 3.5  # standard errors of a series' correlation with the others
+MIN_CORRELATED_SHARE = 0.25  # the share of the series that must follow, for there to be shared noise
+SENSITIVITY_PRIOR = 8.0  # the weight of a sensitivity of 1, as 1 / variance
+MIN_RUNS_PER_KIND = 6  # at about one factor, for a kind of machine to be learned
+KIND_BINS = 12
+MIN_KIND_GAIN = 0.1  # the share of a series' noise that the kinds must explain
+SERIES_PER_CHUNK = 256  # series that are solved together, to bound the memory
+
+
+def _common_differences(differences: Array, least: int) -> Array | None:
+    """A first guess at how the machine changed from run to run; None unless enough series move together."""
+    deviation = row_stds(differences)
+    scores = np.nan_to_num(np.clip(differences / deviation[:, None], -SPIKE_STDS, SPIKE_STDS))
+    scores /= (norms := np.maximum(np.linalg.norm(scores, axis=1), 1e-9))[:, None]
+    # The first principal component, so that series which move against the rest add to it and do not cancel it.
+    loadings = scores @ scores[np.argmax(np.abs(scores @ scores.sum(axis=0)))]
+    for _ in range(10):
+        loadings = scores @ (loadings @ scores)
+        loadings /= max(float(np.linalg.norm(loadings)), 1e-300)
+    others = loadings @ scores - loadings[:, None] * scores
+    others *= ~np.isnan(differences)
+    correlation = np.sum(scores * others, axis=1) / np.maximum(np.linalg.norm(others, axis=1), 1e-300)
+    freedom = np.maximum(np.sum(~np.isnan(differences), axis=1) - 1, 0)
+    follows = correlation**2 * freedom > MIN_CORRELATION_T**2 * (1 - correlation**2) + 1e-9
+    if follows.sum() < max(least, MIN_CORRELATED_SHARE * np.sum(norms > 1e-9)):
+        return None
+    signs = np.sign(loadings[follows])
+    return row_medians((differences[follows] * (signs if signs.sum() >= 0 else -signs)[:, None]).T)
+
+
+def _fit_sensitivities(differences: Array, common: Array | None) -> tuple[Array, Array]:
+    """How strongly each series follows the common differences, and the noise that is then left in it."""
+    slope = np.ones(len(differences))
+    if common is None:
+        return slope, row_stds(differences) / math.sqrt(2)
+    present = ~np.isnan(differences + common)
+    x, y = np.where(present, common, 0), np.where(present, differences, 0)
+    # A real step of the suite is one huge difference, which must not decide the slope alone.
+    leverage = 1 / np.maximum(np.abs(x) / (2 * SPIKE_STDS * row_stds(np.atleast_2d(common))[:, None]), 1) ** 2
+    slope = np.nan_to_num(row_medians(np.divide(y, x, out=np.full(x.shape, np.nan), where=x != 0)), nan=1)
+    for _ in range(3):
+        residuals = np.where(present, y - slope[:, None] * x, np.nan)
+        deviation = row_stds(residuals)[:, None]
+        weights = np.nan_to_num(leverage / (deviation**2 + (residuals / SPIKE_STDS) ** 2))
+        # Drawn towards 1 where the series has too few runs, or too much noise of its own, to tell.
+        slope = (np.sum(weights * x * y, axis=1) + SENSITIVITY_PRIOR) / (
+            np.sum(weights * x * x, axis=1) + SENSITIVITY_PRIOR
+        )
+    return slope, deviation[:, 0] / math.sqrt(2)
+
+
+def _machine_kind_effects(logs: Array, factors: Array) -> Array:
+    """What is left in each series that depends on the run's factor, though not in proportion to it.
+
+    Hosted runners have a few kinds of CPU, and each kind suits other benchmarks. The factor tells the kinds apart.
+    """
+    effects = np.zeros(logs.shape)
+    centred = factors - fast_median(factors)
+    if np.std(centred) <= 1.5 * robust_std(centred):
+        return effects
+    bins = np.round(centred / (np.ptp(centred) / KIND_BINS))
+    knots = np.array(
+        [fast_median(centred[bins == at]) for at in np.unique(bins) if np.sum(bins == at) >= MIN_RUNS_PER_KIND]
+    )
+    if len(knots) < 3:
+        return effects
+    hats = np.array([np.interp(centred, knots, row) for row in np.eye(len(knots))]).T
+    hats = np.delete(hats, np.abs(knots).argmin(), axis=1)  # the usual machine has no effect
+    for first in range(0, len(logs), SERIES_PER_CHUNK):
+        effects[first : first + SERIES_PER_CHUNK] = (
+            _spline_coefficients(logs[first : first + SERIES_PER_CHUNK], hats) @ hats.T
+        )
+    return effects
+
+
+def _spline_coefficients(logs: Array, hats: Array) -> Array:
+    """By least absolute deviations on differences, in which a real step is only one outlier."""
+    y = row_differences(logs)
+    noise, present, y = row_stds(y)[:, None], ~np.isnan(y), np.nan_to_num(y)
+    x = hats[1:] - hats[previous_columns(logs)]
+    residuals, ridge = y, np.eye(hats.shape[1])
+    for _ in range(6):
+        weighted = x.transpose(0, 2, 1) * (present / np.maximum(np.abs(residuals) / noise, 1))[:, None, :]
+        found = np.linalg.solve(weighted @ x + ridge / 2, weighted @ y[:, :, None])
+        residuals = (y - (x @ found)[:, :, 0]) * present
+    chance = hats.shape[1] / np.maximum(present.sum(axis=1), 1)
+    helps = np.abs(residuals).sum(axis=1) < (1 - MIN_KIND_GAIN - chance) * np.abs(y).sum(axis=1)
+    coefficients: Array = found[:, :, 0] * helps[:, None]
+    return coefficients

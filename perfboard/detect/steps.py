@@ -6,19 +6,19 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from perfboard.detect.change import Array, ChangePoint, Shape, as_series
-from perfboard.detect.fit import SHORTEST, fit
-from perfboard.detect.noise import learned_density, middle, spread
-from perfboard.detect.trend import runs_of
+from perfboard.detect.changes import Array, ChangePoint, Shape, as_series
+from perfboard.detect.drift import monotonic_runs
+from perfboard.detect.model import MIN_SEGMENT, fit_model
+from perfboard.detect.noise import fast_median, kernel_density, robust_std
 
 MIN_POINTS = 4
 ROUNDING = 1e-12  # values that differ by a smaller share are the same
 COVERAGE, Z = 0.95, 1.96
-LEAST_DRIFT = 1.5  # standard deviations, from end to end
+MIN_DRIFT_SIZE = 1.5  # standard deviations, from end to end
 SUSPECTED_POINTS = 12  # the newest values, among which a step may be suspected
 SUSPECTED_SIZE = 3.5  # standard deviations
 SUSPECTED_GAIN = 5.0  # log-likelihood
-UNMISTAKABLE = 15.0  # standard deviations: two values confirm such a step, in a series that has had no such spike
+OBVIOUS_SIZE = 15.0  # standard deviations: two values confirm such a step, in a series that has had no such spike
 
 
 def change_points(values: Iterable[float | None], *, everything: bool = False) -> list[ChangePoint]:
@@ -33,10 +33,10 @@ def change_points(values: Iterable[float | None], *, everything: bool = False) -
     series = given[positions]
     if len(series) < MIN_POINTS or _is_constant(series):
         return []
-    reading = _Reading(series)
+    reading = _FittedSeries(series)
     steps = list(reading.steps())
     begun = np.array([0, *(step.index for step in steps if step.confirmed)])
-    drifts = (drift for drift in reading.drifts() if everything or np.abs(begun - drift.index).min() > SHORTEST)
+    drifts = (drift for drift in reading.drifts() if everything or np.abs(begun - drift.index).min() > MIN_SEGMENT)
     found = sorted([*steps, *drifts], key=lambda change: (not change.confirmed, change.index))
     return [
         dataclasses.replace(
@@ -55,7 +55,7 @@ def _is_constant(series: Array) -> bool:
     return math.isclose(series.min(), series.max(), rel_tol=ROUNDING)
 
 
-class _Reading:
+class _FittedSeries:
     """A fitted series without gaps."""
 
     def __init__(self, series: Array) -> None:
@@ -63,10 +63,10 @@ class _Reading:
         # Noise in times is proportional. Other values are only brought into a range in which squares are safe.
         self.unit = None if series.min() > 0 else float(np.abs(series).max())
         self.values = np.log(series) if self.unit is None else series / self.unit
-        self.fit = fit(self.values)
+        self.fit = fit_model(self.values)
         self.flat = self.values - self.fit.trend
         self.residuals = (self.flat - self.fit.path.fitted) / self.fit.scale
-        self.spread = max(spread(self.residuals), 1)
+        self.spread = max(robust_std(self.residuals), 1)
         self.edges: list[int] = self.fit.path.edges.tolist()
         self.levels: list[float] = self.fit.path.levels.tolist()
 
@@ -88,7 +88,7 @@ class _Reading:
         shares = np.cumsum(chances) / chances.sum()
         earliest, latest = (np.searchsorted(shares, [(1 - COVERAGE) / 2, (1 + COVERAGE) / 2]) + start + 1).tolist()
         # A segment may have taken in a neighbour only to be long enough.
-        if len(self.values) - edge >= SHORTEST and 2 <= (likeliest := int(costs.argmin()) + 1) <= len(flat) - 2:
+        if len(self.values) - edge >= MIN_SEGMENT and 2 <= (likeliest := int(costs.argmin()) + 1) <= len(flat) - 2:
             edge = start + likeliest
         before, after = self._level(start, edge, old, edge - 1), self._level(edge, stop, new, edge)
         error = math.hypot(self._error(start, edge), self._error(edge, stop))
@@ -97,47 +97,47 @@ class _Reading:
     def _newest_step(self) -> tuple[int, float, bool] | None:
         """The edge and level of a step that the newest values suggest, and whether they confirm it after all."""
         count = len(self.values)
-        most = min(SUSPECTED_POINTS, count - self.edges[-2] - SHORTEST)
+        most = min(SUSPECTED_POINTS, count - self.edges[-2] - MIN_SEGMENT)
         if most < 1 or abs(self.residuals[-1]) < 0.6 * SUSPECTED_SIZE * self.spread:
             return None
         best, found = SUSPECTED_GAIN, None
         for length in range(1, most + 1):
             newest, earlier = self.residuals[-length:], self.residuals[:-length]
-            size = middle(newest)
+            size = fast_median(newest)
             if min(newest[0] / size, newest[-1] / size) < 0.5 if abs(size) > SUSPECTED_SIZE * self.spread else True:
                 continue
-            density = learned_density(earlier)
+            density = kernel_density(earlier)
             if (gain := float(np.sum(density(newest) - density(newest - size)))) > best:
-                clear = abs(size) > max(UNMISTAKABLE * self.spread, 3 * np.abs(earlier).max(), 5 * np.ptp(newest))
+                clear = abs(size) > max(OBVIOUS_SIZE * self.spread, 3 * np.abs(earlier).max(), 5 * np.ptp(newest))
                 level = self.levels[-1] + size * float(self.fit.scale[-1])
                 best, found = gain, (count - length, level, bool(clear) and length > 1)
         return found
 
     def drifts(self) -> Iterator[ChangePoint]:
         """One for each unbroken rise or fall, whatever its bends and the steps on its way."""
-        for run in runs_of(self.fit.slopes):
+        for run in monotonic_runs(self.fit.slopes):
             first, last = run[0].first, run[-1].last
             rise = float(self.fit.trend[last] - self.fit.trend[first])
             error = math.hypot(*(slope.error * (slope.last - slope.first) for slope in run))
-            if abs(rise) > max(LEAST_DRIFT * self.spread * middle(self.fit.scale[first:last]), 4 * error):
+            if abs(rise) > max(MIN_DRIFT_SIZE * self.spread * fast_median(self.fit.scale[first:last]), 4 * error):
                 level = float(self.fit.path.fitted[first + 1] + self.fit.trend[first])
                 ends = self._restored(level), self._restored(level + rise)
                 yield self._change(first + 1, *ends, error, first + 1, last, Shape.DRIFT)
 
     def _level(self, start: int, stop: int, fitted: float, at: int) -> float:
         """A segment's median, unless spikes or a second level of the noise have pulled that away."""
-        median = middle(self.flat[start:stop])
-        if abs(median - fitted) > middle(self.fit.scale[start:stop]):
+        median = fast_median(self.flat[start:stop])
+        if abs(median - fitted) > fast_median(self.fit.scale[start:stop]):
             median = fitted
         elif not self.fit.slopes:
-            return middle(self.series[start:stop])
+            return fast_median(self.series[start:stop])
         return self._restored(median + float(self.fit.trend[at]))
 
     def _error(self, start: int, stop: int) -> float:
         """The standard error of a segment's median. A level on a slope is known only half as well at its end."""
         count = stop - start
         sloping = self.fit.trend[start] != self.fit.trend[stop - 1]
-        deviation = 1.25 * self.spread * middle(self.fit.scale[start:stop]) * (1 + 3 / len(self.values))
+        deviation = 1.25 * self.spread * fast_median(self.fit.scale[start:stop]) * (1 + 3 / len(self.values))
         return deviation * (2 if sloping else 1) * math.sqrt(min(self.fit.inflation, count) / count)
 
     def _restored(self, level: float) -> float:
@@ -154,3 +154,21 @@ class _Reading:
             low, high = (after - before + side * Z * error * self.unit for side in (-1, 1))
             certainty = abs(after / self.unit - before / self.unit) / error
         return ChangePoint(index, before, after, low, high, earliest, latest, certainty, shape)
+
+
+EARLY_JUMP_RATIO = 2.0  # the ratio between the closest values on its two sides; two single runs can differ by 1.7
+EARLY_JUMP_POINTS = 8  # values after it; later ones are ignored, so that a spike among them cannot take it back
+
+
+def early_jump(values: Array) -> ChangePoint | None:
+    """`values` end before the series' first other change. Gaps are NaN. So few values give no interval."""
+    positions = np.flatnonzero(np.isfinite(values))
+    series = values[positions]
+    for edge in range(1, min(MIN_SEGMENT, len(series))):
+        before, after = series[:edge], series[edge : edge + EARLY_JUMP_POINTS]
+        lower, upper = sorted((before, after), key=np.min)
+        if lower.min() > 0 and upper.min() / EARLY_JUMP_RATIO >= lower.max():
+            levels = float(np.median(before)), float(np.median(after))
+            index, earliest = int(positions[edge]), int(positions[edge - 1]) + 1
+            return ChangePoint(index, *levels, -math.inf, math.inf, earliest, confirmed=len(after) >= MIN_SEGMENT)
+    return None

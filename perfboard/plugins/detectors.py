@@ -9,7 +9,7 @@ import sys
 
 from perfboard.analysis.detectors import Detector, statistical
 from perfboard.detect import ChangePoint, Shape
-from perfboard.detect.change import Array
+from perfboard.detect.changes import Array
 from perfboard.plugins.entries import Entry
 from perfboard.plugins.registry import registry
 from perfboard.policy import Policy

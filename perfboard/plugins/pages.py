@@ -27,7 +27,7 @@ FRONT_PAGE = "overview"
 class Snapshot(Frames):
     """The project as a plugin's page sees it: the frames of `perfboard.open`, and a cache."""
 
-    def __init__(self, snapshot: ui.Snapshot, page: str) -> None:
+    def __init__(self, snapshot: ui.ProjectSnapshot, page: str) -> None:
         super().__init__(lambda: [snapshot.project])
         self._snapshot, self._page = snapshot, page
 
@@ -48,7 +48,7 @@ def dashboard_pages() -> dict[str, Page]:
 
 
 def _guarded(entry: Entry, page: Page) -> Page:
-    def layout(snapshot: ui.Snapshot, query: Mapping[str, str]) -> Any:
+    def layout(snapshot: ui.ProjectSnapshot, query: Mapping[str, str]) -> Any:
         with entry.guarded(PerfboardError):
             body = page.layout(Snapshot(snapshot, entry.name), query)
             for part in body if isinstance(body, list | tuple) else [body]:
@@ -58,7 +58,7 @@ def _guarded(entry: Entry, page: Page) -> Page:
             return body
         raise PerfboardError(f"Plugin {entry.plugin.name} is broken. The terminal that serves this page says how.")
 
-    def register(app: Dash, snapshots: ui.Snapshots) -> None:
+    def register(app: Dash, snapshots: ui.SnapshotCache) -> None:
         with entry.guarded():
             if page.register:
                 page.register(app, lambda: Snapshot(snapshots.current(), entry.name))

@@ -11,7 +11,7 @@ from typing import Any
 
 import waitress.server
 
-from perfboard.analysis.detectors import Detectors, no_detectors
+from perfboard.analysis.detectors import DetectorLookup, no_detectors
 from perfboard.config import Config
 from perfboard.errors import PerfboardError
 from perfboard.results.protocol import MAX_UPLOAD
@@ -50,7 +50,7 @@ def listen(
     port: int,
     *,
     pages: Mapping[str, Page],
-    detectors: Detectors = no_detectors,
+    detectors: DetectorLookup = no_detectors,
     triage: bool | None = None,
     names: Collection[str] = (),
     prefix: str = "",

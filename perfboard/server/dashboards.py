@@ -13,7 +13,7 @@ from perfboard.server.access import Visitor
 from perfboard.server.bodies import read_json
 from perfboard.server.projects import VISITOR, Projects, project_of
 from perfboard.server.refusals import Refusal
-from perfboard.ui.pages import alert_triage
+from perfboard.ui import triage_form
 
 CALLBACKS = "_dash-update-component"
 
@@ -71,6 +71,6 @@ def _callback(dashboard: Dash, visitor: Visitor, project: str) -> bytes:
     output = call.get("output") if isinstance(call, dict) else None
     if not isinstance(output, str) or "callback" not in dashboard.callback_map.get(output, ()):
         raise Refusal(400, "bad-request", "the dashboard has no such callback")
-    if alert_triage.OUTCOME in output:
+    if triage_form.OUTCOME_ID in output:
         visitor.require_triage(project)
     return json.dumps(call).encode()

@@ -10,16 +10,15 @@ from urllib.parse import quote, unquote
 from dash import Dash
 from flask import has_request_context, request
 
-from perfboard.analysis.detectors import Detectors
+from perfboard.analysis.detectors import DetectorLookup
 from perfboard.analysis.project import is_configured
 from perfboard.config import Config, load_config
 from perfboard.runner import forge, git
 from perfboard.server.access import Access, Visitor
 from perfboard.store import Store
 from perfboard.ui.app import create_app, warm_up
-from perfboard.ui.page import Page
-from perfboard.ui.site import Site
-from perfboard.ui.snapshot import Snapshot, Snapshots
+from perfboard.ui.page import Page, Site
+from perfboard.ui.snapshot import ProjectSnapshot, SnapshotCache
 
 VISITOR = "perfboard.visitor"  # in the environ that a dashboard is called with
 
@@ -41,8 +40,8 @@ class Projects:
     access: Access
     prefix: str
     pages: Mapping[str, Page]
-    detectors: Detectors
-    _snapshots: dict[str, Snapshots] = field(default_factory=dict)
+    detectors: DetectorLookup
+    _snapshots: dict[str, SnapshotCache] = field(default_factory=dict)
     _dashboards: dict[str, Dash] = field(default_factory=dict)
     _lock: threading.RLock = field(default_factory=threading.RLock)
 
@@ -54,7 +53,7 @@ class Projects:
         own = {token.project for token in visitor.tokens}
         return sorted(own.union(self.store.projects() if visitor.reads_all else ()))
 
-    def current(self, project: str) -> Snapshot:
+    def current(self, project: str) -> ProjectSnapshot:
         """With its alerts brought up to date."""
         return self._snapshots_of(project).current()
 
@@ -87,18 +86,18 @@ class Projects:
             projects=f"{self.prefix}/projects" if has_choice else "",
         )
 
-    def _snapshots_of(self, project: str) -> Snapshots:
+    def _snapshots_of(self, project: str) -> SnapshotCache:
         with self._lock:
             if project not in self._snapshots:
                 self._snapshots[project] = self._new_snapshots(project)
             return self._snapshots[project]
 
-    def _new_snapshots(self, project: str) -> Snapshots:
+    def _new_snapshots(self, project: str) -> SnapshotCache:
         """The policy is read for each page, or a server that runs for weeks would keep undoing an edit to it."""
         if not is_configured(project, self.config):
-            return Snapshots(self.store, project, detectors=self.detectors)
+            return SnapshotCache(self.store, project, detectors=self.detectors)
         root = self.config.root
         in_git = functools.partial(git.first_parents, root)
-        return Snapshots(
+        return SnapshotCache(
             self.store, project, self.config.branch, in_git, lambda: load_config(root).policy, self.detectors
         )

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from perfboard.analysis.alerts.coverage import with_coverage
+from perfboard.analysis.alerts.coverage import mark_uncovered
 from perfboard.analysis.alerts.numbering import reconcile
 from perfboard.analysis.project import Project
 from perfboard.results.alerts import Alert, united_triage
@@ -61,7 +61,7 @@ def merged(project: Project, history: Mapping[int, Shared], local: Sequence[Aler
             new.append((mine[0].id, _united(alert, [alert, *mine])))
     numbers = itertools.count(max(history, default=0) + 1)
     result += [dataclasses.replace(a, id=next(numbers)) for _, a in sorted(new, key=lambda entry: entry[0])]
-    return with_coverage(project, result)
+    return mark_uncovered(project, result)
 
 
 def _former_self(withdrawn: Alert, history: Mapping[int, Shared]) -> int | None:

@@ -9,11 +9,10 @@ import dash_mantine_components as dmc
 from dash import ALL, Dash, Input, Output, _dash_renderer, dcc, html
 
 from perfboard.errors import PerfboardError
-from perfboard.ui import controls, grids, parts, urls
-from perfboard.ui.page import Page
-from perfboard.ui.pages import alert_triage, compare_grid, explorer
-from perfboard.ui.site import READ_ONLY, Site
-from perfboard.ui.snapshot import Snapshots
+from perfboard.ui import controls, grids, parts, triage_form, urls
+from perfboard.ui.page import READ_ONLY, Page, Site
+from perfboard.ui.pages import compare, explorer
+from perfboard.ui.snapshot import SnapshotCache
 
 REACT = "19.2.4"  # Mantine needs 19; Dash ships it, but serves 18 unless told
 
@@ -30,7 +29,7 @@ _MANTINE: Any = {"primaryColor": "indigo", "fontFamily": "inherit", "defaultRadi
 
 
 def create_app(
-    snapshots: Snapshots,
+    snapshots: SnapshotCache,
     pages: Mapping[str, Page],
     site: Site = READ_ONLY,
     as_visited: Callable[[Site], Site] = lambda site: site,
@@ -55,7 +54,7 @@ def create_app(
     app.layout = lambda: dmc.MantineProvider(
         _frame(snapshots.project_name, as_visited(site)), theme=_MANTINE, defaultColorScheme="auto"
     )
-    app.server.wsgi_app = urls.under(site.root)(app.server.wsgi_app)
+    app.server.wsgi_app = urls.served_under(site.root)(app.server.wsgi_app)
 
     @app.callback(
         Output("page", "children"), Output("tabs", "children"), Input("url", "pathname"), Input("url", "search")
@@ -67,18 +66,18 @@ def create_app(
         tabs = [parts.link(label, urls.address(href), current=href == current) for href, label in labels.items()]
         return _page(page, as_visited(site), snapshots, query), tabs
 
-    controls.in_browser(app, "frame.followPoint", Input({"linked": ALL}, "clickData"))
+    controls.clientside_callback(app, "frame.followPoint", Input({"linked": ALL}, "clickData"))
     controls.register(app)
-    grids.register(app, snapshots, {"/compare": compare_grid.listing, "/series": explorer.listing})
+    grids.register(app, snapshots, {"/compare": compare.grid_page, "/series": explorer.grid_page})
     for page in pages.values():
         if page.register:
             page.register(app, snapshots)
     if site.triage:
-        alert_triage.register(app, snapshots, lambda: as_visited(site).triage)
+        triage_form.register(app, snapshots, lambda: as_visited(site).triage)
     return app
 
 
-def warm_up(snapshots: Snapshots, pages: Mapping[str, Page]) -> None:
+def warm_up(snapshots: SnapshotCache, pages: Mapping[str, Page]) -> None:
     """Reads what the built-in tabs share, so that the first visitor does not wait for it."""
     for path in _WARMED:
         _page(pages.get(path), READ_ONLY, snapshots, {})
@@ -109,7 +108,7 @@ def _frame(project: str, site: Site) -> list[Any]:
     ]
 
 
-def _page(page: Page | None, site: Site, snapshots: Snapshots, query: urls.Query) -> Any:
+def _page(page: Page | None, site: Site, snapshots: SnapshotCache, query: urls.Query) -> Any:
     home = parts.link("Go to the overview", urls.overview(), "button")
     if page is None:
         return parts.notice("There is no such page", "Check the address, or choose a page at the top.", home)

@@ -8,7 +8,7 @@ from dash import ALL, ClientsideFunction, Dash, Input
 
 from perfboard.report.escaping import visible
 from perfboard.results import Commit
-from perfboard.ui.urls import HASH, Query
+from perfboard.ui.urls import HASH_LENGTH, Query
 
 UNSET = " "  # a picker's value for leaving its parameter out; Mantine takes an empty one for no choice
 
@@ -29,7 +29,7 @@ def filter_by(name: str, label: str, options: Mapping[str, str], query: Query) -
     if len(options) < 2 and value is None:
         return None
     shared = {"placeholder": "All", "searchable": True, "clearable": True, "nothingFoundMessage": "Nothing matches"}
-    return dmc.Select(id={"filter": name}, label=label, data=_data(options, value), value=value, **shared)
+    return dmc.Select(id={"filter": name}, label=label, data=_select_data(options, value), value=value, **shared)
 
 
 def picker(name: str, label: str, options: Mapping[str, str], value: str, opens: bool = True) -> Any:
@@ -37,26 +37,28 @@ def picker(name: str, label: str, options: Mapping[str, str], value: str, opens:
     identity = {"picker": name, "drawn": value} if opens else name
     shared = {"searchable": True, "allowDeselect": False, "nothingFoundMessage": "Nothing matches"}
     narrowed: Any = {"function": "firstMatches"}
-    return dmc.Select(id=identity, label=label, data=_data(options, value), value=value, filter=narrowed, **shared)
+    return dmc.Select(
+        id=identity, label=label, data=_select_data(options, value), value=value, filter=narrowed, **shared
+    )
 
 
 def commit_options(commits: Iterable[Commit]) -> dict[str, str]:
-    return {commit.sha[:HASH]: f"{commit.short}  {commit.subject[:70]}" for commit in commits}
+    return {commit.sha[:HASH_LENGTH]: f"{commit.short}  {commit.subject[:70]}" for commit in commits}
 
 
-def _data(options: Mapping[str, str], chosen: str | None) -> Any:
+def _select_data(options: Mapping[str, str], chosen: str | None) -> Any:
     """An address may name something that is not among the options; that comes first."""
     if chosen and chosen not in options:
         options = {chosen: chosen, **options}
     return [{"value": value, "label": visible(label)} for value, label in options.items()]
 
 
-def in_browser(app: Dash, function: str, *dependencies: Any) -> None:
+def clientside_callback(app: Dash, function: str, *dependencies: Any) -> None:
     """Calls a script's function when an input changes: "controls.pick" is `pick` in assets/controls.js."""
     called = ClientsideFunction(*function.split("."))
     app.clientside_callback(called, *dependencies, prevent_initial_call=True)  # type: ignore[no-untyped-call]
 
 
 def register(app: Dash) -> None:
-    in_browser(app, "controls.filter", Input({"filter": ALL}, "value"))
-    in_browser(app, "controls.pick", Input({"picker": ALL, "drawn": ALL}, "value"))
+    clientside_callback(app, "controls.filter", Input({"filter": ALL}, "value"))
+    clientside_callback(app, "controls.pick", Input({"picker": ALL, "drawn": ALL}, "value"))

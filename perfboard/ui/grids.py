@@ -11,13 +11,13 @@ from dash.exceptions import PreventUpdate
 
 from perfboard.errors import PerfboardError
 from perfboard.ui import parts, urls
-from perfboard.ui.snapshot import Snapshot, Snapshots
+from perfboard.ui.snapshot import ProjectSnapshot, SnapshotCache
 from perfboard.ui.urls import Query
 
 Item = TypeVar("Item")
 
-ROWS = 25
-GROWS = {"autoHeight": True}  # for a column whose text can need more than two lines; measuring it takes time
+PAGE_SIZE = 25
+AUTO_HEIGHT = {"autoHeight": True}  # for a column whose text can need more than two lines; measuring it takes time
 _COLUMN = {
     "flex": 1,
     "cellRenderer": "Texts",
@@ -41,21 +41,21 @@ _OPTIONS = {
 
 
 @dataclass(frozen=True)
-class Listing:
-    """One page of a grid. A cell is a list of what `piece` makes."""
+class GridPage:
+    """One page of a grid. A cell is a list of what `cell_line` makes."""
 
     rows: list[dict[str, Any]]
     above: Any
     below: Any
 
 
-def piece(text: str, kind: str = "", href: str | None = None, label: str | None = None) -> dict[str, str]:
+def cell_line(text: str, kind: str = "", href: str | None = None, label: str | None = None) -> dict[str, str]:
     """A line of a cell. `kind` is its class, and `label` says more than fits."""
     fields = {"kind": kind, "href": href, "label": label}
     return {"text": text} | {name: value for name, value in fields.items() if value}
 
 
-def ordered(items: Sequence[Item], keys: Mapping[str, Callable[[Item], Any]], query: Query) -> Sequence[Item]:
+def sort_items(items: Sequence[Item], keys: Mapping[str, Callable[[Item], Any]], query: Query) -> Sequence[Item]:
     """By the column in `sort`, downwards if a dash comes before it. Items whose key is None come last either way."""
     sort = query.get("sort", "")
     if (key := keys.get(sort.removeprefix("-"))) is None:
@@ -65,16 +65,16 @@ def ordered(items: Sequence[Item], keys: Mapping[str, Callable[[Item], Any]], qu
     return [item for _, item in known] + [item for value, item in keyed if value is None]
 
 
-def paged(items: Sequence[Item], path: str, query: Query) -> tuple[Sequence[Item], Any]:
-    return parts.paged_by("page", items, ROWS, query, urls.changing(path, query))
+def paginate(items: Sequence[Item], path: str, query: Query) -> tuple[Sequence[Item], Any]:
+    return parts.paged_by("page", items, PAGE_SIZE, query, urls.address_builder(path, query))
 
 
-def count(shown: int, total: int, noun: str) -> Any:
+def row_count(shown: int, total: int, noun: str) -> Any:
     share = f"{shown:,} of {total:,}" if shown < total else f"{total:,}"
     return html.P(f"{share} {noun}", className="muted", role="status")
 
 
-def grid(columns: Mapping[str, dict[str, Any]], listing: Listing, query: Query) -> list[Any]:
+def grid(columns: Mapping[str, dict[str, Any]], listing: GridPage, query: Query) -> list[Any]:
     """A page has at most one."""
     sort = query.get("sort", "")
     sorts = {sort.removeprefix("-"): "desc" if sort.startswith("-") else "asc"}
@@ -93,7 +93,9 @@ def grid(columns: Mapping[str, dict[str, Any]], listing: Listing, query: Query) 
     return [html.Data(id="grid-address", hidden=True), above, table, html.Div(listing.below, id="grid-below")]
 
 
-def register(app: Dash, snapshots: Snapshots, pages: Mapping[str, Callable[[Snapshot, Query], Listing]]) -> None:
+def register(
+    app: Dash, snapshots: SnapshotCache, pages: Mapping[str, Callable[[ProjectSnapshot, Query], GridPage]]
+) -> None:
     outputs = Output("grid", "rowData"), Output("grid-above", "children"), Output("grid-below", "children")
 
     @app.callback(*outputs, Input("grid-address", "value"), prevent_initial_call=True)

@@ -9,8 +9,12 @@ from typing import Any, TypeVar
 
 from dash import dcc, html
 
+from perfboard.analysis.project import Project
 from perfboard.analysis.series import Verdict
 from perfboard.report import text
+from perfboard.report.alerts import words
+from perfboard.results.alerts import Alert, Finding
+from perfboard.ui import urls
 from perfboard.ui.charts import theme
 from perfboard.ui.urls import Address, Query
 
@@ -26,7 +30,7 @@ def link(label: Any, href: str, kind: str = "", *, current: bool = False) -> Any
     return html.A(label, href=href, className=kind, **state)
 
 
-def outside(label: Any, href: str, kind: str = "") -> Any:
+def external_link(label: Any, href: str, kind: str = "") -> Any:
     """To another site; `href` is known to be http(s)."""
     return html.A(label, href=href, className=kind, target="_blank", rel="noreferrer")
 
@@ -36,7 +40,7 @@ def sign_in(label: str, href: str, kind: str = "") -> Any:
     return html.A(label, href=href, className=f"signs-in {kind}", target="_self")
 
 
-def moment(time: datetime) -> str:
+def timestamp(time: datetime) -> str:
     return f"{time:%Y-%m-%d %H:%M} UTC"
 
 
@@ -148,6 +152,33 @@ def folded(summary: Any, *body: Any, is_open: bool = False) -> Any:
     return html.Details([html.Summary(summary), *body], open=is_open)
 
 
-def further(*facts: str | None) -> str:
+def more_facts(*facts: str | None) -> str:
     """Those that are not empty, to stand after a first one."""
     return "".join(f" · {fact}" for fact in facts if fact)
+
+
+_KINDS = {"✗": "worse", "✓": "better", "?": "unsure", "!": "info"}
+
+
+def state_badge(alert: Alert) -> Any:
+    return badge(f"{words.mark(alert)} {words.status(alert)}", _KINDS.get(words.mark(alert), ""))
+
+
+def alert_byline(project: Project, alert: Alert) -> list[Any]:
+    commit = project.commits[alert.commit]
+    return [html.Code(commit.short), more_facts(commit.author, f"{commit.date:%Y-%m-%d}")]
+
+
+def why_url(finding: Finding) -> str | None:
+    """None unless it is a series' change between two commits."""
+    if finding.series is None or finding.since is None:
+        return None
+    return urls.why(finding.since, finding.until, finding.series)
+
+
+def movement(cells: words.Cells) -> str:
+    return f"{cells.before} → {cells.after}" if cells.before else ""
+
+
+def finding_badge(finding: Finding) -> Any:
+    return badge(words.size(finding), "" if finding.undone_by else "worse")

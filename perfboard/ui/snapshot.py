@@ -6,26 +6,26 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
-from perfboard.analysis.alerts.pairings import with_pairings
-from perfboard.analysis.alerts.ranking import ranked
+from perfboard.analysis.alerts.pairings import apply_pairings
+from perfboard.analysis.alerts.ranking import rank_alerts
 from perfboard.analysis.alerts.updating import update_alerts
-from perfboard.analysis.detectors import Detectors, no_detectors
-from perfboard.analysis.findings.exact import unstable
-from perfboard.analysis.project import InGit, Project
-from perfboard.analysis.recent_values import Recent
-from perfboard.analysis.views.history import History, histories
+from perfboard.analysis.detectors import DetectorLookup, no_detectors
+from perfboard.analysis.findings.exact import unstable_findings
+from perfboard.analysis.project import FirstParents, Project
+from perfboard.analysis.recent_values import RecentValues
+from perfboard.analysis.views.history import SeriesHistory, histories
 from perfboard.policy import Policy
 from perfboard.results.alerts import Alert, Finding
 from perfboard.store import Store, StoreError, Track
 
 T = TypeVar("T")
-CACHED = 24  # results of `Snapshot.cached`; a comparison of 5,000 series takes a few MB
+MAX_CACHED = 24  # results of `ProjectSnapshot.cached`; a comparison of 5,000 series takes a few MB
 
 
-class Snapshot:
+class ProjectSnapshot:
     """`recent` is that of an earlier snapshot, whose values need not be read again."""
 
-    def __init__(self, project: Project, recent: Recent | None = None) -> None:
+    def __init__(self, project: Project, recent: RecentValues | None = None) -> None:
         self.problem = ""  # why the alerts are out of date, if they are
         try:
             project = update_alerts(project).project
@@ -34,7 +34,7 @@ class Snapshot:
         except StoreError as error:  # one that cannot be written can still be looked at
             self.problem = str(error)
         self.project = project
-        self.recent = Recent(project, recent)
+        self.recent = RecentValues(project, recent)
         self._cache = OrderedDict[Hashable, Any]()
         self._lock = threading.Lock()
 
@@ -47,7 +47,7 @@ class Snapshot:
         made = make()
         with self._lock:
             self._cache[key] = made
-            if len(self._cache) > CACHED:
+            if len(self._cache) > MAX_CACHED:
                 self._cache.popitem(last=False)
         return made
 
@@ -56,14 +56,14 @@ class Snapshot:
         """By track, for the tracks that have any. As in the alerts, paired comparisons have had their say."""
         if (current := self.recent.findings) is None:
             return self.project.store.alerts(self.project.name).findings()
-        tracks = with_pairings(self.project, {key: Track(tuple(found), None) for key, found in current.items()})
+        tracks = apply_pairings(self.project, {key: Track(tuple(found), None) for key, found in current.items()})
         return {key: track.findings for key, track in tracks.items() if track.findings}
 
     @property
     def alerts(self) -> list[Alert]:
         """Read anew each time, since triage does not call for a new snapshot."""
         stored = self.project.store.alerts(self.project.name).alerts()
-        return ranked(alert for alert in stored if self._knows(alert))
+        return rank_alerts(alert for alert in stored if self._knows(alert))
 
     def _knows(self, alert: Alert) -> bool:
         """Another job may have analysed a run that came after this snapshot."""
@@ -73,9 +73,9 @@ class Snapshot:
     @cached_property
     def unstable(self) -> list[Finding]:
         """The exact metrics that differed between two runs of one commit."""
-        return [finding for finding in unstable(self._changed_tracks) if finding.series in self.project.series]
+        return [finding for finding in unstable_findings(self._changed_tracks) if finding.series in self.project.series]
 
-    def histories_of(self, of_series: Collection[int], since: int = 0) -> dict[int, History]:
+    def histories_of(self, of_series: Collection[int], since: int = 0) -> dict[int, SeriesHistory]:
         return histories(self.project, of_series, None if self.problem else self._changed_tracks, since)
 
     @cached_property
@@ -83,7 +83,7 @@ class Snapshot:
         return {key: Track(tuple(found), None) for key, found in self.findings.items()}
 
 
-class Snapshots:
+class SnapshotCache:
     """Hands out the same snapshot until a run, the branch, the policy or the analysis changes."""
 
     def __init__(
@@ -91,9 +91,9 @@ class Snapshots:
         store: Store,
         project: str,
         branch: str | None = None,
-        in_git: InGit = lambda branch: (),
+        in_git: FirstParents = lambda branch: (),
         policy: Callable[[], Policy | None] = lambda: None,
-        detectors: Detectors = no_detectors,
+        detectors: DetectorLookup = no_detectors,
     ) -> None:
         self.project_name = project
         self._store = store
@@ -102,17 +102,17 @@ class Snapshots:
         self._policy = policy
         self._detectors = detectors
         self._lock = threading.Lock()
-        self._latest: Snapshot | None = None
+        self._latest: ProjectSnapshot | None = None
         self._made_from: object = None
 
-    def current(self) -> Snapshot:
+    def current(self) -> ProjectSnapshot:
         with self._lock:
             latest, policy = self._latest, self._policy()
             branch = latest and latest.project.branch
             inputs = self._store.stamp(), branch and self._in_git(branch)[:1], policy
             if latest is None or self._made_from != (inputs, self._generation()):
                 project = Project(self._store, self.project_name, self._branch, self._in_git, policy, self._detectors)
-                latest = self._latest = Snapshot(project, latest.recent if latest else None)
+                latest = self._latest = ProjectSnapshot(project, latest.recent if latest else None)
                 self._made_from = inputs, self._generation()  # which making the snapshot may have raised
             return latest
 

@@ -8,13 +8,13 @@ from urllib.parse import parse_qsl, urlencode
 Query = Mapping[str, str]  # the parameters of an address
 Address = Callable[..., str]  # of the page that is shown, with the given parameters changed
 
-HASH = 12  # characters of a commit's hash in a chart's point or a picker's value
+HASH_LENGTH = 12  # characters of a commit's hash in a chart's point or a picker's value
 
 _ROOT = ContextVar("root", default="")
 
 
 @contextlib.contextmanager
-def under(root: str) -> Iterator[None]:
+def served_under(root: str) -> Iterator[None]:
     """Addresses start with this path meanwhile."""
     before = _ROOT.set(root)
     try:
@@ -70,7 +70,7 @@ def why(base: str, head: str, series: int, **view: object) -> str:
     return address("/why", base=base, head=head, series=series, **view)
 
 
-def changing(path: str, query: Query, kept: Iterable[str] | None = None) -> Address:
+def address_builder(path: str, query: Query, kept: Iterable[str] | None = None) -> Address:
     """Of the parameters in `query`, its addresses keep those in `kept`, or all of them."""
     current = dict(query) if kept is None else {name: query[name] for name in kept if name in query}
     return lambda **changed: address(path, **current | changed)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from perfboard.analysis.check.trials import Trials
-from perfboard.detect.paired import LOOKS, Move, judge_shifts, pair_shift
+from perfboard.detect.two_sample import LOOKS, Move, pair_log_ratio, trimmed_mean_test
 from perfboard.policy import Policy, read_policy
 from perfboard.results import Better, Metric, Result, Status
 
@@ -123,18 +123,18 @@ def test_false_alarms_are_rare_for_a_whole_report_with_every_look(noise):
 
     def alarms():
         shifts = [NOISES[noise](chance) - NOISES[noise](chance) for _ in range(LOOKS[-1])]
-        return any(judge_shifts(shifts[:count], 0.03, family).move is Move.UP for count in LOOKS)
+        return any(trimmed_mean_test(shifts[:count], 0.03, family).move is Move.UP for count in LOOKS)
 
     assert sum(any(alarms() for _ in range(family)) for _ in range(reports)) <= 0.02 * reports
 
 
 def test_a_larger_report_asks_for_more_evidence():
     shifts = np.log([1.04, 1.05, 1.06, 1.07, 1.05, 1.06])
-    assert [judge_shifts(shifts, 0.03, family).move for family in (1, 5000)] == [Move.UP, Move.UNDECIDED]
+    assert [trimmed_mean_test(shifts, 0.03, family).move for family in (1, 5000)] == [Move.UP, Move.UNDECIDED]
 
 
 def test_a_spike_hides_nothing():
-    assert judge_shifts(np.log([1.1, 1.11, 1.09, 0.4, 1.1, 1.105, 1.095, 1.1]), 0.03, 50).move is Move.UP
+    assert trimmed_mean_test(np.log([1.1, 1.11, 1.09, 0.4, 1.1, 1.105, 1.095, 1.1]), 0.03, 50).move is Move.UP
 
 
 def test_directions_thresholds_and_values_without_a_ratio():
@@ -148,4 +148,4 @@ def test_directions_thresholds_and_values_without_a_ratio():
 
 
 def test_neighbouring_samples_cancel_a_change_of_speed():
-    assert pair_shift([1, 1, 2, 2, 2], [1, 1, 1, 2, 2]) == 0
+    assert pair_log_ratio([1, 1, 2, 2, 2], [1, 1, 1, 2, 2]) == 0

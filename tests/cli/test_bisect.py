@@ -11,7 +11,7 @@ import pytest
 from perfboard.analysis.check.bisection import Mark, search
 from perfboard.analysis.check.outcome import Measure
 from perfboard.analysis.series import Verdict
-from perfboard.detect.ratio import Ratio
+from perfboard.detect.two_sample import Ratio
 from perfboard.results import Metric
 from perfboard.runner.check.pairing import Pairing
 from perfboard.runner.checkout import read_checkout

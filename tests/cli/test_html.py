@@ -9,7 +9,8 @@ import pytest
 
 from perfboard.results import Status
 from perfboard.store import Store
-from perfboard.ui.static import comparison, folder, publishing
+from perfboard.ui.static import comparison, publishing
+from perfboard.ui.static import files as folder
 from tests.made import exact, result, run, sha
 from tests.ui.files import NAME, SUBJECT, Document, fill
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from perfboard.detect import change_points, exact_changes, shared_noise
-from perfboard.detect.screening import baseline, screen
+from perfboard.detect.screening import screen, summarize_segment
 
 MAGNITUDES = [5e-324, 1e-310, 1e-300, 1e-160, 1e-3, 1.0, 300.0, 1e9, 1e160, 1e300, 1.7e308]
 
@@ -25,7 +25,7 @@ def check(seed):
     values = degenerate(rng := np.random.default_rng(seed), int(rng.choice([6, 12])))
     for change in change_points(values[0], everything=True):
         assert 0 < change.earliest <= change.index <= change.latest < values.shape[1]
-    baselines = [baseline(row) for row in values]
+    baselines = [summarize_segment(row) for row in values]
     assert np.isfinite(baselines).all()
     assert len(screen(baselines, values[::-1])) == len(values)
     shared = shared_noise(values)
@@ -49,7 +49,7 @@ def test_masked_values_are_gaps():
     values = np.ma.masked_greater([1] * 9 + [99] * 5 + [1] * 9, 50)
     for given in values, list(values), values.astype(object):
         assert change_points(given) == exact_changes(given) == []
-        assert baseline(given).points == 18
+        assert summarize_segment(given).points == 18
     for rows in np.ma.stack([values] * 6), [values] * 6:
         assert np.isnan(shared_noise(rows).corrected[:, 9:14]).all()
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from perfboard.detect import change_points
-from perfboard.detect.screening import RECENT, Baseline, baseline, screen
+from perfboard.detect.screening import RECENT, SegmentSummary, screen, summarize_segment
 from tests.detect.support import noisy
 
 
 def picked(rows, seen=100):
-    return screen([baseline(row[:seen]) for row in rows], rows[:, -RECENT:])
+    return screen([summarize_segment(row[:seen]) for row in rows], rows[:, -RECENT:])
 
 
 def test_quiet_series_are_seldom_picked():
@@ -35,7 +35,12 @@ def test_a_step_is_picked_in_noise_with_two_levels():
 
 
 def test_constant_short_and_empty_series():
-    baselines = [baseline([0] * 20), baseline([0] * 20), baseline([1, 1]), baseline([])]
+    baselines = [
+        summarize_segment([0] * 20),
+        summarize_segment([0] * 20),
+        summarize_segment([1, 1]),
+        summarize_segment([]),
+    ]
     recent = [[0, 0, math.nan], [0, 1, math.nan], [1, 1, 1], [math.nan] * 3]
     assert screen(baselines, recent).tolist() == [False, True, True, False]
     assert screen([], []).tolist() == []
@@ -43,14 +48,14 @@ def test_constant_short_and_empty_series():
 
 def test_values_before_the_segment_are_ignored():
     values = noisy([1] * 50 + [2] * 20)
-    assert not screen([baseline(values[50:])], [values[-RECENT:]])[0]
+    assert not screen([summarize_segment(values[50:])], [values[-RECENT:]])[0]
 
 
 def test_a_baseline_can_be_stored():
-    summary = baseline([*noisy([1] * 20), math.nan])
-    assert Baseline(*json.loads(json.dumps(summary, allow_nan=False))) == summary
+    summary = summarize_segment([*noisy([1] * 20), math.nan])
+    assert SegmentSummary(*json.loads(json.dumps(summary, allow_nan=False))) == summary
 
 
 def test_rows_must_match_baselines():
     with pytest.raises(ValueError, match="1 baselines, but recent values of 2 series"):
-        screen([baseline([1])], [[1], [2]])
+        screen([summarize_segment([1])], [[1], [2]])

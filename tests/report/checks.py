@@ -4,7 +4,7 @@ from perfboard.analysis.check.outcome import Cause, Check, Happening, Listed, Me
 from perfboard.analysis.series import Verdict
 from perfboard.analysis.why.artifacts import ArtifactDiff, Difference
 from perfboard.analysis.why.suspects import Suspects
-from perfboard.detect.ratio import Ratio
+from perfboard.detect.two_sample import Ratio
 from perfboard.results import Machine
 from tests.made import commit
 

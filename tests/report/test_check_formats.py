@@ -14,7 +14,7 @@ from rich.console import Console
 
 from perfboard.analysis.check.outcome import Happening, Listed
 from perfboard.analysis.series import Verdict
-from perfboard.detect.ratio import Ratio
+from perfboard.detect.two_sample import Ratio
 from perfboard.errors import PerfboardError
 from perfboard.policy import accepts
 from perfboard.report.check import documents, words

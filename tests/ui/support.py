@@ -4,12 +4,12 @@ import json
 
 from perfboard.plugins.pages import dashboard_pages
 from perfboard.ui.app import create_app
-from perfboard.ui.snapshot import Snapshots
+from perfboard.ui.snapshot import SnapshotCache
 
 
 def dashboard(store, **settings):
-    """Of project p. The `settings` are those of `Snapshots`."""
-    return create_app(Snapshots(store, "p", **settings), dashboard_pages())
+    """Of project p. The `settings` are those of `SnapshotCache`."""
+    return create_app(SnapshotCache(store, "p", **settings), dashboard_pages())
 
 
 def showing(url):

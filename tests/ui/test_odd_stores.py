@@ -12,7 +12,7 @@ from perfboard.plugins.pages import dashboard_pages
 from perfboard.results import Status
 from perfboard.store import Store
 from perfboard.ui import urls
-from perfboard.ui.snapshot import Snapshot
+from perfboard.ui.snapshot import ProjectSnapshot
 from tests.analysis.support import Nightly, at, counts, noisy, timings
 from tests.made import commit, exact, result, run
 from tests.ui.support import components
@@ -43,7 +43,7 @@ STORES = {
 def test_every_link_leads_to_a_page(runs, said):
     with Store(":memory:") as store:
         Nightly(store).each(runs(), at_once=3 if said == "withdrawn" else 100)
-        snapshot, waiting, texts = Snapshot(Project(store, "p")), ["/", "/runs"], {}
+        snapshot, waiting, texts = ProjectSnapshot(Project(store, "p")), ["/", "/runs"], {}
         while waiting:
             path, _, search = (url := waiting.pop()).partition("?")
             if url not in texts and path in ("/", "/alert", "/runs", "/run"):

@@ -175,7 +175,7 @@ def test_the_explorer_filters_and_draws_each_series(app):
 
 
 def test_long_lists_are_paged_whole_and_no_page_reads_every_point(tmp_path, monkeypatch):
-    count = grids.ROWS + 3
+    count = grids.PAGE_SIZE + 3
     with Store(tmp_path / "db") as store:
         for number in range(2):
             rate = Metric("bandwidth", 2.5e9, "B/s", Better.HIGHER, False)

@@ -12,8 +12,8 @@ from perfboard.results import Status
 from perfboard.store import Store
 from perfboard.ui import urls
 from perfboard.ui.pages import why
-from perfboard.ui.snapshot import Snapshot
-from perfboard.ui.static.html_writer import Writer
+from perfboard.ui.snapshot import ProjectSnapshot
+from perfboard.ui.static.html_writer import HtmlWriter
 from tests.made import exact, result, run, sha, timed
 from tests.ui.programs import chain
 
@@ -21,7 +21,9 @@ from tests.ui.programs import chain
 class Page:
     def __init__(self, snapshot, address):
         self.snapshot = snapshot
-        self.html = str(Writer(lambda href: href).html(why.layout(snapshot, urls.parameters(urlsplit(address).query))))
+        self.html = str(
+            HtmlWriter(lambda href: href).html(why.layout(snapshot, urls.parameters(urlsplit(address).query)))
+        )
         self.text = self._plain(self.html)
 
     @staticmethod
@@ -43,7 +45,7 @@ def show(tmp_path):
             head = head or result(exact(3), exact(5, "steady"), artifacts=after)
             store.add(run(1, head, packages={"torch": "2"}))
             query = {"base": sha(0), "head": sha(1), "series": 1} | query
-            return Page(Snapshot(Project(store, "p")), urls.address("/why", **query))
+            return Page(ProjectSnapshot(Project(store, "p")), urls.address("/why", **query))
 
         yield show
 
@@ -116,7 +118,7 @@ def test_a_move_within_the_noise_is_not_called_a_change(tmp_path):
     with Store(tmp_path / "db") as store:
         for number, seconds in enumerate([1, 1.07]):
             store.add(run(number, result(timed(seconds))))
-        page = Page(Snapshot(Project(store, "p")), urls.why(sha(0), sha(1), 1))
+        page = Page(ProjectSnapshot(Project(store, "p")), urls.why(sha(0), sha(1), 1))
     assert "time went from 1 s to 1.07 s; these two commits alone cannot rule out noise." in page.text
 
 

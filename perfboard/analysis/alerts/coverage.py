@@ -4,6 +4,7 @@ It is worked out with every analysis. So an alert that a spike has reopened clos
 """
 
 import dataclasses
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from perfboard.analysis.findings.changes import series_track
 from perfboard.analysis.project import Project
 from perfboard.analysis.series import LEAST_CHANGE, Series, Verdict
+from perfboard.policy import accepts
 from perfboard.results import Better
 from perfboard.results.alerts import Alert, Finding, Kind, State
 
@@ -28,7 +30,7 @@ def topic(project: Project, finding: Finding) -> Topic:
     return f"{prefix}/{joined}/{variant}", finding.kind
 
 
-def with_coverage(project: Project, alerts: Sequence[Alert]) -> list[Alert]:
+def mark_uncovered(project: Project, alerts: Sequence[Alert]) -> list[Alert]:
     """Returns the alerts in the same order, with `uncovered` set on each finding."""
     coverage = _Coverage(project)
     oldest_first = sorted(alerts, key=lambda alert: project.positions.get(alert.commit, -1))
@@ -76,9 +78,9 @@ class _Coverage:
             return any(not finding.metric or finding.reason == other.reason for other in decided)
         series = self._project.series.get(finding.series or 0)
         own = (shift for shift in shifts if series and (shift.label, shift.variant) == (series.machine, series.variant))
-        symptoms = [_as_symptom(shift, finding, series) for shift in own] if series else []
-        decided = [change for change in decided if not series or _has_machines(change, finding)]
-        for change in *decided, *_joined(series, decided), *symptoms:
+        symptoms = [_expected_from_shift(shift, finding, series) for shift in own] if series else []
+        decided = [change for change in decided if not series or _covers_machines(change, finding)]
+        for change in *decided, *_consecutive_sums(series, decided), *symptoms:
             start = self._starts.get((change, finding.label), finding.before)
             if not _has_grown(series, change, finding, start):
                 self._starts[change, finding.label] = start
@@ -86,7 +88,7 @@ class _Coverage:
         return False
 
 
-def _has_machines(decided: Finding, finding: Finding) -> bool:
+def _covers_machines(decided: Finding, finding: Finding) -> bool:
     """Whether a series' change shows only where the decided one did. A change without a label shows everywhere."""
     return not decided.label or set(finding.label.split(" and ")) <= set(decided.label.split(" and "))
 
@@ -121,7 +123,7 @@ def _is_same(series: Series | None, one: float, other: float) -> bool:
     return series.judge(one, other) is Verdict.SAME if series else abs(other - one) < LEAST_CHANGE * abs(one)
 
 
-def _joined(series: Series | None, changes: Sequence[Finding]) -> Iterator[Finding]:
+def _consecutive_sums(series: Series | None, changes: Sequence[Finding]) -> Iterator[Finding]:
     """Yields the sums of changes that follow on from each other, since a squash or more values can make them one."""
     ordered = sorted(
         changes, key=lambda change: math.copysign(1, change.levels[1] - change.levels[0]) * change.levels[0]
@@ -134,8 +136,41 @@ def _joined(series: Series | None, changes: Sequence[Finding]) -> Iterator[Findi
                 yield (whole := dataclasses.replace(later, before=whole.before, low=low, high=high))
 
 
-def _as_symptom(shift: Finding, finding: Finding, series: Series) -> Finding:
+def _expected_from_shift(shift: Finding, finding: Finding, series: Series) -> Finding:
     """Returns the change that a suite's shift would make in one of its series, which may show it only later."""
     ratio = (shift.levels[1] + _margin(shift, 1)) / shift.levels[0]
     after = finding.levels[0] * (1 / ratio if series.better == Better.HIGHER else ratio)
     return dataclasses.replace(finding, after=after, low=None, high=None)
+
+
+def apply_trailers(project: Project, alerts: Sequence[Alert]) -> list[Alert]:
+    if not any(commit.accepts for commit in project.first_parents):
+        return list(alerts)
+    names = defaultdict[int, set[str]](set)  # of each series: a trailer still holds after a renaming
+    stored = project.store.series(project.name)["benchmark"].to_dict()
+    for number, series in project.series.items():
+        names[series.id] |= {series.benchmark, stored[number]}
+
+    @functools.cache
+    def patterns(since: str | None, until: str) -> list[str]:
+        return [pattern for commit in project.between(since, until) for pattern in commit.accepts]
+
+    def covering(alert: Alert, finding: Finding) -> str:
+        # Nobody intends a failure, and a drift has no one commit that could answer for it.
+        if finding.kind not in (Kind.STEP, Kind.MISSING):
+            return ""
+        known_as = {finding.label} if finding.series is None else names[finding.series]
+        given = patterns(finding.since, finding.until)
+        if finding.series is not None and not project.series[finding.series].exact:  # its own range is an estimate
+            given = [*patterns(alert.since, alert.until), *given]
+        return next((pattern for pattern in given if any(accepts(pattern, name) for name in known_as)), "")
+
+    def marked(alert: Alert) -> Alert:
+        covers = {finding: covering(alert, finding) for finding in alert.findings}
+        of_series = [pattern for finding, pattern in covers.items() if finding.series is not None]
+        if of_series and all(of_series):  # a suite's shift is no more than that of its series
+            covers |= {finding: of_series[0] for finding in covers if finding.kind is Kind.SHIFT}
+        findings = tuple(dataclasses.replace(f, accepted=covers[f]) if covers[f] else f for f in alert.findings)
+        return dataclasses.replace(alert, findings=findings)
+
+    return list(map(marked, alerts))

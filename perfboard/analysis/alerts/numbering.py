@@ -6,18 +6,20 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from perfboard.analysis.alerts.coverage import topic
-from perfboard.analysis.alerts.ranking import are_alike
-from perfboard.analysis.findings.changes import NEAR, span
+from perfboard.analysis.alerts.ranking import have_similar_size
+from perfboard.analysis.findings.changes import MAX_DISPLACEMENT, culprit_range
 from perfboard.analysis.project import Project
 from perfboard.results.alerts import Alert, Finding, Kind, Triage, united_triage
 
-FAR_LARGER = 2.5  # times the size of a change: another, at a commit with the same subject, is not that one rebased
+MAX_REBASED_RATIO = (
+    2.5  # times the size of a change: another, at a commit with the same subject, is not that one rebased
+)
 
 
 def reconcile(project: Project, stored: Sequence[Alert], found: Sequence[Alert]) -> list[Alert]:
     """Every alert as it now stands. A stored one that is not found again is withdrawn, never deleted."""
-    shared = Counter(_kinships(project, stored, found))
-    heirs = _heirs(stored, found, shared)
+    shared = Counter(_shared_findings(project, stored, found))
+    heirs = _assign_numbers(stored, found, shared)
     taken = set(heirs.values())
     relatives = defaultdict[int, list[int]](list)
     for old, new in sorted(shared):
@@ -32,16 +34,22 @@ def reconcile(project: Project, stored: Sequence[Alert], found: Sequence[Alert])
         entries = [entry for old in kin if own is None or old not in taken for entry in stored[old].triage]
         if own:
             others = [stored[old] for old in kin if old in taken and stored[old] is not own]
-            entries = [*own.triage, *entries, *(_with_moved(project, own, others, alert) if others else ())]
+            entries = [
+                *own.triage,
+                *entries,
+                *(_triage_of_moved_findings(project, own, others, alert) if others else ()),
+            ]
         number, notified = (own.id, own.notified) if own else (next(numbers), ())
         revised.append(dataclasses.replace(alert, id=number, triage=united_triage(entries), notified=notified))
     return sorted(revised, key=lambda alert: alert.id)
 
 
-def _heirs(stored: Sequence[Alert], found: Sequence[Alert], shared: Counter[tuple[int, int]]) -> dict[int, int]:
+def _assign_numbers(
+    stored: Sequence[Alert], found: Sequence[Alert], shared: Counter[tuple[int, int]]
+) -> dict[int, int]:
     """By the index of a found alert, that of the stored one whose number it takes. `shared` counts their findings."""
-    at_commit = {_place(alert): new for new, alert in enumerate(found)}
-    pairs = {*shared, *((old, at_commit[_place(a)]) for old, a in enumerate(stored) if _place(a) in at_commit)}
+    at_commit = {_location(alert): new for new, alert in enumerate(found)}
+    pairs = {*shared, *((old, at_commit[_location(a)]) for old, a in enumerate(stored) if _location(a) in at_commit)}
 
     def claim(pair: tuple[int, int]) -> tuple[object, ...]:
         old, new = stored[pair[0]], found[pair[1]]
@@ -56,7 +64,7 @@ def _heirs(stored: Sequence[Alert], found: Sequence[Alert], shared: Counter[tupl
     return heirs
 
 
-def _with_moved(project: Project, own: Alert, others: Sequence[Alert], alert: Alert) -> list[Triage]:
+def _triage_of_moved_findings(project: Project, own: Alert, others: Sequence[Alert], alert: Alert) -> list[Triage]:
     """Returns an addition to its decision, for the findings that have come over from alerts that are closed too."""
     arrived = {topic(project, f) for f in alert.findings} - {topic(project, f) for f in own.findings}
     closing = (other.decision for other in others if other.decision and other.decision.state.is_closed)
@@ -69,14 +77,14 @@ def _amount(finding: Finding) -> float:
 
 
 def _is_far_larger(one: Finding, other: Finding) -> bool:
-    return _amount(one) > FAR_LARGER * _amount(other)
+    return _amount(one) > MAX_REBASED_RATIO * _amount(other)
 
 
-def _place(alert: Alert) -> tuple[str, bool]:
+def _location(alert: Alert) -> tuple[str, bool]:
     return alert.commit, Kind.DRIFT in alert.kinds
 
 
-def _kinships(project: Project, stored: Sequence[Alert], found: Sequence[Alert]) -> Iterator[tuple[int, int]]:
+def _shared_findings(project: Project, stored: Sequence[Alert], found: Sequence[Alert]) -> Iterator[tuple[int, int]]:
     """The indices of a stored and a found alert, once for each finding that they share."""
     now = {(topic(project, f), f.commit): (new, f) for new, alert in enumerate(found) for f in alert.findings}
     held = {(topic(project, f), f.commit) for alert in stored if not alert.withdrawn for f in alert.findings}
@@ -90,23 +98,27 @@ def _kinships(project: Project, stored: Sequence[Alert], found: Sequence[Alert])
             if stays := now.get((subject, finding.commit)):
                 yield old, stays[0]
             for new, other in unclaimed.get(subject, ()):
-                if other.commit != finding.commit and _has_become(project, finding, other, not stays, alert.withdrawn):
+                if other.commit != finding.commit and _is_same_event(
+                    project, finding, other, not stays, alert.withdrawn
+                ):
                     yield old, new
 
 
-def _has_become(project: Project, old: Finding, new: Finding, has_left: bool, was_withdrawn: bool) -> bool:
+def _is_same_event(project: Project, old: Finding, new: Finding, has_left: bool, was_withdrawn: bool) -> bool:
     """Whether `new` is the same event as `old`, or a part of it, seen with more data."""
-    then, now = span(old, project.positions), span(new, project.positions)
+    then, now = culprit_range(old, project.positions), culprit_range(new, project.positions)
     same_levels = (old.before, old.after) == (new.before, new.after)
     if old.commit not in project.positions:  # rebased
         return (same_levels and old.since == new.since) or _is_rebased(project, old, new)
     # A spike that was withdrawn has nothing to do with a change that comes a few commits later.
-    is_near = abs(project.positions[old.commit] - project.positions[new.commit]) <= NEAR
+    is_near = abs(project.positions[old.commit] - project.positions[new.commit]) <= MAX_DISPLACEMENT
     was_known = new.commit in project.checkpoint.commits or project.positions[new.commit] < then.start
     has_moved = has_left and is_near and was_known and not was_withdrawn
     if old.before is None or (old.series is not None and project.series[old.series].exact):
         return project.positions[new.commit] in then or (has_moved and same_levels)  # filled in, or measured again
-    return (has_left and max(then.start, now.start) < min(then.stop, now.stop)) or (has_moved and are_alike(old, new))
+    return (has_left and max(then.start, now.start) < min(then.stop, now.stop)) or (
+        has_moved and have_similar_size(old, new)
+    )
 
 
 def _is_rebased(project: Project, old: Finding, new: Finding) -> bool:
@@ -116,5 +128,5 @@ def _is_rebased(project: Project, old: Finding, new: Finding) -> bool:
     if not was.subject or not namesakes or _is_far_larger(new, old) or _is_far_larger(old, new):
         return False
     place = project.former_position(old.commit)
-    is_near = place is not None and abs(project.positions[new.commit] - place) <= NEAR
+    is_near = place is not None and abs(project.positions[new.commit] - place) <= MAX_DISPLACEMENT
     return is_near or any(commit.date == was.date for commit in namesakes)

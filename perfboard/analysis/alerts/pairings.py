@@ -7,26 +7,26 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from perfboard.analysis.findings.changes import series_track, span, verdict_on
-from perfboard.analysis.noisy_suites import suites_of
+from perfboard.analysis.findings.changes import culprit_range, series_track, verdict_on
+from perfboard.analysis.noisy_suites import noisy_suites
 from perfboard.analysis.project import Project
 from perfboard.analysis.series import Series, Verdict
 from perfboard.results.alerts import Certainty, Finding, Kind
 from perfboard.results.run import Paired
 from perfboard.store import Track
 
-WITNESSES = 10  # series that speak for a whole suite
-SLACK = 2  # measured commits by which a history may misplace what a pairing has found
+SUITE_SAMPLE = 10  # series that speak for a whole suite
+MAX_MISPLACEMENT = 2  # measured commits by which a history may misplace what a pairing has found
 
 Verdicts = dict[tuple[str, str], list[str]]  # by base and head
 
 
-def witnesses(project: Project, finding: Finding) -> list[Series]:
+def series_to_test(project: Project, finding: Finding) -> list[Series]:
     """The series on which to test it."""
     if finding.series is not None:
         return [project.series[finding.series]]
-    members = [s for suite in suites_of(project) if suite.track == finding.track for s in suite.series if s.gates]
-    return members[-WITNESSES:]  # the youngest, which are the likeliest to exist still
+    members = [s for suite in noisy_suites(project) if suite.track == finding.track for s in suite.series if s.gates]
+    return members[-SUITE_SAMPLE:]  # the youngest, which are the likeliest to exist still
 
 
 def verdicts_by_track(project: Project) -> dict[str, Verdicts]:
@@ -34,7 +34,7 @@ def verdicts_by_track(project: Project) -> dict[str, Verdicts]:
     found = defaultdict[str, Verdicts](lambda: defaultdict(list))
     if runs.empty:
         return {}
-    for suite in suites_of(project):
+    for suite in noisy_suites(project):
         named = defaultdict[tuple[str, str, str], list[Series]](list)
         for series in suite.series:
             named[series.benchmark, series.target, series.metric].append(series)
@@ -49,24 +49,24 @@ def verdicts_by_track(project: Project) -> dict[str, Verdicts]:
     return dict(found)
 
 
-def with_pairings(project: Project, tracks: Mapping[str, Track]) -> dict[str, Track]:
+def apply_pairings(project: Project, tracks: Mapping[str, Track]) -> dict[str, Track]:
     revised = dict(tracks)
     for key, verdicts in verdicts_by_track(project).items():
         if key in tracks:
             findings = list(tracks[key].findings)
             # The narrowest has the last word.
             for ends in sorted(verdicts, key=lambda ends: project.positions[ends[0]] - project.positions[ends[1]]):
-                findings = _revised(project, findings, *ends, verdicts[ends], is_suite=key.startswith("suite/"))
+                findings = _apply_pairing(project, findings, *ends, verdicts[ends], is_suite=key.startswith("suite/"))
             revised[key] = dataclasses.replace(tracks[key], findings=tuple(findings))
     return revised
 
 
-def _revised(
+def _apply_pairing(
     project: Project, findings: list[Finding], base: str, head: str, verdicts: Sequence[str], is_suite: bool
 ) -> list[Finding]:
     """A suite goes by the majority, if enough of its series were asked; a series by its latest pairing."""
     votes = verdicts if is_suite else verdicts[-1:]
-    if is_suite and len(votes) < WITNESSES // 2:
+    if is_suite and len(votes) < SUITE_SAMPLE // 2:
         return findings
     between = range(project.positions[base] + 1, project.positions[head] + 1)
     worse = [finding for finding in findings if _is_a_step_for_the_worse(project, finding)]
@@ -76,14 +76,14 @@ def _revised(
         return [finding for finding in findings if finding not in refuted]
 
     def distance(finding: Finding) -> int:
-        reach = span(finding, project.positions)
+        reach = culprit_range(finding, project.positions)
         return max(reach.start - between.stop + 1, between.start - reach.stop + 1, 0)
 
     nearest = min(worse, key=distance, default=None)
-    if 2 * votes.count(Verdict.WORSE) <= len(votes) or nearest is None or distance(nearest) > SLACK:
+    if 2 * votes.count(Verdict.WORSE) <= len(votes) or nearest is None or distance(nearest) > MAX_MISPLACEMENT:
         return findings
     proved = dataclasses.replace(nearest, certainty=Certainty.CONFIRMED)
-    if len(between) <= len(span(nearest, project.positions)):
+    if len(between) <= len(culprit_range(nearest, project.positions)):
         likeliest = nearest.commit if project.positions[nearest.commit] in between else head
         proved = dataclasses.replace(proved, since=base, commit=likeliest, until=head)
     elif distance(nearest):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from perfboard.analysis.check.judging import Results, series_for, setting_of
 from perfboard.analysis.check.outcome import Happening, Listed, Measure
-from perfboard.analysis.lost_metrics import has_run, is_part
+from perfboard.analysis.lost_metrics import has_run, is_tensor_metric
 from perfboard.analysis.series import Subject, Verdict, module_of
 from perfboard.policy import Policy
 from perfboard.results import Result, Status
@@ -78,7 +78,7 @@ def lost_metrics(name: str, old: Result, new: Result, policy: Policy) -> Iterato
     kept = {(metric.name, metric.unit, metric.better, metric.exact) for metric in new.metrics}
     gone = (metric for metric in old.metrics if (metric.name, metric.unit, metric.better, metric.exact) not in kept)
     recorded = {metric.name for metric in new.metrics}
-    gone = (metric for metric in gone if not is_part(metric.name, old.compiler, recorded))
+    gone = (metric for metric in gone if not is_tensor_metric(metric.name, old.compiler, recorded))
     lost = [metric.name for metric in gone if series_for(old, metric, policy).can_regress]
     if lost:
         reason = f"the head does not record {', '.join(lost)} as the base does"

@@ -8,7 +8,7 @@ import numpy as np
 
 from perfboard.analysis.check.outcome import Measure
 from perfboard.analysis.series import EDITED, Series, Subject, Verdict
-from perfboard.detect.ratio import Estimate, Ratio, compare_levels
+from perfboard.detect.two_sample import Estimate, Ratio, compare_levels
 from perfboard.policy import Policy
 from perfboard.results import Metric, Result, Status
 from perfboard.results.json import canonical_json

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from perfboard.analysis.series import Verdict
 from perfboard.analysis.why.artifacts import Difference
 from perfboard.analysis.why.suspects import Suspects
-from perfboard.detect.ratio import Ratio
+from perfboard.detect.two_sample import Ratio
 from perfboard.exit_status import Exit
 from perfboard.results import Commit
 

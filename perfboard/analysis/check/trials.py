@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 from perfboard.analysis.check.judging import is_alarming, series_for, subject_of
 from perfboard.analysis.check.outcome import Measure
 from perfboard.analysis.series import Series, Verdict
-from perfboard.detect.paired import LOOKS, Move, Shift, judge_shifts, pair_shift
-from perfboard.detect.ratio import Ratio
+from perfboard.detect.two_sample import LOOKS, Move, PairedResult, Ratio, pair_log_ratio, trimmed_mean_test
 from perfboard.policy import Policy
 from perfboard.results import Better, Metric, Result, Status
 
@@ -40,16 +39,16 @@ class Trial:
     bases: list[float] = field(default_factory=list)
     shifts: list[float] = field(default_factory=list)
     heads: list[float] = field(default_factory=list)
-    shift: Shift | None = None  # once it is decided
+    shift: PairedResult | None = None  # once it is decided
 
     @property
     def can_fail(self) -> bool:
         return self.series.can_regress
 
-    def judged(self, family: int) -> Shift:
+    def judged(self, family: int) -> PairedResult:
         level = abs(statistics.median(self.bases))
         least = max(self.series.least_change, self.series.slack(level) / level if level else 0)
-        return self.shift or judge_shifts(self.shifts, least, family)
+        return self.shift or trimmed_mean_test(self.shifts, least, family)
 
     def measure(self, family: int) -> Measure:
         series, shift = self.series, self.judged(family)
@@ -172,7 +171,7 @@ class Trials:
             if trial.shift is None:
                 trial.bases.append(old.value)
                 trial.heads.append(new.value)
-                trial.shifts.append(pair_shift(old.samples or [old.value], new.samples or [new.value]))
+                trial.shifts.append(pair_log_ratio(old.samples or [old.value], new.samples or [new.value]))
 
     def _noisy(self, results: Sequence[Result]) -> dict[tuple[object, ...], tuple[Result, Metric]]:
         """The noisy metrics of those that are ok, by what the two sides must have in common."""

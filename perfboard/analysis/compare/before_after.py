@@ -7,7 +7,7 @@ from perfboard.analysis.compare.commits import Comparison, Outcome, Row, compare
 from perfboard.analysis.compare.sides import Side, narrowed
 from perfboard.analysis.findings.changes import series_track, verdict_on
 from perfboard.analysis.project import Project
-from perfboard.analysis.recent_values import Recent
+from perfboard.analysis.recent_values import RecentValues
 from perfboard.analysis.series import MOVED, Series, Verdict, result_key
 from perfboard.analysis.why.artifacts import Difference, between, in_order
 from perfboard.analysis.why.suspects import Suspects, suspects
@@ -66,7 +66,7 @@ def changed_benchmarks(comparison: Comparison) -> list[list[Row]]:
 
 
 def before_and_after(
-    project: Project, base: Side, head: Side, series: Series, recent: Recent | None = None
+    project: Project, base: Side, head: Side, series: Series, recent: RecentValues | None = None
 ) -> BeforeAfter:
     base, head = narrowed(project, base, head)
     own = (s for s in project.series.values() if s.benchmark == series.benchmark)

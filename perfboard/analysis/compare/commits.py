@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 from perfboard.analysis.compare.measured import Measured, measured_sides
 from perfboard.analysis.compare.sides import Side
-from perfboard.analysis.lost_metrics import guards, why_lost
+from perfboard.analysis.lost_metrics import is_exact_gate, why_lost
 from perfboard.analysis.project import Project
-from perfboard.analysis.recent_values import Recent
+from perfboard.analysis.recent_values import RecentValues
 from perfboard.analysis.series import EDITED, RANKS, Series, Verdict
-from perfboard.detect.ratio import Estimate, Past, Ratio, are_apart, compare_levels
+from perfboard.detect.two_sample import Estimate, PastValues, Ratio, compare_levels, differ_beyond_noise
 from perfboard.exit_status import Exit
 from perfboard.results import Status
 
@@ -59,12 +59,16 @@ class Comparison:
 
 
 def compare(
-    project: Project, base: Side, head: Side, of_series: Collection[int] | None = None, recent: Recent | None = None
+    project: Project,
+    base: Side,
+    head: Side,
+    of_series: Collection[int] | None = None,
+    recent: RecentValues | None = None,
 ) -> Comparison:
     """With `of_series`, only these have rows."""
     stored = None if of_series is None else project.stored_ids(of_series)
     before, after = measured_sides(project, base, head, stored)
-    return summed_up(before, after, rows_of(project, recent or Recent(project, of_series=stored), before, after))
+    return summed_up(before, after, rows_of(project, recent or RecentValues(project, of_series=stored), before, after))
 
 
 def summed_up(before: Measured, after: Measured, rows: Iterable[Row]) -> Comparison:
@@ -76,7 +80,7 @@ def summed_up(before: Measured, after: Measured, rows: Iterable[Row]) -> Compari
     return Comparison(before.side, after.side, ordered, outcomes)
 
 
-def rows_of(project: Project, recent: Recent, before: Measured, after: Measured) -> Iterator[Row]:
+def rows_of(project: Project, recent: RecentValues, before: Measured, after: Measured) -> Iterator[Row]:
     shared = [series for series in after.estimates if series in before.estimates]
     pasts = recent.pasts((series for series in shared if not series.exact), without=after.side.commit)
     losses, machines = dict(_losses(project, before, after)), project.store.machines()
@@ -130,8 +134,8 @@ def _losses(project: Project, before: Measured, after: Measured) -> Iterator[tup
         pairs = [(m, m) for m in ran if m in olds] or list(itertools.product(olds, ran))
         for old, new in pairs:
             now = after.recorded.get(subject, {}).get(new, {})
-            kept = {project.series[stored.id] for stored in now if guards(stored)}
-            for stored in filter(guards, olds[old]):
+            kept = {project.series[stored.id] for stored in now if is_exact_gate(stored)}
+            for stored in filter(is_exact_gate, olds[old]):
                 if (series := project.series[stored.id]) not in kept and not project.policy.is_retired(subject[0]):
                     earlier = {other.metric for other in olds[old]}
                     if reason := why_lost(stored, now, earlier, old != new or after.is_imported):
@@ -149,8 +153,10 @@ def _why_absent(before: Measured, series: Series) -> tuple[Verdict, str]:
     return Verdict.NEW, INCOMPARABLE if (series.subject, series.metric) in before.metrics else ""
 
 
-def weighed(verdict: Verdict, base: list[Estimate], head: list[Estimate], past: Past) -> tuple[Verdict, Ratio | None]:
+def weighed(
+    verdict: Verdict, base: list[Estimate], head: list[Estimate], past: PastValues
+) -> tuple[Verdict, Ratio | None]:
     """The verdict on a noisy metric stands only if noise cannot explain the difference."""
     ratio = compare_levels(base, head, past)
-    decided = ratio.is_decided if ratio else are_apart(base, head, past)
+    decided = ratio.is_decided if ratio else differ_beyond_noise(base, head, past)
     return verdict if decided or verdict is Verdict.SAME else Verdict.UNDECIDED, ratio

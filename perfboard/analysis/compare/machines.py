@@ -10,9 +10,9 @@ from perfboard.analysis.compare.commits import Comparison, Row, rows_of, summed_
 from perfboard.analysis.compare.measured import Measured, measured_sides
 from perfboard.analysis.compare.sides import Side
 from perfboard.analysis.project import Project
-from perfboard.analysis.recent_values import Recent
+from perfboard.analysis.recent_values import RecentValues
 from perfboard.analysis.series import Series, Verdict
-from perfboard.detect.ratio import Past
+from perfboard.detect.two_sample import PastValues
 from perfboard.errors import PerfboardError
 
 
@@ -36,10 +36,10 @@ def on_machine(project: Project, side: Side, machine: int, or_earlier: bool = Fa
     raise PerfboardError(f"{side} was not measured on {name}; choose a branch, another commit or another machine")
 
 
-def compare_machines(project: Project, base: Side, head: Side, recent: Recent | None = None) -> Comparison:
+def compare_machines(project: Project, base: Side, head: Side, recent: RecentValues | None = None) -> Comparison:
     """Each side is from one machine. Only an exact metric of one target at two commits can still be worse or better."""
     before, after = measured_sides(project, base, head)
-    recent = recent or Recent(project)
+    recent = recent or RecentValues(project)
     pairs = list(_pairs(before, after))
     pasts = recent.pasts((series for pair in pairs for series in pair if not series.exact), without=head.commit)
     paired = {series.id for pair in pairs for series in pair}
@@ -83,9 +83,9 @@ def _grouped(of_series: Iterable[Series]) -> dict[tuple[object, ...], list[Serie
     return groups
 
 
-def _joined(one: Past, other: Past) -> Past:
+def _joined(one: PastValues, other: PastValues) -> PastValues:
     """So that the noise of both machines counts."""
     values, seam = np.append(one.values, other.values), len(one.values)
     if one.edges is None or other.edges is None:
-        return Past(values)
-    return Past(values, [*one.edges, seam, *(seam + edge for edge in other.edges)])
+        return PastValues(values)
+    return PastValues(values, [*one.edges, seam, *(seam + edge for edge in other.edges)])

@@ -12,7 +12,7 @@ from perfboard.analysis.compare.variants import counterparts
 from perfboard.analysis.lost_metrics import has_run
 from perfboard.analysis.project import Project
 from perfboard.analysis.series import Series, Subject, Verdict, module_of
-from perfboard.detect.ratio import Estimate
+from perfboard.detect.two_sample import Estimate
 from perfboard.results import Status
 
 Statuses = dict[Subject, tuple[Status, str]]  # with the reason

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from perfboard.analysis.detectors import Detector, statistical
 from perfboard.analysis.series import Series, Verdict
 from perfboard.detect import ChangePoint, Shape, exact_changes
-from perfboard.detect.change import as_series
+from perfboard.detect.changes import as_series
 from perfboard.results.alerts import Alert, Certainty, Finding, Kind
 
-LEFT_WHEN_UNDONE = 0.25  # of a noisy change: a level is never met again exactly
-NEAR = 10  # measured commits; a new analysis can move a noisy change about this far
-DOUBTED = 20  # measured commits on either side of one whose runs disagree
+UNDONE_REMAINDER = 0.25  # of a noisy change: a level is never met again exactly
+MAX_DISPLACEMENT = 10  # measured commits; a new analysis can move a noisy change about this far
+UNSTABLE_RADIUS = 20  # measured commits on either side of one whose runs disagree
 
 
 def series_track(series: Series) -> str:
@@ -24,12 +24,12 @@ def verdict_on(series: Series, finding: Finding) -> Verdict:
     return Verdict.SAME if finding.kind is Kind.UNSTABLE else series.judge(*finding.levels)
 
 
-def changes_of(
+def find_changes(
     series: Series, commits: Sequence[str], values: Iterable[float], detector: Detector | None = None
 ) -> list[Finding]:
     """`commits` are those at which the series has a value."""
     if series.exact and series.slack(1):
-        found = _tolerant_changes(series, list(map(float, values)))
+        found = _changes_beyond_tolerance(series, list(map(float, values)))
     elif series.exact:
         found = exact_changes(values)
     else:
@@ -37,7 +37,7 @@ def changes_of(
     return [finding_from(change, commits, series_track(series), series.id) for change in found]
 
 
-def _tolerant_changes(series: Series, values: Sequence[float]) -> list[ChangePoint]:
+def _changes_beyond_tolerance(series: Series, values: Sequence[float]) -> list[ChangePoint]:
     """Each move beyond the tolerance from the last reported level, and each smaller one that ends a regression."""
     changes: list[ChangePoint] = []
     standing: list[tuple[int, float]] = []  # each regression's direction and earlier level, oldest first
@@ -59,7 +59,7 @@ def _tolerant_changes(series: Series, values: Sequence[float]) -> list[ChangePoi
     return changes
 
 
-def added_up(findings: Sequence[Finding], series: Series) -> list[Finding]:
+def accumulate_small_steps(findings: Sequence[Finding], series: Series) -> list[Finding]:
     """Where noisy steps that are each too small come to enough, the last becomes a drift from the reported level.
 
     Enough is twice the least change: small steps are the least certain ones, and two of them easily make one.
@@ -76,7 +76,7 @@ def added_up(findings: Sequence[Finding], series: Series) -> list[Finding]:
         level = before if level is None else level
         if series.judge(before, after) is not Verdict.SAME:
             level, first = after, None
-        elif first is None or abs(before - level) <= LEFT_WHEN_UNDONE * abs(after - before):
+        elif first is None or abs(before - level) <= UNDONE_REMAINDER * abs(after - before):
             first = finding
         elif series.judge(level, (level + after) / 2) is not Verdict.SAME:
             low, high = (None if bound is None else bound + before - level for bound in (finding.low, finding.high))
@@ -103,7 +103,7 @@ def finding_from(change: ChangePoint, commits: Sequence[str], track: str, series
     )
 
 
-def with_undoing(findings: Sequence[Finding], series: Series | None = None) -> tuple[Finding, ...]:
+def mark_undone(findings: Sequence[Finding], series: Series | None = None) -> tuple[Finding, ...]:
     """Gives each change the commit at which the level was confirmed to be back where it had been, or beyond."""
     undone: dict[int, str] = {}
     waiting: dict[int, list[tuple[float, int]]] = {1: [], -1: []}  # rises and falls, the soonest to be undone first
@@ -114,7 +114,7 @@ def with_undoing(findings: Sequence[Finding], series: Series | None = None) -> t
         for sign, heap in waiting.items():
             while heap and sign * after <= -heap[0][0]:
                 undone[heapq.heappop(heap)[1]] = finding.settled_at
-        slack = series.slack(before) if series and series.exact else LEFT_WHEN_UNDONE * abs(after - before)
+        slack = series.slack(before) if series and series.exact else UNDONE_REMAINDER * abs(after - before)
         sign = 1 if after > before else -1
         heapq.heappush(waiting[sign], (-(sign * before + slack), number))
     return tuple(
@@ -123,20 +123,20 @@ def with_undoing(findings: Sequence[Finding], series: Series | None = None) -> t
     )
 
 
-def with_instability(findings: Sequence[Finding], positions: Mapping[str, int]) -> list[Finding]:
+def mark_unstable(findings: Sequence[Finding], positions: Mapping[str, int]) -> list[Finding]:
     """Doubts each exact change that is no larger than two runs of a nearby commit have differed by."""
     spreads = {positions[f.commit]: f.levels[1] - f.levels[0] for f in findings if f.kind is Kind.UNSTABLE}
 
     def judged(finding: Finding) -> Finding:
         own = positions[finding.commit]
-        spread = max(spreads.get(position, 0.0) for position in range(own - DOUBTED, own + DOUBTED + 1))
+        spread = max(spreads.get(position, 0.0) for position in range(own - UNSTABLE_RADIUS, own + UNSTABLE_RADIUS + 1))
         certainty = Certainty.UNSTABLE if abs(finding.levels[1] - finding.levels[0]) <= spread else Certainty.CONFIRMED
         return finding if certainty is finding.certainty else dataclasses.replace(finding, certainty=certainty)
 
     return [judged(finding) for finding in findings]
 
 
-def span(finding: Finding | Alert, positions: Mapping[str, int]) -> range:
+def culprit_range(finding: Finding | Alert, positions: Mapping[str, int]) -> range:
     """The positions on the trend line that could be its cause. Empty if a rebase has taken one of its ends away."""
     first = positions.get(finding.since) if finding.since else positions.get(finding.commit, 0) - 1
     last = positions.get(finding.until)
@@ -145,7 +145,7 @@ def span(finding: Finding | Alert, positions: Mapping[str, int]) -> range:
     return range(min(first + 1, positions[finding.commit]), last + 1)
 
 
-def spliced(
+def splice_findings(
     old: Sequence[Finding], new: Sequence[Finding], positions: Mapping[str, int], start: int, seam: int
 ) -> list[Finding]:
     """The old findings before a seam and the new ones after it, where `new` comes from a window that begins at `start`.
@@ -153,17 +153,25 @@ def spliced(
     A window knows little about its own beginning, so the seam lies well inside it, and clear of every finding: one that
     the two analyses place differently must be neither lost nor doubled.
     """
-    spans = sorted((span(finding, positions) for finding in (*old, *new)), key=lambda reach: -reach.stop)
+    spans = sorted((culprit_range(finding, positions) for finding in (*old, *new)), key=lambda reach: -reach.stop)
     for reach in spans:
-        if reach and reach.start - NEAR < seam < reach.stop + NEAR:
-            seam = reach.start - NEAR
+        if reach and reach.start - MAX_DISPLACEMENT < seam < reach.stop + MAX_DISPLACEMENT:
+            seam = reach.start - MAX_DISPLACEMENT
     seam = max(seam, start + 1)
-    kept = [finding for finding in old if span(finding, positions) and span(finding, positions).start < seam]
-    fresh = [finding for finding in new if span(finding, positions).start >= seam]
-    if kept and kept[-1].kind is Kind.DRIFT and span(kept[-1], positions).stop > seam:
+    kept = [
+        finding
+        for finding in old
+        if culprit_range(finding, positions) and culprit_range(finding, positions).start < seam
+    ]
+    fresh = [finding for finding in new if culprit_range(finding, positions).start >= seam]
+    if kept and kept[-1].kind is Kind.DRIFT and culprit_range(kept[-1], positions).stop > seam:
         # A drift that began before the window is seen only in part.
         earlier = kept[-1]
-        if fresh and fresh[0].kind is Kind.DRIFT and span(fresh[0], positions).start < span(earlier, positions).stop:
+        if (
+            fresh
+            and fresh[0].kind is Kind.DRIFT
+            and culprit_range(fresh[0], positions).start < culprit_range(earlier, positions).stop
+        ):
             later = fresh.pop(0)
             unseen = later.levels[0] - earlier.levels[0]
             low, high = (None if bound is None else bound + unseen for bound in (later.low, later.high))

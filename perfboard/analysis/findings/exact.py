@@ -1,28 +1,30 @@
 """Follows the exact series. A summary has each machine's level, so a run that stays there costs one comparison."""
 
+from __future__ import annotations
+
+import bisect
 import dataclasses
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from perfboard.analysis.findings.changes import (
-    changes_of,
+    culprit_range,
+    find_changes,
+    mark_undone,
+    mark_unstable,
     series_track,
-    span,
     verdict_on,
-    with_instability,
-    with_undoing,
 )
-from perfboard.analysis.findings.machine_lines import MachineLines
-from perfboard.analysis.findings.new_runs import News
-from perfboard.analysis.grid import Grid
+from perfboard.analysis.findings.incremental import ChangedRuns
+from perfboard.analysis.matrix import SeriesMatrix
 from perfboard.analysis.project import Project
 from perfboard.analysis.series import Series, Verdict
-from perfboard.detect.change import Array, Indices
+from perfboard.detect.changes import Array, Indices
 from perfboard.detect.screening import RECENT
 from perfboard.results.alerts import Finding, Kind
 from perfboard.store import Track
@@ -30,7 +32,7 @@ from perfboard.store import Track
 _SERIES_AT_ONCE = 1000
 
 
-class _History(NamedTuple):
+class _ExactHistory(NamedTuple):
     """A series' values, with the position, the id and the machine of each one's run."""
 
     series: Series
@@ -40,39 +42,41 @@ class _History(NamedTuple):
     machines: Indices
 
 
-def follow_exact(project: Project, old: Mapping[str, Track], news: News | None) -> Iterator[tuple[str, Track]]:
+def update_exact_tracks(
+    project: Project, old: Mapping[str, Track], news: ChangedRuns | None
+) -> Iterator[tuple[str, Track]]:
     """The tracks that have changed."""
     pending = [series for number, series in project.series.items() if series.exact and number == series.id]
     if news is not None:
-        pending = _moved(project, pending, old, news)
+        pending = _series_to_analyse(project, pending, old, news)
     packages = functools.cache(lambda run: frozenset(project.store.environment(run)[1].items()))
     names = project.store.machines()
     if news is not None and news.first > RECENT and not project.has_several_machines:
         # The whole history is read only where the last few commits do not say what the level was.
         left = []
-        for history in _histories(project, pending, news.first - RECENT):
+        for history in _read_histories(project, pending, news.first - RECENT):
             series, positions = history.series, history.positions
             if series.slack(1) or not len(positions) or positions[0] >= news.first:
                 left.append(series)
             else:
                 earlier = old.get(series_track(series), Track()).findings
                 kept = [finding for finding in earlier if _lies_before(project, finding, int(positions[0]))]
-                yield series_track(series), _track(project, history, kept, packages, names)
+                yield series_track(series), _build_track(project, history, kept, packages, names)
         pending = left
-    for history in _histories(project, pending, 0):
-        yield series_track(history.series), _track(project, history, [], packages, names)
+    for history in _read_histories(project, pending, 0):
+        yield series_track(history.series), _build_track(project, history, [], packages, names)
 
 
-def _histories(project: Project, of_series: Sequence[Series], start: int) -> Iterator[_History]:
+def _read_histories(project: Project, of_series: Sequence[Series], start: int) -> Iterator[_ExactHistory]:
     """From that position of the trend line on."""
     for first in range(0, len(of_series), _SERIES_AT_ONCE):
         batch = of_series[first : first + _SERIES_AT_ONCE]
         runs = project.trend_runs[project.trend_runs["position"] >= start]
-        grid, ids = Grid.read(project, batch, runs), runs["run"].to_numpy()
+        grid, ids = SeriesMatrix.read(project, batch, runs), runs["run"].to_numpy()
         machines = runs["machine"].to_numpy(int)
         for row, series in enumerate(batch):
             present = np.isfinite(grid.values[row])
-            yield _History(series, *grid.row(row), ids[present], machines[present])
+            yield _ExactHistory(series, *grid.row(row), ids[present], machines[present])
 
 
 def _lies_before(project: Project, finding: Finding, first: int) -> bool:
@@ -81,7 +85,9 @@ def _lies_before(project: Project, finding: Finding, first: int) -> bool:
     return position < first if finding.kind is Kind.UNSTABLE else position <= first
 
 
-def _moved(project: Project, of_series: Sequence[Series], old: Mapping[str, Track], news: News) -> list[Series]:
+def _series_to_analyse(
+    project: Project, of_series: Sequence[Series], old: Mapping[str, Track], news: ChangedRuns
+) -> list[Series]:
     """Those that have left their level, or whose last findings the new runs may move."""
     tracks = [old.get(series_track(series), Track()) for series in of_series]
     machines, columns = np.unique(news.runs["machine"].to_numpy(int), return_inverse=True)
@@ -89,12 +95,12 @@ def _moved(project: Project, of_series: Sequence[Series], old: Mapping[str, Trac
         [summary.get(machine) for machine in machines.tolist()] for summary in (dict(t.summary or ()) for t in tracks)
     ]
     levels = np.array(known, float).reshape(len(tracks), len(machines))[:, columns]
-    grid = Grid.read(project, of_series, news.runs)
+    grid = SeriesMatrix.read(project, of_series, news.runs)
     measured = grid.counts()
     differs = (grid.values == levels).sum(axis=1) < measured
 
     def is_settled(finding: Finding) -> bool:
-        return 0 < span(finding, project.positions).stop <= news.first
+        return 0 < culprit_range(finding, project.positions).stop <= news.first
 
     return [
         series
@@ -103,7 +109,9 @@ def _moved(project: Project, of_series: Sequence[Series], old: Mapping[str, Trac
     ]
 
 
-def _disagreements(project: Project, history: _History, packages: Callable[[str], object]) -> list[Finding]:
+def _find_unstable_commits(
+    project: Project, history: _ExactHistory, packages: Callable[[str], object]
+) -> list[Finding]:
     """The commits whose runs disagree. Only runs with the same machine and packages count."""
     series, positions, values, runs, machines = history
     found = []
@@ -118,9 +126,9 @@ def _disagreements(project: Project, history: _History, packages: Callable[[str]
     return found
 
 
-def _track(
+def _build_track(
     project: Project,
-    history: _History,
+    history: _ExactHistory,
     kept: list[Finding],
     packages: Callable[[str], object],
     names: Mapping[int, str],
@@ -129,27 +137,27 @@ def _track(
     series, positions, values, _, machines = history
     if not len(values):
         return Track()
-    split = MachineLines(series, zip(positions.tolist(), machines.tolist(), values.tolist(), strict=True))
+    split = _MachineLines(series, zip(positions.tolist(), machines.tolist(), values.tolist(), strict=True))
     versions, levels = defaultdict[object, dict[int, Finding]](dict), {}
     for machine, line in split.lines.items():
-        changes = changes_of(series, [project.trend[position].sha for position in line], line.values())
-        for change in with_undoing(kept + changes, series):
+        changes = find_changes(series, [project.trend[position].sha for position in line], line.values())
+        for change in mark_undone(kept + changes, series):
             versions[change.kind, change.commit, change.after, verdict_on(series, change)][machine] = change
         levels[machine] = changes[-1].after if changes else next(iter(line.values()))
-    found = [_joined(project, by_machine, split, names) for by_machine in versions.values()]
-    found += _disagreements(project, history, packages)
+    found = [_merge_across_machines(project, by_machine, split, names) for by_machine in versions.values()]
+    found += _find_unstable_commits(project, history, packages)
     found.sort(key=lambda finding: project.positions[finding.commit])
     # A machine that has not run since the last change has yet to show whether it shares that.
     last = project.positions[found[-1].commit] if found else 0
     settled = [[machine, level] for machine, level in levels.items() if max(split.own[machine]) >= last]
-    return Track(tuple(with_instability(found, project.positions)), settled)
+    return Track(tuple(mark_unstable(found, project.positions)), settled)
 
 
-def _joined(
-    project: Project, by_machine: Mapping[int, Finding], split: MachineLines, names: Mapping[int, str]
+def _merge_across_machines(
+    project: Project, by_machine: Mapping[int, Finding], split: _MachineLines, names: Mapping[int, str]
 ) -> Finding:
     """Makes one finding of the same change on several machines' lines. It is undone when it is on all of them."""
-    change = min(by_machine.values(), key=lambda finding: len(span(finding, project.positions)))
+    change = min(by_machine.values(), key=lambda finding: len(culprit_range(finding, project.positions)))
     undoing = [finding.undone_by for finding in by_machine.values() if finding.undone_by]
     undone_by = max(undoing, key=project.positions.__getitem__) if len(undoing) == len(by_machine) else None
     position = project.positions[change.commit]
@@ -159,7 +167,87 @@ def _joined(
     return dataclasses.replace(change, undone_by=undone_by, label=label)
 
 
-def unstable(tracks: Mapping[str, Track]) -> list[Finding]:
+def unstable_findings(tracks: Mapping[str, Track]) -> list[Finding]:
     """For each exact series that has differed between two runs of a commit, the last time that it did."""
     found = {f.track: f for track in tracks.values() for f in track.findings if f.kind is Kind.UNSTABLE}
     return sorted(found.values(), key=lambda finding: finding.series or 0)
+
+
+_Line = dict[int, float]  # values by position on the trend line, in order
+
+
+class _MachineLines:
+    """`points` are the position, the machine and the value of each run, oldest first.
+
+    `own` has what each machine measured, the latest run of a commit only. `lines` adds what it takes from the others.
+    """
+
+    def __init__(self, series: Series, points: Iterable[tuple[int, int, float]]) -> None:
+        self._series = series
+        self.own = defaultdict[int, _Line](dict)
+        by_commit = defaultdict[int, dict[int, float]](dict)
+        for position, machine, value in points:
+            self.own[machine][position] = by_commit[position][machine] = value
+        self._positions = {machine: list(line) for machine, line in self.own.items()}
+        self.lines: dict[int, _Line] = {}
+        if len(self.own) == 1:
+            self.lines.update(self.own)
+            return
+        previous: Mapping[int, float] = {}
+        for position, measured in by_commit.items():
+            self._take(position, measured, previous)
+            previous = measured
+
+    def _take(self, position: int, measured: Mapping[int, float], previous: Mapping[int, float]) -> None:
+        known = {machine: value for machine, value in measured.items() if machine in self.lines}
+        for machine in measured:
+            if machine not in known:
+                self.lines[machine] = self._first_line(machine, position, known, previous)
+        for machine, value in measured.items():
+            line = self.lines[machine]
+            if line and value != _last_value(line):
+                self._spread(machine, position)
+            line[position] = value
+
+    def _first_line(
+        self, machine: int, position: int, beside: Mapping[int, float], previous: Mapping[int, float]
+    ) -> _Line:
+        """Returns the past of a new machine: that of one which it agrees with, or of one which it may have replaced."""
+        value = self.own[machine][position]
+        donors = [other for other, theirs in (beside or previous).items() if self._agree(theirs, value)]
+        if not donors and not beside:
+            donors = [other for other in previous if self._follows(other, machine, position)]
+        return dict(self.lines[donors[-1]]) if donors else {}
+
+    def _spread(self, leader: int, position: int) -> None:
+        """Passes a machine's new value on to those that share the change and did not measure this commit."""
+        level, value = _last_value(self.lines[leader]), self.own[leader][position]
+        followers = [
+            machine
+            for machine, line in self.lines.items()
+            if position not in self.own[machine]
+            and position not in line
+            and self._agree(_last_value(line), level)
+            and (self._agree(level, value) or self._follows(machine, leader, position))
+        ]
+        # The cause lies after the last commit at which any of them was at the old level.
+        since = max(next(reversed(self.lines[machine])) for machine in (leader, *followers))
+        for machine in leader, *followers:
+            self.lines[machine][since] = _last_value(self.lines[machine])
+            self.lines[machine][position] = value
+
+    def _follows(self, machine: int, leader: int, position: int) -> bool:
+        """Whether a machine's next value leaves room for it to have changed as the leader did at this position."""
+        own, led = self._positions[machine], self._positions[leader]
+        if (index := bisect.bisect(own, position)) == len(own):
+            return True
+        before, after = self.own[machine][own[index - 1]], self.own[machine][own[index]]
+        beside = led[bisect.bisect(led, own[index]) - 1]  # the leader's latest commit by then
+        return self._agree(after, self.own[leader][beside]) or not (beside == own[index] or self._agree(before, after))
+
+    def _agree(self, one: float, other: float) -> bool:
+        return one == other or self._series.judge(one, other) is Verdict.SAME
+
+
+def _last_value(line: _Line) -> float:
+    return next(reversed(line.values()))

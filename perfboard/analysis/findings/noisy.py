@@ -8,44 +8,46 @@ import numpy as np
 
 from perfboard.analysis.detectors import DEFAULT
 from perfboard.analysis.findings.changes import (
-    added_up,
-    changes_of,
+    accumulate_small_steps,
+    culprit_range,
+    find_changes,
     finding_from,
+    mark_undone,
     series_track,
-    span,
-    spliced,
-    with_undoing,
+    splice_findings,
 )
-from perfboard.analysis.findings.new_runs import News
-from perfboard.analysis.findings.parallel import on_all_cores
-from perfboard.analysis.grid import Grid
-from perfboard.analysis.noisy_suites import Suite, suites_of
+from perfboard.analysis.findings.incremental import ChangedRuns
+from perfboard.analysis.findings.parallel import parallel_map
+from perfboard.analysis.matrix import SeriesMatrix
+from perfboard.analysis.noisy_suites import NoisySuite, noisy_suites
 from perfboard.analysis.project import Project
 from perfboard.analysis.series import Series
 from perfboard.detect import Shape, SharedNoise, shared_noise
-from perfboard.detect.change import Array, Indices
-from perfboard.detect.screening import RECENT, WINDOW, Baseline, baseline, screen
+from perfboard.detect.changes import Array, Indices
+from perfboard.detect.screening import RECENT, WINDOW, SegmentSummary, screen, summarize_segment
 from perfboard.results import Better
 from perfboard.results.alerts import Certainty, Finding, Kind
 from perfboard.store import Track
 
 # The screen compares with a stored level, and can miss a change that is slow or small. So each series is also analysed
 # once in this many commits, a few of them each time.
-ROTA = 50
-THIN = WINDOW // 3  # a series with fewer values in its machine's window is read from its beginning
+RECHECK_PERIOD = 50
+MIN_WINDOW_VALUES = WINDOW // 3  # a series with fewer values in its machine's window is read from its beginning
 
 
-def follow_noisy(project: Project, old: Mapping[str, Track], news: News | None) -> Iterator[tuple[str, Track]]:
+def update_noisy_tracks(
+    project: Project, old: Mapping[str, Track], news: ChangedRuns | None
+) -> Iterator[tuple[str, Track]]:
     """The tracks that have changed."""
-    for suite in suites_of(project):
+    for suite in noisy_suites(project):
         if news is None or len(suite.among(news.runs)):
-            yield from _Window(project, suite, old, news).tracks()
+            yield from _SuiteWindow(project, suite, old, news).tracks()
 
 
-class _Window:
+class _SuiteWindow:
     """A suite's runs from a little before the news; all of them in a full analysis."""
 
-    def __init__(self, project: Project, suite: Suite, old: Mapping[str, Track], news: News | None) -> None:
+    def __init__(self, project: Project, suite: NoisySuite, old: Mapping[str, Track], news: ChangedRuns | None) -> None:
         self.project, self.suite, self.old, self.news = project, suite, old, news
         runs = suite.among(project.trend_runs)
         self.measured = np.unique(runs["position"].to_numpy(int))
@@ -60,14 +62,16 @@ class _Window:
         return int(self.measured[self.known - commits]) if self.known > commits else 0
 
     def tracks(self) -> Iterator[tuple[str, Track]]:
-        raw = Grid.read(self.project, self.suite.series, self.runs)
+        raw = SeriesMatrix.read(self.project, self.suite.series, self.runs)
         shared = shared_noise(raw.values)
         yield self.suite.track, self._suite_track(shared, raw.positions)
-        grid = Grid(shared.corrected, raw.positions).medians()
+        grid = SeriesMatrix(shared.corrected, raw.positions).medians()
         rows = self._moved(grid, self.news) if self.news else range(len(self.suite.series))
         counts = grid.counts()
-        thin = [row for row in rows if self.start and counts[row] < THIN]
-        beginnings = Grid.beginnings(self.project, {row: self.suite.series[row] for row in thin}, self.earlier_runs)
+        thin = [row for row in rows if self.start and counts[row] < MIN_WINDOW_VALUES]
+        beginnings = SeriesMatrix.beginnings(
+            self.project, {row: self.suite.series[row] for row in thin}, self.earlier_runs
+        )
 
         def analysed(row: int) -> tuple[str, Track]:
             series = self.suite.series[row]
@@ -75,25 +79,27 @@ class _Window:
             return series_track(series), self._series_track(series, positions, values, row in beginnings)
 
         # A plugin's detector may print or keep state, and so stays in this process.
-        yield from map(analysed, rows) if self.project.detectors else on_all_cores(analysed, rows)
+        yield from map(analysed, rows) if self.project.detectors else parallel_map(analysed, rows)
 
-    def _moved(self, grid: Grid, news: News) -> list[int]:
+    def _moved(self, grid: SeriesMatrix, news: ChangedRuns) -> list[int]:
         """The rows of the series that need a new analysis."""
         changed = self.suite.among(news.runs)
         went = changed[~changed["commit"].isin(self.project.positions)]
-        lost_a_value = Grid.read(self.project, self.suite.series, went).counts() > 0
+        lost_a_value = SeriesMatrix.read(self.project, self.suite.series, went).counts() > 0
         is_new = np.isfinite(grid.values) & np.isin(grid.positions, changed["position"])
         # The screen sees only the newest values, which a commit that was filled in need not be among.
         out_of_sight = is_new[:, :-RECENT].sum(axis=1) > 0
         tracks = [self.old.get(series_track(series), Track()) for series in self.suite.series]
-        baselines = [Baseline(*track.summary) if track.summary else baseline(()) for track in tracks]
+        baselines = [SegmentSummary(*track.summary) if track.summary else summarize_segment(()) for track in tracks]
         screened = screen(baselines, grid.newest(RECENT))
         young = self._back(RECENT)
         added = len(self.measured) - self.known
 
         def is_unsettled(finding: Finding) -> bool:
             """More values can still move it, resize it or withdraw it."""
-            return finding.certainty is Certainty.SUSPECTED or span(finding, self.project.positions).stop > young
+            return (
+                finding.certainty is Certainty.SUSPECTED or culprit_range(finding, self.project.positions).stop > young
+            )
 
         return [
             row
@@ -104,17 +110,17 @@ class _Window:
             or out_of_sight[row]
             or not tracks[row].summary
             or any(map(is_unsettled, tracks[row].findings[-1:]))
-            or (self.suite.series[row].id + len(self.measured)) % ROTA < added
+            or (self.suite.series[row].id + len(self.measured)) % RECHECK_PERIOD < added
         ]
 
     def _series_track(self, series: Series, positions: Indices, values: Array, is_whole: bool) -> Track:
-        found = changes_of(series, self._commits(positions), values, self.project.detectors.get(series.detector))
+        found = find_changes(series, self._commits(positions), values, self.project.detectors.get(series.detector))
         if not is_whole:
             found = self._spliced(series_track(series), found)
-        found = added_up(found, series)
+        found = accumulate_small_steps(found, series)
         settled = [f.settled_at for f in found if f.certainty is Certainty.CONFIRMED]
         began = self.project.positions[settled[-1]] if settled else 0
-        return Track(with_undoing(found, series), list(baseline(values[positions >= began])))
+        return Track(mark_undone(found, series), list(summarize_segment(values[positions >= began])))
 
     def _suite_track(self, shared: SharedNoise, positions: Indices) -> Track:
         """Levels are multiples of the suite's first, and a rise is for the worse."""
@@ -131,21 +137,21 @@ class _Window:
                 label=suite.series[0].machine,
                 variant=suite.variant,
             )
-            found.append(_turned(finding, power))
+            found.append(_orient_shift(finding, power))
         found = self._spliced(suite.track, found)
-        return Track(with_undoing(list(itertools.accumulate(found, _following))), None)
+        return Track(mark_undone(list(itertools.accumulate(found, _chain_shift))), None)
 
     def _spliced(self, track: str, found: list[Finding]) -> list[Finding]:
         if not self.start:
             return found
         old = self.old.get(track, Track()).findings
-        return spliced(old, found, self.project.positions, self.start, self._back(WINDOW // 2))
+        return splice_findings(old, found, self.project.positions, self.start, self._back(WINDOW // 2))
 
     def _commits(self, positions: Indices) -> Sequence[str]:
         return [self.project.trend[position].sha for position in positions.tolist()]
 
 
-def _turned(shift: Finding, power: int) -> Finding:
+def _orient_shift(shift: Finding, power: int) -> Finding:
     """A suite of throughputs gets worse when its factor falls."""
     before, after = shift.levels
     ratio = (after / before) ** power
@@ -155,7 +161,7 @@ def _turned(shift: Finding, power: int) -> Finding:
     return dataclasses.replace(shift, before=1.0, after=ratio, low=low, high=high)
 
 
-def _following(earlier: Finding, shift: Finding) -> Finding:
+def _chain_shift(earlier: Finding, shift: Finding) -> Finding:
     """`shift`, scaled to begin where the one before it ended."""
     scale = earlier.levels[1] / shift.levels[0]
     low, high = (None if bound is None else bound * scale for bound in (shift.low, shift.high))

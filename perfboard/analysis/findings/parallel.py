@@ -9,21 +9,21 @@ from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import TypeVar
 
-Answer = TypeVar("Answer")
-LEAST_SHARE = 150  # series; fewer are analysed before another process has paid for itself
-MOST_PROCESSES = 8
+T = TypeVar("Answer")
+MIN_ITEMS_PER_PROCESS = 150  # series; fewer are analysed before another process has paid for itself
+MAX_PROCESSES = 8
 
 
-def on_all_cores(work: Callable[[int], Answer], numbers: Sequence[int]) -> list[Answer]:
+def parallel_map(work: Callable[[int], T], numbers: Sequence[int]) -> list[T]:
     """The answers, in order. `work` must change nothing and use no store: it may run in a copy of this process."""
-    count = _processes(len(numbers))
+    count = _process_count(len(numbers))
     shares = [numbers[start::count] for start in range(count)]
     pipes = []
     with contextlib.ExitStack() as stack:
         for share in shares[1:]:
             context = multiprocessing.get_context("fork")
             ours, theirs = map(stack.enter_context, context.Pipe(duplex=False))
-            worker = context.Process(target=_work_off, args=(work, share, ours, theirs))
+            worker = context.Process(target=_run_worker, args=(work, share, ours, theirs))
             with theirs, contextlib.suppress(OSError):  # no process or no memory to spare
                 worker.start()
                 stack.callback(worker.join)
@@ -38,14 +38,14 @@ def on_all_cores(work: Callable[[int], Answer], numbers: Sequence[int]) -> list[
     return [answers[place % count][place // count] for place in range(len(numbers))]
 
 
-def _processes(numbers: int) -> int:
+def _process_count(numbers: int) -> int:
     """A server has other threads, whose locks a copy would find taken for ever."""
     if sys.platform != "linux" or threading.active_count() > 1 or multiprocessing.current_process().daemon:
         return 1
-    return max(1, min(len(os.sched_getaffinity(0)), MOST_PROCESSES, numbers // LEAST_SHARE))
+    return max(1, min(len(os.sched_getaffinity(0)), MAX_PROCESSES, numbers // MIN_ITEMS_PER_PROCESS))
 
 
-def _work_off(work: Callable[[int], object], share: Sequence[int], parents: Connection, own: Connection) -> None:
+def _run_worker(work: Callable[[int], object], share: Sequence[int], parents: Connection, own: Connection) -> None:
     parents.close()  # so that sending fails, and does not wait, if the parent is gone
     with contextlib.suppress(BaseException):
         own.send(list(map(work, share)))

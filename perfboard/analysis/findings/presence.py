@@ -11,9 +11,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from perfboard.analysis.benchmarks import Benchmarks
-from perfboard.analysis.findings.new_runs import News
-from perfboard.analysis.findings.replay import replay
+from perfboard.analysis.benchmarks import BenchmarkIdentities
+from perfboard.analysis.findings.incremental import ChangedRuns, replay
 from perfboard.analysis.project import Project
 from perfboard.results import Status
 from perfboard.results.alerts import Finding, Kind
@@ -27,9 +26,11 @@ PRESUMED = "the runs that lack it do not say whether they looked for it"
 Scope = Sequence[str] | None
 
 
-def follow_presence(project: Project, old: Mapping[str, Track], news: News | None) -> Iterator[tuple[str, Track]]:
+def update_presence_tracks(
+    project: Project, old: Mapping[str, Track], news: ChangedRuns | None
+) -> Iterator[tuple[str, Track]]:
     """Yields a track for each variant that has news."""
-    return replay(project, old, news, "benchmarks", functools.partial(_Attendance, project))
+    return replay(project, old, news, "benchmarks", functools.partial(_PresenceTracker, project))
 
 
 def is_refuted(finding: Finding) -> bool:
@@ -62,10 +63,10 @@ def _is_inside(name: str, container: str) -> bool:
     return container in (name, ".") or name.startswith((f"{container}::", f"{container}/"))
 
 
-class _Commit:
+class _CommitOutcomes:
     """A commit's runs, pooled. On each machine the latest outcome holds, and a skip takes nothing away from it."""
 
-    def __init__(self, project: Project, names: Benchmarks, runs: Sequence[Any]) -> None:
+    def __init__(self, project: Project, names: BenchmarkIdentities, runs: Sequence[Any]) -> None:
         self.ok, self.skipped = set[int](), set[int]()
         self.seen = defaultdict[str, set[int]](set)  # by machine and scope, in JSON
         self.failing = defaultdict[int, dict[int, str]](dict)  # by machine, as are the next two
@@ -92,7 +93,7 @@ class _Commit:
         self.failed = {number: reason for failed in self.failing.values() for number, reason in failed.items()}
         self.present = self.ok | self.skipped | self.failed.keys()
 
-    def has_recovered(self, number: int, machine: int, names: Benchmarks) -> bool:
+    def has_recovered(self, number: int, machine: int, names: BenchmarkIdentities) -> bool:
         if machine not in self.failing or number in self.failing[machine]:
             return False
         # A module that did not import has no result of its own once it does.
@@ -101,7 +102,7 @@ class _Commit:
 
 
 @dataclass
-class _Attendance:
+class _PresenceTracker:
     """What is known of the benchmarks after some commit."""
 
     project: Project
@@ -145,7 +146,7 @@ class _Attendance:
     def take(self, sha: str, runs: Sequence[Any]) -> None:
         """Moves on by one commit: closes the findings that it ends, and opens those that it begins."""
         names, variant = self.project.benchmarks, self.variant
-        commit = _Commit(self.project, names, runs)
+        commit = _CommitOutcomes(self.project, names, runs)
 
         def report(kind: Kind, number: int, at: str, since: str | None, reason: str = "") -> None:
             if kind not in self.open.get(number, {}) and not names.is_retired(number):
@@ -185,7 +186,7 @@ class _Attendance:
             if not self.open[number]:
                 del self.open[number]
 
-    def _gone(self, sha: str, commit: _Commit, names: Benchmarks) -> dict[int, tuple[str, bool]]:
+    def _gone(self, sha: str, commit: _CommitOutcomes, names: BenchmarkIdentities) -> dict[int, tuple[str, bool]]:
         """Those that this commit's runs should have found: since when each is absent, and whether that is certain."""
         self.absent_at = {number: at for number, at in self.absent_at.items() if number not in commit.present}
         certain, likely = set[int](), set[int]()

@@ -2,26 +2,37 @@
 
 from __future__ import annotations
 
+import itertools
+import json
 import statistics
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from perfboard.analysis.alerts.updating import update_tracks
 from perfboard.analysis.detectors import Detector
-from perfboard.analysis.findings.changes import added_up, changes_of, series_track, verdict_on, with_undoing
-from perfboard.analysis.findings.tracking import follow
-from perfboard.analysis.grid import Grid
+from perfboard.analysis.findings.changes import (
+    accumulate_small_steps,
+    find_changes,
+    mark_undone,
+    series_track,
+    verdict_on,
+)
+from perfboard.analysis.matrix import SeriesMatrix
 from perfboard.analysis.project import Project
-from perfboard.analysis.series import Series, Verdict
+from perfboard.analysis.series import Series, Verdict, result_key
+from perfboard.detect.changes import Array
+from perfboard.detect.noise import fast_median, robust_std
+from perfboard.detect.two_sample import MIN_HISTORY
 from perfboard.results import Commit
-from perfboard.results.alerts import Certainty, Finding
+from perfboard.results.alerts import Certainty, Finding, Kind
 from perfboard.store import Track
 
 
 @dataclass(frozen=True)
-class Point:
+class HistoryPoint:
     """A commit's runs, pooled: their median if the metric is noisy, else the worst of each machine's latest."""
 
     commit: Commit
@@ -33,12 +44,12 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Change:
+class HistoryChange:
     """The cause lies after `last_before`, up to and including `first_after`."""
 
     series: Series
-    last_before: Point
-    first_after: Point
+    last_before: HistoryPoint
+    first_after: HistoryPoint
     before: float
     after: float
     verdict: Verdict
@@ -51,9 +62,9 @@ class Change:
 
 
 @dataclass(frozen=True)
-class History:
+class SeriesHistory:
     series: Series
-    points: list[Point]
+    points: list[HistoryPoint]
     findings: Sequence[Finding] | None = None  # from an analysis of the whole project, which cancels shared noise
     detector: Detector | None = None
 
@@ -62,17 +73,17 @@ class History:
         if self.findings is not None:
             return self.findings
         commits, values = [point.commit.sha for point in self.points], [point.value for point in self.points]
-        found = changes_of(self.series, commits, values, self.detector)
-        return with_undoing(added_up(found, self.series), self.series)
+        found = find_changes(self.series, commits, values, self.detector)
+        return mark_undone(accumulate_small_steps(found, self.series), self.series)
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[HistoryChange]:
         places = {point.commit.sha: place for place, point in enumerate(self.points)}
         changes = []
         for found in self.found():
             if (verdict := verdict_on(self.series, found)) is not Verdict.SAME and places.get(found.commit):
                 around = self.points[places[found.commit] - 1], self.points[places[found.commit]]
                 undone_by = self.points[places[found.undone_by]].commit if found.undone_by in places else None
-                changes.append(Change(self.series, *around, *found.levels, verdict, undone_by, found))
+                changes.append(HistoryChange(self.series, *around, *found.levels, verdict, undone_by, found))
         return changes
 
 
@@ -81,7 +92,7 @@ class Regression:
     """Everything that got worse at one commit."""
 
     commit: Commit
-    changes: list[Change]
+    changes: list[HistoryChange]
 
     @property
     def undone_by(self) -> Commit | None:
@@ -95,7 +106,7 @@ def histories(
     of_series: Collection[int] | None = None,
     tracks: Mapping[str, Track] | None = None,
     since: int = 0,
-) -> dict[int, History]:
+) -> dict[int, SeriesHistory]:
     """With `tracks`, their changes are the ones found there. They start at position `since` of the trend line."""
     runs = project.trend_runs[project.trend_runs["position"] >= since] if since else project.trend_runs
     stored = None if of_series is None else project.stored_ids(of_series)
@@ -103,22 +114,22 @@ def histories(
     points = project.store.points(project.name, stored, from_run=first_run)
     positions = dict(zip(runs["run"].tolist(), runs["position"].tolist(), strict=True))
     machines = dict(zip(runs["run"].tolist(), runs["machine"].tolist(), strict=True))
-    pooled = defaultdict[int, dict[int, list[tuple[int, Point]]]](dict)
+    pooled = defaultdict[int, dict[int, list[tuple[int, HistoryPoint]]]](dict)
     columns = "series", "run", "value", "low", "high", "result", "fingerprint"
     for number, run, *fields in zip(*(points[name].tolist() for name in columns), strict=True):
         if (position := positions.get(run)) is not None:
-            point = Point(project.trend[position], *fields)
+            point = HistoryPoint(project.trend[position], *fields)
             pooled[project.series[number].id].setdefault(position, []).append((machines[run], point))
-    found: dict[int, History] = {}
+    found: dict[int, SeriesHistory] = {}
     for number in sorted(pooled):
         series = project.series[number]
-        line = [_pooled(series, pooled[number][position]) for position in sorted(pooled[number])]
+        line = [_pool_runs(series, pooled[number][position]) for position in sorted(pooled[number])]
         findings = None if tracks is None else tracks.get(series_track(series), Track()).findings
-        found[number] = History(series, line, findings, project.detectors.get(series.detector))
+        found[number] = SeriesHistory(series, line, findings, project.detectors.get(series.detector))
     return found
 
 
-def _pooled(series: Series, by_machine: list[tuple[int, Point]]) -> Point:
+def _pool_runs(series: Series, by_machine: list[tuple[int, HistoryPoint]]) -> HistoryPoint:
     runs = [point for _, point in by_machine]
     if len(runs) == 1:
         return runs[0]
@@ -134,7 +145,7 @@ def newest_values(project: Project, of_series: Sequence[Series], commits: int) -
     runs, found = project.trend_runs, {}
     pending = list(of_series)
     for start in dict.fromkeys([max(len(project.trend) - commits, 0), 0]) if len(runs) else ():
-        grid = Grid.read(project, pending, runs[runs["position"] >= start])
+        grid = SeriesMatrix.read(project, pending, runs[runs["position"] >= start])
         medians = grid.medians()
         for row, series in enumerate(pending):
             positions, values = (grid if series.exact else medians).row(row)
@@ -143,11 +154,11 @@ def newest_values(project: Project, of_series: Sequence[Series], commits: int) -
     return [found.get(series, []) for series in of_series]
 
 
-def regressions(project: Project, of_histories: Collection[History] | None = None) -> list[Regression]:
+def regressions(project: Project, of_histories: Collection[SeriesHistory] | None = None) -> list[Regression]:
     """The confirmed changes for the worse, newest first. `alerts` also has failures, suspected changes and triage."""
     if of_histories is None:
-        of_histories = histories(project, tracks=follow(project, {}, None)).values()
-    by_commit = defaultdict[str, list[Change]](list)
+        of_histories = histories(project, tracks=update_tracks(project, {}, None)).values()
+    by_commit = defaultdict[str, list[HistoryChange]](list)
     for history in of_histories:
         for change in history.changes():
             is_suspected = change.finding and change.finding.certainty is Certainty.SUSPECTED
@@ -158,3 +169,98 @@ def regressions(project: Project, of_histories: Collection[History] | None = Non
         for commit in reversed(project.trend)
         if commit.sha in by_commit
     ]
+
+
+BAND_STDS = 2  # on each side of a level: about 95% of normal noise
+
+
+@dataclass(frozen=True)
+class Level:
+    """From point `first` to point `last`. Its ends differ only in a drift."""
+
+    first: int
+    last: int
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
+class LevelFit:
+    levels: list[Level]
+    noise: float  # half the band's width: a share of the level if `is_relative`, else in the metric's unit
+    is_relative: bool
+
+    def margin(self, level: float) -> float:
+        return self.noise * level if self.is_relative else self.noise
+
+
+def fit_levels(history: SeriesHistory, positions: Mapping[str, int]) -> LevelFit | None:
+    """None for an exact metric, and for a history that is too short to show its noise."""
+    if history.series.exact or len(history.points) < MIN_HISTORY:
+        return None
+    values = np.array([point.value for point in history.points])
+    places = [positions[point.commit.sha] for point in history.points]
+    edges, drifts = {0, len(values)}, []
+    for finding in history.found():
+        if finding.certainty is Certainty.CONFIRMED and {finding.commit, finding.until} <= positions.keys():
+            first = int(np.searchsorted(places, positions[finding.commit]))
+            stop = int(np.searchsorted(places, positions[finding.until], "right"))
+            edges.add(first)
+            if finding.kind is Kind.DRIFT:
+                edges.add(stop)
+                drifts.append(range(first, stop))
+    levels = [
+        _fit_level(values, first, stop, any(first in drift for drift in drifts))
+        for first, stop in itertools.pairwise(sorted(edges))
+    ]
+    line = np.concatenate([np.linspace(level.start, level.end, level.last - level.first + 1) for level in levels])
+    is_relative = bool(min(values.min(), line.min()) > 0)
+    return LevelFit(levels, BAND_STDS * robust_std((values - line) / (line if is_relative else 1)), is_relative)
+
+
+def _fit_level(values: Array, first: int, stop: int, slopes: bool) -> Level:
+    """The median, or a line through the medians of the two halves: spikes move neither."""
+    own = values[first:stop]
+    if not slopes or len(own) < MIN_HISTORY:
+        return Level(first, stop - 1, fast_median(own), fast_median(own))
+    early, late = (fast_median(half) for half in np.array_split(own, 2))
+    return Level(first, stop - 1, early - (late - early) / 2, late + (late - early) / 2)
+
+
+_SETTINGS = "target", "compiler"  # the parameters that say where a case runs, not what it is
+
+
+def versions_of(project: Project, series: Series) -> list[Series]:
+    """Itself among them, oldest first."""
+    same = {other for other in _of_same_function(project, series) if other.lineage == series.lineage}
+    return sorted(same, key=lambda other: (other.version, other.id))
+
+
+def other_metrics(project: Project, series: Series) -> list[Series]:
+    """One series of each metric of the benchmark, itself among them; from its own machine, if there is a choice."""
+    same = [other for other in _of_same_function(project, series) if result_key(other) == result_key(series)]
+    same.sort(key=lambda other: (other == series, other.machine == series.machine, other.version, other.id))
+    return sorted({other.metric: other for other in same}.values(), key=lambda other: (other.exact, other.metric))
+
+
+def counterparts(project: Project, series: Series) -> list[Series]:
+    """The newest version of the same case and metric for each other target, compiler, variant and machine."""
+    measure, case = (series.metric, series.unit), _case_key(series)
+    same = (other for other in _of_same_function(project, series) if (other.metric, other.unit) == measure)
+    newest = {o.lineage: o for o in sorted(same, key=lambda other: other.version) if _case_key(o) == case}
+    return sorted((o for lineage, o in newest.items() if lineage != series.lineage), key=lambda other: other.order)
+
+
+def _of_same_function(project: Project, series: Series) -> Iterable[Series]:
+    function = series.benchmark.partition("[")[0]
+    return (other for other in project.series.values() if other.benchmark.partition("[")[0] == function)
+
+
+def _case_key(series: Series) -> object:
+    """Its parameters, and the words of its pytest id, without those that name a target or a compiler."""
+    params, settings = json.loads(series.params), [series.target, series.compiler]
+    own = {name: value for name, value in params.items() if name not in _SETTINGS and value not in settings}
+    words = f"-{series.benchmark.partition('[')[2].removesuffix(']')}-"
+    for setting in filter(None, [*(str(params[name]) for name in params.keys() - own.keys()), *settings]):
+        words = words.replace(f"-{setting}-", "-", 1)
+    return own, words.strip("-")

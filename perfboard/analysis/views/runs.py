@@ -14,7 +14,7 @@ from perfboard.results import Commit, Status
 
 
 @dataclass(frozen=True)
-class Entry:
+class RunSummary:
     """A run without its results."""
 
     id: str
@@ -30,12 +30,12 @@ class Entry:
     is_partial: bool  # it left benchmarks out, as one does that confirms or bisects
 
 
-def entries(project: Project, rows: pd.DataFrame) -> list[Entry]:
+def summarize_runs(project: Project, rows: pd.DataFrame) -> list[RunSummary]:
     """`rows` are some of `project.runs`."""
     records: list[Any] = list(rows.itertuples())
     tallies = project.store.run_log().tallies([row.number for row in records])
     return [
-        Entry(
+        RunSummary(
             id=row.run,
             number=row.number,
             started=row.started,
@@ -52,7 +52,7 @@ def entries(project: Project, rows: pd.DataFrame) -> list[Entry]:
     ]
 
 
-def find_run(project: Project, name: str) -> Entry:
+def find_run(project: Project, name: str) -> RunSummary:
     """By its id, or the start of it."""
     ids = project.runs["run"]
     rows = project.runs[ids == name]
@@ -60,10 +60,10 @@ def find_run(project: Project, name: str) -> Entry:
         rows = project.runs[ids.str.startswith(name)]
     if len(rows) != 1:
         raise PerfboardError(f"{'Several runs start with' if len(rows) else 'There is no run'} {name[:80]!r}.")
-    return entries(project, rows)[0]
+    return summarize_runs(project, rows)[0]
 
 
-def last_nightly(project: Project) -> list[Entry]:
+def last_nightly(project: Project) -> list[RunSummary]:
     """The runs of the tracked branch's newest commit: the latest of each machine, variant and scope.
 
     Those that measured a few benchmarks again, to confirm or to bisect, count only if there is no other.
@@ -73,20 +73,20 @@ def last_nightly(project: Project) -> list[Entry]:
     past = {commit.sha for commit in project.between(project.first_parents[0].sha, newest.sha)} | {*project.positions}
     later = [sha for sha in broken["commit"] if sha not in past and project.commits[sha].date >= newest.date]
     if later:  # what does not build is not on the trend line
-        return entries(project, broken[broken["commit"] == later[-1]][-1:])
+        return summarize_runs(project, broken[broken["commit"] == later[-1]][-1:])
     rows = project.trend_runs[project.trend_runs["position"] == len(project.trend) - 1]
     whole = rows[rows["paired"].isna() & (rows["scope"].map(str) != "[]")]
     rows = whole if len(whole) else rows
     kinds = rows[["machine", "variant"]].assign(scope=rows["scope"].map(str))
     built = set(zip(rows["machine"], rows["variant"], strict=True))
-    unbuilt = entries(
+    unbuilt = summarize_runs(
         project, broken[broken["commit"] == newest.sha].drop_duplicates(["machine", "variant"], keep="last")
     )
-    latest = entries(project, rows[~kinds.duplicated(keep="last")])
+    latest = summarize_runs(project, rows[~kinds.duplicated(keep="last")])
     return latest + [run for run in unbuilt if (run.machine, run.variant) not in built]
 
 
-def run_before(project: Project, run: Entry) -> str | None:
+def run_before(project: Project, run: RunSummary) -> str | None:
     """The id of the latest earlier run that built; as far as there is one, of the same variant, scope and machine."""
     runs = project.runs
     place = int((runs["number"] == run.number).argmax())
@@ -100,6 +100,6 @@ def run_before(project: Project, run: Entry) -> str | None:
     return str(earlier["run"].iloc[-1]) if len(earlier) else None
 
 
-def environment_changes(project: Project, run: Entry) -> Suspects:
+def environment_changes(project: Project, run: RunSummary) -> Suspects:
     before = run_before(project, run)
     return suspects(project.store, [(before, run.id)] if before else [])

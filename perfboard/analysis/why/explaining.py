@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from perfboard.analysis.findings.changes import span
-from perfboard.analysis.noisy_suites import suites_of
+from perfboard.analysis.findings.changes import culprit_range
+from perfboard.analysis.noisy_suites import noisy_suites
 from perfboard.analysis.project import Project
 from perfboard.analysis.series import Series, result_key
 from perfboard.analysis.why.artifacts import Difference, Diffs, difference
@@ -42,7 +42,7 @@ def explain(project: Project, alert: Alert, limit: int = MAX_BENCHMARKS, diffs: 
     explanations, run_pairs = [], []
     for members in list(moved.values())[:limit]:
         series, finding = max(members, key=lambda member: member[0].exact)
-        reach, blamed = span(finding, project.positions), span(alert, project.positions)
+        reach, blamed = culprit_range(finding, project.positions), culprit_range(alert, project.positions)
         if reach and blamed and not series.exact:  # code is called identical only if it is so wherever the cause may be
             reach = range(min(reach.start, blamed.start), max(reach.stop, blamed.stop))
         if sides := _points_around(project, series, reach, finding.label):
@@ -56,7 +56,7 @@ def explain(project: Project, alert: Alert, limit: int = MAX_BENCHMARKS, diffs: 
     # Failures and disappearances of one variant all point at the same runs.
     others = {f.variant if f.before is None else f.track: f for f in alert.findings if f.series is None}
     for finding in others.values():
-        if sides := _sides(_runs_of(project, finding), span(finding, project.positions)):
+        if sides := _sides(_runs_of(project, finding), culprit_range(finding, project.positions)):
             run_pairs.append((sides[0]["run"], sides[1]["run"]))
     return Why(explanations, max(len(moved) - limit, 0), suspects(project.store, run_pairs))
 
@@ -84,7 +84,7 @@ def _runs_of(project: Project, finding: Finding) -> pd.DataFrame:
     runs = project.trend_runs
     if finding.before is None:
         return runs[runs["variant"] == finding.variant]
-    return next((suite.among(runs) for suite in suites_of(project) if suite.track == finding.track), runs[:0])
+    return next((suite.among(runs) for suite in noisy_suites(project) if suite.track == finding.track), runs[:0])
 
 
 def _sides(rows: pd.DataFrame, reach: range) -> "tuple[pd.Series, pd.Series] | None":

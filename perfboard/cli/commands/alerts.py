@@ -92,11 +92,11 @@ def alerts(
 
 
 def _list(project: Project, known: list[Alert], listed: list[Alert], output_format: Format) -> None:
-    from perfboard.analysis.findings.exact import unstable
+    from perfboard.analysis.findings.exact import unstable_findings
     from perfboard.report import text
     from perfboard.report.alerts import documents, terminal, words
 
-    varying = unstable(project.store.alerts(project.name).tracks())
+    varying = unstable_findings(project.store.alerts(project.name).tracks())
     if output_format is Format.JSON:
         print_json(documents.alerts_document(project, known, listed, varying))
         return

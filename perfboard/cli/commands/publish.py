@@ -35,8 +35,8 @@ def publish(
     from perfboard.analysis.project import choose_project, is_configured
     from perfboard.report import text
     from perfboard.runner import forge
-    from perfboard.ui.site import Site
-    from perfboard.ui.static import names, publishing
+    from perfboard.ui.page import Site
+    from perfboard.ui.static import files, publishing
 
     config = load_config(db=db)
     with open_store(config, no_code) as store:
@@ -44,8 +44,8 @@ def publish(
         where = Site(forge.commit_url(config) if is_configured(name, config) else None, code=not no_code)
         done = publishing.publish(open_project(store, name, config), folder, where, commits)
     if output_format is Format.JSON:
-        print_json({"index": str(folder / names.INDEX), **asdict(done)})
+        print_json({"index": str(folder / files.INDEX), **asdict(done)})
         return
     counts = (done.alerts, "alert"), (done.benchmarks, "benchmark"), (done.explanations, "explanation")
     removed = f"; removed {text.plural(done.removed, 'stale file')}" if done.removed else ""
-    say(f"Published {', '.join(text.plural(*count) for count in counts)}{removed}: {folder / names.INDEX}")
+    say(f"Published {', '.join(text.plural(*count) for count in counts)}{removed}: {folder / files.INDEX}")

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from perfboard.analysis.alerts.ranking import ranked
+from perfboard.analysis.alerts.ranking import rank_alerts
 from perfboard.analysis.alerts.updating import update_alerts
 from perfboard.analysis.project import Project
 from perfboard.errors import PerfboardError
@@ -88,7 +88,7 @@ class Frames:
                 project, alerts = update.project, update.alerts
             except StoreError as error:  # one that cannot be written can still be read
                 warnings.warn(f"the alerts of {project.name} may be out of date: {error}", stacklevel=3)
-                alerts = ranked(project.store.alerts(project.name).alerts())
+                alerts = rank_alerts(project.store.alerts(project.name).alerts())
                 project = project.reloaded()
             found += [(project, alert) for alert in alerts if alert.state in wanted]
         return found

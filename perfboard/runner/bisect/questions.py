@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from perfboard.analysis.alerts.pairings import witnesses
+from perfboard.analysis.alerts.pairings import series_to_test
 from perfboard.analysis.project import Project
 from perfboard.errors import MeasurementError, PerfboardError
 from perfboard.policy import accepts
@@ -44,7 +44,7 @@ def question_of(project: Project, alert: Alert) -> Question:
         what = "a gradual drift, which no one commit caused" if findings else "a benchmark or a metric that is gone"
         raise PerfboardError(f"alert {alert.id} is about {what}; there is nothing to bisect")
     own = [finding for finding in findings if finding.series is not None]
-    series = [s for finding in own or findings if finding.before is not None for s in witnesses(project, finding)]
+    series = [s for finding in own or findings if finding.before is not None for s in series_to_test(project, finding)]
     variant = series[0].variant if series else findings[0].variant
     series = sorted((s for s in series if s.variant == variant), key=lambda series: not series.exact)
     names = dict.fromkeys([s.benchmark for s in series] or [f.label for f in findings if f.variant == variant])

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from perfboard.analysis.alerts.pairings import verdicts_by_track, witnesses
+from perfboard.analysis.alerts.pairings import series_to_test, verdicts_by_track
 from perfboard.analysis.alerts.updating import Update
 from perfboard.analysis.check.bisection import Bisection
 from perfboard.analysis.project import Project
@@ -30,7 +30,7 @@ def confirm(task: Task, update: Update, among: Collection[str] | None) -> None:
     doubts = defaultdict[tuple[str, str, str], dict[str, None]](dict)  # benchmarks, by base, head and machine
     for finding in (finding for alert in update.alerts if _is_live(alert) for finding in alert.standing):
         if finding.certainty is Certainty.SUSPECTED and finding.since and not _verdicts(tested, finding):
-            for series in witnesses(project, finding):
+            for series in series_to_test(project, finding):
                 is_ours = series.machine and series.variant == task.variant
                 if is_ours and (among is None or series.benchmark in among):
                     doubts[finding.since, finding.until, series.machine][series.benchmark] = None

@@ -12,8 +12,8 @@ from perfboard.server.api import answers
 from perfboard.server.api.routes import Document, OfProject, Paged, Route, Strict, readable
 from perfboard.server.projects import Projects
 from perfboard.server.refusals import Refusal
-from perfboard.ui.pages.alert_triage import MAX_TEXT
-from perfboard.ui.snapshot import Snapshot
+from perfboard.ui.snapshot import ProjectSnapshot
+from perfboard.ui.triage_form import MAX_TEXT
 
 
 class AlertsQuery(Paged):
@@ -70,7 +70,7 @@ def triage_alert(projects: Projects, query: AlertQuery, decision: Decision) -> D
     return alert_document(projects.current(name).project, alert)
 
 
-def _numbered(snapshot: Snapshot, number: int) -> Alert:
+def _numbered(snapshot: ProjectSnapshot, number: int) -> Alert:
     if (alert := next((alert for alert in snapshot.alerts if alert.id == number), None)) is None:
         raise Refusal(404, "not-found", f"project {snapshot.project.name} has no alert {number}")
     return alert

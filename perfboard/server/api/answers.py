@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from perfboard.analysis.compare.commits import Outcome
 from perfboard.analysis.compare.sides import Side
 from perfboard.analysis.series import Verdict
-from perfboard.detect.ratio import Ratio
+from perfboard.detect.two_sample import Ratio
 from perfboard.results import Better, Commit, Status
 from perfboard.results.alerts import Certainty, Kind, State
 from perfboard.results.run import Run

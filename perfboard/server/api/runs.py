@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from pydantic import Field
 
-from perfboard.analysis.views.runs import entries
+from perfboard.analysis.views.runs import summarize_runs
 from perfboard.results.json import plain
 from perfboard.results.protocol import MAX_COMMITS
 from perfboard.results.run import Run
@@ -86,7 +86,7 @@ def list_runs(projects: Projects, query: RunsQuery) -> Document:
     listed = [
         {name: plain(getattr(run, name)) for name in ("id", "started", "commit", "branch", "dirty", "variant")}
         | {"machine": machines[run.machine], "problem": run.problem, "results": plain(dict(run.tally))}
-        for run in entries(project, runs[::-1].iloc[query.offset : query.offset + query.limit])
+        for run in summarize_runs(project, runs[::-1].iloc[query.offset : query.offset + query.limit])
     ]
     return {"project": project.name, "total": len(runs), "runs": listed}
 

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from perfboard.analysis.alerts.ranking import size
+from perfboard.analysis.alerts.ranking import finding_size
 from perfboard.analysis.project import Project
-from perfboard.analysis.views.heatmap import Cell, Row, window
+from perfboard.analysis.views.suites import HeatCell, HeatRow, heat_window
 from perfboard.report.alerts import words
 from perfboard.results.alerts import Certainty
 from perfboard.ui import urls
@@ -19,19 +19,19 @@ _COLOURS = [
     theme.translucent(theme.NEUTRAL, 0.16),
     *(theme.translucent(theme.WORSE, opacity) for opacity in _OPACITIES),
 ]
-_LABEL = 28  # characters
+_MAX_LABEL = 28  # characters
 
 
-def heat_figure(project: Project, rows: Sequence[Row]) -> Figure:
+def heat_figure(project: Project, rows: Sequence[HeatRow]) -> Figure:
     """A cell's `customdata` is the address of its alert, else of the comparison with the commit before."""
-    positions = window(project)
+    positions = heat_window(project)
     cells = [[(row, position, row.cells.get(position)) for position in positions] for row in rows]
     trace = {
         "type": "heatmap",
         "z": [[cell and _shade(cell) for *_, cell in line] for line in cells],
         "text": [[_mark(cell) if cell else "" for *_, cell in line] for line in cells],
         "hovertext": [[_hover_text(project, *place) for place in line] for line in cells],
-        "customdata": [[_target(project, position, cell) for _, position, cell in line] for line in cells],
+        "customdata": [[_cell_address(project, position, cell) for _, position, cell in line] for line in cells],
         "colorscale": [[(n + edge) / len(_COLOURS), colour] for n, colour in enumerate(_COLOURS) for edge in (0, 1)],
         "textfont": {"size": 11, "color": theme.NEUTRAL},
         "zmin": -3.5,
@@ -43,7 +43,7 @@ def heat_figure(project: Project, rows: Sequence[Row]) -> Figure:
         "hoverinfo": "text",
         "hoverongaps": False,
     }
-    names = [f"  {_tail(row.test)}" if row.test else f"<b>{_tail(row.suite)}</b>" for row in rows]
+    names = [f"  {_row_label(row.test)}" if row.test else f"<b>{_row_label(row.suite)}</b>" for row in rows]
     # The names stand by the newest commit.
     sides = {"side": "right", "autorange": "reversed", "showgrid": False, "ticks": ""}
     layout = {
@@ -55,13 +55,13 @@ def heat_figure(project: Project, rows: Sequence[Row]) -> Figure:
     return theme.figure([trace], 26 + (44 if len(rows) < 6 else 28) * len(rows), layout)
 
 
-def _shade(cell: Cell) -> int:
+def _shade(cell: HeatCell) -> int:
     if cell.largest is None:
         return 0
-    return (1 + sum(size(cell.largest) >= start for start in SHADES)) * (1 if cell.worse else -1)
+    return (1 + sum(finding_size(cell.largest) >= start for start in SHADES)) * (1 if cell.worse else -1)
 
 
-def _mark(cell: Cell) -> str:
+def _mark(cell: HeatCell) -> str:
     better = "✓" if cell.better else ""
     if not cell.worse:
         return better
@@ -69,7 +69,7 @@ def _mark(cell: Cell) -> str:
     return ("✗" if is_sure else "?") + better
 
 
-def _hover_text(project: Project, row: Row, position: int, cell: Cell | None) -> str:
+def _hover_text(project: Project, row: HeatRow, position: int, cell: HeatCell | None) -> str:
     if cell is None:
         return ""
     counts = [f"{len(found)} {name}" for name, found in (("worse", cell.worse), ("better", cell.better)) if found]
@@ -77,14 +77,14 @@ def _hover_text(project: Project, row: Row, position: int, cell: Cell | None) ->
     if cell.largest:
         largest = words.cells(project, cell.largest)
         lines.append(f"{largest.benchmark.rpartition('::')[2][:60]} {largest.metric} {largest.change}")
-    return "<br>".join([theme.commit_label(project.trend[position]), *map(theme.plain, lines)])
+    return "<br>".join([theme.commit_label(project.trend[position]), *map(theme.escape_label, lines)])
 
 
-def _target(project: Project, position: int, cell: Cell | None) -> str:
+def _cell_address(project: Project, position: int, cell: HeatCell | None) -> str:
     if cell and cell.alert:
         return urls.alert(cell.alert)
     return urls.compare(project.trend[position - 1].sha, project.trend[position].sha) if cell and position else ""
 
 
-def _tail(name: str) -> str:
-    return theme.plain(name if len(name) <= _LABEL else f"…{name[1 - _LABEL :]}")
+def _row_label(name: str) -> str:
+    return theme.escape_label(name if len(name) <= _MAX_LABEL else f"…{name[1 - _MAX_LABEL :]}")

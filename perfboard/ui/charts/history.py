@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from perfboard.analysis.series import Series, Verdict
-from perfboard.analysis.views.history import History, Point
-from perfboard.analysis.views.levels import fitted
+from perfboard.analysis.views.history import HistoryPoint, SeriesHistory, fit_levels
 from perfboard.report import text
 from perfboard.results import Commit
 from perfboard.results.alerts import Certainty
 from perfboard.ui.charts import theme
 from perfboard.ui.charts.theme import Figure, Trace
-from perfboard.ui.urls import HASH
+from perfboard.ui.urls import HASH_LENGTH
 
 HEIGHT = 380
 MAX_TICKS = 5  # as many as fit on a phone
@@ -23,7 +22,7 @@ _MARKERS = {
     Verdict.BETTER: ("star", theme.BETTER),
     Verdict.CHANGED: ("diamond", theme.NEUTRAL),
 }
-_QUIET = {"hoverinfo": "skip", "mode": "lines"}
+_NO_HOVER = {"hoverinfo": "skip", "mode": "lines"}
 
 
 @dataclass(frozen=True)
@@ -32,10 +31,10 @@ class _Axes:
     first: int  # the least position that is shown
     divisor: float
 
-    def shown(self, history: History) -> list[Point]:
+    def shown(self, history: SeriesHistory) -> list[HistoryPoint]:
         return [point for point in history.points if self.x(point) >= self.first]
 
-    def x(self, point: Point) -> int:
+    def x(self, point: HistoryPoint) -> int:
         return self.positions[point.commit.sha]
 
     def y(self, value: float) -> float:
@@ -43,9 +42,9 @@ class _Axes:
 
 
 def history_figure(
-    versions: Sequence[History],
+    versions: Sequence[SeriesHistory],
     trend: Sequence[Commit],
-    overlays: Sequence[tuple[str, Sequence[History]]] = (),
+    overlays: Sequence[tuple[str, Sequence[SeriesHistory]]] = (),
     name: str = "measured",
     first: int = 0,
     chosen: Commit | None = None,
@@ -62,15 +61,15 @@ def history_figure(
     traces = [trace for history in versions for trace in _band(history, axes)]
     for number, (label, some) in enumerate(lines):
         traces += [_line(history, axes, label, number, bool(overlays)) for history in some if axes.shown(history)]
-    traces += [trace for history in versions for trace in _levels(history, axes)] + _changes(versions, axes)
+    traces += [trace for history in versions for trace in _levels(history, axes)] + _change_markers(versions, axes)
     named = set[str]()
     for trace in traces:
         trace |= {"type": "scatter", "legendgroup": trace["name"], "showlegend": trace["name"] not in named}
         named.add(trace["name"])
 
     breaks = {axes.x(history.points[0]) - 0.5: history.series.version for history in versions[1:]}
-    shapes = [_rule(x, theme.NEUTRAL, "dash") for x in breaks if x > first]
-    shapes += [_rule(positions[chosen.sha], theme.ACCENT, "dot")] if chosen else []
+    shapes = [_vertical_line(x, theme.NEUTRAL, "dash") for x in breaks if x > first]
+    shapes += [_vertical_line(positions[chosen.sha], theme.ACCENT, "dot")] if chosen else []
     note = {"y": 1, "yref": "paper", "yanchor": "top", "xanchor": "left", "showarrow": False}
     layout = {
         "showlegend": len(named) > 1,
@@ -82,7 +81,7 @@ def history_figure(
     return theme.figure(traces, height, layout)
 
 
-def _line(history: History, axes: _Axes, name: str, number: int, is_named: bool) -> Trace:
+def _line(history: SeriesHistory, axes: _Axes, name: str, number: int, is_named: bool) -> Trace:
     points, series = axes.shown(history), history.series
     is_long = len(points) > MAX_DOTS
     style = {
@@ -93,26 +92,28 @@ def _line(history: History, axes: _Axes, name: str, number: int, is_named: bool)
     }
     labels = ((text.precise(p.value, series), p.commit.short, p.commit.subject[:60]) for p in points)
     return {
-        "name": theme.plain(name),
+        "name": theme.escape_label(name),
         "x": [axes.x(point) for point in points],
         "y": [axes.y(point.value) for point in points],
-        "customdata": [point.commit.sha[:HASH] for point in points],
+        "customdata": [point.commit.sha[:HASH_LENGTH] for point in points],
         "meta": series.id,
         "mode": "lines" if is_long else "lines+markers",
         "line": style,
         "opacity": 0.7 if is_long and not series.exact else 1,
         "marker": {"size": 6 if len(points) < 60 else 4},
-        "hovertext": [f"<b>{theme.plain(value)}</b> at {sha}<br>{theme.plain(said)}" for value, sha, said in labels],
+        "hovertext": [
+            f"<b>{theme.escape_label(value)}</b> at {sha}<br>{theme.escape_label(said)}" for value, sha, said in labels
+        ],
         "hoverinfo": "text+name" if is_named else "text",
         "hoverlabel": {"namelength": -1},
     }
 
 
-def _band(history: History, axes: _Axes) -> list[Trace]:
+def _band(history: SeriesHistory, axes: _Axes) -> list[Trace]:
     """The noise between runs; in a history too short for that, the quartiles of each commit's samples."""
     if history.series.exact or not axes.shown(history):
         return []
-    if fit := fitted(history, axes.positions):
+    if fit := fit_levels(history, axes.positions):
         ends = [end for level in fit.levels for end in ((level.first, level.start), (level.last, level.end))]
         edge = [(axes.x(history.points[at]), y - fit.margin(y), y + fit.margin(y)) for at, y in ends]
     else:
@@ -123,21 +124,21 @@ def _band(history: History, axes: _Axes) -> list[Trace]:
     x = [x for x, _, _ in edge]
     y = [axes.y(high) for _, _, high in edge] + [axes.y(low) for _, low, _ in reversed(edge)]
     fill = {"fill": "toself", "fillcolor": theme.translucent(theme.ACCENT, 0.2), "mode": "none"}
-    return [_QUIET | fill | {"name": "noise" if fit else "quartiles", "x": x + x[::-1], "y": y}]
+    return [_NO_HOVER | fill | {"name": "noise" if fit else "quartiles", "x": x + x[::-1], "y": y}]
 
 
-def _levels(history: History, axes: _Axes) -> list[Trace]:
-    fit = fitted(history, axes.positions)
+def _levels(history: SeriesHistory, axes: _Axes) -> list[Trace]:
+    fit = fit_levels(history, axes.positions)
     x: list[int | None] = []
     y: list[float | None] = []
     for level in fit.levels if fit else ():
         if (last := axes.x(history.points[level.last])) >= axes.first:
             x += [axes.x(history.points[level.first]), last, None]
             y += [axes.y(level.start), axes.y(level.end), None]
-    return [_QUIET | {"name": "level", "x": x, "y": y, "line": {"color": theme.LEVEL, "width": 2}}] if x else []
+    return [_NO_HOVER | {"name": "level", "x": x, "y": y, "line": {"color": theme.LEVEL, "width": 2}}] if x else []
 
 
-def _changes(versions: Sequence[History], axes: _Axes) -> list[Trace]:
+def _change_markers(versions: Sequence[SeriesHistory], axes: _Axes) -> list[Trace]:
     """A change that is not confirmed has a hollow mark."""
     traces: dict[str, Trace] = {}
     for change in (change for history in versions for change in history.changes()):
@@ -147,20 +148,20 @@ def _changes(versions: Sequence[History], axes: _Axes) -> list[Trace]:
             symbol, colour = _MARKERS[change.verdict]
             name = f"{change.verdict}" if is_sure else f"{change.verdict} ({doubt})"
             marker = {"symbol": symbol if is_sure else f"{symbol}-open", "color": colour, "size": 13}
-            empty = _QUIET | {"name": name, "mode": "markers", "marker": marker, "x": [], "y": []}
+            empty = _NO_HOVER | {"name": name, "mode": "markers", "marker": marker, "x": [], "y": []}
             trace = traces.setdefault(name, empty)
             trace["x"].append(axes.x(change.first_after))
             trace["y"].append(axes.y(change.first_after.value))
     return list(traces.values())
 
 
-def _rule(x: float, colour: str, dash: str) -> dict[str, Any]:
+def _vertical_line(x: float, colour: str, dash: str) -> dict[str, Any]:
     line = {"color": colour, "dash": dash, "width": 1.5}
     return {"type": "line", "x0": x, "x1": x, "y0": 0, "y1": 1, "yref": "paper", "line": line}
 
 
 def _value_axis(series: Series, unit: str, values: set[float]) -> dict[str, Any]:
-    title = theme.plain(f"{series.metric} ({unit})" if unit else series.metric)
+    title = theme.escape_label(f"{series.metric} ({unit})" if unit else series.metric)
     axis: dict[str, Any] = {
         "title": {"text": title},
         "rangemode": "tozero" if series.exact or len(values) < 2 else "normal",
@@ -177,3 +178,24 @@ def _commit_axis(trend: Sequence[Commit], positions: Sequence[int]) -> dict[str,
     ticks = range(first + (step - 1) // 2, last + 1, step)
     labels = [f"{trend[tick].sha[:7]}<br>{trend[tick].date:%d %b %y}" for tick in ticks]
     return {"tickvals": list(ticks), "ticktext": labels, "ticks": "outside", "range": [first - margin, last + margin]}
+
+
+MAX_SAMPLE_DOTS = 200  # of a run's samples; with more, only their box is drawn
+
+_BOX = {"type": "box", "jitter": 0.6, "pointpos": 0, "hoverinfo": "skip", "marker": {"color": theme.ACCENT, "size": 4}}
+
+
+def samples_figure(by_run: Mapping[str, Sequence[float]], unit: str) -> Figure:
+    divisor, name = text.scale_for(max(abs(sample) for taken in by_run.values() for sample in taken), unit)
+    boxes = [
+        _BOX
+        | {"x": [s / divisor for s in taken], "y0": row, "boxpoints": "all" if len(taken) <= MAX_SAMPLE_DOTS else False}
+        for row, taken in enumerate(by_run.values())
+    ]
+    runs = {"tickvals": list(range(len(boxes))), "ticktext": [run[:8] for run in by_run], "autorange": "reversed"}
+    layout = {
+        "dragmode": False,
+        "xaxis": {"ticksuffix": f" {theme.escape_label(name)}", "showgrid": True},
+        "yaxis": runs | {"showgrid": False},
+    }
+    return theme.figure(boxes, 60 + 40 * len(boxes), layout)

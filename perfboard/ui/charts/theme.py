@@ -47,7 +47,7 @@ def translucent(colour: str, opacity: float) -> str:
     return f"rgba({red}, {green}, {blue}, {opacity})"
 
 
-def plain(label: str) -> str:
+def escape_label(label: str) -> str:
     """Plotly reads tags in its labels."""
     return escape(label, quote=False)
 
@@ -64,4 +64,4 @@ def hash_axis(commits: Sequence[Commit], ticks: int) -> dict[str, Any]:
 
 
 def commit_label(commit: Commit) -> str:
-    return plain(f"{commit.short} {commit.subject[:60]}")
+    return escape_label(f"{commit.short} {commit.subject[:60]}")

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from perfboard.analysis.series import Series
-from perfboard.analysis.views.trends import Trend
+from perfboard.analysis.views.suites import Trend
 from perfboard.report import text
 from perfboard.results import Commit
 from perfboard.ui import urls
@@ -23,7 +23,7 @@ _SMALL = {"hovermode": "x", "font": {"size": 11}, "margin": {"l": 52, "r": 8, "t
 def trend_figure(trend: Trend, height: int) -> Figure:
     """On a logarithmic scale, where one wild commit does not flatten the rest."""
     changes, commits = [math.log(level) for level in trend.levels], trend.commits
-    labels = [f"{growth(level)} since {commits[0].short}" for level in trend.levels]
+    labels = [f"{growth_label(level)} since {commits[0].short}" for level in trend.levels]
     trace = {
         "y": changes,
         "mode": "lines" if len(changes) > 20 else "lines+markers",
@@ -39,12 +39,12 @@ def trend_figure(trend: Trend, height: int) -> Figure:
     low, high = min(changes), max(changes)
     middle, reach = (low + high) / 2, max(high - low, LEAST_SPAN) * (0.5 + MARGIN)
     ticks = [0.0, *(end for end in (low, high) if abs(end) > TICK_DISTANCE * reach)]
-    axis = {"tickvals": ticks, "ticktext": [growth(math.exp(tick)) for tick in ticks], **theme.FIXED}
+    axis = {"tickvals": ticks, "ticktext": [growth_label(math.exp(tick)) for tick in ticks], **theme.FIXED}
     axis |= {"range": [middle - reach, middle + reach]}
     return theme.figure([trace], height, {"xaxis": theme.hash_axis(commits, 2), "yaxis": axis, **_SMALL})
 
 
-def growth(level: float) -> str:
+def growth_label(level: float) -> str:
     if level >= 10:
         return f"{level:,.0f}x"
     return text.relative(1, round(level, 3)) or "0%"
@@ -55,7 +55,7 @@ def change_figure(series: Series, commits: Sequence[Commit], values: Sequence[fl
     divisor, unit = text.scale_for(max(map(abs, values)), series.unit)
     scaled = [value / divisor for value in values]
     labels = [
-        theme.plain(text.quantity(value, series.unit, 4)) + "<br>" + theme.commit_label(commit)
+        theme.escape_label(text.quantity(value, series.unit, 4)) + "<br>" + theme.commit_label(commit)
         for value, commit in zip(values, commits, strict=True)
     ]
     line = {"color": theme.ACCENT, "width": 1.8, "shape": "hv" if series.exact else "linear"}
@@ -64,7 +64,7 @@ def change_figure(series: Series, commits: Sequence[Commit], values: Sequence[fl
         {"y": scaled, "mode": "lines", "line": line, "hovertext": labels, "hoverinfo": "text"},
         {"x": [culprit], "y": scaled[culprit:][:1], "mode": "markers", "marker": marker, "hoverinfo": "skip"},
     ]
-    named = {"ticksuffix": theme.plain(f" {unit}") if unit else "", "nticks": 4}
+    named = {"ticksuffix": theme.escape_label(f" {unit}") if unit else "", "nticks": 4}
     if series.exact and len(set(scaled)) <= 3:
         named |= {"tickvals": sorted(set(scaled)), "tickformat": ".3~r"}
     axis = {"rangemode": "tozero" if series.exact else "normal", **named, **theme.FIXED}

@@ -5,46 +5,45 @@ from typing import Any
 import numpy as np
 from dash import html
 
-from perfboard.analysis.findings.changes import span
-from perfboard.analysis.grid import Grid
+from perfboard.analysis.findings.changes import culprit_range
+from perfboard.analysis.matrix import SeriesMatrix
 from perfboard.analysis.project import Project
 from perfboard.analysis.why.artifacts import ArtifactDiff
 from perfboard.analysis.why.explaining import Explanation, Why, explain
 from perfboard.report import explanations, text
 from perfboard.report.alerts import words
 from perfboard.results.alerts import Alert, Finding, Kind
-from perfboard.ui import parts, urls
+from perfboard.ui import parts, triage_form, urls
 from perfboard.ui.charts.tiles import change_figure
-from perfboard.ui.pages import alert_parts, alert_triage
-from perfboard.ui.site import READ_ONLY, Site
-from perfboard.ui.snapshot import Snapshot
+from perfboard.ui.page import READ_ONLY, Site
+from perfboard.ui.snapshot import ProjectSnapshot
 from perfboard.ui.urls import Address, Query
 
 UNDER = "/"
 SERIES_A_PAGE = 8
 ROWS_A_PAGE = 15
-EXPLAINED = 4  # benchmarks; every series has a link to its own explanation
-REASONS = 4
+MAX_EXPLAINED = 4  # benchmarks; every series has a link to its own explanation
+MAX_REASONS = 4
 DIFF_LINES = 40
-AROUND = 30  # measured commits on each side of a change, in its chart
+CHART_RADIUS = 30  # measured commits on each side of a change, in its chart
 _PARAMETERS = "id", "page", "others_page", "commits_page"
 
 
-def layout(snapshot: Snapshot, query: Query, site: Site = READ_ONLY) -> Any:
+def layout(snapshot: ProjectSnapshot, query: Query, site: Site = READ_ONLY) -> Any:
     project = snapshot.project
     alert = next((alert for alert in snapshot.alerts if str(alert.id) == query.get("id")), None)
     if alert is None:
         back = parts.link("Go to the overview", urls.overview(), "button")
         return parts.notice("There is no such alert", "The overview lists the open and the closed ones.", back)
 
-    address = urls.changing("/alert", query, _PARAMETERS)
-    why = snapshot.cached(("why", alert.id), lambda: explain(project, alert, EXPLAINED, diffs="first"))
+    address = urls.address_builder("/alert", query, _PARAMETERS)
+    why = snapshot.cached(("why", alert.id), lambda: explain(project, alert, MAX_EXPLAINED, diffs="first"))
     main = [
-        _others(project, alert, query, address),
-        _why(project, alert, why, site),
-        _series(project, alert, query, address),
+        _other_findings_card(project, alert, query, address),
+        _why_card(project, alert, why, site),
+        _series_card(project, alert, query, address),
     ]
-    side = [alert_triage.card(alert, site), _commits(project, alert, site, query, address)]
+    side = [triage_form.card(alert, site), _commits_card(project, alert, site, query, address)]
     return [
         _heading(project, alert, site),
         *(parts.banner(remark, "info") for remark in words.remarks(project, alert)),
@@ -53,21 +52,21 @@ def layout(snapshot: Snapshot, query: Query, site: Site = READ_ONLY) -> Any:
 
 
 def _heading(project: Project, alert: Alert, site: Site) -> Any:
-    state = html.Span(alert_parts.state_badge(alert), id="alert-state")
+    state = html.Span(parts.state_badge(alert), id="alert-state")
     forge = site.forge_url(alert.commit)
-    actions = [parts.outside("View the commit ↗", forge, "button")] if forge else []
+    actions = [parts.external_link("View the commit ↗", forge, "button")] if forge else []
     if alert.since:
         actions.append(parts.link("Compare before and after", urls.compare(alert.since, alert.until), "button"))
     crumbs = [parts.link("Overview", urls.overview()), f" / Alert {alert.id}"]
     title = words.title(project, alert) or alert.commit[:8]
-    return parts.heading(title, [state, *alert_parts.byline(project, alert)], *actions, above=crumbs)
+    return parts.heading(title, [state, *parts.alert_byline(project, alert)], *actions, above=crumbs)
 
 
-def _why(project: Project, alert: Alert, why: Why, site: Site) -> Any:
+def _why_card(project: Project, alert: Alert, why: Why, site: Site) -> Any:
     """Benchmarks with the same explanation share it."""
     alike: dict[tuple[str, ...], list[Explanation]] = {}
     for found in why.explanations:
-        alike.setdefault(tuple(explanations.reasons_for(found, REASONS)), []).append(found)
+        alike.setdefault(tuple(explanations.reasons_for(found, MAX_REASONS)), []).append(found)
     body = [parts.banner(line) for line in explanations.suspicions(why.suspects, explanations.MAX_NAMED)]
     alike.pop((), None)
     body += [
@@ -88,27 +87,30 @@ def _explanation(reasons: tuple[str, ...], members: list[Explanation], is_first:
     others = "; ".join(map(explanations.subject, members[1:]))
     names = html.Div([html.H3(explanations.subject(first)), parts.muted(others and f"Likewise: {others}")])
     top = html.Div([names, parts.link("See why, side by side →", url, "button primary")], className="card-top")
-    diffs = [_start_of(diff, is_first) for diff in first.difference.diffs if diff.lines]
+    diffs = [_diff_excerpt(diff, is_first) for diff in first.difference.diffs if diff.lines]
     return html.Div([top, html.Ul(list(map(html.Li, reasons))), *diffs], className="explanation")
 
 
-def _start_of(diff: ArtifactDiff, is_open: bool) -> Any:
+def _diff_excerpt(diff: ArtifactDiff, is_open: bool) -> Any:
     lines = diff.lines[:DIFF_LINES]
     if rest := len(diff.lines) - len(lines):
         lines.append(f"@@ {text.plural(rest, 'more line')}, side by side @@")
     return parts.folded(f"The diff of {diff.name}", parts.diff_lines(lines), is_open=is_open)
 
 
-def _series(project: Project, alert: Alert, query: Query, address: Address) -> Any:
+def _series_card(project: Project, alert: Alert, query: Query, address: Address) -> Any:
     every = [finding for finding in alert.findings if finding.series is not None]
     if not every:
         return None
     findings, pager = parts.paged_by("page", every, SERIES_A_PAGE, query, address)
-    reaches = [reach for finding in findings if (reach := span(finding, project.positions))] or [range(0)]
-    first, last = min(reach.start for reach in reaches) - AROUND, max(reach.stop for reach in reaches) + AROUND
+    reaches = [reach for finding in findings if (reach := culprit_range(finding, project.positions))] or [range(0)]
+    first, last = (
+        min(reach.start for reach in reaches) - CHART_RADIUS,
+        max(reach.stop for reach in reaches) + CHART_RADIUS,
+    )
     runs = project.trend_runs[project.trend_runs["position"].between(first, last)]
     series = {finding.series: project.series[finding.series or 0] for finding in findings}
-    grid = Grid.read(project, list(series.values()), runs).medians()
+    grid = SeriesMatrix.read(project, list(series.values()), runs).medians()
     tiles = [_tile(project, alert, finding, *grid.row(list(series).index(finding.series))) for finding in findings]
     count = len({finding.series for finding in every})
     return parts.card(f"{count:,} series got worse", html.Div(tiles, className="tiles wide"), pager)
@@ -116,7 +118,7 @@ def _series(project: Project, alert: Alert, query: Query, address: Address) -> A
 
 def _tile(project: Project, alert: Alert, finding: Finding, positions: np.ndarray, values: np.ndarray) -> Any:
     series, cells = project.series[finding.series or 0], words.cells(project, finding, alert)
-    top = [html.H3(f"{cells.metric} {alert_parts.movement(cells)}"), alert_parts.change_badge(finding)]
+    top = [html.H3(f"{cells.metric} {parts.movement(cells)}"), parts.finding_badge(finding)]
     name = [parts.link(cells.benchmark, urls.history(series.id)), f" on {cells.on}" if cells.on else ""]
     chart = None
     if len(values) and finding.commit in project.positions:  # else a rebase has taken it off the trend line
@@ -124,12 +126,12 @@ def _tile(project: Project, alert: Alert, finding: Finding, positions: np.ndarra
         figure = change_figure(series, [project.trend[position] for position in positions], values.tolist(), culprit)
         chart = parts.chart(figure, f"{cells.metric} of {cells.benchmark} around the change")
     notes = html.Span(text.joined(words.interval(finding), cells.note, by=" · "), className="muted")
-    why = alert_parts.why_url(finding)
+    why = parts.why_url(finding)
     foot = html.P([notes, parts.link("Why →", why) if why else None], className="tile-top")
     return html.Div([html.Div(top, className="tile-top"), parts.muted(name), chart, foot], className="tile")
 
 
-def _others(project: Project, alert: Alert, query: Query, address: Address) -> Any:
+def _other_findings_card(project: Project, alert: Alert, query: Query, address: Address) -> Any:
     """Failures, disappearances and shifts of a whole machine."""
     every = [finding for finding in alert.findings if finding.series is None]
     findings, pager = parts.paged_by("others_page", every, ROWS_A_PAGE, query, address)
@@ -144,7 +146,7 @@ def _others(project: Project, alert: Alert, query: Query, address: Address) -> A
         rows.append(
             [
                 text.joined(text.on(cells.benchmark, cells.on), cells.metric),
-                alert_parts.change_badge(finding),
+                parts.finding_badge(finding),
                 cells.note,
                 log,
             ]
@@ -153,7 +155,7 @@ def _others(project: Project, alert: Alert, query: Query, address: Address) -> A
     return parts.card("What happened", table, pager) if rows else None
 
 
-def _commits(project: Project, alert: Alert, site: Site, query: Query, address: Address) -> Any:
+def _commits_card(project: Project, alert: Alert, site: Site, query: Query, address: Address) -> Any:
     suspects = project.between(alert.since, alert.until)[::-1]
     if len(suspects) < 2:
         return None
@@ -161,7 +163,7 @@ def _commits(project: Project, alert: Alert, site: Site, query: Query, address: 
     items = []
     for commit in commits:
         url = site.forge_url(commit.sha)
-        name = parts.outside(html.Code(commit.short), url) if url else html.Code(commit.short)
-        facts = [name, parts.further(commit.author, "" if commit.sha in project.positions else "not measured")]
+        name = parts.external_link(html.Code(commit.short), url) if url else html.Code(commit.short)
+        facts = [name, parts.more_facts(commit.author, "" if commit.sha in project.positions else "not measured")]
         items.append(html.Li([html.P(commit.subject), parts.muted(facts)]))
     return parts.card(f"{len(suspects)} commits could be the cause", html.Ul(items, className="entries"), pager)

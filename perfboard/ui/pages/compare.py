@@ -1,34 +1,40 @@
 """Two commits, branches, machines or variants side by side, and the pickers that choose them."""
 
+import functools
+import statistics
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import flask
 from dash import Dash, html
 
-from perfboard.analysis.compare.commits import INCOMPARABLE
+from perfboard.analysis.compare.commits import INCOMPARABLE, Comparison, Row
 from perfboard.analysis.compare.sides import variants_of
 from perfboard.analysis.compare.variants import MARK
 from perfboard.analysis.project import Project
+from perfboard.analysis.series import RANKS, Verdict
 from perfboard.errors import PerfboardError
 from perfboard.report import text
 from perfboard.report.compare import words
+from perfboard.report.compare.lines import MAIN_METRICS, Line, relative_change
 from perfboard.report.compare.markdown import comparison_markdown
 from perfboard.report.compare.spreadsheet import comparison_csv
-from perfboard.ui import controls, parts, urls
-from perfboard.ui.pages import compare_grid, compare_summary
-from perfboard.ui.pages.compare_sides import Choice, Compared, choices, compared
-from perfboard.ui.snapshot import Snapshot, Snapshots
-from perfboard.ui.urls import HASH, Query
+from perfboard.ui import controls, grids, parts, urls
+from perfboard.ui.compare_sides import ChosenComparison, SideChoice, choose_sides, chosen_comparison
+from perfboard.ui.grids import cell_line
+from perfboard.ui.snapshot import ProjectSnapshot, SnapshotCache
+from perfboard.ui.urls import HASH_LENGTH, Query
 
 TAB = "Compare"
 
 
-def layout(snapshot: Snapshot, query: Query) -> Any:
-    if not (chosen := choices(snapshot.project, query)):
+def layout(snapshot: ProjectSnapshot, query: Query) -> Any:
+    if not (chosen := choose_sides(snapshot.project, query)):
         return parts.notice("Comparing takes two measured commits", parts.NO_RUNS)
     pickers = _pickers(snapshot, chosen)
     try:
-        found = compared(snapshot, query)
+        found = chosen_comparison(snapshot, query)
     except PerfboardError as error:
         return [parts.heading("Compare"), pickers, parts.notice("These cannot be compared", f"{error}.")]
     comparison = found.comparison
@@ -36,27 +42,28 @@ def layout(snapshot: Snapshot, query: Query) -> Any:
         parts.heading("Compare machines" if found.machines else "Compare", words.sides(comparison, found.machines)),
         pickers,
         *_warnings(found),
-        compare_summary.counts(comparison, found.lines, of_machines=bool(found.machines)),
-        compare_summary.outcomes(comparison),
-        *compare_grid.layout(snapshot, query),
+        verdict_counts(comparison, found.lines, of_machines=bool(found.machines)),
+        unmeasured_card(comparison),
+        *_grid(snapshot, query),
     ]
 
 
-def _pickers(snapshot: Snapshot, chosen: tuple[Choice, Choice]) -> Any:
+def _pickers(snapshot: ProjectSnapshot, chosen: tuple[SideChoice, SideChoice]) -> Any:
     base, head = chosen
     view = {"base_machine": head.machine, "head_machine": base.machine}
     swapped = urls.compare(head.name, base.name, **view, base_variant=head.variant, head_variant=base.variant)
     swap = parts.link("⇄ Swap", swapped, "button")
     return html.Section(
-        [_side(snapshot, "base", base), swap, _side(snapshot, "head", head)], className="card compare-sides"
+        [_side_pickers(snapshot, "base", base), swap, _side_pickers(snapshot, "head", head)],
+        className="card compare-sides",
     )
 
 
-def _side(snapshot: Snapshot, side: str, choice: Choice) -> Any:
+def _side_pickers(snapshot: ProjectSnapshot, side: str, choice: SideChoice) -> Any:
     """The pickers of its commit and, where there is a choice, of its machine and its variant."""
     project = snapshot.project
     options = snapshot.cached("sides", lambda: _options(project))
-    short = choice.name[:HASH]
+    short = choice.name[:HASH_LENGTH]
     value = short if short in options and choice.name in project.commits else choice.name
     inputs = [controls.picker(side, side.title(), options, value)]
     used = set(project.runs["machine"].tolist())
@@ -86,7 +93,7 @@ def _options(project: Project) -> dict[str, str]:
     return {name: f"{name}  (branch)" for name in branches} | commits | runs
 
 
-def _warnings(found: Compared) -> list[Any]:
+def _warnings(found: ChosenComparison) -> list[Any]:
     if found.machines:
         return [parts.banner(words.MACHINES, "info")]
     if apart := sum(row.note == INCOMPARABLE for row in found.comparison.rows):
@@ -95,7 +102,7 @@ def _warnings(found: Compared) -> list[Any]:
     return []
 
 
-def register(app: Dash, snapshots: Snapshots) -> None:
+def register(app: Dash, snapshots: SnapshotCache) -> None:
     server: flask.Flask = app.server
 
     @server.route("/compare.<any(csv, md):kind>")
@@ -103,10 +110,10 @@ def register(app: Dash, snapshots: Snapshots) -> None:
         """All the pages of what the grid lists, under the same parameters."""
         query = urls.parameters(flask.request.query_string.decode(errors="replace"))
         try:
-            found = compared(snapshots.current(), query)
+            found = chosen_comparison(snapshots.current(), query)
         except PerfboardError as error:
             return flask.Response(f"{error}\n", 400, mimetype="text/plain")
-        lines = compare_grid.listed(found, query)
+        lines = _visible_lines(found, query)
         if kind == "md":
             return flask.Response(comparison_markdown(found.comparison, lines, found.machines), mimetype="text/plain")
         rows = {row.series.id: row for line in lines for row in line.rows}.values()
@@ -114,3 +121,178 @@ def register(app: Dash, snapshots: Snapshots) -> None:
         name = "-".join(side.commit.short if side.commit else "run" for side in sides)
         headers = {"Content-Disposition": f'attachment; filename="compare-{name}.csv"'}
         return flask.Response(comparison_csv(found.comparison, rows), mimetype="text/csv", headers=headers)
+
+
+LISTED_OUTCOMES = 5  # the others are folded
+
+
+def verdict_counts(comparison: Comparison, lines: Sequence[Line], of_machines: bool = False) -> Any:
+    """Between machines, nothing is worse or better."""
+    benchmarks = Counter(verdict for line in lines for verdict in line.verdicts)
+    metrics = Counter(row.verdict for row in comparison.rows)
+    always = (Verdict.CHANGED,) if of_machines else (Verdict.WORSE, Verdict.BETTER)
+    stats = [
+        _verdict_count(verdict, metrics[verdict], benchmarks[verdict])
+        for verdict in Verdict
+        if metrics[verdict] or verdict in always
+    ]
+    if ratios := [row.ratio.value for row in comparison.rows if row.ratio and row.series.metric == "time"]:
+        mean = text.times(statistics.geometric_mean(ratios))
+        stats.append(parts.stat("Time, head / base", mean, f"geometric mean of {text.plural(len(ratios), 'time')}"))
+    return html.Div(stats, className="stats")
+
+
+def _verdict_count(verdict: Verdict, metrics: int, benchmarks: int) -> Any:
+    detail = "metric" if metrics == 1 else "metrics"
+    if metrics and verdict is not Verdict.SAME:
+        detail += f", in {text.plural(benchmarks, 'benchmark')}"
+    return parts.stat(verdict.title(), f"{text.MARKS[verdict]} {metrics:,}", detail, verdict if metrics else "")
+
+
+def unmeasured_card(comparison: Comparison) -> Any:
+    said = [(outcome.status, text.with_reason(outcome.benchmark, outcome.reason)) for outcome in comparison.outcomes]
+    body = [html.P([parts.badge(f"✗ {status}", "worse"), f" {reason}"]) for status, reason in said[:LISTED_OUTCOMES]]
+    if rest := [f"{status}: {reason}" for status, reason in said[LISTED_OUTCOMES:]]:
+        body.append(parts.folded(f"{len(rest):,} more", html.Pre("\n".join(rest), className="outcomes")))
+    return parts.card("Not measured at the head", *body) if body else None
+
+
+LISTED_OTHERS = 3  # changed metrics in one cell; a link leads to all of them
+
+_SHOWN = {"different": "All but the same"} | {verdict.value: verdict.title() for verdict in Verdict}
+_LARGEST_FIRST = {"sortingOrder": ["desc", "asc", None]}
+_BENCHMARK = {"flex": 3.4, "minWidth": 190} | grids.AUTO_HEIGHT
+_OTHERS = {"headerName": "Other metrics", "flex": 2.1, "minWidth": 190} | _LARGEST_FIRST | grids.AUTO_HEIGHT
+_MAIN: dict[str, dict[str, Any]] = {
+    "time": {"flex": 2.1, "minWidth": 215},
+    "vector_factor": {"flex": 1.2, "minWidth": 130},
+    "dispatches": {"flex": 1.2, "minWidth": 115},
+}
+
+
+def _change_of(metric: str, line: Line) -> float | None:
+    return relative_change(line.cells[metric]) if metric in line.cells else None
+
+
+_SORTS: dict[str, Callable[[Line], Any]] = {
+    "benchmark": lambda line: line.series.order,
+    "verdict": lambda line: RANKS[line.verdict],
+    "metric": lambda line: line.series.metric,
+    "change": lambda line: relative_change(line.rows[0]),
+    "others": lambda line: sum(row.verdict is not Verdict.SAME for row in line.others),
+    **{metric: functools.partial(_change_of, metric) for metric in MAIN_METRICS},
+}
+
+
+def _grid(snapshot: ProjectSnapshot, query: Query) -> list[Any]:
+    found = chosen_comparison(snapshot, query)
+    columns: dict[str, dict[str, Any]] = {"benchmark": _BENCHMARK, "verdict": {"minWidth": 115}}
+    if _is_by_metric(found, query):
+        columns |= {"metric": {"flex": 1.6, "minWidth": 150}, "change": _MAIN["time"] | _LARGEST_FIRST}
+    else:
+        for metric in (metric for metric in MAIN_METRICS if any(metric in line.cells for line in found.lines)):
+            columns[metric] = _MAIN[metric] | _LARGEST_FIRST | {"headerName": MAIN_METRICS[metric]}
+        if any(len(line.rows) > len(line.cells) for line in found.lines):
+            columns["others"] = _OTHERS
+    filters = [
+        controls.search(query, "Benchmark, target or metric"),
+        controls.filter_by("show", "Verdict", _SHOWN, query),
+    ]
+    return [html.Div(filters, className="filters"), *grids.grid(columns, grid_page(snapshot, query), query)]
+
+
+def _is_by_metric(found: ChosenComparison, query: Query) -> bool:
+    return query.get("rows") == "metrics" or not any(line.cells for line in found.lines)
+
+
+def _visible_lines(found: ChosenComparison, query: Query) -> Sequence[Line]:
+    """Those that the search and the filter leave, in the order that is asked for."""
+    lines = found.metric_lines if _is_by_metric(found, query) else found.lines
+    if shown := query.get("show"):
+        wanted = set(Verdict) - {Verdict.SAME} if shown == "different" else {shown}
+        lines = [line for line in lines if line.verdicts & wanted]
+    if "q" in query:
+        lines = [line for line in lines if controls.matches(query, *_search_texts(line))]
+    return grids.sort_items(lines, _SORTS, query)
+
+
+def _search_texts(line: Line) -> list[str]:
+    return [line.series.benchmark, line.setting, *(row.series.metric for row in line.rows)]
+
+
+def grid_page(snapshot: ProjectSnapshot, query: Query) -> grids.GridPage:
+    found = chosen_comparison(snapshot, query)
+    lines = _visible_lines(found, query)
+    by_metric = _is_by_metric(found, query)
+    shown, pager = grids.paginate(lines, "/compare", query)
+
+    unpaged = {name: value for name, value in query.items() if name != "page"}
+    address = urls.address_builder("/compare", unpaged)
+    views = [
+        parts.link("By benchmark", address(rows=None, sort=None), current=not by_metric),
+        parts.link("By metric", address(rows="metrics", sort=None), current=by_metric),
+    ]
+    actions = [
+        parts.choices("Rows", views) if any(line.cells for line in found.lines) else None,
+        html.A("Download CSV", href=urls.address("/compare.csv", **unpaged), className="button", download=""),
+        html.Button("Copy as Markdown", value=urls.address("/compare.md", **unpaged), className="button copies"),
+    ]
+    total = len(found.metric_lines if by_metric else found.lines)
+    noun = "metric" if by_metric else "benchmark"
+    counted = grids.row_count(len(lines), total, noun if total == 1 else f"{noun}s")
+    rows = [_row(found, line, by_metric, address(rows="metrics", q=line.series.benchmark, show=None)) for line in shown]
+    return grids.GridPage(rows, [counted, html.Div(actions, className="actions")], pager)
+
+
+def _row(found: ChosenComparison, line: Line, by_metric: bool, all_metrics: str) -> dict[str, Any]:
+    main = line.cells.get("time", line.rows[0]) if line.verdict is Verdict.SAME else line.rows[0]
+    href = urls.history(main.series.id)
+    notes = dict.fromkeys(note for row in line.rows for note in row.note.split("; ") if note)
+    row = {
+        "benchmark": [
+            cell_line(line.series.benchmark, href=href),
+            *(cell_line(n, "detail") for n in (line.setting, *notes)),
+        ],
+        "verdict": [cell_line(text.verdict_label(line.verdict), line.verdict), *_why_link(found, main)],
+    }
+    if by_metric:
+        return row | {"metric": [cell_line(main.series.metric)], "change": _cell(main)}
+    return (
+        row
+        | {metric: _cell(cell) for metric, cell in line.cells.items()}
+        | {"others": _other_metrics_cell(line, all_metrics)}
+    )
+
+
+def _why_link(found: ChosenComparison, row: Row) -> list[dict[str, str]]:
+    """Why follows one series, which a pair from two machines is not."""
+    base, head = found.names
+    is_pair = found.machines and (row.note or not row.series.exact)
+    if is_pair or base == head or row.base is None or row.head is None:
+        return []
+    return [
+        cell_line("Diff →" if row.verdict is Verdict.SAME else "Why →", "detail", urls.why(base, head, row.series.id))
+    ]
+
+
+def _cell(row: Row) -> list[dict[str, str]]:
+    values = cell_line(words.values(row), "value", urls.history(row.series.id))
+    return [values, cell_line(words.marked_change(row), f"detail {row.verdict}", label=row.verdict)]
+
+
+def _other_metrics_cell(line: Line, all_metrics: str) -> list[dict[str, str]]:
+    changed = [row for row in line.others if row.verdict is not Verdict.SAME][:LISTED_OTHERS]
+    pieces = [
+        cell_line(
+            f"{text.MARKS[row.verdict]} {row.series.metric} {text.relative(row.base, row.head) or words.values(row)}",
+            f"detail {row.verdict}",
+            urls.history(row.series.id),
+            f"{row.verdict}: {words.values(row)} {words.marked_change(row)}",
+        )
+        for row in changed
+    ]
+    rest = line.others[len(changed) :]
+    if rest:
+        word = "the same" if all(row.verdict is Verdict.SAME for row in rest) else "more"
+        pieces.append(cell_line(f"{len(rest)} {word}", "detail value", all_metrics))
+    return pieces

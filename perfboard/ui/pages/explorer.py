@@ -9,13 +9,13 @@ from dash import html
 from perfboard.analysis.findings.changes import series_track, verdict_on
 from perfboard.analysis.series import Series, Verdict
 from perfboard.analysis.views.history import newest_values
-from perfboard.analysis.views.trends import suite_of
+from perfboard.analysis.views.suites import suite_of
 from perfboard.report import text
 from perfboard.report.alerts import words
 from perfboard.results.alerts import Certainty, Finding
 from perfboard.ui import controls, grids, parts, urls
-from perfboard.ui.grids import piece
-from perfboard.ui.snapshot import Snapshot
+from perfboard.ui.grids import cell_line
+from perfboard.ui.snapshot import ProjectSnapshot
 from perfboard.ui.urls import Query
 
 TAB = "Explorer"
@@ -25,7 +25,7 @@ LEAST_SPAN = 0.2  # of a noisy sparkline's level, so that its noise does not loo
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _SeriesRow:
     series: Series
     change: Finding | None  # its latest
     position: int | None  # of that change
@@ -42,93 +42,95 @@ _FILTERS: dict[str, Callable[[Series], str]] = {
     "machine": lambda series: series.machine,
 }
 _COLUMNS: dict[str, dict[str, Any]] = {
-    "benchmark": {"flex": 3.2, "minWidth": 200} | grids.GROWS,
-    "metric": {"flex": 1.8, "minWidth": 150} | grids.GROWS,
+    "benchmark": {"flex": 3.2, "minWidth": 200} | grids.AUTO_HEIGHT,
+    "metric": {"flex": 1.8, "minWidth": 150} | grids.AUTO_HEIGHT,
     "trend": {"cellRenderer": "Sparkline", "sortable": False, "flex": 0, "width": 156},
     "latest": {"sortable": False, "minWidth": 110},
     "change": {"headerName": "Last change", "flex": 1.4, "minWidth": 170, "sortingOrder": ["desc", "asc", None]},
 }
-_SORTS: dict[str, Callable[[_Entry], Any]] = {
+_SORTS: dict[str, Callable[[_SeriesRow], Any]] = {
     "benchmark": lambda entry: entry.series.order,
     "metric": lambda entry: entry.series.metric,
     "change": lambda entry: entry.position,
 }
 
 
-def layout(snapshot: Snapshot, query: Query) -> Any:
-    entries = _entries(snapshot)
+def layout(snapshot: ProjectSnapshot, query: Query) -> Any:
+    entries = _series_rows(snapshot)
     if not entries:
         return parts.notice("There is no series yet", parts.NO_RUNS)
     filters = [
-        controls.filter_by(name, name.title(), {value: value for value in _values(snapshot)[name]}, query)
+        controls.filter_by(name, name.title(), {value: value for value in _filter_values(snapshot)[name]}, query)
         for name in _FILTERS
     ]
     filters.append(controls.filter_by("state", "State", _STATES, query))
     return [
         parts.heading("Explorer", f"Every series, with its last {SPARK_COMMITS} commits. Open one for its history."),
         html.Div([controls.search(query, "Benchmark, metric, target or machine"), *filters], className="filters"),
-        *grids.grid(_COLUMNS, listing(snapshot, query), query),
+        *grids.grid(_COLUMNS, grid_page(snapshot, query), query),
     ]
 
 
-def listing(snapshot: Snapshot, query: Query) -> grids.Listing:
-    everything = entries = _entries(snapshot)
+def grid_page(snapshot: ProjectSnapshot, query: Query) -> grids.GridPage:
+    everything = entries = _series_rows(snapshot)
     for name in _FILTERS.keys() & query.keys():
         entries = [entry for entry in entries if _FILTERS[name](entry.series) == query[name]]
     if state := query.get("state"):
         entries = [entry for entry in entries if entry.state == state or (state == "changed" and entry.change)]
     if "q" in query:
-        entries = [entry for entry in entries if controls.matches(query, *_searched(entry.series))]
-    shown, pager = grids.paged(grids.ordered(entries, _SORTS, query), "/series", query)
+        entries = [entry for entry in entries if controls.matches(query, *_search_texts(entry.series))]
+    shown, pager = grids.paginate(grids.sort_items(entries, _SORTS, query), "/series", query)
     values = newest_values(snapshot.project, [entry.series for entry in shown], SPARK_COMMITS)
     rows = [_row(snapshot, entry, own) for entry, own in zip(shown, values, strict=True)]
-    return grids.Listing(rows, grids.count(len(entries), len(everything), "series"), pager)
+    return grids.GridPage(rows, grids.row_count(len(entries), len(everything), "series"), pager)
 
 
-def _values(snapshot: Snapshot) -> dict[str, list[str]]:
+def _filter_values(snapshot: ProjectSnapshot) -> dict[str, list[str]]:
     """Those that each filter can have."""
     every = snapshot.project.series.values()
     return snapshot.cached("filters", lambda: {name: sorted({*map(of, every)} - {""}) for name, of in _FILTERS.items()})
 
 
-def _searched(series: Series) -> tuple[str, ...]:
+def _search_texts(series: Series) -> tuple[str, ...]:
     return series.benchmark, series.metric, series.compiler, series.target, series.variant, series.machine
 
 
-def _entries(snapshot: Snapshot) -> list[_Entry]:
-    def entry(series: Series) -> _Entry:
+def _series_rows(snapshot: ProjectSnapshot) -> list[_SeriesRow]:
+    def entry(series: Series) -> _SeriesRow:
         found = [f for f in snapshot.findings.get(series_track(series), ()) if f.commit in snapshot.project.positions]
         changes = [finding for finding in found if verdict_on(series, finding) is not Verdict.SAME]
         if not changes:
-            return _Entry(series, None, None, "steady")
+            return _SeriesRow(series, None, None, "steady")
         standing = (f for f in changes if not f.undone_by and f.certainty is Certainty.CONFIRMED)
         state = "regressed" if any(verdict_on(series, f) is Verdict.WORSE for f in standing) else "changed"
-        return _Entry(series, changes[-1], snapshot.project.positions[changes[-1].commit], state)
+        return _SeriesRow(series, changes[-1], snapshot.project.positions[changes[-1].commit], state)
 
     every = snapshot.project.series.values()
     return snapshot.cached("series", lambda: [entry(s) for s in sorted(set(every), key=lambda s: (s.order, s.id))])
 
 
-def _row(snapshot: Snapshot, entry: _Entry, values: Sequence[float]) -> dict[str, Any]:
+def _row(snapshot: ProjectSnapshot, entry: _SeriesRow, values: Sequence[float]) -> dict[str, Any]:
     series, href = entry.series, urls.history(entry.series.id)
     setting = text.joined(text.full_setting(series), f"version {series.version}" if series.version != 1 else "")
-    machine = series.machine if len(_values(snapshot)["machine"]) > 1 else ""
+    machine = series.machine if len(_filter_values(snapshot)["machine"]) > 1 else ""
     return {
-        "benchmark": [piece(series.benchmark, href=href), piece(setting, "detail")],
-        "metric": [piece(series.metric), piece("exact" if series.exact else machine or "noisy", "detail")],
+        "benchmark": [cell_line(series.benchmark, href=href), cell_line(setting, "detail")],
+        "metric": [cell_line(series.metric), cell_line("exact" if series.exact else machine or "noisy", "detail")],
         "trend": _sparkline(series, values) if values else None,
-        "latest": [piece(text.quantity(values[-1], series.unit)) if values else piece("off the trend line", "detail")],
-        "change": _change(snapshot, series, entry.change) if entry.change else [],
+        "latest": [
+            cell_line(text.quantity(values[-1], series.unit)) if values else cell_line("off the trend line", "detail")
+        ],
+        "change": _change_cell(snapshot, series, entry.change) if entry.change else [],
     }
 
 
-def _change(snapshot: Snapshot, series: Series, finding: Finding) -> list[dict[str, str]]:
+def _change_cell(snapshot: ProjectSnapshot, series: Series, finding: Finding) -> list[dict[str, str]]:
     verdict, commit = verdict_on(series, finding), snapshot.project.commits[finding.commit]
     size = text.joined(words.size(finding), *words.doubts(finding))
     href = urls.history(series.id, commit=commit.sha)
     return [
-        piece(f"{text.verdict_label(verdict)} {size}", verdict, href),
-        piece(f"{commit.short} · {commit.date:%Y-%m-%d}", "detail", label=commit.subject),
+        cell_line(f"{text.verdict_label(verdict)} {size}", verdict, href),
+        cell_line(f"{commit.short} · {commit.date:%Y-%m-%d}", "detail", label=commit.subject),
     ]
 
 

@@ -3,21 +3,33 @@
 import functools
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from dash import html
 
 from perfboard.analysis.project import Project
-from perfboard.analysis.views.runs import Entry, last_nightly
-from perfboard.analysis.views.trends import suite_of
+from perfboard.analysis.series import Verdict
+from perfboard.analysis.views.runs import RunSummary, last_nightly
+from perfboard.analysis.views.suites import (
+    HeatRow,
+    Trend,
+    heat_rows,
+    heat_window,
+    positions_run,
+    suite_of,
+    trend_metrics,
+    trends,
+)
 from perfboard.analysis.why.explaining import explain
 from perfboard.report import explanations, text
 from perfboard.report.alerts import words
 from perfboard.results import Status
 from perfboard.results.alerts import Alert, State
 from perfboard.ui import parts, urls
-from perfboard.ui.pages import alert_parts, overview_suites
-from perfboard.ui.snapshot import Snapshot
+from perfboard.ui.charts.heat_map import heat_figure
+from perfboard.ui.charts.tiles import growth_label, trend_figure
+from perfboard.ui.snapshot import ProjectSnapshot
 from perfboard.ui.urls import Address, Query
 
 TAB = "Overview"
@@ -28,21 +40,21 @@ UNSTABLE_A_PAGE = 10
 _PARAMETERS = "show", "page", "metric", "suites_page", "unstable_page"
 
 
-def layout(snapshot: Snapshot, query: Query) -> Any:
+def layout(snapshot: ProjectSnapshot, query: Query) -> Any:
     project, alerts = snapshot.project, snapshot.alerts
     if not project.trend:
         others = [parts.link("See the other runs", urls.runs(), "button live-only")] if len(project.runs) else []
         return parts.notice(f"No run is on {project.branch or 'a branch'} yet", parts.NO_RUNS, *others)
 
-    address = urls.changing("/", query, _PARAMETERS)
+    address = urls.address_builder("/", query, _PARAMETERS)
     scope = f"{text.plural(len(project.trend), 'measured commit')} of {project.branch or 'the history'}"
     return [
         parts.heading("Overview", scope),
         parts.banner(f"These alerts are out of date: {snapshot.problem}") if snapshot.problem else None,
         html.Div([_alert_stat(alerts), *_nightly_stats(project), _series_stat(project)], className="stats"),
-        _alerts(snapshot, alerts, query, address),
-        overview_suites.cards(snapshot, alerts, query, address),
-        _unstable(snapshot, query, address),
+        _alerts_card(snapshot, alerts, query, address),
+        _suite_cards(snapshot, alerts, query, address),
+        _unstable_card(snapshot, query, address),
     ]
 
 
@@ -57,9 +69,9 @@ def _alert_stat(alerts: Sequence[Alert]) -> Any:
 
 def _nightly_stats(project: Project) -> list[Any]:
     runs, commit = last_nightly(project), project.trend[-1]
-    value, kind = _outcome(runs)
+    value, kind = _nightly_outcome(runs)
     worst = max(reversed(runs), key=lambda run: (bool(run.problem), run.tally[Status.FAILED]))
-    when = parts.link(parts.moment(max(run.started for run in runs)), urls.run(worst.id))
+    when = parts.link(parts.timestamp(max(run.started for run in runs)), urls.run(worst.id))
     skipped = sum(run.tally[Status.SKIPPED] for run in runs)
     detail = [when, f" · {skipped:,} skipped" if skipped else ""]
     subject = [html.Span(commit.subject, title=commit.subject)]
@@ -69,7 +81,7 @@ def _nightly_stats(project: Project) -> list[Any]:
     return [parts.stat("Last nightly", value, detail, kind), parts.stat(name, commit.short, subject)]
 
 
-def _outcome(runs: Sequence[Entry]) -> tuple[str, str]:
+def _nightly_outcome(runs: Sequence[RunSummary]) -> tuple[str, str]:
     """In words, and as a colour."""
     tally = sum((run.tally for run in runs), Counter[Status]())
     if any(run.problem for run in runs):
@@ -88,13 +100,13 @@ def _series_stat(project: Project) -> Any:
     return parts.stat("Series", f"{len(series):,}", detail)
 
 
-def _alerts(snapshot: Snapshot, alerts: Sequence[Alert], query: Query, address: Address) -> Any:
+def _alerts_card(snapshot: ProjectSnapshot, alerts: Sequence[Alert], query: Query, address: Address) -> Any:
     positions, shows_closed = snapshot.project.positions, query.get("show") == "closed"
     standing = [alert for alert in alerts if not alert.state.is_closed]
     closed = [alert for alert in alerts if alert.state.is_closed]
     closed.sort(key=lambda alert: (alert.withdrawn, -positions.get(alert.commit, -1)))
     listed, pager = parts.paged_by("page", closed if shows_closed else standing, ALERTS_A_PAGE, query, address)
-    row = functools.partial(_row, snapshot)
+    row = functools.partial(_alert_row, snapshot)
     empty = "No alert has been closed." if shows_closed else "✓ Nothing is waiting for a decision."
     body = [html.Ul(list(map(row, listed)), className="alerts") if listed else html.P(empty, className="empty"), pager]
     lately = [alert for alert in closed if not alert.withdrawn][:LATELY_CLOSED]
@@ -108,23 +120,23 @@ def _alerts(snapshot: Snapshot, alerts: Sequence[Alert], query: Query, address: 
     return parts.card("Regressions", *body, hint=hint, actions=[parts.choices("Which alerts", views)])
 
 
-def _row(snapshot: Snapshot, alert: Alert) -> Any:
+def _alert_row(snapshot: ProjectSnapshot, alert: Alert) -> Any:
     project = snapshot.project
     title = [parts.link(words.title(project, alert) or alert.commit[:8], urls.alert(alert.id), "title")]
     about = [
-        html.P([*title, " ", alert_parts.state_badge(alert)]),
-        parts.muted([f"Alert {alert.id} · ", *alert_parts.byline(project, alert)]),
+        html.P([*title, " ", parts.state_badge(alert)]),
+        parts.muted([f"Alert {alert.id} · ", *parts.alert_byline(project, alert)]),
         html.P(alert.note, className="note"),
     ]
     if alert.state.is_closed:
         return html.Li(html.Div(about))
-    why = next(filter(None, map(alert_parts.why_url, alert.standing)), None)
+    why = next(filter(None, map(parts.why_url, alert.standing)), None)
     cause = html.P(found, className="cause") if (found := _cause(snapshot, alert)) else None
     button = parts.link("Why →", why, "button") if why else parts.link("Details →", urls.alert(alert.id), "button")
-    return html.Li([html.Div([*about, cause]), html.Div(_findings(project, alert), className="moves"), button])
+    return html.Li([html.Div([*about, cause]), html.Div(_finding_lines(project, alert), className="moves"), button])
 
 
-def _findings(project: Project, alert: Alert) -> list[Any]:
+def _finding_lines(project: Project, alert: Alert) -> list[Any]:
     """The largest of each metric, since the same change usually shows on several targets and inputs."""
     lines: dict[str, Any] = {}
     for finding in alert.standing:
@@ -132,14 +144,14 @@ def _findings(project: Project, alert: Alert) -> list[Any]:
         key = series.metric.partition("[")[0] if series else finding.kind
         if key not in lines and len(lines) < LISTED_FINDINGS:
             cells = words.cells(project, finding, alert)
-            what = html.Span(f"{cells.metric} {alert_parts.movement(cells)}".strip())
+            what = html.Span(f"{cells.metric} {parts.movement(cells)}".strip())
             where = html.Span(cells.benchmark.rpartition("::")[2], className="muted", title=cells.benchmark)
-            lines[key] = html.P([alert_parts.change_badge(finding), what, where])
+            lines[key] = html.P([parts.finding_badge(finding), what, where])
     more = len(alert.standing) - len(lines)
     return [*lines.values(), parts.muted(f"and {more:,} more") if more else None]
 
 
-def _cause(snapshot: Snapshot, alert: Alert) -> str:
+def _cause(snapshot: ProjectSnapshot, alert: Alert) -> str:
     """The first line of its explanation."""
     known = snapshot.cached("causes", dict[int, str])
     if alert.id not in known:
@@ -150,8 +162,83 @@ def _cause(snapshot: Snapshot, alert: Alert) -> str:
     return known[alert.id]
 
 
-def _unstable(snapshot: Snapshot, query: Query, address: Address) -> Any:
+def _unstable_card(snapshot: ProjectSnapshot, query: Query, address: Address) -> Any:
     listed, pager = parts.paged_by("unstable_page", snapshot.unstable, UNSTABLE_A_PAGE, query, address)
     lines = [html.P(parts.link(words.instability(snapshot.project, f), urls.history(f.series or 0))) for f in listed]
     hint = "They differed between two runs of one commit, so a change of that size proves nothing."
     return parts.card("Unstable exact metrics", *lines, pager, hint=hint) if listed else None
+
+
+SUITES_A_PAGE = 12
+METRICS_IN_A_ROW = 4  # the others are folded away
+NAMES_WIDTH, LEAST_CELL_WIDTH = 130, 17  # pixels; where the heat map has less, it scrolls
+_HEAT_LEGEND = ("worse", "✗", "worse"), ("better", "✓", "better"), ("", "", "no change"), ("absent", "", "not run")
+
+
+def _suite_cards(snapshot: ProjectSnapshot, alerts: Sequence[Alert], query: Query, address: Address) -> Any:
+    project = snapshot.project
+    ran = snapshot.cached("coverage", lambda: positions_run(project))
+    rows = heat_rows(project, ran, alerts, chain(*snapshot.findings.values()))
+    every = list(dict.fromkeys(row.suite for row in rows))
+    suites, pager = parts.paged_by("suites_page", every, SUITES_A_PAGE, query, address)
+    if not suites:
+        return None
+    both = [
+        _heat_card(project, [row for row in rows if row.suite in suites], pager),
+        _trends_card(snapshot, suites, query.get("metric"), address),
+    ]
+    return html.Div(both, className="columns" if len(every) == 1 else "")
+
+
+def _heat_card(project: Project, rows: Sequence[HeatRow], pager: Any) -> Any:
+    commits = len(heat_window(project))
+    chart = parts.chart(heat_figure(project, rows), "Heat map of suites by commits", "heat", linked=True)
+    wide = html.Div(chart, style={"minWidth": NAMES_WIDTH + LEAST_CELL_WIDTH * commits})
+    key = [html.Span([html.I(mark, className=kind), label]) for kind, mark, label in _HEAT_LEGEND]
+    hint = f"The last {text.plural(commits, 'commit')}. A stronger shade is a larger change; a click opens it."
+    return parts.card(
+        "Suites by commit", html.Div(wide, className="heat"), html.P(key, className="key"), pager, hint=hint
+    )
+
+
+def _trends_card(snapshot: ProjectSnapshot, suites: Sequence[str], asked: str | None, address: Address) -> Any:
+    metrics = snapshot.cached("metrics", lambda: trend_metrics(snapshot.project, chain(*snapshot.findings.values())))
+    if not metrics:
+        return None
+    metric = asked if asked and asked in metrics else metrics[0]
+    found = snapshot.cached(("trends", metric), lambda: trends(snapshot.project, metric, snapshot.recent))
+    tiles = [_trend_tile(suite, found[suite], is_alone=len(suites) == 1) for suite in suites if suite in found]
+    empty = html.P(f"No suite has had a {metric} above zero lately. Choose another metric.", className="empty")
+    return parts.card(
+        "Trends",
+        _metric_choices(metrics, metric, address),
+        html.Div(tiles, className="tiles") if tiles else empty,
+        hint=f"Each suite's geometric mean of {metric}. Benchmarks that come or go do not move it.",
+    )
+
+
+def _metric_choices(metrics: Sequence[str], chosen: str, address: Address) -> Any:
+    def choices(names: Sequence[str]) -> Any:
+        links = [parts.link(name, address(metric=name), current=name == chosen) for name in names]
+        return parts.choices("Metric", links)
+
+    folded = [name for name in metrics[METRICS_IN_A_ROW:] if name != chosen]
+    if len(folded) < 2:  # one takes no more room than the fold
+        folded = []
+    more = html.Details([html.Summary("More"), choices(folded)], className="more live-only") if folded else None
+    return html.Div([choices([name for name in metrics if name not in folded]), more], className="actions metrics")
+
+
+def _trend_tile(suite: str, trend: Trend, is_alone: bool) -> Any:
+    level, series = trend.levels[-1], trend.series[0]
+    change, verdict = growth_label(level), series.judge(1, round(level, 3))
+    # A noisy mean that has moved is a hint, where an alert is a verdict; so it is given no colour.
+    label = f"{text.MARKS[verdict]} {change}" if series.exact and verdict is not Verdict.SAME else change
+    scope = f"{len(trend.series):,} series over {text.plural(len(trend.commits), 'commit')}; {series.better} is better"
+    top = [
+        html.H3(parts.link(suite, urls.explorer(suite=suite, metric=series.metric))),
+        parts.badge(label, verdict if series.exact else ""),
+    ]
+    figure = trend_figure(trend, 130 if is_alone else 110)
+    chart = parts.chart(figure, f"Geometric mean of {suite}: {change}", f"trend {suite}", linked=True)
+    return html.Div([html.Div(top, className="tile-top"), parts.muted(scope), chart], className="tile")

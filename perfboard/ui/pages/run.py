@@ -5,16 +5,16 @@ from typing import Any
 from dash import html
 
 from perfboard.analysis.project import Project
-from perfboard.analysis.views.runs import Entry, environment_changes, find_run, run_before
+from perfboard.analysis.views.runs import RunSummary, environment_changes, find_run, run_before
 from perfboard.errors import PerfboardError
 from perfboard.report import text
 from perfboard.results import Status
 from perfboard.results.model import LOG
 from perfboard.store.run_log import Outcome
 from perfboard.ui import parts, urls
+from perfboard.ui.page import READ_ONLY, Site
 from perfboard.ui.pages.runs import badges, facts
-from perfboard.ui.site import READ_ONLY, Site
-from perfboard.ui.snapshot import Snapshot
+from perfboard.ui.snapshot import ProjectSnapshot
 from perfboard.ui.urls import Query
 
 UNDER = "/runs"
@@ -22,7 +22,7 @@ FAILURES_A_PAGE = 10
 SKIPS_A_PAGE = 25
 
 
-def layout(snapshot: Snapshot, query: Query, site: Site = READ_ONLY) -> Any:
+def layout(snapshot: ProjectSnapshot, query: Query, site: Site = READ_ONLY) -> Any:
     project = snapshot.project
     try:
         run = find_run(project, query.get("id", ""))
@@ -30,7 +30,7 @@ def layout(snapshot: Snapshot, query: Query, site: Site = READ_ONLY) -> Any:
         return parts.notice(str(error), "Choose one from the list.", parts.link("See the runs", urls.runs(), "button"))
     outcomes = project.store.run_log().not_ok(run.number)
     before = run_before(project, run)
-    address = urls.changing("/run", query, ("id", "failed_page", "skipped_page"))
+    address = urls.address_builder("/run", query, ("id", "failed_page", "skipped_page"))
     failures, skips = ([o for o in outcomes if o.status is status] for status in (Status.FAILED, Status.SKIPPED))
     failed, more_failed = parts.paged_by("failed_page", failures, FAILURES_A_PAGE, query, address)
     skipped, more_skipped = parts.paged_by("skipped_page", skips, SKIPS_A_PAGE, query, address)
@@ -46,14 +46,14 @@ def layout(snapshot: Snapshot, query: Query, site: Site = READ_ONLY) -> Any:
     ]
 
 
-def _heading(run: Entry, before: str | None, site: Site) -> Any:
+def _heading(run: RunSummary, before: str | None, site: Site) -> Any:
     commit, forge = run.commit, run.commit and site.forge_url(run.commit.sha)
-    actions = [parts.outside("View the commit ↗", forge, "button")] if forge else []
+    actions = [parts.external_link("View the commit ↗", forge, "button")] if forge else []
     if before and run.tally:
         actions.append(parts.link("Compare with the run before", urls.compare(before, run.id), "button"))
     about = [html.Code(commit.short), f" {commit.subject}", facts(run)] if commit else f"no commit{facts(run)}"
     crumbs = [parts.link("Runs", urls.runs()), " / ", html.Code(run.id)]
-    return parts.heading(f"Run of {parts.moment(run.started)}", about, *actions, above=crumbs)
+    return parts.heading(f"Run of {parts.timestamp(run.started)}", about, *actions, above=crumbs)
 
 
 def _failure(project: Project, outcome: Outcome, is_open: bool) -> Any:
@@ -67,7 +67,7 @@ def _failure(project: Project, outcome: Outcome, is_open: bool) -> Any:
     return html.Div(body, className="failure")
 
 
-def _environment(project: Project, run: Entry, before: str | None) -> Any:
+def _environment(project: Project, run: RunSummary, before: str | None) -> Any:
     machine, packages = project.store.environment(run.id)
     changes = environment_changes(project, run)
     rows = [["machine", *(f"{one} ({one.system}, {one.arch})" for one in pair)] for pair in changes.machines]

@@ -5,11 +5,11 @@ from typing import Any
 from dash import html
 
 from perfboard.analysis.project import Project
-from perfboard.analysis.views.runs import Entry, entries, environment_changes
+from perfboard.analysis.views.runs import RunSummary, environment_changes, summarize_runs
 from perfboard.report import text
 from perfboard.results import Status
 from perfboard.ui import parts, urls
-from perfboard.ui.snapshot import Snapshot
+from perfboard.ui.snapshot import ProjectSnapshot
 from perfboard.ui.urls import Query
 
 TAB = "Runs"
@@ -17,7 +17,7 @@ RUNS_A_PAGE = 25
 NAMED_PACKAGES = 2  # more are only counted
 
 
-def layout(snapshot: Snapshot, query: Query) -> Any:
+def layout(snapshot: ProjectSnapshot, query: Query) -> Any:
     project = snapshot.project
     commit, only_failed = query.get("commit"), query.get("show") == "failed"
     runs = project.runs[::-1]
@@ -28,10 +28,10 @@ def layout(snapshot: Snapshot, query: Query) -> Any:
     if only_failed:
         failed = snapshot.cached("failed runs", project.store.run_log().with_failures)
         runs = runs[runs["number"].isin(failed) | (runs["problem"] != "")]
-    address = urls.changing("/runs", query, ("show", "commit"))
+    address = urls.address_builder("/runs", query, ("show", "commit"))
     shown, pager = parts.paged_by("page", range(len(runs)), RUNS_A_PAGE, query, address)
     machines = project.store.machines()
-    rows = [_row(project, run, machines[run.machine]) for run in entries(project, runs.iloc[list(shown)])]
+    rows = [_row(project, run, machines[run.machine]) for run in summarize_runs(project, runs.iloc[list(shown)])]
     views = [
         parts.link("All", urls.runs(), current=not only_failed and not commit),
         parts.link("With failures", urls.runs(show="failed", commit=commit), current=only_failed),
@@ -45,7 +45,7 @@ def layout(snapshot: Snapshot, query: Query) -> Any:
     return [heading, html.Section([table, pager], className="card runs")]
 
 
-def _row(project: Project, run: Entry, machine: str) -> list[Any]:
+def _row(project: Project, run: RunSummary, machine: str) -> list[Any]:
     changes = environment_changes(project, run)
     changed = ["the machine", *changes.facts] if changes.machines else list(changes.facts)
     packages = list(changes.packages)
@@ -56,7 +56,7 @@ def _row(project: Project, run: Entry, machine: str) -> list[Any]:
         parts.muted([html.Code(run.commit.short) if run.commit else "", facts(run)]),
     ]
     return [
-        parts.link(parts.moment(run.started), urls.run(run.id)),
+        parts.link(parts.timestamp(run.started), urls.run(run.id)),
         commit,
         html.Span(badges(run), className="actions"),
         parts.badge(f"~ {', '.join(changed)}", "unsure") if changed else html.Span(same, className="muted"),
@@ -64,13 +64,13 @@ def _row(project: Project, run: Entry, machine: str) -> list[Any]:
     ]
 
 
-def facts(run: Entry) -> str:
+def facts(run: RunSummary) -> str:
     """What follows its commit's hash."""
     edits = "local edits" if run.dirty else ""
-    return parts.further(run.branch, run.variant, edits, "only some benchmarks" if run.is_partial else "")
+    return parts.more_facts(run.branch, run.variant, edits, "only some benchmarks" if run.is_partial else "")
 
 
-def badges(run: Entry) -> list[Any]:
+def badges(run: RunSummary) -> list[Any]:
     looks = {
         Status.FAILED: ("✗ {:,} failed", "worse"),
         Status.OK: ("✓ {:,} passed", "better"),

@@ -10,7 +10,7 @@ from perfboard.analysis.compare.commits import compare
 from perfboard.analysis.compare.sides import Side, find_side
 from perfboard.errors import PerfboardError
 from perfboard.ui import parts, urls
-from perfboard.ui.snapshot import Snapshot
+from perfboard.ui.snapshot import ProjectSnapshot
 from perfboard.ui.urls import Query
 from perfboard.ui.why import listings, sections
 
@@ -20,21 +20,21 @@ BENCHMARKS_A_PAGE = 50
 _PARAMETERS = "base", "head", "series", "listing", "numbering", "open", "page"
 
 
-def layout(snapshot: Snapshot, query: Query) -> Any:
+def layout(snapshot: ProjectSnapshot, query: Query) -> Any:
     project = snapshot.project
     if not {"base", "head"} <= query.keys():
         advice = "Open an alert, or compare two commits, and follow the link of a benchmark that changed."
         return parts.notice("Choose a change to explain", advice, parts.link("Compare", urls.compare(), "button"))
     if "series" not in query:
-        return _choice(snapshot, find_side(project, query["base"]), find_side(project, query["head"]), query)
-    found = find(snapshot, query)
+        return _benchmark_chooser(snapshot, find_side(project, query["base"]), find_side(project, query["head"]), query)
+    found = find_change(snapshot, query)
     cards = sections.program_cards(found)
     if any(found.artifacts):
-        cards.append(listings.chosen_listing(found, query, urls.changing("/why", query, _PARAMETERS)))
-    return [*opening(found, query), *cards]
+        cards.append(listings.chosen_listing(found, query, urls.address_builder("/why", query, _PARAMETERS)))
+    return [*summary(found, query), *cards]
 
 
-def find(snapshot: Snapshot, query: Query) -> BeforeAfter:
+def find_change(snapshot: ProjectSnapshot, query: Query) -> BeforeAfter:
     project = snapshot.project
     series = project.series.get(int(query["series"])) if re.fullmatch(r"[0-9]{1,18}", query["series"]) else None
     if series is None:
@@ -43,7 +43,7 @@ def find(snapshot: Snapshot, query: Query) -> BeforeAfter:
     return with_history(project, before_and_after(project, base, head, series, snapshot.recent), snapshot.findings)
 
 
-def opening(found: BeforeAfter, query: Query) -> list[Any]:
+def summary(found: BeforeAfter, query: Query) -> list[Any]:
     """The heading, the summary and the metrics."""
     heading = parts.heading(
         sections.name_of(found.series),
@@ -56,14 +56,14 @@ def opening(found: BeforeAfter, query: Query) -> list[Any]:
     return [heading, html.Div(sides, className="commits"), sections.overview(found, links_to_history=True)]
 
 
-def _choice(snapshot: Snapshot, base: Side, head: Side, query: Query) -> Any:
+def _benchmark_chooser(snapshot: ProjectSnapshot, base: Side, head: Side, query: Query) -> Any:
     sides = query["base"], query["head"]
     changed = changed_benchmarks(compare(snapshot.project, base, head, recent=snapshot.recent))
     if not changed:
         everything = parts.link("Compare them", urls.compare(*sides), "button")
         return parts.notice(f"Nothing changed from {base} to {head}", "Compare lists every benchmark.", everything)
     shown, pager = parts.paged_by(
-        "page", changed, BENCHMARKS_A_PAGE, query, urls.changing("/why", query, ("base", "head"))
+        "page", changed, BENCHMARKS_A_PAGE, query, urls.address_builder("/why", query, ("base", "head"))
     )
     rows = [
         [

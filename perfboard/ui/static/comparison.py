@@ -10,16 +10,14 @@ from markupsafe import Markup
 from perfboard.analysis.compare.before_after import BeforeAfter, before_and_after, changed_benchmarks
 from perfboard.analysis.compare.commits import Comparison, Row
 from perfboard.analysis.project import Project
-from perfboard.analysis.recent_values import Recent
+from perfboard.analysis.recent_values import RecentValues
 from perfboard.analysis.series import Verdict, result_key
 from perfboard.report import text
 from perfboard.report.compare import words
 from perfboard.report.compare.lines import MAIN_METRICS, Line, by_benchmark, relative_change
 from perfboard.ui import markup, parts
-from perfboard.ui.pages import compare_summary
-from perfboard.ui.static.assets import asset, stylesheet
-from perfboard.ui.static.html_writer import Writer
-from perfboard.ui.static.tables import Cell, searchable
+from perfboard.ui.pages import compare
+from perfboard.ui.static.html_writer import HtmlWriter, TableCell, asset, searchable_table, stylesheet
 from perfboard.ui.why import listings, sections
 
 MAX_EXPLAINED, MAX_EXPLAINED_SIZE = 40, 3_000_000  # benchmarks, and characters of HTML for them
@@ -36,8 +34,8 @@ def comparison_page(project: Project, comparison: Comparison) -> str:
     opening = [
         parts.heading(title, above="Comparison"),
         html.Div(sides, className="commits"),
-        compare_summary.counts(comparison, lines),
-        compare_summary.outcomes(comparison),
+        compare.verdict_counts(comparison, lines),
+        compare.unmeasured_card(comparison),
         _table(lines, anchors),
     ]
     if explained:
@@ -52,7 +50,7 @@ def comparison_page(project: Project, comparison: Comparison) -> str:
         project=project.name,
         root=None,
         logo=f"data:image/svg+xml,{quote(asset('logo.svg'))}",
-        body=Writer().html(opening) + Markup().join(explained),
+        body=HtmlWriter().html(opening) + Markup().join(explained),
         **{name: Markup(source) for name, source in own.items()},
     )
 
@@ -62,7 +60,9 @@ def _explanations(
 ) -> tuple[list[Markup], dict[object, str]]:
     """Of as many changed benchmarks as fit, and the anchor of each by its result's key."""
     keys = {result_key(rows[0].series) for rows in changed[:MAX_EXPLAINED]}
-    recent = Recent(project, of_series=[row.series.id for row in comparison.rows if result_key(row.series) in keys])
+    recent = RecentValues(
+        project, of_series=[row.series.id for row in comparison.rows if result_key(row.series) in keys]
+    )
     explained: list[Markup] = []
     anchors: dict[object, str] = {}
     for first, *_ in changed[:MAX_EXPLAINED]:
@@ -70,7 +70,7 @@ def _explanations(
             break
         found = before_and_after(project, comparison.base, comparison.head, first.series, recent)
         anchor = anchors[result_key(first.series)] = f"why-{len(explained) + 1}"
-        explained.append(Writer().html(_explanation(found, first.verdict, anchor, is_open=not explained)))
+        explained.append(HtmlWriter().html(_explanation(found, first.verdict, anchor, is_open=not explained)))
     return explained, anchors
 
 
@@ -86,27 +86,27 @@ def _table(lines: Sequence[Line], anchors: Mapping[object, str]) -> Any:
         notes = dict.fromkeys(row.note for row in line.rows if row.note)
         rows.append(
             [
-                Cell(line.series.benchmark, href=f"#{anchor}" if anchor else "", detail=line.setting),
-                Cell(text.verdict_label(line.verdict), f"badge {line.verdict}", list(Verdict).index(line.verdict)),
-                *(_cell(line.cells[name]) if name in line.cells else Cell() for name in MAIN_METRICS),
+                TableCell(line.series.benchmark, href=f"#{anchor}" if anchor else "", detail=line.setting),
+                TableCell(text.verdict_label(line.verdict), f"badge {line.verdict}", list(Verdict).index(line.verdict)),
+                *(_cell(line.cells[name]) if name in line.cells else TableCell() for name in MAIN_METRICS),
                 _others(others),
-                Cell("; ".join(notes)),
+                TableCell("; ".join(notes)),
             ]
         )
     names = "Benchmark", "Verdict", *MAIN_METRICS.values(), "Other metrics", "Note"
-    return parts.card("Benchmarks", searchable("benchmarks", names, rows), hint="Changed ones first.")
+    return parts.card("Benchmarks", searchable_table("benchmarks", names, rows), hint="Changed ones first.")
 
 
-def _cell(row: Row, label: str = "") -> Cell:
+def _cell(row: Row, label: str = "") -> TableCell:
     mark = "" if row.verdict is Verdict.SAME else f"{text.MARKS[row.verdict]} "
     key = min(max(relative_change(row), -_LARGEST), _LARGEST)
-    return Cell(f"{mark}{label}{words.values(row)}", row.verdict.value, key, detail=words.change(row))
+    return TableCell(f"{mark}{label}{words.values(row)}", row.verdict.value, key, detail=words.change(row))
 
 
-def _others(rows: Sequence[Row]) -> Cell:
+def _others(rows: Sequence[Row]) -> TableCell:
     """The gravest, with the rest below it."""
     if not rows:
-        return Cell()
+        return TableCell()
     first, *rest = (_cell(row, f"{row.series.metric} ") for row in rows)
     lines = first.detail, *(f"{cell.text} {cell.detail}" for cell in rest)
     return first._replace(detail="\n".join(filter(None, lines)))

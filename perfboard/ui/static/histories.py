@@ -9,26 +9,28 @@ from dash import html
 
 from perfboard.analysis.project import Project
 from perfboard.analysis.series import Series, result_key
-from perfboard.analysis.views.history import Change, History
+from perfboard.analysis.views.history import HistoryChange, SeriesHistory
 from perfboard.report import text
 from perfboard.report.compare.lines import MAIN_METRICS
 from perfboard.ui import parts, urls
 from perfboard.ui.charts.history import history_figure
-from perfboard.ui.pages.history_cards import change_badge, change_label
-from perfboard.ui.snapshot import Snapshot
-from perfboard.ui.static import names
-from perfboard.ui.static.tables import Cell, searchable
+from perfboard.ui.pages.history import change_badge, change_label
+from perfboard.ui.snapshot import ProjectSnapshot
+from perfboard.ui.static import files
+from perfboard.ui.static.html_writer import TableCell, searchable_table
 
 BENCHMARKS_AT_ONCE = 20
 CHART_HEIGHT = 280
 
-Benchmark = list[list[History]]  # for each metric and machine, its versions
+BenchmarkHistories = list[list[SeriesHistory]]  # for each metric and machine, its versions
 
 
-def benchmarks(snapshot: Snapshot, commits: int) -> Iterator[Benchmark]:
+def read_benchmarks(snapshot: ProjectSnapshot, commits: int) -> Iterator[BenchmarkHistories]:
     """Each series at its newest commits. They are read a few at a time, so that memory does not grow with the store."""
     project = snapshot.project
-    ordered = sorted(set(project.series.values()), key=lambda s: (result_key(s), _rank(s), s.lineage, s.version))
+    ordered = sorted(
+        set(project.series.values()), key=lambda s: (result_key(s), _metric_order(s), s.lineage, s.version)
+    )
     groups = [list(group) for _, group in itertools.groupby(ordered, key=result_key)]
     since = max(len(project.trend) - commits, 0)
     for start in range(0, len(groups), BENCHMARKS_AT_ONCE):
@@ -43,19 +45,23 @@ def benchmarks(snapshot: Snapshot, commits: int) -> Iterator[Benchmark]:
                 yield [list(versions) for _, versions in itertools.groupby(measured, key=lambda h: h.series.lineage)]
 
 
-def _rank(series: Series) -> tuple[bool, bool]:
+def _metric_order(series: Series) -> tuple[bool, bool]:
     """The main metrics first, and those of single tensors last."""
     return series.metric not in MAIN_METRICS, "[" in series.metric
 
 
-def page(project: Project, benchmark: Benchmark, commits: int) -> list[Any]:
+def benchmark_page(project: Project, benchmark: BenchmarkHistories, commits: int) -> list[Any]:
     series, total = benchmark[0][0].series, len(project.trend)
     scope = f"the newest {commits:,} of {total:,} measured commits" if commits < total else ""
     about = text.joined(text.full_setting(series), scope, by=" · ")
     heading = parts.heading(series.benchmark, about, above=parts.link("Benchmarks", urls.explorer()))
     charts = [_card(project, versions) for versions in benchmark if not _is_constant(versions)]
     constants = [
-        [html.Span(versions[0].series.metric, id=names.anchor(versions[0].series)), _latest(versions), *_span(versions)]
+        [
+            html.Span(versions[0].series.metric, id=files.anchor(versions[0].series)),
+            _latest(versions),
+            *_commit_range(versions),
+        ]
         for versions in benchmark
         if _is_constant(versions)
     ]
@@ -63,21 +69,21 @@ def page(project: Project, benchmark: Benchmark, commits: int) -> list[Any]:
     return [heading, html.Div(charts, className="columns"), parts.card("Constant", steady) if constants else None]
 
 
-def _is_constant(versions: Sequence[History]) -> bool:
+def _is_constant(versions: Sequence[SeriesHistory]) -> bool:
     """Most exact metrics are, and their charts would bury the others."""
     history, *others = versions
     return history.series.exact and not others and len({point.value for point in history.points}) == 1
 
 
-def _span(versions: Sequence[History]) -> list[Any]:
+def _commit_range(versions: Sequence[SeriesHistory]) -> list[Any]:
     ends = versions[0].points[0].commit, versions[-1].points[-1].commit
     return [[html.Code(commit.short), f" {commit.date:%Y-%m-%d}"] for commit in ends]
 
 
-def _card(project: Project, versions: Sequence[History]) -> Any:
+def _card(project: Project, versions: Sequence[SeriesHistory]) -> Any:
     series = versions[-1].series
     figure = history_figure(versions, project.trend, height=CHART_HEIGHT)
-    rows = [_change(change) for change in _changes([list(versions)])]
+    rows = [_change_row(change) for change in _changes([list(versions)])]
     card = parts.card(
         series.metric,
         parts.chart(figure, f"The history of {series.metric}; its changes are listed below"),
@@ -85,17 +91,17 @@ def _card(project: Project, versions: Sequence[History]) -> Any:
         hint=text.joined(text.direction(series), series.machine, text.threads(series), by=" · "),
         actions=[html.B(_latest(versions))],
     )
-    card.id = names.anchor(series)
+    card.id = files.anchor(series)
     return card
 
 
-def _changes(benchmark: Benchmark) -> list[Change]:
+def _changes(benchmark: BenchmarkHistories) -> list[HistoryChange]:
     """Newest first."""
     changes = (change for versions in benchmark for history in versions for change in history.changes())
     return sorted(changes, key=lambda change: change.first_after.commit.date, reverse=True)
 
 
-def _change(change: Change) -> list[Any]:
+def _change_row(change: HistoryChange) -> list[Any]:
     commit = change.first_after.commit
     undone = parts.muted(f"undone by {change.undone_by.short}") if change.undone_by else None
     return [
@@ -105,30 +111,33 @@ def _change(change: Change) -> list[Any]:
     ]
 
 
-def _latest(versions: Sequence[History]) -> str:
+def _latest(versions: Sequence[SeriesHistory]) -> str:
     return text.quantity(versions[-1].points[-1].value, versions[-1].series.unit)
 
 
-def row(benchmark: Benchmark) -> list[Cell]:
-    """Its line in `listing`."""
+def index_row(benchmark: BenchmarkHistories) -> list[TableCell]:
+    """Its line in `index_page`."""
     series, by_metric = benchmark[0][0].series, {versions[0].series.metric: versions for versions in benchmark}
     main = [by_metric.get(name) for name in MAIN_METRICS]
-    last = Cell()
+    last = TableCell()
     for change in _changes(benchmark)[:1]:
         commit = change.first_after.commit
         said = f"{change.series.metric} {change_label(change)}"
-        last = Cell(f"{commit.date:%Y-%m-%d} {commit.short}", key=commit.date.toordinal(), detail=said)
+        last = TableCell(f"{commit.date:%Y-%m-%d} {commit.short}", key=commit.date.toordinal(), detail=said)
     return [
-        Cell(series.benchmark, href=names.history(series), detail=text.full_setting(series)),
-        *(Cell(_latest(versions), key=versions[-1].points[-1].value) if versions else Cell() for versions in main),
-        Cell(str(len(by_metric)), key=len(by_metric)),
+        TableCell(series.benchmark, href=files.history_file(series), detail=text.full_setting(series)),
+        *(
+            TableCell(_latest(versions), key=versions[-1].points[-1].value) if versions else TableCell()
+            for versions in main
+        ),
+        TableCell(str(len(by_metric)), key=len(by_metric)),
         last,
     ]
 
 
-def listing(rows: Sequence[Sequence[Cell]]) -> list[Any]:
+def index_page(rows: Sequence[Sequence[TableCell]]) -> list[Any]:
     if not rows:
         return [parts.notice("No benchmark has a history yet", "Record one with `perfboard run`, and publish again.")]
     columns = "Benchmark", *MAIN_METRICS.values(), "Metrics", "Last change"
     heading = parts.heading("Benchmarks", "The latest values. Each name leads to its charts.")
-    return [heading, html.Section(searchable("benchmarks", columns, rows), className="card")]
+    return [heading, html.Section(searchable_table("benchmarks", columns, rows), className="card")]

@@ -1,9 +1,10 @@
 """Writes Dash components as plain HTML, so that no page has to be written twice."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from html import escape
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
@@ -17,7 +18,7 @@ _RENAMED = {"className": "class", "htmlFor": "for"}
 _WEB = re.compile(r"https?://|#", re.IGNORECASE)
 
 
-class Writer:
+class HtmlWriter:
     """`locate` gives the file that stands for an address of the dashboard, if there is one."""
 
     def __init__(self, locate: Callable[[str], str | None] = lambda address: None) -> None:
@@ -93,3 +94,32 @@ def _declaration(name: str, value: object) -> str:
     name = name if name.startswith("--") else re.sub("[A-Z]", lambda match: f"-{match[0].lower()}", name)
     is_length = isinstance(value, int | float) and name.endswith(("width", "height", "top", "left"))
     return f"{name}:{value}px" if is_length else f"{name}:{value}"
+
+
+class TableCell(NamedTuple):
+    text: str = ""
+    kind: str = ""  # its class
+    key: float | None = None  # what it is sorted by, if not by its text
+    href: str = ""
+    detail: str = ""  # in smaller type, below
+
+
+def searchable_table(noun: str, names: Sequence[str], rows: Sequence[Sequence[TableCell]]) -> Any:
+    """A column that is empty in every row is left out. `noun` names the rows, in the plural."""
+    kept = [at for at in range(len(names)) if any(row[at].text for row in rows)]
+    cells = [[(names[at], row[at]) for at in kept] for row in rows]
+    return markup.component("searchable", noun=noun, names=[names[at] for at in kept], rows=cells)
+
+
+_STATIC_FOLDER, _ASSETS_FOLDER = Path(__file__).parent, Path(__file__).parents[1] / "assets"
+
+
+def asset(name: str) -> str:
+    return (_STATIC_FOLDER / name if (_STATIC_FOLDER / name).exists() else _ASSETS_FOLDER / name).read_text(
+        encoding="utf-8"
+    )
+
+
+def stylesheet() -> str:
+    """All of them, in the order in which Dash loads them."""
+    return "\n".join(map(asset, [*sorted(path.name for path in _ASSETS_FOLDER.glob("*.css")), "static.css"]))

@@ -14,27 +14,26 @@ from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from perfboard.analysis.project import Project
-from perfboard.analysis.views.trends import UNFILED
+from perfboard.analysis.views.suites import NO_SUITE
 from perfboard.errors import PerfboardError
 from perfboard.ui import markup, parts, urls
 from perfboard.ui.charts import theme
+from perfboard.ui.page import Site
 from perfboard.ui.pages import alert, overview, why
-from perfboard.ui.site import Site
-from perfboard.ui.snapshot import Snapshot
-from perfboard.ui.static import folder, histories, names
-from perfboard.ui.static.assets import asset, stylesheet
-from perfboard.ui.static.html_writer import Writer
+from perfboard.ui.snapshot import ProjectSnapshot
+from perfboard.ui.static import files, histories
+from perfboard.ui.static.html_writer import HtmlWriter, asset, stylesheet
 from perfboard.ui.urls import Query
 from perfboard.ui.why import listings, sections
 
 ROWS_A_LISTING = 500  # the whole texts are files beside the page
 
-_TABS = {names.INDEX: "Overview", names.BENCHMARKS: "Benchmarks"}
+_TABS = {files.INDEX: "Overview", files.BENCHMARKS: "Benchmarks"}
 _NO_CODE = "Generated code and other artifacts were left out of this site."
 
 
 @dataclass(frozen=True)
-class Published:
+class PublishedSite:
     alerts: int
     benchmarks: int
     explanations: int
@@ -42,22 +41,22 @@ class Published:
     removed: int  # files of the site that was there before
 
 
-def publish(project: Project, target: Path, site: Site, commits: int) -> Published:
+def publish(project: Project, target: Path, site: Site, commits: int) -> PublishedSite:
     """A history shows its newest `commits`. The folder changes only once the whole site is built."""
     try:
-        folder.own_files(target)  # so that a refusal comes before the work
+        files.own_files(target)  # so that a refusal comes before the work
         with tempfile.TemporaryDirectory(prefix="perfboard-site-") as built:
-            builder = _Builder(Snapshot(project), site, Path(built))
+            builder = _SiteBuilder(ProjectSnapshot(project), site, Path(built))
             builder.build(commits)
-            removed = folder.replace_site(target, Path(built), builder.written)
+            removed = files.replace_site(target, Path(built), builder.written)
     except OSError as error:
         raise PerfboardError(f"{error.filename or target} cannot be written: {error.strerror}") from None
     counts = Counter(name.partition("/")[0] for name in builder.written)
-    return Published(len(builder.alerts), counts["series"], counts["why"], len(builder.written), removed)
+    return PublishedSite(len(builder.alerts), counts["series"], counts["why"], len(builder.written), removed)
 
 
-class _Builder:
-    def __init__(self, snapshot: Snapshot, site: Site, root: Path) -> None:
+class _SiteBuilder:
+    def __init__(self, snapshot: ProjectSnapshot, site: Site, root: Path) -> None:
         self.snapshot, self.project, self.site, self.root = snapshot, snapshot.project, site, root
         self.alerts = {str(found.id) for found in snapshot.alerts}
         self.charted: set[object] = set()  # lineages
@@ -71,12 +70,12 @@ class _Builder:
         self.write("assets/style.css", stylesheet())
         self.write("assets/plotly.min.js", get_plotlyjs())
         rows = []
-        for benchmark in histories.benchmarks(self.snapshot, commits):
+        for benchmark in histories.read_benchmarks(self.snapshot, commits):
             series = benchmark[0][0].series
-            self.page(names.history(series), histories.page(self.project, benchmark, commits))
+            self.page(files.history_file(series), histories.benchmark_page(self.project, benchmark, commits))
             self.charted.update(versions[0].series.lineage for versions in benchmark)
-            rows.append(histories.row(benchmark))
-        self.page(names.BENCHMARKS, histories.listing(rows))
+            rows.append(histories.index_row(benchmark))
+        self.page(files.BENCHMARKS, histories.index_page(rows))
         for address in urls.overview(), *(urls.address("/alert", id=number) for number in sorted(self.alerts)):
             self.locate(address, "")
         while self.pending:
@@ -90,13 +89,13 @@ class _Builder:
         if path in ("/", "/alert"):
             return self._view(path, query, here)
         if path == "/series":
-            suite = query.get("suite", UNFILED)  # which is in no benchmark's name
-            return names.BENCHMARKS + (f"#{urlencode({'q': suite})}" if suite != UNFILED else "")
+            suite = query.get("suite", NO_SUITE)  # which is in no benchmark's name
+            return files.BENCHMARKS + (f"#{urlencode({'q': suite})}" if suite != NO_SUITE else "")
         series = self.project.series.get(int(query.get("series", 0)))
         if path == "/history" and series and series.lineage in self.charted:
-            return f"{names.history(series)}#{names.anchor(series)}"
+            return f"{files.history_file(series)}#{files.anchor(series)}"
         if path == "/why" and series:
-            return self._wanted(names.why(query["base"], query["head"], series), lambda: self._why(query), address)
+            return self._wanted(files.why_file(query["base"], query["head"], series), lambda: self._why(query), address)
         return address if address in self.written else None
 
     def _view(self, path: str, query: Query, here: str) -> str | None:
@@ -108,12 +107,12 @@ class _Builder:
         view = {name: value for name, value in query.items() if name in kept and name != "id" and value != "1"}
         if path == "/":
             content = functools.partial(overview.layout, self.snapshot, view)
-            return self._wanted(names.overview(view), content, urls.overview(**view))
+            return self._wanted(files.overview_file(view), content, urls.overview(**view))
         if query["id"] not in self.alerts:
             return None
         whole = {"id": query["id"], **view}
         content = functools.partial(alert.layout, self.snapshot, whole, self.site)
-        return self._wanted(names.alert(query["id"], view), content, urls.address(path, **whole))
+        return self._wanted(files.alert_file(query["id"], view), content, urls.address(path, **whole))
 
     def _wanted(self, name: str, content: Callable[[], Any], address: str) -> str:
         if name not in self.seen:
@@ -123,15 +122,15 @@ class _Builder:
 
     def _why(self, query: Query) -> Any:
         try:
-            found = why.find(self.snapshot, query)
+            found = why.find_change(self.snapshot, query)
         except PerfboardError as error:
             return parts.notice("This cannot be shown", str(error))
         cards = sections.program_cards(found) if self.site.code else [parts.banner(_NO_CODE, "info")]
         if any(found.artifacts):
             cards.append(
-                listings.changed_listings(found, ROWS_A_LISTING, lambda text: self.write(names.text(text), text))
+                listings.changed_listings(found, ROWS_A_LISTING, lambda text: self.write(files.text_file(text), text))
             )
-        return [*why.opening(found, query), *cards]
+        return [*why.summary(found, query), *cards]
 
     def page(self, name: str, content: Any, here: str = "") -> None:
         root = "../" * name.count("/")
@@ -139,13 +138,13 @@ class _Builder:
         def locate(address: str) -> str | None:
             return (found := self.locate(address, here)) and root + found
 
-        writer = Writer(locate)
+        writer = HtmlWriter(locate)
         body = writer.html(content)
         scripts = ["plotly.min.js", "charts.js"] if writer.figures else []
-        if name == names.BENCHMARKS:
+        if name == files.BENCHMARKS:
             scripts.append("tables.js")
         values = {"title": writer.title, "project": self.project.name, "root": root, "logo": f"{root}assets/logo.svg"}
-        tab = names.BENCHMARKS if name.startswith(("series/", names.BENCHMARKS)) else names.INDEX
+        tab = files.BENCHMARKS if name.startswith(("series/", files.BENCHMARKS)) else files.INDEX
         figures = _script_data({"config": theme.CONFIG, "figures": writer.figures}) if writer.figures else ""
         self.write(
             name,

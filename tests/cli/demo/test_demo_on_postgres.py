@@ -10,7 +10,7 @@ from perfboard.errors import PerfboardError
 from perfboard.plugins.pages import dashboard_pages
 from perfboard.store import Store
 from perfboard.ui import urls
-from perfboard.ui.snapshot import Snapshot
+from perfboard.ui.snapshot import ProjectSnapshot
 from tests.cli.conftest import perfboard  # noqa: F401
 from tests.compiler.support import needs_triton
 from tests.ui.support import components
@@ -20,7 +20,7 @@ VISITS = 3  # to each page
 
 def pages_of(store):
     snapshot, waiting, visits, found = (
-        Snapshot(Project(store, *store.projects())),
+        ProjectSnapshot(Project(store, *store.projects())),
         list(dashboard_pages()),
         Counter(),
         {},

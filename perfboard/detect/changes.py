@@ -1,0 +1,131 @@
+"""What a detector reports, and the numbers that it takes."""
+
+import enum
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+
+class Shape(enum.StrEnum):
+    STEP = "step"
+    DRIFT = "drift"
+
+
+@dataclass(frozen=True)
+class ChangePoint:
+    """One change of a series. Indices count the values as given, gaps included, and are never 0.
+
+    index: the first value at the new level; for a drift, the first value that is on its way.
+    before, after: the levels on both sides; for a drift, where it begins and where it has got to.
+    low, high: a 95% interval for `size`.
+    earliest, latest: the indices that could be the cause, both included. They take in the gaps just before a value,
+        since a commit that was not measured can be the cause too. For a drift they span all of it.
+    certainty: to rank by; about the number of standard errors by which the levels differ. Infinite if exact.
+    confirmed: False while the newest values are too few to tell the change from a spike.
+
+    Given only the first three, it is a step that is known exactly.
+    """
+
+    index: int
+    before: float
+    after: float
+    low: float = math.nan
+    high: float = math.nan
+    earliest: int = -1
+    latest: int = -1
+    certainty: float = math.inf
+    shape: Shape = Shape.STEP
+    confirmed: bool = True
+
+    def __post_init__(self) -> None:
+        for name in ("low", "high"):
+            if math.isnan(getattr(self, name)):
+                object.__setattr__(self, name, self.size)
+        for name in ("earliest", "latest"):
+            if getattr(self, name) < 0:
+                object.__setattr__(self, name, self.index)
+
+    @property
+    def size(self) -> float:
+        """In the unit of the values."""
+        return self.after - self.before
+
+    @property
+    def relative(self) -> float:
+        """The size as a share of the level before: 0.1 is 10% up. Infinite from a level of 0."""
+        return self.size / abs(self.before) if self.before else math.copysign(math.inf, self.size)
+
+
+def as_series(values: Iterable[float | None]) -> Array:
+    """A new array, with NaN for every gap: None, NaN, an infinity or a masked value."""
+    return _as_array(values, 1, "one sequence of numbers")
+
+
+def as_matrix(values: ArrayLike) -> Array:
+    """The same, for a row of values to each series."""
+    return _as_array(values, 2, "rows of numbers of one length, a row to each series")
+
+
+def _as_array(values: object, dimensions: int, expected: str) -> Array:
+    try:
+        array = np.array(_to_plain_numbers(values, dimensions), dtype=float)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"values must be {expected}: {error}") from None
+    if array.shape == (0,):
+        return array.reshape((0,) * dimensions)
+    if array.ndim != dimensions:
+        raise ValueError(f"values must be {expected}, not an array of shape {array.shape}")
+    array[np.isinf(array)] = np.nan
+    return array
+
+
+def _to_plain_numbers(values: object, dimensions: int) -> object:
+    """Left to itself, NumPy would drop masks and imaginary parts, and read text as digits."""
+    if values is None or isinstance(values, float | int):
+        return values
+    if isinstance(values, str | bytes | bytearray):
+        raise TypeError("text is not a number")
+    if hasattr(values, "__array__"):
+        array = np.asanyarray(values)
+        if array.dtype.kind in "biuf":
+            return np.ma.filled(array.astype(float, copy=False), np.nan)
+        if array.dtype.kind != "O":
+            raise TypeError(f"{array.dtype.name} is not a type of real number")
+        values = array.tolist()
+    return (
+        [_to_plain_numbers(value, dimensions - 1) for value in values]
+        if dimensions and isinstance(values, Iterable)
+        else values
+    )
+
+
+_TOLERANCE_MARGIN = 1 + 1e-9  # 1.0 → 1.1 is within 10%, although the floats differ by a little more
+
+
+def exact_changes(values: Iterable[float | None], tolerance: float = 0, absolute: float = 0) -> list[ChangePoint]:
+    """Every value that differs from the level, which is the first value or that of the last change.
+
+    A difference is let pass if it is at most `tolerance` times the level (0.02 is 2%), or at most `absolute`. The
+    level then stays, so small steps add up until they are reported; `earliest` is where the series left the level.
+    Values that are not finite are gaps.
+    """
+    for name, allowed in ("tolerance", tolerance), ("absolute", absolute):
+        if not allowed >= 0:
+            raise ValueError(f"{name} must be zero or more, not {allowed}")
+    changes = []
+    level, last_at_level = math.nan, 0
+    for index, value in enumerate(as_series(values).tolist()):
+        if math.isnan(value):
+            continue
+        if abs(value - level) > max(absolute, tolerance * abs(level)) * _TOLERANCE_MARGIN:
+            changes.append(ChangePoint(index, level, value, earliest=last_at_level + 1))
+        elif value != level and not math.isnan(level):
+            continue
+        level, last_at_level = value, index
+    return changes

@@ -1,0 +1,130 @@
+"""Which two sides an address of Compare means, and their comparison, which is kept for the grid's next request."""
+
+import itertools
+from dataclasses import dataclass
+from functools import cached_property
+
+from perfboard.analysis.compare.commits import Comparison, compare
+from perfboard.analysis.compare.machines import compare_machines, machines_of, on_machine
+from perfboard.analysis.compare.sides import Side, find_side, narrowed, variants_of
+from perfboard.analysis.compare.variants import MARK
+from perfboard.analysis.project import Project
+from perfboard.errors import PerfboardError
+from perfboard.report.compare.lines import Line, by_benchmark, by_metric
+from perfboard.ui.snapshot import ProjectSnapshot
+from perfboard.ui.urls import Query
+
+SIDES = "base", "head"
+
+
+@dataclass(frozen=True)
+class SideChoice:
+    name: str  # of a commit, a branch or a run
+    machine: str = ""  # the store's number for it; empty for any
+    variant: str = ""  # empty for any, and MARK for the runs without one
+
+
+@dataclass(frozen=True)
+class ChosenComparison:
+    comparison: Comparison
+    machines: tuple[str, str] | None  # their names, if it is a comparison of machines
+    names: tuple[str, str]  # of the sides, in an address that has no machines
+
+    @cached_property
+    def lines(self) -> list[Line]:
+        return by_benchmark(self.comparison)
+
+    @cached_property
+    def metric_lines(self) -> list[Line]:
+        return by_metric(self.comparison)
+
+
+def choose_sides(project: Project, query: Query) -> tuple[SideChoice, SideChoice] | None:
+    """By default the newest commit and the one before it. None if there are not two things to compare."""
+    built = project.runs[project.runs["problem"] == ""]
+    others = built["commit"].dropna().tolist()[::-1]
+    measured = list(dict.fromkeys([commit.sha for commit in reversed(project.trend)] + others))
+    machines = [query.get(f"{side}_machine", "") for side in SIDES]
+    variants = [query.get(f"{side}_variant", "") for side in SIDES]
+    is_default = not any(machines + variants) and not query.keys() & SIDES
+    if is_default and len(measured) < 2:
+        alone = built["run"].drop(project.clean_runs.index).tolist()  # with local edits, or outside git
+        candidates = measured[:1] + alone[-1:] if len(project.clean_runs) else alone[-2:]
+        if len(candidates) == 2:
+            return SideChoice(candidates[0]), SideChoice(candidates[1])
+        return _sides_within(project, measured[0]) if measured else None
+    if not measured and not query.keys() >= set(SIDES):
+        return None
+    head = query.get("head") or measured[0]
+    is_one_commit = _differ(*machines) or _differ(*variants)
+    base = query.get("base") or (head if is_one_commit else _default_base(project, head))
+    return SideChoice(base, machines[0], variants[0]), SideChoice(head, machines[1], variants[1])
+
+
+def _differ(base: str, head: str) -> bool:
+    """An empty one stands for any, and so differs from none."""
+    return bool(base and head) and base != head
+
+
+def _sides_within(project: Project, commit: str) -> tuple[SideChoice, SideChoice] | None:
+    """Two variants of one commit, else two machines."""
+    side = find_side(project, commit)
+    if len(labels := [label or MARK for label in variants_of(project, side)]) > 1:
+        return SideChoice(commit, variant=labels[0]), SideChoice(commit, variant=labels[1])
+    if len(machines := machines_of(project, side)) > 1:
+        return SideChoice(commit, str(machines[0])), SideChoice(commit, str(machines[1]))
+    return None
+
+
+def _default_base(project: Project, name: str) -> str:
+    """The nearest first parent that was measured whole, else in part; failing that, whatever else is newest."""
+    commit, clean = find_side(project, name).commit, project.clean_runs["commit"].tolist()
+    own, measured = commit.sha if commit else "", set(clean)
+    whole = {sha for sha, scope in zip(clean, project.clean_runs["scope"], strict=True) if scope != []} - {own}
+    if nearest := next((found for found in project.ancestry(own) if found.sha in whole), None):
+        return nearest.sha
+    earlier = itertools.chain(project.ancestry(own), reversed(project.trend[: project.positions.get(own)]))
+    others = itertools.chain((found.sha for found in earlier), reversed(clean))
+    return next((sha for sha in others if sha in measured and sha != own), name)
+
+
+def chosen_comparison(snapshot: ProjectSnapshot, query: Query) -> ChosenComparison:
+    asked = tuple(query.get(name) for side in SIDES for name in (side, f"{side}_machine", f"{side}_variant"))
+    return snapshot.cached(asked, lambda: _compare(snapshot, query))
+
+
+def _compare(snapshot: ProjectSnapshot, query: Query) -> ChosenComparison:
+    project = snapshot.project
+    if not (chosen := choose_sides(project, query)):
+        raise PerfboardError("comparing takes two measured commits")
+    base, head = narrowed(project, *(_resolve_side(project, choice) for choice in chosen))
+    sides = _side_name(project, base), _side_name(project, head)
+    olds, news = machines_of(project, base), machines_of(project, head)
+    if len(olds) == len(news) == 1 and olds != news:
+        found, names = compare_machines(project, base, head, snapshot.recent), project.store.machines()
+        # With only exact metrics, the machines matter only to someone who has asked for them.
+        if all(choice.machine for choice in chosen) or not all(row.series.exact for row in found.rows):
+            return ChosenComparison(found, (names[olds[0]], names[news[0]]), sides)
+    return ChosenComparison(compare(project, base, head, recent=snapshot.recent), None, sides)
+
+
+def _side_name(project: Project, side: Side) -> str:
+    """Its commit, unless it is just one of that commit's runs."""
+    if side.commit is None or side.dirty:
+        return side.runs[0] if side.variant is None else f"{side.runs[0]}{MARK}{side.variant}"
+    if side.variant is not None:
+        return f"{side.commit.sha}{MARK}{side.variant}"
+    is_one_of_several = len(side.runs) == 1 and (project.clean_runs["commit"] == side.commit.sha).sum() > 1
+    return side.runs[0] if is_one_of_several else side.commit.sha
+
+
+def _resolve_side(project: Project, choice: SideChoice) -> Side:
+    variant = choice.variant if choice.variant in ("", MARK) else MARK + choice.variant
+    side = find_side(project, choice.name + variant)
+    if not choice.machine:
+        return side
+    numbers = {str(number): number for number in project.runs["machine"].tolist()}
+    if choice.machine not in numbers:
+        raise PerfboardError(f"project {project.name} has no machine {choice.machine}; choose one from the list")
+    is_branch = bool((project.runs["branch"] == choice.name).any())
+    return on_machine(project, side, numbers[choice.machine], or_earlier=is_branch)

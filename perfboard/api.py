@@ -7,7 +7,7 @@ from perfboard.analysis.project import Project
 from perfboard.config import load_config
 from perfboard.errors import PerfboardError
 from perfboard.plugins.projects import open_project
-from perfboard.report.frames.queries import Frames
+from perfboard.report.frames import Frames
 from perfboard.store import Store
 
 

@@ -9,7 +9,7 @@ import pytest
 import perfboard
 from perfboard.errors import PerfboardError
 from perfboard.report.export import records
-from perfboard.report.frames.rows import ALERTS, FINDINGS, RESULTS, RUNS
+from perfboard.report.frames import ALERTS, FINDINGS, RESULTS, RUNS
 from perfboard.results import Status
 from perfboard.store import Store, StoreError
 from perfboard.store.alerts import AlertStore

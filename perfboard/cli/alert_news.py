@@ -31,12 +31,12 @@ def try_update(store: Store, project: str, config: Config) -> Update | None:
 
 
 def print_update(update: Update | None) -> None:
-    from perfboard.report.alerts import terminal, words
+    from perfboard.report import alert_text, terminal
 
     if update and update.alerts:
         print()
         terminal.print_alerts(console(), update.project, update.changed[:LISTED_ALERTS])
-        news = f"{len(update.changed)} new or changed; now {words.tally(update.alerts)}"
+        news = f"{len(update.changed)} new or changed; now {alert_text.tally(update.alerts)}"
         say(f"alerts of {update.project.name}: {news} (`perfboard alerts` lists them)")
 
 

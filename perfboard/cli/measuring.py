@@ -17,7 +17,7 @@ from perfboard.errors import PerfboardError
 from perfboard.exit_status import INTERRUPTED
 
 if TYPE_CHECKING:
-    from perfboard.analysis.check.bisection import Step
+    from perfboard.analysis.check.bisection import BisectionStep
     from perfboard.runner.task import Task
     from perfboard.store import Store
 
@@ -90,8 +90,8 @@ def task_for(
     )
 
 
-def report_step(step: Step, left: int) -> None:
-    from perfboard.report.bisection import step_line
+def report_step(step: BisectionStep, left: int) -> None:
+    from perfboard.report.bisection_text import step_line
     from perfboard.report.text import plural
 
     outlook = f" (about {plural(left, 'step')} left)" if left else ""

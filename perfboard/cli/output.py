@@ -20,16 +20,16 @@ _PIPE_WIDTH = 400  # rows stay whole for grep
 
 
 def warn(message: str) -> None:
-    from perfboard.report.escaping import printable
+    from perfboard.report.escaping import escape_for_terminal
 
-    print(printable(message), file=sys.stderr)
+    print(escape_for_terminal(message), file=sys.stderr)
 
 
 def say(text: str) -> None:
     """At once, so that it keeps its place among the warnings in a log."""
-    from perfboard.report.escaping import printable
+    from perfboard.report.escaping import escape_for_terminal
 
-    print(printable(text), flush=True)
+    print(escape_for_terminal(text), flush=True)
 
 
 def console() -> Console:

@@ -20,8 +20,8 @@ from perfboard.cli.progress import meter
 from perfboard.config import Config
 from perfboard.errors import MeasurementError
 from perfboard.exit_status import Exit
-from perfboard.report.alerts import documents
-from perfboard.report.bisection import bisection_document, print_bisection
+from perfboard.report import json
+from perfboard.report.bisection_text import bisection_document, print_bisection
 from perfboard.report.text import with_reason
 from perfboard.results import Status
 from perfboard.results.run import Run
@@ -118,7 +118,7 @@ class RunStages:
                 say(f"stored in {store}")
             print_update(update)
             return
-        alerts = [documents.alert_document(update.project, alert) for alert in update.changed] if update else []
+        alerts = [json.alert_document(update.project, alert) for alert in update.changed] if update else []
         bisections = [bisection_document(found) | {"alert": number} for number, found in self.bisections]
         print_json(only | {"runs": self.runs, "store": store, "alerts": alerts, "bisections": bisections})
 

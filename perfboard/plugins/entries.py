@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from perfboard.plugins.hookspecs import METHODS, Offer
-from perfboard.report.escaping import one_line, printable
+from perfboard.report.escaping import escape_for_terminal, one_line
 from perfboard.runner.plugin_warnings import tell_once
 
 MAX_PROBLEM = 300  # characters
@@ -30,7 +30,9 @@ class Plugin:
     def blame(self, problem: str) -> None:
         """Only its first problem is printed: `perfboard plugins` lists them all."""
         problem = one_line(" ".join(problem.split()), MAX_PROBLEM)
-        tell_once({self.name: printable(f"warning: plugin {self.name} ({self.package}) is broken: {problem}")})
+        tell_once(
+            {self.name: escape_for_terminal(f"warning: plugin {self.name} ({self.package}) is broken: {problem}")}
+        )
         if problem not in self.problems and len(self.problems) < MAX_PROBLEMS:
             self.problems.append(problem)
 

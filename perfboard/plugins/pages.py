@@ -11,7 +11,7 @@ from plotly.io.json import to_json_plotly
 from perfboard.errors import PerfboardError
 from perfboard.plugins.entries import Entry
 from perfboard.plugins.registry import registry
-from perfboard.report.frames.queries import Frames
+from perfboard.report.frames import Frames
 from perfboard.ui import snapshot as ui
 from perfboard.ui.page import Page
 from perfboard.ui.parts import card, heading, link, notice, paged, table

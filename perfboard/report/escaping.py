@@ -6,12 +6,12 @@ _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u20
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
 
 
-def printable(text: str) -> str:
+def escape_for_terminal(text: str) -> str:
     """Control characters in a name or a commit message must not steer the terminal."""
-    return inert_log(visible(text))
+    return escape_ci_commands(escape_controls(text))
 
 
-def visible(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Spells out what is no text or would reorder it. Tabs and line feeds stay."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
@@ -20,19 +20,19 @@ def one_line(text: str, limit: int) -> str:
     """Of about `limit` characters at most. The middle goes, since names differ at their ends."""
     if len(text) > limit:
         text = f"{text[: limit // 2]}…{text[-limit // 2 :]}"
-    return visible(text).replace("\n", "\\n").replace("\t", "\\t")
+    return escape_controls(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
-def inert_log(text: str) -> str:
+def escape_ci_commands(text: str) -> str:
     """GitHub's runner obeys a line that starts with `::`, after any spaces, or that has `##[` anywhere."""
     return re.sub(r"(?m)^([^\S\n]*)::", r"\1\\::", text).replace("##[", "##\\[")
 
 
-def inert_cell(text: str) -> str:
+def escape_formula(text: str) -> str:
     """An apostrophe in front stops a spreadsheet from running a cell as a formula, and can be taken off again."""
     return f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text
 
 
-def cell_text(cell: str) -> str:
-    """Undoes `inert_cell`."""
+def unescape_formula(cell: str) -> str:
+    """Undoes `escape_formula`."""
     return cell[1:] if cell.startswith("'") and cell[1:].lstrip(" ").startswith(_FORMULA_STARTS) else cell

@@ -23,7 +23,7 @@ _ON_REQUEST = "explain", "explain.json", "ptx", "amdgcn", "assembly", "llvm"
 
 def subject(explanation: Explanation) -> str:
     series = explanation.series[0]
-    return text.on(series.benchmark, text.setting(series))
+    return text.name_on(series.benchmark, text.setting(series))
 
 
 def reasons(difference: Difference, is_noisy: bool, benchmark_edited: bool, limit: int | None = None) -> list[str]:
@@ -50,7 +50,7 @@ def reasons_for(explanation: Explanation, limit: int | None = None) -> list[str]
     return reasons(explanation.difference, is_noisy, explanation.benchmark_edited, limit)
 
 
-def telling_diffs(difference: Difference) -> Iterator[ArtifactDiff]:
+def main_diffs(difference: Difference) -> Iterator[ArtifactDiff]:
     """Those worth reading first: most passes hand the same difference on."""
     shown = set[tuple[str, ...]]()
     for diff in difference.diffs:
@@ -61,12 +61,12 @@ def telling_diffs(difference: Difference) -> Iterator[ArtifactDiff]:
             yield diff
 
 
-def suspicions(suspects: Suspects, limit: int | None = None) -> Iterator[str]:
+def suspect_lines(suspects: Suspects, limit: int | None = None) -> Iterator[str]:
     # Upgrades come first: a package that came or went is seldom the one that does the work.
     ordered = sorted(suspects.packages.items(), key=lambda item: None in item[1])
     if packages := [f"{name} {old or 'absent'} → {new or 'absent'}" for name, (old, new) in ordered]:
-        yield f"Suspects, which changed at the same point: {text.some_of(packages, limit)}."
+        yield f"Suspects, which changed at the same point: {text.short_list(packages, limit)}."
     if facts := [f"{name} {old} → {new}" for name, (old, new) in suspects.facts.items()]:
-        yield f"The machine's set-up changed at the same point: {text.some_of(facts, limit)}."
+        yield f"The machine's set-up changed at the same point: {text.short_list(facts, limit)}."
     for old, new in suspects.machines:
         yield f"The machine changed at the same point: {old} ({old.system}) → {new} ({new.system})."

@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TextIO
 
-from perfboard.report.escaping import inert_cell
+from perfboard.report.escaping import escape_formula
 from perfboard.results import Commit, Metric
 from perfboard.results.json import canonical_json, plain
 from perfboard.results.run import Run
@@ -95,4 +95,4 @@ def _cell(value: Any) -> Any:
         return str(value).lower()
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
         return int(value)
-    return inert_cell(value) if isinstance(value, str) else value
+    return escape_formula(value) if isinstance(value, str) else value

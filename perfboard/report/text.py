@@ -42,10 +42,10 @@ def quantity(value: float | None, unit: str, digits: int = 3) -> str:
     divisor, name = scale_for(value, unit)
     value /= divisor
     number = f"{value:,.0f}" if 10**digits <= abs(value) + 0.5 < 1e15 else f"{value:.{digits}g}"
-    return joined(number, name, by=" ")
+    return join(number, name, by=" ")
 
 
-def precise(value: float, series: Series) -> str:
+def precise_quantity(value: float, series: Series) -> str:
     """With the digits that a single measurement deserves."""
     return quantity(value, series.unit, 7 if series.exact else 4)
 
@@ -59,7 +59,7 @@ def before_and_after(before: float | None, after: float | None, unit: str) -> tu
     return texts
 
 
-def relative(before: float | None, after: float | None) -> str:
+def percent_change(before: float | None, after: float | None) -> str:
     if not before or after is None or after == before:
         return ""
     percent = (after - before) / abs(before) * 100
@@ -67,11 +67,11 @@ def relative(before: float | None, after: float | None) -> str:
 
 
 def change(before: float | None, after: float | None) -> str:
-    """As `relative`, with words for the change that has no percentage."""
-    return "from 0" if before == 0 and after else relative(before, after)
+    """As `percent_change`, with words for the change that has no percentage."""
+    return "from 0" if before == 0 and after else percent_change(before, after)
 
 
-def times(ratio: float) -> str:
+def format_ratio(ratio: float) -> str:
     if ratio >= _UNBOUNDED:
         return "∞"
     if ratio >= 10:
@@ -85,13 +85,13 @@ def verdict_label(verdict: Verdict) -> str:
 
 def setting(series: Series) -> str:
     """What, beside its benchmark and metric, tells a series from its neighbours."""
-    return joined(series.target, series.variant)
+    return join(series.target, series.variant)
 
 
 def full_setting(series: Series, with_machine: bool = False) -> str:
     """With its compiler, and on request its machine and number of threads."""
-    place = joined(series.machine, threads(series)) if with_machine else ""
-    return joined(series.compiler, setting(series), place)
+    place = join(series.machine, threads(series)) if with_machine else ""
+    return join(series.compiler, setting(series), place)
 
 
 def threads(series: Series) -> str:
@@ -102,40 +102,40 @@ def direction(series: Series) -> str:
     return "" if series.better == Better.NEITHER else f"{series.better} is better"
 
 
-def on(name: str, place: str) -> str:
-    return joined(name, place, by=" on ")
+def name_on(name: str, place: str) -> str:
+    return join(name, place, by=" on ")
 
 
 def byline(commit: Commit) -> str:
-    return joined(commit.sha, commit.author, f"{commit.date:%Y-%m-%d}", by=" · ")
+    return join(commit.sha, commit.author, f"{commit.date:%Y-%m-%d}", by=" · ")
 
 
-def gist(reason: str) -> str:
+def summary_line(reason: str) -> str:
     """One line of what may be a whole traceback."""
     lines = reason.strip().splitlines() or [""]
     return lines[-1 if lines[0].startswith("Traceback (") else 0]
 
 
-def details(reason: str) -> list[str]:
+def detail_lines(reason: str) -> list[str]:
     """The lines that its gist leaves out, such as the end of a log."""
     lines = reason.strip().splitlines()
     return lines if reason.lstrip().startswith("Traceback (") else lines[1:]
 
 
 def with_reason(benchmark: str, reason: str) -> str:
-    return joined(benchmark, gist(reason), by=": ")
+    return join(benchmark, summary_line(reason), by=": ")
 
 
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def joined(*parts: str | None, by: str = ", ") -> str:
+def join(*parts: str | None, by: str = ", ") -> str:
     """Those that are not empty."""
     return by.join(filter(None, parts))
 
 
-def some_of(names: Sequence[str], limit: int | None) -> str:
+def short_list(names: Sequence[str], limit: int | None) -> str:
     """Such as "a, b and 3 more"."""
     shown = names[:limit]
     left_out = len(names) - len(shown)

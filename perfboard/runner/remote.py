@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
-    from perfboard.analysis.check.outcome import Measure
+    from perfboard.analysis.compare.model import MetricRow
     from perfboard.results import Machine
     from perfboard.results.run import Run
     from perfboard.runner.gathering import Controls
@@ -25,7 +25,7 @@ class Remote(Protocol):
     ) -> Run:
         """As `Task.measure_at`."""
 
-    def pair(self, task: Task, base: str, head: str, own: bool, tests: Sequence[tuple[str, str]]) -> list[Measure]:
+    def pair(self, task: Task, base: str, head: str, own: bool, tests: Sequence[tuple[str, str]]) -> list[MetricRow]:
         """As `Task.pair`."""
 
 

@@ -30,7 +30,7 @@ from perfboard.runner.sides.pytest_settings import added_options
 from perfboard.runner.sides.side import Side, prepared
 
 if TYPE_CHECKING:  # a cluster's job starts sooner without them
-    from perfboard.analysis.check.outcome import Measure
+    from perfboard.analysis.compare.model import MetricRow
     from perfboard.store import Store
 
 MAX_PROBLEM = 300
@@ -90,7 +90,7 @@ class Task:
         with _side(Inventory(self.config, self.paths), sha, own_benchmarks) as side:
             return self.measure(side, arguments, controls)
 
-    def pair(self, base: str, head: str, own_benchmarks: bool, tests: Sequence[tuple[str, str]]) -> list[Measure]:
+    def pair(self, base: str, head: str, own_benchmarks: bool, tests: Sequence[tuple[str, str]]) -> list[MetricRow]:
         """Compares the noisy metrics of tests, which have a pytest id at each commit."""
         if self.remote:
             return self.remote.pair(self, base, head, own_benchmarks, tests)

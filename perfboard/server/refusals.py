@@ -7,7 +7,7 @@ from flask import Flask, Response, g, request
 from werkzeug.exceptions import HTTPException
 
 from perfboard.errors import PerfboardError
-from perfboard.report.escaping import one_line, printable
+from perfboard.report.escaping import escape_for_terminal, one_line
 from perfboard.results.protocol import OTHER_PROJECT
 from perfboard.results.runfile import RunFileError
 from perfboard.store import StoreError
@@ -47,7 +47,7 @@ def _refusal(error: Exception) -> Refusal:
     if isinstance(error, HTTPException):
         return Refusal(error.code or 500, error.name.lower().replace(" ", "-"), error.description or error.name)
     if isinstance(error, StoreError):
-        LOG.error("error: %s", printable(str(error)))
+        LOG.error("error: %s", escape_for_terminal(str(error)))
         # The cause says where the store is, which only someone who may write to it is told.
         cause = str(error) if g.get("is_writer") else "the store cannot be used; the server's log says why"
         return Refusal(503, "store", cause)

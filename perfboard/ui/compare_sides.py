@@ -6,11 +6,10 @@ from functools import cached_property
 
 from perfboard.analysis.compare.commits import Comparison, compare
 from perfboard.analysis.compare.machines import compare_machines, machines_of, on_machine
-from perfboard.analysis.compare.sides import Side, find_side, narrowed, variants_of
-from perfboard.analysis.compare.variants import MARK
+from perfboard.analysis.compare.sides import VARIANT_MARK, Side, find_side, narrow_to_variants, variants_of
 from perfboard.analysis.project import Project
 from perfboard.errors import PerfboardError
-from perfboard.report.compare.lines import Line, by_benchmark, by_metric
+from perfboard.report.comparison_lines import TableLine, by_benchmark, by_metric
 from perfboard.ui.snapshot import ProjectSnapshot
 from perfboard.ui.urls import Query
 
@@ -31,11 +30,11 @@ class ChosenComparison:
     names: tuple[str, str]  # of the sides, in an address that has no machines
 
     @cached_property
-    def lines(self) -> list[Line]:
+    def lines(self) -> list[TableLine]:
         return by_benchmark(self.comparison)
 
     @cached_property
-    def metric_lines(self) -> list[Line]:
+    def metric_lines(self) -> list[TableLine]:
         return by_metric(self.comparison)
 
 
@@ -69,7 +68,7 @@ def _differ(base: str, head: str) -> bool:
 def _sides_within(project: Project, commit: str) -> tuple[SideChoice, SideChoice] | None:
     """Two variants of one commit, else two machines."""
     side = find_side(project, commit)
-    if len(labels := [label or MARK for label in variants_of(project, side)]) > 1:
+    if len(labels := [label or VARIANT_MARK for label in variants_of(project, side)]) > 1:
         return SideChoice(commit, variant=labels[0]), SideChoice(commit, variant=labels[1])
     if len(machines := machines_of(project, side)) > 1:
         return SideChoice(commit, str(machines[0])), SideChoice(commit, str(machines[1]))
@@ -97,7 +96,7 @@ def _compare(snapshot: ProjectSnapshot, query: Query) -> ChosenComparison:
     project = snapshot.project
     if not (chosen := choose_sides(project, query)):
         raise PerfboardError("comparing takes two measured commits")
-    base, head = narrowed(project, *(_resolve_side(project, choice) for choice in chosen))
+    base, head = narrow_to_variants(project, *(_resolve_side(project, choice) for choice in chosen))
     sides = _side_name(project, base), _side_name(project, head)
     olds, news = machines_of(project, base), machines_of(project, head)
     if len(olds) == len(news) == 1 and olds != news:
@@ -111,15 +110,15 @@ def _compare(snapshot: ProjectSnapshot, query: Query) -> ChosenComparison:
 def _side_name(project: Project, side: Side) -> str:
     """Its commit, unless it is just one of that commit's runs."""
     if side.commit is None or side.dirty:
-        return side.runs[0] if side.variant is None else f"{side.runs[0]}{MARK}{side.variant}"
+        return side.runs[0] if side.variant is None else f"{side.runs[0]}{VARIANT_MARK}{side.variant}"
     if side.variant is not None:
-        return f"{side.commit.sha}{MARK}{side.variant}"
+        return f"{side.commit.sha}{VARIANT_MARK}{side.variant}"
     is_one_of_several = len(side.runs) == 1 and (project.clean_runs["commit"] == side.commit.sha).sum() > 1
     return side.runs[0] if is_one_of_several else side.commit.sha
 
 
 def _resolve_side(project: Project, choice: SideChoice) -> Side:
-    variant = choice.variant if choice.variant in ("", MARK) else MARK + choice.variant
+    variant = choice.variant if choice.variant in ("", VARIANT_MARK) else VARIANT_MARK + choice.variant
     side = find_side(project, choice.name + variant)
     if not choice.machine:
         return side

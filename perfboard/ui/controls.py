@@ -6,7 +6,7 @@ from typing import Any
 import dash_mantine_components as dmc
 from dash import ALL, ClientsideFunction, Dash, Input
 
-from perfboard.report.escaping import visible
+from perfboard.report.escaping import escape_controls
 from perfboard.results import Commit
 from perfboard.ui.urls import HASH_LENGTH, Query
 
@@ -50,7 +50,7 @@ def _select_data(options: Mapping[str, str], chosen: str | None) -> Any:
     """An address may name something that is not among the options; that comes first."""
     if chosen and chosen not in options:
         options = {chosen: chosen, **options}
-    return [{"value": value, "label": visible(label)} for value, label in options.items()]
+    return [{"value": value, "label": escape_controls(label)} for value, label in options.items()]
 
 
 def clientside_callback(app: Dash, function: str, *dependencies: Any) -> None:

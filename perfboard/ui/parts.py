@@ -11,8 +11,7 @@ from dash import dcc, html
 
 from perfboard.analysis.project import Project
 from perfboard.analysis.series import Verdict
-from perfboard.report import text
-from perfboard.report.alerts import words
+from perfboard.report import alert_text, text
 from perfboard.results.alerts import Alert, Finding
 from perfboard.ui import urls
 from perfboard.ui.charts import theme
@@ -161,7 +160,7 @@ _KINDS = {"✗": "worse", "✓": "better", "?": "unsure", "!": "info"}
 
 
 def state_badge(alert: Alert) -> Any:
-    return badge(f"{words.mark(alert)} {words.status(alert)}", _KINDS.get(words.mark(alert), ""))
+    return badge(f"{alert_text.mark(alert)} {alert_text.status(alert)}", _KINDS.get(alert_text.mark(alert), ""))
 
 
 def alert_byline(project: Project, alert: Alert) -> list[Any]:
@@ -176,9 +175,9 @@ def why_url(finding: Finding) -> str | None:
     return urls.why(finding.since, finding.until, finding.series)
 
 
-def movement(cells: words.Cells) -> str:
+def movement(cells: alert_text.FindingCells) -> str:
     return f"{cells.before} → {cells.after}" if cells.before else ""
 
 
 def finding_badge(finding: Finding) -> Any:
-    return badge(words.size(finding), "" if finding.undone_by else "worse")
+    return badge(alert_text.size(finding), "" if finding.undone_by else "worse")

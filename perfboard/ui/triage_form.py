@@ -11,7 +11,7 @@ from dash.exceptions import PreventUpdate
 
 from perfboard.analysis.alerts.triage import triage
 from perfboard.errors import PerfboardError
-from perfboard.report.alerts import words
+from perfboard.report import alert_text
 from perfboard.results.alerts import Alert, State, Triage
 from perfboard.results.model import MAX_NUMBER
 from perfboard.ui import controls, parts
@@ -72,8 +72,8 @@ def _history(alert: Alert) -> Any:
 
 
 def _entry_heading(entry: Triage) -> str:
-    label = words.entry_label(entry)
-    return f"{words.MARKS[entry.state]} {label}" if "state" in entry.sets else label
+    label = alert_text.entry_label(entry)
+    return f"{alert_text.MARKS[entry.state]} {label}" if "state" in entry.sets else label
 
 
 def _parse_request(request: str) -> tuple[int, State | None, str, str, str | None]:
@@ -113,5 +113,5 @@ def register(app: Dash, snapshots: SnapshotCache, is_allowed: Callable[[], bool]
             alert = triage(snapshots.current().project, *_parse_request(request))
         except PerfboardError as error:
             return [html.P(f"✗ Not saved: {error}", className="worse"), no_update, no_update]
-        saved = html.P(f"✓ Saved. It is now {words.status(alert)}.", className="better")
+        saved = html.P(f"✓ Saved. It is now {alert_text.status(alert)}.", className="better")
         return [saved, parts.state_badge(alert), _history(alert)]

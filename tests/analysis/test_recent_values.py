@@ -12,8 +12,7 @@ from perfboard.analysis.project import Project
 from perfboard.analysis.recent_values import RecentValues
 from perfboard.analysis.views import history
 from perfboard.analysis.views.history import HistoryPoint, SeriesHistory, fit_levels, newest_values
-from perfboard.report import text
-from perfboard.report.compare import words
+from perfboard.report import comparison_text, text
 from perfboard.results import Better, Machine, Metric
 from perfboard.results.alerts import Finding, Kind
 from perfboard.store import Store
@@ -83,7 +82,7 @@ def test_an_interval_that_says_nothing_is_not_printed(store):
     wild = Metric.sampled("time", [1, 1, 1, 500, 500], "s", Better.LOWER)
     project = added(store, run(0, result(wild)), run(1, result(timed(2))))
     (row,) = compare(project, find_side(project, sha(0)), find_side(project, sha(1))).rows
-    assert words.marked_change(row) == "? +100% (too noisy to tell)"
+    assert comparison_text.marked_change(row) == "? +100% (too noisy to tell)"
 
 
 def test_a_case_is_overlaid_only_with_itself(store):

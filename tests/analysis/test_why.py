@@ -9,7 +9,7 @@ from perfboard.analysis.why.artifacts import MAX_LINES
 from perfboard.analysis.why.decisions import changed_decisions
 from perfboard.analysis.why.explaining import explain
 from perfboard.plugins.compilers.own import Compiled
-from perfboard.report.explanations import reasons_for, suspicions
+from perfboard.report.explanations import reasons_for, suspect_lines
 from perfboard.results import Better, Machine, Metric, Status
 from tests.analysis.support import at, noisy
 from tests.made import exact, result, sha
@@ -59,7 +59,7 @@ def test_time_moves_with_identical_code_and_a_new_package(nightly, aligned):
     assert (explanation.base.sha, explanation.head.sha) == (sha(11), sha(12))
     assert reasons_for(explanation)[0].startswith("The generated code is identical, so look at the machine")
     assert [diff.name for diff in explanation.difference.diffs] == ["log"]
-    assert list(suspicions(found.suspects)) == [
+    assert list(suspect_lines(found.suspects)) == [
         "Suspects, which changed at the same point: torch 2.11 → 2.12, extra absent → 1."
     ]
 

@@ -9,7 +9,7 @@ import signal
 import pytest
 
 from perfboard.analysis.check.bisection import Mark, search
-from perfboard.analysis.check.outcome import Measure
+from perfboard.analysis.compare.model import MetricRow
 from perfboard.analysis.series import Verdict
 from perfboard.detect.two_sample import Ratio
 from perfboard.results import Metric
@@ -140,7 +140,7 @@ def timed(tmp_path, monkeypatch):
             return []
         verdict = Verdict.WORSE if head > 1.05 * base else Verdict.SAME
         ratio = Ratio(head / base, 0.99 * head / base, 1.01 * head / base)
-        return [Measure(TIMED, "", "time", "s", False, base, head, verdict, ratio, 6)]
+        return [MetricRow(TIMED, "", "time", "s", False, base, head, verdict, ratio, 6)]
 
     monkeypatch.setattr(Pairing, "compare", compare)
     return History(tmp_path, monkeypatch, suite=TIMED_SUITE)

@@ -1,6 +1,6 @@
 """Checks made for the tests of their reports."""
 
-from perfboard.analysis.check.outcome import Cause, Check, Happening, Listed, Measure
+from perfboard.analysis.compare.model import BenchmarkEvent, Cause, CheckResult, EventKind, MetricRow
 from perfboard.analysis.series import Verdict
 from perfboard.analysis.why.artifacts import ArtifactDiff, Difference
 from perfboard.analysis.why.suspects import Suspects
@@ -23,16 +23,18 @@ AWKWARD = [
 
 
 def count(name, base=1, head=2, verdict=Verdict.WORSE, metric="dispatches", target="", **fields):
-    return Measure(name, target, metric, "count", True, base, head, verdict, **fields)
+    return MetricRow(name, target, metric, "count", True, base, head, verdict, **fields)
 
 
 def time(name, ratio, verdict, margin=0.03, **fields):
     interval = Ratio(ratio, ratio - margin, ratio + margin)
-    return Measure(name, "", "time", "s", False, 0.002, 0.002 * ratio, verdict, interval, 12, **fields)
+    return MetricRow(name, "", "time", "s", False, 0.002, 0.002 * ratio, verdict, interval, 12, **fields)
 
 
 def check(*measures, **fields):
-    return Check("shop", commit(1), commit(2), False, "measured in a temporary worktree", list(measures), **fields)
+    return CheckResult(
+        "shop", commit(1), commit(2), False, "measured in a temporary worktree", list(measures), **fields
+    )
 
 
 def cause(name, lines, target=""):
@@ -52,9 +54,9 @@ def typical():
         time("test_sort.py::test_shell", 1.04, Verdict.UNDECIDED, margin=0.08),
         time("test_sort.py::test_tim", 1.0, Verdict.SAME),
         listed=[
-            Listed("test_sort.py::test_heap", Happening.CHANGED, "its source was edited"),
-            Listed("test_sort.py::test_radix", Happening.NEW),
-            Listed("test_sort.py::test_bubble", Happening.REMOVED),
+            BenchmarkEvent("test_sort.py::test_heap", EventKind.CHANGED, "its source was edited"),
+            BenchmarkEvent("test_sort.py::test_radix", EventKind.NEW),
+            BenchmarkEvent("test_sort.py::test_bubble", EventKind.REMOVED),
         ],
         causes=[Cause("test_model.py::test_block[64]", "sm_90", difference)],
         suspects=Suspects({"numpy": ("2.3", "2.4")}, []),
@@ -69,13 +71,13 @@ def filled_with(text):
     machine = Machine(text, 1, text, text, text)
     difference = Difference([ArtifactDiff(text, [f" {text}", text, "```", "````"])], text, [text], False, True)
     measures = [
-        Measure(text, text, text, text, True, 1, 2, Verdict.WORSE, note=text),
+        MetricRow(text, text, text, text, True, 1, 2, Verdict.WORSE, note=text),
         count("accepted", accepted=text),
         count(text, 1, 1, Verdict.SAME),
     ]
-    return Check(
+    return CheckResult(
         *(text, commit(1, subject=text), commit(2, subject=text), True, text, measures),
-        listed=[Listed(text, kind, f"{text}\n{text}") for kind in Happening],
+        listed=[BenchmarkEvent(text, kind, f"{text}\n{text}") for kind in EventKind],
         causes=[Cause(text, text, difference)],
         suspects=Suspects({text: (text, None)}, [(machine, machine)]),
         notes=[f"{text}\n{text}"],

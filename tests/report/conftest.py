@@ -5,7 +5,7 @@ import types
 
 import pytest
 
-from perfboard.report.check.github import api
+from perfboard.report.github import api
 from tests.cli.conftest import perfboard as perfboard
 from tests.report.hub import HEAD, ROOT, TOKEN, Hub
 

@@ -12,17 +12,17 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from perfboard.analysis.check.outcome import Happening, Listed
+from perfboard.analysis.compare.model import BenchmarkEvent, EventKind
 from perfboard.analysis.series import Verdict
 from perfboard.detect.two_sample import Ratio
 from perfboard.errors import PerfboardError
 from perfboard.policy import accepts
-from perfboard.report.check import documents, words
-from perfboard.report.check.delivery import render
-from perfboard.report.check.documents import check_document, read_check
-from perfboard.report.check.github.job import annotations
-from perfboard.report.check.markdown import check_markdown
-from perfboard.report.check.terminal import print_check
+from perfboard.report import check_file, comparison_text
+from perfboard.report.check_file import check_document, read_check
+from perfboard.report.delivery import render
+from perfboard.report.github.job import annotations
+from perfboard.report.markdown import to_markdown
+from perfboard.report.terminal import print_check
 from perfboard.runner.checkout import accepted_patterns
 from tests.paths import FORMATS
 from tests.report.checks import AWKWARD, cause, check, count, filled_with, time, typical
@@ -74,19 +74,19 @@ def commands_in(log):
         (check(time("a", 1.04, Verdict.UNDECIDED)), "✅ perfboard: no regressions, 1 undecided"),
         (check(count("a"), count("a", metric="spills")), "❌ perfboard: 1 benchmark regressed"),
         (check(count("a", accepted="--accept a")), "✅ perfboard: 1 accepted regression, no others"),
-        (check(listed=[Listed("a", Happening.FAILING)]), "❌ perfboard: 1 benchmark failed"),
+        (check(listed=[BenchmarkEvent("a", EventKind.FAILING)]), "❌ perfboard: 1 benchmark failed"),
         (check(problem="nothing was measured"), "❌ perfboard: the check proves nothing"),
     ],
 )
 def test_the_headline_gives_the_outcome(found, headline):
-    assert check_markdown(found).startswith(f"## {headline}\n")
+    assert to_markdown(found).startswith(f"## {headline}\n")
     assert headline.partition(": ")[2] in terminal(found).splitlines()[-1]
 
 
 def test_a_benchmark_that_was_not_compared_is_no_silent_pass():
-    entry = Listed("test_b", Happening.UNCOMPARED, "no baseline: failed at the base: OSError\nno such file")
+    entry = BenchmarkEvent("test_b", EventKind.UNCOMPARED, "no baseline: failed at the base: OSError\nno such file")
     found = check(count("test_a", 1, 1, Verdict.SAME), listed=[entry])
-    markdown = check_markdown(found)
+    markdown = to_markdown(found)
     assert markdown.startswith("## ✅ perfboard: no regressions, 1 benchmark not compared\n")
     assert "no such file" in markdown.partition("failed at the base</summary>")[2]
     assert "not compared: test_b: no baseline: failed at the base: OSError\n    no such file\n" in terminal(found)
@@ -99,16 +99,16 @@ def test_a_benchmark_that_was_not_compared_is_no_silent_pass():
 def test_a_log_keeps_its_lines_and_loses_its_start_first():
     log = "".join(f"\n  line {number}" for number in range(300))
     found = check(problem=f"it does not build:{log}", notes=["At the base:\n  a.c:1\n\nno.", "A second note."])
-    page = Page(check_markdown(found))
+    page = Page(to_markdown(found))
     assert page.code == [log[1:] + "\n", "  a.c:1\n\nno.\n"]
     assert page.tags.count("li") == 2
     assert f"it does not build:{log}\n" in terminal(found)
-    short = Page(check_markdown(found, 2000))
+    short = Page(to_markdown(found, 2000))
     assert ("Not shown: the first 240 lines." in short.prose, short.code[0].endswith("line 299\n")) == (True, True)
 
 
 def test_markdown_puts_what_fails_first_and_folds_the_rest():
-    markdown = check_markdown(typical())
+    markdown = to_markdown(typical())
     page = Page(markdown)
     assert [row[0][2:] for row in page.rows[1:6]] == ["worse", "slower", "slower, accepted", "faster", "undecided"]
     assert page.rows[2][1:7] == ["test_sort.py::test_quick", "", "time", "2 ms", "2.24 ms", "1.12x (1.09x to 1.15x)"]
@@ -123,7 +123,7 @@ def test_markdown_puts_what_fails_first_and_folds_the_rest():
 
 @pytest.mark.parametrize("name", ["dir/test_a.py::test_b[x-1]", "test_a.py::test_b[two\nlines]"])
 def test_the_trailer_that_a_report_offers_accepts_the_regression(name):
-    for report in check_markdown(check(count(name))), terminal(check(count(name))):
+    for report in to_markdown(check(count(name))), terminal(check(count(name))):
         (pattern,) = accepted_patterns(report)
         assert accepts(pattern, name)
         assert not accepts(pattern, "test_a.py::test_b[other]")
@@ -131,7 +131,7 @@ def test_the_trailer_that_a_report_offers_accepts_the_regression(name):
 
 @awkward
 def test_users_text_stays_text_in_markdown(text):
-    page, harmless = Page(check_markdown(filled_with(text))), Page(check_markdown(filled_with("word")))
+    page, harmless = Page(to_markdown(filled_with(text))), Page(to_markdown(filled_with("word")))
     assert page.tags == harmless.tags
     assert not re.search(r"[@#$<>*_~\[\\]|:\w+:|//|www\.|GH-", page.prose)
     if text.isprintable():
@@ -146,10 +146,10 @@ def test_markdown_shrinks_to_fit_and_says_so(name, limit):
     found = check(
         *(count(name, 1, 1, Verdict.SAME) for name in names),
         *(count(name) for name in names),
-        listed=[Listed(name, kind, "error\n```\n" * 50) for name in names[:30] for kind in Happening],
+        listed=[BenchmarkEvent(name, kind, "error\n```\n" * 50) for name in names[:30] for kind in EventKind],
         causes=[cause(name, ["+```"] * 500) for name in names[:30]],
     )
-    markdown = check_markdown(found, limit)
+    markdown = to_markdown(found, limit)
     page = Page(markdown)
     assert len(markdown.encode()) <= limit
     assert "1200 benchmarks regressed" in page.prose
@@ -159,7 +159,7 @@ def test_markdown_shrinks_to_fit_and_says_so(name, limit):
 
 def test_a_long_diff_gives_way_before_any_row():
     found = check(*(count(f"test_{n}") for n in range(100)), causes=[cause("test_0", ["+" + "x" * 500] * 5000)])
-    page = Page(check_markdown(found, 65_536))
+    page = Page(to_markdown(found, 65_536))
     assert len(page.rows) == 101
     assert "Not shown: 4940 more lines." in page.prose
 
@@ -189,7 +189,7 @@ def test_wrapping_does_not_make_a_command_of_a_name():
 
 
 def test_junit_fails_regressions_and_errs_on_failures():
-    broken = Listed("test_broken", Happening.FAILING, "ValueError: no\n  at line 3")
+    broken = BenchmarkEvent("test_broken", EventKind.FAILING, "ValueError: no\n  at line 3")
     found = dataclasses.replace(typical(), listed=[*typical().listed, broken], problem="the base did not build")
     suite = ElementTree.fromstring(render(found, "junit")).find("testsuite")
     having = {
@@ -242,7 +242,7 @@ def test_a_report_of_version_1_still_opens():
 def test_an_interval_without_an_end_is_still_json(saved):
     found = check(dataclasses.replace(time("a", 1, Verdict.UNDECIDED), ratio=Ratio(1.5, 0, math.inf)))
     (measure,) = read_check(saved(render(found, "json"))).measures
-    assert words.cells(measure).change == "1.50x (0x to ∞)"
+    assert comparison_text.cells(measure).change == "1.50x (0x to ∞)"
 
 
 def edited(**fields):
@@ -273,6 +273,6 @@ def test_a_bad_report_is_refused_in_one_line(content, problem, saved):
 
 
 def test_a_report_past_the_limit_is_refused(saved, monkeypatch):
-    monkeypatch.setattr(documents, "MAX_BYTES", 1 << 20)
+    monkeypatch.setattr(check_file, "MAX_BYTES", 1 << 20)
     with pytest.raises(PerfboardError, match="more than 1 MiB"):
         read_check(saved(edited(notes=["x" * (1 << 20)])))

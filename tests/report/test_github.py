@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from perfboard.analysis.check.outcome import Happening, Listed
+from perfboard.analysis.compare.model import BenchmarkEvent, EventKind
 from perfboard.errors import PerfboardError
-from perfboard.report.check.delivery import deliver
-from perfboard.report.check.documents import check_document, read_check
+from perfboard.report.check_file import check_document, read_check
+from perfboard.report.delivery import deliver
 from tests.report.checks import AWKWARD, check, count, filled_with, typical
 from tests.report.hub import BOT, TOKEN
 
@@ -167,7 +167,7 @@ def test_the_token_follows_no_link_or_redirect_to_another_host(job, hub, other_h
 
 
 def test_the_token_reaches_no_report(job, hub, tmp_path, capsys):
-    found = check(listed=[Listed("test_env", Happening.FAILING, f"KeyError in {job}\nmore")])
+    found = check(listed=[BenchmarkEvent("test_env", EventKind.FAILING, f"KeyError in {job}\nmore")])
     paths = {name: tmp_path / name for name in ("json", "junit", "markdown")}
     deliver(found, **paths, environ=job)
     files = [path.read_text("utf-8") for path in (*paths.values(), tmp_path / "summary.md")]

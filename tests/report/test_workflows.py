@@ -14,7 +14,7 @@ import typer.main
 from ruamel.yaml import YAML
 
 from perfboard.cli.main import app
-from perfboard.report.check.delivery import deliver
+from perfboard.report.delivery import deliver
 from tests.made import commit_files, git
 from tests.paths import ROOT
 from tests.report.checks import typical

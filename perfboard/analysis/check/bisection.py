@@ -4,7 +4,7 @@ import enum
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
-from perfboard.analysis.check.outcome import Measure
+from perfboard.analysis.compare.model import MetricRow
 from perfboard.analysis.why.artifacts import Difference
 from perfboard.analysis.why.suspects import Suspects
 from perfboard.exit_status import Exit
@@ -18,16 +18,16 @@ class Mark(enum.StrEnum):
 
 
 @dataclass(frozen=True)
-class Reading:
+class CommitVerdict:
     mark: Mark
-    measure: Measure | None = None  # from the older end to here
+    measure: MetricRow | None = None  # from the older end to here
     why: str = ""  # the reason that there is no measure
 
 
 @dataclass(frozen=True)
-class Step:
+class BisectionStep:
     commit: Commit
-    reading: Reading
+    reading: CommitVerdict
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class Bisection:
     benchmark: str
     good: Commit  # the newest that is known to be good
     candidates: list[Commit]  # oldest first; the last is known to be bad, and the others could not be measured
-    steps: list[Step] = field(default_factory=list)
-    change: Measure | None = None  # from `good` to the last candidate
+    steps: list[BisectionStep] = field(default_factory=list)
+    change: MetricRow | None = None  # from `good` to the last candidate
     failure: str = ""  # where the change is that the benchmark fails
     difference: Difference | None = None
     benchmark_edited: bool = False

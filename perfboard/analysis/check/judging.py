@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from perfboard.analysis.check.outcome import Measure
+from perfboard.analysis.compare.model import MetricRow
 from perfboard.analysis.series import EDITED, Series, Subject, Verdict
 from perfboard.detect.two_sample import Estimate, Ratio, compare_levels
 from perfboard.policy import Policy
@@ -14,7 +14,7 @@ from perfboard.results import Metric, Result, Status
 from perfboard.results.json import canonical_json
 
 LEAST_CHANGE = 0.03  # below the 5% of a history: a change of 5% that is measured as 4.9% must still fail
-ALARMING = 1.3  # a noisy metric that looks worse by this factor does not pass as undecided
+ALARMING_RATIO = 1.3  # a noisy metric that looks worse by this factor does not pass as undecided
 
 Results = Mapping[Subject, Result]
 
@@ -71,10 +71,10 @@ def series_for(result: Result, metric: Metric, policy: Policy) -> Series:
 def is_alarming(series: Series, base: float, head: float) -> bool:
     """Whether a noisy metric's levels are so far apart, the wrong way, that it needs a verdict."""
     low, high = sorted((abs(base), abs(head)))
-    return series.judge(base, head) is Verdict.WORSE and (high >= ALARMING * low or base * head < 0)
+    return series.judge(base, head) is Verdict.WORSE and (high >= ALARMING_RATIO * low or base * head < 0)
 
 
-def comparable(base: Results, head: Results) -> Iterator[tuple[Result, Result]]:
+def comparable_pairs(base: Results, head: Results) -> Iterator[tuple[Result, Result]]:
     for subject, new in head.items():
         old = base.get(subject)
         if old and old.status is new.status is Status.OK and setting_of(old) == setting_of(new):
@@ -86,9 +86,9 @@ def setting_of(result: Result) -> tuple[object, ...]:
     return result.version, result.compiler, result.target
 
 
-def measures(base: Results, head: Results, policy: Policy, *, exact: bool) -> Iterator[Measure]:
+def compare_metrics(base: Results, head: Results, policy: Policy, *, exact: bool) -> Iterator[MetricRow]:
     """Of the exact metrics, or of the noisy ones. For those, one run a side decides only a very large change."""
-    for old, new in comparable(base, head):
+    for old, new in comparable_pairs(base, head):
         before, after = ({(m.name, m.unit): m for m in r.metrics if m.exact == exact} for r in (old, new))
         note = EDITED if old.fingerprint != new.fingerprint else ""
         for key, metric in (before | after).items():
@@ -97,7 +97,7 @@ def measures(base: Results, head: Results, policy: Policy, *, exact: bool) -> It
             verdict, ratio = _judged(series, was, now, old.threads == new.threads)
             values = was.value if was else None, now.value if now else None
             alarming = bool(was and now and not exact and is_alarming(series, was.value, now.value))
-            measure = Measure(series.benchmark, new.target, *key, exact, *values, verdict, ratio, note=note)
+            measure = MetricRow(series.benchmark, new.target, *key, exact, *values, verdict, ratio, note=note)
             yield dataclasses.replace(measure, alarming=alarming) if verdict is Verdict.UNDECIDED else measure
 
 

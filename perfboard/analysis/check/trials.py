@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from perfboard.analysis.check.judging import is_alarming, series_for, subject_of
-from perfboard.analysis.check.outcome import Measure
+from perfboard.analysis.compare.model import MetricRow
 from perfboard.analysis.series import Series, Verdict
 from perfboard.detect.two_sample import LOOKS, Move, PairedResult, Ratio, pair_log_ratio, trimmed_mean_test
 from perfboard.policy import Policy
@@ -25,7 +25,7 @@ MeasurePair = Callable[[Mapping[int, bool], float], Pairs]
 
 
 @dataclass(frozen=True)
-class Failure:
+class TrialFailure:
     reason: str
     is_heads: bool  # the base did the same work without failing
 
@@ -50,7 +50,7 @@ class Trial:
         least = max(self.series.least_change, self.series.slack(level) / level if level else 0)
         return self.shift or trimmed_mean_test(self.shifts, least, family)
 
-    def measure(self, family: int) -> Measure:
+    def measure(self, family: int) -> MetricRow:
         series, shift = self.series, self.judged(family)
         base, head, ratio = statistics.median(self.bases), statistics.median(self.heads), None
         if min(*self.bases, *self.heads) > 0:
@@ -66,7 +66,7 @@ class Trial:
             verdict = Verdict.BETTER if (shift.move is Move.DOWN) == (series.better == Better.LOWER) else Verdict.WORSE
         about = series.benchmark, series.target, series.metric, series.unit
         alarming = verdict is Verdict.UNDECIDED and is_alarming(series, base, head)
-        return Measure(*about, False, base, head, verdict, ratio, len(self.shifts), alarming=alarming)
+        return MetricRow(*about, False, base, head, verdict, ratio, len(self.shifts), alarming=alarming)
 
 
 class Trials:
@@ -92,7 +92,7 @@ class Trials:
         self._policy, self._chance = policy, chance or random.Random()
         self._leaders: dict[int, list[bool]] = {test: [] for test in range(tests)}  # of those still wanted
         self.trials: dict[tuple[object, ...], Trial] = {}
-        self.failures: dict[int, Failure] = {}
+        self.failures: dict[int, TrialFailure] = {}
 
     @property
     def family(self) -> int:
@@ -102,12 +102,12 @@ class Trials:
 
     def run(
         self, measure_pair: MeasurePair, budget: float, clock: Callable[[], float] = time.monotonic
-    ) -> list[Measure]:
+    ) -> list[MetricRow]:
         self._spend(measure_pair, budget, clock, lambda: self._leaders)
         self._spend(measure_pair, max(2 * budget, LEAST_OVERTIME), clock, self._pressing)
         return list(self.measures().values())
 
-    def measures(self) -> dict[tuple[object, ...], Measure]:
+    def measures(self) -> dict[tuple[object, ...], MetricRow]:
         """By the keys of `trials`."""
         family = self.family
         return {key: trial.measure(family) for key, trial in self.trials.items()}
@@ -163,7 +163,7 @@ class Trials:
             reasons = (result.reason for result in (*head, *base) if result.status is not Status.OK)
             at_base, at_head = (any(result.status is Status.FAILED for result in side) for side in (base, head))
             is_heads = at_head and bool(base) and not at_base
-            self.failures[test] = Failure(next(reasons, "the two sides have no noisy metric in common"), is_heads)
+            self.failures[test] = TrialFailure(next(reasons, "the two sides have no noisy metric in common"), is_heads)
             del self._leaders[test]
         for key in shared:
             (_, old), (result, new) = before[key], after[key]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from perfboard.analysis.compare.commits import Comparison, Outcome, Row, compare
-from perfboard.analysis.compare.sides import Side, narrowed
+from perfboard.analysis.compare.sides import Side, narrow_to_variants
 from perfboard.analysis.findings.changes import series_track, verdict_on
 from perfboard.analysis.project import Project
 from perfboard.analysis.recent_values import RecentValues
@@ -17,7 +17,7 @@ BY_HISTORY = "the levels that its history confirms on either side"
 
 
 @dataclass(frozen=True)
-class Recorded:
+class LatestResult:
     """A side's latest result that is ok."""
 
     run: str
@@ -32,8 +32,8 @@ class BeforeAfter:
     head: Side
     rows: list[Row]
     outcomes: list[Outcome]
-    before: Recorded | None
-    after: Recorded | None
+    before: LatestResult | None
+    after: LatestResult | None
     difference: Difference  # without the lines of its diffs
     suspects: Suspects
 
@@ -68,7 +68,7 @@ def changed_benchmarks(comparison: Comparison) -> list[list[Row]]:
 def before_and_after(
     project: Project, base: Side, head: Side, series: Series, recent: RecentValues | None = None
 ) -> BeforeAfter:
-    base, head = narrowed(project, base, head)
+    base, head = narrow_to_variants(project, base, head)
     own = (s for s in project.series.values() if s.benchmark == series.benchmark)
     if base.variant == head.variant:
         kin = [s.id for s in own if result_key(s) == result_key(series)]
@@ -105,15 +105,15 @@ def with_history(project: Project, found: BeforeAfter, findings: Mapping[str, Se
     return replace(found, rows=list(map(settled, found.rows)))
 
 
-def _artifacts_of(recorded: Recorded | None) -> dict[str, str]:
+def _artifacts_of(recorded: LatestResult | None) -> dict[str, str]:
     return recorded.artifacts if recorded else {}
 
 
-def _recorded(project: Project, side: Side, kin: Collection[int], asked: Series) -> Recorded | None:
+def _recorded(project: Project, side: Side, kin: Collection[int], asked: Series) -> LatestResult | None:
     """Where several machines measured the commit, the result that holds the series asked for."""
     points = project.store.points(project.name, project.stored_ids(kin), side.runs)
     if points.empty:
         return None
     own = points[points["series"].isin(project.stored_ids([asked.id]))]
     last = (points if own.empty else own).iloc[-1]
-    return Recorded(last["run"], last["fingerprint"], project.store.artifacts(last["result"]))
+    return LatestResult(last["run"], last["fingerprint"], project.store.artifacts(last["result"]))

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from perfboard.analysis.compare.measured import Measured, measured_sides
 from perfboard.analysis.compare.sides import Side
+from perfboard.analysis.compare.values import SideValues, load_values
 from perfboard.analysis.lost_metrics import is_exact_gate, why_lost
 from perfboard.analysis.project import Project
 from perfboard.analysis.recent_values import RecentValues
@@ -67,11 +67,13 @@ def compare(
 ) -> Comparison:
     """With `of_series`, only these have rows."""
     stored = None if of_series is None else project.stored_ids(of_series)
-    before, after = measured_sides(project, base, head, stored)
-    return summed_up(before, after, rows_of(project, recent or RecentValues(project, of_series=stored), before, after))
+    before, after = load_values(project, base, head, stored)
+    return build_comparison(
+        before, after, compare_series(project, recent or RecentValues(project, of_series=stored), before, after)
+    )
 
 
-def summed_up(before: Measured, after: Measured, rows: Iterable[Row]) -> Comparison:
+def build_comparison(before: SideValues, after: SideValues, rows: Iterable[Row]) -> Comparison:
     lost = {subject: after.status(subject) for subject, (status, _) in before.statuses.items() if status is Status.OK}
     failed = {subject: outcome for subject, outcome in after.statuses.items() if outcome[0] is Status.FAILED}
     skipped = {subject: outcome for subject, outcome in lost.items() if outcome[0] is Status.SKIPPED}
@@ -80,7 +82,7 @@ def summed_up(before: Measured, after: Measured, rows: Iterable[Row]) -> Compari
     return Comparison(before.side, after.side, ordered, outcomes)
 
 
-def rows_of(project: Project, recent: RecentValues, before: Measured, after: Measured) -> Iterator[Row]:
+def compare_series(project: Project, recent: RecentValues, before: SideValues, after: SideValues) -> Iterator[Row]:
     shared = [series for series in after.estimates if series in before.estimates]
     pasts = recent.pasts((series for series in shared if not series.exact), without=after.side.commit)
     losses, machines = dict(_losses(project, before, after)), project.store.machines()
@@ -94,7 +96,7 @@ def rows_of(project: Project, recent: RecentValues, before: Measured, after: Mea
         else:
             base, head = before.value(series), after.value(series)
             estimates = before.estimates[series], after.estimates[series]
-            yield Row(series, base, head, *weighed(series.judge(base, head), *estimates, pasts[series.id]), note)
+            yield Row(series, base, head, *judge_noisy(series.judge(base, head), *estimates, pasts[series.id]), note)
     for series in after.estimates.keys() - before.estimates.keys():
         verdict, note = _why_absent(before, series)
         yield Row(series, None, after.value(series), verdict, note=note)
@@ -107,7 +109,7 @@ def rows_of(project: Project, recent: RecentValues, before: Measured, after: Mea
             yield Row(series, before.value(series), None, Verdict.REMOVED)
 
 
-def _exact_row(series: Series, before: Measured, after: Measured, machines: Mapping[int, str], note: str) -> Row:
+def _exact_row(series: Series, before: SideValues, after: SideValues, machines: Mapping[int, str], note: str) -> Row:
     """Compares each machine that both sides have with itself, and gives the gravest outcome."""
     olds, news = before.on_machines[series], after.on_machines[series]
     pairs = {machine: (olds[machine][-1], news[machine][-1]) for machine in news if machine in olds}
@@ -126,7 +128,7 @@ def _exact_row(series: Series, before: Measured, after: Measured, machines: Mapp
     return Row(series, *values, verdict, note=note)
 
 
-def _losses(project: Project, before: Measured, after: Measured) -> Iterator[tuple[Series, str]]:
+def _losses(project: Project, before: SideValues, after: SideValues) -> Iterator[tuple[Series, str]]:
     """Yields the base's exact series that can no longer regress at the head, each with the reason."""
     for subject, olds in before.recorded.items():
         ran = after.machines_that_ran(subject)
@@ -142,7 +144,7 @@ def _losses(project: Project, before: Measured, after: Measured) -> Iterator[tup
                         yield series, reason
 
 
-def _why_absent(before: Measured, series: Series) -> tuple[Verdict, str]:
+def _why_absent(before: SideValues, series: Series) -> tuple[Verdict, str]:
     """The verdict and the note on a series that only the head has."""
     if before.left_out(series):
         return Verdict.UNDECIDED, "not run at the base"
@@ -153,7 +155,7 @@ def _why_absent(before: Measured, series: Series) -> tuple[Verdict, str]:
     return Verdict.NEW, INCOMPARABLE if (series.subject, series.metric) in before.metrics else ""
 
 
-def weighed(
+def judge_noisy(
     verdict: Verdict, base: list[Estimate], head: list[Estimate], past: PastValues
 ) -> tuple[Verdict, Ratio | None]:
     """The verdict on a noisy metric stands only if noise cannot explain the difference."""

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from perfboard.analysis.compare.commits import Comparison, Row, rows_of, summed_up, weighed
-from perfboard.analysis.compare.measured import Measured, measured_sides
+from perfboard.analysis.compare.commits import Comparison, Row, build_comparison, compare_series, judge_noisy
 from perfboard.analysis.compare.sides import Side
+from perfboard.analysis.compare.values import SideValues, load_values
 from perfboard.analysis.project import Project
 from perfboard.analysis.recent_values import RecentValues
 from perfboard.analysis.series import Series, Verdict
@@ -38,12 +38,12 @@ def on_machine(project: Project, side: Side, machine: int, or_earlier: bool = Fa
 
 def compare_machines(project: Project, base: Side, head: Side, recent: RecentValues | None = None) -> Comparison:
     """Each side is from one machine. Only an exact metric of one target at two commits can still be worse or better."""
-    before, after = measured_sides(project, base, head)
+    before, after = load_values(project, base, head)
     recent = recent or RecentValues(project)
     pairs = list(_pairs(before, after))
     pasts = recent.pasts((series for pair in pairs for series in pair if not series.exact), without=head.commit)
     paired = {series.id for pair in pairs for series in pair}
-    rows = [row for row in rows_of(project, recent, before, after) if row.series.id not in paired]
+    rows = [row for row in compare_series(project, recent, before, after) if row.series.id not in paired]
     if base.commit and base.commit == head.commit and not (base.dirty or head.dirty):
         rows = [dataclasses.replace(row, verdict=_neutral(row.verdict), is_lost=False) for row in rows]
     for old, new in pairs:
@@ -51,21 +51,21 @@ def compare_machines(project: Project, base: Side, head: Side, recent: RecentVal
         verdict, ratio = _neutral(new.judge(*values)), None
         if not new.exact:
             past = _joined(pasts[old.id], pasts[new.id])
-            verdict, ratio = weighed(verdict, before.estimates[old], after.estimates[new], past)
+            verdict, ratio = judge_noisy(verdict, before.estimates[old], after.estimates[new], past)
         notes = []
         if old.target != new.target:
             notes.append(f"target {old.target} at the base")
         if old.threads != new.threads:
             notes.append(f"threads: {old.threads} at the base, {new.threads} at the head")
         rows.append(Row(new, *values, verdict, ratio, "; ".join(notes)))
-    return summed_up(before, after, rows)
+    return build_comparison(before, after, rows)
 
 
 def _neutral(verdict: Verdict) -> Verdict:
     return Verdict.CHANGED if verdict in (Verdict.WORSE, Verdict.BETTER) else verdict
 
 
-def _pairs(before: Measured, after: Measured) -> Iterator[tuple[Series, Series]]:
+def _pairs(before: SideValues, after: SideValues) -> Iterator[tuple[Series, Series]]:
     """Machines also differ in their threads and in what the target `host` is, so those need not match."""
     olds = _grouped(series for series in before.estimates if series not in after.estimates)
     for key, news in _grouped(series for series in after.estimates if series not in before.estimates).items():

@@ -1,14 +1,47 @@
-"""The two sides of a comparison: which runs a name stands for."""
+"""Sets one variant's series against another's, as for two versions of a dependency on one commit."""
 
-from collections.abc import Callable
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from perfboard.analysis.compare.variants import MARK, split_name
 from perfboard.analysis.project import MIN_PREFIX, Project
+from perfboard.analysis.series import Series
 from perfboard.errors import MeasurementError, PerfboardError
 from perfboard.results import Commit
+
+VARIANT_MARK = "@"  # in the name of a side, between a commit and a variant
+
+
+def split_name(name: str, variants: Collection[str]) -> tuple[str, str | None]:
+    """`main@nightly` is a commit and a variant, `nightly` a variant alone, and `main@` the runs without one."""
+    if name and name in variants:
+        return "", name
+    fitting = [variant for variant in {*variants, ""} if name.endswith(VARIANT_MARK + variant)]
+    variant = max(fitting, key=len, default=None)
+    return (name, None) if variant is None else (name.removesuffix(VARIANT_MARK + variant), variant)
+
+
+def counterparts(of_series: Iterable[Series], others: Iterable[Series], variant: str) -> dict[Series, Series]:
+    """For each series, the one among `others` that measures the same; failing that, itself under their variant.
+
+    A variant may be another compiler, so the compilers need match only where there is a choice.
+    """
+    alike = defaultdict[tuple[object, ...], list[Series]](list)
+    for other in others:
+        alike[_measurement(other)].append(other)
+    found = {}
+    for series in of_series:
+        choice = alike.get(_measurement(series), [])
+        fitting = [other for other in choice if other.compiler == series.compiler or len(choice) == 1]
+        found[series] = fitting[0] if fitting else dataclasses.replace(series, variant=variant)
+    return found
+
+
+def _measurement(s: Series) -> tuple[object, ...]:
+    return s.benchmark, s.params, s.version, s.metric, s.target, s.unit, s.better, s.exact, s.machine, s.threads
 
 
 @dataclass(frozen=True)
@@ -21,7 +54,7 @@ class Side:
     def __str__(self) -> str:
         name = self.commit.short if self.commit else f"run {self.runs[0][:8]}"
         if self.variant:
-            name += MARK + self.variant
+            name += VARIANT_MARK + self.variant
         return f"{name} with local edits" if self.dirty else name
 
 
@@ -35,7 +68,7 @@ def find_side(project: Project, name: str, resolve: Callable[[str], str | None] 
         return _side_among(project, runs, name, resolve)
     except PerfboardError:
         place, variant = split_name(name, variants)
-        if variant is None and MARK in name and MARK + "{" not in name:
+        if variant is None and VARIANT_MARK in name and VARIANT_MARK + "{" not in name:
             known = ", ".join(filter(None, variants)) or "none"
             raise PerfboardError(f"{name} is not measured, and names no variant; the variants are {known}") from None
         if variant is None:
@@ -61,7 +94,7 @@ def variants_of(project: Project, side: Side | None = None) -> list[str]:
     return list(dict.fromkeys(runs["variant"].tolist()))
 
 
-def narrowed(project: Project, base: Side, head: Side) -> tuple[Side, Side]:
+def narrow_to_variants(project: Project, base: Side, head: Side) -> tuple[Side, Side]:
     """Where one side is a variant, or the two are runs of one commit in different variants, each side becomes one."""
     is_one_commit = base.commit == head.commit
     if base.variant is None and head.variant is None:

@@ -93,43 +93,42 @@ def alerts(
 
 def _list(project: Project, known: list[Alert], listed: list[Alert], output_format: Format) -> None:
     from perfboard.analysis.findings.exact import unstable_findings
-    from perfboard.report import text
-    from perfboard.report.alerts import documents, terminal, words
+    from perfboard.report import alert_text, json, terminal, text
 
     varying = unstable_findings(project.store.alerts(project.name).tracks())
     if output_format is Format.JSON:
-        print_json(documents.alerts_document(project, known, listed, varying))
+        print_json(json.alerts_document(project, known, listed, varying))
         return
     terminal.print_alerts(console(), project, listed)
     for finding in varying:
-        say(f"unstable: {words.instability(project, finding)}")
+        say(f"unstable: {alert_text.instability(project, finding)}")
     scope = f"{text.plural(len(project.trend), 'measured commit')} of {project.branch or 'the history'}"
     hints = []
     if listed:
         hints.append("`perfboard alerts NUMBER` shows why")
     if len(listed) < len(known):
         hints.append("--all lists them all")
-    summary = f"{words.tally(known)}, in {scope}"
+    summary = f"{alert_text.tally(known)}, in {scope}"
     say(f"{summary} ({'; '.join(hints)})" if hints else summary)
 
 
 def _show(project: Project, named: list[Alert], everything: bool, output_format: Format) -> None:
     from perfboard.analysis.why.explaining import MAX_BENCHMARKS, explain
-    from perfboard.report.alerts import documents, terminal
+    from perfboard.report import json, terminal
 
     explained = [(a, explain(project, a, len(a.findings) if everything else MAX_BENCHMARKS)) for a in named]
     if output_format is Format.JSON:
-        print_json({"alerts": [documents.alert_document(project, alert, why) for alert, why in explained]})
+        print_json({"alerts": [json.alert_document(project, alert, why) for alert, why in explained]})
         return
     for alert, why in explained:
         terminal.print_alert(console(), project, alert, why, everything)
 
 
 def _print_triaged(project: Project, triaged: list[Alert], output_format: Format) -> None:
-    from perfboard.report.alerts import documents, words
+    from perfboard.report import alert_text, json
 
     if output_format is Format.JSON:
-        print_json({"alerts": [documents.alert_document(project, alert) for alert in triaged]})
+        print_json({"alerts": [json.alert_document(project, alert) for alert in triaged]})
         return
     for alert in triaged:
-        say(f"alert {alert.id} is {words.status(alert)}: {alert.commit[:8]}  {words.title(project, alert)}")
+        say(f"alert {alert.id} is {alert_text.status(alert)}: {alert.commit[:8]}  {alert_text.title(project, alert)}")

@@ -53,8 +53,8 @@ def bisect(
     from perfboard.analysis.alerts.updating import update_alerts
     from perfboard.plugins.executors import placed
     from perfboard.plugins.suites import paths_of, with_paths
-    from perfboard.report.alerts import words
-    from perfboard.report.bisection import bisection_document, print_bisection
+    from perfboard.report import alert_text
+    from perfboard.report.bisection_text import bisection_document, print_bisection
     from perfboard.runner import git, history
     from perfboard.runner.bisect import search as searching
     from perfboard.runner.bisect.questions import Question, question_of
@@ -87,5 +87,5 @@ def bisect(
         else:
             print_bisection(console(), found)
             if now:
-                print(f"alert {now.id} ({words.status(now)}) names {now.commit[:8]}")
+                print(f"alert {now.id} ({alert_text.status(now)}) names {now.commit[:8]}")
     raise typer.Exit(found.status)

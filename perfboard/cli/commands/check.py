@@ -18,7 +18,7 @@ from perfboard.config import Config, load_config
 from perfboard.errors import PerfboardError
 
 if TYPE_CHECKING:
-    from perfboard.analysis.check.outcome import Check
+    from perfboard.analysis.compare.model import CheckResult
 
 
 class ReportFormat(enum.StrEnum):
@@ -86,7 +86,7 @@ def check(
     """
     from perfboard.cli.progress import progress_bar
     from perfboard.plugins.suites import paths_of, with_paths
-    from perfboard.report.check import delivery, terminal
+    from perfboard.report import delivery, terminal
     from perfboard.runner.check.checking import run_check
     from perfboard.runner.check.surveying import Request
 
@@ -125,13 +125,15 @@ def check(
     raise typer.Exit(found.status)
 
 
-def _of_run_files(config: Config, base_run: Path, head_run: Path, accept: Sequence[str], exact_only: bool) -> Check:
-    from perfboard.analysis.check.conclusion import by_flag, compare_runs
+def _of_run_files(
+    config: Config, base_run: Path, head_run: Path, accept: Sequence[str], exact_only: bool
+) -> CheckResult:
+    from perfboard.analysis.check.conclusion import compare_runs, flag_patterns
     from perfboard.results.runfile import read_run
     from perfboard.runner.check.base_settings import no_looser_than
     from perfboard.runner.check.merge_base import accepted_between
 
     base, head = read_run(base_run), read_run(head_run)
-    patterns = accepted_between(config.root, base, head) | by_flag(accept)
+    patterns = accepted_between(config.root, base, head) | flag_patterns(accept)
     policy = no_looser_than(config, base.commit.sha if base.commit else None).policy
     return compare_runs(base, head, patterns, policy, exact_only)

@@ -25,8 +25,8 @@ def comment(
     Example:
       perfboard comment report.json
     """
-    from perfboard.report.check.documents import read_check
-    from perfboard.report.check.github.comment import KEY_VARIABLE, comment_saved
+    from perfboard.report.check_file import read_check
+    from perfboard.report.github.comment import KEY_VARIABLE, comment_saved
 
     chosen = os.environ.get(KEY_VARIABLE, "") if key is None else key
     for line in comment_saved(read_check(report), os.environ, chosen):

@@ -53,8 +53,7 @@ def compare(
     from perfboard.analysis.compare import commits
     from perfboard.analysis.compare.sides import distance_to_measured, find_side
     from perfboard.analysis.project import choose_project
-    from perfboard.report import text
-    from perfboard.report.compare import documents, terminal
+    from perfboard.report import json, terminal, text
     from perfboard.runner import git
 
     if output and output_format is not CompareFormat.HTML:
@@ -76,7 +75,7 @@ def compare(
             with writing(output, store.name) as file:
                 file.write(page)
     if output_format is CompareFormat.JSON:
-        print_json(documents.comparison_document(comparison))
+        print_json(json.comparison_document(comparison))
     elif output_format is CompareFormat.TEXT:
         terminal.print_comparison(console(), comparison, everything)
     raise typer.Exit(comparison.status)

@@ -36,8 +36,7 @@ def demo(
     from perfboard.cli.commands.serve import serve_dashboard
     from perfboard.cli.demo.story import STORY
     from perfboard.cli.progress import progress_bar
-    from perfboard.report import text
-    from perfboard.report.alerts import documents, terminal
+    from perfboard.report import json, terminal, text
     from perfboard.store import Store
 
     config, started = load_config(db=db), time.monotonic()
@@ -54,8 +53,8 @@ def demo(
         project, flagged = update.project, [alert for alert in update.alerts if not alert.withdrawn]
         if output_format is Format.JSON:
             found = {
-                "regressions": documents.regressions_document(regressions(project)),
-                "alerts": [documents.alert_document(project, alert) for alert in flagged],
+                "regressions": json.regressions_document(regressions(project)),
+                "alerts": [json.alert_document(project, alert) for alert in flagged],
             }
             print_json({"repository": str(folder), "store": store.name, **found})
         else:

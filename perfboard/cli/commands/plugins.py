@@ -59,7 +59,7 @@ def _print(listed: list[dict[str, Any]]) -> None:
     from rich.table import Table
 
     from perfboard.plugins.registry import KINDS
-    from perfboard.report.escaping import printable
+    from perfboard.report.escaping import escape_for_terminal
 
     table = Table("kind", "name", "plugin", "what it is", box=None, pad_edge=False)
     for column in table.columns[:3]:
@@ -69,7 +69,9 @@ def _print(listed: list[dict[str, Any]]) -> None:
         remark = "" if offer["status"] == "ok" else f" ({offer['reason'] or offer['status']})"
         source = "built-in" if plugin["built_in"] else plugin["name"]
         table.add_row(
-            *map(printable, (offer["kind"].replace("_", " "), offer["name"], source, offer["summary"] + remark))
+            *map(
+                escape_for_terminal, (offer["kind"].replace("_", " "), offer["name"], source, offer["summary"] + remark)
+            )
         )
     console().print(table)
     installed = [plugin for plugin in listed if not plugin["built_in"]]

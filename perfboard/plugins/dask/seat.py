@@ -20,7 +20,7 @@ from perfboard.runner.remote import is_named
 from perfboard.runner.task import Task
 
 if TYPE_CHECKING:
-    from perfboard.analysis.check.outcome import Measure
+    from perfboard.analysis.compare.model import MetricRow
 
 LOSSES = 3  # in a row, with no benchmark finished between them
 _PAUSE = 1.0  # that boot/perfboard_unhurried.py adds to a benchmark
@@ -115,7 +115,7 @@ class Seat:
         run, *self.more = gpu_cases.joined(run, on_gpu, names)
         return run
 
-    def pair(self, task: Task, base: str, head: str, own: bool, tests: Sequence[tuple[str, str]]) -> list[Measure]:
+    def pair(self, task: Task, base: str, head: str, own: bool, tests: Sequence[tuple[str, str]]) -> list[MetricRow]:
         """After a loss, both sides start again."""
         errand, parcel = self.cluster.errand(task, [base, head], own, tests=tests)
         return list(self._until_done(task, errand, parcel, News(Controls())))

@@ -6,10 +6,9 @@ from typing import Any
 
 from perfboard.analysis.project import Project
 from perfboard.analysis.why.explaining import explain
-from perfboard.report import explanations
-from perfboard.report.alerts import words
-from perfboard.report.alerts.documents import alert_document
+from perfboard.report import alert_text, explanations
 from perfboard.report.escaping import one_line
+from perfboard.report.json import alert_document
 from perfboard.results.alerts import Alert, Finding
 
 LISTED = 8  # findings of an alert, or alerts of a digest
@@ -39,7 +38,7 @@ def _document(project: Project, alert: Alert) -> dict[str, Any]:
 
 
 def _headline(project: Project, alert: Alert) -> str:
-    return f"alert {alert.id} at {alert.commit[:8]}: {words.title(project, alert)}"
+    return f"alert {alert.id} at {alert.commit[:8]}: {alert_text.title(project, alert)}"
 
 
 def _one(project: Project, alert: Alert) -> Iterator[str]:
@@ -48,16 +47,16 @@ def _one(project: Project, alert: Alert) -> Iterator[str]:
         yield _bullet(project, alert, finding)
     if left_out := len(alert.standing[LISTED:]):
         yield f"and {left_out} more"
-    yield from words.remarks(project, alert)
+    yield from alert_text.remarks(project, alert)
     why = explain(project, alert, 1, diffs=False)
     for explanation in why.explanations:
         yield from explanations.reasons_for(explanation, 3)
-    yield from explanations.suspicions(why.suspects, explanations.MAX_NAMED)
+    yield from explanations.suspect_lines(why.suspects, explanations.MAX_NAMED)
     yield f"`perfboard alerts {alert.id}` shows why."
 
 
 def _bullet(project: Project, alert: Alert, finding: Finding) -> str:
-    name, on, metric, before, after, change, note = words.cells(project, finding, alert)
+    name, on, metric, before, after, change, note = alert_text.cells(project, finding, alert)
     subject = f"{name} on {on}" if on else name
     levels = f"{before} → {after}," if before else ""
     remark = f"({note})" if note else ""

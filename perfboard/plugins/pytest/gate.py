@@ -21,7 +21,7 @@ from perfboard.results import Status
 from perfboard.runner.check.merge_base import merge_base
 
 if TYPE_CHECKING:
-    from perfboard.analysis.check.outcome import Check
+    from perfboard.analysis.compare.model import CheckResult
 
 _NEEDED = "numpy", "scipy", "pandas", "sqlalchemy", "alembic", "rich", "filelock"
 # The session's flags go to the check's own sessions too, except those about reports, workers and earlier sessions.
@@ -35,7 +35,7 @@ _NOT_PASSED_ON = re.compile(
 class Gate:
     def __init__(self, recorder: Recorder) -> None:
         self.recorder, self.pytest_config, self.option = recorder, recorder.pytest_config, recorder.option
-        self.check: Check | None = None
+        self.check: CheckResult | None = None
         self.lines: list[str] = []
         if missing := [name for name in _NEEDED if importlib.util.find_spec(name) is None]:
             raise pytest.UsageError(f"--perfboard-check needs perfboard's dependencies; missing: {', '.join(missing)}")
@@ -46,7 +46,7 @@ class Gate:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        from perfboard.report.check.delivery import deliver
+        from perfboard.report.delivery import deliver
 
         if self.option.collectonly or exitstatus not in CAME_TO_ITS_END or session.shouldfail:
             return
@@ -71,7 +71,7 @@ class Gate:
             session.exitstatus = int(status)
         session.exitstatus = session.exitstatus or int(status)
 
-    def _run(self) -> "Check":
+    def _run(self) -> "CheckResult":
         from perfboard.runner.check.checking import run_check
         from perfboard.runner.check.surveying import Request
 
@@ -136,8 +136,8 @@ class Gate:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         from rich.console import Console
 
-        from perfboard.report.check.terminal import print_check
-        from perfboard.report.escaping import printable
+        from perfboard.report.escaping import escape_for_terminal
+        from perfboard.report.terminal import print_check
 
         if self.check or self.lines:
             terminalreporter.section("perfboard check")
@@ -148,4 +148,4 @@ class Gate:
             print_check(Console(file=text, width=width, force_terminal=writer.hasmarkup, **plain), self.check)
             terminalreporter.write(text.getvalue())
         for line in self.lines:
-            terminalreporter.write_line(printable(line))
+            terminalreporter.write_line(escape_for_terminal(line))

@@ -5,9 +5,9 @@ import dataclasses
 import math
 from collections.abc import Iterator
 
-from perfboard.analysis.check.bisection import Mark, Reading
+from perfboard.analysis.check.bisection import CommitVerdict, Mark
 from perfboard.analysis.check.judging import series_for
-from perfboard.analysis.check.outcome import Measure
+from perfboard.analysis.compare.model import MetricRow
 from perfboard.analysis.series import Verdict
 from perfboard.errors import MeasurementError
 from perfboard.results import Result, Status
@@ -25,7 +25,7 @@ class Criterion(abc.ABC):
     benchmark: str
 
     @abc.abstractmethod
-    def judge(self, sha: str) -> Reading: ...
+    def judge(self, sha: str) -> CommitVerdict: ...
 
     def run_at(self, sha: str, artifacts: bool = False) -> Run:
         return self.probes.read(sha, self.probes.measure(self.bad), artifacts)
@@ -33,62 +33,64 @@ class Criterion(abc.ABC):
 
 @dataclasses.dataclass
 class Failure(Criterion):
-    def judge(self, sha: str) -> Reading:
+    def judge(self, sha: str) -> CommitVerdict:
         run = self.run_at(sha)
         last = self.probes.result(self.probes.measure(self.bad), self.benchmark)
         result = self.probes.result(run, self.benchmark)
         assert last is not None
         if result is not None and (result.benchmark, result.status) == (last.benchmark, Status.FAILED):
-            return Reading(Mark.BAD, why=result.reason)
+            return CommitVerdict(Mark.BAD, why=result.reason)
         # A module has no result of its own while it imports.
         imports = self.benchmark.endswith(".py") and result is None and not run.problem
         why = "" if imports else obstacle(run, result)
-        return Reading(Mark.SKIPPED if why else Mark.GOOD, why=why)
+        return CommitVerdict(Mark.SKIPPED if why else Mark.GOOD, why=why)
 
 
 @dataclasses.dataclass
 class Exact(Criterion):
     """Bad is any value that has left the good end's in the same direction as the bad end's."""
 
-    ends: Measure
+    ends: MetricRow
 
-    def between(self, base: str, head: str) -> Measure | None:
+    def between(self, base: str, head: str) -> MetricRow | None:
         found = exact_measures(self.probes, self.run_at(base), self.run_at(head))
         return next((measure for measure in found if is_same_metric(measure, self.ends)), None)
 
-    def judge(self, sha: str) -> Reading:
+    def judge(self, sha: str) -> CommitVerdict:
         if (measure := self.between(self.good, sha)) is None:
             why = obstacle(self.run_at(sha), self.probes.result(self.run_at(sha), self.benchmark))
-            return Reading(Mark.SKIPPED, why=why or f"it has no {self.ends.metric} of this version of the benchmark")
+            return CommitVerdict(
+                Mark.SKIPPED, why=why or f"it has no {self.ends.metric} of this version of the benchmark"
+            )
         is_bad = measure.verdict in MOVED and _difference(measure) * _difference(self.ends) > 0
-        return Reading(Mark.BAD if is_bad else Mark.GOOD, measure)
+        return CommitVerdict(Mark.BAD if is_bad else Mark.GOOD, measure)
 
 
 @dataclasses.dataclass
 class Timed(Criterion):
     """Bad is more than halfway from the good end to the bad one."""
 
-    ends: Measure
+    ends: MetricRow
 
-    def between(self, base: str, head: str) -> Measure | None:
+    def between(self, base: str, head: str) -> MetricRow | None:
         found = self.probes.pair(base, head, [self.benchmark])
         return next((m for m in found if is_same_metric(m, self.ends) and None not in (m.base, m.head)), None)
 
-    def judge(self, sha: str) -> Reading:
+    def judge(self, sha: str) -> CommitVerdict:
         try:
             measure = self.between(self.good, sha)
         except MeasurementError as error:
             self.probes.note_unbuilt(sha, str(error))
-            return Reading(Mark.SKIPPED, why=str(error).partition("\n")[0].rstrip(":"))
+            return CommitVerdict(Mark.SKIPPED, why=str(error).partition("\n")[0].rstrip(":"))
         if measure is None:
-            return Reading(Mark.SKIPPED, why="the benchmark fails there, or gives no such metric")
+            return CommitVerdict(Mark.SKIPPED, why="the benchmark fails there, or gives no such metric")
         share, ratio = self._share(measure), measure.ratio
         is_unclear = ratio and self.ends.ratio and ratio.low <= math.sqrt(self.ends.ratio.value) <= ratio.high
         if (is_unclear or measure.verdict is Verdict.UNDECIDED) and (rest := self.between(sha, self.bad)):
             share = (share + 1 - self._share(rest)) / 2
-        return Reading(Mark.BAD if share > 0.5 else Mark.GOOD, measure)
+        return CommitVerdict(Mark.BAD if share > 0.5 else Mark.GOOD, measure)
 
-    def _share(self, measure: Measure) -> float:
+    def _share(self, measure: MetricRow) -> float:
         """Of the whole change. Ratios are the better guide, since the machine's speed cancels out of them."""
         if measure.ratio and self.ends.ratio:
             return math.log(measure.ratio.value) / math.log(self.ends.ratio.value)
@@ -103,7 +105,7 @@ def obstacle(run: Run, result: Result | None) -> str:
     return "" if result.status is Status.OK else f"{result.benchmark} {result.status}: {result.reason}"
 
 
-def exact_measures(probes: Probes, base: Run, head: Run) -> Iterator[Measure]:
+def exact_measures(probes: Probes, base: Run, head: Run) -> Iterator[MetricRow]:
     """Of the exact metrics that both runs have."""
     for name in probes.names:
         old, new = probes.result(base, name), probes.result(head, name)
@@ -115,12 +117,12 @@ def exact_measures(probes: Probes, base: Run, head: Run) -> Iterator[Measure]:
         for metric in new.metrics:
             if metric.exact and (value := before.get((metric.name, metric.unit))) is not None:
                 verdict = series_for(new, metric, probes.task.config.policy).judge(value, metric.value)
-                yield Measure(name, new.target, metric.name, metric.unit, True, value, metric.value, verdict)
+                yield MetricRow(name, new.target, metric.name, metric.unit, True, value, metric.value, verdict)
 
 
-def is_same_metric(one: Measure, other: Measure) -> bool:
+def is_same_metric(one: MetricRow, other: MetricRow) -> bool:
     return (one.benchmark, one.metric) == (other.benchmark, other.metric)
 
 
-def _difference(measure: Measure) -> float:
+def _difference(measure: MetricRow) -> float:
     return (measure.head or 0) - (measure.base or 0)

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from perfboard.analysis.check.outcome import Measure
+from perfboard.analysis.compare.model import MetricRow
 from perfboard.errors import MeasurementError
 from perfboard.results import Result, Status
 from perfboard.results.json import plain
@@ -85,7 +85,7 @@ class Probes:
                 return False
         return is_same_toolchain(run.packages, like.packages, run.project)
 
-    def pair(self, base: str, head: str, names: Collection[str]) -> list[Measure]:
+    def pair(self, base: str, head: str, names: Collection[str]) -> list[MetricRow]:
         """The noisy metrics. Raises MeasurementError if a commit cannot be built. Some commit has to be measured."""
         path = self._file("pair", base, head, sorted(names))
         if (state := _load(path)) is None:
@@ -94,10 +94,10 @@ class Probes:
             tests = [(old[name], new[name]) for name in dict.fromkeys(holder(name, anywhere) for name in names) if name]
             state = plain(self.task.pair(base, head, self.own_benchmarks, tests))
             path.write_text(json.dumps(state))
-        measures = TypeAdapter(list[Measure]).validate_python(state)
+        measures = TypeAdapter(list[MetricRow]).validate_python(state)
         return [dataclasses.replace(m, benchmark=self._current(m.benchmark)) for m in measures]
 
-    def keep(self, sha: str, base: str = "", measures: Collection[Measure] = ()) -> None:
+    def keep(self, sha: str, base: str = "", measures: Collection[MetricRow] = ()) -> None:
         """Stores what was measured at a commit, if anything was, with what a comparison with `base` found."""
         run = self._measured.get(sha)
         if run is not None and run.id not in self._kept:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from perfboard.analysis.check.bisection import Bisection, Mark, Step, search
-from perfboard.analysis.check.outcome import Measure
+from perfboard.analysis.check.bisection import Bisection, BisectionStep, Mark, search
+from perfboard.analysis.compare.model import MetricRow
 from perfboard.analysis.series import Verdict
 from perfboard.analysis.why.artifacts import between
 from perfboard.analysis.why.suspects import Suspects
@@ -17,7 +17,7 @@ from perfboard.runner.checkout import read_commit
 from perfboard.runner.git import git
 from perfboard.runner.task import Task
 
-OnStep = Callable[[Step, int], None]  # with the number of steps that are likely to follow
+OnStep = Callable[[BisectionStep, int], None]  # with the number of steps that are likely to follow
 
 NOT_STORED = "These runs were not stored and narrow no alert: they do not match the history's at the two ends."
 UNCONFIRMED = (
@@ -43,8 +43,8 @@ class _Search:
         # Never from the store: if the machine has changed since, every other commit would differ from that run.
         self.first = probes.measure(self.good)
         self.is_storing = probes.trusts_the_store = self._fits_the_history()
-        self.steps: list[Step] = []
-        self.times: list[Measure] = []  # from end to end, if they had to be compared
+        self.steps: list[BisectionStep] = []
+        self.times: list[MetricRow] = []  # from end to end, if they had to be compared
 
     def answer(self) -> Bisection:
         criterion = self._criterion()
@@ -60,7 +60,7 @@ class _Search:
             # A benchmark that fails on the way is not stored, or it would raise an alert of its own.
             if self.probes.is_unbuilt(self.way[index]) or (reading.mark is not Mark.SKIPPED and not is_timed):
                 self._keep(self.way[index])
-            self.steps.append(Step(self._commit(self.way[index]), reading))
+            self.steps.append(BisectionStep(self._commit(self.way[index]), reading))
             self.on_step(self.steps[-1], left)
             return reading.mark
 
@@ -85,7 +85,7 @@ class _Search:
         ends = min(moved, key=lambda measure: MOVED.index(measure.verdict), default=None)
         return (Exact if ends.exact else Timed)(*about, ends.benchmark, ends) if ends else None
 
-    def _asked_for(self, measures: Sequence[Measure]) -> list[Measure]:
+    def _asked_for(self, measures: Sequence[MetricRow]) -> list[MetricRow]:
         ranked = sorted(measures, key=lambda measure: self.question.rank(measure.benchmark, measure.metric) or 0)
         return [measure for measure in ranked if self.question.rank(measure.benchmark, measure.metric) is not None]
 
@@ -150,7 +150,7 @@ class _Search:
             problem=problem,
         )
 
-    def _confirmed(self, criterion: Timed, good: str, bad: str) -> tuple[Measure | None, str]:
+    def _confirmed(self, criterion: Timed, good: str, bad: str) -> tuple[MetricRow | None, str]:
         """The change, and the problem if there is one. One wrong step leads a search astray for good."""
         self.probes.measure(bad)
         times = self.probes.pair(good, bad, self._timed_names())
@@ -174,7 +174,7 @@ class _Search:
                 return False
         return True
 
-    def _keep(self, sha: str, base: str = "", measures: Sequence[Measure] = ()) -> None:
+    def _keep(self, sha: str, base: str = "", measures: Sequence[MetricRow] = ()) -> None:
         if self.is_storing:
             self.probes.keep(sha, base, measures)
 

@@ -5,8 +5,8 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from perfboard.analysis.check.outcome import Measure
 from perfboard.analysis.check.trials import Pairs, Trials
+from perfboard.analysis.compare.model import MetricRow
 from perfboard.config import Config
 from perfboard.results import Result, Status
 from perfboard.runner.check.pair import Job, Place, run_together
@@ -48,7 +48,7 @@ class Pairing:
         # Those that cannot be alive twice, as when a fixture takes a fixed port, get one process after the other.
         self._apart = set() if config.concurrent else set(range(len(tests)))
 
-    def compare(self) -> list[Measure]:
+    def compare(self) -> list[MetricRow]:
         with sigterm_as_interrupt():
             return self._trials.run(self.measure_pair, self._config.budget)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from perfboard.analysis.check import coverage
 from perfboard.analysis.check.coverage import with_skipped_modules
 from perfboard.analysis.check.judging import Results
-from perfboard.analysis.check.outcome import Listed, Measure
+from perfboard.analysis.compare.model import BenchmarkEvent, MetricRow
 from perfboard.analysis.series import Subject, Verdict, module_of
 from perfboard.results import Result, Status
 from perfboard.runner.check import edits
@@ -97,7 +97,7 @@ class Base:
         """Takes a reading that differs from the first in its environment, and that the head must pass too."""
         self._read(_with(side, self.first.side.crossing), note, (), self._head.results)
 
-    def lost_metrics(self) -> list[Listed]:
+    def lost_metrics(self) -> list[BenchmarkEvent]:
         """The edited benchmarks that no longer record a metric that gates in the base's own version.
 
         The head's version runs on both sides, so only running the base's can show that.
@@ -117,13 +117,13 @@ class Base:
         return [entry for entries in lost for entry in entries]
 
     def worst(
-        self, exact: Sequence[Mapping[Subject, list[Measure]]], timed: Sequence[Mapping[Subject, list[Measure]]]
-    ) -> tuple[list[Measure], Results]:
+        self, exact: Sequence[Mapping[Subject, list[MetricRow]]], timed: Sequence[Mapping[Subject, list[MetricRow]]]
+    ) -> tuple[list[MetricRow], Results]:
         """Each metric's measure from the reading that gives its baseline, or from a later one in which it is worse.
 
         Also returns the base's results that go with those.
         """
-        chosen: dict[Subject, list[Measure]] = {}
+        chosen: dict[Subject, list[MetricRow]] = {}
         results = dict(self.results)
         for reading, *kinds in zip(self.readings, exact, timed, strict=True):
             for subject, result in reading.results.items():
@@ -207,11 +207,11 @@ def _some(files: Iterable[str]) -> str:
     return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
 
 
-def _gravity(measure: Measure) -> int:
+def _gravity(measure: MetricRow) -> int:
     return 2 if measure.verdict is Verdict.WORSE else int(measure.alarming)
 
 
-def _noted(measure: Measure, reading: Reading) -> Measure:
+def _noted(measure: MetricRow, reading: Reading) -> MetricRow:
     if not reading.note or measure.verdict is Verdict.SAME:
         return measure
     return dataclasses.replace(measure, note="; ".join(filter(None, (reading.note, measure.note))))

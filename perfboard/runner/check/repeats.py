@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from perfboard.analysis.check import judging
-from perfboard.analysis.check.conclusion import acceptance
-from perfboard.analysis.check.outcome import Measure
+from perfboard.analysis.check.conclusion import accepted_by
+from perfboard.analysis.compare.model import MetricRow
 from perfboard.analysis.series import Series, Subject, Verdict
 from perfboard.runner.check.readings import Reading
 from perfboard.runner.check.survey import Survey, Surveyor
@@ -21,7 +21,7 @@ class _Suspect:
 
     subject: Subject
     series: Series
-    measure: Measure
+    measure: MetricRow
     bases: list[float]
     heads: list[float]
 
@@ -52,7 +52,7 @@ class _Suspect:
         )
         return self.is_always_worse or is_new
 
-    def judged(self) -> Measure:
+    def judged(self) -> MetricRow:
         """An unstable one still fails if the sides lie further apart than either varies."""
         if self.is_stable:
             base, head = self.bases[0], self.heads[0]
@@ -79,13 +79,13 @@ class ExactMetrics:
         self._surveyors, self._head, self._accepted = surveyors, head, accepted
         self._policy = surveyors[1].config.policy
 
-    def compare(self, reading: Reading) -> dict[Subject, list[Measure]]:
-        found: dict[Subject, list[Measure]] = {}
+    def compare(self, reading: Reading) -> dict[Subject, list[MetricRow]]:
+        found: dict[Subject, list[MetricRow]] = {}
         suspects: list[_Suspect] = []
         for subject, old in reading.results.items():
             new, found[subject] = self._head.results[subject], []
-            for measure in judging.measures({subject: old}, {subject: new}, self._policy, exact=True):
-                if measure.verdict is not Verdict.WORSE or acceptance(measure.benchmark, self._accepted):
+            for measure in judging.compare_metrics({subject: old}, {subject: new}, self._policy, exact=True):
+                if measure.verdict is not Verdict.WORSE or accepted_by(measure.benchmark, self._accepted):
                     found[subject].append(measure)
                     continue
                 (metric,) = (metric for metric in new.metrics if metric.name == measure.metric)

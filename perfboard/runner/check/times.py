@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from perfboard.analysis.check import judging
-from perfboard.analysis.check.outcome import Happening, Listed, Measure
 from perfboard.analysis.check.trials import Trials
+from perfboard.analysis.compare.model import BenchmarkEvent, EventKind, MetricRow
 from perfboard.analysis.series import Subject, Verdict
 from perfboard.results.model import ADDRESS
 from perfboard.runner.check.pairing import Pairing, TimedTest
@@ -22,8 +22,8 @@ REMEDY = "raise `budget`"
 
 @dataclass
 class Times:
-    measures: list[dict[Subject, list[Measure]]]  # for each reading
-    listed: list[Listed] = field(default_factory=list)  # the benchmarks that could not be timed
+    measures: list[dict[Subject, list[MetricRow]]]  # for each reading
+    listed: list[BenchmarkEvent] = field(default_factory=list)  # the benchmarks that could not be timed
 
 
 @dataclass
@@ -33,7 +33,7 @@ class _Test:
     reading: int
     timed: TimedTest
     cost: float
-    singles: dict[Subject, list[Measure]] = field(default_factory=dict)  # from the first sessions alone
+    singles: dict[Subject, list[MetricRow]] = field(default_factory=dict)  # from the first sessions alone
 
     @property
     def name(self) -> str:
@@ -62,7 +62,7 @@ def compare_times(
     urgent = {number for number, test in enumerate(tests) if test.looks_worse or not test.is_long}
     trials = Trials(len(tests), config.policy, costs=[test.cost for test in tests], urgent=urgent)
     Pairing(config, [test.timed for test in tests], trials, paths, surveyor.pytest_arguments, on_progress).compare()
-    paired = defaultdict[int, list[Measure]](list)
+    paired = defaultdict[int, list[MetricRow]](list)
     for key, measure in trials.measures().items():
         paired[trials.trials[key].test].append(measure)
     for number, test in enumerate(tests):
@@ -75,12 +75,12 @@ def compare_times(
             unpaired = (single for single in singles if (single.benchmark, single.metric) not in known)
             times.measures[test.reading][subject] += map(_without_a_pair, unpaired)
         if (failure := trials.failures.get(number)) and failure.is_heads:
-            times.listed.append(Listed(test.name, Happening.FAILING, f"when timed again: {failure.reason}"))
+            times.listed.append(BenchmarkEvent(test.name, EventKind.FAILING, f"when timed again: {failure.reason}"))
         elif failure or not (paired[number] or test.is_long):
             reason = (
                 f"it could not be timed again: {failure.reason}" if failure else f"time ran out before it; {REMEDY}"
             )
-            times.listed.append(Listed(test.name, Happening.UNCOMPARED, reason, doubtful=True))
+            times.listed.append(BenchmarkEvent(test.name, EventKind.UNCOMPARED, reason, doubtful=True))
     times.listed = list({entry.benchmark: entry for entry in reversed(times.listed)}.values())
     return times
 
@@ -91,7 +91,7 @@ def _tests(surveyor: Surveyor, readings: Sequence[Reading], head: Survey, times:
     for number, reading in enumerate(readings):
         for subject, old in reading.results.items():
             new = head.results[subject]
-            singles = list(judging.measures({subject: old}, {subject: new}, policy, exact=False))
+            singles = list(judging.compare_metrics({subject: old}, {subject: new}, policy, exact=False))
             shared = {single.metric for single in singles if None not in (single.base, single.head)}
             gates = any(judging.series_for(new, m, policy).can_regress for m in new.metrics if m.name in shared)
             if gates and (old_id := reading.found.id_of(old)) and (new_id := head.id_of(new)):
@@ -107,11 +107,11 @@ def _tests(surveyor: Surveyor, readings: Sequence[Reading], head: Survey, times:
     return list(tests.values())
 
 
-def _without_a_pair(single: Measure) -> Measure:
+def _without_a_pair(single: MetricRow) -> MetricRow:
     ratio = single.ratio.value if single.ratio else 1
     if None in (single.base, single.head) or max(ratio, 1 / ratio) >= PLAIN:
         return single
     low, high = sorted((abs(single.base or 0), abs(single.head or 0)))
-    alarming = single.alarming or (single.verdict is Verdict.WORSE and high >= judging.ALARMING * low)
+    alarming = single.alarming or (single.verdict is Verdict.WORSE and high >= judging.ALARMING_RATIO * low)
     note = "; ".join(filter(None, (single.note, "timed once on each side")))
     return dataclasses.replace(single, verdict=Verdict.UNDECIDED, ratio=None, alarming=alarming, note=note)

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from perfboard.analysis.alerts.triage import AlertChangedError, triage
 from perfboard.analysis.why.explaining import MAX_BENCHMARKS, explain
-from perfboard.report.alerts.documents import alert_document, alerts_document
+from perfboard.report.json import alert_document, alerts_document
 from perfboard.results.alerts import Alert, State
 from perfboard.server.api import answers
 from perfboard.server.api.routes import Document, OfProject, Paged, Route, Strict, readable

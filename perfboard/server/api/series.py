@@ -6,7 +6,7 @@ from perfboard.analysis.compare.commits import compare
 from perfboard.analysis.compare.sides import find_side
 from perfboard.errors import PerfboardError
 from perfboard.policy import accepts, matches
-from perfboard.report.compare.documents import comparison_document, series_document
+from perfboard.report.json import comparison_document, series_document
 from perfboard.results.json import plain
 from perfboard.server.api import answers
 from perfboard.server.api.routes import Document, OfProject, Paged, Route, readable

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from perfboard.analysis.alerts.ranking import finding_size
 from perfboard.analysis.project import Project
 from perfboard.analysis.views.suites import HeatCell, HeatRow, heat_window
-from perfboard.report.alerts import words
+from perfboard.report import alert_text
 from perfboard.results.alerts import Certainty
 from perfboard.ui import urls
 from perfboard.ui.charts import theme
@@ -75,7 +75,7 @@ def _hover_text(project: Project, row: HeatRow, position: int, cell: HeatCell | 
     counts = [f"{len(found)} {name}" for name, found in (("worse", cell.worse), ("better", cell.better)) if found]
     lines = [f"{row.test or row.suite}: {', '.join(counts) or 'no change'}"]
     if cell.largest:
-        largest = words.cells(project, cell.largest)
+        largest = alert_text.cells(project, cell.largest)
         lines.append(f"{largest.benchmark.rpartition('::')[2][:60]} {largest.metric} {largest.change}")
     return "<br>".join([theme.commit_label(project.trend[position]), *map(theme.escape_label, lines)])
 

@@ -90,7 +90,7 @@ def _line(history: SeriesHistory, axes: _Axes, name: str, number: int, is_named:
         "width": 1 if is_long and not series.exact else 2,
         "shape": "hv" if series.exact else "linear",
     }
-    labels = ((text.precise(p.value, series), p.commit.short, p.commit.subject[:60]) for p in points)
+    labels = ((text.precise_quantity(p.value, series), p.commit.short, p.commit.subject[:60]) for p in points)
     return {
         "name": theme.escape_label(name),
         "x": [axes.x(point) for point in points],

@@ -47,7 +47,7 @@ def trend_figure(trend: Trend, height: int) -> Figure:
 def growth_label(level: float) -> str:
     if level >= 10:
         return f"{level:,.0f}x"
-    return text.relative(1, round(level, 3)) or "0%"
+    return text.percent_change(1, round(level, 3)) or "0%"
 
 
 def change_figure(series: Series, commits: Sequence[Commit], values: Sequence[float], culprit: int) -> Figure:

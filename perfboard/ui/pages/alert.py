@@ -10,8 +10,7 @@ from perfboard.analysis.matrix import SeriesMatrix
 from perfboard.analysis.project import Project
 from perfboard.analysis.why.artifacts import ArtifactDiff
 from perfboard.analysis.why.explaining import Explanation, Why, explain
-from perfboard.report import explanations, text
-from perfboard.report.alerts import words
+from perfboard.report import alert_text, explanations, text
 from perfboard.results.alerts import Alert, Finding, Kind
 from perfboard.ui import parts, triage_form, urls
 from perfboard.ui.charts.tiles import change_figure
@@ -46,7 +45,7 @@ def layout(snapshot: ProjectSnapshot, query: Query, site: Site = READ_ONLY) -> A
     side = [triage_form.card(alert, site), _commits_card(project, alert, site, query, address)]
     return [
         _heading(project, alert, site),
-        *(parts.banner(remark, "info") for remark in words.remarks(project, alert)),
+        *(parts.banner(remark, "info") for remark in alert_text.remarks(project, alert)),
         html.Div([html.Div(main), html.Aside(side)], className="with-side"),
     ]
 
@@ -58,7 +57,7 @@ def _heading(project: Project, alert: Alert, site: Site) -> Any:
     if alert.since:
         actions.append(parts.link("Compare before and after", urls.compare(alert.since, alert.until), "button"))
     crumbs = [parts.link("Overview", urls.overview()), f" / Alert {alert.id}"]
-    title = words.title(project, alert) or alert.commit[:8]
+    title = alert_text.title(project, alert) or alert.commit[:8]
     return parts.heading(title, [state, *parts.alert_byline(project, alert)], *actions, above=crumbs)
 
 
@@ -67,7 +66,7 @@ def _why_card(project: Project, alert: Alert, why: Why, site: Site) -> Any:
     alike: dict[tuple[str, ...], list[Explanation]] = {}
     for found in why.explanations:
         alike.setdefault(tuple(explanations.reasons_for(found, MAX_REASONS)), []).append(found)
-    body = [parts.banner(line) for line in explanations.suspicions(why.suspects, explanations.MAX_NAMED)]
+    body = [parts.banner(line) for line in explanations.suspect_lines(why.suspects, explanations.MAX_NAMED)]
     alike.pop((), None)
     body += [
         _explanation(reasons, members, is_first=number == 0) for number, (reasons, members) in enumerate(alike.items())
@@ -117,7 +116,7 @@ def _series_card(project: Project, alert: Alert, query: Query, address: Address)
 
 
 def _tile(project: Project, alert: Alert, finding: Finding, positions: np.ndarray, values: np.ndarray) -> Any:
-    series, cells = project.series[finding.series or 0], words.cells(project, finding, alert)
+    series, cells = project.series[finding.series or 0], alert_text.cells(project, finding, alert)
     top = [html.H3(f"{cells.metric} {parts.movement(cells)}"), parts.finding_badge(finding)]
     name = [parts.link(cells.benchmark, urls.history(series.id)), f" on {cells.on}" if cells.on else ""]
     chart = None
@@ -125,7 +124,7 @@ def _tile(project: Project, alert: Alert, finding: Finding, positions: np.ndarra
         culprit = int(np.searchsorted(positions, project.positions[finding.commit]))
         figure = change_figure(series, [project.trend[position] for position in positions], values.tolist(), culprit)
         chart = parts.chart(figure, f"{cells.metric} of {cells.benchmark} around the change")
-    notes = html.Span(text.joined(words.interval(finding), cells.note, by=" · "), className="muted")
+    notes = html.Span(text.join(alert_text.interval(finding), cells.note, by=" · "), className="muted")
     why = parts.why_url(finding)
     foot = html.P([notes, parts.link("Why →", why) if why else None], className="tile-top")
     return html.Div([html.Div(top, className="tile-top"), parts.muted(name), chart, foot], className="tile")
@@ -137,7 +136,7 @@ def _other_findings_card(project: Project, alert: Alert, query: Query, address: 
     findings, pager = parts.paged_by("others_page", every, ROWS_A_PAGE, query, address)
     rows = []
     for finding in findings:
-        cells, runs = words.cells(project, finding, alert), project.trend_runs
+        cells, runs = alert_text.cells(project, finding, alert), project.trend_runs
         runs = runs[(runs["commit"] == finding.until) & (runs["variant"] == finding.variant)]
         log = None
         if finding.kind is Kind.FAILING and len(runs):
@@ -145,7 +144,7 @@ def _other_findings_card(project: Project, alert: Alert, query: Query, address: 
             log = parts.link("Log →", url, "live-only")
         rows.append(
             [
-                text.joined(text.on(cells.benchmark, cells.on), cells.metric),
+                text.join(text.name_on(cells.benchmark, cells.on), cells.metric),
                 parts.finding_badge(finding),
                 cells.note,
                 log,

@@ -10,16 +10,14 @@ import flask
 from dash import Dash, html
 
 from perfboard.analysis.compare.commits import INCOMPARABLE, Comparison, Row
-from perfboard.analysis.compare.sides import variants_of
-from perfboard.analysis.compare.variants import MARK
+from perfboard.analysis.compare.sides import VARIANT_MARK, variants_of
 from perfboard.analysis.project import Project
 from perfboard.analysis.series import RANKS, Verdict
 from perfboard.errors import PerfboardError
-from perfboard.report import text
-from perfboard.report.compare import words
-from perfboard.report.compare.lines import MAIN_METRICS, Line, relative_change
-from perfboard.report.compare.markdown import comparison_markdown
-from perfboard.report.compare.spreadsheet import comparison_csv
+from perfboard.report import comparison_text, text
+from perfboard.report.comparison_lines import MAIN_METRICS, TableLine, relative_change
+from perfboard.report.csv import to_csv
+from perfboard.report.markdown import comparison_markdown
 from perfboard.ui import controls, grids, parts, urls
 from perfboard.ui.compare_sides import ChosenComparison, SideChoice, choose_sides, chosen_comparison
 from perfboard.ui.grids import cell_line
@@ -39,7 +37,9 @@ def layout(snapshot: ProjectSnapshot, query: Query) -> Any:
         return [parts.heading("Compare"), pickers, parts.notice("These cannot be compared", f"{error}.")]
     comparison = found.comparison
     return [
-        parts.heading("Compare machines" if found.machines else "Compare", words.sides(comparison, found.machines)),
+        parts.heading(
+            "Compare machines" if found.machines else "Compare", comparison_text.sides(comparison, found.machines)
+        ),
         pickers,
         *_warnings(found),
         verdict_counts(comparison, found.lines, of_machines=bool(found.machines)),
@@ -68,7 +68,7 @@ def _side_pickers(snapshot: ProjectSnapshot, side: str, choice: SideChoice) -> A
     inputs = [controls.picker(side, side.title(), options, value)]
     used = set(project.runs["machine"].tolist())
     machines = {str(number): name for number, name in project.store.machines().items() if number in used}
-    variants = {label or MARK: label or "No variant" for label in variants_of(project)}
+    variants = {label or VARIANT_MARK: label or "No variant" for label in variants_of(project)}
     for what, unset, known, asked in (
         ("machine", "Any machine", machines, choice.machine),
         ("variant", "Every variant", variants, choice.variant),
@@ -95,7 +95,7 @@ def _options(project: Project) -> dict[str, str]:
 
 def _warnings(found: ChosenComparison) -> list[Any]:
     if found.machines:
-        return [parts.banner(words.MACHINES, "info")]
+        return [parts.banner(comparison_text.MACHINES_NOTE, "info")]
     if apart := sum(row.note == INCOMPARABLE for row in found.comparison.rows):
         advice = "Choose a machine on each side to compare the machines."
         return [parts.banner(f"{text.plural(apart, 'metric')} cannot be compared: {INCOMPARABLE}. {advice}")]
@@ -120,13 +120,13 @@ def register(app: Dash, snapshots: SnapshotCache) -> None:
         sides = found.comparison.base, found.comparison.head
         name = "-".join(side.commit.short if side.commit else "run" for side in sides)
         headers = {"Content-Disposition": f'attachment; filename="compare-{name}.csv"'}
-        return flask.Response(comparison_csv(found.comparison, rows), mimetype="text/csv", headers=headers)
+        return flask.Response(to_csv(found.comparison, rows), mimetype="text/csv", headers=headers)
 
 
 LISTED_OUTCOMES = 5  # the others are folded
 
 
-def verdict_counts(comparison: Comparison, lines: Sequence[Line], of_machines: bool = False) -> Any:
+def verdict_counts(comparison: Comparison, lines: Sequence[TableLine], of_machines: bool = False) -> Any:
     """Between machines, nothing is worse or better."""
     benchmarks = Counter(verdict for line in lines for verdict in line.verdicts)
     metrics = Counter(row.verdict for row in comparison.rows)
@@ -137,7 +137,7 @@ def verdict_counts(comparison: Comparison, lines: Sequence[Line], of_machines: b
         if metrics[verdict] or verdict in always
     ]
     if ratios := [row.ratio.value for row in comparison.rows if row.ratio and row.series.metric == "time"]:
-        mean = text.times(statistics.geometric_mean(ratios))
+        mean = text.format_ratio(statistics.geometric_mean(ratios))
         stats.append(parts.stat("Time, head / base", mean, f"geometric mean of {text.plural(len(ratios), 'time')}"))
     return html.Div(stats, className="stats")
 
@@ -170,11 +170,11 @@ _MAIN: dict[str, dict[str, Any]] = {
 }
 
 
-def _change_of(metric: str, line: Line) -> float | None:
+def _change_of(metric: str, line: TableLine) -> float | None:
     return relative_change(line.cells[metric]) if metric in line.cells else None
 
 
-_SORTS: dict[str, Callable[[Line], Any]] = {
+_SORTS: dict[str, Callable[[TableLine], Any]] = {
     "benchmark": lambda line: line.series.order,
     "verdict": lambda line: RANKS[line.verdict],
     "metric": lambda line: line.series.metric,
@@ -205,7 +205,7 @@ def _is_by_metric(found: ChosenComparison, query: Query) -> bool:
     return query.get("rows") == "metrics" or not any(line.cells for line in found.lines)
 
 
-def _visible_lines(found: ChosenComparison, query: Query) -> Sequence[Line]:
+def _visible_lines(found: ChosenComparison, query: Query) -> Sequence[TableLine]:
     """Those that the search and the filter leave, in the order that is asked for."""
     lines = found.metric_lines if _is_by_metric(found, query) else found.lines
     if shown := query.get("show"):
@@ -216,7 +216,7 @@ def _visible_lines(found: ChosenComparison, query: Query) -> Sequence[Line]:
     return grids.sort_items(lines, _SORTS, query)
 
 
-def _search_texts(line: Line) -> list[str]:
+def _search_texts(line: TableLine) -> list[str]:
     return [line.series.benchmark, line.setting, *(row.series.metric for row in line.rows)]
 
 
@@ -244,7 +244,7 @@ def grid_page(snapshot: ProjectSnapshot, query: Query) -> grids.GridPage:
     return grids.GridPage(rows, [counted, html.Div(actions, className="actions")], pager)
 
 
-def _row(found: ChosenComparison, line: Line, by_metric: bool, all_metrics: str) -> dict[str, Any]:
+def _row(found: ChosenComparison, line: TableLine, by_metric: bool, all_metrics: str) -> dict[str, Any]:
     main = line.cells.get("time", line.rows[0]) if line.verdict is Verdict.SAME else line.rows[0]
     href = urls.history(main.series.id)
     notes = dict.fromkeys(note for row in line.rows for note in row.note.split("; ") if note)
@@ -276,18 +276,19 @@ def _why_link(found: ChosenComparison, row: Row) -> list[dict[str, str]]:
 
 
 def _cell(row: Row) -> list[dict[str, str]]:
-    values = cell_line(words.values(row), "value", urls.history(row.series.id))
-    return [values, cell_line(words.marked_change(row), f"detail {row.verdict}", label=row.verdict)]
+    values = cell_line(comparison_text.values(row), "value", urls.history(row.series.id))
+    return [values, cell_line(comparison_text.marked_change(row), f"detail {row.verdict}", label=row.verdict)]
 
 
-def _other_metrics_cell(line: Line, all_metrics: str) -> list[dict[str, str]]:
+def _other_metrics_cell(line: TableLine, all_metrics: str) -> list[dict[str, str]]:
     changed = [row for row in line.others if row.verdict is not Verdict.SAME][:LISTED_OTHERS]
     pieces = [
         cell_line(
-            f"{text.MARKS[row.verdict]} {row.series.metric} {text.relative(row.base, row.head) or words.values(row)}",
+            f"{text.MARKS[row.verdict]} {row.series.metric} "
+            + (text.percent_change(row.base, row.head) or comparison_text.values(row)),
             f"detail {row.verdict}",
             urls.history(row.series.id),
-            f"{row.verdict}: {words.values(row)} {words.marked_change(row)}",
+            f"{row.verdict}: {comparison_text.values(row)} {comparison_text.marked_change(row)}",
         )
         for row in changed
     ]

@@ -10,8 +10,7 @@ from perfboard.analysis.findings.changes import series_track, verdict_on
 from perfboard.analysis.series import Series, Verdict
 from perfboard.analysis.views.history import newest_values
 from perfboard.analysis.views.suites import suite_of
-from perfboard.report import text
-from perfboard.report.alerts import words
+from perfboard.report import alert_text, text
 from perfboard.results.alerts import Certainty, Finding
 from perfboard.ui import controls, grids, parts, urls
 from perfboard.ui.grids import cell_line
@@ -111,7 +110,7 @@ def _series_rows(snapshot: ProjectSnapshot) -> list[_SeriesRow]:
 
 def _row(snapshot: ProjectSnapshot, entry: _SeriesRow, values: Sequence[float]) -> dict[str, Any]:
     series, href = entry.series, urls.history(entry.series.id)
-    setting = text.joined(text.full_setting(series), f"version {series.version}" if series.version != 1 else "")
+    setting = text.join(text.full_setting(series), f"version {series.version}" if series.version != 1 else "")
     machine = series.machine if len(_filter_values(snapshot)["machine"]) > 1 else ""
     return {
         "benchmark": [cell_line(series.benchmark, href=href), cell_line(setting, "detail")],
@@ -126,7 +125,7 @@ def _row(snapshot: ProjectSnapshot, entry: _SeriesRow, values: Sequence[float]) 
 
 def _change_cell(snapshot: ProjectSnapshot, series: Series, finding: Finding) -> list[dict[str, str]]:
     verdict, commit = verdict_on(series, finding), snapshot.project.commits[finding.commit]
-    size = text.joined(words.size(finding), *words.doubts(finding))
+    size = text.join(alert_text.size(finding), *alert_text.qualifiers(finding))
     href = urls.history(series.id, commit=commit.sha)
     return [
         cell_line(f"{text.verdict_label(verdict)} {size}", verdict, href),

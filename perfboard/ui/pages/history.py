@@ -18,8 +18,7 @@ from perfboard.analysis.views.history import (
 )
 from perfboard.analysis.views.suites import suite_of
 from perfboard.analysis.why.artifacts import Difference, difference
-from perfboard.report import text
-from perfboard.report.alerts import words
+from perfboard.report import alert_text, text
 from perfboard.report.explanations import reasons
 from perfboard.results import Commit
 from perfboard.results.alerts import Kind
@@ -116,7 +115,7 @@ def _subtitle(snapshot: ProjectSnapshot, versions: Sequence[SeriesHistory]) -> s
         facts.append(f"noise ±{noise}")
     if any(finding.kind is Kind.UNSTABLE for history in versions for finding in history.findings or ()):
         facts.append("unstable")
-    return text.joined(*facts, by=" · ")
+    return text.join(*facts, by=" · ")
 
 
 def _switches(
@@ -202,7 +201,7 @@ def _point_card(
         if to
     ]
     unknown = "The commit in the address is not in this history, so this is the newest."
-    value = html.Strong(text.precise(point.value, series))
+    value = html.Strong(text.precise_quantity(point.value, series))
     return parts.card(
         [html.Code(commit.short), commit.subject],
         parts.banner(unknown) if asked and not chosen else None,
@@ -215,7 +214,7 @@ def _point_card(
 
 
 def _byline(commit: Commit) -> str:
-    return text.joined(commit.author, parts.timestamp(commit.date), by=" · ")
+    return text.join(commit.author, parts.timestamp(commit.date), by=" · ")
 
 
 def _buttons(base: Commit, head: Commit, series: Series) -> list[Any]:
@@ -230,7 +229,7 @@ def _run_details(snapshot: ProjectSnapshot, series: Series, commit: Commit) -> l
     stored = project.stored_ids([series.id])
     points = project.store.points(project.name, stored, runs["run"].tolist())
     rows = [
-        [parts.link(run[:8], urls.run(run)), text.precise(value, series)]
+        [parts.link(run[:8], urls.run(run)), text.precise_quantity(value, series)]
         for run, value in zip(points["run"], points["value"], strict=True)
     ]
     if series.exact:
@@ -240,7 +239,9 @@ def _run_details(snapshot: ProjectSnapshot, series: Series, commit: Commit) -> l
     rows = [row + _sample_summary(own, series) for row, own in zip(rows, taken, strict=True)]
     found = [parts.table(["Run", "Median", "Samples", "Quartiles", "Range"], rows)]
     if by_run := {run: own for run, own in zip(points["run"], taken, strict=True) if own}:
-        listed = (f"{run[:8]}: " + ", ".join(text.precise(s, series) for s in own) for run, own in by_run.items())
+        listed = (
+            f"{run[:8]}: " + ", ".join(text.precise_quantity(s, series) for s in own) for run, own in by_run.items()
+        )
         found.append(parts.chart(samples_figure(by_run, series.unit), "The samples of each run"))
         found.append(parts.folded("Every sample", html.Pre("\n\n".join(listed), className="samples")))
     return found
@@ -250,7 +251,7 @@ def _sample_summary(samples: Sequence[float], series: Series) -> list[str]:
     """Their number, their quartiles and their range."""
     if not samples:
         return ["none kept", "", ""]
-    least, low, high, most = (text.precise(float(q), series) for q in np.quantile(samples, [0, 0.25, 0.75, 1]))
+    least, low, high, most = (text.precise_quantity(float(q), series) for q in np.quantile(samples, [0, 0.25, 0.75, 1]))
     return [f"{len(samples):,}", f"{low} to {high}", f"{least} to {most}"]
 
 
@@ -286,9 +287,11 @@ def change_badge(change: HistoryChange) -> Any:
 
 def change_label(change: HistoryChange) -> str:
     """Such as "✗ worse, suspected: 1 ms → 2 ms (+100%)"."""
-    verdict = text.joined(text.verdict_label(change.verdict), *(words.doubts(change.finding) if change.finding else ()))
+    verdict = text.join(
+        text.verdict_label(change.verdict), *(alert_text.qualifiers(change.finding) if change.finding else ())
+    )
     before, after = text.before_and_after(change.before, change.after, change.series.unit)
-    size = text.relative(change.before, change.after)
+    size = text.percent_change(change.before, change.after)
     return f"{verdict}: {before} → {after}" + (f" ({size})" if size else "")
 
 

@@ -22,8 +22,7 @@ from perfboard.analysis.views.suites import (
     trends,
 )
 from perfboard.analysis.why.explaining import explain
-from perfboard.report import explanations, text
-from perfboard.report.alerts import words
+from perfboard.report import alert_text, explanations, text
 from perfboard.results import Status
 from perfboard.results.alerts import Alert, State
 from perfboard.ui import parts, urls
@@ -60,7 +59,7 @@ def layout(snapshot: ProjectSnapshot, query: Query) -> Any:
 
 def _alert_stat(alerts: Sequence[Alert]) -> Any:
     counts = Counter(alert.state for alert in alerts)
-    unsure = sum(map(words.is_unconfirmed, alerts))
+    unsure = sum(map(alert_text.is_unconfirmed, alerts))
     others = {"unconfirmed": unsure, "acknowledged": counts[State.ACKNOWLEDGED], "fixed": counts[State.FIXED]}
     detail = ", ".join(f"{count} {name}" for name, count in others.items() if count)
     value, kind = (f"✗ {counts[State.OPEN]} open", "worse") if counts[State.OPEN] else ("✓ 0 open", "better")
@@ -122,7 +121,7 @@ def _alerts_card(snapshot: ProjectSnapshot, alerts: Sequence[Alert], query: Quer
 
 def _alert_row(snapshot: ProjectSnapshot, alert: Alert) -> Any:
     project = snapshot.project
-    title = [parts.link(words.title(project, alert) or alert.commit[:8], urls.alert(alert.id), "title")]
+    title = [parts.link(alert_text.title(project, alert) or alert.commit[:8], urls.alert(alert.id), "title")]
     about = [
         html.P([*title, " ", parts.state_badge(alert)]),
         parts.muted([f"Alert {alert.id} · ", *parts.alert_byline(project, alert)]),
@@ -143,7 +142,7 @@ def _finding_lines(project: Project, alert: Alert) -> list[Any]:
         series = project.series.get(finding.series or 0)
         key = series.metric.partition("[")[0] if series else finding.kind
         if key not in lines and len(lines) < LISTED_FINDINGS:
-            cells = words.cells(project, finding, alert)
+            cells = alert_text.cells(project, finding, alert)
             what = html.Span(f"{cells.metric} {parts.movement(cells)}".strip())
             where = html.Span(cells.benchmark.rpartition("::")[2], className="muted", title=cells.benchmark)
             lines[key] = html.P([parts.finding_badge(finding), what, where])
@@ -157,14 +156,16 @@ def _cause(snapshot: ProjectSnapshot, alert: Alert) -> str:
     if alert.id not in known:
         why = explain(snapshot.project, alert, limit=1, diffs=False)
         lines = [line for found in why.explanations for line in explanations.reasons_for(found, 1)]
-        lines += [text.with_reason(text.joined(f.label, f.metric), f.reason) for f in alert.standing[:1] if f.reason]
-        known[alert.id] = next(iter([*lines, *explanations.suspicions(why.suspects, 3)]), "")
+        lines += [text.with_reason(text.join(f.label, f.metric), f.reason) for f in alert.standing[:1] if f.reason]
+        known[alert.id] = next(iter([*lines, *explanations.suspect_lines(why.suspects, 3)]), "")
     return known[alert.id]
 
 
 def _unstable_card(snapshot: ProjectSnapshot, query: Query, address: Address) -> Any:
     listed, pager = parts.paged_by("unstable_page", snapshot.unstable, UNSTABLE_A_PAGE, query, address)
-    lines = [html.P(parts.link(words.instability(snapshot.project, f), urls.history(f.series or 0))) for f in listed]
+    lines = [
+        html.P(parts.link(alert_text.instability(snapshot.project, f), urls.history(f.series or 0))) for f in listed
+    ]
     hint = "They differed between two runs of one commit, so a change of that size proves nothing."
     return parts.card("Unstable exact metrics", *lines, pager, hint=hint) if listed else None
 

@@ -37,7 +37,7 @@ def layout(snapshot: ProjectSnapshot, query: Query) -> Any:
         parts.link("With failures", urls.runs(show="failed", commit=commit), current=only_failed),
     ]
     failing, of_commit = "with failures" if only_failed else "", commit and f"of {commit[:8]}"
-    count = text.joined(text.plural(len(runs), "run"), failing, of_commit, by=" ")
+    count = text.join(text.plural(len(runs), "run"), failing, of_commit, by=" ")
     heading = parts.heading("Runs", f"{count}, newest first", parts.choices("Which runs", views))
     if not rows:
         return [heading, parts.notice("No run fits", "Choose All to see the rest.")]

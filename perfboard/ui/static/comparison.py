@@ -12,9 +12,8 @@ from perfboard.analysis.compare.commits import Comparison, Row
 from perfboard.analysis.project import Project
 from perfboard.analysis.recent_values import RecentValues
 from perfboard.analysis.series import Verdict, result_key
-from perfboard.report import text
-from perfboard.report.compare import words
-from perfboard.report.compare.lines import MAIN_METRICS, Line, by_benchmark, relative_change
+from perfboard.report import comparison_text, text
+from perfboard.report.comparison_lines import MAIN_METRICS, TableLine, by_benchmark, relative_change
 from perfboard.ui import markup, parts
 from perfboard.ui.pages import compare
 from perfboard.ui.static.html_writer import HtmlWriter, TableCell, asset, searchable_table, stylesheet
@@ -74,7 +73,7 @@ def _explanations(
     return explained, anchors
 
 
-def _table(lines: Sequence[Line], anchors: Mapping[object, str]) -> Any:
+def _table(lines: Sequence[TableLine], anchors: Mapping[object, str]) -> Any:
     if not lines:
         return parts.notice(
             "There is nothing to compare", "Neither side has a measurement. Record one with `perfboard run`."
@@ -100,7 +99,12 @@ def _table(lines: Sequence[Line], anchors: Mapping[object, str]) -> Any:
 def _cell(row: Row, label: str = "") -> TableCell:
     mark = "" if row.verdict is Verdict.SAME else f"{text.MARKS[row.verdict]} "
     key = min(max(relative_change(row), -_LARGEST), _LARGEST)
-    return TableCell(f"{mark}{label}{words.values(row)}", row.verdict.value, key, detail=words.change(row))
+    return TableCell(
+        f"{mark}{label}{comparison_text.values(row)}",
+        row.verdict.value,
+        key,
+        detail=comparison_text.percent_and_interval(row),
+    )
 
 
 def _others(rows: Sequence[Row]) -> TableCell:

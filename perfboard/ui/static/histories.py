@@ -11,7 +11,7 @@ from perfboard.analysis.project import Project
 from perfboard.analysis.series import Series, result_key
 from perfboard.analysis.views.history import HistoryChange, SeriesHistory
 from perfboard.report import text
-from perfboard.report.compare.lines import MAIN_METRICS
+from perfboard.report.comparison_lines import MAIN_METRICS
 from perfboard.ui import parts, urls
 from perfboard.ui.charts.history import history_figure
 from perfboard.ui.pages.history import change_badge, change_label
@@ -53,7 +53,7 @@ def _metric_order(series: Series) -> tuple[bool, bool]:
 def benchmark_page(project: Project, benchmark: BenchmarkHistories, commits: int) -> list[Any]:
     series, total = benchmark[0][0].series, len(project.trend)
     scope = f"the newest {commits:,} of {total:,} measured commits" if commits < total else ""
-    about = text.joined(text.full_setting(series), scope, by=" · ")
+    about = text.join(text.full_setting(series), scope, by=" · ")
     heading = parts.heading(series.benchmark, about, above=parts.link("Benchmarks", urls.explorer()))
     charts = [_card(project, versions) for versions in benchmark if not _is_constant(versions)]
     constants = [
@@ -88,7 +88,7 @@ def _card(project: Project, versions: Sequence[SeriesHistory]) -> Any:
         series.metric,
         parts.chart(figure, f"The history of {series.metric}; its changes are listed below"),
         parts.table(("Commit", "Change", ""), rows, [""]) if rows else None,
-        hint=text.joined(text.direction(series), series.machine, text.threads(series), by=" · "),
+        hint=text.join(text.direction(series), series.machine, text.threads(series), by=" · "),
         actions=[html.B(_latest(versions))],
     )
     card.id = files.anchor(series)

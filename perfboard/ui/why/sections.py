@@ -11,7 +11,7 @@ from perfboard.analysis.compare.commits import Row
 from perfboard.analysis.compare.sides import Side
 from perfboard.analysis.series import MOVED, Series, Verdict
 from perfboard.report import explanations, text
-from perfboard.report.compare.words import interval
+from perfboard.report.comparison_text import interval
 from perfboard.ui import parts, urls
 from perfboard.ui.why import rendering
 from perfboard.ui.why.dispatch_matches import matches
@@ -34,7 +34,7 @@ _LEGEND = (
 
 def name_of(series: Series) -> str:
     setting = text.setting(series)
-    return series.benchmark if f"[{setting}]" in series.benchmark else text.on(series.benchmark, setting)
+    return series.benchmark if f"[{setting}]" in series.benchmark else text.name_on(series.benchmark, setting)
 
 
 def labels_of(found: BeforeAfter) -> list[str]:
@@ -58,9 +58,9 @@ def _summary(found: BeforeAfter) -> Any:
     told = difference if all(found.artifacts) else replace(difference, has_artifacts=False)
     reasons = explanations.reasons(told, is_noisy, found.benchmark_edited)
     decisions, conclusions = reasons[: len(difference.decisions)], reasons[len(difference.decisions) :]
-    conclusions += explanations.suspicions(found.suspects, explanations.MAX_NAMED)
+    conclusions += explanations.suspect_lines(found.suspects, explanations.MAX_NAMED)
     body: list[Any] = [html.P(_headline(found), className="headline")]
-    body += [parts.banner(f"{o.status.capitalize()}: {text.gist(o.reason)}", "worse") for o in found.outcomes]
+    body += [parts.banner(f"{o.status.capitalize()}: {text.summary_line(o.reason)}", "worse") for o in found.outcomes]
     body.append(html.Ul([html.Li(line) for line in (*decisions[:MAX_DECISIONS], *conclusions)], className="reasons"))
     if rest := decisions[MAX_DECISIONS:]:
         more = html.Ul([html.Li(line) for line in rest], className="reasons")

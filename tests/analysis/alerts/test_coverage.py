@@ -5,7 +5,7 @@ import pytest
 
 from perfboard.analysis.alerts.triage import AlertChangedError, exit_status
 from perfboard.exit_status import Exit
-from perfboard.report.alerts import words
+from perfboard.report import alert_text
 from perfboard.results import Better, Machine, Status
 from perfboard.results.alerts import State
 from tests.analysis.support import at, brief, counts, noisy, pair, standing, timings, trailed
@@ -27,8 +27,8 @@ def test_what_an_amended_commit_adds_is_open(nightly, state, joining, status):
     nightly(pair(0, 3, 1), pair(1, 4, 1))
     nightly.triage(1, state)
     (alert,) = nightly(amended(result(exact(4), name="a"), joining))
-    assert (words.status(alert), exit_status([alert])) == ("open again", status)
-    assert [words.cells(nightly.project, finding).benchmark for finding in alert.standing] == ["b"]
+    assert (alert_text.status(alert), exit_status([alert])) == ("open again", status)
+    assert [alert_text.cells(nightly.project, finding).benchmark for finding in alert.standing] == ["b"]
     assert nightly.triage(1, note="hm").state == "open"
     assert nightly.triage(1, state).state == nightly(full=True)[0].state == state
 

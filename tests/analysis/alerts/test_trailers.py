@@ -4,7 +4,7 @@ import numpy as np
 
 from perfboard.analysis.alerts.triage import exit_status
 from perfboard.exit_status import Exit
-from perfboard.report.alerts.words import cells
+from perfboard.report.alert_text import cells
 from perfboard.results import Status
 from perfboard.results.alerts import Kind, State
 from perfboard.runner.checkout import read_checkout

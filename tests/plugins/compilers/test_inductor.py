@@ -15,7 +15,7 @@ from perfboard.errors import PerfboardError
 from perfboard.exit_status import Exit
 from perfboard.plugins.compilers.inductor_cpp import cpp_widths
 from perfboard.policy import Policy
-from perfboard.report.check import words
+from perfboard.report import comparison_text
 from perfboard.ui.why.boxes import inside
 from perfboard.ui.why.programs import read_program
 from tests.made import result, run
@@ -60,7 +60,7 @@ def test_a_check_fails_on_a_new_graph_break_or_kernel_and_says_why():
     check = compare_runs(*runs, {}, Policy())
     assert check.status is Exit.REGRESSION
     assert {"graph_breaks", "dispatches"} <= {measure.metric for measure in check.measures if measure.fails}
-    ((_, reasons),) = words.explained(check)
+    ((_, reasons),) = comparison_text.explained(check)
     assert reasons[0].startswith('dynamo: `print("got here")` in logged of test_inductor.py: breaks the graph (line ')
     assert "`if y.max() > 100:` in after of" in reasons[1] and "Data-dependent branching" in reasons[1]
     assert {"gt, max is now a kernel", "aten.cumsum is now a fallback to eager torch"} <= set(reasons)

@@ -12,7 +12,7 @@ from perfboard.errors import PerfboardError
 from perfboard.plugins.importers import reading
 from perfboard.plugins.importers.storing import batch
 from perfboard.plugins.importers.storing.flags import Flags
-from perfboard.report.check.documents import read_check
+from perfboard.report.check_file import read_check
 from perfboard.results import budget
 from perfboard.results.budget import JsonCounts
 from perfboard.results.runfile import RunFileError, adapter, read_run, to_document

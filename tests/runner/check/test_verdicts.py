@@ -8,7 +8,7 @@ import pytest
 from perfboard.analysis.check.coverage import lost_metrics
 from perfboard.exit_status import Exit
 from perfboard.policy import Policy
-from perfboard.report.check.words import headline
+from perfboard.report.comparison_text import headline
 from tests import made
 from tests.runner.check.conftest import CLOCKED, COUNTING, check_by_pytest, listing, moves
 

@@ -16,7 +16,7 @@ from perfboard.plugins.importers.parsing.facts import count_of
 from perfboard.plugins.importers.parsing.numbers import has_decimal_comma, read_number
 from perfboard.plugins.importers.tables.cells import Rows
 from perfboard.plugins.importers.tables.grid import find_header, rows_of
-from perfboard.report.escaping import cell_text
+from perfboard.report.escaping import unescape_formula
 from perfboard.report.export import COLUMNS, UNKNOWN
 from perfboard.results import Better, Commit, Machine, Metric, Result, Status
 from perfboard.results.json import canonical_json
@@ -46,7 +46,7 @@ def read(source: Source) -> Iterator[Run]:
         texts = ([_text(row.get(key, _BLANK[key])) for key in keys] for row in source.document)
         rows = Rows(((0, cells) for cells in texts), len(keys), str)
     else:
-        keys, rows = header.keys, Rows(rows_of(source, header), len(header.names), cell_text)
+        keys, rows = header.keys, Rows(rows_of(source, header), len(header.names), unescape_formula)
     columns, blank = dict(zip(keys, rows.columns, strict=True)), {k: v for k, v in _BLANK.items() if k not in keys}
     comma, day_first = source.hints.decimal_comma, source.hints.day_first
     if comma is None:

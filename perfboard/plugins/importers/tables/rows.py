@@ -12,7 +12,7 @@ from perfboard.plugins.importers.tables.cases import Measure
 from perfboard.plugins.importers.tables.cells import Row, Rows
 from perfboard.plugins.importers.tables.grid import find_header, rows_of
 from perfboard.plugins.importers.tables.table import Table
-from perfboard.report.escaping import cell_text
+from perfboard.report.escaping import unescape_formula
 
 _LONG_STRETCH = 20  # rows of one run, which are worth comparing with the run before
 
@@ -38,7 +38,7 @@ def read(source: Source) -> Iterator[Reading]:
 
 
 def _tidy(cell: str) -> str:
-    cell = (cell_text(cell) if "'" in cell else cell).strip()
+    cell = (unescape_formula(cell) if "'" in cell else cell).strip()
     return cell if cell.isascii() else unicodedata.normalize("NFC", cell).replace("\N{NO-BREAK SPACE}", " ")
 
 

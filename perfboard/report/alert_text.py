@@ -18,7 +18,7 @@ MARKS = {
 }
 
 
-class Cells(NamedTuple):
+class FindingCells(NamedTuple):
     benchmark: str
     on: str
     metric: str
@@ -76,7 +76,7 @@ def remarks(project: Project, alert: Alert) -> Iterator[str]:
         yield f"It moved gradually over {alert.since[:8]}..{alert.until[:8]}; no one commit is the cause."
     elif len(commits) > 1 or has_gaps:
         unmeasured = sum(commit.sha not in project.positions for commit in commits)
-        count = text.joined(f"{len(commits)} commits", f"{unmeasured} of them not measured" if unmeasured else "")
+        count = text.join(f"{len(commits)} commits", f"{unmeasured} of them not measured" if unmeasured else "")
         extent = ", whose commits the store does not all know" if has_gaps else f": {count}"
         yield f"The cause is in {alert.since[:8]}..{alert.until[:8]}{extent}."
     if Kind.SHIFT in alert.kinds:
@@ -88,39 +88,41 @@ def remarks(project: Project, alert: Alert) -> Iterator[str]:
         yield "If a benchmark was renamed or removed on purpose, list it under aliases or retired in [tool.perfboard]."
 
 
-def cells(project: Project, finding: Finding, alert: Alert | None = None) -> Cells:
+def cells(project: Project, finding: Finding, alert: Alert | None = None) -> FindingCells:
     """With its `alert`, the note leaves out what that one's status says."""
-    note = text.joined(*_notes(finding, alert), by="; ")
+    note = text.join(*_notes(finding, alert), by="; ")
     change = size(finding)
     if bounds := interval(finding):
         change += f" ({bounds})"
     if finding.before is None:
-        note = text.joined(text.gist(finding.reason), note, by="; ")
-        return Cells(finding.label, finding.variant, finding.metric, "", "", change, note)
+        note = text.join(text.summary_line(finding.reason), note, by="; ")
+        return FindingCells(finding.label, finding.variant, finding.metric, "", "", change, note)
     if finding.series is None:
-        return Cells("the whole suite", text.joined(finding.label, finding.variant), "", "", "", change, note)
+        return FindingCells("the whole suite", text.join(finding.label, finding.variant), "", "", "", change, note)
     series = project.series[finding.series]
-    on = text.joined(text.setting(series), series.machine if project.has_several_machines else "")
+    on = text.join(text.setting(series), series.machine if project.has_several_machines else "")
     before, after = text.before_and_after(*finding.levels, series.unit)
-    return Cells(series.benchmark, on, series.metric, before, after, change, note)
+    return FindingCells(series.benchmark, on, series.metric, before, after, change, note)
 
 
 def size(finding: Finding) -> str:
     """Such as "+12%" or "fails"."""
     if finding.before is None:
         return "fails" if finding.kind is Kind.FAILING else "disappeared"
-    return text.relative(*finding.levels) or "from 0"
+    return text.percent_change(*finding.levels) or "from 0"
 
 
 def interval(finding: Finding) -> str:
     """Of its size, such as "+9% to +15%". Empty if it has none, or its ends read the same."""
     if not finding.before or finding.low is None or finding.high is None:
         return ""
-    low, high = (text.relative(finding.before, finding.before + end) or "0%" for end in (finding.low, finding.high))
+    low, high = (
+        text.percent_change(finding.before, finding.before + end) or "0%" for end in (finding.low, finding.high)
+    )
     return f"{low} to {high}" if low != high else ""
 
 
-def doubts(finding: Finding) -> list[str]:
+def qualifiers(finding: Finding) -> list[str]:
     """What sets it apart from a confirmed step."""
     found: list[str] = [] if finding.certainty is Certainty.CONFIRMED else [finding.certainty]
     return [*found, "drift"] if finding.kind is Kind.DRIFT else found
@@ -130,7 +132,7 @@ def _notes(finding: Finding, alert: Alert | None) -> Iterator[str]:
     is_undone_whole = alert and alert.undone_by and all(f.undone_by == alert.undone_by for f in alert.findings)
     if finding.undone_by and not is_undone_whole:
         yield f"undone by {finding.undone_by[:8]}"
-    yield from doubts(finding)
+    yield from qualifiers(finding)
     if finding.series is not None and finding.label:
         yield f"only on {finding.label}"
     if finding.uncovered and not finding.undone_by:
@@ -141,7 +143,7 @@ def _notes(finding: Finding, alert: Alert | None) -> Iterator[str]:
 
 def instability(project: Project, finding: Finding) -> str:
     name, on, metric, low, high, *_ = cells(project, finding)
-    return f"{text.on(name, on)}: {metric} was both {low} and {high} at {finding.commit[:8]}"
+    return f"{text.name_on(name, on)}: {metric} was both {low} and {high} at {finding.commit[:8]}"
 
 
 def tally(alerts: Sequence[Alert]) -> str:
@@ -150,4 +152,4 @@ def tally(alerts: Sequence[Alert]) -> str:
     unsure = sum(map(is_unconfirmed, alerts))
     opened = f"{counts[State.OPEN]} open" + (f" ({unsure} unconfirmed)" if unsure else "")
     closed = (f"{counts[state]} {state.replace('-', ' ')}" for state in list(State)[1:] if counts[state])
-    return text.joined(opened, *closed)
+    return text.join(opened, *closed)

@@ -12,7 +12,7 @@ MAIN_METRICS = {"time": "Time", "vector_factor": "Vector factor", "dispatches": 
 
 
 @dataclass(frozen=True, eq=False)
-class Line:
+class TableLine:
     """A benchmark that was timed on several machines has a line for each, and its exact metrics are on all of them."""
 
     setting: str
@@ -42,7 +42,7 @@ class Line:
         return max(abs(relative_change(row)) for row in self.rows if row.verdict is self.verdict)
 
 
-def by_benchmark(comparison: Comparison) -> list[Line]:
+def by_benchmark(comparison: Comparison) -> list[TableLine]:
     """Changed ones first, and the largest change first among those of one verdict."""
     groups = defaultdict[tuple[object, ...], list[Row]](list)
     for row in comparison.rows:
@@ -54,17 +54,17 @@ def by_benchmark(comparison: Comparison) -> list[Line]:
             own = [row for row in rows if row.series.exact or _place(row.series) == place]
             cells = {row.series.metric: row for row in reversed(own) if row.series.metric in MAIN_METRICS}
             timed = next((row.series for row in own if not row.series.exact), own[0].series)
-            found.append(Line(text.full_setting(timed, with_machine=len(places) > 1), own, cells))
+            found.append(TableLine(text.full_setting(timed, with_machine=len(places) > 1), own, cells))
     return _ranked(found)
 
 
-def by_metric(comparison: Comparison) -> list[Line]:
+def by_metric(comparison: Comparison) -> list[TableLine]:
     """In the same order."""
     several = len({_place(row.series) for row in comparison.rows if not row.series.exact}) > 1
-    return _ranked(Line(text.full_setting(row.series, several), [row], {}) for row in comparison.rows)
+    return _ranked(TableLine(text.full_setting(row.series, several), [row], {}) for row in comparison.rows)
 
 
-def _ranked(found: Iterable[Line]) -> list[Line]:
+def _ranked(found: Iterable[TableLine]) -> list[TableLine]:
     return sorted(found, key=lambda line: (RANKS[line.verdict], 0 if line.verdict is Verdict.SAME else -line.size))
 
 

@@ -13,9 +13,9 @@ from perfboard.analysis.alerts.updating import update_alerts
 from perfboard.analysis.project import Project
 from perfboard.errors import PerfboardError
 from perfboard.policy import accepts, matches
-from perfboard.report.frames.rows import ALERTS, FINDINGS, RESULTS, RUNS, alert_row, finding_row, run_rows, typed
+from perfboard.report import alert_text
 from perfboard.results import Status
-from perfboard.results.alerts import Alert, State
+from perfboard.results.alerts import Alert, Finding, State
 from perfboard.store import StoreError
 
 Choice = str | Collection[str] | None  # one, any of several, or all
@@ -51,7 +51,7 @@ class Frames:
             runs = _chosen_runs(project, variant, commit, branch, since, until)
             rows = _values(project, runs["number"].tolist(), benchmark, metric, having)
             parts.append(runs.merge(rows, on="number"))
-        return typed(parts, RESULTS)
+        return typed_frame(parts, RESULTS)
 
     def runs(
         self,
@@ -66,16 +66,16 @@ class Frames:
 
         `since` and `until` go by the commit's date, else the run's, and are included. A bare time is in UTC.
         """
-        return typed([_chosen_runs(p, variant, commit, branch, since, until) for p in self._projects()], RUNS)
+        return typed_frame([_chosen_runs(p, variant, commit, branch, since, until) for p in self._projects()], RUNS)
 
     def alerts(self, state: Choice = None) -> pd.DataFrame:
         """A row for each alert, with its largest change; the most pressing first. By default, all but the withdrawn."""
-        return typed([pd.DataFrame([alert_row(*pair) for pair in self._alerts(state)])], ALERTS)
+        return typed_frame([pd.DataFrame([alert_row(*pair) for pair in self._alerts(state)])], ALERTS)
 
     def findings(self, state: Choice = None) -> pd.DataFrame:
         """A row for each thing that got worse in those alerts."""
         rows = [finding_row(project, alert, f) for project, alert in self._alerts(state) for f in alert.findings]
-        return typed([pd.DataFrame(rows)], FINDINGS)
+        return typed_frame([pd.DataFrame(rows)], FINDINGS)
 
     def _alerts(self, state: Choice) -> list[tuple[Project, Alert]]:
         """Brought up to date first, as by every command that shows them."""
@@ -159,3 +159,92 @@ def _time(given: Any, name: str, at_the_end: bool = False) -> pd.Timestamp:
                 time = pd.Period(str(given)).end_time.floor("us")
             return time if time.tzinfo else time.tz_localize("UTC")
     raise PerfboardError(f"{name} takes a date or a time, such as '2026-01-31', not {given!r}")
+
+
+_TIME = "datetime64[us, UTC]"
+_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("date", "started"), _TIME),
+    **dict.fromkeys(("value", "low", "high", "before", "after", "change"), "float64"),
+    **dict.fromkeys(("id", "alert", "findings", "version", "threads", "samples"), "int64"),
+    "position": "Int64",
+    "dirty": "bool",
+}
+_CHANGE = "benchmark", "metric", "before", "after", "change", "unit", "params", "compiler", "target", "variant"
+
+RUNS = (
+    *("run", "commit", "subject", "date", "position", "branch", "dirty", "started", "variant", "machine", "problem"),
+    "project",
+)
+RESULTS = (
+    *("commit", "benchmark", "metric", "value", "unit", "status", "reason", "low", "high", "samples", "better", "kind"),
+    *("params", "version", "compiler", "target", "variant", "machine", "threads"),
+    *("subject", "date", "position", "branch", "dirty", "run", "started", "project"),
+)
+ALERTS = (
+    *("id", "state", "certainty", "commit", "subject", "author", "date", "title", "findings", *_CHANGE),
+    *("since", "until", "undone_by", "note", "link", "project"),
+)
+FINDINGS = "alert", "state", "certainty", "commit", "kind", *_CHANGE, "machine", "reason", "undone_by", "project"
+
+
+def typed_frame(parts: Sequence[pd.DataFrame], columns: Sequence[str]) -> pd.DataFrame:
+    """The same columns and types, whether or not there are rows."""
+    filled = [part.reindex(columns=list(columns)) for part in parts if len(part)]
+    frame = pd.concat(filled, ignore_index=True) if filled else pd.DataFrame(columns=list(columns))
+    return pd.DataFrame({name: _column(frame[name], _TYPES.get(name)) for name in columns})
+
+
+def _column(values: "pd.Series[Any]", kind: Any) -> "pd.Series[Any]":
+    if kind is None:
+        return values.astype(object).where(values.notna(), "").astype(str) if values.hasnans else values.astype(str)
+    column: pd.Series[Any] = (pd.to_datetime(values, utc=True) if kind == _TIME else values).astype(kind)
+    return column
+
+
+def run_rows(project: Project) -> pd.DataFrame:
+    """With each run's `number` in the store."""
+    runs, commits = project.runs, project.commits
+    on_the_line = project.trend_runs["position"] if len(runs) else None
+    about = runs.assign(
+        subject=runs["commit"].map({sha: commit.subject for sha, commit in commits.items()}),
+        date=runs["commit"].map({sha: commit.date for sha, commit in commits.items()}),
+        position=on_the_line,
+        machine=runs["machine"].map(project.store.machines()),
+        project=project.name,
+    )
+    rows = typed_frame([about], RUNS).assign(number=runs["number"].astype(int))
+    return rows.sort_values(["position", "started"], kind="stable")
+
+
+def alert_row(project: Project, alert: Alert) -> dict[str, Any]:
+    commit = project.commits[alert.commit]
+    return {
+        **(finding_row(project, alert, alert.standing[0]) if alert.findings else {}),
+        **{name: getattr(alert, name) for name in ("id", "commit", "since", "until", "undone_by", "note", "link")},
+        **{name: getattr(commit, name) for name in ("subject", "author", "date")},
+        "state": alert.state.value,
+        "certainty": alert.certainty.value,
+        "title": alert_text.title(project, alert),
+        "findings": len(alert.findings),
+        "project": project.name,
+    }
+
+
+def finding_row(project: Project, alert: Alert, finding: Finding) -> dict[str, Any]:
+    about: dict[str, Any]
+    if finding.series is not None:
+        about = vars(project.series[finding.series])
+    else:
+        about = {"benchmark" if finding.before is None else "machine": finding.label, "variant": finding.variant}
+        about |= {"metric": finding.metric}
+    before, after = finding.before, finding.after
+    return {
+        **about,
+        **{name: getattr(finding, name) for name in ("commit", "before", "after", "reason", "undone_by")},
+        "alert": alert.id,
+        "state": alert.state.value,
+        "certainty": finding.certainty.value,
+        "kind": finding.kind.value,
+        "change": (after - before) / abs(before) if before and after is not None else None,
+        "project": project.name,
+    }

@@ -5,26 +5,26 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from perfboard.analysis.check.outcome import Check
+from perfboard.analysis.compare.model import CheckResult
 from perfboard.errors import PerfboardError
-from perfboard.report.check.documents import check_json
-from perfboard.report.check.github import job
-from perfboard.report.check.github.api import GitHubError
-from perfboard.report.check.github.comment import KEY_VARIABLE, comment_on_event, without_token
-from perfboard.report.check.junit import check_junit
-from perfboard.report.check.markdown import check_markdown
-from perfboard.report.escaping import inert_log, printable
+from perfboard.report.check_file import check_json
+from perfboard.report.escaping import escape_ci_commands, escape_for_terminal
+from perfboard.report.github import job
+from perfboard.report.github.api import GitHubError
+from perfboard.report.github.comment import KEY_VARIABLE, comment_on_event, without_token
+from perfboard.report.junit import to_junit
+from perfboard.report.markdown import to_markdown
 
 
-def render(check: Check, format: str) -> str:
+def render(check: CheckResult, format: str) -> str:
     """As "json", "junit" or "markdown". It ends with a line break, and is safe to print to a CI log."""
     if format == "markdown":
-        return inert_log(check_markdown(check))
-    return {"json": check_json, "junit": check_junit}[format](check)
+        return escape_ci_commands(to_markdown(check))
+    return {"json": check_json, "junit": to_junit}[format](check)
 
 
 def deliver(
-    check: Check,
+    check: CheckResult,
     *,
     json: Path | str | None = None,
     junit: Path | str | None = None,
@@ -34,7 +34,7 @@ def deliver(
 ) -> list[str]:
     """Returns lines to tell the user. Only a file that cannot be written is an error, raised after the rest is done."""
     unwritten = []
-    for path, write in (json, check_json), (junit, check_junit), (markdown, check_markdown):
+    for path, write in (json, check_json), (junit, to_junit), (markdown, to_markdown):
         if path:
             try:
                 Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -44,10 +44,10 @@ def deliver(
     told = _tell_github(check, comment, environ) if environ.get("GITHUB_ACTIONS") == "true" else []
     if unwritten:
         raise PerfboardError("; ".join(unwritten))
-    return list(map(printable, told))
+    return list(map(escape_for_terminal, told))
 
 
-def _tell_github(check: Check, comment: bool, environ: Mapping[str, str]) -> list[str]:
+def _tell_github(check: CheckResult, comment: bool, environ: Mapping[str, str]) -> list[str]:
     key = environ.get(KEY_VARIABLE, "")
     told = []
     # The runner reads commands from both streams, and standard output may be carrying JSON.

@@ -1,15 +1,35 @@
-"""Alerts and regressions as data, for `--format json` and the API."""
+"""A comparison and its series as data, for `--format json` and the API."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
+from perfboard.analysis.compare.commits import Comparison
 from perfboard.analysis.project import Project
+from perfboard.analysis.series import Series, Verdict
 from perfboard.analysis.views.history import Regression
 from perfboard.analysis.why.explaining import Why
-from perfboard.report.compare.documents import series_document
 from perfboard.report.explanations import reasons_for
 from perfboard.results.alerts import Alert, Finding, State
 from perfboard.results.json import plain
+
+
+def comparison_document(comparison: Comparison) -> dict[str, Any]:
+    return {
+        "base": plain(comparison.base),
+        "head": plain(comparison.head),
+        "counts": {verdict.value: comparison.count(verdict) for verdict in Verdict},
+        "rows": [
+            series_document(row.series) | {k: v for k, v in plain(row).items() if k != "series"}
+            for row in comparison.rows
+        ],
+        "outcomes": plain(comparison.outcomes),
+    }
+
+
+def series_document(series: Series) -> dict[str, Any]:
+    fields: dict[str, Any] = plain(series)
+    return {"series": fields.pop("id"), **fields, "params": json.loads(series.params)}
 
 
 def regressions_document(regressions: Sequence[Regression]) -> list[dict[str, Any]]:

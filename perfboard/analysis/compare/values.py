@@ -7,8 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from functools import cached_property
 
-from perfboard.analysis.compare.sides import Side, narrowed
-from perfboard.analysis.compare.variants import counterparts
+from perfboard.analysis.compare.sides import Side, counterparts, narrow_to_variants
 from perfboard.analysis.lost_metrics import has_run
 from perfboard.analysis.project import Project
 from perfboard.analysis.series import Series, Subject, Verdict, module_of
@@ -18,16 +17,16 @@ from perfboard.results import Status
 Statuses = dict[Subject, tuple[Status, str]]  # with the reason
 
 
-def measured_sides(
+def load_values(
     project: Project, base: Side, head: Side, of_series: Collection[int] | None = None
-) -> tuple[Measured, Measured]:
-    before, after = (Measured(project, side, of_series) for side in narrowed(project, base, head))
+) -> tuple[SideValues, SideValues]:
+    before, after = (SideValues(project, side, of_series) for side in narrow_to_variants(project, base, head))
     if before.side.variant != after.side.variant:
         before.stand_for(after)
     return before, after
 
 
-class Measured:
+class SideValues:
     """A benchmark's values count only from the machines on which it ended well."""
 
     def __init__(self, project: Project, side: Side, of_series: Collection[int] | None = None) -> None:
@@ -56,7 +55,7 @@ class Measured:
                 if series.exact:
                     self.on_machines[series].setdefault(machines[run], []).append(fields[0])
 
-    def stand_for(self, other: Measured) -> None:
+    def stand_for(self, other: SideValues) -> None:
         """Takes on the other side's variant, so that their series and benchmarks meet."""
         variant = other.side.variant or ""
         twins = counterparts(self.estimates, other.estimates, variant)

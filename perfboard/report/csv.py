@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from perfboard.analysis.compare.commits import Comparison, Row
-from perfboard.report.escaping import inert_cell
+from perfboard.report.escaping import escape_formula
 
 COLUMNS = (
     *("benchmark", "metric", "verdict", "base", "head", "unit", "ratio", "ratio_low", "ratio_high", "note"),
@@ -14,7 +14,7 @@ COLUMNS = (
 )
 
 
-def comparison_csv(comparison: Comparison, rows: Iterable[Row]) -> str:
+def to_csv(comparison: Comparison, rows: Iterable[Row]) -> str:
     """One record to each metric, in its stored unit, and one to each benchmark that failed or was skipped."""
     file = io.StringIO()
     writer = csv.DictWriter(file, COLUMNS, extrasaction="ignore")
@@ -24,7 +24,7 @@ def comparison_csv(comparison: Comparison, rows: Iterable[Row]) -> str:
     outcomes = ({"benchmark": o.benchmark, "verdict": o.status, "note": o.reason} for o in comparison.outcomes)
     records: list[dict[str, Any]] = [*outcomes, *map(_record, rows)]
     for record in records:
-        writer.writerow({name: inert_cell(v) if isinstance(v, str) else v for name, v in record.items()} | commits)
+        writer.writerow({name: escape_formula(v) if isinstance(v, str) else v for name, v in record.items()} | commits)
     return file.getvalue()
 
 

@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 from typing import Any, cast
 
-from perfboard.analysis.check.outcome import Check
+from perfboard.analysis.compare.model import CheckResult
 from perfboard.errors import PerfboardError
-from perfboard.report.check import words
+from perfboard.report import comparison_text
 from perfboard.report.escaping import one_line
 from perfboard.results.json import plain
 from perfboard.results.runfile import RunFileError, adapter, first_fault, read_bytes
@@ -18,7 +18,7 @@ VERSION = 1
 MAX_BYTES = 64 << 20
 
 
-def check_document(check: Check) -> dict[str, Any]:
+def check_document(check: CheckResult) -> dict[str, Any]:
     """The check's own fields, and some that follow from them, which the reader works out again."""
     document: dict[str, Any] = plain(check)
     for measure, fields in zip(check.measures, document["measures"], strict=True):
@@ -27,19 +27,23 @@ def check_document(check: Check) -> dict[str, Any]:
             # JSON has no infinity, which an interval from few pairs may reach.
             bounded = {name: min(number, sys.float_info.max) for name, number in fields["ratio"].items()}
             fields["ratio"] = bounded if all(map(math.isfinite, bounded.values())) else None
-    reasons = {id(cause): lines for cause, lines in words.explained(check)}
+    reasons = {id(cause): lines for cause, lines in comparison_text.explained(check)}
     for cause, fields in zip(check.causes, document["causes"], strict=True):
         fields["reasons"] = plain(reasons.get(id(cause), []))
-    summary = {"status": int(check.status), "headline": words.headline(check), "counts": words.counts(check)}
+    summary = {
+        "status": int(check.status),
+        "headline": comparison_text.headline(check),
+        "counts": comparison_text.counts(check),
+    }
     return {"format": FORMAT, "version": VERSION} | summary | document
 
 
-def check_json(check: Check) -> str:
+def check_json(check: CheckResult) -> str:
     # Printed to a CI log, ##[ would be a command to the runner.
     return json.dumps(check_document(check), indent=2, allow_nan=False).replace("##[", "##\\u005b") + "\n"
 
 
-def read_check(path: Path) -> Check:
+def read_check(path: Path) -> CheckResult:
     """Ignores fields that it does not know, so a release can add one without a new version."""
     from pydantic import ValidationError
 
@@ -61,7 +65,7 @@ def read_check(path: Path) -> Check:
         is_newer = isinstance(version, int) and version > VERSION
         raise refusal(f"report version {version!r} " + ("needs a newer perfboard" if is_newer else "is unknown"))
     try:
-        return cast(Check, adapter(Check).validate_json(normal, strict=True))
+        return cast(CheckResult, adapter(CheckResult).validate_json(normal, strict=True))
     except ValidationError as error:
         place, problem = first_fault(error)
         raise refusal(f"{place or 'report'}: {problem}") from None

@@ -5,10 +5,9 @@ from typing import Any
 
 from rich.console import Console
 
-from perfboard.analysis.check.bisection import Bisection, Step
-from perfboard.analysis.check.outcome import Measure
-from perfboard.report import explanations, text
-from perfboard.report.check import words
+from perfboard.analysis.check.bisection import Bisection, BisectionStep
+from perfboard.analysis.compare.model import MetricRow
+from perfboard.report import comparison_text, explanations, text
 from perfboard.report.escaping import one_line
 from perfboard.report.terminal import plain_text, print_diff
 from perfboard.results import Commit
@@ -18,18 +17,18 @@ LISTED_FILES = 10
 MAX_LINE = 400
 
 
-def step_line(step: Step) -> str:
-    evidence = text.gist(step.reading.why)
+def step_line(step: BisectionStep) -> str:
+    evidence = text.summary_line(step.reading.why)
     if measure := step.reading.measure:
-        cells = words.cells(measure)
-        evidence = text.joined(f"{measure.metric} {cells.head}", "" if measure.exact else cells.change)
-    return one_line(text.joined(f"{step.commit.short} is {step.reading.mark}", evidence, by=": "), MAX_LINE)
+        cells = comparison_text.cells(measure)
+        evidence = text.join(f"{measure.metric} {cells.head}", "" if measure.exact else cells.change)
+    return one_line(text.join(f"{step.commit.short} is {step.reading.mark}", evidence, by=": "), MAX_LINE)
 
 
 def print_bisection(console: Console, found: Bisection) -> None:
     for line, style in _lines(found):
         console.print(plain_text(line, style), soft_wrap=True)
-    for diff in explanations.telling_diffs(found.difference) if found.difference else ():
+    for diff in explanations.main_diffs(found.difference) if found.difference else ():
         console.print()
         print_diff(console, diff)
     for note in found.notes:
@@ -45,23 +44,23 @@ def _lines(found: Bisection) -> Iterator[tuple[str, str]]:
         yield f"  {text.byline(culprit)}", "dim"
     else:
         yield f"The cause is one of the {len(found.candidates)} commits of {span}:", "bold yellow"
-        skips = {step.commit.sha: text.gist(step.reading.why) for step in found.steps}
+        skips = {step.commit.sha: text.summary_line(step.reading.why) for step in found.steps}
         for commit in found.candidates[:-1]:
             yield one_line(f"  {_named(commit)}  (skipped: {skips[commit.sha]})", MAX_LINE), ""
         yield f"  {_named(found.candidates[-1])}  (the first that is known to be bad)", ""
     if found.change:
-        yield one_line(f"  {found.benchmark}: {words.sentence(found.change)}", MAX_LINE), ""
+        yield one_line(f"  {found.benchmark}: {comparison_text.sentence(found.change)}", MAX_LINE), ""
     if found.failure:
-        yield one_line(f"  {found.benchmark} fails: {text.gist(found.failure)}", MAX_LINE), ""
+        yield one_line(f"  {found.benchmark} fails: {text.summary_line(found.failure)}", MAX_LINE), ""
     yield from ((f"  {line}", "") for line in _explanation(found))
 
 
 def _explanation(found: Bisection) -> list[str]:
-    lines = list(explanations.suspicions(found.suspects, explanations.MAX_NAMED))
+    lines = list(explanations.suspect_lines(found.suspects, explanations.MAX_NAMED))
     if found.difference and found.change:
         lines = explanations.reasons(found.difference, not found.change.exact, found.benchmark_edited) + lines
     if found.files:
-        lines.append(f"Files changed: {text.some_of(found.files, LISTED_FILES)}")
+        lines.append(f"Files changed: {text.short_list(found.files, LISTED_FILES)}")
     if found.culprit and len(parents := found.culprit.parents) > 1:
         merged = parents[1][:8]
         lines.append(
@@ -86,11 +85,11 @@ def bisection_document(found: Bisection) -> dict[str, Any]:
     }
 
 
-def _step(step: Step) -> dict[str, Any]:
+def _step(step: BisectionStep) -> dict[str, Any]:
     reading = step.reading
     return {"commit": step.commit.sha, "mark": reading.mark, "change": _measure(reading.measure), "why": reading.why}
 
 
-def _measure(measure: Measure | None) -> dict[str, Any] | None:
+def _measure(measure: MetricRow | None) -> dict[str, Any] | None:
     fields = "metric", "target", "unit", "exact", "base", "head", "verdict", "ratio", "pairs"
     return {name: plain(getattr(measure, name)) for name in fields} if measure else None

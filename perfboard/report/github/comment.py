@@ -1,14 +1,85 @@
-"""Keeps one comment on a pull request up to date."""
+"""The event that started a job, and the pull requests that it is about."""
 
 import functools
+import json
+import re
 from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
-from perfboard.analysis.check.outcome import Check
-from perfboard.report.check.github.api import Api, GitHubError, TryLater, patiently, token_of
-from perfboard.report.check.github.event import Event, PullRequest, field
-from perfboard.report.check.markdown import check_markdown
+from perfboard.analysis.compare.model import CheckResult
+from perfboard.report.github.api import Api, GitHubError, TryLater, patiently, token_of
+from perfboard.report.markdown import to_markdown
 from perfboard.results.json import digest
+
+
+@dataclass(frozen=True)
+class PullRequest:
+    number: int
+    head: str | None  # the commit that was pushed, not the merge commit that the job checked out
+
+
+class JobEvent:
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._environ = environ
+        if not (path := environ.get("GITHUB_EVENT_PATH")):
+            raise GitHubError("GITHUB_EVENT_PATH is not set, so this is not a job of GitHub Actions")
+        try:
+            self._payload = json.loads(Path(path).read_bytes())
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", "it is not JSON")
+            raise GitHubError(f"the event in {path} cannot be read: {reason}") from None
+
+    @property
+    def repository(self) -> str:
+        """Its path in the API."""
+        if not re.fullmatch(r"[\w.-]+/[\w.-]+", name := self._environ.get("GITHUB_REPOSITORY", ""), re.ASCII):
+            raise GitHubError("GITHUB_REPOSITORY is not of the form OWNER/NAME")
+        return f"/repos/{name}"
+
+    @property
+    def pull_request(self) -> PullRequest | None:
+        number = field(self._payload, "pull_request.number")
+        return PullRequest(number, field(self._payload, "pull_request.head.sha")) if isinstance(number, int) else None
+
+    @property
+    def follows_a_run(self) -> bool:
+        return field(self._payload, "workflow_run.head_sha") is not None
+
+    @property
+    def run_url(self) -> str:
+        """Of the run that did the check; empty if that is not known."""
+        run = field(self._payload, "workflow_run.id") or self._environ.get("GITHUB_RUN_ID")
+        server = self._environ.get("GITHUB_SERVER_URL")
+        return f"{server}/{self._environ.get('GITHUB_REPOSITORY')}/actions/runs/{run}" if server and run else ""
+
+    def pull_requests_of_run(self, api: Api) -> list[PullRequest]:
+        """The open ones whose head is still what the finished run checked.
+
+        For a fork, the event lists none, and neither does the API's list of a commit's pull requests.
+        """
+        sha, branch, fork = (
+            field(self._payload, f"workflow_run.{name}")
+            for name in ("head_sha", "head_branch", "head_repository.full_name")
+        )
+        if not fork:  # it has been deleted
+            return []
+        query = {"state": "open"} | ({"head": f"{fork.partition('/')[0]}:{branch}"} if branch else {})
+        return [
+            PullRequest(found["number"], sha)
+            for found in api.pages(f"{self.repository}/pulls?{urlencode(query)}")
+            if (field(found, "head.sha"), field(found, "head.repo.full_name")) == (sha, fork)
+        ]
+
+
+def field(document: Any, path: str) -> Any:
+    """None where anything on the way is missing or null, as a deleted user or fork is."""
+    for name in path.split("."):
+        document = document.get(name) if isinstance(document, dict) else None
+    return document
+
 
 KEY_VARIABLE = "PERFBOARD_COMMENT_KEY"
 MAX_COMMENT = 65_536  # characters; counting bytes keeps within it however GitHub counts them
@@ -16,17 +87,17 @@ MAX_COMMENT = 65_536  # characters; counting bytes keeps within it however GitHu
 _SHORTEST_TOKEN = 20  # a shorter one is a placeholder, which may well be part of a name
 
 
-def comment_on_event(check: Check, environ: Mapping[str, str], key: str) -> list[str]:
+def comment_on_event(check: CheckResult, environ: Mapping[str, str], key: str) -> list[str]:
     """On the pull request that started this job, if one did. Returns what to tell the user."""
-    event = Event(environ)
+    event = JobEvent(environ)
     if not (pull := event.pull_request):
         return []
     return [_post(Api(environ), event, pull, _body(check, event, key, environ))]
 
 
-def comment_saved(check: Check, environ: Mapping[str, str], key: str) -> list[str]:
+def comment_saved(check: CheckResult, environ: Mapping[str, str], key: str) -> list[str]:
     """From a later job. The report says nothing about where it goes, since a fork's code may have written it."""
-    event = Event(environ)
+    event = JobEvent(environ)
     if event.pull_request:
         return comment_on_event(check, environ, key)
     if not event.follows_a_run:
@@ -44,18 +115,18 @@ def without_token(text: str, environ: Mapping[str, str]) -> str:
     return text.replace(token, "***") if len(token) >= _SHORTEST_TOKEN else text
 
 
-def _body(check: Check, event: Event, key: str, environ: Mapping[str, str]) -> str:
+def _body(check: CheckResult, event: JobEvent, key: str, environ: Mapping[str, str]) -> str:
     """Its first line marks it as this project's and this key's."""
     marker = f"<!-- perfboard-check {digest([check.project, key])[:16]} -->\n"
     remarks = ["The pull request's own job wrote these results."] if event.follows_a_run else []
     if event.run_url:
         remarks.append(f"[The run]({event.run_url}) has the job summary.")
     footer = f"\n<sub>{' '.join(remarks)}</sub>\n" if remarks else ""
-    page = check_markdown(check, MAX_COMMENT - len((marker + footer).encode()), key)
+    page = to_markdown(check, MAX_COMMENT - len((marker + footer).encode()), key)
     return marker + without_token(page, environ) + footer
 
 
-def _post(api: Api, event: Event, pull: PullRequest, body: str) -> str:
+def _post(api: Api, event: JobEvent, pull: PullRequest, body: str) -> str:
     try:
         return patiently(lambda: _write(api, event.repository, pull, body))
     except GitHubError as error:

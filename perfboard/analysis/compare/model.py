@@ -12,7 +12,7 @@ from perfboard.results import Commit
 
 
 @dataclass(frozen=True)
-class Measure:
+class MetricRow:
     """One metric of one benchmark, on both sides."""
 
     benchmark: str
@@ -41,7 +41,7 @@ class Measure:
         return self.verdict is Verdict.WORSE and not self.accepted
 
 
-class Happening(enum.StrEnum):
+class EventKind(enum.StrEnum):
     """To a benchmark as a whole, in the order in which a report lists them."""
 
     FAILING = "failing"  # at the head
@@ -53,9 +53,9 @@ class Happening(enum.StrEnum):
 
 
 @dataclass(frozen=True)
-class Listed:
+class BenchmarkEvent:
     benchmark: str
-    happening: Happening
+    happening: EventKind
     reason: str = ""  # may be a whole traceback
     doubtful: bool = False  # it may hide a regression, so that the check cannot pass unless it is accepted
     accepted: str = ""  # of a doubtful one: who says that it is intended
@@ -75,14 +75,14 @@ class Cause:
 
 
 @dataclass(frozen=True)
-class Check:
+class CheckResult:
     project: str
     base: Commit | None  # None for a run file without one
     head: Commit | None
     dirty: bool  # the head has local edits
     baseline: str  # where the base's values are from, such as "measured in a temporary worktree"
-    measures: list[Measure]  # worst first
-    listed: list[Listed] = field(default_factory=list)
+    measures: list[MetricRow]  # worst first
+    listed: list[BenchmarkEvent] = field(default_factory=list)
     causes: list[Cause] = field(default_factory=list)
     suspects: Suspects = field(default_factory=Suspects)
     notes: list[str] = field(default_factory=list)  # what the reader should know, such as that timings were off
@@ -94,7 +94,7 @@ class Check:
 
     @property
     def status(self) -> Exit:
-        if self.problem or any(entry.happening is Happening.FAILING for entry in self.listed):
+        if self.problem or any(entry.happening is EventKind.FAILING for entry in self.listed):
             return Exit.FAILED
         if any(measure.fails for measure in self.measures):
             return Exit.REGRESSION

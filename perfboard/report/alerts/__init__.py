@@ -1,1 +1,0 @@
-"""Alerts: in words, in a terminal and as JSON."""

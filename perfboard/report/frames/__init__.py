@@ -1,1 +1,0 @@
-"""Results, runs and alerts as pandas frames."""

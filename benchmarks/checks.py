@@ -28,7 +28,7 @@ from perfboard.analysis.check.judging import LEAST_CHANGE
 from perfboard.config import BUDGET, load_config
 from perfboard.detect.two_sample import LOOKS, Move, trimmed_mean_test
 from perfboard.exit_status import Exit
-from perfboard.runner.check import checking, times
+from perfboard.runner.check import driver, times
 
 WORK = Path(__file__).parent / "checked" / "work.py"
 JOBS = list(runpy.run_path(str(WORK))["JOBS"])
@@ -85,7 +85,7 @@ def one_check(folder: Path, job: str, budget: float) -> Outcome:
         return made[-1]
 
     with mock.patch.object(times, "Trials", keeping):
-        check = checking.run_check(dataclasses.replace(load_config(folder), budget=budget), checking.Request("main"))
+        check = driver.run_check(dataclasses.replace(load_config(folder), budget=budget), driver.CheckRequest("main"))
     assert len(check.measures) == len(JOBS), check
     return {
         "job": job,

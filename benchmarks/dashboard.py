@@ -21,7 +21,7 @@ from playwright.sync_api import Page, sync_playwright
 from perfboard.analysis.alerts.updating import update_alerts
 from perfboard.analysis.project import Project
 from perfboard.analysis.views.history import histories
-from perfboard.runner.environment import this_machine
+from perfboard.runner.machine import this_machine
 from perfboard.server import collector_spared
 from perfboard.store import Store
 from perfboard.ui import urls

@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from perfboard.runner.processes import ending, process_group
+from perfboard.runner.processes import describe_exit, process_group
 
 ROOT = Path(__file__).resolve().parents[2]
 # Named, and the only ones: perfboard need not be installed, and whatever else is installed has no say.
@@ -62,7 +62,7 @@ class Outcome:
                 return "compute-sanitizer gave no summary"
             if int(summary[1]):
                 return f"compute-sanitizer reports {summary[1]} errors"
-        return "" if self.status in (0, NO_TESTS) else f"pytest {ending(self.status)}"
+        return "" if self.status in (0, NO_TESTS) else f"pytest {describe_exit(self.status)}"
 
 
 def find_sanitizer() -> str | None:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from perfboard.runner.shards import Shard
+from perfboard.runner.sessions.shards import Shard
 
 
 def pytest_addoption(parser):

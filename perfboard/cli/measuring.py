@@ -18,7 +18,7 @@ from perfboard.exit_status import INTERRUPTED
 
 if TYPE_CHECKING:
     from perfboard.analysis.check.bisection import BisectionStep
-    from perfboard.runner.task import Task
+    from perfboard.runner.task import MeasurementTask
     from perfboard.store import Store
 
 Select = Annotated[
@@ -80,12 +80,12 @@ def variant_of(compiler: str, variant: str = "") -> str:
 
 def task_for(
     store: Store, config: Config, paths: Sequence[str], arguments: Sequence[str], variant: str, current: bool
-) -> Task:
-    from perfboard.runner.history import tracked_branch
-    from perfboard.runner.task import Task
+) -> MeasurementTask:
+    from perfboard.runner.git.history import tracked_branch
+    from perfboard.runner.task import MeasurementTask
 
     branch = tracked_branch(config, open_project(store, config.project, config).branch)
-    return Task(
+    return MeasurementTask(
         dataclasses.replace(config, branch=branch), store, tuple(paths), tuple(arguments), variant, current, warn
     )
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from perfboard.cli.output import warn
 from perfboard.report.escaping import one_line
-from perfboard.runner.journal import Progress
+from perfboard.runner.sessions.journal import Progress
 
 LOG_EVERY = 15.0  # seconds
 _MAX_NAME = 200

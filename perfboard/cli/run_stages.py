@@ -25,14 +25,14 @@ from perfboard.report.bisection_text import bisection_document, print_bisection
 from perfboard.report.text import with_reason
 from perfboard.results import Status
 from perfboard.results.run import Run
-from perfboard.runner.checkout import read_commit
-from perfboard.runner.journal import Progress
+from perfboard.runner.git.checkout import read_commit
+from perfboard.runner.machine import busy_warning
 from perfboard.runner.nightly import follow_up
-from perfboard.runner.nightly.jobs import Executor, locally
-from perfboard.runner.nightly.load import busy_warning
-from perfboard.runner.nightly.measuring import Nightly
-from perfboard.runner.shards import Shard
-from perfboard.runner.task import Task
+from perfboard.runner.nightly.driver import Nightly
+from perfboard.runner.nightly.jobs import Executor, run_locally
+from perfboard.runner.sessions.journal import Progress
+from perfboard.runner.sessions.shards import Shard
+from perfboard.runner.task import MeasurementTask
 
 LISTED_SKIPS = 10  # more for one reason, as for a target that the compiler lacks, share a line
 
@@ -40,7 +40,7 @@ LISTED_SKIPS = 10  # more for one reason, as for a target that the compiler lack
 class RunStages:
     """Of each run it keeps only a summary, so that memory does not grow with the range."""
 
-    def __init__(self, task: Task, config: Config, shard: Shard | None, output_format: Format) -> None:
+    def __init__(self, task: MeasurementTask, config: Config, shard: Shard | None, output_format: Format) -> None:
         self.task, self.config, self.shard, self.is_text = task, config, shard, output_format is Format.TEXT
         self.runs: list[dict[str, Any]] = []
         self.benchmarks = set[str]()
@@ -50,7 +50,7 @@ class RunStages:
         self.is_stored = self.has_idled = False
 
     def measure(
-        self, shas: Sequence[str] | None, output: Path | None, again: bool, executor: Executor = locally
+        self, shas: Sequence[str] | None, output: Path | None, again: bool, executor: Executor = run_locally
     ) -> None:
         """None stands for the checkout."""
         is_timed_here = shas != [] and not self.task.exact_only and not self.task.remote

@@ -1,7 +1,7 @@
 """The plugin that offers all that comes with perfboard, through the same hooks as any other."""
 
 from perfboard.plugins.hookspecs import Offer, hookimpl
-from perfboard.runner.suites import built_in_suites
+from perfboard.runner.project.suites import built_in_suites
 
 
 @hookimpl
@@ -68,10 +68,10 @@ def perfboard_machine_facts() -> list[Offer]:
     """What can change a machine's speed while its hardware stays the same."""
     return [
         Offer("kernel", "platform:release", "the operating system's release"),
-        Offer("memory", "perfboard.runner.environment:memory_size", "the size of the main memory"),
-        Offer("governor", "perfboard.runner.environment:cpu_governor", "how the CPU's frequency is chosen"),
-        Offer("smt", "perfboard.runner.environment:smt_control", "whether cores run several threads"),
-        Offer("gpu_driver", "perfboard.runner.environment:nvidia_driver", "the version of NVIDIA's driver"),
+        Offer("memory", "perfboard.runner.machine:memory_size", "the size of the main memory"),
+        Offer("governor", "perfboard.runner.machine:cpu_governor", "how the CPU's frequency is chosen"),
+        Offer("smt", "perfboard.runner.machine:smt_control", "whether cores run several threads"),
+        Offer("gpu_driver", "perfboard.runner.machine:nvidia_driver", "the version of NVIDIA's driver"),
     ]
 
 
@@ -125,7 +125,7 @@ def perfboard_executors() -> list[Offer]:
     local = "processes on this machine, in parallel only if nothing is timed; the default"
     dask = "the workers of a Dask cluster, as dask://HOST:PORT"
     return [
-        Offer("local", "perfboard.runner.nightly.jobs:locally", local),
+        Offer("local", "perfboard.runner.nightly.jobs:run_locally", local),
         Offer("dask", "perfboard.plugins.dask.executor:executor", dask, ("distributed",), "perfboard[dask]"),
     ]
 

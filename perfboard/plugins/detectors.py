@@ -13,14 +13,14 @@ from perfboard.detect.changes import Array
 from perfboard.plugins.entries import Entry
 from perfboard.plugins.registry import registry
 from perfboard.policy import Policy
-from perfboard.runner.plugin_warnings import tell_once
+from perfboard.runner.plugin_warnings import warn_once
 
 
 def detectors_for(policy: Policy) -> dict[str, Detector]:
     if not policy.detectors:
         return {}
     for name in registry().unknown("detectors", policy.detectors):  # the store was last analysed elsewhere
-        tell_once({f"detector {name}": f"warning: the detector {name} is not installed, so the default is used"})
+        warn_once({f"detector {name}": f"warning: the detector {name} is not installed, so the default is used"})
     usable = registry().usable("detectors", policy.detectors)
     return {entry.name: Detector(functools.partial(_changes, entry), entry.plugin.version) for entry in usable}
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from perfboard.plugins.hookspecs import METHODS, Offer
 from perfboard.report.escaping import escape_for_terminal, one_line
-from perfboard.runner.plugin_warnings import tell_once
+from perfboard.runner.plugin_warnings import warn_once
 
 MAX_PROBLEM = 300  # characters
 MAX_PROBLEMS = 20  # of one plugin: a server can meet new ones for weeks
@@ -30,7 +30,7 @@ class Plugin:
     def blame(self, problem: str) -> None:
         """Only its first problem is printed: `perfboard plugins` lists them all."""
         problem = one_line(" ".join(problem.split()), MAX_PROBLEM)
-        tell_once(
+        warn_once(
             {self.name: escape_for_terminal(f"warning: plugin {self.name} ({self.package}) is broken: {problem}")}
         )
         if problem not in self.problems and len(self.problems) < MAX_PROBLEMS:

@@ -9,8 +9,8 @@ from perfboard.errors import MeasurementError, PerfboardError
 from perfboard.plugins.entries import Entry
 from perfboard.plugins.registry import registry
 from perfboard.runner.nightly import jobs as nightly
-from perfboard.runner.nightly.jobs import Done, Executor
-from perfboard.runner.task import Task
+from perfboard.runner.nightly.jobs import Executor, JobResult
+from perfboard.runner.task import MeasurementTask
 
 __all__ = ["Job"]
 
@@ -18,7 +18,7 @@ __all__ = ["Job"]
 class Job:
     """The measuring of one commit. It can be pickled, for a worker that has the repository at the same path."""
 
-    def __init__(self, job: nightly.Job) -> None:
+    def __init__(self, job: nightly.CommitJob) -> None:
         self._job = job
 
     @property
@@ -40,7 +40,7 @@ def executor_for(choice: str) -> Executor:
 
 
 @contextlib.contextmanager
-def placed(task: Task, choice: str) -> Iterator[Task]:
+def placed(task: MeasurementTask, choice: str) -> Iterator[MeasurementTask]:
     """The task, with its comparisons made where the executor measures, if that offers it."""
     entry, address = _chosen(choice)
     if not (entry.plugin.is_built_in and hasattr(entry.value, "remote")):
@@ -58,13 +58,13 @@ def _chosen(choice: str) -> tuple[Entry, str]:
     return registry().named("executors", name), address.removeprefix("//")
 
 
-def _each_once(entry: Entry, address: str, jobs: Sequence[nightly.Job]) -> Iterator[Done]:
+def _each_once(entry: Entry, address: str, jobs: Sequence[nightly.CommitJob]) -> Iterator[JobResult]:
     """It may run a job twice, after losing a worker. If it fails, no other stands in: times belong to a machine."""
     left = {job.commit for job in jobs}
     given = jobs if entry.plugin.is_built_in else list(map(Job, jobs))
     with entry.guarded(PerfboardError, GeneratorExit, secret=address):
         for done in entry.value(given, address):
-            if not isinstance(done, Done):
+            if not isinstance(done, JobResult):
                 raise TypeError(f"an executor must give what its jobs return, not {type(done).__name__}")
             if done.commit in left:
                 left.remove(done.commit)

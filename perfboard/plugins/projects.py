@@ -6,7 +6,7 @@ from perfboard.analysis.project import Project, is_configured
 from perfboard.config import Config
 from perfboard.plugins.detectors import detectors_for
 from perfboard.plugins.registry import registry
-from perfboard.runner import git
+from perfboard.runner.git import commands
 from perfboard.store import Store
 
 
@@ -16,5 +16,5 @@ def open_project(store: Store, name: str, config: Config) -> Project:
         return Project(store, name, detectors=detectors_for)
     if config.policy.detectors:
         registry().require("detectors", config.policy.detectors)
-    in_git = functools.partial(git.first_parents, config.root)
+    in_git = functools.partial(commands.first_parents, config.root)
     return Project(store, name, config.branch, in_git, config.policy, detectors_for)

@@ -16,7 +16,7 @@ class GitError(BuildError):
         self.said = said
 
 
-class RefusalError(PerfboardError):
+class PytestStartError(PerfboardError):
     """pytest would not start: an argument is wrong, or a conftest.py does not import."""
 
 

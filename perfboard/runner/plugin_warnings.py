@@ -3,11 +3,11 @@
 import sys
 from collections.abc import Mapping
 
-told: dict[str, str] = {}  # the warning about each plugin, by its name
+issued: dict[str, str] = {}  # the warning about each plugin, by its name
 
 
-def tell_once(warnings: Mapping[str, str]) -> None:
+def warn_once(warnings: Mapping[str, str]) -> None:
     for plugin, warning in warnings.items():
-        if plugin not in told:
-            told[plugin] = warning
+        if plugin not in issued:
+            issued[plugin] = warning
             print(warning, file=sys.stderr)

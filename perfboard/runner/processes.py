@@ -12,7 +12,7 @@ from typing import Any
 from perfboard.exit_status import interrupt_handler
 
 # However short the time limit of a benchmark, starting and importing a module may take this long.
-PATIENCE = 30.0
+STARTUP_TIMEOUT = 30.0
 _LOG_LINES = 15
 
 
@@ -43,13 +43,13 @@ def _kill(process: subprocess.Popen[bytes]) -> None:
     process.wait()
 
 
-def ending(status: int) -> str:
+def describe_exit(status: int) -> str:
     """How a process ended, as in "pytest was killed by SIGSEGV"."""
     names = {-number: number.name for number in signal.Signals}
     return f"was killed by {names[status]}" if status in names else f"stopped with status {status}"
 
 
-def end_of(log: str) -> str:
+def log_tail(log: str) -> str:
     """As much as an error message shows."""
     return "\n".join(log.strip().splitlines()[-_LOG_LINES:])
 

@@ -1,4 +1,4 @@
-"""What the steps of a nightly or a bisection share: how commits are prepared and measured, and where runs go."""
+"""What a task asks of other machines, when it is not measured on this one."""
 
 from __future__ import annotations
 
@@ -11,23 +11,51 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from perfboard.config import Config
 from perfboard.results import Machine
 from perfboard.results.run import EXACT_ONLY, Run, is_partial, shard_of
 from perfboard.results.runfile import write_run
-from perfboard.runner.checkout import read_checkout
-from perfboard.runner.environment import installed_packages, this_machine
-from perfboard.runner.errors import BuildError, RefusalError
-from perfboard.runner.gathering import Controls
-from perfboard.runner.journal import exact_part
-from perfboard.runner.measure import measure, new_run_file
-from perfboard.runner.remote import Remote, is_named
+from perfboard.runner.errors import BuildError, PytestStartError
+from perfboard.runner.git.checkout import read_checkout
+from perfboard.runner.machine import installed_packages, this_machine
+from perfboard.runner.project.pytest_settings import added_options
 from perfboard.runner.secrets import masked
+from perfboard.runner.sessions.journal import exact_part
+from perfboard.runner.sessions.measure import MeasureOptions, measure, new_run_file
 from perfboard.runner.sides.inventory import Inventory
-from perfboard.runner.sides.pytest_settings import added_options
-from perfboard.runner.sides.side import Side, prepared
+from perfboard.runner.sides.side import Side, commit_side
+
+if TYPE_CHECKING:
+    from perfboard.analysis.compare.model import MetricRow
+    from perfboard.results import Machine
+    from perfboard.results.run import Run
+    from perfboard.runner.sessions.measure import MeasureOptions
+
+
+class Remote(Protocol):
+    def setting(self, task: MeasurementTask) -> tuple[Machine, dict[str, str]]:
+        """The hardware and the packages that it measures with."""
+
+    def on(self, task: MeasurementTask, machine: str) -> Remote | None:
+        """One worker of the hardware that a series names, or of the usual one if it names none; None if none has it."""
+
+    def measure_at(
+        self, task: MeasurementTask, sha: str, own_benchmarks: bool, arguments: Sequence[str], controls: MeasureOptions
+    ) -> Run:
+        """As `MeasurementTask.measure_at`."""
+
+    def pair(
+        self, task: MeasurementTask, base: str, head: str, own: bool, tests: Sequence[tuple[str, str]]
+    ) -> list[MetricRow]:
+        """As `MeasurementTask.pair`."""
+
+
+def is_named(machine: Machine, described: str) -> bool:
+    """Whether it is the one that a series describes, or among those that a finding does."""
+    return f"({machine.key[:6]})" in described
+
 
 if TYPE_CHECKING:  # a cluster's job starts sooner without them
     from perfboard.analysis.compare.model import MetricRow
@@ -36,26 +64,26 @@ if TYPE_CHECKING:  # a cluster's job starts sooner without them
 MAX_PROBLEM = 300
 
 
-def _tell_nobody(news: str) -> None:
+def _ignore(news: str) -> None:
     pass
 
 
 @dataclass(frozen=True)
-class Task:
+class MeasurementTask:
     config: Config  # whose `branch` is the tracked one, even if the settings name none
     store: Store
     paths: tuple[str, ...] = ()
     pytest_arguments: tuple[str, ...] = ()
     variant: str = ""
     current_benchmarks: bool = False  # the checkout's, even where a commit has its own
-    tell: Callable[[str], None] = _tell_nobody
+    tell: Callable[[str], None] = _ignore
     exact_only: bool = False
     remote: Remote | None = None  # what measures other commits, if this machine does not
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker elsewhere measures, but neither stores nor prints."""
         config = dataclasses.replace(self.config, db="", executor="", server="", sync={})  # which may hold passwords
-        return vars(self) | {"config": config, "store": None, "tell": _tell_nobody, "remote": None}
+        return vars(self) | {"config": config, "store": None, "tell": _ignore, "remote": None}
 
     @property
     def key(self) -> list[object]:
@@ -74,7 +102,7 @@ class Task:
         """The hardware and the packages that it is measured with."""
         return self.remote.setting(self) if self.remote else (this_machine(), installed_packages())
 
-    def on(self, machine: str = "") -> Task | None:
+    def on(self, machine: str = "") -> MeasurementTask | None:
         """For comparisons: on one machine, with the hardware that a series names, if it does. None if there is none."""
         if self.remote is None:
             return self if not machine or is_named(this_machine(), machine) else None
@@ -82,12 +110,12 @@ class Task:
         return dataclasses.replace(self, remote=remote) if remote else None
 
     def measure_at(
-        self, sha: str, own_benchmarks: bool, arguments: Sequence[str] = (), controls: Controls | None = None
+        self, sha: str, own_benchmarks: bool, arguments: Sequence[str] = (), controls: MeasureOptions | None = None
     ) -> Run:
         """Raises MeasurementError if the commit cannot be built."""
         if self.remote:
-            return self.remote.measure_at(self, sha, own_benchmarks, arguments, controls or Controls())
-        with _side(Inventory(self.config, self.paths), sha, own_benchmarks) as side:
+            return self.remote.measure_at(self, sha, own_benchmarks, arguments, controls or MeasureOptions())
+        with _side_at(Inventory(self.config, self.paths), sha, own_benchmarks) as side:
             return self.measure(side, arguments, controls)
 
     def pair(self, base: str, head: str, own_benchmarks: bool, tests: Sequence[tuple[str, str]]) -> list[MetricRow]:
@@ -95,14 +123,14 @@ class Task:
         if self.remote:
             return self.remote.pair(self, base, head, own_benchmarks, tests)
         from perfboard.analysis.check.trials import Trials
-        from perfboard.runner.check.pairing import Pairing, TimedTest
+        from perfboard.runner.check.paired_timing import PairedTiming, TimedTest
 
         inventory = Inventory(self.config, self.paths)
-        with _side(inventory, base, own_benchmarks) as one, _side(inventory, head, own_benchmarks) as other:
+        with _side_at(inventory, base, own_benchmarks) as one, _side_at(inventory, head, own_benchmarks) as other:
             timed, trials = [TimedTest((one, other), ids) for ids in tests], Trials(len(tests), self.config.policy)
-            return Pairing(self.config, timed, trials, self.paths, self.pytest_arguments).compare()
+            return PairedTiming(self.config, timed, trials, self.paths, self.pytest_arguments).compare()
 
-    def measure(self, side: Side, arguments: Sequence[str] = (), controls: Controls | None = None) -> Run:
+    def measure(self, side: Side, arguments: Sequence[str] = (), controls: MeasureOptions | None = None) -> Run:
         given = [f"--perfboard-variant={self.variant}", *self.pytest_arguments, *arguments]
         run = measure(self.config, side, self.paths, given, controls, timed=not self.exact_only)
         if not self.exact_only:
@@ -132,18 +160,18 @@ class Task:
 
 
 @contextlib.contextmanager
-def _side(inventory: Inventory, sha: str, own_benchmarks: bool) -> Iterator[Side]:
+def _side_at(inventory: Inventory, sha: str, own_benchmarks: bool) -> Iterator[Side]:
     """Raises BuildError, too, if it is the commit's fault that pytest will not start."""
-    with prepared(inventory, sha) as side:
+    with commit_side(inventory, sha) as side:
         try:
             yield side if own_benchmarks else dataclasses.replace(side, crossing=inventory.benchmarks(sha))
-        except RefusalError as error:
-            if fault := _fault_of(side, str(error)):
+        except PytestStartError as error:
+            if fault := _commit_fault(side, str(error)):
                 raise BuildError(fault) from None
             raise
 
 
-def _fault_of(side: Side, refusal: str) -> str:
+def _commit_fault(side: Side, refusal: str) -> str:
     """What is wrong with the commit's conftest.py or pytest settings; empty if the command may be at fault instead."""
     if "while loading conftest" in refusal:
         return f"conftest.py does not import: {refusal.splitlines()[-1].removeprefix('E ').strip()}"

@@ -13,7 +13,7 @@ from flask import has_request_context, request
 from perfboard.analysis.detectors import DetectorLookup
 from perfboard.analysis.project import is_configured
 from perfboard.config import Config, load_config
-from perfboard.runner import forge, git
+from perfboard.runner.git import commands, commit_urls
 from perfboard.server.access import Access, Visitor
 from perfboard.store import Store
 from perfboard.ui.app import create_app, warm_up
@@ -60,7 +60,7 @@ class Projects:
     def dashboard(self, project: str) -> Dash:
         with self._lock:
             if project not in self._dashboards:
-                commit_url = forge.commit_url(self.config) if is_configured(project, self.config) else None
+                commit_url = commit_urls.commit_url(self.config) if is_configured(project, self.config) else None
                 site = Site(commit_url, triage=True, root=self.root(project))
                 as_visited = functools.partial(self._as_visited, project)
                 self._dashboards[project] = create_app(self._snapshots_of(project), self.pages, site, as_visited)
@@ -97,7 +97,7 @@ class Projects:
         if not is_configured(project, self.config):
             return SnapshotCache(self.store, project, detectors=self.detectors)
         root = self.config.root
-        in_git = functools.partial(git.first_parents, root)
+        in_git = functools.partial(commands.first_parents, root)
         return SnapshotCache(
             self.store, project, self.config.branch, in_git, lambda: load_config(root).policy, self.detectors
         )

@@ -13,7 +13,7 @@ from typing import IO
 
 from perfboard.results.json import digest
 from perfboard.runner.errors import GitError
-from perfboard.runner.git import git, resolve, run
+from perfboard.runner.git.commands import resolve, run_git, try_git
 from perfboard.sync.layout import MARKER
 from perfboard.sync.places import SyncError
 
@@ -35,11 +35,11 @@ class Branch:
         self._fetched = f"refs/perfboard/{digest(self.name)[:16]}"
         self._tip: str | None = None
         self._blobs: dict[str, str] = {}
-        if git(repository, "rev-parse", "--git-dir") is None:
+        if try_git(repository, "rev-parse", "--git-dir") is None:
             raise SyncError(f"{repository} is not in a git repository; sync from one, or give --folder")
-        if git(repository, "check-ref-format", self._ref) is None:
+        if try_git(repository, "check-ref-format", self._ref) is None:
             raise SyncError(f"{branch!r} cannot be the name of a branch")
-        if not re.search(r"[:/]|^\.", remote) and git(repository, "remote", "get-url", "--", remote) is None:
+        if not re.search(r"[:/]|^\.", remote) and try_git(repository, "remote", "get-url", "--", remote) is None:
             raise SyncError(f"the repository has no remote {remote}; give --remote or --folder")
 
     def listing(self) -> list[str]:
@@ -88,7 +88,7 @@ class Branch:
                 if not tries_left:
                     raise
                 time.sleep(_PAUSE)
-        git(self._repository, "update-ref", self._fetched, commit)  # spares the next sync a fetch
+        try_git(self._repository, "update-ref", self._fetched, commit)  # spares the next sync a fetch
         return True
 
     def _commit(self, files: Iterable[tuple[str, bytes]]) -> str:
@@ -118,7 +118,9 @@ class Branch:
 
     def _git(self, *arguments: str, stdin: IO[bytes] | bytes = b"") -> str:
         try:
-            return run(self._repository, *arguments, stdin=stdin, settings=_SETTINGS).decode(errors="replace").strip()
+            return (
+                run_git(self._repository, *arguments, stdin=stdin, settings=_SETTINGS).decode(errors="replace").strip()
+            )
         except GitError as error:
             lines = (line for line in error.said.splitlines() if not line.startswith("hint:"))
             said = " ".join(word for line in lines for word in line.split())

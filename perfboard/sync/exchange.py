@@ -18,7 +18,7 @@ from perfboard.results import Commit
 from perfboard.results.alerts import Alert
 from perfboard.results.json import digest
 from perfboard.results.runfile import RunFileError, encode_run, read_run
-from perfboard.runner.git import ANCESTORS
+from perfboard.runner.git.commands import ANCESTORS
 from perfboard.store import Store
 from perfboard.store.writing import IdTakenError
 from perfboard.sync import layout

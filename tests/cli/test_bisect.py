@@ -13,9 +13,9 @@ from perfboard.analysis.compare.model import MetricRow
 from perfboard.analysis.series import Verdict
 from perfboard.detect.two_sample import Ratio
 from perfboard.results import Metric
-from perfboard.runner.check.pairing import Pairing
-from perfboard.runner.checkout import read_checkout
-from perfboard.runner.environment import this_machine
+from perfboard.runner.check.paired_timing import PairedTiming
+from perfboard.runner.git.checkout import read_checkout
+from perfboard.runner.machine import this_machine
 from perfboard.store import Store
 from tests import made
 from tests.cli.histories import History, as_json
@@ -142,7 +142,7 @@ def timed(tmp_path, monkeypatch):
         ratio = Ratio(head / base, 0.99 * head / base, 1.01 * head / base)
         return [MetricRow(TIMED, "", "time", "s", False, base, head, verdict, ratio, 6)]
 
-    monkeypatch.setattr(Pairing, "compare", compare)
+    monkeypatch.setattr(PairedTiming, "compare", compare)
     return History(tmp_path, monkeypatch, suite=TIMED_SUITE)
 
 
@@ -190,7 +190,7 @@ def test_a_gradual_slowdown_blames_no_commit(perfboard, timed):
 
 def test_ends_that_were_never_timed_are_not_called_the_same(perfboard, timed, monkeypatch):
     timed.add(2, SECONDS=1.0)
-    monkeypatch.setattr(Pairing, "compare", lambda *arguments: [])
+    monkeypatch.setattr(PairedTiming, "compare", lambda *arguments: [])
     assert "not one pair of times" in perfboard("bisect", TIMED, "HEAD~1..", status=3).stdout
 
 

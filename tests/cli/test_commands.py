@@ -11,7 +11,7 @@ import pytest
 
 from perfboard.results import Status
 from perfboard.results.runfile import write_run
-from perfboard.runner.checkout import read_checkout
+from perfboard.runner.git.checkout import read_checkout
 from perfboard.store import Store
 from tests import made
 from tests.compiler.support import needs_triton

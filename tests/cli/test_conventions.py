@@ -15,7 +15,7 @@ import typer
 from perfboard import __version__
 from perfboard.cli.main import app, main
 from perfboard.results.runfile import write_run
-from perfboard.runner.checkout import read_checkout
+from perfboard.runner.git.checkout import read_checkout
 from perfboard.store import Store
 from tests import made
 from tests.cli.histories import History

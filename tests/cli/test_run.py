@@ -10,10 +10,10 @@ from perfboard.cli import run_stages
 from perfboard.cli.progress import Meter
 from perfboard.config import load_config
 from perfboard.results.runfile import read_run
-from perfboard.runner.history import thinned
-from perfboard.runner.journal import Progress
-from perfboard.runner.nightly import load
-from perfboard.runner.suites import built_in_suites, suite_paths
+from perfboard.runner import machine
+from perfboard.runner.git.history import every_nth
+from perfboard.runner.project.suites import built_in_suites, suite_paths
+from perfboard.runner.sessions.journal import Progress
 from perfboard.store import Store
 from tests import made
 from tests.cli.histories import SUITE, History, as_json
@@ -189,9 +189,9 @@ def test_a_mistake_is_one_line(perfboard, history):
 
 
 def test_every_nth_commit_counts_from_the_newest_and_from_those_that_are_measured():
-    assert thinned("abcdefgh", 3) == list("beh")
-    assert thinned("abcdefghi", 3, done="beh") == ["i"]
-    assert thinned("abcd", 1, done="bd") == ["a", "c"]
+    assert every_nth("abcdefgh", 3) == list("beh")
+    assert every_nth("abcdefghi", 3, done="beh") == ["i"]
+    assert every_nth("abcd", 1, done="bd") == ["a", "c"]
 
 
 def test_the_time_left_follows_the_pace_of_benchmarks_and_of_commits():
@@ -212,6 +212,6 @@ def test_the_time_left_follows_the_pace_of_benchmarks_and_of_commits():
 @pytest.mark.parametrize(("working", "said"), [(2, None), (90, "the machine is busy: other work takes 0.9 of 2 cores")])
 def test_a_busy_machine(monkeypatch, working, said):
     later = {"cpu0": [working, 0, 0, 100 - working, 0, 0, 0, 0], "cpu1": [0, 0, 0, 100, 0, 0, 0, 0]}
-    monkeypatch.setattr(load, "_ticks", iter([dict.fromkeys(later, [0] * 8), later]).__next__)
-    warning = load.busy_warning()
+    monkeypatch.setattr(machine, "_ticks", iter([dict.fromkeys(later, [0] * 8), later]).__next__)
+    warning = machine.busy_warning()
     assert (warning and warning.partition(",")[0]) == said

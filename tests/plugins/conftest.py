@@ -21,10 +21,10 @@ def site(tmp_path_factory, monkeypatch):
     monkeypatch.syspath_prepend(folder)
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(filter(None, (str(folder), os.environ.get("PYTHONPATH")))))
     registry.cache_clear()
-    plugin_warnings.told.clear()
+    plugin_warnings.issued.clear()
     yield folder
     registry.cache_clear()
-    plugin_warnings.told.clear()
+    plugin_warnings.issued.clear()
     for name in [name for name, module in sys.modules.items() if str(folder) in str(vars(module).get("__file__"))]:
         del sys.modules[name]
 

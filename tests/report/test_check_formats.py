@@ -23,7 +23,7 @@ from perfboard.report.delivery import render
 from perfboard.report.github.job import annotations
 from perfboard.report.markdown import to_markdown
 from perfboard.report.terminal import print_check
-from perfboard.runner.checkout import accepted_patterns
+from perfboard.runner.git.checkout import accepted_patterns
 from tests.paths import FORMATS
 from tests.report.checks import AWKWARD, cause, check, count, filled_with, time, typical
 

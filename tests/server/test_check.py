@@ -13,7 +13,7 @@ from perfboard.runner.secrets import masked
 from perfboard.runner.secrets.variables import without_secrets
 from perfboard.runner.sides import side as sides
 from tests.made import exact, result, run, sha
-from tests.runner.check.conftest import COUNTING, repo  # noqa: F401
+from tests.runner.conftest import COUNTING, repo  # noqa: F401
 
 SECRETS = {
     "GITHUB_TOKEN": "ghs_for-the-comment",
@@ -45,7 +45,7 @@ def test_the_server_stands_in_and_no_benchmark_sees_a_token(perfboard, repo, ser
     repo.git("checkout", "-b", "topic")
     repo.commit({"pkg.py": "CALLS = 2"})
     monkeypatch.setenv("PERFBOARD_TOKEN", store.tokens().create("shop", False)[1])
-    monkeypatch.setattr(sides, "prepared", mock.Mock(side_effect=BuildError("the base does not build")))
+    monkeypatch.setattr(sides, "commit_side", mock.Mock(side_effect=BuildError("the base does not build")))
     report = json.loads(perfboard("check", "--base=main", "--exact-only", "--format=json", status=1).stdout)
     assert "from the server" in json.dumps(report)
 

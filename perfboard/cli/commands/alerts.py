@@ -61,7 +61,7 @@ def alerts(
     from perfboard.analysis.alerts.triage import exit_status, find_alert, triage
     from perfboard.analysis.alerts.updating import update_alerts
     from perfboard.analysis.project import choose_project
-    from perfboard.runner import git
+    from perfboard.runner.git import commands
     from perfboard.store import Store
 
     deciding = (decision, note, link) != (None, None, None)
@@ -73,7 +73,7 @@ def alerts(
     with Store(config.db, create=False) as store:
         update = update_alerts(open_project(store, choose_project(store, project, config.project), config), reanalyse)
         chosen = update.project
-        named = [find_alert(update.alerts, name, git.resolve(config.root, name)) for name in names or ()]
+        named = [find_alert(update.alerts, name, commands.resolve(config.root, name)) for name in names or ()]
         if deciding:
             state = State(decision) if decision else None
             numbers = dict.fromkeys(alert.id for alert in named)

@@ -55,9 +55,9 @@ def bisect(
     from perfboard.plugins.suites import paths_of, with_paths
     from perfboard.report import alert_text
     from perfboard.report.bisection_text import bisection_document, print_bisection
-    from perfboard.runner import git, history
-    from perfboard.runner.bisect import search as searching
-    from perfboard.runner.bisect.questions import Question, question_of
+    from perfboard.runner.bisect import driver as searching
+    from perfboard.runner.bisect.request import BisectRequest, request_for_alert
+    from perfboard.runner.git import commands, history
     from perfboard.store import Store
 
     ends = [end or "HEAD" for text in commits or () for end in text.split("..")]
@@ -69,11 +69,11 @@ def bisect(
     with measuring.resumable(), Store(config.db_to_write() if ends else config.db, create=bool(ends)) as store:
         number = None
         if ends:
-            question = Question(shas[0], shas[1], (what,), variant=variant, is_pattern=True)
+            question = BisectRequest(shas[0], shas[1], (what,), variant=variant, is_pattern=True)
         else:
             update = update_alerts(open_project(store, config.project, config))
-            alert = find_alert(update.alerts, what, git.resolve(config.root, what))
-            number, question = alert.id, question_of(update.project, alert)
+            alert = find_alert(update.alerts, what, commands.resolve(config.root, what))
+            number, question = alert.id, request_for_alert(update.project, alert)
         if metric:
             question = dataclasses.replace(question, metrics=((None, metric),))
         arguments = measuring.pytest_arguments(None, compiler, pytest_argument)

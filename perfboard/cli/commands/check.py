@@ -87,8 +87,8 @@ def check(
     from perfboard.cli.progress import progress_bar
     from perfboard.plugins.suites import paths_of, with_paths
     from perfboard.report import delivery, terminal
-    from perfboard.runner.check.checking import run_check
-    from perfboard.runner.check.surveying import Request
+    from perfboard.runner.check.driver import run_check
+    from perfboard.runner.check.preparation import CheckRequest
 
     config = measuring.with_limits(with_paths(load_config(db=db)), timeout, budget)
     if setup is not None:
@@ -102,7 +102,7 @@ def check(
     elif base is None:
         raise PerfboardError("say what to compare with, as in `perfboard check --base origin/main`")
     else:
-        request = Request(
+        request = CheckRequest(
             ref=base,
             paths=paths_of(paths or ()),
             pytest_arguments=measuring.pytest_arguments(select, compiler, pytest_argument),
@@ -130,8 +130,7 @@ def _of_run_files(
 ) -> CheckResult:
     from perfboard.analysis.check.conclusion import compare_runs, flag_patterns
     from perfboard.results.runfile import read_run
-    from perfboard.runner.check.base_settings import no_looser_than
-    from perfboard.runner.check.merge_base import accepted_between
+    from perfboard.runner.check.merge_base import accepted_between, no_looser_than
 
     base, head = read_run(base_run), read_run(head_run)
     patterns = accepted_between(config.root, base, head) | flag_patterns(accept)

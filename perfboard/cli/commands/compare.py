@@ -54,16 +54,16 @@ def compare(
     from perfboard.analysis.compare.sides import distance_to_measured, find_side
     from perfboard.analysis.project import choose_project
     from perfboard.report import json, terminal, text
-    from perfboard.runner import git
+    from perfboard.runner.git import commands
 
     if output and output_format is not CompareFormat.HTML:
         raise PerfboardError("--output is for --format html; redirect the other formats with >")
     config = load_config(db=db)
     with open_store(config, no_code) as store:
         chosen = open_project(store, choose_project(store, project, config.project), config)
-        resolve = functools.partial(git.resolve, config.root)
+        resolve = functools.partial(commands.resolve, config.root)
         after, sha = find_side(chosen, head, resolve), resolve(base)
-        line = (git.git(config.root, "rev-list", "--first-parent", sha, "--") or "").split() if sha else []
+        line = (commands.try_git(config.root, "rev-list", "--first-parent", sha, "--") or "").split() if sha else []
         if distance := distance_to_measured(chosen, line, after):
             warn(f"{base} has no run, so the base is {line[distance][:8]}, {text.plural(distance, 'commit')} before it")
             base = line[distance]

@@ -34,14 +34,14 @@ def publish(
     """
     from perfboard.analysis.project import choose_project, is_configured
     from perfboard.report import text
-    from perfboard.runner import forge
+    from perfboard.runner.git import commit_urls
     from perfboard.ui.page import Site
     from perfboard.ui.static import files, publishing
 
     config = load_config(db=db)
     with open_store(config, no_code) as store:
         name = choose_project(store, project, config.project)
-        where = Site(forge.commit_url(config) if is_configured(name, config) else None, code=not no_code)
+        where = Site(commit_urls.commit_url(config) if is_configured(name, config) else None, code=not no_code)
         done = publishing.publish(open_project(store, name, config), folder, where, commits)
     if output_format is Format.JSON:
         print_json({"index": str(folder / files.INDEX), **asdict(done)})

@@ -79,8 +79,8 @@ def run(
     from perfboard.cli.run_stages import RunStages
     from perfboard.plugins.executors import executor_for, placed
     from perfboard.plugins.suites import paths_of, with_paths
-    from perfboard.runner.nightly.backlog import pending
-    from perfboard.runner.shards import Shard
+    from perfboard.runner.nightly.backlog import pending_commits
+    from perfboard.runner.sessions.shards import Shard
 
     config = measuring.with_limits(with_paths(load_config(db=db)), timeout, budget)
     suites, targets = _sorted_out(config, paths_of(paths or ()))
@@ -103,7 +103,7 @@ def run(
     with measuring.resumable(), opened as store, contextlib.ExitStack() as stack:
         task = measuring.task_for(store, config, suites, arguments, variant, current_benchmarks)
         task = stack.enter_context(placed(dataclasses.replace(task, exact_only=exact_only), executor))
-        shas = None if is_checkout else pending(task, targets, part, new, every, again)
+        shas = None if is_checkout else pending_commits(task, targets, part, new, every, again)
         if shas and limit:
             shas = shas[-limit:]
         if output and len(shas or ()) > 1:
@@ -140,7 +140,7 @@ def _store_for(config: Config, needs_history: bool) -> tuple[Store, StoreError |
 
 
 def _tell_which_suites(config: Config) -> None:
-    from perfboard.runner.suites import built_in_suites, names_suites, suite_paths
+    from perfboard.runner.project.suites import built_in_suites, names_suites, suite_paths
 
     if not names_suites(config):
         paths = suite_paths(config)
@@ -152,7 +152,7 @@ def _tell_which_suites(config: Config) -> None:
 
 def _sorted_out(config: Config, arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     """The suites and the commits. A path that exists is a path."""
-    from perfboard.runner import history
+    from perfboard.runner.git import history
 
     suites, targets = list[str](), list[str]()
     for argument in arguments:
@@ -161,5 +161,7 @@ def _sorted_out(config: Config, arguments: Sequence[str]) -> tuple[list[str], li
         elif history.names_commits(config.root, argument):
             targets.append(argument)
         else:
-            raise PerfboardError(f"there is no suite at {argument}, and no such commit{history.remedy(config.root)}")
+            raise PerfboardError(
+                f"there is no suite at {argument}, and no such commit{history.shallow_clone_hint(config.root)}"
+            )
     return suites, targets

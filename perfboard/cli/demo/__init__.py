@@ -12,8 +12,8 @@ from perfboard.config import load_config
 from perfboard.errors import MeasurementError, PerfboardError
 from perfboard.results import Status
 from perfboard.results.run import Run
-from perfboard.runner.journal import Progress
-from perfboard.runner.measure import run_suites
+from perfboard.runner.sessions.journal import Progress
+from perfboard.runner.sessions.measure import run_suites
 
 PROJECT = "perfboard-demo"
 _TEMPLATE = Path(__file__).parent / "project"

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from perfboard.errors import PerfboardError
-from perfboard.runner.git import run
+from perfboard.runner.git.commands import run_git
 
 _UTF16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _BOM = "\ufeff"
@@ -107,7 +107,7 @@ class NewBranch:
 
         def git(*arguments: str, stdin: str = "") -> str:
             identity = "user.name=perfboard", "user.email="
-            return run(self.repository, *arguments, stdin=stdin.encode(), settings=identity).decode().strip()
+            return run_git(self.repository, *arguments, stdin=stdin.encode(), settings=identity).decode().strip()
 
         blob = git("hash-object", "-w", "--stdin", stdin=self.text)
         tree = git("mktree", stdin=f"100644 blob {blob}\t{self.file}\n")

@@ -17,9 +17,9 @@ from perfboard.cli.init.project import Project
 from perfboard.cli.init.source import given_source, own_source
 from perfboard.config import SETTINGS_FILE, Config
 from perfboard.errors import PerfboardError
-from perfboard.runner.forge import commit_url
-from perfboard.runner.git import git
-from perfboard.runner.history import tip_of
+from perfboard.runner.git.commands import try_git
+from perfboard.runner.git.commit_urls import commit_url
+from perfboard.runner.git.history import tip_of
 
 _FIRST_BENCHMARK = "benchmarks/test_first_benchmark.py"
 _FIRST_BENCHMARK_TEXT = '''\
@@ -92,7 +92,7 @@ class Plan:
         root, given = self._project.root, self._request.branch
         if given is None:
             return self._config.branch or facts.find_branch(self._project)
-        if not given or not (tip_of(root, given) or given == git(root, "branch", "--show-current")):
+        if not given or not (tip_of(root, given) or given == try_git(root, "branch", "--show-current")):
             raise PerfboardError(f"there is no branch {given!r}, here or at origin; `git branch --all` lists them")
         return given
 

@@ -13,9 +13,9 @@ from typing import Any
 from perfboard.cli.init.files import TextFile
 from perfboard.config import SETTINGS_FILE
 from perfboard.errors import PerfboardError
-from perfboard.runner.git import git
-from perfboard.runner.history import tip_of
-from perfboard.runner.sides.benchmark_files import benchmark_modules
+from perfboard.runner.git.commands import try_git
+from perfboard.runner.git.history import tip_of
+from perfboard.runner.project.suites import benchmark_modules
 
 _OLDEST_MINOR = 11  # of the Python 3 that perfboard needs
 _BENCHMARK_FOLDER = re.compile(r"bench(es|marks?|marking)?|perf(ormance)?", re.IGNORECASE)
@@ -33,7 +33,7 @@ class Project:
 
     @classmethod
     def at(cls, root: Path) -> "Project":
-        top = git(root, "rev-parse", "--show-toplevel")
+        top = try_git(root, "rev-parse", "--show-toplevel")
         if top is None:
             raise PerfboardError(f"{root} is not in a git repository; go to the project's folder, or run `git init`")
         return cls(root, Path(top).resolve(), tomllib.loads(TextFile.read(root / SETTINGS_FILE).text or ""))
@@ -80,17 +80,17 @@ def _is_foreign(root: Path, suite: Path) -> bool:
     """In a submodule or another project, or ignored by git and so not there in CI."""
     folders = (suite, *suite.parents[:-1])
     is_nested = any((root / folder / mark).exists() for folder in folders for mark in (".git", SETTINGS_FILE))
-    return is_nested or git(root, "check-ignore", "--", suite.as_posix()) is not None
+    return is_nested or try_git(root, "check-ignore", "--", suite.as_posix()) is not None
 
 
 def find_branch(project: Project) -> str | None:
     """origin's default branch, else main or master, else the one that is checked out."""
-    if default := git(project.root, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD"):
+    if default := try_git(project.root, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD"):
         return default.removeprefix("refs/remotes/origin/")
     for name in "main", "master":
         if tip_of(project.root, name):
             return name
-    return git(project.root, "branch", "--show-current") or None
+    return try_git(project.root, "branch", "--show-current") or None
 
 
 def find_python(project: Project) -> str:

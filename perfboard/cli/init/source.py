@@ -11,7 +11,7 @@ from urllib.request import url2pathname
 
 from perfboard.cli.init.project import Project
 from perfboard.errors import PerfboardError
-from perfboard.runner.git import git
+from perfboard.runner.git.commands import try_git
 
 _FORMS = "git+URL@COMMIT, the URL of a wheel, or a path in this repository"
 _ARCHIVES = ".whl", ".tar.gz", ".zip"
@@ -62,23 +62,23 @@ def _in_repository(path: Path, project: Project) -> str | None:
     path = path.resolve()
     if not path.exists() or not path.is_relative_to(project.top):
         return None
-    if git(project.top, "check-ignore", "--", str(path)) is not None:
+    if try_git(project.top, "check-ignore", "--", str(path)) is not None:
         return None
-    if (path / ".git").exists() and not git(project.top, "ls-files", "--", str(path)):  # a clone, but no submodule
+    if (path / ".git").exists() and not try_git(project.top, "ls-files", "--", str(path)):  # a clone, but no submodule
         return None
     return f"./{Path(os.path.relpath(path, project.root)).as_posix()}"
 
 
 def _of_clone(folder: Path, revision: str) -> str | None:
     """The clone's own origin, if that has the commit."""
-    if not git(folder, "ls-files", "--", "perfboard/__init__.py"):
+    if not try_git(folder, "ls-files", "--", "perfboard/__init__.py"):
         return None
-    url = _as_url(git(folder, "remote", "get-url", "origin") or "")
-    commit = git(folder, "rev-parse", "--verify", "--end-of-options", revision)
-    is_pushed = commit and git(folder, "for-each-ref", f"--contains={commit}", "refs/remotes/origin")
+    url = _as_url(try_git(folder, "remote", "get-url", "origin") or "")
+    commit = try_git(folder, "rev-parse", "--verify", "--end-of-options", revision)
+    is_pushed = commit and try_git(folder, "for-each-ref", f"--contains={commit}", "refs/remotes/origin")
     if not (commit and is_pushed and _ON_A_HOST.match(url)):
         return None
-    return _pinned(url, commit, (git(folder, "rev-parse", "--show-prefix") or "").rstrip("/"))
+    return _pinned(url, commit, (try_git(folder, "rev-parse", "--show-prefix") or "").rstrip("/"))
 
 
 def _as_url(remote: str) -> str:

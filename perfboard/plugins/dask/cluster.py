@@ -19,13 +19,12 @@ from perfboard.plugins.dask.roster import Roster
 from perfboard.plugins.dask.shipment import Checkout, Commits
 from perfboard.plugins.dask.worker import BROKEN, LOST, UNSENT
 from perfboard.results import Machine
-from perfboard.runner.git import top_of
-from perfboard.runner.node_ids import file_of, with_file
-from perfboard.runner.plugin_warnings import tell_once
-from perfboard.runner.remote import is_named
+from perfboard.runner.git.commands import repository_root
+from perfboard.runner.plugin_warnings import warn_once
+from perfboard.runner.project.node_ids import file_of, with_file
+from perfboard.runner.project.suites import built_in_suites
 from perfboard.runner.sides.inventory import Inventory
-from perfboard.runner.suites import built_in_suites
-from perfboard.runner.task import Task
+from perfboard.runner.task import MeasurementTask, is_named
 
 
 class LostError(Exception):
@@ -44,7 +43,7 @@ class Parcel:
 class Cluster:
     """It connects when first needed, so that a nightly with nothing to do needs no cluster."""
 
-    def __init__(self, address: Address, task: Task) -> None:
+    def __init__(self, address: Address, task: MeasurementTask) -> None:
         self.address, self._task = address, task
         self.killers = set[str]()  # the pytest ids of benchmarks that have failed for killing workers
         self._told = set[str]()
@@ -93,8 +92,10 @@ class Cluster:
             self.timed_before.append(hardware.described(machine))
         return machine
 
-    def errand(self, task: Task, shas: Sequence[str], own_benchmarks: bool, **fields: Any) -> tuple[Errand, Parcel]:
-        config, top = task.config, top_of(task.config.root)
+    def errand(
+        self, task: MeasurementTask, shas: Sequence[str], own_benchmarks: bool, **fields: Any
+    ) -> tuple[Errand, Parcel]:
+        config, top = task.config, repository_root(task.config.root)
         with self._packing:
             if task.paths not in self._parcels:
                 checkout = Checkout.packed(Inventory(config, task.paths))
@@ -133,7 +134,7 @@ class Cluster:
             raise ClusterError(f"the worker at {worker.address} cannot run jobs: {value}")
         self._sent.add((worker, parcel.name))
         answer, warnings = pickle.loads(value or b"")
-        tell_once(warnings)
+        warn_once(warnings)
         if isinstance(answer, ClusterError):
             raise ClusterError(f"on the worker at {worker.address}, {answer}")
         if isinstance(answer, PerfboardError):

@@ -18,12 +18,12 @@ from perfboard.errors import PerfboardError
 from perfboard.exit_status import Exit
 from perfboard.plugins.dask.shipment import Checkout, Commits
 from perfboard.runner import plugin_warnings
-from perfboard.runner.gathering import Controls
-from perfboard.runner.nightly.load import busy_warning
-from perfboard.runner.node_ids import file_of, with_file
-from perfboard.runner.sides.copies import is_environment
-from perfboard.runner.suites import built_in_suites
-from perfboard.runner.task import Task
+from perfboard.runner.machine import busy_warning
+from perfboard.runner.project.node_ids import file_of, with_file
+from perfboard.runner.project.suites import built_in_suites
+from perfboard.runner.sessions.measure import MeasureOptions
+from perfboard.runner.sides.installed_copies import is_in_site_packages
+from perfboard.runner.task import MeasurementTask
 
 # Of the user's environment, only what says how to measure. The rest may be secret, or about another machine.
 VARIABLES = "PERFBOARD_COLLECTORS", "PERFBOARD_VERIFY", "PERFBOARD_DISABLE_PLUGINS", "PYTEST_ADDOPTS"
@@ -42,7 +42,7 @@ class ClusterError(PerfboardError):
 class Errand:
     """A run of one commit, or with `tests` a comparison of two. Its paths are absolute, and the client's."""
 
-    task: Task
+    task: MeasurementTask
     commits: Commits
     shas: Sequence[str]
     own_benchmarks: bool
@@ -50,7 +50,7 @@ class Errand:
     built_in: Path
     variables: dict[str, str]
     arguments: Sequence[str] = ()
-    controls: Controls = dataclasses.field(default_factory=Controls)  # without those that cannot be sent
+    controls: MeasureOptions = dataclasses.field(default_factory=MeasureOptions)  # without those that cannot be sent
     tests: Sequence[tuple[str, str]] | None = None
 
     @property
@@ -93,7 +93,7 @@ class Errand:
             return run, {name: _moved(nodeid, back) for name, nodeid in located.items()}
 
 
-def _relocated(task: Task, moves: Moves) -> Task:
+def _relocated(task: MeasurementTask, moves: Moves) -> MeasurementTask:
     config = task.config
     suites = tuple(_moved(suite, moves) for suite in config.suites)
     paths = tuple(_moved(path, moves) for path in task.paths)
@@ -107,7 +107,7 @@ def _relocated(task: Task, moves: Moves) -> Task:
 def _moved(nodeid: str, moves: Moves) -> str:
     file = Path(file_of(nodeid))
     for start, to in moves:
-        if file.is_relative_to(start) and not is_environment(file.relative_to(start)):
+        if file.is_relative_to(start) and not is_in_site_packages(file.relative_to(start)):
             return with_file(nodeid, to / file.relative_to(start))
     return nodeid
 
@@ -131,4 +131,4 @@ def main(errand: str, checkout: str, news: str, answer: str) -> None:
         value = error
     except KeyboardInterrupt:
         raise KeyboardInterrupt from None  # on this very type Python ends by the signal, which counts as a loss
-    Path(answer).write_bytes(pickle.dumps((value, plugin_warnings.told)))
+    Path(answer).write_bytes(pickle.dumps((value, plugin_warnings.issued)))

@@ -9,17 +9,17 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from perfboard.plugins.dask.address import Address
 from perfboard.plugins.dask.cluster import Cluster
 from perfboard.plugins.dask.seat import Seat
-from perfboard.runner.nightly.jobs import MAX_PROCESSES, Done, Job
-from perfboard.runner.task import Task
+from perfboard.runner.nightly.jobs import MAX_PROCESSES, CommitJob, JobResult
+from perfboard.runner.task import MeasurementTask
 
 
 class DaskExecutor:
     @contextlib.contextmanager
-    def remote(self, task: Task, address: str) -> Iterator[Seat]:
+    def remote(self, task: MeasurementTask, address: str) -> Iterator[Seat]:
         with contextlib.closing(Cluster(Address.parse(address), task)) as cluster:
             yield Seat(cluster)
 
-    def __call__(self, jobs: Sequence[Job], address: str) -> Iterator[Done]:
+    def __call__(self, jobs: Sequence[CommitJob], address: str) -> Iterator[JobResult]:
         if not jobs:
             return
         if isinstance(seat := jobs[0].task.remote, Seat):
@@ -29,10 +29,10 @@ class DaskExecutor:
                 yield from _spread(seat.cluster, jobs)
 
 
-def _spread(cluster: Cluster, jobs: Sequence[Job]) -> Iterator[Done]:
+def _spread(cluster: Cluster, jobs: Sequence[CommitJob]) -> Iterator[JobResult]:
     _ = cluster.usual  # found on this thread, which has the store
     waiting = deque(jobs)
-    running: set[Future[Done]] = set()
+    running: set[Future[JobResult]] = set()
     pool = ThreadPoolExecutor(MAX_PROCESSES)
     try:
         while waiting or running:
@@ -51,7 +51,7 @@ def _spread(cluster: Cluster, jobs: Sequence[Job]) -> Iterator[Done]:
         pool.shutdown(cancel_futures=True)
 
 
-def _room(cluster: Cluster, job: Job) -> int:
+def _room(cluster: Cluster, job: CommitJob) -> int:
     """How many jobs can be under way. Workers may come and go; with none, one job does the waiting."""
     workers = cluster.roster.workers()
     if job.is_timed:
@@ -61,7 +61,7 @@ def _room(cluster: Cluster, job: Job) -> int:
     return min(max(room, 1), MAX_PROCESSES)
 
 
-def _do(cluster: Cluster, job: Job) -> Done:
+def _do(cluster: Cluster, job: CommitJob) -> JobResult:
     seat = Seat(cluster)
     done = dataclasses.replace(job, task=dataclasses.replace(job.task, remote=seat))()
     return dataclasses.replace(done, more=tuple(seat.more))

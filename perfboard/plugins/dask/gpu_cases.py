@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from perfboard.results import Result, Status
 from perfboard.results.run import Run
-from perfboard.runner.node_ids import holder
+from perfboard.runner.project.node_ids import enclosing_id
 
 NOBODY = "no worker declares a GPU"
 _ASKS = re.compile(r"\b(gpus?|cuda|rocm)\b", re.IGNORECASE)
@@ -41,7 +41,7 @@ def failed(run: Run, names: Collection[str], why: str) -> Run:
 
 def joined(run: Run, on_gpu: Run, names: Collection[str]) -> list[Run]:
     """One run if the hardware and the packages are the same, else each machine's; `run`'s comes first."""
-    moved = {holder(result.benchmark, names) for result in on_gpu.results} | {r.benchmark for r in on_gpu.results}
+    moved = {enclosing_id(result.benchmark, names) for result in on_gpu.results} | {r.benchmark for r in on_gpu.results}
     rest = tuple(result for result in run.results if result.benchmark not in moved)
     if (run.machine, run.packages) == (on_gpu.machine, on_gpu.packages):
         return [dataclasses.replace(run, results=rest + on_gpu.results)]

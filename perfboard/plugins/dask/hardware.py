@@ -7,15 +7,14 @@ from perfboard.plugins.dask.connection import Worker
 from perfboard.results import Machine
 from perfboard.results.packages import is_same_toolchain
 from perfboard.results.run import EXACT_ONLY, is_partial
-from perfboard.runner.remote import is_named
-from perfboard.runner.task import Task
+from perfboard.runner.task import MeasurementTask, is_named
 
 
 def described(machine: Machine) -> str:
     return f"{machine} ({machine.key[:6]})"
 
 
-def timed_before(task: Task) -> list[str]:
+def timed_before(task: MeasurementTask) -> list[str]:
     """The machines of the stored runs: first those that have timed whole suites, the latest first."""
     runs = task.store.runs(task.config.project)
     runs = runs[(runs["variant"] == task.variant) & (runs["problem"] == "")][::-1]

@@ -14,10 +14,9 @@ from perfboard.plugins.dask.errand import Errand
 from perfboard.plugins.dask.roster import NoWorkerError
 from perfboard.results import Machine, Result, Status
 from perfboard.results.run import Run
-from perfboard.runner.checkout import read_checkout
-from perfboard.runner.gathering import Controls
-from perfboard.runner.remote import is_named
-from perfboard.runner.task import Task
+from perfboard.runner.git.checkout import read_checkout
+from perfboard.runner.sessions.measure import MeasureOptions
+from perfboard.runner.task import MeasurementTask, is_named
 
 if TYPE_CHECKING:
     from perfboard.analysis.compare.model import MetricRow
@@ -29,7 +28,7 @@ _PAUSE = 1.0  # that boot/perfboard_unhurried.py adds to a benchmark
 class News:
     """What has been heard of a run, over all the workers that it has had. It is passed on to the controls."""
 
-    def __init__(self, controls: Controls) -> None:
+    def __init__(self, controls: MeasureOptions) -> None:
         self._listeners: dict[str, Callable[..., None] | None] = {
             "start": controls.on_start,
             "progress": controls.on_progress,
@@ -64,16 +63,16 @@ class Seat:
     more: list[Run] = dataclasses.field(default_factory=list)  # of GPU cases, from other hardware
     _lacked_gpu: bool = False  # whether any worker of the latest run did
 
-    def setting(self, task: Task) -> tuple[Machine, dict[str, str]]:
+    def setting(self, task: MeasurementTask) -> tuple[Machine, dict[str, str]]:
         worker = self.worker or (self.fitting(task)[0] if self.machine else self.cluster.usual)
         return worker.machine, worker.packages
 
-    def on(self, task: Task, machine: str) -> Seat | None:
+    def on(self, task: MeasurementTask, machine: str) -> Seat | None:
         kinds = (worker.machine for worker in self.cluster.roster.awaited() if is_named(worker.machine, machine))
         found = next(kinds, None)
         return Seat(self.cluster, found, stays=True) if found or not machine else None
 
-    def fitting(self, task: Task) -> list[Worker]:
+    def fitting(self, task: MeasurementTask) -> list[Worker]:
         roster = self.cluster.roster
         is_free_to_roam = task.exact_only and not (self.stays or self.cluster.address.machine)
         if self.stays and self.worker and self.worker in roster.workers():
@@ -89,7 +88,7 @@ class Seat:
         return found
 
     def measure_at(
-        self, task: Task, sha: str, own_benchmarks: bool, arguments: Sequence[str], controls: Controls
+        self, task: MeasurementTask, sha: str, own_benchmarks: bool, arguments: Sequence[str], controls: MeasureOptions
     ) -> Run:
         self._lacked_gpu = bool(controls.earlier)  # for all that is known
         run = self._measure(task, sha, own_benchmarks, arguments, controls)
@@ -107,7 +106,7 @@ class Seat:
             return run
         there = Seat(self.cluster, machine, needs_gpu=True)
         try:
-            on_gpu = there._measure(task, sha, own_benchmarks, arguments, Controls(only=names))
+            on_gpu = there._measure(task, sha, own_benchmarks, arguments, MeasureOptions(only=names))
         except NoWorkerError:
             return gpu_cases.unplaced(run, "the workers that declare a GPU are gone")
         except MeasurementError as error:
@@ -115,13 +114,17 @@ class Seat:
         run, *self.more = gpu_cases.joined(run, on_gpu, names)
         return run
 
-    def pair(self, task: Task, base: str, head: str, own: bool, tests: Sequence[tuple[str, str]]) -> list[MetricRow]:
+    def pair(
+        self, task: MeasurementTask, base: str, head: str, own: bool, tests: Sequence[tuple[str, str]]
+    ) -> list[MetricRow]:
         """After a loss, both sides start again."""
         errand, parcel = self.cluster.errand(task, [base, head], own, tests=tests)
-        return list(self._until_done(task, errand, parcel, News(Controls())))
+        return list(self._until_done(task, errand, parcel, News(MeasureOptions())))
 
-    def _measure(self, task: Task, sha: str, own: bool, arguments: Sequence[str], controls: Controls) -> Run:
-        sent = Controls(controls.only, controls.shard)
+    def _measure(
+        self, task: MeasurementTask, sha: str, own: bool, arguments: Sequence[str], controls: MeasureOptions
+    ) -> Run:
+        sent = MeasureOptions(controls.only, controls.shard)
         errand, parcel = self.cluster.errand(task, [sha], own, arguments=arguments, controls=sent)
         run, located = self._until_done(task, errand, parcel, News(controls))
         if controls.located is not None:
@@ -129,7 +132,7 @@ class Seat:
         # The worker has been sent neither the branches nor the ancestors.
         return read_checkout(task.config.root, task.config.branch, sha).applied_to(run)
 
-    def _until_done(self, task: Task, errand: Errand, parcel: Parcel, news: News) -> Any:
+    def _until_done(self, task: MeasurementTask, errand: Errand, parcel: Parcel, news: News) -> Any:
         """The errand's value, from however many workers it takes."""
         cluster, has_lost = self.cluster, False
         while True:

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from perfboard.errors import PerfboardError
-from perfboard.runner.git import git, git_or_fail, isolated, resolve, shallow_edge, submodules
-from perfboard.runner.sides.copies import is_environment
-from perfboard.runner.sides.ignored import usually_needed
+from perfboard.runner.git.commands import isolated_git, resolve, run_isolated, shallow_boundary, submodules, try_git
+from perfboard.runner.sides.ignored_files import likely_inputs
+from perfboard.runner.sides.installed_copies import is_in_site_packages
 from perfboard.runner.sides.inventory import Inventory
 
 MAX_MEGABYTES = 1000  # of the checkout's part, and of a job's
@@ -36,8 +36,8 @@ class Commits:
         excluded = [f"^{known}"] if known else []
         if with_history:  # a build may ask git for its version
             merged = [f"--merged={sha}" for sha in shas]
-            tags = git_or_fail(top, "tag", "--format=%(objectname) %(refname)", *merged).splitlines()
-            shallow = shallow_edge(top)
+            tags = isolated_git(top, "tag", "--format=%(objectname) %(refname)", *merged).splitlines()
+            shallow = shallow_boundary(top)
             wanted = [*shas, *(tag.split()[0] for tag in tags), *excluded]
             pack = _piped(top, wanted, "pack-objects", "--quiet", "--stdout", "--revs")
         else:
@@ -53,11 +53,11 @@ class Commits:
 
     def unpack(self, top: Path) -> None:
         top.mkdir(parents=True, exist_ok=True)
-        git_or_fail(top, "init", "--quiet", f"--object-format={'sha1' if len(self.shas[0]) == 40 else 'sha256'}")
+        isolated_git(top, "init", "--quiet", f"--object-format={'sha1' if len(self.shas[0]) == 40 else 'sha256'}")
         if self.shallow:
             with (top / ".git/shallow").open("a") as file:
                 file.writelines(f"{sha}\n" for sha in self.shallow)
-        isolated(top, "index-pack", "--stdin", stdin=self.pack)
+        run_isolated(top, "index-pack", "--stdin", stdin=self.pack)
         names = [*(f"{sha} refs/heads/sent-{sha}" for sha in self.shas), *self.tags]
         _piped(top, [f"update {name} {sha}" for sha, name in map(str.split, names)], "update-ref", "--stdin")
         for path, commits in self.submodules.items():
@@ -76,10 +76,10 @@ class Checkout:
     @classmethod
     def packed(cls, inventory: Inventory) -> Checkout:
         config, top = inventory.config, inventory.top
-        head = git_or_fail(top, "rev-parse", "HEAD")
+        head = isolated_git(top, "rev-parse", "HEAD")
         benchmarks = inventory.benchmarks(head)
         names = {*benchmarks.files, *benchmarks.tables}
-        ignored = [] if config.setup else [name for name, _ in usually_needed(inventory)]
+        ignored = [] if config.setup else [name for name, _ in likely_inputs(inventory)]
         names |= {path.relative_to(top).as_posix() for name in ignored for path in _files_in(top / name)}
         found = {name: (top / name).stat() for name in names if (top / name).is_file()}
         if sum(file.st_size for file in found.values()) > MAX_MEGABYTES * 10**6:
@@ -90,7 +90,7 @@ class Checkout:
 
     def unpack(self, top: Path) -> None:
         self.head.unpack(top)
-        git_or_fail(top, "checkout", "--quiet", "--force", "--detach", self.head.shas[0])
+        isolated_git(top, "checkout", "--quiet", "--force", "--detach", self.head.shas[0])
         (top / ".git/info").mkdir(exist_ok=True)
         (top / ".git/info/exclude").write_bytes(os.fsencode("".join(f"/{name}\n" for name in self.ignored)))
         for name, file in self.files.items():
@@ -103,13 +103,13 @@ class Checkout:
 
 
 def _piped(top: Path, lines: Iterable[str], *arguments: str) -> bytes:
-    return isolated(top, *arguments, stdin=os.fsencode("".join(f"{line}\n" for line in lines)))
+    return run_isolated(top, *arguments, stdin=os.fsencode("".join(f"{line}\n" for line in lines)))
 
 
 def _submodules(top: Path, shas: Sequence[str]) -> dict[str, list[str]]:
     """The commits that the user's copies have."""
     found = defaultdict[str, list[str]](list)
-    for sha in (sha for sha in shas if git(top, "ls-tree", sha, ".gitmodules")):
+    for sha in (sha for sha in shas if try_git(top, "ls-tree", sha, ".gitmodules")):
         for path, commit in submodules(top, sha):
             if (top / path / ".git").exists() and resolve(top / path, commit):
                 found[path].append(commit)
@@ -131,5 +131,5 @@ def _sources(inventory: Inventory) -> list[str]:
     pythons = [python for python in pythons if python.is_relative_to(top)]
     searched = (Path(entry).resolve() for entry in sys.path[1:] if entry)  # the first is the script's folder
     ours = (path for path in searched if path.is_relative_to(top) and not any(map(path.is_relative_to, pythons)))
-    found = [path.relative_to(top).as_posix() for path in ours if not is_environment(path)]
+    found = [path.relative_to(top).as_posix() for path in ours if not is_in_site_packages(path)]
     return list(dict.fromkeys(found + [str(copy.source) for copy in inventory.copies if copy.source]))

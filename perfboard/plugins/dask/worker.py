@@ -13,8 +13,8 @@ from typing import Any
 
 from distributed import get_worker
 
-from perfboard.runner.environment import installed_packages, this_machine
-from perfboard.runner.processes import ending, process_group
+from perfboard.runner.machine import installed_packages, this_machine
+from perfboard.runner.processes import describe_exit, process_group
 
 TOPIC = "perfboard"  # one for all jobs: a scheduler keeps the newest events of each topic for good
 DONE, LOST, UNSENT, BROKEN = "done", "lost", "unsent", "broken"
@@ -67,7 +67,7 @@ def _watch(worker: Any, key: str, folder: Path) -> tuple[str, Any]:
         if status > 0:
             return BROKEN, log.read().strip().rpartition("\n")[2]
     if status < 0:
-        return LOST, f"the job's process {ending(status)}"
+        return LOST, f"the job's process {describe_exit(status)}"
     return DONE, (folder / _ANSWER).read_bytes()
 
 

@@ -18,10 +18,10 @@ from perfboard.errors import PerfboardError
 from perfboard.results import Result, Status
 from perfboard.results.json import digest
 from perfboard.results.runfile import RunFileError
-from perfboard.runner.journal import exact_part
-from perfboard.runner.processes import ending
+from perfboard.runner.processes import describe_exit
 from perfboard.runner.secrets import masked
 from perfboard.runner.secrets.variables import without_secrets
+from perfboard.runner.sessions.journal import exact_part
 
 _LOG_CHARACTERS = 1500  # of the end of a failed command's output
 _MASKED_BYTES = 100_000  # more is masked than is kept, since a cut can hide a credential's form
@@ -31,7 +31,7 @@ class CommandError(Exception):
     """Its message is the whole reason."""
 
 
-class Commands:
+class CommandsPlugin:
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         """`testpaths` would hide them from a session that was given no path."""
         config, root = session.config, find_root(session.config.rootpath)
@@ -120,7 +120,7 @@ class CommandItem(pytest.Item):
         if status:
             tail = masked(tail)[-_LOG_CHARACTERS:].strip()
             *earlier, last = tail.splitlines() or [""]
-            summary = f"the command {ending(status)}: {last}".removesuffix(": ")
+            summary = f"the command {describe_exit(status)}: {last}".removesuffix(": ")
             raise CommandError(f"{summary}\n{tail}" if earlier else summary)
 
     def _named(self, result: Result) -> Result:

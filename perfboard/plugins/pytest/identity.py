@@ -64,7 +64,7 @@ def marker_settings(item: pytest.Item) -> dict[str, Any]:
     return settings
 
 
-def anchored(nodeid: str, config: pytest.Config) -> str:
+def id_from_root(nodeid: str, config: pytest.Config) -> str:
     """Without a configuration file, pytest's ids start from the current folder. These start from the project's root."""
     root = None if config.inipath else find_root(config.rootpath)
     folders = config.rootpath.resolve().relative_to(root).parts if root else ()
@@ -87,7 +87,7 @@ def benchmark_name(item: pytest.Item) -> str:
 
 def _masked_name(item: pytest.Item, secrets: Secrets) -> str:
     test, bracket, case = _name(item).partition("[")
-    for name, value in _given(item).items():
+    for name, value in _raw_parameters(item).items():
         # Only the parameter itself shows where a password ends in the id, or that a short value is one.
         if isinstance(value, str) and value in case:
             case = case.replace(value, secrets.mask_parameter(name, value))
@@ -97,7 +97,9 @@ def _masked_name(item: pytest.Item, secrets: Secrets) -> str:
 def _name(item: pytest.Item) -> str:
     callspec, declared = getattr(item, "callspec", None), usable_settings(item).get("id")
     name = (
-        anchored(item.nodeid, item.config) if declared is None else declared + (f"[{callspec.id}]" if callspec else "")
+        id_from_root(item.nodeid, item.config)
+        if declared is None
+        else declared + (f"[{callspec.id}]" if callspec else "")
     )
     name = _as_in_checkout(name)
     if callspec and ADDRESS.search(name):  # addresses differ in every process; positions tell the cases apart instead
@@ -107,8 +109,8 @@ def _name(item: pytest.Item) -> str:
 
 def parameters(item: pytest.Item) -> dict[str, Any]:
     """Returns the test's parameters in JSON's types, with any secret masked."""
-    given = _given(item)
-    described = {name: _stable(value, 0) for name, value in given.items()}
+    given = _raw_parameters(item)
+    described = {name: _stable_value(value, 0) for name, value in given.items()}
     labels = {
         name: value if len(canonical_json(value)) <= MAX_PARAMETER_TEXT else _opaque(given[name])
         for name, value in described.items()
@@ -118,14 +120,14 @@ def parameters(item: pytest.Item) -> dict[str, Any]:
 
 def secrets_of(item: pytest.Item) -> Secrets:
     """Returns the secrets that were known when the test was collected, and the credentials in its parameters."""
-    return siblings(item).secrets | Secrets.in_parameters(_given(item))
+    return siblings(item).secrets | Secrets.in_parameters(_raw_parameters(item))
 
 
-def _given(item: pytest.Item) -> dict[str, Any]:
+def _raw_parameters(item: pytest.Item) -> dict[str, Any]:
     return item.callspec.params if hasattr(item, "callspec") else {}
 
 
-def _stable(value: Any, depth: int) -> Any:
+def _stable_value(value: Any, depth: int) -> Any:
     """`value` in JSON's types, the same in every process."""
     if isinstance(value, enum.Enum):
         return value.name
@@ -137,8 +139,8 @@ def _stable(value: Any, depth: int) -> Any:
         return float(value) if math.isfinite(value) else str(value)
     if isinstance(value, list | tuple | set | frozenset | dict) and depth < 4 and len(value) <= MAX_PARAMETER_TEXT:
         if isinstance(value, dict):
-            return {str(_stable(key, depth + 1)): _stable(item, depth + 1) for key, item in value.items()}
-        items = [_stable(item, depth + 1) for item in value]
+            return {str(_stable_value(key, depth + 1)): _stable_value(item, depth + 1) for key, item in value.items()}
+        items = [_stable_value(item, depth + 1) for item in value]
         return items if isinstance(value, list | tuple) else sorted(items, key=canonical_json)
     if isinstance(value, PurePath):
         return value.name  # the folder differs from checkout to checkout
@@ -165,7 +167,7 @@ def fingerprint(item: pytest.Item) -> str:
     It is blind to formatting, comments and the docstring.
     """
     body, mark = _fingerprint(getattr(item, "function", None)), item.get_closest_marker("benchmark")
-    timing = {name: _stable(value, 0) for name, value in mark.kwargs.items() if name != "group"} if mark else {}
+    timing = {name: _stable_value(value, 0) for name, value in mark.kwargs.items() if name != "group"} if mark else {}
     return digest([body, timing])[:16] if body and timing else body
 
 

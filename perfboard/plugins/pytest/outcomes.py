@@ -10,10 +10,9 @@ import pytest
 
 from perfboard.errors import PerfboardError
 from perfboard.plugins.pytest import identity
-from perfboard.plugins.pytest.collecting import Collecting, chosen_collectors
-from perfboard.plugins.pytest.commands import CommandError, CommandItem, Commands
+from perfboard.plugins.pytest.collector_runs import CollectorRun, chosen_collectors
+from perfboard.plugins.pytest.commands import CommandError, CommandItem, CommandsPlugin
 from perfboard.plugins.pytest.fixture import Perf
-from perfboard.plugins.pytest.logs import log_of
 from perfboard.plugins.pytest.project import project_config
 from perfboard.plugins.pytest.timed_call import TimedCall
 from perfboard.results import Better, Metric, Result, Status
@@ -31,7 +30,7 @@ _OUTCOME = pytest.StashKey[tuple[Status, str]]()
 _LOG = pytest.StashKey[str]()
 _SECRETS = pytest.StashKey[Secrets]()
 _FIXTURES = pytest.StashKey[dict[str, Any]]()
-_COLLECTING = pytest.StashKey[Collecting]()
+_COLLECTING = pytest.StashKey[CollectorRun]()
 _COLLECTED = pytest.StashKey[list[Metric]]()
 
 
@@ -40,9 +39,9 @@ def is_benchmark(item: pytest.Item) -> bool:
     return declared or _FIXTURES in item.stash
 
 
-class Outcomes:
+class OutcomesPlugin:
     def pytest_configure(self, config: pytest.Config) -> None:
-        config.pluginmanager.register(Commands(), "perfboard-commands")
+        config.pluginmanager.register(CommandsPlugin(), "perfboard-commands")
         self.secrets = Secrets.in_environment()  # a module may take them out of the environment when it is imported
         try:
             self.collectors = chosen_collectors(project_config(config))
@@ -75,7 +74,7 @@ class Outcomes:
         if request.fixturename == "benchmark":
             timed, item = TimedCall.of(value), request.node
             if self.collectors:
-                item.stash[_COLLECTING] = Collecting(self.collectors, lambda: _result(item))
+                item.stash[_COLLECTING] = CollectorRun(self.collectors, lambda: _result(item))
             if timed and self.collectors:
                 timed.collecting = item.stash[_COLLECTING]
         return value
@@ -102,15 +101,15 @@ class Outcomes:
             del item.stash[_OUTCOME]
         elif not report.passed and so_far is not Status.FAILED:
             item.stash[_OUTCOME] = Status.FAILED if report.failed else Status.SKIPPED, reason_of(report, secrets, call)
-            item.stash[_LOG] = log_of(report, secrets) if report.failed else ""
+            item.stash[_LOG] = _failure_log(report, secrets) if report.failed else ""
         if report.when == "teardown":
             results = item.results if isinstance(item, CommandItem) and item.results else _results(item)
             first, *more = map(secrets.mask_content, identity.siblings(item).secrets.mask_identities(results))
             setattr(report, RESULT, plain(first))
             if more:
                 setattr(report, MORE_RESULTS, plain(more))
-            if plugin_warnings.told:
-                setattr(report, BROKEN, dict(plugin_warnings.told))
+            if plugin_warnings.issued:
+                setattr(report, BROKEN, dict(plugin_warnings.issued))
             item.stash[_FIXTURES] = {}
         return report
 
@@ -131,7 +130,7 @@ def reason_of(
     return secrets.mask_log(text)[:MAX_REASON]  # masked first, since a cut can hide a credential's form
 
 
-def unmeasured(item: pytest.Item, status: Status, reason: str) -> Result:
+def empty_result(item: pytest.Item, status: Status, reason: str) -> Result:
     name = identity.benchmark_name(item)
     params, version = plain(identity.parameters(item)), identity.usable_settings(item).get("version", 1)
     return Result(plain(name), status, reason, params, version, identity.fingerprint(item))
@@ -168,7 +167,7 @@ def _result(item: pytest.Item) -> Result:
     logs = [perf.artifacts.get(LOG), item.stash.get(_LOG, "")]  # the test may have kept a log of its own
     log = {LOG: "\n\n".join(filter(None, logs))} if logs[1] else {}
     return dataclasses.replace(
-        unmeasured(item, status, reason),
+        empty_result(item, status, reason),
         compiler=perf.compiler,
         target=perf.target,
         threads=perf._threads,
@@ -192,3 +191,19 @@ def _is_finite(number: Any) -> bool:
         return math.isfinite(number)
     except (OverflowError, TypeError):  # a huge integer, or one of NumPy's time spans
         return False
+
+
+MAX_LOG_PART = 20_000  # characters, of the traceback and of each stream
+
+
+def _failure_log(report: pytest.TestReport, secrets: Secrets) -> str:
+    parts = [report.longreprtext, *(f"---- {title} ----\n{text}" for title, text in report.sections)]
+    return "\n\n".join(_shorten(secrets.mask_log(part.rstrip())) for part in parts if part.strip())
+
+
+def _shorten(text: str) -> str:
+    if len(text) <= MAX_LOG_PART:
+        return text
+    return (
+        f"{text[: MAX_LOG_PART // 2]}\n[{len(text) - MAX_LOG_PART} characters left out]\n{text[-MAX_LOG_PART // 2 :]}"
+    )

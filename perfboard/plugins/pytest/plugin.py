@@ -60,16 +60,16 @@ def pytest_configure(config: pytest.Config) -> None:
             recorder = Recorder(config)
             config.pluginmanager.register(recorder, "perfboard-recorder")
             if is_checking:
-                from perfboard.plugins.pytest.gate import Gate
+                from perfboard.plugins.pytest.check import CheckPlugin
 
-                config.pluginmanager.register(Gate(recorder), "perfboard-gate")
+                config.pluginmanager.register(CheckPlugin(recorder), "perfboard-gate")
 
 
 def attach_results(config: pytest.Config) -> None:
     """To the benchmarks' reports. Later releases' runners call this in a side that has this one, so it must stay."""
-    from perfboard.plugins.pytest.outcomes import Outcomes
+    from perfboard.plugins.pytest.outcomes import OutcomesPlugin
 
-    config.pluginmanager.register(Outcomes(), "perfboard-outcomes")
+    config.pluginmanager.register(OutcomesPlugin(), "perfboard-outcomes")
 
 
 def _choose_compiler(option: argparse.Namespace) -> None:

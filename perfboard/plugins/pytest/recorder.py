@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import importlib.util
 import io
+import os
 import uuid
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -16,18 +17,17 @@ from perfboard.errors import PerfboardError
 from perfboard.exit_status import Exit
 from perfboard.plugins.facts import machine_facts
 from perfboard.plugins.pytest import identity
-from perfboard.plugins.pytest.outcomes import BROKEN, MORE_RESULTS, RESULT, is_benchmark, reason_of, unmeasured
+from perfboard.plugins.pytest.outcomes import BROKEN, MORE_RESULTS, RESULT, empty_result, is_benchmark, reason_of
 from perfboard.plugins.pytest.project import project_config
-from perfboard.plugins.pytest.scope import session_scope
 from perfboard.results import Result, Status
 from perfboard.results.json import plain
 from perfboard.results.run import Run
 from perfboard.results.runfile import RunFileError, write_run
 from perfboard.runner import plugin_warnings
-from perfboard.runner.checkout import read_checkout
-from perfboard.runner.environment import installed_packages, this_machine
-from perfboard.runner.journal import Journal, Progress, own_result_from
+from perfboard.runner.git.checkout import read_checkout
+from perfboard.runner.machine import installed_packages, this_machine
 from perfboard.runner.secrets import Secrets
+from perfboard.runner.sessions.journal import Journal, Progress, parse_result
 
 
 class Recorder:
@@ -53,7 +53,7 @@ class Recorder:
         self.started = 0
         self.left_some_out = False
         self.summary: list[str] = []
-        self.journal.warn(plugin_warnings.told)
+        self.journal.warn(plugin_warnings.issued)
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
@@ -67,7 +67,7 @@ class Recorder:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self.benchmarks = {item.nodeid: item for item in session.items if is_benchmark(item)}
         for nodeid, item in self.benchmarks.items():
-            self.journal.set(nodeid, unmeasured(item, Status.SKIPPED, "the session stopped before it ran"))
+            self.journal.set(nodeid, empty_result(item, Status.SKIPPED, "the session stopped before it ran"))
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
@@ -75,22 +75,22 @@ class Recorder:
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         if item := self.benchmarks.get(nodeid):
-            result = unmeasured(item, Status.FAILED, "the session crashed or was stopped while it ran")
+            result = empty_result(item, Status.FAILED, "the session crashed or was stopped while it ran")
             self.journal.set(nodeid, result, Progress(self.started, len(self.benchmarks), result.benchmark))
             self.started += 1
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self.journal.warn(vars(report).pop(BROKEN, {}))
         for number, more in enumerate(vars(report).pop(MORE_RESULTS, ())):
-            self.journal.set(f"{report.nodeid}::{number}", own_result_from(more))
+            self.journal.set(f"{report.nodeid}::{number}", parse_result(more))
         if fields := vars(report).pop(RESULT, None):  # taken out, or pytest would hold every sample to the end
-            self.journal.set(report.nodeid, own_result_from(fields))
+            self.journal.set(report.nodeid, parse_result(fields))
         elif report.failed and report.when not in ("setup", "call", "teardown"):  # an xdist worker crashed
             self.record_by_id(report, Status.FAILED)
 
     def record_by_id(self, report: pytest.CollectReport | pytest.TestReport, status: Status) -> None:
         secrets = self.secrets | Secrets.in_environment()
-        name = secrets.mask_name(identity.anchored(report.nodeid, self.pytest_config) or ".")
+        name = secrets.mask_name(identity.id_from_root(report.nodeid, self.pytest_config) or ".")
         self.journal.set(report.nodeid, Result(plain(name), status, plain(reason_of(report, secrets))))
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
@@ -121,7 +121,7 @@ class Recorder:
             session.exitstatus = int(status)
 
     def save(self, run: Run) -> None:
-        from perfboard.runner.measure import new_run_file
+        from perfboard.runner.sessions.measure import new_run_file
 
         output = self.option.perfboard_output
         path = self.pytest_config.invocation_params.dir / output if output else new_run_file(self.config)
@@ -146,3 +146,22 @@ class Recorder:
             terminalreporter.section("perfboard")
             for line in self.summary:
                 terminalreporter.write_line(line)
+
+
+FINISHED_EXIT_CODES = pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED
+_FILTERS = "keyword", "markexpr", "deselect", "ignore", "ignore_glob"
+# What these choose depends on the last session, or on which part of a split this is.
+_UNREPEATABLE = "lf", "stepwise", "stepwise_skip", "splits", "num_shards", "testmon"
+
+
+def session_scope(session: pytest.Session, exitstatus: int, root: Path) -> tuple[str, ...]:
+    """A run's `scope`. Filters are listed because under xdist nothing says whether they left a benchmark out."""
+    config = session.config
+    stopped = session.shouldstop or session.shouldfail or exitstatus not in FINISHED_EXIT_CODES
+    if stopped or any(config.getoption(name, None) not in (None, False) for name in _UNREPEATABLE):
+        return ()
+    given = config.args_source is pytest.Config.ArgsSource.ARGS
+    start = config.invocation_params.dir if given else config.rootpath
+    paths = {Path(os.path.relpath((start / argument).resolve(), root)).as_posix() for argument in config.args}
+    filters = [f"--{name}={value}" for name in _FILTERS if (value := config.getoption(name, None))]
+    return *sorted(f"./{path}" if path.startswith("-") else path for path in paths), *filters

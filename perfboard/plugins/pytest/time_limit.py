@@ -13,7 +13,7 @@ import pytest
 
 from perfboard.plugins.pytest.outcomes import is_benchmark
 from perfboard.plugins.pytest.project import project_config
-from perfboard.runner.processes import PATIENCE
+from perfboard.runner.processes import STARTUP_TIMEOUT
 
 GRACE = 10.0  # seconds in which a benchmark must give way, or the session is ended
 
@@ -43,7 +43,7 @@ class TimeLimit:
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
         with self._timers:
             if self._limit and isinstance(collector, pytest.Module):
-                self._start(max(self._limit, PATIENCE))
+                self._start(max(self._limit, STARTUP_TIMEOUT))
             return (yield from self.pytest_runtest_call())
 
     @pytest.hookimpl(wrapper=True, trylast=True)

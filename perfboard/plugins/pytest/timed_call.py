@@ -12,16 +12,16 @@ from collections.abc import Callable, Coroutine, Iterator
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from perfboard.plugins.pytest.collecting import Collecting, Lender
-    from perfboard.plugins.pytest.coroutines import EventLoop
+    from perfboard.plugins.pytest.collector_runs import CallFactory, CollectorRun
+    from perfboard.plugins.pytest.event_loop import EventLoop
 
 Runner = Callable[[range | None], Any]  # pytest-benchmark's: the seconds for so many calls, or those and one's result
 
 
-class Target:
+class TimedFunction:
     """A function that may return a coroutine, which only its first call shows. Calling this gives the final result."""
 
-    def __init__(self, function: Callable[..., Any], served: Target | None = None) -> None:
+    def __init__(self, function: Callable[..., Any], served: TimedFunction | None = None) -> None:
         self.function, self._served = function, served  # a set-up or a teardown shares the loop of what it serves
         self.is_async: bool | None = None
 
@@ -38,7 +38,7 @@ class Target:
 
     @functools.cached_property
     def loop(self) -> EventLoop:
-        from perfboard.plugins.pytest.coroutines import EventLoop  # most benchmarks do without asyncio
+        from perfboard.plugins.pytest.event_loop import EventLoop  # most benchmarks do without asyncio
 
         return self._served.loop if self._served else EventLoop()
 
@@ -46,13 +46,13 @@ class Target:
         """The call with its arguments, and with nothing around it that it does not need."""
         return functools.partial(self.function if self.is_async is False else self, *args, **kwargs)
 
-    def lending(self, args: Any, kwargs: Any) -> Lender:
+    def lending(self, args: Any, kwargs: Any) -> CallFactory:
         """For a call that needs no set-up."""
         return lambda: contextlib.nullcontext(self.bound(args, kwargs))
 
 
 @contextlib.contextmanager
-def _set_up(target: Target, options: dict[str, Any]) -> Iterator[Callable[[], Any]]:
+def _set_up(target: TimedFunction, options: dict[str, Any]) -> Iterator[Callable[[], Any]]:
     """One more round of `pedantic`. Its set-up and teardown stay outside what a collector measures."""
     args, kwargs = (options["setup"] and options["setup"]()) or (options["args"], options["kwargs"] or {})
     try:
@@ -66,7 +66,7 @@ class TimedCall:
     """Wraps one fixture. Get it with `of`."""
 
     def __init__(self, fixture: Any) -> None:
-        self.collecting: Collecting | None = None
+        self.collecting: CollectorRun | None = None
         self.warms_up = False  # whether a first call goes before the timed ones
         self._fixture, self._raw, self._raw_pedantic = fixture, fixture._raw, fixture._raw_pedantic
         fixture._raw, fixture._raw_pedantic = self._calibrated, self._pedantic
@@ -97,7 +97,7 @@ class TimedCall:
         """The test has counted its calls, so collectors come after them all. Untimed, those are made up for first."""
         __tracebackhide__ = True
         with self._timing(function) as target:
-            steps = {name: Target(options[name], target) for name in ("setup", "teardown") if options.get(name)}
+            steps = {name: TimedFunction(options[name], target) for name in ("setup", "teardown") if options.get(name)}
             result = self._raw_pedantic(target, **options | steps)
             if self.collecting and steps:
                 self.collecting.after_timing(lambda: _set_up(target, options | steps))
@@ -108,8 +108,8 @@ class TimedCall:
         return _returned(target, result)
 
     @contextlib.contextmanager
-    def _timing(self, function: Callable[..., Any]) -> Iterator[Target]:
-        fixture, target = self._fixture, Target(function)
+    def _timing(self, function: Callable[..., Any]) -> Iterator[TimedFunction]:
+        fixture, target = self._fixture, TimedFunction(function)
         usual, was_wrapped = fixture._make_runner, "_make_runner" in vars(fixture)
         fixture._make_runner = functools.partial(_make_runner, usual, fixture._timer)
         try:
@@ -122,16 +122,16 @@ class TimedCall:
                 target.loop.close()
 
 
-def _returned(target: Target, result: Any) -> Any:
+def _returned(target: TimedFunction, result: Any) -> Any:
     if not target.is_async:
         return result
-    from perfboard.plugins.pytest.coroutines import as_the_test_expects
+    from perfboard.plugins.pytest.event_loop import awaitable_if_awaited
 
-    return as_the_test_expects(result)
+    return awaitable_if_awaited(result)
 
 
 def _make_runner(
-    usual: Callable[..., Runner], timer: Callable[[], float], target: Target, args: Any, kwargs: Any
+    usual: Callable[..., Runner], timer: Callable[[], float], target: TimedFunction, args: Any, kwargs: Any
 ) -> Runner:
     """A runner that times a plain function as pytest-benchmark does, and a coroutine from inside the running loop."""
     function, plain = target.function, usual(target.function, args, kwargs)

@@ -32,7 +32,7 @@ class Criterion(abc.ABC):
 
 
 @dataclasses.dataclass
-class Failure(Criterion):
+class FailureCriterion(Criterion):
     def judge(self, sha: str) -> CommitVerdict:
         run = self.run_at(sha)
         last = self.probes.result(self.probes.measure(self.bad), self.benchmark)
@@ -42,12 +42,12 @@ class Failure(Criterion):
             return CommitVerdict(Mark.BAD, why=result.reason)
         # A module has no result of its own while it imports.
         imports = self.benchmark.endswith(".py") and result is None and not run.problem
-        why = "" if imports else obstacle(run, result)
+        why = "" if imports else why_unmeasured(run, result)
         return CommitVerdict(Mark.SKIPPED if why else Mark.GOOD, why=why)
 
 
 @dataclasses.dataclass
-class Exact(Criterion):
+class ExactCriterion(Criterion):
     """Bad is any value that has left the good end's in the same direction as the bad end's."""
 
     ends: MetricRow
@@ -58,7 +58,7 @@ class Exact(Criterion):
 
     def judge(self, sha: str) -> CommitVerdict:
         if (measure := self.between(self.good, sha)) is None:
-            why = obstacle(self.run_at(sha), self.probes.result(self.run_at(sha), self.benchmark))
+            why = why_unmeasured(self.run_at(sha), self.probes.result(self.run_at(sha), self.benchmark))
             return CommitVerdict(
                 Mark.SKIPPED, why=why or f"it has no {self.ends.metric} of this version of the benchmark"
             )
@@ -67,7 +67,7 @@ class Exact(Criterion):
 
 
 @dataclasses.dataclass
-class Timed(Criterion):
+class TimeCriterion(Criterion):
     """Bad is more than halfway from the good end to the bad one."""
 
     ends: MetricRow
@@ -97,7 +97,7 @@ class Timed(Criterion):
         return _difference(measure) / _difference(self.ends)
 
 
-def obstacle(run: Run, result: Result | None) -> str:
+def why_unmeasured(run: Run, result: Result | None) -> str:
     """Why a run says nothing about a benchmark; empty if it does."""
     if run.problem or result is None:
         failed = (f"{other.benchmark} failed: {other.reason}" for other in run.having(Status.FAILED))

@@ -15,21 +15,21 @@ from perfboard.results.json import plain
 from perfboard.results.packages import is_same_toolchain
 from perfboard.results.run import Paired, Run
 from perfboard.results.runfile import from_document, to_document
-from perfboard.runner.gathering import Controls
-from perfboard.runner.nightly.resume import circumstances, state_file
-from perfboard.runner.node_ids import holder
-from perfboard.runner.task import Task
+from perfboard.runner.project.node_ids import enclosing_id
+from perfboard.runner.resume import environment_key, state_file
+from perfboard.runner.sessions.measure import MeasureOptions
+from perfboard.runner.task import MeasurementTask
 
 
 class Probes:
     """`names` are today's, whatever aliases say that the benchmarks were called before."""
 
-    def __init__(self, task: Task, own_benchmarks: bool, names: Collection[str]) -> None:
+    def __init__(self, task: MeasurementTask, own_benchmarks: bool, names: Collection[str]) -> None:
         self.task, self.own_benchmarks, self.names = task, own_benchmarks, list(names)
         self._current = task.config.policy.current_name
         stored = (name for name, _ in task.store.benchmarks(task.config.project).values())
-        self._only = {*names, *(name for name in stored if holder(self._current(name), names))}
-        self._key = task.key, own_benchmarks, circumstances(task, with_edits=not own_benchmarks)
+        self._only = {*names, *(name for name in stored if enclosing_id(self._current(name), names))}
+        self._key = task.key, own_benchmarks, environment_key(task, with_edits=not own_benchmarks)
         runs = task.store.runs(task.config.project)
         self._runs = runs[~runs["dirty"].astype(bool) & (runs["variant"] == task.variant)]
         self._kept = set(self._runs["run"])
@@ -41,7 +41,7 @@ class Probes:
     def result(self, run: Run, name: str) -> Result | None:
         """The benchmark's; or that of its module, if that did not import."""
         named = {self._current(result.benchmark): result for result in run.results}
-        return named.get(holder(name, named) or "")
+        return named.get(enclosing_id(name, named) or "")
 
     def measure(self, sha: str) -> Run:
         """A run with a `problem` if the commit cannot be built."""
@@ -50,7 +50,9 @@ class Probes:
             if (state := _load(path)) is None:
                 located: dict[str, str] = {}
                 try:
-                    run = self.task.measure_at(sha, self.own_benchmarks, controls=Controls(self._only, located=located))
+                    run = self.task.measure_at(
+                        sha, self.own_benchmarks, controls=MeasureOptions(self._only, located=located)
+                    )
                 except MeasurementError as error:
                     run = self.task.unmeasurable(sha, str(error))
                 state = {"run": to_document(run), "ids": located}
@@ -91,7 +93,9 @@ class Probes:
         if (state := _load(path)) is None:
             anywhere = {name: nodeid for ids in self._ids.values() for name, nodeid in ids.items()}
             old, new = (anywhere | self._ids.get(sha, {}) for sha in (base, head))
-            tests = [(old[name], new[name]) for name in dict.fromkeys(holder(name, anywhere) for name in names) if name]
+            tests = [
+                (old[name], new[name]) for name in dict.fromkeys(enclosing_id(name, anywhere) for name in names) if name
+            ]
             state = plain(self.task.pair(base, head, self.own_benchmarks, tests))
             path.write_text(json.dumps(state))
         measures = TypeAdapter(list[MetricRow]).validate_python(state)

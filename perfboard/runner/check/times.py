@@ -10,12 +10,12 @@ from perfboard.analysis.check.trials import Trials
 from perfboard.analysis.compare.model import BenchmarkEvent, EventKind, MetricRow
 from perfboard.analysis.series import Subject, Verdict
 from perfboard.results.model import ADDRESS
-from perfboard.runner.check.pairing import Pairing, TimedTest
-from perfboard.runner.check.readings import Reading
-from perfboard.runner.check.survey import Survey, Surveyor
-from perfboard.runner.journal import Progress
+from perfboard.runner.check.base_runs import BaseRun
+from perfboard.runner.check.paired_timing import PairedTiming, TimedTest
+from perfboard.runner.check.side_runs import SideRun, SideRunner
+from perfboard.runner.sessions.journal import Progress
 
-PLAIN = 10  # from this ratio between the two sides' first sessions on, a verdict stands even without a pair
+OBVIOUS_RATIO = 10  # from this ratio between the two sides' first sessions on, a verdict stands even without a pair
 LONG_CALL = 0.5  # seconds. The first sessions' times of a shorter call say too little, so it must have a pair
 REMEDY = "raise `budget`"
 
@@ -50,10 +50,10 @@ class _Test:
 
 
 def compare_times(
-    surveyor: Surveyor,
+    surveyor: SideRunner,
     paths: Sequence[str],
-    readings: Sequence[Reading],
-    head: Survey,
+    readings: Sequence[BaseRun],
+    head: SideRun,
     on_progress: Callable[[Progress], None],
 ) -> Times:
     """`surveyor` is the head's, and `paths` are the suites of both sides."""
@@ -61,7 +61,9 @@ def compare_times(
     tests = sorted(_tests(surveyor, readings, head, times), key=lambda test: not test.looks_worse)
     urgent = {number for number, test in enumerate(tests) if test.looks_worse or not test.is_long}
     trials = Trials(len(tests), config.policy, costs=[test.cost for test in tests], urgent=urgent)
-    Pairing(config, [test.timed for test in tests], trials, paths, surveyor.pytest_arguments, on_progress).compare()
+    PairedTiming(
+        config, [test.timed for test in tests], trials, paths, surveyor.pytest_arguments, on_progress
+    ).compare()
     paired = defaultdict[int, list[MetricRow]](list)
     for key, measure in trials.measures().items():
         paired[trials.trials[key].test].append(measure)
@@ -85,7 +87,7 @@ def compare_times(
     return times
 
 
-def _tests(surveyor: Surveyor, readings: Sequence[Reading], head: Survey, times: Times) -> list[_Test]:
+def _tests(surveyor: SideRunner, readings: Sequence[BaseRun], head: SideRun, times: Times) -> list[_Test]:
     """Those that have a noisy metric that gates. The measures of the others go straight to `times`."""
     policy, tests = surveyor.config.policy, dict[tuple[object, ...], _Test]()
     for number, reading in enumerate(readings):
@@ -109,7 +111,7 @@ def _tests(surveyor: Surveyor, readings: Sequence[Reading], head: Survey, times:
 
 def _without_a_pair(single: MetricRow) -> MetricRow:
     ratio = single.ratio.value if single.ratio else 1
-    if None in (single.base, single.head) or max(ratio, 1 / ratio) >= PLAIN:
+    if None in (single.base, single.head) or max(ratio, 1 / ratio) >= OBVIOUS_RATIO:
         return single
     low, high = sorted((abs(single.base or 0), abs(single.head or 0)))
     alarming = single.alarming or (single.verdict is Verdict.WORSE and high >= judging.ALARMING_RATIO * low)

@@ -8,33 +8,33 @@ from pathlib import Path, PurePosixPath
 import pandas as pd
 
 from perfboard.results.run import CONFIGURED_SUITES, EXACT_ONLY, is_partial, shard_of
-from perfboard.runner import history
-from perfboard.runner.nightly.resume import state_file
-from perfboard.runner.shards import Shard
-from perfboard.runner.sides.pytest_settings import added_options
-from perfboard.runner.task import Task
+from perfboard.runner.git import history
+from perfboard.runner.project.pytest_settings import added_options
+from perfboard.runner.resume import state_file
+from perfboard.runner.sessions.shards import Shard
+from perfboard.runner.task import MeasurementTask
 
 FIRST_TIME = 20  # the commits that --new measures where none has been
 _FILTERS = "-k", "-m", "--deselect"
 
 
-def pending(
-    task: Task, targets: Sequence[str], shard: Shard | None, new: bool, every: int, again: bool = False
+def pending_commits(
+    task: MeasurementTask, targets: Sequence[str], shard: Shard | None, new: bool, every: int, again: bool = False
 ) -> list[str]:
     """Oldest first within each target. A commit that is named by itself is measured again, unless `new` is set."""
     root = task.config.root
-    done = set() if again else _done(task, shard, new)
+    done = set() if again else _measured_commits(task, shard, new)
     chosen: list[str] = []
     for target in targets:
         if ".." in target:
-            chosen += history.thinned(history.in_range(root, target), every, done)
+            chosen += history.every_nth(history.commits_in_range(root, target), every, done)
         elif (sha := history.commit_named(root, target)) not in done or not new:
             chosen.append(sha)
     if not targets:
-        line = history.tracked_line(root, task.config.branch)
-        begun = _done(task, shard, new, is_begun=True)
+        line = history.tracked_commits(root, task.config.branch)
+        begun = _measured_commits(task, shard, new, is_begun=True)
         start = next((place for place, sha in enumerate(line) if sha in begun), None)
-        chosen = history.thinned(line[start:], every, done)
+        chosen = history.every_nth(line[start:], every, done)
         if start is None and len(chosen) > FIRST_TIME:
             task.tell(f"None is measured yet, so the history starts {FIRST_TIME} commits back; a range goes further.")
             chosen = chosen[-FIRST_TIME:]
@@ -43,34 +43,34 @@ def pending(
     return list(dict.fromkeys(chosen))
 
 
-def note_done(task: Task, shard: Shard | None, run: str) -> None:
+def record_partial_run(task: MeasurementTask, shard: Shard | None, run: str) -> None:
     """A run that left some benchmarks out does not say which command made it."""
-    with _ledger(task, shard).open("a") as file:
+    with _partial_runs_file(task, shard).open("a") as file:
         file.write(f"{run}\n")
 
 
-def _ledger(task: Task, shard: Shard | None) -> Path:
+def _partial_runs_file(task: MeasurementTask, shard: Shard | None) -> Path:
     return state_file(task.config, "done", task.key, shard and shard.mark)
 
 
-def _done(task: Task, shard: Shard | None, new: bool, is_begun: bool = False) -> set[str]:
+def _measured_commits(task: MeasurementTask, shard: Shard | None, new: bool, is_begun: bool = False) -> set[str]:
     """The commits that have such a run as the task would make, on any machine. With `is_begun`, any shard will do."""
     runs = task.store.runs(task.config.project)
     runs = runs[runs["commit"].notna() & ~runs["dirty"].astype(bool) & (runs["variant"] == task.variant)]
-    noted = _ledger(task, shard).read_text().split() if _ledger(task, shard).exists() else []
+    noted = _partial_runs_file(task, shard).read_text().split() if _partial_runs_file(task, shard).exists() else []
     parts_count = new and (_has_filter(task.pytest_arguments) or _is_never_whole(task, runs))
     done = set(runs[runs["run"].isin(noted)]["commit"])
     shards = defaultdict[tuple[str, int], set[Shard]](set)  # by commit and the number of shards
     for sha, scope, problem in runs[["commit", "scope", "problem"]].itertuples(index=False):
         if scope is None or (problem and new):
             done.add(sha)
-        elif not problem and (parts_count if is_partial(scope) else _takes_in(task, scope)):
+        elif not problem and (parts_count if is_partial(scope) else _covers(task, scope)):
             part = Shard(*shard_of(scope) or (1, 1))
             shards[sha, part.count].add(part)
     return done | {sha for (sha, count), parts in shards.items() if is_begun or len(parts) == count or shard in parts}
 
 
-def _is_never_whole(task: Task, runs: pd.DataFrame) -> bool:
+def _is_never_whole(task: MeasurementTask, runs: pd.DataFrame) -> bool:
     """As where a filter is always in force. One in a conftest.py shows only in a long row of partial runs."""
     settings = *added_options(task.config.root), *os.environ.get("PYTEST_ADDOPTS", "").split()
     return all(map(is_partial, runs["scope"])) and (_has_filter(settings) or runs["commit"].nunique() >= FIRST_TIME)
@@ -80,7 +80,7 @@ def _has_filter(arguments: Sequence[str]) -> bool:
     return any(argument.startswith(_FILTERS) for argument in arguments)
 
 
-def _takes_in(task: Task, scope: Sequence[str]) -> bool:
+def _covers(task: MeasurementTask, scope: Sequence[str]) -> bool:
     """Whether a run of this scope has looked everywhere that the task would."""
     if EXACT_ONLY in scope and not task.exact_only:
         return False

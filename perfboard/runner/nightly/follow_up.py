@@ -12,15 +12,15 @@ from perfboard.analysis.project import Project
 from perfboard.analysis.series import Verdict
 from perfboard.errors import PerfboardError
 from perfboard.results.alerts import Alert, Certainty, Finding, Kind
-from perfboard.runner import history
+from perfboard.runner.bisect.driver import OnStep, bisect
 from perfboard.runner.bisect.probes import Probes
-from perfboard.runner.bisect.questions import Question, question_of, with_suites
-from perfboard.runner.bisect.search import OnStep, bisect
-from perfboard.runner.nightly.resume import circumstances, state_file
-from perfboard.runner.task import Task
+from perfboard.runner.bisect.request import BisectRequest, request_for_alert, with_suites
+from perfboard.runner.git import history
+from perfboard.runner.resume import environment_key, state_file
+from perfboard.runner.task import MeasurementTask
 
 
-def confirm(task: Task, update: Update, among: Collection[str] | None) -> None:
+def confirm(task: MeasurementTask, update: Update, among: Collection[str] | None) -> None:
     """Compares the two sides of each suspected change of the hardware at hand, and stores the verdicts for analysis.
 
     `among` limits it to some benchmarks.
@@ -44,7 +44,7 @@ def confirm(task: Task, update: Update, among: Collection[str] | None) -> None:
             task.tell(f"warning: it stays suspected: {error}")
 
 
-def _compare(task: Task, base: str, head: str, names: Collection[str]) -> None:
+def _compare(task: MeasurementTask, base: str, head: str, names: Collection[str]) -> None:
     for sha in base, head:
         history.commit_named(task.config.root, sha)
     for own_benchmarks in task.benchmark_sources:
@@ -60,17 +60,17 @@ def _compare(task: Task, base: str, head: str, names: Collection[str]) -> None:
 
 
 def narrow(
-    task: Task, refresh: Callable[[], Update | None], among: Collection[str] | None, on_step: OnStep
+    task: MeasurementTask, refresh: Callable[[], Update | None], among: Collection[str] | None, on_step: OnStep
 ) -> Iterator[tuple[int, Bisection]]:
     """Each alert's number and its bisection. An alert with two causes splits, and its other part then has its turn."""
     asked = set[tuple[int, str]]()
     while update := refresh():
-        waiting = (pair for pair in _questions(task, update, among) if (pair[0].id, pair[1].names[0]) not in asked)
+        waiting = (pair for pair in _requests(task, update, among) if (pair[0].id, pair[1].names[0]) not in asked)
         if (first := next(waiting, None)) is None:
             return
         alert, question = first
         asked.add((alert.id, question.names[0]))
-        if _receipt(task, question, question.one, question.other).exists():
+        if _bisected_marker(task, question, question.one, question.other).exists():
             task.tell(f"Alert {alert.id} has been bisected already; `perfboard bisect {alert.id}` does it again.")
             continue
         task.tell(f"Bisecting alert {alert.id}, over {question.one[:8]}..{question.other[:8]}.")
@@ -80,25 +80,27 @@ def narrow(
             task.tell(f"warning: alert {alert.id} was not bisected: {error}")
             continue
         for ends in (question.one, question.other), (found.good.sha, found.candidates[-1].sha):
-            _receipt(task, question, *ends).touch()
+            _bisected_marker(task, question, *ends).touch()
         yield alert.id, found
 
 
-def _questions(task: Task, update: Update, among: Collection[str] | None) -> Iterator[tuple[Alert, Question]]:
+def _requests(
+    task: MeasurementTask, update: Update, among: Collection[str] | None
+) -> Iterator[tuple[Alert, BisectRequest]]:
     """Of the alerts that this task can narrow."""
     for alert in update.alerts:
         # A trailer speaks for its own commit, and another in the range may have made the same benchmark worse.
         has_trailer = not alert.triage and any(finding.accepted for finding in alert.standing)
         if (_is_live(alert) or has_trailer) and _is_wide(update.project, alert):
-            question = question_of(update.project, alert)
+            question = request_for_alert(update.project, alert)
             names = tuple(name for name in question.names if among is None or name in among)
             if names and question.variant == task.variant:
                 yield alert, dataclasses.replace(question, names=names)
 
 
-def _receipt(task: Task, question: Question, good: str, bad: str) -> Path:
+def _bisected_marker(task: MeasurementTask, question: BisectRequest, good: str, bad: str) -> Path:
     """Of a search that would end the same way again, even if it left the alert wide."""
-    conditions = task.key, task.config.db, task.config.budget, circumstances(task, with_edits=False)
+    conditions = task.key, task.config.db, task.config.budget, environment_key(task, with_edits=False)
     return state_file(task.config, "bisected", conditions, question.names, good, bad)
 
 

@@ -10,17 +10,17 @@ from typing import Any
 
 from perfboard.errors import MeasurementError, PerfboardError
 from perfboard.results.run import Run, shard_of
-from perfboard.runner.gathering import Controls
-from perfboard.runner.journal import Progress
-from perfboard.runner.nightly.resume import Finished, circumstances, state_file
-from perfboard.runner.shards import Shard
-from perfboard.runner.task import Task
+from perfboard.runner.resume import ResumeFile, environment_key, state_file
+from perfboard.runner.sessions.journal import Progress
+from perfboard.runner.sessions.measure import MeasureOptions
+from perfboard.runner.sessions.shards import Shard
+from perfboard.runner.task import MeasurementTask
 
 MAX_PROCESSES = 256
 
 
 @dataclasses.dataclass(frozen=True)
-class Done:
+class JobResult:
     commit: str
     run: Run
     state: Path | None = None  # from which it could resume, until the run is stored
@@ -28,10 +28,10 @@ class Done:
 
 
 @dataclasses.dataclass
-class Job:
+class CommitJob:
     """Calling it measures, and stores nothing. It can be pickled, less its callbacks."""
 
-    task: Task
+    task: MeasurementTask
     commit: str
     shard: Shard | None = None
     again: bool = False  # what an interrupted run had finished is measured too
@@ -44,7 +44,7 @@ class Job:
         """If so, nothing else may run on its machine meanwhile."""
         return not self.task.exact_only
 
-    def __call__(self) -> Done:
+    def __call__(self) -> JobResult:
         """A commit that cannot be built gives a run with a `problem`."""
         task, sha = self.task, self.commit
         if self.on_start:
@@ -55,22 +55,22 @@ class Job:
                 run = task.measure_at(sha, own_benchmarks, controls=self.controls(finished))
             except MeasurementError as error:
                 task.tell(f"{sha[:8]}: {error}")
-                return Done(sha, task.unmeasurable(sha, str(error)))
+                return JobResult(sha, task.unmeasurable(sha, str(error)))
             if run.results or shard_of(run.scope):  # a shard may have nothing to do
-                return Done(sha, run, finished.path)
+                return JobResult(sha, run, finished.path)
         # The arguments may be at fault, rather than the commit.
-        return Done(sha, run if task.pytest_arguments else task.unmeasurable(sha, "it has no benchmarks"))
+        return JobResult(sha, run if task.pytest_arguments else task.unmeasurable(sha, "it has no benchmarks"))
 
-    def finished(self, *key: object, with_edits: bool) -> Finished:
+    def finished(self, *key: object, with_edits: bool) -> ResumeFile:
         """What an interrupted run of this job has left."""
         config, mark = self.task.config, self.shard and self.shard.mark
-        path = state_file(config, self.task.key, mark, circumstances(self.task, with_edits), *key)
+        path = state_file(config, self.task.key, mark, environment_key(self.task, with_edits), *key)
         if self.again:
             path.unlink(missing_ok=True)
-        return Finished(path)
+        return ResumeFile(path)
 
-    def controls(self, finished: Finished | None) -> Controls:
-        controls = Controls(shard=self.shard, stop=self.stop, on_progress=self.on_progress)
+    def controls(self, finished: ResumeFile | None) -> MeasureOptions:
+        controls = MeasureOptions(shard=self.shard, stop=self.stop, on_progress=self.on_progress)
         if finished is None:
             return controls
         if finished.results:
@@ -81,10 +81,10 @@ class Job:
         return vars(self) | dict.fromkeys(("on_start", "on_progress", "stop"))
 
 
-Executor = Callable[[Sequence[Job]], Iterable[Done]]
+Executor = Callable[[Sequence[CommitJob]], Iterable[JobResult]]
 
 
-def locally(jobs: Sequence[Job], address: str = "") -> Iterator[Done]:
+def run_locally(jobs: Sequence[CommitJob], address: str = "") -> Iterator[JobResult]:
     """`address` is the number of jobs to run at once if none is timed; by default, that of the cores."""
     if address and not (address.isascii() and address.isdigit() and 0 < int(address[:9]) <= MAX_PROCESSES):
         raise PerfboardError(f"local:// takes a number of processes from 1 to {MAX_PROCESSES}, as in local://4")
@@ -95,12 +95,12 @@ def locally(jobs: Sequence[Job], address: str = "") -> Iterator[Done]:
     return _in_parallel(jobs, at_once)
 
 
-def _in_parallel(jobs: Sequence[Job], at_once: int) -> Iterator[Done]:
+def _in_parallel(jobs: Sequence[CommitJob], at_once: int) -> Iterator[JobResult]:
     """Threads will do: each only waits for its pytest process."""
     stop, pool = threading.Event(), ThreadPoolExecutor(at_once)
     try:
         # One commit's place among its benchmarks says nothing about the time left for several.
-        yield from pool.map(Job.__call__, (dataclasses.replace(job, on_progress=None, stop=stop) for job in jobs))
+        yield from pool.map(CommitJob.__call__, (dataclasses.replace(job, on_progress=None, stop=stop) for job in jobs))
     finally:
         stop.set()
         pool.shutdown(cancel_futures=True)

@@ -13,12 +13,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from perfboard.results.json import digest
-from perfboard.runner.environment import installed_packages
 from perfboard.runner.errors import BuildError
-from perfboard.runner.git import isolated_environment
-from perfboard.runner.processes import end_of, ending, process_group
+from perfboard.runner.git import worktrees
+from perfboard.runner.git.commands import isolated_environment
+from perfboard.runner.machine import installed_packages
+from perfboard.runner.processes import describe_exit, log_tail, process_group
 from perfboard.runner.secrets import masked
-from perfboard.runner.sides import trees
 from perfboard.runner.sides.inventory import Inventory
 
 KEPT_BUILDS = 8
@@ -26,8 +26,8 @@ _ENVIRONMENT, _FINISHED = "environment", "finished"  # in a build's folder
 
 
 @contextlib.contextmanager
-def built(inventory: Inventory, commit: str) -> Iterator[Path]:
-    """A folder with the commit at `trees.tree_in`, which nobody else uses meanwhile."""
+def cached_build(inventory: Inventory, commit: str) -> Iterator[Path]:
+    """A folder with the commit at `worktrees.tree_in`, which nobody else uses meanwhile."""
     from filelock import FileLock, Timeout
 
     builds = cache_folder("builds")
@@ -55,15 +55,15 @@ def built(inventory: Inventory, commit: str) -> Iterator[Path]:
 
 
 def _build(inventory: Inventory, commit: str, folder: Path) -> None:
-    top, tree = inventory.top, trees.tree_in(folder, inventory.top)
-    trees.discard(top, folder)
-    with trees.guarded(top, folder):
+    top, tree = inventory.top, worktrees.tree_in(folder, inventory.top)
+    worktrees.discard(top, folder)
+    with worktrees.discard_on_failure(top, folder):
         folder.mkdir()
-        trees.check_out(top, commit, tree)
-        trees.fetch_submodules(tree)
+        worktrees.check_out(top, commit, tree)
+        worktrees.fetch_submodules(tree)
         _make_environment(folder / _ENVIRONMENT)
         _set_up(inventory.config.setup, folder, tree / inventory.inside, commit)
-        trees.unregister(top, tree)
+        worktrees.unregister(top, tree)
 
 
 def _discard_the_oldest(top: Path, builds: Path) -> None:
@@ -72,7 +72,7 @@ def _discard_the_oldest(top: Path, builds: Path) -> None:
     for mark in sorted(builds.glob(f"*/{_FINISHED}"), key=_last_used, reverse=True)[KEPT_BUILDS:]:
         with contextlib.suppress(Timeout), FileLock(f"{mark.parent}.lock", timeout=0):
             mark.unlink(missing_ok=True)
-            trees.discard(top, mark.parent)
+            worktrees.discard(top, mark.parent)
 
 
 def environment_of(folder: Path, root: Path) -> Path:
@@ -84,7 +84,7 @@ def python_of(environment: Path) -> Path:
     return environment / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 
 
-def activated(environment: Path) -> dict[str, str]:
+def activation_variables(environment: Path) -> dict[str, str]:
     path = os.pathsep.join([str(python_of(environment).parent), os.environ.get("PATH", "")])
     return {"VIRTUAL_ENV": str(environment), "PATH": path}
 
@@ -130,12 +130,12 @@ def _make_environment(folder: Path) -> None:
 def _set_up(command: str, folder: Path, root: Path, commit: str) -> None:
     if not root.is_dir():
         raise BuildError(f"the project's folder does not exist at {commit[:8]}")
-    environment = isolated_environment() | activated(folder / _ENVIRONMENT) | {"PERFBOARD_COMMIT": commit}
+    environment = isolated_environment() | activation_variables(folder / _ENVIRONMENT) | {"PERFBOARD_COMMIT": commit}
     with (folder / "log").open("w+", errors="replace") as log:
         streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
         with process_group(command, shell=True, cwd=root, env=environment, **streams) as process:
             status = process.wait()
         if status:
             log.seek(0)
-            tail = end_of(masked(log.read()))
-            raise BuildError(f"the set-up command {ending(status)} at {commit[:8]}:\n{tail}".rstrip(":\n"))
+            tail = log_tail(masked(log.read()))
+            raise BuildError(f"the set-up command {describe_exit(status)} at {commit[:8]}:\n{tail}".rstrip(":\n"))

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
 from perfboard.config import Config
-from perfboard.runner.git import changed_since, listed, top_of
-from perfboard.runner.node_ids import file_of
-from perfboard.runner.sides import roles
-from perfboard.runner.sides.benchmark_files import benchmark_modules, own_suites
-from perfboard.runner.sides.copies import Copy, installed_copies
-from perfboard.runner.sides.overlay import Crossing
+from perfboard.runner.git.commands import changed_since, git_list, repository_root
+from perfboard.runner.project import file_roles
+from perfboard.runner.project.node_ids import file_of
+from perfboard.runner.project.suites import benchmark_modules, own_suites
+from perfboard.runner.sides.installed_copies import InstalledCopy, installed_copies
+from perfboard.runner.sides.overlay import OverlayFiles
 
 
 class Inventory:
@@ -19,12 +19,12 @@ class Inventory:
 
     def __init__(self, config: Config, paths: Sequence[str] = ()) -> None:
         self.config, self._paths = config, paths
-        self.top = top_of(config.root)  # of the repository
+        self.top = repository_root(config.root)  # of the repository
         self.inside = config.root.relative_to(self.top)  # the project's folder in it
         self._changed: dict[str, set[str]] = {}
 
     @functools.cached_property
-    def copies(self) -> list[Copy]:
+    def copies(self) -> list[InstalledCopy]:
         return installed_copies(self.config, self.top)
 
     @functools.cached_property
@@ -46,29 +46,34 @@ class Inventory:
     def changed(self, commit: str) -> set[str]:
         """The files in which the checkout differs from a commit, untracked ones included."""
         if commit not in self._changed:
-            self._changed[commit] = {file for file in changed_since(self.top, commit) if not roles.is_leftover(file)}
+            self._changed[commit] = {
+                file for file in changed_since(self.top, commit) if not file_roles.is_leftover(file)
+            }
         return self._changed[commit]
 
     def added(self, commit: str) -> set[str]:
         """The files of the checkout that a commit lacks."""
-        return self.changed(commit).difference(listed(self.top, "ls-tree", "-r", "--name-only", commit))
+        return self.changed(commit).difference(git_list(self.top, "ls-tree", "-r", "--name-only", commit))
 
     def is_for_tests(self, file: str) -> bool:
         """Whether its path says so. The folders above the project, and the project's own name, say nothing."""
         path = PurePosixPath(file)
         parts = path.relative_to(self.inside).parts if path.is_relative_to(self.inside) else path.parts
-        return roles.is_for_tests("/".join(part for part in parts if part != self.config.project))
+        return file_roles.is_for_tests("/".join(part for part in parts if part != self.config.project))
 
-    def definitions(self, commit: str, modules: Iterable[str]) -> Crossing:
+    def definitions(self, commit: str, modules: Iterable[str]) -> OverlayFiles:
         """What defines the checkout's benchmarks, and differs at a commit. `modules` are those that hold benchmarks.
 
         A module whose name says nothing of tests may hold the code under test as well, and so is not among them.
         """
         changed = self.changed(commit)
-        files = {*filter(self.is_for_tests, changed.intersection(modules)), *filter(roles.is_pytests_own, changed)}
-        return Crossing(frozenset(files), frozenset(filter(roles.has_pytest_tables, changed)))
+        files = {
+            *filter(self.is_for_tests, changed.intersection(modules)),
+            *filter(file_roles.is_pytest_config, changed),
+        }
+        return OverlayFiles(frozenset(files), frozenset(filter(file_roles.has_pytest_tables, changed)))
 
-    def benchmarks(self, commit: str) -> Crossing:
+    def benchmarks(self, commit: str) -> OverlayFiles:
         """What a commit takes from the checkout when a nightly or a bisection gives it today's benchmarks.
 
         A history has one value for each commit, so there is no second reading. Helpers go with the benchmarks if their
@@ -76,6 +81,6 @@ class Inventory:
         """
         folders = {PurePosixPath(module).parent for module in self.modules}
         beside = (file for file in self.added(commit) if not folders.isdisjoint(PurePosixPath(file).parents))
-        lacking = (file for file in beside if file.endswith(".py") and not roles.is_in_package(self.top, file))
+        lacking = (file for file in beside if file.endswith(".py") and not file_roles.is_in_package(self.top, file))
         helpers = (file for file in self.changed(commit) if self.is_for_tests(file) or file in self.modules)
         return self.definitions(commit, ()).plus([*helpers, *lacking])

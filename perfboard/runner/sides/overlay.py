@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from perfboard.runner.sides.pytest_settings import with_tables_of
+from perfboard.runner.project.pytest_settings import with_tables_of
 
 
 @dataclass(frozen=True)
-class Crossing:
+class OverlayFiles:
     """What a side takes from the user's checkout, as paths from the top of the repository."""
 
     files: frozenset[str] = frozenset()  # taken whole; one that the checkout lacks is removed
@@ -21,11 +21,11 @@ class Crossing:
     def __bool__(self) -> bool:
         return bool(self.files or self.tables)
 
-    def plus(self, files: Iterable[str]) -> "Crossing":
-        return Crossing(self.files.union(files), self.tables)
+    def plus(self, files: Iterable[str]) -> "OverlayFiles":
+        return OverlayFiles(self.files.union(files), self.tables)
 
-    def minus(self, files: Iterable[str]) -> "Crossing":
-        return Crossing(self.files.difference(files), self.tables)
+    def minus(self, files: Iterable[str]) -> "OverlayFiles":
+        return OverlayFiles(self.files.difference(files), self.tables)
 
 
 class Overlay:
@@ -34,9 +34,9 @@ class Overlay:
     def __init__(self, checkout: Path, tree: Path, folder: Path) -> None:
         self._checkout, self._tree = checkout, tree
         self._replaced, self._added = folder / "replaced", folder / "added"
-        self._current: Crossing | None = None  # unknown at first: a cached build may have had another user
+        self._current: OverlayFiles | None = None  # unknown at first: a cached build may have had another user
 
-    def set(self, crossing: Crossing) -> None:
+    def set(self, crossing: OverlayFiles) -> None:
         """Leaves the tree as its commit has it, except for `crossing`."""
         if crossing == self._current:
             return
@@ -55,21 +55,21 @@ class Overlay:
         elif not _are_same(ours, theirs) and not any(folder.is_file() for folder in theirs.parents):
             self._set_aside(file)
             if os.path.lexists(ours):
-                shutil.copy(ours, _made_for(theirs), follow_symlinks=False)
+                shutil.copy(ours, _with_parents(theirs), follow_symlinks=False)
 
     def _take_tables(self, file: str) -> None:
         ours, theirs = self._checkout / file, self._tree / file
         donor, text = (path.read_text("utf-8-sig", "replace") if path.is_file() else "" for path in (ours, theirs))
         if (merged := with_tables_of(donor, text, theirs.name)) != text:
             self._set_aside(file)
-            _made_for(theirs).write_text(merged, "utf-8")
+            _with_parents(theirs).write_text(merged, "utf-8")
 
     def _set_aside(self, file: str) -> None:
         self._forget_bytecode(file)
         if os.path.lexists(self._tree / file):
-            (self._tree / file).rename(_made_for(self._replaced / file))
+            (self._tree / file).rename(_with_parents(self._replaced / file))
         else:
-            _made_for(self._added / file).touch()
+            _with_parents(self._added / file).touch()
 
     def _undo(self) -> None:
         for file in _files_in(self._added):
@@ -81,7 +81,7 @@ class Overlay:
                     os.removedirs(folder)
         for file in _files_in(self._replaced):
             self._forget_bytecode(file)
-            (self._replaced / file).replace(_made_for(self._tree / file))
+            (self._replaced / file).replace(_with_parents(self._tree / file))
 
     def _forget_bytecode(self, file: str) -> None:
         """Python knows a source by its size and the second of its last change, which two versions can share."""
@@ -95,7 +95,7 @@ def _files_in(folder: Path) -> list[str]:
     return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_symlink() or path.is_file()]
 
 
-def _made_for(path: Path) -> Path:
+def _with_parents(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
 

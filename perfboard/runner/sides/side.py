@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import importlib.util
+import json
 import os
 import shutil
 import sys
@@ -11,15 +13,16 @@ from pathlib import Path
 
 from perfboard.config import Config
 from perfboard.errors import PerfboardError
-from perfboard.runner.checkout import Checkout, read_checkout
 from perfboard.runner.errors import BuildError
-from perfboard.runner.git import git_or_fail, isolated_environment
-from perfboard.runner.node_ids import file_of, with_file
+from perfboard.runner.git import worktrees
+from perfboard.runner.git.checkout import Checkout, read_checkout
+from perfboard.runner.git.commands import isolated_environment, isolated_git
+from perfboard.runner.project.node_ids import file_of, with_file
 from perfboard.runner.secrets.variables import without_secrets
-from perfboard.runner.sides import builds, ignored, isolation, trees
-from perfboard.runner.sides.copies import is_environment
+from perfboard.runner.sides import builds, ignored_files
+from perfboard.runner.sides.installed_copies import is_in_site_packages
 from perfboard.runner.sides.inventory import Inventory
-from perfboard.runner.sides.overlay import Crossing, Overlay
+from perfboard.runner.sides.overlay import Overlay, OverlayFiles
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Side:
     arguments: tuple[str, ...] = ()  # that pytest needs here
     checkout: Checkout | None = None  # what a run here is a run of; None where git itself says so
     overlay: Overlay | None = None
-    crossing: Crossing = field(default_factory=Crossing)  # what it has of the user's checkout
+    crossing: OverlayFiles = field(default_factory=OverlayFiles)  # what it has of the user's checkout
 
     def ready(self) -> "Side":
         """Puts its files in place. Sides that differ only in `crossing` share one tree, and so have to take turns."""
@@ -52,7 +55,7 @@ class Side:
         """Where a path or pytest id of the user's checkout is on this side. One outside the project stays."""
         absolute = Path(os.path.abspath(file_of(path)))
         for spelling in absolute, absolute.resolve():
-            if spelling.is_relative_to(config.root) and not is_environment(spelling.relative_to(config.root)):
+            if spelling.is_relative_to(config.root) and not is_in_site_packages(spelling.relative_to(config.root)):
                 return with_file(path, self.root / spelling.relative_to(config.root))
         return with_file(path, absolute)
 
@@ -68,49 +71,49 @@ class Side:
 
 
 @contextlib.contextmanager
-def as_it_stands(inventory: Inventory) -> Iterator[Side]:
-    """The user's checkout, local edits included, to be set against a `prepared` side. Nothing is written to it."""
+def checkout_side(inventory: Inventory) -> Iterator[Side]:
+    """The user's checkout, local edits included, to be set against a `commit_side` side. Nothing is written to it."""
     config, top = inventory.config, inventory.top
     checkout = read_checkout(config.root, config.branch)
     if config.setup:
-        with prepared(inventory, trees.snapshot(top)) as side:
+        with commit_side(inventory, worktrees.snapshot(top)) as side:
             yield dataclasses.replace(side, checkout=checkout)
         return
-    with trees.scratch(top) as folder:
-        environment = isolated_environment() | isolation.side_variables(inventory, top, folder)
+    with worktrees.scratch_folder(top) as folder:
+        environment = isolated_environment() | _isolation_variables(inventory, top, folder)
         yield Side(config.root, sys.executable, environment, _arguments(folder), checkout)
 
 
 @contextlib.contextmanager
-def prepared(inventory: Inventory, commit: str, python: str | None = None) -> Iterator[Side]:
+def commit_side(inventory: Inventory, commit: str, python: str | None = None) -> Iterator[Side]:
     """A commit, outside the user's checkout.
 
     A `python` has the commit installed already, and then the set-up command is not run.
     """
     config, top, inside = inventory.config, inventory.top, inventory.inside
-    commit = git_or_fail(top, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}")
+    commit = isolated_git(top, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}")
     with contextlib.ExitStack() as stack:
-        home = folder = stack.enter_context(trees.scratch(top))
+        home = folder = stack.enter_context(worktrees.scratch_folder(top))
         variables, installed_in = {}, ""
         if config.setup and not python:
-            home = stack.enter_context(builds.built(inventory, commit))
-            environment = builds.environment_of(home, trees.tree_in(home, top) / inside)
-            python, variables = str(builds.python_of(environment)), builds.activated(environment)
+            home = stack.enter_context(builds.cached_build(inventory, commit))
+            environment = builds.environment_of(home, worktrees.tree_in(home, top) / inside)
+            python, variables = str(builds.python_of(environment)), builds.activation_variables(environment)
             installed_in = str(environment)
         else:
             if python:
-                python = _found(python)
+                python = _find_python(python)
                 variables = {"PATH": os.pathsep.join([os.path.dirname(python), os.environ.get("PATH", "")])}
                 installed_in = top.anchor
-            trees.check_out(top, commit, trees.tree_in(home, top))
-        root = trees.tree_in(home, top) / inside
+            worktrees.check_out(top, commit, worktrees.tree_in(home, top))
+        root = worktrees.tree_in(home, top) / inside
         if not root.is_dir():
             raise BuildError(f"the project's folder does not exist at {commit[:8]}")
-        overlay = Overlay(top, trees.tree_in(home, top), home / "overlay")
-        overlay.set(Crossing())
+        overlay = Overlay(top, worktrees.tree_in(home, top), home / "overlay")
+        overlay.set(OverlayFiles())
         if not python:
-            ignored.lend_usual(inventory, commit, trees.tree_in(home, top))
-        variables |= isolation.side_variables(inventory, trees.tree_in(home, top), folder, installed_in)
+            ignored_files.share_likely_inputs(inventory, commit, worktrees.tree_in(home, top))
+        variables |= _isolation_variables(inventory, worktrees.tree_in(home, top), folder, installed_in)
         checkout = read_checkout(config.root, config.branch, commit)
         variables = isolated_environment() | variables | {"PERFBOARD_COMMIT": commit, "PWD": str(root)}
         yield Side(root, python or sys.executable, variables, _arguments(folder), checkout, overlay)
@@ -120,9 +123,42 @@ def _arguments(folder: Path) -> tuple[str, ...]:
     return "-p", "perfboard_side", f"--benchmark-storage={folder / 'storage'}"
 
 
-def _found(python: str) -> str:
+def _find_python(python: str) -> str:
     """Not resolved: a virtual environment's Python is a link to another."""
     found = shutil.which(builds.python_of(Path(python)) if os.path.isdir(python) else python)
     if found is None:
         raise PerfboardError(f"there is no Python at {python}")
     return os.path.abspath(found)
+
+
+BOOT = Path(__file__).with_name("boot")
+_CACHES = "PERFBOARD_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "COVERAGE_FILE"
+# What recording needs. A side's own Python gets ours of those that it lacks.
+_RECORDING = "perfboard pytest _pytest py pluggy iniconfig packaging pygments pytest_benchmark cpuinfo colorama"
+
+
+def _isolation_variables(inventory: Inventory, tree: Path, folder: Path, installed_in: str = "") -> dict[str, str]:
+    """For the side at `tree`, which may write to `folder`.
+
+    What its Python has installed under `installed_in` outranks the sources of the same name.
+    """
+    boot = folder / "boot"
+    shutil.copytree(BOOT, boot, ignore=shutil.ignore_patterns("__pycache__"))
+    plan = {
+        "checkout": str(inventory.top),
+        "tree": str(tree),
+        "bytecode": str(folder / "bytecode"),
+        "installed_in": installed_in,
+        "copies": {copy.name: str(tree / copy.source) for copy in inventory.copies if copy.source},
+        "lent": dict(_recording_modules()),
+    }
+    path = os.pathsep.join(filter(None, (str(boot), os.environ.get("PYTHONPATH"))))
+    caches = {name: str(folder / name.lower()) for name in _CACHES}
+    return {"PERFBOARD_SIDE": json.dumps(plan), "PYTHONPATH": path, "PYTHONPYCACHEPREFIX": "", **caches}
+
+
+def _recording_modules() -> Iterator[tuple[str, str]]:
+    """Each with the folder that it is imported from."""
+    for spec in filter(None, map(importlib.util.find_spec, _RECORDING.split())):
+        folder = Path(spec.origin or "").parent
+        yield spec.name, str(folder.parent if spec.submodule_search_locations else folder)

@@ -12,7 +12,7 @@ VARIABLE = "PERFBOARD_USAGE"  # names the log, and so switches logging on
 
 
 @dataclass
-class Usage:
+class SideUsage:
     """Only Python is watched: a file that native code or another program opens by itself is not seen."""
 
     files: set[str] = field(default_factory=set)  # imported or read, from the top of the repository
@@ -23,7 +23,7 @@ class Usage:
     commands: set[str] = field(default_factory=set)  # the lines with which it started other programs
 
     @classmethod
-    def read(cls, log: Path) -> "Usage":
+    def read(cls, log: Path) -> "SideUsage":
         kinds = {kind.name: set[str]() for kind in fields(cls)}
         for line in log.read_text(encoding="ascii").splitlines():
             kind, name = json.loads(line)
@@ -31,8 +31,8 @@ class Usage:
                 kinds[kind].add(name)  # what a file is counts by the first thing that was done with it
         return cls(**kinds)
 
-    def __or__(self, other: "Usage") -> "Usage":
-        return Usage(**{kind: names | vars(other)[kind] for kind, names in vars(self).items()})
+    def __or__(self, other: "SideUsage") -> "SideUsage":
+        return SideUsage(**{kind: names | vars(other)[kind] for kind, names in vars(self).items()})
 
 
 def imported_by(tree: Path, files: Iterable[str]) -> set[str]:

@@ -7,7 +7,7 @@ from perfboard.exit_status import Exit
 from perfboard.report.alert_text import cells
 from perfboard.results import Status
 from perfboard.results.alerts import Kind, State
-from perfboard.runner.checkout import read_checkout
+from perfboard.runner.git.checkout import read_checkout
 from tests.analysis.support import at, brief, noisy, timings, trailed
 from tests.made import commit_files, exact, git, result
 

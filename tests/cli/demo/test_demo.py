@@ -9,7 +9,7 @@ from perfboard.cli import demo
 from perfboard.config import load_config
 from perfboard.errors import PerfboardError
 from perfboard.results import Status
-from perfboard.runner.measure import run_suites
+from perfboard.runner.sessions.measure import run_suites
 from tests.compiler.support import needs_triton
 from tests.made import git
 

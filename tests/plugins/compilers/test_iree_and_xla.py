@@ -11,7 +11,7 @@ from perfboard.compiler.kernel.backend import Widths
 from perfboard.compiler.targets import resolve_target
 from perfboard.errors import PerfboardError
 from perfboard.plugins.compilers import llvm_widths
-from perfboard.runner.suites import built_in_suites
+from perfboard.runner.project.suites import built_in_suites
 from perfboard.ui.why.programs import read_program
 from tests.plugins.compilers.support import exact, measured
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from perfboard.results.runfile import read_run
-from perfboard.runner.environment import this_machine
+from perfboard.runner.machine import this_machine
 from perfboard.store import Store
 from tests.cli.histories import as_json
 from tests.made import git
@@ -27,7 +27,7 @@ def test_queries(perf):
 """
 # The sessions of a worker that pretends to have other hardware must pretend too.
 OTHER_CPU = """
-import os, perfboard.runner.environment as environment
+import os, perfboard.runner.machine as environment
 if "OTHER_CPU" in os.environ: environment._cpu = lambda: os.environ["OTHER_CPU"]
 """
 

@@ -12,7 +12,7 @@ from perfboard.plugins.dask.connection import Worker
 from perfboard.plugins.dask.machine_lock import machine_lock
 from perfboard.plugins.dask.shipment import Checkout, Commits
 from perfboard.results import Machine
-from perfboard.runner.sides import trees
+from perfboard.runner.git import worktrees
 from perfboard.runner.sides.inventory import Inventory
 from tests.made import commit_files, git
 
@@ -76,7 +76,7 @@ def test_a_shipment_has_submodules_generated_files_and_for_a_build_the_history(t
     checkout.unpack(there)
     Commits.packed(top, shas[:1], bool(setup), shas[1]).unpack(there)
     top.rename(tmp_path / "gone")
-    trees.check_out(there, shas[0], tree := tmp_path / "tree")
+    worktrees.check_out(there, shas[0], tree := tmp_path / "tree")
     assert (tree / "work.py").read_text() == (tree / "inner/data.txt").read_text() == "old"
     assert (there / "pack/_version.py").exists() == (not setup)
     assert git(tree, "describe", "--always").startswith("v1-1-") == bool(setup)

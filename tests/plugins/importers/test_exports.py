@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from perfboard.runner.checkout import read_checkout
+from perfboard.runner.git.checkout import read_checkout
 from perfboard.store import Store
 from tests.made import START, commit, commit_files, exact, result, run, sha
 

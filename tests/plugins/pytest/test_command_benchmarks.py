@@ -8,7 +8,7 @@ from perfboard.config import load_config
 from perfboard.errors import PerfboardError
 from perfboard.plugins.importers.reading import read_results
 from perfboard.results.runfile import RunFileError, read_run, to_document
-from perfboard.runner.measure import measure
+from perfboard.runner.sessions.measure import measure
 from perfboard.runner.sides.side import Side
 from tests import made
 

@@ -11,7 +11,7 @@ from perfboard.exit_status import Exit
 from perfboard.results import Machine
 from perfboard.results.runfile import write_run
 from tests import made
-from tests.runner.check.conftest import CLOCKED, COUNTING, check_by_pytest, listing, moves, store_run
+from tests.runner.conftest import CLOCKED, COUNTING, check_by_pytest, listing, moves, store_run
 
 BASE = {"pkg.py": "CALLS = 1\n", "test_it.py": COUNTING}
 WORSE = {"pkg.py": "CALLS = 2\n"}

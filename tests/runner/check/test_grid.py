@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.runner.check.conftest import check_by_pytest, store_run
+from tests.runner.conftest import check_by_pytest, store_run
 
 pytestmark = pytest.mark.slow
 

@@ -8,9 +8,9 @@ import pytest
 
 from perfboard.exit_status import Exit
 from perfboard.runner.errors import BuildError
-from perfboard.runner.sides.requirements import Declared, declared_in
-from perfboard.runner.untracked import untracked_participant
-from tests.runner.check.conftest import COUNTING, Repository, moves
+from perfboard.runner.git.checkout import untracked_input
+from perfboard.runner.project.requirements import Dependency, read_dependencies
+from tests.runner.conftest import COUNTING, Repository, moves
 
 pytestmark = pytest.mark.slow
 
@@ -264,13 +264,13 @@ GIT = "git+https://git.example.org/a@abc"
 )
 def test_dependencies_are_read_wherever_they_are_declared(repo, file, text, declared):
     repo.write({file: text})
-    assert declared_in(repo.folder, file) == {Declared(*fields) for fields in declared}
+    assert read_dependencies(repo.folder, file) == {Dependency(*fields) for fields in declared}
 
 
 def test_a_lock_file_that_does_not_parse_is_named(repo):
     repo.write({"uv.lock": "<<<<<<< HEAD"})
     with pytest.raises(BuildError, match=r"dependencies in uv\.lock cannot be read"):
-        declared_in(repo.folder, "uv.lock")
+        read_dependencies(repo.folder, "uv.lock")
 
 
 @pytest.mark.parametrize(
@@ -289,4 +289,4 @@ def test_an_untracked_file_that_could_take_part_is_found(repo, file, takes_part)
     code = "import os, speedups\nopen('settings.ini'), os.listdir('corpus'), glob('*.csv')  # see my scratch notes"
     repo.commit({"pkg/__init__.py": code, "corpus/a.txt": ""})
     repo.write({file: ""})
-    assert bool(untracked_participant(repo.folder)) == takes_part
+    assert bool(untracked_input(repo.folder)) == takes_part

@@ -10,7 +10,7 @@ from perfboard.exit_status import Exit
 from perfboard.policy import Policy
 from perfboard.report.comparison_text import headline
 from tests import made
-from tests.runner.check.conftest import CLOCKED, COUNTING, check_by_pytest, listing, moves
+from tests.runner.conftest import CLOCKED, COUNTING, check_by_pytest, listing, moves
 
 STEADY = "def test_steady(perf):\n    perf.record('rows', 1, exact=True)\n"
 BASE = {"pkg/__init__.py": "CALLS = 1\n", "tests/test_it.py": COUNTING, "tests/test_steady.py": STEADY}
@@ -209,7 +209,7 @@ def frozen(monkeypatch):
 
 
 def test_a_head_that_hangs_only_in_a_pair_fails_and_spares_the_others(repo, monkeypatch):
-    monkeypatch.setattr("perfboard.runner.check.pairing.HUNG_MARGIN", 3)
+    monkeypatch.setattr("perfboard.runner.check.paired_timing.HUNG_MARGIN", 3)
     suite = f"{CLOCKED}\ndef test_a(perf): perf(lambda: work(pkg.run()))\ndef test_b(perf): perf(work, pkg.COST)"
     hanging = (
         "import sys, time\nCOST = 1.1\nrun = lambda: sys.modules['perfboard_turns']._STEERED and time.sleep(999) or 1"

@@ -10,8 +10,8 @@ from perfboard.plugins.importers.storing.commits import commit_name, is_hash
 from perfboard.plugins.importers.storing.flags import Flags
 from perfboard.plugins.importers.tables.roles import ROLES
 from perfboard.results import Better, Machine
-from perfboard.runner import git
-from perfboard.runner.environment import this_machine
+from perfboard.runner.git import commands
+from perfboard.runner.machine import this_machine
 
 
 def hints(benchmark: str | None, day_first: bool | None, decimal_comma: bool | None, columns: Iterable[str]) -> Hints:
@@ -55,7 +55,7 @@ def _pair(text: str) -> tuple[str, str]:
 
 def _commit(config: Config, given: str, is_dated: bool) -> str:
     """A name that git does not know may be a slip, unless a date shows that the user is placing it."""
-    name = commit_name(git.resolve(config.root, given) or given)
+    name = commit_name(commands.resolve(config.root, given) or given)
     if name is None or not (is_hash(name) or is_dated):
         advice = "; with --date, it is taken as a label" if name else ""
         raise PerfboardError(f"--commit {given!r} is not a hash, or a revision of a repository here{advice}")

@@ -14,8 +14,8 @@ from perfboard.results import Commit
 from perfboard.results.json import digest
 from perfboard.results.model import UNKNOWN_PARENTS
 from perfboard.results.run import Run
-from perfboard.runner import git, history
-from perfboard.runner.checkout import read_checkout
+from perfboard.runner.git import commands, history
+from perfboard.runner.git.checkout import read_checkout
 
 LEAST_PREFIX = 7  # a shorter hash may well start some commit of another project
 _NONE = {"", "-", "head", "unknown", "unversioned", "none", "null", "n/a", "na", "nan"}
@@ -50,7 +50,7 @@ class Repository:
         found = {name: self._tags[name] for name in names if name in self._tags}
         for start in range(0, len(hashes), _AT_ONCE):
             part = hashes[start : start + _AT_ONCE]
-            listed = sorted(git.rev_list(self._root, "--no-walk", "--ignore-missing", *part))
+            listed = sorted(commands.rev_list(self._root, "--no-walk", "--ignore-missing", *part))
             found |= {name: sha for name in part if (sha := _starting(listed, name))}
         for sha in sorted(set(found.values()), key=lambda sha: -self._line.get(sha, 0)):  # each brings older ones
             if sha not in self.commits and (checkout := read_checkout(self._root, sha=sha)).commit:
@@ -62,7 +62,7 @@ class Repository:
 
     @functools.cached_property
     def _exists(self) -> bool:
-        return git.resolve(self._root, "HEAD") is not None
+        return commands.resolve(self._root, "HEAD") is not None
 
     @functools.cached_property
     def _tracked(self) -> str | None:
@@ -71,13 +71,13 @@ class Repository:
     @functools.cached_property
     def _line(self) -> dict[str, int]:
         tip = history.tip_of(self._root, self._tracked) if self._tracked else None
-        line = git.rev_list(self._root, "--first-parent", "--reverse", tip) if tip else []
+        line = commands.rev_list(self._root, "--first-parent", "--reverse", tip) if tip else []
         return {sha: place for place, sha in enumerate(line)}
 
     @functools.cached_property
     def _tags(self) -> dict[str, str]:
         """An annotated tag is listed twice, the second time with its commit."""
-        lines = (git.git(self._root, "show-ref", "--tags", "--dereference") or "").splitlines()
+        lines = (commands.try_git(self._root, "show-ref", "--tags", "--dereference") or "").splitlines()
         return {name.removeprefix("refs/tags/").removesuffix("^{}"): sha for sha, name in map(str.split, lines)}
 
 
@@ -99,7 +99,7 @@ class Commits:
         """The commit, the ancestors that the store lacks, and the tracked branch if the commit is known to be on it."""
         if sha := self._in_git.get(name):
             commit = self._repository.commits[sha]
-            ancestors = tuple(itertools.islice(self._new_ancestors(commit), git.ANCESTORS))
+            ancestors = tuple(itertools.islice(self._new_ancestors(commit), commands.ANCESTORS))
             self._given.update(known.sha for known in (commit, *ancestors))
             return commit, ancestors, self._repository.branch_of(sha)
         if is_hash(name):

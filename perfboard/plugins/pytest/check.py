@@ -1,0 +1,150 @@
+"""`--perfboard-check`: a check follows the session.
+
+It measures the head anew, since this session has a hash seed, an order and other tests that the base's would not have.
+"""
+
+import dataclasses
+import importlib.util
+import io
+import os
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from perfboard.errors import PerfboardError
+from perfboard.exit_status import Exit
+from perfboard.plugins.pytest.recorder import FINISHED_EXIT_CODES, Recorder
+from perfboard.results import Status
+from perfboard.runner.check.merge_base import merge_base
+
+if TYPE_CHECKING:
+    from perfboard.analysis.compare.model import CheckResult
+
+_NEEDED = "numpy", "scipy", "pandas", "sqlalchemy", "alembic", "rich", "filelock"
+# The session's flags go to the check's own sessions too, except those about reports, workers and earlier sessions.
+_NOT_PASSED_ON = re.compile(
+    r"-n.*|--(=.*|)|--(perfboard|junit|html|cov|json-report|log-file|benchmark-(save|compare|cprofile)|sw|stepwise)(-.*|=.*|)"
+    r"|--(junitxml|report-log|basetemp|benchmark-(json|autosave|histogram|storage)|numprocesses|dist|maxprocesses|tx"
+    r"|lf|last-failed|ff|failed-first|nf|new-first|cache-(clear|show)|pdb|pdbcls|trace|pyargs)(=.*|)"
+)
+
+
+class CheckPlugin:
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder, self.pytest_config, self.option = recorder, recorder.pytest_config, recorder.option
+        self.check: CheckResult | None = None
+        self.lines: list[str] = []
+        if missing := [name for name in _NEEDED if importlib.util.find_spec(name) is None]:
+            raise pytest.UsageError(f"--perfboard-check needs perfboard's dependencies; missing: {', '.join(missing)}")
+        try:
+            merge_base(recorder.config.root, self.option.perfboard_check)  # before any time is spent
+        except PerfboardError as error:
+            pytest.exit(f"perfboard: {error}", Exit.USAGE)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        from perfboard.report.delivery import deliver
+
+        if self.option.collectonly or exitstatus not in FINISHED_EXIT_CODES or session.shouldfail:
+            return
+        option = self.option
+        json, junit, markdown = map(
+            self._path, (option.perfboard_json, option.perfboard_junit, option.perfboard_markdown)
+        )
+        try:
+            self.check = self._run()
+            status = self.check.status
+            self.lines += deliver(
+                self.check, json=json, junit=junit, markdown=markdown, comment=not option.perfboard_no_comment
+            )
+        except PerfboardError as error:
+            self.lines.append(f"error: {error}")
+            status = error.status
+        except KeyboardInterrupt:
+            self.lines.append("the check was interrupted")
+            session.exitstatus = pytest.ExitCode.INTERRUPTED
+            return
+        if self.check and status is Exit.FAILED:  # not pytest's 1, which would read as a regression
+            session.exitstatus = int(status)
+        session.exitstatus = session.exitstatus or int(status)
+
+    def _run(self) -> "CheckResult":
+        from perfboard.runner.check.driver import run_check
+        from perfboard.runner.check.preparation import CheckRequest
+
+        option, config, run = self.option, self.recorder.config, self.recorder.journal.run()
+        if option.perfboard_budget is not None:
+            config = dataclasses.replace(config, budget=option.perfboard_budget)
+        # xdist and a project's addopts switch timing off for this session alone; the check has sessions of its own.
+        arguments = list(self._flags())
+        is_untimed = "--benchmark-disable" in arguments and "--benchmark-enable" not in arguments
+        if option.perfboard_compiler:
+            arguments.append(f"--perfboard-compiler={option.perfboard_compiler}")
+        request = CheckRequest(
+            ref=option.perfboard_check,
+            paths=self._paths(),
+            pytest_arguments=arguments,
+            accept=option.perfboard_accept,
+            exact_only=is_untimed,
+            own_benchmarks=option.perfboard_own_benchmarks,
+            base_python=option.perfboard_base_python,
+            variant=run.variant,
+            failed={
+                key: result for key, result in self.recorder.journal.results.items() if result.status is Status.FAILED
+            },
+        )
+        check = run_check(config, request)
+        if not is_untimed:
+            return check
+        note = "With --benchmark-disable, only exact metrics are compared."
+        return dataclasses.replace(check, notes=[note, *check.notes])
+
+    def _path(self, given: str | None) -> str | None:
+        return given and str(self.pytest_config.invocation_params.dir / given)
+
+    def _paths(self) -> list[str]:
+        config = self.pytest_config
+        start = config.invocation_params.dir if config.args_source is config.ArgsSource.ARGS else config.rootpath
+        if self.option.pyargs:
+            return sorted({str(item.path) for item in self.recorder.benchmarks.values()})
+        return [os.path.join(start, argument) for argument in config.args]
+
+    def _flags(self) -> Iterator[str]:
+        given = [str(argument) for argument in self.pytest_config.invocation_params.args]
+        paths, is_dropped = list(self.option.file_or_dir), False
+        for before, argument in zip(["", *given], given, strict=False):
+            if argument.startswith("-"):
+                is_dropped = bool(_NOT_PASSED_ON.fullmatch(argument))
+            elif argument in paths and before not in ("-k", "-m"):
+                paths.remove(argument)
+                continue
+            if not is_dropped:
+                yield argument if before in ("-k", "-m", "-p") else self._from_root(argument)
+
+    def _from_root(self, argument: str) -> str:
+        """A side's session starts in its root, so a flag's path in the project is given from there."""
+        flag, equals, value = argument.partition("=") if argument.startswith("-") else ("", "", argument)
+        path, root = (self.pytest_config.invocation_params.dir / value).resolve(), self.recorder.config.root
+        if not value or not os.path.exists(path):
+            return argument
+        return f"{flag}{equals}{path.relative_to(root) if path.is_relative_to(root) else path}"
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        from rich.console import Console
+
+        from perfboard.report.escaping import escape_for_terminal
+        from perfboard.report.terminal import print_check
+
+        if self.check or self.lines:
+            terminalreporter.section("perfboard check")
+        if self.check:
+            text, writer = io.StringIO(), self.pytest_config.get_terminal_writer()
+            width = writer.fullwidth if terminalreporter.isatty else 400
+            plain: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False}
+            print_check(Console(file=text, width=width, force_terminal=writer.hasmarkup, **plain), self.check)
+            terminalreporter.write(text.getvalue())
+        for line in self.lines:
+            terminalreporter.write_line(escape_for_terminal(line))

@@ -1,0 +1,196 @@
+"""Finds the commit at which a benchmark changed, and stores what it measures on the way, which narrows the alert."""
+
+from collections.abc import Callable, Sequence
+
+from perfboard.analysis.check.bisection import Bisection, BisectionStep, Mark, search
+from perfboard.analysis.compare.model import MetricRow
+from perfboard.analysis.series import Verdict
+from perfboard.analysis.why.artifacts import between
+from perfboard.analysis.why.suspects import Suspects
+from perfboard.results import Commit, Status
+from perfboard.results.run import Run
+from perfboard.runner.bisect.criteria import (
+    MOVED,
+    Criterion,
+    ExactCriterion,
+    FailureCriterion,
+    TimeCriterion,
+    exact_measures,
+    is_same_metric,
+)
+from perfboard.runner.bisect.probes import Probes
+from perfboard.runner.bisect.request import BisectRequest, probes_for
+from perfboard.runner.git import history
+from perfboard.runner.git.checkout import read_commit
+from perfboard.runner.git.commands import try_git
+from perfboard.runner.task import MeasurementTask
+
+OnStep = Callable[[BisectionStep, int], None]  # with the number of steps that are likely to follow
+
+NOT_STORED = "These runs were not stored and narrow no alert: they do not match the history's at the two ends."
+UNCONFIRMED = (
+    "the search ended here, but a direct comparison does not confirm it: "
+    "the change may be gradual, or the machine too noisy"
+)
+
+
+def bisect(task: MeasurementTask, question: BisectRequest, on_step: OnStep = lambda step, left: None) -> Bisection:
+    ends = (history.commit_named(task.config.root, sha) for sha in (question.one, question.other))
+    way = history.ancestry_path(task.config.root, *ends)
+    probes = probes_for(task.on(question.machine) or task.on() or task, question, way[0], way[-1])
+    found = _Search(probes, question, way, on_step).answer()
+    probes.discard()
+    return found
+
+
+class _Search:
+    def __init__(self, probes: Probes, question: BisectRequest, way: Sequence[str], on_step: OnStep) -> None:
+        self.probes, self.question, self.way, self.on_step = probes, question, way, on_step
+        self.root, self.good, self.bad = probes.task.config.root, way[0], way[-1]
+        self.last = probes.measure(self.bad)
+        # Never from the store: if the machine has changed since, every other commit would differ from that run.
+        self.first = probes.measure(self.good)
+        self.is_storing = probes.trusts_the_store = self._fits_the_history()
+        self.steps: list[BisectionStep] = []
+        self.times: list[MetricRow] = []  # from end to end, if they had to be compared
+
+    def answer(self) -> Bisection:
+        criterion = self._criterion()
+        if criterion is None:
+            return self._no_change()
+        is_timed = isinstance(criterion, TimeCriterion)
+        if not is_timed:
+            self._keep(self.good)
+            self._keep(self.bad)
+
+        def mark(index: int, left: int) -> Mark:
+            reading = criterion.judge(self.way[index])
+            # A benchmark that fails on the way is not stored, or it would raise an alert of its own.
+            if self.probes.is_unbuilt(self.way[index]) or (reading.mark is not Mark.SKIPPED and not is_timed):
+                self._keep(self.way[index])
+            self.steps.append(BisectionStep(self._commit(self.way[index]), reading))
+            self.on_step(self.steps[-1], left)
+            return reading.mark
+
+        can_reuse = not is_timed and self.probes.stand_in(self.good, self.last)
+        stored = self.probes.stored_commits if can_reuse else set()
+        good, bad = search(len(self.way), mark, {index for index, sha in enumerate(self.way) if sha in stored})
+        return self._explained(criterion, self.way[good : bad + 1])
+
+    def _criterion(self) -> Criterion | None:
+        """What is for the worse comes first, and then what is cheap and sure."""
+        about = self.probes, self.good, self.bad
+        for name in self.probes.names:
+            result = self.probes.result(self.last, name)
+            if result and result.status is Status.FAILED and not self.question.metrics:
+                failure = FailureCriterion(*about, name)
+                if failure.judge(self.good).mark is Mark.GOOD:
+                    return failure
+        exact = self._asked_for(list(exact_measures(self.probes, self.first, self.last)))
+        if not any(measure.verdict is Verdict.WORSE for measure in exact) and (timed := self._timed_names()):
+            self.times = self.probes.pair(self.good, self.bad, timed)
+        moved = [measure for measure in exact + self._asked_for(self.times) if measure.verdict in MOVED]
+        ends = min(moved, key=lambda measure: MOVED.index(measure.verdict), default=None)
+        return (ExactCriterion if ends.exact else TimeCriterion)(*about, ends.benchmark, ends) if ends else None
+
+    def _asked_for(self, measures: Sequence[MetricRow]) -> list[MetricRow]:
+        ranked = sorted(measures, key=lambda measure: self.question.rank(measure.benchmark, measure.metric) or 0)
+        return [measure for measure in ranked if self.question.rank(measure.benchmark, measure.metric) is not None]
+
+    def _timed_names(self) -> list[str]:
+        return [
+            name
+            for name in self.probes.names
+            if (result := self.probes.result(self.last, name))
+            and result.status is Status.OK
+            and any(not m.exact and self.question.rank(name, m.name) is not None for m in result.metrics)
+        ]
+
+    def _no_change(self) -> Bisection:
+        if self.times and self.probes.stored(self.good):
+            self._keep(self.bad, self.good, self.times)
+        seen = self._asked_for(self.times) + self._asked_for(list(exact_measures(self.probes, self.first, self.last)))
+        change = min(seen, key=lambda measure: measure.verdict is not Verdict.UNDECIDED, default=None)
+        problem = "measured here and now, the two ends do not differ"
+        if change and change.verdict is Verdict.UNDECIDED:
+            problem = "the two ends could not be told apart in the time allowed; try a larger --budget"
+        elif self._timed_names() and not self.times:
+            problem = "not one pair of times was finished: try a larger --budget, unless the benchmark fails at times"
+        # If the history shows a change all the same, what else differed between its runs?
+        then = [next(iter(self.probes.stored(sha)), None) for sha in (self.good, self.bad)]
+        return Bisection(
+            change.benchmark if change else self.probes.names[0],
+            self._commit(self.good),
+            [self._commit(self.bad)],
+            change=change,
+            suspects=_suspects(then[0], then[1]) if then[0] and then[1] else Suspects({}, []),
+            problem=problem,
+        )
+
+    def _explained(self, criterion: Criterion, way: Sequence[str]) -> Bisection:
+        good, bad, name = way[0], way[-1], criterion.benchmark
+        runs = criterion.run_at(good, artifacts=True), criterion.run_at(bad, artifacts=True)
+        old, new = (self.probes.result(run, name) for run in runs)
+        change, problem = None, ""
+        notes = [] if self.is_storing else [NOT_STORED]
+        if isinstance(criterion, ExactCriterion):
+            change = criterion.between(good, bad)
+            if change and change.verdict not in MOVED:
+                problem = "the change is gradual: it passes the tolerance here, but this step is within it"
+            if (rest := criterion.between(bad, self.bad)) and rest.verdict in MOVED:
+                notes.append(f"It changes again in {bad[:8]}..{self.bad[:8]}.")
+        elif isinstance(criterion, TimeCriterion):
+            change, problem = self._confirmed(criterion, good, bad)
+        if not self.probes.own_benchmarks:
+            notes.append("Every commit ran the checkout's benchmarks, not its own.")
+        return Bisection(
+            name,
+            self._commit(good),
+            list(map(self._commit, way[1:])),
+            self.steps,
+            change,
+            failure=new.reason if new and isinstance(criterion, FailureCriterion) else "",
+            difference=between(old.artifacts, new.artifacts) if old and new and change else None,
+            benchmark_edited=bool(old and new and change and old.fingerprint != new.fingerprint),
+            suspects=_suspects(*runs),
+            files=(try_git(self.root, "diff", "--name-only", "-z", good, bad, "--") or "").split("\0")[:-1],
+            notes=notes,
+            problem=problem,
+        )
+
+    def _confirmed(self, criterion: TimeCriterion, good: str, bad: str) -> tuple[MetricRow | None, str]:
+        """The change, and the problem if there is one. One wrong step leads a search astray for good."""
+        self.probes.measure(bad)
+        times = self.probes.pair(good, bad, self._timed_names())
+        change = next((measure for measure in times if is_same_metric(measure, criterion.ends)), None)
+        if change is None or change.verdict is not criterion.ends.verdict:
+            return change, UNCONFIRMED
+        for sha in dict.fromkeys([self.good, good, self.bad]):
+            if sha != bad:
+                self._keep(sha)
+        self._keep(bad, good, times)
+        return change, ""
+
+    def _fits_the_history(self) -> bool:
+        """Values from other packages or other benchmarks, set among the history's, would read as changes."""
+        for sha, now in (self.good, self.first), (self.bad, self.last):
+            stored = self.probes.stored(sha)
+            latest = {(m.benchmark, m.metric): m for run in stored[::-1] for m in exact_measures(self.probes, run, now)}
+            if any(measure.verdict in MOVED for measure in latest.values()):
+                return False
+            if not self.probes.own_benchmarks and not any(self.probes.result(r, self.probes.names[0]) for r in stored):
+                return False
+        return True
+
+    def _keep(self, sha: str, base: str = "", measures: Sequence[MetricRow] = ()) -> None:
+        if self.is_storing:
+            self.probes.keep(sha, base, measures)
+
+    def _commit(self, sha: str) -> Commit:
+        return read_commit(self.root, sha)
+
+
+def _suspects(base: Run, head: Run) -> Suspects:
+    shared = sorted(base.packages.keys() & head.packages.keys())
+    versions = ((name, (base.packages[name], head.packages[name])) for name in shared)
+    return Suspects({name: both for name, both in versions if both[0] != both[1]}, [])

@@ -1,0 +1,170 @@
+"""What a bisection is asked, by an alert or by a user, and which benchmarks can answer it."""
+
+import dataclasses
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from perfboard.analysis.alerts.pairings import series_to_test
+from perfboard.analysis.project import Project
+from perfboard.errors import MeasurementError, PerfboardError
+from perfboard.policy import accepts
+from perfboard.results import Status
+from perfboard.results.alerts import Alert, Kind
+from perfboard.results.run import Run
+from perfboard.runner.bisect.criteria import why_unmeasured
+from perfboard.runner.bisect.probes import Probes
+from perfboard.runner.project.node_ids import enclosing_id, file_of
+from perfboard.runner.project.suites import built_in_suites
+from perfboard.runner.task import MeasurementTask
+
+
+@dataclasses.dataclass(frozen=True)
+class BisectRequest:
+    one: str  # the two commits, in either order
+    other: str
+    names: tuple[str, ...]  # benchmarks; or one pattern, if `is_pattern`
+    metrics: tuple[tuple[str | None, str], ...] = ()  # (benchmark or any, metric), the most telling first; else all
+    variant: str = ""
+    is_pattern: bool = False
+    compiler: str = ""  # if the benchmarks were measured with another than perfboard's own
+    machine: str = ""  # as its series describes it, if it is about a time
+
+    def rank(self, benchmark: str, metric: str) -> int | None:
+        """None if it is not asked about."""
+        places = (n for n, asked in enumerate(self.metrics) if asked in ((benchmark, metric), (None, metric)))
+        return next(places, None) if self.metrics else 0
+
+
+def request_for_alert(project: Project, alert: Alert) -> BisectRequest:
+    """About its largest exact change if it has one, since that is the cheapest to find."""
+    if alert.since is None:
+        raise PerfboardError(f"alert {alert.id} is at the first measured commit; give its benchmark and two commits")
+    findings = [finding for finding in alert.standing if finding.kind is not Kind.MISSING]
+    if not findings or Kind.DRIFT in alert.kinds:
+        what = "a gradual drift, which no one commit caused" if findings else "a benchmark or a metric that is gone"
+        raise PerfboardError(f"alert {alert.id} is about {what}; there is nothing to bisect")
+    own = [finding for finding in findings if finding.series is not None]
+    series = [s for finding in own or findings if finding.before is not None for s in series_to_test(project, finding)]
+    variant = series[0].variant if series else findings[0].variant
+    series = sorted((s for s in series if s.variant == variant), key=lambda series: not series.exact)
+    names = dict.fromkeys([s.benchmark for s in series] or [f.label for f in findings if f.variant == variant])
+    metrics = tuple((s.benchmark, s.metric) for s in series)
+    compilers = {s.compiler for s in series} - {""}
+    if not series:  # a failure: its benchmark's own series tell
+        compilers = {s.compiler for s in project.series.values() if s.benchmark in names and s.variant == variant}
+    compiler = compilers.pop() if len(compilers) == 1 and compilers != {"perfboard"} else ""
+    machine = series[0].machine if series else ""
+    if series and series[0].exact:  # which may have changed on some machines only
+        machine = next((finding.label for finding in own if finding.series == series[0].id), "")
+    return BisectRequest(alert.since, alert.until, tuple(names), metrics, variant, compiler=compiler, machine=machine)
+
+
+def with_suites(task: MeasurementTask, names: Sequence[str]) -> MeasurementTask:
+    """Benchmarks that were run by path are in no configured suite. Their names say where they are, or their runs do.
+
+    Where nothing says so, the whole project is searched, unless the name is that of a built-in suite.
+    """
+    config = task.config
+    if task.paths:
+        return task
+    paths = list(dict.fromkeys(config.root / file_of(name) for name in names))
+    if not all(path.suffix == ".py" and path.is_file() for path in paths):
+        paths = [] if config.suites else _last_searched(task, names[0])
+    if all(any(path.is_relative_to(config.root / suite) for suite in config.suites) for path in paths):
+        return task
+    return dataclasses.replace(task, paths=tuple(map(str, paths)))
+
+
+def _last_searched(task: MeasurementTask, name: str) -> list[Path]:
+    root = task.config.root
+    if (built_in_suites() / file_of(name)).is_file():
+        return [built_in_suites()]
+    scopes = [scope for scope in task.store.runs(task.config.project)["scope"] if scope]
+    if not scopes:
+        return [root]
+    entries = (entry for entry in scopes[-1] if not entry.startswith(("-", ":", "..")))  # not flags or marks
+    return [root / entry for entry in entries if (root / entry).exists()]
+
+
+def probes_for(task: MeasurementTask, question: BisectRequest, good: str, bad: str) -> Probes:
+    """With the commits' own benchmarks if both ends have them in the same version, else with the checkout's."""
+    known = [name for name in _stored_names(task) if question.is_pattern and accepts(question.names[0], name)]
+    if question.compiler:  # first, so that the user's own flag outranks it
+        choosing = f"--perfboard-compiler={question.compiler}"
+        task = dataclasses.replace(task, pytest_arguments=(choosing, *task.pytest_arguments))
+    task = with_suites(dataclasses.replace(task, variant=question.variant), known or question.names)
+    why = ""
+    for own_benchmarks in task.benchmark_sources:
+        names = (
+            _matching_benchmarks(task, question.names[0], good, bad, own_benchmarks)
+            if question.is_pattern
+            else question.names
+        )
+        if names:
+            probes = Probes(task, own_benchmarks, names)
+            if not (why := _why_incomparable(probes, good, bad)):
+                _require_the_metric(probes, question, bad)
+                return probes
+            probes.discard()
+    if not why:
+        raise PerfboardError(f"no benchmark at {bad[:8]} is named {question.names[0]}; --suite says where to look")
+    raise MeasurementError(why)
+
+
+def _stored_names(task: MeasurementTask) -> list[str]:
+    stored = task.store.benchmarks(task.config.project).values()
+    return [task.config.policy.current_name(name) for name, _ in stored]
+
+
+def _matching_benchmarks(task: MeasurementTask, pattern: str, good: str, bad: str, own_benchmarks: bool) -> list[str]:
+    def names_in(run: Run) -> list[str]:
+        return [task.config.policy.current_name(result.benchmark) for result in run.results]
+
+    def listed(sha: str) -> Run:
+        return task.measure_at(sha, own_benchmarks, ["--collect-only"])
+
+    if pattern in _stored_names(task):
+        return [pattern]
+    last = listed(bad)
+    names = names_in(last)
+    if failed := last.having(Status.FAILED):  # a module that has stopped importing hides its benchmarks
+        modules = [result.benchmark for result in failed]
+        names += [name for name in names_in(listed(good)) if name not in modules and enclosing_id(name, modules)]
+    if not (found := _best_matches(pattern, names)) and failed:
+        said = f"{failed[0].benchmark} failed there: {failed[0].reason}"
+        raise MeasurementError(f"no benchmark at {bad[:8]} is named {pattern}, but {said}")
+    return found
+
+
+def _best_matches(pattern: str, names: Collection[str]) -> list[str]:
+    """The closest reading that fits any: the whole name, a pattern as in `Perf-Accept`, or a part of a name."""
+    closer = [pattern] if pattern in names else [name for name in names if accepts(pattern, name)]
+    return closer or [name for name in names if pattern and pattern in name]
+
+
+def _why_incomparable(probes: Probes, good: str, bad: str) -> str:
+    """Why the two ends cannot be compared; empty if they can. An end that does not build is past helping."""
+    last, reasons = probes.measure(bad), []
+    first = last if last.problem else probes.measure(good)
+    if first.problem:
+        probes.discard()
+        raise MeasurementError(f"{(bad if last.problem else good)[:8]} cannot be an end: {first.problem}")
+    for name in probes.names:
+        old, new = probes.result(first, name), probes.result(last, name)
+        if new is None or new.status is Status.SKIPPED:
+            reasons.append(f"{bad[:8]} cannot be an end: {why_unmeasured(last, new)}")
+        elif why_unmeasured(first, old) and not (old is None and name == new.benchmark and name.endswith(".py")):
+            reasons.append(f"{good[:8]} cannot be an end: {why_unmeasured(first, old)}")
+        elif old and new.status is Status.OK and old.version != new.version:
+            reasons.append(f"{name} has another version at each end")
+        else:
+            return ""
+    return reasons[0].partition("\n")[0]
+
+
+def _require_the_metric(probes: Probes, question: BisectRequest, bad: str) -> None:
+    results = (probes.result(probes.measure(bad), name) for name in probes.names)
+    known = dict.fromkeys(metric.name for result in results if result for metric in result.metrics)
+    if question.metrics and not any(metric in known for _, metric in question.metrics):
+        probes.discard()
+        raise PerfboardError(f"at {bad[:8]} there is no metric {question.metrics[0][1]}; there is {', '.join(known)}")

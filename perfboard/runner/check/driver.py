@@ -1,0 +1,114 @@
+"""The pull-request check: measures the head and its merge base, and sets them against each other."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Callable
+
+from perfboard.analysis.check import conclusion, coverage, judging
+from perfboard.analysis.check.baseline import baseline_runs
+from perfboard.analysis.check.judging import Results
+from perfboard.analysis.compare.model import CheckResult, MetricRow
+from perfboard.config import Config
+from perfboard.errors import MeasurementError
+from perfboard.runner.check import times
+from perfboard.runner.check.base_runs import BaseRuns
+from perfboard.runner.check.exact_metrics import ExactComparer
+from perfboard.runner.check.merge_base import accepted_since, merge_base, no_looser_than
+from perfboard.runner.check.preparation import CheckRequest, CheckSides
+from perfboard.runner.errors import BuildError
+from perfboard.runner.git.checkout import read_checkout, read_commit
+from perfboard.runner.processes import sigterm_as_interrupt
+from perfboard.runner.sessions.journal import Progress
+
+
+def run_check(
+    config: Config, request: CheckRequest, on_progress: Callable[[Progress], None] = lambda progress: None
+) -> CheckResult:
+    began, commit = time.monotonic(), merge_base(config.root, request.ref)
+    with sigterm_as_interrupt(), contextlib.ExitStack() as stack:
+        try:
+            sides = CheckSides(no_looser_than(config, commit), request, commit, stack, on_progress)
+            check = _CheckRun(sides, request, commit, on_progress).run()
+        except MeasurementError as error:  # reported like any outcome, or the last push's comment would stand
+            base, here = read_commit(config.root, commit), read_checkout(config.root)
+            check = CheckResult(config.project, base, here.commit, here.dirty, "not compared", [], problem=str(error))
+    return dataclasses.replace(check, seconds=time.monotonic() - began)
+
+
+class _CheckRun:
+    """The second half of a check: compares what the surveys found, times pairs, and concludes."""
+
+    def __init__(
+        self, sides: CheckSides, request: CheckRequest, commit: str, on_progress: Callable[[Progress], None]
+    ) -> None:
+        self.sides, self.request, self.commit, self.on_progress = sides, request, commit, on_progress
+        self.accepted = accepted_since(sides.config.root, commit) | conclusion.flag_patterns(request.accept)
+        self.notes, policy = [], sides.config.policy
+        if not sides.inventory.changed(commit) and not request.base_python:
+            self.notes.append(f"Nothing differs from the merge base with {request.ref}.")
+        if policy.before and policy.before.thresholds != policy.thresholds:
+            self.notes.append("The thresholds differ from the base's, so the stricter of the two apply.")
+
+    def run(self) -> CheckResult:
+        try:
+            base = self.sides.base()
+        except BuildError as error:
+            return self._without_a_base(error)
+        return self._against(base)
+
+    def _against(self, base: BaseRuns) -> CheckResult:
+        sides, head = self.sides, self.sides.head()
+        assert head.run is not None
+        exact = ExactComparer((sides.for_base, sides.for_head), head, self.accepted)
+        found = [exact.compare(reading) for reading in base.readings]
+        timed = times.Times([{} for _ in found])
+        if not self.request.exact_only:
+            timed = times.compare_times(sides.for_head, sides.for_base.paths, base.readings, head, self.on_progress)
+        measures, results = base.worst(found, timed.measures)
+        explained = {entry.benchmark for entry in timed.listed}
+        unsettled = coverage.undecided_events((m for m in measures if m.benchmark not in explained), times.REMEDY)
+        trouble = "" if measures else base.first.trouble
+        check = dataclasses.replace(
+            self._started("measured in a temporary worktree", measures),
+            listed=[*timed.listed, *unsettled, *base.lost_metrics()],
+            notes=list(dict.fromkeys([*self.notes, *sides.notes, *base.notes])),
+            problem=trouble and f"nothing could be measured at the base: {trouble}",
+            suspects=conclusion.run_suspects(base.first.run, head.run),
+        )
+        own = {s: result for s, result in base.own().items() if s in head.results or not sides.is_by_id}
+        return self._concluded(check, own, results)
+
+    def _without_a_base(self, error: BuildError) -> CheckResult:
+        """Stored exact metrics may show a regression, but cannot show that there is none: their inputs are unknown."""
+        config, head = self.sides.config, self.sides.head()
+        past = read_checkout(config.root, config.branch, self.commit)
+        assert head.run is not None
+        assert past.commit is not None
+        line = [past.commit, *past.ancestors]
+        stored = baseline_runs(config, self.request.variant, [commit.sha for commit in line], self.notes)
+        distance, results = (stored and stored.nearest([commit.sha for commit in line], head.run)) or (0, {})
+        results = {subject: result for subject, result in results.items() if subject in head.results}
+        measures = list(judging.compare_metrics(results, head.results, config.policy, exact=True))
+        check = self._started(f"from {stored.source}" if stored and results else "not compared", measures)
+        if results:
+            far = f", from {line[distance].short}, {distance} before the merge base" if distance else ""
+            self.notes.append(f"Only stored exact metrics are compared{far}.")
+        check = dataclasses.replace(check, base=line[distance], notes=self.notes, problem=str(error))
+        check = self._concluded(check, results, results)
+        return dataclasses.replace(check, listed=[entry for entry in check.listed if entry.reason])
+
+    def _started(self, baseline: str, measures: list[MetricRow]) -> CheckResult:
+        config, checkout = self.sides.config, self.sides.head_side.checkout
+        assert checkout is not None
+        base, places = read_commit(config.root, self.commit), self.sides.head().places(self.sides.inventory.top)
+        return CheckResult(config.project, base, checkout.commit, checkout.dirty, baseline, measures, places=places)
+
+    def _concluded(self, check: CheckResult, own: Results, base: Results) -> CheckResult:
+        head: Results = self.sides.head().results
+        if self.request.exact_only:
+            has_metrics = any(result.metrics for result in head.values())
+            base, head = conclusion.without_noisy_metrics(base), conclusion.without_noisy_metrics(head)
+            if has_metrics and not any(result.metrics for result in head.values()):
+                return dataclasses.replace(check, problem="nothing was measured: there is no exact metric")
+        return conclusion.conclude(check, own, base, head, self.accepted, self.sides.config.policy)

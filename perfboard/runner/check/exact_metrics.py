@@ -1,0 +1,129 @@
+"""Compares a check's exact metrics, and measures one that got worse again before that fails the check."""
+
+import dataclasses
+import statistics
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from perfboard.analysis.check import judging
+from perfboard.analysis.check.conclusion import accepted_by
+from perfboard.analysis.compare.model import MetricRow
+from perfboard.analysis.series import Series, Subject, Verdict
+from perfboard.runner.check.base_runs import BaseRun
+from perfboard.runner.check.side_runs import SideRun, SideRunner
+
+MAX_VALUES = 5  # on each side. Noise alone puts five all above five others once in 252 times
+
+
+@dataclass
+class _Suspect:
+    """An exact metric that was worse at first, with all its values on each side."""
+
+    subject: Subject
+    series: Series
+    measure: MetricRow
+    bases: list[float]
+    heads: list[float]
+
+    def with_values_of(self, base: SideRun, head: SideRun) -> "_Suspect":
+        return dataclasses.replace(
+            self, bases=self.bases + self._value_in(base), heads=self.heads + self._value_in(head)
+        )
+
+    def _value_in(self, found: SideRun) -> list[float]:
+        metrics = found.results[self.subject].metrics if found.is_ok(self.subject) else ()
+        return [metric.value for metric in metrics if metric.name == self.measure.metric]
+
+    @property
+    def is_stable(self) -> bool:
+        return all(
+            self.series.judge(side[0], value) is Verdict.SAME for side in (self.bases, self.heads) for value in side
+        )
+
+    @property
+    def is_always_worse(self) -> bool:
+        return all(self.series.judge(base, head) is Verdict.WORSE for base in self.bases for head in self.heads)
+
+    @property
+    def is_suspicious(self) -> bool:
+        """Whether it has been worse every time, or only the head varies and has been much worse."""
+        is_new = len(set(self.bases)) == 1 and any(
+            judging.is_alarming(self.series, self.bases[0], h) for h in self.heads
+        )
+        return self.is_always_worse or is_new
+
+    def judged(self) -> MetricRow:
+        """An unstable one still fails if the sides lie further apart than either varies."""
+        if self.is_stable:
+            base, head = self.bases[0], self.heads[0]
+            return dataclasses.replace(self.measure, base=base, head=head, verdict=self.series.judge(base, head))
+        ranges = [f"{min(side):.12g} to {max(side):.12g}" for side in (self.bases, self.heads)]
+        note = f"unstable: {ranges[0]} at the base, and {ranges[1]} at the head"
+        spread = max(max(side) - min(side) for side in (self.bases, self.heads))
+        gap = min(abs(head - base) for base in self.bases for head in self.heads)
+        is_worse = self.is_always_worse and gap > spread
+        return dataclasses.replace(
+            self.measure,
+            base=statistics.median(self.bases),
+            head=statistics.median(self.heads),
+            verdict=Verdict.WORSE if is_worse else Verdict.UNDECIDED,
+            alarming=self.is_suspicious and not is_worse,
+            note="; ".join(filter(None, (self.measure.note, note))),
+        )
+
+
+class ExactComparer:
+    """`surveyors` are the base's and the head's. What a pattern of `accepted` covers is not measured again."""
+
+    def __init__(self, surveyors: tuple[SideRunner, SideRunner], head: SideRun, accepted: Mapping[str, str]) -> None:
+        self._surveyors, self._head, self._accepted = surveyors, head, accepted
+        self._policy = surveyors[1].config.policy
+
+    def compare(self, reading: BaseRun) -> dict[Subject, list[MetricRow]]:
+        found: dict[Subject, list[MetricRow]] = {}
+        suspects: list[_Suspect] = []
+        for subject, old in reading.results.items():
+            new, found[subject] = self._head.results[subject], []
+            for measure in judging.compare_metrics({subject: old}, {subject: new}, self._policy, exact=True):
+                if measure.verdict is not Verdict.WORSE or accepted_by(measure.benchmark, self._accepted):
+                    found[subject].append(measure)
+                    continue
+                (metric,) = (metric for metric in new.metrics if metric.name == measure.metric)
+                series = judging.series_for(new, metric, self._policy)
+                suspects.append(_Suspect(subject, series, measure, [measure.base or 0], [metric.value]))
+        self._repeat(reading, suspects)
+        for suspect in suspects:
+            found[suspect.subject].append(suspect.judged())
+        return found
+
+    def _repeat(self, reading: BaseRun, suspects: list[_Suspect]) -> None:
+        """Measures the suspects alone, which is quickest.
+
+        A value may depend on the benchmarks that ran before it, though. So one that then differs is measured among all
+        those that work on both sides, and its first values count only if no others had run then.
+        """
+        if not suspects:
+            return
+        base, head = self._again(reading, [suspect.subject for suspect in suspects])
+        suspects = [suspect for suspect in suspects if not suspect.with_values_of(base, head).is_stable]
+        worked = [set(filter(side.is_ok, side.results)) for side in (reading.found, self._head)]
+        for count in range(1, MAX_VALUES):
+            if not suspects:
+                return
+            base, head = self._again(reading, worked[0] & worked[1])
+            for suspect in suspects:
+                again = suspect.with_values_of(base, head)
+                is_replaced = count == 1 and worked[0] != worked[1] and len(again.bases) == len(again.heads) == 2
+                suspect.bases, suspect.heads = again.bases[is_replaced:], again.heads[is_replaced:]
+            # Having differed once, it takes more than one agreement to count as stable.
+            suspects = [s for s in suspects if (len(s.heads) < 3 if s.is_stable else s.is_suspicious)]
+
+    def _again(self, reading: BaseRun, subjects: Collection[Subject]) -> tuple[SideRun, SideRun]:
+        for_base, for_head = self._surveyors
+        old, new = ([side.results[subject].benchmark for subject in subjects] for side in (reading.found, self._head))
+        base, head = for_head.both(
+            lambda: for_base.survey(reading.found.side, old), lambda: for_head.survey(self._head.side, new)
+        )
+        for_base.again_alone(base)
+        for_head.again_alone(head)
+        return base, head

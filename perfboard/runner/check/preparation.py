@@ -1,0 +1,181 @@
+"""The first half of a check: prepares both sides, and surveys them until each has all that its commit calls for."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from perfboard.analysis.check.judging import by_subject
+from perfboard.config import Config, load_config
+from perfboard.errors import PerfboardError
+from perfboard.results import Result
+from perfboard.runner.check import benchmark_edits
+from perfboard.runner.check.base_runs import BaseRuns
+from perfboard.runner.check.benchmark_edits import PossibleHelpers
+from perfboard.runner.check.merge_base import settings_at
+from perfboard.runner.check.side_runs import SideRun, SideRunner
+from perfboard.runner.errors import BuildError
+from perfboard.runner.project import file_roles
+from perfboard.runner.project.node_ids import file_of
+from perfboard.runner.project.suites import own_suites
+from perfboard.runner.sessions.journal import Progress
+from perfboard.runner.sides import side as sides
+from perfboard.runner.sides.dependencies import DependencyResolver
+from perfboard.runner.sides.ignored_files import IgnoredInputs
+from perfboard.runner.sides.inventory import Inventory
+from perfboard.runner.sides.side import Side
+
+
+@dataclass(frozen=True)
+class CheckRequest:
+    """What the user asks of a check."""
+
+    ref: str
+    paths: Sequence[str] = ()
+    pytest_arguments: Sequence[str] = ()
+    accept: Sequence[str] = ()
+    exact_only: bool = False
+    own_benchmarks: bool = False  # the base runs its own, not the head's
+    base_python: str | None = None
+    variant: str = ""
+    failed: Mapping[str, Result] = field(default_factory=dict)  # in the caller's session, by pytest id; not run again
+
+
+class CheckSides:
+    """The sides live until `stack` is closed. `commit` is the base's."""
+
+    def __init__(
+        self,
+        config: Config,
+        request: CheckRequest,
+        commit: str,
+        stack: contextlib.ExitStack,
+        on_progress: Callable[[Progress], None],
+    ) -> None:
+        self._request, self._commit, self._stack, self._on_progress = request, commit, stack, on_progress
+        paths = [os.path.abspath(path) for path in request.paths] or own_suites(config)
+        if missing := [path for path in paths if not os.path.exists(file_of(path))]:
+            raise PerfboardError(f"there is no suite at {missing[0]}")
+        self.is_by_id = any("::" in path for path in paths)
+        self.inventory, self.notes = Inventory(config, paths), list[str]()
+        self.for_head = SideRunner(config, paths, request.pytest_arguments, not request.exact_only)
+        # A test that is asked for by its id need not exist at the base, and pytest would refuse to start.
+        files = list(dict.fromkeys(map(file_of, paths)))
+        self.for_base = dataclasses.replace(self.for_head, paths=files, forgives=True)
+        self.head_side = self._with_collectors(stack.enter_context(sides.checkout_side(self.inventory)))
+        self._head: SideRun | None = None
+
+    @property
+    def config(self) -> Config:
+        """The check's settings, with an alias for each benchmark that has turned out to be moved."""
+        return self.for_head.config
+
+    def head(self) -> SideRun:
+        return self._head or self._survey_head()
+
+    def base(self) -> BaseRuns:
+        """Takes all the readings of the base, and surveys the head beside the first. Raises BuildError."""
+        request, inventory = self._request, self.inventory
+        self._on_progress(Progress(0, 1, "preparing the base"))
+        side = self._with_collectors(self._prepared_base())
+        if request.base_python:
+            packages = loans = None
+            listed, first = self._survey(side, self._own_paths(side))
+        else:
+            trees = [inventory.tree_of(one.root) for one in (side, self.head_side)[: 1 + bool(self.config.setup)]]
+            loans = self._stack.enter_context(contextlib.closing(IgnoredInputs(inventory, self._commit, trees)))
+            packages = DependencyResolver(inventory, self._commit, side, self.head_side)
+            listed, first = self._survey_until_equipped(packages, loans)
+        head, known = self.head(), [result.benchmark for result in request.failed.values()]
+        if mended := self.for_head.again_alone(head, known) + self.for_base.again_alone(first, head.failed()):
+            advice = "consider `concurrent = false`"
+            self.notes.append(f"{mended[0]} failed beside the other side, but not alone; {advice}.")
+        base = BaseRuns(self.for_base, inventory, first, listed, head)
+        if not request.own_benchmarks:
+            used, modules = head.usage.files | first.usage.files, inventory.named(head.modules)
+            base.read_with(PossibleHelpers(inventory, self._commit, first.side.crossing, modules, used))
+        if packages and (without := packages.base_without_additions()):
+            base.read_also(without, "without the packages that the head adds")
+        if loans:
+            loans.require_same_sources(head.usage, base.usage)
+        return base
+
+    def _prepared_base(self) -> Side:
+        """A base is built by its own `setup`, unless that fails or a flag has given one."""
+        config, python = self.config, self._request.base_python
+        own = settings_at(config, self._commit).setup
+        if own and own != config.setup == load_config(config.root).setup != "":
+            with contextlib.suppress(BuildError):
+                inventory = Inventory(dataclasses.replace(config, setup=own), self.for_base.paths)
+                return self._stack.enter_context(sides.commit_side(inventory, self._commit, python))
+        return self._stack.enter_context(sides.commit_side(self.inventory, self._commit, python))
+
+    def _survey_until_equipped(
+        self, packages: DependencyResolver, loans: IgnoredInputs
+    ) -> tuple[SideRun | None, SideRun]:
+        """Only a survey shows which packages and ignored files are used, and so which ones a side must be given."""
+        own_paths = self._own_paths(packages.base.side)
+        while True:
+            self.head_side = packages.head.equipped()
+            listed, first = self._survey(packages.base.equipped(), own_paths)
+            is_lent = loans.even_out(self.head().usage, first.usage)
+            if not (packages.provide(first.usage, self.head().usage, self.head().modules) or is_lent):
+                return listed, first
+
+    def _survey(self, side: Side, own_paths: Sequence[str]) -> tuple[SideRun | None, SideRun]:
+        """Surveys both sides. Returns the base's own benchmarks, if they may be others, and its first reading."""
+        listed, only = None, None
+        if self.is_by_id or any(map(self._calls_for_listing, self.inventory.changed(self._commit))):
+            listed, heads = self._list(side, own_paths)
+            only = [result.benchmark for result in heads.results.values()] if self.is_by_id else None
+            if not self._request.own_benchmarks:
+                crossing = self.inventory.definitions(self._commit, self.inventory.named(heads.modules))
+                side = dataclasses.replace(side, crossing=crossing)
+        first, _ = self.for_head.both(lambda: self.for_base.survey(side, only), self._survey_head)
+        return listed, first
+
+    def _calls_for_listing(self, file: str) -> bool:
+        """Whether the change may alter which benchmarks there are, or raises the question of what they import."""
+        is_module = file.endswith(".py") and self.inventory.is_for_tests(file)
+        is_setting = file_roles.is_pytest_config(file) or file_roles.has_pytest_tables(file)
+        return is_module or is_setting or bool(file_roles.dependency_format(file))
+
+    def _list(self, side: Side, own_paths: Sequence[str]) -> tuple[SideRun, SideRun]:
+        """Lists each side's own benchmarks. From then on, modules without one at the head are not even imported."""
+        for_base = dataclasses.replace(self.for_base, paths=own_paths, ignored=())
+        for_head = dataclasses.replace(self.for_head, ignored=())
+        base, head = for_head.both(lambda: for_base.listing(side), lambda: for_head.listing(self.head_side))
+        config, gone = self.config, {file for file in base.modules if not os.path.exists(file)}
+        if not self.is_by_id and (moved := benchmark_edits.moved_benchmarks(base, head)):
+            policy = dataclasses.replace(config.policy, aliases=moved | config.policy.aliases)
+            config = dataclasses.replace(config, policy=policy)
+            base.results = by_subject(base.results.values(), policy)
+            old, new = next(iter(moved.items()))
+            others = f", and {len(moved) - 1} more have moved" if len(moved) > 1 else ""
+            self.notes.append(f"{old} is taken to be {new}{others}. An alias would keep its history too.")
+        self.for_head.config = self.for_base.config = config
+        self.for_head.ignored = head.other_modules
+        self.for_base.ignored = head.other_modules | (set() if self._request.own_benchmarks else gone)
+        self.for_base.paths = own_paths
+        return base, head
+
+    def _survey_head(self) -> SideRun:
+        self._head = self.for_head.survey(self.head_side, on_progress=self._on_progress, earlier=self._request.failed)
+        return self._head
+
+    def _own_paths(self, side: Side) -> list[str]:
+        """Where the base keeps its benchmarks, as paths in the checkout. The head may have dropped a suite."""
+        root, paths = self.config.root, list(self.for_base.paths)
+        if not self._request.paths:
+            own = dataclasses.replace(settings_at(self.config, self._commit), root=side.root)
+            there = (path for path in own_suites(own) if os.path.exists(path) and (own.suites or path != str(own.root)))
+            paths += (str(root / os.path.relpath(path, side.root)) for path in there)
+        return list(dict.fromkeys(paths))
+
+    def _with_collectors(self, side: Side) -> Side:
+        """A collector that the head has dropped from the settings still runs, on both sides."""
+        collectors = self.config.collectors
+        if "PERFBOARD_COLLECTORS" in os.environ or collectors == load_config(self.config.root).collectors:
+            return side
+        return side.with_variables(PERFBOARD_COLLECTORS=",".join(collectors or ()))

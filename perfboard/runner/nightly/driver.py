@@ -1,0 +1,70 @@
+"""Measures the checkout or some commits, and stores the runs, so that the work survives an interruption."""
+
+import dataclasses
+from collections.abc import Callable, Generator, Sequence
+from pathlib import Path
+
+from perfboard.results import Status
+from perfboard.results.run import Run, is_partial
+from perfboard.results.runfile import write_run
+from perfboard.runner.errors import Interrupted
+from perfboard.runner.git.commands import resolve
+from perfboard.runner.nightly.backlog import record_partial_run
+from perfboard.runner.nightly.jobs import CommitJob, Executor, run_locally
+from perfboard.runner.sessions.journal import Progress
+from perfboard.runner.sessions.measure import new_run_file
+from perfboard.runner.sessions.shards import Shard
+from perfboard.runner.sides.side import Side
+from perfboard.runner.task import MeasurementTask
+
+
+@dataclasses.dataclass(frozen=True)
+class Nightly:
+    task: MeasurementTask
+    shard: Shard | None
+    output: Path | None
+    again: bool  # what an interrupted run had finished is measured too
+    on_progress: Callable[[Progress], None]
+
+    def checkout(self) -> tuple[Run, Path]:
+        """Without a commit, nothing says that the code is the same next time, so what was measured is stored."""
+        config = self.task.config
+        sha = resolve(config.root, "HEAD")
+        job = self._job(sha or "")
+        finished = job.finished(sha, "in place", with_edits=True) if sha else None
+        try:
+            run = self.task.measure(Side(config.root), controls=job.controls(finished))
+            return self._keep(run, finished.path if finished else None)
+        except Interrupted as interruption:
+            so_far = dataclasses.replace(interruption.run, results=tuple(interruption.run.having(Status.OK)))
+            if so_far.results and finished:  # not in the store, where the resumed run would repeat its samples
+                write_run(so_far, path := self.output or new_run_file(config))
+                self.task.tell(f"If you will not resume, `perfboard import` stores what was finished, from {path}")
+            elif so_far.results:
+                self.task.keep(so_far, self.output)
+            raise
+
+    def commits(
+        self, shas: Sequence[str], executor: Executor = run_locally, on_start: Callable[[str], None] | None = None
+    ) -> Generator[tuple[Run, Path], None, None]:
+        """Each is stored as soon as the executor gives it."""
+        finishing = iter(executor([self._job(sha, on_start) for sha in shas]))
+        try:
+            for done in finishing:
+                for run in done.more:  # first, since the commit counts as measured once its own run is stored
+                    yield run, self.task.keep(run)
+                yield self._keep(done.run, done.state)
+        finally:
+            if isinstance(finishing, Generator):  # so that it stops its processes now
+                finishing.close()
+
+    def _job(self, sha: str, on_start: Callable[[str], None] | None = None) -> CommitJob:
+        return CommitJob(self.task, sha, self.shard, self.again, on_start, self.on_progress)
+
+    def _keep(self, run: Run, state: Path | None) -> tuple[Run, Path]:
+        path = self.task.keep(run, self.output)
+        if run.results and is_partial(run.scope):
+            record_partial_run(self.task, self.shard, run.id)
+        if state:
+            state.unlink(missing_ok=True)
+        return run, path

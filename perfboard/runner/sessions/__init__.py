@@ -1,0 +1,1 @@
+"""Holds the runner's sessions modules."""

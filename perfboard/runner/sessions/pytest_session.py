@@ -1,0 +1,107 @@
+"""One pytest subprocess: starts it, follows its journal, tells it what to run, and ends it if it hangs."""
+
+import contextlib
+import json
+import math
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from perfboard.runner.processes import STARTUP_TIMEOUT, describe_exit, log_tail, process_group
+from perfboard.runner.secrets import masked
+from perfboard.runner.sessions.journal import JournalReader
+from perfboard.runner.sides.side import BOOT, Side
+
+# The files by which it talks with boot/perfboard_steering.py. Importing their names would import pytest.
+_BROKEN, _EVENTS, _IGNORED, _ORDERS = "broken", "events", "ignored", "orders"
+
+
+class PytestSession:
+    """`broken` gives a reason for each module or folder that is to fail, and `ignored` files are not collected."""
+
+    def __init__(
+        self, side: Side, arguments: Sequence[str], limit: float, broken: Mapping[str, str], ignored: Sequence[str] = ()
+    ) -> None:
+        self.side, self.arguments, self.limit, self.broken = side, arguments, limit or math.inf, broken
+        self.ignored = ignored
+        self.other_modules: list[str] = []  # the paths of the test modules that hold no benchmark
+        self.deselected: list[str] = []  # the benchmarks that a filter has left out, by ids with absolute paths
+        self.reader = JournalReader()
+        self.collecting: str | None = None
+        self.collected: dict[str, str] | None = None  # by each benchmark's pytest id, the same with an absolute path
+        self.finished = False
+        self.status: int | None = None  # stays None if it had to be ended
+        self.log = ""
+
+    @property
+    def ending(self) -> str:
+        return (
+            f"timed out after {self._allowed():g} s" if self.status is None else f"pytest {describe_exit(self.status)}"
+        )
+
+    @property
+    def tail(self) -> str:
+        return log_tail(self.log)
+
+    def run(self, choose: Callable[[], Collection[str]], meanwhile: Callable[[list[str]], None]) -> None:
+        """`choose` names the pytest ids to run, once all are collected. `meanwhile` gets those that have started."""
+        with tempfile.TemporaryDirectory(prefix="perfboard-") as name, contextlib.ExitStack() as stack:
+            folder = Path(name)
+            for plugin in "perfboard_steering.py", "perfboard_quick.py":  # even the user's checkout gets these
+                shutil.copyfile(BOOT / plugin, folder / plugin)
+            (folder / _BROKEN).write_text(json.dumps(self.broken))
+            (folder / _IGNORED).write_text(json.dumps(list(self.ignored)))
+            journal, events, log = (
+                stack.enter_context((folder / file).open("w+", encoding="utf-8", errors="replace"))
+                for file in ("journal", _EVENTS, "log")
+            )
+            path = os.pathsep.join(filter(None, (self.side.environment.get("PYTHONPATH"), name)))
+            environment = self.side.seeded(0) | {"PERFBOARD_STEERING": name, "PYTHONPATH": path}
+            command = [*self.side.pytest_command(), "-p", "perfboard_steering", f"--perfboard-journal={journal.name}"]
+            streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": subprocess.STDOUT}
+            unread = ""
+
+            def catch_up() -> bool:
+                """Whether anything has happened."""
+                nonlocal unread
+                *lines, unread = (unread + events.read()).split("\n")
+                entries = journal.read()  # after the events, so that it has all that they speak of
+                started = [self.reader.running or "" for _ in self.reader.feed(entries)]
+                for event in map(json.loads, lines):
+                    self.collecting = event.get("collecting")
+                    self.finished = "finished" in event
+                    if "collected" in event:
+                        self.collected, self.other_modules = event["collected"], event["others"]
+                        self.deselected = event["deselected"]
+                        (folder / "draft").write_text(json.dumps(list(choose())))
+                        (folder / "draft").replace(folder / _ORDERS)
+                meanwhile(started)
+                return bool(lines or entries)
+
+            try:
+                with process_group([*command, *self.arguments], cwd=self.side.root, env=environment, **streams) as it:
+                    self._follow(it, catch_up)
+            finally:
+                catch_up()
+            self.log = masked(Path(log.name).read_text(errors="replace"))
+
+    def _follow(self, process: subprocess.Popen[bytes], catch_up: Callable[[], bool]) -> None:
+        active = time.monotonic()
+        while self.status is None:
+            # Seldom once benchmarks run, so as not to compete with them.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.status = process.wait(0.02 if self.collected is None else 0.25)
+            if catch_up():
+                active = time.monotonic()
+            elif time.monotonic() - active > self._allowed():
+                return
+
+    def _allowed(self) -> float:
+        if self.finished:  # a thread that a benchmark left behind can keep Python from exiting
+            return min(self.limit, STARTUP_TIMEOUT)
+        return self.limit if self.reader.running else max(self.limit, STARTUP_TIMEOUT)

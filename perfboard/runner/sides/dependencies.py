@@ -1,0 +1,206 @@
+"""Gives each side of a check the versions of its dependencies that it declares.
+
+Both sides start from the user's environment. A side gets a package of its own only if the sides declare it differently
+and the benchmarks use it.
+"""
+
+import contextlib
+import functools
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from perfboard.results.packages import package_name
+from perfboard.runner.errors import BuildError
+from perfboard.runner.git.commands import git_list
+from perfboard.runner.project import file_roles
+from perfboard.runner.project.requirements import Dependency, read_dependencies
+from perfboard.runner.sides.environments import (
+    HARNESS,
+    SideEnvironment,
+    contents_of,
+    install_own_entry_points,
+    requirements_of,
+)
+from perfboard.runner.sides.inventory import Inventory
+from perfboard.runner.sides.side import Side
+from perfboard.runner.sides.usage import SideUsage, imported_by
+
+
+@dataclass(frozen=True)
+class _Mention:
+    """What one file says of one package, at the base and at the head."""
+
+    file: str
+    old: list[Dependency]
+    new: list[Dependency]
+
+
+class DependencyResolver:
+    """The environments of a check's two sides. Make it while the base still has all its own files."""
+
+    def __init__(self, inventory: Inventory, commit: str, base: Side, head: Side) -> None:
+        self._inventory, self._changed = inventory, inventory.changed(commit)
+        self.base, self.head = (SideEnvironment(side, inventory.tree_of(side.root)) for side in (base, head))
+        self._absent: set[str] = set()
+        self._read = functools.cache(self._declared)
+        if not inventory.config.setup:
+            install_own_entry_points(self.base, filter(file_roles.has_pytest_tables, self._changed), inventory.top)
+
+    def provide(self, base: SideUsage, head: SideUsage, modules: Collection[str]) -> bool:
+        """Installs what the sides have turned out to need. Returns whether there was anything. Raises BuildError.
+
+        `modules` are the paths of those that hold the benchmarks.
+        """
+        before = len(self.base.folders) + len(self.head.folders)
+        if not (differing := self._differing(base.files | head.files)):
+            return False
+        holders = {folder for module in self._inventory.named(modules) for folder in PurePosixPath(module).parents}
+        used = _used_packages(self.base, base, holders) | _used_packages(self.head, head, holders)
+        for name in sorted(used & differing.keys()):
+            self._settle(differing[name])
+        old = {name: [one for mention in mentions for one in mention.old] for name, mentions in differing.items()}
+        added = {name for name in differing if not old[name]}
+        imported = imported_by(self.base.tree, base.files)
+        self._absent = self._only_the_heads(added) & (base.modules | (imported & base.preloaded))
+        dropped = {name: old[name] for name in differing if not any(mention.new for mention in differing[name])}
+        self._restore(dropped, base.missing | self._absent, imported)
+        return len(self.base.folders) + len(self.head.folders) > before
+
+    def base_without_additions(self) -> Side | None:
+        """The base, unable to import what only the head declares. None if it imports nothing of the kind.
+
+        Code may use an optional package wherever it finds one, so adding it can be the whole change.
+        """
+        return self.base.equipped().with_variables(PERFBOARD_ABSENT=" ".join(self._absent)) if self._absent else None
+
+    def _differing(self, used: Iterable[str]) -> dict[str, list[_Mention]]:
+        """All the mentions of each package that some file declares differently on the two sides."""
+        if not any(file_roles.dependency_format(file) or file.endswith((".txt", ".in")) for file in self._changed):
+            return {}
+        mentions = defaultdict[str, list[_Mention]](list)
+        for file in self._declaring_files(used):
+            before, after = self._read(self.base.tree, file), self._read(self.head.tree, file)
+            for name in before.keys() | after.keys():
+                mentions[name].append(_Mention(file, before.get(name, []), after.get(name, [])))
+        mentions.pop(package_name(self._inventory.config.project), None)
+        return {name: some for name, some in mentions.items() if any(one.old != one.new for one in some)}
+
+    def _declaring_files(self, used: Iterable[str]) -> Iterator[str]:
+        """Less a test's data, and the files of another project of which the benchmarks use nothing."""
+        inventory, inside = self._inventory, PurePosixPath(self._inventory.inside)
+        files = sorted(filter(file_roles.dependency_format, {*git_list(inventory.top, "ls-files"), *self._changed}))
+        ours = {inside, *inside.parents, *(folder for file in used for folder in PurePosixPath(file).parents)}
+        projects = {
+            PurePosixPath(file).parent for file in files if file_roles.dependency_format(file) != "requirements"
+        }
+        for file in files:
+            folder = PurePosixPath(file).parent
+            is_data = inventory.is_for_tests(str(folder)) and not (folder in ours and folder not in projects)
+            if not is_data and (projects - ours).isdisjoint((folder, *folder.parents)):
+                yield file
+
+    def _declared(self, tree: Path, file: str) -> dict[str, list[Dependency]]:
+        """By package. An extra counts as declaring what it brings, as far as the installed package tells that."""
+        try:
+            declared = read_dependencies(tree, file)
+        except BuildError:
+            if file in self._changed:
+                raise
+            return {}
+        found, installed = defaultdict[str, list[Dependency]](list), self.head.installed
+        for one in sorted(declared, key=lambda one: (one.name, one.versions, one.url, sorted(one.extras))):
+            found[one.name].append(one)
+            for extra in sorted(one.extras) if one.name in installed else ():
+                for needed in set(requirements_of(installed[one.name], extra)) - set(
+                    requirements_of(installed[one.name])
+                ):
+                    found[package_name(needed.name)].append(
+                        Dependency(package_name(needed.name), str(needed.specifier))
+                    )
+        return dict(found)
+
+    def _settle(self, mentions: list[_Mention]) -> None:
+        """Gives each side its own version of one package, if the installed one is not that.
+
+        Files may disagree, as one of oldest versions does with a lock file. Those count that the environment follows.
+        """
+        followed = [m for m in mentions if any(side and self.head.meets(side) for side in (m.old, m.new))]
+        changed = [mention for mention in mentions if mention.old != mention.new]
+        if not any(_is_pinned(mention.new) for mention in followed):
+            followed += [mention for mention in changed if mention not in followed][:1]
+        old = [one for mention in changed if mention in followed for one in mention.old]
+        new = [one for mention in changed if mention in followed for one in mention.new]
+        # Left to itself, the base would get the newest release, which the head now rules out.
+        is_capped = any(re.search("<|==|~=", one.versions) for one in new) and not any(
+            _is_pinned(m.old) for m in mentions
+        )
+        is_capped = is_capped and not any(file_roles.dependency_format(mention.file) == "lock" for mention in mentions)
+        if old and (is_capped or any(one.url for one in old) or not self.base.meets(old)):
+            self.base.install(old)
+        # What the checkout takes from an address is believed to be installed from there.
+        if new and new[0].name in self.head.installed and not self.head.meets(new):
+            self.head.install(new)
+
+    def _restore(self, dropped: dict[str, list[Dependency]], missing: set[str], imported: set[str]) -> None:
+        """Installs those of the packages that the head has dropped which the base tried to import.
+
+        A package that is not installed does not say what its modules are called, so its name has to do. If that
+        leaves one of the base's own imports unexplained, all are tried, and a failure shows in the benchmarks.
+        """
+        asked = {package_name(module): module for module in missing}
+        named = {name: asked[word] for name in dropped for word in _module_names(name) if word in asked}
+        unexplained = (missing & imported) - set(named.values()) - sys.stdlib_module_names
+        for name in sorted(dropped.keys() - self.base.installed.keys()):
+            declared = [one for one in dropped[name] if _is_pinned([one])][:1] or dropped[name]
+            if name in named:
+                self.base.install(declared)
+            elif unexplained:
+                with contextlib.suppress(BuildError):
+                    self.base.install(declared)
+
+    def _only_the_heads(self, added: set[str]) -> set[str]:
+        """The modules of those added packages that nothing else has brought along."""
+        installed, project = self.base.installed, package_name(self._inventory.config.project)
+        added = {name for name in added & installed.keys() if not HARNESS.fullmatch(name)} - self.base.folders.keys()
+        others = (installed[name] for name in installed.keys() - added - {project}) if added else ()
+        brought = {package_name(needed.name) for other in others for needed in requirements_of(other)}
+        own = {module for name in self.base.folders for module in contents_of(installed[name])[0]}
+        return {module for name in added - brought for module in contents_of(installed[name])[0]} - own
+
+
+def _is_pinned(declared: Iterable[Dependency]) -> bool:
+    return any(one.url or re.search(r"==[^*,]+(,|$)", one.versions) for one in declared)
+
+
+def _module_names(package: str) -> set[str]:
+    """What a package's module is usually called: python-dateutil has dateutil, and PyYAML has yaml."""
+    return {package, re.sub(r"^py(thon)?-?|-(py(thon)?|binary)$", "", package)}
+
+
+def _used_packages(environment: SideEnvironment, usage: SideUsage, holders: Collection[PurePosixPath]) -> set[str]:
+    """The packages whose modules were imported or whose programs were run, and all that those require.
+
+    pytest also loads a conftest.py in a folder that holds no benchmark. What only such a one asks for is left out.
+    """
+    files = [PurePosixPath(file) for file in usage.files]
+    aside = {str(file) for file in files if file.name == "conftest.py" and file.parent not in holders}
+    ours, theirs = (imported_by(environment.tree, some) for some in (usage.files - aside, aside))
+    programs = {word for line in usage.commands for word in re.findall(r"[\w.-]+", line)}
+    needless = _providers(environment, theirs) - _providers(environment, ours, programs)
+    return _providers(environment, usage.modules | (ours & usage.preloaded), programs) - needless
+
+
+def _providers(environment: SideEnvironment, modules: set[str], programs: Collection[str] = ()) -> set[str]:
+    """The packages that have one of these modules or programs, and all that those require."""
+    installed, found = environment.installed, set[str]()
+    contents = {name: contents_of(package) for name, package in installed.items() if not HARNESS.fullmatch(name)}
+    waiting = [name for name, (has, runs) in contents.items() if has & modules or runs.intersection(programs)]
+    while waiting:
+        if (name := waiting.pop()) in contents and name not in found:
+            found.add(name)
+            waiting += (package_name(needed.name) for needed in requirements_of(installed[name]))
+    return found

@@ -1,0 +1,118 @@
+"""Lends the files that git ignores, such as data and a generated _version.py, to a side outside the checkout."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+
+from perfboard.runner.git.commands import git_list
+from perfboard.runner.project import file_roles
+from perfboard.runner.sides.generated_files import ChangedSources, is_native
+from perfboard.runner.sides.installed_copies import NATIVE_SUFFIXES
+from perfboard.runner.sides.inventory import Inventory
+from perfboard.runner.sides.usage import SideUsage
+
+MAX_COPIED = 64 << 20  # bytes of a loose file; a larger one is linked
+_DATA = re.compile(r"(test_?)?data(sets?)?|fixtures", re.IGNORECASE)
+# A side that makes its own would write through a link into the user's.
+_OUTPUT = re.compile(r"\..*|_?build.*|.*-build-.*|dist|out|target|bin|bazel-.*|.*cache.*", re.IGNORECASE)
+
+
+def likely_inputs(inventory: Inventory) -> Iterator[tuple[str, bool]]:
+    """What git ignores and a side is likely to need, each with whether it belongs to the code or is data."""
+    top = inventory.top
+    beside_benchmarks = {Path(module).parent for module in inventory.modules} - {inventory.inside}
+    for name in _ignored_paths(top):
+        path = Path(name)
+        if not any(part.startswith(".") for part in path.parts):
+            is_code = (
+                file_roles.is_in_package(top, name)
+                or path.parent in beside_benchmarks
+                or name.endswith(NATIVE_SUFFIXES)
+            )
+            if is_code or _DATA.fullmatch(path.name):
+                yield name, is_code
+
+
+def share_likely_inputs(inventory: Inventory, commit: str, tree: Path) -> None:
+    """Gives a side that is not built what it is likely to need.
+
+    Raises BuildError if it would then run the checkout's native code, although the sources of that differ.
+    """
+    top, sources = inventory.top, ChangedSources(inventory, commit, tree)
+    sources.require_same_installed_copies()
+    for name, is_code in likely_inputs(inventory):
+        if _share(top / name, tree / name, as_link=not is_code) and is_code:
+            for native in filter(is_native, (top / name, *(top / name).rglob("*"))):
+                sources.require_same_native_sources(native.relative_to(top).as_posix())
+
+
+def _share(ours: Path, theirs: Path, as_link: bool) -> bool:
+    """Returns whether it has: not if the side has its own, or lacks the folder that it is in."""
+    if not theirs.parent.is_dir() or os.path.lexists(theirs) or os.path.exists(ours / "pyvenv.cfg"):
+        return False
+    if as_link:
+        theirs.symlink_to(ours)
+    elif ours.is_dir():
+        shutil.copytree(ours, theirs, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+    else:
+        shutil.copy2(ours, theirs, follow_symlinks=False)
+    return True
+
+
+class IgnoredInputs:
+    """Gives a check's base the same ignored inputs as its head. Make it before benchmarks run and write more.
+
+    `trees` are the base's, and the head's if that is a build. Close it to take the loans back, since builds are kept.
+    """
+
+    def __init__(self, inventory: Inventory, commit: str, trees: Sequence[Path]) -> None:
+        self._top, self._tree, self._is_built = inventory.top, trees[0], len(trees) > 1
+        self._sources = ChangedSources(inventory, commit, self._tree)
+        self._tracked = set(git_list(self._top, "ls-tree", "-r", "--name-only", commit))
+        self._ignored = set(map(PurePosixPath, _ignored_paths(self._top)))
+        self._lent: list[Path] = []
+        self._warmed = False
+        for name in self._ignored:
+            ours = self._top / name
+            is_stale = self._is_built and (
+                file_roles.is_in_package(self._top, str(name)) or name.name.endswith(NATIVE_SUFFIXES)
+            )
+            if not is_stale and (ours.is_file() or (ours.is_dir() and not _OUTPUT.fullmatch(name.name))):
+                as_link = ours.is_dir() or ours.stat().st_size > MAX_COPIED
+                self._lent += (tree / name for tree in trees if _share(ours, tree / name, as_link))
+
+    def close(self) -> None:
+        for path in self._lent:
+            path.unlink(missing_ok=True)
+
+    def even_out(self, head: SideUsage, base: SideUsage) -> bool:
+        """Lends what else the head was seen to read. Returns whether the base has to be measured again.
+
+        It also has to if it made for itself what the head found ready, as with a cache on disk.
+        """
+        is_due = not self._warmed and any(map(self._is_ignored, base.written - head.written))
+        self._warmed |= is_due
+        for file in () if self._is_built else filter(self._is_ignored, head.files):
+            if (self._top / file).is_file() and not os.path.lexists(self._tree / file):
+                (self._tree / file).parent.mkdir(parents=True, exist_ok=True)
+                is_due |= _share(self._top / file, self._tree / file, as_link=False)
+        return is_due
+
+    def require_same_sources(self, head: SideUsage, base: SideUsage) -> None:
+        """Raises BuildError if both sides used one generated file, and a possible source of it differs."""
+        for file in sorted((base.files & head.files) - self._tracked):
+            is_lent = not self._is_built or any(map((self._tree / file).is_relative_to, self._lent))
+            if is_lent and self._is_ignored(file) and (self._top / file).is_file():
+                self._sources.require_same(file, head.files | base.files)
+
+    def _is_ignored(self, file: str) -> bool:
+        path = PurePosixPath(file)
+        return not file_roles.is_leftover(file) and not self._ignored.isdisjoint((path, *path.parents))
+
+
+def _ignored_paths(top: Path) -> list[str]:
+    """A folder that is ignored whole is one entry, which ends in a slash."""
+    names = git_list(top, "ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
+    return [name for name in names if not file_roles.is_leftover(name)]

@@ -1,0 +1,105 @@
+"""Finds the copies of a project that are installed outside its checkout, which both sides of a check would import."""
+
+import importlib.machinery
+import json
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from perfboard.config import Config
+from perfboard.results.packages import package_name
+from perfboard.runner.git.commands import git_list
+from perfboard.runner.machine import name_and_version
+
+NATIVE_SUFFIXES = (*importlib.machinery.EXTENSION_SUFFIXES, ".dylib", ".dll")
+_USUAL_SOURCES = ".", "src", "lib", "python"
+
+
+@dataclass(frozen=True)
+class InstalledCopy:
+    name: str  # that it is imported by
+    source: PurePosixPath | None  # the repository's folder to import it from instead; None if it has to be built
+    made_from: PurePosixPath  # the repository's folder that holds all of it
+
+
+def installed_copies(config: Config, top: Path) -> list[InstalledCopy]:
+    inside = PurePosixPath(config.root.relative_to(top).as_posix())
+    sources = [PurePosixPath(file) for file in git_list(top, "ls-files", "--", "*.py")]
+    found = {copy.name: copy for copy in _by_name(top, inside, sources)}
+    for distribution in metadata.distributions(path=list(filter(is_in_site_packages, sys.path))):
+        if (made_from := _made_from(distribution, config.project, top, inside)) is not None:
+            found |= {copy.name: copy for copy in _of_distribution(distribution, top, made_from, sources)}
+    return list(found.values())
+
+
+def is_in_site_packages(path: Path | str) -> bool:
+    """Whether it lies among installed packages, as those of a .venv inside the project do."""
+    return not {"site-packages", "dist-packages"}.isdisjoint(Path(path).parts)
+
+
+def _by_name(top: Path, inside: PurePosixPath, sources: list[PurePosixPath]) -> Iterator[InstalledCopy]:
+    """The project's packages that Python finds elsewhere, as when the editable install is another worktree's."""
+    usual = {inside / folder for folder in _USUAL_SOURCES}
+    for package in (file.parent for file in sources if file.name == "__init__.py" and file.parent.parent in usual):
+        if (top / package.parent / "__init__.py").exists() or not package.name:
+            continue
+        spec = _found_by_python(package.name)
+        if not (spec and spec.has_location and spec.origin):
+            continue
+        folder = Path(spec.origin).resolve().parent
+        if is_in_site_packages(folder) or not folder.is_relative_to(top):
+            is_native = spec.submodule_search_locations and any(
+                f.name.endswith(NATIVE_SUFFIXES) for f in folder.rglob("*")
+            )
+            yield InstalledCopy(package.name, None if is_native else package.parent, inside)
+
+
+def _found_by_python(name: str) -> importlib.machinery.ModuleSpec | None:
+    """Not in the current folder, and whatever is imported already."""
+    path = [folder for folder in sys.path if folder not in ("", ".")]
+    asked = (finder.find_spec(name, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+    return importlib.machinery.PathFinder.find_spec(name, path) or next(filter(None, asked), None)
+
+
+def _of_distribution(
+    distribution: metadata.Distribution, top: Path, made_from: PurePosixPath, sources: list[PurePosixPath]
+) -> Iterator[InstalledCopy]:
+    files = [file for file in distribution.files or () if file.parts[0] != ".."]
+    native = [file for file in files if file.name.endswith(NATIVE_SUFFIXES)]
+    if native:
+        yield InstalledCopy(native[0].parts[0].partition(".")[0], None, made_from)
+    elif not _direct_url(distribution).get("dir_info", {}).get("editable"):
+        found: dict[str, PurePosixPath | None] = {}
+        for file in sorted((file for file in files if file.suffix == ".py"), key=lambda file: len(file.parts)):
+            if not found.get(name := file.parts[0].removesuffix(".py")):
+                places = [s.parents[len(file.parts) - 1] for s in sources if s.parts[-len(file.parts) :] == file.parts]
+                places = [place for place in places if not (top / place / "__init__.py").exists()]
+                found[name] = min(places, key=lambda place: len(place.parts), default=None)
+        # Beside packages that are in the repository, one that is not was generated.
+        yield from (
+            InstalledCopy(name, place, made_from) for name, place in found.items() if place or not any(found.values())
+        )
+
+
+def _made_from(
+    distribution: metadata.Distribution, project: str, top: Path, inside: PurePosixPath
+) -> PurePosixPath | None:
+    if (url := _direct_url(distribution).get("url", "")).startswith("file:"):
+        from urllib.parse import urlsplit
+        from urllib.request import url2pathname  # which brings HTTP, SSL and e-mail
+
+        source = Path(url2pathname(urlsplit(url).path)).resolve()
+        if source.is_relative_to(top) and source.is_dir():
+            return PurePosixPath(source.relative_to(top).as_posix())
+    name, _ = name_and_version(distribution)
+    return inside if name == package_name(project) else None
+
+
+def _direct_url(distribution: metadata.Distribution) -> dict[str, Any]:
+    try:
+        return dict(json.loads(distribution.read_text("direct_url.json") or "{}"))
+    except (ValueError, TypeError):
+        return {}

@@ -15,7 +15,7 @@ from perfboard.compiler.frontend.function_source import FunctionSource
 from perfboard.compiler.graph import gather_ops, layout_ops, ops, reduce_ops
 from perfboard.compiler.graph.graph import Node
 from perfboard.compiler.graph.simplify import prune
-from perfboard.compiler.graph.types import DType, Kind
+from perfboard.compiler.graph.types import DType, DTypeKind
 
 FUNCTIONS = {
     **{
@@ -88,7 +88,7 @@ def _array(x: torch.Tensor) -> np.ndarray:
 def _apply(node: Node, x=None, *others):
     op, shape, dtype = node.op, node.result.type.shape, _dtype(node.result.type.dtype)
     match op:
-        case ops.Constant() if op.dtype.kind is Kind.INT:
+        case ops.Constant() if op.dtype.kind is DTypeKind.INT:
             return jnp.full(shape, min(max(op.value, np.iinfo(dtype).min), np.iinfo(dtype).max), dtype)
         case ops.Constant():
             return jnp.full(shape, op.value, dtype)
@@ -106,7 +106,7 @@ def _apply(node: Node, x=None, *others):
             return jnp.concatenate([x, *others], op.dim)
         case layout_ops.Permute():
             return x.transpose(op.dims)
-        case layout_ops.Reshaping():
+        case layout_ops.ReshapeLike():
             return x.reshape(shape)
         case layout_ops.Broadcast():
             return jnp.broadcast_to(x, shape)

@@ -12,7 +12,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from perfboard.compiler.frontend.lowerings import positions
 from perfboard.compiler.frontend.symbolic_numbers import Numbers, expression
-from perfboard.compiler.graph.builder import Builder, fit
+from perfboard.compiler.graph.builder import Builder, coerce
 from perfboard.compiler.graph.graph import Value
 from perfboard.compiler.graph.types import DType
 
@@ -64,7 +64,7 @@ def lower(b: Builder, x: Value, whole: torch.Tensor, view: torch.Tensor, numbers
     if _covers(view, whole):
         order = memory_order(view)
         return b.permute(b.reshape(flat, [shape[dim] for dim in order]), [order.index(k) for k in range(len(shape))])
-    index = fit(b, numbers.number(view.storage_offset() - whole.storage_offset()), DType.i64, shape)
+    index = coerce(b, numbers.number(view.storage_offset() - whole.storage_offset()), DType.i64, shape)
     for dim, stride in enumerate(numbers.shape(view.stride())):
         index = b.pointwise("add", index, b.pointwise("mul", positions(b, shape, dim), stride))
     return b.reshape(b.gather(flat, [0], b.reshape(index, [index.type.numel])), shape)

@@ -5,7 +5,7 @@ import math
 from perfboard.compiler.errors import UnsupportedError
 from perfboard.compiler.frontend.lowerings import Call, lowers, positions, resized
 from perfboard.compiler.graph import statistics
-from perfboard.compiler.graph.builder import Builder, fit, keep_dims
+from perfboard.compiler.graph.builder import Builder, coerce, keep_dims
 from perfboard.compiler.graph.graph import Value
 from perfboard.compiler.graph.promotion import Operand
 from perfboard.compiler.graph.types import DType
@@ -40,7 +40,7 @@ def _scale(b: Builder, query: Value, given: float | None) -> Operand:
         return given
     if isinstance(features, int):
         return 1 / math.sqrt(features or 1)
-    return b.pointwise("rsqrt", fit(b, features, query.type.dtype.computed, ()))
+    return b.pointwise("rsqrt", coerce(b, features, query.type.dtype.computed, ()))
 
 
 def _wide_product(b: Builder, left: Value, right: Value) -> Value:

@@ -17,7 +17,7 @@ _LEAST_LOG = -100  # torch's limit, which keeps the loss of a probability of 0 f
 def _probability(b: Builder, x: Value, name: str) -> Value:
     in_range = b.pointwise("and", b.pointwise("ge", x, 0), b.pointwise("le", x, 1))
     x = b.cast(x, x.type.dtype.computed)
-    return composites.checked(b, x, in_range, f"all elements of {name} should be between 0 and 1")
+    return composites.add_assert(b, x, in_range, f"all elements of {name} should be between 0 and 1")
 
 
 @lowers("binary_cross_entropy")
@@ -44,7 +44,7 @@ torch.library.register_fake("perfboard::check", lambda x, condition, message: to
 
 @lowers("perfboard.check")
 def _check(call: Call, x: Value, condition: Value, message: str) -> Value:
-    return composites.checked(call.b, x, condition, message)
+    return composites.add_assert(call.b, x, condition, message)
 
 
 def _one_hot(input: torch.Tensor, num_classes: int = -1) -> torch.Tensor:

@@ -45,14 +45,14 @@ def _last_dims(x: Value, shape: Shape) -> Dims:
 def _layer_norm(
     call: Call, x: Value, shape: Shape, weight: Value | None, bias: Value | None, eps: float
 ) -> list[Value]:
-    normal, mean, scale = statistics.normalised(call.b, x, _last_dims(x, shape), eps)
+    normal, mean, scale = statistics.normalize(call.b, x, _last_dims(x, shape), eps)
     return call.finish(_affine(call.b, normal, weight, bias), mean, scale)
 
 
 @lowers("_fused_rms_norm")
 def _rms_norm(call: Call, x: Value, shape: Shape, weight: Value | None, eps: float | None) -> list[Value]:
     eps = torch.finfo(x.type.dtype.computed.value).eps if eps is None else eps
-    normal, scale = statistics.rms_normalised(call.b, x, _last_dims(x, shape), eps)
+    normal, scale = statistics.rms_normalize(call.b, x, _last_dims(x, shape), eps)
     return call.finish(_affine(call.b, normal, weight, None), scale)
 
 
@@ -70,7 +70,7 @@ def _group_norm(
 ) -> list[Value]:
     # The places keep their own dimensions: merged, those of a strided input would need divisions.
     b, grouped = call.b, call.b.reshape(x, (batch, groups, channels // groups, *x.type.shape[2:]))
-    normal, mean, scale = statistics.normalised(b, grouped, tuple(range(2, grouped.type.rank)), eps)
+    normal, mean, scale = statistics.normalize(b, grouped, tuple(range(2, grouped.type.rank)), eps)
     return call.finish(_affine_by_channel(b, b.reshape(normal, x.type.shape), weight, bias), mean, scale)
 
 
@@ -85,7 +85,7 @@ def _batch_norm_by_running_statistics(
     momentum: float,
     eps: float,
 ) -> list[Value]:
-    b, (x, _) = call.b, statistics.widened(call.b, x)
+    b, (x, _) = call.b, statistics.upcast(call.b, x)
     mean, variance = b.cast(mean, x.type.dtype), b.cast(variance, x.type.dtype)
     scale = b.pointwise("rsqrt", b.pointwise("add", variance, eps))
     centred = b.pointwise("sub", x, along(b, mean, 1, x.type.rank))
@@ -97,10 +97,10 @@ def _batch_norm_by_running_statistics(
 
 def _batch_normalised(b: Builder, x: Value, weight: Value | None, bias: Value | None, eps: float) -> list[Value]:
     """The result, the mean and the scale. Unlike the other norms, eager torch sums this one's squares in f64."""
-    (x, _), dims = statistics.widened(b, x), _all_but_channels(x)
+    (x, _), dims = statistics.upcast(b, x), _all_but_channels(x)
     variance, mean = statistics.var_mean(b, x, dims, 0)
     mean, scale = (b.cast(y, x.type.dtype) for y in (mean, b.pointwise("rsqrt", b.pointwise("add", variance, eps))))
-    return [_affine_by_channel(b, statistics.standardised(b, x, mean, scale, dims), weight, bias), mean, scale]
+    return [_affine_by_channel(b, statistics.standardize(b, x, mean, scale, dims), weight, bias), mean, scale]
 
 
 def _all_but_channels(x: Value) -> Dims:
@@ -130,7 +130,7 @@ def _batch_norm_with_update(
     if not training:
         fixed = Call(call.b, call.results[:3], call.order)
         return [*_batch_norm_by_running_statistics(fixed, x, weight, bias, mean, variance, 0, eps), mean, variance]
-    b, (x, _) = call.b, statistics.widened(call.b, x)
+    b, (x, _) = call.b, statistics.upcast(call.b, x)
 
     def moved(old: Value, new: Value) -> Value:
         kept = b.pointwise("mul", b.cast(old, new.type.dtype), 1 - momentum)

@@ -6,11 +6,11 @@ from typing import Any
 from perfboard.compiler.errors import UnsupportedError
 from perfboard.compiler.frontend.lowerings import Call, Lowering, lowers
 from perfboard.compiler.graph import composites
-from perfboard.compiler.graph.builder import Builder, fit
+from perfboard.compiler.graph.builder import Builder, coerce
 from perfboard.compiler.graph.functions import FUNCTIONS
 from perfboard.compiler.graph.graph import Value
 from perfboard.compiler.graph.promotion import Operand, broadcast_shape
-from perfboard.compiler.graph.types import DType, Kind, Scalar
+from perfboard.compiler.graph.types import DType, DTypeKind, Scalar
 
 # torch's own min and max are reductions. Operators with more to them, such as add, are registered again below.
 _PRIMITIVES = {name: name for name in FUNCTIONS if name not in ("min", "max")} | {
@@ -54,7 +54,7 @@ def _scaled(call: Call, x: Operand, alpha: Operand) -> Operand:
         return x
     if isinstance(x, Scalar) and isinstance(alpha, Scalar):
         return x * alpha
-    return call.b.pointwise("mul", fit(call.b, x, call.result.dtype, broadcast_shape([x])), alpha)
+    return call.b.pointwise("mul", coerce(call.b, x, call.result.dtype, broadcast_shape([x])), alpha)
 
 
 @lowers("add")
@@ -92,7 +92,7 @@ def _round(call: Call, x: Value, decimals: int = 0) -> Value:
 def _ldexp(call: Call, x: Value, exponent: Value) -> Value:
     """A float is scaled by a whole exponent as in C: the result can be in range even if 2 ** exponent is not."""
     b, wide = call.b, call.result.dtype.computed
-    if x.type.dtype.kind is not Kind.FLOAT or exponent.type.dtype.kind is Kind.FLOAT:
+    if x.type.dtype.kind is not DTypeKind.FLOAT or exponent.type.dtype.kind is DTypeKind.FLOAT:
         return call.finish_one(b.pointwise("mul", b.cast(x, wide), composites.exp2(b, b.cast(exponent, wide))))
     # In f64, one normal power of two spans the range of f32, and three span that of f64.
     left, parts = b.cast(b.cast(exponent, DType.i32), DType.f64), []
@@ -123,7 +123,7 @@ def _gelu(call: Call, x: Value, approximate: str = "none") -> Value:
 @lowers("masked_fill")
 def _masked_fill(call: Call, x: Value, mask: Value, value: Operand) -> Value:
     value = _in_range(call.b, value, x.type.dtype) if isinstance(value, Value) else value
-    return call.b.pointwise("where", mask, fit(call.b, value, x.type.dtype, ()), x)
+    return call.b.pointwise("where", mask, coerce(call.b, value, x.type.dtype, ()), x)
 
 
 def _in_range(b: Builder, value: Value, dtype: DType) -> Value:
@@ -132,12 +132,12 @@ def _in_range(b: Builder, value: Value, dtype: DType) -> Value:
     if value.type.dtype is DType.bool or (low <= least and greatest <= high):
         return value
     wide = b.cast(value, DType.f64)
-    if dtype.kind is Kind.FLOAT:
+    if dtype.kind is DTypeKind.FLOAT:
         wide = composites.finite_or(b, wide, b.constant(0, DType.f64))
-    elif value.type.dtype.kind is Kind.INT:
+    elif value.type.dtype.kind is DTypeKind.INT:
         low = low or -high  # a negative integer wraps around into u8
     fits = b.pointwise("and", b.pointwise("ge", wide, low), b.pointwise("le", wide, high))
-    return composites.checked(b, value, fits, f"value cannot be converted to type {dtype} without overflow")
+    return composites.add_assert(b, value, fits, f"value cannot be converted to type {dtype} without overflow")
 
 
 @lowers("index_put")
@@ -156,7 +156,7 @@ def _to_copy(call: Call, x: Value, *args: Any, **options: Any) -> Value:
 
 @lowers("copy", "fill", "full", "full_like")
 def _fill(call: Call, like: object, source: Operand, *args: Any, **options: Any) -> Value:
-    return fit(call.b, source, call.result.dtype, call.result.shape)
+    return coerce(call.b, source, call.result.dtype, call.result.shape)
 
 
 @lowers("new_full")
@@ -197,7 +197,7 @@ def _arange(call: Call, *bounds: Scalar, step: Scalar = 1, **options: Any) -> Va
     step = bounds[2] if len(bounds) > 2 else step
     counter = b.iota(call.result.shape[0])
     if isinstance(start, float) or isinstance(step, float):
-        if dtype.kind is not Kind.FLOAT:
+        if dtype.kind is not DTypeKind.FLOAT:
             raise UnsupportedError("arange with fractional bounds needs a floating-point type")
         counter = b.cast(counter, DType.f64)
     return b.cast(b.pointwise("add", b.pointwise("mul", counter, step), start), dtype)
@@ -206,8 +206,8 @@ def _arange(call: Call, *bounds: Scalar, step: Scalar = 1, **options: Any) -> Va
 def _evenly_spaced(call: Call, start: Operand, end: Operand) -> Value:
     """In f64, and counted from the nearer end so that both ends are exact. An integer result has integer ends."""
     b, (count,) = call.b, call.result.shape
-    held = DType.f64 if call.result.dtype.kind is Kind.FLOAT else call.result.dtype
-    start, end = (b.cast(fit(b, bound, held, ()), DType.f64) for bound in (start, end))
+    held = DType.f64 if call.result.dtype.kind is DTypeKind.FLOAT else call.result.dtype
+    start, end = (b.cast(coerce(b, bound, held, ()), DType.f64) for bound in (start, end))
     step = b.pointwise("div", b.pointwise("sub", end, start), b.pointwise("max", count - 1, 1))
     counter = b.iota(count)
     early = b.pointwise("lt", counter, b.pointwise("max", count // 2, 1))

@@ -9,8 +9,8 @@ from perfboard.compiler.graph import composites, statistics
 from perfboard.compiler.graph.builder import Builder, keep_dims
 from perfboard.compiler.graph.graph import Value
 from perfboard.compiler.graph.promotion import Operand
-from perfboard.compiler.graph.reduce_ops import neutral
-from perfboard.compiler.graph.types import Dims, DType, Kind, Scalar, Shape
+from perfboard.compiler.graph.reduce_ops import identity_element
+from perfboard.compiler.graph.types import Dims, DType, DTypeKind, Scalar, Shape
 from perfboard.compiler.index.sizes import Size, ceil_div, product
 
 Sizes = int | Sequence[int]
@@ -66,12 +66,12 @@ class _Sliding:
 def _maximum(call: Call, x: Value, rank: int, windows: Callable[[Value, Scalar], Value]) -> list[Value]:
     """The maxima, and their places in the flattened pooled dimensions: the first of equal values, but the last NaN."""
     b, dims, lengths = call.b, range(-rank, 0), x.type.shape[-rank:]
-    values = windows(x, neutral("max", x.type.dtype))
+    values = windows(x, identity_element("max", x.type.dtype))
     maximum = b.reduce("max", values, dims)
-    nowhere = neutral("min", DType.i64)
+    nowhere = identity_element("min", DType.i64)
     places = windows(b.reshape(b.iota(product(lengths)), lengths), nowhere)
     keys = b.pointwise("where", b.pointwise("eq", values, keep_dims(b, maximum, dims)), places, nowhere)
-    if x.type.dtype.kind is Kind.FLOAT:
+    if x.type.dtype.kind is DTypeKind.FLOAT:
         keys = b.pointwise("where", composites.isnan(b, values), b.pointwise("neg", places), keys)
     return call.finish(maximum, b.pointwise("abs", b.reduce("min", keys, dims)))
 
@@ -100,7 +100,7 @@ def _avg_pool(rank: int) -> Lowering:
         b, sliding = call.b, _Sliding.of(call, rank, sizes, strides, padding, 1, ceil_mode)
         total = b.reduce("sum", sliding.windows(b, b.cast(x, x.type.dtype.computed), 0), range(-rank, 0))
         count = divisor or sliding.covered(b, x.type.shape[-rank:], with_padding)
-        return call.finish_one(b.pointwise("div" if x.type.dtype.kind is Kind.FLOAT else "quot", total, count))
+        return call.finish_one(b.pointwise("div" if x.type.dtype.kind is DTypeKind.FLOAT else "quot", total, count))
 
     return lowering
 
@@ -138,7 +138,7 @@ def _adaptive_max_pool(call: Call, x: Value, counts: Shape) -> list[Value]:
 
 @lowers("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
 def _adaptive_avg_pool(call: Call, x: Value, counts: Shape) -> Value:
-    b, rank, (x, _) = call.b, len(counts), statistics.widened(call.b, x)
+    b, rank, (x, _) = call.b, len(counts), statistics.upcast(call.b, x)
     covered: Operand = 1
     for dim, (length, count) in enumerate(zip(x.type.shape[-rank:], counts, strict=True)):
         if not count or not length % count:

@@ -9,7 +9,7 @@ from perfboard.compiler.frontend.lowerings import Call, Lowering, lowers, positi
 from perfboard.compiler.graph import composites, statistics
 from perfboard.compiler.graph.builder import Builder
 from perfboard.compiler.graph.graph import Value
-from perfboard.compiler.graph.types import Dims, DType, Kind, Scalar
+from perfboard.compiler.graph.types import Dims, DType, DTypeKind, Scalar
 
 MAX_SCAN_WORK = 1 << 20  # elements times the scanned length
 
@@ -30,7 +30,7 @@ def _accumulated(call: Call, x: Value) -> Value:
 def _total(function: str) -> Lowering:
     def lowering(call: Call, x: Value, dims: Named = None, keepdim: bool = False, dtype: object = None) -> Value:
         x, reduced = _accumulated(call, x), reduced_dims(x, dims)
-        if function == "prod" and x.type.dtype.kind is Kind.FLOAT:
+        if function == "prod" and x.type.dtype.kind is DTypeKind.FLOAT:
             return call.finish_one(statistics.prod(call.b, x, reduced))
         return call.finish_one(call.b.reduce(function, x, reduced))
 
@@ -104,7 +104,7 @@ def _scan(function: str) -> Lowering:
         if not x.type.rank:
             return call.finish_one(x)
         dim %= x.type.rank
-        if x.type.dtype.kind is not Kind.FLOAT:
+        if x.type.dtype.kind is not DTypeKind.FLOAT:
             return call.finish_one(_running(b, dim, function, x))
         if function == "sum":
             return call.finish_one(_running_sum(b, dim, x))
@@ -140,7 +140,7 @@ def _vector_norm(
     b, x, reduced = call.b, _accumulated(call, x), reduced_dims(x, dims)
     if order == 0:
         norm = b.reduce("sum", b.cast(b.cast(x, DType.bool), x.type.dtype), reduced)
-    elif math.isinf(order) or statistics.count(x, reduced) == 1:
+    elif math.isinf(order) or statistics.reduced_count(x, reduced) == 1:
         norm = b.reduce("max" if order > 0 else "min", b.pointwise("abs", x), reduced)
     else:
         powers = composites.power(b, x if order == 2 else b.pointwise("abs", x), order)

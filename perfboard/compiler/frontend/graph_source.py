@@ -10,8 +10,8 @@ from torch.utils import _pytree as pytree
 from perfboard.compiler.frontend.dynamic_sizes import fits, layout_like
 from perfboard.compiler.frontend.source import Trace
 from perfboard.compiler.graph.graph import Graph, Port
-from perfboard.compiler.graph.inputs import checked_sizes, read_sizes, require_readable_symbols
-from perfboard.compiler.graph.symbols import specialised, symbols_in
+from perfboard.compiler.graph.inputs import bind_arguments, read_sizes, require_readable_symbols
+from perfboard.compiler.graph.symbols import specialize, symbols_in
 from perfboard.compiler.graph.types import Layout
 from perfboard.compiler.graph.verify import verify
 from perfboard.compiler.index.sizes import Sizes
@@ -32,13 +32,13 @@ class GraphSource:
         return bool(self._symbols)
 
     def check(self, arguments: Sequence[Any]) -> None:
-        checked_sizes(self._graph, arguments)
+        bind_arguments(self._graph, arguments)
 
     def trace(self, arguments: Sequence[Any] | None, symbolic: bool) -> Trace:
         graph = self._graph
         if arguments is not None:
             sizes = read_sizes(graph.inputs, arguments)
-            graph = graph if symbolic else specialised(graph, sizes)
+            graph = graph if symbolic else specialize(graph, sizes)
             inputs = (_like(port, x, sizes) for port, x in zip(graph.inputs, arguments, strict=True))
             graph = dataclasses.replace(graph, inputs=tuple(inputs))
 

@@ -10,7 +10,7 @@ import torch
 
 from perfboard.compiler.graph.builder import Builder
 from perfboard.compiler.graph.graph import Value
-from perfboard.compiler.graph.types import Dims, DType, Kind, Shape, TensorType
+from perfboard.compiler.graph.types import Dims, DType, DTypeKind, Shape, TensorType
 from perfboard.compiler.index.sizes import Size, static
 
 MEAN, SUM = 1, 2  # torch's codes for these reductions of a loss
@@ -76,7 +76,7 @@ def has_number_out_of_range(target: Any, args: Sequence[Any], kwargs: Mapping[st
     held = DType.of(dtype)
     low, high = (held.computed if target is torch.ops.aten.scalar_tensor.default else held).limits
     numbers = (number for name in names if isinstance(number := given.get(name), int | float))
-    return any(not low <= n <= high if math.isfinite(n) else held.kind is Kind.INT for n in numbers)
+    return any(not low <= n <= high if math.isfinite(n) else held.kind is DTypeKind.INT for n in numbers)
 
 
 @functools.cache

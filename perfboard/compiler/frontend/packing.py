@@ -8,7 +8,7 @@ from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from perfboard.compiler.errors import GraphError
 from perfboard.compiler.graph.pack_ops import Pack, Unpack, tiling_of
-from perfboard.compiler.graph.types import Scalar, listed
+from perfboard.compiler.graph.types import Scalar, as_tuple
 
 
 def pack(
@@ -39,7 +39,7 @@ def unpack(
 ) -> torch.Tensor:
     """The inverse of `pack`, truncated to `shape`."""
     _require_tensor(source)
-    shape, tiling = listed(shape, "shape"), tiling_of(inner_dims_pos, inner_tiles, outer_dims_perm)
+    shape, tiling = as_tuple(shape, "shape"), tiling_of(inner_dims_pos, inner_tiles, outer_dims_perm)
     if has_torch_function_unary(source) and not torch.compiler.is_compiling():
         return handle_torch_function(unpack, (source,), source, shape, *tiling)
     return Unpack(*tiling, shape).apply(source)

@@ -13,7 +13,7 @@ from perfboard.compiler.frontend.places import united
 from perfboard.compiler.frontend.source import Trace
 from perfboard.compiler.graph.graph import Graph
 from perfboard.compiler.graph.simplify import PASSES
-from perfboard.compiler.graph.symbols import specialised, symbols_in
+from perfboard.compiler.graph.symbols import specialize, symbols_in
 from perfboard.compiler.graph.verify import verify
 from perfboard.compiler.index.sizes import Size, Sizes, Symbol
 
@@ -52,7 +52,7 @@ def joined(general: Trace, special: Trace, fixed: Mapping[str, int]) -> Trace | 
 
 
 def _substituted(graph: Graph, sizes: Any) -> Graph:
-    return specialised(graph, sizes)  # sizes go through the arithmetic of `evaluate` as numbers do
+    return specialize(graph, sizes)  # sizes go through the arithmetic of `evaluate` as numbers do
 
 
 def _canonical(graph: Graph) -> list[object]:

@@ -14,7 +14,7 @@ from torch.utils._sympy import functions
 from torch.utils._sympy.printers import PythonPrinter
 
 from perfboard.compiler.errors import StaticSizeError
-from perfboard.compiler.graph.builder import Builder, fit
+from perfboard.compiler.graph.builder import Builder, coerce
 from perfboard.compiler.graph.graph import Value
 from perfboard.compiler.graph.types import DType, Shape
 from perfboard.compiler.index.sizes import Size, Sizes, Symbol, product, total
@@ -162,7 +162,7 @@ class SymbolicNumbers(Numbers):
 def real_value(b: Builder, expr: Any, numbers: SymbolicNumbers) -> Value:
     """An expression in sizes, as an f64 of rank 0."""
     if expr.is_number or expr.is_integer:
-        return fit(b, float(expr) if expr.is_number else numbers.size(expr), DType.f64, ())
+        return coerce(b, float(expr) if expr.is_number else numbers.size(expr), DType.f64, ())
     first, *rest = (real_value(b, part, numbers) for part in expr.args)
     if isinstance(expr, functions.ToFloat):
         return first

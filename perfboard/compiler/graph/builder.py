@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
+import dataclasses
+import itertools
 from collections.abc import Sequence
 
 import torch
 
 from perfboard.compiler.errors import GraphError, ScheduleError, StaticSizeError
 from perfboard.compiler.graph import layout_ops, pack_ops, reduce_ops
-from perfboard.compiler.graph.draft import GraphDraft, require_values
 from perfboard.compiler.graph.functions import FUNCTIONS
 from perfboard.compiler.graph.gather_ops import Gather
-from perfboard.compiler.graph.graph import Graph, Port, Value
-from perfboard.compiler.graph.ops import Cast, Constant, Iota, Narrow, Pointwise, SizeValue, wrong_count
+from perfboard.compiler.graph.graph import Graph, Node, Port, Value
+from perfboard.compiler.graph.layout_ops import Pad
+from perfboard.compiler.graph.ops import Cast, Constant, Iota, Narrow, Op, Pointwise, SizeValue, arity_message
+from perfboard.compiler.graph.pack_ops import Pack
 from perfboard.compiler.graph.promotion import Operand, broadcast_shape, common_shape, promote
-from perfboard.compiler.graph.steps import Schedule
-from perfboard.compiler.graph.types import ALIGNMENT, Dims, DType, Kind, Layout, Scalar, Shape, TensorType, listed
-from perfboard.compiler.graph.verify import verify_input, verify_output
+from perfboard.compiler.graph.steps import Schedule, ScheduleStep
+from perfboard.compiler.graph.types import (
+    ALIGNMENT,
+    Dims,
+    DType,
+    DTypeKind,
+    Layout,
+    Scalar,
+    Shape,
+    TensorType,
+    as_tuple,
+)
+from perfboard.compiler.graph.verify import RESERVED, infer, verify, verify_input, verify_output
 from perfboard.compiler.index.sizes import Size, Symbol, Symbolic, is_size
 
 AnyDType = DType | torch.dtype | str
@@ -57,8 +70,8 @@ class Builder:
         Strides and offset count elements. A `constant` input, such as a weight, is packed once, and again only after
         it has changed.
         """
-        value = Value(name, TensorType(DType.of(dtype), listed(shape, "shape")))
-        strides = Layout.dense(value.type.shape).strides if strides is None else listed(strides, "strides")
+        value = Value(name, TensorType(DType.of(dtype), as_tuple(shape, "shape")))
+        strides = Layout.dense(value.type.shape).strides if strides is None else as_tuple(strides, "strides")
         verify_input(Port(value, Layout(strides, offset)))
         self._draft.claim(name)
         self._draft.inputs.append(Port(value, Layout(strides, offset % (ALIGNMENT // value.type.dtype.size)), constant))
@@ -72,7 +85,7 @@ class Builder:
         require_values(value)
         if order is not None and strides is not None:
             raise GraphError("give an output an order or strides, not both")
-        layout = Layout.dense(value.type.shape, order) if strides is None else Layout(listed(strides, "strides"))
+        layout = Layout.dense(value.type.shape, order) if strides is None else Layout(as_tuple(strides, "strides"))
         port = Port(value, layout)
         verify_output(port)
         self._draft.outputs.append(port)
@@ -90,7 +103,7 @@ class Builder:
 
     def constant(self, value: Scalar, dtype: AnyDType, shape: Sequence[Size] = ()) -> Value:
         """`value` in every element, rounded to the type."""
-        return self._draft.add(Constant(value, DType.of(dtype), listed(shape, "shape")))
+        return self._draft.add(Constant(value, DType.of(dtype), as_tuple(shape, "shape")))
 
     def iota(self, size: Size) -> Value:
         """The numbers from 0 to below `size`, as i64."""
@@ -116,7 +129,7 @@ class Builder:
             raise GraphError(f"unknown function {function}; the functions are {', '.join(FUNCTIONS)}")
         spec = FUNCTIONS[function]
         if len(operands) != spec.arity:
-            raise GraphError(f"{function}: {wrong_count(spec.arity, len(operands))}")
+            raise GraphError(f"{function}: {arity_message(spec.arity, len(operands))}")
         shape = broadcast_shape(operands)
         if function == "where":
             return self._where(*operands, shape=shape)
@@ -124,9 +137,9 @@ class Builder:
         # torch compares i8 with u8 as int16, which graphs lack.
         mixed_bytes = {x.type.dtype for x in operands if _rank(x) and isinstance(x, Value)} == {DType.i8, DType.u8}
         dtype = DType.i32 if spec.compares and mixed_bytes else promote(*operands)
-        if dtype.kind is not Kind.FLOAT and function in _ROUNDINGS:
-            return fit(self, operands[0], dtype, shape)
-        if dtype.kind is not Kind.FLOAT and spec.kinds == {Kind.FLOAT}:
+        if dtype.kind is not DTypeKind.FLOAT and function in _ROUNDINGS:
+            return coerce(self, operands[0], dtype, shape)
+        if dtype.kind is not DTypeKind.FLOAT and spec.kinds == {DTypeKind.FLOAT}:
             dtype = promote(1.0)
         if dtype is DType.bool:
             function = _ON_BOOL.get(function, function)
@@ -137,16 +150,16 @@ class Builder:
             wide = []
             for x in operands:
                 rounded = self.cast(x, dtype) if isinstance(x, Value) and _rank(x) else x
-                wide.append(fit(self, rounded, DType.f32, shape))
+                wide.append(coerce(self, rounded, DType.f32, shape))
             return self.narrow(self._draft.add(Pointwise(function), *wide), dtype)
-        return self._draft.add(Pointwise(function), *(fit(self, operand, dtype, shape) for operand in operands))
+        return self._draft.add(Pointwise(function), *(coerce(self, operand, dtype, shape) for operand in operands))
 
     def _where(self, condition: Operand, *arms: Operand, shape: Shape) -> Value:
         dtype = promote(*arms)
         if promote(condition) is not DType.bool:
             raise GraphError(f"where: the condition must be bool, not {promote(condition)}")
-        mask = fit(self, condition, DType.bool, shape)
-        return self._draft.add(Pointwise("where"), mask, *(fit(self, arm, dtype, shape) for arm in arms))
+        mask = coerce(self, condition, DType.bool, shape)
+        return self._draft.add(Pointwise("where"), mask, *(coerce(self, arm, dtype, shape) for arm in arms))
 
     def slice(self, x: Value, dim: int, start: Size | None = None, stop: Size | None = None, step: int = 1) -> Value:
         """Along one dimension, with the bounds of a Python slice. Beside a symbolic size they must lie inside it."""
@@ -163,11 +176,11 @@ class Builder:
 
     def pad(self, x: Value, low: Sequence[Size], high: Sequence[Size], value: Scalar = 0) -> Value:
         """Adds `low` and `high` elements of `value` at the ends of each dimension. A negative width removes them."""
-        return self._draft.add(layout_ops.Pad(listed(low, "low"), listed(high, "high"), value), x)
+        return self._draft.add(layout_ops.Pad(as_tuple(low, "low"), as_tuple(high, "high"), value), x)
 
     def cat(self, parts: Sequence[Value], dim: int = 0) -> Value:
         """Joins values along a dimension, promoting their types."""
-        parts = listed(parts, "parts")
+        parts = as_tuple(parts, "parts")
         if not parts:
             raise GraphError("cat: takes at least 1 operand")
         require_values(*parts)
@@ -180,11 +193,11 @@ class Builder:
 
     def reshape(self, x: Value, shape: Sequence[Size]) -> Value:
         """The same elements in row-major order. Every size is given: none may be -1."""
-        return self._draft.add(layout_ops.Reshape(listed(shape, "shape")), x)
+        return self._draft.add(layout_ops.Reshape(as_tuple(shape, "shape")), x)
 
     def expand_shape(self, x: Value, groups: Sequence[Sequence[int]], shape: Sequence[Size]) -> Value:
         """Splits dimension `j` into the dimensions `groups[j]` of `shape`."""
-        return self._draft.add(layout_ops.ExpandShape(_groups(groups), listed(shape, "shape")), x)
+        return self._draft.add(layout_ops.ExpandShape(_groups(groups), as_tuple(shape, "shape")), x)
 
     def collapse_shape(self, x: Value, groups: Sequence[Sequence[int]]) -> Value:
         """Joins the dimensions `groups[j]` into dimension `j`."""
@@ -193,7 +206,7 @@ class Builder:
     def broadcast(self, x: Value, shape: Sequence[Size]) -> Value:
         """Repeats dimensions of size 1 and adds leading ones, as torch's `expand` does."""
         require_values(x)
-        shape = listed(shape, "shape")
+        shape = as_tuple(shape, "shape")
         return x if x.type.shape == shape else self._draft.add(layout_ops.Broadcast(shape), x)
 
     def flip(self, x: Value, dims: Sequence[int]) -> Value:
@@ -202,7 +215,7 @@ class Builder:
 
     def relayout(self, x: Value, order: Sequence[int]) -> Value:
         """Declares a memory order, outermost dimension first. It changes no value and limits nothing."""
-        return self._draft.add(layout_ops.Relayout(listed(order, "order")), x)
+        return self._draft.add(layout_ops.Relayout(as_tuple(order, "order")), x)
 
     def window(
         self,
@@ -214,8 +227,8 @@ class Builder:
     ) -> Value:
         """Slides a window along each of `dims`, as torch's `unfold` does. The windows' own dimensions go last."""
         dims = _dims(dims, x)
-        gaps = listed(dilations, "dilations") or (1,) * len(dims)
-        return self._draft.add(layout_ops.Window(dims, listed(sizes, "sizes"), listed(strides, "strides"), gaps), x)
+        gaps = as_tuple(dilations, "dilations") or (1,) * len(dims)
+        return self._draft.add(layout_ops.Window(dims, as_tuple(sizes, "sizes"), as_tuple(strides, "strides"), gaps), x)
 
     def reduce(self, function: str, x: Value, dims: Sequence[int]) -> Value:
         """Removes `dims` by "sum", "prod", "max" or "min". The result has the type of `x`."""
@@ -239,7 +252,7 @@ class Builder:
         groups: int = 1,
     ) -> Value:
         """A convolution with channels last: `x` is [n, *places, c] and `weight` [*window, c / groups, f]."""
-        geometry = listed(strides, "strides"), listed(dilations, "dilations"), listed(padding, "padding")
+        geometry = as_tuple(strides, "strides"), as_tuple(dilations, "dilations"), as_tuple(padding, "padding")
         return self._draft.add(reduce_ops.Conv(*geometry, groups), x, weight)
 
     def gather(self, x: Value, dims: Sequence[int], *indices: Value) -> Value:
@@ -251,7 +264,7 @@ class Builder:
         dims = _dims(dims, x)
         others = tuple(1 if dim in dims else size for dim, size in enumerate(x.type.shape))
         shape = common_shape([others, *(index.type.shape for index in indices)])
-        return self._draft.add(Gather(dims), x, *(fit(self, index, DType.i64, shape) for index in indices))
+        return self._draft.add(Gather(dims), x, *(coerce(self, index, DType.i64, shape) for index in indices))
 
     def pack(
         self,
@@ -274,11 +287,13 @@ class Builder:
         outer_dims_perm: Sequence[int] | None = None,
     ) -> Value:
         """The inverse of `pack`, truncated to `shape`."""
-        op = pack_ops.Unpack(*pack_ops.tiling_of(inner_dims_pos, inner_tiles, outer_dims_perm), listed(shape, "shape"))
+        op = pack_ops.Unpack(
+            *pack_ops.tiling_of(inner_dims_pos, inner_tiles, outer_dims_perm), as_tuple(shape, "shape")
+        )
         return self._draft.add(op, x)
 
 
-def fit(b: Builder, x: Operand, dtype: DType, shape: Shape) -> Value:
+def coerce(b: Builder, x: Operand, dtype: DType, shape: Shape) -> Value:
     """A value, a number or a size, as a value of this type and shape."""
     if isinstance(x, Symbolic):
         x = b.size(x)
@@ -307,11 +322,11 @@ def _rank(x: Operand) -> int:
 
 
 def _groups(groups: Sequence[Sequence[int]]) -> tuple[Dims, ...]:
-    return tuple(listed(group, "each of groups") for group in listed(groups, "groups"))
+    return tuple(as_tuple(group, "each of groups") for group in as_tuple(groups, "groups"))
 
 
 def _dims(dims: Sequence[int], x: Value) -> Dims:
-    return tuple(_dim(dim, x) for dim in listed(dims, "dims"))
+    return tuple(_dim(dim, x) for dim in as_tuple(dims, "dims"))
 
 
 def _dim(dim: int, x: Value) -> int:
@@ -319,3 +334,68 @@ def _dim(dim: int, x: Value) -> int:
     if not -x.type.rank <= dim < x.type.rank:
         raise GraphError(f"{x.type} has no dimension {dim}")
     return dim % x.type.rank
+
+
+class GraphDraft:
+    """Each `Builder` has one. The parser and the tracer also use it, for what users have no method for."""
+
+    def __init__(self) -> None:
+        self.origin: str | None = None  # recorded on the nodes that follow
+        self.inputs: list[Port] = []
+        self.outputs: list[Port] = []
+        self._nodes: list[Node] = []
+        self._names: set[str] = set()
+        self._numbers = itertools.count()
+
+    def add(self, op: Op, *operands: Value) -> Value:
+        """Appends any op. Its numbers are first rounded to the element type."""
+        require_values(*operands)
+        if isinstance(op, Constant):
+            op = dataclasses.replace(op, value=op.dtype.convert(op.value))
+        elif isinstance(op, Pad) and operands:
+            op = dataclasses.replace(op, value=operands[0].type.dtype.convert(op.value))
+        elif isinstance(op, Pack) and operands and op.padding_value is not None:
+            op = dataclasses.replace(op, padding_value=operands[0].type.dtype.convert(op.padding_value))
+        result = Value(self.fresh_name(), infer(op, *operands))
+        self.claim(result.name)
+        self._nodes.append(Node(result, op, operands, self.origin))
+        return result
+
+    def add_steps(self, value: Value, steps: tuple[ScheduleStep, ...]) -> None:
+        """To the schedule of the op that makes `value`."""
+        at = next((at for at in reversed(range(len(self._nodes))) if self._nodes[at].result == value), None)
+        if at is None:
+            raise ScheduleError(f"{value.name} is an input, which has no loops to schedule")
+        self._nodes[at] = dataclasses.replace(self._nodes[at], schedule=self._nodes[at].schedule + steps)
+
+    def rename_last(self, value: Value, name: str) -> Value:
+        """Names the result of the newest node, if `value` is that."""
+        if not self._nodes or self._nodes[-1].result != value or name == value.name:
+            return value
+        self.claim(name)
+        self._nodes[-1] = dataclasses.replace(self._nodes[-1], result=Value(name, value.type))
+        return self._nodes[-1].result
+
+    def fresh_name(self, wanted: str | None = None) -> str:
+        """A name that is neither taken nor reserved: `wanted`, if it can be."""
+        stem = f"{wanted}_" if wanted else "v"
+        name = wanted
+        while not name or name in self._names or RESERVED.fullmatch(name):
+            name = f"{stem}{next(self._numbers)}"
+        return name
+
+    def claim(self, name: str) -> None:
+        if name in self._names:
+            raise GraphError(f"{name} is defined twice")
+        self._names.add(name)
+
+    def finish(self) -> Graph:
+        graph = Graph(tuple(self.inputs), tuple(self._nodes), tuple(self.outputs))
+        verify(graph)
+        return graph
+
+
+def require_values(*operands: object) -> None:
+    for operand in operands:
+        if not isinstance(operand, Value):
+            raise GraphError(f"expected a value of the graph, found a {type(operand).__name__}")

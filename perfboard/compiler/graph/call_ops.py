@@ -12,7 +12,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from perfboard.compiler.errors import GraphError, UnsupportedError
-from perfboard.compiler.graph.ops import Op, concrete, require_count
+from perfboard.compiler.graph.ops import Op, require_count, static_shape
 from perfboard.compiler.graph.types import DType, Layout, Shape, TensorType
 from perfboard.compiler.index.sizes import Symbolic
 
@@ -55,7 +55,7 @@ class TorchCall(Op):
 
     def evaluate(self, *operands: torch.Tensor) -> torch.Tensor:
         if self.strides:
-            operands = tuple(_with_strides(x, concrete(s)) for x, s in zip(operands, self.strides, strict=True))
+            operands = tuple(_with_strides(x, static_shape(s)) for x, s in zip(operands, self.strides, strict=True))
         args, kwargs = self._decoded(operands)
         return cast(torch.Tensor, pytree.tree_leaves(self.target(*args, **kwargs)))
 
@@ -84,10 +84,10 @@ def _with_strides(x: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
         return x
     if all(size == 1 or found == wanted for size, found, wanted in zip(x.shape, x.stride(), strides, strict=True)):
         return x.as_strided(x.shape, strides)
-    return copied(x, strides)
+    return copy_with_strides(x, strides)
 
 
-def copied(x: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
+def copy_with_strides(x: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
     """In new memory. Along a dimension of stride 0 it holds only the first element."""
     copy, stored = x.new_empty_strided(x.shape, strides), tuple(slice(None if stride else 1) for stride in strides)
     copy[stored] = x.detach()[stored]

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from perfboard.compiler.errors import GraphError, UnsupportedError
-from perfboard.compiler.graph.builder import Builder, fit
+from perfboard.compiler.graph.builder import Builder, coerce
 from perfboard.compiler.graph.graph import Value
-from perfboard.compiler.graph.ops import Check
+from perfboard.compiler.graph.ops import Assert
 from perfboard.compiler.graph.promotion import Operand, broadcast_shape, promote
-from perfboard.compiler.graph.types import DType, Kind, Scalar
+from perfboard.compiler.graph.types import DType, DTypeKind, Scalar
 
 Composite = Callable[..., Value]
 COMPOSITES: dict[str, Composite] = {}
@@ -24,7 +24,7 @@ def composite(function: Composite) -> Composite:
     return function
 
 
-def floating(function: Composite) -> Composite:
+def float_composite(function: Composite) -> Composite:
     """Gives `function` its first operand in f32 or f64, and returns to the type that torch would."""
 
     @functools.wraps(function)
@@ -35,15 +35,15 @@ def floating(function: Composite) -> Composite:
     return composite(widened)
 
 
-def _promoted(b: Builder, *operands: Operand) -> list[Value]:
+def _promote_all(b: Builder, *operands: Operand) -> list[Value]:
     dtype, shape = promote(*operands), broadcast_shape(operands)
-    return [fit(b, operand, dtype, shape) for operand in operands]
+    return [coerce(b, operand, dtype, shape) for operand in operands]
 
 
 @composite
 def clamp(b: Builder, x: Value, low: Operand | None = None, high: Operand | None = None) -> Value:
     bounds = [(function, bound) for function, bound in (("max", low), ("min", high)) if bound is not None]
-    x, *fitted = _promoted(b, x, *(bound for _, bound in bounds))
+    x, *fitted = _promote_all(b, x, *(bound for _, bound in bounds))
     for (function, _), bound in zip(bounds, fitted, strict=True):
         x = b.pointwise(function, x, bound)
     return x
@@ -82,9 +82,9 @@ def finite_or(b: Builder, x: Value, other: Value) -> Value:
     return b.pointwise("where", b.pointwise("lt", b.pointwise("abs", x), math.inf), x, other)
 
 
-def checked(b: Builder, x: Value, condition: Value, message: str) -> Value:
+def add_assert(b: Builder, x: Value, condition: Value, message: str) -> Value:
     """`x`, but the program raises RuntimeError if it uses an element for which `condition` is false."""
-    return b._draft.add(Check(message), x, b.broadcast(condition, x.type.shape))
+    return b._draft.add(Assert(message), x, b.broadcast(condition, x.type.shape))
 
 
 @composite
@@ -105,14 +105,14 @@ def _signs_differ(b: Builder, rest: Value, divisor: Value) -> Value:
 
 @composite
 def remainder(b: Builder, x: Operand, y: Operand) -> Value:
-    x, y = _promoted(b, x, y)
+    x, y = _promote_all(b, x, y)
     rest = b.pointwise("fmod", x, y)
     return b.pointwise("where", _signs_differ(b, rest, y), b.pointwise("add", rest, y), rest)
 
 
 @composite
 def trunc_divide(b: Builder, x: Operand, y: Operand) -> Value:
-    if promote(x, y).kind is Kind.FLOAT:
+    if promote(x, y).kind is DTypeKind.FLOAT:
         return b.pointwise("trunc", b.pointwise("div", x, y))
     return b.pointwise("quot", x, y)
 
@@ -120,10 +120,10 @@ def trunc_divide(b: Builder, x: Operand, y: Operand) -> Value:
 @composite
 def floor_divide(b: Builder, x: Operand, y: Operand) -> Value:
     dtype, shape = promote(x, y), broadcast_shape([x, y])
-    x, y = (fit(b, operand, dtype.computed, shape) for operand in (x, y))
+    x, y = (coerce(b, operand, dtype.computed, shape) for operand in (x, y))
     rest = b.pointwise("fmod", x, y)
     too_high = b.cast(_signs_differ(b, rest, y), dtype.computed)
-    if dtype.kind is not Kind.FLOAT:
+    if dtype.kind is not DTypeKind.FLOAT:
         return b.pointwise("sub", b.pointwise("quot", x, y), too_high)
     # Flooring x / y would be wrong where the division rounds up to a whole number, as 1 / 0.1 does.
     whole = b.pointwise("round", b.pointwise("sub", b.pointwise("div", b.pointwise("sub", x, rest), y), too_high))
@@ -135,7 +135,7 @@ def floor_divide(b: Builder, x: Operand, y: Operand) -> Value:
 @composite
 def power(b: Builder, x: Operand, exponent: Operand) -> Value:
     dtype = promote(x, exponent)
-    is_float = dtype.kind is Kind.FLOAT
+    is_float = dtype.kind is DTypeKind.FLOAT
     if isinstance(x, Value) and not isinstance(exponent, Value):
         x = b.cast(x, dtype)
         if abs(exponent) == 0.5:
@@ -158,22 +158,22 @@ def _repeated_product(b: Builder, x: Value, count: int) -> Value:
     return b.pointwise("mul", square, x) if count % 2 else square
 
 
-@floating
+@float_composite
 def reciprocal(b: Builder, x: Value) -> Value:
     return b.pointwise("div", 1, x)
 
 
-@floating
+@float_composite
 def tan(b: Builder, x: Value) -> Value:
     return b.pointwise("div", b.pointwise("sin", x), b.pointwise("cos", x))
 
 
-@floating
+@float_composite
 def exp2(b: Builder, x: Value) -> Value:
     return b.pointwise("pow", 2, x)
 
 
-@floating
+@float_composite
 def sinh(b: Builder, x: Value) -> Value:
     # By halves, so that it overflows no sooner than its result does.
     half = b.pointwise("mul", x, 0.5)
@@ -181,7 +181,7 @@ def sinh(b: Builder, x: Value) -> Value:
     return b.pointwise("mul", twice_sinh, cosh(b, half))
 
 
-@floating
+@float_composite
 def cosh(b: Builder, x: Value) -> Value:
     root = b.pointwise("exp", b.pointwise("mul", b.pointwise("abs", x), 0.5))
     half = b.pointwise("mul", b.pointwise("mul", root, 0.5), root)
@@ -201,7 +201,7 @@ def _log1p_or_log_twice(b: Builder, x: Value, near: Value) -> Value:
     return b.pointwise("where", far, b.pointwise("add", logarithm, math.log(2)), logarithm)
 
 
-@floating
+@float_composite
 def asinh(b: Builder, x: Value) -> Value:
     size, square = b.pointwise("abs", x), b.pointwise("mul", x, x)
     root_less_one = b.pointwise(
@@ -210,7 +210,7 @@ def asinh(b: Builder, x: Value) -> Value:
     return _with_sign_of(b, x, _log1p_or_log_twice(b, size, b.pointwise("add", size, root_less_one)))
 
 
-@floating
+@float_composite
 def acosh(b: Builder, x: Value) -> Value:
     excess = b.pointwise("sub", x, 1)
     root = b.pointwise("sqrt", b.pointwise("mul", excess, b.pointwise("add", x, 1)))
@@ -219,7 +219,7 @@ def acosh(b: Builder, x: Value) -> Value:
     )
 
 
-@floating
+@float_composite
 def atanh(b: Builder, x: Value) -> Value:
     size = b.pointwise("abs", x)
     ratio = b.pointwise("div", b.pointwise("mul", size, 2), b.pointwise("sub", 1, size))
@@ -237,18 +237,18 @@ def hypot(b: Builder, x: Value, y: Value) -> Value:
     return b.narrow(b.pointwise("where", b.pointwise("or", isinf(b, x), isinf(b, y)), math.inf, length), dtype)
 
 
-@floating
+@float_composite
 def silu(b: Builder, x: Value) -> Value:
     return b.pointwise("mul", x, b.pointwise("sigmoid", x))
 
 
-@floating
+@float_composite
 def gelu(b: Builder, x: Value) -> Value:
     curve = b.pointwise("erf", b.pointwise("mul", x, math.sqrt(0.5)))
     return b.pointwise("mul", b.pointwise("mul", x, 0.5), b.pointwise("add", curve, 1))
 
 
-@floating
+@float_composite
 def gelu_tanh(b: Builder, x: Value) -> Value:
     # (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel for negative x.
     scale = 2 * math.sqrt(2 / math.pi)
@@ -256,34 +256,34 @@ def gelu_tanh(b: Builder, x: Value) -> Value:
     return b.pointwise("mul", x, b.pointwise("sigmoid", b.pointwise("mul", x, slope)))
 
 
-@floating
+@float_composite
 def hardsigmoid(b: Builder, x: Value) -> Value:
     return b.pointwise("div", clamp(b, b.pointwise("add", x, 3), 0, 6), 6)
 
 
-@floating
+@float_composite
 def hardswish(b: Builder, x: Value) -> Value:
     return b.pointwise("div", b.pointwise("mul", x, clamp(b, b.pointwise("add", x, 3), 0, 6)), 6)
 
 
-@floating
+@float_composite
 def leaky_relu(b: Builder, x: Value, slope: Scalar = 0.01) -> Value:
     return b.pointwise("where", b.pointwise("gt", x, 0), x, b.pointwise("mul", x, slope))
 
 
-@floating
+@float_composite
 def elu(b: Builder, x: Value, alpha: Scalar = 1, scale: Scalar = 1, input_scale: Scalar = 1) -> Value:
     below = b.pointwise("mul", b.pointwise("expm1", b.pointwise("mul", x, input_scale)), alpha * scale)
     return b.pointwise("where", b.pointwise("gt", x, 0), b.pointwise("mul", x, scale), below)
 
 
-@floating
+@float_composite
 def softplus(b: Builder, x: Value, beta: Scalar = 1, threshold: Scalar = 20) -> Value:
     scaled = b.pointwise("mul", x, beta)
     smooth = b.pointwise("div", b.pointwise("log1p", b.pointwise("exp", scaled)), beta)
     return b.pointwise("where", b.pointwise("gt", scaled, threshold), x, smooth)
 
 
-@floating
+@float_composite
 def mish(b: Builder, x: Value) -> Value:
     return b.pointwise("mul", x, b.pointwise("tanh", softplus(b, x)))

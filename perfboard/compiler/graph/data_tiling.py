@@ -12,7 +12,7 @@ from perfboard.compiler.graph.reduce_ops import Conv, Matmul, TiledMatmul
 from perfboard.compiler.graph.symbols import symbols_in
 from perfboard.compiler.graph.types import Dims
 from perfboard.compiler.graph.verify import infer
-from perfboard.compiler.index.sizes import total, typical
+from perfboard.compiler.index.sizes import total, typical_value
 from perfboard.compiler.targets import CpuTarget
 
 MAX_GROWTH = 2  # how many times larger than its source a view of a weight may be, and still be kept
@@ -68,7 +68,7 @@ class _Tiler:
             self.nodes.append(node)
             return
         left, right = node.operands
-        rows, lanes = self.target.register_tile(left.type.dtype.computed.size, typical(right.type.shape[-1]))
+        rows, lanes = self.target.register_tile(left.type.dtype.computed.size, typical_value(right.type.shape[-1]))
         if isinstance(op, Conv):
             self.pack_filter(node, lanes)
         else:

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 
 import torch
 
-from perfboard.compiler.graph.types import Kind
+from perfboard.compiler.graph.types import DTypeKind
 
-_FLOATS = frozenset({Kind.FLOAT})
-_INTS = frozenset({Kind.INT})
+_FLOATS = frozenset({DTypeKind.FLOAT})
+_INTS = frozenset({DTypeKind.INT})
 _NUMBERS = _FLOATS | _INTS
-_BITS = _INTS | {Kind.BOOL}
+_BITS = _INTS | {DTypeKind.BOOL}
 
 
 @dataclass(frozen=True)
 class Function:
     arity: int
-    kinds: frozenset[Kind]
+    kinds: frozenset[DTypeKind]
     reference: Callable[..., torch.Tensor]
     cost: int = 1  # roughly, in vector instructions
     compares: bool = False
@@ -63,5 +63,5 @@ FUNCTIONS: dict[str, Function] = {
     "le": Function(2, _NUMBERS, torch.le, compares=True),
     "gt": Function(2, _NUMBERS, torch.gt, compares=True),
     "ge": Function(2, _NUMBERS, torch.ge, compares=True),
-    "where": Function(3, frozenset(Kind), torch.where),  # its first operand is bool
+    "where": Function(3, frozenset(DTypeKind), torch.where),  # its first operand is bool
 }

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from perfboard.compiler.errors import GraphError
 from perfboard.compiler.graph.ops import Op
-from perfboard.compiler.graph.steps import Step
+from perfboard.compiler.graph.steps import ScheduleStep
 from perfboard.compiler.graph.types import Layout, TensorType
 
 
@@ -28,7 +28,7 @@ class Node:
     op: Op
     operands: tuple[Value, ...]
     origin: str | None = field(default=None, compare=False)  # the user's `file:line`
-    schedule: tuple[Step, ...] = ()
+    schedule: tuple[ScheduleStep, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def require_graph(given: object) -> None:
         raise GraphError(f"expected a Graph, as from `parse` or `Builder.finish`, found a {type(given).__name__}")
 
 
-def leading_to(graph: Graph, output: Port) -> Graph:
+def subgraph_for(graph: Graph, output: Port) -> Graph:
     """The part of the graph that one value needs."""
     needed, pending = {output.value}, [output.value]
     while pending:

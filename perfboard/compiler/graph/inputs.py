@@ -7,8 +7,8 @@ import torch
 
 from perfboard.compiler.errors import CompileError, GraphError
 from perfboard.compiler.graph.graph import Graph, Port, Value
-from perfboard.compiler.graph.symbols import specialised, symbols_in
-from perfboard.compiler.graph.types import DType, Kind, TensorType
+from perfboard.compiler.graph.symbols import specialize, symbols_in
+from perfboard.compiler.graph.types import DType, DTypeKind, TensorType
 from perfboard.compiler.graph.verify import verify
 from perfboard.compiler.index.sizes import NO_SIZES, Size, Sizes, Symbol, symbols_of
 
@@ -19,7 +19,7 @@ def require_readable_symbols(graph: Graph) -> None:
         raise CompileError(f"symbol {missing[0].name} is not the size of any input's dimension")
 
 
-def checked_sizes(graph: Graph, arguments: Sequence[Any], allow_f64: bool = False) -> Sizes:
+def bind_arguments(graph: Graph, arguments: Sequence[Any], allow_f64: bool = False) -> Sizes:
     """The symbols' values. Raises CompileError unless the arguments have the inputs' types and shapes."""
     ports = graph.inputs
     if len(arguments) != len(ports):
@@ -30,12 +30,12 @@ def checked_sizes(graph: Graph, arguments: Sequence[Any], allow_f64: bool = Fals
     sizes = read_sizes(ports, arguments)
     for port, x in zip(ports, arguments, strict=True):
         wanted = port.value.type
-        is_widened = allow_f64 and x.dtype is torch.float64 and wanted.dtype.kind is Kind.FLOAT
-        if not (x.dtype is wanted.dtype.value or is_widened) or x.shape != specialised(wanted.shape, sizes):
+        is_widened = allow_f64 and x.dtype is torch.float64 and wanted.dtype.kind is DTypeKind.FLOAT
+        if not (x.dtype is wanted.dtype.value or is_widened) or x.shape != specialize(wanted.shape, sizes):
             raise _mismatch(port, x, sizes)
     if sizes:  # a symbolic graph's own check lets pass what depends on the symbols, such as a slice's bounds
         try:
-            verify(specialised(graph, sizes))
+            verify(specialize(graph, sizes))
         except GraphError as error:
             raise GraphError(f"{error.cause}{_where(sizes)}", error.where) from None
     return sizes

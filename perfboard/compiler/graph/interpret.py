@@ -3,8 +3,8 @@
 import torch
 
 from perfboard.compiler.graph.graph import Graph, require_graph
-from perfboard.compiler.graph.inputs import checked_sizes, require_readable_symbols
-from perfboard.compiler.graph.symbols import specialised
+from perfboard.compiler.graph.inputs import bind_arguments, require_readable_symbols
+from perfboard.compiler.graph.symbols import specialize
 from perfboard.compiler.graph.types import Shape
 
 
@@ -15,7 +15,7 @@ def interpret(graph: Graph, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
     """
     require_graph(graph)
     require_readable_symbols(graph)
-    graph = specialised(graph, checked_sizes(graph, inputs, allow_f64=True))
+    graph = specialize(graph, bind_arguments(graph, inputs, allow_f64=True))
     values = {port.value: tensor for port, tensor in zip(graph.inputs, inputs, strict=True)}
     for node in graph.nodes:
         values[node.result] = node.op.evaluate(*(values[operand] for operand in node.operands))

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import torch
 
 from perfboard.compiler.errors import GraphError
-from perfboard.compiler.graph.ops import Op, concrete, require_count, require_held
+from perfboard.compiler.graph.ops import Op, require_count, require_representable, static_shape
 from perfboard.compiler.graph.types import Dims, Layout, Scalar, Shape, TensorType, require_dims, require_permutation
 from perfboard.compiler.index.expr import Expr, weighted_sum
 from perfboard.compiler.index.guard import ALWAYS, Guard, within
-from perfboard.compiler.index.sizes import Size, ceil_div, product, total, typical
+from perfboard.compiler.index.sizes import Size, ceil_div, product, total, typical_value
 
 Index = tuple[Expr, ...]
 
@@ -58,7 +58,7 @@ class UnaryLayoutOp(LayoutOp):
     def infer(self, *operands: TensorType) -> TensorType:
         require_count(operands, 1)
         if self.fill is not None:
-            require_held(self.fill, operands[0].dtype)
+            require_representable(self.fill, operands[0].dtype)
         return operands[0].shaped(self.result_shape(operands[0].shape))
 
     def evaluate(self, *operands: torch.Tensor) -> torch.Tensor:
@@ -139,7 +139,7 @@ class Pad(UnaryLayoutOp):
 
     def apply(self, x: torch.Tensor) -> torch.Tensor:
         widths = [width for pair in zip(self.low[::-1], self.high[::-1], strict=True) for width in pair]
-        return torch.constant_pad_nd(x, concrete(widths), self.value)
+        return torch.constant_pad_nd(x, static_shape(widths), self.value)
 
 
 @dataclass(frozen=True)
@@ -196,7 +196,7 @@ class Permute(UnaryLayoutOp):
 
 
 @dataclass(frozen=True)
-class Reshaping(UnaryLayoutOp):
+class ReshapeLike(UnaryLayoutOp):
     """An op that keeps the elements in row-major order."""
 
     def source_index(self, index: Index, shape: Shape) -> Index:
@@ -206,7 +206,7 @@ class Reshaping(UnaryLayoutOp):
         while given and taken:
             run, source_run = [taken.pop()], [given.pop()]
             while difference := product(sizes[d] for d in run) - product(shape[d] for d in source_run):
-                if taken and (not given or typical(difference) < 0):
+                if taken and (not given or typical_value(difference) < 0):
                     run.append(taken.pop())
                 else:
                     source_run.append(given.pop())
@@ -217,11 +217,11 @@ class Reshaping(UnaryLayoutOp):
         return tuple(source)
 
     def apply(self, x: torch.Tensor) -> torch.Tensor:
-        return x.reshape(concrete(self.result_shape(tuple(x.shape))))
+        return x.reshape(static_shape(self.result_shape(tuple(x.shape))))
 
 
 @dataclass(frozen=True)
-class Reshape(Reshaping):
+class Reshape(ReshapeLike):
     name = "reshape"
     shape: Shape
 
@@ -239,7 +239,7 @@ def _collapse(shape: Shape, groups: tuple[Dims, ...]) -> Shape:
 
 
 @dataclass(frozen=True)
-class ExpandShape(Reshaping):
+class ExpandShape(ReshapeLike):
     """Splits operand dimension `j` into the result dimensions `groups[j]`."""
 
     name = "expand_shape"
@@ -253,7 +253,7 @@ class ExpandShape(Reshaping):
 
 
 @dataclass(frozen=True)
-class CollapseShape(Reshaping):
+class CollapseShape(ReshapeLike):
     """Joins the operand dimensions `groups[j]` into result dimension `j`."""
 
     name = "collapse_shape"
@@ -281,7 +281,7 @@ class Broadcast(UnaryLayoutOp):
         return tuple(Expr.of(0) if size == 1 else i for i, size in zip(kept, shape, strict=True))
 
     def apply(self, x: torch.Tensor) -> torch.Tensor:
-        return x.expand(concrete(self.shape))
+        return x.expand(static_shape(self.shape))
 
 
 @dataclass(frozen=True)
@@ -326,7 +326,9 @@ class Window(UnaryLayoutOp):
         return tuple(source)
 
     def apply(self, x: torch.Tensor) -> torch.Tensor:
-        for dim, size, stride, gap in zip(self.dims, concrete(self.sizes), self.strides, self.dilations, strict=True):
+        for dim, size, stride, gap in zip(
+            self.dims, static_shape(self.sizes), self.strides, self.dilations, strict=True
+        ):
             x = x.unfold(dim, (size - 1) * gap + 1, stride)[..., ::gap]
         return x
 
@@ -354,4 +356,4 @@ class Relayout(UnaryLayoutOp):
         return index
 
     def apply(self, x: torch.Tensor) -> torch.Tensor:
-        return x.new_empty_strided(x.shape, concrete(Layout.dense(tuple(x.shape), self.order).strides)).copy_(x)
+        return x.new_empty_strided(x.shape, static_shape(Layout.dense(tuple(x.shape), self.order).strides)).copy_(x)

@@ -39,21 +39,21 @@ class Op(ABC):
         return False
 
 
-def concrete(shape: Sequence[Size]) -> tuple[int, ...]:
+def static_shape(shape: Sequence[Size]) -> tuple[int, ...]:
     """For `evaluate`, which sees an op only after its symbols have been given their values."""
     return tuple(map(static, shape))
 
 
 def require_count(operands: Sequence[object], count: int) -> None:
     if len(operands) != count:
-        raise GraphError(wrong_count(count, len(operands)))
+        raise GraphError(arity_message(count, len(operands)))
 
 
-def wrong_count(wanted: int, given: int) -> str:
+def arity_message(wanted: int, given: int) -> str:
     return f"takes {wanted} operand{'' if wanted == 1 else 's'}, not {given}"
 
 
-def require_held(value: Scalar, dtype: DType) -> None:
+def require_representable(value: Scalar, dtype: DType) -> None:
     if repr(dtype.convert(value)) != repr(value):
         raise GraphError(f"{dtype} does not hold {value!r}; the nearest value is {dtype.convert(value)!r}")
 
@@ -69,11 +69,11 @@ class Constant(Op):
 
     def infer(self, *operands: TensorType) -> TensorType:
         require_count(operands, 0)
-        require_held(self.value, self.dtype)
+        require_representable(self.value, self.dtype)
         return TensorType(self.dtype, self.shape)
 
     def evaluate(self, *operands: torch.Tensor) -> torch.Tensor:
-        return torch.tensor(self.value, dtype=self.dtype.value).expand(concrete(self.shape))
+        return torch.tensor(self.value, dtype=self.dtype.value).expand(static_shape(self.shape))
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ class Pointwise(Op):
 
 
 @dataclass(frozen=True)
-class Check(Op):
+class Assert(Op):
     """Passes its first operand on. Where its second, a condition, is false, it raises RuntimeError with `message`."""
 
     name = "check"

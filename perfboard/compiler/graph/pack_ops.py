@@ -9,8 +9,8 @@ import torch
 
 from perfboard.compiler.errors import GraphError
 from perfboard.compiler.graph.layout_ops import Index, Pad, UnaryLayoutOp
-from perfboard.compiler.graph.ops import concrete
-from perfboard.compiler.graph.types import Dims, Scalar, Shape, listed, require_dims, require_permutation
+from perfboard.compiler.graph.ops import static_shape
+from perfboard.compiler.graph.types import Dims, Scalar, Shape, as_tuple, require_dims, require_permutation
 from perfboard.compiler.index.sizes import Size, ceil_div
 
 
@@ -59,8 +59,8 @@ def tiling_of(
     inner_dims_pos: Sequence[int], inner_tiles: Sequence[int], outer_dims_perm: Sequence[int] | None
 ) -> tuple[Dims, Dims, Dims]:
     """The attributes of a `Tiling`, from a user's arguments."""
-    order = () if outer_dims_perm is None else listed(outer_dims_perm, "outer_dims_perm")
-    dims, tiles = listed(inner_dims_pos, "inner_dims_pos"), listed(inner_tiles, "inner_tiles")
+    order = () if outer_dims_perm is None else as_tuple(outer_dims_perm, "outer_dims_perm")
+    dims, tiles = as_tuple(inner_dims_pos, "inner_dims_pos"), as_tuple(inner_tiles, "inner_tiles")
     for number in (*dims, *tiles, *order):
         if isinstance(number, float):
             raise GraphError(f"dimensions and tiles must be whole numbers, not {number!r}")
@@ -91,7 +91,7 @@ class Pack(Tiling):
 
     def apply(self, x: torch.Tensor) -> torch.Tensor:
         shape = tuple(x.shape)
-        packed, order = concrete(self.result_shape(shape)), self._interleaving(x.dim())
+        packed, order = static_shape(self.result_shape(shape)), self._interleaving(x.dim())
         if self.padding_value is not None and self.ragged_dims(shape):
             missing = tuple(-size % self.tile(dim) for dim, size in enumerate(shape))
             x = Pad((0,) * x.dim(), missing, self.padding_value).apply(x)
@@ -118,5 +118,5 @@ class Unpack(Tiling):
     def apply(self, x: torch.Tensor) -> torch.Tensor:
         shape = self.result_shape(tuple(x.shape))
         whole = [count * self.tile(dim) for dim, count in enumerate(self._counts(shape))]
-        joined = x.permute(self._interleaving(len(shape))).reshape(concrete(whole))
+        joined = x.permute(self._interleaving(len(shape))).reshape(static_shape(whole))
         return joined[tuple(slice(size) for size in shape)].clone(memory_format=torch.contiguous_format)

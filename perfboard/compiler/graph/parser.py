@@ -72,13 +72,13 @@ def parse(text: str, source: str = "<text>") -> Graph:
         for number, line in enumerate(re.split(r"\r\n|\r|\n", text.lstrip("\ufeff")), 1):
             if tokens := [token for token in _TOKEN.findall(line.rstrip()) if not token.startswith("#")]:
                 where = builder._draft.origin = f"{source}:{number}"
-                _Line(tokens, builder, values, symbols).statement()
+                _StatementParser(tokens, builder, values, symbols).statement()
         return builder.finish()
     except CompileError as error:
         raise GraphError(error.cause, error.where or where) from None
 
 
-class _Line:
+class _StatementParser:
     """Reads one statement by recursive descent. `tokens` holds what is left of it, the next one last."""
 
     def __init__(self, tokens: list[str], builder: Builder, values: dict[str, Value], symbols: dict[str, Size]) -> None:
@@ -134,7 +134,7 @@ class _Line:
         operands, attributes = self.arguments()
         if operands:
             raise GraphError(f"{name}: numbers are given by name, as in {_signature(STEPS[name])}")
-        self.builder._draft.add_steps(value, (_made(STEPS[name], attributes),))
+        self.builder._draft.add_steps(value, (_instantiate(STEPS[name], attributes),))
 
     def arguments(self) -> tuple[list[Any], dict[str, Any]]:
         self.expect("(")
@@ -152,7 +152,7 @@ class _Line:
         if op in OPS:
             if not all(isinstance(operand, Value) for operand in operands):
                 raise GraphError(f"{op}: numbers are given by name, as in {_signature(OPS[op])}")
-            return self.builder._draft.add(_made(OPS[op], attributes), *operands)
+            return self.builder._draft.add(_instantiate(OPS[op], attributes), *operands)
         if op in STATISTICS:
             return self.statistic(op, operands, attributes)
         if op not in FUNCTIONS and op not in COMPOSITES:
@@ -166,7 +166,7 @@ class _Line:
             raise GraphError(f"{op}: takes a tensor and dims, as in {op}(x, dims=[1])")
         _builder, _operand, *names = inspect.signature(STATISTICS[op]).parameters
         kinds = {name: "Dims" if name == "dims" else "Scalar" for name in names}
-        return STATISTICS[op](self.builder, *operands, **_check(attributes, kinds))
+        return STATISTICS[op](self.builder, *operands, **_check_attributes(attributes, kinds))
 
     def composite(self, op: str, operands: list[Any]) -> Value:
         signature = inspect.signature(COMPOSITES[op])
@@ -184,7 +184,7 @@ class _Line:
         while self.tokens:
             self.accept(",")
             self.attribute(given)
-        return _check(given, kinds)
+        return _check_attributes(given, kinds)
 
     def attribute(self, into: dict[str, Any]) -> None:
         name = self.name()
@@ -249,7 +249,7 @@ class _Line:
         dtype = DType.of(self.name())
         if self.peek() != "[":
             raise self.unexpected("a shape, such as [4, 8]")
-        return TensorType(dtype, _check({"a shape": self.literal()}, {"a shape": "Shape"})["a shape"])
+        return TensorType(dtype, _check_attributes({"a shape": self.literal()}, {"a shape": "Shape"})["a shape"])
 
     def number(self) -> bool | int | float:
         token = self.peek()
@@ -328,7 +328,7 @@ _KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
 }
 
 
-def _check(given: dict[str, Any], kinds: dict[str, str]) -> dict[str, Any]:
+def _check_attributes(given: dict[str, Any], kinds: dict[str, str]) -> dict[str, Any]:
     for name, value in given.items():
         if name not in kinds:
             raise GraphError(f"unknown attribute {name}; expected {' or '.join(kinds)}")
@@ -338,10 +338,10 @@ def _check(given: dict[str, Any], kinds: dict[str, str]) -> dict[str, Any]:
     return {name: DType.of(value) if kinds[name] == "DType" else value for name, value in given.items()}
 
 
-def _made(kind: Any, attributes: dict[str, Any]) -> Any:
+def _instantiate(kind: Any, attributes: dict[str, Any]) -> Any:
     """An op or a step."""
     fields = dataclasses.fields(kind)
-    checked = _check(attributes, {field.name: str(field.type) for field in fields})
+    checked = _check_attributes(attributes, {field.name: str(field.type) for field in fields})
     for field in fields:
         if field.name not in checked and field.default is dataclasses.MISSING:
             raise GraphError(f"{kind.name}: {field.name} is missing from {_signature(kind)}")

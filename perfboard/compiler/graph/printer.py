@@ -7,7 +7,7 @@ import numpy as np
 
 from perfboard.compiler.graph.graph import Graph, Node, Port, require_graph
 from perfboard.compiler.graph.ops import Op, Pointwise
-from perfboard.compiler.graph.steps import Step
+from perfboard.compiler.graph.steps import ScheduleStep
 from perfboard.compiler.graph.symbols import symbols_in
 from perfboard.compiler.graph.types import DType, Layout, Scalar
 from perfboard.compiler.index.sizes import Symbol
@@ -32,7 +32,7 @@ def number_text(value: Scalar, dtype: DType) -> str:
     return repr(value).lower()
 
 
-def step_text(step: Step) -> str:
+def step_text(step: ScheduleStep) -> str:
     return f"{step.name}({', '.join(_attributes(step, DType.i64))})"
 
 
@@ -73,7 +73,7 @@ def _node(node: Node) -> str:
     return f"{node.result.name}: {node.result.type} = {node.op.label}({', '.join(arguments)})"
 
 
-def _attributes(owner: Op | Step, dtype: DType) -> list[str]:
+def _attributes(owner: Op | ScheduleStep, dtype: DType) -> list[str]:
     """Without those that are None, or at a default of () or False."""
     texts = []
     for field in dataclasses.fields(owner):

@@ -12,18 +12,18 @@ import torch
 from perfboard.compiler.errors import GraphError
 from perfboard.compiler.graph.layout_ops import Index, Read, window_count
 from perfboard.compiler.graph.ops import Op, require_count
-from perfboard.compiler.graph.types import Dims, DType, Kind, Scalar, Shape, TensorType, require_dims
+from perfboard.compiler.graph.types import Dims, DType, DTypeKind, Scalar, Shape, TensorType, require_dims
 from perfboard.compiler.index.guard import ALWAYS, within
 
 # By reduction: the function that combines two numbers, and the one that combines two truth values.
 COMBINERS = {"sum": ("add", "or"), "prod": ("mul", "and"), "max": ("max", "or"), "min": ("min", "and")}
 
 
-def neutral(function: str, dtype: DType) -> Scalar:
+def identity_element(function: str, dtype: DType) -> Scalar:
     """The value that a combining function ignores."""
     if function in ("max", "min"):
         sign = -1 if function == "max" else 1
-        if dtype.kind is Kind.FLOAT:
+        if dtype.kind is DTypeKind.FLOAT:
             return sign * math.inf
         return torch.iinfo(dtype.value).min if sign < 0 else torch.iinfo(dtype.value).max
     return dtype.convert(function in ("mul", "and"))
@@ -68,7 +68,7 @@ class Reduce(ReducingOp):
         kept = [dim for dim in range(x.dim()) if dim not in self.dims]
         rows = x.permute([*kept, *self.dims])[..., None].flatten(len(kept)).to(dtype.computed.value)
         if not rows.shape[-1]:
-            return x.new_full(rows.shape[:-1], neutral(self.combiner(dtype), dtype))
+            return x.new_full(rows.shape[:-1], identity_element(self.combiner(dtype), dtype))
         method = {"max": "amax", "min": "amin"}.get(self.function, self.function)
         return torch.Tensor.to(getattr(rows, method)(-1), x.dtype)
 

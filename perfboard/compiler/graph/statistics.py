@@ -5,11 +5,11 @@ import math
 from collections.abc import Callable, Collection
 
 from perfboard.compiler.errors import GraphError
-from perfboard.compiler.graph.builder import Builder, fit, keep_dims
+from perfboard.compiler.graph.builder import Builder, coerce, keep_dims
 from perfboard.compiler.graph.composites import finite_or, is_negative, isinf
 from perfboard.compiler.graph.graph import Node, Value
 from perfboard.compiler.graph.promotion import promote
-from perfboard.compiler.graph.types import Dims, DType, Kind, Scalar
+from perfboard.compiler.graph.types import Dims, DType, DTypeKind, Scalar
 from perfboard.compiler.index.sizes import Size, product
 
 Statistic = Callable[..., Value]
@@ -27,11 +27,11 @@ def statistic(function: Statistic) -> Statistic:
     return function
 
 
-def count(x: Value, dims: Dims) -> Size:
+def reduced_count(x: Value, dims: Dims) -> Size:
     return product(x.type.shape[dim] for dim in dims)
 
 
-def widened(b: Builder, x: Value) -> tuple[Value, DType]:
+def upcast(b: Builder, x: Value) -> tuple[Value, DType]:
     """`x` in f32 or f64, and the floating-point type to return to."""
     dtype = promote(x, 1.0)
     return b.cast(x, dtype.computed), dtype
@@ -43,21 +43,21 @@ def _from_f64(b: Builder, x: Value, dtype: DType) -> Value:
 
 @statistic
 def sum_(b: Builder, x: Value, dims: Dims) -> Value:
-    return b.reduce("sum", x if x.type.dtype.kind is Kind.FLOAT else b.cast(x, DType.i64), dims)
+    return b.reduce("sum", x if x.type.dtype.kind is DTypeKind.FLOAT else b.cast(x, DType.i64), dims)
 
 
 @statistic
 def prod(b: Builder, x: Value, dims: Dims) -> Value:
-    if x.type.dtype.kind is not Kind.FLOAT:
+    if x.type.dtype.kind is not DTypeKind.FLOAT:
         return b.reduce("prod", b.cast(x, DType.i64), dims)
     factors = x
     if dims and x.type.dtype is not DType.f64:
-        factors = _in_fours(b, x, max(dim % x.type.rank for dim in dims))
-    found = safe_product(b, factors, count(x, dims), lambda function, terms: b.reduce(function, terms, dims))
+        factors = _multiply_in_fours(b, x, max(dim % x.type.rank for dim in dims))
+    found = safe_product(b, factors, reduced_count(x, dims), lambda function, terms: b.reduce(function, terms, dims))
     return _from_f64(b, found, x.type.dtype)
 
 
-def _in_fours(b: Builder, x: Value, dim: int) -> Value:
+def _multiply_in_fours(b: Builder, x: Value, dim: int) -> Value:
     """Multiplies four elements at a time along a long `dim`, which f64 can always hold, to save most logarithms.
 
     The four are a vector apart, so that each is loaded with its neighbours.
@@ -119,8 +119,8 @@ def all_(b: Builder, x: Value, dims: Dims) -> Value:
 
 @statistic
 def mean(b: Builder, x: Value, dims: Dims) -> Value:
-    x, dtype = widened(b, x)
-    return b.narrow(b.pointwise("div", b.reduce("sum", x, dims), count(x, dims)), dtype)
+    x, dtype = upcast(b, x)
+    return b.narrow(b.pointwise("div", b.reduce("sum", x, dims), reduced_count(x, dims)), dtype)
 
 
 def _exact_mean(b: Builder, x: Value, dims: Dims, dtype: DType) -> Value:
@@ -131,29 +131,29 @@ def _exact_mean(b: Builder, x: Value, dims: Dims, dtype: DType) -> Value:
     """
     if x.type.dtype is DType.f64:
         rough = b.pointwise("mul", mean(b, b.pointwise("mul", x, 1 / HEADROOM), dims), HEADROOM)
-        return finite_or(b, b.pointwise("add", rough, mean(b, _centred(b, x, rough, dims), dims)), rough)
+        return finite_or(b, b.pointwise("add", rough, mean(b, _subtract_center(b, x, rough, dims), dims)), rough)
     if dtype is DType.f64:
         return mean(b, b.cast(x, dtype), dims)
     # Dividing in f64 takes a GPU a hundred instructions, and rounding to f32 hides the difference.
-    share = b.pointwise("div", 1, fit(b, count(x, dims), DType.f64, ()))
+    share = b.pointwise("div", 1, coerce(b, reduced_count(x, dims), DType.f64, ()))
     return b.cast(b.pointwise("mul", b.reduce("sum", b.cast(x, DType.f64), dims), share), dtype)
 
 
-def _centred(b: Builder, x: Value, centre: Value, dims: Dims) -> Value:
+def _subtract_center(b: Builder, x: Value, centre: Value, dims: Dims) -> Value:
     return b.pointwise("sub", x, keep_dims(b, centre, dims))
 
 
 def _variance_around(b: Builder, x: Value, centre: Value, dims: Dims, correction: Scalar) -> Value:
     """The variance of `x`, in its own type, given its mean. Subtracting that first keeps it accurate."""
-    deviation = _centred(b, x, centre, dims)
+    deviation = _subtract_center(b, x, centre, dims)
     squares = b.reduce("sum", b.pointwise("mul", deviation, deviation), dims)
-    freedom = b.pointwise("max", b.pointwise("sub", fit(b, count(x, dims), x.type.dtype, ()), correction), 0)
+    freedom = b.pointwise("max", b.pointwise("sub", coerce(b, reduced_count(x, dims), x.type.dtype, ()), correction), 0)
     return b.pointwise("div", squares, freedom)
 
 
 def var_mean(b: Builder, x: Value, dims: Dims, correction: Scalar) -> tuple[Value, Value]:
     """The variance and the mean in f64, as torch computes them on a CPU. No square of an f32 leaves that range."""
-    x, _ = widened(b, x)
+    x, _ = upcast(b, x)
     centre = _exact_mean(b, x, dims, DType.f64)
     return _variance_around(b, b.cast(x, DType.f64), centre, dims, correction), centre
 
@@ -163,13 +163,13 @@ def var(b: Builder, x: Value, dims: Dims, correction: Scalar = 1) -> Value:
     return _from_f64(b, var_mean(b, x, dims, correction)[0], promote(x, 1.0))
 
 
-def _position_of(b: Builder, function: str, x: Value, dims: Dims) -> Value:
+def _arg_extreme(b: Builder, function: str, x: Value, dims: Dims) -> Value:
     """The first place, counted through `dims` in order, that holds the extreme. NaN is the most extreme."""
-    extreme, size = b.reduce(function, x, dims), count(x, dims)
+    extreme, size = b.reduce(function, x, dims), reduced_count(x, dims)
     if size == 0:
         raise GraphError(f"an empty dimension has no arg{function}")
     hit = b.pointwise("eq", x, keep_dims(b, extreme, dims))
-    if x.type.dtype.kind is Kind.FLOAT:
+    if x.type.dtype.kind is DTypeKind.FLOAT:
         hit = b.pointwise("or", hit, b.pointwise("ne", x, x))
     reduced = {dim % x.type.rank for dim in dims}
     places = b.reshape(b.iota(size), [n if dim in reduced else 1 for dim, n in enumerate(x.type.shape)])
@@ -179,22 +179,22 @@ def _position_of(b: Builder, function: str, x: Value, dims: Dims) -> Value:
 
 @statistic
 def argmax(b: Builder, x: Value, dims: Dims) -> Value:
-    return _position_of(b, "max", x, dims)
+    return _arg_extreme(b, "max", x, dims)
 
 
 @statistic
 def argmin(b: Builder, x: Value, dims: Dims) -> Value:
-    return _position_of(b, "min", x, dims)
+    return _arg_extreme(b, "min", x, dims)
 
 
-def _shifted(b: Builder, x: Value, dims: Dims) -> Value:
+def _subtract_maximum(b: Builder, x: Value, dims: Dims) -> Value:
     return b.pointwise("sub", x, keep_dims(b, b.reduce("max", x, dims), dims))
 
 
 @statistic
 def softmax(b: Builder, x: Value, dims: Dims) -> Value:
-    x, dtype = widened(b, x)
-    powers = b.pointwise("exp", _shifted(b, x, dims))
+    x, dtype = upcast(b, x)
+    powers = b.pointwise("exp", _subtract_maximum(b, x, dims))
     scale = b.pointwise("div", 1, b.reduce("sum", powers, dims))
     return b.narrow(b.pointwise("mul", powers, keep_dims(b, scale, dims)), dtype)
 
@@ -207,7 +207,7 @@ def _finite_maximum(b: Builder, x: Value, dims: Dims) -> Value:
 
 def masked_softmax(b: Builder, x: Value, dims: Dims) -> tuple[Value, Value]:
     """Softmax and logsumexp in f32 or f64, both 0 for a row that is all -inf."""
-    x, _ = widened(b, x)
+    x, _ = upcast(b, x)
     maximum = b.reduce("max", x, dims)
     shift = b.pointwise("where", b.pointwise("eq", maximum, -math.inf), 0, maximum)
     powers = b.pointwise("exp", b.pointwise("sub", x, keep_dims(b, shift, dims)))
@@ -218,7 +218,7 @@ def masked_softmax(b: Builder, x: Value, dims: Dims) -> tuple[Value, Value]:
 
 @statistic
 def logsumexp(b: Builder, x: Value, dims: Dims) -> Value:
-    x, dtype = widened(b, x)
+    x, dtype = upcast(b, x)
     shift = _finite_maximum(b, x, dims)
     total = b.reduce("sum", b.pointwise("exp", b.pointwise("sub", x, keep_dims(b, shift, dims))), dims)
     return b.narrow(b.pointwise("add", b.pointwise("log", total), shift), dtype)
@@ -226,37 +226,37 @@ def logsumexp(b: Builder, x: Value, dims: Dims) -> Value:
 
 @statistic
 def log_softmax(b: Builder, x: Value, dims: Dims) -> Value:
-    x, dtype = widened(b, x)
-    shifted = _shifted(b, x, dims)
+    x, dtype = upcast(b, x)
+    shifted = _subtract_maximum(b, x, dims)
     log_sum = b.pointwise("log", b.reduce("sum", b.pointwise("exp", shifted), dims))
     return b.narrow(b.pointwise("sub", shifted, keep_dims(b, log_sum, dims)), dtype)
 
 
-def normalised(b: Builder, x: Value, dims: Dims, eps: Scalar) -> tuple[Value, Value, Value]:
+def normalize(b: Builder, x: Value, dims: Dims, eps: Scalar) -> tuple[Value, Value, Value]:
     """(x - mean) / sqrt(variance + eps), the mean and 1 / sqrt(variance + eps), all in f32 or f64."""
-    x, _ = widened(b, x)
+    x, _ = upcast(b, x)
     centre = _exact_mean(b, x, dims, x.type.dtype)
     scale = b.pointwise("rsqrt", b.pointwise("add", _variance_around(b, x, centre, dims, 0), eps))
-    return standardised(b, x, centre, scale, dims), centre, scale
+    return standardize(b, x, centre, scale, dims), centre, scale
 
 
-def standardised(b: Builder, x: Value, centre: Value, scale: Value, dims: Dims) -> Value:
+def standardize(b: Builder, x: Value, centre: Value, scale: Value, dims: Dims) -> Value:
     """(x - centre) * scale, where those two come from reducing `dims`."""
-    return b.pointwise("mul", _centred(b, x, centre, dims), keep_dims(b, scale, dims))
+    return b.pointwise("mul", _subtract_center(b, x, centre, dims), keep_dims(b, scale, dims))
 
 
 @statistic
 def layer_norm(b: Builder, x: Value, dims: Dims, eps: Scalar = 1e-5) -> Value:
-    return b.narrow(normalised(b, x, dims, eps)[0], promote(x, 1.0))
+    return b.narrow(normalize(b, x, dims, eps)[0], promote(x, 1.0))
 
 
-def rms_normalised(b: Builder, x: Value, dims: Dims, eps: Scalar) -> tuple[Value, Value]:
+def rms_normalize(b: Builder, x: Value, dims: Dims, eps: Scalar) -> tuple[Value, Value]:
     """x / sqrt(mean square + eps) and 1 / sqrt(mean square + eps), both in f32 or f64."""
-    x, _ = widened(b, x)
+    x, _ = upcast(b, x)
     scale = b.pointwise("rsqrt", b.pointwise("add", mean(b, b.pointwise("mul", x, x), dims), eps))
     return b.pointwise("mul", x, keep_dims(b, scale, dims)), scale
 
 
 @statistic
 def rms_norm(b: Builder, x: Value, dims: Dims, eps: Scalar = 1e-6) -> Value:
-    return b.narrow(rms_normalised(b, x, dims, eps)[0], promote(x, 1.0))
+    return b.narrow(rms_normalize(b, x, dims, eps)[0], promote(x, 1.0))

@@ -14,33 +14,33 @@ from perfboard.compiler.graph.types import Dims
 
 
 @dataclass(frozen=True)
-class Step:
+class ScheduleStep:
     """As with an op, the text form prints and parses its fields by name and annotation."""
 
     name: ClassVar[str]
 
 
 @dataclass(frozen=True)
-class Tile(Step):
+class Tile(ScheduleStep):
     name = "tile"
     sizes: Dims
     peel: Dims = ()
 
 
 @dataclass(frozen=True)
-class Interchange(Step):
+class Interchange(ScheduleStep):
     name = "interchange"
     order: Dims
 
 
 @dataclass(frozen=True)
-class Peel(Step):
+class Peel(ScheduleStep):
     name = "peel"
     loops: Dims
 
 
 @dataclass(frozen=True)
-class PadOperands(Step):
+class PadOperands(ScheduleStep):
     """Each list has an entry for every operand and then one for the result, or is empty."""
 
     name = "pad"
@@ -51,25 +51,25 @@ class PadOperands(Step):
 
 
 @dataclass(frozen=True)
-class Vectorize(Step):
+class Vectorize(ScheduleStep):
     name = "vectorize"
     loop: int | None = None
 
 
 @dataclass(frozen=True)
-class Unroll(Step):
+class Unroll(ScheduleStep):
     name = "unroll"
     loop: int
     factor: int | None = None
 
 
 @dataclass(frozen=True)
-class Parallel(Step):
+class Parallel(ScheduleStep):
     name = "parallel"
     loops: Dims
 
 
-STEPS: dict[str, type[Step]] = {step.name: step for step in Step.__subclasses__()}
+STEPS: dict[str, type[ScheduleStep]] = {step.name: step for step in ScheduleStep.__subclasses__()}
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Schedule:
     `ScheduleError` when compiling.
     """
 
-    _steps: tuple[Step, ...] = ()
+    _steps: tuple[ScheduleStep, ...] = ()
 
     def tile(self, sizes: Iterable[int], peel: Iterable[int] = ()) -> Schedule:
         """Puts a loop over tiles outside the op for each size that is not 0, and peels those named in `peel`."""
@@ -125,7 +125,7 @@ class Schedule:
         """Shares the outermost level of these loops among threads, or among a GPU's programs."""
         return self._then(Parallel(_numbers(loops, "loops")))
 
-    def _then(self, step: Step) -> Schedule:
+    def _then(self, step: ScheduleStep) -> Schedule:
         return Schedule((*self._steps, step))
 
 

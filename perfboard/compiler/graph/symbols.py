@@ -33,14 +33,14 @@ def _field_names(kind: type) -> list[str]:
     return [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
 
 
-def specialised(thing: _T, sizes: Sizes) -> _T:
+def specialize(thing: _T, sizes: Sizes) -> _T:
     """With each symbolic size replaced by its value."""
     found: Any = thing
     if isinstance(thing, Symbolic):
         found = evaluate(thing, sizes)
     elif isinstance(thing, tuple) and sizes:
-        found = tuple(specialised(item, sizes) for item in thing)
+        found = tuple(specialize(item, sizes) for item in thing)
     elif dataclasses.is_dataclass(thing) and sizes:
-        fields = {field.name: specialised(getattr(thing, field.name), sizes) for field in dataclasses.fields(thing)}
+        fields = {field.name: specialize(getattr(thing, field.name), sizes) for field in dataclasses.fields(thing)}
         found = dataclasses.replace(found, **fields)
     return found  # type: ignore[no-any-return]

@@ -13,7 +13,7 @@ from typing import TypeVar
 import torch
 
 from perfboard.compiler.errors import GraphError, StaticSizeError, UnsupportedError
-from perfboard.compiler.index.sizes import Size, Symbolic, is_size, product, total, typical
+from perfboard.compiler.index.sizes import Size, Symbolic, is_size, product, total, typical_value
 
 Scalar = bool | int | float
 Dims = tuple[int, ...]
@@ -53,10 +53,10 @@ class DType(enum.Enum):
         return self.value.itemsize
 
     @cached_property
-    def kind(self) -> Kind:
+    def kind(self) -> DTypeKind:
         if self.value.is_floating_point:
-            return Kind.FLOAT
-        return Kind.BOOL if self is DType.bool else Kind.INT
+            return DTypeKind.FLOAT
+        return DTypeKind.BOOL if self is DType.bool else DTypeKind.INT
 
     @cached_property
     def computed(self) -> DType:
@@ -66,20 +66,20 @@ class DType(enum.Enum):
     @cached_property
     def limits(self) -> tuple[Scalar, Scalar]:
         """The least and the greatest finite number that can be converted to it. Any number has a truth value."""
-        if self.kind is Kind.BOOL:
+        if self.kind is DTypeKind.BOOL:
             return -math.inf, math.inf
-        found = torch.finfo(self.value) if self.kind is Kind.FLOAT else torch.iinfo(self.value)
+        found = torch.finfo(self.value) if self.kind is DTypeKind.FLOAT else torch.iinfo(self.value)
         return found.min, found.max
 
     def convert(self, value: Scalar) -> Scalar:
         """`value` as this type holds it: rounded, truncated or wrapped."""
-        if self.kind is Kind.BOOL:
+        if self.kind is DTypeKind.BOOL:
             return bool(value)
         if isinstance(value, int) and not -(1 << 63) <= value < 1 << 64:
             raise GraphError(f"{value} does not fit in 64 bits")
         if self is DType.f32:
             return ctypes.c_float(float(value)).value
-        if self.kind is Kind.FLOAT:
+        if self.kind is DTypeKind.FLOAT:
             return torch.tensor(float(value), dtype=torch.float64).to(self.value).item()
         if not math.isfinite(value):
             raise GraphError(f"{value} is not a value of {self}")
@@ -90,7 +90,7 @@ class DType(enum.Enum):
         return self.name
 
 
-class Kind(enum.IntEnum):
+class DTypeKind(enum.IntEnum):
     """The categories of torch's type promotion, weakest first."""
 
     BOOL = 0
@@ -98,7 +98,7 @@ class Kind(enum.IntEnum):
     FLOAT = 2
 
 
-def whole_type(source: DType, dtype: DType) -> DType:
+def truncation_type(source: DType, dtype: DType) -> DType:
     """The integer type that a float is truncated to, before it wraps around into the integer type `dtype`.
 
     torch goes to u8 through i64. An f32 too large for i32 is a multiple of 256, so the faster i32 gives the same byte.
@@ -168,7 +168,7 @@ class Layout:
 
     @property
     def order(self) -> Dims:
-        return tuple(sorted(range(len(self.strides)), key=lambda dim: -typical(self.strides[dim])))
+        return tuple(sorted(range(len(self.strides)), key=lambda dim: -typical_value(self.strides[dim])))
 
     def span(self, shape: Shape) -> Size:
         """The number of elements from the first to the last, gaps included."""
@@ -177,7 +177,7 @@ class Layout:
         return 1 + total((size - 1) * stride for size, stride in zip(shape, self.strides, strict=True))
 
 
-def listed(given: Iterable[_T], name: str) -> tuple[_T, ...]:
+def as_tuple(given: Iterable[_T], name: str) -> tuple[_T, ...]:
     """For an argument from a user, who may give a single number as torch allows."""
     if isinstance(given, str) or not isinstance(given, Iterable):
         raise GraphError(f"{name} must be a list, not {given!r}")

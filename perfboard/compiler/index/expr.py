@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from perfboard.compiler.index import sizes
-from perfboard.compiler.index.sizes import Size, Symbol, Symbolic, content, is_negative, total, typical
+from perfboard.compiler.index.sizes import Size, Symbol, Symbolic, is_negative, known_divisor, total, typical_value
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Div:
     divisor: Size
 
     def __str__(self) -> str:
-        return f"{self.operand.bracketed()} // {sizes.bracketed(self.divisor)}"
+        return f"{self.operand.bracketed()} // {sizes.parenthesize(self.divisor)}"
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Mod:
     divisor: Size
 
     def __str__(self) -> str:
-        return f"{self.operand.bracketed()} % {sizes.bracketed(self.divisor)}"
+        return f"{self.operand.bracketed()} % {sizes.parenthesize(self.divisor)}"
 
 
 Atom = Var | Div | Mod
@@ -68,7 +68,7 @@ class Expr:
     def __add__(self, other: Expr | Size) -> Expr:
         if not isinstance(other, Expr):
             return Expr(self.terms, self.const + other)
-        return _recombine(linear(self.terms + other.terms, self.const + other.const))
+        return _recombine(collect_terms(self.terms + other.terms, self.const + other.const))
 
     def __mul__(self, factor: Size) -> Expr:
         return Expr(tuple((atom, c * factor) for atom, c in self.terms), self.const * factor) if factor else Expr()
@@ -87,17 +87,21 @@ class Expr:
 
     @cached_property
     def lo(self) -> Size:
-        return self.const + total(c * (_most(atom) if is_negative(c) else _least(atom)) for atom, c in self.terms)
+        return self.const + total(
+            c * (_upper_bound(atom) if is_negative(c) else _lower_bound(atom)) for atom, c in self.terms
+        )
 
     @cached_property
     def hi(self) -> Size:
-        return self.const + total(c * (_least(atom) if is_negative(c) else _most(atom)) for atom, c in self.terms)
+        return self.const + total(
+            c * (_lower_bound(atom) if is_negative(c) else _upper_bound(atom)) for atom, c in self.terms
+        )
 
     @property
     def congruence(self) -> tuple[int, int]:
         """(modulus, remainder) such that every value is `remainder` modulo `modulus`. A constant has modulus 0."""
         fixed = sizes.constant_part(self.const)
-        modulus = math.gcd(*(content(c) for _, c in self.terms), content(self.const - fixed))
+        modulus = math.gcd(*(known_divisor(c) for _, c in self.terms), known_divisor(self.const - fixed))
         return modulus, fixed % modulus if modulus else fixed
 
     @cached_property
@@ -124,7 +128,7 @@ class Expr:
     @cached_property
     def fits_32_bits(self) -> bool:
         """Whether no step of working it out can overflow a signed 32-bit integer."""
-        largest = abs(self.const) + total(abs(c) * _most(atom) for atom, c in self.terms)
+        largest = abs(self.const) + total(abs(c) * _upper_bound(atom) for atom, c in self.terms)
         return largest < 1 << 31 and all(isinstance(atom, Var) or atom.operand.fits_32_bits for atom, _ in self.terms)
 
     def nested(self) -> Iterator[Div | Mod]:
@@ -178,11 +182,12 @@ class Expr:
     def _text(self) -> str:
         """Valid Python, and so valid Triton."""
         parts = [
-            (_rank(c), str(atom) if abs(c) == 1 else f"{atom} * {sizes.bracketed(abs(c))}") for atom, c in self.terms
+            (_sort_weight(c), str(atom) if abs(c) == 1 else f"{atom} * {sizes.parenthesize(abs(c))}")
+            for atom, c in self.terms
         ]
         parts.sort(key=lambda part: -abs(part[0]))
         if self.const or not parts:
-            parts.append((_rank(self.const), sizes.bracketed(abs(self.const))))
+            parts.append((_sort_weight(self.const), sizes.parenthesize(abs(self.const))))
         # Something positive goes first: `-a // b` would negate before it divides.
         first = next((part for part in parts if part[0] >= 0), None)
         if first is not None:
@@ -190,12 +195,12 @@ class Expr:
         return (first[1] if first else "0") + "".join(f" {'-' if c < 0 else '+'} {text}" for c, text in parts)
 
 
-def _rank(size: Size) -> int:
+def _sort_weight(size: Size) -> int:
     """A number of the sign that `abs` takes off the size, by which terms are put in order."""
-    return size if isinstance(size, int) else (abs(typical(size)) + 1) * (-1 if is_negative(size) else 1)
+    return size if isinstance(size, int) else (abs(typical_value(size)) + 1) * (-1 if is_negative(size) else 1)
 
 
-def linear(terms: Iterable[Term], const: Size = 0) -> Expr:
+def collect_terms(terms: Iterable[Term], const: Size = 0) -> Expr:
     """Collects like terms, and nothing more."""
     sums: dict[Atom, Size] = {}
     for atom, c in terms:
@@ -205,7 +210,9 @@ def linear(terms: Iterable[Term], const: Size = 0) -> Expr:
 
 def weighted_sum(parts: Iterable[tuple[Expr, Size]]) -> Expr:
     scaled = [expr * weight for expr, weight in parts]
-    return _recombine(linear((term for expr in scaled for term in expr.terms), total(expr.const for expr in scaled)))
+    return _recombine(
+        collect_terms((term for expr in scaled for term in expr.terms), total(expr.const for expr in scaled))
+    )
 
 
 def exact_quotient(expr: Expr, divisor: int) -> Expr | None:
@@ -218,15 +225,15 @@ def common_factors(expr: Expr, of: int = 0) -> list[int]:
     """The numbers above 1 that divide `of` and some of the coefficients, largest first."""
     factors = {of}
     for _, c in expr.terms:
-        factors |= {math.gcd(factor, content(c)) for factor in factors}
+        factors |= {math.gcd(factor, known_divisor(c)) for factor in factors}
     return sorted(factors - {of, 1}, reverse=True)
 
 
-def _least(atom: Atom) -> Size:
+def _lower_bound(atom: Atom) -> Size:
     return atom.operand.lo // atom.divisor if isinstance(atom, Div) else 0
 
 
-def _most(atom: Atom) -> Size:
+def _upper_bound(atom: Atom) -> Size:
     if isinstance(atom, Var):
         return atom.extent - 1
     return atom.operand.hi // atom.divisor if isinstance(atom, Div) else atom.divisor - 1
@@ -270,10 +277,10 @@ def _by_residues(rest: Expr, divisor: Size) -> tuple[Expr, Expr] | None:
     if not isinstance(divisor, int) or rest.symbols:
         return None
     for bias in 0, divisor // 2:
-        residues = linear(((atom, (c + bias) % divisor - bias) for atom, c in rest.terms), rest.const)
+        residues = collect_terms(((atom, (c + bias) % divisor - bias) for atom, c in rest.terms), rest.const)
         remainder = _split(residues, divisor)[1]
         if remainder.hi < divisor:
-            multiple = linear(rest.terms + (-remainder).terms, rest.const - remainder.const)
+            multiple = collect_terms(rest.terms + (-remainder).terms, rest.const - remainder.const)
             return _split(multiple, divisor)[0], remainder
     return None
 
@@ -281,14 +288,14 @@ def _by_residues(rest: Expr, divisor: Size) -> tuple[Expr, Expr] | None:
 def _by_factor(rest: Expr, divisor: Size) -> tuple[Expr, Expr] | None:
     """(4i + j) // 8 = i // 2 and (4i + j) % 8 = 4 (i % 2) + j, while j stays under 4."""
     symbolic = [c for _, c in rest.terms if isinstance(c, Symbolic) and not is_negative(c) and divisor % c == 0]
-    factors: list[Size] = [*symbolic, *common_factors(rest, content(divisor)), content(divisor)]
+    factors: list[Size] = [*symbolic, *common_factors(rest, known_divisor(divisor)), known_divisor(divisor)]
     for factor in factors:
         if factor in (1, divisor):
             continue
         high, low = _split(rest, factor)
         if low.hi < factor:
             quotient, remainder = _divide(high, divisor // factor)
-            return quotient, linear((remainder * factor).terms + low.terms, remainder.const * factor + low.const)
+            return quotient, collect_terms((remainder * factor).terms + low.terms, remainder.const * factor + low.const)
     return None
 
 
@@ -299,12 +306,12 @@ def _by_atoms(rest: Expr, divisor: Size) -> tuple[Expr, Expr]:
         others = Expr(tuple(term for term in rest.terms if term[0] != atom), rest.const)
         if isinstance(atom, Div) and c == 1:
             # (e // a + r) // b = (e + a r) // (a b)
-            merged = linear(atom.operand.terms + (others * atom.divisor).terms, atom.operand.const)
+            merged = collect_terms(atom.operand.terms + (others * atom.divisor).terms, atom.operand.const)
             quotient = (merged + others.const * atom.divisor) // (atom.divisor * divisor)
         elif isinstance(atom, Mod) and c * atom.divisor % divisor == 0:
             # (e % 12 + r) % 4 = (e + r) % 4
             unwrapped = atom.operand * c
-            remainder = linear(unwrapped.terms + others.terms, unwrapped.const + others.const) % divisor
+            remainder = collect_terms(unwrapped.terms + others.terms, unwrapped.const + others.const) % divisor
             if c == 1 and others == Expr():
                 # e % 12 // 4 = e // 4 % 3
                 quotient = atom.operand // divisor % (atom.divisor // divisor)
@@ -324,7 +331,9 @@ def _recombine(expr: Expr) -> Expr:
 def _recombinations(expr: Expr) -> Iterator[Expr]:
     def replace(old: list[Term], *new: Expr) -> Expr:
         kept = [term for term in expr.terms if term not in old]
-        return linear([*kept, *(term for part in new for term in part.terms)], expr.const + total(p.const for p in new))
+        return collect_terms(
+            [*kept, *(term for part in new for term in part.terms)], expr.const + total(p.const for p in new)
+        )
 
     for low, c in expr.terms:
         if not isinstance(low, Mod):
@@ -339,6 +348,8 @@ def _recombinations(expr: Expr) -> Iterator[Expr]:
             if isinstance(high, Mod):
                 # e % a + a (q % b) = (e + a (q - e // a)) % (a b)
                 parts = (e, high.operand * a, (e // a) * -a)
-                joined = linear((term for part in parts for term in part.terms), total(part.const for part in parts))
+                joined = collect_terms(
+                    (term for part in parts for term in part.terms), total(part.const for part in parts)
+                )
                 if joined.divisions < e.divisions + high.operand.divisions:
                     yield replace([(low, c), (high, k)], (joined % (a * high.divisor)) * c)

@@ -33,7 +33,7 @@ class Guard:
 
     def given(self, known: Guard) -> Guard:
         """Without the conditions that follow from one of `known`'s."""
-        kept = [c for c in self.conditions if not any(_follows(c, other) for other in known.conditions)]
+        kept = [c for c in self.conditions if not any(_is_implied(c, other) for other in known.conditions)]
         return self if len(kept) == len(self.conditions) else Guard.of(kept)
 
     def touching(self, variables: Iterable[Var]) -> Guard:
@@ -102,7 +102,7 @@ def within(expr: Expr, start: Size, stop: Size) -> Guard:
     return Guard.of([expr - start, -expr + (stop - 1)])
 
 
-def threshold(extent: int, coefficient: int, rest: int) -> tuple[int, int]:
+def solution_range(extent: int, coefficient: int, rest: int) -> tuple[int, int]:
     """The first and last `i` in `range(extent)` for which `coefficient * i + rest >= 0`; empty if first > last."""
     if coefficient > 0:
         return max(0, -(rest // coefficient)), extent - 1
@@ -141,7 +141,7 @@ def _comparison(condition: Expr) -> str:
     return f"{moving} >= {-condition.const}"
 
 
-def _follows(condition: Expr, known: Expr) -> bool:
+def _is_implied(condition: Expr, known: Expr) -> bool:
     """`known` may have lost a common factor that `condition` still has."""
     theirs = dict(known.terms)
     factors = {1} | {c // theirs[atom] for atom, c in condition.terms if atom in theirs and c % theirs[atom] == 0}
@@ -182,7 +182,7 @@ def _ranges(conditions: Iterable[Expr]) -> Ranges:
         for var, c in condition.terms:
             most = condition.hi
             if isinstance(var, Var) and isinstance(var.extent, int) and isinstance(c, int) and isinstance(most, int):
-                first, last = threshold(var.extent, c, most - max(0, c * (var.extent - 1)))
+                first, last = solution_range(var.extent, c, most - max(0, c * (var.extent - 1)))
                 if (first, last) != (0, var.extent - 1):
                     known = ranges.get(var, (first, last))
                     ranges[var] = max(first, known[0]), min(last, known[1])

@@ -50,12 +50,12 @@ class Symbol:
 
 
 @dataclass(frozen=True)
-class Floor:
+class FloorDiv:
     numerator: Size
     divisor: Size
 
 
-Factor = Symbol | Floor
+Factor = Symbol | FloorDiv
 Monomial = tuple[Factor, ...]
 Sizes = Mapping[Symbol, int]  # the value of each symbol in one call
 NO_SIZES: Sizes = types.MappingProxyType({})
@@ -158,7 +158,7 @@ def static(size: Size) -> int:
     return size if isinstance(size, int) else size.__index__()
 
 
-def content(size: Size) -> int:
+def known_divisor(size: Size) -> int:
     """The largest number that is known to divide the size."""
     return abs(size) if isinstance(size, int) else math.gcd(*(c for _, c in size.terms))
 
@@ -192,22 +192,22 @@ def evaluate(size: Size, values: Sizes) -> int:
     return sum(c * math.prod(_factor_value(factor, values) for factor in monomial) for monomial, c in size.terms)
 
 
-def typical(size: Size) -> int:
+def typical_value(size: Size) -> int:
     """For heuristics only."""
     return size if isinstance(size, int) else _typical(size)
 
 
-def covering(size: Size) -> int:
+def next_power_of_two(size: Size) -> int:
     """The least power of two that is not below the size's typical value."""
-    return 1 << (typical(size) - 1).bit_length()
+    return 1 << (typical_value(size) - 1).bit_length()
 
 
-def fitting(size: int) -> int:
+def previous_power_of_two(size: int) -> int:
     """The largest power of two that is not above the size, and at least 1."""
     return 1 << (max(size, 1).bit_length() - 1)
 
 
-def bracketed(size: Size) -> str:
+def parenthesize(size: Size) -> str:
     text = str(size)
     is_floor = isinstance(size, Symbolic) and len(size.terms) == 1 and text == _factor_text(size.terms[0][0][0])
     return text if text.isidentifier() or text.isdigit() or is_floor else f"({text})"
@@ -236,8 +236,8 @@ def _ordered(factors: Monomial) -> Monomial:
 
 
 def _factor_text(factor: Factor) -> str:
-    if isinstance(factor, Floor):
-        return f"({bracketed(factor.numerator)} // {bracketed(factor.divisor)})"
+    if isinstance(factor, FloorDiv):
+        return f"({parenthesize(factor.numerator)} // {parenthesize(factor.divisor)})"
     return factor.name if factor.multiple == 1 else f"({factor.name} // {factor.multiple})"
 
 
@@ -297,16 +297,16 @@ def _floor(numerator: Size, divisor: Size) -> Size:
             return whole + carry
     if is_negative(rest) and isinstance(rest, Symbolic) and isinstance(divisor, int):
         return whole - ceil_div(-rest, divisor)
-    common = math.gcd(content(rest - constant_part(rest)), content(divisor))
+    common = math.gcd(known_divisor(rest - constant_part(rest)), known_divisor(divisor))
     if common > 1:  # (4 n + 3) // 8 = n // 2
         return whole + _collect((m, c // common) for m, c in _terms(rest)) // (divisor // common)
     match _terms(rest - constant_part(rest)):
-        case [((Floor(inner, by),), 1)]:  # (e // a + r) // b = (e + a r) // (a b)
+        case [((FloorDiv(inner, by),), 1)]:  # (e // a + r) // b = (e + a r) // (a b)
             return whole + (inner + by * constant_part(rest)) // (by * divisor)
-    return whole + Symbolic((((Floor(rest, divisor),), 1),))
+    return whole + Symbolic((((FloorDiv(rest, divisor),), 1),))
 
 
-def _least(factor: Factor) -> int | None:
+def _lower_bound(factor: Factor) -> int | None:
     if isinstance(factor, Symbol):
         return None if factor.least is None else ceil_div(factor.least, factor.multiple)
     if not (factor.numerator >= 0 and factor.divisor > 0):
@@ -325,7 +325,7 @@ def _exceeds_minus_one(terms: Mapping[Monomial, Fraction]) -> bool:
     for monomial, c in terms.items():
         parts = {tuple[Factor, ...](): c}
         for factor in monomial:
-            if (least := _least(factor)) is None:
+            if (least := _lower_bound(factor)) is None:
                 return False
             raised = {(*m, factor): k for m, k in parts.items()}
             parts = raised | {m: k * least + raised.get(m, 0) for m, k in parts.items()}
@@ -339,9 +339,9 @@ def _exceeds_minus_one(terms: Mapping[Monomial, Fraction]) -> bool:
         for at, factor in enumerate(monomial):
             others = monomial[:at] + monomial[at + 1 :]
             if (
-                isinstance(factor, Floor)
+                isinstance(factor, FloorDiv)
                 and isinstance(factor.divisor, int)
-                and all((_least(f) or 0) >= 0 for f in others)
+                and all((_lower_bound(f) or 0) >= 0 for f in others)
             ):
                 relaxed = {m: k for m, k in terms.items() if m != monomial}
                 for m, whole in _terms(factor.numerator - (factor.divisor - 1 if c > 0 else 0)):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from perfboard.compiler.graph.types import ALIGNMENT
-from perfboard.compiler.index.sizes import Size, ceil_div, total, typical
+from perfboard.compiler.index.sizes import Size, ceil_div, total, typical_value
 from perfboard.compiler.kernel.body import Buffer
 from perfboard.compiler.kernel.plan import Plan
 
@@ -36,7 +36,7 @@ def plan_arena(plan: Plan) -> Arena:
     sizes: list[Size] = []
     busy: list[int] = []  # for each slot, a bit for each dispatch during which it is taken
     offsets: dict[Buffer, Size] = {}
-    for buffer in sorted(spans, key=lambda buffer: (-typical(buffer.bytes), spans[buffer], buffer.name)):
+    for buffer in sorted(spans, key=lambda buffer: (-typical_value(buffer.bytes), spans[buffer], buffer.name)):
         size = ceil_div(buffer.bytes, ALIGNMENT) * ALIGNMENT
         first, last = spans[buffer]
         during = (2 << last) - (1 << first)

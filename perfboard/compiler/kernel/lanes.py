@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 
 from perfboard.compiler.index.expr import Expr, Var
-from perfboard.compiler.index.sizes import ceil_div, typical
+from perfboard.compiler.index.sizes import ceil_div, typical_value
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Load, Storage, dependencies
 from perfboard.compiler.kernel.nest import Nest, Part, Scope
@@ -43,13 +43,13 @@ def main_load(nest: Nest) -> Load | None:
 
 
 def _reach(load: Load, nest: Nest) -> int:
-    points = typical(load.guard.points(var for var in nest.vars if var in load.index.vars))
-    return points if load.buffer.is_scratch else min(points, typical(load.buffer.type.numel))
+    points = typical_value(load.guard.points(var for var in nest.vars if var in load.index.vars))
+    return points if load.buffer.is_scratch else min(points, typical_value(load.buffer.type.numel))
 
 
 def distance(index: Expr, var: Var) -> float:
     """How far apart the elements along a loop lie; infinite if they are all the same one."""
-    return typical(abs(index.usual_stride(var))) or float("inf")
+    return typical_value(abs(index.usual_stride(var))) or float("inf")
 
 
 def in_memory_order(nest: Nest) -> Nest:
@@ -75,7 +75,7 @@ def lane_loop(nest: Nest) -> Var | None:
 
     def gap(var: Var) -> float:
         least = LEAST_WINDOW_ROW if var in nest.reduced and len(nest.reduced) > 1 else LEAST_ROW
-        return distance(load.index, var) * (1 if typical(var.extent) >= least else 2 * LEAST_ROW)
+        return distance(load.index, var) * (1 if typical_value(var.extent) >= least else 2 * LEAST_ROW)
 
     return min(candidates, key=gap, default=None)
 
@@ -87,7 +87,7 @@ def _merit(nest: Nest, var: Var) -> float:
     adjacent = all(distance(load.index, var) == 1 for load in loads)
     packed = any(load.buffer.storage is Storage.PACKED for load in loads)
     stored = distance(nest.stores[0].index, var) == 1
-    extent = typical(var.extent)
+    extent = typical_value(var.extent)
     score = 2 + adjacent + 1.5 * stored + 2 * (packed and adjacent)
     return score * extent / (ceil_div(extent, FULL_LANES) * FULL_LANES)
 

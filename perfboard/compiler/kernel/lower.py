@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from perfboard.compiler.errors import ScheduleError
-from perfboard.compiler.graph.reduce_ops import neutral
+from perfboard.compiler.graph.reduce_ops import identity_element
 from perfboard.compiler.graph.types import Dims, DType
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import ALWAYS, NEVER, Guard
@@ -103,7 +103,7 @@ def _with_neutral_padding(nest: Nest, tile: set[Var]) -> Nest:
             marker = nest.body[arg]
             (value,) = body.copy(guarded, [marker.args[0] if isinstance(marker, Operand) else arg])
             if inside != ALWAYS:
-                fill = body.add(Literal(neutral(reduction.function, marker.dtype), marker.dtype))
+                fill = body.add(Literal(identity_element(reduction.function, marker.dtype), marker.dtype))
                 value = body.add(Select(inside, (value, fill), marker.dtype))
             args.append(body.add(dataclasses.replace(marker, args=(value,))) if isinstance(marker, Operand) else value)
         reductions[at] = body.add(dataclasses.replace(reduction, args=tuple(args)))
@@ -175,7 +175,7 @@ class _Lowering:
         edges, body = domain.touching(self.tile), Body()
         (value,) = body.copy(_guarded(nest.body, edges), marker.args)
         if (unfilled := edges.without(self.reduced)) != ALWAYS:
-            fill = neutral(self.function, buffer.type.dtype)
+            fill = identity_element(self.function, buffer.type.dtype)
             value = body.add(Select(unfilled, (value, body.add(Literal(fill, buffer.type.dtype))), buffer.type.dtype))
         stores = [Store(buffer, index, value)]
         filling = Nest.of([Loop(var, free=True) for var in loops], body.statements, stores, domain.for_some(self.tile))
@@ -215,7 +215,7 @@ class _Lowering:
         for at, reduction in nest.reductions.items():
             function, dtype = reduction.function, reduction.dtype.computed
             buffer, index = self.scratch("acc", dtype, [loop.var for loop in covered])
-            starts.append(Store(buffer, index, start.add(Literal(neutral(function, dtype), dtype))))
+            starts.append(Store(buffer, index, start.add(Literal(identity_element(function, dtype), dtype))))
             args = step.copy(nest.body, [at] if deeper else reduction.args)
             combined = Apply("fma" if len(args) == 2 else function, (*args, step.load(buffer, index)), dtype)
             steps.append(Store(buffer, index, step.add(combined)))

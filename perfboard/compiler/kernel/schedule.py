@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from perfboard.compiler.errors import ScheduleError
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import within
-from perfboard.compiler.index.sizes import Size, ceil_div, content
+from perfboard.compiler.index.sizes import Size, ceil_div, known_divisor
 from perfboard.compiler.kernel.nest import AnyPart, Loop, LoopKind, Nest, Part
 
 
@@ -104,7 +104,7 @@ def _cuts(nest: Nest) -> Iterator[tuple[Var, Size]]:
         for var, stride in atom.operand.terms:
             if isinstance(var, Var) and var in nest.vars:
                 divides = atom.divisor % stride == 0 and stride > 0
-                common = stride if divides else math.gcd(content(stride), content(atom.divisor))
+                common = stride if divides else math.gcd(known_divisor(stride), known_divisor(atom.divisor))
                 yield var, atom.divisor // common
 
 

@@ -14,7 +14,7 @@ from perfboard.compiler.graph.reduce_ops import ReducingOp
 from perfboard.compiler.graph.types import Dims
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import ALWAYS
-from perfboard.compiler.index.sizes import covering, product, static
+from perfboard.compiler.index.sizes import next_power_of_two, product, static
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Operand
 from perfboard.compiler.kernel.lower import Copy, lower
@@ -214,7 +214,7 @@ class _Scheduler:
             raise ScheduleError("the op has no loop left to put lanes along")
         if number not in free:
             raise ScheduleError(f"loop {self.own[number]} is already {self.loop(self.own[number]).kind.name.lower()}")
-        lanes = self.innermost(number, min(MAX_LANES, covering(self.own[number].extent)))
+        lanes = self.innermost(number, min(MAX_LANES, next_power_of_two(self.own[number].extent)))
         self.nest = schedule.mark(schedule.move(self.nest, lanes, None), lanes, LoopKind.VECTOR)
         outcome = f"{lanes.extent} lanes along {self.names[number]}"
 

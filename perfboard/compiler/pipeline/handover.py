@@ -6,9 +6,9 @@ from typing import cast
 import torch
 
 from perfboard.compiler.errors import GraphError
-from perfboard.compiler.graph.call_ops import TorchCall, copied
-from perfboard.compiler.graph.ops import concrete
-from perfboard.compiler.graph.symbols import specialised
+from perfboard.compiler.graph.call_ops import TorchCall, copy_with_strides
+from perfboard.compiler.graph.ops import static_shape
+from perfboard.compiler.graph.symbols import specialize
 from perfboard.compiler.graph.types import ALIGNMENT
 from perfboard.compiler.index.sizes import NO_SIZES, Sizes, static
 from perfboard.compiler.kernel.backend import Widths
@@ -25,10 +25,10 @@ class HandoverCode:
         """torch's code is compiled already."""
 
     def launch(self, tensors: Sequence[torch.Tensor], sizes: Sizes = NO_SIZES) -> list[torch.Tensor]:
-        handover = specialised(self._handover, sizes)
+        handover = specialize(self._handover, sizes)
         operands = [
             x.detach().as_strided(
-                concrete(view.shape), concrete(view.strides), x.storage_offset() + static(view.offset)
+                static_shape(view.shape), static_shape(view.strides), x.storage_offset() + static(view.offset)
             )
             for view, x in zip(handover.operands, (tensors[slot] for slot in self._slots), strict=True)
         ]
@@ -55,11 +55,11 @@ class HandoverCode:
 
 def _as_planned(result: torch.Tensor, buffer: Buffer, taken: set[int]) -> torch.Tensor:
     """In the layout that the kernels were compiled for, and in memory that nothing else will write to."""
-    shape, strides = concrete(buffer.type.shape), concrete(buffer.layout.strides)
+    shape, strides = static_shape(buffer.type.shape), static_shape(buffer.layout.strides)
     if (tuple(result.shape), result.dtype) != (shape, buffer.type.dtype.value):
         raise GraphError(f"torch returned {result.dtype} {list(result.shape)} where the graph declares {buffer.type}")
     memory = result.untyped_storage().data_ptr()
     if result.stride() != strides or result.data_ptr() % ALIGNMENT or memory in taken or result.is_neg():
-        return copied(result, strides)
+        return copy_with_strides(result, strides)
     taken.add(memory)
     return result

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from perfboard.compiler.gpu.code import GpuCode
 from perfboard.compiler.graph.pack_ops import Pack
-from perfboard.compiler.index.sizes import typical
+from perfboard.compiler.index.sizes import typical_value
 from perfboard.compiler.kernel.backend import Usage, Widths
 from perfboard.compiler.pipeline.compilation import Compilation
 from perfboard.compiler.pipeline.traffic import Work, extra_copy, work_of
@@ -31,7 +31,7 @@ def measure(compilation: Compilation, copied_back: int = 0) -> dict[str, float]:
     """The last `copied_back` outputs are the new values of inputs, and torch copies them there after the call."""
     outputs, dispatches = compilation.plan.outputs, compilation.dispatches
     usages = [usage for dispatch in dispatches if (usage := dispatch.code.usage())]
-    copies = (extra_copy(typical(buffer.bytes)) for buffer in outputs[len(outputs) - copied_back :])
+    copies = (extra_copy(typical_value(buffer.bytes)) for buffer in outputs[len(outputs) - copied_back :])
     work = sum((*map(work_of, dispatches), *copies), Work(temp_bytes=_temp_bytes(compilation)))
     packs = sum(isinstance(node.op, Pack) and node.op.padding_value is not None for node in compilation.graph.nodes)
     code = of_code([dispatch.widths for dispatch in dispatches], usages)
@@ -85,6 +85,6 @@ def _temp_bytes(compilation: Compilation) -> int:
     """A GPU kernel's workspace lives for one launch. A CPU's grows with the threads, and so is not exact."""
     arena = compilation.arena
     codes = [dispatch.code for dispatch in compilation.dispatches]
-    apart = sum(typical(b.bytes) for b in compilation.plan.temporaries if b not in arena.offsets)
-    workspace = max((typical(code.workspace_bytes) for code in codes if isinstance(code, GpuCode)), default=0)
-    return typical(arena.bytes) + apart + workspace
+    apart = sum(typical_value(b.bytes) for b in compilation.plan.temporaries if b not in arena.offsets)
+    workspace = max((typical_value(code.workspace_bytes) for code in codes if isinstance(code, GpuCode)), default=0)
+    return typical_value(arena.bytes) + apart + workspace

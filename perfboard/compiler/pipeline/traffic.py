@@ -13,8 +13,8 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from perfboard.compiler.graph.call_ops import TorchCall
-from perfboard.compiler.graph.symbols import specialised, symbols_in
-from perfboard.compiler.index.sizes import Size, typical
+from perfboard.compiler.graph.symbols import specialize, symbols_in
+from perfboard.compiler.index.sizes import Size, typical_value
 from perfboard.compiler.kernel.body import Buffer
 from perfboard.compiler.kernel.nest import Nest
 from perfboard.compiler.kernel.plan import Handover, View
@@ -65,7 +65,7 @@ def work_of(dispatch: Dispatch) -> Work:
 def _of_handover(handover: Handover) -> Work:
     dropped = _dropped_bytes(handover)
     moved = sum(_view_bytes(view, view.strides) for view in set(handover.operands))
-    moved += sum(typical(buffer.bytes) for buffer in handover.written) + dropped
+    moved += sum(typical_value(buffer.bytes) for buffer in handover.written) + dropped
     work = Work.in_eager(moved, "library" if handover.is_library else "fallback") + Work(temp_bytes=dropped)
     # An operand is copied first if it does not have the strides that eager would have given it.
     wanted = handover.op.strides if isinstance(handover.op, TorchCall) else ()
@@ -77,7 +77,7 @@ def _of_handover(handover: Handover) -> Work:
 
 
 def _view_bytes(view: View, strides: Sequence[Size]) -> int:
-    return distinct_elements(map(typical, view.shape), strides) * view.buffer.type.dtype.size
+    return distinct_elements(map(typical_value, view.shape), strides) * view.buffer.type.dtype.size
 
 
 def _dropped_bytes(handover: Handover) -> int:
@@ -85,10 +85,10 @@ def _dropped_bytes(handover: Handover) -> int:
     op, used = handover.op, {position for position, _ in handover.results}
     if not isinstance(op, TorchCall) or len(op.target._schema.returns) <= len(used):
         return 0
-    handover = specialised(handover, {symbol: typical(symbol.size) for symbol in symbols_in(handover)})
+    handover = specialize(handover, {symbol: typical_value(symbol.size) for symbol in symbols_in(handover)})
     # An operator may have a result whose size depends on values, or may refuse the typical value of a symbol.
     with contextlib.suppress(RuntimeError, ValueError, IndexError), FakeTensorMode():
-        kinds = [(tuple(map(typical, view.shape)), view.buffer.type.dtype.value) for view in handover.operands]
+        kinds = [(tuple(map(typical_value, view.shape)), view.buffer.type.dtype.value) for view in handover.operands]
         results = handover.op.evaluate(*(torch.empty(shape, dtype=dtype, device="cpu") for shape, dtype in kinds))
         return sum(x.nbytes for at, x in enumerate(results) if at not in used and isinstance(x, torch.Tensor))
     return 0
@@ -104,7 +104,7 @@ def _of_kernel(dispatch: Dispatch) -> Work:
             for position, access in enumerate(accesses):
                 if access.buffer.is_scratch:
                     continue
-                reached = min(typical(access.guard.points(access.index.vars)), typical(nest.points))
+                reached = min(typical_value(access.guard.points(access.index.vars)), typical_value(nest.points))
                 touched[access.buffer] += reached
                 if _is_narrow(access, nest, dispatch, (number, position)):
                     narrowly[access.buffer] += reached
@@ -113,7 +113,9 @@ def _of_kernel(dispatch: Dispatch) -> Work:
 
 
 def _bytes(elements: Counter[Buffer]) -> int:
-    return sum(min(count, typical(buffer.type.numel)) * buffer.type.dtype.size for buffer, count in elements.items())
+    return sum(
+        min(count, typical_value(buffer.type.numel)) * buffer.type.dtype.size for buffer, count in elements.items()
+    )
 
 
 def _is_narrow(access: Access, nest: Nest, dispatch: Dispatch, site: tuple[int, int]) -> bool:

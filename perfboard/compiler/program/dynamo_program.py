@@ -12,7 +12,7 @@ from perfboard.compiler.errors import CompileError, StorageError
 from perfboard.compiler.frontend.eager_ops import EagerOp, allocated_by
 from perfboard.compiler.frontend.region_source import RegionSource
 from perfboard.compiler.frontend.regions import Cutter, Region, does_work
-from perfboard.compiler.graph.call_ops import copied
+from perfboard.compiler.graph.call_ops import copy_with_strides
 from perfboard.compiler.graph.types import ALIGNMENT
 from perfboard.compiler.options import Options
 from perfboard.compiler.pipeline.compilation import Compilation
@@ -103,7 +103,11 @@ class _CompiledRegion:
         for k, first in self._offsets:
             if (offset := arguments[k].data_ptr() % ALIGNMENT) and offset != first:
                 require_storage(arguments[k])
-                arguments = [*arguments[:k], copied(arguments[k], arguments[k].stride()), *arguments[k + 1 :]]
+                arguments = [
+                    *arguments[:k],
+                    copy_with_strides(arguments[k], arguments[k].stride()),
+                    *arguments[k + 1 :],
+                ]
         return arguments
 
     def compilation(self) -> Compilation | None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import torch
 from torch._C._dynamo.guards import _empty_strided_cpu  # type: ignore[attr-defined]
 
-from perfboard.compiler.graph.ops import concrete
+from perfboard.compiler.graph.ops import static_shape
 from perfboard.compiler.index.sizes import static
 from perfboard.compiler.kernel.body import Buffer
 from perfboard.compiler.runtime import pool
@@ -21,7 +21,7 @@ Allocate = Callable[[], torch.Tensor]
 
 def allocator(buffer: Buffer) -> Allocate:
     """For a buffer whose sizes are all known."""
-    shape, strides, size = concrete(buffer.type.shape), concrete(buffer.layout.strides), static(buffer.bytes)
+    shape, strides, size = static_shape(buffer.type.shape), static_shape(buffer.layout.strides), static(buffer.bytes)
     # This way round torch's dispatcher takes half the time.
     fresh: Allocate = functools.partial(_empty_strided_cpu, shape, strides, buffer.type.dtype.value)
     if size >= HUGE_PAGES_FROM and hasattr(mmap, "MADV_HUGEPAGE"):

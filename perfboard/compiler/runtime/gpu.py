@@ -17,8 +17,8 @@ import torch
 
 from perfboard.compiler.gpu.code import GpuCode
 from perfboard.compiler.gpu.launch import Extents, Launch, Place, current_stream, empty
-from perfboard.compiler.graph.ops import concrete
-from perfboard.compiler.graph.symbols import specialised
+from perfboard.compiler.graph.ops import static_shape
+from perfboard.compiler.graph.symbols import specialize
 from perfboard.compiler.index.sizes import Sizes, evaluate, round_up
 from perfboard.compiler.kernel.arena import Arena, lifetimes
 from perfboard.compiler.kernel.backend import Code
@@ -51,7 +51,7 @@ class GpuRunner:
         with torch.cuda.device(device):
             steps, scratch_bytes = self._steps(sizes)
         outputs = slice(len(plan.inputs), len(plan.inputs) + len(plan.outputs))
-        allocations = [type(None) if b in returned else _allocator(specialised(b, sizes)) for b in plan.outputs]
+        allocations = [type(None) if b in returned else _allocator(specialize(b, sizes)) for b in plan.outputs]
         vacant, checks = [None] * len(plan.temporaries), plan.checks
 
         def run_here(inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
@@ -145,7 +145,7 @@ class _Chain:
 
 
 def _allocator(buffer: Buffer) -> Callable[[], torch.Tensor]:
-    shape, strides = concrete(buffer.type.shape), concrete(buffer.layout.strides)
+    shape, strides = static_shape(buffer.type.shape), static_shape(buffer.layout.strides)
     return functools.partial(empty, shape, strides, buffer.type.dtype.value)
 
 

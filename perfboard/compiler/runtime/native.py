@@ -10,7 +10,7 @@ import torch
 
 from perfboard.compiler.cpu.code import CpuCode
 from perfboard.compiler.cpu.workspace import THREADS_APART, borrow
-from perfboard.compiler.graph.symbols import specialised
+from perfboard.compiler.graph.symbols import specialize
 from perfboard.compiler.index.sizes import Sizes, evaluate, round_up
 from perfboard.compiler.pipeline.compilation import Compilation
 from perfboard.compiler.runtime import sequence
@@ -66,7 +66,7 @@ class NativeRunner:
             "most": most_threads,
             "unset": functools.partial(torch.zeros, len(plan.checks), dtype=torch.int32, device="cpu"),
             "checks": plan.checks,
-            **{f"allocate{k}": allocator(specialised(buffer, sizes)) for k, buffer in enumerate(plan.outputs)},
+            **{f"allocate{k}": allocator(specialize(buffer, sizes)) for k, buffer in enumerate(plan.outputs)},
             **{f"weight{k}": weight.current for k, weight in enumerate(self._weights)},
         }
         exec(_compiled(self._source(most_threads > 1, bool(arena or most_room))), names)

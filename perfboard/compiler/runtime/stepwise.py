@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from perfboard.compiler.cpu.workspace import MAX_KEPT
-from perfboard.compiler.graph.ops import concrete
-from perfboard.compiler.graph.symbols import specialised
+from perfboard.compiler.graph.ops import static_shape
+from perfboard.compiler.graph.symbols import specialize
 from perfboard.compiler.graph.types import DType, Layout, TensorType
 from perfboard.compiler.index.sizes import NO_SIZES, Sizes, evaluate
 from perfboard.compiler.kernel.arena import lifetimes
@@ -90,12 +90,12 @@ class _Memory:
         self.sizes = dict(sizes)
         returned = plan.returned
         self.outputs: list[Callable[[], torch.Tensor | None]] = [
-            type(None) if buffer in returned else allocator(specialised(buffer, sizes)) for buffer in plan.outputs
+            type(None) if buffer in returned else allocator(specialize(buffer, sizes)) for buffer in plan.outputs
         ]
         size = evaluate(arena.bytes, sizes)
         self._allocate = allocator(Buffer("arena", TensorType(DType.u8, (size,)), Layout((1,))))
         self._places = [
-            (specialised(buffer, sizes), evaluate(arena.offsets[buffer], sizes)) if buffer in arena.offsets else None
+            (specialize(buffer, sizes), evaluate(arena.offsets[buffer], sizes)) if buffer in arena.offsets else None
             for buffer in plan.temporaries
         ]
         self._keeps = size <= MAX_KEPT
@@ -115,5 +115,5 @@ class _Memory:
 
 
 def _view(arena: torch.Tensor, buffer: Buffer, offset: int) -> torch.Tensor:
-    dtype, shape, strides = buffer.type.dtype, concrete(buffer.type.shape), concrete(buffer.layout.strides)
+    dtype, shape, strides = buffer.type.dtype, static_shape(buffer.type.shape), static_shape(buffer.layout.strides)
     return arena.view(dtype.value).as_strided(shape, strides, offset // dtype.size)

@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from perfboard.compiler.cpu.emit.maths import MATHS
 from perfboard.compiler.cpu.emit.values import F16, F32, F64, I8, I16, I32, Vec, held_type, type_suffix
-from perfboard.compiler.graph.types import DType, Kind, whole_type
+from perfboard.compiler.graph.types import DType, DTypeKind, truncation_type
 
 
 def apply(function: str, arguments: list[Vec], inline: bool) -> Vec:
@@ -46,12 +46,12 @@ def convert(x: Vec, dtype: DType) -> Vec:
         return from_memory(to_memory(convert(x, DType.f32), dtype), dtype)
     if dtype is DType.bool:
         return x.compare("!=", 0)
-    if dtype.kind is Kind.FLOAT:
+    if dtype.kind is DTypeKind.FLOAT:
         if x.is_float:
             return x if x.element == element else x.cast("fpext" if element == F64 else "fptrunc", element)
         return x.cast("sitofp" if x.signed else "uitofp", element)
     if x.is_float:
-        x = x.cast("fptosi", held_type(whole_type(DType.f64 if x.element == F64 else DType.f32, dtype)))
+        x = x.cast("fptosi", held_type(truncation_type(DType.f64 if x.element == F64 else DType.f32, dtype)))
     resize = "trunc" if x.element.width > element.width else "sext" if x.signed else "zext"
     return as_type(x.cast(resize, element), dtype)
 

@@ -11,7 +11,7 @@ from perfboard.compiler.cpu.hints import LINE_BYTES, write_prefetch
 from perfboard.compiler.cpu.schedule.traffic import alignment
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import ALWAYS, NEVER, Guard
-from perfboard.compiler.index.sizes import covering, static, typical
+from perfboard.compiler.index.sizes import next_power_of_two, static, typical_value
 from perfboard.compiler.kernel.body import Buffer, Load, Storage
 from perfboard.compiler.targets import CpuTarget
 
@@ -91,7 +91,7 @@ class Memory:
         if self.target.vector_bytes != LINE_BYTES or size < 4 or lanes % per_line:  # narrower lanes shuffle slowly
             return 0
         modulus, rest = (first + buffer.layout.offset).congruence
-        is_far = not buffer.is_scratch and typical(buffer.bytes) >= BY_LINES_FROM
+        is_far = not buffer.is_scratch and typical_value(buffer.bytes) >= BY_LINES_FROM
         return rest % per_line if is_far and modulus % per_line == 0 else 0
 
     def _load_lines(self, buffer: Buffer, first: Expr, shift: int, lanes: int) -> Vec:
@@ -107,7 +107,7 @@ class Memory:
 
     def load_tile(self, buffer: Buffer, index: Expr, guard: Guard, row: Var, lane: Var) -> list[Vec]:
         """A vector for each row. Elements that are adjacent across rows are loaded so, and transposed in registers."""
-        stride, side = index.stride(lane), covering(row.extent)
+        stride, side = index.stride(lane), next_power_of_two(row.extent)
         scattered = stride is None or (
             not abs(stride) <= 1 and not (abs(stride) <= MAX_SHUFFLED_STRIDE and guard == ALWAYS)
         )

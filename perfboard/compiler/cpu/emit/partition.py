@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from perfboard.compiler.index.expr import Expr, Var
-from perfboard.compiler.index.guard import ALWAYS, NEVER, Guard, threshold
-from perfboard.compiler.index.sizes import static, typical
+from perfboard.compiler.index.guard import ALWAYS, NEVER, Guard, solution_range
+from perfboard.compiler.index.sizes import static, typical_value
 from perfboard.compiler.kernel.body import Buffer, Lookup
 from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Scope, assuming, symbols_of_part
 
@@ -117,7 +117,7 @@ class _Partitioner:
         loop, rest = part.loops[0], part.with_loops(part.loops[1:])
         extent, until = loop.var.extent, _symbolic_ends(part) if self.is_dynamic else ALWAYS
         if not isinstance(extent, int) or until != ALWAYS:
-            tree = self.cut(assuming(rest, until), trips * typical(extent), further)
+            tree = self.cut(assuming(rest, until), trips * typical_value(extent), further)
             return Branch(loop, (Segment(0, loop.var, tree),), until)
         edges = {0, extent} | (_edges(part, loop, extent) if further else set())
         longest = max(itertools.pairwise(sorted(edges)), key=lambda span: span[1] - span[0])
@@ -183,6 +183,6 @@ def _edges(part: Part, loop: Loop, extent: int) -> set[int]:
         if (stride := condition.stride(var)) and isinstance(stride, int):
             rest = condition - Expr.of(var) * stride
             for bound in (bound for bound in (rest.lo, rest.hi) if isinstance(bound, int)):
-                first, last = threshold(extent, stride, bound)
+                first, last = solution_range(extent, stride, bound)
                 edges |= {first, last + 1}
     return {edge for edge in edges if 0 < edge < extent}

@@ -9,7 +9,7 @@ from perfboard.compiler.cpu.schedule.reductions import schedule_reduction
 from perfboard.compiler.cpu.schedule.rows import with_row_blocks
 from perfboard.compiler.cpu.schedule.traffic import with_prefetches, with_streaming
 from perfboard.compiler.cpu.schedule.transposes import staged
-from perfboard.compiler.index.sizes import Size, product, total, typical
+from perfboard.compiler.index.sizes import Size, product, total, typical_value
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.lanes import roles
 from perfboard.compiler.kernel.lower import Copy, lower
@@ -80,7 +80,7 @@ def _parallelized(part: AnyPart, threads: int, depth: int, notes: Notes) -> AnyP
     wanted, tasks = min(MAX_TASKS, max(MIN_TASKS, TASKS_PER_THREAD * threads)), list[Size]()
     for loop in part.loops[:depth] if threads > 1 else ():
         # A symbolic extent may turn out to be small.
-        enough = typical(product(size if isinstance(size, int) else 2 for size in tasks)) >= wanted
+        enough = typical_value(product(size if isinstance(size, int) else 2 for size in tasks)) >= wanted
         if enough or loop.reduces or loop.kind is not LoopKind.SERIAL:
             break
         part = schedule.mark(part, loop.var, LoopKind.PARALLEL)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from perfboard.compiler.cpu.schedule.pointwise import Notes
 from perfboard.compiler.index.expr import Var
-from perfboard.compiler.index.sizes import ceil_div, product, round_up, static, typical
+from perfboard.compiler.index.sizes import ceil_div, product, round_up, static, typical_value
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.nest import Nest
 from perfboard.compiler.targets import CpuTarget
@@ -77,8 +77,8 @@ def in_chunks(nest: Nest, columns: list[Var], panel_bytes: int) -> tuple[Nest, l
     most = max(1, PARTIAL_SUM_BYTES // panel_bytes)
     for at, var in reversed(list(enumerate(columns))):
         if not var.extent <= most:
-            count = ceil_div(typical(var.extent), most)
-            nest, outer, inner = schedule.split(nest, var, ceil_div(typical(var.extent), count))
+            count = ceil_div(typical_value(var.extent), most)
+            nest, outer, inner = schedule.split(nest, var, ceil_div(typical_value(var.extent), count))
             return nest, [*columns[:at], outer], [inner, *columns[at + 1 :]]
-        most //= typical(var.extent)
+        most //= typical_value(var.extent)
     return nest, [], columns

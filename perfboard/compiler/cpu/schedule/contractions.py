@@ -16,7 +16,7 @@ from perfboard.compiler.cpu.schedule import blocking, operands, prefetch
 from perfboard.compiler.cpu.schedule.pointwise import Notes, put_lanes
 from perfboard.compiler.cpu.schedule.reductions import in_levels
 from perfboard.compiler.index.expr import Var
-from perfboard.compiler.index.sizes import ceil_div, product, typical
+from perfboard.compiler.index.sizes import ceil_div, product, typical_value
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import dependencies
 from perfboard.compiler.kernel.lanes import Roles, distance, roles
@@ -53,16 +53,16 @@ def schedule_contraction(nest: Nest, found: Roles, target: CpuTarget, shares_out
         and operands.lie_along_the_sum(nest, target.vector_bytes)
     ):
         return _as_dot_products(nest, side, row, target.vector_bytes // itemsize, shares_out, notes)
-    height = typical(row.extent)
-    most_rows, lanes = target.register_tile(itemsize, typical(along.extent))
+    height = typical_value(row.extent)
+    most_rows, lanes = target.register_tile(itemsize, typical_value(along.extent))
     rows = blocking.rows_in_tile(height, most_rows, ceil_div(lanes * itemsize, target.vector_bytes))
-    panels = typical(product(var.extent for var in columns)) * ceil_div(typical(along.extent), lanes)
+    panels = typical_value(product(var.extent for var in columns)) * ceil_div(typical_value(along.extent), lanes)
     feeding = operands.feeding(nest, side, row, height // rows, panels, lanes)
     notes.append((f"{rows} x {lanes} accumulators", f"{target.registers} registers hold them and the operands"))
 
     nest, slabs = blocking.in_slabs(nest, operands.as_stored(nest.reduced, nest, side), feeding.streams, notes)
-    depth = typical(product(var.extent for var in nest.reduced if var not in slabs))
-    tasks = typical(product(var.extent for var in found.batch)) * panels if shares_out else None
+    depth = typical_value(product(var.extent for var in nest.reduced if var not in slabs))
+    tasks = typical_value(product(var.extent for var in found.batch)) * panels if shares_out else None
     tiles = blocking.tiles_in_block(height, rows, depth * itemsize, tasks, target)
     notes.append((f"blocks of {tiles * rows} rows", f"each row has {depth} elements"))
     nest, tile, row = schedule.split(nest, row, rows)
@@ -119,7 +119,7 @@ def _lanes_run_on(nest: Nest, side: int, outer: Var, along: Var, target: CpuTarg
         return False
     indices = [store.index for store in nest.stores] + [load.index for load in nest.loads]
     runs_on = all((index.stride(outer), index.stride(along)) in ((0, 0), (along.extent, 1)) for index in indices)
-    lanes = target.register_tile(nest.contraction.dtype.computed.size, typical(outer.extent) * along.extent)[1]
+    lanes = target.register_tile(nest.contraction.dtype.computed.size, typical_value(outer.extent) * along.extent)[1]
     return runs_on and along.extent % lanes > 0
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from perfboard.compiler.cpu.schedule.pointwise import Notes
 from perfboard.compiler.index.expr import Var
 from perfboard.compiler.index.guard import ALWAYS
-from perfboard.compiler.index.sizes import product, typical
+from perfboard.compiler.index.sizes import product, typical_value
 from perfboard.compiler.kernel.body import Load, arguments, dependencies
 from perfboard.compiler.kernel.lanes import distance
 from perfboard.compiler.kernel.lower import Copy
@@ -40,7 +40,7 @@ def feeding(nest: Nest, side: int, row: Var, tiles: int, panels: int, lanes: int
 
     is_adjacent = panel is not None and distance(panel.index, along) == 1
     is_strided = panel is not None and distance(panel.index, last) > 4 * lanes
-    is_cold = panel is not None and not panel.buffer.is_scratch and typical(panel.buffer.bytes) > COLD_BYTES
+    is_cold = panel is not None and not panel.buffer.is_scratch and typical_value(panel.buffer.bytes) > COLD_BYTES
     streams = is_adjacent and is_strided and is_cold and not is_reused
     in_place = streams or (is_adjacent and _is_plain(panel) and not (is_strided and is_reused))
 
@@ -55,7 +55,9 @@ def lie_along_the_sum(nest: Nest, vector_bytes: int) -> bool:
     """Whether both operands have long runs of adjacent elements along the innermost reducing loop."""
     last, loads = nest.reduced[-1], [sole_load(nest, operand) for operand in (0, 1)]
     return all(
-        load and load.index.stride(last) == 1 and typical(last.extent) * load.dtype.size >= LEAST_VECTORS * vector_bytes
+        load
+        and load.index.stride(last) == 1
+        and typical_value(last.extent) * load.dtype.size >= LEAST_VECTORS * vector_bytes
         for load in loads
     )
 

@@ -2,7 +2,7 @@
 
 from perfboard.compiler.graph.types import DType
 from perfboard.compiler.index.expr import Expr, Var
-from perfboard.compiler.index.sizes import content, covering, static, typical
+from perfboard.compiler.index.sizes import known_divisor, next_power_of_two, static, typical_value
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Load
 from perfboard.compiler.kernel.nest import LoopKind, Nest
@@ -37,7 +37,7 @@ def put_lanes(nest: Nest, along: Var, width: int, notes: Notes) -> tuple[Nest, V
 
 def clashes(index: Expr, dtype: DType, var: Var) -> bool:
     """Whether the steps of a loop all fall into the same one or two sets of the first-level cache."""
-    return var in index.vars and content(index.usual_stride(var)) * dtype.size % CLASHING_BYTES == 0
+    return var in index.vars and known_divisor(index.usual_stride(var)) * dtype.size % CLASHING_BYTES == 0
 
 
 def _vectorize(nest: Nest, vector_bytes: int, notes: Notes) -> Nest:
@@ -53,13 +53,13 @@ def _vectorize(nest: Nest, vector_bytes: int, notes: Notes) -> Nest:
         notes.append((f"lanes along {along}, interleaved on storing", f"{across} has only {rows} elements"))
     elif transposed:
         buffer, across = transposed[0]
-        affordable = covering(max(2, MAX_TILE_COST // nest.cost // 2))
-        rows = min(width, *map(covering, (along.extent, across.extent)), MAX_TILE_ROWS, affordable)
+        affordable = next_power_of_two(max(2, MAX_TILE_COST // nest.cost // 2))
+        rows = min(width, *map(next_power_of_two, (along.extent, across.extent)), MAX_TILE_ROWS, affordable)
         notes.append((f"{rows} rows transposed in registers", f"{buffer.name} is adjacent along {across}"))
     elif isinstance(along.extent, int):
         width = _widened(along.extent, width, widest * width // vector_bytes, nest.cost)
 
-    nest, _, lanes = put_lanes(nest, along, min(width, covering(along.extent)), notes)
+    nest, _, lanes = put_lanes(nest, along, min(width, next_power_of_two(along.extent)), notes)
     if across is not None:
         nest, tiles, row = schedule.split(nest, across, rows)
         nest = schedule.mark(schedule.move(nest, row, lanes), row, LoopKind.UNROLLED)
@@ -88,19 +88,19 @@ def _is_short(nest: Nest, itemsize: int, width: int) -> bool:
         dense
         and inner.extent <= min(MAX_INTERLEAVE, width)
         and inner.extent * itemsize < 16
-        and typical(outer.extent) >= width
+        and typical_value(outer.extent) >= width
     )
 
 
 def _block(nest: Nest, notes: Notes) -> Nest:
     """Tiles two loops when a load would take a few bytes from many distant places before it came back for more."""
-    for load in sorted(nest.loads, key=lambda load: -typical(load.buffer.type.numel)):
+    for load in sorted(nest.loads, key=lambda load: -typical_value(load.buffer.type.numel)):
         if found := _jump(nest, load):
             continuing, jumping, run = found
             nest, _, ahead = schedule.split(
-                nest, continuing, min(typical(continuing.extent), -(-BLOCK_RUN_BYTES // run))
+                nest, continuing, min(typical_value(continuing.extent), -(-BLOCK_RUN_BYTES // run))
             )
-            nest, _, steps = schedule.split(nest, jumping, min(typical(jumping.extent), BLOCK_STEPS))
+            nest, _, steps = schedule.split(nest, jumping, min(typical_value(jumping.extent), BLOCK_STEPS))
             notes.append(
                 (
                     f"cache blocks of {ahead.extent} x {steps.extent}",
@@ -115,7 +115,9 @@ def _jump(nest: Nest, load: Load) -> tuple[Var, Var, int] | None:
     """The loop that continues the load's run of adjacent bytes, the inner one that jumps away, and the run's length."""
     size = load.dtype.size
     strides = {
-        loop.var: typical(abs(load.index.usual_stride(loop.var))) * size for loop in nest.loops if loop.var.extent != 1
+        loop.var: typical_value(abs(load.index.usual_stride(loop.var))) * size
+        for loop in nest.loops
+        if loop.var.extent != 1
     }
     run, jumping, inside = size, None, size
     for loop in reversed(nest.loops):
@@ -123,8 +125,8 @@ def _jump(nest: Nest, load: Load) -> tuple[Var, Var, int] | None:
         if 0 < stride <= run and jumping is not None and loop.kind is LoopKind.SERIAL:
             return (loop.var, jumping, run) if inside > BLOCK_ABOVE_BYTES and run < BLOCK_RUN_BYTES else None
         if 0 < stride <= run:
-            run = max(run, stride * typical(loop.var.extent))
+            run = max(run, stride * typical_value(loop.var.extent))
         elif stride and jumping is None and loop.kind is LoopKind.SERIAL:
             jumping = loop.var
-        inside *= typical(loop.var.extent) if stride else 1
+        inside *= typical_value(loop.var.extent) if stride else 1
     return None

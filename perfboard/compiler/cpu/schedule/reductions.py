@@ -1,8 +1,8 @@
 """The CPU schedule of a reduction."""
 
 from perfboard.compiler.cpu.schedule.pointwise import Notes, put_lanes
-from perfboard.compiler.graph.types import Kind
-from perfboard.compiler.index.sizes import covering, fitting, product, typical
+from perfboard.compiler.graph.types import DTypeKind
+from perfboard.compiler.index.sizes import next_power_of_two, previous_power_of_two, product, typical_value
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.lanes import distance, main_load
 from perfboard.compiler.kernel.nest import LoopKind, Nest
@@ -21,10 +21,10 @@ def schedule_reduction(nest: Nest, target: CpuTarget, notes: Notes) -> Nest:
     widest = max(statement.dtype.computed.size for statement in nest.body)
     width = target.vector_bytes // widest
     registers = max(1, min(ACCUMULATORS // len(nest.reductions), MAX_COST_IN_FLIGHT // nest.cost))
-    lanes = width * (fitting(registers) if load is None or distance(load.index, along) == 1 else 1)
-    while lanes > width and typical(along.extent) < 4 * lanes and along.extent % lanes:
+    lanes = width * (previous_power_of_two(registers) if load is None or distance(load.index, along) == 1 else 1)
+    while lanes > width and typical_value(along.extent) < 4 * lanes and along.extent % lanes:
         lanes //= 2
-    lanes = min(lanes, covering(along.extent))
+    lanes = min(lanes, next_power_of_two(along.extent))
 
     if along in nest.reduced:
         nest = put_lanes(schedule.reorder(nest, nest.reduced), along, lanes, notes)[0]
@@ -32,11 +32,13 @@ def schedule_reduction(nest: Nest, target: CpuTarget, notes: Notes) -> Nest:
 
     reduced = nest.reduced
     nest, vectors, lane = put_lanes(schedule.reorder(nest, reduced), along, lanes, notes)
-    others = typical(product(var.extent for var in nest.kept if var not in (vectors, lane)))
+    others = typical_value(product(var.extent for var in nest.kept if var not in (vectors, lane)))
     strip = min(
-        STRIP_BYTES // (lanes * widest), typical(vectors.extent) * others // LEAST_STRIPS, typical(vectors.extent)
+        STRIP_BYTES // (lanes * widest),
+        typical_value(vectors.extent) * others // LEAST_STRIPS,
+        typical_value(vectors.extent),
     )
-    if strip > 1 and typical(reduced[-1].extent) > 8 * STRIP_ROWS:
+    if strip > 1 and typical_value(reduced[-1].extent) > 8 * STRIP_ROWS:
         nest, _, inside = schedule.split(nest, vectors, strip)
         nest, _, rows = schedule.split(nest, reduced[-1], STRIP_ROWS)
         nest = schedule.reorder(nest, [inside, rows, lane])
@@ -46,7 +48,7 @@ def schedule_reduction(nest: Nest, target: CpuTarget, notes: Notes) -> Nest:
 
 def in_levels(nest: Nest, most: int, notes: Notes) -> Nest:
     """Sums a long run of floating-point numbers in blocks, and those in blocks again."""
-    if not any(r.function == "add" and r.dtype.kind is Kind.FLOAT for r in nest.reductions.values()):
+    if not any(r.function == "add" and r.dtype.kind is DTypeKind.FLOAT for r in nest.reductions.values()):
         return nest
     steps, inner, levels = 1, None, 1
     for loop in reversed(nest.loops):

@@ -5,7 +5,15 @@ import dataclasses
 from perfboard.compiler.cpu.schedule.pointwise import Notes
 from perfboard.compiler.graph.types import Layout, TensorType
 from perfboard.compiler.index.expr import Expr, Var
-from perfboard.compiler.index.sizes import ceil_div, covering, fitting, product, round_up, static, typical
+from perfboard.compiler.index.sizes import (
+    ceil_div,
+    next_power_of_two,
+    previous_power_of_two,
+    product,
+    round_up,
+    static,
+    typical_value,
+)
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Buffer
 from perfboard.compiler.kernel.lanes import lane_loop, oriented, roles
@@ -20,24 +28,26 @@ LEAST_BLOCKS = 4
 
 def with_row_blocks(scope: Scope, notes: Notes) -> Scope:
     """Each of the scope's nests comes back with its lanes' loop innermost."""
-    heaviest = max(scope.nests, key=lambda nest: (roles(nest) is not None, bool(nest.reduced), typical(nest.points)))
+    heaviest = max(
+        scope.nests, key=lambda nest: (roles(nest) is not None, bool(nest.reduced), typical_value(nest.points))
+    )
     lanes, found = lane_loop(heaviest), roles(heaviest)
     own = [var for var in scope.vars if found and var not in found.batch]
-    rows = typical(product(var.extent for var in scope.vars))
+    rows = typical_value(product(var.extent for var in scope.vars))
     if lanes in scope.vars:
         var, size, reason = lanes, SIDE_BY_SIDE_BYTES // 4, "they lie side by side in memory"
     elif own:
         var, reason = own[-1], "a contraction takes them together"
-        blocks = ceil_div(typical(var.extent), CONTRACTION_ROWS)
-        size = round_up(ceil_div(typical(var.extent), blocks), 6)  # whole tiles
+        blocks = ceil_div(typical_value(var.extent), CONTRACTION_ROWS)
+        size = round_up(ceil_div(typical_value(var.extent), blocks), 6)  # whole tiles
     elif scope.loops:
         var, reason = scope.vars[-1], "they are short"
-        size = min(BLOCK_ELEMENTS * rows // typical(heaviest.points), MAX_BLOCK_ROWS, rows // LEAST_BLOCKS)
-        size = fitting(size)
+        size = min(BLOCK_ELEMENTS * rows // typical_value(heaviest.points), MAX_BLOCK_ROWS, rows // LEAST_BLOCKS)
+        size = previous_power_of_two(size)
     if (
         scope.loops
         and var is not None
-        and (size := min(size, typical(var.extent) if own else covering(var.extent))) > 1
+        and (size := min(size, typical_value(var.extent) if own else next_power_of_two(var.extent))) > 1
     ):
         scope = _sunk(scope, var, size, side_by_side=var == lanes)
         notes.append((f"{size} rows at a time", reason))

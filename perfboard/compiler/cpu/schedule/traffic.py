@@ -9,7 +9,7 @@ from perfboard.compiler.cpu.schedule.pointwise import Notes
 from perfboard.compiler.graph.types import DType
 from perfboard.compiler.index.expr import Expr
 from perfboard.compiler.index.guard import ALWAYS
-from perfboard.compiler.index.sizes import Size, typical
+from perfboard.compiler.index.sizes import Size, typical_value
 from perfboard.compiler.kernel.body import Buffer, Load, Storage
 from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Scope, Store, rebuffered
 from perfboard.compiler.targets import CpuTarget
@@ -42,7 +42,7 @@ def _fills_lines(store: Store, nest: Nest) -> bool:
     for var in (var for var in reversed(nest.vars) if var.extent != 1):
         if store.index.stride(var) != run:
             break
-        run *= typical(var.extent)
+        run *= typical_value(var.extent)
     first = store.index.substitute(dict.fromkeys(nest.vars[-1:], Expr()))
     return run * size >= STREAMED_RUN_BYTES and alignment(first, store.buffer.type.dtype) >= 16
 
@@ -89,7 +89,7 @@ def _is_large(buffer: Buffer) -> bool:
 
 def _leading(loads: Sequence[Load]) -> list[Load]:
     """Of loads that differ by a constant, the one furthest on. The others find what it left in the cache."""
-    ordered = sorted(loads, key=lambda load: typical(load.index.const))
+    ordered = sorted(loads, key=lambda load: typical_value(load.index.const))
     return list({(load.buffer, load.index.terms): load for load in ordered}.values())
 
 
@@ -105,7 +105,11 @@ def _ahead(load: Load, loops: Sequence[Loop], leaders: Sequence[Loop]) -> Size:
     passed = load.dtype.size  # the bytes that one step of a loop reads
     for loop in reversed(moving):
         steps = -(-AHEAD_BYTES // passed)
-        if loop in leaders and loop not in in_tile and (4 * steps <= typical(loop.var.extent) or loop is moving[0]):
+        if (
+            loop in leaders
+            and loop not in in_tile
+            and (4 * steps <= typical_value(loop.var.extent) or loop is moving[0])
+        ):
             return steps * load.index.usual_stride(loop.var) if passed <= MAX_AHEAD_BYTES else 0
-        passed *= typical(loop.var.extent)
+        passed *= typical_value(loop.var.extent)
     return 0

@@ -10,7 +10,7 @@ from perfboard.compiler.cpu.schedule.pointwise import Notes, clashes
 from perfboard.compiler.cpu.schedule.traffic import STREAMED_FROM
 from perfboard.compiler.graph.types import ALIGNMENT, Layout, TensorType
 from perfboard.compiler.index.expr import Expr, Var
-from perfboard.compiler.index.sizes import ceil_div, round_up, typical
+from perfboard.compiler.index.sizes import ceil_div, round_up, typical_value
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Body, Buffer, Load, Storage
 from perfboard.compiler.kernel.nest import Loop, Nest, Scope, Store
@@ -28,15 +28,19 @@ def staged(nest: Nest, notes: Notes) -> Scope | None:
     along = nest.vars[-1]
     across = next((var for load in nest.loads if (var := _adjacent_along(load, nest)) not in (None, along)), None)
     loads = [load for load in nest.loads if across is not None and _adjacent_along(load, nest) == across]
-    if across is None or len(loads) > MAX_STAGED or min(typical(across.extent), typical(along.extent)) < LEAST_SIDE:
+    if (
+        across is None
+        or len(loads) > MAX_STAGED
+        or min(typical_value(across.extent), typical_value(along.extent)) < LEAST_SIDE
+    ):
         return None
     result = nest.stores[0]
     is_clashing = clashes(result.index, result.buffer.type.dtype, across)
-    if typical(result.buffer.bytes) < (STAGED_FROM if is_clashing else STREAMED_FROM):
+    if typical_value(result.buffer.bytes) < (STAGED_FROM if is_clashing else STREAMED_FROM):
         return None
 
-    columns = _even(typical(along.extent), BLOCK_ROW_BYTES // max(load.dtype.size for load in loads))
-    nest, _, row = schedule.split(nest, across, _even(typical(across.extent), BLOCK_ROWS))
+    columns = _even(typical_value(along.extent), BLOCK_ROW_BYTES // max(load.dtype.size for load in loads))
+    nest, _, row = schedule.split(nest, across, _even(typical_value(across.extent), BLOCK_ROWS))
     nest, _, column = schedule.split(nest, along, columns)
     outer = tuple(loop for loop in nest.loops if loop.var not in (row, column))
 

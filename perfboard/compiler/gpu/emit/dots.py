@@ -16,7 +16,7 @@ from perfboard.compiler.gpu.schedule.blocks import BlockDim, Grid, Tuning, exten
 from perfboard.compiler.gpu.schedule.dots import choose_dot_block
 from perfboard.compiler.graph.types import DType
 from perfboard.compiler.index.expr import Var
-from perfboard.compiler.index.sizes import content, product, typical
+from perfboard.compiler.index.sizes import known_divisor, product, typical_value
 from perfboard.compiler.kernel.body import Literal, Load, Operand, Select
 from perfboard.compiler.kernel.lanes import Roles, distance, roles
 from perfboard.compiler.kernel.nest import Nest
@@ -32,11 +32,11 @@ F32_PRECISION = {"cuda": "tf32x3", "hip": "ieee"}
 def suits_dot(nest: Nest) -> bool:
     if (found := roles(nest)) is None or nest.contraction is None:
         return False
-    is_large = max(typical(extent_of(side)) for side in found.own) >= LEAST_SIDE
+    is_large = max(typical_value(extent_of(side)) for side in found.own) >= LEAST_SIDE
     return (
         nest.contraction.dtype.computed is DType.f32
         and is_large
-        and typical(extent_of(nest.reduced)) >= LEAST_DEPTH
+        and typical_value(extent_of(nest.reduced)) >= LEAST_DEPTH
         and nest.domain.touching(nest.reduced).vars.isdisjoint(found.own[0] + found.own[1])
     )
 
@@ -51,7 +51,7 @@ class Dot:
             found, self._args = Roles(found.batch, found.own[::-1]), self._args[::-1]
         dtypes = {nest.body[arg].dtype for arg in self._args}
         self._dtype = dtypes.pop() if len(dtypes) == 1 else DType.f32
-        sides = (typical(extent_of(run)) for run in (found.batch, *found.own, nest.reduced))
+        sides = (typical_value(extent_of(run)) for run in (found.batch, *found.own, nest.reduced))
         is_plain = len(nest.reduced) == 1 and len(nest.loads) <= 3 and all(map(self._is_plain, self._args))
         block = choose_dot_block(*sides, itemsize=self._dtype.size, is_plain=is_plain, target=target, tuning=tuning)
         self._batch = BlockDim(tuple(found.batch), 1)
@@ -87,8 +87,8 @@ class Dot:
     def _starts(self, frame: Frame) -> list[str | None]:
         """Programs that run together take a few rows of blocks, not one, so that both operands are found in cache."""
         rows, columns = self._rows, self._columns
-        group = math.gcd(GROUP, content(rows.count))
-        if group == 1 or typical(columns.count) <= GROUP:
+        group = math.gcd(GROUP, known_divisor(rows.count))
+        if group == 1 or typical_value(columns.count) <= GROUP:
             return frame.starts([self._batch, rows, columns])
         bands = BlockDim(rows.vars, rows.size * group)
         within = BlockDim((Var("row in band", bands.size),), rows.size)

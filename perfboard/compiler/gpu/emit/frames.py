@@ -16,7 +16,7 @@ from perfboard.compiler.gpu.emit.script import Script, Span, Value
 from perfboard.compiler.gpu.schedule.blocks import VECTOR_BYTES, BlockDim
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import ALWAYS, NEVER, Guard
-from perfboard.compiler.index.sizes import Size, bracketed, content, product
+from perfboard.compiler.index.sizes import Size, known_divisor, parenthesize, product
 from perfboard.compiler.kernel.body import Buffer
 from perfboard.compiler.kernel.vector import factor_along, uniform_lanes
 
@@ -177,7 +177,7 @@ class Frame:
     def _uniform_lanes(self, axis: Axis, guard: Guard) -> int:
         most, hidden = min(VECTOR_BYTES, axis.dim.size), self._behind_lookups(guard.vars)
         if (guard.vars | hidden).isdisjoint(axis.dim.vars):
-            return math.gcd(most, content(axis.dim.extent))
+            return math.gcd(most, known_divisor(axis.dim.extent))
         return 1 if axis.dim.vars[-1] in hidden else uniform_lanes(guard, axis.dim.vars[-1], most)
 
     def _behind_lookups(self, variables: frozenset[Var]) -> frozenset[Var]:
@@ -200,4 +200,4 @@ class Frame:
         return names
 
     def _bracketed(self, size: Size) -> str:
-        return bracketed(self.script.signature.in_parameters(Expr.of(size)).const)
+        return parenthesize(self.script.signature.in_parameters(Expr.of(size)).const)

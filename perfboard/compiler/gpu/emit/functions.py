@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from perfboard.compiler.graph.printer import number_text
-from perfboard.compiler.graph.types import DType, Kind, Scalar, whole_type
+from perfboard.compiler.graph.types import DType, DTypeKind, Scalar, truncation_type
 from perfboard.compiler.kernel.body import Literal
 
 TYPES = {
@@ -76,7 +76,7 @@ _COARSE = {"exp": "tl.exp({0})", "sigmoid": "1 / (1 + tl.exp({0} * -1.0))"}
 
 def apply(function: str, arguments: list[str], dtype: DType, coarse: bool = False) -> str:
     """`dtype` is that of the last argument. It is `coarse` if all that it leads to is rounded to 16 bits."""
-    templates = _TEMPLATES | (_ON_FLOATS if dtype.kind is Kind.FLOAT else {}) | _ON_TYPE.get(dtype.computed, {})
+    templates = _TEMPLATES | (_ON_FLOATS if dtype.kind is DTypeKind.FLOAT else {}) | _ON_TYPE.get(dtype.computed, {})
     templates |= _COARSE if coarse and dtype.computed is DType.f32 else {}
     return templates[function].format(*arguments, bits=8 * dtype.size, last_bit=8 * dtype.size - 1)
 
@@ -111,6 +111,6 @@ def convert(value: str, source: DType, dtype: DType) -> str:
     steps: list[DType] = [dtype]
     if dtype is not dtype.computed:
         steps = [DType.f32, dtype, DType.f32]
-    elif source.kind is Kind.FLOAT and dtype.size == 1:
-        steps = [whole_type(source, dtype), dtype]
+    elif source.kind is DTypeKind.FLOAT and dtype.size == 1:
+        steps = [truncation_type(source, dtype), dtype]
     return value + "".join(f".to({TYPES[step]})" for step in steps[steps[0] is source.computed :])

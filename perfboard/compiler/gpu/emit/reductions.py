@@ -7,8 +7,8 @@ from perfboard.compiler.gpu.emit.frames import Frame
 from perfboard.compiler.gpu.emit.script import Value
 from perfboard.compiler.gpu.emit.statements import Scratch, Statements
 from perfboard.compiler.gpu.schedule.blocks import BlockDim
-from perfboard.compiler.graph.reduce_ops import neutral
-from perfboard.compiler.graph.types import DType, Kind
+from perfboard.compiler.graph.reduce_ops import identity_element
+from perfboard.compiler.graph.types import DType, DTypeKind
 from perfboard.compiler.kernel.body import Buffer
 from perfboard.compiler.kernel.nest import Nest
 
@@ -44,7 +44,7 @@ class Reductions:
 
     @property
     def _is_long_sum(self) -> bool:
-        sums = (r.function == "add" and r.dtype.kind is Kind.FLOAT for r in self._nest.reductions.values())
+        sums = (r.function == "add" and r.dtype.kind is DTypeKind.FLOAT for r in self._nest.reductions.values())
         return any(sums) and not self._dim.count <= 2 * MAX_STEPS
 
     def _in_two_levels(self, frame: Frame) -> dict[int, Value]:
@@ -66,7 +66,7 @@ class Reductions:
         found = {}
         for at, reduction in self._nest.reductions.items():
             dtype = reduction.dtype.computed
-            start = functions.literal(neutral(reduction.function, dtype), dtype, shape if span else [])
+            start = functions.literal(identity_element(reduction.function, dtype), dtype, shape if span else [])
             found[at] = frame.script.variable("acc#", start, span)
         return found
 

@@ -21,7 +21,7 @@ from perfboard.compiler.gpu.schedule.blocks import VECTOR_BYTES, BlockDim, Grid,
 from perfboard.compiler.gpu.schedule.pointwise import choose_point_block
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import NEVER
-from perfboard.compiler.index.sizes import Size, covering, static
+from perfboard.compiler.index.sizes import Size, next_power_of_two, static
 from perfboard.compiler.kernel.body import Buffer, Load
 from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Scope, Store
 from perfboard.compiler.kernel.vector import analyse
@@ -105,7 +105,7 @@ class Scheduled:
         if vector is None or not isinstance(part, Nest):
             return _Block(NO_LOOPS, NO_LOOPS)
         outer = next((loop for loop in part.loops[-2:-1] if part.loops[-1] is vector and _are_rows(loop, part)), None)
-        rows = BlockDim((outer.var,), covering(outer.var.extent)) if outer else NO_LOOPS
+        rows = BlockDim((outer.var,), next_power_of_two(outer.var.extent)) if outer else NO_LOOPS
         least = script.threads * self._widest // rows.size if vector.var.extent != 1 else 1
         return _Block(rows, BlockDim((vector.var,), max(static(vector.var.extent), least)))
 

@@ -9,7 +9,7 @@ from perfboard.compiler.gpu.emit.script import Script, Value
 from perfboard.compiler.graph.types import DType
 from perfboard.compiler.index.expr import Expr
 from perfboard.compiler.index.guard import Guard
-from perfboard.compiler.index.sizes import Size, bracketed, static
+from perfboard.compiler.index.sizes import Size, parenthesize, static
 from perfboard.compiler.kernel.body import Buffer
 
 
@@ -62,7 +62,9 @@ class Workspace:
     def declared(script: Script, dtype: DType, elements: Size, owner: Value, owners: Size) -> "Workspace":
         """Room for `elements` for each of the `owners`."""
         pointer, room = script.workspace(dtype, elements * owners), script.signature.in_parameters(Expr.of(elements))
-        return Workspace(script.let("work#", f"{pointer} + {owner}.to(tl.int64) * {bracketed(room.const)}", owner.span))
+        return Workspace(
+            script.let("work#", f"{pointer} + {owner}.to(tl.int64) * {parenthesize(room.const)}", owner.span)
+        )
 
     def load(self, frame: Frame, index: Expr, guard: Guard) -> Value:
         named = frame.index(index)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from perfboard.compiler.graph.types import DType
 from perfboard.compiler.index.expr import Atom, Expr, Var
-from perfboard.compiler.index.sizes import Factor, Floor, Size, Symbol, Symbolic
+from perfboard.compiler.index.sizes import Factor, FloorDiv, Size, Symbol, Symbolic
 from perfboard.compiler.kernel.body import Buffer
 
 Site = tuple[int, int]  # a nest of the kernel, and an access of that nest
@@ -69,7 +69,7 @@ class Signature:
         if isinstance(factor, Symbol):
             return Symbol(self.size_parameter(factor.size, factor.name), factor.multiple, factor.least)
         if factor.numerator >= 0 and factor.divisor > 0:
-            return Floor(self._size(factor.numerator), self._size(factor.divisor))
+            return FloorDiv(self._size(factor.numerator), self._size(factor.divisor))
         # Triton's division rounds toward zero, so the launch works out a quotient that may be negative.
         return Symbol(self.size_parameter(Symbolic((((factor,), 1),)), ""), least=None)
 

@@ -10,7 +10,7 @@ from perfboard.compiler.gpu.emit.rows import Rows
 from perfboard.compiler.gpu.emit.scheduled import Scheduled
 from perfboard.compiler.gpu.emit.script import Script, Signature, Site
 from perfboard.compiler.gpu.schedule.blocks import BY_THE_RULES, Grid, Tuning, extent_of
-from perfboard.compiler.index.sizes import Size, total, typical
+from perfboard.compiler.index.sizes import Size, total, typical_value
 from perfboard.compiler.kernel.body import Lookup
 from perfboard.compiler.kernel.nest import Kernel, Part, Scope
 from perfboard.compiler.targets import GpuTarget
@@ -96,7 +96,7 @@ def _writer(part: Part, target: GpuTarget, tuning: Tuning) -> Writer:
 
 
 def _points(part: Part) -> int:
-    return sum(typical(nest.points) for nest in part.nests)
+    return sum(typical_value(nest.points) for nest in part.nests)
 
 
 def _is_coarse(part: Part) -> bool:

@@ -8,7 +8,7 @@ from perfboard.compiler.gpu.emit.addresses import Address, call
 from perfboard.compiler.gpu.emit.frames import Frame
 from perfboard.compiler.gpu.emit.realign import realigned
 from perfboard.compiler.gpu.emit.script import Site, Span, Value
-from perfboard.compiler.graph.reduce_ops import neutral
+from perfboard.compiler.graph.reduce_ops import identity_element
 from perfboard.compiler.graph.types import DType, Scalar
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import ALWAYS, NEVER, Guard
@@ -124,7 +124,7 @@ class Statements:
         return self._let(f"tl.where({mask}, {inside}, {outside})", mask, inside, outside) if mask else inside
 
     def neutral_outside(self, mask: Value | None, value: Value, function: str, dtype: DType) -> Value:
-        return self.where(mask, value, self.literal(neutral(function, dtype), dtype)) if mask else value
+        return self.where(mask, value, self.literal(identity_element(function, dtype), dtype)) if mask else value
 
     def _let(self, text: str, *operands: Value) -> Value:
         return self._script.let("v#", text, frozenset[int]().union(*(operand.span for operand in operands)))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from perfboard.compiler.gpu.schedule.blocks import VECTOR_BYTES, Tuning
-from perfboard.compiler.index.sizes import ceil_div, covering, round_up
+from perfboard.compiler.index.sizes import ceil_div, next_power_of_two, round_up
 from perfboard.compiler.targets import GpuTarget
 
 LEAST = 16  # that `tl.dot` takes in each dimension
@@ -35,7 +35,7 @@ def choose_dot_block(
 
     def cut(size: int, extent: int) -> int:
         """Halved once more, if that saves much padding."""
-        size = min(size, covering(extent))
+        size = min(size, next_power_of_two(extent))
         is_wasteful = size >= 64 and round_up(extent, size) > MAX_WASTE * round_up(extent, size // 2)
         return max(LEAST, size // 2 if is_wasteful else size)
 

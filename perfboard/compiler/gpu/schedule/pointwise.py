@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from perfboard.compiler.gpu.schedule.blocks import LARGE, BlockDim, Tuning, extent_of
 from perfboard.compiler.index.expr import Var
 from perfboard.compiler.index.guard import ALWAYS
-from perfboard.compiler.index.sizes import content, fitting, typical
+from perfboard.compiler.index.sizes import known_divisor, previous_power_of_two, typical_value
 from perfboard.compiler.kernel.body import Lookup, dependencies
 from perfboard.compiler.kernel.nest import Nest
 from perfboard.compiler.kernel.vector import Access
@@ -41,7 +41,7 @@ def choose_point_block(nest: Nest, accesses: Sequence[Access], least_threads: in
     if not nest.loops:
         return PointBlock([], least_threads, "a single element")
     axes = {access.axis for access in accesses if access.axis} | {nest.vars[-1]} | _lookup_loop(nest)
-    is_large = typical(nest.points) >= LARGE
+    is_large = typical_value(nest.points) >= LARGE
     moving = [access for access in accesses if access.axis] or accesses
     itemsize = min(4, max(2, *(access.buffer.type.dtype.size for access in moving)))
     large_tile = LARGE_TILE_BYTES // itemsize, LARGE_TILE_THREADS
@@ -61,7 +61,7 @@ def choose_point_block(nest: Nest, accesses: Sequence[Access], least_threads: in
     widest = max(access.factor or 1 for access in accesses)
     least = least_threads * widest
     dims = _grown(nest, accesses, axes, fixed, least, max(least, tuning.elements(wanted)))
-    even = math.gcd(dims[0].size, content(dims[0].extent))
+    even = math.gcd(dims[0].size, known_divisor(dims[0].extent))
     if len(dims) == 1 and not is_large and even >= max(least, LEAST_EVEN_BLOCK):
         dims = [BlockDim(dims[0].vars, even)]
     if joins and all(access.guard == ALWAYS for access in accesses):  # a pack that divides needs no mask
@@ -76,7 +76,7 @@ def _grown(
     """A dimension ends at each of the `axes` and `fixed` loops. The former double in turn."""
     ends = [depth + 1 for depth, var in enumerate(nest.vars) if var in axes or var in fixed]
     runs = [tuple(nest.vars[start:end]) for start, end in itertools.pairwise([0, *ends])]
-    extents = [typical(extent_of(run)) for run in runs]
+    extents = [typical_value(extent_of(run)) for run in runs]
     factors = ([a.factor for a in accesses if a.factor and a.axis in run] for run in runs)
     sizes = [max(found, default=fixed.get(run[-1], 1)) for run, found in zip(runs, factors, strict=True)]
     while math.prod(sizes) < wanted:
@@ -93,7 +93,7 @@ def _may_overlap(dim: BlockDim) -> bool:
 
 def _far_loops(nest: Nest, least: int) -> list[Var]:
     """Those whose steps are at least this many points apart, innermost first."""
-    inner = (typical(extent_of(nest.vars[depth + 1 :])) for depth in range(len(nest.vars)))
+    inner = (typical_value(extent_of(nest.vars[depth + 1 :])) for depth in range(len(nest.vars)))
     return [var for var, points in zip(nest.vars, inner, strict=True) if points >= least and var.extent != 1][::-1]
 
 
@@ -101,11 +101,15 @@ def _joining_loop(nest: Nest, accesses: Sequence[Access]) -> dict[Var, int]:
     """As in a pack: an access is of short runs, and an outer loop leads from each to the next one in memory."""
     lanes = nest.vars[-1]
     for access in accesses:
-        run = typical(lanes.extent) * access.buffer.type.dtype.size
-        if access.index.stride(lanes) == 1 and run < LINE_BYTES and typical(access.buffer.bytes) >= LEAST_SHARED_BYTES:
+        run = typical_value(lanes.extent) * access.buffer.type.dtype.size
+        if (
+            access.index.stride(lanes) == 1
+            and run < LINE_BYTES
+            and typical_value(access.buffer.bytes) >= LEAST_SHARED_BYTES
+        ):
             for var in _far_loops(nest, BLOCK_ELEMENTS // 2):
                 if access.index.stride(var) == lanes.extent:
-                    return {var: fitting(min(JOINED_BYTES // run, typical(var.extent)))}
+                    return {var: previous_power_of_two(min(JOINED_BYTES // run, typical_value(var.extent)))}
     return {}
 
 
@@ -114,13 +118,13 @@ def _sharing_loop(nest: Nest, accesses: Sequence[Access]) -> dict[Var, int]:
 
     The L2 cache is not twice as fast as memory, so it would be the limit if each row fetched these for itself.
     """
-    loads = [a for a in accesses if a.axis and not a.is_store and typical(a.buffer.bytes) >= LEAST_SHARED_BYTES]
+    loads = [a for a in accesses if a.axis and not a.is_store and typical_value(a.buffer.bytes) >= LEAST_SHARED_BYTES]
     gaps = [(a.index, a.index - b.index) for a, b in itertools.permutations(loads, 2) if a.buffer == b.buffer]
     for var in _far_loops(nest, TILE_ELEMENTS // SHARING_ROWS):
         is_repeated = any(var not in load.index.vars for load in loads)
         has_neighbours = any(not gap.terms and gap.const != 0 and gap.const == index.stride(var) for index, gap in gaps)
         if is_repeated or has_neighbours:
-            return {var: fitting(min(SHARING_ROWS, typical(var.extent)))}
+            return {var: previous_power_of_two(min(SHARING_ROWS, typical_value(var.extent)))}
     return {}
 
 
@@ -133,5 +137,5 @@ def _lookup_loop(nest: Nest) -> set[Var]:
         for var in found
     }
     last = max((depth for depth, var in enumerate(nest.vars) if var in used), default=None)
-    is_worth = last is not None and typical(extent_of(nest.vars[last + 1 :])) >= LEAST_GATHERED_ROW
+    is_worth = last is not None and typical_value(extent_of(nest.vars[last + 1 :])) >= LEAST_GATHERED_ROW
     return {nest.vars[last]} if last is not None and is_worth else set()

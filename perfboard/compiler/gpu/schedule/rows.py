@@ -13,7 +13,7 @@ from perfboard.compiler.gpu.schedule.blocks import (
     extent_of,
 )
 from perfboard.compiler.index.expr import Var
-from perfboard.compiler.index.sizes import covering, fitting, typical
+from perfboard.compiler.index.sizes import next_power_of_two, previous_power_of_two, typical_value
 from perfboard.compiler.kernel.lanes import main_load
 from perfboard.compiler.kernel.nest import Nest
 from perfboard.compiler.kernel.vector import Access, analyse
@@ -50,7 +50,7 @@ class RowBlock:
 
 def choose_row_block(shared: Sequence[Var], nests: Sequence[Nest], least_threads: int, tuning: Tuning) -> RowBlock:
     """The nests include the shared loops, and have their lanes' loop last."""
-    heaviest = max(nests, key=lambda nest: (typical(nest.points), bool(nest.reduced)))
+    heaviest = max(nests, key=lambda nest: (typical_value(nest.points), bool(nest.reduced)))
     side_by_side = heaviest.vars[-1] in shared if heaviest.loops else False
     rows = tuple(sorted(shared, key=lambda var: var == heaviest.vars[-1]))
     runs = [(tuple(var for var in nest.kept if var not in shared), tuple(nest.reduced)) for nest in nests]
@@ -60,11 +60,13 @@ def choose_row_block(shared: Sequence[Var], nests: Sequence[Nest], least_threads
     widest = max((access.factor or 1 for access in accesses), default=1)
     vector = max(VECTOR_BYTES // itemsize, widest)
 
-    length = max(covering(extent_of(kept)) * covering(extent_of(reduced)) for kept, reduced in runs)
+    length = max(next_power_of_two(extent_of(kept)) * next_power_of_two(extent_of(reduced)) for kept, reduced in runs)
     is_fixed = all(isinstance(extent_of(run), int) for pair in runs for run in pair)
     most = MAX_HELD if len(nests) > 1 and is_fixed else STEP_ELEMENTS
-    count = typical(extent_of(rows))
-    spare = fitting(count // ENOUGH_PROGRAMS)  # how many rows a program can take without leaving the GPU idle
+    count = typical_value(extent_of(rows))
+    spare = previous_power_of_two(
+        count // ENOUGH_PROGRAMS
+    )  # how many rows a program can take without leaving the GPU idle
     is_large = is_fixed and count * length >= LARGE
     # Few programs must each have more loads in flight. Rows that are read again must be few enough to stay in cache.
     takes_long_steps = is_large and length > most and (len(nests) > 1 or side_by_side)
@@ -74,10 +76,10 @@ def choose_row_block(shared: Sequence[Var], nests: Sequence[Nest], least_threads
         columns = length if length <= most else min(step, length)
         size = min(max(1, together // columns), spare)
     elif is_fixed and len(nests) == 1 and length <= (MAX_WINDOW if spare >= least_threads else SMALL_WINDOW):
-        size, columns = min(max(spare, USUAL_THREADS), tuning.elements(WINDOW_ROWS), covering(count)), 1
+        size, columns = min(max(spare, USUAL_THREADS), tuning.elements(WINDOW_ROWS), next_power_of_two(count)), 1
     else:
         least, run = LEAST_SIDE_BY_SIDE_BYTES // itemsize, SIDE_BY_SIDE_BYTES // itemsize
-        size = min(max(least, min(spare, max(run, together // length))), covering(count))
+        size = min(max(least, min(spare, max(run, together // length))), next_power_of_two(count))
         if length * least <= most:
             size = min(size, most // length)
         columns = length if length * size <= most else min(length, max(1, step // size))
@@ -104,7 +106,7 @@ def _crossed(rows: tuple[Var, ...], size: int, crossing: Sequence[Access]) -> li
     """An access whose lanes run along another of the rows' loops gets a dimension for them, if there is room."""
     if crossing and (axis := crossing[0].axis) and (factor := crossing[0].factor or 1) ** 2 <= size:
         outer, inner = rows[: rows.index(axis) + 1], rows[rows.index(axis) + 1 :]
-        lanes = min(size // factor, covering(extent_of(inner)))
+        lanes = min(size // factor, next_power_of_two(extent_of(inner)))
         return [BlockDim(outer, size // lanes), BlockDim(inner, lanes)]
     return [BlockDim(rows, size)]
 
@@ -112,6 +114,6 @@ def _crossed(rows: tuple[Var, ...], size: int, crossing: Sequence[Access]) -> li
 def _divided(columns: int, kept: tuple[Var, ...], reduced: tuple[Var, ...], nest: Nest) -> tuple[BlockDim, BlockDim]:
     """The run that holds the nest's lanes is served first."""
     first, second = (kept, reduced) if kept and nest.vars[-1] in kept else (reduced, kept)
-    size = min(columns, covering(extent_of(first)))
-    dims = BlockDim(first, size), BlockDim(second, min(columns // size, covering(extent_of(second))))
+    size = min(columns, next_power_of_two(extent_of(first)))
+    dims = BlockDim(first, size), BlockDim(second, min(columns // size, next_power_of_two(extent_of(second))))
     return dims if first is kept else dims[::-1]

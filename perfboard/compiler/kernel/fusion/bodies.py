@@ -8,8 +8,8 @@ from perfboard.compiler.graph.functions import FUNCTIONS
 from perfboard.compiler.graph.gather_ops import Gather
 from perfboard.compiler.graph.graph import Graph, Node, Value
 from perfboard.compiler.graph.layout_ops import LayoutOp
-from perfboard.compiler.graph.ops import Cast, Check, Constant, Iota, Narrow, Pointwise, SizeValue
-from perfboard.compiler.graph.reduce_ops import Contraction, ReducingOp, neutral
+from perfboard.compiler.graph.ops import Assert, Cast, Constant, Iota, Narrow, Pointwise, SizeValue
+from perfboard.compiler.graph.reduce_ops import Contraction, ReducingOp, identity_element
 from perfboard.compiler.graph.types import DType, Scalar
 from perfboard.compiler.graph.verify import RESERVED
 from perfboard.compiler.index.expr import Expr, Var
@@ -69,7 +69,7 @@ class _Writer:
         guards = [wanted.guard for _, wanted in sources]
         if isinstance(op, ReducingOp):
             if len(sources) < len(node.operands):  # nothing is reduced, or only padding
-                return body.add(Literal(neutral(op.combiner(dtype), dtype), dtype))
+                return body.add(Literal(identity_element(op.combiner(dtype), dtype), dtype))
             args = tuple(_chosen(body, [arm], 0, need, dtype) for arm in zip(guards, args, strict=True))
         if node.schedule or isinstance(op, Contraction):
             dtypes = [value.type.dtype for value, _ in sources]
@@ -89,7 +89,7 @@ class _Writer:
                     return result
                 is_zero = Apply("eq", (args[1], body.add(Literal(0, dtype))), DType.bool)
                 return self.checked(node, need, result, body.add(is_zero))
-            case Check():
+            case Assert():
                 return self.checked(node, need, args[0], body.add(Apply("not", (args[1],), DType.bool)))
             case Cast() if isinstance(op, Narrow) or dtype is node.operands[0].type.dtype.computed:
                 return args[0]

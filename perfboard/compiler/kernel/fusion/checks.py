@@ -2,8 +2,8 @@
 
 from perfboard.compiler.graph.gather_ops import Gather
 from perfboard.compiler.graph.graph import Graph, Node, Value
-from perfboard.compiler.graph.ops import Check, Constant, Pointwise
-from perfboard.compiler.graph.types import Kind
+from perfboard.compiler.graph.ops import Assert, Constant, Pointwise
+from perfboard.compiler.graph.types import DTypeKind
 from perfboard.compiler.kernel.plan import Failure, OutOfRangeError
 
 
@@ -16,7 +16,7 @@ def failures(graph: Graph) -> dict[Value, Failure]:
         if isinstance(node.op, Gather):
             sizes = " and ".join(str(node.operands[0].type.shape[dim]) for dim in node.op.dims)
             found[node.result] = Failure(OutOfRangeError, f"{where}: an index is out of range for size {sizes}")
-        elif isinstance(node.op, Check):
+        elif isinstance(node.op, Assert):
             found[node.result] = Failure(RuntimeError, f"{where}: {node.op.message}")
         elif _divides_integers(node) and node.operands[1] not in nonzero:
             # Eager torch's message is just the first word, which programs may look for.
@@ -26,4 +26,4 @@ def failures(graph: Graph) -> dict[Value, Failure]:
 
 def _divides_integers(node: Node) -> bool:
     divides = isinstance(node.op, Pointwise) and node.op.function in ("quot", "fmod")
-    return divides and node.result.type.dtype.kind is Kind.INT
+    return divides and node.result.type.dtype.kind is DTypeKind.INT

@@ -2,7 +2,7 @@
 
 from perfboard.compiler.decisions import Decision
 from perfboard.compiler.index.expr import Var
-from perfboard.compiler.index.sizes import ceil_div, fitting, product, typical
+from perfboard.compiler.index.sizes import ceil_div, previous_power_of_two, product, typical_value
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Body, Buffer, Reduction, Storage
 from perfboard.compiler.kernel.lanes import oriented, roles
@@ -22,8 +22,8 @@ def split_if_long(nest: Nest, target: Target, decisions: list[Decision]) -> list
         return [nest]
     length, results = (product(var.extent for var in group) for group in (nest.reduced, nest.kept))
     side_by_side = nest.vars[-1] in nest.kept or roles(nest) is not None
-    tasks = ceil_div(typical(results), LANES_PER_TASK if side_by_side else 1)
-    expected = typical(length)
+    tasks = ceil_div(typical_value(results), LANES_PER_TASK if side_by_side else 1)
+    expected = typical_value(length)
     if not isinstance(length, int) and tasks <= 4:
         expected = max(expected, DYNAMIC_LENGTH)
     wanted = (CPU_TASKS if isinstance(target, CpuTarget) else GPU_TASKS) // tasks
@@ -45,10 +45,10 @@ def _chunked(nest: Nest, wanted: int) -> tuple[Nest, list[Var]]:
     for var in nest.reduced:
         if var.extent <= wanted and var != nest.reduced[-1]:
             chunks.append(var)
-            wanted //= typical(var.extent)
+            wanted //= typical_value(var.extent)
         elif wanted > 1:
             multiple = CHUNK_MULTIPLE if var == nest.vars[-1] else 1
-            count = fitting(wanted)  # so that the partial results make whole vectors
+            count = previous_power_of_two(wanted)  # so that the partial results make whole vectors
             nest, outer, _ = schedule.split(nest, var, ceil_div(var.extent, count * multiple) * multiple, count)
             return nest, [*chunks, outer]
     return nest, chunks

@@ -12,7 +12,7 @@ from perfboard.compiler.decisions import Decision
 from perfboard.compiler.errors import ScheduleError
 from perfboard.compiler.graph.call_ops import CallResult, TorchCall
 from perfboard.compiler.graph.gather_ops import Gather
-from perfboard.compiler.graph.graph import Graph, Node, Port, Value, leading_to, output_name
+from perfboard.compiler.graph.graph import Graph, Node, Port, Value, output_name, subgraph_for
 from perfboard.compiler.graph.layout_ops import Cat, LayoutOp, Read
 from perfboard.compiler.graph.ops import Constant, Iota, SizeValue
 from perfboard.compiler.graph.pack_ops import Tiling, Unpack
@@ -124,7 +124,7 @@ class _Sweep:
         demand, value = self.demand, node.result
         if demand.needs[value]:
             buffer = dataclasses.replace(self.temporary(value, Layout.dense(value.type.shape)), storage=Storage.PACKED)
-            graph = leading_to(self.graph, Port(value, buffer.layout))
+            graph = subgraph_for(self.graph, Port(value, buffer.layout))
             demand.packing.append(Packing(graph, tuple(demand.inputs[port.value] for port in graph.inputs), buffer))
             demand.buffers[value] = buffer
             subject = f"{node.op.label} {value.name}"

@@ -9,7 +9,7 @@ from perfboard.compiler.graph.ops import Pointwise
 from perfboard.compiler.graph.reduce_ops import Contraction, ReducingOp, TiledMatmul
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import ALWAYS
-from perfboard.compiler.index.sizes import ceil_div, typical
+from perfboard.compiler.index.sizes import ceil_div, typical_value
 from perfboard.compiler.kernel.fusion.drafts import Need, Place
 from perfboard.compiler.kernel.fusion.value_facts import Facts
 
@@ -49,8 +49,8 @@ def reason_to_store(
         return reason
     if len(needs) > MAX_COPIES:
         return f"its code would be written out {len(needs)} times, and the limit is {MAX_COPIES}"
-    numel = typical(node.result.type.numel)
-    reached = (typical(need.guard.points(need.vars)) for need in needs)
+    numel = typical_value(node.result.type.numel)
+    reached = (typical_value(need.guard.points(need.vars)) for need in needs)
     times = ceil_div(sum(min(points, numel) for points in reached), numel)
     if times > MAX_RECOMPUTES:
         return f"it would be computed {times} times an element, and the limit is {MAX_RECOMPUTES}"
@@ -59,7 +59,7 @@ def reason_to_store(
     places = [need.place for need in needs]
     if Place.IN_CONTRACTION in places and (facts.cost > MAX_PROLOGUE_COST or (facts.cost and len(needs) > 1)):
         return "a contraction reads each of its elements many times"
-    repeats = sum(typical(need.draft.points) for need in needs) // numel
+    repeats = sum(typical_value(need.draft.points) for need in needs) // numel
     if facts.own_cost >= KEPT_FROM_COST and repeats >= SHARED_FROM_REPEATS and len({n.draft for n in needs}) > 1:
         return f"it is costly, and several loop nests would compute it {repeats} times an element"
     is_costly = isinstance(node.op, Pointwise) and FUNCTIONS[node.op.function].cost >= KEPT_FROM_COST
@@ -78,8 +78,8 @@ def _why_not_an_epilogue(node: Node, stands_for: Node, needs: Collection[Need], 
         return "it comes from one reduction and goes into another"
     if not need.vars <= set(need.draft.vars):
         return "it comes from a reduction and goes into a gather"
-    numel, points = typical(node.result.type.numel), typical(need.draft.points)
-    if typical(need.guard.points(need.draft.vars)) > numel or points > 2 * numel + IDLE_POINTS:
+    numel, points = typical_value(node.result.type.numel), typical_value(need.draft.points)
+    if typical_value(need.guard.points(need.draft.vars)) > numel or points > 2 * numel + IDLE_POINTS:
         return "it comes from a reduction, and is used in a larger shape"
     op, draft = stands_for.op, need.draft
     if not isinstance(op, ReducingOp):

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from perfboard.compiler.graph.types import DType, Layout, TensorType
 from perfboard.compiler.index.expr import Expr, Var, weighted_sum
 from perfboard.compiler.index.guard import ALWAYS, Guard, within
-from perfboard.compiler.index.sizes import Size, product, typical
+from perfboard.compiler.index.sizes import Size, product, typical_value
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Buffer, Load, Storage
 from perfboard.compiler.kernel.lanes import lane_loop, roles
@@ -98,7 +98,7 @@ def following_the_last(given: Sequence[Nest]) -> list[Nest] | None:
         theirs = [var for var in last.kept if var in digit.vars]
         count = product(var.extent for var in theirs)
         is_affine = not digit.divisions and len(theirs) == len(digit.terms)
-        if others or not is_affine or typical(count) > MAX_REPEATS * typical(extent):
+        if others or not is_affine or typical_value(count) > MAX_REPEATS * typical_value(extent):
             continue
         if count == extent and (digit.lo, digit.hi) == (0, extent - 1) and not any(c < 0 for _, c in digit.terms):
             continue  # the same rows, which `find_rows` matches by itself
@@ -189,9 +189,9 @@ def _is_digit(index: Expr, guard: Guard, stride: Size, var: Var) -> bool:
 def reason_not_to_share(rows: Rows, target: Target) -> str | None:
     if len(rows.nests) > MAX_NESTS:
         return f"at most {MAX_NESTS} loop nests share their rows"
-    count = typical(rows.count)
+    count = typical_value(rows.count)
     for at, nest in enumerate(rows.nests):
-        row, own = typical(nest.points) // count, [loop[at] for loop in rows.loops]
+        row, own = typical_value(nest.points) // count, [loop[at] for loop in rows.loops]
         if (found := roles(nest)) is not None:
             if not isinstance(target, CpuTarget):
                 return "a contraction is tiled in blocks of its own"
@@ -201,7 +201,7 @@ def reason_not_to_share(rows: Rows, target: Target) -> str | None:
             return f"{rows.count} rows of {nest.points // rows.count} elements are too few and too long to share out"
     # A reduction over short rows can use far more threads than a group that spans many of them.
     for nest in (nest for nest in rows.nests if nest.reduced and roles(nest) is None):
-        results, points = typical(product(var.extent for var in nest.kept)), typical(nest.points)
+        results, points = typical_value(product(var.extent for var in nest.kept)), typical_value(nest.points)
         idles_threads = count < ENOUGH_ROWS and points > MAX_LOST_ROW * ENOUGH_ROWS
         idles_blocks = not isinstance(target, CpuTarget) and points > MAX_LOST_ROW * count
         if results > count and (idles_threads or idles_blocks):
@@ -236,7 +236,9 @@ class _Shrunk:
 
     @staticmethod
     def of(store: Store, shared: Sequence[Var]) -> _Shrunk:
-        digits = sorted(((var, store.index.usual_stride(var)) for var in shared), key=lambda pair: -typical(pair[1]))
+        digits = sorted(
+            ((var, store.index.usual_stride(var)) for var in shared), key=lambda pair: -typical_value(pair[1])
+        )
         shrunk = _Shrunk(store.buffer, tuple(digits))
         size = shrunk.address(store.index).hi + 1
         type_ = TensorType(store.buffer.type.dtype.computed, (size,))

@@ -14,12 +14,12 @@ from perfboard.compiler.graph.functions import FUNCTIONS
 from perfboard.compiler.graph.gather_ops import Gather
 from perfboard.compiler.graph.graph import Graph, Node, Value
 from perfboard.compiler.graph.layout_ops import Broadcast, LayoutOp, Window
-from perfboard.compiler.graph.ops import Cast, Check, Op, Pointwise
+from perfboard.compiler.graph.ops import Assert, Cast, Op, Pointwise
 from perfboard.compiler.graph.pack_ops import Tiling
 from perfboard.compiler.graph.reduce_ops import Contraction, Reduce, ReducingOp
 from perfboard.compiler.graph.types import Dims, Layout, Shape
 from perfboard.compiler.index.expr import Expr, Var, weighted_sum
-from perfboard.compiler.index.sizes import typical
+from perfboard.compiler.index.sizes import typical_value
 
 MAX_TRACKED = 8  # the shares of older reductions are forgotten, which keeps the sweep linear
 GATHER_COST, MAX_COST = 8, 1 << 10
@@ -61,7 +61,7 @@ def gather_facts(graph: Graph) -> dict[Value, Facts]:
     for node in graph.nodes:
         op, operands = node.op, [facts[operand] for operand in node.operands]
         step = _step_cost(op)
-        is_far = isinstance(op, ReducingOp | Gather | Check | TorchCall)
+        is_far = isinstance(op, ReducingOp | Gather | Assert | TorchCall)
         since_reductions = sum(operand.own_cost for operand in operands if not operand.ends_reduction)
         facts[node.result] = Facts(
             strides=_without_gaps(_strides(node, operands), node.result.type.shape),
@@ -83,7 +83,7 @@ def latest_reduction(value: Value, facts: Mapping[Value, Facts]) -> int:
 def _step_cost(op: Op) -> int:
     if isinstance(op, Pointwise):
         return FUNCTIONS[op.function].cost
-    return GATHER_COST if isinstance(op, Gather | Check) else 0
+    return GATHER_COST if isinstance(op, Gather | Assert) else 0
 
 
 def _shares(node: Node, facts: Mapping[Value, Facts], uses: Mapping[Value, int]) -> dict[Value, Fraction]:
@@ -91,7 +91,7 @@ def _shares(node: Node, facts: Mapping[Value, Facts], uses: Mapping[Value, int])
     if node.schedule or (isinstance(op, ReducingOp) and not is_handed_to_torch(op)):
         return {node.result: Fraction(1)}
     shares: dict[Value, Fraction] = {}
-    if isinstance(op, Pointwise | Cast | Check | LayoutOp) and not isinstance(op, Broadcast | Window):
+    if isinstance(op, Pointwise | Cast | Assert | LayoutOp) and not isinstance(op, Broadcast | Window):
         for operand in node.operands:
             for source, share in facts[operand].shares.items():
                 shares[source] = shares.get(source, Fraction()) + share / uses[operand]
@@ -100,7 +100,7 @@ def _shares(node: Node, facts: Mapping[Value, Facts], uses: Mapping[Value, int])
 
 def _order(strides: Shape) -> Dims:
     """Outermost first, starting with the dimensions that are broadcast."""
-    return tuple(sorted(range(len(strides)), key=lambda dim: -typical(abs(strides[dim])) or -math.inf))
+    return tuple(sorted(range(len(strides)), key=lambda dim: -typical_value(abs(strides[dim])) or -math.inf))
 
 
 @functools.lru_cache(maxsize=1 << 10)
@@ -117,7 +117,7 @@ def _strides(node: Node, operands: list[Facts]) -> Shape:
         return op.layout.strides
     if not operands:
         return (0,) * len(shape) if len(shape) != 1 else (1,)
-    if isinstance(op, Pointwise | Cast | Check):
+    if isinstance(op, Pointwise | Cast | Assert):
         return max(operands, key=lambda facts: (sum(map(bool, facts.strides)), facts.follows_contraction)).strides
     if isinstance(op, Reduce):
         return tuple(stride for dim, stride in enumerate(operands[0].strides) if dim not in op.dims)

@@ -55,7 +55,7 @@ def directory() -> Path:
     return (base if base.is_absolute() else Path.home() / usual) / "perfboard"
 
 
-class _Memory:
+class _MemoryCache:
     """Drops the entries that were used longest ago."""
 
     def __init__(self) -> None:
@@ -77,7 +77,7 @@ class _Memory:
                 self._bytes -= len(self._entries.popitem(last=False)[1])
 
 
-_memory = _Memory()
+_memory = _MemoryCache()
 
 
 def _digest(pieces: Iterable[bytes]) -> str:

@@ -14,15 +14,15 @@ from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from perfboard.compiler.errors import CompileError
-from perfboard.compiler.frontend.decompositions import decompositions
-from perfboard.compiler.frontend.eager_kernels import like_eager
-from perfboard.compiler.frontend.fused_layers import FUSED_LAYERS
-from perfboard.compiler.frontend.fx_trace import mutates
-from perfboard.compiler.frontend.symbolic_numbers import SYMBOLIC
+from perfboard.compiler.frontend.symbolic.expressions import SYMBOLIC
+from perfboard.compiler.frontend.tracing.decompositions import decompositions
+from perfboard.compiler.frontend.tracing.dispatcher_overrides import match_eager_kernels
+from perfboard.compiler.frontend.tracing.fused_layers import FUSED_LAYERS
+from perfboard.compiler.frontend.tracing.tracer import mutates
 from perfboard.compiler.options import Options, options_from
 from perfboard.compiler.program.derivatives import in_forward_mode
 from perfboard.compiler.program.dynamo_program import DynamoProgram
-from perfboard.compiler.program.skipped_frames import unwatched, watching_call
+from perfboard.compiler.program.skipped_frames import call_unwatched, watch_call
 from perfboard.compiler.recorder import record
 
 
@@ -49,12 +49,12 @@ def backend(
         partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
     )
-    with like_eager():
+    with match_eager_kernels():
         compiled = trace_and_compile(module, example_inputs)
 
     def run(*arguments: Any) -> Any:
         # Kernels would drop the tangents, which eager torch carries through the captured graph.
-        return module(*arguments) if in_forward_mode() else unwatched(compiled, *arguments)
+        return module(*arguments) if in_forward_mode() else call_unwatched(compiled, *arguments)
 
     return run
 
@@ -62,7 +62,7 @@ def backend(
 def _context_of(wrapper: Any) -> Callable[[], contextlib.AbstractContextManager[None]]:
     """Dynamo enters a back end's `backend_ctx_ctor` around each call, but torch.compile's wrappers hide it."""
     is_ours = getattr(wrapper.__wrapped__, "compiler_fn", None) is backend
-    return watching_call if is_ours else vars(wrapper).get("backend_ctx_ctor", contextlib.nullcontext)
+    return watch_call if is_ours else vars(wrapper).get("backend_ctx_ctor", contextlib.nullcontext)
 
 
 WrapBackendDebug.backend_ctx_ctor = property(_context_of)  # type: ignore[attr-defined]
@@ -73,13 +73,15 @@ def _compile(options: Options, kind: str, module: fx.GraphModule, example_inputs
     metadata = context.fw_metadata if context else None
     if metadata and kind == "forward":
         metadata.bw_donated_idxs = []  # no saved tensor is overwritten, so torch need not forbid `retain_graph=True`
-    constants = _only_read(module.graph, metadata.static_input_indices) if metadata and kind == "inference" else set()
+    constants = (
+        _read_only_inputs(module.graph, metadata.static_input_indices) if metadata and kind == "inference" else set()
+    )
     program = DynamoProgram(module, kind, _shape_environment(module.graph), constants, options)
     record(program)
     return make_boxed_func(program)
 
 
-def _only_read(graph: fx.Graph, positions: Sequence[int]) -> set[fx.Node]:
+def _read_only_inputs(graph: fx.Graph, positions: Sequence[int]) -> set[fx.Node]:
     """Those of the inputs at these positions, which are the parameters and buffers, that the graph does not change."""
     inputs = graph.find_nodes(op="placeholder")
     return {inputs[k] for k in positions if not any(mutates(user.target) for user in inputs[k].users)}

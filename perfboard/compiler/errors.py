@@ -37,6 +37,6 @@ class StorageError(UnsupportedError):
     """A tensor reaches past the end of its storage, so that not even eager torch could read it."""
 
 
-def located(error: CompileError, where: str | None) -> CompileError:
+def with_location(error: CompileError, where: str | None) -> CompileError:
     """The error, placed at `where` unless it has a place already."""
     return type(error)(error.cause, error.where or where)

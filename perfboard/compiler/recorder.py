@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, Protocol
 
 
-class Compiled(Protocol):
+class RecordedProgram(Protocol):
     """What a program from `compile` and one from torch.compile have in common."""
 
     @property
@@ -22,30 +22,30 @@ class Compiled(Protocol):
 
 
 # Not by thread: autograd compiles a backward graph on a thread of its own.
-_open: dict[int, list[Compiled]] = {}
+_recordings: dict[int, list[RecordedProgram]] = {}
 
 
 @contextlib.contextmanager
-def recording() -> Iterator[list[Compiled]]:
+def recording() -> Iterator[list[RecordedProgram]]:
     """Yields a list that gains each program compiled inside the block, by `compile` or by torch.compile.
 
     Each has `metrics`, `variants`, `explain()`, `describe()` and `listings()`, as a `Program` does. One from
     torch.compile also has a `kind`: "inference", "forward" or "backward" for a graph, and "eager" for the operators
     that a call runs outside every graph. Programs of all threads are listed.
     """
-    programs: list[Compiled] = []
-    _open[id(programs)] = programs
+    programs: list[RecordedProgram] = []
+    _recordings[id(programs)] = programs
     try:
         yield programs
     finally:
-        del _open[id(programs)]
+        del _recordings[id(programs)]
 
 
 def is_recording() -> bool:
-    return bool(_open)
+    return bool(_recordings)
 
 
-def record(program: Compiled) -> None:
-    for programs in list(_open.values()):
+def record(program: RecordedProgram) -> None:
+    for programs in list(_recordings.values()):
         if program not in programs:
             programs.append(program)

@@ -12,20 +12,20 @@ import torch
 from perfboard import compiler
 from perfboard.compiler import cache, compile, parse
 from perfboard.compiler.cpu import jit
-from perfboard.compiler.runtime import sequence
+from perfboard.compiler.runtime import native
 from tests.paths import ROOT
 
 
 @pytest.fixture(autouse=True)
 def root(tmp_path, monkeypatch):
     monkeypatch.setenv("PERFBOARD_CACHE_DIR", str(tmp_path / "kernels"))
-    monkeypatch.setattr(cache, "_memory", cache._Memory())
+    monkeypatch.setattr(cache, "_memory", cache._MemoryCache())
     return tmp_path / "kernels"
 
 
 def fetch(content, parts=("kernel",), enabled=True):
     """As a new process would: gives `content` only if the disk has no entry."""
-    cache._memory = cache._Memory()
+    cache._memory = cache._MemoryCache()
     return cache.fetch(parts, lambda: content, enabled)
 
 
@@ -144,7 +144,7 @@ def test_a_new_process_runs_cached_kernels_without_compiling(root):
     text = "input x: f32[4]\ny = neg(x)\noutput y"
     compile(parse(text), [torch.ones(4)], options={"cache": False})
     assert not root.exists()
-    sequence.launcher.cache_clear()
+    native.load_launcher.cache_clear()
     compile(parse(text), [torch.ones(4)])
     script = (
         "import sys, torch; from perfboard.compiler import compile, parse; from perfboard.compiler.cpu import jit\n"

@@ -9,8 +9,8 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from perfboard.compiler import pack, recording, unpack
-from perfboard.compiler.frontend.region_source import RegionSource
-from perfboard.compiler.frontend.regions import Cutter
+from perfboard.compiler.frontend.regions.partition import RegionPartitioner
+from perfboard.compiler.frontend.regions.region_source import RegionSource
 from perfboard.compiler.graph.call_ops import TorchCall
 from perfboard.compiler.program import variant_cache
 from tests.compiler.support import tensor
@@ -253,7 +253,9 @@ def test_attention_on_a_gpu_is_a_library_call(training):
     with FakeTensorMode():
         inputs = torch.empty(1, 2, 8, 16, dtype=torch.half, device="cuda"), torch.empty(())
     regions = []
-    cutter = Cutter(make_fx(function, tracing_mode="fake")(*inputs), lambda region: regions.append(region) or print)
+    cutter = RegionPartitioner(
+        make_fx(function, tracing_mode="fake")(*inputs), lambda region: regions.append(region) or print
+    )
     graphs = [RegionSource(region, None, set(), True).trace(None, False).graph for region in regions]
     calls = [node.op.library for graph in graphs for node in graph.nodes if isinstance(node.op, TorchCall)]
     assert (len(regions), calls, [op.kind for op in cutter.eager]) == (

@@ -17,14 +17,14 @@ from torch.utils import _pytree as pytree
 
 from perfboard.compiler.decisions import Decision
 from perfboard.compiler.errors import CompileError, UnsupportedError
-from perfboard.compiler.frontend.dynamic_sizes import Dynamic, declared_types
-from perfboard.compiler.frontend.fx_lower import Lowerer, origin
-from perfboard.compiler.frontend.fx_trace import fx_trace, take_writes
-from perfboard.compiler.frontend.python_state import PythonState
-from perfboard.compiler.frontend.size_one import from_one, joined
-from perfboard.compiler.frontend.source import Trace, plain
-from perfboard.compiler.frontend.symbolic_inputs import SymbolicInputs
-from perfboard.compiler.frontend.symbolic_numbers import FixedNumbers, Numbers
+from perfboard.compiler.frontend.fx_lowering import Lowerer, origin
+from perfboard.compiler.frontend.python_state.tracker import StateTracker
+from perfboard.compiler.frontend.source import Trace, argument_key
+from perfboard.compiler.frontend.symbolic.declarations import Dynamic, declared_types
+from perfboard.compiler.frontend.symbolic.expressions import FixedNumbers, TraceNumbers
+from perfboard.compiler.frontend.symbolic.inputs import SymbolicInputs
+from perfboard.compiler.frontend.symbolic.size_one import allow_size_one, merge_traces
+from perfboard.compiler.frontend.tracing.tracer import fx_trace, remove_input_writes
 from perfboard.compiler.gc_pause import collector_paused
 from perfboard.compiler.graph.call_ops import TorchCall
 from perfboard.compiler.graph.graph import Graph, Node, Value
@@ -68,29 +68,32 @@ class FunctionSource:
         if any(value == symbol.multiple for symbol, value in inputs.fixed.items()):
             with contextlib.suppress(CompileError):  # the function may work for no other size
                 general = self._trace(given, stand_ins(above_one=True))
-                return joined(general, trace, {symbol.name: value for symbol, value in inputs.fixed.items()}) or trace
+                return (
+                    merge_traces(general, trace, {symbol.name: value for symbol, value in inputs.fixed.items()})
+                    or trace
+                )
         return trace
 
     def _trace(self, given: Sequence[Any], inputs: SymbolicInputs | None) -> Trace:
         tensors = self._tensors(given)
-        states, structures = list[PythonState](), []
+        states, structures = list[StateTracker](), []
 
         def flat(*stand_ins: torch.Tensor) -> list[torch.Tensor]:
-            states.append(state := PythonState(self.function))
+            states.append(state := StateTracker(self.function))
             result = state.call(_with_tensors(given, stand_ins))
-            results, structure = _flattened(result)
+            results, structure = _flatten_result(result)
             structures.append(structure)
             return [*results, *state.assigned]
 
         def twice(*stand_ins: torch.Tensor) -> list[torch.Tensor]:
-            PythonState(self.function).require_settled(_with_tensors(given, stand_ins))
+            StateTracker(self.function).require_settled(_with_tensors(given, stand_ins))
             return []
 
         examples = functools.partial(_examples, list(tensors.values()))
         module, strides = fx_trace(flat, inputs.examples if inputs else examples, self.for_gpu)
         if not (state := states[-1]).is_settled:
             fx_trace(twice, examples, self.for_gpu)
-        writes, end = take_writes(module.graph), module.graph.output_node()
+        writes, end = remove_input_writes(module.graph), module.graph.output_node()
         outputs = [*pytree.tree_leaves(end.args), *writes.values()]
         if not outputs:
             raise UnsupportedError("the function must return tensors or change an input, and does neither")
@@ -98,7 +101,7 @@ class FunctionSource:
         module.graph.eliminate_dead_code(_has_effects)
         if not any(x.is_meta for x in tensors.values()):
             _require_one_device(module.graph)
-        numbers: Numbers = inputs.numbers if inputs else FixedNumbers({})
+        numbers: TraceNumbers = inputs.numbers if inputs else FixedNumbers({})
         lowerer = Lowerer(module, numbers, self.constants, self._owned_names())
         for node, (name, tensor) in zip(module.graph.find_nodes(op="placeholder"), tensors.items(), strict=True):
             layout = Layout.of(tensor)
@@ -110,8 +113,8 @@ class FunctionSource:
         decisions = [Decision("trace", names[k], "copy back", "the function changes it in place") for k in writes]
         for symbol, value in inputs.fixed.items() if inputs else ():
             decisions.append(Decision("trace", symbol.name, f"fixed at {value}", "the trace holds only for this value"))
-        graph = from_one(lowerer.finish()) if inputs else lowerer.finish()
-        if state.reseeds and any(map(_draws, graph.nodes)):
+        graph = allow_size_one(lowerer.finish()) if inputs else lowerer.finish()
+        if state.reseeds and any(map(_draws_random_numbers, graph.nodes)):
             raise UnsupportedError("the function seeds torch's random generator, which a program cannot; seed it first")
         return Trace(
             graph,
@@ -143,12 +146,12 @@ def _with_tensors(arguments: Sequence[Any], tensors: Sequence[torch.Tensor]) -> 
     return [next(rest) if isinstance(x, torch.Tensor) else x for x in arguments]
 
 
-def _draws(node: Node) -> bool:
+def _draws_random_numbers(node: Node) -> bool:
     op = node.op
     return isinstance(op, TorchCall) and not op.library and torch.Tag.nondeterministic_seeded in op.target.tags
 
 
-def _flattened(result: object) -> tuple[list[torch.Tensor], pytree.TreeSpec]:
+def _flatten_result(result: object) -> tuple[list[torch.Tensor], pytree.TreeSpec]:
     leaves, structure = pytree.tree_flatten(pytree.tree_map(lambda x: _NoResult() if x is None else x, result))
     for leaf in leaves:
         if not isinstance(leaf, torch.Tensor):
@@ -167,7 +170,7 @@ def _examples(tensors: Sequence[torch.Tensor], device: torch.device | None) -> l
 
 def _binder(inputs: SymbolicInputs, traced: Sequence[Any], graph: Graph) -> Callable[[Sequence[Any]], Sizes | None]:
     def plain_values(arguments: Sequence[Any]) -> list[object]:
-        return [None if isinstance(x, torch.Tensor) else plain(x) for x in arguments]
+        return [None if isinstance(x, torch.Tensor) else argument_key(x) for x in arguments]
 
     fixed, symbols = plain_values(traced), {symbol.name: symbol for symbol in symbols_in(graph)}
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from perfboard.compiler.frontend.dynamic_sizes import fits, layout_like
 from perfboard.compiler.frontend.source import Trace
+from perfboard.compiler.frontend.symbolic.declarations import fits, layout_like
 from perfboard.compiler.graph.graph import Graph, Port
 from perfboard.compiler.graph.inputs import bind_arguments, read_sizes, require_readable_symbols
 from perfboard.compiler.graph.symbols import specialize, symbols_in
@@ -39,7 +39,7 @@ class GraphSource:
         if arguments is not None:
             sizes = read_sizes(graph.inputs, arguments)
             graph = graph if symbolic else specialize(graph, sizes)
-            inputs = (_like(port, x, sizes) for port, x in zip(graph.inputs, arguments, strict=True))
+            inputs = (_port_for(port, x, sizes) for port, x in zip(graph.inputs, arguments, strict=True))
             graph = dataclasses.replace(graph, inputs=tuple(inputs))
 
         def bind(tensors: Sequence[torch.Tensor]) -> Sizes:
@@ -48,7 +48,7 @@ class GraphSource:
         return Trace(graph, (), self._structure, bind=bind if symbolic or arguments is None else None)
 
 
-def _like(port: Port, tensor: torch.Tensor, sizes: Sizes) -> Port:
+def _port_for(port: Port, tensor: torch.Tensor, sizes: Sizes) -> Port:
     declared = dataclasses.replace(port, layout=Layout(port.layout.strides, Layout.of(tensor).offset))
     if symbols_in(port) and fits(declared, tensor, sizes):
         return declared

@@ -9,7 +9,7 @@ from torch.utils import _pytree as pytree
 
 from perfboard.compiler.decisions import Decision
 from perfboard.compiler.errors import UnsupportedError
-from perfboard.compiler.frontend.places import PLAIN_TYPES, Assignment, Guard
+from perfboard.compiler.frontend.python_state.places import PLAIN_TYPES, Assignment, Guard
 from perfboard.compiler.graph.graph import Graph
 from perfboard.compiler.index.sizes import Sizes
 
@@ -40,7 +40,7 @@ class Trace:
         return same_tensors and (self.structure, self.written) == (other.structure, other.written)
 
 
-class Source(Protocol):
+class ProgramSource(Protocol):
     @property
     def has_symbols(self) -> bool: ...
 
@@ -51,7 +51,7 @@ class Source(Protocol):
         """Unless `symbolic`, for just these sizes. Without arguments, for the inputs as they were declared."""
 
 
-def plain(argument: Any) -> Hashable:
+def argument_key(argument: Any) -> Hashable:
     """An argument that is no tensor, in a form in which 1, 1.0 and True differ."""
     if type(argument) is int:
         return argument

@@ -2,7 +2,7 @@
 
 import re
 
-from perfboard.compiler.errors import GraphError, located
+from perfboard.compiler.errors import GraphError, with_location
 from perfboard.compiler.graph.call_ops import CallResult, TorchCall
 from perfboard.compiler.graph.graph import Graph, Port, Value
 from perfboard.compiler.graph.ops import Op
@@ -49,7 +49,7 @@ def verify(graph: Graph) -> None:
                 raise GraphError(f"{node.result.name} is declared {node.result.type}, but is {inferred}")
             define(node.result)
         except GraphError as error:
-            raise located(error, node.origin or f"node {node.result.name}") from None
+            raise with_location(error, node.origin or f"node {node.result.name}") from None
     if not graph.outputs:
         raise GraphError("the graph has no output")
     for port in graph.outputs:

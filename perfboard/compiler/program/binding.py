@@ -13,7 +13,7 @@ from perfboard.compiler.errors import UnsupportedError
 from perfboard.compiler.frontend.source import Trace, tensors_of
 from perfboard.compiler.index.sizes import Sizes
 from perfboard.compiler.program.derivatives import with_failing_gradients
-from perfboard.compiler.program.guards import holds_its_data, matcher, memory_of, settings
+from perfboard.compiler.program.guards import holds_its_data, matcher, memory_of, torch_settings
 from perfboard.compiler.program.variant import Variant
 from perfboard.compiler.runtime.gpu import GpuRunner
 from perfboard.compiler.runtime.native import NativeRunner
@@ -28,7 +28,7 @@ class Binding:
     def __init__(self, variant: Variant, sizes: Sizes, arguments: Sequence[Any]) -> None:
         self.variant = variant
         self.matches = matcher(arguments)
-        self.settings = settings()
+        self.settings = torch_settings()
         self.is_single = variant.trace.structure.is_leaf()
         self.guards, self.captured = variant.trace.guards, variant.trace.captured
         self._sizes = sizes
@@ -65,11 +65,11 @@ class Binding:
     def _wrapped(self, run: Run, is_tracked: bool) -> Run:
         trace = self.variant.trace
         if is_tracked:
-            run = functools.partial(_tracking, run)
+            run = functools.partial(_run_tracked, run)
         if trace.written:
-            run = functools.partial(_writing_back, run, trace)
+            run = functools.partial(_run_and_write_back, run, trace)
         if trace.assignments:
-            run = functools.partial(_assigning, run, trace)
+            run = functools.partial(_run_and_assign, run, trace)
         captured, positions, elsewhere = trace.captured, self._positions, self._elsewhere
         if self._only_tensors and not captured and not elsewhere:
             return run
@@ -84,11 +84,11 @@ class Binding:
         return gathered
 
 
-def _tracking(run: Run, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+def _run_tracked(run: Run, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
     return with_failing_gradients(run(tensors), tensors)
 
 
-def _assigning(run: Run, trace: Trace, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+def _run_and_assign(run: Run, trace: Trace, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
     outputs, count = run(tensors), trace.structure.num_leaves
     assigned = iter(outputs[count:])
     for assignment in trace.assignments:
@@ -96,7 +96,7 @@ def _assigning(run: Run, trace: Trace, tensors: Sequence[torch.Tensor]) -> Seque
     return outputs[:count]
 
 
-def _writing_back(run: Run, trace: Trace, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+def _run_and_write_back(run: Run, trace: Trace, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
     memory = [memory_of(x) for x in tensors]
     for k in trace.written:
         for other, theirs in enumerate(memory):

@@ -9,9 +9,9 @@ from typing import Any
 from torch import fx
 
 from perfboard.compiler.errors import CompileError, StorageError
-from perfboard.compiler.frontend.eager_ops import EagerOp, allocated_by
-from perfboard.compiler.frontend.region_source import RegionSource
-from perfboard.compiler.frontend.regions import Cutter, Region, does_work
+from perfboard.compiler.frontend.regions.eager_ops import EagerOp, allocated_by
+from perfboard.compiler.frontend.regions.partition import Region, RegionPartitioner, does_work
+from perfboard.compiler.frontend.regions.region_source import RegionSource
 from perfboard.compiler.graph.call_ops import copy_with_strides
 from perfboard.compiler.graph.types import ALIGNMENT
 from perfboard.compiler.options import Options
@@ -19,7 +19,7 @@ from perfboard.compiler.pipeline.compilation import Compilation
 from perfboard.compiler.program.derivatives import in_forward_mode, refuse_tangents
 from perfboard.compiler.program.dynamo_reports import DynamoReports
 from perfboard.compiler.program.guards import require_storage
-from perfboard.compiler.program.skipped_frames import unwatched
+from perfboard.compiler.program.skipped_frames import call_unwatched
 from perfboard.compiler.program.variant_cache import VariantCache
 
 
@@ -45,13 +45,13 @@ class DynamoProgram(DynamoReports):
 
             return run_region
 
-        self._cutter = Cutter(module, compiled)
+        self._cutter = RegionPartitioner(module, compiled)
         self._device = self._cutter.device
 
     def __call__(self, *arguments: Any) -> Any:
         if in_forward_mode():  # a backward graph may be given tangents, although its forward one was not
             refuse_tangents(arguments)
-        return unwatched(self._cutter.host.forward, *arguments)
+        return call_unwatched(self._cutter.host.forward, *arguments)
 
     @property
     def variants(self) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from perfboard.compiler.frontend.eager_ops import EagerOp
+from perfboard.compiler.frontend.regions.eager_ops import EagerOp
 from perfboard.compiler.pipeline import explain, metrics
 from perfboard.compiler.pipeline.compilation import Compilation
 from perfboard.compiler.pipeline.traffic import Work

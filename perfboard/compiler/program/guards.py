@@ -7,7 +7,7 @@ import torch
 from torch._C._dynamo.guards import TensorGuards
 
 from perfboard.compiler.errors import StorageError, UnsupportedError
-from perfboard.compiler.frontend.source import plain
+from perfboard.compiler.frontend.source import argument_key
 from perfboard.compiler.graph.types import ALIGNMENT, Layout
 from perfboard.compiler.index.sizes import static
 
@@ -20,7 +20,7 @@ dispatch_modes = torch._C._len_torch_dispatch_stack
 def signature(arguments: Sequence[Any]) -> Hashable:
     """Calls with equal signatures can run the same code."""
     try:
-        return tuple([_tensor_signature(x) if isinstance(x, torch.Tensor) else plain(x) for x in arguments])
+        return tuple([_tensor_signature(x) if isinstance(x, torch.Tensor) else argument_key(x) for x in arguments])
     except RuntimeError as error:
         raise UnsupportedError(f"inputs must be ordinary dense tensors: {error}") from None
 
@@ -72,7 +72,7 @@ def refuse_fake_mode() -> None:
         raise UnsupportedError("a compiled program cannot run while torch traces with fake tensors")
 
 
-def settings() -> Hashable:
+def torch_settings() -> Hashable:
     """The state of torch that a trace depends on."""
     if not _any_autocast():
         return torch.get_default_dtype()
@@ -86,10 +86,10 @@ def matcher(arguments: Sequence[Any]) -> Matcher:
     positions = [k for k, x in enumerate(arguments) if isinstance(x, torch.Tensor)]
     if len(positions) != count:
         same_tensors = matcher([arguments[k] for k in positions])
-        others = [(k, type(x), plain(x)) for k, x in enumerate(arguments) if k not in positions]
+        others = [(k, type(x), argument_key(x)) for k, x in enumerate(arguments) if k not in positions]
         return lambda given: (
             len(given) == count
-            and all([type(given[k]) is kind and plain(given[k]) == value for k, kind, value in others])  # noqa: C419
+            and all([type(given[k]) is kind and argument_key(given[k]) == value for k, kind, value in others])  # noqa: C419
             and same_tensors([given[k] for k in positions])
         )
 

@@ -16,19 +16,19 @@ from torch.utils import _pytree as pytree
 
 from perfboard.compiler.decisions import Decision
 from perfboard.compiler.errors import CompileError
-from perfboard.compiler.frontend.directives import OutputOrder, Schedules, with_output_order, with_schedules
-from perfboard.compiler.frontend.dynamic_sizes import Dynamic
 from perfboard.compiler.frontend.graph_source import GraphSource
-from perfboard.compiler.frontend.source import Source, Trace
+from perfboard.compiler.frontend.source import ProgramSource, Trace
+from perfboard.compiler.frontend.symbolic.declarations import Dynamic
 from perfboard.compiler.gc_pause import collector_paused
 from perfboard.compiler.graph.graph import Graph
 from perfboard.compiler.options import Options, options_from
 from perfboard.compiler.pipeline import explain, metrics
 from perfboard.compiler.pipeline.compilation import Compilation
 from perfboard.compiler.program.derivatives import refuse_tangents
+from perfboard.compiler.program.directives import OutputOrder, Schedules, with_output_order, with_schedules
 from perfboard.compiler.program.guards import dispatch_modes, refuse_fake_mode
 from perfboard.compiler.program.variant import Variant
-from perfboard.compiler.program.variant_cache import VariantCache, compiled
+from perfboard.compiler.program.variant_cache import VariantCache, compile_traced
 from perfboard.compiler.recorder import record
 from perfboard.compiler.targets import GpuTarget, Target, resolve_target
 
@@ -66,7 +66,7 @@ def compile(
     if target != "host":  # which depends on where the tensors are
         target = resolve_target(target)
     examples = _examples(example_inputs)
-    request = _Request(function, target, options_from(options), output_order, dynamic, schedule)
+    request = _CompileRequest(function, target, options_from(options), output_order, dynamic, schedule)
     with collector_paused():
         variants = request.variants()
         first = variants.declared() if examples is None else variants.binding(examples).variant
@@ -98,7 +98,7 @@ def _examples(given: Sequence[Any] | torch.Tensor | None) -> tuple[Any, ...] | N
 
 
 @dataclass(frozen=True)
-class _Request:
+class _CompileRequest:
     """The arguments of `compile`, without the examples."""
 
     function: Callable[..., Any] | Graph
@@ -115,7 +115,7 @@ class _Request:
         graph = with_output_order(trace.graph, self.output_order, trace.structure.num_leaves)
         return with_schedules(graph, self.schedule)
 
-    def _source(self) -> Source:
+    def _source(self) -> ProgramSource:
         if isinstance(self.function, Graph):
             if self.dynamic is not None:
                 raise CompileError("dynamic is for functions; a graph declares its own symbols")
@@ -129,7 +129,7 @@ class _Request:
 
 
 @dataclass(frozen=True)
-class _Example:
+class _ExampleTrace:
     """What tracing made of the example inputs. A copy of the program makes its reports from this."""
 
     graph: Graph
@@ -147,17 +147,17 @@ class Program:
     A copy, or a pickle, holds the function as `copy` or `pickle` treats it, and compiles again when it is first called.
     """
 
-    def __init__(self, request: _Request, variants: VariantCache, first: Variant) -> None:
+    def __init__(self, request: _CompileRequest, variants: VariantCache, first: Variant) -> None:
         self._request = request
         self._start(variants)
         compilation, trace = first.compilation, first.trace
-        self._example = _Example(compilation.graphs["input"], compilation.target, trace.decisions, trace.written)
+        self._example = _ExampleTrace(compilation.graphs["input"], compilation.target, trace.decisions, trace.written)
         self._first: Compilation | None = compilation
 
-    def __getstate__(self) -> tuple[_Request, _Example]:
+    def __getstate__(self) -> tuple[_CompileRequest, _ExampleTrace]:
         return self._request, self._example
 
-    def __setstate__(self, state: tuple[_Request, _Example]) -> None:
+    def __setstate__(self, state: tuple[_CompileRequest, _ExampleTrace]) -> None:
         self._request, self._example = state
         self._first = None
         self._start(self._request.variants())
@@ -224,7 +224,7 @@ class Program:
     def _compilation(self) -> Compilation:
         if self._first is None:
             example = self._example
-            self._first = compiled(example.graph, example.target, self._request.options, example.decisions)
+            self._first = compile_traced(example.graph, example.target, self._request.options, example.decisions)
         return self._first
 
     @property

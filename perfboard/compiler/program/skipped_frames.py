@@ -28,10 +28,10 @@ from torch.utils._python_dispatch import (
     _push_mode,
 )
 
-from perfboard.compiler.frontend.eager_ops import EagerOp, bytes_of, tensors_in, traffic
-from perfboard.compiler.frontend.fallback import is_library_call
-from perfboard.compiler.frontend.places import parts_of
-from perfboard.compiler.frontend.python_code import profiled_by
+from perfboard.compiler.frontend.lowerings.fallback import is_library_call
+from perfboard.compiler.frontend.python_state.places import parts_of
+from perfboard.compiler.frontend.python_state.running_code import profile_hook
+from perfboard.compiler.frontend.regions.eager_ops import EagerOp, bytes_of, tensors_in, traffic
 from perfboard.compiler.program.dynamo_reports import DynamoReports
 from perfboard.compiler.program.guards import dispatch_modes
 from perfboard.compiler.recorder import is_recording, record
@@ -56,12 +56,12 @@ class SkippedFrames(DynamoReports):
         return self._temp_bytes
 
 
-def watching_call() -> contextlib.AbstractContextManager[None]:
+def watch_call() -> contextlib.AbstractContextManager[None]:
     """Dynamo enters this around each call of a function that it compiles for this back end."""
-    return _Call() if is_recording() and not _is_watched() else contextlib.nullcontext()
+    return _WatchedCall() if is_recording() and not _is_watched() else contextlib.nullcontext()
 
 
-def unwatched(function: Callable[..., Any], *arguments: Any) -> Any:
+def call_unwatched(function: Callable[..., Any], *arguments: Any) -> Any:
     """Calls the code of a graph, which has reports of its own."""
     if not _is_watched():
         return function(*arguments)
@@ -73,7 +73,7 @@ def _is_watched() -> bool:
     return bool(dispatch_modes()) and isinstance(_get_current_dispatch_mode(), OperatorWatcher)
 
 
-class _Call(contextlib.AbstractContextManager[None]):
+class _WatchedCall(contextlib.AbstractContextManager[None]):
     def __enter__(self) -> None:
         self._exits = contextlib.ExitStack()
         self._watcher = self._exits.enter_context(OperatorWatcher())
@@ -83,7 +83,7 @@ class _Call(contextlib.AbstractContextManager[None]):
         # Dynamo's wrapper has yet to restore the dispatcher's state, which would undo half of leaving a mode. So the
         # watcher is left when the wrapper returns.
         self._wrapper = sys._getframe(1)
-        self._exits.enter_context(profiled_by(self._on_event))
+        self._exits.enter_context(profile_hook(self._on_event))
 
     def _on_event(self, frame: FrameType, event: str, returned: object) -> None:
         if frame is self._wrapper and event == "return":
@@ -91,7 +91,7 @@ class _Call(contextlib.AbstractContextManager[None]):
             self._exits.close()
             if self._watcher.ops:
                 _record(self._watcher)
-                _Backward().watch(_eager_nodes(returned, self._first_node))
+                _BackwardWatcher().watch(_eager_nodes(returned, self._first_node))
 
 
 def _record(watcher: OperatorWatcher) -> None:
@@ -109,7 +109,7 @@ def _eager_nodes(results: object, first: int) -> list[Node]:
     return [node for node in found if node.name() != "CompiledFunctionBackward"]
 
 
-class _Backward:
+class _BackwardWatcher:
     """Watches some nodes of autograd while each runs, and records their operators when the backward pass ends."""
 
     def __init__(self) -> None:
@@ -153,17 +153,17 @@ class OperatorWatcher(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         returned = func(*args, **(kwargs or {}))
         operands, results = tensors_in((args, kwargs)), tensors_in(returned)
-        held = set(map(_memory, operands))
-        new = [(memory, bytes_of(x)) for x in results if (memory := _memory(x)) and memory not in held]
+        held = set(map(_storage_of, operands))
+        new = [(memory, bytes_of(x)) for x in results if (memory := _storage_of(x)) and memory not in held]
         self.made += new
-        if _does_work(func, is_view=not new and all(map(_memory, results))):
+        if _does_work(func, is_view=not new and all(map(_storage_of, results))):
             kind, moved = "library" if is_library_call(func) else "fallback", traffic(func, operands, results)
             self.ops.append(EagerOp(str(func), kind, "torch.compile put it in no graph", _user_line(), moved))
             self.device = next((x.device for x in results if not x.is_cpu), self.device)
         return returned
 
 
-def _memory(x: torch.Tensor) -> StorageWeakRef | None:
+def _storage_of(x: torch.Tensor) -> StorageWeakRef | None:
     return StorageWeakRef(x.untyped_storage()) if torch._C._has_storage(x) else None
 
 

@@ -1,8 +1,8 @@
-"""A variant: the code for one class of calls, and the runner that it needs on this machine."""
+"""Which calls the code for a trace with symbolic sizes can serve."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,10 +10,12 @@ from typing import Any
 import torch
 
 from perfboard.compiler.errors import CompileError, TargetUnavailableError
-from perfboard.compiler.frontend.places import any_broken
-from perfboard.compiler.frontend.source import Trace
+from perfboard.compiler.frontend.python_state.places import any_guard_fails, merge_guards
+from perfboard.compiler.frontend.source import Trace, tensors_of
+from perfboard.compiler.frontend.symbolic.declarations import fits
+from perfboard.compiler.graph.symbols import symbols_in
+from perfboard.compiler.index.sizes import Sizes, Symbol, Symbolic, evaluate
 from perfboard.compiler.pipeline.compilation import Compilation
-from perfboard.compiler.program.domain import Domain
 from perfboard.compiler.program.guards import Matcher, signature
 from perfboard.compiler.runtime.gpu import GpuRunner
 from perfboard.compiler.runtime.native import NativeRunner, is_native
@@ -21,12 +23,51 @@ from perfboard.compiler.runtime.stepwise import StepwiseRunner
 from perfboard.compiler.targets import CpuTarget, gpu_of
 
 
+class SymbolicDomain:
+    """The calls that pass the guards of one of its traces, and fit the inputs of the graph that these share."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self._binders = [trace.bind] if trace.bind else []
+
+    def absorb(self, trace: Trace) -> bool:
+        """Takes in the calls of a trace that was made under other guards, if it came to the same graph."""
+        if trace.bind is None or not trace.has_ports_of(self._trace):
+            return False
+        ours, theirs = self._trace.graph, trace.graph
+        if ours != theirs or repr(ours) != repr(theirs):  # only the text tells 0.0 from -0.0
+            return False
+        self._trace.guards[:] = merge_guards(self._trace.guards, trace.guards)  # another branch may read other state
+        self._binders.append(trace.bind)
+        return True
+
+    def sizes(self, arguments: Sequence[Any]) -> Sizes | None:
+        """The symbols' values, or None for a call outside it, as is one in which a tensor is empty."""
+        sizes = next((found for bind in self._binders if (found := bind(arguments)) is not None), None)
+        if sizes is None or any(evaluate(size, sizes) < 1 for size in self._extents):
+            return None
+        if any(sizes[s] % s.multiple or (s.least is not None and sizes[s] < s.least) for s in self._symbols):
+            return None
+        given = zip(self._trace.graph.inputs, tensors_of(arguments), strict=False)
+        return {s: sizes[s] for s in self._symbols} if all(fits(port, x, sizes) for port, x in given) else None
+
+    @cached_property
+    def _symbols(self) -> list[Symbol]:
+        return symbols_in(self._trace.graph)
+
+    @cached_property
+    def _extents(self) -> set[Symbolic]:
+        graph = self._trace.graph
+        values = [*(port.value for port in graph.inputs), *(node.result for node in graph.nodes)]
+        return {size for value in values for size in value.type.shape if isinstance(size, Symbolic)}
+
+
 @dataclass(frozen=True, eq=False)
 class Variant:
     """`captured_key` and `captured_matcher` recognise the captured tensors as they were when it was compiled."""
 
     trace: Trace
-    domain: Domain
+    domain: SymbolicDomain
     compilation: Compilation
     device: torch.device
     captured_key: Hashable
@@ -34,7 +75,7 @@ class Variant:
 
     def is_stale(self) -> bool:
         """Whether Python's state or a captured tensor has changed in a way that the code depends on."""
-        return any_broken(self.trace.guards) or self.has_other_tensors()
+        return any_guard_fails(self.trace.guards) or self.has_other_tensors()
 
     def has_other_tensors(self) -> bool:
         captured = self.trace.captured

@@ -11,15 +11,14 @@ import torch
 
 from perfboard.compiler.decisions import Decision
 from perfboard.compiler.errors import CompileError, StaticSizeError
-from perfboard.compiler.frontend.places import any_broken
-from perfboard.compiler.frontend.source import Source, Trace, tensors_of
+from perfboard.compiler.frontend.python_state.places import any_guard_fails
+from perfboard.compiler.frontend.source import ProgramSource, Trace, tensors_of
 from perfboard.compiler.graph.graph import Graph
 from perfboard.compiler.options import Options
 from perfboard.compiler.pipeline.compilation import Compilation, compile_graph
 from perfboard.compiler.program.binding import Binding
-from perfboard.compiler.program.domain import Domain
-from perfboard.compiler.program.guards import matcher, settings, signature
-from perfboard.compiler.program.variant import Variant
+from perfboard.compiler.program.guards import matcher, signature, torch_settings
+from perfboard.compiler.program.variant import SymbolicDomain, Variant
 from perfboard.compiler.targets import Target, resolve_target
 
 MAX_VARIANTS = 128
@@ -35,7 +34,7 @@ class VariantCache:
 
     def __init__(
         self,
-        source: Source,
+        source: ProgramSource,
         target: str | Target,
         options: Options,
         edit: Callable[[Trace], Graph] = lambda trace: trace.graph,
@@ -57,12 +56,12 @@ class VariantCache:
 
     def binding(self, arguments: Sequence[Any]) -> Binding:
         binding = self._latest
-        if binding is None or not binding.matches(arguments) or binding.settings != settings():
-            binding = self._latest = self._bindings.get((signature(arguments), settings()))
+        if binding is None or not binding.matches(arguments) or binding.settings != torch_settings():
+            binding = self._latest = self._bindings.get((signature(arguments), torch_settings()))
         # `is_stale`, with no call for what a function does not have.
         if (
             binding is None
-            or (binding.guards and any_broken(binding.guards))
+            or (binding.guards and any_guard_fails(binding.guards))
             or (binding.captured and binding.variant.has_other_tensors())
         ):
             if binding is not None:
@@ -72,18 +71,18 @@ class VariantCache:
             with self._lock:
                 if len(self._bindings) >= MAX_SIGNATURES:
                     del self._bindings[next(iter(self._bindings))]
-                self._latest = self._bindings[signature(arguments), settings()] = binding
+                self._latest = self._bindings[signature(arguments), torch_settings()] = binding
         return binding
 
     def declared(self) -> Variant:
         """For the inputs as the source declares them."""
         trace = self._source.trace(None, self._source.has_symbols)
-        return self._compile(trace, Domain(trace), None)
+        return self._compile(trace, SymbolicDomain(trace), None)
 
     def _candidates(self, arguments: Sequence[Any]) -> list[Variant]:
         """Those that may serve other calls than the one they were compiled for."""
         with self._lock:
-            found = [v for v, under in self._variants.items() if v.trace.bind and under == settings()]
+            found = [v for v, under in self._variants.items() if v.trace.bind and under == torch_settings()]
         for variant in (stale := [v for v in found if v.is_stale()]):
             self._drop(variant)
         return [v for v in found if v not in stale and v.device == self._device_for(v.trace, arguments)]
@@ -101,7 +100,7 @@ class VariantCache:
             trace = self._source.trace(arguments, symbolic=True)
         except CompileError as error:
             return self._give_up_symbols(arguments, error)
-        domain = Domain(trace)
+        domain = SymbolicDomain(trace)
         if (sizes := domain.sizes(arguments)) is None:
             return None
         for variant in self._candidates(arguments):
@@ -123,19 +122,21 @@ class VariantCache:
             why = reason or self._why_per_shape or "a tensor is empty, or a size is below what its symbol promises"
             decision = Decision("trace", "symbolic sizes", "compile for each shape", why)
             trace = dataclasses.replace(trace, decisions=(*trace.decisions, decision))
-        return Binding(self._compile(trace, Domain(trace), arguments), {}, arguments)
+        return Binding(self._compile(trace, SymbolicDomain(trace), arguments), {}, arguments)
 
     def _device_for(self, trace: Trace, arguments: Sequence[Any] | None) -> torch.device:
         return self._device or _common_device([*tensors_of(arguments), *trace.captured])
 
-    def _compile(self, trace: Trace, domain: Domain, arguments: Sequence[Any] | None) -> Variant:
+    def _compile(self, trace: Trace, domain: SymbolicDomain, arguments: Sequence[Any] | None) -> Variant:
         device = self._device_for(trace, arguments)
-        compilation = compiled(self._edit(trace), resolve_target(self._target, device), self._options, trace.decisions)
+        compilation = compile_traced(
+            self._edit(trace), resolve_target(self._target, device), self._options, trace.decisions
+        )
         variant = Variant(trace, domain, compilation, device, signature(trace.captured), matcher(trace.captured))
         with self._lock:
             if len(self._variants) >= MAX_VARIANTS:
                 self._drop(next(iter(self._variants)))
-            self._variants[variant] = settings()
+            self._variants[variant] = torch_settings()
         return variant
 
     def _drop(self, variant: Variant) -> None:
@@ -145,7 +146,7 @@ class VariantCache:
             self._bindings = {key: kept for key, kept in self._bindings.items() if kept.variant is not variant}
 
 
-def compiled(graph: Graph, target: Target, options: Options, decisions: Sequence[Decision]) -> Compilation:
+def compile_traced(graph: Graph, target: Target, options: Options, decisions: Sequence[Decision]) -> Compilation:
     """`decisions` are those that tracing made."""
     compilation = compile_graph(graph, target, options)
     return dataclasses.replace(compilation, decisions=(*decisions, *compilation.decisions))

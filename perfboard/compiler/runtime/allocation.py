@@ -26,7 +26,7 @@ def allocator(buffer: Buffer) -> Allocate:
     fresh: Allocate = functools.partial(_empty_strided_cpu, shape, strides, buffer.type.dtype.value)
     if size >= HUGE_PAGES_FROM and hasattr(mmap, "MADV_HUGEPAGE"):
         fresh = functools.partial(_with_huge_pages, fresh, size)
-    return pool.Pool(fresh, shape, strides, size).take if POOLED_FROM <= size <= pool.MAX_BYTES else fresh
+    return pool.ResultPool(fresh, shape, strides, size).take if POOLED_FROM <= size <= pool.MAX_BYTES else fresh
 
 
 def _with_huge_pages(fresh: Allocate, size: int) -> torch.Tensor:

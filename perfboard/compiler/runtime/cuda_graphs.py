@@ -68,7 +68,7 @@ def _driver() -> ctypes.CDLL:
     return library
 
 
-class _Node:
+class _KernelNode:
     def __init__(self, launch: Launch, addresses: Sequence[int]) -> None:
         self.launch, self.handle, self.arguments = launch, c_void_p(), launch.arguments(addresses)
         count, metadata = len(self.arguments) + SCRATCH_PARAMETERS, launch.kernel.metadata
@@ -80,14 +80,14 @@ class _Node:
         )
 
 
-class Graph:
+class CudaGraph:
     """For one thread, whose current context must be that of the kernels. It holds no memory of its own."""
 
     def __init__(self, launches: Sequence[Launch], addresses: Sequence[int]) -> None:
         driver, graph, self._executable = _driver(), c_void_p(), c_void_p()
-        self._nodes, self._addresses = [_Node(launch, addresses) for launch in launches], addresses
+        self._nodes, self._addresses = [_KernelNode(launch, addresses) for launch in launches], addresses
         weakref.finalize(self, _destroy, graph, self._executable).atexit = False
-        with _unseen_by_captures():
+        with _relaxed_capture_mode():
             driver.cuGraphCreate(byref(graph), 0)
             before = None
             for node in self._nodes:
@@ -111,7 +111,7 @@ class Graph:
 
 def _destroy(graph: c_void_p, executable: c_void_p) -> None:
     """The driver lets a running graph finish."""
-    with contextlib.suppress(DriverError), _unseen_by_captures():
+    with contextlib.suppress(DriverError), _relaxed_capture_mode():
         if executable:
             _driver().cuGraphExecDestroy(executable)
         if graph:
@@ -119,7 +119,7 @@ def _destroy(graph: c_void_p, executable: c_void_p) -> None:
 
 
 @contextlib.contextmanager
-def _unseen_by_captures() -> Iterator[None]:
+def _relaxed_capture_mode() -> Iterator[None]:
     """Or a call that may allocate or free would spoil a capture that the user has begun, in any thread."""
     mode = c_int(RELAXED)
     _driver().cuThreadExchangeStreamCaptureMode(byref(mode))

@@ -25,9 +25,9 @@ from perfboard.compiler.kernel.backend import Code
 from perfboard.compiler.kernel.body import Buffer
 from perfboard.compiler.kernel.plan import Failure, Handover, Plan
 from perfboard.compiler.options import Options
-from perfboard.compiler.runtime.cuda_graphs import DriverError, Graph
+from perfboard.compiler.runtime.cuda_graphs import CudaGraph, DriverError
 
-LEAST_GRAPH_LAUNCHES = 4  # fewer are started as quickly one by one
+MIN_GRAPH_LAUNCHES = 4  # fewer are started as quickly one by one
 CALLS_BEFORE_A_GRAPH = 2  # building one costs as much as many launches, and these make the thread's context current
 WORKSPACE_ALIGNMENT = 256
 
@@ -64,7 +64,7 @@ class GpuRunner:
             for step in steps:
                 step(tensors, stream)
             if checks:
-                _report(status, checks)
+                _raise_failed_checks(status, checks)
             return tensors[outputs]
 
         def run(inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
@@ -80,7 +80,7 @@ class GpuRunner:
         plan, scratch = self._plan, len(self._slots)
         places = {buffer: (slot, 0) for buffer, slot in self._slots.items()}
         places |= {buffer: (scratch, evaluate(offset, sizes)) for buffer, offset in self._arena.offsets.items()}
-        arena_bytes = scratch_bytes = _padded(evaluate(self._arena.bytes, sizes) or bool(self._arena.offsets))
+        arena_bytes = scratch_bytes = _align(evaluate(self._arena.bytes, sizes) or bool(self._arena.offsets))
         last_uses = {b: last for b, (_, last) in lifetimes(plan).items() if b not in self._arena.offsets}
         steps: list[Step] = []
         # Each call of torch is a group of its own, after which what it was the last to read is freed.
@@ -94,20 +94,20 @@ class GpuRunner:
                 assert isinstance(code, GpuCode)
                 source = code.tuned(self._device, sizes) if self._options.autotune else code.source
                 loaded, extents = code.load(self._device, source), Extents.of(source, sizes)
-                room = (_padded(count * dtype.itemsize) for dtype, count in extents.workspaces)
+                room = (_align(count * dtype.itemsize) for dtype, count in extents.workspaces)
                 *starts, end = itertools.accumulate(room, initial=arena_bytes)
                 scratch_bytes = max(scratch_bytes, end)
                 own = [places[buffer] for buffer in kernel.buffers] + [(scratch, start) for start in starts]
                 if extents.programs:
                     launches.append((loaded, extents, own))
             if launches:
-                steps.append(_Chain(launches, self._options.cuda_graphs and not torch.version.hip))
+                steps.append(_KernelChain(launches, self._options.cuda_graphs and not torch.version.hip))
             if spent := [self._slots[buffer] for buffer, last in last_uses.items() if last in numbers]:
                 steps.append(functools.partial(_release, spent))
         return steps, scratch_bytes
 
 
-class _Chain:
+class _KernelChain:
     """Generated kernels that follow one another. Each thread has a graph of them for each stream that it uses."""
 
     def __init__(self, launches: Sequence[tuple[Any, Extents, list[Place]]], uses_graphs: bool) -> None:
@@ -117,7 +117,7 @@ class _Chain:
             Launch(loaded, extents, [(which[slot], offset) for slot, offset in places])
             for loaded, extents, places in launches
         ]
-        self._uses_graphs = uses_graphs and len(launches) >= LEAST_GRAPH_LAUNCHES
+        self._uses_graphs = uses_graphs and len(launches) >= MIN_GRAPH_LAUNCHES
         self._thread = threading.local()
 
     def __call__(self, tensors: list[Any], stream: int) -> None:
@@ -135,7 +135,7 @@ class _Chain:
     def _replays(self, known: dict[Any, Any], addresses: list[int], stream: int) -> bool:
         try:
             if isinstance(known[stream], int):
-                known[stream] = Graph(self._launches, addresses)
+                known[stream] = CudaGraph(self._launches, addresses)
             known[stream](addresses, stream)
         except DriverError as error:
             self._uses_graphs = False
@@ -149,7 +149,7 @@ def _allocator(buffer: Buffer) -> Callable[[], torch.Tensor]:
     return functools.partial(empty, shape, strides, buffer.type.dtype.value)
 
 
-def _padded(size: int) -> int:
+def _align(size: int) -> int:
     return round_up(size, WORKSPACE_ALIGNMENT)
 
 
@@ -175,7 +175,7 @@ def _release(slots: list[int], tensors: list[Any], _: int) -> None:
         tensors[slot] = None
 
 
-def _report(status: torch.Tensor, checks: Sequence[Failure]) -> None:
+def _raise_failed_checks(status: torch.Tensor, checks: Sequence[Failure]) -> None:
     """Reading the flags waits for the GPU. A capture cannot wait, and so asserts there, as torch's own kernels do."""
     if torch.cuda.is_current_stream_capturing():
         torch._assert_async(status.amax() == 0, checks[0].message if len(checks) == 1 else "a value is out of range")

@@ -1,22 +1,25 @@
 """Runs a program of CPU kernels alone, in one native call."""
 
+import array
 import functools
 import struct
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from types import CodeType
 from typing import cast
 
 import torch
 
+from perfboard.compiler import cache
+from perfboard.compiler.cpu import jit
 from perfboard.compiler.cpu.code import CpuCode
 from perfboard.compiler.cpu.workspace import THREADS_APART, borrow
 from perfboard.compiler.graph.symbols import specialize
 from perfboard.compiler.index.sizes import Sizes, evaluate, round_up
 from perfboard.compiler.pipeline.compilation import Compilation
-from perfboard.compiler.runtime import sequence
 from perfboard.compiler.runtime.allocation import allocator
-from perfboard.compiler.runtime.sequence import FIRST_ADDRESS, ZERO, Word
 from perfboard.compiler.runtime.weights import PackedWeight
+from perfboard.compiler.targets import CpuTarget, resolve_target
 
 Run = Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]]
 
@@ -35,7 +38,7 @@ class NativeRunner:
         self._plan, self._arena = compilation.plan, compilation.arena
         self._codes = [cast(CpuCode, dispatch.code) for dispatch in compilation.dispatches]
         self._weights = [PackedWeight(packing) for packing in self._plan.packing]
-        self._launcher = sequence.launcher(self._codes[0].is_cached)
+        self._launcher = load_launcher(self._codes[0].is_cached)
 
     def sized(self, sizes: Sizes) -> Run:
         plan = self._plan
@@ -50,9 +53,9 @@ class NativeRunner:
         for kernel, code in zip(plan.kernels, self._codes, strict=True):
             threads, room, values = code.needs(sizes)
             words = [places[buffer] for buffer in kernel.buffers] + [(ZERO, value) for value in values]
-            steps.append(sequence.Step(code.entry, threads, [*words, (scratch, arena), (ZERO, room)]))
+            steps.append(KernelCall(code.entry, threads, [*words, (scratch, arena), (ZERO, room)]))
             most_threads, most_room = max(most_threads, threads), max(most_room, room)
-        table = sequence.table_of(steps)
+        table = _launch_table(steps)
 
         names = {
             "keep": (self, table),
@@ -69,7 +72,7 @@ class NativeRunner:
             **{f"allocate{k}": allocator(specialize(buffer, sizes)) for k, buffer in enumerate(plan.outputs)},
             **{f"weight{k}": weight.current for k, weight in enumerate(self._weights)},
         }
-        exec(_compiled(self._source(most_threads > 1, bool(arena or most_room))), names)
+        exec(_compile_source(self._source(most_threads > 1, bool(arena or most_room))), names)
         return cast(Run, names.pop("run"))  # or it and its names would be a cycle, and outlive the program
 
     def _source(self, is_parallel: bool, has_scratch: bool) -> str:
@@ -98,5 +101,89 @@ class NativeRunner:
 
 
 @functools.lru_cache(maxsize=256)
-def _compiled(source: str) -> CodeType:
+def _compile_source(source: str) -> CodeType:
     return compile(source, "<perfboard call>", "exec")
+
+
+# A call gives the table's address, the threads that it may use, a zero, and addresses of its own. The table has a row
+# for each kernel and ends in a zero. A row is: entry, threads, count, and that many pairs of a position in the call
+# and a number to add to what stands there.
+_LAUNCHER_IR = """
+define void @sequence(ptr %call) nounwind {
+start:
+  %table = load ptr, ptr %call
+  %allowed.at = getelementptr i64, ptr %call, i64 1
+  %allowed = load i64, ptr %allowed.at
+  %stack = call ptr @llvm.stacksave.p0()
+  br label %next
+next:
+  %row = phi ptr [%table, %start], [%after, %launch]
+  %entry = load ptr, ptr %row
+  %is.end = icmp eq ptr %entry, null
+  br i1 %is.end, label %end, label %begin
+begin:
+  %wanted.at = getelementptr i64, ptr %row, i64 1
+  %wanted = load i64, ptr %wanted.at
+  %count.at = getelementptr i64, ptr %row, i64 2
+  %count = load i64, ptr %count.at
+  %pairs = getelementptr i64, ptr %row, i64 3
+  %length = add i64 %count, 1
+  %words = alloca i64, i64 %length
+  %threads = call i64 @llvm.umin.i64(i64 %wanted, i64 %allowed)
+  store i64 %threads, ptr %words
+  br label %fill
+fill:
+  %k = phi i64 [1, %begin], [%k.next, %fill]
+  %pair = phi ptr [%pairs, %begin], [%after, %fill]
+  %position = load i64, ptr %pair
+  %offset.at = getelementptr i64, ptr %pair, i64 1
+  %offset = load i64, ptr %offset.at
+  %base.at = getelementptr i64, ptr %call, i64 %position
+  %base = load i64, ptr %base.at
+  %word = add i64 %base, %offset
+  %word.at = getelementptr i64, ptr %words, i64 %k
+  store i64 %word, ptr %word.at
+  %after = getelementptr i64, ptr %pair, i64 2
+  %k.next = add i64 %k, 1
+  %is.full = icmp eq i64 %k, %count
+  br i1 %is.full, label %launch, label %fill
+launch:
+  call void %entry(ptr %words)
+  call void @llvm.stackrestore.p0(ptr %stack)
+  br label %next
+end:
+  ret void
+}
+"""
+
+ZERO, FIRST_ADDRESS = 2, 3  # positions in a call
+
+Word = tuple[int, int]  # a position in the call, and what is added
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    """`words` are the kernel's, but for the first."""
+
+    entry: int
+    threads: int
+    words: Sequence[Word]
+
+
+def _launch_table(steps: Sequence[KernelCall]) -> "array.array[int]":
+    table = array.array("q")
+    for step in steps:
+        table.extend((step.entry, step.threads, len(step.words), *(n for word in step.words for n in word)))
+    table.append(0)
+    return table
+
+
+@functools.cache
+def load_launcher(is_cached: bool) -> jit.Loaded:
+    host = resolve_target("host")
+    assert isinstance(host, CpuTarget)
+
+    def build() -> bytes:
+        return jit.object_code(jit.optimised(_LAUNCHER_IR, host), host)
+
+    return jit.load(cache.fetch(["sequence", host.name], build, is_cached), "sequence")

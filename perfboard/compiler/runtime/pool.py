@@ -17,10 +17,10 @@ MAX_BYTES = 1 << 30
 
 _holders = torch._C._storage_Use_Count
 _clock = itertools.count()
-_pools: dict[int, "weakref.ref[Pool]"] = {}
+_pools: dict[int, "weakref.ref[ResultPool]"] = {}
 
 
-class _Block:
+class _PooledBlock:
     def __init__(self, tensor: torch.Tensor) -> None:
         self.tensor, self._storage = tensor, tensor.untyped_storage()
         self._handle = self._storage._cdata
@@ -38,14 +38,14 @@ class _Block:
         return self._users() == self._unused and self._memory() == self._whole
 
 
-class Pool:
+class ResultPool:
     """The blocks of one result, which go when it goes. It needs no lock: a block is off the list while it is tested."""
 
     def __init__(
         self, fresh: Callable[[], torch.Tensor], shape: tuple[int, ...], strides: tuple[int, ...], size: int
     ) -> None:
         self._fresh, self._shape, self._strides, self._size = fresh, shape, strides, size
-        self._blocks: list[_Block] = []  # the one that was used last, and so may still be in a cache, comes last
+        self._blocks: list[_PooledBlock] = []  # the one that was used last, and so may still be in a cache, comes last
         self._used: int | None = None
         key = next(_clock)
         _pools[key] = weakref.ref(self, lambda _, pools=_pools: pools.pop(key))  # type: ignore[misc]
@@ -67,20 +67,20 @@ class Pool:
         blocks.append(block)
         return result
 
-    def _new_block(self, count: int) -> _Block:
+    def _new_block(self, count: int) -> _PooledBlock:
         """The pools that were used longest ago make room for it."""
         room = min(MAX_BYTES, max(USUAL_BYTES, BLOCKS * self._size)) - count * self._size
-        for pool in sorted(_alive(), key=lambda pool: -(pool._used or 0)):
+        for pool in sorted(_live_pools(), key=lambda pool: -(pool._used or 0)):
             if (room := room - pool._size * len(pool._blocks)) < 0:
                 pool._blocks.clear()
         with torch.inference_mode(False):
-            return _Block(self._fresh())
+            return _PooledBlock(self._fresh())
 
 
 def pooled_bytes() -> int:
     """What the pools hold on to, in use or not."""
-    return sum(pool._size * len(pool._blocks) for pool in _alive())
+    return sum(pool._size * len(pool._blocks) for pool in _live_pools())
 
 
-def _alive() -> list[Pool]:
+def _live_pools() -> list[ResultPool]:
     return [pool for reference in _pools.copy().values() if (pool := reference()) is not None]

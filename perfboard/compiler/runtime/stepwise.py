@@ -21,13 +21,13 @@ from perfboard.compiler.runtime.allocation import allocator
 from perfboard.compiler.runtime.native import Run
 from perfboard.compiler.runtime.weights import PackedWeight
 
-Launch = Callable[[Sequence[torch.Tensor], Sizes], Any]
+LaunchFunction = Callable[[Sequence[torch.Tensor], Sizes], Any]
 
 
 class StepwiseRunner:
     """It trusts that its inputs are what the program was compiled for."""
 
-    def __init__(self, compilation: Compilation, launches: Sequence[Launch]) -> None:
+    def __init__(self, compilation: Compilation, launches: Sequence[LaunchFunction]) -> None:
         plan, self._compilation = compilation.plan, compilation
         slots = {buffer: slot for slot, buffer in enumerate(plan.buffers)}
         self._outputs = slice(len(plan.inputs), len(plan.inputs) + len(plan.outputs))
@@ -50,7 +50,7 @@ class StepwiseRunner:
             )
             for kernel, launch, freed in zip(plan.kernels, launches, spent, strict=True)
         ]
-        self._memory: _Memory | None = None
+        self._memory: _CallMemory | None = None
 
     def sized(self, sizes: Sizes) -> Run:
         return functools.partial(self, sizes=sizes) if sizes else self
@@ -58,7 +58,7 @@ class StepwiseRunner:
     def __call__(self, inputs: Sequence[torch.Tensor], sizes: Sizes = NO_SIZES) -> list[torch.Tensor]:
         memory = self._memory
         if memory is None or (sizes and memory.sizes != sizes):
-            memory = self._memory = _Memory(self._compilation, sizes)
+            memory = self._memory = _CallMemory(self._compilation, sizes)
         tensors: list[Any] = [*inputs, *[allocate() for allocate in memory.outputs]]
         if self._has_temporaries:
             tensors += (temporaries := memory.borrow())
@@ -82,7 +82,7 @@ class StepwiseRunner:
         return tensors[self._outputs]
 
 
-class _Memory:
+class _CallMemory:
     """The allocations for one set of sizes. An arena serves one call at a time, and is kept for the next."""
 
     def __init__(self, compilation: Compilation, sizes: Sizes) -> None:

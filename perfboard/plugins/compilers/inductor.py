@@ -22,7 +22,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
 from perfboard import compiler
-from perfboard.compiler.frontend.directives import OutputOrder
+from perfboard.compiler.program.directives import OutputOrder
 from perfboard.compiler.targets import CpuTarget, device_for
 from perfboard.plugins import gpu_timing
 from perfboard.plugins.compilers import description

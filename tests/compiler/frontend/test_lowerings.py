@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 
 from perfboard.compiler import Builder, compile
-from perfboard.compiler.frontend.decompositions import decompositions
-from perfboard.compiler.frontend.lowerings import Call, lowering_of
+from perfboard.compiler.frontend.lowerings.table import Call, lowering_of
+from perfboard.compiler.frontend.tracing.decompositions import decompositions
 from perfboard.compiler.graph.types import DType, TensorType
 from tests.compiler.support import tensor
 

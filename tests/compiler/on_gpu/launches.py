@@ -30,8 +30,8 @@ def unfused(function, inputs, dynamic=None, **options):
 @pytest.fixture
 def replays(monkeypatch):
     """The stream of each launch of a graph."""
-    streams, plain = [], cuda_graphs.Graph.__call__
-    monkeypatch.setattr(cuda_graphs.Graph, "__call__", lambda *call: streams.append(call[2]) or plain(*call))
+    streams, plain = [], cuda_graphs.CudaGraph.__call__
+    monkeypatch.setattr(cuda_graphs.CudaGraph, "__call__", lambda *call: streams.append(call[2]) or plain(*call))
     return streams
 
 

@@ -1,0 +1,199 @@
+"""Lowers an FX graph of aten operators to a graph."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch.utils import _pytree as pytree
+
+from perfboard.compiler.errors import CompileError, GraphError, StaticSizeError, UnsupportedError, with_location
+from perfboard.compiler.frontend.lowerings import as_strided
+from perfboard.compiler.frontend.lowerings.fallback import TensorArgument, call_torch
+from perfboard.compiler.frontend.lowerings.table import Call, has_number_out_of_range, lowering_of
+from perfboard.compiler.frontend.symbolic.expressions import (
+    SYMBOLIC,
+    SymbolicNumbers,
+    TraceNumbers,
+    expression,
+    free_symbols,
+    real_value,
+)
+from perfboard.compiler.frontend.tracing.tracer import CHANGES_CAPTURED_TENSOR, DEPENDS_ON_VALUES, mutates
+from perfboard.compiler.graph.builder import Builder
+from perfboard.compiler.graph.call_ops import CallResult
+from perfboard.compiler.graph.graph import Graph, Value
+from perfboard.compiler.graph.symbols import symbols_in
+from perfboard.compiler.graph.types import DType, Layout, TensorType
+
+aten = torch.ops.aten
+
+_ARITHMETIC = (aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor, aten.div.Tensor)
+_FRAME = re.compile(r'File "(.+)", line (\d+)')
+
+
+class Lowerer:
+    """Declare the inputs, lower the `body`, declare the outputs, then `finish`.
+
+    Tensors that the FX graph reads from `module` become further inputs, which are listed in `captured`.
+    """
+
+    def __init__(
+        self,
+        module: fx.GraphModule,
+        numbers: TraceNumbers,
+        constants: bool,
+        names: Mapping[torch.Tensor, str] | None = None,
+    ) -> None:
+        self.captured: dict[torch.Tensor, Value] = {}
+        self._module, self._numbers, self._constants, self._names = module, numbers, constants, names or {}
+        self._b = Builder()
+        self._values: dict[fx.Node, Any] = {}
+
+    def input(self, node: fx.Node, name: str, layout: Layout, constant: bool = False) -> None:
+        self._values[node] = self._input(name, node.meta["val"], layout, constant)
+
+    def body(self, graph: fx.Graph) -> None:
+        for node in graph.nodes:
+            self._b._draft.origin = origin(node)
+            try:
+                if node.op == "get_attr":
+                    self._values[node] = self._capture(node)
+                elif node.op not in ("placeholder", "output"):
+                    self._values[node] = self._call(node)
+            except CompileError as error:
+                raise with_location(error, self._b._draft.origin) from None
+
+    def output(self, node: fx.Node, traced_strides: Sequence[Any]) -> None:
+        value, strides = self._values[node], self._numbers.shape(traced_strides)
+        try:
+            self._b.output(value, strides=strides)
+        except GraphError:  # a view whose elements overlap: its copy keeps only the order
+            self._b.output(value, order=Layout(strides).order)
+
+    def finish(self) -> Graph:
+        return self._b.finish()
+
+    def _type(self, example: torch.Tensor) -> TensorType:
+        if example.layout is not torch.strided:
+            raise UnsupportedError(f"a tensor with layout {example.layout} is not supported")
+        if not self._numbers.knows(example):
+            raise UnsupportedError("the shape of a result depends on a tensor's values")
+        return TensorType(DType.of(example.dtype), self._numbers.shape(example.shape))
+
+    def _input(self, name: str, example: torch.Tensor, layout: Layout, constant: bool) -> Value:
+        kind, name = self._type(example), self._b._draft.fresh_name(name)
+        return self._b.input(name, kind.dtype, kind.shape, layout.strides, layout.offset, constant and self._constants)
+
+    def _attribute(self, node: fx.Node) -> Any:
+        return operator.attrgetter(str(node.target))(self._module)
+
+    def _capture(self, node: fx.Node) -> Value:
+        tensor = self._attribute(node)
+        if not isinstance(tensor, torch.Tensor):
+            raise UnsupportedError("control flow on a tensor's values is not supported")
+        is_literal = all(user.target is aten.lift_fresh_copy.default for user in node.users)
+        if is_literal and tensor.numel() == 1 and not tensor.is_meta:
+            return self._b.constant(tensor.item(), tensor.dtype, tensor.shape)
+        if tensor not in self.captured:
+            name = self._names.get(tensor, f"captured{len(self.captured)}")
+            self.captured[tensor] = self._input(name, tensor, Layout.of(tensor), not tensor.is_inference())
+        return self.captured[tensor]
+
+    def _argument(self, node: fx.Node) -> Any:
+        return self._numbers.number(self._values[node])
+
+    def _real(self, dtype: torch.dtype, node: fx.Node) -> Any:
+        """Kernels compute a factor such as `n ** -0.5` themselves, so that it needs no code for each size."""
+        number = self._values[node]
+        if isinstance(number, torch.SymFloat) and isinstance(self._numbers, SymbolicNumbers) and free_symbols(number):
+            return self._b.cast(real_value(self._b, expression(number), self._numbers), DType.of(dtype).computed)
+        return self._argument(node)
+
+    def _call(self, node: fx.Node) -> Any:
+        example = node.meta.get("val")
+        if isinstance(example, (*SYMBOLIC, int, float)):
+            if not self._numbers.knows(example):
+                raise UnsupportedError(f"tracing failed: {DEPENDS_ON_VALUES}")
+            return example
+        args: Any
+        is_arithmetic = node.target in _ARITHMETIC and node.meta["val"].is_floating_point()
+        argument = functools.partial(self._real, node.meta["val"].dtype) if is_arithmetic else self._argument
+        args, kwargs = fx.node.map_arg(node.args, argument), fx.node.map_arg(node.kwargs, self._argument)
+        if node.target is operator.getitem:
+            return args[0][args[1]]
+        if not isinstance(node.target, torch._ops.OpOverload):
+            raise UnsupportedError(f"{node.target} is not supported")
+        if mutates(node.target):
+            raise UnsupportedError(CHANGES_CAPTURED_TENSOR)
+        is_in_region = node.graph is not self._module.graph
+        if node.target is as_strided.AS_STRIDED and (source := as_strided.source_of(node, offsets_hold=is_in_region)):
+            return as_strided.lower(self._b, self._values[source], source.meta["val"], node.meta["val"], self._numbers)
+        if (lowering := lowering_of(node.target)) is not None:
+            try:
+                return self._lowered(node, lowering, args, kwargs)
+            except StaticSizeError:
+                raise
+            except (UnsupportedError, GraphError) as error:
+                # torch has accepted the call. With symbols, it may know more about them than the graph does.
+                if isinstance(error, GraphError) and self._has_symbols((args, kwargs, example)):
+                    raise StaticSizeError(f"{node.target}: {error.cause}") from None
+        return self._fallback(node, node.target)
+
+    def _has_symbols(self, things: Any) -> bool:
+        if not isinstance(self._numbers, SymbolicNumbers):
+            return False
+        leaves = (self._numbers.shape(x.shape) if torch.is_tensor(x) else x for x in pytree.tree_leaves(things))
+        return bool(symbols_in(tuple(leaves)))
+
+    def _lowered(self, node: fx.Node, lowering: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        examples = [x for x in pytree.tree_leaves(node.meta.get("val")) if isinstance(x, torch.Tensor)]
+        if not examples:
+            return node.meta.get("val")
+        if has_number_out_of_range(node.target, args, kwargs, examples[0].dtype):
+            raise UnsupportedError(f"a number is out of range for {examples[0].dtype}")
+        types = [self._type(example) for example in examples]
+        order = Layout(self._numbers.shape(examples[0].stride())).order
+        result = lowering(Call(self._b, tuple(types), order), *args, **kwargs)
+        if (found := [value.type for value in pytree.tree_leaves(result) if value is not None]) != types:
+            raise GraphError(f"it gives {', '.join(map(str, found))} where torch has {', '.join(map(str, types))}")
+        return result
+
+    def _fallback(self, node: fx.Node, target: torch._ops.OpOverload) -> Any:
+        def operand(source: fx.Node) -> Any:
+            value = self._argument(source)
+            if not isinstance(value, Value):
+                return value
+            example = self._attribute(source) if source.op == "get_attr" else source.meta["val"]
+            return TensorArgument(value, self._numbers.shape(example.stride()))
+
+        args: Any
+        args, kwargs = fx.node.map_arg((node.args, node.kwargs), operand)
+        call = call_torch(self._b, target, args, kwargs)
+        examples, structure = pytree.tree_flatten(node.meta.get("val"))
+        for position in used_results(node):
+            if isinstance(example := examples[position], torch.Tensor):
+                kind, strides = self._type(example), self._numbers.shape(example.stride())
+                examples[position] = self._b._draft.add(CallResult(position, kind.dtype, kind.shape, strides), call)
+        return pytree.tree_unflatten(examples, structure)
+
+
+def used_results(node: fx.Node) -> list[int]:
+    """Positions among the node's flattened results. The others may be of any type, as a random seed often is."""
+    example = node.meta.get("val")
+    count = len(pytree.tree_leaves(example))
+    is_flat = isinstance(example, tuple | list) and not any(isinstance(part, tuple | list) for part in example)
+    if is_flat and all(user.target is operator.getitem for user in node.users):
+        return sorted({operator.index(user.args[1]) % count for user in node.users if user.users})  # type: ignore[arg-type]
+    return list(range(count))
+
+
+def origin(node: fx.Node) -> str | None:
+    """The user's `file:line`. Our own tracer notes just that, and torch.compile a traceback."""
+    frames = _FRAME.findall(node.stack_trace or "")
+    return ":".join(frames[-1]) if frames else node.stack_trace or None

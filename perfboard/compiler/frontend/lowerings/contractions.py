@@ -1,0 +1,85 @@
+"""Lowerings of torch's matrix products and convolutions."""
+
+from collections.abc import Sequence
+
+from perfboard.compiler.errors import CompileError, UnsupportedError
+from perfboard.compiler.frontend.lowerings.table import Call, lowers, per_dim
+from perfboard.compiler.graph.graph import Value
+from perfboard.compiler.graph.types import Scalar
+from perfboard.compiler.index.sizes import Size
+
+
+def _require_one_type(left: Value, right: Value) -> None:
+    """Eager torch does, but its rules for shapes, which are all that a trace runs, do not."""
+    if left.type.dtype is not right.type.dtype:
+        raise CompileError(f"the operands of a matrix product must have one type, not {left.type} and {right.type}")
+
+
+@lowers("mm", "bmm")
+def _matmul(call: Call, left: Value, right: Value, out_dtype: object = None) -> Value:
+    _require_one_type(left, right)
+    return call.b.matmul(call.b.cast(left, call.result.dtype), call.b.cast(right, call.result.dtype))
+
+
+@lowers("mv", "dot", "vdot")
+def _vector_product(call: Call, left: Value, right: Value) -> Value:
+    """As a plain sum: no element is used twice, so there is nothing for a tile to share."""
+    _require_one_type(left, right)
+    b, wide = call.b, call.result.dtype.computed
+    return call.finish_one(b.reduce("sum", b.pointwise("mul", b.cast(left, wide), b.cast(right, wide)), [-1]))
+
+
+def _scale_and_add(call: Call, addend: Value, product: Value, beta: Scalar, alpha: Scalar) -> Value:
+    b, wide = call.b, call.result.dtype.computed
+
+    def scaled(x: Value, factor: Scalar) -> Value:
+        return b.cast(x, wide) if factor == 1 else b.pointwise("mul", b.cast(x, wide), wide.convert(factor))
+
+    # A factor of 0 drops the addend, NaN and all.
+    total = b.pointwise("add", scaled(product, alpha), scaled(addend, beta)) if beta else scaled(product, alpha)
+    return call.finish_one(total)
+
+
+@lowers("addmm", "baddbmm")
+def _add_matmul(
+    call: Call, addend: Value, left: Value, right: Value, out_dtype: object = None, beta: Scalar = 1, alpha: Scalar = 1
+) -> Value:
+    return _scale_and_add(call, addend, _matmul(call, left, right), beta, alpha)
+
+
+@lowers("addmv")
+def _add_vector_product(
+    call: Call, addend: Value, left: Value, right: Value, beta: Scalar = 1, alpha: Scalar = 1
+) -> Value:
+    return _scale_and_add(call, addend, _vector_product(call, left, right), beta, alpha)
+
+
+@lowers("addbmm")
+def _add_batch(call: Call, addend: Value, left: Value, right: Value, beta: Scalar = 1, alpha: Scalar = 1) -> Value:
+    """One product, with the batch as part of the summed dimension."""
+    b, (batch, rows, depth), columns = call.b, left.type.shape, right.type.shape[2]
+    left = b.reshape(b.permute(left, [1, 0, 2]), [rows, batch * depth])
+    return _scale_and_add(call, addend, b.matmul(left, b.reshape(right, [batch * depth, columns])), beta, alpha)
+
+
+@lowers("convolution")
+def _convolution(
+    call: Call,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    strides: Sequence[Size],
+    padding: Sequence[Size],
+    dilations: Sequence[Size],
+    transposed: bool,
+    output_padding: Sequence[Size],
+    groups: int,
+) -> Value:
+    if transposed:
+        raise UnsupportedError("a transposed convolution is not supported")
+    b, rank = call.b, x.type.rank - 2
+    places = range(2, 2 + rank)
+    geometry = per_dim(strides, rank), per_dim(dilations, rank), per_dim(padding, rank)
+    y = b.conv(b.permute(x, [0, *places, 1]), b.permute(weight, [*places, 1, 0]), *geometry, groups)
+    y = y if bias is None else b.pointwise("add", y, bias)
+    return call.finish_one(b.permute(y, [0, rank + 1, *range(1, rank + 1)]))

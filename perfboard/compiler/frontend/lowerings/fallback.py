@@ -1,0 +1,64 @@
+"""Hands an operator that has no lowering to torch, as a call inside the graph."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from perfboard.compiler.errors import UnsupportedError
+from perfboard.compiler.graph.builder import Builder
+from perfboard.compiler.graph.call_ops import TorchCall, encode_arguments
+from perfboard.compiler.graph.graph import Value
+from perfboard.compiler.graph.types import Shape
+
+aten = torch.ops.aten
+
+_ATTENTION = ("scaled_dot_product_", "flash_attention_", "efficient_attention_", "cudnn_attention_")
+_RECURRENT = (aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu)
+# These address an operand's storage, and an intermediate has none.
+_ON_STORAGE = (aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter, aten.resize, aten.set, aten.is_set_to)
+
+
+def is_library_call(target: Any) -> bool:
+    """Tells whether an operator is left to torch on purpose.
+
+    torch's kernels for attention never store the matrix of scores, and those for recurrent layers take all the steps.
+    """
+    if not isinstance(target, torch._ops.OpOverload):
+        return False
+    return target.__name__.lstrip("_").startswith(_ATTENTION) or target.overloadpacket in _RECURRENT
+
+
+def reads_storage(target: torch._ops.OpOverload) -> bool:
+    return target.overloadpacket in _ON_STORAGE
+
+
+@dataclass(frozen=True)
+class TensorArgument:
+    """`strides` are those that eager would have given it."""
+
+    value: Value
+    strides: Shape
+
+
+def call_torch(b: Builder, target: torch._ops.OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Value:
+    """The call, from which `CallResult` takes tensors."""
+    if reads_storage(target):
+        raise UnsupportedError(f"{target} depends on how a tensor is stored, which is not supported")
+    name = str(_copying_variant(target) if target.is_view else target)
+    try:
+        arguments, operands, sizes = encode_arguments(args, kwargs, TensorArgument)
+    except UnsupportedError as error:
+        raise UnsupportedError(f"{target}: {error.cause}") from None
+    call = TorchCall(name, arguments, sizes, is_library_call(target), tuple(operand.strides for operand in operands))
+    return b._draft.add(call, *(operand.value for operand in operands))
+
+
+def _copying_variant(view: torch._ops.OpOverload) -> torch._ops.OpOverload:
+    """A view would go on pointing into a buffer that is reused."""
+    packet = getattr(aten, f"{view.overloadpacket.__name__}_copy", None) if view.namespace == "aten" else None
+    found: torch._ops.OpOverload | None = getattr(packet, view._overloadname, None)
+    if found is None:
+        raise UnsupportedError(f"{view} is not supported")
+    return found

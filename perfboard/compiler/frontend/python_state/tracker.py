@@ -1,0 +1,285 @@
+"""Calls a function that is being traced, and finds what it reads and changes of Python's state.
+
+What it reads becomes guards, so that a program is traced again after a change. What it changes is undone, since
+compiling is not a call and a traced tensor has no data, and becomes assignments that each call of the program makes.
+
+Dynamo's guards would not do here. Dynamo cannot pass a call of `print`, a logger or SciPy, and its guards miss a new
+hook and a write to a NumPy array.
+"""
+
+import contextlib
+import datetime
+import functools
+import io
+import operator
+import os
+import re
+import time
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from types import CodeType, FrameType, ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.nn.modules.lazy import LazyModuleMixin
+from torch.utils import _pytree as pytree
+
+from perfboard.compiler.errors import UnsupportedError
+from perfboard.compiler.frontend.python_state.data_flow import USED, DataFlow, call_at
+from perfboard.compiler.frontend.python_state.places import (
+    PLAIN_TYPES,
+    SEARCH_DEPTH,
+    Assignment,
+    Guard,
+    StatePlace,
+    any_guard_fails,
+    is_same,
+    merge_guards,
+    parts_of,
+)
+from perfboard.compiler.frontend.python_state.reachable import (
+    ReachableState,
+    array_data,
+    cache_contents,
+    is_model_class,
+    variable_of,
+)
+from perfboard.compiler.frontend.python_state.running_code import CodeWatcher, is_installed, is_model_code
+from perfboard.compiler.frontend.symbolic.expressions import SYMBOLIC
+
+_REMEDY = 'pass the value as an argument, or use torch.compile(backend="perfboard")'
+_TIMERS = ("time", "monotonic", "perf_counter", "process_time", "thread_time")
+_CLOCKS = [getattr(time, name + unit) for name in _TIMERS for unit in ("", "_ns")]
+_CLOCKS += [time.strftime, time.localtime, time.gmtime, time.ctime, datetime.date.today]
+_CLOCKS += [datetime.datetime.now, datetime.datetime.utcnow, datetime.datetime.today]
+_EXTERNAL_INPUTS = dict.fromkeys(_CLOCKS, "the clock") | dict.fromkeys(
+    [open, os.stat, os.listdir, os.scandir], "a file"
+)
+_EXTERNAL_INPUTS |= {input: "the terminal", os.urandom: "random bytes"}
+# The modules through which a function reaches those, or one of torch's settings.
+_WRAPPER_MODULES = re.compile(r"(pathlib|genericpath|glob|json|random|secrets|uuid|numpy|torch.serialization)\b|torch$")
+_WRITE_WORDS = ("w", "a", "x", "wb", "ab", "xb", "write_text", "write_bytes")
+
+
+class StateTracker:
+    """Serves one call of the function."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.assignments: list[Assignment] = []
+        self.assigned: list[torch.Tensor] = []  # the traced tensors in these, in order
+        self.reseeds = False  # whether it sets torch's random generator
+        self._function = function
+        self._reachable = ReachableState(function)
+        self._watcher = CodeWatcher(self._on_frame, self._on_builtin)
+        self._changes: dict[StatePlace, object] = {}
+        self._settings: set[Callable[[], object]] = set()  # the getters of those of torch that it reads
+        self._refusal: UnsupportedError | None = None
+        self._inputs: dict[tuple[CodeType, int], UnsupportedError] = {}  # the calls that read the clock and the like
+        self._logged: set[Hashable] = set()  # the names that hold what those give, if it is only logged
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether another call is sure to do the same. If not, `require_settled` can tell."""
+        return not (self.assignments or self._inputs)
+
+    def call(self, arguments: Sequence[Any], then: Callable[[], None] = lambda: None) -> Any:
+        """The function's result. `then` runs before its changes are undone."""
+        try:
+            with self._watcher.watching():
+                result = self._function(*arguments)
+            then()
+        finally:
+            self._undo()
+        if self._refusal:
+            raise self._refusal
+        for name, guard in self._reachable.unwritable:
+            if any_guard_fails([guard]):
+                raise _unsupported(f"changes {name}")
+        stored = parts_of(self._changes.values(), self._reachable.objects)
+        self._watcher.operands.update(map(id, [*pytree.tree_leaves(result), *stored]))
+        self._allow_logging()
+        for place, value in self._changes.items():
+            if self._is_log(place):
+                place.write(value)
+            else:
+                self.assignments.append(self._assignment(*(self._growth(place) or (place, value))))
+        return result
+
+    def require_settled(self, arguments: Sequence[Any]) -> None:
+        """Refuses a function whose second call changes what it reads, or depends on the clock or the like."""
+
+        def again() -> None:
+            second = StateTracker(self._function)
+            second.call(pytree.tree_map_only(torch.Tensor, torch.detach, arguments))  # the first may have stored one
+            for error in second._inputs.values():
+                raise error
+            for place, value in second._changes.items():
+                if second._uses_tensors_in(place):
+                    cause = f"replaces one of its module's tensors, or another that it reads ({place.name})"
+                elif second._is_read(place) and not is_same(_fingerprint(value), _fingerprint(place.before)):
+                    cause = f"changes {place.name}, which it also reads"
+                else:
+                    continue
+                raise UnsupportedError(f"on every call the function {cause}; {_REMEDY}")
+
+        self.call(arguments, again)
+
+    def guards(self, captured: Collection[torch.Tensor]) -> list[Guard]:
+        """`captured` are the tensors that the graph takes as inputs, and so checks itself."""
+        reachable = self._reachable
+        reachable.open_namespaces()
+        for function in reachable.caches:  # the list grows, if a cache holds another
+            held = cache_contents(function)
+            reachable.add(tuple(held), function.__name__)
+            reachable.guards.append((_still_caches, (function, held), True))
+        guards = [place.guard() for place in reachable.read if place not in self._changes]
+        for place in filter(self._is_read, self._changes):
+            is_exact = self._uses_tensors_in(place)
+            guards.append(place.guard() if is_exact else (_current_fingerprint, place, _fingerprint(place.before)))
+        for getter in self._settings:
+            with contextlib.suppress(TypeError):  # it takes arguments
+                guards += [(operator.call, getter, found)] if isinstance(found := getter(), PLAIN_TYPES) else []
+        used = self._watcher.operands - set(map(id, captured))
+        tensors = (x for key, x in reachable.objects.items() if key in used and issubclass(type(x), torch.Tensor))
+        return merge_guards(reachable.guards, guards, ((_metadata, x, _metadata(x)) for x in tensors))
+
+    def _on_frame(self, frame: FrameType) -> None:
+        try:
+            if frame.f_code is LazyModuleMixin._infer_parameters.__code__:
+                _require_weights(frame.f_locals["self"])
+            if name := self._reachable.generators.get(frame):
+                raise _unsupported(f"uses the iterator {name}")
+            self._reachable.enter(frame)
+        except UnsupportedError as error:
+            self._refusal = error  # in case the function catches it
+            raise
+
+    def _on_builtin(self, frame: FrameType, function: Any) -> None:
+        if function.__name__ in ("manual_seed", "set_state"):
+            self.reseeds |= isinstance(function.__self__, torch.Generator)
+        owner, name = function.__self__, function.__name__
+        if owner is torch._C and name.startswith(("get_", "_get_")) and is_model_code(_caller(frame).f_globals):
+            self._settings.add(function)
+        if function is next and self._reachable.iterators:
+            self._on_input(f"the iterator {self._reachable.iterators[0]}", _caller(frame))
+        elif isinstance(owner, io.IOBase) and name.startswith(("read", "getvalue")):
+            self._on_input("a file", _caller(frame))
+        elif function in _EXTERNAL_INPUTS:
+            self._on_input(_EXTERNAL_INPUTS[function], _caller(frame))
+
+    def _on_input(self, source: str, frame: FrameType) -> None:
+        # An installed package may well put the time on its log, or load a table.
+        if is_model_code(frame.f_globals) and not is_installed(code := frame.f_code):
+            steps = call_at(code, frame.f_lasti)
+            words = [step.argval for step in steps if isinstance(step.argval, str)]
+            is_seeded = "RandomState" in words and steps[-1].arg  # it draws a seed before it looks at the given one
+            if not (is_seeded or (source == "a file" and any(word in _WRITE_WORDS for word in words))):
+                self._inputs[code, steps[-1].offset] = _unsupported(
+                    f"uses {source}", f"{code.co_filename}:{frame.f_lineno}"
+                )
+
+    @functools.cached_property
+    def _flows(self) -> DataFlow:
+        return DataFlow(self._reachable.codes.values(), self._reachable.exposed)
+
+    def _allow_logging(self) -> None:
+        for call in list(self._inputs):
+            if USED not in (reached := self._flows.reached_from(call)):
+                del self._inputs[call]
+                self._logged |= reached
+
+    def _is_log(self, place: StatePlace) -> bool:
+        """Whether it holds a time or the like. That of the trace stays there, since a call has none to store."""
+        return variable_of(place.name) in self._logged and not self._traced_in(self._changes[place])
+
+    def _growth(self, place: StatePlace) -> tuple[StatePlace, object] | None:
+        growth = place.growth(self._changes[place])
+        return growth if growth and self._flows.only_grows(variable_of(place.name)) else None
+
+    def _undo(self) -> None:
+        with torch._C.DisableTorchFunction():
+            self._changes = dict(self._changed())
+            for place in self._changes:
+                place.write(place.before)
+        for function in self._reachable.caches:
+            if self._traced_in(cache_contents(function)):
+                function.cache_clear()
+
+    def _changed(self) -> Iterator[tuple[StatePlace, object]]:
+        """An import and a warning leave notes in a module's globals, which are no work of the function's."""
+        for table in self._reachable.tables.values():
+            for place, value in table.changed():
+                if not (place.name.startswith("__") or issubclass(type(value), ModuleType)):
+                    yield place, value
+        for place in self._reachable.singles:
+            if not is_same(value := place.now(), place.before):
+                yield place, value
+
+    def _assignment(self, place: StatePlace, value: object) -> Assignment:
+        traced, known = self._traced_in(value), self._reachable.objects
+        if any(isinstance(x, SYMBOLIC) for x in traced):
+            raise UnsupportedError(f"the function stores a symbolic size in {place.name}")
+        self.assigned += traced
+        parts = parts_of([value], known)
+        kept = (x for x in parts if id(x) in known or not (type(x) in (list, dict, set) or self._traced_in(x)))
+        assignment = Assignment(place, value, traced, {id(x): x for x in kept})
+        try:
+            assignment.value_with(iter(traced))
+        except Exception as error:
+            raise UnsupportedError(f"the function stores something in {place.name} that cannot be copied") from error
+        return assignment
+
+    def _traced_in(self, value: object) -> list[Any]:
+        return [x for x in parts_of([value], self._reachable.objects) if issubclass(type(x), (FakeTensor, *SYMBOLIC))]
+
+    def _is_read(self, place: StatePlace) -> bool:
+        return not (self._reachable.is_only_assigned(place) or self._is_log(place) or self._growth(place))
+
+    def _uses_tensors_in(self, place: StatePlace) -> bool:
+        held = () if self._growth(place) else parts_of([place.before])
+        return any(issubclass(type(x), torch.Tensor) and id(x) in self._watcher.operands for x in held)
+
+
+def _caller(frame: FrameType) -> FrameType:
+    while frame.f_back and _WRAPPER_MODULES.match(str(frame.f_globals.get("__name__"))):
+        frame = frame.f_back
+    return frame
+
+
+def _unsupported(deed: str, where: str | None = None) -> UnsupportedError:
+    return UnsupportedError(f"the function {deed}, which a program cannot; {_REMEDY}", where)
+
+
+def _require_weights(module: Any) -> None:
+    if module.has_uninitialized_params():
+        raise UnsupportedError(f"a {type(module).__name__} has no weights yet; call the model once first")
+
+
+def _fingerprint(value: Any, depth: int = SEARCH_DEPTH) -> object:
+    """All that can matter of a value whose tensors are not used."""
+    if isinstance(value, torch.Tensor):
+        return torch.Tensor
+    if isinstance(value, np.ndarray):
+        return array_data(value)
+    if isinstance(value, tuple | list | set | dict) and depth:
+        return type(value), *(_fingerprint(x, depth - 1) for x in (value.items() if isinstance(value, dict) else value))
+    is_record = type(value) is SimpleNamespace or (is_model_class(type(value)) and not callable(value))
+    return (
+        (type(value), _fingerprint(vars(value), depth - 1))
+        if is_record and depth and hasattr(value, "__dict__")
+        else value
+    )
+
+
+def _current_fingerprint(place: StatePlace) -> object:
+    return _fingerprint(place.now())
+
+
+def _metadata(tensor: Any) -> object:
+    return tensor.shape, tensor.dtype, tensor.device
+
+
+def _still_caches(cache: tuple[Any, list[object]]) -> bool:
+    function, held = cache
+    return set(map(id, cache_contents(function))).issuperset(map(id, held))

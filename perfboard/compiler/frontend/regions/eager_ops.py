@@ -1,0 +1,73 @@
+"""Describes an operator that eager torch runs under torch.compile, and counts the bytes that it moves."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx
+from torch.utils import _pytree as pytree
+
+from perfboard.compiler.frontend.fx_lowering import origin
+from perfboard.compiler.frontend.lowerings.fallback import is_library_call
+from perfboard.compiler.frontend.symbolic.expressions import expression
+from perfboard.compiler.frontend.tracing.tracer import mutates
+from perfboard.compiler.index.sizes import TYPICAL
+from perfboard.compiler.pipeline.traffic import distinct_elements
+
+_COPY = torch.ops.aten.copy_.default
+
+
+@dataclass(frozen=True)
+class EagerOp:
+    """`kind` is "fallback", "library", or "copy" for the write to an input that the function changes."""
+
+    operator: str
+    kind: str
+    reason: str
+    origin: str | None
+    bytes_moved: int
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.operator}{f' at {self.origin}' if self.origin else ''}: {self.reason}"
+
+    @classmethod
+    def of(cls, node: fx.Node, reason: str) -> EagerOp:
+        kind = "library" if is_library_call(node.target) else "fallback"
+        if node.target is _COPY:
+            kind, reason = "copy", "the function changes an input"
+        # Some of torch's wrappers take the operator that they run as an argument.
+        named = [str(x) for x in (node.target, *node.args) if isinstance(x, torch._ops.OpOverload)]
+        moved = traffic(node.target, [x.meta.get("val") for x in node.all_input_nodes], node.meta.get("val"))
+        return cls(named[0] if named else getattr(node.target, "__name__", ""), kind, reason, origin(node), moved)
+
+
+def traffic(target: object, operands: list[Any], results: object) -> int:
+    """An operator reads each operand once, and writes each result once. A copy does not read its destination."""
+    read = {id(x): x for x in tensors_in(operands[1:] if target is _COPY else operands)}
+    return sum(map(bytes_of, [*read.values(), *tensors_in(results)]))
+
+
+def allocated_by(nodes: Iterable[fx.Node]) -> int:
+    """The bytes of these nodes' results."""
+    return sum(bytes_of(x) for node in nodes if not mutates(node.target) for x in tensors_in(node.meta.get("val")))
+
+
+def tensors_in(things: object) -> list[torch.Tensor]:
+    return [x for x in pytree.tree_leaves(things) if isinstance(x, torch.Tensor)]
+
+
+def bytes_of(x: torch.Tensor) -> int:
+    """A tensor that is not plain memory counts as if it were dense."""
+    shape = [x.numel()] if x.is_nested else x.shape
+    strides = x.stride() if x.layout is torch.strided and not x.is_nested else [1] * len(shape)
+    return distinct_elements(map(_typical_size, shape), map(_typical_size, strides)) * x.itemsize
+
+
+def _typical_size(size: Any) -> int:
+    if isinstance(size, int):
+        return size
+    formula = expression(size)
+    return max(0, int(formula.subs(dict.fromkeys(formula.free_symbols, TYPICAL))))

@@ -1,0 +1,273 @@
+"""Cuts a graph from torch.compile into regions that can be compiled, and the few nodes that have to run between them.
+
+Views and arithmetic on sizes belong to no region: they are repeated wherever they are needed. So a region writes only
+tensors that own their storage, and results alias each other and the inputs just as they do in eager torch.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeGuard
+
+import sympy
+import torch
+from torch import fx
+from torch.utils import _pytree as pytree
+
+from perfboard.compiler.frontend.fx_lowering import used_results
+from perfboard.compiler.frontend.lowerings import as_strided
+from perfboard.compiler.frontend.lowerings.fallback import reads_storage
+from perfboard.compiler.frontend.lowerings.table import lowering_of
+from perfboard.compiler.frontend.regions.eager_ops import EagerOp, allocated_by, tensors_in
+from perfboard.compiler.frontend.symbolic.expressions import SYMBOLIC, evaluator, expression, free_symbols
+from perfboard.compiler.frontend.tracing.tracer import mutates
+from perfboard.compiler.graph.types import DType
+
+aten = torch.ops.aten
+
+_GEOMETRY = (aten.sym_size, aten.sym_stride, aten.sym_numel, aten.sym_storage_offset)
+_DTYPES = {dtype.value for dtype in DType}
+_ARGUMENTS = (fx.Node, int, float, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
+
+
+@dataclass(frozen=True)
+class Region:
+    """`graph` takes the value of each of `variables`, then the tensors `inputs`, which are nodes of `module`."""
+
+    module: fx.GraphModule
+    graph: fx.Graph
+    variables: tuple[sympy.Symbol, ...]
+    inputs: tuple[fx.Node, ...]
+    device: torch.device
+
+
+def does_work(node: fx.Node) -> bool:
+    """Unlike a view, a check, or arithmetic on numbers."""
+    if node.op != "call_function" or node.target is operator.getitem or as_strided.is_view(node):
+        return False
+    if getattr(node.target, "overloadpacket", None) in _GEOMETRY:
+        return False
+    return any(_tensors(other) for other in (node, *node.all_input_nodes))
+
+
+def _work_inside(node: fx.Node, module: fx.GraphModule) -> Iterator[fx.Node]:
+    """Yields the working nodes of an operator's subgraphs, such as both branches of `torch.cond`, once each."""
+    for operand in (operand for operand in node.all_input_nodes if operand.op == "get_attr"):
+        if isinstance(held := operator.attrgetter(str(operand.target))(module), fx.GraphModule):
+            for inner in filter(does_work, held.graph.nodes):
+                yield from (inner, *_work_inside(inner, held))
+
+
+def _tensors(node: fx.Node) -> list[torch.Tensor]:
+    return tensors_in(node.meta.get("val"))
+
+
+def _is_number_on_cpu(x: torch.Tensor) -> bool:
+    return x.is_cpu and not x.dim()
+
+
+class RegionPartitioner:
+    """Builds `host`, which does what `module` does by calling what `compiled` makes of each region."""
+
+    def __init__(self, module: fx.GraphModule, compiled: Callable[[Region], Callable[..., Any]]) -> None:
+        self.eager: list[EagerOp] = []
+        self._made: list[fx.Node] = []  # by eager operators, and as the outputs of regions
+        self._module, self._compiled = module, compiled
+        nodes = list(module.graph.nodes)
+        devices = (x.device for node in nodes for x in _tensors(node) if not x.is_cpu)
+        self.device = next(devices, torch.device("cpu"))
+
+        self._host = fx.Graph()
+        self._on_host = {node: self._host.node_copy(node) for node in nodes if node.op == "placeholder"}
+        self._variables: dict[sympy.Symbol, fx.Node] = {}
+        for node, copy in self._on_host.items():
+            self._read_variables(node.meta.get("val"), copy)
+
+        self._obstacles = {node: self._obstacle(node) for node in nodes if node.op == "call_function"}
+        # For a repeated node, the nodes that it is made from in the end.
+        self._repeated: dict[fx.Node, list[fx.Node]] = {}
+        self._readers = defaultdict[fx.Node, list[fx.Node]](list)
+        for node in nodes:
+            if node.op == "get_attr" or self._is_computable(node):
+                self._repeated[node] = []
+            elif self._is_plain_view(node):
+                self._repeated[node] = self._sources(node)
+            else:
+                for source in self._sources(node):
+                    self._readers[source].append(node)
+
+        self._pending: dict[fx.Node, None] = {}
+        for node in nodes:
+            if node not in self._repeated and node not in self._on_host and node not in self._pending:
+                self._place(node)
+        self.host = fx.GraphModule(module, self._host)
+
+    def passed_bytes(self) -> int:
+        """The size of the tensors that go from one part to another, and are not results of the whole."""
+        results = self._sources(self._module.graph.output_node())
+        parts = [user for node in self._made for user in node.users if user.target is operator.getitem]
+        return allocated_by(self._made) - allocated_by({*self._made, *parts}.intersection(results))
+
+    def _read_variables(self, example: Any, node: fx.Node) -> None:
+        places: list[tuple[Any, Any, tuple[int, ...]]] = [(example, None, ())]
+        if isinstance(example, torch.Tensor) and example.layout is torch.strided:
+            places += [(size, aten.sym_size.int, (dim,)) for dim, size in enumerate(example.shape)]
+            places += [(stride, aten.sym_stride.int, (dim,)) for dim, stride in enumerate(example.stride())]
+        for number, read, where in places:
+            expr = expression(number) if isinstance(number, torch.SymInt) else None
+            if isinstance(expr, sympy.Symbol) and expr not in self._variables:
+                self._variables[expr] = self._host.call_function(read, (node, *where)) if read else node
+
+    def _is_computable(self, node: fx.Node) -> bool:
+        example = node.meta.get("val")
+        return isinstance(example, SYMBOLIC) and self._variables.keys() >= free_symbols(example)
+
+    def _is_plain_view(self, node: fx.Node) -> bool:
+        if node.target is operator.getitem:
+            return node.all_input_nodes[0] in self._repeated
+        return as_strided.is_view(node) and not self._obstacles[node]
+
+    def _sources(self, node: fx.Node) -> list[fx.Node]:
+        return [source for operand in node.all_input_nodes for source in self._repeated.get(operand, [operand])]
+
+    def _obstacle(self, node: fx.Node) -> str | None:
+        """Why no region can hold the node."""
+        target = node.target
+        if not _is_built_in(target):
+            return "it is not one of torch's built-in operators"
+        is_lowered = (
+            as_strided.source_of(node) is not None if target is as_strided.AS_STRIDED else bool(lowering_of(target))
+        )
+        if mutates(target):
+            return "it changes a tensor in place"
+        if not is_lowered and (reads_storage(target) or target.is_view):
+            return "it depends on how a tensor is stored"
+        arguments = pytree.tree_leaves((node.args, node.kwargs))
+        if node.kwargs.get("pin_memory") or not all(isinstance(argument, _ARGUMENTS) for argument in arguments):
+            return "a graph cannot hold one of its arguments"
+        results = pytree.tree_leaves(node.meta.get("val"))
+        results = [results[position] for position in used_results(node)]
+        if not any(isinstance(x, torch.Tensor) for x in results):
+            return "it gives no tensor"
+        operands = [operand.meta.get("val") for operand in node.all_input_nodes]
+        if not all(isinstance(x, (torch.Tensor, *SYMBOLIC)) for x in operands):
+            return "a graph cannot hold one of its arguments"
+        takes_numbers = is_lowered or torch.Tag.pointwise in target.tags
+        return next(self._foreign(operands, takes_numbers), None) or next(self._foreign(results, False), None)
+
+    def _foreign(self, examples: Sequence[Any], cpu_numbers_allowed: bool) -> Iterator[str]:
+        """Why a region could not hold these tensors and numbers."""
+        for x in examples:
+            if isinstance(x, torch.Tensor):
+                if x.dtype not in _DTYPES:
+                    yield f"graphs have no element type {x.dtype}"
+                if x.layout is not torch.strided or x.is_nested or x.is_neg() or x._is_zerotensor():
+                    yield "a tensor is not plain memory"
+                if x.device != self.device and not (cpu_numbers_allowed and _is_number_on_cpu(x)):
+                    yield f"a tensor is on {x.device}, not on {self.device}"
+                if self.device.type not in ("cpu", "cuda"):
+                    yield f"there is no target for {self.device}"
+            if not self._variables.keys() >= free_symbols(x):
+                yield "a size or a number depends on a tensor's values"
+
+    def _place(self, node: fx.Node) -> None:
+        reason = self._obstacles.get(node)
+        if node.op == "call_function" and reason is None:
+            self._pending |= dict.fromkeys([node, *(user for user in node.users if user.target is operator.getitem)])
+            return
+        # Where the order cannot matter, it goes ahead of the pending nodes, which so stay one region.
+        has_effects = does_work(node) and (node.is_impure() or not _is_built_in(node.target))
+        if node.op == "output" or has_effects or any(source in self._pending for source in self._sources(node)):
+            self._finish_region()
+        self._on_host[node] = self._host.node_copy(node, self._host_value)
+        if reason and does_work(node) and not self._is_host_arithmetic(node):
+            self.eager.append(EagerOp.of(node, reason))
+            self._made.append(node)
+            for inner in _work_inside(node, self._module):
+                self.eager.append(EagerOp.of(inner, f"it is inside {node.name}"))
+                self._made.append(inner)
+
+    def _is_host_arithmetic(self, node: fx.Node) -> bool:
+        """torch.compile passes a Python float as a tensor on the CPU. Work on it is no launch on another device."""
+        tensors = (x for other in (node, *node.all_input_nodes) for x in _tensors(other))
+        return self.device.type != "cpu" and all(map(_is_number_on_cpu, tensors))
+
+    def _host_value(self, node: fx.Node) -> fx.Node:
+        if node not in self._on_host:
+            self._on_host[node] = self._repeat(node, self._host, self._variables, self._host_value)
+        return self._on_host[node]
+
+    def _repeat(
+        self,
+        node: fx.Node,
+        graph: fx.Graph,
+        variables: dict[sympy.Symbol, fx.Node],
+        value: Callable[[fx.Node], fx.Node],
+    ) -> fx.Node:
+        if not self._is_computable(node):
+            return graph.node_copy(node, value)
+        example = node.meta["val"]
+        copy = graph.call_function(_number_function(example, tuple(variables)), tuple(variables.values()))
+        copy.meta["val"] = example
+        return copy
+
+    def _unknowns(self, nodes: Sequence[fx.Node]) -> set[sympy.Symbol]:
+        """In these nodes, and in the repeated ones that they read."""
+        if not self._variables:
+            return set()
+        found, seen, waiting = set[sympy.Symbol](), set(nodes), list(nodes)
+        while waiting:
+            node = waiting.pop()
+            found.update(*map(free_symbols, pytree.tree_leaves(node.meta.get("val"))))
+            if not self._is_computable(node):
+                operands = [x for x in node.all_input_nodes if x in self._repeated and x not in seen]
+                waiting += operands
+                seen.update(operands)
+        return found
+
+    def _finish_region(self) -> None:
+        body, self._pending = self._pending, {}
+        if not body:
+            return
+        outputs = [node for node in body if any(reader not in body for reader in self._readers[node])]
+        # A region needs an output, even if it is there only to draw its random numbers.
+        outputs = outputs or [next(node for node in reversed(body) if torch.is_tensor(node.meta.get("val")))]
+        inputs = list(dict.fromkeys(source for node in body for source in self._sources(node) if source not in body))
+        self._made += outputs
+
+        graph = fx.Graph()
+        used = self._unknowns([*inputs, *body])
+        variables = {variable: graph.placeholder(variable.name) for variable in self._variables if variable in used}
+        copies = {node: graph.placeholder(node.name) for node in inputs}
+        for node, copy in copies.items():
+            copy.meta["val"] = node.meta["val"]
+
+        def value(node: fx.Node) -> fx.Node:
+            if node not in copies:
+                copies[node] = self._repeat(node, graph, variables, value)
+            return copies[node]
+
+        for node in body:
+            value(node)
+        graph.output([copies[node] for node in outputs])
+
+        run = self._compiled(Region(self._module, graph, tuple(variables), tuple(inputs), self.device))
+        call = self._host.call_function(run, (*map(self._variables.get, variables), *map(self._host_value, inputs)))
+        for position, node in enumerate(outputs):
+            self._on_host[node] = self._host.call_function(operator.getitem, (call, position))
+
+
+def _is_built_in(target: object) -> TypeGuard[torch._ops.OpOverload]:
+    return isinstance(target, torch._ops.OpOverload) and target.namespace in ("aten", "prims")
+
+
+def _number_function(number: Any, variables: tuple[sympy.Symbol, ...]) -> Callable[..., Any]:
+    kind, evaluate = number.node.pytype, evaluator(expression(number), variables)
+
+    def calculate(*values: int) -> Any:
+        return kind(evaluate(*values))
+
+    return calculate

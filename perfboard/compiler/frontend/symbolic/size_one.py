@@ -1,0 +1,67 @@
+"""Lets the code for a symbolic size serve size 1 as well.
+
+torch guards on `size != 1` in nearly every trace, if only to tell whether a tensor is contiguous, and seldom does the
+graph depend on it. Whether it does is settled by tracing both cases and comparing the graphs.
+"""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from perfboard.compiler.errors import CompileError
+from perfboard.compiler.frontend.python_state.places import merge_guards
+from perfboard.compiler.frontend.source import Trace
+from perfboard.compiler.graph.graph import Graph
+from perfboard.compiler.graph.simplify import PASSES
+from perfboard.compiler.graph.symbols import specialize, symbols_in
+from perfboard.compiler.graph.verify import verify
+from perfboard.compiler.index.sizes import Size, Sizes, Symbol
+
+
+def allow_size_one(graph: Graph) -> Graph:
+    """With symbols that promise no more than that they are positive, where all they promised was not to be 1."""
+    weaker = {s: Symbol(s.name, s.multiple) if s.least == 2 * s.multiple else s for s in symbols_in(graph)}
+    try:
+        verify(widened := _substitute(graph, {old: new.size for old, new in weaker.items()}))
+    except CompileError:
+        return graph
+    return widened
+
+
+def merge_traces(general: Trace, special: Trace, fixed: Mapping[str, int]) -> Trace | None:
+    """`general` for the calls of both, if its graph with the `fixed` values put in is that of `special`."""
+    sizes: dict[str, Size] = {symbol.name: symbol.size for symbol in symbols_in(special.graph)}
+    sizes |= fixed
+    symbols = symbols_in(general.graph)
+    if not general.has_ports_of(special) or any(symbol.name not in sizes for symbol in symbols):
+        return None
+    try:
+        verify(graph := _substitute(general.graph, {symbol: sizes[symbol.name] for symbol in symbols}))
+    except CompileError:
+        return None
+    if _canonical_form(graph) != _canonical_form(special.graph):
+        return None
+
+    def bind(arguments: Sequence[Any]) -> Sizes | None:
+        if special.bind and (found := special.bind(arguments)) is not None:
+            values = {symbol.name: value for symbol, value in found.items()} | dict(fixed)
+            return {symbol: values[symbol.name] for symbol in symbols}
+        return general.bind(arguments) if general.bind else None
+
+    return dataclasses.replace(general, bind=bind, guards=merge_guards(general.guards, special.guards))
+
+
+def _substitute(graph: Graph, sizes: Any) -> Graph:
+    return specialize(graph, sizes)  # sizes go through the arithmetic of `evaluate` as numbers do
+
+
+def _canonical_form(graph: Graph) -> list[object]:
+    """Without names, and without the ops that do nothing at size 1."""
+    for run in PASSES:
+        graph = run(graph, [])
+    values = [*(port.value for port in graph.inputs), *(node.result for node in graph.nodes)]
+    numbers = {value: number for number, value in enumerate(values)}
+    return [
+        *((repr(node.op), [numbers[operand] for operand in node.operands]) for node in graph.nodes),
+        *((numbers[port.value], port.value.type, port.layout) for port in graph.outputs),
+    ]

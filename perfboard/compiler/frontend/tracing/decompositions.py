@@ -1,0 +1,132 @@
+"""Keeps a torch operator whole through a trace, with results whose layout is given here and not by torch."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._decomp import _core_aten_decompositions_post_autograd, decomposition_table
+
+from perfboard.compiler.frontend.lowerings import as_strided
+from perfboard.compiler.frontend.lowerings.table import has_number_out_of_range, lowering_of, number_arguments
+from perfboard.compiler.frontend.tracing.resizing import RESIZE_DECOMPOSITIONS
+
+_library = torch.library.Library("perfboard", "FRAGMENT")
+_originals: dict[Any, torch._ops.OpOverload] = {}
+
+
+def opaque_operator(operator: torch._ops.OpOverload, results: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns an operator to trace in place of this one. It is never run, and `results` makes its empty results."""
+    name = operator.overloadpacket.__name__
+    _library.define(f"{name}({str(operator._schema).partition('(')[2]}")
+    torch.library.register_fake(f"perfboard::{name}", results, lib=_library)
+    stand_in: torch._ops.OpOverload = getattr(torch.ops.perfboard, name).default
+    _originals[stand_in] = operator
+    return stand_in
+
+
+def restore_operators(graph: fx.Graph) -> None:
+    """Puts torch's own operators back, once tracing is over."""
+    for node in graph.nodes:
+        node.target = _originals.get(node.target, node.target)
+
+
+aten = torch.ops.aten
+
+# torch rewrites these into scatters, sorts or other random draws. Eager runs the original faster, and draws the same.
+_NOT_DECOMPOSED = {
+    aten._unsafe_index_put,
+    aten._unsafe_masked_index_put_accumulate,
+    aten.bernoulli,
+    aten.col2im,
+    aten.embedding_dense_backward,
+    aten.index_add,
+    aten.index_copy,
+    aten.index_fill,
+    aten.isin,
+    aten.max_unpool2d,
+    aten.max_unpool3d,
+    aten.unfold_backward,
+}
+
+
+@functools.cache
+def decompositions() -> dict[Any, Any]:
+    """torch's own rewrites of operators into simpler ones, for the operators that have no lowering."""
+    rewrites: dict[Any, Any] = {op: op.decompose for op in _composites_with_kernels()}
+    rewrites |= _core_aten_decompositions_post_autograd()
+    table = {
+        op: rewrites[op] for op in rewrites if lowering_of(op) is None and op.overloadpacket not in _NOT_DECOMPOSED
+    }
+    table |= {op: _unless_out_of_range(op, rewrite) for op, rewrite in table.items() if number_arguments(op)}
+    ours = {
+        aten._grouped_mm.default: _grouped_mm,
+        aten.as_strided_scatter.default: as_strided.scatter,
+        aten.bernoulli_.float: bernoulli_in_place,
+        aten.native_batch_norm.default: _batch_norm,
+        aten.roll.default: _roll,
+    }
+    return table | RESIZE_DECOMPOSITIONS | ours
+
+
+def _unless_out_of_range(op: Any, rewrite: Callable[..., Any]) -> Callable[..., Any]:
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        if torch.is_tensor(args[0]) and has_number_out_of_range(op, args, kwargs, args[0].dtype):
+            return NotImplemented
+        return rewrite(*args, **kwargs)
+
+    return guarded
+
+
+def _composites_with_kernels() -> list[Any]:
+    """Tracing takes every other composite operator apart by itself. torch's list of all of them takes 0.2 s to make."""
+    registered = torch._C._dispatch_get_registrations_for_dispatch_key
+    names = set(registered("CompositeImplicitAutograd")) & {
+        *registered("CPU"),
+        *registered("CUDA"),
+        *registered("Meta"),
+    }
+    parts = (name.removeprefix("aten::").partition(".") for name in sorted(names) if name.startswith("aten::"))
+    found = [getattr(getattr(aten, name), overload or "default") for name, _, overload in parts]
+    found += [op for op in decomposition_table if torch._C.DispatchKey.CompositeImplicitAutograd in op.py_kernels]
+    return [op for op in found if not any(argument.alias_info for argument in op._schema.arguments)]
+
+
+def _roll(x: torch.Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> torch.Tensor:
+    """By `cat`, as eager does it. torch's own rewrite gathers, and gives other strides."""
+    if not dims or not x.dim():
+        return _roll(x.reshape(-1), shifts, [0]).view(x.shape)
+    for shift, dim in zip(shifts, dims, strict=True):
+        # A remainder would hide the parts' lengths where the size is symbolic.
+        cut = -shift if abs(shift) < x.shape[dim] else -shift % max(x.shape[dim], 1)
+        x = torch.cat(x.tensor_split([cut], dim)[::-1], dim)
+    return x
+
+
+def bernoulli_in_place(x: torch.Tensor, p: float = 0.5, generator: torch.Generator | None = None) -> Any:
+    """Draws in the order of memory, as dropout does in eager torch. torch's own rewrite draws in row-major order."""
+    return x.copy_(as_strided.in_memory_order(lambda old: aten.bernoulli.p(old, p, generator=generator), x))
+
+
+def _grouped_mm(left: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    """Eager torch runs it in f32 and f16 too, as for a Mixtral's experts, but its rule for shapes takes only bf16."""
+    return NotImplemented if left.dtype is torch.bfloat16 else _OPAQUE_GROUPED_MM(left, *args, **kwargs)
+
+
+def _grouped_result(left: Any, right: Any, offs: Any = None, bias: Any = None, out_dtype: Any = None) -> Any:
+    """An operand of rank 3 has a matrix for each group, and one of rank 2 is cut into groups at the offsets."""
+    groups = (left if offs is None else offs).shape[:1] if left.dim() == right.dim() else ()
+    return left.new_empty((*groups, left.shape[-2], right.shape[-1]), dtype=out_dtype)
+
+
+_OPAQUE_GROUPED_MM = opaque_operator(aten._grouped_mm.default, _grouped_result)
+
+
+def _batch_norm(x: Any, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, *numbers: float) -> Any:
+    """As operators whose schemas say whether they change the running statistics, which this one's does not."""
+    if mean is None:
+        return aten._native_batch_norm_legit.no_stats(x, weight, bias, training, *numbers)
+    if training:
+        return aten._native_batch_norm_legit.default(x, weight, bias, mean, variance, training, *numbers)
+    return aten._native_batch_norm_legit_no_training(x, weight, bias, mean, variance, *numbers)

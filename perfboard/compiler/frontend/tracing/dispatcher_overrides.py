@@ -1,0 +1,86 @@
+"""Keeps torch from rewriting a few operators, while it traces, into something that differs from eager torch.
+
+Under torch.compile and with symbolic sizes, torch's Python dispatcher applies its own rewrites before
+`decompositions` are asked. So for the time of a trace, its tables hold other entries for these operators.
+"""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import DispatchKey
+from torch._decomp.decompositions import upsample_compute_output_size
+from torch._prims_common import suggest_memory_format
+
+from perfboard.compiler.frontend.lowerings.as_strided import in_memory_order
+from perfboard.compiler.frontend.tracing.decompositions import bernoulli_in_place
+from perfboard.compiler.frontend.tracing.resizing import LINEAR, NEAREST
+
+aten = torch.ops.aten
+
+_REWRITING = (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd)
+_lock = threading.Lock()
+_traces: list[None] = []  # an entry for each that is under way, in any thread
+_original_kernels: dict[Any, dict[DispatchKey, Any]] = {}
+
+
+@contextlib.contextmanager
+def match_eager_kernels() -> Iterator[None]:
+    """Traces that are made inside it resize, and draw random masks, as eager torch does."""
+    with _lock:
+        if not _traces:
+            for op, kernels in _replacements().items():
+                _original_kernels[op] = op.py_kernels
+                _install(op, {key: op.py_kernels[key] for key in op.py_kernels if key not in _REWRITING} | kernels)
+        _traces.append(None)
+    try:
+        yield
+    finally:
+        with _lock:
+            _traces.pop()
+            while not _traces and _original_kernels:
+                _install(*_original_kernels.popitem())
+
+
+def _install(op: Any, kernels: dict[DispatchKey, Any]) -> None:
+    op.py_kernels = kernels
+    op._dispatch_cache.clear()
+
+
+def _replacements() -> dict[Any, dict[DispatchKey, Any]]:
+    """An operator without an entry for these keys stays whole, until `decompositions` rewrites it."""
+    found: dict[Any, dict[DispatchKey, Any]] = {aten.bernoulli_.float: {DispatchKey.Autograd: bernoulli_in_place}}
+    for packet in *NEAREST, *LINEAR:
+        found[packet.default] = {}
+        found[packet.vec] = dict.fromkeys(_REWRITING, functools.partial(_resize_by_sizes, packet.default))
+        result = functools.partial(_resize_gradient_result, packet in LINEAR)
+        found[getattr(aten, f"{packet.__name__}_backward").default] = {DispatchKey.Meta: result}
+    by_torch = aten.dropout.default.py_kernels[DispatchKey.CompositeImplicitAutograd]
+    found[aten.dropout.default] = dict.fromkeys(_REWRITING, functools.partial(_dropout, by_torch))
+    return found
+
+
+def _resize_by_sizes(op: Callable[..., Tensor], x: Tensor, sizes: Sequence[int] | None, *others: Any) -> Tensor:
+    """Turns scales into sizes. torch's own code for that would fix every symbolic size."""
+    *align_corners, scales = others
+    sizes = upsample_compute_output_size(x.shape, sizes, scales)
+    return op(x, sizes, *align_corners, *(scales or ()))
+
+
+def _resize_gradient_result(
+    is_linear: bool, gradient: Tensor, sizes: Sequence[int], shape: Sequence[int], *_: Any
+) -> Tensor:
+    """An empty result. For most of these operators, torch has a rule only for static sizes."""
+    layout = suggest_memory_format(gradient) if is_linear or len(shape) == 4 else torch.contiguous_format
+    return torch.empty(shape, dtype=gradient.dtype, device="meta", memory_format=layout)
+
+
+def _dropout(by_torch: Callable[..., Tensor], x: Tensor, p: float, train: bool) -> Tensor:
+    """torch's rewrite draws in row-major order on a CPU, and eager torch in the order of memory."""
+    if not (train and x.is_cpu):
+        return by_torch(x, p, train)
+    return in_memory_order(lambda permuted: by_torch(permuted, p, train), x)

@@ -1,0 +1,224 @@
+"""Runs a torch function through FX on tensors without data, giving a graph of aten operators and no mutation."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import logging
+import os
+import threading
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import fx
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.fx._lazy_graph_module import _use_lazy_graph_module
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, make_fx
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from perfboard.compiler import errors
+from perfboard.compiler.errors import CompileError, UnsupportedError, with_location
+from perfboard.compiler.frontend.packing import STAND_INS
+from perfboard.compiler.frontend.tracing import gpu_rules
+from perfboard.compiler.frontend.tracing.decompositions import decompositions, restore_operators
+from perfboard.compiler.frontend.tracing.dispatcher_overrides import match_eager_kernels
+
+CHANGES_CAPTURED_TENSOR = (
+    "the function changes a parameter, a buffer or another captured tensor in place, as a module in training mode may; "
+    'call eval(), or use torch.compile(backend="perfboard")'
+)
+DEPENDS_ON_VALUES = "it depends on a tensor's values, which are not known when compiling"
+_COMPILER = os.path.dirname(errors.__file__)
+_LIBRARY_PATHS = (os.path.dirname(torch.__file__) + os.sep, _COMPILER + os.sep, contextlib.__file__)
+_TO_NUMPY = (torch.Tensor.numpy, torch.Tensor.__array__)
+_lock = threading.RLock()  # FX keeps the state of a trace in globals
+
+FlatFunction = Callable[..., list[torch.Tensor]]
+Examples = Callable[[torch.device | None], list[torch.Tensor]]  # on this device, or each on its own
+
+
+def fx_trace(
+    function: FlatFunction, examples: Examples, for_gpu: bool = False
+) -> tuple[fx.GraphModule, list[tuple[int, ...]]]:
+    """Returns the graph, and the strides of its results. A trace of CUDA tensors is always `for_gpu`."""
+    tensors, strides = examples(None), list[tuple[int, ...]]()
+    modes: list[TorchFunctionMode] = []
+    rewrites, all_on_cpu = decompositions(), _CpuStandInMode()
+    if for_gpu or any(x.is_cuda for x in tensors):
+        modes.append(gpu_rules.GpuRulesMode())
+        rewrites = rewrites | gpu_rules.DECOMPOSITIONS
+    if any(x.is_meta for x in tensors):
+        modes.append(all_on_cpu)
+        with FakeTensorMode(allow_non_fake_inputs=True):
+            stand_ins = None if _has_symbols(tensors) else [_cpu_stand_in(x) for x in tensors]
+        tensors = stand_ins or examples(torch.device("cpu"))
+
+    def watched(*given: torch.Tensor) -> list[torch.Tensor]:
+        results = _run_user_code(function, given, modes, all_on_cpu)
+        strides[:] = [result.stride() for result in results]
+        return results
+
+    try:
+        with _tracing():
+            module = _make_fx(watched, tensors, rewrites)
+            if any(mutates(node.target) for node in module.graph.nodes):
+                _require_same_geometry(module.graph)
+                module = _make_fx(torch.func.functionalize(fx.Interpreter(module).run), tensors, rewrites)
+    except Exception as error:
+        where = _user_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+        if isinstance(error, CompileError):
+            raise with_location(error, where) from None
+        cause = str(error).strip().split("\n")[0]
+        if "_local_scalar_dense" in cause or "DataDependent" in type(error).__name__:
+            cause = DEPENDS_ON_VALUES
+        raise CompileError(f"tracing failed: {cause} ({type(error).__name__})", where) from error
+    all_on_cpu.restore(module)
+    restore_operators(module.graph)
+    return module, strides
+
+
+def _run_user_code(
+    function: FlatFunction,
+    tensors: Sequence[torch.Tensor],
+    modes: Sequence[TorchFunctionMode],
+    all_on_cpu: _CpuStandInMode,
+) -> list[torch.Tensor]:
+    with contextlib.ExitStack() as stack:
+        for mode in *modes, _UserCodeMode():
+            stack.enter_context(mode)
+        stack.enter_context(_ProtectCapturedMode(all_on_cpu))
+        return function(*tensors)
+
+
+@contextlib.contextmanager
+def _tracing() -> Iterator[None]:
+    # Before it raises for shapes that do not fit, torch logs a traceback of its own insides.
+    logger = logging.getLogger(FakeTensor.__module__)
+
+    def is_no_failure(record: logging.LogRecord) -> bool:
+        return record.exc_info is None
+
+    with _lock, torch.inference_mode(False), torch.no_grad(), match_eager_kernels(), fx.traceback.preserve_node_meta():
+        logger.addFilter(is_no_failure)
+        try:
+            yield
+        finally:
+            logger.removeFilter(is_no_failure)
+
+
+def remove_input_writes(graph: fx.Graph) -> dict[int, fx.Node]:
+    """Removes the copies into inputs that end a graph. Gives the new value of each such input, by its position."""
+    inputs, writes = graph.find_nodes(op="placeholder"), {}
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default):
+        if node.args[0] in inputs:
+            writes[inputs.index(node.args[0])] = node.args[1]
+            node.replace_all_uses_with(node.args[1])
+            graph.erase_node(node)
+    return writes
+
+
+def _require_same_geometry(graph: fx.Graph) -> None:
+    inputs = set(graph.find_nodes(op="placeholder"))
+    for node in (node for node in graph.nodes if mutates(node.target) and node.args and node.args[0] in inputs):
+        if torch.Tag.inplace_view in node.target.tags:
+            raise UnsupportedError("changing an input's shape or strides in place is not supported", node.stack_trace)
+        inputs.add(node)
+
+
+def mutates(target: Any) -> bool:
+    return isinstance(target, torch._ops.OpOverload) and target._schema.is_mutable
+
+
+def _has_symbols(tensors: Sequence[torch.Tensor]) -> bool:
+    return any(x._has_symbolic_sizes_strides for x in tensors)
+
+
+def _make_fx(function: FlatFunction, tensors: Sequence[torch.Tensor], rewrites: dict[Any, Any]) -> fx.GraphModule:
+    mode: Any = "symbolic" if _has_symbols(tensors) else "fake"
+    # The wrapper hides the signature, which FX would otherwise try to match.
+    trace = make_fx(lambda *given: function(*given), rewrites, mode, _allow_non_fake_inputs=True)
+    with _use_lazy_graph_module(True):  # only the graph is read, so no Python need be written for it
+        return trace(*tensors)
+
+
+class _ProtectCapturedMode(TorchDispatchMode):
+    """Captured tensors are real: the trace could really change one, or fix its present value in the code."""
+
+    def __init__(self, all_on_cpu: _CpuStandInMode) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._stand_ins = all_on_cpu.originals
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        subject = kwargs.get("out", args[0] if args else None)
+        if isinstance(subject, torch.Tensor) and (not isinstance(subject, FakeTensor) or subject in self._stand_ins):
+            if mutates(func):
+                raise UnsupportedError(CHANGES_CAPTURED_TENSOR)
+            if torch.Tag.data_dependent_output in func.tags:
+                raise UnsupportedError(f"tracing failed: {DEPENDS_ON_VALUES}")
+        return func(*args, **kwargs)
+
+
+class _UserCodeMode(TorchFunctionMode):
+    """Notes the user's line on each node, and keeps `pack` and `unpack` whole."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__self__", None) is torch.Tensor.data and func.__name__ == "__set__":
+            raise UnsupportedError("assigning to a tensor's .data is not supported")
+        if func in _TO_NUMPY or (func is torch.Tensor.tolist and not isinstance(args[0], FakeTensor)):
+            raise UnsupportedError(f"tracing failed: {DEPENDS_ON_VALUES}")
+        fx.traceback.set_stack_trace([_user_line(traceback.walk_stack(inspect.currentframe())) or ""])
+        return STAND_INS.get(func, func)(*args, **(kwargs or {}))
+
+
+def _user_line(innermost_first: Iterable[tuple[FrameType, int]]) -> str | None:
+    """None where the traced function has no line of the user's, as a bare `nn.Linear` has none."""
+    found = None
+    for frame, line in innermost_first:
+        if frame.f_code is _run_user_code.__code__:
+            return found
+        if found is None and not frame.f_code.co_filename.startswith(_LIBRARY_PATHS):
+            found = f"{frame.f_code.co_filename}:{line}"
+    return None
+
+
+def _cpu_stand_in(x: torch.Tensor) -> torch.Tensor:
+    """Returns a tensor with the same type and layout on the CPU. Call it in a fake mode, so that it takes no memory."""
+    whole = torch.empty(x.untyped_storage().nbytes() // x.itemsize, dtype=x.dtype, device="cpu")
+    return whole.as_strided(x.shape, x.stride(), x.storage_offset()).detach()
+
+
+class _CpuStandInMode(TorchFunctionMode):
+    """Hands each torch function stand-ins for the tensors that are elsewhere, such as a meta module's parameters."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._stand_ins: dict[torch.Tensor, torch.Tensor] = {}
+        self.originals: dict[torch.Tensor, torch.Tensor] = {}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not all(x.is_cpu for x in pytree.arg_tree_leaves(*args, **kwargs or {}) if isinstance(x, torch.Tensor)):
+            args, kwargs = pytree.tree_map_only(torch.Tensor, self._stand_in, (args, kwargs))
+        result = func(*args, **(kwargs or {}))
+        # The function may name another device for a tensor that it makes.
+        return result.to("cpu") if isinstance(result, FakeTensor) and not result.is_cpu else result
+
+    def _stand_in(self, x: torch.Tensor) -> torch.Tensor:
+        if x.is_cpu or x.layout is not torch.strided:
+            return x
+        if x not in self._stand_ins:
+            with disable_proxy_modes_tracing():
+                self._stand_ins[x] = _cpu_stand_in(x)
+            self.originals[self._stand_ins[x]] = x
+        return self._stand_ins[x]
+
+    def restore(self, module: fx.GraphModule) -> None:
+        """Makes a traced module hold the function's own tensors again."""
+        for node in module.graph.find_nodes(op="get_attr"):
+            if isinstance(held := getattr(module, node.target), torch.Tensor) and held in self.originals:
+                setattr(module, node.target, self.originals[held])

@@ -89,7 +89,7 @@ def _digest(pieces: Iterable[bytes]) -> str:
 def _compiler_identity() -> str:
     versions = llvmlite.__version__, llvm.llvm_version_info, torch.__version__, sys.version
     system = sys.platform, platform.machine(), platform.libc_ver()
-    return repr((versions, system, _source_digest(Path(__file__).parents[1])))
+    return repr((versions, system, _source_digest(Path(__file__).parent)))
 
 
 def _source_digest(root: Path) -> str:

@@ -198,7 +198,7 @@ def test_python_adds_nothing_when_it_exits_with_a_closed_pipe_or_a_full_disk():
 
 
 def test_a_fault_in_perfboard_is_no_regression(monkeypatch, capsys):
-    monkeypatch.setattr("perfboard.cli.app", lambda prog_name: 1 / 0)
+    monkeypatch.setattr("perfboard.cli.main.app", lambda prog_name: 1 / 0)
     monkeypatch.setattr("gc.set_threshold", lambda threshold: None)
     with pytest.raises(SystemExit, match="3"):
         main()

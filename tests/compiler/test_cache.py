@@ -12,20 +12,20 @@ import torch
 from perfboard import compiler
 from perfboard.compiler import cache, compile, parse
 from perfboard.compiler.cpu import jit
-from perfboard.compiler.runtime import native
+from perfboard.compiler.runtime import sequence
 from tests.paths import ROOT
 
 
 @pytest.fixture(autouse=True)
 def root(tmp_path, monkeypatch):
     monkeypatch.setenv("PERFBOARD_CACHE_DIR", str(tmp_path / "kernels"))
-    monkeypatch.setattr(cache, "_memory", cache._MemoryCache())
+    monkeypatch.setattr(cache, "_memory", cache._Memory())
     return tmp_path / "kernels"
 
 
 def fetch(content, parts=("kernel",), enabled=True):
     """As a new process would: gives `content` only if the disk has no entry."""
-    cache._memory = cache._MemoryCache()
+    cache._memory = cache._Memory()
     return cache.fetch(parts, lambda: content, enabled)
 
 
@@ -125,7 +125,7 @@ def test_the_default_directory_is_the_users(tmp_path, monkeypatch):
 
 def test_processes_that_write_at_once_see_only_whole_entries(root):
     script = (
-        "import sys; from perfboard.compiler._base import cache\n"
+        "import sys; from perfboard.compiler import cache\n"
         "print(flush=True); sys.stdin.read()\n"
         "for k in range(200): assert cache.fetch([str(k)], lambda: bytes([k]) * 50_000, True) == bytes([k]) * 50_000"
     )
@@ -144,7 +144,7 @@ def test_a_new_process_runs_cached_kernels_without_compiling(root):
     text = "input x: f32[4]\ny = neg(x)\noutput y"
     compile(parse(text), [torch.ones(4)], options={"cache": False})
     assert not root.exists()
-    native.load_launcher.cache_clear()
+    sequence.launcher.cache_clear()
     compile(parse(text), [torch.ones(4)])
     script = (
         "import sys, torch; from perfboard.compiler import compile, parse; from perfboard.compiler.cpu import jit\n"

@@ -1,13 +1,10 @@
 """The manual lists what the code has."""
 
-import importlib
-import pkgutil
 import re
 
 import pytest
 import typer
 
-from perfboard import plugins
 from perfboard.cli.main import app
 from perfboard.compiler import Options
 from perfboard.compiler.graph.parser import OPS, STEPS
@@ -17,12 +14,11 @@ from perfboard.plugins.compilers import description
 from perfboard.plugins.compilers.own import METRICS
 from perfboard.report.export import COLUMNS
 from tests.docs.manual import PAGES, ROOT
+from tests.public.surface import public_modules
 
 
 def public_names():
-    modules = ["perfboard.errors", "perfboard.results", "perfboard.detect", "perfboard.compiler", "perfboard.plugins"]
-    modules += [module.name for module in pkgutil.iter_modules(plugins.__path__, "perfboard.plugins.")]
-    return [name for module in modules for name in importlib.import_module(module).__all__]
+    return [name for module in public_modules() for name in module.__all__ if name != "__version__"]
 
 
 def packages(folder):

@@ -112,7 +112,7 @@ class Lowerer:
         """Kernels compute a factor such as `n ** -0.5` themselves, so that it needs no code for each size."""
         number = self._values[node]
         if isinstance(number, torch.SymFloat) and isinstance(self._numbers, SymbolicNumbers) and free_symbols(number):
-            return self._b.cast(real_value(self._b, expression(number), self._numbers), DType.of(dtype).computed)
+            return self._b.cast(real_value(self._b, expression(number), self._numbers), DType.of(dtype).compute_type)
         return self._argument(node)
 
     def _call(self, node: fx.Node) -> Any:

@@ -146,7 +146,7 @@ class Builder:
             dtype = DType.u8 if spec.compares else dtype
         # torch does not round a number to f16 or bf16 before arithmetic with it.
         precise = function in _KEEP_SCALAR_PRECISE and any(_rank(operand) == 0 for operand in operands)
-        if precise and dtype.computed is not dtype:
+        if precise and dtype.compute_type is not dtype:
             wide = []
             for x in operands:
                 rounded = self.cast(x, dtype) if isinstance(x, Value) and _rank(x) else x

@@ -30,7 +30,7 @@ def float_composite(function: Composite) -> Composite:
     @functools.wraps(function)
     def widened(b: Builder, x: Value, *args: Any, **kwargs: Any) -> Value:
         dtype = promote(x, 1.0)
-        return b.narrow(function(b, b.cast(x, dtype.computed), *args, **kwargs), dtype)
+        return b.narrow(function(b, b.cast(x, dtype.compute_type), *args, **kwargs), dtype)
 
     return composite(widened)
 
@@ -120,9 +120,9 @@ def trunc_divide(b: Builder, x: Operand, y: Operand) -> Value:
 @composite
 def floor_divide(b: Builder, x: Operand, y: Operand) -> Value:
     dtype, shape = promote(x, y), broadcast_shape([x, y])
-    x, y = (coerce(b, operand, dtype.computed, shape) for operand in (x, y))
+    x, y = (coerce(b, operand, dtype.compute_type, shape) for operand in (x, y))
     rest = b.pointwise("fmod", x, y)
-    too_high = b.cast(_signs_differ(b, rest, y), dtype.computed)
+    too_high = b.cast(_signs_differ(b, rest, y), dtype.compute_type)
     if dtype.kind is not DTypeKind.FLOAT:
         return b.pointwise("sub", b.pointwise("quot", x, y), too_high)
     # Flooring x / y would be wrong where the division rounds up to a whole number, as 1 / 0.1 does.
@@ -230,7 +230,7 @@ def atanh(b: Builder, x: Value) -> Value:
 def hypot(b: Builder, x: Value, y: Value) -> Value:
     """Scaled by the longer side, so that no square overflows. An infinite side outranks NaN."""
     dtype = promote(x, y, 1.0)
-    x, y = (b.pointwise("abs", b.cast(side, dtype.computed)) for side in (x, y))
+    x, y = (b.pointwise("abs", b.cast(side, dtype.compute_type)) for side in (x, y))
     longer = b.pointwise("max", x, y)
     ratio = b.pointwise("div", b.pointwise("min", x, y), b.pointwise("where", b.pointwise("eq", longer, 0), 1, longer))
     length = b.pointwise("mul", longer, b.pointwise("sqrt", b.pointwise("add", b.pointwise("mul", ratio, ratio), 1)))

@@ -68,7 +68,7 @@ class _Tiler:
             self.nodes.append(node)
             return
         left, right = node.operands
-        rows, lanes = self.target.register_tile(left.type.dtype.computed.size, typical_value(right.type.shape[-1]))
+        rows, lanes = self.target.register_tile(left.type.dtype.compute_type.size, typical_value(right.type.shape[-1]))
         if isinstance(op, Conv):
             self.pack_filter(node, lanes)
         else:

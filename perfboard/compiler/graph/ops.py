@@ -179,6 +179,6 @@ class Narrow(Cast):
 
     def infer(self, *operands: TensorType) -> TensorType:
         result = super().infer(*operands)
-        if self.dtype.computed is self.dtype or operands[0].dtype is not DType.f32:
+        if self.dtype.compute_type is self.dtype or operands[0].dtype is not DType.f32:
             raise GraphError(f"goes from f32 to f16 or bf16, not from {operands[0].dtype} to {self.dtype}")
         return result

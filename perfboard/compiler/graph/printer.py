@@ -26,7 +26,7 @@ def to_text(graph: Graph) -> str:
 
 def number_text(value: Scalar, dtype: DType) -> str:
     """The shortest spelling that `dtype` reads as `value`."""
-    if isinstance(value, float) and dtype.computed is DType.f32:
+    if isinstance(value, float) and dtype.compute_type is DType.f32:
         short = float(str(np.float32(value)))
         value = short if dtype.convert(short) == value else value
     return repr(value).lower()

@@ -66,7 +66,7 @@ class Reduce(ReducingOp):
     def evaluate(self, *operands: torch.Tensor) -> torch.Tensor:
         (x,), dtype = operands, DType.of(operands[0].dtype)
         kept = [dim for dim in range(x.dim()) if dim not in self.dims]
-        rows = x.permute([*kept, *self.dims])[..., None].flatten(len(kept)).to(dtype.computed.value)
+        rows = x.permute([*kept, *self.dims])[..., None].flatten(len(kept)).to(dtype.compute_type.value)
         if not rows.shape[-1]:
             return x.new_full(rows.shape[:-1], identity_element(self.combiner(dtype), dtype))
         method = {"max": "amax", "min": "amin"}.get(self.function, self.function)

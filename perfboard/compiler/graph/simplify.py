@@ -93,7 +93,7 @@ def drop_needless_cast(node: Node, producers: Producers) -> Rewrite | None:
     if not isinstance(node.op, Cast):
         return None
     inner, sources = _first_producer(node, producers)
-    if node.op.dtype is node.operands[0].type.dtype is node.op.dtype.computed:
+    if node.op.dtype is node.operands[0].type.dtype is node.op.dtype.compute_type:
         return Rewrite("the type stays the same", node.operands[0])
     if isinstance(inner, Narrow) and node.op.dtype is DType.f32:
         return Rewrite("f16 and bf16 intermediates stay in f32", sources[0])

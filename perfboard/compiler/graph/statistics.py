@@ -34,11 +34,11 @@ def reduced_count(x: Value, dims: Dims) -> Size:
 def upcast(b: Builder, x: Value) -> tuple[Value, DType]:
     """`x` in f32 or f64, and the floating-point type to return to."""
     dtype = promote(x, 1.0)
-    return b.cast(x, dtype.computed), dtype
+    return b.cast(x, dtype.compute_type), dtype
 
 
 def _from_f64(b: Builder, x: Value, dtype: DType) -> Value:
-    return b.narrow(b.cast(x, dtype.computed), dtype)
+    return b.narrow(b.cast(x, dtype.compute_type), dtype)
 
 
 @statistic

@@ -59,7 +59,7 @@ class DType(enum.Enum):
         return DTypeKind.BOOL if self is DType.bool else DTypeKind.INT
 
     @cached_property
-    def computed(self) -> DType:
+    def compute_type(self) -> DType:
         """The type that holds its values inside a kernel."""
         return DType.f32 if self in (DType.f16, DType.bf16) else self
 

@@ -34,7 +34,7 @@ class Div:
     divisor: Size
 
     def __str__(self) -> str:
-        return f"{self.operand.bracketed()} // {sizes.parenthesize(self.divisor)}"
+        return f"{self.operand.parenthesize()} // {sizes.parenthesize(self.divisor)}"
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Mod:
     divisor: Size
 
     def __str__(self) -> str:
-        return f"{self.operand.bracketed()} % {sizes.parenthesize(self.divisor)}"
+        return f"{self.operand.parenthesize()} % {sizes.parenthesize(self.divisor)}"
 
 
 Atom = Var | Div | Mod
@@ -162,7 +162,7 @@ class Expr:
         changed = frozenset((var, values[var]) for var in self.vars if var in values)
         return _substituted(self, changed) if changed else self
 
-    def bracketed(self) -> str:
+    def parenthesize(self) -> str:
         is_name = len(self.terms) == 1 and self.const == 0 and self.terms[0][1] == 1
         return str(self) if is_name and isinstance(self.terms[0][0], Var) else f"({self})"
 

@@ -131,7 +131,7 @@ class _Lowering:
 
     def scratch(self, kind: str, dtype: DType, loops: Sequence[Var]) -> tuple[Buffer, Expr]:
         self.buffers += 1
-        return Buffer.over(f"{self.prefix}{kind}{self.buffers - 1}", dtype.computed, loops, Storage.TILE)
+        return Buffer.over(f"{self.prefix}{kind}{self.buffers - 1}", dtype.compute_type, loops, Storage.TILE)
 
     def lowered(self, nest: Nest, copies: Sequence[Copy], depth: int) -> Part:
         """`depth` is how many loops of the whole nest lie outside this part of it."""
@@ -213,7 +213,7 @@ class _Lowering:
         start, step, finish = Body(), Body(), Body()
         starts, steps, totals = [], [], {}
         for at, reduction in nest.reductions.items():
-            function, dtype = reduction.function, reduction.dtype.computed
+            function, dtype = reduction.function, reduction.dtype.compute_type
             buffer, index = self.scratch("acc", dtype, [loop.var for loop in covered])
             starts.append(Store(buffer, index, start.add(Literal(identity_element(function, dtype), dtype))))
             args = step.copy(nest.body, [at] if deeper else reduction.args)

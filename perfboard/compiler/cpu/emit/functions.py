@@ -42,7 +42,7 @@ def as_type(value: Vec, dtype: DType) -> Vec:
 def convert(x: Vec, dtype: DType) -> Vec:
     """Rounds to `dtype`. As in torch, the way to f16 and bf16 leads through f32."""
     element = held_type(dtype)
-    if dtype is not dtype.computed:
+    if dtype is not dtype.compute_type:
         return from_memory(to_memory(convert(x, DType.f32), dtype), dtype)
     if dtype is DType.bool:
         return x.compare("!=", 0)

@@ -20,7 +20,7 @@ _HELD = {DType.f64: F64, DType.f32: F32, DType.i64: I64, DType.i32: I32, DType.i
 
 def held_type(dtype: DType) -> ir.Type:
     """The element type of a value inside a kernel."""
-    return _HELD[dtype.computed]
+    return _HELD[dtype.compute_type]
 
 
 def stored_type(dtype: DType) -> ir.Type:

@@ -44,7 +44,7 @@ def tile_roles(nest: Nest) -> Roles | None:
 def schedule_contraction(nest: Nest, found: Roles, target: CpuTarget, shares_out: bool, notes: Notes) -> Part:
     """The nest, lowered. Its copies are left to be scheduled."""
     assert nest.contraction is not None
-    itemsize, side = nest.contraction.dtype.computed.size, int(nest.vars[-1] in found.own[1])
+    itemsize, side = nest.contraction.dtype.compute_type.size, int(nest.vars[-1] in found.own[1])
     nest = _as_matrices(nest, found, side, target)
     row, *columns, along = nest.kept[len(found.batch) :]
     if (
@@ -119,7 +119,9 @@ def _lanes_run_on(nest: Nest, side: int, outer: Var, along: Var, target: CpuTarg
         return False
     indices = [store.index for store in nest.stores] + [load.index for load in nest.loads]
     runs_on = all((index.stride(outer), index.stride(along)) in ((0, 0), (along.extent, 1)) for index in indices)
-    lanes = target.register_tile(nest.contraction.dtype.computed.size, typical_value(outer.extent) * along.extent)[1]
+    lanes = target.register_tile(nest.contraction.dtype.compute_type.size, typical_value(outer.extent) * along.extent)[
+        1
+    ]
     return runs_on and along.extent % lanes > 0
 
 

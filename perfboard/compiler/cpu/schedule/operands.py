@@ -76,7 +76,7 @@ def sole_load(nest: Nest, operand: int) -> Load | None:
 
 
 def _is_plain(load: Load | None) -> bool:
-    return load is not None and load.dtype is load.dtype.computed
+    return load is not None and load.dtype is load.dtype.compute_type
 
 
 def as_stored(loops: list[Var], nest: Nest, operand: int) -> list[Var]:
@@ -97,7 +97,7 @@ def copies_of_scattered_operands(nest: Nest, notes: Notes) -> list[Copy]:
         is_scattered = any(1 < distance(load.index, lanes) < math.inf for load in nest.loads_under([root]))
         if is_scattered and (depth := next(depths, 0)):
             size = product(var.extent for var in nest.vars[depth:] if var in used)
-            if size * nest.body[root].dtype.computed.size <= MAX_FILTER_BYTES:
+            if size * nest.body[root].dtype.compute_type.size <= MAX_FILTER_BYTES:
                 copies.append(Copy(operand, depth, len(nest.loops)))
                 notes.append((f"operand {operand} packed", "it is scattered, and used many times"))
     return copies

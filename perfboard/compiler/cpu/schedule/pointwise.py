@@ -43,7 +43,7 @@ def clashes(index: Expr, dtype: DType, var: Var) -> bool:
 def _vectorize(nest: Nest, vector_bytes: int, notes: Notes) -> Nest:
     loads, stores = lane_axes(nest)
     narrowest = min((buffer.type.dtype.size for buffer, axis in loads + stores if axis), default=4)
-    widest = max(statement.dtype.computed.size for statement in nest.body)
+    widest = max(statement.dtype.compute_type.size for statement in nest.body)
     width = min(vector_bytes // narrowest, REGISTERS_PER_VALUE * vector_bytes // widest)
 
     along, across, rows = nest.vars[-1], None, 1

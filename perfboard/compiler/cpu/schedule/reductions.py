@@ -18,7 +18,7 @@ LEAST_STRIPS = 8
 
 def schedule_reduction(nest: Nest, target: CpuTarget, notes: Notes) -> Nest:
     along, load = nest.vars[-1], main_load(nest)
-    widest = max(statement.dtype.computed.size for statement in nest.body)
+    widest = max(statement.dtype.compute_type.size for statement in nest.body)
     width = target.vector_bytes // widest
     registers = max(1, min(ACCUMULATORS // len(nest.reductions), MAX_COST_IN_FLIGHT // nest.cost))
     lanes = width * (previous_power_of_two(registers) if load is None or distance(load.index, along) == 1 else 1)

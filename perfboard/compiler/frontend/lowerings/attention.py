@@ -42,12 +42,12 @@ def _scale(b: Builder, query: Value, given: float | None) -> Operand:
         return given
     if isinstance(features, int):
         return 1 / math.sqrt(features or 1)
-    return b.pointwise("rsqrt", coerce(b, features, query.type.dtype.computed, ()))
+    return b.pointwise("rsqrt", coerce(b, features, query.type.dtype.compute_type, ()))
 
 
 def _wide_product(b: Builder, left: Value, right: Value) -> Value:
     """Rounded to 16 bits, a score of 100 would be off by 0.25, and so its weight by a quarter."""
-    return b.matmul(*(b.cast(x, x.type.dtype.computed) for x in (left, right)))
+    return b.matmul(*(b.cast(x, x.type.dtype.compute_type) for x in (left, right)))
 
 
 def _scores(b: Builder, query: Value, key: Value, causal: bool, mask: Value | None, scale: Operand) -> Value:
@@ -106,7 +106,7 @@ def _attention_backward(
     weights = b.pointwise("exp", b.pointwise("sub", scores, keep_dims(b, logsumexp, [_KEYS])))
 
     # A row's weighted mean of the weights' gradients equals gradient . output, which is the shorter sum.
-    mean = b.reduce("sum", b.pointwise("mul", *(b.cast(x, dtype.computed) for x in (gradient, output))), [_KEYS])
+    mean = b.reduce("sum", b.pointwise("mul", *(b.cast(x, dtype.compute_type) for x in (gradient, output))), [_KEYS])
     centred = b.pointwise("sub", _wide_product(b, gradient, _transpose(b, value)), keep_dims(b, mean, [_KEYS]))
     of_scores = b.narrow(b.pointwise("mul", b.pointwise("mul", weights, centred), factor), dtype)
     return call.finish(

@@ -25,12 +25,12 @@ def _matmul(call: Call, left: Value, right: Value, out_dtype: object = None) -> 
 def _vector_product(call: Call, left: Value, right: Value) -> Value:
     """As a plain sum: no element is used twice, so there is nothing for a tile to share."""
     _require_one_type(left, right)
-    b, wide = call.b, call.result.dtype.computed
+    b, wide = call.b, call.result.dtype.compute_type
     return call.finish_one(b.reduce("sum", b.pointwise("mul", b.cast(left, wide), b.cast(right, wide)), [-1]))
 
 
 def _scale_and_add(call: Call, addend: Value, product: Value, beta: Scalar, alpha: Scalar) -> Value:
-    b, wide = call.b, call.result.dtype.computed
+    b, wide = call.b, call.result.dtype.compute_type
 
     def scaled(x: Value, factor: Scalar) -> Value:
         return b.cast(x, wide) if factor == 1 else b.pointwise("mul", b.cast(x, wide), wide.convert(factor))

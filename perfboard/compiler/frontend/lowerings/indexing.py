@@ -77,7 +77,7 @@ def _nll_loss_backward(
     total_weight: Value,
 ) -> Value:
     """Each class asks whether it is the target, so nothing is scattered."""
-    b, shape, wide, dim = call.b, x.type.shape, x.type.dtype.computed, min(x.type.rank - 1, 1)
+    b, shape, wide, dim = call.b, x.type.shape, x.type.dtype.compute_type, min(x.type.rank - 1, 1)
     target, gradient = b.reshape(target, replace_dim(shape, dim, 1)), b.pointwise("neg", b.cast(gradient, wide))
     if gradient.type.rank:
         gradient = b.reshape(gradient, target.type.shape)

@@ -51,7 +51,7 @@ def _layer_norm(
 
 @lowers("_fused_rms_norm")
 def _rms_norm(call: Call, x: Value, shape: Shape, weight: Value | None, eps: float | None) -> list[Value]:
-    eps = torch.finfo(x.type.dtype.computed.value).eps if eps is None else eps
+    eps = torch.finfo(x.type.dtype.compute_type.value).eps if eps is None else eps
     normal, scale = statistics.rms_normalize(call.b, x, _last_dims(x, shape), eps)
     return call.finish(_affine(call.b, normal, weight, None), scale)
 

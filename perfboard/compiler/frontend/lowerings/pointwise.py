@@ -91,7 +91,7 @@ def _round(call: Call, x: Value, decimals: int = 0) -> Value:
 @lowers("ldexp")
 def _ldexp(call: Call, x: Value, exponent: Value) -> Value:
     """A float is scaled by a whole exponent as in C: the result can be in range even if 2 ** exponent is not."""
-    b, wide = call.b, call.result.dtype.computed
+    b, wide = call.b, call.result.dtype.compute_type
     if x.type.dtype.kind is not DTypeKind.FLOAT or exponent.type.dtype.kind is DTypeKind.FLOAT:
         return call.finish_one(b.pointwise("mul", b.cast(x, wide), composites.exp2(b, b.cast(exponent, wide))))
     # In f64, one normal power of two spans the range of f32, and three span that of f64.

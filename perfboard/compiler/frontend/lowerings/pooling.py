@@ -111,7 +111,7 @@ def _avg_pool(rank: int) -> Lowering:
         divisor: int | None = None,
     ) -> Value:
         b, sliding = call.b, _SlidingWindows.of(call, rank, sizes, strides, padding, 1, ceil_mode)
-        total = b.reduce("sum", sliding.windows(b, b.cast(x, x.type.dtype.computed), 0), range(-rank, 0))
+        total = b.reduce("sum", sliding.windows(b, b.cast(x, x.type.dtype.compute_type), 0), range(-rank, 0))
         count = divisor or sliding.covered(b, x.type.shape[-rank:], with_padding)
         return call.finish_one(b.pointwise("div" if x.type.dtype.kind is DTypeKind.FLOAT else "quot", total, count))
 

@@ -24,7 +24,7 @@ def reduced_dims(x: Value, dims: DimArgument) -> Dims:
 
 def _to_accumulator(call: Call, x: Value) -> Value:
     """`x` rounded to the result's type, as `dtype=` asks, and then in the type that accumulates it."""
-    return call.b.cast(call.b.cast(x, call.result.dtype), call.result.dtype.computed)
+    return call.b.cast(call.b.cast(x, call.result.dtype), call.result.dtype.compute_type)
 
 
 def _sum_or_product(function: str) -> Lowering:
@@ -129,7 +129,7 @@ lowers("cumprod")(_scan("prod"))
 
 @lowers("mean")
 def _mean(call: Call, x: Value, dims: DimArgument = None, keepdim: bool = False, dtype: object = None) -> Value:
-    wide = call.b.cast(x, call.result.dtype.computed)
+    wide = call.b.cast(x, call.result.dtype.compute_type)
     return call.finish_one(statistics.mean(call.b, wide, reduced_dims(x, dims)))
 
 

@@ -38,7 +38,7 @@ class Call:
 
 
 def _conform(b: Builder, x: Value, wanted: TensorType) -> Value:
-    x = b.narrow(x, wanted.dtype) if x.type.dtype is wanted.dtype.computed else b.cast(x, wanted.dtype)
+    x = b.narrow(x, wanted.dtype) if x.type.dtype is wanted.dtype.compute_type else b.cast(x, wanted.dtype)
     return x if x.type.shape == wanted.shape else b.reshape(x, wanted.shape)
 
 
@@ -74,7 +74,7 @@ def has_number_out_of_range(target: Any, args: Sequence[Any], kwargs: Mapping[st
         return False
     given = {**dict(zip((argument.name for argument in target._schema.arguments), args, strict=False)), **kwargs}
     held = DType.of(dtype)
-    low, high = (held.computed if target is torch.ops.aten.scalar_tensor.default else held).limits
+    low, high = (held.compute_type if target is torch.ops.aten.scalar_tensor.default else held).limits
     numbers = (number for name in names if isinstance(number := given.get(name), int | float))
     return any(not low <= n <= high if math.isfinite(n) else held.kind is DTypeKind.INT for n in numbers)
 

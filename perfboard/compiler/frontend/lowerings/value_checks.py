@@ -16,7 +16,7 @@ _LEAST_LOG = -100  # torch's limit, which keeps the loss of a probability of 0 f
 
 def _check_probability(b: Builder, x: Value, name: str) -> Value:
     in_range = b.pointwise("and", b.pointwise("ge", x, 0), b.pointwise("le", x, 1))
-    x = b.cast(x, x.type.dtype.computed)
+    x = b.cast(x, x.type.dtype.compute_type)
     return composites.add_assert(b, x, in_range, f"all elements of {name} should be between 0 and 1")
 
 

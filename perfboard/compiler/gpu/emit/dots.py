@@ -34,7 +34,7 @@ def suits_dot(nest: Nest) -> bool:
         return False
     is_large = max(typical_value(extent_of(side)) for side in found.own) >= LEAST_SIDE
     return (
-        nest.contraction.dtype.computed is DType.f32
+        nest.contraction.dtype.compute_type is DType.f32
         and is_large
         and typical_value(extent_of(nest.reduced)) >= LEAST_DEPTH
         and nest.domain.touching(nest.reduced).vars.isdisjoint(found.own[0] + found.own[1])

@@ -76,14 +76,16 @@ _COARSE = {"exp": "tl.exp({0})", "sigmoid": "1 / (1 + tl.exp({0} * -1.0))"}
 
 def apply(function: str, arguments: list[str], dtype: DType, coarse: bool = False) -> str:
     """`dtype` is that of the last argument. It is `coarse` if all that it leads to is rounded to 16 bits."""
-    templates = _TEMPLATES | (_ON_FLOATS if dtype.kind is DTypeKind.FLOAT else {}) | _ON_TYPE.get(dtype.computed, {})
-    templates |= _COARSE if coarse and dtype.computed is DType.f32 else {}
+    templates = (
+        _TEMPLATES | (_ON_FLOATS if dtype.kind is DTypeKind.FLOAT else {}) | _ON_TYPE.get(dtype.compute_type, {})
+    )
+    templates |= _COARSE if coarse and dtype.compute_type is DType.f32 else {}
     return templates[function].format(*arguments, bits=8 * dtype.size, last_bit=8 * dtype.size - 1)
 
 
 def exact_inverse(divisor: object) -> float | None:
     """Of a power of two. Multiplying by it gives the same f32 number, in one instruction and not fifteen."""
-    if not (isinstance(divisor, Literal) and divisor.dtype.computed is DType.f32):
+    if not (isinstance(divisor, Literal) and divisor.dtype.compute_type is DType.f32):
         return None
     fraction, exponent = math.frexp(divisor.value)
     return 1 / divisor.value if abs(fraction) == 0.5 and abs(exponent) < 126 else None
@@ -97,10 +99,10 @@ def combination(function: str, left: str, right: str, dtype: DType) -> str:
 
 
 def literal(value: Scalar, dtype: DType, shape: Sequence[int] = ()) -> str:
-    name = TYPES[dtype.computed]
+    name = TYPES[dtype.compute_type]
     if repr(value) == "-0.0":  # `tl.full` turns it into 0.0
         return f"tl.full({list(shape)}, 0.0, {name}) * -1.0"
-    text = repr(value) if isinstance(value, bool) else number_text(value, dtype.computed)
+    text = repr(value) if isinstance(value, bool) else number_text(value, dtype.compute_type)
     return f"tl.full({list(shape)}, {text if math.isfinite(value) else f'float({text!r})'}, {name})"
 
 
@@ -109,8 +111,8 @@ def convert(value: str, source: DType, dtype: DType) -> str:
     if dtype is DType.bool:
         return f"{value} != 0"
     steps: list[DType] = [dtype]
-    if dtype is not dtype.computed:
+    if dtype is not dtype.compute_type:
         steps = [DType.f32, dtype, DType.f32]
     elif source.kind is DTypeKind.FLOAT and dtype.size == 1:
         steps = [truncation_type(source, dtype), dtype]
-    return value + "".join(f".to({TYPES[step]})" for step in steps[steps[0] is source.computed :])
+    return value + "".join(f".to({TYPES[step]})" for step in steps[steps[0] is source.compute_type :])

@@ -38,7 +38,7 @@ class Reductions:
             return partials
         reductions = self._nest.reductions
         return {
-            at: across(frame, reductions[at].function, reductions[at].dtype.computed, partial, slot)
+            at: across(frame, reductions[at].function, reductions[at].dtype.compute_type, partial, slot)
             for at, partial in partials.items()
         }
 
@@ -65,7 +65,7 @@ class Reductions:
         shape = [self._dim.size if slot == self._slot and self._dim.size > 1 else n for slot, n in enumerate(sizes)]
         found = {}
         for at, reduction in self._nest.reductions.items():
-            dtype = reduction.dtype.computed
+            dtype = reduction.dtype.compute_type
             start = functions.literal(identity_element(reduction.function, dtype), dtype, shape if span else [])
             found[at] = frame.script.variable("acc#", start, span)
         return found
@@ -79,12 +79,12 @@ class Reductions:
             for other in others:
                 term = frame.script.let("v#", f"{term} * {other}", term.span | other.span)
             mask = frame.mask(self._nest.domain.touching(self._nest.reduced), lanes)
-            terms[at] = statements.neutral_outside(mask, term, reduction.function, reduction.dtype.computed)
+            terms[at] = statements.neutral_outside(mask, term, reduction.function, reduction.dtype.compute_type)
         return terms
 
     def _add(self, frame: Frame, accumulators: Mapping[int, Value], terms: Mapping[int, Value]) -> None:
         for at, reduction in self._nest.reductions.items():
-            total, dtype = accumulators[at].text, reduction.dtype.computed
+            total, dtype = accumulators[at].text, reduction.dtype.compute_type
             frame.script.line(f"{total} = {functions.combination(reduction.function, total, terms[at].text, dtype)}")
 
 

@@ -102,7 +102,7 @@ def _points(part: Part) -> int:
 def _is_coarse(part: Part) -> bool:
     """Whether it stores nothing but f16 and bf16."""
     buffers = (store.buffer for nest in part.nests for store in nest.stores if not store.buffer.is_scratch)
-    return all(buffer.type.dtype is not buffer.type.dtype.computed for buffer in buffers)
+    return all(buffer.type.dtype is not buffer.type.dtype.compute_type for buffer in buffers)
 
 
 def _is_wide(part: Part) -> bool:

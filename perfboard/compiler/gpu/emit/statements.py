@@ -73,7 +73,7 @@ class Statements:
                 continue
             dtype = store.buffer.type.dtype
             address = Address.of(self.frame, store.buffer, store.index, guard, self.frame.span)
-            stored = value.text if dtype is dtype.computed else f"{value.text}.to({functions.TYPES[dtype]})"
+            stored = value.text if dtype is dtype.compute_type else f"{value.text}.to({functions.TYPES[dtype]})"
             address.store(Value(stored, value.span), (self._number, access))
 
     def zero_filled(self, at: int, span: Span) -> Value:
@@ -139,7 +139,7 @@ class Statements:
         if load.buffer.is_scratch:
             return self._scratch[load.buffer].load(self.frame, load.index, guard)
         frame = self.frame
-        widened = "" if load.dtype is load.dtype.computed else ".to(tl.float32)"
+        widened = "" if load.dtype is load.dtype.compute_type else ".to(tl.float32)"
         if self._script.realigns and (value := realigned(frame, load.buffer, load.index, guard, site, widened)):
             return value
         return Address.of(frame, load.buffer, load.index, guard, frozenset(), self._spreads).load(site, then=widened)

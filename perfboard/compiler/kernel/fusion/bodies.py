@@ -91,7 +91,7 @@ class _Writer:
                 return self.checked(node, need, result, body.add(is_zero))
             case Assert():
                 return self.checked(node, need, args[0], body.add(Apply("not", (args[1],), DType.bool)))
-            case Cast() if isinstance(op, Narrow) or dtype is node.operands[0].type.dtype.computed:
+            case Cast() if isinstance(op, Narrow) or dtype is node.operands[0].type.dtype.compute_type:
                 return args[0]
             case Cast():
                 return body.add(Convert((args[0],), dtype))
@@ -141,7 +141,7 @@ def _chosen(body: Body, arms: list[tuple[Guard, int]], fill: Scalar | None, need
 def _rounded(body: Body, position: int, dtype: DType) -> int:
     """A comparison is all or nothing, so an f16 or bf16 value that is still held in f32 is rounded for it."""
     statement = body.statements[position]
-    is_exact = dtype is dtype.computed or (isinstance(statement, Literal | Convert) and statement.dtype is dtype)
+    is_exact = dtype is dtype.compute_type or (isinstance(statement, Literal | Convert) and statement.dtype is dtype)
     is_exact = is_exact or (isinstance(statement, Load) and statement.dtype is dtype and not _is_temporary(statement))
     return position if is_exact else body.add(Convert((position,), dtype))
 

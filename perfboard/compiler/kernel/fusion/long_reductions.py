@@ -62,7 +62,7 @@ def _in_two(nest: Nest, chunks: list[Var]) -> tuple[Nest, Nest]:
     totals: dict[int, int] = {}
     body = Body()
     for at, reduction in nest.reductions.items():
-        dtype = reduction.dtype.computed
+        dtype = reduction.dtype.compute_type
         name = f"{nest.stores[0].buffer.name}_partial{len(partial)}"
         buffer, index = Buffer.over(name, dtype, places, Storage.TENSOR)
         partial.append(Store(buffer, index, at))

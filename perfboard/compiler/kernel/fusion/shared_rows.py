@@ -241,7 +241,7 @@ class _Shrunk:
         )
         shrunk = _Shrunk(store.buffer, tuple(digits))
         size = shrunk.address(store.index).hi + 1
-        type_ = TensorType(store.buffer.type.dtype.computed, (size,))
+        type_ = TensorType(store.buffer.type.dtype.compute_type, (size,))
         return dataclasses.replace(shrunk, buffer=Buffer(f"{store.buffer.name}_row", type_, Layout((1,)), Storage.ROW))
 
     def load(self, whole: Load) -> Load:

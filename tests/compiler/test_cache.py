@@ -148,7 +148,7 @@ def test_a_new_process_runs_cached_kernels_without_compiling(root):
     compile(parse(text), [torch.ones(4)])
     script = (
         "import sys, torch; from perfboard.compiler import compile, parse; from perfboard.compiler.cpu import jit\n"
-        "jit.optimised = None; print(compile(parse(sys.argv[1]))(torch.ones(4)).tolist())"
+        "jit.optimise = None; print(compile(parse(sys.argv[1]))(torch.ones(4)).tolist())"
     )
     printed = subprocess.check_output([sys.executable, "-c", script, text], cwd=ROOT, text=True)
     assert printed.strip() == str([-1.0] * 4)
@@ -161,5 +161,5 @@ def test_a_lazy_program_is_listed_from_the_cache_and_loaded_at_its_first_call(mo
     listed = program.listings()["assembly"]
     assert not loads
     assert (program(torch.ones(4)).tolist(), len(loads)) == ([-1.0] * 4, 1)
-    monkeypatch.setattr(jit, "optimised", None)
+    monkeypatch.setattr(jit, "optimise", None)
     assert compile(graph, [torch.ones(4)]).listings()["assembly"] == listed

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from perfboard.compiler.cpu.emit.module import MAIN_LINE
-from perfboard.compiler.kernel.backend import Widths
+from perfboard.compiler.kernel.code import Usage, Widths
 
 COMMENT = re.compile(r"[ \t]*(?:#+ |//|;).*")
 _X86_BYTES = {"byte": 1, "word": 2, "dword": 4, "qword": 8, "xmmword": 16, "ymmword": 32, "zmmword": 64}
@@ -52,3 +52,20 @@ def _arm(mnemonic: str, operands: str) -> Iterator[tuple[bool, int]]:
         sizes = [_ARM_BYTES[kind] for kind in re.findall(r"\b([bhswdxq])(?:\d+|zr)\b", registers)]
     for size in sizes:
         yield mnemonic.startswith("st"), size
+
+
+_VECTOR = {"x86_64": r"\b[xyz]mm(\d+)\b", "aarch64": r"\b[vqdshb](\d+)\b"}
+# On AArch64 a function saves halves of its caller's registers, which LLVM calls spills too.
+_SPILLED = {"x86_64": r"\b[xyz]mm\d+\b", "aarch64": r"\bq\d+\b"}
+
+
+def usage_of(assembly: str, arch: str) -> Usage:
+    """The assembly must have LLVM's comments, which tell a spill from other stores to the stack."""
+    instructions, registers, spills = 0, set[str](), 0
+    for line in assembly.splitlines():
+        code = COMMENT.sub("", line)
+        if re.match(r"\s+[a-z]", code):
+            instructions += 1
+            registers.update(re.findall(_VECTOR[arch], code))
+            spills += len(re.findall(_SPILLED[arch], code)) * line.endswith(" Spill")
+    return Usage(instructions, len(registers), spills)

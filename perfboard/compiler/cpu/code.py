@@ -11,28 +11,28 @@ import torch
 
 from perfboard.compiler import cache
 from perfboard.compiler.cpu import assembly, jit
+from perfboard.compiler.cpu.assembly import usage_of
 from perfboard.compiler.cpu.emit.module import ENTRY, emit_module, is_parallel
 from perfboard.compiler.cpu.schedule.automatic import autoschedule, threads_for, work
 from perfboard.compiler.cpu.schedule.pointwise import Notes
-from perfboard.compiler.cpu.usage import usage_of
 from perfboard.compiler.cpu.workspace import borrow, workspace_of
 from perfboard.compiler.decisions import Decision
 from perfboard.compiler.graph.types import Layout
 from perfboard.compiler.index.sizes import NO_SIZES, Sizes, evaluate, total
-from perfboard.compiler.kernel.backend import Usage, Widths
-from perfboard.compiler.kernel.nest import Kernel, Part, Scope, rebuffered, tensors_of
+from perfboard.compiler.kernel.code import Usage, Widths
+from perfboard.compiler.kernel.nest import Kernel, Part, Scope, map_accesses, tensors_of
 from perfboard.compiler.kernel.printer import nest_text
 from perfboard.compiler.options import Options
 from perfboard.compiler.targets import CpuTarget
 
 
 @dataclass
-class Shared:
+class ProgramCache:
     """What the kernels of one program have in common. A model's layers differ only in the names of their buffers."""
 
     options: Options
     schedules: dict[str, tuple[Part, Notes]] = field(default_factory=dict)
-    loaded: dict[str, jit.Loaded] = field(default_factory=dict)
+    loaded: dict[str, jit.LoadedCode] = field(default_factory=dict)
     locks: dict[str, threading.Lock] = field(default_factory=dict)
     bitcodes: dict[str, bytes] = field(default_factory=dict)
     assemblies: dict[str, str] = field(default_factory=dict)
@@ -41,14 +41,14 @@ class Shared:
 class _ScheduledPart:
     """Its buffers are named {0}, {1} and so on, for `str.format` to put the real names back."""
 
-    def __init__(self, part: Part, target: CpuTarget, shared: Shared) -> None:
+    def __init__(self, part: Part, target: CpuTarget, shared: ProgramCache) -> None:
         self.names = [buffer.name for buffer in part.buffers]
         anonymous = {
             buffer: dataclasses.replace(buffer, name=f"{{{k}}}", layout=Layout(buffer.layout.strides))
             for k, buffer in enumerate(part.buffers)
         }
         tensors = [anonymous[buffer] for buffer in tensors_of(part)]
-        part = rebuffered(part, lambda buffer, index: (anonymous[buffer], index))
+        part = map_accesses(part, lambda buffer, index: (anonymous[buffer], index))
         self.key = repr(part)
         if self.key not in shared.schedules:
             shared.schedules[self.key] = autoschedule(part, target)
@@ -58,7 +58,7 @@ class _ScheduledPart:
 
 
 class CpuCode:
-    def __init__(self, kernel: Kernel, target: CpuTarget, decisions: list[Decision], shared: Shared) -> None:
+    def __init__(self, kernel: Kernel, target: CpuTarget, decisions: list[Decision], shared: ProgramCache) -> None:
         self._target, self._shared, self._symbols, self._count = target, shared, kernel.symbols, len(kernel.buffers)
         self.is_cached = shared.options.cache
         self._parts = [_ScheduledPart(part, target, shared) for part in kernel.parts]
@@ -78,7 +78,7 @@ class CpuCode:
         self._least_threads = 1 << 16 if is_asked else 1
         self._workspaces = {workspace_of(scheduled.part)[1] for scheduled in self._parts}
         self._pack = struct.Struct(f"{1 + self._count}Q{len(self._symbols)}q2Q").pack
-        self._loaded: jit.Loaded | None = None
+        self._loaded: jit.LoadedCode | None = None
         self._needs = None if self._symbols else self._resources(NO_SIZES)
 
     def _resources(self, sizes: Sizes) -> tuple[int, int, list[int]]:
@@ -97,7 +97,7 @@ class CpuCode:
     def prepare(self) -> None:
         self._load()
 
-    def _load(self) -> jit.Loaded:
+    def _load(self) -> jit.LoadedCode:
         shared = self._shared
         with shared.locks.setdefault(self._key, threading.Lock()):
             if self._key not in shared.loaded:
@@ -150,5 +150,5 @@ class CpuCode:
     def _bitcode(self) -> bytes:
         """Optimised once, for both the listing and the object."""
         if self._key not in self._shared.bitcodes:
-            self._shared.bitcodes[self._key] = jit.optimised(self.llvm_ir, self._target)
+            self._shared.bitcodes[self._key] = jit.optimise(self.llvm_ir, self._target)
         return self._shared.bitcodes[self._key]

@@ -3,7 +3,7 @@
 from llvmlite import ir
 
 from perfboard.compiler.cpu.emit.indices import Indices
-from perfboard.compiler.cpu.emit.values import I32, declare, stored_type
+from perfboard.compiler.cpu.emit.vectors import I32, declare, stored_type
 from perfboard.compiler.graph.types import DType
 from perfboard.compiler.kernel.body import Buffer, Load, Storage
 

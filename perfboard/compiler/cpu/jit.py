@@ -20,14 +20,14 @@ _first_use = threading.Lock()  # `functools.cache` would let two threads both ru
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedCode:
     """`call` is valid for as long as this object lives."""
 
     call: Callable[[bytes], None]
     _library: llvm.ResourceTracker
 
 
-def optimised(text: str, target: CpuTarget) -> bytes:
+def optimise(text: str, target: CpuTarget) -> bytes:
     """Bitcode. Each module has a context of its own, so that threads can compile at once and nothing outlives it."""
     machine, module = _machine(target), llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -56,7 +56,7 @@ def _machine(target: CpuTarget) -> llvm.TargetMachine:
     return llvm.Target.from_triple(triple).create_target_machine(target.cpu, opt=2, reloc="pic", codemodel="small")
 
 
-def load(code: bytes, entry: str) -> Loaded:
+def load(code: bytes, entry: str) -> LoadedCode:
     linker = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(entry)
     for name in _OPENMP:
         linker.import_symbol(name, openmp().get(name, _NEVER_CALLED))
@@ -64,7 +64,7 @@ def load(code: bytes, entry: str) -> Loaded:
         _initialise()
         engine = _engine()
     library = linker.link(engine, f"perfboard{next(_library_numbers)}")
-    return Loaded(ctypes.CFUNCTYPE(None, ctypes.c_char_p)(library[entry]), library)
+    return LoadedCode(ctypes.CFUNCTYPE(None, ctypes.c_char_p)(library[entry]), library)
 
 
 @functools.cache

@@ -10,24 +10,28 @@ from typing import Any
 import torch
 
 from perfboard.compiler import cache
-from perfboard.compiler.gpu.emit.source import Source
+from perfboard.compiler.gpu.emit.source import TritonSource
 from perfboard.compiler.gpu.launch import Extents, Launch, current_stream, empty
-from perfboard.compiler.gpu.schedule.blocks import BY_THE_RULES, Tuning
+from perfboard.compiler.gpu.schedule.blocks import DEFAULT_TUNING, Tuning
 from perfboard.compiler.index.sizes import Sizes, evaluate
 
-CANDIDATES = [BY_THE_RULES, *(Tuning(*pair) for pair in [(-1, 0), (1, 0), (0, -1), (0, 1), (-1, -1), (1, 1), (2, 1)])]
+CANDIDATES = [DEFAULT_TUNING, *(Tuning(*pair) for pair in [(-1, 0), (1, 0), (0, -1), (0, 1), (-1, -1), (1, 1), (2, 1)])]
 CANDIDATES += [Tuning(realigns=True), Tuning(larger=1, realigns=True)]
 WARM_UP, DURATION = 3, 15  # milliseconds for each
 LEAST_GAIN = 1.02  # less may be noise
 
 
 def tune(
-    write: Callable[[Tuning], Source], load: Callable[[Source], Any], sizes: Sizes, device: int, caches: bool
+    write: Callable[[Tuning], TritonSource],
+    load: Callable[[TritonSource], Any],
+    sizes: Sizes,
+    device: int,
+    caches: bool,
 ) -> Tuning:
     """The choice holds for every kernel of the same source, on the same model of GPU."""
     import triton
 
-    usual = write(BY_THE_RULES)
+    usual = write(DEFAULT_TUNING)
     kinds = [(buffer.type.dtype, buffer.layout.offset) for buffer in usual.signature.pointers]
     parts = "autotune", usual.anonymous_text, repr(kinds), torch.cuda.get_device_name(device), triton.__version__
 
@@ -38,27 +42,29 @@ def tune(
         return Tuning(**json.loads(cache.fetch(parts, measure, caches)))
     except torch.OutOfMemoryError:  # the stand-ins come on top of the real tensors
         warnings.warn("a kernel keeps the rules' blocks: the GPU has too little free memory to tune it", stacklevel=1)
-        return BY_THE_RULES
+        return DEFAULT_TUNING
 
 
-def _fastest(write: Callable[[Tuning], Source], load: Callable[[Source], Any], sizes: Sizes, device: int) -> Tuning:
+def _fastest(
+    write: Callable[[Tuning], TritonSource], load: Callable[[TritonSource], Any], sizes: Sizes, device: int
+) -> Tuning:
     from triton.errors import TritonError
     from triton.testing import do_bench
 
-    sources: dict[tuple[str, int], tuple[Tuning, Source]] = {}
+    sources: dict[tuple[str, int], tuple[Tuning, TritonSource]] = {}
     for tuning in CANDIDATES:
         source = write(tuning)
         sources.setdefault((source.text, source.warps), (tuning, source))
     if len(sources) == 1:
-        return BY_THE_RULES
+        return DEFAULT_TUNING
 
     place, stream, times = empty((0,), (1,), torch.uint8).device, current_stream(device), {}
-    buffers = _stand_ins(write(BY_THE_RULES), sizes, place)
+    buffers = _stand_ins(write(DEFAULT_TUNING), sizes, place)
     for tuning, source in sources.values():
         try:
             loaded = load(source)
         except (TritonError, RuntimeError):  # it is too large for the GPU, or one of Triton's passes fails on it
-            if tuning == BY_THE_RULES:
+            if tuning == DEFAULT_TUNING:
                 raise
             continue
         extents = Extents.of(source, sizes)
@@ -66,10 +72,10 @@ def _fastest(write: Callable[[Tuning], Source], load: Callable[[Source], Any], s
         launch = Launch(loaded, extents, [(which, 0) for which in range(len(tensors))])
         call = functools.partial(launch, [tensor.data_ptr() for tensor in tensors], stream)
         times[tuning] = do_bench(call, WARM_UP, DURATION, return_mode="median")
-    return min(times, key=lambda tuning: times[tuning] * (1 if tuning == BY_THE_RULES else LEAST_GAIN))
+    return min(times, key=lambda tuning: times[tuning] * (1 if tuning == DEFAULT_TUNING else LEAST_GAIN))
 
 
-def _stand_ins(source: Source, sizes: Sizes, device: torch.device) -> list[torch.Tensor]:
+def _stand_ins(source: TritonSource, sizes: Sizes, device: torch.device) -> list[torch.Tensor]:
     """Placed as the real buffers are. Zero is a valid index, but a tensor core is quicker on zeros than on data."""
     tensors, generator = [], torch.Generator(device)  # of its own, to leave the user's random numbers alone
     for buffer in source.signature.pointers:

@@ -13,15 +13,15 @@ from perfboard.compiler.errors import UnsupportedError
 from perfboard.compiler.gpu import interpreter, ptx
 from perfboard.compiler.gpu.autotune import tune
 from perfboard.compiler.gpu.emit.script import Site
-from perfboard.compiler.gpu.emit.source import Source, write_source
+from perfboard.compiler.gpu.emit.source import TritonSource, write_source
 from perfboard.compiler.gpu.launch import Extents, load
 from perfboard.compiler.gpu.limits import Demands, excess
-from perfboard.compiler.gpu.schedule.blocks import BY_THE_RULES, VECTOR_BYTES, Tuning
+from perfboard.compiler.gpu.schedule.blocks import DEFAULT_TUNING, VECTOR_BYTES, Tuning
 from perfboard.compiler.gpu.toolchain import Toolchain, aligned, assembly_name, require_triton
 from perfboard.compiler.gpu.usage import Built
 from perfboard.compiler.index.sizes import NO_SIZES, Size, Sizes, constant_part, total
-from perfboard.compiler.kernel.backend import Usage, Widths
 from perfboard.compiler.kernel.body import Load
+from perfboard.compiler.kernel.code import Usage, Widths
 from perfboard.compiler.kernel.nest import Kernel, Store
 from perfboard.compiler.targets import GpuTarget
 
@@ -36,7 +36,7 @@ class GpuCode:
         self._kernel, self._target, self._toolchain = kernel, target, toolchain
         self._source = self._by_the_rules = write_source(kernel, target)
         self._cutback: Decision | None = None
-        self._tuned: dict[int, Source] = {}  # by device
+        self._tuned: dict[int, TritonSource] = {}  # by device
         for part, grid in zip(kernel.parts, self._source.grids, strict=True):
             stored = (store.buffer for nest in part.nests for store in nest.stores)
             subject = ", ".join(dict.fromkeys(buffer.name for buffer in stored if not buffer.is_scratch))
@@ -45,7 +45,7 @@ class GpuCode:
     def prepare(self) -> None:
         self._fit(lambda source: Demands.of(self._toolchain.compiled(source, self._target).metadata._asdict()))
 
-    def _fit(self, demands_of: Callable[[Source], Demands]) -> None:
+    def _fit(self, demands_of: Callable[[TritonSource], Demands]) -> None:
         """Settles on the first source that the GPU can launch.
 
         Only compiling tells how much shared memory a kernel takes, since Triton decides which loads to prefetch.
@@ -62,7 +62,7 @@ class GpuCode:
             reason = reason or f"by the rules {over}"
         raise UnsupportedError(f"{self._kernel.name} ({', '.join(self._kernel.ops)}) could not be launched: {over}")
 
-    def _ever_smaller(self) -> Iterator[Source]:
+    def _ever_smaller(self) -> Iterator[TritonSource]:
         """Yields the rules' source, then the same with fewer pipeline stages, and then ones with smaller blocks."""
         yield (source := self._by_the_rules)
         for stages in reversed(range(1, source.stages or 1)):
@@ -71,17 +71,17 @@ class GpuCode:
             smaller = write_source(self._kernel, self._target, Tuning(larger=-halvings))
             yield dataclasses.replace(smaller, stages=smaller.stages and 1)
 
-    def load(self, device: int, source: Source | None = None) -> Any:
+    def load(self, device: int, source: TritonSource | None = None) -> Any:
         """Triton's kernel, ready to be launched. The device must be the current one."""
         return load(self._toolchain.compiled(source or self._source, self._target, device))
 
-    def tuned(self, device: int, sizes: Sizes) -> Source:
+    def tuned(self, device: int, sizes: Sizes) -> TritonSource:
         """The source that is fastest there. Metrics and listings never see it. Nothing can be timed in a capture."""
         if device not in self._tuned and not torch.cuda.is_current_stream_capturing():
 
             @functools.cache
-            def write(tuning: Tuning) -> Source:
-                if tuning == BY_THE_RULES:
+            def write(tuning: Tuning) -> TritonSource:
+                if tuning == DEFAULT_TUNING:
                     return self._source
                 return dataclasses.replace(write_source(self._kernel, self._target, tuning), stages=self._source.stages)
 
@@ -90,7 +90,7 @@ class GpuCode:
         return self._tuned.get(device, self._source)
 
     @property
-    def source(self) -> Source:
+    def source(self) -> TritonSource:
         return self._source
 
     def interpret(self, tensors: Sequence[torch.Tensor], sizes: Sizes = NO_SIZES) -> None:

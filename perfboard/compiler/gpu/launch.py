@@ -11,7 +11,7 @@ import torch
 from torch._C._dynamo import guards
 
 from perfboard.compiler.errors import UnsupportedError
-from perfboard.compiler.gpu.emit.source import Source
+from perfboard.compiler.gpu.emit.source import TritonSource
 from perfboard.compiler.gpu.limits import MAX_PROGRAMS
 from perfboard.compiler.index.sizes import Sizes, evaluate
 
@@ -29,7 +29,7 @@ class Extents:
     values: list[int]
 
     @staticmethod
-    def of(source: Source, sizes: Sizes) -> Extents:
+    def of(source: TritonSource, sizes: Sizes) -> Extents:
         if (programs := evaluate(source.programs, sizes)) > MAX_PROGRAMS:
             raise UnsupportedError(f"a kernel needs {programs} programs, but a GPU starts at most {MAX_PROGRAMS}")
         signature = source.signature

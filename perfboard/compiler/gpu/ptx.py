@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from perfboard.compiler.gpu.emit.script import Site
-from perfboard.compiler.kernel.backend import Widths
+from perfboard.compiler.kernel.code import Widths
 
 Place = tuple[int, ...]  # a line and a column; in a function that was inlined, then those of its calls
 Likeness = tuple[bool, Hashable]  # whether an access is a store, and what it shares with those like it

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from perfboard.compiler.errors import TargetUnavailableError
-from perfboard.compiler.gpu.emit.source import ENTRY, Source
+from perfboard.compiler.gpu.emit.source import ENTRY, TritonSource
 from perfboard.compiler.gpu.usage import Built
 from perfboard.compiler.graph.types import DType
 from perfboard.compiler.targets import GpuTarget
@@ -29,7 +29,7 @@ class Toolchain:
     _compiled: dict[Hashable, dict[int, Any]] = field(default_factory=dict)  # by device
     _built: dict[Hashable, Built] = field(default_factory=dict)
 
-    def compiled(self, source: Source, target: GpuTarget, device: int | None = None) -> Any:
+    def compiled(self, source: TritonSource, target: GpuTarget, device: int | None = None) -> Any:
         """With its binary, such as `asm["cubin"]`. It is tied to the device that it is first launched on."""
         from triton.compiler import compile
 
@@ -39,7 +39,7 @@ class Toolchain:
                 kernels[device or 0] = compile(*_request(source, target))
         return kernels[device or 0]
 
-    def built(self, source: Source, target: GpuTarget) -> Built:
+    def built(self, source: TritonSource, target: GpuTarget) -> Built:
         """For metrics and listings, which need no kernel that can be launched."""
         from perfboard.compiler.gpu import stages
 
@@ -66,7 +66,7 @@ def assembly_name(target: GpuTarget) -> str:
     return "ptx" if target.backend == "cuda" else "amdgcn"
 
 
-def _key(source: Source, target: GpuTarget) -> Hashable:
+def _key(source: TritonSource, target: GpuTarget) -> Hashable:
     return (
         source.anonymous_text,
         _kinds(source),
@@ -78,19 +78,19 @@ def _key(source: Source, target: GpuTarget) -> Hashable:
     )
 
 
-def _kinds(source: Source) -> tuple[str, ...]:
+def _kinds(source: TritonSource) -> tuple[str, ...]:
     signature = source.signature
     dtypes = [buffer.type.dtype for buffer in signature.pointers] + [d for d, _ in signature.workspaces.values()]
     return *(f"*{_SIGNATURES.get(dtype, dtype.name)}" for dtype in dtypes), *["i64"] * len(signature.sizes)
 
 
-def aligned(source: Source) -> tuple[int, ...]:
+def aligned(source: TritonSource) -> tuple[int, ...]:
     """Returns the positions of the pointers that Triton is told are multiples of 16."""
     offsets = [buffer.layout.offset * buffer.type.dtype.size for buffer in source.signature.pointers]
     return tuple(k for k, offset in enumerate(offsets + [0] * len(source.signature.workspaces)) if offset % 16 == 0)
 
 
-def _near(source: Source, target: GpuTarget) -> tuple[int, ...]:
+def _near(source: TritonSource, target: GpuTarget) -> tuple[int, ...]:
     """The tensors that AMD's buffer instructions can reach all of. These mask a lane without a branch.
 
     Triton goes by the alignment of their first element and not by hints, so a misaligned tensor is left out.
@@ -101,7 +101,7 @@ def _near(source: Source, target: GpuTarget) -> tuple[int, ...]:
     )
 
 
-def _request(source: Source, target: GpuTarget) -> tuple[Any, Any, dict[str, Any]]:
+def _request(source: TritonSource, target: GpuTarget) -> tuple[Any, Any, dict[str, Any]]:
     """The kernel, the target and the options, as Triton takes them."""
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource

@@ -154,7 +154,7 @@ def own_vars(statement: Statement) -> frozenset[Var]:
     return found | statement.guard.vars if isinstance(statement, Load | Select | Lookup) else found
 
 
-def sources(body: Sequence[Statement]) -> list[tuple[int, ...]]:
+def direct_inputs(body: Sequence[Statement]) -> list[tuple[int, ...]]:
     """For each statement, those that it needs: its arguments, and the lookups whose variables it uses."""
     lookups = {statement.var: at for at, statement in enumerate(body) if isinstance(statement, Lookup)}
     if not lookups:
@@ -162,24 +162,24 @@ def sources(body: Sequence[Statement]) -> list[tuple[int, ...]]:
     return [(*arguments(s), *sorted(lookups[var] for var in own_vars(s) if var in lookups)) for s in body]
 
 
-def dependencies(body: Sequence[Statement]) -> list[frozenset[Var]]:
+def vars_used(body: Sequence[Statement]) -> list[frozenset[Var]]:
     """For each statement, the variables that it or anything under it uses."""
     found: list[frozenset[Var]] = []
-    for statement, needed in zip(body, sources(body), strict=True):
+    for statement, needed in zip(body, direct_inputs(body), strict=True):
         found.append(own_vars(statement).union(*(found[at] for at in needed)))
     return found
 
 
 def reachable(body: Sequence[Statement], roots: Iterable[int], stop: Iterable[int] = ()) -> list[int]:
     """The statements that the roots need, in order, without looking under those in `stop`."""
-    live, needs, ends = set(roots), sources(body), set(stop)
+    live, needs, ends = set(roots), direct_inputs(body), set(stop)
     for at in reversed(range(len(body))):
         if at in live and at not in ends:
             live.update(needs[at])
     return sorted(live)
 
 
-def edited(statement: Statement, index: Callable[[Expr], Expr], guard: Callable[[Guard], Guard]) -> Statement:
+def map_indices(statement: Statement, index: Callable[[Expr], Expr], guard: Callable[[Guard], Guard]) -> Statement:
     match statement:
         case Load():
             return Load(statement.buffer, index(statement.index), guard(statement.guard))
@@ -217,30 +217,30 @@ class Body:
 
         `replaced` gives statements that stand for some of the source's. What a decided guard leaves unused is dropped.
         """
-        moved, needs, live = dict(replaced or {}), sources(source), set(roots)
+        moved, needs, live = dict(replaced or {}), direct_inputs(source), set(roots)
         for at in reversed(range(len(source))):
             if at in live and at not in moved:
-                arm = _decided(source[at])
+                arm = _constant_arm(source[at])
                 live.update(needs[at] if arm is None else [arm])
         for at in sorted(live - moved.keys()):
             statement = source[at]
-            if (arm := _decided(statement)) is not None:
+            if (arm := _constant_arm(statement)) is not None:
                 moved[at] = moved[arm]
             elif isinstance(statement, Load):
                 moved[at] = self.load(statement.buffer, statement.index, statement.guard)
             else:
-                moved[at] = self.add(renumbered(statement, moved))
+                moved[at] = self.add(renumber_args(statement, moved))
         return [moved[root] for root in roots]
 
 
-def renumbered(statement: Statement, moved: Mapping[int, int]) -> Statement:
+def renumber_args(statement: Statement, moved: Mapping[int, int]) -> Statement:
     if isinstance(statement, (Load, Literal, Position)):
         return statement
     args = tuple(moved[arg] for arg in statement.args)
     return statement if args == statement.args else dataclasses.replace(statement, args=args)  # type: ignore[arg-type]
 
 
-def _decided(statement: Statement) -> int | None:
+def _constant_arm(statement: Statement) -> int | None:
     """The argument that a `Select` always takes, if there is one."""
     if isinstance(statement, Select) and statement.guard in (ALWAYS, NEVER):
         inside, outside = statement.args

@@ -6,43 +6,43 @@ from dataclasses import dataclass
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.sizes import ceil_div, typical_value
 from perfboard.compiler.kernel import schedule
-from perfboard.compiler.kernel.body import Load, Storage, dependencies
+from perfboard.compiler.kernel.body import Load, Storage, vars_used
 from perfboard.compiler.kernel.nest import Nest, Part, Scope
 
-LEAST_ROW = 4  # a shorter run of reduced elements leaves most lanes idle
-LEAST_WINDOW_ROW = 8  # likewise where there are several such runs, and so a better loop is likely to exist
+MIN_ROW = 4  # a shorter run of reduced elements leaves most lanes idle
+MIN_WINDOW_ROW = 8  # likewise where there are several such runs, and so a better loop is likely to exist
 FULL_LANES = 16
 
 
 @dataclass(frozen=True)
-class Roles:
+class LoopRoles:
     """The loops of a contraction that are not reduced, by which operands move along them."""
 
     batch: list[Var]  # both
     own: tuple[list[Var], list[Var]]  # only the first, only the second
 
 
-def roles(nest: Nest) -> Roles | None:
+def loop_roles(nest: Nest) -> LoopRoles | None:
     """None unless the nest is a contraction in which each operand is used again along a loop of the other."""
     if nest.contraction is None or not nest.reduced:
         return None
-    used = dependencies(nest.body)
+    used = vars_used(nest.body)
     left, right = (used[arg] for arg in nest.contraction.args)
     first = [var for var in nest.kept if var in left and var not in right]
     second = [var for var in nest.kept if var in right and var not in left]
     if not (first and second):
         return None
-    return Roles([var for var in nest.kept if var not in first + second], (first, second))
+    return LoopRoles([var for var in nest.kept if var not in first + second], (first, second))
 
 
 def main_load(nest: Nest) -> Load | None:
     """The load that moves along most of the nest's loops; of the loads under its reductions, if it has any."""
     loads = nest.loads_under(list(nest.reductions)) if nest.reduced else nest.loads
     moving = (load for load in loads if not load.index.vars.isdisjoint(nest.vars))
-    return max(moving, key=lambda load: (not load.buffer.is_scratch, _reach(load, nest)), default=None)
+    return max(moving, key=lambda load: (not load.buffer.is_scratch, _elements_read(load, nest)), default=None)
 
 
-def _reach(load: Load, nest: Nest) -> int:
+def _elements_read(load: Load, nest: Nest) -> int:
     points = typical_value(load.guard.points(var for var in nest.vars if var in load.index.vars))
     return points if load.buffer.is_scratch else min(points, typical_value(load.buffer.type.numel))
 
@@ -52,10 +52,10 @@ def distance(index: Expr, var: Var) -> float:
     return typical_value(abs(index.usual_stride(var))) or float("inf")
 
 
-def in_memory_order(nest: Nest) -> Nest:
+def order_reducing_loops(nest: Nest) -> Nest:
     """With the reducing loops innermost, in the order in which the main load lies in memory."""
     load = main_load(nest)
-    if nest.contraction is not None and roles(nest):
+    if nest.contraction is not None and loop_roles(nest):
         load = next(iter(nest.loads_under(nest.contraction.args[:1])), None)
     order = sorted(nest.reduced, key=lambda var: -distance(load.index, var)) if load else nest.reduced
     return schedule.reorder(nest, order)
@@ -63,8 +63,10 @@ def in_memory_order(nest: Nest) -> Nest:
 
 def lane_loop(nest: Nest) -> Var | None:
     candidates = [var for var in reversed(nest.vars) if var.extent != 1]
-    if (found := roles(nest)) is not None:
-        return max((var for var in candidates if var not in found.batch + nest.reduced), key=lambda v: _merit(nest, v))
+    if (found := loop_roles(nest)) is not None:
+        return max(
+            (var for var in candidates if var not in found.batch + nest.reduced), key=lambda v: _lane_score(nest, v)
+        )
     load = main_load(nest)
     if not nest.reduced:
         stored = next((store for store in nest.stores if not store.buffer.is_scratch), None)
@@ -74,13 +76,13 @@ def lane_loop(nest: Nest) -> Var | None:
         return next(iter(candidates), None)
 
     def gap(var: Var) -> float:
-        least = LEAST_WINDOW_ROW if var in nest.reduced and len(nest.reduced) > 1 else LEAST_ROW
-        return distance(load.index, var) * (1 if typical_value(var.extent) >= least else 2 * LEAST_ROW)
+        least = MIN_WINDOW_ROW if var in nest.reduced and len(nest.reduced) > 1 else MIN_ROW
+        return distance(load.index, var) * (1 if typical_value(var.extent) >= least else 2 * MIN_ROW)
 
     return min(candidates, key=gap, default=None)
 
 
-def _merit(nest: Nest, var: Var) -> float:
+def _lane_score(nest: Nest, var: Var) -> float:
     """Of lanes along a loop of a contraction: a score for adjacent elements, times the share of lanes that work."""
     assert nest.contraction is not None
     loads = [load for load in nest.loads_under(nest.contraction.args) if var in load.index.vars]
@@ -92,7 +94,7 @@ def _merit(nest: Nest, var: Var) -> float:
     return score * extent / (ceil_div(extent, FULL_LANES) * FULL_LANES)
 
 
-def oriented(nest: Nest) -> Nest:
+def move_lanes_innermost(nest: Nest) -> Nest:
     """With its lanes' loop innermost. Reducing loops go if their reduction folded away, as one over padding does."""
     if nest.reduced and not nest.reductions:
         loops = tuple(loop for loop in nest.loops if not loop.reduces)
@@ -101,8 +103,8 @@ def oriented(nest: Nest) -> Nest:
     return nest if lanes is None else schedule.move(nest, lanes, None)
 
 
-def standalone(part: Part) -> list[Nest]:
+def standalone_nests(part: Part) -> list[Nest]:
     """The part's nests as vector analysis sees them: with the loops around them, and their lanes' loop innermost."""
     if isinstance(part, Scope) and not part.steps:
-        return [oriented(nest) for nest in part.nests]
+        return [move_lanes_innermost(nest) for nest in part.nests]
     return part.nests

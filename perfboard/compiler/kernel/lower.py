@@ -28,16 +28,16 @@ from perfboard.compiler.kernel.body import (
     Select,
     Statement,
     Storage,
-    dependencies,
+    vars_used,
 )
-from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Scope, Store, assuming
+from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Scope, Store, assume
 from perfboard.compiler.kernel.schedule import match_loops_to_maps, restart
 
 _REGISTER_KINDS = (LoopKind.UNROLLED, LoopKind.VECTOR)
 
 
 @dataclass(frozen=True)
-class Copy:
+class ScratchCopy:
     """Puts an operand, or with None the result, into scratch that covers all loops from `depth` on.
 
     The loops from `tile_depth` on make up a tile, which is padded to its full size. `order` lays the scratch out.
@@ -50,7 +50,7 @@ class Copy:
     transposition: Dims = ()
 
 
-def lower(nest: Nest, copies: Sequence[Copy] = (), prefix: str = "") -> Scope:
+def lower(nest: Nest, copies: Sequence[ScratchCopy] = (), prefix: str = "") -> Scope:
     """The names of the scratch buffers start with `prefix`."""
     if any(var.extent != 1 for var in nest.reduced):  # a loop that runs once needs no accumulators
         nest = nest.with_loops([dataclasses.replace(k, reduces=k.reduces and not _runs_once(k)) for k in nest.loops])
@@ -63,7 +63,7 @@ def lower(nest: Nest, copies: Sequence[Copy] = (), prefix: str = "") -> Scope:
         if first := next((var for var in nest.vars[copy.depth :] if var in nest.reduced), None):
             nest = restart(nest, first)
             copies = [other for other in copies if other != copy]
-    nest = _with_neutral_padding(nest, tile)
+    nest = _pad_with_neutral(nest, tile)
     part = _Lowering(tile, nest.reduced, function, prefix).lowered(nest, copies, 0)
     if isinstance(part, Scope):
         return part
@@ -79,9 +79,9 @@ def _register_loops(loops: Sequence[Loop]) -> list[Loop]:
     return list(itertools.takewhile(lambda loop: loop.kind in _REGISTER_KINDS, reversed(loops)))[::-1]
 
 
-def _guarded(body: Sequence[Statement], guard: Guard) -> list[Statement]:
+def _guard_loads(body: Sequence[Statement], guard: Guard) -> list[Statement]:
     """With the loads guarded by the conditions that concern them, so that the rest can run on whole tiles."""
-    used = dependencies(body)
+    used = vars_used(body)
     return [
         dataclasses.replace(s, guard=s.guard & guard.touching(used[at]))
         if isinstance(s, Lookup) or (isinstance(s, Load) and s.buffer.storage is not Storage.TILE)
@@ -90,12 +90,12 @@ def _guarded(body: Sequence[Statement], guard: Guard) -> list[Statement]:
     ]
 
 
-def _with_neutral_padding(nest: Nest, tile: set[Var]) -> Nest:
+def _pad_with_neutral(nest: Nest, tile: set[Var]) -> Nest:
     """Makes the reductions' arguments safe to compute on whole tiles, and neutral past the end of a reducing loop."""
     edges = nest.domain.touching(tile)
     if edges == ALWAYS or not nest.reductions:
         return nest
-    guarded, inside = _guarded(nest.body, edges), edges.touching(nest.reduced)
+    guarded, inside = _guard_loads(nest.body, edges), edges.touching(nest.reduced)
     body, reductions = Body(), {}
     for at, reduction in nest.reductions.items():
         args = []
@@ -117,7 +117,7 @@ def _starts_reducing(nest: Nest, loop: Loop | None) -> bool:
     return bool(nest.reductions) and (loop is None or loop.kind is not LoopKind.PARALLEL)
 
 
-def _plain(loop: Loop) -> Loop:
+def _unmarked(loop: Loop) -> Loop:
     return Loop(loop.var, loop.kind)
 
 
@@ -133,7 +133,7 @@ class _Lowering:
         self.buffers += 1
         return Buffer.over(f"{self.prefix}{kind}{self.buffers - 1}", dtype.compute_type, loops, Storage.TILE)
 
-    def lowered(self, nest: Nest, copies: Sequence[Copy], depth: int) -> Part:
+    def lowered(self, nest: Nest, copies: Sequence[ScratchCopy], depth: int) -> Part:
         """`depth` is how many loops of the whole nest lie outside this part of it."""
         for at, loop in enumerate([*nest.loops, None]):
             here = [copy for copy in reversed(copies) if copy.depth == depth + at]  # a gather's index before its source
@@ -148,7 +148,7 @@ class _Lowering:
                 part = self.peeled(inner, copies, depth + at)
             else:
                 continue
-            around = tuple(map(_plain, outer))
+            around = tuple(map(_unmarked, outer))
             if isinstance(part, Nest) or part.loops or part.domain != ALWAYS:
                 return Scope(around, (part,)) if around else part
             return Scope(around, part.parts, part.scratch, nest.domain.without(nest.reduced).for_some(inner.vars))
@@ -160,20 +160,20 @@ class _Lowering:
             return dataclasses.replace(nest, domain=nest.domain.for_some(self.tile))
         return nest
 
-    def copied(self, nest: Nest, copy: Copy, others: Sequence[Copy], depth: int) -> Scope:
+    def copied(self, nest: Nest, copy: ScratchCopy, others: Sequence[ScratchCopy], depth: int) -> Scope:
         if copy.operand is None:
             return self.copied_out(nest, copy, others, depth)
         marked = ((k, s) for k, s in enumerate(nest.body) if isinstance(s, Operand) and s.number == copy.operand)
         if (found := next(marked, None)) is None:
             raise ScheduleError(f"operand {copy.operand} is read only by the copy of another, which lies further out")
         at, marker = found
-        used = dependencies(nest.body)[at]
+        used = vars_used(nest.body)[at]
         loops = [var for var in copy.order or nest.vars if var in used and var in nest.vars]
         buffer, index = self.scratch("pad", marker.dtype, loops)
 
         domain = nest.domain.for_some(var for var in nest.vars if var not in loops)
         edges, body = domain.touching(self.tile), Body()
-        (value,) = body.copy(_guarded(nest.body, edges), marker.args)
+        (value,) = body.copy(_guard_loads(nest.body, edges), marker.args)
         if (unfilled := edges.without(self.reduced)) != ALWAYS:
             fill = identity_element(self.function, buffer.type.dtype)
             value = body.add(Select(unfilled, (value, body.add(Literal(fill, buffer.type.dtype))), buffer.type.dtype))
@@ -185,23 +185,23 @@ class _Lowering:
         rest = self.lowered(nest.with_replaced(body, {at: loaded}), others, depth)
         return Scope((), (match_loops_to_maps(filling, f"{buffer.name}_"), rest), (buffer,))
 
-    def copied_out(self, nest: Nest, copy: Copy, others: Sequence[Copy], depth: int) -> Scope:
+    def copied_out(self, nest: Nest, copy: ScratchCopy, others: Sequence[ScratchCopy], depth: int) -> Scope:
         loops = [var for var in copy.order or nest.vars if var in nest.vars]
         body, inside, outside = Body(), [], []
         for store in nest.stores:
             buffer, index = self.scratch("pad", store.buffer.type.dtype, loops)
             inside.append(Store(buffer, index, store.value))
             outside.append(dataclasses.replace(store, value=body.load(buffer, index)))
-        whole = Nest.of(nest.loops, _guarded(nest.body, nest.domain.touching(self.tile)), inside, nest.domain)
+        whole = Nest.of(nest.loops, _guard_loads(nest.body, nest.domain.touching(self.tile)), inside, nest.domain)
         emptying = Nest.of([Loop(var, free=True) for var in loops], body.statements, outside, nest.domain)
         parts = self.lowered(whole, others, depth), match_loops_to_maps(emptying, f"{inside[0].buffer.name}_")
         return Scope((), parts, tuple(store.buffer for store in inside))
 
-    def accumulated(self, nest: Nest, copies: Sequence[Copy], depth: int) -> Scope:
+    def accumulated(self, nest: Nest, copies: Sequence[ScratchCopy], depth: int) -> Scope:
         """The nest starts with a run of reducing loops. They get accumulators, which cover the other loops inside."""
         lanes = [loop for loop in nest.loops if loop.reduces and loop.kind is LoopKind.VECTOR]
         kept = [loop for loop in nest.loops if not (loop.reduces or _runs_once(loop))]
-        covered = [_plain(loop) for loop in kept + lanes]
+        covered = [_unmarked(loop) for loop in kept + lanes]
         ends = (k for k, loop in enumerate(nest.loops) if k and (loop.restarts or loop in kept))
         run = min(next(ends, len(nest.loops)), len(nest.loops) - len(lanes))
         deeper = any(loop.reduces and loop not in lanes for loop in nest.loops[run:])
@@ -234,7 +234,7 @@ class _Lowering:
         parts = Nest.of(covered, start.statements, starts), self.lowered(update, copies, depth), ending
         return Scope((), parts, tuple(store.buffer for store in starts))
 
-    def peeled(self, nest: Nest, copies: Sequence[Copy], depth: int) -> Part:
+    def peeled(self, nest: Nest, copies: Sequence[ScratchCopy], depth: int) -> Part:
         loop = dataclasses.replace(nest.loops[0], peeled=False)
         inner = nest.with_loops(nest.loops[1:])
         cases = self.cases(loop.var, inner)
@@ -245,10 +245,12 @@ class _Lowering:
             first, last = guard.ranges.get(loop.var, (0, loop.var.extent - 1))
             var = Var(loop.var.name, last - first + 1)
             scope = Scope((), (self.lowered(case, copies, depth + 1),), domain=guard)
-            parts.append(scope.substitute({loop.var: Expr.of(var) + first}, [_plain(loop.over(var))]))
+            parts.append(scope.substitute({loop.var: Expr.of(var) + first}, [_unmarked(loop.over(var))]))
         return Scope((), tuple(parts))
 
-    def peeled_in_parallel(self, outer: Sequence[Loop], inner: Nest, copies: Sequence[Copy], depth: int) -> Scope:
+    def peeled_in_parallel(
+        self, outer: Sequence[Loop], inner: Nest, copies: Sequence[ScratchCopy], depth: int
+    ) -> Scope:
         """The tasks stay one run of loops, and each takes the code for its kind of tile."""
         cases = [(ALWAYS, inner)]
         for loop in (loop for loop in outer if loop.peeled):
@@ -256,7 +258,7 @@ class _Lowering:
         parts = (
             Scope((), (self.lowered(case, copies, depth),), domain=guard) for guard, case in cases if guard != NEVER
         )
-        return Scope(tuple(map(_plain, outer)), tuple(parts))
+        return Scope(tuple(map(_unmarked, outer)), tuple(parts))
 
     @staticmethod
     def cases(var: Var, nest: Nest) -> list[tuple[Guard, Nest]]:
@@ -267,4 +269,4 @@ class _Lowering:
         conditions = whole.conditions
         reached = nest.domain.touching([var]).for_some(nest.vars)
         partial = (Guard.of([*conditions[:k], -condition - 1]) & reached for k, condition in enumerate(conditions))
-        return [(whole, assuming(nest, whole)), *((guard, nest) for guard in partial if guard != NEVER)]
+        return [(whole, assume(nest, whole)), *((guard, nest) for guard in partial if guard != NEVER)]

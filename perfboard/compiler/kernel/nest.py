@@ -23,7 +23,7 @@ from perfboard.compiler.kernel.body import (
     Reduction,
     Select,
     Statement,
-    edited,
+    map_indices,
     reachable,
 )
 
@@ -149,11 +149,11 @@ class Nest:
     def edited(self, index: Callable[[Expr], Expr], guard: Callable[[Guard], Guard]) -> Nest:
         """What the new indices and guards decide is folded, and what that leaves unused is dropped."""
         stores = [Store(store.buffer, index(store.index), store.value) for store in self.stores]
-        return Nest.of(self.loops, [edited(s, index, guard) for s in self.body], stores, guard(self.domain))
+        return Nest.of(self.loops, [map_indices(s, index, guard) for s in self.body], stores, guard(self.domain))
 
     def substitute(self, values: Mapping[Var, Expr], loops: Sequence[Loop]) -> Nest:
         """The nest over other loops."""
-        return substituted(self.with_loops(loops), values)
+        return substitute_vars(self.with_loops(loops), values)
 
     def with_replaced(self, body: Body, replaced: Mapping[int, int]) -> Nest:
         """With statements of `body` in the place of those at these positions. The rest of the nest is added to it."""
@@ -204,7 +204,7 @@ class Scope:
         return dataclasses.replace(self, parts=parts, domain=guard(self.domain))
 
     def substitute(self, values: Mapping[Var, Expr], loops: Sequence[Loop]) -> Scope:
-        return substituted(self.with_loops(loops), values)
+        return substitute_vars(self.with_loops(loops), values)
 
     def with_loops(self, loops: Sequence[Loop]) -> Scope:
         return dataclasses.replace(self, loops=tuple(loops))
@@ -214,19 +214,19 @@ Part = Nest | Scope
 AnyPart = TypeVar("AnyPart", Nest, Scope, Nest | Scope)
 
 
-def substituted(part: AnyPart, values: Mapping[Var, Expr]) -> AnyPart:
+def substitute_vars(part: AnyPart, values: Mapping[Var, Expr]) -> AnyPart:
     return part.edited(lambda index: index.substitute(values), lambda guard: guard.substitute(values))
 
 
-def assuming(part: AnyPart, known: Guard) -> AnyPart:
+def assume(part: AnyPart, known: Guard) -> AnyPart:
     """Without the conditions that follow from `known`."""
     return part.edited(lambda index: index, lambda guard: guard.given(known))
 
 
-def rebuffered(part: AnyPart, moved: Callable[[Buffer, Expr], tuple[Buffer, Expr]]) -> AnyPart:
+def map_accesses(part: AnyPart, moved: Callable[[Buffer, Expr], tuple[Buffer, Expr]]) -> AnyPart:
     """With each access sent to the buffer and index that `moved` gives for it."""
     if isinstance(part, Scope):
-        parts = tuple(rebuffered(inner, moved) for inner in part.parts)
+        parts = tuple(map_accesses(inner, moved) for inner in part.parts)
         return dataclasses.replace(part, parts=parts, scratch=tuple(moved(b, Expr())[0] for b in part.scratch))
 
     def redirected(statement: Statement) -> Statement:

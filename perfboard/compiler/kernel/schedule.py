@@ -46,7 +46,7 @@ def move(nest: AnyPart, var: Var, before: Var | None) -> AnyPart:
     loops = list(nest.loops)
     loop = loops.pop(_position(nest, var))
     loops.insert(len(loops) if before is None else _position(nest.with_loops(loops), before), loop)
-    return _checked(nest, loops)
+    return _with_legal_order(nest, loops)
 
 
 def mark(nest: AnyPart, var: Var, kind: LoopKind) -> AnyPart:
@@ -61,13 +61,13 @@ def mark(nest: AnyPart, var: Var, kind: LoopKind) -> AnyPart:
         raise ScheduleError(f"the extent of loop {var}, {var.extent}, is not known when compiling; tile it first")
     elif kind is LoopKind.VECTOR and var.extent & (var.extent - 1):
         raise ScheduleError(f"cannot vectorize {var}: its extent {var.extent} is not a power of two")
-    return _checked(nest, loops)
+    return _with_legal_order(nest, loops)
 
 
 def reorder(nest: AnyPart, order: Sequence[Var]) -> AnyPart:
     """Puts these loops innermost, in this order."""
     inner = [nest.loops[_position(nest, var)] for var in order]
-    return _checked(nest, [loop for loop in nest.loops if loop not in inner] + inner)
+    return _with_legal_order(nest, [loop for loop in nest.loops if loop not in inner] + inner)
 
 
 def restart(nest: Nest, var: Var) -> Nest:
@@ -79,26 +79,26 @@ def restart(nest: Nest, var: Var) -> Nest:
 
 def match_loops_to_maps(nest: Nest, prefix: str = "") -> Nest:
     """Merges the loops that can merge, and splits those that a quotient or remainder cuts evenly."""
-    nest = renamed(nest.with_loops([loop for loop in nest.loops if loop.var.extent != 1]), prefix)
-    while better := next(_improvements(nest), None):
-        nest = renamed(better, prefix)
+    nest = rename_loops(nest.with_loops([loop for loop in nest.loops if loop.var.extent != 1]), prefix)
+    while better := next(_simpler_nests(nest), None):
+        nest = rename_loops(better, prefix)
     return nest
 
 
-def _improvements(nest: Nest) -> Iterator[Nest]:
+def _simpler_nests(nest: Nest) -> Iterator[Nest]:
     """A merge removes a loop and adds no division, and a split removes a division, so they cannot go on for ever."""
-    divisions = _divisions(nest)
+    divisions = _division_cost(nest)
     for outer, inner in itertools.pairwise(nest.loops):
-        if outer.reduces == inner.reduces and _divisions(merged := merge(nest, outer.var, inner.var)) <= divisions:
+        if outer.reduces == inner.reduces and _division_cost(merged := merge(nest, outer.var, inner.var)) <= divisions:
             yield merged
-    for var, size in dict.fromkeys(_cuts(nest)):
+    for var, size in dict.fromkeys(_split_candidates(nest)):
         if size not in (1, var.extent) and var.extent % size == 0:
             cut = split(nest, var, size)[0]
-            if _divisions(cut) < divisions:
+            if _division_cost(cut) < divisions:
                 yield cut
 
 
-def _cuts(nest: Nest) -> Iterator[tuple[Var, Size]]:
+def _split_candidates(nest: Nest) -> Iterator[tuple[Var, Size]]:
     """Each loop under a quotient or remainder, with the number of its steps that make a multiple of the divisor."""
     for atom in (atom for expr in nest.expressions() for atom in expr.nested()):
         for var, stride in atom.operand.terms:
@@ -108,14 +108,14 @@ def _cuts(nest: Nest) -> Iterator[tuple[Var, Size]]:
                 yield var, atom.divisor // common
 
 
-def _divisions(nest: Nest) -> int:
+def _division_cost(nest: Nest) -> int:
     """Those in the operands of a contraction weigh more: it loads them far more often than anything else."""
     operands = nest.loads_under(nest.contraction.args) if nest.contraction else []
     inner = sum(load.index.divisions for load in operands)
     return sum(expr.divisions for expr in (*nest.expressions(), *nest.domain.conditions)) + 64 * inner
 
 
-def renamed(nest: Nest, prefix: str = "") -> Nest:
+def rename_loops(nest: Nest, prefix: str = "") -> Nest:
     """Names the loops i0, i1 and so on, and the reducing ones r0, r1."""
     groups = (("i", nest.kept), ("r", nest.reduced))
     names = {var: Var(f"{prefix}{letter}{k}", var.extent) for letter, found in groups for k, var in enumerate(found)}
@@ -136,7 +136,7 @@ def _serial_position(nest: Part, var: Var) -> int:
     return at
 
 
-def _checked(nest: AnyPart, loops: Sequence[Loop]) -> AnyPart:
+def _with_legal_order(nest: AnyPart, loops: Sequence[Loop]) -> AnyPart:
     for outer, inner in itertools.pairwise(loops):
         starts_tasks_late = inner.kind is LoopKind.PARALLEL and outer.kind is not LoopKind.PARALLEL
         if outer.kind is LoopKind.VECTOR or starts_tasks_late:

@@ -17,7 +17,7 @@ from perfboard.compiler.index.guard import ALWAYS
 from perfboard.compiler.index.sizes import next_power_of_two, product, static
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Operand
-from perfboard.compiler.kernel.lower import Copy, lower
+from perfboard.compiler.kernel.lower import ScratchCopy, lower
 from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Scope
 from perfboard.compiler.kernel.printer import nest_text
 
@@ -27,7 +27,7 @@ MAX_UNROLLED = 64
 MAX_PEELED = 6  # each doubles the code
 
 
-def scheduled(nest: Nest, node: Node, kept: Sequence[Var], decisions: list[Decision]) -> Scope:
+def apply_user_schedule(nest: Nest, node: Node, kept: Sequence[Var], decisions: list[Decision]) -> Scope:
     """`kept` has the nest's loop for each dimension of the node's result."""
     state, history = _Scheduler(nest, node, kept), []
     for step in node.schedule:
@@ -73,7 +73,7 @@ class _Scheduler:
         self.pieces = [[var] for var in self.own]  # of each loop, outermost first
         self.newest: dict[int, Var] = {}  # the loops that the last `tile` made
         self.depth = 0  # how many loops lie around the op
-        self.copies: list[Copy] = []
+        self.copies: list[ScratchCopy] = []
         self.is_vectorized = False
         self.dims = _loop_numbers(node, len(kept), len(given))
 
@@ -81,7 +81,7 @@ class _Scheduler:
         copies = [dataclasses.replace(copy, order=self.layout(copy)) for copy in self.copies]
         return lower(self.nest, copies, f"{self.node.result.name}_")
 
-    def layout(self, copy: Copy) -> tuple[Var, ...]:
+    def layout(self, copy: ScratchCopy) -> tuple[Var, ...]:
         """The loops that it was hoisted out of, then the op's own in the order of the operand's dimensions."""
         dims = self.dims[-1 if copy.operand is None else copy.operand]
         numbers = [number for dim in copy.transposition or range(len(dims)) for number in dims[dim]]
@@ -192,7 +192,7 @@ class _Scheduler:
         if not (is_partial or is_forced or hoist or transposition):
             return f"{name} has only whole tiles, and is used in place"
         self.copies.append(
-            Copy(None if is_result else number, self.depth - hoist, self.depth, transposition=transposition)
+            ScratchCopy(None if is_result else number, self.depth - hoist, self.depth, transposition=transposition)
         )
         self.check_copies_are_private()
         outcome = f"{name} {'padded' if is_partial else 'copied'}"

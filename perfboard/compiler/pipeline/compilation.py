@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
-from perfboard.compiler.cpu.code import CpuCode, Shared
+from perfboard.compiler.cpu.code import CpuCode, ProgramCache
 from perfboard.compiler.decisions import Decision
 from perfboard.compiler.gc_pause import collector_paused
 from perfboard.compiler.gpu.code import GpuCode
@@ -16,13 +16,12 @@ from perfboard.compiler.graph.data_tiling import tile_data
 from perfboard.compiler.graph.graph import Graph, Value
 from perfboard.compiler.graph.reduce_ops import Contraction
 from perfboard.compiler.graph.simplify import PASSES, prune
-from perfboard.compiler.kernel.arena import Arena, plan_arena
-from perfboard.compiler.kernel.backend import Code, Widths
+from perfboard.compiler.kernel.code import Code, Widths
 from perfboard.compiler.kernel.fusion.fuse import fuse
-from perfboard.compiler.kernel.lanes import standalone
+from perfboard.compiler.kernel.lanes import standalone_nests
 from perfboard.compiler.kernel.nest import Kernel, Nest
-from perfboard.compiler.kernel.plan import Handover, Plan
-from perfboard.compiler.kernel.vector import Access, analyse
+from perfboard.compiler.kernel.plan import Arena, ExternCall, Plan, plan_arena
+from perfboard.compiler.kernel.vector_analysis import Access, analyse
 from perfboard.compiler.options import Options
 from perfboard.compiler.pipeline.handover import HandoverCode
 from perfboard.compiler.pipeline.library_calls import call_library
@@ -35,14 +34,14 @@ COMPILING_THREADS = 3
 class Dispatch:
     """One launch of a call: a generated kernel, or an operator that torch runs."""
 
-    kernel: Kernel | Handover
+    kernel: Kernel | ExternCall
     code: Code
     target: Target
 
     @cached_property
     def nests(self) -> list[Nest]:
         parts = self.kernel.parts if isinstance(self.kernel, Kernel) else ()
-        return [nest for part in parts for nest in standalone(part)]
+        return [nest for part in parts for nest in standalone_nests(part)]
 
     @cached_property
     def accesses(self) -> list[list[Access]]:
@@ -100,11 +99,11 @@ def compile_graph(graph: Graph, target: Target, options: Options) -> Compilation
             graph, packed = tile_data(graph, target, decisions)
             graph = graphs[tile_data.__name__] = prune(graph, decisions)
     plan = fuse(graph, target, options, packed, decisions)
-    shared = Shared(options)
+    shared = ProgramCache(options)
     toolchain = Toolchain(options.cache)
 
-    def dispatch(kernel: Kernel | Handover) -> Dispatch:
-        if isinstance(kernel, Handover):
+    def dispatch(kernel: Kernel | ExternCall) -> Dispatch:
+        if isinstance(kernel, ExternCall):
             return Dispatch(kernel, HandoverCode(kernel), target)
         if isinstance(target, CpuTarget):
             return Dispatch(kernel, CpuCode(kernel, target, decisions, shared), target)

@@ -9,9 +9,9 @@ from typing import Any
 from perfboard.compiler.decisions import Decision
 from perfboard.compiler.gpu.code import GpuCode
 from perfboard.compiler.graph.printer import to_text
-from perfboard.compiler.kernel.backend import Usage
+from perfboard.compiler.kernel.code import Usage
 from perfboard.compiler.kernel.nest import Scope
-from perfboard.compiler.kernel.plan import Handover
+from perfboard.compiler.kernel.plan import ExternCall
 from perfboard.compiler.kernel.printer import nest_text
 from perfboard.compiler.pipeline.compilation import Compilation, Dispatch
 
@@ -45,7 +45,7 @@ def _described(dispatch: Dispatch) -> dict[str, Any]:
 
 
 def _kind(dispatch: Dispatch) -> str:
-    if not isinstance(dispatch.kernel, Handover):
+    if not isinstance(dispatch.kernel, ExternCall):
         return "kernel"
     return "library call" if dispatch.kernel.is_library else "fallback to eager torch"
 
@@ -53,7 +53,7 @@ def _kind(dispatch: Dispatch) -> str:
 def _tensors(dispatch: Dispatch) -> dict[str, dict[str, str]]:
     """The type of each tensor that it reads and writes, by name."""
     kernel = dispatch.kernel
-    if isinstance(kernel, Handover):
+    if isinstance(kernel, ExternCall):
         reads, writes = kernel.buffers, kernel.written
     else:
         reads = [buffer for buffer in kernel.buffers if buffer not in kernel.written]
@@ -127,7 +127,7 @@ def listings(compilation: Compilation) -> dict[str, str]:
     texts = {f"graph/{stage}": to_text(graph) for stage, graph in compilation.graphs.items()}
     by_kernel = defaultdict[str, list[str]](list)
     for dispatch in compilation.dispatches:
-        parts = () if isinstance(dispatch.kernel, Handover) else dispatch.kernel.parts
+        parts = () if isinstance(dispatch.kernel, ExternCall) else dispatch.kernel.parts
         steps = [f"# after {step}\n{text}" for part in parts if isinstance(part, Scope) for step, text in part.steps]
         own = {"steps": "".join(steps), "loops": "".join(map(nest_text, parts)), **dispatch.code.listings()}
         for name, text in own.items():

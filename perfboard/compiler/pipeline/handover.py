@@ -11,13 +11,13 @@ from perfboard.compiler.graph.ops import static_shape
 from perfboard.compiler.graph.symbols import specialize
 from perfboard.compiler.graph.types import ALIGNMENT
 from perfboard.compiler.index.sizes import NO_SIZES, Sizes, static
-from perfboard.compiler.kernel.backend import Widths
 from perfboard.compiler.kernel.body import Buffer
-from perfboard.compiler.kernel.plan import Handover
+from perfboard.compiler.kernel.code import Widths
+from perfboard.compiler.kernel.plan import ExternCall
 
 
 class HandoverCode:
-    def __init__(self, handover: Handover) -> None:
+    def __init__(self, handover: ExternCall) -> None:
         self._handover = handover
         self._slots = [handover.buffers.index(view.buffer) for view in handover.operands]
 

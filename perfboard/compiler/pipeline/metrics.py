@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from perfboard.compiler.gpu.code import GpuCode
 from perfboard.compiler.graph.pack_ops import Pack
 from perfboard.compiler.index.sizes import typical_value
-from perfboard.compiler.kernel.backend import Usage, Widths
+from perfboard.compiler.kernel.code import Usage, Widths
 from perfboard.compiler.pipeline.compilation import Compilation
 from perfboard.compiler.pipeline.traffic import Work, extra_copy, work_of
 

@@ -17,8 +17,8 @@ from perfboard.compiler.graph.symbols import specialize, symbols_in
 from perfboard.compiler.index.sizes import Size, typical_value
 from perfboard.compiler.kernel.body import Buffer
 from perfboard.compiler.kernel.nest import Nest
-from perfboard.compiler.kernel.plan import Handover, View
-from perfboard.compiler.kernel.vector import Access, factor_along
+from perfboard.compiler.kernel.plan import ExternCall, View
+from perfboard.compiler.kernel.vector_analysis import Access, factor_along
 from perfboard.compiler.pipeline.compilation import Dispatch
 from perfboard.compiler.targets import GpuTarget
 
@@ -59,10 +59,10 @@ def extra_copy(size: int) -> Work:
 
 def work_of(dispatch: Dispatch) -> Work:
     """Leaves out the temporaries of the plan, which several dispatches share."""
-    return _of_handover(dispatch.kernel) if isinstance(dispatch.kernel, Handover) else _of_kernel(dispatch)
+    return _of_handover(dispatch.kernel) if isinstance(dispatch.kernel, ExternCall) else _of_kernel(dispatch)
 
 
-def _of_handover(handover: Handover) -> Work:
+def _of_handover(handover: ExternCall) -> Work:
     dropped = _dropped_bytes(handover)
     moved = sum(_view_bytes(view, view.strides) for view in set(handover.operands))
     moved += sum(typical_value(buffer.bytes) for buffer in handover.written) + dropped
@@ -80,7 +80,7 @@ def _view_bytes(view: View, strides: Sequence[Size]) -> int:
     return distinct_elements(map(typical_value, view.shape), strides) * view.buffer.type.dtype.size
 
 
-def _dropped_bytes(handover: Handover) -> int:
+def _dropped_bytes(handover: ExternCall) -> int:
     """Counts the results that torch writes and the program does not use, such as the indices of a sort."""
     op, used = handover.op, {position for position, _ in handover.results}
     if not isinstance(op, TorchCall) or len(op.target._schema.returns) <= len(used):
@@ -96,7 +96,7 @@ def _dropped_bytes(handover: Handover) -> int:
 
 def _of_kernel(dispatch: Dispatch) -> Work:
     """Within one part of a kernel, an element that is read several times counts once, and scratch not at all."""
-    assert not isinstance(dispatch.kernel, Handover)
+    assert not isinstance(dispatch.kernel, ExternCall)
     work, analysed = Work(dispatches=1), enumerate(zip(dispatch.nests, dispatch.accesses, strict=True))
     for part in dispatch.kernel.parts:
         touched, narrowly = Counter[Buffer](), Counter[Buffer]()

@@ -20,10 +20,9 @@ from perfboard.compiler.gpu.launch import Extents, Launch, Place, current_stream
 from perfboard.compiler.graph.ops import static_shape
 from perfboard.compiler.graph.symbols import specialize
 from perfboard.compiler.index.sizes import Sizes, evaluate, round_up
-from perfboard.compiler.kernel.arena import Arena, lifetimes
-from perfboard.compiler.kernel.backend import Code
 from perfboard.compiler.kernel.body import Buffer
-from perfboard.compiler.kernel.plan import Failure, Handover, Plan
+from perfboard.compiler.kernel.code import Code
+from perfboard.compiler.kernel.plan import Arena, ExternCall, Plan, RuntimeCheck, lifetimes
 from perfboard.compiler.options import Options
 from perfboard.compiler.runtime.cuda_graphs import CudaGraph, DriverError
 
@@ -88,7 +87,7 @@ class GpuRunner:
             numbers, launches = list(group), []
             for number in numbers:
                 kernel, code = plan.kernels[number], self._codes[number]
-                if isinstance(kernel, Handover):
+                if isinstance(kernel, ExternCall):
                     steps.append(functools.partial(_hand_over, kernel, code, places, scratch, sizes))
                     continue
                 assert isinstance(code, GpuCode)
@@ -154,7 +153,7 @@ def _align(size: int) -> int:
 
 
 def _hand_over(
-    handover: Handover,
+    handover: ExternCall,
     code: Any,
     places: Mapping[Buffer, Place],
     scratch: int,
@@ -175,7 +174,7 @@ def _release(slots: list[int], tensors: list[Any], _: int) -> None:
         tensors[slot] = None
 
 
-def _raise_failed_checks(status: torch.Tensor, checks: Sequence[Failure]) -> None:
+def _raise_failed_checks(status: torch.Tensor, checks: Sequence[RuntimeCheck]) -> None:
     """Reading the flags waits for the GPU. A capture cannot wait, and so asserts there, as torch's own kernels do."""
     if torch.cuda.is_current_stream_capturing():
         torch._assert_async(status.amax() == 0, checks[0].message if len(checks) == 1 else "a value is out of range")

@@ -179,11 +179,11 @@ def _launch_table(steps: Sequence[KernelCall]) -> "array.array[int]":
 
 
 @functools.cache
-def load_launcher(is_cached: bool) -> jit.Loaded:
+def load_launcher(is_cached: bool) -> jit.LoadedCode:
     host = resolve_target("host")
     assert isinstance(host, CpuTarget)
 
     def build() -> bytes:
-        return jit.object_code(jit.optimised(_LAUNCHER_IR, host), host)
+        return jit.object_code(jit.optimise(_LAUNCHER_IR, host), host)
 
     return jit.load(cache.fetch(["sequence", host.name], build, is_cached), "sequence")

@@ -13,9 +13,8 @@ from perfboard.compiler.graph.ops import static_shape
 from perfboard.compiler.graph.symbols import specialize
 from perfboard.compiler.graph.types import DType, Layout, TensorType
 from perfboard.compiler.index.sizes import NO_SIZES, Sizes, evaluate
-from perfboard.compiler.kernel.arena import lifetimes
 from perfboard.compiler.kernel.body import Buffer
-from perfboard.compiler.kernel.plan import Handover
+from perfboard.compiler.kernel.plan import ExternCall, lifetimes
 from perfboard.compiler.pipeline.compilation import Compilation
 from perfboard.compiler.runtime.allocation import allocator
 from perfboard.compiler.runtime.native import Run
@@ -45,7 +44,7 @@ class StepwiseRunner:
             (
                 launch,
                 [slots[buffer] for buffer in kernel.buffers],
-                [slots[buffer] for buffer in kernel.written] if isinstance(kernel, Handover) else [],
+                [slots[buffer] for buffer in kernel.written] if isinstance(kernel, ExternCall) else [],
                 freed,
             )
             for kernel, launch, freed in zip(plan.kernels, launches, spent, strict=True)

@@ -10,7 +10,7 @@ import torch
 from perfboard.compiler import CompileError, TargetUnavailableError
 from perfboard.compiler.decisions import Decision
 from perfboard.compiler.index.sizes import ceil_div
-from perfboard.compiler.kernel.backend import Widths
+from perfboard.compiler.kernel.code import Widths
 from perfboard.compiler.targets import Target, resolve_target
 from perfboard.errors import PerfboardError
 from perfboard.plugins.compilers import own

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from perfboard.compiler.kernel.backend import Widths
+from perfboard.compiler.kernel.code import Widths
 from perfboard.plugins.compilers.description import in_registers
 
 _POINTER = r"(?:in|out|in_out)_ptr\d+"

@@ -13,7 +13,7 @@ from iree import compiler as tools
 
 from perfboard.compiler.cpu.assembly import without_directives
 from perfboard.compiler.gpu import ptx
-from perfboard.compiler.kernel.backend import Widths
+from perfboard.compiler.kernel.code import Widths
 from perfboard.compiler.targets import CpuTarget, Target
 from perfboard.errors import PerfboardError
 from perfboard.plugins.compilers import arrays, description, llvm_widths, mlir

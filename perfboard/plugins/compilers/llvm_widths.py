@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from perfboard.compiler.index.sizes import ceil_div
-from perfboard.compiler.kernel.backend import Widths
+from perfboard.compiler.kernel.code import Widths
 from perfboard.plugins.compilers.description import in_registers
 
 _NAME = r'%(?:[\w.$-]+|"[^"]*")'

@@ -9,7 +9,7 @@ from triton.backends.compiler import GPUTarget
 from perfboard.compiler import CompileError
 from perfboard.compiler.gpu import limits, ptx, stages
 from perfboard.compiler.gpu.toolchain import assembly_name
-from perfboard.compiler.kernel.backend import Widths
+from perfboard.compiler.kernel.code import Widths
 from perfboard.compiler.pipeline import explain, metrics
 from perfboard.compiler.targets import GpuTarget
 from perfboard.plugins.triton import sources

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from perfboard.compiler import CompileError, compile
-from perfboard.compiler.kernel.plan import Handover
+from perfboard.compiler.kernel.plan import ExternCall
 from tests.compiler import ops_page
 from tests.compiler.claims import CLAIMED, GAPS
 from tests.compiler.opinfo import assert_agrees, dtypes_of, samples_of
@@ -77,7 +77,7 @@ def test_a_gap_leaves_out_only_what_does_not_compile(name, entry):
 
 def _falls_back(program):
     """`metrics` would make a listing of every kernel too."""
-    return any(isinstance(kernel, Handover) and not kernel.is_library for kernel in program._compilation.plan.kernels)
+    return any(isinstance(kernel, ExternCall) and not kernel.is_library for kernel in program._compilation.plan.kernels)
 
 
 def _compiles_whole(sample):

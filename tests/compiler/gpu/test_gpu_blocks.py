@@ -38,8 +38,8 @@ def blocks(function, inputs):
 def all_large(monkeypatch):
     for module in point_blocks, row_blocks:
         monkeypatch.setattr(module, "LARGE", 1)
-    monkeypatch.setattr(point_blocks, "LEAST_SHARED_BYTES", 1)
-    monkeypatch.setattr(point_blocks, "LEAST_OVERLAPPING_BLOCKS", 2)
+    monkeypatch.setattr(point_blocks, "MIN_SHARED_BYTES", 1)
+    monkeypatch.setattr(point_blocks, "MIN_OVERLAPPING_BLOCKS", 2)
     monkeypatch.setattr(row_blocks, "ENOUGH_PROGRAMS", 1)
 
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from perfboard.compiler import Builder, compile, parse
 from perfboard.compiler.cpu import jit
-from perfboard.compiler.kernel.fusion.needs import MAX_STORES
+from perfboard.compiler.kernel.fusion.backward_sweep import MAX_STORES
 from tests.compiler.support import meta, tensor
 
 
@@ -51,9 +51,9 @@ def test_many_outputs_take_several_nests_of_one_dispatch():
 
 
 def test_a_kernel_is_optimised_once_for_its_listing_and_its_call(monkeypatch):
-    graph, runs, optimised = parse("input x: f32[4]\ny = neg(x)\noutput y"), [], jit.optimised
+    graph, runs, optimised = parse("input x: f32[4]\ny = neg(x)\noutput y"), [], jit.optimise
     compile(graph, [torch.ones(4)], options={"cache": False})  # builds the launcher
-    monkeypatch.setattr(jit, "optimised", lambda *arguments: runs.append(arguments) or optimised(*arguments))
+    monkeypatch.setattr(jit, "optimise", lambda *arguments: runs.append(arguments) or optimised(*arguments))
     program = compile(graph, [torch.ones(4)], options={"cache": False})
     assert program.listings()["assembly"]
     assert (program(torch.ones(4)).tolist(), len(runs)) == ([-1.0] * 4, 1)

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from perfboard.compiler import Schedule, compile
-from perfboard.compiler.cpu.usage import usage_of
-from perfboard.compiler.kernel.backend import Usage
+from perfboard.compiler.cpu.assembly import usage_of
+from perfboard.compiler.kernel.code import Usage
 from tests.compiler.support import meta, needs_triton
 
 

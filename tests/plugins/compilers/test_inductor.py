@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from perfboard.analysis.check.conclusion import compare_runs
 from perfboard.compiler import pack, parse
-from perfboard.compiler.kernel.backend import Widths
+from perfboard.compiler.kernel.code import Widths
 from perfboard.compiler.targets import resolve_target
 from perfboard.errors import PerfboardError
 from perfboard.exit_status import Exit

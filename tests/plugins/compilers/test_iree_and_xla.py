@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from perfboard.compiler.kernel.backend import Widths
+from perfboard.compiler.kernel.code import Widths
 from perfboard.compiler.targets import resolve_target
 from perfboard.errors import PerfboardError
 from perfboard.plugins.compilers import llvm_widths

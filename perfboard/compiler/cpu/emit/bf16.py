@@ -2,7 +2,7 @@
 
 from llvmlite import ir
 
-from perfboard.compiler.cpu.emit.values import F32, I16, I32, Vec, concatenate
+from perfboard.compiler.cpu.emit.vectors import F32, I16, I32, Vec, concatenate
 from perfboard.compiler.graph.types import DType
 from perfboard.compiler.index.expr import Var
 from perfboard.compiler.kernel.body import Apply, Convert, Literal, Load, Lookup, Position, Reduction, Select
@@ -29,7 +29,7 @@ def has_short_nans(nest: Nest) -> bool:
 
 
 def may_pair(nest: Nest, lane: Var, vector_bytes: int) -> bool:
-    """Whether the lanes can be held even ones first, as `unpaired` gives them, without anything noticing."""
+    """Whether the lanes can be held even ones first, as `widen_pairs` gives them, without anything noticing."""
     if not lane.extent * 2 >= vector_bytes or any(store.buffer.type.dtype is not DType.bf16 for store in nest.stores):
         return False
     return not any(
@@ -40,18 +40,18 @@ def may_pair(nest: Nest, lane: Var, vector_bytes: int) -> bool:
     )
 
 
-def unpaired(bits: Vec) -> Vec:
+def widen_pairs(bits: Vec) -> Vec:
     """Two neighbours are the halves of a word, so a shift and a mask widen them and no lane has to move."""
-    words = _regrouped(bits, I32, bits.lanes // 2)
+    words = _bitcast(bits, I32, bits.lanes // 2)
     return concatenate([words << 16, words & -(1 << 16)]).cast("bitcast", F32)
 
 
-def paired(rounded: Vec) -> Vec:
+def narrow_pairs(rounded: Vec) -> Vec:
     """The reverse, from the high halves of these words."""
     half = rounded.lanes // 2
     even, odd = (rounded.shuffle(range(k, k + half)) for k in (0, half))
-    return _regrouped(even >> 16 | odd & -(1 << 16), I16, 2 * half)
+    return _bitcast(even >> 16 | odd & -(1 << 16), I16, 2 * half)
 
 
-def _regrouped(bits: Vec, element: ir.IntType, lanes: int) -> Vec:
+def _bitcast(bits: Vec, element: ir.IntType, lanes: int) -> Vec:
     return Vec(bits.builder, bits.builder.bitcast(bits.value, ir.VectorType(element, lanes)), signed=False)

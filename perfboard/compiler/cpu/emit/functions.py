@@ -6,7 +6,7 @@ from collections.abc import Callable
 from llvmlite import ir
 
 from perfboard.compiler.cpu.emit.maths import MATHS
-from perfboard.compiler.cpu.emit.values import F16, F32, F64, I8, I16, I32, Vec, held_type, type_suffix
+from perfboard.compiler.cpu.emit.vectors import F16, F32, F64, I8, I16, I32, Vec, held_type, type_suffix
 from perfboard.compiler.graph.types import DType, DTypeKind, truncation_type
 
 
@@ -72,11 +72,11 @@ def to_memory(x: Vec, dtype: DType) -> Vec:
     if dtype is DType.f16:
         return x.cast("fptrunc", F16).cast("bitcast", I16)
     if dtype is DType.bf16:
-        return (rounded_to_bf16(x) >> 16).cast("trunc", I16)
+        return (round_to_bf16(x) >> 16).cast("trunc", I16)
     return x
 
 
-def rounded_to_bf16(x: Vec, keeps_nans: bool = True) -> Vec:
+def round_to_bf16(x: Vec, keeps_nans: bool = True) -> Vec:
     """In the high halves; to nearest, ties to even. LLVM's own conversion calls a function that most hosts lack."""
     bits = x.cast("bitcast", I32, signed=False)
     rounded = bits + ((bits >> 16) & 1) + 0x7FFF
@@ -101,13 +101,13 @@ def _quot(a: Vec, b: Vec) -> Vec:
     return quotient.unless(b.compare("==", -1), -a) if a.signed else quotient
 
 
-def _too_far(count: Vec) -> Vec:
+def _shift_overflows(count: Vec) -> Vec:
     return Vec(count.builder, count.value, signed=False).compare(">=", count.element.width)
 
 
 def _shr(a: Vec, count: Vec) -> Vec:
-    shifted = a >> count.unless(_too_far(count), count.element.width - 1)
-    return shifted if a.signed else shifted.unless(_too_far(count), 0)
+    shifted = a >> count.unless(_shift_overflows(count), count.element.width - 1)
+    return shifted if a.signed else shifted.unless(_shift_overflows(count), 0)
 
 
 def _intrinsic(name: str) -> Callable[..., Vec]:
@@ -141,7 +141,7 @@ _SHORT: dict[str, Callable[..., Vec]] = {
     "or": operator.or_,
     "xor": operator.xor,
     "not": operator.invert,
-    "shl": lambda a, count: (a << count).unless(_too_far(count), 0),
+    "shl": lambda a, count: (a << count).unless(_shift_overflows(count), 0),
     "shr": _shr,
     "eq": _comparison("=="),
     "ne": _comparison("!="),

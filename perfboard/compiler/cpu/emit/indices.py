@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from llvmlite import ir
 
-from perfboard.compiler.cpu.emit.values import I1, I32, I64, Vec
+from perfboard.compiler.cpu.emit.vectors import I1, I32, I64, Vec
 from perfboard.compiler.index.expr import Atom, Div, Expr, Var
 from perfboard.compiler.index.guard import ALWAYS, Guard
 from perfboard.compiler.index.sizes import Factor, Size, Symbol, Symbolic, static

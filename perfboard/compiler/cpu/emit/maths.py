@@ -9,14 +9,14 @@ from fractions import Fraction
 from llvmlite import ir
 
 from perfboard.compiler.cpu.emit import coefficients
-from perfboard.compiler.cpu.emit.values import F32, F64, Vec
+from perfboard.compiler.cpu.emit.vectors import F32, F64, Vec
 
 _LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
 _HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472")
 
 
 @dataclass(frozen=True)
-class _Format:
+class _FloatFormat:
     bits: int
     mantissa: int
     bias: int
@@ -37,8 +37,8 @@ class _Format:
         return parts
 
 
-def _format(x: Vec) -> _Format:
-    return _Format(32, 23, 127, 1e5) if x.element == F32 else _Format(64, 52, 1023, 1e9)
+def _format(x: Vec) -> _FloatFormat:
+    return _FloatFormat(32, 23, 127, 1e5) if x.element == F32 else _FloatFormat(64, 52, 1023, 1e9)
 
 
 def _bits(x: Vec) -> Vec:
@@ -58,7 +58,7 @@ def _clamp(x: Vec, low: float, high: float) -> Vec:
     return x.unless(x > high, high)
 
 
-def _reduce(x: Vec, period: Fraction, parts: int, offset: int = 0) -> tuple[Vec, Vec]:
+def _reduce_range(x: Vec, period: Fraction, parts: int, offset: int = 0) -> tuple[Vec, Vec]:
     """With n the integer nearest to x / period: a number whose low bits are n + offset, and x - n * period."""
     form = _format(x)
     # Adding this pushes the fraction out of the mantissa.
@@ -72,7 +72,7 @@ def _reduce(x: Vec, period: Fraction, parts: int, offset: int = 0) -> tuple[Vec,
 
 def _exp_parts(x: Vec, offset: int) -> tuple[Vec, Vec]:
     """With exp(x) = 2^n (1 + m): a number whose low bits are n + offset, and m."""
-    n, r = _reduce(x, _LN2, 2, offset)
+    n, r = _reduce_range(x, _LN2, 2, offset)
     return n, (r * r).fma(_polynomial(r, coefficients.EXP), r)
 
 
@@ -166,7 +166,7 @@ def log1p(x: Vec) -> Vec:
 
 
 def _sine(x: Vec, quarter_turns: int, fallback: str) -> Vec:
-    n, r = _reduce(x, _HALF_PI, 3, quarter_turns)
+    n, r = _reduce_range(x, _HALF_PI, 3, quarter_turns)
     z = r * r
     sine = (r * z).fma(_polynomial(z, coefficients.SIN), r)
     result = sine.unless((n & 1).compare("!=", 0), z.fma(_polynomial(z, coefficients.COS), 1))

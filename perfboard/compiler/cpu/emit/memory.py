@@ -6,9 +6,9 @@ from itertools import pairwise
 from llvmlite import ir
 
 from perfboard.compiler.cpu.emit.indices import Indices
-from perfboard.compiler.cpu.emit.values import I32, I64, Vec, concatenate, declare, stored_type, transpose, type_suffix
+from perfboard.compiler.cpu.emit.vectors import I32, I64, Vec, concatenate, declare, stored_type, transpose, type_suffix
 from perfboard.compiler.cpu.hints import LINE_BYTES, write_prefetch
-from perfboard.compiler.cpu.schedule.traffic import alignment
+from perfboard.compiler.cpu.schedule.cache_hints import alignment
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import ALWAYS, NEVER, Guard
 from perfboard.compiler.index.sizes import next_power_of_two, static, typical_value
@@ -112,11 +112,11 @@ class Memory:
             not abs(stride) <= 1 and not (abs(stride) <= MAX_SHUFFLED_STRIDE and guard == ALWAYS)
         )
         if not (scattered and index.stride(row) in (1, -1) and side <= _count(lane)):
-            return [self.load(buffer, index.substitute(at), guard.substitute(at), lane) for at in each(row)]
+            return [self.load(buffer, index.substitute(at), guard.substitute(at), lane) for at in iterations(row)]
         if side == _count(row) and side * buffer.type.dtype.size > TRANSPOSED_BYTES:
             parts = ((index.substitute(at), guard.substitute(at), half) for at, half, _ in _halves(row))
             return [vector for part in parts for vector in self.load_tile(buffer, *part, lane)]
-        columns = [self.load(buffer, index.substitute(at), guard.substitute(at), row) for at in each(lane)]
+        columns = [self.load(buffer, index.substitute(at), guard.substitute(at), row) for at in iterations(lane)]
         if side != _count(row):
             columns = [column.shuffle(k % _count(row) for k in range(side)) for column in columns]
         return transpose([concatenate(columns[k::side]) for k in range(side)])[: _count(row)]
@@ -154,13 +154,15 @@ class Memory:
             )
             self.store(buffer, index.substitute(at), guard.substitute(at), flat, woven)
         else:
-            for at, value in zip(each(row), rows, strict=True):
+            for at, value in zip(iterations(row), rows, strict=True):
                 self.store(buffer, index.substitute(at), guard.substitute(at), lane, value)
 
     def prefetch(self, load: Load, row: Var, lane: Var) -> None:
         adjacent, apart = (lane, row) if load.index.stride(lane) == 1 else (row, lane)
         places = (
-            load.index.substitute(a | b) for a in each(apart) for b in each(adjacent)[:: LINE_BYTES // load.dtype.size]
+            load.index.substitute(a | b)
+            for a in iterations(apart)
+            for b in iterations(adjacent)[:: LINE_BYTES // load.dtype.size]
         )
         for index in dict.fromkeys(places):
             write_prefetch(Load(load.buffer, index, ALWAYS), self.pointers[load.buffer], self.indices)
@@ -178,7 +180,7 @@ class Memory:
         return self.builder.gep(self.pointers[buffer], [self.indices.scalar(index)], source_etype=element)
 
 
-def each(var: Var) -> list[dict[Var, Expr]]:
+def iterations(var: Var) -> list[dict[Var, Expr]]:
     return [{var: Expr.of(k)} for k in range(_count(var))]
 
 

@@ -12,9 +12,9 @@ from llvmlite import ir
 
 from perfboard.compiler.cpu.emit.indices import Counters, Indices
 from perfboard.compiler.cpu.emit.memory import Memory
-from perfboard.compiler.cpu.emit.partition import Block, Branch, Choice, Leaf, Tree, leaves, partition
+from perfboard.compiler.cpu.emit.partition import IfNode, Leaf, LoopNode, SequenceNode, Tree, leaves, partition
 from perfboard.compiler.cpu.emit.tiles import write_tile
-from perfboard.compiler.cpu.emit.values import I8, I32, I64, POINTER, declare, stored_type
+from perfboard.compiler.cpu.emit.vectors import I8, I32, I64, POINTER, declare, stored_type
 from perfboard.compiler.cpu.hints import CACHE
 from perfboard.compiler.cpu.workspace import workspace_of
 from perfboard.compiler.graph.types import ALIGNMENT, DType
@@ -33,10 +33,10 @@ HOT_SHARE = 16  # a leaf is hot if it runs at least this fraction as often as th
 _VOID = ir.VoidType()
 
 # A scheduled part, its tensors, and the word that holds the address of each.
-Call = tuple[Part, Sequence[Buffer], Sequence[int]]
+PartCall = tuple[Part, Sequence[Buffer], Sequence[int]]
 
 
-def emit_module(calls: Sequence[Call], buffers: int, symbols: Sequence[Symbol], target: CpuTarget) -> str:
+def emit_module(calls: Sequence[PartCall], buffers: int, symbols: Sequence[Symbol], target: CpuTarget) -> str:
     module = ir.Module(ENTRY)
     lines = _LineTable(module)
 
@@ -70,10 +70,10 @@ def emit_module(calls: Sequence[Call], buffers: int, symbols: Sequence[Symbol], 
             builder.ret_void()
     builder.call(share, [entry.args[0], I64(0), I64(1)])
     builder.ret_void()
-    return _spent(module)
+    return _print_and_free(module)
 
 
-def _spent(module: ir.Module) -> str:
+def _print_and_free(module: ir.Module) -> str:
     """Its text. Emptied, it is freed at once: as cycles, a model's modules would pile up and bloat the heap."""
     text = str(module)
     for function in module.functions:
@@ -221,19 +221,19 @@ class _PartWriter:
                 hot = tree.trips * HOT_SHARE >= self.most_trips[_kind(tree)]
                 write_tile(tree.nest, Memory(indices, addresses, self.target), hot)
                 builder.debug_metadata = self.locations[OTHER_LINE]
-            case Block():
+            case SequenceNode():
                 local = {buffer: self.on_stack(buffer) for buffer in tree.scratch if buffer not in addresses}
                 for part in tree.parts:
                     self.write(part, counters, {**addresses, **local})
-            case Choice():
+            case IfNode():
                 with builder.if_else(indices.holds(tree.guard.conditions), likely=True) as arms:
                     for arm, part in zip(arms, (tree.inside, tree.outside), strict=True):
                         with arm:
                             self.write(part, counters, addresses)
-            case Branch():
+            case LoopNode():
                 self.write_loop(tree, counters, addresses)
 
-    def write_loop(self, branch: Branch, counters: Counters, addresses: Mapping[Buffer, ir.Value]) -> None:
+    def write_loop(self, branch: LoopNode, counters: Counters, addresses: Mapping[Buffer, ir.Value]) -> None:
         builder = self.builder
         for segment in branch.segments:
             indices, var = Indices(builder, counters), segment.var

@@ -15,7 +15,7 @@ from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import ALWAYS, NEVER, Guard, solution_range
 from perfboard.compiler.index.sizes import static, typical_value
 from perfboard.compiler.kernel.body import Buffer, Lookup
-from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Scope, assuming, symbols_of_part
+from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Scope, assume, symbols_of_part
 
 # Borders multiply from loop to loop. Past this much code, only the interior is cut out, or at worst nothing.
 BASE_STATEMENTS, COPIES = 1500, 8
@@ -44,7 +44,7 @@ class Segment:
 
 
 @dataclass(frozen=True)
-class Branch:
+class LoopNode:
     """The loop ends early at the first iteration at which a condition of `until` fails."""
 
     loop: Loop
@@ -53,19 +53,19 @@ class Branch:
 
 
 @dataclass(frozen=True)
-class Block:
+class SequenceNode:
     scratch: tuple[Buffer, ...] = ()
     parts: tuple[Tree, ...] = ()
 
 
 @dataclass(frozen=True)
-class Choice:
+class IfNode:
     guard: Guard
     inside: Tree
-    outside: Tree = Block()
+    outside: Tree = SequenceNode()
 
 
-Tree = Leaf | Branch | Block | Choice
+Tree = Leaf | LoopNode | SequenceNode | IfNode
 
 
 class _TooLargeError(Exception):
@@ -85,11 +85,11 @@ def leaves(tree: Tree) -> Iterator[Leaf]:
     match tree:
         case Leaf():
             yield tree
-        case Branch():
+        case LoopNode():
             yield from (leaf for segment in tree.segments for leaf in leaves(segment.inside))
-        case Block():
+        case SequenceNode():
             yield from (leaf for part in tree.parts for leaf in leaves(part))
-        case Choice():
+        case IfNode():
             yield from (*leaves(tree.inside), *leaves(tree.outside))
 
 
@@ -101,12 +101,12 @@ class _Partitioner:
 
     def cut(self, part: Part, trips: int, further: bool, known: Guard = ALWAYS) -> Tree:
         if part.domain == NEVER:
-            return Block()
+            return SequenceNode()
         is_shared_out = bool(part.loops) and part.loops[0].kind is LoopKind.PARALLEL
         if not is_shared_out and (choice := self.choice(part, trips, further, known)):
             return choice
         if isinstance(part, Scope) and not part.loops:
-            return Block(part.scratch, tuple(self.cut(inner, trips, further) for inner in part.parts))
+            return SequenceNode(part.scratch, tuple(self.cut(inner, trips, further) for inner in part.parts))
         if isinstance(part, Nest) and _is_tile(part):
             leaf = Leaf(part, trips)
             self.budget -= leaf.size
@@ -117,8 +117,8 @@ class _Partitioner:
         loop, rest = part.loops[0], part.with_loops(part.loops[1:])
         extent, until = loop.var.extent, _symbolic_ends(part) if self.is_dynamic else ALWAYS
         if not isinstance(extent, int) or until != ALWAYS:
-            tree = self.cut(assuming(rest, until), trips * typical_value(extent), further)
-            return Branch(loop, (Segment(0, loop.var, tree),), until)
+            tree = self.cut(assume(rest, until), trips * typical_value(extent), further)
+            return LoopNode(loop, (Segment(0, loop.var, tree),), until)
         edges = {0, extent} | (_edges(part, loop, extent) if further else set())
         longest = max(itertools.pairwise(sorted(edges)), key=lambda span: span[1] - span[0])
         if loop.kind is LoopKind.UNROLLED:
@@ -130,16 +130,16 @@ class _Partitioner:
             var = Var(loop.var.name, stop - start)
             inside = rest if var == loop.var else rest.substitute({loop.var: Expr.of(var) + start}, rest.loops)
             deeper = further and (self.cuts_borders or longest[0] <= start < longest[1])
-            if (tree := self.cut(inside, trips * (stop - start), deeper)) != Block():
+            if (tree := self.cut(inside, trips * (stop - start), deeper)) != SequenceNode():
                 segments.append(Segment(start, var, tree))
-        return Branch(loop, tuple(segments))
+        return LoopNode(loop, tuple(segments))
 
-    def choice(self, part: Part, trips: int, further: bool, known: Guard) -> Choice | None:
+    def choice(self, part: Part, trips: int, further: bool, known: Guard) -> IfNode | None:
         """A test of what the loops outside the part decide. A guard can imply again what was tested, and is `known`."""
         if part.domain == ALWAYS and not self.is_dynamic:
             return None
         if (decided := part.domain.without(part.vars)) not in (ALWAYS, known):
-            return Choice(decided, self.cut(assuming(part, decided), trips, further, decided))
+            return IfNode(decided, self.cut(assume(part, decided), trips, further, decided))
         if not (self.is_dynamic and further):
             return None
         nests = part.nests
@@ -149,8 +149,8 @@ class _Partitioner:
         for guards in [nest.domain for nest in nests], part.guards():
             conditions = {c for guard in guards for c in guard.conditions if c.symbols and c.vars.isdisjoint(unknown)}
             whole = Guard.of(conditions).for_all(lanes)
-            if whole not in (ALWAYS, NEVER) and (interior := assuming(part, whole)) != part:
-                return Choice(whole, self.cut(interior, trips, True), self.cut(part, 1, False))
+            if whole not in (ALWAYS, NEVER) and (interior := assume(part, whole)) != part:
+                return IfNode(whole, self.cut(interior, trips, True), self.cut(part, 1, False))
         return None
 
 

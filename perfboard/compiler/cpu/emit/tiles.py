@@ -1,8 +1,8 @@
 """Writes the body of a nest for one tile: every statement becomes a vector for each of the tile's rows."""
 
 from perfboard.compiler.cpu.emit import bf16, functions
-from perfboard.compiler.cpu.emit.memory import Memory, each
-from perfboard.compiler.cpu.emit.values import I16, I32, I64, Vec, held_type
+from perfboard.compiler.cpu.emit.memory import Memory, iterations
+from perfboard.compiler.cpu.emit.vectors import I16, I32, I64, Vec, held_type
 from perfboard.compiler.cpu.hints import CACHE
 from perfboard.compiler.graph.types import DType
 from perfboard.compiler.index.expr import Expr, Var
@@ -19,7 +19,7 @@ from perfboard.compiler.kernel.body import (
     Reduction,
     Select,
     Storage,
-    dependencies,
+    vars_used,
 )
 from perfboard.compiler.kernel.nest import LoopKind, Nest, Store
 
@@ -41,10 +41,10 @@ def write_tile(nest: Nest, memory: Memory, hot: bool) -> None:
         for load in nest.loads
         if (load.index.vars | load.guard.vars).isdisjoint(lookups)
     }
-    used, done = dependencies(nest.body), dict[int, Vec]()
+    used, done = vars_used(nest.body), dict[int, Vec]()
     rows_can_share = not lookups and row not in nest.domain.vars
     rows: list[list[Vec]] = []
-    for number, at in enumerate(each(row)):
+    for number, at in enumerate(iterations(row)):
         own = {var: Var(f"{var}_{number}", var.extent) for var in lookups}
         at |= {var: Expr.of(renamed) for var, renamed in own.items()}
         values: list[Vec] = []
@@ -74,7 +74,7 @@ def write_tile(nest: Nest, memory: Memory, hot: bool) -> None:
                     value = functions.across_lanes(function, values[args[0]])
                 case Lookup(var, (arg,), guard):
                     wanted = indices.mask((nest.domain & guard).substitute(at), lane)
-                    value = _checked(given, values[arg], wanted, memory)
+                    value = _check_index(given, values[arg], wanted, memory)
                     indices.bind(own[var], value, is_uniform=lane not in used[arg])
             values.append(value)
             if rows_can_share and row not in used[position] and not isinstance(given, Load):
@@ -97,7 +97,7 @@ def _after_prefetching(nest: Nest, memory: Memory, row: Var, lane: Var, hot: boo
 
 
 def _from_memory(bits: Vec, dtype: DType, in_pairs: bool) -> Vec:
-    return bf16.unpaired(bits) if in_pairs and dtype is DType.bf16 else functions.from_memory(bits, dtype)
+    return bf16.widen_pairs(bits) if in_pairs and dtype is DType.bf16 else functions.from_memory(bits, dtype)
 
 
 def _to_memory(value: Vec, store: Store, nest: Nest, in_pairs: bool) -> Vec:
@@ -106,11 +106,11 @@ def _to_memory(value: Vec, store: Store, nest: Nest, in_pairs: bool) -> Vec:
     if store.value in bf16.exact_values(nest):
         rounded = value.cast("bitcast", I32, signed=False)
     else:
-        rounded = functions.rounded_to_bf16(value, keeps_nans=not bf16.has_short_nans(nest))
-    return bf16.paired(rounded) if in_pairs else (rounded >> 16).cast("trunc", I16)
+        rounded = functions.round_to_bf16(value, keeps_nans=not bf16.has_short_nans(nest))
+    return bf16.narrow_pairs(rounded) if in_pairs else (rounded >> 16).cast("trunc", I16)
 
 
-def _checked(lookup: Lookup, index: Vec, wanted: Vec, memory: Memory) -> Vec:
+def _check_index(lookup: Lookup, index: Vec, wanted: Vec, memory: Memory) -> Vec:
     builder = memory.builder
     size = Vec.splat(builder, memory.indices.size(lookup.var.extent), index.lanes)
     is_bad = Vec(builder, index.value, signed=False).compare(">=", size)

@@ -2,17 +2,17 @@
 
 import dataclasses
 
+from perfboard.compiler.cpu.schedule.cache_hints import add_prefetches, add_streaming_stores
 from perfboard.compiler.cpu.schedule.contractions import schedule_contraction, tile_roles
 from perfboard.compiler.cpu.schedule.operands import copies_of_scattered_operands
 from perfboard.compiler.cpu.schedule.pointwise import Notes, schedule_pointwise
 from perfboard.compiler.cpu.schedule.reductions import schedule_reduction
-from perfboard.compiler.cpu.schedule.rows import with_row_blocks
-from perfboard.compiler.cpu.schedule.traffic import with_prefetches, with_streaming
-from perfboard.compiler.cpu.schedule.transposes import staged
+from perfboard.compiler.cpu.schedule.rows import block_rows
+from perfboard.compiler.cpu.schedule.transposes import stage_transposes
 from perfboard.compiler.index.sizes import Size, product, total, typical_value
 from perfboard.compiler.kernel import schedule
-from perfboard.compiler.kernel.lanes import roles
-from perfboard.compiler.kernel.lower import Copy, lower
+from perfboard.compiler.kernel.lanes import loop_roles
+from perfboard.compiler.kernel.lower import ScratchCopy, lower
 from perfboard.compiler.kernel.nest import AnyPart, LoopKind, Nest, Part, Scope
 from perfboard.compiler.targets import CpuTarget
 
@@ -24,58 +24,58 @@ def autoschedule(part: Part, target: CpuTarget) -> tuple[Part, Notes]:
     """The scheduled and lowered part, and each choice with its reason."""
     notes: Notes = []
     if isinstance(part, Scope) and part.steps:
-        return _with_copies_scheduled(part, target), notes
+        return _schedule_copies(part, target), notes
     amount = work(part)
     threads = threads_for(amount) if isinstance(amount, int) else MAX_TASKS
     is_contraction = any(tile_roles(nest) for nest in part.nests)
     if isinstance(part, Scope):
-        part = _scheduled_scope(with_row_blocks(part, notes), target, threads, notes)
-    elif scope := staged(part, notes):
-        part = _scheduled_scope(scope, target, threads, notes)
+        part = _schedule_scope(block_rows(part, notes), target, threads, notes)
+    elif scope := stage_transposes(part, notes):
+        part = _schedule_scope(scope, target, threads, notes)
     else:
-        part = _scheduled(part, target, threads, notes)
-    return part if is_contraction else with_prefetches(with_streaming(part, target, notes), notes), notes
+        part = _schedule_nest(part, target, threads, notes)
+    return part if is_contraction else add_prefetches(add_streaming_stores(part, target, notes), notes), notes
 
 
-def _scheduled_scope(scope: Scope, target: CpuTarget, threads: int, notes: Notes) -> Scope:
-    scope = _parallelized(scope, threads, len(scope.loops), notes)
-    parts = tuple(_scheduled(nest, target, None, notes) for nest in scope.parts if isinstance(nest, Nest))
+def _schedule_scope(scope: Scope, target: CpuTarget, threads: int, notes: Notes) -> Scope:
+    scope = _parallelize(scope, threads, len(scope.loops), notes)
+    parts = tuple(_schedule_nest(nest, target, None, notes) for nest in scope.parts if isinstance(nest, Nest))
     return dataclasses.replace(scope, parts=parts)
 
 
 def work(part: Part) -> Size:
     """A contraction does many times as much in an instruction as other nests do."""
-    return total(nest.points // 2 if roles(nest) else nest.points * nest.cost for nest in part.nests)
+    return total(nest.points // 2 if loop_roles(nest) else nest.points * nest.cost for nest in part.nests)
 
 
 def threads_for(amount: int) -> int:
     return max(1, min(MAX_TASKS, amount // WORK_PER_THREAD))
 
 
-def _scheduled(nest: Nest, target: CpuTarget, threads: int | None, notes: Notes) -> Part:
+def _schedule_nest(nest: Nest, target: CpuTarget, threads: int | None, notes: Notes) -> Part:
     """`threads` is None inside a scope, whose own loops are shared out."""
     if found := tile_roles(nest):
         if threads == 1:
             notes.append(("one thread", "a second would cost more than it saves"))
-        return _with_copies_scheduled(schedule_contraction(nest, found, target, (threads or 1) > 1, notes), target)
-    copies: list[Copy] = []
+        return _schedule_copies(schedule_contraction(nest, found, target, (threads or 1) > 1, notes), target)
+    copies: list[ScratchCopy] = []
     if nest.reduced:
         nest = schedule_reduction(nest, target, notes)
         copies = copies_of_scattered_operands(nest, notes)
     else:
         nest = schedule_pointwise(nest, target.vector_bytes, notes)
     if threads is not None and nest.loops:
-        nest = _parallelized(nest, threads, min((copy.depth for copy in copies), default=len(nest.loops)), notes)
-    return _with_copies_scheduled(lower(nest, copies), target) if nest.reductions else nest
+        nest = _parallelize(nest, threads, min((copy.depth for copy in copies), default=len(nest.loops)), notes)
+    return _schedule_copies(lower(nest, copies), target) if nest.reductions else nest
 
 
-def _with_copies_scheduled(part: Part, target: CpuTarget) -> Part:
+def _schedule_copies(part: Part, target: CpuTarget) -> Part:
     if isinstance(part, Scope):
-        return dataclasses.replace(part, parts=tuple(_with_copies_scheduled(inner, target) for inner in part.parts))
+        return dataclasses.replace(part, parts=tuple(_schedule_copies(inner, target) for inner in part.parts))
     return schedule_pointwise(part, target.vector_bytes, []) if part.loops and part.loops[0].free else part
 
 
-def _parallelized(part: AnyPart, threads: int, depth: int, notes: Notes) -> AnyPart:
+def _parallelize(part: AnyPart, threads: int, depth: int, notes: Notes) -> AnyPart:
     """Makes tasks of the outer loops, of at most `depth` of them. Each thread takes a run of the tasks."""
     wanted, tasks = min(MAX_TASKS, max(MIN_TASKS, TASKS_PER_THREAD * threads)), list[Size]()
     for loop in part.loops[:depth] if threads > 1 else ():

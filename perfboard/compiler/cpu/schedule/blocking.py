@@ -12,14 +12,14 @@ from perfboard.compiler.targets import CpuTarget
 SLAB_STEPS = 384  # enough for adding up the slabs to cost next to nothing
 WHOLE_UP_TO_STEPS = 640
 STREAMS = 8  # rows of a matrix that are read side by side, which is about what the hardware's prefetchers follow
-LEAST_BLOCK_ROWS, MAX_BLOCK_ROWS = 64, 256
+MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 64, 256
 BLOCK_SHARE = 0.4  # of the second-level cache
 PARTIAL_SUM_BYTES = 1 << 20
 IN_FLIGHT = 9  # multiply-adds that hide each other's latency
-LEAST_TASKS, MANY_TASKS, LEAST_SHARED_TILES = 4, 24, 3
+MIN_TASKS, MANY_TASKS, MIN_SHARED_TILES = 4, 24, 3
 
 
-def in_slabs(nest: Nest, order: Sequence[Var], streams: bool, notes: Notes) -> tuple[Nest, list[Var]]:
+def split_into_slabs(nest: Nest, order: Sequence[Var], streams: bool, notes: Notes) -> tuple[Nest, list[Var]]:
     """Also returns the loops that go from slab to slab. `order` has the reducing loops, the longest step first."""
     steps, whole = (STREAMS, 2 * STREAMS) if streams else (SLAB_STEPS, WHOLE_UP_TO_STEPS)
     slabs, left = list[Var](), product(var.extent for var in order)
@@ -61,18 +61,18 @@ def tiles_in_block(height: int, rows: int, row_bytes: int, tasks: int | None, ta
 
     Each block makes `tasks` tasks for the threads, unless that is None.
     """
-    most = min(MAX_BLOCK_ROWS, max(int(BLOCK_SHARE * target.cache_bytes) // row_bytes, LEAST_BLOCK_ROWS))
+    most = min(MAX_BLOCK_ROWS, max(int(BLOCK_SHARE * target.cache_bytes) // row_bytes, MIN_BLOCK_ROWS))
     blocks = 1 if height <= min(MAX_BLOCK_ROWS, 2 * most) else ceil_div(height, most)
-    while tasks and height // (blocks + 1) >= LEAST_SHARED_TILES * rows and not _divides_well(blocks * tasks):
+    while tasks and height // (blocks + 1) >= MIN_SHARED_TILES * rows and not _divides_well(blocks * tasks):
         blocks += 1
     return ceil_div(height, blocks * rows)
 
 
 def _divides_well(tasks: int) -> bool:
-    return tasks >= (MANY_TASKS if tasks % 2 else LEAST_TASKS)
+    return tasks >= (MANY_TASKS if tasks % 2 else MIN_TASKS)
 
 
-def in_chunks(nest: Nest, columns: list[Var], panel_bytes: int) -> tuple[Nest, list[Var], list[Var]]:
+def split_into_chunks(nest: Nest, columns: list[Var], panel_bytes: int) -> tuple[Nest, list[Var], list[Var]]:
     """Parts the loops over panels into outer ones, and inner ones whose sums are kept from slab to slab."""
     most = max(1, PARTIAL_SUM_BYTES // panel_bytes)
     for at, var in reversed(list(enumerate(columns))):

@@ -12,15 +12,15 @@ The threads share out the pairs of a block and a panel, so each copies a block o
 
 import dataclasses
 
-from perfboard.compiler.cpu.schedule import blocking, operands, prefetch
-from perfboard.compiler.cpu.schedule.pointwise import Notes, put_lanes
-from perfboard.compiler.cpu.schedule.reductions import in_levels
+from perfboard.compiler.cpu.schedule import blocking, cache_hints, operands
+from perfboard.compiler.cpu.schedule.pointwise import Notes, vectorize_loop
+from perfboard.compiler.cpu.schedule.reductions import cascade_sums
 from perfboard.compiler.index.expr import Var
 from perfboard.compiler.index.sizes import ceil_div, product, typical_value
 from perfboard.compiler.kernel import schedule
-from perfboard.compiler.kernel.body import dependencies
-from perfboard.compiler.kernel.lanes import Roles, distance, roles
-from perfboard.compiler.kernel.lower import Copy, lower
+from perfboard.compiler.kernel.body import vars_used
+from perfboard.compiler.kernel.lanes import LoopRoles, distance, loop_roles
+from perfboard.compiler.kernel.lower import ScratchCopy, lower
 from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part
 from perfboard.compiler.targets import CpuTarget
 
@@ -29,19 +29,19 @@ MAX_DOT_ROWS = 5
 _ONE_ROW = Var("row", 1)
 
 
-def tile_roles(nest: Nest) -> Roles | None:
-    """Like `roles`, but a vector that multiplies a matrix along the lanes counts as a matrix of one row."""
-    if (found := roles(nest)) or nest.contraction is None or not nest.reduced or nest.vars[-1] in nest.reduced:
+def tile_roles(nest: Nest) -> LoopRoles | None:
+    """Like `loop_roles`, but a vector that multiplies a matrix along the lanes counts as a matrix of one row."""
+    if (found := loop_roles(nest)) or nest.contraction is None or not nest.reduced or nest.vars[-1] in nest.reduced:
         return found
-    used, along = [dependencies(nest.body)[arg] for arg in nest.contraction.args], nest.vars[-1]
+    used, along = [vars_used(nest.body)[arg] for arg in nest.contraction.args], nest.vars[-1]
     side = int(along in used[1])
     own, matrix = [var for var in nest.kept if var not in used[1 - side]], operands.sole_load(nest, side)
     if along not in own or matrix is None or distance(matrix.index, along) != 1 or not used[side] >= set(nest.vars):
         return None
-    return Roles([var for var in nest.kept if var not in own], ([_ONE_ROW], own) if side else (own, [_ONE_ROW]))
+    return LoopRoles([var for var in nest.kept if var not in own], ([_ONE_ROW], own) if side else (own, [_ONE_ROW]))
 
 
-def schedule_contraction(nest: Nest, found: Roles, target: CpuTarget, shares_out: bool, notes: Notes) -> Part:
+def schedule_contraction(nest: Nest, found: LoopRoles, target: CpuTarget, shares_out: bool, notes: Notes) -> Part:
     """The nest, lowered. Its copies are left to be scheduled."""
     assert nest.contraction is not None
     itemsize, side = nest.contraction.dtype.compute_type.size, int(nest.vars[-1] in found.own[1])
@@ -52,52 +52,54 @@ def schedule_contraction(nest: Nest, found: Roles, target: CpuTarget, shares_out
         and row.extent <= MAX_DOT_ROWS
         and operands.lie_along_the_sum(nest, target.vector_bytes)
     ):
-        return _as_dot_products(nest, side, row, target.vector_bytes // itemsize, shares_out, notes)
+        return _schedule_dot_products(nest, side, row, target.vector_bytes // itemsize, shares_out, notes)
     height = typical_value(row.extent)
     most_rows, lanes = target.register_tile(itemsize, typical_value(along.extent))
     rows = blocking.rows_in_tile(height, most_rows, ceil_div(lanes * itemsize, target.vector_bytes))
     panels = typical_value(product(var.extent for var in columns)) * ceil_div(typical_value(along.extent), lanes)
-    feeding = operands.feeding(nest, side, row, height // rows, panels, lanes)
+    feeding = operands.plan_operands(nest, side, row, height // rows, panels, lanes)
     notes.append((f"{rows} x {lanes} accumulators", f"{target.registers} registers hold them and the operands"))
 
-    nest, slabs = blocking.in_slabs(nest, operands.as_stored(nest.reduced, nest, side), feeding.streams, notes)
+    nest, slabs = blocking.split_into_slabs(
+        nest, operands.in_memory_order(nest.reduced, nest, side), feeding.streams, notes
+    )
     depth = typical_value(product(var.extent for var in nest.reduced if var not in slabs))
     tasks = typical_value(product(var.extent for var in found.batch)) * panels if shares_out else None
     tiles = blocking.tiles_in_block(height, rows, depth * itemsize, tasks, target)
     notes.append((f"blocks of {tiles * rows} rows", f"each row has {depth} elements"))
     nest, tile, row = schedule.split(nest, row, rows)
     nest, blocks, tile = schedule.split(nest, tile, tiles)
-    nest, vectors, lane = put_lanes(nest, along, lanes, notes)
+    nest, vectors, lane = vectorize_loop(nest, along, lanes, notes)
     chunks, columns = list[Var](), [*columns, vectors]
     if slabs:
-        nest, chunks, columns = blocking.in_chunks(nest, columns, tiles * rows * lanes * itemsize)
+        nest, chunks, columns = blocking.split_into_chunks(nest, columns, tiles * rows * lanes * itemsize)
     outer, steps = [*found.batch, blocks, *chunks], [var for var in nest.reduced if var not in slabs]
     nest = schedule.reorder(nest, [*outer, *slabs, *columns, tile, *steps, row, lane])
-    nest = in_levels(schedule.mark(nest, row, LoopKind.UNROLLED), MAX_STEPS, notes)
+    nest = cascade_sums(schedule.mark(nest, row, LoopKind.UNROLLED), MAX_STEPS, notes)
 
     several = [var for var in columns if var.extent != 1]
     if shares_out:
-        nest = _shared_out(nest, outer + several, notes)
+        nest = _parallelize(nest, outer + several, notes)
     ahead = several[-1] if feeding.prefetches and several else None
-    nest = prefetch.in_runs(nest) if ahead else nest
-    part: Part = lower(nest, _copies(nest, side, feeding, columns[0], tile, notes))
-    if ahead and (fetching := prefetch.next_panel(nest, side, ahead, tile)):
+    nest = cache_hints.split_for_prefetches(nest) if ahead else nest
+    part: Part = lower(nest, _packing_copies(nest, side, feeding, columns[0], tile, notes))
+    if ahead and (fetching := cache_hints.next_panel_prefetch(nest, side, ahead, tile)):
         notes.append((f"operand {side} prefetched a panel ahead", "it may have to come from memory"))
-        part = prefetch.inserted(part, nest.reduced[-1], nest.reduced[-1], fetching)
+        part = cache_hints.insert_prefetch(part, nest.reduced[-1], nest.reduced[-1], fetching)
     return part
 
 
-def _as_dot_products(nest: Nest, side: int, row: Var, width: int, shares_out: bool, notes: Notes) -> Part:
+def _schedule_dot_products(nest: Nest, side: int, row: Var, width: int, shares_out: bool, notes: Notes) -> Part:
     """So few rows would not repay transposing the other operand, so the lanes run along the sum."""
     tasks = [var for var in nest.kept if var != row]
-    nest, _, lane = put_lanes(nest, nest.reduced[-1], 2 * width, notes)
-    nest = in_levels(schedule.mark(schedule.move(nest, row, lane), row, LoopKind.UNROLLED), MAX_STEPS, notes)
+    nest, _, lane = vectorize_loop(nest, nest.reduced[-1], 2 * width, notes)
+    nest = cascade_sums(schedule.mark(schedule.move(nest, row, lane), row, LoopKind.UNROLLED), MAX_STEPS, notes)
     notes.append((f"{row.extent} dot products at a time", "both operands lie along the sum"))
-    part = lower(_shared_out(nest, tasks, notes) if shares_out else nest)
-    return prefetch.inserted(part, nest.reduced[-2], row, prefetch.further_on(nest, side))
+    part = lower(_parallelize(nest, tasks, notes) if shares_out else nest)
+    return cache_hints.insert_prefetch(part, nest.reduced[-2], row, cache_hints.dot_product_prefetch(nest, side))
 
 
-def _as_matrices(nest: Nest, found: Roles, side: int, target: CpuTarget) -> Nest:
+def _as_matrices(nest: Nest, found: LoopRoles, side: int, target: CpuTarget) -> Nest:
     """With the batch's loops, one over the rows, those over the columns, and the reducing ones."""
     along, rows, first = nest.vars[-1], found.own[1 - side], len(found.batch)
     columns = [var for var in found.own[side] if var != along]
@@ -125,7 +127,7 @@ def _lanes_run_on(nest: Nest, side: int, outer: Var, along: Var, target: CpuTarg
     return runs_on and along.extent % lanes > 0
 
 
-def _shared_out(nest: Nest, tasks: list[Var], notes: Notes) -> Nest:
+def _parallelize(nest: Nest, tasks: list[Var], notes: Notes) -> Nest:
     """The loops over slabs may stand between these, and every thread runs them in full."""
     if (count := product(var.extent for var in tasks)) == 1:
         notes.append(("one thread", "there is one task"))
@@ -136,14 +138,18 @@ def _shared_out(nest: Nest, tasks: list[Var], notes: Notes) -> Nest:
     )
 
 
-def _copies(nest: Nest, side: int, feeding: operands.Feeding, panel: Var, tile: Var, notes: Notes) -> list[Copy]:
+def _packing_copies(
+    nest: Nest, side: int, feeding: operands.OperandPlan, panel: Var, tile: Var, notes: Notes
+) -> list[ScratchCopy]:
     *steps, row, lane = nest.vars[nest.vars.index(tile) + 1 :]
     copies, end = [], len(nest.loops)
     if feeding.copies_block:
         order = (tile, *steps, row) if feeding.interleaves_block else (tile, row, *steps)
-        copies.append(Copy(1 - side, nest.vars.index(panel), end, order))
+        copies.append(ScratchCopy(1 - side, nest.vars.index(panel), end, order))
     if feeding.copies_panel:
-        copies.append(Copy(side, nest.vars.index(tile), end, (*operands.as_stored(steps, nest, side), lane)))
+        copies.append(
+            ScratchCopy(side, nest.vars.index(tile), end, (*operands.in_memory_order(steps, nest, side), lane))
+        )
     for copy in copies:
         unit = "panel" if copy.operand == side else "block"
         notes.append((f"operand {copy.operand} packed a {unit} at a time", "it is scattered, padded or computed"))

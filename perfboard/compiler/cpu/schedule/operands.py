@@ -7,15 +7,15 @@ from perfboard.compiler.cpu.schedule.pointwise import Notes
 from perfboard.compiler.index.expr import Var
 from perfboard.compiler.index.guard import ALWAYS
 from perfboard.compiler.index.sizes import product, typical_value
-from perfboard.compiler.kernel.body import Load, arguments, dependencies
+from perfboard.compiler.kernel.body import Load, arguments, vars_used
 from perfboard.compiler.kernel.lanes import distance
-from perfboard.compiler.kernel.lower import Copy
+from perfboard.compiler.kernel.lower import ScratchCopy
 from perfboard.compiler.kernel.nest import Nest
 
-LEAST_USES = 3  # of a copy that only gathers what could be read in place
-LEAST_ROW_USES = 7
-LEAST_VECTORS = 16  # of a dot product, to repay adding up its lanes
-LEAST_ALIASED_USES = 16
+MIN_USES = 3  # of a copy that only gathers what could be read in place
+MIN_ROW_USES = 7
+MIN_VECTORS = 16  # of a dot product, to repay adding up its lanes
+MIN_ALIASED_USES = 16
 FAR_BYTES = 1024  # steps this long fall into few cache sets
 ALIASED_BYTES = 2048  # and so do rows that lie a multiple of this apart
 COLD_BYTES = 64 << 10  # a smaller operand is likely to be in the cache already
@@ -23,7 +23,7 @@ MAX_FILTER_BYTES = 192 << 10
 
 
 @dataclass(frozen=True)
-class Feeding:
+class OperandPlan:
     """The panel runs along the lanes; the block is broadcast, an element at a time."""
 
     copies_panel: bool
@@ -33,10 +33,10 @@ class Feeding:
     prefetches: bool
 
 
-def feeding(nest: Nest, side: int, row: Var, tiles: int, panels: int, lanes: int) -> Feeding:
+def plan_operands(nest: Nest, side: int, row: Var, tiles: int, panels: int, lanes: int) -> OperandPlan:
     """Operand `side` makes the panels. Each is used by `tiles` tiles, and each row of the other by `panels`."""
     panel, block = sole_load(nest, side), sole_load(nest, 1 - side)
-    along, last, is_reused = nest.kept[-1], nest.reduced[-1], tiles >= LEAST_USES
+    along, last, is_reused = nest.kept[-1], nest.reduced[-1], tiles >= MIN_USES
 
     is_adjacent = panel is not None and distance(panel.index, along) == 1
     is_strided = panel is not None and distance(panel.index, last) > 4 * lanes
@@ -46,9 +46,9 @@ def feeding(nest: Nest, side: int, row: Var, tiles: int, panels: int, lanes: int
 
     is_far = block is not None and distance(block.index, last) * block.dtype.size >= FAR_BYTES
     is_aliased = block is not None and distance(block.index, row) * block.dtype.size % ALIASED_BYTES == 0
-    uses = 2 if not _is_plain(block) else LEAST_USES if is_far else math.inf
-    uses = min(uses, LEAST_ALIASED_USES) if is_aliased and is_reused else uses
-    return Feeding(not in_place, panels >= uses, is_far, streams, is_cold and not streams)
+    uses = 2 if not _is_plain(block) else MIN_USES if is_far else math.inf
+    uses = min(uses, MIN_ALIASED_USES) if is_aliased and is_reused else uses
+    return OperandPlan(not in_place, panels >= uses, is_far, streams, is_cold and not streams)
 
 
 def lie_along_the_sum(nest: Nest, vector_bytes: int) -> bool:
@@ -57,7 +57,7 @@ def lie_along_the_sum(nest: Nest, vector_bytes: int) -> bool:
     return all(
         load
         and load.index.stride(last) == 1
-        and typical_value(last.extent) * load.dtype.size >= LEAST_VECTORS * vector_bytes
+        and typical_value(last.extent) * load.dtype.size >= MIN_VECTORS * vector_bytes
         for load in loads
     )
 
@@ -79,25 +79,23 @@ def _is_plain(load: Load | None) -> bool:
     return load is not None and load.dtype is load.dtype.compute_type
 
 
-def as_stored(loops: list[Var], nest: Nest, operand: int) -> list[Var]:
+def in_memory_order(loops: list[Var], nest: Nest, operand: int) -> list[Var]:
     """In the order in which the operand lies in memory."""
     loads = loads_of(nest, operand)
     return sorted(loops, key=lambda var: -distance(loads[0].index, var)) if loads else loops
 
 
-def copies_of_scattered_operands(nest: Nest, notes: Notes) -> list[Copy]:
+def copies_of_scattered_operands(nest: Nest, notes: Notes) -> list[ScratchCopy]:
     """For a scheduled contraction without panels, such as a depthwise convolution, whose filter is used many times."""
     copies = []
     for operand, root in enumerate(nest.contraction.args if nest.contraction else ()):
-        used, lanes = dependencies(nest.body)[root], nest.vars[-1]
+        used, lanes = vars_used(nest.body)[root], nest.vars[-1]
         idle = [at for at, loop in enumerate(nest.loops) if not (loop.reduces or loop.var in used)]
-        depths = (
-            at for at in reversed(idle) if product(nest.vars[k].extent for k in idle if k >= at) >= LEAST_ROW_USES
-        )
+        depths = (at for at in reversed(idle) if product(nest.vars[k].extent for k in idle if k >= at) >= MIN_ROW_USES)
         is_scattered = any(1 < distance(load.index, lanes) < math.inf for load in nest.loads_under([root]))
         if is_scattered and (depth := next(depths, 0)):
             size = product(var.extent for var in nest.vars[depth:] if var in used)
             if size * nest.body[root].dtype.compute_type.size <= MAX_FILTER_BYTES:
-                copies.append(Copy(operand, depth, len(nest.loops)))
+                copies.append(ScratchCopy(operand, depth, len(nest.loops)))
                 notes.append((f"operand {operand} packed", "it is scattered, and used many times"))
     return copies

@@ -6,12 +6,12 @@ from perfboard.compiler.index.sizes import known_divisor, next_power_of_two, sta
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Load
 from perfboard.compiler.kernel.nest import LoopKind, Nest
-from perfboard.compiler.kernel.vector import lane_axes
+from perfboard.compiler.kernel.vector_analysis import lane_axes
 
 Notes = list[tuple[str, str]]  # each choice, with its reason
 
 REGISTERS_PER_VALUE = 4  # narrow types get a full register, unless that makes the wide ones spill
-CLASHING_BYTES = 2048
+CONFLICT_STRIDE_BYTES = 2048
 REGISTERS_BY_COST = (40, 4), (200, 2)  # a longer formula would spill, and has enough to overlap by itself
 MAX_TILE_ROWS = 16
 MAX_TILE_COST = 1024  # a tile's rows are unrolled, so a large body gets fewer
@@ -23,10 +23,10 @@ BLOCK_ABOVE_BYTES = 16 << 10  # less than this stays in the first-level cache an
 
 
 def schedule_pointwise(nest: Nest, vector_bytes: int, notes: Notes) -> Nest:
-    return _block(_vectorize(nest, vector_bytes, notes), notes) if nest.loops else nest
+    return _cache_block(_vectorize(nest, vector_bytes, notes), notes) if nest.loops else nest
 
 
-def put_lanes(nest: Nest, along: Var, width: int, notes: Notes) -> tuple[Nest, Var, Var]:
+def vectorize_loop(nest: Nest, along: Var, width: int, notes: Notes) -> tuple[Nest, Var, Var]:
     """Splits a vector loop off and puts it innermost. Also returns the loop over the vectors, and the vector loop."""
     nest, outer, lanes = schedule.split(nest, along, width)
     rest = along.extent % width
@@ -35,9 +35,9 @@ def put_lanes(nest: Nest, along: Var, width: int, notes: Notes) -> tuple[Nest, V
     return schedule.mark(schedule.move(nest, lanes, None), lanes, LoopKind.VECTOR), outer, lanes
 
 
-def clashes(index: Expr, dtype: DType, var: Var) -> bool:
+def has_set_conflicts(index: Expr, dtype: DType, var: Var) -> bool:
     """Whether the steps of a loop all fall into the same one or two sets of the first-level cache."""
-    return var in index.vars and known_divisor(index.usual_stride(var)) * dtype.size % CLASHING_BYTES == 0
+    return var in index.vars and known_divisor(index.usual_stride(var)) * dtype.size % CONFLICT_STRIDE_BYTES == 0
 
 
 def _vectorize(nest: Nest, vector_bytes: int, notes: Notes) -> Nest:
@@ -57,20 +57,20 @@ def _vectorize(nest: Nest, vector_bytes: int, notes: Notes) -> Nest:
         rows = min(width, *map(next_power_of_two, (along.extent, across.extent)), MAX_TILE_ROWS, affordable)
         notes.append((f"{rows} rows transposed in registers", f"{buffer.name} is adjacent along {across}"))
     elif isinstance(along.extent, int):
-        width = _widened(along.extent, width, widest * width // vector_bytes, nest.cost)
+        width = _widen(along.extent, width, widest * width // vector_bytes, nest.cost)
 
-    nest, _, lanes = put_lanes(nest, along, min(width, next_power_of_two(along.extent)), notes)
+    nest, _, lanes = vectorize_loop(nest, along, min(width, next_power_of_two(along.extent)), notes)
     if across is not None:
         nest, tiles, row = schedule.split(nest, across, rows)
         nest = schedule.mark(schedule.move(nest, row, lanes), row, LoopKind.UNROLLED)
         sources = [load for load in nest.loads if load.index.stride(row) == 1]
         is_cached = all(store.buffer.is_scratch for store in nest.stores)
-        if sources and (is_cached or any(clashes(load.index, load.dtype, lanes) for load in sources)):
+        if sources and (is_cached or any(has_set_conflicts(load.index, load.dtype, lanes) for load in sources)):
             nest = schedule.move(nest, tiles, row)  # so that each line of the source is finished at once
     return nest
 
 
-def _widened(extent: int, width: int, registers: int, cost: int) -> int:
+def _widen(extent: int, width: int, registers: int, cost: int) -> int:
     """Several registers a value finish a cache line in one step, and give long formulas something to overlap."""
     most = next((count for limit, count in REGISTERS_BY_COST if cost <= limit), 1)
     while registers < most and (extent % (2 * width) == 0 or extent >= 8 * width):
@@ -92,10 +92,10 @@ def _is_short(nest: Nest, itemsize: int, width: int) -> bool:
     )
 
 
-def _block(nest: Nest, notes: Notes) -> Nest:
+def _cache_block(nest: Nest, notes: Notes) -> Nest:
     """Tiles two loops when a load would take a few bytes from many distant places before it came back for more."""
     for load in sorted(nest.loads, key=lambda load: -typical_value(load.buffer.type.numel)):
-        if found := _jump(nest, load):
+        if found := _find_jump(nest, load):
             continuing, jumping, run = found
             nest, _, ahead = schedule.split(
                 nest, continuing, min(typical_value(continuing.extent), -(-BLOCK_RUN_BYTES // run))
@@ -111,7 +111,7 @@ def _block(nest: Nest, notes: Notes) -> Nest:
     return nest
 
 
-def _jump(nest: Nest, load: Load) -> tuple[Var, Var, int] | None:
+def _find_jump(nest: Nest, load: Load) -> tuple[Var, Var, int] | None:
     """The loop that continues the load's run of adjacent bytes, the inner one that jumps away, and the run's length."""
     size = load.dtype.size
     strides = {

@@ -1,6 +1,6 @@
 """The CPU schedule of a reduction."""
 
-from perfboard.compiler.cpu.schedule.pointwise import Notes, put_lanes
+from perfboard.compiler.cpu.schedule.pointwise import Notes, vectorize_loop
 from perfboard.compiler.graph.types import DTypeKind
 from perfboard.compiler.index.sizes import next_power_of_two, previous_power_of_two, product, typical_value
 from perfboard.compiler.kernel import schedule
@@ -13,7 +13,7 @@ MAX_COST_IN_FLIGHT = 64
 MAX_STEPS = 64  # of one accumulator of a floating-point sum: its rounding error grows with them
 LONG_RUN = 512
 STRIP_BYTES, STRIP_ROWS = 4096, 8  # a column reduction walks strips this wide, so that it reads long runs
-LEAST_STRIPS = 8
+MIN_STRIPS = 8
 
 
 def schedule_reduction(nest: Nest, target: CpuTarget, notes: Notes) -> Nest:
@@ -27,15 +27,15 @@ def schedule_reduction(nest: Nest, target: CpuTarget, notes: Notes) -> Nest:
     lanes = min(lanes, next_power_of_two(along.extent))
 
     if along in nest.reduced:
-        nest = put_lanes(schedule.reorder(nest, nest.reduced), along, lanes, notes)[0]
-        return in_levels(nest, MAX_STEPS, notes)
+        nest = vectorize_loop(schedule.reorder(nest, nest.reduced), along, lanes, notes)[0]
+        return cascade_sums(nest, MAX_STEPS, notes)
 
     reduced = nest.reduced
-    nest, vectors, lane = put_lanes(schedule.reorder(nest, reduced), along, lanes, notes)
+    nest, vectors, lane = vectorize_loop(schedule.reorder(nest, reduced), along, lanes, notes)
     others = typical_value(product(var.extent for var in nest.kept if var not in (vectors, lane)))
     strip = min(
         STRIP_BYTES // (lanes * widest),
-        typical_value(vectors.extent) * others // LEAST_STRIPS,
+        typical_value(vectors.extent) * others // MIN_STRIPS,
         typical_value(vectors.extent),
     )
     if strip > 1 and typical_value(reduced[-1].extent) > 8 * STRIP_ROWS:
@@ -43,10 +43,10 @@ def schedule_reduction(nest: Nest, target: CpuTarget, notes: Notes) -> Nest:
         nest, _, rows = schedule.split(nest, reduced[-1], STRIP_ROWS)
         nest = schedule.reorder(nest, [inside, rows, lane])
         notes.append((f"strips of {strip * lanes} results", "the elements of one result lie far apart"))
-    return in_levels(nest, MAX_STEPS, notes)
+    return cascade_sums(nest, MAX_STEPS, notes)
 
 
-def in_levels(nest: Nest, most: int, notes: Notes) -> Nest:
+def cascade_sums(nest: Nest, most: int, notes: Notes) -> Nest:
     """Sums a long run of floating-point numbers in blocks, and those in blocks again."""
     if not any(r.function == "add" and r.dtype.kind is DTypeKind.FLOAT for r in nest.reductions.values()):
         return nest

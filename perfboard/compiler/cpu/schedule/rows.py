@@ -16,22 +16,22 @@ from perfboard.compiler.index.sizes import (
 )
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Buffer
-from perfboard.compiler.kernel.lanes import lane_loop, oriented, roles
-from perfboard.compiler.kernel.nest import Loop, Nest, Scope, rebuffered
+from perfboard.compiler.kernel.lanes import lane_loop, loop_roles, move_lanes_innermost
+from perfboard.compiler.kernel.nest import Loop, Nest, Scope, map_accesses
 
 BLOCK_ELEMENTS = 2048  # short rows go in blocks, which gives their results lanes too
 MAX_BLOCK_ROWS = 32
 SIDE_BY_SIDE_BYTES = 128
 CONTRACTION_ROWS = 72  # that share one copy of the other operand
-LEAST_BLOCKS = 4
+MIN_BLOCKS = 4
 
 
-def with_row_blocks(scope: Scope, notes: Notes) -> Scope:
+def block_rows(scope: Scope, notes: Notes) -> Scope:
     """Each of the scope's nests comes back with its lanes' loop innermost."""
     heaviest = max(
-        scope.nests, key=lambda nest: (roles(nest) is not None, bool(nest.reduced), typical_value(nest.points))
+        scope.nests, key=lambda nest: (loop_roles(nest) is not None, bool(nest.reduced), typical_value(nest.points))
     )
-    lanes, found = lane_loop(heaviest), roles(heaviest)
+    lanes, found = lane_loop(heaviest), loop_roles(heaviest)
     own = [var for var in scope.vars if found and var not in found.batch]
     rows = typical_value(product(var.extent for var in scope.vars))
     if lanes in scope.vars:
@@ -42,19 +42,21 @@ def with_row_blocks(scope: Scope, notes: Notes) -> Scope:
         size = round_up(ceil_div(typical_value(var.extent), blocks), 6)  # whole tiles
     elif scope.loops:
         var, reason = scope.vars[-1], "they are short"
-        size = min(BLOCK_ELEMENTS * rows // typical_value(heaviest.points), MAX_BLOCK_ROWS, rows // LEAST_BLOCKS)
+        size = min(BLOCK_ELEMENTS * rows // typical_value(heaviest.points), MAX_BLOCK_ROWS, rows // MIN_BLOCKS)
         size = previous_power_of_two(size)
     if (
         scope.loops
         and var is not None
         and (size := min(size, typical_value(var.extent) if own else next_power_of_two(var.extent))) > 1
     ):
-        scope = _sunk(scope, var, size, side_by_side=var == lanes)
+        scope = _sink_rows(scope, var, size, side_by_side=var == lanes)
         notes.append((f"{size} rows at a time", reason))
-    return dataclasses.replace(scope, parts=tuple(oriented(part) for part in scope.parts if isinstance(part, Nest)))
+    return dataclasses.replace(
+        scope, parts=tuple(move_lanes_innermost(part) for part in scope.parts if isinstance(part, Nest))
+    )
 
 
-def _sunk(scope: Scope, var: Var, size: int, side_by_side: bool) -> Scope:
+def _sink_rows(scope: Scope, var: Var, size: int, side_by_side: bool) -> Scope:
     """Splits a block of rows off a loop and moves it into each nest. The scratch grows to hold the block."""
     scope, _, row = schedule.split(scope, var, size)
 
@@ -65,7 +67,7 @@ def _sunk(scope: Scope, var: Var, size: int, side_by_side: bool) -> Scope:
         larger = dataclasses.replace(buffer, type=TensorType(buffer.type.dtype, (length * size,)), layout=Layout((1,)))
         return larger, index * static(row.extent) + Expr.of(row) if side_by_side else index + Expr.of(row) * length
 
-    wider = rebuffered(scope, grown)
+    wider = map_accesses(scope, grown)
     parts = (
         dataclasses.replace(part, loops=(Loop(row), *part.loops), domain=part.domain & scope.domain)
         for part in wider.parts

@@ -6,8 +6,8 @@ only one tensor is read by tiles, and each of its lines is finished at once.
 
 import dataclasses
 
-from perfboard.compiler.cpu.schedule.pointwise import Notes, clashes
-from perfboard.compiler.cpu.schedule.traffic import STREAMED_FROM
+from perfboard.compiler.cpu.schedule.cache_hints import STREAMED_FROM
+from perfboard.compiler.cpu.schedule.pointwise import Notes, has_set_conflicts
 from perfboard.compiler.graph.types import ALIGNMENT, Layout, TensorType
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.sizes import ceil_div, round_up, typical_value
@@ -16,12 +16,12 @@ from perfboard.compiler.kernel.body import Body, Buffer, Load, Storage
 from perfboard.compiler.kernel.nest import Loop, Nest, Scope, Store
 
 BLOCK_ROWS, BLOCK_ROW_BYTES = 256, 512  # runs that prefetchers follow, on both sides, in a block that L2 holds
-LEAST_SIDE = 32
+MIN_SIDE = 32
 STAGED_FROM = 512 << 10
 MAX_STAGED = 2
 
 
-def staged(nest: Nest, notes: Notes) -> Scope | None:
+def stage_transposes(nest: Nest, notes: Notes) -> Scope | None:
     """None unless it pays. The nests of the scope are left to be scheduled."""
     if nest.reductions or len(nest.loops) < 2:
         return None
@@ -31,16 +31,16 @@ def staged(nest: Nest, notes: Notes) -> Scope | None:
     if (
         across is None
         or len(loads) > MAX_STAGED
-        or min(typical_value(across.extent), typical_value(along.extent)) < LEAST_SIDE
+        or min(typical_value(across.extent), typical_value(along.extent)) < MIN_SIDE
     ):
         return None
     result = nest.stores[0]
-    is_clashing = clashes(result.index, result.buffer.type.dtype, across)
+    is_clashing = has_set_conflicts(result.index, result.buffer.type.dtype, across)
     if typical_value(result.buffer.bytes) < (STAGED_FROM if is_clashing else STREAMED_FROM):
         return None
 
-    columns = _even(typical_value(along.extent), BLOCK_ROW_BYTES // max(load.dtype.size for load in loads))
-    nest, _, row = schedule.split(nest, across, _even(typical_value(across.extent), BLOCK_ROWS))
+    columns = _even_block(typical_value(along.extent), BLOCK_ROW_BYTES // max(load.dtype.size for load in loads))
+    nest, _, row = schedule.split(nest, across, _even_block(typical_value(across.extent), BLOCK_ROWS))
     nest, _, column = schedule.split(nest, along, columns)
     outer = tuple(loop for loop in nest.loops if loop.var not in (row, column))
 
@@ -67,7 +67,7 @@ def _adjacent_along(load: Load, nest: Nest) -> Var | None:
     return next((var for var in reversed(nest.vars) if load.index.stride(var) == 1), None)
 
 
-def _even(extent: int, most: int) -> int:
+def _even_block(extent: int, most: int) -> int:
     """The size of about equal blocks, in whole tiles."""
     blocks = max(1, round(extent / most))
-    return round_up(ceil_div(extent, blocks), LEAST_SIDE)
+    return round_up(ceil_div(extent, blocks), MIN_SIDE)

@@ -10,45 +10,45 @@ import math
 
 from perfboard.compiler.gpu.emit import functions
 from perfboard.compiler.gpu.emit.frames import Frame
-from perfboard.compiler.gpu.emit.script import Script, Value
-from perfboard.compiler.gpu.emit.statements import Statements
-from perfboard.compiler.gpu.schedule.blocks import BlockDim, Grid, Tuning, extent_of
+from perfboard.compiler.gpu.emit.script import Script, TritonValue
+from perfboard.compiler.gpu.emit.statements import StatementWriter
+from perfboard.compiler.gpu.schedule.blocks import BlockDim, PartGrid, Tuning, extent_of
 from perfboard.compiler.gpu.schedule.dots import choose_dot_block
 from perfboard.compiler.graph.types import DType
 from perfboard.compiler.index.expr import Var
 from perfboard.compiler.index.sizes import known_divisor, product, typical_value
 from perfboard.compiler.kernel.body import Literal, Load, Operand, Select
-from perfboard.compiler.kernel.lanes import Roles, distance, roles
+from perfboard.compiler.kernel.lanes import LoopRoles, distance, loop_roles
 from perfboard.compiler.kernel.nest import Nest
 from perfboard.compiler.targets import GpuTarget
 
-LEAST_DEPTH = 8  # with less, or with fewer results on both sides, most of a tensor core's block would be padding
-LEAST_SIDE = 16
+MIN_DEPTH = 8  # with less, or with fewer results on both sides, most of a tensor core's block would be padding
+MIN_SIDE = 16
 GROUP = 8
 # Three TF32 passes keep nearly all the bits of f32 operands. AMD's matrix units multiply f32 as it is.
 F32_PRECISION = {"cuda": "tf32x3", "hip": "ieee"}
 
 
 def suits_dot(nest: Nest) -> bool:
-    if (found := roles(nest)) is None or nest.contraction is None:
+    if (found := loop_roles(nest)) is None or nest.contraction is None:
         return False
-    is_large = max(typical_value(extent_of(side)) for side in found.own) >= LEAST_SIDE
+    is_large = max(typical_value(extent_of(side)) for side in found.own) >= MIN_SIDE
     return (
         nest.contraction.dtype.compute_type is DType.f32
         and is_large
-        and typical_value(extent_of(nest.reduced)) >= LEAST_DEPTH
+        and typical_value(extent_of(nest.reduced)) >= MIN_DEPTH
         and nest.domain.touching(nest.reduced).vars.isdisjoint(found.own[0] + found.own[1])
     )
 
 
-class Dot:
+class DotWriter:
     def __init__(self, nest: Nest, target: GpuTarget, tuning: Tuning) -> None:
-        found = roles(nest)
+        found = loop_roles(nest)
         assert found is not None
         ((self._at, contraction),) = nest.reductions.items()
         self._nest, self._target, self._args = nest, target, contraction.args
         if _stores_along_first(nest, found):
-            found, self._args = Roles(found.batch, found.own[::-1]), self._args[::-1]
+            found, self._args = LoopRoles(found.batch, found.own[::-1]), self._args[::-1]
         dtypes = {nest.body[arg].dtype for arg in self._args}
         self._dtype = dtypes.pop() if len(dtypes) == 1 else DType.f32
         sides = (typical_value(extent_of(run)) for run in (found.batch, *found.own, nest.reduced))
@@ -62,7 +62,7 @@ class Dot:
         self._depth = BlockDim(tuple(nest.reduced), block.depth)
         self.warps, self.stages = block.warps, block.stages
 
-    def write(self, script: Script, number: int, warps: int) -> Grid:
+    def write(self, script: Script, number: int, warps: int) -> PartGrid:
         nest, rows, columns, depth = self._nest, self._rows, self._columns, self._depth
         frame = Frame(script, 2)
         batch_start, row_start, column_start = self._starts(frame)
@@ -78,11 +78,11 @@ class Dot:
             precision = f', "{F32_PRECISION[self._target.backend]}"' if self._dtype is DType.f32 else ""
             script.line(f"{total} = tl.dot({a}, {b}, {total}{precision})")
         results = results.within(nest.domain.without(nest.reduced))
-        Statements(results, nest, number, given={self._at: total}, spreads=False).write_stores()
+        StatementWriter(results, nest, number, given={self._at: total}, spreads=False).write_stores()
 
         outcome = f"tl.dot on blocks of {rows.size} x {columns.size} x {depth.size}"
         programs = product(dim.count for dim in (self._batch, rows, columns))
-        return Grid(programs, outcome, "the largest that leave enough programs")
+        return PartGrid(programs, outcome, "the largest that leave enough programs")
 
     def _starts(self, frame: Frame) -> list[str | None]:
         """Programs that run together take a few rows of blocks, not one, so that both operands are found in cache."""
@@ -98,9 +98,9 @@ class Dot:
     def _is_plain(self, at: int) -> bool:
         return self._plain_load(at) is not None
 
-    def _operand(self, frame: Frame, number: int, side: int) -> Value:
+    def _operand(self, frame: Frame, number: int, side: int) -> TritonValue:
         """Zero past the end of the depth. A plain load is left untouched, so that Triton can prefetch it."""
-        nest, statements = self._nest, Statements(frame, self._nest, number)
+        nest, statements = self._nest, StatementWriter(frame, self._nest, number)
         if (load := self._plain_load(self._args[side])) is not None:
             return statements.zero_filled(load, frame.span)
         (value,) = statements.values([self._args[side]])
@@ -108,7 +108,7 @@ class Dot:
         value = frame.spread(statements.neutral_outside(mask, value, "add", DType.f32), frame.span)
         if self._dtype is DType.f32:
             return value
-        return Value(f"{value.text}.to({functions.TYPES[self._dtype]})", value.span)
+        return TritonValue(f"{value.text}.to({functions.TYPES[self._dtype]})", value.span)
 
     def _plain_load(self, at: int) -> int | None:
         """The load, if that is all there is to an operand, besides zeros where it is guarded."""
@@ -124,7 +124,7 @@ class Dot:
         return at if is_plain and statement.dtype is self._dtype else None
 
 
-def _stores_along_first(nest: Nest, found: Roles) -> bool:
+def _stores_along_first(nest: Nest, found: LoopRoles) -> bool:
     """The results lie side by side along the columns, so the operand that has that loop goes second."""
     first, second = (min(distance(nest.stores[0].index, var) for var in side) for side in found.own)
     return first < second

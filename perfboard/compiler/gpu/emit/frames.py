@@ -12,17 +12,17 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from perfboard.compiler.gpu.emit.script import Script, Span, Value
+from perfboard.compiler.gpu.emit.script import Script, Span, TritonValue
 from perfboard.compiler.gpu.schedule.blocks import VECTOR_BYTES, BlockDim
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import ALWAYS, NEVER, Guard
 from perfboard.compiler.index.sizes import Size, known_divisor, parenthesize, product
 from perfboard.compiler.kernel.body import Buffer
-from perfboard.compiler.kernel.vector import factor_along, uniform_lanes
+from perfboard.compiler.kernel.vector_analysis import factor_along, uniform_lanes
 
 
 @dataclass(frozen=True)
-class Axis:
+class FrameAxis:
     """A run of loops with the name of its flattened index. Without a `slot` among the block's dimensions, a scalar."""
 
     dim: BlockDim
@@ -36,7 +36,7 @@ class Frame:
 
     script: Script
     rank: int
-    axes: tuple[Axis, ...] = ()
+    axes: tuple[FrameAxis, ...] = ()
     known: Mapping[Var, Expr] = field(default_factory=dict)  # unrolled loops
     lookups: Mapping[Var, tuple[Var, frozenset[Var]]] = field(default_factory=dict)  # with the loops that move them
     domain: Guard = ALWAYS
@@ -49,7 +49,7 @@ class Frame:
         if dim.size == 1:
             assert start is not None
             name = start if start.isidentifier() else self.script.let(wish, start).text
-            return dataclasses.replace(self, axes=(*self.axes, Axis(dim, Var(name, dim.extent), None)))
+            return dataclasses.replace(self, axes=(*self.axes, FrameAxis(dim, Var(name, dim.extent), None)))
         places = ", ".join(":" if other == slot else "None" for other in range(self.rank))
         lanes = f"tl.arange(0, {dim.size})"
         if self.script.wide:
@@ -57,7 +57,7 @@ class Frame:
         if self.rank > 1:
             lanes += f"[{places}]"
         name = self.script.let(wish, f"{start} + {lanes}" if start else lanes, frozenset({slot})).text
-        return dataclasses.replace(self, axes=(*self.axes, Axis(dim, Var(name, dim.extent), slot)))
+        return dataclasses.replace(self, axes=(*self.axes, FrameAxis(dim, Var(name, dim.extent), slot)))
 
     def starts(self, dims: Sequence[BlockDim]) -> list[str | None]:
         """Where this program's block begins in each dimension, if the programs share them out in order."""
@@ -94,7 +94,7 @@ class Frame:
     def fixing(self, var: Var, value: int) -> Frame:
         return dataclasses.replace(self, known={**self.known, var: Expr.of(value)})
 
-    def looking_up(self, var: Var, value: Value, loops: frozenset[Var]) -> Frame:
+    def looking_up(self, var: Var, value: TritonValue, loops: frozenset[Var]) -> Frame:
         return dataclasses.replace(self, lookups={**self.lookups, var: (Var(value.text, var.extent), loops)})
 
     def within(self, domain: Guard) -> Frame:
@@ -108,10 +108,10 @@ class Frame:
         sizes = {axis.slot: axis.dim.size for axis in self.axes}
         return [sizes[slot] if slot in span else 1 for slot in range(self.rank)] if span else []
 
-    def spread(self, value: Value, span: Span) -> Value:
+    def spread(self, value: TritonValue, span: Span) -> TritonValue:
         """The value, repeated along those of these dimensions that it lacks."""
         whole = value.span | span
-        return value if whole == value.span else Value(f"tl.broadcast_to({value}, {self.shape(whole)})", whole)
+        return value if whole == value.span else TritonValue(f"tl.broadcast_to({value}, {self.shape(whole)})", whole)
 
     def decided(self, guard: Guard) -> Guard:
         return guard.substitute(self.known)
@@ -128,7 +128,7 @@ class Frame:
         """For variables in the script's names."""
         return frozenset[int]().union(*(self.script.spans[var.name] for var in variables))
 
-    def mask(self, guard: Guard, span: Span = frozenset()) -> Value | None:
+    def mask(self, guard: Guard, span: Span = frozenset()) -> TritonValue | None:
         """The guard, and the ends of the dimensions in `span`. The guard must not be `NEVER`."""
         guard, signature = self.decided(guard), self.script.signature
         assert guard != NEVER
@@ -147,14 +147,16 @@ class Frame:
             text = f"tl.max_constancy({text}, {[uniform.get(slot, 1) for slot in range(self.rank)]})"
         return self.script.let("m#", text, varies)
 
-    def pointer(self, base: Value, index: Expr, span: Span) -> Value:
+    def pointer(self, base: TritonValue, index: Expr, span: Span) -> TritonValue:
         """`index` is in the script's names. The pointer also spans `span`, as a mask or a value may need."""
         own = base.span | self.span_of(index.vars)
         spelt = self.script.signature.in_parameters(index)
         offsets = [] if index == Expr() else [str(spelt)]
         offsets += [f"{axis.counter} * 0" for axis in self.axes if axis.slot in span - own]
         offset = " + ".join(offsets)
-        return Value(f"{base} + {offset if ' ' not in offset else f'({offset})'}" if offset else base.text, own | span)
+        return TritonValue(
+            f"{base} + {offset if ' ' not in offset else f'({offset})'}" if offset else base.text, own | span
+        )
 
     def vector(self, buffer: Buffer, index: Expr, guard: Guard) -> tuple[int, int] | None:
         """The dimension along which the access is of adjacent elements, and how many one instruction can take."""
@@ -165,7 +167,7 @@ class Frame:
         lanes, slot = max(found, default=(1, 0))
         return (slot, lanes) if lanes > 1 else None
 
-    def _adjacent_lanes(self, axis: Axis, buffer: Buffer, index: Expr, guard: Guard) -> int:
+    def _adjacent_lanes(self, axis: FrameAxis, buffer: Buffer, index: Expr, guard: Guard) -> int:
         hidden = self._behind_lookups(index.vars | guard.vars)
         if index.vars.isdisjoint(axis.dim.vars) or (var := axis.dim.vars[-1]) in hidden:
             return 1
@@ -174,7 +176,7 @@ class Frame:
         factor, adjacent, _ = factor_along(var, buffer, index, guard, VECTOR_BYTES)
         return min(factor, axis.dim.size) if adjacent else 1
 
-    def _uniform_lanes(self, axis: Axis, guard: Guard) -> int:
+    def _uniform_lanes(self, axis: FrameAxis, guard: Guard) -> int:
         most, hidden = min(VECTOR_BYTES, axis.dim.size), self._behind_lookups(guard.vars)
         if (guard.vars | hidden).isdisjoint(axis.dim.vars):
             return math.gcd(most, known_divisor(axis.dim.extent))

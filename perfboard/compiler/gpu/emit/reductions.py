@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from perfboard.compiler.gpu.emit import functions
 from perfboard.compiler.gpu.emit.frames import Frame
-from perfboard.compiler.gpu.emit.script import Value
-from perfboard.compiler.gpu.emit.statements import Scratch, Statements
+from perfboard.compiler.gpu.emit.script import TritonValue
+from perfboard.compiler.gpu.emit.statements import Scratch, StatementWriter
 from perfboard.compiler.gpu.schedule.blocks import BlockDim
 from perfboard.compiler.graph.reduce_ops import identity_element
 from perfboard.compiler.graph.types import DType, DTypeKind
@@ -15,13 +15,13 @@ from perfboard.compiler.kernel.nest import Nest
 MAX_STEPS = 256  # of one accumulator of a floating-point sum: its rounding error grows with them
 
 
-class Reductions:
+class ReductionWriter:
     """`dim` holds the nest's reducing loops, which take the block's dimension `slot`."""
 
     def __init__(self, nest: Nest, number: int, dim: BlockDim, slot: int, scratch: Mapping[Buffer, Scratch]) -> None:
         self._nest, self._number, self._dim, self._slot, self._scratch = nest, number, dim, slot, scratch
 
-    def totals(self, frame: Frame) -> dict[int, Value]:
+    def totals(self, frame: Frame) -> dict[int, TritonValue]:
         """By their position in the nest's body."""
         dim, slot = self._dim, self._slot
         frame = frame.within(self._nest.domain)
@@ -38,7 +38,7 @@ class Reductions:
             return partials
         reductions = self._nest.reductions
         return {
-            at: across(frame, reductions[at].function, reductions[at].dtype.compute_type, partial, slot)
+            at: reduce_lanes(frame, reductions[at].function, reductions[at].dtype.compute_type, partial, slot)
             for at, partial in partials.items()
         }
 
@@ -47,7 +47,7 @@ class Reductions:
         sums = (r.function == "add" and r.dtype.kind is DTypeKind.FLOAT for r in self._nest.reductions.values())
         return any(sums) and not self._dim.count <= 2 * MAX_STEPS
 
-    def _in_two_levels(self, frame: Frame) -> dict[int, Value]:
+    def _in_two_levels(self, frame: Frame) -> dict[int, TritonValue]:
         script, dim = frame.script, self._dim
         extent, chunk = script.signature.spell(dim.extent), dim.size * MAX_STEPS
         totals = self._accumulators(frame)
@@ -59,7 +59,7 @@ class Reductions:
             self._add(frame, totals, partials)
         return totals
 
-    def _accumulators(self, frame: Frame) -> dict[int, Value]:
+    def _accumulators(self, frame: Frame) -> dict[int, TritonValue]:
         span = frame.span | {self._slot} if self._dim.size > 1 else frame.span
         sizes = frame.shape(frame.span) or [1] * frame.rank
         shape = [self._dim.size if slot == self._slot and self._dim.size > 1 else n for slot, n in enumerate(sizes)]
@@ -70,9 +70,9 @@ class Reductions:
             found[at] = frame.script.variable("acc#", start, span)
         return found
 
-    def _terms(self, frame: Frame) -> dict[int, Value]:
+    def _terms(self, frame: Frame) -> dict[int, TritonValue]:
         """What each reduction takes from one block of points. Idle lanes give the neutral value."""
-        statements, terms = Statements(frame, self._nest, self._number, self._scratch), {}
+        statements, terms = StatementWriter(frame, self._nest, self._number, self._scratch), {}
         lanes = frozenset([self._slot] if self._dim.size > 1 else [])
         for at, reduction in self._nest.reductions.items():
             term, *others = statements.values(reduction.args)
@@ -82,13 +82,13 @@ class Reductions:
             terms[at] = statements.neutral_outside(mask, term, reduction.function, reduction.dtype.compute_type)
         return terms
 
-    def _add(self, frame: Frame, accumulators: Mapping[int, Value], terms: Mapping[int, Value]) -> None:
+    def _add(self, frame: Frame, accumulators: Mapping[int, TritonValue], terms: Mapping[int, TritonValue]) -> None:
         for at, reduction in self._nest.reductions.items():
             total, dtype = accumulators[at].text, reduction.dtype.compute_type
             frame.script.line(f"{total} = {functions.combination(reduction.function, total, terms[at].text, dtype)}")
 
 
-def across(frame: Frame, function: str, dtype: DType, value: Value, slot: int) -> Value:
+def reduce_lanes(frame: Frame, function: str, dtype: DType, value: TritonValue, slot: int) -> TritonValue:
     """Combines the lanes along one dimension of the block."""
     span = value.span - {slot}
     axis, keep = (slot, ", keep_dims=True") if span else (0 if frame.rank == 1 else None, "")

@@ -1,30 +1,30 @@
 """Writes a reduction, or nests that share their rows: each program takes a block of rows through all the nests."""
 
 from perfboard.compiler.gpu.emit.frames import Frame
-from perfboard.compiler.gpu.emit.reductions import Reductions
-from perfboard.compiler.gpu.emit.scratch import Held, Workspace
-from perfboard.compiler.gpu.emit.script import Script, Value
-from perfboard.compiler.gpu.emit.statements import Scratch, Statements
-from perfboard.compiler.gpu.schedule.blocks import BlockDim, Grid, Tuning
+from perfboard.compiler.gpu.emit.reductions import ReductionWriter
+from perfboard.compiler.gpu.emit.scratch import HeldScratch, WorkspaceScratch
+from perfboard.compiler.gpu.emit.script import Script, TritonValue
+from perfboard.compiler.gpu.emit.statements import Scratch, StatementWriter
+from perfboard.compiler.gpu.schedule.blocks import BlockDim, PartGrid, Tuning
 from perfboard.compiler.gpu.schedule.rows import RowBlock, choose_row_block
 from perfboard.compiler.index.expr import Expr
 from perfboard.compiler.index.sizes import product
 from perfboard.compiler.kernel.body import Buffer
-from perfboard.compiler.kernel.lanes import standalone
+from perfboard.compiler.kernel.lanes import standalone_nests
 from perfboard.compiler.kernel.nest import Nest, Part, Scope
 from perfboard.compiler.targets import GpuTarget
 
 
-class Rows:
+class RowsWriter:
     """A nest on its own has a row for each of its results."""
 
     def __init__(self, part: Part, target: GpuTarget, tuning: Tuning) -> None:
-        self._nests, self._warp_size, self._tuning = standalone(part), target.warp_size, tuning
+        self._nests, self._warp_size, self._tuning = standalone_nests(part), target.warp_size, tuning
         self._shared = part.vars if isinstance(part, Scope) else part.kept
         self._scratch = part.scratch if isinstance(part, Scope) else ()
         self.warps = choose_row_block(self._shared, self._nests, target.warp_size, tuning).threads // target.warp_size
 
-    def write(self, script: Script, number: int, warps: int) -> Grid:
+    def write(self, script: Script, number: int, warps: int) -> PartGrid:
         block = choose_row_block(self._shared, self._nests, warps * self._warp_size, self._tuning)
         # The block has a dimension for the rows and up to two for a nest's own loops. That of the lanes is last.
         width = max(sum(dim.size > 1 for dim in dims) for dims in block.own)
@@ -40,14 +40,14 @@ class Rows:
         scratch = {buffer: self._place(buffer, frame, block, slots) for buffer in self._scratch}
         for at, (nest, (kept, reduced)) in enumerate(zip(self._nests, block.own, strict=True)):
             with frame.over(kept, slots[at][0]) as results:
-                totals = Reductions(nest, number + at, reduced, slots[at][1], scratch).totals(results)
+                totals = ReductionWriter(nest, number + at, reduced, slots[at][1], scratch).totals(results)
                 results = results.within(nest.domain.without(nest.reduced))
-                Statements(results, nest, number + at, scratch, totals).write_stores()
+                StatementWriter(results, nest, number + at, scratch, totals).write_stores()
 
         outcome = f"blocks of {' x '.join(str(dim.size) for dim in block.rows)} x {block.columns}"
         reason = "whole rows fit in registers" if block.is_held else "each program loops over its rows"
         programs = product(dim.count for dim in block.rows)
-        return Grid(programs, outcome, reason + ", which lie side by side" * block.side_by_side)
+        return PartGrid(programs, outcome, reason + ", which lie side by side" * block.side_by_side)
 
     def _place(self, buffer: Buffer, frame: Frame, block: RowBlock, slots: list[tuple[int, int]]) -> Scratch:
         """A value stays in registers if each element is loaded in the lane that stored it."""
@@ -55,14 +55,14 @@ class Rows:
         for nest, dims, own in zip(self._nests, block.own, slots, strict=True):
             stored = [store.index for store in nest.stores if store.buffer == buffer]
             if stored and not dims[0].vars:
-                return Held()
+                return HeldScratch()
             for index in stored + [load.index for load in nest.loads if load.buffer == buffer]:
                 matches = ((slot, dim.size) for dim, slot in zip(dims, own, strict=True) if _fills(dim, index))
                 lanes.add(next(matches, None) if not stored or dims[0].count == 1 else None)
         if len(lanes) == 1 and None not in lanes:
-            return Held()
-        row = next((Value(a.counter.name, frame.span) for a in frame.axes), Value("pid"))
-        return Workspace.declared(frame.script, buffer.type.dtype, buffer.type.numel, row, block.rows[0].extent)
+            return HeldScratch()
+        row = next((TritonValue(a.counter.name, frame.span) for a in frame.axes), TritonValue("pid"))
+        return WorkspaceScratch.declared(frame.script, buffer.type.dtype, buffer.type.numel, row, block.rows[0].extent)
 
 
 def _slots(nest: Nest, dims: tuple[BlockDim, BlockDim], first: int, last: int) -> tuple[int, int]:

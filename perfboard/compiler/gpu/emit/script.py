@@ -19,7 +19,7 @@ _RESERVED = frozenset({"pid", "tl", "triton", "libdevice", "range", "float", "ke
 
 
 @dataclass(frozen=True)
-class Value:
+class TritonValue:
     """`span` holds the dimensions of the block along which it varies. With none it is a scalar."""
 
     text: str
@@ -84,7 +84,7 @@ class Script:
         self.sites: dict[int, list[Site]] = defaultdict(list)  # by line
         self.spans: dict[str, Span] = {"pid": frozenset()}  # by name
         self._taken = {*_RESERVED, *signature.symbols, *signature.pointers.values()}
-        self._known = ChainMap[str, Value]()
+        self._known = ChainMap[str, TritonValue]()
         self._defined: dict[str, int] = {}
         self._numbers = defaultdict[str, Iterator[int]](itertools.count)
         if wide:
@@ -122,13 +122,13 @@ class Script:
         self.spans[name] = span
         return name
 
-    def variable(self, wish: str, text: str, span: Span = frozenset(), site: Site | None = None) -> Value:
+    def variable(self, wish: str, text: str, span: Span = frozenset(), site: Site | None = None) -> TritonValue:
         name = self.fresh(wish, span)
         self._defined[name] = len(self.lines)
         self.line(f"{name} = {text}", site)
-        return Value(name, span)
+        return TritonValue(name, span)
 
-    def let(self, wish: str, text: str, span: Span = frozenset(), site: Site | None = None) -> Value:
+    def let(self, wish: str, text: str, span: Span = frozenset(), site: Site | None = None) -> TritonValue:
         """Names an expression that always has the same value, unless it has a name already."""
         if text not in self._known:
             self._known[text] = self.variable(wish, text, span, site)
@@ -139,7 +139,7 @@ class Script:
     def once(self, text: str) -> None:
         """Writes a line that has no further effect when it is repeated."""
         if text not in self._known:
-            self._known[text] = Value(text)
+            self._known[text] = TritonValue(text)
             self.line(text)
 
     def workspace(self, dtype: DType, elements: Size) -> str:

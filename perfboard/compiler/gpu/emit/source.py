@@ -1,34 +1,54 @@
-"""Writes a kernel as Triton source: a function for each of its parts, and a run of programs for each function."""
+"""Writes a nest without reductions: each program computes one block of it."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from perfboard.compiler.gpu.emit.dots import Dot, suits_dot
-from perfboard.compiler.gpu.emit.pointwise import Pointwise
-from perfboard.compiler.gpu.emit.rows import Rows
-from perfboard.compiler.gpu.emit.scheduled import Scheduled
+from perfboard.compiler.gpu.emit.dots import DotWriter, suits_dot
+from perfboard.compiler.gpu.emit.frames import Frame
+from perfboard.compiler.gpu.emit.rows import RowsWriter
 from perfboard.compiler.gpu.emit.script import Script, Signature, Site
-from perfboard.compiler.gpu.schedule.blocks import BY_THE_RULES, Grid, Tuning, extent_of
-from perfboard.compiler.index.sizes import Size, total, typical_value
+from perfboard.compiler.gpu.emit.statements import StatementWriter
+from perfboard.compiler.gpu.emit.user_schedule import ScheduleWriter
+from perfboard.compiler.gpu.schedule.blocks import DEFAULT_TUNING, PartGrid, Tuning, extent_of
+from perfboard.compiler.gpu.schedule.pointwise import choose_point_block
+from perfboard.compiler.index.sizes import Size, product, total, typical_value
 from perfboard.compiler.kernel.body import Lookup
-from perfboard.compiler.kernel.nest import Kernel, Part, Scope
+from perfboard.compiler.kernel.nest import Kernel, Nest, Part, Scope
+from perfboard.compiler.kernel.vector_analysis import analyse
 from perfboard.compiler.targets import GpuTarget
+
+
+class PointwiseWriter:
+    def __init__(self, nest: Nest, target: GpuTarget, tuning: Tuning) -> None:
+        self._nest, self._warp_size, self._tuning = nest, target.warp_size, tuning
+        self._accesses = analyse(nest, target.vector_bytes)
+        self.warps = choose_point_block(nest, self._accesses, target.warp_size, tuning).threads // target.warp_size
+
+    def write(self, script: Script, number: int, warps: int) -> PartGrid:
+        block = choose_point_block(self._nest, self._accesses, warps * self._warp_size, self._tuning)
+        frame = Frame(script, len(block.dims), domain=self._nest.domain)
+        for slot, (dim, start) in enumerate(zip(block.dims, frame.starts(block.dims), strict=True)):
+            frame = frame.along(dim, slot, start)
+        StatementWriter(frame, self._nest, number).write_stores()
+        outcome = f"blocks of {' x '.join(str(dim.size) for dim in block.dims) or 1}"
+        return PartGrid(product(dim.count for dim in block.dims), outcome, block.reason)
+
 
 ENTRY = "kernel"
 _HEADER = ["import triton", "import triton.language as tl", "from triton.language.extra import libdevice"]
 _LARGEST_NARROW_LOOP = (1 << 31) - (1 << 22)  # leaves room for a counter to run past its end
 
-Writer = Pointwise | Rows | Dot | Scheduled
+PartWriter = PointwiseWriter | RowsWriter | DotWriter | ScheduleWriter
 
 
 @dataclass(frozen=True)
-class Source:
+class TritonSource:
     text: str
     signature: Signature
     warps: int
     stages: int | None  # of the pipeline that feeds `tl.dot`
-    grids: tuple[Grid, ...]  # by part
+    grids: tuple[PartGrid, ...]  # by part
     access_lines: dict[int, list[Site]]
 
     @property
@@ -42,7 +62,7 @@ class Source:
         return re.sub(r"\w+_ptr\b", lambda match: places.get(match[0], match[0]), self.text)
 
 
-def write_source(kernel: Kernel, target: GpuTarget, tuning: Tuning = BY_THE_RULES) -> Source:
+def write_source(kernel: Kernel, target: GpuTarget, tuning: Tuning = DEFAULT_TUNING) -> TritonSource:
     pointers = {
         buffer: f"{buffer.name}_ptr" if buffer.name.isascii() and not buffer.name.endswith("_") else f"arg{k}__ptr"
         for k, buffer in enumerate(kernel.buffers)
@@ -51,8 +71,8 @@ def write_source(kernel: Kernel, target: GpuTarget, tuning: Tuning = BY_THE_RULE
     writers = [_writer(part, target, tuning) for part in kernel.parts]
     # A pointwise nest can make do with any number of warps, so only the largest has a say.
     largest = max(zip(kernel.parts, writers, strict=True), key=lambda pair: _points(pair[0]))[1]
-    warps = max(writer.warps for writer in writers if writer is largest or not isinstance(writer, Pointwise))
-    stages = min((writer.stages for writer in writers if isinstance(writer, Dot)), default=None)
+    warps = max(writer.warps for writer in writers if writer is largest or not isinstance(writer, PointwiseWriter))
+    stages = min((writer.stages for writer in writers if isinstance(writer, DotWriter)), default=None)
 
     scripts, grids, number = [], [], 0
     for part, writer in zip(kernel.parts, writers, strict=True):
@@ -80,19 +100,19 @@ def write_source(kernel: Kernel, target: GpuTarget, tuning: Tuning = BY_THE_RULE
         lines += script.lines or ["    pass"]
     if len(scripts) > 1:
         lines += entry
-    return Source("\n".join(lines) + "\n", signature, warps, stages, tuple(grids), access_lines)
+    return TritonSource("\n".join(lines) + "\n", signature, warps, stages, tuple(grids), access_lines)
 
 
 def _definition(name: str, parameters: Iterable[str]) -> list[str]:
     return ["", "", "@triton.jit", f"def {name}({', '.join(parameters)}):"]
 
 
-def _writer(part: Part, target: GpuTarget, tuning: Tuning) -> Writer:
+def _writer(part: Part, target: GpuTarget, tuning: Tuning) -> PartWriter:
     if isinstance(part, Scope):
-        return Scheduled(part, target) if part.steps else Rows(part, target, tuning)
+        return ScheduleWriter(part, target) if part.steps else RowsWriter(part, target, tuning)
     if not part.reductions:
-        return Pointwise(part, target, tuning)
-    return Dot(part, target, tuning) if suits_dot(part) else Rows(part, target, tuning)
+        return PointwiseWriter(part, target, tuning)
+    return DotWriter(part, target, tuning) if suits_dot(part) else RowsWriter(part, target, tuning)
 
 
 def _points(part: Part) -> int:

@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from perfboard.compiler.gpu.emit import functions
-from perfboard.compiler.gpu.emit.addresses import Address, call
 from perfboard.compiler.gpu.emit.frames import Frame
-from perfboard.compiler.gpu.emit.realign import realigned
-from perfboard.compiler.gpu.emit.script import Site, Span, Value
+from perfboard.compiler.gpu.emit.memory import BlockAddress, call, load_realigned
+from perfboard.compiler.gpu.emit.script import Site, Span, TritonValue
 from perfboard.compiler.graph.reduce_ops import identity_element
 from perfboard.compiler.graph.types import DType, Scalar
 from perfboard.compiler.index.expr import Expr, Var
@@ -23,8 +22,8 @@ from perfboard.compiler.kernel.body import (
     Position,
     Select,
     Storage,
-    dependencies,
     reachable,
+    vars_used,
 )
 from perfboard.compiler.kernel.nest import Nest
 
@@ -32,12 +31,12 @@ from perfboard.compiler.kernel.nest import Nest
 class Scratch(Protocol):
     """Where a scratch buffer is kept. The guards include the frame's domain where that applies."""
 
-    def load(self, frame: Frame, index: Expr, guard: Guard) -> Value: ...
+    def load(self, frame: Frame, index: Expr, guard: Guard) -> TritonValue: ...
 
-    def store(self, frame: Frame, index: Expr, guard: Guard, value: Value) -> None: ...
+    def store(self, frame: Frame, index: Expr, guard: Guard, value: TritonValue) -> None: ...
 
 
-class Statements:
+class StatementWriter:
     """`number` is the nest's place in its kernel, and `given` holds the values of its reductions.
 
     With `spreads`, a vector load covers the whole block: Triton would share a smaller one out among the threads an
@@ -50,7 +49,7 @@ class Statements:
         nest: Nest,
         number: int,
         scratch: Mapping[Buffer, Scratch] | None = None,
-        given: Mapping[int, Value] | None = None,
+        given: Mapping[int, TritonValue] | None = None,
         spreads: bool = True,
     ) -> None:
         self.frame, self._nest, self._number, self._spreads = frame, nest, number, spreads
@@ -58,7 +57,7 @@ class Statements:
         loads = (at for at, statement in enumerate(nest.body) if isinstance(statement, Load))
         self._accesses = {at: access for access, at in enumerate(loads)}
 
-    def values(self, roots: Sequence[int]) -> list[Value]:
+    def values(self, roots: Sequence[int]) -> list[TritonValue]:
         for at in reachable(self._nest.body, roots, self._values):
             if at not in self._values:
                 self._values[at] = self._statement(at)
@@ -72,19 +71,19 @@ class Statements:
                 self._scratch[store.buffer].store(self.frame, store.index, guard, value)
                 continue
             dtype = store.buffer.type.dtype
-            address = Address.of(self.frame, store.buffer, store.index, guard, self.frame.span)
+            address = BlockAddress.of(self.frame, store.buffer, store.index, guard, self.frame.span)
             stored = value.text if dtype is dtype.compute_type else f"{value.text}.to({functions.TYPES[dtype]})"
-            address.store(Value(stored, value.span), (self._number, access))
+            address.store(TritonValue(stored, value.span), (self._number, access))
 
-    def zero_filled(self, at: int, span: Span) -> Value:
+    def zero_filled(self, at: int, span: Span) -> TritonValue:
         """The load at that place, in its own type, and 0 wherever it is masked. `span` counts as part of its index."""
         load = self._nest.body[at]
         assert isinstance(load, Load)
         self.values(reachable(self._nest.body, [at])[:-1])
-        address = Address.of(self.frame, load.buffer, load.index, load.guard & self.frame.domain, span)
+        address = BlockAddress.of(self.frame, load.buffer, load.index, load.guard & self.frame.domain, span)
         return address.load(self._site(at), other="0.0")
 
-    def _statement(self, at: int) -> Value:
+    def _statement(self, at: int) -> TritonValue:
         statement, frame, values = self._nest.body[at], self.frame, self._values
         match statement:
             case Load():
@@ -114,25 +113,25 @@ class Statements:
             case Operand(_, (arg,)):
                 return values[arg]
             case Lookup():
-                return self._lookup(statement, values[statement.args[0]], dependencies(self._nest.body)[at])
+                return self._lookup(statement, values[statement.args[0]], vars_used(self._nest.body)[at])
         raise AssertionError(f"{statement} must be given")
 
-    def literal(self, value: Scalar, dtype: DType) -> Value:
+    def literal(self, value: Scalar, dtype: DType) -> TritonValue:
         return self._script.let("v#", functions.literal(value, dtype))
 
-    def where(self, mask: Value | None, inside: Value, outside: Value) -> Value:
+    def where(self, mask: TritonValue | None, inside: TritonValue, outside: TritonValue) -> TritonValue:
         return self._let(f"tl.where({mask}, {inside}, {outside})", mask, inside, outside) if mask else inside
 
-    def neutral_outside(self, mask: Value | None, value: Value, function: str, dtype: DType) -> Value:
+    def neutral_outside(self, mask: TritonValue | None, value: TritonValue, function: str, dtype: DType) -> TritonValue:
         return self.where(mask, value, self.literal(identity_element(function, dtype), dtype)) if mask else value
 
-    def _let(self, text: str, *operands: Value) -> Value:
+    def _let(self, text: str, *operands: TritonValue) -> TritonValue:
         return self._script.let("v#", text, frozenset[int]().union(*(operand.span for operand in operands)))
 
     def _site(self, at: int) -> Site:
         return self._number, self._accesses[at]
 
-    def _load(self, load: Load, site: Site) -> Value:
+    def _load(self, load: Load, site: Site) -> TritonValue:
         guard = load.guard & (ALWAYS if load.buffer.storage is Storage.TILE else self.frame.domain)
         if self.frame.decided(guard) == NEVER:
             return self.literal(load.dtype.convert(0), load.dtype)
@@ -140,11 +139,13 @@ class Statements:
             return self._scratch[load.buffer].load(self.frame, load.index, guard)
         frame = self.frame
         widened = "" if load.dtype is load.dtype.compute_type else ".to(tl.float32)"
-        if self._script.realigns and (value := realigned(frame, load.buffer, load.index, guard, site, widened)):
+        if self._script.realigns and (value := load_realigned(frame, load.buffer, load.index, guard, site, widened)):
             return value
-        return Address.of(frame, load.buffer, load.index, guard, frozenset(), self._spreads).load(site, then=widened)
+        return BlockAddress.of(frame, load.buffer, load.index, guard, frozenset(), self._spreads).load(
+            site, then=widened
+        )
 
-    def _lookup(self, lookup: Lookup, index: Value, loops: frozenset[Var]) -> Value:
+    def _lookup(self, lookup: Lookup, index: TritonValue, loops: frozenset[Var]) -> TritonValue:
         frame, script = self.frame, self._script
         bad = script.let(
             "bad#", f"({index} < 0) | ({index} >= {script.signature.spell(lookup.var.extent)})", index.span
@@ -152,7 +153,9 @@ class Statements:
         if frame.decided(guard := lookup.guard & frame.domain) != NEVER:
             mask = frame.mask(guard, index.span)
             failed = self._let(f"{bad} & {mask}", bad, mask) if mask else bad
-            status = frame.pointer(Value(script.signature.pointers[lookup.status]), Expr.of(lookup.slot), failed.span)
+            status = frame.pointer(
+                TritonValue(script.signature.pointers[lookup.status]), Expr.of(lookup.slot), failed.span
+            )
             script.once(call("tl.store", status, "1", failed))
         safe = self._let(f"tl.where({bad}, 0, {index})", index)
         narrowed = safe if script.wide else script.let("g#", f"{safe}.to(tl.int32)", safe.span)

@@ -10,7 +10,9 @@ from perfboard.compiler.index.sizes import Size, ceil_div, product
 VECTOR_BYTES = 16
 ENOUGH_PROGRAMS = 256  # two for each multiprocessor of a large GPU
 MAX_THREADS = 1024
-LARGE = 1 << 21  # points that fill a GPU even in the largest blocks, so that throughput counts and latency does not
+LARGE_NEST = (
+    1 << 21
+)  # points that fill a GPU even in the largest blocks, so that throughput counts and latency does not
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Tuning:
         return min(MAX_THREADS, int(usual * 2.0**self.busier))
 
 
-BY_THE_RULES = Tuning()
+DEFAULT_TUNING = Tuning()
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ class BlockDim:
 
 
 @dataclass(frozen=True)
-class Grid:
+class PartGrid:
     """What became of a part: its programs, and its blocks in words."""
 
     programs: Size

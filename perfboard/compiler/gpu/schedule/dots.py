@@ -6,7 +6,7 @@ from perfboard.compiler.gpu.schedule.blocks import VECTOR_BYTES, Tuning
 from perfboard.compiler.index.sizes import ceil_div, next_power_of_two, round_up
 from perfboard.compiler.targets import GpuTarget
 
-LEAST = 16  # that `tl.dot` takes in each dimension
+MIN_DOT_SIZE = 16  # that `tl.dot` takes in each dimension
 ENOUGH_BLOCKS = 128  # about one for each multiprocessor
 
 # Rows and columns, largest first, by the operands' item size.
@@ -16,7 +16,7 @@ DEPTH_BYTES = 128
 SHALLOW = 256  # with no more depth than this, a block is over too soon to hide its own loads and stores
 DEEP = 1024
 MAX_WASTE = 1.1
-MOST_SUMS = 32  # that a thread takes on, to leave each a vector
+MAX_SUMS = 32  # that a thread takes on, to leave each a vector
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def choose_dot_block(
         """Halved once more, if that saves much padding."""
         size = min(size, next_power_of_two(extent))
         is_wasteful = size >= 64 and round_up(extent, size) > MAX_WASTE * round_up(extent, size // 2)
-        return max(LEAST, size // 2 if is_wasteful else size)
+        return max(MIN_DOT_SIZE, size // 2 if is_wasteful else size)
 
     def count(shape: tuple[int, int]) -> int:
         return batch * ceil_div(rows, shape[0]) * ceil_div(columns, shape[1])
@@ -52,5 +52,5 @@ def choose_dot_block(
     # Operands that are loaded an element at a time take a register and an address for each.
     deep = cut(DEPTH_BYTES // (itemsize if depth * itemsize % VECTOR_BYTES == 0 else 4), depth)
     vectors = min(height, width) * deep * itemsize // VECTOR_BYTES  # in the smaller operand: one for each thread
-    warps = min(warps, max(1, vectors // target.warp_size, height * width // (MOST_SUMS * target.warp_size)))
+    warps = min(warps, max(1, vectors // target.warp_size, height * width // (MAX_SUMS * target.warp_size)))
     return DotBlock(height, width, deep, warps, 3 if target.backend == "cuda" else 2)

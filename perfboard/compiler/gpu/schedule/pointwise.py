@@ -10,23 +10,23 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from perfboard.compiler.gpu.schedule.blocks import LARGE, BlockDim, Tuning, extent_of
+from perfboard.compiler.gpu.schedule.blocks import LARGE_NEST, BlockDim, Tuning, extent_of
 from perfboard.compiler.index.expr import Var
 from perfboard.compiler.index.guard import ALWAYS
 from perfboard.compiler.index.sizes import known_divisor, previous_power_of_two, typical_value
-from perfboard.compiler.kernel.body import Lookup, dependencies
+from perfboard.compiler.kernel.body import Lookup, vars_used
 from perfboard.compiler.kernel.nest import Nest
-from perfboard.compiler.kernel.vector import Access
+from perfboard.compiler.kernel.vector_analysis import Access
 
 BLOCK_ELEMENTS, TILE_ELEMENTS = 1024, 2048
 LARGE_BLOCK_BYTES, LARGE_TILE_BYTES = 4096, 16384
 THREADS, LARGE_TILE_THREADS = 128, 256
-LEAST_GATHERED_ROW = 32
-LEAST_EVEN_BLOCK = 256  # a small nest's block may shrink this far to divide it, and so need no mask
+MIN_GATHERED_ROW = 32
+MIN_EVEN_BLOCK = 256  # a small nest's block may shrink this far to divide it, and so need no mask
 LINE_BYTES, JOINED_BYTES = 128, 512  # runs that are shorter than the first are read together, up to the second
 SHARING_ROWS = 4
-LEAST_SHARED_BYTES = 64 << 10  # a smaller operand stays in a multiprocessor's L1 cache anyway
-LEAST_OVERLAPPING_BLOCKS = 32
+MIN_SHARED_BYTES = 64 << 10  # a smaller operand stays in a multiprocessor's L1 cache anyway
+MIN_OVERLAPPING_BLOCKS = 32
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def choose_point_block(nest: Nest, accesses: Sequence[Access], least_threads: in
     if not nest.loops:
         return PointBlock([], least_threads, "a single element")
     axes = {access.axis for access in accesses if access.axis} | {nest.vars[-1]} | _lookup_loop(nest)
-    is_large = typical_value(nest.points) >= LARGE
+    is_large = typical_value(nest.points) >= LARGE_NEST
     moving = [access for access in accesses if access.axis] or accesses
     itemsize = min(4, max(2, *(access.buffer.type.dtype.size for access in moving)))
     large_tile = LARGE_TILE_BYTES // itemsize, LARGE_TILE_THREADS
@@ -60,9 +60,9 @@ def choose_point_block(nest: Nest, accesses: Sequence[Access], least_threads: in
 
     widest = max(access.factor or 1 for access in accesses)
     least = least_threads * widest
-    dims = _grown(nest, accesses, axes, fixed, least, max(least, tuning.elements(wanted)))
+    dims = _grow_dims(nest, accesses, axes, fixed, least, max(least, tuning.elements(wanted)))
     even = math.gcd(dims[0].size, known_divisor(dims[0].extent))
-    if len(dims) == 1 and not is_large and even >= max(least, LEAST_EVEN_BLOCK):
+    if len(dims) == 1 and not is_large and even >= max(least, MIN_EVEN_BLOCK):
         dims = [BlockDim(dims[0].vars, even)]
     if joins and all(access.guard == ALWAYS for access in accesses):  # a pack that divides needs no mask
         dims = [dataclasses.replace(dim, overlaps=_may_overlap(dim)) for dim in dims]
@@ -70,7 +70,7 @@ def choose_point_block(nest: Nest, accesses: Sequence[Access], least_threads: in
     return PointBlock(dims, max(least_threads, min(tuning.threads(threads), vectors)), reason)
 
 
-def _grown(
+def _grow_dims(
     nest: Nest, accesses: Sequence[Access], axes: set[Var], fixed: dict[Var, int], least: int, wanted: int
 ) -> list[BlockDim]:
     """A dimension ends at each of the `axes` and `fixed` loops. The former double in turn."""
@@ -88,7 +88,7 @@ def _grown(
 
 
 def _may_overlap(dim: BlockDim) -> bool:
-    return isinstance(dim.extent, int) and dim.has_tail and dim.count >= LEAST_OVERLAPPING_BLOCKS
+    return isinstance(dim.extent, int) and dim.has_tail and dim.count >= MIN_OVERLAPPING_BLOCKS
 
 
 def _far_loops(nest: Nest, least: int) -> list[Var]:
@@ -105,7 +105,7 @@ def _joining_loop(nest: Nest, accesses: Sequence[Access]) -> dict[Var, int]:
         if (
             access.index.stride(lanes) == 1
             and run < LINE_BYTES
-            and typical_value(access.buffer.bytes) >= LEAST_SHARED_BYTES
+            and typical_value(access.buffer.bytes) >= MIN_SHARED_BYTES
         ):
             for var in _far_loops(nest, BLOCK_ELEMENTS // 2):
                 if access.index.stride(var) == lanes.extent:
@@ -118,7 +118,7 @@ def _sharing_loop(nest: Nest, accesses: Sequence[Access]) -> dict[Var, int]:
 
     The L2 cache is not twice as fast as memory, so it would be the limit if each row fetched these for itself.
     """
-    loads = [a for a in accesses if a.axis and not a.is_store and typical_value(a.buffer.bytes) >= LEAST_SHARED_BYTES]
+    loads = [a for a in accesses if a.axis and not a.is_store and typical_value(a.buffer.bytes) >= MIN_SHARED_BYTES]
     gaps = [(a.index, a.index - b.index) for a, b in itertools.permutations(loads, 2) if a.buffer == b.buffer]
     for var in _far_loops(nest, TILE_ELEMENTS // SHARING_ROWS):
         is_repeated = any(var not in load.index.vars for load in loads)
@@ -131,11 +131,8 @@ def _sharing_loop(nest: Nest, accesses: Sequence[Access]) -> dict[Var, int]:
 def _lookup_loop(nest: Nest) -> set[Var]:
     """A gather of whole rows gets a dimension for them, so that each index is loaded and checked once."""
     used = {
-        var
-        for s, found in zip(nest.body, dependencies(nest.body), strict=True)
-        if isinstance(s, Lookup)
-        for var in found
+        var for s, found in zip(nest.body, vars_used(nest.body), strict=True) if isinstance(s, Lookup) for var in found
     }
     last = max((depth for depth, var in enumerate(nest.vars) if var in used), default=None)
-    is_worth = last is not None and typical_value(extent_of(nest.vars[last + 1 :])) >= LEAST_GATHERED_ROW
+    is_worth = last is not None and typical_value(extent_of(nest.vars[last + 1 :])) >= MIN_GATHERED_ROW
     return {nest.vars[last]} if last is not None and is_worth else set()

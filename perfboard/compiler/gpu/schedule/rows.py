@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from perfboard.compiler.gpu.schedule.blocks import (
     ENOUGH_PROGRAMS,
-    LARGE,
+    LARGE_NEST,
     MAX_THREADS,
     VECTOR_BYTES,
     BlockDim,
@@ -16,18 +16,18 @@ from perfboard.compiler.index.expr import Var
 from perfboard.compiler.index.sizes import next_power_of_two, previous_power_of_two, typical_value
 from perfboard.compiler.kernel.lanes import main_load
 from perfboard.compiler.kernel.nest import Nest
-from perfboard.compiler.kernel.vector import Access, analyse
+from perfboard.compiler.kernel.vector_analysis import Access, analyse
 
 SHORT_ROWS_ELEMENTS = 1024  # short rows are taken together until a block is this large
 MAX_HELD = 1 << 14  # elements that stay in registers from one nest to the next
 STEP_ELEMENTS = 4096  # of a row that is not held
 SIDE_BY_SIDE_BYTES = 256  # of adjacent rows in one block, if that leaves enough programs
-LEAST_SIDE_BY_SIDE_BYTES = 32  # one sector of memory
+MIN_SIDE_BY_SIDE_BYTES = 32  # one sector of memory
 MAX_WINDOW = 64  # a thread goes through a row this short by itself, if rows lie side by side
 SMALL_WINDOW = 16  # likewise, even if they are few
 WINDOW_ROWS = 512
 THREAD_ELEMENTS = 16
-USUAL_THREADS, MOST_THREADS = 128, 512
+USUAL_THREADS, MAX_ROW_THREADS = 128, 512
 LONG_STEP_ELEMENTS = 8192
 BUSY_THREAD_ELEMENTS = 32
 
@@ -67,7 +67,7 @@ def choose_row_block(shared: Sequence[Var], nests: Sequence[Nest], least_threads
     spare = previous_power_of_two(
         count // ENOUGH_PROGRAMS
     )  # how many rows a program can take without leaving the GPU idle
-    is_large = is_fixed and count * length >= LARGE
+    is_large = is_fixed and count * length >= LARGE_NEST
     # Few programs must each have more loads in flight. Rows that are read again must be few enough to stay in cache.
     takes_long_steps = is_large and length > most and (len(nests) > 1 or side_by_side)
     step = tuning.elements(LONG_STEP_ELEMENTS if takes_long_steps else STEP_ELEMENTS)
@@ -78,7 +78,7 @@ def choose_row_block(shared: Sequence[Var], nests: Sequence[Nest], least_threads
     elif is_fixed and len(nests) == 1 and length <= (MAX_WINDOW if spare >= least_threads else SMALL_WINDOW):
         size, columns = min(max(spare, USUAL_THREADS), tuning.elements(WINDOW_ROWS), next_power_of_two(count)), 1
     else:
-        least, run = LEAST_SIDE_BY_SIDE_BYTES // itemsize, SIDE_BY_SIDE_BYTES // itemsize
+        least, run = MIN_SIDE_BY_SIDE_BYTES // itemsize, SIDE_BY_SIDE_BYTES // itemsize
         size = min(max(least, min(spare, max(run, together // length))), next_power_of_two(count))
         if length * least <= most:
             size = min(size, most // length)
@@ -91,18 +91,18 @@ def choose_row_block(shared: Sequence[Var], nests: Sequence[Nest], least_threads
     vectors = elements // vector
     if is_large and not side_by_side and columns == length and spare > 1:
         # Each thread has several loads in flight, and a row within one warp is reduced without a barrier.
-        usual = min(MOST_THREADS, elements // BUSY_THREAD_ELEMENTS)
+        usual = min(MAX_ROW_THREADS, elements // BUSY_THREAD_ELEMENTS)
     elif takes_long_steps and not side_by_side:
         usual = MAX_THREADS
     else:
-        usual = max(min(USUAL_THREADS, vectors), min(MOST_THREADS, elements // THREAD_ELEMENTS))
+        usual = max(min(USUAL_THREADS, vectors), min(MAX_ROW_THREADS, elements // THREAD_ELEMENTS))
     threads = max(least_threads, min(tuning.threads(usual), vectors))
-    own = [_divided(columns, kept, reduced, nest) for (kept, reduced), nest in zip(runs, nests, strict=True)]
+    own = [_nest_dims(columns, kept, reduced, nest) for (kept, reduced), nest in zip(runs, nests, strict=True)]
     crossing = [a for a in accesses if side_by_side and len(nests) == 1 and a.axis in rows[:-1]]
-    return RowBlock(_crossed(rows, size, crossing), own, side_by_side, threads)
+    return RowBlock(_row_dims(rows, size, crossing), own, side_by_side, threads)
 
 
-def _crossed(rows: tuple[Var, ...], size: int, crossing: Sequence[Access]) -> list[BlockDim]:
+def _row_dims(rows: tuple[Var, ...], size: int, crossing: Sequence[Access]) -> list[BlockDim]:
     """An access whose lanes run along another of the rows' loops gets a dimension for them, if there is room."""
     if crossing and (axis := crossing[0].axis) and (factor := crossing[0].factor or 1) ** 2 <= size:
         outer, inner = rows[: rows.index(axis) + 1], rows[rows.index(axis) + 1 :]
@@ -111,7 +111,7 @@ def _crossed(rows: tuple[Var, ...], size: int, crossing: Sequence[Access]) -> li
     return [BlockDim(rows, size)]
 
 
-def _divided(columns: int, kept: tuple[Var, ...], reduced: tuple[Var, ...], nest: Nest) -> tuple[BlockDim, BlockDim]:
+def _nest_dims(columns: int, kept: tuple[Var, ...], reduced: tuple[Var, ...], nest: Nest) -> tuple[BlockDim, BlockDim]:
     """The run that holds the nest's lanes is served first."""
     first, second = (kept, reduced) if kept and nest.vars[-1] in kept else (reduced, kept)
     size = min(columns, next_power_of_two(extent_of(first)))

@@ -12,71 +12,71 @@ from perfboard.compiler.decisions import Decision
 from perfboard.compiler.kernel.body import Buffer
 from perfboard.compiler.kernel.fusion.long_reductions import split_if_long
 from perfboard.compiler.kernel.fusion.shared_rows import (
-    Rows,
+    SharedRows,
     find_rows,
-    following_the_last,
+    follow_consumer_rows,
     reason_not_to_share,
     share_rows,
 )
 from perfboard.compiler.kernel.nest import Kernel, Nest, Part, stored_tensors
-from perfboard.compiler.kernel.plan import Handover
+from perfboard.compiler.kernel.plan import ExternCall
 from perfboard.compiler.targets import Target
 
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    work: Part | Handover
+    work: Part | ExternCall
     ops: tuple[str, ...]
 
     @cached_property
     def reads(self) -> list[Buffer]:
-        if isinstance(self.work, Handover):
+        if isinstance(self.work, ExternCall):
             return self.work.buffers
         return [load.buffer for nest in self.work.nests for load in nest.loads if not load.buffer.is_scratch]
 
     @cached_property
     def writes(self) -> list[Buffer]:
-        return self.work.written if isinstance(self.work, Handover) else stored_tensors(self.work)
+        return self.work.written if isinstance(self.work, ExternCall) else stored_tensors(self.work)
 
     @property
     def has_effects(self) -> bool:
-        return isinstance(self.work, Handover) and self.work.op.has_effects
+        return isinstance(self.work, ExternCall) and self.work.op.has_effects
 
 
 @dataclass(eq=False)
-class _Group:
+class _StageGroup:
     stages: list[Stage]
     level: int
-    rows: Rows | None = None
+    rows: SharedRows | None = None
 
 
-def arrange(
+def arrange_dispatches(
     stages: Sequence[Stage], outputs: Sequence[Buffer], target: Target, fuse: bool, decisions: list[Decision]
-) -> tuple[Kernel | Handover, ...]:
+) -> tuple[Kernel | ExternCall, ...]:
     """The stages come producers first. Those that do not depend on each other share a dispatch if `fuse` is set."""
     if fuse:
-        groups = _groups(stages, outputs, target, decisions)
-        stages = _joined(groups, outputs, decisions)
+        groups = _group_stages(stages, outputs, target, decisions)
+        stages = _join_groups(groups, outputs, decisions)
     stages = [piece for stage in stages for piece in _split(stage, target, decisions)]
     levels = _levels(stages)
 
     def slot(at: int) -> tuple[int, int]:
         """The nests of a level come before its calls of torch, and share one slot."""
-        is_shared = fuse and not isinstance(stages[at].work, Handover)
+        is_shared = fuse and not isinstance(stages[at].work, ExternCall)
         return levels[at], -1 if is_shared else at
 
-    dispatches: list[Kernel | Handover] = []
+    dispatches: list[Kernel | ExternCall] = []
     for _, members in itertools.groupby(sorted(range(len(stages)), key=slot), key=slot):
         group = [stages[at] for at in members]
-        if isinstance(group[0].work, Handover):
+        if isinstance(group[0].work, ExternCall):
             dispatches.append(group[0].work)
         else:
-            parts = tuple(stage.work for stage in group if not isinstance(stage.work, Handover))
+            parts = tuple(stage.work for stage in group if not isinstance(stage.work, ExternCall))
             dispatches.append(Kernel(f"kernel{len(dispatches)}", parts, _ops(group)))
     return tuple(dispatches)
 
 
-def temporaries_of(dispatches: Sequence[Kernel | Handover], others: set[Buffer]) -> tuple[Buffer, ...]:
+def temporaries_of(dispatches: Sequence[Kernel | ExternCall], others: set[Buffer]) -> tuple[Buffer, ...]:
     """The buffers that pass from one dispatch to another, and torch's empty operands, which nothing writes."""
     used = (buffer for dispatch in dispatches for buffer in (*dispatch.buffers, *dispatch.written))
     return tuple(dict.fromkeys(buffer for buffer in used if buffer not in others))
@@ -106,9 +106,9 @@ def _split(stage: Stage, target: Target, decisions: list[Decision]) -> list[Stag
     return [Stage(nest, stage.ops) for nest in split_if_long(stage.work, target, decisions)]
 
 
-def _groups(
+def _group_stages(
     stages: Sequence[Stage], outputs: Sequence[Buffer], target: Target, decisions: list[Decision]
-) -> list[_Group]:
+) -> list[_StageGroup]:
     """A nest joins its latest producers, if they all work on the same rows.
 
     Groups of one level are independent and never move to another, so joining cannot make a cycle.
@@ -121,21 +121,21 @@ def _groups(
         for buffer in stage.reads:
             readers[buffer].add(stage)
 
-    groups: dict[_Group, None] = {}
-    owners: dict[Buffer, _Group] = {}
+    groups: dict[_StageGroup, None] = {}
+    owners: dict[Buffer, _StageGroup] = {}
     last_effect = 0
     for stage in stages:
         producers = list(dict.fromkeys(owners[buffer] for buffer in stage.reads if buffer in owners))
         level = max((producer.level for producer in producers), default=-1)
         latest = [producer for producer in producers if producer.level == level]
         members = sorted([stage, *(other for producer in latest for other in producer.stages)], key=places.__getitem__)
-        group = _Group([stage], level + 1)
+        group = _StageGroup([stage], level + 1)
         if latest and (rows := _common_rows(members, readers)):
             if reason := reason_not_to_share(rows, target):
                 subject = ", ".join(buffer.name for buffer in stage.writes)
                 decisions.append(Decision("fuse", subject, "in a later dispatch than what it reads", reason))
             else:
-                group = _Group(members, level, rows)
+                group = _StageGroup(members, level, rows)
                 for joined in latest:
                     del groups[joined]
         if stage.has_effects:
@@ -145,19 +145,19 @@ def _groups(
     return sorted(groups, key=lambda group: group.level)
 
 
-def _common_rows(members: Sequence[Stage], readers: Mapping[Buffer, Set[Stage | None]]) -> Rows | None:
+def _common_rows(members: Sequence[Stage], readers: Mapping[Buffer, Set[Stage | None]]) -> SharedRows | None:
     """None unless all are plain nests, and one of them reduces."""
     nests = [member.work for member in members if isinstance(member.work, Nest)]
     if len(nests) < len(members) or not any(nest.reduced for nest in nests):
         return None
     rows, inside = find_rows(nests), set(members)
     is_private = all(readers[buffer] <= inside for member in members[:-1] for buffer in member.writes)
-    if is_private and (following := following_the_last(nests)):
+    if is_private and (following := follow_consumer_rows(nests)):
         return max(rows, find_rows(following), key=lambda found: len(found.loops))
     return rows
 
 
-def _joined(groups: Sequence[_Group], outputs: Sequence[Buffer], decisions: list[Decision]) -> list[Stage]:
+def _join_groups(groups: Sequence[_StageGroup], outputs: Sequence[Buffer], decisions: list[Decision]) -> list[Stage]:
     """With one stage for each group that shares its rows."""
     exported = set(outputs)
     for group in groups:

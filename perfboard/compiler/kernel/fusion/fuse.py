@@ -11,21 +11,22 @@ from collections.abc import Iterator, Set
 
 from perfboard.compiler.decisions import Decision
 from perfboard.compiler.graph.call_ops import TorchCall
+from perfboard.compiler.graph.gather_ops import Gather
 from perfboard.compiler.graph.graph import Graph, Node, Value
+from perfboard.compiler.graph.ops import Assert, Constant, Pointwise
 from perfboard.compiler.graph.reduce_ops import Contraction
-from perfboard.compiler.graph.types import DType, Layout, TensorType
+from perfboard.compiler.graph.types import DType, DTypeKind, Layout, TensorType
 from perfboard.compiler.index.guard import ALWAYS
 from perfboard.compiler.index.sizes import is_negative
 from perfboard.compiler.kernel.body import Buffer, Load
-from perfboard.compiler.kernel.fusion.bodies import write_bodies
-from perfboard.compiler.kernel.fusion.checks import failures
-from perfboard.compiler.kernel.fusion.dispatches import Stage, arrange, temporaries_of
-from perfboard.compiler.kernel.fusion.drafts import Draft
-from perfboard.compiler.kernel.fusion.needs import Demand, find_needs
-from perfboard.compiler.kernel.lanes import in_memory_order, oriented
-from perfboard.compiler.kernel.plan import Handover, Plan, View
+from perfboard.compiler.kernel.fusion.backward_sweep import Demand, find_needs
+from perfboard.compiler.kernel.fusion.dispatches import Stage, arrange_dispatches, temporaries_of
+from perfboard.compiler.kernel.fusion.drafts import NestDraft
+from perfboard.compiler.kernel.fusion.forward_sweep import write_bodies
+from perfboard.compiler.kernel.lanes import move_lanes_innermost, order_reducing_loops
+from perfboard.compiler.kernel.plan import ExternCall, OutOfRangeError, Plan, RuntimeCheck, View
 from perfboard.compiler.kernel.schedule import match_loops_to_maps
-from perfboard.compiler.kernel.user_schedule import scheduled
+from perfboard.compiler.kernel.user_schedule import apply_user_schedule
 from perfboard.compiler.options import Options
 from perfboard.compiler.targets import Target
 
@@ -33,12 +34,12 @@ from perfboard.compiler.targets import Target
 def fuse(graph: Graph, target: Target, options: Options, packed: Set[Value], decisions: list[Decision]) -> Plan:
     """The values in `packed` follow from constant inputs alone, and are kept from call to call."""
     demand = find_needs(graph, target, options, packed, decisions)
-    checked = failures(graph)
+    checked = runtime_checks(graph)
     status = Buffer("status", TensorType(DType.i32, (len(checked),)), Layout((1,)))
     write_bodies(graph, demand, status, {value: slot for slot, value in enumerate(checked)})
 
     stages = list(_stages(graph, demand, decisions))
-    kernels = arrange(stages, demand.outputs, target, options.fuse, decisions)
+    kernels = arrange_dispatches(stages, demand.outputs, target, options.fuse, decisions)
     inputs = tuple(demand.inputs.values())
     lasting = {*inputs, *demand.outputs, status, *(packing.buffer for packing in demand.packing)}
     return Plan(
@@ -56,38 +57,38 @@ def _stages(graph: Graph, demand: Demand, decisions: list[Decision]) -> Iterator
     """Producers first."""
     for node in graph.nodes:
         if draft := demand.own_drafts.get(node.result):
-            yield _finished(draft, decisions)
+            yield _finish_draft(draft, decisions)
         if node.result in demand.handed:
-            yield from _call_of_torch(node, demand, decisions)
+            yield from _extern_call_stages(node, demand, decisions)
     places = {buffer: at for at, buffer in enumerate(demand.outputs)}
     for draft in sorted(demand.output_drafts.values(), key=lambda draft: places[draft.stores[0].buffer]):
-        yield _finished(draft, decisions)
+        yield _finish_draft(draft, decisions)
 
 
-def _finished(draft: Draft, decisions: list[Decision]) -> Stage:
+def _finish_draft(draft: NestDraft, decisions: list[Decision]) -> Stage:
     nest, ops = draft.nest(), tuple(draft.ops)
     if draft.owner and draft.owner.schedule:
-        return Stage(scheduled(nest, draft.owner, draft.owner_vars, decisions), ops)
+        return Stage(apply_user_schedule(nest, draft.owner, draft.owner_vars, decisions), ops)
     if nest.reduced:
-        return Stage(oriented(match_loops_to_maps(in_memory_order(nest))), ops)
+        return Stage(move_lanes_innermost(match_loops_to_maps(order_reducing_loops(nest))), ops)
     return Stage(match_loops_to_maps(nest), ops)
 
 
-def _call_of_torch(node: Node, demand: Demand, decisions: list[Decision]) -> Iterator[Stage]:
+def _extern_call_stages(node: Node, demand: Demand, decisions: list[Decision]) -> Iterator[Stage]:
     """A copy of each operand that torch cannot read where it lies, and then the call."""
     views = []
     for copy, draft in demand.handed[node.result]:
         view = _as_view(draft, copy) if draft else None
         if draft and not view:
-            yield _finished(draft, decisions)
+            yield _finish_draft(draft, decisions)
         views.append(view or View(copy, copy.type.shape, copy.layout.strides))
     name = node.op.operator if isinstance(node.op, TorchCall) else node.op.label
     is_library = isinstance(node.op, TorchCall | Contraction) and node.op.library
     ops = (f"{name} {node.result.name}",)
-    yield Stage(Handover(name, node.op, tuple(views), tuple(demand.returned[node.result]), ops, is_library), ops)
+    yield Stage(ExternCall(name, node.op, tuple(views), tuple(demand.returned[node.result]), ops, is_library), ops)
 
 
-def _as_view(draft: Draft, copy: Buffer) -> View | None:
+def _as_view(draft: NestDraft, copy: Buffer) -> View | None:
     """What the draft would copy, if torch can read it where it is."""
     load = draft.body.statements[draft.stores[0].value]
     if not isinstance(load, Load) or load.guard != ALWAYS or load.dtype is not copy.type.dtype or load.index.divisions:
@@ -96,3 +97,27 @@ def _as_view(draft: Draft, copy: Buffer) -> View | None:
     if any(map(is_negative, strides)) or not load.index.vars <= set(draft.vars):
         return None
     return View(load.buffer, copy.type.shape, strides, load.index.const)
+
+
+def runtime_checks(graph: Graph) -> dict[Value, RuntimeCheck]:
+    """The error that each such node raises, by the node's result and in the program's order."""
+    nonzero = {node.result for node in graph.nodes if isinstance(node.op, Constant) and node.op.value}
+    found = {}
+    for node in graph.nodes:
+        where = node.origin or f"{node.op.label} {node.result.name}"
+        if isinstance(node.op, Gather):
+            sizes = " and ".join(str(node.operands[0].type.shape[dim]) for dim in node.op.dims)
+            found[node.result] = RuntimeCheck(OutOfRangeError, f"{where}: an index is out of range for size {sizes}")
+        elif isinstance(node.op, Assert):
+            found[node.result] = RuntimeCheck(RuntimeError, f"{where}: {node.op.message}")
+        elif _divides_integers(node) and node.operands[1] not in nonzero:
+            # Eager torch's message is just the first word, which programs may look for.
+            found[node.result] = RuntimeCheck(
+                RuntimeError, f"{where}: ZeroDivisionError: an integer is divided by zero"
+            )
+    return found
+
+
+def _divides_integers(node: Node) -> bool:
+    divides = isinstance(node.op, Pointwise) and node.op.function in ("quot", "fmod")
+    return divides and node.result.type.dtype.kind is DTypeKind.INT

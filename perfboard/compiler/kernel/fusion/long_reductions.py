@@ -5,12 +5,12 @@ from perfboard.compiler.index.expr import Var
 from perfboard.compiler.index.sizes import ceil_div, previous_power_of_two, product, typical_value
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Body, Buffer, Reduction, Storage
-from perfboard.compiler.kernel.lanes import oriented, roles
+from perfboard.compiler.kernel.lanes import loop_roles, move_lanes_innermost
 from perfboard.compiler.kernel.nest import Loop, Nest, Store
 from perfboard.compiler.targets import CpuTarget, Target
 
-LONG = 1 << 15  # a shorter reduction is over before a second dispatch has started
-LEAST_CHUNK = 1 << 12
+LONG_REDUCTION = 1 << 15  # a shorter reduction is over before a second dispatch has started
+MIN_CHUNK = 1 << 12
 CHUNK_MULTIPLE = 64  # keeps every chunk aligned, and free of a tail
 CPU_TASKS, GPU_TASKS = 128, 1024
 LANES_PER_TASK = 32  # results that lie side by side are reduced together
@@ -21,25 +21,28 @@ def split_if_long(nest: Nest, target: Target, decisions: list[Decision]) -> list
     if not nest.reduced:
         return [nest]
     length, results = (product(var.extent for var in group) for group in (nest.reduced, nest.kept))
-    side_by_side = nest.vars[-1] in nest.kept or roles(nest) is not None
+    side_by_side = nest.vars[-1] in nest.kept or loop_roles(nest) is not None
     tasks = ceil_div(typical_value(results), LANES_PER_TASK if side_by_side else 1)
     expected = typical_value(length)
     if not isinstance(length, int) and tasks <= 4:
         expected = max(expected, DYNAMIC_LENGTH)
     wanted = (CPU_TASKS if isinstance(target, CpuTarget) else GPU_TASKS) // tasks
-    least_chunk = LEAST_CHUNK // (4 if side_by_side else 1)
-    if expected <= LONG or wanted < 4:
+    least_chunk = MIN_CHUNK // (4 if side_by_side else 1)
+    if expected <= LONG_REDUCTION or wanted < 4:
         return [nest]
 
     subject = ", ".join(store.buffer.name for store in nest.stores)
-    nest, chunks = _chunked(nest, min(wanted, expected // least_chunk))
-    first, second = _in_two(nest, chunks)
+    nest, chunks = _split_into_chunks(nest, min(wanted, expected // least_chunk))
+    first, second = _two_passes(nest, chunks)
     outcome = f"split into {product(var.extent for var in chunks)} partial results each"
     decisions.append(Decision("fuse", subject, outcome, f"it reduces {length} elements into only {results}"))
-    return [oriented(schedule.renamed(first)), oriented(schedule.match_loops_to_maps(second))]
+    return [
+        move_lanes_innermost(schedule.rename_loops(first)),
+        move_lanes_innermost(schedule.match_loops_to_maps(second)),
+    ]
 
 
-def _chunked(nest: Nest, wanted: int) -> tuple[Nest, list[Var]]:
+def _split_into_chunks(nest: Nest, wanted: int) -> tuple[Nest, list[Var]]:
     """The outer reducing loops, split so that they count about `wanted` chunks."""
     chunks: list[Var] = []
     for var in nest.reduced:
@@ -54,7 +57,7 @@ def _chunked(nest: Nest, wanted: int) -> tuple[Nest, list[Var]]:
     return nest, chunks
 
 
-def _in_two(nest: Nest, chunks: list[Var]) -> tuple[Nest, Nest]:
+def _two_passes(nest: Nest, chunks: list[Var]) -> tuple[Nest, Nest]:
     """A nest that stores a partial result for each chunk, and one that combines these and runs the epilogue."""
     side_by_side = nest.vars[-1] in nest.kept
     places = chunks + nest.kept if side_by_side else nest.kept + chunks

@@ -17,8 +17,8 @@ from perfboard.compiler.index.guard import ALWAYS, Guard, within
 from perfboard.compiler.index.sizes import Size, product, typical_value
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Buffer, Load, Storage
-from perfboard.compiler.kernel.lanes import lane_loop, roles
-from perfboard.compiler.kernel.nest import Loop, Nest, Scope, Store, rebuffered
+from perfboard.compiler.kernel.lanes import lane_loop, loop_roles
+from perfboard.compiler.kernel.nest import Loop, Nest, Scope, Store, map_accesses
 from perfboard.compiler.targets import CpuTarget, Target
 
 MAX_NESTS = 24
@@ -30,7 +30,7 @@ MAX_CONTRACTION_ROW = 1 << 21  # multiplications
 
 
 @dataclass(frozen=True)
-class Rows:
+class SharedRows:
     """`loops[k][n]` is row loop `k` in nest `n`."""
 
     nests: tuple[Nest, ...]
@@ -49,16 +49,16 @@ class _Edge:
     load: Load
 
 
-def find_rows(given: Sequence[Nest]) -> Rows:
+def find_rows(given: Sequence[Nest]) -> SharedRows:
     """The nests come producers first, and are all connected. There may be no row loop: then all is one row."""
     nests = list(given)
-    while cut := next(_cuts(nests), None):
+    while cut := next(_splits(nests), None):
         at, var, size = cut
         nests[at] = schedule.split(nests[at], var, size)[0]
 
-    links = [(edge, _matches(*_sides(edge, nests), edge.load.guard)) for edge in _edges(nests)]
+    links = [(edge, _matching_loops(*_ends(edge, nests), edge.load.guard)) for edge in _edges(nests)]
     loops = (_row_loop(start, len(nests), links) for start in nests[-1].kept)
-    return Rows(tuple(nests), tuple(loop for loop in loops if loop))
+    return SharedRows(tuple(nests), tuple(loop for loop in loops if loop))
 
 
 def _row_loop(start: Var, count: int, links: Sequence[tuple[_Edge, list[tuple[Var, Var]]]]) -> tuple[Var, ...] | None:
@@ -79,7 +79,7 @@ def _row_loop(start: Var, count: int, links: Sequence[tuple[_Edge, list[tuple[Va
     return tuple(members[at] for at in range(count)) if agrees else None
 
 
-def following_the_last(given: Sequence[Nest]) -> list[Nest] | None:
+def follow_consumer_rows(given: Sequence[Nest]) -> list[Nest] | None:
     """Where the last nest slices, flips or pads the rows of the others, has them compute its rows instead of theirs.
 
     That changes what their buffers hold, so nothing else may read these. None if it has no such rows.
@@ -104,16 +104,16 @@ def following_the_last(given: Sequence[Nest]) -> list[Nest] | None:
             continue  # the same rows, which `find_rows` matches by itself
         ours = [Var(f"f{number}{var}", var.extent) for var in theirs]
         wanted = digit.substitute({old: Expr.of(new) for old, new in zip(theirs, ours, strict=True)})
-        last = _indexed_by(last, theirs, digit, strides)
+        last = _reindex_rows(last, theirs, digit, strides)
         for at, var in enumerate(loop):
-            nest = _indexed_by(nests[at], ours, Expr.of(var), strides)
+            nest = _reindex_rows(nests[at], ours, Expr.of(var), strides)
             depth = nest.vars.index(var)
             nest = nest.substitute({var: wanted}, [*nest.loops[:depth], *map(Loop, ours), *nest.loops[depth + 1 :]])
             nests[at] = dataclasses.replace(nest, domain=nest.domain & within(wanted, 0, extent))
     return None if last is given[-1] else [*nests, last]
 
 
-def _indexed_by(nest: Nest, variables: Sequence[Var], digit: Expr, strides: Mapping[Buffer, Size]) -> Nest:
+def _reindex_rows(nest: Nest, variables: Sequence[Var], digit: Expr, strides: Mapping[Buffer, Size]) -> Nest:
     """With new outermost dimensions of these buffers in the place of one that had these strides."""
     rows, row = Buffer.over("rows", DType.u8, variables, Storage.TENSOR)
 
@@ -124,7 +124,7 @@ def _indexed_by(nest: Nest, variables: Sequence[Var], digit: Expr, strides: Mapp
         larger = Buffer(buffer.name, buffer.type.shaped([size * rows.type.numel]), Layout((1,)))
         return larger, index - digit * strides[buffer] + row * size
 
-    return rebuffered(nest, moved)
+    return map_accesses(nest, moved)
 
 
 def _edges(nests: Sequence[Nest]) -> Iterator[_Edge]:
@@ -134,7 +134,7 @@ def _edges(nests: Sequence[Nest]) -> Iterator[_Edge]:
 
 
 @dataclass(frozen=True)
-class _Side:
+class _EdgeEnd:
     """One end of an edge. A group is looked at anew with each nest that joins it, hence the caches below."""
 
     index: Expr
@@ -145,19 +145,19 @@ class _Side:
         return [(loop, stride) for loop in self.loops if (stride := self.index.stride(loop.var)) and stride > 0]
 
 
-def _sides(edge: _Edge, nests: Sequence[Nest]) -> tuple[_Side, _Side]:
-    return _Side(edge.store.index, nests[edge.producer].loops), _Side(edge.load.index, nests[edge.consumer].loops)
+def _ends(edge: _Edge, nests: Sequence[Nest]) -> tuple[_EdgeEnd, _EdgeEnd]:
+    return _EdgeEnd(edge.store.index, nests[edge.producer].loops), _EdgeEnd(edge.load.index, nests[edge.consumer].loops)
 
 
-def _cuts(nests: Sequence[Nest]) -> Iterator[tuple[int, Var, Size]]:
+def _splits(nests: Sequence[Nest]) -> Iterator[tuple[int, Var, Size]]:
     """Where one side of an edge has a loop that covers what the other side covers with two."""
     for edge in _edges(nests):
         ends = edge.producer, edge.consumer
-        yield from ((ends[side], var, size) for side, var, size in _cuts_between(*_sides(edge, nests)))
+        yield from ((ends[side], var, size) for side, var, size in _splits_between(*_ends(edge, nests)))
 
 
 @functools.lru_cache(maxsize=1 << 10)
-def _cuts_between(*sides: _Side) -> list[tuple[int, Var, Size]]:
+def _splits_between(*sides: _EdgeEnd) -> list[tuple[int, Var, Size]]:
     cuts = []
     for side, (ours, theirs) in enumerate([sides, sides[::-1]]):
         borders = [b for loop, stride in theirs.strides if not loop.reduces for b in (stride, stride * loop.var.extent)]
@@ -169,7 +169,7 @@ def _cuts_between(*sides: _Side) -> list[tuple[int, Var, Size]]:
 
 
 @functools.lru_cache(maxsize=1 << 10)
-def _matches(store: _Side, load: _Side, guard: Guard) -> list[tuple[Var, Var]]:
+def _matching_loops(store: _EdgeEnd, load: _EdgeEnd, guard: Guard) -> list[tuple[Var, Var]]:
     """The pairs of a storing and a loading loop that are the same digit of the address."""
     return [
         (stored.var, loaded.var)
@@ -186,13 +186,13 @@ def _is_digit(index: Expr, guard: Guard, stride: Size, var: Var) -> bool:
     return Expr.of(var) in (digit, guard.refine(digit))
 
 
-def reason_not_to_share(rows: Rows, target: Target) -> str | None:
+def reason_not_to_share(rows: SharedRows, target: Target) -> str | None:
     if len(rows.nests) > MAX_NESTS:
         return f"at most {MAX_NESTS} loop nests share their rows"
     count = typical_value(rows.count)
     for at, nest in enumerate(rows.nests):
         row, own = typical_value(nest.points) // count, [loop[at] for loop in rows.loops]
-        if (found := roles(nest)) is not None:
+        if (found := loop_roles(nest)) is not None:
             if not isinstance(target, CpuTarget):
                 return "a contraction is tiled in blocks of its own"
             if not set(own) & set(found.batch) or lane_loop(nest) in own or row > MAX_CONTRACTION_ROW:
@@ -200,7 +200,7 @@ def reason_not_to_share(rows: Rows, target: Target) -> str | None:
         elif count < ENOUGH_ROWS and nest.points // rows.count > MAX_ROW:
             return f"{rows.count} rows of {nest.points // rows.count} elements are too few and too long to share out"
     # A reduction over short rows can use far more threads than a group that spans many of them.
-    for nest in (nest for nest in rows.nests if nest.reduced and roles(nest) is None):
+    for nest in (nest for nest in rows.nests if nest.reduced and loop_roles(nest) is None):
         results, points = typical_value(product(var.extent for var in nest.kept)), typical_value(nest.points)
         idles_threads = count < ENOUGH_ROWS and points > MAX_LOST_ROW * ENOUGH_ROWS
         idles_blocks = not isinstance(target, CpuTarget) and points > MAX_LOST_ROW * count
@@ -209,7 +209,7 @@ def reason_not_to_share(rows: Rows, target: Target) -> str | None:
     return None
 
 
-def share_rows(rows: Rows, exported: Set[Buffer]) -> Scope:
+def share_rows(rows: SharedRows, exported: Set[Buffer]) -> Scope:
     """`exported` are the buffers that something outside the group reads."""
     shared = [Var(f"b{k}", loop[0].extent) for k, loop in enumerate(rows.loops)]
     nests = []
@@ -217,7 +217,7 @@ def share_rows(rows: Rows, exported: Set[Buffer]) -> Scope:
         values = {loop[at]: Expr.of(var) for loop, var in zip(rows.loops, shared, strict=True)}
         nests.append(nest.substitute(values, [loop for loop in nest.loops if loop.var not in values]))
 
-    shrunk = {edge.store.buffer: _Shrunk.of(edge.store, shared) for edge in _edges(nests)}
+    shrunk = {edge.store.buffer: _RowBuffer.of(edge.store, shared) for edge in _edges(nests)}
     parts = []
     for nest in nests:
         body = [shrunk[s.buffer].load(s) if isinstance(s, Load) and s.buffer in shrunk else s for s in nest.body]
@@ -228,18 +228,18 @@ def share_rows(rows: Rows, exported: Set[Buffer]) -> Scope:
 
 
 @dataclass(frozen=True)
-class _Shrunk:
+class _RowBuffer:
     """One row of a buffer. It holds f16 and bf16 values in f32, like any other intermediate of a kernel."""
 
     buffer: Buffer
     digits: tuple[tuple[Var, Size], ...]  # the row loops with their strides, largest first
 
     @staticmethod
-    def of(store: Store, shared: Sequence[Var]) -> _Shrunk:
+    def of(store: Store, shared: Sequence[Var]) -> _RowBuffer:
         digits = sorted(
             ((var, store.index.usual_stride(var)) for var in shared), key=lambda pair: -typical_value(pair[1])
         )
-        shrunk = _Shrunk(store.buffer, tuple(digits))
+        shrunk = _RowBuffer(store.buffer, tuple(digits))
         size = shrunk.address(store.index).hi + 1
         type_ = TensorType(store.buffer.type.dtype.compute_type, (size,))
         return dataclasses.replace(shrunk, buffer=Buffer(f"{store.buffer.name}_row", type_, Layout((1,)), Storage.ROW))

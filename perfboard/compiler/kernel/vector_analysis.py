@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import ALWAYS, Guard
 from perfboard.compiler.index.sizes import Size
-from perfboard.compiler.kernel.body import Buffer, Load, Lookup, dependencies
+from perfboard.compiler.kernel.body import Buffer, Load, Lookup, vars_used
 from perfboard.compiler.kernel.nest import Nest, Store
 
 
@@ -29,7 +29,7 @@ class Access:
 
 def analyse(nest: Nest, vector_bytes: int) -> list[Access]:
     """One for each of `nest.accesses`."""
-    depending = zip(nest.body, dependencies(nest.body), strict=True)
+    depending = zip(nest.body, vars_used(nest.body), strict=True)
     lookups = {statement.var: used for statement, used in depending if isinstance(statement, Lookup)}
     accesses = []
     for site in nest.accesses:
@@ -73,7 +73,7 @@ def factor_along(axis: Var, buffer: Buffer, index: Expr, guard: Guard, vector_by
             reason = f"the full {vector_bytes} bytes"
         elif (reason := _obstacle(index + offset, guard, axis, 2 * factor, offset)) is None:
             factor *= 2
-    values, lane = _grouped(axis, factor)
+    values, lane = _split_into_groups(axis, factor)
     return factor, lane in index.substitute(values).vars, reason
 
 
@@ -86,23 +86,23 @@ def _lane_axis(nest: Nest, index: Expr, guard: Guard) -> Var | None:
     return next((var for var in reversed(nest.vars) if index.usual_stride(var) == 1), innermost)
 
 
-def _grouped(axis: Var, size: int) -> tuple[dict[Var, Expr], Var]:
+def _split_into_groups(axis: Var, size: int) -> tuple[dict[Var, Expr], Var]:
     lane = Var("lane", size)
     return {axis: Expr.of(Var(axis.name, axis.extent // size)) * size + Expr.of(lane)}, lane
 
 
 def _divides_group(guard: Guard, axis: Var, size: int) -> bool:
-    values, lane = _grouped(axis, size)
+    values, lane = _split_into_groups(axis, size)
     return lane in guard.substitute(values).vars
 
 
 def _obstacle(address: Expr, guard: Guard, axis: Var, size: int, base: int) -> str | None:
     """Why groups of `size` lanes do not work, or None if they do."""
     if axis.extent % size:
-        return f"extent {axis.extent} is not {_known(axis.extent)}a multiple of {size}"
+        return f"extent {axis.extent} is not {_proof_qualifier(axis.extent)}a multiple of {size}"
     if _divides_group(guard, axis, size):
         return f"an edge of the valid range ({guard}) falls inside a group of {size}"
-    values, lane = _grouped(axis, size)
+    values, lane = _split_into_groups(axis, size)
     address = address.substitute(values)
     stride = address.stride(lane)
     if stride == 0:
@@ -114,12 +114,12 @@ def _obstacle(address: Expr, guard: Guard, axis: Var, size: int, base: int) -> s
     first = address - Expr.of(lane)
     modulus, remainder = first.congruence
     if uneven := next((abs(c) for _, c in first.terms if c % size), None):
-        return f"stride {uneven} is not {_known(uneven)}a multiple of {size}"
+        return f"stride {uneven} is not {_proof_qualifier(uneven)}a multiple of {size}"
     if modulus % size or remainder % size:
         origin = f", {base} of it from the tensor's own alignment," if base else ""
-        return f"offset {first.const}{origin} is not {_known(first.const)}a multiple of {size}"
+        return f"offset {first.const}{origin} is not {_proof_qualifier(first.const)}a multiple of {size}"
     return None
 
 
-def _known(size: Size) -> str:
+def _proof_qualifier(size: Size) -> str:
     return "" if isinstance(size, int) else "known to be "

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from perfboard.compiler import Symbol, compile
 from perfboard.compiler.cpu.emit import memory
-from perfboard.compiler.cpu.schedule import traffic, transposes
+from perfboard.compiler.cpu.schedule import cache_hints, transposes
 from perfboard.compiler.runtime.stepwise import StepwiseRunner
 from tests.compiler.fenced import between_fences
 from tests.compiler.support import shaped_like
@@ -27,7 +27,7 @@ def assembly(function, *shapes, target="x86-64-v3"):
 
 @pytest.fixture
 def all_is_large(monkeypatch):
-    for module, name in (traffic, "STREAMED_FROM"), (traffic, "PREFETCHED_FROM"), (transposes, "STREAMED_FROM"):
+    for module, name in (cache_hints, "STREAMED_FROM"), (cache_hints, "PREFETCHED_FROM"), (transposes, "STREAMED_FROM"):
         monkeypatch.setattr(module, name, 1024)
 
 

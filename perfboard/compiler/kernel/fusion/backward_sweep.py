@@ -21,14 +21,19 @@ from perfboard.compiler.graph.types import Layout
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import NEVER
 from perfboard.compiler.kernel.body import Buffer, Storage
-from perfboard.compiler.kernel.fusion.drafts import Draft, Need, Place, walk
-from perfboard.compiler.kernel.fusion.placement import loops_of, reason_to_store
-from perfboard.compiler.kernel.fusion.value_facts import gather_facts, is_handed_to_torch, latest_reduction
+from perfboard.compiler.kernel.fusion.drafts import Need, NeedContext, NestDraft, iteration_space
+from perfboard.compiler.kernel.fusion.placement import (
+    gather_facts,
+    is_extern,
+    latest_reduction,
+    loops_of,
+    reason_to_store,
+)
 from perfboard.compiler.kernel.plan import Packing
 from perfboard.compiler.options import Options
 from perfboard.compiler.targets import CpuTarget, Target
 
-Source = tuple[Value, Need]
+Element = tuple[Value, Need]
 
 MAX_STORES = 32  # LLVM's time for one loop grows faster than the number of tensors that it walks
 
@@ -41,14 +46,16 @@ class Demand:
     outputs: list[Buffer]
     buffers: dict[Value, Buffer]  # of the values that their users load
     needs: dict[Value, dict[Need, None]] = field(default_factory=lambda: defaultdict(dict))
-    sources: dict[Source, list[Source]] = field(default_factory=dict)  # what a computed element is made from
-    lookups: dict[Source, list[Var]] = field(default_factory=dict)  # the variables that a gather's indices set
-    own_drafts: dict[Value, Draft] = field(default_factory=dict)  # the nests that fill `buffers`
-    output_drafts: dict[object, Draft] = field(default_factory=dict)
-    results: dict[Value, list[tuple[Buffer, Draft]]] = field(default_factory=lambda: defaultdict(list))  # who stores it
+    sources: dict[Element, list[Element]] = field(default_factory=dict)  # what a computed element is made from
+    lookups: dict[Element, list[Var]] = field(default_factory=dict)  # the variables that a gather's indices set
+    own_drafts: dict[Value, NestDraft] = field(default_factory=dict)  # the nests that fill `buffers`
+    output_drafts: dict[object, NestDraft] = field(default_factory=dict)
+    results: dict[Value, list[tuple[Buffer, NestDraft]]] = field(
+        default_factory=lambda: defaultdict(list)
+    )  # who stores it
     packing: list[Packing] = field(default_factory=list)
     # For each call of torch, a copy of each operand with the nest that would make it, and the buffer of each result.
-    handed: dict[Value, list[tuple[Buffer, Draft | None]]] = field(default_factory=dict)
+    handed: dict[Value, list[tuple[Buffer, NestDraft | None]]] = field(default_factory=dict)
     returned: dict[Value, list[tuple[int, Buffer]]] = field(default_factory=lambda: defaultdict(list))
 
     def computed(self, value: Value) -> list[Need]:
@@ -59,7 +66,7 @@ class Demand:
 
 
 def find_needs(graph: Graph, target: Target, options: Options, packed: Set[Value], decisions: list[Decision]) -> Demand:
-    sweep = _Sweep(graph, target, options.fuse, decisions)
+    sweep = _BackwardSweep(graph, target, options.fuse, decisions)
     demand = sweep.demand
     wanted: dict[Value, list[Buffer]] = defaultdict(list)
     for port, buffer in zip(graph.outputs, demand.outputs, strict=True):
@@ -67,7 +74,7 @@ def find_needs(graph: Graph, target: Target, options: Options, packed: Set[Value
             wanted[port.value].append(buffer)
 
     for node in reversed(graph.nodes):
-        if is_handed_to_torch(node.op) or isinstance(node.op, CallResult):
+        if is_extern(node.op) or isinstance(node.op, CallResult):
             sweep.hand_over(node, wanted[node.result])
         elif node.result in packed:
             sweep.keep_packed(node)
@@ -78,7 +85,7 @@ def find_needs(graph: Graph, target: Target, options: Options, packed: Set[Value
     return demand
 
 
-class _Sweep:
+class _BackwardSweep:
     """The methods that take `outputs` get the program's outputs that are the node's result."""
 
     def __init__(self, graph: Graph, target: Target, fuses: bool, decisions: list[Decision]) -> None:
@@ -100,7 +107,7 @@ class _Sweep:
                 buffer, *outputs = outputs
             else:
                 buffer = self.temporary(value, self.layout_for(value))
-            draft = Draft.over(buffer)
+            draft = NestDraft.over(buffer)
             draft.wanted_depth = latest_reduction(value, self.facts)
             demand.buffers[value], demand.own_drafts[value] = buffer, draft
             demand.results[value].append((buffer, draft))
@@ -117,7 +124,7 @@ class _Sweep:
         """An output that is broadcast lacks some elements, so it serves only if nothing else wants them."""
         if not outputs:
             return False
-        is_whole = walk(outputs[0])[0] == node.result.type.shape
+        is_whole = iteration_space(outputs[0])[0] == node.result.type.shape
         return is_whole or not (self.demand.needs[node.result] or node.schedule or outputs[1:])
 
     def keep_packed(self, node: Node) -> None:
@@ -161,17 +168,17 @@ class _Sweep:
     def temporary(self, value: Value, layout: Layout) -> Buffer:
         return Buffer(f"tmp{next(self.temporary_numbers)}", value.type, layout)
 
-    def request(self, value: Value, buffer: Buffer, draft: Draft) -> None:
+    def request(self, value: Value, buffer: Buffer, draft: NestDraft) -> None:
         self.demand.needs[value][Need(draft, draft.index)] = None
         self.demand.results[value].append((buffer, draft))
 
     def request_outputs(self, value: Value, outputs: list[Buffer]) -> None:
         for buffer in outputs:
             # Outputs that are walked alike share a nest, and so their loads and arithmetic.
-            key = walk(buffer) if self.fuses else buffer
+            key = iteration_space(buffer) if self.fuses else buffer
             batch = self.walked_alike[key] // MAX_STORES
             self.walked_alike[key] += 1
-            self.request(value, buffer, self.demand.output_drafts.setdefault((key, batch), Draft.over(buffer)))
+            self.request(value, buffer, self.demand.output_drafts.setdefault((key, batch), NestDraft.over(buffer)))
 
     def hand_over(self, node: Node, outputs: list[Buffer]) -> None:
         """torch's results are buffers, and its operands get nests that copy them into buffers."""
@@ -200,12 +207,12 @@ class _Sweep:
         for operand, strides in itertools.zip_longest(node.operands, wanted):
             order = self.layout_for(operand).order if strides is None else Layout(strides).order
             copy = self.temporary(operand, Layout.dense(operand.type.shape, order))
-            draft = Draft.over(copy) if operand.type.numel else None
+            draft = NestDraft.over(copy) if operand.type.numel else None
             handed.append((copy, draft))
             if draft:
                 self.request(operand, copy, draft)
 
-    def operand_needs(self, node: Node, need: Need) -> list[Source]:
+    def operand_needs(self, node: Node, need: Need) -> list[Element]:
         op, draft, place = node.op, need.draft, need.place
         if node.schedule:
             draft.owner, draft.owner_vars = node, loops_of(node, need.index) or []
@@ -213,7 +220,7 @@ class _Sweep:
             reads = self.gather_reads(node, op, need)
         elif isinstance(op, ReducingOp):
             reads = _reducing_reads(node, op, need)
-            place = Place.IN_CONTRACTION if isinstance(op, Contraction) else Place.IN_REDUCTION
+            place = NeedContext.IN_CONTRACTION if isinstance(op, Contraction) else NeedContext.IN_REDUCTION
         elif isinstance(op, LayoutOp):
             reads = op.reads(need.index, *(operand.type for operand in node.operands))
         else:

@@ -5,13 +5,15 @@ import math
 from collections.abc import Sequence
 
 from perfboard.compiler.cpu.hints import CACHE, LINE_BYTES
+from perfboard.compiler.cpu.schedule.operands import loads_of
 from perfboard.compiler.cpu.schedule.pointwise import Notes
 from perfboard.compiler.graph.types import DType
-from perfboard.compiler.index.expr import Expr
+from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import ALWAYS
-from perfboard.compiler.index.sizes import Size, typical_value
+from perfboard.compiler.index.sizes import Size, ceil_div, static, typical_value
+from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Buffer, Load, Storage
-from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Scope, Store, rebuffered
+from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Scope, Store, map_accesses
 from perfboard.compiler.targets import CpuTarget
 
 STREAMED_FROM = 32 << 20  # a result this large would leave the last cache before anything read it
@@ -21,7 +23,7 @@ AHEAD_BYTES, MAX_AHEAD_BYTES = 2048, 64 << 10
 MAX_PREFETCHES = 4
 
 
-def with_streaming(part: Part, target: CpuTarget, notes: Notes) -> Part:
+def add_streaming_stores(part: Part, target: CpuTarget, notes: Notes) -> Part:
     """Whole lines are then written without first being read, which saves a third of a copy's traffic."""
     stores = [(store, nest) for nest in part.nests for store in nest.stores]
     chosen = {store.buffer for store, _ in stores if store.buffer.bytes >= STREAMED_FROM and target.streams}
@@ -33,7 +35,7 @@ def with_streaming(part: Part, target: CpuTarget, notes: Notes) -> Part:
     def marked(buffer: Buffer, index: Expr) -> tuple[Buffer, Expr]:
         return dataclasses.replace(buffer, storage=Storage.STREAMED) if buffer in chosen else buffer, index
 
-    return rebuffered(part, marked) if chosen else part
+    return map_accesses(part, marked) if chosen else part
 
 
 def _fills_lines(store: Store, nest: Nest) -> bool:
@@ -52,7 +54,7 @@ def alignment(index: Expr, dtype: DType) -> int:
     return math.gcd(LINE_BYTES, *(number * dtype.size for number in index.congruence))
 
 
-def with_prefetches(part: Part, notes: Notes) -> Part:
+def add_prefetches(part: Part, notes: Notes) -> Part:
     """Where several nests read a tensor, the busiest asks for more of it while it computes.
 
     A lone nest that only reads gains nothing: the CPU's own prefetcher keeps up with it.
@@ -68,9 +70,13 @@ def with_prefetches(part: Part, notes: Notes) -> Part:
         if isinstance(inner, Scope):
             return dataclasses.replace(inner, parts=tuple(visit(p, around + inner.loops) for p in inner.parts))
         body, stores = list(inner.body), list(inner.stores)
-        for load in _leading([load for load in inner.loads if busiest.get(load.buffer) is inner])[:MAX_PREFETCHES]:
+        for load in _leading_loads([load for load in inner.loads if busiest.get(load.buffer) is inner])[
+            :MAX_PREFETCHES
+        ]:
             is_shared = sum(load.buffer in nest.buffers for nest in nests) > 1
-            if ahead := _ahead(load, around + inner.loops, part.loops if is_shared else around + inner.loops):
+            if ahead := _prefetch_distance(
+                load, around + inner.loops, part.loops if is_shared else around + inner.loops
+            ):
                 stores.append(Store(CACHE, inner.stores[0].index, len(body)))
                 body.append(Load(load.buffer, load.index + ahead, ALWAYS))
                 notes.append(("prefetching", f"{load.buffer.name} comes from memory"))
@@ -87,13 +93,13 @@ def _is_large(buffer: Buffer) -> bool:
     return not buffer.is_scratch and buffer.bytes >= PREFETCHED_FROM
 
 
-def _leading(loads: Sequence[Load]) -> list[Load]:
+def _leading_loads(loads: Sequence[Load]) -> list[Load]:
     """Of loads that differ by a constant, the one furthest on. The others find what it left in the cache."""
     ordered = sorted(loads, key=lambda load: typical_value(load.index.const))
     return list({(load.buffer, load.index.terms): load for load in ordered}.values())
 
 
-def _ahead(load: Load, loops: Sequence[Loop], leaders: Sequence[Loop]) -> Size:
+def _prefetch_distance(load: Load, loops: Sequence[Loop], leaders: Sequence[Loop]) -> Size:
     """How many elements further on one of the `leaders` will have taken the load in a while. 0 if that is unknown."""
     moving = [loop for loop in loops if loop.var in load.index.vars]
     in_tile = [loop for loop in moving if loop.kind in (LoopKind.UNROLLED, LoopKind.VECTOR)]
@@ -113,3 +119,60 @@ def _ahead(load: Load, loops: Sequence[Loop], leaders: Sequence[Loop]) -> Size:
             return steps * load.index.usual_stride(loop.var) if passed <= MAX_AHEAD_BYTES else 0
         passed *= typical_value(loop.var.extent)
     return 0
+
+
+RUN_STEPS = 16
+
+
+def split_for_prefetches(nest: Nest) -> Nest:
+    """Splits off the steps of the sum that go by between prefetches: too many at once would stall the multiplying."""
+    last = nest.reduced[-1]
+    size = next((size for size in range(RUN_STEPS, RUN_STEPS // 2 - 1, -1) if last.extent % size == 0), None)
+    return nest if size is None or size == last.extent else schedule.split(nest, last, size)[0]
+
+
+def next_panel_prefetch(nest: Nest, side: int, panel: Var, tile: Var) -> Nest | None:
+    """A tile's share of what to ask for before each run. None unless operand `side` is read as a plain matrix."""
+    (load,), (*steps, _, lane) = loads_of(nest, side), nest.vars[nest.vars.index(tile) + 1 :]
+    strides = {var: stride for var in (*steps, lane) if isinstance(stride := load.index.stride(var), int)}
+    if not all(strides.get(var, 0) > 0 and isinstance(var.extent, int) for var in (*steps, lane)):
+        return None
+    step = depth = min(strides[var] for var in steps)
+    for var in sorted(steps, key=strides.__getitem__):
+        if strides[var] != depth:
+            return None
+        depth *= static(var.extent)
+    (unit, length), (stride, count) = sorted([(step, static(steps[-1].extent)), (strides[lane], static(lane.extent))])
+    if unit != 1:
+        return None
+
+    # The source is walked in its own order, whatever the order of the sum.
+    done = Expr()
+    for var in steps[:-1]:
+        done = done * var.extent + Expr.of(var)
+    per_line = LINE_BYTES // load.dtype.size
+    piece, line = Var("piece", ceil_div(count, static(tile.extent))), Var("line", ceil_div(length, per_line))
+    address = load.index.substitute({panel: Expr.of(panel) + 1} | dict.fromkeys(strides, Expr()))
+    address += done * (step * steps[-1].extent) + (Expr.of(tile) * piece.extent + Expr.of(piece)) * stride
+    # A piece that starts inside a line shares that line with the one before it, so its last element is the one to name.
+    address += Expr.of(line) * per_line + (min(per_line, length) - 1)
+    return Nest((Loop(piece), Loop(line)), (Load(load.buffer, address, ALWAYS),), (Store(CACHE, Expr(), 0),))
+
+
+def dot_product_prefetch(nest: Nest, side: int) -> Nest:
+    """For dot products, which read operand `side` from start to end."""
+    (load,) = loads_of(nest, side)
+    ahead = Load(load.buffer, load.index + AHEAD_BYTES // load.dtype.size, ALWAYS)
+    return Nest((Loop(nest.vars[-1], LoopKind.VECTOR),), (ahead,), (Store(CACHE, Expr(), 0),))
+
+
+def insert_prefetch(part: Part, steps: Var, before: Var, fetching: Nest) -> Part:
+    """The nest of a lowered contraction that has the loop `steps` multiplies. `fetching` goes `before` a loop of it."""
+    if isinstance(part, Scope):
+        return dataclasses.replace(
+            part, parts=tuple(insert_prefetch(inner, steps, before, fetching) for inner in part.parts)
+        )
+    if steps not in part.vars or part.loops[0].free:
+        return part
+    at = part.vars.index(before)
+    return Scope(part.loops[:at], (fetching, part.with_loops(part.loops[at:])))

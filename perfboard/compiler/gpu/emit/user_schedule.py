@@ -13,39 +13,41 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from perfboard.compiler.gpu.emit.frames import Frame
-from perfboard.compiler.gpu.emit.reductions import Reductions
-from perfboard.compiler.gpu.emit.scratch import Registers, Workspace
-from perfboard.compiler.gpu.emit.script import Script, Value
-from perfboard.compiler.gpu.emit.statements import Scratch, Statements
-from perfboard.compiler.gpu.schedule.blocks import VECTOR_BYTES, BlockDim, Grid, Tuning, extent_of
+from perfboard.compiler.gpu.emit.reductions import ReductionWriter
+from perfboard.compiler.gpu.emit.scratch import RegisterScratch, WorkspaceScratch
+from perfboard.compiler.gpu.emit.script import Script, TritonValue
+from perfboard.compiler.gpu.emit.statements import Scratch, StatementWriter
+from perfboard.compiler.gpu.schedule.blocks import VECTOR_BYTES, BlockDim, PartGrid, Tuning, extent_of
 from perfboard.compiler.gpu.schedule.pointwise import choose_point_block
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import NEVER
 from perfboard.compiler.index.sizes import Size, next_power_of_two, static
 from perfboard.compiler.kernel.body import Buffer, Load
 from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Scope, Store
-from perfboard.compiler.kernel.vector import analyse
+from perfboard.compiler.kernel.vector_analysis import analyse
 from perfboard.compiler.targets import GpuTarget
 
 ROWS, LANES = 0, 1  # the dimensions of a block
 NO_LOOPS = BlockDim((), 1)
-SMALLER = Tuning(larger=-2)  # a program is one warp
+COPY_TUNING = Tuning(larger=-2)  # a program is one warp
 MAX_REGISTERS = 64  # variables for one buffer
 
 
-class Scheduled:
+class ScheduleWriter:
     def __init__(self, scope: Scope, target: GpuTarget) -> None:
         self._scope, self.warps = scope, 1
         self._programs: Size = 1
 
-    def write(self, script: Script, number: int, warps: int) -> Grid:
+    def write(self, script: Script, number: int, warps: int) -> PartGrid:
         part, frame = self._without_wrappers(), Frame(script, 2)
         parallel = [BlockDim((loop.var,), 1) for loop in part.loops if loop.kind is LoopKind.PARALLEL]
         for dim, start in zip(parallel, frame.starts(parallel), strict=True):
             frame = frame.along(dim, LANES, start)
         self._programs = extent_of([dim.whole for dim in parallel])
         self._part(part.with_loops(part.loops[len(parallel) :]), frame, number, {})
-        return Grid(self._programs, f"{self._programs} programs", "one for each point of the schedule's parallel loops")
+        return PartGrid(
+            self._programs, f"{self._programs} programs", "one for each point of the schedule's parallel loops"
+        )
 
     def _without_wrappers(self) -> Part:
         part: Part = self._scope
@@ -65,8 +67,10 @@ class Scheduled:
             # What is left of a reduction runs across the lanes of the vector loop.
             inner = inner.along(block.rows, ROWS)
             inner, lanes = (inner, block.lanes) if part.reduced else (inner.along(block.lanes, LANES), NO_LOOPS)
-            totals = Reductions(part, number, lanes, LANES, scratch).totals(inner)
-            Statements(inner.within(part.domain.without(part.reduced)), part, number, scratch, totals).write_stores()
+            totals = ReductionWriter(part, number, lanes, LANES, scratch).totals(inner)
+            StatementWriter(
+                inner.within(part.domain.without(part.reduced)), part, number, scratch, totals
+            ).write_stores()
 
     def _scope_body(self, scope: Scope, frame: Frame, number: int, scratch: Mapping[Buffer, Scratch]) -> None:
         mask = frame.mask(scope.domain)
@@ -92,22 +96,22 @@ class Scheduled:
     def _copy_points(self, frame: Frame, copy: Nest) -> Iterator[Frame]:
         """The order of a copy's loops is left to us, so it takes the blocks of any pointwise nest."""
         accesses = [access for access in analyse(copy, VECTOR_BYTES) if not access.buffer.is_scratch]
-        dims = choose_point_block(copy, accesses or analyse(copy, VECTOR_BYTES), frame.script.threads, SMALLER).dims
+        dims = choose_point_block(copy, accesses or analyse(copy, VECTOR_BYTES), frame.script.threads, COPY_TUNING).dims
         with contextlib.ExitStack() as stack:
             frame = dataclasses.replace(frame, rank=len(dims))
             for slot, dim in enumerate(dims):
                 frame = stack.enter_context(frame.over(BlockDim(dim.vars, dim.size), slot))
             yield frame
 
-    def _block(self, part: Part, script: Script) -> _Block:
+    def _block(self, part: Part, script: Script) -> _VectorBlock:
         """Lanes that the vector loop lacks stay idle, so that every thread that works has a whole vector."""
         vector = next((loop for loop in part.loops if loop.kind is LoopKind.VECTOR), None)
         if vector is None or not isinstance(part, Nest):
-            return _Block(NO_LOOPS, NO_LOOPS)
+            return _VectorBlock(NO_LOOPS, NO_LOOPS)
         outer = next((loop for loop in part.loops[-2:-1] if part.loops[-1] is vector and _are_rows(loop, part)), None)
         rows = BlockDim((outer.var,), next_power_of_two(outer.var.extent)) if outer else NO_LOOPS
         least = script.threads * self._widest // rows.size if vector.var.extent != 1 else 1
-        return _Block(rows, BlockDim((vector.var,), max(static(vector.var.extent), least)))
+        return _VectorBlock(rows, BlockDim((vector.var,), max(static(vector.var.extent), least)))
 
     @cached_property
     def _widest(self) -> int:
@@ -124,12 +128,14 @@ class Scheduled:
         if len(tiles) == 1 and (tile := tiles.pop()):
             elements, *shape = tile
             if buffer.type.numel % elements == 0 and buffer.type.numel <= MAX_REGISTERS * elements:
-                return Registers.declared(script, buffer, elements, shape)
-        return Workspace.declared(script, buffer.type.dtype, buffer.type.numel, Value("pid"), self._programs)
+                return RegisterScratch.declared(script, buffer, elements, shape)
+        return WorkspaceScratch.declared(
+            script, buffer.type.dtype, buffer.type.numel, TritonValue("pid"), self._programs
+        )
 
 
 @dataclass(frozen=True)
-class _Block:
+class _VectorBlock:
     rows: BlockDim
     lanes: BlockDim
 

@@ -28,14 +28,14 @@ from perfboard.compiler.kernel.body import (
     Select,
     own_vars,
 )
+from perfboard.compiler.kernel.fusion.backward_sweep import Demand, Element
 from perfboard.compiler.kernel.fusion.drafts import Need
-from perfboard.compiler.kernel.fusion.needs import Demand, Source
 from perfboard.compiler.kernel.nest import Store
 
 
 def write_bodies(graph: Graph, demand: Demand, status: Buffer, slots: Mapping[Value, int]) -> None:
     """Fills in the demand's drafts. Each node that can fail reports that in its own slot of `status`."""
-    writer = _Writer(demand, status, slots)
+    writer = _BodyWriter(demand, status, slots)
     for value in demand.inputs:
         writer.load_and_store(value)
     for node in graph.nodes:
@@ -43,10 +43,10 @@ def write_bodies(graph: Graph, demand: Demand, status: Buffer, slots: Mapping[Va
         writer.load_and_store(node.result)
 
 
-class _Writer:
+class _BodyWriter:
     def __init__(self, demand: Demand, status: Buffer, slots: Mapping[Value, int]) -> None:
         self.demand, self.status, self.slots = demand, status, slots
-        self.positions: dict[Source, int] = {}  # of each element's statement, in the body of the nest that needs it
+        self.positions: dict[Element, int] = {}  # of each element's statement, in the body of the nest that needs it
 
     def compute(self, node: Node) -> None:
         for need in self.demand.computed(node.result):
@@ -70,7 +70,7 @@ class _Writer:
         if isinstance(op, ReducingOp):
             if len(sources) < len(node.operands):  # nothing is reduced, or only padding
                 return body.add(Literal(identity_element(op.combiner(dtype), dtype), dtype))
-            args = tuple(_chosen(body, [arm], 0, need, dtype) for arm in zip(guards, args, strict=True))
+            args = tuple(_select_chain(body, [arm], 0, need, dtype) for arm in zip(guards, args, strict=True))
         if node.schedule or isinstance(op, Contraction):
             dtypes = [value.type.dtype for value, _ in sources]
             args = tuple(body.add(Operand(k, (arg,), dtypes[k])) for k, arg in enumerate(args))
@@ -83,7 +83,7 @@ class _Writer:
                 return body.add(Position(Expr.of(op.size)))
             case Pointwise():
                 if FUNCTIONS[op.function].compares or op.function == "fmod":
-                    args = tuple(_rounded(body, arg, node.operands[0].type.dtype) for arg in args)
+                    args = tuple(_round_for_comparison(body, arg, node.operands[0].type.dtype) for arg in args)
                 result = body.add(Apply(op.function, args, dtype))
                 if node.result not in self.slots:
                     return result
@@ -102,7 +102,7 @@ class _Writer:
             case Gather():
                 return self.gathered(node, need, args)
         assert isinstance(op, LayoutOp)
-        return _chosen(body, list(zip(guards, args, strict=True)), op.fill, need, dtype)
+        return _select_chain(body, list(zip(guards, args, strict=True)), op.fill, need, dtype)
 
     def gathered(self, node: Node, need: Need, args: Sequence[int]) -> int:
         body, (element, *indices) = need.draft.body, args
@@ -110,7 +110,7 @@ class _Writer:
             looked_up = body.add(Lookup(var, (index,), need.guard, self.status, self.slots[node.result]))
             if not any(var in own_vars(statement) for statement in reversed(body.statements)):
                 # No address uses the index, as in a broadcast source.
-                element = _depending_on(body, looked_up, element, node.result.type.dtype)
+                element = _keep_alive(body, looked_up, element, node.result.type.dtype)
         return element
 
     def checked(self, node: Node, need: Need, element: int, fails: int) -> int:
@@ -118,16 +118,16 @@ class _Writer:
         body = need.draft.body
         var, index = Var(f"c{len(self.positions)}", 1), body.add(Convert((fails,), DType.i64))
         looked_up = body.add(Lookup(var, (index,), need.guard, self.status, self.slots[node.result]))
-        return _depending_on(body, looked_up, element, node.result.type.dtype)
+        return _keep_alive(body, looked_up, element, node.result.type.dtype)
 
 
-def _depending_on(body: Body, lookup: int, element: int, dtype: DType) -> int:
+def _keep_alive(body: Body, lookup: int, element: int, dtype: DType) -> int:
     """The element, with a use of the lookup that costs nothing but keeps its check from being dropped."""
     valid = body.add(Apply("eq", (lookup, lookup), DType.bool))
     return body.add(Apply("where", (valid, element, element), dtype))
 
 
-def _chosen(body: Body, arms: list[tuple[Guard, int]], fill: Scalar | None, need: Need, dtype: DType) -> int:
+def _select_chain(body: Body, arms: list[tuple[Guard, int]], fill: Scalar | None, need: Need, dtype: DType) -> int:
     """The argument whose guard holds, and `fill` where none does."""
     if arms and (fill is None or arms[-1][0] == need.guard):
         *arms, (_, result) = arms
@@ -138,7 +138,7 @@ def _chosen(body: Body, arms: list[tuple[Guard, int]], fill: Scalar | None, need
     return result
 
 
-def _rounded(body: Body, position: int, dtype: DType) -> int:
+def _round_for_comparison(body: Body, position: int, dtype: DType) -> int:
     """A comparison is all or nothing, so an f16 or bf16 value that is still held in f32 is rounded for it."""
     statement = body.statements[position]
     is_exact = dtype is dtype.compute_type or (isinstance(statement, Literal | Convert) and statement.dtype is dtype)

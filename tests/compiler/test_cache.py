@@ -12,7 +12,7 @@ import torch
 from perfboard import compiler
 from perfboard.compiler import cache, compile, parse
 from perfboard.compiler.cpu import jit
-from perfboard.compiler.runtime import sequence
+from perfboard.compiler.runtime import native
 from tests.paths import ROOT
 
 
@@ -144,7 +144,7 @@ def test_a_new_process_runs_cached_kernels_without_compiling(root):
     text = "input x: f32[4]\ny = neg(x)\noutput y"
     compile(parse(text), [torch.ones(4)], options={"cache": False})
     assert not root.exists()
-    sequence.launcher.cache_clear()
+    native.launcher.cache_clear()
     compile(parse(text), [torch.ones(4)])
     script = (
         "import sys, torch; from perfboard.compiler import compile, parse; from perfboard.compiler.cpu import jit\n"

@@ -28,7 +28,7 @@ class Policy:
     aliases: dict[str, str] = field(default_factory=dict)  # old name: new name
     retired: tuple[str, ...] = ()
     source: dict[str, Any] = field(default_factory=dict)  # the settings that `read_policy` made it from
-    before: "Policy | None" = None  # in a check, the base's: a pull request is judged by the stricter of the two
+    base: "Policy | None" = None  # in a check, the base's: a pull request is judged by the stricter of the two
 
     def limits(self, benchmark: str, metric: str) -> dict[str, Any]:
         """Of the thresholds that match, a later one outranks an earlier, setting by setting."""
@@ -54,7 +54,7 @@ class Policy:
         return benchmark
 
     def is_retired(self, benchmark: str) -> bool:
-        was_retired = self.before is None or self.before.is_retired(benchmark)
+        was_retired = self.base is None or self.base.is_retired(benchmark)
         return was_retired and any(matches(pattern, benchmark) for pattern in self.retired)
 
 

@@ -39,7 +39,7 @@ def measured(compiler: str, folder: str) -> Run:
     flags = "-q", "--benchmark-disable", f"--perfboard-compiler={compiler}", f"--perfboard-output={output}"
     command = [sys.executable, "-m", "pytest", *flags, *(f"suites/{test}" for test in test_ids(compiler).values())]
     session = subprocess.run(command, cwd=ROOT, env=os.environ | {"PERFBOARD_VERIFY": "0"}, capture_output=True)
-    if session.returncode or (run := read_run(output)).having(Status.SKIPPED):
+    if session.returncode or (run := read_run(output)).with_status(Status.SKIPPED):
         sys.exit(f"{compiler} did not measure every case:\n{(session.stdout + session.stderr).decode()[-2000:]}")
     return run
 

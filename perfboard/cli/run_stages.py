@@ -131,7 +131,7 @@ class RunStages:
 
 def _summary(run: Run) -> dict[str, Any]:
     listed = {
-        status.value: [{"benchmark": result.benchmark, "reason": result.reason} for result in run.having(status)]
+        status.value: [{"benchmark": result.benchmark, "reason": result.reason} for result in run.with_status(status)]
         for status in (Status.FAILED, Status.SKIPPED)
     }
     about = {"run": run.id, "commit": run.commit and run.commit.sha, "dirty": run.dirty, "measured": run.measured}
@@ -139,7 +139,7 @@ def _summary(run: Run) -> dict[str, Any]:
 
 
 def _print_run(run: Run) -> None:
-    failed, skipped = run.having(Status.FAILED), run.having(Status.SKIPPED)
+    failed, skipped = run.with_status(Status.FAILED), run.with_status(Status.SKIPPED)
     common = {reason: n for reason, n in Counter(result.reason for result in skipped).items() if n > LISTED_SKIPS}
     for result in (*failed, *(result for result in skipped if result.reason not in common)):
         say(f"{result.status}: {with_reason(result.benchmark, result.reason)}")

@@ -38,10 +38,10 @@ class Outbox:
             self._config.work_folder()
         path = self.folder / f"{run.started:%Y%m%d-%H%M%S}-{hashlib.sha256(zipped).hexdigest()[:16]}.json.gz"
         write_run(run, path)
-        self.tick_off(source)
+        self.mark_done(source)
         return path
 
-    def tick_off(self, source: Path) -> None:
+    def mark_done(self, source: Path) -> None:
         if source.resolve().parent == self._config.root / ".perfboard" / "runs":
             with contextlib.suppress(OSError):  # it would be sent again, which changes nothing
                 self.folder.mkdir(parents=True, exist_ok=True)

@@ -53,7 +53,7 @@ class Push:
             try:
                 run = self._read(path)
             except RunFileError as error:
-                self._outbox.tick_off(path)
+                self._outbox.mark_done(path)
                 yield Report(str(path), Outcome.REFUSED, error=str(error))
                 continue
             try:

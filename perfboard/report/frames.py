@@ -118,7 +118,7 @@ def _values(
     named = {number: (project.policy.current_name(name), params) for number, (name, params) in stored.items()}
     benchmarks = _fitting(benchmark, accepts, {number: name for number, (name, _) in named.items()})
     series = _fitting(metric, matches, {number: series.metric for number, series in project.series.items()})
-    rows = project.store.flat(runs, benchmarks, series, **having)
+    rows = project.store.result_rows(runs, benchmarks, series, **having)
     of_benchmarks = pd.DataFrame(list(named.values()), list(named), ["benchmark", "params"])
     about = [(s.metric, s.unit, s.better, "exact" if s.exact else "noisy") for s in project.series.values()]
     of_series = pd.DataFrame(about, list(project.series), ["metric", "unit", "better", "kind"])
@@ -219,7 +219,7 @@ def run_rows(project: Project) -> pd.DataFrame:
 def alert_row(project: Project, alert: Alert) -> dict[str, Any]:
     commit = project.commits[alert.commit]
     return {
-        **(finding_row(project, alert, alert.standing[0]) if alert.findings else {}),
+        **(finding_row(project, alert, alert.relevant_findings[0]) if alert.findings else {}),
         **{name: getattr(alert, name) for name in ("id", "commit", "since", "until", "undone_by", "note", "link")},
         **{name: getattr(commit, name) for name in ("subject", "author", "date")},
         "state": alert.state.value,

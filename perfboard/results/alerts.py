@@ -150,7 +150,12 @@ class Alert:
         chosen = decision.state if decision and not self.is_reopened else State.OPEN
         if chosen.is_closed:
             return chosen
-        if not decision and not self.withdrawn and self.standing and all(f.accepted for f in self.standing):
+        if (
+            not decision
+            and not self.withdrawn
+            and self.relevant_findings
+            and all(f.accepted for f in self.relevant_findings)
+        ):
             return State.ACCEPTED
         if self.withdrawn:
             return State.WITHDRAWN
@@ -161,14 +166,14 @@ class Alert:
         written = next((entry.note for entry in reversed(self.triage) if "note" in entry.sets), "")
         if written or self.decision or self.state is not State.ACCEPTED:
             return written
-        return "; ".join(dict.fromkeys(f"Perf-Accept: {finding.accepted}" for finding in self.standing))
+        return "; ".join(dict.fromkeys(f"Perf-Accept: {finding.accepted}" for finding in self.relevant_findings))
 
     @property
     def link(self) -> str:
         return next((entry.link for entry in reversed(self.triage) if "link" in entry.sets), "")
 
     @property
-    def standing(self) -> tuple[Finding, ...]:
+    def relevant_findings(self) -> tuple[Finding, ...]:
         """The findings that call for a decision; if none does, those that are not undone; else all of them."""
         lasting = tuple(finding for finding in self.findings if not finding.undone_by) or self.findings
         uncovered = tuple(finding for finding in lasting if finding.uncovered)
@@ -179,7 +184,7 @@ class Alert:
         """A hash of what got worse and by how much, by which a decision can say what its author saw."""
         return digest([(f.kind, f.track, f.before, f.after, f.reason) for f in self.findings])[:16]
 
-    def notice(self, destination: str) -> str:
+    def notification_key(self, destination: str) -> str:
         """Returns what `notified` has once a destination has been told. Being reopened is news again."""
         return (
             f"{destination} after {self.decision.time.timestamp()}"
@@ -195,7 +200,7 @@ class Alert:
 
     @property
     def certainty(self) -> Certainty:
-        return min((finding.certainty for finding in self.standing), key=list(Certainty).index)
+        return min((finding.certainty for finding in self.relevant_findings), key=list(Certainty).index)
 
     @property
     def kinds(self) -> list[Kind]:

@@ -59,7 +59,7 @@ class Run:
     def measured(self) -> int:
         return sum(result.status is Status.OK and bool(result.metrics) for result in self.results)
 
-    def having(self, status: Status) -> list[Result]:
+    def with_status(self, status: Status) -> list[Result]:
         return [result for result in self.results if result.status is status]
 
 

@@ -51,7 +51,7 @@ class Layouts:
     def __init__(self) -> None:
         self._known = deque[tuple[object, Layout]](maxlen=LAYOUTS_KEPT)
 
-    def sheet(self, results: Sequence[Result]) -> Sheet:
+    def to_columns(self, results: Sequence[Result]) -> Sheet:
         """Raises ValueError if two results are of the same thing."""
         of_each = [result.metrics for result in results]
         metrics = list(itertools.chain.from_iterable(of_each))

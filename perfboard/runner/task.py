@@ -155,7 +155,7 @@ class MeasurementTask:
             if run.results or run.problem or shard_of(run.scope):
                 self.store.add(run)
         except StoreError as error:
-            raise error.with_run_in(path) from None
+            raise error.with_run_file_hint(path) from None
         return path
 
 

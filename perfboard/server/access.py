@@ -124,7 +124,7 @@ class Access:
             kind, _, secret = request.headers.get("Authorization", "").partition(" ")
             is_bearer = kind.lower() == "bearer"
             proofs = [proof_of(secret.strip())] if is_bearer else self.proofs()
-            tokens = self._tokens.proved_by(proofs) if proofs else []
+            tokens = self._tokens.find_active(proofs) if proofs else []
             if is_bearer and not tokens:
                 raise Refusal(401, "bad-token", BAD_TOKEN)
             g.visitor = Visitor(self._rules, tokens, bool(tokens) or self._tokens.exist(), _is_relayed())
@@ -136,4 +136,4 @@ class Access:
         return list(filter(None, request.cookies.get(self.cookie, "").split(".")))[-MAX_SIGN_INS:]
 
     def token_for(self, proof: str) -> Token | None:
-        return next(iter(self._tokens.proved_by([proof])), None)
+        return next(iter(self._tokens.find_active([proof])), None)

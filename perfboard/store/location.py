@@ -14,7 +14,7 @@ _FORM = "postgresql://USER:PASSWORD@HOST/DATABASE"
 
 
 class StoreError(PerfboardError):
-    def with_run_in(self, path: object) -> "StoreError":
+    def with_run_file_hint(self, path: object) -> "StoreError":
         return StoreError(f"{self}. The run is safe in {path}; `perfboard import` takes it")
 
 

@@ -56,11 +56,11 @@ class Store(Measurements):
     def run_ids(self) -> list[str]:
         return [uid for (uid,) in self._rows(sa.select(runs.c.uid))]
 
-    def knows_place(self, key: str) -> bool:
+    def has_synced_with(self, key: str) -> bool:
         """Whether it has been synced with that place."""
         return bool(self._rows(sa.select(schema.places).where(schema.places.c.key == key)))
 
-    def remember_place(self, key: str) -> None:
+    def record_sync_with(self, key: str) -> None:
         with self._database.transaction(write=True) as connection:
             if not connection.execute(sa.select(schema.places).where(schema.places.c.key == key)).first():
                 connection.execute(schema.places.insert(), {"key": key})
@@ -82,7 +82,7 @@ class Store(Measurements):
     def projects(self) -> list[str]:
         return [name for (name,) in self._rows(sa.select(projects.c.name).order_by(projects.c.name))]
 
-    def stamp(self) -> tuple[int, int]:
+    def change_stamp(self) -> tuple[int, int]:
         """Differs whenever the stored runs do."""
         count, newest = self._rows(sa.select(sa.func.count(), sa.func.coalesce(sa.func.max(runs.c.id), 0)))[0]
         return count, newest

@@ -53,7 +53,7 @@ class Tokens:
         with self._database.transaction() as connection:
             return connection.scalar(sa.select(tokens.c.id).limit(1)) is not None
 
-    def proved_by(self, proofs: Collection[str]) -> list[Token]:
+    def find_active(self, proofs: Collection[str]) -> list[Token]:
         """Those that are in force."""
         return self._chosen(tokens.c.key.in_([_hashed(proof) for proof in proofs]) & tokens.c.revoked.is_(None))
 

@@ -38,7 +38,7 @@ class Writer:
 
     def add(self, run: Run, sheet: Sheet | None = None) -> bool:
         """False if it is there already. `sheet` stands for its results."""
-        sheet = sheet or self._layouts.sheet(run.results)
+        sheet = sheet or self._layouts.to_columns(run.results)
         own = sealed(_digest(run, sheet), len(sheet.layout.results), sheet.values)
         stored = bulk.look_up(self._connection, schema.runs.c.uid, schema.runs.c.digest, [run.id])
         if known := self._held[run.id].digest if run.id in self._held else stored.get(run.id):

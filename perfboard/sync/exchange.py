@@ -62,7 +62,7 @@ class Exchange:
     def sync(self, may_start: bool = False, sends: bool = True) -> None:
         for attempt in range(_ATTEMPTS):
             if self._attempt(may_start, sends):
-                self.store.remember_place(digest(self.place.name))
+                self.store.record_sync_with(digest(self.place.name))
                 return
             time.sleep(random.uniform(0, min(0.1 * 2**attempt, _LONGEST_PAUSE)))
         raise SyncError(f"other jobs kept writing to {self.place.name}; nothing is lost, so sync again")
@@ -96,7 +96,7 @@ class Exchange:
 
     def _require_a_first_time(self, sends: bool) -> None:
         """A job that went on without its history would find no regression, and pass."""
-        if self.store.knows_place(digest(self.place.name)):
+        if self.store.has_synced_with(digest(self.place.name)):
             raise MeasurementError(
                 f"the history in {self.place.name} is gone; `perfboard sync --init` starts it again from this store"
             )

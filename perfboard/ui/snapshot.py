@@ -109,7 +109,7 @@ class SnapshotCache:
         with self._lock:
             latest, policy = self._latest, self._policy()
             branch = latest and latest.project.branch
-            inputs = self._store.stamp(), branch and self._in_git(branch)[:1], policy
+            inputs = self._store.change_stamp(), branch and self._in_git(branch)[:1], policy
             if latest is None or self._made_from != (inputs, self._generation()):
                 project = Project(self._store, self.project_name, self._branch, self._in_git, policy, self._detectors)
                 latest = self._latest = ProjectSnapshot(project, latest.recent if latest else None)

@@ -37,7 +37,7 @@ def filled(location):
         store.add_all([measured(number, 1 + number, facts={ODD: ODD}) for number in range(2)])
         triage(update_alerts(Project(store, "p")).project, 1, note=ODD)
         store.tokens().create("p", True, ODD)
-        store.remember_place("somewhere")
+        store.record_sync_with("somewhere")
     assert all(dump(location).values())
     return location
 
@@ -99,7 +99,7 @@ def test_a_backup_is_of_one_moment(perfboard, location, tmp_path, monkeypatch):
             writer.add(measured(2, 9))
             writer.flush()
             perfboard("db", "backup", "backups/", "--db", location)
-        monkeypatch.setattr(copying, "batches", while_another_writes)
+        monkeypatch.setattr(copying, "read_batches", while_another_writes)
         perfboard("db", "copy", location, "copy.db")
     (file,) = (tmp_path / "backups").iterdir()
     with Store(file) as backup, Store(tmp_path / "copy.db") as copy:

@@ -40,5 +40,5 @@ def test_a_token_of_schema_6_still_holds(tmp_path):
     with closing(sqlite3.connect(tmp_path / "old.db")) as connection:
         connection.executescript((FORMATS / "store-0006.sql").read_text(encoding="utf-8"))
     with Store(tmp_path / "old.db") as store:
-        (token,) = store.tokens().proved_by([proof_of("pfb_sample")])
+        (token,) = store.tokens().find_active([proof_of("pfb_sample")])
     assert (token.project, token.writes, token.name) == ("p", True, "nightly")

@@ -147,7 +147,7 @@ def test_a_store_of_schema_3_still_opens_and_knows_its_trailers_and_who_was_told
     with Store(tmp_path / "old.db") as store:
         told, accepted = update_alerts(Project(store, "p"), full=True).alerts
         assert (told.notified, accepted.note) == (("PERFBOARD_SLACK_URL",), "Perf-Accept: bench")
-        assert store.knows_place("0123456789abcdef")
+        assert store.has_synced_with("0123456789abcdef")
 
 
 def test_a_store_of_schema_4_still_opens_and_knows_its_pairings_and_unbuilt_commits(tmp_path):

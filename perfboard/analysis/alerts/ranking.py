@@ -22,7 +22,7 @@ def rank_alerts(alerts: Iterable[Alert]) -> list[Alert]:
     """Those that need a decision first; then the surest; then the largest, with a little weight for many series."""
 
     def rank(alert: Alert) -> tuple[object, ...]:
-        weight = max(map(finding_size, alert.standing)) * (1 + math.log10(len(alert.standing)) / 2)
+        weight = max(map(finding_size, alert.relevant_findings)) * (1 + math.log10(len(alert.relevant_findings)) / 2)
         standing = alert.withdrawn, alert.state.is_closed, alert.state is State.ACKNOWLEDGED
         return *standing, list(Certainty).index(alert.certainty), -weight, -alert.id
 

@@ -17,7 +17,7 @@ class AlertChangedError(PerfboardError):
 
 def exit_status(alerts: Iterable[Alert]) -> Exit:
     """Only what is open and confirmed counts."""
-    standing = [finding for alert in alerts if alert.state is State.OPEN for finding in alert.standing]
+    standing = [finding for alert in alerts if alert.state is State.OPEN for finding in alert.relevant_findings]
     kinds = {finding.kind for finding in standing if finding.certainty is Certainty.CONFIRMED}
     if Kind.FAILING in kinds:
         return Exit.FAILED

@@ -37,7 +37,7 @@ class StoredRuns:
         """Of the runs with the head's toolchain, the latest result that is ok, less its noisy metrics."""
         found: dict[Subject, Result] = {}
         for run in self._runs(commit, head) if self.has(commit) else ():
-            found |= by_subject(map(_exact, run.having(Status.OK)), self._config.policy)
+            found |= by_subject(map(_exact, run.with_status(Status.OK)), self._config.policy)
         return found
 
     def nearest(self, ancestors: Sequence[str], head: Run) -> tuple[int, dict[Subject, Result]] | None:

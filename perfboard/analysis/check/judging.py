@@ -60,7 +60,7 @@ def series_for(result: Result, metric: Metric, policy: Policy) -> Series:
         machine="",
         least_change=LEAST_CHANGE,
     )
-    both = [dataclasses.replace(plain, **one.limits(name, metric.name)) for one in (policy, policy.before) if one]
+    both = [dataclasses.replace(plain, **one.limits(name, metric.name)) for one in (policy, policy.base) if one]
     return dataclasses.replace(
         min(both, key=lambda series: series.slack(metric.value)),
         gates=any(series.gates for series in both),

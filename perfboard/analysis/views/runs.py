@@ -33,7 +33,7 @@ class RunSummary:
 def summarize_runs(project: Project, rows: pd.DataFrame) -> list[RunSummary]:
     """`rows` are some of `project.runs`."""
     records: list[Any] = list(rows.itertuples())
-    tallies = project.store.run_log().tallies([row.number for row in records])
+    tallies = project.store.run_log().status_counts([row.number for row in records])
     return [
         RunSummary(
             id=row.run,

@@ -116,7 +116,7 @@ def run(
         stages = RunStages(task, config, part, output_format)
         stages.measure(shas, output, again, execute)
         if trouble:
-            raise trouble.with_run_in(stages.runs[0]["file"])
+            raise trouble.with_run_file_hint(stages.runs[0]["file"])
         stages.follow_up(not no_confirm, bisect, is_nightly=not is_checkout)
         stages.report()
         if part is None:  # the shards' jobs would each send the same alert

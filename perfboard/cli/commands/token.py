@@ -95,7 +95,7 @@ def revoke(
     with Store(load_config(db=db).db, create=False) as store:
         tokens = store.tokens()
         numbers = [token.id for token in tokens.all() if str(token.id) == which]
-        numbers = numbers or [token.id for token in tokens.proved_by([proof_of(which)])]
+        numbers = numbers or [token.id for token in tokens.find_active([proof_of(which)])]
         if not numbers:  # not repeated: it may be a secret
             raise PerfboardError("that is not a token in force or a token's number; `perfboard token list` has them")
         token = tokens.revoke(numbers[0], forget)

@@ -27,7 +27,7 @@ def measure(folder: Path, on_progress: Callable[[Progress], None]) -> Iterator[R
             on_progress(Progress(number * now.total + now.done, len(STORY) * now.total, now.benchmark))
 
         run, _ = run_suites(load_config(folder), on_progress=overall)
-        for result in run.having(Status.FAILED):
+        for result in run.with_status(Status.FAILED):
             raise MeasurementError(f"{result.benchmark} failed: {result.reason}")
         yield run
 

@@ -83,16 +83,16 @@ class Deferred(Sequence[Result]):
     """Results that are made only when asked for, so that just one run of a large file is in memory at once."""
 
     @abc.abstractmethod
-    def sheet(self) -> Sheet: ...
+    def to_columns(self) -> Sheet: ...
 
     def __iter__(self) -> Iterator[Result]:
-        return iter(self.sheet())
+        return iter(self.to_columns())
 
     def __bool__(self) -> bool:
         return True
 
     def __len__(self) -> int:
-        return len(self.sheet().layout.results)
+        return len(self.to_columns().layout.results)
 
     def __getitem__(self, index: Any) -> Any:
         return [*iter(self)][index]

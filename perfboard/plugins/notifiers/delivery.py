@@ -63,7 +63,7 @@ def deliver(update: Update, to: list[Destination]) -> Iterator[Delivery]:
     project = update.project
     due = [alert for alert in update.alerts if alert.state is State.OPEN and alert.certainty is Certainty.CONFIRMED]
     for destination in to:
-        untold = [alert for alert in due if alert.notice(destination.name) not in alert.notified]
+        untold = [alert for alert in due if alert.notification_key(destination.name) not in alert.notified]
         batches = [[alert] for alert in untold[:ONE_BY_ONE]] + [untold[ONE_BY_ONE:]]
         delivery = Delivery(destination.name)
         for number, batch in enumerate(filter(None, batches)):
@@ -74,7 +74,7 @@ def deliver(update: Update, to: list[Destination]) -> Iterator[Delivery]:
                 if error.is_about_the_message:  # which must not hold up the others, night after night
                     continue
                 break
-            project.store.alerts(project.name).add_notified({a.id: a.notice(destination.name) for a in batch})
+            project.store.alerts(project.name).add_notified({a.id: a.notification_key(destination.name) for a in batch})
             delivery.sent += len(batch)
         delivery.failed = len(untold) - delivery.sent
         yield delivery

@@ -33,7 +33,7 @@ def notification_of(project: Project, alerts: Sequence[Alert]) -> Notification:
 
 
 def _document(project: Project, alert: Alert) -> dict[str, Any]:
-    worst = dataclasses.replace(alert, findings=alert.standing[:MAX_FINDINGS])
+    worst = dataclasses.replace(alert, findings=alert.relevant_findings[:MAX_FINDINGS])
     return alert_document(project, worst) | {"more_findings": len(alert.findings) - len(worst.findings)}
 
 
@@ -43,9 +43,9 @@ def _headline(project: Project, alert: Alert) -> str:
 
 def _one(project: Project, alert: Alert) -> Iterator[str]:
     yield f"{project.name}: {_headline(project, alert)}"
-    for finding in alert.standing[:LISTED]:
+    for finding in alert.relevant_findings[:LISTED]:
         yield _bullet(project, alert, finding)
-    if left_out := len(alert.standing[LISTED:]):
+    if left_out := len(alert.relevant_findings[LISTED:]):
         yield f"and {left_out} more"
     yield from alert_text.remarks(project, alert)
     why = explain(project, alert, 1, diffs=False)

@@ -99,7 +99,7 @@ class Recorder:
         if self.driven or self.option.collectonly or exitstatus == pytest.ExitCode.USAGE_ERROR:
             return
         run = self.journal.run()
-        failed, skipped = run.having(Status.FAILED), run.having(Status.SKIPPED)
+        failed, skipped = run.with_status(Status.FAILED), run.with_status(Status.SKIPPED)
         self.summary.append(f"{run.measured} measured, {len(failed)} failed, {len(skipped)} skipped")
         self.summary += self.journal.warnings.values()
         if exitstatus != pytest.ExitCode.TESTS_FAILED:  # pytest itself will not list them
@@ -138,7 +138,7 @@ class Recorder:
             with Store(self.config.db_to_write()) as store:
                 store.add(run)
         except StoreError as error:
-            raise error.with_run_in(path) from None
+            raise error.with_run_file_hint(path) from None
         self.summary.append(f"stored in {store.name}")
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:

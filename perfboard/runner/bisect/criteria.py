@@ -100,7 +100,7 @@ class TimeCriterion(Criterion):
 def why_unmeasured(run: Run, result: Result | None) -> str:
     """Why a run says nothing about a benchmark; empty if it does."""
     if run.problem or result is None:
-        failed = (f"{other.benchmark} failed: {other.reason}" for other in run.having(Status.FAILED))
+        failed = (f"{other.benchmark} failed: {other.reason}" for other in run.with_status(Status.FAILED))
         return run.problem or next(failed, "the benchmark is not there")
     return "" if result.status is Status.OK else f"{result.benchmark} {result.status}: {result.reason}"
 

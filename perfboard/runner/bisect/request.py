@@ -39,7 +39,7 @@ def request_for_alert(project: Project, alert: Alert) -> BisectRequest:
     """About its largest exact change if it has one, since that is the cheapest to find."""
     if alert.since is None:
         raise PerfboardError(f"alert {alert.id} is at the first measured commit; give its benchmark and two commits")
-    findings = [finding for finding in alert.standing if finding.kind is not Kind.MISSING]
+    findings = [finding for finding in alert.relevant_findings if finding.kind is not Kind.MISSING]
     if not findings or Kind.DRIFT in alert.kinds:
         what = "a gradual drift, which no one commit caused" if findings else "a benchmark or a metric that is gone"
         raise PerfboardError(f"alert {alert.id} is about {what}; there is nothing to bisect")
@@ -127,7 +127,7 @@ def _matching_benchmarks(task: MeasurementTask, pattern: str, good: str, bad: st
         return [pattern]
     last = listed(bad)
     names = names_in(last)
-    if failed := last.having(Status.FAILED):  # a module that has stopped importing hides its benchmarks
+    if failed := last.with_status(Status.FAILED):  # a module that has stopped importing hides its benchmarks
         modules = [result.benchmark for result in failed]
         names += [name for name in names_in(listed(good)) if name not in modules and enclosing_id(name, modules)]
     if not (found := _best_matches(pattern, names)) and failed:

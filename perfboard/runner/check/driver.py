@@ -47,7 +47,7 @@ class _CheckRun:
         self.notes, policy = [], sides.config.policy
         if not sides.inventory.changed(commit) and not request.base_python:
             self.notes.append(f"Nothing differs from the merge base with {request.ref}.")
-        if policy.before and policy.before.thresholds != policy.thresholds:
+        if policy.base and policy.base.thresholds != policy.thresholds:
             self.notes.append("The thresholds differ from the base's, so the stricter of the two apply.")
 
     def run(self) -> CheckResult:

@@ -106,7 +106,7 @@ def no_looser_than(config: Config, commit: str | None) -> Config:
     named = (*(config.collectors or ()), *(base.collectors or ()))
     return dataclasses.replace(
         config,
-        policy=dataclasses.replace(config.policy, before=base.policy),
+        policy=dataclasses.replace(config.policy, base=base.policy),
         budget=config.budget if is_flagged else max(config.budget, base.budget),
         collectors=tuple(dict.fromkeys(named)) if base.collectors else config.collectors,
     )

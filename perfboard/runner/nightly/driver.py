@@ -36,7 +36,7 @@ class Nightly:
             run = self.task.measure(Side(config.root), controls=job.controls(finished))
             return self._keep(run, finished.path if finished else None)
         except Interrupted as interruption:
-            so_far = dataclasses.replace(interruption.run, results=tuple(interruption.run.having(Status.OK)))
+            so_far = dataclasses.replace(interruption.run, results=tuple(interruption.run.with_status(Status.OK)))
             if so_far.results and finished:  # not in the store, where the resumed run would repeat its samples
                 write_run(so_far, path := self.output or new_run_file(config))
                 self.task.tell(f"If you will not resume, `perfboard import` stores what was finished, from {path}")

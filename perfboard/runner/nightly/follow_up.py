@@ -28,7 +28,7 @@ def confirm(task: MeasurementTask, update: Update, among: Collection[str] | None
     project = update.project
     tested = verdicts_by_track(project)
     doubts = defaultdict[tuple[str, str, str], dict[str, None]](dict)  # benchmarks, by base, head and machine
-    for finding in (finding for alert in update.alerts if _is_live(alert) for finding in alert.standing):
+    for finding in (finding for alert in update.alerts if _is_live(alert) for finding in alert.relevant_findings):
         if finding.certainty is Certainty.SUSPECTED and finding.since and not _verdicts(tested, finding):
             for series in series_to_test(project, finding):
                 is_ours = series.machine and series.variant == task.variant
@@ -90,7 +90,7 @@ def _requests(
     """Of the alerts that this task can narrow."""
     for alert in update.alerts:
         # A trailer speaks for its own commit, and another in the range may have made the same benchmark worse.
-        has_trailer = not alert.triage and any(finding.accepted for finding in alert.standing)
+        has_trailer = not alert.triage and any(finding.accepted for finding in alert.relevant_findings)
         if (_is_live(alert) or has_trailer) and _is_wide(update.project, alert):
             question = request_for_alert(update.project, alert)
             names = tuple(name for name in question.names if among is None or name in among)
@@ -112,10 +112,10 @@ def _is_wide(project: Project, alert: Alert) -> bool:
     """Whether a bisection can say more than the alert does."""
     if alert.since is None or alert.certainty is not Certainty.CONFIRMED or Kind.DRIFT in alert.kinds:
         return False
-    if all(finding.kind is Kind.MISSING for finding in alert.standing):
+    if all(finding.kind is Kind.MISSING for finding in alert.relevant_findings):
         return False
     tested = verdicts_by_track(project)
-    if all(_verdicts(tested, finding)[-1:] == [Verdict.SAME] for finding in alert.standing):
+    if all(_verdicts(tested, finding)[-1:] == [Verdict.SAME] for finding in alert.relevant_findings):
         return False
     unbuilt = set(project.runs[project.runs["problem"] != ""]["commit"])
     *others, last = project.between(alert.since, alert.until) or [project.commits[alert.until]]

@@ -129,7 +129,7 @@ def _alert_row(snapshot: ProjectSnapshot, alert: Alert) -> Any:
     ]
     if alert.state.is_closed:
         return html.Li(html.Div(about))
-    why = next(filter(None, map(parts.why_url, alert.standing)), None)
+    why = next(filter(None, map(parts.why_url, alert.relevant_findings)), None)
     cause = html.P(found, className="cause") if (found := _cause(snapshot, alert)) else None
     button = parts.link("Why →", why, "button") if why else parts.link("Details →", urls.alert(alert.id), "button")
     return html.Li([html.Div([*about, cause]), html.Div(_finding_lines(project, alert), className="moves"), button])
@@ -138,7 +138,7 @@ def _alert_row(snapshot: ProjectSnapshot, alert: Alert) -> Any:
 def _finding_lines(project: Project, alert: Alert) -> list[Any]:
     """The largest of each metric, since the same change usually shows on several targets and inputs."""
     lines: dict[str, Any] = {}
-    for finding in alert.standing:
+    for finding in alert.relevant_findings:
         series = project.series.get(finding.series or 0)
         key = series.metric.partition("[")[0] if series else finding.kind
         if key not in lines and len(lines) < LISTED_FINDINGS:
@@ -146,7 +146,7 @@ def _finding_lines(project: Project, alert: Alert) -> list[Any]:
             what = html.Span(f"{cells.metric} {parts.movement(cells)}".strip())
             where = html.Span(cells.benchmark.rpartition("::")[2], className="muted", title=cells.benchmark)
             lines[key] = html.P([parts.finding_badge(finding), what, where])
-    more = len(alert.standing) - len(lines)
+    more = len(alert.relevant_findings) - len(lines)
     return [*lines.values(), parts.muted(f"and {more:,} more") if more else None]
 
 
@@ -156,7 +156,9 @@ def _cause(snapshot: ProjectSnapshot, alert: Alert) -> str:
     if alert.id not in known:
         why = explain(snapshot.project, alert, limit=1, diffs=False)
         lines = [line for found in why.explanations for line in explanations.reasons_for(found, 1)]
-        lines += [text.with_reason(text.join(f.label, f.metric), f.reason) for f in alert.standing[:1] if f.reason]
+        lines += [
+            text.with_reason(text.join(f.label, f.metric), f.reason) for f in alert.relevant_findings[:1] if f.reason
+        ]
         known[alert.id] = next(iter([*lines, *explanations.suspect_lines(why.suspects, 3)]), "")
     return known[alert.id]
 

@@ -28,7 +28,7 @@ def layout(snapshot: ProjectSnapshot, query: Query, site: Site = READ_ONLY) -> A
         run = find_run(project, query.get("id", ""))
     except PerfboardError as error:
         return parts.notice(str(error), "Choose one from the list.", parts.link("See the runs", urls.runs(), "button"))
-    outcomes = project.store.run_log().not_ok(run.number)
+    outcomes = project.store.run_log().unsuccessful_results(run.number)
     before = run_before(project, run)
     address = urls.address_builder("/run", query, ("id", "failed_page", "skipped_page"))
     failures, skips = ([o for o in outcomes if o.status is status] for status in (Status.FAILED, Status.SKIPPED))

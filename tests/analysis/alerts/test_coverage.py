@@ -28,7 +28,7 @@ def test_what_an_amended_commit_adds_is_open(nightly, state, joining, status):
     nightly.triage(1, state)
     (alert,) = nightly(amended(result(exact(4), name="a"), joining))
     assert (alert_text.status(alert), exit_status([alert])) == ("open again", status)
-    assert [alert_text.cells(nightly.project, finding).benchmark for finding in alert.standing] == ["b"]
+    assert [alert_text.cells(nightly.project, finding).benchmark for finding in alert.relevant_findings] == ["b"]
     assert nightly.triage(1, note="hm").state == "open"
     assert nightly.triage(1, state).state == nightly(full=True)[0].state == state
 

@@ -55,7 +55,7 @@ class FileRuns:
         for number, found in enumerate(self.contents.runs):
             if isinstance(found, Run):
                 run = self._changed(self._commits.completed(found) if _lacks_history(found) else found)
-                sheet = layouts.sheet(run.results)
+                sheet = layouts.to_columns(run.results)
             elif made := self._made(found, number, load, layouts):
                 run, sheet = made
             else:
@@ -84,7 +84,7 @@ class FileRuns:
         date, started = (zoned(time) if time else None for time in (flags.date or reading.date, reading.started))
         machine, branch = flags.machine or reading.machine or UNKNOWN_MACHINE, flags.branch or reading.branch
         dirty = (reading.dirty or (reading.commit or "").endswith("-dirty")) and not flags.ignore_dirty
-        sheet = self._sheet(reading.results, layouts)
+        sheet = self._to_columns(reading.results, layouts)
         label = reading.variant if flags.variant is None else flags.variant
         facts = plain([self._project, name, date, started, machine.key, branch, dirty, label])
         if not sheet.layout.results or self._imported.has(uid := run_id(facts, sheet, source.unnamed)):
@@ -93,7 +93,7 @@ class FileRuns:
         if (name or date or started) and (added := self._imported.added(uid, sheet, load)) is not None:
             if not added:
                 return None
-            sheet = layouts.sheet(added)
+            sheet = layouts.to_columns(added)
         is_dated = bool(started or date)
         if flags.date and not name:  # with no commit to have the date, the run does
             started = date
@@ -116,10 +116,10 @@ class FileRuns:
         self._troubles[_NO_DATE] += not is_dated and commit.date == started
         return dataclasses.replace(run, commit=commit, ancestors=ancestors, branch=branch or tracked), sheet
 
-    def _sheet(self, results: Sequence[Result], layouts: Layouts) -> Sheet:
+    def _to_columns(self, results: Sequence[Result], layouts: Layouts) -> Sheet:
         if not isinstance(results, Deferred) or self._flags.better or self._flags.units:
-            return layouts.sheet(self._adjusted(list(told_apart([*iter(results)]))))
-        sheet = results.sheet()
+            return layouts.to_columns(self._adjusted(list(told_apart([*iter(results)]))))
+        sheet = results.to_columns()
         if self.contents.source._guessed:
             self._adjusted(sheet.layout.results)  # which changes nothing, and takes note of the guesses
         return sheet

@@ -58,7 +58,7 @@ class Cases(Deferred):
                     raise ValueError(f"{name} is in {unit} here, and in {known} in an earlier row")
         self._checked = len(self.entries)
 
-    def sheet(self) -> Sheet:
+    def to_columns(self) -> Sheet:
         for known in self._known:
             if known.entries == self.entries:
                 return Sheet(known.layout, list(map(self.values.__getitem__, known.order)))
@@ -75,7 +75,7 @@ class Cases(Deferred):
         groups = [numbers for _, metrics in found.values() for _, numbers in metrics.values()]
         if all(len(numbers) == 1 for numbers in groups):
             self._known.appendleft(Arrangement(self.entries, layout, [numbers[0] for numbers in groups]))
-            return self.sheet()
+            return self.to_columns()
         likes = (like for result in layout.results for like in result.metrics)
         metrics = [
             _metric(like, [self.values[n] for n in numbers]) for like, numbers in zip(likes, groups, strict=True)

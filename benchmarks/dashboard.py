@@ -22,8 +22,8 @@ from perfboard.analysis.alerts.updating import update_alerts
 from perfboard.analysis.project import Project
 from perfboard.analysis.views.history import histories
 from perfboard.runner.machine import this_machine
-from perfboard.server import collector_spared
-from perfboard.store import Store
+from perfboard.server import reduce_gc_pauses
+from perfboard.store import ResultStore
 from perfboard.ui import urls
 
 PAGE_TARGET, HISTORY_TARGET = 1000, 50  # milliseconds
@@ -68,7 +68,7 @@ def main() -> None:
             _copy(options.store, large)  # runs will be added to it
         generate(small, *SMALL)
         print(f"{this_machine()}; load {os.getloadavg()[0]:.1f}\n")
-        with collector_spared():  # as in `perfboard serve`
+        with reduce_gc_pauses():  # as in `perfboard serve`
             _report_history(large)
         with sync_playwright() as playwright, playwright.chromium.launch(executable_path=browser) as chromium:
             print(f"\nChromium {chromium.version}; milliseconds until usable, * over the target of {PAGE_TARGET}\n")
@@ -83,7 +83,7 @@ def _copy(source: Path, target: Path) -> None:
 def _report_history(path: Path) -> None:
     """Against the bare query for the same values, which no reader of this database can beat."""
     query = "SELECT result_id, value, low, high FROM points WHERE series_id = ?"
-    with Store(str(path)) as store, contextlib.closing(sqlite3.connect(path)) as database:
+    with ResultStore(str(path)) as store, contextlib.closing(sqlite3.connect(path)) as database:
         project, reads, bare = Project(store, PROJECT), [], []
         (points,) = database.execute("SELECT count(*) FROM points").fetchone()
         print(f"{points:,} points: {len(project.series):,} series, {len(project.trend_runs):,} commits")
@@ -131,7 +131,7 @@ def _report_pages(page: Page, large: Path, small: Path, wanted: str) -> None:
         with _serving(large, port):
             first = load(address)
             loaded, linked = (statistics.median(visit(address) for _ in range(REPEATS)) for visit in (load, click))
-            with Store(str(large)) as store:  # as `perfboard run` and `perfboard import` do
+            with ResultStore(str(large)) as store:  # as `perfboard run` and `perfboard import` do
                 store.add(next_run(store))
                 update_alerts(Project(store, PROJECT))
             times = linked, click(address), loaded, first, baseline[name]
@@ -142,7 +142,7 @@ def _report_pages(page: Page, large: Path, small: Path, wanted: str) -> None:
 
 def _addresses(path: Path) -> dict[str, str]:
     """The alert is the largest that has an exact change, and so something to explain."""
-    with Store(str(path)) as store:
+    with ResultStore(str(path)) as store:
         project = Project(store, PROJECT)
         alerts = [a for a in store.alerts(PROJECT).alerts() if all(f.series for f in a.findings) and not a.withdrawn]
         changed = {alert: [project.series[f.series] for f in alert.findings] for alert in alerts}

@@ -13,7 +13,7 @@ from perfboard.analysis.alerts.updating import update_alerts
 from perfboard.analysis.project import Project
 from perfboard.results import Better, Commit, Machine, Metric, Result, Status
 from perfboard.results.run import Run
-from perfboard.store import Store, blobs
+from perfboard.store import ResultStore, blobs
 
 PROJECT = "large"
 SUITES = "attention", "contractions", "elementwise", "layout", "models", "normalization", "packing", "reductions"
@@ -38,7 +38,7 @@ def sha(number: int) -> str:
 
 def generate(path: Path, series: int, commits: int) -> None:
     values = values_of(series // len(METRICS), commits)
-    with Store(str(path)) as store:
+    with ResultStore(str(path)) as store:
         store.add(run_of(0, {metric: matrix[:, 0] for metric, matrix in values.items()}))
     with contextlib.closing(sqlite3.connect(path)) as database:
         database.execute("PRAGMA journal_mode = OFF")
@@ -54,11 +54,11 @@ def generate(path: Path, series: int, commits: int) -> None:
             database.execute(statement)
         database.commit()
         database.execute("PRAGMA journal_mode = WAL")
-    with Store(str(path)) as store:
+    with ResultStore(str(path)) as store:
         update_alerts(Project(store, PROJECT))
 
 
-def next_run(store: Store) -> Run:
+def next_run(store: ResultStore) -> Run:
     """A run of one more commit, with the newest values again under fresh noise."""
     runs = store.runs(PROJECT)
     newest, random = store.run(runs["run"].iloc[-1], artifacts=False), np.random.default_rng(len(runs))

@@ -16,7 +16,7 @@ from on_gpu.report import print_report
 from on_gpu.sessions import ROOT, Outcome, Session, find_sanitizer, run_together
 
 from perfboard.exit_status import Exit
-from perfboard.results.runfile import read_bytes
+from perfboard.results.runfile import read_json_bytes
 
 CHECKS_END, TIMINGS_END = 190, 455  # seconds from the start
 STEPS = "tests", "cases", "sanitizer", "workloads"
@@ -133,7 +133,7 @@ def main() -> int:
             verdicts.append(conclude(timing.step, run_together([timing], settings, began + TIMINGS_END)))
 
     if timed and output.exists():
-        print_report(json.loads(read_bytes(output))["run"]["results"], options.rehearse)
+        print_report(json.loads(read_json_bytes(output))["run"]["results"], options.rehearse)
         verdicts.append((True, f"run file: {output}"))
     print("", *(line for _, line in verdicts), sep="\n")
     return Exit.CLEAN if all(went_well for went_well, _ in verdicts) else Exit.FAILED

@@ -22,7 +22,7 @@ from perfboard.analysis.project import Project
 from perfboard.results import Better, Commit, Machine, Metric, Result, Status
 from perfboard.results.alerts import Certainty
 from perfboard.results.run import Run
-from perfboard.store import Store
+from perfboard.store import ResultStore
 
 T = TypeVar("T")
 MACHINE = Machine("a made-up CPU", 2, "x86_64", "Linux")
@@ -54,7 +54,7 @@ def timed(function: Callable[..., T], *arguments: object) -> tuple[T, float]:
     return function(*arguments), time.process_time() - started
 
 
-def update(store: Store, full: bool = False) -> Update:
+def update(store: ResultStore, full: bool = False) -> Update:
     return update_alerts(Project(store, "made-up"), full)
 
 
@@ -69,7 +69,7 @@ def main() -> None:
         parser.add_argument(name, type=int, default=default)
     options = parser.parse_args()
     values = history(options.series, options.commits, options.nights)
-    with tempfile.TemporaryDirectory() as folder, Store(str(Path(folder, "nightly.db"))) as store:
+    with tempfile.TemporaryDirectory() as folder, ResultStore(str(Path(folder, "nightly.db"))) as store:
         for number in range(options.commits):
             store.add(run_at(number, values[:, number]))
         latest, seconds = timed(update, store)

@@ -8,7 +8,7 @@ from perfboard.config import load_config
 from perfboard.errors import PerfboardError
 from perfboard.plugins.projects import open_project
 from perfboard.report.frames import Frames
-from perfboard.store import Store
+from perfboard.store import ResultStore
 
 
 class OpenStore(Frames):
@@ -19,7 +19,7 @@ class OpenStore(Frames):
             raise PerfboardError("the store must be a path, or an SQLAlchemy URL as text")
         super().__init__(self._open_projects)
         self._config, self._project = load_config(db=None if db is None else os.fspath(db)), project
-        self._store = Store(self._config.db, create=False)
+        self._store = ResultStore(self._config.db, create=False)
         if project is not None and project not in (known := self._store.projects()):
             self.close()
             raise PerfboardError(f"the store has no project {project}; it has {', '.join(known) or 'none'}")

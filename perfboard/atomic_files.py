@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 
-def write_whole(path: Path, data: bytes, *, replace: bool) -> bool:
+def write_atomically(path: Path, data: bytes, *, replace: bool) -> bool:
     """Makes its folder too. False, with nothing changed, if the file is there and is not to be replaced."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{os.urandom(16).hex()}")
@@ -14,13 +14,13 @@ def write_whole(path: Path, data: bytes, *, replace: bool) -> bool:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())  # or a power cut could leave the name with nothing behind it
-        return give_name(partial, path, replace=replace)
+        return move_into_place(partial, path, replace=replace)
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
 
 
-def give_name(partial: Path, path: Path, *, replace: bool) -> bool:
+def move_into_place(partial: Path, path: Path, *, replace: bool) -> bool:
     """Without `replace`, only the first of several processes gets the name. `partial` may stay behind."""
     if not replace:
         try:

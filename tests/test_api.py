@@ -11,7 +11,7 @@ from perfboard.errors import PerfboardError
 from perfboard.report.export import records
 from perfboard.report.frames import ALERTS, FINDINGS, RESULTS, RUNS
 from perfboard.results import Status
-from perfboard.store import Store, StoreError
+from perfboard.store import ResultStore, StoreError
 from perfboard.store.alerts import AlertStore
 from tests.analysis.support import at
 from tests.made import exact, result, run, sha, timed
@@ -22,7 +22,7 @@ SORT, READ = "a/b.py::test_sort[1]", "a/b.py::test_read"
 @pytest.fixture
 def path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with Store(path := tmp_path / ".perfboard" / "results.db") as store:
+    with ResultStore(path := tmp_path / ".perfboard" / "results.db") as store:
         store.add(run(None, result(exact(9), name=SORT), branch=None, variant="next"))
         for number in 2, 0, 1:
             ok = result(exact(1 + number // 2), timed(0.5), name=SORT, params={"n": 1}, compiler="c", target="t")
@@ -33,7 +33,7 @@ def path(tmp_path, monkeypatch):
 
 
 def test_results_hold_what_the_export_does(path):
-    with perfboard.open(path) as opened, Store(path) as store:
+    with perfboard.open(path) as opened, ResultStore(path) as store:
         frame, exported = opened.results(), list(records(store.each_run()))
     columns = ["run", "commit", "benchmark", "metric", "unit", "status", "reason", "better", "kind", "project", "value"]
     ours = sorted(frame[columns].astype(object).fillna("").values.tolist())
@@ -85,7 +85,7 @@ def test_alerts_are_brought_up_to_date(path):
         assert store.findings("fixed")[["alert", "kind", "reason"]].values.tolist() == [
             [failure["id"], "failing", "no file"]
         ]
-        with Store(path) as other:
+        with ResultStore(path) as other:
             other.add(at(3, result(exact(1), name=SORT, params={"n": 1}, compiler="c", target="t")))
         assert store.alerts("open").empty
 
@@ -96,7 +96,7 @@ def test_a_store_that_cannot_be_written_is_read_with_a_warning(path, monkeypatch
 
     with perfboard.open(path, "p") as store:
         store.alerts()
-        with Store(path) as other:
+        with ResultStore(path) as other:
             other.add(at(3, result(exact(5), name=SORT)))
         monkeypatch.setattr(AlertStore, "save", refuse)
         with pytest.warns(UserWarning, match="may be out of date: it is read-only"):
@@ -116,7 +116,7 @@ def test_the_type_of_a_store_can_be_named(path):
 
 
 def test_an_empty_store_gives_empty_frames(tmp_path):
-    with Store(tmp_path / "db"), perfboard.open(tmp_path / "db") as store:
+    with ResultStore(tmp_path / "db"), perfboard.open(tmp_path / "db") as store:
         frames = store.results(), store.runs(), store.alerts(), store.findings()
     assert [(len(f), tuple(f)) for f in frames] == [(0, names) for names in (RESULTS, RUNS, ALERTS, FINDINGS)]
 

@@ -21,7 +21,7 @@ from perfboard.plugins.pages import dashboard_pages
 
 PATIENCE = 300  # seconds, after which a child is taken to hang
 _MODULES = (
-    "perfboard.client.pushing",
+    "perfboard.client.push",
     "perfboard.server",
     "perfboard.report.export",
     "sqlalchemy.dialects.postgresql",

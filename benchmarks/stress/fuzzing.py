@@ -21,8 +21,8 @@ from perfboard.plugins.importers.storing.batch import Batch
 from perfboard.plugins.importers.storing.flags import Flags
 from perfboard.report.export import write_csv, write_json
 from perfboard.results.runfile import RunFileError, read_run
-from perfboard.store import Store
-from perfboard.store.writing import IdTakenError
+from perfboard.store import ResultStore
+from perfboard.store.writer import IdTakenError
 from tests import made
 from tests.damage import damaged, damaged_bytes, nudged
 from tests.plugins.importers.samples import FILES
@@ -31,7 +31,7 @@ ROOT = Path(made.__file__).parents[1]
 HANG = 10  # seconds of CPU time, for one small file
 FILES_A_STORE = 100
 
-Reader = Callable[[Path, Store], bool]  # whether the file was taken
+Reader = Callable[[Path, ResultStore], bool]  # whether the file was taken
 
 
 class HangError(BaseException):
@@ -42,12 +42,12 @@ def fuzz(folder: Path, findings: Findings, rounds: int, seed: int) -> None:
     from perfboard.compiler.errors import GraphError
     from perfboard.compiler.graph.parser import parse, read_graph
 
-    def as_graph(path: Path, store: Store) -> bool:
+    def as_graph(path: Path, store: ResultStore) -> bool:
         with contextlib.suppress(GraphError):
             return read_graph(path) is not None
         return False
 
-    def as_import(path: Path, store: Store) -> bool:
+    def as_import(path: Path, store: ResultStore) -> bool:
         ((_, (report,)),) = Batch(store, config, Flags()).add([path])
         return not report.error
 
@@ -89,9 +89,9 @@ def _fuzzed(
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
 
-    Store(str(folder / "empty.db")).__exit__()
+    ResultStore(str(folder / "empty.db")).__exit__()
     for first in range(0, rounds, FILES_A_STORE):
-        with Store(str(shutil.copy(folder / "empty.db", folder / "db"))) as store:
+        with ResultStore(str(shutil.copy(folder / "empty.db", folder / "db"))) as store:
             for _ in range(min(FILES_A_STORE, rounds - first)):
                 name, text = chance.choice(list(seeds.items()))
                 (path := folder / Path(name).name).write_bytes(_spoiled(text, chance))
@@ -115,7 +115,7 @@ def _spoiled(text: str, chance: random.Random) -> bytes:
     )
 
 
-def _as_run(path: Path, store: Store) -> bool:
+def _as_run(path: Path, store: ResultStore) -> bool:
     with contextlib.suppress(RunFileError, IdTakenError):
         store.add(read_run(path))
         return True

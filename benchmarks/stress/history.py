@@ -7,8 +7,8 @@ from pathlib import Path
 
 from perfboard.results.run import Run
 from perfboard.results.runfile import write_run
-from perfboard.store import Store, StoreError
-from perfboard.store.maintenance.checking import problems_of
+from perfboard.store import ResultStore, StoreError
+from perfboard.store.maintenance.integrity import problems_of
 from tests import made
 
 PROJECT = "p"
@@ -34,7 +34,7 @@ def run_files(folder: Path, commits: int, benchmarks: int) -> dict[Path, Run]:
 
 
 def stored_runs(location: str) -> dict[str, Run]:
-    with Store(location) as store:
+    with ResultStore(location) as store:
         return {run.id: run for run in store.each_run()}
 
 
@@ -56,7 +56,7 @@ def differences(location: str, files: Mapping[Path, Collection[Run]], acknowledg
 
 def alerts_in(location: str) -> list[tuple[object, ...]]:
     """As they are stored, with no update first. Their numbers depend on the order in which runs came."""
-    with Store(location) as store:
+    with ResultStore(location) as store:
         standing = [alert for alert in store.alerts(PROJECT).alerts() if not alert.withdrawn]
         series = store.series(PROJECT)
     return sorted(

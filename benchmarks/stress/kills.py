@@ -16,7 +16,7 @@ from benchmarks.stress import history
 from benchmarks.stress.children import Child, start
 from benchmarks.stress.findings import Findings
 from perfboard.plugins.importers.storing import batch
-from perfboard.store import Store, writing
+from perfboard.store import ResultStore, writer
 from perfboard.store.database import REVISION
 from tests import made
 
@@ -36,7 +36,7 @@ class Watch:
     is_writing = property(lambda self: bool(self._shared[1]))
 
     def install(self) -> None:
-        batch._FILES_AT_ONCE, writing._ROWS_AT_ONCE = 2, 100  # so that a small import has the steps of a large one
+        batch._FILES_AT_ONCE, writer._ROWS_AT_ONCE = 2, 100  # so that a small import has the steps of a large one
         sa.event.listen(sa.Engine, "before_cursor_execute", self._before, retval=True)
         sa.event.listen(sa.Pool, "checkin", self._after)
 
@@ -87,7 +87,7 @@ class Upload(Import):
 
     @contextlib.contextmanager
     def begin(self, folder: Path, watch: Watch, chance: random.Random) -> Iterator[tuple[Child, Child]]:
-        Store(str(folder / "db")).__exit__()
+        ResultStore(str(folder / "db")).__exit__()
         with start(folder, "serve", "--db", "db", "--port", 0, first=watch.install) as server:
             self._sent = [path for path in self.files if path.suffix == ".gz"][:4]
             with start(folder, "push", *self._sent, "--server", server.address(), "--retries", 0) as client:

@@ -14,7 +14,7 @@ from benchmarks.stress import history
 from benchmarks.stress.children import Child, perfboard, start
 from benchmarks.stress.findings import Findings
 from perfboard.results.protocol import API
-from perfboard.store import Store
+from perfboard.store import ResultStore
 
 PAGES = "/", "/series", "/runs", "/compare"
 ROUTES = "/alerts", "/series", "/runs"
@@ -34,7 +34,7 @@ def writers(folder: Path, findings: Findings, empty: dict[str, Callable[[], str]
         faults += [f"{path.name} was called new {stored[path]} times" for path in files if stored[path] != 1]
         if history.alerts_in(location) != alerts:
             faults.append("the alerts differ from a lone writer's")
-        with Store(location) as store:
+        with ResultStore(location) as store:
             counts = len(store.series(history.PROJECT)), len(store.points(history.PROJECT))
         if counts != (40, 40 * len(files)):
             faults.append(f"there are {counts} series and points")

@@ -9,7 +9,7 @@ import pandas as pd
 
 from perfboard.policy import Policy
 from perfboard.results.model import MASKED
-from perfboard.store import Store
+from perfboard.store import ResultStore
 
 NO_PARAMETERS = "{}"
 
@@ -22,7 +22,7 @@ class BenchmarkIdentities:
     """
 
     def __init__(
-        self, store: Store, project: str, policy: Policy, runs: pd.DataFrame, recency: Callable[[int], int]
+        self, store: ResultStore, project: str, policy: Policy, runs: pd.DataFrame, recency: Callable[[int], int]
     ) -> None:
         self._policy, self._stored = policy, store.benchmarks(project)
         self.name = {number: policy.current_name(name) for number, (name, _) in self._stored.items()}
@@ -70,7 +70,7 @@ class BenchmarkIdentities:
         return {name for (name, _), params in sets.items() if len(params) > 1}
 
 
-def names_before_masking(store: Store, project: str, runs: pd.DataFrame) -> dict[str, str]:
+def names_before_masking(store: ResultStore, project: str, runs: pd.DataFrame) -> dict[str, str]:
     """Returns an alias for each name that was stored with a secret in it, and has since been masked.
 
     Such a name fits the masked one. Of all that do, it is the last to have ended before the masked one began.

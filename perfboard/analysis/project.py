@@ -20,7 +20,7 @@ from perfboard.errors import PerfboardError
 from perfboard.policy import Policy, read_policy
 from perfboard.results import Commit
 from perfboard.results.run import shard_of
-from perfboard.store import Store
+from perfboard.store import ResultStore
 
 MIN_PREFIX = 4  # characters of a hash or of a run's id that can stand for it
 
@@ -28,7 +28,7 @@ MIN_PREFIX = 4  # characters of a hash or of a run's id that can stand for it
 FirstParents = Callable[[str], Sequence[str]]
 
 
-def choose_project(store: Store, asked: str | None, configured: str) -> str:
+def choose_project(store: ResultStore, asked: str | None, configured: str) -> str:
     """The one asked for, else the configured one if it has runs, else the only one."""
     known = store.projects()
     if not known:
@@ -55,7 +55,7 @@ class Project:
 
     def __init__(
         self,
-        store: Store,
+        store: ResultStore,
         name: str,
         branch: str | None = None,
         in_git: FirstParents = lambda branch: (),

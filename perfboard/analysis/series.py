@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from perfboard.policy import Policy
 from perfboard.results import Better
-from perfboard.store import Store
+from perfboard.store import ResultStore
 
 LEAST_CHANGE = 0.05  # a noisy metric that moves by less has stayed the same, unless a threshold says otherwise
 EDITED = "the benchmark was edited"  # the note on a comparison whose sides have different fingerprints
@@ -95,7 +95,7 @@ class Series:
         return Verdict.BETTER if (after < before) == (self.better == Better.LOWER) else Verdict.WORSE
 
 
-def stored_series(store: Store, project: str, policy: Policy) -> dict[int, Series]:
+def stored_series(store: ResultStore, project: str, policy: Policy) -> dict[int, Series]:
     """Returns each series as it is stored, but with its benchmark's name of today and its thresholds."""
     frame = store.series(project).sort_index().reset_index()
     names = [str(name) for name in frame.columns]

@@ -12,13 +12,13 @@ from perfboard.config import Config
 if TYPE_CHECKING:
     from perfboard.analysis.alerts.updating import Update
     from perfboard.plugins.notifiers.delivery import Delivery
-    from perfboard.store import Store
+    from perfboard.store import ResultStore
 
 
 LISTED_ALERTS = 10  # after a run or an import; a first import can raise hundreds
 
 
-def try_update(store: Store, project: str, config: Config) -> Update | None:
+def try_update(store: ResultStore, project: str, config: Config) -> Update | None:
     """The runs are stored by now, so trouble here costs nothing that the next command cannot make up."""
     from perfboard.analysis.alerts.updating import update_alerts
     from perfboard.store import StoreError
@@ -40,7 +40,7 @@ def print_update(update: Update | None) -> None:
         say(f"alerts of {update.project.name}: {news} (`perfboard alerts` lists them)")
 
 
-def notify(store: Store, project: str, config: Config) -> list[Delivery]:
+def notify(store: ResultStore, project: str, config: Config) -> list[Delivery]:
     """Trouble here is only a warning, on standard error: the measurements are safe, and the next run tries again."""
     from perfboard.analysis.alerts.updating import update_alerts
     from perfboard.plugins.notifiers.delivery import deliver, destinations

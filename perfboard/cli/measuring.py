@@ -19,7 +19,7 @@ from perfboard.exit_status import INTERRUPTED
 if TYPE_CHECKING:
     from perfboard.analysis.check.bisection import BisectionStep
     from perfboard.runner.task import MeasurementTask
-    from perfboard.store import Store
+    from perfboard.store import ResultStore
 
 Select = Annotated[
     str | None, typer.Option("-k", metavar="EXPRESSION", help="Only the benchmarks that match, as in pytest.")
@@ -79,7 +79,7 @@ def variant_of(compiler: str, variant: str = "") -> str:
 
 
 def task_for(
-    store: Store, config: Config, paths: Sequence[str], arguments: Sequence[str], variant: str, current: bool
+    store: ResultStore, config: Config, paths: Sequence[str], arguments: Sequence[str], variant: str, current: bool
 ) -> MeasurementTask:
     from perfboard.runner.git.history import tracked_branch
     from perfboard.runner.task import MeasurementTask

@@ -7,17 +7,16 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from perfboard.analysis.project import Project
     from perfboard.config import Config
-    from perfboard.store import Store
+    from perfboard.store import ResultStore
 
 
-def open_store(config: Config, no_code: bool) -> Store:
-    from perfboard.store import Store
-    from perfboard.store.redacted import StoreWithoutArtifacts
+def open_store(config: Config, no_code: bool) -> ResultStore:
+    from perfboard.store.store import ResultStore, StoreWithoutArtifacts
 
-    return (StoreWithoutArtifacts if no_code else Store)(config.db, create=False)
+    return (StoreWithoutArtifacts if no_code else ResultStore)(config.db, create=False)
 
 
-def open_project(store: Store, name: str, config: Config) -> Project:
+def open_project(store: ResultStore, name: str, config: Config) -> Project:
     from perfboard.plugins import projects
 
     return projects.open_project(store, name, config)

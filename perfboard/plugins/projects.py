@@ -7,10 +7,10 @@ from perfboard.config import Config
 from perfboard.plugins.detectors import detectors_for
 from perfboard.plugins.registry import registry
 from perfboard.runner.git import commands
-from perfboard.store import Store
+from perfboard.store import ResultStore
 
 
-def open_project(store: Store, name: str, config: Config) -> Project:
+def open_project(store: ResultStore, name: str, config: Config) -> Project:
     """With the settings and the git history of the current folder, if it is this project's."""
     if not is_configured(name, config):
         return Project(store, name, detectors=detectors_for)

@@ -11,7 +11,7 @@ from perfboard.report import comparison_text, explanations, text
 from perfboard.report.escaping import one_line
 from perfboard.report.terminal import plain_text, print_diff
 from perfboard.results import Commit
-from perfboard.results.json import plain
+from perfboard.results.json import to_jsonable
 
 LISTED_FILES = 10
 MAX_LINE = 400
@@ -76,11 +76,14 @@ def _named(commit: Commit) -> str:
 def bisection_document(found: Bisection) -> dict[str, Any]:
     return {
         "commit": found.culprit and found.culprit.sha,
-        "culprit": plain(found.culprit),
-        **{name: plain(getattr(found, name)) for name in ("benchmark", "good", "candidates", "problem", "failure")},
+        "culprit": to_jsonable(found.culprit),
+        **{
+            name: to_jsonable(getattr(found, name))
+            for name in ("benchmark", "good", "candidates", "problem", "failure")
+        },
         "change": _measure(found.change),
         "explanation": _explanation(found),
-        **{name: plain(getattr(found, name)) for name in ("difference", "files", "notes")},
+        **{name: to_jsonable(getattr(found, name)) for name in ("difference", "files", "notes")},
         "steps": list(map(_step, found.steps)),
     }
 
@@ -92,4 +95,4 @@ def _step(step: BisectionStep) -> dict[str, Any]:
 
 def _measure(measure: MetricRow | None) -> dict[str, Any] | None:
     fields = "metric", "target", "unit", "exact", "base", "head", "verdict", "ratio", "pairs"
-    return {name: plain(getattr(measure, name)) for name in fields} if measure else None
+    return {name: to_jsonable(getattr(measure, name)) for name in fields} if measure else None

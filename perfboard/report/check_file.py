@@ -10,8 +10,8 @@ from perfboard.analysis.compare.model import CheckResult
 from perfboard.errors import PerfboardError
 from perfboard.report import comparison_text
 from perfboard.report.escaping import one_line
-from perfboard.results.json import plain
-from perfboard.results.runfile import RunFileError, adapter, first_fault, read_bytes
+from perfboard.results.json import to_jsonable
+from perfboard.results.runfile import RunFileError, first_error, read_json_bytes, validator_for
 
 FORMAT = "perfboard-check"
 VERSION = 1
@@ -20,7 +20,7 @@ MAX_BYTES = 64 << 20
 
 def check_document(check: CheckResult) -> dict[str, Any]:
     """The check's own fields, and some that follow from them, which the reader works out again."""
-    document: dict[str, Any] = plain(check)
+    document: dict[str, Any] = to_jsonable(check)
     for measure, fields in zip(check.measures, document["measures"], strict=True):
         fields |= {"word": str(measure.word), "fails": measure.fails}
         if measure.ratio:
@@ -29,7 +29,7 @@ def check_document(check: CheckResult) -> dict[str, Any]:
             fields["ratio"] = bounded if all(map(math.isfinite, bounded.values())) else None
     reasons = {id(cause): lines for cause, lines in comparison_text.explained(check)}
     for cause, fields in zip(check.causes, document["causes"], strict=True):
-        fields["reasons"] = plain(reasons.get(id(cause), []))
+        fields["reasons"] = to_jsonable(reasons.get(id(cause), []))
     summary = {
         "status": int(check.status),
         "headline": comparison_text.headline(check),
@@ -51,7 +51,7 @@ def read_check(path: Path) -> CheckResult:
         return PerfboardError(one_line(f"{path}: {problem}", 400))
 
     try:
-        document = json.loads(read_bytes(path, MAX_BYTES))
+        document = json.loads(read_json_bytes(path, MAX_BYTES))
         normal = json.dumps(document, allow_nan=False)
     except RunFileError as error:
         raise PerfboardError(one_line(str(error), 400)) from None
@@ -65,7 +65,7 @@ def read_check(path: Path) -> CheckResult:
         is_newer = isinstance(version, int) and version > VERSION
         raise refusal(f"report version {version!r} " + ("needs a newer perfboard" if is_newer else "is unknown"))
     try:
-        return cast(CheckResult, adapter(CheckResult).validate_json(normal, strict=True))
+        return cast(CheckResult, validator_for(CheckResult).validate_json(normal, strict=True))
     except ValidationError as error:
-        place, problem = first_fault(error)
+        place, problem = first_error(error)
         raise refusal(f"{place or 'report'}: {problem}") from None

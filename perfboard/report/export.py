@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 from perfboard.report.escaping import escape_formula
 from perfboard.results import Commit, Metric
-from perfboard.results.json import canonical_json, plain
+from perfboard.results.json import canonical_json, to_jsonable
 from perfboard.results.run import Run
 
 COLUMNS = (
@@ -39,7 +39,7 @@ def records(runs: Iterable[Run], commits: Commits = lambda project: {}) -> Itera
         ancestors = _take_ancestors(run.commit, unwritten(run.project)) if run.commit and rows else []
         for number, ancestor in enumerate(ancestors):
             row = rows[min(number // _ANCESTORS_A_ROW, len(rows) - 1)]
-            row["ancestors"] = [*(row["ancestors"] or ()), plain(ancestor)]
+            row["ancestors"] = [*(row["ancestors"] or ()), to_jsonable(ancestor)]
         yield from rows
 
 
@@ -55,7 +55,7 @@ def _take_ancestors(commit: Commit, unwritten: dict[str, Commit]) -> list[Commit
 def _run_fields(run: Run) -> dict[str, Any]:
     fields = {name: getattr(run, name) for name in ("variant", "project", "branch", "dirty")}
     fields |= {"run": run.id, "started": run.started.isoformat(), "machine": str(run.machine)}
-    fields |= vars(run.machine) | {"scope": plain(run.scope)}
+    fields |= vars(run.machine) | {"scope": to_jsonable(run.scope)}
     if commit := run.commit:
         fields |= {"commit": commit.sha, "date": commit.date.isoformat()}
         fields |= {"author": commit.author, "subject": commit.subject}

@@ -11,31 +11,31 @@ from perfboard.analysis.views.history import Regression
 from perfboard.analysis.why.explaining import Why
 from perfboard.report.explanations import reasons_for
 from perfboard.results.alerts import Alert, Finding, State
-from perfboard.results.json import plain
+from perfboard.results.json import to_jsonable
 
 
 def comparison_document(comparison: Comparison) -> dict[str, Any]:
     return {
-        "base": plain(comparison.base),
-        "head": plain(comparison.head),
+        "base": to_jsonable(comparison.base),
+        "head": to_jsonable(comparison.head),
         "counts": {verdict.value: comparison.count(verdict) for verdict in Verdict},
         "rows": [
-            series_document(row.series) | {k: v for k, v in plain(row).items() if k != "series"}
+            series_document(row.series) | {k: v for k, v in to_jsonable(row).items() if k != "series"}
             for row in comparison.rows
         ],
-        "outcomes": plain(comparison.outcomes),
+        "outcomes": to_jsonable(comparison.outcomes),
     }
 
 
 def series_document(series: Series) -> dict[str, Any]:
-    fields: dict[str, Any] = plain(series)
+    fields: dict[str, Any] = to_jsonable(series)
     return {"series": fields.pop("id"), **fields, "params": json.loads(series.params)}
 
 
 def regressions_document(regressions: Sequence[Regression]) -> list[dict[str, Any]]:
     return [
         {
-            "commit": plain(regression.commit),
+            "commit": to_jsonable(regression.commit),
             "undone_by": regression.undone_by and regression.undone_by.sha,
             "changes": [series_document(c.series) | {"before": c.before, "after": c.after} for c in regression.changes],
         }
@@ -58,11 +58,15 @@ def alerts_document(
 def alert_document(project: Project, alert: Alert, why: Why | None = None) -> dict[str, Any]:
     between = project.between(alert.since, alert.until)
     return {
-        **{name: plain(getattr(alert, name)) for name in ("id", "state", "certainty", "kinds", "note", "link")},
-        "commit": plain(project.commits[alert.commit]),
-        **{name: plain(getattr(alert, name)) for name in ("since", "until", "undone_by", "withdrawn", "fingerprint")},
+        **{name: to_jsonable(getattr(alert, name)) for name in ("id", "state", "certainty", "kinds", "note", "link")},
+        "commit": to_jsonable(project.commits[alert.commit]),
+        **{
+            name: to_jsonable(getattr(alert, name))
+            for name in ("since", "until", "undone_by", "withdrawn", "fingerprint")
+        },
         "triage": [
-            {name: plain(value) for name, value in vars(entry).items() if name != "covers"} for entry in alert.triage
+            {name: to_jsonable(value) for name, value in vars(entry).items() if name != "covers"}
+            for entry in alert.triage
         ],
         "candidates": [{"sha": commit.sha, "measured": commit.sha in project.positions} for commit in between],
         "findings": [_finding(project, finding) for finding in alert.findings],
@@ -86,12 +90,12 @@ def _why(why: Why) -> dict[str, Any]:
                 "head": found.head.sha,
                 "benchmark_edited": found.benchmark_edited,
                 "summary": reasons_for(found),
-                **plain(found.difference),
+                **to_jsonable(found.difference),
             }
             for found in why.explanations
         ],
         "unexplained": why.unexplained,
         "packages": {name: {"before": old, "after": new} for name, (old, new) in why.suspects.packages.items()},
         "facts": {name: {"before": old, "after": new} for name, (old, new) in why.suspects.facts.items()},
-        "machines": [{"before": plain(old), "after": plain(new)} for old, new in why.suspects.machines],
+        "machines": [{"before": to_jsonable(old), "after": to_jsonable(new)} for old, new in why.suspects.machines],
     }

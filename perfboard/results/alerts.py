@@ -101,7 +101,7 @@ class Triage:
             raise ValueError(f"the link must be an http or https address, not {self.link!r}")
 
 
-def united_triage(entries: Iterable[Triage]) -> tuple[Triage, ...]:
+def merge_triage(entries: Iterable[Triage]) -> tuple[Triage, ...]:
     """Returns each entry once, oldest first. It covers all that any of its copies does."""
     found: dict[tuple[object, ...], Triage] = {}
     for entry in entries:

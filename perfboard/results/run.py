@@ -1,7 +1,7 @@
 """A run: the results of one job at one commit, and the scope that says where it looked for benchmarks."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -72,3 +72,16 @@ def shard_of(scope: Iterable[str] | None) -> tuple[int, int] | None:
 def is_partial(scope: Iterable[str] | None) -> bool:
     """Whether the run, or the shard, left some benchmarks out."""
     return scope is not None and all(entry.startswith(SHARD) for entry in scope)
+
+
+def normalize_package_name(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def is_same_toolchain(one: Mapping[str, str], other: Mapping[str, str], project: str) -> bool:
+    """Jobs install different tools, so only what both have counts; an imported run may list nothing.
+
+    The project's own version is left out, since it may come from the commit.
+    """
+    shared = (one.keys() & other.keys()) - {normalize_package_name(project)}
+    return bool(shared) and all(one[name] == other[name] for name in shared)

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, cast
 
-from perfboard.atomic_files import write_whole
-from perfboard.results.budget import Budget, TooLargeError
-from perfboard.results.json import plain
+from perfboard.atomic_files import write_atomically
+from perfboard.results.json import to_jsonable
+from perfboard.results.memory_budget import MemoryBudget, TooLargeError
 from perfboard.results.run import Run
 
 FORMAT = "perfboard-run"
@@ -26,7 +26,7 @@ class RunFileError(Exception):
 
 
 def to_document(run: Run) -> dict[str, Any]:
-    return {"format": FORMAT, "version": VERSION, "run": plain(run)}
+    return {"format": FORMAT, "version": VERSION, "run": to_jsonable(run)}
 
 
 def encode_run(run: Run, zipped: bool) -> bytes:
@@ -38,18 +38,18 @@ def write_run(run: Run, path: Path) -> None:
     """Gzips if the name ends in .gz. The file appears whole or not at all."""
     data = encode_run(run, path.suffix == ".gz")
     try:
-        write_whole(path, data, replace=True)
+        write_atomically(path, data, replace=True)
     except OSError as error:
         raise RunFileError(f"{path}: cannot be written: {error.strerror}") from None
 
 
 def read_run(path: Path) -> Run:
-    with reading(path):
-        return _decoded_run(read_bytes(path), path)
+    with report_memory_errors(path):
+        return _parse_run(read_json_bytes(path), path)
 
 
-def _decoded_run(data: bytes, path: Path) -> Run:
-    if run := sound_run(data):
+def _parse_run(data: bytes, path: Path) -> Run:
+    if run := try_parse_run(data):
         return run
     try:
         document = json.loads(data)
@@ -65,14 +65,14 @@ def looks_like_run(text: str | bytes) -> bool:
     return FORMAT in str(text[:100]) + str(text[-100:])
 
 
-def sound_run(text: str | bytes) -> Run | None:
+def try_parse_run(text: str | bytes) -> Run | None:
     """In one pass, and so in a third of the time of `from_document`. None for any fault, which that can explain."""
     from pydantic import ValidationError
 
     if not looks_like_run(text):
         return None
     try:
-        return cast(_Document, adapter(_Document).validate_json(text, strict=True)).run
+        return cast(_Document, validator_for(_Document).validate_json(text, strict=True)).run
     except ValidationError:
         return None
 
@@ -85,7 +85,7 @@ class _Document:
 
 
 @functools.cache
-def adapter(kind: type) -> Any:
+def validator_for(kind: type) -> Any:
     """Returns pydantic's validator for a type.
 
     It stops at the first fault in each list and mapping. Listing them all would take gigabytes for a large file.
@@ -117,26 +117,26 @@ def from_document(document: Any, path: str) -> Run:
             f"{path}: run file version {version!r} " + ("needs a newer perfboard" if newer else "is unknown")
         )
     try:
-        return cast(Run, adapter(Run).validate_json(json.dumps(document.get("run")), strict=True))
+        return cast(Run, validator_for(Run).validate_json(json.dumps(document.get("run")), strict=True))
     except ValidationError as error:
-        raise RunFileError(": ".join((path, *first_fault(error, "run")))) from None
+        raise RunFileError(": ".join((path, *first_error(error, "run")))) from None
 
 
-def first_fault(error: Any, *within: str) -> tuple[str, str]:
+def first_error(error: Any, *within: str) -> tuple[str, str]:
     """Returns where the first fault of a pydantic ValidationError is, as a dotted path, and what it is."""
     first = error.errors(include_input=False)[0]
     return ".".join(map(str, (*within, *first["loc"]))), first["msg"].removeprefix("Value error, ")
 
 
-def read_bytes(path: Path, limit: int | None = None) -> bytes:
+def read_json_bytes(path: Path, limit: int | None = None) -> bytes:
     """Returns a JSON file's text, unzipped, once it is known that parsing it will not take too much memory."""
-    with reading(path):
+    with report_memory_errors(path):
         data, budget = read_with_budget(path, limit)
         budget.require_json(data)
     return data
 
 
-def read_with_budget(path: Path, limit: int | None = None) -> tuple[bytes, Budget]:
+def read_with_budget(path: Path, limit: int | None = None) -> tuple[bytes, MemoryBudget]:
     """Returns a file's bytes, unzipped, and the memory that is left for parsing them. `limit` is else MAX_BYTES."""
     limit = limit or MAX_BYTES
     try:
@@ -148,14 +148,14 @@ def read_with_budget(path: Path, limit: int | None = None) -> tuple[bytes, Budge
         raise RunFileError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
     if len(data) > limit:
         raise RunFileError(f"{path}: holds more than {limit >> 20} MiB")
-    budget = Budget(len(stored))
-    with reading(path):
+    budget = MemoryBudget(len(stored))
+    with report_memory_errors(path):
         budget.require_text(data)
     return data, budget
 
 
 @contextlib.contextmanager
-def reading(path: Path) -> Iterator[None]:
+def report_memory_errors(path: Path) -> Iterator[None]:
     """Turns a want of memory into a RunFileError that names the file, so that other files can still be read."""
     try:
         yield

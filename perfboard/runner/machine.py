@@ -11,7 +11,7 @@ from importlib import metadata
 from pathlib import Path
 
 from perfboard.results import Machine
-from perfboard.results.packages import package_name
+from perfboard.results.run import normalize_package_name
 
 
 def this_machine() -> Machine:
@@ -36,7 +36,7 @@ def name_and_version(distribution: metadata.Distribution) -> tuple[str, str]:
         found = re.search(rf"^{name}:(.*)", headers, re.IGNORECASE | re.MULTILINE)
         return found[1].strip() if found else ""
 
-    return package_name(header("Name")), header("Version")
+    return normalize_package_name(header("Name")), header("Version")
 
 
 def memory_size() -> str | None:

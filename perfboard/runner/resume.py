@@ -6,7 +6,7 @@ from pathlib import Path
 
 from perfboard.config import Config
 from perfboard.results import Result
-from perfboard.results.json import digest, plain
+from perfboard.results.json import digest, to_jsonable
 from perfboard.results.model import MASKED
 from perfboard.runner.git.commands import try_git
 from perfboard.runner.sessions.journal import parse_and_mask_result
@@ -61,4 +61,4 @@ class ResumeFile:
         if MASKED.search(result.benchmark) and case not in result.benchmark:
             return
         with self.path.open("a") as file:
-            file.write("\n" + json.dumps([nodeid, plain(result)]))
+            file.write("\n" + json.dumps([nodeid, to_jsonable(result)]))

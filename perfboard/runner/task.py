@@ -59,7 +59,7 @@ def is_named(machine: Machine, described: str) -> bool:
 
 if TYPE_CHECKING:  # a cluster's job starts sooner without them
     from perfboard.analysis.compare.model import MetricRow
-    from perfboard.store import Store
+    from perfboard.store import ResultStore
 
 MAX_PROBLEM = 300
 
@@ -71,7 +71,7 @@ def _ignore(news: str) -> None:
 @dataclass(frozen=True)
 class MeasurementTask:
     config: Config  # whose `branch` is the tracked one, even if the settings name none
-    store: Store
+    store: ResultStore
     paths: tuple[str, ...] = ()
     pytest_arguments: tuple[str, ...] = ()
     variant: str = ""

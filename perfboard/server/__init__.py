@@ -15,11 +15,11 @@ from perfboard.analysis.detectors import DetectorLookup, no_detectors
 from perfboard.config import Config
 from perfboard.errors import PerfboardError
 from perfboard.results.protocol import MAX_UPLOAD
-from perfboard.server.access import Access, Rules
+from perfboard.server.access import AccessControl, AccessRules
 from perfboard.server.app import create_wsgi_app
 from perfboard.server.cross_site import is_loopback, refuse_other_sites
-from perfboard.server.projects import Projects
-from perfboard.store import Store
+from perfboard.server.projects import ServedProjects
+from perfboard.store import ResultStore
 from perfboard.ui.page import Page
 
 # waitress reads a whole body before the app sees it, so the largest limit has to be its own. It would also
@@ -30,7 +30,7 @@ create_server = functools.partial(
 
 
 @contextlib.contextmanager
-def collector_spared() -> Iterator[None]:
+def reduce_gc_pauses() -> Iterator[None]:
     """Or each full collection would walk all of pandas and Dash, and stall a page."""
     thresholds = gc.get_threshold()
     gc.freeze()
@@ -43,7 +43,7 @@ def collector_spared() -> Iterator[None]:
 
 
 def listen(
-    store: Store,
+    store: ResultStore,
     project: str,
     config: Config,
     host: str,
@@ -66,9 +66,9 @@ def listen(
     if not re.fullmatch(r"(/[\w~-][\w.~-]*)*", prefix, re.ASCII):
         raise PerfboardError("--prefix takes a path of letters, digits and . _ ~ -, such as /tools/perf")
     is_local = is_loopback(host.strip("[]"))
-    access = Access(store, Rules(is_local, bool(names or prefix), triage, read_only, public))
+    access = AccessControl(store, AccessRules(is_local, bool(names or prefix), triage, read_only, public))
     access.require_protection(host)
-    projects = Projects(store, project, config, access, prefix, pages, detectors)
+    projects = ServedProjects(store, project, config, access, prefix, pages, detectors)
     app = create_wsgi_app(projects)
     refuse_other_sites(app, is_local, names)
     projects.warm_up()

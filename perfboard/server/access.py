@@ -10,9 +10,9 @@ from perfboard.errors import PerfboardError
 from perfboard.results.json import digest
 from perfboard.results.protocol import OTHER_PROJECT
 from perfboard.server.cross_site import is_loopback
-from perfboard.server.refusals import Refusal
-from perfboard.store import Store
-from perfboard.store.tokens import Token, proof_of
+from perfboard.server.errors import RequestError
+from perfboard.store import ResultStore
+from perfboard.store.tokens import Token, session_key_of
 
 MAX_SIGN_INS = 20  # at once in one browser, each to another project
 BAD_TOKEN = "the token is not known here, or has been revoked"
@@ -21,7 +21,7 @@ _PROXY_HEADER = re.compile(r"via|(.*-)?(forwarded|original|envoy)(-.*)?|.*-(real
 
 
 @dataclass(frozen=True)
-class Rules:
+class AccessRules:
     is_local: bool  # it listens on a loopback address
     has_proxy: bool = False  # it was told of one, so other machines reach it all the same
     triage: bool | None = None
@@ -31,7 +31,7 @@ class Rules:
 
 @dataclass(frozen=True)
 class Visitor:
-    rules: Rules
+    rules: AccessRules
     tokens: Collection[Token]
     needs_token: bool  # the store has some
     is_relayed: bool  # the request shows that it came through a proxy
@@ -70,27 +70,27 @@ class Visitor:
 
     def require_upload(self, project: str | None) -> None:
         if self.rules.read_only:
-            raise Refusal(403, "read-only", "this server is read-only")
+            raise RequestError(403, "read-only", "this server is read-only")
         if not self.may_upload(project):
             raise self._lacking("write", project)
         g.is_writer = True
 
     def require_triage(self, project: str) -> None:
         if not self.has_triage:
-            raise Refusal(403, "read-only", "triage is switched off on this server")
+            raise RequestError(403, "read-only", "triage is switched off on this server")
         if not self.may_triage(project):
             raise self._lacking("write", project)
         g.is_writer = True
 
-    def _lacking(self, scope: str, project: str | None) -> Refusal:
+    def _lacking(self, scope: str, project: str | None) -> RequestError:
         """It says the same whether the project exists or not."""
         if not self.tokens:
             why = " behind a proxy" if self.rules.is_local and not self.needs_token else ""
-            return Refusal(401, "no-token", f"this needs a {scope} token{why}; `perfboard token create` makes one")
+            return RequestError(401, "no-token", f"this needs a {scope} token{why}; `perfboard token create` makes one")
         if project is None or any(token.project == project for token in self.tokens):
-            return Refusal(403, "read-token", "this needs a write token, and the one given can only read")
+            return RequestError(403, "read-token", "this needs a write token, and the one given can only read")
         own = ", ".join(token.project for token in self.tokens)
-        return Refusal(403, OTHER_PROJECT, f"the token is for project {own}, not for {project}")
+        return RequestError(403, OTHER_PROJECT, f"the token is for project {own}, not for {project}")
 
 
 def _is_relayed() -> bool:
@@ -103,10 +103,10 @@ def _is_relayed() -> bool:
     )
 
 
-class Access:
+class AccessControl:
     """Tokens are looked up for each request, so making the first one or revoking one holds at once."""
 
-    def __init__(self, store: Store, rules: Rules) -> None:
+    def __init__(self, store: ResultStore, rules: AccessRules) -> None:
         self._tokens, self._rules = store.tokens(), rules
         self.cookie = f"perfboard-{digest(store.name)[:8]}"  # servers on one host share a browser's cookies
 
@@ -123,10 +123,10 @@ class Access:
         if "visitor" not in g:
             kind, _, secret = request.headers.get("Authorization", "").partition(" ")
             is_bearer = kind.lower() == "bearer"
-            proofs = [proof_of(secret.strip())] if is_bearer else self.proofs()
+            proofs = [session_key_of(secret.strip())] if is_bearer else self.proofs()
             tokens = self._tokens.find_active(proofs) if proofs else []
             if is_bearer and not tokens:
-                raise Refusal(401, "bad-token", BAD_TOKEN)
+                raise RequestError(401, "bad-token", BAD_TOKEN)
             g.visitor = Visitor(self._rules, tokens, bool(tokens) or self._tokens.exist(), _is_relayed())
         visitor: Visitor = g.visitor
         return visitor

@@ -7,9 +7,9 @@ from werkzeug.routing import PathConverter
 
 from perfboard.results.protocol import API, MAX_UPLOAD
 from perfboard.server import api, dashboards, sign_in
-from perfboard.server.bodies import MAX_BODY, require_size
-from perfboard.server.projects import Projects
-from perfboard.server.refusals import answer_errors
+from perfboard.server.errors import register_error_handler
+from perfboard.server.projects import ServedProjects
+from perfboard.server.request_body import MAX_BODY, require_size
 from perfboard.ui.app import ASSETS
 
 
@@ -20,11 +20,11 @@ class _PagePath(PathConverter):
     part_isolating = False
 
 
-def create_wsgi_app(projects: Projects) -> Flask:
+def create_wsgi_app(projects: ServedProjects) -> Flask:
     server = Flask(__name__, static_folder=ASSETS, static_url_path="/assets")  # the sign-in needs them too
     server.url_map.converters["page"] = _PagePath
     server.url_map.merge_slashes = False  # its redirect would name the host behind a proxy
-    answer_errors(server)
+    register_error_handler(server)
     server.before_request(lambda: require_size(MAX_UPLOAD if request.path == f"{API}/runs" else MAX_BODY))
     api.register(server, projects)
     sign_in.register(server, projects)

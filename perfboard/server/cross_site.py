@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from flask import Flask, Response, request
 
-from perfboard.server.refusals import Refusal
+from perfboard.server.errors import RequestError
 
 
 def is_loopback(host: str) -> bool:
@@ -25,13 +25,13 @@ def refuse_other_sites(server: Flask, is_local: bool, names: Collection[str]) ->
         host = _host(f"//{address}")
         if is_local and not is_loopback(host) and host not in allowed:
             reason = "perfboard does not answer to this host name; give it to `perfboard serve --allow-host`"
-            raise Refusal(403, "host", reason)
+            raise RequestError(403, "host", reason)
         is_own = origin is None or origin.partition("://")[2] == address or _host(origin) in allowed
         # A name leaves the port open, and a cookie goes to every port. The browser knows if the page is from another.
         is_foreign = origin is not None and request.headers.get("Sec-Fetch-Site") in ("same-site", "cross-site")
         if is_foreign or not is_own:
             reason = "perfboard does not answer requests from other sites; behind a proxy, give --allow-host"
-            raise Refusal(403, "origin", reason)
+            raise RequestError(403, "origin", reason)
 
     server.before_request_funcs.setdefault(None, []).insert(0, check)
 

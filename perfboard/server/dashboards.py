@@ -10,15 +10,15 @@ from werkzeug.wrappers import Response as BaseResponse
 
 from perfboard.server import sign_in
 from perfboard.server.access import Visitor
-from perfboard.server.bodies import read_json
-from perfboard.server.projects import VISITOR, Projects, project_of
-from perfboard.server.refusals import Refusal
+from perfboard.server.errors import RequestError
+from perfboard.server.projects import VISITOR, ServedProjects, project_of
+from perfboard.server.request_body import read_json
 from perfboard.ui import triage_form
 
 CALLBACKS = "_dash-update-component"
 
 
-def register(server: Flask, projects: Projects) -> None:
+def register(server: Flask, projects: ServedProjects) -> None:
     @server.route("/", methods=["GET", "POST"])
     @server.route("/<page:path>", methods=["GET", "POST"])
     def main_dashboard(path: str = "") -> BaseResponse:
@@ -37,7 +37,7 @@ def register(server: Flask, projects: Projects) -> None:
         if project == projects.main:
             return redirect(_address(projects, project, path), 307)
         if visitor.may_read(project) and project not in projects.seen_by(visitor):
-            raise Refusal(404, "not-found", f"there is no project {project}")
+            raise RequestError(404, "not-found", f"there is no project {project}")
         return _visit(projects, visitor, project, path)
 
 
@@ -46,15 +46,15 @@ def _is_page(path: str) -> bool:
     return request.method != "POST" and not path.startswith("_")
 
 
-def _address(projects: Projects, project: str, path: str) -> str:
+def _address(projects: ServedProjects, project: str, path: str) -> str:
     query = request.query_string.decode("latin-1")
     page = f"{projects.root(project)}/{quote(path.lstrip('/'))}"
     return f"{page}?{query}" if query else page
 
 
-def _visit(projects: Projects, visitor: Visitor, project: str, path: str) -> BaseResponse:
+def _visit(projects: ServedProjects, visitor: Visitor, project: str, path: str) -> BaseResponse:
     if not visitor.may_read(project) and _is_page(path):
-        return sign_in.form_instead(projects, visitor, _address(projects, project, path))
+        return sign_in.sign_in_required(projects, visitor, _address(projects, project, path))
     visitor.require_reading(project)
     dashboard = projects.dashboard(project)
     environ = request.environ | {"SCRIPT_NAME": projects.root(project), VISITOR: visitor}
@@ -70,7 +70,7 @@ def _callback(dashboard: Dash, visitor: Visitor, project: str) -> bytes:
     call = read_json()
     output = call.get("output") if isinstance(call, dict) else None
     if not isinstance(output, str) or "callback" not in dashboard.callback_map.get(output, ()):
-        raise Refusal(400, "bad-request", "the dashboard has no such callback")
+        raise RequestError(400, "bad-request", "the dashboard has no such callback")
     if triage_form.OUTCOME_ID in output:
         visitor.require_triage(project)
     return json.dumps(call).encode()

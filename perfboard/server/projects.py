@@ -14,8 +14,8 @@ from perfboard.analysis.detectors import DetectorLookup
 from perfboard.analysis.project import is_configured
 from perfboard.config import Config, load_config
 from perfboard.runner.git import commands, commit_urls
-from perfboard.server.access import Access, Visitor
-from perfboard.store import Store
+from perfboard.server.access import AccessControl, Visitor
+from perfboard.store import ResultStore
 from perfboard.ui.app import create_app, warm_up
 from perfboard.ui.page import Page, Site
 from perfboard.ui.snapshot import ProjectSnapshot, SnapshotCache
@@ -33,11 +33,11 @@ def project_of(slug: str) -> str:
 
 
 @dataclass
-class Projects:
-    store: Store
+class ServedProjects:
+    store: ResultStore
     main: str  # its dashboard is at the top, and each other's under /p/NAME
     config: Config
-    access: Access
+    access: AccessControl
     prefix: str
     pages: Mapping[str, Page]
     detectors: DetectorLookup

@@ -8,19 +8,19 @@ from flask import Flask, Response, redirect, request
 from werkzeug.wrappers import Response as BaseResponse
 
 from perfboard.server.access import BAD_TOKEN, MAX_SIGN_INS, Visitor
-from perfboard.server.projects import Projects
-from perfboard.store.tokens import proof_of
+from perfboard.server.projects import ServedProjects
+from perfboard.store.tokens import session_key_of
 from perfboard.ui import urls
 from perfboard.ui.markup import render
 
-LASTS = timedelta(days=30)
+COOKIE_LIFETIME = timedelta(days=30)
 
 # What may follow a project's root in the address that a sign-in leads back to: printable ASCII without a backslash,
 # which leads neither to another site (a second slash) nor to another project.
 _OWN_PAGE = re.compile(r"(?!/|p/)[!-\[\]-~]*")
 
 
-def register(server: Flask, projects: Projects) -> None:
+def register(server: Flask, projects: ServedProjects) -> None:
     access, home = projects.access, f"{projects.prefix}/"
 
     @server.get("/sign-in")
@@ -29,7 +29,7 @@ def register(server: Flask, projects: Projects) -> None:
 
     @server.post("/sign-in")
     def sign_in() -> BaseResponse:
-        proof, wanted = proof_of(request.form.get("token", "").strip()), request.form.get("next", "")
+        proof, wanted = session_key_of(request.form.get("token", "").strip()), request.form.get("next", "")
         if (token := access.token_for(proof)) is None:
             return _page(projects, "sign_in", 401, next=wanted, problem=f"{BAD_TOKEN.capitalize()}.")
         others = [held for held in access.proofs() if (t := access.token_for(held)) and t.project != token.project]
@@ -39,7 +39,7 @@ def register(server: Flask, projects: Projects) -> None:
         response.set_cookie(
             access.cookie,
             ".".join([*others, proof][-MAX_SIGN_INS:]),
-            max_age=LASTS,
+            max_age=COOKIE_LIFETIME,
             path=projects.prefix or "/",
             secure=request.headers.get("Origin", "").startswith("https:"),  # a proxy's TLS shows nowhere else
             httponly=True,
@@ -57,12 +57,12 @@ def register(server: Flask, projects: Projects) -> None:
     def listing() -> BaseResponse:
         visitor = access.visitor()
         if not visitor.tokens and not visitor.reads_all:
-            return form_instead(projects, visitor, "")
+            return sign_in_required(projects, visitor, "")
         rows = [(name, f"{projects.root(name)}/", visitor.may_triage(name)) for name in projects.seen_by(visitor)]
         return _page(projects, "projects", 200, rows=rows, signed_in=bool(visitor.tokens), locked=visitor.needs_token)
 
 
-def form_instead(projects: Projects, visitor: Visitor, wanted: str) -> BaseResponse:
+def sign_in_required(projects: ServedProjects, visitor: Visitor, wanted: str) -> BaseResponse:
     """The form, in place of a page that the visitor may not read. A script gets the status, a browser the address."""
     if not visitor.tokens and "text/html" in request.accept_mimetypes.values():
         return redirect(urls.address(f"{projects.prefix}/sign-in", next=wanted))
@@ -70,6 +70,6 @@ def form_instead(projects: Projects, visitor: Visitor, wanted: str) -> BaseRespo
     return _page(projects, "sign_in", 403 if visitor.tokens else 401, next=wanted, problem=problem)
 
 
-def _page(projects: Projects, template: str, status: int, **values: Any) -> Response:
+def _page(projects: ServedProjects, template: str, status: int, **values: Any) -> Response:
     headers = {"WWW-Authenticate": 'Bearer realm="perfboard"'} if status == 401 else {}
     return Response(str(render(template, prefix=projects.prefix, **values)), status, headers)

@@ -3,4 +3,4 @@
 from perfboard.store.alerts import Checkpoint as Checkpoint
 from perfboard.store.alerts import Track as Track
 from perfboard.store.database import StoreError as StoreError
-from perfboard.store.store import Store as Store
+from perfboard.store.store import ResultStore as ResultStore

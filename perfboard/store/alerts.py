@@ -10,7 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from perfboard.results.alerts import TRIAGE_FIELDS, Alert, Certainty, Finding, Kind, State, Triage
-from perfboard.results.json import plain
+from perfboard.results.json import to_jsonable
 from perfboard.store.database import Database, StoreError
 from perfboard.store.schema import alerts, analyses, projects, tracks, triage
 
@@ -188,7 +188,7 @@ class AlertStore:
 
 
 def _triage_row(project: int, number: int, entry: Triage) -> dict[str, Any]:
-    texts = {"state": entry.state.value, "note": plain(entry.note), "link": entry.link}
+    texts = {"state": entry.state.value, "note": to_jsonable(entry.note), "link": entry.link}
     scope = {"sets": entry.sets, "covers": list(map(vars, entry.covers or ()))}
     return {"project_id": project, "number": number, "time": entry.time, **texts, **scope}
 

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from perfboard.store import postgres, schema, sqlite
 from perfboard.store.location import StoreError as StoreError
-from perfboard.store.location import name_of, url_of
+from perfboard.store.location import display_name, parse_location
 
 REVISION = "0008"  # the newest migration; checking it here spares most commands from importing Alembic
 VERSION_TABLE = "perfboard_schema"
@@ -27,7 +27,7 @@ _VERSIONS = sa.Table(  # as Alembic makes it
 _ALEMBIC = threading.Lock()  # it keeps its state in its modules
 
 
-class UnusableError(StoreError):
+class StoreUnavailableError(StoreError):
     """The store is rightly named, but it is down, full, read-only, damaged or too new."""
 
 
@@ -35,8 +35,8 @@ class Database:
     """Without `migrate`, opening it neither reads nor changes it."""
 
     def __init__(self, location: str, create: bool, migrate: bool = True) -> None:
-        url = url_of(location)
-        self.name, self.file = name_of(location), sqlite.file_of(url)
+        url = parse_location(location)
+        self.name, self.file = display_name(location), sqlite.file_of(url)
         self.engine = self._engine(url)
         self.is_sqlite = self.engine.dialect.name == "sqlite"
         if self.file:
@@ -79,9 +79,11 @@ class Database:
         """Of a database that is known to be a store."""
         found: str | None = connection.scalar(sa.select(_VERSIONS))
         if found is None:
-            raise UnusableError(f"the store {self.name} is damaged: it does not say which schema it has")
+            raise StoreUnavailableError(f"the store {self.name} is damaged: it does not say which schema it has")
         if found != REVISION and found not in {file.name[:4] for file in (MIGRATIONS / "versions").glob("0*.py")}:
-            raise UnusableError(f"the store {self.name} is from a newer perfboard (schema {found}); upgrade perfboard")
+            raise StoreUnavailableError(
+                f"the store {self.name} is from a newer perfboard (schema {found}); upgrade perfboard"
+            )
         return found
 
     @contextlib.contextmanager
@@ -95,13 +97,13 @@ class Database:
             cause = getattr(error, "orig", error)
             advice = sqlite.advice(cause, self.file) if self.is_sqlite else postgres.advice(cause)
             first = " ".join(str(cause).partition("\n")[0].removeprefix("connection failed: ").split())
-            raise UnusableError(
+            raise StoreUnavailableError(
                 f"the store {self.name} cannot be {verb}: {first}" + (f"; {advice}" if advice else "")
             ) from None
         except (json.JSONDecodeError, UnicodeDecodeError):
             if write:  # its caller may be reading a file meanwhile
                 raise
-            raise UnusableError(f"the store {self.name} is damaged; run `perfboard db check`") from None
+            raise StoreUnavailableError(f"the store {self.name} is damaged; run `perfboard db check`") from None
 
     def _engine(self, url: sa.URL) -> sa.Engine:
         kind = {"sqlite": sqlite, "postgresql": postgres}.get(url.get_backend_name())
@@ -163,4 +165,4 @@ def _prepare_file(file: Path, create: bool) -> None:
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise UnusableError(f"the store {file} cannot be created: {error.strerror}") from None
+        raise StoreUnavailableError(f"the store {file} cannot be created: {error.strerror}") from None

@@ -18,7 +18,7 @@ class StoreError(PerfboardError):
         return StoreError(f"{self}. The run is safe in {path}; `perfboard import` takes it")
 
 
-def url_of(location: str) -> sa.URL:
+def parse_location(location: str) -> sa.URL:
     """No error repeats the location: it may hold a password."""
     if "://" not in location:
         if _NOT_A_PATH.search(location):
@@ -36,7 +36,7 @@ def url_of(location: str) -> sa.URL:
     return url
 
 
-def name_of(location: str) -> str:
+def display_name(location: str) -> str:
     """As the user wrote it, with stars for each secret."""
     if "://" not in location:
         return location

@@ -1,10 +1,50 @@
-"""The tables. A change here needs a migration in migrations/versions; a test compares the two."""
+"""Column types that hold the same values on SQLite and on PostgreSQL."""
 
+from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
 
-from perfboard.store.columns import SORTED_TEXT, TEXT, Number, UtcTime
+
+class UtcTime(sa.TypeDecorator[datetime]):
+    """Stored without a zone, which SQLite would drop anyway."""
+
+    impl = sa.DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+class RowId(sa.TypeDecorator[int]):
+    """Of a row. Asking for one that the column cannot hold finds nothing, where it would be an error."""
+
+    impl = sa.Integer
+    cache_ok = True
+
+    def coerce_compared_value(self, op: Any, value: Any) -> Any:
+        return sa.Double() if isinstance(value, int) and value.bit_length() > 31 else self
+
+
+class _EscapedText(sa.TypeDecorator[str]):
+    """PostgreSQL's text cannot hold NUL. The escape can be undone, and keeps the order."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return value and value.replace("\1", "\1\3").replace("\0", "\1\2")
+
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return value and value.replace("\1\2", "\0").replace("\1\3", "\1")
+
+
+TEXT = sa.Text().with_variant(_EscapedText(), "postgresql")
+SORTED_TEXT = sa.Text().with_variant(_EscapedText(collation="C"), "postgresql")  # by code point, as in Python
+
 
 metadata = sa.MetaData(
     naming_convention={
@@ -17,7 +57,7 @@ metadata = sa.MetaData(
 
 
 def _id() -> sa.Column[int]:
-    return sa.Column("id", Number, primary_key=True)
+    return sa.Column("id", RowId, primary_key=True)
 
 
 def _column(name: str, kind: Any = TEXT, **options: Any) -> sa.Column[Any]:
@@ -25,7 +65,7 @@ def _column(name: str, kind: Any = TEXT, **options: Any) -> sa.Column[Any]:
 
 
 def _reference(name: str, table: str, **options: Any) -> sa.Column[Any]:
-    return sa.Column(name, Number, sa.ForeignKey(f"{table}.id"), **{"nullable": False, **options})
+    return sa.Column(name, RowId, sa.ForeignKey(f"{table}.id"), **{"nullable": False, **options})
 
 
 projects = sa.Table("projects", metadata, _id(), _column("name", SORTED_TEXT, unique=True))
@@ -183,7 +223,7 @@ alerts = sa.Table(
     "alerts",
     metadata,
     _reference("project_id", "projects", primary_key=True),
-    _column("number", Number, primary_key=True),
+    _column("number", RowId, primary_key=True),
     _column("culprit"),
     _column("since", nullable=True),
     _column("until"),
@@ -199,7 +239,7 @@ triage = sa.Table(
     metadata,
     _id(),
     _column("project_id", sa.Integer),
-    _column("number", Number),
+    _column("number", RowId),
     _column("time", UtcTime),
     _column("state"),
     _column("note"),

@@ -13,18 +13,17 @@ from perfboard.results.run import Run
 from perfboard.store import schema
 from perfboard.store.alerts import AlertStore
 from perfboard.store.database import Database, StoreError
-from perfboard.store.loading import commit_of, load_artifacts, load_run, machine_of
-from perfboard.store.measurements import Measurements
-from perfboard.store.run_log import RunLog
+from perfboard.store.queries import MeasurementQueries, RunLog
+from perfboard.store.reader import commit_of, load_artifacts, load_run, machine_of
 from perfboard.store.schema import benchmarks, commits, machines, projects, results, runs, series
-from perfboard.store.tokens import Tokens
-from perfboard.store.writing import Writer
+from perfboard.store.tokens import TokenStore
+from perfboard.store.writer import RunWriter
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class Store(Measurements):
+class ResultStore(MeasurementQueries):
     """`location` is a path or an SQLAlchemy URL. An older schema is migrated on opening."""
 
     def __init__(self, location: str, create: bool = True) -> None:
@@ -47,10 +46,10 @@ class Store(Measurements):
             return [run for run in given if writer.add(run)]
 
     @contextlib.contextmanager
-    def writer(self) -> Iterator[Writer]:
+    def writer(self) -> Iterator[RunWriter]:
         """One transaction, for more runs than memory holds. Other writers wait until it ends."""
         with self._database.transaction(write=True) as connection:
-            yield (writer := Writer(connection))
+            yield (writer := RunWriter(connection))
             writer.flush()
 
     def run_ids(self) -> list[str]:
@@ -71,8 +70,8 @@ class Store(Measurements):
     def run_log(self) -> RunLog:
         return RunLog(self._database)
 
-    def tokens(self) -> Tokens:
-        return Tokens(self._database)
+    def tokens(self) -> TokenStore:
+        return TokenStore(self._database)
 
     def require_current(self) -> None:
         """For a process that outlives a release: another may have migrated the store since it was opened."""
@@ -156,3 +155,13 @@ class Store(Measurements):
             if found := load_run(connection, uid, artifacts):
                 return found
         raise StoreError(f"there is no run {uid} in {self.name}")
+
+
+class StoreWithoutArtifacts(ResultStore):
+    """Every result seems to have none, so that nothing made from them can be shown either."""
+
+    def artifacts(self, result: int) -> dict[str, str]:
+        return {}
+
+    def run(self, uid: str, artifacts: bool = True) -> Run:
+        return super().run(uid, artifacts=False)

@@ -27,19 +27,19 @@ class Token:
     revoked: datetime | None
 
 
-def proof_of(secret: str) -> str:
+def session_key_of(secret: str) -> str:
     """What a browser keeps in place of the token. The store has only its hash, so a copy of that opens nothing."""
     return _hashed(secret)
 
 
-class Tokens:
+class TokenStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def create(self, project: str, writes: bool, name: str = "") -> tuple[Token, str]:
         """With its secret, which cannot be had again."""
         secret = PREFIX + secrets.token_hex(24)
-        row = {"key": _hashed(proof_of(secret)), "project": project, "writes": writes, "name": name}
+        row = {"key": _hashed(session_key_of(secret)), "project": project, "writes": writes, "name": name}
         with self._database.transaction(write=True) as connection:
             connection.execute(tokens.insert(), row | {"created": datetime.now(UTC)})
         return self._chosen(tokens.c.key == row["key"])[0], secret

@@ -8,14 +8,14 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from perfboard.results.json import digest
-from perfboard.results.runfile import RunFileError, read_bytes
+from perfboard.results.runfile import RunFileError, read_json_bytes
 
 VERSION = 1
 MARKER, RUNS, ALERTS = "perfboard.json", "runs", "alerts"
 HISTORY, RECORD = "perfboard-history", "perfboard-alert"  # the formats of the marker and of an alert's file
 
 
-class NewerError(RunFileError):
+class NewerVersionError(RunFileError):
     pass
 
 
@@ -50,17 +50,17 @@ def _folder(project: str) -> str:
     return f"{ALERTS}/{re.sub('[^a-z0-9]+', '-', project.lower())[:40]}-{digest(project)[:8]}"
 
 
-def encoded(kind: str, **fields: Any) -> bytes:
+def encode_document(kind: str, **fields: Any) -> bytes:
     return json.dumps({"format": kind, "version": VERSION, **fields}, indent=1).encode() + b"\n"
 
 
-def decoded(kind: str, path: Path) -> dict[str, Any]:
+def read_document(kind: str, path: Path) -> dict[str, Any]:
     try:
-        document = json.loads(read_bytes(path))
+        document = json.loads(read_json_bytes(path))
     except (ValueError, RecursionError):
         raise RunFileError(f"{path}: not valid JSON") from None
     if not isinstance(document, dict) or document.get("format") != kind or type(document.get("version")) is not int:
         raise RunFileError(f'{path}: it lacks "format": "{kind}" or a version')
     if document["version"] > VERSION:
-        raise NewerError(f"{path}: version {document['version']} needs a newer perfboard")
+        raise NewerVersionError(f"{path}: version {document['version']} needs a newer perfboard")
     return document

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from perfboard.analysis.alerts.coverage import mark_uncovered
 from perfboard.analysis.alerts.numbering import reconcile
 from perfboard.analysis.project import Project
-from perfboard.results.alerts import Alert, united_triage
+from perfboard.results.alerts import Alert, merge_triage
 
 
 @dataclass
-class Shared:
+class SyncedAlert:
     """What a history has under one number."""
 
     last_revision: int = 0
@@ -22,7 +22,7 @@ class Shared:
 
     @property
     def alert(self) -> Alert:
-        alert = _united(self.revisions[-1], self.revisions)
+        alert = _merge_versions(self.revisions[-1], self.revisions)
         # An older release did not say what a decision covers, and applied it to all that the alert held.
         triage = (dataclasses.replace(e, covers=alert.findings) if e.covers is None else e for e in alert.triage)
         return dataclasses.replace(alert, triage=tuple(triage))
@@ -35,16 +35,16 @@ class Shared:
         entries = {entry.key for entry in alert.triage} - {entry.key for entry in known.triage}
         if entries or set(alert.notified) - set(known.notified):
             return True
-        return basis not in self.bases and _outline(alert) != _outline(known)
+        return basis not in self.bases and _identity(alert) != _identity(known)
 
 
-def merged(project: Project, history: Mapping[int, Shared], local: Sequence[Alert]) -> list[Alert]:
+def merge_alerts(project: Project, history: Mapping[int, SyncedAlert], local: Sequence[Alert]) -> list[Alert]:
     """Every alert of either side, with the triage of both. Those that are new get the numbers after the history's."""
     shared = {number: entry.alert for number, entry in history.items() if entry.revisions}
     own = defaultdict[int, list[Alert]](list)  # the local alerts that go under each number
     new: list[tuple[int, Alert]] = []  # with the numbers that they have had so far
     for alert in filter(lambda alert: alert.withdrawn, local):
-        if (number := _former_self(alert, history)) is None:
+        if (number := _synced_number(alert, history)) is None:
             new.append((alert.id, alert))
         else:
             shared[number] = dataclasses.replace(shared[number], withdrawn=True)
@@ -56,15 +56,15 @@ def merged(project: Project, history: Mapping[int, Shared], local: Sequence[Aler
     for alert in reconcile(project, list(shared.values()), list(found.values())):
         mine = [] if alert.withdrawn else [found[alert.findings]]
         if alert.id in shared:
-            result.append(_united(alert, [alert, *mine, *own[alert.id]]))
+            result.append(_merge_versions(alert, [alert, *mine, *own[alert.id]]))
         else:
-            new.append((mine[0].id, _united(alert, [alert, *mine])))
+            new.append((mine[0].id, _merge_versions(alert, [alert, *mine])))
     numbers = itertools.count(max(history, default=0) + 1)
     result += [dataclasses.replace(a, id=next(numbers)) for _, a in sorted(new, key=lambda entry: entry[0])]
     return mark_uncovered(project, result)
 
 
-def _former_self(withdrawn: Alert, history: Mapping[int, Shared]) -> int | None:
+def _synced_number(withdrawn: Alert, history: Mapping[int, SyncedAlert]) -> int | None:
     tracks = {finding.track for finding in withdrawn.findings}
     alike = [
         number
@@ -75,13 +75,13 @@ def _former_self(withdrawn: Alert, history: Mapping[int, Shared]) -> int | None:
     return withdrawn.id if withdrawn.id in alike else next(iter(alike), None)
 
 
-def _united(alert: Alert, versions: Iterable[Alert]) -> Alert:
+def _merge_versions(alert: Alert, versions: Iterable[Alert]) -> Alert:
     versions = list(versions)
-    triage = united_triage(entry for version in versions for entry in version.triage)
+    triage = merge_triage(entry for version in versions for entry in version.triage)
     notified = {name for version in versions for name in version.notified}
     return dataclasses.replace(alert, triage=triage, notified=tuple(sorted(notified)))
 
 
-def _outline(alert: Alert) -> tuple[object, ...]:
+def _identity(alert: Alert) -> tuple[object, ...]:
     """What it is recognised by. Its levels move a little with every run, which is not worth a file."""
     return alert.commit, alert.since, alert.until, alert.withdrawn, {(f.track, f.commit) for f in alert.findings}

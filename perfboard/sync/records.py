@@ -13,18 +13,18 @@ from pydantic import ValidationError
 from perfboard.analysis.findings.changes import series_track
 from perfboard.analysis.project import Project
 from perfboard.results.alerts import Alert, Finding, Kind
-from perfboard.results.json import canonical_json, digest, plain
-from perfboard.results.runfile import RunFileError, adapter, first_fault
+from perfboard.results.json import canonical_json, digest, to_jsonable
+from perfboard.results.runfile import RunFileError, first_error, validator_for
 from perfboard.sync import layout
 
-_OF_SERIES = "benchmark params version metric compiler target variant unit better exact threads machine"
-_OF_METRIC = "benchmark params version metric compiler target variant unit better"  # an exact one that is missing
+_SERIES_FIELDS = "benchmark params version metric compiler target variant unit better exact threads machine"
+_METRIC_FIELDS = "benchmark params version metric compiler target variant unit better"  # an exact one that is missing
 
 Subjects = tuple[dict[str, Any], ...]
 
 
 @dataclass(frozen=True)
-class Record:
+class AlertRecord:
     project: str
     basis: str  # stands for the runs that were analysed
     alert: Alert  # whose findings have no track and no series
@@ -41,7 +41,7 @@ class Record:
             raise ValueError("the time of a decision needs a time zone, and must be in range")
 
     def encoded(self) -> bytes:
-        return layout.encoded(layout.RECORD, **plain(self))
+        return layout.encode_document(layout.RECORD, **to_jsonable(self))
 
 
 def _check(findings: Sequence[Finding], subjects: Subjects) -> None:
@@ -54,11 +54,16 @@ def _check(findings: Sequence[Finding], subjects: Subjects) -> None:
             raise ValueError(f"a finding of kind {finding.kind} does not fit its levels or its subject")
 
 
-def read_record(path: Path) -> Record:
+def read_record(path: Path) -> AlertRecord:
     try:
-        return cast(Record, adapter(Record).validate_json(json.dumps(layout.decoded(layout.RECORD, path)), strict=True))
+        return cast(
+            AlertRecord,
+            validator_for(AlertRecord).validate_json(
+                json.dumps(layout.read_document(layout.RECORD, path)), strict=True
+            ),
+        )
     except ValidationError as error:
-        raise RunFileError(": ".join(filter(None, (str(path), *first_fault(error))))) from None
+        raise RunFileError(": ".join(filter(None, (str(path), *first_error(error))))) from None
 
 
 def _portable(findings: Sequence[Finding]) -> tuple[Finding, ...]:
@@ -66,7 +71,7 @@ def _portable(findings: Sequence[Finding]) -> tuple[Finding, ...]:
     return tuple(dataclasses.replace(finding, track="", series=None) for finding in findings)
 
 
-class Translator:
+class RecordConverter:
     """Between one store's alerts and records."""
 
     def __init__(self, project: Project) -> None:
@@ -75,9 +80,9 @@ class Translator:
         # By the start of a finding's track, which ends in the variant unless it is a series'.
         self._subjects: dict[str, dict[str, Any]] = {}
         for number, series in project.series.items():
-            self._subjects[f"series/{number}"] = {name: getattr(series, name) for name in _OF_SERIES.split()}
+            self._subjects[f"series/{number}"] = {name: getattr(series, name) for name in _SERIES_FIELDS.split()}
             if series.exact:
-                self._subjects[f"metric/{number}"] = {name: getattr(series, name) for name in _OF_METRIC.split()}
+                self._subjects[f"metric/{number}"] = {name: getattr(series, name) for name in _METRIC_FIELDS.split()}
         for number, machine in project.store.machines().items():
             self._subjects[f"suite/{number}"] = {"machine": machine}
         for number, (name, params) in project.benchmarks.identities().items():
@@ -85,13 +90,13 @@ class Translator:
         # Of those that aliases join, the oldest.
         self._tracks = {canonical_json(subject): start for start, subject in reversed(self._subjects.items())}
 
-    def record(self, alert: Alert) -> Record:
+    def record(self, alert: Alert) -> AlertRecord:
         triage = tuple(dataclasses.replace(entry, covers=_portable(entry.covers or ())) for entry in alert.triage)
         portable = dataclasses.replace(alert, findings=_portable(alert.findings), triage=triage)
         covered = tuple(self._subjects_of(entry.covers or ()) for entry in alert.triage)
-        return Record(self._project.name, self.basis, portable, self._subjects_of(alert.findings), covered)
+        return AlertRecord(self._project.name, self.basis, portable, self._subjects_of(alert.findings), covered)
 
-    def alert(self, record: Record) -> Alert | None:
+    def alert(self, record: AlertRecord) -> Alert | None:
         """None if the store lacks the runs that it is about."""
         findings = tuple(filter(self._knows, self._findings(record.alert.findings, record.subjects)))
         if not findings or not self._knows(record.alert):

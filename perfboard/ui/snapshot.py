@@ -16,7 +16,7 @@ from perfboard.analysis.recent_values import RecentValues
 from perfboard.analysis.views.history import SeriesHistory, histories
 from perfboard.policy import Policy
 from perfboard.results.alerts import Alert, Finding
-from perfboard.store import Store, StoreError, Track
+from perfboard.store import ResultStore, StoreError, Track
 
 T = TypeVar("T")
 MAX_CACHED = 24  # results of `ProjectSnapshot.cached`; a comparison of 5,000 series takes a few MB
@@ -88,7 +88,7 @@ class SnapshotCache:
 
     def __init__(
         self,
-        store: Store,
+        store: ResultStore,
         project: str,
         branch: str | None = None,
         in_git: FirstParents = lambda branch: (),

@@ -1,10 +1,10 @@
 import pytest
 
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from tests.analysis.support import Nightly
 
 
 @pytest.fixture
 def nightly():
-    with Store(":memory:") as store:
+    with ResultStore(":memory:") as store:
         yield Nightly(store)

@@ -10,13 +10,13 @@ from perfboard.analysis.why.artifacts import difference
 from perfboard.errors import PerfboardError
 from perfboard.exit_status import Exit
 from perfboard.results import Better, Machine, Status
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from tests.made import commit, exact, result, run, sha, timed
 
 
 @pytest.fixture
 def project(tmp_path):
-    with Store(tmp_path / "db") as store:
+    with ResultStore(tmp_path / "db") as store:
 
         def holding(*runs, branch=None):
             for one in runs:

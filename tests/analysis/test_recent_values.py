@@ -15,7 +15,7 @@ from perfboard.analysis.views.history import HistoryPoint, SeriesHistory, fit_le
 from perfboard.report import comparison_text, text
 from perfboard.results import Better, Machine, Metric
 from perfboard.results.alerts import Finding, Kind
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from tests.made import commit, exact, result, run, sha, timed
 
 OTHER = Machine("another CPU", 8, "aarch64", "Linux")
@@ -23,7 +23,7 @@ OTHER = Machine("another CPU", 8, "aarch64", "Linux")
 
 @pytest.fixture
 def store(tmp_path):
-    with Store(tmp_path / "db") as store:
+    with ResultStore(tmp_path / "db") as store:
         yield store
 
 

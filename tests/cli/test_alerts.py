@@ -5,7 +5,7 @@ import json
 import pytest
 
 from perfboard.results.runfile import write_run
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from tests import made
 from tests.analysis.support import Nightly, at, counts
 from tests.cli.histories import History
@@ -77,7 +77,7 @@ def test_import_raises_alerts_under_the_projects_thresholds(perfboard, tmp_path)
 
 @pytest.mark.parametrize("settings", ["", 'project.name = "unrelated"', 'tool.perfboard.branch = "develop"'])
 def test_another_projects_folder_leaves_the_stored_settings_alone(perfboard, tmp_path, settings):
-    with Store("db") as store:
+    with ResultStore("db") as store:
         nightly = Nightly(store)
         nightly.settings = {"thresholds": [{"tolerance": 5}]}
         nightly(*counts(10, 12, 12))
@@ -89,7 +89,7 @@ def test_another_projects_folder_leaves_the_stored_settings_alone(perfboard, tmp
 
 def test_users_text_stays_text(perfboard):
     hostile = "[red]x[/red]\x1b[2J"
-    with Store("db") as store:
+    with ResultStore("db") as store:
         for number in 0, 1, 1:
             measured = made.result(made.exact(number), name=hostile, artifacts={hostile: hostile * number})
             varying = made.result(made.exact(len(store.runs("p")) // 2), name=f"{hostile} too")
@@ -117,7 +117,7 @@ def test_users_text_stays_text(perfboard):
     ],
 )
 def test_a_mistake_is_one_line_and_changes_nothing(perfboard, arguments, said):
-    with Store("db") as store:
+    with ResultStore("db") as store:
         for run in counts(1, 2):
             store.add(run)
     (line,) = perfboard("alerts", *arguments, "--db", "db", status=2).stderr.splitlines()
@@ -126,6 +126,6 @@ def test_a_mistake_is_one_line_and_changes_nothing(perfboard, arguments, said):
 
 
 def test_no_run_on_the_trend_line_is_not_a_clean_bill(perfboard):
-    with Store("db") as store:
+    with ResultStore("db") as store:
         store.add(at(0, made.result(made.exact(1)), dirty=True))
     assert "no run is on a branch yet" in perfboard("alerts", "--db", "db", status=3).stderr

@@ -16,7 +16,7 @@ from perfboard.results import Metric
 from perfboard.runner.check.paired_timing import PairedTiming
 from perfboard.runner.git.checkout import read_checkout
 from perfboard.runner.machine import this_machine
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from tests import made
 from tests.cli.histories import History, as_json
 
@@ -75,7 +75,7 @@ def test_a_failure_is_bisected_in_a_project_without_settings(perfboard, history)
 
 
 def store_history(folder, shas, metrics, name, **fields):
-    with Store(folder / ".perfboard" / "results.db") as store:
+    with ResultStore(folder / ".perfboard" / "results.db") as store:
         for sha, metric in zip(shas, metrics, strict=True):
             checkout = read_checkout(folder, sha=sha)
             about = {"project": "default", "machine": this_machine(), "ancestors": checkout.ancestors}

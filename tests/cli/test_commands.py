@@ -12,7 +12,7 @@ import pytest
 from perfboard.results import Status
 from perfboard.results.runfile import write_run
 from perfboard.runner.git.checkout import read_checkout
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from tests import made
 from tests.compiler.support import needs_triton
 from tests.paths import ROOT
@@ -83,7 +83,7 @@ def test_with_no_suites_configured_the_built_in_ones_run(perfboard):
 
 def test_users_text_stays_text(perfboard):
     names = ["=SUM(A1)", "[red]x[/red]\x1b[2J", 'a,"b"\nc']
-    with Store("db") as store:
+    with ResultStore("db") as store:
         for number in range(2):
             results = [made.result(made.exact(-number), name=name) for name in names]
             failed = made.result(name="f", status=Status.FAILED, reason="@cmd")
@@ -137,7 +137,7 @@ def test_a_mistake_is_one_line_and_status_2(perfboard, tmp_path, arguments, said
 
 
 def test_a_port_in_use(perfboard):
-    with Store("db"), socket.create_server(("127.0.0.1", 0)) as taken:
+    with ResultStore("db"), socket.create_server(("127.0.0.1", 0)) as taken:
         assert "it is in use" in perfboard("serve", "--db", "db", "--port", taken.getsockname()[1], status=2).stderr
 
 
@@ -152,7 +152,7 @@ def test_help_loads_nothing_heavy():
 
 
 def test_a_base_without_a_run_gives_way_to_its_nearest_measured_ancestor(perfboard, tmp_path):
-    with Store(str(tmp_path / "results.db")) as store:
+    with ResultStore(str(tmp_path / "results.db")) as store:
         for number in range(5):
             made.commit_files(tmp_path, f"commit {number}", a_txt=str(number))
             if number in (1, 4):

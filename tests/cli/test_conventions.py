@@ -16,7 +16,7 @@ from perfboard import __version__
 from perfboard.cli.main import app, main
 from perfboard.results.runfile import write_run
 from perfboard.runner.git.checkout import read_checkout
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from tests import made
 from tests.cli.histories import History
 from tests.paths import ROOT
@@ -67,7 +67,7 @@ def project(perfboard, tmp_path, monkeypatch):
     history = History(tmp_path, monkeypatch)
     shas = history.add(), history.add(QUERIES=2)
     (tmp_path / ".perfboard").mkdir()
-    with Store(tmp_path / ".perfboard" / "results.db") as store:
+    with ResultStore(tmp_path / ".perfboard" / "results.db") as store:
         for number, sha in enumerate(shas):
             run = made.run(read_checkout(tmp_path, sha=sha).commit, made.result(made.exact(number)), project="default")
             store.add(run)

@@ -15,10 +15,10 @@ from perfboard.analysis.alerts.updating import update_alerts
 from perfboard.analysis.project import Project
 from perfboard.results import Status
 from perfboard.results.alerts import State
-from perfboard.store import Store, schema
+from perfboard.store import ResultStore, schema
 from perfboard.store.database import REVISION
 from perfboard.store.maintenance import copying
-from perfboard.store.maintenance.checking import problems_of
+from perfboard.store.maintenance.integrity import problems_of
 from tests import made
 from tests.paths import FORMATS
 from tests.store.raw import dump, query
@@ -33,7 +33,7 @@ def measured(number, dispatches, *more, **fields):
 
 def filled(location):
     """With a row in every table."""
-    with Store(location) as store:
+    with ResultStore(location) as store:
         store.add_all([measured(number, 1 + number, facts={ODD: ODD}) for number in range(2)])
         triage(update_alerts(Project(store, "p")).project, 1, note=ODD)
         store.tokens().create("p", True, ODD)
@@ -50,14 +50,14 @@ def test_a_copy_there_and_back_is_whole_and_takes_more(perfboard, postgres, tmp_
     assert dump(back) == dump(first)
     assert perfboard("export", "--db", there).stdout == perfboard("export", "--db", first).stdout
     assert problems_of(there) == []
-    with Store(there) as store:
+    with ResultStore(there) as store:
         assert store.add(measured(2, 5, made.result(made.exact(1), name="new")))
         assert store.tokens().create("p", False)[0].id == 2
 
 
 def test_a_copy_replaces_data_only_if_told_to_and_whole_or_not_at_all(perfboard, location, tmp_path, monkeypatch):
     source = filled(str(tmp_path / "source.db"))
-    with Store(location) as store:
+    with ResultStore(location) as store:
         store.add(made.run(0, made.result(made.exact(1)), project="other"))
     before = dump(location)
     assert "already holds data; give --replace" in perfboard("db", "copy", source, location, status=2).stderr
@@ -67,7 +67,7 @@ def test_a_copy_replaces_data_only_if_told_to_and_whole_or_not_at_all(perfboard,
         perfboard("db", "copy", source, location, "--replace")
     assert dump(location) == before
     perfboard("db", "copy", source, location, "--replace")
-    with Store(location) as store:
+    with ResultStore(location) as store:
         assert store.projects() == ["p"]
 
 
@@ -81,14 +81,14 @@ def test_a_store_of_each_schema_is_checked_backed_up_and_copied_as_it_is(perfboa
     perfboard("db", "backup", "backup.db", "--db", old)
     perfboard("db", "copy", old, there)
     assert dump(old) == dump(tmp_path / "backup.db") == before
-    with Store(old) as one, Store(there) as other:
+    with ResultStore(old) as one, ResultStore(there) as other:
         assert list(one.each_run()) == list(other.each_run()) != []
         assert one.alerts("p").alerts() == other.alerts("p").alerts()
 
 
 def test_a_backup_is_of_one_moment(perfboard, location, tmp_path, monkeypatch):
-    batches = copying.batches
-    with Store(filled(location)) as store:
+    batches = copying.read_batches
+    with ResultStore(filled(location)) as store:
         before = list(store.each_run())
 
         def while_another_writes(connection, columns):
@@ -102,7 +102,7 @@ def test_a_backup_is_of_one_moment(perfboard, location, tmp_path, monkeypatch):
         monkeypatch.setattr(copying, "read_batches", while_another_writes)
         perfboard("db", "copy", location, "copy.db")
     (file,) = (tmp_path / "backups").iterdir()
-    with Store(file) as backup, Store(tmp_path / "copy.db") as copy:
+    with ResultStore(file) as backup, ResultStore(tmp_path / "copy.db") as copy:
         assert (list(backup.each_run()), len(copy.run_ids())) == (before, 3)
     assert problems_of(file) == problems_of(tmp_path / "copy.db") == []
     assert "exists" in perfboard("db", "backup", file, "--db", location, status=2).stderr
@@ -157,7 +157,7 @@ def test_prune_keeps_values_and_what_alerts_and_baselines_need(perfboard, locati
     runs += [measured(20, 1, branch="release", commit=made.commit(20, parent=0))]
     runs = [dataclasses.replace(run, started=run.started - timedelta(days=3650)) for run in runs]
     runs[9] = dataclasses.replace(runs[9], started=datetime.now(UTC))
-    with Store(location) as store:
+    with ResultStore(location) as store:
         store.add_all(runs[:4])
         triage(update_alerts(Project(store, "p")).project, 1, State.ACCEPTED)
         store.add_all(runs[4:])  # not analysed yet
@@ -172,7 +172,7 @@ def test_prune_keeps_values_and_what_alerts_and_baselines_need(perfboard, locati
     done = prune()
     assert [(told["samples"], told["artifacts"], told["kept_runs"]) for told in (foreseen, done)] == [(6, 6, 5)] * 2
     assert done["size_before"] - done["size_after"] > 0.8 * done["bytes"] > 80_000
-    with Store(location) as store:
+    with ResultStore(location) as store:
         stored = [store.run(run.id).results[0] for run in runs]
     for has in (lambda result: len(result.artifacts) == 2), (lambda result: result.metrics[1].samples):
         assert [place for place, result in enumerate(stored) if has(result)] == [4, 5, 7, 9, 10, 11]

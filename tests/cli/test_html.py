@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from perfboard.results import Status
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from perfboard.ui.static import comparison, publishing
 from perfboard.ui.static import files as folder
 from tests.made import exact, result, run, sha
@@ -53,7 +53,7 @@ def test_a_comparison_is_one_small_file_that_needs_no_other(perfboard):
 def test_a_comparison_says_what_it_leaves_out_and_what_failed(perfboard, monkeypatch):
     monkeypatch.setattr(comparison, "MAX_EXPLAINED", 1)
     monkeypatch.setattr(comparison, "ROWS_A_LISTING", 2)
-    with Store("db") as store:
+    with ResultStore("db") as store:
         failed = result(name="b.py::Case", status=Status.FAILED, reason="it <broke>")
         store.add(run(2, result(exact(1), name="b.py::case"), failed))
     text = Document(perfboard(*HTML, status=3).stdout).text
@@ -78,7 +78,7 @@ def test_a_bad_destination_is_refused(perfboard, arguments, problem):
 
 
 def test_every_link_of_a_site_is_relative_and_leads_somewhere(perfboard):
-    with Store("db") as store:  # so many series that their alert has several pages
+    with ResultStore("db") as store:  # so many series that their alert has several pages
         for number in 4, 5:
             store.add(run(number, result(*(exact(number, f"metric {k}") for k in range(50)), name="many"), scope=()))
     done = json.loads(perfboard("publish", "site", "--format", "json").stdout)
@@ -125,7 +125,7 @@ def test_publishing_again_changes_nothing_and_without_code_leaves_none_behind(pe
 
 
 def test_a_history_shows_its_newest_commits_even_if_it_has_ended(perfboard):
-    with Store("db") as store:
+    with ResultStore("db") as store:
         for number in 4, 5, 6:
             store.add(run(number, result(exact(number), name="later"), scope=()))
     perfboard("publish", "site", "--commits", 2)

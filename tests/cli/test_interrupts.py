@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from perfboard.cli.main import app
 from perfboard.results.runfile import write_run
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from tests import made
 
 RUNS = [made.run(number, made.result(made.exact(1), made.timed(1), artifacts={"a": "b"})) for number in range(2)]
@@ -26,7 +26,7 @@ def test_an_interrupt_inside_the_driver(postgres, tmp_path, monkeypatch, command
 
     monkeypatch.chdir(tmp_path)
     url, wait = postgres.new_database(), psycopg.Connection.wait
-    with Store("source.db") as source, Store(url):
+    with ResultStore("source.db") as source, ResultStore(url):
         for run in RUNS:
             source.add(run)
             write_run(run, tmp_path / "runs" / f"{run.id}.json")
@@ -51,7 +51,7 @@ def test_an_interrupt_inside_the_driver(postgres, tmp_path, monkeypatch, command
         assert (outcome.exit_code, "error" in outcome.stderr, "warning" in outcome.stderr) == (130, False, False), (
             chosen
         )
-        with Store(url) as store:
+        with ResultStore(url) as store:
             assert len(store.run_ids()) in (0, len(RUNS))
     assert (outcome.exit_code, chosen > 2 * stride) == (0, True)
 

@@ -14,7 +14,7 @@ from perfboard.runner import machine
 from perfboard.runner.git.history import every_nth
 from perfboard.runner.project.suites import built_in_suites, suite_paths
 from perfboard.runner.sessions.journal import Progress
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from tests import made
 from tests.cli.histories import SUITE, History, as_json
 
@@ -26,7 +26,7 @@ def history(tmp_path, monkeypatch):
 
 
 def stored(folder):
-    with Store(folder / ".perfboard" / "results.db", create=False) as store:
+    with ResultStore(folder / ".perfboard" / "results.db", create=False) as store:
         return list(store.each_run())
 
 

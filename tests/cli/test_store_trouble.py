@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from perfboard.results.runfile import read_run, write_run
-from perfboard.store import Store, StoreError, database
+from perfboard.store import ResultStore, StoreError, database
 from tests import made
 from tests.postgres import PASSWORD
 from tests.store.raw import dump, query
@@ -29,7 +29,7 @@ def unusable(request, tmp_path):
         pytest.importorskip("psycopg")
         return f"postgres://u:{PASSWORD}@/db?host={tmp_path}&sslpassword={PASSWORD}", "cannot be opened"
     if request.param == "newer":
-        with Store(path):
+        with ResultStore(path):
             query(path, "UPDATE perfboard_schema SET version_num = '9999'")
     else:
         path.write_text("not a database, but long enough to look at\n" * 9)
@@ -58,7 +58,7 @@ def test_a_run_is_measured_though_the_server_is_down(perfboard, tmp_path):
 
 def test_a_full_disk_loses_nothing_that_was_stored(tmp_path):
     large = made.run(1, made.result(artifacts={"a": os.urandom(200_000).hex()}))
-    with Store(path := tmp_path / "store.db") as store:
+    with ResultStore(path := tmp_path / "store.db") as store:
         store.add(RUN)
         before = dump(path)
         with store._database.outside_transaction() as connection:  # the pool's only one
@@ -69,10 +69,12 @@ def test_a_full_disk_loses_nothing_that_was_stored(tmp_path):
 
 
 def test_a_read_only_store_is_read_and_left_alone(location, monkeypatch):
-    with Store(location) as store:
+    with ResultStore(location) as store:
         store.add(RUN)
     monkeypatch.setattr(os, "access", lambda *given: False)  # root may write to any file
-    with Store(f"{location}&options=-cdefault_transaction_read_only%3Don" if "://" in location else location) as store:
+    with ResultStore(
+        f"{location}&options=-cdefault_transaction_read_only%3Don" if "://" in location else location
+    ) as store:
         assert store.run_ids() == [RUN.id]
         with pytest.raises(StoreError, match=r"cannot be written: .* is read-only$"):
             store.add(made.run(1))
@@ -89,17 +91,17 @@ def test_a_migration_that_fails_leaves_the_database_as_it_was(location, monkeypa
     for step in "upgrade", "_create_tables":
         monkeypatch.setattr(database, step, lambda connection: (upgrade(connection, "0003"), 1 / 0))
     with pytest.raises(ZeroDivisionError):
-        Store(location)
+        ResultStore(location)
     assert dump(location) == before
 
 
 def test_a_password_works_in_either_place_and_is_never_shown(postgres):
     plain = postgres.new_database()
     for url in plain.replace("admin", "guarded:{}"), plain.replace("admin", "guarded") + "&password={}":
-        with Store(url.format(PASSWORD)) as store:
+        with ResultStore(url.format(PASSWORD)) as store:
             assert store.name == url.format("***")
         with pytest.raises(StoreError, match="password authentication failed") as raised:
-            Store(url.format("wrong-one"))
+            ResultStore(url.format("wrong-one"))
         assert "wrong-one" not in str(raised.value)
 
 
@@ -121,25 +123,25 @@ def test_a_malformed_url_is_not_repeated_or_taken_for_a_path(perfboard, tmp_path
 def test_a_missing_driver_names_the_extra(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "psycopg", None)
     with pytest.raises(StoreError, match="install perfboard's extra `postgres`"):
-        Store(f"postgresql:///db?host={tmp_path}")
+        ResultStore(f"postgresql:///db?host={tmp_path}")
 
 
 def test_a_database_that_is_missing_or_not_unicode(postgres):
     with pytest.raises(StoreError, match="make it with `createdb`"):
-        Store(postgres.url("nosuch"))
+        ResultStore(postgres.url("nosuch"))
     with pytest.raises(StoreError, match="has the encoding LATIN1"):
-        Store(postgres.new_database("ENCODING 'LATIN1'"))
+        ResultStore(postgres.new_database("ENCODING 'LATIN1'"))
 
 
 def test_a_schema_of_its_own_beside_another_program(postgres):
     query(url := postgres.new_database(), "CREATE TABLE runs (x int)", "CREATE SCHEMA own")
-    with Store(f"{url}&options=-csearch_path%3Down") as store:
+    with ResultStore(f"{url}&options=-csearch_path%3Down") as store:
         assert store.add(RUN)
     assert dump(url) == {"runs": []}
 
 
 def test_a_store_outlives_a_restart_of_its_server(postgres):
-    with Store(postgres.new_database()) as store:
+    with ResultStore(postgres.new_database()) as store:
         store.add(RUN)
         postgres.stop()
         try:

@@ -3,7 +3,7 @@
 import pytest
 
 from perfboard.plugins.detectors import detectors_for
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from tests.analysis.support import NUMBERS, at, counts, noisy, timings
 from tests.cli.histories import as_json
 from tests.made import exact, result
@@ -19,7 +19,7 @@ def ceiling(values, least_change):
 
 @pytest.fixture
 def store(tmp_path):
-    with Store(tmp_path / ".perfboard" / "results.db") as store:
+    with ResultStore(tmp_path / ".perfboard" / "results.db") as store:
         yield store
 
 

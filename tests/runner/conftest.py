@@ -19,7 +19,7 @@ from perfboard.runner.check.preparation import CheckRequest
 from perfboard.runner.sessions.measure import measure
 from perfboard.runner.sides import side as sides
 from perfboard.runner.sides.inventory import Inventory
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from tests.made import git
 
 COUNTING = """import pkg
@@ -113,7 +113,7 @@ def check_by_pytest(*arguments):
 
 def store_run(repo, **changes):
     config = load_config(repo.root)
-    with sides.checkout_side(repo.inventory()) as side, Store(config.db_to_write()) as store:
+    with sides.checkout_side(repo.inventory()) as side, ResultStore(config.db_to_write()) as store:
         store.add(dataclasses.replace(measure(config, side, ["."]), **changes))
 
 

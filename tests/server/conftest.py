@@ -2,14 +2,14 @@ import functools
 
 import pytest
 
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from tests.cli.conftest import perfboard  # noqa: F401
 from tests.server.support import serving, unbound_client
 
 
 @pytest.fixture
 def store(tmp_path):
-    with Store(tmp_path / "server.db") as store:
+    with ResultStore(tmp_path / "server.db") as store:
         yield store
 
 

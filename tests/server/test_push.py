@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from perfboard.client import connection
+from perfboard.client import server as connection
 from perfboard.results.runfile import write_run
 from tests.server.support import regressing
 

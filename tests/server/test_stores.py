@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from perfboard.store import Store
-from perfboard.store.tokens import proof_of
+from perfboard.store import ResultStore
+from perfboard.store.tokens import session_key_of
 from tests.made import sha
 from tests.paths import FORMATS
 from tests.postgres import PASSWORD
@@ -16,7 +16,7 @@ from tests.server.support import API, bearer, regressing, upload
 @pytest.fixture
 def store(postgres):
     url = postgres.new_database().replace("//admin@", f"//guarded:{PASSWORD}@")
-    with Store(url) as store:
+    with ResultStore(url) as store:
         yield store
 
 
@@ -39,6 +39,6 @@ def test_it_serves_postgresql_and_tells_nobody_the_password(client_of, store, po
 def test_a_token_of_schema_6_still_holds(tmp_path):
     with closing(sqlite3.connect(tmp_path / "old.db")) as connection:
         connection.executescript((FORMATS / "store-0006.sql").read_text(encoding="utf-8"))
-    with Store(tmp_path / "old.db") as store:
-        (token,) = store.tokens().find_active([proof_of("pfb_sample")])
+    with ResultStore(tmp_path / "old.db") as store:
+        (token,) = store.tokens().find_active([session_key_of("pfb_sample")])
     assert (token.project, token.writes, token.name) == ("p", True, "nightly")

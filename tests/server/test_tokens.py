@@ -8,7 +8,7 @@ import pytest
 
 from perfboard.errors import PerfboardError
 from perfboard.results import Machine
-from perfboard.store.tokens import proof_of
+from perfboard.store.tokens import session_key_of
 from tests.made import exact, result, run, sha
 from tests.server.support import ACCEPT, API, bearer, regressing, upload
 from tests.ui.support import showing
@@ -126,7 +126,7 @@ def test_the_commands(perfboard):
     other = json.loads(perfboard("token", "create", "--format=json").stdout)
     assert (other["id"], other["project"], other["scope"]) == (2, "default", "read")
     stored = b"".join(path.read_bytes() for path in Path(".perfboard").iterdir())
-    assert secret.encode() not in stored and proof_of(secret).encode() not in stored
+    assert secret.encode() not in stored and session_key_of(secret).encode() not in stored
     perfboard("token", "revoke", secret)
     assert secret not in perfboard("token", "revoke", secret, status=2).output
     perfboard("token", "revoke", "2", "--forget")

@@ -12,7 +12,7 @@ from perfboard.analysis.alerts.updating import update_alerts
 from perfboard.analysis.project import Project
 from perfboard.results import Machine, Status
 from perfboard.results.model import MAX_NUMBER
-from perfboard.store import Checkpoint, Store, StoreError, Track
+from perfboard.store import Checkpoint, ResultStore, StoreError, Track
 from tests import made
 
 ODD = "a\0b\1\2c\1\3 \\N\t\n%s ' \" é 𝄞 NaN 0E999"
@@ -28,7 +28,7 @@ def test_any_text_in_any_field(location, text):
         return made.run(made.commit(number, subject=text), result, machine=Machine(text, 1, text, text), **fields)
 
     runs = [run(0), run(1)]
-    with Store(location) as store:
+    with ResultStore(location) as store:
         assert store.add_all(runs) == runs
         assert (store.projects(), list(store.each_run(text)), store.add(runs[0])) == ([text], runs, False)
         (alert,) = update_alerts(Project(store, text)).alerts
@@ -40,7 +40,7 @@ def test_numbers_at_their_limits(location):
     metrics = [made.exact(value, f"m{place}") for place, value in enumerate(values)]
     run = made.run(0, made.result(*metrics, params={"n": 10**30}, version=MAX_NUMBER, threads=MAX_NUMBER))
     summary = [math.inf, -math.inf, 10**30, ODD, math.nan]
-    with Store(location) as store:
+    with ResultStore(location) as store:
         store.add(run)
         assert store.run(run.id) == run
         store.alerts("p").save(Checkpoint(1, {}, {}), {"key": Track((), summary)}, (), lambda alerts: alerts)
@@ -53,7 +53,7 @@ def test_numbers_at_their_limits(location):
 
 def test_names_sort_by_code_point_and_differ_by_case(location):
     names = ["a", "B", "_z", "A", "é", "a b", "ab", "a\0", "a\1"]
-    with Store(location) as store:
+    with ResultStore(location) as store:
         runs = [made.run(0, made.result(*(made.exact(1, name) for name in names)), project=name) for name in names]
         store.add_all(runs)
         assert store.projects() == sorted(names)
@@ -64,6 +64,6 @@ def test_times_keep_their_instant(location):
     east, west = timezone(timedelta(hours=14)), timezone(-timedelta(hours=9, minutes=30))
     times = [datetime(2, 1, 2, tzinfo=east), datetime(2026, 3, 9, 2, 30, 0, 999999, east)]
     times += [datetime(2026, 3, 8, 12, tzinfo=west), datetime(9998, 12, 30, tzinfo=west)]
-    with Store(location) as store:
+    with ResultStore(location) as store:
         store.add_all([made.run(0, made.result(status=Status.SKIPPED), started=time) for time in reversed(times)])
         assert [run.started for run in store.each_run()] == times

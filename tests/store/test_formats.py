@@ -9,7 +9,7 @@ import pytest
 from perfboard.analysis.alerts.updating import update_alerts
 from perfboard.analysis.project import Project
 from perfboard.results.runfile import VERSION, read_run
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from perfboard.store.database import REVISION
 from tests.analysis.support import Nightly, counts
 from tests.paths import FORMATS
@@ -25,7 +25,7 @@ def restore(path, schema, change=""):
 @pytest.mark.parametrize("schema", range(1, int(REVISION) + 1))
 def test_a_store_of_each_schema_knows_its_runs_and_takes_a_run_file_of_each_version(tmp_path, schema):
     points = restore(tmp_path / "db", schema)
-    with Store(tmp_path / "db") as store:
+    with ResultStore(tmp_path / "db") as store:
         runs = list(store.each_run())
         assert sum(len(result.metrics) for run in runs for result in run.results) == points > 0
         assert store.add_all(runs) == []
@@ -39,7 +39,7 @@ def test_an_old_decision_covers_what_its_alert_held_and_no_more(tmp_path):
     restore(
         tmp_path / "db", 7, "INSERT INTO triage VALUES (1, 1, 1, '2026-01-02 00:00:00.000000', 'accepted', '', '');"
     )
-    with Store(tmp_path / "db") as store:
+    with ResultStore(tmp_path / "db") as store:
         nightly = Nightly(store)
         assert [alert.state for alert in nightly()] == ["accepted"]
         (again,) = counts(3, start=1)
@@ -48,6 +48,6 @@ def test_an_old_decision_covers_what_its_alert_held_and_no_more(tmp_path):
 
 def test_an_old_series_that_does_not_gate_goes_on(tmp_path):
     restore(tmp_path / "db", 7, "UPDATE series SET gates = 0;")
-    with Store(tmp_path / "db") as store:
+    with ResultStore(tmp_path / "db") as store:
         store.add(*counts(3, start=2, gates=False))
         assert store.series("p")["gates"].tolist() == [False]

@@ -15,7 +15,7 @@ from perfboard.analysis.project import Project
 from perfboard.results import Machine
 from perfboard.results.run import Paired
 from perfboard.results.runfile import read_run
-from perfboard.store import Store, StoreError, database, inserting, schema
+from perfboard.store import ResultStore, StoreError, database, schema, writer
 from tests import made
 from tests.paths import FORMATS
 from tests.results.test_runfile import RUN
@@ -23,9 +23,9 @@ from tests.store.raw import dump, query
 
 
 def test_a_run_comes_back_as_it_went_in(location):
-    with Store(location) as store:
+    with ResultStore(location) as store:
         assert store.add(RUN)
-    with Store(location, create=False) as store:
+    with ResultStore(location, create=False) as store:
         assert list(store.each_run()) == [dataclasses.replace(RUN, ancestors=())]
         assert list(store.run(RUN.id).results[0].artifacts) == ["z", "a"]
         assert set(store.commits("p").values()) == {made.commit(2), made.commit(3)}
@@ -33,7 +33,7 @@ def test_a_run_comes_back_as_it_went_in(location):
 
 
 def test_the_same_run_twice_changes_nothing(location):
-    with Store(location) as store:
+    with ResultStore(location) as store:
         store.add(RUN)
         before = dump(location)
         assert not store.add(RUN)
@@ -43,16 +43,16 @@ def test_the_same_run_twice_changes_nothing(location):
 
 
 def test_a_run_that_fails_halfway_leaves_nothing(location, monkeypatch):
-    with Store(location) as store:
+    with ResultStore(location) as store:
         before = dump(location)
-        monkeypatch.setattr(inserting, "_add_artifacts", lambda *given: 1 / 0)
+        monkeypatch.setattr(writer, "_add_artifacts", lambda *given: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             store.add(RUN)
     assert dump(location) == before
 
 
 def test_an_artifact_is_stored_once_and_compressed(location):
-    with Store(location) as store:
+    with ResultStore(location) as store:
         for number in range(3):
             store.add(made.run(number, made.result(made.exact(1), artifacts={"a": "x" * 10_000, "b": "x" * 10_000})))
     ((count, size),) = query(location, "SELECT count(*), sum(length(data)) FROM artifacts")
@@ -61,7 +61,7 @@ def test_an_artifact_is_stored_once_and_compressed(location):
 
 
 def test_only_noisy_series_depend_on_the_machine_and_threads(location):
-    with Store(location) as store:
+    with ResultStore(location) as store:
         for fields, threads in ({}, 2), ({"machine": Machine("another", 2, "x86_64", "Linux")}, 2), ({}, 1):
             store.add(made.run(0, made.result(made.exact(1), made.timed(1), threads=threads), **fields))
         store.add(made.run(0, made.result(made.exact(1)), variant="nightly"))
@@ -71,7 +71,7 @@ def test_only_noisy_series_depend_on_the_machine_and_threads(location):
 
 def test_a_large_run(location):
     results = [made.result(made.exact(number), name=f"b{number}") for number in range(1200)]
-    with Store(location) as store:
+    with ResultStore(location) as store:
         store.add(made.run(0, *results))
         store.add(made.run(1, *results))
         assert len(store.series("p")) == 1200
@@ -82,7 +82,7 @@ def test_writers_that_start_together_on_an_empty_database(location):
     runs = [made.run(number, made.result(made.exact(number))) for number in range(8)]
 
     def write(run):
-        with Store(location) as store:
+        with ResultStore(location) as store:
             return store.add(run), store.add(RUN)
 
     with ThreadPoolExecutor(8) as pool:
@@ -112,7 +112,7 @@ def test_a_new_file_has_the_tables_that_the_migrations_make(tmp_path):
     migrated = database.Database(str(tmp_path / "migrated"), create=True, migrate=False)
     with migrated, migrated.transaction(write=True) as connection:
         database.upgrade(connection)
-    with Store(tmp_path / "new"):
+    with ResultStore(tmp_path / "new"):
         assert described(tmp_path / "new") == described(tmp_path / "migrated")
 
 
@@ -120,7 +120,7 @@ def test_a_store_of_schema_1_still_opens_and_knows_its_run(tmp_path):
     with contextlib.closing(sqlite3.connect(tmp_path / "old.db")) as connection:
         connection.executescript((FORMATS / "store-0001.sql").read_text(encoding="utf-8"))
     run = read_run(FORMATS / "run-v1.json")
-    with Store(tmp_path / "old.db") as store:
+    with ResultStore(tmp_path / "old.db") as store:
         assert list(store.each_run()) == [dataclasses.replace(run, ancestors=())]
         assert not store.add(run)
         store.add(dataclasses.replace(run, id="again"))
@@ -134,7 +134,7 @@ def test_a_store_of_schema_1_still_opens_and_knows_its_run(tmp_path):
 def test_a_store_of_schema_2_still_opens_and_knows_its_triage(tmp_path):
     with contextlib.closing(sqlite3.connect(tmp_path / "old.db")) as connection:
         connection.executescript((FORMATS / "store-0002.sql").read_text(encoding="utf-8"))
-    with Store(tmp_path / "old.db") as store:
+    with ResultStore(tmp_path / "old.db") as store:
         assert [run.scope for run in store.each_run()] == [(".",)] * 2
         store.add(made.run(2, made.result(made.exact(2))))
         (alert,) = update_alerts(Project(store, "p")).alerts
@@ -144,7 +144,7 @@ def test_a_store_of_schema_2_still_opens_and_knows_its_triage(tmp_path):
 def test_a_store_of_schema_3_still_opens_and_knows_its_trailers_and_who_was_told(tmp_path):
     with contextlib.closing(sqlite3.connect(tmp_path / "old.db")) as connection:
         connection.executescript((FORMATS / "store-0003.sql").read_text(encoding="utf-8"))
-    with Store(tmp_path / "old.db") as store:
+    with ResultStore(tmp_path / "old.db") as store:
         told, accepted = update_alerts(Project(store, "p"), full=True).alerts
         assert (told.notified, accepted.note) == (("PERFBOARD_SLACK_URL",), "Perf-Accept: bench")
         assert store.has_synced_with("0123456789abcdef")
@@ -153,7 +153,7 @@ def test_a_store_of_schema_3_still_opens_and_knows_its_trailers_and_who_was_told
 def test_a_store_of_schema_4_still_opens_and_knows_its_pairings_and_unbuilt_commits(tmp_path):
     with contextlib.closing(sqlite3.connect(tmp_path / "old.db")) as connection:
         connection.executescript((FORMATS / "store-0004.sql").read_text(encoding="utf-8"))
-    with Store(tmp_path / "old.db") as store:
+    with ResultStore(tmp_path / "old.db") as store:
         _, unbuilt, paired = store.each_run()
         assert unbuilt.problem == "it does not build"
         assert paired.paired == (Paired(made.sha(0), "bench", "", "time", "worse"),)
@@ -163,13 +163,13 @@ def test_a_store_of_schema_4_still_opens_and_knows_its_pairings_and_unbuilt_comm
 def test_a_store_of_schema_5_still_opens_and_knows_its_machines_facts(tmp_path):
     with contextlib.closing(sqlite3.connect(tmp_path / "old.db")) as connection:
         connection.executescript((FORMATS / "store-0005.sql").read_text(encoding="utf-8"))
-    with Store(tmp_path / "old.db") as store:
+    with ResultStore(tmp_path / "old.db") as store:
         assert [run.facts for run in store.each_run()] == [{"kernel": "6.1"}, {"kernel": "6.8"}]
 
 
 def test_a_run_that_has_been_through_a_store_is_the_same_run(location):
     run = made.run(0, made.result(made.timed(1), made.exact(1)))
-    with Store(location) as store:
+    with ResultStore(location) as store:
         assert (store.add(run), store.add(store.run(run.id))) == (True, False)
 
 
@@ -181,11 +181,11 @@ def test_a_run_that_has_been_through_a_store_is_the_same_run(location):
     ],
 )
 def test_a_database_that_is_not_ours_is_left_alone(location, statement, cause):
-    with Store(location):
+    with ResultStore(location):
         query(location, statement)
     before = dump(location)
     with pytest.raises(StoreError, match=cause):
-        Store(location)
+        ResultStore(location)
     assert dump(location) == before
 
 
@@ -198,8 +198,8 @@ def test_wrong_locations(tmp_path):
         ("nosuch://user:secret@/db", "neither a path nor a database URL"),
     ]:
         with pytest.raises(StoreError, match=cause) as raised:
-            Store(location)
+            ResultStore(location)
         assert "secret" not in str(raised.value)
     with pytest.raises(StoreError, match="there is no store at"):
-        Store(tmp_path / "missing", create=False)
+        ResultStore(tmp_path / "missing", create=False)
     assert not (tmp_path / "missing").exists()

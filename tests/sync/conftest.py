@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from tests.made import commit_files, git
 from tests.sync.support import Job, Listener
 
@@ -11,7 +11,7 @@ from tests.sync.support import Job, Listener
 @pytest.fixture(scope="session")
 def empty_store(tmp_path_factory):
     """To be copied, which is quicker than migrating."""
-    with Store(path := tmp_path_factory.mktemp("empty") / "results.db"):
+    with ResultStore(path := tmp_path_factory.mktemp("empty") / "results.db"):
         return path
 
 

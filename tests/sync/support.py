@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from perfboard.cli.main import app
 from perfboard.config import load_config
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from tests.analysis.support import NUMBERS
 
 
@@ -24,7 +24,7 @@ class Job:
         return self.outcome
 
     def store(self):
-        return Store(load_config(self.folder).db_to_write())
+        return ResultStore(load_config(self.folder).db_to_write())
 
     def add(self, *runs):
         with self.store() as store:

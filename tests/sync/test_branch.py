@@ -9,13 +9,13 @@ import urllib.parse
 
 import pytest
 
-from perfboard.sync import branch, places
+from perfboard.sync import storage
 from tests.analysis.support import at, counts
 from tests.made import exact, git, result
 
 # Forks once everything is imported, so that all the jobs set off together.
 RACE = """
-import os, sys, perfboard.sync.exchange, perfboard.cli.demo
+import os, sys, perfboard.sync.synchronizer, perfboard.cli.demo
 from perfboard.cli.main import app
 for folder in sys.argv[1:]:
     if not os.fork():
@@ -51,7 +51,7 @@ def test_the_checkout_is_left_as_it_was(clone, origin):
 
 
 def test_a_branch_that_is_wrong_missing_or_refused(clone, origin, monkeypatch):
-    monkeypatch.setattr(branch, "_PAUSE", 0)
+    monkeypatch.setattr(storage, "_PAUSE", 0)
     assert "no history in the branch perfboard-data of origin" in clone()("sync", status=3).stderr
     job, main = clone().add(*counts(1)), git(origin, "rev-parse", "main")
     assert "holds something else" in job("sync", "--init", "--branch=main", status=2).stderr
@@ -95,7 +95,7 @@ def served(origin, monkeypatch):
 
 
 def test_credentials_come_from_the_clone_or_the_address_and_are_never_shown(clone, served, monkeypatch):
-    monkeypatch.setattr(branch, "_PAUSE", 0)
+    monkeypatch.setattr(storage, "_PAUSE", 0)
     (url, header), first, second = served, clone().add(*counts(1)), clone()
     git(first.folder, "remote", "set-url", "origin", url)
     assert "git ls-remote failed" in first("sync", "--init", status=2).stderr
@@ -127,7 +127,7 @@ def test_jobs_that_race_lose_nothing(place, request):
     assert (rebuilt.tally["runs_received"], [job.sync().alerts() for job in jobs]) == (12, [alerts] * 3)
 
 
-@pytest.mark.parametrize(("place", "kind"), [("job", places.Folder), ("clone", branch.Branch)])
+@pytest.mark.parametrize(("place", "kind"), [("job", storage.FolderStorage), ("clone", storage.BranchStorage)])
 def test_a_job_that_is_overtaken_starts_again(place, kind, request, monkeypatch):
     new, add = request.getfixturevalue(place), kind.add
     new().sync("--init")

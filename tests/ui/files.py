@@ -4,7 +4,7 @@ import json
 from html.parser import HTMLParser
 
 from perfboard.results import Better
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from tests.made import commit, exact, result, run, timed
 from tests.ui.programs import chain
 
@@ -14,7 +14,7 @@ SUBJECT = '</script><!--<script><img src=x onerror=alert(1)><a href="javascript:
 
 def fill(path):
     """Four commits. The third narrows a load and splits a kernel of NAME; two others differ only in case."""
-    with Store(path) as store:
+    with ResultStore(path) as store:
         for number in range(4):
             is_slow = number >= 2
             program = chain(["slice"], ["add"], offset=3) if is_slow else chain(["slice", "add"])

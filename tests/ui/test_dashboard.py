@@ -6,7 +6,7 @@ from perfboard.analysis.alerts.triage import triage
 from perfboard.analysis.project import Project
 from perfboard.results import Status
 from perfboard.results.alerts import State
-from perfboard.store import Store, StoreError
+from perfboard.store import ResultStore, StoreError
 from perfboard.store.alerts import AlertStore
 from tests.made import commit, exact, result, run, sha, timed
 from tests.ui.support import Page, dashboard
@@ -16,7 +16,7 @@ NAME = "a.py::test[<b>x</b> & 50% + /]"
 
 @pytest.fixture
 def store(tmp_path):
-    with Store(tmp_path / "db") as store:
+    with ResultStore(tmp_path / "db") as store:
         yield store
 
 

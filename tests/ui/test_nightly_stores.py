@@ -8,7 +8,7 @@ from perfboard.analysis.project import Project
 from perfboard.analysis.views.runs import find_run, run_before
 from perfboard.errors import MeasurementError
 from perfboard.results.run import Paired
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from perfboard.ui import urls
 from tests.analysis.support import at, noisy, timings
 from tests.made import exact, result, run, sha
@@ -19,7 +19,7 @@ WHOLE = ("a.py",)
 
 @pytest.fixture
 def store(tmp_path):
-    with Store(tmp_path / "db") as store:
+    with ResultStore(tmp_path / "db") as store:
         yield store
 
 

@@ -10,7 +10,7 @@ from plotly.io.json import to_json_plotly
 from perfboard.analysis.project import Project
 from perfboard.plugins.pages import dashboard_pages
 from perfboard.results import Status
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from perfboard.ui import urls
 from perfboard.ui.snapshot import ProjectSnapshot
 from tests.analysis.support import Nightly, at, counts, noisy, timings
@@ -41,7 +41,7 @@ STORES = {
 
 @pytest.mark.parametrize(("runs", "said"), STORES.values(), ids=STORES)
 def test_every_link_leads_to_a_page(runs, said):
-    with Store(":memory:") as store:
+    with ResultStore(":memory:") as store:
         Nightly(store).each(runs(), at_once=3 if said == "withdrawn" else 100)
         snapshot, waiting, texts = ProjectSnapshot(Project(store, "p")), ["/", "/runs"], {}
         while waiting:

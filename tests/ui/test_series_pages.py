@@ -7,7 +7,7 @@ import json
 import pytest
 
 from perfboard.results import Better, Machine, Metric, Status
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from perfboard.ui import grids, urls
 from tests.made import commit, exact, result, run, sha, timed
 from tests.ui.support import Page, dashboard
@@ -24,7 +24,7 @@ def case(name, seconds, dispatches=1, target="v3", size=100):
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
     """20 commits. `slow` steps up at commit 12, and its dispatches too; at the last, `big` and FORMULA grow."""
-    with Store(tmp_path_factory.mktemp("series") / "db") as store:
+    with ResultStore(tmp_path_factory.mktemp("series") / "db") as store:
         for number in range(20):
             wobble, late, last = 1 + (number * 7 % 5 - 2) / 200, number >= 12, number == 19
             results = case("slow", (2e-3 if late else 1e-3) * wobble, 1 + late), case("slow", 5e-3, target="sm_90")
@@ -176,7 +176,7 @@ def test_the_explorer_filters_and_draws_each_series(app):
 
 def test_long_lists_are_paged_whole_and_no_page_reads_every_point(tmp_path, monkeypatch):
     count = grids.PAGE_SIZE + 3
-    with Store(tmp_path / "db") as store:
+    with ResultStore(tmp_path / "db") as store:
         for number in range(2):
             rate = Metric("bandwidth", 2.5e9, "B/s", Better.HIGHER, False)
             store.add(run(number, *(result(rate, name=f"b{k:02}") for k in range(count))))

@@ -9,7 +9,7 @@ import pytest
 from perfboard.analysis.project import Project
 from perfboard.errors import PerfboardError
 from perfboard.results import Status
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from perfboard.ui import urls
 from perfboard.ui.pages import why
 from perfboard.ui.snapshot import ProjectSnapshot
@@ -38,7 +38,7 @@ class Page:
 @pytest.fixture
 def show(tmp_path):
     """show(before, after) stores a commit with each set of artifacts, and opens the page."""
-    with Store(tmp_path / "db") as store:
+    with ResultStore(tmp_path / "db") as store:
 
         def show(before, after, head=None, **query):
             store.add(run(0, result(exact(1), exact(5, "steady"), artifacts=before), packages={"torch": "1"}))
@@ -115,7 +115,7 @@ def test_a_failure_at_the_head_is_named(show):
 
 
 def test_a_move_within_the_noise_is_not_called_a_change(tmp_path):
-    with Store(tmp_path / "db") as store:
+    with ResultStore(tmp_path / "db") as store:
         for number, seconds in enumerate([1, 1.07]):
             store.add(run(number, result(timed(seconds))))
         page = Page(ProjectSnapshot(Project(store, "p")), urls.why(sha(0), sha(1), 1))

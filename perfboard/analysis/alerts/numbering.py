@@ -9,7 +9,7 @@ from perfboard.analysis.alerts.coverage import topic
 from perfboard.analysis.alerts.ranking import have_similar_size
 from perfboard.analysis.findings.changes import MAX_DISPLACEMENT, culprit_range
 from perfboard.analysis.project import Project
-from perfboard.results.alerts import Alert, Finding, Kind, Triage, united_triage
+from perfboard.results.alerts import Alert, Finding, Kind, Triage, merge_triage
 
 MAX_REBASED_RATIO = (
     2.5  # times the size of a change: another, at a commit with the same subject, is not that one rebased
@@ -40,7 +40,7 @@ def reconcile(project: Project, stored: Sequence[Alert], found: Sequence[Alert])
                 *(_triage_of_moved_findings(project, own, others, alert) if others else ()),
             ]
         number, notified = (own.id, own.notified) if own else (next(numbers), ())
-        revised.append(dataclasses.replace(alert, id=number, triage=united_triage(entries), notified=notified))
+        revised.append(dataclasses.replace(alert, id=number, triage=merge_triage(entries), notified=notified))
     return sorted(revised, key=lambda alert: alert.id)
 
 

@@ -9,11 +9,10 @@ from perfboard.analysis.series import Subject
 from perfboard.config import Config
 from perfboard.errors import PerfboardError
 from perfboard.results import Result, Status
-from perfboard.results.packages import is_same_toolchain
 from perfboard.results.protocol import MAX_COMMITS
-from perfboard.results.run import Run
+from perfboard.results.run import Run, is_same_toolchain
 from perfboard.results.runfile import RunFileError, from_document
-from perfboard.store import Store
+from perfboard.store import ResultStore
 
 
 class StoredRuns:
@@ -25,7 +24,7 @@ class StoredRuns:
         self._config = config
         self._by_commit: dict[str, list[str]] = {}
         if "://" in config.db or Path(config.db).exists():
-            with Store(config.db, create=False) as store:
+            with ResultStore(config.db, create=False) as store:
                 runs = store.runs(config.project)
             for run in runs[~runs["dirty"].astype(bool) & (runs["variant"] == variant)].itertuples():
                 self._by_commit.setdefault(str(run.commit), []).append(str(run.run))
@@ -49,7 +48,7 @@ class StoredRuns:
         return None
 
     def _runs(self, commit: str, head: Run) -> Iterator[Run]:
-        with Store(self._config.db, create=False) as store:
+        with ResultStore(self._config.db, create=False) as store:
             for uid in self._by_commit[commit]:
                 if is_same_toolchain(store.environment(uid)[1], head.packages, self._config.project):
                     yield store.run(uid)
@@ -61,10 +60,10 @@ class ServerRuns(StoredRuns):
     source = "the server"
 
     def __init__(self, config: Config, variant: str, line: Sequence[str], notes: list[str]) -> None:
-        from perfboard.client.connection import Connection
+        from perfboard.client.server import ServerClient
 
         self._config, self._variant, self._notes = config, variant, notes
-        self._connection = Connection(config.server, retries=1)  # measuring the base is quicker than waiting
+        self._connection = ServerClient(config.server, retries=1)  # measuring the base is quicker than waiting
         self._fetched: dict[str, list[Run]] = {}
         self.measured = self._fetch(line[:MAX_COMMITS])
 

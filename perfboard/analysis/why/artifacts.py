@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from perfboard.analysis.why.decisions import changed_decisions, only_kernels
-from perfboard.store import Store
+from perfboard.store import ResultStore
 
 MAX_LINES = 5000  # difflib is quadratic at worst
 Diffs = bool | Literal["first"]  # whose lines are wanted: all, none, or those of the one where the change began
@@ -31,7 +31,7 @@ class Difference:
     has_artifacts: bool
 
 
-def difference(store: Store, base_result: int, head_result: int, diffs: Diffs = True) -> Difference:
+def difference(store: ResultStore, base_result: int, head_result: int, diffs: Diffs = True) -> Difference:
     return between(store.artifacts(base_result), store.artifacts(head_result), diffs)
 
 

@@ -62,7 +62,7 @@ def alerts(
     from perfboard.analysis.alerts.updating import update_alerts
     from perfboard.analysis.project import choose_project
     from perfboard.runner.git import commands
-    from perfboard.store import Store
+    from perfboard.store import ResultStore
 
     deciding = (decision, note, link) != (None, None, None)
     if deciding and not names:
@@ -70,7 +70,7 @@ def alerts(
     if states and names:
         raise PerfboardError("--state chooses which alerts to list; to change one's state, use --set")
     config = load_config(db=db)
-    with Store(config.db, create=False) as store:
+    with ResultStore(config.db, create=False) as store:
         update = update_alerts(open_project(store, choose_project(store, project, config.project), config), reanalyse)
         chosen = update.project
         named = [find_alert(update.alerts, name, commands.resolve(config.root, name)) for name in names or ()]

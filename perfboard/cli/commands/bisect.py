@@ -58,7 +58,7 @@ def bisect(
     from perfboard.runner.bisect import driver as searching
     from perfboard.runner.bisect.request import BisectRequest, request_for_alert
     from perfboard.runner.git import commands, history
-    from perfboard.store import Store
+    from perfboard.store import ResultStore
 
     ends = [end or "HEAD" for text in commits or () for end in text.split("..")]
     if len(ends) not in (0, 2):
@@ -66,7 +66,7 @@ def bisect(
     config = measuring.with_limits(with_paths(load_config(db=db)), timeout, budget)
     variant = measuring.variant_of(compiler, variant)
     shas = [history.commit_named(config.root, end) for end in ends]
-    with measuring.resumable(), Store(config.db_to_write() if ends else config.db, create=bool(ends)) as store:
+    with measuring.resumable(), ResultStore(config.db_to_write() if ends else config.db, create=bool(ends)) as store:
         number = None
         if ends:
             question = BisectRequest(shas[0], shas[1], (what,), variant=variant, is_pattern=True)

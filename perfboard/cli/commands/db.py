@@ -45,7 +45,7 @@ def copy(
       perfboard db copy .perfboard/results.db postgresql://perfboard@db/perfboard
     """
     from perfboard.report.text import plural
-    from perfboard.store.location import name_of
+    from perfboard.store.location import display_name
     from perfboard.store.maintenance import copying
 
     if len(stores) + (db is not None) > 2 or not all(stores):
@@ -53,8 +53,8 @@ def copy(
     target = load_config(db=stores[-1]).db_to_write()
     with _as_it_is(stores[0] if len(stores) == 2 else db) as source:
         rows = copying.copy(source, target, replace)
-    line = f"copied {plural(rows['runs'], 'run')} and {plural(rows['points'], 'point')} to {name_of(target)}"
-    _report(output_format, [line], source=source.name, target=name_of(target), rows=rows)
+    line = f"copied {plural(rows['runs'], 'run')} and {plural(rows['points'], 'point')} to {display_name(target)}"
+    _report(output_format, [line], source=source.name, target=display_name(target), rows=rows)
 
 
 def backup(
@@ -96,10 +96,10 @@ def check(db: Db = None, output_format: OutputFormat = Format.TEXT) -> None:
       perfboard db check
     """
     from perfboard.report.text import plural
-    from perfboard.store.maintenance.checking import examine
+    from perfboard.store.maintenance.integrity import check_integrity
 
     with _as_it_is(db) as database:
-        found = examine(database)
+        found = check_integrity(database)
     lines = [f"ok: {database.name} has {plural(found.runs, 'run')} and {plural(found.artifacts, 'artifact')}"]
     if found.unverified:
         lines.append(f"not checked: the values of {plural(found.unverified, 'run')} that an earlier release stored")
@@ -132,11 +132,11 @@ def prune(
     from perfboard.analysis.project import choose_project
     from perfboard.analysis.retention import old_runs
     from perfboard.report.text import plural
-    from perfboard.store import Store, StoreError
+    from perfboard.store import ResultStore, StoreError
     from perfboard.store.maintenance.pruning import Pruner, size_of
 
     before, config = _moment(older_than), load_config(db=db)
-    with Store(config.db, create=False) as store:
+    with ResultStore(config.db, create=False) as store:
         names = store.projects() if project is None else [choose_project(store, project, project)]
         chosen = [old_runs(open_project(store, name, config), before) for name in names]
     runs = [run for prunable, _ in chosen for run in prunable]

@@ -37,10 +37,10 @@ def demo(
     from perfboard.cli.demo.story import STORY
     from perfboard.cli.progress import progress_bar
     from perfboard.report import json, terminal, text
-    from perfboard.store import Store
+    from perfboard.store import ResultStore
 
     config, started = load_config(db=db), time.monotonic()
-    with Store(config.db_to_write()) as store:
+    with ResultStore(config.db_to_write()) as store:
         folder = config.work_folder() / "demo"
         warn(f"Measuring {len(STORY)} commits in {folder}")
         with progress_bar() as on_progress:

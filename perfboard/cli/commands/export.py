@@ -34,10 +34,10 @@ def export(
       perfboard export --output results.csv
     """
     from perfboard.report import export as writers
-    from perfboard.store import Store
+    from perfboard.store import ResultStore
 
     write = writers.write_csv if output_format is ExportFormat.CSV else writers.write_json
-    with Store(load_config(db=db).db, create=False) as store:
+    with ResultStore(load_config(db=db).db, create=False) as store:
         if project is not None and project not in store.projects():
             raise PerfboardError(f"the store has no project {project}; it has {', '.join(store.projects()) or 'none'}")
         with writing(output, store.name) as file:

@@ -21,7 +21,7 @@ from perfboard.exit_status import Exit
 if TYPE_CHECKING:
     from perfboard.plugins.importers.storing.batch import Report
     from perfboard.results.run import Run
-    from perfboard.store import Store
+    from perfboard.store import ResultStore
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -56,7 +56,9 @@ def import_(
     decimal_comma: Annotated[
         bool | None, typer.Option("--decimal-comma/--decimal-point", help="How to read a number such as 1,234.")
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Store nothing, and list the series as read.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="ResultStore nothing, and list the series as read.")
+    ] = False,
     db: Db = None,
     project: Annotated[str | None, _option("NAME", "The project. Else a run's own, else the configured one.")] = None,
     output_format: OutputFormat = Format.TEXT,
@@ -106,13 +108,13 @@ def import_(
 
 
 @contextlib.contextmanager
-def _store(config: Config, is_dry: bool) -> Iterator[Store | None]:
-    from perfboard.store import Store
+def _store(config: Config, is_dry: bool) -> Iterator[ResultStore | None]:
+    from perfboard.store import ResultStore
 
     if is_dry and "://" not in config.db and not Path(config.db).exists():
         yield None
     else:
-        with Store(config.db_to_write()) as store:
+        with ResultStore(config.db_to_write()) as store:
             yield store
 
 

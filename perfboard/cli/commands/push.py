@@ -15,7 +15,7 @@ from perfboard.errors import PerfboardError
 from perfboard.exit_status import Exit
 
 if TYPE_CHECKING:
-    from perfboard.client.pushing import Report
+    from perfboard.client.push import PushReport
 
 
 def push(
@@ -42,16 +42,16 @@ def push(
     Example:
       perfboard push run.json.gz --server http://127.0.0.1:8050
     """
-    from perfboard.client.connection import Connection
     from perfboard.client.outbox import Outbox
-    from perfboard.client.pushing import Push, run_files
+    from perfboard.client.push import Pusher, run_files
+    from perfboard.client.server import ServerClient
 
     config = load_config()
     if not (url := server or config.server):
         raise PerfboardError("name the server with --server, PERFBOARD_SERVER or `server` under [tool.perfboard]")
-    connection = Connection(url, retries, warn)
-    outbox, reports = Outbox(config, connection.url), list["Report"]()
-    for report in Push(connection, outbox, project or None).send(run_files(paths) if paths else outbox.unsent()):
+    connection = ServerClient(url, retries, warn)
+    outbox, reports = Outbox(config, connection.url), list["PushReport"]()
+    for report in Pusher(connection, outbox, project or None).send(run_files(paths) if paths else outbox.unsent()):
         if report.error and report.error not in (earlier.error for earlier in reports):
             warn(f"error: {report.error}")
         if report.warning:
@@ -67,15 +67,15 @@ def push(
         raise typer.Exit(Exit.USAGE)
 
 
-def _words(report: Report) -> str:
-    from perfboard.client.pushing import Outcome
+def _words(report: PushReport) -> str:
+    from perfboard.client.push import PushOutcome
 
-    if report.outcome is Outcome.KEPT:
+    if report.outcome is PushOutcome.KEPT:
         return f"kept in {Path(report.copy).parent} for the next push" if report.copy else "not sent"
     return f"{report.outcome}, and set aside as {report.copy}" if report.copy else report.outcome
 
 
-def _print_summary(reports: list[Report]) -> None:
+def _print_summary(reports: list[PushReport]) -> None:
 
     if not reports:
         print("There is nothing to send.")

@@ -20,7 +20,7 @@ from perfboard.config import Config, load_config
 from perfboard.errors import PerfboardError
 
 if TYPE_CHECKING:
-    from perfboard.store import Store, StoreError
+    from perfboard.store import ResultStore, StoreError
 
 
 def run(
@@ -124,19 +124,21 @@ def run(
     stages.exit()
 
 
-def _store_for(config: Config, needs_history: bool) -> tuple[Store, StoreError | None]:
+def _store_for(config: Config, needs_history: bool) -> tuple[ResultStore, StoreError | None]:
     """Before measuring, so that a wrong name costs none. If it is unusable, the checkout still gets its run file."""
-    from perfboard.store import Store
-    from perfboard.store.database import UnusableError
+    from perfboard.store import ResultStore
+    from perfboard.store.database import StoreUnavailableError
 
     try:
-        return Store(config.db_to_write()), None
-    except UnusableError as error:
+        return ResultStore(config.db_to_write()), None
+    except StoreUnavailableError as error:
         if needs_history:
-            raise UnusableError(f"{error}. Nothing was measured: the store says which commits are done") from None
+            raise StoreUnavailableError(
+                f"{error}. Nothing was measured: the store says which commits are done"
+            ) from None
         if sys.stderr.isatty():  # someone may prefer to stop now
             warn(f"warning: {error}. Measuring all the same, into a run file")
-        return Store(":memory:"), error
+        return ResultStore(":memory:"), error
 
 
 def _tell_which_suites(config: Config) -> None:

@@ -61,10 +61,10 @@ def serve_dashboard(
     """`options` are those of `listen`."""
     from perfboard.plugins.detectors import detectors_for
     from perfboard.plugins.pages import dashboard_pages
-    from perfboard.server import collector_spared, listen
-    from perfboard.store import Store
+    from perfboard.server import listen, reduce_gc_pauses
+    from perfboard.store import ResultStore
 
-    with Store(config.db_to_write() if create else config.db, create) as store:
+    with ResultStore(config.db_to_write() if create else config.db, create) as store:
         tokens = store.tokens().all()
         known = sorted({*store.projects(), *(token.project for token in tokens if not token.revoked)})
         if project and known and project not in known:
@@ -88,5 +88,5 @@ def serve_dashboard(
             warn(f"The store {store.name} has no runs yet; `perfboard push` sends some.")
         if tokens and all(token.revoked for token in tokens):
             warn("warning: every token is revoked; `perfboard token create` makes another")
-        with contextlib.suppress(KeyboardInterrupt), collector_spared():
+        with contextlib.suppress(KeyboardInterrupt), reduce_gc_pauses():
             server.run()

@@ -15,8 +15,8 @@ from perfboard.config import Config, load_config
 from perfboard.errors import PerfboardError
 
 if TYPE_CHECKING:
-    from perfboard.sync.exchange import Tally
-    from perfboard.sync.places import Place
+    from perfboard.sync.storage import HistoryStorage
+    from perfboard.sync.synchronizer import SyncSummary
 
 REMOTE, BRANCH = "origin", "perfboard-data"
 
@@ -44,15 +44,15 @@ def sync(
       perfboard sync --notify
     """
     from perfboard.cli import demo
-    from perfboard.store import Store
-    from perfboard.sync.exchange import Exchange
+    from perfboard.store import ResultStore
+    from perfboard.sync.synchronizer import Synchronizer
 
     if read_only and (init or notifies):
         raise PerfboardError(f"{'--init' if init else '--notify'} has to write, so it cannot go with --read-only")
     config, deliveries = load_config(db=db), []
     place = _place(config, remote, branch, folder)
-    with Store(config.db_to_write()) as store:
-        exchange = Exchange(store, place, lambda name: open_project(store, name, config), demo.PROJECT)
+    with ResultStore(config.db_to_write()) as store:
+        exchange = Synchronizer(store, place, lambda name: open_project(store, name, config), demo.PROJECT)
         try:
             exchange.sync(may_start=init, sends=not read_only)
             if notifies:  # only now, when the numbers are settled and it is known what other jobs have sent
@@ -70,22 +70,23 @@ def sync(
         _print(place, exchange.tally)
 
 
-def _place(config: Config, remote: str | None, branch: str | None, folder: str | None) -> Place:
-    from perfboard.sync.branch import Branch
-    from perfboard.sync.places import Folder
+def _place(config: Config, remote: str | None, branch: str | None, folder: str | None) -> HistoryStorage:
+    from perfboard.sync.storage import BranchStorage, FolderStorage
 
     if "" in (remote, branch, folder):  # as a variable that is not set gives; the default place would be a wrong guess
         raise PerfboardError("--remote, --branch and --folder cannot be empty")
     if folder and (remote or branch):
         raise PerfboardError("give either --folder, or --remote and --branch")
     if folder:
-        return Folder(Path(folder).expanduser().resolve())
+        return FolderStorage(Path(folder).expanduser().resolve())
     if "folder" in config.sync and not (remote or branch):
-        return Folder((config.root / Path(config.sync["folder"]).expanduser()).resolve())
-    return Branch(config.root, remote or config.sync.get("remote", REMOTE), branch or config.sync.get("branch", BRANCH))
+        return FolderStorage((config.root / Path(config.sync["folder"]).expanduser()).resolve())
+    return BranchStorage(
+        config.root, remote or config.sync.get("remote", REMOTE), branch or config.sync.get("branch", BRANCH)
+    )
 
 
-def _print(place: Place, tally: Tally) -> None:
+def _print(place: HistoryStorage, tally: SyncSummary) -> None:
     from perfboard.report.text import plural
 
     lines = [

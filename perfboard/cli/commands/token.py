@@ -10,7 +10,7 @@ from perfboard.cli.options import Db, Format, OutputFormat, ProjectName
 from perfboard.cli.output import console, print_json, say, warn
 from perfboard.config import load_config
 from perfboard.errors import PerfboardError
-from perfboard.results.json import plain
+from perfboard.results.json import to_jsonable
 
 if TYPE_CHECKING:
     from perfboard.store.tokens import Token
@@ -34,14 +34,14 @@ def create(
       perfboard token create --project shop --write --name nightly
     """
     from perfboard.analysis.project import choose_project
-    from perfboard.store import Store
+    from perfboard.store import ResultStore
 
     if project == "":
         raise PerfboardError("--project needs a name")
     config = load_config(db=db)
-    with Store(config.db_to_write()) as store:
+    with ResultStore(config.db_to_write()) as store:
         project = project or (choose_project(store, None, config.project) if store.projects() else config.project)
-        token, secret = store.tokens().create(plain(project), writes, plain(name))
+        token, secret = store.tokens().create(to_jsonable(project), writes, to_jsonable(name))
     if output_format is Format.JSON:
         print_json(_document(token) | {"token": secret})
     else:
@@ -59,9 +59,9 @@ def list_(db: Db = None, project: ProjectName = None, output_format: OutputForma
     from rich.table import Table
 
     from perfboard.report.escaping import one_line
-    from perfboard.store import Store
+    from perfboard.store import ResultStore
 
-    with Store(load_config(db=db).db, create=False) as store:
+    with ResultStore(load_config(db=db).db, create=False) as store:
         tokens = [token for token in store.tokens().all() if project in (None, token.project)]
     if output_format is Format.JSON:
         print_json([_document(token) for token in tokens])
@@ -89,13 +89,13 @@ def revoke(
     Example:
       perfboard token revoke 3
     """
-    from perfboard.store import Store
-    from perfboard.store.tokens import proof_of
+    from perfboard.store import ResultStore
+    from perfboard.store.tokens import session_key_of
 
-    with Store(load_config(db=db).db, create=False) as store:
+    with ResultStore(load_config(db=db).db, create=False) as store:
         tokens = store.tokens()
         numbers = [token.id for token in tokens.all() if str(token.id) == which]
-        numbers = numbers or [token.id for token in tokens.find_active([proof_of(which)])]
+        numbers = numbers or [token.id for token in tokens.find_active([session_key_of(which)])]
         if not numbers:  # not repeated: it may be a secret
             raise PerfboardError("that is not a token in force or a token's number; `perfboard token list` has them")
         token = tokens.revoke(numbers[0], forget)
@@ -110,4 +110,4 @@ def _scope(token: Token) -> str:
 
 
 def _document(token: Token) -> dict[str, object]:
-    return {name: value for name, value in plain(token).items() if name != "writes"} | {"scope": _scope(token)}
+    return {name: value for name, value in to_jsonable(token).items() if name != "writes"} | {"scope": _scope(token)}

@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from perfboard.errors import PerfboardError
 from perfboard.plugins.dask.connection import Worker
 from perfboard.results import Machine
-from perfboard.results.packages import is_same_toolchain
-from perfboard.results.run import EXACT_ONLY, is_partial
+from perfboard.results.run import EXACT_ONLY, is_partial, is_same_toolchain
 from perfboard.runner.task import MeasurementTask, is_named
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from perfboard.plugins.importers.parsing.units import direction, in_base_unit
 from perfboard.results import Better, Machine, Metric, Result
-from perfboard.results.budget import Budget
+from perfboard.results.columnar import ResultColumns
+from perfboard.results.memory_budget import MemoryBudget
 from perfboard.results.run import Run
-from perfboard.results.sheet import Sheet
 
 
 class LineError(ValueError):
@@ -43,7 +43,7 @@ class Source:
     document: Any = None
     notes: list[str] = field(default_factory=list)  # for the user, who sees them if the file is imported
     _guessed: set[str] = field(default_factory=set)  # the metrics whose direction nothing gave away
-    _budget: Budget = field(default_factory=Budget)  # the memory that reading it may still take
+    _budget: MemoryBudget = field(default_factory=MemoryBudget)  # the memory that reading it may still take
 
     @functools.cached_property
     def text(self) -> str:
@@ -83,7 +83,7 @@ class Deferred(Sequence[Result]):
     """Results that are made only when asked for, so that just one run of a large file is in memory at once."""
 
     @abc.abstractmethod
-    def to_columns(self) -> Sheet: ...
+    def to_columns(self) -> ResultColumns: ...
 
     def __iter__(self) -> Iterator[Result]:
         return iter(self.to_columns())

@@ -14,7 +14,7 @@ from perfboard.plugins.importers.parsing.files import decode, find_json, is_too_
 from perfboard.plugins.registry import registry
 from perfboard.results import Machine, Metric, Result
 from perfboard.results.run import Run
-from perfboard.results.runfile import RunFileError, looks_like_run, reading, sound_run
+from perfboard.results.runfile import RunFileError, looks_like_run, report_memory_errors, try_parse_run
 
 # What comes of a field that is missing or of the wrong type.
 FAULTS = ValueError, LookupError, TypeError, AttributeError, ArithmeticError
@@ -41,7 +41,7 @@ class Contents:
 
 def read_file(path: Path, hints: Hints) -> Contents:
     """Raises RunFileError."""
-    with reading(path):
+    with report_memory_errors(path):
         contents = _contents(decode(path, hints))
         made = (result for run in contents.runs if not isinstance(run.results, Deferred) for result in run.results)
         names = sum(len(result.benchmark) + sum(len(metric.name) for metric in result.metrics) for result in made)
@@ -53,7 +53,7 @@ def _contents(source: Source) -> Contents:
     path = source.path
     if looks_like_run(source.verbatim):
         source._budget.require_json(source.verbatim)
-    if (run := sound_run(source.verbatim)) and not is_too_deep(
+    if (run := try_parse_run(source.verbatim)) and not is_too_deep(
         [result.params for result in run.results], _ABOVE_PARAMS
     ):
         return Contents(source, "run-file", [run])
@@ -78,7 +78,7 @@ def read_results(path: Path, unnamed: str) -> list[Result]:
 @contextlib.contextmanager
 def explained(path: Path, form: str) -> Iterator[None]:
     try:
-        with reading(path):
+        with report_memory_errors(path):
             yield
     except LineError as error:
         raise RunFileError(f"{path}:{error.line}: {error}") from None

@@ -14,7 +14,7 @@ from perfboard.plugins.notifiers.posting import DeliveryError, post
 from perfboard.plugins.registry import registry
 from perfboard.results.alerts import Certainty, State
 
-ONE_BY_ONE = 5  # the rest share one message: a first import of years of history can raise hundreds
+MAX_SEPARATE_MESSAGES = 5  # the rest share one message: a first import of years of history can raise hundreds
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def deliver(update: Update, to: list[Destination]) -> Iterator[Delivery]:
     due = [alert for alert in update.alerts if alert.state is State.OPEN and alert.certainty is Certainty.CONFIRMED]
     for destination in to:
         untold = [alert for alert in due if alert.notification_key(destination.name) not in alert.notified]
-        batches = [[alert] for alert in untold[:ONE_BY_ONE]] + [untold[ONE_BY_ONE:]]
+        batches = [[alert] for alert in untold[:MAX_SEPARATE_MESSAGES]] + [untold[MAX_SEPARATE_MESSAGES:]]
         delivery = Delivery(destination.name)
         for number, batch in enumerate(filter(None, batches)):
             try:

@@ -11,7 +11,7 @@ from perfboard.report.escaping import one_line
 from perfboard.report.json import alert_document
 from perfboard.results.alerts import Alert, Finding
 
-LISTED = 8  # findings of an alert, or alerts of a digest
+MAX_LISTED = 8  # findings of an alert, or alerts of a digest
 MAX_LINE = 300
 MAX_FINDINGS = 20  # in an alert's data
 
@@ -43,9 +43,9 @@ def _headline(project: Project, alert: Alert) -> str:
 
 def _one(project: Project, alert: Alert) -> Iterator[str]:
     yield f"{project.name}: {_headline(project, alert)}"
-    for finding in alert.relevant_findings[:LISTED]:
+    for finding in alert.relevant_findings[:MAX_LISTED]:
         yield _bullet(project, alert, finding)
-    if left_out := len(alert.relevant_findings[LISTED:]):
+    if left_out := len(alert.relevant_findings[MAX_LISTED:]):
         yield f"and {left_out} more"
     yield from alert_text.remarks(project, alert)
     why = explain(project, alert, 1, diffs=False)
@@ -65,7 +65,7 @@ def _bullet(project: Project, alert: Alert, finding: Finding) -> str:
 
 def _digest(project: Project, alerts: Sequence[Alert]) -> Iterator[str]:
     yield f"{project.name}: {len(alerts)} more alerts are open"
-    yield from (f"• {_headline(project, alert)}" for alert in alerts[:LISTED])
-    if left_out := len(alerts[LISTED:]):
+    yield from (f"• {_headline(project, alert)}" for alert in alerts[:MAX_LISTED])
+    if left_out := len(alerts[MAX_LISTED:]):
         yield f"and {left_out} more"
     yield "`perfboard alerts` lists them."

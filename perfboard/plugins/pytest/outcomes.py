@@ -16,7 +16,7 @@ from perfboard.plugins.pytest.fixture import Perf
 from perfboard.plugins.pytest.project import project_config
 from perfboard.plugins.pytest.timed_call import TimedCall
 from perfboard.results import Better, Metric, Result, Status
-from perfboard.results.json import plain
+from perfboard.results.json import to_jsonable
 from perfboard.results.model import LOG, MEASURED_NOTHING, TIMING_IS_OFF
 from perfboard.runner import plugin_warnings
 from perfboard.runner.secrets import Secrets
@@ -105,9 +105,9 @@ class OutcomesPlugin:
         if report.when == "teardown":
             results = item.results if isinstance(item, CommandItem) and item.results else _results(item)
             first, *more = map(secrets.mask_content, identity.siblings(item).secrets.mask_identities(results))
-            setattr(report, RESULT, plain(first))
+            setattr(report, RESULT, to_jsonable(first))
             if more:
-                setattr(report, MORE_RESULTS, plain(more))
+                setattr(report, MORE_RESULTS, to_jsonable(more))
             if plugin_warnings.issued:
                 setattr(report, BROKEN, dict(plugin_warnings.issued))
             item.stash[_FIXTURES] = {}
@@ -132,8 +132,8 @@ def reason_of(
 
 def empty_result(item: pytest.Item, status: Status, reason: str) -> Result:
     name = identity.benchmark_name(item)
-    params, version = plain(identity.parameters(item)), identity.usable_settings(item).get("version", 1)
-    return Result(plain(name), status, reason, params, version, identity.fingerprint(item))
+    params, version = to_jsonable(identity.parameters(item)), identity.usable_settings(item).get("version", 1)
+    return Result(to_jsonable(name), status, reason, params, version, identity.fingerprint(item))
 
 
 def _results(item: pytest.Item) -> list[Result]:

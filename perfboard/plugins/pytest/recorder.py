@@ -20,7 +20,7 @@ from perfboard.plugins.pytest import identity
 from perfboard.plugins.pytest.outcomes import BROKEN, MORE_RESULTS, RESULT, empty_result, is_benchmark, reason_of
 from perfboard.plugins.pytest.project import project_config
 from perfboard.results import Result, Status
-from perfboard.results.json import plain
+from perfboard.results.json import to_jsonable
 from perfboard.results.run import Run
 from perfboard.results.runfile import RunFileError, write_run
 from perfboard.runner import plugin_warnings
@@ -91,7 +91,7 @@ class Recorder:
     def record_by_id(self, report: pytest.CollectReport | pytest.TestReport, status: Status) -> None:
         secrets = self.secrets | Secrets.in_environment()
         name = secrets.mask_name(identity.id_from_root(report.nodeid, self.pytest_config) or ".")
-        self.journal.set(report.nodeid, Result(plain(name), status, plain(reason_of(report, secrets))))
+        self.journal.set(report.nodeid, Result(to_jsonable(name), status, to_jsonable(reason_of(report, secrets))))
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if not self.left_some_out and not self.option.collectonly:
@@ -132,10 +132,10 @@ class Recorder:
         if not all(map(importlib.util.find_spec, ("sqlalchemy", "alembic"))):
             self.summary.append("not stored, because SQLAlchemy or Alembic is missing; use `perfboard import`")
             return
-        from perfboard.store import Store, StoreError
+        from perfboard.store import ResultStore, StoreError
 
         try:
-            with Store(self.config.db_to_write()) as store:
+            with ResultStore(self.config.db_to_write()) as store:
                 store.add(run)
         except StoreError as error:
             raise error.with_run_file_hint(path) from None

@@ -11,9 +11,8 @@ from pydantic import TypeAdapter
 from perfboard.analysis.compare.model import MetricRow
 from perfboard.errors import MeasurementError
 from perfboard.results import Result, Status
-from perfboard.results.json import plain
-from perfboard.results.packages import is_same_toolchain
-from perfboard.results.run import Paired, Run
+from perfboard.results.json import to_jsonable
+from perfboard.results.run import Paired, Run, is_same_toolchain
 from perfboard.results.runfile import from_document, to_document
 from perfboard.runner.project.node_ids import enclosing_id
 from perfboard.runner.resume import environment_key, state_file
@@ -96,7 +95,7 @@ class Probes:
             tests = [
                 (old[name], new[name]) for name in dict.fromkeys(enclosing_id(name, anywhere) for name in names) if name
             ]
-            state = plain(self.task.pair(base, head, self.own_benchmarks, tests))
+            state = to_jsonable(self.task.pair(base, head, self.own_benchmarks, tests))
             path.write_text(json.dumps(state))
         measures = TypeAdapter(list[MetricRow]).validate_python(state)
         return [dataclasses.replace(m, benchmark=self._current(m.benchmark)) for m in measures]

@@ -18,7 +18,7 @@ from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from perfboard.results.packages import package_name
+from perfboard.results.run import normalize_package_name
 from perfboard.runner.errors import BuildError
 from perfboard.runner.project import file_roles
 from perfboard.runner.project.pytest_settings import parse_ini
@@ -66,7 +66,11 @@ def _parse_requirements(lines: Iterable[object], index: tuple[str, ...] = ()) ->
             wanted = Requirement(str(line))
             if _applies(wanted.marker) and not (wanted.url or "").startswith(("file:", ".", "{")):
                 yield Dependency(
-                    package_name(wanted.name), str(wanted.specifier), wanted.url or "", index, frozenset(wanted.extras)
+                    normalize_package_name(wanted.name),
+                    str(wanted.specifier),
+                    wanted.url or "",
+                    index,
+                    frozenset(wanted.extras),
                 )
 
 
@@ -89,9 +93,9 @@ def _requirements_file(text: str, folder: PurePosixPath) -> Iterator[Dependency]
     for line in (re.sub(r"^(-e|--editable)\s+|\s--\w.*", "", line) for line in lines):
         if re.fullmatch(r"\S+\.whl", line) and "@" not in line:
             name, *_ = parse_wheel_filename(line.rpartition("/")[2])
-            yield Dependency(package_name(name), url=_location(line, folder))
+            yield Dependency(normalize_package_name(name), url=_location(line, folder))
         elif egg := re.fullmatch(r"(\w+\+\S+)#egg=([\w.-]+)\S*", line):
-            yield Dependency(package_name(egg[2]), url=egg[1])
+            yield Dependency(normalize_package_name(egg[2]), url=egg[1])
         else:
             yield from _parse_requirements([line], tuple(index))
 
@@ -108,7 +112,7 @@ def _pyproject(text: str, folder: PurePosixPath) -> Iterator[Dependency]:
     lists = [project.get("dependencies", []), *_groups(project.get("optional-dependencies", {}))]
     lists += _groups(document.get("dependency-groups", {}))
     lists += (uv.get(f"{kind}-dependencies", []) for kind in ("dev", "constraint", "override"))
-    sources = {package_name(name): source for name, source in uv.get("sources", {}).items()}
+    sources = {normalize_package_name(name): source for name, source in uv.get("sources", {}).items()}
     for found in _parse_requirements(line for lines in lists for line in lines):
         source = sources.get(found.name)
         yield from _from_source(found.name, found.versions, source, folder) if isinstance(source, dict) else [found]
@@ -139,7 +143,7 @@ def _poetry_range(text: str) -> str:
 
 def _from_source(name: str, versions: str, source: Mapping[str, Any], folder: PurePosixPath) -> Iterator[Dependency]:
     """`source` is the table in which uv, Poetry or PDM says where a package comes from."""
-    name, kind = package_name(name), source.get("type")
+    name, kind = normalize_package_name(name), source.get("type")
     path = source.get("path") or (source.get("url") if kind in ("file", "directory") else "")
     if repository := source.get("git") or (kind == "git" and source["url"]):
         address, _, locked = repository.partition("#")

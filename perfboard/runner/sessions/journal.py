@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from perfboard.results import Better, Metric, Result, Status
-from perfboard.results.json import plain
+from perfboard.results.json import to_jsonable
 from perfboard.results.model import TIMING_IS_OFF
 from perfboard.results.run import Run
 from perfboard.results.runfile import from_document, to_document
@@ -37,7 +37,7 @@ class Journal:
     def set(self, nodeid: str, result: Result, progress: Progress | None = None) -> None:
         self.results[nodeid] = result
         if self._path:
-            self._append({"id": nodeid, "result": plain(result), "progress": plain(progress)})
+            self._append({"id": nodeid, "result": to_jsonable(result), "progress": to_jsonable(progress)})
 
     def warn(self, warnings: Mapping[str, str]) -> None:
         if new := {plugin: masked(warning) for plugin, warning in warnings.items() if plugin not in self.warnings}:
@@ -119,7 +119,7 @@ def parse_and_mask_result(fields: dict[str, Any]) -> Result:
 
 
 def parse_result(fields: dict[str, Any]) -> Result:
-    """Undoes `plain` for a result that this pytest session made, and has masked already. It needs no pydantic."""
+    """Undoes `to_jsonable` for a result that this pytest session made, and has masked already. It needs no pydantic."""
     metrics = tuple(
         Metric(**_known_fields(Metric, m, better=Better(m["better"]), samples=tuple(m["samples"])))
         for m in fields["metrics"]

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from perfboard.results.packages import package_name
+from perfboard.results.run import normalize_package_name
 from perfboard.runner.errors import BuildError
 from perfboard.runner.git.commands import git_list
 from perfboard.runner.project import file_roles
@@ -86,7 +86,7 @@ class DependencyResolver:
             before, after = self._read(self.base.tree, file), self._read(self.head.tree, file)
             for name in before.keys() | after.keys():
                 mentions[name].append(_Mention(file, before.get(name, []), after.get(name, [])))
-        mentions.pop(package_name(self._inventory.config.project), None)
+        mentions.pop(normalize_package_name(self._inventory.config.project), None)
         return {name: some for name, some in mentions.items() if any(one.old != one.new for one in some)}
 
     def _declaring_files(self, used: Iterable[str]) -> Iterator[str]:
@@ -118,8 +118,8 @@ class DependencyResolver:
                 for needed in set(requirements_of(installed[one.name], extra)) - set(
                     requirements_of(installed[one.name])
                 ):
-                    found[package_name(needed.name)].append(
-                        Dependency(package_name(needed.name), str(needed.specifier))
+                    found[normalize_package_name(needed.name)].append(
+                        Dependency(normalize_package_name(needed.name), str(needed.specifier))
                     )
         return dict(found)
 
@@ -151,7 +151,7 @@ class DependencyResolver:
         A package that is not installed does not say what its modules are called, so its name has to do. If that
         leaves one of the base's own imports unexplained, all are tried, and a failure shows in the benchmarks.
         """
-        asked = {package_name(module): module for module in missing}
+        asked = {normalize_package_name(module): module for module in missing}
         named = {name: asked[word] for name in dropped for word in _module_names(name) if word in asked}
         unexplained = (missing & imported) - set(named.values()) - sys.stdlib_module_names
         for name in sorted(dropped.keys() - self.base.installed.keys()):
@@ -164,10 +164,10 @@ class DependencyResolver:
 
     def _only_the_heads(self, added: set[str]) -> set[str]:
         """The modules of those added packages that nothing else has brought along."""
-        installed, project = self.base.installed, package_name(self._inventory.config.project)
+        installed, project = self.base.installed, normalize_package_name(self._inventory.config.project)
         added = {name for name in added & installed.keys() if not HARNESS.fullmatch(name)} - self.base.folders.keys()
         others = (installed[name] for name in installed.keys() - added - {project}) if added else ()
-        brought = {package_name(needed.name) for other in others for needed in requirements_of(other)}
+        brought = {normalize_package_name(needed.name) for other in others for needed in requirements_of(other)}
         own = {module for name in self.base.folders for module in contents_of(installed[name])[0]}
         return {module for name in added - brought for module in contents_of(installed[name])[0]} - own
 
@@ -202,5 +202,5 @@ def _providers(environment: SideEnvironment, modules: set[str], programs: Collec
     while waiting:
         if (name := waiting.pop()) in contents and name not in found:
             found.add(name)
-            waiting += (package_name(needed.name) for needed in requirements_of(installed[name]))
+            waiting += (normalize_package_name(needed.name) for needed in requirements_of(installed[name]))
     return found

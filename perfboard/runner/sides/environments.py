@@ -24,7 +24,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from perfboard.results.json import digest
-from perfboard.results.packages import package_name
+from perfboard.results.run import normalize_package_name
 from perfboard.runner.errors import BuildError
 from perfboard.runner.git.commands import isolated_environment
 from perfboard.runner.machine import name_and_version
@@ -82,7 +82,9 @@ class SideEnvironment:
         index = next((one.index for one in declared if one.index), ())
         self.add(name, self._fetched(url or f"{name}{versions}", index))
         for needed in requirements_of(self.installed[name]):
-            if not self.meets(wanted := [Dependency(package_name(needed.name), str(needed.specifier), index=index)]):
+            if not self.meets(
+                wanted := [Dependency(normalize_package_name(needed.name), str(needed.specifier), index=index)]
+            ):
                 self.install(wanted)
 
     def add(self, name: str, folder: Path) -> None:
@@ -175,7 +177,7 @@ def _declared_entry_points(pyproject: Path) -> tuple[str, dict[str, Any]]:
         project = tomllib.loads(pyproject.read_text("utf-8-sig"))["project"]
         groups = project.get("entry-points", {}) | {group: project.get(key, {}) for key, group in _SCRIPTS.items()}
         is_static = {"entry-points", *_SCRIPTS}.isdisjoint(project.get("dynamic", ()))
-        return package_name(project["name"]) if is_static else "", groups
+        return normalize_package_name(project["name"]) if is_static else "", groups
     except (OSError, ValueError, KeyError, TypeError):
         return "", {}
 

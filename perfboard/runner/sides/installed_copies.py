@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from perfboard.config import Config
-from perfboard.results.packages import package_name
+from perfboard.results.run import normalize_package_name
 from perfboard.runner.git.commands import git_list
 from perfboard.runner.machine import name_and_version
 
@@ -95,7 +95,7 @@ def _made_from(
         if source.is_relative_to(top) and source.is_dir():
             return PurePosixPath(source.relative_to(top).as_posix())
     name, _ = name_and_version(distribution)
-    return inside if name == package_name(project) else None
+    return inside if name == normalize_package_name(project) else None
 
 
 def _direct_url(distribution: metadata.Distribution) -> dict[str, Any]:

@@ -11,15 +11,15 @@ from pydantic import BaseModel, ValidationError
 from perfboard.results.protocol import API
 from perfboard.server.api import alerts, openapi, runs, series, status
 from perfboard.server.api.routes import Route
-from perfboard.server.bodies import read_json
-from perfboard.server.projects import Projects
-from perfboard.server.refusals import Refusal
+from perfboard.server.errors import RequestError
+from perfboard.server.projects import ServedProjects
+from perfboard.server.request_body import read_json
 
 ROUTES = (*status.ROUTES, *runs.ROUTES, *series.ROUTES, *alerts.ROUTES)
 _WORTH_ZIPPING = 10_000  # bytes
 
 
-def register(server: Flask, projects: Projects) -> None:
+def register(server: Flask, projects: ServedProjects) -> None:
     for route in ROUTES:
         rule = API + route.path.replace("{", "<").replace("}", ">")
         view = functools.partial(_answer, route, projects)
@@ -27,7 +27,7 @@ def register(server: Flask, projects: Projects) -> None:
     server.add_url_rule(f"{API}/openapi.json", "openapi", lambda: _json(openapi.describe(ROUTES, projects.prefix)))
 
 
-def _answer(route: Route, projects: Projects, **in_path: str) -> Response:
+def _answer(route: Route, projects: ServedProjects, **in_path: str) -> Response:
     query = _checked(route.query, request.args.to_dict() | in_path)
     body = [_checked(route.body, read_json())] if route.body else []
     answer = route.handle(projects, query, *body)
@@ -39,7 +39,9 @@ def _checked(model: type[BaseModel], given: Any) -> BaseModel:
         return model.model_validate(given)
     except ValidationError as error:
         first = error.errors()[0]
-        raise Refusal(400, "bad-request", f"{'.'.join(map(str, first['loc'])) or 'the body'}: {first['msg']}") from None
+        raise RequestError(
+            400, "bad-request", f"{'.'.join(map(str, first['loc'])) or 'the body'}: {first['msg']}"
+        ) from None
 
 
 def _json(document: object, code: int = 200) -> Response:

@@ -8,10 +8,10 @@ from perfboard.analysis.alerts.triage import AlertChangedError, triage
 from perfboard.analysis.why.explaining import MAX_BENCHMARKS, explain
 from perfboard.report.json import alert_document, alerts_document
 from perfboard.results.alerts import Alert, State
-from perfboard.server.api import answers
-from perfboard.server.api.routes import Document, OfProject, Paged, Route, Strict, readable
-from perfboard.server.projects import Projects
-from perfboard.server.refusals import Refusal
+from perfboard.server.api import schemas
+from perfboard.server.api.routes import Document, OfProject, Paged, Route, Strict, readable_project
+from perfboard.server.errors import RequestError
+from perfboard.server.projects import ServedProjects
 from perfboard.ui.snapshot import ProjectSnapshot
 from perfboard.ui.triage_form import MAX_TEXT
 
@@ -35,9 +35,9 @@ class Decision(Strict):
     )
 
 
-def list_alerts(projects: Projects, query: AlertsQuery) -> Document:
+def list_alerts(projects: ServedProjects, query: AlertsQuery) -> Document:
     """A project's alerts, worst first, as by `perfboard alerts --format json`."""
-    snapshot = projects.current(readable(projects, query))
+    snapshot = projects.current(readable_project(projects, query))
     known = snapshot.alerts
     if query.state:
         chosen = [alert for alert in known if query.state in ("all", alert.state)]
@@ -47,37 +47,37 @@ def list_alerts(projects: Projects, query: AlertsQuery) -> Document:
     return listed | {"total": len(chosen)}
 
 
-def get_alert(projects: Projects, query: AlertQuery) -> Document:
+def get_alert(projects: ServedProjects, query: AlertQuery) -> Document:
     """One alert, with its explanation."""
-    snapshot = projects.current(readable(projects, query))
+    snapshot = projects.current(readable_project(projects, query))
     alert = _numbered(snapshot, query.id)
     return alert_document(snapshot.project, alert, explain(snapshot.project, alert, MAX_BENCHMARKS))
 
 
-def triage_alert(projects: Projects, query: AlertQuery, decision: Decision) -> Document:
+def triage_alert(projects: ServedProjects, query: AlertQuery, decision: Decision) -> Document:
     """Records a decision about an alert."""
-    name = readable(projects, query)
+    name = readable_project(projects, query)
     projects.access.visitor().require_triage(name)
     if not decision.model_dump(exclude={"fingerprint"}, exclude_none=True):
-        raise Refusal(400, "bad-request", "give a state, a note or a link")
+        raise RequestError(400, "bad-request", "give a state, a note or a link")
     projects.store.require_current()
     snapshot = projects.current(name)
     given = decision.state, decision.note, decision.link, decision.fingerprint
     try:
         alert = triage(snapshot.project, _numbered(snapshot, query.id).id, *given)
     except AlertChangedError as error:
-        raise Refusal(409, "alert-changed", str(error)) from None
+        raise RequestError(409, "alert-changed", str(error)) from None
     return alert_document(projects.current(name).project, alert)
 
 
 def _numbered(snapshot: ProjectSnapshot, number: int) -> Alert:
     if (alert := next((alert for alert in snapshot.alerts if alert.id == number), None)) is None:
-        raise Refusal(404, "not-found", f"project {snapshot.project.name} has no alert {number}")
+        raise RequestError(404, "not-found", f"project {snapshot.project.name} has no alert {number}")
     return alert
 
 
 ROUTES = (
-    Route("GET", "/alerts", list_alerts, answers.Alerts, AlertsQuery),
-    Route("GET", "/alerts/{id}", get_alert, answers.Alert, AlertQuery),
-    Route("POST", "/alerts/{id}/triage", triage_alert, answers.Alert, AlertQuery, Decision),
+    Route("GET", "/alerts", list_alerts, schemas.Alerts, AlertsQuery),
+    Route("GET", "/alerts/{id}", get_alert, schemas.Alert, AlertQuery),
+    Route("POST", "/alerts/{id}/triage", triage_alert, schemas.Alert, AlertQuery, Decision),
 )

@@ -8,7 +8,7 @@ from pydantic.json_schema import models_json_schema
 
 from perfboard import __version__
 from perfboard.results.protocol import API
-from perfboard.server.api import answers
+from perfboard.server.api import schemas as answers
 from perfboard.server.api.routes import Document, Route
 
 _SCHEMAS = "#/components/schemas/{model}"

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from perfboard.results.model import MAX_NUMBER
-from perfboard.server.projects import Projects
-from perfboard.server.refusals import Refusal
+from perfboard.server.errors import RequestError
+from perfboard.server.projects import ServedProjects
 
 Item = TypeVar("Item")
 Document = dict[str, Any]
@@ -46,15 +46,15 @@ class Route:
     is_open: bool = False  # it needs no token
 
 
-def readable(projects: Projects, query: OfProject) -> str:
+def readable_project(projects: ServedProjects, query: OfProject) -> str:
     """The project that is asked for, if the visitor may read it."""
     visitor = projects.access.visitor()
     seen = projects.seen_by(visitor)
     choices = sorted({token.project for token in visitor.tokens}) or seen
     if query.project is None and len(choices) > 1 and projects.main not in choices:
-        raise Refusal(400, "bad-request", f"project: give one of {', '.join(choices)}")
+        raise RequestError(400, "bad-request", f"project: give one of {', '.join(choices)}")
     name = query.project or (choices[0] if len(choices) == 1 else projects.main)
     visitor.require_reading(name)
     if name not in seen and name != projects.main:
-        raise Refusal(404, "no-project", f"there is no project {name}")
+        raise RequestError(404, "no-project", f"there is no project {name}")
     return name

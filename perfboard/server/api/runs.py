@@ -6,17 +6,17 @@ from collections.abc import Collection
 from pydantic import Field
 
 from perfboard.analysis.views.runs import summarize_runs
-from perfboard.results.json import plain
+from perfboard.results.json import to_jsonable
 from perfboard.results.protocol import MAX_COMMITS
 from perfboard.results.run import Run
 from perfboard.results.runfile import MAX_BYTES, from_document, to_document
-from perfboard.server.api import answers
-from perfboard.server.api.routes import Document, OfProject, Paged, Route, Strict, readable
-from perfboard.server.bodies import read_json
-from perfboard.server.projects import Projects
-from perfboard.server.refusals import LOG, Refusal
+from perfboard.server.api import schemas
+from perfboard.server.api.routes import Document, OfProject, Paged, Route, Strict, readable_project
+from perfboard.server.errors import LOG, RequestError
+from perfboard.server.projects import ServedProjects
+from perfboard.server.request_body import read_json
 from perfboard.store import StoreError
-from perfboard.store.writing import IdTakenError
+from perfboard.store.writer import IdTakenError
 
 SHA1_LENGTH = 40
 
@@ -41,7 +41,7 @@ class BaselineQuery(OfProject):
     variant: str = ""
 
 
-def upload_run(projects: Projects, query: Strict) -> tuple[Document, int]:
+def upload_run(projects: ServedProjects, query: Strict) -> tuple[Document, int]:
     """Stores a run file, gzipped or not, in the project that it names, and updates the alerts.
 
     The answer comes once the run is durable: 201, or 200 if it was there already. Another run with its id gives 409.
@@ -55,11 +55,11 @@ def upload_run(projects: Projects, query: Strict) -> tuple[Document, int]:
     try:
         is_new = projects.store.add(run)
     except IdTakenError as error:
-        raise Refusal(409, "id-taken", str(error)) from None
+        raise RequestError(409, "id-taken", str(error)) from None
     return {"run": run.id, "project": run.project, "stored": is_new, **_analysed(projects, run)}, 201 if is_new else 200
 
 
-def _analysed(projects: Projects, run: Run) -> Document:
+def _analysed(projects: ServedProjects, run: Run) -> Document:
     """The run is safe by now, and the next request makes up for trouble here."""
     try:
         snapshot = projects.current(run.project)
@@ -73,9 +73,9 @@ def _analysed(projects: Projects, run: Run) -> Document:
     return {"open_alerts": None, "warning": f"the alerts were not updated: {problem}"}
 
 
-def list_runs(projects: Projects, query: RunsQuery) -> Document:
+def list_runs(projects: ServedProjects, query: RunsQuery) -> Document:
     """The runs of a project, newest first, without their results."""
-    project = projects.current(readable(projects, query)).project
+    project = projects.current(readable_project(projects, query)).project
     runs = project.runs
     if query.commit is not None:
         runs = runs[runs["commit"].isin([sha for sha in project.commits if sha.startswith(query.commit.lower())])]
@@ -84,27 +84,27 @@ def list_runs(projects: Projects, query: RunsQuery) -> Document:
             runs = runs[runs[column] == wanted]
     machines = project.store.machines()
     listed = [
-        {name: plain(getattr(run, name)) for name in ("id", "started", "commit", "branch", "dirty", "variant")}
-        | {"machine": machines[run.machine], "problem": run.problem, "results": plain(dict(run.tally))}
+        {name: to_jsonable(getattr(run, name)) for name in ("id", "started", "commit", "branch", "dirty", "variant")}
+        | {"machine": machines[run.machine], "problem": run.problem, "results": to_jsonable(dict(run.tally))}
         for run in summarize_runs(project, runs[::-1].iloc[query.offset : query.offset + query.limit])
     ]
     return {"project": project.name, "total": len(runs), "runs": listed}
 
 
-def get_run(projects: Projects, query: RunQuery) -> Document:
+def get_run(projects: ServedProjects, query: RunQuery) -> Document:
     """One run, as a run file."""
-    name = readable(projects, query)
+    name = readable_project(projects, query)
     if query.id not in projects.store.runs(name)["run"].tolist():
-        raise Refusal(404, "not-found", f"project {name} has no run {query.id}")
+        raise RequestError(404, "not-found", f"project {name} has no run {query.id}")
     return to_document(projects.store.run(query.id))
 
 
-def get_baseline(projects: Projects, query: BaselineQuery) -> Document:
+def get_baseline(projects: ServedProjects, query: BaselineQuery) -> Document:
     """The runs of a commit, else of its nearest first parent that has some: every shard and machine, oldest first.
 
     Runs with local edits and commits that did not build are left out.
     """
-    project = projects.current(readable(projects, query)).project
+    project = projects.current(readable_project(projects, query)).project
     line = [_whole_hash(project.commits, start) for start in query.commit.split(",")]
     if len(line) == 1:
         line = [commit.sha for commit in project.ancestry(line[0])]
@@ -126,13 +126,13 @@ def _whole_hash(commits: Collection[str], start: str) -> str:
         return start
     found = [sha for sha in commits if sha.startswith(start)]
     if len(found) > 1:
-        raise Refusal(400, "bad-request", f"{start} starts {len(found)} commits; give more of the hash")
+        raise RequestError(400, "bad-request", f"{start} starts {len(found)} commits; give more of the hash")
     return found[0] if found else start
 
 
 ROUTES = (
-    Route("POST", "/runs", upload_run, answers.Uploaded, upload=answers.RunFile),
-    Route("GET", "/runs", list_runs, answers.Runs, RunsQuery),
-    Route("GET", "/runs/{id}", get_run, answers.RunFile, RunQuery),
-    Route("GET", "/baseline", get_baseline, answers.Baseline, BaselineQuery),
+    Route("POST", "/runs", upload_run, schemas.Uploaded, upload=schemas.RunFile),
+    Route("GET", "/runs", list_runs, schemas.Runs, RunsQuery),
+    Route("GET", "/runs/{id}", get_run, schemas.RunFile, RunQuery),
+    Route("GET", "/baseline", get_baseline, schemas.Baseline, BaselineQuery),
 )

@@ -7,11 +7,11 @@ from perfboard.analysis.compare.sides import find_side
 from perfboard.errors import PerfboardError
 from perfboard.policy import accepts, matches
 from perfboard.report.json import comparison_document, series_document
-from perfboard.results.json import plain
-from perfboard.server.api import answers
-from perfboard.server.api.routes import Document, OfProject, Paged, Route, readable
-from perfboard.server.projects import Projects
-from perfboard.server.refusals import Refusal
+from perfboard.results.json import to_jsonable
+from perfboard.server.api import schemas
+from perfboard.server.api.routes import Document, OfProject, Paged, Route, readable_project
+from perfboard.server.errors import RequestError
+from perfboard.server.projects import ServedProjects
 
 
 class SeriesQuery(Paged):
@@ -31,9 +31,9 @@ class CompareQuery(OfProject):
     head: str = Field(description="The same.")
 
 
-def list_series(projects: Projects, query: SeriesQuery) -> Document:
+def list_series(projects: ServedProjects, query: SeriesQuery) -> Document:
     """The series of a project, in order of name."""
-    project = projects.current(readable(projects, query)).project
+    project = projects.current(readable_project(projects, query)).project
     labels = query.model_dump(include={"compiler", "target", "variant"}, exclude_none=True)
     chosen = [
         series
@@ -45,32 +45,32 @@ def list_series(projects: Projects, query: SeriesQuery) -> Document:
     return {"project": project.name, "total": len(chosen), "series": list(map(series_document, query.page(chosen)))}
 
 
-def get_series(projects: Projects, query: HistoryQuery) -> Document:
+def get_series(projects: ServedProjects, query: HistoryQuery) -> Document:
     """One series along the trend line, oldest first, with a point for each commit."""
-    snapshot = projects.current(readable(projects, query))
+    snapshot = projects.current(readable_project(projects, query))
     if (series := snapshot.project.series.get(query.id)) is None:
-        raise Refusal(404, "not-found", f"project {snapshot.project.name} has no series {query.id}")
+        raise RequestError(404, "not-found", f"project {snapshot.project.name} has no series {query.id}")
     history = snapshot.histories_of([series.id]).get(series.id)
     points = history.points if history else []
     listed = [
-        {"commit": p.commit.sha, "date": plain(p.commit.date), "value": p.value, "low": p.low, "high": p.high}
+        {"commit": p.commit.sha, "date": to_jsonable(p.commit.date), "value": p.value, "low": p.low, "high": p.high}
         for p in query.page(points)
     ]
     return series_document(series) | {"total": len(points), "points": listed}
 
 
-def get_comparison(projects: Projects, query: CompareQuery) -> Document:
+def get_comparison(projects: ServedProjects, query: CompareQuery) -> Document:
     """Two measured commits side by side, as by `perfboard compare --format json`."""
-    snapshot = projects.current(readable(projects, query))
+    snapshot = projects.current(readable_project(projects, query))
     try:
         base, head = (find_side(snapshot.project, name) for name in (query.base, query.head))
     except PerfboardError as error:
-        raise Refusal(404, "not-found", str(error)) from None
+        raise RequestError(404, "not-found", str(error)) from None
     return comparison_document(compare(snapshot.project, base, head, recent=snapshot.recent))
 
 
 ROUTES = (
-    Route("GET", "/series", list_series, answers.SeriesList, SeriesQuery),
-    Route("GET", "/series/{id}", get_series, answers.History, HistoryQuery),
-    Route("GET", "/compare", get_comparison, answers.Comparison, CompareQuery),
+    Route("GET", "/series", list_series, schemas.SeriesList, SeriesQuery),
+    Route("GET", "/series/{id}", get_series, schemas.History, HistoryQuery),
+    Route("GET", "/compare", get_comparison, schemas.Comparison, CompareQuery),
 )

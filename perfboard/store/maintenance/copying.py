@@ -11,11 +11,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from perfboard.atomic_files import give_name
-from perfboard.store import bulk, postgres, sqlite
+from perfboard.atomic_files import move_into_place
+from perfboard.store import postgres, sqlite, writer
 from perfboard.store.database import VERSION_TABLE, Database, StoreError, upgrade
-from perfboard.store.location import url_of
-from perfboard.store.maintenance.tables import batches, present, sequences, stored_revision
+from perfboard.store.location import parse_location
+from perfboard.store.maintenance.tables import existing_tables, read_batches, sequences, stored_revision
 from perfboard.store.schema import runs
 
 _PLAIN = sa.Integer, sa.Double, sa.Text, sa.LargeBinary  # SQLite's driver takes these as they are
@@ -24,7 +24,7 @@ _PLAIN = sa.Integer, sa.Double, sa.Text, sa.LargeBinary  # SQLite's driver takes
 def copy(source: Database, target: str, replace: bool = False) -> dict[str, int]:
     """The copy is there whole or not at all. Returns each table's number of rows. The source is only read."""
     _require_store(source)
-    file = sqlite.file_of(url_of(target))
+    file = sqlite.file_of(parse_location(target))
     if file and not os.path.lexists(file):
         with _new_file(file, source, replace=False) as written:
             return _copy_rows(source, written, migrate=True)
@@ -78,7 +78,7 @@ def _new_file(file: Path, source: Database, replace: bool) -> Iterator[Database]
             if source.file:  # no more readable than the store is, and its owner can write to it
                 partial.chmod(stat.S_IMODE(source.file.stat().st_mode) | stat.S_IWUSR)
             _flush(partial)
-            if not give_name(partial, file, replace=replace):
+            if not move_into_place(partial, file, replace=replace):
                 raise StoreError(f"another process has made {file} meanwhile; name another file, or give --replace")
         _flush(file.parent)
     except OSError as error:
@@ -90,7 +90,7 @@ def _copy_rows(source: Database, target: Database, *, migrate: bool, replace: bo
     # The inner transaction would take the blame for errors of the outer, so rows are read by a generator.
     with target.transaction(write=True) as writing, contextlib.closing(_contents(source)) as contents:
         _clear(target, writing, next(contents), replace)
-        counts = dict.fromkeys((table.name for table in present(writing)), 0)
+        counts = dict.fromkeys((table.name for table in existing_tables(writing)), 0)
         for columns, rows in contents:
             _insert(writing, columns, rows)
             counts[columns[0].table.name] += len(rows)
@@ -115,15 +115,15 @@ def _contents(source: Database) -> Generator[Any, None, None]:
     """Its revision, and then some columns with some of their rows, until all have been given."""
     with source.transaction() as connection:
         yield stored_revision(source, connection)
-        for columns in present(connection).values():
-            with contextlib.closing(batches(connection, columns)) as parts:
+        for columns in existing_tables(connection).values():
+            with contextlib.closing(read_batches(connection, columns)) as parts:
                 yield from ((columns, rows) for rows in parts)
 
 
 def _clear(target: Database, connection: sa.Connection, revision: str, replace: bool) -> None:
     """Leaves the empty tables of that revision. Those that are right already stay, and so do the grants on them."""
     own = target.revision(connection)
-    tables = list(reversed(present(connection)))
+    tables = list(reversed(existing_tables(connection)))
     if not replace and any(connection.scalar(sa.select(1).select_from(table).limit(1)) for table in tables):
         raise StoreError(f"{target.name} already holds data; give --replace to delete that, or name an empty database")
     for table in tables:
@@ -138,7 +138,7 @@ def _insert(connection: sa.Connection, columns: list[sa.Column[Any]], rows: list
     if connection.dialect.name == "postgresql":
         postgres.copy_in(connection, table, names, rows)
     elif all(isinstance(getattr(column.type, "impl", column.type), _PLAIN) for column in columns):
-        bulk.append(connection, table, names, list(map(tuple, rows)))
+        writer.insert_rows(connection, table, names, list(map(tuple, rows)))
     else:
         connection.execute(table.insert(), [dict(zip(names, row, strict=True)) for row in rows])
 

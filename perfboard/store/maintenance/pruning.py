@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from perfboard.store import schema
 from perfboard.store.database import Database
-from perfboard.store.querying import among
+from perfboard.store.queries import in_literal
 from perfboard.store.schema import artifacts, result_artifacts, results, samples
 
 _RUNS_AT_ONCE = 20  # in one transaction, so that other writers get their turns
@@ -30,7 +30,7 @@ class Pruner:
     def prunable(self) -> Prunable:
         links = result_artifacts.join(results)
         in_use = sa.select(1).select_from(links).where(result_artifacts.c.artifact_id == artifacts.c.id)
-        unused = ~in_use.where(~among(results.c.run_id + 0, self._runs[result_artifacts])).exists()
+        unused = ~in_use.where(~in_literal(results.c.run_id + 0, self._runs[result_artifacts])).exists()
         with self._database.transaction() as connection:
             sampled, sample_bytes = connection.execute(_tally(samples).where(_of(samples, self._runs[samples]))).one()
             texts, text_bytes = connection.execute(_tally(artifacts).where(unused)).one()
@@ -67,7 +67,7 @@ def size_of(database: Database) -> int:
 
 
 def _of(table: sa.Table, runs: Sequence[int]) -> sa.ColumnElement[bool]:
-    return table.c.result_id.in_(sa.select(results.c.id).where(among(results.c.run_id, runs)))
+    return table.c.result_id.in_(sa.select(results.c.id).where(in_literal(results.c.run_id, runs)))
 
 
 def _tally(table: sa.Table) -> sa.Select[int, int]:

@@ -17,7 +17,7 @@ def stored_revision(database: Database, connection: sa.Connection) -> str:
     return revision
 
 
-def present(connection: sa.Connection) -> dict[sa.Table, list[sa.Column[Any]]]:
+def existing_tables(connection: sa.Connection) -> dict[sa.Table, list[sa.Column[Any]]]:
     """The schema's tables and columns that are there, each table after those that it refers to."""
     names, inspector, found = table_names(connection), sa.inspect(connection), {}
     for table in schema.metadata.sorted_tables:
@@ -27,7 +27,7 @@ def present(connection: sa.Connection) -> dict[sa.Table, list[sa.Column[Any]]]:
     return found
 
 
-def batches(connection: sa.Connection, columns: Sequence[sa.Column[Any]]) -> Generator[Sequence[Any], None, None]:
+def read_batches(connection: sa.Connection, columns: Sequence[sa.Column[Any]]) -> Generator[Sequence[Any], None, None]:
     """Of one table, in the order of its key."""
     is_wide = any(isinstance(column.type, sa.LargeBinary | sa.JSON) for column in columns)
     query = sa.select(*columns).order_by(*columns[0].table.primary_key)
@@ -37,7 +37,7 @@ def batches(connection: sa.Connection, columns: Sequence[sa.Column[Any]]) -> Gen
 
 def sequences(connection: sa.Connection) -> Iterator[tuple[sa.Table, str, int]]:
     """On PostgreSQL, each table that numbers its rows, with its sequence and its highest number."""
-    for table in present(connection) if connection.dialect.name == "postgresql" else ():
+    for table in existing_tables(connection) if connection.dialect.name == "postgresql" else ():
         if (column := table.autoincrement_column) is not None:
             name = sa.func.pg_get_serial_sequence(table.name, column.name)
             sequence, highest = connection.execute(sa.select(name, sa.func.max(column))).one()

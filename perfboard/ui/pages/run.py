@@ -10,7 +10,7 @@ from perfboard.errors import PerfboardError
 from perfboard.report import text
 from perfboard.results import Status
 from perfboard.results.model import LOG
-from perfboard.store.run_log import Outcome
+from perfboard.store.queries import UnsuccessfulResult
 from perfboard.ui import parts, urls
 from perfboard.ui.page import READ_ONLY, Site
 from perfboard.ui.pages.runs import badges, facts
@@ -56,7 +56,7 @@ def _heading(run: RunSummary, before: str | None, site: Site) -> Any:
     return parts.heading(f"Run of {parts.timestamp(run.started)}", about, *actions, above=crumbs)
 
 
-def _failure(project: Project, outcome: Outcome, is_open: bool) -> Any:
+def _failure(project: Project, outcome: UnsuccessfulResult, is_open: bool) -> Any:
     log = project.store.artifacts(outcome.result).get(LOG)
     body = [
         html.H3(f"✗ {outcome.benchmark}"),

@@ -8,13 +8,13 @@ from perfboard.analysis.alerts.updating import update_alerts
 from perfboard.analysis.project import Project
 from perfboard.results import Machine
 from perfboard.results.run import Paired
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from tests import made
 
 
 @pytest.fixture
 def store(tmp_path):
-    with Store(tmp_path / "db") as opened:
+    with ResultStore(tmp_path / "db") as opened:
         yield opened
 
 

@@ -9,7 +9,7 @@ from perfboard.analysis.alerts.updating import update_alerts
 from perfboard.errors import PerfboardError
 from perfboard.results import Status
 from perfboard.results.alerts import State
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from tests.analysis.support import Nightly, at, brief, counts, noisy, standing, timings
 from tests.made import commit, exact, result, run, sha
 
@@ -135,11 +135,11 @@ def test_an_update_from_an_old_snapshot_loses_nothing(nightly):
 
 def test_jobs_that_update_at_once_raise_each_alert_once(tmp_path):
     runs = counts(1, 1, 2, 2, 2, 3)
-    with Store(tmp_path / "db") as store:
+    with ResultStore(tmp_path / "db") as store:
         Nightly(store)(*runs[:1])
 
         def job(one):
-            with Store(tmp_path / "db") as own:
+            with ResultStore(tmp_path / "db") as own:
                 Nightly(own)(one)
 
         with ThreadPoolExecutor(5) as pool:

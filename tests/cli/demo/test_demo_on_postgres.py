@@ -8,7 +8,7 @@ from plotly.io.json import to_json_plotly
 from perfboard.analysis.project import Project
 from perfboard.errors import PerfboardError
 from perfboard.plugins.pages import dashboard_pages
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from perfboard.ui import urls
 from perfboard.ui.snapshot import ProjectSnapshot
 from tests.cli.conftest import perfboard  # noqa: F401
@@ -43,14 +43,14 @@ def pages_of(store):
 @needs_triton
 def test_output_and_pages_are_alike(postgres, demo_folder, perfboard, tmp_path):  # noqa: F811
     perfboard("db", "backup", "demo.db", "--db", demo_folder / ".perfboard" / "results.db")
-    with Store(tmp_path / "demo.db") as demo:
+    with ResultStore(tmp_path / "demo.db") as demo:
         runs = list(demo.each_run())
     # Its number depends on whether the machine's noise raised an alert before it.
     alerts = json.loads((demo_folder / "report.json").read_text())["alerts"]
     (number,) = (alert["id"] for alert in alerts if alert["commit"]["subject"] == "Smooth with the previous sample")
     outputs, pages = [], []
     for location in tmp_path / "own.db", postgres.new_database():
-        with Store(location) as store:
+        with ResultStore(location) as store:
             store.add_all(runs)
             commands = ["alerts", "--all"], ["alerts", number], ["compare", runs[0].commit.sha, runs[-1].commit.sha]
             printed = [perfboard(*command, "--db", location, status=1).stdout for command in commands]

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from perfboard.results import Status
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from perfboard.ui import urls
 from tests.cli.conftest import perfboard  # noqa: F401
 from tests.made import exact, result, run, sha, timed
@@ -19,7 +19,7 @@ def measurement(commit, variant, dispatches, *more, compiler="inductor"):
 
 @pytest.fixture
 def db(tmp_path):
-    with Store(tmp_path / "db") as store:
+    with ResultStore(tmp_path / "db") as store:
         store.add(measurement(0, "old", 5))
         store.add(measurement(1, "old", 2, result(exact(1), name="lost"), result(exact(7, "gone"), name="other")))
         store.add(
@@ -71,7 +71,7 @@ def test_a_variant_that_is_not_there_is_named(perfboard, db):  # noqa: F811
 
 
 def test_the_dashboard_compares_them_and_says_why(db, perfboard):  # noqa: F811
-    with Store(db) as store:
+    with ResultStore(db) as store:
         app = dashboard(store)
         page = Page(app, urls.address("/compare", base_variant="old", head_variant="new@2"))
         assert f"From {sha(1)[:8]}@old to {sha(1)[:8]}@new@2" in page.text

@@ -8,7 +8,7 @@ import pytest
 
 from perfboard.results.runfile import read_run
 from perfboard.runner.machine import this_machine
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from tests.cli.histories import as_json
 from tests.made import git
 from tests.waiting import wait_for_the_end_of
@@ -37,7 +37,7 @@ def notes(history):
 
 
 def stored(history):
-    with Store(str(history.folder / ".perfboard/results.db")) as store:
+    with ResultStore(str(history.folder / ".perfboard/results.db")) as store:
         return [store.run(run) for run in store.runs("default")["run"]]
 
 

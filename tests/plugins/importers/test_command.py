@@ -10,7 +10,7 @@ import pytest
 from perfboard.analysis.project import Project
 from perfboard.results import Commit, Status
 from perfboard.results.runfile import write_run
-from perfboard.store import Store, inserting, writing
+from perfboard.store import ResultStore, writer
 from tests import made
 from tests.plugins.importers import samples
 from tests.plugins.importers.samples import FILES, action_entry, data_js
@@ -21,7 +21,7 @@ def outcomes(done):
 
 
 def trend():
-    with Store(".perfboard/results.db") as store:
+    with ResultStore(".perfboard/results.db") as store:
         return Project(store, "default").trend
 
 
@@ -69,7 +69,7 @@ def test_users_text_survives_the_export(perfboard, exported):
     names = ["=SUM(A1)", "'quoted", " -x", '\rline\r\n{"a": 1}\n', 'a,"b";', "# c", "1,5"]
     results = [made.result(made.exact(-1e-300, name), made.timed(1), name=name, params={"p": name}) for name in names]
     failed = made.result(name="f", status=Status.FAILED, reason="@cmd")
-    with Store("db") as store:
+    with ResultStore("db") as store:
         store.add(made.run(made.commit(1, subject="+1"), *results, failed, variant="-O2", branch="@b"))
     perfboard("export", "--db", "db", "-o", "out.csv")
     assert ",=" not in Path("out.csv").read_text()
@@ -97,8 +97,8 @@ def test_a_bad_file_stores_nothing_and_the_batch_goes_on(perfboard, write, expor
         if len(parts) == 2:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(writing, "_ROWS_AT_ONCE", 1)
-    monkeypatch.setattr(inserting, "_add_artifacts", interrupted)
+    monkeypatch.setattr(writer, "_ROWS_AT_ONCE", 1)
+    monkeypatch.setattr(writer, "_add_artifacts", interrupted)
     perfboard("import", write("long.csv", samples.LONG), status=130)
     assert exported() == before
 
@@ -149,7 +149,7 @@ def test_a_history_without_a_checkout_has_an_order_and_alerts(perfboard, write):
     assert f"{made.sha(25)[:8]}  change 25" in listed
     assert "1 open, in 40 measured commits" in listed
     # Later runs know a branch and some parents. What was imported stays, and what they know is put right.
-    with Store(".perfboard/results.db") as store:
+    with ResultStore(".perfboard/results.db") as store:
         known = Commit(made.sha(38), (made.sha(39),), made.commit(40).date), made.commit(39, 37)
         newest = made.commit(41, 38)
         store.add(made.run(newest, made.result(made.exact(1)), ancestors=known, project="default"))

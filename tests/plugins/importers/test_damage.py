@@ -14,7 +14,7 @@ from perfboard.plugins.importers.storing.flags import Flags
 from perfboard.report.export import write_csv, write_json
 from perfboard.results import runfile
 from perfboard.results.runfile import RunFileError, to_document
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from tests import made
 from tests.damage import damaged
 from tests.plugins.importers.samples import FILES
@@ -50,7 +50,7 @@ def test_no_damage_raises_or_leaves_part_of_a_file(tmp_path, write):
             writer([run], file)
         texts[name] = (tmp_path / name).read_text()
     chance, reports = random.Random(0), []
-    with Store(str(tmp_path / "db")) as store:
+    with ResultStore(str(tmp_path / "db")) as store:
         batch = Batch(store, load_config(tmp_path), Flags())
         for name, text in texts.items():
             for _ in range(ROUNDS):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from perfboard.runner.git.checkout import read_checkout
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from tests.made import START, commit, commit_files, exact, result, run, sha
 
 
@@ -23,7 +23,7 @@ def test_the_order_of_commits_and_their_trailers_survive_without_the_repository(
     for number in 1, 150:
         line[number] = dataclasses.replace(line[number], accepts=("=a, b", "bench"))
     measured = {199: 4, 0: 1, 150: 3, 120: 2}
-    with Store("first") as store:
+    with ResultStore("first") as store:
         for number, value in measured.items():
             results = (result(exact(value), name=name) for name in ("bench", "bench[2]"))
             store.add(run(line[number], *results, ancestors=tuple(line[:number][::-1]), scope=(".",)))
@@ -32,14 +32,14 @@ def test_the_order_of_commits_and_their_trailers_survive_without_the_repository(
     perfboard("import", "all", "--db", "second")
     expected = [("commit 120", "accepted", 120), ("commit 150", "accepted", 30), ("commit 199", "open", 49)]
     assert states(perfboard, "second") == states(perfboard, "first") == expected
-    with Store("first") as first, Store("second") as second:
+    with ResultStore("first") as first, ResultStore("second") as second:
         assert second.commits("p") == first.commits("p")
         assert second.runs("p")["scope"].tolist() == [["."]] * 4
 
 
 def test_the_repository_completes_an_export_without_ancestors(perfboard, tmp_path, monkeypatch):
     steps = [(5, 1, ""), (6, None, "\n\nPerf-Accept: bench"), (10, 2, ""), (11, None, ""), (9, 3, "")]
-    with Store("first") as store:
+    with ResultStore("first") as store:
         for day, value, trailer in steps:
             monkeypatch.setenv("GIT_COMMITTER_DATE", START.replace(day=day).isoformat())
             commit_files(tmp_path, f"day {day}{trailer}", a_txt=str(day))
@@ -54,7 +54,7 @@ def test_the_repository_completes_an_export_without_ancestors(perfboard, tmp_pat
 
 @pytest.mark.parametrize(("column", "cell"), [("accepts", "bench"), ("ancestors", [{"sha": sha(0)}]), ("scope", [1])])
 def test_a_damaged_list_is_named(perfboard, write, exported, column, cell):
-    with Store("first") as store:
+    with ResultStore("first") as store:
         store.add(run(1, result(exact(1))))
     (record,) = exported("--db", "first")
     said = perfboard("import", write("all.json", [record | {column: cell}]), status=2).stderr

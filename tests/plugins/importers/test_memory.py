@@ -13,9 +13,9 @@ from perfboard.plugins.importers import reading
 from perfboard.plugins.importers.storing import batch
 from perfboard.plugins.importers.storing.flags import Flags
 from perfboard.report.check_file import read_check
-from perfboard.results import budget
-from perfboard.results.budget import JsonCounts
-from perfboard.results.runfile import RunFileError, adapter, read_run, to_document
+from perfboard.results import memory_budget
+from perfboard.results.memory_budget import JsonCounts
+from perfboard.results.runfile import RunFileError, read_run, to_document, validator_for
 from perfboard.sync import layout
 from tests import made
 
@@ -47,11 +47,11 @@ BOMBS = {
 @pytest.fixture(autouse=True)
 def small_budget(monkeypatch):
     """It lets the files be small too."""
-    monkeypatch.setattr(budget, "LEAST", 4 << 20)
+    monkeypatch.setattr(memory_budget, "LEAST", 4 << 20)
 
 
 def assert_refused_in_little_memory(read):
-    adapter(int)  # whose imports are not the reader's memory
+    validator_for(int)  # whose imports are not the reader's memory
     tracemalloc.start()
     try:
         with pytest.raises(RunFileError, match=r"too much to read in \d+ MiB of memory; split it, or unzip it"):
@@ -69,7 +69,9 @@ def test_an_import_refuses_a_small_file_that_holds_too_much(read, monkeypatch, n
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-@pytest.mark.parametrize("reader", [read_run, lambda path: layout.decoded(layout.RECORD, path)], ids=["run", "sync"])
+@pytest.mark.parametrize(
+    "reader", [read_run, lambda path: layout.read_document(layout.RECORD, path)], ids=["run", "sync"]
+)
 def test_so_do_the_readers_of_run_files_and_of_a_history(write, monkeypatch, reader, encoding):
     monkeypatch.setattr("perfboard.results.runfile.MAX_BYTES", 8 << 20)
     text = RUN.replace('"HERE"', '["\N{FOR ALL}", ' + "{}," * 100_000 + "{}]")  # in UTF-16, that has a quote's byte
@@ -78,16 +80,16 @@ def test_so_do_the_readers_of_run_files_and_of_a_history(write, monkeypatch, rea
 
 
 def test_so_does_the_reader_of_a_checks_report(write, monkeypatch):
-    monkeypatch.setattr(budget, "MAX_CONTAINERS", 1000)
+    monkeypatch.setattr(memory_budget, "MAX_CONTAINERS", 1000)
     with pytest.raises(PerfboardError, match="more than 1,000 objects and arrays"):
         read_check(write("report.json", BOMBS["arrays"]))
 
 
 def test_a_file_that_is_not_gzipped_has_limits_too(read, monkeypatch):
-    monkeypatch.setattr(budget, "MAX_CONTAINERS", 1000)
+    monkeypatch.setattr(memory_budget, "MAX_CONTAINERS", 1000)
     with pytest.raises(RunFileError, match="more than 1,000 objects and arrays"):
         read(BOMBS["arrays"])
-    monkeypatch.setattr(budget, "MOST", 64 << 20)
+    monkeypatch.setattr(memory_budget, "MOST", 64 << 20)
     with pytest.raises(RunFileError, match=r"in 64 MiB of memory; split it$"):
         read(BOMBS["cells"])
     with pytest.raises(RunFileError, match="a line below this one has more than"):
@@ -123,13 +125,13 @@ def test_a_process_that_runs_out_of_memory_all_the_same_names_the_file(read, mon
 
 def test_validation_stops_at_the_first_of_many_faults():
     with pytest.raises(ValueError, match="1 validation error "):
-        adapter(tuple[list[float], ...]).validate_json(json.dumps([[""] * 100] * 100))
+        validator_for(tuple[list[float], ...]).validate_json(json.dumps([[""] * 100] * 100))
 
 
 def test_exact_counts_hold_wherever_the_pieces_are_cut(monkeypatch):
     chance = random.Random(0)
     for _ in range(200):
-        monkeypatch.setattr(budget, "_PIECE", chance.randint(1, 9))
+        monkeypatch.setattr(memory_budget, "_PIECE", chance.randint(1, 9))
         a, b = ("".join(chance.choices('\\"[]{},é', k=chance.randrange(8))) for _ in range(2))
         text = json.dumps([{a: [b, [1]]}, b], ensure_ascii=False)
         assert JsonCounts.exactly(text) == JsonCounts.exactly(text.encode()) == JsonCounts(1, 3, 2, 4)

@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 from perfboard.results.runfile import read_run
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from tests.compiler.support import needs_triton
 from tests.made import commit_files
 
@@ -188,7 +188,7 @@ def test_measuring_nothing_fails(record):
 def test_the_run_reaches_the_store_with_its_commit_and_leaves_the_tree_clean(pytester):
     head = commit_files(pytester.path, "add", test_a_py="def test_it(benchmark): benchmark(int)")
     assert pytester.runpytest_subprocess("--perfboard", QUICK).ret == 0
-    with Store(pytester.path / ".perfboard" / "results.db", create=False) as store:
+    with ResultStore(pytester.path / ".perfboard" / "results.db", create=False) as store:
         (run,) = store.each_run()
     assert (run.commit.sha, run.branch, run.dirty, run.measured) == (head, "main", False, 1)
     assert run.packages["pytest"] == pytest.__version__

@@ -11,7 +11,7 @@ import pytest
 
 from perfboard.config import load_config
 from perfboard.results import Status
-from perfboard.results.json import canonical_json, plain
+from perfboard.results.json import canonical_json, to_jsonable
 from perfboard.results.runfile import read_run
 from perfboard.runner.resume import ResumeFile
 from perfboard.runner.sessions.measure import MeasureOptions, measure
@@ -112,7 +112,7 @@ def test_nothing_in_a_run_has_a_secret(repo):
     broken = "import os\nraise KeyError(os.environ['A_TOKEN'])"
     repo.commit({"pyproject.toml": COMMANDS, "test_a.py": TELLING, "test_b.py": broken})
     run = measured(repo, "test_a.py", "test_b.py")
-    assert not leaks(canonical_json(plain(run)))
+    assert not leaks(canonical_json(to_jsonable(run)))
     passed, first, second, skipped = (result for result in run.results if "test_a.py" in result.benchmark)
     assert [metric.name for metric in passed.metrics] == ["calls to <secret>#1", "calls to <secret>#2"]
     assert passed.artifacts == dict.fromkeys(["<secret>#1", "<secret>#2"], "*** ******")
@@ -120,7 +120,7 @@ def test_nothing_in_a_run_has_a_secret(repo):
     assert skipped.reason == "*** has expired"
 
     commands = {result.benchmark: result for result in measured(repo, "pyproject.toml").results}
-    assert not leaks(canonical_json(plain(commands)))
+    assert not leaks(canonical_json(to_jsonable(commands)))
     assert [commands[f"works::<secret>#{n}"].metrics[0].value for n in (1, 2)] == [1, 2]
     assert "***@db" in commands["fails"].reason
 
@@ -154,7 +154,7 @@ def test_a_check_compares_each_masked_benchmark_with_itself(repo):
     assert not check.problem
     assert found >= {(name, n + 1, 3 * n + 1) for n, name in enumerate(NAMES) if n}
     assert found >= {(name, n + 1, 3 * n + 3) for n, name in enumerate(NAMES)}
-    assert not check.listed and not leaks(canonical_json(plain(check)))
+    assert not check.listed and not leaks(canonical_json(to_jsonable(check)))
 
 
 def test_tests_that_share_a_declared_name_fail_without_their_secrets(repo):
@@ -168,4 +168,4 @@ def test_send(perf, to):
     repo.commit({"test_a.py": module.format("A"), "test_b.py": module.format("B")})
     run = measured(repo)
     assert [result.status for result in run.results] == [Status.OK, Status.FAILED]
-    assert not leaks(canonical_json(plain(run)))
+    assert not leaks(canonical_json(to_jsonable(run)))

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from perfboard.cli import demo
-from perfboard.store import Store
+from perfboard.store import ResultStore
 from tests.server.support import serving
 
 BROWSERS = "chromium", "chromium-browser", "google-chrome", "google-chrome-stable"
@@ -63,7 +63,7 @@ def serve(tmp_path):
 
 @pytest.fixture
 def store(tmp_path):
-    with Store(tmp_path / "db") as store:
+    with ResultStore(tmp_path / "db") as store:
         yield store
 
 
@@ -71,5 +71,5 @@ def store(tmp_path):
 def demo_site(browser, demo_folder, tmp_path, serve):
     """The address of a dashboard on a copy of the demo's store."""
     shutil.copytree(demo_folder / ".perfboard", tmp_path / "copy", ignore=shutil.ignore_patterns("demo"))
-    with Store(tmp_path / "copy" / "results.db") as store:
+    with ResultStore(tmp_path / "copy" / "results.db") as store:
         yield serve(store, demo.PROJECT)

@@ -6,7 +6,7 @@ from typing import Any
 
 from perfboard.plugins.importers.interface import Source
 from perfboard.results import Metric, Result, Status
-from perfboard.results.budget import RESULT
+from perfboard.results.memory_budget import RESULT
 
 COMMIT_KEYS = (
     *("commit", "commit_hash", "commit_id", "commit_sha", "git_commit", "git_commit_hash", "git_sha", "git_hash"),

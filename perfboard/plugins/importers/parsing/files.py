@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from perfboard.plugins.importers.interface import Hints, LineError, Source
-from perfboard.results.budget import Budget, JsonCounts, TooLargeError
-from perfboard.results.json import plain
+from perfboard.results.json import to_jsonable
+from perfboard.results.memory_budget import JsonCounts, MemoryBudget, TooLargeError
 from perfboard.results.runfile import RunFileError, read_with_budget
 
 MAX_DEPTH = 100
@@ -49,7 +49,7 @@ def starts_json(line: str) -> bool:
     return bool(_START.match(line))
 
 
-def _document(text: str, budget: Budget) -> Any:
+def _document(text: str, budget: MemoryBudget) -> Any:
     """The longest; the others are log lines."""
     if not (first := _START.search(text, 0, MAX_PREAMBLE)):
         return None
@@ -89,7 +89,9 @@ def _document(text: str, budget: Budget) -> Any:
         raise LineError(_line(text, alike[1]), "a second JSON document starts here; give each a file of its own")
     if is_too_deep(document):
         raise LineError(_line(text, start), _TOO_DEEP)
-    return plain(document) if re.search(r"\\u[dD][89a-fA-F]", text) else document  # no store takes half a surrogate
+    return (
+        to_jsonable(document) if re.search(r"\\u[dD][89a-fA-F]", text) else document
+    )  # no store takes half a surrogate
 
 
 def _keys(document: Any) -> set[str] | None:

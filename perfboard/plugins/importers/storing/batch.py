@@ -17,11 +17,11 @@ from perfboard.plugins.importers.storing.flags import Flags
 from perfboard.plugins.importers.storing.identity import Imported
 from perfboard.plugins.importers.storing.runs import FileRuns
 from perfboard.results import Commit
+from perfboard.results.columnar import LayoutCache
 from perfboard.results.run import Run
 from perfboard.results.runfile import RunFileError
-from perfboard.results.sheet import Layouts
-from perfboard.store import Store
-from perfboard.store.writing import Writer
+from perfboard.store import ResultStore
+from perfboard.store.writer import RunWriter
 
 _SUFFIXES = {".json", ".js", ".csv", ".tsv"}  # in a folder, only such a file can be at fault for not being read
 _HIDDEN_RESULTS = {".benchmarks", ".asv"}
@@ -54,11 +54,11 @@ class Report:
 class Batch:
     """A dry run stores nothing, and needs no store."""
 
-    def __init__(self, store: Store | None, config: Config, flags: Flags, is_dry: bool = False) -> None:
+    def __init__(self, store: ResultStore | None, config: Config, flags: Flags, is_dry: bool = False) -> None:
         self._store, self._flags, self._project = store, flags, flags.project or config.project
         self._repository, self._imported = Repository(config), Imported(store)
         self._commits: dict[str, Commit] = store.commits(self._project) if store else {}
-        self._is_dry, self._layouts = is_dry, Layouts()
+        self._is_dry, self._layouts = is_dry, LayoutCache()
         self._held: list[tuple[Contents, Report]] = []  # read, and not yet stored; the reports are filled in then
         self.projects = set[str]()
         self.unstored: list[Run] = []  # of a dry run
@@ -134,7 +134,7 @@ class Batch:
             self.projects |= projects
 
     def _write(
-        self, made: FileRuns, writer: Writer | None, commits: ChainMap[str, Commit], ids: list[str]
+        self, made: FileRuns, writer: RunWriter | None, commits: ChainMap[str, Commit], ids: list[str]
     ) -> tuple[Report, set[str]]:
         """With the file's projects. `commits` and `ids` gain what the files after it must know of."""
         contents, new, projects, placed = made.contents, list[str](), set[str](), dict[str, Commit]()

@@ -10,15 +10,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from perfboard.results import Result
+from perfboard.results.columnar import LAYOUTS_KEPT, ResultColumns, ResultLayout
 from perfboard.results.json import digest
 from perfboard.results.run import Run
-from perfboard.results.sheet import LAYOUTS_KEPT, Layout, Sheet
-from perfboard.store import Store
+from perfboard.store import ResultStore
 
 _ID = re.compile(r"([0-9a-f]{24})-([0-9a-f]{8})")
 
 
-def run_id(facts: object, sheet: Sheet, unnamed: str) -> str:
+def run_id(facts: object, sheet: ResultColumns, unnamed: str) -> str:
     """A hash of all that it measured, and one of its beginning, which stays the same when the run is added to.
 
     Left out is what can differ for the same measurements: order, letter case, the file's name (`unnamed`), directions,
@@ -31,7 +31,7 @@ def run_id(facts: object, sheet: Sheet, unnamed: str) -> str:
 
 
 @functools.lru_cache(LAYOUTS_KEPT)
-def _arranged(layout: Layout, unnamed: str) -> tuple[str, list[int], str]:
+def _arranged(layout: ResultLayout, unnamed: str) -> tuple[str, list[int], str]:
     """A hash of its names in order, the places of its values in that order, and its first benchmark."""
     places, described = itertools.count(), []
     for r in layout.results:
@@ -58,7 +58,7 @@ def told_apart(results: Sequence[Result]) -> Iterator[Result]:
 class Imported:
     """The runs that a store has from earlier imports."""
 
-    def __init__(self, store: Store | None) -> None:
+    def __init__(self, store: ResultStore | None) -> None:
         self._contents, self._by_beginning = set[str](), defaultdict[str, list[str]](list)
         self.remember(store.run_ids() if store else ())
 

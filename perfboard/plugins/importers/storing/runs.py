@@ -13,10 +13,10 @@ from perfboard.plugins.importers.storing.commits import Commits, Repository, com
 from perfboard.plugins.importers.storing.flags import Flags
 from perfboard.plugins.importers.storing.identity import Imported, run_id, told_apart
 from perfboard.results import Commit, Machine, Result
-from perfboard.results.json import digest, plain
+from perfboard.results.columnar import LayoutCache, ResultColumns
+from perfboard.results.json import digest, to_jsonable
 from perfboard.results.run import Run
 from perfboard.results.runfile import RunFileError
-from perfboard.results.sheet import Layouts, Sheet
 
 UNKNOWN_MACHINE = Machine("unknown machine", 0, "", "")
 _NO_COMMIT = "stored without a commit, and so on no trend line; --commit gives one"
@@ -47,7 +47,7 @@ class FileRuns:
         )
         self._commits = Commits(repository, stored, [name for name in named if name])
 
-    def new(self, load: Callable[[str], Run], layouts: Layouts) -> Iterator[tuple[Run, Sheet]]:
+    def new(self, load: Callable[[str], Run], layouts: LayoutCache) -> Iterator[tuple[Run, ResultColumns]]:
         """Those that are not known to be stored, each with the sheet that stands for its results.
 
         A run with an id of its own is left to the store to compare.
@@ -77,8 +77,8 @@ class FileRuns:
         return commit_name(run.commit) if isinstance(run, Reading) else run.commit.sha if run.commit else None
 
     def _made(
-        self, reading: Reading, number: int, load: Callable[[str], Run], layouts: Layouts
-    ) -> tuple[Run, Sheet] | None:
+        self, reading: Reading, number: int, load: Callable[[str], Run], layouts: LayoutCache
+    ) -> tuple[Run, ResultColumns] | None:
         flags, source = self._flags, self.contents.source
         name = commit_name(flags.commit or reading.commit)
         date, started = (zoned(time) if time else None for time in (flags.date or reading.date, reading.started))
@@ -86,7 +86,7 @@ class FileRuns:
         dirty = (reading.dirty or (reading.commit or "").endswith("-dirty")) and not flags.ignore_dirty
         sheet = self._to_columns(reading.results, layouts)
         label = reading.variant if flags.variant is None else flags.variant
-        facts = plain([self._project, name, date, started, machine.key, branch, dirty, label])
+        facts = to_jsonable([self._project, name, date, started, machine.key, branch, dirty, label])
         if not sheet.layout.results or self._imported.has(uid := run_id(facts, sheet, source.unnamed)):
             return None
         # Without a commit or a date, nothing says that an earlier run is this one.
@@ -116,7 +116,7 @@ class FileRuns:
         self._troubles[_NO_DATE] += not is_dated and commit.date == started
         return dataclasses.replace(run, commit=commit, ancestors=ancestors, branch=branch or tracked), sheet
 
-    def _to_columns(self, results: Sequence[Result], layouts: Layouts) -> Sheet:
+    def _to_columns(self, results: Sequence[Result], layouts: LayoutCache) -> ResultColumns:
         if not isinstance(results, Deferred) or self._flags.better or self._flags.units:
             return layouts.to_columns(self._adjusted(list(told_apart([*iter(results)]))))
         sheet = results.to_columns()
@@ -137,7 +137,7 @@ class FileRuns:
             changes["commit"] = dataclasses.replace(run.commit, date=flags.date)
         if not (differing := {name: value for name, value in changes.items() if getattr(run, name) != value}):
             return run
-        return dataclasses.replace(run, id=digest(plain([run.id, differing]))[:32], **differing)
+        return dataclasses.replace(run, id=digest(to_jsonable([run.id, differing]))[:32], **differing)
 
     def _adjusted(self, results: list[Result]) -> tuple[Result, ...]:
         return self._flags.adjusted(results, self.contents.source, self._guessed)

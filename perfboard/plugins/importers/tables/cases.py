@@ -9,7 +9,7 @@ from typing import Any
 from perfboard.plugins.importers.interface import Deferred
 from perfboard.plugins.importers.parsing.facts import measured
 from perfboard.results import Metric, Result, Status
-from perfboard.results.sheet import Layout, Sheet
+from perfboard.results.columnar import ResultColumns, ResultLayout
 
 
 @dataclass(slots=True, eq=False)
@@ -35,7 +35,7 @@ class Arrangement:
     """How the entries of a run without samples became a sheet."""
 
     entries: list[Measure | Case]
-    layout: Layout
+    layout: ResultLayout
     order: list[int]  # the entry of each value
 
 
@@ -58,10 +58,10 @@ class Cases(Deferred):
                     raise ValueError(f"{name} is in {unit} here, and in {known} in an earlier row")
         self._checked = len(self.entries)
 
-    def to_columns(self) -> Sheet:
+    def to_columns(self) -> ResultColumns:
         for known in self._known:
             if known.entries == self.entries:
-                return Sheet(known.layout, list(map(self.values.__getitem__, known.order)))
+                return ResultColumns(known.layout, list(map(self.values.__getitem__, known.order)))
         found: dict[str, tuple[list[Case], dict[str, tuple[Metric, list[int]]]]] = {}
         for number, entry in enumerate(self.entries):
             case = entry.case if isinstance(entry, Measure) else entry
@@ -71,7 +71,9 @@ class Cases(Deferred):
                 seen[0].append(case)
             if isinstance(entry, Measure):
                 seen[1].setdefault(entry.like.name, (entry.like, []))[1].append(number)
-        layout = Layout([_result(cases, [like for like, _ in metrics.values()]) for cases, metrics in found.values()])
+        layout = ResultLayout(
+            [_result(cases, [like for like, _ in metrics.values()]) for cases, metrics in found.values()]
+        )
         groups = [numbers for _, metrics in found.values() for _, numbers in metrics.values()]
         if all(len(numbers) == 1 for numbers in groups):
             self._known.appendleft(Arrangement(self.entries, layout, [numbers[0] for numbers in groups]))
@@ -80,7 +82,7 @@ class Cases(Deferred):
         metrics = [
             _metric(like, [self.values[n] for n in numbers]) for like, numbers in zip(likes, groups, strict=True)
         ]
-        return Sheet(layout, [metric.value for metric in metrics], [metric.samples for metric in metrics])
+        return ResultColumns(layout, [metric.value for metric in metrics], [metric.samples for metric in metrics])
 
 
 def _result(cases: list[Case], metrics: list[Metric]) -> Result:

@@ -22,7 +22,7 @@ from perfboard.results import Better, Commit, Machine, Metric, Result, Status
 from perfboard.results.json import canonical_json
 from perfboard.results.model import UNKNOWN_PARENTS
 from perfboard.results.run import Run
-from perfboard.results.runfile import adapter
+from perfboard.results.runfile import validator_for
 
 _NEEDED = {"run", "started", "project", "benchmark", "metric", "value", "unit", "status", "better", "kind"}
 _BLANK = dict.fromkeys(COLUMNS, "") | {"parents": UNKNOWN}  # for the columns that older releases did not write
@@ -98,7 +98,7 @@ def _listed(row: Record, key: str, kind: type[list[Any]]) -> tuple[Any, ...] | N
     from pydantic import ValidationError
 
     try:
-        return tuple(adapter(kind).validate_json(row[key], strict=True))
+        return tuple(validator_for(kind).validate_json(row[key], strict=True))
     except ValidationError as error:
         cause = error.errors()[0]["msg"].removeprefix("Value error, ")
         raise ValueError(f"{key} is not the JSON list that an export has: {cause}") from None

@@ -10,7 +10,7 @@ from perfboard.plugins.importers.interface import Importer, LineError, Reading, 
 from perfboard.plugins.importers.parsing.numbers import has_decimal_comma, read_number
 from perfboard.plugins.importers.tables import roles
 from perfboard.plugins.importers.tables.grid import find_header, rows_of
-from perfboard.results.budget import RESULT
+from perfboard.results.memory_budget import RESULT
 
 _FIRST = "name", "iterations", "real_time", "cpu_time"
 _TEXTS = {"name", "time_unit", "label", "error_occurred", "error_message"}

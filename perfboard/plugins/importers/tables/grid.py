@@ -13,7 +13,7 @@ from perfboard.plugins.importers.parsing.files import starts_json
 from perfboard.plugins.importers.parsing.numbers import split_number
 from perfboard.plugins.importers.tables.cells import Row
 from perfboard.plugins.importers.tables.roles import KNOWN, key_of
-from perfboard.results.budget import VALUE
+from perfboard.results.memory_budget import VALUE
 
 MAX_HEADER_LINE = 100
 MAX_CELL = 1 << 20

@@ -17,8 +17,8 @@ from perfboard.plugins.importers.tables.cells import Rows, picker
 from perfboard.plugins.importers.tables.columns import CLOCK, OF_RUN, Column, columns_of
 from perfboard.plugins.importers.tables.grid import Header
 from perfboard.results import Better, Machine, Status
-from perfboard.results.budget import OBJECT
-from perfboard.results.sheet import LAYOUTS_KEPT
+from perfboard.results.columnar import LAYOUTS_KEPT
+from perfboard.results.memory_budget import OBJECT
 
 Keyword = TypeVar("Keyword")
 _OF_CASE = "benchmark", "metric", "unit", "better", "status", "reason"

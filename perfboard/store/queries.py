@@ -1,16 +1,53 @@
-"""The questions that can be asked of results, points and samples, across runs."""
+"""What the store's queries share."""
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import sqlalchemy as sa
 
 from perfboard.results import Status
 from perfboard.store import blobs, schema
-from perfboard.store.querying import Queries, among
+from perfboard.store.database import Database
 from perfboard.store.schema import benchmarks, points, projects, results, runs
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ROWS_A_FETCH = 200  # so few that they are freed before the garbage collector looks at them
+
+
+class QueryBase:
+    """Each in a transaction of its own."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def _rows(self, query: sa.Select[*tuple[Any, ...]]) -> list[Any]:
+        with self._database.transaction() as connection:
+            return list(connection.execute(query).all())
+
+    def _numbers(self, query: sa.Select[*tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+        """The driver's own rows, in two thirds of the time. Other types than numbers need SQLAlchemy to decode them."""
+        with self._database.transaction() as connection, connection.execute(query) as result:
+            return list(result.cursor.fetchall())
+
+    def _frame(self, query: sa.Select[*tuple[Any, ...]]) -> pd.DataFrame:
+        import pandas as pd
+
+        with self._database.transaction() as connection:
+            result = connection.execute(query)
+            # pandas probes each of SQLAlchemy's rows for attributes, which takes several times as long as the query.
+            rows = [tuple(row) for part in result.partitions(_ROWS_A_FETCH) for row in part]
+            return pd.DataFrame(rows, columns=list(result.keys()))
+
+
+def in_literal(column: sa.ColumnElement[int], numbers: Collection[int]) -> sa.ColumnElement[bool]:
+    """Written into the statement: there may be more numbers than a database takes parameters."""
+    return column.in_(sa.bindparam(None, [int(n) for n in numbers], sa.Integer, expanding=True, literal_execute=True))
+
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,7 +56,7 @@ _POINTS_AT_ONCE = 50_000
 _FEW_SERIES = 8  # about as many as a result has points
 
 
-class Measurements(Queries):
+class MeasurementQueries(QueryBase):
     def points(
         self,
         project: str,
@@ -43,10 +80,10 @@ class Measurements(Queries):
             query = query.join(projects).where(projects.c.name == project)
         elif of_runs is not None and len(of_series) > _FEW_SERIES:
             # The sum makes SQLite read the runs' points, and not try every series on each of their results.
-            query = query.where(among(points.c.series_id + 0, of_series))
+            query = query.where(in_literal(points.c.series_id + 0, of_series))
         else:
             # Series imply their project; naming it too makes SQLite try each of them on each of its results.
-            query = query.where(among(points.c.series_id, of_series))
+            query = query.where(in_literal(points.c.series_id, of_series))
         if of_runs is not None:
             query = query.where(runs.c.uid.in_(list(of_runs)))
         if from_run:  # as a bound on each series' scan; with a long list of runs, SQLite tries every pair instead
@@ -60,18 +97,20 @@ class Measurements(Queries):
         import pandas as pd
 
         firsts = sa.select(sa.func.min(results.c.id)).where(results.c.run_id == runs.c.id).scalar_subquery()
-        ((floor,),) = self._rows(sa.select(sa.func.min(firsts)).select_from(runs).where(among(runs.c.id, run_numbers)))
+        ((floor,),) = self._rows(
+            sa.select(sa.func.min(firsts)).select_from(runs).where(in_literal(runs.c.id, run_numbers))
+        )
         query = sa.select(points.c.series_id.label("series"), results.c.run_id.label("run"), points.c.value)
         # Each series is one scan, from the first result that can matter. The sum keeps the database from trying every
         # result of the runs on each series instead.
         query = query.select_from(points.join(results)).where(
             points.c.result_id >= (floor or 0),
-            among(results.c.run_id + 0, run_numbers),
+            in_literal(results.c.run_id + 0, run_numbers),
             results.c.status == Status.OK.value,
         )
         step = max(1, _POINTS_AT_ONCE // len(run_numbers)) if floor is not None else 0
         for start in range(0, len(of_series), step) if step else ():
-            rows = self._numbers(query.where(among(points.c.series_id, of_series[start : start + step])))
+            rows = self._numbers(query.where(in_literal(points.c.series_id, of_series[start : start + step])))
             yield pd.DataFrame(np.array(rows, [("series", int), ("run", int), ("value", float)]))
 
     def _is_narrower(self, of_series: Collection[int], run_numbers: Collection[int]) -> bool:
@@ -80,7 +119,7 @@ class Measurements(Queries):
         ((all_series, all_runs),) = self._rows(sa.select(*counts))
         return bool(len(of_series) * all_runs <= len(run_numbers) * all_series)
 
-    def flat(
+    def result_rows(
         self,
         run_numbers: Collection[int],
         of_benchmarks: Collection[int] | None,
@@ -101,11 +140,11 @@ class Measurements(Queries):
         by_series = of_series is not None and of_benchmarks is None and self._is_narrower(of_series, run_numbers)
         # The sums leave SQLite one list to start from, and keep it from trying every pair of the numbers in two.
         by_runs = not (of_benchmarks or by_series)
-        query = query.where(among(results.c.run_id if by_runs else results.c.run_id + 0, run_numbers))
+        query = query.where(in_literal(results.c.run_id if by_runs else results.c.run_id + 0, run_numbers))
         if of_benchmarks is not None:
-            query = query.where(among(results.c.benchmark_id, of_benchmarks))
+            query = query.where(in_literal(results.c.benchmark_id, of_benchmarks))
         if of_series is not None:
-            query = query.where(among(points.c.series_id if by_series else points.c.series_id + 0, of_series))
+            query = query.where(in_literal(points.c.series_id if by_series else points.c.series_id + 0, of_series))
         query = query.where(*(results.c[column].in_(list(texts)) for column, texts in having.items()))
         return self._frame(query.order_by(results.c.id, points.c.series_id))
 
@@ -137,6 +176,60 @@ class Measurements(Queries):
     def samples(self, of_series: Collection[int], of_results: Collection[int]) -> dict[int, tuple[float, ...]]:
         """By result. `of_series` are the ids that one series has had."""
         table = schema.samples
-        chosen = among(table.c.series_id, of_series), among(table.c.result_id, of_results)
+        chosen = in_literal(table.c.series_id, of_series), in_literal(table.c.result_id, of_results)
         rows = self._rows(sa.select(table.c.result_id, table.c.data).where(*chosen))
         return {result: blobs.unpack_samples(data) for result, data in rows}
+
+
+class UnsuccessfulResult(NamedTuple):
+    result: int
+    benchmark: str
+    status: Status
+    reason: str
+
+
+class RunLog(QueryBase):
+    """Runs are named by their numbers."""
+
+    def status_counts(self, runs: Collection[int]) -> dict[int, Counter[Status]]:
+        found = {int(run): Counter[Status]() for run in runs}
+        query = sa.select(*results.c["run_id", "status"], sa.func.count()).where(_in_runs(runs))
+        for run, status, count in self._rows(query.group_by(*results.c["run_id", "status"])):
+            found[run][Status(status)] = count
+        return found
+
+    def runs_with_failures(self) -> set[int]:
+        query = sa.select(results.c.run_id + 0).where(results.c.status == Status.FAILED.value)  # a scan, by no index
+        return {run for (run,) in self._rows(query.distinct())}
+
+    def unsuccessful_results(self, run: int) -> list[UnsuccessfulResult]:
+        """In the order in which they ran."""
+        query = sa.select(results.c.id, benchmarks.c.name, *results.c["status", "reason"]).join(benchmarks)
+        query = query.where(_in_runs([run]), results.c.status != Status.OK.value).order_by(results.c.id)
+        return [
+            UnsuccessfulResult(result, name, Status(status), reason)
+            for result, name, status, reason in self._rows(query)
+        ]
+
+    def attempts(self, runs: Collection[int]) -> dict[int, list[int]]:
+        """For each benchmark's number, the runs that did not skip it."""
+        query = sa.select(*results.c["benchmark_id", "run_id"])
+        found = defaultdict[int, list[int]](list)
+        for benchmark, run in self._rows(query.where(_in_runs(runs), results.c.status != Status.SKIPPED.value)):
+            found[benchmark].append(run)
+        return dict(found)
+
+    def appearances(self, of_benchmarks: Collection[int]) -> list[tuple[int, int]]:
+        """Returns a benchmark's number and a run's for each result of these benchmarks."""
+        query = sa.select(*results.c["benchmark_id", "run_id"]).where(in_literal(results.c.benchmark_id, of_benchmarks))
+        return self._numbers(query) if of_benchmarks else []
+
+    def first_runs(self, of_benchmarks: Collection[int]) -> list[tuple[int, int]]:
+        """Returns each benchmark's number with that of the first stored run that has it."""
+        own = sa.select(results.c.run_id).where(results.c.benchmark_id == benchmarks.c.id)
+        query = sa.select(benchmarks.c.id, own.order_by(results.c.id).limit(1).scalar_subquery())
+        return self._numbers(query.where(in_literal(benchmarks.c.id, of_benchmarks))) if of_benchmarks else []
+
+
+def _in_runs(runs: Collection[int]) -> sa.ColumnElement[bool]:
+    return results.c.run_id.in_([int(run) for run in runs])

@@ -8,8 +8,8 @@ from typing import Any
 
 from flask import request
 
-from perfboard.results.budget import Budget, JsonCounts, TooLargeError
-from perfboard.server.refusals import Refusal
+from perfboard.results.memory_budget import JsonCounts, MemoryBudget, TooLargeError
+from perfboard.server.errors import RequestError
 
 MAX_BODY = 1 << 20  # of every request but an upload
 MAX_DEPTH = 64
@@ -20,16 +20,16 @@ _PIECE = 1 << 20
 def require_size(limit: int) -> None:
     """waitress has read a chunked body by now, and knows its length too."""
     if (request.content_length or 0) > limit:
-        raise Refusal(413, "too-large", f"the body is larger than {limit >> 20} MiB")
+        raise RequestError(413, "too-large", f"the body is larger than {limit >> 20} MiB")
 
 
 def read_json(limit: int = MAX_BODY) -> Any:
     """Gzipped or not, whatever its headers say, so that a file can be sent as it is. `limit` holds after unzipping."""
     if (coding := request.headers.get("Content-Encoding", "gzip").lower()) not in ("gzip", "x-gzip", "identity"):
-        raise Refusal(415, "encoding", f"the body must be plain or gzipped, not {coding}")
+        raise RequestError(415, "encoding", f"the body must be plain or gzipped, not {coding}")
     require_size(limit)
     data = request.get_data()
-    budget = Budget(len(data))
+    budget = MemoryBudget(len(data))
     try:
         if data[:2] == b"\x1f\x8b":
             data = _unzipped(data, limit)
@@ -37,17 +37,19 @@ def read_json(limit: int = MAX_BODY) -> Any:
         if (encoding := json.detect_encoding(data)) != "utf-8":
             data = data.decode(encoding).encode()
         if (counts := JsonCounts.exactly(data)).depth > MAX_DEPTH:
-            raise Refusal(400, "too-deep", f"the body is nested more than {MAX_DEPTH} deep")
+            raise RequestError(400, "too-deep", f"the body is nested more than {MAX_DEPTH} deep")
         budget.require_counts(counts)
         return json.loads(data)
     except TooLargeError as error:
-        raise Refusal(413, "too-large", f"the body is too large: {error}") from None
+        raise RequestError(413, "too-large", f"the body is too large: {error}") from None
     except json.JSONDecodeError as error:
-        raise Refusal(400, "bad-request", f"the body is not valid JSON: line {error.lineno}: {error.msg}") from None
+        raise RequestError(
+            400, "bad-request", f"the body is not valid JSON: line {error.lineno}: {error.msg}"
+        ) from None
     except (OSError, EOFError, zlib.error):
-        raise Refusal(400, "bad-request", "the body's gzip is cut short or damaged") from None
+        raise RequestError(400, "bad-request", "the body's gzip is cut short or damaged") from None
     except ValueError:
-        raise Refusal(400, "bad-request", "the body is not JSON text") from None
+        raise RequestError(400, "bad-request", "the body is not JSON text") from None
 
 
 def _unzipped(data: bytes, limit: int) -> bytes:
@@ -55,6 +57,6 @@ def _unzipped(data: bytes, limit: int) -> bytes:
     with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
         while file.read(_PIECE):
             if file.tell() > limit:
-                raise Refusal(413, "too-large", f"the body holds more than {limit >> 20} MiB when unzipped")
+                raise RequestError(413, "too-large", f"the body holds more than {limit >> 20} MiB when unzipped")
         file.seek(0)
         return file.read()

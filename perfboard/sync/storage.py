@@ -1,21 +1,66 @@
-"""A branch of a git remote as a place.
+"""Where a history is kept: a `HistoryStorage`, whose files never change once they are there, and a folder as one."""
 
-Git runs in the user's repository, whose settings hold the credentials, but adds only objects and a ref of its own.
-"""
-
+import os
 import re
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Protocol
 
+from perfboard.atomic_files import write_atomically
+from perfboard.errors import PerfboardError
 from perfboard.results.json import digest
 from perfboard.runner.errors import GitError
 from perfboard.runner.git.commands import resolve, run_git, try_git
-from perfboard.sync.layout import MARKER
-from perfboard.sync.places import SyncError
+from perfboard.sync.layout import ALERTS, MARKER, RUNS
+
+
+class SyncError(PerfboardError):
+    pass
+
+
+class HistoryStorage(Protocol):
+    name: str  # for people, so without credentials
+
+    def listing(self) -> list[str]:
+        """Looks again. Empty if there is no history."""
+
+    def files(self, names: Sequence[str]) -> Iterator[tuple[str, Path]]:
+        """Where each can be read, until the next is asked for."""
+
+    def add(self, files: Iterable[tuple[str, bytes]]) -> bool:
+        """In order. False if a rival has added something since the listing, in which case only some may be there."""
+
+
+class FolderStorage:
+    def __init__(self, path: Path) -> None:
+        self._path, self.name = path, f"the folder {path}"
+
+    def listing(self) -> list[str]:
+        def refuse(error: OSError) -> None:
+            if not isinstance(error, FileNotFoundError):
+                raise SyncError(f"{error.filename} cannot be read: {error.strerror}")
+
+        # The reverse of the order of writing, so that no alert is seen without its runs.
+        names = [
+            Path(folder, name).relative_to(self._path).as_posix()
+            for top in (ALERTS, RUNS)
+            for folder, _, files in os.walk(self._path / top, onerror=refuse)
+            for name in files
+        ]
+        return [*names, MARKER] if (self._path / MARKER).exists() else names
+
+    def files(self, names: Sequence[str]) -> Iterator[tuple[str, Path]]:
+        return ((name, self._path / name) for name in names)
+
+    def add(self, files: Iterable[tuple[str, bytes]]) -> bool:
+        try:
+            return all(write_atomically(self._path / name, data, replace=False) for name, data in files)
+        except OSError as error:
+            raise SyncError(f"{self.name} cannot be written: {error.strerror}") from None
+
 
 _TRIES = 3  # a rival may hold the lock of a ref, and a network may falter
 _PAUSE = 0.3
@@ -28,7 +73,7 @@ _FETCH = "--quiet --no-tags --no-write-fetch-head --no-recurse-submodules --no-a
 _PUSH = "--quiet --no-verify --no-follow-tags --no-signed --recurse-submodules=no"
 
 
-class Branch:
+class BranchStorage:
     def __init__(self, repository: Path, remote: str, branch: str) -> None:
         self._repository, self._remote, self._ref = repository, remote, f"refs/heads/{branch}"
         self.name = f"the branch {branch} of {_without_credentials(remote)}"

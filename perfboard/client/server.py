@@ -37,7 +37,7 @@ class ServerError(PerfboardError):
         self.http, self.code, self.wait = http, code, wait
 
 
-class Connection:
+class ServerClient:
     def __init__(self, url: str, retries: int = RETRIES, on_retry: Callable[[str], None] = lambda words: None) -> None:
         self.url, self._retries, self._on_retry = _checked(url), retries, on_retry
         self._token = os.environ.get(TOKEN_VARIABLE, "").strip()

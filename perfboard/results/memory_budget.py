@@ -65,7 +65,7 @@ class JsonCounts:
         return self.objects * OBJECT + self.arrays * ARRAY + (self.objects + self.arrays + self.commas) * VALUE
 
 
-class Budget:
+class MemoryBudget:
     """The memory that one file may still take. It grows with the file's size as stored or sent, gzipped or not."""
 
     def __init__(self, stored_bytes: int = MOST) -> None:

@@ -7,18 +7,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from perfboard.client.connection import NEEDS_HTTPS, Connection, ServerError
 from perfboard.client.outbox import Outbox
+from perfboard.client.server import NEEDS_HTTPS, ServerClient, ServerError
 from perfboard.errors import PerfboardError
-from perfboard.results.json import digest, plain
+from perfboard.results.json import digest, to_jsonable
 from perfboard.results.protocol import MAX_UPLOAD, OTHER_PROJECT
 from perfboard.results.run import Run
 from perfboard.results.runfile import RunFileError, encode_run, read_run
 
-MOST_FAILURES = 3  # pushes in which a server fails on a run and stores others, until that run is set aside
+MAX_FAILURES = 3  # pushes in which a server fails on a run and stores others, until that run is set aside
 
 
-class Outcome(enum.StrEnum):
+class PushOutcome(enum.StrEnum):
     STORED = "stored"
     ALREADY_STORED = "already stored"
     KEPT = "kept"  # for the next push
@@ -26,9 +26,9 @@ class Outcome(enum.StrEnum):
 
 
 @dataclass(frozen=True)
-class Report:
+class PushReport:
     file: str
-    outcome: Outcome
+    outcome: PushOutcome
     run: str | None = None
     project: str | None = None
     error: str | None = None
@@ -37,14 +37,14 @@ class Report:
     warning: str | None = None
 
 
-class Push:
-    def __init__(self, connection: Connection, outbox: Outbox, project: str | None = None) -> None:
+class Pusher:
+    def __init__(self, connection: ServerClient, outbox: Outbox, project: str | None = None) -> None:
         self._connection, self._outbox, self._project = connection, outbox, project
         self._obstacle: str | None = None  # what would stop every other run too
         self._failed_on = set[str]()  # the ids of the runs that the server answered with an error of its own
         self._is_failing = False  # whether it did so for the last one
 
-    def send(self, paths: Sequence[Path]) -> Iterator[Report]:
+    def send(self, paths: Sequence[Path]) -> Iterator[PushReport]:
         """What waits in the outbox, and these. Each is in the outbox before the first is sent."""
         sources = {path: path for path in self._outbox.waiting()}
         for path in paths:
@@ -54,19 +54,19 @@ class Push:
                 run = self._read(path)
             except RunFileError as error:
                 self._outbox.mark_done(path)
-                yield Report(str(path), Outcome.REFUSED, error=str(error))
+                yield PushReport(str(path), PushOutcome.REFUSED, error=str(error))
                 continue
             try:
                 sources[self._outbox.put(run, encode_run(run, zipped=True), path)] = path
             except (RunFileError, PerfboardError) as error:  # a full disk here is no reason not to send it
                 report = self._sent(run, path)
                 yield dataclasses.replace(report, warning=f"it could not be put in the outbox: {error}")
-        held: list[Report] = []  # from the first failure on, since only the later runs show whose fault it was
+        held: list[PushReport] = []  # from the first failure on, since only the later runs show whose fault it was
         has_stored = False
         for copy, source in sorted(sources.items()):
             if (sent := self._from_outbox(copy, source)) is None:
                 continue
-            has_stored |= sent.outcome is Outcome.STORED
+            has_stored |= sent.outcome is PushOutcome.STORED
             if self._failed_on:
                 held.append(sent)
             else:
@@ -74,47 +74,47 @@ class Push:
         for report in held:
             yield self._blamed(report) if has_stored and report.run in self._failed_on else report
 
-    def _blamed(self, report: Report) -> Report:
+    def _blamed(self, report: PushReport) -> PushReport:
         """For a run that the server failed on while it stored others. Sending it for ever would help nobody."""
-        if report.outcome is not Outcome.KEPT or report.copy is None:
+        if report.outcome is not PushOutcome.KEPT or report.copy is None:
             return report
         failures = self._outbox.count_failure(Path(report.copy))
         error = f"{report.file}: {report.error}; it stored other runs, so the fault seems to be this run's"
-        if failures < MOST_FAILURES:
-            return dataclasses.replace(report, error=f"{error} (failure {failures} of {MOST_FAILURES})")
+        if failures < MAX_FAILURES:
+            return dataclasses.replace(report, error=f"{error} (failure {failures} of {MAX_FAILURES})")
         error += f". After {failures} such failures it is sent again only if you name it"
         aside = self._outbox.set_aside(Path(report.copy))
-        return dataclasses.replace(report, outcome=Outcome.REFUSED, error=error, copy=str(aside))
+        return dataclasses.replace(report, outcome=PushOutcome.REFUSED, error=error, copy=str(aside))
 
     def _read(self, path: Path) -> Run:
         run = read_run(path)
         if self._project is None or self._project == run.project:
             return run
         # The id is that of `perfboard import --project`, so the two ways give one run.
-        uid = digest(plain([run.id, {"project": self._project}]))[:32]
+        uid = digest(to_jsonable([run.id, {"project": self._project}]))[:32]
         return dataclasses.replace(run, id=uid, project=self._project)
 
-    def _from_outbox(self, copy: Path, source: Path) -> Report | None:
+    def _from_outbox(self, copy: Path, source: Path) -> PushReport | None:
         if self._obstacle:
-            return Report(str(source), Outcome.KEPT, error=self._obstacle, copy=str(copy))
+            return PushReport(str(source), PushOutcome.KEPT, error=self._obstacle, copy=str(copy))
         try:
             report = self._sent(read_run(copy), source)
         except RunFileError as error:
             if not copy.exists():  # another push has just sent it
                 return None
-            report = Report(str(source), Outcome.REFUSED, error=str(error))
+            report = PushReport(str(source), PushOutcome.REFUSED, error=str(error))
         if report.error is None:
             self._outbox.remove(copy)
             return report
-        kept = self._outbox.set_aside(copy) if report.outcome is Outcome.REFUSED else copy
+        kept = self._outbox.set_aside(copy) if report.outcome is PushOutcome.REFUSED else copy
         return dataclasses.replace(report, copy=str(kept))
 
-    def _sent(self, run: Run, source: Path) -> Report:
-        report = Report(str(source), Outcome.KEPT, run.id, run.project, self._obstacle)
+    def _sent(self, run: Run, source: Path) -> PushReport:
+        report = PushReport(str(source), PushOutcome.KEPT, run.id, run.project, self._obstacle)
         zipped = encode_run(run, zipped=True)
         if len(zipped) > MAX_UPLOAD:
             too_large = f"{source}: gzipped, it is larger than the {MAX_UPLOAD >> 20} MiB that a server takes"
-            return dataclasses.replace(report, outcome=Outcome.REFUSED, error=too_large)
+            return dataclasses.replace(report, outcome=PushOutcome.REFUSED, error=too_large)
         if self._obstacle:
             return report
         try:
@@ -123,9 +123,9 @@ class Push:
             if answer.get("run") != run.id:
                 raise ServerError(f"the server {self._connection.url} did not acknowledge the run; check the address")
         except ServerError as error:
-            if _is_for_good(error):
+            if _is_permanent(error):
                 hint = "; --project sends it to another" if error.code == OTHER_PROJECT else ""
-                return dataclasses.replace(report, outcome=Outcome.REFUSED, error=f"{source}: {error}{hint}")
+                return dataclasses.replace(report, outcome=PushOutcome.REFUSED, error=f"{source}: {error}{hint}")
             # A run that the server fails on must not hold up those behind it. A pause is asked of them all.
             if error.http >= 500 and not error.wait:
                 self._failed_on.add(run.id)
@@ -134,12 +134,12 @@ class Push:
                 self._obstacle = str(error)
             return dataclasses.replace(report, error=str(error))
         self._is_failing = False
-        outcome = Outcome.STORED if answer.get("stored") else Outcome.ALREADY_STORED
+        outcome = PushOutcome.STORED if answer.get("stored") else PushOutcome.ALREADY_STORED
         open_alerts, warning = answer.get("open_alerts"), answer.get("warning")
         return dataclasses.replace(report, outcome=outcome, open_alerts=open_alerts, warning=warning)
 
 
-def _is_for_good(error: ServerError) -> bool:
+def _is_permanent(error: ServerError) -> bool:
     """Whether the fault is the run's own. A wrong token or address can be put right, and then it goes through."""
     return (error.http in (400, 409, 413, 415, 422) and error.code != NEEDS_HTTPS) or error.code == OTHER_PROJECT
 

@@ -19,7 +19,7 @@ _of_result = operator.attrgetter(
 _of_metric = operator.attrgetter("name", "unit", "better", "exact", "gates")
 
 
-class Layout:
+class ResultLayout:
     """The values, samples and artifacts of its `results` mean nothing."""
 
     def __init__(self, results: Sequence[Result]) -> None:
@@ -32,8 +32,8 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Sheet:
-    layout: Layout
+class ResultColumns:
+    layout: ResultLayout
     values: Sequence[float]  # of each metric of each result, in order
     samples: Sequence[tuple[float, ...]] = ()  # likewise; or empty, if no metric has any
     artifacts: Mapping[int, dict[str, str]] = field(default_factory=dict)  # by the result's place
@@ -45,20 +45,20 @@ class Sheet:
             yield replace(result, metrics=metrics, artifacts=self.artifacts.get(place, {}))
 
 
-class Layouts:
+class LayoutCache:
     """The last few that were met."""
 
     def __init__(self) -> None:
-        self._known = deque[tuple[object, Layout]](maxlen=LAYOUTS_KEPT)
+        self._known = deque[tuple[object, ResultLayout]](maxlen=LAYOUTS_KEPT)
 
-    def to_columns(self, results: Sequence[Result]) -> Sheet:
+    def to_columns(self, results: Sequence[Result]) -> ResultColumns:
         """Raises ValueError if two results are of the same thing."""
         of_each = [result.metrics for result in results]
         metrics = list(itertools.chain.from_iterable(of_each))
         params = repr([result.params for result in results])  # in which 1, 1.0 and True differ
         shape = list(map(len, of_each)), params, list(map(_of_result, results)), list(map(_of_metric, metrics))
         if (layout := next((layout for known, layout in self._known if known == shape), None)) is None:
-            self._known.appendleft((shape, layout := Layout(results)))
+            self._known.appendleft((shape, layout := ResultLayout(results)))
         samples = [metric.samples for metric in metrics]
         artifacts = {place: result.artifacts for place, result in enumerate(results) if result.artifacts}
-        return Sheet(layout, [metric.value for metric in metrics], samples if any(samples) else (), artifacts)
+        return ResultColumns(layout, [metric.value for metric in metrics], samples if any(samples) else (), artifacts)

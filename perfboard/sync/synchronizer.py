@@ -19,12 +19,12 @@ from perfboard.results.alerts import Alert
 from perfboard.results.json import digest
 from perfboard.results.runfile import RunFileError, encode_run, read_run
 from perfboard.runner.git.commands import ANCESTORS
-from perfboard.store import Store
-from perfboard.store.writing import IdTakenError
+from perfboard.store import ResultStore
+from perfboard.store.writer import IdTakenError
 from perfboard.sync import layout
-from perfboard.sync.merging import Shared, merged
-from perfboard.sync.places import Place, SyncError
-from perfboard.sync.records import Record, Translator, read_record
+from perfboard.sync.merging import SyncedAlert, merge_alerts
+from perfboard.sync.records import AlertRecord, RecordConverter, read_record
+from perfboard.sync.storage import HistoryStorage, SyncError
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ _LONGEST_PAUSE = 8.0
 
 
 @dataclass
-class Tally:
+class SyncSummary:
     started: bool = False  # a new history
     runs_received: int = 0
     runs_sent: int = 0
@@ -44,12 +44,14 @@ class Tally:
     skipped: dict[str, str] = field(default_factory=dict)  # why, by the file's name
 
 
-class Exchange:
+class Synchronizer:
     """`scratch` names a project that is not sent along with others."""
 
-    def __init__(self, store: Store, place: Place, open_project: Callable[[str], Project], scratch: str = "") -> None:
+    def __init__(
+        self, store: ResultStore, place: HistoryStorage, open_project: Callable[[str], Project], scratch: str = ""
+    ) -> None:
         self.store, self.place, self.open_project, self.scratch = store, place, open_project, scratch
-        self.tally = Tally()
+        self.tally = SyncSummary()
         self._ids: dict[str, str] = {}  # of the run files that have been read, by name
         # The numbers that someone may have seen, unlike those that the store gives out while it receives runs.
         self._quoted = {name: {alert.id for alert in store.alerts(name).alerts()} for name in store.projects()}
@@ -75,7 +77,7 @@ class Exchange:
         there = self._receive_runs(names)
         if not may_start and not self.store.projects() and any(map(layout.is_run, names)):
             raise MeasurementError(f"no run in {self.place.name} can be read; `perfboard sync --init` goes on without")
-        records: dict[str, Record] = {}
+        records: dict[str, AlertRecord] = {}
         for project in self.projects:
             if (revised := self._merge_alerts(project, names)) is None:
                 return False
@@ -83,7 +85,7 @@ class Exchange:
         # After the analysis, so that every run that a record rests on goes with it.
         unsent = {project: self._unsent(project, there) for project in self.projects}
         self.tally.runs_kept = sum(int(self.store.runs(project)["dirty"].sum()) for project in self.projects)
-        marker = [] if layout.MARKER in names else [(layout.MARKER, layout.encoded(layout.HISTORY))]
+        marker = [] if layout.MARKER in names else [(layout.MARKER, layout.encode_document(layout.HISTORY))]
         if not sends or not (marker or records or any(unsent.values())):
             return True
         runs = (file for project, ids in unsent.items() for file in self._run_files(project, ids))
@@ -108,8 +110,8 @@ class Exchange:
     def _check_version(self, names: list[str]) -> None:
         def check(path: Path) -> None:
             try:
-                layout.decoded(layout.HISTORY, path)
-            except layout.NewerError:
+                layout.read_document(layout.HISTORY, path)
+            except layout.NewerVersionError:
                 raise SyncError(f"the history in {self.place.name} is from a newer perfboard; upgrade") from None
 
         if layout.MARKER in names:
@@ -146,10 +148,10 @@ class Exchange:
             ancestors = tuple(itertools.islice(_first_parents(run.commit, commits), ANCESTORS))
             yield layout.run_name(run.id, run.started), encode_run(dataclasses.replace(run, ancestors=ancestors), True)
 
-    def _merge_alerts(self, name: str, names: list[str]) -> dict[str, Record] | None:
+    def _merge_alerts(self, name: str, names: list[str]) -> dict[str, AlertRecord] | None:
         """Returns the records that the place lacks; or None if another process has analysed the store meanwhile."""
         project = update_alerts(self.open_project(name)).project.reloaded()
-        translator, history = Translator(project), defaultdict[int, Shared](Shared)
+        translator, history = RecordConverter(project), defaultdict[int, SyncedAlert](SyncedAlert)
         listed = layout.record_names(name, names)
         for number, revision in listed.values():
             history[number].last_revision = revision
@@ -160,7 +162,7 @@ class Exchange:
                 history[number].bases.add(record.basis)
         stored = self.store.alerts(name)
         before = stored.alerts()
-        alerts = stored.replace(project.checkpoint.generation, functools.partial(merged, project, history))
+        alerts = stored.replace(project.checkpoint.generation, functools.partial(merge_alerts, project, history))
         if alerts is None:
             return None
         self.tally.alerts_received += len(set(alerts) - set(before))

@@ -16,7 +16,7 @@ RETRY_SECONDS = 5
 LOG = logging.getLogger("perfboard.server")
 
 
-class Refusal(Exception):
+class RequestError(Exception):
     """`code` is for programs, and stays the same when the message is reworded."""
 
     def __init__(self, status: int, code: str, message: str) -> None:
@@ -24,10 +24,10 @@ class Refusal(Exception):
         self.status, self.code = status, code
 
 
-def answer_errors(server: Flask) -> None:
+def register_error_handler(server: Flask) -> None:
     @server.errorhandler(Exception)
     def answer(error: Exception) -> Response:
-        refusal = _refusal(error)
+        refusal = _as_request_error(error)
         message = one_line(str(refusal), 1000)
         response = Response(f"{message}\n", refusal.status, mimetype="text/plain")
         if request.path.startswith("/api/"):
@@ -41,17 +41,17 @@ def answer_errors(server: Flask) -> None:
         return response
 
 
-def _refusal(error: Exception) -> Refusal:
-    if isinstance(error, Refusal):
+def _as_request_error(error: Exception) -> RequestError:
+    if isinstance(error, RequestError):
         return error
     if isinstance(error, HTTPException):
-        return Refusal(error.code or 500, error.name.lower().replace(" ", "-"), error.description or error.name)
+        return RequestError(error.code or 500, error.name.lower().replace(" ", "-"), error.description or error.name)
     if isinstance(error, StoreError):
         LOG.error("error: %s", escape_for_terminal(str(error)))
         # The cause says where the store is, which only someone who may write to it is told.
         cause = str(error) if g.get("is_writer") else "the store cannot be used; the server's log says why"
-        return Refusal(503, "store", cause)
+        return RequestError(503, "store", cause)
     if isinstance(error, PerfboardError | RunFileError):
-        return Refusal(400, "bad-request", str(error))
+        return RequestError(400, "bad-request", str(error))
     LOG.error("a request failed", exc_info=error)
-    return Refusal(500, "internal", "the request failed; the server's log has the traceback")
+    return RequestError(500, "internal", "the request failed; the server's log has the traceback")

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 
 from perfboard.compiler.cpu.emit.module import MAIN_LINE
-from perfboard.compiler.kernel.code import Usage, Widths
+from perfboard.compiler.kernel.code import Widths
+from perfboard.results.programs.description import Usage
 
 COMMENT = re.compile(r"[ \t]*(?:#+ |//|;).*")
 _X86_BYTES = {"byte": 1, "word": 2, "dword": 4, "qword": 8, "xmmword": 16, "ymmword": 32, "zmmword": 64}

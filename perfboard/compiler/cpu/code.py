@@ -16,14 +16,15 @@ from perfboard.compiler.cpu.emit.module import ENTRY, emit_module, is_parallel
 from perfboard.compiler.cpu.schedule.automatic import autoschedule, threads_for, work
 from perfboard.compiler.cpu.schedule.pointwise import Notes
 from perfboard.compiler.cpu.workspace import borrow, workspace_of
-from perfboard.compiler.decisions import Decision
 from perfboard.compiler.graph.types import Layout
 from perfboard.compiler.index.sizes import NO_SIZES, Sizes, evaluate, total
-from perfboard.compiler.kernel.code import Usage, Widths
+from perfboard.compiler.kernel.code import Widths
 from perfboard.compiler.kernel.nest import Kernel, Part, Scope, map_accesses, tensors_of
 from perfboard.compiler.kernel.printer import nest_text
 from perfboard.compiler.options import Options
 from perfboard.compiler.targets import CpuTarget
+from perfboard.results.programs.decisions import Decision
+from perfboard.results.programs.description import Usage
 
 
 @dataclass
@@ -68,8 +69,9 @@ class CpuCode:
         for part, scheduled in zip(kernel.parts, self._parts, strict=True):
             stored = (store.buffer for nest in part.nests for store in nest.stores)
             subject = ", ".join(dict.fromkeys(buffer.name for buffer in stored if not buffer.is_scratch))
-            for outcome, reason in dict.fromkeys(scheduled.notes):
-                decisions.append(Decision("schedule", subject, outcome, reason.format(*scheduled.names)))
+            for note in dict.fromkeys(scheduled.notes):
+                named = dataclasses.replace(note, reason=note.reason.format(*scheduled.names))
+                decisions.append(named.decision(buffers=subject))
 
         shared_out = [part for part, own in zip(kernel.parts, self._parts, strict=True) if is_parallel(own.part)]
         self._work = total(map(work, shared_out)) if jit.openmp() else 0

@@ -15,7 +15,6 @@ from torch import fx
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils import _pytree as pytree
 
-from perfboard.compiler.decisions import Decision
 from perfboard.compiler.errors import CompileError, UnsupportedError
 from perfboard.compiler.frontend.fx_lowering import Lowerer, origin
 from perfboard.compiler.frontend.python_state.tracker import StateTracker
@@ -32,6 +31,7 @@ from perfboard.compiler.graph.inputs import read_shapes
 from perfboard.compiler.graph.symbols import symbols_in
 from perfboard.compiler.graph.types import Layout
 from perfboard.compiler.index.sizes import Sizes
+from perfboard.results.programs.decisions import DecisionKind
 
 
 class _NoResult:
@@ -110,9 +110,12 @@ class FunctionSource:
         for node, eager in zip(outputs, [*strides, *(x.meta["val"].stride() for x in writes.values())], strict=True):
             lowerer.output(node, eager)
         names = list(tensors)
-        decisions = [Decision("trace", names[k], "copy back", "the function changes it in place") for k in writes]
+        decisions = [
+            DecisionKind.COPY_BACK.decision("the function changes it in place", input=names[k]) for k in writes
+        ]
         for symbol, value in inputs.fixed.items() if inputs else ():
-            decisions.append(Decision("trace", symbol.name, f"fixed at {value}", "the trace holds only for this value"))
+            reason = "the trace holds only for this value"
+            decisions.append(DecisionKind.FIXED_SYMBOL.decision(reason, symbol=symbol.name, size=value))
         graph = allow_size_one(lowerer.finish()) if inputs else lowerer.finish()
         if state.reseeds and any(map(_draws_random_numbers, graph.nodes)):
             raise UnsupportedError("the function seeds torch's random generator, which a program cannot; seed it first")

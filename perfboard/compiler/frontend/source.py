@@ -7,11 +7,11 @@ from typing import Any, Protocol
 import torch
 from torch.utils import _pytree as pytree
 
-from perfboard.compiler.decisions import Decision
 from perfboard.compiler.errors import UnsupportedError
 from perfboard.compiler.frontend.python_state.places import PLAIN_TYPES, Assignment, Guard
 from perfboard.compiler.graph.graph import Graph
 from perfboard.compiler.index.sizes import Sizes
+from perfboard.results.programs.decisions import Decision
 
 
 @dataclass(frozen=True)

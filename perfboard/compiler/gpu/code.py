@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from perfboard.compiler.decisions import Decision
 from perfboard.compiler.errors import UnsupportedError
 from perfboard.compiler.gpu import interpreter, ptx
 from perfboard.compiler.gpu.autotune import tune
@@ -21,9 +20,11 @@ from perfboard.compiler.gpu.toolchain import Toolchain, aligned, assembly_name, 
 from perfboard.compiler.gpu.usage import Built
 from perfboard.compiler.index.sizes import NO_SIZES, Size, Sizes, constant_part, total
 from perfboard.compiler.kernel.body import Load
-from perfboard.compiler.kernel.code import Usage, Widths
+from perfboard.compiler.kernel.code import Widths
 from perfboard.compiler.kernel.nest import Kernel, Store
 from perfboard.compiler.targets import GpuTarget
+from perfboard.results.programs.decisions import Decision, DecisionKind
+from perfboard.results.programs.description import Usage
 
 MOST_HALVINGS = 4  # of a block that the GPU cannot hold
 
@@ -40,7 +41,7 @@ class GpuCode:
         for part, grid in zip(kernel.parts, self._source.grids, strict=True):
             stored = (store.buffer for nest in part.nests for store in nest.stores)
             subject = ", ".join(dict.fromkeys(buffer.name for buffer in stored if not buffer.is_scratch))
-            decisions.append(Decision("schedule", subject, f"{grid.outcome}, warps: {self._source.warps}", grid.reason))
+            decisions.append(grid.choice.decision(buffers=subject, warps=self._source.warps))
 
     def prepare(self) -> None:
         self._fit(lambda source: Demands.of(self._toolchain.compiled(source, self._target).metadata._asdict()))
@@ -54,9 +55,7 @@ class GpuCode:
         for source in self._ever_smaller():
             if (over := excess(demands_of(source), self._target)) is None:
                 if reason:
-                    stages = [f"pipeline stages: {source.stages}"] if source.stages else []
-                    outcome = ", ".join([*(grid.outcome for grid in source.grids), f"warps: {source.warps}", *stages])
-                    self._cutback = Decision("schedule", self._kernel.name, f"cut back to {outcome}", reason)
+                    self._cutback = _cutback_decision(self._kernel, source, reason)
                 self._source = source
                 return
             reason = reason or f"by the rules {over}"
@@ -125,6 +124,14 @@ class GpuCode:
     def _built(self) -> Built:
         self._fit(lambda source: self._toolchain.built(source, self._target).demands)
         return self._toolchain.built(self._source, self._target)
+
+
+def _cutback_decision(kernel: Kernel, source: TritonSource, reason: str) -> Decision:
+    shapes = " and ".join(value for grid in source.grids for name, value in grid.choice.fields if name == "shape")
+    fields = {"kernel": kernel.name, "shapes": shapes, "warps": source.warps}
+    if source.stages:
+        return DecisionKind.CUT_BACK_PIPELINE.decision(reason, **fields, n=source.stages)
+    return DecisionKind.CUT_BACK.decision(reason, **fields)
 
 
 def _likenesses(kernel: Kernel) -> Iterator[tuple[Site, ptx.Likeness]]:

@@ -22,7 +22,7 @@ from triton.runtime.cache import get_cache_manager
 from perfboard.compiler.gpu import usage
 from perfboard.compiler.gpu.limits import Demands
 from perfboard.compiler.gpu.usage import Built
-from perfboard.compiler.kernel.code import Usage
+from perfboard.results.programs.description import Usage
 
 _FORMAT = 2  # of an entry in the cache; raise it when a figure is read in another way
 _lock = threading.Lock()  # Triton's settings and the standard output belong to the whole process

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from perfboard.compiler.errors import CompileError
 from perfboard.compiler.gpu.limits import Demands
-from perfboard.compiler.kernel.code import Usage
+from perfboard.results.programs.description import Usage
 
 _REGISTER_BYTES = 4
 _SASS_OPCODE, _SASS_NOP = 0xFFF, 0x918  # the low bits of an instruction, which has 16 bytes on every target

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 
-from perfboard.compiler.decisions import Decision
 from perfboard.compiler.graph.graph import Graph, Node, Value
 from perfboard.compiler.graph.layout_ops import Broadcast, LayoutOp
 from perfboard.compiler.graph.ops import Cast, Op
@@ -14,6 +13,7 @@ from perfboard.compiler.graph.types import Dims
 from perfboard.compiler.graph.verify import infer
 from perfboard.compiler.index.sizes import total, typical_value
 from perfboard.compiler.targets import CpuTarget
+from perfboard.results.programs.decisions import Decision, DecisionKind
 
 MAX_GROWTH = 2  # how many times larger than its source a view of a weight may be, and still be kept
 MAX_KEPT_BYTES = 1 << 20  # of packed weights: a model's would double its memory to gain a few percent
@@ -40,7 +40,7 @@ def tile_data(graph: Graph, target: CpuTarget, decisions: list[Decision]) -> tup
     tiler = _Tiler(graph, target, constant_values(graph))
     if (size := total(value.type.numel * value.type.dtype.size for value in tiler.packed.values())) > MAX_KEPT_BYTES:
         reason = f"packed copies would take {size} bytes, and at most {MAX_KEPT_BYTES} are kept"
-        decisions.append(Decision("tile data", "the weights", "read where they lie", reason))
+        decisions.append(DecisionKind.UNPACKED_WEIGHTS.decision(reason))
         tiler = _Tiler(graph, target, set())
     decisions += tiler.decisions
     return dataclasses.replace(graph, nodes=tuple(tiler.nodes)), set(tiler.packed.values())
@@ -88,8 +88,8 @@ class _Tiler:
         right = self.pack_columns(right, matmul, lanes)
         unpack = Unpack((rank - 2, rank - 1), (rows, lanes), (), matmul.result.type.shape)
         self.nodes.append(Node(matmul.result, unpack, (self.add(TiledMatmul(), matmul, left, right),), matmul.origin))
-        subject, outcome = f"matmul {matmul.result.name}", f"tiles of {rows} x {lanes}"
-        self.decisions.append(Decision("tile data", subject, outcome, "one tile fills the registers"))
+        fields = {"op": "matmul", "value": matmul.result.name, "rows": rows, "lanes": lanes}
+        self.decisions.append(DecisionKind.REGISTER_TILES.decision("one tile fills the registers", **fields))
 
     def pack_columns(self, x: Value, matmul: Node, lanes: int) -> Value:
         rank = x.type.rank

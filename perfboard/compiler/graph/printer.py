@@ -36,6 +36,11 @@ def step_text(step: ScheduleStep) -> str:
     return f"{step.name}({', '.join(_attributes(step, DType.i64))})"
 
 
+def attribute_texts(node: Node) -> list[str]:
+    """Returns the attributes of a node's op as the text form spells them, such as `dims=[1, 0]`."""
+    return [] if isinstance(node.op, Pointwise) else _attributes(node.op, node.result.type.dtype)
+
+
 def _symbol(symbol: Symbol) -> str:
     text = f"symbol {symbol.name}"
     if symbol.multiple > 1:
@@ -67,9 +72,7 @@ def _output(port: Port) -> str:
 
 
 def _node(node: Node) -> str:
-    arguments = [operand.name for operand in node.operands]
-    if not isinstance(node.op, Pointwise):
-        arguments += _attributes(node.op, node.result.type.dtype)
+    arguments = [*(operand.name for operand in node.operands), *attribute_texts(node)]
     return f"{node.result.name}: {node.result.type} = {node.op.label}({', '.join(arguments)})"
 
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import torch
 
-from perfboard.compiler.decisions import Decision
 from perfboard.compiler.errors import GraphError, ScheduleError
 from perfboard.compiler.graph import layout_ops as layout
 from perfboard.compiler.graph.graph import Graph, Node, Port, Value
 from perfboard.compiler.graph.ops import Assert, Cast, Constant, Narrow, Op, Pointwise
 from perfboard.compiler.graph.pack_ops import Pack, Tiling, Unpack
 from perfboard.compiler.graph.types import DType, DTypeKind, Scalar
+from perfboard.results.programs.decisions import Decision, DecisionKind
 
 
 @dataclass(frozen=True)
@@ -192,15 +192,15 @@ def simplify(graph: Graph, decisions: list[Decision]) -> Graph:
 def _rewrite(node: Node, producers: dict[Value, Node], decisions: list[Decision]) -> Node | Value:
     while found := next(((rule, rewrite) for rule in RULES if (rewrite := rule(node, producers))), None):
         rule, rewrite = found
-        subject = f"{node.op.label} {node.result.name}"
-        decisions.append(Decision("simplify", subject, rule.__name__.replace("_", " "), rewrite.reason))
+        fields = {"op": node.op.label, "value": node.result.name, "rule": rule.__name__.replace("_", " ")}
+        decisions.append(DecisionKind.REWRITE.decision(rewrite.reason, **fields))
         if isinstance(rewrite.to, Value):
             return rewrite.to
         node = dataclasses.replace(node, op=rewrite.to, operands=rewrite.operands)
     if isinstance(node.op, Pack) and node.op.padding_value is not None:
         shape = node.operands[0].type.shape
         reason = node.op.why_ragged(shape, node.op.ragged_dims(shape)[0])
-        decisions.append(Decision("simplify", f"pack {node.result.name}", "keep padding value", reason))
+        decisions.append(DecisionKind.KEEP_PADDING.decision(reason, op=node.op.label, value=node.result.name))
     return node
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from perfboard.results.programs.description import Usage
+
 
 @dataclass(frozen=True)
 class Widths:
@@ -12,24 +14,6 @@ class Widths:
     stores: list[int]
     # The narrowest instruction of each access, by (nest, access), where the code shows which is which.
     by_access: dict[tuple[int, int], int] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Usage:
-    """What a kernel takes, read from the compiled code."""
-
-    instructions: int
-    registers: int
-    spills: int
-    shared_memory: int | None = None  # a CPU has none
-
-    @property
-    def figures(self) -> dict[str, int]:
-        return {name: value for name, value in vars(self).items() if value is not None}
-
-    def __str__(self) -> str:
-        shared = "" if self.shared_memory is None else f", {self.shared_memory} B of shared memory"
-        return f"{self.instructions} instructions, {self.registers} registers, {self.spills} spilled{shared}"
 
 
 class Code(Protocol):

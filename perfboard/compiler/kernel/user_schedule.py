@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-from perfboard.compiler.decisions import Decision
 from perfboard.compiler.errors import ScheduleError
 from perfboard.compiler.graph import steps
 from perfboard.compiler.graph.graph import Node
@@ -20,6 +19,7 @@ from perfboard.compiler.kernel.body import Operand
 from perfboard.compiler.kernel.lower import ScratchCopy, lower
 from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Scope
 from perfboard.compiler.kernel.printer import nest_text
+from perfboard.results.programs.decisions import Decision, DecisionKind
 
 MAX_LANES = 64
 MAX_ROWS = 16
@@ -37,7 +37,8 @@ def apply_user_schedule(nest: Nest, node: Node, kept: Sequence[Var], decisions: 
         except ScheduleError as error:
             raise ScheduleError(f"{step_text(step)} on {node.result.name}: {error.cause}", node.origin) from None
         history.append((step_text(step), nest_text(lowered)))
-        decisions.append(Decision("schedule", f"{node.op.label} {node.result.name}", step_text(step), outcome))
+        fields = {"op": node.op.label, "value": node.result.name, "step": step_text(step)}
+        decisions.append(DecisionKind.USER_STEP.decision(outcome, **fields))
     return dataclasses.replace(lowered, steps=tuple(history))
 
 

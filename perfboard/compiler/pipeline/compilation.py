@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from perfboard.compiler.cpu.code import CpuCode, ProgramCache
-from perfboard.compiler.decisions import Decision
 from perfboard.compiler.gc_pause import collector_paused
 from perfboard.compiler.gpu.code import GpuCode
 from perfboard.compiler.gpu.toolchain import Toolchain
@@ -26,6 +25,7 @@ from perfboard.compiler.options import Options
 from perfboard.compiler.pipeline.handover import HandoverCode
 from perfboard.compiler.pipeline.library_calls import call_library
 from perfboard.compiler.targets import CpuTarget, Target
+from perfboard.results.programs.decisions import Decision
 
 COMPILING_THREADS = 3
 

@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from perfboard.compiler.decisions import Decision
 from perfboard.compiler.gpu.code import GpuCode
 from perfboard.compiler.graph.printer import to_text
-from perfboard.compiler.kernel.code import Usage
 from perfboard.compiler.kernel.nest import Scope
 from perfboard.compiler.kernel.plan import ExternCall
 from perfboard.compiler.kernel.printer import nest_text
 from perfboard.compiler.pipeline.compilation import Compilation, Dispatch
+from perfboard.results.programs.decisions import Decision
+from perfboard.results.programs.description import Usage
 
 _LINE_WIDTH = 110
 _MAX_COLUMN_WIDTH = 60  # a longer cell pushes only its own row out

@@ -2,11 +2,11 @@
 
 import dataclasses
 
-from perfboard.compiler.decisions import Decision
 from perfboard.compiler.graph.graph import Graph, Node
 from perfboard.compiler.graph.reduce_ops import Matmul
 from perfboard.compiler.graph.types import DType
 from perfboard.compiler.targets import CpuTarget, Target
+from perfboard.results.programs.decisions import Decision, DecisionKind
 
 LEAST_CPU_SIDE = 2048
 
@@ -15,7 +15,7 @@ def call_library(graph: Graph, target: Target, decisions: list[Decision]) -> Gra
     nodes = []
     for node in graph.nodes:
         if isinstance(node.op, Matmul) and not node.schedule and (reason := _why_torch_runs_it(node, target)):
-            decisions.append(Decision("library", f"{node.op.label} {node.result.name}", "handed to torch", reason))
+            decisions.append(DecisionKind.LIBRARY_CALL.decision(reason, op=node.op.label, value=node.result.name))
             node = dataclasses.replace(node, op=dataclasses.replace(node.op, library=True))
         nodes.append(node)
     return dataclasses.replace(graph, nodes=tuple(nodes))

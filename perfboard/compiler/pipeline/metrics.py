@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from perfboard.compiler.gpu.code import GpuCode
 from perfboard.compiler.graph.pack_ops import Pack
 from perfboard.compiler.index.sizes import typical_value
-from perfboard.compiler.kernel.code import Usage, Widths
+from perfboard.compiler.kernel.code import Widths
 from perfboard.compiler.pipeline.compilation import Compilation
 from perfboard.compiler.pipeline.traffic import Work, extra_copy, work_of
+from perfboard.results.programs.description import Usage
 
 # How the figures of a program's kernels make its own.
 _ACROSS_KERNELS: dict[str, Callable[[Sequence[float]], float]] = {

@@ -14,7 +14,6 @@ from torch._C import _any_requires_grad
 from torch.autograd import forward_ad
 from torch.utils import _pytree as pytree
 
-from perfboard.compiler.decisions import Decision
 from perfboard.compiler.errors import CompileError
 from perfboard.compiler.frontend.graph_source import GraphSource
 from perfboard.compiler.frontend.source import ProgramSource, Trace
@@ -31,6 +30,7 @@ from perfboard.compiler.program.variant import Variant
 from perfboard.compiler.program.variant_cache import VariantCache, compile_traced
 from perfboard.compiler.recorder import record
 from perfboard.compiler.targets import GpuTarget, Target, resolve_target
+from perfboard.results.programs.decisions import Decision
 
 
 def compile(

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from perfboard.compiler.decisions import Decision
 from perfboard.compiler.errors import CompileError, StaticSizeError
 from perfboard.compiler.frontend.python_state.places import any_guard_fails
 from perfboard.compiler.frontend.source import ProgramSource, Trace, tensors_of
@@ -20,6 +19,7 @@ from perfboard.compiler.program.binding import Binding
 from perfboard.compiler.program.guards import matcher, signature, torch_settings
 from perfboard.compiler.program.variant import SymbolicDomain, Variant
 from perfboard.compiler.targets import Target, resolve_target
+from perfboard.results.programs.decisions import Decision, DecisionKind
 
 MAX_VARIANTS = 128
 MAX_SIGNATURES = 1024  # a variant with symbols has one for each of its shapes
@@ -120,7 +120,7 @@ class VariantCache:
         trace = self._source.trace(arguments, symbolic=False)
         if self._source.has_symbols:
             why = reason or self._why_per_shape or "a tensor is empty, or a size is below what its symbol promises"
-            decision = Decision("trace", "symbolic sizes", "compile for each shape", why)
+            decision = DecisionKind.COMPILE_PER_SHAPE.decision(why)
             trace = dataclasses.replace(trace, decisions=(*trace.decisions, decision))
         return Binding(self._compile(trace, SymbolicDomain(trace), arguments), {}, arguments)
 

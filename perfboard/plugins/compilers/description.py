@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 import torch
 
 from perfboard.compiler import CompileError, TargetUnavailableError
-from perfboard.compiler.decisions import Decision
 from perfboard.compiler.index.sizes import ceil_div
 from perfboard.compiler.kernel.code import Widths
 from perfboard.compiler.targets import Target, resolve_target
@@ -16,6 +15,7 @@ from perfboard.errors import PerfboardError
 from perfboard.plugins.compilers import own
 from perfboard.plugins.compilers.interface import UnavailableError
 from perfboard.results import Better, Metric
+from perfboard.results.programs.decisions import Decision
 
 KERNEL, LIBRARY, FALLBACK = "kernel", "library call", "fallback to eager torch"
 

@@ -13,7 +13,7 @@ import torch
 from torch._dynamo import convert_frame
 from torch._dynamo.symbolic_convert import InstructionTranslatorBase
 
-from perfboard.compiler.decisions import Decision
+from perfboard.results.programs.decisions import Decision, DecisionKind
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _RESUMED = re.compile(r"(?:torch_dynamo_resume_in_)+(.*?)(?:_at_\d+)+$")
@@ -44,7 +44,7 @@ def watching_dynamo() -> Iterator[Watch]:
         reasons = find_reasons(entries, frame, *more, **keywords)
         if not keywords.get("skip_logging"):
             where = _function(frame.f_code.co_name, frame.f_code.co_filename)
-            watch.recompiles.append(Decision("dynamo", where, "is compiled again", _failed_guard(reasons)))
+            watch.recompiles.append(DecisionKind.RECOMPILE.decision(_failed_guard(reasons), **where))
         return reasons
 
     with (
@@ -59,8 +59,8 @@ def _users(stack: Sequence[traceback.FrameSummary]) -> traceback.FrameSummary:
     return next((frame for frame in reversed(stack) if not frame.filename.startswith(_TORCH)), stack[-1])
 
 
-def _function(name: str, file: str) -> str:
-    return _RESUMED.sub(r"\1", name) + f" of {os.path.basename(file)}"
+def _function(name: str, file: str) -> dict[str, str]:
+    return {"function": _RESUMED.sub(r"\1", name), "file": os.path.basename(file)}
 
 
 def _break(place: traceback.FrameSummary, reason: str) -> Decision:
@@ -69,8 +69,10 @@ def _break(place: traceback.FrameSummary, reason: str) -> Decision:
     told = next((n for n, line in enumerate(lines) if line.startswith("Explanation: ")), None)
     why = lines[0] if told is None else f"{lines[told - 1]}: {lines[told].removeprefix('Explanation: ')}"
     function = _function(place.name, place.filename)
-    subject = f"`{place.line}` in {function}" if place.line else function
-    return Decision("dynamo", subject, "breaks the graph", f"line {place.lineno}: {_stable(why)}")
+    reason = f"line {place.lineno}: {_stable(why)}"
+    if place.line:
+        return DecisionKind.GRAPH_BREAK.decision(reason, code=place.line, **function)
+    return DecisionKind.GRAPH_BREAK_WITHOUT_SOURCE.decision(reason, **function)
 
 
 def _failed_guard(reasons: Sequence[str]) -> str:

@@ -14,7 +14,6 @@ from torch._functorch import config as aot_config
 from torch._inductor import compile_fx
 from torch._inductor.graph import GraphLowering
 
-from perfboard.compiler.decisions import Decision
 from perfboard.compiler.program.skipped_frames import OperatorWatcher
 from perfboard.compiler.targets import CpuTarget, Target
 from perfboard.plugins.compilers import description
@@ -23,6 +22,7 @@ from perfboard.plugins.compilers.dynamo_watch import watching_dynamo
 from perfboard.plugins.compilers.inductor_cpp import cpp_widths, loop_nests
 from perfboard.plugins.compilers.inductor_wrapper import Wrapper, read_wrapper
 from perfboard.results import Metric
+from perfboard.results.programs.decisions import DecisionKind
 
 THREADS = 8  # Inductor shapes its loops, and chooses some fallbacks, by the number of threads
 _OPTIONS = {"cpp.threads": THREADS, "cpp_wrapper": False, "triton.cudagraphs": False}
@@ -70,7 +70,7 @@ def survey(
         values["loop_nests"] = sum(loop_nests(graph.wrapper.listing("cpp")) for graph in ran)
     decisions = [*watch.breaks.values(), *watch.recompiles]
     if watch.breaks and not ran:  # as after a break in a loop
-        decisions.append(Decision("dynamo", "the whole call", "runs in eager torch", "no graph is left to compile"))
+        decisions.append(DecisionKind.ALL_EAGER.decision("no graph is left to compile"))
 
     def joined(texts: Iterable[str]) -> str:
         if len(graphs) == 1:

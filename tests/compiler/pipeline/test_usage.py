@@ -8,7 +8,7 @@ import torch
 
 from perfboard.compiler import Schedule, compile
 from perfboard.compiler.cpu.assembly import usage_of
-from perfboard.compiler.kernel.code import Usage
+from perfboard.results.programs.description import Usage
 from tests.compiler.support import meta, needs_triton
 
 

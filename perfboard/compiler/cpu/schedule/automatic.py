@@ -15,6 +15,7 @@ from perfboard.compiler.kernel.lanes import loop_roles
 from perfboard.compiler.kernel.lower import ScratchCopy, lower
 from perfboard.compiler.kernel.nest import AnyPart, LoopKind, Nest, Part, Scope
 from perfboard.compiler.targets import CpuTarget
+from perfboard.results.programs.decisions import DecisionKind
 
 WORK_PER_THREAD = 1 << 16  # in units of Nest.cost; about what waking a thread takes
 MIN_TASKS, MAX_TASKS, TASKS_PER_THREAD = 32, 1024, 8
@@ -56,7 +57,7 @@ def _schedule_nest(nest: Nest, target: CpuTarget, threads: int | None, notes: No
     """`threads` is None inside a scope, whose own loops are shared out."""
     if found := tile_roles(nest):
         if threads == 1:
-            notes.append(("one thread", "a second would cost more than it saves"))
+            notes.append(DecisionKind.ONE_THREAD.choice("a second would cost more than it saves"))
         return _schedule_copies(schedule_contraction(nest, found, target, (threads or 1) > 1, notes), target)
     copies: list[ScratchCopy] = []
     if nest.reduced:
@@ -87,7 +88,8 @@ def _parallelize(part: AnyPart, threads: int, depth: int, notes: Notes) -> AnyPa
         tasks.append(loop.var.extent)
     if product(tasks) != 1:
         limit = f"up to {threads} threads" if threads < MAX_TASKS else "many threads"
-        notes.append((f"{product(tasks)} parallel tasks", f"there is work for {limit}"))
+        notes.append(DecisionKind.PARALLEL_TASKS.choice(f"there is work for {limit}", tasks=product(tasks)))
     else:
-        notes.append(("one thread", "there is one task" if threads > 1 else "a second would cost more than it saves"))
+        reason = "there is one task" if threads > 1 else "a second would cost more than it saves"
+        notes.append(DecisionKind.ONE_THREAD.choice(reason))
     return part

@@ -8,6 +8,7 @@ from perfboard.compiler.index.sizes import ceil_div, product, round_up, static, 
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.nest import Nest
 from perfboard.compiler.targets import CpuTarget
+from perfboard.results.programs.decisions import DecisionKind
 
 SLAB_STEPS = 384  # enough for adding up the slabs to cost next to nothing
 WHOLE_UP_TO_STEPS = 640
@@ -33,7 +34,7 @@ def split_into_slabs(nest: Nest, order: Sequence[Var], streams: bool, notes: Not
         if size:
             break
     reason = "the matrix is read once, in long runs" if streams else "the whole would not stay in the cache"
-    notes.append((f"the sum goes in slabs of {size * left}", reason))
+    notes.append(DecisionKind.SUM_SLABS.choice(reason, steps=size * left))
     return nest, slabs
 
 

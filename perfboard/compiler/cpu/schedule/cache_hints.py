@@ -15,6 +15,7 @@ from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Buffer, Load, Storage
 from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Scope, Store, map_accesses
 from perfboard.compiler.targets import CpuTarget
+from perfboard.results.programs.decisions import DecisionKind
 
 STREAMED_FROM = 32 << 20  # a result this large would leave the last cache before anything read it
 STREAMED_RUN_BYTES = 256  # a line that is written in part costs several whole ones
@@ -30,7 +31,7 @@ def add_streaming_stores(part: Part, target: CpuTarget, notes: Notes) -> Part:
     chosen -= {load.buffer for nest in part.nests for load in nest.loads}
     chosen -= {store.buffer for store, nest in stores if store.buffer.is_scratch or not _fills_lines(store, nest)}
     for name in sorted(buffer.name for buffer in chosen):
-        notes.append(("stores past the caches", f"{name} is too large to stay in them"))
+        notes.append(DecisionKind.STREAMING_STORES.choice(f"{name} is too large to stay in them"))
 
     def marked(buffer: Buffer, index: Expr) -> tuple[Buffer, Expr]:
         return dataclasses.replace(buffer, storage=Storage.STREAMED) if buffer in chosen else buffer, index
@@ -79,7 +80,7 @@ def add_prefetches(part: Part, notes: Notes) -> Part:
             ):
                 stores.append(Store(CACHE, inner.stores[0].index, len(body)))
                 body.append(Load(load.buffer, load.index + ahead, ALWAYS))
-                notes.append(("prefetching", f"{load.buffer.name} comes from memory"))
+                notes.append(DecisionKind.PREFETCH.choice(f"{load.buffer.name} comes from memory"))
         return dataclasses.replace(inner, body=tuple(body), stores=tuple(stores))
 
     return visit(part, ())

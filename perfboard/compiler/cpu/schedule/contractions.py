@@ -23,6 +23,7 @@ from perfboard.compiler.kernel.lanes import LoopRoles, distance, loop_roles
 from perfboard.compiler.kernel.lower import ScratchCopy, lower
 from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part
 from perfboard.compiler.targets import CpuTarget
+from perfboard.results.programs.decisions import DecisionKind
 
 MAX_STEPS = 512
 MAX_DOT_ROWS = 5
@@ -58,7 +59,8 @@ def schedule_contraction(nest: Nest, found: LoopRoles, target: CpuTarget, shares
     rows = blocking.rows_in_tile(height, most_rows, ceil_div(lanes * itemsize, target.vector_bytes))
     panels = typical_value(product(var.extent for var in columns)) * ceil_div(typical_value(along.extent), lanes)
     feeding = operands.plan_operands(nest, side, row, height // rows, panels, lanes)
-    notes.append((f"{rows} x {lanes} accumulators", f"{target.registers} registers hold them and the operands"))
+    reason = f"{target.registers} registers hold them and the operands"
+    notes.append(DecisionKind.ACCUMULATORS.choice(reason, rows=rows, lanes=lanes))
 
     nest, slabs = blocking.split_into_slabs(
         nest, operands.in_memory_order(nest.reduced, nest, side), feeding.streams, notes
@@ -66,7 +68,7 @@ def schedule_contraction(nest: Nest, found: LoopRoles, target: CpuTarget, shares
     depth = typical_value(product(var.extent for var in nest.reduced if var not in slabs))
     tasks = typical_value(product(var.extent for var in found.batch)) * panels if shares_out else None
     tiles = blocking.tiles_in_block(height, rows, depth * itemsize, tasks, target)
-    notes.append((f"blocks of {tiles * rows} rows", f"each row has {depth} elements"))
+    notes.append(DecisionKind.ROW_BLOCKS.choice(f"each row has {depth} elements", rows=tiles * rows))
     nest, tile, row = schedule.split(nest, row, rows)
     nest, blocks, tile = schedule.split(nest, tile, tiles)
     nest, vectors, lane = vectorize_loop(nest, along, lanes, notes)
@@ -84,7 +86,7 @@ def schedule_contraction(nest: Nest, found: LoopRoles, target: CpuTarget, shares
     nest = cache_hints.split_for_prefetches(nest) if ahead else nest
     part: Part = lower(nest, _packing_copies(nest, side, feeding, columns[0], tile, notes))
     if ahead and (fetching := cache_hints.next_panel_prefetch(nest, side, ahead, tile)):
-        notes.append((f"operand {side} prefetched a panel ahead", "it may have to come from memory"))
+        notes.append(DecisionKind.PANEL_PREFETCH.choice("it may have to come from memory", operand=side))
         part = cache_hints.insert_prefetch(part, nest.reduced[-1], nest.reduced[-1], fetching)
     return part
 
@@ -94,7 +96,7 @@ def _schedule_dot_products(nest: Nest, side: int, row: Var, width: int, shares_o
     tasks = [var for var in nest.kept if var != row]
     nest, _, lane = vectorize_loop(nest, nest.reduced[-1], 2 * width, notes)
     nest = cascade_sums(schedule.mark(schedule.move(nest, row, lane), row, LoopKind.UNROLLED), MAX_STEPS, notes)
-    notes.append((f"{row.extent} dot products at a time", "both operands lie along the sum"))
+    notes.append(DecisionKind.DOT_PRODUCTS.choice("both operands lie along the sum", rows=row.extent))
     part = lower(_parallelize(nest, tasks, notes) if shares_out else nest)
     return cache_hints.insert_prefetch(part, nest.reduced[-2], row, cache_hints.dot_product_prefetch(nest, side))
 
@@ -130,9 +132,9 @@ def _lanes_run_on(nest: Nest, side: int, outer: Var, along: Var, target: CpuTarg
 def _parallelize(nest: Nest, tasks: list[Var], notes: Notes) -> Nest:
     """The loops over slabs may stand between these, and every thread runs them in full."""
     if (count := product(var.extent for var in tasks)) == 1:
-        notes.append(("one thread", "there is one task"))
+        notes.append(DecisionKind.ONE_THREAD.choice("there is one task"))
         return nest
-    notes.append((f"{count} parallel tasks", "each thread takes a run of them"))
+    notes.append(DecisionKind.PARALLEL_TASKS.choice("each thread takes a run of them", tasks=count))
     return nest.with_loops(
         [dataclasses.replace(loop, kind=LoopKind.PARALLEL) if loop.var in tasks else loop for loop in nest.loops]
     )
@@ -152,5 +154,6 @@ def _packing_copies(
         )
     for copy in copies:
         unit = "panel" if copy.operand == side else "block"
-        notes.append((f"operand {copy.operand} packed a {unit} at a time", "it is scattered, padded or computed"))
+        reason = "it is scattered, padded or computed"
+        notes.append(DecisionKind.PACKED_IN_PIECES.choice(reason, operand=copy.operand, piece=unit))
     return copies

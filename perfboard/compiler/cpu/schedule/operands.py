@@ -11,6 +11,7 @@ from perfboard.compiler.kernel.body import Load, arguments, vars_used
 from perfboard.compiler.kernel.lanes import distance
 from perfboard.compiler.kernel.lower import ScratchCopy
 from perfboard.compiler.kernel.nest import Nest
+from perfboard.results.programs.decisions import DecisionKind
 
 MIN_USES = 3  # of a copy that only gathers what could be read in place
 MIN_ROW_USES = 7
@@ -97,5 +98,6 @@ def copies_of_scattered_operands(nest: Nest, notes: Notes) -> list[ScratchCopy]:
             size = product(var.extent for var in nest.vars[depth:] if var in used)
             if size * nest.body[root].dtype.compute_type.size <= MAX_FILTER_BYTES:
                 copies.append(ScratchCopy(operand, depth, len(nest.loops)))
-                notes.append((f"operand {operand} packed", "it is scattered, and used many times"))
+                reason = "it is scattered, and used many times"
+                notes.append(DecisionKind.PACKED_OPERAND.choice(reason, operand=operand))
     return copies

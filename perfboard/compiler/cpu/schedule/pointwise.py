@@ -7,8 +7,9 @@ from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Load
 from perfboard.compiler.kernel.nest import LoopKind, Nest
 from perfboard.compiler.kernel.vector_analysis import lane_axes
+from perfboard.results.programs.decisions import Choice, DecisionKind
 
-Notes = list[tuple[str, str]]  # each choice, with its reason
+Notes = list[Choice]
 
 REGISTERS_PER_VALUE = 4  # narrow types get a full register, unless that makes the wide ones spill
 CONFLICT_STRIDE_BYTES = 2048
@@ -31,7 +32,7 @@ def vectorize_loop(nest: Nest, along: Var, width: int, notes: Notes) -> tuple[Ne
     nest, outer, lanes = schedule.split(nest, along, width)
     rest = along.extent % width
     tail = "no tail" if not rest else f"the last {rest} are masked" if isinstance(rest, int) else "a tail is masked"
-    notes.append((f"{width} lanes", f"{along} has {along.extent} elements; {tail}"))
+    notes.append(DecisionKind.LANES.choice(f"{along} has {along.extent} elements; {tail}", lanes=width))
     return schedule.mark(schedule.move(nest, lanes, None), lanes, LoopKind.VECTOR), outer, lanes
 
 
@@ -50,12 +51,12 @@ def _vectorize(nest: Nest, vector_bytes: int, notes: Notes) -> Nest:
     transposed = [(buffer, axis) for buffer, axis in loads if axis is not None and axis != along]
     if _is_short(nest, narrowest, width):
         along, across, rows = nest.vars[-2], along, static(along.extent)
-        notes.append((f"lanes along {along}, interleaved on storing", f"{across} has only {rows} elements"))
+        notes.append(DecisionKind.INTERLEAVED_STORES.choice(f"{across} has only {rows} elements", loop=along))
     elif transposed:
         buffer, across = transposed[0]
         affordable = next_power_of_two(max(2, MAX_TILE_COST // nest.cost // 2))
         rows = min(width, *map(next_power_of_two, (along.extent, across.extent)), MAX_TILE_ROWS, affordable)
-        notes.append((f"{rows} rows transposed in registers", f"{buffer.name} is adjacent along {across}"))
+        notes.append(DecisionKind.REGISTER_TRANSPOSE.choice(f"{buffer.name} is adjacent along {across}", rows=rows))
     elif isinstance(along.extent, int):
         width = _widen(along.extent, width, widest * width // vector_bytes, nest.cost)
 
@@ -101,12 +102,8 @@ def _cache_block(nest: Nest, notes: Notes) -> Nest:
                 nest, continuing, min(typical_value(continuing.extent), -(-BLOCK_RUN_BYTES // run))
             )
             nest, _, steps = schedule.split(nest, jumping, min(typical_value(jumping.extent), BLOCK_STEPS))
-            notes.append(
-                (
-                    f"cache blocks of {ahead.extent} x {steps.extent}",
-                    f"{load.buffer.name} is read {run} bytes at a time",
-                )
-            )
+            reason = f"{load.buffer.name} is read {run} bytes at a time"
+            notes.append(DecisionKind.CACHE_BLOCKS.choice(reason, rows=ahead.extent, columns=steps.extent))
             return schedule.move(nest, ahead, steps)
     return nest
 

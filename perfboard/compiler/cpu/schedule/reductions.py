@@ -7,6 +7,7 @@ from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.lanes import distance, main_load
 from perfboard.compiler.kernel.nest import LoopKind, Nest
 from perfboard.compiler.targets import CpuTarget
+from perfboard.results.programs.decisions import DecisionKind
 
 ACCUMULATORS = 4  # registers in flight, which hide the latency of combining
 MAX_COST_IN_FLIGHT = 64
@@ -42,7 +43,8 @@ def schedule_reduction(nest: Nest, target: CpuTarget, notes: Notes) -> Nest:
         nest, _, inside = schedule.split(nest, vectors, strip)
         nest, _, rows = schedule.split(nest, reduced[-1], STRIP_ROWS)
         nest = schedule.reorder(nest, [inside, rows, lane])
-        notes.append((f"strips of {strip * lanes} results", "the elements of one result lie far apart"))
+        reason = "the elements of one result lie far apart"
+        notes.append(DecisionKind.RESULT_STRIPS.choice(reason, results=strip * lanes))
     return cascade_sums(nest, MAX_STEPS, notes)
 
 
@@ -64,5 +66,6 @@ def cascade_sums(nest: Nest, most: int, notes: Notes) -> Nest:
             nest, steps, inner, levels = schedule.restart(nest, inner), 1, None, levels + 1
         steps, inner = steps * (var.extent if isinstance(var.extent, int) else most), var
     if levels > 1:
-        notes.append((f"sums in {levels} levels", "rounding errors grow with the length of a running sum"))
+        reason = "rounding errors grow with the length of a running sum"
+        notes.append(DecisionKind.SUM_LEVELS.choice(reason, levels=levels))
     return nest

@@ -18,6 +18,7 @@ from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Buffer
 from perfboard.compiler.kernel.lanes import lane_loop, loop_roles, move_lanes_innermost
 from perfboard.compiler.kernel.nest import Loop, Nest, Scope, map_accesses
+from perfboard.results.programs.decisions import DecisionKind
 
 BLOCK_ELEMENTS = 2048  # short rows go in blocks, which gives their results lanes too
 MAX_BLOCK_ROWS = 32
@@ -50,7 +51,7 @@ def block_rows(scope: Scope, notes: Notes) -> Scope:
         and (size := min(size, typical_value(var.extent) if own else next_power_of_two(var.extent))) > 1
     ):
         scope = _sink_rows(scope, var, size, side_by_side=var == lanes)
-        notes.append((f"{size} rows at a time", reason))
+        notes.append(DecisionKind.ROWS_AT_A_TIME.choice(reason, rows=size))
     return dataclasses.replace(
         scope, parts=tuple(move_lanes_innermost(part) for part in scope.parts if isinstance(part, Nest))
     )

@@ -14,6 +14,7 @@ from perfboard.compiler.index.sizes import ceil_div, round_up, typical_value
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Body, Buffer, Load, Storage
 from perfboard.compiler.kernel.nest import Loop, Nest, Scope, Store
+from perfboard.results.programs.decisions import DecisionKind
 
 BLOCK_ROWS, BLOCK_ROW_BYTES = 256, 512  # runs that prefetchers follow, on both sides, in a block that L2 holds
 MIN_SIDE = 32
@@ -56,7 +57,8 @@ def stage_transposes(nest: Nest, notes: Notes) -> Scope | None:
     values = body.copy(nest.body, [store.value for store in nest.stores], replaced)
     stores = [dataclasses.replace(store, value=value) for store, value in zip(nest.stores, values, strict=True)]
     rest = Nest.of((Loop(row), Loop(column)), body.statements, stores, nest.domain)
-    notes.append((f"blocks of {row.extent} x {columns} through scratch", f"{loads[0].buffer.name} is transposed"))
+    reason = f"{loads[0].buffer.name} is transposed"
+    notes.append(DecisionKind.SCRATCH_TRANSPOSE.choice(reason, rows=row.extent, columns=columns))
     return Scope(outer, (*fills, rest), tuple(fill.stores[0].buffer for fill in fills))
 
 

@@ -21,6 +21,7 @@ from perfboard.compiler.kernel.body import Literal, Load, Operand, Select
 from perfboard.compiler.kernel.lanes import LoopRoles, distance, loop_roles
 from perfboard.compiler.kernel.nest import Nest
 from perfboard.compiler.targets import GpuTarget
+from perfboard.results.programs.decisions import DecisionKind
 
 MIN_DEPTH = 8  # with less, or with fewer results on both sides, most of a tensor core's block would be padding
 MIN_SIDE = 16
@@ -80,9 +81,11 @@ class DotWriter:
         results = results.within(nest.domain.without(nest.reduced))
         StatementWriter(results, nest, number, given={self._at: total}, spreads=False).write_stores()
 
-        outcome = f"tl.dot on blocks of {rows.size} x {columns.size} x {depth.size}"
+        shape = f"{rows.size} x {columns.size} x {depth.size}"
         programs = product(dim.count for dim in (self._batch, rows, columns))
-        return PartGrid(programs, outcome, "the largest that leave enough programs")
+        return PartGrid(
+            programs, DecisionKind.GPU_DOT_BLOCKS.choice("the largest that leave enough programs", shape=shape)
+        )
 
     def _starts(self, frame: Frame) -> list[str | None]:
         """Programs that run together take a few rows of blocks, not one, so that both operands are found in cache."""

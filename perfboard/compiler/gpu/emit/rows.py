@@ -13,6 +13,7 @@ from perfboard.compiler.kernel.body import Buffer
 from perfboard.compiler.kernel.lanes import standalone_nests
 from perfboard.compiler.kernel.nest import Nest, Part, Scope
 from perfboard.compiler.targets import GpuTarget
+from perfboard.results.programs.decisions import DecisionKind
 
 
 class RowsWriter:
@@ -44,10 +45,11 @@ class RowsWriter:
                 results = results.within(nest.domain.without(nest.reduced))
                 StatementWriter(results, nest, number + at, scratch, totals).write_stores()
 
-        outcome = f"blocks of {' x '.join(str(dim.size) for dim in block.rows)} x {block.columns}"
+        shape = f"{' x '.join(str(dim.size) for dim in block.rows)} x {block.columns}"
         reason = "whole rows fit in registers" if block.is_held else "each program loops over its rows"
         programs = product(dim.count for dim in block.rows)
-        return PartGrid(programs, outcome, reason + ", which lie side by side" * block.side_by_side)
+        reason += ", which lie side by side" * block.side_by_side
+        return PartGrid(programs, DecisionKind.GPU_BLOCKS.choice(reason, shape=shape))
 
     def _place(self, buffer: Buffer, frame: Frame, block: RowBlock, slots: list[tuple[int, int]]) -> Scratch:
         """A value stays in registers if each element is loaded in the lane that stored it."""

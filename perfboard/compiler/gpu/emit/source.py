@@ -17,6 +17,7 @@ from perfboard.compiler.kernel.body import Lookup
 from perfboard.compiler.kernel.nest import Kernel, Nest, Part, Scope
 from perfboard.compiler.kernel.vector_analysis import analyse
 from perfboard.compiler.targets import GpuTarget
+from perfboard.results.programs.decisions import DecisionKind
 
 
 class PointwiseWriter:
@@ -31,8 +32,9 @@ class PointwiseWriter:
         for slot, (dim, start) in enumerate(zip(block.dims, frame.starts(block.dims), strict=True)):
             frame = frame.along(dim, slot, start)
         StatementWriter(frame, self._nest, number).write_stores()
-        outcome = f"blocks of {' x '.join(str(dim.size) for dim in block.dims) or 1}"
-        return PartGrid(product(dim.count for dim in block.dims), outcome, block.reason)
+        shape = " x ".join(str(dim.size) for dim in block.dims) or "1"
+        choice = DecisionKind.GPU_BLOCKS.choice(block.reason, shape=shape)
+        return PartGrid(product(dim.count for dim in block.dims), choice)
 
 
 ENTRY = "kernel"

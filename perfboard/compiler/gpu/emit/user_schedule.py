@@ -26,6 +26,7 @@ from perfboard.compiler.kernel.body import Buffer, Load
 from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Scope, Store
 from perfboard.compiler.kernel.vector_analysis import analyse
 from perfboard.compiler.targets import GpuTarget
+from perfboard.results.programs.decisions import DecisionKind
 
 ROWS, LANES = 0, 1  # the dimensions of a block
 NO_LOOPS = BlockDim((), 1)
@@ -45,9 +46,8 @@ class ScheduleWriter:
             frame = frame.along(dim, LANES, start)
         self._programs = extent_of([dim.whole for dim in parallel])
         self._part(part.with_loops(part.loops[len(parallel) :]), frame, number, {})
-        return PartGrid(
-            self._programs, f"{self._programs} programs", "one for each point of the schedule's parallel loops"
-        )
+        reason = "one for each point of the schedule's parallel loops"
+        return PartGrid(self._programs, DecisionKind.GPU_PROGRAMS.choice(reason, programs=self._programs))
 
     def _without_wrappers(self) -> Part:
         part: Part = self._scope

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.sizes import Size, ceil_div, product
+from perfboard.results.programs.decisions import Choice
 
 VECTOR_BYTES = 16
 ENOUGH_PROGRAMS = 256  # two for each multiprocessor of a large GPU
@@ -78,8 +79,7 @@ class PartGrid:
     """What became of a part: its programs, and its blocks in words."""
 
     programs: Size
-    outcome: str
-    reason: str
+    choice: Choice  # the shape of its blocks, with the reason
 
 
 def extent_of(variables: Sequence[Var]) -> Size:

@@ -8,7 +8,6 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 
-from perfboard.compiler.decisions import Decision
 from perfboard.compiler.errors import ScheduleError
 from perfboard.compiler.graph.call_ops import CallResult, TorchCall
 from perfboard.compiler.graph.gather_ops import Gather
@@ -32,6 +31,7 @@ from perfboard.compiler.kernel.fusion.placement import (
 from perfboard.compiler.kernel.plan import Packing
 from perfboard.compiler.options import Options
 from perfboard.compiler.targets import CpuTarget, Target
+from perfboard.results.programs.decisions import Decision, DecisionKind
 
 Element = tuple[Value, Need]
 
@@ -112,8 +112,8 @@ class _BackwardSweep:
             demand.buffers[value], demand.own_drafts[value] = buffer, draft
             demand.results[value].append((buffer, draft))
             if demand.needs[value] or outputs:
-                subject = f"{node.op.label} {value.name}"
-                self.decisions.append(Decision("fuse", subject, f"not fused, kept in {buffer.name}", reason))
+                fields = {"op": node.op.label, "value": value.name, "buffer": buffer.name}
+                self.decisions.append(DecisionKind.NOT_FUSED.decision(reason, **fields))
         self.request_outputs(value, outputs)
         for need in demand.computed(value):
             demand.sources[value, need] = self.operand_needs(node, need)
@@ -134,8 +134,8 @@ class _BackwardSweep:
             graph = subgraph_for(self.graph, Port(value, buffer.layout))
             demand.packing.append(Packing(graph, tuple(demand.inputs[port.value] for port in graph.inputs), buffer))
             demand.buffers[value] = buffer
-            subject = f"{node.op.label} {value.name}"
-            self.decisions.append(Decision("fuse", subject, f"packed once, into {buffer.name}", "it is constant"))
+            fields = {"op": node.op.label, "value": value.name, "buffer": buffer.name}
+            self.decisions.append(DecisionKind.PACKED_ONCE.decision("it is constant", **fields))
 
     def reason_to_store(self, node: Node, is_output: bool) -> str | None:
         needs = self.demand.needs[node.result]

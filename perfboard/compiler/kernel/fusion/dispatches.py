@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 
-from perfboard.compiler.decisions import Decision
 from perfboard.compiler.kernel.body import Buffer
 from perfboard.compiler.kernel.fusion.long_reductions import split_if_long
 from perfboard.compiler.kernel.fusion.shared_rows import (
@@ -21,6 +20,7 @@ from perfboard.compiler.kernel.fusion.shared_rows import (
 from perfboard.compiler.kernel.nest import Kernel, Nest, Part, stored_tensors
 from perfboard.compiler.kernel.plan import ExternCall
 from perfboard.compiler.targets import Target
+from perfboard.results.programs.decisions import Decision, DecisionKind
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +133,7 @@ def _group_stages(
         if latest and (rows := _common_rows(members, readers)):
             if reason := reason_not_to_share(rows, target):
                 subject = ", ".join(buffer.name for buffer in stage.writes)
-                decisions.append(Decision("fuse", subject, "in a later dispatch than what it reads", reason))
+                decisions.append(DecisionKind.LATER_DISPATCH.decision(reason, buffers=subject))
             else:
                 group = _StageGroup(members, level, rows)
                 for joined in latest:
@@ -171,6 +171,7 @@ def _join_groups(groups: Sequence[_StageGroup], outputs: Sequence[Buffer], decis
         scope = share_rows(group.rows, exported)
         subject = ", ".join(buffer.name for stage in group.stages for buffer in stage.writes)
         rows_text = " x ".join(str(var.extent) for var in scope.vars) or "1"
-        decisions.append(Decision("fuse", subject, "one dispatch", f"they work on the same {rows_text} rows"))
+        reason = f"they work on the same {rows_text} rows"
+        decisions.append(DecisionKind.SHARED_DISPATCH.decision(reason, buffers=subject))
         stages.append(Stage(scope, _ops(group.stages)))
     return stages

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Set
 
-from perfboard.compiler.decisions import Decision
 from perfboard.compiler.graph.call_ops import TorchCall
 from perfboard.compiler.graph.gather_ops import Gather
 from perfboard.compiler.graph.graph import Graph, Node, Value
@@ -29,6 +28,7 @@ from perfboard.compiler.kernel.schedule import match_loops_to_maps
 from perfboard.compiler.kernel.user_schedule import apply_user_schedule
 from perfboard.compiler.options import Options
 from perfboard.compiler.targets import Target
+from perfboard.results.programs.decisions import Decision
 
 
 def fuse(graph: Graph, target: Target, options: Options, packed: Set[Value], decisions: list[Decision]) -> Plan:

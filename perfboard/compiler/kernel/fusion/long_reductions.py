@@ -1,6 +1,5 @@
 """Splits a long reduction with few results in two, so that many threads or blocks can work on it."""
 
-from perfboard.compiler.decisions import Decision
 from perfboard.compiler.index.expr import Var
 from perfboard.compiler.index.sizes import ceil_div, previous_power_of_two, product, typical_value
 from perfboard.compiler.kernel import schedule
@@ -8,6 +7,7 @@ from perfboard.compiler.kernel.body import Body, Buffer, Reduction, Storage
 from perfboard.compiler.kernel.lanes import loop_roles, move_lanes_innermost
 from perfboard.compiler.kernel.nest import Loop, Nest, Store
 from perfboard.compiler.targets import CpuTarget, Target
+from perfboard.results.programs.decisions import Decision, DecisionKind
 
 LONG_REDUCTION = 1 << 15  # a shorter reduction is over before a second dispatch has started
 MIN_CHUNK = 1 << 12
@@ -34,8 +34,8 @@ def split_if_long(nest: Nest, target: Target, decisions: list[Decision]) -> list
     subject = ", ".join(store.buffer.name for store in nest.stores)
     nest, chunks = _split_into_chunks(nest, min(wanted, expected // least_chunk))
     first, second = _two_passes(nest, chunks)
-    outcome = f"split into {product(var.extent for var in chunks)} partial results each"
-    decisions.append(Decision("fuse", subject, outcome, f"it reduces {length} elements into only {results}"))
+    parts, reason = product(var.extent for var in chunks), f"it reduces {length} elements into only {results}"
+    decisions.append(DecisionKind.SPLIT_REDUCTION.decision(reason, buffers=subject, parts=parts))
     return [
         move_lanes_innermost(schedule.rename_loops(first)),
         move_lanes_innermost(schedule.match_loops_to_maps(second)),

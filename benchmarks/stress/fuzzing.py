@@ -17,8 +17,8 @@ from benchmarks.stress.findings import Findings
 from perfboard.analysis.alerts.updating import update_alerts
 from perfboard.analysis.project import Project
 from perfboard.config import load_config
-from perfboard.plugins.importers.storing.batch import Batch
-from perfboard.plugins.importers.storing.flags import Flags
+from perfboard.plugins.importers.batch import ImportBatch
+from perfboard.plugins.importers.flags import ImportFlags
 from perfboard.report.export import write_csv, write_json
 from perfboard.results.runfile import RunFileError, read_run
 from perfboard.store import ResultStore
@@ -48,7 +48,7 @@ def fuzz(folder: Path, findings: Findings, rounds: int, seed: int) -> None:
         return False
 
     def as_import(path: Path, store: ResultStore) -> bool:
-        ((_, (report,)),) = Batch(store, config, Flags()).add([path])
+        ((_, (report,)),) = ImportBatch(store, config, ImportFlags()).add([path])
         return not report.error
 
     config, sample = load_config(folder), ROOT / "tests" / "formats" / "run-v1.json"

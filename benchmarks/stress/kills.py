@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from benchmarks.stress import history
 from benchmarks.stress.children import Child, start
 from benchmarks.stress.findings import Findings
-from perfboard.plugins.importers.storing import batch
+from perfboard.plugins.importers import batch
 from perfboard.store import ResultStore, writer
 from perfboard.store.database import REVISION
 from tests import made

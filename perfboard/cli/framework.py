@@ -26,7 +26,7 @@ _UsageError: Any = typer.BadParameter.__base__
 def command_group(text: str, *commands: Callable[..., None], epilog: str | None = None) -> typer.Typer:
     """Each command is named after its function, and its help is that function's docstring."""
     group = typer.Typer(
-        cls=_Group,
+        cls=_PerfboardGroup,
         help=text,
         epilog=epilog,
         add_completion=False,
@@ -35,25 +35,25 @@ def command_group(text: str, *commands: Callable[..., None], epilog: str | None 
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
     for command in commands:
-        group.command(command.__name__.rstrip("_"), cls=_Command)(command)
+        group.command(command.__name__.rstrip("_"), cls=_PerfboardCommand)(command)
     return group
 
 
-class _Group(TyperGroup):
+class _PerfboardGroup(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        with _reported(ctx):
+        with _report_errors(ctx):
             return super().parse_args(ctx, args or ["--help"])
 
     def invoke(self, ctx: Any) -> Any:
-        with _reported(ctx):
+        with _report_errors(ctx):
             return super().invoke(ctx)
 
 
-class _Command(TyperCommand):
+class _PerfboardCommand(TyperCommand):
     """Shows an argument by its metavar alone, where typer would add brackets and its Python type."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        with _reported(ctx):
+        with _report_errors(ctx):
             return super().parse_args(ctx, args)
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
@@ -72,7 +72,7 @@ class _Command(TyperCommand):
 
 
 @contextlib.contextmanager
-def _reported(context: Any) -> Iterator[None]:
+def _report_errors(context: Any) -> Iterator[None]:
     try:
         try:
             yield

@@ -25,7 +25,7 @@ def warn(message: str) -> None:
     print(escape_for_terminal(message), file=sys.stderr)
 
 
-def say(text: str) -> None:
+def echo(text: str) -> None:
     """At once, so that it keeps its place among the warnings in a log."""
     from perfboard.report.escaping import escape_for_terminal
 
@@ -47,7 +47,7 @@ def print_json(document: object) -> None:
 
 
 @contextlib.contextmanager
-def writing(output: Path | None, store_name: str) -> Iterator[TextIO]:
+def open_output(output: Path | None, store_name: str) -> Iterator[TextIO]:
     """The file, else standard output, in UTF-8."""
     if output and output.exists() and Path(store_name).exists() and output.samefile(store_name):
         raise PerfboardError(f"{output} is the store itself; name another file")

@@ -15,14 +15,14 @@ _MAX_NAME = 200
 Show = Callable[[float, str], None]  # takes the share that is done, and a line of text
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     if seconds < 90:
         return f"{max(seconds, 1):.0f} s"
     hours, minutes = divmod(round(seconds / 60), 60)
     return f"{hours} h {minutes} min" if hours else f"{minutes} min"
 
 
-class Meter:
+class ProgressMeter:
     """Estimates the time that a run over commits has left. Without `show`, its lines go to the log."""
 
     def __init__(
@@ -57,7 +57,9 @@ class Meter:
         return (self._commit_began - self._began) / self._done
 
     def _say(self, share: float, what: str, left: float | None, is_due: bool) -> None:
-        line = self._label + ("" if left is None else f"about {duration(left)} left; ") + one_line(what, _MAX_NAME)
+        line = (
+            self._label + ("" if left is None else f"about {format_duration(left)} left; ") + one_line(what, _MAX_NAME)
+        )
         if self._show:
             self._show((self._done + share) / self._commits, line)
         elif is_due:
@@ -66,9 +68,9 @@ class Meter:
 
 
 @contextlib.contextmanager
-def meter(commits: int) -> Iterator[Meter]:
+def progress_meter(commits: int) -> Iterator[ProgressMeter]:
     with _bar() as show:
-        yield Meter(commits, show)
+        yield ProgressMeter(commits, show)
 
 
 @contextlib.contextmanager

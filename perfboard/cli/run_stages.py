@@ -12,11 +12,11 @@ import typer
 
 from perfboard.analysis.alerts.updating import Update
 from perfboard.analysis.check.bisection import Bisection
-from perfboard.cli.alert_news import print_update, try_update
 from perfboard.cli.measuring import report_step
 from perfboard.cli.options import Format
-from perfboard.cli.output import console, print_json, say, warn
-from perfboard.cli.progress import meter
+from perfboard.cli.output import console, echo, print_json, warn
+from perfboard.cli.progress import progress_meter
+from perfboard.cli.stores import print_alert_changes, try_update_alerts
 from perfboard.config import Config
 from perfboard.errors import MeasurementError
 from perfboard.exit_status import Exit
@@ -55,7 +55,7 @@ class RunStages:
         """None stands for the checkout."""
         is_timed_here = shas != [] and not self.task.exact_only and not self.task.remote
         warnings = list(filter(None, [busy_warning()])) if is_timed_here else []
-        with meter(len(shas or [None])) as progress:
+        with progress_meter(len(shas or [None])) as progress:
 
             def on_progress(now: Progress) -> None:
                 if warnings:  # only now, so that a mistake in the command is all that it prints
@@ -84,7 +84,7 @@ class RunStages:
             _print_run(run)
 
     def refresh(self) -> Update | None:
-        self.update = try_update(self.task.store, self.config.project, self.config)
+        self.update = try_update_alerts(self.task.store, self.config.project, self.config)
         self.changed |= {alert.id for alert in self.update.changed} if self.update else set()
         return self.update
 
@@ -113,10 +113,10 @@ class RunStages:
         only = self.runs[0] if len(self.runs) == 1 else {}
         if self.is_text:
             if only:
-                say(f"run file: {only['file']}")
+                echo(f"run file: {only['file']}")
             if self.is_stored:
-                say(f"stored in {store}")
-            print_update(update)
+                echo(f"stored in {store}")
+            print_alert_changes(update)
             return
         alerts = [json.alert_document(update.project, alert) for alert in update.changed] if update else []
         bisections = [bisection_document(found) | {"alert": number} for number, found in self.bisections]
@@ -142,13 +142,13 @@ def _print_run(run: Run) -> None:
     failed, skipped = run.with_status(Status.FAILED), run.with_status(Status.SKIPPED)
     common = {reason: n for reason, n in Counter(result.reason for result in skipped).items() if n > LISTED_SKIPS}
     for result in (*failed, *(result for result in skipped if result.reason not in common)):
-        say(f"{result.status}: {with_reason(result.benchmark, result.reason)}")
+        echo(f"{result.status}: {with_reason(result.benchmark, result.reason)}")
     for reason, count in common.items():
-        say(f"skipped: {with_reason(f'{count} benchmarks', reason)}")
+        echo(f"skipped: {with_reason(f'{count} benchmarks', reason)}")
     place = f"at {run.commit.short}" if run.commit else "with no git commit, so outside any history"
     if run.problem:
-        say(f"skipped the commit {place.removeprefix('at ')}: {run.problem}")
+        echo(f"skipped the commit {place.removeprefix('at ')}: {run.problem}")
         return
     if run.dirty:
         place += " with local edits or untracked files, so off the trend line"
-    say(f"{run.measured} measured, {len(failed)} failed, {len(skipped)} skipped {place} (run {run.id[:8]})")
+    echo(f"{run.measured} measured, {len(failed)} failed, {len(skipped)} skipped {place} (run {run.id[:8]})")

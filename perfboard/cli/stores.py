@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
+
+from perfboard.cli.output import console, echo, warn
+from perfboard.config import Config
 
 if TYPE_CHECKING:
     from perfboard.analysis.project import Project
@@ -20,3 +24,57 @@ def open_project(store: ResultStore, name: str, config: Config) -> Project:
     from perfboard.plugins import projects
 
     return projects.open_project(store, name, config)
+
+
+if TYPE_CHECKING:
+    from perfboard.analysis.alerts.updating import Update
+    from perfboard.plugins.notifiers.delivery import Delivery
+    from perfboard.store import ResultStore
+
+
+LISTED_ALERTS = 10  # after a run or an import; a first import can raise hundreds
+
+
+def try_update_alerts(store: ResultStore, project: str, config: Config) -> Update | None:
+    """The runs are stored by now, so trouble here costs nothing that the next command cannot make up."""
+    from perfboard.analysis.alerts.updating import update_alerts
+    from perfboard.store import StoreError
+
+    try:
+        return update_alerts(open_project(store, project, config))
+    except StoreError as error:
+        warn(f"warning: the alerts were not updated: {error}")
+        return None
+
+
+def print_alert_changes(update: Update | None) -> None:
+    from perfboard.report import alert_text, terminal
+
+    if update and update.alerts:
+        print()
+        terminal.print_alerts(console(), update.project, update.changed[:LISTED_ALERTS])
+        news = f"{len(update.changed)} new or changed; now {alert_text.tally(update.alerts)}"
+        echo(f"alerts of {update.project.name}: {news} (`perfboard alerts` lists them)")
+
+
+def notify(store: ResultStore, project: str, config: Config) -> list[Delivery]:
+    """Trouble here is only a warning, on standard error: the measurements are safe, and the next run tries again."""
+    from perfboard.analysis.alerts.updating import update_alerts
+    from perfboard.plugins.notifiers.delivery import deliver, destinations
+    from perfboard.report.text import plural
+    from perfboard.store import StoreError
+
+    if not (to := destinations(os.environ)):
+        return []
+    try:
+        deliveries = list(deliver(update_alerts(open_project(store, project, config)), to))
+    except StoreError as error:
+        warn(f"warning: notifying stopped: {error}")
+        return []
+    for delivery in deliveries:
+        if delivery.sent:
+            warn(f"{delivery.destination} was told of {plural(delivery.sent, 'alert')}")
+        if delivery.failed:
+            missed = f"{delivery.destination} was not told of {plural(delivery.failed, 'alert')}"
+            warn(f"warning: {missed}: {delivery.problem}; the next run tries again")
+    return deliveries

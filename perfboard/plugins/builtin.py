@@ -79,28 +79,38 @@ def perfboard_machine_facts() -> list[Offer]:
 def perfboard_importers() -> list[Offer]:
     """In the order in which they are asked: the least particular come last."""
     return [
-        Offer("run-file", "perfboard.plugins.importers.run_file:IMPORTER", "perfboard's own run files"),
-        Offer("asv", "perfboard.plugins.importers.asv:IMPORTER", "the files of an asv results folder"),
+        Offer("run-file", "perfboard.plugins.importers.formats.run_file:IMPORTER", "perfboard's own run files"),
+        Offer("asv", "perfboard.plugins.importers.formats.asv:IMPORTER", "the files of an asv results folder"),
         Offer(
             "github-action-benchmark",
-            "perfboard.plugins.importers.github_action:IMPORTER",
+            "perfboard.plugins.importers.formats.github_action:IMPORTER",
             "github-action-benchmark's data.js",
         ),
-        Offer("google-benchmark", "perfboard.plugins.importers.google_benchmark:IMPORTER", "Google Benchmark's JSON"),
-        Offer("hyperfine", "perfboard.plugins.importers.hyperfine:IMPORTER", "hyperfine's JSON"),
-        Offer("nvbench", "perfboard.plugins.importers.nvbench:IMPORTER", "NVBench's JSON"),
-        Offer("pyperf", "perfboard.plugins.importers.pyperf:IMPORTER", "the JSON of pyperf and pyperformance"),
+        Offer(
+            "google-benchmark",
+            "perfboard.plugins.importers.formats.google_benchmark:IMPORTER",
+            "Google Benchmark's JSON",
+        ),
+        Offer("hyperfine", "perfboard.plugins.importers.formats.hyperfine:IMPORTER", "hyperfine's JSON"),
+        Offer("nvbench", "perfboard.plugins.importers.formats.nvbench:IMPORTER", "NVBench's JSON"),
+        Offer("pyperf", "perfboard.plugins.importers.formats.pyperf:IMPORTER", "the JSON of pyperf and pyperformance"),
         Offer(
             "pytest-benchmark",
-            "perfboard.plugins.importers.pytest_benchmark:IMPORTER",
+            "perfboard.plugins.importers.formats.pytest_benchmark:IMPORTER",
             "pytest-benchmark's JSON, and the runs that it saves",
         ),
-        Offer("export", "perfboard.plugins.importers.tables.exported:IMPORTER", "what `perfboard export` prints"),
-        Offer("google-benchmark-csv", "perfboard.plugins.importers.tables.google:IMPORTER", "Google Benchmark's CSV"),
+        Offer("export", "perfboard.plugins.importers.formats.export:IMPORTER", "what `perfboard export` prints"),
         Offer(
-            "plain-json", "perfboard.plugins.importers.plain:IMPORTER", "metrics by name, as a script can write them"
+            "google-benchmark-csv",
+            "perfboard.plugins.importers.formats.google_benchmark:CSV_IMPORTER",
+            "Google Benchmark's CSV",
         ),
-        Offer("csv", "perfboard.plugins.importers.tables.rows:IMPORTER", "tables, long or wide"),
+        Offer(
+            "plain-json",
+            "perfboard.plugins.importers.formats.plain_json:IMPORTER",
+            "metrics by name, as a script can write them",
+        ),
+        Offer("csv", "perfboard.plugins.importers.formats.generic_csv:IMPORTER", "tables, long or wide"),
     ]
 
 

@@ -6,8 +6,7 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from perfboard.errors import MeasurementError, PerfboardError
-from perfboard.plugins.entries import Entry
-from perfboard.plugins.registry import registry
+from perfboard.plugins.registry import RegistryEntry, registry
 from perfboard.runner.nightly import jobs as nightly
 from perfboard.runner.nightly.jobs import Executor, JobResult
 from perfboard.runner.task import MeasurementTask
@@ -36,13 +35,13 @@ class Job:
 
 
 def executor_for(choice: str) -> Executor:
-    return functools.partial(_each_once, *_chosen(choice))
+    return functools.partial(_run_jobs, *_parse_choice(choice))
 
 
 @contextlib.contextmanager
-def placed(task: MeasurementTask, choice: str) -> Iterator[MeasurementTask]:
+def with_remote(task: MeasurementTask, choice: str) -> Iterator[MeasurementTask]:
     """The task, with its comparisons made where the executor measures, if that offers it."""
-    entry, address = _chosen(choice)
+    entry, address = _parse_choice(choice)
     if not (entry.plugin.is_built_in and hasattr(entry.value, "remote")):
         yield task
         return
@@ -50,7 +49,7 @@ def placed(task: MeasurementTask, choice: str) -> Iterator[MeasurementTask]:
         yield dataclasses.replace(task, remote=remote)
 
 
-def _chosen(choice: str) -> tuple[Entry, str]:
+def _parse_choice(choice: str) -> tuple[RegistryEntry, str]:
     """No message repeats the address, which may hold a password."""
     name, colon, address = choice.partition(":")
     if colon and not address.startswith("//"):
@@ -58,7 +57,7 @@ def _chosen(choice: str) -> tuple[Entry, str]:
     return registry().named("executors", name), address.removeprefix("//")
 
 
-def _each_once(entry: Entry, address: str, jobs: Sequence[nightly.CommitJob]) -> Iterator[JobResult]:
+def _run_jobs(entry: RegistryEntry, address: str, jobs: Sequence[nightly.CommitJob]) -> Iterator[JobResult]:
     """It may run a job twice, after losing a worker. If it fails, no other stands in: times belong to a machine."""
     left = {job.commit for job in jobs}
     given = jobs if entry.plugin.is_built_in else list(map(Job, jobs))

@@ -9,8 +9,7 @@ from dash.development.base_component import Component
 from plotly.io.json import to_json_plotly
 
 from perfboard.errors import PerfboardError
-from perfboard.plugins.entries import Entry
-from perfboard.plugins.registry import registry
+from perfboard.plugins.registry import RegistryEntry, registry
 from perfboard.report.frames import Frames
 from perfboard.ui import snapshot as ui
 from perfboard.ui.page import Page
@@ -47,7 +46,7 @@ def dashboard_pages() -> dict[str, Page]:
     return pages
 
 
-def _guarded(entry: Entry, page: Page) -> Page:
+def _guarded(entry: RegistryEntry, page: Page) -> Page:
     def layout(snapshot: ui.ProjectSnapshot, query: Mapping[str, str]) -> Any:
         with entry.guarded(PerfboardError):
             body = page.layout(Snapshot(snapshot, entry.name), query)

@@ -9,18 +9,18 @@ from pathlib import Path
 from perfboard.config import Config
 from perfboard.plugins.registry import registry
 
-_NAMED = re.compile(r"@([A-Za-z][\w-]*)(::.*)?")  # git's own uses of @, such as @~2, have no letter after it
+_NAMED_SUITE = re.compile(r"@([A-Za-z][\w-]*)(::.*)?")  # git's own uses of @, such as @~2, have no letter after it
 
 
-def paths_of(suites: Iterable[str], folder: Path = Path()) -> list[str]:
+def resolve_suite_names(suites: Iterable[str], folder: Path = Path()) -> list[str]:
     """A file in `folder` that has such a name stays a file."""
     return [
         os.path.abspath(registry().named("suites", named[1]).value) + (named[2] or "")
-        if (named := _NAMED.fullmatch(suite)) and not (folder / f"@{named[1]}").exists()
+        if (named := _NAMED_SUITE.fullmatch(suite)) and not (folder / f"@{named[1]}").exists()
         else suite
         for suite in suites
     ]
 
 
-def with_paths(config: Config) -> Config:
-    return dataclasses.replace(config, suites=tuple(paths_of(config.suites, config.root)))
+def with_resolved_suites(config: Config) -> Config:
+    return dataclasses.replace(config, suites=tuple(resolve_suite_names(config.suites, config.root)))

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from perfboard.cli import run_stages
-from perfboard.cli.progress import Meter
+from perfboard.cli.progress import ProgressMeter
 from perfboard.config import load_config
 from perfboard.results.runfile import read_run
 from perfboard.runner import machine
@@ -196,7 +196,7 @@ def test_every_nth_commit_counts_from_the_newest_and_from_those_that_are_measure
 
 def test_the_time_left_follows_the_pace_of_benchmarks_and_of_commits():
     times, lines = iter([0, 0, 100, 110, 140, 150]), []
-    meter = Meter(3, lambda share, line: lines.append(line), lambda: next(times))
+    meter = ProgressMeter(3, lambda share, line: lines.append(line), lambda: next(times))
     meter.start_commit(0, "first")
     meter(Progress(0, 4, "a"))
     meter(Progress(1, 4, "b"))

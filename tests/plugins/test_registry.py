@@ -113,7 +113,7 @@ def test_nothing_heavy_is_loaded_before_it_is_used():
     code = """if True:
         import sys, perfboard
         assert [name for name in sys.modules if name.startswith("perfboard")] == ["perfboard"]
-        import perfboard.cli
+        import perfboard.cli.main
         assert "pluggy" not in sys.modules
         from perfboard.plugins.registry import registry
         assert registry().entries("pages")

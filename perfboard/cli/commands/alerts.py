@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from perfboard.cli.options import Db, Format, OutputFormat, ProjectName
-from perfboard.cli.output import console, print_json, say
+from perfboard.cli.output import console, echo, print_json
 from perfboard.cli.stores import open_project
 from perfboard.config import load_config
 from perfboard.errors import MeasurementError, PerfboardError
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from perfboard.analysis.project import Project
 
 
-class Decision(enum.StrEnum):
+class TriageState(enum.StrEnum):
     OPEN = State.OPEN
     ACKNOWLEDGED = State.ACKNOWLEDGED
     ACCEPTED = State.ACCEPTED
@@ -30,7 +30,7 @@ def alerts(
     names: Annotated[
         list[str] | None, typer.Argument(metavar="[ALERT]...", help="An alert's number, or its commit.")
     ] = None,
-    decision: Annotated[Decision | None, typer.Option("--set", help="Put the named alerts in this state.")] = None,
+    decision: Annotated[TriageState | None, typer.Option("--set", help="Put the named alerts in this state.")] = None,
     note: Annotated[str | None, typer.Option(metavar="TEXT", help="Give them this note.")] = None,
     link: Annotated[str | None, typer.Option(metavar="URL", help="Give them this link, to an issue or a fix.")] = None,
     states: Annotated[
@@ -101,7 +101,7 @@ def _list(project: Project, known: list[Alert], listed: list[Alert], output_form
         return
     terminal.print_alerts(console(), project, listed)
     for finding in varying:
-        say(f"unstable: {alert_text.instability(project, finding)}")
+        echo(f"unstable: {alert_text.instability(project, finding)}")
     scope = f"{text.plural(len(project.trend), 'measured commit')} of {project.branch or 'the history'}"
     hints = []
     if listed:
@@ -109,7 +109,7 @@ def _list(project: Project, known: list[Alert], listed: list[Alert], output_form
     if len(listed) < len(known):
         hints.append("--all lists them all")
     summary = f"{alert_text.tally(known)}, in {scope}"
-    say(f"{summary} ({'; '.join(hints)})" if hints else summary)
+    echo(f"{summary} ({'; '.join(hints)})" if hints else summary)
 
 
 def _show(project: Project, named: list[Alert], everything: bool, output_format: Format) -> None:
@@ -131,4 +131,4 @@ def _print_triaged(project: Project, triaged: list[Alert], output_format: Format
         print_json({"alerts": [json.alert_document(project, alert) for alert in triaged]})
         return
     for alert in triaged:
-        say(f"alert {alert.id} is {alert_text.status(alert)}: {alert.commit[:8]}  {alert_text.title(project, alert)}")
+        echo(f"alert {alert.id} is {alert_text.status(alert)}: {alert.commit[:8]}  {alert_text.title(project, alert)}")

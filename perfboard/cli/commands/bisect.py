@@ -8,10 +8,9 @@ from typing import Annotated
 import typer
 
 from perfboard.cli import measuring
-from perfboard.cli.alert_news import try_update
 from perfboard.cli.options import Db, Format, OutputFormat
 from perfboard.cli.output import console, print_json
-from perfboard.cli.stores import open_project
+from perfboard.cli.stores import open_project, try_update_alerts
 from perfboard.config import load_config
 from perfboard.errors import PerfboardError
 
@@ -51,8 +50,8 @@ def bisect(
     """
     from perfboard.analysis.alerts.triage import find_alert
     from perfboard.analysis.alerts.updating import update_alerts
-    from perfboard.plugins.executors import placed
-    from perfboard.plugins.suites import paths_of, with_paths
+    from perfboard.plugins.executors import with_remote
+    from perfboard.plugins.suites import resolve_suite_names, with_resolved_suites
     from perfboard.report import alert_text
     from perfboard.report.bisection_text import bisection_document, print_bisection
     from perfboard.runner.bisect import driver as searching
@@ -63,7 +62,7 @@ def bisect(
     ends = [end or "HEAD" for text in commits or () for end in text.split("..")]
     if len(ends) not in (0, 2):
         raise PerfboardError("give an alert, or a benchmark and two commits, as in `perfboard bisect test_sort A B`")
-    config = measuring.with_limits(with_paths(load_config(db=db)), timeout, budget)
+    config = measuring.with_limits(with_resolved_suites(load_config(db=db)), timeout, budget)
     variant = measuring.variant_of(compiler, variant)
     shas = [history.commit_named(config.root, end) for end in ends]
     with measuring.resumable(), ResultStore(config.db_to_write() if ends else config.db, create=bool(ends)) as store:
@@ -77,10 +76,12 @@ def bisect(
         if metric:
             question = dataclasses.replace(question, metrics=((None, metric),))
         arguments = measuring.pytest_arguments(None, compiler, pytest_argument)
-        task = measuring.task_for(store, config, paths_of(suites or ()), arguments, variant, current_benchmarks)
-        with placed(task, executor or config.executor) as there:
+        task = measuring.task_for(
+            store, config, resolve_suite_names(suites or ()), arguments, variant, current_benchmarks
+        )
+        with with_remote(task, executor or config.executor) as there:
             found = searching.bisect(there, question, measuring.report_step)
-        revised = try_update(store, config.project, config)
+        revised = try_update_alerts(store, config.project, config)
         now = next((alert for alert in revised.alerts if alert.id == number), None) if revised else None
         if output_format is Format.JSON:
             print_json(bisection_document(found) | {"alert": number})

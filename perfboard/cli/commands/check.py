@@ -85,12 +85,12 @@ def check(
       perfboard check --base main --exact-only
     """
     from perfboard.cli.progress import progress_bar
-    from perfboard.plugins.suites import paths_of, with_paths
+    from perfboard.plugins.suites import resolve_suite_names, with_resolved_suites
     from perfboard.report import delivery, terminal
     from perfboard.runner.check.driver import run_check
     from perfboard.runner.check.preparation import CheckRequest
 
-    config = measuring.with_limits(with_paths(load_config(db=db)), timeout, budget)
+    config = measuring.with_limits(with_resolved_suites(load_config(db=db)), timeout, budget)
     if setup is not None:
         config = dataclasses.replace(config, setup=setup)
     if server is not None:
@@ -104,7 +104,7 @@ def check(
     else:
         request = CheckRequest(
             ref=base,
-            paths=paths_of(paths or ()),
+            paths=resolve_suite_names(paths or ()),
             pytest_arguments=measuring.pytest_arguments(select, compiler, pytest_argument),
             accept=accept or (),
             exact_only=exact_only,

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from perfboard.cli.options import Db, NoCode, ProjectName
-from perfboard.cli.output import console, print_json, warn, writing
+from perfboard.cli.output import console, open_output, print_json, warn
 from perfboard.cli.stores import open_project, open_store
 from perfboard.config import load_config
 from perfboard.errors import PerfboardError
@@ -72,7 +72,7 @@ def compare(
             from perfboard.ui.static.comparison import comparison_page
 
             page = comparison_page(chosen, comparison)
-            with writing(output, store.name) as file:
+            with open_output(output, store.name) as file:
                 file.write(page)
     if output_format is CompareFormat.JSON:
         print_json(json.comparison_document(comparison))

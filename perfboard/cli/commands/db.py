@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from perfboard.cli.options import Db, Format, OutputFormat
-from perfboard.cli.output import print_json, say
+from perfboard.cli.output import echo, print_json
 from perfboard.cli.stores import open_project
 from perfboard.config import load_config
 from perfboard.errors import PerfboardError
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _DAYS = {"": 1, "d": 1, "w": 7, "y": 365}
 
 
-class Part(enum.StrEnum):
+class PrunablePart(enum.StrEnum):
     SAMPLES = "samples"
     ARTIFACTS = "artifacts"
 
@@ -51,7 +51,7 @@ def copy(
     if len(stores) + (db is not None) > 2 or not all(stores):
         raise PerfboardError("give one source and one target: perfboard db copy SOURCE TARGET")
     target = load_config(db=stores[-1]).db_to_write()
-    with _as_it_is(stores[0] if len(stores) == 2 else db) as source:
+    with _open_unmigrated(stores[0] if len(stores) == 2 else db) as source:
         rows = copying.copy(source, target, replace)
     line = f"copied {plural(rows['runs'], 'run')} and {plural(rows['points'], 'point')} to {display_name(target)}"
     _report(output_format, [line], source=source.name, target=display_name(target), rows=rows)
@@ -79,7 +79,7 @@ def backup(
     file = Path(os.path.expanduser(path)).absolute()
     if os.path.isdir(file) or path.endswith(os.sep):
         file /= f"perfboard-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.db"
-    with _as_it_is(db) as source:
+    with _open_unmigrated(db) as source:
         runs = back_up(source, file, replace)
     size = file.stat().st_size
     line = f"backed up {plural(runs, 'run')} to {file} ({_size(size)})"
@@ -98,7 +98,7 @@ def check(db: Db = None, output_format: OutputFormat = Format.TEXT) -> None:
     from perfboard.report.text import plural
     from perfboard.store.maintenance.integrity import check_integrity
 
-    with _as_it_is(db) as database:
+    with _open_unmigrated(db) as database:
         found = check_integrity(database)
     lines = [f"ok: {database.name} has {plural(found.runs, 'run')} and {plural(found.artifacts, 'artifact')}"]
     if found.unverified:
@@ -112,7 +112,7 @@ def prune(
     older_than: Annotated[
         str, typer.Option(metavar="AGE|DATE", help="Such as 30d, 12w, 1y or 2026-01-31, by when a run started.")
     ] = "90d",
-    only: Annotated[Part | None, typer.Option(help="Delete only these. Else both.")] = None,
+    only: Annotated[PrunablePart | None, typer.Option(help="Delete only these. Else both.")] = None,
     project: Annotated[str | None, typer.Option(metavar="NAME", help="Only this project. Else all.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be deleted, and delete nothing.")] = False,
     no_compact: Annotated[
@@ -135,15 +135,15 @@ def prune(
     from perfboard.store import ResultStore, StoreError
     from perfboard.store.maintenance.pruning import Pruner, size_of
 
-    before, config = _moment(older_than), load_config(db=db)
+    before, config = _parse_cutoff(older_than), load_config(db=db)
     with ResultStore(config.db, create=False) as store:
         names = store.projects() if project is None else [choose_project(store, project, project)]
         chosen = [old_runs(open_project(store, name, config), before) for name in names]
     runs = [run for prunable, _ in chosen for run in prunable]
     kept = sum(len(needed) for _, needed in chosen)
-    with _as_it_is(db) as database:
-        for_samples = [] if only is Part.ARTIFACTS else runs
-        for_artifacts = [] if only is Part.SAMPLES else runs
+    with _open_unmigrated(db) as database:
+        for_samples = [] if only is PrunablePart.ARTIFACTS else runs
+        for_artifacts = [] if only is PrunablePart.SAMPLES else runs
         pruner = Pruner(database, for_samples, for_artifacts)
         found, size = pruner.prunable(), size_of(database)
         if not dry_run:
@@ -168,14 +168,14 @@ def prune(
     _report(output_format, lines, store=database.name, dry_run=dry_run, before=before.isoformat(), **counts)
 
 
-def _as_it_is(db: str | None) -> Database:
+def _open_unmigrated(db: str | None) -> Database:
     """Not migrated, so that a backup from before an upgrade still serves the earlier release."""
     from perfboard.store.database import Database
 
     return Database(load_config(db=db).db, create=False, migrate=False)
 
 
-def _moment(text: str) -> datetime:
+def _parse_cutoff(text: str) -> datetime:
     try:
         if age := re.fullmatch(r"([0-9]{1,5})([dwy]?)", text):
             return datetime.now(UTC) - timedelta(days=int(age[1]) * _DAYS[age[2]])
@@ -196,4 +196,4 @@ def _report(output_format: Format, lines: list[str], **document: object) -> None
     if output_format is Format.JSON:
         print_json(document)
     else:
-        say("\n".join(lines))
+        echo("\n".join(lines))

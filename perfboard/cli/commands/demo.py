@@ -34,7 +34,7 @@ def demo(
     from perfboard.analysis.views.history import regressions
     from perfboard.cli import demo
     from perfboard.cli.commands.serve import serve_dashboard
-    from perfboard.cli.demo.story import STORY
+    from perfboard.cli.demo import COMMITS
     from perfboard.cli.progress import progress_bar
     from perfboard.report import json, terminal, text
     from perfboard.store import ResultStore
@@ -42,7 +42,7 @@ def demo(
     config, started = load_config(db=db), time.monotonic()
     with ResultStore(config.db_to_write()) as store:
         folder = config.work_folder() / "demo"
-        warn(f"Measuring {len(STORY)} commits in {folder}")
+        warn(f"Measuring {len(COMMITS)} commits in {folder}")
         with progress_bar() as on_progress:
             for measured in demo.measure(folder, on_progress):
                 store.add(measured)

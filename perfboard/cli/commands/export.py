@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from perfboard.cli.options import Db, ProjectName
-from perfboard.cli.output import writing
+from perfboard.cli.output import open_output
 from perfboard.config import load_config
 from perfboard.errors import PerfboardError
 
@@ -40,5 +40,5 @@ def export(
     with ResultStore(load_config(db=db).db, create=False) as store:
         if project is not None and project not in store.projects():
             raise PerfboardError(f"the store has no project {project}; it has {', '.join(store.projects()) or 'none'}")
-        with writing(output, store.name) as file:
+        with open_output(output, store.name) as file:
             write(store.each_run(project, artifacts=False), file, store.commits)

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from perfboard.cli.alert_news import print_update, try_update
 from perfboard.cli.options import Db, Format, OutputFormat
-from perfboard.cli.output import console, print_json, say, warn
+from perfboard.cli.output import console, echo, print_json, warn
+from perfboard.cli.stores import print_alert_changes, try_update_alerts
 from perfboard.config import Config, load_config
 from perfboard.errors import PerfboardError
 from perfboard.exit_status import Exit
 
 if TYPE_CHECKING:
-    from perfboard.plugins.importers.storing.batch import Report
+    from perfboard.plugins.importers.batch import FileReport
     from perfboard.results.run import Run
     from perfboard.store import ResultStore
 
@@ -73,17 +73,17 @@ def import_(
       perfboard import .benchmarks
       perfboard import results.csv --better score=higher --dry-run
     """
-    from perfboard.plugins.importers.storing import arguments
-    from perfboard.plugins.importers.storing.batch import Batch, Outcome
+    from perfboard.plugins.importers.batch import ImportBatch, ImportOutcome
+    from perfboard.plugins.importers.flags import parse_flags, parse_hints
 
     config = load_config(db=db)
-    hints = arguments.hints(benchmark, day_first, decimal_comma, column or ())
-    flags = arguments.flags(config, hints, commit, date, machine, better or (), unit or ())
+    hints = parse_hints(benchmark, day_first, decimal_comma, column or ())
+    flags = parse_flags(config, hints, commit, date, machine, better or (), unit or ())
     flags = dataclasses.replace(
         flags, project=project or None, branch=branch, variant=variant, ignore_dirty=ignore_dirty
     )
     with _store(config, dry_run) as store:
-        batch, reports = Batch(store, config, flags, dry_run), list["Report"]()
+        batch, reports = ImportBatch(store, config, flags, dry_run), list["FileReport"]()
         for path, of_path in batch.add(paths):
             reports += of_path
             for report in of_path:
@@ -94,16 +94,16 @@ def import_(
         _print_notes(reports)
         updates = []
         if store and not dry_run:
-            updates = [try_update(store, name, config) for name in sorted(batch.projects)]
+            updates = [try_update_alerts(store, name, config) for name in sorted(batch.projects)]
         if output_format is Format.JSON:
             print_json([dataclasses.asdict(report) for report in reports])
         else:
             _print_series(batch.unstored)
             for update in updates:
-                print_update(update)
-    if any(report.outcome is Outcome.REFUSED for report in reports):
+                print_alert_changes(update)
+    if any(report.outcome is ImportOutcome.REFUSED for report in reports):
         raise typer.Exit(Exit.USAGE)
-    if all(report.outcome is Outcome.PASSED_OVER for report in reports):
+    if all(report.outcome is ImportOutcome.PASSED_OVER for report in reports):
         raise PerfboardError("none of these files holds results; give asv's whole results folder")
 
 
@@ -118,7 +118,7 @@ def _store(config: Config, is_dry: bool) -> Iterator[ResultStore | None]:
             yield store
 
 
-def _print_outcome(path: Path, reports: list[Report]) -> None:
+def _print_outcome(path: Path, reports: list[FileReport]) -> None:
     from perfboard.report.text import plural
 
     counts = Counter(report.outcome for report in reports)
@@ -130,10 +130,10 @@ def _print_outcome(path: Path, reports: list[Report]) -> None:
     if formats.keys() - {"run-file"}:
         runs, values = sum(report.runs for report in reports), sum(report.values for report in reports)
         said += f" ({', '.join(map(str, formats))}: {plural(runs, 'run')}, {plural(values, 'value')})"
-    say(f"{path}: {said}")
+    echo(f"{path}: {said}")
 
 
-def _print_notes(reports: list[Report]) -> None:
+def _print_notes(reports: list[FileReport]) -> None:
     """Each once: a folder has the same to say of thousands of files."""
     files = defaultdict[str, list[str]](list)
     for report in reports:

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from perfboard.cli.output import say
+from perfboard.cli.output import echo
 from perfboard.config import load_config
 
 if TYPE_CHECKING:
-    from perfboard.cli.init.plan import Plan
+    from perfboard.cli.init.plan import InitPlan
 
 
-class Service(enum.StrEnum):
+class CiService(enum.StrEnum):
     GITHUB = "github"
     GITLAB = "gitlab"
     NONE = "none"
@@ -30,7 +30,7 @@ def init(
         str | None, typer.Option(metavar="NAME", help="The branch to track. Else origin's default one, else main.")
     ] = None,
     ci: Annotated[
-        Service | None,
+        CiService | None,
         typer.Option(help="Whose workflow to write. Else GitLab's if the project is there, else GitHub's."),
     ] = None,
     source: Annotated[
@@ -60,15 +60,15 @@ def init(
       perfboard init --dry-run
       perfboard init benchmarks --ci gitlab
     """
-    from perfboard.cli.init.plan import Plan, Request
+    from perfboard.cli.init.plan import InitOptions, InitPlan
 
-    plan = Plan(load_config(), Request(suites or (), branch, ci, source, install or (), shards))
+    plan = InitPlan(load_config(), InitOptions(suites or (), branch, ci, source, install or (), shards))
     if not dry_run:
         plan.write()
-    say("\n\n".join(filter(None, _paragraphs(plan, dry_run))))
+    echo("\n\n".join(filter(None, _paragraphs(plan, dry_run))))
 
 
-def _paragraphs(plan: Plan, dry_run: bool) -> list[str]:
+def _paragraphs(plan: InitPlan, dry_run: bool) -> list[str]:
     diffs = [change.diff(os.path.relpath(change.file.path)) for change in plan.changes if dry_run]
     diffs += [branch.diff() for branch in plan.branches if dry_run]
     wrote, added = ("would write", "would add") if dry_run else ("wrote", "added")

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from perfboard.cli.options import Format, OutputFormat
-from perfboard.cli.output import console, print_json, say
+from perfboard.cli.output import console, echo, print_json
 
 if TYPE_CHECKING:
-    from perfboard.plugins.entries import Entry, Plugin
+    from perfboard.plugins.registry import Plugin, RegistryEntry
 
 
 def plugins(output_format: OutputFormat = Format.TEXT) -> None:
@@ -35,7 +35,7 @@ def plugins(output_format: OutputFormat = Format.TEXT) -> None:
         _print(listed)
 
 
-def _offer(entry: Entry, hook: str) -> dict[str, Any]:
+def _offer(entry: RegistryEntry, hook: str) -> dict[str, Any]:
     """Built-in ones are not loaded, which would take seconds."""
     if entry.missing:
         status = "unavailable"
@@ -77,6 +77,6 @@ def _print(listed: list[dict[str, Any]]) -> None:
     installed = [plugin for plugin in listed if not plugin["built_in"]]
     print("\nInstalled plugins:" if installed else "\nNo other plugin is installed.")
     for plugin in installed:
-        say(f"  {plugin['name']} ({plugin['package']} {plugin['version']}): {plugin['status']}")
+        echo(f"  {plugin['name']} ({plugin['package']} {plugin['version']}): {plugin['status']}")
         for problem in plugin["problems"]:
-            say(f"    {problem}")
+            echo(f"    {problem}")

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from perfboard.cli.options import Db, Format, NoCode, OutputFormat, ProjectName
-from perfboard.cli.output import print_json, say
+from perfboard.cli.output import echo, print_json
 from perfboard.cli.stores import open_project, open_store
 from perfboard.config import load_config
 
@@ -48,4 +48,4 @@ def publish(
         return
     counts = (done.alerts, "alert"), (done.benchmarks, "benchmark"), (done.explanations, "explanation")
     removed = f"; removed {text.plural(done.removed, 'stale file')}" if done.removed else ""
-    say(f"Published {', '.join(text.plural(*count) for count in counts)}{removed}: {folder / files.INDEX}")
+    echo(f"Published {', '.join(text.plural(*count) for count in counts)}{removed}: {folder / files.INDEX}")

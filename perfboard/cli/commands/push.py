@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from perfboard.cli.options import Format, OutputFormat, Server
-from perfboard.cli.output import print_json, say, warn
+from perfboard.cli.output import echo, print_json, warn
 from perfboard.config import load_config
 from perfboard.errors import PerfboardError
 from perfboard.exit_status import Exit
@@ -57,7 +57,7 @@ def push(
         if report.warning:
             warn(f"warning: {report.file}: {report.warning}")
         if output_format is Format.TEXT:
-            say(f"{report.file}: {_words(report)}")
+            echo(f"{report.file}: {_words(report)}")
         reports.append(report)
     if output_format is Format.JSON:
         print_json([dataclasses.asdict(report) for report in reports])
@@ -81,4 +81,4 @@ def _print_summary(reports: list[PushReport]) -> None:
         print("There is nothing to send.")
     for name, count in {report.project: report.open_alerts for report in reports if not report.error}.items():
         if count:
-            say(f"alerts of {name}: {count} open or acknowledged")
+            echo(f"alerts of {name}: {count} open or acknowledged")

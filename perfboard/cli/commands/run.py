@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from perfboard.cli import measuring
-from perfboard.cli.alert_news import notify
 from perfboard.cli.options import Db, Format, OutputFormat
 from perfboard.cli.output import warn
+from perfboard.cli.stores import notify
 from perfboard.config import Config, load_config
 from perfboard.errors import PerfboardError
 
@@ -77,13 +77,13 @@ def run(
       perfboard run --new --bisect
     """
     from perfboard.cli.run_stages import RunStages
-    from perfboard.plugins.executors import executor_for, placed
-    from perfboard.plugins.suites import paths_of, with_paths
+    from perfboard.plugins.executors import executor_for, with_remote
+    from perfboard.plugins.suites import resolve_suite_names, with_resolved_suites
     from perfboard.runner.nightly.backlog import pending_commits
     from perfboard.runner.sessions.shards import Shard
 
-    config = measuring.with_limits(with_paths(load_config(db=db)), timeout, budget)
-    suites, targets = _sorted_out(config, paths_of(paths or ()))
+    config = measuring.with_limits(with_resolved_suites(load_config(db=db)), timeout, budget)
+    suites, targets = _split_suites_and_commits(config, resolve_suite_names(paths or ()))
     targets += commits or ()
     part = Shard.parse(shard) if shard is not None else None
     is_checkout = not targets and not new
@@ -102,7 +102,7 @@ def run(
     opened, trouble = _store_for(config, needs_history=not is_checkout)
     with measuring.resumable(), opened as store, contextlib.ExitStack() as stack:
         task = measuring.task_for(store, config, suites, arguments, variant, current_benchmarks)
-        task = stack.enter_context(placed(dataclasses.replace(task, exact_only=exact_only), executor))
+        task = stack.enter_context(with_remote(dataclasses.replace(task, exact_only=exact_only), executor))
         shas = None if is_checkout else pending_commits(task, targets, part, new, every, again)
         if shas and limit:
             shas = shas[-limit:]
@@ -112,7 +112,7 @@ def run(
             remedy = "" if new else " --again measures the range anyway."
             warn(f"There is nothing new to measure.{remedy}")
         elif not suites:
-            _tell_which_suites(config)
+            _announce_default_suites(config)
         stages = RunStages(task, config, part, output_format)
         stages.measure(shas, output, again, execute)
         if trouble:
@@ -141,7 +141,7 @@ def _store_for(config: Config, needs_history: bool) -> tuple[ResultStore, StoreE
         return ResultStore(":memory:"), error
 
 
-def _tell_which_suites(config: Config) -> None:
+def _announce_default_suites(config: Config) -> None:
     from perfboard.runner.project.suites import built_in_suites, names_suites, suite_paths
 
     if not names_suites(config):
@@ -152,7 +152,7 @@ def _tell_which_suites(config: Config) -> None:
         warn(f"Measuring {what}. To choose, give paths, or set `suites` under [tool.perfboard].")
 
 
-def _sorted_out(config: Config, arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+def _split_suites_and_commits(config: Config, arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     """The suites and the commits. A path that exists is a path."""
     from perfboard.runner.git import history
 

@@ -59,8 +59,8 @@ def serve_dashboard(
     **options: Any,
 ) -> None:
     """`options` are those of `listen`."""
-    from perfboard.plugins.detectors import detectors_for
     from perfboard.plugins.pages import dashboard_pages
+    from perfboard.plugins.projects import detectors_for
     from perfboard.server import listen, reduce_gc_pauses
     from perfboard.store import ResultStore
 

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from perfboard.cli.alert_news import notify
 from perfboard.cli.options import Db, Format, OutputFormat
-from perfboard.cli.output import print_json, say, warn
-from perfboard.cli.stores import open_project
+from perfboard.cli.output import echo, print_json, warn
+from perfboard.cli.stores import notify, open_project
 from perfboard.config import Config, load_config
 from perfboard.errors import PerfboardError
 
@@ -97,4 +96,4 @@ def _print(place: HistoryStorage, tally: SyncSummary) -> None:
     if tally.runs_kept:
         lines.append(f"not sent: {plural(tally.runs_kept, 'run')} with local edits")
     lines += ["alert {from} of {project} is now alert {to}".format_map(entry) for entry in tally.renumbered]
-    say("\n".join(lines))
+    echo("\n".join(lines))

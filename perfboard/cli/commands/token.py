@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from perfboard.cli.options import Db, Format, OutputFormat, ProjectName
-from perfboard.cli.output import console, print_json, say, warn
+from perfboard.cli.output import console, echo, print_json, warn
 from perfboard.config import load_config
 from perfboard.errors import PerfboardError
 from perfboard.results.json import to_jsonable
@@ -102,7 +102,7 @@ def revoke(
     if output_format is Format.JSON:
         print_json(_document(token))
     else:
-        say(f"token {token.id} of project {token.project} is revoked")
+        echo(f"token {token.id} of project {token.project} is revoked")
 
 
 def _scope(token: Token) -> str:

@@ -1,13 +1,13 @@
-"""The demo: a scratch git repository whose commits change a small model, each really measured."""
+"""The demo's commits. Most are harmless; what the others cost is left for the measurements to say."""
 
 import os
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from perfboard.cli.demo.story import STORY
 from perfboard.config import load_config
 from perfboard.errors import MeasurementError, PerfboardError
 from perfboard.results import Status
@@ -15,16 +15,45 @@ from perfboard.results.run import Run
 from perfboard.runner.sessions.journal import Progress
 from perfboard.runner.sessions.measure import run_suites
 
+
+@dataclass(frozen=True)
+class DemoCommit:
+    subject: str
+    edits: tuple[tuple[str, str, str], ...] = ()  # file, old text, new text
+
+
+def _model_edit(subject: str, old: str, new: str) -> DemoCommit:
+    return DemoCommit(subject, (("model.py", old, new),))
+
+
+COMMITS = (
+    DemoCommit("Add the model and its benchmarks"),
+    DemoCommit("Add a README", (("README.md", "", "# A small signal model\n"),)),
+    _model_edit("Halve by multiplying", ") / 2", ") * 0.5"),
+    _model_edit("Smooth with the previous sample", "x[8:]", "x[3:-5]"),
+    _model_edit("Name pack's arguments", "[1, 0], [TILE, 1], [1, 0],", "[1, 0], [TILE, 1], outer_dims_perm=[1, 0],"),
+    _model_edit("Switch fusion off to debug the head", '"fuse": True', '"fuse": False'),
+    DemoCommit(
+        "Say how to run the benchmarks", (("README.md", "model\n", "model\n\nMeasure it with `perfboard run`.\n"),)
+    ),
+    _model_edit("Trim the hidden size to 500", "HIDDEN = 512", "HIDDEN = 500"),
+    _model_edit("Let reshape work out the channels", "reshape(28, 28, 96)", "reshape(28, 28, -1)"),
+    _model_edit('Revert "Switch fusion off to debug the head"', '"fuse": False', '"fuse": True'),
+    _model_edit("Describe the stages", "signal model.", "signal model: a filter, a weight layout and an output head."),
+    _model_edit("Add the bias from the left", "y.reshape(28, 28, -1) + bias", "bias + y.reshape(28, 28, -1)"),
+)
+
+
 PROJECT = "perfboard-demo"
 _TEMPLATE = Path(__file__).parent / "project"
 
 
 def measure(folder: Path, on_progress: Callable[[Progress], None]) -> Iterator[Run]:
     """Makes the repository anew in `folder`, and measures each commit as it is made."""
-    for number in commits(folder):
+    for number in make_commits(folder):
 
         def overall(now: Progress, number: int = number) -> None:
-            on_progress(Progress(number * now.total + now.done, len(STORY) * now.total, now.benchmark))
+            on_progress(Progress(number * now.total + now.done, len(COMMITS) * now.total, now.benchmark))
 
         run, _ = run_suites(load_config(folder), on_progress=overall)
         for result in run.with_status(Status.FAILED):
@@ -32,16 +61,16 @@ def measure(folder: Path, on_progress: Callable[[Progress], None]) -> Iterator[R
         yield run
 
 
-def commits(folder: Path) -> Iterator[int]:
+def make_commits(folder: Path) -> Iterator[int]:
     if folder.exists():
-        if any(folder.iterdir()) and not _is_ours(folder):
+        if any(folder.iterdir()) and not _is_demo_folder(folder):
             raise PerfboardError(f"{folder} is in the way of the demo; move it")
         shutil.rmtree(folder)
     shutil.copytree(_TEMPLATE, folder, ignore=shutil.ignore_patterns("__pycache__"), copy_function=shutil.copyfile)
     today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
     _git(folder, today, "init")
     _git(folder, today, "symbolic-ref", "HEAD", "refs/heads/main")
-    for number, step in enumerate(STORY):
+    for number, step in enumerate(COMMITS):
         for name, old, new in step.edits:
             path = folder / name
             text = path.read_text() if path.exists() else ""
@@ -50,13 +79,13 @@ def commits(folder: Path) -> Iterator[int]:
         # Python trusts cached bytecode while a file's size and second of change stay the same.
         for cache in folder.glob("**/__pycache__"):
             shutil.rmtree(cache)
-        date = today - timedelta(days=len(STORY) - number)
+        date = today - timedelta(days=len(COMMITS) - number)
         _git(folder, date, "add", "--", *(path.name for path in folder.iterdir() if path.is_file()))
         _git(folder, date, "commit", "-m", step.subject)
         yield number
 
 
-def _is_ours(folder: Path) -> bool:
+def _is_demo_folder(folder: Path) -> bool:
     return (folder / "pyproject.toml").is_file() and load_config(folder).project == PROJECT
 
 

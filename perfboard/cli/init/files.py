@@ -55,7 +55,7 @@ class TextFile:
 
 
 @dataclass(frozen=True)
-class Change:
+class FileChange:
     file: TextFile
     text: str
     what: str
@@ -100,7 +100,7 @@ class NewBranch:
     what: str
 
     def diff(self) -> str:
-        return Change(TextFile(Path(self.file), None), self.text, self.what).diff(f"{self.name}:{self.file}")
+        return FileChange(TextFile(Path(self.file), None), self.text, self.what).diff(f"{self.name}:{self.file}")
 
     def write(self) -> None:
         """Makes the branch without touching the user's files, index or HEAD, and without needing an identity."""

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from perfboard.cli.init import gitlab, workflows
 from perfboard.cli.init import project as facts
-from perfboard.cli.init.files import Change, NewBranch, TextFile
-from perfboard.cli.init.project import Project
-from perfboard.cli.init.source import given_source, own_source
+from perfboard.cli.init import workflows
+from perfboard.cli.init.files import FileChange, NewBranch, TextFile
+from perfboard.cli.init.project import ProjectFolder
+from perfboard.cli.init.source import installed_source, parse_source
 from perfboard.config import SETTINGS_FILE, Config
 from perfboard.errors import PerfboardError
 from perfboard.runner.git.commands import try_git
@@ -39,7 +39,7 @@ _OTHER_TOOLS_RESULTS = ".benchmarks", ".asv/results"
 
 
 @dataclass(frozen=True)
-class Request:
+class InitOptions:
     """What the user has chosen. Whatever is None or empty is found from the project."""
 
     suites: Sequence[str] = ()
@@ -50,13 +50,13 @@ class Request:
     shards: int = 1
 
 
-class Plan:
+class InitPlan:
     """Making it writes nothing."""
 
-    def __init__(self, config: Config, request: Request) -> None:
-        self._config, self._request, self._project = config, request, Project.at(config.root)
+    def __init__(self, config: Config, request: InitOptions) -> None:
+        self._config, self._request, self._project = config, request, ProjectFolder.at(config.root)
         self.choices: dict[str, str] = {}  # for the user to check
-        self.changes: list[Change] = []
+        self.changes: list[FileChange] = []
         self.branches: list[NewBranch] = []
         self.kept: dict[Path, str] = {}  # the files that are there already, and why they stay
         self.next_steps: list[str] = []
@@ -128,7 +128,7 @@ class Plan:
             tomllib.loads(text)
         except tomllib.TOMLDecodeError:
             raise PerfboardError(f"{file.path} has `tool = ...`; write that as [tool.NAME] tables first") from None
-        self.changes.append(Change(file, text, "[tool.perfboard]"))
+        self.changes.append(FileChange(file, text, "[tool.perfboard]"))
 
     def _keep_settings(self, file: TextFile, existing: object, suites: list[str]) -> None:
         if not isinstance(existing, dict):
@@ -152,17 +152,19 @@ class Plan:
     def _plan_first_benchmark(self) -> list[str]:
         file = TextFile.read(self._project.root / _FIRST_BENCHMARK)
         if file.text is None:
-            self.changes.append(Change(file, _FIRST_BENCHMARK_TEXT, "a first benchmark, since the project has none"))
+            self.changes.append(
+                FileChange(file, _FIRST_BENCHMARK_TEXT, "a first benchmark, since the project has none")
+            )
             self.next_steps.append(f"Make {os.path.relpath(file.path)} call your own code.")
         return [file.path.parent.name]
 
     def _plan_workflows(self, ci: str) -> None:
         project, request = self._project, self._request
         commands = [command.replace("\r\n", "\n").strip() for command in request.install]
-        job = workflows.Job(
+        job = workflows.CiJob(
             python=facts.find_python(project),
             install=tuple(filter(None, commands) if commands else facts.install_commands(project)),
-            source=own_source(project) if request.source is None else given_source(request.source, project),
+            source=installed_source(project) if request.source is None else parse_source(request.source, project),
             is_perfboard_first=facts.requires_perfboard(project),
             branch=self._branch,
             folder=project.folder,
@@ -171,14 +173,14 @@ class Plan:
             if not text.replace("\n", "").replace("\t", "").isprintable():
                 raise PerfboardError(f"{text!r} has a character that a workflow cannot hold; leave it out")
         if ci == "github":
-            texts = workflows.for_github(job, request.shards)
+            texts = workflows.github_files(job, request.shards)
             self._plan_files(texts, job, is_gitlab=False)
             self._ask_to_replace_unsafe(list(texts))
         else:
             self._plan_gitlab(job)
 
-    def _plan_gitlab(self, job: workflows.Job) -> None:
-        files, top = workflows.for_gitlab(job), self._project.top
+    def _plan_gitlab(self, job: workflows.CiJob) -> None:
+        files, top = workflows.gitlab_files(job), self._project.top
         self._plan_files({files.path: files.jobs}, job, is_gitlab=True)
         if self._ask_to_replace_unsafe([files.path]):
             return
@@ -202,18 +204,18 @@ class Plan:
         self.next_steps.append(f"Delete {names}, and run this again: benchmarks there can take a token that writes.")
         return True
 
-    def _plan_files(self, texts: dict[str, str], job: workflows.Job, is_gitlab: bool) -> None:
+    def _plan_files(self, texts: dict[str, str], job: workflows.CiJob, is_gitlab: bool) -> None:
         """Of a file that is there, only a blank source is ever filled in."""
         lacks_source = False
         for path, text in texts.items():
             file = TextFile.read(self._project.top / path)
             lacks_source |= not job.source and workflows.NO_SOURCE in (file.text or text)
             if file.text is None:
-                self.changes.append(Change(file, text, "a workflow"))
+                self.changes.append(FileChange(file, text, "a workflow"))
                 self._note_choices(job)
             elif job.source and workflows.NO_SOURCE in file.text:
                 filled = workflows.with_source(file.text, job.source, is_gitlab)
-                self.changes.append(Change(file, filled, "PERFBOARD_SOURCE"))
+                self.changes.append(FileChange(file, filled, "PERFBOARD_SOURCE"))
             elif file.text.splitlines() == text.splitlines():
                 self.kept[file.path] = "it is up to date"
             else:
@@ -226,20 +228,20 @@ class Plan:
         elif self.changes and job.source and job.source.startswith("git+ssh:"):
             self.next_steps.append("Give CI an SSH key for PERFBOARD_SOURCE, or change that to a git+https address.")
 
-    def _note_choices(self, job: workflows.Job) -> None:
+    def _note_choices(self, job: workflows.CiJob) -> None:
         self.choices["CI's Python"] = job.python
         self.choices["CI installs"] = "; ".join(job.install) or "only perfboard: the project declares no requirements"
         self.choices["CI's perfboard"] = job.source or "not known"
 
     def _plan_include(self, main: TextFile, files: workflows.GitLabFiles) -> None:
-        is_included = gitlab.includes(main, files.path)
-        text = main.text if is_included else gitlab.with_include(main, files.path)
+        is_included = workflows.includes(main, files.path)
+        text = main.text if is_included else workflows.with_include(main, files.path)
         if text is None:
             self.kept[main.path] = "it has a form that this does not edit"
             self.next_steps.append(f"Add `- local: {files.path}` to the list under `include:` in {_GITLAB_MAIN}.")
-        elif gitlab.has_no_jobs(main):
+        elif workflows.has_no_jobs(main):
             text = dataclasses.replace(main, text=text).with_paragraph(files.first_pipeline)
-            self.changes.append(Change(main, text, "a pipeline for the check"))
+            self.changes.append(FileChange(main, text, "a pipeline for the check"))
             if main.text is None:
                 self.next_steps.append(
                     f"If the project uses Auto DevOps or another CI file, leave out the new {_GITLAB_MAIN}, "
@@ -248,7 +250,7 @@ class Plan:
         elif is_included:
             self.kept[main.path] = f"it includes {files.path}"
         else:
-            self.changes.append(Change(main, text, "an include"))
+            self.changes.append(FileChange(main, text, "an include"))
             self.next_steps.append(
                 "See that a job of yours runs for merge requests or their branches: the check only joins "
                 "pipelines that run anyway."

@@ -26,13 +26,13 @@ _PIP = "python -m pip install"
 
 
 @dataclass(frozen=True)
-class Project:
+class ProjectFolder:
     root: Path
     top: Path  # of its git repository
     pyproject: dict[str, Any]
 
     @classmethod
-    def at(cls, root: Path) -> "Project":
+    def at(cls, root: Path) -> "ProjectFolder":
         top = try_git(root, "rev-parse", "--show-toplevel")
         if top is None:
             raise PerfboardError(f"{root} is not in a git repository; go to the project's folder, or run `git init`")
@@ -56,7 +56,7 @@ class Project:
         return ""
 
 
-def find_suites(project: Project) -> list[str]:
+def find_suites(project: ProjectFolder) -> list[str]:
     """The folders that hold benchmarks. A module stands for itself in the root, or if pytest would pass it over."""
     root = project.root
     collected = set(benchmark_modules(root, root))
@@ -83,7 +83,7 @@ def _is_foreign(root: Path, suite: Path) -> bool:
     return is_nested or try_git(root, "check-ignore", "--", suite.as_posix()) is not None
 
 
-def find_branch(project: Project) -> str | None:
+def find_branch(project: ProjectFolder) -> str | None:
     """origin's default branch, else main or master, else the one that is checked out."""
     if default := try_git(project.root, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD"):
         return default.removeprefix("refs/remotes/origin/")
@@ -93,7 +93,7 @@ def find_branch(project: Project) -> str | None:
     return try_git(project.root, "branch", "--show-current") or None
 
 
-def find_python(project: Project) -> str:
+def find_python(project: ProjectFolder) -> str:
     """The version in .python-version, else this one, or the oldest that the project supports if that is newer."""
     pinned = re.search(r"^(?:cpython[-@]?)?3\.(\d+)", project.text_of(".python-version"), re.MULTILINE)
     if pinned and int(pinned[1]) >= _OLDEST_MINOR:
@@ -102,7 +102,7 @@ def find_python(project: Project) -> str:
     return f"3.{max(sys.version_info.minor, int(oldest[1]) if oldest else 0)}"
 
 
-def has_native_code(project: Project) -> bool:
+def has_native_code(project: ProjectFolder) -> bool:
     return bool(
         str(project.setting("build-system", "build-backend")).startswith(_NATIVE_BACKENDS)
         or project.setting("tool", "setuptools", "ext-modules")
@@ -110,7 +110,7 @@ def has_native_code(project: Project) -> bool:
     )
 
 
-def install_commands(project: Project) -> list[str]:
+def install_commands(project: ProjectFolder) -> list[str]:
     """Shell commands that install the project and what its tests need into the Python on the PATH."""
     extras = _for_tests(project.setting("project", "optional-dependencies") or ())
     groups = _for_tests(project.setting("dependency-groups") or ())
@@ -135,7 +135,7 @@ def install_commands(project: Project) -> list[str]:
     return [f"{_PIP} 'pip>=25.1'", *commands] if groups else commands
 
 
-def requires_perfboard(project: Project) -> bool:
+def requires_perfboard(project: ProjectFolder) -> bool:
     """Whether its own requirements name perfboard, which pip would then look for in a package index."""
     tables = [project.setting("project", "dependencies"), project.setting("project", "optional-dependencies")]
     texts = [*map(str, tables), str(project.setting("dependency-groups")), project.text_of("setup.py")]
@@ -143,7 +143,7 @@ def requires_perfboard(project: Project) -> bool:
     return any(re.search(r"""(^|['"])perfboard(?![\w.-])""", text, re.MULTILINE | re.IGNORECASE) for text in texts)
 
 
-def _is_package(project: Project) -> bool:
+def _is_package(project: ProjectFolder) -> bool:
     is_declared = project.setting("project") or project.setting("build-system")
     return bool(is_declared) or (project.root / "setup.py").is_file()
 
@@ -154,7 +154,7 @@ def _for_tests(names: Iterable[str]) -> list[str]:
     return [name for name in names if _FOR_TESTS.fullmatch(name)] or [name for name in names if name == "dev"]
 
 
-def _requirement_files(project: Project) -> list[str]:
+def _requirement_files(project: ProjectFolder) -> list[str]:
     purposes = {}  # of each file: test for requirements-test.txt, requirements/test.txt and test/requirements.txt
     for pattern in "*requirements*.txt", "requirements/*.txt", "*/requirements.txt":
         for path in sorted(project.root.glob(pattern)):

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from perfboard.cli.init.project import Project
+from perfboard.cli.init.project import ProjectFolder
 from perfboard.errors import PerfboardError
 from perfboard.runner.git.commands import try_git
 
@@ -19,12 +19,12 @@ _CREDENTIALS = re.compile(r"(?<=^http://)[^/]*@|(?<=^https://)[^/]*@|(?<=://)[^/
 _ON_A_HOST = re.compile(r"(https?|ssh|git)://(?!([^/]*@)?(localhost|127\.[\d.]+|\[::1\])[:/])")
 
 
-def given_source(text: str, project: Project) -> str:
+def parse_source(text: str, project: ProjectFolder) -> str:
     """What a user has typed, as pip takes it in the project's root."""
     url = _as_url(text.removeprefix("git+"))
     if "://" not in url:
         path = Path(os.path.abspath(os.path.expanduser(text)))
-        if text and (inside := _in_repository(path, project)):
+        if text and (inside := _repository_path(path, project)):
             return inside
         if text and path.exists():
             raise PerfboardError(f"CI will not have {text}, which git does not keep here; give --source {_FORMS}")
@@ -37,17 +37,17 @@ def given_source(text: str, project: Project) -> str:
     return url if is_plain else f"git+{url}"
 
 
-def own_source(project: Project) -> str | None:
+def installed_source(project: ProjectFolder) -> str | None:
     """Where this copy was installed from, if another machine can get it there."""
     origin = _direct_url()
     url, inner = str(origin.get("url", "")), origin.get("subdirectory", "")
     commit = origin.get("vcs_info", {}).get("commit_id")
     if url.startswith("file:"):
         path = Path(url2pathname(urlsplit(url).path), inner)
-        return _in_repository(path, project) or _of_clone(path, commit or "HEAD")
+        return _repository_path(path, project) or _clone_source(path, commit or "HEAD")
     if not _ON_A_HOST.match(url) or "?" in url:  # a query may hold a secret
         return None
-    return _pinned(url, commit, inner) if commit else _CREDENTIALS.sub("", url)
+    return _pinned_url(url, commit, inner) if commit else _CREDENTIALS.sub("", url)
 
 
 def _direct_url() -> dict[str, Any]:
@@ -58,7 +58,7 @@ def _direct_url() -> dict[str, Any]:
     return {}
 
 
-def _in_repository(path: Path, project: Project) -> str | None:
+def _repository_path(path: Path, project: ProjectFolder) -> str | None:
     path = path.resolve()
     if not path.exists() or not path.is_relative_to(project.top):
         return None
@@ -69,7 +69,7 @@ def _in_repository(path: Path, project: Project) -> str | None:
     return f"./{Path(os.path.relpath(path, project.root)).as_posix()}"
 
 
-def _of_clone(folder: Path, revision: str) -> str | None:
+def _clone_source(folder: Path, revision: str) -> str | None:
     """The clone's own origin, if that has the commit."""
     if not try_git(folder, "ls-files", "--", "perfboard/__init__.py"):
         return None
@@ -78,7 +78,7 @@ def _of_clone(folder: Path, revision: str) -> str | None:
     is_pushed = commit and try_git(folder, "for-each-ref", f"--contains={commit}", "refs/remotes/origin")
     if not (commit and is_pushed and _ON_A_HOST.match(url)):
         return None
-    return _pinned(url, commit, (try_git(folder, "rev-parse", "--show-prefix") or "").rstrip("/"))
+    return _pinned_url(url, commit, (try_git(folder, "rev-parse", "--show-prefix") or "").rstrip("/"))
 
 
 def _as_url(remote: str) -> str:
@@ -86,6 +86,6 @@ def _as_url(remote: str) -> str:
     return re.sub(r"^([\w.-]+@[\w.-]+):/?", r"ssh://\1/", remote)
 
 
-def _pinned(url: str, commit: str, subdirectory: str) -> str:
+def _pinned_url(url: str, commit: str, subdirectory: str) -> str:
     source = f"git+{_CREDENTIALS.sub('', url)}@{commit}"
     return f"{source}#subdirectory={subdirectory}" if subdirectory else source

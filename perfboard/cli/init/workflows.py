@@ -7,7 +7,7 @@ import textwrap
 from dataclasses import dataclass
 from importlib import resources
 
-from perfboard.cli.init.files import load_yaml
+from perfboard.cli.init.files import TextFile, load_yaml
 
 GITLAB_PREFIX = ".gitlab/perfboard"
 NO_SOURCE = 'PERFBOARD_SOURCE: ""'
@@ -22,7 +22,7 @@ _CAN_WRITE = re.compile(r': "write"|\$\{?PERFBOARD_PUSH_TOKEN')
 
 
 @dataclass(frozen=True)
-class Job:
+class CiJob:
     """What a CI job must know of the project."""
 
     python: str
@@ -44,26 +44,26 @@ class Job:
         return [*self.install, _INSTALL_PERFBOARD]
 
 
-def for_github(job: Job, shards: int) -> dict[str, str]:
+def github_files(job: CiJob, shards: int) -> dict[str, str]:
     """Each file's text, by its path in the repository."""
     check, comment = _template("github/perfboard-check.yml"), _template("github/perfboard-comment.yml")
     nightly = _template("github/perfboard-nightly-sharded.yml" if shards > 1 else "github/perfboard-nightly.yml")
     nightly = nightly.replace("[1, 2, 3, 4]", str(list(range(1, shards + 1))))
     if job.branch:
-        ref = f"ref: {_quoted(_for_github(job.branch))}"
+        ref = f"ref: {_yaml_string(_escape_for_github(job.branch))}"
         nightly = re.sub(r"(?m)^( +)(?=fetch-depth:)", lambda match: f"{match[1]}{ref}\n{match[1]}", nightly)
     texts = {"check": check, "comment": comment, "nightly": nightly}
     return {f".github/workflows/perfboard-{name}{job.suffix}.yml": _fit_github(texts[name], job) for name in texts}
 
 
-def _fit_github(text: str, job: Job) -> str:
+def _fit_github(text: str, job: CiJob) -> str:
     text = text.replace('python-version: "3.12"', f'python-version: "{job.python}"')
     if job.folder:
         text = re.sub(r"(?m)(^name: |workflows: \[|group: )perfboard[ -]\w+", rf"\g<0>{job.suffix}", text)
-        folder = _quoted(_for_github(job.folder))
+        folder = _yaml_string(_escape_for_github(job.folder))
         text = text.replace("\njobs:\n", f"\ndefaults:\n  run:\n    working-directory: {folder}\n\njobs:\n")
     indent = " " * 10
-    script = textwrap.indent(_for_github("\n".join(job.commands)), indent)
+    script = textwrap.indent(_escape_for_github("\n".join(job.commands)), indent)
     text = text.replace(f"{indent}{_INSTALL_PROJECT}\n{indent}{_INSTALL_PERFBOARD}", script)
     return with_source(text, job.source, is_gitlab=False)
 
@@ -79,7 +79,7 @@ class GitLabFiles:
     schedule: str  # that branch's .gitlab-ci.yml
 
 
-def for_gitlab(job: Job) -> GitLabFiles:
+def gitlab_files(job: CiJob) -> GitLabFiles:
     path, branch = f"{GITLAB_PREFIX}{job.suffix}.gitlab-ci.yml", f"perfboard-nightly{job.suffix}"
     jobs, first, schedule = (
         _GITLAB_NAME.sub(rf"\g<0>{job.suffix}", _template(f"gitlab/{name}.gitlab-ci.yml"))
@@ -89,18 +89,18 @@ def for_gitlab(job: Job) -> GitLabFiles:
     return GitLabFiles(path, _fit_gitlab(jobs, job), first, branch, schedule)
 
 
-def _fit_gitlab(text: str, job: Job) -> str:
+def _fit_gitlab(text: str, job: CiJob) -> str:
     def items(*commands: str) -> str:
         return "".join(f"    - |-\n{textwrap.indent(command, ' ' * 6)}\n" for command in commands)
 
     text = text.replace("python:3.12", f"python:{job.python}")
     if job.folder:
         # Artifacts' paths start at the top of the repository.
-        text = _GITLAB_ARTIFACT.sub(lambda name: _quoted(_for_gitlab(f"{job.folder}/{name[0]}")), text)
+        text = _GITLAB_ARTIFACT.sub(lambda name: _yaml_string(_escape_for_gitlab(f"{job.folder}/{name[0]}")), text)
         enter = items(shlex.join(["cd", f"./{job.folder}"]))
         text = re.sub(r"(?m)^  install.*\n", lambda anchor: anchor[0] + enter, text)
     if job.branch:
-        text = text.replace("BRANCH: $CI_DEFAULT_BRANCH", f"BRANCH: {_quoted(_for_gitlab(job.branch))}")
+        text = text.replace("BRANCH: $CI_DEFAULT_BRANCH", f"BRANCH: {_yaml_string(_escape_for_gitlab(job.branch))}")
     text = text.replace(f"    - {_INSTALL_PROJECT}\n    - {_INSTALL_PERFBOARD}\n", items(*job.commands))
     return with_source(text, job.source, is_gitlab=True)
 
@@ -114,8 +114,8 @@ def is_unsafe(text: str) -> bool:
 
 
 def with_source(text: str, source: str | None, is_gitlab: bool) -> str:
-    escape = _for_gitlab if is_gitlab else _for_github
-    return text.replace(NO_SOURCE, f"PERFBOARD_SOURCE: {_quoted(escape(source or ''))}", 1)
+    escape = _escape_for_gitlab if is_gitlab else _escape_for_github
+    return text.replace(NO_SOURCE, f"PERFBOARD_SOURCE: {_yaml_string(escape(source or ''))}", 1)
 
 
 def _template(name: str) -> str:
@@ -123,16 +123,50 @@ def _template(name: str) -> str:
     return re.sub(r"(?m)^# `perfboard init` fits.*\n", "", text)
 
 
-def _quoted(text: str) -> str:
+def _yaml_string(text: str) -> str:
     """YAML reads a JSON string."""
     return json.dumps(text, ensure_ascii=False)
 
 
-def _for_github(text: str) -> str:
+def _escape_for_github(text: str) -> str:
     """GitHub evaluates what follows `${{` wherever it stands, in quotes too."""
     return text.replace("${{", "${{ '${{' }}")
 
 
-def _for_gitlab(text: str) -> str:
+def _escape_for_gitlab(text: str) -> str:
     """GitLab expands variables in a variable's value and in an artifact's path."""
     return text.replace("$", "$$")
+
+
+_LIST_START = re.compile(r"^include *:.*\n(?:\s*(?:#.*)?\n)*?(?=( *)-\s)", re.MULTILINE)
+
+
+def has_no_jobs(main: TextFile) -> bool:
+    """Says whether the pipeline is missing or empty, or only includes perfboard's files."""
+    pipeline = load_yaml(main.text or "")
+    if pipeline is None or pipeline.keys() - {"include"}:
+        return False
+    included = pipeline.get("include", [])
+    entries = included if isinstance(included, list) else [included]
+    paths = (entry.get("local") if isinstance(entry, dict) else entry for entry in entries)
+    return all(str(path).lstrip("/").startswith(GITLAB_PREFIX) for path in paths)
+
+
+def includes(main: TextFile, path: str) -> bool:
+    return path in str((load_yaml(main.text or "") or {}).get("include"))
+
+
+def with_include(main: TextFile, path: str) -> str | None:
+    """The text with lines added and none changed, or None where that cannot be done."""
+    text = main.text or ""
+    before = load_yaml(text)
+    if before is None:
+        return None
+    if "include" not in before:
+        edited = main.with_paragraph(f"include:\n  - local: {path}\n")
+    elif start := _LIST_START.search(text):
+        edited = f"{text[: start.end()]}{start[1]}- local: {path}{main.newline}{text[start.end() :]}"
+    else:
+        return None
+    expected = before | {"include": [{"local": path}, *before.get("include", [])]}
+    return edited if load_yaml(edited) == expected else None

@@ -5,23 +5,23 @@ import fcntl
 import os
 from collections.abc import Callable, Iterator
 
-VARIABLE = "PERFBOARD_MACHINE_LOCK"
-_USUAL = "/tmp/perfboard-machine.lock"  # not under TMPDIR, which each worker may have to itself
+PATH_VARIABLE = "PERFBOARD_MACHINE_LOCK"
+_DEFAULT_PATH = "/tmp/perfboard-machine.lock"  # not under TMPDIR, which each worker may have to itself
 
 
 @contextlib.contextmanager
 def machine_lock(alone: bool, on_wait: Callable[[], None]) -> Iterator[None]:
     """The kernel lets go of it however the process ends."""
-    path = os.environ.get(VARIABLE) or _USUAL
+    path = os.environ.get(PATH_VARIABLE) or _DEFAULT_PATH
     with contextlib.ExitStack() as held:
         # Whoever waits holds the gate, so that a stream of untimed jobs cannot keep a timed one out for ever.
-        with _locked(f"{path}.gate", fcntl.LOCK_EX, lambda: None):
-            held.enter_context(_locked(path, fcntl.LOCK_EX if alone else fcntl.LOCK_SH, on_wait))
+        with _flock(f"{path}.gate", fcntl.LOCK_EX, lambda: None):
+            held.enter_context(_flock(path, fcntl.LOCK_EX if alone else fcntl.LOCK_SH, on_wait))
         yield
 
 
 @contextlib.contextmanager
-def _locked(path: str, kind: int, on_wait: Callable[[], None]) -> Iterator[None]:
+def _flock(path: str, kind: int, on_wait: Callable[[], None]) -> Iterator[None]:
     try:
         file = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
         os.fchmod(file, 0o444)  # for other users' workers, whatever the umask

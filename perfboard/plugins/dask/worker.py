@@ -17,12 +17,12 @@ from perfboard.runner.machine import installed_packages, this_machine
 from perfboard.runner.processes import describe_exit, process_group
 
 TOPIC = "perfboard"  # one for all jobs: a scheduler keeps the newest events of each topic for good
-DONE, LOST, UNSENT, BROKEN = "done", "lost", "unsent", "broken"
+DONE, LOST, NEEDS_CHECKOUT, BROKEN = "done", "lost", "unsent", "broken"
 KEPT_CHECKOUTS = 4
-_ERRAND, _CHECKOUT, _NEWS, _ANSWER = "errand", "sent", "news", "answer"  # the files in a job's folder
-_MAIN = "import sys; from perfboard.plugins.dask.errand import main; main(*sys.argv[1:])"
+_REQUEST, _CHECKOUT, _EVENTS, _ANSWER = "errand", "sent", "news", "answer"  # the files in a job's folder
+_MAIN = "import sys; from perfboard.plugins.dask.job_process import main; main(*sys.argv[1:])"
 # A nanny sets these for Dask's own tasks. They would give benchmarks one thread and a slow allocator.
-_NANNYS = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1") | {
+_NANNY_VARIABLES = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1") | {
     "MALLOC_TRIM_THRESHOLD_": "65536",
     "PYTHONHASHSEED": "6640",
 }
@@ -34,25 +34,29 @@ def describe() -> dict[str, Any]:
     return {"host": host, "machine": dataclasses.asdict(this_machine()), "packages": installed_packages()}
 
 
-def attend(key: str, worker_id: str, errand: bytes, checkout_name: str, checkout: bytes | None) -> tuple[str, Any]:
+def run_request(key: str, worker_id: str, errand: bytes, checkout_name: str, checkout: bytes | None) -> tuple[str, Any]:
     """How it ended, and the answer or the reason. The processes end with the worker, and when the task is cancelled."""
     worker = get_worker()
     if worker.id != worker_id:  # Dask has tried again by itself, on a new worker at the same address
         return LOST, "it was restarted"
     with tempfile.TemporaryDirectory(prefix="perfboard-", dir=worker.local_directory, ignore_cleanup_errors=True) as at:
         folder = Path(at).resolve()
-        if not _fetch(Path(worker.local_directory, "perfboard-checkouts", checkout_name), checkout, folder / _CHECKOUT):
-            return UNSENT, None
-        (folder / _ERRAND).write_bytes(errand)
-        return _watch(worker, key, folder)
+        if not _place_checkout(
+            Path(worker.local_directory, "perfboard-checkouts", checkout_name), checkout, folder / _CHECKOUT
+        ):
+            return NEEDS_CHECKOUT, None
+        (folder / _REQUEST).write_bytes(errand)
+        return _supervise(worker, key, folder)
 
 
-def _watch(worker: Any, key: str, folder: Path) -> tuple[str, Any]:
+def _supervise(worker: Any, key: str, folder: Path) -> tuple[str, Any]:
     """Runs the errand in that folder, and passes on its news."""
-    environment = {name: value for name, value in os.environ.items() if not worker.nanny or _NANNYS.get(name) != value}
-    command = [sys.executable, "-c", _MAIN, *(str(folder / name) for name in (_ERRAND, _CHECKOUT, _NEWS, _ANSWER))]
+    environment = {
+        name: value for name, value in os.environ.items() if not worker.nanny or _NANNY_VARIABLES.get(name) != value
+    }
+    command = [sys.executable, "-c", _MAIN, *(str(folder / name) for name in (_REQUEST, _CHECKOUT, _EVENTS, _ANSWER))]
     status, unread = None, ""
-    with (folder / _NEWS).open("w+") as news, (folder / "log").open("w+", errors="replace") as log:
+    with (folder / _EVENTS).open("w+") as news, (folder / "log").open("w+", errors="replace") as log:
         streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
         with process_group(command, cwd=folder, env=environment, **streams) as process:
             while status is None:
@@ -77,7 +81,7 @@ def _is_wanted(worker: Any, key: str) -> bool:
     return task is not None and task.state != "cancelled" and worker.status.name not in ("closing", "closed")
 
 
-def _fetch(kept: Path, checkout: bytes | None, to: Path) -> bool:
+def _place_checkout(kept: Path, checkout: bytes | None, to: Path) -> bool:
     """A checkout is sent to a worker once, for all the jobs of a command."""
     if checkout is None:
         try:

@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from perfboard.plugins.importers.parsing.units import direction, in_base_unit
+from perfboard.plugins.importers.units import in_base_unit, infer_direction
 from perfboard.results import Better, Machine, Metric, Result
 from perfboard.results.columnar import ResultColumns
 from perfboard.results.memory_budget import MemoryBudget
@@ -70,7 +70,7 @@ class Source:
         """A noisy metric from a number or from samples, in its base unit. Without `better`, unit and name decide."""
         self._budget.spend(4 * (len(name) + len(unit)))  # one long text may go into the names of many
         base, convert = in_base_unit(unit)
-        if (better := better or direction(name, base)) is None:
+        if (better := better or infer_direction(name, base)) is None:
             better = Better.LOWER
             self._guessed.add(name)
         gates = gates and better is not Better.NEITHER
@@ -79,7 +79,7 @@ class Source:
         return Metric.sampled(name, map(convert, measured), base, better, gates)
 
 
-class Deferred(Sequence[Result]):
+class LazyResults(Sequence[Result]):
     """Results that are made only when asked for, so that just one run of a large file is in memory at once."""
 
     @abc.abstractmethod

@@ -1,82 +1,94 @@
 """Finds the importer for a file, and has it read."""
 
 import contextlib
+import json
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
-from perfboard.plugins.entries import Entry
-from perfboard.plugins.importers import plain
-from perfboard.plugins.importers.interface import Deferred, Hints, LineError, Reading, Source
-from perfboard.plugins.importers.parsing.files import decode, find_json, is_too_deep
-from perfboard.plugins.registry import registry
+from perfboard.plugins.importers.formats import plain_json
+from perfboard.plugins.importers.interface import Hints, LazyResults, LineError, Reading, Source
+from perfboard.plugins.registry import RegistryEntry, registry
 from perfboard.results import Machine, Metric, Result
+from perfboard.results.json import to_jsonable
+from perfboard.results.memory_budget import JsonCounts, MemoryBudget, TooLargeError
 from perfboard.results.run import Run
-from perfboard.results.runfile import RunFileError, looks_like_run, report_memory_errors, try_parse_run
+from perfboard.results.runfile import (
+    RunFileError,
+    looks_like_run,
+    read_with_budget,
+    report_memory_errors,
+    try_parse_run,
+)
 
 # What comes of a field that is missing or of the wrong type.
-FAULTS = ValueError, LookupError, TypeError, AttributeError, ArithmeticError
+FORMAT_ERRORS = ValueError, LookupError, TypeError, AttributeError, ArithmeticError
 _COPIES_OF_A_NAME = 8  # that storing and analysing make
 _ABOVE_PARAMS = 3  # levels of a run file around the list of its results' parameters
-_TYPES = {"commit": str | None, "date": datetime | None, "started": datetime | None, "machine": Machine | None}
-_TYPES |= {"branch": str | None}
+_READING_TYPES = {"commit": str | None, "date": datetime | None, "started": datetime | None, "machine": Machine | None}
+_READING_TYPES |= {"branch": str | None}
 
 
 class UnknownFormatError(RunFileError):
     def __init__(self, source: Source) -> None:
         names = ", ".join(entry.name for entry in registry().usable("importers"))
-        problem = f"it is in none of these formats: {names}. The least is {plain.LEAST}"
+        problem = f"it is in none of these formats: {names}. The least is {plain_json.SMALLEST_EXAMPLE}"
         super().__init__(f"{source.path}: {'it is empty' if not source.text.strip() else problem}")
         self.is_readable = source.document is not None or source.path.suffix == ".js"  # so not a damaged result file
 
 
 @dataclass(frozen=True)
-class Contents:
+class ResultFile:
     source: Source
     format: str
     runs: list[Reading | Run]
 
 
-def read_file(path: Path, hints: Hints) -> Contents:
+def read_file(path: Path, hints: Hints) -> ResultFile:
     """Raises RunFileError."""
     with report_memory_errors(path):
-        contents = _contents(decode(path, hints))
-        made = (result for run in contents.runs if not isinstance(run.results, Deferred) for result in run.results)
+        contents = _parse(load_source(path, hints))
+        made = (result for run in contents.runs if not isinstance(run.results, LazyResults) for result in run.results)
         names = sum(len(result.benchmark) + sum(len(metric.name) for metric in result.metrics) for result in made)
         contents.source._budget.spend(_COPIES_OF_A_NAME * names)
     return contents
 
 
-def _contents(source: Source) -> Contents:
+def _parse(source: Source) -> ResultFile:
     path = source.path
     if looks_like_run(source.verbatim):
         source._budget.require_json(source.verbatim)
     if (run := try_parse_run(source.verbatim)) and not is_too_deep(
         [result.params for result in run.results], _ABOVE_PARAMS
     ):
-        return Contents(source, "run-file", [run])
+        return ResultFile(source, "run-file", [run])
     fault = find_json(source)
     # A plugin may print, and our own output may be JSON.
     with contextlib.redirect_stdout(sys.stderr):
         entry = next((entry for entry in registry().usable("importers") if _recognises(entry, source)), None)
         if entry is None:
             raise RunFileError(f"{path}:{fault.line}: {fault}") if fault else UnknownFormatError(source)
-        with explained(path, getattr(entry.value, "name", entry.name)), entry.guarded(RunFileError, *FAULTS):
-            return Contents(source, entry.name, list(map(_checked, entry.value.read(source))))
+        with (
+            as_file_errors(path, getattr(entry.value, "name", entry.name)),
+            entry.guarded(RunFileError, *FORMAT_ERRORS),
+        ):
+            return ResultFile(source, entry.name, list(map(_validate_reading, entry.value.read(source))))
     raise RunFileError(f"{path}: it was not read, because plugin {entry.plugin.name} is broken")
 
 
 def read_results(path: Path, unnamed: str) -> list[Result]:
     """Of all the file's runs. A file of bare metrics gives one result, called `unnamed`. Raises RunFileError."""
     contents = read_file(path, Hints(unnamed))
-    with explained(path, contents.format):
+    with as_file_errors(path, contents.format):
         return [result for run in contents.runs for result in run.results]
 
 
 @contextlib.contextmanager
-def explained(path: Path, form: str) -> Iterator[None]:
+def as_file_errors(path: Path, form: str) -> Iterator[None]:
     try:
         with report_memory_errors(path):
             yield
@@ -84,24 +96,24 @@ def explained(path: Path, form: str) -> Iterator[None]:
         raise RunFileError(f"{path}:{error.line}: {error}") from None
     except KeyError as error:
         raise RunFileError(f"{path}: not valid {form}: {error} is missing") from None
-    except FAULTS as error:
+    except FORMAT_ERRORS as error:
         raise RunFileError(f"{path}: not valid {form}: {str(error)[:500]}") from None
 
 
-def _recognises(entry: Entry, source: Source) -> bool:
+def _recognises(entry: RegistryEntry, source: Source) -> bool:
     with entry.guarded():
         return bool(entry.value.recognises(source))
     return False
 
 
-def _checked(found: object) -> Reading | Run:
+def _validate_reading(found: object) -> Reading | Run:
     """A plugin's mistake must show here, where it can be named, and not in the store."""
     if not isinstance(found, Reading | Run):
         raise RuntimeError(f"an importer must give Readings, not {type(found).__name__}")
-    for name, kind in _TYPES.items() if isinstance(found, Reading) else ():
+    for name, kind in _READING_TYPES.items() if isinstance(found, Reading) else ():
         if not isinstance(getattr(found, name), kind):
             raise RuntimeError(f"a Reading's {name} must be {kind}")
-    if isinstance(found.results, Deferred):
+    if isinstance(found.results, LazyResults):
         return found
     if not isinstance(found.results, list | tuple) or not all(
         isinstance(result, Result) and all(isinstance(metric, Metric) for metric in result.metrics)
@@ -109,3 +121,104 @@ def _checked(found: object) -> Reading | Run:
     ):
         raise RuntimeError("a Reading needs a list of Results, each with a tuple of Metrics")
     return found
+
+
+MAX_DEPTH = 100
+MAX_PREAMBLE = 1 << 20  # characters of log before the JSON, and after it
+# At the start of a line, after `window.BENCHMARK_DATA =` or a terminal's codes. `[INFO]` and `[ 50%]` do not fit.
+_JSON_START = re.compile(
+    r"^(?:\x1b\[[\d;]{0,20}m|[ \t]){0,200}(?:(?:(?:var|let|const) )?[\w.]{1,80} ?= ?)?"
+    r"(\{(?=\s{0,200}(?:[\"}]|\Z))|\[(?=\s{0,200}[\[\]{]))",
+    re.MULTILINE,
+)
+_TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
+_NESTING = {dict, list}
+_MAX_TRIES = 1000  # each error counts the lines before it
+
+
+def load_source(path: Path, hints: Hints) -> Source:
+    """Without its document."""
+    (data, budget), notes = read_with_budget(path), []
+    try:
+        text = data.decode(encoding := json.detect_encoding(data))  # by a byte-order mark or by zeros, in any text
+    except UnicodeDecodeError as error:
+        if encoding != "utf-8":
+            raise RunFileError(f"{path}: it is not valid {encoding} text: {error.reason}") from None
+        text = data.decode("cp1252", errors="replace")
+        notes.append("it is not UTF-8, so it was read as Windows-1252")
+    return Source(path, text, hints, notes=notes, _budget=budget)
+
+
+def find_json(source: Source) -> LineError | None:
+    """Gives it its document. Returns what is wrong with that, which matters only if it is in no other format."""
+    try:
+        source.document = _extract_json(source.text, source._budget)
+    except LineError as error:
+        return error
+    return None
+
+
+def starts_json(line: str) -> bool:
+    return bool(_JSON_START.match(line))
+
+
+def _extract_json(text: str, budget: MemoryBudget) -> Any:
+    """The longest; the others are log lines."""
+    if not (first := _JSON_START.search(text, 0, MAX_PREAMBLE)):
+        return None
+    counts = JsonCounts.at_most(text)  # not exactly: a quote in a log line would hide the rest
+    try:
+        budget.require_counts(counts)
+    except TooLargeError as error:
+        raise LineError(_line_number(text, first.start()), str(error)) from None
+    budget.spend(counts.cost)
+    decoder = json.JSONDecoder(strict=False)  # older releases of Google Benchmark leave line breaks in their strings
+    found: list[tuple[int, int, Any]] = []
+    fault, end, limit = None, 0, MAX_PREAMBLE
+    for _ in range(_MAX_TRIES):
+        if not (opening := _JSON_START.search(text, end, limit)):
+            break
+        start = opening.start(1)
+        try:
+            document, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            fault, end = LineError(error.lineno, f"not valid JSON: {error.msg}"), error.pos + 1
+            # A log line is short, and ends where it began.
+            if "\n" in text[start : error.pos] or error.pos - start > max([200, *(size for size, _, _ in found)]):
+                raise fault from None
+        except (RecursionError, ValueError) as error:
+            problem = _TOO_DEEP if isinstance(error, RecursionError) else "not valid JSON: a number is too long"
+            raise LineError(_line_number(text, start), problem) from None
+        else:
+            found.append((end - start, start, document))
+            limit = end + MAX_PREAMBLE
+    if not found:
+        if fault:
+            raise fault
+        return None
+    _, start, document = max(found, key=lambda candidate: candidate[0])
+    alike = [at for _, at, other in found if isinstance(other, dict) and other.keys() == _keys(document)]
+    if len(alike) > 1:
+        raise LineError(_line_number(text, alike[1]), "a second JSON document starts here; give each a file of its own")
+    if is_too_deep(document):
+        raise LineError(_line_number(text, start), _TOO_DEEP)
+    return (
+        to_jsonable(document) if re.search(r"\\u[dD][89a-fA-F]", text) else document
+    )  # no store takes half a surrogate
+
+
+def _keys(document: Any) -> set[str] | None:
+    return set(document) if isinstance(document, dict) else None
+
+
+def is_too_deep(document: Any, above: int = 0) -> bool:
+    """`above` counts the levels that it lies within."""
+    level = [document]
+    for _ in range(MAX_DEPTH - above):
+        inside = (node.values() if isinstance(node, dict) else node for node in level)
+        level = [child for children in inside for child in children if type(child) in _NESTING]
+    return bool(level)
+
+
+def _line_number(text: str, position: int) -> int:
+    return text.count("\n", 0, position) + 1

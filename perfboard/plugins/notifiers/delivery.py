@@ -8,10 +8,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from perfboard.analysis.alerts.updating import Update
-from perfboard.plugins.entries import Entry
 from perfboard.plugins.notifiers.notification import Notification, notification_of
 from perfboard.plugins.notifiers.posting import DeliveryError, post
-from perfboard.plugins.registry import registry
+from perfboard.plugins.registry import RegistryEntry, registry
 from perfboard.results.alerts import Certainty, State
 
 MAX_SEPARATE_MESSAGES = 5  # the rest share one message: a first import of years of history can raise hundreds
@@ -22,7 +21,7 @@ class Destination:
     """It is known by the name of its variable, so nothing that is stored says anything about the address."""
 
     name: str
-    notifier: Entry
+    notifier: RegistryEntry
     url: str = field(repr=False)
 
     def tell(self, notification: Notification, is_first: bool) -> None:
@@ -53,7 +52,7 @@ def destinations(environment: Mapping[str, str]) -> list[Destination]:
     return found
 
 
-def _notifier(spelling: str) -> Entry | None:
+def _notifier(spelling: str) -> RegistryEntry | None:
     """By its name as a variable spells it."""
     available = (entry for entry in registry().entries("notifiers") if not entry.missing)
     return next((entry for entry in available if entry.name.upper().replace("-", "_") == spelling), None)

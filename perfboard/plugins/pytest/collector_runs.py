@@ -8,8 +8,7 @@ from typing import Any, NoReturn
 
 from perfboard.config import Config
 from perfboard.plugins.collectors import Benchmark, CollectorError
-from perfboard.plugins.entries import Entry
-from perfboard.plugins.registry import registry
+from perfboard.plugins.registry import RegistryEntry, registry
 from perfboard.results import Better, Metric, Result
 from perfboard.runner.plugin_warnings import warn_once
 
@@ -19,7 +18,7 @@ Call = Callable[[], object]
 CallFactory = Callable[[], contextlib.AbstractContextManager[Call]]  # gives the timed call, set up for one collector
 
 
-def chosen_collectors(config: Config) -> list[Entry]:
+def chosen_collectors(config: Config) -> list[RegistryEntry]:
     """Those that the variable names, else those that the setting does, else all that are not optional."""
     names: Sequence[str] | None = (
         os.environ[VARIABLE].replace(",", " ").split() if VARIABLE in os.environ else config.collectors
@@ -56,7 +55,7 @@ class CollectorRun:
     repeat the call there, it runs once more after the test, should that have recorded more by then.
     """
 
-    def __init__(self, collectors: Sequence[Entry], describe: Callable[[], Result]) -> None:
+    def __init__(self, collectors: Sequence[RegistryEntry], describe: Callable[[], Result]) -> None:
         self._collectors, self._describe = collectors, describe
         self._found: dict[str, list[Metric]] = {}  # by collector
         self._provisional: dict[str, Result] = {}  # by collector: what it was shown
@@ -99,14 +98,14 @@ class CollectorRun:
                     self._found[collector.name] = _run(collector, self._benchmark(collector, result, None))
         return list(self._metrics(result, None).values())[len(result.metrics) :]
 
-    def _metrics(self, result: Result, until: Entry | None) -> dict[str, Metric]:
+    def _metrics(self, result: Result, until: RegistryEntry | None) -> dict[str, Metric]:
         """The test's own, and those of the collectors that come before `until`."""
         metrics = {metric.name: metric for metric in result.metrics}
         for collector in self._collectors[: self._collectors.index(until) if until else None]:
             metrics |= {m.name: m for m in self._found.get(collector.name, ()) if m.name not in metrics}
         return metrics
 
-    def _benchmark(self, collector: Entry, result: Result, call: Call | None) -> Benchmark:
+    def _benchmark(self, collector: RegistryEntry, result: Result, call: Call | None) -> Benchmark:
         metrics = self._metrics(result, collector)
         return Benchmark(result.benchmark, dict(result.params), metrics, dict(result.artifacts), call)
 
@@ -129,7 +128,7 @@ class CollectorRun:
             yield repeat
 
     @contextlib.contextmanager
-    def _guarded(self, collector: Entry) -> Iterator[None]:
+    def _guarded(self, collector: RegistryEntry) -> Iterator[None]:
         """A collector that fails gives nothing, and says so in a warning and in the result."""
         failure = f"its plugin {collector.plugin.name} is broken"
         try:
@@ -145,7 +144,7 @@ class CollectorRun:
         self.failures.append(f"the {collector.label} failed: {failure}")
 
 
-def _run(collector: Entry, benchmark: Benchmark) -> list[Metric]:
+def _run(collector: RegistryEntry, benchmark: Benchmark) -> list[Metric]:
     return [_validate_metric(metric) for metric in collector.value(benchmark) or ()]
 
 

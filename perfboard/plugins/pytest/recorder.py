@@ -15,10 +15,10 @@ import pytest
 
 from perfboard.errors import PerfboardError
 from perfboard.exit_status import Exit
-from perfboard.plugins.facts import machine_facts
 from perfboard.plugins.pytest import identity
 from perfboard.plugins.pytest.outcomes import BROKEN, MORE_RESULTS, RESULT, empty_result, is_benchmark, reason_of
 from perfboard.plugins.pytest.project import project_config
+from perfboard.plugins.registry import machine_facts
 from perfboard.results import Result, Status
 from perfboard.results.json import to_jsonable
 from perfboard.results.run import Run

@@ -35,9 +35,9 @@ def test_the_demo_flags_exactly_the_harmful_commits(demo_folder):
 
 def test_the_demo_replaces_only_its_own_folder(tmp_path):
     for _ in range(2):
-        assert len(list(demo.commits(tmp_path / "demo"))) == 12
+        assert len(list(demo.make_commits(tmp_path / "demo"))) == 12
     with pytest.raises(PerfboardError, match="is in the way"):
-        next(demo.commits(tmp_path))
+        next(demo.make_commits(tmp_path))
     assert (tmp_path / "demo" / "model.py").exists()
 
 

@@ -8,9 +8,9 @@ import random
 import pytest
 
 from perfboard.config import load_config
-from perfboard.plugins.importers.parsing.files import MAX_DEPTH
-from perfboard.plugins.importers.storing.batch import Batch, Outcome
-from perfboard.plugins.importers.storing.flags import Flags
+from perfboard.plugins.importers.batch import ImportBatch, ImportOutcome
+from perfboard.plugins.importers.flags import ImportFlags
+from perfboard.plugins.importers.reading import MAX_DEPTH
 from perfboard.report.export import write_csv, write_json
 from perfboard.results import runfile
 from perfboard.results.runfile import RunFileError, to_document
@@ -51,12 +51,12 @@ def test_no_damage_raises_or_leaves_part_of_a_file(tmp_path, write):
         texts[name] = (tmp_path / name).read_text()
     chance, reports = random.Random(0), []
     with ResultStore(str(tmp_path / "db")) as store:
-        batch = Batch(store, load_config(tmp_path), Flags())
+        batch = ImportBatch(store, load_config(tmp_path), ImportFlags())
         for name, text in texts.items():
             for _ in range(ROUNDS):
                 ((_, of_file),) = batch.add([write(name, damaged(text, chance))])
                 reports += of_file
         assert len(store.run_ids()) == sum(report.runs for report in reports)
-    errors = [report.error for report in reports if report.outcome is Outcome.REFUSED]
+    errors = [report.error for report in reports if report.outcome is ImportOutcome.REFUSED]
     assert len(reports) / 5 < len(errors) < len(reports) * 0.9
     assert all(error.startswith(str(tmp_path)) for error in errors)

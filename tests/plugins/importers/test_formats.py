@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from perfboard.plugins.importers.parsing.dates import read_date
-from perfboard.plugins.importers.parsing.units import direction, in_base_unit, unit_in
+from perfboard.plugins.importers.dates import read_date
+from perfboard.plugins.importers.units import in_base_unit, infer_direction, split_unit
 from perfboard.results import Machine
 from perfboard.results.runfile import RunFileError
 from tests import made
@@ -150,9 +150,9 @@ def test_github_action_benchmark(read):
     ],
 )
 def test_units_and_directions(name, expected):
-    name, unit = unit_in(name)
+    name, unit = split_unit(name)
     base, convert = in_base_unit(unit)
-    assert (name, pytest.approx(convert(2)), base, direction(name, base)) == expected
+    assert (name, pytest.approx(convert(2)), base, infer_direction(name, base)) == expected
 
 
 @pytest.mark.parametrize(

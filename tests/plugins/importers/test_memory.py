@@ -9,9 +9,8 @@ import pytest
 
 from perfboard.config import load_config
 from perfboard.errors import PerfboardError
-from perfboard.plugins.importers import reading
-from perfboard.plugins.importers.storing import batch
-from perfboard.plugins.importers.storing.flags import Flags
+from perfboard.plugins.importers import batch, reading
+from perfboard.plugins.importers.flags import ImportFlags
 from perfboard.report.check_file import read_check
 from perfboard.results import memory_budget
 from perfboard.results.memory_budget import JsonCounts
@@ -110,7 +109,7 @@ def test_short_files_with_many_results_are_not_held_together(write, tmp_path, mo
     monkeypatch.setattr(batch, "_MEMORY_AT_ONCE", limit)
     grid = {"commit_hash": "abc1234", "results": {"a": {"params": GRID[:3], "result": None}}}
     paths = iter([write(f"{number}.json", grid) for number in range(3)])
-    _, (report,) = next(batch.Batch(None, load_config(tmp_path), Flags(), is_dry=True).add(paths))
+    _, (report,) = next(batch.ImportBatch(None, load_config(tmp_path), ImportFlags(), is_dry=True).add(paths))
     assert (report.error, len(list(paths))) == (None, unread)
 
 

@@ -1,0 +1,119 @@
+"""What several formats have in common: the names of cases, results without a number, commits and machines."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from perfboard.plugins.importers.interface import LineError, Source
+from perfboard.plugins.importers.units import is_unit
+from perfboard.results import Metric, Result, Status
+from perfboard.results.memory_budget import RESULT
+
+COMMIT_KEYS = (
+    *("commit", "commit_hash", "commit_id", "commit_sha", "git_commit", "git_commit_hash", "git_sha", "git_hash"),
+    *("git_revision", "git_rev", "sha", "revision"),
+)
+NO_NUMBER = "the file has no finite number for it"
+
+
+def case_name(source: Source, benchmark: str, labels: Iterable[str] = ()) -> str:
+    """Returns the name of one case of a benchmark, and pays for its result from the file's budget of memory.
+
+    The labels are in brackets, as pytest has them, so that a threshold or an alias for the benchmark covers all its
+    cases. A few bytes of a file can stand for a whole grid of cases, each with a copy of a long name.
+    """
+    inside = ", ".join(labels)
+    source._budget.spend(RESULT + 4 * (len(benchmark) + len(inside)))
+    return f"{benchmark}[{inside}]" if inside else benchmark
+
+
+def result_with(name: str, metrics: Iterable[Metric], **fields: Any) -> Result:
+    """Skipped, if it has no metric."""
+    found = tuple(metrics)
+    return Result(name, Status.OK if found else Status.SKIPPED, "" if found else NO_NUMBER, metrics=found, **fields)
+
+
+def text_of(value: object) -> str:
+    return "" if value is None else str(value).strip()
+
+
+def find_commit(context: Mapping[str, Any]) -> str | None:
+    """From the free-form keys that a tool lets its users add."""
+    given = {key.lower().replace("-", "_"): value for key, value in context.items()}
+    return next((text_of(given[key]) for key in COMMIT_KEYS if given.get(key)), None)
+
+
+def count_of(value: object) -> int:
+    """Of cores or threads; 0 if it is not known."""
+    found = re.fullmatch(r"(\d{1,9})(\.0*)?", text_of(value))
+    return int(found[1]) if found else 0
+
+
+_MISSING = re.compile(r"|-+|[+-]?(nan|inf|infinity)|n/?a|null|none|#[\w/]+[!?]?", re.I)
+_NUMBER = re.compile(r"([+-]?(?:\d(?:[\d.,]|[ '](?=\d{3}))*|[.,]\d+)(?:e[+-]?\d+)?) ?(\D.*)?", re.I)
+_WITH_POINT = re.compile(r"[+-]?(\d*|[1-9]\d{0,2}([, ']\d{3})+)(\.\d*)?(e[+-]?\d+)?", re.I)
+_PLAIN = re.compile(r"-?[0-9]{1,99}+(?:\.[0-9]{0,99}+)?(?:[eE][+-]?[0-9]{1,3})?")
+_SWAPPED = str.maketrans(".,", ",.")
+_GROUPING = str.maketrans("", "", ", '")
+
+
+def finite_numbers(*given: Any) -> list[float]:
+    """Without those that are null, NaN or infinite. Some tools write numbers as strings."""
+    if any(isinstance(value, bool) for value in given):
+        raise ValueError("true or false stands where a number belongs")
+    present = (value for value in given if value is not None and not (isinstance(value, str) and is_missing(value)))
+    return list(filter(math.isfinite, map(float, present)))
+
+
+def is_missing(cell: str) -> bool:
+    return bool(_MISSING.fullmatch(cell))
+
+
+def split_number(cell: str) -> tuple[str, str] | None:
+    """A cell's number as it is written, and the unit after it; None if it holds something else."""
+    if not cell.isascii():
+        cell = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
+    found = _NUMBER.fullmatch(cell) if len(cell) < 400 else None
+    if not found or (found[2] and not is_unit(found[2])):
+        return None
+    return (found[1], found[2] or "") if _is_well_formed(found[1], False) or _is_well_formed(found[1], True) else None
+
+
+def _is_well_formed(number: str, decimal_comma: bool) -> bool:
+    return bool(_WITH_POINT.fullmatch(number.translate(_SWAPPED) if decimal_comma else number))
+
+
+def has_decimal_comma(cells: Iterable[tuple[int, str]], separator: str) -> bool:
+    """By the first cell, with its line, that can be read in only one way. 1,234 and 1.234 can be read in both."""
+    doubtful = None
+    for line, cell in cells:
+        if ("," in cell or "." in cell) and (parts := split_number(cell)):
+            if (comma := _is_well_formed(parts[0], True)) != _is_well_formed(parts[0], False):
+                return comma
+            doubtful = doubtful or ((line, cell) if "," in parts[0] else None)
+    if doubtful and separator != ";":  # which spreadsheets write just where the comma is taken
+        problem = f"the comma in {doubtful[1]} may mark decimals or thousands; give --decimal-comma or --decimal-point"
+        raise LineError(doubtful[0], problem)
+    return bool(doubtful)
+
+
+def plain_numbers(cells: Sequence[str]) -> list[float] | None:
+    """What `read_number` makes of them without a decimal comma, in less time. None unless each is a bare number."""
+    return list(map(float, cells)) if all(map(_PLAIN.fullmatch, cells)) else None
+
+
+def read_number(cell: str, decimal_comma: bool) -> tuple[float, str] | None:
+    """With the unit that stands in the cell. None if the cell says that there is no number."""
+    if not decimal_comma and _PLAIN.fullmatch(cell):  # nearly every cell
+        return float(cell), ""
+    if is_missing(cell):
+        return None
+    if not (parts := split_number(cell)):
+        raise ValueError(f"{cell[:60]!r} is not a number")
+    if not _is_well_formed(parts[0], decimal_comma):
+        raise ValueError(
+            f"{cell} does not have the decimal {'comma' if decimal_comma else 'point'} of the other numbers"
+        )
+    return float((parts[0].translate(_SWAPPED) if decimal_comma else parts[0]).translate(_GROUPING)), parts[1]

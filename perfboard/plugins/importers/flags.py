@@ -1,0 +1,121 @@
+"""What the user says about a batch of files, which outranks what they say themselves."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from perfboard.config import Config
+from perfboard.errors import PerfboardError
+from perfboard.plugins.importers.column_names import ROLES
+from perfboard.plugins.importers.commits import commit_name, is_hash
+from perfboard.plugins.importers.dates import read_date
+from perfboard.plugins.importers.interface import Hints, Source
+from perfboard.plugins.importers.units import in_base_unit, infer_direction
+from perfboard.policy import matches
+from perfboard.results import Better, Machine, Metric, Result
+from perfboard.runner.git import commands
+from perfboard.runner.machine import this_machine
+
+
+@dataclass(frozen=True)
+class ImportFlags:
+    project: str | None = None
+    commit: str | None = None
+    date: datetime | None = None
+    branch: str | None = None
+    machine: Machine | None = None
+    variant: str | None = None
+    ignore_dirty: bool = False
+    better: tuple[tuple[str, Better], ...] = ()  # each with a pattern for metrics or benchmarks
+    units: tuple[tuple[str, str], ...] = ()
+    hints: Hints = field(default_factory=Hints)
+
+    def adjusted(self, results: Sequence[Result], source: Source, guessed: set[str]) -> tuple[Result, ...]:
+        """With the units and directions that were given. `guessed` gains the metrics whose direction is still open."""
+        if not self.better and not self.units:
+            if source._guessed:
+                guessed.update(_label(m, r) for r in results for m in r.metrics if _is_guess(m, source))
+            return tuple(results)
+        return tuple(
+            dataclasses.replace(result, metrics=tuple(self._metric(m, result, source, guessed) for m in result.metrics))
+            for result in results
+        )
+
+    def _metric(self, metric: Metric, result: Result, source: Source, guessed: set[str]) -> Metric:
+        def covers(pattern: str) -> bool:
+            return any(matches(pattern.lower(), name.lower()) for name in (metric.name, result.benchmark))
+
+        better = next((better for pattern, better in reversed(self.better) if covers(pattern)), None)
+        if better:
+            gates = better is not Better.NEITHER and (metric.gates or metric.better is Better.NEITHER)
+            metric = dataclasses.replace(metric, better=better, gates=gates)
+        is_guess = not better and _is_guess(metric, source)
+        if not metric.unit and (unit := next((unit for pattern, unit in reversed(self.units) if covers(pattern)), "")):
+            base, convert = in_base_unit(unit)
+            samples = tuple(map(convert, metric.samples))
+            metric = dataclasses.replace(metric, value=convert(metric.value), unit=base, samples=samples)
+            if is_guess and (by_unit := infer_direction("", base)):
+                return dataclasses.replace(metric, better=by_unit)
+        if is_guess:
+            guessed.add(_label(metric, result))
+        return metric
+
+
+def _is_guess(metric: Metric, source: Source) -> bool:
+    return metric.name in source._guessed and metric.better is Better.LOWER
+
+
+def _label(metric: Metric, result: Result) -> str:
+    """By which `--better` can name it."""
+    return result.benchmark.partition("[")[0] if metric.name == "value" else metric.name
+
+
+def parse_hints(
+    benchmark: str | None, day_first: bool | None, decimal_comma: bool | None, columns: Iterable[str]
+) -> Hints:
+    roles = {name: role.lower() for name, role in map(_split_assignment, columns)}
+    for name, role in roles.items():
+        if name == "*" or role not in ROLES:
+            raise PerfboardError(f"--column takes NAME=ROLE, where the role is one of {', '.join(ROLES)}")
+    return Hints(benchmark, day_first, decimal_comma, roles)
+
+
+def parse_flags(
+    config: Config,
+    hinted: Hints,
+    commit: str | None,
+    date: str | None,
+    machine: str | None,
+    better: Iterable[str],
+    units: Iterable[str],
+) -> ImportFlags:
+    try:
+        when = read_date(date, hinted.day_first)
+    except ValueError as error:
+        raise PerfboardError(f"--date: {error}") from None
+    ways = [(name, way.lower()) for name, way in map(_split_assignment, better)]
+    if wrong := [way for _, way in ways if way not in list(Better)]:
+        raise PerfboardError(f"--better takes {', '.join(Better)}, or NAME= before one of them; not {wrong[0]!r}")
+    return ImportFlags(
+        commit=None if commit is None else _resolve_commit(config, commit, when is not None),
+        date=when,
+        machine=this_machine() if machine == "this" else Machine(machine, 0, "", "") if machine else None,
+        better=tuple((name, Better(way)) for name, way in ways),
+        units=tuple(map(_split_assignment, units)),
+        hints=hinted,
+    )
+
+
+def _split_assignment(text: str) -> tuple[str, str]:
+    name, _, value = text.rpartition("=")
+    return name.strip() or "*", value.strip()
+
+
+def _resolve_commit(config: Config, given: str, is_dated: bool) -> str:
+    """A name that git does not know may be a slip, unless a date shows that the user is placing it."""
+    name = commit_name(commands.resolve(config.root, given) or given)
+    if name is None or not (is_hash(name) or is_dated):
+        advice = "; with --date, it is taken as a label" if name else ""
+        raise PerfboardError(f"--commit {given!r} is not a hash, or a revision of a repository here{advice}")
+    return name

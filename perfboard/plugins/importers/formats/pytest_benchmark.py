@@ -1,0 +1,93 @@
+"""What pytest-benchmark writes with --benchmark-json, or saves under .benchmarks."""
+
+import dataclasses
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from perfboard.plugins.importers.dates import read_date
+from perfboard.plugins.importers.fields import count_of, finite_numbers, result_with, text_of
+from perfboard.plugins.importers.interface import Importer, Reading, Source
+from perfboard.results import Better, Machine, Metric, Result
+from perfboard.results.model import ADDRESS
+
+_FOLDER = re.compile(r"\w+-(\w+-\d+\.\d+)-\d\dbit")  # as in Linux-CPython-3.12-64bit
+
+
+def recognises(source: Source) -> bool:
+    if not source.has("benchmarks") or not isinstance(rows := source.document["benchmarks"], list):
+        return False
+    return source.has("machine_info") or any(isinstance(row, dict) and "stats" in row for row in rows[:1])
+
+
+def read(source: Source) -> Iterator[Reading]:
+    document, day_first = source.document, source.hints.day_first
+    commit, machine = document.get("commit_info") or {}, document.get("machine_info") or {}
+    branch, started = text_of(commit.get("branch")), read_date(document.get("datetime"), day_first)
+    packages = {"python": machine.get("python_version"), "pytest-benchmark": document.get("version")}
+    yield Reading(
+        [_result(source, row) for row in document["benchmarks"]],
+        text_of(commit.get("id")),
+        read_date(commit.get("time"), day_first),
+        started and started.replace(microsecond=0),  # in which a saved run differs from its --benchmark-json
+        _machine(machine) if machine else None,
+        None if branch in ("", "HEAD") or branch.startswith("(") else branch,  # such as "(detached head)"
+        commit.get("dirty") is True,
+        packages={name: str(version) for name, version in packages.items() if version},
+        environment=_environment(source.path.absolute().parent),
+    )
+
+
+def _result(source: Source, row: Any) -> Result:
+    """Named and measured as the pytest plugin would, so that new runs carry the history on."""
+    name = ADDRESS.sub("", text_of(row.get("fullname") or row["name"]))
+    params = {key: _stable(value) for key, value in (row.get("params") or {}).items()}
+    metrics = list(_time(source, row["stats"]))
+    for key, value in (row.get("extra_info") or {}).items():
+        if key and type(value) in (int, float) and finite_numbers(value):
+            metrics.append(source.metric("benchmark.time" if key == "time" else key, value, "", Better.NEITHER))
+    return result_with(name, metrics, params=params)
+
+
+def _time(source: Source, stats: Any) -> Iterator[Metric]:
+    """Saved runs have no samples unless they were asked for, and people cut them short."""
+    data = stats.get("data") or ()
+    is_whole = len(data) == count_of(stats.get("rounds")) and all(type(value) in (int, float) for value in data)
+    for median in finite_numbers(stats["median"] if "median" in stats else stats["mean"]):
+        samples = finite_numbers(*data) if is_whole else []
+        yield dataclasses.replace(source.metric("time", samples or median, "s"), value=median)
+
+
+def _stable(value: Any) -> Any:
+    """What JSON could not hold is there as its `repr`. The plugin gives a function or a class by its name."""
+    if isinstance(value, list | dict):
+        return {k: _stable(v) for k, v in value.items()} if isinstance(value, dict) else list(map(_stable, value))
+    if isinstance(value, float) and not finite_numbers(value):
+        return str(value)
+    if not isinstance(value, str) or not value.startswith("UNSERIALIZABLE["):
+        return value
+    named = re.match(
+        r"UNSERIALIZABLE\[<(?:function|built-in function|class) '?([\w.<>]*(?:\w|<lambda>))(?=[' ]|>\]$)", value
+    )
+    return named[1].rpartition(".")[2] if named else ADDRESS.sub("", value.removeprefix("UNSERIALIZABLE[")[:-1])
+
+
+def _machine(info: Any) -> Machine:
+    cpu = info["cpu"] if isinstance(info.get("cpu"), dict) else {}
+    name = " ".join(text_of(cpu.get("brand_raw") or cpu.get("brand") or info.get("processor")).split())
+    system = text_of(info.get("system"))
+    if system == "Linux" and "family" in cpu:  # as `this_machine` has it
+        name += f" (family {count_of(cpu['family'])}, model {count_of(cpu.get('model'))})"
+    return Machine(name or "unknown CPU", count_of(cpu.get("count")), text_of(info.get("machine")).lower(), system)
+
+
+def _environment(folder: Path) -> str:
+    """Which Python, if the folders beside this one are for others: their times are not one history."""
+    if not (own := _FOLDER.fullmatch(folder.name)):
+        return ""
+    others = (_FOLDER.fullmatch(other.name) for other in folder.parent.glob("*bit"))
+    return own[1] if any(other and other[1] != own[1] for other in others) else ""
+
+
+IMPORTER = Importer("pytest-benchmark JSON", recognises, read)

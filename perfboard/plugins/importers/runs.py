@@ -1,0 +1,148 @@
+"""Makes the runs of one file, from what it says, the flags, the repository and the store."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from perfboard.plugins.importers.commits import FileCommits, LocalRepository, commit_name, is_hash
+from perfboard.plugins.importers.dates import to_utc
+from perfboard.plugins.importers.flags import ImportFlags
+from perfboard.plugins.importers.interface import LazyResults, Reading
+from perfboard.plugins.importers.reading import ResultFile
+from perfboard.plugins.importers.run_ids import StoredIds, number_duplicates, run_id
+from perfboard.results import Commit, Machine, Result
+from perfboard.results.columnar import LayoutCache, ResultColumns
+from perfboard.results.json import digest, to_jsonable
+from perfboard.results.run import Run
+from perfboard.results.runfile import RunFileError
+
+UNKNOWN_MACHINE = Machine("unknown machine", 0, "", "")
+_NO_COMMIT = "stored without a commit, and so on no trend line; --commit gives one"
+_DIRTY = "measured with uncommitted edits, and so on no trend line; --ignore-dirty overrules that"
+_LABEL = "the commit is not a hash or a tag known here, so it is kept as the subject of a stand-in"
+_NO_DATE = "a commit has no date, so it is ordered by the time of its import; --date gives one"
+
+
+class FileRuns:
+    def __init__(
+        self,
+        contents: ResultFile,
+        flags: ImportFlags,
+        project: str,
+        repository: LocalRepository,
+        stored: Mapping[str, Commit],
+        imported: StoredIds,
+    ) -> None:
+        self.contents, self._flags, self._project, self._imported = contents, flags, project, imported
+        self._now, self._guessed, self._troubles = datetime.now(UTC), set[str](), Counter[str]()
+        own = {self._own_commit(run) for run in contents.runs}
+        if len(own - {None}) > 1 and (flags.commit or flags.date):
+            raise RunFileError(f"{contents.source.path}: --commit and --date are for one commit, and it has {len(own)}")
+        named = (
+            {commit_name(flags.commit)}
+            if flags.commit
+            else {self._own_commit(r) for r in contents.runs if isinstance(r, Reading) or _lacks_history(r)}
+        )
+        self._commits = FileCommits(repository, stored, [name for name in named if name])
+
+    def new(self, load: Callable[[str], Run], layouts: LayoutCache) -> Iterator[tuple[Run, ResultColumns]]:
+        """Those that are not known to be stored, each with the sheet that stands for its results.
+
+        A run with an id of its own is left to the store to compare.
+        """
+        for number, found in enumerate(self.contents.runs):
+            if isinstance(found, Run):
+                run = self._changed(self._commits.completed(found) if _lacks_history(found) else found)
+                sheet = layouts.to_columns(run.results)
+            elif made := self._made(found, number, load, layouts):
+                run, sheet = made
+            else:
+                continue
+            self._troubles[_NO_COMMIT if run.commit is None else _DIRTY] += run.commit is None or run.dirty
+            yield run, sheet
+
+    def notes(self) -> Iterator[str]:
+        yield from self.contents.source.notes
+        for trouble, count in self._troubles.items():
+            if count:
+                yield trouble if len(self.contents.runs) == 1 else f"{count} of its runs: {trouble}"
+        if self._guessed:
+            names = ", ".join(sorted(self._guessed)[:8]) + (", ..." if len(self._guessed) > 8 else "")
+            yield f"lower is taken to be better for {names}; --better says otherwise"
+
+    @staticmethod
+    def _own_commit(run: Reading | Run) -> str | None:
+        return commit_name(run.commit) if isinstance(run, Reading) else run.commit.sha if run.commit else None
+
+    def _made(
+        self, reading: Reading, number: int, load: Callable[[str], Run], layouts: LayoutCache
+    ) -> tuple[Run, ResultColumns] | None:
+        flags, source = self._flags, self.contents.source
+        name = commit_name(flags.commit or reading.commit)
+        date, started = (to_utc(time) if time else None for time in (flags.date or reading.date, reading.started))
+        machine, branch = flags.machine or reading.machine or UNKNOWN_MACHINE, flags.branch or reading.branch
+        dirty = (reading.dirty or (reading.commit or "").endswith("-dirty")) and not flags.ignore_dirty
+        sheet = self._to_columns(reading.results, layouts)
+        label = reading.variant if flags.variant is None else flags.variant
+        facts = to_jsonable([self._project, name, date, started, machine.key, branch, dirty, label])
+        if not sheet.layout.results or self._imported.has(uid := run_id(facts, sheet, source.unnamed)):
+            return None
+        # Without a commit or a date, nothing says that an earlier run is this one.
+        if (name or date or started) and (added := self._imported.added(uid, sheet, load)) is not None:
+            if not added:
+                return None
+            sheet = layouts.to_columns(added)
+        is_dated = bool(started or date)
+        if flags.date and not name:  # with no commit to have the date, the run does
+            started = date
+        started = started or date or self._now + timedelta(microseconds=number)
+        run = Run(
+            id=uid,
+            project=self._project,
+            started=started,
+            machine=machine,
+            results=(),
+            branch=branch,
+            dirty=dirty,
+            variant=reading.variant or reading.environment if flags.variant is None else flags.variant,
+            packages=dict(reading.packages),
+        )
+        if name is None:
+            return run, sheet
+        commit, ancestors, tracked = self._commits.find(name, reading, date or started)
+        self._troubles[_LABEL] += not commit.is_placed and not is_hash(name)
+        self._troubles[_NO_DATE] += not is_dated and commit.date == started
+        return dataclasses.replace(run, commit=commit, ancestors=ancestors, branch=branch or tracked), sheet
+
+    def _to_columns(self, results: Sequence[Result], layouts: LayoutCache) -> ResultColumns:
+        if not isinstance(results, LazyResults) or self._flags.better or self._flags.units:
+            return layouts.to_columns(self._adjusted(list(number_duplicates([*iter(results)]))))
+        sheet = results.to_columns()
+        if self.contents.source._guessed:
+            self._adjusted(sheet.layout.results)  # which changes nothing, and takes note of the guesses
+        return sheet
+
+    def _changed(self, run: Run) -> Run:
+        """A run that the flags change is another run, with another id."""
+        flags = self._flags
+        given = {name: getattr(flags, name) for name in ("project", "branch", "machine", "variant")}
+        changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+        changes |= {"results": self._adjusted(list(run.results)), "dirty": run.dirty and not flags.ignore_dirty}
+        if (name := commit_name(flags.commit)) and not (run.commit and run.commit.sha.startswith(name)):
+            commit, ancestors, tracked = self._commits.find(name, Reading([]), flags.date or run.started)
+            changes |= {"commit": commit, "ancestors": ancestors, "branch": flags.branch or tracked}
+        elif flags.date and run.commit:
+            changes["commit"] = dataclasses.replace(run.commit, date=flags.date)
+        if not (differing := {name: value for name, value in changes.items() if getattr(run, name) != value}):
+            return run
+        return dataclasses.replace(run, id=digest(to_jsonable([run.id, differing]))[:32], **differing)
+
+    def _adjusted(self, results: list[Result]) -> tuple[Result, ...]:
+        return self._flags.adjusted(results, self.contents.source, self._guessed)
+
+
+def _lacks_history(run: Run) -> bool:
+    """Whether a run names its commit's parents but has no ancestors, as in an export that lacks that column."""
+    return bool(run.commit and run.commit.is_placed and not run.ancestors)

@@ -1,1 +1,0 @@
-"""CSV: `grid` finds the table, `columns` says what each column is, and `rows` and `exported` make runs."""

@@ -73,7 +73,7 @@ def pytest_arguments(select: str | None, compiler: str, others: Sequence[str] | 
 
 def variant_of(compiler: str, variant: str = "") -> str:
     """Another compiler's runs are a variant of their own."""
-    from perfboard.plugins.compilers.choice import variant_for
+    from perfboard.plugins.compilers.lookup import variant_for
 
     return variant_for(compiler, variant) if compiler else variant
 

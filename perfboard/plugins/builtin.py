@@ -13,7 +13,7 @@ def perfboard_compilers() -> list[Offer]:
         ),
         Offer(
             "inductor",
-            "perfboard.plugins.compilers.inductor:build",
+            "perfboard.plugins.compilers.inductor.build:build",
             "torch.compile with Inductor",
             ("torch",),
             "perfboard",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from perfboard.analysis.why.artifacts import ArtifactDiff, Difference
-from perfboard.analysis.why.explaining import Explanation
+from perfboard.analysis.why.explanations import Explanation
 from perfboard.analysis.why.suspects import Suspects
 from perfboard.report import text
 

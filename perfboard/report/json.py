@@ -8,7 +8,7 @@ from perfboard.analysis.compare.commits import Comparison
 from perfboard.analysis.project import Project
 from perfboard.analysis.series import Series, Verdict
 from perfboard.analysis.views.history import Regression
-from perfboard.analysis.why.explaining import Why
+from perfboard.analysis.why.explanations import Why
 from perfboard.report.explanations import reasons_for
 from perfboard.results.alerts import Alert, Finding, State
 from perfboard.results.json import to_jsonable

@@ -14,7 +14,7 @@ from perfboard.analysis.compare.model import CheckResult, EventKind, MetricRow
 from perfboard.analysis.project import Project
 from perfboard.analysis.series import Verdict
 from perfboard.analysis.why.artifacts import ArtifactDiff
-from perfboard.analysis.why.explaining import Why, explain
+from perfboard.analysis.why.explanations import Why, explain_alert
 from perfboard.exit_status import Exit
 from perfboard.report import alert_text, comparison_text, explanations, text
 from perfboard.report.escaping import escape_for_terminal, one_line
@@ -218,7 +218,7 @@ def print_alerts(console: Console, project: Project, alerts: Sequence[Alert]) ->
         _print_findings(console, project, alert, LISTED_FINDINGS)
         if alert.withdrawn:
             continue
-        why = explain(project, alert, limit=1, diffs=False)
+        why = explain_alert(project, alert, limit=1, diffs=False)
         lines = [line for found in why.explanations for line in explanations.reasons_for(found, LISTED_REASONS)]
         if lines := [*lines, *explanations.suspect_lines(why.suspects, explanations.MAX_NAMED)]:
             _print_lines(console, [*lines, ""])

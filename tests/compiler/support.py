@@ -8,7 +8,7 @@ import torch
 
 from perfboard.compiler import compile
 from perfboard.compiler.targets import TARGETS, gpu_of, resolve_target
-from perfboard.plugins.compilers.own import moved
+from perfboard.plugins.compilers.own import move_tensor
 
 needs_triton = pytest.mark.skipif(importlib.util.find_spec("triton") is None, reason="Triton is not installed")
 BACK_ENDS = ["host", pytest.param("sm_90", marks=needs_triton)]
@@ -50,9 +50,9 @@ def run(function, inputs, target="host", **settings):
         return compile(function, inputs, target, **settings)(*inputs)
     if not torch.cuda.is_available():
         return compile(function, inputs, target, **settings).interpret(*inputs)
-    inputs = [moved(x, torch.device("cuda")) for x in inputs]
+    inputs = [move_tensor(x, torch.device("cuda")) for x in inputs]
     return torch.utils._pytree.tree_map(
-        lambda y: moved(y, torch.device("cpu")), compile(function, inputs, **settings)(*inputs)
+        lambda y: move_tensor(y, torch.device("cpu")), compile(function, inputs, **settings)(*inputs)
     )
 
 
@@ -66,7 +66,7 @@ def runner(graph, target, **settings):
         *map(torch.device, ("cpu", "cuda")),
     )
     return lambda *inputs: torch.utils._pytree.tree_map(
-        lambda y: moved(y, cpu), program(*(moved(x, gpu) for x in inputs))
+        lambda y: move_tensor(y, cpu), program(*(move_tensor(x, gpu) for x in inputs))
     )
 
 

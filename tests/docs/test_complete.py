@@ -10,7 +10,7 @@ from perfboard.compiler import Options
 from perfboard.compiler.graph.parser import OPS, STEPS
 from perfboard.compiler.targets import TARGETS
 from perfboard.config import SETTINGS
-from perfboard.plugins.compilers import description
+from perfboard.plugins.compilers import third_party
 from perfboard.plugins.compilers.own import METRICS
 from perfboard.report.export import COLUMNS
 from tests.docs.manual import PAGES, ROOT
@@ -33,7 +33,7 @@ NAMES = {
     "docs/reference/commands.md": [*SETTINGS, *typer.main.get_command(app).commands],
     "docs/reference/formats.md": COLUMNS,
     "docs/reference/ops.md": OPS,
-    "docs/reference/other-compilers.md": description.METRICS,
+    "docs/reference/other-compilers.md": third_party.METRICS,
     "docs/reference/python.md": [*vars(Options()), *public_names()],
     "docs/reference/schedules.md": STEPS,
 }

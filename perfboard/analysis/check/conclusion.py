@@ -7,8 +7,8 @@ from perfboard.analysis.check import coverage
 from perfboard.analysis.check.judging import Results, by_subject, comparable_pairs, compare_metrics
 from perfboard.analysis.compare.model import BenchmarkEvent, Cause, CheckResult, EventKind, MetricRow
 from perfboard.analysis.series import MOVED, RANKS, Verdict
-from perfboard.analysis.why.artifacts import between
-from perfboard.analysis.why.explaining import MAX_BENCHMARKS
+from perfboard.analysis.why.artifacts import compare_artifacts
+from perfboard.analysis.why.explanations import MAX_BENCHMARKS
 from perfboard.analysis.why.suspects import Suspects, changed_packages
 from perfboard.policy import Policy, accepts
 from perfboard.results import Result, Status
@@ -97,7 +97,10 @@ def _causes(found: Sequence[MetricRow], base: Results, head: Results, policy: Po
     moved = (m for m in found if m.verdict in MOVED)
     keys = [key for key in dict.fromkeys((m.benchmark, m.target) for m in moved) if key in pairs]
     keys = [key for key in keys if any(result.artifacts for result in pairs[key])]
-    return [Cause(*key, between(pairs[key][0].artifacts, pairs[key][1].artifacts)) for key in keys[:MAX_BENCHMARKS]]
+    return [
+        Cause(*key, compare_artifacts(pairs[key][0].artifacts, pairs[key][1].artifacts))
+        for key in keys[:MAX_BENCHMARKS]
+    ]
 
 
 def without_noisy_metrics(results: Results) -> dict[tuple[str, str, str], Result]:

@@ -9,8 +9,8 @@ from perfboard.analysis.findings.changes import series_track, verdict_on
 from perfboard.analysis.project import Project
 from perfboard.analysis.recent_values import RecentValues
 from perfboard.analysis.series import MOVED, Series, Verdict, result_key
-from perfboard.analysis.why.artifacts import Difference, between, in_order
-from perfboard.analysis.why.suspects import Suspects, suspects
+from perfboard.analysis.why.artifacts import Difference, compare_artifacts, merged_names
+from perfboard.analysis.why.suspects import Suspects, find_suspects
 from perfboard.results.alerts import Certainty, Finding
 
 BY_HISTORY = "the levels that its history confirms on either side"
@@ -53,7 +53,7 @@ class BeforeAfter:
 
     @property
     def artifact_names(self) -> list[str]:
-        return in_order(*self.artifacts)
+        return merged_names(*self.artifacts)
 
 
 def changed_benchmarks(comparison: Comparison) -> list[list[Row]]:
@@ -77,8 +77,8 @@ def before_and_after(
     comparison = compare(project, base, head, kin, recent)
     before, after = (_recorded(project, side, kin, series) for side in (base, head))
     outcomes = [outcome for outcome in comparison.outcomes if outcome.benchmark == series.benchmark]
-    difference = between(_artifacts_of(before), _artifacts_of(after), diffs=False)
-    others = suspects(project.store, [(before.run, after.run)] if before and after else [])
+    difference = compare_artifacts(_artifacts_of(before), _artifacts_of(after), diffs=False)
+    others = find_suspects(project.store, [(before.run, after.run)] if before and after else [])
     return BeforeAfter(series, base, head, comparison.rows, outcomes, before, after, difference, others)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from perfboard.analysis.project import Project
-from perfboard.analysis.why.suspects import Suspects, suspects
+from perfboard.analysis.why.suspects import Suspects, find_suspects
 from perfboard.errors import PerfboardError
 from perfboard.results import Commit, Status
 
@@ -102,4 +102,4 @@ def run_before(project: Project, run: RunSummary) -> str | None:
 
 def environment_changes(project: Project, run: RunSummary) -> Suspects:
     before = run_before(project, run)
-    return suspects(project.store, [(before, run.id)] if before else [])
+    return find_suspects(project.store, [(before, run.id)] if before else [])

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from perfboard.analysis.why.decisions import changed_decisions, only_kernels
+from perfboard.analysis.why.program_changes import changed_decisions, only_kernels
 from perfboard.store import ResultStore
 
 MAX_LINES = 5000  # difflib is quadratic at worst
@@ -31,13 +31,13 @@ class Difference:
     has_artifacts: bool
 
 
-def difference(store: ResultStore, base_result: int, head_result: int, diffs: Diffs = True) -> Difference:
-    return between(store.artifacts(base_result), store.artifacts(head_result), diffs)
+def compare_results(store: ResultStore, base_result: int, head_result: int, diffs: Diffs = True) -> Difference:
+    return compare_artifacts(store.artifacts(base_result), store.artifacts(head_result), diffs)
 
 
-def between(before: Mapping[str, str], after: Mapping[str, str], diffs: Diffs = True) -> Difference:
+def compare_artifacts(before: Mapping[str, str], after: Mapping[str, str], diffs: Diffs = True) -> Difference:
     """Of two results' artifacts. Without `diffs`, their lines are left out, which saves most of the time."""
-    differing = [name for name in in_order(before, after) if before.get(name) != after.get(name)]
+    differing = [name for name in merged_names(before, after) if before.get(name) != after.get(name)]
     stages = [name for name in differing if name in _listings(before) or name in _listings(after)]
     wanted = differing if diffs else []
     if diffs == "first":
@@ -60,7 +60,7 @@ def _listings(artifacts: Mapping[str, str]) -> list[str]:
     return names[names.index(_EXPLANATION) + 1 : names.index(_DESCRIPTION)] if is_compiled else []
 
 
-def in_order(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
+def merged_names(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
     """A pass that ran only before keeps its place among the others."""
     names, place = list(after), 0
     for name in before:

@@ -16,7 +16,7 @@ class Suspects:
     facts: dict[str, tuple[str, str]] = field(default_factory=dict)  # of a machine whose hardware stayed the same
 
 
-def suspects(store: ResultStore, run_pairs: Sequence[tuple[str, str]]) -> Suspects:
+def find_suspects(store: ResultStore, run_pairs: Sequence[tuple[str, str]]) -> Suspects:
     found = Suspects()
     for base, head in dict.fromkeys(run_pairs):
         (old_machine, old), (new_machine, new) = store.environment(base), store.environment(head)

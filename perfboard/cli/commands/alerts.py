@@ -113,10 +113,10 @@ def _list(project: Project, known: list[Alert], listed: list[Alert], output_form
 
 
 def _show(project: Project, named: list[Alert], everything: bool, output_format: Format) -> None:
-    from perfboard.analysis.why.explaining import MAX_BENCHMARKS, explain
+    from perfboard.analysis.why.explanations import MAX_BENCHMARKS, explain_alert
     from perfboard.report import json, terminal
 
-    explained = [(a, explain(project, a, len(a.findings) if everything else MAX_BENCHMARKS)) for a in named]
+    explained = [(a, explain_alert(project, a, len(a.findings) if everything else MAX_BENCHMARKS)) for a in named]
     if output_format is Format.JSON:
         print_json({"alerts": [json.alert_document(project, alert, why) for alert, why in explained]})
         return

@@ -11,7 +11,7 @@ import torch
 
 from perfboard.compiler import cache
 from perfboard.compiler.gpu.emit.source import TritonSource
-from perfboard.compiler.gpu.launch import Extents, Launch, current_stream, empty
+from perfboard.compiler.gpu.launch import KernelLaunch, LaunchSizes, current_stream, empty_on_gpu
 from perfboard.compiler.gpu.schedule.blocks import DEFAULT_TUNING, Tuning
 from perfboard.compiler.index.sizes import Sizes, evaluate
 
@@ -58,7 +58,7 @@ def _fastest(
     if len(sources) == 1:
         return DEFAULT_TUNING
 
-    place, stream, times = empty((0,), (1,), torch.uint8).device, current_stream(device), {}
+    place, stream, times = empty_on_gpu((0,), (1,), torch.uint8).device, current_stream(device), {}
     buffers = _stand_ins(write(DEFAULT_TUNING), sizes, place)
     for tuning, source in sources.values():
         try:
@@ -67,9 +67,9 @@ def _fastest(
             if tuning == DEFAULT_TUNING:
                 raise
             continue
-        extents = Extents.of(source, sizes)
+        extents = LaunchSizes.of(source, sizes)
         tensors = [*buffers, *extents.allocate(place)]
-        launch = Launch(loaded, extents, [(which, 0) for which in range(len(tensors))])
+        launch = KernelLaunch(loaded, extents, [(which, 0) for which in range(len(tensors))])
         call = functools.partial(launch, [tensor.data_ptr() for tensor in tensors], stream)
         times[tuning] = do_bench(call, WARM_UP, DURATION, return_mode="median")
     return min(times, key=lambda tuning: times[tuning] * (1 if tuning == DEFAULT_TUNING else LEAST_GAIN))

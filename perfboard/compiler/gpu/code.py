@@ -13,11 +13,11 @@ from perfboard.compiler.gpu import interpreter, ptx
 from perfboard.compiler.gpu.autotune import tune
 from perfboard.compiler.gpu.emit.script import Site
 from perfboard.compiler.gpu.emit.source import TritonSource, write_source
-from perfboard.compiler.gpu.launch import Extents, load
-from perfboard.compiler.gpu.limits import Demands, excess
+from perfboard.compiler.gpu.launch import LaunchSizes, load
+from perfboard.compiler.gpu.limits import BlockResources, exceeded_block_limit
 from perfboard.compiler.gpu.schedule.blocks import DEFAULT_TUNING, VECTOR_BYTES, Tuning
-from perfboard.compiler.gpu.toolchain import Toolchain, aligned, assembly_name, require_triton
-from perfboard.compiler.gpu.usage import Built
+from perfboard.compiler.gpu.toolchain import Toolchain, aligned_pointers, assembly_name, require_triton
+from perfboard.compiler.gpu.usage import KernelBuild
 from perfboard.compiler.index.sizes import NO_SIZES, Size, Sizes, constant_part, total
 from perfboard.compiler.kernel.body import Load
 from perfboard.compiler.kernel.code import Widths
@@ -44,16 +44,16 @@ class GpuCode:
             decisions.append(grid.choice.decision(buffers=subject, warps=self._source.warps))
 
     def prepare(self) -> None:
-        self._fit(lambda source: Demands.of(self._toolchain.compiled(source, self._target).metadata._asdict()))
+        self._fit(lambda source: BlockResources.of(self._toolchain.compiled(source, self._target).metadata._asdict()))
 
-    def _fit(self, demands_of: Callable[[TritonSource], Demands]) -> None:
+    def _fit(self, demands_of: Callable[[TritonSource], BlockResources]) -> None:
         """Settles on the first source that the GPU can launch.
 
         Only compiling tells how much shared memory a kernel takes, since Triton decides which loads to prefetch.
         """
         reason = None
         for source in self._ever_smaller():
-            if (over := excess(demands_of(source), self._target)) is None:
+            if (over := exceeded_block_limit(demands_of(source), self._target)) is None:
                 if reason:
                     self._cutback = _cutback_decision(self._kernel, source, reason)
                 self._source = source
@@ -95,10 +95,12 @@ class GpuCode:
     def interpret(self, tensors: Sequence[torch.Tensor], sizes: Sizes = NO_SIZES) -> None:
         """Runs on CPU tensors that match the kernel's buffers."""
         source = self._source
-        launch = Extents.of(source, sizes)
+        launch = LaunchSizes.of(source, sizes)
         workspaces = launch.allocate(torch.device("cpu"))
         written = [buffer in self._kernel.written for buffer in self._kernel.buffers] + [False] * len(workspaces)
-        interpreter.run(source.text, launch.programs, [*tensors, *workspaces], written, launch.values, aligned(source))
+        interpreter.run(
+            source.text, launch.programs, [*tensors, *workspaces], written, launch.values, aligned_pointers(source)
+        )
 
     def listings(self) -> dict[str, str]:
         assembly = ptx.without_debug_info(self._built.assembly)
@@ -121,7 +123,7 @@ class GpuCode:
         return total(count * dtype.size for dtype, count in self._source.signature.workspaces.values())
 
     @cached_property
-    def _built(self) -> Built:
+    def _built(self) -> KernelBuild:
         self._fit(lambda source: self._toolchain.built(source, self._target).demands)
         return self._toolchain.built(self._source, self._target)
 
@@ -134,7 +136,7 @@ def _cutback_decision(kernel: Kernel, source: TritonSource, reason: str) -> Deci
     return DecisionKind.CUT_BACK.decision(reason, **fields)
 
 
-def _likenesses(kernel: Kernel) -> Iterator[tuple[Site, ptx.Likeness]]:
+def _likenesses(kernel: Kernel) -> Iterator[tuple[Site, ptx.MergeKey]]:
     """Accesses are alike if they differ only in their tensors, or by whole vectors."""
     for number, nest in enumerate(nest for part in kernel.parts for nest in part.nests):
         accesses: list[Load | Store] = [*nest.loads, *nest.stores]

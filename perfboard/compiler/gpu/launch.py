@@ -15,13 +15,13 @@ from perfboard.compiler.gpu.emit.source import TritonSource
 from perfboard.compiler.gpu.limits import MAX_PROGRAMS
 from perfboard.compiler.index.sizes import Sizes, evaluate
 
-Place = tuple[int, int]  # which of a call's addresses, and the bytes from there
+ArgumentSlot = tuple[int, int]  # which of a call's addresses, and the bytes from there
 
 _loading = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Extents:
+class LaunchSizes:
     """What follows from one call's sizes."""
 
     programs: int
@@ -29,12 +29,12 @@ class Extents:
     values: list[int]
 
     @staticmethod
-    def of(source: TritonSource, sizes: Sizes) -> Extents:
+    def of(source: TritonSource, sizes: Sizes) -> LaunchSizes:
         if (programs := evaluate(source.programs, sizes)) > MAX_PROGRAMS:
             raise UnsupportedError(f"a kernel needs {programs} programs, but a GPU starts at most {MAX_PROGRAMS}")
         signature = source.signature
         workspaces = [(dtype.value, evaluate(count, sizes)) for dtype, count in signature.workspaces.values()]
-        return Extents(programs, workspaces, [evaluate(size, sizes) for size in signature.sizes.values()])
+        return LaunchSizes(programs, workspaces, [evaluate(size, sizes) for size in signature.sizes.values()])
 
     def allocate(self, device: torch.device) -> list[torch.Tensor]:
         return [torch.empty(count, dtype=dtype, device=device) for dtype, count in self.workspaces]
@@ -51,16 +51,16 @@ def current_stream(device: int) -> int:
     return int(torch._C._cuda_getCurrentRawStream(device))
 
 
-def empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+def empty_on_gpu(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
     """On the current device. This way round torch's dispatcher is Inductor's, too."""
     tensor: torch.Tensor = guards._empty_strided_cuda(shape, strides, dtype)  # type: ignore[attr-defined]
     return tensor
 
 
-class Launch:
+class KernelLaunch:
     """Goes straight to Triton's launcher, past its binding of arguments, its checks of pointers and its hooks."""
 
-    def __init__(self, loaded: Any, extents: Extents, places: Sequence[Place]) -> None:
+    def __init__(self, loaded: Any, extents: LaunchSizes, places: Sequence[ArgumentSlot]) -> None:
         self.kernel, self.programs, self._places, self._values = loaded, extents.programs, places, extents.values
         self._run, self._settings = loaded.run, (loaded.function, loaded.packed_metadata, None, None, None)
 

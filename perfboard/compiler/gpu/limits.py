@@ -16,7 +16,7 @@ _REGISTER_GRANULE = 8  # a thread is given its registers in groups of this many
 
 
 @dataclass(frozen=True)
-class Demands:
+class BlockResources:
     """What one block of a kernel asks for, in the units of `GpuLimits`."""
 
     shared_memory: int = 0
@@ -25,11 +25,11 @@ class Demands:
     tensor_memory: int = 0
 
     @staticmethod
-    def of(metadata: Mapping[str, Any], registers_per_thread: int = 0) -> Demands:
+    def of(metadata: Mapping[str, Any], registers_per_thread: int = 0) -> BlockResources:
         """Reads Triton's metadata, whose count of warps includes those that warp specialisation adds."""
         threads = metadata["num_warps"] * metadata["target"].warp_size
         registers = threads * static(round_up(registers_per_thread, _REGISTER_GRANULE))
-        return Demands(metadata["shared"], registers, threads, metadata.get("tmem_size") or 0)
+        return BlockResources(metadata["shared"], registers, threads, metadata.get("tmem_size") or 0)
 
 
 _UNITS = {
@@ -40,7 +40,7 @@ _UNITS = {
 }
 
 
-def excess(demands: Demands, target: GpuTarget) -> str | None:
+def exceeded_block_limit(demands: BlockResources, target: GpuTarget) -> str | None:
     """Says which of the target's limits a block exceeds, or returns None if it is within them all."""
     for name, unit in _UNITS.items():
         if (needed := getattr(demands, name)) > (limit := getattr(target.limits, name)):
@@ -48,7 +48,7 @@ def excess(demands: Demands, target: GpuTarget) -> str | None:
     return None
 
 
-def grid_excess(grid: Sequence[int], threads: int, target: GpuTarget) -> str | None:
+def exceeded_grid_limit(grid: Sequence[int], threads: int, target: GpuTarget) -> str | None:
     """Says along which axis a grid of blocks is too long, or returns None if the target can start it."""
     limits = _MAX_CUDA_GRID if target.backend == "cuda" else (_MAX_HIP_THREADS // threads,) * 3
     for axis, (programs, limit) in enumerate(zip(grid, limits, strict=False)):

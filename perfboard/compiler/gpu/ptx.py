@@ -8,8 +8,8 @@ from typing import NamedTuple
 from perfboard.compiler.gpu.emit.script import Site
 from perfboard.compiler.kernel.code import Widths
 
-Place = tuple[int, ...]  # a line and a column; in a function that was inlined, then those of its calls
-Likeness = tuple[bool, Hashable]  # whether an access is a store, and what it shares with those like it
+SourcePosition = tuple[int, ...]  # a line and a column; in a function that was inlined, then those of its calls
+MergeKey = tuple[bool, Hashable]  # whether an access is a store, and what it shares with those like it
 
 _LOCATION = re.compile(r"\s*\.loc\s+\d+\s+(\d+)\s+(\d+)")
 _CALLER = re.compile(r"(?:inlined_at \d+ |@\[ .*?:)(\d+)[ :](\d+)")
@@ -19,16 +19,16 @@ _GCN = re.compile(r"\b(?:global|buffer|flat)_(load|store)_[su]?(byte|short|dword
 _GCN_BYTES = {"byte": 1, "short": 2, "dword": 4}
 
 
-class Instruction(NamedTuple):
-    place: Place
+class MemoryInstruction(NamedTuple):
+    place: SourcePosition
     is_store: bool
     bytes: int
 
 
-def memory_instructions(assembly: str) -> Iterator[Instruction]:
+def memory_instructions(assembly: str) -> Iterator[MemoryInstruction]:
     """`.loc` directives tell which place in the source, and so which access, each serves."""
-    place: Place = (0, 0)
-    inline, latest = False, dict[Place, Place]()  # by line and column
+    place: SourcePosition = (0, 0)
+    inline, latest = False, dict[SourcePosition, SourcePosition]()  # by line and column
     for text in assembly.splitlines():
         if text.endswith("inline asm"):
             inline = "begin" in text
@@ -39,22 +39,22 @@ def memory_instructions(assembly: str) -> Iterator[Instruction]:
                 # `inlined_at` names only the nearest call, whose own callers came with an earlier directive.
                 place = latest[own] = own + latest.get(callers, callers)
         elif match := _PTX.search(text):
-            yield Instruction(place, match[1] == "st", int(match[2] or 1) * int(match[3]) // 8)
+            yield MemoryInstruction(place, match[1] == "st", int(match[2] or 1) * int(match[3]) // 8)
         elif match := _PREFETCH.search(text):
-            yield Instruction(place, False, int(match[1], 0))
+            yield MemoryInstruction(place, False, int(match[1], 0))
         elif match := _GCN.search(text):
-            yield Instruction(place, match[1] == "store", int(match[3] or 1) * _GCN_BYTES[match[2]])
+            yield MemoryInstruction(place, match[1] == "store", int(match[3] or 1) * _GCN_BYTES[match[2]])
 
 
 def access_widths(
-    assembly: str, access_lines: Mapping[int, Sequence[Site]] | None, likenesses: Mapping[Site, Likeness] | None = None
+    assembly: str, access_lines: Mapping[int, Sequence[Site]] | None, likenesses: Mapping[Site, MergeKey] | None = None
 ) -> Widths:
     """`access_lines` has the accesses by their line in the source. Without it, every instruction counts.
 
     LLVM merges accesses that are alike, and gives the instruction the line of one of them, or line 0.
     """
     widths, lines, likenesses = Widths([], []), access_lines or {}, likenesses or {}
-    merged = defaultdict[Likeness | bool, list[int]](list)
+    merged = defaultdict[MergeKey | bool, list[int]](list)
     for (line, *_), is_store, size in memory_instructions(assembly):
         if line and access_lines is not None and line not in lines:  # a table of the maths library, not a tensor
             continue

@@ -20,15 +20,15 @@ from triton.compiler.compiler import make_backend
 from triton.runtime.cache import get_cache_manager
 
 from perfboard.compiler.gpu import usage
-from perfboard.compiler.gpu.limits import Demands
-from perfboard.compiler.gpu.usage import Built
+from perfboard.compiler.gpu.limits import BlockResources
+from perfboard.compiler.gpu.usage import KernelBuild
 from perfboard.results.programs.description import Usage
 
 _FORMAT = 2  # of an entry in the cache; raise it when a figure is read in another way
 _lock = threading.Lock()  # Triton's settings and the standard output belong to the whole process
 
 
-def build(source: Any, target: Any, settings: dict[str, Any], identity: str) -> Built:
+def build(source: Any, target: Any, settings: dict[str, Any], identity: str) -> KernelBuild:
     """The code that `triton.compile(source, target, settings)` makes.
 
     It is kept in Triton's cache, where sources of one `identity` share an entry.
@@ -41,13 +41,13 @@ def build(source: Any, target: Any, settings: dict[str, Any], identity: str) -> 
         if (path := entry.get_file(name)) and not triton.knobs.compilation.always_compile:
             with contextlib.suppress(OSError, ValueError, TypeError):  # a damaged entry is made again
                 first, assembly, figures, demands = json.loads(Path(path).read_text(encoding="utf-8"))
-                return Built(first, assembly, Usage(**figures), Demands(**demands))
+                return KernelBuild(first, assembly, Usage(**figures), BlockResources(**demands))
         built = _run_stages(source, backend, options, {"target": target, **vars(options), **environment})
         entry.put(json.dumps([built.ir, built.assembly, vars(built.usage), vars(built.demands)]), name)
         return built
 
 
-def _run_stages(source: Any, backend: Any, options: Any, metadata: dict[str, Any]) -> Built:
+def _run_stages(source: Any, backend: Any, options: Any, metadata: dict[str, Any]) -> KernelBuild:
     stages: dict[str, Any] = {}
     backend.add_stages(stages, options, source.language)
     context = ir.context()
@@ -64,11 +64,11 @@ def _run_stages(source: Any, backend: Any, options: Any, metadata: dict[str, Any
         with triton.knobs.nvidia.scope(), contextlib.redirect_stdout(io.StringIO()) as report:
             triton.knobs.nvidia.dump_ptxas_log = True
             cubin = assemble(code, metadata)
-        used = usage.of_cubin(cubin, report.getvalue(), metadata["shared"])
+        used = usage.cubin_usage(cubin, report.getvalue(), metadata["shared"])
     else:
         assemble(code, metadata)
-        used = usage.of_amdgcn(code, metadata["shared"])
-    return Built(first_text, code, used, Demands.of(metadata, used.registers))
+        used = usage.amdgcn_usage(code, metadata["shared"])
+    return KernelBuild(first_text, code, used, BlockResources.of(metadata, used.registers))
 
 
 @contextlib.contextmanager

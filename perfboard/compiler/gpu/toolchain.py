@@ -13,7 +13,7 @@ from typing import Any
 
 from perfboard.compiler.errors import TargetUnavailableError
 from perfboard.compiler.gpu.emit.source import ENTRY, TritonSource
-from perfboard.compiler.gpu.usage import Built
+from perfboard.compiler.gpu.usage import KernelBuild
 from perfboard.compiler.graph.types import DType
 from perfboard.compiler.targets import GpuTarget
 
@@ -27,7 +27,7 @@ class Toolchain:
 
     caches: bool
     _compiled: dict[Hashable, dict[int, Any]] = field(default_factory=dict)  # by device
-    _built: dict[Hashable, Built] = field(default_factory=dict)
+    _built: dict[Hashable, KernelBuild] = field(default_factory=dict)
 
     def compiled(self, source: TritonSource, target: GpuTarget, device: int | None = None) -> Any:
         """With its binary, such as `asm["cubin"]`. It is tied to the device that it is first launched on."""
@@ -39,7 +39,7 @@ class Toolchain:
                 kernels[device or 0] = compile(*_request(source, target))
         return kernels[device or 0]
 
-    def built(self, source: TritonSource, target: GpuTarget) -> Built:
+    def built(self, source: TritonSource, target: GpuTarget) -> KernelBuild:
         """For metrics and listings, which need no kernel that can be launched."""
         from perfboard.compiler.gpu import stages
 
@@ -70,7 +70,7 @@ def _key(source: TritonSource, target: GpuTarget) -> Hashable:
     return (
         source.anonymous_text,
         _kinds(source),
-        aligned(source),
+        aligned_pointers(source),
         _near(source, target),
         source.warps,
         source.stages,
@@ -84,7 +84,7 @@ def _kinds(source: TritonSource) -> tuple[str, ...]:
     return *(f"*{_SIGNATURES.get(dtype, dtype.name)}" for dtype in dtypes), *["i64"] * len(signature.sizes)
 
 
-def aligned(source: TritonSource) -> tuple[int, ...]:
+def aligned_pointers(source: TritonSource) -> tuple[int, ...]:
     """Returns the positions of the pointers that Triton is told are multiples of 16."""
     offsets = [buffer.layout.offset * buffer.type.dtype.size for buffer in source.signature.pointers]
     return tuple(k for k, offset in enumerate(offsets + [0] * len(source.signature.workspaces)) if offset % 16 == 0)
@@ -97,7 +97,9 @@ def _near(source: TritonSource, target: GpuTarget) -> tuple[int, ...]:
     """
     spans = (buffer.layout.span(buffer.type.shape) * buffer.type.dtype.size for buffer in source.signature.pointers)
     return tuple(
-        k for k, span in enumerate(spans) if target.backend == "hip" and span < 1 << 31 and k in aligned(source)
+        k
+        for k, span in enumerate(spans)
+        if target.backend == "hip" and span < 1 << 31 and k in aligned_pointers(source)
     )
 
 
@@ -117,7 +119,7 @@ def _request(source: TritonSource, target: GpuTarget) -> tuple[Any, Any, dict[st
         options["enable_reflect_ftz"] = False  # or libdevice would take subnormal numbers for zero
     function = getattr(_load_module(source.text), ENTRY)
     signature = dict(zip(function.arg_names, _kinds(source), strict=True))
-    facts = {(k,): [["tt.divisibility", 16]] for k in aligned(source)}
+    facts = {(k,): [["tt.divisibility", 16]] for k in aligned_pointers(source)}
     for k in _near(source, target):
         facts[k,].append(["tt.pointer_range", 32])
     return ASTSource(function, signature, {}, facts), GPUTarget(target.backend, target.arch, target.warp_size), options

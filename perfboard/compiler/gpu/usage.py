@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from perfboard.compiler.errors import CompileError
-from perfboard.compiler.gpu.limits import Demands
+from perfboard.compiler.gpu.limits import BlockResources
 from perfboard.results.programs.description import Usage
 
 _REGISTER_BYTES = 4
@@ -15,14 +15,14 @@ _GCN_INSTRUCTION = re.compile(r"^\s+(?:[sv]|ds|global|buffer|flat|scratch)_\w+(?
 
 
 @dataclass(frozen=True)
-class Built:
+class KernelBuild:
     ir: str  # Triton's own, after its first stage
     assembly: str
     usage: Usage
-    demands: Demands
+    demands: BlockResources
 
 
-def of_cubin(cubin: bytes, report: str, shared_memory: int) -> Usage:
+def cubin_usage(cubin: bytes, report: str, shared_memory: int) -> Usage:
     """`report` is what ptxas said. Only that tells spills from a local array, such as the one that `sin` has."""
     registers = _figures(r"Used (\d+) registers", report, "ptxas")
     spilled = _figures(r"(\d+) bytes spill stores", report, "ptxas")
@@ -32,7 +32,7 @@ def of_cubin(cubin: bytes, report: str, shared_memory: int) -> Usage:
     return Usage(instructions, max(registers), sum(spilled) // _REGISTER_BYTES, shared_memory)
 
 
-def of_amdgcn(assembly: str, shared_memory: int) -> Usage:
+def amdgcn_usage(assembly: str, shared_memory: int) -> Usage:
     """Vector registers, accumulators included. A scalar register spills into one of those, and not to memory."""
     registers = _figures(r"\.vgpr_count:\s+(\d+)", assembly, "the assembly")
     spills = _figures(r"\.vgpr_spill_count:\s+(\d+)", assembly, "the assembly")

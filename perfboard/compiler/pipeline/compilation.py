@@ -22,8 +22,7 @@ from perfboard.compiler.kernel.nest import Kernel, Nest
 from perfboard.compiler.kernel.plan import Arena, ExternCall, Plan, plan_arena
 from perfboard.compiler.kernel.vector_analysis import Access, analyse
 from perfboard.compiler.options import Options
-from perfboard.compiler.pipeline.handover import HandoverCode
-from perfboard.compiler.pipeline.library_calls import call_library
+from perfboard.compiler.pipeline.extern_calls import ExternCallCode, call_library
 from perfboard.compiler.targets import CpuTarget, Target
 from perfboard.results.programs.decisions import Decision
 
@@ -104,7 +103,7 @@ def compile_graph(graph: Graph, target: Target, options: Options) -> Compilation
 
     def dispatch(kernel: Kernel | ExternCall) -> Dispatch:
         if isinstance(kernel, ExternCall):
-            return Dispatch(kernel, HandoverCode(kernel), target)
+            return Dispatch(kernel, ExternCallCode(kernel), target)
         if isinstance(target, CpuTarget):
             return Dispatch(kernel, CpuCode(kernel, target, decisions, shared), target)
         return Dispatch(kernel, GpuCode(kernel, target, decisions, toolchain), target)

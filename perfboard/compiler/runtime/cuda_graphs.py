@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
-from perfboard.compiler.gpu.launch import Launch
+from perfboard.compiler.gpu.launch import KernelLaunch
 
 RELAXED = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
 SCRATCH_PARAMETERS = 4  # Triton adds two that our kernels never use. The driver reads only as many as there are.
@@ -69,7 +69,7 @@ def _driver() -> ctypes.CDLL:
 
 
 class _KernelNode:
-    def __init__(self, launch: Launch, addresses: Sequence[int]) -> None:
+    def __init__(self, launch: KernelLaunch, addresses: Sequence[int]) -> None:
         self.launch, self.handle, self.arguments = launch, c_void_p(), launch.arguments(addresses)
         count, metadata = len(self.arguments) + SCRATCH_PARAMETERS, launch.kernel.metadata
         self.values = (c_uint64 * count)(*self.arguments)  # pointers and sizes alike have 64 bits
@@ -83,7 +83,7 @@ class _KernelNode:
 class CudaGraph:
     """For one thread, whose current context must be that of the kernels. It holds no memory of its own."""
 
-    def __init__(self, launches: Sequence[Launch], addresses: Sequence[int]) -> None:
+    def __init__(self, launches: Sequence[KernelLaunch], addresses: Sequence[int]) -> None:
         driver, graph, self._executable = _driver(), c_void_p(), c_void_p()
         self._nodes, self._addresses = [_KernelNode(launch, addresses) for launch in launches], addresses
         weakref.finalize(self, _destroy, graph, self._executable).atexit = False

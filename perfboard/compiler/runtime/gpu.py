@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from perfboard.compiler.gpu.code import GpuCode
-from perfboard.compiler.gpu.launch import Extents, Launch, Place, current_stream, empty
+from perfboard.compiler.gpu.launch import ArgumentSlot, KernelLaunch, LaunchSizes, current_stream, empty_on_gpu
 from perfboard.compiler.graph.ops import static_shape
 from perfboard.compiler.graph.symbols import specialize
 from perfboard.compiler.index.sizes import Sizes, evaluate, round_up
@@ -56,9 +56,9 @@ class GpuRunner:
         def run_here(inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
             tensors: list[Any] = [*inputs, *[allocate() for allocate in allocations], *vacant]
             if checks:
-                tensors.append(status := empty((len(checks),), (1,), torch.int32).zero_())
+                tensors.append(status := empty_on_gpu((len(checks),), (1,), torch.int32).zero_())
             if scratch_bytes:
-                tensors.append(empty((scratch_bytes,), (1,), torch.uint8))
+                tensors.append(empty_on_gpu((scratch_bytes,), (1,), torch.uint8))
             stream = current_stream(device)
             for step in steps:
                 step(tensors, stream)
@@ -92,7 +92,7 @@ class GpuRunner:
                     continue
                 assert isinstance(code, GpuCode)
                 source = code.tuned(self._device, sizes) if self._options.autotune else code.source
-                loaded, extents = code.load(self._device, source), Extents.of(source, sizes)
+                loaded, extents = code.load(self._device, source), LaunchSizes.of(source, sizes)
                 room = (_align(count * dtype.itemsize) for dtype, count in extents.workspaces)
                 *starts, end = itertools.accumulate(room, initial=arena_bytes)
                 scratch_bytes = max(scratch_bytes, end)
@@ -109,11 +109,11 @@ class GpuRunner:
 class _KernelChain:
     """Generated kernels that follow one another. Each thread has a graph of them for each stream that it uses."""
 
-    def __init__(self, launches: Sequence[tuple[Any, Extents, list[Place]]], uses_graphs: bool) -> None:
+    def __init__(self, launches: Sequence[tuple[Any, LaunchSizes, list[ArgumentSlot]]], uses_graphs: bool) -> None:
         self._slots = sorted({slot for _, _, places in launches for slot, _ in places})
         which = {slot: number for number, slot in enumerate(self._slots)}
         self._launches = [
-            Launch(loaded, extents, [(which[slot], offset) for slot, offset in places])
+            KernelLaunch(loaded, extents, [(which[slot], offset) for slot, offset in places])
             for loaded, extents, places in launches
         ]
         self._uses_graphs = uses_graphs and len(launches) >= MIN_GRAPH_LAUNCHES
@@ -145,7 +145,7 @@ class _KernelChain:
 
 def _allocator(buffer: Buffer) -> Callable[[], torch.Tensor]:
     shape, strides = static_shape(buffer.type.shape), static_shape(buffer.layout.strides)
-    return functools.partial(empty, shape, strides, buffer.type.dtype.value)
+    return functools.partial(empty_on_gpu, shape, strides, buffer.type.dtype.value)
 
 
 def _align(size: int) -> int:
@@ -155,7 +155,7 @@ def _align(size: int) -> int:
 def _hand_over(
     handover: ExternCall,
     code: Any,
-    places: Mapping[Buffer, Place],
+    places: Mapping[Buffer, ArgumentSlot],
     scratch: int,
     sizes: Sizes,
     tensors: list[Any],

@@ -1,5 +1,8 @@
 """IREE as the subject of a benchmark: a .mlir file or a jax function, for a CPU or a GPU."""
 
+from __future__ import annotations
+
+import functools
 import os
 import re
 import tempfile
@@ -8,17 +11,18 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from iree import compiler as tools
+from iree import runtime
 
 from perfboard.compiler.cpu.assembly import without_directives
 from perfboard.compiler.gpu import ptx
 from perfboard.compiler.kernel.code import Widths
 from perfboard.compiler.targets import CpuTarget, Target
 from perfboard.errors import PerfboardError
-from perfboard.plugins.compilers import arrays, description, llvm_widths, mlir
+from perfboard.plugins.compilers import iree_mlir, jax_reference, llvm_widths, third_party
 from perfboard.plugins.compilers.interface import Build, Job, UnavailableError
-from perfboard.plugins.compilers.iree_program import Program
 from perfboard.plugins.compilers.own import compile_time
 
 MAX_DIAGNOSTIC = 2000
@@ -29,30 +33,34 @@ _DUMPS = "dump-compilation-phases", "iree-hal-dump-executable-intermediates", "i
 def build(job: Job) -> Build:
     is_file = isinstance(job.subject, str | os.PathLike)
     if not is_file:
-        arrays.require_jax_function("iree", job.subject, job.inputs, "the path of a .mlir file or a jax function")
-    description.require_settings("iree", job.settings, "flags", "entry", "reference")
-    target, reference = description.target_named(job.target), job.settings.get("reference")
+        jax_reference.require_jax_function(
+            "iree", job.subject, job.inputs, "the path of a .mlir file or a jax function"
+        )
+    third_party.require_settings("iree", job.settings, "flags", "entry", "reference")
+    target, reference = third_party.find_target(job.target), job.settings.get("reference")
     flags = _flags(target, job.settings.get("flags", ()))
     if is_file:
-        source, name = mlir.read_source(Path(job.subject)), Path(job.subject).name
+        source, name = iree_mlir.read_source(Path(job.subject)), Path(job.subject).name
         inputs = [x.numpy(force=True) if isinstance(x, torch.Tensor) else x for x in job.inputs]
     else:
         import jax
 
         lowered = jax.jit(job.subject, keep_unused=True).lower(*job.inputs)
         source, name, inputs = lowered.as_text(), "the jax function's StableHLO", jax.tree.leaves(job.inputs)
-        reference = reference or (lambda *given: arrays.op_by_op(job.subject, given))
+        reference = reference or (lambda *given: jax_reference.run_unfused(job.subject, given))
     with tempfile.TemporaryDirectory() as folder:
         dumps = [f"--{flag}-to={folder}" for flag in _DUMPS]
         binary = _compiled(source, name, target, [*flags, *dumps])
-        phases = mlir.phases(Path(folder))
-        launches = mlir.launches(phases["stream"], job.settings.get("entry"), name)
+        phases = iree_mlir.phases(Path(folder))
+        launches = iree_mlir.launches(phases["stream"], job.settings.get("entry"), name)
         code, widths = _code(Path(folder), target, {dispatch.name for dispatch in launches.dispatches})
-    metrics = description.exact_metrics({"dispatches": len(launches.dispatches), "copies": launches.copies}, widths)
-    listings = {f"graph/{phase}" if phase in mlir.GRAPH_PHASES else f"{phase}.mlir": t for phase, t in phases.items()}
-    program = Program(binary, launches.entry, None if is_file else jax.tree.structure(lowered.out_info))
+    metrics = third_party.exact_metrics({"dispatches": len(launches.dispatches), "copies": launches.copies}, widths)
+    listings = {
+        f"graph/{phase}" if phase in iree_mlir.GRAPH_PHASES else f"{phase}.mlir": t for phase, t in phases.items()
+    }
+    program = IreeProgram(binary, launches.entry, None if is_file else jax.tree.structure(lowered.out_info))
     built = Build(
-        program, target.name, metrics, description.artifacts(target.name, launches.dispatches, listings | code)
+        program, target.name, metrics, third_party.artifacts(target.name, launches.dispatches, listings | code)
     )
     if job.times_compiling:  # IREE has no cache, but writing the dumps takes time
         began = time.perf_counter()
@@ -60,8 +68,8 @@ def build(job: Job) -> Build:
         built.metrics = [*metrics, compile_time(time.perf_counter() - began)]
     if not (isinstance(target, CpuTarget) and target.runs_here):
         obstacle = f"not checked or timed: IREE's code is run only on this machine's CPU, not on {target.name}"
-    elif not is_file and arrays.are_abstract(inputs):
-        obstacle = arrays.ABSTRACT
+    elif not is_file and jax_reference.are_abstract(inputs):
+        obstacle = jax_reference.ABSTRACT
     elif launches.has_parameters and not inputs:
         obstacle = "not checked or timed: no inputs were given"
     else:
@@ -73,7 +81,7 @@ def build(job: Job) -> Build:
 
 
 def _checker(
-    program: Program, inputs: Sequence[Any], reference: Callable[..., Any] | None, obstacle: str
+    program: IreeProgram, inputs: Sequence[Any], reference: Callable[..., Any] | None, obstacle: str
 ) -> Callable[[float | None, float | None], str]:
     def check(rtol: float | None, atol: float | None) -> str:
         __tracebackhide__ = True
@@ -83,7 +91,7 @@ def _checker(
         if reference is None:
             return "run, but not checked: a .mlir file has no reference unless it is given one"
         expected = reference(*inputs)
-        arrays.check_arrays(got, expected if isinstance(expected, tuple | list) else [expected], rtol, atol)
+        jax_reference.check_arrays(got, expected if isinstance(expected, tuple | list) else [expected], rtol, atol)
         return ""
 
     return check
@@ -132,3 +140,37 @@ def _code(folder: Path, target: Target, kernels: set[str]) -> tuple[dict[str, st
     assembly = "\n".join(without_directives(body[0]) for body in bodies if body[1] in kernels)
     widths = [llvm_widths.kernel_widths(text, target.vector_bytes) for text in own]
     return {"llvm": "\n".join(own), "assembly": assembly}, widths
+
+
+class IreeProgram:
+    """Call it with arrays. It returns NumPy's, in the structure of the jax function's result if there was one."""
+
+    def __init__(self, binary: bytes, entry: str, structure: Any) -> None:
+        self.binary, self._entry, self._structure = binary, entry, structure
+
+    def __call__(self, *inputs: Any) -> Any:
+        results = self.results(*inputs)
+        if self._structure is not None:
+            return self._structure.unflatten(results)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def results(self, *inputs: Any) -> list[Any]:
+        returned = self.on_device(*inputs)()
+        listed = returned if isinstance(returned, tuple) else () if returned is None else (returned,)
+        return [np.array(result.to_host()) if hasattr(result, "to_host") else result for result in listed]
+
+    def on_device(self, *inputs: Any) -> Callable[[], Any]:
+        """A call with its arguments already in IREE's buffers, where it also leaves its results."""
+        config, function = self._loaded
+        if self._structure is not None:
+            import jax
+
+            inputs = tuple(np.asarray(jax.numpy.asarray(x)) for x in jax.tree.leaves(inputs))  # in jax's precision
+        arguments = [runtime.asdevicearray(config.device, np.asarray(x)) if hasattr(x, "shape") else x for x in inputs]
+        return functools.partial(function, *arguments)
+
+    @functools.cached_property
+    def _loaded(self) -> tuple[Any, Callable[..., Any]]:
+        config = runtime.Config("local-task")
+        module = runtime.VmModule.copy_buffer(config.vm_instance, self.binary)
+        return config, runtime.load_vm_module(module, config)[self._entry]

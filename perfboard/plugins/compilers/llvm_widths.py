@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from perfboard.compiler.index.sizes import ceil_div
 from perfboard.compiler.kernel.code import Widths
-from perfboard.plugins.compilers.description import in_registers
+from perfboard.plugins.compilers.third_party import split_into_registers
 
 _NAME = r'%(?:[\w.$-]+|"[^"]*")'
 _TYPE = r"(?:<(?P<lanes>\d+) x )?(?P<element>i\d+|half|bfloat|float|double)>?"
@@ -43,12 +43,12 @@ def kernel_widths(function: str, register: int) -> Widths:
 def _sizes(lines: Sequence[str], patterns: Sequence[str], tensors: set[str], register: int) -> Iterator[int]:
     for line in lines:
         if (block := _BLOCK.search(line)) and block[1 if patterns is _STORES else 2] in tensors:
-            yield from in_registers(int(block[3]), register)
+            yield from split_into_registers(int(block[3]), register)
         access = next(filter(None, (re.search(pattern, line) for pattern in patterns)), None)
         if access and access["pointer"] in tensors:
             size = ceil_div(_BITS.get(access["element"]) or int(access["element"][1:]), 8)
             lanes = int(access["lanes"] or 1)
-            yield from [size] * lanes if " x ptr>" in line else in_registers(size * lanes, register)
+            yield from [size] * lanes if " x ptr>" in line else split_into_registers(size * lanes, register)
 
 
 def _blocks(function: str) -> dict[str, list[str]]:

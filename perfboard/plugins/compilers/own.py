@@ -14,8 +14,8 @@ from perfboard.compiler.gc_pause import collector_paused
 from perfboard.compiler.options import options_from
 from perfboard.compiler.targets import GpuTarget, device_for, resolve_target
 from perfboard.plugins import gpu_timing
-from perfboard.plugins.compilers.eager import check_against_eager
 from perfboard.plugins.compilers.interface import Build, Job, UnavailableError
+from perfboard.plugins.compilers.torch_reference import check_against_eager
 from perfboard.results import Better, Metric
 
 MAX_INTERPRETED_ELEMENTS = 1 << 22  # Triton's interpreter takes seconds for this many
@@ -42,7 +42,7 @@ METRICS = {
 def build(job: Job) -> Build:
     with collector_paused():
         try:
-            compiled = Compiled(job.subject, job.inputs, job.target, {"lazy": not job.runs, **job.settings})
+            compiled = CompiledSubject(job.subject, job.inputs, job.target, {"lazy": not job.runs, **job.settings})
         except compiler.TargetUnavailableError as error:
             raise UnavailableError(str(error)) from None
         metrics, artifacts, timed = list(compiled.metrics()), compiled.artifacts(), compiled.timed_call()
@@ -67,14 +67,14 @@ def compile_time(seconds: float) -> Metric:
     return Metric.sampled("compile_time", [seconds], "s", Better.LOWER, gates=False)
 
 
-class Compiled:
+class CompiledSubject:
     def __init__(self, subject: Any, inputs: Sequence[Any], target: str, settings: Mapping[str, Any]) -> None:
         inputs = [inputs] if isinstance(inputs, torch.Tensor) else list(inputs)
         tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
         resolved = resolve_target(target, gpu_timing.device_of(tensors))
         self._is_meta = any(tensor.is_meta for tensor in tensors)
         self._device = None if self._is_meta else device_for(resolved, gpu_timing.device_of([tensors, subject]))
-        self._subject, self._inputs = module_on(subject, self._device), [moved(x, self._device) for x in inputs]
+        self._subject, self._inputs = move_module(subject, self._device), [move_tensor(x, self._device) for x in inputs]
         self.program = compiler.compile(self._subject, self._inputs, resolved, **settings)
         # torch traces some functions differently on a GPU, and exact metrics must not depend on there being one.
         is_moved = self._device is not None and any(x.device.type != self._device.type for x in tensors)
@@ -124,7 +124,7 @@ class Compiled:
         return [x for x in self._inputs if isinstance(x, torch.Tensor)]
 
 
-def moved(x: Any, device: torch.device | None) -> Any:
+def move_tensor(x: Any, device: torch.device | None) -> Any:
     """Returns a tensor on the device, with its strides and offset, which `to` would drop."""
     if not isinstance(x, torch.Tensor) or device is None or x.device == device:
         return x
@@ -132,7 +132,7 @@ def moved(x: Any, device: torch.device | None) -> Any:
     return whole.to(device).as_strided(x.shape, x.stride(), x.storage_offset())
 
 
-def module_on(subject: Any, device: torch.device | None) -> Any:
+def move_module(subject: Any, device: torch.device | None) -> Any:
     """Returns a copy of a module on the GPU, so that the user's own stays where it is. Anything else is left alone."""
     if device is not None and device.type == "cuda" and isinstance(subject, torch.nn.Module):
         return copy.deepcopy(subject).to(device)

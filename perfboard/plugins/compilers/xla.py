@@ -15,10 +15,10 @@ import jax
 from jax.experimental.compilation_cache import compilation_cache
 
 from perfboard.compiler.targets import CpuTarget
-from perfboard.plugins.compilers import arrays, description, hlo, llvm_widths
-from perfboard.plugins.compilers.description import KERNEL, LIBRARY
+from perfboard.plugins.compilers import jax_reference, llvm_widths, third_party, xla_hlo
 from perfboard.plugins.compilers.interface import Build, Job, UnavailableError
 from perfboard.plugins.compilers.own import compile_time
+from perfboard.plugins.compilers.third_party import KERNEL, LIBRARY
 
 _ISAS = {"x86-64-v3": "AVX2", "x86-64-v4": "AVX512", "neoverse-n1": "NEON"}
 _WHOLE: dict[str, Any] = {
@@ -28,21 +28,21 @@ _WHOLE: dict[str, Any] = {
 
 
 def build(job: Job) -> Build:
-    arrays.require_jax_function("xla", job.subject, job.inputs, "a jax function")
-    description.require_settings("xla", job.settings, "compiler_options")
-    target = description.target_named(job.target)
+    jax_reference.require_jax_function("xla", job.subject, job.inputs, "a jax function")
+    third_party.require_settings("xla", job.settings, "compiler_options")
+    target = third_party.find_target(job.target)
     if not (isinstance(target, CpuTarget) and target.runs_here):
         raise UnavailableError(f"XLA is measured only on this machine's CPU, which is no {target.name}")
     options: dict[str, Any] = {"xla_cpu_max_isa": _ISAS[target.name], **job.settings.get("compiler_options", {})}
-    cpu, is_abstract = jax.devices("cpu")[0], arrays.are_abstract(job.inputs)
+    cpu, is_abstract = jax.devices("cpu")[0], jax_reference.are_abstract(job.inputs)
     inputs = list(job.inputs) if is_abstract else jax.device_put(list(job.inputs), cpu)
     with _uncached(), jax.default_device(cpu), tempfile.TemporaryDirectory() as folder:
         lowered = jax.jit(job.subject).lower(*jax.eval_shape(lambda given: given, list(job.inputs)))
         surveyed = lowered.compile(options | _WHOLE | {"xla_dump_to": folder})
         modules = [path.read_text("utf-8") for path in sorted(Path(folder).glob("*.ir-with-opt.ll"))]
     kernels = dict(sorted(item for module in modules for item in llvm_widths.functions(module).items()))
-    optimised = hlo.without_origins(surveyed.as_text() or "")
-    launches = hlo.dispatches(optimised)
+    optimised = xla_hlo.without_origins(surveyed.as_text() or "")
+    launches = xla_hlo.dispatches(optimised)
     dispatches = [dispatch for dispatch, _ in launches]
     values = {
         "dispatches": sum(times for _, times in launches),
@@ -53,10 +53,10 @@ def build(job: Job) -> Build:
     generated = {dispatch.name for dispatch in dispatches if dispatch.kind == KERNEL}
     widths = [llvm_widths.kernel_widths(kernels[name], target.vector_bytes) for name in generated & kernels.keys()]
     listings = {"graph/input": lowered.as_text(), "graph/optimized": optimised, "llvm": "\n".join(kernels.values())}
-    metrics = description.exact_metrics(values, widths)
-    built = Build(surveyed, target.name, metrics, description.artifacts(target.name, dispatches, listings))
+    metrics = third_party.exact_metrics(values, widths)
+    built = Build(surveyed, target.name, metrics, third_party.artifacts(target.name, dispatches, listings))
     if is_abstract or not job.runs:
-        built.check = lambda rtol, atol: arrays.ABSTRACT
+        built.check = lambda rtol, atol: jax_reference.ABSTRACT
         return built
     with _uncached():
         began = time.perf_counter()
@@ -65,7 +65,9 @@ def build(job: Job) -> Build:
 
     def check(rtol: float | None, atol: float | None) -> str:
         __tracebackhide__ = True
-        arrays.check_arrays(jax.tree.leaves(program(*inputs)), arrays.op_by_op(job.subject, inputs), rtol, atol)
+        jax_reference.check_arrays(
+            jax.tree.leaves(program(*inputs)), jax_reference.run_unfused(job.subject, inputs), rtol, atol
+        )
         return ""
 
     def call(*arguments: Any) -> None:

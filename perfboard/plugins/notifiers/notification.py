@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from perfboard.analysis.project import Project
-from perfboard.analysis.why.explaining import explain
+from perfboard.analysis.why.explanations import explain_alert
 from perfboard.report import alert_text, explanations
 from perfboard.report.escaping import one_line
 from perfboard.report.json import alert_document
@@ -48,7 +48,7 @@ def _one(project: Project, alert: Alert) -> Iterator[str]:
     if left_out := len(alert.relevant_findings[MAX_LISTED:]):
         yield f"and {left_out} more"
     yield from alert_text.remarks(project, alert)
-    why = explain(project, alert, 1, diffs=False)
+    why = explain_alert(project, alert, 1, diffs=False)
     for explanation in why.explanations:
         yield from explanations.reasons_for(explanation, 3)
     yield from explanations.suspect_lines(why.suspects, explanations.MAX_NAMED)

@@ -107,7 +107,7 @@ class Perf:
         give exact metrics only. PERFBOARD_VERIFY=0 leaves the check out.
         """
         __tracebackhide__ = True
-        from perfboard.plugins.compilers.choice import compiler_named
+        from perfboard.plugins.compilers.lookup import find_compiler
 
         if self.compiler:
             raise ValueError("perf.compile takes one subject a test: parametrize the test for more")
@@ -118,7 +118,7 @@ class Perf:
         given = [inputs] if hasattr(inputs, "shape") else list(inputs)
         job = Job(function, given, target, settings, verifies or times, times and bool(compiler or self._chosen))
         try:
-            build = compiler_named(self.compiler)(job)
+            build = find_compiler(self.compiler)(job)
         except (UnavailableError, SubjectError) as error:
             if isinstance(error, SubjectError) and not self._is_substitute:
                 raise
@@ -142,13 +142,13 @@ class Perf:
         Returns the compiled kernel. An autotuned one has a result for each configuration, and gives a dict of them.
         """
         __tracebackhide__ = True
-        from perfboard.plugins import triton as handwritten
+        from perfboard.plugins import triton as triton_plugin
 
         if self.compiler:
             raise ValueError("perf.triton takes one subject a test: parametrize the test for more")
         self.compiler, times = "triton", bool(self._benchmark.enabled)
         try:
-            subject = handwritten.compiled(kernel, grid, args, kwargs, target)
+            subject = triton_plugin.compile_launch(kernel, grid, args, kwargs, target)
         except UnavailableError as error:
             pytest.skip(str(error))
         self.target, self._parts = subject.target, subject.configurations(times)

@@ -74,7 +74,7 @@ def attach_results(config: pytest.Config) -> None:
 
 def _choose_compiler(option: argparse.Namespace) -> None:
     from perfboard.errors import PerfboardError
-    from perfboard.plugins.compilers.choice import variant_for
+    from perfboard.plugins.compilers.lookup import variant_for
 
     try:
         option.perfboard_variant = variant_for(option.perfboard_compiler, option.perfboard_variant)

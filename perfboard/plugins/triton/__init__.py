@@ -12,12 +12,14 @@ from perfboard.plugins import gpu_timing
 from perfboard.plugins.compilers.interface import UnavailableError
 
 if TYPE_CHECKING:
-    from perfboard.plugins.triton.subject import Subject
+    from perfboard.plugins.triton.subject import TritonSubject
 
 USUAL_TARGET = "sm_90"  # for tensors that are on no GPU
 
 
-def compiled(kernel: Any, grid: Any, args: Sequence[Any], kwargs: Mapping[str, Any], target: str | None) -> Subject:
+def compile_launch(
+    kernel: Any, grid: Any, args: Sequence[Any], kwargs: Mapping[str, Any], target: str | None
+) -> TritonSubject:
     __tracebackhide__ = True
     device = gpu_timing.device_of([args, kwargs])
     if target == "host" and (device := device or gpu_timing.current_device()) is None:
@@ -27,8 +29,8 @@ def compiled(kernel: Any, grid: Any, args: Sequence[Any], kwargs: Mapping[str, A
         raise ValueError(f"a Triton kernel needs a GPU as its target, such as {USUAL_TARGET}, and not {target}")
     try:
         require_triton(resolved)
-        from perfboard.plugins.triton.subject import Subject
+        from perfboard.plugins.triton.subject import TritonSubject
 
-        return Subject(kernel, grid, args, kwargs, resolved)
+        return TritonSubject(kernel, grid, args, kwargs, resolved)
     except TargetUnavailableError as error:
         raise UnavailableError(str(error)) from None

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from perfboard.compiler.gpu.ptx import Place
+from perfboard.compiler.gpu.ptx import SourcePosition
 
 _VALUE = r"%[\w.$-]+(?:#\d+)?"
 _PARAMETER = re.compile(rf'({_VALUE}): (\S+)( {{[^}}]*}})? loc\("([^"]+)"')
@@ -15,38 +15,38 @@ _ACCESS = re.compile(r"\btt\.(load|store) .* : (?:tensor<([\dx]+)x)?!tt\.ptr<[a-
 
 
 @dataclass(frozen=True)
-class Parameter:
+class KernelParameter:
     name: str
     is_pointer: bool
     is_divisible: bool  # by 16: an address, or an integer
 
 
 @dataclass(frozen=True)
-class Access:
+class IrAccess:
     kind: str
     elements: int  # of the block
     itemsize: int
     file: str
-    place: Place
-    depends_on: tuple[Parameter, ...]  # through its address or its mask
+    place: SourcePosition
+    depends_on: tuple[KernelParameter, ...]  # through its address or its mask
 
     @property
-    def tensors(self) -> list[Parameter]:
+    def tensors(self) -> list[KernelParameter]:
         """One as a rule; several if a branch chooses among them; none if the address was itself loaded."""
         return [parameter for parameter in self.depends_on if parameter.is_pointer]
 
 
-def accesses(ir: str, names: Sequence[str]) -> list[Access]:
+def find_accesses(ir: str, names: Sequence[str]) -> list[IrAccess]:
     """In the order of the code. The copies of an unrolled loop count once. `names` are the parameters' own."""
     return list(dict.fromkeys(_accesses(ir, names)))
 
 
-def _accesses(ir: str, names: Sequence[str]) -> Iterator[Access]:
+def _accesses(ir: str, names: Sequence[str]) -> Iterator[IrAccess]:
     locations = dict(re.findall(r"^(#loc\d*) = loc\((.*)\)$", ir, re.MULTILINE))
-    origins: dict[str, tuple[Parameter, ...]] = {}
+    origins: dict[str, tuple[KernelParameter, ...]] = {}
     branches: dict[int, list[str]] = {}  # the results of each `if` that is open, by its indentation
 
-    def behind(values: list[str]) -> tuple[Parameter, ...]:
+    def behind(values: list[str]) -> tuple[KernelParameter, ...]:
         return tuple(dict.fromkeys(parameter for value in values for parameter in origins.get(value, ())))
 
     for line in ir.splitlines():
@@ -56,7 +56,7 @@ def _accesses(ir: str, names: Sequence[str]) -> Iterator[Access]:
             are_own = " public " in line and len(listed) == len(names)
             for number, (value, kind, attributes, name) in enumerate(listed):
                 facts = "!tt.ptr" in kind, "tt.divisibility" in attributes
-                origins[value] = (Parameter(names[number] if are_own else name, *facts),)
+                origins[value] = (KernelParameter(names[number] if are_own else name, *facts),)
             continue
         result = _RESULT.match(line)
         rest = line[result.end() :] if result else line
@@ -67,7 +67,9 @@ def _accesses(ir: str, names: Sequence[str]) -> Iterator[Access]:
             (file, *place), *callers = _frames(location, locations)
             place += [number for caller in callers for number in caller[1:]]
             elements = math.prod(map(int, (shape or "1").split("x")))
-            yield Access(kind, elements, max(1, int(bits) // 8), file, tuple(map(int, place)), behind(address_and_mask))
+            yield IrAccess(
+                kind, elements, max(1, int(bits) // 8), file, tuple(map(int, place)), behind(address_and_mask)
+            )
         depth = len(line) - len(line.lstrip())
         if rest.lstrip().startswith("scf.yield "):
             for name, value in zip(branches.get(depth - 2, ()), operands, strict=False):

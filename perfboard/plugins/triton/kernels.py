@@ -12,9 +12,9 @@ from perfboard.compiler.gpu.toolchain import assembly_name
 from perfboard.compiler.kernel.code import Widths
 from perfboard.compiler.pipeline import explain, metrics
 from perfboard.compiler.targets import GpuTarget
-from perfboard.plugins.triton import sources
-from perfboard.plugins.triton.accesses import Access, accesses
-from perfboard.plugins.triton.launches import Launch, specialised
+from perfboard.plugins.triton import listings as sources
+from perfboard.plugins.triton.accesses import IrAccess, find_accesses
+from perfboard.plugins.triton.launches import KernelCall, specialize_call
 
 NEAR = 4  # a place and that of its call, which every line table has
 
@@ -23,21 +23,21 @@ class OverLimitError(CompileError):
     """A kernel's blocks need more of some resource than the target has."""
 
 
-class Kernel:
+class TritonKernel:
     """Has the `metrics`, `explain`, `describe` and `listings` of a compiled program."""
 
-    def __init__(self, launch: Launch, target: GpuTarget, tritons_target: GPUTarget) -> None:
-        self.target, self._specialised = target, specialised(launch, tritons_target)
+    def __init__(self, launch: KernelCall, target: GpuTarget, tritons_target: GPUTarget) -> None:
+        self.target, self._specialised = target, specialize_call(launch, tritons_target)
         source = self._specialised.source
         identity = repr((source.hash(), source.fn.fn.__code__.co_filename))  # the IR names the file
         self._built = stages.build(source, tritons_target, vars(self._specialised.options), identity)
         demands, name = self._built.demands, source.name
-        if over := limits.excess(demands, target):
+        if over := limits.exceeded_block_limit(demands, target):
             raise OverLimitError(f"kernel {name} could not be launched: {over}")
-        if over := limits.grid_excess(self._specialised.grid, demands.threads, target):
+        if over := limits.exceeded_grid_limit(self._specialised.grid, demands.threads, target):
             raise CompileError(f"kernel {name} could not be launched: {over}")
         self._kinds = {name: kind for name, kind, _ in self._specialised.arguments() if kind != "constexpr"}
-        self._accesses = accesses(self._built.ir, list(self._kinds))
+        self._accesses = find_accesses(self._built.ir, list(self._kinds))
         self._instructions = list(ptx.memory_instructions(self._built.assembly))
 
     @cached_property
@@ -93,17 +93,17 @@ class Kernel:
                 "reason": self._reason(access),
             }
 
-    def _emitted(self, access: Access) -> int | None:
+    def _emitted(self, access: IrAccess) -> int | None:
         """The bytes of its narrowest instruction. Where the table cannot tell two calls apart, both count."""
         wanted = access.place[:NEAR], access.kind == "store"
         near = [i for i in self._instructions if (i.place[:NEAR], i.is_store) == wanted]
         return min((i.bytes for i in [i for i in near if i.place == access.place] or near), default=None)
 
-    def _factor(self, access: Access) -> int | None:
+    def _factor(self, access: IrAccess) -> int | None:
         emitted = self._emitted(access)
         return 1 << max(1, emitted // access.itemsize).bit_length() - 1 if emitted and access.elements > 1 else None
 
-    def _reason(self, access: Access) -> str:
+    def _reason(self, access: IrAccess) -> str:
         factor, threads = self._factor(access), self._specialised.options.num_warps * self.target.warp_size
         if factor is None:
             return "the same element in every lane" if access.elements == 1 else "it has no instruction of its own"

@@ -19,7 +19,7 @@ from perfboard.compiler import TargetUnavailableError
 
 
 @dataclass(frozen=True)
-class Launch:
+class KernelCall:
     """Of one plain `@triton.jit` function."""
 
     function: Any
@@ -37,7 +37,7 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Specialised:
+class Specialization:
     source: Any  # as `triton.compile` takes it
     options: Any
     grid: tuple[int, ...]
@@ -66,7 +66,7 @@ def as_if_on(target: GPUTarget) -> Iterator[None]:
         driver.set_active(real)
 
 
-def launches(launch: Launch) -> Iterator[Launch]:
+def expand_configurations(launch: KernelCall) -> Iterator[KernelCall]:
     """One for each configuration that the autotuner would try. Specialise each before asking for the next."""
     kernel, kwargs = launch.function, dict(launch.kwargs)
     if isinstance(kernel, Autotuner):
@@ -74,7 +74,7 @@ def launches(launch: Launch) -> Iterator[Launch]:
     elif isinstance(kernel, Heuristics):
         for name, heuristic in kernel.values.items():
             kwargs[name] = heuristic(_by_name(launch) | kwargs)
-        yield from launches(replace(launch, function=kernel.fn, kwargs=kwargs))
+        yield from expand_configurations(replace(launch, function=kernel.fn, kwargs=kwargs))
     elif isinstance(kernel, JITFunction) and not kernel.is_gluon():
         yield launch
     elif knobs.runtime.interpret:
@@ -83,7 +83,7 @@ def launches(launch: Launch) -> Iterator[Launch]:
         raise TypeError(f"perf.triton takes a @triton.jit kernel without its [grid], not a {type(kernel).__name__}")
 
 
-def specialised(launch: Launch, target: GPUTarget) -> Specialised:
+def specialize_call(launch: KernelCall, target: GPUTarget) -> Specialization:
     """The steps of `JITFunction.run`, short of the device."""
     function, backend = launch.function, make_backend(target)
     kwargs = launch.kwargs | {"debug": launch.kwargs.get("debug", function.debug) or knobs.runtime.debug}
@@ -98,14 +98,14 @@ def specialised(launch: Launch, target: GPUTarget) -> Specialised:
     is_grid = isinstance(grid, Sequence) and 1 <= len(grid) <= 3
     if not is_grid or not all(isinstance(size, numbers.Integral) and int(size) >= 0 for size in grid):
         raise TypeError(f"the grid of {function.__name__} must be a tuple of one to three counts, not {grid!r:.80}")
-    return Specialised(ASTSource(function, *request), options, tuple(map(int, grid)))
+    return Specialization(ASTSource(function, *request), options, tuple(map(int, grid)))
 
 
-def _by_name(launch: Launch) -> dict[str, Any]:
+def _by_name(launch: KernelCall) -> dict[str, Any]:
     return dict(zip(launch.function.arg_names, launch.args, strict=False))
 
 
-def _configured(launch: Launch) -> Iterator[Launch]:
+def _configured(launch: KernelCall) -> Iterator[KernelCall]:
     configs, note = _pruned(launch)
     for config in configs:
         if twice := sorted(launch.kwargs.keys() & config.all_kwargs().keys()):
@@ -118,10 +118,12 @@ def _configured(launch: Launch) -> Iterator[Launch]:
             f"{k}={getattr(v, '__name__', v)}" for k, v in config.all_kwargs().items() if (k, v) != ("num_ctas", 1)
         )
         name = ",".join(filter(None, (launch.configuration, *named)))
-        yield from launches(Launch(launch.function.fn, launch.grid, launch.args, kwargs, name, hooks, note))
+        yield from expand_configurations(
+            KernelCall(launch.function.fn, launch.grid, launch.args, kwargs, name, hooks, note)
+        )
 
 
-def _pruned(launch: Launch) -> tuple[list[Any], str]:
+def _pruned(launch: KernelCall) -> tuple[list[Any], str]:
     tuner = launch.function
     if len(tuner.configs) == 1:
         return tuner.configs, launch.note

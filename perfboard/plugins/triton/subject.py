@@ -12,31 +12,31 @@ from triton.runtime.errors import OutOfResources, PTXASError
 from perfboard.compiler import CompileError
 from perfboard.compiler.targets import GpuTarget, device_for
 from perfboard.plugins import gpu_timing
-from perfboard.plugins.compilers.own import artifacts_of, exact_metrics, moved
-from perfboard.plugins.triton.kernels import Kernel, OverLimitError
-from perfboard.plugins.triton.launches import Launch, as_if_on, launches
+from perfboard.plugins.compilers.own import artifacts_of, exact_metrics, move_tensor
+from perfboard.plugins.triton.kernels import OverLimitError, TritonKernel
+from perfboard.plugins.triton.launches import KernelCall, as_if_on, expand_configurations
 from perfboard.results import Better, Metric, Result, Status
 
 CONFIGURATION_SAMPLES = 20
 
 
-class Subject:
+class TritonSubject:
     """`kernels` holds one for each configuration that can run. Without an autotuner, the only one is named ""."""
 
     def __init__(self, kernel: Any, grid: Any, args: Sequence[Any], kwargs: Mapping[str, Any], target: GpuTarget):
         self.target = target.name
         self.device, self.note = _device([args, kwargs], target)
-        args, kwargs = pytree.tree_map(lambda x: moved(x, self.device), (args, dict(kwargs)))
-        self.launch = Launch(kernel, grid, args, dict(kwargs))
-        self.kernels: dict[str, Kernel] = {}
-        self._launches: dict[str, Launch] = {}
+        args, kwargs = pytree.tree_map(lambda x: move_tensor(x, self.device), (args, dict(kwargs)))
+        self.launch = KernelCall(kernel, grid, args, dict(kwargs))
+        self.kernels: dict[str, TritonKernel] = {}
+        self._launches: dict[str, KernelCall] = {}
         self._refused: dict[str, str] = {}
         tritons_target = GPUTarget(target.backend, target.arch, target.warp_size)
         with as_if_on(tritons_target):
-            for launch in launches(self.launch):
+            for launch in expand_configurations(self.launch):
                 name = launch.configuration
                 try:
-                    self.kernels[name], self._launches[name] = Kernel(launch, target, tritons_target), launch
+                    self.kernels[name], self._launches[name] = TritonKernel(launch, target, tritons_target), launch
                 except (CompileTimeAssertionFailure, PTXASError, OverLimitError) as error:  # as an autotuner does
                     if not name:
                         raise
@@ -76,7 +76,7 @@ class Subject:
         note = "; ".join(filter(None, notes))
         return Result(name, Status.OK, note, metrics=tuple(metrics), artifacts=artifacts_of(kernel))
 
-    def _time(self, launch: Launch) -> Metric:
+    def _time(self, launch: KernelCall) -> Metric:
         """It does not gate: a check pairs only the test's own time, which is that of the autotuner's choice."""
         with torch.cuda.device(self.device):
             launch()  # compiles

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from perfboard.analysis.check.bisection import Bisection, BisectionStep, Mark, search
 from perfboard.analysis.compare.model import MetricRow
 from perfboard.analysis.series import Verdict
-from perfboard.analysis.why.artifacts import between
+from perfboard.analysis.why.artifacts import compare_artifacts
 from perfboard.analysis.why.suspects import Suspects
 from perfboard.results import Commit, Status
 from perfboard.results.run import Run
@@ -150,7 +150,7 @@ class _Search:
             self.steps,
             change,
             failure=new.reason if new and isinstance(criterion, FailureCriterion) else "",
-            difference=between(old.artifacts, new.artifacts) if old and new and change else None,
+            difference=compare_artifacts(old.artifacts, new.artifacts) if old and new and change else None,
             benchmark_edited=bool(old and new and change and old.fingerprint != new.fingerprint),
             suspects=_suspects(*runs),
             files=(try_git(self.root, "diff", "--name-only", "-z", good, bad, "--") or "").split("\0")[:-1],

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from perfboard.analysis.alerts.triage import AlertChangedError, triage
-from perfboard.analysis.why.explaining import MAX_BENCHMARKS, explain
+from perfboard.analysis.why.explanations import MAX_BENCHMARKS, explain_alert
 from perfboard.report.json import alert_document, alerts_document
 from perfboard.results.alerts import Alert, State
 from perfboard.server.api import schemas
@@ -51,7 +51,7 @@ def get_alert(projects: ServedProjects, query: AlertQuery) -> Document:
     """One alert, with its explanation."""
     snapshot = projects.current(readable_project(projects, query))
     alert = _numbered(snapshot, query.id)
-    return alert_document(snapshot.project, alert, explain(snapshot.project, alert, MAX_BENCHMARKS))
+    return alert_document(snapshot.project, alert, explain_alert(snapshot.project, alert, MAX_BENCHMARKS))
 
 
 def triage_alert(projects: ServedProjects, query: AlertQuery, decision: Decision) -> Document:

@@ -9,7 +9,7 @@ from perfboard.analysis.findings.changes import culprit_range
 from perfboard.analysis.matrix import SeriesMatrix
 from perfboard.analysis.project import Project
 from perfboard.analysis.why.artifacts import ArtifactDiff
-from perfboard.analysis.why.explaining import Explanation, Why, explain
+from perfboard.analysis.why.explanations import Explanation, Why, explain_alert
 from perfboard.report import alert_text, explanations, text
 from perfboard.results.alerts import Alert, Finding, Kind
 from perfboard.ui import parts, triage_form, urls
@@ -36,7 +36,7 @@ def layout(snapshot: ProjectSnapshot, query: Query, site: Site = READ_ONLY) -> A
         return parts.notice("There is no such alert", "The overview lists the open and the closed ones.", back)
 
     address = urls.address_builder("/alert", query, _PARAMETERS)
-    why = snapshot.cached(("why", alert.id), lambda: explain(project, alert, MAX_EXPLAINED, diffs="first"))
+    why = snapshot.cached(("why", alert.id), lambda: explain_alert(project, alert, MAX_EXPLAINED, diffs="first"))
     main = [
         _other_findings_card(project, alert, query, address),
         _why_card(project, alert, why, site),

@@ -21,7 +21,7 @@ from perfboard.analysis.views.suites import (
     trend_metrics,
     trends,
 )
-from perfboard.analysis.why.explaining import explain
+from perfboard.analysis.why.explanations import explain_alert
 from perfboard.report import alert_text, explanations, text
 from perfboard.results import Status
 from perfboard.results.alerts import Alert, State
@@ -154,7 +154,7 @@ def _cause(snapshot: ProjectSnapshot, alert: Alert) -> str:
     """The first line of its explanation."""
     known = snapshot.cached("causes", dict[int, str])
     if alert.id not in known:
-        why = explain(snapshot.project, alert, limit=1, diffs=False)
+        why = explain_alert(snapshot.project, alert, limit=1, diffs=False)
         lines = [line for found in why.explanations for line in explanations.reasons_for(found, 1)]
         lines += [
             text.with_reason(text.join(f.label, f.metric), f.reason) for f in alert.relevant_findings[:1] if f.reason

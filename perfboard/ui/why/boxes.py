@@ -22,7 +22,7 @@ class Chip:
 
 
 @dataclass(frozen=True)
-class Inside:
+class BoxContents:
     """From the box's top left corner."""
 
     chips: list[Chip]
@@ -30,7 +30,7 @@ class Inside:
     height: float
 
 
-def inside(ops: Sequence[Op], changed: Collection[Op], with_edges: bool) -> Inside:
+def lay_out_ops(ops: Sequence[Op], changed: Collection[Op], with_edges: bool) -> BoxContents:
     """Without edges, the ops are packed in their order, which takes far less room."""
     chips: dict[str, Chip] = {}
     y, step = HEADER + PADDING, CHIP + (ROW_GAP if with_edges else 5)
@@ -38,7 +38,7 @@ def inside(ops: Sequence[Op], changed: Collection[Op], with_edges: bool) -> Insi
     for layer in _layers(ops) if with_edges else [list(ops)]:
         if with_edges:  # under what it reads, so that fewer edges cross
             layer.sort(key=lambda op: _mean([chips[value].x for value in op.operands if value in chips]))
-        labels = [shortened(op.label, MAX_LABEL) for op in layer]
+        labels = [shorten(op.label, MAX_LABEL) for op in layer]
         marks = ("+ " if op in changed else "" for op in layer)
         lengths = [len(f"{mark}{label} {op.value}") for mark, label, op in zip(marks, labels, layer, strict=True)]
         widths = [round(length * CHARACTER) + 12 for length in lengths]
@@ -53,10 +53,10 @@ def inside(ops: Sequence[Op], changed: Collection[Op], with_edges: bool) -> Insi
         (chips[value], user) for user in chips.values() for value in dict.fromkeys(user.op.operands) if value in chips
     )
     edges = [_edge(source, user, list(chips.values())) for source, user in uses] if with_edges else []
-    return Inside(list(chips.values()), edges, y - step + CHIP + PADDING if ops else HEADER)
+    return BoxContents(list(chips.values()), edges, y - step + CHIP + PADDING if ops else HEADER)
 
 
-def shortened(text: str, length: int) -> str:
+def shorten(text: str, length: int) -> str:
     """The end says more than the start, of an operator's name as of a weight's."""
     return text if len(text) <= length else f"…{text[1 - length :]}"
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from perfboard.ui.why.subsequence import stretches
+from perfboard.analysis.why.text_diff import stretches
 
 CONTEXT = 3  # lines on each side of a change
 MIN_FOLD = 4  # fewer lines take no more room than their fold
@@ -17,7 +17,7 @@ _NUMBERED = re.compile(
 )
 
 
-class Line(NamedTuple):
+class LinePair(NamedTuple):
     """Its place in each text, from 0."""
 
     old: int | None
@@ -31,10 +31,10 @@ class Fold(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Diff:
+class SideBySideDiff:
     old: list[str]
     new: list[str]
-    lines: list[Line]
+    lines: list[LinePair]
 
     @property
     def removed(self) -> int:
@@ -44,9 +44,9 @@ class Diff:
     def added(self) -> int:
         return sum(changed and new is not None for _, new, changed in self.lines)
 
-    def folded(self, opened: Collection[int] = ()) -> list[Line | Fold]:
+    def folded(self, opened: Collection[int] = ()) -> list[LinePair | Fold]:
         """`opened` has the starts of the folds to leave open."""
-        rows: list[Line | Fold] = []
+        rows: list[LinePair | Fold] = []
         at = 0
         for changed, group in itertools.groupby(self.lines, key=lambda line: line.changed):
             run = list(group)
@@ -65,11 +65,11 @@ def unnumbered(text: str) -> str:
     return _NUMBERED.sub(lambda match: match[1], text)
 
 
-def side_by_side(before: str, after: str, ignore_numbering: bool = False) -> Diff:
+def side_by_side(before: str, after: str, ignore_numbering: bool = False) -> SideBySideDiff:
     old, new = _lines(before), _lines(after)
     if ignore_numbering:
-        return Diff(old, new, list(_aligned(_lines(unnumbered(before)), _lines(unnumbered(after)))))
-    lines: list[Line] = []
+        return SideBySideDiff(old, new, list(_aligned(_lines(unnumbered(before)), _lines(unnumbered(after)))))
+    lines: list[LinePair] = []
     for ours, theirs, same in stretches(old, new):
         if same or len(ours) == len(theirs) <= 1 or not (ours and theirs):
             lines += _facing(ours, theirs, not same)
@@ -78,16 +78,16 @@ def side_by_side(before: str, after: str, ignore_numbering: bool = False) -> Dif
         keys = [unnumbered(old[k]) for k in ours], [unnumbered(new[k]) for k in theirs]
         for a, b, _ in stretches(*keys):
             lines += _facing(ours[a.start : a.stop], theirs[b.start : b.stop], True)
-    return Diff(old, new, lines)
+    return SideBySideDiff(old, new, lines)
 
 
-def _aligned(old: Sequence[str], new: Sequence[str]) -> Iterator[Line]:
+def _aligned(old: Sequence[str], new: Sequence[str]) -> Iterator[LinePair]:
     for ours, theirs, same in stretches(old, new):
         yield from _facing(ours, theirs, not same)
 
 
-def _facing(old: range, new: range, changed: bool) -> list[Line]:
-    return [Line(a, b, changed) for a, b in itertools.zip_longest(old, new)]
+def _facing(old: range, new: range, changed: bool) -> list[LinePair]:
+    return [LinePair(a, b, changed) for a, b in itertools.zip_longest(old, new)]
 
 
 def _lines(text: str) -> list[str]:

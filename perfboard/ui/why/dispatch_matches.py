@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
+from perfboard.analysis.why.text_diff import stretches
 from perfboard.ui.why.diffs import unnumbered
 from perfboard.ui.why.programs import Access, Dispatch, Op
-from perfboard.ui.why.subsequence import stretches
 
 T = TypeVar("T")
 Placed = tuple[Dispatch, Access]
@@ -37,7 +37,7 @@ class AccessPair:
 
 
 @dataclass(frozen=True)
-class Match:
+class DispatchMatch:
     """Dispatches that do the same part of the work on the two sides. One side may have none."""
 
     before: Sequence[Dispatch]
@@ -75,13 +75,13 @@ class Match:
         return "changed" if differs else ""
 
 
-def matches(before: Sequence[Dispatch], after: Sequence[Dispatch]) -> list[Match]:
+def match_dispatches(before: Sequence[Dispatch], after: Sequence[Dispatch]) -> list[DispatchMatch]:
     found = []
     for old, new, _ in stretches(list(map(_outline, before)), list(map(_outline, after))):
         if len(old) == len(new):
-            found += [Match([before[a]], [after[b]]) for a, b in zip(old, new, strict=True)]
+            found += [DispatchMatch([before[a]], [after[b]]) for a, b in zip(old, new, strict=True)]
         else:
-            found.append(Match(before[old.start : old.stop], after[new.start : new.stop]))
+            found.append(DispatchMatch(before[old.start : old.stop], after[new.start : new.stop]))
     return found
 
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from perfboard.ui.why import boxes
-from perfboard.ui.why.boxes import WIDTH, Inside
-from perfboard.ui.why.dispatch_matches import Match
+from perfboard.ui.why.boxes import WIDTH, BoxContents
+from perfboard.ui.why.dispatch_matches import DispatchMatch
 from perfboard.ui.why.programs import KERNEL, Dispatch
 
 TENSOR_WIDTH, TENSOR_HEIGHT = 126, 32
@@ -29,13 +29,13 @@ _LEFT, _MIDDLE, _RIGHT = TENSOR_WIDTH / 2, WIDTH / 2, WIDTH - TENSOR_WIDTH / 2
 class Box:
     dispatch: Dispatch
     change: str
-    inside: Inside
+    inside: BoxContents
     changed_tensors: set[str]
     y: float = 0
 
 
 @dataclass(frozen=True)
-class Tensor:
+class TensorNode:
     name: str
     type: str
     role: str  # input, temporary or output
@@ -48,16 +48,16 @@ class Tensor:
 @dataclass
 class Drawing:
     boxes: list[Box]
-    tensors: list[Tensor] = field(default_factory=list)
+    tensors: list[TensorNode] = field(default_factory=list)
     edges: list[str] = field(default_factory=list)  # SVG paths
     margin: int = 0  # left of the boxes
     height: float = 0
 
 
-def folded(matches: Sequence[Match]) -> list[Match]:
+def fold_unchanged(matches: Sequence[DispatchMatch]) -> list[DispatchMatch]:
     """Runs of unchanged dispatches become one, but for those next to a change."""
     near = {at + step for at, match in enumerate(matches) if match.change for step in (-1, 0, 1)}
-    found: list[Match] = []
+    found: list[DispatchMatch] = []
     for is_near, group in itertools.groupby(range(len(matches)), key=near.__contains__):
         places = list(group)
         run, later = matches[places[0] : places[-1] + 1], matches[places[-1] + 1 :]
@@ -66,7 +66,7 @@ def folded(matches: Sequence[Match]) -> list[Match]:
         else:
             before = _merged([d for m in run for d in m.before], [d for m in later for d in m.before])
             after = _merged([d for m in run for d in m.after], [d for m in later for d in m.after])
-            found.append(Match([before], [after]))
+            found.append(DispatchMatch([before], [after]))
     return found
 
 
@@ -78,7 +78,7 @@ def _merged(run: list[Dispatch], later: list[Dispatch]) -> Dispatch:
     return Dispatch(f"{len(run)} unchanged dispatches", FOLDED, (), reads, writes)
 
 
-def draw(matches: Sequence[Match]) -> tuple[Drawing, Drawing]:
+def draw(matches: Sequence[DispatchMatch]) -> tuple[Drawing, Drawing]:
     sides = [[(match.before, match.after)[side] for match in matches] for side in (0, 1)]
     with_edges = all(sum(len(d.ops) for group in side for d in group) <= MAX_OPS_WITH_EDGES for side in sides)
     before, after = (_Column([box for match in matches for box in _boxes(match, side, with_edges)]) for side in (0, 1))
@@ -91,12 +91,12 @@ def draw(matches: Sequence[Match]) -> tuple[Drawing, Drawing]:
     return before.finished(), after.finished()
 
 
-def _boxes(match: Match, side: int, with_edges: bool) -> Iterator[Box]:
+def _boxes(match: DispatchMatch, side: int, with_edges: bool) -> Iterator[Box]:
     resized = [pair for pair in match.accesses if pair.change in ("narrower", "wider")]
     tensors = {placed[1].tensor for pair in resized if (placed := (pair.before, pair.after)[side])}
     for dispatch in (match.before, match.after)[side]:
         ops = dispatch.ops if dispatch.kind == KERNEL else ()  # the name of a call says it all
-        yield Box(dispatch, match.change, boxes.inside(ops, match.changed_ops[side], with_edges), tensors)
+        yield Box(dispatch, match.change, boxes.lay_out_ops(ops, match.changed_ops[side], with_edges), tensors)
 
 
 class _Column:
@@ -115,8 +115,8 @@ class _Column:
             self.readers.append({name: [] for name in box.dispatch.writes})
             writers |= dict.fromkeys(box.dispatch.writes, at)
         self.bottom = 0.0  # of the last box
-        self.stacks: dict[float, list[Tensor]] = {}  # under it, by their middle
-        self.travelling: list[tuple[Tensor, int, list[int]]] = []  # each with its writer and its far readers
+        self.stacks: dict[float, list[TensorNode]] = {}  # under it, by their middle
+        self.travelling: list[tuple[TensorNode, int, list[int]]] = []  # each with its writer and its far readers
 
     def next_top(self) -> float:
         rows = max(
@@ -171,7 +171,7 @@ class _Column:
             free = [_MIDDLE + (k - (len(free) - 1) / 2) * (_MIDDLE - _LEFT) for k in range(len(free))]
         return {x: names[k :: len(free)] for k, x in enumerate(free)}
 
-    def _stack(self, box: Box, names: list[str], x: float, top: float, is_input: bool) -> list[Tensor]:
+    def _stack(self, box: Box, names: list[str], x: float, top: float, is_input: bool) -> list[TensorNode]:
         dispatch, stack = box.dispatch, []
         for row, name in enumerate(names):
             role = "input"
@@ -179,6 +179,6 @@ class _Column:
                 role = "temporary" if self.readers[self.done][name] else "output"
             type_ = (dispatch.reads if is_input else dispatch.writes)[name].replace(", ", ",")
             changed = name in box.changed_tensors
-            stack.append(Tensor(name, type_, role, dispatch.factor(name), changed, x, top + row * STACKED))
+            stack.append(TensorNode(name, type_, role, dispatch.factor(name), changed, x, top + row * STACKED))
         self.drawing.tensors += stack
         return stack

@@ -12,7 +12,7 @@ from pygments import lexers, token
 from pygments.lexer import Lexer, RegexLexer
 from pygments.util import ClassNotFound
 
-from perfboard.ui.why.subsequence import stretches
+from perfboard.analysis.why.text_diff import stretches
 
 MAX_COLUMNS = 1000  # a longer line is shown whole but plain: some lexers are quadratic
 MIN_SHARED = 0.3  # of two lines' characters; with less in common, marks would cover nearly everything
@@ -84,7 +84,7 @@ def changed_words(old: str, new: str) -> tuple[list[Span], list[Span]]:
     return (removed, added) if marked <= (1 - MIN_SHARED) * (len(old) + len(new)) else ([], [])
 
 
-def highlighted(line: str, lexer: Lexer | None, marks: Sequence[Span] = ()) -> Markup:
+def highlight_line(line: str, lexer: Lexer | None, marks: Sequence[Span] = ()) -> Markup:
     kinds = _kinds(line, lexer)
     edges = [0, *itertools.chain(*marks), len(line)]
     pieces = ("".join(_coloured(line, kinds, start, stop)) for start, stop in itertools.pairwise(edges))

@@ -10,7 +10,7 @@ from perfboard.analysis.compare.before_after import BeforeAfter
 from perfboard.ui import parts
 from perfboard.ui.urls import Address, Query
 from perfboard.ui.why import rendering
-from perfboard.ui.why.diffs import Diff, Fold, side_by_side
+from perfboard.ui.why.diffs import Fold, SideBySideDiff, side_by_side
 from perfboard.ui.why.programs import DESCRIPTION
 from perfboard.ui.why.sections import labels_of
 
@@ -90,7 +90,7 @@ def _first(found: BeforeAfter) -> str:
     return found.difference.first_stage or [*differing, *found.artifact_names][0]
 
 
-def _diff(found: BeforeAfter, name: str, ignore_numbering: bool) -> tuple[Diff, Sequence[str]]:
+def _diff(found: BeforeAfter, name: str, ignore_numbering: bool) -> tuple[SideBySideDiff, Sequence[str]]:
     """And the labels of its columns. A text with nothing to set against it has one."""
     (before, after), labels = found.artifacts, labels_of(found)
     if before and after and before.get(name) != after.get(name):
@@ -101,7 +101,7 @@ def _diff(found: BeforeAfter, name: str, ignore_numbering: bool) -> tuple[Diff, 
     return side_by_side(only, only), labels[1:] if after else labels[:1]
 
 
-def _state(found: BeforeAfter, name: str, diff: Diff, ignores_numbering: bool) -> list[Any]:
+def _state(found: BeforeAfter, name: str, diff: SideBySideDiff, ignores_numbering: bool) -> list[Any]:
     before, after = found.artifacts
     if name not in before or name not in after:
         words = f"is recorded only {'after' if name in after else 'before'}"

@@ -10,9 +10,9 @@ from pygments.lexer import Lexer
 from perfboard.report import text
 from perfboard.ui import markup
 from perfboard.ui.why import boxes, drawing
-from perfboard.ui.why.diffs import Diff, Fold, Line
-from perfboard.ui.why.dispatch_matches import Match
-from perfboard.ui.why.highlight import changed_words, highlighted, lexer_for
+from perfboard.ui.why.diffs import Fold, LinePair, SideBySideDiff
+from perfboard.ui.why.dispatch_matches import DispatchMatch
+from perfboard.ui.why.highlight import changed_words, highlight_line, lexer_for
 from perfboard.ui.why.programs import FALLBACK, KERNEL, LIBRARY, Dispatch
 
 MAX_UNFOLDED = 8  # dispatches, or accesses
@@ -40,22 +40,22 @@ class _Row(NamedTuple):
     href: str = ""
 
 
-def graphs(matches: Sequence[Match], labels: Sequence[str]) -> Any:
+def graphs(matches: Sequence[DispatchMatch], labels: Sequence[str]) -> Any:
     """With one label, only the later side is drawn."""
     counts = [_count([d for m in matches for d in (m.before, m.after)[side]]) for side in (0, 1)]
 
-    def panels(shown: Sequence[Match]) -> list[Any]:
+    def panels(shown: Sequence[DispatchMatch]) -> list[Any]:
         both = zip("-+", (labels[0], labels[-1]), counts, drawing.draw(shown), strict=True)
         return list(both)[-len(labels) :]
 
-    short = drawing.folded(matches) if len(matches) > MAX_UNFOLDED else matches
+    short = drawing.fold_unchanged(matches) if len(matches) > MAX_UNFOLDED else matches
     if len(short) == len(matches):
         views = [("", panels(matches))]
     elif any(match.change for match in matches):
         views = [("", panels(short)), ("Every dispatch, with none folded", panels(matches))]
     else:  # it would only push the listings far down
         views = [(f"{labels[-1]}: {counts[-1]}", panels(matches))]
-    return markup.component("graphs", views=views, KINDS=_KINDS, shortened=boxes.shortened, **_SIZES)
+    return markup.component("graphs", views=views, KINDS=_KINDS, shortened=boxes.shorten, **_SIZES)
 
 
 def _count(dispatches: Sequence[Dispatch]) -> str:
@@ -65,7 +65,7 @@ def _count(dispatches: Sequence[Dispatch]) -> str:
     return f"{total}, with {' and '.join(calls)}" if calls else total
 
 
-def accesses(matches: Sequence[Match], labels: Sequence[str]) -> Any:
+def accesses(matches: Sequence[DispatchMatch], labels: Sequence[str]) -> Any:
     pairs = [pair for match in matches for pair in match.accesses]
     changed = sorted((pair for pair in pairs if pair.change), key=lambda pair: list(_BADGES).index(pair.change))
     same = [pair for pair in pairs if not pair.change]
@@ -78,14 +78,22 @@ def accesses(matches: Sequence[Match], labels: Sequence[str]) -> Any:
 
 
 def diff_table(
-    name: str, diff: Diff, rows: Sequence[Line | Fold], labels: Sequence[str], opening: Callable[[Fold], str] | None
+    name: str,
+    diff: SideBySideDiff,
+    rows: Sequence[LinePair | Fold],
+    labels: Sequence[str],
+    opening: Callable[[Fold], str] | None,
 ) -> Any:
     """`opening` gives the address at which a fold is open. With one label, only the later side is shown."""
     return markup.component("diff", labels=labels, rows=_rows(diff, rows, lexer_for(name), len(labels), opening))
 
 
 def _rows(
-    diff: Diff, rows: Sequence[Line | Fold], lexer: Lexer | None, sides: int, opening: Callable[[Fold], str] | None
+    diff: SideBySideDiff,
+    rows: Sequence[LinePair | Fold],
+    lexer: Lexer | None,
+    sides: int,
+    opening: Callable[[Fold], str] | None,
 ) -> Iterator[_Row]:
     for row in rows:
         if isinstance(row, Fold):
@@ -94,8 +102,8 @@ def _rows(
         old = "" if row.old is None else diff.old[row.old]
         new = "" if row.new is None else diff.new[row.new]
         removed, added = changed_words(old, new) if row.changed and old and new else ([], [])
-        after = highlighted(new, lexer, added)
-        before = after if old == new else highlighted(old, lexer, removed)
+        after = highlight_line(new, lexer, added)
+        before = after if old == new else highlight_line(old, lexer, removed)
         cells = [
             ("", "gap", code) if number is None else (number + 1, kind if row.changed else "", code)
             for number, kind, code in ((row.old, "removed", before), (row.new, "added", after))

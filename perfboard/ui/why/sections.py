@@ -14,7 +14,7 @@ from perfboard.report import explanations, text
 from perfboard.report.comparison_text import interval
 from perfboard.ui import parts, urls
 from perfboard.ui.why import rendering
-from perfboard.ui.why.dispatch_matches import matches
+from perfboard.ui.why.dispatch_matches import match_dispatches
 from perfboard.ui.why.programs import read_program
 
 MAX_DECISIONS, MAX_METRICS = 5, 7  # the others are folded
@@ -134,7 +134,7 @@ def program_cards(found: BeforeAfter) -> list[Any]:
     if old is None or new is None:
         labels = labels[1:] if old is None else labels[:1]
         old = new = old or new or []
-    matched = matches(old, new)
+    matched = match_dispatches(old, new)
     is_same = not any(match.change for match in matched)
     drawn = ["Before and after"] if is_same and len(labels) == 2 else labels
     cards.append(parts.card("Dispatch graph", rendering.graphs(matched, drawn), hint=_LEGEND))

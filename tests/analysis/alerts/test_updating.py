@@ -9,7 +9,7 @@ from perfboard.analysis.compare.sides import find_side
 from perfboard.analysis.findings.exact import unstable_findings
 from perfboard.analysis.project import Project
 from perfboard.analysis.views.history import histories
-from perfboard.analysis.why.explaining import explain
+from perfboard.analysis.why.explanations import explain_alert
 from perfboard.exit_status import Exit
 from perfboard.results import Better, Machine, Metric, Status
 from perfboard.results.alerts import Kind, State
@@ -129,7 +129,7 @@ def test_a_shift_of_the_whole_suite_is_one_alert_that_names_the_packages(nightly
     (alert,) = nightly.each(timings(values[:, 20:32], 20, better, packages=new), at_once=4)
     assert (alert.commit, alert.certainty, alert.kinds) == (sha(20), "confirmed", [Kind.STEP, Kind.SHIFT])
     assert (len(alert.findings), alert.findings[0].after) == (11, pytest.approx(1.3, rel=0.02))
-    assert explain(nightly.project, alert).suspects.packages == {"torch": ("2.11", "2.12")}
+    assert explain_alert(nightly.project, alert).suspects.packages == {"torch": ("2.11", "2.12")}
     assert standing(nightly.each(timings(values[:, 32:], 32, better, packages=old), at_once=6)) == [(20, "fixed")]
 
 

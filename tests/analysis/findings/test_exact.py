@@ -8,7 +8,7 @@ from perfboard.analysis.alerts.triage import exit_status
 from perfboard.analysis.compare.commits import compare
 from perfboard.analysis.compare.sides import find_side
 from perfboard.analysis.views.history import histories
-from perfboard.analysis.why.explaining import explain
+from perfboard.analysis.why.explanations import explain_alert
 from perfboard.exit_status import Exit
 from perfboard.results import Better, Machine, Status
 from perfboard.results.alerts import Kind, State
@@ -66,7 +66,7 @@ def test_a_change_on_one_machine_is_named_explained_charted_and_compared(nightly
     (alert,) = nightly(*on_machines("a3,b3 a9,b3"))
     name = f"{MACHINES['a']} ({MACHINES['a'].key[:6]})"
     assert [finding.label for finding in alert.findings] == [name]
-    (found,) = explain(nightly.project, alert).explanations
+    (found,) = explain_alert(nightly.project, alert).explanations
     assert [diff.lines[1:] for diff in found.difference.diffs] == [["-3", "+9"]]
     assert [point.value for history in histories(nightly.project).values() for point in history.points] == [3, 9]
     assert [(row.base, row.head, row.note) for row in compared(nightly).rows] == [(3, 9, f"on {name}")]

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from perfboard.compiler import UnsupportedError, compile
-from perfboard.compiler.gpu.launch import Extents
+from perfboard.compiler.gpu.launch import LaunchSizes
 from tests.compiler.support import meta, needs_triton
 from tests.paths import ROOT
 
@@ -28,4 +28,4 @@ def test_against_a_fake_driver():
 def test_more_programs_than_a_grid_holds_are_refused():
     (dispatch,) = compile(torch.neg, [meta(1 << 43)], "sm_90")._compilation.dispatches
     with pytest.raises(UnsupportedError, match="starts at most 2147483647"):
-        Extents.of(dispatch.code.source, {})
+        LaunchSizes.of(dispatch.code.source, {})

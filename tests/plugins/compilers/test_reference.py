@@ -45,9 +45,9 @@ def test_a_module_and_its_inputs_meet_on_the_gpu_that_they_came_from(
     with FakeTensorMode():
         x, module.weight = torch.empty(4, device=inputs), torch.nn.Buffer(torch.empty(4, device=weight))
     monkeypatch.setattr(own.copy, "deepcopy", lambda _: Placed())
-    monkeypatch.setattr(own, "moved", lambda _, device: placed.append(device))
+    monkeypatch.setattr(own, "move_tensor", lambda _, device: placed.append(device))
     monkeypatch.setattr(own.compiler, "compile", lambda subject, *_, **__: subject)
-    compiled = own.Compiled(module, [x], target, {})
+    compiled = own.CompiledSubject(module, [x], target, {})
     assert [compiled.program.device, *placed] == [torch.device(expected)] * 2
 
 
@@ -63,7 +63,7 @@ PRECISIONS = """
 import contextlib, os, sys, torch
 from torch import backends
 from perfboard.plugins import gpu_timing
-from perfboard.plugins.compilers.eager import check_against_eager
+from perfboard.plugins.compilers.torch_reference import check_against_eager
 
 def state():
     parts = backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.matmul, backends.mkldnn.conv

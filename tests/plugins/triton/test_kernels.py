@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from perfboard.analysis.why.artifacts import between
+from perfboard.analysis.why.artifacts import compare_artifacts
 from perfboard.compiler import CompileError
 from perfboard.plugins.pytest.fixture import Perf
 from perfboard.ui.why.programs import read_program
@@ -142,7 +142,7 @@ def test_reports_and_the_why_page_say_which_kernel_spills(perf, benchmark):
     roomy = Perf(benchmark)
     roomy.triton(hungry, (1,), X, X, BLOCK=8192)
     perf.triton(hungry, (1,), X, X, BLOCK=8192, maxnreg=32)
-    difference = between(roomy.artifacts, perf.artifacts)
+    difference = compare_artifacts(roomy.artifacts, perf.artifacts)
     assert (difference.first_stage, difference.same_code) == ("launch", False)
     assert difference.decisions[0].startswith(f"spills of hungry went from 0 to {perf.metrics['spills'].value:.0f}, ")
     (dispatch,) = read_program(perf.artifacts)

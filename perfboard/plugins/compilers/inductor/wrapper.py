@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from perfboard.plugins.compilers.description import FALLBACK, KERNEL, LIBRARY, Dispatch
+from perfboard.plugins.compilers.third_party import FALLBACK, KERNEL, LIBRARY, Dispatch
 
 _BUFFER = re.compile(r"\b\w*(?:buf\d+|arg\d+_1|primals_\d+|tangents_\d+)\b")
 _OPERATOR = re.compile(r"(?:torch\.ops\.|(?=aten\.|_quantized\.))(.+?)(?:\.default)?$")
@@ -16,7 +16,7 @@ _FOR_PEOPLE = "get_args", "benchmark_compiled_module"  # functions that the modu
 
 
 @dataclass(frozen=True)
-class Kernel:
+class GeneratedKernel:
     language: str
     source: str
 
@@ -28,7 +28,7 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Wrapper:
-    kernels: dict[str, Kernel]
+    kernels: dict[str, GeneratedKernel]
     launches: list[Dispatch]
     calls: str  # the code that allocates and launches
 
@@ -45,14 +45,14 @@ class Wrapper:
 
 def read_wrapper(source: str, operators: Collection[str]) -> Wrapper:
     """`operators`, such as `aten.add.Tensor`, are those of the graph, after which Inductor names its kernels."""
-    module, kernels, functions = ast.parse(source), dict[str, Kernel](), list[ast.FunctionDef]()
+    module, kernels, functions = ast.parse(source), dict[str, GeneratedKernel](), list[ast.FunctionDef]()
     for node in module.body:
         match node:
             case ast.Assign([ast.Name(name)], ast.Call(ast.Attribute(ast.Name("async_compile"), kind), arguments)):
                 text = str(ast.literal_eval(arguments[1 if len(arguments) > 1 else 0])).strip()
                 # A Triton kernel's decorator holds hashes and the device's properties.
                 body = text[text.find("@triton.jit") :] if kind == "triton" else text
-                kernels[name] = Kernel("triton" if kind == "triton" else "cpp", body)
+                kernels[name] = GeneratedKernel("triton" if kind == "triton" else "cpp", body)
             case ast.FunctionDef() if node.name not in _FOR_PEOPLE:
                 functions.append(node)
             case ast.ClassDef():
@@ -65,7 +65,7 @@ def read_wrapper(source: str, operators: Collection[str]) -> Wrapper:
 
 
 class _Reader(ast.NodeVisitor):
-    def __init__(self, kernels: dict[str, Kernel], operators: Collection[str]) -> None:
+    def __init__(self, kernels: dict[str, GeneratedKernel], operators: Collection[str]) -> None:
         self.kernels, self.launches = kernels, list[Dispatch]()
         self.operator = re.compile("|".join(f"_{re.escape(n)}(?=_)" for n in sorted(operators, key=len, reverse=True)))
         self.shapes: dict[str, str] = {}

@@ -1,5 +1,6 @@
-"""The code of a dispatch that torch runs: a library call or a fallback."""
+"""The fixed rule by which a contraction is handed to torch."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import cast
 
@@ -7,16 +8,44 @@ import torch
 
 from perfboard.compiler.errors import GraphError
 from perfboard.compiler.graph.call_ops import TorchCall, copy_with_strides
+from perfboard.compiler.graph.graph import Graph, Node
 from perfboard.compiler.graph.ops import static_shape
+from perfboard.compiler.graph.reduce_ops import Matmul
 from perfboard.compiler.graph.symbols import specialize
-from perfboard.compiler.graph.types import ALIGNMENT
+from perfboard.compiler.graph.types import ALIGNMENT, DType
 from perfboard.compiler.index.sizes import NO_SIZES, Sizes, static
 from perfboard.compiler.kernel.body import Buffer
 from perfboard.compiler.kernel.code import Widths
 from perfboard.compiler.kernel.plan import ExternCall
+from perfboard.compiler.targets import CpuTarget, Target
+from perfboard.results.programs.decisions import Decision, DecisionKind
+
+LEAST_CPU_SIDE = 2048
 
 
-class HandoverCode:
+def call_library(graph: Graph, target: Target, decisions: list[Decision]) -> Graph:
+    nodes = []
+    for node in graph.nodes:
+        if isinstance(node.op, Matmul) and not node.schedule and (reason := _why_torch_runs_it(node, target)):
+            decisions.append(DecisionKind.LIBRARY_CALL.decision(reason, op=node.op.label, value=node.result.name))
+            node = dataclasses.replace(node, op=dataclasses.replace(node.op, library=True))
+        nodes.append(node)
+    return dataclasses.replace(graph, nodes=tuple(nodes))
+
+
+def _why_torch_runs_it(matmul: Node, target: Target) -> str | None:
+    """Once all three sides are large, fusing gains nothing, and torch's routine is tuned for each model of CPU.
+
+    Not so with AVX-512, where it reaches half the speed of a generated kernel on AMD's CPUs.
+    """
+    left, right = (operand.type for operand in matmul.operands)
+    is_large = bool(left.numel) and all(side >= LEAST_CPU_SIDE for side in (*left.shape[-2:], right.shape[-1]))
+    if isinstance(target, CpuTarget) and target.vector_bytes < 64 and left.dtype is DType.f32 and is_large:
+        return f"torch's own is as fast where m, n and k are all {LEAST_CPU_SIDE} or more"
+    return None
+
+
+class ExternCallCode:
     def __init__(self, handover: ExternCall) -> None:
         self._handover = handover
         self._slots = [handover.buffers.index(view.buffer) for view in handover.operands]

@@ -5,7 +5,7 @@ from perfboard.plugins.compilers.interface import OWN, Compiler, UnavailableErro
 from perfboard.plugins.registry import registry
 
 
-def compiler_named(name: str) -> Compiler:
+def find_compiler(name: str) -> Compiler:
     """Raises UnavailableError, with the command that mends it, if its packages are not installed."""
     if missing := _missing(name):
         raise UnavailableError(f"the compiler {name} {missing}")

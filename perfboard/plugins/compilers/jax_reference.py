@@ -30,7 +30,7 @@ def are_abstract(inputs: Sequence[Any]) -> bool:
     return any(isinstance(x, jax.ShapeDtypeStruct) for x in jax.tree.leaves(inputs))
 
 
-def op_by_op(function: Callable[..., Any], inputs: Sequence[Any]) -> list[Any]:
+def run_unfused(function: Callable[..., Any], inputs: Sequence[Any]) -> list[Any]:
     """The leaves of a jax function's result, with nothing fused."""
     import jax
 

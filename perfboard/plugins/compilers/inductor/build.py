@@ -25,11 +25,11 @@ from perfboard import compiler
 from perfboard.compiler.program.directives import OutputOrder
 from perfboard.compiler.targets import CpuTarget, device_for
 from perfboard.plugins import gpu_timing
-from perfboard.plugins.compilers import description
-from perfboard.plugins.compilers.eager import check_against_eager, copied, uncompiled
-from perfboard.plugins.compilers.inductor_survey import survey
+from perfboard.plugins.compilers import third_party
+from perfboard.plugins.compilers.inductor.survey import survey
 from perfboard.plugins.compilers.interface import Build, Job, SubjectError, UnavailableError
-from perfboard.plugins.compilers.own import compile_time, module_on, moved
+from perfboard.plugins.compilers.own import compile_time, move_module, move_tensor
+from perfboard.plugins.compilers.torch_reference import check_against_eager, copy_inputs, run_eagerly
 
 # Inductor sums in another order than eager, approximates some functions, and rounds f16 and bf16 less often.
 TOLERANCE, HALF_TOLERANCE = 1e-4, 2e-2
@@ -50,15 +50,15 @@ def _untraced() -> Iterator[None]:
 def build(job: Job) -> Build:
     settings = job.settings
     known = "mode", "options", "dynamic", "fullgraph", "more_inputs", "output_order"
-    description.require_settings("inductor", settings, *known)
+    third_party.require_settings("inductor", settings, *known)
     if not (callable(job.subject) or isinstance(job.subject, compiler.Graph)) or _has_arrays(job.inputs):
         raise SubjectError("the compiler inductor takes a torch function, an nn.Module or a graph, with torch tensors")
-    target = description.target_named(job.target, gpu_timing.device_of(_tensors(job.inputs)))
+    target = third_party.find_target(job.target, gpu_timing.device_of(_tensors(job.inputs)))
     if (device := device_for(target, gpu_timing.device_of([_tensors(job.inputs), job.subject]))) is None:
         raise UnavailableError(f"Inductor compiles only for the machine that it runs on, which has no {target.name}")
     others = [[given] if isinstance(given, torch.Tensor) else given for given in settings.get("more_inputs", ())]
-    is_meta, subject = any(x.is_meta for x in _tensors(job.inputs)), module_on(job.subject, device)
-    inputs, *others = pytree.tree_map(lambda x: x if is_meta else moved(x, device), [job.inputs, *others])
+    is_meta, subject = any(x.is_meta for x in _tensors(job.inputs)), move_module(job.subject, device)
+    inputs, *others = pytree.tree_map(lambda x: x if is_meta else move_tensor(x, device), [job.inputs, *others])
     options = list_mode_options(settings.get("mode") or "default") | dict(settings.get("options") or {})
     if isinstance(target, CpuTarget):
         _require_cxx()
@@ -71,7 +71,7 @@ def build(job: Job) -> Build:
         return _without_gradients(torch.compile(function, options=options | more, **flags))
 
     calls = [inputs, inputs, *others]  # a second call shows state that defeats dynamo's guards
-    with _stand_ins(calls, device) if is_meta else nullcontext(map(copied, calls)) as arguments:
+    with _stand_ins(calls, device) if is_meta else nullcontext(map(copy_inputs, calls)) as arguments:
         metrics, artifacts = survey(compiled, arguments, target)
     threads = torch.get_num_threads() if device.type == "cpu" else 0
     built = Build(compiled(), target.name, metrics, artifacts, threads=threads)
@@ -80,7 +80,7 @@ def build(job: Job) -> Build:
         return built
     if job.times_compiling:
         _warm_up(device, options.get("cpp.simdlen"))
-        built.metrics = [*metrics, compile_time(_seconds_from_cold(built.program, copied(inputs)))]
+        built.metrics = [*metrics, compile_time(_seconds_from_cold(built.program, copy_inputs(inputs)))]
 
     @_untraced()
     def check(rtol: float | None, atol: float | None) -> str:
@@ -89,14 +89,14 @@ def build(job: Job) -> Build:
             check_against_eager(built.program, subject, inputs, True, rtol, atol)
         except AssertionError:
             if (rtol, atol) == (None, None):
-                types = {x.dtype for x in _tensors(built.program(*copied(inputs)))}
+                types = {x.dtype for x in _tensors(built.program(*copy_inputs(inputs)))}
                 rtol = atol = HALF_TOLERANCE if types & {torch.float16, torch.bfloat16} else TOLERANCE
             # A call may change a module's state, so the reference starts from the same.
             reference = copy.deepcopy(subject) if isinstance(subject, torch.nn.Module) else subject
             check_against_eager(built.program, reference, inputs, True, rtol, atol)
         return ""
 
-    built.check, built.timed = check, (built.program, *copied(inputs))
+    built.check, built.timed = check, (built.program, *copy_inputs(inputs))
     return built
 
 
@@ -121,7 +121,7 @@ def _traceable(subject: Any, inputs: Sequence[Any]) -> Function:
     if not isinstance(subject, compiler.Graph):
         function: Function = subject
         return function
-    return make_fx(lambda *tensors: uncompiled(subject, tensors), tracing_mode="fake")(*inputs)
+    return make_fx(lambda *tensors: run_eagerly(subject, tensors), tracing_mode="fake")(*inputs)
 
 
 def _in_order(function: Function, given: OutputOrder | None) -> Function:

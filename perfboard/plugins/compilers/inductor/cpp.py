@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from perfboard.compiler.kernel.code import Widths
-from perfboard.plugins.compilers.description import in_registers
+from perfboard.plugins.compilers.third_party import split_into_registers
 
 _POINTER = r"(?:in|out|in_out)_ptr\d+"
 _BYTES = {"double": 8, "int64_t": 8, "long": 8, "uint64_t": 8, "float": 4, "int32_t": 4, "uint32_t": 4, "int": 4}
@@ -37,7 +37,7 @@ def cpp_widths(source: str, register: int) -> Widths:
         elif lanes := _LANE_LOOP.match(text):
             around.append((indent, times * int(lanes[2])))
         for is_store, size in _accesses(text, sizes, register):
-            (widths.stores if is_store else widths.loads).extend(in_registers(size, register) * times)
+            (widths.stores if is_store else widths.loads).extend(split_into_registers(size, register) * times)
     return widths
 
 

@@ -8,8 +8,8 @@ from perfboard.analysis.findings.changes import culprit_range
 from perfboard.analysis.noisy_suites import noisy_suites
 from perfboard.analysis.project import Project
 from perfboard.analysis.series import Series, result_key
-from perfboard.analysis.why.artifacts import Difference, Diffs, difference
-from perfboard.analysis.why.suspects import Suspects, suspects
+from perfboard.analysis.why.artifacts import Difference, Diffs, compare_results
+from perfboard.analysis.why.suspects import Suspects, find_suspects
 from perfboard.results import Commit
 from perfboard.results.alerts import Alert, Finding
 
@@ -32,7 +32,7 @@ class Why:
     suspects: Suspects
 
 
-def explain(project: Project, alert: Alert, limit: int = MAX_BENCHMARKS, diffs: Diffs = True) -> Why:
+def explain_alert(project: Project, alert: Alert, limit: int = MAX_BENCHMARKS, diffs: Diffs = True) -> Why:
     """Each benchmark is compared across all the commits that could be the alert's cause."""
     moved: dict[tuple[object, ...], list[tuple[Series, Finding]]] = {}
     for finding in alert.findings:
@@ -48,7 +48,7 @@ def explain(project: Project, alert: Alert, limit: int = MAX_BENCHMARKS, diffs: 
         if sides := _points_around(project, series, reach, finding.label):
             base, head = sides
             commits = project.trend[base["position"]], project.trend[head["position"]]
-            found = difference(project.store, base["result"], head["result"], diffs)
+            found = compare_results(project.store, base["result"], head["result"], diffs)
             params = {project.stored_series[side["series"]].params for side in sides}
             edited = base["fingerprint"] != head["fingerprint"] or len(params) > 1
             explanations.append(Explanation([s for s, _ in members], *commits, found, edited))
@@ -58,7 +58,7 @@ def explain(project: Project, alert: Alert, limit: int = MAX_BENCHMARKS, diffs: 
     for finding in others.values():
         if sides := _sides(_runs_of(project, finding), culprit_range(finding, project.positions)):
             run_pairs.append((sides[0]["run"], sides[1]["run"]))
-    return Why(explanations, max(len(moved) - limit, 0), suspects(project.store, run_pairs))
+    return Why(explanations, max(len(moved) - limit, 0), find_suspects(project.store, run_pairs))
 
 
 def _points_around(

@@ -32,7 +32,7 @@ class Dispatch:
     writes: Mapping[str, str] = field(default_factory=dict)
 
 
-def target_named(name: str, device: torch.device | None = None) -> Target:
+def find_target(name: str, device: torch.device | None = None) -> Target:
     try:
         return resolve_target(name, device)
     except TargetUnavailableError as error:
@@ -46,7 +46,7 @@ def require_settings(compiler: str, given: Mapping[str, object], *known: str) ->
         raise PerfboardError(f"the compiler {compiler} takes no {unknown[0]}; it takes {', '.join(known)}")
 
 
-def in_registers(size: int, register: int) -> list[int]:
+def split_into_registers(size: int, register: int) -> list[int]:
     """The accesses that one of `size` bytes becomes."""
     return [min(size, register)] * ceil_div(size, register)
 

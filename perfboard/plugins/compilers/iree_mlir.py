@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from perfboard.errors import PerfboardError
-from perfboard.plugins.compilers.description import KERNEL, Dispatch
+from perfboard.plugins.compilers.third_party import KERNEL, Dispatch
 
 MAX_BYTES = 256 << 20
 GRAPH_PHASES = "input", "abi", "preprocessing", "global-optimization", "dispatch-creation", "flow"

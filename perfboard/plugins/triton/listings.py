@@ -7,14 +7,14 @@ from typing import Any
 
 from triton.runtime.jit import JITFunction
 
-from perfboard.plugins.triton.accesses import Access
-from perfboard.plugins.triton.launches import Specialised
+from perfboard.plugins.triton.accesses import IrAccess
+from perfboard.plugins.triton.launches import Specialization
 
 _OPTIONS = "num_warps", "num_stages", "num_ctas", "maxnreg", "waves_per_eu", "enable_fp_fusion", "debug"
 _ATTRIBUTES = {"tt.divisibility": "a multiple of {}", "tt.pointer_range": "offsets of {} bits"}
 
 
-def source_text(specialised: Specialised) -> str:
+def source_text(specialised: Specialization) -> str:
     """The kernel, and then the user's functions that it calls or is given."""
     given = (value for value in specialised.source.constants.values() if isinstance(value, JITFunction))
     functions = list(dict.fromkeys([specialised.source.fn, *given]))
@@ -36,7 +36,7 @@ def _called(function: Any) -> Iterator[Any]:
             yield found
 
 
-def launch_text(specialised: Specialised) -> str:
+def launch_text(specialised: Specialization) -> str:
     """What Triton knows of each argument. The values of the others are no part of the code."""
     source, lines = specialised.source, []
     for name, kind, path in specialised.arguments():
@@ -49,7 +49,7 @@ def launch_text(specialised: Specialised) -> str:
     return "".join(f"{line}\n" for line in (*lines, f"grid = {specialised.grid}"))
 
 
-def address_text(access: Access) -> str:
+def address_text(access: IrAccess) -> str:
     """The first argument of its call. Versions of Triton point to different places inside that call."""
     try:
         nodes = ast.walk(ast.parse("".join(linecache.getlines(access.file))))

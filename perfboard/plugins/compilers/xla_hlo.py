@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from perfboard.plugins.compilers.description import KERNEL, LIBRARY, Dispatch
+from perfboard.plugins.compilers.third_party import KERNEL, LIBRARY, Dispatch
 
 _FREE = "parameter", "constant", "tuple", "get-tuple-element", "bitcast", "opt-barrier", "after-all"  # no launch
 _CONTROL = "call", "while", "conditional"

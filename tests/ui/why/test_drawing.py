@@ -6,7 +6,7 @@ import json
 import pytest
 
 from perfboard.ui.why import boxes, drawing
-from perfboard.ui.why.dispatch_matches import matches
+from perfboard.ui.why.dispatch_matches import match_dispatches
 from perfboard.ui.why.programs import read_program
 from tests.ui.programs import chain
 
@@ -14,7 +14,7 @@ LAYERS = [(f"op{n}", "add") for n in range(50)]
 
 
 def matched(before, after):
-    return matches(read_program(before), read_program(after))
+    return match_dispatches(read_program(before), read_program(after))
 
 
 def test_it_reads_what_the_compiler_writes():
@@ -62,7 +62,7 @@ def test_lost_fusion_regroups_the_dispatches_and_changes_no_op():
 
 
 def test_a_model_folds_to_its_change_though_all_that_follows_is_renumbered():
-    found = drawing.folded(matched(chain(*LAYERS), chain(*LAYERS[:30], ["sort"], *LAYERS[30:])))
+    found = drawing.fold_unchanged(matched(chain(*LAYERS), chain(*LAYERS[:30], ["sort"], *LAYERS[30:])))
     before, after = drawing.draw(found)
     assert [(box.dispatch.name, box.change) for box in after.boxes] == [
         ("29 unchanged dispatches", ""),

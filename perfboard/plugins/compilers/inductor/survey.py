@@ -16,11 +16,11 @@ from torch._inductor.graph import GraphLowering
 
 from perfboard.compiler.program.skipped_frames import OperatorWatcher
 from perfboard.compiler.targets import CpuTarget, Target
-from perfboard.plugins.compilers import description
-from perfboard.plugins.compilers.description import FALLBACK, LIBRARY
-from perfboard.plugins.compilers.dynamo_watch import watching_dynamo
-from perfboard.plugins.compilers.inductor_cpp import cpp_widths, loop_nests
-from perfboard.plugins.compilers.inductor_wrapper import Wrapper, read_wrapper
+from perfboard.plugins.compilers import third_party
+from perfboard.plugins.compilers.inductor.cpp import cpp_widths, loop_nests
+from perfboard.plugins.compilers.inductor.dynamo_events import watching_dynamo
+from perfboard.plugins.compilers.inductor.wrapper import Wrapper, read_wrapper
+from perfboard.plugins.compilers.third_party import FALLBACK, LIBRARY
 from perfboard.results import Metric
 from perfboard.results.programs.decisions import DecisionKind
 
@@ -51,12 +51,12 @@ def survey(
         for arguments in others:
             function(*arguments)
     graphs = list(dict.fromkeys(ran))
-    dispatches = list[description.Dispatch]()
+    dispatches = list[third_party.Dispatch]()
     for number, graph in enumerate(ran):
         dispatches += graph.wrapper.dispatches(f"g{number}." if number else "")
     for op in outside.ops:  # which dynamo has put in no graph
         dispatches.append(
-            description.Dispatch(op.operator, LIBRARY if op.kind == "library" else FALLBACK, [op.operator])
+            third_party.Dispatch(op.operator, LIBRARY if op.kind == "library" else FALLBACK, [op.operator])
         )
     values = {
         "dispatches": len(dispatches),
@@ -86,7 +86,7 @@ def survey(
     }
     kernels = [kernel for graph in graphs for kernel in graph.wrapper.kernels.values() if kernel.language == "cpp"]
     widths = [cpp_widths(kernel.source, target.vector_bytes) for kernel in kernels]
-    return description.exact_metrics(values, widths), description.artifacts(
+    return third_party.exact_metrics(values, widths), third_party.artifacts(
         target.name, dispatches, listings, decisions
     )
 

@@ -24,10 +24,10 @@ def check_against_eager(
     __tracebackhide__ = True
 
     def fresh(values: Sequence[Any]) -> Sequence[Any]:
-        return copied(values) if changes_inputs else values
+        return copy_inputs(values) if changes_inputs else values
 
     with _in_full_precision(gpu_timing.device_of([subject, inputs]) is not None):
-        got, expected = run(*fresh(inputs)), uncompiled(subject, fresh(inputs))
+        got, expected = run(*fresh(inputs)), run_eagerly(subject, fresh(inputs))
     if (rtol, atol) != (None, None):
         torch.testing.assert_close(got, expected, rtol=rtol or 0, atol=atol or 0, equal_nan=True)
         return
@@ -39,7 +39,7 @@ def check_against_eager(
             raise
         wide = [x.double() if isinstance(x, torch.Tensor) and x.is_floating_point() else x for x in inputs]
         widened = copy.deepcopy(subject).double() if isinstance(subject, torch.nn.Module) else subject
-        if not _is_as_accurate(got, expected, uncompiled(widened, fresh(wide))):
+        if not _is_as_accurate(got, expected, run_eagerly(widened, fresh(wide))):
             raise
 
 
@@ -75,13 +75,13 @@ def _restore_precision(setting: Any, precision: str) -> None:
         setting.fp32_precision = precision
 
 
-def copied(inputs: Sequence[Any]) -> list[Any]:
+def copy_inputs(inputs: Sequence[Any]) -> list[Any]:
     """With their strides, offsets and shared storage, for a program that may write to them."""
     leaves = pytree.tree_map_only(torch.Tensor, lambda x: x if x.is_leaf else x.detach(), list(inputs))
     return list(copy.deepcopy(leaves))
 
 
-def uncompiled(subject: Any, inputs: Sequence[Any]) -> Any:
+def run_eagerly(subject: Any, inputs: Sequence[Any]) -> Any:
     if isinstance(subject, compiler.Graph):
         outputs = compiler.interpret(subject, *inputs)
         return outputs[0] if len(outputs) == 1 else outputs

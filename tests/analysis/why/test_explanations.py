@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from perfboard.analysis.why.artifacts import MAX_LINES
-from perfboard.analysis.why.decisions import changed_decisions
-from perfboard.analysis.why.explaining import explain
-from perfboard.plugins.compilers.own import Compiled
+from perfboard.analysis.why.explanations import explain_alert
+from perfboard.analysis.why.program_changes import changed_decisions
+from perfboard.plugins.compilers.own import CompiledSubject
 from perfboard.report.explanations import reasons_for, suspect_lines
 from perfboard.results import Better, Machine, Metric, Status
 from tests.analysis.support import at, noisy
@@ -16,7 +16,7 @@ from tests.made import exact, result, sha
 
 
 def compiled(function, **settings):
-    subject = Compiled(function, [torch.empty(72, device="meta")], "x86-64-v3", settings)
+    subject = CompiledSubject(function, [torch.empty(72, device="meta")], "x86-64-v3", settings)
     return result(*subject.metrics(), artifacts=subject.artifacts(), compiler="perfboard", target=subject.target)
 
 
@@ -27,7 +27,7 @@ def aligned():
 
 def explained(nightly, *runs):
     (alert,) = nightly(*runs)
-    return explain(nightly.project, alert)
+    return explain_alert(nightly.project, alert)
 
 
 def test_a_narrowed_load(nightly, aligned):

@@ -1,4 +1,4 @@
-"""Builds graphs from Python, spelling out torch's promotion and broadcasting as ops."""
+"""Builds graphs from Python, and spells out torch's implicit type promotion and broadcasting as ops."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _KEEP_SCALAR_PRECISE = {"add", "sub", "mul", "div", "pow"}
 
 
 class Builder:
-    """Makes a `Graph`: declare inputs, apply ops, declare outputs, then `finish`.
+    """Builds a `Graph`: declare inputs, apply ops, declare outputs, then `finish`.
 
     Each op is checked at once, and raises `GraphError` where its operands and attributes do not fit. It returns a
     value, which stands for its result in later ops of the same builder. An element type is a torch dtype or a name
@@ -51,7 +51,7 @@ class Builder:
         self._draft = GraphDraft()
 
     def symbol(self, name: str, multiple: int = 1) -> Size:
-        """A size that each call gives anew, as a dimension of an input. It is a multiple of `multiple`."""
+        """Declares a size that may differ from call to call, and is a multiple of `multiple`. Use it in an input."""
         symbol = Symbol(name, multiple)
         self._draft.claim(name)
         return symbol.size
@@ -65,10 +65,10 @@ class Builder:
         offset: int = 0,
         constant: bool = False,
     ) -> Value:
-        """The graph's next input, row-major by default. Of its storage `offset`, only the alignment matters.
+        """Declares the graph's next input, row-major by default. Of its storage `offset`, only the alignment matters.
 
-        Strides and offset count elements. A `constant` input, such as a weight, is packed once, and again only after
-        it has changed.
+        Strides and offset count elements. Mark a weight as `constant`: with the option `pack_weights`, it may then be
+        packed once for all calls.
         """
         value = Value(name, TensorType(DType.of(dtype), as_tuple(shape, "shape")))
         strides = Layout.dense(value.type.shape).strides if strides is None else as_tuple(strides, "strides")
@@ -98,33 +98,33 @@ class Builder:
         self._draft.add_steps(value, schedule._steps)
 
     def finish(self) -> Graph:
-        """The graph of everything so far, for `compile`, `interpret` or `to_text`. It needs an output."""
+        """Returns the graph built so far, for `compile`, `interpret` or `to_text`. It must have an output."""
         return self._draft.finish()
 
     def constant(self, value: Scalar, dtype: AnyDType, shape: Sequence[Size] = ()) -> Value:
-        """`value` in every element, rounded to the type."""
+        """Makes a tensor with `value` in every element, rounded to the type."""
         return self._draft.add(Constant(value, DType.of(dtype), as_tuple(shape, "shape")))
 
     def iota(self, size: Size) -> Value:
-        """The numbers from 0 to below `size`, as i64."""
+        """Makes the i64 vector 0, 1, ..., size - 1."""
         return self._draft.add(Iota(size))
 
     def size(self, size: Size) -> Value:
-        """A size as a value: an i64 of rank 0."""
+        """Makes an i64 of rank 0 that holds a size."""
         return self._draft.add(SizeValue(size))
 
     def cast(self, x: Value, dtype: AnyDType) -> Value:
-        """To another element type, which really rounds."""
+        """Converts to another element type. Unlike `narrow`, it always rounds at this point."""
         require_values(x)
         return x if x.type.dtype is DType.of(dtype) else self._draft.add(Cast(DType.of(dtype)), x)
 
     def narrow(self, x: Value, dtype: AnyDType) -> Value:
-        """From f32 to f16 or bf16, at the end of a computation. Rounding may wait until the value is stored."""
+        """Converts f32 to f16 or bf16 at the end of a computation. Rounding may wait until the value is stored."""
         require_values(x)
         return x if x.type.dtype is DType.of(dtype) else self._draft.add(Narrow(DType.of(dtype)), x)
 
     def pointwise(self, function: str, *operands: Operand) -> Value:
-        """A primitive function such as "add" or "exp". Values and numbers are promoted and broadcast as in torch."""
+        """Applies a primitive function such as "add" or "exp". Operands are promoted and broadcast as in torch."""
         if function not in FUNCTIONS:
             raise GraphError(f"unknown function {function}; the functions are {', '.join(FUNCTIONS)}")
         spec = FUNCTIONS[function]
@@ -162,7 +162,7 @@ class Builder:
         return self._draft.add(Pointwise("where"), mask, *(coerce(self, arm, dtype, shape) for arm in arms))
 
     def slice(self, x: Value, dim: int, start: Size | None = None, stop: Size | None = None, step: int = 1) -> Value:
-        """Along one dimension, with the bounds of a Python slice. Beside a symbolic size they must lie inside it."""
+        """Slices one dimension as Python would. Where the size is symbolic, the bounds must lie inside it."""
         dim = _dim(dim, x)
         shape = x.type.shape
         first = _bound(start or 0, shape[dim])
@@ -188,11 +188,11 @@ class Builder:
         return self._draft.add(layout_ops.Cat(_dim(dim, parts[0])), *(self.cast(part, dtype) for part in parts))
 
     def permute(self, x: Value, dims: Sequence[int]) -> Value:
-        """Result dimension `j` is dimension `dims[j]` of `x`."""
+        """Reorders dimensions: result dimension `j` is dimension `dims[j]` of `x`."""
         return self._draft.add(layout_ops.Permute(_dims(dims, x)), x)
 
     def reshape(self, x: Value, shape: Sequence[Size]) -> Value:
-        """The same elements in row-major order. Every size is given: none may be -1."""
+        """Gives `x` another shape, keeping its elements in row-major order. No size may be -1."""
         return self._draft.add(layout_ops.Reshape(as_tuple(shape, "shape")), x)
 
     def expand_shape(self, x: Value, groups: Sequence[Sequence[int]], shape: Sequence[Size]) -> Value:
@@ -236,7 +236,7 @@ class Builder:
         return self._draft.add(reduce_ops.Reduce(function, tuple(sorted(_dims(dims, x)))), x)
 
     def matmul(self, left: Value, right: Value) -> Value:
-        """The product of matrices, whose leading dimensions are broadcast."""
+        """Multiplies matrices, and broadcasts their leading dimensions."""
         require_values(left, right)
         batch = common_shape([left.type.shape[:-2], right.type.shape[:-2]])
         left, right = (self.broadcast(x, batch + x.type.shape[-2:]) for x in (left, right))
@@ -251,7 +251,7 @@ class Builder:
         padding: Sequence[int] = (),
         groups: int = 1,
     ) -> Value:
-        """A convolution with channels last: `x` is [n, *places, c] and `weight` [*window, c / groups, f]."""
+        """Convolves with channels last: `x` is [n, *places, c] and `weight` is [*window, c / groups, f]."""
         geometry = as_tuple(strides, "strides"), as_tuple(dilations, "dilations"), as_tuple(padding, "padding")
         return self._draft.add(reduce_ops.Conv(*geometry, groups), x, weight)
 
@@ -286,7 +286,7 @@ class Builder:
         inner_tiles: Sequence[int],
         outer_dims_perm: Sequence[int] | None = None,
     ) -> Value:
-        """The inverse of `pack`, truncated to `shape`."""
+        """Undoes `pack`, and truncates the result to `shape`."""
         op = pack_ops.Unpack(
             *pack_ops.tiling_of(inner_dims_pos, inner_tiles, outer_dims_perm), as_tuple(shape, "shape")
         )
@@ -294,14 +294,14 @@ class Builder:
 
 
 def coerce(b: Builder, x: Operand, dtype: DType, shape: Shape) -> Value:
-    """A value, a number or a size, as a value of this type and shape."""
+    """Converts a value, a number or a size to a value of this type and shape."""
     if isinstance(x, Symbolic):
         x = b.size(x)
     return b.broadcast(b.cast(x, dtype), shape) if isinstance(x, Value) else b.constant(x, dtype, shape)
 
 
 def keep_dims(b: Builder, reduced: Value, dims: Sequence[int]) -> Value:
-    """A reduction's result with the dimensions that it lost put back, of size 1."""
+    """Puts the dimensions that a reduction removed back into its result, with size 1, like torch's `keepdim`."""
     rank = reduced.type.rank + len(dims)
     lost = {dim % rank for dim in dims}
     sizes = iter(reduced.type.shape)
@@ -309,6 +309,7 @@ def keep_dims(b: Builder, reduced: Value, dims: Sequence[int]) -> Value:
 
 
 def _bound(at: Size, size: Size) -> Size:
+    """Normalizes a slice's bound as Python does: a negative one counts from the end, and both ends clamp."""
     if not (at < 0 or is_size(at)):
         raise StaticSizeError(f"it is not known whether {at} counts from the start or from the end")
     at = at + size if at < 0 else at
@@ -337,7 +338,11 @@ def _dim(dim: int, x: Value) -> int:
 
 
 class GraphDraft:
-    """Each `Builder` has one. The parser and the tracer also use it, for what users have no method for."""
+    """Holds a graph while it is being built: its nodes so far, and the names in use.
+
+    Each `Builder` has one. The parser and the tracer also use it directly, for what the builder has no public method
+    for.
+    """
 
     def __init__(self) -> None:
         self.origin: str | None = None  # recorded on the nodes that follow
@@ -348,7 +353,7 @@ class GraphDraft:
         self._numbers = itertools.count()
 
     def add(self, op: Op, *operands: Value) -> Value:
-        """Appends any op. Its numbers are first rounded to the element type."""
+        """Appends a node for any op, and returns its result. The op's constants are rounded to the element type."""
         require_values(*operands)
         if isinstance(op, Constant):
             op = dataclasses.replace(op, value=op.dtype.convert(op.value))
@@ -362,14 +367,14 @@ class GraphDraft:
         return result
 
     def add_steps(self, value: Value, steps: tuple[ScheduleStep, ...]) -> None:
-        """To the schedule of the op that makes `value`."""
+        """Appends steps to the schedule of the op that makes `value`."""
         at = next((at for at in reversed(range(len(self._nodes))) if self._nodes[at].result == value), None)
         if at is None:
             raise ScheduleError(f"{value.name} is an input, which has no loops to schedule")
         self._nodes[at] = dataclasses.replace(self._nodes[at], schedule=self._nodes[at].schedule + steps)
 
     def rename_last(self, value: Value, name: str) -> Value:
-        """Names the result of the newest node, if `value` is that."""
+        """Renames `value` if it is the result of the newest node, and returns the value to use from now on."""
         if not self._nodes or self._nodes[-1].result != value or name == value.name:
             return value
         self.claim(name)
@@ -377,7 +382,7 @@ class GraphDraft:
         return self._nodes[-1].result
 
     def fresh_name(self, wanted: str | None = None) -> str:
-        """A name that is neither taken nor reserved: `wanted`, if it can be."""
+        """Returns a name that is neither taken nor reserved, and prefers `wanted`."""
         stem = f"{wanted}_" if wanted else "v"
         name = wanted
         while not name or name in self._names or RESERVED.fullmatch(name):
@@ -385,6 +390,7 @@ class GraphDraft:
         return name
 
     def claim(self, name: str) -> None:
+        """Marks a name as taken. Raises GraphError if it already is."""
         if name in self._names:
             raise GraphError(f"{name} is defined twice")
         self._names.add(name)

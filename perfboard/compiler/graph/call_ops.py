@@ -1,4 +1,4 @@
-"""Calls of torch operators that the compiler does not generate code for."""
+"""Defines the ops that call a torch operator from inside a graph, where the compiler generates no code."""
 
 from __future__ import annotations
 
@@ -39,6 +39,7 @@ class TorchCall(Op):
 
     @property
     def target(self) -> torch._ops.OpOverload:
+        """Returns the operator that `operator` names."""
         return _operator(self.operator)
 
     @property
@@ -60,6 +61,8 @@ class TorchCall(Op):
         return cast(torch.Tensor, pytree.tree_leaves(self.target(*args, **kwargs)))
 
     def _decoded(self, operands: Sequence[object]) -> tuple[list[Any], dict[str, Any]]:
+        """Returns the call's args and kwargs, with the operands and sizes in their places."""
+
         def decode(found: dict[str, Any]) -> Any:
             match list(found.items()):
                 case [("$operand", number)]:
@@ -80,6 +83,7 @@ class TorchCall(Op):
 
 
 def _with_strides(x: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
+    """Returns `x` with exactly these strides, and copies it only if its elements would have to move."""
     if x.stride() == strides:
         return x
     if all(size == 1 or found == wanted for size, found, wanted in zip(x.shape, x.stride(), strides, strict=True)):
@@ -88,14 +92,14 @@ def _with_strides(x: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
 
 
 def copy_with_strides(x: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
-    """In new memory. Along a dimension of stride 0 it holds only the first element."""
+    """Copies `x` into new memory with these strides. A dimension of stride 0 keeps only its first element."""
     copy, stored = x.new_empty_strided(x.shape, strides), tuple(slice(None if stride else 1) for stride in strides)
     copy[stored] = x.detach()[stored]
     return copy
 
 
 def encode_arguments(args: Sequence[Any], kwargs: dict[str, Any], operand: type) -> tuple[str, list[Any], Shape]:
-    """The `arguments`, operands and `sizes` of a call. Instances of `operand` stand for tensors."""
+    """Returns the `arguments`, operands and `sizes` of a `TorchCall`. Instances of `operand` stand for tensors."""
     operands: list[Any] = []
     sizes: list[Any] = []
 
@@ -115,7 +119,7 @@ def encode_arguments(args: Sequence[Any], kwargs: dict[str, Any], operand: type)
 
 @dataclass(frozen=True)
 class CallResult(Op):
-    """A call's result number `position`. `strides` are those that it is expected in: any others cost a copy."""
+    """Takes result number `position` out of a call. `strides` are the expected ones; any others cost a copy."""
 
     name = "result"
     position: int

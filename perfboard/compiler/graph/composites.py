@@ -1,4 +1,8 @@
-"""Pointwise functions that are written in terms of the primitive ones, with torch's results at the edges."""
+"""Defines composite pointwise functions, such as relu and gelu, which expand into the primitive ones.
+
+Each takes a builder and operands, adds its nodes and returns the result. It must equal torch at zeros, infinities and
+NaN too. A function marked `@composite` is also available in the text form, under its name.
+"""
 
 import functools
 import math
@@ -20,12 +24,13 @@ _SWAMPS_ONE = 2.0**54  # from here on, x + 1 rounds to x even in f64
 
 
 def composite(function: Composite) -> Composite:
+    """Registers a function for the text form."""
     COMPOSITES[function.__name__.rstrip("_")] = function
     return function
 
 
 def float_composite(function: Composite) -> Composite:
-    """Gives `function` its first operand in f32 or f64, and returns to the type that torch would."""
+    """Registers a function that computes in f32 or f64: its first operand is upcast, and its result cast back."""
 
     @functools.wraps(function)
     def widened(b: Builder, x: Value, *args: Any, **kwargs: Any) -> Value:
@@ -73,17 +78,17 @@ def isinf(b: Builder, x: Value) -> Value:
 
 
 def is_negative(b: Builder, x: Value) -> Value:
-    """Whether a float has a minus sign, as -0.0 has too."""
+    """Tests a float's sign bit, which -0.0 has too."""
     return b.pointwise("lt", b.pointwise("where", b.pointwise("eq", x, 0), b.pointwise("div", 1, x), x), 0)
 
 
 def finite_or(b: Builder, x: Value, other: Value) -> Value:
-    """`x` where it is finite, and `other` elsewhere."""
+    """Selects `x` where it is finite, and `other` elsewhere."""
     return b.pointwise("where", b.pointwise("lt", b.pointwise("abs", x), math.inf), x, other)
 
 
 def add_assert(b: Builder, x: Value, condition: Value, message: str) -> Value:
-    """`x`, but the program raises RuntimeError if it uses an element for which `condition` is false."""
+    """Returns `x`, and makes the program raise RuntimeError if it uses an element for which `condition` is false."""
     return b._draft.add(Assert(message), x, b.broadcast(condition, x.type.shape))
 
 
@@ -98,7 +103,7 @@ def fmin(b: Builder, x: Value, y: Value) -> Value:
 
 
 def _signs_differ(b: Builder, rest: Value, divisor: Value) -> Value:
-    """Whether a truncating division with this remainder is one above the flooring one."""
+    """Tests whether a truncating division with this remainder gives one more than a flooring division."""
     opposite = b.pointwise("xor", b.pointwise("lt", rest, 0), b.pointwise("lt", divisor, 0))
     return b.pointwise("and", b.pointwise("ne", rest, 0), opposite)
 
@@ -134,6 +139,7 @@ def floor_divide(b: Builder, x: Operand, y: Operand) -> Value:
 
 @composite
 def power(b: Builder, x: Operand, exponent: Operand) -> Value:
+    """Raises to a power. A small constant exponent becomes products or a square root."""
     dtype = promote(x, exponent)
     is_float = dtype.kind is DTypeKind.FLOAT
     if isinstance(x, Value) and not isinstance(exponent, Value):
@@ -151,6 +157,7 @@ def power(b: Builder, x: Operand, exponent: Operand) -> Value:
 
 
 def _repeated_product(b: Builder, x: Value, count: int) -> Value:
+    """Computes `x ** count` by repeated squaring."""
     if count < 2:
         return x if count else b.constant(1, x.type.dtype, x.type.shape)
     half = _repeated_product(b, x, count // 2)
@@ -189,13 +196,13 @@ def cosh(b: Builder, x: Value) -> Value:
 
 
 def _with_sign_of(b: Builder, x: Value, odd: Value) -> Value:
-    """An odd function of `x`, from its value at |x|."""
+    """Computes an odd function of `x` from its value at |x|."""
     signed = b.pointwise("where", b.pointwise("lt", x, 0), b.pointwise("neg", odd), odd)
     return b.pointwise("where", b.pointwise("eq", x, 0), x, signed)
 
 
 def _log1p_or_log_twice(b: Builder, x: Value, near: Value) -> Value:
-    """log(1 + near), but log(2 x) for an `x` so large that the two agree and its square could overflow."""
+    """Computes log(1 + near), or log(2 x) for an `x` so large that the two agree and its square could overflow."""
     far = b.pointwise("gt", x, _SWAMPS_ONE)
     logarithm = b.pointwise("log1p", b.pointwise("where", far, x, near))
     return b.pointwise("where", far, b.pointwise("add", logarithm, math.log(2)), logarithm)
@@ -228,7 +235,7 @@ def atanh(b: Builder, x: Value) -> Value:
 
 @composite
 def hypot(b: Builder, x: Value, y: Value) -> Value:
-    """Scaled by the longer side, so that no square overflows. An infinite side outranks NaN."""
+    """Computes sqrt(x² + y²), scaled by the longer side so that no square overflows. Infinity outranks NaN."""
     dtype = promote(x, y, 1.0)
     x, y = (b.pointwise("abs", b.cast(side, dtype.compute_type)) for side in (x, y))
     longer = b.pointwise("max", x, y)

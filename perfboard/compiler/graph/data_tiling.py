@@ -1,4 +1,4 @@
-"""Data tiling: lays the operands of contractions out for a CPU's register tile."""
+"""Implements data tiling, as IREE calls it: a contraction's operands are packed to fit a CPU's register tile."""
 
 import dataclasses
 import itertools
@@ -20,7 +20,7 @@ MAX_KEPT_BYTES = 1 << 20  # of packed weights: a model's would double its memory
 
 
 def constant_values(graph: Graph) -> set[Value]:
-    """The constant inputs, and those of their views and casts that are worth keeping: static, and not much larger."""
+    """Returns the constant inputs, and their views and casts that are static and not much larger than the input."""
     sizes = {port.value: port.value.type.numel for port in graph.inputs if port.constant and not symbols_in(port)}
     for node in graph.nodes:
         if isinstance(node.op, LayoutOp | Cast) and not node.schedule and all(x in sizes for x in node.operands):
@@ -31,11 +31,11 @@ def constant_values(graph: Graph) -> set[Value]:
 
 
 def tile_data(graph: Graph, target: CpuTarget, decisions: list[Decision]) -> tuple[Graph, set[Value]]:
-    """A matmul becomes pack, tiled matmul and unpack, with the target's register tile.
+    """Rewrites each matmul as pack, tiled matmul and unpack, with the target's register tile as the tile size.
 
-    Fusion then folds the unpack into what follows, and a pack into the matmul's loads unless it is constant. Also
-    returns these constant packs, which are made once if all of them together are small.
-    A convolution only has its constant filter packed.
+    Fusion later folds the unpack into what follows, and a pack into the matmul's loads unless it is constant. The
+    constant packs are returned beside the graph; they are computed once, provided that together they are small. In a
+    convolution only a constant filter is packed.
     """
     tiler = _Tiler(graph, target, constant_values(graph))
     if (size := total(value.type.numel * value.type.dtype.size for value in tiler.packed.values())) > MAX_KEPT_BYTES:
@@ -47,6 +47,8 @@ def tile_data(graph: Graph, target: CpuTarget, decisions: list[Decision]) -> tup
 
 
 class _Tiler:
+    """Copies a graph's nodes into `nodes`, rewriting the contractions. `packed` collects the packs of constants."""
+
     def __init__(self, graph: Graph, target: CpuTarget, constant: set[Value]) -> None:
         self.target, self.decisions, self.constant = target, list[Decision](), constant
         self.producers = {node.result: node for node in graph.nodes}
@@ -75,6 +77,7 @@ class _Tiler:
             self.tile_matmul(node, rows, lanes)
 
     def pack_filter(self, conv: Node, lanes: int) -> None:
+        """Replaces a constant filter by the unpack of its pack, so that the convolution reads the packed copy."""
         (x, weight), last = conv.operands, conv.result.type.rank - 1
         if weight in self.constant:
             order = (last, *range(last))
@@ -92,6 +95,7 @@ class _Tiler:
         self.decisions.append(DecisionKind.REGISTER_TILES.decision("one tile fills the registers", **fields))
 
     def pack_columns(self, x: Value, matmul: Node, lanes: int) -> Value:
+        """Packs a matmul's right operand into panels of `lanes` columns."""
         rank = x.type.rank
         op = _pack_op(x, -1, lanes, (*range(rank - 2), rank - 1, rank - 2))
         # Weights that serve a whole batch are packed once, not once for each of its matrices.
@@ -104,6 +108,7 @@ class _Tiler:
         return self.pack(x, matmul, op)
 
     def pack(self, x: Value, origin: Node, op: Pack) -> Value:
+        """Adds a pack of `x`. A constant is packed only once in each way, however many contractions use it."""
         if x not in self.constant:
             return self.add(op, origin, x)
         if (x, op) not in self.packed:

@@ -1,4 +1,7 @@
-"""The scalar functions that pointwise ops apply: their types, and their meaning in torch."""
+"""Lists the primitive scalar functions that pointwise ops apply, with their types and their meaning in torch.
+
+Every back end must implement each of them. A function that can be written in terms of these belongs in `composites`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +18,11 @@ _BITS = _INTS | {DTypeKind.BOOL}
 
 @dataclass(frozen=True)
 class Function:
+    """Describes a primitive: its number of operands, the kinds of type it takes, and the torch function it equals.
+
+    One that `compares` gives bool; any other gives its operands' type.
+    """
+
     arity: int
     kinds: frozenset[DTypeKind]
     reference: Callable[..., torch.Tensor]

@@ -1,4 +1,4 @@
-"""Indexing by values."""
+"""Defines the op that indexes a tensor by the values of other tensors."""
 
 from __future__ import annotations
 

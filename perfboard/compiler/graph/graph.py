@@ -1,4 +1,4 @@
-"""A graph: named inputs, a flat list of immutable nodes, and outputs."""
+"""Defines a graph: named inputs, a flat list of immutable nodes in execution order, and outputs."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from perfboard.compiler.graph.types import Layout, TensorType
 
 @dataclass(frozen=True)
 class Value:
-    """An input, or the result of a node."""
+    """Names an input of the graph or the result of a node, with its type."""
 
     name: str
     type: TensorType
@@ -24,6 +24,8 @@ class Value:
 
 @dataclass(frozen=True)
 class Node:
+    """Applies one op to earlier values. `schedule` holds the steps that the user has given it, if any."""
+
     result: Value
     op: Op
     operands: tuple[Value, ...]
@@ -33,7 +35,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Port:
-    """An input or an output. Only these have a layout: that of an intermediate is the compiler's to choose."""
+    """Pairs an input or an output with its layout. Intermediate values have none: the compiler chooses theirs."""
 
     value: Value
     layout: Layout
@@ -42,10 +44,10 @@ class Port:
 
 @dataclass(frozen=True)
 class Graph:
-    """A program in the compiler's own ops. `Builder`, `parse` and `read_graph` make one; it never changes.
+    """Holds a program in the compiler's own ops. `Builder`, `parse` and `read_graph` make one, and it never changes.
 
-    Pass it to `compile` or `interpret`, and read it with `to_text`: the items of its three tuples are the compiler's
-    own, and may differ in another release.
+    Pass it to `compile` or `interpret`, and read it with `to_text`. The items of its three tuples are internal to the
+    compiler, and may differ in another release.
     """
 
     inputs: tuple[Port, ...]
@@ -54,7 +56,7 @@ class Graph:
 
     @cached_property
     def _positions(self) -> dict[Value, int]:
-        """Of the node that makes each value."""
+        """Maps each node's result to the node's position."""
         return {node.result: at for at, node in enumerate(self.nodes)}
 
     @cached_property
@@ -68,7 +70,7 @@ def require_graph(given: object) -> None:
 
 
 def subgraph_for(graph: Graph, output: Port) -> Graph:
-    """The part of the graph that one value needs."""
+    """Returns the graph that computes only `output`, with only the inputs and nodes that it needs."""
     needed, pending = {output.value}, [output.value]
     while pending:
         if (at := graph._positions.get(pending.pop())) is not None:

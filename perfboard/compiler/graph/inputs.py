@@ -1,4 +1,4 @@
-"""Sets a call's tensors against a graph's inputs: whether they fit, and what values they give the symbols."""
+"""Checks a call's tensors against a graph's inputs, and reads the symbols' values from them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,13 +14,14 @@ from perfboard.compiler.index.sizes import NO_SIZES, Size, Sizes, Symbol, symbol
 
 
 def require_readable_symbols(graph: Graph) -> None:
+    """Raises CompileError if a symbol is neither a dimension nor a stride of an input, so no call could give it."""
     given = {size for port in graph.inputs for size in (*port.value.type.shape, *port.layout.strides)}
     if missing := [symbol for symbol in symbols_in(graph) if symbol.size not in given]:
         raise CompileError(f"symbol {missing[0].name} is not the size of any input's dimension")
 
 
 def bind_arguments(graph: Graph, arguments: Sequence[Any], allow_f64: bool = False) -> Sizes:
-    """The symbols' values. Raises CompileError unless the arguments have the inputs' types and shapes."""
+    """Returns the symbols' values. Raises CompileError unless the arguments have the inputs' types and shapes."""
     ports = graph.inputs
     if len(arguments) != len(ports):
         raise CompileError(f"the graph takes {len(ports)} input{'' if len(ports) == 1 else 's'}, not {len(arguments)}")
@@ -42,7 +43,10 @@ def bind_arguments(graph: Graph, arguments: Sequence[Any], allow_f64: bool = Fal
 
 
 def read_shapes(values: Sequence[Value], tensors: Sequence[torch.Tensor]) -> dict[Symbol, int]:
-    """Each symbol that is a whole dimension of an input. Raises CompileError where one breaks its promise."""
+    """Returns the value of each symbol that is a whole dimension of an input.
+
+    Raises CompileError if one is not the multiple that it was declared as, or has two different values.
+    """
     sizes: dict[Symbol, int] = {}
     places: dict[Symbol, str] = {}
     for value, tensor in zip(values, tensors, strict=True):
@@ -59,7 +63,7 @@ def read_shapes(values: Sequence[Value], tensors: Sequence[torch.Tensor]) -> dic
 
 
 def read_sizes(ports: Sequence[Port], tensors: Sequence[torch.Tensor]) -> dict[Symbol, int]:
-    """The symbols of the shapes, and those that only a stride gives."""
+    """Returns the values of the symbols in the inputs' shapes, and of those that only a stride gives."""
     sizes = read_shapes([port.value for port in ports], tensors)
     for port, tensor in zip(ports, tensors, strict=True):
         for stride, value in zip(port.layout.strides, tensor.stride(), strict=True):
@@ -69,6 +73,7 @@ def read_sizes(ports: Sequence[Port], tensors: Sequence[torch.Tensor]) -> dict[S
 
 
 def _symbol(size: Size) -> Symbol | None:
+    """Returns the symbol that a size consists of, or None if it is a number or a larger expression."""
     return next((symbol for symbol in symbols_of(size) if symbol.size == size), None)
 
 

@@ -1,4 +1,4 @@
-"""Runs a graph op by op in plain torch: the oracle for everything downstream."""
+"""Runs a graph op by op in plain torch. Tests compare every later stage of the compiler with this."""
 
 import torch
 
@@ -9,9 +9,9 @@ from perfboard.compiler.graph.types import Shape
 
 
 def interpret(graph: Graph, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    """The graph's outputs, computed op by op in plain torch.
+    """Returns the graph's outputs, computed op by op in plain torch.
 
-    The inputs have the types that it declares. For a more exact reference, floating-point ones may be f64.
+    The inputs must have the types that the graph declares. For a more exact reference, floating-point ones may be f64.
     """
     require_graph(graph)
     require_readable_symbols(graph)
@@ -23,5 +23,5 @@ def interpret(graph: Graph, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
 
 
 def _as_stored(result: torch.Tensor, strides: Shape) -> torch.Tensor:
-    """Along a dimension of stride 0 an output holds only the first element."""
+    """Returns what an output with these strides would hold: only the first element along a dimension of stride 0."""
     return result[tuple(slice(None if stride else 1) for stride in strides)].expand(result.shape)

@@ -1,4 +1,14 @@
-"""Layout ops. Each is an index map: from an index of its result to indices of its operands and where they hold."""
+"""Defines the layout ops, which move elements without changing them: slice, pad, cat, reshape and the like.
+
+Each is an index map, from an index of its result to the index of the operand's element that belongs there, with a guard
+that says where this applies. For a result index `i`:
+
+    slice(x, start=[3], stop=[9], step=[2])  reads  x[i * 2 + 3]
+    pad(x: f32[4], low=[2], high=[2])        reads  x[i - 2]  where i >= 2 and i < 6, else the fill value
+    reshape(x: f32[2, 4], shape=[8])         reads  x[i // 4, i % 4]
+
+Fusion composes these maps, so a chain of layout ops costs no more than one load.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +30,7 @@ Index = tuple[Expr, ...]
 
 @dataclass(frozen=True)
 class Read:
-    """Where `guard` holds, the result's element is element `index` of operand number `operand`."""
+    """Says that, where `guard` holds, the result's element is element `index` of operand number `operand`."""
 
     operand: int
     index: Index
@@ -29,31 +39,33 @@ class Read:
 
 @dataclass(frozen=True)
 class LayoutOp(Op):
+    """Defines an op by its index map, `reads`."""
+
     @abstractmethod
     def reads(self, index: Index, *operands: TensorType) -> list[Read]:
-        """The index map. No two of the guards hold at once."""
+        """Returns the places that the result's element `index` can come from. No two of their guards hold at once."""
 
     @property
     def fill(self) -> Scalar | None:
-        """The result where no read holds; None if one always does."""
+        """Returns the result's value where no read applies, or None if one always does."""
         return None
 
 
 @dataclass(frozen=True)
 class UnaryLayoutOp(LayoutOp):
-    """A layout op with one operand, whose element type it keeps."""
+    """Defines a layout op with one operand, whose element type it keeps."""
 
     @abstractmethod
     def result_shape(self, shape: Shape) -> Shape:
-        """Raises GraphError where the attributes do not fit the operand's shape."""
+        """Returns the result's shape. Raises GraphError where the attributes do not fit the operand's."""
 
     @abstractmethod
     def source_index(self, index: Index, shape: Shape) -> Index:
-        """May point outside the operand only if the op has a fill value."""
+        """Maps an index of the result to the operand's. It may point outside only if the op has a fill value."""
 
     @abstractmethod
     def apply(self, x: torch.Tensor) -> torch.Tensor:
-        """The op's meaning, in plain torch."""
+        """Computes the result in plain torch."""
 
     def infer(self, *operands: TensorType) -> TensorType:
         require_count(operands, 1)
@@ -91,6 +103,8 @@ def _require_rank(shape: Shape, **attributes: Shape) -> None:
 
 @dataclass(frozen=True)
 class Slice(UnaryLayoutOp):
+    """Takes `start:stop:step` of every dimension."""
+
     name = "slice"
     start: Shape
     stop: Shape
@@ -144,6 +158,8 @@ class Pad(UnaryLayoutOp):
 
 @dataclass(frozen=True)
 class Cat(LayoutOp):
+    """Joins its operands along `dim`."""
+
     name = "cat"
     dim: int
 
@@ -179,7 +195,7 @@ class Cat(LayoutOp):
 
 @dataclass(frozen=True)
 class Permute(UnaryLayoutOp):
-    """Result dimension `j` is operand dimension `dims[j]`."""
+    """Reorders dimensions: result dimension `j` is operand dimension `dims[j]`."""
 
     name = "permute"
     dims: Dims
@@ -197,7 +213,7 @@ class Permute(UnaryLayoutOp):
 
 @dataclass(frozen=True)
 class ReshapeLike(UnaryLayoutOp):
-    """An op that keeps the elements in row-major order."""
+    """Defines an op that changes the shape and keeps the elements in row-major order."""
 
     def source_index(self, index: Index, shape: Shape) -> Index:
         # Runs of dimensions with equal products map onto each other, so no division reaches across runs.
@@ -222,6 +238,8 @@ class ReshapeLike(UnaryLayoutOp):
 
 @dataclass(frozen=True)
 class Reshape(ReshapeLike):
+    """Gives the operand any shape with the same number of elements."""
+
     name = "reshape"
     shape: Shape
 
@@ -286,6 +304,8 @@ class Broadcast(UnaryLayoutOp):
 
 @dataclass(frozen=True)
 class Flip(UnaryLayoutOp):
+    """Reverses the order of the elements along each of `dims`."""
+
     name = "flip"
     dims: Dims
 
@@ -334,6 +354,7 @@ class Window(UnaryLayoutOp):
 
 
 def window_count(length: Size, size: Size, stride: int, dilation: int) -> Size:
+    """Returns how many positions a sliding window has in a dimension of `length`."""
     if size < 1 or stride < 1 or dilation < 1:
         raise GraphError(f"a window's size, stride and dilation must be positive, not {size}, {stride} and {dilation}")
     if (reach := (size - 1) * dilation + 1) > length:

@@ -1,4 +1,7 @@
-"""What every op provides, and the ops that make or compute values."""
+"""Defines `Op`, the base class of all graph ops, and the ops that make values or compute element by element.
+
+The other ops are in `layout_ops`, `pack_ops`, `reduce_ops`, `gather_ops` and `call_ops`.
+"""
 
 from __future__ import annotations
 
@@ -17,30 +20,34 @@ from perfboard.compiler.index.sizes import Size, static
 
 @dataclass(frozen=True)
 class Op(ABC):
-    """An op's fields are its attributes; the text form prints and parses them by name and annotation."""
+    """Defines an operation by its type rule and its meaning.
+
+    A subclass's fields are the op's attributes. The text form prints and parses them by name and annotation.
+    """
 
     name: ClassVar[str]
 
     @abstractmethod
     def infer(self, *operands: TensorType) -> TensorType:
-        """The result's type. Raises GraphError where the operands and attributes do not fit together."""
+        """Returns the result's type. Raises GraphError where the operands and attributes do not fit together."""
 
     @abstractmethod
     def evaluate(self, *operands: torch.Tensor) -> torch.Tensor:
-        """The op's meaning, in plain torch."""
+        """Computes the result in plain torch. This defines the op's meaning."""
 
     @property
     def label(self) -> str:
+        """Returns the name by which the text form and messages call the op."""
         return self.name
 
     @property
     def has_effects(self) -> bool:
-        """If so, it runs once, in its turn, whether or not its result is used."""
+        """Says whether the op must run exactly once and in order, even if its result is unused."""
         return False
 
 
 def static_shape(shape: Sequence[Size]) -> tuple[int, ...]:
-    """For `evaluate`, which sees an op only after its symbols have been given their values."""
+    """Returns a shape as plain numbers, for `evaluate`, which only sees ops whose symbols have been replaced."""
     return tuple(map(static, shape))
 
 
@@ -54,13 +61,14 @@ def arity_message(wanted: int, given: int) -> str:
 
 
 def require_representable(value: Scalar, dtype: DType) -> None:
+    """Raises GraphError unless `dtype` holds the value exactly."""
     if repr(dtype.convert(value)) != repr(value):
         raise GraphError(f"{dtype} does not hold {value!r}; the nearest value is {dtype.convert(value)!r}")
 
 
 @dataclass(frozen=True)
 class Constant(Op):
-    """One value in every element."""
+    """Makes a tensor with the same value in every element."""
 
     name = "constant"
     value: Scalar
@@ -78,7 +86,7 @@ class Constant(Op):
 
 @dataclass(frozen=True)
 class Iota(Op):
-    """0, 1, 2 and so on, as i64."""
+    """Makes the i64 vector 0, 1, ..., size - 1."""
 
     name = "iota"
     size: Size
@@ -93,7 +101,7 @@ class Iota(Op):
 
 @dataclass(frozen=True)
 class SizeValue(Op):
-    """A size as a value: an i64 of rank 0."""
+    """Makes an i64 of rank 0 from a size, so that a program can compute with a symbol's value."""
 
     name = "size"
     size: Size
@@ -108,7 +116,7 @@ class SizeValue(Op):
 
 @dataclass(frozen=True)
 class Pointwise(Op):
-    """One of `FUNCTIONS`, on operands of one shape and type: promotion and broadcasting are ops of their own."""
+    """Applies one of `FUNCTIONS` to operands of one shape and type. Promotion and broadcasting are separate ops."""
 
     name = "pointwise"
     function: str
@@ -138,7 +146,7 @@ class Pointwise(Op):
 
 @dataclass(frozen=True)
 class Assert(Op):
-    """Passes its first operand on. Where its second, a condition, is false, it raises RuntimeError with `message`."""
+    """Returns its first operand, and raises RuntimeError with `message` where its second, a condition, is false."""
 
     name = "check"
     message: str
@@ -158,7 +166,7 @@ class Assert(Op):
 
 @dataclass(frozen=True)
 class Cast(Op):
-    """A change of element type that really rounds."""
+    """Converts to another element type. Unlike `Narrow`, it always rounds at this point."""
 
     name = "cast"
     dtype: DType
@@ -173,7 +181,7 @@ class Cast(Op):
 
 @dataclass(frozen=True)
 class Narrow(Cast):
-    """From f32 to f16 or bf16, at the end of a computation. Rounding may wait until the value is stored."""
+    """Converts f32 to f16 or bf16 at the end of a computation. Rounding may wait until the value is stored."""
 
     name = "narrow"
 

@@ -1,4 +1,9 @@
-"""pack and unpack, with the meaning that MLIR's linalg dialect gives them."""
+"""Defines pack and unpack, with the meaning that MLIR's linalg dialect gives them.
+
+A pack cuts some dimensions into tiles, and moves the tiles' own dimensions to the end. Packing [6, 8] with
+`inner_dims_pos=[1]` and `inner_tiles=[4]` gives [6, 2, 4], whose element (i, j, k) is the operand's (i, j * 4 + k).
+With `outer_dims_perm=[1, 0]` as well, it gives [2, 6, 4].
+"""
 
 from __future__ import annotations
 
@@ -16,7 +21,11 @@ from perfboard.compiler.index.sizes import Size, ceil_div
 
 @dataclass(frozen=True)
 class Tiling(UnaryLayoutOp):
-    """`inner_tiles[i]` tiles dimension `inner_dims_pos[i]`; outer dimension `j` is dimension `outer_dims_perm[j]`."""
+    """Holds the attributes that pack and unpack share.
+
+    `inner_tiles[i]` is the tile size of dimension `inner_dims_pos[i]`. Outer dimension `j` of the packed tensor is
+    dimension `outer_dims_perm[j]` of the unpacked one.
+    """
 
     inner_dims_pos: Dims
     inner_tiles: Dims
@@ -26,10 +35,11 @@ class Tiling(UnaryLayoutOp):
         return self.outer_dims_perm or tuple(range(rank))
 
     def tile(self, dim: int) -> int:
+        """Returns the tile size of an unpacked dimension, which is 1 if it is not tiled."""
         return self.inner_tiles[self.inner_dims_pos.index(dim)] if dim in self.inner_dims_pos else 1
 
     def ragged_dims(self, shape: Shape) -> list[int]:
-        """The dimensions of the unpacked shape that their tile is not known to divide."""
+        """Returns the dimensions of the unpacked shape that their tile size is not known to divide."""
         return [dim for dim in self.inner_dims_pos if shape[dim] % self.tile(dim)]
 
     def why_ragged(self, shape: Shape, dim: int) -> str:
@@ -46,7 +56,7 @@ class Tiling(UnaryLayoutOp):
         return [ceil_div(size, self.tile(dim)) for dim, size in enumerate(shape)]
 
     def _interleaving(self, rank: int) -> list[int]:
-        """The packed dimensions in unpacked order, each tile right after the dimension that counts it."""
+        """Returns the packed dimensions in unpacked order, each tile right after the dimension that counts it."""
         order = []
         for dim in range(rank):
             order.append(self.outer_order(rank).index(dim))
@@ -58,7 +68,7 @@ class Tiling(UnaryLayoutOp):
 def tiling_of(
     inner_dims_pos: Sequence[int], inner_tiles: Sequence[int], outer_dims_perm: Sequence[int] | None
 ) -> tuple[Dims, Dims, Dims]:
-    """The attributes of a `Tiling`, from a user's arguments."""
+    """Checks a user's arguments, and returns them as the attributes of a `Tiling`."""
     order = () if outer_dims_perm is None else as_tuple(outer_dims_perm, "outer_dims_perm")
     dims, tiles = as_tuple(inner_dims_pos, "inner_dims_pos"), as_tuple(inner_tiles, "inner_tiles")
     for number in (*dims, *tiles, *order):
@@ -69,6 +79,8 @@ def tiling_of(
 
 @dataclass(frozen=True)
 class Pack(Tiling):
+    """Cuts dimensions into tiles. `padding_value` fills the last tile where its size does not divide the dimension."""
+
     name = "pack"
     padding_value: Scalar | None = None
 
@@ -101,7 +113,7 @@ class Pack(Tiling):
 
 @dataclass(frozen=True)
 class Unpack(Tiling):
-    """The inverse of `pack`, truncated to `shape`."""
+    """Undoes a pack, and truncates the result to `shape`."""
 
     name = "unpack"
     shape: Shape = ()

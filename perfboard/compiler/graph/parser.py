@@ -1,8 +1,15 @@
-"""Reads the text form of a graph, one statement a line."""
+"""Parses the text form of a graph, which has one statement a line. docs/reference/ops.md gives the syntax.
+
+For example:
+
+    input x: f32[4, 8]
+    y = pad(x, low=[0, 2], high=[0, 2])
+    z = relu(y)
+    output z
+"""
 
 from __future__ import annotations
 
-import codecs
 import dataclasses
 import difflib
 import inspect
@@ -40,16 +47,10 @@ _WORDS = {"true": True, "false": False, "inf": math.inf, "-inf": -math.inf, "nan
 _MAX_DIGITS = 400
 _MAX_QUOTED = 40  # letters of a token in a message
 _MAX_SIZE_DEPTH, _MAX_SIZE_TEXT = 16, 1000
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_graph(path: str | Path) -> Graph:
-    """Parses a file, in UTF-8 or, with a byte order mark, UTF-16 or UTF-32."""
+    """Parses a file, which may be in UTF-8, UTF-16 or UTF-32."""
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_TEXT_BYTES + 1)
@@ -57,13 +58,12 @@ def read_graph(path: str | Path) -> Graph:
         raise GraphError(f"cannot be read: {error.strerror}", str(path)) from None
     if len(data) > MAX_TEXT_BYTES:
         raise GraphError(f"is larger than {MAX_TEXT_BYTES >> 20} MiB", str(path))
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
     # A stray byte does no harm in a comment, and elsewhere is reported with its line.
-    return parse(data.decode(encoding, errors="replace"), str(path))
+    return parse(data.decode(json.detect_encoding(data), errors="replace"), str(path))
 
 
 def parse(text: str, source: str = "<text>") -> Graph:
-    """The graph that a text describes. `source` names the text in a `GraphError`, beside the line."""
+    """Returns the graph that a text describes. `source` names the text in a `GraphError`, beside the line."""
     if not isinstance(text, str):
         raise GraphError(f"parse takes the text of a graph, not a {type(text).__name__}; read_graph takes a file")
     builder, values, symbols = Builder(), dict[str, Value](), dict[str, Size]()
@@ -79,7 +79,10 @@ def parse(text: str, source: str = "<text>") -> Graph:
 
 
 class _StatementParser:
-    """Reads one statement by recursive descent. `tokens` holds what is left of it, the next one last."""
+    """Parses one line by recursive descent, and adds its statement to the builder.
+
+    `tokens` holds the rest of the line in reverse, so the next token is the last.
+    """
 
     def __init__(self, tokens: list[str], builder: Builder, values: dict[str, Value], symbols: dict[str, Size]) -> None:
         self.tokens = tokens[::-1]
@@ -114,6 +117,7 @@ class _StatementParser:
         self.symbols[name] = Symbol(name, **options).size
 
     def assignment(self, name: str) -> None:
+        """Parses the rest of `name = op(...)` or `name: type = op(...)`."""
         declared = self.type() if self.accept(":") else None
         self.expect("=")
         op = self.name()
@@ -127,6 +131,7 @@ class _StatementParser:
         self.values[name] = result
 
     def step(self) -> None:
+        """Parses the rest of `schedule value step(...)`."""
         value = self.value(self.name())
         name = self.name()
         if name not in STEPS:
@@ -137,6 +142,7 @@ class _StatementParser:
         self.builder._draft.add_steps(value, (_instantiate(STEPS[name], attributes),))
 
     def arguments(self) -> tuple[list[Any], dict[str, Any]]:
+        """Parses a parenthesized list, and returns its positional operands and its named attributes."""
         self.expect("(")
         operands: list[Any] = []
         attributes: dict[str, Any] = {}
@@ -149,6 +155,7 @@ class _StatementParser:
         return operands, attributes
 
     def build(self, op: str, operands: list[Any], attributes: dict[str, Any]) -> Value:
+        """Adds the op of this name, which may be a graph op, a statistic, a primitive function or a composite."""
         if op in OPS:
             if not all(isinstance(operand, Value) for operand in operands):
                 raise GraphError(f"{op}: numbers are given by name, as in {_signature(OPS[op])}")
@@ -169,6 +176,7 @@ class _StatementParser:
         return STATISTICS[op](self.builder, *operands, **_check_attributes(attributes, kinds))
 
     def composite(self, op: str, operands: list[Any]) -> Value:
+        """Expands a composite function, after checking the operands against its Python signature."""
         signature = inspect.signature(COMPOSITES[op])
         try:
             bound = signature.bind(self.builder, *operands)
@@ -194,6 +202,7 @@ class _StatementParser:
         into[name] = self.literal()
 
     def literal(self, depth: int = 0) -> Any:
+        """Parses an attribute's value: a list up to two deep, a string, a bare word, a number or a size."""
         if depth < 2 and self.accept("["):
             return tuple(self.literal(depth + 1) for _ in self.items("]"))
         if len(self.peek()) > 1 and self.peek().startswith('"'):
@@ -204,10 +213,11 @@ class _StatementParser:
         return self.name() if self.is_word() else self.arithmetic()
 
     def is_word(self) -> bool:
+        """Says whether the next token is a name other than a symbol or a constant such as `inf`."""
         return self.peek().isidentifier() and self.peek() not in _WORDS and self.peek() not in self.symbols
 
     def arithmetic(self, depth: int = 0) -> Any:
-        """A number, or a sum of products and quotients of whole numbers and symbols."""
+        """Parses a number, or a sum of products and quotients of whole numbers and symbols."""
         value = self.term(depth)
         while self.symbols and isinstance(value, int | Symbolic) and self.peek()[:1] in ("+", "-"):
             token = self.tokens.pop()
@@ -240,6 +250,7 @@ class _StatementParser:
         return value
 
     def items(self, closing: str) -> Iterable[None]:
+        """Yields once for each item of a comma-separated list, which the caller parses, and consumes `closing`."""
         while not self.accept(closing):
             yield
             if self.peek() != closing and not self.accept(","):
@@ -329,6 +340,7 @@ _KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
 
 
 def _check_attributes(given: dict[str, Any], kinds: dict[str, str]) -> dict[str, Any]:
+    """Checks attributes against the annotations in `kinds`, and converts the names of element types."""
     for name, value in given.items():
         if name not in kinds:
             raise GraphError(f"unknown attribute {name}; expected {' or '.join(kinds)}")
@@ -339,7 +351,7 @@ def _check_attributes(given: dict[str, Any], kinds: dict[str, str]) -> dict[str,
 
 
 def _instantiate(kind: Any, attributes: dict[str, Any]) -> Any:
-    """An op or a step."""
+    """Makes an op or a schedule step of class `kind` from its parsed attributes."""
     fields = dataclasses.fields(kind)
     checked = _check_attributes(attributes, {field.name: str(field.type) for field in fields})
     for field in fields:

@@ -1,4 +1,4 @@
-"""Writes a graph as text that `parse` reads back."""
+"""Prints a graph in the text form that `parse` reads."""
 
 import dataclasses
 import json
@@ -14,7 +14,7 @@ from perfboard.compiler.index.sizes import Symbol
 
 
 def to_text(graph: Graph) -> str:
-    """The graph in the text form, one statement a line, which `parse` reads back."""
+    """Returns the graph in the text form, one statement a line, which `parse` reads back."""
     require_graph(graph)
     lines = [_symbol(symbol) for symbol in symbols_in(graph)]
     lines += [_input(port) for port in graph.inputs]
@@ -25,7 +25,7 @@ def to_text(graph: Graph) -> str:
 
 
 def number_text(value: Scalar, dtype: DType) -> str:
-    """The shortest spelling that `dtype` reads as `value`."""
+    """Returns the shortest text that reads back as `value` in `dtype`."""
     if isinstance(value, float) and dtype.compute_type is DType.f32:
         short = float(str(np.float32(value)))
         value = short if dtype.convert(short) == value else value
@@ -77,7 +77,7 @@ def _node(node: Node) -> str:
 
 
 def _attributes(owner: Op | ScheduleStep, dtype: DType) -> list[str]:
-    """Without those that are None, or at a default of () or False."""
+    """Returns `name=value` for each field, except those that are None or at a default of () or False."""
     texts = []
     for field in dataclasses.fields(owner):
         value = getattr(owner, field.name)

@@ -1,4 +1,4 @@
-"""torch's rules for the type and the shape of a pointwise result."""
+"""Implements torch's type promotion and broadcasting, which give the type and shape of a pointwise result."""
 
 import functools
 import itertools
@@ -15,7 +15,11 @@ Operand = Value | Scalar | Symbolic
 
 
 def promote(*operands: Operand) -> DType:
-    """Tensors outrank tensors of rank 0, which outrank numbers, unless these are of a higher kind."""
+    """Returns the type that torch computes these operands in.
+
+    Tensors outrank tensors of rank 0, which outrank numbers. A lower rank wins only if its kind is higher, as a float
+    is above an integer.
+    """
     tiers = (
         [x.type.dtype.value for x in operands if isinstance(x, Value) and x.type.rank],
         [x.type.dtype.value for x in operands if isinstance(x, Value) and not x.type.rank],
@@ -38,7 +42,7 @@ def broadcast_shape(operands: Sequence[Operand]) -> Shape:
 
 
 def common_shape(shapes: Sequence[Shape]) -> Shape:
-    """The one that all of them broadcast to."""
+    """Returns the shape that all the shapes broadcast to, or raises GraphError."""
     sizes = [set(column) - {1} for column in itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)]
     if any(len(column) > 1 for column in sizes):
         raise GraphError(f"shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast")

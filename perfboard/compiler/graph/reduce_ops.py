@@ -1,4 +1,4 @@
-"""Ops with loops of their own, over which they combine elements: reductions and contractions."""
+"""Defines the ops that combine many elements into each result: reductions, matrix products and convolutions."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ COMBINERS = {"sum": ("add", "or"), "prod": ("mul", "and"), "max": ("max", "or"),
 
 
 def identity_element(function: str, dtype: DType) -> Scalar:
-    """The value that a combining function ignores."""
+    """Returns the value that a combining function ignores, such as 0 for "add" and -inf for "max"."""
     if function in ("max", "min"):
         sign = -1 if function == "max" else 1
         if dtype.kind is DTypeKind.FLOAT:
@@ -31,26 +31,31 @@ def identity_element(function: str, dtype: DType) -> Scalar:
 
 @dataclass(frozen=True)
 class ReducingOp(Op):
-    """Its loops are its result's dimensions, then the reduced ones. f16 and bf16 are accumulated in f32."""
+    """Describes an op as loops: first the dimensions of its result, then the reduced ones.
+
+    Fusion needs nothing else to generate its code. f16 and bf16 are accumulated in f32.
+    """
 
     @abstractmethod
     def reduced_shape(self, *operands: TensorType) -> Shape: ...
 
     @abstractmethod
     def reads(self, index: Index, reduced: Index, *operands: TensorType) -> list[Read]:
-        """One for each operand. Where a guard does not hold, the operand reads as zero."""
+        """Returns each operand's element for one iteration. Where a guard does not hold, the operand reads as zero."""
 
     def combiner(self, dtype: DType) -> str:
+        """Returns the name of the primitive function that adds one more element to the accumulator."""
         return "add"
 
     def loop_names(self, *operands: TensorType) -> list[str]:
+        """Returns a name for each loop, for listings."""
         kept, reduced = self.infer(*operands).rank, len(self.reduced_shape(*operands))
         return [*(f"d{k}" for k in range(kept)), *(f"r{k}" for k in range(reduced))]
 
 
 @dataclass(frozen=True)
 class Reduce(ReducingOp):
-    """Removes `dims`. Of truth values, `max` is torch's `any` and `min` its `all`."""
+    """Removes `dims` by combining the elements along them. On bools, `max` is torch's `any` and `min` its `all`."""
 
     name = "reduce"
     function: str
@@ -86,7 +91,7 @@ class Reduce(ReducingOp):
 
 @dataclass(frozen=True, kw_only=True)
 class Contraction(ReducingOp):
-    """Sums products of two operands. With `library` it is handed to torch."""
+    """Sums the products of two operands' elements. With `library` set, torch computes it instead of a kernel."""
 
     library: bool = False
 
@@ -103,7 +108,7 @@ class Contraction(ReducingOp):
 
 @dataclass(frozen=True)
 class Matmul(Contraction):
-    """[..., m, k] by [..., k, n]. Broadcasting the leading dimensions is an op of its own."""
+    """Multiplies [..., m, k] by [..., k, n]. Broadcasting the leading dimensions is a separate op."""
 
     name = "matmul"
 
@@ -127,7 +132,7 @@ class Matmul(Contraction):
 
 @dataclass(frozen=True)
 class TiledMatmul(Contraction):
-    """A matmul of packed operands: [..., M, k, m] by [..., N, k, n] gives [..., M, N, m, n]."""
+    """Multiplies packed matrices, like MLIR's mmt4d: [..., M, k, m] by [..., N, k, n] gives [..., M, N, m, n]."""
 
     name = "tiled_matmul"
 
@@ -149,9 +154,10 @@ class TiledMatmul(Contraction):
 
 @dataclass(frozen=True)
 class Conv(Contraction):
-    """Input [n, *places, c] and filter [*window, c / groups, f] give [n, *places, f], in 1 to 3 dimensions.
+    """Convolves an input [n, *places, c] with a filter [*window, c / groups, f] to give [n, *places, f].
 
-    In one dimension this is MLIR's conv_1d_nwc_wcf. `padding` adds zeros at both ends of each dimension.
+    There are 1 to 3 spatial dimensions. With one, this is MLIR's conv_1d_nwc_wcf. `padding` adds zeros at both ends of
+    each.
     """
 
     name = "conv"
@@ -161,6 +167,7 @@ class Conv(Contraction):
     groups: int = 1
 
     def geometry(self, rank: int) -> tuple[Dims, Dims, Dims]:
+        """Returns the strides, dilations and padding for `rank` spatial dimensions, with the defaults filled in."""
         return self.strides or (1,) * rank, self.dilations or (1,) * rank, self.padding or (0,) * rank
 
     def result_shape(self, left: Shape, right: Shape) -> Shape:

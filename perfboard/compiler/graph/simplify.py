@@ -1,4 +1,8 @@
-"""The rewrite rules of the simplifier. Each looks at one node and at the nodes that feed it."""
+"""Simplifies a graph by peephole rewrite rules, common subexpression elimination and dead code elimination.
+
+A rule is a function marked with `@rule`. It looks at one node and at the nodes that feed it, and returns a `Rewrite` or
+None. Its name and its reason are shown by `explain`.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ from perfboard.results.programs.decisions import Decision, DecisionKind
 
 @dataclass(frozen=True)
 class Rewrite:
-    """The node's result is an existing value, or what another op makes of existing values."""
+    """Says what replaces a node's result: an existing value, or another op applied to existing `operands`."""
 
     reason: str
     to: Value | Op
@@ -37,7 +41,7 @@ def rule(function: Rule) -> Rule:
 
 
 def _first_producer(node: Node, producers: Producers) -> tuple[Op | None, tuple[Value, ...]]:
-    """The op and operands that make the node's first operand."""
+    """Returns the op and operands of the node that makes this node's first operand, or (None, ())."""
     inner = producers.get(node.operands[0]) if node.operands else None
     return (inner.op, inner.operands) if inner else (None, ())
 
@@ -49,6 +53,7 @@ def _constant(value: Value, producers: Producers) -> Scalar | None:
 
 @rule
 def fold_constants(node: Node, producers: Producers) -> Rewrite | None:
+    """Computes an op whose operands are all constants."""
     values = [value for operand in node.operands if (value := _constant(operand, producers)) is not None]
     if not values or len(values) < len(node.operands) or not isinstance(node.op, layout.LayoutOp | Pointwise | Cast):
         return None
@@ -67,6 +72,7 @@ def fold_constants(node: Node, producers: Producers) -> Rewrite | None:
 
 @rule
 def drop_neutral_operand(node: Node, producers: Producers) -> Rewrite | None:
+    """Removes `x * 1`, `x + 0` and the like, and a `where` with a constant condition."""
     if not isinstance(node.op, Pointwise):
         return None
     function = node.op.function
@@ -90,6 +96,7 @@ def drop_passing_check(node: Node, producers: Producers) -> Rewrite | None:
 
 @rule
 def drop_needless_cast(node: Node, producers: Producers) -> Rewrite | None:
+    """Removes a cast to the same type, and a round trip from f32 through a deferred `Narrow`."""
     if not isinstance(node.op, Cast):
         return None
     inner, sources = _first_producer(node, producers)
@@ -102,6 +109,7 @@ def drop_needless_cast(node: Node, producers: Producers) -> Rewrite | None:
 
 @rule
 def drop_identity(node: Node, producers: Producers) -> Rewrite | None:
+    """Removes a layout op that leaves every element where it is."""
     op = node.op
     if not isinstance(op, layout.LayoutOp) or node.result.type != node.operands[0].type:
         return None
@@ -120,6 +128,7 @@ def drop_identity(node: Node, producers: Producers) -> Rewrite | None:
 
 @rule
 def join_chain(node: Node, producers: Producers) -> Rewrite | None:
+    """Merges two consecutive reshapes, permutes, broadcasts, flips or slices into one."""
     outer, (inner, sources) = node.op, _first_producer(node, producers)
     shape = node.result.type.shape
     joined: Op
@@ -143,6 +152,7 @@ def join_chain(node: Node, producers: Producers) -> Rewrite | None:
 
 @rule
 def drop_padding_value(node: Node, producers: Producers) -> Rewrite | None:
+    """Removes a pack's padding value where no tile needs padding, so that its loads need no mask."""
     op = node.op
     if not isinstance(op, Pack) or op.padding_value is None or op.ragged_dims(node.operands[0].type.shape):
         return None
@@ -151,6 +161,7 @@ def drop_padding_value(node: Node, producers: Producers) -> Rewrite | None:
 
 @rule
 def cancel_pack_and_unpack(node: Node, producers: Producers) -> Rewrite | None:
+    """Removes a pack and an unpack that undo each other, in either order."""
     outer, (inner, sources) = node.op, _first_producer(node, producers)
     if not (isinstance(outer, Tiling) and isinstance(inner, Tiling)) or type(outer) is type(inner):
         return None
@@ -166,7 +177,10 @@ Pass = Callable[[Graph, list[Decision]], Graph]
 
 
 def simplify(graph: Graph, decisions: list[Decision]) -> Graph:
-    """One sweep is enough: a node's operands are final before the rules look at it."""
+    """Applies the rules to every node, and merges nodes that compute the same thing.
+
+    One sweep is enough, because a node's operands are final before the rules look at it.
+    """
     nodes: list[Node] = []
     producers: dict[Value, Node] = {}
     replaced: dict[Value, Value] = {}
@@ -189,8 +203,16 @@ def simplify(graph: Graph, decisions: list[Decision]) -> Graph:
     return Graph(graph.inputs, tuple(nodes), outputs)
 
 
+def _first_match(node: Node, producers: Producers) -> tuple[Rule, Rewrite] | None:
+    for rule in RULES:
+        if rewrite := rule(node, producers):
+            return rule, rewrite
+    return None
+
+
 def _rewrite(node: Node, producers: dict[Value, Node], decisions: list[Decision]) -> Node | Value:
-    while found := next(((rule, rewrite) for rule in RULES if (rewrite := rule(node, producers))), None):
+    """Applies rules to one node until none matches. Returns the final node, or the value that replaces it."""
+    while found := _first_match(node, producers):
         rule, rewrite = found
         fields = {"op": node.op.label, "value": node.result.name, "rule": rule.__name__.replace("_", " ")}
         decisions.append(DecisionKind.REWRITE.decision(rewrite.reason, **fields))
@@ -205,6 +227,7 @@ def _rewrite(node: Node, producers: dict[Value, Node], decisions: list[Decision]
 
 
 def prune(graph: Graph, decisions: list[Decision]) -> Graph:
+    """Removes the nodes that no output and no effect depends on."""
     live = {port.value for port in graph.outputs}
     for node in reversed(graph.nodes):
         if node.result in live or node.op.has_effects:

@@ -1,4 +1,7 @@
-"""Reductions that are written in terms of the primitive ones. Fusion makes each of them one dispatch."""
+"""Defines composite reductions, such as mean, variance, softmax and the norms, which expand into primitive ops.
+
+Fusion turns each of them into one dispatch. A function marked `@statistic` is also available in the text form.
+"""
 
 import functools
 import math
@@ -22,17 +25,18 @@ _ESTIMATE_ERROR = 1e-8  # relative, of a product that is computed from logarithm
 
 
 def statistic(function: Statistic) -> Statistic:
-    """Its parameters are a builder, a value and `dims`, and then attributes with defaults."""
+    """Registers a function for the text form. It takes a builder, a value, `dims`, and attributes with defaults."""
     STATISTICS[function.__name__.rstrip("_")] = function
     return function
 
 
 def reduced_count(x: Value, dims: Dims) -> Size:
+    """Returns how many elements go into each result when `dims` are reduced."""
     return product(x.type.shape[dim] for dim in dims)
 
 
 def upcast(b: Builder, x: Value) -> tuple[Value, DType]:
-    """`x` in f32 or f64, and the floating-point type to return to."""
+    """Returns `x` in f32 or f64, and the floating-point type that the result should be cast back to."""
     dtype = promote(x, 1.0)
     return b.cast(x, dtype.compute_type), dtype
 
@@ -92,7 +96,7 @@ def safe_product(b: Builder, x: Value, length: Size, combine: Callable[[str, Val
 
 
 def is_safe_product(reductions: Collection[Node]) -> bool:
-    """Whether they are those of one `safe_product`. Its first is the product itself, which a schedule is meant for."""
+    """Says whether these are the three reductions of one `safe_product`, of which a schedule means the first."""
     functions = [getattr(node.op, "function", "") for node in reductions]
     return functions == ["prod", "sum", "prod"] and len({node.origin for node in reductions}) == 1
 
@@ -124,14 +128,14 @@ def mean(b: Builder, x: Value, dims: Dims) -> Value:
 
 
 def _exact_mean(b: Builder, x: Value, dims: Dims, dtype: DType) -> Value:
-    """The mean, as f32 or f64. That of equal elements is exactly their value, so that they have no variance.
+    """Computes the mean in f32 or f64, such that equal elements give exactly their value and so have no variance.
 
     A plain sum can be off by a few units in the last place, which a norm would scale up to about 1. In f64, a sum of
     equal f32 numbers is exact. f64 numbers have no wider type, so a second pass adds what the first one missed.
     """
     if x.type.dtype is DType.f64:
         rough = b.pointwise("mul", mean(b, b.pointwise("mul", x, 1 / HEADROOM), dims), HEADROOM)
-        return finite_or(b, b.pointwise("add", rough, mean(b, _subtract_center(b, x, rough, dims), dims)), rough)
+        return finite_or(b, b.pointwise("add", rough, mean(b, _subtract_centre(b, x, rough, dims), dims)), rough)
     if dtype is DType.f64:
         return mean(b, b.cast(x, dtype), dims)
     # Dividing in f64 takes a GPU a hundred instructions, and rounding to f32 hides the difference.
@@ -139,20 +143,20 @@ def _exact_mean(b: Builder, x: Value, dims: Dims, dtype: DType) -> Value:
     return b.cast(b.pointwise("mul", b.reduce("sum", b.cast(x, DType.f64), dims), share), dtype)
 
 
-def _subtract_center(b: Builder, x: Value, centre: Value, dims: Dims) -> Value:
+def _subtract_centre(b: Builder, x: Value, centre: Value, dims: Dims) -> Value:
     return b.pointwise("sub", x, keep_dims(b, centre, dims))
 
 
 def _variance_around(b: Builder, x: Value, centre: Value, dims: Dims, correction: Scalar) -> Value:
-    """The variance of `x`, in its own type, given its mean. Subtracting that first keeps it accurate."""
-    deviation = _subtract_center(b, x, centre, dims)
+    """Computes the variance in the type of `x` by the two-pass method, which subtracts the given mean first."""
+    deviation = _subtract_centre(b, x, centre, dims)
     squares = b.reduce("sum", b.pointwise("mul", deviation, deviation), dims)
     freedom = b.pointwise("max", b.pointwise("sub", coerce(b, reduced_count(x, dims), x.type.dtype, ()), correction), 0)
     return b.pointwise("div", squares, freedom)
 
 
 def var_mean(b: Builder, x: Value, dims: Dims, correction: Scalar) -> tuple[Value, Value]:
-    """The variance and the mean in f64, as torch computes them on a CPU. No square of an f32 leaves that range."""
+    """Computes the variance and the mean in f64, as torch does on a CPU. No square of an f32 overflows there."""
     x, _ = upcast(b, x)
     centre = _exact_mean(b, x, dims, DType.f64)
     return _variance_around(b, b.cast(x, DType.f64), centre, dims, correction), centre
@@ -164,7 +168,7 @@ def var(b: Builder, x: Value, dims: Dims, correction: Scalar = 1) -> Value:
 
 
 def _arg_extreme(b: Builder, function: str, x: Value, dims: Dims) -> Value:
-    """The first place, counted through `dims` in order, that holds the extreme. NaN is the most extreme."""
+    """Finds the first position of the maximum or minimum, counted through `dims` in order. NaN is the most extreme."""
     extreme, size = b.reduce(function, x, dims), reduced_count(x, dims)
     if size == 0:
         raise GraphError(f"an empty dimension has no arg{function}")
@@ -200,13 +204,13 @@ def softmax(b: Builder, x: Value, dims: Dims) -> Value:
 
 
 def _finite_maximum(b: Builder, x: Value, dims: Dims) -> Value:
-    """The maximum, or 0 where that is infinite: subtracting an infinity from itself would make NaN."""
+    """Computes the maximum, or 0 where that is infinite, since subtracting an infinity from itself gives NaN."""
     maximum = b.reduce("max", x, dims)
     return b.pointwise("where", isinf(b, maximum), 0, maximum)
 
 
 def masked_softmax(b: Builder, x: Value, dims: Dims) -> tuple[Value, Value]:
-    """Softmax and logsumexp in f32 or f64, both 0 for a row that is all -inf."""
+    """Computes softmax and logsumexp in f32 or f64. Both are 0 for a row that is all -inf, as attention needs."""
     x, _ = upcast(b, x)
     maximum = b.reduce("max", x, dims)
     shift = b.pointwise("where", b.pointwise("eq", maximum, -math.inf), 0, maximum)
@@ -233,7 +237,7 @@ def log_softmax(b: Builder, x: Value, dims: Dims) -> Value:
 
 
 def normalize(b: Builder, x: Value, dims: Dims, eps: Scalar) -> tuple[Value, Value, Value]:
-    """(x - mean) / sqrt(variance + eps), the mean and 1 / sqrt(variance + eps), all in f32 or f64."""
+    """Returns (x - mean) / sqrt(variance + eps), the mean, and 1 / sqrt(variance + eps), all in f32 or f64."""
     x, _ = upcast(b, x)
     centre = _exact_mean(b, x, dims, x.type.dtype)
     scale = b.pointwise("rsqrt", b.pointwise("add", _variance_around(b, x, centre, dims, 0), eps))
@@ -241,8 +245,8 @@ def normalize(b: Builder, x: Value, dims: Dims, eps: Scalar) -> tuple[Value, Val
 
 
 def standardize(b: Builder, x: Value, centre: Value, scale: Value, dims: Dims) -> Value:
-    """(x - centre) * scale, where those two come from reducing `dims`."""
-    return b.pointwise("mul", _subtract_center(b, x, centre, dims), keep_dims(b, scale, dims))
+    """Computes (x - centre) * scale, where `centre` and `scale` come from reducing `dims`."""
+    return b.pointwise("mul", _subtract_centre(b, x, centre, dims), keep_dims(b, scale, dims))
 
 
 @statistic
@@ -251,7 +255,7 @@ def layer_norm(b: Builder, x: Value, dims: Dims, eps: Scalar = 1e-5) -> Value:
 
 
 def rms_normalize(b: Builder, x: Value, dims: Dims, eps: Scalar) -> tuple[Value, Value]:
-    """x / sqrt(mean square + eps) and 1 / sqrt(mean square + eps), both in f32 or f64."""
+    """Returns x / sqrt(mean square + eps) and 1 / sqrt(mean square + eps), both in f32 or f64."""
     x, _ = upcast(b, x)
     scale = b.pointwise("rsqrt", b.pointwise("add", mean(b, b.pointwise("mul", x, x), dims), eps))
     return b.pointwise("mul", x, keep_dims(b, scale, dims)), scale

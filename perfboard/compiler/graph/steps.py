@@ -1,6 +1,7 @@
-"""The schedule steps that a user can give an op.
+"""Defines `Schedule`, and the steps by which a user says how an op's loops run.
 
-Loops are numbered as the op's own: its result's dimensions, then the reduced ones.
+The steps are plain data here, and the kernel stage applies them. Each is documented by the `Schedule` method that makes
+it. Loops are numbered as in the op: its result's dimensions, then the reduced ones.
 """
 
 from __future__ import annotations
@@ -15,13 +16,15 @@ from perfboard.compiler.graph.types import Dims
 
 @dataclass(frozen=True)
 class ScheduleStep:
-    """As with an op, the text form prints and parses its fields by name and annotation."""
+    """Holds one step's arguments. As with an op, the text form prints and parses them by name and annotation."""
 
     name: ClassVar[str]
 
 
 @dataclass(frozen=True)
 class Tile(ScheduleStep):
+    """Records a call of `Schedule.tile`."""
+
     name = "tile"
     sizes: Dims
     peel: Dims = ()
@@ -29,19 +32,23 @@ class Tile(ScheduleStep):
 
 @dataclass(frozen=True)
 class Interchange(ScheduleStep):
+    """Records a call of `Schedule.interchange`."""
+
     name = "interchange"
     order: Dims
 
 
 @dataclass(frozen=True)
 class Peel(ScheduleStep):
+    """Records a call of `Schedule.peel`."""
+
     name = "peel"
     loops: Dims
 
 
 @dataclass(frozen=True)
 class PadOperands(ScheduleStep):
-    """Each list has an entry for every operand and then one for the result, or is empty."""
+    """Records a call of `Schedule.pad`. Each list is empty, or has an entry for every operand and the result."""
 
     name = "pad"
     operands: Dims = ()
@@ -52,12 +59,16 @@ class PadOperands(ScheduleStep):
 
 @dataclass(frozen=True)
 class Vectorize(ScheduleStep):
+    """Records a call of `Schedule.vectorize`."""
+
     name = "vectorize"
     loop: int | None = None
 
 
 @dataclass(frozen=True)
 class Unroll(ScheduleStep):
+    """Records a call of `Schedule.unroll`."""
+
     name = "unroll"
     loop: int
     factor: int | None = None
@@ -65,6 +76,8 @@ class Unroll(ScheduleStep):
 
 @dataclass(frozen=True)
 class Parallel(ScheduleStep):
+    """Records a call of `Schedule.parallel`."""
+
     name = "parallel"
     loops: Dims
 
@@ -74,7 +87,7 @@ STEPS: dict[str, type[ScheduleStep]] = {step.name: step for step in ScheduleStep
 
 @dataclass(frozen=True)
 class Schedule:
-    """How the loops of one op run. `Schedule()` has no steps, and each method returns a schedule with one more.
+    """Says how the loops of one op run. `Schedule()` has no steps, and each method returns a schedule with one more.
 
     Loops are numbered from 0: the dimensions of the op's result, then the reduced ones. A step that cannot apply raises
     `ScheduleError` when compiling.

@@ -1,4 +1,4 @@
-"""The symbols of a graph: finding them, and putting their values in."""
+"""Finds the symbols in a graph, and replaces them by their values."""
 
 import dataclasses
 import functools
@@ -11,7 +11,7 @@ _T = TypeVar("_T")
 
 
 def symbols_in(thing: object) -> list[Symbol]:
-    """In a graph, an op, a type or anything else made of tuples and dataclasses, ordered by name."""
+    """Returns the symbols in a graph, an op, a type or any other nest of tuples and dataclasses, sorted by name."""
     return sorted({symbol for size in _sizes(thing) for symbol in symbols_of(size)}, key=lambda symbol: symbol.name)
 
 
@@ -34,7 +34,7 @@ def _field_names(kind: type) -> list[str]:
 
 
 def specialize(thing: _T, sizes: Sizes) -> _T:
-    """With each symbolic size replaced by its value."""
+    """Returns a copy of a graph, op, type or shape in which each symbolic size is replaced by its value."""
     found: Any = thing
     if isinstance(thing, Symbolic):
         found = evaluate(thing, sizes)

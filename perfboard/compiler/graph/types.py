@@ -1,4 +1,4 @@
-"""Element types, tensor types and memory layouts."""
+"""Defines the graph's element types, tensor types and memory layouts."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ MAX_ELEMENTS = 1 << 56  # keeps every byte offset inside 64 bits
 
 
 class DType(enum.Enum):
+    """Lists the element types that the compiler supports. Each member's value is the torch dtype."""
+
     f64 = torch.float64
     f32 = torch.float32
     f16 = torch.float16
@@ -41,6 +43,7 @@ class DType(enum.Enum):
 
     @classmethod
     def of(cls, dtype: DType | torch.dtype | str) -> DType:
+        """Converts a torch dtype or a name such as "f32". Raises UnsupportedError for any other type."""
         try:
             return cls[dtype] if isinstance(dtype, str) else cls(dtype)
         except (KeyError, ValueError):
@@ -50,6 +53,7 @@ class DType(enum.Enum):
 
     @cached_property
     def size(self) -> int:
+        """Returns the size of one element in bytes."""
         return self.value.itemsize
 
     @cached_property
@@ -60,19 +64,19 @@ class DType(enum.Enum):
 
     @cached_property
     def compute_type(self) -> DType:
-        """The type that holds its values inside a kernel."""
+        """Returns the type that kernels compute in: f32 for f16 and bf16, and otherwise the type itself."""
         return DType.f32 if self in (DType.f16, DType.bf16) else self
 
     @cached_property
     def limits(self) -> tuple[Scalar, Scalar]:
-        """The least and the greatest finite number that can be converted to it. Any number has a truth value."""
+        """Returns the least and the greatest finite number that converts to this type. Any number converts to bool."""
         if self.kind is DTypeKind.BOOL:
             return -math.inf, math.inf
         found = torch.finfo(self.value) if self.kind is DTypeKind.FLOAT else torch.iinfo(self.value)
         return found.min, found.max
 
     def convert(self, value: Scalar) -> Scalar:
-        """`value` as this type holds it: rounded, truncated or wrapped."""
+        """Returns `value` as this type would hold it: rounded, truncated or wrapped around."""
         if self.kind is DTypeKind.BOOL:
             return bool(value)
         if isinstance(value, int) and not -(1 << 63) <= value < 1 << 64:
@@ -91,7 +95,7 @@ class DType(enum.Enum):
 
 
 class DTypeKind(enum.IntEnum):
-    """The categories of torch's type promotion, weakest first."""
+    """Lists the categories of torch's type promotion, weakest first."""
 
     BOOL = 0
     INT = 1
@@ -99,9 +103,10 @@ class DTypeKind(enum.IntEnum):
 
 
 def truncation_type(source: DType, dtype: DType) -> DType:
-    """The integer type that a float is truncated to, before it wraps around into the integer type `dtype`.
+    """Returns the integer type that a float is truncated to, before it wraps around into the integer type `dtype`.
 
-    torch goes to u8 through i64. An f32 too large for i32 is a multiple of 256, so the faster i32 gives the same byte.
+    torch converts to u8 through i64. An f32 too large for i32 is a multiple of 256, so the faster i32 gives the same
+    byte.
     """
     if dtype.size > 1:
         return dtype
@@ -110,6 +115,8 @@ def truncation_type(source: DType, dtype: DType) -> DType:
 
 @dataclass(frozen=True)
 class TensorType:
+    """Describes a value by its element type and shape. It says nothing about memory."""
+
     dtype: DType
     shape: Shape
 
@@ -134,6 +141,7 @@ class TensorType:
         return product(self.shape)
 
     def shaped(self, shape: Sequence[Size]) -> TensorType:
+        """Returns the type with the same elements and another shape."""
         return TensorType(self.dtype, tuple(shape))
 
     def __str__(self) -> str:
@@ -142,14 +150,18 @@ class TensorType:
 
 @dataclass(frozen=True)
 class Layout:
-    """Strides in elements, and by how many elements the first one lies past an `ALIGNMENT` boundary."""
+    """Describes how a tensor lies in memory.
+
+    `strides` count elements. `offset` is the number of elements by which the tensor starts past an `ALIGNMENT`
+    boundary.
+    """
 
     strides: Shape
     offset: int = 0
 
     @classmethod
     def dense(cls, shape: Shape, order: Sequence[int] | None = None) -> Layout:
-        """No gaps, with the dimensions in `order` from outermost to innermost; row-major by default."""
+        """Returns a layout without gaps, with the dimensions in `order` from outermost; row-major by default."""
         order = range(len(shape)) if order is None else order
         require_permutation(order, len(shape), "order")
         strides: list[Size] = [0] * len(shape)
@@ -161,6 +173,7 @@ class Layout:
 
     @classmethod
     def of(cls, tensor: torch.Tensor) -> Layout:
+        """Returns a tensor's layout. A meta tensor's storage is taken to be aligned."""
         if tensor.is_neg():
             raise UnsupportedError("a tensor is a lazily negated view; call resolve_neg() on it first")
         address = tensor.storage_offset() * tensor.itemsize if tensor.is_meta else tensor.data_ptr()
@@ -168,17 +181,18 @@ class Layout:
 
     @property
     def order(self) -> Dims:
+        """Returns the dimensions from outermost to innermost."""
         return tuple(sorted(range(len(self.strides)), key=lambda dim: -typical_value(self.strides[dim])))
 
     def span(self, shape: Shape) -> Size:
-        """The number of elements from the first to the last, gaps included."""
+        """Returns the number of elements from the first to the last, gaps included."""
         if 0 in shape:
             return 0
         return 1 + total((size - 1) * stride for size, stride in zip(shape, self.strides, strict=True))
 
 
 def as_tuple(given: Iterable[_T], name: str) -> tuple[_T, ...]:
-    """For an argument from a user, who may give a single number as torch allows."""
+    """Converts a user's list argument to a tuple. Raises GraphError for a single number, which torch would accept."""
     if isinstance(given, str) or not isinstance(given, Iterable):
         raise GraphError(f"{name} must be a list, not {given!r}")
     return tuple(given)

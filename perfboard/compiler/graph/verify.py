@@ -1,4 +1,4 @@
-"""Checks that a graph is well formed."""
+"""Checks that a graph is well formed: names are defined once and before use, and types and layouts fit."""
 
 import re
 
@@ -58,6 +58,7 @@ def verify(graph: Graph) -> None:
 
 
 def infer(op: Op, *operands: Value) -> TensorType:
+    """Returns the type of an op's result. An error names the op."""
     try:
         return op.infer(*(operand.type for operand in operands))
     except GraphError as error:
@@ -71,7 +72,7 @@ def verify_input(port: Port) -> None:
 
 
 def verify_output(port: Port) -> None:
-    """Each element needs a place of its own, except along a dimension of stride 0."""
+    """Raises GraphError if two elements of an output share an address, except along a dimension of stride 0."""
     value, layout = port.value, port.layout
     _verify_layout(value, layout)
     if layout.offset:

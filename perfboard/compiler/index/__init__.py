@@ -1,1 +1,1 @@
-"""Integer arithmetic: symbolic sizes, index expressions and the conditions over them."""
+"""Provides the compiler's integer arithmetic: symbolic sizes, index expressions, and guards over them."""

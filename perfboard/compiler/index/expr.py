@@ -1,8 +1,19 @@
-"""Index expressions: sums of multiples of loop variables, quotients and remainders, always kept simplified.
+"""Defines index expressions, which say which element of a tensor a loop iteration touches.
 
-Every expression knows its range and a (modulus, remainder) pair. Division floors. The operand of a `Div` or `Mod`
-is never negative, so a back end may use truncating or unsigned division. Extents, coefficients and divisors may be
-symbolic, and then comparisons hold only where they can be proved: see `sizes`.
+An expression is quasi-affine: a constant plus multiples of loop variables, and of quotients and remainders of other
+expressions. It is simplified as it is built, with the help of the variables' ranges. If `i` is in range(8) and `j` in
+range(4):
+
+    (i * 4 + j) // 4  is  i
+    (i * 4 + j) % 8   is  i % 2 * 4 + j
+    e // 8 * 8 + e % 8  is  e
+
+Two analyses come with every expression: interval bounds (`lo` and `hi`), and a (modulus, remainder) pair as in Halide's
+alignment analysis (`congruence`).
+
+Division rounds down. The operand of a `Div` or `Mod` is never negative, so a back end may use truncating or unsigned
+division. Extents, coefficients and divisors may be symbolic, and then a comparison holds only where it can be proved:
+see `sizes`.
 """
 
 from __future__ import annotations
@@ -19,7 +30,7 @@ from perfboard.compiler.index.sizes import Size, Symbol, Symbolic, is_negative, 
 
 @dataclass(frozen=True)
 class Var:
-    """A loop variable, running over `range(extent)`."""
+    """Represents a loop variable that runs over `range(extent)`."""
 
     name: str
     extent: Size
@@ -30,6 +41,8 @@ class Var:
 
 @dataclass(frozen=True)
 class Div:
+    """Represents `operand // divisor`, where that cannot be simplified further."""
+
     operand: Expr
     divisor: Size
 
@@ -39,6 +52,8 @@ class Div:
 
 @dataclass(frozen=True)
 class Mod:
+    """Represents `operand % divisor`, where that cannot be simplified further."""
+
     operand: Expr
     divisor: Size
 
@@ -52,13 +67,18 @@ Term = tuple[Atom, Size]
 
 @dataclass(frozen=True, repr=False)
 class Expr:
-    """`const` plus the sum of `atom * coefficient`. Build one with `Expr.of` and the arithmetic operators."""
+    """Represents `const` plus the sum of `atom * coefficient` over `terms`.
+
+    An atom is a variable, a quotient or a remainder. Build expressions with `Expr.of` and the arithmetic operators,
+    which simplify; the constructor does not.
+    """
 
     terms: tuple[Term, ...] = ()
     const: Size = 0
 
     @staticmethod
     def of(value: Expr | Atom | Size) -> Expr:
+        """Converts a number, a size or an atom to an expression. A variable of extent 1 becomes 0."""
         if isinstance(value, Expr):
             return value
         if isinstance(value, int | Symbolic):
@@ -87,26 +107,31 @@ class Expr:
 
     @cached_property
     def lo(self) -> Size:
+        """Returns a lower bound of the value, over the ranges of all variables."""
         return self.const + total(
             c * (_upper_bound(atom) if is_negative(c) else _lower_bound(atom)) for atom, c in self.terms
         )
 
     @cached_property
     def hi(self) -> Size:
+        """Returns an inclusive upper bound of the value, over the ranges of all variables."""
         return self.const + total(
             c * (_lower_bound(atom) if is_negative(c) else _upper_bound(atom)) for atom, c in self.terms
         )
 
     @property
     def congruence(self) -> tuple[int, int]:
-        """(modulus, remainder) such that every value is `remainder` modulo `modulus`. A constant has modulus 0."""
+        """Returns (modulus, remainder) such that every value equals `remainder` modulo `modulus`.
+
+        `i * 4 + 2` gives (4, 2). A constant has modulus 0.
+        """
         fixed = sizes.constant_part(self.const)
         modulus = math.gcd(*(known_divisor(c) for _, c in self.terms), known_divisor(self.const - fixed))
         return modulus, fixed % modulus if modulus else fixed
 
     @cached_property
     def symbols(self) -> frozenset[Symbol]:
-        """Those that its value or its range depends on."""
+        """Returns the symbols that the value or its range depends on."""
         found = sizes.symbols_of(self.const)
         for atom, c in self.terms:
             found |= sizes.symbols_of(c)
@@ -122,28 +147,28 @@ class Expr:
 
     @cached_property
     def divisions(self) -> int:
-        """How many quotients and remainders it takes to write the expression out."""
+        """Counts the quotients and remainders in the expression, nested ones included."""
         return sum(1 + atom.operand.divisions for atom, _ in self.terms if not isinstance(atom, Var))
 
     @cached_property
     def fits_32_bits(self) -> bool:
-        """Whether no step of working it out can overflow a signed 32-bit integer."""
+        """Says whether every step of the computation fits in a signed 32-bit integer."""
         largest = abs(self.const) + total(abs(c) * _upper_bound(atom) for atom, c in self.terms)
         return largest < 1 << 31 and all(isinstance(atom, Var) or atom.operand.fits_32_bits for atom, _ in self.terms)
 
     def nested(self) -> Iterator[Div | Mod]:
-        """Every quotient and remainder, at any depth."""
+        """Yields every quotient and remainder, at any depth."""
         for atom, _ in self.terms:
             if not isinstance(atom, Var):
                 yield atom
                 yield from atom.operand.nested()
 
     def stride(self, var: Var) -> Size | None:
-        """How far the value moves when `var` grows by one, or None if that is not always the same."""
+        """Returns how much the value grows when `var` grows by one, or None if that is not constant."""
         return None if var in self._divided_vars else self.usual_stride(var)
 
     def usual_stride(self, var: Var) -> Size:
-        """Like `stride`, for the steps on which no quotient changes and no remainder wraps."""
+        """Returns the stride along `var` on the steps where no quotient changes and no remainder wraps around."""
         return self._usual_strides.get(var, 0)
 
     @cached_property
@@ -159,10 +184,12 @@ class Expr:
         return strides
 
     def substitute(self, values: Mapping[Var, Expr]) -> Expr:
+        """Replaces variables by expressions, and simplifies the result."""
         changed = frozenset((var, values[var]) for var in self.vars if var in values)
         return _substituted(self, changed) if changed else self
 
     def parenthesize(self) -> str:
+        """Returns the text, in parentheses unless it is a bare variable."""
         is_name = len(self.terms) == 1 and self.const == 0 and self.terms[0][1] == 1
         return str(self) if is_name and isinstance(self.terms[0][0], Var) else f"({self})"
 
@@ -180,7 +207,7 @@ class Expr:
 
     @cached_property
     def _text(self) -> str:
-        """Valid Python, and so valid Triton."""
+        """Returns the expression as Python source, which is also valid in Triton."""
         parts = [
             (_sort_weight(c), str(atom) if abs(c) == 1 else f"{atom} * {sizes.parenthesize(abs(c))}")
             for atom, c in self.terms
@@ -196,12 +223,12 @@ class Expr:
 
 
 def _sort_weight(size: Size) -> int:
-    """A number of the sign that `abs` takes off the size, by which terms are put in order."""
+    """Returns a number with the sign and rough magnitude of a size, by which printed terms are ordered."""
     return size if isinstance(size, int) else (abs(typical_value(size)) + 1) * (-1 if is_negative(size) else 1)
 
 
 def collect_terms(terms: Iterable[Term], const: Size = 0) -> Expr:
-    """Collects like terms, and nothing more."""
+    """Builds an expression by adding up the coefficients of equal atoms, with no other simplification."""
     sums: dict[Atom, Size] = {}
     for atom, c in terms:
         sums[atom] = sums.get(atom, 0) + c
@@ -209,6 +236,7 @@ def collect_terms(terms: Iterable[Term], const: Size = 0) -> Expr:
 
 
 def weighted_sum(parts: Iterable[tuple[Expr, Size]]) -> Expr:
+    """Returns the simplified sum of `expr * weight`, such as an address from indices and strides."""
     scaled = [expr * weight for expr, weight in parts]
     return _recombine(
         collect_terms((term for expr in scaled for term in expr.terms), total(expr.const for expr in scaled))
@@ -216,13 +244,16 @@ def weighted_sum(parts: Iterable[tuple[Expr, Size]]) -> Expr:
 
 
 def exact_quotient(expr: Expr, divisor: int) -> Expr | None:
-    """`expr // divisor`, when the terms that `divisor` does not divide are too small to carry into it."""
+    """Returns `expr // divisor` if it needs no new quotient, and None otherwise.
+
+    That is the case when the terms that `divisor` does not divide are too small to carry into the result.
+    """
     whole, rest = _split(expr, divisor)
     return whole if rest.hi < divisor else None
 
 
 def common_factors(expr: Expr, of: int = 0) -> list[int]:
-    """The numbers above 1 that divide `of` and some of the coefficients, largest first."""
+    """Returns the numbers above 1 that divide both `of` and some of the coefficients, largest first."""
     factors = {of}
     for _, c in expr.terms:
         factors |= {math.gcd(factor, known_divisor(c)) for factor in factors}
@@ -253,7 +284,10 @@ def _substitute(atom: Atom, values: Mapping[Var, Expr]) -> Expr:
 
 
 def _split(expr: Expr, divisor: Size) -> tuple[Expr, Expr]:
-    """(whole, rest) with `expr = whole * divisor + rest` and `0 <= rest.lo`, which is less than a static divisor."""
+    """Returns (whole, rest) such that `expr = whole * divisor + rest`.
+
+    `whole` takes the terms that the divisor divides. `rest.lo` is at least 0, and below the divisor if that is static.
+    """
     rest = Expr(tuple(term for term in expr.terms if term[1] % divisor), expr.const)
     carry = rest.lo // divisor
     if isinstance(carry, Symbolic) and rest.lo >= 0 and isinstance(rest.lo - carry * divisor, Symbolic):
@@ -264,7 +298,7 @@ def _split(expr: Expr, divisor: Size) -> tuple[Expr, Expr]:
 
 @functools.lru_cache(maxsize=1 << 16)
 def _divide(expr: Expr, divisor: Size) -> tuple[Expr, Expr]:
-    """The quotient and the remainder."""
+    """Returns the simplified quotient and remainder, from the first of the rules below that applies."""
     whole, rest = _split(expr, divisor)
     if rest.hi < divisor:
         return whole, rest
@@ -273,7 +307,7 @@ def _divide(expr: Expr, divisor: Size) -> tuple[Expr, Expr]:
 
 
 def _by_residues(rest: Expr, divisor: Size) -> tuple[Expr, Expr] | None:
-    """(7i + j) // 6 = i, while i + j stays under 6."""
+    """Divides by reducing the coefficients modulo the divisor: (7i + j) // 6 = i, if i + j stays under 6."""
     if not isinstance(divisor, int) or rest.symbols:
         return None
     for bias in 0, divisor // 2:
@@ -286,7 +320,7 @@ def _by_residues(rest: Expr, divisor: Size) -> tuple[Expr, Expr] | None:
 
 
 def _by_factor(rest: Expr, divisor: Size) -> tuple[Expr, Expr] | None:
-    """(4i + j) // 8 = i // 2 and (4i + j) % 8 = 4 (i % 2) + j, while j stays under 4."""
+    """Divides by a factor of the divisor first: (4i + j) // 8 = i // 2, if j stays under 4."""
     symbolic = [c for _, c in rest.terms if isinstance(c, Symbolic) and not is_negative(c) and divisor % c == 0]
     factors: list[Size] = [*symbolic, *common_factors(rest, known_divisor(divisor)), known_divisor(divisor)]
     for factor in factors:
@@ -300,7 +334,7 @@ def _by_factor(rest: Expr, divisor: Size) -> tuple[Expr, Expr] | None:
 
 
 def _by_atoms(rest: Expr, divisor: Size) -> tuple[Expr, Expr]:
-    """A new quotient and a new remainder, each merged with one that `rest` holds where it can be."""
+    """Makes a new `Div` and a new `Mod`, and merges each with one nested in `rest` where it can."""
     quotient, remainder = Expr.of(Div(rest, divisor)), Expr.of(Mod(rest, divisor))
     for atom, c in rest.terms:
         others = Expr(tuple(term for term in rest.terms if term[0] != atom), rest.const)
@@ -319,7 +353,7 @@ def _by_atoms(rest: Expr, divisor: Size) -> tuple[Expr, Expr]:
 
 
 def _recombine(expr: Expr) -> Expr:
-    """Puts quotients and remainders back together wherever that leaves fewer of them."""
+    """Joins quotients and remainders back together, for as long as that leaves fewer of them."""
     while expr.divisions > 1:
         simpler = next((other for other in _recombinations(expr) if other.divisions < expr.divisions), None)
         if simpler is None:
@@ -329,6 +363,8 @@ def _recombine(expr: Expr) -> Expr:
 
 
 def _recombinations(expr: Expr) -> Iterator[Expr]:
+    """Yields expressions equal to `expr` in which one remainder is joined with a matching higher digit."""
+
     def replace(old: list[Term], *new: Expr) -> Expr:
         kept = [term for term in expr.terms if term not in old]
         return collect_terms(

@@ -1,4 +1,9 @@
-"""Guards: the conditions under which an index is valid."""
+"""Defines guards, the conditions under which an index is valid. They become a kernel's masks and loop bounds.
+
+A guard is a conjunction of inequalities `expr >= 0`. For example, padding a vector of 4 elements by 2 at each end reads
+element `i - 2` under `within(i - 2, 0, 4)`, which is `i >= 2 and i < 6`. Guards are kept in a normal form: conditions
+that always hold are dropped, and a contradiction that can be detected gives `NEVER`.
+"""
 
 from __future__ import annotations
 
@@ -15,12 +20,13 @@ Ranges = dict[Var, tuple[int, int]]
 
 @dataclass(frozen=True, repr=False)
 class Guard:
-    """Holds where every one of `conditions` is at least zero. Build one with `Guard.of` or `within`."""
+    """Represents the condition that every one of `conditions` is at least zero. Build one with `of` or `within`."""
 
     conditions: tuple[Expr, ...] = ()
 
     @staticmethod
     def of(conditions: Iterable[Expr]) -> Guard:
+        """Returns the simplified conjunction of `condition >= 0` for all the conditions."""
         return _conjunction(frozenset(conditions))
 
     def __and__(self, other: Guard) -> Guard:
@@ -32,39 +38,43 @@ class Guard:
         return Guard.of(condition.substitute(values) for condition in self.conditions)
 
     def given(self, known: Guard) -> Guard:
-        """Without the conditions that follow from one of `known`'s."""
+        """Drops the conditions that one of `known`'s conditions implies."""
         kept = [c for c in self.conditions if not any(_is_implied(c, other) for other in known.conditions)]
         return self if len(kept) == len(self.conditions) else Guard.of(kept)
 
     def touching(self, variables: Iterable[Var]) -> Guard:
-        """Only the conditions that involve one of the variables."""
+        """Keeps only the conditions that involve one of the variables."""
         wanted = set(variables)
         return Guard.of(c for c in self.conditions if not c.vars.isdisjoint(wanted))
 
     def without(self, variables: Iterable[Var]) -> Guard:
-        """Only the conditions that involve none of the variables."""
+        """Keeps only the conditions that involve none of the variables."""
         unwanted = set(variables)
         return Guard.of(c for c in self.conditions if c.vars.isdisjoint(unwanted))
 
     def for_some(self, variables: Iterable[Var]) -> Guard:
-        """A guard without these variables that holds wherever this one does for any of their values."""
+        """Eliminates the variables existentially: the result holds wherever this guard does for any of their values.
+
+        It may also hold elsewhere, since it is worked out from bounds.
+        """
         return self._bounded(set(variables), lambda part: part.hi)
 
     def for_all(self, variables: Iterable[Var]) -> Guard:
-        """A guard without these variables that holds only where this one does for all of their values."""
+        """Eliminates the variables universally: the result holds only where this guard does for all their values."""
         return self._bounded(set(variables), lambda part: part.lo)
 
     def _bounded(self, variables: set[Var], bound: Callable[[Expr], Size]) -> Guard:
+        """Replaces the terms that involve the variables by their `bound`, in every condition."""
         parts = (Expr(tuple(t for t in c.terms if Expr((t,)).vars & variables)) for c in self.conditions)
         return Guard.of(c - part + bound(part) for c, part in zip(self.conditions, parts, strict=True))
 
     def refine(self, expr: Expr) -> Expr:
-        """A simpler expression that equals `expr` wherever the guard holds."""
+        """Returns a simpler expression that equals `expr` wherever the guard holds."""
         return _within_ranges(expr, self.ranges) if self.conditions and self != NEVER else expr
 
     @cached_property
     def ranges(self) -> Ranges:
-        """The first and last value of each variable that the guard confines."""
+        """Returns the first and last allowed value of each variable whose range the guard narrows."""
         return _ranges(self.conditions)
 
     @cached_property
@@ -76,15 +86,16 @@ class Guard:
         return frozenset[Symbol]().union(*(condition.symbols for condition in self.conditions))
 
     def depends_only_on(self, var: Var) -> bool:
-        """If so, it is known when compiling for which of the variable's values the guard holds."""
+        """Says whether `var` alone decides the guard, so that its truth for each value is known when compiling."""
         return self.vars <= {var} and not self.symbols
 
     def points(self, variables: Iterable[Var]) -> Size:
-        """At most how many combinations of these variables' values the guard allows."""
+        """Returns an upper bound on the combinations of these variables' values that the guard allows."""
         spans = (self.ranges.get(var, (0, var.extent - 1)) for var in variables)
         return product(last - first + 1 for first, last in spans)
 
     def comparisons(self) -> list[str]:
+        """Returns each condition as Python source, such as `i < 6`."""
         return [_comparison(condition) for condition in self.conditions]
 
     def __str__(self) -> str:
@@ -98,12 +109,12 @@ NEVER = Guard((Expr.of(-1),))
 
 
 def within(expr: Expr, start: Size, stop: Size) -> Guard:
-    """`start <= expr < stop`."""
+    """Returns the guard `start <= expr < stop`."""
     return Guard.of([expr - start, -expr + (stop - 1)])
 
 
 def solution_range(extent: int, coefficient: int, rest: int) -> tuple[int, int]:
-    """The first and last `i` in `range(extent)` for which `coefficient * i + rest >= 0`; empty if first > last."""
+    """Returns the first and last `i` in `range(extent)` with `coefficient * i + rest >= 0`; first > last if none."""
     if coefficient > 0:
         return max(0, -(rest // coefficient)), extent - 1
     return 0, min(extent - 1, rest // -coefficient)
@@ -111,6 +122,11 @@ def solution_range(extent: int, coefficient: int, rest: int) -> tuple[int, int]:
 
 @functools.lru_cache(maxsize=1 << 16)
 def _conjunction(given: frozenset[Expr]) -> Guard:
+    """Brings conditions into normal form.
+
+    It simplifies each within the ranges that all of them imply, keeps the tightest of those that differ only by a
+    constant, and repeats until the ranges no longer change.
+    """
     conditions = [_reduce(condition) for condition in given]
     ranges = _ranges(conditions)
     if any(first > last for first, last in ranges.values()):
@@ -142,7 +158,7 @@ def _comparison(condition: Expr) -> str:
 
 
 def _is_implied(condition: Expr, known: Expr) -> bool:
-    """`known` may have lost a common factor that `condition` still has."""
+    """Says whether `known >= 0` implies `condition >= 0`, allowing for a common factor that only `known` has lost."""
     theirs = dict(known.terms)
     factors = {1} | {c // theirs[atom] for atom, c in condition.terms if atom in theirs and c % theirs[atom] == 0}
     return any(factor > 0 and (condition - known * factor).lo >= 0 for factor in factors)
@@ -153,7 +169,7 @@ def _reading_order(condition: Expr) -> tuple[list[str], int, str]:
 
 
 def _reduce(condition: Expr) -> Expr:
-    """An equivalent condition without outer quotients, common factors, or terms too small to tip it."""
+    """Returns an equivalent condition without outer quotients, common factors, or terms too small to matter."""
     while not (condition.lo >= 0 or condition.hi < 0):
         simpler = _without_quotient(condition) or _without_factor(condition)
         if simpler is None:
@@ -163,7 +179,7 @@ def _reduce(condition: Expr) -> Expr:
 
 
 def _without_quotient(condition: Expr) -> Expr | None:
-    """e // d + r >= 0 means e + d r >= 0, and r - e // d >= 0 means d r + d - 1 - e >= 0."""
+    """Multiplies one quotient away: e // d + r >= 0 means e + d r >= 0, and r - e // d >= 0 means d r + d - 1 >= e."""
     for atom, c in condition.terms:
         if isinstance(atom, Div) and abs(c) == 1:
             rest = Expr(tuple(term for term in condition.terms if term[0] != atom), condition.const)
@@ -177,6 +193,7 @@ def _without_factor(condition: Expr) -> Expr | None:
 
 
 def _ranges(conditions: Iterable[Expr]) -> Ranges:
+    """Narrows each variable's range by every condition, with the condition's other terms at their largest."""
     ranges: Ranges = {}
     for condition in conditions:
         for var, c in condition.terms:

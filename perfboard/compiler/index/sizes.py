@@ -1,8 +1,14 @@
-"""Sizes that are known only at the call: polynomials in symbols and floored quotients, always kept simplified.
+"""Defines symbolic sizes, which are known only when a program is called.
 
-A `Symbolic` stands beside `int` in arithmetic, and a result that no longer depends on a symbol is an `int`. A
-comparison is true only if it holds for every value of the symbols, so `not a < b` does not imply `a >= b`. Likewise a
-`Symbolic` is truthy and unequal to any number: `size % 4` is false only where 4 is known to divide the size.
+A `Symbolic` is a polynomial in symbols and floored quotients, and is always kept simplified. It can be used wherever an
+`int` can in arithmetic, and a result that no longer depends on a symbol is a plain `int`.
+
+A comparison is true only if it can be proved for every value of the symbols, so `not a < b` does not imply `a >= b`.
+Likewise a `Symbolic` is truthy and unequal to any number. If `n` is a symbol that is a multiple of 4:
+
+    n % 4   is 0
+    n >= 4  is True
+    n >= 8  and  n < 8  are both False
 """
 
 from __future__ import annotations
@@ -24,10 +30,10 @@ TYPICAL = 1024  # what heuristics take a symbol to be, so that code never depend
 
 @dataclass(frozen=True)
 class Symbol:
-    """A size that each call gives anew, for the `dynamic` argument of `compile`.
+    """Names a size that may differ from call to call, for the `dynamic` argument of `compile`.
 
-    It is a multiple of `multiple`; a call with another size is an error. The code serves sizes from `least` on, and a
-    smaller one is compiled for apart. `least=None` promises no lower bound.
+    The size must be a multiple of `multiple`; a call with another size is an error. The code serves sizes from `least`
+    on, and a smaller size is compiled separately. `least=None` promises no lower bound.
     """
 
     name: str
@@ -44,13 +50,15 @@ class Symbol:
 
     @property
     def size(self) -> Size:
-        """The symbol as a size, for the shapes of a `Builder` and for arithmetic."""
+        """Returns the symbol as a size, for the shapes of a `Builder` and for arithmetic."""
         # Inside a polynomial a symbol counts its multiples, which shows its divisibility in the coefficients.
         return Symbolic((((self,), self.multiple),))
 
 
 @dataclass(frozen=True)
 class FloorDiv:
+    """Represents `numerator // divisor` where the division is not exact. It is a factor in a polynomial."""
+
     numerator: Size
     divisor: Size
 
@@ -63,6 +71,8 @@ NO_SIZES: Sizes = types.MappingProxyType({})
 
 @dataclass(frozen=True, repr=False)
 class Symbolic:
+    """Represents a size that depends on symbols, as a sum of monomials with integer coefficients."""
+
     terms: tuple[tuple[Monomial, int], ...]  # highest degree first
 
     def __add__(self, other: Size) -> Size:
@@ -124,7 +134,7 @@ class Symbolic:
 
     @cached_property
     def _text(self) -> str:
-        """Valid Python in the symbols' names."""
+        """Returns the size as Python source in the symbols' names."""
         text = ""
         for monomial, c in sorted(self.terms, key=lambda term: term[1] < 0):
             text += (" - " if c < 0 else " + ") + _term_text(monomial, abs(c))
@@ -155,11 +165,12 @@ def round_up(size: int, multiple: int) -> int:
 
 
 def static(size: Size) -> int:
+    """Returns the size as an `int`, or raises StaticSizeError if it depends on a symbol."""
     return size if isinstance(size, int) else size.__index__()
 
 
 def known_divisor(size: Size) -> int:
-    """The largest number that is known to divide the size."""
+    """Returns the largest number that is known to divide the size."""
     return abs(size) if isinstance(size, int) else math.gcd(*(c for _, c in size.terms))
 
 
@@ -168,7 +179,10 @@ def constant_part(size: Size) -> int:
 
 
 def is_negative(size: Size) -> bool:
-    """The sign of a size, or of a product or negation of sizes. `is_size` says when it can be told."""
+    """Says whether a size, or a product or negation of sizes, is negative.
+
+    Where that cannot be proved either way, the sign of the leading term decides.
+    """
     if isinstance(size, int):
         return size < 0
     _, leading = size.terms[0]
@@ -176,7 +190,7 @@ def is_negative(size: Size) -> bool:
 
 
 def is_size(size: Size) -> bool:
-    """Whether it grows with its symbols, as `n - 8` does and `8 - n` or `n - m` do not."""
+    """Says whether the value can be a dimension: it grows with its symbols, as `n - 8` does and `8 - n` does not."""
     return size >= 0 or (isinstance(size, Symbolic) and (size - constant_part(size)) >= 0)
 
 
@@ -187,27 +201,29 @@ def symbols_of(size: Size) -> frozenset[Symbol]:
 
 
 def evaluate(size: Size, values: Sizes) -> int:
+    """Returns the size's value, given the value of each symbol."""
     if isinstance(size, int):
         return size
     return sum(c * math.prod(_factor_value(factor, values) for factor in monomial) for monomial, c in size.terms)
 
 
 def typical_value(size: Size) -> int:
-    """For heuristics only."""
+    """Returns the size with each symbol taken as `TYPICAL`. Use it for heuristics, never for correctness."""
     return size if isinstance(size, int) else _typical(size)
 
 
 def next_power_of_two(size: Size) -> int:
-    """The least power of two that is not below the size's typical value."""
+    """Returns the least power of two that is not below the size's typical value."""
     return 1 << (typical_value(size) - 1).bit_length()
 
 
 def previous_power_of_two(size: int) -> int:
-    """The largest power of two that is not above the size, and at least 1."""
+    """Returns the largest power of two that is not above the size, and at least 1."""
     return 1 << (max(size, 1).bit_length() - 1)
 
 
 def parenthesize(size: Size) -> str:
+    """Returns the size's text, in parentheses unless it is a single name, number or quotient."""
     text = str(size)
     is_floor = isinstance(size, Symbolic) and len(size.terms) == 1 and text == _factor_text(size.terms[0][0][0])
     return text if text.isidentifier() or text.isdigit() or is_floor else f"({text})"
@@ -242,7 +258,7 @@ def _factor_text(factor: Factor) -> str:
 
 
 def _term_text(monomial: Monomial, coefficient: int) -> str:
-    """A symbol stands by its bare name where the coefficient holds its multiple."""
+    """Returns a term's text. A symbol is printed by its bare name where the coefficient includes its multiple."""
     parts = []
     for factor in monomial:
         if isinstance(factor, Symbol) and coefficient % factor.multiple == 0:
@@ -256,6 +272,7 @@ def _term_text(monomial: Monomial, coefficient: int) -> str:
 
 
 def _collect(terms: Iterable[tuple[Monomial, int]]) -> Size:
+    """Adds up the coefficients of equal monomials. Returns an `int` if only a constant is left."""
     sums = Counter[Monomial]()
     for monomial, c in terms:
         sums[monomial] += c
@@ -265,7 +282,7 @@ def _collect(terms: Iterable[tuple[Monomial, int]]) -> Size:
 
 
 def _exact_quotient(numerator: Size, divisor: Size) -> Size | None:
-    """Long division of polynomials."""
+    """Divides polynomials by long division, and returns None if there is a remainder."""
     leading, factor = _terms(divisor)[0]
     quotient: list[tuple[Monomial, int]] = []
     while numerator:
@@ -281,6 +298,7 @@ def _exact_quotient(numerator: Size, divisor: Size) -> Size | None:
 
 @functools.lru_cache(maxsize=1 << 14)
 def _floor(numerator: Size, divisor: Size) -> Size:
+    """Returns `numerator // divisor`, with as much as possible moved out of the `FloorDiv` that remains."""
     if divisor == 0:
         raise GraphError(f"size {numerator} is divided by 0")
     if (exact := _exact_quotient(numerator, divisor)) is not None:
@@ -307,6 +325,7 @@ def _floor(numerator: Size, divisor: Size) -> Size:
 
 
 def _lower_bound(factor: Factor) -> int | None:
+    """Returns the least value that a factor can have, or None if it has no known bound."""
     if isinstance(factor, Symbol):
         return None if factor.least is None else ceil_div(factor.least, factor.multiple)
     if not (factor.numerator >= 0 and factor.divisor > 0):
@@ -320,7 +339,11 @@ def _never_negative(size: Size) -> bool:
 
 
 def _exceeds_minus_one(terms: Mapping[Monomial, Fraction]) -> bool:
-    """With each factor written as its least value plus something, no coefficient may be negative."""
+    """Tries to prove that a polynomial is above -1, which for a whole number means that it is not negative.
+
+    Each factor is written as its lower bound plus a non-negative unknown. The proof succeeds if, after multiplying out,
+    no coefficient is negative. For `n - 1` with `n >= 1`, that gives `(1 + u) - 1 = u`.
+    """
     shifted: dict[Monomial, Fraction] = {}
     for monomial, c in terms.items():
         parts = {tuple[Factor, ...](): c}

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import TypeVar
 
-T = TypeVar("Answer")
+T = TypeVar("T")
 MIN_ITEMS_PER_PROCESS = 150  # series; fewer are analysed before another process has paid for itself
 MAX_PROCESSES = 8
 

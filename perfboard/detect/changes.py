@@ -1,4 +1,4 @@
-"""What a detector reports, and the numbers that it takes."""
+"""Defines the `ChangePoint` that every detector reports, checks their input, and finds the changes of exact series."""
 
 import enum
 import math
@@ -11,25 +11,30 @@ from numpy.typing import ArrayLike, NDArray
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
+_TOLERANCE_MARGIN = 1 + 1e-9  # 1.0 → 1.1 is within 10%, although the floats differ by a little more
+
 
 class Shape(enum.StrEnum):
+    """Says whether a series changed between two neighbouring values (a step) or gradually (a drift)."""
+
     STEP = "step"
     DRIFT = "drift"
 
 
 @dataclass(frozen=True)
 class ChangePoint:
-    """One change of a series. Indices count the values as given, gaps included, and are never 0.
+    """Describes one change of a series. Given only the first three fields, it is a step that is known exactly.
 
-    index: the first value at the new level; for a drift, the first value that is on its way.
-    before, after: the levels on both sides; for a drift, where it begins and where it has got to.
-    low, high: a 95% interval for `size`.
-    earliest, latest: the indices that could be the cause, both included. They take in the gaps just before a value,
-        since a commit that was not measured can be the cause too. For a drift they span all of it.
-    certainty: to rank by; about the number of standard errors by which the levels differ. Infinite if exact.
-    confirmed: False while the newest values are too few to tell the change from a spike.
+    Indices count the values as given, gaps included, and are never 0.
 
-    Given only the first three, it is a step that is known exactly.
+    Attributes:
+        index: The first value at the new level; for a drift, the first value that has left the old one.
+        before, after: The levels on both sides; for a drift, the levels at its two ends.
+        low, high: A 95% interval for `size`.
+        earliest, latest: The indices that could be the cause, both included. They take in the gaps just before a value,
+            since a commit that was not measured can be the cause too. For a drift they span all of it.
+        certainty: About the number of standard errors by which the levels differ, for ranking. Infinite if exact.
+        confirmed: False while the newest values are too few to tell the change from a spike.
     """
 
     index: int
@@ -53,26 +58,27 @@ class ChangePoint:
 
     @property
     def size(self) -> float:
-        """In the unit of the values."""
+        """Returns `after - before`, in the unit of the values."""
         return self.after - self.before
 
     @property
     def relative(self) -> float:
-        """The size as a share of the level before: 0.1 is 10% up. Infinite from a level of 0."""
+        """Returns the size as a share of the level before: 0.1 is 10% up. It is infinite from a level of 0."""
         return self.size / abs(self.before) if self.before else math.copysign(math.inf, self.size)
 
 
 def as_series(values: Iterable[float | None]) -> Array:
-    """A new array, with NaN for every gap: None, NaN, an infinity or a masked value."""
+    """Returns the values as a new array, with NaN for every gap: None, NaN, an infinity or a masked value."""
     return _as_array(values, 1, "one sequence of numbers")
 
 
 def as_matrix(values: ArrayLike) -> Array:
-    """The same, for a row of values to each series."""
+    """Returns the values as a new matrix with one row for each series, and NaN for every gap."""
     return _as_array(values, 2, "rows of numbers of one length, a row to each series")
 
 
 def _as_array(values: object, dimensions: int, expected: str) -> Array:
+    """Converts to floats, or raises a ValueError that says what was `expected`."""
     try:
         array = np.array(_to_plain_numbers(values, dimensions), dtype=float)
     except (TypeError, ValueError, OverflowError) as error:
@@ -86,7 +92,10 @@ def _as_array(values: object, dimensions: int, expected: str) -> Array:
 
 
 def _to_plain_numbers(values: object, dimensions: int) -> object:
-    """Left to itself, NumPy would drop masks and imaginary parts, and read text as digits."""
+    """Fills masked values with NaN, and refuses text and complex numbers, before NumPy converts anything.
+
+    Left to itself, NumPy would drop masks and imaginary parts, and read text as digits.
+    """
     if values is None or isinstance(values, float | int):
         return values
     if isinstance(values, str | bytes | bytearray):
@@ -98,22 +107,26 @@ def _to_plain_numbers(values: object, dimensions: int) -> object:
         if array.dtype.kind != "O":
             raise TypeError(f"{array.dtype.name} is not a type of real number")
         values = array.tolist()
-    return (
-        [_to_plain_numbers(value, dimensions - 1) for value in values]
-        if dimensions and isinstance(values, Iterable)
-        else values
-    )
-
-
-_TOLERANCE_MARGIN = 1 + 1e-9  # 1.0 → 1.1 is within 10%, although the floats differ by a little more
+    if dimensions and isinstance(values, Iterable):
+        return [_to_plain_numbers(value, dimensions - 1) for value in values]
+    return values
 
 
 def exact_changes(values: Iterable[float | None], tolerance: float = 0, absolute: float = 0) -> list[ChangePoint]:
-    """Every value that differs from the level, which is the first value or that of the last change.
+    """Returns the changes of a series that has no noise: each value that differs from the current level.
 
-    A difference is let pass if it is at most `tolerance` times the level (0.02 is 2%), or at most `absolute`. The
-    level then stays, so small steps add up until they are reported; `earliest` is where the series left the level.
-    Values that are not finite are gaps.
+    The level is the first value, and then that of the last change. A tolerated difference leaves the level where it is,
+    so small steps add up until they are reported. `earliest` is then the index at which the series left the level.
+
+    Args:
+        values: The series, oldest first. Values that are None or not finite are gaps.
+        tolerance: A difference of at most this share of the level is tolerated; 0.02 is 2%.
+        absolute: A difference of at most this much is tolerated too.
+
+    Example:
+        >>> (change,) = exact_changes([100, 101, 102, 103, 103], tolerance=0.02)
+        >>> change.index, change.before, change.after, change.earliest
+        (3, 100.0, 103.0, 1)
     """
     for name, allowed in ("tolerance", tolerance), ("absolute", absolute):
         if not allowed >= 0:

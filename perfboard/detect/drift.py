@@ -1,4 +1,14 @@
-"""Tells drift from steps, by letting pieces of a series slope."""
+"""Finds gradual changes by piecewise-linear regression, in which each piece is either constant or sloping.
+
+model.py calls `find_slopes`, which works by weighted least squares in four steps:
+
+1. Optimal partitioning, a dynamic programme, chooses the pieces. Their ends are limited to a set of knots.
+2. Each boundary of a sloping piece moves to the best index, and becomes a bend or a jump.
+3. Neighbouring pieces that one rate fits are merged, greedily.
+4. One regression fits the rates of all the connected slopes.
+
+A cost is half a weighted sum of squares, which is a negative log-likelihood and so comparable with a penalty.
+"""
 
 import itertools
 from dataclasses import dataclass
@@ -7,17 +17,20 @@ import numpy as np
 
 from perfboard.detect.changes import Array, Indices
 
-KNOTS_PER_BLOCK = 96  # knots that are solved together, and how far back a new piece is sought
-EVEN_KNOTS = 40  # evenly spaced ones, besides the steps, since a drift begins before its first stair
-MIN_SLOPE_LENGTH = 8  # values in a slope
-SLOPE_PENALTY = 0.6  # as a share of a step's
-JOIN_BONUS = 0.2  # for letting a slope run on, in the same unit
-MIN_SLOPE_GAIN = 1.2  # what a slope must explain over a constant, in the same unit
+# A knot is an index at which a piece may begin or end.
+KNOTS_PER_BLOCK = 96  # knots that are solved together, and how many back the start of a new piece is sought
+EVEN_KNOTS = 40  # about this many evenly spaced knots join the steps, since a drift begins before its first step shows
+MIN_SLOPE_LENGTH = 8  # the fewest values in a sloping piece
+
+# These are log-likelihoods, as multiples of a step's penalty.
+SLOPE_PENALTY = 0.6  # what a sloping piece costs beyond a constant one
+MIN_SLOPE_GAIN = 1.2  # the least by which a slope must fit better than a constant
+JOIN_BONUS = 0.2  # the reward for giving two neighbouring pieces one rate
 
 
 @dataclass(frozen=True)
 class Slope:
-    """The level moves by `rate` from each value to the next, between the values `first` and `last`."""
+    """Describes a stretch, from index `first` to `last`, in which the level moves by `rate` from value to value."""
 
     first: int
     last: int
@@ -26,7 +39,7 @@ class Slope:
 
 
 def cumulative_trend(slopes: list[Slope], count: int) -> Array:
-    """How far the slopes have moved the level by each value."""
+    """Returns how far the slopes have moved the level at each of `count` values."""
     rates = np.zeros(count)
     for slope in slopes:
         rates[slope.first + 1 : slope.last + 1] += slope.rate
@@ -34,7 +47,7 @@ def cumulative_trend(slopes: list[Slope], count: int) -> Array:
 
 
 def monotonic_runs(slopes: list[Slope]) -> list[list[Slope]]:
-    """Each unbroken rise or fall, whatever its bends."""
+    """Groups the slopes into unbroken rises and falls: neighbours with the same direction and hardly a gap between."""
     runs: list[list[Slope]] = []
     for slope in slopes:
         if runs and slope.first - runs[-1][-1].last < MIN_SLOPE_LENGTH and slope.rate * runs[-1][-1].rate > 0:
@@ -45,7 +58,22 @@ def monotonic_runs(slopes: list[Slope]) -> list[list[Slope]]:
 
 
 def find_slopes(values: Array, weights: Array, steps: Indices, penalty: float) -> list[Slope]:
-    """The slopes that explain values without spikes better than the edges in `steps`. Weights are 1 / variance."""
+    """Returns the slopes that fit a series better than steps do, in order.
+
+    Args:
+        values: The series, without spikes.
+        weights: One over each value's variance.
+        steps: The edges of its piecewise-constant fit, including 0 and the series' length.
+        penalty: The log-likelihood that a step must gain.
+
+    Example:
+        A series stays at 0 for 20 values, and then rises by 0.5 a value.
+
+        >>> values = np.concatenate([np.zeros(20), 0.5 * np.arange(1, 21)])
+        >>> (slope,) = find_slopes(values, np.ones(40), np.array([0, 40]), penalty=10)
+        >>> slope.first, slope.last, round(slope.rate, 6)
+        (19, 39, 0.5)
+    """
     lines = _PrefixSums(values, weights)
     count = len(values)
     knots = np.union1d(steps, np.arange(0, count, min(max(count // EVEN_KNOTS, 2), 25)))
@@ -58,7 +86,7 @@ def find_slopes(values: Array, weights: Array, steps: Indices, penalty: float) -
             )
     spans = _merge_slopes(lines, edges, sloped, penalty)
     jumps = [edge for edge, bend in zip(edges, bends, strict=True) if not bend]
-    # A jump that no slope runs through parts the problem into independent ones.
+    # A jump that no slope runs through splits the regression into independent ones.
     cuts = [edge for edge in jumps if not any(start < edge < stop for start, stop in spans)]
     slopes = []
     for start, stop in itertools.pairwise(cuts):
@@ -68,7 +96,7 @@ def find_slopes(values: Array, weights: Array, steps: Indices, penalty: float) -
 
 
 class _PrefixSums:
-    """Weighted least squares over any range of a series, in constant time."""
+    """Holds cumulative sums from which a weighted line is fitted to any range of a series in constant time."""
 
     def __init__(self, values: Array, weights: Array) -> None:
         x, y = np.arange(len(values), dtype=float), values - np.average(values, weights=weights)
@@ -76,7 +104,10 @@ class _PrefixSums:
         self._sums = np.concatenate([np.zeros((len(terms), 1)), np.cumsum(terms, axis=1)], axis=1)
 
     def moments(self, start: Indices, stop: Indices) -> tuple[Array, Array, Array, Array, Array, Array]:
-        """The total weight, the means of x and y, and the centred sums of x², xy and y²."""
+        """Returns, for each range, the total weight, the means of x and y, and the centred sums of x², xy and y².
+
+        x is the index and y the value. A constant leaves the squares yy, and a line explains xy² / xx of them.
+        """
         weight, x, y, xx, xy, yy = self._sums[:, stop] - self._sums[:, start]
         weight = np.where(weight > 0, weight, np.inf)
         mean_x, mean_y = x / weight, y / weight
@@ -85,7 +116,7 @@ class _PrefixSums:
 
 
 def _partition(lines: _PrefixSums, knots: Indices, penalty: float) -> tuple[list[int], list[bool]]:
-    """The cheapest division into constant and sloping pieces, which need not meet: its edges, and which slope."""
+    """Returns the edges of the cheapest constant and sloping pieces, which need not meet, and whether each slopes."""
     best, came_from, slopes = np.zeros(len(knots)), np.zeros(len(knots), np.intp), np.zeros(len(knots), bool)
     for first in range(1, len(knots), KNOTS_PER_BLOCK):
         ends = np.arange(first, min(first + KNOTS_PER_BLOCK, len(knots)))
@@ -109,12 +140,17 @@ def _partition(lines: _PrefixSums, knots: Indices, penalty: float) -> tuple[list
 def _refine_boundary(
     lines: _PrefixSums, start: int, stop: int, left: bool, right: bool, penalty: float
 ) -> tuple[int, bool]:
-    """Where two pieces part, and whether the level only bends there."""
+    """Returns the best boundary between two pieces, and whether their lines meet there (a bend) or not (a jump).
+
+    The pieces together span `start` to `stop`. `left` and `right` say whether each of them slopes.
+    """
     edges = np.arange(start + 1 + 2 * left, stop - 2 * right)
     if not len(edges):
         return (start + stop) // 2, False
     cost, gap, variance = np.zeros((3, len(edges)))
-    for sign, sloped, ends in (-1, left, (np.array([start]), edges)), (1, right, (edges, np.array([stop]))):
+    # For each candidate edge: the cost of both pieces, the gap between their lines there, and that gap's variance.
+    left_ends, right_ends = (np.array([start]), edges), (edges, np.array([stop]))
+    for sign, sloped, ends in (-1, left, left_ends), (1, right, right_ends):
         weight, mean_x, mean_y, xx, xy, yy = lines.moments(*ends)
         lever = edges - 1 - mean_x
         cost += (yy - sloped * xy * xy / xx) / 2
@@ -126,7 +162,10 @@ def _refine_boundary(
 
 
 def _merge_slopes(lines: _PrefixSums, edges: list[int], sloped: list[bool], penalty: float) -> list[tuple[int, int]]:
-    """The start and stop of each slope, after joining neighbours that one rate fits: a drift runs on through a step."""
+    """Returns the start and stop of each slope, after merging neighbours that one rate fits.
+
+    The merged pieces keep their own levels, so a drift can run on through a step.
+    """
     weight, _, _, xx, xy, _ = lines.moments(np.array(edges[:-1]), np.array(edges[1:]))
     # A much noisier piece would fit any rate, which is no reason to give it its neighbour's.
     alike = np.abs(np.diff(np.log(weight / np.diff(edges)))) < np.log(4)
@@ -136,7 +175,8 @@ def _merge_slopes(lines: _PrefixSums, edges: list[int], sloped: list[bool], pena
         together = (xy[:-1] + xy[1:]) ** 2 / (xx[:-1] + xx[1:]) / 2
         gains = together - apart[:-1] - apart[1:] - (SLOPE_PENALTY - JOIN_BONUS) * penalty
         gains[(together < MIN_SLOPE_GAIN * penalty) | ~alike] = 0
-        if gains[at := int(gains.argmax())] <= 0:
+        at = int(gains.argmax())
+        if gains[at] <= 0:
             break
         xx[at], xy[at], slopes[at] = xx[at] + xx[at + 1], xy[at] + xy[at + 1], True
         alike = np.delete(alike, at)
@@ -145,7 +185,7 @@ def _merge_slopes(lines: _PrefixSums, edges: list[int], sloped: list[bool], pena
 
 
 def _fit_rates(values: Array, weights: Array, jumps: list[int], spans: list[tuple[int, int]]) -> list[Slope]:
-    """Fits the rates of the values from the first jump to the last. The line breaks only at the jumps."""
+    """Fits a rate to each of `spans`, in one regression from the first jump to the last. Only jumps break the line."""
     x = np.arange(jumps[0], jumps[-1])
     ends = [(max(start - 1, 0), stop - 1) for start, stop in spans]
     design = np.array([np.clip((x - first) / (last - first), 0, 1) for first, last in ends])

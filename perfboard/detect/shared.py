@@ -1,4 +1,16 @@
-"""Cancels the noise that the series of a run share: a fast or a slow machine."""
+"""Cancels the noise that the series of a run share, such as a fast or a slow machine, with a robust one-factor model.
+
+    log value[series, run] = level[series, run] + sensitivity[series] * log factor[run] + the series' own noise
+
+The levels have steps of their own, which must survive. So the estimates work on the differences between runs, in which
+a step is only one outlier:
+
+1. The first principal component of the differences says whether enough series move together.
+2. A robust regression on their median difference gives each series' sensitivity.
+3. The series vote on the *suite's index*, the logarithm of their common level in each run.
+4. `change_points` finds the lasting changes of the index. What remains of it is the factor, which is divided out.
+5. Where machines are of a few kinds, a spline in the factor takes out what a proportion cannot.
+"""
 
 import dataclasses
 import math
@@ -19,25 +31,44 @@ from perfboard.detect.noise import (
 )
 from perfboard.detect.steps import ROUNDING, change_points
 
-MIN_SERIES = 6
-MIN_RUNS = 8
-MIN_VOTING_SENSITIVITY = 0.3  # series that follow less than this say nothing about the machine
-MIN_SENSITIVITY = 0.1  # and these are left as they are
-REFERENCE_RUNS, RUNS_PER_BLOCK = 15, 8  # runs
-MIN_SHIFT_SHARE = 0.7  # the share of the series that makes a shift the suite's
+MIN_SERIES = 6  # nothing is cancelled among fewer series
+MIN_RUNS = 8  # or among fewer runs
+
+# Whether there is shared noise.
+MIN_CORRELATION_T = 3.5  # a series moves with the others if the t statistic of its correlation with them exceeds this
+MIN_CORRELATED_SHARE = 0.25  # the share of the series that must do so
+
+# The sensitivities.
+SENSITIVITY_PRIOR = 8.0  # the precision (1 / variance) of the prior belief that a sensitivity is 1
+MIN_SENSITIVITY = 0.1  # a less sensitive series is not corrected
+MIN_VOTING_SENSITIVITY = 0.3  # a less sensitive series has no say in the suite's index
+
+# The suite's index.
+REFERENCE_RUNS = 15  # a series is compared with the median of this many of its earlier values
+RUNS_PER_BLOCK = 8  # the index is refined on the medians of blocks of this many runs
+MIN_SHIFT_SHARE = 0.7  # the share of the voting series that must move, for a change of the index to be a shift
+
+# Kinds of machine.
+KIND_BINS = 12  # the range of the runs' factors is cut into about this many bins
+MIN_RUNS_PER_KIND = 6  # a bin with this many runs counts as a kind of machine
+MIN_KIND_GAIN = 0.1  # the share of a series' noise that the kinds must explain, beyond chance
+SERIES_PER_CHUNK = 256  # series that are solved together, to bound the memory
 
 
 @dataclass(frozen=True, eq=False)
 class SharedNoise:
-    """corrected[s, r] is values[s, r] / factors[r] ** sensitivity[s], refined where machines are of a few kinds.
+    """Holds the shared noise of some series, and their values without it.
 
-    factors: for each run, how its machine scaled a typical series: 1.2 is 20% up, and 1 is usual or unknown.
-    sensitivity: for each series, how strongly it follows the factor: about 1 for most, 0 for one that is left alone,
-        and negative for one that moves against the rest, as a throughput does among times.
-    corrected: the values to look for changes in. Confirmed shifts are still in them.
-    shifts: the lasting changes of the suite as a whole. Indices count runs; levels are factors, with `before` 1.
-        Each series that follows shows the change too, at about that index: report them as one. A shift that is only
-        suspected may be a slow machine, and is cancelled until it is confirmed.
+    `corrected[s, r]` is `values[s, r] / factors[r] ** sensitivity[s]`, refined where machines are of a few kinds.
+
+    Attributes:
+        factors: For each run, how its machine scaled a typical series: 1.2 is 20% up, and 1 is usual or unknown.
+        sensitivity: For each series, how strongly it follows the factor: about 1 for most, 0 for one that is left
+            alone, and negative for one that moves against the rest, as a throughput does among times.
+        corrected: The values to look for changes in. Confirmed shifts are still in them.
+        shifts: The lasting changes of the suite as a whole. Indices count runs; levels are factors, with `before` 1.
+            Each series that follows shows the change too, at about that index: report them as one. A shift that is only
+            suspected may be a slow machine, and is cancelled until it is confirmed.
     """
 
     factors: Array
@@ -47,10 +78,22 @@ class SharedNoise:
 
 
 def shared_noise(values: ArrayLike) -> SharedNoise:
-    """`values` has a row to each noisy series of one machine and a column to each run, oldest first; gaps are NaN.
+    """Estimates and cancels the noise that the series of one machine share.
 
-    Nothing is cancelled among fewer than `MIN_SERIES` series or `MIN_RUNS` runs, among series that move apart,
-    or in a series that has a value of zero or less. A change in under half of the series is theirs, and stays.
+    Nothing is cancelled among fewer than `MIN_SERIES` series or `MIN_RUNS` runs, among series that do not move
+    together, or in a series that has a value of zero or less. A change in under half of the series is their own, and
+    stays.
+
+    Args:
+        values: A row for each noisy series and a column for each run, oldest first. Gaps are NaN.
+
+    Example:
+        Six series follow their machine's speed, and do nothing else.
+
+        >>> machine = [1, 1.2, 0.9, 1, 1.1, 0.8, 1, 1.3, 1, 0.9, 1, 1.1]
+        >>> found = shared_noise(np.outer([1, 2, 3, 4, 5, 6], machine))
+        >>> found.factors[:4].round(2).tolist(), found.corrected[1, :4].round(2).tolist()
+        ([1.0, 1.2, 0.9, 1.0], [2.0, 2.0, 2.0, 2.0])
     """
     given = as_matrix(values)
     factors, sensitivity = np.ones(given.shape[1]), np.zeros(len(given))
@@ -61,41 +104,45 @@ def shared_noise(values: ArrayLike) -> SharedNoise:
     logs = np.log(given[usable])
     differences = row_differences(logs)
     guess = _common_differences(differences, MIN_SERIES - 1)
-    follows, index, changes = _fit_suite(logs, differences, guess)
+    slopes, index, changes = _fit_suite(logs, differences, guess)
     if guess is not None and _moves_only_in_steps(logs, changes):
         guess = None
-        follows, index, changes = _fit_suite(logs, differences, guess)
-    passing = index - _log_levels([change for change in changes if change.confirmed], len(index))
-    passing = np.nan_to_num(passing - np.nan_to_num(row_medians(passing)))
+        slopes, index, changes = _fit_suite(logs, differences, guess)
+    # What is left of the index without its confirmed changes is the noise to cancel.
+    transient = index - _log_levels([change for change in changes if change.confirmed], len(index))
+    transient = np.nan_to_num(transient - np.nan_to_num(row_medians(transient)))
     if guess is not None:
-        follows, _ = _fit_sensitivities(differences, row_differences(np.where(np.isnan(logs), np.nan, passing)))
-        factors, sensitivity[usable] = _finite_exp(passing), np.where(np.abs(follows) > MIN_SENSITIVITY, follows, 0)
+        slopes, _ = _fit_sensitivities(differences, row_differences(np.where(np.isnan(logs), np.nan, transient)))
+        factors, sensitivity[usable] = _finite_exp(transient), np.where(np.abs(slopes) > MIN_SENSITIVITY, slopes, 0)
     edges = [0, *(change.index for change in changes if change.shape is Shape.STEP), len(index)]
-    effects = sensitivity[usable, None] * passing
+    effects = sensitivity[usable, None] * transient
     if guess is not None:
-        effects += _machine_kind_effects(logs - effects, passing)
+        effects += _machine_kind_effects(logs - effects, transient)
     with np.errstate(over="ignore"):
         given[usable] = np.clip(given[usable] / _finite_exp(effects), 5e-324, np.finfo(float).max)
     steady = logs - effects
     levels = _log_levels(changes, len(index))
-    shifts = (_as_shift(change, steady if change.confirmed else logs, follows, edges, levels) for change in changes)
+    shifts = (_as_shift(change, steady if change.confirmed else logs, slopes, edges, levels) for change in changes)
     return SharedNoise(factors, sensitivity, given, [shift for shift in shifts if shift])
 
 
 def _finite_exp(logs: Array) -> Array:
-    """Never 0 or infinite."""
+    """Returns the exponential, clipped so that it is never 0 or infinite."""
     return np.exp(np.clip(logs, -700, 700))
 
 
 def _fit_suite(logs: Array, differences: Array, guess: Array | None) -> tuple[Array, Array, list[ChangePoint]]:
-    """The series' sensitivities, the index that they give, and its changes."""
-    follows, noise = _fit_sensitivities(differences, guess)
-    index = _suite_index(logs, follows, noise)
-    return follows, index, change_points(_finite_exp(index), everything=True)
+    """Returns the series' sensitivities to the common differences `guess`, the suite's index, and its changes."""
+    slopes, noise = _fit_sensitivities(differences, guess)
+    index = _suite_index(logs, slopes, noise)
+    return slopes, index, change_points(_finite_exp(index), everything=True)
 
 
 def _moves_only_in_steps(logs: Array, changes: list[ChangePoint]) -> bool:
-    """On a quiet machine a few steps pass for shared noise, and sensitivities would be fitted to mere chance."""
+    """Returns whether the series move together only at the index's confirmed steps.
+
+    On a quiet machine a few such steps pass for shared noise, and sensitivities would be fitted to mere chance.
+    """
     steps = [change.index for change in changes if change.confirmed and change.shape is Shape.STEP]
     if not steps:
         return False
@@ -104,13 +151,13 @@ def _moves_only_in_steps(logs: Array, changes: list[ChangePoint]) -> bool:
     return _common_differences(within, MIN_SERIES // 2) is None
 
 
-def _suite_index(logs: Array, follows: Array, noise: Array) -> Array:
-    """The level of the suite in each run, lasting shifts included; NaN where a run has too few series."""
-    voters = np.flatnonzero(np.abs(follows) > MIN_VOTING_SENSITIVITY)
+def _suite_index(logs: Array, slopes: Array, noise: Array) -> Array:
+    """Returns the logarithm of the suite's level in each run, lasting shifts included; NaN where too few series ran."""
+    voters = np.flatnonzero(np.abs(slopes) > MIN_VOTING_SENSITIVITY)
     count = logs.shape[1]
     if not len(voters):
         return np.full(count, np.nan)
-    rows, noise = logs[voters] / follows[voters, None], noise[voters] / np.abs(follows[voters])
+    rows, noise = logs[voters] / slopes[voters, None], noise[voters] / np.abs(slopes[voters])
     noise = np.maximum(noise, np.median(noise))  # so that no few series outvote the rest
     index = _running_index(rows, noise, REFERENCE_RUNS)
     # In one run, a small step in many series pulls the index along. Blocks have less noise, and show by how much.
@@ -122,7 +169,11 @@ def _suite_index(logs: Array, follows: Array, noise: Array) -> Array:
 
 
 def _running_index(rows: Array, noise: Array, remembered: int) -> Array:
-    """What the rows have in common. Each is compared with its own last few values, so its steps soon stop counting."""
+    """Returns the level that the rows have in common in each column, going from the oldest column to the newest.
+
+    Each row votes with its distance from the median of its last `remembered` values, from which the index has been
+    taken out. So a step in one row soon stops counting.
+    """
     index, last = np.full(rows.shape[1], np.nan), 0.0
     memory, seen = np.full((len(rows), remembered), np.nan), np.zeros(len(rows), np.intp)
     for number, run in enumerate(rows.T.copy()):
@@ -140,7 +191,7 @@ def _running_index(rows: Array, noise: Array, remembered: int) -> Array:
 
 
 def _biweight_location(votes: Array, noise: Array) -> float:
-    """The centre of the majority. A median alone would be pulled towards a large minority."""
+    """Returns the centre of the majority, by Tukey's biweight. A median would be pulled towards a large minority."""
     centre = fast_median(votes)
     reach = 3 * np.maximum(noise, np.sort(np.abs(votes - centre))[len(votes) // 3])
     for _ in range(4):
@@ -150,7 +201,7 @@ def _biweight_location(votes: Array, noise: Array) -> float:
 
 
 def _log_levels(changes: list[ChangePoint], count: int) -> Array:
-    """The logarithm of the level that the changes lead to."""
+    """Returns the logarithm of the level that the changes lead to in each of `count` runs, starting from 0."""
     moves = np.zeros(count)
     for change in changes:
         stop = (change.latest if change.shape is Shape.DRIFT else change.index) + 1
@@ -162,10 +213,11 @@ def _log_size(change: ChangePoint) -> float:
     return math.log(max(change.after, 5e-324)) - math.log(max(change.before, 5e-324))
 
 
-def _as_shift(change: ChangePoint, logs: Array, follows: Array, edges: list[int], levels: Array) -> ChangePoint | None:
-    """A change of the index as a factor; None unless most series moved, since the index also feels a part of them.
+def _as_shift(change: ChangePoint, logs: Array, slopes: Array, edges: list[int], levels: Array) -> ChangePoint | None:
+    """Returns a change of the index as a shift of the suite, or None unless most series moved with it.
 
-    The size is that of the median series that moved. The index is divided by sensitivities, and has their errors.
+    The index also moves when only a part of them does. The shift's size is that of the median series that moved, since
+    the index is divided by the sensitivities and has their errors.
     """
     if change.shape is Shape.DRIFT:
         before, after = slice(change.index - 1, change.index + 3), slice(max(change.latest - 3, 0), change.latest + 1)
@@ -173,8 +225,8 @@ def _as_shift(change: ChangePoint, logs: Array, follows: Array, edges: list[int]
         at = edges.index(change.index)
         before = slice(max(edges[at - 1], change.index - REFERENCE_RUNS), change.index)
         after = slice(change.index, min(edges[at + 1], change.index + REFERENCE_RUNS))
-    moved = (row_medians(logs[:, after]) - row_medians(logs[:, before])) * np.sign(follows)
-    moved, indexed = moved[~np.isnan(moved) & (np.abs(follows) > MIN_VOTING_SENSITIVITY)], _log_size(change)
+    moved = (row_medians(logs[:, after]) - row_medians(logs[:, before])) * np.sign(slopes)
+    moved, indexed = moved[~np.isnan(moved) & (np.abs(slopes) > MIN_VOTING_SENSITIVITY)], _log_size(change)
     followers = moved[moved * np.sign(indexed) > abs(indexed) / 3]
     if len(moved) < MIN_SERIES - 1 or len(followers) / len(moved) < MIN_SHIFT_SHARE:
         return None
@@ -187,25 +239,22 @@ def _as_shift(change: ChangePoint, logs: Array, follows: Array, edges: list[int]
     return dataclasses.replace(change, before=1.0, after=factor, low=low - 1, high=high - 1)
 
 
-MIN_CORRELATION_T = 3.5  # standard errors of a series' correlation with the others
-MIN_CORRELATED_SHARE = 0.25  # the share of the series that must follow, for there to be shared noise
-SENSITIVITY_PRIOR = 8.0  # the weight of a sensitivity of 1, as 1 / variance
-MIN_RUNS_PER_KIND = 6  # at about one factor, for a kind of machine to be learned
-KIND_BINS = 12
-MIN_KIND_GAIN = 0.1  # the share of a series' noise that the kinds must explain
-SERIES_PER_CHUNK = 256  # series that are solved together, to bound the memory
-
-
 def _common_differences(differences: Array, least: int) -> Array | None:
-    """A first guess at how the machine changed from run to run; None unless enough series move together."""
+    """Returns a first guess at how the machine changed from run to run, or None unless enough series move together.
+
+    The guess is the median difference of the series that correlate with the first principal component, which power
+    iteration finds. At least `least` series must do so.
+    """
     deviation = row_stds(differences)
     scores = np.nan_to_num(np.clip(differences / deviation[:, None], -SPIKE_STDS, SPIKE_STDS))
-    scores /= (norms := np.maximum(np.linalg.norm(scores, axis=1), 1e-9))[:, None]
+    norms = np.maximum(np.linalg.norm(scores, axis=1), 1e-9)
+    scores /= norms[:, None]
     # The first principal component, so that series which move against the rest add to it and do not cancel it.
     loadings = scores @ scores[np.argmax(np.abs(scores @ scores.sum(axis=0)))]
     for _ in range(10):
         loadings = scores @ (loadings @ scores)
         loadings /= max(float(np.linalg.norm(loadings)), 1e-300)
+    # Each series is correlated with the component as it would be without that series.
     others = loadings @ scores - loadings[:, None] * scores
     others *= ~np.isnan(differences)
     correlation = np.sum(scores * others, axis=1) / np.maximum(np.linalg.norm(others, axis=1), 1e-300)
@@ -218,7 +267,10 @@ def _common_differences(differences: Array, least: int) -> Array | None:
 
 
 def _fit_sensitivities(differences: Array, common: Array | None) -> tuple[Array, Array]:
-    """How strongly each series follows the common differences, and the noise that is then left in it."""
+    """Returns the slope of each series' differences on the `common` ones, and the noise that is then left in it.
+
+    The regression is by iteratively reweighted least squares with Cauchy weights. Without `common`, every slope is 1.
+    """
     slope = np.ones(len(differences))
     if common is None:
         return slope, row_stds(differences) / math.sqrt(2)
@@ -239,9 +291,10 @@ def _fit_sensitivities(differences: Array, common: Array | None) -> tuple[Array,
 
 
 def _machine_kind_effects(logs: Array, factors: Array) -> Array:
-    """What is left in each series that depends on the run's factor, though not in proportion to it.
+    """Returns the part of each series that depends on the run's factor, though not in proportion to it.
 
-    Hosted runners have a few kinds of CPU, and each kind suits other benchmarks. The factor tells the kinds apart.
+    Hosted runners have a few kinds of CPU, and each kind suits other benchmarks. The factor tells the kinds apart. So
+    each series is fitted with a linear spline in the factor, which has a knot at each cluster of runs.
     """
     effects = np.zeros(logs.shape)
     centred = factors - fast_median(factors)
@@ -253,6 +306,7 @@ def _machine_kind_effects(logs: Array, factors: Array) -> Array:
     )
     if len(knots) < 3:
         return effects
+    # The spline's basis: for each knot, a hat function that is 1 there and 0 at the other knots.
     hats = np.array([np.interp(centred, knots, row) for row in np.eye(len(knots))]).T
     hats = np.delete(hats, np.abs(knots).argmin(), axis=1)  # the usual machine has no effect
     for first in range(0, len(logs), SERIES_PER_CHUNK):
@@ -263,7 +317,10 @@ def _machine_kind_effects(logs: Array, factors: Array) -> Array:
 
 
 def _spline_coefficients(logs: Array, hats: Array) -> Array:
-    """By least absolute deviations on differences, in which a real step is only one outlier."""
+    """Returns each series' coefficients for the basis `hats`, or zeros where they explain too little of its noise.
+
+    It is a ridge regression with Huber weights on the differences between runs, in which a step is only one outlier.
+    """
     y = row_differences(logs)
     noise, present, y = row_stds(y)[:, None], ~np.isnan(y), np.nan_to_num(y)
     x = hats[1:] - hats[previous_columns(logs)]

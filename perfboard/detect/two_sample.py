@@ -1,4 +1,9 @@
-"""Decides from pairs of measurements whether a metric has moved, and may be asked again as pairs come in."""
+"""Tests whether a noisy metric differs between two commits, a base and a head.
+
+A check measures in *pairs*: two processes, one for each commit, that take turns. `trimmed_mean_test` is a group
+sequential test of those, which is repeated as more pairs come in. A comparison of stored runs has no pairs, so
+`compare_levels` takes the noise between runs from the series' history.
+"""
 
 from __future__ import annotations
 
@@ -17,16 +22,26 @@ from perfboard.detect.changes import Array
 from perfboard.detect.noise import fast_median
 from perfboard.detect.steps import change_points
 
-FALSE_ALARM_RATE = 0.01  # the chance that a report on unchanged code calls anything worse
-# The numbers of pairs at which a verdict is sought, and once more when time is up. Each look gets an equal share.
+# Paired measurements. Noise is the standard deviation of a pair's log ratio.
+FALSE_ALARM_RATE = 0.01  # the chance that a whole report on unchanged code calls anything worse
+# A look is a test of the pairs so far. There is one at each of these counts, and one more when time is up.
 LOOKS = 4, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48, 64, 80, 100
-MISS_RATE = 0.01  # the chance, at one look, of calling a change of the size sought none
-DETECTABLE_CHANGE = 5 / 3  # that size, in least changes
-MIN_PAIR_NOISE = 0.005  # a few pairs can agree better than this by luck
-MAX_PAIR_NOISE = 0.3  # of a pair, unless the pairs show more
+DETECTABLE_CHANGE = 5 / 3  # a change of this many times the least change must hardly ever be missed
+MISS_RATE = 0.01  # the chance, at one look, of missing it all the same
+MIN_PAIR_NOISE = 0.005  # the least noise that is believed, since a few pairs can agree better by luck
+MAX_PAIR_NOISE = 0.3  # the most noise that is assumed, unless the pairs show more
+
+# Unpaired measurements. Samples from one process say nothing about the next process. So until a history shows
+# otherwise, runs are taken to differ by ASSUMED_NOISE in logarithms, a prior that weighs as much as ASSUMED_RUNS runs.
+ASSUMED_NOISE, ASSUMED_RUNS = 0.12, 2
+MAX_RESIDUAL = 0.35  # spikes count, since either side may be one, but only up to this: one must not hide every change
+MIN_HISTORY = 5  # among fewer values, a change cannot be told from noise
+INTERVAL_ERRORS = 3.0  # the interval's half-width, in standard errors
 
 
 class Move(enum.Enum):
+    """Says whether the head's value is higher than the base's, lower, the same, or not yet known to be any of these."""
+
     UP = enum.auto()
     DOWN = enum.auto()
     NONE = enum.auto()
@@ -35,7 +50,7 @@ class Move(enum.Enum):
 
 @dataclass(frozen=True)
 class PairedResult:
-    """In logarithms of head / base. The interval is the one that the verdict rests on."""
+    """Holds the verdict of a paired test, the estimate of log(head / base), and the interval behind the verdict."""
 
     move: Move
     value: float
@@ -44,7 +59,11 @@ class PairedResult:
 
 
 def pair_log_ratio(base: Sequence[float], head: Sequence[float]) -> float:
-    """The logarithm of head / base in one pair of processes, from neighbouring samples if there are equally many."""
+    """Returns log(head / base) for one pair of processes.
+
+    With equally many samples it is the median over neighbouring samples, and otherwise that of the two medians. Where a
+    value is not positive, the difference over the mean size stands in for it.
+    """
     before, after = (np.array(side if len(base) == len(head) else [np.median(side)]) for side in (base, head))
     if min(before.min(), after.min()) > 0:
         return float(np.median(np.log(after) - np.log(before)))
@@ -52,20 +71,43 @@ def pair_log_ratio(base: Sequence[float], head: Sequence[float]) -> float:
     return float(np.median((after - before) / np.where(size > 0, size, 1)))
 
 
-def trimmed_mean_test(shifts: Sequence[float], least_change: float, family: int) -> PairedResult:
-    """A t test of the trimmed mean (Tukey and McLaughlin), for one of `family` metrics in a report."""
-    count = len(shifts)
-    cut = max(count - 2, 0) // 5
-    ordered = np.sort(shifts)
+def trimmed_mean_test(log_ratios: Sequence[float], least_change: float, family: int) -> PairedResult:
+    """Tests whether the pairs show a change, by Tukey and McLaughlin's t test of the trimmed mean.
+
+    The verdict is UP or DOWN if the estimate reaches `least_change` and its interval excludes zero. The chance of a
+    false alarm is divided among the metrics and the looks (Bonferroni). The verdict is NONE if the estimate is smaller,
+    and an equivalence test rules out `DETECTABLE_CHANGE` times the least change.
+
+    Args:
+        log_ratios: The `pair_log_ratio` of each pair so far; at least one.
+        least_change: The smallest change that matters; 0.05 is 5%.
+        family: The number of metrics in the report that could raise an alarm.
+
+    Example:
+        >>> trimmed_mean_test([0.09, 0.11, 0.10, 0.10, 0.12, 0.08], least_change=0.05, family=1).move.name
+        'UP'
+        >>> trimmed_mean_test([0.3, -0.1, 0.2, 0.0], least_change=0.05, family=1).move.name
+        'UNDECIDED'
+    """
+    count = len(log_ratios)
+    cut = max(count - 2, 0) // 5  # trimmed from each end: up to a fifth
+    ordered = np.sort(log_ratios)
     value, kept = float(ordered[cut : count - cut].mean()), count - 2 * cut
-    clipped = ordered.clip(ordered[cut], ordered[count - cut - 1])
-    squares = max(float(np.square(clipped - clipped.mean()).sum()), MIN_PAIR_NOISE**2 * (kept - 1))
-    error, chance = math.sqrt(squares / (kept * max(kept - 1, 1))), FALSE_ALARM_RATE / family / (len(LOOKS) + 1)
-    strict, lenient = (-float(stdtrit(kept - 1, p)) * error if kept > 1 else math.inf for p in (chance, MISS_RATE))
-    # Too few pairs say nothing of the noise, and the slower a benchmark has become, the fewer it gets.
-    strict = min(strict, -float(ndtri(chance)) * max(MAX_PAIR_NOISE / math.sqrt(count), 3 * error))
+    winsorized = ordered.clip(ordered[cut], ordered[count - cut - 1])
+    squares = max(float(np.square(winsorized - winsorized.mean()).sum()), MIN_PAIR_NOISE**2 * (kept - 1))
+    error = math.sqrt(squares / (kept * max(kept - 1, 1)))
+    chance = FALSE_ALARM_RATE / family / (len(LOOKS) + 1)
+
+    def half_width(tail: float) -> float:
+        return -float(stdtrit(kept - 1, tail)) * error if kept > 1 else math.inf
+
+    # With very few pairs the t interval is endless, and the slower a benchmark has become, the fewer pairs it gets.
+    # So the interval is capped by a normal one, under a pessimistic guess at the noise.
+    cap = -float(ndtri(chance)) * max(MAX_PAIR_NOISE / math.sqrt(count), 3 * error)
+    strict, lenient = min(half_width(chance), cap), half_width(MISS_RATE)
     if abs(value) >= math.log1p(least_change):
-        move = Move.UNDECIDED if abs(value) <= strict else Move.UP if value > 0 else Move.DOWN
+        direction = Move.UP if value > 0 else Move.DOWN
+        move = Move.UNDECIDED if abs(value) <= strict else direction
     elif abs(value) + lenient < math.log1p(max(DETECTABLE_CHANGE * least_change, 0.01)):
         return PairedResult(Move.NONE, value, value - lenient, value + lenient)
     else:
@@ -73,17 +115,9 @@ def trimmed_mean_test(shifts: Sequence[float], least_change: float, family: int)
     return PairedResult(move, value, value - strict, value + strict)
 
 
-# Samples from one process say nothing about the next process. Until a history shows otherwise, runs are taken to
-# differ by this much, and the assumption weighs as much as this many runs.
-ASSUMED_NOISE, ASSUMED_RUNS = 0.12, 2
-MAX_RESIDUAL = 0.35  # spikes count, since either side may be one; but one huge spike must not hide every change
-MIN_HISTORY = 5  # among fewer points, a change cannot be told from noise
-INTERVAL_ERRORS = 3.0  # the interval's half-width, in standard errors
-
-
 @dataclass(frozen=True)
 class Estimate:
-    """One run's median, with the quartiles and the number of its samples."""
+    """Holds one run's median, with the quartiles and the number of its samples."""
 
     median: float
     low: float
@@ -92,30 +126,33 @@ class Estimate:
 
     @property
     def variance(self) -> float:
-        """Of the median's logarithm, were the samples normal."""
+        """Returns the variance of the median's logarithm, taking the samples to be normal."""
         return (0.93 * (self.high - self.low) / self.median) ** 2 / max(self.count, 1)
 
 
 @dataclass(frozen=True)
 class Ratio:
+    """Holds head / base, and its confidence interval."""
+
     value: float
     low: float
     high: float
 
     @property
     def is_decided(self) -> bool:
-        """Whether its interval rules out that nothing changed."""
+        """Returns whether the interval rules out that nothing changed."""
         return not self.low <= 1 <= self.high
 
 
 @dataclass(frozen=True, eq=False)
 class PastValues:
-    """A series' values, and the indices at which its level changed. Without those, they are searched for."""
+    """Holds a series' history, and the indices at which its level changed. If those are None, they are searched for."""
 
     values: Array
     edges: Sequence[int] | None = None
 
     def only(self, kept: NDArray[np.bool_]) -> PastValues:
+        """Returns the history with only the values that `kept` marks, and its edges moved to match."""
         if kept.all():
             return self
         return PastValues(self.values[kept], self.edges and [int(kept[:edge].sum()) for edge in self.edges])
@@ -124,7 +161,17 @@ class PastValues:
 def compare_levels(
     base: Sequence[Estimate], head: Sequence[Estimate], history: Sequence[float] | PastValues
 ) -> Ratio | None:
-    """head / base, with an interval that counts the noise between runs in `history`. None unless all are positive."""
+    """Returns the ratio of the two sides' medians, or None unless every run's median is positive.
+
+    The interval counts the noise within each run, and the noise between runs that `history` shows around its levels.
+
+    Example:
+        Without a history, 20% between two single runs proves nothing.
+
+        >>> ratio = compare_levels([Estimate(10, 10, 10, 1)], [Estimate(12, 12, 12, 1)], history=[])
+        >>> round(ratio.low, 2), round(ratio.high, 2), ratio.is_decided
+        (0.72, 2.0, False)
+    """
     if any(estimate.median <= 0 for estimate in (*base, *head)):
         return None
     past = _as_past(history)
@@ -140,7 +187,10 @@ def compare_levels(
 def differ_beyond_noise(
     base: Sequence[Estimate], head: Sequence[Estimate], history: Sequence[float] | PastValues
 ) -> bool:
-    """For values that have no ratio. No noise can be assumed without a scale, so this needs a history."""
+    """Returns whether the two sides' quartiles lie further apart than noise explains, for values that have no ratio.
+
+    No noise can be assumed without a scale, so it is False unless there is a history.
+    """
     squares, freedom = _residual_squares(_as_past(history), math.inf)
     lower, upper = sorted((base, head), key=lambda side: side[0].median)
     gap = min(estimate.low for estimate in upper) - max(estimate.high for estimate in lower)
@@ -152,7 +202,7 @@ def _as_past(history: Sequence[float] | PastValues) -> PastValues:
 
 
 def _residual_squares(past: PastValues, clip: float) -> tuple[float, int]:
-    """The sum of squared distances from the level at the time, and its degrees of freedom."""
+    """Returns the sum of squared distances from the segments' medians, each clipped, and its degrees of freedom."""
     values, edges = past.values, past.edges
     if len(values) < MIN_HISTORY:
         return 0, 0

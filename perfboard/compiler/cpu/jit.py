@@ -9,9 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import llvmlite.binding as llvm
-import torch
 
 from perfboard.compiler.targets import CpuTarget
+from perfboard.compiler.torch_internals import C_EXTENSION
 
 _OPENMP = ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
 _NEVER_CALLED = 1  # without OpenMP every kernel is asked for one thread, and so calls none of it
@@ -71,7 +71,7 @@ def load(code: bytes, entry: str) -> LoadedCode:
 def openmp() -> dict[str, int]:
     """The OpenMP runtime that torch has loaded, so that the two share one pool of threads. Empty if it has none."""
     try:
-        library = ctypes.CDLL(torch._C.__file__)
+        library = ctypes.CDLL(C_EXTENSION.__file__)
         return {name: ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _OPENMP}
     except (OSError, AttributeError):
         return {}

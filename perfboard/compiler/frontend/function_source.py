@@ -12,8 +12,6 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.utils import _pytree as pytree
 
 from perfboard.compiler.errors import CompileError, UnsupportedError
 from perfboard.compiler.frontend.fx_lowering import Lowerer, origin
@@ -31,6 +29,7 @@ from perfboard.compiler.graph.inputs import read_shapes
 from perfboard.compiler.graph.symbols import symbols_in
 from perfboard.compiler.graph.types import Layout
 from perfboard.compiler.index.sizes import Sizes
+from perfboard.compiler.torch_internals import FakeTensorMode, OpOverload, pytree, schema_of
 from perfboard.results.programs.decisions import DecisionKind
 
 
@@ -188,7 +187,7 @@ def _binder(inputs: SymbolicInputs, traced: Sequence[Any], graph: Graph) -> Call
 
 def _has_effects(node: fx.Node) -> bool:
     """An operator that returns nothing is a check, which not every version of torch knows to keep."""
-    return node.is_impure() or (isinstance(node.target, torch._ops.OpOverload) and not node.target._schema.returns)
+    return node.is_impure() or (isinstance(node.target, OpOverload) and not schema_of(node.target).returns)
 
 
 def _require_one_device(graph: fx.Graph) -> None:

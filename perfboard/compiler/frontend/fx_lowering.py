@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.utils import _pytree as pytree
 
 from perfboard.compiler.errors import CompileError, GraphError, StaticSizeError, UnsupportedError, with_location
 from perfboard.compiler.frontend.lowerings import as_strided
@@ -30,6 +29,7 @@ from perfboard.compiler.graph.call_ops import CallResult
 from perfboard.compiler.graph.graph import Graph, Value
 from perfboard.compiler.graph.symbols import symbols_in
 from perfboard.compiler.graph.types import DType, Layout, TensorType
+from perfboard.compiler.torch_internals import OpOverload, pytree
 
 aten = torch.ops.aten
 
@@ -127,7 +127,7 @@ class Lowerer:
         args, kwargs = fx.node.map_arg(node.args, argument), fx.node.map_arg(node.kwargs, self._argument)
         if node.target is operator.getitem:
             return args[0][args[1]]
-        if not isinstance(node.target, torch._ops.OpOverload):
+        if not isinstance(node.target, OpOverload):
             raise UnsupportedError(f"{node.target} is not supported")
         if mutates(node.target):
             raise UnsupportedError(CHANGES_CAPTURED_TENSOR)
@@ -164,7 +164,7 @@ class Lowerer:
             raise GraphError(f"it gives {', '.join(map(str, found))} where torch has {', '.join(map(str, types))}")
         return result
 
-    def _fallback(self, node: fx.Node, target: torch._ops.OpOverload) -> Any:
+    def _fallback(self, node: fx.Node, target: OpOverload) -> Any:
         def operand(source: fx.Node) -> Any:
             value = self._argument(source)
             if not isinstance(value, Value):

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from perfboard.compiler.frontend.source import Trace
 from perfboard.compiler.frontend.symbolic.declarations import fits, layout_like
@@ -15,6 +14,7 @@ from perfboard.compiler.graph.symbols import specialize, symbols_in
 from perfboard.compiler.graph.types import Layout
 from perfboard.compiler.graph.verify import verify
 from perfboard.compiler.index.sizes import Sizes
+from perfboard.compiler.torch_internals import pytree
 
 
 class GraphSource:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import torch
-from torch.utils import _pytree as pytree
 
 from perfboard.compiler.errors import UnsupportedError
 from perfboard.compiler.frontend.python_state.places import PLAIN_TYPES, Assignment, Guard
 from perfboard.compiler.graph.graph import Graph
 from perfboard.compiler.index.sizes import Sizes
+from perfboard.compiler.torch_internals import pytree
 from perfboard.results.programs.decisions import Decision
 
 

@@ -11,9 +11,10 @@ import torch
 
 from perfboard.compiler import cache
 from perfboard.compiler.gpu.emit.source import TritonSource
-from perfboard.compiler.gpu.launch import KernelLaunch, LaunchSizes, current_stream, empty_on_gpu
+from perfboard.compiler.gpu.launch import KernelLaunch, LaunchSizes
 from perfboard.compiler.gpu.schedule.blocks import DEFAULT_TUNING, Tuning
 from perfboard.compiler.index.sizes import Sizes, evaluate
+from perfboard.compiler.torch_internals import cuda_calls
 
 CANDIDATES = [DEFAULT_TUNING, *(Tuning(*pair) for pair in [(-1, 0), (1, 0), (0, -1), (0, 1), (-1, -1), (1, 1), (2, 1)])]
 CANDIDATES += [Tuning(realigns=True), Tuning(larger=1, realigns=True)]
@@ -58,7 +59,8 @@ def _fastest(
     if len(sources) == 1:
         return DEFAULT_TUNING
 
-    place, stream, times = empty_on_gpu((0,), (1,), torch.uint8).device, current_stream(device), {}
+    cuda = cuda_calls()
+    place, stream, times = cuda.empty_strided((0,), (1,), torch.uint8).device, cuda.current_stream(device), {}
     buffers = _stand_ins(write(DEFAULT_TUNING), sizes, place)
     for tuning, source in sources.values():
         try:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._C._dynamo import guards
 
 from perfboard.compiler.errors import UnsupportedError
 from perfboard.compiler.gpu.emit.source import TritonSource
@@ -45,16 +44,6 @@ def load(compiled: Any) -> Any:
     with _loading:
         compiled[1, 1, 1]
     return compiled
-
-
-def current_stream(device: int) -> int:
-    return int(torch._C._cuda_getCurrentRawStream(device))
-
-
-def empty_on_gpu(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-    """On the current device. This way round torch's dispatcher is Inductor's, too."""
-    tensor: torch.Tensor = guards._empty_strided_cuda(shape, strides, dtype)  # type: ignore[attr-defined]
-    return tensor
 
 
 class KernelLaunch:

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 import torch
-from torch.utils import _pytree as pytree
 
 from perfboard.compiler.errors import GraphError, UnsupportedError
 from perfboard.compiler.graph.ops import Op, require_count, static_shape
 from perfboard.compiler.graph.types import DType, Layout, Shape, TensorType
 from perfboard.compiler.index.sizes import Symbolic
+from perfboard.compiler.torch_internals import OpOverload, pytree, schema_of
 
 RESULTS = TensorType(DType.bool, (0,))  # the type of a call itself; `result` takes tensors out of it
 
@@ -38,16 +38,16 @@ class TorchCall(Op):
     strides: tuple[Shape, ...] = ()  # for each operand, or for none
 
     @property
-    def target(self) -> torch._ops.OpOverload:
+    def target(self) -> OpOverload:
         """Returns the operator that `operator` names."""
         return _operator(self.operator)
 
     @property
     def has_effects(self) -> bool:
-        return torch.Tag.nondeterministic_seeded in self.target.tags or not self.target._schema.returns
+        return torch.Tag.nondeterministic_seeded in self.target.tags or not schema_of(self.target).returns
 
     def infer(self, *operands: TensorType) -> TensorType:
-        if self.target._schema.is_mutable:
+        if schema_of(self.target).is_mutable:
             raise GraphError(f"{self.operator} changes an operand in place")
         if self.strides and [len(strides) for strides in self.strides] != [operand.rank for operand in operands]:
             raise GraphError("strides needs an entry for each dimension of each operand")
@@ -142,11 +142,11 @@ class CallResult(Op):
 
 
 @functools.cache
-def _operator(name: str) -> torch._ops.OpOverload:
+def _operator(name: str) -> OpOverload:
     try:
         found = functools.reduce(getattr, name.split("."), torch.ops)
     except (AttributeError, RuntimeError):
         found = None
-    if not isinstance(found, torch._ops.OpOverload):
+    if not isinstance(found, OpOverload):
         raise GraphError(f"torch has no operator {name!r}; name one as aten.cumsum.default")
     return found

@@ -18,6 +18,7 @@ from perfboard.compiler.kernel.body import Buffer
 from perfboard.compiler.kernel.code import Widths
 from perfboard.compiler.kernel.plan import ExternCall
 from perfboard.compiler.targets import CpuTarget, Target
+from perfboard.compiler.torch_internals import disable_autocast
 from perfboard.results.programs.decisions import Decision, DecisionKind
 
 LEAST_CPU_SIDE = 2048
@@ -62,7 +63,7 @@ class ExternCallCode:
             for view, x in zip(handover.operands, (tensors[slot] for slot in self._slots), strict=True)
         ]
         # The trace has made autocast's casts explicit.
-        with torch._C._DisableAutocast():
+        with disable_autocast():
             returned = handover.op.evaluate(*operands)
         results = cast(list[torch.Tensor], returned) if isinstance(handover.op, TorchCall) else [returned]
         if missing := [position for position, _ in handover.results if position >= len(results)]:

@@ -10,7 +10,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
 
 from perfboard.compiler.graph.call_ops import TorchCall
 from perfboard.compiler.graph.symbols import specialize, symbols_in
@@ -21,6 +20,7 @@ from perfboard.compiler.kernel.plan import ExternCall, View
 from perfboard.compiler.kernel.vector_analysis import Access, factor_along
 from perfboard.compiler.pipeline.compilation import Dispatch
 from perfboard.compiler.targets import GpuTarget
+from perfboard.compiler.torch_internals import FakeTensorMode, schema_of
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def _view_bytes(view: View, strides: Sequence[Size]) -> int:
 def _dropped_bytes(handover: ExternCall) -> int:
     """Counts the results that torch writes and the program does not use, such as the indices of a sort."""
     op, used = handover.op, {position for position, _ in handover.results}
-    if not isinstance(op, TorchCall) or len(op.target._schema.returns) <= len(used):
+    if not isinstance(op, TorchCall) or len(schema_of(op.target).returns) <= len(used):
         return 0
     handover = specialize(handover, {symbol: typical_value(symbol.size) for symbol in symbols_in(handover)})
     # An operator may have a result whose size depends on values, or may refuse the typical value of a symbol.

@@ -18,6 +18,7 @@ from perfboard.compiler.program.variant import Variant
 from perfboard.compiler.runtime.gpu import GpuRunner
 from perfboard.compiler.runtime.native import NativeRunner
 from perfboard.compiler.runtime.stepwise import StepwiseRunner
+from perfboard.compiler.torch_internals import base_of
 
 Run = Callable[[Sequence[Any]], Sequence[torch.Tensor]]
 
@@ -113,4 +114,4 @@ def _run_and_write_back(run: Run, trace: Trace, tensors: Sequence[torch.Tensor])
 
 def _is_parameter(x: torch.Tensor) -> bool:
     """Whether it is a leaf that requires a gradient, or a view of one."""
-    return any(y is not None and y.is_leaf and y.requires_grad for y in (x, x._base))
+    return any(y is not None and y.is_leaf and y.requires_grad for y in (x, base_of(x)))

@@ -7,6 +7,7 @@ import torch
 from torch.autograd import forward_ad
 
 from perfboard.compiler.errors import UnsupportedError
+from perfboard.compiler.torch_internals import DelayedError, forward_ad_level
 
 NO_GRADIENTS = (
     'a program from perfboard.compiler.compile has no gradients: train with torch.compile(backend="perfboard"), '
@@ -18,13 +19,13 @@ def with_failing_gradients(outputs: Sequence[torch.Tensor], inputs: Sequence[tor
     """The outputs, joined to the inputs in autograd's graph by a node that raises when a gradient reaches it."""
     real = [y for y in outputs if y.is_floating_point()]
     tensors = [*real, *[x for x in inputs if x.requires_grad]]
-    joined = iter(torch._C._functions.DelayedError(NO_GRADIENTS, len(tensors))(*tensors))
+    joined = iter(DelayedError(NO_GRADIENTS, len(tensors))(*tensors))
     return [next(joined) if y.is_floating_point() else y for y in outputs]
 
 
 def in_forward_mode() -> bool:
     """Whether tensors may carry tangents, as inside `forward_ad.dual_level` or `torch.func.jvp`."""
-    return forward_ad._current_level >= 0
+    return forward_ad_level() >= 0
 
 
 def refuse_tangents(inputs: Iterable[Any]) -> None:

@@ -4,17 +4,14 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
-from torch._C._dynamo.guards import TensorGuards
 
 from perfboard.compiler.errors import StorageError, UnsupportedError
 from perfboard.compiler.frontend.source import argument_key
 from perfboard.compiler.graph.types import ALIGNMENT, Layout
 from perfboard.compiler.index.sizes import static
+from perfboard.compiler.torch_internals import TensorGuards, is_any_autocast_enabled, is_fake_mode_active
 
 Matcher = Callable[[Sequence[Any]], bool]
-
-_any_autocast = torch._C._is_any_autocast_enabled
-dispatch_modes = torch._C._len_torch_dispatch_stack
 
 
 def signature(arguments: Sequence[Any]) -> Hashable:
@@ -68,13 +65,13 @@ def _misalignment(x: torch.Tensor) -> int | None:
 
 def refuse_fake_mode() -> None:
     """What a call allocated would have no memory, and some of it is kept for later calls."""
-    if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None:
+    if is_fake_mode_active():
         raise UnsupportedError("a compiled program cannot run while torch traces with fake tensors")
 
 
 def torch_settings() -> Hashable:
     """The state of torch that a trace depends on."""
-    if not _any_autocast():
+    if not is_any_autocast_enabled():
         return torch.get_default_dtype()
     casts = [torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) for kind in ("cpu", "cuda")]
     return torch.get_default_dtype(), *casts

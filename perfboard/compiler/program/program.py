@@ -10,9 +10,6 @@ from typing import Any
 
 import torch
 from torch import is_grad_enabled
-from torch._C import _any_requires_grad
-from torch.autograd import forward_ad
-from torch.utils import _pytree as pytree
 
 from perfboard.compiler.errors import CompileError
 from perfboard.compiler.frontend.graph_source import GraphSource
@@ -25,11 +22,12 @@ from perfboard.compiler.pipeline import explain, metrics
 from perfboard.compiler.pipeline.compilation import Compilation
 from perfboard.compiler.program.derivatives import refuse_tangents
 from perfboard.compiler.program.directives import OutputOrder, Schedules, with_output_order, with_schedules
-from perfboard.compiler.program.guards import dispatch_modes, refuse_fake_mode
+from perfboard.compiler.program.guards import refuse_fake_mode
 from perfboard.compiler.program.variant import Variant
 from perfboard.compiler.program.variant_cache import VariantCache, compile_traced
 from perfboard.compiler.recorder import record
 from perfboard.compiler.targets import GpuTarget, Target, resolve_target
+from perfboard.compiler.torch_internals import any_requires_grad, count_dispatch_modes, forward_ad_level, pytree
 from perfboard.results.programs.decisions import Decision
 
 
@@ -170,14 +168,14 @@ class Program:
 
     def __call__(self, *arguments: Any) -> Any:
         """The function's results, as new tensors. Asking for a gradient through them raises an error."""
-        if dispatch_modes():  # the quicker test
+        if count_dispatch_modes():  # the quicker test
             refuse_fake_mode()
         if self._function.__code__ is not self._code:
             self._start(self._request.variants())
         binding = self._variants.binding(arguments)
-        if forward_ad._current_level >= 0:  # a call of `in_forward_mode` would show in the smallest programs
+        if forward_ad_level() >= 0:  # a call of `in_forward_mode` would show in the smallest programs
             refuse_tangents((*arguments, *binding.captured))
-        if is_grad_enabled() and _any_requires_grad(*arguments, *binding.captured):
+        if is_grad_enabled() and any_requires_grad(*arguments, *binding.captured):
             outputs = binding.run_tracked(arguments)
         else:
             outputs = binding.run(arguments)
@@ -189,7 +187,7 @@ class Program:
             self._start(self._request.variants())
         binding = self._variants.binding(arguments)
         refuse_tangents((*arguments, *binding.captured))
-        is_tracked = is_grad_enabled() and _any_requires_grad(*arguments, *binding.captured)
+        is_tracked = is_grad_enabled() and any_requires_grad(*arguments, *binding.captured)
         outputs = binding.interpret(arguments, is_tracked)
         return pytree.tree_unflatten(outputs, binding.variant.trace.structure)
 

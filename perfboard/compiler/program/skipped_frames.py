@@ -10,31 +10,37 @@ from __future__ import annotations
 import contextlib
 import inspect
 import os
-import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any
+from typing import Any, cast
 
 import torch
-from torch._dynamo import eval_frame
 from torch.autograd.graph import Node
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils._python_dispatch import (
-    TorchDispatchMode,
-    _get_current_dispatch_mode,
-    _pop_mode,
-    _pop_mode_temporarily,
-    _push_mode,
-)
 
 from perfboard.compiler.frontend.lowerings.fallback import is_library_call
 from perfboard.compiler.frontend.python_state.places import parts_of
 from perfboard.compiler.frontend.python_state.running_code import profile_hook
 from perfboard.compiler.frontend.regions.eager_ops import EagerOp, bytes_of, tensors_in, traffic
 from perfboard.compiler.program.dynamo_reports import DynamoReports
-from perfboard.compiler.program.guards import dispatch_modes
 from perfboard.compiler.recorder import is_recording, record
+from perfboard.compiler.torch_internals import (
+    COMPILED_BACKWARD_NODE,
+    OpOverload,
+    TorchDispatchMode,
+    autograd_number,
+    call_after_backward,
+    count_dispatch_modes,
+    current_dispatch_mode,
+    has_storage,
+    is_dynamo_wrapper,
+    next_autograd_number,
+    pop_dispatch_mode,
+    push_dispatch_mode,
+    schema_of,
+    without_top_dispatch_mode,
+)
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 
@@ -65,24 +71,24 @@ def call_unwatched(function: Callable[..., Any], *arguments: Any) -> Any:
     """Calls the code of a graph, which has reports of its own."""
     if not _is_watched():
         return function(*arguments)
-    with _pop_mode_temporarily():
+    with without_top_dispatch_mode():
         return function(*arguments)
 
 
 def _is_watched() -> bool:
-    return bool(dispatch_modes()) and isinstance(_get_current_dispatch_mode(), OperatorWatcher)
+    return bool(count_dispatch_modes()) and isinstance(current_dispatch_mode(), OperatorWatcher)
 
 
 class _WatchedCall(contextlib.AbstractContextManager[None]):
     def __enter__(self) -> None:
         self._exits = contextlib.ExitStack()
         self._watcher = self._exits.enter_context(OperatorWatcher())
-        self._first_node = torch._C._autograd._get_sequence_nr()
+        self._first_node = next_autograd_number()
 
     def __exit__(self, *error: object) -> None:
         # Dynamo's wrapper has yet to restore the dispatcher's state, which would undo half of leaving a mode. So the
         # watcher is left when the wrapper returns.
-        self._wrapper = sys._getframe(1)
+        self._wrapper = cast(FrameType, inspect.currentframe()).f_back
         self._exits.enter_context(profile_hook(self._on_event))
 
     def _on_event(self, frame: FrameType, event: str, returned: object) -> None:
@@ -103,10 +109,10 @@ def _eager_nodes(results: object, first: int) -> list[Node]:
     """Returns the nodes of autograd behind a call's results that it made outside the graphs. They are numbered."""
     pending, found = [x.grad_fn for x in parts_of([results]) if issubclass(type(x), torch.Tensor)], set[Node]()
     while pending:
-        if (node := pending.pop()) and node not in found and node.next_functions and node._sequence_nr() >= first:
+        if (node := pending.pop()) and node not in found and node.next_functions and autograd_number(node) >= first:
             found.add(node)
             pending += [earlier for earlier, _ in node.next_functions]
-    return [node for node in found if node.name() != "CompiledFunctionBackward"]
+    return [node for node in found if node.name() != COMPILED_BACKWARD_NODE]
 
 
 class _BackwardWatcher:
@@ -124,12 +130,12 @@ class _BackwardWatcher:
         if is_recording() and not _is_watched():
             if self._watcher is None:
                 self._watcher = OperatorWatcher()
-                torch.autograd.Variable._execution_engine.queue_callback(self._finish)
-            _push_mode(self._watcher)  # if the node raises, autograd restores the stack of modes
+                call_after_backward(self._finish)
+            push_dispatch_mode(self._watcher)  # if the node raises, autograd restores the stack of modes
 
     def _after(self, *_: object) -> None:
-        if self._watcher and _get_current_dispatch_mode() is self._watcher:
-            _pop_mode()
+        if self._watcher and current_dispatch_mode() is self._watcher:
+            pop_dispatch_mode()
 
     def _finish(self) -> None:
         watcher, self._watcher = self._watcher, None
@@ -164,14 +170,14 @@ class OperatorWatcher(TorchDispatchMode):
 
 
 def _storage_of(x: torch.Tensor) -> StorageWeakRef | None:
-    return StorageWeakRef(x.untyped_storage()) if torch._C._has_storage(x) else None
+    return StorageWeakRef(x.untyped_storage()) if has_storage(x) else None
 
 
 def _does_work(func: Any, is_view: bool) -> bool:
     """Unlike a view, an allocation, or the reading of a number."""
-    if not isinstance(func, torch._ops.OpOverload):
+    if not isinstance(func, OpOverload):
         return True
-    if func._schema.is_mutable:
+    if schema_of(func).is_mutable:
         return torch.Tag.inplace_view not in func.tags
     return not is_view and "empty" not in func.__name__
 
@@ -179,7 +185,7 @@ def _does_work(func: Any, is_view: bool) -> bool:
 def _user_line() -> str | None:
     """The innermost line outside torch, if there is one within the compiled function."""
     frame: Any = inspect.currentframe()
-    while frame and (frame.f_code.co_name, frame.f_code.co_filename) != ("compile_wrapper", eval_frame.__file__):
+    while frame and not is_dynamo_wrapper(frame):
         if not frame.f_code.co_filename.startswith((_TORCH, __file__)):
             return f"{frame.f_code.co_filename}:{frame.f_lineno}"
         frame = frame.f_back

@@ -6,12 +6,12 @@ import mmap
 from collections.abc import Callable
 
 import torch
-from torch._C._dynamo.guards import _empty_strided_cpu  # type: ignore[attr-defined]
 
 from perfboard.compiler.graph.ops import static_shape
 from perfboard.compiler.index.sizes import static
 from perfboard.compiler.kernel.body import Buffer
 from perfboard.compiler.runtime import pool
+from perfboard.compiler.torch_internals import empty_strided_cpu
 
 POOLED_FROM = 128 << 10  # glibc keeps smaller blocks itself
 HUGE_PAGES_FROM = 4 << 20  # a smaller block need not hold a whole one
@@ -23,7 +23,7 @@ def allocator(buffer: Buffer) -> Allocate:
     """For a buffer whose sizes are all known."""
     shape, strides, size = static_shape(buffer.type.shape), static_shape(buffer.layout.strides), static(buffer.bytes)
     # This way round torch's dispatcher takes half the time.
-    fresh: Allocate = functools.partial(_empty_strided_cpu, shape, strides, buffer.type.dtype.value)
+    fresh: Allocate = functools.partial(empty_strided_cpu, shape, strides, buffer.type.dtype.value)
     if size >= HUGE_PAGES_FROM and hasattr(mmap, "MADV_HUGEPAGE"):
         fresh = functools.partial(_with_huge_pages, fresh, size)
     return pool.ResultPool(fresh, shape, strides, size).take if POOLED_FROM <= size <= pool.MAX_BYTES else fresh

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from perfboard.compiler.gpu.code import GpuCode
-from perfboard.compiler.gpu.launch import ArgumentSlot, KernelLaunch, LaunchSizes, current_stream, empty_on_gpu
+from perfboard.compiler.gpu.launch import ArgumentSlot, KernelLaunch, LaunchSizes
 from perfboard.compiler.graph.ops import static_shape
 from perfboard.compiler.graph.symbols import specialize
 from perfboard.compiler.index.sizes import Sizes, evaluate, round_up
@@ -25,6 +25,7 @@ from perfboard.compiler.kernel.code import Code
 from perfboard.compiler.kernel.plan import Arena, ExternCall, Plan, RuntimeCheck, lifetimes
 from perfboard.compiler.options import Options
 from perfboard.compiler.runtime.cuda_graphs import CudaGraph, DriverError
+from perfboard.compiler.torch_internals import assert_on_device, cuda_calls
 
 MIN_GRAPH_LAUNCHES = 4  # fewer are started as quickly one by one
 CALLS_BEFORE_A_GRAPH = 2  # building one costs as much as many launches, and these make the thread's context current
@@ -49,6 +50,7 @@ class GpuRunner:
         plan, device, returned = self._plan, self._device, self._plan.returned
         with torch.cuda.device(device):
             steps, scratch_bytes = self._steps(sizes)
+        current_device, current_stream, empty = cuda_calls()
         outputs = slice(len(plan.inputs), len(plan.inputs) + len(plan.outputs))
         allocations = [type(None) if b in returned else _allocator(specialize(b, sizes)) for b in plan.outputs]
         vacant, checks = [None] * len(plan.temporaries), plan.checks
@@ -56,9 +58,9 @@ class GpuRunner:
         def run_here(inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
             tensors: list[Any] = [*inputs, *[allocate() for allocate in allocations], *vacant]
             if checks:
-                tensors.append(status := empty_on_gpu((len(checks),), (1,), torch.int32).zero_())
+                tensors.append(status := empty((len(checks),), (1,), torch.int32).zero_())
             if scratch_bytes:
-                tensors.append(empty_on_gpu((scratch_bytes,), (1,), torch.uint8))
+                tensors.append(empty((scratch_bytes,), (1,), torch.uint8))
             stream = current_stream(device)
             for step in steps:
                 step(tensors, stream)
@@ -67,7 +69,7 @@ class GpuRunner:
             return tensors[outputs]
 
         def run(inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-            if torch._C._cuda_getDevice() == device:
+            if current_device() == device:
                 return run_here(inputs)
             with torch.cuda.device(device):
                 return run_here(inputs)
@@ -145,7 +147,7 @@ class _KernelChain:
 
 def _allocator(buffer: Buffer) -> Callable[[], torch.Tensor]:
     shape, strides = static_shape(buffer.type.shape), static_shape(buffer.layout.strides)
-    return functools.partial(empty_on_gpu, shape, strides, buffer.type.dtype.value)
+    return functools.partial(cuda_calls().empty_strided, shape, strides, buffer.type.dtype.value)
 
 
 def _align(size: int) -> int:
@@ -177,6 +179,6 @@ def _release(slots: list[int], tensors: list[Any], _: int) -> None:
 def _raise_failed_checks(status: torch.Tensor, checks: Sequence[RuntimeCheck]) -> None:
     """Reading the flags waits for the GPU. A capture cannot wait, and so asserts there, as torch's own kernels do."""
     if torch.cuda.is_current_stream_capturing():
-        torch._assert_async(status.amax() == 0, checks[0].message if len(checks) == 1 else "a value is out of range")
+        assert_on_device(status.amax() == 0, checks[0].message if len(checks) == 1 else "a value is out of range")
     elif any(failed := status.tolist()):
         raise checks[failed.index(1)].error()

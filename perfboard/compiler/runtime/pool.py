@@ -9,13 +9,13 @@ import weakref
 from collections.abc import Callable
 
 import torch
-from torch._C._dynamo.guards import _reinterpret_tensor  # type: ignore[attr-defined]
+
+from perfboard.compiler.torch_internals import reinterpret_tensor, storage_use_counter
 
 BLOCKS = 3  # for one result: the last call's is often still in use, and so may be another thread's
 USUAL_BYTES = 128 << 20  # for all results together, unless the blocks of a single one need more
 MAX_BYTES = 1 << 30
 
-_holders = torch._C._storage_Use_Count
 _clock = itertools.count()
 _pools: dict[int, "weakref.ref[ResultPool]"] = {}
 
@@ -23,12 +23,12 @@ _pools: dict[int, "weakref.ref[ResultPool]"] = {}
 class _PooledBlock:
     def __init__(self, tensor: torch.Tensor) -> None:
         self.tensor, self._storage = tensor, tensor.untyped_storage()
-        self._handle = self._storage._cdata
+        self._use_count = storage_use_counter(self._storage)
         self._unused, self._whole = self._users(), self._memory()
 
     def _users(self) -> tuple[int, int, int]:
         """torch counts tensors, views, NumPy arrays and what autograd saved; Python counts those of the storage."""
-        return _holders(self._handle), sys.getrefcount(self._storage), weakref.getweakrefcount(self._storage)
+        return self._use_count(), sys.getrefcount(self._storage), weakref.getweakrefcount(self._storage)
 
     def _memory(self) -> tuple[int, int, bool]:
         """Resizing, sharing among processes, a lazy copy and `numpy()` each change one of these."""
@@ -61,7 +61,7 @@ class ResultPool:
         except IndexError:
             del busy[min(BLOCKS, MAX_BYTES // self._size) - 1 :]
             block = self._new_block(len(busy) + 1)
-        result: torch.Tensor = _reinterpret_tensor(block.tensor, self._shape, self._strides, 0)
+        result: torch.Tensor = reinterpret_tensor(block.tensor, self._shape, self._strides, 0)
         if busy:
             blocks += reversed(busy)
         blocks.append(block)

@@ -7,6 +7,7 @@ import torch
 
 from perfboard.compiler.graph.interpret import interpret
 from perfboard.compiler.kernel.plan import Packing
+from perfboard.compiler.torch_internals import version_of
 
 
 class PackedWeight:
@@ -29,4 +30,4 @@ def _identity(tensor: torch.Tensor) -> object:
     """Tells one frozen weight from another, and from itself after a change that torch counts, such as a reload."""
     if tensor.is_inference():  # it has no count, so it equals no earlier state
         return object()
-    return weakref.ref(tensor.untyped_storage()), tensor.data_ptr(), tensor._version
+    return weakref.ref(tensor.untyped_storage()), tensor.data_ptr(), version_of(tensor)

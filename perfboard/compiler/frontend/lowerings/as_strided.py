@@ -15,6 +15,7 @@ from perfboard.compiler.frontend.symbolic.expressions import TraceNumbers, expre
 from perfboard.compiler.graph.builder import Builder, coerce
 from perfboard.compiler.graph.graph import Value
 from perfboard.compiler.graph.types import DType
+from perfboard.compiler.torch_internals import OpOverload, base_of
 
 AS_STRIDED = torch.ops.aten.as_strided.default
 
@@ -24,9 +25,7 @@ def is_view(node: fx.Node) -> bool:
     if node.target is operator.getitem:
         return is_view(node.all_input_nodes[0])
     target = node.target
-    return isinstance(target, torch._ops.OpOverload) and (
-        target.is_view or target is torch.ops.aten._unsafe_view.default
-    )
+    return isinstance(target, OpOverload) and (target.is_view or target is torch.ops.aten._unsafe_view.default)
 
 
 def source_of(node: fx.Node, offsets_hold: bool = False) -> fx.Node | None:
@@ -77,7 +76,7 @@ def scatter(
     with disable_proxy_modes_tracing():
         view = whole.as_strided(size, stride, offset)
     # A view may lie elsewhere in its storage in another call, and then an offset means other elements.
-    if not _covers(view, whole) or (offset is not None and whole._base is not None):
+    if not _covers(view, whole) or (offset is not None and base_of(whole) is not None):
         return NotImplemented
     elements = source.permute(memory_order(view))
     return torch.ops.aten.copy(whole, in_memory_order(lambda old: elements.reshape(old.shape), whole))

@@ -11,6 +11,7 @@ from perfboard.compiler.graph.builder import Builder
 from perfboard.compiler.graph.call_ops import TorchCall, encode_arguments
 from perfboard.compiler.graph.graph import Value
 from perfboard.compiler.graph.types import Shape
+from perfboard.compiler.torch_internals import OpOverload
 
 aten = torch.ops.aten
 
@@ -25,12 +26,12 @@ def is_library_call(target: Any) -> bool:
 
     torch's kernels for attention never store the matrix of scores, and those for recurrent layers take all the steps.
     """
-    if not isinstance(target, torch._ops.OpOverload):
+    if not isinstance(target, OpOverload):
         return False
     return target.__name__.lstrip("_").startswith(_ATTENTION) or target.overloadpacket in _RECURRENT
 
 
-def reads_storage(target: torch._ops.OpOverload) -> bool:
+def reads_storage(target: OpOverload) -> bool:
     return target.overloadpacket in _ON_STORAGE
 
 
@@ -42,7 +43,7 @@ class TensorArgument:
     strides: Shape
 
 
-def call_torch(b: Builder, target: torch._ops.OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Value:
+def call_torch(b: Builder, target: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Value:
     """The call, from which `CallResult` takes tensors."""
     if reads_storage(target):
         raise UnsupportedError(f"{target} depends on how a tensor is stored, which is not supported")
@@ -55,10 +56,10 @@ def call_torch(b: Builder, target: torch._ops.OpOverload, args: Sequence[Any], k
     return b._draft.add(call, *(operand.value for operand in operands))
 
 
-def _copying_variant(view: torch._ops.OpOverload) -> torch._ops.OpOverload:
+def _copying_variant(view: OpOverload) -> OpOverload:
     """A view would go on pointing into a buffer that is reused."""
     packet = getattr(aten, f"{view.overloadpacket.__name__}_copy", None) if view.namespace == "aten" else None
-    found: torch._ops.OpOverload | None = getattr(packet, view._overloadname, None)
+    found: OpOverload | None = getattr(packet, view.__name__.partition(".")[2], None)
     if found is None:
         raise UnsupportedError(f"{view} is not supported")
     return found

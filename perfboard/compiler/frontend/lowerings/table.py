@@ -12,6 +12,7 @@ from perfboard.compiler.graph.builder import Builder
 from perfboard.compiler.graph.graph import Value
 from perfboard.compiler.graph.types import Dims, DType, DTypeKind, Shape, TensorType
 from perfboard.compiler.index.sizes import Size, static
+from perfboard.compiler.torch_internals import OpOverload, schema_of
 
 MEAN, SUM = 1, 2  # torch's codes for these reductions of a loss
 _DTYPES = {dtype.value for dtype in DType}
@@ -72,7 +73,7 @@ def has_number_out_of_range(target: Any, args: Sequence[Any], kwargs: Mapping[st
     names = number_arguments(target)
     if not names or dtype not in _DTYPES:
         return False
-    given = {**dict(zip((argument.name for argument in target._schema.arguments), args, strict=False)), **kwargs}
+    given = {**dict(zip((argument.name for argument in schema_of(target).arguments), args, strict=False)), **kwargs}
     held = DType.of(dtype)
     low, high = (held.compute_type if target is torch.ops.aten.scalar_tensor.default else held).limits
     numbers = (number for name in names if isinstance(number := given.get(name), int | float))
@@ -85,7 +86,7 @@ def number_arguments(target: Any) -> list[str]:
     if target.overloadpacket is torch.ops.aten.arange:  # its end need not fit
         return []
     kind = "float" if target.overloadpacket is torch.ops.aten.nan_to_num else "number"
-    numbers = (argument.name for argument in target._schema.arguments if kind in str(argument.type))
+    numbers = (argument.name for argument in schema_of(target).arguments if kind in str(argument.type))
     return [name for name in numbers if name not in ("self", "other")]
 
 
@@ -107,7 +108,7 @@ def lowers(*names: str) -> Callable[[_L], _L]:
 
 
 def lowering_of(target: object) -> Lowering | None:
-    if not isinstance(target, torch._ops.OpOverload):
+    if not isinstance(target, OpOverload):
         return None
     name = target.overloadpacket.__name__
     return _LOWERINGS.get(name if target.namespace == "aten" else f"{target.namespace}.{name}")

@@ -49,14 +49,14 @@ from perfboard.compiler.frontend.python_state.places import (
     contents_place,
 )
 from perfboard.compiler.frontend.python_state.running_code import CodeNames, is_library, is_model_code, names_in
+from perfboard.compiler.torch_internals import MODULE_HOOKS, MODULE_MEMBERS, disable_torch_function, global_module_hooks
 
 _WRAPPERS = (MethodType, functools.partial, property, staticmethod, classmethod, MappingProxyType)
 _WRAPPERS += (BuiltinMethodType, MappingView)  # type: ignore[assignment]
 _BUFFERS = (bytearray, array.array, memoryview, mmap.mmap, ctypes._SimpleCData, ctypes.Array, ctypes.Structure)
 _LOGGING = (logging.Filterer, logging.Manager)
 _CONTAINERS = (dict, list, tuple, deque)
-_MEMBERS = ("_parameters", "_buffers", "_modules")
-_HOOKS = ("_forward_pre_hooks", "_forward_hooks")
+_CACHED_FUNCTION = type(functools.cache(len))
 _MODULE_INTERNALS = frozenset(vars(torch.nn.Module()).keys() - {"training"})
 
 
@@ -211,7 +211,7 @@ class ReachableState:
             self._waiting[place.name].append(place)
 
     def _walk(self) -> None:
-        with torch._C.DisableTorchFunction():
+        with disable_torch_function():
             while self._pending:
                 value, label, is_open = self._pending.pop()
                 if type(value) in PLAIN_TYPES or value is MISSING:
@@ -306,7 +306,7 @@ class ReachableState:
             return list(value.flat) if value.dtype == object else []
         elif issubclass(kind, _BUFFERS):
             self._keep_unwritten(label, bytes, value)
-        elif kind is functools._lru_cache_wrapper and is_model_code(_globals_of(value)):
+        elif kind is _CACHED_FUNCTION and is_model_code(_globals_of(value)):
             self.caches.append(value)
             return [value.__wrapped__, *cache_contents(value)]
         elif issubclass(kind, random.Random | np.random.RandomState | np.random.Generator):
@@ -362,11 +362,11 @@ class ReachableState:
                 self._table(found)
             elif isinstance(found, set):
                 self.singles.append(contents_place(found, name))
-        hooks = [vars(torch.nn.modules.module)[f"_global{name}"] for name in _HOOKS]
-        for table in map(self._table, [*(own.before.get(name, {}) for name in (*_MEMBERS, *_HOOKS)), *hooks]):
+        names = (*MODULE_MEMBERS, *MODULE_HOOKS)
+        for table in map(self._table, [*(own.before.get(name, {}) for name in names), *global_module_hooks()]):
             self.guards.append((len, table.live, len(table.before)))
             self._follow_all(table)
-        self.read |= dict.fromkeys(map(own.place, (*_MEMBERS, *_HOOKS)))
+        self.read |= dict.fromkeys(map(own.place, names))
 
 
 def variable_of(label: str) -> str:

@@ -14,10 +14,10 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
 
 from perfboard.compiler.errors import UnsupportedError
 from perfboard.compiler.frontend.tracing.tracer import DEPENDS_ON_VALUES
+from perfboard.compiler.torch_internals import pytree
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _LIBRARIES = ("torch.", "numpy.", "sympy.", "mpmath.", "perfboard.compiler.")

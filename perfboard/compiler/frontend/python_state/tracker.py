@@ -21,9 +21,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch._subclasses.fake_tensor import FakeTensor
-from torch.nn.modules.lazy import LazyModuleMixin
-from torch.utils import _pytree as pytree
 
 from perfboard.compiler.errors import UnsupportedError
 from perfboard.compiler.frontend.python_state.data_flow import USED, DataFlow, call_at
@@ -47,6 +44,13 @@ from perfboard.compiler.frontend.python_state.reachable import (
 )
 from perfboard.compiler.frontend.python_state.running_code import CodeWatcher, is_installed, is_model_code
 from perfboard.compiler.frontend.symbolic.expressions import SYMBOLIC
+from perfboard.compiler.torch_internals import (
+    C_EXTENSION,
+    LAZY_MODULE_HOOK_CODE,
+    FakeTensor,
+    disable_torch_function,
+    pytree,
+)
 
 _REMEDY = 'pass the value as an argument, or use torch.compile(backend="perfboard")'
 _TIMERS = ("time", "monotonic", "perf_counter", "process_time", "thread_time")
@@ -146,7 +150,7 @@ class StateTracker:
 
     def _on_frame(self, frame: FrameType) -> None:
         try:
-            if frame.f_code is LazyModuleMixin._infer_parameters.__code__:
+            if frame.f_code is LAZY_MODULE_HOOK_CODE:
                 _require_weights(frame.f_locals["self"])
             if name := self._reachable.generators.get(frame):
                 raise _unsupported(f"uses the iterator {name}")
@@ -159,7 +163,7 @@ class StateTracker:
         if function.__name__ in ("manual_seed", "set_state"):
             self.reseeds |= isinstance(function.__self__, torch.Generator)
         owner, name = function.__self__, function.__name__
-        if owner is torch._C and name.startswith(("get_", "_get_")) and is_model_code(_caller(frame).f_globals):
+        if owner is C_EXTENSION and name.startswith(("get_", "_get_")) and is_model_code(_caller(frame).f_globals):
             self._settings.add(function)
         if function is next and self._reachable.iterators:
             self._on_input(f"the iterator {self._reachable.iterators[0]}", _caller(frame))
@@ -198,7 +202,7 @@ class StateTracker:
         return growth if growth and self._flows.only_grows(variable_of(place.name)) else None
 
     def _undo(self) -> None:
-        with torch._C.DisableTorchFunction():
+        with disable_torch_function():
             self._changes = dict(self._changed())
             for place in self._changes:
                 place.write(place.before)

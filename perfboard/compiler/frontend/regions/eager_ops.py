@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.utils import _pytree as pytree
 
 from perfboard.compiler.frontend.fx_lowering import origin
 from perfboard.compiler.frontend.lowerings.fallback import is_library_call
@@ -16,6 +15,7 @@ from perfboard.compiler.frontend.symbolic.expressions import expression
 from perfboard.compiler.frontend.tracing.tracer import mutates
 from perfboard.compiler.index.sizes import TYPICAL
 from perfboard.compiler.pipeline.traffic import distinct_elements
+from perfboard.compiler.torch_internals import OpOverload, pytree
 
 _COPY = torch.ops.aten.copy_.default
 
@@ -39,7 +39,7 @@ class EagerOp:
         if node.target is _COPY:
             kind, reason = "copy", "the function changes an input"
         # Some of torch's wrappers take the operator that they run as an argument.
-        named = [str(x) for x in (node.target, *node.args) if isinstance(x, torch._ops.OpOverload)]
+        named = [str(x) for x in (node.target, *node.args) if isinstance(x, OpOverload)]
         moved = traffic(node.target, [x.meta.get("val") for x in node.all_input_nodes], node.meta.get("val"))
         return cls(named[0] if named else getattr(node.target, "__name__", ""), kind, reason, origin(node), moved)
 

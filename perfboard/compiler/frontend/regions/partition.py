@@ -15,7 +15,6 @@ from typing import Any, TypeGuard
 import sympy
 import torch
 from torch import fx
-from torch.utils import _pytree as pytree
 
 from perfboard.compiler.frontend.fx_lowering import used_results
 from perfboard.compiler.frontend.lowerings import as_strided
@@ -25,6 +24,7 @@ from perfboard.compiler.frontend.regions.eager_ops import EagerOp, allocated_by,
 from perfboard.compiler.frontend.symbolic.expressions import SYMBOLIC, evaluator, expression, free_symbols
 from perfboard.compiler.frontend.tracing.tracer import mutates
 from perfboard.compiler.graph.types import DType
+from perfboard.compiler.torch_internals import OpOverload, is_zero_tensor, pytree
 
 aten = torch.ops.aten
 
@@ -164,7 +164,7 @@ class RegionPartitioner:
             if isinstance(x, torch.Tensor):
                 if x.dtype not in _DTYPES:
                     yield f"graphs have no element type {x.dtype}"
-                if x.layout is not torch.strided or x.is_nested or x.is_neg() or x._is_zerotensor():
+                if x.layout is not torch.strided or x.is_nested or x.is_neg() or is_zero_tensor(x):
                     yield "a tensor is not plain memory"
                 if x.device != self.device and not (cpu_numbers_allowed and _is_number_on_cpu(x)):
                     yield f"a tensor is on {x.device}, not on {self.device}"
@@ -260,8 +260,8 @@ class RegionPartitioner:
             self._on_host[node] = self._host.call_function(operator.getitem, (call, position))
 
 
-def _is_built_in(target: object) -> TypeGuard[torch._ops.OpOverload]:
-    return isinstance(target, torch._ops.OpOverload) and target.namespace in ("aten", "prims")
+def _is_built_in(target: object) -> TypeGuard[OpOverload]:
+    return isinstance(target, OpOverload) and target.namespace in ("aten", "prims")
 
 
 def _number_function(number: Any, variables: tuple[sympy.Symbol, ...]) -> Callable[..., Any]:

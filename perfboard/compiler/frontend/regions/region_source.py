@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from torch import fx
-from torch.utils import _pytree as pytree
 
 from perfboard.compiler.frontend.fx_lowering import Lowerer
 from perfboard.compiler.frontend.regions.partition import Region
@@ -12,6 +11,7 @@ from perfboard.compiler.frontend.source import Trace
 from perfboard.compiler.frontend.symbolic.expressions import FixedNumbers, SymbolicNumbers, TraceNumbers
 from perfboard.compiler.graph.types import Layout
 from perfboard.compiler.index.sizes import Sizes
+from perfboard.compiler.torch_internals import pytree
 
 
 class RegionSource:

@@ -10,16 +10,17 @@ from typing import Any
 
 import sympy
 import torch
-from torch.utils._sympy import functions
-from torch.utils._sympy.printers import PythonPrinter
 
 from perfboard.compiler.errors import StaticSizeError
 from perfboard.compiler.graph.builder import Builder, coerce
 from perfboard.compiler.graph.graph import Value
 from perfboard.compiler.graph.types import DType, Shape
 from perfboard.compiler.index.sizes import Size, Sizes, Symbol, product, total
+from perfboard.compiler.torch_internals import python_source_of, sympy_functions
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+functions = sympy_functions()
 
 _REAL_FUNCTIONS = {
     "Add": "add",
@@ -45,7 +46,7 @@ def free_symbols(example: Any) -> set[sympy.Symbol]:
 @functools.lru_cache(maxsize=1 << 12)
 def evaluator(expr: Any, variables: tuple[sympy.Symbol, ...]) -> Callable[..., Any]:
     """The expression as a Python function, which is far quicker than sympy's substitution."""
-    source = f"lambda {', '.join(map(str, variables))}: {PythonPrinter().doprint(expr)}"
+    source = f"lambda {', '.join(map(str, variables))}: {python_source_of(expr)}"
     return eval(source, {"math": math, "torch": torch})  # type: ignore[no-any-return]
 
 

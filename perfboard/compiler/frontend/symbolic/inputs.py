@@ -6,8 +6,6 @@ from typing import Any
 
 import sympy
 import torch
-from torch._dynamo.source import ConstantSource
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
 from perfboard.compiler.frontend.symbolic.declarations import fits, layout_like
@@ -15,6 +13,7 @@ from perfboard.compiler.frontend.symbolic.expressions import SymbolicNumbers, ev
 from perfboard.compiler.graph.graph import Port, Value
 from perfboard.compiler.graph.inputs import read_sizes
 from perfboard.compiler.index.sizes import Sizes, Symbol, ceil_div, evaluate, static
+from perfboard.compiler.torch_internals import FakeTensorMode, symbol_source
 
 
 class SymbolicInputs:
@@ -30,7 +29,7 @@ class SymbolicInputs:
         for symbol, hint in hints.items():
             least = static(ceil_div(_least(symbol), symbol.multiple))
             count = max(hint // symbol.multiple, least, 2 if above_one else 1)
-            source = ConstantSource(symbol.name)
+            source = symbol_source(symbol.name)
             variable = self._variables[symbol] = self._environment.create_symbol(count, source, DimDynamic.DYNAMIC)
             self._environment.constrain_symbol_range(variable, least, sympy.oo)
             self._traced[symbol] = self._environment.create_symintnode(variable, hint=count) * symbol.multiple

@@ -6,22 +6,30 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._decomp import _core_aten_decompositions_post_autograd, decomposition_table
 
 from perfboard.compiler.frontend.lowerings import as_strided
 from perfboard.compiler.frontend.lowerings.table import has_number_out_of_range, lowering_of, number_arguments
 from perfboard.compiler.frontend.tracing.resizing import RESIZE_DECOMPOSITIONS
+from perfboard.compiler.torch_internals import (
+    DispatchKey,
+    OpOverload,
+    core_decompositions,
+    decomposition_table,
+    operators_with_kernel_for,
+    python_kernels,
+    schema_of,
+)
 
 _library = torch.library.Library("perfboard", "FRAGMENT")
-_originals: dict[Any, torch._ops.OpOverload] = {}
+_originals: dict[Any, OpOverload] = {}
 
 
-def opaque_operator(operator: torch._ops.OpOverload, results: Callable[..., Any]) -> Callable[..., Any]:
+def opaque_operator(operator: OpOverload, results: Callable[..., Any]) -> Callable[..., Any]:
     """Returns an operator to trace in place of this one. It is never run, and `results` makes its empty results."""
     name = operator.overloadpacket.__name__
-    _library.define(f"{name}({str(operator._schema).partition('(')[2]}")
+    _library.define(f"{name}({str(schema_of(operator)).partition('(')[2]}")
     torch.library.register_fake(f"perfboard::{name}", results, lib=_library)
-    stand_in: torch._ops.OpOverload = getattr(torch.ops.perfboard, name).default
+    stand_in: OpOverload = getattr(torch.ops.perfboard, name).default
     _originals[stand_in] = operator
     return stand_in
 
@@ -55,7 +63,7 @@ _NOT_DECOMPOSED = {
 def decompositions() -> dict[Any, Any]:
     """torch's own rewrites of operators into simpler ones, for the operators that have no lowering."""
     rewrites: dict[Any, Any] = {op: op.decompose for op in _composites_with_kernels()}
-    rewrites |= _core_aten_decompositions_post_autograd()
+    rewrites |= core_decompositions()
     table = {
         op: rewrites[op] for op in rewrites if lowering_of(op) is None and op.overloadpacket not in _NOT_DECOMPOSED
     }
@@ -81,16 +89,12 @@ def _unless_out_of_range(op: Any, rewrite: Callable[..., Any]) -> Callable[..., 
 
 def _composites_with_kernels() -> list[Any]:
     """Tracing takes every other composite operator apart by itself. torch's list of all of them takes 0.2 s to make."""
-    registered = torch._C._dispatch_get_registrations_for_dispatch_key
-    names = set(registered("CompositeImplicitAutograd")) & {
-        *registered("CPU"),
-        *registered("CUDA"),
-        *registered("Meta"),
-    }
+    with_kernels = {name for key in ("CPU", "CUDA", "Meta") for name in operators_with_kernel_for(key)}
+    names = with_kernels.intersection(operators_with_kernel_for("CompositeImplicitAutograd"))
     parts = (name.removeprefix("aten::").partition(".") for name in sorted(names) if name.startswith("aten::"))
     found = [getattr(getattr(aten, name), overload or "default") for name, _, overload in parts]
-    found += [op for op in decomposition_table if torch._C.DispatchKey.CompositeImplicitAutograd in op.py_kernels]
-    return [op for op in found if not any(argument.alias_info for argument in op._schema.arguments)]
+    found += [op for op in decomposition_table if DispatchKey.CompositeImplicitAutograd in python_kernels(op)]
+    return [op for op in found if not any(argument.alias_info for argument in schema_of(op).arguments)]
 
 
 def _roll(x: torch.Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> torch.Tensor:

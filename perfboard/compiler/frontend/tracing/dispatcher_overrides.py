@@ -12,13 +12,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import DispatchKey
-from torch._decomp.decompositions import upsample_compute_output_size
-from torch._prims_common import suggest_memory_format
 
 from perfboard.compiler.frontend.lowerings.as_strided import in_memory_order
 from perfboard.compiler.frontend.tracing.decompositions import bernoulli_in_place
 from perfboard.compiler.frontend.tracing.resizing import LINEAR, NEAREST
+from perfboard.compiler.torch_internals import (
+    DispatchKey,
+    python_kernels,
+    set_python_kernels,
+    suggest_memory_format,
+    upsample_output_size,
+)
 
 aten = torch.ops.aten
 
@@ -34,8 +38,9 @@ def match_eager_kernels() -> Iterator[None]:
     with _lock:
         if not _traces:
             for op, kernels in _replacements().items():
-                _original_kernels[op] = op.py_kernels
-                _install(op, {key: op.py_kernels[key] for key in op.py_kernels if key not in _REWRITING} | kernels)
+                original = _original_kernels[op] = python_kernels(op)
+                kept = {key: kernel for key, kernel in original.items() if key not in _REWRITING}
+                set_python_kernels(op, kept | kernels)
         _traces.append(None)
     try:
         yield
@@ -43,12 +48,7 @@ def match_eager_kernels() -> Iterator[None]:
         with _lock:
             _traces.pop()
             while not _traces and _original_kernels:
-                _install(*_original_kernels.popitem())
-
-
-def _install(op: Any, kernels: dict[DispatchKey, Any]) -> None:
-    op.py_kernels = kernels
-    op._dispatch_cache.clear()
+                set_python_kernels(*_original_kernels.popitem())
 
 
 def _replacements() -> dict[Any, dict[DispatchKey, Any]]:
@@ -59,7 +59,7 @@ def _replacements() -> dict[Any, dict[DispatchKey, Any]]:
         found[packet.vec] = dict.fromkeys(_REWRITING, functools.partial(_resize_by_sizes, packet.default))
         result = functools.partial(_resize_gradient_result, packet in LINEAR)
         found[getattr(aten, f"{packet.__name__}_backward").default] = {DispatchKey.Meta: result}
-    by_torch = aten.dropout.default.py_kernels[DispatchKey.CompositeImplicitAutograd]
+    by_torch = python_kernels(aten.dropout.default)[DispatchKey.CompositeImplicitAutograd]
     found[aten.dropout.default] = dict.fromkeys(_REWRITING, functools.partial(_dropout, by_torch))
     return found
 
@@ -67,7 +67,7 @@ def _replacements() -> dict[Any, dict[DispatchKey, Any]]:
 def _resize_by_sizes(op: Callable[..., Tensor], x: Tensor, sizes: Sequence[int] | None, *others: Any) -> Tensor:
     """Turns scales into sizes. torch's own code for that would fix every symbolic size."""
     *align_corners, scales = others
-    sizes = upsample_compute_output_size(x.shape, sizes, scales)
+    sizes = upsample_output_size(x.shape, sizes, scales)
     return op(x, sizes, *align_corners, *(scales or ()))
 
 

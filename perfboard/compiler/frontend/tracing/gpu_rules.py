@@ -12,14 +12,18 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch._prims_common import suggest_memory_format
-from torch.autograd import forward_ad
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
 
 from perfboard.compiler.frontend.tracing.decompositions import opaque_operator
 from perfboard.compiler.frontend.tracing.gpu_attention import attention
+from perfboard.compiler.torch_internals import (
+    dispatch_below_autograd,
+    forward_ad_level,
+    is_in_func_transform,
+    pytree,
+    suggest_memory_format,
+)
 
 aten = torch.ops.aten
 
@@ -36,12 +40,12 @@ class GpuRulesMode(TorchFunctionMode):
 
 
 def _takes_derivatives() -> bool:
-    return torch.is_grad_enabled() or forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+    return torch.is_grad_enabled() or forward_ad_level() >= 0 or is_in_func_transform()
 
 
 def _call_below_autograd(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Lets attention and dropout reach `DECOMPOSITIONS`. Autograd would take them apart first, as suits the device."""
-    with sdpa_kernel(SDPBackend.MATH) if _takes_derivatives() else torch._C._AutoDispatchBelowAutograd():
+    with sdpa_kernel(SDPBackend.MATH) if _takes_derivatives() else dispatch_below_autograd():
         return func(*args, **kwargs)
 
 

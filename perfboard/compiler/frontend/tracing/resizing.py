@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
-from torch._prims_common import suggest_memory_format
+
+from perfboard.compiler.torch_internals import decomposition_table, suggest_memory_format
 
 aten = torch.ops.aten
 

@@ -14,12 +14,8 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
-from torch.fx._lazy_graph_module import _use_lazy_graph_module
-from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, make_fx
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from perfboard.compiler import errors
 from perfboard.compiler.errors import CompileError, UnsupportedError, with_location
@@ -27,6 +23,16 @@ from perfboard.compiler.frontend.packing import STAND_INS
 from perfboard.compiler.frontend.tracing import gpu_rules
 from perfboard.compiler.frontend.tracing.decompositions import decompositions, restore_operators
 from perfboard.compiler.frontend.tracing.dispatcher_overrides import match_eager_kernels
+from perfboard.compiler.torch_internals import (
+    FakeTensor,
+    FakeTensorMode,
+    OpOverload,
+    TorchDispatchMode,
+    is_data_dependent_error,
+    pytree,
+    schema_of,
+    trace_with_fx,
+)
 
 CHANGES_CAPTURED_TENSOR = (
     "the function changes a parameter, a buffer or another captured tensor in place, as a module in training mode may; "
@@ -49,13 +55,14 @@ def fx_trace(
     tensors, strides = examples(None), list[tuple[int, ...]]()
     modes: list[TorchFunctionMode] = []
     rewrites, all_on_cpu = decompositions(), _CpuStandInMode()
+    symbolic = _has_symbols(tensors)
     if for_gpu or any(x.is_cuda for x in tensors):
         modes.append(gpu_rules.GpuRulesMode())
         rewrites = rewrites | gpu_rules.DECOMPOSITIONS
     if any(x.is_meta for x in tensors):
         modes.append(all_on_cpu)
         with FakeTensorMode(allow_non_fake_inputs=True):
-            stand_ins = None if _has_symbols(tensors) else [_cpu_stand_in(x) for x in tensors]
+            stand_ins = None if symbolic else [_cpu_stand_in(x) for x in tensors]
         tensors = stand_ins or examples(torch.device("cpu"))
 
     def watched(*given: torch.Tensor) -> list[torch.Tensor]:
@@ -65,17 +72,16 @@ def fx_trace(
 
     try:
         with _tracing():
-            module = _make_fx(watched, tensors, rewrites)
+            module = trace_with_fx(watched, tensors, rewrites, symbolic)
             if any(mutates(node.target) for node in module.graph.nodes):
                 _require_same_geometry(module.graph)
-                module = _make_fx(torch.func.functionalize(fx.Interpreter(module).run), tensors, rewrites)
+                functional = torch.func.functionalize(fx.Interpreter(module).run)
+                module = trace_with_fx(functional, tensors, rewrites, symbolic)
     except Exception as error:
         where = _user_line(reversed(list(traceback.walk_tb(error.__traceback__))))
         if isinstance(error, CompileError):
             raise with_location(error, where) from None
-        cause = str(error).strip().split("\n")[0]
-        if "_local_scalar_dense" in cause or "DataDependent" in type(error).__name__:
-            cause = DEPENDS_ON_VALUES
+        cause = DEPENDS_ON_VALUES if is_data_dependent_error(error) else str(error).strip().split("\n")[0]
         raise CompileError(f"tracing failed: {cause} ({type(error).__name__})", where) from error
     all_on_cpu.restore(module)
     restore_operators(module.graph)
@@ -131,19 +137,11 @@ def _require_same_geometry(graph: fx.Graph) -> None:
 
 
 def mutates(target: Any) -> bool:
-    return isinstance(target, torch._ops.OpOverload) and target._schema.is_mutable
+    return isinstance(target, OpOverload) and schema_of(target).is_mutable
 
 
 def _has_symbols(tensors: Sequence[torch.Tensor]) -> bool:
-    return any(x._has_symbolic_sizes_strides for x in tensors)
-
-
-def _make_fx(function: FlatFunction, tensors: Sequence[torch.Tensor], rewrites: dict[Any, Any]) -> fx.GraphModule:
-    mode: Any = "symbolic" if _has_symbols(tensors) else "fake"
-    # The wrapper hides the signature, which FX would otherwise try to match.
-    trace = make_fx(lambda *given: function(*given), rewrites, mode, _allow_non_fake_inputs=True)
-    with _use_lazy_graph_module(True):  # only the graph is read, so no Python need be written for it
-        return trace(*tensors)
+    return any(isinstance(number, torch.SymInt) for x in tensors for number in (*x.shape, *x.stride()))
 
 
 class _ProtectCapturedMode(TorchDispatchMode):

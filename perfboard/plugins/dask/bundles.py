@@ -15,23 +15,26 @@ from perfboard.runner.sides.ignored_files import likely_inputs
 from perfboard.runner.sides.installed_copies import is_in_site_packages
 from perfboard.runner.sides.inventory import Inventory
 
-MAX_MEGABYTES = 1000  # of the checkout's part, and of a job's
+MAX_MEGABYTES = 1000  # for the checkout's bundle, and for each job's commits
 _TOO_LARGE = f"the project is more than {MAX_MEGABYTES} MB, which is too much to send to the workers"
 
 
 @dataclasses.dataclass(frozen=True)
 class CommitBundle:
-    """Some commits of one repository, and those of its submodules that they name."""
+    """Holds some commits of a repository as a git pack, with the commits of the submodules that they refer to."""
 
     shas: Sequence[str]
     pack: bytes
-    shallow: Sequence[str]  # those whose parents are left out
+    shallow: Sequence[str]  # the commits whose parents are left out
     tags: Sequence[str]  # each a hash and a name
     submodules: dict[str, CommitBundle]
 
     @classmethod
-    def packed(cls, top: Path, shas: Sequence[str], with_history: bool = False, known: str = "") -> CommitBundle:
-        """Without what the commit `known` has brought."""
+    def create(cls, top: Path, shas: Sequence[str], with_history: bool = False, known: str = "") -> CommitBundle:
+        """Packs the commits `shas`, without the objects that the worker already has from the commit `known`.
+
+        Only their trees are packed, as in a shallow clone, unless `with_history` asks for their ancestors and tags too.
+        """
         shas = list(dict.fromkeys(shas))
         excluded = [f"^{known}"] if known else []
         if with_history:  # a build may ask git for its version
@@ -48,10 +51,11 @@ class CommitBundle:
             pack = _git_with_input(top, [*shas, *objects], "pack-objects", "--quiet", "--stdout")
         if len(pack) > MAX_MEGABYTES * 10**6:
             raise PerfboardError(_TOO_LARGE)
-        inner = {path: cls.packed(top / path, its) for path, its in _submodules(top, shas).items()}
+        inner = {path: cls.create(top / path, its) for path, its in _submodules(top, shas).items()}
         return cls(shas, pack, shallow, tags, inner)
 
     def unpack(self, top: Path) -> None:
+        """Adds the commits to the repository at `top`, which is created if it is not there."""
         top.mkdir(parents=True, exist_ok=True)
         isolated_git(top, "init", "--quiet", f"--object-format={'sha1' if len(self.shas[0]) == 40 else 'sha256'}")
         if self.shallow:
@@ -66,7 +70,10 @@ class CommitBundle:
 
 @dataclasses.dataclass(frozen=True)
 class CheckoutBundle:
-    """HEAD, the edits of its benchmarks, and the ignored files that a commit without a build would borrow."""
+    """Holds the user's checkout: HEAD, uncommitted edits of benchmarks, and the ignored files that benchmarks use.
+
+    Ignored files are included only if the project has no `setup` command, which would otherwise make them.
+    """
 
     head: CommitBundle
     files: dict[str, tuple[bytes, int] | None]  # content and mode; None for one that is deleted
@@ -74,7 +81,8 @@ class CheckoutBundle:
     sources: Sequence[str]  # the folders that the project is imported from, as after an editable install
 
     @classmethod
-    def packed(cls, inventory: Inventory) -> CheckoutBundle:
+    def create(cls, inventory: Inventory) -> CheckoutBundle:
+        """Packs the checkout. Raises PerfboardError if it is larger than `MAX_MEGABYTES`."""
         config, top = inventory.config, inventory.top
         head = isolated_git(top, "rev-parse", "HEAD")
         benchmarks = inventory.benchmarks(head)
@@ -86,9 +94,10 @@ class CheckoutBundle:
             raise PerfboardError(_TOO_LARGE)
         files = {name: ((top / name).read_bytes(), found[name].st_mode) if name in found else None for name in names}
         sources = [] if config.setup else _import_folders(inventory)
-        return cls(CommitBundle.packed(top, [head], bool(config.setup)), files, ignored, sources)
+        return cls(CommitBundle.create(top, [head], bool(config.setup)), files, ignored, sources)
 
     def unpack(self, top: Path) -> None:
+        """Recreates the checkout in the new folder `top`."""
         self.head.unpack(top)
         isolated_git(top, "checkout", "--quiet", "--force", "--detach", self.head.shas[0])
         (top / ".git/info").mkdir(exist_ok=True)
@@ -107,7 +116,7 @@ def _git_with_input(top: Path, lines: Iterable[str], *arguments: str) -> bytes:
 
 
 def _submodules(top: Path, shas: Sequence[str]) -> dict[str, list[str]]:
-    """The commits that the user's copies have."""
+    """Returns, by submodule path, the commits that `shas` refer to and that the user's copy of the submodule has."""
     found = defaultdict[str, list[str]](list)
     for sha in (sha for sha in shas if try_git(top, "ls-tree", sha, ".gitmodules")):
         for path, commit in submodules(top, sha):
@@ -117,6 +126,7 @@ def _submodules(top: Path, shas: Sequence[str]) -> dict[str, list[str]]:
 
 
 def _files_in(path: Path) -> Iterator[Path]:
+    """Yields a file, or the files in a folder that is not a virtual environment, without Python's caches."""
     if path.is_file():
         yield path
     elif not (path / "pyvenv.cfg").exists():
@@ -126,6 +136,7 @@ def _files_in(path: Path) -> Iterator[Path]:
 
 
 def _import_folders(inventory: Inventory) -> list[str]:
+    """Returns the folders of the repository from which this Python imports the project, relative to its root."""
     top = inventory.top
     pythons = [Path(prefix).resolve() for prefix in (sys.prefix, sys.base_prefix)]
     pythons = [python for python in pythons if python.is_relative_to(top)]

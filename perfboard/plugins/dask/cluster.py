@@ -1,4 +1,4 @@
-"""The workers that a cluster has now, and which of them are busy with this command's jobs."""
+"""Tracks a cluster's workers for one command, and sends job requests to them."""
 
 import contextlib
 import dataclasses
@@ -26,47 +26,57 @@ from perfboard.runner.project.suites import built_in_suites
 from perfboard.runner.sides.inventory import Inventory
 from perfboard.runner.task import MeasurementTask, is_named
 
-LISTING_LIFETIME = 0.5  # seconds for which a listing is believed
+LISTING_LIFETIME = 0.5  # seconds for which the scheduler's list of workers is reused
 
 Fits = Callable[[Worker], bool]
 
 
 class NoWorkerError(ClusterError):
-    pass
+    """Raised when no suitable worker has appeared within the address's `wait`."""
 
 
 class WorkerPool:
+    """Tracks which workers the cluster has now, and which of them are busy with this command's jobs.
+
+    The threads of all jobs share it.
+    """
+
     def __init__(self, connection: SchedulerConnection, wait: float, tell: Callable[[str], None]) -> None:
         self.connection, self._wait, self._tell = connection, wait, tell
-        self.stop = threading.Event()  # does to the jobs' threads what Ctrl-C does to the main one
-        self._known: dict[str, Worker | str] = {}  # by address; or why it is of no use
-        self._silent_until: dict[str, float] = {}
-        self._listed = -LISTING_LIFETIME
+        self.stop = threading.Event()  # when set, the jobs' threads raise KeyboardInterrupt
+        self._known: dict[str, Worker | str] = {}  # by address; a string says why that worker cannot be used
+        self._retry_after: dict[str, float] = {}
+        self._listed_at = -LISTING_LIFETIME
         self._listing, self._freed = threading.Lock(), threading.Condition()
         self._busy: list[tuple[Worker, bool]] = []  # each with whether the job is timed
         self.last_loss = ""
 
     def workers(self) -> list[Worker]:
+        """Returns the usable workers, and warns of the others. Raises KeyboardInterrupt once `stop` is set."""
         if self.stop.is_set():
             raise KeyboardInterrupt
         with self._listing:
-            if time.monotonic() - self._listed > LISTING_LIFETIME:
-                listed = self.connection.listed()
-                met = {at: self._known.get(at) or self._meet(at, listed[at]) for at in sorted(listed)}
+            if time.monotonic() - self._listed_at > LISTING_LIFETIME:
+                listed = self.connection.list_workers()
+                met = {at: self._known.get(at) or self._inspect(at, listed[at]) for at in sorted(listed)}
                 self._known = {address: worker for address, worker in met.items() if worker}
-                self._listed = time.monotonic()
+                self._listed_at = time.monotonic()
             usable = [worker for worker in self._known.values() if isinstance(worker, Worker)]
             for problem in self._problems() if usable else ():
                 self._tell(f"warning: {problem}; it is left out")
             return usable
 
     def forget(self, worker: Worker) -> None:
-        """Whoever is at its address next is met anew."""
+        """Drops a lost worker, so that the next one at its address is inspected anew."""
         with self._listing:
             self._known = {address: known for address, known in self._known.items() if known != worker}
 
-    def awaited(self, fits: Fits = lambda worker: True, kind: str = "worker") -> list[Worker]:
-        """Those that fit. A nanny needs a moment to start a worker again, and a batch system to start any."""
+    def wait_for(self, fits: Fits = lambda worker: True, kind: str = "worker") -> list[Worker]:
+        """Returns the workers that `fits` accepts, as soon as there is one. `kind` names them in messages.
+
+        Dask's nanny needs a moment to restart a worker, and a batch system to start any. Raises NoWorkerError in the
+        end.
+        """
         deadline = time.monotonic() + self._wait
         while not (found := list(filter(fits, self.workers()))):
             if not self.last_loss and (problems := self._problems()) and len(problems) == len(self._known):
@@ -79,8 +89,8 @@ class WorkerPool:
         return found
 
     @contextlib.contextmanager
-    def taken(self, choose: Callable[[], list[Worker]], is_timed: bool) -> Iterator[Worker]:
-        """Waits until one of those chosen is free: for timed work, until its whole machine is."""
+    def reserve(self, choose: Callable[[], list[Worker]], is_timed: bool) -> Iterator[Worker]:
+        """Waits until a worker from `choose` is free, and holds it meanwhile. Timed work needs a whole machine."""
         while True:
             chosen = choose()
             with self._freed:
@@ -96,12 +106,12 @@ class WorkerPool:
                 self._busy.remove(job)
                 self._freed.notify_all()
 
-    def _meet(self, address: str, listed: dict[str, Any]) -> Worker | str | None:
-        """One that does not answer is asked again, but may not take up much of the time."""
-        if (began := time.monotonic()) < self._silent_until.get(address, 0):
+    def _inspect(self, address: str, listed: dict[str, Any]) -> Worker | str | None:
+        """Inspects a new worker. One that does not answer is asked again later, for at most a tenth of the time."""
+        if (began := time.monotonic()) < self._retry_after.get(address, 0):
             return None
-        if (worker := self.connection.meet(address, listed)) is None:
-            self._silent_until[address] = began + 10 * (time.monotonic() - began)
+        if (worker := self.connection.inspect_worker(address, listed)) is None:
+            self._retry_after[address] = began + 10 * (time.monotonic() - began)
             self._tell(f"warning: the worker at {address} does not answer")
         return worker
 
@@ -119,12 +129,12 @@ class WorkerPool:
 
 
 class WorkerLostError(Exception):
-    """The worker, or the job's process on it."""
+    """Raised when a worker, or the job's process on it, ends before the job does."""
 
 
 @dataclasses.dataclass(frozen=True)
 class PickledCheckout:
-    """A checkout, ready to be sent."""
+    """Holds a pickled `CheckoutBundle`, with its hash as the name under which workers keep it."""
 
     name: str
     data: bytes
@@ -132,38 +142,44 @@ class PickledCheckout:
 
 
 class Cluster:
-    """It connects when first needed, so that a nightly with nothing to do needs no cluster."""
+    """Holds what the jobs of one command share: the workers, the choice of hardware and the packed checkout.
+
+    It connects when first needed, so that a nightly with nothing to do needs no cluster.
+    """
 
     def __init__(self, address: DaskAddress, task: MeasurementTask) -> None:
         self.address, self._task = address, task
-        self.killers = set[str]()  # the pytest ids of benchmarks that have failed for killing workers
+        self.fatal_benchmarks = set[str]()  # the pytest ids of benchmarks that have failed for killing workers
         self._told = set[str]()
-        self._parcels: dict[tuple[str, ...], PickledCheckout] = {}
+        self._checkouts: dict[tuple[str, ...], PickledCheckout] = {}
         self._sent = set[tuple[Worker, str]]()
         self._packing = threading.Lock()
 
     @functools.cached_property
-    def roster(self) -> WorkerPool:
+    def pool(self) -> WorkerPool:
         return WorkerPool(SchedulerConnection(self.address.scheduler), self.address.wait, self.tell)
 
     def close(self) -> None:
-        if "roster" in vars(self):
-            self.roster.connection.close()
+        if "pool" in vars(self):  # only if it has connected
+            self.pool.connection.close()
 
-    def tell(self, news: str) -> None:
-        """Each piece of news is told once."""
-        if news not in self._told:
-            self._told.add(news)
-            self._task.tell(news)
+    def tell(self, message: str, topic: str = "") -> None:
+        """Shows a message to the user, once for each `topic`. By default the message is its own topic."""
+        if (topic := topic or message) not in self._told:
+            self._told.add(topic)
+            self._task.tell(message)
 
     @functools.cached_property
-    def timed_before(self) -> list[str]:
+    def past_machines(self) -> list[str]:
         return hardware.past_machines(self._task)
 
     @functools.cached_property
-    def usual(self) -> Worker:
-        """One of the hardware that times the commits, since a series belongs to one."""
-        workers, before = self.roster.awaited(), self.timed_before
+    def timing_worker(self) -> Worker:
+        """Returns a worker of the one kind of hardware on which this command times commits.
+
+        A series of times belongs to one kind of hardware, so using several would split it.
+        """
+        workers, before = self.pool.wait_for(), self.past_machines
         machine = hardware.choose_machine(workers, before, self.address.machine)
         if not self._task.exact_only:
             self.tell(f"Timing on {hardware.describe_machine(machine)}.")
@@ -173,59 +189,69 @@ class Cluster:
                 self.tell(f"warning: the stored times are from {before[0]}, so these start series of their own")
         return next(worker for worker in workers if worker.machine == machine)
 
-    def gpu_hardware(self) -> Machine | None:
-        """The same all along, as long as a worker has it."""
-        workers = [worker for worker in self.roster.workers() if worker.gpus]
-        alike = [worker for worker in workers if worker.machine == self.usual.machine]
-        machine = hardware.choose_machine(alike or workers, self.timed_before) if workers else None
+    def gpu_machine(self) -> Machine | None:
+        """Returns the hardware for benchmarks that need a GPU, or None if no worker declares one.
+
+        It prefers the timing hardware, and keeps to its first choice for as long as a worker has that.
+        """
+        workers = [worker for worker in self.pool.workers() if worker.gpus]
+        alike = [worker for worker in workers if worker.machine == self.timing_worker.machine]
+        machine = hardware.choose_machine(alike or workers, self.past_machines) if workers else None
         if machine and not alike:
             self.tell(f"GPU cases go to {hardware.describe_machine(machine)}.")
-            self.timed_before.append(hardware.describe_machine(machine))
+            self.past_machines.append(hardware.describe_machine(machine))
         return machine
 
-    def errand(
+    def make_request(
         self, task: MeasurementTask, shas: Sequence[str], own_benchmarks: bool, **fields: Any
     ) -> tuple[JobRequest, PickledCheckout]:
+        """Returns the request to measure `shas`, and the checkout that goes with it. `fields` are `JobRequest`'s."""
         config, top = task.config, repository_root(task.config.root)
         with self._packing:
-            if task.paths not in self._parcels:
-                checkout = CheckoutBundle.packed(Inventory(config, task.paths))
-                data = pickle.dumps(checkout)
-                self._parcels[task.paths] = PickledCheckout(
-                    hashlib.sha256(data).hexdigest(), data, checkout.head.shas[0]
+            if task.paths not in self._checkouts:
+                bundle = CheckoutBundle.create(Inventory(config, task.paths))
+                data = pickle.dumps(bundle)
+                self._checkouts[task.paths] = PickledCheckout(
+                    hashlib.sha256(data).hexdigest(), data, bundle.head.shas[0]
                 )
-        parcel = self._parcels[task.paths]
-        commits = CommitBundle.packed(top, shas, bool(config.setup), parcel.head)
+        checkout = self._checkouts[task.paths]
+        commits = CommitBundle.create(top, shas, bool(config.setup), checkout.head)
         task = dataclasses.replace(task, paths=tuple(_absolute(path, top) for path in task.paths))
         variables = {name: os.environ[name] for name in FORWARDED_VARIABLES if name in os.environ}
-        return JobRequest(task, commits, shas, own_benchmarks, top, built_in_suites(), variables, **fields), parcel
+        return JobRequest(task, commits, shas, own_benchmarks, top, built_in_suites(), variables, **fields), checkout
 
-    def send(self, worker: Worker, errand: JobRequest, parcel: PickledCheckout, on_news: Callable[..., None]) -> Any:
-        """Its value. Raises LostError, or what the errand did."""
+    def send(
+        self, worker: Worker, request: JobRequest, checkout: PickledCheckout, on_event: Callable[..., None]
+    ) -> Any:
+        """Runs a request on a worker, passes its events to `on_event`, and returns what `JobRequest.run` did.
 
-        def hear(line: str) -> None:
+        Raises WorkerLostError, or the PerfboardError that the request raised.
+        """
+
+        def on_line(line: str) -> None:
             kind, *values = decode_event(line)
-            if kind == "tell":  # figures differ from one time to the next, so only the first is told
-                if (subject := f"{worker.host} {values[0].partition(':')[0]}") not in self._told:
-                    self._told.add(subject)
-                    self.tell(f"{worker.address}: {values[0]}")
+            if kind == "notice":  # its figures differ from job to job, so only a machine's first on a topic is shown
+                topic, message = values
+                self.tell(f"{worker.address}: {message}", f"{worker.host} {topic}")
             else:
-                on_news(kind, *values)
+                on_event(kind, *values)
 
-        def call(checkout: bytes | None) -> tuple[str, Any]:
-            arguments = pickle.dumps(errand), parcel.name, checkout
-            return roster.connection.call(worker, arguments, errand.is_alone, hear, lambda: worker in roster.workers())
+        def call(data: bytes | None) -> tuple[str, Any]:
+            arguments = pickle.dumps(request), checkout.name, data
+            return pool.connection.call(
+                worker, arguments, request.is_exclusive, on_line, lambda: worker in pool.workers()
+            )
 
-        roster = self.roster
-        how, value = call(None) if (worker, parcel.name) in self._sent else (NEEDS_CHECKOUT, None)
-        if how == NEEDS_CHECKOUT:  # or the worker no longer has it
-            how, value = call(parcel.data)
-        if how == LOST:
-            roster.forget(worker)
+        pool = self.pool
+        ending, value = call(None) if (worker, checkout.name) in self._sent else (NEEDS_CHECKOUT, None)
+        if ending == NEEDS_CHECKOUT:  # it was never sent, or the worker has dropped it
+            ending, value = call(checkout.data)
+        if ending == LOST:
+            pool.forget(worker)
             raise WorkerLostError(value)
-        if how == BROKEN:
+        if ending == BROKEN:
             raise ClusterError(f"the worker at {worker.address} cannot run jobs: {value}")
-        self._sent.add((worker, parcel.name))
+        self._sent.add((worker, checkout.name))
         answer, warnings = pickle.loads(value or b"")
         warn_once(warnings)
         if isinstance(answer, ClusterError):

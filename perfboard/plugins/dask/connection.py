@@ -1,4 +1,4 @@
-"""Reads what follows dask://."""
+"""Parses a dask:// address, and talks to the scheduler there. It is the only module that uses Dask's client."""
 
 import contextlib
 import logging
@@ -30,13 +30,15 @@ _OPTIONS = {"wait": r"\d{1,6}(\.\d+)?", "machine": r"[0-9a-f]{6}"}
 
 @dataclass(frozen=True)
 class DaskAddress:
+    """Holds what follows dask:// in `--executor`, as in `head:8786?wait=60&machine=3fa9c2`."""
+
     scheduler: str
-    wait: float = DEFAULT_WAIT  # seconds without a worker that can do a job
-    machine: str = ""  # the start of a key
+    wait: float = DEFAULT_WAIT  # how many seconds to wait for a worker that can do a job
+    machine: str = ""  # the first six characters of the key of the hardware to use
 
     @classmethod
     def parse(cls, text: str) -> "DaskAddress":
-        """What is refused is not repeated, since it may hold a password."""
+        """Parses an address. An error never repeats the text, since that may hold a password."""
         place, _, query = text.partition("?")
         form = _SCHEDULER_ADDRESS.fullmatch(place.removesuffix("/"))
         if not form or not 0 < int(form[1] or 1) < 2**16:
@@ -54,20 +56,24 @@ REPLY_TIMEOUT = 60
 
 @dataclass(frozen=True)
 class Worker:
+    """Describes one Dask worker that can run perfboard's jobs."""
+
     address: str
-    id: str  # another after a restart
+    id: str  # changes when the worker restarts
     host: str  # the same for all the workers of one machine
     threads: int
-    gpus: dict[str, float] = field(compare=False)  # the resource that it declares, if it does
+    gpus: dict[str, float] = field(compare=False)  # the GPU resource that it declares, as a task requests it
     machine: Machine
     packages: dict[str, str] = field(compare=False)
 
 
 class SchedulerConnection:
+    """Wraps a Dask client with time limits, version checks and one-line errors."""
+
     def __init__(self, scheduler: str) -> None:
         self.scheduler = scheduler
         self._listeners: dict[str, Callable[[str], None]] = {}
-        # Dask logs tracebacks and tables about what is said here in a line.
+        # Dask logs tracebacks and tables about problems that this module reports in one line.
         logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
         logging.getLogger("distributed.client").setLevel(logging.CRITICAL + 1)
         warnings.filterwarnings("ignore", category=VersionMismatchWarning)
@@ -75,14 +81,14 @@ class SchedulerConnection:
         connect: Any = distributed.Client  # whose methods have no types
         try:
             self._client = connect(scheduler, timeout=CONNECT_TIMEOUT, set_as_default=False, name="perfboard")
-        except Exception as error:  # what answers may be anything
+        except Exception as error:  # whatever listens there may not be a scheduler
             why = "" if isinstance(error, OSError) else f" ({_error_line(error)})"
             problem = f"no Dask scheduler answers at {scheduler}{why}; `dask scheduler` starts one"
             raise PerfboardError(problem) from None
         try:
-            if mismatch := _version_mismatch(self._ask(self._client.scheduler.versions)):
+            if mismatch := _version_mismatch(self._call_scheduler(self._client.scheduler.versions)):
                 raise PerfboardError(f"the scheduler at {scheduler} {mismatch}")
-            self._client.subscribe_topic(TOPIC, self._hear)
+            self._client.subscribe_topic(TOPIC, self._on_event)
         except BaseException:
             self.close()
             raise
@@ -91,14 +97,17 @@ class SchedulerConnection:
         with contextlib.suppress(OSError):
             self._client.close(timeout=CONNECT_TIMEOUT)
 
-    def listed(self) -> dict[str, dict[str, Any]]:
-        """What the scheduler knows of each worker, by its address."""
-        return dict(self._ask(self._client.scheduler.identity, n_workers=-1)["workers"])
+    def list_workers(self) -> dict[str, dict[str, Any]]:
+        """Returns what the scheduler knows of each worker, by its address."""
+        return dict(self._call_scheduler(self._client.scheduler.identity, n_workers=-1)["workers"])
 
-    def meet(self, address: str, listed: dict[str, Any]) -> Worker | str | None:
-        """Or why it is of no use; None if it does not answer."""
+    def inspect_worker(self, address: str, listed: dict[str, Any]) -> Worker | str | None:
+        """Asks a worker for its versions and hardware.
 
-        async def introduce(dask_worker: Any) -> Any:  # nested, so that it is sent by value
+        Returns the worker, or the reason why it cannot be used, or None if it does not answer.
+        """
+
+        async def describe(dask_worker: Any) -> Any:  # nested, so that it is pickled by value
             import asyncio
             import importlib
 
@@ -113,9 +122,13 @@ class SchedulerConnection:
 
         ours, client = perfboard.__version__, self._client
         try:
-            versions = self._ask(client.scheduler.broadcast, msg={"op": "versions"}, workers=[address])[address]
-            about = _version_mismatch(versions) or self._ask(client.run, introduce, workers=[address])[address]
-        except Exception:  # it has just died, say; if the scheduler has, the next listing says so
+            versions = self._call_scheduler(client.scheduler.broadcast, msg={"op": "versions"}, workers=[address])[
+                address
+            ]
+            about = (
+                _version_mismatch(versions) or self._call_scheduler(client.run, describe, workers=[address])[address]
+            )
+        except Exception:  # it may have just died; a dead scheduler shows in the next listing
             return None
         if isinstance(about, str):
             return about
@@ -124,28 +137,36 @@ class SchedulerConnection:
         return Worker(address, about["id"], about["host"], listed["nthreads"], gpus, hardware, about["packages"])
 
     def call(
-        self, worker: Worker, arguments: Any, alone: bool, on_news: Callable[[str], None], is_there: Callable[[], bool]
+        self,
+        worker: Worker,
+        arguments: Any,
+        is_exclusive: bool,
+        on_event: Callable[[str], None],
+        is_present: Callable[[], bool],
     ) -> tuple[str, Any]:
-        """What `attend` returns there. An error in `is_there` cancels it."""
+        """Runs `worker.run_request` on a worker, and returns how it ended with its answer or the reason.
 
-        def attend(*arguments: Any) -> Any:  # by value too: the scheduler unpickles it, and needs no perfboard
+        `on_event` gets each encoded event. `is_present` is polled while waiting, and an error in it cancels the task.
+        """
+
+        def run_request(*arguments: Any) -> Any:  # pickled by value too, so the scheduler needs no perfboard
             from perfboard.plugins.dask import worker
 
             return worker.run_request(*arguments)
 
         key, future = f"perfboard-{uuid.uuid4().hex}", None
-        self._listeners[key] = on_news
+        self._listeners[key] = on_event
         try:
             self._require_scheduler()
-            placed = {"key": key, "workers": [worker.address], "resources": worker.gpus if alone else {}}
-            future = self._client.submit(attend, key, worker.id, *arguments, **placed)
+            placed = {"key": key, "workers": [worker.address], "resources": worker.gpus if is_exclusive else {}}
+            future = self._client.submit(run_request, key, worker.id, *arguments, **placed)
             finished = threading.Event()
             future.add_done_callback(lambda _: finished.set())
-            while is_there():
+            while is_present():
                 if finished.wait(0.2):
                     with contextlib.suppress(TimeoutError):  # the worker has died with the answer
-                        how, value = future.result(timeout=REPLY_TIMEOUT)
-                        return how, value
+                        ending, value = future.result(timeout=REPLY_TIMEOUT)
+                        return ending, value
             return LOST, "it has left the cluster"
         except PerfboardError:
             raise
@@ -158,7 +179,7 @@ class SchedulerConnection:
             if future is not None:
                 future.release()
 
-    def _hear(self, event: tuple[float, Any]) -> None:
+    def _on_event(self, event: tuple[float, Any]) -> None:
         if isinstance(message := event[1], dict) and (listener := self._listeners.get(message.get("key", ""))):
             for line in message["lines"]:
                 listener(line)
@@ -170,21 +191,24 @@ class SchedulerConnection:
     def _lost(self) -> ClusterError:
         return ClusterError(f"the scheduler at {self.scheduler} was lost. What was finished is kept")
 
-    def _ask(self, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        """With a time limit, which Dask's own calls lack."""
+    def _call_scheduler(self, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """Calls an asynchronous method of the client with a time limit, which Dask's own calls lack."""
 
-        async def asking() -> Any:
+        async def call() -> Any:
             return await method(*arguments, **options)
 
         self._require_scheduler()
         try:
-            return self._client.sync(asking, callback_timeout=REPLY_TIMEOUT)
+            return self._client.sync(call, callback_timeout=REPLY_TIMEOUT)
         except OSError:
             raise self._lost() from None
 
 
 def _version_mismatch(versions: dict[str, Any]) -> str:
-    """Dask's messages are only sure to be understood by the same release, on the same Python."""
+    """Returns how a scheduler's or worker's versions differ from ours, or "" if they match.
+
+    Dask's messages are only sure to be understood by the same release, on the same Python.
+    """
     theirs = versions["packages"]
     python, ours = ".".join(theirs["python"].split(".")[:2]), ".".join(platform.python_version_tuple()[:2])
     release = distributed.__version__  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""The executor `dask`. Each job keeps its thread and its state here, and only the measuring is done elsewhere."""
+"""Provides the executor `dask`, which runs each commit's job in a thread here and has a worker do its measuring."""
 
 import contextlib
 import dataclasses
@@ -14,57 +14,66 @@ from perfboard.runner.task import MeasurementTask
 
 
 class DaskExecutor:
+    """Runs the jobs of a range of commits on a cluster, as many at a time as its workers allow."""
+
     @contextlib.contextmanager
     def remote(self, task: MeasurementTask, address: str) -> Iterator[DaskRemote]:
+        """Opens the cluster for a whole command, so that confirmations and bisections are measured there too."""
         with contextlib.closing(Cluster(DaskAddress.parse(address), task)) as cluster:
             yield DaskRemote(cluster)
 
     def __call__(self, jobs: Sequence[CommitJob], address: str) -> Iterator[JobResult]:
         if not jobs:
             return
-        if isinstance(seat := jobs[0].task.remote, DaskRemote):
-            yield from _run_jobs(seat.cluster, jobs)
+        if isinstance(opened := jobs[0].task.remote, DaskRemote):
+            yield from _run_jobs(opened.cluster, jobs)
         else:
-            with self.remote(jobs[0].task, address) as seat:
-                yield from _run_jobs(seat.cluster, jobs)
+            with self.remote(jobs[0].task, address) as remote:
+                yield from _run_jobs(remote.cluster, jobs)
 
 
 def _run_jobs(cluster: Cluster, jobs: Sequence[CommitJob]) -> Iterator[JobResult]:
-    _ = cluster.usual  # found on this thread, which has the store
+    """Yields the jobs' results as they finish. Of those that finish together, a failure comes last, so none is lost."""
+    _ = cluster.timing_worker  # reads the store, which only this thread may do
     waiting = deque(jobs)
     running: set[Future[JobResult]] = set()
-    pool = ThreadPoolExecutor(MAX_PROCESSES)
+    threads = ThreadPoolExecutor(MAX_PROCESSES)
     try:
         while waiting or running:
-            room = _capacity(cluster, jobs[0]) if waiting else 0
-            while waiting and len(running) < room:
+            capacity = _capacity(cluster, jobs[0]) if waiting else 0
+            while waiting and len(running) < capacity:
                 job = waiting.popleft()
-                # One commit's place among its benchmarks says nothing about the time left for several.
-                job = job if room == 1 else dataclasses.replace(job, on_progress=None)
-                running.add(pool.submit(_run_job, cluster, job))
+                # With several commits under way, one commit's progress says nothing about the time left.
+                job = job if capacity == 1 else dataclasses.replace(job, on_progress=None)
+                running.add(threads.submit(_run_job, cluster, job))
             finished, running = wait(running, 0.5, FIRST_COMPLETED)
             for future in sorted(finished, key=lambda future: future.exception() is not None):
                 yield future.result()
     finally:
         if running:
-            cluster.roster.stop.set()
-        pool.shutdown(cancel_futures=True)
+            cluster.pool.stop.set()
+        threads.shutdown(cancel_futures=True)
 
 
 def _capacity(cluster: Cluster, job: CommitJob) -> int:
-    """How many jobs can be under way. Workers may come and go; with none, one job does the waiting."""
-    workers = cluster.roster.workers()
+    """Returns how many jobs like this one the present workers can run at once.
+
+    It is at least 1: with no worker, one job waits for one and reports if none comes.
+    """
+    workers = cluster.pool.workers()
     if job.is_timed:
-        room = len({worker.host for worker in workers if worker.machine == cluster.usual.machine or worker.gpus})
+        capacity = len(
+            {worker.host for worker in workers if worker.machine == cluster.timing_worker.machine or worker.gpus}
+        )
     else:
-        room = sum(worker.threads for worker in workers)
-    return min(max(room, 1), MAX_PROCESSES)
+        capacity = sum(worker.threads for worker in workers)
+    return min(max(capacity, 1), MAX_PROCESSES)
 
 
 def _run_job(cluster: Cluster, job: CommitJob) -> JobResult:
-    seat = DaskRemote(cluster)
-    done = dataclasses.replace(job, task=dataclasses.replace(job.task, remote=seat))()
-    return dataclasses.replace(done, more=tuple(seat.more))
+    remote = DaskRemote(cluster)
+    done = dataclasses.replace(job, task=dataclasses.replace(job.task, remote=remote))()
+    return dataclasses.replace(done, more=tuple(remote.gpu_runs))
 
 
 executor = DaskExecutor()

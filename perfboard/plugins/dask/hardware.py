@@ -1,4 +1,4 @@
-"""Which of a cluster's kinds of machine continues a project's series."""
+"""Decides which of a cluster's kinds of machine times a project, and which results come from a GPU worker."""
 
 import dataclasses
 import re
@@ -11,13 +11,19 @@ from perfboard.results.run import EXACT_ONLY, Run, is_partial, is_same_toolchain
 from perfboard.runner.project.node_ids import enclosing_id
 from perfboard.runner.task import MeasurementTask, is_named
 
+_GPU_TARGET = re.compile(r"sm_\d|gfx\d")
+
 
 def describe_machine(machine: Machine) -> str:
+    """Returns a machine's name as the store gives it, with the start of its key in brackets."""
     return f"{machine} ({machine.key[:6]})"
 
 
 def past_machines(task: MeasurementTask) -> list[str]:
-    """The machines of the stored runs: first those that have timed whole suites, the latest first."""
+    """Returns the names of the machines that have timed the project, best match first.
+
+    Those that timed whole suites come before the others, and within each group the latest comes first.
+    """
     runs = task.store.runs(task.config.project)
     runs = runs[(runs["variant"] == task.variant) & (runs["problem"] == "")][::-1]
     latest_first = zip(runs["machine"], runs["scope"], strict=True)
@@ -28,7 +34,7 @@ def past_machines(task: MeasurementTask) -> list[str]:
 
 
 def choose_machine(workers: Sequence[Worker], before: Sequence[str], key: str = "") -> Machine:
-    """The one that `key` names, else the first that the history has, else the one of which there are most."""
+    """Returns the workers' hardware whose key starts with `key`, else the first in `before`, else the commonest."""
     kinds = list(dict.fromkeys(worker.machine for worker in workers))
     if key and not (kinds := [machine for machine in kinds if machine.key.startswith(key)]):
         there = "; ".join(dict.fromkeys(describe_machine(worker.machine) for worker in workers))
@@ -42,7 +48,7 @@ def choose_machine(workers: Sequence[Worker], before: Sequence[str], key: str = 
 
 
 def warn_of_differences(workers: Sequence[Worker], project: str, tell: Callable[[str], None]) -> None:
-    """Among workers that share a range of commits."""
+    """Warns if the workers that share a range of commits differ in their hardware or packages."""
     if len(kinds := dict.fromkeys(describe_machine(worker.machine) for worker in workers)) > 1:
         tell(f"warning: the workers' hardware differs, which may split the `host` target's series: {'; '.join(kinds)}")
     for other in workers[1:]:
@@ -53,43 +59,57 @@ def warn_of_differences(workers: Sequence[Worker], project: str, tell: Callable[
             tell(f"warning: the workers' packages differ, which may look like a commit's doing: {listed}")
 
 
-NOBODY = "no worker declares a GPU"
-_ASKS = re.compile(r"\b(gpus?|cuda|rocm)\b", re.IGNORECASE)
-_TARGET = re.compile(r"sm_\d|gfx\d")
+def gpu_candidates(run: Run, is_timed: bool) -> set[str]:
+    """Returns the benchmarks of a run without a GPU that a worker with one might get further with.
+
+    These are all that were skipped, since a test may skip itself for want of a GPU with any words, and in a timed run
+    those that were compiled for a GPU and have no time.
+    """
+    return {r.benchmark for r in run.results if r.status is Status.SKIPPED or (is_timed and _lacks_gpu_time(r))}
 
 
-def was_skipped(result: Result) -> bool:
-    """By the `gpu` marker, by `perf.gpu`, or by the test's own condition."""
-    return result.status is Status.SKIPPED and bool(_ASKS.search(result.reason))
+def _lacks_gpu_time(result: Result) -> bool:
+    has_time = any(metric.name == "time" for metric in result.metrics)
+    return result.status is Status.OK and bool(_GPU_TARGET.match(result.target)) and not has_time
 
 
-def was_only_compiled(result: Result) -> bool:
-    could_run = _TARGET.match(result.target) and "meta tensors" not in result.reason
-    return bool(could_run) and result.status is Status.OK and all(metric.name != "time" for metric in result.metrics)
+def new_results(run: Run, on_gpu: Run, candidates: Collection[str]) -> tuple[Result, ...]:
+    """Returns the results of the GPU worker's run that should replace those in `run`.
+
+    A candidate that is skipped there too, or again has no time, gains nothing and so keeps its first result and its
+    machine. A candidate may be a whole module, whose results are then taken or left together.
+    """
+    skipped = {result.benchmark for result in run.results if result.status is Status.SKIPPED}
+
+    def candidate_of(result: Result) -> str:
+        return enclosing_id(result.benchmark, candidates) or result.benchmark
+
+    def is_gain(result: Result) -> bool:
+        return result.status is not Status.SKIPPED and (candidate_of(result) in skipped or not _lacks_gpu_time(result))
+
+    gained = {candidate_of(result) for result in on_gpu.results if is_gain(result)}
+    return tuple(result for result in on_gpu.results if candidate_of(result) in gained)
 
 
-def gpu_cases(run: Run, is_timed: bool) -> set[str]:
-    return {r.benchmark for r in run.results if was_skipped(r) or (is_timed and was_only_compiled(r))}
+def merge_runs(run: Run, on_gpu: Run, candidates: Collection[str]) -> list[Run]:
+    """Combines a run with the GPU worker's run of its candidates.
+
+    Returns one run if the hardware and the packages are the same. Otherwise each machine has its own, `run`'s first.
+    """
+    taken = new_results(run, on_gpu, candidates)
+    if not taken:
+        return [run]
+    replaced = {enclosing_id(result.benchmark, candidates) for result in taken} | {r.benchmark for r in taken}
+    rest = tuple(result for result in run.results if result.benchmark not in replaced)
+    if (run.machine, run.packages) == (on_gpu.machine, on_gpu.packages):
+        return [dataclasses.replace(run, results=rest + taken)]
+    if not rest:
+        return [dataclasses.replace(on_gpu, results=taken, scope=run.scope)]
+    return [dataclasses.replace(run, results=rest), dataclasses.replace(on_gpu, results=taken)]
 
 
-def unplaced(run: Run, why: str = NOBODY) -> Run:
-    results = (dataclasses.replace(r, reason=f"{r.reason}; {why}") if was_skipped(r) else r for r in run.results)
-    return dataclasses.replace(run, results=tuple(results))
-
-
-def failed(run: Run, names: Collection[str], why: str) -> Run:
+def mark_failed(run: Run, names: Collection[str], reason: str) -> Run:
     results = (
-        dataclasses.replace(r, status=Status.FAILED, reason=why) if r.benchmark in names else r for r in run.results
+        dataclasses.replace(r, status=Status.FAILED, reason=reason) if r.benchmark in names else r for r in run.results
     )
     return dataclasses.replace(run, results=tuple(results))
-
-
-def joined(run: Run, on_gpu: Run, names: Collection[str]) -> list[Run]:
-    """One run if the hardware and the packages are the same, else each machine's; `run`'s comes first."""
-    moved = {enclosing_id(result.benchmark, names) for result in on_gpu.results} | {r.benchmark for r in on_gpu.results}
-    rest = tuple(result for result in run.results if result.benchmark not in moved)
-    if (run.machine, run.packages) == (on_gpu.machine, on_gpu.packages):
-        return [dataclasses.replace(run, results=rest + on_gpu.results)]
-    if not rest:
-        return [dataclasses.replace(on_gpu, scope=run.scope)]
-    return [dataclasses.replace(run, results=rest), on_gpu]

@@ -1,4 +1,7 @@
-"""One piece of measuring, done in a process of its own on a worker, in a checkout that is made for it."""
+"""Runs one measurement on a worker, in a process of its own and in a checkout that is made for it.
+
+`worker.run_request` starts `main`, and exchanges the request, the events and the answer with it through files.
+"""
 
 from __future__ import annotations
 
@@ -25,110 +28,126 @@ from perfboard.runner.sessions.measure import MeasureOptions
 from perfboard.runner.sides.installed_copies import is_in_site_packages
 from perfboard.runner.task import MeasurementTask
 
-# Of the user's environment, only what says how to measure. The rest may be secret, or about another machine.
+# Only variables that say how to measure are sent. The rest may be secret, or apply only to the client's machine.
 FORWARDED_VARIABLES = "PERFBOARD_COLLECTORS", "PERFBOARD_VERIFY", "PERFBOARD_DISABLE_PLUGINS", "PYTEST_ADDOPTS"
 
-Emit = Callable[..., None]  # sends the client a kind of news, and its values
+Emit = Callable[..., None]  # sends the client an event: its kind, then its values
 PathMap = Sequence[tuple[Path, Path]]  # folders of the client, each with its place on the worker
 
 
 class ClusterError(PerfboardError):
-    """No MeasurementError, which would be held against the commit."""
+    """Raised for a fault of the cluster. Unlike a MeasurementError, it is not held against the commit."""
 
     status = Exit.FAILED
 
 
 @dataclasses.dataclass(frozen=True)
 class JobRequest:
-    """A run of one commit, or with `tests` a comparison of two. Its paths are absolute, and the client's."""
+    """Asks a worker for a run of one commit or, with `tests`, for a paired comparison of two.
+
+    Its paths are absolute paths on the client, which `run` maps to the worker's.
+    """
 
     task: MeasurementTask
     commits: CommitBundle
     shas: Sequence[str]
     own_benchmarks: bool
-    top: Path
-    built_in: Path
+    top: Path  # the root of the repository
+    built_in: Path  # the folder of the built-in suites
     variables: dict[str, str]
     arguments: Sequence[str] = ()
-    controls: MeasureOptions = dataclasses.field(default_factory=MeasureOptions)  # without those that cannot be sent
+    controls: MeasureOptions = dataclasses.field(
+        default_factory=MeasureOptions
+    )  # without callbacks, which cannot be sent
     tests: Sequence[tuple[str, str]] | None = None
 
     @property
-    def is_alone(self) -> bool:
-        """Whether it needs the machine to itself: if it is timed, or its sessions cannot be alive side by side."""
+    def is_exclusive(self) -> bool:
+        """Says whether the job needs the machine to itself: if it is timed, or the project forbids concurrent runs."""
         return not (self.task.exact_only and self.task.config.concurrent)
 
-    def run(self, checkout: CheckoutBundle, folder: Path, say: Emit) -> object:
+    def run(self, checkout: CheckoutBundle, folder: Path, emit: Emit) -> object:
+        """Recreates the repository in `folder`, and measures there.
+
+        Returns a comparison's rows, or a run with each benchmark's pytest id as the client would write it.
+        """
         from perfboard.plugins.dask.machine_lock import machine_lock  # which a client on Windows cannot import
 
         top = folder / "checkout" / self.top.name
-        moves = [(self.top, top), (self.built_in, built_in_suites())]
+        path_map = [(self.top, top), (self.built_in, built_in_suites())]
         with contextlib.ExitStack() as stack:
             try:
                 stack.enter_context(
-                    machine_lock(self.is_alone, lambda: say("tell", "waiting for another job to finish"))
+                    machine_lock(self.is_exclusive, lambda: emit("notice", "lock", "waiting for another job to finish"))
                 )
                 if not self.task.exact_only and (warning := busy_warning()):
-                    say("tell", warning)
+                    emit("notice", "load", warning)
                 checkout.unpack(top)
                 self.commits.unpack(top)
             except (PerfboardError, OSError) as error:
                 raise ClusterError(f"the job cannot be set up: {error}") from None
             path = [*(str(top / source) for source in checkout.sources), os.environ.get("PYTHONPATH")]
             os.environ.update(self.variables, PYTHONPATH=os.pathsep.join(filter(None, path)))
-            task = _relocate_task(self.task, moves)
+            task = _relocate_task(self.task, path_map)
             if self.tests is not None:
-                tests = [(_relocate(old, moves), _relocate(new, moves)) for old, new in self.tests]
+                tests = [(_relocate(old, path_map), _relocate(new, path_map)) for old, new in self.tests]
                 return task.pair(self.shas[0], self.shas[1], self.own_benchmarks, tests)
             located: dict[str, str] = {}
             controls = dataclasses.replace(
                 self.controls,
-                on_start=functools.partial(say, "start"),
-                on_progress=functools.partial(say, "progress"),
-                on_result=functools.partial(say, "result"),
+                on_start=functools.partial(emit, "start"),
+                on_progress=functools.partial(emit, "progress"),
+                on_result=functools.partial(emit, "result"),
                 located=located,
             )
             run = task.measure_at(self.shas[0], self.own_benchmarks, self.arguments, controls)
-            back = [(to, start) for start, to in moves]
+            back = [(to, start) for start, to in path_map]
             return run, {name: _relocate(nodeid, back) for name, nodeid in located.items()}
 
 
-def _relocate_task(task: MeasurementTask, moves: PathMap) -> MeasurementTask:
+def _relocate_task(task: MeasurementTask, path_map: PathMap) -> MeasurementTask:
     config = task.config
-    suites = tuple(_relocate(suite, moves) for suite in config.suites)
-    paths = tuple(_relocate(path, moves) for path in task.paths)
+    suites = tuple(_relocate(suite, path_map) for suite in config.suites)
+    paths = tuple(_relocate(path, path_map) for path in task.paths)
     for path in (Path(file_of(suite)) for suite in (*paths, *suites)):
-        if path.is_absolute() and not path.is_relative_to(moves[0][1]) and not path.exists():
+        if path.is_absolute() and not path.is_relative_to(path_map[0][1]) and not path.exists():
             raise ClusterError(f"there is no suite at {path}; one outside the repository is not sent")
-    config = dataclasses.replace(config, root=Path(_relocate(str(config.root), moves)), suites=suites)
+    config = dataclasses.replace(config, root=Path(_relocate(str(config.root), path_map)), suites=suites)
     return dataclasses.replace(task, config=config, paths=paths)
 
 
-def _relocate(nodeid: str, moves: PathMap) -> str:
+def _relocate(nodeid: str, path_map: PathMap) -> str:
+    """Maps a path or pytest id from the first folder that holds it to that folder's counterpart."""
     file = Path(file_of(nodeid))
-    for start, to in moves:
+    for start, to in path_map:
         if file.is_relative_to(start) and not is_in_site_packages(file.relative_to(start)):
             return with_file(nodeid, to / file.relative_to(start))
     return nodeid
 
 
 def decode_event(line: str) -> tuple[Any, ...]:
-    """What `say` was given."""
+    """Returns the kind and the values of the event that `main` wrote as this line."""
     return tuple(pickle.loads(zlib.decompress(base64.b64decode(line))))
 
 
-def main(errand: str, checkout: str, news: str, answer: str) -> None:
-    """The arguments are files. The answer is a value or an error; without one, the process was killed."""
+def main(request: str, checkout: str, events: str, answer: str) -> None:
+    """Runs a pickled request. Each argument is the path of a file.
 
-    def say(*values: object) -> None:
-        with open(news, "ab") as file:
+    The answer is the request's value or its PerfboardError, with any warnings about plugins. If none is written, the
+    process was killed.
+    """
+
+    def emit(*values: object) -> None:
+        with open(events, "ab") as file:
             file.write(base64.b64encode(zlib.compress(pickle.dumps(values))) + b"\n")
 
     tempfile.tempdir = os.getcwd()  # which the worker removes, even if this process is killed
     try:
-        value = pickle.loads(Path(errand).read_bytes()).run(pickle.loads(Path(checkout).read_bytes()), Path.cwd(), say)
+        value = pickle.loads(Path(request).read_bytes()).run(
+            pickle.loads(Path(checkout).read_bytes()), Path.cwd(), emit
+        )
     except PerfboardError as error:
         value = error
     except KeyboardInterrupt:
-        raise KeyboardInterrupt from None  # on this very type Python ends by the signal, which counts as a loss
+        raise KeyboardInterrupt from None  # with exactly this type Python exits by SIGINT: a lost worker
     Path(answer).write_bytes(pickle.dumps((value, plugin_warnings.issued)))

@@ -1,4 +1,7 @@
-"""Keeps timed work alone on its machine, whichever workers, clients and clusters the other jobs belong to."""
+"""Keeps timed work alone on its machine, whichever workers, clients and clusters the other jobs belong to.
+
+It is a readers-writer lock on a file. `job_process` imports it late, because Windows has no `fcntl`.
+"""
 
 import contextlib
 import fcntl
@@ -10,13 +13,16 @@ _DEFAULT_PATH = "/tmp/perfboard-machine.lock"  # not under TMPDIR, which each wo
 
 
 @contextlib.contextmanager
-def machine_lock(alone: bool, on_wait: Callable[[], None]) -> Iterator[None]:
-    """The kernel lets go of it however the process ends."""
+def machine_lock(is_exclusive: bool, on_wait: Callable[[], None]) -> Iterator[None]:
+    """Holds the lock, exclusively or shared, and calls `on_wait` first if it has to wait.
+
+    The kernel releases it however the process ends.
+    """
     path = os.environ.get(PATH_VARIABLE) or _DEFAULT_PATH
     with contextlib.ExitStack() as held:
-        # Whoever waits holds the gate, so that a stream of untimed jobs cannot keep a timed one out for ever.
+        # A second lock is held while waiting, so that a stream of untimed jobs cannot keep a timed one out for ever.
         with _flock(f"{path}.gate", fcntl.LOCK_EX, lambda: None):
-            held.enter_context(_flock(path, fcntl.LOCK_EX if alone else fcntl.LOCK_SH, on_wait))
+            held.enter_context(_flock(path, fcntl.LOCK_EX if is_exclusive else fcntl.LOCK_SH, on_wait))
         yield
 
 

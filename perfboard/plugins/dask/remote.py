@@ -1,4 +1,4 @@
-"""Where on a cluster a task is measured, and what is done when the worker there is lost."""
+"""Chooses the worker for each measurement of a task, and tries again elsewhere when that worker is lost."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ from perfboard.runner.task import MeasurementTask, is_named
 if TYPE_CHECKING:
     from perfboard.analysis.compare.model import MetricRow
 
-MAX_LOSSES = 3  # in a row, with no benchmark finished between them
-_PAUSE = 1.0  # that boot/perfboard_unhurried.py adds to a benchmark
+MAX_LOSSES = 3  # workers lost in a row, with no benchmark finished between them
+_PAUSE = 1.0  # seconds that boot/perfboard_unhurried.py adds to a benchmark
 
 
 class RunTracker:
-    """What has been heard of a run, over all the workers that it has had. It is passed on to the controls."""
+    """Follows a run's events over all the workers that it takes, and passes them on to the caller's callbacks."""
 
     def __init__(self, controls: MeasureOptions) -> None:
         self._listeners: dict[str, Callable[..., None] | None] = {
@@ -37,7 +37,8 @@ class RunTracker:
         self.running: tuple[str, Result] | None = None  # its pytest id, and the benchmark as it was listed
         self.losses = 0
 
-    def hear(self, kind: str, *values: Any) -> None:
+    def handle(self, kind: str, *values: Any) -> None:
+        """Takes an event of the kind "start", "progress" or "result", with the arguments of that callback."""
         if kind == "start":
             self.running = values[0], values[1]
         elif kind == "result":
@@ -52,36 +53,41 @@ class RunTracker:
 
 @dataclasses.dataclass
 class DaskRemote:
-    """A `Remote`. One that `stays` keeps to its worker for as long as that lives; others take any that is free."""
+    """Implements the runner's `Remote` protocol on a Dask cluster.
+
+    A pinned one, as a bisection uses, keeps to one worker for as long as that lives. Any other takes a free worker for
+    each measurement.
+    """
 
     cluster: Cluster
-    machine: Machine | None = None  # else the usual hardware, or any for work that is not timed
+    machine: Machine | None = None  # by default the timing hardware, or any for work that is not timed
     needs_gpu: bool = False
-    stays: bool = False
-    worker: Worker | None = None  # the latest
-    more: list[Run] = dataclasses.field(default_factory=list)  # of GPU cases, from other hardware
-    _lacked_gpu: bool = False  # whether any worker of the latest run did
+    is_pinned: bool = False
+    worker: Worker | None = None  # the last one used
+    gpu_runs: list[Run] = dataclasses.field(default_factory=list)  # of the GPU cases, if those ran on other hardware
+    _lacked_gpu: bool = False  # whether any worker of the latest run had no GPU
 
     def setting(self, task: MeasurementTask) -> tuple[Machine, dict[str, str]]:
-        worker = self.worker or (self.fitting(task)[0] if self.machine else self.cluster.usual)
+        worker = self.worker or (self.eligible_workers(task)[0] if self.machine else self.cluster.timing_worker)
         return worker.machine, worker.packages
 
     def on(self, task: MeasurementTask, machine: str) -> DaskRemote | None:
-        kinds = (worker.machine for worker in self.cluster.roster.awaited() if is_named(worker.machine, machine))
+        kinds = (worker.machine for worker in self.cluster.pool.wait_for() if is_named(worker.machine, machine))
         found = next(kinds, None)
-        return DaskRemote(self.cluster, found, stays=True) if found or not machine else None
+        return DaskRemote(self.cluster, found, is_pinned=True) if found or not machine else None
 
-    def fitting(self, task: MeasurementTask) -> list[Worker]:
-        roster = self.cluster.roster
-        is_free_to_roam = task.exact_only and not (self.stays or self.cluster.address.machine)
-        if self.stays and self.worker and self.worker in roster.workers():
+    def eligible_workers(self, task: MeasurementTask) -> list[Worker]:
+        """Returns the workers that may take the next measurement, and waits if there is none."""
+        pool = self.cluster.pool
+        accepts_any_hardware = task.exact_only and not (self.is_pinned or self.cluster.address.machine)
+        if self.is_pinned and self.worker and self.worker in pool.workers():
             return [self.worker]
-        machine = self.machine or (None if is_free_to_roam else self.cluster.usual.machine)
+        machine = self.machine or (None if accepts_any_hardware else self.cluster.timing_worker.machine)
         kind = "GPU worker" if self.needs_gpu else "worker"
         if machine:
             kind += f" on {hardware.describe_machine(machine)}"
-        found = roster.awaited(lambda w: machine in (None, w.machine) and bool(w.gpus or not self.needs_gpu), kind)
-        if self.stays:  # nothing says yet whether it will be asked for GPU cases
+        found = pool.wait_for(lambda w: machine in (None, w.machine) and bool(w.gpus or not self.needs_gpu), kind)
+        if self.is_pinned:  # prefer a GPU, since the benchmark may turn out to need one
             return [worker for worker in found if worker.gpus] or found
         hardware.warn_of_differences(found, task.config.project, self.cluster.tell)
         return found
@@ -89,86 +95,101 @@ class DaskRemote:
     def measure_at(
         self, task: MeasurementTask, sha: str, own_benchmarks: bool, arguments: Sequence[str], controls: MeasureOptions
     ) -> Run:
-        self._lacked_gpu = bool(controls.earlier)  # for all that is known
+        """Measures a commit. If the worker had no GPU, one that has gets the benchmarks that may need it."""
+        self._lacked_gpu = bool(controls.earlier)  # resumed results may come from any worker
         run = self._measure(task, sha, own_benchmarks, arguments, controls)
-        names = hardware.gpu_cases(run, is_timed=not (task.exact_only or self.stays))
-        if not (names and self._lacked_gpu):
+        candidates = hardware.gpu_candidates(run, is_timed=not (task.exact_only or self.is_pinned))
+        if not (candidates and self._lacked_gpu):
             return run
-        if (machine := self.cluster.gpu_hardware()) is None:
-            if not all(hardware.was_skipped(r) for r in run.results if r.benchmark in names):
-                self.cluster.tell(f"Code for GPUs is compiled and not timed: {hardware.NOBODY}.")
-            return hardware.unplaced(run)
-        if self.stays:
-            if self.machine is None:  # the benchmark in question needs a GPU, so the whole search moves there
-                self.machine, self.needs_gpu, self.worker = machine, True, None
-                return self._measure(task, sha, own_benchmarks, arguments, controls)
+        if (machine := self.cluster.gpu_machine()) is None:
+            self.cluster.tell("No worker declares a GPU, so whatever needs one is skipped, or compiled and not timed.")
             return run
-        there = DaskRemote(self.cluster, machine, needs_gpu=True)
+        gpu_remote = DaskRemote(self.cluster, machine, needs_gpu=True, is_pinned=self.is_pinned)
+        if self.is_pinned:
+            if self.machine is not None:  # the series in question is from this hardware
+                return run
+            on_gpu = gpu_remote._measure(task, sha, own_benchmarks, arguments, controls)
+            if not hardware.new_results(run, on_gpu, candidates):
+                return run
+            # The benchmark in question needs a GPU, so the rest of the search happens there too.
+            self.machine, self.needs_gpu, self.worker = machine, True, gpu_remote.worker
+            return on_gpu
         try:
-            on_gpu = there._measure(task, sha, own_benchmarks, arguments, MeasureOptions(only=names))
+            on_gpu = gpu_remote._measure(task, sha, own_benchmarks, arguments, MeasureOptions(only=candidates))
         except NoWorkerError:
-            return hardware.unplaced(run, "the workers that declare a GPU are gone")
+            self.cluster.tell("warning: the workers that declare a GPU are gone, so whatever needs one is not timed")
+            return run
         except MeasurementError as error:
-            return hardware.failed(run, names, "on the GPU worker, " + str(error).partition("\n")[0].rstrip(":"))
-        run, *self.more = hardware.joined(run, on_gpu, names)
+            cause = str(error).partition("\n")[0].rstrip(":")
+            return hardware.mark_failed(run, candidates, f"on the GPU worker, {cause}")
+        run, *self.gpu_runs = hardware.merge_runs(run, on_gpu, candidates)
         return run
 
     def pair(
         self, task: MeasurementTask, base: str, head: str, own: bool, tests: Sequence[tuple[str, str]]
     ) -> list[MetricRow]:
-        """After a loss, both sides start again."""
-        errand, parcel = self.cluster.errand(task, [base, head], own, tests=tests)
-        return list(self._until_done(task, errand, parcel, RunTracker(MeasureOptions())))
+        """Runs a paired comparison on one worker. If that is lost, both commits start again on another."""
+        request, checkout = self.cluster.make_request(task, [base, head], own, tests=tests)
+        return list(self._send_with_retries(task, request, checkout, RunTracker(MeasureOptions())))
 
     def _measure(
         self, task: MeasurementTask, sha: str, own: bool, arguments: Sequence[str], controls: MeasureOptions
     ) -> Run:
         sent = MeasureOptions(controls.only, controls.shard)
-        errand, parcel = self.cluster.errand(task, [sha], own, arguments=arguments, controls=sent)
-        run, located = self._until_done(task, errand, parcel, RunTracker(controls))
+        request, checkout = self.cluster.make_request(task, [sha], own, arguments=arguments, controls=sent)
+        run, located = self._send_with_retries(task, request, checkout, RunTracker(controls))
         if controls.located is not None:
             controls.located.update(located)
         # The worker has been sent neither the branches nor the ancestors.
         return read_checkout(task.config.root, task.config.branch, sha).applied_to(run)
 
-    def _until_done(self, task: MeasurementTask, errand: JobRequest, parcel: PickledCheckout, news: RunTracker) -> Any:
-        """The errand's value, from however many workers it takes."""
-        cluster, has_lost = self.cluster, False
+    def _send_with_retries(
+        self, task: MeasurementTask, request: JobRequest, checkout: PickledCheckout, tracker: RunTracker
+    ) -> Any:
+        """Returns the request's value, from however many workers it takes."""
+        cluster, is_retry = self.cluster, False
         while True:
             try:
-                with cluster.roster.taken(lambda: self.fitting(task), errand.is_alone) as worker:
-                    self.worker, news.running = worker, None
+                with cluster.pool.reserve(lambda: self.eligible_workers(task), request.is_exclusive) as worker:
+                    self.worker, tracker.running = worker, None
                     self._lacked_gpu |= not worker.gpus
-                    return cluster.send(worker, _request_for_attempt(errand, worker, news, has_lost), parcel, news.hear)
+                    return cluster.send(
+                        worker, _request_for_attempt(request, worker, tracker, is_retry), checkout, tracker.handle
+                    )
             except WorkerLostError as why:
-                has_lost = True
-                news.losses += 1
-                during = f" during {news.running[1].benchmark}" if news.running else ""
-                loss = f"the worker at {worker.address} was lost at {errand.shas[-1][:8]}{during}"
-                cluster.roster.last_loss = loss
+                is_retry = True
+                tracker.losses += 1
+                during = f" during {tracker.running[1].benchmark}" if tracker.running else ""
+                loss = f"the worker at {worker.address} was lost at {request.shas[-1][:8]}{during}"
+                cluster.pool.last_loss = loss
                 task.tell(f"warning: {loss}: {why}")
-            _fail_repeated_losses(news, cluster.killers)
+            _fail_repeated_losses(tracker, cluster.fatal_benchmarks)
 
 
-def _fail_repeated_losses(news: RunTracker, killers: set[str]) -> None:
-    """Fails the benchmark that keeps killing workers, so that the others go on; else the commit."""
-    if news.running and (news.losses >= MAX_LOSSES or news.running[0] in killers):
-        nodeid, listed = news.running
-        killers.add(nodeid)
-        news.hear("result", nodeid, dataclasses.replace(listed, status=Status.FAILED, reason="it kills the workers"))
-    elif news.losses >= MAX_LOSSES:
+def _fail_repeated_losses(tracker: RunTracker, fatal_benchmarks: set[str]) -> None:
+    """Fails a benchmark that keeps killing workers, so that the others go on. If none was running, the commit fails."""
+    if tracker.running and (tracker.losses >= MAX_LOSSES or tracker.running[0] in fatal_benchmarks):
+        nodeid, listed = tracker.running
+        fatal_benchmarks.add(nodeid)
+        tracker.handle(
+            "result", nodeid, dataclasses.replace(listed, status=Status.FAILED, reason="it kills the workers")
+        )
+    elif tracker.losses >= MAX_LOSSES:
         raise MeasurementError(f"{MAX_LOSSES} workers in a row were lost while they measured it")
 
 
-def _request_for_attempt(errand: JobRequest, worker: Worker, news: RunTracker, has_lost: bool) -> JobRequest:
-    """For this worker, and without what is finished."""
-    task, plugins = errand.task, []
+def _request_for_attempt(request: JobRequest, worker: Worker, tracker: RunTracker, is_retry: bool) -> JobRequest:
+    """Returns the request as this worker should get it, without the benchmarks that have finished.
+
+    A retry pauses before each benchmark, so that its start is reported before it can kill the worker.
+    """
+    task, plugins = request.task, []
     if not worker.gpus:
         plugins += ["-p", "perfboard_without_gpu"]
-    if has_lost and errand.tests is None:
+    if is_retry and request.tests is None:
         plugins += ["-p", "perfboard_unhurried"]
         limit = task.config.timeout and task.config.timeout + _PAUSE
         task = dataclasses.replace(task, config=dataclasses.replace(task.config, timeout=limit))
     task = dataclasses.replace(task, pytest_arguments=(*plugins, *task.pytest_arguments))
-    controls = dataclasses.replace(errand.controls, earlier=dict(news.results))
-    return dataclasses.replace(errand, task=task, controls=controls)
+    controls = dataclasses.replace(request.controls, earlier=dict(tracker.results))
+    return dataclasses.replace(request, task=task, controls=controls)

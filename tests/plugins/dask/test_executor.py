@@ -73,6 +73,10 @@ def test_slow(perf):
 def test_kernel(perf):
     note("kernel")
     perf.record("seconds", 1.0)
+@pytest.mark.skipif(os.environ["WORKER"] != "gpu", reason="needs an accelerator")
+def test_own_condition(perf): perf.record("seconds", 1.0)
+@pytest.mark.skip(reason="not ported to CUDA")
+def test_never(perf): pass
 """
 
 
@@ -88,7 +92,7 @@ def test_times_are_taken_one_at_a_time_on_one_hardware_and_gpu_cases_on_a_gpu(pe
     assert [note[2] for note in made if note[2] in ("begin", "end")] == ["begin", "end"] * 2
     assert {(note[1] == "gpu", note[2] == "kernel") for note in made} == {(True, True), (False, False)}
     by_cpu = [(run.machine.cpu, len(run.results), run.measured) for run in stored(history)]
-    assert sorted(by_cpu) == sorted([("Far away", 1, 1), (this_machine().cpu, 2, 2)] * 2)
+    assert sorted(by_cpu) == sorted([("Far away", 2, 2), (this_machine().cpu, 3, 2)] * 2)
 
 
 KILLING = """
@@ -112,7 +116,7 @@ def test_a_lost_job_is_run_again_and_a_benchmark_that_kills_every_worker_fails(p
     history.add(files={"test_work_py": HEADER + KILLING})
     (summary,) = as_json(perfboard, "run", "HEAD", "--exact-only", "--executor", cluster.url, status=3)["runs"]
     assert summary["failed"] == [{"benchmark": "test_work.py::test_killer[3]", "reason": "it kills the workers"}]
-    assert summary["skipped"][0]["reason"] == "it is marked as needing a GPU; no worker declares a GPU"
+    assert summary["skipped"][0]["reason"] == "it is marked as needing a GPU"
     (run,) = stored(history)
     assert (run.measured, run.results[2].params) == (2, {"size": 3})
     killed = [note[3] for note in notes(history) if note[2] == "kill"]

@@ -1,5 +1,6 @@
 """The parts of the Dask executor that need no cluster."""
 
+import dataclasses
 import threading
 
 import pytest
@@ -10,9 +11,10 @@ from perfboard.plugins.dask import hardware
 from perfboard.plugins.dask.bundles import CheckoutBundle, CommitBundle
 from perfboard.plugins.dask.connection import DaskAddress, Worker
 from perfboard.plugins.dask.machine_lock import machine_lock
-from perfboard.results import Machine
+from perfboard.results import Better, Machine, Metric, Result, Status
 from perfboard.runner.git import worktrees
 from perfboard.runner.sides.inventory import Inventory
+from tests import made
 from tests.made import commit_files, git
 
 
@@ -60,7 +62,7 @@ def test_times_continue_on_the_hardware_of_the_history_and_differences_are_told(
 
 
 @pytest.mark.parametrize("setup", ["", "make"])
-def test_a_shipment_has_submodules_generated_files_and_for_a_build_the_history(tmp_path, setup):
+def test_a_bundle_has_submodules_generated_files_and_for_a_build_the_history(tmp_path, setup):
     top, there = tmp_path / "here", tmp_path / "there"
     (top / "inner").mkdir(parents=True), (top / "pack").mkdir()
     commit_files(top, "first", pyproject_toml=f'[tool.perfboard]\nsetup = "{setup}"', _gitignore="_version.py\n")
@@ -71,11 +73,33 @@ def test_a_shipment_has_submodules_generated_files_and_for_a_build_the_history(t
         commit_files(top / "inner", text, data_txt=text)
         git(top, "add", "inner", "pack")
         shas.append(commit_files(top, text, _gitmodules="", work_py=text))
-    checkout = CheckoutBundle.packed(Inventory(load_config(top)))
+    checkout = CheckoutBundle.create(Inventory(load_config(top)))
     checkout.unpack(there)
-    CommitBundle.packed(top, shas[:1], bool(setup), shas[1]).unpack(there)
+    CommitBundle.create(top, shas[:1], bool(setup), shas[1]).unpack(there)
     top.rename(tmp_path / "gone")
     worktrees.check_out(there, shas[0], tree := tmp_path / "tree")
     assert (tree / "work.py").read_text() == (tree / "inner/data.txt").read_text() == "old"
     assert (there / "pack/_version.py").exists() == (not setup)
     assert git(tree, "describe", "--always").startswith("v1-1-") == bool(setup)
+
+
+def test_only_what_gets_further_on_a_gpu_moves_there_whatever_its_reason():
+    def run(machine, *results):
+        return dataclasses.replace(made.run(0, *results), machine=Machine(machine, 2, "", ""))
+
+    def skipped(name, reason):
+        return Result(name, Status.SKIPPED, reason)
+
+    def compiled(name, *metrics):
+        return Result(name, Status.OK, target="sm_90", metrics=(made.exact(1), *metrics))
+
+    timed = Metric("time", 1.0, "s", Better.LOWER, False)
+    never, meta = skipped("t.py::never", "not ported to CUDA"), compiled("t.py::meta")
+    first = run("cpu", never, meta, compiled("t.py::kernel"), skipped("m.py", "needs an accelerator"))
+    gained = compiled("t.py::kernel", timed), compiled("m.py::a"), skipped("m.py::b", "too old")
+    candidates = hardware.gpu_candidates(first, is_timed=True)
+    assert candidates == {"t.py::never", "t.py::meta", "t.py::kernel", "m.py"}
+    assert hardware.gpu_candidates(first, is_timed=False) == {"t.py::never", "m.py"}
+    here, there = hardware.merge_runs(first, run("gpu", never, meta, *gained), candidates)
+    assert (here.results, there.results, there.machine.cpu) == ((never, meta), gained, "gpu")
+    assert hardware.merge_runs(first, run("gpu", never, meta), candidates) == [first]

@@ -13,6 +13,7 @@ from perfboard.analysis.alerts.updating import update_alerts
 from perfboard.analysis.project import Project
 from perfboard.results import Better, Commit, Machine, Metric, Result, Status
 from perfboard.results.run import Run
+from perfboard.results.scope import Scope
 from perfboard.store import ResultStore, blobs
 
 PROJECT = "large"
@@ -110,7 +111,16 @@ def run_of(number: int, values: dict[str, np.ndarray]) -> Run:
         params = {"compiler": compiler, "target": target}
         results.append(Result(name, Status.OK, "", params, 1, "same", compiler, target, 16, metrics))
     commit = commit_of(number)
-    return Run(f"run-{number}", PROJECT, commit.date, MACHINE, tuple(results), commit, branch="main", scope=("suites",))
+    return Run(
+        f"run-{number}",
+        PROJECT,
+        commit.date,
+        MACHINE,
+        tuple(results),
+        commit,
+        branch="main",
+        scope=Scope(("suites",)),
+    )
 
 
 def _add_runs(database: sqlite3.Connection, commits: int) -> None:

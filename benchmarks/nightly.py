@@ -22,6 +22,7 @@ from perfboard.analysis.project import Project
 from perfboard.results import Better, Commit, Machine, Metric, Result, Status
 from perfboard.results.alerts import Certainty
 from perfboard.results.run import Run
+from perfboard.results.scope import Scope
 from perfboard.store import ResultStore
 
 T = TypeVar("T")
@@ -46,7 +47,16 @@ def run_at(number: int, values: np.ndarray) -> Run:
         Result(f"suite.py::case[{row}]", Status.OK, metrics=(Metric("time", value, "s", Better.LOWER, False),))
         for row, value in enumerate(values.tolist())
     )
-    return Run(sha, "made-up", date, MACHINE, results, Commit(sha, (parent,), date), branch="main", scope=(".",))
+    return Run(
+        sha,
+        "made-up",
+        date,
+        MACHINE,
+        results,
+        Commit(sha, (parent,), date),
+        branch="main",
+        scope=Scope((".",)),
+    )
 
 
 def timed(function: Callable[..., T], *arguments: object) -> tuple[T, float]:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from perfboard.results import Better, Commit, Machine, Metric, Result, Status
 from perfboard.results.run import Run
+from perfboard.results.scope import Scope
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 MACHINE = Machine("a CPU", 2, "x86_64", "Linux")
@@ -36,12 +37,15 @@ def result(*metrics, name="bench", status=Status.OK, **fields):
     return Result(name, status, metrics=metrics, **fields)
 
 
-def run(at, *results, **fields):
-    """`at` is a commit, its number or None. Each run starts later than the one made before it."""
+def run(at, *results, scope=None, **fields):
+    """Makes a run that starts later than the one made before it.
+
+    `at` is a commit, its number or None. `scope` is given in its stored form.
+    """
     serial = next(_serial)
     defaults = {"id": sha(f"run {serial}"), "project": "p", "started": START + timedelta(minutes=serial)}
     defaults |= {"machine": MACHINE, "branch": "main", "commit": commit(at) if isinstance(at, int) else at}
-    return Run(results=results, **defaults | fields)
+    return Run(results=results, scope=Scope.from_entries(scope), **defaults | fields)
 
 
 def git(folder, *arguments):

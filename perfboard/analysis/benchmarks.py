@@ -9,6 +9,7 @@ import pandas as pd
 
 from perfboard.policy import Policy
 from perfboard.results.model import MASKED
+from perfboard.results.scope import UNKNOWN_SCOPE
 from perfboard.store import ResultStore
 
 NO_PARAMETERS = "{}"
@@ -96,5 +97,5 @@ def names_before_masking(store: ResultStore, project: str, runs: pd.DataFrame) -
 
 def _commits_of_imported_runs(runs: pd.DataFrame) -> Mapping[int, Hashable]:
     """Gives the commit of each imported run. A tool may write a file, and so a run, for each set of parameters."""
-    imported = runs[runs["scope"].isna() & runs["commit"].notna() & ~runs["dirty"].astype(bool)]
+    imported = runs[runs["scope"].isin([UNKNOWN_SCOPE]) & runs["commit"].notna() & ~runs["dirty"].astype(bool)]
     return dict(zip(imported["number"].tolist(), imported["commit"].tolist(), strict=True))

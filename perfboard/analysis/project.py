@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import heapq
 import itertools
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
@@ -19,7 +18,7 @@ from perfboard.config import Config, find_root
 from perfboard.errors import PerfboardError
 from perfboard.policy import Policy, read_policy
 from perfboard.results import Commit
-from perfboard.results.run import shard_of
+from perfboard.results.scope import Scope
 from perfboard.store import ResultStore
 
 MIN_PREFIX = 4  # characters of a hash or of a run's id that can stand for it
@@ -127,12 +126,9 @@ class Project:
         runs = self.runs
         return runs[runs["commit"].notna() & ~runs["dirty"].astype(bool) & (runs["problem"] == "")]
 
-    def are_partial(self, runs: Collection[str]) -> bool:
-        """Whether even together they left benchmarks out, as a bisection does, or some of a nightly's shards."""
-        scopes = self.runs.loc[self.runs["run"].isin(runs), "scope"].tolist()
-        shards = Counter(total for _, total in set(filter(None, map(shard_of, scopes))))
-        is_complete = any(count == total for total, count in shards.items())
-        return not is_complete and all(scope == [] or shard_of(scope) for scope in scopes)
+    def scopes(self, runs: Collection[str]) -> list[Scope]:
+        """Returns the scopes of the runs that have these ids."""
+        return self.runs[self.runs["run"].isin(runs)]["scope"].tolist()
 
     @cached_property
     def branch(self) -> str | None:

@@ -25,14 +25,14 @@ from perfboard.report.bisection_text import bisection_document, print_bisection
 from perfboard.report.text import with_reason
 from perfboard.results import Status
 from perfboard.results.run import Run
+from perfboard.results.scope import Shard
 from perfboard.runner.git.checkout import read_commit
 from perfboard.runner.machine import busy_warning
 from perfboard.runner.nightly import follow_up
 from perfboard.runner.nightly.driver import Nightly
 from perfboard.runner.nightly.jobs import Executor, run_locally
 from perfboard.runner.sessions.journal import Progress
-from perfboard.runner.sessions.shards import Shard
-from perfboard.runner.task import MeasurementTask
+from perfboard.runner.task import MeasurementTask, has_test_filter
 
 LISTED_SKIPS = 10  # more for one reason, as for a target that the compiler lacks, share a line
 
@@ -78,7 +78,7 @@ class RunStages:
         self.runs.append(_summary(run) | {"file": str(path)})
         self.benchmarks |= {self.config.policy.current_name(result.benchmark) for result in run.results}
         self.is_stored |= bool(run.results)
-        is_excused = run.problem or (self.shard and run.scope and not run.results)  # more shards than benchmarks
+        is_excused = run.problem or (run.scope.shard and not run.results)  # more shards than benchmarks
         self.has_idled |= not run.measured and not is_excused
         if self.is_text:
             _print_run(run)
@@ -93,8 +93,8 @@ class RunStages:
         update = self.refresh() if self.is_stored or is_nightly else None
         if update is None:
             return
-        is_partial = self.shard or self.task.paths or "-k" in self.task.pytest_arguments
-        among = self.benchmarks if is_partial and self.runs else None
+        is_narrowed = self.shard or self.task.paths or has_test_filter(self.task.pytest_arguments)
+        among = self.benchmarks if is_narrowed and self.runs else None
         is_tracked = any(run["commit"] in update.project.positions and not run["dirty"] for run in self.runs)
         if confirm and not self.task.exact_only and (is_tracked or bisect or not self.runs):
             follow_up.confirm(self.task, update, among)

@@ -6,6 +6,8 @@ import json
 from datetime import datetime
 from typing import Any
 
+from perfboard.results.scope import Scope
+
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str)
 
 
@@ -14,6 +16,8 @@ def to_jsonable(value: Any) -> Any:
     if isinstance(value, float):
         return value
     if dataclasses.is_dataclass(value):
+        if isinstance(value, Scope):
+            return to_jsonable(value.to_entries())
         return {field.name: to_jsonable(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if isinstance(value, dict):
         return {to_jsonable(key): to_jsonable(item) for key, item in value.items()}

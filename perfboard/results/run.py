@@ -1,15 +1,12 @@
 """A run: the results of one job at one commit, and the scope that says where it looked for benchmarks."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from perfboard.results.model import Commit, Machine, Result, Status, require, require_time, require_unique
-
-CONFIGURED_SUITES = ":suites"  # in a run's scope: whichever suites the project had at the time
-EXACT_ONLY = "--exact-only"  # in a run's scope: nothing was timed
-SHARD = "--shard="  # in a run's scope, before i/n: the run is one of n that together have the rest of that scope
+from perfboard.results.scope import UNKNOWN_SCOPE, Scope
 
 
 @dataclass(frozen=True)
@@ -25,12 +22,7 @@ class Paired:
 
 @dataclass(frozen=True)
 class Run:
-    """`ancestors` is some of the commit's first-parent history, by which a store orders runs without git.
-
-    `scope` says where the run looked for benchmarks, and so which absences mean something: paths from the project's
-    root, and the filters in force, which start with a dash. It is empty if the run left out some that it found, or
-    stopped early, and None if that is not known.
-    """
+    """`ancestors` is some of the commit's first-parent history, by which a store orders runs without git."""
 
     id: str
     project: str
@@ -43,7 +35,7 @@ class Run:
     dirty: bool = False
     variant: str = ""
     packages: dict[str, str] = field(default_factory=dict)
-    scope: tuple[str, ...] | None = None
+    scope: Scope = UNKNOWN_SCOPE
     paired: tuple[Paired, ...] = ()
     problem: str = ""  # why its commit could not be measured, such as that it does not build
     facts: dict[str, str] = field(default_factory=dict)  # about its machine, beside the hardware: the kernel, say
@@ -61,17 +53,6 @@ class Run:
 
     def with_status(self, status: Status) -> list[Result]:
         return [result for result in self.results if result.status is status]
-
-
-def shard_of(scope: Iterable[str] | None) -> tuple[int, int] | None:
-    """The i and the n of a run that is one of n."""
-    found = (re.fullmatch(rf"{SHARD}(\d{{1,9}})/(\d{{1,9}})", entry) for entry in scope or ())
-    return next(((int(parts[1]), int(parts[2])) for parts in found if parts), None)
-
-
-def is_partial(scope: Iterable[str] | None) -> bool:
-    """Whether the run, or the shard, left some benchmarks out."""
-    return scope is not None and all(entry.startswith(SHARD) for entry in scope)
 
 
 def normalize_package_name(name: str) -> str:

@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from perfboard.config import Config
 from perfboard.results import Machine
-from perfboard.results.run import EXACT_ONLY, Run, is_partial, shard_of
+from perfboard.results.run import Run
 from perfboard.results.runfile import write_run
+from perfboard.results.scope import PARTIAL_SCOPE
 from perfboard.runner.errors import BuildError, PytestStartError
 from perfboard.runner.git.checkout import read_checkout
 from perfboard.runner.machine import installed_packages, this_machine
@@ -68,6 +69,11 @@ def _ignore(news: str) -> None:
     pass
 
 
+def has_test_filter(pytest_arguments: Sequence[str]) -> bool:
+    """Says whether these arguments make pytest deselect some of the tests that it collects."""
+    return any(argument.startswith(("-k", "-m", "--deselect")) for argument in pytest_arguments)
+
+
 @dataclass(frozen=True)
 class MeasurementTask:
     config: Config  # whose `branch` is the tracked one, even if the settings name none
@@ -90,7 +96,7 @@ class MeasurementTask:
         """What has to be the same for a later command to take up this one's work."""
         paths = [str(Path(path).absolute()) for path in self.paths]
         key = [self.config.project, paths, self.pytest_arguments, self.variant, self.current_benchmarks]
-        return [*key, EXACT_ONLY] if self.exact_only else [*key]
+        return [*key, "--exact-only"] if self.exact_only else [*key]
 
     @property
     def benchmark_sources(self) -> tuple[bool, ...]:
@@ -135,7 +141,7 @@ class MeasurementTask:
         run = measure(self.config, side, self.paths, given, controls, timed=not self.exact_only)
         if not self.exact_only:
             return run
-        scope = run.scope if is_partial(run.scope) else (*(run.scope or ()), EXACT_ONLY)
+        scope = run.scope if run.scope.is_partial else dataclasses.replace(run.scope, exact_only=True)
         return dataclasses.replace(run, results=tuple(map(exact_part, run.results)), scope=scope)
 
     def unmeasurable(self, sha: str, why: str) -> Run:
@@ -143,7 +149,7 @@ class MeasurementTask:
         problem = masked(why).partition("\n")[0].rstrip(":")[:MAX_PROBLEM]
         machine, _ = self.setting
         empty = Run(uuid.uuid4().hex, self.config.project, datetime.now(UTC), machine, ())
-        run = dataclasses.replace(empty, variant=self.variant, scope=(), problem=problem)
+        run = dataclasses.replace(empty, variant=self.variant, scope=PARTIAL_SCOPE, problem=problem)
         return read_checkout(self.config.root, self.config.branch, sha).applied_to(run)
 
     def keep(self, run: Run, path: Path | None = None) -> Path:
@@ -152,7 +158,7 @@ class MeasurementTask:
 
         write_run(run, path := path or new_run_file(self.config))
         try:
-            if run.results or run.problem or shard_of(run.scope):
+            if run.results or run.problem or run.scope.shard:
                 self.store.add(run)
         except StoreError as error:
             raise error.with_run_file_hint(path) from None

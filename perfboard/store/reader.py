@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from perfboard.results import Better, Commit, Machine, Metric, Result, Status
 from perfboard.results.run import Paired, Run
+from perfboard.results.scope import Scope
 from perfboard.store import blobs, schema
 from perfboard.store.schema import benchmarks, commits, machines, points, projects, results, runs, samples, series
 
@@ -48,7 +49,7 @@ def load_run(connection: sa.Connection, uid: str, artifacts: bool) -> Run | None
         dirty=row.dirty,
         variant=row.variant,
         packages=row.packages,
-        scope=None if row.scope is None else tuple(row.scope),
+        scope=Scope.from_entries(row.scope),
         paired=tuple(Paired(**fields) for fields in row.paired or ()),
         problem=row.problem,
         facts=row.facts or {},

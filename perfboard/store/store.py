@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from perfboard.results import Commit, Machine
 from perfboard.results.run import Run
+from perfboard.results.scope import Scope
 from perfboard.store import schema
 from perfboard.store.alerts import AlertStore
 from perfboard.store.database import Database, StoreError
@@ -103,7 +104,8 @@ class ResultStore(MeasurementQueries):
             runs.c.machine_id.label("machine"),
         )
         query = query.select_from(runs.join(projects).outerjoin(commits, runs.c.commit_id == commits.c.id))
-        return self._frame(query.where(projects.c.name == project).order_by(runs.c.started, runs.c.id))
+        frame = self._frame(query.where(projects.c.name == project).order_by(runs.c.started, runs.c.id))
+        return frame.assign(scope=frame["scope"].map(Scope.from_entries))
 
     def series(self, project: str) -> pd.DataFrame:
         """One row for each series, indexed by its id. An exact one has no machine and 0 threads."""

@@ -208,9 +208,9 @@ class Inserter:
         commits = _add_commits(connection, runs, project)
         rows = [
             {"uid": run.id, "digest": digest, "project_id": project, "machine_id": machine}
-            | {name: getattr(run, name) for name in ("started", "branch", "dirty", "variant", "packages", "scope")}
+            | {name: getattr(run, name) for name in ("started", "branch", "dirty", "variant", "packages")}
             | {"paired": to_jsonable(run.paired) or None, "problem": run.problem, "facts": run.facts or None}
-            | {"commit_id": commits[run.commit.sha] if run.commit else None}
+            | {"scope": run.scope.to_entries(), "commit_id": commits[run.commit.sha] if run.commit else None}
             for (run, _, digest), machine in zip(entries, machines, strict=True)
         ]
         plans = [

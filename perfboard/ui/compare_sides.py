@@ -1,6 +1,7 @@
 """Which two sides an address of Compare means, and their comparison, which is kept for the grid's next request."""
 
 import itertools
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +11,7 @@ from perfboard.analysis.compare.sides import VARIANT_MARK, Side, find_side, narr
 from perfboard.analysis.project import Project
 from perfboard.errors import PerfboardError
 from perfboard.report.comparison_lines import TableLine, by_benchmark, by_metric
+from perfboard.results.scope import are_partial
 from perfboard.ui.snapshot import ProjectSnapshot
 from perfboard.ui.urls import Query
 
@@ -79,7 +81,10 @@ def _default_base(project: Project, name: str) -> str:
     """The nearest first parent that was measured whole, else in part; failing that, whatever else is newest."""
     commit, clean = find_side(project, name).commit, project.clean_runs["commit"].tolist()
     own, measured = commit.sha if commit else "", set(clean)
-    whole = {sha for sha, scope in zip(clean, project.clean_runs["scope"], strict=True) if scope != []} - {own}
+    scopes = defaultdict(list)
+    for sha, scope in zip(clean, project.clean_runs["scope"].tolist(), strict=True):
+        scopes[sha].append(scope)
+    whole = {sha for sha in scopes if not are_partial(scopes[sha])} - {own}
     if nearest := next((found for found in project.ancestry(own) if found.sha in whole), None):
         return nearest.sha
     earlier = itertools.chain(project.ancestry(own), reversed(project.trend[: project.positions.get(own)]))

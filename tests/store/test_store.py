@@ -135,7 +135,7 @@ def test_a_store_of_schema_2_still_opens_and_knows_its_triage(tmp_path):
     with contextlib.closing(sqlite3.connect(tmp_path / "old.db")) as connection:
         connection.executescript((FORMATS / "store-0002.sql").read_text(encoding="utf-8"))
     with ResultStore(tmp_path / "old.db") as store:
-        assert [run.scope for run in store.each_run()] == [(".",)] * 2
+        assert [run.scope.to_entries() for run in store.each_run()] == [["."]] * 2
         store.add(made.run(2, made.result(made.exact(2))))
         (alert,) = update_alerts(Project(store, "p")).alerts
         assert (alert.id, alert.commit, alert.state, alert.note) == (1, made.sha(1), "accepted", "known")

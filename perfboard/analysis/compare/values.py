@@ -13,6 +13,7 @@ from perfboard.analysis.project import Project
 from perfboard.analysis.series import Series, Subject, Verdict, module_of
 from perfboard.detect.two_sample import Estimate
 from perfboard.results import Status
+from perfboard.results.scope import are_partial
 
 Statuses = dict[Subject, tuple[Status, str]]  # with the reason
 
@@ -31,10 +32,10 @@ class SideValues:
 
     def __init__(self, project: Project, side: Side, of_series: Collection[int] | None = None) -> None:
         self.side = side
-        self.is_imported = bool(project.runs.loc[project.runs["run"].isin(side.runs), "scope"].isna().all())
+        self.is_imported = not any(scope.is_known for scope in project.scopes(side.runs))
         by_machine = _statuses_by_machine(project, side.runs)
         self.statuses = _pooled(project, by_machine)
-        self.is_partial = project.are_partial(side.runs)
+        self.is_partial = are_partial(project.scopes(side.runs))
         self.estimates = defaultdict[Series, list[Estimate]](list)
         self.fingerprints: dict[Series, str] = {}
         self.on_machines = defaultdict[Series, dict[int, list[float]]](dict)  # the values of the exact series

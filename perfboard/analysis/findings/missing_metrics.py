@@ -12,7 +12,6 @@ from perfboard.analysis.lost_metrics import has_run, is_exact_gate, why_lost
 from perfboard.analysis.project import Project
 from perfboard.analysis.series import Series
 from perfboard.results.alerts import Finding, Kind
-from perfboard.results.run import is_partial
 from perfboard.store import Track
 
 
@@ -81,7 +80,7 @@ class _MetricTracker:
         for run in runs:
             by_machine[run.machine].append(run)
             stored = store.exact_series(run.number)
-            recorded[_RunSource(run.machine, is_partial(run.scope))] |= {
+            recorded[_RunSource(run.machine, run.scope.is_partial)] |= {
                 self._guarded[number] for number in stored if number in self._guarded
             }
         present = defaultdict[int, set[int]](set)
@@ -101,7 +100,7 @@ class _MetricTracker:
     def _absent(self, machine: int, runs: Sequence[Any], present: Mapping[int, set[int]]) -> dict[int, str]:
         """Returns the expected series that a machine lacks although their benchmarks ran, each with its last commit."""
         sources, found = [_RunSource(machine, False)], present[machine]
-        if any(is_partial(run.scope) for run in runs):
+        if any(run.scope.is_partial for run in runs):
             sources.insert(0, _RunSource(machine, True))
         if self._is_new(machine):  # it may have replaced those of the last commit
             sources = [_RunSource(other, source.is_partial) for other in self._previous for source in sources]
@@ -135,7 +134,7 @@ class _MetricTracker:
         if not (lost := sorted(absent.keys() - self._losses.keys())):
             return
         values, is_new = self._values(runs), self._is_new(machine)
-        may_be_apart = is_new or all(run.scope is None for run in runs)
+        may_be_apart = is_new or not any(run.scope.is_known for run in runs)
         known = {number for seen in self._expected.values() for number in seen}
         earlier = defaultdict[int | None, set[str]](set)
         for number in known:

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,14 +16,12 @@ from perfboard.analysis.findings.incremental import ChangedRuns, replay
 from perfboard.analysis.project import Project
 from perfboard.results import Status
 from perfboard.results.alerts import Finding, Kind
-from perfboard.results.run import CONFIGURED_SUITES, SHARD, is_partial, shard_of
+from perfboard.results.scope import Scope, join_shards
 from perfboard.store import Track
 
 # A run that does not say where it looked may have been of a few benchmarks. Its silence counts only when repeated.
 ABSENCES_WITHOUT_SCOPE = 3
 PRESUMED = "the runs that lack it do not say whether they looked for it"
-
-Scope = Sequence[str] | None
 
 
 def update_presence_tracks(
@@ -38,27 +36,6 @@ def is_refuted(finding: Finding) -> bool:
     return finding.kind is Kind.MISSING and finding.reason == PRESUMED and finding.undone_by is not None
 
 
-def covers(now: Scope, then: Scope) -> bool:
-    """Whether a run of scope `now` would find all that one of scope `then` did.
-
-    A wider path is not enough: pytest collects a file that it is given even if it would pass it over in a folder.
-    """
-    if now is None or then is None:
-        return now is then
-    if any(entry.startswith("-") and entry not in then for entry in now):
-        return False
-    paths = {entry for entry in then if not entry.startswith("-") and entry != CONFIGURED_SUITES}
-    return paths <= set(now) or (CONFIGURED_SUITES in now and CONFIGURED_SUITES in then)
-
-
-def _joint_scope(scope: Scope, shards: Collection[tuple[int, int] | None]) -> Scope:
-    """A shard vouches for nothing until all the others of its commit are there, and then for the whole."""
-    if scope is None or (own := shard_of(scope)) is None:
-        return scope
-    is_complete = all((number, own[1]) in shards for number in range(1, own[1] + 1))
-    return [entry for entry in scope if not entry.startswith(SHARD)] if is_complete else []
-
-
 def _is_inside(name: str, container: str) -> bool:
     return container in (name, ".") or name.startswith((f"{container}::", f"{container}/"))
 
@@ -71,8 +48,7 @@ class _CommitOutcomes:
         self.seen = defaultdict[str, set[int]](set)  # by machine and scope, in JSON
         self.failing = defaultdict[int, dict[int, str]](dict)  # by machine, as are the next two
         self.ok_on, self.present_on = defaultdict[int, set[int]](set), defaultdict[int, set[int]](set)
-        shards = {shard_of(run.scope) for run in runs if not is_partial(run.scope)}
-        for run in runs:
+        for run, scope in zip(runs, join_shards([run.scope for run in runs]), strict=True):
             fine, others = project.store.outcomes(run.number)
             ok = {names.number[number] for number in fine}
             failed = self.failing[run.machine]
@@ -88,8 +64,8 @@ class _CommitOutcomes:
             self.ok |= ok
             self.ok_on[run.machine] |= ok
             self.present_on[run.machine] |= present
-            if (scope := _joint_scope(run.scope, shards)) != []:
-                self.seen[json.dumps([run.machine, scope])] |= present
+            if not scope.is_partial:
+                self.seen[json.dumps([run.machine, scope.to_entries()])] |= present
         self.failed = {number: reason for failed in self.failing.values() for number, reason in failed.items()}
         self.present = self.ok | self.skipped | self.failed.keys()
 
@@ -190,12 +166,13 @@ class _PresenceTracker:
         """Those that this commit's runs should have found: since when each is absent, and whether that is certain."""
         self.absent_at = {number: at for number, at in self.absent_at.items() if number not in commit.present}
         certain, likely = set[int](), set[int]()
-        for machine, scope in map(json.loads, commit.seen):
+        for machine, entries in map(json.loads, commit.seen):
+            scope = Scope.from_entries(entries)
             for stream, numbers in self.expected.items():
-                then_machine, then_scope = json.loads(stream)
-                if machine == then_machine and covers(scope, then_scope):
+                then_machine, then_entries = json.loads(stream)
+                if machine == then_machine and scope.covers(Scope.from_entries(then_entries)):
                     absent = numbers - commit.present
-                    if scope is not None:
+                    if scope.is_known:
                         certain |= absent
                     elif 2 * len(absent) <= len(numbers):
                         likely |= absent

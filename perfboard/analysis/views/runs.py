@@ -46,7 +46,7 @@ def summarize_runs(project: Project, rows: pd.DataFrame) -> list[RunSummary]:
             machine=row.machine,
             tally=tallies[row.number],
             problem=row.problem,
-            is_partial=row.scope == [] and not row.problem,
+            is_partial=row.scope.is_partial and not row.problem,
         )
         for row in records
     ]
@@ -75,9 +75,9 @@ def last_nightly(project: Project) -> list[RunSummary]:
     if later:  # what does not build is not on the trend line
         return summarize_runs(project, broken[broken["commit"] == later[-1]][-1:])
     rows = project.trend_runs[project.trend_runs["position"] == len(project.trend) - 1]
-    whole = rows[rows["paired"].isna() & (rows["scope"].map(str) != "[]")]
+    whole = rows[rows["paired"].isna() & ~rows["scope"].map(lambda scope: scope.is_partial).astype(bool)]
     rows = whole if len(whole) else rows
-    kinds = rows[["machine", "variant"]].assign(scope=rows["scope"].map(str))
+    kinds = rows[["machine", "variant", "scope"]]
     built = set(zip(rows["machine"], rows["variant"], strict=True))
     unbuilt = summarize_runs(
         project, broken[broken["commit"] == newest.sha].drop_duplicates(["machine", "variant"], keep="last")
@@ -92,8 +92,7 @@ def run_before(project: Project, run: RunSummary) -> str | None:
     place = int((runs["number"] == run.number).argmax())
     own, earlier = runs.iloc[place], runs.iloc[:place]
     earlier = earlier[earlier["problem"] == ""]
-    is_partial = own["scope"] == []
-    for column in ("variant", "machine") if is_partial else ("variant", "scope", "machine"):
+    for column in ("variant", "machine") if own["scope"].is_partial else ("variant", "scope", "machine"):
         wanted = own[column]
         is_alike = [value == wanted for value in earlier[column].tolist()]
         earlier = earlier[is_alike] if any(is_alike) else earlier

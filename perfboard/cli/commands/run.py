@@ -80,12 +80,12 @@ def run(
     from perfboard.plugins.executors import executor_for, with_remote
     from perfboard.plugins.suites import resolve_suite_names, with_resolved_suites
     from perfboard.runner.nightly.backlog import pending_commits
-    from perfboard.runner.sessions.shards import Shard
+    from perfboard.runner.sessions.shards import parse_shard
 
     config = measuring.with_limits(with_resolved_suites(load_config(db=db)), timeout, budget)
     suites, targets = _split_suites_and_commits(config, resolve_suite_names(paths or ()))
     targets += commits or ()
-    part = Shard.parse(shard) if shard is not None else None
+    part = parse_shard(shard) if shard is not None else None
     is_checkout = not targets and not new
     if (every > 1 or limit) and not new and not any(".." in target for target in targets):
         raise PerfboardError("--every and --limit choose among commits; give a range such as v1.0..main, or --new")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from perfboard.errors import PerfboardError
 from perfboard.plugins.dask.connection import Worker
 from perfboard.results import Machine, Result, Status
-from perfboard.results.run import EXACT_ONLY, Run, is_partial, is_same_toolchain
+from perfboard.results.run import Run, is_same_toolchain
 from perfboard.runner.project.node_ids import enclosing_id
 from perfboard.runner.task import MeasurementTask, is_named
 
@@ -27,8 +27,8 @@ def past_machines(task: MeasurementTask) -> list[str]:
     runs = task.store.runs(task.config.project)
     runs = runs[(runs["variant"] == task.variant) & (runs["problem"] == "")][::-1]
     latest_first = zip(runs["machine"], runs["scope"], strict=True)
-    timed = [(machine, scope) for machine, scope in latest_first if EXACT_ONLY not in (scope or ())]
-    whole = [machine for machine, scope in timed if not is_partial(scope)]
+    timed = [(machine, scope) for machine, scope in latest_first if not scope.exact_only]
+    whole = [machine for machine, scope in timed if not scope.is_partial]
     names = task.store.machines()
     return list(dict.fromkeys(names[machine] for machine in [*whole, *dict(timed)]))
 

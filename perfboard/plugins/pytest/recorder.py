@@ -23,6 +23,7 @@ from perfboard.results import Result, Status
 from perfboard.results.json import to_jsonable
 from perfboard.results.run import Run
 from perfboard.results.runfile import RunFileError, write_run
+from perfboard.results.scope import PARTIAL_SCOPE, Scope
 from perfboard.runner import plugin_warnings
 from perfboard.runner.git.checkout import read_checkout
 from perfboard.runner.machine import installed_packages, this_machine
@@ -43,7 +44,15 @@ class Recorder:
         checkout = read_checkout(self.config.root, self.config.branch)  # before a test can change it
         with contextlib.redirect_stderr(io.StringIO()):  # the summary names what is broken
             facts = machine_facts()
-        bare = Run(uuid.uuid4().hex, self.config.project, datetime.now(UTC), this_machine(), (), scope=(), facts=facts)
+        bare = Run(
+            uuid.uuid4().hex,
+            self.config.project,
+            datetime.now(UTC),
+            this_machine(),
+            (),
+            scope=PARTIAL_SCOPE,
+            facts=facts,
+        )
         empty = dataclasses.replace(
             checkout.applied_to(bare), variant=self.option.perfboard_variant, packages=installed_packages()
         )
@@ -154,14 +163,14 @@ _FILTERS = "keyword", "markexpr", "deselect", "ignore", "ignore_glob"
 _UNREPEATABLE = "lf", "stepwise", "stepwise_skip", "splits", "num_shards", "testmon"
 
 
-def session_scope(session: pytest.Session, exitstatus: int, root: Path) -> tuple[str, ...]:
+def session_scope(session: pytest.Session, exitstatus: int, root: Path) -> Scope:
     """A run's `scope`. Filters are listed because under xdist nothing says whether they left a benchmark out."""
     config = session.config
     stopped = session.shouldstop or session.shouldfail or exitstatus not in FINISHED_EXIT_CODES
     if stopped or any(config.getoption(name, None) not in (None, False) for name in _UNREPEATABLE):
-        return ()
+        return PARTIAL_SCOPE
     given = config.args_source is pytest.Config.ArgsSource.ARGS
     start = config.invocation_params.dir if given else config.rootpath
     paths = {Path(os.path.relpath((start / argument).resolve(), root)).as_posix() for argument in config.args}
     filters = [f"--{name}={value}" for name in _FILTERS if (value := config.getoption(name, None))]
-    return *sorted(f"./{path}" if path.startswith("-") else path for path in paths), *filters
+    return Scope(tuple(sorted(paths)), tuple(filters))

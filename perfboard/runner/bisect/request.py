@@ -79,11 +79,11 @@ def _last_searched(task: MeasurementTask, name: str) -> list[Path]:
     root = task.config.root
     if (built_in_suites() / file_of(name)).is_file():
         return [built_in_suites()]
-    scopes = [scope for scope in task.store.runs(task.config.project)["scope"] if scope]
+    scopes = [scope for scope in task.store.runs(task.config.project)["scope"] if scope.paths]
     if not scopes:
         return [root]
-    entries = (entry for entry in scopes[-1] if not entry.startswith(("-", ":", "..")))  # not flags or marks
-    return [root / entry for entry in entries if (root / entry).exists()]
+    inside = [root / path for path in scopes[-1].paths if not path.startswith("..")]
+    return [path for path in inside if path.exists()]
 
 
 def probes_for(task: MeasurementTask, question: BisectRequest, good: str, bad: str) -> Probes:

@@ -3,19 +3,17 @@
 import os
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import pandas as pd
 
-from perfboard.results.run import CONFIGURED_SUITES, EXACT_ONLY, is_partial, shard_of
+from perfboard.results.scope import Scope, Shard
 from perfboard.runner.git import history
 from perfboard.runner.project.pytest_settings import added_options
 from perfboard.runner.resume import state_file
-from perfboard.runner.sessions.shards import Shard
-from perfboard.runner.task import MeasurementTask
+from perfboard.runner.task import MeasurementTask, has_test_filter
 
 FIRST_TIME = 20  # the commits that --new measures where none has been
-_FILTERS = "-k", "-m", "--deselect"
 
 
 def pending_commits(
@@ -50,7 +48,7 @@ def record_partial_run(task: MeasurementTask, shard: Shard | None, run: str) -> 
 
 
 def _partial_runs_file(task: MeasurementTask, shard: Shard | None) -> Path:
-    return state_file(task.config, "done", task.key, shard and shard.mark)
+    return state_file(task.config, "done", task.key, shard and shard.flag)
 
 
 def _measured_commits(task: MeasurementTask, shard: Shard | None, new: bool, is_begun: bool = False) -> set[str]:
@@ -58,14 +56,14 @@ def _measured_commits(task: MeasurementTask, shard: Shard | None, new: bool, is_
     runs = task.store.runs(task.config.project)
     runs = runs[runs["commit"].notna() & ~runs["dirty"].astype(bool) & (runs["variant"] == task.variant)]
     noted = _partial_runs_file(task, shard).read_text().split() if _partial_runs_file(task, shard).exists() else []
-    parts_count = new and (_has_filter(task.pytest_arguments) or _is_never_whole(task, runs))
+    parts_count = new and (has_test_filter(task.pytest_arguments) or _is_never_whole(task, runs))
     done = set(runs[runs["run"].isin(noted)]["commit"])
     shards = defaultdict[tuple[str, int], set[Shard]](set)  # by commit and the number of shards
     for sha, scope, problem in runs[["commit", "scope", "problem"]].itertuples(index=False):
-        if scope is None or (problem and new):
+        if not scope.is_known or (problem and new):
             done.add(sha)
-        elif not problem and (parts_count if is_partial(scope) else _covers(task, scope)):
-            part = Shard(*shard_of(scope) or (1, 1))
+        elif not problem and (parts_count if scope.is_partial else _covers(task, scope)):
+            part = scope.shard or Shard(1, 1)
             shards[sha, part.count].add(part)
     return done | {sha for (sha, count), parts in shards.items() if is_begun or len(parts) == count or shard in parts}
 
@@ -73,18 +71,15 @@ def _measured_commits(task: MeasurementTask, shard: Shard | None, new: bool, is_
 def _is_never_whole(task: MeasurementTask, runs: pd.DataFrame) -> bool:
     """As where a filter is always in force. One in a conftest.py shows only in a long row of partial runs."""
     settings = *added_options(task.config.root), *os.environ.get("PYTEST_ADDOPTS", "").split()
-    return all(map(is_partial, runs["scope"])) and (_has_filter(settings) or runs["commit"].nunique() >= FIRST_TIME)
+    all_partial = all(scope.is_partial for scope in runs["scope"])
+    return all_partial and (has_test_filter(settings) or runs["commit"].nunique() >= FIRST_TIME)
 
 
-def _has_filter(arguments: Sequence[str]) -> bool:
-    return any(argument.startswith(_FILTERS) for argument in arguments)
-
-
-def _covers(task: MeasurementTask, scope: Sequence[str]) -> bool:
+def _covers(task: MeasurementTask, scope: Scope) -> bool:
     """Whether a run of this scope has looked everywhere that the task would."""
-    if EXACT_ONLY in scope and not task.exact_only:
+    if scope.exact_only and not task.exact_only:
         return False
-    if not task.paths and (CONFIGURED_SUITES in scope or not task.config.suites):
+    if not task.paths and (scope.configured_suites or not task.config.suites):
         return True
     wanted = [Path(os.path.relpath(path, task.config.root)).as_posix() for path in task.paths] or task.config.suites
-    return all(any(PurePosixPath(path).is_relative_to(entry) for entry in scope) for path in wanted)
+    return all(map(scope.includes_path, wanted))

@@ -5,15 +5,15 @@ from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 
 from perfboard.results import Status
-from perfboard.results.run import Run, is_partial
+from perfboard.results.run import Run
 from perfboard.results.runfile import write_run
+from perfboard.results.scope import Shard
 from perfboard.runner.errors import Interrupted
 from perfboard.runner.git.commands import resolve
 from perfboard.runner.nightly.backlog import record_partial_run
 from perfboard.runner.nightly.jobs import CommitJob, Executor, run_locally
 from perfboard.runner.sessions.journal import Progress
 from perfboard.runner.sessions.measure import new_run_file
-from perfboard.runner.sessions.shards import Shard
 from perfboard.runner.sides.side import Side
 from perfboard.runner.task import MeasurementTask
 
@@ -63,7 +63,7 @@ class Nightly:
 
     def _keep(self, run: Run, state: Path | None) -> tuple[Run, Path]:
         path = self.task.keep(run, self.output)
-        if run.results and is_partial(run.scope):
+        if run.results and run.scope.is_partial:
             record_partial_run(self.task, self.shard, run.id)
         if state:
             state.unlink(missing_ok=True)

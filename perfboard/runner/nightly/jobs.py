@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from perfboard.errors import MeasurementError, PerfboardError
-from perfboard.results.run import Run, shard_of
+from perfboard.results.run import Run
+from perfboard.results.scope import Shard
 from perfboard.runner.resume import ResumeFile, environment_key, state_file
 from perfboard.runner.sessions.journal import Progress
 from perfboard.runner.sessions.measure import MeasureOptions
-from perfboard.runner.sessions.shards import Shard
 from perfboard.runner.task import MeasurementTask
 
 MAX_PROCESSES = 256
@@ -56,14 +56,14 @@ class CommitJob:
             except MeasurementError as error:
                 task.tell(f"{sha[:8]}: {error}")
                 return JobResult(sha, task.unmeasurable(sha, str(error)))
-            if run.results or shard_of(run.scope):  # a shard may have nothing to do
+            if run.results or run.scope.shard:  # a shard may have nothing to do
                 return JobResult(sha, run, finished.path)
         # The arguments may be at fault, rather than the commit.
         return JobResult(sha, run if task.pytest_arguments else task.unmeasurable(sha, "it has no benchmarks"))
 
     def finished(self, *key: object, with_edits: bool) -> ResumeFile:
         """What an interrupted run of this job has left."""
-        config, mark = self.task.config, self.shard and self.shard.mark
+        config, mark = self.task.config, self.shard and self.shard.flag
         path = state_file(config, self.task.key, mark, environment_key(self.task, with_edits), *key)
         if self.again:
             path.unlink(missing_ok=True)

@@ -12,6 +12,7 @@ from perfboard.results.json import to_jsonable
 from perfboard.results.model import TIMING_IS_OFF
 from perfboard.results.run import Run
 from perfboard.results.runfile import from_document, to_document
+from perfboard.results.scope import PARTIAL_SCOPE, Scope
 from perfboard.runner.plugin_warnings import warn_once
 from perfboard.runner.secrets import NAME_MASK, Secrets, masked
 
@@ -44,16 +45,16 @@ class Journal:
             self.warnings |= new
             self._append({"warnings": new})
 
-    def finish(self, scope: tuple[str, ...]) -> None:
+    def finish(self, scope: Scope) -> None:
         """Only a session that comes to its end can vouch for what it did not find.
 
         Nor can one that selected its tests by a secret: once masked, different selections would look alike.
         """
         secrets = self._secrets | Secrets.in_environment()
-        if any(secrets.mask_name(entry) != entry for entry in scope):
-            scope = ()
+        if any(secrets.mask_name(entry) != entry for entry in (*scope.paths, *scope.filters)):
+            scope = PARTIAL_SCOPE
         self._empty = dataclasses.replace(self._empty, scope=scope)
-        self._append({"scope": scope})
+        self._append({"scope": scope.to_entries()})
 
     def run(self) -> Run:
         unique: dict[object, Result] = {}
@@ -90,7 +91,7 @@ class JournalReader:
             if self.journal is None:
                 self.journal = Journal(from_document(entry["run"], "the journal"))
             elif "scope" in entry:
-                self.journal.finish(tuple(entry["scope"]))
+                self.journal.finish(Scope.from_entries(entry["scope"]))
             elif "warnings" in entry:
                 warn_once({plugin: masked(warning) for plugin, warning in entry["warnings"].items()})
             elif "result" in entry:

@@ -12,8 +12,9 @@ from pathlib import Path
 from perfboard.config import Config
 from perfboard.errors import MeasurementError, PerfboardError
 from perfboard.results import Result, Status
-from perfboard.results.run import CONFIGURED_SUITES, Run
+from perfboard.results.run import Run
 from perfboard.results.runfile import write_run
+from perfboard.results.scope import PARTIAL_SCOPE, Shard
 from perfboard.runner.errors import Interrupted, PytestStartError
 from perfboard.runner.machine import this_machine
 from perfboard.runner.processes import sigterm_as_interrupt
@@ -21,7 +22,7 @@ from perfboard.runner.project.node_ids import enclosing_id, file_of
 from perfboard.runner.project.suites import suite_paths
 from perfboard.runner.sessions.journal import Journal, Progress
 from perfboard.runner.sessions.pytest_session import PytestSession
-from perfboard.runner.sessions.shards import Shard
+from perfboard.runner.sessions.shards import select_benchmarks
 from perfboard.runner.sides.side import Side
 
 _PYTEST_USAGE_ERROR = 4
@@ -142,7 +143,7 @@ class _RunBuilder:
             found = {enclosing_id(name, names) for name in self.controls.only}
             names &= found | (modules if None in found else set())
         if self.controls.shard:
-            names = self.controls.shard.among(names)
+            names = select_benchmarks(self.controls.shard, names)
         return {nodeid: result for nodeid, result in listed.items() if result.benchmark in names}
 
 
@@ -178,11 +179,13 @@ def measure(
     def so_far(is_partial: bool) -> Run:
         run = gathering.run() or Run(uuid.uuid4().hex, config.project, datetime.now(UTC), this_machine(), ())
         found_nothing = not (gathering.collected or run.results)
-        scope = () if is_partial or (shard and found_nothing) else run.scope or ()
-        if scope and config.suites and not paths:
-            scope = CONFIGURED_SUITES, *scope
-        if shard and not is_partial and not found_nothing:  # even under a filter, or it would pass for all the shards
-            scope = *scope, shard.mark
+        if is_partial or (shard and found_nothing):
+            scope = PARTIAL_SCOPE
+        else:
+            scope = run.scope if run.scope.is_known else PARTIAL_SCOPE
+            is_configured = bool(config.suites) and not paths and not scope.is_partial
+            # A partial shard names its shard too, or it would pass for all the shards.
+            scope = dataclasses.replace(scope, configured_suites=is_configured, shard=shard)
         run = dataclasses.replace(run, project=config.project, scope=scope)
         return side.checkout.applied_to(run) if side.checkout else run
 

@@ -26,7 +26,7 @@ def layout(snapshot: ProjectSnapshot, query: Query) -> Any:
     if commit:
         runs = runs[runs["commit"].fillna("").str.startswith(commit)]
     if only_failed:
-        failed = snapshot.cached("failed runs", project.store.run_log().with_failures)
+        failed = snapshot.cached("failed runs", project.store.run_log().runs_with_failures)
         runs = runs[runs["number"].isin(failed) | (runs["problem"] != "")]
     address = urls.address_builder("/runs", query, ("show", "commit"))
     shown, pager = parts.paged_by("page", range(len(runs)), RUNS_A_PAGE, query, address)

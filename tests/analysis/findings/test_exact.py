@@ -13,6 +13,7 @@ from perfboard.exit_status import Exit
 from perfboard.results import Better, Machine, Status
 from perfboard.results.alerts import Kind, State
 from perfboard.results.model import MEASURED_NOTHING, TIMING_IS_OFF
+from perfboard.results.scope import Scope
 from tests.analysis.support import NUMBERS, at, brief, noisy, standing, timings, trailed
 from tests.made import commit, exact, result, run, sha, timed
 
@@ -176,7 +177,7 @@ def test_a_test_id_keeps_its_history_when_a_parameter_changes(nightly, scope):
 
 def test_a_time_goes_on_when_a_parameter_is_masked_even_at_one_commit(nightly):
     def with_url(one, url):
-        return replace(one, results=(replace(one.results[0], params={"url": url}),), scope=(".",))
+        return replace(one, results=(replace(one.results[0], params={"url": url}),), scope=Scope((".",)))
 
     runs = timings(noisy([1] * 20 + [1.5] * 5))
     before, after = [with_url(r, "secret") for r in runs[:20]], [with_url(r, "***") for r in runs[19:]]

@@ -34,7 +34,7 @@ def test_the_order_of_commits_and_their_trailers_survive_without_the_repository(
     assert states(perfboard, "second") == states(perfboard, "first") == expected
     with ResultStore("first") as first, ResultStore("second") as second:
         assert second.commits("p") == first.commits("p")
-        assert second.runs("p")["scope"].tolist() == [["."]] * 4
+        assert [scope.to_entries() for scope in second.runs("p")["scope"]] == [["."]] * 4
 
 
 def test_the_repository_completes_an_export_without_ancestors(perfboard, tmp_path, monkeypatch):

@@ -343,7 +343,7 @@ def test_without_pytest_benchmark_nothing_is_recorded(pytester):
 )
 def test_a_run_says_where_it_looked(record, pytester, arguments, scope):
     record("def test_a(perf): 1 / 0\ndef test_b(perf): perf.record('rows', 1)", *arguments)
-    assert read_run(pytester.path / "run.json").scope == scope
+    assert read_run(pytester.path / "run.json").scope.to_entries() == list(scope)
 
 
 def test_a_failure_keeps_its_log_without_secrets(record, monkeypatch):

@@ -13,12 +13,13 @@ import pytest
 
 from perfboard.config import load_config
 from perfboard.errors import MeasurementError, PerfboardError
+from perfboard.results.scope import PARTIAL_SCOPE, Scope, Shard
 from perfboard.runner.errors import Interrupted
 from perfboard.runner.git.checkout import Checkout
 from perfboard.runner.processes import sigterm_as_interrupt
 from perfboard.runner.sessions import pytest_session
 from perfboard.runner.sessions.measure import MeasureOptions, measure
-from perfboard.runner.sessions.shards import Shard
+from perfboard.runner.sessions.shards import select_benchmarks
 from perfboard.runner.sides.side import Side
 from tests import made
 from tests.waiting import wait_for, wait_for_the_end_of
@@ -68,7 +69,7 @@ def test_a_crash_costs_only_its_benchmark_or_its_module(tmp_path):
         "test_segfault_not": "ok",
         "test_exit[<at >]#0": "the session crashed or was stopped while it ran: pytest stopped with status 0",
     }
-    assert run.scope == (":suites", ".")
+    assert run.scope == Scope((".",), configured_suites=True)
     assert [(now.done, now.total) for now in progress] == [(0, 4), (1, 4), (2, 4), (3, 4)]
 
 
@@ -100,7 +101,7 @@ def test_another_side_and_only_some_benchmarks(tmp_path):
     config = dataclasses.replace(project(tmp_path / "new"), suites=("test_a.py", "test_broken.py", "later"))
     side, located = Side(tmp_path / "old", checkout=Checkout(made.commit(1), (made.commit(0),), "main")), {}
     run = measure(config, side, controls=MeasureOptions(only=["named"], located=located))
-    assert (outcomes(run), run.scope) == ({"named": "ok"}, ())
+    assert (outcomes(run), run.scope) == ({"named": "ok"}, PARTIAL_SCOPE)
     assert (run.project, run.commit, run.branch) == ("default", made.commit(1), "main")
     assert located == {"named": f"{tmp_path}/new/test_a.py::test_b"}
     assert measure(dataclasses.replace(config, suites=("later",)), side).results == ()
@@ -137,7 +138,7 @@ def test_stopping_another_thread_keeps_what_it_measured(tmp_path):
     interruption = future.exception()
     assert isinstance(interruption, Interrupted)
     assert [result.status for result in interruption.run.results] == ["ok", "failed", "skipped"]
-    assert interruption.run.scope == ()
+    assert interruption.run.scope == PARTIAL_SCOPE
     wait_for_the_end_of_the_child(tmp_path)
 
 
@@ -160,14 +161,14 @@ def test_no_process_outlives_perfboard(tmp_path, number):
 @pytest.mark.parametrize("size", [3, 4, 200])
 def test_shards_cover_a_suite_once_and_leave_no_job_idle(size):
     names = [f"test_{number}" for number in range(size)]
-    parts = [Shard(number, 3).among(names) for number in (1, 2, 3)]
+    parts = [select_benchmarks(Shard(number, 3), names) for number in (1, 2, 3)]
     assert all(parts)
     assert sorted(name for part in parts for name in part) == sorted(names)
 
 
 def test_a_benchmark_stays_in_its_shard():
     names = [f"test_{number}" for number in range(100)]
-    assert Shard(2, 4).among(names[1:]) == Shard(2, 4).among(names) - {"test_0"}
+    assert select_benchmarks(Shard(2, 4), names[1:]) == select_benchmarks(Shard(2, 4), names) - {"test_0"}
 
 
 def test_sigterm_interrupts_whatever_handler_a_library_has_left():

@@ -21,6 +21,7 @@ from perfboard.results.json import canonical_json
 from perfboard.results.model import UNKNOWN_PARENTS
 from perfboard.results.run import Run
 from perfboard.results.runfile import validator_for
+from perfboard.results.scope import Scope
 
 _NEEDED = {"run", "started", "project", "benchmark", "metric", "value", "unit", "status", "better", "kind"}
 _BLANK = dict.fromkeys(COLUMNS, "") | {"parents": UNKNOWN}  # for the columns that older releases did not write
@@ -85,7 +86,7 @@ def _run(row: Record, day_first: bool | None) -> Run:
         accepts = _listed(row, "accepts", list[str]) or ()
         commit = Commit(sha, parents, _date(row, "date", day_first), row["author"], row["subject"], accepts)
     about: dict[str, Any] = {"branch": row["branch"] or None, "dirty": _flag(row, "dirty"), "variant": row["variant"]}
-    about["scope"] = _listed(row, "scope", list[str])
+    about["scope"] = Scope.from_entries(_listed(row, "scope", list[str]))
     return Run(row["run"].strip(), row["project"], started, _machine(row), (), commit, **about)
 
 

@@ -68,9 +68,9 @@ class RunStages:
             started = itertools.count()
             nightly = Nightly(self.task, self.shard, output, again, on_progress)
             if shas is None:
-                self._take(*nightly.checkout())
+                self._take(*nightly.measure_checkout())
             elif shas:
-                with contextlib.closing(nightly.commits(shas, executor, on_start)) as runs:
+                with contextlib.closing(nightly.measure_commits(shas, executor, on_start)) as runs:
                     for run, path in runs:
                         self._take(run, path)
 

@@ -12,6 +12,7 @@ from time import perf_counter
 from typing import Any
 
 from perfboard.results import Better, Metric
+from perfboard.runner.boot.benchmark_internals import FixtureInternals, Runner, RunnerFactory
 
 WARM_UP = 0.025  # seconds in which an idle GPU raises its clocks
 LEAST_FLUSH_BYTES = 256 << 20  # AMD's GPUs have a cache this large behind their L2
@@ -76,12 +77,12 @@ def time_on_gpu(benchmark: Any, call: Callable[[], object], device: Any, nbytes:
 
     The call must have been made once already, since the first may compile.
     """
-    timer, make_runner = GpuTimer(call, device), benchmark._make_runner
+    timer, internals = GpuTimer(call, device), FixtureInternals(benchmark)
 
-    def make_event_runner(*arguments: Any) -> Callable[[range], float]:
+    def make_event_runner(make_runner: RunnerFactory, *arguments: Any) -> Runner:
         runner = make_runner(*arguments)
 
-        def run(loops: range) -> float:
+        def run(loops: range | None) -> float:
             first = len(timer.kernel_times)
             runner(loops)
             return sum(timer.kernel_times[first:])
@@ -89,12 +90,9 @@ def time_on_gpu(benchmark: Any, call: Callable[[], object], device: Any, nbytes:
         return run
 
     # The fixture's rounds and the turns of a paired check both go through its runner. It plans by the times reported.
-    benchmark._max_time *= min(1.0, timer.warm_up())
-    benchmark._make_runner = make_event_runner
-    try:
+    internals.max_time *= min(1.0, timer.warm_up())
+    with internals.wrap_runners(make_event_runner):
         benchmark(timer.sample)
-    finally:
-        del benchmark._make_runner  # which would keep the flush's memory for as long as the fixture
 
     metrics = [Metric.sampled("launch_time", timer.launch_times, "s", Better.LOWER)] if timer.hides_launch else []
     if nbytes and (seconds := statistics.median(benchmark.stats.stats.data)):

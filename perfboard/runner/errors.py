@@ -9,11 +9,11 @@ class BuildError(MeasurementError):
 
 
 class GitError(BuildError):
-    """git failed, or could not be run. `said` is its own account."""
+    """git failed, or could not be run. `stderr` is its own account."""
 
-    def __init__(self, message: str, said: str = "") -> None:
+    def __init__(self, message: str, stderr: str = "") -> None:
         super().__init__(message)
-        self.said = said
+        self.stderr = stderr
 
 
 class PytestStartError(PerfboardError):

@@ -18,7 +18,7 @@ KEPT_FOR = 14 * 24 * 3600  # seconds
 def environment_key(task: MeasurementTask, with_edits: bool) -> str:
     """A hash of what, beside the commit and the command, has to be the same for results to belong together."""
     config = task.config
-    machine, packages = task.setting
+    machine, packages = task.environment
     edits: list[object] = []
     if with_edits:
         untracked = try_git(config.root, "ls-files", "-z", "--others", "--exclude-standard", "--", "*.py") or ""

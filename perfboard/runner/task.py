@@ -36,24 +36,24 @@ if TYPE_CHECKING:
 
 
 class Remote(Protocol):
-    def setting(self, task: MeasurementTask) -> tuple[Machine, dict[str, str]]:
+    def environment(self, task: MeasurementTask) -> tuple[Machine, dict[str, str]]:
         """The hardware and the packages that it measures with."""
 
-    def on(self, task: MeasurementTask, machine: str) -> Remote | None:
+    def on_machine(self, task: MeasurementTask, machine: str) -> Remote | None:
         """One worker of the hardware that a series names, or of the usual one if it names none; None if none has it."""
 
     def measure_at(
-        self, task: MeasurementTask, sha: str, own_benchmarks: bool, arguments: Sequence[str], controls: MeasureOptions
+        self, task: MeasurementTask, sha: str, own_benchmarks: bool, arguments: Sequence[str], options: MeasureOptions
     ) -> Run:
         """As `MeasurementTask.measure_at`."""
 
-    def pair(
+    def compare_times(
         self, task: MeasurementTask, base: str, head: str, own: bool, tests: Sequence[tuple[str, str]]
     ) -> list[MetricRow]:
-        """As `MeasurementTask.pair`."""
+        """As `MeasurementTask.compare_times`."""
 
 
-def is_named(machine: Machine, described: str) -> bool:
+def matches_label(machine: Machine, described: str) -> bool:
     """Whether it is the one that a series describes, or among those that a finding does."""
     return f"({machine.key[:6]})" in described
 
@@ -82,7 +82,7 @@ class MeasurementTask:
     pytest_arguments: tuple[str, ...] = ()
     variant: str = ""
     current_benchmarks: bool = False  # the checkout's, even where a commit has its own
-    tell: Callable[[str], None] = _ignore
+    log: Callable[[str], None] = _ignore
     exact_only: bool = False
     remote: Remote | None = None  # what measures other commits, if this machine does not
 
@@ -104,30 +104,32 @@ class MeasurementTask:
         return (False,) if self.current_benchmarks else (True, False)
 
     @property
-    def setting(self) -> tuple[Machine, dict[str, str]]:
+    def environment(self) -> tuple[Machine, dict[str, str]]:
         """The hardware and the packages that it is measured with."""
-        return self.remote.setting(self) if self.remote else (this_machine(), installed_packages())
+        return self.remote.environment(self) if self.remote else (this_machine(), installed_packages())
 
-    def on(self, machine: str = "") -> MeasurementTask | None:
+    def on_machine(self, machine: str = "") -> MeasurementTask | None:
         """For comparisons: on one machine, with the hardware that a series names, if it does. None if there is none."""
         if self.remote is None:
-            return self if not machine or is_named(this_machine(), machine) else None
-        remote = self.remote.on(self, machine)
+            return self if not machine or matches_label(this_machine(), machine) else None
+        remote = self.remote.on_machine(self, machine)
         return dataclasses.replace(self, remote=remote) if remote else None
 
     def measure_at(
-        self, sha: str, own_benchmarks: bool, arguments: Sequence[str] = (), controls: MeasureOptions | None = None
+        self, sha: str, own_benchmarks: bool, arguments: Sequence[str] = (), options: MeasureOptions | None = None
     ) -> Run:
         """Raises MeasurementError if the commit cannot be built."""
         if self.remote:
-            return self.remote.measure_at(self, sha, own_benchmarks, arguments, controls or MeasureOptions())
+            return self.remote.measure_at(self, sha, own_benchmarks, arguments, options or MeasureOptions())
         with _side_at(Inventory(self.config, self.paths), sha, own_benchmarks) as side:
-            return self.measure(side, arguments, controls)
+            return self.measure(side, arguments, options)
 
-    def pair(self, base: str, head: str, own_benchmarks: bool, tests: Sequence[tuple[str, str]]) -> list[MetricRow]:
+    def compare_times(
+        self, base: str, head: str, own_benchmarks: bool, tests: Sequence[tuple[str, str]]
+    ) -> list[MetricRow]:
         """Compares the noisy metrics of tests, which have a pytest id at each commit."""
         if self.remote:
-            return self.remote.pair(self, base, head, own_benchmarks, tests)
+            return self.remote.compare_times(self, base, head, own_benchmarks, tests)
         from perfboard.analysis.check.trials import Trials
         from perfboard.runner.check.paired_timing import PairedTiming, TimedTest
 
@@ -136,23 +138,23 @@ class MeasurementTask:
             timed, trials = [TimedTest((one, other), ids) for ids in tests], Trials(len(tests), self.config.policy)
             return PairedTiming(self.config, timed, trials, self.paths, self.pytest_arguments).compare()
 
-    def measure(self, side: Side, arguments: Sequence[str] = (), controls: MeasureOptions | None = None) -> Run:
+    def measure(self, side: Side, arguments: Sequence[str] = (), options: MeasureOptions | None = None) -> Run:
         given = [f"--perfboard-variant={self.variant}", *self.pytest_arguments, *arguments]
-        run = measure(self.config, side, self.paths, given, controls, timed=not self.exact_only)
+        run = measure(self.config, side, self.paths, given, options, timed=not self.exact_only)
         if not self.exact_only:
             return run
         scope = run.scope if run.scope.is_partial else dataclasses.replace(run.scope, exact_only=True)
         return dataclasses.replace(run, results=tuple(map(exact_part, run.results)), scope=scope)
 
-    def unmeasurable(self, sha: str, why: str) -> Run:
+    def problem_run(self, sha: str, why: str) -> Run:
         """Only the first line is kept: the rest is a build's log, which may hold anything."""
         problem = masked(why).partition("\n")[0].rstrip(":")[:MAX_PROBLEM]
-        machine, _ = self.setting
+        machine, _ = self.environment
         empty = Run(uuid.uuid4().hex, self.config.project, datetime.now(UTC), machine, ())
         run = dataclasses.replace(empty, variant=self.variant, scope=PARTIAL_SCOPE, problem=problem)
         return read_checkout(self.config.root, self.config.branch, sha).applied_to(run)
 
-    def keep(self, run: Run, path: Path | None = None) -> Path:
+    def save(self, run: Run, path: Path | None = None) -> Path:
         """In a run file and then in the store."""
         from perfboard.store import StoreError
 

@@ -167,7 +167,7 @@ class BranchStorage:
                 run_git(self._repository, *arguments, stdin=stdin, settings=_SETTINGS).decode(errors="replace").strip()
             )
         except GitError as error:
-            lines = (line for line in error.said.splitlines() if not line.startswith("hint:"))
+            lines = (line for line in error.stderr.splitlines() if not line.startswith("hint:"))
             said = " ".join(word for line in lines for word in line.split())
             raise SyncError(f"git {arguments[0]} failed for {self.name}: {_without_credentials(said)}") from None
 

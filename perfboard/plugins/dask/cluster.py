@@ -24,7 +24,7 @@ from perfboard.runner.plugin_warnings import warn_once
 from perfboard.runner.project.node_ids import file_of, with_file
 from perfboard.runner.project.suites import built_in_suites
 from perfboard.runner.sides.inventory import Inventory
-from perfboard.runner.task import MeasurementTask, is_named
+from perfboard.runner.task import MeasurementTask, matches_label
 
 LISTING_LIFETIME = 0.5  # seconds for which the scheduler's list of workers is reused
 
@@ -167,7 +167,7 @@ class Cluster:
         """Shows a message to the user, once for each `topic`. By default the message is its own topic."""
         if (topic := topic or message) not in self._told:
             self._told.add(topic)
-            self._task.tell(message)
+            self._task.log(message)
 
     @functools.cached_property
     def past_machines(self) -> list[str]:
@@ -185,7 +185,7 @@ class Cluster:
             self.tell(f"Timing on {hardware.describe_machine(machine)}.")
             if others := dict.fromkeys(hardware.describe_machine(w.machine) for w in workers if w.machine != machine):
                 self.tell(f"Other hardware would split the series, so only GPU cases may go to {'; '.join(others)}.")
-            if before and not any(is_named(machine, name) for name in before):
+            if before and not any(matches_label(machine, name) for name in before):
                 self.tell(f"warning: the stored times are from {before[0]}, so these start series of their own")
         return next(worker for worker in workers if worker.machine == machine)
 

@@ -73,7 +73,7 @@ def _capacity(cluster: Cluster, job: CommitJob) -> int:
 def _run_job(cluster: Cluster, job: CommitJob) -> JobResult:
     remote = DaskRemote(cluster)
     done = dataclasses.replace(job, task=dataclasses.replace(job.task, remote=remote))()
-    return dataclasses.replace(done, more=tuple(remote.gpu_runs))
+    return dataclasses.replace(done, other_runs=tuple(remote.gpu_runs))
 
 
 executor = DaskExecutor()

@@ -9,7 +9,7 @@ from perfboard.plugins.dask.connection import Worker
 from perfboard.results import Machine, Result, Status
 from perfboard.results.run import Run, is_same_toolchain
 from perfboard.runner.project.node_ids import enclosing_id
-from perfboard.runner.task import MeasurementTask, is_named
+from perfboard.runner.task import MeasurementTask, matches_label
 
 _GPU_TARGET = re.compile(r"sm_\d|gfx\d")
 
@@ -41,7 +41,7 @@ def choose_machine(workers: Sequence[Worker], before: Sequence[str], key: str = 
         raise PerfboardError(f"no worker is on machine {key}; they are on {there}")
 
     def rank(machine: Machine) -> tuple[int, int, str]:
-        age = next((place for place, name in enumerate(before) if is_named(machine, name)), len(before))
+        age = next((place for place, name in enumerate(before) if matches_label(machine, name)), len(before))
         return age, -len({worker.host for worker in workers if worker.machine == machine}), machine.key
 
     return min(kinds, key=rank)

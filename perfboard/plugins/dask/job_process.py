@@ -91,14 +91,14 @@ class JobRequest:
             task = _relocate_task(self.task, path_map)
             if self.tests is not None:
                 tests = [(_relocate(old, path_map), _relocate(new, path_map)) for old, new in self.tests]
-                return task.pair(self.shas[0], self.shas[1], self.own_benchmarks, tests)
+                return task.compare_times(self.shas[0], self.shas[1], self.own_benchmarks, tests)
             located: dict[str, str] = {}
             controls = dataclasses.replace(
                 self.controls,
                 on_start=functools.partial(emit, "start"),
                 on_progress=functools.partial(emit, "progress"),
                 on_result=functools.partial(emit, "result"),
-                located=located,
+                node_ids=located,
             )
             run = task.measure_at(self.shas[0], self.own_benchmarks, self.arguments, controls)
             back = [(to, start) for start, to in path_map]

@@ -15,13 +15,13 @@ from perfboard.results import Machine, Result, Status
 from perfboard.results.run import Run
 from perfboard.runner.git.checkout import read_checkout
 from perfboard.runner.sessions.measure import MeasureOptions
-from perfboard.runner.task import MeasurementTask, is_named
+from perfboard.runner.task import MeasurementTask, matches_label
 
 if TYPE_CHECKING:
     from perfboard.analysis.compare.model import MetricRow
 
 MAX_LOSSES = 3  # workers lost in a row, with no benchmark finished between them
-_PAUSE = 1.0  # seconds that boot/perfboard_unhurried.py adds to a benchmark
+_PAUSE = 1.0  # seconds that runner/boot/start_delay.py adds to a benchmark
 
 
 class RunTracker:
@@ -67,12 +67,12 @@ class DaskRemote:
     gpu_runs: list[Run] = dataclasses.field(default_factory=list)  # of the GPU cases, if those ran on other hardware
     _lacked_gpu: bool = False  # whether any worker of the latest run had no GPU
 
-    def setting(self, task: MeasurementTask) -> tuple[Machine, dict[str, str]]:
+    def environment(self, task: MeasurementTask) -> tuple[Machine, dict[str, str]]:
         worker = self.worker or (self.eligible_workers(task)[0] if self.machine else self.cluster.timing_worker)
         return worker.machine, worker.packages
 
-    def on(self, task: MeasurementTask, machine: str) -> DaskRemote | None:
-        kinds = (worker.machine for worker in self.cluster.pool.wait_for() if is_named(worker.machine, machine))
+    def on_machine(self, task: MeasurementTask, machine: str) -> DaskRemote | None:
+        kinds = (worker.machine for worker in self.cluster.pool.wait_for() if matches_label(worker.machine, machine))
         found = next(kinds, None)
         return DaskRemote(self.cluster, found, is_pinned=True) if found or not machine else None
 
@@ -125,7 +125,7 @@ class DaskRemote:
         run, *self.gpu_runs = hardware.merge_runs(run, on_gpu, candidates)
         return run
 
-    def pair(
+    def compare_times(
         self, task: MeasurementTask, base: str, head: str, own: bool, tests: Sequence[tuple[str, str]]
     ) -> list[MetricRow]:
         """Runs a paired comparison on one worker. If that is lost, both commits start again on another."""
@@ -138,8 +138,8 @@ class DaskRemote:
         sent = MeasureOptions(controls.only, controls.shard)
         request, checkout = self.cluster.make_request(task, [sha], own, arguments=arguments, controls=sent)
         run, located = self._send_with_retries(task, request, checkout, RunTracker(controls))
-        if controls.located is not None:
-            controls.located.update(located)
+        if controls.node_ids is not None:
+            controls.node_ids.update(located)
         # The worker has been sent neither the branches nor the ancestors.
         return read_checkout(task.config.root, task.config.branch, sha).applied_to(run)
 
@@ -162,7 +162,7 @@ class DaskRemote:
                 during = f" during {tracker.running[1].benchmark}" if tracker.running else ""
                 loss = f"the worker at {worker.address} was lost at {request.shas[-1][:8]}{during}"
                 cluster.pool.last_loss = loss
-                task.tell(f"warning: {loss}: {why}")
+                task.log(f"warning: {loss}: {why}")
             _fail_repeated_losses(tracker, cluster.fatal_benchmarks)
 
 
@@ -185,9 +185,9 @@ def _request_for_attempt(request: JobRequest, worker: Worker, tracker: RunTracke
     """
     task, plugins = request.task, []
     if not worker.gpus:
-        plugins += ["-p", "perfboard_without_gpu"]
+        plugins += ["-p", "perfboard_boot.without_gpu"]
     if is_retry and request.tests is None:
-        plugins += ["-p", "perfboard_unhurried"]
+        plugins += ["-p", "perfboard_boot.start_delay"]
         limit = task.config.timeout and task.config.timeout + _PAUSE
         task = dataclasses.replace(task, config=dataclasses.replace(task.config, timeout=limit))
     task = dataclasses.replace(task, pytest_arguments=(*plugins, *task.pytest_arguments))

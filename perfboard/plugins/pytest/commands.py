@@ -18,6 +18,7 @@ from perfboard.errors import PerfboardError
 from perfboard.results import Result, Status
 from perfboard.results.json import digest
 from perfboard.results.runfile import RunFileError
+from perfboard.runner.boot import benchmark_internals
 from perfboard.runner.processes import describe_exit
 from perfboard.runner.secrets import masked
 from perfboard.runner.secrets.variables import without_secrets
@@ -97,7 +98,7 @@ class CommandItem(pytest.Item):
         if count > 1:
             self.results = []
             raise CommandError(f"the result file holds {name} {count} times")
-        if self.config._benchmarksession.disabled:  # type: ignore[attr-defined]
+        if benchmark_internals.is_timing_disabled(self.config):
             self.results = list(map(exact_part, self.results))
         if failed := [result for result in self.results if result.status is Status.FAILED]:
             raise CommandError("; ".join(f"{result.benchmark}: {result.reason}" for result in failed))

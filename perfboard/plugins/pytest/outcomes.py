@@ -19,6 +19,7 @@ from perfboard.results import Better, Metric, Result, Status
 from perfboard.results.json import to_jsonable
 from perfboard.results.model import LOG, MEASURED_NOTHING, TIMING_IS_OFF
 from perfboard.runner import plugin_warnings
+from perfboard.runner.boot import benchmark_internals
 from perfboard.runner.secrets import Secrets
 
 RESULT = "perfboard_result"
@@ -48,10 +49,10 @@ class OutcomesPlugin:
         except PerfboardError as error:
             raise pytest.UsageError(str(error)) from None
 
-    def pytest_sessionstart(self, session: Any) -> None:
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
         """An older pytest-benchmark goes on timing in xdist's workers, beside one another."""
         if hasattr(session.config, "workerinput"):
-            session.config._benchmarksession.disabled = True
+            benchmark_internals.disable_timing(session.config)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_make_collect_report(self) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
@@ -62,8 +63,7 @@ class OutcomesPlugin:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         identity.marker_settings(item)  # a wrong marker fails its test
-        if not hasattr(item, "_nodeid"):  # which pytest 9.2 has dropped, and pytest-benchmark reads before 5.3
-            item._nodeid = item.nodeid  # type: ignore[attr-defined]
+        benchmark_internals.restore_node_id(item)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> Generator[None, Any, Any]:

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from perfboard.runner.boot import pytest_internals
+
 if TYPE_CHECKING:
     from perfboard.plugins.pytest.fixture import Perf
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
-    # pytest would rewrite the asserts of each module of a plugin's package, and so pass over their compiled bytecode.
-    getattr(pluginmanager.rewrite_hook, "_must_rewrite", set()).discard("perfboard")
+    pytest_internals.skip_assert_rewriting(pluginmanager, "perfboard")
     group = parser.getgroup("perfboard")
     group.addoption("--perfboard", action="store_true", help="Record benchmarks in a run file and in the store.")
     group.addoption("--perfboard-output", metavar="PATH", help="Write the run file here, and leave the store alone.")

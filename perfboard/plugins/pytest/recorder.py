@@ -25,6 +25,7 @@ from perfboard.results.run import Run
 from perfboard.results.runfile import RunFileError, write_run
 from perfboard.results.scope import PARTIAL_SCOPE, Scope
 from perfboard.runner import plugin_warnings
+from perfboard.runner.boot import benchmark_internals
 from perfboard.runner.git.checkout import read_checkout
 from perfboard.runner.machine import installed_packages, this_machine
 from perfboard.runner.secrets import Secrets
@@ -113,7 +114,7 @@ class Recorder:
         self.summary += self.journal.warnings.values()
         if exitstatus != pytest.ExitCode.TESTS_FAILED:  # pytest itself will not list them
             self.summary += [f"failed: {result.benchmark}: {result.reason}" for result in failed]
-        if getattr(getattr(self.pytest_config, "_benchmarksession", None), "disabled", False):
+        if benchmark_internals.is_timing_disabled(self.pytest_config):
             self.summary.append("timings are off (xdist or --benchmark-disable); exact metrics are still recorded")
         if run.commit is None:
             self.summary.append("there is no git commit here, so the run has no place in a history")

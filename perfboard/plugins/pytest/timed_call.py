@@ -11,11 +11,11 @@ import sys
 from collections.abc import Callable, Coroutine, Iterator
 from typing import TYPE_CHECKING, Any
 
+from perfboard.runner.boot.benchmark_internals import FixtureInternals, Runner, RunnerFactory, is_benchmark_fixture
+
 if TYPE_CHECKING:
     from perfboard.plugins.pytest.collector_runs import CallFactory, CollectorRun
     from perfboard.plugins.pytest.event_loop import EventLoop
-
-Runner = Callable[[range | None], Any]  # pytest-benchmark's: the seconds for so many calls, or those and one's result
 
 
 class TimedFunction:
@@ -68,27 +68,31 @@ class TimedCall:
     def __init__(self, fixture: Any) -> None:
         self.collecting: CollectorRun | None = None
         self.warms_up = False  # whether a first call goes before the timed ones
-        self._fixture, self._raw, self._raw_pedantic = fixture, fixture._raw, fixture._raw_pedantic
-        fixture._raw, fixture._raw_pedantic = self._calibrated, self._pedantic
+        self._fixture, self._internals = fixture, FixtureInternals(fixture)
+        self._time_calibrated, self._time_pedantic = self._internals.timing_methods
+        self._internals.timing_methods = self._calibrated, self._pedantic
 
     @classmethod
     def of(cls, fixture: Any) -> TimedCall | None:
         """None if it is another plugin's fixture of that name."""
-        if not hasattr(fixture, "_raw"):
+        if not is_benchmark_fixture(fixture):
             return None
-        wrapper = getattr(fixture._raw, "__self__", None)
+        calibrated, _ = FixtureInternals(fixture).timing_methods
+        wrapper = getattr(calibrated, "__self__", None)
         return wrapper if isinstance(wrapper, cls) else cls(fixture)
 
     def _calibrated(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Collectors find the state after exactly one call, however many rounds follow."""
         __tracebackhide__ = True
-        fixture, collecting = self._fixture, self.collecting  # timing in turns has a first call of its own
+        collecting = self.collecting
+        # Timing in turns makes an untimed first call by itself.
+        needs_warm_up = self.warms_up and self._fixture.enabled and not self._internals.is_timed_in_turns
         with self._timing(function) as target:
-            if collecting or (self.warms_up and fixture.enabled and not hasattr(fixture, "is_in_turns")):
+            if collecting or needs_warm_up:
                 target(*args, **kwargs)
             if collecting:
                 collecting.before_timing(target.lending(args, kwargs))
-            result = self._raw(target, *args, **kwargs)
+            result = self._time_calibrated(target, *args, **kwargs)
             if collecting:
                 collecting.after_timing(target.lending(args, kwargs))
         return _returned(target, result)
@@ -98,7 +102,7 @@ class TimedCall:
         __tracebackhide__ = True
         with self._timing(function) as target:
             steps = {name: TimedFunction(options[name], target) for name in ("setup", "teardown") if options.get(name)}
-            result = self._raw_pedantic(target, **options | steps)
+            result = self._time_pedantic(target, **options | steps)
             if self.collecting and steps:
                 self.collecting.after_timing(lambda: _set_up(target, options | steps))
             elif self.collecting:
@@ -109,15 +113,11 @@ class TimedCall:
 
     @contextlib.contextmanager
     def _timing(self, function: Callable[..., Any]) -> Iterator[TimedFunction]:
-        fixture, target = self._fixture, TimedFunction(function)
-        usual, was_wrapped = fixture._make_runner, "_make_runner" in vars(fixture)
-        fixture._make_runner = functools.partial(_make_runner, usual, fixture._timer)
+        target = TimedFunction(function)
         try:
-            yield target
+            with self._internals.wrap_runners(functools.partial(_async_aware_runner, self._internals.timer)):
+                yield target
         finally:
-            del fixture._make_runner
-            if was_wrapped:
-                fixture._make_runner = usual
             if "loop" in vars(target):
                 target.loop.close()
 
@@ -130,8 +130,8 @@ def _returned(target: TimedFunction, result: Any) -> Any:
     return awaitable_if_awaited(result)
 
 
-def _make_runner(
-    usual: Callable[..., Runner], timer: Callable[[], float], target: TimedFunction, args: Any, kwargs: Any
+def _async_aware_runner(
+    timer: Callable[[], float], usual: RunnerFactory, target: TimedFunction, args: Any, kwargs: Any
 ) -> Runner:
     """A runner that times a plain function as pytest-benchmark does, and a coroutine from inside the running loop."""
     function, plain = target.function, usual(target.function, args, kwargs)

@@ -37,7 +37,7 @@ UNCONFIRMED = (
 def bisect(task: MeasurementTask, question: BisectRequest, on_step: OnStep = lambda step, left: None) -> Bisection:
     ends = (history.commit_named(task.config.root, sha) for sha in (question.one, question.other))
     way = history.ancestry_path(task.config.root, *ends)
-    probes = probes_for(task.on(question.machine) or task.on() or task, question, way[0], way[-1])
+    probes = probes_for(task.on_machine(question.machine) or task.on_machine() or task, question, way[0], way[-1])
     found = _Search(probes, question, way, on_step).answer()
     probes.discard()
     return found

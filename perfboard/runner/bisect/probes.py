@@ -47,14 +47,14 @@ class Probes:
         if sha not in self._measured:
             path = self._file("run", sha, sorted(self.names))
             if (state := _load(path)) is None:
-                located: dict[str, str] = {}
+                node_ids: dict[str, str] = {}
                 try:
                     run = self.task.measure_at(
-                        sha, self.own_benchmarks, controls=MeasureOptions(self._only, located=located)
+                        sha, self.own_benchmarks, options=MeasureOptions(self._only, node_ids=node_ids)
                     )
                 except MeasurementError as error:
-                    run = self.task.unmeasurable(sha, str(error))
-                state = {"run": to_document(run), "ids": located}
+                    run = self.task.problem_run(sha, str(error))
+                state = {"run": to_document(run), "ids": node_ids}
                 path.write_text(json.dumps(state))
             self._measured[sha] = from_document(state["run"], str(path))
             self._ids[sha] = {self._current(name): nodeid for name, nodeid in state["ids"].items()}
@@ -95,7 +95,7 @@ class Probes:
             tests = [
                 (old[name], new[name]) for name in dict.fromkeys(enclosing_id(name, anywhere) for name in names) if name
             ]
-            state = to_jsonable(self.task.pair(base, head, self.own_benchmarks, tests))
+            state = to_jsonable(self.task.compare_times(base, head, self.own_benchmarks, tests))
             path.write_text(json.dumps(state))
         measures = TypeAdapter(list[MetricRow]).validate_python(state)
         return [dataclasses.replace(m, benchmark=self._current(m.benchmark)) for m in measures]
@@ -105,11 +105,11 @@ class Probes:
         run = self._measured.get(sha)
         if run is not None and run.id not in self._kept:
             paired = tuple(Paired(base, m.benchmark, m.target, m.metric, m.verdict.value) for m in measures)
-            self.task.keep(dataclasses.replace(run, paired=paired))
+            self.task.save(dataclasses.replace(run, paired=paired))
             self._kept.add(run.id)
 
     def note_unbuilt(self, sha: str, why: str) -> None:
-        self._measured.setdefault(sha, self.task.unmeasurable(sha, why))
+        self._measured.setdefault(sha, self.task.problem_run(sha, why))
 
     def is_unbuilt(self, sha: str) -> bool:
         return sha in self._measured and bool(self._measured[sha].problem)

@@ -111,7 +111,7 @@ class SideRunner:
         """Collects the benchmarks, and runs none."""
         return self._session(side, ["--collect-only"], MeasureOptions())
 
-    def _session(self, side: Side, arguments: Sequence[str], controls: MeasureOptions) -> SideRun:
+    def _session(self, side: Side, arguments: Sequence[str], options: MeasureOptions) -> SideRun:
         found, began = SideRun(side), dict[str, tuple[str, float]]()
 
         def on_start(nodeid: str, listed: Result) -> None:
@@ -121,28 +121,28 @@ class SideRunner:
             if nodeid in began:
                 found.seconds[began[nodeid][0]] = time.monotonic() - began[nodeid][1]
 
-        controls = dataclasses.replace(
-            controls,
+        options = dataclasses.replace(
+            options,
             stop=self.stop,
             on_start=on_start,
             on_result=on_result,
-            located=found.ids,
+            node_ids=found.ids,
             other_modules=found.other_modules,
             deselected=found.deselected,
-            ignored=[path for path in self.ignored if not _holds_any(path, controls.only or ())],
+            ignored=[path for path in self.ignored if not _holds_any(path, options.only or ())],
         )
         # One turn each shows what is timed.
         arguments = [
             *self.pytest_arguments,
             "-p",
-            "perfboard_turns" if self.is_timing else "perfboard_untimed",
+            "perfboard_boot.turns" if self.is_timing else "perfboard_boot.untimed",
             *arguments,
         ]
         with tempfile.TemporaryDirectory(prefix="perfboard-") as folder:
             (log := Path(folder, "usage")).touch()
             variables = {usage.VARIABLE: str(log)} | ({} if self.is_timing else {"PERFBOARD_VERIFY": "0"})
             try:
-                found.run = measure(self.config, side.with_variables(**variables), self.paths, arguments, controls)
+                found.run = measure(self.config, side.with_variables(**variables), self.paths, arguments, options)
                 found.results = by_subject(found.run.results, self.config.policy)
             except PerfboardError as error:
                 if not self.forgives:

@@ -34,8 +34,8 @@ def run_git(
     except OSError as error:
         raise GitError(f"git cannot be run: {error.strerror}", str(error.strerror)) from None
     if done.returncode:
-        said = done.stderr.decode(errors="replace").strip()
-        raise GitError(f"git {arguments[0]} failed: {said}", said)
+        stderr = done.stderr.decode(errors="replace").strip()
+        raise GitError(f"git {arguments[0]} failed: {stderr}", stderr)
     return done.stdout
 
 

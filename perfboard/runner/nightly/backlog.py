@@ -34,10 +34,10 @@ def pending_commits(
         start = next((place for place, sha in enumerate(line) if sha in begun), None)
         chosen = history.every_nth(line[start:], every, done)
         if start is None and len(chosen) > FIRST_TIME:
-            task.tell(f"None is measured yet, so the history starts {FIRST_TIME} commits back; a range goes further.")
+            task.log(f"None is measured yet, so the history starts {FIRST_TIME} commits back; a range goes further.")
             chosen = chosen[-FIRST_TIME:]
         if start is None and history.is_shallow(root):
-            task.tell("warning: this shallow clone has no measured commit; `git fetch --unshallow` gets the others")
+            task.log("warning: this shallow clone has no measured commit; `git fetch --unshallow` gets the others")
     return list(dict.fromkeys(chosen))
 
 

@@ -26,45 +26,45 @@ class Nightly:
     again: bool  # what an interrupted run had finished is measured too
     on_progress: Callable[[Progress], None]
 
-    def checkout(self) -> tuple[Run, Path]:
+    def measure_checkout(self) -> tuple[Run, Path]:
         """Without a commit, nothing says that the code is the same next time, so what was measured is stored."""
         config = self.task.config
         sha = resolve(config.root, "HEAD")
         job = self._job(sha or "")
-        finished = job.finished(sha, "in place", with_edits=True) if sha else None
+        resume = job.resume_file(sha, "in place", with_edits=True) if sha else None
         try:
-            run = self.task.measure(Side(config.root), controls=job.controls(finished))
-            return self._keep(run, finished.path if finished else None)
+            run = self.task.measure(Side(config.root), options=job.options(resume))
+            return self._save(run, resume.path if resume else None)
         except Interrupted as interruption:
-            so_far = dataclasses.replace(interruption.run, results=tuple(interruption.run.with_status(Status.OK)))
-            if so_far.results and finished:  # not in the store, where the resumed run would repeat its samples
-                write_run(so_far, path := self.output or new_run_file(config))
-                self.task.tell(f"If you will not resume, `perfboard import` stores what was finished, from {path}")
-            elif so_far.results:
-                self.task.keep(so_far, self.output)
+            partial = dataclasses.replace(interruption.run, results=tuple(interruption.run.with_status(Status.OK)))
+            if partial.results and resume:  # not in the store, where the resumed run would repeat its samples
+                write_run(partial, path := self.output or new_run_file(config))
+                self.task.log(f"If you will not resume, `perfboard import` stores what was finished, from {path}")
+            elif partial.results:
+                self.task.save(partial, self.output)
             raise
 
-    def commits(
+    def measure_commits(
         self, shas: Sequence[str], executor: Executor = run_locally, on_start: Callable[[str], None] | None = None
     ) -> Generator[tuple[Run, Path], None, None]:
         """Each is stored as soon as the executor gives it."""
-        finishing = iter(executor([self._job(sha, on_start) for sha in shas]))
+        results = iter(executor([self._job(sha, on_start) for sha in shas]))
         try:
-            for done in finishing:
-                for run in done.more:  # first, since the commit counts as measured once its own run is stored
-                    yield run, self.task.keep(run)
-                yield self._keep(done.run, done.state)
+            for result in results:
+                for run in result.other_runs:  # first, since the commit counts as measured once its own run is stored
+                    yield run, self.task.save(run)
+                yield self._save(result.run, result.resume_file)
         finally:
-            if isinstance(finishing, Generator):  # so that it stops its processes now
-                finishing.close()
+            if isinstance(results, Generator):  # so that it stops its processes now
+                results.close()
 
     def _job(self, sha: str, on_start: Callable[[str], None] | None = None) -> CommitJob:
         return CommitJob(self.task, sha, self.shard, self.again, on_start, self.on_progress)
 
-    def _keep(self, run: Run, state: Path | None) -> tuple[Run, Path]:
-        path = self.task.keep(run, self.output)
+    def _save(self, run: Run, resume_file: Path | None) -> tuple[Run, Path]:
+        path = self.task.save(run, self.output)
         if run.results and run.scope.is_partial:
             record_partial_run(self.task, self.shard, run.id)
-        if state:
-            state.unlink(missing_ok=True)
+        if resume_file:
+            resume_file.unlink(missing_ok=True)
         return run, path

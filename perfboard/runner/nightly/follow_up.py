@@ -36,12 +36,12 @@ def confirm(task: MeasurementTask, update: Update, among: Collection[str] | None
                     doubts[finding.since, finding.until, series.machine][series.benchmark] = None
     for (base, head, machine), names in doubts.items():
         try:
-            if there := task.on(machine):
+            if there := task.on_machine(machine):
                 what = f"what is suspected in {len(names)} of the benchmarks"
-                task.tell(f"Measuring {base[:8]} and {head[:8]} again, for {what}.")
+                task.log(f"Measuring {base[:8]} and {head[:8]} again, for {what}.")
                 _compare(with_suites(there, list(names)), base, head, names)
         except PerfboardError as error:
-            task.tell(f"warning: it stays suspected: {error}")
+            task.log(f"warning: it stays suspected: {error}")
 
 
 def _compare(task: MeasurementTask, base: str, head: str, names: Collection[str]) -> None:
@@ -71,13 +71,13 @@ def narrow(
         alert, question = first
         asked.add((alert.id, question.names[0]))
         if _bisected_marker(task, question, question.one, question.other).exists():
-            task.tell(f"Alert {alert.id} has been bisected already; `perfboard bisect {alert.id}` does it again.")
+            task.log(f"Alert {alert.id} has been bisected already; `perfboard bisect {alert.id}` does it again.")
             continue
-        task.tell(f"Bisecting alert {alert.id}, over {question.one[:8]}..{question.other[:8]}.")
+        task.log(f"Bisecting alert {alert.id}, over {question.one[:8]}..{question.other[:8]}.")
         try:
             found = bisect(task, question, on_step)
         except PerfboardError as error:
-            task.tell(f"warning: alert {alert.id} was not bisected: {error}")
+            task.log(f"warning: alert {alert.id} was not bisected: {error}")
             continue
         for ends in (question.one, question.other), (found.good.sha, found.candidates[-1].sha):
             _bisected_marker(task, question, *ends).touch()

@@ -23,8 +23,8 @@ MAX_PROCESSES = 256
 class JobResult:
     commit: str
     run: Run
-    state: Path | None = None  # from which it could resume, until the run is stored
-    more: tuple[Run, ...] = ()  # of the benchmarks that other hardware has measured
+    resume_file: Path | None = None  # from which it could resume, until the run is stored
+    other_runs: tuple[Run, ...] = ()  # of the benchmarks that other hardware has measured
 
 
 @dataclasses.dataclass
@@ -50,18 +50,18 @@ class CommitJob:
         if self.on_start:
             self.on_start(sha)
         for own_benchmarks in task.benchmark_sources:
-            finished = self.finished(sha, own_benchmarks, with_edits=not own_benchmarks)
+            resume = self.resume_file(sha, own_benchmarks, with_edits=not own_benchmarks)
             try:
-                run = task.measure_at(sha, own_benchmarks, controls=self.controls(finished))
+                run = task.measure_at(sha, own_benchmarks, options=self.options(resume))
             except MeasurementError as error:
-                task.tell(f"{sha[:8]}: {error}")
-                return JobResult(sha, task.unmeasurable(sha, str(error)))
+                task.log(f"{sha[:8]}: {error}")
+                return JobResult(sha, task.problem_run(sha, str(error)))
             if run.results or run.scope.shard:  # a shard may have nothing to do
-                return JobResult(sha, run, finished.path)
+                return JobResult(sha, run, resume.path)
         # The arguments may be at fault, rather than the commit.
-        return JobResult(sha, run if task.pytest_arguments else task.unmeasurable(sha, "it has no benchmarks"))
+        return JobResult(sha, run if task.pytest_arguments else task.problem_run(sha, "it has no benchmarks"))
 
-    def finished(self, *key: object, with_edits: bool) -> ResumeFile:
+    def resume_file(self, *key: object, with_edits: bool) -> ResumeFile:
         """What an interrupted run of this job has left."""
         config, mark = self.task.config, self.shard and self.shard.flag
         path = state_file(config, self.task.key, mark, environment_key(self.task, with_edits), *key)
@@ -69,13 +69,13 @@ class CommitJob:
             path.unlink(missing_ok=True)
         return ResumeFile(path)
 
-    def controls(self, finished: ResumeFile | None) -> MeasureOptions:
-        controls = MeasureOptions(shard=self.shard, stop=self.stop, on_progress=self.on_progress)
-        if finished is None:
-            return controls
-        if finished.results:
-            self.task.tell(f"Resuming an interrupted run after {len(finished.results)} of its benchmarks.")
-        return dataclasses.replace(controls, earlier=finished.results, on_result=finished.add)
+    def options(self, resume: ResumeFile | None) -> MeasureOptions:
+        options = MeasureOptions(shard=self.shard, stop=self.stop, on_progress=self.on_progress)
+        if resume is None:
+            return options
+        if resume.results:
+            self.task.log(f"Resuming an interrupted run after {len(resume.results)} of its benchmarks.")
+        return dataclasses.replace(options, earlier=resume.results, on_result=resume.add)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | dict.fromkeys(("on_start", "on_progress", "stop"))

@@ -27,7 +27,7 @@ from perfboard.runner.sides.side import Side
 LEAST_TIME, MOST_TIME = 0.012, 0.1
 LEAST_TURNS = 5  # unless they take MOST_TIME
 GRACE = 3.0  # seconds past the deadline in which a benchmark may still end
-_FLAGS = "-p perfboard_turns -q --no-summary --benchmark-enable --maxfail=0 --continue-on-collection-errors"
+_FLAGS = "-p perfboard_boot.turns -q --no-summary --benchmark-enable --maxfail=0 --continue-on-collection-errors"
 
 
 @dataclass(frozen=True)

@@ -40,19 +40,19 @@ class MeasureOptions:
     on_start: Callable[[str, Result], None] | None = None  # with the benchmark as it was listed
     on_progress: Callable[[Progress], None] | None = None
     on_result: Callable[[str, Result], None] | None = None
-    located: dict[str, str] | None = None  # gains each benchmark's pytest id, from a path in the user's checkout
+    node_ids: dict[str, str] | None = None  # gains each benchmark's pytest id, from a path in the user's checkout
     other_modules: set[str] | None = None  # gains the test modules that hold no benchmark, as such paths
     deselected: set[str] | None = None  # gains the pytest id of each benchmark that a filter has left out, likewise
     ignored: Collection[str] = ()  # such paths, which are not collected
 
 
 class _RunBuilder:
-    def __init__(self, controls: MeasureOptions) -> None:
-        self.controls = controls
+    def __init__(self, options: MeasureOptions) -> None:
+        self.options = options
         # These four go by pytest id.
         self.collected: dict[str, str] = {}  # the same id with an absolute path
         self.wanted: dict[str, Result] = {}  # as listed before they ran, with modules that failed
-        self.done = dict(controls.earlier)
+        self.done = dict(options.earlier)
         self.left: set[str] = set()
         self.other_modules: list[str] = []
         self.deselected: list[str] = []
@@ -113,12 +113,12 @@ class _RunBuilder:
             for nodeid in started:
                 self._take_finished(session, nodeid)
                 listed = self.wanted[nodeid]
-                if self.controls.on_start:
-                    self.controls.on_start(nodeid, listed)
-                if self.controls.on_progress:
-                    self.controls.on_progress(Progress(self.total - len(self.left), self.total, listed.benchmark))
+                if self.options.on_start:
+                    self.options.on_start(nodeid, listed)
+                if self.options.on_progress:
+                    self.options.on_progress(Progress(self.total - len(self.left), self.total, listed.benchmark))
             self._take_finished(session, None)
-            if self.controls.stop and self.controls.stop.is_set():
+            if self.options.stop and self.options.stop.is_set():
                 raise KeyboardInterrupt
 
         session.run(choose, meanwhile)
@@ -132,18 +132,18 @@ class _RunBuilder:
         self.done[nodeid] = result
         self.left.discard(nodeid)
         self.kept += 1
-        if self.controls.on_result:
-            self.controls.on_result(nodeid, result)
+        if self.options.on_result:
+            self.options.on_result(nodeid, result)
 
     def _chosen(self, listed: dict[str, Result]) -> dict[str, Result]:
         names = {result.benchmark for result in listed.values()}
-        if self.controls.only is not None:
+        if self.options.only is not None:
             # A module that was not collected may be why a benchmark is absent.
             modules = {result.benchmark for nodeid, result in listed.items() if nodeid not in self.collected}
-            found = {enclosing_id(name, names) for name in self.controls.only}
+            found = {enclosing_id(name, names) for name in self.options.only}
             names &= found | (modules if None in found else set())
-        if self.controls.shard:
-            names = select_benchmarks(self.controls.shard, names)
+        if self.options.shard:
+            names = select_benchmarks(self.options.shard, names)
         return {nodeid: result for nodeid, result in listed.items() if result.benchmark in names}
 
 
@@ -167,14 +167,14 @@ def measure(
     side: Side,
     paths: Sequence[str] = (),
     pytest_arguments: Sequence[str] = (),
-    controls: MeasureOptions | None = None,
+    options: MeasureOptions | None = None,
     timed: bool = True,
 ) -> Run:
     """Measures the suites. A benchmark that crashes or hangs fails, and the rest go on. Raises `Interrupted`."""
-    controls = controls or MeasureOptions()
+    options = options or MeasureOptions()
     found = _on_side(config, side.ready(), paths)
     flags = *_FLAGS, "--benchmark-enable" if timed else "--benchmark-disable"
-    gathering, shard = _RunBuilder(controls), controls.shard
+    gathering, shard = _RunBuilder(options), options.shard
 
     def so_far(is_partial: bool) -> Run:
         run = gathering.run() or Run(uuid.uuid4().hex, config.project, datetime.now(UTC), this_machine(), ())
@@ -193,18 +193,18 @@ def measure(
         with sigterm_as_interrupt():
             if found:
                 arguments = [*map(side.argument, found), *flags, *pytest_arguments]
-                ignored = [side.path_of(path, config) for path in controls.ignored]
+                ignored = [side.path_of(path, config) for path in options.ignored]
                 gathering.gather(side, arguments, config.timeout, ignored)
     except KeyboardInterrupt:
         raise Interrupted(so_far(is_partial=True)) from None
-    if controls.located is not None:
+    if options.node_ids is not None:
         for nodeid, listed in gathering.wanted.items():
             if nodeid in gathering.collected:
-                controls.located[listed.benchmark] = _in_checkout(gathering.collected[nodeid], config, side)
-    for into, places in (controls.other_modules, gathering.other_modules), (controls.deselected, gathering.deselected):
+                options.node_ids[listed.benchmark] = _in_checkout(gathering.collected[nodeid], config, side)
+    for into, places in (options.other_modules, gathering.other_modules), (options.deselected, gathering.deselected):
         if into is not None:
             into.update(_in_checkout(place, config, side) for place in places)
-    return so_far(is_partial=controls.only is not None)
+    return so_far(is_partial=options.only is not None)
 
 
 def _on_side(config: Config, side: Side, paths: Sequence[str]) -> list[str]:

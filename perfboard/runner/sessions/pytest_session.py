@@ -4,7 +4,6 @@ import contextlib
 import json
 import math
 import os
-import shutil
 import subprocess
 import tempfile
 import time
@@ -15,10 +14,10 @@ from typing import Any
 from perfboard.runner.processes import STARTUP_TIMEOUT, describe_exit, log_tail, process_group
 from perfboard.runner.secrets import masked
 from perfboard.runner.sessions.journal import JournalReader
-from perfboard.runner.sides.side import BOOT, Side
+from perfboard.runner.sides.side import Side, copy_boot_package
 
-# The files by which it talks with boot/perfboard_steering.py. Importing their names would import pytest.
-_BROKEN, _EVENTS, _IGNORED, _ORDERS = "broken", "events", "ignored", "orders"
+# The files by which it talks with boot/control.py. Importing their names would import pytest.
+_BROKEN, _EVENTS, _IGNORED, _SELECTION = "broken", "events", "ignored", "selection"
 
 
 class PytestSession:
@@ -52,8 +51,7 @@ class PytestSession:
         """`choose` names the pytest ids to run, once all are collected. `meanwhile` gets those that have started."""
         with tempfile.TemporaryDirectory(prefix="perfboard-") as name, contextlib.ExitStack() as stack:
             folder = Path(name)
-            for plugin in "perfboard_steering.py", "perfboard_quick.py":  # even the user's checkout gets these
-                shutil.copyfile(BOOT / plugin, folder / plugin)
+            copy_boot_package(folder)  # a session in the user's checkout has no other copy
             (folder / _BROKEN).write_text(json.dumps(self.broken))
             (folder / _IGNORED).write_text(json.dumps(list(self.ignored)))
             journal, events, log = (
@@ -61,8 +59,13 @@ class PytestSession:
                 for file in ("journal", _EVENTS, "log")
             )
             path = os.pathsep.join(filter(None, (self.side.environment.get("PYTHONPATH"), name)))
-            environment = self.side.seeded(0) | {"PERFBOARD_STEERING": name, "PYTHONPATH": path}
-            command = [*self.side.pytest_command(), "-p", "perfboard_steering", f"--perfboard-journal={journal.name}"]
+            environment = self.side.seeded(0) | {"PERFBOARD_CONTROL": name, "PYTHONPATH": path}
+            command = [
+                *self.side.pytest_command(),
+                "-p",
+                "perfboard_boot.control",
+                f"--perfboard-journal={journal.name}",
+            ]
             streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": subprocess.STDOUT}
             unread = ""
 
@@ -79,7 +82,7 @@ class PytestSession:
                         self.collected, self.other_modules = event["collected"], event["others"]
                         self.deselected = event["deselected"]
                         (folder / "draft").write_text(json.dumps(list(choose())))
-                        (folder / "draft").replace(folder / _ORDERS)
+                        (folder / "draft").replace(folder / _SELECTION)
                 meanwhile(started)
                 return bool(lines or entries)
 

@@ -165,7 +165,7 @@ def install_own_entry_points(environment: SideEnvironment, changed: Iterable[str
             _declared_entry_points(top / file) for top in (environment.tree, checkout)
         )
         if name and (name, groups) != (new_name, new_groups) and new_name in environment.installed:
-            scratch = Path(json.loads(environment.side.environment["PERFBOARD_SIDE"])["bytecode"]).parent
+            scratch = Path(json.loads(environment.side.environment["PERFBOARD_SIDE"])["scratch"])
             _, version = name_and_version(environment.installed[new_name])
             _write_distribution(folder := scratch / name / SITE, name, version, groups, environment.side.python)
             environment.add(name, folder)

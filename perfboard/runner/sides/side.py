@@ -131,10 +131,21 @@ def _find_python(python: str) -> str:
     return os.path.abspath(found)
 
 
-BOOT = Path(__file__).with_name("boot")
+_BOOT = Path(__file__).parents[1] / "boot"
+# The top-level modules through which Python and pytest enter the boot package on a side. Other releases of perfboard
+# know a side by the second one's name.
+_ENTRY_MODULES = {
+    "sitecustomize.py": "from perfboard_boot import startup\n\nstartup.install()\n",
+    "perfboard_side.py": 'pytest_plugins = ["perfboard_boot.side"]\n',
+}
 _CACHES = "PERFBOARD_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "COVERAGE_FILE"
 # What recording needs. A side's own Python gets ours of those that it lacks.
 _RECORDING = "perfboard pytest _pytest py pluggy iniconfig packaging pygments pytest_benchmark cpuinfo colorama"
+
+
+def copy_boot_package(folder: Path) -> None:
+    """Copies runner/boot into `folder`, from which a subprocess can then import it as `perfboard_boot`."""
+    shutil.copytree(_BOOT, folder / "perfboard_boot", ignore=shutil.ignore_patterns("__pycache__"))
 
 
 def _isolation_variables(inventory: Inventory, tree: Path, folder: Path, installed_in: str = "") -> dict[str, str]:
@@ -143,14 +154,16 @@ def _isolation_variables(inventory: Inventory, tree: Path, folder: Path, install
     What its Python has installed under `installed_in` outranks the sources of the same name.
     """
     boot = folder / "boot"
-    shutil.copytree(BOOT, boot, ignore=shutil.ignore_patterns("__pycache__"))
+    copy_boot_package(boot)
+    for name, source in _ENTRY_MODULES.items():
+        (boot / name).write_text(source)
     plan = {
         "checkout": str(inventory.top),
         "tree": str(tree),
-        "bytecode": str(folder / "bytecode"),
+        "scratch": str(folder),
         "installed_in": installed_in,
         "copies": {copy.name: str(tree / copy.source) for copy in inventory.copies if copy.source},
-        "lent": dict(_recording_modules()),
+        "fallbacks": dict(_recording_modules()),
     }
     path = os.pathsep.join(filter(None, (str(boot), os.environ.get("PYTHONPATH"))))
     caches = {name: str(folder / name.lower()) for name in _CACHES}

@@ -1,7 +1,6 @@
 """Timing on a GPU, against a simulated one whose true times are known."""
 
 import importlib.util
-from pathlib import Path
 
 import pytest
 import torch
@@ -9,7 +8,6 @@ from pytest_benchmark.fixture import BenchmarkFixture
 
 from perfboard.plugins import gpu_timing
 from perfboard.plugins.pytest.fixture import Perf
-from perfboard.runner import sides
 from tests.plugins.pytest.simulated_gpu import OnGpu, SimulatedGpu
 
 pytestmark = pytest.mark.benchmark(max_time=0.2)
@@ -75,11 +73,12 @@ def test_with_timing_off_it_only_calls(gpu, timing, benchmark):
 def test_the_turns_of_a_paired_check_use_the_events_too(gpu, timing, benchmark, monkeypatch):
     for name in "_raw", "_raw_pedantic":  # the module replaces them when it is loaded
         monkeypatch.setattr(BenchmarkFixture, name, getattr(BenchmarkFixture, name))
-    spec = importlib.util.spec_from_file_location("turns", Path(sides.__file__).parent / "boot/perfboard_turns.py")
+    monkeypatch.setattr(BenchmarkFixture, "is_in_turns", True, raising=False)
+    spec = importlib.util.find_spec("perfboard.runner.boot.turns")
     turns = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(turns)
     orders = iter([True, True, True, False])
-    turns._STEERED, turns.perf_counter = type("Orders", (), {"wait": orders.__next__}), lambda: gpu.host
+    turns._TURNS, turns.perf_counter = type("Orders", (), {"wait": orders.__next__}), lambda: gpu.host
     timing(lambda x: gpu.kernel(8e-6, 4e-4), tensor(4))
     assert benchmark.stats.stats.data == pytest.approx([8e-6] * 3)
 

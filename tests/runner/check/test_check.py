@@ -158,7 +158,7 @@ def test_thing(benchmark, thing):
 
 
 def test_a_head_that_crashes_only_when_it_is_timed_for_longer_fails(repo):
-    code = "import os, sys\ndef run():\n    sys.modules['perfboard_turns']._STEERED and os._exit(9)"
+    code = "import os, sys\ndef run():\n    sys.modules['perfboard_boot.turns']._TURNS and os._exit(9)"
     repo.propose(
         {"pkg.py": "run = int", "test_it.py": "import pkg\ndef test_it(perf): perf(pkg.run)"}, {"pkg.py": code}
     )

@@ -211,9 +211,8 @@ def frozen(monkeypatch):
 def test_a_head_that_hangs_only_in_a_pair_fails_and_spares_the_others(repo, monkeypatch):
     monkeypatch.setattr("perfboard.runner.check.paired_timing.HUNG_MARGIN", 3)
     suite = f"{CLOCKED}\ndef test_a(perf): perf(lambda: work(pkg.run()))\ndef test_b(perf): perf(work, pkg.COST)"
-    hanging = (
-        "import sys, time\nCOST = 1.1\nrun = lambda: sys.modules['perfboard_turns']._STEERED and time.sleep(999) or 1"
-    )
+    hanging = "import sys, time\nCOST = 1.1\n"
+    hanging += "run = lambda: sys.modules['perfboard_boot.turns']._TURNS and time.sleep(999) or 1"
     repo.propose({"pkg.py": "COST = 1\nrun = lambda: 1", "test_it.py": suite}, {"pkg.py": hanging})
     check = repo.check()
     assert (listing(check), "timed out" in check.listed[0].reason) == ({"test_a": "failing"}, True)

@@ -96,8 +96,8 @@ def leaks(text):
     return {secret[at : at + 6] for secret in every for at in range(len(secret) - 5) if secret[at : at + 6] in text}
 
 
-def measured(repo, *paths, **controls):
-    return measure(load_config(repo.folder), Side(repo.folder), paths or ["."], controls=MeasureOptions(**controls))
+def measured(repo, *paths, **options):
+    return measure(load_config(repo.folder), Side(repo.folder), paths or ["."], options=MeasureOptions(**options))
 
 
 def in_process(*arguments):

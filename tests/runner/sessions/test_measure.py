@@ -61,7 +61,7 @@ def test_a_crash_costs_only_its_benchmark_or_its_module(tmp_path):
     source += FINE.format("segfault_not") + "import pytest\n"
     source += "@pytest.mark.parametrize('x', [f'<at 0x{os.getpid():012x}>'])\ndef test_exit(perf, x): os._exit(0)\n"
     config, progress = project(tmp_path, test_a="import os\nos._exit(9)", test_b=source), []
-    run = measure(config, Side(tmp_path), controls=MeasureOptions(on_progress=progress.append))
+    run = measure(config, Side(tmp_path), options=MeasureOptions(on_progress=progress.append))
     assert outcomes(run) == {
         "test_a.py": "pytest stopped with status 9 while it was collected",
         "test_a": "ok",
@@ -96,14 +96,14 @@ def test_a_hang_is_ended_with_all_that_it_started(tmp_path, monkeypatch):
 
 def test_another_side_and_only_some_benchmarks(tmp_path):
     source = "import os, pytest\ndef test_a(perf): 1 / 0\n@pytest.mark.perf(id='named')\n" + FINE.format("b")
-    source += "assert 'PERFBOARD_STEERING' not in os.environ"
+    source += "assert 'PERFBOARD_CONTROL' not in os.environ"
     project(tmp_path / "old", "project = 'other'", test_a=source, test_broken="import nowhere")
     config = dataclasses.replace(project(tmp_path / "new"), suites=("test_a.py", "test_broken.py", "later"))
-    side, located = Side(tmp_path / "old", checkout=Checkout(made.commit(1), (made.commit(0),), "main")), {}
-    run = measure(config, side, controls=MeasureOptions(only=["named"], located=located))
+    side, node_ids = Side(tmp_path / "old", checkout=Checkout(made.commit(1), (made.commit(0),), "main")), {}
+    run = measure(config, side, options=MeasureOptions(only=["named"], node_ids=node_ids))
     assert (outcomes(run), run.scope) == ({"named": "ok"}, PARTIAL_SCOPE)
     assert (run.project, run.commit, run.branch) == ("default", made.commit(1), "main")
-    assert located == {"named": f"{tmp_path}/new/test_a.py::test_b"}
+    assert node_ids == {"named": f"{tmp_path}/new/test_a.py::test_b"}
     assert measure(dataclasses.replace(config, suites=("later",)), side).results == ()
     with pytest.raises(PerfboardError, match="there is no suite at typo"):
         measure(config, side, ["typo"])
@@ -132,7 +132,7 @@ def test_dashs_plugin_is_loaded_only_where_it_can_be_used(tmp_path, monkeypatch,
 def test_stopping_another_thread_keeps_what_it_measured(tmp_path):
     config, stop = project(tmp_path, test_a=FINE.format("a") + SLEEPER + FINE.format("z")), threading.Event()
     with ThreadPoolExecutor() as pool:
-        future = pool.submit(measure, config, Side(tmp_path), controls=MeasureOptions(stop=stop))
+        future = pool.submit(measure, config, Side(tmp_path), options=MeasureOptions(stop=stop))
         wait_for((tmp_path / "child").exists)
         stop.set()
     interruption = future.exception()

@@ -12,13 +12,18 @@ import json
 import os
 import sys
 from collections.abc import Sequence
-from importlib import _bootstrap_external
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from typing import Any, SupportsIndex
 
+from . import pytest_internals
+
 PLAN: dict[str, Any] = json.loads(os.environ.get("PERFBOARD_SIDE", "{}"))
-_WATCHED = frozenset(("open", "cpython.run_file", "ctypes.dlopen", "sqlite3.connect", "subprocess.Popen", "os.system"))
-_PYTHON = tuple(os.path.realpath(prefix) for prefix in (sys.prefix, sys.base_prefix))
+USAGE: UsageLog | None = None
+IS_INSTALLED = False
+_AUDIT_EVENTS = frozenset(
+    ("open", "cpython.run_file", "ctypes.dlopen", "sqlite3.connect", "subprocess.Popen", "os.system")
+)
+_PYTHON_PREFIXES = tuple(os.path.realpath(prefix) for prefix in (sys.prefix, sys.base_prefix))
 
 
 def _is_under(path: str, folder: str) -> bool:
@@ -27,31 +32,33 @@ def _is_under(path: str, folder: str) -> bool:
 
 def _is_source(path: str, top: str) -> bool:
     """Under `top`, and no part of a Python that is kept there."""
-    if not _is_under(path, top) or any(_is_under(path, prefix) and _is_under(prefix, top) for prefix in _PYTHON):
+    if not _is_under(path, top) or any(
+        _is_under(path, prefix) and _is_under(prefix, top) for prefix in _PYTHON_PREFIXES
+    ):
         return False
     return {"site-packages", "dist-packages"}.isdisjoint(path[len(top) :].split(os.sep))
 
 
-def _is_foreign(path: str) -> bool:
-    own = PLAN["tree"], os.path.dirname(PLAN["bytecode"])  # which may lie inside the checkout
+def _is_in_checkout(path: str) -> bool:
+    own = PLAN["tree"], PLAN["scratch"]  # these may lie inside the checkout
     return _is_source(path, PLAN["checkout"]) and not any(_is_under(path, folder) for folder in own)
 
 
-def _moved(path: str) -> str:
+def _on_this_side(path: str) -> str:
     real = os.path.realpath(path)
-    return str(PLAN["tree"]) + real[len(PLAN["checkout"]) :] if _is_foreign(real) else path
+    return str(PLAN["tree"]) + real[len(PLAN["checkout"]) :] if _is_in_checkout(real) else path
 
 
-def _searched(folder: str) -> str:
+def _search_folder(folder: str) -> str:
     """One that this side lacks may hold links to the sources, as a strict editable install does."""
-    return _moved(folder) if os.path.exists(_moved(folder)) else folder
+    return _on_this_side(folder) if os.path.exists(_on_this_side(folder)) else folder
 
 
 def _is_for_tests(name: str) -> bool:
     return name in ("tests", "benchmarks", "conftest") or name.startswith(("test_", "bench_"))
 
 
-def _place(spec: ModuleSpec) -> str:
+def _real_origin(spec: ModuleSpec) -> str:
     """Its file, if it has one."""
     return os.path.realpath(spec.origin) if spec.has_location and spec.origin else ""
 
@@ -59,7 +66,7 @@ def _place(spec: ModuleSpec) -> str:
 def _bytecode_path(path: str) -> str:
     """Bytecode of the project's sources goes to the side's own folder: the user's checkout stays as it is."""
     if PLAN["tree"] == PLAN["checkout"] and _is_source(path, PLAN["tree"]):
-        return str(PLAN["bytecode"]) + path[len(PLAN["tree"]) :]
+        return os.path.join(PLAN["scratch"], "bytecode") + path[len(PLAN["tree"]) :]
     return path
 
 
@@ -75,132 +82,152 @@ class UsageLog:
         self._write, self._stat, self._encode = os.write, os.fstat, json.dumps  # a test may mock these
         sys.addaudithook(self._audit)
 
-    def note(self, kind: str, name: str) -> None:
+    def log(self, kind: str, name: str) -> None:
         if (kind, name) not in self._seen:
             self._seen.add((kind, name))
             if self._stat(self._descriptor)[1:3] == self._identity[1:3]:  # a daemon closes it, and reuses the number
                 self._write(self._descriptor, f"{self._encode([kind, name])}\n".encode())
 
-    def note_file(self, path: Any, kind: str = "files") -> None:
+    def log_file(self, path: Any, kind: str = "files") -> None:
         absolute = os.path.abspath(os.fsdecode(path))
         if (kind, absolute) not in self._seen and _is_source(absolute, PLAN["tree"]):
             self._seen.add((kind, absolute))
             for spelling in absolute, os.path.realpath(absolute):
                 if _is_source(spelling, PLAN["tree"]):
-                    self.note(kind, spelling[len(PLAN["tree"]) + 1 :].replace(os.sep, "/"))
+                    self.log(kind, spelling[len(PLAN["tree"]) + 1 :].replace(os.sep, "/"))
 
-    def note_import(self, name: str, spec: ModuleSpec | None) -> None:
+    def log_import(self, name: str, spec: ModuleSpec | None) -> None:
         try:
             if spec and spec.has_location:
-                self.note_file(spec.origin)
+                self.log_file(spec.origin)
             if "." not in name:
-                self.note("preloaded" if self.is_starting else "modules" if spec else "missing", name)
+                self.log("preloaded" if self.is_starting else "modules" if spec else "missing", name)
         except OSError:
             return
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in _WATCHED:
+        if event not in _AUDIT_EVENTS:
             return
         try:
             if event == "open":
                 is_written = arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL)
-                self.note_file(arguments[0], "written" if is_written else "files")
+                self.log_file(arguments[0], "written" if is_written else "files")
             elif event in ("subprocess.Popen", "os.system"):
-                self.note("commands", str(arguments[:2]))
+                self.log("commands", str(arguments[:2]))
                 if os.sep in os.fsdecode(arguments[0]):
-                    self.note_file(arguments[0])
+                    self.log_file(arguments[0])
             else:
-                self.note_file(arguments[0])
+                self.log_file(arguments[0])
         except (OSError, TypeError, ValueError):  # a descriptor, or no path at all
             return
 
 
-class Finder:
+class SideFinder:
     """Asks the other finders, and corrects an answer that leads to the user's checkout or an installed copy."""
 
     def __init__(self) -> None:
-        self._asking: set[tuple[int, str]] = set()
-        self._hidden: dict[str, str] = {}  # by package: the folder of the sources that its installed copy outranks
+        self._in_progress: set[tuple[int, str]] = set()
+        # For each package whose built copy is imported instead of its sources, the folder of those sources.
+        self._shadowed_sources: dict[str, str] = {}
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
-        if (question := (_thread.get_ident(), name)) in self._asking:  # another finder asks the others too
+        if (lookup := (_thread.get_ident(), name)) in self._in_progress:  # another finder asks the others too
             return None
-        spec = self._find(question, path, target)
+        spec = self._find(lookup, path, target)
         if USAGE:
-            USAGE.note_import(name, spec)
+            USAGE.log_import(name, spec)
         return spec
 
-    def _find(self, question: tuple[int, str], path: Sequence[str] | None, target: Any) -> ModuleSpec | None:
-        name = question[1]
+    def _find(self, lookup: tuple[int, str], path: Sequence[str] | None, target: Any) -> ModuleSpec | None:
+        name = lookup[1]
         package, *inner = name.split(".")
-        if package in self._hidden and inner and _is_for_tests(inner[-1]):  # pytest wants the very file that it found
-            sources = [os.path.join(self._hidden[package], *inner[:-1])]
+        # pytest insists on importing the very file that it collected, even from a package that is installed.
+        if package in self._shadowed_sources and inner and _is_for_tests(inner[-1]):
+            sources = [os.path.join(self._shadowed_sources[package], *inner[:-1])]
             if found := PathFinder.find_spec(name, sources):
                 return found
-        self._asking.add(question)
+        self._in_progress.add(lookup)
         try:
             others = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
             spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         finally:
-            self._asking.remove(question)
-        return self._corrected(name, path, spec)
+            self._in_progress.remove(lookup)
+        return self._correct(name, path, spec)
 
-    def _corrected(self, name: str, path: Sequence[str] | None, spec: ModuleSpec | None) -> ModuleSpec | None:
+    def _correct(self, name: str, path: Sequence[str] | None, spec: ModuleSpec | None) -> ModuleSpec | None:
         if spec is None:
-            lent_from = PLAN["lent"].get(name)
-            return PathFinder.find_spec(name, [lent_from]) if lent_from else None
+            fallback = PLAN["fallbacks"].get(name)
+            return PathFinder.find_spec(name, [fallback]) if fallback else None
         is_namespace = not spec.has_location and spec.submodule_search_locations is not None
-        if is_namespace and any(_searched(folder) != folder for folder in spec.submodule_search_locations or ()):
-            spec.submodule_search_locations = [_searched(folder) for folder in spec.submodule_search_locations or ()]
-        if path is not None and not _is_foreign(spec.origin or ""):
+        if is_namespace and any(_search_folder(folder) != folder for folder in spec.submodule_search_locations or ()):
+            spec.submodule_search_locations = [
+                _search_folder(folder) for folder in spec.submodule_search_locations or ()
+            ]
+        if path is not None and not _is_in_checkout(spec.origin or ""):
             return spec
-        place = _place(spec)
-        if path is None and (installed := self._installed(name, place)):
-            self._hidden[name] = os.path.dirname(place)
+        origin = _real_origin(spec)
+        if path is None and (installed := self._find_installed(name, origin)):
+            self._shadowed_sources[name] = os.path.dirname(origin)
             return installed
-        is_in_order = _is_under(place, PLAN["installed_in"]) or _is_source(place, PLAN["tree"])
-        if name in PLAN["copies"] and place and not is_in_order:
-            return self._own(name, PLAN["copies"][name])
+        is_this_sides = _is_under(origin, PLAN["installed_in"]) or _is_source(origin, PLAN["tree"])
+        if name in PLAN["copies"] and origin and not is_this_sides:
+            return self._find_on_side(name, PLAN["copies"][name])
         if path is None and is_namespace and name in PLAN["copies"] and not PLAN["installed_in"]:
             spec.submodule_search_locations = [
                 os.path.join(PLAN["copies"][name], name),
                 *(spec.submodule_search_locations or ()),
             ]
-        if _is_foreign(place):
-            found = os.path.dirname(place) if spec.submodule_search_locations is not None else place
-            return self._own(name, os.path.dirname(_moved(found)), os.path.basename(found).partition(".")[0])
+        if _is_in_checkout(origin):
+            found = os.path.dirname(origin) if spec.submodule_search_locations is not None else origin
+            return self._find_on_side(
+                name, os.path.dirname(_on_this_side(found)), os.path.basename(found).partition(".")[0]
+            )
         return spec
 
-    def _installed(self, name: str, place: str) -> ModuleSpec | None:
+    def _find_installed(self, name: str, origin: str) -> ModuleSpec | None:
         """A built package, which the unbuilt sources in the current folder would hide."""
-        if not PLAN["installed_in"] or not _is_source(place, PLAN["tree"]) or _is_for_tests(name):
+        if not PLAN["installed_in"] or not _is_source(origin, PLAN["tree"]) or _is_for_tests(name):
             return None
         spec = PathFinder.find_spec(name, [p for p in sys.path if not _is_source(os.path.realpath(p), PLAN["tree"])])
-        return spec if spec and _place(spec) and _is_under(_place(spec), PLAN["installed_in"]) else None
+        return spec if spec and _real_origin(spec) and _is_under(_real_origin(spec), PLAN["installed_in"]) else None
 
-    def _own(self, name: str, folder: str, stem: str = "") -> ModuleSpec | None:
+    def _find_on_side(self, name: str, folder: str, stem: str = "") -> ModuleSpec | None:
         """From this side's `folder`; or, if the layout has changed since, from where such packages usually are."""
         usual = [] if "." in name else [PLAN["tree"], os.path.join(PLAN["tree"], "src")]
         spec = PathFinder.find_spec(stem or name, [folder, *usual])
         if spec and spec.origin:
             return importlib.util.spec_from_file_location(name, spec.origin)
-        if name in PLAN["lent"]:
-            return PathFinder.find_spec(name, [PLAN["lent"][name]])
+        if name in PLAN["fallbacks"]:
+            return PathFinder.find_spec(name, [PLAN["fallbacks"][name]])
         raise ModuleNotFoundError(f"No module named {name!r} at this commit", name=name)
 
 
-class Finders(list[Any]):
+class MetaPath(list[Any]):
     """Ours stays first. pytest's would go before it, and load the packages that are plugins."""
 
     def insert(self, index: SupportsIndex, finder: Any) -> None:
         super().insert(int(index) or 1, finder)
-        if type(finder).__module__ == "_pytest.assertion.rewrite":  # which writes bytecode of its own
-            rewrite: Any = sys.modules[type(finder).__module__]
-            usual = rewrite.get_cache_dir
-            rewrite.get_cache_dir = lambda file: type(file)(_bytecode_path(str(usual(file))))
+        pytest_internals.redirect_rewritten_bytecode(finder, _bytecode_path)
 
 
-def _run_hidden_namesake() -> None:
+def _redirect_bytecode() -> None:
+    """Makes Python's source loader read and write bytecode at `_bytecode_path`.
+
+    `sys.pycache_prefix` would do that too, but then every installed package would be compiled anew.
+    """
+
+    def redirect(method: Any) -> Any:
+        def redirected(loader: SourceFileLoader, path: Any, *args: Any, **kwargs: Any) -> Any:
+            is_bytecode = isinstance(path, str) and path.endswith(".pyc")
+            return method(loader, _bytecode_path(path) if is_bytecode else path, *args, **kwargs)
+
+        return redirected
+
+    for name in "get_data", "set_data":
+        setattr(SourceFileLoader, name, redirect(getattr(SourceFileLoader, name)))
+
+
+def _run_shadowed_sitecustomize() -> None:
     """The sitecustomize that this one hides, if there is one. It may be that of a side around this one."""
     for folder in sys.path:
         if not os.path.exists(os.path.join(folder, "perfboard_side.py")):
@@ -210,13 +237,18 @@ def _run_hidden_namesake() -> None:
                 return
 
 
-USAGE = UsageLog(os.environ["PERFBOARD_USAGE"]) if PLAN and os.path.exists(os.getenv("PERFBOARD_USAGE", "")) else None
-if PLAN:
-    for _name in os.getenv("PERFBOARD_ABSENT", "").split():  # installed, but only the other side declares it
-        sys.modules[_name] = None  # type: ignore[assignment]
-    sys.path[:] = map(_searched, sys.path)
-    sys.meta_path = Finders([Finder(), *sys.meta_path])
-    _usual = _bootstrap_external.cache_from_source
-    # sys.pycache_prefix would do, but then every installed package is compiled anew.
-    _bootstrap_external.cache_from_source = lambda *given, **named: _bytecode_path(_usual(*given, **named))
-    _run_hidden_namesake()
+def install() -> None:
+    """Isolates this process's imports, if it belongs to a side. The side's sitecustomize.py calls it."""
+    global USAGE, IS_INSTALLED
+    if not PLAN:
+        return
+    usage_log = os.getenv("PERFBOARD_USAGE", "")
+    if os.path.exists(usage_log):
+        USAGE = UsageLog(usage_log)
+    for name in os.getenv("PERFBOARD_ABSENT", "").split():  # installed, but only the other side declares it
+        sys.modules[name] = None  # type: ignore[assignment]
+    sys.path[:] = map(_search_folder, sys.path)
+    sys.meta_path = MetaPath([SideFinder(), *sys.meta_path])
+    _redirect_bytecode()
+    IS_INSTALLED = True
+    _run_shadowed_sitecustomize()

@@ -21,9 +21,11 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from pytest_benchmark.fixture import BenchmarkFixture
 
-pytest_plugins = ["perfboard_quick"]
+from . import benchmark_internals
+from .benchmark_internals import FixtureInternals, Runner, RunnerFactory
+
+pytest_plugins = [f"{__package__}.session_defaults"]
 
 TURN = 1e-3  # seconds
 LEAST_SAMPLE = 5e-5  # beside this, reading the clock costs nothing
@@ -31,35 +33,35 @@ LEAST_SAMPLE = 5e-5  # beside this, reading the clock costs nothing
 perf_counter = functools.partial(time.perf_counter)
 
 
-class Steered:
-    def __init__(self, orders: dict[str, Any]) -> None:
-        self.address, self.end = re.compile(orders["address"]), len(orders["ids"])
-        self.places = {self.address.sub("", nodeid): place for place, nodeid in enumerate(orders["ids"])}
-        self.files = {Path(nodeid.partition("::")[0]).resolve() for nodeid in orders["ids"]}
+class TurnsPlugin:
+    def __init__(self, plan: dict[str, Any]) -> None:
+        self.address, self.end = re.compile(plan["address"]), len(plan["ids"])
+        self.slots = {self.address.sub("", nodeid): slot for slot, nodeid in enumerate(plan["ids"])}
+        self.files = {Path(nodeid.partition("::")[0]).resolve() for nodeid in plan["ids"]}
         self.messages, self.commands = os.fdopen(os.dup(1), "w"), os.fdopen(os.dup(0))
         os.dup2(2, 1)
-        _cut(0)
+        _redirect_to_null(0)
         if sys.platform != "win32":  # a child that outlives this process must not keep the pipe open
-            os.register_at_fork(after_in_child=lambda: _cut(self.messages.fileno()))
-        self.at, self.ballast = -1, list[bytes]()
+            os.register_at_fork(after_in_child=lambda: _redirect_to_null(self.messages.fileno()))
+        self.at, self.padding = -1, list[bytes]()
         self.core: Callable[[], int] = ctypes.CDLL(None).sched_getcpu if sys.platform == "linux" else lambda: -1
         self.shuffle_heap()
 
     def shuffle_heap(self) -> None:
         """Where data lands moves times by some percent. That must differ by process, not by side."""
-        chance = random.Random()
-        self.ballast += [bytes(chance.randrange(512)) for _ in range(chance.randrange(256))]
-        self.ballast.append(bytes(chance.randrange(512, 8192)))
+        generator = random.Random()
+        self.padding += [bytes(generator.randrange(512)) for _ in range(generator.randrange(256))]
+        self.padding.append(bytes(generator.randrange(512, 8192)))
 
-    def say(self, **message: Any) -> None:
+    def send(self, **message: Any) -> None:
         print(f"\nperfboard {json.dumps(message)}", file=self.messages, flush=True)
 
     def wait(self) -> bool:
         """Lets the other side go on. Returns whether another turn is wanted."""
-        self.say(at=self.at, core=self.core())
+        self.send(at=self.at, core=self.core())
         command, core = (self.commands.readline() or "quit -1").split()
         if command == "quit":
-            _cut(self.commands.fileno())  # no other command will come, so a later wait must not block
+            _redirect_to_null(self.commands.fileno())  # no other command will come, so a later wait must not block
             pytest.exit("perfboard needs no more")
         if sys.platform == "linux" and int(core) not in (-1, self.core()):
             with contextlib.suppress(OSError):  # Cores differ too. Only moved, not pinned: new threads would be too.
@@ -68,19 +70,19 @@ class Steered:
                 os.sched_setaffinity(0, allowed)
         return command == "more"
 
-    def place(self, item: pytest.Item) -> int:
-        return self.places.get(self.address.sub("", f"{item.path}::{item.nodeid.partition('::')[2]}"), -1)
+    def slot(self, item: pytest.Item) -> int:
+        return self.slots.get(self.address.sub("", f"{item.path}::{item.nodeid.partition('::')[2]}"), -1)
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         return (collection_path.is_file() and collection_path.resolve() not in self.files) or None
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        session.items[:] = sorted((item for item in session.items if self.place(item) >= 0), key=self.place)
+        session.items[:] = sorted((item for item in session.items if self.slot(item) >= 0), key=self.slot)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
-        self.at = self.place(item)
+        self.at = self.slot(item)
         self.wait()
         self.shuffle_heap()
         return (yield)
@@ -88,33 +90,33 @@ class Steered:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if first := getattr(report, "perfboard_result", None):
             results = first, *getattr(report, "perfboard_more_results", ())
-            self.say(results=[result | {"artifacts": {}} for result in results])
+            self.send(results=[result | {"artifacts": {}} for result in results])
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionfinish(self, session: Any) -> None:
-        session.config._benchmarksession.benchmarks.clear()  # or the project's --benchmark-autosave would keep them
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        benchmark_internals.discard_results(session.config)  # or a project's --benchmark-autosave would keep them
         self.at = self.end
         with contextlib.suppress(pytest.exit.Exception):
             self.wait()  # ending a process is work, too
 
 
-def _cut(descriptor: int) -> None:
+def _redirect_to_null(descriptor: int) -> None:
     with open(os.devnull, "r+") as nothing:
         os.dup2(nothing.fileno(), descriptor)
 
 
 # Made on import, since pytest captures the standard streams next.
-_STEERED = None
+_TURNS = None
 if "PERFBOARD_TURNS" in os.environ:
-    _STEERED = Steered(json.loads(Path(os.environ.pop("PERFBOARD_TURNS")).read_text()))
+    _TURNS = TurnsPlugin(json.loads(Path(os.environ.pop("PERFBOARD_TURNS")).read_text()))
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
-    if _STEERED:
+    if _TURNS:
         from perfboard.plugins.pytest.plugin import attach_results  # the side's own, of any release
 
-        config.pluginmanager.register(_STEERED)
+        config.pluginmanager.register(_TURNS)
         attach_results(config)
         config.option.perfboard = config.option.perfboard_output = config.option.perfboard_db = None
         config.option.benchmark_skip = False
@@ -123,22 +125,24 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
     return (yield)
 
 
-def _timed_in_turns(fixture: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _calibrated_in_turns(fixture: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Stands in for pytest-benchmark's own rounds, with the same timer and garbage collection."""
     result = function(*args, **kwargs)  # which may compile
     if not fixture.enabled:
         return result
-    runner, stats = fixture._make_runner(function, args, kwargs), fixture._make_stats(1)
-    loops = 1
+    internals = FixtureInternals(fixture)
+    runner, add_sample = internals.make_runner(function, args, kwargs), internals.start_samples()
+    least_sample, loops, has_sample = max(internals.min_time, LEAST_SAMPLE), 1, False
     with _untraced():
-        warm = perf_counter() + min(fixture._max_time, 0.1)
-        for _ in range(fixture._warmup or 0):
+        warmup_end = perf_counter() + min(internals.max_time, 0.1)
+        for _ in range(internals.warmup_calls):
             runner(range(1))
-            if perf_counter() > warm:
+            if perf_counter() > warmup_end:
                 break
-        while (_STEERED and _STEERED.wait()) or not stats.stats.data:
-            loops, samples = _turn(runner, loops, max(fixture._min_time, LEAST_SAMPLE))
-            stats.update(statistics.median(samples[1:] or samples))  # the first found the other side's caches
+        while (_TURNS and _TURNS.wait()) or not has_sample:
+            loops, samples = _run_turn(runner, loops, least_sample)
+            add_sample(statistics.median(samples[1:] or samples))  # the first ran with the other side's data in cache
+            has_sample = True
     return result
 
 
@@ -155,7 +159,7 @@ def _untraced() -> Iterator[None]:
         sys.setprofile(profiler)
 
 
-def _turn(runner: Callable[[range], float], loops: int, least: float) -> tuple[int, list[float]]:
+def _run_turn(runner: Callable[[range], float], loops: int, least: float) -> tuple[int, list[float]]:
     samples, began = list[float](), perf_counter()
     while True:
         start = perf_counter()
@@ -170,16 +174,15 @@ def _turn(runner: Callable[[range], float], loops: int, least: float) -> tuple[i
 
 def _pedantic_in_turns(fixture: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The rounds are those that the test asks for."""
-    make_runner = fixture._make_runner
 
     def wait() -> float:
-        if _STEERED:
-            _STEERED.wait()
+        if _TURNS:
+            _TURNS.wait()
         return perf_counter()
 
     began = wait()
 
-    def make_waiting_runner(*call: Any) -> Callable[[Any], Any]:
+    def make_waiting_runner(make_runner: RunnerFactory, *call: Any) -> Runner:
         runner = make_runner(*call)
 
         def run(loops: Any) -> Any:
@@ -191,10 +194,8 @@ def _pedantic_in_turns(fixture: Any, /, *args: Any, **kwargs: Any) -> Any:
 
         return run
 
-    fixture._make_runner = make_waiting_runner
-    return _usual_pedantic(fixture, *args, **kwargs)
+    with FixtureInternals(fixture).wrap_runners(make_waiting_runner):
+        return _original_pedantic(fixture, *args, **kwargs)
 
 
-_usual_pedantic: Any = BenchmarkFixture._raw_pedantic
-for _name, _value in ("_raw", _timed_in_turns), ("_raw_pedantic", _pedantic_in_turns), ("is_in_turns", True):
-    setattr(BenchmarkFixture, _name, _value)
+_original_pedantic = benchmark_internals.install_turn_timing(_calibrated_in_turns, _pedantic_in_turns)

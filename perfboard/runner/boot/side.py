@@ -7,46 +7,49 @@ import os
 import subprocess
 import sys
 from collections.abc import Generator
-from pathlib import Path
 from typing import Any
 
 import pytest
-import sitecustomize  # type: ignore[import-not-found]
 
-if not getattr(sitecustomize, "PLAN", None):
+from . import pytest_internals, startup
+
+if not startup.IS_INSTALLED:
     raise pytest.UsageError(f"{sys.executable} ignores PYTHONPATH, so it cannot be kept from the other side's code")
 
 
-def _keeping_the_side(start: Any) -> Any:
+def _with_side_variables(start: Any) -> Any:
     """A process that a benchmark starts with an environment of its own must still import this side's code."""
-    ours = {name: value for name, value in os.environ.items() if name in _SIDE_VARIABLES}
+    variables = {name: value for name, value in os.environ.items() if name in _SIDE_VARIABLES}
 
     @functools.wraps(start)
-    def start_on_this_side(process: Any, *given: Any, env: Any = None, **named: Any) -> None:
+    def start_on_this_side(process: Any, *args: Any, env: Any = None, **kwargs: Any) -> None:
         if env is not None and "PERFBOARD_SIDE" not in env:
-            env = {**env, **ours, "PYTHONPATH": env.get("PYTHONPATH", "")}
-        if env is not None and env["PERFBOARD_SIDE"] == ours["PERFBOARD_SIDE"]:
-            folders = [*ours["PYTHONPATH"].split(os.pathsep), *os.fspath(env.get("PYTHONPATH", "")).split(os.pathsep)]
+            env = {**env, **variables, "PYTHONPATH": env.get("PYTHONPATH", "")}
+        if env is not None and env["PERFBOARD_SIDE"] == variables["PERFBOARD_SIDE"]:
+            folders = [
+                *variables["PYTHONPATH"].split(os.pathsep),
+                *os.fspath(env.get("PYTHONPATH", "")).split(os.pathsep),
+            ]
             env = {**env, "PYTHONPATH": os.pathsep.join(dict.fromkeys(filter(None, folders)))}
-        start(process, *given, **named, **({} if env is None else {"env": env}))
+        start(process, *args, **kwargs, **({} if env is None else {"env": env}))
 
     return start_on_this_side
 
 
 _SIDE_VARIABLES = "PERFBOARD_SIDE", "PERFBOARD_USAGE", "PERFBOARD_ABSENT", "PYTHONPATH"
-subprocess.Popen.__init__ = _keeping_the_side(subprocess.Popen.__init__)  # type: ignore[method-assign]
+subprocess.Popen.__init__ = _with_side_variables(subprocess.Popen.__init__)  # type: ignore[method-assign]
 
 
 def pytest_load_initial_conftests() -> None:
     """The project's own code starts here."""
-    if sitecustomize.USAGE:
-        sitecustomize.USAGE.is_starting = False
+    if startup.USAGE:
+        startup.USAGE.is_starting = False
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
     """The files that the project's addopts ask for are for its own test runs."""
-    config._inicache["cache_dir"] = str(Path(__file__).parents[1] / "pytest-cache")
+    pytest_internals.set_cache_folder(config, os.path.join(startup.PLAN["scratch"], "pytest-cache"))
     for name in "xmlpath", "benchmark_json", "benchmark_histogram", "benchmark_compare", "htmlpath", "report_log":
         if getattr(config.option, name, None):
             setattr(config.option, name, [] if name in ("benchmark_histogram", "benchmark_compare") else None)

@@ -11,17 +11,19 @@ from typing import Any
 
 import pytest
 
-pytest_plugins = ["perfboard_quick"]
+from . import pytest_internals
 
-FOLDER = "PERFBOARD_STEERING"  # the environment variable
-BROKEN, EVENTS, IGNORED, ORDERS = "broken", "events", "ignored", "orders"  # files in that folder
+pytest_plugins = [f"{__package__}.session_defaults"]
+
+VARIABLE = "PERFBOARD_CONTROL"  # the environment variable
+BROKEN, EVENTS, IGNORED, SELECTION = "broken", "events", "ignored", "selection"  # files in that folder
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
-    if folder := os.environ.pop(FOLDER, None):  # a session that a benchmark starts must not see it
-        config.pluginmanager.register(Steering(Path(folder)))
-        config._inicache["cache_dir"] = os.path.join(folder, "cache")  # the user's --last-failed is not ours
+    if folder := os.environ.pop(VARIABLE, None):  # a session that a benchmark starts must not see it
+        config.pluginmanager.register(ControlPlugin(Path(folder)))
+        pytest_internals.set_cache_folder(config, os.path.join(folder, "cache"))
         config.option.benchmark_skip = False
         if "--benchmark-enable" not in config.invocation_params.args:  # an untimed run, whatever the addopts say
             config.option.benchmark_enable = config.option.benchmark_only = False
@@ -30,13 +32,13 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
     return (yield)
 
 
-class Steering:
+class ControlPlugin:
     def __init__(self, folder: Path) -> None:
         self.folder, self.parent = folder, os.getppid()
         self.broken: dict[str, str] = json.loads((folder / BROKEN).read_text())
         self.ignored = set(map(Path, json.loads((folder / IGNORED).read_text())))
         self.imported: set[Path] = set()  # the test modules that were collected without trouble
-        self.troubled: set[Path] = set()
+        self.not_imported: set[Path] = set()
         self.deselected: list[str] = []
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
@@ -45,17 +47,17 @@ class Steering:
     def pytest_deselected(self, items: list[Any]) -> None:
         self.deselected += (_absolute_id(item) for item in items if "benchmark" in getattr(item, "fixturenames", ()))
 
-    def say(self, **event: Any) -> None:
+    def send(self, **event: Any) -> None:
         with (self.folder / EVENTS).open("a") as file:
             file.write(json.dumps(event) + "\n")
 
     @pytest.hookimpl(wrapper=True, specname="pytest_make_collect_report")
     def pytest_report_collecting(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
-        self.say(collecting=None if isinstance(collector, pytest.Session) else _key(collector))
+        self.send(collecting=None if isinstance(collector, pytest.Session) else _key(collector))
         report = yield
-        self.say(collecting=None)
+        self.send(collecting=None)
         if not report.passed:
-            self.troubled.add(collector.path)
+            self.not_imported.add(collector.path)
         elif isinstance(collector, pytest.Module):
             self.imported.add(collector.path)
         return report
@@ -69,21 +71,21 @@ class Steering:
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         """After the recorder has listed every benchmark, so that it can still vouch for the whole suite."""
-        others = self.imported - self.troubled - {item.path for item in session.items}
+        others = self.imported - self.not_imported - {item.path for item in session.items}
         others -= {Path(nodeid.partition("::")[0]) for nodeid in self.deselected}
         collected = {item.nodeid: _absolute_id(item) for item in session.items}
-        self.say(collected=collected, others=list(map(str, others)), deselected=self.deselected)
-        orders = self.folder / ORDERS
-        while not orders.exists():
+        self.send(collected=collected, others=list(map(str, others)), deselected=self.deselected)
+        selection = self.folder / SELECTION
+        while not selection.exists():
             if os.getppid() != self.parent:
                 pytest.exit("perfboard has gone")
             time.sleep(0.005)
-        wanted = set(json.loads(orders.read_text()))
+        wanted = set(json.loads(selection.read_text()))
         session.items[:] = [item for item in session.items if item.nodeid in wanted]
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
-        self.say(finished=True)
+        self.send(finished=True)
 
 
 def _key(collector: pytest.Collector) -> str:

@@ -6,10 +6,11 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := PYTHONDONTWRITEBYTECODE= OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 # pip does this for all but an editable package.
 COMPILE := $(BIN)/python -m compileall -q perfboard
+RELEASED := 25f30d6
 USABLE := .venv/usable
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-all test-lowest check-grid lint format check-wheel check-suites self-check gpu gpu-code fuzz opinfo stress compiler-table
+.PHONY: install demo test test-all test-lowest test-released check-grid lint format check-wheel check-suites self-check gpu gpu-code fuzz opinfo stress compiler-table
 .PHONY: bench bench-bisection bench-checks bench-contractions bench-dashboard bench-detection bench-models bench-startup
 
 install: $(INSTALLED)
@@ -121,6 +122,12 @@ check-grid: $(INSTALLED)
 # The plugin's and the check's tests, with the oldest pytest and pytest-benchmark that pyproject.toml accepts.
 test-lowest: $(INSTALLED)
 	$(BIN)/python tools/lowest_versions.py $(ARGS)
+
+# The Python and shell examples of the last release's manual, on this checkout.
+test-released: $(INSTALLED)
+	@if git cat-file -e $(RELEASED) 2>/dev/null; \
+	then set -x; PERFBOARD_MANUAL=$(RELEASED) $(PYTEST) tests/docs/test_examples.py tests/docs/test_shell.py $(ARGS); \
+	else echo "test-released: NOT RUN, because this copy lacks commit $(RELEASED); fetch its history"; fi
 
 # The property tests, on twenty times as many programs.
 fuzz: $(INSTALLED)

@@ -1,17 +1,30 @@
 """Reads the pages of the manual: their text, their code blocks and the lines of their shell blocks."""
 
+import os
 import re
 import shlex
 from typing import NamedTuple
 
+from tests.made import git
 from tests.paths import ROOT
 
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```\n", re.S | re.M)
-PAGES = {
-    path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
-    for pattern in ("README.md", "CONTRIBUTING.md", "docs/**/*.md", "examples/*/README.md")
-    for path in sorted(ROOT.glob(pattern))
-}
+# A commit whose manual is read instead of the checkout's. `make test-released` runs the last release's examples so.
+EARLIER = os.environ.get("PERFBOARD_MANUAL")
+
+
+def _read_pages():
+    if EARLIER:
+        names = git(ROOT, "ls-tree", "-r", "--name-only", EARLIER).splitlines()
+        return {name: git(ROOT, "show", f"{EARLIER}:{name}") + "\n" for name in names if name.endswith(".md")}
+    return {
+        path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
+        for pattern in ("README.md", "CONTRIBUTING.md", "docs/**/*.md", "examples/*/README.md")
+        for path in sorted(ROOT.glob(pattern))
+    }
+
+
+PAGES = _read_pages()
 
 
 class Line(NamedTuple):

@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 from waitress import wasyncore
 
 from perfboard.cli.main import app
-from tests.docs.manual import PAGES, shell_lines
+from tests.docs.manual import EARLIER, PAGES, shell_lines
 
 # Lines that start so are not run. test_mentions.py checks their targets, flags and extras.
 NOT_RUN = (
@@ -114,7 +114,7 @@ def test_the_commands_do_what_the_page_says(page, shop, monkeypatch):
         for line in lines_to_run(page):
             status, output = shell.run(line.command)
             assert status == line.status, f"{line.command}\n{output}"
-            for shown in line.output.splitlines():
+            for shown in [] if EARLIER else line.output.splitlines():  # text for people may change between releases
                 assert squeezed(shown) in squeezed(output)
 
 

@@ -63,9 +63,11 @@ self-check: $(INSTALLED)
 check-suites: $(INSTALLED)
 	$(BIN)/python -m pytest -q suites --benchmark-disable -k 'host or sm_90' $(ARGS)
 
+LIST_GPUS = from perfboard.compiler.targets import *; print(",".join(n for n in TARGETS if isinstance(TARGETS[n], GpuTarget)))
+
 # Every case of the built-in suites compiles for every GPU, within its limits and with accesses as wide as analysed.
 gpu-code: $(INSTALLED)
-	PERFBOARD_VERIFY=0 PERFBOARD_SUITE_TARGETS=sm_80,sm_86,sm_89,sm_90,gfx942 \
+	PERFBOARD_VERIFY=0 PERFBOARD_SUITE_TARGETS=$$($(BIN)/python -c '$(LIST_GPUS)') \
 	$(BIN)/python -m pytest -q suites --benchmark-disable $(ARGS)
 
 format: $(INSTALLED)

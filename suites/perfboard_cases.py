@@ -42,7 +42,7 @@ class Case:
     expect: Mapping[str, float] = field(default_factory=dict)
     on_gpu: Mapping[str, float] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
-    may_narrow: Sequence[str] = ()  # targets on which an access may be narrower than its factor
+    may_narrow: Sequence[str] = ()  # Triton's back ends on which an access may be narrower than its factor
 
     def measure(self, perf: Any, target: str) -> Any:
         filled = getattr(perf, "runs_programs", True)  # a check also runs these suites on older versions of perfboard
@@ -50,8 +50,10 @@ class Case:
         program = perf.compile(self.subject, inputs, target, **self.settings)
         if perf.compiler == "perfboard":  # for another compiler, a check or the history says what is to be expected
             perf.expect({"dispatches": 1, **self.expect, **(self.on_gpu if target != "host" else {})})
-            wrong = list(excesses(program)) if target != "host" else []
-            wrong += mismatches(program) if target not in ("host", *self.may_narrow) else []
+        if perf.compiler == "perfboard" and target != "host":
+            wrong = list(excesses(program))
+            if program._compilation.target.vendor.backend not in self.may_narrow:
+                wrong += mismatches(program)
             assert not wrong, "; ".join(wrong)
         return program
 

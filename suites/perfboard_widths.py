@@ -21,4 +21,4 @@ def mismatches(program: Any) -> Iterator[str]:
 def _may_be_wider(access: Any, nest: Any, target: Any) -> bool:
     """A factor ends with its row, but a vector need not if the next row follows at once. AMD needs no alignment."""
     rows_follow = any(access.index.stride(var) == access.axis.extent for var in nest.vars)
-    return target.backend == "hip" or (rows_follow and access.axis.extent % (2 * access.factor) != 0)
+    return not target.vendor.aligns_vectors or (rows_follow and access.axis.extent % (2 * access.factor) != 0)

@@ -53,7 +53,7 @@ def large(subject: Any, inputs: list[Input]) -> Case:
 
     AMD's matrix units leave four adjacent results in each thread, which are half a vector.
     """
-    return Case(subject, inputs, may_narrow=["gfx942"])
+    return Case(subject, inputs, may_narrow=["hip"])
 
 
 def bf16(*shape: int) -> Input:

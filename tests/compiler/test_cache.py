@@ -144,7 +144,7 @@ def test_a_new_process_runs_cached_kernels_without_compiling(root):
     text = "input x: f32[4]\ny = neg(x)\noutput y"
     compile(parse(text), [torch.ones(4)], options={"cache": False})
     assert not root.exists()
-    native.launcher.cache_clear()
+    native.load_launcher.cache_clear()
     compile(parse(text), [torch.ones(4)])
     script = (
         "import sys, torch; from perfboard.compiler import compile, parse; from perfboard.compiler.cpu import jit\n"

@@ -14,9 +14,7 @@ def explain(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A graph in text form.")],
     target: Annotated[
         str,
-        typer.Option(
-            metavar="NAME", help="host, x86-64-v3, x86-64-v4, neoverse-n1, sm_80, sm_86, sm_89, sm_90 or gfx942."
-        ),
+        typer.Option(metavar="NAME", help="host, or a CPU or GPU such as sm_90. An unknown name lists them all."),
     ] = "host",
     show: Annotated[
         list[str] | None,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from perfboard.compiler.cpu.emit.module import MAIN_LINE
 from perfboard.compiler.kernel.code import Widths
+from perfboard.compiler.targets import InstructionSet
 from perfboard.results.programs.description import Usage
 
 COMMENT = re.compile(r"[ \t]*(?:#+ |//|;).*")
@@ -12,14 +13,14 @@ _X86_BYTES = {"byte": 1, "word": 2, "dword": 4, "qword": 8, "xmmword": 16, "ymmw
 _ARM_BYTES = {"b": 1, "h": 2, "s": 4, "w": 4, "d": 8, "x": 8, "q": 16}
 
 
-def main_loop_widths(assembly: str, arch: str) -> Widths:
+def main_loop_widths(assembly: str, isa: InstructionSet) -> Widths:
     widths, line = Widths([], []), 0
     for text in assembly.splitlines():
         mnemonic, _, operands = COMMENT.sub("", text).strip().replace("\t", " ").partition(" ")
         if mnemonic == ".loc":
             line = int(operands.split()[1])
         elif line == MAIN_LINE and "[" in operands:
-            for is_store, size in (_x86 if arch == "x86_64" else _arm)(mnemonic, operands):
+            for is_store, size in _ACCESS_READERS[isa.syntax](mnemonic, operands):
                 (widths.stores if is_store else widths.loads).append(size)
     return widths
 
@@ -32,14 +33,14 @@ def without_directives(assembly: str) -> str:
     return "".join(f"{line}\n" for line in COMMENT.sub("", assembly).splitlines() if not noise.match(line))
 
 
-def _x86(mnemonic: str, operands: str) -> Iterator[tuple[bool, int]]:
+def _intel_accesses(mnemonic: str, operands: str) -> Iterator[tuple[bool, int]]:
     """Constants are addressed from rip, and spills from rsp."""
     match = re.search(r"(\w+) ptr \[([^]]*)\]", operands)
     if match and not re.search(r"\b(rip|rsp)\b", match[2]) and not mnemonic.startswith("prefetch"):
         yield match.start() == 0 and not mnemonic.startswith(("cmp", "test")), _X86_BYTES[match[1]]
 
 
-def _arm(mnemonic: str, operands: str) -> Iterator[tuple[bool, int]]:
+def _arm_accesses(mnemonic: str, operands: str) -> Iterator[tuple[bool, int]]:
     """A pair, or a list of registers, counts as one access for each."""
     if not mnemonic.startswith(("ld", "st")) or re.search(r"\[sp\b|:lo12:|@PAGEOFF", operands):
         return
@@ -55,18 +56,16 @@ def _arm(mnemonic: str, operands: str) -> Iterator[tuple[bool, int]]:
         yield mnemonic.startswith("st"), size
 
 
-_VECTOR = {"x86_64": r"\b[xyz]mm(\d+)\b", "aarch64": r"\b[vqdshb](\d+)\b"}
-# On AArch64 a function saves halves of its caller's registers, which LLVM calls spills too.
-_SPILLED = {"x86_64": r"\b[xyz]mm\d+\b", "aarch64": r"\bq\d+\b"}
+_ACCESS_READERS = {"intel": _intel_accesses, "arm": _arm_accesses}
 
 
-def usage_of(assembly: str, arch: str) -> Usage:
+def usage_of(assembly: str, isa: InstructionSet) -> Usage:
     """The assembly must have LLVM's comments, which tell a spill from other stores to the stack."""
     instructions, registers, spills = 0, set[str](), 0
     for line in assembly.splitlines():
         code = COMMENT.sub("", line)
         if re.match(r"\s+[a-z]", code):
             instructions += 1
-            registers.update(re.findall(_VECTOR[arch], code))
-            spills += len(re.findall(_SPILLED[arch], code)) * line.endswith(" Spill")
+            registers.update(re.findall(isa.vector_register, code))
+            spills += len(re.findall(isa.spilled_register, code)) * line.endswith(" Spill")
     return Usage(instructions, len(registers), spills)

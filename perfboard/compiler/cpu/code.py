@@ -122,10 +122,10 @@ class CpuCode:
         }
 
     def widths(self) -> Widths:
-        return assembly.main_loop_widths(self._assembly, self._target.arch)
+        return assembly.main_loop_widths(self._assembly, self._target.isa)
 
     def usage(self) -> Usage:
-        return usage_of(self._assembly, self._target.arch)
+        return usage_of(self._assembly, self._target.isa)
 
     @property
     def llvm_ir(self) -> str:

@@ -52,8 +52,9 @@ def assembly(bitcode: bytes, target: CpuTarget) -> str:
 def _machine(target: CpuTarget) -> llvm.TargetMachine:
     with _first_use:
         _initialise()
-    triple = llvm.get_process_triple() if target.runs_here else f"{target.arch}-unknown-linux-gnu"
-    return llvm.Target.from_triple(triple).create_target_machine(target.cpu, opt=2, reloc="pic", codemodel="small")
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, opt=2, reloc="pic", codemodel="small"
+    )
 
 
 def load(code: bytes, entry: str) -> LoadedCode:

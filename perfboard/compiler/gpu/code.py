@@ -16,7 +16,7 @@ from perfboard.compiler.gpu.emit.source import TritonSource, write_source
 from perfboard.compiler.gpu.launch import LaunchSizes, load
 from perfboard.compiler.gpu.limits import BlockResources, exceeded_block_limit
 from perfboard.compiler.gpu.schedule.blocks import DEFAULT_TUNING, VECTOR_BYTES, Tuning
-from perfboard.compiler.gpu.toolchain import Toolchain, aligned_pointers, assembly_name, require_triton
+from perfboard.compiler.gpu.toolchain import Toolchain, aligned_pointers, require_triton
 from perfboard.compiler.gpu.usage import KernelBuild
 from perfboard.compiler.index.sizes import NO_SIZES, Size, Sizes, constant_part, total
 from perfboard.compiler.kernel.body import Load
@@ -104,7 +104,7 @@ class GpuCode:
 
     def listings(self) -> dict[str, str]:
         assembly = ptx.without_debug_info(self._built.assembly)
-        return {"triton": self._source.text, assembly_name(self._target): assembly}
+        return {"triton": self._source.text, self._target.vendor.assembly: assembly}
 
     def widths(self) -> Widths:
         assembly = self._built.assembly

@@ -10,8 +10,6 @@ from perfboard.compiler.index.sizes import round_up, static
 from perfboard.compiler.targets import GpuTarget
 
 MAX_PROGRAMS = (1 << 31) - 1  # along the first axis of a grid
-_MAX_CUDA_GRID = MAX_PROGRAMS, 65535, 65535
-_MAX_HIP_THREADS = (1 << 32) - 1  # along each axis of a grid
 _REGISTER_GRANULE = 8  # a thread is given its registers in groups of this many
 
 
@@ -50,7 +48,8 @@ def exceeded_block_limit(demands: BlockResources, target: GpuTarget) -> str | No
 
 def exceeded_grid_limit(grid: Sequence[int], threads: int, target: GpuTarget) -> str | None:
     """Says along which axis a grid of blocks is too long, or returns None if the target can start it."""
-    limits = _MAX_CUDA_GRID if target.backend == "cuda" else (_MAX_HIP_THREADS // threads,) * 3
+    vendor = target.vendor
+    limits = [most // threads if vendor.grid_counts_threads else most for most in vendor.max_grid]
     for axis, (programs, limit) in enumerate(zip(grid, limits, strict=False)):
         if programs > limit:
             return f"its grid has {programs} programs along axis {axis}, and {target.name} allows {limit}"

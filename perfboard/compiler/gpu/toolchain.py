@@ -62,10 +62,6 @@ def require_triton(target: GpuTarget) -> None:
         raise TargetUnavailableError(f"target {target.name} needs Triton, which {state}") from None
 
 
-def assembly_name(target: GpuTarget) -> str:
-    return "ptx" if target.backend == "cuda" else "amdgcn"
-
-
 def _key(source: TritonSource, target: GpuTarget) -> Hashable:
     return (
         source.anonymous_text,
@@ -99,7 +95,7 @@ def _near(source: TritonSource, target: GpuTarget) -> tuple[int, ...]:
     return tuple(
         k
         for k, span in enumerate(spans)
-        if target.backend == "hip" and span < 1 << 31 and k in aligned_pointers(source)
+        if target.vendor.has_buffer_instructions and span < 1 << 31 and k in aligned_pointers(source)
     )
 
 
@@ -115,14 +111,17 @@ def _request(source: TritonSource, target: GpuTarget) -> tuple[Any, Any, dict[st
     }
     if source.stages:
         options["num_stages"] = source.stages
-    if target.backend == "cuda":
-        options["enable_reflect_ftz"] = False  # or libdevice would take subnormal numbers for zero
+    options |= target.vendor.triton_options
     function = getattr(_load_module(source.text), ENTRY)
     signature = dict(zip(function.arg_names, _kinds(source), strict=True))
     facts = {(k,): [["tt.divisibility", 16]] for k in aligned_pointers(source)}
     for k in _near(source, target):
         facts[k,].append(["tt.pointer_range", 32])
-    return ASTSource(function, signature, {}, facts), GPUTarget(target.backend, target.arch, target.warp_size), options
+    return (
+        ASTSource(function, signature, {}, facts),
+        GPUTarget(target.vendor.backend, target.arch, target.warp_size),
+        options,
+    )
 
 
 @contextlib.contextmanager

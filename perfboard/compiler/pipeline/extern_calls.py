@@ -41,7 +41,7 @@ def _why_torch_runs_it(matmul: Node, target: Target) -> str | None:
     """
     left, right = (operand.type for operand in matmul.operands)
     is_large = bool(left.numel) and all(side >= LEAST_CPU_SIDE for side in (*left.shape[-2:], right.shape[-1]))
-    if isinstance(target, CpuTarget) and target.vector_bytes < 64 and left.dtype is DType.f32 and is_large:
+    if isinstance(target, CpuTarget) and target.has_fast_library_matmul and left.dtype is DType.f32 and is_large:
         return f"torch's own is as fast where m, n and k are all {LEAST_CPU_SIDE} or more"
     return None
 

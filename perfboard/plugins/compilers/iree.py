@@ -103,11 +103,12 @@ def _flags(target: Target, users: Sequence[str]) -> list[str]:
         raise PerfboardError(f"flags must be a list, such as [{users!r}]")
     if isinstance(target, CpuTarget):
         chosen = {"hal-target-device": "local", "hal-local-target-device-backends": "llvm-cpu"}
-        chosen |= {"llvmcpu-target-cpu": target.cpu, "llvmcpu-target-triple": f"{target.arch}-unknown-unknown-eabi-elf"}
-    elif target.backend == "cuda":
-        chosen = {"hal-target-device": "cuda", "cuda-target": target.name}
+        chosen |= {
+            "llvmcpu-target-cpu": target.cpu,
+            "llvmcpu-target-triple": f"{target.isa.name}-unknown-unknown-eabi-elf",
+        }
     else:
-        chosen = {"hal-target-device": "hip", "rocm-target": target.name}
+        chosen = {"hal-target-device": target.vendor.backend, target.vendor.iree_target_flag: target.name}
     taken = {flag.partition("=")[0] for flag in users}
     return [*(f"--iree-{name}={value}" for name, value in chosen.items() if f"--iree-{name}" not in taken), *users]
 
@@ -132,7 +133,7 @@ def _code(folder: Path, target: Target, kernels: set[str]) -> tuple[dict[str, st
 
     if not isinstance(target, CpuTarget):
         listed = texts("*.ptx", "*.rocmasm")
-        code = {"ptx" if target.backend == "cuda" else "amdgcn": "\n".join(map(ptx.without_debug_info, listed))}
+        code: dict[str, str] = {target.vendor.assembly: "\n".join(map(ptx.without_debug_info, listed))}
         return code, [ptx.access_widths(text, None) for text in listed]
     found = {name: text for module in texts("*.optimized.ll") for name, text in llvm_widths.functions(module).items()}
     own = [text for name, text in found.items() if name in kernels]

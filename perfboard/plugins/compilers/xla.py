@@ -20,7 +20,6 @@ from perfboard.plugins.compilers.interface import Build, Job, UnavailableError
 from perfboard.plugins.compilers.own import compile_time
 from perfboard.plugins.compilers.third_party import KERNEL, LIBRARY
 
-_ISAS = {"x86-64-v3": "AVX2", "x86-64-v4": "AVX512", "neoverse-n1": "NEON"}
 _WHOLE: dict[str, Any] = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_parallel_codegen_split_count": 1,
@@ -33,7 +32,7 @@ def build(job: Job) -> Build:
     target = third_party.find_target(job.target)
     if not (isinstance(target, CpuTarget) and target.runs_here):
         raise UnavailableError(f"XLA is measured only on this machine's CPU, which is no {target.name}")
-    options: dict[str, Any] = {"xla_cpu_max_isa": _ISAS[target.name], **job.settings.get("compiler_options", {})}
+    options: dict[str, Any] = {"xla_cpu_max_isa": target.extension, **job.settings.get("compiler_options", {})}
     cpu, is_abstract = jax.devices("cpu")[0], jax_reference.are_abstract(job.inputs)
     inputs = list(job.inputs) if is_abstract else jax.device_put(list(job.inputs), cpu)
     with _uncached(), jax.default_device(cpu), tempfile.TemporaryDirectory() as folder:

@@ -8,7 +8,6 @@ from triton.backends.compiler import GPUTarget
 
 from perfboard.compiler import CompileError
 from perfboard.compiler.gpu import limits, ptx, stages
-from perfboard.compiler.gpu.toolchain import assembly_name
 from perfboard.compiler.kernel.code import Widths
 from perfboard.compiler.pipeline import explain, metrics
 from perfboard.compiler.targets import GpuTarget
@@ -78,7 +77,7 @@ class TritonKernel:
         return {
             "triton": sources.source_text(self._specialised),
             "launch": sources.launch_text(self._specialised),
-            assembly_name(self.target): ptx.without_debug_info(self._built.assembly),
+            self.target.vendor.assembly: ptx.without_debug_info(self._built.assembly),
         }
 
     def _described_accesses(self) -> Iterator[dict[str, Any]]:

@@ -31,7 +31,7 @@ class TritonSubject:
         self.kernels: dict[str, TritonKernel] = {}
         self._launches: dict[str, KernelCall] = {}
         self._refused: dict[str, str] = {}
-        tritons_target = GPUTarget(target.backend, target.arch, target.warp_size)
+        tritons_target = GPUTarget(target.vendor.backend, target.arch, target.warp_size)
         with as_if_on(tritons_target):
             for launch in expand_configurations(self.launch):
                 name = launch.configuration

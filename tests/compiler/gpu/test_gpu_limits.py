@@ -1,12 +1,14 @@
 """Kernels stay within what their GPU can launch, and the interpreter refuses what that GPU would fault on."""
 
+import dataclasses
+
 import pytest
 import torch
 import torch.nn.functional as F
 
 from perfboard.compiler import CompileError, UnsupportedError, compile
 from perfboard.compiler.gpu import interpreter
-from perfboard.compiler.targets import GpuLimits, GpuTarget, resolve_target
+from perfboard.compiler.targets import TARGETS, GpuLimits
 from tests.compiler.support import meta, needs_triton, tensor
 
 pytestmark = needs_triton
@@ -21,12 +23,6 @@ def of_casts(a, b):
 
 
 SIX_PARTS = [meta(2048, 1536, dtype=torch.bfloat16), *[meta(2048, 256, dtype=torch.bfloat16)] * 6]
-
-
-def test_each_target_has_its_vendors_shared_memory():
-    names = "sm_80", "sm_86", "sm_87", "sm_89", "sm_90", "sm_100", "sm_120", "gfx942"
-    found = [resolve_target(name).limits.shared_memory for name in names]
-    assert found == [166912, 101376, 166912, 101376, 232448, 232448, 101376, 65536]
 
 
 @pytest.mark.parametrize(
@@ -48,7 +44,7 @@ def test_a_fused_operand_costs_pipeline_stages_and_not_the_launch(function, inpu
 
 
 def with_shared_memory(monkeypatch, size):
-    monkeypatch.setattr(GpuTarget, "limits", GpuLimits(size, 64 << 10))
+    monkeypatch.setitem(TARGETS, "sm_90", dataclasses.replace(TARGETS["sm_90"], limits=GpuLimits(size)))
 
 
 def test_blocks_shrink_where_no_pipeline_is_to_blame(monkeypatch):

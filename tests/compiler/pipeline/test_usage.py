@@ -8,6 +8,7 @@ import torch
 
 from perfboard.compiler import Schedule, compile
 from perfboard.compiler.cpu.assembly import usage_of
+from perfboard.compiler.targets import AARCH64, X86_64
 from perfboard.results.programs.description import Usage
 from tests.compiler.support import meta, needs_triton
 
@@ -110,4 +111,4 @@ def test_only_vectors_that_llvm_calls_spills_count():
         "\tvxorps\txmm1, xmm1, xmm1 # xmm9 = zero\n"
     )
     arm = "\tstp\td9, d8, [sp, #48] // 16-byte Folded Spill\n\tstp\tq8, q1, [sp, #16] // 32-byte Folded Spill\n"
-    assert (usage_of(x86, "x86_64"), usage_of(arm, "aarch64")) == (Usage(4, 2, 1), Usage(2, 3, 2))
+    assert (usage_of(x86, X86_64), usage_of(arm, AARCH64)) == (Usage(4, 2, 1), Usage(2, 3, 2))

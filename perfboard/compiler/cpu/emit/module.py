@@ -188,8 +188,8 @@ class _PartWriter:
                 digit, row = builder.urem(row, extent), builder.udiv(row, extent)
                 self.ranges[var.name] = digit, builder.add(digit, I64(1))
             self.write(tree, counters, addresses)
-        if any(buffer.storage is Storage.STREAMED for buffer in tensors):  # such stores are not ordered otherwise
-            builder.call(declare(module, "llvm.x86.sse.sfence", _VOID, []), [])
+        if target.isa.store_fence and any(buffer.storage is Storage.STREAMED for buffer in tensors):
+            builder.call(declare(module, target.isa.store_fence, _VOID, []), [])  # nothing else orders such stores
         builder.ret_void()
 
     @contextlib.contextmanager

@@ -27,7 +27,7 @@ MAX_PREFETCHES = 4
 def add_streaming_stores(part: Part, target: CpuTarget, notes: Notes) -> Part:
     """Whole lines are then written without first being read, which saves a third of a copy's traffic."""
     stores = [(store, nest) for nest in part.nests for store in nest.stores]
-    chosen = {store.buffer for store, _ in stores if store.buffer.bytes >= STREAMED_FROM and target.streams}
+    chosen = {store.buffer for store, _ in stores if store.buffer.bytes >= STREAMED_FROM and target.isa.store_fence}
     chosen -= {load.buffer for nest in part.nests for load in nest.loads}
     chosen -= {store.buffer for store, nest in stores if store.buffer.is_scratch or not _fills_lines(store, nest)}
     for name in sorted(buffer.name for buffer in chosen):

@@ -26,8 +26,6 @@ from perfboard.results.programs.decisions import DecisionKind
 MIN_DEPTH = 8  # with less, or with fewer results on both sides, most of a tensor core's block would be padding
 MIN_SIDE = 16
 GROUP = 8
-# Three TF32 passes keep nearly all the bits of f32 operands. AMD's matrix units multiply f32 as it is.
-F32_PRECISION = {"cuda": "tf32x3", "hip": "ieee"}
 
 
 def suits_dot(nest: Nest) -> bool:
@@ -76,7 +74,7 @@ class DotWriter:
         with contextlib.nullcontext() if depth.count == 1 else steps as start:
             a = self._operand(left.along(depth, 1, start).within(nest.domain.without(columns.vars)), number, 0)
             b = self._operand(right.along(depth, 0, start).within(nest.domain.without(rows.vars)), number, 1)
-            precision = f', "{F32_PRECISION[self._target.backend]}"' if self._dtype is DType.f32 else ""
+            precision = f', "{self._target.vendor.f32_dot_precision}"' if self._dtype is DType.f32 else ""
             script.line(f"{total} = tl.dot({a}, {b}, {total}{precision})")
         results = results.within(nest.domain.without(nest.reduced))
         StatementWriter(results, nest, number, given={self._at: total}, spreads=False).write_stores()

@@ -6,11 +6,12 @@ from functools import cached_property
 
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.sizes import Size, ceil_div, product
+from perfboard.compiler.targets import GpuLimits, GpuTarget
 from perfboard.results.programs.decisions import Choice
 
-VECTOR_BYTES = 16
+VECTOR_BYTES = GpuTarget.vector_bytes
 ENOUGH_PROGRAMS = 256  # two for each multiprocessor of a large GPU
-MAX_THREADS = 1024
+MAX_THREADS = GpuLimits.threads
 LARGE_NEST = (
     1 << 21
 )  # points that fill a GPU even in the largest blocks, so that throughput counts and latency does not

@@ -11,7 +11,6 @@ ENOUGH_BLOCKS = 128  # about one for each multiprocessor
 
 # Rows and columns, largest first, by the operands' item size.
 SHAPES = {2: [(128, 128), (64, 128), (64, 64), (64, 32), (32, 32)], 4: [(128, 64), (64, 64), (64, 32), (32, 32)]}
-HOPPER_SHAPE = 128, 256  # its operands take 144 KB of shared memory, and its sums half of the registers
 DEPTH_BYTES = 128
 SHALLOW = 256  # with no more depth than this, a block is over too soon to hide its own loads and stores
 DEEP = 1024
@@ -42,8 +41,8 @@ def choose_dot_block(
     def count(shape: tuple[int, int]) -> int:
         return batch * ceil_div(rows, shape[0]) * ceil_div(columns, shape[1])
 
-    is_huge = itemsize == 2 and is_plain and depth >= DEEP and target.arch == 90
-    uncut = [HOPPER_SHAPE, *SHAPES[itemsize]] if is_huge else SHAPES[itemsize]
+    is_huge = itemsize == 2 and is_plain and depth >= DEEP
+    uncut = [target.large_dot_block, *SHAPES[itemsize]] if is_huge and target.large_dot_block else SHAPES[itemsize]
     shapes = [(cut(height, rows), cut(width, columns)) for height, width in uncut]
     first = int(depth <= SHALLOW and itemsize == 4)  # so that a multiprocessor has registers for several blocks
     place = next((k for k in range(first, len(shapes)) if count(shapes[k]) >= ENOUGH_BLOCKS), len(shapes) - 1)
@@ -53,4 +52,4 @@ def choose_dot_block(
     deep = cut(DEPTH_BYTES // (itemsize if depth * itemsize % VECTOR_BYTES == 0 else 4), depth)
     vectors = min(height, width) * deep * itemsize // VECTOR_BYTES  # in the smaller operand: one for each thread
     warps = min(warps, max(1, vectors // target.warp_size, height * width // (MAX_SUMS * target.warp_size)))
-    return DotBlock(height, width, deep, warps, 3 if target.backend == "cuda" else 2)
+    return DotBlock(height, width, deep, warps, target.vendor.dot_stages)

@@ -62,7 +62,7 @@ def build(job: Job) -> Build:
     options = list_mode_options(settings.get("mode") or "default") | dict(settings.get("options") or {})
     if isinstance(target, CpuTarget):
         _require_cxx()
-        options |= {"cpp.simdlen": 8 * target.vector_bytes} if target.arch == "x86_64" else {}
+        options |= {"cpp.simdlen": 8 * target.vector_bytes} if target.isa.has_several_widths else {}
     function = _in_order(_traceable(subject, inputs), settings.get("output_order"))
 
     def compiled(**more: Any) -> Function:

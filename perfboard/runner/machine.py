@@ -105,12 +105,12 @@ def _nvidia(root: Path) -> tuple[set[str], str]:
     # Sandboxes and WSL hand the device through without the driver's files.
     command = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
     try:
-        said = subprocess.run(
+        output = subprocess.run(
             command, capture_output=True, text=True, errors="replace", timeout=NVIDIA_SMI_TIMEOUT
         ).stdout
     except (OSError, subprocess.TimeoutExpired):
-        said = ""
-    rows = re.findall(r"^(.+), (\d+\.[\d.]+)\s*$", said, re.M)
+        output = ""
+    rows = re.findall(r"^(.+), (\d+\.[\d.]+)\s*$", output, re.M)
     return models or {name for name, _ in rows}, rows[0][1] if rows else version
 
 

@@ -152,7 +152,7 @@ class MeasurementTask:
         machine, _ = self.environment
         empty = Run(uuid.uuid4().hex, self.config.project, datetime.now(UTC), machine, ())
         run = dataclasses.replace(empty, variant=self.variant, scope=PARTIAL_SCOPE, problem=problem)
-        return read_checkout(self.config.root, self.config.branch, sha).applied_to(run)
+        return read_checkout(self.config.root, self.config.branch, sha).apply_to(run)
 
     def save(self, run: Run, path: Path | None = None) -> Path:
         """In a run file and then in the store."""
@@ -172,7 +172,7 @@ def _side_at(inventory: Inventory, sha: str, own_benchmarks: bool) -> Iterator[S
     """Raises BuildError, too, if it is the commit's fault that pytest will not start."""
     with commit_side(inventory, sha) as side:
         try:
-            yield side if own_benchmarks else dataclasses.replace(side, crossing=inventory.benchmarks(sha))
+            yield side if own_benchmarks else dataclasses.replace(side, overlay_files=inventory.benchmark_files(sha))
         except PytestStartError as error:
             if fault := _commit_fault(side, str(error)):
                 raise BuildError(fault) from None

@@ -85,7 +85,7 @@ class CheckoutBundle:
         """Packs the checkout. Raises PerfboardError if it is larger than `MAX_MEGABYTES`."""
         config, top = inventory.config, inventory.top
         head = isolated_git(top, "rev-parse", "HEAD")
-        benchmarks = inventory.benchmarks(head)
+        benchmarks = inventory.benchmark_files(head)
         names = {*benchmarks.files, *benchmarks.tables}
         ignored = [] if config.setup else [name for name, _ in likely_inputs(inventory)]
         names |= {path.relative_to(top).as_posix() for name in ignored for path in _files_in(top / name)}

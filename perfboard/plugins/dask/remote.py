@@ -141,7 +141,7 @@ class DaskRemote:
         if controls.node_ids is not None:
             controls.node_ids.update(located)
         # The worker has been sent neither the branches nor the ancestors.
-        return read_checkout(task.config.root, task.config.branch, sha).applied_to(run)
+        return read_checkout(task.config.root, task.config.branch, sha).apply_to(run)
 
     def _send_with_retries(
         self, task: MeasurementTask, request: JobRequest, checkout: PickledCheckout, tracker: RunTracker

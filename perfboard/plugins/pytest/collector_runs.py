@@ -62,21 +62,21 @@ class CollectorRun:
         self._has_called = self._is_timed = False
         self.failures: list[str] = []
 
-    def before_timing(self, lend: CallFactory) -> None:
+    def before_timing(self, make_call: CallFactory) -> None:
         result = self._describe()
         for collector in self._collectors:
-            with contextlib.suppress(_TooEarly), self._guarded(collector), self._lent(lend) as call:
+            with contextlib.suppress(_TooEarly), self._guard(collector), self._prepared_call(make_call) as call:
                 benchmark = Benchmark(result.benchmark, dict(result.params), _NotYet(), _NotYet(), call)
                 self._found[collector.name] = _run(collector, benchmark)
 
-    def after_timing(self, lend: CallFactory, spared: int = 0) -> None:
-        """`spared` is the number of calls that timing would have made, and that are due first."""
+    def after_timing(self, make_call: CallFactory, skipped_calls: int = 0) -> None:
+        """`skipped_calls` is the number of calls that timing would have made, and that are due first."""
         result, self._is_timed = self._describe(), True
         for collector in (collector for collector in self._collectors if collector.name not in self._found):
-            with self._guarded(collector), self._lent(lend) as repeat:
-                while spared:
+            with self._guard(collector), self._prepared_call(make_call) as repeat:
+                while skipped_calls:
                     repeat()
-                    spared -= 1
+                    skipped_calls -= 1
                 self._has_called = False
                 try:
                     self._found[collector.name] = _run(collector, self._benchmark(collector, result, repeat))
@@ -94,7 +94,7 @@ class CollectorRun:
             return []
         for collector in self._collectors:
             if collector.name not in self._found or self._provisional.get(collector.name, result) != result:
-                with self._guarded(collector):
+                with self._guard(collector):
                     self._found[collector.name] = _run(collector, self._benchmark(collector, result, None))
         return list(self._metrics(result, None).values())[len(result.metrics) :]
 
@@ -110,7 +110,7 @@ class CollectorRun:
         return Benchmark(result.benchmark, dict(result.params), metrics, dict(result.artifacts), call)
 
     @contextlib.contextmanager
-    def _lent(self, lend: CallFactory) -> Iterator[Call]:
+    def _prepared_call(self, make_call: CallFactory) -> Iterator[Call]:
         """The timed call. If it or its set-up fails now, that is no fault of the test's or of the collector's."""
 
         def repeat() -> object:
@@ -122,13 +122,13 @@ class CollectorRun:
 
         with contextlib.ExitStack() as stack:
             try:
-                call = stack.enter_context(lend())
+                call = stack.enter_context(make_call())
             except Exception as error:
                 raise CollectorError(f"the set-up raised {type(error).__name__} when called again") from error
             yield repeat
 
     @contextlib.contextmanager
-    def _guarded(self, collector: RegistryEntry) -> Iterator[None]:
+    def _guard(self, collector: RegistryEntry) -> Iterator[None]:
         """A collector that fails gives nothing, and says so in a warning and in the result."""
         failure = f"its plugin {collector.plugin.name} is broken"
         try:

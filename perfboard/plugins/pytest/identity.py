@@ -81,8 +81,8 @@ def usable_settings(item: pytest.Item) -> dict[str, Any]:
 
 def benchmark_name(item: pytest.Item) -> str:
     """Returns the test's id, or the one that its marker declares, with any secret masked."""
-    name, family = _name(item), siblings(item)
-    return name if _masked_name(item, family.secrets) == name else family.masked_names[item]
+    name, group = _name(item), siblings(item)
+    return name if _masked_name(item, group.secrets) == name else group.masked_names[item]
 
 
 def _masked_name(item: pytest.Item, secrets: Secrets) -> str:
@@ -112,7 +112,7 @@ def parameters(item: pytest.Item) -> dict[str, Any]:
     given = _raw_parameters(item)
     described = {name: _stable_value(value, 0) for name, value in given.items()}
     labels = {
-        name: value if len(canonical_json(value)) <= MAX_PARAMETER_TEXT else _opaque(given[name])
+        name: value if len(canonical_json(value)) <= MAX_PARAMETER_TEXT else _type_label(given[name])
         for name, value in described.items()
     }
     return siblings(item).secrets.mask_parameters(labels)
@@ -134,7 +134,7 @@ def _stable_value(value: Any, depth: int) -> Any:
     if value is None or isinstance(value, bool | str):
         return _as_in_checkout(value) if isinstance(value, str) else value
     if isinstance(value, numbers.Integral) and hasattr(value, "__index__"):  # NumPy's time spans have none
-        return int(value) if int(value).bit_length() < 256 else _opaque(value)
+        return int(value) if int(value).bit_length() < 256 else _type_label(value)
     if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
         return float(value) if math.isfinite(value) else str(value)
     if isinstance(value, list | tuple | set | frozenset | dict) and depth < 4 and len(value) <= MAX_PARAMETER_TEXT:
@@ -148,7 +148,7 @@ def _stable_value(value: Any, depth: int) -> Any:
         return value.__name__
     if type(value).__name__.lower().endswith(("dtype", "device")):
         return str(value)
-    return _opaque(value)
+    return _type_label(value)
 
 
 def _as_in_checkout(text: str) -> str:
@@ -157,7 +157,7 @@ def _as_in_checkout(text: str) -> str:
     return text.replace(plan["tree"], plan["checkout"]) if plan else text
 
 
-def _opaque(value: object) -> str:
+def _type_label(value: object) -> str:
     return f"<{type(value).__name__}>"
 
 
@@ -179,23 +179,23 @@ def _fingerprint(function: Any) -> str:
         return ""
     if not isinstance(definition, ast.FunctionDef | ast.AsyncFunctionDef):
         return ""
-    return digest(_shape(definition.body[ast.get_docstring(definition) is not None :]))[:16]
+    return digest(_syntax_shape(definition.body[ast.get_docstring(definition) is not None :]))[:16]
 
 
-def _shape(node: Any) -> Any:
+def _syntax_shape(node: Any) -> Any:
     """Unlike `ast.dump`, leaves out what is empty: that is where Python's versions differ."""
     if isinstance(node, list):
-        return [_shape(item) for item in node]
+        return [_syntax_shape(item) for item in node]
     if isinstance(node, ast.Constant):
         return ascii(node.value)
     if isinstance(node, ast.JoinedStr):
         return [
             "f",
-            *(_shape(part) for part in node.values if not (isinstance(part, ast.Constant) and part.value == "")),
+            *(_syntax_shape(part) for part in node.values if not (isinstance(part, ast.Constant) and part.value == "")),
         ]
     if isinstance(node, ast.AST):
         return [
             type(node).__name__,
-            {name: _shape(value) for name, value in ast.iter_fields(node) if value not in (None, [])},
+            {name: _syntax_shape(value) for name, value in ast.iter_fields(node) if value not in (None, [])},
         ]
     return node

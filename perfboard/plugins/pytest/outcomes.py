@@ -31,7 +31,7 @@ _OUTCOME = pytest.StashKey[tuple[Status, str]]()
 _LOG = pytest.StashKey[str]()
 _SECRETS = pytest.StashKey[Secrets]()
 _FIXTURES = pytest.StashKey[dict[str, Any]]()
-_COLLECTING = pytest.StashKey[CollectorRun]()
+_COLLECTOR_RUN = pytest.StashKey[CollectorRun]()
 _COLLECTED = pytest.StashKey[list[Metric]]()
 
 
@@ -74,17 +74,17 @@ class OutcomesPlugin:
         if request.fixturename == "benchmark":
             timed, item = TimedCall.of(value), request.node
             if self.collectors:
-                item.stash[_COLLECTING] = CollectorRun(self.collectors, lambda: _result(item))
+                item.stash[_COLLECTOR_RUN] = CollectorRun(self.collectors, lambda: _result(item))
             if timed and self.collectors:
-                timed.collecting = item.stash[_COLLECTING]
+                timed.collectors = item.stash[_COLLECTOR_RUN]
         return value
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         __tracebackhide__ = True
         yield
-        if _COLLECTING in item.stash:
-            item.stash[_COLLECTED] = item.stash[_COLLECTING].after_test()
+        if _COLLECTOR_RUN in item.stash:
+            item.stash[_COLLECTED] = item.stash[_COLLECTOR_RUN].after_test()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -152,7 +152,7 @@ def _result(item: pytest.Item) -> Result:
     fixtures = item.stash.get(_FIXTURES, {})
     benchmark = fixtures.get("benchmark")
     perf = fixtures.get("perf") or Perf(benchmark)
-    failures = item.stash[_COLLECTING].failures if _COLLECTED in item.stash else []
+    failures = item.stash[_COLLECTOR_RUN].failures if _COLLECTED in item.stash else []
     status, reason = item.stash.get(_OUTCOME, (Status.OK, "; ".join(filter(None, (perf.note, *failures)))))
     metrics = dict(perf.metrics)
     for metric in _benchmark_metrics(benchmark):

@@ -55,24 +55,24 @@ class Recorder:
             facts=facts,
         )
         empty = dataclasses.replace(
-            checkout.applied_to(bare), variant=self.option.perfboard_variant, packages=installed_packages()
+            checkout.apply_to(bare), variant=self.option.perfboard_variant, packages=installed_packages()
         )
-        self.driven = bool(self.option.perfboard_journal)  # then `perfboard run` does the saving
-        self.journal = Journal(empty, Path(self.option.perfboard_journal) if self.driven else None)
+        self.is_driven = bool(self.option.perfboard_journal)  # then `perfboard run` does the saving
+        self.journal = Journal(empty, Path(self.option.perfboard_journal) if self.is_driven else None)
         self.benchmarks: dict[str, pytest.Item] = {}
         self.started = 0
-        self.left_some_out = False
+        self.has_deselected = False
         self.summary: list[str] = []
         self.journal.warn(plugin_warnings.issued)
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
-        if self.driven:
+        if self.is_driven:
             config.hook.pytest_deselected(items=[item for item in items if not is_benchmark(item)])
             items[:] = filter(is_benchmark, items)
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
-        self.left_some_out |= any(isinstance(item, pytest.Item) and is_benchmark(item) for item in items)
+        self.has_deselected |= any(isinstance(item, pytest.Item) and is_benchmark(item) for item in items)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self.benchmarks = {item.nodeid: item for item in session.items if is_benchmark(item)}
@@ -104,9 +104,9 @@ class Recorder:
         self.journal.set(report.nodeid, Result(to_jsonable(name), status, to_jsonable(reason_of(report, secrets))))
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        if not self.left_some_out and not self.option.collectonly:
+        if not self.has_deselected and not self.option.collectonly:
             self.journal.finish(session_scope(session, exitstatus, self.config.root))
-        if self.driven or self.option.collectonly or exitstatus == pytest.ExitCode.USAGE_ERROR:
+        if self.is_driven or self.option.collectonly or exitstatus == pytest.ExitCode.USAGE_ERROR:
             return
         run = self.journal.run()
         failed, skipped = run.with_status(Status.FAILED), run.with_status(Status.SKIPPED)

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 class TimedFunction:
     """A function that may return a coroutine, which only its first call shows. Calling this gives the final result."""
 
-    def __init__(self, function: Callable[..., Any], served: TimedFunction | None = None) -> None:
-        self.function, self._served = function, served  # a set-up or a teardown shares the loop of what it serves
+    def __init__(self, function: Callable[..., Any], owner: TimedFunction | None = None) -> None:
+        self.function, self._owner = function, owner  # a set-up or a teardown shares the loop of what it serves
         self.is_async: bool | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -40,23 +40,23 @@ class TimedFunction:
     def loop(self) -> EventLoop:
         from perfboard.plugins.pytest.event_loop import EventLoop  # most benchmarks do without asyncio
 
-        return self._served.loop if self._served else EventLoop()
+        return self._owner.loop if self._owner else EventLoop()
 
-    def bound(self, args: Any, kwargs: Any) -> Callable[[], Any]:
+    def bind(self, args: Any, kwargs: Any) -> Callable[[], Any]:
         """The call with its arguments, and with nothing around it that it does not need."""
         return functools.partial(self.function if self.is_async is False else self, *args, **kwargs)
 
-    def lending(self, args: Any, kwargs: Any) -> CallFactory:
+    def call_factory(self, args: Any, kwargs: Any) -> CallFactory:
         """For a call that needs no set-up."""
-        return lambda: contextlib.nullcontext(self.bound(args, kwargs))
+        return lambda: contextlib.nullcontext(self.bind(args, kwargs))
 
 
 @contextlib.contextmanager
-def _set_up(target: TimedFunction, options: dict[str, Any]) -> Iterator[Callable[[], Any]]:
+def _pedantic_round(target: TimedFunction, options: dict[str, Any]) -> Iterator[Callable[[], Any]]:
     """One more round of `pedantic`. Its set-up and teardown stay outside what a collector measures."""
     args, kwargs = (options["setup"] and options["setup"]()) or (options["args"], options["kwargs"] or {})
     try:
-        yield target.bound(args, kwargs)
+        yield target.bind(args, kwargs)
     finally:
         if options.get("teardown"):
             options["teardown"](*args, **kwargs)
@@ -66,7 +66,7 @@ class TimedCall:
     """Wraps one fixture. Get it with `of`."""
 
     def __init__(self, fixture: Any) -> None:
-        self.collecting: CollectorRun | None = None
+        self.collectors: CollectorRun | None = None
         self.warms_up = False  # whether a first call goes before the timed ones
         self._fixture, self._internals = fixture, FixtureInternals(fixture)
         self._time_calibrated, self._time_pedantic = self._internals.timing_methods
@@ -84,18 +84,18 @@ class TimedCall:
     def _calibrated(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Collectors find the state after exactly one call, however many rounds follow."""
         __tracebackhide__ = True
-        collecting = self.collecting
+        collectors = self.collectors
         # Timing in turns makes an untimed first call by itself.
         needs_warm_up = self.warms_up and self._fixture.enabled and not self._internals.is_timed_in_turns
         with self._timing(function) as target:
-            if collecting or needs_warm_up:
+            if collectors or needs_warm_up:
                 target(*args, **kwargs)
-            if collecting:
-                collecting.before_timing(target.lending(args, kwargs))
+            if collectors:
+                collectors.before_timing(target.call_factory(args, kwargs))
             result = self._time_calibrated(target, *args, **kwargs)
-            if collecting:
-                collecting.after_timing(target.lending(args, kwargs))
-        return _returned(target, result)
+            if collectors:
+                collectors.after_timing(target.call_factory(args, kwargs))
+        return _return_value(target, result)
 
     def _pedantic(self, function: Callable[..., Any], /, **options: Any) -> Any:
         """The test has counted its calls, so collectors come after them all. Untimed, those are made up for first."""
@@ -103,13 +103,15 @@ class TimedCall:
         with self._timing(function) as target:
             steps = {name: TimedFunction(options[name], target) for name in ("setup", "teardown") if options.get(name)}
             result = self._time_pedantic(target, **options | steps)
-            if self.collecting and steps:
-                self.collecting.after_timing(lambda: _set_up(target, options | steps))
-            elif self.collecting:
+            if self.collectors and steps:
+                self.collectors.after_timing(lambda: _pedantic_round(target, options | steps))
+            elif self.collectors:
                 rounds, iterations = options["rounds"] + options["warmup_rounds"], options["iterations"]
-                spared = 0 if self._fixture.enabled else rounds * iterations - (iterations == 1)
-                self.collecting.after_timing(target.lending(options["args"], options["kwargs"] or {}), spared)
-        return _returned(target, result)
+                skipped_calls = 0 if self._fixture.enabled else rounds * iterations - (iterations == 1)
+                self.collectors.after_timing(
+                    target.call_factory(options["args"], options["kwargs"] or {}), skipped_calls
+                )
+        return _return_value(target, result)
 
     @contextlib.contextmanager
     def _timing(self, function: Callable[..., Any]) -> Iterator[TimedFunction]:
@@ -122,7 +124,7 @@ class TimedCall:
                 target.loop.close()
 
 
-def _returned(target: TimedFunction, result: Any) -> Any:
+def _return_value(target: TimedFunction, result: Any) -> Any:
     if not target.is_async:
         return result
     from perfboard.plugins.pytest.event_loop import awaitable_if_awaited
@@ -131,10 +133,10 @@ def _returned(target: TimedFunction, result: Any) -> Any:
 
 
 def _async_aware_runner(
-    timer: Callable[[], float], usual: RunnerFactory, target: TimedFunction, args: Any, kwargs: Any
+    timer: Callable[[], float], make_runner: RunnerFactory, target: TimedFunction, args: Any, kwargs: Any
 ) -> Runner:
     """A runner that times a plain function as pytest-benchmark does, and a coroutine from inside the running loop."""
-    function, plain = target.function, usual(target.function, args, kwargs)
+    function, plain = target.function, make_runner(target.function, args, kwargs)
 
     def in_loop(calls: range, first: Any = None) -> tuple[float, Any]:
         async def timed() -> tuple[float, Any]:
@@ -145,12 +147,12 @@ def _async_aware_runner(
             return timer() - start, result
 
         # The usual runner only holds back the garbage collector here, if the test asks for that.
-        outcome: tuple[float, Any] = usual(lambda: target.loop.run(timed()), (), {})(None)[1]
+        outcome: tuple[float, Any] = make_runner(lambda: target.loop.run(timed()), (), {})(None)[1]
         return outcome
 
     def first_round(calls: range | None) -> tuple[float, Any]:
         results = []
-        seconds = usual(lambda: results.append(function(*args, **kwargs)), (), {})(range(1))
+        seconds = make_runner(lambda: results.append(function(*args, **kwargs)), (), {})(range(1))
         rest = range(len(calls or [0]) - 1)
         if target.is_pending(results[0]):
             more, results[0] = in_loop(rest, results[0])

@@ -73,14 +73,14 @@ class TimeCriterion(Criterion):
     ends: MetricRow
 
     def between(self, base: str, head: str) -> MetricRow | None:
-        found = self.probes.pair(base, head, [self.benchmark])
+        found = self.probes.compare_times(base, head, [self.benchmark])
         return next((m for m in found if is_same_metric(m, self.ends) and None not in (m.base, m.head)), None)
 
     def judge(self, sha: str) -> CommitVerdict:
         try:
             measure = self.between(self.good, sha)
         except MeasurementError as error:
-            self.probes.note_unbuilt(sha, str(error))
+            self.probes.mark_unbuilt(sha, str(error))
             return CommitVerdict(Mark.SKIPPED, why=str(error).partition("\n")[0].rstrip(":"))
         if measure is None:
             return CommitVerdict(Mark.SKIPPED, why="the benchmark fails there, or gives no such metric")

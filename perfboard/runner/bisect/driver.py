@@ -34,68 +34,68 @@ UNCONFIRMED = (
 )
 
 
-def bisect(task: MeasurementTask, question: BisectRequest, on_step: OnStep = lambda step, left: None) -> Bisection:
-    ends = (history.commit_named(task.config.root, sha) for sha in (question.one, question.other))
-    way = history.ancestry_path(task.config.root, *ends)
-    probes = probes_for(task.on_machine(question.machine) or task.on_machine() or task, question, way[0], way[-1])
-    found = _Search(probes, question, way, on_step).answer()
+def bisect(task: MeasurementTask, request: BisectRequest, on_step: OnStep = lambda step, left: None) -> Bisection:
+    ends = (history.commit_named(task.config.root, sha) for sha in (request.one, request.other))
+    path = history.ancestry_path(task.config.root, *ends)
+    probes = probes_for(task.on_machine(request.machine) or task.on_machine() or task, request, path[0], path[-1])
+    found = _Search(probes, request, path, on_step).run()
     probes.discard()
     return found
 
 
 class _Search:
-    def __init__(self, probes: Probes, question: BisectRequest, way: Sequence[str], on_step: OnStep) -> None:
-        self.probes, self.question, self.way, self.on_step = probes, question, way, on_step
-        self.root, self.good, self.bad = probes.task.config.root, way[0], way[-1]
+    def __init__(self, probes: Probes, request: BisectRequest, path: Sequence[str], on_step: OnStep) -> None:
+        self.probes, self.request, self.path, self.on_step = probes, request, path, on_step
+        self.root, self.good, self.bad = probes.task.config.root, path[0], path[-1]
         self.last = probes.measure(self.bad)
         # Never from the store: if the machine has changed since, every other commit would differ from that run.
         self.first = probes.measure(self.good)
-        self.is_storing = probes.trusts_the_store = self._fits_the_history()
+        self.is_storing = probes.uses_store = self._matches_history()
         self.steps: list[BisectionStep] = []
         self.times: list[MetricRow] = []  # from end to end, if they had to be compared
 
-    def answer(self) -> Bisection:
+    def run(self) -> Bisection:
         criterion = self._criterion()
         if criterion is None:
             return self._no_change()
         is_timed = isinstance(criterion, TimeCriterion)
         if not is_timed:
-            self._keep(self.good)
-            self._keep(self.bad)
+            self._save(self.good)
+            self._save(self.bad)
 
         def mark(index: int, left: int) -> Mark:
-            reading = criterion.judge(self.way[index])
+            reading = criterion.judge(self.path[index])
             # A benchmark that fails on the way is not stored, or it would raise an alert of its own.
-            if self.probes.is_unbuilt(self.way[index]) or (reading.mark is not Mark.SKIPPED and not is_timed):
-                self._keep(self.way[index])
-            self.steps.append(BisectionStep(self._commit(self.way[index]), reading))
+            if self.probes.is_unbuilt(self.path[index]) or (reading.mark is not Mark.SKIPPED and not is_timed):
+                self._save(self.path[index])
+            self.steps.append(BisectionStep(self._commit(self.path[index]), reading))
             self.on_step(self.steps[-1], left)
             return reading.mark
 
-        can_reuse = not is_timed and self.probes.stand_in(self.good, self.last)
+        can_reuse = not is_timed and self.probes.stored_substitute(self.good, self.last)
         stored = self.probes.stored_commits if can_reuse else set()
-        good, bad = search(len(self.way), mark, {index for index, sha in enumerate(self.way) if sha in stored})
-        return self._explained(criterion, self.way[good : bad + 1])
+        good, bad = search(len(self.path), mark, {index for index, sha in enumerate(self.path) if sha in stored})
+        return self._explain(criterion, self.path[good : bad + 1])
 
     def _criterion(self) -> Criterion | None:
         """What is for the worse comes first, and then what is cheap and sure."""
         about = self.probes, self.good, self.bad
         for name in self.probes.names:
             result = self.probes.result(self.last, name)
-            if result and result.status is Status.FAILED and not self.question.metrics:
+            if result and result.status is Status.FAILED and not self.request.metrics:
                 failure = FailureCriterion(*about, name)
                 if failure.judge(self.good).mark is Mark.GOOD:
                     return failure
         exact = self._asked_for(list(exact_measures(self.probes, self.first, self.last)))
         if not any(measure.verdict is Verdict.WORSE for measure in exact) and (timed := self._timed_names()):
-            self.times = self.probes.pair(self.good, self.bad, timed)
+            self.times = self.probes.compare_times(self.good, self.bad, timed)
         moved = [measure for measure in exact + self._asked_for(self.times) if measure.verdict in MOVED]
         ends = min(moved, key=lambda measure: MOVED.index(measure.verdict), default=None)
         return (ExactCriterion if ends.exact else TimeCriterion)(*about, ends.benchmark, ends) if ends else None
 
     def _asked_for(self, measures: Sequence[MetricRow]) -> list[MetricRow]:
-        ranked = sorted(measures, key=lambda measure: self.question.rank(measure.benchmark, measure.metric) or 0)
-        return [measure for measure in ranked if self.question.rank(measure.benchmark, measure.metric) is not None]
+        ranked = sorted(measures, key=lambda measure: self.request.rank(measure.benchmark, measure.metric) or 0)
+        return [measure for measure in ranked if self.request.rank(measure.benchmark, measure.metric) is not None]
 
     def _timed_names(self) -> list[str]:
         return [
@@ -103,12 +103,12 @@ class _Search:
             for name in self.probes.names
             if (result := self.probes.result(self.last, name))
             and result.status is Status.OK
-            and any(not m.exact and self.question.rank(name, m.name) is not None for m in result.metrics)
+            and any(not m.exact and self.request.rank(name, m.name) is not None for m in result.metrics)
         ]
 
     def _no_change(self) -> Bisection:
         if self.times and self.probes.stored(self.good):
-            self._keep(self.bad, self.good, self.times)
+            self._save(self.bad, self.good, self.times)
         seen = self._asked_for(self.times) + self._asked_for(list(exact_measures(self.probes, self.first, self.last)))
         change = min(seen, key=lambda measure: measure.verdict is not Verdict.UNDECIDED, default=None)
         problem = "measured here and now, the two ends do not differ"
@@ -127,8 +127,8 @@ class _Search:
             problem=problem,
         )
 
-    def _explained(self, criterion: Criterion, way: Sequence[str]) -> Bisection:
-        good, bad, name = way[0], way[-1], criterion.benchmark
+    def _explain(self, criterion: Criterion, path: Sequence[str]) -> Bisection:
+        good, bad, name = path[0], path[-1], criterion.benchmark
         runs = criterion.run_at(good, artifacts=True), criterion.run_at(bad, artifacts=True)
         old, new = (self.probes.result(run, name) for run in runs)
         change, problem = None, ""
@@ -140,13 +140,13 @@ class _Search:
             if (rest := criterion.between(bad, self.bad)) and rest.verdict in MOVED:
                 notes.append(f"It changes again in {bad[:8]}..{self.bad[:8]}.")
         elif isinstance(criterion, TimeCriterion):
-            change, problem = self._confirmed(criterion, good, bad)
+            change, problem = self._confirm(criterion, good, bad)
         if not self.probes.own_benchmarks:
             notes.append("Every commit ran the checkout's benchmarks, not its own.")
         return Bisection(
             name,
             self._commit(good),
-            list(map(self._commit, way[1:])),
+            list(map(self._commit, path[1:])),
             self.steps,
             change,
             failure=new.reason if new and isinstance(criterion, FailureCriterion) else "",
@@ -158,20 +158,20 @@ class _Search:
             problem=problem,
         )
 
-    def _confirmed(self, criterion: TimeCriterion, good: str, bad: str) -> tuple[MetricRow | None, str]:
+    def _confirm(self, criterion: TimeCriterion, good: str, bad: str) -> tuple[MetricRow | None, str]:
         """The change, and the problem if there is one. One wrong step leads a search astray for good."""
         self.probes.measure(bad)
-        times = self.probes.pair(good, bad, self._timed_names())
+        times = self.probes.compare_times(good, bad, self._timed_names())
         change = next((measure for measure in times if is_same_metric(measure, criterion.ends)), None)
         if change is None or change.verdict is not criterion.ends.verdict:
             return change, UNCONFIRMED
         for sha in dict.fromkeys([self.good, good, self.bad]):
             if sha != bad:
-                self._keep(sha)
-        self._keep(bad, good, times)
+                self._save(sha)
+        self._save(bad, good, times)
         return change, ""
 
-    def _fits_the_history(self) -> bool:
+    def _matches_history(self) -> bool:
         """Values from other packages or other benchmarks, set among the history's, would read as changes."""
         for sha, now in (self.good, self.first), (self.bad, self.last):
             stored = self.probes.stored(sha)
@@ -182,9 +182,9 @@ class _Search:
                 return False
         return True
 
-    def _keep(self, sha: str, base: str = "", measures: Sequence[MetricRow] = ()) -> None:
+    def _save(self, sha: str, base: str = "", measures: Sequence[MetricRow] = ()) -> None:
         if self.is_storing:
-            self.probes.keep(sha, base, measures)
+            self.probes.save(sha, base, measures)
 
     def _commit(self, sha: str) -> Commit:
         return read_commit(self.root, sha)

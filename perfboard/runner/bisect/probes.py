@@ -31,11 +31,11 @@ class Probes:
         self._key = task.key, own_benchmarks, environment_key(task, with_edits=not own_benchmarks)
         runs = task.store.runs(task.config.project)
         self._runs = runs[~runs["dirty"].astype(bool) & (runs["variant"] == task.variant)]
-        self._kept = set(self._runs["run"])
+        self._saved = set(self._runs["run"])
         self._measured: dict[str, Run] = {}
         self._ids: dict[str, dict[str, str]] = {}  # by commit and benchmark
         self._files: set[Path] = set()
-        self.trusts_the_store = True
+        self.uses_store = True
 
     def result(self, run: Run, name: str) -> Result | None:
         """The benchmark's; or that of its module, if that did not import."""
@@ -70,14 +70,14 @@ class Probes:
 
     def read(self, sha: str, like: Run, artifacts: bool = False) -> Run:
         """A stored run if one has what measuring would give, else a new one. `like` was measured just now."""
-        stored = None if sha in self._measured else self.stand_in(sha, like, artifacts)
+        stored = None if sha in self._measured else self.stored_substitute(sha, like, artifacts)
         return stored or self.measure(sha)
 
-    def stand_in(self, sha: str, like: Run, artifacts: bool = False) -> Run | None:
-        stored = self.stored(sha, artifacts) if self.trusts_the_store else []
-        return next((run for run in stored if self._can_stand_in(run, like)), None)
+    def stored_substitute(self, sha: str, like: Run, artifacts: bool = False) -> Run | None:
+        stored = self.stored(sha, artifacts) if self.uses_store else []
+        return next((run for run in stored if self._can_substitute(run, like)), None)
 
-    def _can_stand_in(self, run: Run, like: Run) -> bool:
+    def _can_substitute(self, run: Run, like: Run) -> bool:
         for name in self.names:
             then, now = self.result(run, name), self.result(like, name)
             if then is None or now is None or then.status is not Status.OK:
@@ -86,7 +86,7 @@ class Probes:
                 return False
         return is_same_toolchain(run.packages, like.packages, run.project)
 
-    def pair(self, base: str, head: str, names: Collection[str]) -> list[MetricRow]:
+    def compare_times(self, base: str, head: str, names: Collection[str]) -> list[MetricRow]:
         """The noisy metrics. Raises MeasurementError if a commit cannot be built. Some commit has to be measured."""
         path = self._file("pair", base, head, sorted(names))
         if (state := _load(path)) is None:
@@ -100,15 +100,15 @@ class Probes:
         measures = TypeAdapter(list[MetricRow]).validate_python(state)
         return [dataclasses.replace(m, benchmark=self._current(m.benchmark)) for m in measures]
 
-    def keep(self, sha: str, base: str = "", measures: Collection[MetricRow] = ()) -> None:
+    def save(self, sha: str, base: str = "", measures: Collection[MetricRow] = ()) -> None:
         """Stores what was measured at a commit, if anything was, with what a comparison with `base` found."""
         run = self._measured.get(sha)
-        if run is not None and run.id not in self._kept:
+        if run is not None and run.id not in self._saved:
             paired = tuple(Paired(base, m.benchmark, m.target, m.metric, m.verdict.value) for m in measures)
             self.task.save(dataclasses.replace(run, paired=paired))
-            self._kept.add(run.id)
+            self._saved.add(run.id)
 
-    def note_unbuilt(self, sha: str, why: str) -> None:
+    def mark_unbuilt(self, sha: str, why: str) -> None:
         self._measured.setdefault(sha, self.task.problem_run(sha, why))
 
     def is_unbuilt(self, sha: str) -> bool:

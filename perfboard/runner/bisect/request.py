@@ -86,28 +86,28 @@ def _last_searched(task: MeasurementTask, name: str) -> list[Path]:
     return [path for path in inside if path.exists()]
 
 
-def probes_for(task: MeasurementTask, question: BisectRequest, good: str, bad: str) -> Probes:
+def probes_for(task: MeasurementTask, request: BisectRequest, good: str, bad: str) -> Probes:
     """With the commits' own benchmarks if both ends have them in the same version, else with the checkout's."""
-    known = [name for name in _stored_names(task) if question.is_pattern and accepts(question.names[0], name)]
-    if question.compiler:  # first, so that the user's own flag outranks it
-        choosing = f"--perfboard-compiler={question.compiler}"
+    known = [name for name in _stored_names(task) if request.is_pattern and accepts(request.names[0], name)]
+    if request.compiler:  # first, so that the user's own flag outranks it
+        choosing = f"--perfboard-compiler={request.compiler}"
         task = dataclasses.replace(task, pytest_arguments=(choosing, *task.pytest_arguments))
-    task = with_suites(dataclasses.replace(task, variant=question.variant), known or question.names)
+    task = with_suites(dataclasses.replace(task, variant=request.variant), known or request.names)
     why = ""
     for own_benchmarks in task.benchmark_sources:
         names = (
-            _matching_benchmarks(task, question.names[0], good, bad, own_benchmarks)
-            if question.is_pattern
-            else question.names
+            _matching_benchmarks(task, request.names[0], good, bad, own_benchmarks)
+            if request.is_pattern
+            else request.names
         )
         if names:
             probes = Probes(task, own_benchmarks, names)
             if not (why := _why_incomparable(probes, good, bad)):
-                _require_the_metric(probes, question, bad)
+                _require_the_metric(probes, request, bad)
                 return probes
             probes.discard()
     if not why:
-        raise PerfboardError(f"no benchmark at {bad[:8]} is named {question.names[0]}; --suite says where to look")
+        raise PerfboardError(f"no benchmark at {bad[:8]} is named {request.names[0]}; --suite says where to look")
     raise MeasurementError(why)
 
 
@@ -162,9 +162,9 @@ def _why_incomparable(probes: Probes, good: str, bad: str) -> str:
     return reasons[0].partition("\n")[0]
 
 
-def _require_the_metric(probes: Probes, question: BisectRequest, bad: str) -> None:
+def _require_the_metric(probes: Probes, request: BisectRequest, bad: str) -> None:
     results = (probes.result(probes.measure(bad), name) for name in probes.names)
     known = dict.fromkeys(metric.name for result in results if result for metric in result.metrics)
-    if question.metrics and not any(metric in known for _, metric in question.metrics):
+    if request.metrics and not any(metric in known for _, metric in request.metrics):
         probes.discard()
-        raise PerfboardError(f"at {bad[:8]} there is no metric {question.metrics[0][1]}; there is {', '.join(known)}")
+        raise PerfboardError(f"at {bad[:8]} there is no metric {request.metrics[0][1]}; there is {', '.join(known)}")

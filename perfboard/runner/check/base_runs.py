@@ -28,33 +28,33 @@ _NAMED = 3  # files in a note
 class BaseRun:
     """The base, measured with one choice of the head's files."""
 
-    found: SideRun
+    side_run: SideRun
     note: str  # how it differs from the first reading, in words
-    first_for: set[Subject]  # the benchmarks whose baseline it gives
-    also_for: set[Subject]  # those that have one from an earlier reading, and must be no worse than this one either
+    baseline_for: set[Subject]  # the benchmarks whose baseline it gives
+    extra_for: set[Subject]  # those that have one from an earlier reading, and must be no worse than this one either
 
     @property
     def results(self) -> dict[Subject, Result]:
-        return {s: result for s, result in self.found.results.items() if s in self.first_for or s in self.also_for}
+        return {
+            s: result for s, result in self.side_run.results.items() if s in self.baseline_for or s in self.extra_for
+        }
 
 
 class BaseRuns:
     """The readings of the base. `first` has the head's definitions, and `listed` names the base's own benchmarks."""
 
-    def __init__(
-        self, surveyor: SideRunner, inventory: Inventory, first: SideRun, listed: SideRun | None, head: SideRun
-    ):
-        self._surveyor, self._inventory, self._head, self.first = surveyor, inventory, head, first
-        self._listed = first if listed is None or listed.trouble else listed
+    def __init__(self, runner: SideRunner, inventory: Inventory, first: SideRun, listed: SideRun | None, head: SideRun):
+        self._runner, self._inventory, self._head, self.first = runner, inventory, head, first
+        self._listed = first if listed is None or listed.start_error else listed
         self.notes: list[str] = []
         head.results = with_skipped_modules(head.results, self._listed.results, self._listed.ids)
         for subject, own in self._listed.results.items():
             if subject not in head.results and self._listed.id_of(own) in head.deselected:
                 head.results[subject] = Result(own.benchmark, Status.SKIPPED, "it is deselected", own.params)
-        self._dormant: set[Subject] = set()  # the benchmarks that the base has, and skips itself
+        self._skipped_by_base: set[Subject] = set()  # the benchmarks that the base has, and skips itself
         self._resized: set[Subject] = set()  # those whose own version would do another amount of work
         self.results = dict(first.results)  # of each benchmark, the first that is ok, if any is
-        self.readings = [BaseRun(first, "", set(filter(first.is_ok, head.results)), set())]
+        self.runs = [BaseRun(first, "", set(filter(first.is_ok, head.results)), set())]
 
     def own(self) -> Results:
         """The base's own benchmarks. A test that gives several results is listed as one until it has run."""
@@ -64,57 +64,57 @@ class BaseRuns:
             parts = {s: r for s, r in self.results.items() if tests[s] not in (None, r.benchmark)}
             wholes = {tests[subject] for subject in parts} - {result.benchmark for result in self.results.values()}
             listed = {s: r for s, r in listed.items() if r.benchmark not in wholes} | parts
-        return {subject: result for subject, result in listed.items() if subject not in self._dormant}
+        return {subject: result for subject, result in listed.items() if subject not in self._skipped_by_base}
 
     @property
     def usage(self) -> SideUsage:
-        return functools.reduce(operator.or_, (reading.found.usage for reading in self.readings))
+        return functools.reduce(operator.or_, (base_run.side_run.usage for base_run in self.runs))
 
-    def read_with(self, helpers: PossibleHelpers) -> None:
+    def run_with_helpers(self, helpers: PossibleHelpers) -> None:
         """Takes the readings that the changed files call for, after the first."""
-        self._fall_back()
+        self._run_own_versions()
         first, measured, own = self.first.side, set(filter(self._head.is_ok, self._head.results)), self.own()
         # Any of these files may be the code under test, so they give a baseline only where the base's own cannot.
         new = {subject for subject in measured if subject not in own and module_of(subject) not in own}
-        new = set() if self._listed.trouble else new | self._resized
-        is_first_ever = not own and not self._listed.trouble
+        new = set() if self._listed.start_error else new | self._resized
+        is_first_ever = not own and not self._listed.start_error
         additions = helpers.additions(with_packages=is_first_ever)
-        if not measured - self.readings[0].first_for:  # nothing can have failed for want of them
+        if not measured - self.runs[0].baseline_for:  # nothing can have failed for want of them
             additions = frozenset()
-        choices = [additions, *(files | additions for files in helpers.readings())]
+        choices = [additions, *(files | additions for files in helpers.file_sets())]
         for files in filter(None, dict.fromkeys(choices)):
-            is_the_head = helpers.makes_the_head(files)
+            is_the_head = helpers.equals_head(files)
             has_its_code = is_the_head and not all(map(self._inventory.is_for_tests, files - additions))
             lacking = set() if has_its_code else {subject for subject in new if not self._has_baseline(subject)}
             if lacking or not is_the_head:
-                side, also = _with_overlay(first, first.crossing.plus(files)), set() if is_the_head else measured
-                self._read(side, f"with the head's {_list_files(files)}", lacking, also)
-        if helpers.files and any(reading.also_for for reading in self.readings):
+                side, also = _with_overlay(first, first.overlay_files.plus(files)), set() if is_the_head else measured
+                self._run(side, f"with the head's {_list_files(files)}", lacking, also)
+        if helpers.files and any(base_run.extra_for for base_run in self.runs):
             self.notes.append(
                 f"The base was read with its own {_list_files(helpers.files)} and with the head's, "
                 "since such a file may be a benchmark's helper or the code under test."
             )
 
-    def read_also(self, side: Side, note: str) -> None:
+    def run_in_environment(self, side: Side, note: str) -> None:
         """Takes a reading that differs from the first in its environment, and that the head must pass too."""
-        self._read(_with_overlay(side, self.first.side.crossing), note, (), self._head.results)
+        self._run(_with_overlay(side, self.first.side.overlay_files), note, (), self._head.results)
 
     def lost_metrics(self) -> list[BenchmarkEvent]:
         """The edited benchmarks that no longer record a metric that gates in the base's own version.
 
         The head's version runs on both sides, so only running the base's can show that.
         """
-        head, own, policy = self._head.results, self.own(), self._surveyor.config.policy
+        head, own, policy = self._head.results, self.own(), self._runner.config.policy
         edited = {
             subject: own[subject].benchmark
-            for subject in self.readings[0].first_for & own.keys()
+            for subject in self.runs[0].baseline_for & own.keys()
             if self._head.is_ok(subject) and own[subject].version == head[subject].version
             if own[subject].fingerprint != head[subject].fingerprint
         }
-        if not (edited and self.first.side.crossing):
+        if not (edited and self.first.side.overlay_files):
             return []
-        untimed = dataclasses.replace(self._surveyor, is_timing=False, ignored=())
-        found = untimed.survey(_with_overlay(self.first.side, OverlayFiles()), edited.values())
+        untimed = dataclasses.replace(self._runner, is_timing=False, ignored=())
+        found = untimed.run(_with_overlay(self.first.side, OverlayFiles()), edited.values())
         lost = (coverage.lost_metrics(s[0], found.results[s], head[s], policy) for s in edited if found.is_ok(s))
         return [entry for entries in lost for entry in entries]
 
@@ -127,10 +127,10 @@ class BaseRuns:
         """
         chosen: dict[Subject, list[MetricRow]] = {}
         results = dict(self.results)
-        for reading, *kinds in zip(self.readings, exact, timed, strict=True):
-            for subject, result in reading.results.items():
-                found = [_with_note(measure, reading) for kind in kinds for measure in kind.get(subject, ())]
-                if subject in reading.first_for:
+        for base_run, *kinds in zip(self.runs, exact, timed, strict=True):
+            for subject, result in base_run.results.items():
+                found = [_with_note(measure, base_run) for kind in kinds for measure in kind.get(subject, ())]
+                if subject in base_run.baseline_for:
                     chosen[subject] = found
                     continue
                 for measure in found:
@@ -141,9 +141,9 @@ class BaseRuns:
         return [measure for found in chosen.values() for measure in found], results
 
     def _has_baseline(self, subject: Subject) -> bool:
-        return any(subject in reading.first_for for reading in self.readings)
+        return any(subject in base_run.baseline_for for base_run in self.runs)
 
-    def _fall_back(self) -> None:
+    def _run_own_versions(self) -> None:
         """Where the head's version of a benchmark gives nothing here, as after a change of API, the base's own is run.
 
         First only its module is put back, and then everything. That also shows whether the base measures a benchmark
@@ -151,27 +151,31 @@ class BaseRuns:
         """
         first, head, own = self.first.side, self._head.results, self.own()
         ids = {subject: nodeid for subject, result in own.items() if (nodeid := self._listed.id_of(result))}
-        files = {subject: self._inventory.named([file_of(nodeid)]) for subject, nodeid in ids.items()}
+        files = {subject: self._inventory.repository_paths([file_of(nodeid)]) for subject, nodeid in ids.items()}
         wanted = [subject for subject in ids if subject in head and head[subject].status is not Status.FAILED]
         for is_whole in False, True:
             lacking = [
                 subject for subject in wanted if not self._has_baseline(subject) and subject not in self._resized
             ]
             modules = {file for subject in lacking for file in files[subject]}
-            side = _with_overlay(first, OverlayFiles() if is_whole else first.crossing.minus(modules))
-            is_repeated = any(side == reading.found.side and modules <= self._ran(reading) for reading in self.readings)
+            side = _with_overlay(first, OverlayFiles() if is_whole else first.overlay_files.minus(modules))
+            is_repeated = any(
+                side == base_run.side_run.side and modules <= self._modules_run(base_run) for base_run in self.runs
+            )
             if not lacking or is_repeated or self._listed is self.first:
                 continue
             only = [result.benchmark for subject, result in own.items() if files.get(subject, set()) & modules]
             which = "benchmarks and configuration" if is_whole else _list_files(modules)
             comparable = [s for s in lacking if not self._is_resized(s, side, own[s])]
-            reading = self._read(side, f"with the base's own {which}", comparable, (), only)
-            self._dormant.update(s for s in comparable if reading.found.is_skipped(s) and not self.first.is_skipped(s))
-            if any(map(self._head.is_ok, reading.first_for)):
+            base_run = self._run(side, f"with the base's own {which}", comparable, (), only)
+            self._skipped_by_base.update(
+                s for s in comparable if base_run.side_run.is_skipped(s) and not self.first.is_skipped(s)
+            )
+            if any(map(self._head.is_ok, base_run.baseline_for)):
                 self.notes.append(f"The base ran its own {which}: the head's version fails there.")
 
-    def _ran(self, reading: BaseRun) -> set[str]:
-        return self._inventory.named(reading.found.modules)
+    def _modules_run(self, base_run: BaseRun) -> set[str]:
+        return self._inventory.repository_paths(base_run.side_run.modules)
 
     def _is_resized(self, subject: Subject, side: Side, own: Result) -> bool:
         """Whether the side's own version may do another amount of work than the head's, which does not say so."""
@@ -179,14 +183,14 @@ class BaseRuns:
         old_id, new_id = self._listed.id_of(own), self._head.id_of(new)
         is_edited = old_id and new_id and new.status is Status.OK and new.version == own.version
         if is_edited and benchmark_edits.is_resized(
-            side.ready().path_of(old_id or "", self._surveyor.config), new_id or ""
+            side.activate().path_of(old_id or "", self._runner.config), new_id or ""
         ):
             self._resized.add(subject)
             reason = "its own version has other numbers, and the head's fails there; raise its version"
             self.results[subject] = Result(subject[0], Status.FAILED, reason)
         return subject in self._resized
 
-    def _read(
+    def _run(
         self,
         side: Side,
         note: str,
@@ -195,15 +199,15 @@ class BaseRuns:
         only: Collection[str] | None = None,
     ) -> BaseRun:
         """Takes a reading: as the baseline of `lacking`, and as a further one for those of `others` that have one."""
-        found = self._surveyor.survey(side, only)
+        found = self._runner.run(side, only)
         also = {subject for subject in others if found.is_ok(subject) and self._has_baseline(subject)}
-        self.readings.append(reading := BaseRun(found, note, set(filter(found.is_ok, lacking)), also))
-        self.results |= {subject: found.results[subject] for subject in reading.first_for}
-        return reading
+        self.runs.append(base_run := BaseRun(found, note, set(filter(found.is_ok, lacking)), also))
+        self.results |= {subject: found.results[subject] for subject in base_run.baseline_for}
+        return base_run
 
 
-def _with_overlay(side: Side, crossing: OverlayFiles) -> Side:
-    return dataclasses.replace(side, crossing=crossing)
+def _with_overlay(side: Side, overlay_files: OverlayFiles) -> Side:
+    return dataclasses.replace(side, overlay_files=overlay_files)
 
 
 def _list_files(files: Iterable[str]) -> str:
@@ -215,7 +219,7 @@ def _severity(measure: MetricRow) -> int:
     return 2 if measure.verdict is Verdict.WORSE else int(measure.alarming)
 
 
-def _with_note(measure: MetricRow, reading: BaseRun) -> MetricRow:
-    if not reading.note or measure.verdict is Verdict.SAME:
+def _with_note(measure: MetricRow, base_run: BaseRun) -> MetricRow:
+    if not base_run.note or measure.verdict is Verdict.SAME:
         return measure
-    return dataclasses.replace(measure, note="; ".join(filter(None, (reading.note, measure.note))))
+    return dataclasses.replace(measure, note="; ".join(filter(None, (base_run.note, measure.note))))

@@ -17,16 +17,16 @@ from perfboard.runner.sides.usage import syntax_nodes
 
 def moved_benchmarks(base: SideRun, head: SideRun) -> dict[str, str]:
     """The new name of each benchmark that is now in another module, by its old one. Both surveys are listings."""
-    gone, come = (
+    removed, added = (
         [result.benchmark for subject, result in one.results.items() if subject not in other.results]
         for one, other in ((base, head), (head, base))
     )
     found: dict[str, str] = {}
     # Where several modules have a test of one name, the module's own name may still tell them apart.
     for key in (lambda name: name.partition("::")[2]), _without_folders:
-        old, new = Counter(map(key, gone)), {key(name): name for name in come}
-        unique = {name for name, count in Counter(map(key, come)).items() if name and count == old[name] == 1}
-        found |= {name: new[key(name)] for name in gone if key(name) in unique}
+        old, new = Counter(map(key, removed)), {key(name): name for name in added}
+        unique = {name for name, count in Counter(map(key, added)).items() if name and count == old[name] == 1}
+        found |= {name: new[key(name)] for name in removed if key(name) in unique}
     return found
 
 
@@ -81,7 +81,7 @@ class PossibleHelpers:
     ) -> None:
         self._inventory, self._modules, self._used = inventory, modules, used
         self._patterns = module_patterns(inventory.config.root)
-        inside = PurePosixPath(inventory.inside)
+        inside = PurePosixPath(inventory.project_folder)
         self._folders = {PurePosixPath(module).parent for module in modules} - {inside, *inside.parents}
         ours = [f for f in used if f.endswith(".py") and inventory.is_for_tests(f) and not self._is_test_module(f)]
         self._text = "\n".join(text for file in {*modules, *ours} for text in _references(inventory.top, file))
@@ -97,7 +97,7 @@ class PossibleHelpers:
         """The files that the benchmarks use and the base lacks; those in the project's packages only if asked for."""
         return frozenset(file for file in self._added if with_packages or not self._is_product(file))
 
-    def readings(self) -> list[frozenset[str]]:
+    def file_sets(self) -> list[frozenset[str]]:
         """The sets of files that the base takes from the head, in the readings after the one with none.
 
         One file may be a helper that shrinks the work while another is code that got worse, which neither all nor none
@@ -110,7 +110,7 @@ class PossibleHelpers:
         choices = likeliest, likeliest.union(filter(is_for_tests, self.files)), self.files
         return [frozenset(files) for files in choices if files]
 
-    def makes_the_head(self, files: Collection[str]) -> bool:
+    def equals_head(self, files: Collection[str]) -> bool:
         """Whether the base with these files is the head in all that matters, so that comparing them shows nothing."""
         return self._is_all_that_differs and self.files.issubset(files)
 

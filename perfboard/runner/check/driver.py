@@ -54,32 +54,32 @@ class _CheckRun:
         try:
             base = self.sides.base()
         except BuildError as error:
-            return self._without_a_base(error)
-        return self._against(base)
+            return self._compare_with_stored(error)
+        return self._compare_with(base)
 
-    def _against(self, base: BaseRuns) -> CheckResult:
+    def _compare_with(self, base: BaseRuns) -> CheckResult:
         sides, head = self.sides, self.sides.head()
         assert head.run is not None
-        exact = ExactComparer((sides.for_base, sides.for_head), head, self.accepted)
-        found = [exact.compare(reading) for reading in base.readings]
+        exact = ExactComparer((sides.base_runner, sides.head_runner), head, self.accepted)
+        found = [exact.compare(base_run) for base_run in base.runs]
         timed = times.Times([{} for _ in found])
         if not self.request.exact_only:
-            timed = times.compare_times(sides.for_head, sides.for_base.paths, base.readings, head, self.on_progress)
+            timed = times.compare_times(sides.head_runner, sides.base_runner.paths, base.runs, head, self.on_progress)
         measures, results = base.worst(found, timed.measures)
         explained = {entry.benchmark for entry in timed.listed}
         unsettled = coverage.undecided_events((m for m in measures if m.benchmark not in explained), times.REMEDY)
-        trouble = "" if measures else base.first.trouble
+        start_error = "" if measures else base.first.start_error
         check = dataclasses.replace(
-            self._started("measured in a temporary worktree", measures),
+            self._new_check("measured in a temporary worktree", measures),
             listed=[*timed.listed, *unsettled, *base.lost_metrics()],
             notes=list(dict.fromkeys([*self.notes, *sides.notes, *base.notes])),
-            problem=trouble and f"nothing could be measured at the base: {trouble}",
+            problem=start_error and f"nothing could be measured at the base: {start_error}",
             suspects=conclusion.run_suspects(base.first.run, head.run),
         )
         own = {s: result for s, result in base.own().items() if s in head.results or not sides.is_by_id}
-        return self._concluded(check, own, results)
+        return self._conclude(check, own, results)
 
-    def _without_a_base(self, error: BuildError) -> CheckResult:
+    def _compare_with_stored(self, error: BuildError) -> CheckResult:
         """Stored exact metrics may show a regression, but cannot show that there is none: their inputs are unknown."""
         config, head = self.sides.config, self.sides.head()
         past = read_checkout(config.root, config.branch, self.commit)
@@ -90,21 +90,24 @@ class _CheckRun:
         distance, results = (stored and stored.nearest([commit.sha for commit in line], head.run)) or (0, {})
         results = {subject: result for subject, result in results.items() if subject in head.results}
         measures = list(judging.compare_metrics(results, head.results, config.policy, exact=True))
-        check = self._started(f"from {stored.source}" if stored and results else "not compared", measures)
+        check = self._new_check(f"from {stored.source}" if stored and results else "not compared", measures)
         if results:
             far = f", from {line[distance].short}, {distance} before the merge base" if distance else ""
             self.notes.append(f"Only stored exact metrics are compared{far}.")
         check = dataclasses.replace(check, base=line[distance], notes=self.notes, problem=str(error))
-        check = self._concluded(check, results, results)
+        check = self._conclude(check, results, results)
         return dataclasses.replace(check, listed=[entry for entry in check.listed if entry.reason])
 
-    def _started(self, baseline: str, measures: list[MetricRow]) -> CheckResult:
+    def _new_check(self, baseline: str, measures: list[MetricRow]) -> CheckResult:
         config, checkout = self.sides.config, self.sides.head_side.checkout
         assert checkout is not None
-        base, places = read_commit(config.root, self.commit), self.sides.head().places(self.sides.inventory.top)
+        base, places = (
+            read_commit(config.root, self.commit),
+            self.sides.head().source_locations(self.sides.inventory.top),
+        )
         return CheckResult(config.project, base, checkout.commit, checkout.dirty, baseline, measures, places=places)
 
-    def _concluded(self, check: CheckResult, own: Results, base: Results) -> CheckResult:
+    def _conclude(self, check: CheckResult, own: Results, base: Results) -> CheckResult:
         head: Results = self.sides.head().results
         if self.request.exact_only:
             has_metrics = any(result.metrics for result in head.values())

@@ -52,7 +52,7 @@ class _Suspect:
         )
         return self.is_always_worse or is_new
 
-    def judged(self) -> MetricRow:
+    def final_row(self) -> MetricRow:
         """An unstable one still fails if the sides lie further apart than either varies."""
         if self.is_stable:
             base, head = self.bases[0], self.heads[0]
@@ -73,16 +73,16 @@ class _Suspect:
 
 
 class ExactComparer:
-    """`surveyors` are the base's and the head's. What a pattern of `accepted` covers is not measured again."""
+    """`runners` are the base's and the head's. What a pattern of `accepted` covers is not measured again."""
 
-    def __init__(self, surveyors: tuple[SideRunner, SideRunner], head: SideRun, accepted: Mapping[str, str]) -> None:
-        self._surveyors, self._head, self._accepted = surveyors, head, accepted
-        self._policy = surveyors[1].config.policy
+    def __init__(self, runners: tuple[SideRunner, SideRunner], head: SideRun, accepted: Mapping[str, str]) -> None:
+        self._runners, self._head, self._accepted = runners, head, accepted
+        self._policy = runners[1].config.policy
 
-    def compare(self, reading: BaseRun) -> dict[Subject, list[MetricRow]]:
+    def compare(self, base_run: BaseRun) -> dict[Subject, list[MetricRow]]:
         found: dict[Subject, list[MetricRow]] = {}
         suspects: list[_Suspect] = []
-        for subject, old in reading.results.items():
+        for subject, old in base_run.results.items():
             new, found[subject] = self._head.results[subject], []
             for measure in judging.compare_metrics({subject: old}, {subject: new}, self._policy, exact=True):
                 if measure.verdict is not Verdict.WORSE or accepted_by(measure.benchmark, self._accepted):
@@ -91,12 +91,12 @@ class ExactComparer:
                 (metric,) = (metric for metric in new.metrics if metric.name == measure.metric)
                 series = judging.series_for(new, metric, self._policy)
                 suspects.append(_Suspect(subject, series, measure, [measure.base or 0], [metric.value]))
-        self._repeat(reading, suspects)
+        self._repeat(base_run, suspects)
         for suspect in suspects:
-            found[suspect.subject].append(suspect.judged())
+            found[suspect.subject].append(suspect.final_row())
         return found
 
-    def _repeat(self, reading: BaseRun, suspects: list[_Suspect]) -> None:
+    def _repeat(self, base_run: BaseRun, suspects: list[_Suspect]) -> None:
         """Measures the suspects alone, which is quickest.
 
         A value may depend on the benchmarks that ran before it, though. So one that then differs is measured among all
@@ -104,13 +104,13 @@ class ExactComparer:
         """
         if not suspects:
             return
-        base, head = self._again(reading, [suspect.subject for suspect in suspects])
+        base, head = self._run_again(base_run, [suspect.subject for suspect in suspects])
         suspects = [suspect for suspect in suspects if not suspect.with_values_of(base, head).is_stable]
-        worked = [set(filter(side.is_ok, side.results)) for side in (reading.found, self._head)]
+        worked = [set(filter(side.is_ok, side.results)) for side in (base_run.side_run, self._head)]
         for count in range(1, MAX_VALUES):
             if not suspects:
                 return
-            base, head = self._again(reading, worked[0] & worked[1])
+            base, head = self._run_again(base_run, worked[0] & worked[1])
             for suspect in suspects:
                 again = suspect.with_values_of(base, head)
                 is_replaced = count == 1 and worked[0] != worked[1] and len(again.bases) == len(again.heads) == 2
@@ -118,12 +118,14 @@ class ExactComparer:
             # Having differed once, it takes more than one agreement to count as stable.
             suspects = [s for s in suspects if (len(s.heads) < 3 if s.is_stable else s.is_suspicious)]
 
-    def _again(self, reading: BaseRun, subjects: Collection[Subject]) -> tuple[SideRun, SideRun]:
-        for_base, for_head = self._surveyors
-        old, new = ([side.results[subject].benchmark for subject in subjects] for side in (reading.found, self._head))
-        base, head = for_head.both(
-            lambda: for_base.survey(reading.found.side, old), lambda: for_head.survey(self._head.side, new)
+    def _run_again(self, base_run: BaseRun, subjects: Collection[Subject]) -> tuple[SideRun, SideRun]:
+        base_runner, head_runner = self._runners
+        old, new = (
+            [side.results[subject].benchmark for subject in subjects] for side in (base_run.side_run, self._head)
         )
-        for_base.again_alone(base)
-        for_head.again_alone(head)
+        base, head = head_runner.run_both(
+            lambda: base_runner.run(base_run.side_run.side, old), lambda: head_runner.run(self._head.side, new)
+        )
+        base_runner.retry_failures(base)
+        head_runner.retry_failures(head)
         return base, head

@@ -11,7 +11,7 @@ from perfboard.config import Config
 from perfboard.results import Result, Status
 from perfboard.runner.processes import sigterm_as_interrupt
 from perfboard.runner.project.node_ids import file_of
-from perfboard.runner.sessions.interleaving import SideCommand, TestSlot, run_interleaved
+from perfboard.runner.sessions.interleaving import SideCommand, BenchmarkSlot, run_interleaved
 from perfboard.runner.sessions.journal import Progress
 from perfboard.runner.sides.side import Side
 
@@ -19,7 +19,7 @@ from perfboard.runner.sides.side import Side
 HUNG_FACTOR, HUNG_MARGIN = 10, 30.0
 
 _BASE, _HEAD = 0, 1
-_Found = dict[int, tuple[list[Result], list[Result]]]  # by test: the base's results, and the head's
+_PairResults = dict[int, tuple[list[Result], list[Result]]]  # by test: the base's results, and the head's
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class PairedTiming:
         self._paths, self._arguments, self._on_progress = paths, pytest_arguments, on_progress
         self._pairs = 0
         # Those that cannot be alive twice, as when a fixture takes a fixed port, get one process after the other.
-        self._apart = set() if config.concurrent else set(range(len(tests)))
+        self._sequential = set() if config.concurrent else set(range(len(tests)))
 
     def compare(self) -> list[MetricRow]:
         with sigterm_as_interrupt():
@@ -55,34 +55,38 @@ class PairedTiming:
     def measure_pair(self, head_first: Mapping[int, bool], deadline: float) -> Pairs:
         self._pairs += 1
         self._on_progress(Progress(len(self._tests) - len(head_first), len(self._tests), f"timing pair {self._pairs}"))
-        seed, found, waiting = random.randrange(1, 2**32), _Found(), list(head_first)
+        seed, found, waiting = random.randrange(1, 2**32), _PairResults(), list(head_first)
         while waiting:  # each reading of the base has processes of its own
             tests = [test for test in waiting if self._tests[test].sides == self._tests[waiting[0]].sides]
-            found |= self._together([t for t in tests if t not in self._apart], head_first, seed, deadline)
-            found |= self._in_succession([t for t in tests if t in self._apart], head_first, seed, deadline)
+            found |= self._interleaved([t for t in tests if t not in self._sequential], head_first, seed, deadline)
+            found |= self._in_succession([t for t in tests if t in self._sequential], head_first, seed, deadline)
             waiting = sorted(set(waiting).difference(tests), key=waiting.index)
         return found
 
-    def _together(self, tests: Sequence[int], head_first: Mapping[int, bool], seed: int, deadline: float) -> _Found:
+    def _interleaved(
+        self, tests: Sequence[int], head_first: Mapping[int, bool], seed: int, deadline: float
+    ) -> _PairResults:
         """A test that fails here is run apart from now on."""
         if not tests:
             return {}
-        places = [TestSlot(head_first[test], self._limit(test)) for test in tests]
-        base, head = run_interleaved([self._job(_BASE, tests), self._job(_HEAD, tests)], places, seed, deadline)
+        slots = [BenchmarkSlot(head_first[test], self._limit(test)) for test in tests]
+        base, head = run_interleaved([self._command(_BASE, tests), self._command(_HEAD, tests)], slots, seed, deadline)
         found = _by_test(tests, base, head)
-        self._apart.update(test for test, sides in found.items() if _has_failed(sides))
-        self._note_costs({test: place for test, place in zip(tests, places, strict=True) if test not in self._apart})
-        return {test: sides for test, sides in found.items() if all(sides) and test not in self._apart}
+        self._sequential.update(test for test, sides in found.items() if _has_failed(sides))
+        self._record_costs(
+            {test: slot for test, slot in zip(tests, slots, strict=True) if test not in self._sequential}
+        )
+        return {test: sides for test, sides in found.items() if all(sides) and test not in self._sequential}
 
     def _in_succession(
         self, tests: Sequence[int], head_first: Mapping[int, bool], seed: int, deadline: float
-    ) -> _Found:
+    ) -> _PairResults:
         if not tests:
             return {}
-        alone, places = {}, [TestSlot(0, self._limit(test)) for test in tests]
+        alone, slots = {}, [BenchmarkSlot(0, self._limit(test)) for test in tests]
         for side in (_HEAD, _BASE) if head_first[tests[0]] else (_BASE, _HEAD):
-            (alone[side],) = run_interleaved([self._job(side, tests)], places, seed, deadline)
-        self._note_costs(dict(zip(tests, places, strict=True)))
+            (alone[side],) = run_interleaved([self._command(side, tests)], slots, seed, deadline)
+        self._record_costs(dict(zip(tests, slots, strict=True)))
         found = _by_test(tests, alone[_BASE], alone[_HEAD])
         return {test: sides for test, sides in found.items() if all(sides) or _has_failed(sides)}
 
@@ -94,21 +98,21 @@ class PairedTiming:
         hung = HUNG_FACTOR * costs[test] + max(costs) + HUNG_MARGIN
         return min(hung, both_sides or hung)
 
-    def _note_costs(self, places: Mapping[int, TestSlot]) -> None:
-        for test, place in places.items():
-            self._trials.costs[test] = place.seconds or self._trials.costs[test]
+    def _record_costs(self, slots: Mapping[int, BenchmarkSlot]) -> None:
+        for test, slot in slots.items():
+            self._trials.costs[test] = slot.seconds or self._trials.costs[test]
 
-    def _job(self, which: int, tests: Sequence[int]) -> SideCommand:
-        side = self._tests[tests[0]].sides[which].ready()
+    def _command(self, which: int, tests: Sequence[int]) -> SideCommand:
+        side = self._tests[tests[0]].sides[which].activate()
         ids = [side.path_of(self._tests[test].ids[which], self._config) for test in tests]
         # The same paths as in the first session give the same root folder, and so the same names.
         paths = [side.path_of(path, self._config) for path in self._paths] or ids
         files = dict.fromkeys(map(file_of, paths))
-        return SideCommand(side, ids, [*map(side.argument, filter(os.path.exists, files)), *self._arguments])
+        return SideCommand(side, ids, [*map(side.pytest_argument, filter(os.path.exists, files)), *self._arguments])
 
 
-def _by_test(tests: Sequence[int], base: Mapping[int, list[Result]], head: Mapping[int, list[Result]]) -> _Found:
-    return {test: (base.get(place, []), head.get(place, [])) for place, test in enumerate(tests)}
+def _by_test(tests: Sequence[int], base: Mapping[int, list[Result]], head: Mapping[int, list[Result]]) -> _PairResults:
+    return {test: (base.get(slot, []), head.get(slot, [])) for slot, test in enumerate(tests)}
 
 
 def _has_failed(sides: tuple[list[Result], list[Result]]) -> bool:

@@ -59,93 +59,99 @@ class CheckSides:
             raise PerfboardError(f"there is no suite at {missing[0]}")
         self.is_by_id = any("::" in path for path in paths)
         self.inventory, self.notes = Inventory(config, paths), list[str]()
-        self.for_head = SideRunner(config, paths, request.pytest_arguments, not request.exact_only)
+        self.head_runner = SideRunner(config, paths, request.pytest_arguments, not request.exact_only)
         # A test that is asked for by its id need not exist at the base, and pytest would refuse to start.
         files = list(dict.fromkeys(map(file_of, paths)))
-        self.for_base = dataclasses.replace(self.for_head, paths=files, forgives=True)
+        self.base_runner = dataclasses.replace(self.head_runner, paths=files, keeps_start_errors=True)
         self.head_side = self._with_collectors(stack.enter_context(sides.checkout_side(self.inventory)))
         self._head: SideRun | None = None
 
     @property
     def config(self) -> Config:
         """The check's settings, with an alias for each benchmark that has turned out to be moved."""
-        return self.for_head.config
+        return self.head_runner.config
 
     def head(self) -> SideRun:
-        return self._head or self._survey_head()
+        return self._head or self._run_head()
 
     def base(self) -> BaseRuns:
         """Takes all the readings of the base, and surveys the head beside the first. Raises BuildError."""
         request, inventory = self._request, self.inventory
         self._on_progress(Progress(0, 1, "preparing the base"))
-        side = self._with_collectors(self._prepared_base())
+        side = self._with_collectors(self._prepare_base())
         if request.base_python:
-            packages = loans = None
-            listed, first = self._survey(side, self._own_paths(side))
+            dependencies = ignored = None
+            listed, first = self._run_both(side, self._own_paths(side))
         else:
             trees = [inventory.tree_of(one.root) for one in (side, self.head_side)[: 1 + bool(self.config.setup)]]
-            loans = self._stack.enter_context(contextlib.closing(IgnoredInputs(inventory, self._commit, trees)))
-            packages = DependencyResolver(inventory, self._commit, side, self.head_side)
-            listed, first = self._survey_until_equipped(packages, loans)
+            ignored = self._stack.enter_context(contextlib.closing(IgnoredInputs(inventory, self._commit, trees)))
+            dependencies = DependencyResolver(inventory, self._commit, side, self.head_side)
+            listed, first = self._run_until_provisioned(dependencies, ignored)
         head, known = self.head(), [result.benchmark for result in request.failed.values()]
-        if mended := self.for_head.again_alone(head, known) + self.for_base.again_alone(first, head.failed()):
+        if recovered := self.head_runner.retry_failures(head, known) + self.base_runner.retry_failures(
+            first, head.failed()
+        ):
             advice = "consider `concurrent = false`"
-            self.notes.append(f"{mended[0]} failed beside the other side, but not alone; {advice}.")
-        base = BaseRuns(self.for_base, inventory, first, listed, head)
+            self.notes.append(f"{recovered[0]} failed beside the other side, but not alone; {advice}.")
+        base = BaseRuns(self.base_runner, inventory, first, listed, head)
         if not request.own_benchmarks:
-            used, modules = head.usage.files | first.usage.files, inventory.named(head.modules)
-            base.read_with(PossibleHelpers(inventory, self._commit, first.side.crossing, modules, used))
-        if packages and (without := packages.base_without_additions()):
-            base.read_also(without, "without the packages that the head adds")
-        if loans:
-            loans.require_same_sources(head.usage, base.usage)
+            used, modules = head.usage.files | first.usage.files, inventory.repository_paths(head.modules)
+            base.run_with_helpers(PossibleHelpers(inventory, self._commit, first.side.overlay_files, modules, used))
+        if dependencies and (without := dependencies.base_without_additions()):
+            base.run_in_environment(without, "without the packages that the head adds")
+        if ignored:
+            ignored.require_same_sources(head.usage, base.usage)
         return base
 
-    def _prepared_base(self) -> Side:
+    def _prepare_base(self) -> Side:
         """A base is built by its own `setup`, unless that fails or a flag has given one."""
         config, python = self.config, self._request.base_python
         own = settings_at(config, self._commit).setup
         if own and own != config.setup == load_config(config.root).setup != "":
             with contextlib.suppress(BuildError):
-                inventory = Inventory(dataclasses.replace(config, setup=own), self.for_base.paths)
+                inventory = Inventory(dataclasses.replace(config, setup=own), self.base_runner.paths)
                 return self._stack.enter_context(sides.commit_side(inventory, self._commit, python))
         return self._stack.enter_context(sides.commit_side(self.inventory, self._commit, python))
 
-    def _survey_until_equipped(
-        self, packages: DependencyResolver, loans: IgnoredInputs
+    def _run_until_provisioned(
+        self, dependencies: DependencyResolver, ignored: IgnoredInputs
     ) -> tuple[SideRun | None, SideRun]:
         """Only a survey shows which packages and ignored files are used, and so which ones a side must be given."""
-        own_paths = self._own_paths(packages.base.side)
+        own_paths = self._own_paths(dependencies.base.side)
         while True:
-            self.head_side = packages.head.equipped()
-            listed, first = self._survey(packages.base.equipped(), own_paths)
-            is_lent = loans.even_out(self.head().usage, first.usage)
-            if not (packages.provide(first.usage, self.head().usage, self.head().modules) or is_lent):
+            self.head_side = dependencies.head.side_with_packages()
+            listed, first = self._run_both(dependencies.base.side_with_packages(), own_paths)
+            needs_rerun = ignored.share_used(self.head().usage, first.usage)
+            if not (dependencies.install_needed(first.usage, self.head().usage, self.head().modules) or needs_rerun):
                 return listed, first
 
-    def _survey(self, side: Side, own_paths: Sequence[str]) -> tuple[SideRun | None, SideRun]:
+    def _run_both(self, side: Side, own_paths: Sequence[str]) -> tuple[SideRun | None, SideRun]:
         """Surveys both sides. Returns the base's own benchmarks, if they may be others, and its first reading."""
         listed, only = None, None
-        if self.is_by_id or any(map(self._calls_for_listing, self.inventory.changed(self._commit))):
-            listed, heads = self._list(side, own_paths)
+        if self.is_by_id or any(map(self._needs_collection, self.inventory.changed(self._commit))):
+            listed, heads = self._collect_both(side, own_paths)
             only = [result.benchmark for result in heads.results.values()] if self.is_by_id else None
             if not self._request.own_benchmarks:
-                crossing = self.inventory.definitions(self._commit, self.inventory.named(heads.modules))
-                side = dataclasses.replace(side, crossing=crossing)
-        first, _ = self.for_head.both(lambda: self.for_base.survey(side, only), self._survey_head)
+                overlay_files = self.inventory.definition_files(
+                    self._commit, self.inventory.repository_paths(heads.modules)
+                )
+                side = dataclasses.replace(side, overlay_files=overlay_files)
+        first, _ = self.head_runner.run_both(lambda: self.base_runner.run(side, only), self._run_head)
         return listed, first
 
-    def _calls_for_listing(self, file: str) -> bool:
+    def _needs_collection(self, file: str) -> bool:
         """Whether the change may alter which benchmarks there are, or raises the question of what they import."""
         is_module = file.endswith(".py") and self.inventory.is_for_tests(file)
         is_setting = file_roles.is_pytest_config(file) or file_roles.has_pytest_tables(file)
         return is_module or is_setting or bool(file_roles.dependency_format(file))
 
-    def _list(self, side: Side, own_paths: Sequence[str]) -> tuple[SideRun, SideRun]:
+    def _collect_both(self, side: Side, own_paths: Sequence[str]) -> tuple[SideRun, SideRun]:
         """Lists each side's own benchmarks. From then on, modules without one at the head are not even imported."""
-        for_base = dataclasses.replace(self.for_base, paths=own_paths, ignored=())
-        for_head = dataclasses.replace(self.for_head, ignored=())
-        base, head = for_head.both(lambda: for_base.listing(side), lambda: for_head.listing(self.head_side))
+        base_runner = dataclasses.replace(self.base_runner, paths=own_paths, ignored=())
+        head_runner = dataclasses.replace(self.head_runner, ignored=())
+        base, head = head_runner.run_both(
+            lambda: base_runner.collect(side), lambda: head_runner.collect(self.head_side)
+        )
         config, gone = self.config, {file for file in base.modules if not os.path.exists(file)}
         if not self.is_by_id and (moved := benchmark_edits.moved_benchmarks(base, head)):
             policy = dataclasses.replace(config.policy, aliases=moved | config.policy.aliases)
@@ -154,19 +160,19 @@ class CheckSides:
             old, new = next(iter(moved.items()))
             others = f", and {len(moved) - 1} more have moved" if len(moved) > 1 else ""
             self.notes.append(f"{old} is taken to be {new}{others}. An alias would keep its history too.")
-        self.for_head.config = self.for_base.config = config
-        self.for_head.ignored = head.other_modules
-        self.for_base.ignored = head.other_modules | (set() if self._request.own_benchmarks else gone)
-        self.for_base.paths = own_paths
+        self.head_runner.config = self.base_runner.config = config
+        self.head_runner.ignored = head.other_modules
+        self.base_runner.ignored = head.other_modules | (set() if self._request.own_benchmarks else gone)
+        self.base_runner.paths = own_paths
         return base, head
 
-    def _survey_head(self) -> SideRun:
-        self._head = self.for_head.survey(self.head_side, on_progress=self._on_progress, earlier=self._request.failed)
+    def _run_head(self) -> SideRun:
+        self._head = self.head_runner.run(self.head_side, on_progress=self._on_progress, earlier=self._request.failed)
         return self._head
 
     def _own_paths(self, side: Side) -> list[str]:
         """Where the base keeps its benchmarks, as paths in the checkout. The head may have dropped a suite."""
-        root, paths = self.config.root, list(self.for_base.paths)
+        root, paths = self.config.root, list(self.base_runner.paths)
         if not self._request.paths:
             own = dataclasses.replace(settings_at(self.config, self._commit), root=side.root)
             there = (path for path in own_suites(own) if os.path.exists(path) and (own.suites or path != str(own.root)))

@@ -42,7 +42,7 @@ class SideRun:
     )  # by benchmark, with its fixtures; good to a fraction of one
     usage: SideUsage = field(default_factory=SideUsage)
     run: Run | None = None
-    trouble: str = ""  # why pytest did not start
+    start_error: str = ""  # why pytest did not start
 
     def id_of(self, result: Result) -> str | None:
         return self.ids.get(enclosing_id(result.benchmark, self.ids) or "")
@@ -61,7 +61,7 @@ class SideRun:
         """The files that pytest collected benchmarks from."""
         return set(map(file_of, self.ids.values()))
 
-    def places(self, top: Path) -> dict[str, tuple[str, int]]:
+    def source_locations(self, top: Path) -> dict[str, tuple[str, int]]:
         """Each benchmark's file in the repository, and its line."""
         places, texts = {}, dict[str, str]()
         for subject, result in self.results.items():
@@ -94,10 +94,10 @@ class SideRunner:
     pytest_arguments: Sequence[str]
     is_timing: bool
     ignored: Collection[str] = ()  # test modules that are known to hold no benchmark
-    forgives: bool = False  # if pytest does not start, the survey says why, and nothing is raised
+    keeps_start_errors: bool = False  # if pytest does not start, the survey says why, and nothing is raised
     stop: threading.Event = field(default_factory=threading.Event)
 
-    def survey(
+    def run(
         self,
         side: Side,
         only: Collection[str] | None = None,
@@ -107,7 +107,7 @@ class SideRunner:
         """Measures the benchmarks with the names in `only`, else all, except those with `earlier` results."""
         return self._session(side, (), MeasureOptions(only, earlier=earlier or {}, on_progress=on_progress))
 
-    def listing(self, side: Side) -> SideRun:
+    def collect(self, side: Side) -> SideRun:
         """Collects the benchmarks, and runs none."""
         return self._session(side, ["--collect-only"], MeasureOptions())
 
@@ -145,23 +145,23 @@ class SideRunner:
                 found.run = measure(self.config, side.with_variables(**variables), self.paths, arguments, options)
                 found.results = by_subject(found.run.results, self.config.policy)
             except PerfboardError as error:
-                if not self.forgives:
+                if not self.keeps_start_errors:
                     raise
-                found.trouble = str(error)
+                found.start_error = str(error)
             found.usage = SideUsage.read(log)
         return found
 
-    def again_alone(self, found: SideRun, known: Collection[str] = ()) -> list[str]:
+    def retry_failures(self, found: SideRun, known: Collection[str] = ()) -> list[str]:
         """What failed beside the other side's process may have wanted its port or its file. Returns what now works.
 
         Failures of the benchmarks in `known` are believed.
         """
         failed = [name for name in found.failed() if name not in known]
         if failed and self.config.concurrent:
-            found.replace(failed, self.survey(found.side, failed))
+            found.replace(failed, self.run(found.side, failed))
         return sorted(set(failed) - set(found.failed()))
 
-    def both(self, base: Callable[[], A], head: Callable[[], B]) -> tuple[A, B]:
+    def run_both(self, base: Callable[[], A], head: Callable[[], B]) -> tuple[A, B]:
         """Does the two sides' work at once, if the settings allow it. Times that are taken so are only a first look."""
         if not self.config.concurrent:
             return base(), head()

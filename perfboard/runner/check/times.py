@@ -30,7 +30,7 @@ class Times:
 class _Test:
     """One pytest item in one reading. A command may give several results."""
 
-    reading: int
+    base_run: int
     timed: TimedTest
     cost: float
     singles: dict[Subject, list[MetricRow]] = field(default_factory=dict)  # from the first sessions alone
@@ -50,20 +50,18 @@ class _Test:
 
 
 def compare_times(
-    surveyor: SideRunner,
+    runner: SideRunner,
     paths: Sequence[str],
-    readings: Sequence[BaseRun],
+    base_runs: Sequence[BaseRun],
     head: SideRun,
     on_progress: Callable[[Progress], None],
 ) -> Times:
-    """`surveyor` is the head's, and `paths` are the suites of both sides."""
-    config, times = surveyor.config, Times([defaultdict(list) for _ in readings])
-    tests = sorted(_tests(surveyor, readings, head, times), key=lambda test: not test.looks_worse)
+    """`runner` is the head's, and `paths` are the suites of both sides."""
+    config, times = runner.config, Times([defaultdict(list) for _ in base_runs])
+    tests = sorted(_tests(runner, base_runs, head, times), key=lambda test: not test.looks_worse)
     urgent = {number for number, test in enumerate(tests) if test.looks_worse or not test.is_long}
     trials = Trials(len(tests), config.policy, costs=[test.cost for test in tests], urgent=urgent)
-    PairedTiming(
-        config, [test.timed for test in tests], trials, paths, surveyor.pytest_arguments, on_progress
-    ).compare()
+    PairedTiming(config, [test.timed for test in tests], trials, paths, runner.pytest_arguments, on_progress).compare()
     paired = defaultdict[int, list[MetricRow]](list)
     for key, measure in trials.measures().items():
         paired[trials.trials[key].test].append(measure)
@@ -71,11 +69,11 @@ def compare_times(
         by_name = {singles[0].benchmark: subject for subject, singles in test.singles.items()}
         for measure in paired[number]:
             if measure.benchmark in by_name:
-                times.measures[test.reading][by_name[measure.benchmark]].append(measure)
+                times.measures[test.base_run][by_name[measure.benchmark]].append(measure)
         known = {(measure.benchmark, measure.metric) for measure in paired[number]}
         for subject, singles in test.singles.items():
             unpaired = (single for single in singles if (single.benchmark, single.metric) not in known)
-            times.measures[test.reading][subject] += map(_without_a_pair, unpaired)
+            times.measures[test.base_run][subject] += map(_without_a_pair, unpaired)
         if (failure := trials.failures.get(number)) and failure.is_heads:
             times.listed.append(BenchmarkEvent(test.name, EventKind.FAILING, f"when timed again: {failure.reason}"))
         elif failure or not (paired[number] or test.is_long):
@@ -87,21 +85,21 @@ def compare_times(
     return times
 
 
-def _tests(surveyor: SideRunner, readings: Sequence[BaseRun], head: SideRun, times: Times) -> list[_Test]:
+def _tests(runner: SideRunner, base_runs: Sequence[BaseRun], head: SideRun, times: Times) -> list[_Test]:
     """Those that have a noisy metric that gates. The measures of the others go straight to `times`."""
-    policy, tests = surveyor.config.policy, dict[tuple[object, ...], _Test]()
-    for number, reading in enumerate(readings):
-        for subject, old in reading.results.items():
+    policy, tests = runner.config.policy, dict[tuple[object, ...], _Test]()
+    for number, base_run in enumerate(base_runs):
+        for subject, old in base_run.results.items():
             new = head.results[subject]
             singles = list(judging.compare_metrics({subject: old}, {subject: new}, policy, exact=False))
             shared = {single.metric for single in singles if None not in (single.base, single.head)}
             gates = any(judging.series_for(new, m, policy).can_regress for m in new.metrics if m.name in shared)
-            if gates and (old_id := reading.found.id_of(old)) and (new_id := head.id_of(new)):
+            if gates and (old_id := base_run.side_run.id_of(old)) and (new_id := head.id_of(new)):
                 # Cases whose ids differ only in a memory address cannot be asked for one by one.
                 ids = ADDRESS.sub("", old_id), ADDRESS.sub("", new_id)
-                cost = reading.found.seconds_of(old) + head.seconds_of(new)
+                cost = base_run.side_run.seconds_of(old) + head.seconds_of(new)
                 test = tests.setdefault(
-                    (number, ids), _Test(number, TimedTest((reading.found.side, head.side), ids), cost)
+                    (number, ids), _Test(number, TimedTest((base_run.side_run.side, head.side), ids), cost)
                 )
                 test.singles[subject] = singles
             else:

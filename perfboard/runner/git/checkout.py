@@ -25,16 +25,16 @@ class Checkout:
     branch: str | None = None
     dirty: bool = False  # a tracked file differs from the commit, or an untracked one could take part
 
-    def applied_to(self, run: Run) -> Run:
+    def apply_to(self, run: Run) -> Run:
         return dataclasses.replace(run, **vars(self))
 
 
 def read_checkout(folder: Path, tracked: str | None = None, sha: str | None = None) -> Checkout:
     """Of the folder as it stands; or as it would with commit `sha` checked out."""
-    line = _commits(folder, "--first-parent", f"-n{ANCESTORS + 1}", sha or "HEAD")
-    if not line:
+    chain = _commits(folder, "--first-parent", f"-n{ANCESTORS + 1}", sha or "HEAD")
+    if not chain:
         return Checkout()
-    commit, *ancestors = _with_merged_trailers(folder, line)
+    commit, *ancestors = _with_merged_trailers(folder, chain)
     if sha:
         return Checkout(commit, tuple(ancestors), _tracked_branch(folder, commit.sha, tracked))
     dirty = bool(try_git(folder, "--no-optional-locks", "status", "--porcelain", "--untracked-files=no"))
@@ -59,19 +59,19 @@ def _commits(folder: Path, *selection: str) -> list[Commit]:
     return [_commit(text) for text in raw.split("\0") if text.strip()]
 
 
-def _with_merged_trailers(folder: Path, line: list[Commit]) -> list[Commit]:
+def _with_merged_trailers(folder: Path, chain: list[Commit]) -> list[Commit]:
     """Gives each merge among some first parents, newest first, the trailers of the commits that it brought in."""
-    if all(len(commit.parents) < 2 for commit in line):
-        return line
-    older = [f"^{sha}" for sha in line[-1].parents[:1]]  # which a shallow clone may lack
-    unclaimed = {commit.sha: commit for commit in _commits(folder, "--ignore-missing", line[0].sha, *older)}
+    if all(len(commit.parents) < 2 for commit in chain):
+        return chain
+    older = [f"^{sha}" for sha in chain[-1].parents[:1]]  # which a shallow clone may lack
+    unclaimed = {commit.sha: commit for commit in _commits(folder, "--ignore-missing", chain[0].sha, *older)}
     completed = []
-    for commit in reversed(line):
-        patterns, waiting = list(commit.accepts), [commit.sha]
-        while waiting:
-            if merged := unclaimed.pop(waiting.pop(), None):
+    for commit in reversed(chain):
+        patterns, stack = list(commit.accepts), [commit.sha]
+        while stack:
+            if merged := unclaimed.pop(stack.pop(), None):
                 patterns += merged.accepts
-                waiting += merged.parents
+                stack += merged.parents
         completed.append(dataclasses.replace(commit, accepts=tuple(dict.fromkeys(patterns))))
     return completed[::-1]
 

@@ -51,11 +51,11 @@ def ancestry_path(root: Path, one: str, other: str) -> list[str]:
         raise PerfboardError(f"both ends are {one[:8]}; give a commit from before the change and one from after it")
     for old, new in (one, other), (other, one):
         if listed := try_git(root, "rev-list", "--ancestry-path", "--parents", f"{old}..{new}", "--"):
-            parents = {sha: its for sha, *its in map(str.split, listed.splitlines())}
-            way = [new]
-            while way[-1] != old:
-                way.append(next(sha for sha in parents[way[-1]] if sha == old or sha in parents))
-            return way[::-1]
+            parents = {sha: its_parents for sha, *its_parents in map(str.split, listed.splitlines())}
+            path = [new]
+            while path[-1] != old:
+                path.append(next(sha for sha in parents[path[-1]] if sha == old or sha in parents))
+            return path[::-1]
     advice = shallow_clone_hint(root) or "; start from their merge base"
     raise PerfboardError(f"neither of {one[:8]} and {other[:8]} comes from the other{advice}")
 
@@ -79,10 +79,10 @@ def tracked_commits(root: Path, branch: str | None) -> list[str]:
     return rev_list(root, "--first-parent", "--reverse", tip)
 
 
-def every_nth(line: Sequence[str], every: int, done: Collection[str] = ()) -> list[str]:
+def every_nth(commits: Sequence[str], every: int, done: Collection[str] = ()) -> list[str]:
     """The newest commit, and as few of the others as leave every `every`th one measured."""
     chosen, distance = [], every
-    for sha in reversed(line):
+    for sha in reversed(commits):
         if sha in done:
             distance = 0
         elif distance == every:

@@ -50,7 +50,7 @@ def scratch_folder(top: Path) -> Iterator[Path]:
 def discard_on_failure(top: Path, folder: Path) -> Iterator[None]:
     """Discards the folder unless the block comes to its end."""
     command = [sys.executable, "-I", "-S", "-c", _WATCHDOG, str(folder), str(tree_in(folder, top))]
-    janitor = subprocess.Popen(
+    watchdog = subprocess.Popen(
         command,
         cwd=top,
         env=isolated_environment(),
@@ -63,9 +63,9 @@ def discard_on_failure(top: Path, folder: Path) -> Iterator[None]:
         yield
     except BaseException:
         discard(top, folder)
-        janitor.communicate(b"done")  # not in a `finally`: after a second Ctrl-C, the janitor finishes the job
+        watchdog.communicate(b"done")  # not in a `finally`: after a second Ctrl-C, the janitor finishes the job
         raise
-    janitor.communicate(b"done")
+    watchdog.communicate(b"done")
 
 
 def discard(top: Path, folder: Path) -> None:
@@ -137,8 +137,11 @@ def snapshot(top: Path) -> str:
     with tempfile.TemporaryDirectory(prefix="perfboard-") as folder:
         index = {"GIT_INDEX_FILE": str(Path(folder, "index"))}
         shutil.copy2(top / isolated_git(top, "rev-parse", "--git-path", "index"), index["GIT_INDEX_FILE"])
-        marks = git_list(top, "ls-files", "--others", "--exclude-standard", "--", ":(glob)*/**/pyvenv.cfg")
-        left_out = [":(exclude,glob)**/__pycache__/**", *(f":(exclude,literal){os.path.dirname(m)}" for m in marks)]
+        environments = git_list(top, "ls-files", "--others", "--exclude-standard", "--", ":(glob)*/**/pyvenv.cfg")
+        left_out = [
+            ":(exclude,glob)**/__pycache__/**",
+            *(f":(exclude,literal){os.path.dirname(m)}" for m in environments),
+        ]
         isolated_git(top, "add", "--all", "--", ".", *left_out, variables=index)
         tree = isolated_git(top, "write-tree", variables=index)
     if tree == isolated_git(top, "rev-parse", "HEAD^{tree}"):

@@ -30,7 +30,7 @@ def pending_commits(
             chosen.append(sha)
     if not targets:
         line = history.tracked_commits(root, task.config.branch)
-        begun = _measured_commits(task, shard, new, is_begun=True)
+        begun = _measured_commits(task, shard, new, any_shard=True)
         start = next((place for place, sha in enumerate(line) if sha in begun), None)
         chosen = history.every_nth(line[start:], every, done)
         if start is None and len(chosen) > FIRST_TIME:
@@ -51,8 +51,8 @@ def _partial_runs_file(task: MeasurementTask, shard: Shard | None) -> Path:
     return state_file(task.config, "done", task.key, shard and shard.flag)
 
 
-def _measured_commits(task: MeasurementTask, shard: Shard | None, new: bool, is_begun: bool = False) -> set[str]:
-    """The commits that have such a run as the task would make, on any machine. With `is_begun`, any shard will do."""
+def _measured_commits(task: MeasurementTask, shard: Shard | None, new: bool, any_shard: bool = False) -> set[str]:
+    """The commits that have such a run as the task would make, on any machine. With `any_shard`, any shard will do."""
     runs = task.store.runs(task.config.project)
     runs = runs[runs["commit"].notna() & ~runs["dirty"].astype(bool) & (runs["variant"] == task.variant)]
     noted = _partial_runs_file(task, shard).read_text().split() if _partial_runs_file(task, shard).exists() else []
@@ -65,7 +65,7 @@ def _measured_commits(task: MeasurementTask, shard: Shard | None, new: bool, is_
         elif not problem and (parts_count if scope.is_partial else _covers(task, scope)):
             part = scope.shard or Shard(1, 1)
             shards[sha, part.count].add(part)
-    return done | {sha for (sha, count), parts in shards.items() if is_begun or len(parts) == count or shard in parts}
+    return done | {sha for (sha, count), parts in shards.items() if any_shard or len(parts) == count or shard in parts}
 
 
 def _is_never_whole(task: MeasurementTask, runs: pd.DataFrame) -> bool:

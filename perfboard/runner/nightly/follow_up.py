@@ -27,14 +27,14 @@ def confirm(task: MeasurementTask, update: Update, among: Collection[str] | None
     """
     project = update.project
     tested = verdicts_by_track(project)
-    doubts = defaultdict[tuple[str, str, str], dict[str, None]](dict)  # benchmarks, by base, head and machine
+    suspected = defaultdict[tuple[str, str, str], dict[str, None]](dict)  # benchmarks, by base, head and machine
     for finding in (finding for alert in update.alerts if _is_live(alert) for finding in alert.relevant_findings):
         if finding.certainty is Certainty.SUSPECTED and finding.since and not _verdicts(tested, finding):
             for series in series_to_test(project, finding):
                 is_ours = series.machine and series.variant == task.variant
                 if is_ours and (among is None or series.benchmark in among):
-                    doubts[finding.since, finding.until, series.machine][series.benchmark] = None
-    for (base, head, machine), names in doubts.items():
+                    suspected[finding.since, finding.until, series.machine][series.benchmark] = None
+    for (base, head, machine), names in suspected.items():
         try:
             if there := task.on_machine(machine):
                 what = f"what is suspected in {len(names)} of the benchmarks"
@@ -50,9 +50,9 @@ def _compare(task: MeasurementTask, base: str, head: str, names: Collection[str]
     for own_benchmarks in task.benchmark_sources:
         probes = Probes(task, own_benchmarks, names)
         run = probes.measure(head)
-        measures = probes.pair(base, head, names) if run.measured else []
+        measures = probes.compare_times(base, head, names) if run.measured else []
         if measures:
-            probes.keep(head, base, measures)
+            probes.save(head, base, measures)
         probes.discard()
         if measures:
             return
@@ -68,19 +68,19 @@ def narrow(
         waiting = (pair for pair in _requests(task, update, among) if (pair[0].id, pair[1].names[0]) not in asked)
         if (first := next(waiting, None)) is None:
             return
-        alert, question = first
-        asked.add((alert.id, question.names[0]))
-        if _bisected_marker(task, question, question.one, question.other).exists():
+        alert, request = first
+        asked.add((alert.id, request.names[0]))
+        if _bisected_marker(task, request, request.one, request.other).exists():
             task.log(f"Alert {alert.id} has been bisected already; `perfboard bisect {alert.id}` does it again.")
             continue
-        task.log(f"Bisecting alert {alert.id}, over {question.one[:8]}..{question.other[:8]}.")
+        task.log(f"Bisecting alert {alert.id}, over {request.one[:8]}..{request.other[:8]}.")
         try:
-            found = bisect(task, question, on_step)
+            found = bisect(task, request, on_step)
         except PerfboardError as error:
             task.log(f"warning: alert {alert.id} was not bisected: {error}")
             continue
-        for ends in (question.one, question.other), (found.good.sha, found.candidates[-1].sha):
-            _bisected_marker(task, question, *ends).touch()
+        for ends in (request.one, request.other), (found.good.sha, found.candidates[-1].sha):
+            _bisected_marker(task, request, *ends).touch()
         yield alert.id, found
 
 
@@ -92,16 +92,16 @@ def _requests(
         # A trailer speaks for its own commit, and another in the range may have made the same benchmark worse.
         has_trailer = not alert.triage and any(finding.accepted for finding in alert.relevant_findings)
         if (_is_live(alert) or has_trailer) and _is_wide(update.project, alert):
-            question = request_for_alert(update.project, alert)
-            names = tuple(name for name in question.names if among is None or name in among)
-            if names and question.variant == task.variant:
-                yield alert, dataclasses.replace(question, names=names)
+            request = request_for_alert(update.project, alert)
+            names = tuple(name for name in request.names if among is None or name in among)
+            if names and request.variant == task.variant:
+                yield alert, dataclasses.replace(request, names=names)
 
 
-def _bisected_marker(task: MeasurementTask, question: BisectRequest, good: str, bad: str) -> Path:
+def _bisected_marker(task: MeasurementTask, request: BisectRequest, good: str, bad: str) -> Path:
     """Of a search that would end the same way again, even if it left the alert wide."""
     conditions = task.key, task.config.db, task.config.budget, environment_key(task, with_edits=False)
-    return state_file(task.config, "bisected", conditions, question.names, good, bad)
+    return state_file(task.config, "bisected", conditions, request.names, good, bad)
 
 
 def _is_live(alert: Alert) -> bool:

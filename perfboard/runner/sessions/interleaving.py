@@ -40,7 +40,7 @@ class SideCommand:
 
 
 @dataclass
-class TestSlot:
+class BenchmarkSlot:
     """One benchmark, of which each job has an id."""
 
     leader: int  # the job that goes first
@@ -49,7 +49,7 @@ class TestSlot:
 
 
 def run_interleaved(
-    jobs: Sequence[SideCommand], places: Sequence[TestSlot], seed: int, deadline: float
+    commands: Sequence[SideCommand], slots: Sequence[BenchmarkSlot], seed: int, deadline: float
 ) -> list[dict[int, list[Result]]]:
     """Each job's results, by the place of their id.
 
@@ -57,24 +57,24 @@ def run_interleaved(
     """
     with contextlib.ExitStack() as stack:
         began = time.monotonic()
-        players = [stack.enter_context(_start(job, seed)) for job in jobs]
-        stack.enter_context(_timer(max(deadline - began, 0) + GRACE, _cut_off, players))
-        for player in players:
-            player.listen()
-        allowance = min(max((time.monotonic() - began) / len(places) / 2, LEAST_TIME), MOST_TIME)
+        processes = [stack.enter_context(_start(command, seed)) for command in commands]
+        stack.enter_context(_timer(max(deadline - began, 0) + GRACE, _kill_all, processes))
+        for process in processes:
+            process.wait_for_pause()
+        allowance = min(max((time.monotonic() - began) / len(slots) / 2, LEAST_TIME), MOST_TIME)
         core = -1
-        while (at := min(player.at for player in players)) < len(places) and time.monotonic() < deadline:
-            place, began = places[at], time.monotonic()
-            with _timer(place.limit or threading.TIMEOUT_MAX, _end_the_hung, players, place.limit):
-                core = _alternate(players[place.leader :] + players[: place.leader], at, allowance, core)
-            place.seconds += time.monotonic() - began
-            if not all(player.is_alive for player in players):
+        while (at := min(process.at for process in processes)) < len(slots) and time.monotonic() < deadline:
+            slot, began = slots[at], time.monotonic()
+            with _timer(slot.limit or threading.TIMEOUT_MAX, _kill_hung, processes, slot.limit):
+                core = _alternate(processes[slot.leader :] + processes[: slot.leader], at, allowance, core)
+            slot.seconds += time.monotonic() - began
+            if not all(process.is_alive for process in processes):
                 break
-        for player in players:
-            player.tell("quit", -1)
-        for player in players:
-            player.process.wait()
-        return [player.results for player in players]
+        for process in processes:
+            process.resume("quit", -1)
+        for process in processes:
+            process.popen.wait()
+        return [process.results for process in processes]
 
 
 @contextlib.contextmanager
@@ -87,27 +87,27 @@ def _timer(seconds: float, action: Callable[..., None], *arguments: object) -> I
         timer.cancel()
 
 
-def _cut_off(players: Sequence["_SideProcess"]) -> None:
-    for player in players:
-        player.cut_off()
+def _kill_all(processes: Sequence["_SideProcess"]) -> None:
+    for process in processes:
+        process.kill()
 
 
-def _end_the_hung(players: Sequence["_SideProcess"], limit: float) -> None:
-    for player in players:
-        if player.is_running:
-            player.cut_off(f"timed out after {limit:.0f} s")
+def _kill_hung(processes: Sequence["_SideProcess"], limit: float) -> None:
+    for process in processes:
+        if process.is_running:
+            process.kill(f"timed out after {limit:.0f} s")
 
 
-def _alternate(players: Sequence["_SideProcess"], at: int, allowance: float, core: int) -> int:
+def _alternate(processes: Sequence["_SideProcess"], at: int, allowance: float, core: int) -> int:
     """Through one benchmark. The first round sets it up. Returns the core that it ended on."""
     turns, spent = -1, 0.0
-    while here := [player for player in players if player.at == at]:
+    while here := [process for process in processes if process.at == at]:
         is_enough = spent >= MOST_TIME or (turns >= LEAST_TURNS and spent >= allowance)
         began = time.monotonic()
-        for player in here:
-            player.tell("enough" if is_enough else "more", core)
-            player.listen()
-            core = player.core
+        for process in here:
+            process.resume("enough" if is_enough else "more", core)
+            process.wait_for_pause()
+            core = process.core
         turns += 1
         if turns:
             spent += time.monotonic() - began
@@ -117,69 +117,69 @@ def _alternate(players: Sequence["_SideProcess"], at: int, allowance: float, cor
 class _SideProcess:
     """One side's process. `at` is the place of the benchmark in which it waits, and `core` the one that it ran on."""
 
-    def __init__(self, process: "subprocess.Popen[bytes]", places: int, log: Path) -> None:
-        self.process, self._places, self._log = process, places, log
+    def __init__(self, process: "subprocess.Popen[bytes]", slots: int, log: Path) -> None:
+        self.popen, self._slot_count, self._log = process, slots, log
         self.results = defaultdict[int, list[Result]](list)
         self.at = self.core = -1
-        self.is_alive, self.is_running, self._is_cut_off = True, True, False
-        self._fault = ""  # why it was cut off, if it is to blame
+        self.is_alive, self.is_running, self._is_killed = True, True, False
+        self._kill_reason = ""  # why it was cut off, if it is to blame
 
-    def tell(self, command: str, core: int) -> None:
-        assert self.process.stdin
+    def resume(self, command: str, core: int) -> None:
+        assert self.popen.stdin
         self.is_running = True
         with contextlib.suppress(OSError):  # `listen` finds out
-            os.write(self.process.stdin.fileno(), f"{command} {core}\n".encode())
+            os.write(self.popen.stdin.fileno(), f"{command} {core}\n".encode())
         self._signal("SIGCONT")
 
-    def listen(self) -> None:
+    def wait_for_pause(self) -> None:
         """Until it waits. Then it is stopped, or its idle threads would spin beside the other side."""
-        for line in self.process.stdout or ():
+        for line in self.popen.stdout or ():
             if line.startswith(b"perfboard {"):
                 message: dict[str, Any] = json.loads(line.partition(b" ")[2])
                 if "results" in message:
                     self.results[self.at] += map(parse_and_mask_result, message["results"])
                     continue
-                if passed := [place for place in range(max(self.at, 0), message["at"]) if place not in self.results]:
+                if passed := [slot for slot in range(max(self.at, 0), message["at"]) if slot not in self.results]:
                     self._fail(passed, "pytest did not find it again")
                 self.at, self.core, self.is_running = message["at"], message["core"], False
                 self._signal("SIGSTOP")
                 return
-        if (self._fault or not self._is_cut_off) and self.at < self._places:
-            reason = self._fault or f"pytest {describe_exit(self.process.wait())}"
+        if (self._kill_reason or not self._is_killed) and self.at < self._slot_count:
+            reason = self._kill_reason or f"pytest {describe_exit(self.popen.wait())}"
             if self.at >= 0:
                 self._fail([self.at], reason)
             else:  # it never reached a benchmark, and its log says why
                 last = masked(self._log.read_text(errors="replace")).strip().rpartition("\n")[2]
-                self._fail(range(self._places), f"{reason}: {last}" if last else reason)
-        self.at, self.is_alive = self._places, False
+                self._fail(range(self._slot_count), f"{reason}: {last}" if last else reason)
+        self.at, self.is_alive = self._slot_count, False
 
-    def cut_off(self, fault: str = "") -> None:
-        self._is_cut_off, self._fault = True, fault
+    def kill(self, reason: str = "") -> None:
+        self._is_killed, self._kill_reason = True, reason
         self._signal("SIGKILL")
-        self.process.kill()
+        self.popen.kill()
 
-    def _fail(self, places: Sequence[int], reason: str) -> None:
-        self.results |= {place: [Result("?", Status.FAILED, reason)] for place in places}
+    def _fail(self, slots: Sequence[int], reason: str) -> None:
+        self.results |= {slot: [Result("?", Status.FAILED, reason)] for slot in slots}
 
     def _signal(self, name: str) -> None:
-        if sys.platform != "win32" and self.process.returncode is None:
+        if sys.platform != "win32" and self.popen.returncode is None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.process.pid, signal.Signals[name])
+                os.killpg(self.popen.pid, signal.Signals[name])
 
 
 @contextlib.contextmanager
-def _start(job: SideCommand, seed: int) -> Iterator[_SideProcess]:
+def _start(command: SideCommand, seed: int) -> Iterator[_SideProcess]:
     with tempfile.TemporaryDirectory(prefix="perfboard-") as folder, Path(folder, "log").open("wb") as log:
-        Path(folder, "orders").write_text(json.dumps({"ids": job.ids, "address": ADDRESS.pattern}))
-        environment = job.side.seeded(seed) | {
-            "PERFBOARD_TURNS": str(Path(folder, "orders")),
+        Path(folder, "plan").write_text(json.dumps({"ids": command.ids, "address": ADDRESS.pattern}))
+        environment = command.side.seeded_environment(seed) | {
+            "PERFBOARD_TURNS": str(Path(folder, "plan")),
             "PERFBOARD_VERIFY": "0",  # that has been done
             "PERFBOARD_PADDING": "x" * random.randrange(4096),  # moves the stack, as each side's own paths do
         }
-        command = [*job.side.pytest_command(), *job.arguments, *_FLAGS.split()]
+        arguments = [*command.side.pytest_command(), *command.arguments, *_FLAGS.split()]
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
-        with process_group(command, cwd=job.side.root, env=environment, **streams) as process:
+        with process_group(arguments, cwd=command.side.root, env=environment, **streams) as process:
             assert process.stdin
             assert process.stdout
             with process.stdin, process.stdout:
-                yield _SideProcess(process, len(job.ids), Path(folder, "log"))
+                yield _SideProcess(process, len(command.ids), Path(folder, "log"))

@@ -53,30 +53,30 @@ class _RunBuilder:
         self.collected: dict[str, str] = {}  # the same id with an absolute path
         self.wanted: dict[str, Result] = {}  # as listed before they ran, with modules that failed
         self.done = dict(options.earlier)
-        self.left: set[str] = set()
+        self.remaining: set[str] = set()
         self.other_modules: list[str] = []
         self.deselected: list[str] = []
         self.total = 0
-        self.kept = 0
+        self.finished_count = 0
         self.journal: Journal | None = None  # the latest session's
 
-    def gather(self, side: Side, arguments: Sequence[str], limit: float, ignored: Sequence[str]) -> None:
+    def run_sessions(self, side: Side, arguments: Sequence[str], limit: float, ignored: Sequence[str]) -> None:
         broken: dict[str, str] = {}
         crashes = 0
         while crashes <= self.total:  # a bound for tests that have other names in each process
-            session, before = PytestSession(side, arguments, limit, broken, ignored), self.kept
+            session, before = PytestSession(side, arguments, limit, broken, ignored), self.finished_count
             self._follow(session)
             if session.collected is None and session.collecting and session.collecting not in broken:
-                broken[session.collecting] = f"{session.ending} while it was collected"
+                broken[session.collecting] = f"{session.exit_reason} while it was collected"
                 continue
             if running := session.reader.running:
-                crash = f"the session crashed or was stopped while it ran: {session.ending}"
-                reason = session.ending if session.status is None else crash
-                self._keep(running, dataclasses.replace(self.wanted[running], status=Status.FAILED, reason=reason))
+                crash = f"the session crashed or was stopped while it ran: {session.exit_reason}"
+                reason = session.exit_reason if session.status is None else crash
+                self._record(running, dataclasses.replace(self.wanted[running], status=Status.FAILED, reason=reason))
             elif not self.collected and all(result.status is not Status.FAILED for result in self.wanted.values()):
-                _require_a_start(session)
+                _require_start(session)
             # Even if nothing is left to run, it takes a session that comes to its end to give the run a scope.
-            if (session.finished and not running) or self.kept == before:
+            if (session.finished and not running) or self.finished_count == before:
                 return
             crashes += 1
 
@@ -94,21 +94,21 @@ class _RunBuilder:
         return whole.run()
 
     def _follow(self, session: PytestSession) -> None:
-        def choose() -> list[str]:
+        def select() -> list[str]:
             assert session.collected is not None
             if session.reader.journal is not None:
                 self.collected, self.other_modules = session.collected, session.other_modules
                 self.deselected = session.deselected
-                self.wanted = self._chosen(session.reader.journal.results)
+                self.wanted = self._select(session.reader.journal.results)
             # An id that holds a memory address differs from process to process, but the benchmark's name does not.
             by_name = {result.benchmark: result for key, result in self.done.items() if key not in self.wanted}
             self.done |= {key: by_name[r.benchmark] for key, r in self.wanted.items() if r.benchmark in by_name}
-            self.left = set(self.wanted.keys() & self.collected.keys())
-            self.total = len(self.left)
-            self.left -= self.done.keys()
-            return list(self.left)
+            self.remaining = set(self.wanted.keys() & self.collected.keys())
+            self.total = len(self.remaining)
+            self.remaining -= self.done.keys()
+            return list(self.remaining)
 
-        def meanwhile(started: list[str]) -> None:
+        def on_poll(started: list[str]) -> None:
             self.journal = session.reader.journal or self.journal
             for nodeid in started:
                 self._take_finished(session, nodeid)
@@ -116,26 +116,26 @@ class _RunBuilder:
                 if self.options.on_start:
                     self.options.on_start(nodeid, listed)
                 if self.options.on_progress:
-                    self.options.on_progress(Progress(self.total - len(self.left), self.total, listed.benchmark))
+                    self.options.on_progress(Progress(self.total - len(self.remaining), self.total, listed.benchmark))
             self._take_finished(session, None)
             if self.options.stop and self.options.stop.is_set():
                 raise KeyboardInterrupt
 
-        session.run(choose, meanwhile)
+        session.run(select, on_poll)
 
     def _take_finished(self, session: PytestSession, until: str | None) -> None:
         finished = session.reader.finished
         while finished and (nodeid := next(iter(finished))) != until:
-            self._keep(nodeid, finished.pop(nodeid))
+            self._record(nodeid, finished.pop(nodeid))
 
-    def _keep(self, nodeid: str, result: Result) -> None:
+    def _record(self, nodeid: str, result: Result) -> None:
         self.done[nodeid] = result
-        self.left.discard(nodeid)
-        self.kept += 1
+        self.remaining.discard(nodeid)
+        self.finished_count += 1
         if self.options.on_result:
             self.options.on_result(nodeid, result)
 
-    def _chosen(self, listed: dict[str, Result]) -> dict[str, Result]:
+    def _select(self, listed: dict[str, Result]) -> dict[str, Result]:
         names = {result.benchmark for result in listed.values()}
         if self.options.only is not None:
             # A module that was not collected may be why a benchmark is absent.
@@ -147,11 +147,11 @@ class _RunBuilder:
         return {nodeid: result for nodeid, result in listed.items() if result.benchmark in names}
 
 
-def _require_a_start(session: PytestSession) -> None:
+def _require_start(session: PytestSession) -> None:
     if session.status == _PYTEST_USAGE_ERROR:
-        raise PytestStartError(f"pytest refused to start:\n{session.tail}")
+        raise PytestStartError(f"pytest refused to start:\n{session.log_tail}")
     if session.reader.journal is None or session.status not in _PYTEST_FINISHED:
-        raise MeasurementError(f"{session.ending} before it had found a benchmark:\n{session.tail}")
+        raise MeasurementError(f"{session.exit_reason} before it had found a benchmark:\n{session.log_tail}")
 
 
 # A project's own settings may turn timing off, or stop at the first failure, for its ordinary test runs.
@@ -172,13 +172,13 @@ def measure(
 ) -> Run:
     """Measures the suites. A benchmark that crashes or hangs fails, and the rest go on. Raises `Interrupted`."""
     options = options or MeasureOptions()
-    found = _on_side(config, side.ready(), paths)
+    found = _suites_on_side(config, side.activate(), paths)
     flags = *_FLAGS, "--benchmark-enable" if timed else "--benchmark-disable"
-    gathering, shard = _RunBuilder(options), options.shard
+    builder, shard = _RunBuilder(options), options.shard
 
-    def so_far(is_partial: bool) -> Run:
-        run = gathering.run() or Run(uuid.uuid4().hex, config.project, datetime.now(UTC), this_machine(), ())
-        found_nothing = not (gathering.collected or run.results)
+    def build_run(is_partial: bool) -> Run:
+        run = builder.run() or Run(uuid.uuid4().hex, config.project, datetime.now(UTC), this_machine(), ())
+        found_nothing = not (builder.collected or run.results)
         if is_partial or (shard and found_nothing):
             scope = PARTIAL_SCOPE
         else:
@@ -187,27 +187,27 @@ def measure(
             # A partial shard names its shard too, or it would pass for all the shards.
             scope = dataclasses.replace(scope, configured_suites=is_configured, shard=shard)
         run = dataclasses.replace(run, project=config.project, scope=scope)
-        return side.checkout.applied_to(run) if side.checkout else run
+        return side.checkout.apply_to(run) if side.checkout else run
 
     try:
         with sigterm_as_interrupt():
             if found:
-                arguments = [*map(side.argument, found), *flags, *pytest_arguments]
+                arguments = [*map(side.pytest_argument, found), *flags, *pytest_arguments]
                 ignored = [side.path_of(path, config) for path in options.ignored]
-                gathering.gather(side, arguments, config.timeout, ignored)
+                builder.run_sessions(side, arguments, config.timeout, ignored)
     except KeyboardInterrupt:
-        raise Interrupted(so_far(is_partial=True)) from None
+        raise Interrupted(build_run(is_partial=True)) from None
     if options.node_ids is not None:
-        for nodeid, listed in gathering.wanted.items():
-            if nodeid in gathering.collected:
-                options.node_ids[listed.benchmark] = _in_checkout(gathering.collected[nodeid], config, side)
-    for into, places in (options.other_modules, gathering.other_modules), (options.deselected, gathering.deselected):
+        for nodeid, listed in builder.wanted.items():
+            if nodeid in builder.collected:
+                options.node_ids[listed.benchmark] = _in_checkout(builder.collected[nodeid], config, side)
+    for into, places in (options.other_modules, builder.other_modules), (options.deselected, builder.deselected):
         if into is not None:
             into.update(_in_checkout(place, config, side) for place in places)
-    return so_far(is_partial=options.only is not None)
+    return build_run(is_partial=options.only is not None)
 
 
-def _on_side(config: Config, side: Side, paths: Sequence[str]) -> list[str]:
+def _suites_on_side(config: Config, side: Side, paths: Sequence[str]) -> list[str]:
     """An older commit need not have every suite."""
     found = []
     for path in suite_paths(config, paths):

@@ -38,17 +38,19 @@ class PytestSession:
         self.log = ""
 
     @property
-    def ending(self) -> str:
+    def exit_reason(self) -> str:
         return (
-            f"timed out after {self._allowed():g} s" if self.status is None else f"pytest {describe_exit(self.status)}"
+            f"timed out after {self._idle_limit():g} s"
+            if self.status is None
+            else f"pytest {describe_exit(self.status)}"
         )
 
     @property
-    def tail(self) -> str:
+    def log_tail(self) -> str:
         return log_tail(self.log)
 
-    def run(self, choose: Callable[[], Collection[str]], meanwhile: Callable[[list[str]], None]) -> None:
-        """`choose` names the pytest ids to run, once all are collected. `meanwhile` gets those that have started."""
+    def run(self, select: Callable[[], Collection[str]], on_poll: Callable[[list[str]], None]) -> None:
+        """`select` names the pytest ids to run, once all are collected. `on_poll` gets those that have started."""
         with tempfile.TemporaryDirectory(prefix="perfboard-") as name, contextlib.ExitStack() as stack:
             folder = Path(name)
             copy_boot_package(folder)  # a session in the user's checkout has no other copy
@@ -59,7 +61,7 @@ class PytestSession:
                 for file in ("journal", _EVENTS, "log")
             )
             path = os.pathsep.join(filter(None, (self.side.environment.get("PYTHONPATH"), name)))
-            environment = self.side.seeded(0) | {"PERFBOARD_CONTROL": name, "PYTHONPATH": path}
+            environment = self.side.seeded_environment(0) | {"PERFBOARD_CONTROL": name, "PYTHONPATH": path}
             command = [
                 *self.side.pytest_command(),
                 "-p",
@@ -69,7 +71,7 @@ class PytestSession:
             streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": subprocess.STDOUT}
             unread = ""
 
-            def catch_up() -> bool:
+            def poll() -> bool:
                 """Whether anything has happened."""
                 nonlocal unread
                 *lines, unread = (unread + events.read()).split("\n")
@@ -81,30 +83,32 @@ class PytestSession:
                     if "collected" in event:
                         self.collected, self.other_modules = event["collected"], event["others"]
                         self.deselected = event["deselected"]
-                        (folder / "draft").write_text(json.dumps(list(choose())))
+                        (folder / "draft").write_text(json.dumps(list(select())))
                         (folder / "draft").replace(folder / _SELECTION)
-                meanwhile(started)
+                on_poll(started)
                 return bool(lines or entries)
 
             try:
-                with process_group([*command, *self.arguments], cwd=self.side.root, env=environment, **streams) as it:
-                    self._follow(it, catch_up)
+                with process_group(
+                    [*command, *self.arguments], cwd=self.side.root, env=environment, **streams
+                ) as process:
+                    self._wait(process, poll)
             finally:
-                catch_up()
+                poll()
             self.log = masked(Path(log.name).read_text(errors="replace"))
 
-    def _follow(self, process: subprocess.Popen[bytes], catch_up: Callable[[], bool]) -> None:
+    def _wait(self, process: subprocess.Popen[bytes], poll: Callable[[], bool]) -> None:
         active = time.monotonic()
         while self.status is None:
             # Seldom once benchmarks run, so as not to compete with them.
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.status = process.wait(0.02 if self.collected is None else 0.25)
-            if catch_up():
+            if poll():
                 active = time.monotonic()
-            elif time.monotonic() - active > self._allowed():
+            elif time.monotonic() - active > self._idle_limit():
                 return
 
-    def _allowed(self) -> float:
+    def _idle_limit(self) -> float:
         if self.finished:  # a thread that a benchmark left behind can keep Python from exiting
             return min(self.limit, STARTUP_TIMEOUT)
         return self.limit if self.reader.running else max(self.limit, STARTUP_TIMEOUT)

@@ -35,7 +35,7 @@ def cached_build(inventory: Inventory, commit: str) -> Iterator[Path]:
         [
             commit,
             len(inventory.top.parts),
-            inventory.inside,
+            inventory.project_folder,
             inventory.config.setup,
             sys.executable,
             installed_packages(),
@@ -62,7 +62,7 @@ def _build(inventory: Inventory, commit: str, folder: Path) -> None:
         worktrees.check_out(top, commit, tree)
         worktrees.fetch_submodules(tree)
         _make_environment(folder / _ENVIRONMENT)
-        _set_up(inventory.config.setup, folder, tree / inventory.inside, commit)
+        _set_up(inventory.config.setup, folder, tree / inventory.project_folder, commit)
         worktrees.unregister(top, tree)
 
 

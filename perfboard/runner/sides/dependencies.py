@@ -50,7 +50,7 @@ class DependencyResolver:
         if not inventory.config.setup:
             install_own_entry_points(self.base, filter(file_roles.has_pytest_tables, self._changed), inventory.top)
 
-    def provide(self, base: SideUsage, head: SideUsage, modules: Collection[str]) -> bool:
+    def install_needed(self, base: SideUsage, head: SideUsage, modules: Collection[str]) -> bool:
         """Installs what the sides have turned out to need. Returns whether there was anything. Raises BuildError.
 
         `modules` are the paths of those that hold the benchmarks.
@@ -58,16 +58,18 @@ class DependencyResolver:
         before = len(self.base.folders) + len(self.head.folders)
         if not (differing := self._differing(base.files | head.files)):
             return False
-        holders = {folder for module in self._inventory.named(modules) for folder in PurePosixPath(module).parents}
-        used = _used_packages(self.base, base, holders) | _used_packages(self.head, head, holders)
+        benchmark_folders = {
+            folder for module in self._inventory.repository_paths(modules) for folder in PurePosixPath(module).parents
+        }
+        used = _used_packages(self.base, base, benchmark_folders) | _used_packages(self.head, head, benchmark_folders)
         for name in sorted(used & differing.keys()):
-            self._settle(differing[name])
+            self._install_versions(differing[name])
         old = {name: [one for mention in mentions for one in mention.old] for name, mentions in differing.items()}
         added = {name for name in differing if not old[name]}
         imported = imported_by(self.base.tree, base.files)
-        self._absent = self._only_the_heads(added) & (base.modules | (imported & base.preloaded))
+        self._absent = self._head_only_modules(added) & (base.modules | (imported & base.preloaded))
         dropped = {name: old[name] for name in differing if not any(mention.new for mention in differing[name])}
-        self._restore(dropped, base.missing | self._absent, imported)
+        self._install_dropped(dropped, base.missing | self._absent, imported)
         return len(self.base.folders) + len(self.head.folders) > before
 
     def base_without_additions(self) -> Side | None:
@@ -75,7 +77,11 @@ class DependencyResolver:
 
         Code may use an optional package wherever it finds one, so adding it can be the whole change.
         """
-        return self.base.equipped().with_variables(PERFBOARD_ABSENT=" ".join(self._absent)) if self._absent else None
+        return (
+            self.base.side_with_packages().with_variables(PERFBOARD_ABSENT=" ".join(self._absent))
+            if self._absent
+            else None
+        )
 
     def _differing(self, used: Iterable[str]) -> dict[str, list[_Mention]]:
         """All the mentions of each package that some file declares differently on the two sides."""
@@ -91,9 +97,13 @@ class DependencyResolver:
 
     def _declaring_files(self, used: Iterable[str]) -> Iterator[str]:
         """Less a test's data, and the files of another project of which the benchmarks use nothing."""
-        inventory, inside = self._inventory, PurePosixPath(self._inventory.inside)
+        inventory, project_folder = self._inventory, PurePosixPath(self._inventory.project_folder)
         files = sorted(filter(file_roles.dependency_format, {*git_list(inventory.top, "ls-files"), *self._changed}))
-        ours = {inside, *inside.parents, *(folder for file in used for folder in PurePosixPath(file).parents)}
+        ours = {
+            project_folder,
+            *project_folder.parents,
+            *(folder for file in used for folder in PurePosixPath(file).parents),
+        }
         projects = {
             PurePosixPath(file).parent for file in files if file_roles.dependency_format(file) != "requirements"
         }
@@ -123,12 +133,12 @@ class DependencyResolver:
                     )
         return dict(found)
 
-    def _settle(self, mentions: list[_Mention]) -> None:
+    def _install_versions(self, mentions: list[_Mention]) -> None:
         """Gives each side its own version of one package, if the installed one is not that.
 
         Files may disagree, as one of oldest versions does with a lock file. Those count that the environment follows.
         """
-        followed = [m for m in mentions if any(side and self.head.meets(side) for side in (m.old, m.new))]
+        followed = [m for m in mentions if any(side and self.head.satisfies(side) for side in (m.old, m.new))]
         changed = [mention for mention in mentions if mention.old != mention.new]
         if not any(_is_pinned(mention.new) for mention in followed):
             followed += [mention for mention in changed if mention not in followed][:1]
@@ -139,13 +149,13 @@ class DependencyResolver:
             _is_pinned(m.old) for m in mentions
         )
         is_capped = is_capped and not any(file_roles.dependency_format(mention.file) == "lock" for mention in mentions)
-        if old and (is_capped or any(one.url for one in old) or not self.base.meets(old)):
+        if old and (is_capped or any(one.url for one in old) or not self.base.satisfies(old)):
             self.base.install(old)
         # What the checkout takes from an address is believed to be installed from there.
-        if new and new[0].name in self.head.installed and not self.head.meets(new):
+        if new and new[0].name in self.head.installed and not self.head.satisfies(new):
             self.head.install(new)
 
-    def _restore(self, dropped: dict[str, list[Dependency]], missing: set[str], imported: set[str]) -> None:
+    def _install_dropped(self, dropped: dict[str, list[Dependency]], missing: set[str], imported: set[str]) -> None:
         """Installs those of the packages that the head has dropped which the base tried to import.
 
         A package that is not installed does not say what its modules are called, so its name has to do. If that
@@ -162,7 +172,7 @@ class DependencyResolver:
                 with contextlib.suppress(BuildError):
                     self.base.install(declared)
 
-    def _only_the_heads(self, added: set[str]) -> set[str]:
+    def _head_only_modules(self, added: set[str]) -> set[str]:
         """The modules of those added packages that nothing else has brought along."""
         installed, project = self.base.installed, normalize_package_name(self._inventory.config.project)
         added = {name for name in added & installed.keys() if not HARNESS.fullmatch(name)} - self.base.folders.keys()
@@ -181,14 +191,20 @@ def _module_names(package: str) -> set[str]:
     return {package, re.sub(r"^py(thon)?-?|-(py(thon)?|binary)$", "", package)}
 
 
-def _used_packages(environment: SideEnvironment, usage: SideUsage, holders: Collection[PurePosixPath]) -> set[str]:
+def _used_packages(
+    environment: SideEnvironment, usage: SideUsage, benchmark_folders: Collection[PurePosixPath]
+) -> set[str]:
     """The packages whose modules were imported or whose programs were run, and all that those require.
 
     pytest also loads a conftest.py in a folder that holds no benchmark. What only such a one asks for is left out.
     """
     files = [PurePosixPath(file) for file in usage.files]
-    aside = {str(file) for file in files if file.name == "conftest.py" and file.parent not in holders}
-    ours, theirs = (imported_by(environment.tree, some) for some in (usage.files - aside, aside))
+    unrelated_conftests = {
+        str(file) for file in files if file.name == "conftest.py" and file.parent not in benchmark_folders
+    }
+    ours, theirs = (
+        imported_by(environment.tree, some) for some in (usage.files - unrelated_conftests, unrelated_conftests)
+    )
     programs = {word for line in usage.commands for word in re.findall(r"[\w.-]+", line)}
     needless = _providers(environment, theirs) - _providers(environment, ours, programs)
     return _providers(environment, usage.modules | (ours & usage.preloaded), programs) - needless

@@ -59,7 +59,7 @@ class SideEnvironment:
             path = json.loads(subprocess.check_output(command, env=self.side.environment).splitlines()[-1])
         return {name_and_version(found)[0]: found for found in reversed(list(metadata.distributions(path=path)))}
 
-    def equipped(self) -> Side:
+    def side_with_packages(self) -> Side:
         if not self.folders:
             return self.side
         boot, *rest = self.side.environment["PYTHONPATH"].split(os.pathsep)
@@ -68,7 +68,7 @@ class SideEnvironment:
         modules = os.pathsep.join([boot, *map(str, folders), *rest])
         return self.side.with_variables(PYTHONPATH=modules, PATH=os.pathsep.join(programs))
 
-    def meets(self, declared: Sequence[Dependency]) -> bool:
+    def satisfies(self, declared: Sequence[Dependency]) -> bool:
         """Whether the package is installed in a version that these declarations allow."""
         present, versions = self.installed.get(declared[0].name), ",".join(one.versions for one in declared)
         return present is not None and SpecifierSet(versions).contains(name_and_version(present)[1], prereleases=True)
@@ -80,9 +80,9 @@ class SideEnvironment:
             return
         versions = SpecifierSet(",".join(one.versions for one in declared))
         index = next((one.index for one in declared if one.index), ())
-        self.add(name, self._fetched(url or f"{name}{versions}", index))
+        self.add(name, self._cached_install(url or f"{name}{versions}", index))
         for needed in requirements_of(self.installed[name]):
-            if not self.meets(
+            if not self.satisfies(
                 wanted := [Dependency(normalize_package_name(needed.name), str(needed.specifier), index=index)]
             ):
                 self.install(wanted)
@@ -92,7 +92,7 @@ class SideEnvironment:
         self.folders[name] = folder
         self.installed[name] = next(iter(metadata.distributions(path=[str(folder)])))
 
-    def _fetched(self, requirement: str, index: Sequence[str]) -> Path:
+    def _cached_install(self, requirement: str, index: Sequence[str]) -> Path:
         is_file = os.path.isfile(self.tree / requirement)
         content = hashlib.sha256((self.tree / requirement).read_bytes()).hexdigest() if is_file else ""
         sources = [os.environ.get(name) for name in sorted(os.environ) if re.fullmatch(r"(PIP|UV)_.*(URL|LINKS)", name)]
@@ -183,11 +183,11 @@ def _declared_entry_points(pyproject: Path) -> tuple[str, dict[str, Any]]:
 
 
 def _write_distribution(folder: Path, name: str, version: str, groups: dict[str, Any], python: str) -> None:
-    about = folder / f"{name.replace('-', '_')}-{version}.dist-info"
-    about.mkdir(parents=True)
-    (about / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+    dist_info = folder / f"{name.replace('-', '_')}-{version}.dist-info"
+    dist_info.mkdir(parents=True)
+    (dist_info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
     sections = (f"[{group}]\n" + "".join(f"{k} = {v}\n" for k, v in points.items()) for group, points in groups.items())
-    (about / "entry_points.txt").write_text("".join(sections), "utf-8")
+    (dist_info / "entry_points.txt").write_text("".join(sections), "utf-8")
     (folder / "bin").mkdir()
     for script, target in (item for group in _SCRIPTS.values() for item in groups[group].items()):
         command = shlex.join([python, "-P", "-c", _LAUNCH.format(name=script, target=target)])

@@ -23,11 +23,11 @@ _NATIVE_SOURCE = re.compile(
     re.IGNORECASE,
 )
 # Of what no code is generated from, as a rule: deployment, web pages and images.
-_NO_SOURCE = re.compile(
+_NEVER_A_SOURCE = re.compile(
     r"docker|containerfile|compose\.|manifest\.in|\.(s?css|html|[jt]sx?|png|jpe?g|gif|svg|ico|pdf)$"
 )
 # Of what is not generated from sources at all: a version's number, and someone's own settings.
-_NO_PRODUCT = re.compile(
+_NEVER_GENERATED = re.compile(
     r"_*((scm|git|static)_?)?(version(_?(info|meson))?|about|revision|build_?info)_*\.\w+|(\w+_)?(local|secrets?)(_\w+)?\.py"
 )
 _GENERATOR = re.compile(r"(^|[\W_])(\w*gen|generat\w+|build\w*|compile|make|setup|templates?|tools|scripts)([\W_]|$)")
@@ -71,7 +71,7 @@ class ChangedSources:
         """Raises BuildError if a possible source of the file has changed. `used` is what the benchmarks use."""
         if is_native(self._top / product):
             self.require_same_native_sources(product)
-        if self._changed and not _NO_PRODUCT.fullmatch(PurePosixPath(product).name):
+        if self._changed and not _NEVER_GENERATED.fullmatch(PurePosixPath(product).name):
             for source in self._possible_sources(product, used):
                 self._refuse(source, product)
 
@@ -88,8 +88,8 @@ class ChangedSources:
         header = "" if is_native(top / product) else _read_text(top / product, _HEADER)
         tracked = set(git_list(top, "ls-files"))
         named = [file for file in tracked if _mentions(header, file)] if product.endswith(".py") else []
-        naming = (try_git(top, "grep", "-lzIF", "--no-color", "-e", path.name) or "").split("\0")
-        recipes = {file for file in (*naming, *named) if file and file not in used and self._may_be_built(file)}
+        mentioning = (try_git(top, "grep", "-lzIF", "--no-color", "-e", path.name) or "").split("\0")
+        recipes = {file for file in (*mentioning, *named) if file and file not in used and self._may_be_built(file)}
         recipe_text = "\n".join(_read_text(top / file) for file in recipes)
         kinds = {PurePosixPath(file).suffix for file in named} - {".py"}  # one schema may import another
         is_code = product.endswith(".py") or (file_roles.is_in_package(top, product) and not is_native(top / product))
@@ -104,12 +104,12 @@ class ChangedSources:
                 # Reports and notes lie about untracked, and a new source is no use without a tracked change.
                 yield from (
                     [file]
-                    if (file in tracked or not (top / file).exists()) and self._looks_like_one(file, used)
+                    if (file in tracked or not (top / file).exists()) and self._looks_like_source(file, used)
                     else []
                 )
 
-    def _looks_like_one(self, file: str, used: Collection[str]) -> bool:
-        if not self._may_be_built(file) or _NO_SOURCE.search(file.lower()):
+    def _looks_like_source(self, file: str, used: Collection[str]) -> bool:
+        if not self._may_be_built(file) or _NEVER_A_SOURCE.search(file.lower()):
             return False
         return not file.endswith(".py") or (file not in used and bool(_GENERATOR.search(file.lower())))
 

@@ -22,7 +22,7 @@ _OUTPUT = re.compile(r"\..*|_?build.*|.*-build-.*|dist|out|target|bin|bazel-.*|.
 def likely_inputs(inventory: Inventory) -> Iterator[tuple[str, bool]]:
     """What git ignores and a side is likely to need, each with whether it belongs to the code or is data."""
     top = inventory.top
-    beside_benchmarks = {Path(module).parent for module in inventory.modules} - {inventory.inside}
+    beside_benchmarks = {Path(module).parent for module in inventory.modules} - {inventory.project_folder}
     for name in _ignored_paths(top):
         path = Path(name)
         if not any(part.startswith(".") for part in path.parts):
@@ -48,16 +48,16 @@ def share_likely_inputs(inventory: Inventory, commit: str, tree: Path) -> None:
                 sources.require_same_native_sources(native.relative_to(top).as_posix())
 
 
-def _share(ours: Path, theirs: Path, as_link: bool) -> bool:
+def _share(source: Path, target: Path, as_link: bool) -> bool:
     """Returns whether it has: not if the side has its own, or lacks the folder that it is in."""
-    if not theirs.parent.is_dir() or os.path.lexists(theirs) or os.path.exists(ours / "pyvenv.cfg"):
+    if not target.parent.is_dir() or os.path.lexists(target) or os.path.exists(source / "pyvenv.cfg"):
         return False
     if as_link:
-        theirs.symlink_to(ours)
-    elif ours.is_dir():
-        shutil.copytree(ours, theirs, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+        target.symlink_to(source)
+    elif source.is_dir():
+        shutil.copytree(source, target, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
     else:
-        shutil.copy2(ours, theirs, follow_symlinks=False)
+        shutil.copy2(source, target, follow_symlinks=False)
     return True
 
 
@@ -72,39 +72,39 @@ class IgnoredInputs:
         self._sources = ChangedSources(inventory, commit, self._tree)
         self._tracked = set(git_list(self._top, "ls-tree", "-r", "--name-only", commit))
         self._ignored = set(map(PurePosixPath, _ignored_paths(self._top)))
-        self._lent: list[Path] = []
-        self._warmed = False
+        self._shared: list[Path] = []
+        self._has_warmed_up = False
         for name in self._ignored:
-            ours = self._top / name
+            source = self._top / name
             is_stale = self._is_built and (
                 file_roles.is_in_package(self._top, str(name)) or name.name.endswith(NATIVE_SUFFIXES)
             )
-            if not is_stale and (ours.is_file() or (ours.is_dir() and not _OUTPUT.fullmatch(name.name))):
-                as_link = ours.is_dir() or ours.stat().st_size > MAX_COPIED
-                self._lent += (tree / name for tree in trees if _share(ours, tree / name, as_link))
+            if not is_stale and (source.is_file() or (source.is_dir() and not _OUTPUT.fullmatch(name.name))):
+                as_link = source.is_dir() or source.stat().st_size > MAX_COPIED
+                self._shared += (tree / name for tree in trees if _share(source, tree / name, as_link))
 
     def close(self) -> None:
-        for path in self._lent:
+        for path in self._shared:
             path.unlink(missing_ok=True)
 
-    def even_out(self, head: SideUsage, base: SideUsage) -> bool:
+    def share_used(self, head: SideUsage, base: SideUsage) -> bool:
         """Lends what else the head was seen to read. Returns whether the base has to be measured again.
 
         It also has to if it made for itself what the head found ready, as with a cache on disk.
         """
-        is_due = not self._warmed and any(map(self._is_ignored, base.written - head.written))
-        self._warmed |= is_due
+        needs_rerun = not self._has_warmed_up and any(map(self._is_ignored, base.written - head.written))
+        self._has_warmed_up |= needs_rerun
         for file in () if self._is_built else filter(self._is_ignored, head.files):
             if (self._top / file).is_file() and not os.path.lexists(self._tree / file):
                 (self._tree / file).parent.mkdir(parents=True, exist_ok=True)
-                is_due |= _share(self._top / file, self._tree / file, as_link=False)
-        return is_due
+                needs_rerun |= _share(self._top / file, self._tree / file, as_link=False)
+        return needs_rerun
 
     def require_same_sources(self, head: SideUsage, base: SideUsage) -> None:
         """Raises BuildError if both sides used one generated file, and a possible source of it differs."""
         for file in sorted((base.files & head.files) - self._tracked):
-            is_lent = not self._is_built or any(map((self._tree / file).is_relative_to, self._lent))
-            if is_lent and self._is_ignored(file) and (self._top / file).is_file():
+            is_shared = not self._is_built or any(map((self._tree / file).is_relative_to, self._shared))
+            if is_shared and self._is_ignored(file) and (self._top / file).is_file():
                 self._sources.require_same(file, head.files | base.files)
 
     def _is_ignored(self, file: str) -> bool:

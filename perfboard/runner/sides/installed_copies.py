@@ -26,11 +26,11 @@ class InstalledCopy:
 
 
 def installed_copies(config: Config, top: Path) -> list[InstalledCopy]:
-    inside = PurePosixPath(config.root.relative_to(top).as_posix())
+    project_folder = PurePosixPath(config.root.relative_to(top).as_posix())
     sources = [PurePosixPath(file) for file in git_list(top, "ls-files", "--", "*.py")]
-    found = {copy.name: copy for copy in _by_name(top, inside, sources)}
+    found = {copy.name: copy for copy in _by_name(top, project_folder, sources)}
     for distribution in metadata.distributions(path=list(filter(is_in_site_packages, sys.path))):
-        if (made_from := _made_from(distribution, config.project, top, inside)) is not None:
+        if (made_from := _made_from(distribution, config.project, top, project_folder)) is not None:
             found |= {copy.name: copy for copy in _of_distribution(distribution, top, made_from, sources)}
     return list(found.values())
 
@@ -40,9 +40,9 @@ def is_in_site_packages(path: Path | str) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(Path(path).parts)
 
 
-def _by_name(top: Path, inside: PurePosixPath, sources: list[PurePosixPath]) -> Iterator[InstalledCopy]:
+def _by_name(top: Path, project_folder: PurePosixPath, sources: list[PurePosixPath]) -> Iterator[InstalledCopy]:
     """The project's packages that Python finds elsewhere, as when the editable install is another worktree's."""
-    usual = {inside / folder for folder in _USUAL_SOURCES}
+    usual = {project_folder / folder for folder in _USUAL_SOURCES}
     for package in (file.parent for file in sources if file.name == "__init__.py" and file.parent.parent in usual):
         if (top / package.parent / "__init__.py").exists() or not package.name:
             continue
@@ -54,7 +54,7 @@ def _by_name(top: Path, inside: PurePosixPath, sources: list[PurePosixPath]) -> 
             is_native = spec.submodule_search_locations and any(
                 f.name.endswith(NATIVE_SUFFIXES) for f in folder.rglob("*")
             )
-            yield InstalledCopy(package.name, None if is_native else package.parent, inside)
+            yield InstalledCopy(package.name, None if is_native else package.parent, project_folder)
 
 
 def _found_by_python(name: str) -> importlib.machinery.ModuleSpec | None:
@@ -85,7 +85,7 @@ def _of_distribution(
 
 
 def _made_from(
-    distribution: metadata.Distribution, project: str, top: Path, inside: PurePosixPath
+    distribution: metadata.Distribution, project: str, top: Path, project_folder: PurePosixPath
 ) -> PurePosixPath | None:
     if (url := _direct_url(distribution).get("url", "")).startswith("file:"):
         from urllib.parse import urlsplit
@@ -95,7 +95,7 @@ def _made_from(
         if source.is_relative_to(top) and source.is_dir():
             return PurePosixPath(source.relative_to(top).as_posix())
     name, _ = name_and_version(distribution)
-    return inside if name == normalize_package_name(project) else None
+    return project_folder if name == normalize_package_name(project) else None
 
 
 def _direct_url(distribution: metadata.Distribution) -> dict[str, Any]:

@@ -20,7 +20,7 @@ class Inventory:
     def __init__(self, config: Config, paths: Sequence[str] = ()) -> None:
         self.config, self._paths = config, paths
         self.top = repository_root(config.root)  # of the repository
-        self.inside = config.root.relative_to(self.top)  # the project's folder in it
+        self.project_folder = config.root.relative_to(self.top)  # the project's folder in it
         self._changed: dict[str, set[str]] = {}
 
     @functools.cached_property
@@ -32,16 +32,16 @@ class Inventory:
         """The benchmark modules, as far as their text shows, and the files that are named as suites."""
         suites = [Path(file_of(path)) for path in self._paths or own_suites(self.config)]
         found = [module for suite in suites for module in benchmark_modules(self.config.root, suite)]
-        return self.named(path for path in (*found, *suites) if path.suffix == ".py")
+        return self.repository_paths(path for path in (*found, *suites) if path.suffix == ".py")
 
-    def named(self, paths: Iterable[Path | str]) -> set[str]:
+    def repository_paths(self, paths: Iterable[Path | str]) -> set[str]:
         """The names of those paths that lie in the repository."""
         real = (Path(os.path.realpath(os.path.dirname(path)), os.path.basename(path)) for path in paths)
         return {path.relative_to(self.top).as_posix() for path in real if path.is_relative_to(self.top)}
 
     def tree_of(self, root: Path) -> Path:
         """The top of the repository on the side whose project is at `root`."""
-        return (root, *root.parents)[len(self.inside.parts)]
+        return (root, *root.parents)[len(self.project_folder.parts)]
 
     def changed(self, commit: str) -> set[str]:
         """The files in which the checkout differs from a commit, untracked ones included."""
@@ -58,10 +58,10 @@ class Inventory:
     def is_for_tests(self, file: str) -> bool:
         """Whether its path says so. The folders above the project, and the project's own name, say nothing."""
         path = PurePosixPath(file)
-        parts = path.relative_to(self.inside).parts if path.is_relative_to(self.inside) else path.parts
+        parts = path.relative_to(self.project_folder).parts if path.is_relative_to(self.project_folder) else path.parts
         return file_roles.is_for_tests("/".join(part for part in parts if part != self.config.project))
 
-    def definitions(self, commit: str, modules: Iterable[str]) -> OverlayFiles:
+    def definition_files(self, commit: str, modules: Iterable[str]) -> OverlayFiles:
         """What defines the checkout's benchmarks, and differs at a commit. `modules` are those that hold benchmarks.
 
         A module whose name says nothing of tests may hold the code under test as well, and so is not among them.
@@ -73,7 +73,7 @@ class Inventory:
         }
         return OverlayFiles(frozenset(files), frozenset(filter(file_roles.has_pytest_tables, changed)))
 
-    def benchmarks(self, commit: str) -> OverlayFiles:
+    def benchmark_files(self, commit: str) -> OverlayFiles:
         """What a commit takes from the checkout when a nightly or a bisection gives it today's benchmarks.
 
         A history has one value for each commit, so there is no second reading. Helpers go with the benchmarks if their
@@ -83,4 +83,4 @@ class Inventory:
         beside = (file for file in self.added(commit) if not folders.isdisjoint(PurePosixPath(file).parents))
         lacking = (file for file in beside if file.endswith(".py") and not file_roles.is_in_package(self.top, file))
         helpers = (file for file in self.changed(commit) if self.is_for_tests(file) or file in self.modules)
-        return self.definitions(commit, ()).plus([*helpers, *lacking])
+        return self.definition_files(commit, ()).plus([*helpers, *lacking])

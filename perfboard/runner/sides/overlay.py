@@ -36,36 +36,36 @@ class Overlay:
         self._replaced, self._added = folder / "replaced", folder / "added"
         self._current: OverlayFiles | None = None  # unknown at first: a cached build may have had another user
 
-    def set(self, crossing: OverlayFiles) -> None:
-        """Leaves the tree as its commit has it, except for `crossing`."""
-        if crossing == self._current:
+    def apply(self, overlay_files: OverlayFiles) -> None:
+        """Leaves the tree as its commit has it, except for `overlay_files`."""
+        if overlay_files == self._current:
             return
         self._undo()
         # Removals come first, since a file may take the place of a folder.
-        for file in sorted(crossing.files, key=lambda file: (self._checkout / file).is_file()):
-            self._take_file(file)
-        for file in crossing.tables - crossing.files:
-            self._take_tables(file)
-        self._current = crossing
+        for file in sorted(overlay_files.files, key=lambda file: (self._checkout / file).is_file()):
+            self._copy_file(file)
+        for file in overlay_files.tables - overlay_files.files:
+            self._copy_tables(file)
+        self._current = overlay_files
 
-    def _take_file(self, file: str) -> None:
-        ours, theirs = self._checkout / file, self._tree / file
-        if ours.is_dir() and not ours.is_symlink() and theirs.is_file():  # its files follow
-            self._set_aside(file)
-        elif not _are_same(ours, theirs) and not any(folder.is_file() for folder in theirs.parents):
-            self._set_aside(file)
-            if os.path.lexists(ours):
-                shutil.copy(ours, _with_parents(theirs), follow_symlinks=False)
+    def _copy_file(self, file: str) -> None:
+        source, target = self._checkout / file, self._tree / file
+        if source.is_dir() and not source.is_symlink() and target.is_file():  # its files follow
+            self._back_up(file)
+        elif not _are_same(source, target) and not any(folder.is_file() for folder in target.parents):
+            self._back_up(file)
+            if os.path.lexists(source):
+                shutil.copy(source, _with_parents(target), follow_symlinks=False)
 
-    def _take_tables(self, file: str) -> None:
-        ours, theirs = self._checkout / file, self._tree / file
-        donor, text = (path.read_text("utf-8-sig", "replace") if path.is_file() else "" for path in (ours, theirs))
-        if (merged := with_tables_of(donor, text, theirs.name)) != text:
-            self._set_aside(file)
-            _with_parents(theirs).write_text(merged, "utf-8")
+    def _copy_tables(self, file: str) -> None:
+        source, target = self._checkout / file, self._tree / file
+        donor, text = (path.read_text("utf-8-sig", "replace") if path.is_file() else "" for path in (source, target))
+        if (merged := with_tables_of(donor, text, target.name)) != text:
+            self._back_up(file)
+            _with_parents(target).write_text(merged, "utf-8")
 
-    def _set_aside(self, file: str) -> None:
-        self._forget_bytecode(file)
+    def _back_up(self, file: str) -> None:
+        self._remove_bytecode(file)
         if os.path.lexists(self._tree / file):
             (self._tree / file).rename(_with_parents(self._replaced / file))
         else:
@@ -73,17 +73,17 @@ class Overlay:
 
     def _undo(self) -> None:
         for file in _files_in(self._added):
-            self._forget_bytecode(file)
+            self._remove_bytecode(file)
             (self._tree / file).unlink(missing_ok=True)
             (self._added / file).unlink()
             for folder in (self._tree / file).with_name("__pycache__"), (self._tree / file).parent:
                 with contextlib.suppress(OSError):  # not empty. Python would take an empty folder for a package
                     os.removedirs(folder)
         for file in _files_in(self._replaced):
-            self._forget_bytecode(file)
+            self._remove_bytecode(file)
             (self._replaced / file).replace(_with_parents(self._tree / file))
 
-    def _forget_bytecode(self, file: str) -> None:
+    def _remove_bytecode(self, file: str) -> None:
         """Python knows a source by its size and the second of its last change, which two versions can share."""
         path = self._tree / file
         for compiled in path.with_name("__pycache__").glob("*.pyc") if path.suffix == ".py" else ():

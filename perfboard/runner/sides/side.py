@@ -35,18 +35,21 @@ class Side:
     arguments: tuple[str, ...] = ()  # that pytest needs here
     checkout: Checkout | None = None  # what a run here is a run of; None where git itself says so
     overlay: Overlay | None = None
-    crossing: OverlayFiles = field(default_factory=OverlayFiles)  # what it has of the user's checkout
+    overlay_files: OverlayFiles = field(default_factory=OverlayFiles)  # what it has of the user's checkout
 
-    def ready(self) -> "Side":
-        """Puts its files in place. Sides that differ only in `crossing` share one tree, and so have to take turns."""
+    def activate(self) -> "Side":
+        """Lays the side's `overlay_files` over its worktree, and returns the side.
+
+        Sides that differ only in `overlay_files` share one worktree, so only one of them can be active at a time.
+        """
         if self.overlay:
-            self.overlay.set(self.crossing)
+            self.overlay.apply(self.overlay_files)
         return self
 
     def pytest_command(self) -> list[str]:
         return [self.python, "-m", "pytest", *self.arguments]
 
-    def seeded(self, hash_seed: int) -> dict[str, str]:
+    def seeded_environment(self, hash_seed: int) -> dict[str, str]:
         """Its environment with a fixed order for sets of strings: the user's own seed, or else this one."""
         is_fixed = self.environment.get("PYTHONHASHSEED", "").isdigit()
         return self.environment if is_fixed else self.environment | {"PYTHONHASHSEED": str(hash_seed)}
@@ -59,7 +62,7 @@ class Side:
                 return with_file(path, self.root / spelling.relative_to(config.root))
         return with_file(path, absolute)
 
-    def argument(self, path: str) -> str:
+    def pytest_argument(self, path: str) -> str:
         """A path on this side, from its root: pytest takes none with a bracket, which the folders above may have."""
         file = Path(file_of(path))
         if not file.is_relative_to(self.root):
@@ -90,14 +93,14 @@ def commit_side(inventory: Inventory, commit: str, python: str | None = None) ->
 
     A `python` has the commit installed already, and then the set-up command is not run.
     """
-    config, top, inside = inventory.config, inventory.top, inventory.inside
+    config, top, project_folder = inventory.config, inventory.top, inventory.project_folder
     commit = isolated_git(top, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}")
     with contextlib.ExitStack() as stack:
         home = folder = stack.enter_context(worktrees.scratch_folder(top))
         variables, installed_in = {}, ""
         if config.setup and not python:
             home = stack.enter_context(builds.cached_build(inventory, commit))
-            environment = builds.environment_of(home, worktrees.tree_in(home, top) / inside)
+            environment = builds.environment_of(home, worktrees.tree_in(home, top) / project_folder)
             python, variables = str(builds.python_of(environment)), builds.activation_variables(environment)
             installed_in = str(environment)
         else:
@@ -106,11 +109,11 @@ def commit_side(inventory: Inventory, commit: str, python: str | None = None) ->
                 variables = {"PATH": os.pathsep.join([os.path.dirname(python), os.environ.get("PATH", "")])}
                 installed_in = top.anchor
             worktrees.check_out(top, commit, worktrees.tree_in(home, top))
-        root = worktrees.tree_in(home, top) / inside
+        root = worktrees.tree_in(home, top) / project_folder
         if not root.is_dir():
             raise BuildError(f"the project's folder does not exist at {commit[:8]}")
         overlay = Overlay(top, worktrees.tree_in(home, top), home / "overlay")
-        overlay.set(OverlayFiles())
+        overlay.apply(OverlayFiles())
         if not python:
             ignored_files.share_likely_inputs(inventory, commit, worktrees.tree_in(home, top))
         variables |= _isolation_variables(inventory, worktrees.tree_in(home, top), folder, installed_in)

@@ -44,7 +44,7 @@ def test_the_repository_completes_an_export_without_ancestors(perfboard, tmp_pat
             monkeypatch.setenv("GIT_COMMITTER_DATE", START.replace(day=day).isoformat())
             commit_files(tmp_path, f"day {day}{trailer}", a_txt=str(day))
             if value:
-                store.add(read_checkout(tmp_path).applied_to(run(None, result(exact(value)))))
+                store.add(read_checkout(tmp_path).apply_to(run(None, result(exact(value)))))
     rows = csv.reader(perfboard("export", "--db", "first").stdout.splitlines())
     with Path("old.csv").open("w", newline="") as file:
         csv.writer(file).writerows(row[:-3] for row in rows)

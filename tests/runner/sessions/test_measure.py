@@ -80,10 +80,10 @@ def test_a_crash_between_modules_is_blamed_on_none(tmp_path):
 
 
 def test_a_hang_is_ended_with_all_that_it_started(tmp_path, monkeypatch):
-    real = pytest_session.PytestSession._allowed
+    real = pytest_session.PytestSession._idle_limit
     # Only the module that hangs meets a short limit, however slowly this machine starts pytest.
     monkeypatch.setattr(
-        pytest_session.PytestSession, "_allowed", lambda it: 0.2 if "hangs" in (it.collecting or "") else real(it)
+        pytest_session.PytestSession, "_idle_limit", lambda it: 0.2 if "hangs" in (it.collecting or "") else real(it)
     )
     modules = {"test_a": SLEEPER + FINE.format("after"), "test_hangs": "import time\ntime.sleep(300)"}
     assert outcomes(measure(project(tmp_path, "timeout = 2", **modules), Side(tmp_path))) == {

@@ -206,8 +206,8 @@ def test_a_past_commit_takes_todays_benchmarks_but_keeps_its_code(repo, paths, b
     files = [*benchmarks.split(), *code.split()]
     old = repo.commit({name: "" for name in files if "new" not in name})
     repo.commit({name: COUNTING if "test_" in name else "edited" for name in files} | {"pyproject.toml": ""})
-    crossing = Inventory(load_config(repo.folder), [os.path.abspath(path) for path in paths]).benchmarks(old)
-    assert (crossing.files, crossing.tables) == (set(benchmarks.split()), {"pyproject.toml"})
+    overlay_files = Inventory(load_config(repo.folder), [os.path.abspath(path) for path in paths]).benchmark_files(old)
+    assert (overlay_files.files, overlay_files.tables) == (set(benchmarks.split()), {"pyproject.toml"})
 
 
 def test_an_overlay_takes_files_and_tables_and_is_undone_by_a_later_process(tmp_path):
@@ -224,11 +224,11 @@ def test_an_overlay_takes_files_and_tables_and_is_undone_by_a_later_process(tmp_
         files = (path for path in theirs.folder.rglob("*") if path.is_file() and ".git" not in path.parts)
         return {str(path.relative_to(theirs.folder)): path.read_text() for path in files}
 
-    crossing = OverlayFiles(frozenset(["edited", "deep/added", "removed", "same"]), frozenset(settings))
-    Overlay(ours.folder, theirs.folder, tmp_path / "kept").set(crossing)
+    overlay_files = OverlayFiles(frozenset(["edited", "deep/added", "removed", "same"]), frozenset(settings))
+    Overlay(ours.folder, theirs.folder, tmp_path / "kept").apply(overlay_files)
     laid = contents()
     assert tomllib.loads(laid.pop("pyproject.toml")) == {"tool": {"shop": {"batch": 1}, "perfboard": {"budget": 2}}}
     assert laid.pop("setup.cfg").split() == ["[shop]", "Batch", "=", "1%", "[tool:pytest]", "addopts", "=", "-x", "-k2"]
     assert laid == {"edited": "new", "deep/added": "new", "same": ""}
-    Overlay(ours.folder, theirs.folder, tmp_path / "kept").set(OverlayFiles())
+    Overlay(ours.folder, theirs.folder, tmp_path / "kept").apply(OverlayFiles())
     assert (contents(), (theirs.folder / "deep").exists()) == (old, False)

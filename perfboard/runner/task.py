@@ -89,7 +89,7 @@ class MeasurementTask:
     def __getstate__(self) -> dict[str, Any]:
         """A worker elsewhere measures, but neither stores nor prints."""
         config = dataclasses.replace(self.config, db="", executor="", server="", sync={})  # which may hold passwords
-        return vars(self) | {"config": config, "store": None, "tell": _ignore, "remote": None}
+        return vars(self) | {"config": config, "store": None, "log": _ignore, "remote": None}
 
     @property
     def key(self) -> list[object]:

@@ -213,18 +213,26 @@ class MetaPath(list[Any]):
 def _redirect_bytecode() -> None:
     """Makes Python's source loader read and write bytecode at `_bytecode_path`.
 
-    `sys.pycache_prefix` would do that too, but then every installed package would be compiled anew.
+    `sys.pycache_prefix` would do that too, but then every installed package would be compiled anew. The loader's file
+    access is wrapped only while it loads code, so `pkgutil.get_data` in a benchmark costs what it does elsewhere.
     """
+    original = SourceFileLoader.get_code
 
     def redirect(method: Any) -> Any:
-        def redirected(loader: SourceFileLoader, path: Any, *args: Any, **kwargs: Any) -> Any:
-            is_bytecode = isinstance(path, str) and path.endswith(".pyc")
-            return method(loader, _bytecode_path(path) if is_bytecode else path, *args, **kwargs)
+        def redirected(path: str, *args: Any, **kwargs: Any) -> Any:
+            return method(_bytecode_path(path) if str(path).endswith(".pyc") else path, *args, **kwargs)
 
         return redirected
 
-    for name in "get_data", "set_data":
-        setattr(SourceFileLoader, name, redirect(getattr(SourceFileLoader, name)))
+    def get_code(loader: SourceFileLoader, fullname: str) -> Any:
+        vars(loader).update(get_data=redirect(loader.get_data), set_data=redirect(loader.set_data))
+        try:
+            return original(loader, fullname)
+        finally:
+            for name in "get_data", "set_data":
+                vars(loader).pop(name, None)
+
+    SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
 
 
 def _run_shadowed_sitecustomize() -> None:

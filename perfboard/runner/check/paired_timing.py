@@ -11,7 +11,7 @@ from perfboard.config import Config
 from perfboard.results import Result, Status
 from perfboard.runner.processes import sigterm_as_interrupt
 from perfboard.runner.project.node_ids import file_of
-from perfboard.runner.sessions.interleaving import SideCommand, BenchmarkSlot, run_interleaved
+from perfboard.runner.sessions.interleaving import BenchmarkSlot, SideCommand, run_interleaved
 from perfboard.runner.sessions.journal import Progress
 from perfboard.runner.sides.side import Side
 

@@ -1,4 +1,4 @@
-"""Imports files and folders, each file whole or not at all: a bad one stores nothing, and the others go on."""
+"""Imports files and folders. Each file is stored whole or not at all, and a bad one does not stop the others."""
 
 import contextlib
 import enum
@@ -31,6 +31,8 @@ _FILES_AT_ONCE, _CHARACTERS_AT_ONCE, _MEMORY_AT_ONCE = 200, 16 << 20, 256 << 20
 
 
 class ImportOutcome(enum.StrEnum):
+    """Says what became of a file. One that is passed over is no result file, which is not an error."""
+
     STORED = "stored"
     WOULD_BE_STORED = "would be stored"
     ALREADY_STORED = "already stored"
@@ -40,7 +42,7 @@ class ImportOutcome(enum.StrEnum):
 
 @dataclass
 class FileReport:
-    """On one file. `runs` and `values` count what was new."""
+    """Reports on one file, as `--format json` prints it. `runs` and `values` count only what was new."""
 
     file: str
     outcome: ImportOutcome
@@ -52,97 +54,109 @@ class FileReport:
 
 
 class ImportBatch:
-    """A dry run stores nothing, and needs no store."""
+    """Imports the files of one command, several to a transaction. A dry run stores nothing, and needs no store."""
 
-    def __init__(self, store: ResultStore | None, config: Config, flags: ImportFlags, is_dry: bool = False) -> None:
+    def __init__(self, store: ResultStore | None, config: Config, flags: ImportFlags, is_dry_run: bool = False) -> None:
         self._store, self._flags, self._project = store, flags, flags.project or config.project
-        self._repository, self._imported = LocalRepository(config), StoredIds(store)
+        self._repository, self._stored_ids = LocalRepository(config), StoredIds(store)
         self._commits: dict[str, Commit] = store.commits(self._project) if store else {}
-        self._is_dry, self._layouts = is_dry, LayoutCache()
-        self._held: list[tuple[ResultFile, FileReport]] = []  # read, and not yet stored; the reports are filled in then
+        self._is_dry_run, self._layouts = is_dry_run, LayoutCache()
+        self._pending: list[
+            tuple[ResultFile, FileReport]
+        ] = []  # read, and not yet stored; the reports are filled in then
         self.projects = set[str]()
         self.unstored: list[Run] = []  # of a dry run
 
     def add(self, paths: Iterable[Path]) -> Iterator[tuple[Path, list[FileReport]]]:
-        """Each path with its reports, once its files are safely stored."""
+        """Imports each path, and yields it with its files' reports once those are safely stored."""
         waiting = []
         for path in paths:
-            waiting.append((path, self._path(path)))
-            if not self._held:
+            waiting.append((path, self._add_path(path)))
+            if not self._pending:
                 yield from waiting
                 waiting = []
-        self._store_held()
+        self._store_pending()
         yield from waiting
 
-    def _path(self, path: Path) -> list[FileReport]:
+    def _add_path(self, path: Path) -> list[FileReport]:
         if not os.path.isdir(path):
-            return [self._file(path, False)]
+            return [self._add_file(path, False)]
         faults: list[OSError] = []
-        reports = [self._file(file, True) for file in _walk_files(path, faults)]
+        reports = [self._add_file(file, True) for file in _walk_files(path, faults)]
         reports += [_refusal(fault.filename, f"{fault.filename}: cannot be read: {fault.strerror}") for fault in faults]
         if all(report.outcome is ImportOutcome.PASSED_OVER for report in reports):
             return [_refusal(path, f"{path}: there is no result file in this folder")]
         return reports
 
-    def _file(self, path: Path, was_found: bool) -> FileReport:
-        """A file that was found in a folder, and not named, may be anything."""
+    def _add_file(self, path: Path, was_found: bool) -> FileReport:
+        """Reads a file and queues it for storing, which fills in its report.
+
+        A file that `was_found` in a folder, and not named by the user, need not be a result file.
+        """
         may_be_other = was_found and Path(path.name.lower().removesuffix(".gz")).suffix not in _SUFFIXES
         try:
-            contents = read_file(path, self._flags.hints)
+            result_file = read_file(path, self._flags.hints)
         except RunFileError as error:
-            is_other = may_be_other or (was_found and isinstance(error, UnknownFormatError) and error.is_readable)
+            is_other = may_be_other or (was_found and isinstance(error, UnknownFormatError) and error.is_other_file)
             return FileReport(str(path), ImportOutcome.PASSED_OVER) if is_other else _refusal(path, str(error))
-        if asv.is_companion(contents.source) or (may_be_other and contents.format == "csv"):
+        if asv.is_companion(result_file.source) or (may_be_other and result_file.format == "csv"):
             return FileReport(str(path), ImportOutcome.PASSED_OVER)
-        if not any(isinstance(run, Run) or run.results for run in contents.runs):
+        if not any(isinstance(run, Run) or run.results for run in result_file.runs):
             return _refusal(path, f"{path}: it holds no results")
-        self._held.append((contents, report := FileReport(str(path), ImportOutcome.REFUSED)))
-        size = sum(len(held.source.verbatim) for held, _ in self._held)
-        memory = sum(held.source._budget.spent for held, _ in self._held)  # a short text can stand for many results
-        if len(self._held) == _FILES_AT_ONCE or size >= _CHARACTERS_AT_ONCE or memory >= _MEMORY_AT_ONCE:
-            self._store_held()
+        self._pending.append((result_file, report := FileReport(str(path), ImportOutcome.REFUSED)))
+        size = sum(len(pending.source.verbatim) for pending, _ in self._pending)
+        memory = sum(
+            pending.source._budget.spent for pending, _ in self._pending
+        )  # a short text can stand for many results
+        if len(self._pending) == _FILES_AT_ONCE or size >= _CHARACTERS_AT_ONCE or memory >= _MEMORY_AT_ONCE:
+            self._store_pending()
         return report
 
-    def _store_held(self) -> None:
-        held, self._held = self._held, []
-        if len(held) > 1:
+    def _store_pending(self) -> None:
+        pending, self._pending = self._pending, []
+        if len(pending) > 1:
             with contextlib.suppress(RunFileError, PerfboardError):  # then one by one, to see which is at fault
-                return self._store_together(held)
-        for contents, report in held:
+                return self._store_together(pending)
+        for result_file, report in pending:
             try:
-                self._store_together([(contents, report)])
+                self._store_together([(result_file, report)])
             except (RunFileError, PerfboardError) as error:
                 report.error = str(error) if isinstance(error, RunFileError) else f"{report.file}: {error}"
         return None
 
-    def _store_together(self, held: list[tuple[ResultFile, FileReport]]) -> None:
-        """In one transaction. If it fails, nothing has changed."""
+    def _store_together(self, pending: list[tuple[ResultFile, FileReport]]) -> None:
+        """Stores the files in one transaction. If that fails, nothing has changed."""
         commits, files, ids, unstored = ChainMap({}, self._commits), [], list[str](), len(self.unstored)
-        for contents, _ in held:  # git is asked here, while no other writer has to wait
-            with as_file_errors(contents.source.path, contents.format):
-                files.append(FileRuns(contents, self._flags, self._project, self._repository, commits, self._imported))
+        for result_file, _ in pending:  # git is asked here, while no other writer has to wait
+            with as_file_errors(result_file.source.path, result_file.format):
+                files.append(
+                    FileRuns(result_file, self._flags, self._project, self._repository, commits, self._stored_ids)
+                )
         try:
-            with self._store.writer() if self._store and not self._is_dry else contextlib.nullcontext() as writer:
-                done = [self._write(made, writer, commits, ids) for made in files]
+            with self._store.writer() if self._store and not self._is_dry_run else contextlib.nullcontext() as writer:
+                done = [self._write(file_runs, writer, commits, ids) for file_runs in files]
         except BaseException:
-            self._imported.forget(ids)
+            self._stored_ids.forget(ids)
             del self.unstored[unstored:]
             raise
         self._commits |= commits.maps[0]
-        for (_, report), (found, projects) in zip(held, done, strict=True):
+        for (_, report), (found, projects) in zip(pending, done, strict=True):
             vars(report).update(vars(found))
             self.projects |= projects
 
     def _write(
-        self, made: FileRuns, writer: RunWriter | None, commits: ChainMap[str, Commit], ids: list[str]
+        self, file_runs: FileRuns, writer: RunWriter | None, commits: ChainMap[str, Commit], ids: list[str]
     ) -> tuple[FileReport, set[str]]:
-        """With the file's projects. `commits` and `ids` gain what the files after it must know of."""
-        contents, new, projects, placed = made.contents, list[str](), set[str](), dict[str, Commit]()
-        report = FileReport(str(contents.source.path), ImportOutcome.ALREADY_STORED, contents.format)
-        with as_file_errors(contents.source.path, contents.format):
-            for run, sheet in made.new(writer.run if writer else self._stored_run, self._layouts):
+        """Writes one file's new runs, and returns its report and its projects.
+
+        The runs' commits and ids are added to `commits` and `ids`, for the later files of the transaction.
+        """
+        result_file, new, projects, placed = file_runs.result_file, list[str](), set[str](), dict[str, Commit]()
+        report = FileReport(str(result_file.source.path), ImportOutcome.ALREADY_STORED, result_file.format)
+        with as_file_errors(result_file.source.path, result_file.format):
+            for run, sheet in file_runs.new_runs(writer.run if writer else self._stored_run, self._layouts):
                 projects.add(run.project)
-                if not (writer.add(run, sheet) if writer else not self._imported.has(run.id)):
+                if not (writer.add(run, sheet) if writer else not self._stored_ids.has(run.id)):
                     continue
                 report.runs += 1
                 report.values += len(sheet.values)
@@ -152,17 +166,17 @@ class ImportBatch:
                 new.append(run.id)
                 if run.commit and run.project == self._project:
                     placed |= {commit.sha: commit for commit in (run.commit, *run.ancestors)}
-        self._imported.remember(new)
+        self._stored_ids.remember(new)
         ids += new
         commits.update(placed)
         if report.runs:
             report.outcome, report.notes = (
                 ImportOutcome.STORED if writer else ImportOutcome.WOULD_BE_STORED,
-                list(made.notes()),
+                list(file_runs.notes()),
             )
         elif self._flags.better:
             report.notes = ["--better does not change what is stored already"]
-        return report, projects or {run.project if isinstance(run, Run) else self._project for run in contents.runs}
+        return report, projects or {run.project if isinstance(run, Run) else self._project for run in result_file.runs}
 
     def _stored_run(self, uid: str) -> Run:
         assert self._store is not None
@@ -174,7 +188,7 @@ def _refusal(path: Path | str, error: str) -> FileReport:
 
 
 def _walk_files(top: Path, faults: list[OSError]) -> Iterator[Path]:
-    """In order of name. Not those that are hidden or installed, nor the site that asv makes."""
+    """Yields a folder's files in order of name, without hidden ones, installed packages and asv's generated site."""
     for folder, inner, names in os.walk(top, onerror=faults.append):
         inner[:] = sorted(name for name in inner if _is_searched(Path(folder, name)))
         files = (Path(folder, name) for name in sorted(names) if not name.startswith("."))

@@ -1,10 +1,10 @@
-"""The names by which a table's columns, and the keywords in them, are known."""
+"""Lists the names by which a table's columns are recognised, and the keywords that their cells may hold."""
 
 from perfboard.plugins.importers.fields import COMMIT_KEYS
 from perfboard.plugins.importers.units import words_of
 from perfboard.results import Better, Status
 
-# A table has one column at most in each of these roles. Of the names that it has, the first here wins.
+# The keys that give a column each role. A table has at most one column in each, and an earlier key wins.
 NAMES = {
     "commit": (*COMMIT_KEYS, "hash", "rev", "sha1"),
     "date": ("commit_date", "commit_time", "commit_timestamp", "date", "datetime", "date_time", "timestamp", "time"),
@@ -26,6 +26,7 @@ PARAM, MEASURE, IGNORE = "param", "measure", "ignore"
 ROLES = (*NAMES, PARAM, MEASURE, IGNORE)
 KNOWN = {name for names in NAMES.values() for name in names}
 
+# Columns that only number the rows or remark on them are ignored.
 NUMBERINGS = {"", "id", "index", "unnamed_0", "run", "run_id", "build", "build_id", "build_number", "pr", "iteration"}
 NUMBERINGS |= {"repetition", "rep", "trial"}
 REMARKS = {"remark", "remarks", "note", "notes", "comment", "comments", "url", "link"}
@@ -46,11 +47,12 @@ _RUN_TOGETHER = {key.replace("_", ""): key for key in (*KNOWN, *NUMBERINGS, *REM
 
 
 def key_of(name: str) -> str:
-    """The same for `Commit Hash`, `commitHash`, `COMMIT_HASH` and `COMMITHASH`."""
+    """Returns the form in which names are compared: `Commit Hash`, `commitHash` and `COMMITHASH` give `commit_hash`."""
     words = words_of(name)
     return _RUN_TOGETHER.get("".join(words), "_".join(words))
 
 
 def is_spread(name: str) -> bool:
+    """Says whether a name ends in a word such as `stddev` or `rounds`, which describes another measurement."""
     words = words_of(name)
     return not SPREADS.isdisjoint((*words[-1:], "".join(words[-2:])))

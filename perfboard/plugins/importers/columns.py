@@ -1,4 +1,12 @@
-"""Says what each column of a table is: a fact about the run, a name, a parameter or a measurement."""
+"""Gives each column of a table its role: a fact about the run, a name, a parameter or a measurement.
+
+`--column` decides first, then the column's name, then its cells. In this table, `commit` and `test` are known by their
+names. `n` is a parameter, since it holds whole numbers that tell one commit's rows apart, and `ms` is a measurement:
+
+    commit,test,n,ms
+    abcd,sort,10,5.5
+    abcd,sort,20,9.5
+"""
 
 import functools
 import itertools
@@ -18,19 +26,21 @@ from perfboard.plugins.importers.units import in_base_unit, infer_direction, is_
 
 CLOCK = "clock"  # the time of day, beside a column of dates
 RUN_ROLES = "commit", "date", CLOCK, "started", "branch", "machine", "variant"
-_SAMPLE = 200  # cells, by which a column's type is judged
+_SAMPLE = 200  # how many cells a column's type is judged by
 
 
 @dataclass(eq=False)
 class Column:
-    place: int
-    title: str
-    key: str
-    name: str  # without a unit in brackets, and in small letters
+    """Describes one column of a table."""
+
+    position: int
+    title: str  # as in the header
+    key: str  # see `column_names.key_of`
+    name: str  # for a metric or parameter: in lower case, without a unit in brackets
     unit: str
-    sample: list[str]
+    sample: list[str]  # its first cells that are not empty
     role: str = ""
-    is_declared: bool = False  # by the user
+    is_declared: bool = False  # whether the role comes from --column
 
     @property
     def numbers(self) -> list[str]:
@@ -38,26 +48,29 @@ class Column:
 
     @property
     def is_numeric(self) -> bool:
-        """A stray word among numbers is a fault to report, and does not make a column of text."""
+        """Says whether at least half of the cells are numbers. A stray word among those is then reported as a fault."""
         return 2 * len(self.numbers) >= len(self.sample)
 
     @property
-    def is_whole(self) -> bool:
+    def is_integer(self) -> bool:
         return bool(self.sample) and all(re.fullmatch(r"-?\d+((,\d{3})*\.0+|,0+)?", cell) for cell in self.sample)
 
     @functools.cached_property
     def written(self) -> str:
-        """The name in its own letter case, which may mark its words."""
+        """Returns the name in its own letter case, which may show where its words begin."""
         return split_unit(self.title)[0]
 
     @property
-    def sounds_measured(self) -> bool:
+    def is_named_like_metric(self) -> bool:
         is_statistic = column_names.is_spread(self.written) or self.key in column_names.STATISTICS
         return bool(self.unit or infer_direction(self.written, "") or is_statistic)
 
 
 def classify_columns(source: Source, header: TableHeader, rows: TableRows) -> list[Column]:
-    """Takes a row of units below the header, and one of totals at the end, out of `rows`."""
+    """Returns the table's columns, each with its role. Raises LineError if none holds measurements.
+
+    It removes a row of units below the header, and a row of totals at the end, from `rows`.
+    """
     has_units = len(rows) > 1 and all(cell in ("", "-") or is_unit(cell.strip("()[]")) for cell in rows[0][1])
     units = [cell.strip("()[]-") for cell in rows.pop(0)[1]] if has_units else [""] * len(header.names)
     if (
@@ -89,13 +102,13 @@ def classify_columns(source: Source, header: TableHeader, rows: TableRows) -> li
 
 def _make_columns(header: TableHeader, rows: TableRows, units: list[str]) -> Iterator[Column]:
     spellings = Counter(name.lower() for name in set(header.names))
-    for place, written in enumerate(header.names):
+    for position, written in enumerate(header.names):
         title = " ".join(unicodedata.normalize("NFKC", written).split())
         name, unit = split_unit(title)
-        cells = (cell for cell in rows.columns[place] if cell and not is_missing(cell))
+        cells = (cell for cell in rows.columns[position] if cell and not is_missing(cell))
         sample = list(itertools.islice(cells, _SAMPLE))
         folded = name if spellings[written.lower()] > 1 else name.lower()  # `N` beside `n`
-        yield Column(place, title, column_names.key_of(name), folded, unit or units[place], sample)
+        yield Column(position, title, column_names.key_of(name), folded, unit or units[position], sample)
 
 
 def _assign_from_hints(source: Source, header: TableHeader, columns: list[Column]) -> None:
@@ -110,6 +123,7 @@ def _assign_from_hints(source: Source, header: TableHeader, columns: list[Column
 
 
 def _suits(column: Column, role: str, columns: list[Column], header: TableHeader) -> bool:
+    """Says whether a column that is named for a role also has the cells for it."""
     if role in ("status", "better"):
         keywords = column_names.STATUSES if role == "status" else column_names.DIRECTIONS
         return any(cell.lower().partition(" ")[0] in keywords for cell in column.sample)
@@ -121,7 +135,7 @@ def _suits(column: Column, role: str, columns: list[Column], header: TableHeader
 
 
 def _holds_timestamps(column: Column, columns: list[Column], header: TableHeader) -> bool:
-    """Otava calls its dates `time`, and most others their durations."""
+    """Says whether a column of numbers called `time` holds dates, as in Apache Otava's tables, and not durations."""
     others = [other for other in columns if other is not column and other.key not in column_names.NAMES["commit"]]
     if column.unit or not column.sample or not any(other.sample and other.is_numeric for other in others):
         return False
@@ -144,19 +158,23 @@ def _is_clock(column: Column) -> bool:
 
 
 def _assign_from_content(columns: list[Column], rows: TableRows) -> None:
-    """A parameter is what tells rows apart that would otherwise be the same benchmark at the same commit."""
+    """Makes each column that has no role yet a parameter or a measurement, or ignores it.
+
+    A parameter tells rows apart that would otherwise be the same benchmark at the same commit. A *history* has commits
+    or dates. A *sweep*, such as a table of Triton's, has neither those nor benchmarks' names.
+    """
     found = {column.role for column in columns}
     for column in columns:
-        is_aside = column.key in column_names.REMARKS or (column.key in column_names.NUMBERINGS and column.is_numeric)
-        if not column.role and (is_aside or not column.sample):
+        is_remark = column.key in column_names.REMARKS or (column.key in column_names.NUMBERINGS and column.is_numeric)
+        if not column.role and (is_remark or not column.sample):
             column.role = IGNORE
     undecided = [column for column in columns if not column.role]
     is_history = not found.isdisjoint(("commit", "date", "started"))
     is_sweep = not is_history and found.isdisjoint(("benchmark", "metric"))
     of_case = [column for column in columns if column.role in (*RUN_ROLES, "benchmark", "metric", PARAM)]
     in_run = set(undecided) if is_sweep else _varying_columns(of_case, undecided, rows)
-    timeless = [column for column in of_case if column.role not in ("date", CLOCK, "started")]
-    at_commit = _varying_columns(timeless, undecided, rows) if "commit" in found and timeless != of_case else in_run
+    undated = [column for column in of_case if column.role not in ("date", CLOCK, "started")]
+    at_commit = _varying_columns(undated, undecided, rows) if "commit" in found and undated != of_case else in_run
     # A parameter's values come again at other commits, and those of a measurement or a build's number hardly do.
     recurring = {column for column in at_commit if 3 * _count_distinct(column, rows) <= 2 * len(rows)}
     for column in undecided:
@@ -173,28 +191,29 @@ def _assign_from_content(columns: list[Column], rows: TableRows) -> None:
 
 
 def _size_columns(numeric: list[Column], anywhere: bool) -> list[Column]:
+    """Returns the columns of whole numbers that are not named like a metric: the leading ones, unless `anywhere`."""
     choose = filter if anywhere else itertools.takewhile
-    return list(choose(lambda column: column.is_whole and not column.sounds_measured, numeric))
+    return list(choose(lambda column: column.is_integer and not column.is_named_like_metric, numeric))
 
 
 def _sweep_parameters(numeric: list[Column], rows: int) -> list[Column]:
-    """Of a table like Triton's: they come first, and its newer releases give only the other columns a unit."""
-    leading = list(itertools.takewhile(lambda column: not column.sounds_measured, numeric))
+    """Returns the parameters of a sweep. They come first, and newer Tritons give only the other columns a unit."""
+    leading = list(itertools.takewhile(lambda column: not column.is_named_like_metric, numeric))
     if leading and any(column.unit for column in numeric):
         return leading
-    first = [column for column in leading[:1] if column.place == 0 and rows > 1]
+    first = [column for column in leading[:1] if column.position == 0 and rows > 1]
     return _size_columns(numeric, False) or _size_columns(numeric, True) or first
 
 
 def _count_distinct(column: Column, rows: TableRows) -> int:
-    return len(set(rows.columns[column.place]))
+    return len(set(rows.columns[column.position]))
 
 
 def _varying_columns(fixed: list[Column], undecided: list[Column], rows: TableRows) -> set[Column]:
-    """Those that differ between rows that agree in the fixed ones."""
+    """Returns the `undecided` columns that differ between two rows that agree in all the `fixed` ones."""
     firsts: dict[object, Sequence[str]] = {}
-    varying, key_of = set[Column](), key_getter([column.place for column in fixed])
+    varying, key_of = set[Column](), key_getter([column.position for column in fixed])
     for _, cells in rows if undecided else ():
         if (first := firsts.setdefault(key_of(cells), cells)) is not cells:
-            varying.update(column for column in undecided if cells[column.place] != first[column.place])
+            varying.update(column for column in undecided if cells[column.position] != first[column.position])
     return varying

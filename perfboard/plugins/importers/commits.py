@@ -1,4 +1,4 @@
-"""Makes commits of what files call them, with the parents that the repository here or the store knows."""
+"""Turns the hashes, tags and labels in result files into commits, with the parents that git or the store knows."""
 
 import bisect
 import dataclasses
@@ -24,7 +24,10 @@ _AT_ONCE = 500
 
 
 def commit_name(given: str | None) -> str | None:
-    """A hash in small letters, else a label such as a tag. None for the words that tools have for no commit."""
+    """Returns the hash in a file's commit field, in lower case, or else the field as a label, such as a tag.
+
+    Returns None for the words that tools write when there is no commit, such as "unversioned".
+    """
     text = (given or "").strip()
     if text.lower() in _NONE or re.fullmatch(r"0{7,}", text):
         return None
@@ -36,14 +39,17 @@ def is_hash(name: str) -> bool:
 
 
 class LocalRepository:
-    """The one in the current folder. It is only ever asked about a hash or a tag, never about HEAD or a branch."""
+    """Looks commits up in the git repository of the current folder, if there is one.
+
+    It resolves only hashes and tags. HEAD or a branch in a file meant some other commit when the file was written.
+    """
 
     def __init__(self, config: Config) -> None:
         self._config, self._root = config, config.root
         self.commits: dict[str, Commit] = {}
 
     def resolve(self, names: Collection[str]) -> dict[str, str]:
-        """The whole hashes of those that it has. Their commits and first parents are then in `commits`."""
+        """Returns the full hash of each name that git knows, and adds its commit and ancestors to `commits`."""
         if not self._exists:
             return {}
         hashes = [name for name in names if is_hash(name) and len(name) >= MIN_PREFIX]
@@ -52,65 +58,68 @@ class LocalRepository:
             part = hashes[start : start + _AT_ONCE]
             listed = sorted(commands.rev_list(self._root, "--no-walk", "--ignore-missing", *part))
             found |= {name: sha for name in part if (sha := _unique_with_prefix(listed, name))}
-        for sha in sorted(set(found.values()), key=lambda sha: -self._line.get(sha, 0)):  # each brings older ones
+        for sha in sorted(
+            set(found.values()), key=lambda sha: -self._first_parent_line.get(sha, 0)
+        ):  # each brings older ones
             if sha not in self.commits and (checkout := read_checkout(self._root, sha=sha)).commit:
                 self.commits |= {commit.sha: commit for commit in (checkout.commit, *checkout.ancestors)}
         return {name: sha for name, sha in found.items() if sha in self.commits}
 
     def branch_of(self, sha: str) -> str | None:
-        return self._tracked if sha in self._line else None
+        """Returns the tracked branch if the commit is on its first-parent line, else None."""
+        return self._tracked_branch if sha in self._first_parent_line else None
 
     @functools.cached_property
     def _exists(self) -> bool:
         return commands.resolve(self._root, "HEAD") is not None
 
     @functools.cached_property
-    def _tracked(self) -> str | None:
+    def _tracked_branch(self) -> str | None:
         return history.tracked_branch(self._config, None)
 
     @functools.cached_property
-    def _line(self) -> dict[str, int]:
-        tip = history.tip_of(self._root, self._tracked) if self._tracked else None
+    def _first_parent_line(self) -> dict[str, int]:
+        tip = history.tip_of(self._root, self._tracked_branch) if self._tracked_branch else None
         line = commands.rev_list(self._root, "--first-parent", "--reverse", tip) if tip else []
         return {sha: place for place, sha in enumerate(line)}
 
     @functools.cached_property
     def _tags(self) -> dict[str, str]:
-        """An annotated tag is listed twice, the second time with its commit."""
+        """Returns each tag's commit. git lists an annotated tag twice, the second time with its commit."""
         lines = (commands.try_git(self._root, "show-ref", "--tags", "--dereference") or "").splitlines()
         return {name.removeprefix("refs/tags/").removesuffix("^{}"): sha for sha, name in map(str.split, lines)}
 
 
 class FileCommits:
-    """Those of one file."""
+    """Finds the commits that one file names: in git, else in the store, else as stand-ins without parents."""
 
     def __init__(self, repository: LocalRepository, stored: Mapping[str, Commit], names: Collection[str]) -> None:
-        self._repository, self._stored, self._in_git = repository, stored, repository.resolve(names)
-        self._names, self._given = names, set[str]()
+        self._repository, self._stored, self._git_hashes = repository, stored, repository.resolve(names)
+        self._names, self._returned = names, set[str]()
 
     @functools.cached_property
-    def _whole(self) -> dict[str, str]:
-        """Of the short hashes. Worked out late, when the files before this one have added to `stored`."""
+    def _full_hashes(self) -> dict[str, str]:
+        """Maps short hashes to full ones. It is computed late, once earlier files have added to `stored`."""
         short = [name for name in self._names if MIN_PREFIX <= len(name) < 40 and is_hash(name)]
         known = sorted({sha for sha in (*self._stored, *self._names) if len(sha) >= 40}) if short else []
         return {name: _unique_with_prefix(known, name) or name for name in short}
 
     def find(self, name: str, reading: Reading, date: datetime) -> tuple[Commit, tuple[Commit, ...], str | None]:
-        """The commit, the ancestors that the store lacks, and the tracked branch if the commit is known to be on it."""
-        if sha := self._in_git.get(name):
+        """Returns the commit, its ancestors that the store lacks, and the tracked branch if it is on that."""
+        if sha := self._git_hashes.get(name):
             commit = self._repository.commits[sha]
             ancestors = tuple(itertools.islice(self._new_ancestors(commit), commands.ANCESTORS))
-            self._given.update(known.sha for known in (commit, *ancestors))
+            self._returned.update(known.sha for known in (commit, *ancestors))
             return commit, ancestors, self._repository.branch_of(sha)
         if is_hash(name):
-            sha, subject = self._whole.get(name, name), reading.subject
+            sha, subject = self._full_hashes.get(name, name), reading.subject
         else:  # a release or a revision number has a place in the history too
             sha, subject = digest(name)[:40], f"{name}: {reading.subject}".removesuffix(": ")
         return self._stored.get(sha) or Commit(sha, UNKNOWN_PARENTS, date, reading.author, subject), (), None
 
-    def completed(self, run: Run) -> Run:
+    def with_history(self, run: Run) -> Run:
         """Adds the ancestors and trailers of a run's commit, if the repository has that commit."""
-        if run.commit is None or self._in_git.get(run.commit.sha) != run.commit.sha:
+        if run.commit is None or self._git_hashes.get(run.commit.sha) != run.commit.sha:
             return run
         known, ancestors, _ = self.find(run.commit.sha, Reading([]), run.started)
         commit = dataclasses.replace(run.commit, accepts=tuple(dict.fromkeys(run.commit.accepts + known.accepts)))
@@ -118,14 +127,14 @@ class FileCommits:
 
     def _new_ancestors(self, commit: Commit) -> Iterator[Commit]:
         while commit.parents and (parent := self._repository.commits.get(commit.parents[0])):
-            if parent.sha in self._given or (parent.sha in self._stored and self._stored[parent.sha].is_placed):
+            if parent.sha in self._returned or (parent.sha in self._stored and self._stored[parent.sha].is_placed):
                 return
             yield parent
             commit = parent
 
 
 def _unique_with_prefix(ordered: list[str], prefix: str) -> str | None:
-    """The only one that starts so."""
+    """Returns the only item of a sorted list that starts with `prefix`, or None."""
     place = bisect.bisect_left(ordered, prefix)
     found = [sha for sha in ordered[place : place + 2] if sha.startswith(prefix)]
     return found[0] if len(found) == 1 else None

@@ -1,4 +1,4 @@
-"""Dates as tools and spreadsheets spell them. One without a time zone is in UTC, so that it is the same everywhere."""
+"""Parses dates as tools and spreadsheets write them. A date without a time zone is in UTC on every machine."""
 
 import contextlib
 import re
@@ -19,7 +19,10 @@ def to_utc(date: datetime) -> datetime:
 
 
 def read_date(given: object, day_first: bool | None = None) -> datetime | None:
-    """From text, or from a time since 1970 in seconds or any of their thousandths. None if there is none."""
+    """Returns the date in a text, a spreadsheet's serial number, or a Unix time in s, ms, µs or ns.
+
+    An empty value gives None. Raises ValueError for one that is incomplete or ambiguous, and never guesses.
+    """
     if given is None or not (text := str(given).strip()):
         return None
     try:
@@ -29,7 +32,7 @@ def read_date(given: object, day_first: bool | None = None) -> datetime | None:
 
 
 def is_day_first(dates: Iterable[str]) -> bool | None:
-    """By the first that can be read in only one way."""
+    """Says whether the day comes before the month, by the first date that shows it. Returns None if none does."""
     for found in filter(None, map(_NUMERIC.match, dates)):
         if found[2] == "." or max(int(found[1]), int(found[3])) > 12:
             return int(found[3]) <= 12
@@ -37,6 +40,7 @@ def is_day_first(dates: Iterable[str]) -> bool | None:
 
 
 def _from_number(text: str) -> datetime | None:
+    """Reads a serial number or a Unix time. Returns None for anything else, such as 20260131."""
     if not re.fullmatch(r"\d{5,20}([.,]\d+)?", text) or re.fullmatch(r"(19|20)\d{6}(\d{6})?", text):
         return None
     if int(number := float(text.replace(",", "."))) in SPREADSHEET_DAYS:
@@ -49,6 +53,7 @@ def _from_number(text: str) -> datetime | None:
 
 
 def _from_text(text: str, day_first: bool | None) -> datetime:
+    """Reads ISO 8601 or, through dateutil, any other spelling of a whole date."""
     with contextlib.suppress(ValueError):
         return datetime.fromisoformat(text)
     from dateutil import parser
@@ -75,6 +80,7 @@ def _from_text(text: str, day_first: bool | None) -> datetime:
 
 
 def _offset(name: str | None, seconds: int | None) -> int | None:
+    """Gives dateutil a time zone's offset in seconds. On its own it would ignore a name that it does not know."""
     if seconds is None and name and name not in _ZONE_HOURS:
         raise ValueError(f"the time zone {name} is unknown or ambiguous; write it as an offset, such as +05:30")
     return _ZONE_HOURS[name] * 3600 if seconds is None and name else seconds

@@ -1,4 +1,4 @@
-"""What several formats have in common: the names of cases, results without a number, commits and machines."""
+"""Parses the fields that several formats share: names of cases, commits, counts, and numbers in JSON and in cells."""
 
 import math
 import re
@@ -17,6 +17,13 @@ COMMIT_KEYS = (
 )
 NO_NUMBER = "the file has no finite number for it"
 
+_MISSING = re.compile(r"|-+|[+-]?(nan|inf|infinity)|n/?a|null|none|#[\w/]+[!?]?", re.I)
+_NUMBER = re.compile(r"([+-]?(?:\d(?:[\d.,]|[ '](?=\d{3}))*|[.,]\d+)(?:e[+-]?\d+)?) ?(\D.*)?", re.I)
+_WITH_POINT = re.compile(r"[+-]?(\d*|[1-9]\d{0,2}([, ']\d{3})+)(\.\d*)?(e[+-]?\d+)?", re.I)
+_PLAIN = re.compile(r"-?[0-9]{1,99}+(?:\.[0-9]{0,99}+)?(?:[eE][+-]?[0-9]{1,3})?")
+_SWAPPED = str.maketrans(".,", ",.")
+_GROUPING = str.maketrans("", "", ", '")
+
 
 def case_name(source: Source, benchmark: str, labels: Iterable[str] = ()) -> str:
     """Returns the name of one case of a benchmark, and pays for its result from the file's budget of memory.
@@ -30,7 +37,7 @@ def case_name(source: Source, benchmark: str, labels: Iterable[str] = ()) -> str
 
 
 def result_with(name: str, metrics: Iterable[Metric], **fields: Any) -> Result:
-    """Skipped, if it has no metric."""
+    """Returns a result with these metrics, which is skipped if there are none."""
     found = tuple(metrics)
     return Result(name, Status.OK if found else Status.SKIPPED, "" if found else NO_NUMBER, metrics=found, **fields)
 
@@ -40,27 +47,19 @@ def text_of(value: object) -> str:
 
 
 def find_commit(context: Mapping[str, Any]) -> str | None:
-    """From the free-form keys that a tool lets its users add."""
+    """Returns the commit among the free-form keys that a tool lets its users add, or None."""
     given = {key.lower().replace("-", "_"): value for key, value in context.items()}
     return next((text_of(given[key]) for key in COMMIT_KEYS if given.get(key)), None)
 
 
 def count_of(value: object) -> int:
-    """Of cores or threads; 0 if it is not known."""
+    """Returns a whole number such as a count of cores, or 0 if the value is not one."""
     found = re.fullmatch(r"(\d{1,9})(\.0*)?", text_of(value))
     return int(found[1]) if found else 0
 
 
-_MISSING = re.compile(r"|-+|[+-]?(nan|inf|infinity)|n/?a|null|none|#[\w/]+[!?]?", re.I)
-_NUMBER = re.compile(r"([+-]?(?:\d(?:[\d.,]|[ '](?=\d{3}))*|[.,]\d+)(?:e[+-]?\d+)?) ?(\D.*)?", re.I)
-_WITH_POINT = re.compile(r"[+-]?(\d*|[1-9]\d{0,2}([, ']\d{3})+)(\.\d*)?(e[+-]?\d+)?", re.I)
-_PLAIN = re.compile(r"-?[0-9]{1,99}+(?:\.[0-9]{0,99}+)?(?:[eE][+-]?[0-9]{1,3})?")
-_SWAPPED = str.maketrans(".,", ",.")
-_GROUPING = str.maketrans("", "", ", '")
-
-
 def finite_numbers(*given: Any) -> list[float]:
-    """Without those that are null, NaN or infinite. Some tools write numbers as strings."""
+    """Returns the values as floats, without those that are null, NaN or infinite. Some tools write them as strings."""
     if any(isinstance(value, bool) for value in given):
         raise ValueError("true or false stands where a number belongs")
     present = (value for value in given if value is not None and not (isinstance(value, str) and is_missing(value)))
@@ -68,11 +67,12 @@ def finite_numbers(*given: Any) -> list[float]:
 
 
 def is_missing(cell: str) -> bool:
+    """Says whether a cell stands for no number, as do an empty one, `-`, `n/a`, `NaN` and `#DIV/0!`."""
     return bool(_MISSING.fullmatch(cell))
 
 
 def split_number(cell: str) -> tuple[str, str] | None:
-    """A cell's number as it is written, and the unit after it; None if it holds something else."""
+    """Splits a cell such as "1,234.5 ms" into its number as written and its unit. Returns None for other text."""
     if not cell.isascii():
         cell = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
     found = _NUMBER.fullmatch(cell) if len(cell) < 400 else None
@@ -86,7 +86,11 @@ def _is_well_formed(number: str, decimal_comma: bool) -> bool:
 
 
 def has_decimal_comma(cells: Iterable[tuple[int, str]], separator: str) -> bool:
-    """By the first cell, with its line, that can be read in only one way. 1,234 and 1.234 can be read in both."""
+    """Says whether a table's numbers have a decimal comma, by the first that can be read in only one way.
+
+    `cells` gives each with its line. 1,234 and 1.234 can be read in both ways. If only such a comma occurs, it is
+    decimal in a table with semicolons, and otherwise a LineError asks the user.
+    """
     doubtful = None
     for line, cell in cells:
         if ("," in cell or "." in cell) and (parts := split_number(cell)):
@@ -100,12 +104,12 @@ def has_decimal_comma(cells: Iterable[tuple[int, str]], separator: str) -> bool:
 
 
 def plain_numbers(cells: Sequence[str]) -> list[float] | None:
-    """What `read_number` makes of them without a decimal comma, in less time. None unless each is a bare number."""
+    """Parses cells that are all bare numbers with a decimal point, faster than `read_number`. Else returns None."""
     return list(map(float, cells)) if all(map(_PLAIN.fullmatch, cells)) else None
 
 
 def read_number(cell: str, decimal_comma: bool) -> tuple[float, str] | None:
-    """With the unit that stands in the cell. None if the cell says that there is no number."""
+    """Returns a cell's number and the unit that follows it, or None if the cell stands for no number."""
     if not decimal_comma and _PLAIN.fullmatch(cell):  # nearly every cell
         return float(cell), ""
     if is_missing(cell):

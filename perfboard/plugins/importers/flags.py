@@ -1,4 +1,4 @@
-"""What the user says about a batch of files, which outranks what they say themselves."""
+"""Checks the flags of `perfboard import`, and applies the units and directions that they give to a file's results."""
 
 import dataclasses
 from collections.abc import Iterable, Sequence
@@ -20,6 +20,8 @@ from perfboard.runner.machine import this_machine
 
 @dataclass(frozen=True)
 class ImportFlags:
+    """Holds what the user says about all the files of an import, which outranks what the files say."""
+
     project: str | None = None
     commit: str | None = None
     date: datetime | None = None
@@ -31,8 +33,11 @@ class ImportFlags:
     units: tuple[tuple[str, str], ...] = ()
     hints: Hints = field(default_factory=Hints)
 
-    def adjusted(self, results: Sequence[Result], source: Source, guessed: set[str]) -> tuple[Result, ...]:
-        """With the units and directions that were given. `guessed` gains the metrics whose direction is still open."""
+    def apply(self, results: Sequence[Result], source: Source, guessed: set[str]) -> tuple[Result, ...]:
+        """Returns the results with `--unit` and `--better` applied.
+
+        Metrics whose direction is still only assumed are added to `guessed`.
+        """
         if not self.better and not self.units:
             if source._guessed:
                 guessed.update(_label(m, r) for r in results for m in r.metrics if _is_guess(m, source))
@@ -67,13 +72,14 @@ def _is_guess(metric: Metric, source: Source) -> bool:
 
 
 def _label(metric: Metric, result: Result) -> str:
-    """By which `--better` can name it."""
+    """Returns the name by which `--better` can address a metric."""
     return result.benchmark.partition("[")[0] if metric.name == "value" else metric.name
 
 
 def parse_hints(
     benchmark: str | None, day_first: bool | None, decimal_comma: bool | None, columns: Iterable[str]
 ) -> Hints:
+    """Checks the flags that say how to read a file. `columns` holds each `--column NAME=ROLE`."""
     roles = {name: role.lower() for name, role in map(_split_assignment, columns)}
     for name, role in roles.items():
         if name == "*" or role not in ROLES:
@@ -83,15 +89,16 @@ def parse_hints(
 
 def parse_flags(
     config: Config,
-    hinted: Hints,
+    hints: Hints,
     commit: str | None,
     date: str | None,
     machine: str | None,
     better: Iterable[str],
     units: Iterable[str],
 ) -> ImportFlags:
+    """Checks the flags that describe the runs, so that a mistake is reported before any file is read."""
     try:
-        when = read_date(date, hinted.day_first)
+        when = read_date(date, hints.day_first)
     except ValueError as error:
         raise PerfboardError(f"--date: {error}") from None
     ways = [(name, way.lower()) for name, way in map(_split_assignment, better)]
@@ -103,17 +110,18 @@ def parse_flags(
         machine=this_machine() if machine == "this" else Machine(machine, 0, "", "") if machine else None,
         better=tuple((name, Better(way)) for name, way in ways),
         units=tuple(map(_split_assignment, units)),
-        hints=hinted,
+        hints=hints,
     )
 
 
 def _split_assignment(text: str) -> tuple[str, str]:
+    """Splits NAME=VALUE. A bare VALUE gets the name "*", which matches everything."""
     name, _, value = text.rpartition("=")
     return name.strip() or "*", value.strip()
 
 
 def _resolve_commit(config: Config, given: str, is_dated: bool) -> str:
-    """A name that git does not know may be a slip, unless a date shows that the user is placing it."""
+    """Resolves `--commit`. A name that git does not know may be a typing error, so it is a label only with `--date`."""
     name = commit_name(commands.resolve(config.root, given) or given)
     if name is None or not (is_hash(name) or is_dated):
         advice = "; with --date, it is taken as a label" if name else ""

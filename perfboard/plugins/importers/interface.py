@@ -1,4 +1,4 @@
-"""What an importer is, what it is given and what it gives back."""
+"""Defines what an importer is, what it is given and what it gives back."""
 
 import abc
 import functools
@@ -16,7 +16,7 @@ from perfboard.results.run import Run
 
 
 class LineError(ValueError):
-    """A fault at a known line of the file."""
+    """Reports a fault at a known line of the file, counted from 1."""
 
     def __init__(self, line: int, problem: str) -> None:
         super().__init__(problem)
@@ -25,7 +25,7 @@ class LineError(ValueError):
 
 @dataclass(frozen=True)
 class Hints:
-    """What the user has said about things that a file leaves open."""
+    """Holds what the user has said about things that a file leaves open, such as the order of day and month."""
 
     benchmark: str | None = None  # for values that the file gives to no benchmark
     day_first: bool | None = None
@@ -35,28 +35,32 @@ class Hints:
 
 @dataclass(eq=False)
 class Source:
-    """One file, unzipped and decoded. `document` is the JSON in it, less any log lines around that, or None."""
+    """Holds one file for an importer to read, unzipped and decoded.
+
+    `verbatim` is its text with the original line endings. `document` is the JSON in it, without any log lines around
+    that, or None.
+    """
 
     path: Path
     verbatim: str
     hints: Hints = field(default_factory=Hints)
     document: Any = None
     notes: list[str] = field(default_factory=list)  # for the user, who sees them if the file is imported
-    _guessed: set[str] = field(default_factory=set)  # the metrics whose direction nothing gave away
+    _guessed: set[str] = field(default_factory=set)  # the metrics for which "lower is better" was assumed
     _budget: MemoryBudget = field(default_factory=MemoryBudget)  # the memory that reading it may still take
 
     @functools.cached_property
     def text(self) -> str:
-        """Every line ends in a line feed, whatever the file has."""
+        """Returns the text with every line ending as a line feed."""
         return self.verbatim.replace("\r\n", "\n").replace("\r", "\n")
 
     @functools.cached_property
     def unnamed(self) -> str:
-        """What to call a benchmark that the file does not name."""
+        """Returns the name for a benchmark that the file does not name: `--benchmark`, else the file's name."""
         return self.hints.benchmark or Path(self.path.name.removesuffix(".gz")).stem or self.path.name
 
     def has(self, *keys: str) -> bool:
-        """Whether it holds a JSON object with all of these keys."""
+        """Says whether the file holds a JSON object with all of these keys."""
         return isinstance(self.document, dict) and all(key in self.document for key in keys)
 
     def metric(
@@ -67,7 +71,10 @@ class Source:
         better: Better | None = None,
         gates: bool = True,
     ) -> Metric:
-        """A noisy metric from a number or from samples, in its base unit. Without `better`, unit and name decide."""
+        """Returns a noisy metric from a number or from samples, converted to its base unit.
+
+        Without `better`, the unit and the name decide the direction, and otherwise lower is taken to be better.
+        """
         self._budget.spend(4 * (len(name) + len(unit)))  # one long text may go into the names of many
         base, convert = in_base_unit(unit)
         if (better := better or infer_direction(name, base)) is None:
@@ -80,7 +87,7 @@ class Source:
 
 
 class LazyResults(Sequence[Result]):
-    """Results that are made only when asked for, so that just one run of a large file is in memory at once."""
+    """Makes a run's results only when they are asked for, so that a large file has one run in memory at a time."""
 
     @abc.abstractmethod
     def to_columns(self) -> ResultColumns: ...
@@ -103,7 +110,7 @@ class LazyResults(Sequence[Result]):
 
 @dataclass(frozen=True)
 class Reading:
-    """One run, as far as the file describes it. A date without a time zone is in UTC."""
+    """Describes one run, as far as the file does. A date without a time zone is in UTC."""
 
     results: Sequence[Result]
     commit: str | None = None  # a hash, whole or short, or a tag
@@ -121,7 +128,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class Importer:
-    """A format. `recognises` must be quick; `read` raises ValueError for a file that is wrong."""
+    """Reads one format of file. `recognises` must be quick, and `read` raises ValueError for a file that is wrong."""
 
     name: str
     recognises: Callable[[Source], bool]

@@ -1,4 +1,8 @@
-"""Finds the importer for a file, and has it read."""
+"""Reads a result file: decodes it, finds any JSON among its log lines, and hands it to the importer that knows it.
+
+Command benchmarks use this while recording, where only pytest may be installed, so it needs no other package. Every
+step pays from the file's memory budget.
+"""
 
 import contextlib
 import json
@@ -25,40 +29,58 @@ from perfboard.results.runfile import (
     try_parse_run,
 )
 
-# What comes of a field that is missing or of the wrong type.
+# The errors that an importer raises for a field that is missing or of the wrong type.
 FORMAT_ERRORS = ValueError, LookupError, TypeError, AttributeError, ArithmeticError
-_COPIES_OF_A_NAME = 8  # that storing and analysing make
+_COPIES_OF_A_NAME = 8  # how often storing and analysing copy a benchmark's or metric's name
 _ABOVE_PARAMS = 3  # levels of a run file around the list of its results' parameters
 _READING_TYPES = {"commit": str | None, "date": datetime | None, "started": datetime | None, "machine": Machine | None}
 _READING_TYPES |= {"branch": str | None}
 
+MAX_DEPTH = 100
+MAX_PREAMBLE = 1 << 20  # characters of log before the JSON, and after it
+# JSON starts a line, perhaps after `window.BENCHMARK_DATA =` or colour codes. `[INFO]` and `[ 50%]` do not match.
+_JSON_START = re.compile(
+    r"^(?:\x1b\[[\d;]{0,20}m|[ \t]){0,200}(?:(?:(?:var|let|const) )?[\w.]{1,80} ?= ?)?"
+    r"(\{(?=\s{0,200}(?:[\"}]|\Z))|\[(?=\s{0,200}[\[\]{]))",
+    re.MULTILINE,
+)
+_TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
+_NESTING = {dict, list}
+_MAX_TRIES = 1000  # limited, since each JSON error takes time to count the lines before it
+
 
 class UnknownFormatError(RunFileError):
+    """Raised for a file that no importer recognises."""
+
     def __init__(self, source: Source) -> None:
         names = ", ".join(entry.name for entry in registry().usable("importers"))
         problem = f"it is in none of these formats: {names}. The least is {plain_json.SMALLEST_EXAMPLE}"
         super().__init__(f"{source.path}: {'it is empty' if not source.text.strip() else problem}")
-        self.is_readable = source.document is not None or source.path.suffix == ".js"  # so not a damaged result file
+        # Valid JSON or a script is some other kind of file, and not a damaged result file.
+        self.is_other_file = source.document is not None or source.path.suffix == ".js"
 
 
 @dataclass(frozen=True)
 class ResultFile:
+    """Holds a file that has been read: its source, the name of its importer's offer, and its runs."""
+
     source: Source
     format: str
     runs: list[Reading | Run]
 
 
 def read_file(path: Path, hints: Hints) -> ResultFile:
-    """Raises RunFileError."""
+    """Reads a result file of any known format. Raises RunFileError, which names the file and the cause."""
     with report_memory_errors(path):
-        contents = _parse(load_source(path, hints))
-        made = (result for run in contents.runs if not isinstance(run.results, LazyResults) for result in run.results)
+        file = _parse(load_source(path, hints))
+        made = (result for run in file.runs if not isinstance(run.results, LazyResults) for result in run.results)
         names = sum(len(result.benchmark) + sum(len(metric.name) for metric in result.metrics) for result in made)
-        contents.source._budget.spend(_COPIES_OF_A_NAME * names)
-    return contents
+        file.source._budget.spend(_COPIES_OF_A_NAME * names)
+    return file
 
 
 def _parse(source: Source) -> ResultFile:
+    """Reads a valid run file directly, which is quickest, and anything else through the importers."""
     path = source.path
     if looks_like_run(source.verbatim):
         source._budget.require_json(source.verbatim)
@@ -81,14 +103,18 @@ def _parse(source: Source) -> ResultFile:
 
 
 def read_results(path: Path, unnamed: str) -> list[Result]:
-    """Of all the file's runs. A file of bare metrics gives one result, called `unnamed`. Raises RunFileError."""
-    contents = read_file(path, Hints(unnamed))
-    with as_file_errors(path, contents.format):
-        return [result for run in contents.runs for result in run.results]
+    """Returns the results of all of a file's runs. Raises RunFileError.
+
+    A file of bare metrics gives one result, called `unnamed`.
+    """
+    file = read_file(path, Hints(unnamed))
+    with as_file_errors(path, file.format):
+        return [result for run in file.runs for result in run.results]
 
 
 @contextlib.contextmanager
 def as_file_errors(path: Path, form: str) -> Iterator[None]:
+    """Turns the errors that a malformed file causes into a RunFileError that names the file and its format."""
     try:
         with report_memory_errors(path):
             yield
@@ -107,7 +133,7 @@ def _recognises(entry: RegistryEntry, source: Source) -> bool:
 
 
 def _validate_reading(found: object) -> Reading | Run:
-    """A plugin's mistake must show here, where it can be named, and not in the store."""
+    """Checks what an importer gave, so that a plugin's mistake is named here and does not reach the store."""
     if not isinstance(found, Reading | Run):
         raise RuntimeError(f"an importer must give Readings, not {type(found).__name__}")
     for name, kind in _READING_TYPES.items() if isinstance(found, Reading) else ():
@@ -123,24 +149,15 @@ def _validate_reading(found: object) -> Reading | Run:
     return found
 
 
-MAX_DEPTH = 100
-MAX_PREAMBLE = 1 << 20  # characters of log before the JSON, and after it
-# At the start of a line, after `window.BENCHMARK_DATA =` or a terminal's codes. `[INFO]` and `[ 50%]` do not fit.
-_JSON_START = re.compile(
-    r"^(?:\x1b\[[\d;]{0,20}m|[ \t]){0,200}(?:(?:(?:var|let|const) )?[\w.]{1,80} ?= ?)?"
-    r"(\{(?=\s{0,200}(?:[\"}]|\Z))|\[(?=\s{0,200}[\[\]{]))",
-    re.MULTILINE,
-)
-_TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
-_NESTING = {dict, list}
-_MAX_TRIES = 1000  # each error counts the lines before it
-
-
 def load_source(path: Path, hints: Hints) -> Source:
-    """Without its document."""
-    (data, budget), notes = read_with_budget(path), []
+    """Unzips and decodes a file. The source has no `document` until `find_json` sets it.
+
+    Text that is not Unicode is read as Windows-1252, in which Excel saves CSV.
+    """
+    data, budget = read_with_budget(path)
+    encoding, notes = json.detect_encoding(data), []  # it goes by a byte-order mark or by zeros, so it suits any text
     try:
-        text = data.decode(encoding := json.detect_encoding(data))  # by a byte-order mark or by zeros, in any text
+        text = data.decode(encoding)
     except UnicodeDecodeError as error:
         if encoding != "utf-8":
             raise RunFileError(f"{path}: it is not valid {encoding} text: {error.reason}") from None
@@ -150,7 +167,7 @@ def load_source(path: Path, hints: Hints) -> Source:
 
 
 def find_json(source: Source) -> LineError | None:
-    """Gives it its document. Returns what is wrong with that, which matters only if it is in no other format."""
+    """Sets `source.document`. Returns any fault of the JSON, which matters only if the file is in no other format."""
     try:
         source.document = _extract_json(source.text, source._budget)
     except LineError as error:
@@ -163,7 +180,10 @@ def starts_json(line: str) -> bool:
 
 
 def _extract_json(text: str, budget: MemoryBudget) -> Any:
-    """The longest; the others are log lines."""
+    """Returns the longest JSON value that starts a line, or None. Shorter ones are taken to be log lines.
+
+    Raises LineError if the JSON is damaged or too large, or if two documents have the same keys.
+    """
     if not (first := _JSON_START.search(text, 0, MAX_PREAMBLE)):
         return None
     counts = JsonCounts.at_most(text)  # not exactly: a quote in a log line would hide the rest
@@ -212,7 +232,7 @@ def _keys(document: Any) -> set[str] | None:
 
 
 def is_too_deep(document: Any, above: int = 0) -> bool:
-    """`above` counts the levels that it lies within."""
+    """Says whether a JSON value is nested beyond `MAX_DEPTH`, counting the `above` levels that enclose it."""
     level = [document]
     for _ in range(MAX_DEPTH - above):
         inside = (node.values() if isinstance(node, dict) else node for node in level)

@@ -1,4 +1,7 @@
-"""Gives an imported run an id from what it measured, so that it is stored once however its file was saved or named."""
+"""Gives an imported run an id from what it measured, so that it is stored once however its file was saved or named.
+
+Stores hold these ids, so nothing that goes into them may change: files would be stored a second time.
+"""
 
 import dataclasses
 import functools
@@ -19,10 +22,11 @@ _ID = re.compile(r"([0-9a-f]{24})-([0-9a-f]{8})")
 
 
 def run_id(facts: object, sheet: ResultColumns, unnamed: str) -> str:
-    """A hash of all that it measured, and one of its beginning, which stays the same when the run is added to.
+    """Returns a run's id, which is two hashes with a dash between them.
 
-    Left out is what can differ for the same measurements: order, letter case, the file's name (`unnamed`), directions,
-    samples, and names of parameters, which asv keeps in another file.
+    The first covers `facts` and all that the run measured. The second covers `facts` and only the first value, so it
+    stays the same when a file grows. Left out is what can differ for the same measurements: order, letter case, the
+    file's name (`unnamed`), directions, samples, and names of parameters, which asv keeps in another file.
     """
     names, order, first_name = _canonical_order(sheet.layout, unnamed)
     values = hashlib.sha256(array("d", map(sheet.values.__getitem__, order))).hexdigest()
@@ -32,7 +36,7 @@ def run_id(facts: object, sheet: ResultColumns, unnamed: str) -> str:
 
 @functools.lru_cache(LAYOUTS_KEPT)
 def _canonical_order(layout: ResultLayout, unnamed: str) -> tuple[str, list[int], str]:
-    """A hash of its names in order, the places of its values in that order, and its first benchmark."""
+    """Returns a hash of the layout's sorted names, its values' indices in that order, and its first benchmark."""
     places, described = itertools.count(), []
     for r in layout.results:
         name = r.benchmark.removeprefix(unnamed) if f"{r.benchmark}[".startswith(f"{unnamed}[") else r.benchmark
@@ -44,7 +48,7 @@ def _canonical_order(layout: ResultLayout, unnamed: str) -> tuple[str, list[int]
 
 
 def number_duplicates(results: Sequence[Result]) -> Iterator[Result]:
-    """The second of one name becomes `name #2`."""
+    """Yields the results, with the second of one name renamed to `name #2`, and so on."""
     names = Counter([result.benchmark for result in results])
     seen = Counter[object]()
     for result in results:
@@ -56,7 +60,7 @@ def number_duplicates(results: Sequence[Result]) -> Iterator[Result]:
 
 
 class StoredIds:
-    """The runs that a store has from earlier imports."""
+    """Indexes the ids of a store's runs, to recognise a run that was imported before, whole or in part."""
 
     def __init__(self, store: ResultStore | None) -> None:
         self._contents, self._by_beginning = set[str](), defaultdict[str, list[str]](list)
@@ -70,7 +74,7 @@ class StoredIds:
                 self._by_beginning[parts[2]].append(uid)
 
     def forget(self, ids: Iterable[str]) -> None:
-        """Their transaction was rolled back."""
+        """Removes ids whose transaction was rolled back."""
         for uid in ids:
             parts = _ID.fullmatch(uid)
             self._contents.discard(parts[1] if parts else uid)
@@ -80,8 +84,11 @@ class StoredIds:
     def has(self, uid: str) -> bool:
         return (parts[1] if (parts := _ID.fullmatch(uid)) else uid) in self._contents
 
-    def added(self, uid: str, results: Iterable[Result], load: Callable[[str], Run]) -> list[Result] | None:
-        """What is new, if the run is a stored one that has grown, as by a column, a row or one of asv's benchmarks."""
+    def new_results(self, uid: str, results: Iterable[Result], load: Callable[[str], Run]) -> list[Result] | None:
+        """Returns what a run adds to the stored runs that begin like it, or None if there is no such run.
+
+        A run grows when its file gains a column, a row or one of asv's benchmarks.
+        """
         if not (earlier := self._by_beginning.get(uid.partition("-")[2])):
             return None
         stored = [result for other in earlier for result in load(other).results]

@@ -26,48 +26,56 @@ _NO_DATE = "a commit has no date, so it is ordered by the time of its import; --
 
 
 class FileRuns:
+    """Turns the readings of one file into runs, and collects notes for the user on the way.
+
+    Creating it asks git about the file's commits, so that no transaction has to wait for git later.
+    """
+
     def __init__(
         self,
-        contents: ResultFile,
+        result_file: ResultFile,
         flags: ImportFlags,
         project: str,
         repository: LocalRepository,
         stored: Mapping[str, Commit],
-        imported: StoredIds,
+        stored_ids: StoredIds,
     ) -> None:
-        self.contents, self._flags, self._project, self._imported = contents, flags, project, imported
-        self._now, self._guessed, self._troubles = datetime.now(UTC), set[str](), Counter[str]()
-        own = {self._own_commit(run) for run in contents.runs}
+        self.result_file, self._flags, self._project, self._stored_ids = result_file, flags, project, stored_ids
+        self._now, self._guessed, self._caveats = datetime.now(UTC), set[str](), Counter[str]()
+        own = {self._own_commit(run) for run in result_file.runs}
         if len(own - {None}) > 1 and (flags.commit or flags.date):
-            raise RunFileError(f"{contents.source.path}: --commit and --date are for one commit, and it has {len(own)}")
+            raise RunFileError(
+                f"{result_file.source.path}: --commit and --date are for one commit, and it has {len(own)}"
+            )
         named = (
             {commit_name(flags.commit)}
             if flags.commit
-            else {self._own_commit(r) for r in contents.runs if isinstance(r, Reading) or _lacks_history(r)}
+            else {self._own_commit(r) for r in result_file.runs if isinstance(r, Reading) or _lacks_history(r)}
         )
         self._commits = FileCommits(repository, stored, [name for name in named if name])
 
-    def new(self, load: Callable[[str], Run], layouts: LayoutCache) -> Iterator[tuple[Run, ResultColumns]]:
-        """Those that are not known to be stored, each with the sheet that stands for its results.
+    def new_runs(self, load: Callable[[str], Run], layouts: LayoutCache) -> Iterator[tuple[Run, ResultColumns]]:
+        """Yields each run that is not known to be stored, with its results apart from it in columns.
 
-        A run with an id of its own is left to the store to compare.
+        A run with an id of its own, as from a run file, is always yielded, and left to the store to compare.
         """
-        for number, found in enumerate(self.contents.runs):
+        for number, found in enumerate(self.result_file.runs):
             if isinstance(found, Run):
-                run = self._changed(self._commits.completed(found) if _lacks_history(found) else found)
+                run = self._with_flags(self._commits.with_history(found) if _lacks_history(found) else found)
                 sheet = layouts.to_columns(run.results)
-            elif made := self._made(found, number, load, layouts):
+            elif made := self._from_reading(found, number, load, layouts):
                 run, sheet = made
             else:
                 continue
-            self._troubles[_NO_COMMIT if run.commit is None else _DIRTY] += run.commit is None or run.dirty
+            self._caveats[_NO_COMMIT if run.commit is None else _DIRTY] += run.commit is None or run.dirty
             yield run, sheet
 
     def notes(self) -> Iterator[str]:
-        yield from self.contents.source.notes
-        for trouble, count in self._troubles.items():
+        """Yields what the user should know about the runs so far."""
+        yield from self.result_file.source.notes
+        for caveat, count in self._caveats.items():
             if count:
-                yield trouble if len(self.contents.runs) == 1 else f"{count} of its runs: {trouble}"
+                yield caveat if len(self.result_file.runs) == 1 else f"{count} of its runs: {caveat}"
         if self._guessed:
             names = ", ".join(sorted(self._guessed)[:8]) + (", ..." if len(self._guessed) > 8 else "")
             yield f"lower is taken to be better for {names}; --better says otherwise"
@@ -76,10 +84,11 @@ class FileRuns:
     def _own_commit(run: Reading | Run) -> str | None:
         return commit_name(run.commit) if isinstance(run, Reading) else run.commit.sha if run.commit else None
 
-    def _made(
+    def _from_reading(
         self, reading: Reading, number: int, load: Callable[[str], Run], layouts: LayoutCache
     ) -> tuple[Run, ResultColumns] | None:
-        flags, source = self._flags, self.contents.source
+        """Returns the run for the file's `number`th reading, or None if all that it measured is stored already."""
+        flags, source = self._flags, self.result_file.source
         name = commit_name(flags.commit or reading.commit)
         date, started = (to_utc(time) if time else None for time in (flags.date or reading.date, reading.started))
         machine, branch = flags.machine or reading.machine or UNKNOWN_MACHINE, flags.branch or reading.branch
@@ -87,10 +96,10 @@ class FileRuns:
         sheet = self._to_columns(reading.results, layouts)
         label = reading.variant if flags.variant is None else flags.variant
         facts = to_jsonable([self._project, name, date, started, machine.key, branch, dirty, label])
-        if not sheet.layout.results or self._imported.has(uid := run_id(facts, sheet, source.unnamed)):
+        if not sheet.layout.results or self._stored_ids.has(uid := run_id(facts, sheet, source.unnamed)):
             return None
         # Without a commit or a date, nothing says that an earlier run is this one.
-        if (name or date or started) and (added := self._imported.added(uid, sheet, load)) is not None:
+        if (name or date or started) and (added := self._stored_ids.new_results(uid, sheet, load)) is not None:
             if not added:
                 return None
             sheet = layouts.to_columns(added)
@@ -112,24 +121,24 @@ class FileRuns:
         if name is None:
             return run, sheet
         commit, ancestors, tracked = self._commits.find(name, reading, date or started)
-        self._troubles[_LABEL] += not commit.is_placed and not is_hash(name)
-        self._troubles[_NO_DATE] += not is_dated and commit.date == started
+        self._caveats[_LABEL] += not commit.is_placed and not is_hash(name)
+        self._caveats[_NO_DATE] += not is_dated and commit.date == started
         return dataclasses.replace(run, commit=commit, ancestors=ancestors, branch=branch or tracked), sheet
 
     def _to_columns(self, results: Sequence[Result], layouts: LayoutCache) -> ResultColumns:
         if not isinstance(results, LazyResults) or self._flags.better or self._flags.units:
-            return layouts.to_columns(self._adjusted(list(number_duplicates([*iter(results)]))))
+            return layouts.to_columns(self._apply_flags(list(number_duplicates([*iter(results)]))))
         sheet = results.to_columns()
-        if self.contents.source._guessed:
-            self._adjusted(sheet.layout.results)  # which changes nothing, and takes note of the guesses
+        if self.result_file.source._guessed:
+            self._apply_flags(sheet.layout.results)  # which changes nothing, and takes note of the guesses
         return sheet
 
-    def _changed(self, run: Run) -> Run:
-        """A run that the flags change is another run, with another id."""
+    def _with_flags(self, run: Run) -> Run:
+        """Applies the flags to a finished run. If they change it, it is another run and gets another id."""
         flags = self._flags
         given = {name: getattr(flags, name) for name in ("project", "branch", "machine", "variant")}
         changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-        changes |= {"results": self._adjusted(list(run.results)), "dirty": run.dirty and not flags.ignore_dirty}
+        changes |= {"results": self._apply_flags(list(run.results)), "dirty": run.dirty and not flags.ignore_dirty}
         if (name := commit_name(flags.commit)) and not (run.commit and run.commit.sha.startswith(name)):
             commit, ancestors, tracked = self._commits.find(name, Reading([]), flags.date or run.started)
             changes |= {"commit": commit, "ancestors": ancestors, "branch": flags.branch or tracked}
@@ -139,10 +148,10 @@ class FileRuns:
             return run
         return dataclasses.replace(run, id=digest(to_jsonable([run.id, differing]))[:32], **differing)
 
-    def _adjusted(self, results: list[Result]) -> tuple[Result, ...]:
-        return self._flags.adjusted(results, self.contents.source, self._guessed)
+    def _apply_flags(self, results: list[Result]) -> tuple[Result, ...]:
+        return self._flags.apply(results, self.result_file.source, self._guessed)
 
 
 def _lacks_history(run: Run) -> bool:
-    """Whether a run names its commit's parents but has no ancestors, as in an export that lacks that column."""
+    """Says whether a run names its commit's parents but has no ancestors, as in an export without that column."""
     return bool(run.commit and run.commit.is_placed and not run.ancestors)

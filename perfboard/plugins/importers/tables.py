@@ -1,4 +1,7 @@
-"""Holds a table's rows in little memory."""
+"""Finds the separator and the header of a CSV table, below any title, and splits its rows into cells.
+
+`csv.Sniffer` is of no use here: a title or a tool's banner above the header misleads it.
+"""
 
 import contextlib
 import csv
@@ -17,12 +20,21 @@ from perfboard.plugins.importers.interface import LineError, Source
 from perfboard.plugins.importers.reading import starts_json
 from perfboard.results.memory_budget import VALUE
 
-Row = tuple[int, Sequence[str]]  # with the line on which it starts
+Row = tuple[int, Sequence[str]]  # the line on which it starts, and its cells
 _ROWS_AT_ONCE = 1000
+MAX_HEADER_LINE = 100
+MAX_CELL = 1 << 20
+MAX_LINE = 16 << 20
+_LINE_END = re.compile(r"\r\n?|\n")
+_SEPARATORS = ",;\t"
+_HEAD = 1 << 20  # characters in which the header and a row are looked for
 
 
 class TableRows:
-    """By column, and with one string for all the cells that repeat it. Each cell is as `tidy` makes it."""
+    """Holds a table's rows in little memory: by column, with one string for all the cells that repeat it.
+
+    `tidy` is applied to each cell.
+    """
 
     def __init__(self, given: Iterable[Row], width: int, tidy: Callable[[str], str]) -> None:
         self.lines, self.columns = array("L"), [list[str]() for _ in range(width)]
@@ -42,15 +54,16 @@ class TableRows:
     def __getitem__(self, number: int) -> Row:
         return self.lines[number], [column[number] for column in self.columns]
 
-    def part(self, start: int, stop: int) -> Iterator[Row]:
+    def slice(self, start: int, stop: int) -> Iterator[Row]:
+        """Yields the rows from `start` up to `stop`, without copying them all at once."""
         for first in range(start, stop, _ROWS_AT_ONCE):
             piece = slice(first, min(first + _ROWS_AT_ONCE, stop))
             cells = zip(*(column[piece] for column in self.columns), strict=True)
             yield from zip(self.lines[piece], cells, strict=True)
 
-    def stretches(self, places: Sequence[int]) -> Iterator[tuple[int, int]]:
-        """The start and stop of each stretch of rows that agree at these places."""
-        keys = zip(*(self.columns[place] for place in places), strict=True) if places else [()] * len(self)
+    def blocks(self, positions: Sequence[int]) -> Iterator[tuple[int, int]]:
+        """Yields the start and stop of each block of adjacent rows that agree in the columns at these positions."""
+        keys = zip(*(self.columns[position] for position in positions), strict=True) if positions else [()] * len(self)
         lengths = (len(list(alike)) for _, alike in itertools.groupby(keys))
         return itertools.pairwise(itertools.accumulate(lengths, initial=0))
 
@@ -58,21 +71,15 @@ class TableRows:
         return self.lines.pop(number), [column.pop(number) for column in self.columns]
 
 
-def key_getter(places: Sequence[int]) -> Callable[[Sequence[str]], object]:
-    """Gives equal answers for the rows that agree at these places."""
-    return operator.itemgetter(*places) if places else lambda cells: ()
-
-
-MAX_HEADER_LINE = 100
-MAX_CELL = 1 << 20
-MAX_LINE = 16 << 20
-_LINE_END = re.compile(r"\r\n?|\n")
-_SEPARATORS = ",;\t"
-_HEAD = 1 << 20  # characters in which the header and a row are looked for
+def key_getter(positions: Sequence[int]) -> Callable[[Sequence[str]], object]:
+    """Returns a function whose result is equal for rows that agree in the columns at these positions."""
+    return operator.itemgetter(*positions) if positions else lambda cells: ()
 
 
 @dataclass(frozen=True)
 class TableHeader:
+    """Describes a table's header row, and how its cells are separated."""
+
     line: int
     names: list[str]  # without empty ones at the end
     separator: str
@@ -84,14 +91,18 @@ class TableHeader:
 
 
 def find_header(source: Source) -> TableHeader | None:
-    """Of the rows that could head those below them, the one with the most known names, and then the most names."""
+    """Returns the table's header, or None if the file holds no table.
+
+    Each of the first lines is tried with each separator. The one with the most known column names wins, and then the
+    one with the most names.
+    """
     lines = itertools.islice(io.StringIO(source.verbatim[:_HEAD], newline=""), 2 * MAX_HEADER_LINE)
     head = list(itertools.takewhile(lambda line: not starts_json(line), lines))
     best: tuple[tuple[int, int], TableHeader] | None = None
     for separator in _SEPARATORS:
         rows = [(line, cells) for line, text in enumerate(head, 1) if any(cells := _split_line(text, separator))]
-        for place, (line, cells) in enumerate(rows):
-            rank = _header_score(cells, [below for _, below in rows[place + 1 : place + 20]], place == 0)
+        for position, (line, cells) in enumerate(rows):
+            rank = _header_score(cells, [below for _, below in rows[position + 1 : position + 20]], position == 0)
             if rank and line <= MAX_HEADER_LINE and (best is None or rank > best[0]):
                 is_padded = head[line - 1].count(f"{separator} ") >= len(cells) - 1
                 best = rank, TableHeader(line, cells, separator, is_padded)
@@ -108,6 +119,7 @@ def _split_line(line: str, separator: str) -> list[str]:
 
 
 def _header_score(cells: list[str], below: list[list[str]], is_first: bool) -> tuple[int, int] | None:
+    """Returns a row's counts of known names and of all names, or None if it cannot head the rows below it."""
     names = list(filter(None, cells))
     if len(names) < 2 or (cells[0].startswith("#") and ":" in cells[0]):
         return None
@@ -120,15 +132,17 @@ def _header_score(cells: list[str], below: list[list[str]], is_first: bool) -> t
     return (known, len(names)) if known >= 2 or any(any(map(split_number, row)) for row in fitting) else None
 
 
-def read_rows(source: Source, header: TableHeader, least: int | None = None, row_cost: int = VALUE) -> Iterator[Row]:
-    """Each as wide as the header, to which one of `least` cells is filled up.
+def read_rows(
+    source: Source, header: TableHeader, short_width: int | None = None, row_cost: int = VALUE
+) -> Iterator[Row]:
+    """Yields the rows below the header, each as wide as the header. Raises LineError for one that is not.
 
-    Blank rows, comments and repeats of the header are left out. `row_cost` is the memory that the caller needs for
-    each row, beside its cells.
+    Blank rows, comments and repeats of the header are left out. A row of exactly `short_width` cells is padded.
+    `row_cost` is the memory that the caller needs for each row, beside its cells.
     """
     text = source.verbatim
     rows = max(text.count("\n"), text.count("\r"))
-    filled = rows * (len(header.names) - least) if least else 0
+    filled = rows * (len(header.names) - short_width) if short_width else 0
     source._budget.spend(rows * row_cost + (text.count(header.separator) + filled) * VALUE)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
     lines = itertools.islice(itertools.chain.from_iterable(_chunks(text)), header.line, None)
@@ -136,8 +150,8 @@ def read_rows(source: Source, header: TableHeader, least: int | None = None, row
     width, line = len(header.names), header.line + 1
     try:
         for cells in reader:
-            if len(cells) == least:
-                cells += [""] * (width - least)
+            if len(cells) == short_width:
+                cells += [""] * (width - short_width)
             if len(cells) == width and cells[0][:1].isalnum() and cells != header.names:  # nearly every row
                 yield line, cells
             elif "".join(cells).strip() and cells[:width] != header.names and not _is_comment(cells):
@@ -151,7 +165,7 @@ def read_rows(source: Source, header: TableHeader, least: int | None = None, row
 
 
 def _chunks(text: str) -> Iterator[io.StringIO]:
-    """Of whole lines. A StringIO takes four bytes for each character."""
+    """Yields the text in pieces of whole lines, since a StringIO takes four bytes for each character."""
     start = 0
     while start < len(text):
         stop = ending.end() if (ending := _LINE_END.search(text, start + _HEAD)) else len(text)

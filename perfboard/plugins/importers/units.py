@@ -1,4 +1,4 @@
-"""Units as tools spell them, their base units, and which way a metric is better."""
+"""Converts units as tools spell them to base units, and infers whether a metric is better when lower or higher."""
 
 import functools
 import re
@@ -61,7 +61,10 @@ _WORDS_INSIDE_NAMES = re.compile(
 
 @functools.lru_cache(1024)
 def in_base_unit(unit: str) -> tuple[str, Callable[[float], float]]:
-    """The base unit, and what turns a number into it. A unit that is not known stays as it is."""
+    """Returns a unit's base unit, and a function that converts a number to it. An unknown unit stays as it is.
+
+    For example, "ms" and "ns/op" have the base "s", and "MB/s" has "B/s".
+    """
     base, factor = _parse_unit(unit) or (unit.strip(), Fraction(1))
     if base.lower().removesuffix("/s") in _CASELESS_UNITS:
         base = base.lower()
@@ -76,6 +79,7 @@ def is_unit(text: str) -> bool:
 
 
 def _parse_unit(unit: str) -> tuple[str, Fraction] | None:
+    """Returns a known unit's base and its size in that base, or None for any other text."""
     written = unicodedata.normalize("NFKC", unit).strip()
     amount, _, per = (part.strip() for part in re.sub(r"[ _]per[ _]", "/", written.lower()).partition("/"))
     known = None if _BITS.match(written) else _AMOUNTS.get(amount)
@@ -92,11 +96,15 @@ def _parse_unit(unit: str) -> tuple[str, Fraction] | None:
 
 
 def words_of(name: str) -> list[str]:
+    """Splits a name such as `readThroughput_p99` into its words, in lower case."""
     return re.findall(r"[^\W_]+|%", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name).casefold())
 
 
 def split_unit(name: str) -> tuple[str, str]:
-    """A name and its unit, from `latency (ms)`, `rss_mb` or `ops_per_sec`. Only a unit in brackets leaves the name."""
+    """Returns the name and the unit in a title. Only a unit in brackets is removed from the name.
+
+    For example, "latency (ms)" gives ("latency", "ms"), and "rss_mb" gives ("rss_mb", "mb").
+    """
     if (found := re.search(r"[(\[]([^()\[\]]+)([)\]]+)$", name)) and is_unit(found[1]):
         return (name[: found.start()].strip() if len(found[2]) == 1 else "") or name, found[1]
     words = re.split(r"[\s_]+", re.sub(r"[ _]per[ _]", "/", name, flags=re.I))
@@ -110,7 +118,7 @@ def split_unit(name: str) -> tuple[str, str]:
 
 @functools.lru_cache(4096)
 def infer_direction(name: str, base: str) -> Better | None:
-    """By the base unit, else by the words in the name and the unit."""
+    """Returns which way a metric is better, by its base unit or else by words in its name. None if neither says."""
     if base.endswith("/s") or base.lower() in _RATES or _BITS.fullmatch(base):
         return Better.HIGHER
     if base in ("s", "B") or base.rpartition("/")[2] in _CALLS:
@@ -124,7 +132,7 @@ def infer_direction(name: str, base: str) -> Better | None:
 
 
 def metric_name_for(unit: str) -> str:
-    """What to call a metric of which a file gives only the unit."""
+    """Returns a name for a metric of which a file gives only the unit, such as "time" for "ns/iter"."""
     base = in_base_unit(unit)[0]
     named = {"s": "time", "B": "bytes", "B/s": "bandwidth"}
     return named.get(base) or ("throughput" if infer_direction("", base) is Better.HIGHER and "/" in base else "value")

@@ -109,7 +109,7 @@ def test_short_files_with_many_results_are_not_held_together(write, tmp_path, mo
     monkeypatch.setattr(batch, "_MEMORY_AT_ONCE", limit)
     grid = {"commit_hash": "abc1234", "results": {"a": {"params": GRID[:3], "result": None}}}
     paths = iter([write(f"{number}.json", grid) for number in range(3)])
-    _, (report,) = next(batch.ImportBatch(None, load_config(tmp_path), ImportFlags(), is_dry=True).add(paths))
+    _, (report,) = next(batch.ImportBatch(None, load_config(tmp_path), ImportFlags(), is_dry_run=True).add(paths))
     assert (report.error, len(list(paths))) == (None, unread)
 
 

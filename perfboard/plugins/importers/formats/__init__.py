@@ -1,1 +1,1 @@
-"""What the formats share: turning bytes into text and JSON, and text into numbers, units and dates."""
+"""Holds the built-in importers, one module for each tool. `plugins/builtin.py` offers each module's `IMPORTER`."""

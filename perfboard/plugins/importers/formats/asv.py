@@ -1,4 +1,7 @@
-"""The files in airspeed velocity's results folder, in its formats 1 and 2: one for each commit and environment."""
+"""Imports the files of an airspeed velocity (asv) results folder, in its formats 1 and 2.
+
+Each file holds one commit in one environment. A benchmark has one value for each combination of its parameters.
+"""
 
 import ast
 import contextlib
@@ -28,7 +31,7 @@ def recognises(source: Source) -> bool:
 
 
 def is_companion(source: Source) -> bool:
-    """machine.json and benchmarks.json, which hold no results."""
+    """Says whether the file is asv's machine.json or benchmarks.json, which hold no results."""
     if not source.has("version"):
         return False
     others = [value for key, value in source.document.items() if key != "version"]
@@ -57,6 +60,7 @@ def read(source: Source) -> Iterator[Reading]:
 
 
 def _rows(document: Any) -> Iterator[dict[str, Any]]:
+    """Yields each benchmark's fields by name, alike for both formats."""
     if (version := count_of(document.get("version", 1))) not in (1, 2):
         raise ValueError(f"format {document['version']} is unknown; 1 and 2 are known")
     for name, given in document["results"].items():
@@ -69,7 +73,7 @@ def _rows(document: Any) -> Iterator[dict[str, Any]]:
 
 
 def _results(source: Source, row: dict[str, Any], described: Any) -> Iterator[Result]:
-    """One for each point of the grid. null marks a failure, and NaN a skip."""
+    """Yields a result for each combination of a benchmark's parameters. null marks a failure, and NaN a skip."""
     grid, values, samples = row.get("params") or [], row.get("result"), row.get("samples") or []
     cases = math.prod(map(len, grid))
     if values is None and cases <= 100_000:
@@ -112,7 +116,7 @@ def _metric(source: Source, benchmark: str, unit: str, value: float, samples: li
 
 @functools.lru_cache(4096)
 def _parameter(text: str) -> Any:
-    """asv keeps each as its `repr`."""
+    """Returns a parameter's value from the `repr` that asv keeps, if it is a simple literal."""
     with contextlib.suppress(ValueError, SyntaxError):
         if re.fullmatch(r"-?\d{1,18}(\.\d{1,18})?|True|False|None|u?'[^'\\]*'", text):
             return ast.literal_eval(text)
@@ -120,7 +124,7 @@ def _parameter(text: str) -> Any:
 
 
 def _descriptions(source: Source) -> Any:
-    """The units and the names of parameters, which stand in the results folder's benchmarks.json."""
+    """Returns the results folder's benchmarks.json, which has the units and the names of parameters."""
     folders = source.path.absolute().parents[:2]
     for path in (folder / name for folder in folders for name in ("benchmarks.json", "benchmarks.json.gz")):
         with contextlib.suppress(OSError, RunFileError):
@@ -134,12 +138,13 @@ def _descriptions(source: Source) -> Any:
 
 @functools.lru_cache(1)
 def _document(path: Path, modified: int) -> Any:
+    """Returns a file's JSON. `modified` is only there so that the cache notices a change."""
     find_json(source := load_source(path, Hints()))
     return source.document
 
 
 def _machine(params: Any) -> Machine | None:
-    """By its hardware; by its name only if the file has nothing else."""
+    """Returns the machine by its hardware, or by its name if the file has nothing else."""
     cpu = text_of(params.get("cpu")) or text_of(params.get("machine"))
     system = text_of(params.get("os")).partition(" ")[0]
     return Machine(cpu, count_of(params.get("num_cpu")), text_of(params.get("arch")).lower(), system) if cpu else None

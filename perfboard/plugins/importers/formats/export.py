@@ -1,4 +1,4 @@
-"""What `perfboard export` prints, as CSV or JSON. Its runs keep their ids, and its values their units."""
+"""Imports what `perfboard export` prints, as CSV or JSON. Its runs keep their ids, and its values their units."""
 
 import dataclasses
 import functools
@@ -39,6 +39,7 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source) -> Iterator[Run]:
+    """Yields the runs. The export has a row for each value, which repeats the facts of its result and its run."""
     header = find_header(source)
     if header is None:
         keys = list(dict.fromkeys(key for row in source.document for key in row if key in _BLANK))
@@ -60,7 +61,7 @@ def read(source: Source) -> Iterator[Run]:
             if (uid := row["run"].strip()) not in runs:
                 runs[uid] = _run(row, day_first), {}
             if row["ancestors"]:
-                ancestors[uid] += _listed(row, "ancestors", list[Commit]) or ()
+                ancestors[uid] += _json_list(row, "ancestors", list[Commit]) or ()
             if (key := _of_result(row)) not in (results := runs[uid][1]):
                 results[key] = _result(*_about_result(row)), {}
             if row["metric"] in (metrics := results[key][1]):
@@ -83,14 +84,14 @@ def _run(row: Record, day_first: bool | None) -> Run:
     started, commit = _date(row, "started", day_first), None
     if sha := row["commit"].strip().lower():
         parents = UNKNOWN_PARENTS if row["parents"].strip() == UNKNOWN else tuple(row["parents"].split())
-        accepts = _listed(row, "accepts", list[str]) or ()
+        accepts = _json_list(row, "accepts", list[str]) or ()
         commit = Commit(sha, parents, _date(row, "date", day_first), row["author"], row["subject"], accepts)
     about: dict[str, Any] = {"branch": row["branch"] or None, "dirty": _flag(row, "dirty"), "variant": row["variant"]}
-    about["scope"] = Scope.from_entries(_listed(row, "scope", list[str]))
+    about["scope"] = Scope.from_entries(_json_list(row, "scope", list[str]))
     return Run(row["run"].strip(), row["project"], started, _machine(row), (), commit, **about)
 
 
-def _listed(row: Record, key: str, kind: type[list[Any]]) -> tuple[Any, ...] | None:
+def _json_list(row: Record, key: str, kind: type[list[Any]]) -> tuple[Any, ...] | None:
     """Reads a cell that holds a JSON list. An empty cell gives None."""
     if not row[key].strip():
         return None
@@ -104,6 +105,7 @@ def _listed(row: Record, key: str, kind: type[list[Any]]) -> tuple[Any, ...] | N
 
 
 def _machine(row: Record) -> Machine:
+    """Returns a row's machine. Older exports have only its description, and no column for each part."""
     if row["cores"]:
         return Machine(row["cpu"], count_of(row["cores"]), row["arch"], row["system"], row["gpu"])
     parts = re.fullmatch(r"(.*), (\d{1,9}) cores(?:, (.*))?", row["machine"])
@@ -114,7 +116,7 @@ def _machine(row: Record) -> Machine:
 def _result(
     benchmark: str, params: str, compiler: str, target: str, status: str, reason: str, version: str, threads: str
 ) -> Result:
-    """Without its metrics."""
+    """Returns a row's result, without its metrics."""
     if not isinstance(named := json.loads(params.strip() or "{}"), dict):
         raise ValueError("params is not a JSON object")
     outcome = Status(status.strip().lower())

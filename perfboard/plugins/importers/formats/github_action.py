@@ -1,4 +1,4 @@
-"""The data.js that github-action-benchmark keeps on a branch, and the same data as plain JSON."""
+"""Imports the data.js that github-action-benchmark keeps on a branch, and the same data as plain JSON."""
 
 import re
 from collections import defaultdict
@@ -20,7 +20,7 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source) -> Iterator[Reading]:
-    """Each suite is a variant: projects have one for each platform, with the same benchmarks."""
+    """Yields a run for each entry. Each suite is a variant, since projects have one for each platform."""
     for suite, entries in source.document["entries"].items():
         for entry in entries:
             commit, started = entry.get("commit") or {}, read_date(entry.get("date"))
@@ -46,14 +46,17 @@ def _object(value: Any) -> dict[str, Any]:
 
 
 def _machine(cpu: dict[str, Any]) -> Machine | None:
-    """A round clock rate is the model's, and tells CI's runners apart. Any other is that of the moment."""
+    """Returns the machine, named by its clock rate if that is round.
+
+    A round rate is the model's nominal one, and tells CI's runners apart. Any other only held at that moment.
+    """
     speed = text_of(cpu.get("speed"))
     name = f"{speed} GHz CPU" if re.fullmatch(r"[1-9]\.\d0", speed) else "unknown CPU"
     return Machine(name, count_of(cpu["cores"]), "", "") if cpu.get("cores") else None
 
 
 def _results(source: Source, benches: Any, tool: str) -> Iterator[Result]:
-    """A name that comes again, as with `go test -count`, gives a sample; in another unit, a metric."""
+    """Yields an entry's results. A repeated name, as from `go test -count`, adds a sample or, by its unit, a metric."""
     samples = defaultdict[str, dict[str, list[float]]](dict)
     names = {bench["name"] for bench in benches}
     for bench in benches:

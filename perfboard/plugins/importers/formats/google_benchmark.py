@@ -1,4 +1,4 @@
-"""What Google Benchmark writes with --benchmark_out or --benchmark_format=json."""
+"""Imports Google Benchmark's JSON and CSV. A CSV file is turned into the same run's JSON, and read as that."""
 
 import dataclasses
 import re
@@ -27,6 +27,13 @@ _TIMES = {"real_time": "time", "cpu_time": "cpu_time"}
 _NO_COUNTERS = {"iterations", "repetitions", "repetition_index", "threads", "family_index", "per_family_instance_index"}
 _UNITS = {"max_bytes_used": "B", "total_allocated_bytes": "B", "net_heap_growth": "B"}
 
+_FIRST_COLUMNS = "name", "iterations", "real_time", "cpu_time"
+_TEXT_COLUMNS = {"name", "time_unit", "label", "error_occurred", "error_message"}
+_STANDARD_COLUMNS = {*_FIRST_COLUMNS, *_TEXT_COLUMNS, "bytes_per_second", "items_per_second"}
+_RUN_COLUMNS = {
+    name for role in ("commit", "date", "started", "branch", "machine", "variant") for name in column_names.NAMES[role]
+}
+
 
 def recognises(source: Source) -> bool:
     if not source.has("benchmarks") or not isinstance(rows := source.document["benchmarks"], list):
@@ -35,7 +42,7 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source) -> Iterator[Reading]:
-    """Repetitions are samples. Where only their aggregates were reported, the median stands for them, else the mean."""
+    """Yields the file's run. Repetitions are samples; if it has only their aggregates, the median or mean is used."""
     context, rows = source.document.get("context") or {}, source.document["benchmarks"]
     names = {row["name"] for row in rows}
     grouped = defaultdict[str, dict[str, list[Any]]](dict)
@@ -54,7 +61,7 @@ def read(source: Source) -> Iterator[Reading]:
 
 
 def _split_aggregate(row: Any, names: set[str]) -> tuple[str, str]:
-    """The benchmark, and which aggregate the row is. Older releases say so only at the end of the name."""
+    """Returns a row's benchmark, and which aggregate it is or "". Older releases say so only in the name's suffix."""
     if row.get("run_name"):
         return str(row["run_name"]), str(row.get("aggregate_name") or "")
     base, _, suffix = text_of(row["name"]).rpartition("_")
@@ -85,7 +92,7 @@ def _times(source: Source, rows: list[Any]) -> Iterator[Metric]:
 
 
 def _counters(source: Source, rows: list[Any]) -> Iterator[Metric]:
-    """Many only restate an argument, so one whose name gives no direction is shown but never flagged."""
+    """Yields the user's counters. Many only restate an argument, so one whose name gives no direction never gates."""
     numbers = (key for row in rows for key, value in row.items() if type(value) in (int, float))
     for key in dict.fromkeys(numbers):
         if (
@@ -99,26 +106,15 @@ def _counters(source: Source, rows: list[Any]) -> Iterator[Metric]:
 
 
 def _machine(context: Any) -> Machine | None:
-    """The file does not name the CPU, and its clock rate is that of the moment. Its caches tell models apart."""
+    """Returns the machine, named by its cache sizes: the file lacks the CPU's model, and its clock rate varies."""
     sizes = {count_of(cache.get("level")): finite_numbers(cache.get("size")) for cache in context.get("caches") or ()}
     caches = [f"L{level} {size[0] / 1024:.0f} KiB" for level, size in sorted(sizes.items()) if size and level > 1]
     cores = count_of(context.get("num_cpus"))
     return Machine(f"CPU with {' and '.join(caches)}" if caches else "unknown CPU", cores, "", "") if cores else None
 
 
-IMPORTER = Importer("Google Benchmark JSON", recognises, read)
-
-
-_FIRST_COLUMNS = "name", "iterations", "real_time", "cpu_time"
-_TEXT_COLUMNS = {"name", "time_unit", "label", "error_occurred", "error_message"}
-_STANDARD_COLUMNS = {*_FIRST_COLUMNS, *_TEXT_COLUMNS, "bytes_per_second", "items_per_second"}
-_RUN_COLUMNS = {
-    name for role in ("commit", "date", "started", "branch", "machine", "variant") for name in column_names.NAMES[role]
-}
-
-
 def recognises_csv(source: Source) -> bool:
-    """With a column such as `commit`, it is somebody's own table."""
+    """Knows the CSV by its first columns. With an added column such as `commit`, it is left to the generic importer."""
     keys = header.keys if (header := find_header(source)) else []
     return (
         tuple(keys[: len(_FIRST_COLUMNS)]) == _FIRST_COLUMNS
@@ -131,23 +127,21 @@ def read_csv(source: Source) -> Iterator[Reading]:
     header = find_header(source)
     assert header is not None
     as_written = header.names[0].islower()  # then counters are named as in the JSON
-    names = [
-        k if k in _STANDARD_COLUMNS else n if as_written else n.lower()
-        for k, n in zip(header.keys, header.names, strict=True)
-    ]
+    counters = header.names if as_written else [name.lower() for name in header.names]
+    names = [key if key in _STANDARD_COLUMNS else name for key, name in zip(header.keys, counters, strict=True)]
     # The row of an error or a skip ends with its message, before the counters.
-    least = names.index("error_message") + 1 if "error_message" in names else None
-    rows = [(line, [cell.strip() for cell in cells]) for line, cells in read_rows(source, header, least, RESULT)]
+    short_width = names.index("error_message") + 1 if "error_message" in names else None
+    rows = [(line, [cell.strip() for cell in cells]) for line, cells in read_rows(source, header, short_width, RESULT)]
     if (comma := source.hints.decimal_comma) is None:
-        places = [place for place, name in enumerate(names) if name not in _TEXT_COLUMNS]
-        comma = has_decimal_comma(((line, cells[p]) for line, cells in rows for p in places), header.separator)
+        positions = [position for position, name in enumerate(names) if name not in _TEXT_COLUMNS]
+        comma = has_decimal_comma(((line, cells[p]) for line, cells in rows for p in positions), header.separator)
     found = [row for line, cells in rows if (row := _json_row(line, names, cells, comma))]
     document = {"context": _json_context(source.text.split("\n", header.line)[: header.line - 1]), "benchmarks": found}
     yield from read(dataclasses.replace(source, document=document))
 
 
 def _json_row(line: int, names: Sequence[str], cells: Sequence[str], comma: bool) -> dict[str, Any] | None:
-    """None for a fit of the complexity."""
+    """Returns a CSV row as the JSON would have it, or None for a row that reports a complexity fit."""
     row: dict[str, Any] = {name: cell for name, cell in zip(names, cells, strict=True) if cell}
     if "name" not in row:
         raise LineError(line, "the row names no benchmark")
@@ -168,6 +162,7 @@ def _json_row(line: int, names: Sequence[str], cells: Sequence[str], comma: bool
 
 
 def _json_context(lines: Sequence[str]) -> dict[str, Any]:
+    """Returns the JSON's `context`, from the banner that the program prints above the table."""
     text = "\n".join(lines)
     date = re.search(r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[+-]\d\d:\d\d|Z)?", text, re.MULTILINE)
     cores = re.search(r"Run on \((\d+) X", text)
@@ -175,4 +170,5 @@ def _json_context(lines: Sequence[str]) -> dict[str, Any]:
     return {"date": date and date[0], "num_cpus": cores and cores[1], "caches": caches}
 
 
+IMPORTER = Importer("Google Benchmark JSON", recognises, read)
 CSV_IMPORTER = Importer("Google Benchmark CSV", recognises_csv, read_csv)

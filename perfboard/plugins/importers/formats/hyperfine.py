@@ -1,4 +1,4 @@
-"""What hyperfine writes with --export-json, in the layouts of its versions 1 and 2."""
+"""Imports what hyperfine writes with --export-json, in the layouts of its versions 1 and 2."""
 
 from collections.abc import Iterator
 from typing import Any

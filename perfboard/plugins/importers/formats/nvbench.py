@@ -1,4 +1,4 @@
-"""What NVBench writes with --json. Its `git_sha` is NVBench's own, and says nothing about what was measured."""
+"""Imports what NVBench writes with --json. The file's `git_sha` is NVBench's own, so it names no commit."""
 
 import re
 from collections import defaultdict
@@ -34,7 +34,7 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source) -> Iterator[Reading]:
-    """Each device is a machine, with a run of its own."""
+    """Yields a run for each device, since each is a machine of its own."""
     devices = {str(count_of(device["id"])): text_of(device["name"]) for device in source.document["devices"] or ()}
     results = defaultdict[str, list[Result]](list)
     for benchmark in source.document["benchmarks"] or ():
@@ -46,7 +46,7 @@ def read(source: Source) -> Iterator[Reading]:
 
 
 def _entries(given: Any) -> list[tuple[str, Any]]:
-    """With their names. The first releases have objects where later ones have lists."""
+    """Returns a collection's items with their names. The first releases have objects where later ones have lists."""
     if isinstance(given, dict):
         return list(given.items())
     return [(text_of(entry.get("tag") or entry.get("name")), entry) for entry in given or ()]
@@ -63,7 +63,7 @@ def _result(source: Source, benchmark: str, state: Any) -> Result:
 
 
 def _typed(field: Any) -> Any:
-    """Numbers are written as strings, with their type beside them."""
+    """Returns a parameter's value. NVBench writes numbers as strings, with their type beside them."""
     kind, value = field.get("type"), field["value"]
     if kind == "int64" and (whole := re.fullmatch(r"(-?\d+)(\.0)?", str(value))):
         return int(whole[1])
@@ -71,7 +71,7 @@ def _typed(field: Any) -> Any:
 
 
 def _metric(source: Source, key: str, summary: Any) -> Iterator[Metric]:
-    """NVBench's means and rates, and the summaries that a benchmark has added itself."""
+    """Yields a summary's metric, if it is one of NVBench's means and rates or one that the benchmark added."""
     data = dict(_entries(summary.get("data") or summary.get("values"))) or summary
     hint = summary["hint"] if isinstance(summary.get("hint"), str) else (data.get("hint") or {}).get("value")
     is_own = "tag" in summary and not key.startswith("nv/") and "hide" not in summary

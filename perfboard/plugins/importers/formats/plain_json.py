@@ -1,4 +1,4 @@
-"""The least that a script can write: `metrics` by name, or `benchmarks` by name that each have such metrics."""
+"""Imports the simplest JSON that a script can write: `metrics` by name, or `benchmarks` that each have such metrics."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -29,6 +29,7 @@ def read(source: Source) -> Iterator[Reading]:
 
 
 def _metric(name: str, given: Any) -> Metric:
+    """Reads a metric that is a number, a list of samples, or an object with such a `value`."""
     fields = _DEFAULTS | (given if isinstance(given, dict) else {"value": given})
     if unknown := fields.keys() - {"value", *_DEFAULTS}:
         raise ValueError(f"metric {name} has no field {min(unknown)}; it has value, {', '.join(_DEFAULTS)}")

@@ -1,4 +1,4 @@
-"""What pyperf and pyperformance write with --output."""
+"""Imports what pyperf and pyperformance write with --output."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -18,7 +18,11 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source) -> Iterator[Reading]:
-    """Metadata stands at the outermost level at which it is common. Warm-ups and calibration are left out."""
+    """Yields the file's run, without warm-ups and calibration.
+
+    pyperf keeps each piece of metadata at the outermost level to which it applies: the file, a benchmark or one
+    process.
+    """
     results, dates = [], []
     about: dict[str, Any] = {}
     for benchmark in source.document["benchmarks"]:

@@ -1,4 +1,4 @@
-"""What pytest-benchmark writes with --benchmark-json, or saves under .benchmarks."""
+"""Imports what pytest-benchmark writes with --benchmark-json, or saves under .benchmarks."""
 
 import dataclasses
 import re
@@ -40,7 +40,7 @@ def read(source: Source) -> Iterator[Reading]:
 
 
 def _result(source: Source, row: Any) -> Result:
-    """Named and measured as the pytest plugin would, so that new runs carry the history on."""
+    """Returns a result that is named and measured as by our pytest plugin, so that new runs continue its history."""
     name = ADDRESS.sub("", text_of(row.get("fullname") or row["name"]))
     params = {key: _stable(value) for key, value in (row.get("params") or {}).items()}
     metrics = list(_time(source, row["stats"]))
@@ -51,7 +51,7 @@ def _result(source: Source, row: Any) -> Result:
 
 
 def _time(source: Source, stats: Any) -> Iterator[Metric]:
-    """Saved runs have no samples unless they were asked for, and people cut them short."""
+    """Yields the median time. Samples are kept only if all are there: saved runs lack them, and people cut them."""
     data = stats.get("data") or ()
     is_whole = len(data) == count_of(stats.get("rounds")) and all(type(value) in (int, float) for value in data)
     for median in finite_numbers(stats["median"] if "median" in stats else stats["mean"]):
@@ -60,7 +60,10 @@ def _time(source: Source, stats: Any) -> Iterator[Metric]:
 
 
 def _stable(value: Any) -> Any:
-    """What JSON could not hold is there as its `repr`. The plugin gives a function or a class by its name."""
+    """Returns a parameter as our pytest plugin would record it: a function or a class by name, and without addresses.
+
+    pytest-benchmark writes what JSON cannot hold as UNSERIALIZABLE[repr].
+    """
     if isinstance(value, list | dict):
         return {k: _stable(v) for k, v in value.items()} if isinstance(value, dict) else list(map(_stable, value))
     if isinstance(value, float) and not finite_numbers(value):
@@ -83,7 +86,10 @@ def _machine(info: Any) -> Machine:
 
 
 def _environment(folder: Path) -> str:
-    """Which Python, if the folders beside this one are for others: their times are not one history."""
+    """Returns the Python that a folder of saved runs is for, if its sibling folders are for others. Else returns "".
+
+    The times of different Pythons are not one history.
+    """
     if not (own := _FOLDER.fullmatch(folder.name)):
         return ""
     others = (_FOLDER.fullmatch(other.name) for other in folder.parent.glob("*bit"))

@@ -1,4 +1,4 @@
-"""perfboard's own run file."""
+"""Imports perfboard's own run files."""
 
 from collections.abc import Iterator
 

@@ -15,7 +15,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FrameType, ModuleType
 from typing import Any, NamedTuple
@@ -196,12 +195,7 @@ def is_data_dependent_error(error: Exception) -> bool:
     """Tells whether a trace failed because the function needed the values in a tensor."""
     from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-    if isinstance(error, _fake_tensor.DataDependentOutputException | GuardOnDataDependentSymNode):
-        return True
-    # For a real tensor, FX raises a plain RuntimeError from the frame in which it handles the operator `func`.
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    op = frame.f_locals.get("func") if frame.f_globals is vars(proxy_tensor) else None
-    return isinstance(op, OpOverload) and torch.Tag.data_dependent_output in op.tags
+    return isinstance(error, _fake_tensor.DataDependentOutputException | GuardOnDataDependentSymNode)
 
 
 @_required()

@@ -96,13 +96,9 @@ def test_a_missing_module_is_reported_on_first_use(monkeypatch):
         adapter.symbol_source("n")
 
 
-REAL = torch.ones(())
-
-
 @pytest.mark.parametrize(
     ("function", "expected"),
     [
-        (lambda x: x * REAL.item(), True),
         (lambda x: x if x.sum() > 0 else -x, True),
         (lambda x: x + torch.equal(x, x), True),
         (lambda x: x.view(7), False),
@@ -110,7 +106,7 @@ REAL = torch.ones(())
 )
 def test_a_trace_that_needs_values_is_told_from_other_failures(function, expected):
     with pytest.raises(RuntimeError) as raised:
-        make_fx(function, tracing_mode="fake", _allow_non_fake_inputs=True)(torch.ones(2))
+        make_fx(function, tracing_mode="fake")(torch.ones(2))
     assert torch_internals.is_data_dependent_error(raised.value) is expected
 
 

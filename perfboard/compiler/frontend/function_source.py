@@ -63,7 +63,9 @@ class FunctionSource:
             return self._trace(given, None)
         tensors = self._tensors(given)
         stand_ins = functools.partial(SymbolicInputs, self._declared(tensors), list(tensors.values()))
-        trace = self._trace(given, inputs := stand_ins(above_one=False))
+        inputs = stand_ins(above_one=False)
+        trace = self._trace(given, inputs)
+        # torch may have fixed a symbol only because its example is 1. Then a trace for larger sizes may serve both.
         if any(value == symbol.multiple for symbol, value in inputs.fixed.items()):
             with contextlib.suppress(CompileError):  # the function may work for no other size
                 general = self._trace(given, stand_ins(above_one=True))
@@ -78,19 +80,21 @@ class FunctionSource:
         states, structures = list[StateTracker](), []
 
         def flat(*stand_ins: torch.Tensor) -> list[torch.Tensor]:
-            states.append(state := StateTracker(self.function))
+            state = StateTracker(self.function)
+            states.append(state)
             result = state.call(_with_tensors(given, stand_ins))
             results, structure = _flatten_result(result)
             structures.append(structure)
             return [*results, *state.assigned]
 
         def twice(*stand_ins: torch.Tensor) -> list[torch.Tensor]:
-            StateTracker(self.function).require_settled(_with_tensors(given, stand_ins))
+            StateTracker(self.function).require_repeatable(_with_tensors(given, stand_ins))
             return []
 
         examples = functools.partial(_examples, list(tensors.values()))
         module, strides = fx_trace(flat, inputs.examples if inputs else examples, self.for_gpu)
-        if not (state := states[-1]).is_settled:
+        state = states[-1]
+        if not state.is_repeatable:
             fx_trace(twice, examples, self.for_gpu)
         writes, end = remove_input_writes(module.graph), module.graph.output_node()
         outputs = [*pytree.tree_leaves(end.args), *writes.values()]
@@ -104,10 +108,10 @@ class FunctionSource:
         lowerer = Lowerer(module, numbers, self.constants, self._owned_names())
         for node, (name, tensor) in zip(module.graph.find_nodes(op="placeholder"), tensors.items(), strict=True):
             layout = Layout.of(tensor)
-            lowerer.input(node, name, Layout(numbers.shape(node.meta["val"].stride()), layout.offset))
-        lowerer.body(module.graph)
+            lowerer.add_input(node, name, Layout(numbers.shape(node.meta["val"].stride()), layout.offset))
+        lowerer.lower_body(module.graph)
         for node, eager in zip(outputs, [*strides, *(x.meta["val"].stride() for x in writes.values())], strict=True):
-            lowerer.output(node, eager)
+            lowerer.add_output(node, eager)
         names = list(tensors)
         decisions = [
             DecisionKind.COPY_BACK.decision("the function changes it in place", input=names[k]) for k in writes

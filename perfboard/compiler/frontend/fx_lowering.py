@@ -55,10 +55,10 @@ class Lowerer:
         self._b = Builder()
         self._values: dict[fx.Node, Any] = {}
 
-    def input(self, node: fx.Node, name: str, layout: Layout, constant: bool = False) -> None:
+    def add_input(self, node: fx.Node, name: str, layout: Layout, constant: bool = False) -> None:
         self._values[node] = self._input(name, node.meta["val"], layout, constant)
 
-    def body(self, graph: fx.Graph) -> None:
+    def lower_body(self, graph: fx.Graph) -> None:
         for node in graph.nodes:
             self._b._draft.origin = origin(node)
             try:
@@ -69,7 +69,7 @@ class Lowerer:
             except CompileError as error:
                 raise with_location(error, self._b._draft.origin) from None
 
-    def output(self, node: fx.Node, traced_strides: Sequence[Any]) -> None:
+    def add_output(self, node: fx.Node, traced_strides: Sequence[Any]) -> None:
         value, strides = self._values[node], self._numbers.shape(traced_strides)
         try:
             self._b.output(value, strides=strides)
@@ -108,7 +108,7 @@ class Lowerer:
     def _argument(self, node: fx.Node) -> Any:
         return self._numbers.number(self._values[node])
 
-    def _real(self, dtype: torch.dtype, node: fx.Node) -> Any:
+    def _real_argument(self, dtype: torch.dtype, node: fx.Node) -> Any:
         """Kernels compute a factor such as `n ** -0.5` themselves, so that it needs no code for each size."""
         number = self._values[node]
         if isinstance(number, torch.SymFloat) and isinstance(self._numbers, SymbolicNumbers) and free_symbols(number):
@@ -123,7 +123,7 @@ class Lowerer:
             return example
         args: Any
         is_arithmetic = node.target in _ARITHMETIC and node.meta["val"].is_floating_point()
-        argument = functools.partial(self._real, node.meta["val"].dtype) if is_arithmetic else self._argument
+        argument = functools.partial(self._real_argument, node.meta["val"].dtype) if is_arithmetic else self._argument
         args, kwargs = fx.node.map_arg(node.args, argument), fx.node.map_arg(node.kwargs, self._argument)
         if node.target is operator.getitem:
             return args[0][args[1]]
@@ -136,7 +136,7 @@ class Lowerer:
             return as_strided.lower(self._b, self._values[source], source.meta["val"], node.meta["val"], self._numbers)
         if (lowering := lowering_of(node.target)) is not None:
             try:
-                return self._lowered(node, lowering, args, kwargs)
+                return self._lower(node, lowering, args, kwargs)
             except StaticSizeError:
                 raise
             except (UnsupportedError, GraphError) as error:
@@ -151,7 +151,7 @@ class Lowerer:
         leaves = (self._numbers.shape(x.shape) if torch.is_tensor(x) else x for x in pytree.tree_leaves(things))
         return bool(symbols_in(tuple(leaves)))
 
-    def _lowered(self, node: fx.Node, lowering: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    def _lower(self, node: fx.Node, lowering: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         examples = [x for x in pytree.tree_leaves(node.meta.get("val")) if isinstance(x, torch.Tensor)]
         if not examples:
             return node.meta.get("val")

@@ -76,4 +76,5 @@ def _unpack_shape(
 torch.library.register_fake("perfboard::pack", _pack_shape, lib=_library)
 torch.library.register_fake("perfboard::unpack", _unpack_shape, lib=_library)
 
-STAND_INS = {pack: torch.ops.perfboard.pack, unpack: torch.ops.perfboard.unpack}
+# The functions that the tracer replaces, with their replacements. `lowerings/value_checks.py` adds `F.one_hot`.
+STAND_INS: dict[Any, Any] = {pack: torch.ops.perfboard.pack, unpack: torch.ops.perfboard.unpack}

@@ -32,7 +32,7 @@ class Trace:
     written: tuple[int, ...] = ()
     assignments: tuple[Assignment, ...] = ()
 
-    def has_ports_of(self, other: "Trace") -> bool:
+    def has_same_ports(self, other: "Trace") -> bool:
         """Whether the two graphs' inputs and outputs stand for the same things."""
         if self.assignments or other.assignments:
             return False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -16,11 +16,9 @@ from perfboard.compiler.program.derivatives import with_failing_gradients
 from perfboard.compiler.program.guards import holds_its_data, matcher, memory_of, torch_settings
 from perfboard.compiler.program.variant import Variant
 from perfboard.compiler.runtime.gpu import GpuRunner
-from perfboard.compiler.runtime.native import NativeRunner
+from perfboard.compiler.runtime.native import NativeRunner, Run
 from perfboard.compiler.runtime.stepwise import StepwiseRunner
 from perfboard.compiler.torch_internals import base_of
-
-Run = Callable[[Sequence[Any]], Sequence[torch.Tensor]]
 
 
 class Binding:
@@ -36,34 +34,36 @@ class Binding:
         self._positions = [k for k, x in enumerate(arguments) if isinstance(x, torch.Tensor)]
         self._only_tensors = len(self._positions) == len(arguments)
         tensors = [*tensors_of(arguments), *variant.trace.captured]
-        self._dataless = next((type(x).__name__ for x in tensors if not holds_its_data(x)), None)
+        self._type_without_data = next((type(x).__name__ for x in tensors if not holds_its_data(x)), None)
         # Single numbers on the CPU, beside the tensors of a GPU.
-        self._elsewhere = [k for k, x in enumerate(tensors) if x.device != variant.device]
-        if variant.device.type != "meta" and set(self._elsewhere) & set(variant.trace.written):
+        self._cpu_scalars = [k for k, x in enumerate(tensors) if x.device != variant.device]
+        if variant.device.type != "meta" and set(self._cpu_scalars) & set(variant.trace.written):
             raise UnsupportedError(f"code on {variant.device} cannot change a tensor on the CPU in place")
 
     @cached_property
     def run(self) -> Run:
-        return self._wrapped(self._code, is_tracked=False)
+        return self._wrap(self._code, is_tracked=False)
 
     @cached_property
     def run_tracked(self) -> Run:
         """For a call that autograd records."""
-        return self._wrapped(self._code, is_tracked=True)
+        return self._wrap(self._code, is_tracked=True)
 
     def interpret(self, arguments: Sequence[Any], is_tracked: bool) -> Sequence[torch.Tensor]:
-        return self._wrapped(self._sized(self.variant.interpreter), is_tracked)(arguments)
+        return self._wrap(self._bind_sizes(self.variant.interpreter), is_tracked)(arguments)
 
     @cached_property
     def _code(self) -> Run:
-        return self._sized(self.variant.runner)
+        return self._bind_sizes(self.variant.runner)
 
-    def _sized(self, runner: StepwiseRunner | NativeRunner | GpuRunner) -> Run:
-        if self._dataless:
-            raise UnsupportedError(f"inputs must be ordinary dense tensors, but a {self._dataless} has no data")
-        return runner.sized(self._sizes)
+    def _bind_sizes(self, runner: StepwiseRunner | NativeRunner | GpuRunner) -> Run:
+        if self._type_without_data:
+            raise UnsupportedError(
+                f"inputs must be ordinary dense tensors, but a {self._type_without_data} has no data"
+            )
+        return runner.bind_sizes(self._sizes)
 
-    def _wrapped(self, run: Run, is_tracked: bool) -> Run:
+    def _wrap(self, run: Run, is_tracked: bool) -> Run:
         trace = self.variant.trace
         if is_tracked:
             run = functools.partial(_run_tracked, run)
@@ -71,18 +71,18 @@ class Binding:
             run = functools.partial(_run_and_write_back, run, trace)
         if trace.assignments:
             run = functools.partial(_run_and_assign, run, trace)
-        captured, positions, elsewhere = trace.captured, self._positions, self._elsewhere
-        if self._only_tensors and not captured and not elsewhere:
+        captured, positions, cpu_scalars = trace.captured, self._positions, self._cpu_scalars
+        if self._only_tensors and not captured and not cpu_scalars:
             return run
 
-        def gathered(arguments: Sequence[Any]) -> Sequence[torch.Tensor]:
+        def gather_and_run(arguments: Sequence[Any]) -> Sequence[torch.Tensor]:
             tensors = [*[arguments[k] for k in positions], *captured]
-            for k in elsewhere:  # a fill does not wait for the device, as a copy would
+            for k in cpu_scalars:  # a fill does not wait for the device, as a copy would
                 x, device = tensors[k], self.variant.device
                 tensors[k] = x.to(device) if is_tracked else torch.full((), x.item(), dtype=x.dtype, device=device)
             return run(tensors)
 
-        return gathered
+        return gather_and_run
 
 
 def _run_tracked(run: Run, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:

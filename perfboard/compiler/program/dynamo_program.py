@@ -45,13 +45,13 @@ class DynamoProgram(DynamoReports):
 
             return run_region
 
-        self._cutter = RegionPartitioner(module, compiled)
-        self._device = self._cutter.device
+        self._partitioner = RegionPartitioner(module, compiled)
+        self._device = self._partitioner.device
 
     def __call__(self, *arguments: Any) -> Any:
         if in_forward_mode():  # a backward graph may be given tangents, although its forward one was not
             refuse_tangents(arguments)
-        return call_unwatched(self._cutter.host.forward, *arguments)
+        return call_unwatched(self._partitioner.host.forward, *arguments)
 
     @property
     def variants(self) -> int:
@@ -63,10 +63,10 @@ class DynamoProgram(DynamoReports):
         return [compilation for part in self._regions if (compilation := part.compilation())]
 
     def _eager(self) -> list[EagerOp]:
-        return [*self._cutter.eager, *(op for part in self._regions for op in part.eager())]
+        return [*self._partitioner.eager, *(op for part in self._regions for op in part.eager())]
 
     def _passed_bytes(self) -> int:
-        return self._cutter.passed_bytes() + sum(part.eager_temp_bytes() for part in self._regions)
+        return self._partitioner.passed_bytes() + sum(part.eager_temp_bytes() for part in self._regions)
 
 
 class _CompiledRegion:
@@ -79,24 +79,24 @@ class _CompiledRegion:
         self._offsets: list[tuple[int, int]] | None = None
         self._first: Compilation | None = None
         self._failure: str | None = None
-        self._in_eager: Callable[..., Any] | None = None
+        self._eager_function: Callable[..., Any] | None = None
 
     def run(self, arguments: Sequence[Any]) -> Any:
-        if self._in_eager is None:
+        if self._eager_function is None:
             try:
-                arguments = self._realigned(arguments)
+                arguments = self._realign(arguments)
                 binding = self.variants.binding(arguments)
                 run = binding.run
             except StorageError:
                 raise
             except Exception as error:
-                self._in_eager = self._give_up(error)
+                self._eager_function = self._fall_back_to_eager(error)
             else:
                 self._first = self._first or binding.variant.compilation
                 return run(arguments)
-        return self._in_eager(*arguments)
+        return self._eager_function(*arguments)
 
-    def _realigned(self, arguments: Sequence[Any]) -> Sequence[Any]:
+    def _realign(self, arguments: Sequence[Any]) -> Sequence[Any]:
         """Slices of a data set come at every alignment, and a copy costs less than a model's code for each."""
         if self._offsets is None:
             self._offsets = [(k, arguments[k].data_ptr() % ALIGNMENT) for k in self._varying]
@@ -112,7 +112,7 @@ class _CompiledRegion:
 
     def compilation(self) -> Compilation | None:
         if self._first is None and self._failure is None:
-            self._first = self.variants.declared().compilation
+            self._first = self.variants.compile_declared().compilation
         return None if self._failure else self._first
 
     def eager(self) -> list[EagerOp]:
@@ -127,7 +127,7 @@ class _CompiledRegion:
         graph = self._region.graph
         return allocated_by(filter(does_work, graph.nodes)) - allocated_by(graph.output_node().all_input_nodes)
 
-    def _give_up(self, error: Exception) -> Callable[..., Any]:
+    def _fall_back_to_eager(self, error: Exception) -> Callable[..., Any]:
         """What eager torch can run must not fail here, even through a fault of the compiler's."""
         self._failure = str(error) if isinstance(error, CompileError) else f"{type(error).__name__}: {error}"
         warnings.warn(f"perfboard runs part of a graph in eager torch: {self._failure}", RuntimeWarning, stacklevel=1)

@@ -61,14 +61,14 @@ def compile(
         raise CompileError("a function needs example inputs, as in compile(function, [x])")
     if isinstance(target, torch.Tensor):
         raise CompileError("give all example inputs in one list, as in compile(function, [x, y])")
-    if target != "host":  # which depends on where the tensors are
+    if target != "host":  # "host" is resolved later, by the device of the tensors
         target = resolve_target(target)
     examples = _examples(example_inputs)
     request = _CompileRequest(function, target, options_from(options), output_order, dynamic, schedule)
     with collector_paused():
         variants = request.variants()
-        first = variants.declared() if examples is None else variants.binding(examples).variant
-        if examples is not None and not lazy and first.obstacle is None:
+        first = variants.compile_declared() if examples is None else variants.binding(examples).variant
+        if examples is not None and not lazy and first.why_unavailable is None:
             first.runner  # noqa: B018 (so that the first call is no slower than the rest)
     program = Program(request, variants, first)
     record(program)
@@ -107,9 +107,9 @@ class _CompileRequest:
     schedule: Schedules | None
 
     def variants(self) -> VariantCache:
-        return VariantCache(self._source(), self.target, self.options, self._directed)
+        return VariantCache(self._source(), self.target, self.options, self._apply_directives)
 
-    def _directed(self, trace: Trace) -> Graph:
+    def _apply_directives(self, trace: Trace) -> Graph:
         graph = with_output_order(trace.graph, self.output_order, trace.structure.num_leaves)
         return with_schedules(graph, self.schedule)
 
@@ -163,17 +163,18 @@ class Program:
     def _start(self, variants: VariantCache) -> None:
         """Notes the function's code, which a notebook's autoreload replaces. A guard would slow the smallest calls."""
         function = self._request.function
-        self._function = function if isinstance(function, FunctionType) else compile  # whose code stays
+        # For a module or a graph, any function whose code never changes will do.
+        self._function = function if isinstance(function, FunctionType) else compile
         self._variants, self._code = variants, self._function.__code__
 
     def __call__(self, *arguments: Any) -> Any:
         """The function's results, as new tensors. Asking for a gradient through them raises an error."""
-        if count_dispatch_modes():  # the quicker test
+        if count_dispatch_modes():  # quicker than looking for a fake mode
             refuse_fake_mode()
         if self._function.__code__ is not self._code:
             self._start(self._request.variants())
         binding = self._variants.binding(arguments)
-        if forward_ad_level() >= 0:  # a call of `in_forward_mode` would show in the smallest programs
+        if forward_ad_level() >= 0:  # `in_forward_mode` would cost a Python call
             refuse_tangents((*arguments, *binding.captured))
         if is_grad_enabled() and any_requires_grad(*arguments, *binding.captured):
             outputs = binding.run_tracked(arguments)

@@ -149,7 +149,7 @@ class OperatorWatcher(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.ops: list[EagerOp] = []
-        self.made: list[tuple[StorageWeakRef, int]] = []  # those that are freed within the call are temporaries
+        self.made: list[tuple[StorageWeakRef, int]] = []  # new storages and their sizes in bytes
         self.device = torch.device("cpu")
 
     @classmethod

@@ -30,9 +30,9 @@ class SymbolicDomain:
         self._trace = trace
         self._binders = [trace.bind] if trace.bind else []
 
-    def absorb(self, trace: Trace) -> bool:
+    def merge(self, trace: Trace) -> bool:
         """Takes in the calls of a trace that was made under other guards, if it came to the same graph."""
-        if trace.bind is None or not trace.has_ports_of(self._trace):
+        if trace.bind is None or not trace.has_same_ports(self._trace):
             return False
         ours, theirs = self._trace.graph, trace.graph
         if ours != theirs or repr(ours) != repr(theirs):  # only the text tells 0.0 from -0.0
@@ -75,14 +75,14 @@ class Variant:
 
     def is_stale(self) -> bool:
         """Whether Python's state or a captured tensor has changed in a way that the code depends on."""
-        return any_guard_fails(self.trace.guards) or self.has_other_tensors()
+        return any_guard_fails(self.trace.guards) or self.captured_changed()
 
-    def has_other_tensors(self) -> bool:
+    def captured_changed(self) -> bool:
         captured = self.trace.captured
         return not self.captured_matcher(captured) and signature(captured) != self.captured_key
 
     @property
-    def obstacle(self) -> str | None:
+    def why_unavailable(self) -> str | None:
         """Why the code cannot run here, if it cannot."""
         target, device = self.compilation.target, self.device
         if isinstance(target, CpuTarget):
@@ -97,8 +97,8 @@ class Variant:
 
     @cached_property
     def runner(self) -> StepwiseRunner | NativeRunner | GpuRunner:
-        if self.obstacle:
-            raise TargetUnavailableError(self.obstacle)
+        if self.why_unavailable:
+            raise TargetUnavailableError(self.why_unavailable)
         compilation = self.compilation
         compilation.prepare()
         codes: list[Any] = [dispatch.code for dispatch in compilation.dispatches]

@@ -58,23 +58,25 @@ class VariantCache:
         binding = self._latest
         if binding is None or not binding.matches(arguments) or binding.settings != torch_settings():
             binding = self._latest = self._bindings.get((signature(arguments), torch_settings()))
-        # `is_stale`, with no call for what a function does not have.
+        # This is `Variant.is_stale`, written out so that a function without guards or weights pays for no call.
         if (
             binding is None
             or (binding.guards and any_guard_fails(binding.guards))
-            or (binding.captured and binding.variant.has_other_tensors())
+            or (binding.captured and binding.variant.captured_changed())
         ):
             if binding is not None:
                 self._drop(binding.variant)  # it would keep the replaced tensors alive
             self._source.check(arguments)
-            binding = self._existing(arguments) or self._compile_symbolic(arguments) or self._compile_static(arguments)
+            binding = (
+                self._find_existing(arguments) or self._compile_symbolic(arguments) or self._compile_static(arguments)
+            )
             with self._lock:
                 if len(self._bindings) >= MAX_SIGNATURES:
                     del self._bindings[next(iter(self._bindings))]
                 self._latest = self._bindings[signature(arguments), torch_settings()] = binding
         return binding
 
-    def declared(self) -> Variant:
+    def compile_declared(self) -> Variant:
         """For the inputs as the source declares them."""
         trace = self._source.trace(None, self._source.has_symbols)
         return self._compile(trace, SymbolicDomain(trace), None)
@@ -83,11 +85,12 @@ class VariantCache:
         """Those that may serve other calls than the one they were compiled for."""
         with self._lock:
             found = [v for v, under in self._variants.items() if v.trace.bind and under == torch_settings()]
-        for variant in (stale := [v for v in found if v.is_stale()]):
+        stale = [v for v in found if v.is_stale()]
+        for variant in stale:
             self._drop(variant)
         return [v for v in found if v not in stale and v.device == self._device_for(v.trace, arguments)]
 
-    def _existing(self, arguments: Sequence[Any]) -> Binding | None:
+    def _find_existing(self, arguments: Sequence[Any]) -> Binding | None:
         for variant in self._candidates(arguments):
             if (sizes := variant.domain.sizes(arguments)) is not None:
                 return Binding(variant, sizes, arguments)
@@ -99,19 +102,19 @@ class VariantCache:
         try:
             trace = self._source.trace(arguments, symbolic=True)
         except CompileError as error:
-            return self._give_up_symbols(arguments, error)
+            return self._fall_back_to_static(arguments, error)
         domain = SymbolicDomain(trace)
         if (sizes := domain.sizes(arguments)) is None:
             return None
         for variant in self._candidates(arguments):
-            if variant.domain.absorb(trace):
+            if variant.domain.merge(trace):
                 return Binding(variant, sizes, arguments)
         try:
             return Binding(self._compile(trace, domain, arguments), sizes, arguments)
         except StaticSizeError as error:
-            return self._give_up_symbols(arguments, error)
+            return self._fall_back_to_static(arguments, error)
 
-    def _give_up_symbols(self, arguments: Sequence[Any], error: CompileError) -> Binding:
+    def _fall_back_to_static(self, arguments: Sequence[Any], error: CompileError) -> Binding:
         binding = self._compile_static(arguments, str(error))  # this raises again if the symbols were not to blame
         self._why_per_shape = str(error)
         return binding

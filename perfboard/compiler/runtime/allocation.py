@@ -14,7 +14,7 @@ from perfboard.compiler.runtime import pool
 from perfboard.compiler.torch_internals import empty_strided_cpu
 
 POOLED_FROM = 128 << 10  # glibc keeps smaller blocks itself
-HUGE_PAGES_FROM = 4 << 20  # a smaller block need not hold a whole one
+HUGE_PAGES_FROM = 4 << 20  # a smaller block may not contain a whole huge page
 
 Allocate = Callable[[], torch.Tensor]
 
@@ -22,11 +22,13 @@ Allocate = Callable[[], torch.Tensor]
 def allocator(buffer: Buffer) -> Allocate:
     """For a buffer whose sizes are all known."""
     shape, strides, size = static_shape(buffer.type.shape), static_shape(buffer.layout.strides), static(buffer.bytes)
-    # This way round torch's dispatcher takes half the time.
+    # Bypassing torch's dispatcher halves the time.
     fresh: Allocate = functools.partial(empty_strided_cpu, shape, strides, buffer.type.dtype.value)
     if size >= HUGE_PAGES_FROM and hasattr(mmap, "MADV_HUGEPAGE"):
         fresh = functools.partial(_with_huge_pages, fresh, size)
-    return pool.ResultPool(fresh, shape, strides, size).take if POOLED_FROM <= size <= pool.MAX_BYTES else fresh
+    if POOLED_FROM <= size <= pool.MAX_BYTES and pool.use_counts_hold():
+        return pool.ResultPool(fresh, shape, strides, size).take
+    return fresh
 
 
 def _with_huge_pages(fresh: Allocate, size: int) -> torch.Tensor:

@@ -31,7 +31,7 @@ MIN_GRAPH_LAUNCHES = 4  # fewer are started as quickly one by one
 CALLS_BEFORE_A_GRAPH = 2  # building one costs as much as many launches, and these make the thread's context current
 WORKSPACE_ALIGNMENT = 256
 
-Step = Callable[[list[Any], int], None]  # of a call's tensors and its stream
+Step = Callable[[list[Any], int], None]  # takes a call's tensors, by slot, and its stream
 
 
 class GpuRunner:
@@ -46,12 +46,13 @@ class GpuRunner:
                 if isinstance(code, GpuCode):
                     code.load(self._device)
 
-    def sized(self, sizes: Sizes) -> Callable[[Sequence[torch.Tensor]], list[torch.Tensor]]:
+    def bind_sizes(self, sizes: Sizes) -> Callable[[Sequence[torch.Tensor]], list[torch.Tensor]]:
         plan, device, returned = self._plan, self._device, self._plan.returned
         with torch.cuda.device(device):
             steps, scratch_bytes = self._steps(sizes)
         current_device, current_stream, empty = cuda_calls()
         outputs = slice(len(plan.inputs), len(plan.inputs) + len(plan.outputs))
+        # An output that a call of torch returns needs no allocation, and `type(None)()` is None.
         allocations = [type(None) if b in returned else _allocator(specialize(b, sizes)) for b in plan.outputs]
         vacant, checks = [None] * len(plan.temporaries), plan.checks
 
@@ -84,13 +85,12 @@ class GpuRunner:
         arena_bytes = scratch_bytes = _align(evaluate(self._arena.bytes, sizes) or bool(self._arena.offsets))
         last_uses = {b: last for b, (_, last) in lifetimes(plan).items() if b not in self._arena.offsets}
         steps: list[Step] = []
-        # Each call of torch is a group of its own, after which what it was the last to read is freed.
-        for _, group in itertools.groupby(range(len(self._codes)), lambda k: isinstance(self._codes[k], GpuCode) or ~k):
-            numbers, launches = list(group), []
+        for numbers in self._groups():
+            launches = []
             for number in numbers:
                 kernel, code = plan.kernels[number], self._codes[number]
                 if isinstance(kernel, ExternCall):
-                    steps.append(functools.partial(_hand_over, kernel, code, places, scratch, sizes))
+                    steps.append(functools.partial(_run_extern_call, kernel, code, places, scratch, sizes))
                     continue
                 assert isinstance(code, GpuCode)
                 source = code.tuned(self._device, sizes) if self._options.autotune else code.source
@@ -106,6 +106,17 @@ class GpuRunner:
             if spent := [self._slots[buffer] for buffer, last in last_uses.items() if last in numbers]:
                 steps.append(functools.partial(_release, spent))
         return steps, scratch_bytes
+
+    def _groups(self) -> list[list[int]]:
+        """Groups the dispatches' numbers into runs of generated kernels, and single calls of torch.
+
+        A tensor that torch returned is freed after the group that reads it last.
+        """
+        groups: list[list[int]] = []
+        for is_generated, run in itertools.groupby(enumerate(self._codes), lambda item: isinstance(item[1], GpuCode)):
+            numbers = [number for number, _ in run]
+            groups += [numbers] if is_generated else [[number] for number in numbers]
+        return groups
 
 
 class _KernelChain:
@@ -123,17 +134,17 @@ class _KernelChain:
 
     def __call__(self, tensors: list[Any], stream: int) -> None:
         addresses = [tensors[slot].data_ptr() for slot in self._slots]
-        # A graph cannot be launched into a capture, which makes one of these launches anyway.
+        # A graph cannot be launched into the user's capture, which turns these launches into a graph anyway.
         if self._uses_graphs and not torch.cuda.is_current_stream_capturing():
-            known: dict[Any, Any] = vars(self._thread)  # by stream, a graph or the calls so far
+            known: dict[Any, Any] = vars(self._thread)  # for each stream, its graph or the number of calls so far
             if isinstance(graph := known.get(stream, 0), int) and graph < CALLS_BEFORE_A_GRAPH:
                 known[stream] = graph + 1
-            elif self._replays(known, addresses, stream):
+            elif self._try_graph(known, addresses, stream):
                 return
         for launch in self._launches:
             launch(addresses, stream)
 
-    def _replays(self, known: dict[Any, Any], addresses: list[int], stream: int) -> bool:
+    def _try_graph(self, known: dict[Any, Any], addresses: list[int], stream: int) -> bool:
         try:
             if isinstance(known[stream], int):
                 known[stream] = CudaGraph(self._launches, addresses)
@@ -154,8 +165,8 @@ def _align(size: int) -> int:
     return round_up(size, WORKSPACE_ALIGNMENT)
 
 
-def _hand_over(
-    handover: ExternCall,
+def _run_extern_call(
+    call: ExternCall,
     code: Any,
     places: Mapping[Buffer, ArgumentSlot],
     scratch: int,
@@ -164,10 +175,10 @@ def _hand_over(
     _: int,
 ) -> None:
     operands = []
-    for buffer in handover.buffers:
+    for buffer in call.buffers:
         slot, offset = places[buffer]
         operands.append(tensors[slot][offset:].view(buffer.type.dtype.value) if slot == scratch else tensors[slot])
-    for buffer, result in zip(handover.written, code.launch(operands, sizes), strict=True):
+    for buffer, result in zip(call.written, code.launch(operands, sizes), strict=True):
         tensors[places[buffer][0]] = result
 
 

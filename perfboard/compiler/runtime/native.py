@@ -40,7 +40,7 @@ class NativeRunner:
         self._weights = [PackedWeight(packing) for packing in self._plan.packing]
         self._launcher = load_launcher(self._codes[0].is_cached)
 
-    def sized(self, sizes: Sizes) -> Run:
+    def bind_sizes(self, sizes: Sizes) -> Run:
         plan = self._plan
         tensors = [*plan.inputs, *plan.outputs, *(packing.buffer for packing in plan.packing)]
         tensors += [plan.status] if plan.status else []

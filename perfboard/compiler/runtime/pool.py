@@ -3,12 +3,16 @@
 The C library gives such blocks back to the system, and faulting them in again costs more than most kernels do.
 """
 
+import functools
 import itertools
 import sys
+import warnings
 import weakref
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
+from torch.utils.dlpack import to_dlpack
 
 from perfboard.compiler.torch_internals import reinterpret_tensor, storage_use_counter
 
@@ -24,9 +28,9 @@ class _PooledBlock:
     def __init__(self, tensor: torch.Tensor) -> None:
         self.tensor, self._storage = tensor, tensor.untyped_storage()
         self._use_count = storage_use_counter(self._storage)
-        self._unused, self._whole = self._users(), self._memory()
+        self._references_when_free, self._original_memory = self._references(), self._memory()
 
-    def _users(self) -> tuple[int, int, int]:
+    def _references(self) -> tuple[int, int, int]:
         """torch counts tensors, views, NumPy arrays and what autograd saved; Python counts those of the storage."""
         return self._use_count(), sys.getrefcount(self._storage), weakref.getweakrefcount(self._storage)
 
@@ -35,7 +39,7 @@ class _PooledBlock:
         return self._storage.data_ptr(), self._storage.nbytes(), self._storage.resizable()
 
     def is_free(self) -> bool:
-        return self._users() == self._unused and self._memory() == self._whole
+        return self._references() == self._references_when_free and self._memory() == self._original_memory
 
 
 class ResultPool:
@@ -45,13 +49,13 @@ class ResultPool:
         self, fresh: Callable[[], torch.Tensor], shape: tuple[int, ...], strides: tuple[int, ...], size: int
     ) -> None:
         self._fresh, self._shape, self._strides, self._size = fresh, shape, strides, size
-        self._blocks: list[_PooledBlock] = []  # the one that was used last, and so may still be in a cache, comes last
-        self._used: int | None = None
+        self._blocks: list[_PooledBlock] = []  # the most recently used, which may still be in the CPU's cache, is last
+        self._last_used: int | None = None
         key = next(_clock)
         _pools[key] = weakref.ref(self, lambda _, pools=_pools: pools.pop(key))  # type: ignore[misc]
 
     def take(self) -> torch.Tensor:
-        is_first, self._used = self._used is None, next(_clock)
+        is_first, self._last_used = self._last_used is None, next(_clock)
         if is_first:  # many shapes come only once
             return self._fresh()
         blocks, busy = self._blocks, []
@@ -70,7 +74,7 @@ class ResultPool:
     def _new_block(self, count: int) -> _PooledBlock:
         """The pools that were used longest ago make room for it."""
         room = min(MAX_BYTES, max(USUAL_BYTES, BLOCKS * self._size)) - count * self._size
-        for pool in sorted(_live_pools(), key=lambda pool: -(pool._used or 0)):
+        for pool in sorted(_live_pools(), key=lambda pool: -(pool._last_used or 0)):
             if (room := room - pool._size * len(pool._blocks)) < 0:
                 pool._blocks.clear()
         with torch.inference_mode(False):
@@ -84,3 +88,48 @@ def pooled_bytes() -> int:
 
 def _live_pools() -> list[ResultPool]:
     return [pool for reference in _pools.copy().values() if (pool := reference()) is not None]
+
+
+# The ways of keeping a result's memory in use that are tested. A block must be free again once its holder is gone.
+_HOLDERS: dict[str, Callable[[torch.Tensor], object]] = {
+    "a tensor": lambda result: result,
+    "a view": lambda result: result[1:],
+    "a detached tensor": torch.Tensor.detach,
+    "a storage": torch.Tensor.untyped_storage,
+    "a DLPack capsule": to_dlpack,
+    "a tensor that autograd saved": lambda result: result * torch.ones_like(result, requires_grad=True),
+}
+
+
+@functools.cache
+def use_counts_hold() -> bool:
+    """Tests, once for each process, that torch counts the users of a storage as the pool expects. Warns if not."""
+    try:
+        # A new thread has none of the caller's modes and hooks, such as `no_grad` or those of checkpointing.
+        with ThreadPoolExecutor(1) as thread:
+            fault = thread.submit(_find_counting_fault).result()
+    except Exception as error:  # whatever went wrong, reuse has not been shown to be safe
+        fault = str(error)
+    if fault:
+        message = f"perfboard does not reuse the memory of results with torch {torch.__version__}: {fault}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+    return fault is None
+
+
+def _find_counting_fault() -> str | None:
+    """Holds a small result in each known way, and describes the first case in which its block is misjudged."""
+
+    def hold(holder: Callable[[torch.Tensor], object]) -> tuple[_PooledBlock, object]:
+        block = _PooledBlock(torch.zeros(4, dtype=torch.float32, device="cpu"))
+        return block, holder(reinterpret_tensor(block.tensor, (4,), (1,), 0))
+
+    for name, holder in _HOLDERS.items():
+        block, held = hold(holder)
+        if block.is_free():
+            return f"{name} does not keep its memory in use"
+        del held
+        if not block.is_free():
+            return f"{name} keeps its memory in use after it is gone"
+    # `numpy()` makes a storage unresizable for good, so this block is not expected to become free again.
+    block, _array = hold(torch.Tensor.numpy)
+    return "a NumPy array does not keep its memory in use" if block.is_free() else None

@@ -51,7 +51,7 @@ class StepwiseRunner:
         ]
         self._memory: _CallMemory | None = None
 
-    def sized(self, sizes: Sizes) -> Run:
+    def bind_sizes(self, sizes: Sizes) -> Run:
         return functools.partial(self, sizes=sizes) if sizes else self
 
     def __call__(self, inputs: Sequence[torch.Tensor], sizes: Sizes = NO_SIZES) -> list[torch.Tensor]:
@@ -75,7 +75,7 @@ class StepwiseRunner:
                 tensors[slot] = None
 
         if self._has_temporaries:
-            memory.give_back(temporaries)
+            memory.release(temporaries)
         if self._checks and any(failed := tensors[-1].tolist()):
             raise self._checks[failed.index(1)].error()
         return tensors[self._outputs]
@@ -108,7 +108,7 @@ class _CallMemory:
                 arena = self._allocate()
                 return [place and _view(arena, *place) for place in self._places]
 
-    def give_back(self, temporaries: list[torch.Tensor | None]) -> None:
+    def release(self, temporaries: list[torch.Tensor | None]) -> None:
         if self._keeps and not self._idle:
             self._idle.append(temporaries)
 

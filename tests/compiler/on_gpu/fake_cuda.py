@@ -157,7 +157,7 @@ class FakeCuda:
             self.sources[compiled.function] = source or code.source, compiled
             return compiled
 
-        GpuCode.load, Variant.obstacle = load, None
+        GpuCode.load, Variant.why_unavailable = load, None
 
 
 def _load_driver(folder):

@@ -1,7 +1,5 @@
-"""The call path on a CPU: its guards, its one native call, and the pool of results."""
+"""The call path on a CPU: its guards and its one native call."""
 
-import gc
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,103 +7,18 @@ import torch
 from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import BaseTorchDispatchMode
 
-from perfboard.compiler import Symbol, UnsupportedError, compile
+from perfboard.compiler import UnsupportedError, compile
 from perfboard.compiler.program.guards import matcher
-from perfboard.compiler.runtime import pool
-from perfboard.compiler.runtime.allocation import POOLED_FROM
 
-LENGTH = POOLED_FROM // 4
-
-
-def doubled(x):
-    return x * 2
+LENGTH = 64
 
 
 @pytest.fixture
 def warm():
-    """A program whose next result comes from its pool."""
-    program = compile(doubled, [torch.ones(LENGTH)])
-    for _ in range(2):
-        program(torch.ones(LENGTH))
+    """A program that doubles its input, and has been called."""
+    program = compile(lambda x: x * 2, [torch.ones(LENGTH)])
+    program(torch.ones(LENGTH))
     return program
-
-
-def test_a_freed_result_lends_its_memory_to_the_next(warm):
-    x = torch.ones(LENGTH)
-    address = warm(x).data_ptr()
-    rivals = [torch.empty(LENGTH) for _ in range(4)]  # these would get it, had it been freed
-    assert warm(x).data_ptr() == address not in [rival.data_ptr() for rival in rivals]
-
-
-def saved_by_autograd(y):
-    weight = torch.ones(LENGTH, requires_grad=True)
-    loss = (y * weight).sum()
-    return lambda: torch.autograd.grad(loss, weight)[0]
-
-
-def held(hold, read=lambda kept: kept):
-    return lambda y: (lambda kept: lambda: read(kept))(hold(y))
-
-
-HOLDERS = {
-    "tensor": held(lambda y: y),
-    "view": held(lambda y: y[3:9]),
-    "detached": held(torch.Tensor.detach),
-    "numpy": held(torch.Tensor.numpy, torch.from_numpy),
-    "storage": held(torch.Tensor.untyped_storage, lambda storage: torch.empty(0).set_(storage)),
-    "dlpack": held(torch.to_dlpack, torch.from_dlpack),
-    "lazy copy": held(torch._lazy_clone),
-    "autograd": saved_by_autograd,
-}
-
-
-@pytest.mark.parametrize("holder", HOLDERS)
-def test_a_result_that_is_still_held_is_never_overwritten(warm, holder):
-    read = HOLDERS[holder](warm(torch.ones(LENGTH)))
-    for _ in range(2 * pool.BLOCKS):
-        assert warm(torch.zeros(LENGTH)).eq(0).all()
-    assert read().eq(2).all()
-
-
-@pytest.mark.parametrize(
-    "spoil",
-    [
-        torch.Tensor.share_memory_,
-        torch.Tensor.numpy,
-        torch.Tensor.requires_grad_,
-        lambda y: y.resize_(2 * LENGTH),
-        lambda y: y.untyped_storage().resize_(0),
-        lambda y: y.unsqueeze_(0),
-    ],
-)
-def test_a_result_is_ordinary_whatever_was_done_to_the_last(warm, spoil):
-    spoil(warm(torch.ones(LENGTH)))
-    y = warm(torch.ones(LENGTH))
-    assert (y.shape, y.untyped_storage().nbytes(), y._version) == ((LENGTH,), 4 * LENGTH, 0)
-    assert not (y.is_shared() or y.requires_grad or y._is_view())
-    assert y.resize_(3 * LENGTH)[:LENGTH].eq(2).all()
-
-
-def test_memory_from_inference_mode_serves_autograd_later():
-    program, x = compile(doubled, [torch.ones(LENGTH)]), torch.ones(LENGTH)
-    with torch.inference_mode():
-        for _ in range(3):
-            program(x)
-    assert saved_by_autograd(program(x))().eq(2).all()
-
-
-def test_the_pools_are_bounded_and_go_with_their_program(monkeypatch):
-    monkeypatch.setattr(pool, "USUAL_BYTES", 8 * POOLED_FROM)
-    program = compile(doubled, [torch.ones(LENGTH)], dynamic={"x": {0: Symbol("n")}})
-    kept = []
-    for extra in range(20):
-        kept += [program(torch.ones(LENGTH + extra)) for _ in range(6)]
-        assert 0 < pool.pooled_bytes() <= 8 * POOLED_FROM
-    assert all(y.eq(2).all() for y in kept)
-    memory = weakref.ref(kept[-1].untyped_storage())
-    del program, kept
-    gc.collect()
-    assert memory() is None
 
 
 def test_threads_get_results_and_temporaries_of_their_own():

@@ -7,6 +7,7 @@ where torch knows how (`tracing/decompositions.py`), and otherwise becomes a cal
 
 from perfboard.compiler.frontend.lowerings import (  # noqa: F401 (importing a family registers its lowerings)
     attention,
+    constructors,
     contractions,
     indexing,
     layout,

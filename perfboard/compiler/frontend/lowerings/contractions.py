@@ -57,7 +57,8 @@ def _add_vector_product(
 @lowers("addbmm")
 def _add_batch(call: Call, addend: Value, left: Value, right: Value, beta: Scalar = 1, alpha: Scalar = 1) -> Value:
     """One product, with the batch as part of the summed dimension."""
-    b, (batch, rows, depth), columns = call.b, left.type.shape, right.type.shape[2]
+    b, columns = call.b, right.type.shape[2]
+    batch, rows, depth = left.type.shape
     left = b.reshape(b.permute(left, [1, 0, 2]), [rows, batch * depth])
     return _scale_and_add(call, addend, b.matmul(left, b.reshape(right, [batch * depth, columns])), beta, alpha)
 

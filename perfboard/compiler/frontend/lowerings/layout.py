@@ -139,7 +139,8 @@ def _unfold(call: Call, x: Value, dim: int, size: Size, step: int) -> Value:
 @lowers("diagonal")
 def _diagonal(call: Call, x: Value, offset: int = 0, rows: int = 0, columns: int = 1) -> Value:
     """In a square that is read in rows one longer than its own, the diagonal is the first column."""
-    b, (*others, count), pair = call.b, call.result.shape, (rows % x.type.rank, columns % x.type.rank)
+    b, pair = call.b, (rows % x.type.rank, columns % x.type.rank)
+    *others, count = call.result.shape
     if count == 0:
         return b.constant(0, call.result.dtype, call.result.shape)
     x = b.permute(x, [*(dim for dim in range(x.type.rank) if dim not in pair), *pair])

@@ -85,7 +85,8 @@ def _batch_norm_by_running_statistics(
     momentum: float,
     eps: float,
 ) -> list[Value]:
-    b, (x, _) = call.b, statistics.upcast(call.b, x)
+    b = call.b
+    x, _ = statistics.upcast(b, x)
     mean, variance = b.cast(mean, x.type.dtype), b.cast(variance, x.type.dtype)
     scale = b.pointwise("rsqrt", b.pointwise("add", variance, eps))
     centred = b.pointwise("sub", x, lay_along(b, mean, 1, x.type.rank))
@@ -97,7 +98,8 @@ def _batch_norm_by_running_statistics(
 
 def _normalise_batch(b: Builder, x: Value, weight: Value | None, bias: Value | None, eps: float) -> list[Value]:
     """The result, the mean and the scale. Unlike the other norms, eager torch sums this one's squares in f64."""
-    (x, _), dims = statistics.upcast(b, x), _all_but_channels(x)
+    x, _ = statistics.upcast(b, x)
+    dims = _all_but_channels(x)
     variance, mean = statistics.var_mean(b, x, dims, 0)
     mean, scale = (b.cast(y, x.type.dtype) for y in (mean, b.pointwise("rsqrt", b.pointwise("add", variance, eps))))
     return [_affine_by_channel(b, statistics.standardize(b, x, mean, scale, dims), weight, bias), mean, scale]
@@ -130,7 +132,8 @@ def _batch_norm_with_update(
     if not training:
         fixed = Call(call.b, call.results[:3], call.order)
         return [*_batch_norm_by_running_statistics(fixed, x, weight, bias, mean, variance, 0, eps), mean, variance]
-    b, (x, _) = call.b, statistics.upcast(call.b, x)
+    b = call.b
+    x, _ = statistics.upcast(b, x)
 
     def moved(old: Value, new: Value) -> Value:
         kept = b.pointwise("mul", b.cast(old, new.type.dtype), 1 - momentum)

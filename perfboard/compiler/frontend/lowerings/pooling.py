@@ -54,7 +54,7 @@ class _SlidingWindows:
             x = x if x.type.shape[dim] == count else b.slice(x, dim, 0, count)
         return x
 
-    def covered(self, b: Builder, lengths: Shape, with_padding: bool) -> Operand:
+    def element_counts(self, b: Builder, lengths: Shape, with_padding: bool) -> Operand:
         """How many elements each window holds."""
         total: Operand = 1
         for dim, (length, size, step, width) in enumerate(
@@ -112,7 +112,7 @@ def _avg_pool(rank: int) -> Lowering:
     ) -> Value:
         b, sliding = call.b, _SlidingWindows.of(call, rank, sizes, strides, padding, 1, ceil_mode)
         total = b.reduce("sum", sliding.windows(b, b.cast(x, x.type.dtype.compute_type), 0), range(-rank, 0))
-        count = divisor or sliding.covered(b, x.type.shape[-rank:], with_padding)
+        count = divisor or sliding.element_counts(b, x.type.shape[-rank:], with_padding)
         return call.finish_one(b.pointwise("div" if x.type.dtype.kind is DTypeKind.FLOAT else "quot", total, count))
 
     return lowering
@@ -151,7 +151,8 @@ def _adaptive_max_pool(call: Call, x: Value, counts: Shape) -> list[Value]:
 
 @lowers("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
 def _adaptive_avg_pool(call: Call, x: Value, counts: Shape) -> Value:
-    b, rank, (x, _) = call.b, len(counts), statistics.upcast(call.b, x)
+    b, rank = call.b, len(counts)
+    x, _ = statistics.upcast(b, x)
     covered: Operand = 1
     for dim, (length, count) in enumerate(zip(x.type.shape[-rank:], counts, strict=True)):
         if not count or not length % count:

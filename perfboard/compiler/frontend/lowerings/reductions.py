@@ -57,7 +57,8 @@ def _min_or_max(function: str) -> Lowering:
     def lowering(call: Call, x: Value, dim: int | Value | None = None, keepdim: bool = False) -> Value | list[Value]:
         if isinstance(dim, Value):
             return call.b.pointwise(function, x, dim)
-        extreme = call.b.reduce(function, x, dims := reduced_dims(x, dim))
+        dims = reduced_dims(x, dim)
+        extreme = call.b.reduce(function, x, dims)
         if dim is None:
             return extreme
         return call.finish(extreme, statistics.STATISTICS[f"arg{function}"](call.b, x, dims))

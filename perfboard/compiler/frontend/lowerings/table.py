@@ -15,7 +15,7 @@ from perfboard.compiler.index.sizes import Size, static
 from perfboard.compiler.torch_internals import OpOverload, schema_of
 
 MEAN, SUM = 1, 2  # torch's codes for these reductions of a loss
-_DTYPES = {dtype.value for dtype in DType}
+GRAPH_DTYPES = {dtype.value for dtype in DType}  # the element types of torch that a graph has
 
 
 @dataclass(frozen=True)
@@ -71,13 +71,17 @@ def has_number_out_of_range(target: Any, args: Sequence[Any], kwargs: Mapping[st
     Most eager kernels then raise, and a few wrap or round the number. Such a call is left to them.
     """
     names = number_arguments(target)
-    if not names or dtype not in _DTYPES:
+    if not names or dtype not in GRAPH_DTYPES:
         return False
-    given = {**dict(zip((argument.name for argument in schema_of(target).arguments), args, strict=False)), **kwargs}
+    positional_names = (argument.name for argument in schema_of(target).arguments)
+    given = {**dict(zip(positional_names, args, strict=False)), **kwargs}
     held = DType.of(dtype)
     low, high = (held.compute_type if target is torch.ops.aten.scalar_tensor.default else held).limits
-    numbers = (number for name in names if isinstance(number := given.get(name), int | float))
-    return any(not low <= n <= high if math.isfinite(n) else held.kind is DTypeKind.INT for n in numbers)
+
+    def fits(number: float) -> bool:
+        return low <= number <= high if math.isfinite(number) else held.kind is not DTypeKind.INT
+
+    return not all(fits(given[name]) for name in names if isinstance(given.get(name), int | float))
 
 
 @functools.cache

@@ -1,7 +1,5 @@
 """Lowerings of the operators that check a tensor's values in eager torch, but not in torch's own decompositions."""
 
-from typing import Any, cast
-
 import torch
 import torch.nn.functional as F
 
@@ -57,4 +55,4 @@ def _one_hot(input: torch.Tensor, num_classes: int = -1) -> torch.Tensor:
 
 
 for _spelling in F.one_hot, torch.ops.aten.one_hot, torch.ops.aten.one_hot.default:
-    cast(dict[Any, Any], STAND_INS)[_spelling] = _one_hot
+    STAND_INS[_spelling] = _one_hot

@@ -12,6 +12,7 @@ from types import CodeType
 
 from perfboard.compiler.frontend.python_state.running_code import is_installed
 
+# Targets of a flow, beside the names of variables.
 USED, _INCREASED, _ASSIGNED = "<used>", "<increased>", "<assigned>"
 _LOGGING = frozenset({"print", "write", "warn", "log", "debug", "info", "warning", "error", "critical", "add_scalar"})
 
@@ -30,7 +31,8 @@ class DataFlow:
         """A source is a name, or the code and the offset of a call."""
         found, pending = set[Hashable](), list(sources)
         while pending:
-            pending += (new := self._targets[pending.pop()] - found)
+            new = self._targets[pending.pop()] - found
+            pending += new
             found |= new
         return found
 

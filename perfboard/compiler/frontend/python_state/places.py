@@ -47,7 +47,8 @@ def parts_of(values: Iterable[object], closed: Collection[int] = ()) -> list[Any
     """Returns the values and what they hold. It does not look into tensors, code, or objects with a `closed` id."""
     found: dict[int, object] = {}
     for _ in range(SEARCH_DEPTH):
-        found |= (new := {id(x): x for x in values if id(x) not in found})
+        new = {id(x): x for x in values if id(x) not in found}
+        found |= new
         values = gc.get_referents(*(x for k, x in new.items() if k not in closed and not issubclass(type(x), _LEAVES)))
     return list(found.values())
 
@@ -73,10 +74,10 @@ class StatePlace:
     write: Callable[[Any], None]
     before: object
 
-    def now(self) -> object:
+    def current(self) -> object:
         return _read(self.read, self.subject)
 
-    def growth(self, value: Any) -> tuple[StatePlace, object] | None:
+    def as_increment(self, value: Any) -> tuple[StatePlace, object] | None:
         """If the value is another count or a longer list, returns a place whose `write` adds, and what was added."""
         before: Any = self.before
         if type(value) is type(before) is int:
@@ -86,7 +87,7 @@ class StatePlace:
         return None
 
     def guard(self) -> Guard:
-        return (StatePlace.now, self, MISSING) if self.before is MISSING else (self.read, self.subject, self.before)
+        return (StatePlace.current, self, MISSING) if self.before is MISSING else (self.read, self.subject, self.before)
 
 
 def _read(read: Callable[[Any], object], subject: object) -> object:
@@ -165,8 +166,8 @@ class Assignment:
     place: StatePlace
     value: object
     traced: Sequence[torch.Tensor]  # the tensors in it that the graph computes
-    kept: dict[int, object]  # by id, the objects in it that all calls share
+    shared: dict[int, object]  # by id, the objects in it that all calls share
 
     def value_with(self, tensors: Iterator[torch.Tensor]) -> object:
         """Returns a copy of the value, which has the next of `tensors` for each traced one."""
-        return copy.deepcopy(self.value, self.kept | {id(x): next(tensors) for x in self.traced})
+        return copy.deepcopy(self.value, self.shared | {id(x): next(tensors) for x in self.traced})

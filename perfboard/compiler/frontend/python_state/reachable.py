@@ -56,37 +56,43 @@ _WRAPPERS += (BuiltinMethodType, MappingView)  # type: ignore[assignment]
 _BUFFERS = (bytearray, array.array, memoryview, mmap.mmap, ctypes._SimpleCData, ctypes.Array, ctypes.Structure)
 _LOGGING = (logging.Filterer, logging.Manager)
 _CONTAINERS = (dict, list, tuple, deque)
+_IMMUTABLE_TYPE = 1 << 8  # CPython's Py_TPFLAGS_IMMUTABLETYPE
 _CACHED_FUNCTION = type(functools.cache(len))
 _MODULE_INTERNALS = frozenset(vars(torch.nn.Module()).keys() - {"training"})
 
 
 class ReachableState:
     def __init__(self, function: object) -> None:
-        self.objects: dict[int, object] = {}
-        self.read: dict[StatePlace, None] = {}
-        self.guards: list[Guard] = []  # for what is not a place
-        self.unwritable: list[tuple[str, Guard]] = []  # state that the function must leave alone, by its name
-        self.tables: dict[int, DictSnapshot] = {}
-        self.singles: list[StatePlace] = []  # the places that are in no table
+        self.objects: dict[int, object] = {}  # all that were reached, by id
+        self.read: dict[StatePlace, None] = {}  # an ordered set of the places that the function may read
+        self.guards: list[Guard] = []  # on state that is not a place, such as the keys of a dict
+        self.read_only: list[tuple[str, Guard]] = []  # named state whose change could not be undone
+        self.tables: dict[int, DictSnapshot] = {}  # by the id of the dict or class
+        self.standalone_places: list[StatePlace] = []  # those that are in none of the tables
         self.caches: list[Any] = []  # functions under `functools.cache`
-        self.iterators: list[str] = []
-        self.generators: dict[FrameType | None, str] = {}
-        self.codes: dict[tuple[int, int], CodeType] = {}  # the model code that has run, by its id and its globals'
-        self.exposed: set[str] = set()  # the names of values that can be read without them
+        self.iterators: list[str] = []  # their names
+        self.generators: dict[FrameType | None, str] = {}  # the name of each, by its frame
+        self.codes: dict[tuple[int, int], CodeType] = {}  # the model code that has run, by the ids of code and globals
+        self.exposed: set[str] = set()  # names whose values code can also read without using the name
         self._root = function
-        self._labels: dict[int, str] = {}  # the first name of each container
-        self._whole: set[str] = set()
-        self._functions = defaultdict[CodeType, list[FunctionType]](list)  # until their code runs
+
+        # The names in the code that has run so far; see `CodeNames`.
         self._names: set[str] = set()
         self._loaded: set[str] = set()
-        self._named: set[StatePlace] = set()  # those that only their name gives access to
-        self._namespaces: list[DictSnapshot] = []
-        self._waiting = defaultdict[str, list[StatePlace]](list)  # for their name
-        self._found = defaultdict[str, list[object]](list)  # by name
-        self._slots: dict[int, list[StatePlace]] = {}  # by the id of their object
-        self._opening: set[str] = set()  # the names in code that computes others
-        self._opened: set[int] = set()
-        self._pending: list[tuple[object, str, bool]] = []
+        self._whole: set[str] = set()
+        self._opening: set[str] = set()  # those in code that computes attribute names; their values are opened
+
+        # What has been reached, and waits for code that is yet to run.
+        self._namespaces: list[DictSnapshot] = []  # searched for each new name
+        self._waiting = defaultdict[str, list[StatePlace]](list)  # standalone places, until code uses their name
+        self._functions = defaultdict[CodeType, list[FunctionType]](list)  # until their code runs
+        self._found = defaultdict[str, list[object]](list)  # the values that each name has led to
+
+        self._labels: dict[int, str] = {}  # the first name of each container
+        self._named: set[StatePlace] = set()  # the places that can be reached by their name alone
+        self._slots: dict[int, list[StatePlace]] = {}  # by the id of the object that has `__slots__`
+        self._opened: set[int] = set()  # the ids of the objects of which any attribute may be read
+        self._pending: list[tuple[object, str, bool]] = []  # the work list: a value, its name, whether to open it
         self.add(function, "the function")
 
     def add(self, value: object, label: str, is_open: bool = False) -> None:
@@ -135,7 +141,8 @@ class ReachableState:
 
     def _add_code(self, frame: FrameType, names: CodeNames) -> None:
         if names.computes_names:
-            for name in (opening := (names.attributes | names.globals) - self._opening):
+            opening = (names.attributes | names.globals) - self._opening
+            for name in opening:
                 self._pending += [(value, name, True) for value in self._found[name]]
             self._opening |= opening
         self._loaded |= names.loaded
@@ -144,7 +151,8 @@ class ReachableState:
 
         variables = self._table(frame.f_globals)
         reads_all = "globals" in names.globals or {"sys", "__name__"} <= names.globals  # as `sys.modules[__name__]`
-        self.exposed.update(unnamed := variables.before if reads_all else ())
+        unnamed = variables.before if reads_all else ()
+        self.exposed.update(unnamed)
         for name in {*names.globals, *unnamed}:
             self._follow(variables.place(name), by_name=not reads_all)
             if not callable(frame.f_builtins.get(name, callable)):
@@ -158,7 +166,8 @@ class ReachableState:
         )
 
     def _add_names(self, names: Set[str]) -> None:
-        self._names |= (new := names - self._names)
+        new = names - self._names
+        self._names |= new
         for table in self._namespaces:
             self._follow_names(table, new)
         for place in (place for name in new for place in self._waiting.pop(name, ())):
@@ -180,7 +189,8 @@ class ReachableState:
             if issubclass(type(module), ModuleType) and id(module) not in seen and is_library(live := vars(module)):
                 seen.add(id(module))
                 for name in names.attributes & live.keys():
-                    self.guards.append((live.get, name, value := live[name]))
+                    value = live[name]
+                    self.guards.append((live.get, name, value))
                     values.append(value)
                     if value is not sys.modules:
                         self._pending.append((value, name, False))
@@ -203,8 +213,8 @@ class ReachableState:
         self._found[place.name].append(place.before)
         self._pending.append((place.before, place.name, place.name in self._opening))
 
-    def _add_single(self, place: StatePlace) -> None:
-        self.singles.append(place)
+    def _add_standalone(self, place: StatePlace) -> None:
+        self.standalone_places.append(place)
         if place.name in self._names:
             self._follow(place, by_name=True)
         else:
@@ -221,7 +231,8 @@ class ReachableState:
                     self._visit(value, label)
                 if issubclass(type(value), _CONTAINERS):
                     names = {self._labels.setdefault(id(value), variable_of(label)), variable_of(label)}
-                    self.exposed |= names if len(names) > 1 else set()
+                    if len(names) > 1:  # the container can be read by one name after it is changed by the other
+                        self.exposed |= names
                 if is_open and id(value) not in self._opened:
                     self._open(value, label, with_items=True)
 
@@ -257,7 +268,8 @@ class ReachableState:
             self._visit_instance(value)
 
     def _add_namespace(self, source: dict[str, Any] | type) -> DictSnapshot:
-        self._namespaces.append(table := self._table(source))
+        table = self._table(source)
+        self._namespaces.append(table)
         self._follow_names(table, self._names)
         return table
 
@@ -280,17 +292,19 @@ class ReachableState:
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             if id(cell) not in self.objects:
                 self.objects[id(cell)] = cell
-                self._add_single(attribute_place(cell, "cell_contents", name))
+                self._add_standalone(attribute_place(cell, "cell_contents", name))
 
     def _contents(self, value: Any, label: str) -> list[object]:
         """Guards what the value holds other than attributes, and lists the objects among that."""
         kind = type(value)
         if issubclass(kind, dict):
             self.guards.append((tuple, value, tuple(value)) if len(value) > 1 else (len, value, len(value)))
-            self._follow_all(table := self._table(value, label))
+            table = self._table(value, label)
+            self._follow_all(table)
             return [*table.before, value.default_factory if issubclass(kind, defaultdict) else None]
         if issubclass(kind, list | set | deque):
-            self.singles.append(place := contents_place(value, label))
+            place = contents_place(value, label)
+            self.standalone_places.append(place)
             self._follow(place)
         elif issubclass(kind, tuple | frozenset):
             return list(value)
@@ -299,35 +313,37 @@ class ReachableState:
         elif issubclass(kind, weakref.ref):
             return [value()]
         elif kind is contextvars.ContextVar:
-            self._keep_unwritten(label, operator.methodcaller("get", MISSING), value)
+            self._add_read_only(label, operator.methodcaller("get", MISSING), value)
             return [value.get(None)]
         elif issubclass(kind, np.ndarray):
-            self._keep_unwritten(label, array_data, value)
+            self._add_read_only(label, array_data, value)
             return list(value.flat) if value.dtype == object else []
         elif issubclass(kind, _BUFFERS):
-            self._keep_unwritten(label, bytes, value)
+            self._add_read_only(label, bytes, value)
         elif kind is _CACHED_FUNCTION and is_model_code(_globals_of(value)):
             self.caches.append(value)
             return [value.__wrapped__, *cache_contents(value)]
         elif issubclass(kind, random.Random | np.random.RandomState | np.random.Generator):
             # Not guarded: a function that draws nothing does not depend on what others draw.
-            self.unwritable.append((f"the random generator of {label}", (_random_state, value, _random_state(value))))
+            self.read_only.append((f"the random generator of {label}", (_random_state, value, _random_state(value))))
         elif issubclass(kind, Iterator) and not issubclass(kind, io.IOBase) and not is_model_class(kind):
             self.iterators.append(label)
-            self.unwritable.append((label, (operator.length_hint, value, operator.length_hint(value))))
+            self.read_only.append((label, (operator.length_hint, value, operator.length_hint(value))))
             if kind is GeneratorType:
                 self.generators[value.gi_frame] = label
         elif kind is operator.attrgetter or kind is operator.methodcaller:
-            self._loaded |= (names := set(re.findall(r"\w+", repr(value))))
+            names = set(re.findall(r"\w+", repr(value)))
+            self._loaded |= names
             self.exposed |= names
             self._add_names(names)
         elif kind.__name__ == "cython_function_or_method":
             return [getattr(value, "__self__", None)]
         return []
 
-    def _keep_unwritten(self, label: str, read: Any, subject: object) -> None:
-        self.guards.append(guard := (read, subject, read(subject)))
-        self.unwritable.append((label, guard))
+    def _add_read_only(self, label: str, read: Any, subject: object) -> None:
+        guard = read, subject, read(subject)
+        self.guards.append(guard)
+        self.read_only.append((label, guard))
 
     def _follow_all(self, table: DictSnapshot) -> None:
         for key in table.before:
@@ -338,13 +354,14 @@ class ReachableState:
         self._pending.append((kind, kind.__name__, False))
         if issubclass(kind, torch.Tensor):
             for name in ("grad", "requires_grad") if value.is_leaf else ():
-                self._add_single(attribute_place(value, name))
+                self._add_standalone(attribute_place(value, name))
         if is_model_class(kind):
-            self.singles.append(place := attribute_place(value, "__class__"))
+            place = attribute_place(value, "__class__")
+            self.standalone_places.append(place)
             self.read[place] = None
             self._slots[id(value)] = [attribute_place(value, name) for name in _slots_of(kind)]
             for place in self._slots[id(value)]:
-                self._add_single(place)
+                self._add_standalone(place)
         if type(attributes) is dict and not issubclass(kind, _WRAPPERS):
             table = self._add_namespace(attributes)
             if not issubclass(kind, torch.Tensor):
@@ -361,7 +378,7 @@ class ReachableState:
             if isinstance(found := own.before[name], dict):
                 self._table(found)
             elif isinstance(found, set):
-                self.singles.append(contents_place(found, name))
+                self.standalone_places.append(contents_place(found, name))
         names = (*MODULE_MEMBERS, *MODULE_HOOKS)
         for table in map(self._table, [*(own.before.get(name, {}) for name in names), *global_module_hooks()]):
             self.guards.append((len, table.live, len(table.before)))
@@ -393,7 +410,7 @@ def _globals_of(thing: object) -> Mapping[str, Any]:
 
 
 def is_model_class(kind: type) -> bool:
-    is_immutable = kind.__flags__ & (1 << 8)
+    is_immutable = kind.__flags__ & _IMMUTABLE_TYPE
     is_layer = issubclass(kind, torch.nn.Module) and kind is not torch.nn.Module  # FX makes a class for each graph
     return is_layer or (not is_immutable and is_model_code(_globals_of(kind)))
 

@@ -58,12 +58,12 @@ class CodeNames:
     """What a piece of code names. An attribute here may also be a variable of its closure."""
 
     globals: frozenset[str]
-    attributes: frozenset[str]
-    loaded: frozenset[str]  # those of both kinds that it may read, and does not only assign
-    whole: frozenset[str]  # those, and the local variables, whose values it may compare or turn into text
+    attributes: frozenset[str]  # with the variables of its closure
+    loaded: frozenset[str]  # the globals and attributes that it may read, and does not only assign
+    whole: frozenset[str]  # the names, local ones too, whose values it may compare or turn into text
     imports: frozenset[str]  # the modules that it binds to a name
-    sources: frozenset[str]  # those that it imports from, with leading dots if relative
-    computes_names: bool  # as in `getattr(x, name)`
+    sources: frozenset[str]  # the modules that it imports from, with leading dots if relative
+    computes_names: bool  # whether it may read an attribute that it does not name, as in `getattr(x, name)`
 
 
 @functools.lru_cache(maxsize=1 << 10)
@@ -73,6 +73,7 @@ def names_in(code: CodeType) -> CodeNames:
     # Its own name is how an operator or a call finds a method, and a string may be meant for `getattr`.
     texts = [text for text in code.co_consts if isinstance(text, str)]
     implied = {code.co_name, *filter(str.isidentifier, texts)}
+    # A format string such as "{0.scale}" reads attributes too.
     implied.update(name for field in re.findall(r"{\w*\.([\w.]+)", " ".join(texts)) for name in field.split("."))
     loaded = implied | {step.argval for step in named if not step.opname.startswith("STORE")}
     if "getenv" in loaded:
@@ -106,7 +107,7 @@ class CodeWatcher(TorchFunctionMode):
     """
 
     def __init__(self, on_frame: Callable[[FrameType], None], on_builtin: Callable[[FrameType, Any], None]) -> None:
-        self.operands: set[int] = set()  # the ids of all that was given to a function of torch
+        self.operands: set[int] = set()  # the ids of all arguments of torch's functions
         self._on_frame, self._on_builtin = on_frame, on_builtin
         self._importing: FrameType | None = None
 

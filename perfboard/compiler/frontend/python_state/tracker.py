@@ -61,7 +61,7 @@ _EXTERNAL_INPUTS = dict.fromkeys(_CLOCKS, "the clock") | dict.fromkeys(
     [open, os.stat, os.listdir, os.scandir], "a file"
 )
 _EXTERNAL_INPUTS |= {input: "the terminal", os.urandom: "random bytes"}
-# The modules through which a function reaches those, or one of torch's settings.
+# The modules through which a function reaches those inputs, or one of torch's settings.
 _WRAPPER_MODULES = re.compile(r"(pathlib|genericpath|glob|json|random|secrets|uuid|numpy|torch.serialization)\b|torch$")
 _WRITE_WORDS = ("w", "a", "x", "wb", "ab", "xb", "write_text", "write_bytes")
 
@@ -71,21 +71,22 @@ class StateTracker:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.assignments: list[Assignment] = []
-        self.assigned: list[torch.Tensor] = []  # the traced tensors in these, in order
+        self.assigned: list[torch.Tensor] = []  # the traced tensors in the assignments, in order
         self.reseeds = False  # whether it sets torch's random generator
         self._function = function
         self._reachable = ReachableState(function)
         self._watcher = CodeWatcher(self._on_frame, self._on_builtin)
         self._changes: dict[StatePlace, object] = {}
-        self._settings: set[Callable[[], object]] = set()  # the getters of those of torch that it reads
-        self._refusal: UnsupportedError | None = None
-        self._inputs: dict[tuple[CodeType, int], UnsupportedError] = {}  # the calls that read the clock and the like
-        self._logged: set[Hashable] = set()  # the names that hold what those give, if it is only logged
+        self._settings: set[Callable[[], object]] = set()  # the getters of torch's settings that it calls
+        self._error: UnsupportedError | None = None
+        # The calls that read the clock, a file or the like, by code and offset, with the error for each.
+        self._external_reads: dict[tuple[CodeType, int], UnsupportedError] = {}
+        self._logged: set[Hashable] = set()  # the names that hold the results of such calls that are only logged
 
     @property
-    def is_settled(self) -> bool:
-        """Whether another call is sure to do the same. If not, `require_settled` can tell."""
-        return not (self.assignments or self._inputs)
+    def is_repeatable(self) -> bool:
+        """Whether another call is sure to do the same. If not, `require_repeatable` can tell."""
+        return not (self.assignments or self._external_reads)
 
     def call(self, arguments: Sequence[Any], then: Callable[[], None] = lambda: None) -> Any:
         """The function's result. `then` runs before its changes are undone."""
@@ -95,9 +96,9 @@ class StateTracker:
             then()
         finally:
             self._undo()
-        if self._refusal:
-            raise self._refusal
-        for name, guard in self._reachable.unwritable:
+        if self._error:
+            raise self._error
+        for name, guard in self._reachable.read_only:
             if any_guard_fails([guard]):
                 raise _unsupported(f"changes {name}")
         stored = parts_of(self._changes.values(), self._reachable.objects)
@@ -107,16 +108,16 @@ class StateTracker:
             if self._is_log(place):
                 place.write(value)
             else:
-                self.assignments.append(self._assignment(*(self._growth(place) or (place, value))))
+                self.assignments.append(self._assignment(*(self._as_increment(place) or (place, value))))
         return result
 
-    def require_settled(self, arguments: Sequence[Any]) -> None:
+    def require_repeatable(self, arguments: Sequence[Any]) -> None:
         """Refuses a function whose second call changes what it reads, or depends on the clock or the like."""
 
         def again() -> None:
             second = StateTracker(self._function)
             second.call(pytree.tree_map_only(torch.Tensor, torch.detach, arguments))  # the first may have stored one
-            for error in second._inputs.values():
+            for error in second._external_reads.values():
                 raise error
             for place, value in second._changes.items():
                 if second._uses_tensors_in(place):
@@ -143,7 +144,8 @@ class StateTracker:
             guards.append(place.guard() if is_exact else (_current_fingerprint, place, _fingerprint(place.before)))
         for getter in self._settings:
             with contextlib.suppress(TypeError):  # it takes arguments
-                guards += [(operator.call, getter, found)] if isinstance(found := getter(), PLAIN_TYPES) else []
+                if isinstance(found := getter(), PLAIN_TYPES):
+                    guards.append((operator.call, getter, found))
         used = self._watcher.operands - set(map(id, captured))
         tensors = (x for key, x in reachable.objects.items() if key in used and issubclass(type(x), torch.Tensor))
         return merge_guards(reachable.guards, guards, ((_metadata, x, _metadata(x)) for x in tensors))
@@ -156,7 +158,7 @@ class StateTracker:
                 raise _unsupported(f"uses the iterator {name}")
             self._reachable.enter(frame)
         except UnsupportedError as error:
-            self._refusal = error  # in case the function catches it
+            self._error = error  # in case the function catches it
             raise
 
     def _on_builtin(self, frame: FrameType, function: Any) -> None:
@@ -166,20 +168,20 @@ class StateTracker:
         if owner is C_EXTENSION and name.startswith(("get_", "_get_")) and is_model_code(_caller(frame).f_globals):
             self._settings.add(function)
         if function is next and self._reachable.iterators:
-            self._on_input(f"the iterator {self._reachable.iterators[0]}", _caller(frame))
+            self._on_external_read(f"the iterator {self._reachable.iterators[0]}", _caller(frame))
         elif isinstance(owner, io.IOBase) and name.startswith(("read", "getvalue")):
-            self._on_input("a file", _caller(frame))
+            self._on_external_read("a file", _caller(frame))
         elif function in _EXTERNAL_INPUTS:
-            self._on_input(_EXTERNAL_INPUTS[function], _caller(frame))
+            self._on_external_read(_EXTERNAL_INPUTS[function], _caller(frame))
 
-    def _on_input(self, source: str, frame: FrameType) -> None:
+    def _on_external_read(self, source: str, frame: FrameType) -> None:
         # An installed package may well put the time on its log, or load a table.
         if is_model_code(frame.f_globals) and not is_installed(code := frame.f_code):
             steps = call_at(code, frame.f_lasti)
             words = [step.argval for step in steps if isinstance(step.argval, str)]
             is_seeded = "RandomState" in words and steps[-1].arg  # it draws a seed before it looks at the given one
             if not (is_seeded or (source == "a file" and any(word in _WRITE_WORDS for word in words))):
-                self._inputs[code, steps[-1].offset] = _unsupported(
+                self._external_reads[code, steps[-1].offset] = _unsupported(
                     f"uses {source}", f"{code.co_filename}:{frame.f_lineno}"
                 )
 
@@ -188,18 +190,18 @@ class StateTracker:
         return DataFlow(self._reachable.codes.values(), self._reachable.exposed)
 
     def _allow_logging(self) -> None:
-        for call in list(self._inputs):
+        for call in list(self._external_reads):
             if USED not in (reached := self._flows.reached_from(call)):
-                del self._inputs[call]
+                del self._external_reads[call]
                 self._logged |= reached
 
     def _is_log(self, place: StatePlace) -> bool:
         """Whether it holds a time or the like. That of the trace stays there, since a call has none to store."""
         return variable_of(place.name) in self._logged and not self._traced_in(self._changes[place])
 
-    def _growth(self, place: StatePlace) -> tuple[StatePlace, object] | None:
-        growth = place.growth(self._changes[place])
-        return growth if growth and self._flows.only_grows(variable_of(place.name)) else None
+    def _as_increment(self, place: StatePlace) -> tuple[StatePlace, object] | None:
+        increment = place.as_increment(self._changes[place])
+        return increment if increment and self._flows.only_grows(variable_of(place.name)) else None
 
     def _undo(self) -> None:
         with disable_torch_function():
@@ -216,8 +218,8 @@ class StateTracker:
             for place, value in table.changed():
                 if not (place.name.startswith("__") or issubclass(type(value), ModuleType)):
                     yield place, value
-        for place in self._reachable.singles:
-            if not is_same(value := place.now(), place.before):
+        for place in self._reachable.standalone_places:
+            if not is_same(value := place.current(), place.before):
                 yield place, value
 
     def _assignment(self, place: StatePlace, value: object) -> Assignment:
@@ -226,8 +228,8 @@ class StateTracker:
             raise UnsupportedError(f"the function stores a symbolic size in {place.name}")
         self.assigned += traced
         parts = parts_of([value], known)
-        kept = (x for x in parts if id(x) in known or not (type(x) in (list, dict, set) or self._traced_in(x)))
-        assignment = Assignment(place, value, traced, {id(x): x for x in kept})
+        shared = (x for x in parts if id(x) in known or not (type(x) in (list, dict, set) or self._traced_in(x)))
+        assignment = Assignment(place, value, traced, {id(x): x for x in shared})
         try:
             assignment.value_with(iter(traced))
         except Exception as error:
@@ -238,10 +240,10 @@ class StateTracker:
         return [x for x in parts_of([value], self._reachable.objects) if issubclass(type(x), (FakeTensor, *SYMBOLIC))]
 
     def _is_read(self, place: StatePlace) -> bool:
-        return not (self._reachable.is_only_assigned(place) or self._is_log(place) or self._growth(place))
+        return not (self._reachable.is_only_assigned(place) or self._is_log(place) or self._as_increment(place))
 
     def _uses_tensors_in(self, place: StatePlace) -> bool:
-        held = () if self._growth(place) else parts_of([place.before])
+        held = () if self._as_increment(place) else parts_of([place.before])
         return any(issubclass(type(x), torch.Tensor) and id(x) in self._watcher.operands for x in held)
 
 
@@ -251,8 +253,8 @@ def _caller(frame: FrameType) -> FrameType:
     return frame
 
 
-def _unsupported(deed: str, where: str | None = None) -> UnsupportedError:
-    return UnsupportedError(f"the function {deed}, which a program cannot; {_REMEDY}", where)
+def _unsupported(action: str, where: str | None = None) -> UnsupportedError:
+    return UnsupportedError(f"the function {action}, which a program cannot; {_REMEDY}", where)
 
 
 def _require_weights(module: Any) -> None:
@@ -277,7 +279,7 @@ def _fingerprint(value: Any, depth: int = SEARCH_DEPTH) -> object:
 
 
 def _current_fingerprint(place: StatePlace) -> object:
-    return _fingerprint(place.now())
+    return _fingerprint(place.current())
 
 
 def _metadata(tensor: Any) -> object:

@@ -19,17 +19,15 @@ from torch import fx
 from perfboard.compiler.frontend.fx_lowering import used_results
 from perfboard.compiler.frontend.lowerings import as_strided
 from perfboard.compiler.frontend.lowerings.fallback import reads_storage
-from perfboard.compiler.frontend.lowerings.table import lowering_of
+from perfboard.compiler.frontend.lowerings.table import GRAPH_DTYPES, lowering_of
 from perfboard.compiler.frontend.regions.eager_ops import EagerOp, allocated_by, tensors_in
 from perfboard.compiler.frontend.symbolic.expressions import SYMBOLIC, evaluator, expression, free_symbols
 from perfboard.compiler.frontend.tracing.tracer import mutates
-from perfboard.compiler.graph.types import DType
 from perfboard.compiler.torch_internals import OpOverload, is_zero_tensor, pytree
 
 aten = torch.ops.aten
 
 _GEOMETRY = (aten.sym_size, aten.sym_stride, aten.sym_numel, aten.sym_storage_offset)
-_DTYPES = {dtype.value for dtype in DType}
 _ARGUMENTS = (fx.Node, int, float, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
 
 
@@ -74,8 +72,8 @@ class RegionPartitioner:
 
     def __init__(self, module: fx.GraphModule, compiled: Callable[[Region], Callable[..., Any]]) -> None:
         self.eager: list[EagerOp] = []
-        self._made: list[fx.Node] = []  # by eager operators, and as the outputs of regions
-        self._module, self._compiled = module, compiled
+        self._materialized: list[fx.Node] = []  # by eager operators, and as the outputs of regions
+        self._module, self._compile_region = module, compiled
         nodes = list(module.graph.nodes)
         devices = (x.device for node in nodes for x in _tensors(node) if not x.is_cpu)
         self.device = next(devices, torch.device("cpu"))
@@ -86,30 +84,30 @@ class RegionPartitioner:
         for node, copy in self._on_host.items():
             self._read_variables(node.meta.get("val"), copy)
 
-        self._obstacles = {node: self._obstacle(node) for node in nodes if node.op == "call_function"}
+        self._eager_reasons = {node: self._why_eager(node) for node in nodes if node.op == "call_function"}
         # For a repeated node, the nodes that it is made from in the end.
-        self._repeated: dict[fx.Node, list[fx.Node]] = {}
+        self._recomputed: dict[fx.Node, list[fx.Node]] = {}
         self._readers = defaultdict[fx.Node, list[fx.Node]](list)
         for node in nodes:
             if node.op == "get_attr" or self._is_computable(node):
-                self._repeated[node] = []
+                self._recomputed[node] = []
             elif self._is_plain_view(node):
-                self._repeated[node] = self._sources(node)
+                self._recomputed[node] = self._sources(node)
             else:
                 for source in self._sources(node):
                     self._readers[source].append(node)
 
         self._pending: dict[fx.Node, None] = {}
         for node in nodes:
-            if node not in self._repeated and node not in self._on_host and node not in self._pending:
+            if node not in self._recomputed and node not in self._on_host and node not in self._pending:
                 self._place(node)
         self.host = fx.GraphModule(module, self._host)
 
     def passed_bytes(self) -> int:
         """The size of the tensors that go from one part to another, and are not results of the whole."""
         results = self._sources(self._module.graph.output_node())
-        parts = [user for node in self._made for user in node.users if user.target is operator.getitem]
-        return allocated_by(self._made) - allocated_by({*self._made, *parts}.intersection(results))
+        parts = [user for node in self._materialized for user in node.users if user.target is operator.getitem]
+        return allocated_by(self._materialized) - allocated_by({*self._materialized, *parts}.intersection(results))
 
     def _read_variables(self, example: Any, node: fx.Node) -> None:
         places: list[tuple[Any, Any, tuple[int, ...]]] = [(example, None, ())]
@@ -127,13 +125,13 @@ class RegionPartitioner:
 
     def _is_plain_view(self, node: fx.Node) -> bool:
         if node.target is operator.getitem:
-            return node.all_input_nodes[0] in self._repeated
-        return as_strided.is_view(node) and not self._obstacles[node]
+            return node.all_input_nodes[0] in self._recomputed
+        return as_strided.is_view(node) and not self._eager_reasons[node]
 
     def _sources(self, node: fx.Node) -> list[fx.Node]:
-        return [source for operand in node.all_input_nodes for source in self._repeated.get(operand, [operand])]
+        return [source for operand in node.all_input_nodes for source in self._recomputed.get(operand, [operand])]
 
-    def _obstacle(self, node: fx.Node) -> str | None:
+    def _why_eager(self, node: fx.Node) -> str | None:
         """Why no region can hold the node."""
         target = node.target
         if not _is_built_in(target):
@@ -156,13 +154,14 @@ class RegionPartitioner:
         if not all(isinstance(x, (torch.Tensor, *SYMBOLIC)) for x in operands):
             return "a graph cannot hold one of its arguments"
         takes_numbers = is_lowered or torch.Tag.pointwise in target.tags
-        return next(self._foreign(operands, takes_numbers), None) or next(self._foreign(results, False), None)
+        operand_reason = next(self._unsupported_reasons(operands, takes_numbers), None)
+        return operand_reason or next(self._unsupported_reasons(results, False), None)
 
-    def _foreign(self, examples: Sequence[Any], cpu_numbers_allowed: bool) -> Iterator[str]:
+    def _unsupported_reasons(self, examples: Sequence[Any], cpu_numbers_allowed: bool) -> Iterator[str]:
         """Why a region could not hold these tensors and numbers."""
         for x in examples:
             if isinstance(x, torch.Tensor):
-                if x.dtype not in _DTYPES:
+                if x.dtype not in GRAPH_DTYPES:
                     yield f"graphs have no element type {x.dtype}"
                 if x.layout is not torch.strided or x.is_nested or x.is_neg() or is_zero_tensor(x):
                     yield "a tensor is not plain memory"
@@ -174,7 +173,7 @@ class RegionPartitioner:
                 yield "a size or a number depends on a tensor's values"
 
     def _place(self, node: fx.Node) -> None:
-        reason = self._obstacles.get(node)
+        reason = self._eager_reasons.get(node)
         if node.op == "call_function" and reason is None:
             self._pending |= dict.fromkeys([node, *(user for user in node.users if user.target is operator.getitem)])
             return
@@ -185,10 +184,10 @@ class RegionPartitioner:
         self._on_host[node] = self._host.node_copy(node, self._host_value)
         if reason and does_work(node) and not self._is_host_arithmetic(node):
             self.eager.append(EagerOp.of(node, reason))
-            self._made.append(node)
+            self._materialized.append(node)
             for inner in _work_inside(node, self._module):
                 self.eager.append(EagerOp.of(inner, f"it is inside {node.name}"))
-                self._made.append(inner)
+                self._materialized.append(inner)
 
     def _is_host_arithmetic(self, node: fx.Node) -> bool:
         """torch.compile passes a Python float as a tensor on the CPU. Work on it is no launch on another device."""
@@ -197,10 +196,10 @@ class RegionPartitioner:
 
     def _host_value(self, node: fx.Node) -> fx.Node:
         if node not in self._on_host:
-            self._on_host[node] = self._repeat(node, self._host, self._variables, self._host_value)
+            self._on_host[node] = self._recompute(node, self._host, self._variables, self._host_value)
         return self._on_host[node]
 
-    def _repeat(
+    def _recompute(
         self,
         node: fx.Node,
         graph: fx.Graph,
@@ -214,7 +213,7 @@ class RegionPartitioner:
         copy.meta["val"] = example
         return copy
 
-    def _unknowns(self, nodes: Sequence[fx.Node]) -> set[sympy.Symbol]:
+    def _symbols_used(self, nodes: Sequence[fx.Node]) -> set[sympy.Symbol]:
         """In these nodes, and in the repeated ones that they read."""
         if not self._variables:
             return set()
@@ -223,7 +222,7 @@ class RegionPartitioner:
             node = waiting.pop()
             found.update(*map(free_symbols, pytree.tree_leaves(node.meta.get("val"))))
             if not self._is_computable(node):
-                operands = [x for x in node.all_input_nodes if x in self._repeated and x not in seen]
+                operands = [x for x in node.all_input_nodes if x in self._recomputed and x not in seen]
                 waiting += operands
                 seen.update(operands)
         return found
@@ -236,10 +235,10 @@ class RegionPartitioner:
         # A region needs an output, even if it is there only to draw its random numbers.
         outputs = outputs or [next(node for node in reversed(body) if torch.is_tensor(node.meta.get("val")))]
         inputs = list(dict.fromkeys(source for node in body for source in self._sources(node) if source not in body))
-        self._made += outputs
+        self._materialized += outputs
 
         graph = fx.Graph()
-        used = self._unknowns([*inputs, *body])
+        used = self._symbols_used([*inputs, *body])
         variables = {variable: graph.placeholder(variable.name) for variable in self._variables if variable in used}
         copies = {node: graph.placeholder(node.name) for node in inputs}
         for node, copy in copies.items():
@@ -247,14 +246,14 @@ class RegionPartitioner:
 
         def value(node: fx.Node) -> fx.Node:
             if node not in copies:
-                copies[node] = self._repeat(node, graph, variables, value)
+                copies[node] = self._recompute(node, graph, variables, value)
             return copies[node]
 
         for node in body:
             value(node)
         graph.output([copies[node] for node in outputs])
 
-        run = self._compiled(Region(self._module, graph, tuple(variables), tuple(inputs), self.device))
+        run = self._compile_region(Region(self._module, graph, tuple(variables), tuple(inputs), self.device))
         call = self._host.call_function(run, (*map(self._variables.get, variables), *map(self._host_value, inputs)))
         for position, node in enumerate(outputs):
             self._on_host[node] = self._host.call_function(operator.getitem, (call, position))

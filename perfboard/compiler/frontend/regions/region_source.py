@@ -45,11 +45,11 @@ class RegionSource:
                 steps = zip(x.shape, given.strides, fixed.shape(example.stride()), strict=True)
                 as_traced = all(size == 1 or found == wanted for size, found, wanted in steps)
                 layout = Layout(layout.strides, given.offset) if as_traced else given
-            lowerer.input(node, original.name, layout, original in self._constants)
-        lowerer.body(region.graph)
+            lowerer.add_input(node, original.name, layout, original in self._constants)
+        lowerer.lower_body(region.graph)
         outputs: Any = region.graph.output_node().args[0]
         for node in outputs:
-            lowerer.output(node, node.meta["val"].stride())
+            lowerer.add_output(node, node.meta["val"].stride())
 
         def bind(given: Sequence[Any]) -> Sizes:
             return general.sizes(given[:count]) if general else {}

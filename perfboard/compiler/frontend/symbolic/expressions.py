@@ -93,12 +93,12 @@ class SymbolicNumbers(TraceNumbers):
         super().__init__(variables)
         self._environment = environment
         self._sizes: dict[Any, Size] = {}
-        self._meanings: dict[Symbol, Any] = {}
+        self._definitions: dict[Symbol, Any] = {}
         for variable in variables:
             given = (declared or {}).get(variable) or Symbol(variable.name)
             whole = variable * given.multiple
             symbol = Symbol(given.name, given.multiple * self._divisor(variable), self._least(whole))
-            self._meanings[symbol], self._sizes[variable] = whole, symbol.size // given.multiple
+            self._definitions[symbol], self._sizes[variable] = whole, symbol.size // given.multiple
 
     def number(self, number: Any) -> Any:
         if not isinstance(number, SYMBOLIC):
@@ -112,17 +112,17 @@ class SymbolicNumbers(TraceNumbers):
 
     def sizes(self, values: Sequence[int]) -> Sizes:
         """From the value of each variable."""
-        return {symbol: int(evaluator(expr, self._variables)(*values)) for symbol, expr in self._meanings.items()}
+        return {symbol: int(evaluator(expr, self._variables)(*values)) for symbol, expr in self._definitions.items()}
 
     def size(self, expr: Any) -> Size:
         if expr.is_Integer:
             return int(expr)
         if expr not in self._sizes:
-            found = self._converted(expr)
-            self._sizes[expr] = self._opaque(expr) if found is None else found
+            found = self._convert(expr)
+            self._sizes[expr] = self._new_symbol(expr) if found is None else found
         return self._sizes[expr]
 
-    def _converted(self, expr: Any) -> Size | None:
+    def _convert(self, expr: Any) -> Size | None:
         if not expr.args or not all(part.is_integer for part in expr.args):
             return None
         parts = [self.size(part) for part in expr.args]
@@ -140,10 +140,10 @@ class SymbolicNumbers(TraceNumbers):
             return next((part for part in parts if all(part <= other for other in parts)), None)
         return None
 
-    def _opaque(self, expr: Any) -> Size:
+    def _new_symbol(self, expr: Any) -> Size:
         """What is no polynomial gets a symbol of its own, whose value is worked out at the call."""
-        symbol = Symbol(f"size{len(self._meanings)}", least=self._least(expr))
-        self._meanings[symbol] = expr
+        symbol = Symbol(f"size{len(self._definitions)}", least=self._least(expr))
+        self._definitions[symbol] = expr
         return symbol.size
 
     def _least(self, expr: Any) -> int | None:

@@ -22,7 +22,8 @@ def allow_size_one(graph: Graph) -> Graph:
     """With symbols that promise no more than that they are positive, where all they promised was not to be 1."""
     weaker = {s: Symbol(s.name, s.multiple) if s.least == 2 * s.multiple else s for s in symbols_in(graph)}
     try:
-        verify(widened := _substitute(graph, {old: new.size for old, new in weaker.items()}))
+        widened = _substitute(graph, {old: new.size for old, new in weaker.items()})
+        verify(widened)
     except CompileError:
         return graph
     return widened
@@ -33,10 +34,11 @@ def merge_traces(general: Trace, special: Trace, fixed: Mapping[str, int]) -> Tr
     sizes: dict[str, Size] = {symbol.name: symbol.size for symbol in symbols_in(special.graph)}
     sizes |= fixed
     symbols = symbols_in(general.graph)
-    if not general.has_ports_of(special) or any(symbol.name not in sizes for symbol in symbols):
+    if not general.has_same_ports(special) or any(symbol.name not in sizes for symbol in symbols):
         return None
     try:
-        verify(graph := _substitute(general.graph, {symbol: sizes[symbol.name] for symbol in symbols}))
+        graph = _substitute(general.graph, {symbol: sizes[symbol.name] for symbol in symbols})
+        verify(graph)
     except CompileError:
         return None
     if _canonical_form(graph) != _canonical_form(special.graph):

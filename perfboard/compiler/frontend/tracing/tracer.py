@@ -54,19 +54,19 @@ def fx_trace(
     """Returns the graph, and the strides of its results. A trace of CUDA tensors is always `for_gpu`."""
     tensors, strides = examples(None), list[tuple[int, ...]]()
     modes: list[TorchFunctionMode] = []
-    rewrites, all_on_cpu = decompositions(), _CpuStandInMode()
+    rewrites, stand_in_mode = decompositions(), _CpuStandInMode()
     symbolic = _has_symbols(tensors)
     if for_gpu or any(x.is_cuda for x in tensors):
         modes.append(gpu_rules.GpuRulesMode())
         rewrites = rewrites | gpu_rules.DECOMPOSITIONS
     if any(x.is_meta for x in tensors):
-        modes.append(all_on_cpu)
+        modes.append(stand_in_mode)
         with FakeTensorMode(allow_non_fake_inputs=True):
             stand_ins = None if symbolic else [_cpu_stand_in(x) for x in tensors]
         tensors = stand_ins or examples(torch.device("cpu"))
 
     def watched(*given: torch.Tensor) -> list[torch.Tensor]:
-        results = _run_user_code(function, given, modes, all_on_cpu)
+        results = _run_user_code(function, given, modes, stand_in_mode)
         strides[:] = [result.stride() for result in results]
         return results
 
@@ -83,7 +83,7 @@ def fx_trace(
             raise with_location(error, where) from None
         cause = DEPENDS_ON_VALUES if is_data_dependent_error(error) else str(error).strip().split("\n")[0]
         raise CompileError(f"tracing failed: {cause} ({type(error).__name__})", where) from error
-    all_on_cpu.restore(module)
+    stand_in_mode.restore(module)
     restore_operators(module.graph)
     return module, strides
 
@@ -92,12 +92,12 @@ def _run_user_code(
     function: FlatFunction,
     tensors: Sequence[torch.Tensor],
     modes: Sequence[TorchFunctionMode],
-    all_on_cpu: _CpuStandInMode,
+    stand_in_mode: _CpuStandInMode,
 ) -> list[torch.Tensor]:
     with contextlib.ExitStack() as stack:
         for mode in *modes, _UserCodeMode():
             stack.enter_context(mode)
-        stack.enter_context(_ProtectCapturedMode(all_on_cpu))
+        stack.enter_context(_ProtectCapturedMode(stand_in_mode))
         return function(*tensors)
 
 
@@ -147,9 +147,9 @@ def _has_symbols(tensors: Sequence[torch.Tensor]) -> bool:
 class _ProtectCapturedMode(TorchDispatchMode):
     """Captured tensors are real: the trace could really change one, or fix its present value in the code."""
 
-    def __init__(self, all_on_cpu: _CpuStandInMode) -> None:
+    def __init__(self, stand_in_mode: _CpuStandInMode) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._stand_ins = all_on_cpu.originals
+        self._stand_ins = stand_in_mode.originals
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

@@ -127,7 +127,7 @@ class Pusher:
                 hint = "; --project sends it to another" if error.code == OTHER_PROJECT else ""
                 return dataclasses.replace(report, outcome=PushOutcome.REFUSED, error=f"{source}: {error}{hint}")
             # A run that the server fails on must not hold up those behind it. A pause is asked of them all.
-            if error.http >= 500 and not error.wait:
+            if error.http_status >= 500 and not error.retry_after:
                 self._failed_on.add(run.id)
                 self._is_failing = True
             else:
@@ -141,7 +141,7 @@ class Pusher:
 
 def _is_permanent(error: ServerError) -> bool:
     """Whether the fault is the run's own. A wrong token or address can be put right, and then it goes through."""
-    return (error.http in (400, 409, 413, 415, 422) and error.code != NEEDS_HTTPS) or error.code == OTHER_PROJECT
+    return (error.http_status in (400, 409, 413, 415, 422) and error.code != NEEDS_HTTPS) or error.code == OTHER_PROJECT
 
 
 def run_files(paths: Sequence[Path]) -> list[Path]:

@@ -5,6 +5,7 @@ import types
 
 import pytest
 
+from perfboard.client import http
 from perfboard.report.github import api
 from tests.cli.conftest import perfboard as perfboard
 from tests.report.hub import HEAD, ROOT, TOKEN, Hub
@@ -39,7 +40,9 @@ def other_hub():
 def waits(monkeypatch):
     """The seconds that the client slept, on a clock that stands at 1,000."""
     slept = []
-    monkeypatch.setattr(api, "time", types.SimpleNamespace(sleep=slept.append, time=lambda: 1000.0))
+    for module in api, http:
+        monkeypatch.setattr(module, "time", types.SimpleNamespace(sleep=slept.append, time=lambda: 1000.0))
+    monkeypatch.setattr(http, "random", types.SimpleNamespace(uniform=max))
     return slept
 
 

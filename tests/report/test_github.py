@@ -133,7 +133,7 @@ SECONDARY = ("POST", 403, {}, "You have exceeded a secondary rate limit.")
         ([("GET", 429, {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "1030"}, "")], [31], "Commented"),
         ([("GET", 403, {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "4000"}, "")], [], "3001 s is too long"),
         ([SECONDARY] * 2, [60, 120], "Commented"),
-        ([SECONDARY] * 3, [60, 120], "rate limit was reached, and another 240 s is too long"),
+        ([SECONDARY] * 3, [60, 120], "rate limit was reached, and another 240 s is too long to wait."),
         ([("GET", 503, {}, "Down")] * 4, [1, 2, 4], "answered 503 (Down), in 4 tries"),
         ([("POST", 422, {}, "Validation Failed")], [], "answered 422"),
     ],

@@ -53,7 +53,7 @@ def test_the_server_stands_in_and_no_benchmark_sees_a_token(perfboard, repo, ser
 def test_a_baseline_needs_the_same_toolchain_and_does_without_a_server_that_is_down(
     served, store, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("perfboard.client.server.FIRST_WAIT", 0)
+    monkeypatch.setattr("perfboard.client.http.FIRST_BACKOFF", 0)
     for number, torch in enumerate("12"):
         store.add(run(number, result(exact(number)), packages={"torch": torch}))
     line, notes, head = [sha(2), sha(1), sha(0)], [], run(3, packages={"torch": "1"})

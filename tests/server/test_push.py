@@ -4,13 +4,14 @@ import gzip
 import json
 import socket
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from perfboard.client import server as connection
+from perfboard.client import http
 from perfboard.results.runfile import write_run
 from tests.server.support import regressing
 
@@ -20,7 +21,7 @@ OUTBOX = Path(".perfboard/outbox")
 @pytest.fixture
 def waits(monkeypatch):
     waited = []
-    monkeypatch.setattr(connection, "time", SimpleNamespace(sleep=waited.append))
+    monkeypatch.setattr(http, "time", SimpleNamespace(sleep=waited.append, time=time.time))
     return waited
 
 
@@ -90,7 +91,7 @@ def test_retry_after_is_obeyed_unless_it_is_too_long(perfboard, files, scripted,
     perfboard("push", "a.json")
     assert waits[0] == 7 and 1 <= waits[1] <= 2
     scripted.answers += [(503, {"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"}, "")]
-    assert "asks for a pause" in perfboard("push", "b.json", status=2).stderr
+    assert "too long to wait" in perfboard("push", "b.json", status=2).stderr
     assert (len(waits), waiting()) == (2, 1)
 
 

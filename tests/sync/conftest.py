@@ -56,5 +56,6 @@ def clone(tmp_path, origin, monkeypatch):
 def listener(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
     monkeypatch.setattr("perfboard.plugins.notifiers.slack.PAUSE", 0)
+    monkeypatch.setattr("perfboard.client.http.FIRST_BACKOFF", 0)
     with Listener() as server:
         yield server

@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from perfboard.plugins.notifiers import posting, slack
+from perfboard.plugins.notifiers import delivery, slack
 from tests.analysis.support import at, counts, noisy, timings
 from tests.made import commit, commit_files, exact, result, run
 
@@ -103,7 +103,7 @@ def test_names_stay_text_in_slack_and_the_message_fits(job, listener, monkeypatc
 )
 def test_a_failure_says_why_and_not_where(job, listener, monkeypatch, address, answer, problem):
     monkeypatch.setenv("PERFBOARD_WEBHOOK_URL", address.format(listener.url))
-    monkeypatch.setattr(posting, "TIMEOUT", 0.2 if answer is None else 10)
+    monkeypatch.setattr(delivery, "TIMEOUT", 0.2 if answer is None else 10)
     listener.answers = [answer]
     nightly = job().add(*counts(1, 2)).sync("--notify")
     failure = {"destination": "PERFBOARD_WEBHOOK_URL", "sent": 0, "failed": 1, "problem": problem}

@@ -1,6 +1,7 @@
 """Delivers each confirmed open alert to each destination once, and retries a failed delivery the next time."""
 
 import contextlib
+import json
 import re
 import sys
 import time
@@ -8,12 +9,24 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from perfboard.analysis.alerts.updating import Update
+from perfboard.client.http import HttpError, RetryPolicy, send, with_retries
 from perfboard.plugins.notifiers.notification import Notification, notification_of
-from perfboard.plugins.notifiers.posting import DeliveryError, post
 from perfboard.plugins.registry import RegistryEntry, registry
 from perfboard.results.alerts import Certainty, State
 
 MAX_SEPARATE_MESSAGES = 5  # the rest share one message: a first import of years of history can raise hundreds
+TIMEOUT = 10.0  # seconds without an answer
+# A message that is posted twice appears twice. A longer pause than this is left to the next run.
+_RETRY_POLICY = RetryPolicy(retries=1, max_wait=30, is_idempotent=False)
+
+
+class DeliveryError(HttpError):
+    """Says that a message was not delivered. It never holds any part of the address, which is a secret."""
+
+    @property
+    def is_about_the_message(self) -> bool:
+        """Says whether the destination refused this message, and so may still take others."""
+        return self.http_status in (400, 413, 422)
 
 
 @dataclass(frozen=True)
@@ -32,6 +45,22 @@ class Destination:
                 getattr(notifier, "send", post)(self.url, notifier.message(notification))
                 return
         raise DeliveryError(f"plugin {self.notifier.plugin.name} is broken")
+
+
+def post(url: str, document: object) -> None:
+    """Posts a document as JSON, which is how a notifier without a `send` of its own delivers."""
+    body, headers = json.dumps(document).encode(), {"Content-Type": "application/json"}
+
+    def post_once() -> None:
+        response = send("POST", url, headers=headers, body=body, timeout=TIMEOUT, max_bytes=0)
+        if not 200 <= response.status < 300:
+            problem = f"the answer was HTTP {response.status}"
+            raise HttpError(problem, response.status, response.is_temporary_failure, response.retry_after)
+
+    try:
+        with_retries(post_once, _RETRY_POLICY)
+    except HttpError as error:
+        raise DeliveryError(str(error), error.http_status) from None
 
 
 @dataclass

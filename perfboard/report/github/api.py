@@ -1,64 +1,46 @@
-"""GitHub's REST API: requests, pages and rate limits. The token goes to the job's own API address and nowhere else."""
+"""Calls GitHub's REST API, with its paging and rate limits. The token goes to the job's own API address only."""
 
-import http.client
 import json
 import re
 import time
-import urllib.error
-import urllib.request
 from collections.abc import Callable, Iterator, Mapping
-from email.message import Message
 from typing import Any, TypeVar
 from urllib.parse import urljoin, urlsplit
 
-from perfboard.errors import PerfboardError
+from perfboard.client.http import TOO_MANY_REQUESTS, HttpError, HttpResponse, RetryPolicy, send, with_retries
 from perfboard.report.escaping import one_line
 
+T = TypeVar("T")
+
 TIMEOUT = 20  # seconds without an answer
-MAX_WAIT = 180  # seconds of waiting in all: a comment is not worth a runner's hour
-MAX_TRIES = 4
 MAX_PAGES = 100
 MAX_ANSWER = 32 << 20  # a page of the longest comments
 
-_SECONDARY_WAIT = 60  # what GitHub asks for when it names no time
-_Result = TypeVar("_Result")
+_RETRY_POLICY = RetryPolicy(retries=3, max_wait=180, max_total_wait=180)  # a comment is not worth a runner's hour
+_SECONDARY_LIMIT_WAIT = 60  # the seconds that GitHub asks for when its answer names no time
 
 
-class GitHubError(PerfboardError):
-    def __init__(self, message: str, code: int = 0) -> None:
-        super().__init__(message)
-        self.code = code
-
-
-class TryLater(GitHubError):
-    """After `wait` seconds; with `doubles`, twice as long at each try."""
-
-    def __init__(self, message: str, wait: float, doubles: bool) -> None:
-        super().__init__(message)
-        self.wait, self.doubles = wait, doubles
+class GitHubError(HttpError):
+    """Says that GitHub cannot be used from this job, or that a call to it failed."""
 
 
 def token_of(environ: Mapping[str, str]) -> str:
+    """Returns the job's GitHub token, or an empty string if it has none."""
     return (environ.get("GITHUB_TOKEN") or environ.get("GH_TOKEN", "")).strip()
 
 
-def patiently(action: Callable[[], _Result]) -> _Result:
-    """Starts the whole action again, since a write whose answer was lost may have happened, and a wait ages facts."""
-    waited, tries = 0.0, 0
-    while True:
-        try:
-            return action()
-        except TryLater as error:
-            wait = error.wait * (2**tries if error.doubles else 1)
-            waited, tries = waited + wait, tries + 1
-            if tries == MAX_TRIES:
-                raise GitHubError(f"{error}, in {tries} tries") from None
-            if waited > MAX_WAIT:
-                raise GitHubError(f"{error}, and another {wait:.0f} s is too long to wait") from None
-            time.sleep(wait)
+def with_github_retries(action: Callable[[], T]) -> T:
+    """Runs an action that calls GitHub, and starts all of it again after a rate limit or an outage.
+
+    No single request is repeated by itself. A write whose answer was lost may have happened, and what was read
+    before a pause may be out of date. So the action must look at the current state before it writes.
+    """
+    return with_retries(action, _RETRY_POLICY)
 
 
 class Api:
+    """Calls the API that the environment of a GitHub Actions job names. Each method raises GitHubError."""
+
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._token, self._root = token_of(environ), environ.get("GITHUB_API_URL", "").rstrip("/")
         if not self._token:
@@ -67,74 +49,57 @@ class Api:
             raise GitHubError("GITHUB_TOKEN holds characters that no token has")
         if not re.fullmatch(r"https?://[^/@\s]+(/\S*)?", self._root):
             raise GitHubError("GITHUB_API_URL is not the address of an API; GitHub Actions sets it")
-        self._opener = urllib.request.build_opener(_NoRedirects)
 
     def call(self, method: str, path: str, content: object = None) -> Any:
-        return self._request(method, self._root + path, content)[0]
+        """Sends one request with `content` as its JSON body, and returns the parsed answer."""
+        return self._request(method, self._root + path, content).json()
 
     def pages(self, path: str) -> Iterator[Any]:
-        """The items of a list, from page to page as the Link header leads."""
+        """Yields the items of a list, following the Link header from page to page."""
         url = f"{self._root}{path}{'&' if '?' in path else '?'}per_page=100"
         for _ in range(MAX_PAGES):
-            items, headers = self._request("GET", url)
+            response = self._request("GET", url)
+            items = response.json()
             if not isinstance(items, list):
                 raise GitHubError("GitHub answered with something other than a list")
             yield from items
-            if not (following := re.search(r'<([^>]*)>\s*;\s*rel="next"', headers.get("Link", ""))):
+            next_page = re.search(r'<([^>]*)>\s*;\s*rel="next"', response.headers.get("Link", ""))
+            if not next_page:
                 return
-            url = urljoin(url, following[1])
+            url = urljoin(url, next_page[1])
             if urlsplit(url)[:2] != urlsplit(self._root)[:2]:
                 raise GitHubError("the next page is on another host, which does not get the token")
         raise GitHubError(f"the list has more than {MAX_PAGES} pages")
 
-    def _request(self, method: str, url: str, content: object = None) -> tuple[Any, Message]:
+    def _request(self, method: str, url: str, content: object = None) -> HttpResponse:
         headers = {
             "Accept": "application/vnd.github+json",
             "Authorization": f"Bearer {self._token}",
             "Content-Type": "application/json",
-            "User-Agent": "perfboard",
         }
-        data = None if content is None else json.dumps(content, ensure_ascii=False).encode()
+        body = None if content is None else json.dumps(content, ensure_ascii=False).encode()
         try:
-            try:
-                answer = self._opener.open(urllib.request.Request(url, data, headers, method=method), timeout=TIMEOUT)
-            except urllib.error.HTTPError as refusal:
-                answer = refusal
-            with answer:
-                body = answer.read(MAX_ANSWER)
-        except (OSError, http.client.HTTPException) as error:
-            reason = self._quoted(getattr(error, "reason", error))
-            raise TryLater(f"GitHub could not be reached ({reason})", 1, doubles=True) from None
-        try:
-            document = json.loads(body)
-        except ValueError:
-            document = None
-        if answer.status >= 300:
-            message = self._quoted(document.get("message", "")) if isinstance(document, dict) else ""
-            raise _failure(answer.status, message, answer.headers)
-        return document, answer.headers
-
-    def _quoted(self, message: object) -> str:
-        return one_line(str(message).replace(self._token, "***"), 200)
+            response = send(method, url, headers=headers, body=body, timeout=TIMEOUT, max_bytes=MAX_ANSWER)
+        except HttpError as error:
+            raise GitHubError(f"GitHub could not be reached ({error})", 0, error.is_temporary) from None
+        if response.status >= 300:  # a job knows its repository's current name, so it needs no redirect
+            document = response.json()
+            message = str(document.get("message", "")) if isinstance(document, dict) else ""
+            raise _error(response, one_line(message.replace(self._token, "***"), 200))
+        return response
 
 
-def _failure(code: int, message: str, headers: Message) -> GitHubError:
-    """A 403 is a rate limit or a lack of permission; only the headers and the message tell which."""
-    if code in (403, 429):
+def _error(response: HttpResponse, message: str) -> GitHubError:
+    """Explains a failure. A 403 is a rate limit or a lack of permission; only the headers and the message say which."""
+    status, headers = response.status, response.headers
+    if status in (403, TOO_MANY_REQUESTS):
         limited = "GitHub's rate limit was reached"
-        if (seconds := headers.get("Retry-After", "")).isdecimal():
-            return TryLater(limited, float(seconds), doubles=False)
+        if headers.get("Retry-After", "").isdecimal():
+            return GitHubError(limited, status, is_temporary=True, retry_after=response.retry_after)
         reset = headers.get("X-RateLimit-Reset", "")
         if headers.get("X-RateLimit-Remaining") == "0" and reset.isdecimal():
-            return TryLater(limited, max(float(reset) - time.time(), 0) + 1, doubles=False)
-        if code == 429 or "rate limit" in message.lower():
-            return TryLater(limited, _SECONDARY_WAIT, doubles=True)
-    answered = f"GitHub answered {code} ({message})" if message else f"GitHub answered {code}"
-    return TryLater(answered, 1, doubles=True) if code >= 500 else GitHubError(answered, code)
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """urllib would take the token along to any host. A job knows its repository's current name, so needs none."""
-
-    def redirect_request(self, *arguments: Any, **keywords: Any) -> None:
-        return None
+            return GitHubError(limited, status, is_temporary=True, retry_after=max(float(reset) - time.time(), 0) + 1)
+        if status == TOO_MANY_REQUESTS or "rate limit" in message.lower():
+            return GitHubError(limited, status, is_temporary=True, retry_after=_SECONDARY_LIMIT_WAIT, doubles=True)
+    answered = f"GitHub answered {status} ({message})" if message else f"GitHub answered {status}"
+    return GitHubError(answered, status, response.is_temporary_failure, response.retry_after)

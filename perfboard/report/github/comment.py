@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from perfboard.analysis.compare.model import CheckResult
-from perfboard.report.github.api import Api, GitHubError, TryLater, patiently, token_of
+from perfboard.report.github.api import Api, GitHubError, token_of, with_github_retries
 from perfboard.report.markdown import to_markdown
 from perfboard.results.json import digest
 
@@ -103,7 +103,7 @@ def comment_saved(check: CheckResult, environ: Mapping[str, str], key: str) -> l
     if not event.follows_a_run:
         raise GitHubError("there is no pull request to comment on: run this on a workflow_run or pull_request event")
     api, body = Api(environ), _body(check, event, key, environ)
-    pulls = patiently(lambda: event.pull_requests_of_run(api))
+    pulls = with_github_retries(lambda: event.pull_requests_of_run(api))
     return [_post(api, event, pull, body) for pull in pulls] or [
         "No comment: no open pull request has the run's commit as its head any more."
     ]
@@ -128,9 +128,9 @@ def _body(check: CheckResult, event: JobEvent, key: str, environ: Mapping[str, s
 
 def _post(api: Api, event: JobEvent, pull: PullRequest, body: str) -> str:
     try:
-        return patiently(lambda: _write(api, event.repository, pull, body))
+        return with_github_retries(lambda: _write(api, event.repository, pull, body))
     except GitHubError as error:
-        if error.code != 403:
+        if error.http_status != 403 or error.is_temporary:
             raise
         raise GitHubError(
             f"{error}. The token is read-only, as it is for a fork: `perfboard comment` in a second workflow can "
@@ -152,7 +152,7 @@ def _write(api: Api, repository: str, pull: PullRequest, body: str) -> str:
             api.call("PATCH", f"{repository}/issues/comments/{ours['id']}", {"body": body})
             return f"Updated the comment on pull request {pull.number}."
         except GitHubError as error:
-            if error.code != 404:  # deleted since it was listed
+            if error.http_status != 404:  # deleted since it was listed
                 raise
     api.call("POST", comments, {"body": body})
     return f"Commented on pull request {pull.number}."
@@ -174,7 +174,7 @@ def _find(api: Api, comments: str, marker: str) -> Any:
 def _if_allowed(api: Api, path: str) -> Any:
     try:
         return api.call("GET", path)
-    except TryLater:
-        raise
-    except GitHubError:
+    except GitHubError as error:
+        if error.is_temporary:
+            raise
         return None

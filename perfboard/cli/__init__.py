@@ -1,1 +1,1 @@
-"""The `perfboard` command. `main` starts it, and `commands` has a module for each subcommand."""
+"""Implements the `perfboard` command. `main` starts it, and `commands` has a module for each subcommand."""

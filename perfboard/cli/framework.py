@@ -24,7 +24,7 @@ _UsageError: Any = typer.BadParameter.__base__
 
 
 def command_group(text: str, *commands: Callable[..., None], epilog: str | None = None) -> typer.Typer:
-    """Each command is named after its function, and its help is that function's docstring."""
+    """Returns a group of commands. Each is named after its function, whose docstring is its help."""
     group = typer.Typer(
         cls=_PerfboardGroup,
         help=text,
@@ -40,6 +40,8 @@ def command_group(text: str, *commands: Callable[..., None], epilog: str | None 
 
 
 class _PerfboardGroup(TyperGroup):
+    """Shows the help when there are no arguments, and reports any error in one line."""
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         with _report_errors(ctx):
             return super().parse_args(ctx, args or ["--help"])
@@ -73,6 +75,7 @@ class _PerfboardCommand(TyperCommand):
 
 @contextlib.contextmanager
 def _report_errors(context: Any) -> Iterator[None]:
+    """Turns an expected error in the block into one line on standard error and the exit status for its kind."""
     try:
         try:
             yield
@@ -141,7 +144,7 @@ def quiet_interrupts() -> Iterator[None]:
 
 
 def _flush_output() -> None:
-    """Now, since a failure while Python exits could not be reported in one line."""
+    """Flushes standard output now, since a failure while Python exits could not be reported in one line."""
     try:
         sys.stdout.flush()
     except OSError:
@@ -150,6 +153,6 @@ def _flush_output() -> None:
 
 
 def _discard(stream: TextIO) -> None:
-    """What is left in its buffer would fail again when Python exits."""
+    """Points a broken stream at the null device, or what is left in its buffer would fail again when Python exits."""
     with open(os.devnull, "w") as nowhere:
         os.dup2(nowhere.fileno(), stream.fileno())

@@ -1,4 +1,4 @@
-"""The `perfboard` command: lists its subcommands, and starts the one that is asked for."""
+"""Lists the subcommands of `perfboard`, and starts the one that is asked for."""
 
 import gc
 import io
@@ -94,6 +94,7 @@ def _own_options(
 
 
 def main() -> None:
+    """Runs the command line, as the `perfboard` script and `python -m perfboard` do."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has every character
     gc.set_threshold(100_000)  # at Python's 700, collecting takes a third of a large import

@@ -1,11 +1,14 @@
-"""What the commands that measure share: options, the task that these describe, and the handling of an interruption."""
+"""Holds what `run`, `bisect` and `check` share: their options, the task that these describe, and resuming."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -52,8 +55,29 @@ CurrentBenchmarks = Annotated[
     typer.Option("--current-benchmarks", help="Run the checkout's benchmarks on other commits, instead of their own."),
 ]
 
+_NAMED_SUITE = re.compile(r"@([A-Za-z][\w-]*)(::.*)?")  # git's own uses of @, such as @~2, have no letter after it
+
+
+def resolve_suite_names(suites: Iterable[str], folder: Path = Path()) -> list[str]:
+    """Replaces each `@NAME` by the path that a plugin offers under that name, unless `folder` has such a file."""
+    from perfboard.plugins.registry import registry
+
+    paths = []
+    for suite in suites:
+        named = _NAMED_SUITE.fullmatch(suite)
+        if named and not (folder / f"@{named[1]}").exists():
+            paths.append(os.path.abspath(registry().named("suites", named[1]).value) + (named[2] or ""))
+        else:
+            paths.append(suite)
+    return paths
+
+
+def with_resolved_suites(config: Config) -> Config:
+    return dataclasses.replace(config, suites=tuple(resolve_suite_names(config.suites, config.root)))
+
 
 def with_limits(config: Config, timeout: float | None, budget: float | None) -> Config:
+    """Returns the settings with `--timeout` and `--budget` applied."""
     for flag, seconds in ("--timeout", timeout), ("--budget", budget):
         if seconds is not None and not 0 <= seconds < math.inf:
             raise PerfboardError(f"{flag} takes a number of seconds, not {seconds:g}")
@@ -72,7 +96,7 @@ def pytest_arguments(select: str | None, compiler: str, others: Sequence[str] | 
 
 
 def variant_of(compiler: str, variant: str = "") -> str:
-    """Another compiler's runs are a variant of their own."""
+    """Returns the variant under which runs are stored. Another compiler's runs are a variant of their own."""
     from perfboard.plugins.compilers.lookup import variant_for
 
     return variant_for(compiler, variant) if compiler else variant
@@ -81,6 +105,7 @@ def variant_of(compiler: str, variant: str = "") -> str:
 def task_for(
     store: ResultStore, config: Config, paths: Sequence[str], arguments: Sequence[str], variant: str, current: bool
 ) -> MeasurementTask:
+    """Returns the task of measuring the suites at `paths`. `current` is `--current-benchmarks`."""
     from perfboard.runner.git.history import tracked_branch
     from perfboard.runner.task import MeasurementTask
 
@@ -91,6 +116,7 @@ def task_for(
 
 
 def report_step(step: BisectionStep, left: int) -> None:
+    """Prints one step of a bisection, with about how many are left."""
     from perfboard.report.bisection_text import step_line
     from perfboard.report.text import plural
 
@@ -100,6 +126,7 @@ def report_step(step: BisectionStep, left: int) -> None:
 
 @contextlib.contextmanager
 def resumable() -> Iterator[None]:
+    """Ends the command on Ctrl-C or SIGTERM, with a message that running it again will resume."""
     from perfboard.runner.processes import sigterm_as_interrupt
 
     try:

@@ -1,4 +1,4 @@
-"""The options that several commands share."""
+"""Declares the options that several commands share."""
 
 import enum
 from typing import Annotated
@@ -7,6 +7,8 @@ import typer
 
 
 class Format(enum.StrEnum):
+    """Lists the choices of `--format` for a command that prints text or JSON."""
+
     TEXT = "text"
     JSON = "json"
 

@@ -1,4 +1,4 @@
-"""How the commands print: results to standard output, and all else to standard error."""
+"""Prints for the commands: results go to standard output, and everything else to standard error."""
 
 from __future__ import annotations
 
@@ -20,19 +20,21 @@ _PIPE_WIDTH = 400  # rows stay whole for grep
 
 
 def warn(message: str) -> None:
+    """Prints a warning, an error or progress to standard error, with control characters escaped."""
     from perfboard.report.escaping import escape_for_terminal
 
     print(escape_for_terminal(message), file=sys.stderr)
 
 
 def echo(text: str) -> None:
-    """At once, so that it keeps its place among the warnings in a log."""
+    """Prints a result with control characters escaped. It flushes, to keep its place among the warnings in a log."""
     from perfboard.report.escaping import escape_for_terminal
 
     print(escape_for_terminal(text), flush=True)
 
 
 def console() -> Console:
+    """Returns a rich console for standard output, which takes no text for markup."""
     from rich.console import Console
 
     class Output(Console):
@@ -48,7 +50,7 @@ def print_json(document: object) -> None:
 
 @contextlib.contextmanager
 def open_output(output: Path | None, store_name: str) -> Iterator[TextIO]:
-    """The file, else standard output, in UTF-8."""
+    """Opens the `--output` file, or else standard output, for UTF-8 text. It refuses to overwrite the store."""
     if output and output.exists() and Path(store_name).exists() and output.samefile(store_name):
         raise PerfboardError(f"{output} is the store itself; name another file")
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -1,4 +1,4 @@
-"""Progress with the time left, on standard error: a bar on a terminal, and a line now and then in a log."""
+"""Shows progress and the time left on standard error: as a bar on a terminal, and as an occasional line in a log."""
 
 import contextlib
 import sys
@@ -37,28 +37,31 @@ class ProgressMeter:
         self._first: tuple[float, int] | None = None  # when this commit's first benchmark started, and after how many
 
     def start_commit(self, done: int, name: str) -> None:
+        """Reports that a commit starts, after `done` others."""
         self._done, self._label, self._first = done, f"[{done + 1}/{self._commits}] ", None
         self._commit_began = self._clock()
-        self._say(0, name, self._per_commit() * (self._commits - done) if done else None, is_due=True)
+        self._report(0, name, self._per_commit() * (self._commits - done) if done else None, is_due=True)
 
     def __call__(self, progress: Progress) -> None:
+        """Reports that a benchmark starts. The time left comes from the pace of the benchmarks and commits so far."""
         now, left = self._clock(), None
-        since, before = self._first = self._first or (now, progress.done)
+        self._first = self._first or (now, progress.done)
+        since, before = self._first
         if progress.done > before:  # building, starting and what was resumed say nothing about a benchmark's pace
             left = (now - since) / (progress.done - before) * (progress.total - progress.done)
-            whole = self._per_commit() if self._done else now - self._commit_began + left
-            left += whole * (self._commits - self._done - 1)
+            per_commit = self._per_commit() if self._done else now - self._commit_began + left
+            left += per_commit * (self._commits - self._done - 1)
         elif self._done:
             left = self._per_commit() * (self._commits - self._done) - (now - self._commit_began)
-        what = f"benchmark {progress.done + 1} of {progress.total}: {progress.benchmark}"
-        self._say(progress.done / max(progress.total, 1), what, left, is_due=now - self._logged >= LOG_EVERY)
+        text = f"benchmark {progress.done + 1} of {progress.total}: {progress.benchmark}"
+        self._report(progress.done / max(progress.total, 1), text, left, is_due=now - self._logged >= LOG_EVERY)
 
     def _per_commit(self) -> float:
         return (self._commit_began - self._began) / self._done
 
-    def _say(self, share: float, what: str, left: float | None, is_due: bool) -> None:
+    def _report(self, share: float, text: str, left: float | None, is_due: bool) -> None:
         line = (
-            self._label + ("" if left is None else f"about {format_duration(left)} left; ") + one_line(what, _MAX_NAME)
+            self._label + ("" if left is None else f"about {format_duration(left)} left; ") + one_line(text, _MAX_NAME)
         )
         if self._show:
             self._show((self._done + share) / self._commits, line)
@@ -75,7 +78,7 @@ def progress_meter(commits: int) -> Iterator[ProgressMeter]:
 
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Callable[[Progress], None]]:
-    """For work whose steps are too unlike to tell the time left by. A log gets nothing."""
+    """Yields a callback that draws a bar without the time left, for work of uneven steps. A log gets nothing."""
     with _bar() as show:
 
         def on_progress(now: Progress) -> None:
@@ -87,7 +90,7 @@ def progress_bar() -> Iterator[Callable[[Progress], None]]:
 
 @contextlib.contextmanager
 def _bar() -> Iterator[Show | None]:
-    """None unless standard error is a terminal."""
+    """Yields a function that draws the bar, or None if standard error is not a terminal."""
     if not sys.stderr.isatty():
         yield None
         return
@@ -96,7 +99,7 @@ def _bar() -> Iterator[Show | None]:
     from rich.table import Column
 
     columns = bars.BarColumn(24), bars.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
-    # Drawn only when there is news, so as not to compete with what is being timed.
+    # Drawn only when something changes, so as not to compete with what is being timed.
     with bars.Progress(
         *columns, console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=sys.stdout.isatty()
     ) as bar:

@@ -1,4 +1,4 @@
-"""The stages of one `perfboard run`, and what it prints."""
+"""Carries out `perfboard run`. It is apart from `commands/run.py` so that `--help` need not load its imports."""
 
 import contextlib
 import dataclasses
@@ -34,11 +34,14 @@ from perfboard.runner.nightly.jobs import Executor, run_locally
 from perfboard.runner.sessions.journal import Progress
 from perfboard.runner.task import MeasurementTask, has_test_filter
 
-LISTED_SKIPS = 10  # more for one reason, as for a target that the compiler lacks, share a line
+LISTED_SKIPS = 10  # if more benchmarks than this are skipped for one reason, they share a line
 
 
 class RunStages:
-    """Of each run it keeps only a summary, so that memory does not grow with the range."""
+    """Takes one `perfboard run` through its stages: `measure`, `follow_up`, `report` and `exit`.
+
+    It keeps only a summary of each run, so that memory does not grow with the number of commits.
+    """
 
     def __init__(self, task: MeasurementTask, config: Config, shard: Shard | None, output_format: Format) -> None:
         self.task, self.config, self.shard, self.is_text = task, config, shard, output_format is Format.TEXT
@@ -47,18 +50,18 @@ class RunStages:
         self.bisections: list[tuple[int, Bisection]] = []
         self.update: Update | None = None
         self.changed = set[int]()
-        self.is_stored = self.has_idled = False
+        self.is_stored = self.has_empty_run = False
 
     def measure(
         self, shas: Sequence[str] | None, output: Path | None, again: bool, executor: Executor = run_locally
     ) -> None:
-        """None stands for the checkout."""
+        """Measures and stores the commits `shas`, or the checkout if that is None."""
         is_timed_here = shas != [] and not self.task.exact_only and not self.task.remote
         warnings = list(filter(None, [busy_warning()])) if is_timed_here else []
         with progress_meter(len(shas or [None])) as progress:
 
             def on_progress(now: Progress) -> None:
-                if warnings:  # only now, so that a mistake in the command is all that it prints
+                if warnings:  # not earlier, so that a command with a mistake prints only its error
                     warn(f"warning: {warnings.pop()}")
                 progress(now)
 
@@ -68,62 +71,68 @@ class RunStages:
             started = itertools.count()
             nightly = Nightly(self.task, self.shard, output, again, on_progress)
             if shas is None:
-                self._take(*nightly.measure_checkout())
+                self._add_run(*nightly.measure_checkout())
             elif shas:
                 with contextlib.closing(nightly.measure_commits(shas, executor, on_start)) as runs:
                     for run, path in runs:
-                        self._take(run, path)
+                        self._add_run(run, path)
 
-    def _take(self, run: Run, path: Path) -> None:
+    def _add_run(self, run: Run, path: Path) -> None:
         self.runs.append(_summary(run) | {"file": str(path)})
         self.benchmarks |= {self.config.policy.current_name(result.benchmark) for result in run.results}
         self.is_stored |= bool(run.results)
         is_excused = run.problem or (run.scope.shard and not run.results)  # more shards than benchmarks
-        self.has_idled |= not run.measured and not is_excused
+        self.has_empty_run |= not run.measured and not is_excused
         if self.is_text:
             _print_run(run)
 
-    def refresh(self) -> Update | None:
+    def update_alerts(self) -> Update | None:
         self.update = try_update_alerts(self.task.store, self.config.project, self.config)
         self.changed |= {alert.id for alert in self.update.changed} if self.update else set()
         return self.update
 
     def follow_up(self, confirm: bool, bisect: bool, is_nightly: bool) -> None:
-        """Someone who measures local edits or a side branch is not made to wait for the tracked branch's alerts."""
-        update = self.refresh() if self.is_stored or is_nightly else None
+        """Updates the alerts, then confirms suspected changes and bisects them, as asked.
+
+        Someone who measures only local edits or a side branch is not made to wait for the tracked branch's
+        confirmations.
+        """
+        update = self.update_alerts() if self.is_stored or is_nightly else None
         if update is None:
             return
         is_narrowed = self.shard or self.task.paths or has_test_filter(self.task.pytest_arguments)
-        among = self.benchmarks if is_narrowed and self.runs else None
+        benchmarks = self.benchmarks if is_narrowed and self.runs else None
         is_tracked = any(run["commit"] in update.project.positions and not run["dirty"] for run in self.runs)
         if confirm and not self.task.exact_only and (is_tracked or bisect or not self.runs):
-            follow_up.confirm(self.task, update, among)
-            self.refresh()
+            follow_up.confirm(self.task, update, benchmarks)
+            self.update_alerts()
         if bisect:
-            for number, found in follow_up.narrow(self.task, self.refresh, among, report_step):
+            for number, found in follow_up.narrow(self.task, self.update_alerts, benchmarks, report_step):
                 self.bisections.append((number, found))
                 if self.is_text:
                     print(f"\nalert {number}:")
                     print_bisection(console(), found)
 
     def report(self) -> None:
+        """Prints where the runs went, and the alerts that they raised or changed."""
         update, store = self.update, self.task.store.name
         if update:
             update = dataclasses.replace(update, changed=[a for a in update.alerts if a.id in self.changed])
-        only = self.runs[0] if len(self.runs) == 1 else {}
+        single_run = self.runs[0] if len(self.runs) == 1 else {}
         if self.is_text:
-            if only:
-                echo(f"run file: {only['file']}")
+            if single_run:
+                echo(f"run file: {single_run['file']}")
             if self.is_stored:
                 echo(f"stored in {store}")
             print_alert_changes(update)
             return
         alerts = [json.alert_document(update.project, alert) for alert in update.changed] if update else []
         bisections = [bisection_document(found) | {"alert": number} for number, found in self.bisections]
-        print_json(only | {"runs": self.runs, "store": store, "alerts": alerts, "bisections": bisections})
+        print_json(single_run | {"runs": self.runs, "store": store, "alerts": alerts, "bisections": bisections})
 
     def exit(self) -> None:
-        if self.has_idled:
+        """Ends the command with status 3 if a run measured nothing, or a benchmark or a build failed."""
+        if self.has_empty_run:
             raise MeasurementError("nothing was measured: no test that uses `perf` or `benchmark` gave a metric")
         if any(run["problem"] or run[Status.FAILED] for run in self.runs):
             raise typer.Exit(Exit.FAILED)
@@ -134,8 +143,8 @@ def _summary(run: Run) -> dict[str, Any]:
         status.value: [{"benchmark": result.benchmark, "reason": result.reason} for result in run.with_status(status)]
         for status in (Status.FAILED, Status.SKIPPED)
     }
-    about = {"run": run.id, "commit": run.commit and run.commit.sha, "dirty": run.dirty, "measured": run.measured}
-    return about | listed | {"problem": run.problem}
+    fields = {"run": run.id, "commit": run.commit and run.commit.sha, "dirty": run.dirty, "measured": run.measured}
+    return fields | listed | {"problem": run.problem}
 
 
 def _print_run(run: Run) -> None:
@@ -145,10 +154,10 @@ def _print_run(run: Run) -> None:
         echo(f"{result.status}: {with_reason(result.benchmark, result.reason)}")
     for reason, count in common.items():
         echo(f"skipped: {with_reason(f'{count} benchmarks', reason)}")
-    place = f"at {run.commit.short}" if run.commit else "with no git commit, so outside any history"
     if run.problem:
-        echo(f"skipped the commit {place.removeprefix('at ')}: {run.problem}")
+        echo(f"skipped the commit {run.commit.short if run.commit else 'in the checkout'}: {run.problem}")
         return
+    place = f"at {run.commit.short}" if run.commit else "with no git commit, so outside any history"
     if run.dirty:
         place += " with local edits or untracked files, so off the trend line"
     echo(f"{run.measured} measured, {len(failed)} failed, {len(skipped)} skipped {place} (run {run.id[:8]})")

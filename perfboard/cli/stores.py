@@ -1,4 +1,7 @@
-"""Opens the store and its projects, and loads their libraries only then."""
+"""Opens the store and its projects for a command, and updates, prints and sends the alerts once it has stored runs.
+
+Each function imports what it needs, so that `--help` loads neither SQLAlchemy nor the analysis.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +18,7 @@ if TYPE_CHECKING:
 
 
 def open_store(config: Config, no_code: bool) -> ResultStore:
+    """Opens the existing store. With `no_code`, it gives no artifacts."""
     from perfboard.store.store import ResultStore, StoreWithoutArtifacts
 
     return (StoreWithoutArtifacts if no_code else ResultStore)(config.db, create=False)
@@ -32,11 +36,11 @@ if TYPE_CHECKING:
     from perfboard.store import ResultStore
 
 
-LISTED_ALERTS = 10  # after a run or an import; a first import can raise hundreds
+LISTED_ALERTS = 10  # at most, after a run or an import, since a first import can raise hundreds
 
 
 def try_update_alerts(store: ResultStore, project: str, config: Config) -> Update | None:
-    """The runs are stored by now, so trouble here costs nothing that the next command cannot make up."""
+    """Updates a project's alerts, or warns and returns None. The runs are stored, so the next command can catch up."""
     from perfboard.analysis.alerts.updating import update_alerts
     from perfboard.store import StoreError
 
@@ -58,7 +62,7 @@ def print_alert_changes(update: Update | None) -> None:
 
 
 def notify(store: ResultStore, project: str, config: Config) -> list[Delivery]:
-    """Trouble here is only a warning, on standard error: the measurements are safe, and the next run tries again."""
+    """Sends new alerts to the destinations in the environment. A failure only warns, and the next run tries again."""
     from perfboard.analysis.alerts.updating import update_alerts
     from perfboard.plugins.notifiers.delivery import deliver, destinations
     from perfboard.report.text import plural

@@ -1,4 +1,8 @@
-"""What plugins are written with: `hookimpl` and `Offer` here, and a module for each kind that needs more."""
+"""Holds the plugin system and every built-in plugin, and exports what a plugin is written with: `hookimpl` and `Offer`.
+
+`hookspecs` declares the hooks, `builtin` answers them for perfboard's own features, and `registry` collects the answers
+of all installed plugins. A kind of plugin that needs more has a module or package of its own here.
+"""
 
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +13,7 @@ __all__ = ["Offer", "hookimpl"]
 
 
 def __getattr__(name: str) -> Any:
-    """Every pytest session imports this package, and most never need the hooks."""
+    """Imports the hooks on first use. Every pytest session imports this package, and most never need them."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from perfboard.plugins import hookspecs

@@ -1,4 +1,4 @@
-"""The plugin that offers all that comes with perfboard, through the same hooks as any other."""
+"""Offers everything that comes with perfboard, through the same hooks as any other plugin."""
 
 from perfboard.plugins.hookspecs import Offer, hookimpl
 from perfboard.runner.project.suites import built_in_suites
@@ -46,7 +46,7 @@ def perfboard_suites() -> list[Offer]:
 
 @hookimpl
 def perfboard_collectors() -> list[Offer]:
-    """Each calls the timed function once more, so each is optional."""
+    """Offers the collectors. Each calls the timed function once more, so each is optional."""
     return [
         Offer(
             "python_calls",
@@ -65,7 +65,7 @@ def perfboard_collectors() -> list[Offer]:
 
 @hookimpl
 def perfboard_machine_facts() -> list[Offer]:
-    """What can change a machine's speed while its hardware stays the same."""
+    """Offers the facts that can change a machine's speed while its hardware stays the same."""
     return [
         Offer("kernel", "platform:release", "the operating system's release"),
         Offer("memory", "perfboard.runner.machine:memory_size", "the size of the main memory"),
@@ -77,7 +77,7 @@ def perfboard_machine_facts() -> list[Offer]:
 
 @hookimpl
 def perfboard_importers() -> list[Offer]:
-    """In the order in which they are asked: the least particular come last."""
+    """Offers the importers in the order in which they are tried, with the most general formats last."""
     return [
         Offer("run-file", "perfboard.plugins.importers.formats.run_file:IMPORTER", "perfboard's own run files"),
         Offer("asv", "perfboard.plugins.importers.formats.asv:IMPORTER", "the files of an asv results folder"),
@@ -154,7 +154,7 @@ def perfboard_notifiers() -> list[Offer]:
 
 @hookimpl
 def perfboard_pages() -> list[Offer]:
-    """In the order of their tabs."""
+    """Offers the pages in the order of their tabs."""
     return [
         Offer("overview", "perfboard.ui.pages.overview", "the front page: alerts, and the state of the suites"),
         Offer("alert", "perfboard.ui.pages.alert", "one alert, its cause and its triage"),

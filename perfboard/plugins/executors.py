@@ -1,4 +1,4 @@
-"""Finds the executor that NAME or NAME://ADDRESS asks for, and sees that it gives each commit's run once."""
+"""Finds the executor that `--executor NAME[://ADDRESS]` asks for, and checks that it measures each commit once."""
 
 import contextlib
 import dataclasses
@@ -15,7 +15,7 @@ __all__ = ["Job"]
 
 
 class Job:
-    """The measuring of one commit. It can be pickled, for a worker that has the repository at the same path."""
+    """Measures one commit when it is called. It can be pickled, for a worker with the repository at the same path."""
 
     def __init__(self, job: nightly.CommitJob) -> None:
         self._job = job
@@ -26,7 +26,7 @@ class Job:
 
     @property
     def is_timed(self) -> bool:
-        """If so, nothing else may run on its machine meanwhile."""
+        """Says whether the job times anything. If so, nothing else may run on its machine meanwhile."""
         return self._job.is_timed
 
     def __call__(self) -> object:
@@ -40,7 +40,7 @@ def executor_for(choice: str) -> Executor:
 
 @contextlib.contextmanager
 def with_remote(task: MeasurementTask, choice: str) -> Iterator[MeasurementTask]:
-    """The task, with its comparisons made where the executor measures, if that offers it."""
+    """Yields the task, set to confirm and bisect where the executor measures. Only built-in executors can do that."""
     entry, address = _parse_choice(choice)
     if not (entry.plugin.is_built_in and hasattr(entry.value, "remote")):
         yield task
@@ -50,7 +50,7 @@ def with_remote(task: MeasurementTask, choice: str) -> Iterator[MeasurementTask]
 
 
 def _parse_choice(choice: str) -> tuple[RegistryEntry, str]:
-    """No message repeats the address, which may hold a password."""
+    """Returns the executor's entry and its address. No error repeats the address, which may hold a password."""
     name, colon, address = choice.partition(":")
     if colon and not address.startswith("//"):
         raise PerfboardError("an executor is NAME or NAME://ADDRESS, as in local://4")
@@ -58,15 +58,18 @@ def _parse_choice(choice: str) -> tuple[RegistryEntry, str]:
 
 
 def _run_jobs(entry: RegistryEntry, address: str, jobs: Sequence[nightly.CommitJob]) -> Iterator[JobResult]:
-    """It may run a job twice, after losing a worker. If it fails, no other stands in: times belong to a machine."""
-    left = {job.commit for job in jobs}
+    """Yields each job's result once, even if the executor ran it twice after losing a worker.
+
+    If the executor fails, no other stands in, because times belong to the machine that took them.
+    """
+    remaining = {job.commit for job in jobs}
     given = jobs if entry.plugin.is_built_in else list(map(Job, jobs))
     with entry.guarded(PerfboardError, GeneratorExit, secret=address):
         for done in entry.value(given, address):
             if not isinstance(done, JobResult):
                 raise TypeError(f"an executor must give what its jobs return, not {type(done).__name__}")
-            if done.commit in left:
-                left.remove(done.commit)
+            if done.commit in remaining:
+                remaining.remove(done.commit)
                 yield done
-    if left:
-        raise MeasurementError(f"the {entry.label} left {len(left)} of {len(jobs)} commits unmeasured")
+    if remaining:
+        raise MeasurementError(f"the {entry.label} left {len(remaining)} of {len(jobs)} commits unmeasured")

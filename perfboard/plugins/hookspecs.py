@@ -1,4 +1,4 @@
-"""Every hook. Each takes no arguments and returns offers: things with a name, which are imported only when used."""
+"""Declares every hook. Each takes no arguments and returns offers: named things that are imported only when used."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -26,10 +26,11 @@ METHODS = {
 
 
 class Offer(NamedTuple):
-    """`source` is the thing itself, or where to import it from: "package.module" or "package.module:name".
+    """Names one thing that a plugin provides, such as an importer or a page.
 
-    Without the top-level modules in `needs` it is listed as unavailable, and asking for it says to install `install`.
-    A collector that is `optional` runs only where it is named.
+    `source` is the thing itself, or where to import it from: "package.module" or "package.module:name". Without the
+    top-level modules in `needs` it is listed as unavailable, and asking for it says to install `install`. A collector
+    that is `optional` runs only where it is named.
     """
 
     name: str
@@ -42,53 +43,53 @@ class Offer(NamedTuple):
 
 @hookspec
 def perfboard_compilers() -> Iterable[Offer]:
-    """Compilers that `perf.compile` can measure."""
+    """Offers compilers that `perf.compile` can measure."""
     raise NotImplementedError
 
 
 @hookspec
 def perfboard_suites() -> Iterable[Offer]:
-    """Files or folders of benchmarks, each a `Path`, for which `@NAME` then stands."""
+    """Offers files or folders of benchmarks, each a `Path`, for which `@NAME` then stands."""
     raise NotImplementedError
 
 
 @hookspec
 def perfboard_collectors() -> Iterable[Offer]:
-    """Functions from a benchmark that has passed (`plugins.collectors.Benchmark`) to more metrics for it."""
+    """Offers functions from a benchmark that has passed (`plugins.collectors.Benchmark`) to more metrics for it."""
     raise NotImplementedError
 
 
 @hookspec
 def perfboard_machine_facts() -> Iterable[Offer]:
-    """Functions that each give one fact about this machine, as text, to be kept with every run."""
+    """Offers functions that each give one fact about this machine, as text, to be kept with every run."""
     raise NotImplementedError
 
 
 @hookspec
 def perfboard_importers() -> Iterable[Offer]:
-    """Formats of result files that `perfboard import` and command benchmarks can read."""
+    """Offers formats of result files that `perfboard import` and command benchmarks can read."""
     raise NotImplementedError
 
 
 @hookspec
 def perfboard_detectors() -> Iterable[Offer]:
-    """Functions from a noisy series' values and its least change to its `detect.ChangePoint`s."""
+    """Offers functions from a noisy series' values and its least change to its `detect.ChangePoint`s."""
     raise NotImplementedError
 
 
 @hookspec
 def perfboard_executors() -> Iterable[Offer]:
-    """Functions from `plugins.executors.Job`s and an address to what those return, for `perfboard run --executor`."""
+    """Offers functions that run `plugins.executors.Job`s at an address and give their results, for `--executor`."""
     raise NotImplementedError
 
 
 @hookspec
 def perfboard_notifiers() -> Iterable[Offer]:
-    """Makers of a message from a `plugins.notifiers.Notification`, for the address in PERFBOARD_NAME_URL."""
+    """Offers objects that turn a `plugins.notifiers.Notification` into the message for PERFBOARD_NAME_URL."""
     raise NotImplementedError
 
 
 @hookspec
 def perfboard_pages() -> Iterable[Offer]:
-    """Pages of the dashboard, each served at /NAME."""
+    """Offers pages of the dashboard, each served at /NAME."""
     raise NotImplementedError

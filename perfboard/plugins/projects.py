@@ -1,4 +1,4 @@
-"""Opens a store's project with all that analysis needs from above: settings, git and plugins."""
+"""Opens a store's project for analysis, with what lower layers cannot reach: settings, git and plugins' detectors."""
 
 import contextlib
 import dataclasses
@@ -20,7 +20,7 @@ from perfboard.store import ResultStore
 
 
 def open_project(store: ResultStore, name: str, config: Config) -> Project:
-    """With the settings and the git history of the current folder, if it is this project's."""
+    """Returns the project, with the current folder's settings and git history if that folder is this project's."""
     if not is_configured(name, config):
         return Project(store, name, detectors=detectors_for)
     if config.policy.detectors:
@@ -30,6 +30,7 @@ def open_project(store: ResultStore, name: str, config: Config) -> Project:
 
 
 def detectors_for(policy: Policy) -> dict[str, Detector]:
+    """Returns the installed detectors that a policy names, each guarded against its plugin's errors."""
     if not policy.detectors:
         return {}
     for name in registry().unknown("detectors", policy.detectors):  # the store was last analysed elsewhere
@@ -39,15 +40,15 @@ def detectors_for(policy: Policy) -> dict[str, Detector]:
 
 
 def _run_detector(entry: RegistryEntry, values: Array, least_change: float) -> list[ChangePoint]:
-    """The default stands in for one that fails: finding nothing would withdraw every alert."""
-    with entry.guarded(), contextlib.redirect_stdout(sys.stderr):  # ours may be JSON
+    """Runs a plugin's detector. If it fails the default one stands in, since no answer would withdraw every alert."""
+    with entry.guarded(), contextlib.redirect_stdout(sys.stderr):  # our output may be JSON
         found = [_validate_change(change, len(values)) for change in entry.value(values.copy(), least_change)]
         return sorted(found, key=lambda change: (not change.confirmed, change.index))
     return statistical(values, least_change)
 
 
 def _validate_change(change: object, length: int) -> ChangePoint:
-    """In the plain types that a store takes."""
+    """Checks a change point from a plugin, and returns it in the plain types that a store takes."""
     if not isinstance(change, ChangePoint):
         raise TypeError(f"a detector must give perfboard.detect.ChangePoint objects, not {type(change).__name__}")
     earliest, index, latest = map(operator.index, (change.earliest, change.index, change.latest))

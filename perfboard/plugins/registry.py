@@ -1,4 +1,8 @@
-"""A plugin, each thing that it offers, and what becomes of its errors."""
+"""Finds the installed plugins and their offers, and keeps a broken plugin from stopping anything else.
+
+A caller asks `registry()` for the entries of one kind, such as "importers", and uses each entry's `value` inside its
+`guarded()` block. An offer's code is imported only when its `value` is first read.
+"""
 
 import contextlib
 import functools
@@ -23,12 +27,17 @@ from perfboard.plugins.hookspecs import GROUP, METHODS, PREFIX, Offer
 from perfboard.report.escaping import escape_for_terminal, one_line
 from perfboard.runner.plugin_warnings import warn_once
 
-MAX_PROBLEM = 300  # characters
-MAX_PROBLEMS = 20  # of one plugin: a server can meet new ones for weeks
+KINDS = tuple(name.removeprefix(PREFIX) for name in vars(hookspecs) if name.startswith(PREFIX))
+DISABLE_VARIABLE = "PERFBOARD_DISABLE_PLUGINS"  # holds names of plugins, or "all"
+MAX_FACT_LENGTH = 200
+MAX_PROBLEM_LENGTH = 300
+MAX_PROBLEMS = 20  # kept for one plugin, since a server can meet new ones for weeks
 
 
 @dataclass(eq=False)
 class Plugin:
+    """Describes one installed plugin, and collects the problems that it has caused."""
+
     name: str
     package: str
     version: str
@@ -36,9 +45,9 @@ class Plugin:
     is_disabled: bool = False
     problems: list[str] = field(default_factory=list)
 
-    def blame(self, problem: str) -> None:
-        """Only its first problem is printed: `perfboard plugins` lists them all."""
-        problem = one_line(" ".join(problem.split()), MAX_PROBLEM)
+    def report_problem(self, problem: str) -> None:
+        """Records a problem. Only a plugin's first one is printed, and `perfboard plugins` lists them all."""
+        problem = one_line(" ".join(problem.split()), MAX_PROBLEM_LENGTH)
         warn_once(
             {self.name: escape_for_terminal(f"warning: plugin {self.name} ({self.package}) is broken: {problem}")}
         )
@@ -46,23 +55,26 @@ class Plugin:
             self.problems.append(problem)
 
     @contextlib.contextmanager
-    def guarded(self, doing: str, passing: tuple[type[BaseException], ...] = (), secret: str = "") -> Iterator[None]:
-        """What goes wrong inside ends the block and is put down to the plugin. A built-in's bugs are not hidden.
+    def guarded(
+        self, activity: str, reraised: tuple[type[BaseException], ...] = (), secret: str = ""
+    ) -> Iterator[None]:
+        """Catches an error in the block, reports it as this plugin's problem, and goes on after the block.
 
-        Where it handles a `secret`, the error's own words are left out: they may hold any part of that.
+        Ctrl-C, the types in `reraised` and any error of the built-in plugin are raised as usual. If the block handles a
+        `secret`, only the error's type is reported, since its message may hold any part of that.
         """
         try:
             yield
         except BaseException as error:  # such as SystemExit
-            if self.is_built_in or isinstance(error, (KeyboardInterrupt, *passing)):
+            if self.is_built_in or isinstance(error, (KeyboardInterrupt, *reraised)):
                 raise
-            said = "".join(traceback.format_exception_only(error))
-            self.blame(f"{doing}: {type(error).__name__ if secret else said}")
+            detail = "".join(traceback.format_exception_only(error))
+            self.report_problem(f"{activity}: {type(error).__name__ if secret else detail}")
 
 
 @dataclass(eq=False)
 class RegistryEntry:
-    """An offer, and who made it."""
+    """Holds one offer, with its kind and the plugin that made it."""
 
     kind: str
     offer: Offer
@@ -78,14 +90,14 @@ class RegistryEntry:
 
     @property
     def missing(self) -> str:
-        """Why it is unavailable; empty if it is not."""
+        """Returns which packages the offer lacks and how to install them, or "" if it has all that it needs."""
         absent = [name for name in self.offer.needs if not _is_installed(name.partition(".")[0])]
         remedy = f"; run `pip install '{self.offer.install}'`" if self.offer.install else ""
         return f"needs {', '.join(absent)}, which is not installed{remedy}" if absent else ""
 
     @functools.cached_property
     def value(self) -> Any:
-        """The thing that is offered; None if it does not load."""
+        """Imports and returns the thing that is offered. If it does not load, that is reported and this is None."""
         with self.plugin.guarded(f"loading its {self.label}"), contextlib.redirect_stdout(sys.stderr):
             source = self.offer.source
             thing = pkgutil.resolve_name(source) if isinstance(source, str) else source
@@ -94,9 +106,9 @@ class RegistryEntry:
             return thing
         return None
 
-    def guarded(self, *passing: type[BaseException], secret: str = "") -> contextlib.AbstractContextManager[None]:
-        """For every use of `value`. Errors of the types in `passing` are the caller's to handle."""
-        return self.plugin.guarded(f"in its {self.label}", passing, secret)
+    def guarded(self, *reraised: type[BaseException], secret: str = "") -> contextlib.AbstractContextManager[None]:
+        """Returns the guard for a use of `value`; see `Plugin.guarded`."""
+        return self.plugin.guarded(f"in its {self.label}", reraised, secret)
 
 
 def singular(kind: str) -> str:
@@ -110,32 +122,30 @@ def _is_installed(module: str) -> bool:
         return module in sys.modules
 
 
-KINDS = tuple(name.removeprefix(PREFIX) for name in vars(hookspecs) if name.startswith(PREFIX))
-DISABLE_VARIABLE = "PERFBOARD_DISABLE_PLUGINS"  # the variable: names, or "all"
-
-
 class Registry:
+    """Holds every plugin's offers, by kind and name. Of two offers with one name, the first stays."""
+
     def __init__(self, installed: Iterable[metadata.Distribution], disabled: Collection[str] = ()) -> None:
         self.plugins: list[Plugin] = []
         self._entries: dict[str, dict[str, RegistryEntry]] = {kind: {} for kind in KINDS}
-        self._add(Plugin("built-in", GROUP, __version__, is_built_in=True), builtin.__name__)
+        self._add_plugin(Plugin("built-in", GROUP, __version__, is_built_in=True), builtin.__name__)
         for package, distribution in _distributions_with_plugins(installed):
-            unread, points = Plugin(package, package, distribution.version or ""), []
-            with unread.guarded("reading its entry points"):
+            placeholder, points = Plugin(package, package, distribution.version or ""), []
+            with placeholder.guarded("reading its entry points"):
                 points = list(distribution.entry_points.select(group=GROUP))
-            if unread.problems:
-                self.plugins.append(unread)
+            if placeholder.problems:
+                self.plugins.append(placeholder)
             for point in points:
                 is_disabled = not {point.name, package, "all"}.isdisjoint(disabled)
-                plugin = Plugin(point.name, package, unread.version, is_disabled=is_disabled)
-                self._add(plugin, point.value.partition("[")[0].strip())
+                plugin = Plugin(point.name, package, placeholder.version, is_disabled=is_disabled)
+                self._add_plugin(plugin, point.value.partition("[")[0].strip())
 
     def entries(self, kind: str) -> list[RegistryEntry]:
-        """Nothing is imported for these. Installed plugins come before built-in ones, as the more specific."""
+        """Returns a kind's entries without loading them. Installed plugins come first, as the more specific."""
         return sorted(self._entries[kind].values(), key=lambda entry: entry.plugin.is_built_in)
 
     def usable(self, kind: str, names: Collection[str] | None = None) -> list[RegistryEntry]:
-        """Those whose `value` is there; with `names`, no others are loaded."""
+        """Loads a kind's entries, or only those in `names`, and returns the ones that work."""
         chosen = (entry for entry in self.entries(kind) if names is None or entry.name in names)
         return [entry for entry in chosen if not entry.missing and entry.value is not None]
 
@@ -143,32 +153,39 @@ class Registry:
         return [name for name in names if name not in self._entries[kind]]
 
     def require(self, kind: str, names: Collection[str]) -> None:
-        """For names in settings. One that may be a broken or disabled plugin's is no mistake, and stops nothing."""
-        if not any(plugin.problems or plugin.is_disabled for plugin in self.plugins):
-            for name in self.unknown(kind, names):
-                raise self._no_such(kind, name)
+        """Raises PerfboardError if a name from the settings is offered by no plugin.
+
+        While any plugin is broken or disabled, the name may be that plugin's, so nothing is raised.
+        """
+        unknown = self.unknown(kind, names)
+        if unknown and not any(plugin.problems or plugin.is_disabled for plugin in self.plugins):
+            raise self._unknown_name_error(kind, unknown[0])
 
     def named(self, kind: str, name: str) -> RegistryEntry:
-        """One that the user asked for, and so cannot do without. Its `value` is there."""
+        """Returns the entry that the user asked for, loaded. Raises PerfboardError if it is unknown or unusable."""
         if (entry := self._entries[kind].get(name)) is None:
-            raise self._no_such(kind, name)
+            raise self._unknown_name_error(kind, name)
         if entry.missing:
             raise PerfboardError(f"the {entry.label} {entry.missing}")
         if entry.value is None:
             raise PerfboardError(f"the {entry.label} cannot be used, because plugin {entry.plugin.name} is broken")
         return entry
 
-    def _no_such(self, kind: str, name: str) -> PerfboardError:
+    def _unknown_name_error(self, kind: str, name: str) -> PerfboardError:
         return PerfboardError(f"there is no {singular(kind)} {name}; there are {', '.join(self._entries[kind])}")
 
-    def _add(self, plugin: Plugin, source: str) -> None:
-        """Each has a manager of its own: one call of a hook for all would lose every answer to one plugin's error."""
+    def _add_plugin(self, plugin: Plugin, source: str) -> None:
+        """Imports a plugin's hooks and collects its offers.
+
+        Each plugin has a pluggy manager of its own. With a shared one, one plugin's error would lose every answer to a
+        hook.
+        """
         self.plugins.append(plugin)
         if plugin.is_disabled:
             return
         manager = pluggy.PluginManager(GROUP)
         manager.add_hookspecs(hookspecs)
-        with contextlib.redirect_stdout(sys.stderr):  # ours may be JSON
+        with contextlib.redirect_stdout(sys.stderr):  # a plugin may print, and our output may be JSON
             with plugin.guarded(f"loading {source}"):
                 hooks = pkgutil.resolve_name(source)
                 manager.register(hooks() if isinstance(hooks, type) else hooks, plugin.name)
@@ -178,18 +195,23 @@ class Registry:
                 with plugin.guarded(f"in {PREFIX}{kind}"):
                     for answer in getattr(manager.hook, PREFIX + kind)():
                         for offer in _validate_offers(answer):
-                            self._enter(RegistryEntry(kind, offer, plugin))
+                            self._add_entry(RegistryEntry(kind, offer, plugin))
             with plugin.guarded("registering"):
                 manager.check_pending()
 
-    def _enter(self, entry: RegistryEntry) -> None:
+    def _add_entry(self, entry: RegistryEntry) -> None:
         first = self._entries[entry.kind].setdefault(entry.name, entry)
         if first is not entry:
-            entry.plugin.blame(f"its {entry.label} is left out, because {first.plugin.name} has one of that name")
+            entry.plugin.report_problem(
+                f"its {entry.label} is left out, because {first.plugin.name} has one of that name"
+            )
 
 
 def _distributions_with_plugins(installed: Iterable[metadata.Distribution]) -> list[tuple[str, metadata.Distribution]]:
-    """By name. `metadata.entry_points` would fail for all of them if any package's file were damaged."""
+    """Returns the installed packages that have a perfboard entry point, sorted by name.
+
+    `metadata.entry_points` would fail for all of them if any one package's file were damaged.
+    """
     found: dict[str, metadata.Distribution] = {}
     for distribution in installed:
         with contextlib.suppress(OSError, ValueError):
@@ -199,6 +221,7 @@ def _distributions_with_plugins(installed: Iterable[metadata.Distribution]) -> l
 
 
 def _validate_offers(answer: Any) -> list[Offer]:
+    """Returns a hook's answer as a list of offers. Raises TypeError or ValueError if it is anything else."""
     is_several = isinstance(answer, Iterable) and not isinstance(answer, Offer | str | dict)
     offers = list(answer) if is_several else [answer]
     for offer in offers:
@@ -214,18 +237,17 @@ def _validate_offers(answer: Any) -> list[Offer]:
 
 @functools.cache
 def registry() -> Registry:
+    """Returns the registry of this process, which is built on first use."""
     return Registry(metadata.distributions(), os.environ.get(DISABLE_VARIABLE, "").replace(",", " ").split())
 
 
-MAX_FACT = 200
-
-
 def machine_facts() -> dict[str, str]:
+    """Returns every plugin's facts about this machine, as text and sorted by name."""
     facts = {}
     for entry in registry().usable("machine_facts"):
         with entry.guarded():
             if not isinstance(fact := entry.value(), str | numbers.Real | None):
                 raise TypeError(f"a fact must be text, a number or None, not {type(fact).__name__}")
             if fact is not None and str(fact).strip():
-                facts[entry.name] = one_line(" ".join(str(fact).split()), MAX_FACT)
+                facts[entry.name] = one_line(" ".join(str(fact).split()), MAX_FACT_LENGTH)
     return dict(sorted(facts.items()))

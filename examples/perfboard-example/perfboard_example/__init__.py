@@ -1,4 +1,7 @@
-"""The hooks. Every recording session imports this module, so the rest is named here, and imported when it is used."""
+"""Implements the plugin's hooks.
+
+Every recording session imports this module, so it only names the others, which are imported when they are used.
+"""
 
 from perfboard.plugins import Offer, hookimpl
 

@@ -8,7 +8,7 @@ from perfboard.plugins.importers import Importer, LineError, Reading, Source
 from perfboard.results import Result, Status
 
 LINE = re.compile(r"^(Benchmark\S+)[ \t]+\d+[ \t]+(\d.*)$", re.MULTILINE)
-# The name and the unit that each of Go's usual units gets. Any other is its own name.
+# The name and the unit that each of Go's usual units gets. Any other unit is also its metric's name.
 METRICS = {
     "ns/op": ("time", "ns"),
     "B/op": ("allocated", "B"),
@@ -18,6 +18,7 @@ METRICS = {
 
 
 def read(source: Source) -> Iterator[Reading]:
+    """Yields the file's one run. The commit and the machine are left to the flags of `perfboard import`."""
     samples: dict[str, dict[tuple[str, str], list[float]]] = defaultdict(lambda: defaultdict(list))
     for number, line in enumerate(source.text.split("\n"), 1):
         if match := LINE.match(line):

@@ -1,4 +1,4 @@
-"""A metric for every benchmark: the most memory that the process has held by the end of it."""
+"""Adds a metric to every benchmark: the most memory that the process has held by the end of it."""
 
 import resource
 import sys
@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from perfboard.plugins.collectors import Benchmark
 from perfboard.results import Better, Metric
 
-UNIT = 1 if sys.platform == "darwin" else 1024  # bytes in one of the system's own
+UNIT = 1 if sys.platform == "darwin" else 1024  # ru_maxrss is in bytes on macOS, and in KiB elsewhere
 
 
 def collect(benchmark: Benchmark) -> Iterator[Metric]:
-    """Earlier benchmarks count towards it too, so it is shown but does not gate."""
+    """Yields the peak resident size. Earlier benchmarks count towards it too, so it is shown but never flagged."""
     held = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * UNIT
     yield Metric("max_rss", held, "B", Better.LOWER, exact=False, gates=False)

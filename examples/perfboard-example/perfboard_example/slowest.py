@@ -1,4 +1,4 @@
-"""A page of the dashboard: where the time goes."""
+"""Adds a page to the dashboard that lists the benchmarks by their latest time, the slowest first."""
 
 from collections.abc import Mapping
 from typing import Any

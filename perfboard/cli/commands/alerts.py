@@ -1,4 +1,4 @@
-"""The command that lists, shows and triages alerts."""
+"""Implements `perfboard alerts`, which lists, shows and triages alerts."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class TriageState(enum.StrEnum):
+    """Lists the states that `--set` takes. Only the analysis can withdraw an alert."""
+
     OPEN = State.OPEN
     ACKNOWLEDGED = State.ACKNOWLEDGED
     ACCEPTED = State.ACCEPTED
@@ -92,6 +94,7 @@ def alerts(
 
 
 def _list(project: Project, known: list[Alert], listed: list[Alert], output_format: Format) -> None:
+    """Prints the `listed` alerts, the exact metrics that vary between runs, and a count of all `known` alerts."""
     from perfboard.analysis.findings.exact import unstable_findings
     from perfboard.report import alert_text, json, terminal, text
 

@@ -1,4 +1,4 @@
-"""The command that finds the commit behind a change."""
+"""Implements `perfboard bisect`, which finds the commit behind a change."""
 
 from __future__ import annotations
 
@@ -51,7 +51,6 @@ def bisect(
     from perfboard.analysis.alerts.triage import find_alert
     from perfboard.analysis.alerts.updating import update_alerts
     from perfboard.plugins.executors import with_remote
-    from perfboard.plugins.suites import resolve_suite_names, with_resolved_suites
     from perfboard.report import alert_text
     from perfboard.report.bisection_text import bisection_document, print_bisection
     from perfboard.runner.bisect import driver as searching
@@ -62,7 +61,7 @@ def bisect(
     ends = [end or "HEAD" for text in commits or () for end in text.split("..")]
     if len(ends) not in (0, 2):
         raise PerfboardError("give an alert, or a benchmark and two commits, as in `perfboard bisect test_sort A B`")
-    config = measuring.with_limits(with_resolved_suites(load_config(db=db)), timeout, budget)
+    config = measuring.with_limits(measuring.with_resolved_suites(load_config(db=db)), timeout, budget)
     variant = measuring.variant_of(compiler, variant)
     shas = [history.commit_named(config.root, end) for end in ends]
     with measuring.resumable(), ResultStore(config.db_to_write() if ends else config.db, create=bool(ends)) as store:
@@ -77,7 +76,7 @@ def bisect(
             question = dataclasses.replace(question, metrics=((None, metric),))
         arguments = measuring.pytest_arguments(None, compiler, pytest_argument)
         task = measuring.task_for(
-            store, config, resolve_suite_names(suites or ()), arguments, variant, current_benchmarks
+            store, config, measuring.resolve_suite_names(suites or ()), arguments, variant, current_benchmarks
         )
         with with_remote(task, executor or config.executor) as there:
             found = searching.bisect(there, question, measuring.report_step)

@@ -85,12 +85,11 @@ def check(
       perfboard check --base main --exact-only
     """
     from perfboard.cli.progress import progress_bar
-    from perfboard.plugins.suites import resolve_suite_names, with_resolved_suites
     from perfboard.report import delivery, terminal
     from perfboard.runner.check.driver import run_check
     from perfboard.runner.check.preparation import CheckRequest
 
-    config = measuring.with_limits(with_resolved_suites(load_config(db=db)), timeout, budget)
+    config = measuring.with_limits(measuring.with_resolved_suites(load_config(db=db)), timeout, budget)
     if setup is not None:
         config = dataclasses.replace(config, setup=setup)
     if server is not None:
@@ -104,7 +103,7 @@ def check(
     else:
         request = CheckRequest(
             ref=base,
-            paths=resolve_suite_names(paths or ()),
+            paths=measuring.resolve_suite_names(paths or ()),
             pytest_arguments=measuring.pytest_arguments(select, compiler, pytest_argument),
             accept=accept or (),
             exact_only=exact_only,

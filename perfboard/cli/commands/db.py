@@ -1,4 +1,4 @@
-"""The commands that copy, back up, check and prune a store."""
+"""Implements `perfboard db`, whose commands copy, back up, check and prune a store."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ _DAYS = {"": 1, "d": 1, "w": 7, "y": 365}
 
 
 class PrunablePart(enum.StrEnum):
+    """Lists the choices of `prune --only`."""
+
     SAMPLES = "samples"
     ARTIFACTS = "artifacts"
 
@@ -169,13 +171,14 @@ def prune(
 
 
 def _open_unmigrated(db: str | None) -> Database:
-    """Not migrated, so that a backup from before an upgrade still serves the earlier release."""
+    """Opens the store without migrating it, so that a backup made after an upgrade still suits the earlier release."""
     from perfboard.store.database import Database
 
     return Database(load_config(db=db).db, create=False, migrate=False)
 
 
 def _parse_cutoff(text: str) -> datetime:
+    """Returns the time that `--older-than` stands for, from an age or a date."""
     try:
         if age := re.fullmatch(r"([0-9]{1,5})([dwy]?)", text):
             return datetime.now(UTC) - timedelta(days=int(age[1]) * _DAYS[age[2]])
@@ -192,7 +195,6 @@ def _size(count: int) -> str:
 
 
 def _report(output_format: Format, lines: list[str], **document: object) -> None:
-
     if output_format is Format.JSON:
         print_json(document)
     else:

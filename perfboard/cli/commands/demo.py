@@ -1,4 +1,4 @@
-"""The command that measures the demo."""
+"""Implements `perfboard demo`, which measures a made-up history and serves its dashboard."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The command that explains a text graph."""
+"""Implements `perfboard explain`, which compiles a text graph and prints the compiler's decisions."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The command that prints every stored value."""
+"""Implements `perfboard export`, which prints every stored value."""
 
 import enum
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The command that adds result files to the store."""
+"""Implements `perfboard import`, which adds result files to the store."""
 
 from __future__ import annotations
 
@@ -109,6 +109,7 @@ def import_(
 
 @contextlib.contextmanager
 def _store(config: Config, is_dry: bool) -> Iterator[ResultStore | None]:
+    """Opens the store, or yields None for a dry run that would otherwise create it."""
     from perfboard.store import ResultStore
 
     if is_dry and "://" not in config.db and not Path(config.db).exists():
@@ -119,6 +120,7 @@ def _store(config: Config, is_dry: bool) -> Iterator[ResultStore | None]:
 
 
 def _print_outcome(path: Path, reports: list[FileReport]) -> None:
+    """Prints one line on what became of a file, or of all the files in a folder."""
     from perfboard.report.text import plural
 
     counts = Counter(report.outcome for report in reports)
@@ -134,7 +136,7 @@ def _print_outcome(path: Path, reports: list[FileReport]) -> None:
 
 
 def _print_notes(reports: list[FileReport]) -> None:
-    """Each once: a folder has the same to say of thousands of files."""
+    """Prints each note once, since thousands of files in a folder may have the same one."""
     files = defaultdict[str, list[str]](list)
     for report in reports:
         for note in report.notes:
@@ -145,6 +147,7 @@ def _print_notes(reports: list[FileReport]) -> None:
 
 
 def _print_series(runs: list[Run]) -> None:
+    """Prints a line for each series that a dry run would add to."""
     from perfboard.report.escaping import one_line
     from perfboard.report.text import plural, quantity
 

@@ -1,4 +1,4 @@
-"""The command that sets a project up."""
+"""Implements `perfboard init`, which sets a project up. The work is done in `cli/init/`."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class CiService(enum.StrEnum):
+    """Lists the choices of `--ci`."""
+
     GITHUB = "github"
     GITLAB = "gitlab"
     NONE = "none"
@@ -69,6 +71,7 @@ def init(
 
 
 def _paragraphs(plan: InitPlan, dry_run: bool) -> list[str]:
+    """Returns the output: any diffs, the files, the choices that were made, and the next steps."""
     diffs = [change.diff(os.path.relpath(change.file.path)) for change in plan.changes if dry_run]
     diffs += [branch.diff() for branch in plan.branches if dry_run]
     wrote, added = ("would write", "would add") if dry_run else ("wrote", "added")
@@ -76,8 +79,8 @@ def _paragraphs(plan: InitPlan, dry_run: bool) -> list[str]:
     for change in plan.changes:
         name = os.path.relpath(change.file.path)
         is_new = change.file.text is None
-        files.append(f"{wrote} {name} ({change.what})" if is_new else f"{added} {change.what} to {name}")
-    files += [f"{added} the branch {branch.name} ({branch.what})" for branch in plan.branches]
+        files.append(f"{wrote} {name} ({change.description})" if is_new else f"{added} {change.description} to {name}")
+    files += [f"{added} the branch {branch.name} ({branch.description})" for branch in plan.branches]
     files += [f"kept {os.path.relpath(path)}: {reason}" for path, reason in plan.kept.items()]
     width = max(map(len, plan.choices), default=0)
     choices = [f"  {name:{width}}  {value}" for name, value in plan.choices.items()]

@@ -1,4 +1,4 @@
-"""The command that lists the plugins."""
+"""Implements `perfboard plugins`, which lists the plugins and their offers."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def plugins(output_format: OutputFormat = Format.TEXT) -> None:
 
 
 def _offer(entry: RegistryEntry, hook: str) -> dict[str, Any]:
-    """Built-in ones are not loaded, which would take seconds."""
+    """Describes an offer. An installed plugin's is loaded to see if it works; the built-in ones would take seconds."""
     if entry.missing:
         status = "unavailable"
     elif not entry.plugin.is_built_in and entry.value is None:

@@ -1,4 +1,4 @@
-"""The command that writes the static site."""
+"""Implements `perfboard publish`, which writes the dashboard as a static site."""
 
 from dataclasses import asdict
 from pathlib import Path

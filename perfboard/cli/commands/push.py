@@ -1,4 +1,4 @@
-"""The command that sends runs to a server."""
+"""Implements `perfboard push`, which sends run files to a server."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def push(
         if report.warning:
             warn(f"warning: {report.file}: {report.warning}")
         if output_format is Format.TEXT:
-            echo(f"{report.file}: {_words(report)}")
+            echo(f"{report.file}: {_outcome_text(report)}")
         reports.append(report)
     if output_format is Format.JSON:
         print_json([dataclasses.asdict(report) for report in reports])
@@ -67,7 +67,7 @@ def push(
         raise typer.Exit(Exit.USAGE)
 
 
-def _words(report: PushReport) -> str:
+def _outcome_text(report: PushReport) -> str:
     from perfboard.client.push import PushOutcome
 
     if report.outcome is PushOutcome.KEPT:
@@ -76,7 +76,6 @@ def _words(report: PushReport) -> str:
 
 
 def _print_summary(reports: list[PushReport]) -> None:
-
     if not reports:
         print("There is nothing to send.")
     for name, count in {report.project: report.open_alerts for report in reports if not report.error}.items():

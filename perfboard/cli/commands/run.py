@@ -1,4 +1,4 @@
-"""The command that measures the checkout or other commits."""
+"""Implements `perfboard run`: it checks the arguments and chooses the commits, and `run_stages` does the rest."""
 
 from __future__ import annotations
 
@@ -78,14 +78,13 @@ def run(
     """
     from perfboard.cli.run_stages import RunStages
     from perfboard.plugins.executors import executor_for, with_remote
-    from perfboard.plugins.suites import resolve_suite_names, with_resolved_suites
     from perfboard.runner.nightly.backlog import pending_commits
     from perfboard.runner.sessions.shards import parse_shard
 
-    config = measuring.with_limits(with_resolved_suites(load_config(db=db)), timeout, budget)
-    suites, targets = _split_suites_and_commits(config, resolve_suite_names(paths or ()))
+    config = measuring.with_limits(measuring.with_resolved_suites(load_config(db=db)), timeout, budget)
+    suites, targets = _split_suites_and_commits(config, measuring.resolve_suite_names(paths or ()))
     targets += commits or ()
-    part = parse_shard(shard) if shard is not None else None
+    this_shard = parse_shard(shard) if shard is not None else None
     is_checkout = not targets and not new
     if (every > 1 or limit) and not new and not any(".." in target for target in targets):
         raise PerfboardError("--every and --limit choose among commits; give a range such as v1.0..main, or --new")
@@ -99,11 +98,11 @@ def run(
     execute = executor_for(executor)
     variant = measuring.variant_of(compiler, variant)
     arguments = measuring.pytest_arguments(select, compiler, pytest_argument)
-    opened, trouble = _store_for(config, needs_history=not is_checkout)
+    opened, store_error = _store_for(config, needs_history=not is_checkout)
     with measuring.resumable(), opened as store, contextlib.ExitStack() as stack:
         task = measuring.task_for(store, config, suites, arguments, variant, current_benchmarks)
         task = stack.enter_context(with_remote(dataclasses.replace(task, exact_only=exact_only), executor))
-        shas = None if is_checkout else pending_commits(task, targets, part, new, every, again)
+        shas = None if is_checkout else pending_commits(task, targets, this_shard, new, every, again)
         if shas and limit:
             shas = shas[-limit:]
         if output and len(shas or ()) > 1:
@@ -113,19 +112,23 @@ def run(
             warn(f"There is nothing new to measure.{remedy}")
         elif not suites:
             _announce_default_suites(config)
-        stages = RunStages(task, config, part, output_format)
+        stages = RunStages(task, config, this_shard, output_format)
         stages.measure(shas, output, again, execute)
-        if trouble:
-            raise trouble.with_run_file_hint(stages.runs[0]["file"])
+        if store_error:
+            raise store_error.with_run_file_hint(stages.runs[0]["file"])
         stages.follow_up(not no_confirm, bisect, is_nightly=not is_checkout)
         stages.report()
-        if part is None:  # the shards' jobs would each send the same alert
+        if this_shard is None:  # the shards' jobs would each send the same alert
             notify(store, config.project, config)
     stages.exit()
 
 
 def _store_for(config: Config, needs_history: bool) -> tuple[ResultStore, StoreError | None]:
-    """Before measuring, so that a wrong name costs none. If it is unusable, the checkout still gets its run file."""
+    """Opens the store before measuring, so that a wrong name wastes no work.
+
+    If the store is unusable and only the checkout is measured, this returns one in memory with the error, so that the
+    run file is still written.
+    """
     from perfboard.store import ResultStore
     from perfboard.store.database import StoreUnavailableError
 
@@ -153,7 +156,7 @@ def _announce_default_suites(config: Config) -> None:
 
 
 def _split_suites_and_commits(config: Config, arguments: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The suites and the commits. A path that exists is a path."""
+    """Returns the arguments that are suites, and those that are commits. A path that exists is a suite."""
     from perfboard.runner.git import history
 
     suites, targets = list[str](), list[str]()

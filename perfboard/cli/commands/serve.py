@@ -1,4 +1,4 @@
-"""The command that serves the dashboard and the API."""
+"""Implements `perfboard serve`, which serves the dashboard and the API."""
 
 import contextlib
 import os
@@ -58,7 +58,7 @@ def serve_dashboard(
     create: bool = False,
     **options: Any,
 ) -> None:
-    """`options` are those of `listen`."""
+    """Serves the store until interrupted. `options` are passed on to `listen`."""
     from perfboard.plugins.pages import dashboard_pages
     from perfboard.plugins.projects import detectors_for
     from perfboard.server import listen, reduce_gc_pauses

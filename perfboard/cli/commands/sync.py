@@ -1,4 +1,4 @@
-"""The command that keeps a history outside the store."""
+"""Implements `perfboard sync`, which exchanges the history with a git branch or a folder."""
 
 from __future__ import annotations
 
@@ -70,9 +70,10 @@ def sync(
 
 
 def _place(config: Config, remote: str | None, branch: str | None, folder: str | None) -> HistoryStorage:
+    """Returns where the history is kept, by the flags, else the settings, else the default branch."""
     from perfboard.sync.storage import BranchStorage, FolderStorage
 
-    if "" in (remote, branch, folder):  # as a variable that is not set gives; the default place would be a wrong guess
+    if "" in (remote, branch, folder):  # probably an unset shell variable, so the default would be a wrong guess
         raise PerfboardError("--remote, --branch and --folder cannot be empty")
     if folder and (remote or branch):
         raise PerfboardError("give either --folder, or --remote and --branch")

@@ -1,4 +1,4 @@
-"""The commands that make, list and revoke a server's tokens."""
+"""Implements `perfboard token`, whose commands make, list and revoke a server's tokens."""
 
 from __future__ import annotations
 

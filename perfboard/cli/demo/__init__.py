@@ -1,4 +1,7 @@
-"""The demo's commits. Most are harmless; what the others cost is left for the measurements to say."""
+"""Builds the demo: a scratch git repository whose commits change the small model in `project/`.
+
+Most of the commits are harmless. What the others cost is not written down here, but found by measuring each.
+"""
 
 import os
 import shutil
@@ -15,9 +18,14 @@ from perfboard.results.run import Run
 from perfboard.runner.sessions.journal import Progress
 from perfboard.runner.sessions.measure import run_suites
 
+PROJECT = "perfboard-demo"
+_TEMPLATE = Path(__file__).parent / "project"
+
 
 @dataclass(frozen=True)
 class DemoCommit:
+    """Describes one commit of the demo by its subject and its edits."""
+
     subject: str
     edits: tuple[tuple[str, str, str], ...] = ()  # file, old text, new text
 
@@ -44,10 +52,6 @@ COMMITS = (
 )
 
 
-PROJECT = "perfboard-demo"
-_TEMPLATE = Path(__file__).parent / "project"
-
-
 def measure(folder: Path, on_progress: Callable[[Progress], None]) -> Iterator[Run]:
     """Makes the repository anew in `folder`, and measures each commit as it is made."""
     for number in make_commits(folder):
@@ -56,12 +60,13 @@ def measure(folder: Path, on_progress: Callable[[Progress], None]) -> Iterator[R
             on_progress(Progress(number * now.total + now.done, len(COMMITS) * now.total, now.benchmark))
 
         run, _ = run_suites(load_config(folder), on_progress=overall)
-        for result in run.with_status(Status.FAILED):
-            raise MeasurementError(f"{result.benchmark} failed: {result.reason}")
+        if failed := run.with_status(Status.FAILED):
+            raise MeasurementError(f"{failed[0].benchmark} failed: {failed[0].reason}")
         yield run
 
 
 def make_commits(folder: Path) -> Iterator[int]:
+    """Makes the repository anew in `folder`, and yields each commit's index while that commit is checked out."""
     if folder.exists():
         if any(folder.iterdir()) and not _is_demo_folder(folder):
             raise PerfboardError(f"{folder} is in the way of the demo; move it")
@@ -90,7 +95,7 @@ def _is_demo_folder(folder: Path) -> bool:
 
 
 def _git(folder: Path, date: datetime, *arguments: str) -> None:
-    """Apart from the user's own settings, which could sign commits, run hooks or point at another repository."""
+    """Runs git without the user's settings, which could sign commits, run hooks or point at another repository."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     environment |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
     for role in "AUTHOR", "COMMITTER":

@@ -1,7 +1,7 @@
-"""New files, additions to users' files and new branches, planned first and then written whole or not at all."""
+"""Holds planned changes to files and branches, which can be shown as diffs and are written whole or not at all."""
 
-import codecs
 import difflib
+import json
 import os
 import shutil
 import tempfile
@@ -14,18 +14,14 @@ import yaml
 from perfboard.errors import PerfboardError
 from perfboard.runner.git.commands import run_git
 
-_UTF16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
-_BOM = "\ufeff"
-
 
 @dataclass(frozen=True)
 class TextFile:
-    """A file as it is. `text` has its own line endings, and is None if there is no file."""
+    """Holds a file as it is now. `text` keeps the file's line endings, and is None if there is no file."""
 
     path: Path
     text: str | None
     encoding: str = "utf-8"
-    bom: str = ""
 
     @classmethod
     def read(cls, path: Path) -> "TextFile":
@@ -35,19 +31,18 @@ class TextFile:
             data = path.read_bytes()
         except OSError as error:
             raise PerfboardError(f"{path} cannot be read: {error.strerror}; mend that, or move it away") from None
-        encoding = _UTF16.get(data[:2], "utf-8")
+        encoding = json.detect_encoding(data)  # the codec that it names also writes any byte-order mark back
         try:
-            text = data.decode(encoding)
+            return cls(path, data.decode(encoding), encoding)
         except UnicodeError:
             raise PerfboardError(f"{path} is not text in UTF-8; save it as that") from None
-        return cls(path, text.removeprefix(_BOM), encoding, _BOM if text.startswith(_BOM) else "")
 
     @property
     def newline(self) -> str:
         return "\r\n" if "\r\n" in (self.text or "") else "\n"
 
     def with_paragraph(self, paragraph: str) -> str:
-        """The text, a blank line, and the paragraph with the file's own line endings."""
+        """Returns the text followed by a blank line and the paragraph, in the file's own line endings."""
         text = self.text or ""
         while text and not text.endswith(("\n\n", "\n\r\n")):
             text += self.newline
@@ -56,9 +51,11 @@ class TextFile:
 
 @dataclass(frozen=True)
 class FileChange:
+    """Holds the new text for a file, which is written in the file's own encoding and with its permissions."""
+
     file: TextFile
     text: str
-    what: str
+    description: str
 
     def diff(self, name: str) -> str:
         before = self.file.text
@@ -67,7 +64,7 @@ class FileChange:
         return "\n".join(lines)
 
     def check(self) -> None:
-        """Before anything is written, so that a project is not left half set up."""
+        """Raises PerfboardError if the file cannot be written. All are checked first, so none is left half set up."""
         path = self.file.path
         nearest = next(place for place in (path, *path.parents) if os.path.lexists(place))
         if nearest != path and not nearest.is_dir():
@@ -81,7 +78,7 @@ class FileChange:
             path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=".perfboard-", dir=path.parent) as folder:
                 draft = Path(folder, path.name)
-                draft.write_bytes((self.file.bom + self.text).encode(self.file.encoding))
+                draft.write_bytes(self.text.encode(self.file.encoding))
                 if self.file.text is not None:
                     shutil.copymode(path, draft)
                 draft.replace(path)
@@ -91,16 +88,16 @@ class FileChange:
 
 @dataclass(frozen=True)
 class NewBranch:
-    """A local branch that holds one file, and shares no commit with the others."""
+    """Describes a local branch to make, which holds one file and shares no commit with the others."""
 
     repository: Path
     name: str
     file: str
     text: str
-    what: str
+    description: str
 
     def diff(self) -> str:
-        return FileChange(TextFile(Path(self.file), None), self.text, self.what).diff(f"{self.name}:{self.file}")
+        return FileChange(TextFile(Path(self.file), None), self.text, self.description).diff(f"{self.name}:{self.file}")
 
     def write(self) -> None:
         """Makes the branch without touching the user's files, index or HEAD, and without needing an identity."""
@@ -111,7 +108,7 @@ class NewBranch:
 
         blob = git("hash-object", "-w", "--stdin", stdin=self.text)
         tree = git("mktree", stdin=f"100644 blob {blob}\t{self.file}\n")
-        git("branch", self.name, git("commit-tree", "-m", f"Add {self.what}", tree))
+        git("branch", self.name, git("commit-tree", "-m", f"Add {self.description}", tree))
 
 
 def load_yaml(text: str) -> dict[str, Any] | None:

@@ -1,19 +1,28 @@
 """Decides what `perfboard init` writes, and what is left for the user to do."""
 
 import dataclasses
-import json
 import os
 import shlex
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
-from perfboard.cli.init import project as facts
+import tomlkit
+
 from perfboard.cli.init import workflows
-from perfboard.cli.init.files import FileChange, NewBranch, TextFile
-from perfboard.cli.init.project import ProjectFolder
+from perfboard.cli.init.files import FileChange, NewBranch, TextFile, load_yaml
+from perfboard.cli.init.project import (
+    ProjectFolder,
+    find_branch,
+    find_python,
+    find_suites,
+    has_native_code,
+    install_commands,
+    requires_perfboard,
+)
 from perfboard.cli.init.source import installed_source, parse_source
 from perfboard.config import SETTINGS_FILE, Config
 from perfboard.errors import PerfboardError
@@ -40,7 +49,7 @@ _OTHER_TOOLS_RESULTS = ".benchmarks", ".asv/results"
 
 @dataclass(frozen=True)
 class InitOptions:
-    """What the user has chosen. Whatever is None or empty is found from the project."""
+    """Holds the flags of `perfboard init`. Whatever is None or empty is worked out from the project."""
 
     suites: Sequence[str] = ()
     branch: str | None = None
@@ -51,10 +60,10 @@ class InitOptions:
 
 
 class InitPlan:
-    """Making it writes nothing."""
+    """Works out the files and branches to write, and the user's next steps. Nothing changes until `write` is called."""
 
-    def __init__(self, config: Config, request: InitOptions) -> None:
-        self._config, self._request, self._project = config, request, ProjectFolder.at(config.root)
+    def __init__(self, config: Config, options: InitOptions) -> None:
+        self._config, self._options, self._project = config, options, ProjectFolder.at(config.root)
         self.choices: dict[str, str] = {}  # for the user to check
         self.changes: list[FileChange] = []
         self.branches: list[NewBranch] = []
@@ -62,10 +71,10 @@ class InitPlan:
         self.next_steps: list[str] = []
         self._last_steps: list[str] = []  # on the forge, once the files are pushed
 
-        ci = request.ci or self._find_ci()
-        if ci == "none" and (request.source is not None or request.install or request.shards > 1):
+        ci = options.ci or self._find_ci()
+        if ci == "none" and (options.source is not None or options.install or options.shards > 1):
             raise PerfboardError("--source, --install and --shards are for a workflow, so leave out --ci none")
-        if ci == "gitlab" and request.shards > 1:
+        if ci == "gitlab" and options.shards > 1:
             raise PerfboardError("--shards is for GitHub's workflow; on GitLab, give `perfboard run` --shard by hand")
         self._branch = self._choose_branch()
         self._plan_settings()
@@ -89,16 +98,16 @@ class InitPlan:
         return "gitlab" if "gitlab" in host or (has_pipeline and host != "github.com") else "github"
 
     def _choose_branch(self) -> str | None:
-        root, given = self._project.root, self._request.branch
+        root, given = self._project.root, self._options.branch
         if given is None:
-            return self._config.branch or facts.find_branch(self._project)
+            return self._config.branch or find_branch(self._project)
         if not given or not (tip_of(root, given) or given == try_git(root, "branch", "--show-current")):
             raise PerfboardError(f"there is no branch {given!r}, here or at origin; `git branch --all` lists them")
         return given
 
     def _given_suites(self) -> list[str]:
         suites = []
-        for suite in self._request.suites:
+        for suite in self._options.suites:
             path = Path(suite).resolve()
             if suite.startswith("@"):
                 suites.append(suite)
@@ -111,14 +120,15 @@ class InitPlan:
         return list(dict.fromkeys(suites))
 
     def _plan_settings(self) -> None:
+        """Plans `[tool.perfboard]`, unless the project has it."""
         file, suites = TextFile.read(self._project.root / SETTINGS_FILE), self._given_suites()
         existing = self._project.setting("tool", "perfboard")
         if existing is not None:
             self._keep_settings(file, existing, suites)
             return
-        suites = suites or facts.find_suites(self._project) or self._plan_first_benchmark()
+        suites = suites or find_suites(self._project) or self._plan_first_benchmark()
         settings = {"project": self._project_name(), "suites": suites, "branch": self._branch}
-        if facts.has_native_code(self._project):
+        if has_native_code(self._project):
             settings["setup"] = "pip install ."
         settings = {name: value for name, value in settings.items() if value}
         self.choices |= {name: _toml(value) for name, value in settings.items()}
@@ -134,16 +144,16 @@ class InitPlan:
         if not isinstance(existing, dict):
             raise PerfboardError(f"{file.path}: tool.perfboard is not a table; remove it, and run this again")
         self.kept[file.path] = "it has [tool.perfboard]"
-        for name, value in ("suites", suites), ("branch", self._request.branch):
+        for name, value in ("suites", suites), ("branch", self._options.branch):
             if value and value != existing.get(name):
                 self.next_steps.append(f"Set {name} = {_toml(value)} under [tool.perfboard].")
         if not (suites or self._config.suites):
-            found = facts.find_suites(self._project)
+            found = find_suites(self._project)
             example = _toml(found or ["benchmarks"])
             self.next_steps.append(f"Say where the benchmarks are under [tool.perfboard], as in suites = {example}.")
 
     def _project_name(self) -> str:
-        """It is written down, so that renaming the package does not start a new history."""
+        """Returns the name to put in the settings, so that renaming the package later does not start a new history."""
         has_runs = "://" in self._config.db or Path(self._config.db).exists()
         if has_runs or self._project.setting("project", "name"):
             return self._config.project
@@ -159,13 +169,13 @@ class InitPlan:
         return [file.path.parent.name]
 
     def _plan_workflows(self, ci: str) -> None:
-        project, request = self._project, self._request
-        commands = [command.replace("\r\n", "\n").strip() for command in request.install]
+        project, options = self._project, self._options
+        commands = [command.replace("\r\n", "\n").strip() for command in options.install]
         job = workflows.CiJob(
-            python=facts.find_python(project),
-            install=tuple(filter(None, commands) if commands else facts.install_commands(project)),
-            source=installed_source(project) if request.source is None else parse_source(request.source, project),
-            is_perfboard_first=facts.requires_perfboard(project),
+            python=find_python(project),
+            install=tuple(filter(None, commands) if commands else install_commands(project)),
+            source=installed_source(project) if options.source is None else parse_source(options.source, project),
+            is_perfboard_first=requires_perfboard(project),
             branch=self._branch,
             folder=project.folder,
         )
@@ -173,7 +183,7 @@ class InitPlan:
             if not text.replace("\n", "").replace("\t", "").isprintable():
                 raise PerfboardError(f"{text!r} has a character that a workflow cannot hold; leave it out")
         if ci == "github":
-            texts = workflows.github_files(job, request.shards)
+            texts = workflows.github_files(job, options.shards)
             self._plan_files(texts, job, is_gitlab=False)
             self._ask_to_replace_unsafe(list(texts))
         else:
@@ -205,7 +215,7 @@ class InitPlan:
         return True
 
     def _plan_files(self, texts: dict[str, str], job: workflows.CiJob, is_gitlab: bool) -> None:
-        """Of a file that is there, only a blank source is ever filled in."""
+        """Plans the workflows in `texts`, by path. In a file that is there, only a blank source is ever filled in."""
         lacks_source = False
         for path, text in texts.items():
             file = TextFile.read(self._project.top / path)
@@ -216,7 +226,7 @@ class InitPlan:
             elif job.source and workflows.NO_SOURCE in file.text:
                 filled = workflows.with_source(file.text, job.source, is_gitlab)
                 self.changes.append(FileChange(file, filled, "PERFBOARD_SOURCE"))
-            elif file.text.splitlines() == text.splitlines():
+            elif load_yaml(file.text) == load_yaml(text):  # comments and layout aside
                 self.kept[file.path] = "it is up to date"
             else:
                 self.kept[file.path] = "it differs from what this would write; delete it for a new one"
@@ -234,6 +244,7 @@ class InitPlan:
         self.choices["CI's perfboard"] = job.source or "not known"
 
     def _plan_include(self, main: TextFile, files: workflows.GitLabFiles) -> None:
+        """Plans the edit of the project's .gitlab-ci.yml that includes perfboard's jobs."""
         is_included = workflows.includes(main, files.path)
         text = main.text if is_included else workflows.with_include(main, files.path)
         if text is None:
@@ -267,9 +278,8 @@ class InitPlan:
             self.next_steps.append("Push, and start the nightly's history with `perfboard sync --init`.")
 
 
-def _toml(value: object) -> str:
-    """TOML reads JSON's strings and lists, but for the one control character that JSON leaves bare."""
-    text = json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-    if text != text.encode(errors="replace").decode():
+def _toml(value: Any) -> str:
+    text: str = tomlkit.item(value).as_string()
+    if text != text.encode(errors="replace").decode():  # a file's name that is not UTF-8 has lone surrogates
         raise PerfboardError(f"the name {value!r} is not in UTF-8; rename it")
     return text

@@ -1,4 +1,4 @@
-"""What a project's files say about it: its benchmarks, its branch, its Python and how it is installed."""
+"""Works out from a project's files where its benchmarks are, its branch, its Python and how it is installed."""
 
 import contextlib
 import re
@@ -27,6 +27,8 @@ _PIP = "python -m pip install"
 
 @dataclass(frozen=True)
 class ProjectFolder:
+    """Holds the location and the pyproject.toml of the project that is being set up."""
+
     root: Path
     top: Path  # of its git repository
     pyproject: dict[str, Any]
@@ -40,24 +42,28 @@ class ProjectFolder:
 
     @property
     def folder(self) -> str:
-        """Its place in the repository; empty at the top."""
+        """Returns the project's path within its repository, which is empty at the top."""
         return "/".join(self.root.relative_to(self.top).parts)
 
     def setting(self, *keys: str) -> Any:
-        """A value of pyproject.toml, or None."""
+        """Returns the value under these nested keys of pyproject.toml, or None."""
         value: Any = self.pyproject
         for key in keys:
             value = value.get(key) if isinstance(value, dict) else None
         return value
 
     def text_of(self, name: str) -> str:
+        """Returns a file's text, or "" if it is missing or cannot be read."""
         with contextlib.suppress(PerfboardError):
             return TextFile.read(self.root / name).text or ""
         return ""
 
 
 def find_suites(project: ProjectFolder) -> list[str]:
-    """The folders that hold benchmarks. A module stands for itself in the root, or if pytest would pass it over."""
+    """Returns the folders that hold benchmarks.
+
+    A module is named by itself if it is in the project's root, or if pytest would not collect it from its folder.
+    """
     root = project.root
     collected = set(benchmark_modules(root, root))
     suites = {_suite_of(module.relative_to(root)) for module in collected if module != root / "conftest.py"}
@@ -69,6 +75,7 @@ def find_suites(project: ProjectFolder) -> list[str]:
 
 
 def _suite_of(module: Path) -> Path:
+    """Returns a module's outermost folder with a name like `benchmarks`, else its own folder."""
     folders = module.parents[:-1]
     named = [folder for folder in folders if _BENCHMARK_FOLDER.fullmatch(folder.name)]
     if named:
@@ -77,14 +84,14 @@ def _suite_of(module: Path) -> Path:
 
 
 def _is_foreign(root: Path, suite: Path) -> bool:
-    """In a submodule or another project, or ignored by git and so not there in CI."""
+    """Says whether a suite is in a submodule or another project, or is ignored by git and so missing in CI."""
     folders = (suite, *suite.parents[:-1])
     is_nested = any((root / folder / mark).exists() for folder in folders for mark in (".git", SETTINGS_FILE))
     return is_nested or try_git(root, "check-ignore", "--", suite.as_posix()) is not None
 
 
 def find_branch(project: ProjectFolder) -> str | None:
-    """origin's default branch, else main or master, else the one that is checked out."""
+    """Returns origin's default branch, else main or master, else the branch that is checked out."""
     if default := try_git(project.root, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD"):
         return default.removeprefix("refs/remotes/origin/")
     for name in "main", "master":
@@ -94,7 +101,7 @@ def find_branch(project: ProjectFolder) -> str | None:
 
 
 def find_python(project: ProjectFolder) -> str:
-    """The version in .python-version, else this one, or the oldest that the project supports if that is newer."""
+    """Returns the version in .python-version, else the running one, or the project's oldest if that is newer."""
     pinned = re.search(r"^(?:cpython[-@]?)?3\.(\d+)", project.text_of(".python-version"), re.MULTILINE)
     if pinned and int(pinned[1]) >= _OLDEST_MINOR:
         return f"3.{pinned[1]}"
@@ -111,7 +118,7 @@ def has_native_code(project: ProjectFolder) -> bool:
 
 
 def install_commands(project: ProjectFolder) -> list[str]:
-    """Shell commands that install the project and what its tests need into the Python on the PATH."""
+    """Returns shell commands that install the project and its tests' requirements into the Python on the PATH."""
     extras = _for_tests(project.setting("project", "optional-dependencies") or ())
     groups = _for_tests(project.setting("dependency-groups") or ())
     if (project.root / "uv.lock").is_file():
@@ -136,7 +143,7 @@ def install_commands(project: ProjectFolder) -> list[str]:
 
 
 def requires_perfboard(project: ProjectFolder) -> bool:
-    """Whether its own requirements name perfboard, which pip would then look for in a package index."""
+    """Says whether the project's requirements name perfboard, which pip would then look for in a package index."""
     tables = [project.setting("project", "dependencies"), project.setting("project", "optional-dependencies")]
     texts = [*map(str, tables), str(project.setting("dependency-groups")), project.text_of("setup.py")]
     texts += map(project.text_of, _requirement_files(project))
@@ -149,12 +156,13 @@ def _is_package(project: ProjectFolder) -> bool:
 
 
 def _for_tests(names: Iterable[str]) -> list[str]:
-    """Of extras or groups, those for tests and benchmarks; else dev, which has more than these need."""
+    """Returns the extras or groups for tests and benchmarks. Without any it returns dev, which has more than needed."""
     names = list(map(str, names))
     return [name for name in names if _FOR_TESTS.fullmatch(name)] or [name for name in names if name == "dev"]
 
 
 def _requirement_files(project: ProjectFolder) -> list[str]:
+    """Returns the requirements files for the project itself and for its tests."""
     purposes = {}  # of each file: test for requirements-test.txt, requirements/test.txt and test/requirements.txt
     for pattern in "*requirements*.txt", "requirements/*.txt", "*/requirements.txt":
         for path in sorted(project.root.glob(pattern)):

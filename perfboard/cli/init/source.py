@@ -1,4 +1,7 @@
-"""Where CI can get perfboard from. It is in no package index, so its bare name would fetch a stranger's package."""
+"""Works out where CI can install perfboard from.
+
+perfboard is in no package index, so installing it by its bare name would fetch a stranger's package.
+"""
 
 import importlib.metadata
 import json
@@ -20,7 +23,7 @@ _ON_A_HOST = re.compile(r"(https?|ssh|git)://(?!([^/]*@)?(localhost|127\.[\d.]+|
 
 
 def parse_source(text: str, project: ProjectFolder) -> str:
-    """What a user has typed, as pip takes it in the project's root."""
+    """Checks `--source`, and returns it as pip would take it in the project's root."""
     url = _as_url(text.removeprefix("git+"))
     if "://" not in url:
         path = Path(os.path.abspath(os.path.expanduser(text)))
@@ -38,7 +41,7 @@ def parse_source(text: str, project: ProjectFolder) -> str:
 
 
 def installed_source(project: ProjectFolder) -> str | None:
-    """Where this copy was installed from, if another machine can get it there."""
+    """Returns where this copy of perfboard was installed from, or None if another machine cannot get it there."""
     origin = _direct_url()
     url, inner = str(origin.get("url", "")), origin.get("subdirectory", "")
     commit = origin.get("vcs_info", {}).get("commit_id")
@@ -51,7 +54,10 @@ def installed_source(project: ProjectFolder) -> str | None:
 
 
 def _direct_url() -> dict[str, Any]:
-    """What the installer has recorded. A source folder on the path may have metadata of its own, without that."""
+    """Returns pip's record of where perfboard came from (PEP 610), or an empty dict.
+
+    A source folder on the path may have metadata of its own that lacks this, so every distribution is tried.
+    """
     for distribution in importlib.metadata.distributions(name="perfboard"):
         if text := distribution.read_text("direct_url.json"):
             return dict(json.loads(text))
@@ -59,6 +65,7 @@ def _direct_url() -> dict[str, Any]:
 
 
 def _repository_path(path: Path, project: ProjectFolder) -> str | None:
+    """Returns a path relative to the project's root if CI's checkout will have it, else None."""
     path = path.resolve()
     if not path.exists() or not path.is_relative_to(project.top):
         return None
@@ -70,7 +77,7 @@ def _repository_path(path: Path, project: ProjectFolder) -> str | None:
 
 
 def _clone_source(folder: Path, revision: str) -> str | None:
-    """The clone's own origin, if that has the commit."""
+    """Returns the URL of a perfboard clone's origin, pinned to the commit, or None unless that was pushed there."""
     if not try_git(folder, "ls-files", "--", "perfboard/__init__.py"):
         return None
     url = _as_url(try_git(folder, "remote", "get-url", "origin") or "")
@@ -82,7 +89,7 @@ def _clone_source(folder: Path, revision: str) -> str | None:
 
 
 def _as_url(remote: str) -> str:
-    """pip does not take git's short form, user@host:path."""
+    """Turns git's short form, user@host:path, into a URL, since pip does not take it."""
     return re.sub(r"^([\w.-]+@[\w.-]+):/?", r"ssh://\1/", remote)
 
 

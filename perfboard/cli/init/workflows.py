@@ -1,4 +1,8 @@
-"""Fits the files in perfboard/workflows to a project. Those stay valid as they are, so this replaces their lines."""
+"""Fits the templates in perfboard/workflows to a project, and adds them to a GitLab project's own pipeline.
+
+The templates are valid workflows with no placeholders, so this replaces their values as text, which keeps their
+comments and layout. It never looks at a comment.
+"""
 
 import json
 import re
@@ -11,41 +15,40 @@ from perfboard.cli.init.files import TextFile, load_yaml
 
 GITLAB_PREFIX = ".gitlab/perfboard"
 NO_SOURCE = 'PERFBOARD_SOURCE: ""'
-_INSTALL_PROJECT = "python -m pip install --editable ."
-_INSTALL_PERFBOARD = 'python -m pip install "${PERFBOARD_SOURCE:?set it at the top of this workflow}"'
-_GITLAB_NAME = re.compile(
-    r"(?m)(^|extends: |resource_group: |needs: \[|for the branch )\.?perfboard(-\w+)?(?=:?$|[],])"
-)
+# A template's two install commands: the project's, which is replaced, and on the next line perfboard's.
+_INSTALL = re.compile(r"(?m)^( +(?:- )?)python -m pip install --editable \.\n\1(.*PERFBOARD_SOURCE.*)\n")
+_GITLAB_NAME = re.compile(r"(?m)(^|extends: |resource_group: |needs: \[)\.?perfboard(-\w+)?(?=:?$|\])")
 _GITLAB_ARTIFACT = re.compile(r"(?:(?<=paths: \[)|(?<=\.md, )|(?<=junit: ))[\w./-]+")
+_INCLUDE_LIST_START = re.compile(r"^include *:.*\n(?:\s*(?:#.*)?\n)*?(?=( *)-\s)", re.MULTILINE)
 _MEASURES = re.compile(r"\bperfboard (run|check) ")
 _CAN_WRITE = re.compile(r': "write"|\$\{?PERFBOARD_PUSH_TOKEN')
 
 
 @dataclass(frozen=True)
 class CiJob:
-    """What a CI job must know of the project."""
+    """Holds what a CI job must know about the project."""
 
     python: str
     install: tuple[str, ...]  # shell commands
-    source: str | None
-    is_perfboard_first: bool
+    source: str | None  # where pip gets perfboard, if that is known
+    is_perfboard_first: bool  # whether the project requires perfboard, which must then be installed before it
     branch: str | None
     folder: str  # the project's place in the repository; empty at the top
 
     @property
     def suffix(self) -> str:
-        """For the names of files and jobs, which the projects of one repository must not share."""
+        """Returns the suffix for names of files and jobs, which the projects of one repository must not share."""
         return "-" + re.sub(r"[^\w-]+", "-", self.folder) if self.folder else ""
 
-    @property
-    def commands(self) -> list[str]:
+    def commands(self, install_perfboard: str) -> list[str]:
+        """Returns all the install commands, in order."""
         if self.is_perfboard_first:
-            return [_INSTALL_PERFBOARD, *self.install]
-        return [*self.install, _INSTALL_PERFBOARD]
+            return [install_perfboard, *self.install]
+        return [*self.install, install_perfboard]
 
 
 def github_files(job: CiJob, shards: int) -> dict[str, str]:
-    """Each file's text, by its path in the repository."""
+    """Returns the text of each GitHub workflow, by its path in the repository."""
     check, comment = _template("github/perfboard-check.yml"), _template("github/perfboard-comment.yml")
     nightly = _template("github/perfboard-nightly-sharded.yml" if shards > 1 else "github/perfboard-nightly.yml")
     nightly = nightly.replace("[1, 2, 3, 4]", str(list(range(1, shards + 1))))
@@ -62,15 +65,17 @@ def _fit_github(text: str, job: CiJob) -> str:
         text = re.sub(r"(?m)(^name: |workflows: \[|group: )perfboard[ -]\w+", rf"\g<0>{job.suffix}", text)
         folder = _yaml_string(_escape_for_github(job.folder))
         text = text.replace("\njobs:\n", f"\ndefaults:\n  run:\n    working-directory: {folder}\n\njobs:\n")
-    indent = " " * 10
-    script = textwrap.indent(_escape_for_github("\n".join(job.commands)), indent)
-    text = text.replace(f"{indent}{_INSTALL_PROJECT}\n{indent}{_INSTALL_PERFBOARD}", script)
+
+    def script(lines: re.Match[str]) -> str:
+        return textwrap.indent(_escape_for_github("\n".join(job.commands(lines[2]))), lines[1]) + "\n"
+
+    text = _INSTALL.sub(script, text)
     return with_source(text, job.source, is_gitlab=False)
 
 
 @dataclass(frozen=True)
 class GitLabFiles:
-    """The texts that set perfboard up on GitLab."""
+    """Holds the texts that set perfboard up on GitLab."""
 
     path: str  # of `jobs`, in the repository
     jobs: str
@@ -101,7 +106,7 @@ def _fit_gitlab(text: str, job: CiJob) -> str:
         text = re.sub(r"(?m)^  install.*\n", lambda anchor: anchor[0] + enter, text)
     if job.branch:
         text = text.replace("BRANCH: $CI_DEFAULT_BRANCH", f"BRANCH: {_yaml_string(_escape_for_gitlab(job.branch))}")
-    text = text.replace(f"    - {_INSTALL_PROJECT}\n    - {_INSTALL_PERFBOARD}\n", items(*job.commands))
+    text = _INSTALL.sub(lambda lines: items(*job.commands(lines[2])), text)
     return with_source(text, job.source, is_gitlab=True)
 
 
@@ -114,31 +119,28 @@ def is_unsafe(text: str) -> bool:
 
 
 def with_source(text: str, source: str | None, is_gitlab: bool) -> str:
+    """Fills in a workflow's blank PERFBOARD_SOURCE."""
     escape = _escape_for_gitlab if is_gitlab else _escape_for_github
     return text.replace(NO_SOURCE, f"PERFBOARD_SOURCE: {_yaml_string(escape(source or ''))}", 1)
 
 
 def _template(name: str) -> str:
-    text = resources.files("perfboard").joinpath(f"workflows/{name}").read_text(encoding="utf-8")
-    return re.sub(r"(?m)^# `perfboard init` fits.*\n", "", text)
+    return resources.files("perfboard").joinpath(f"workflows/{name}").read_text(encoding="utf-8")
 
 
 def _yaml_string(text: str) -> str:
-    """YAML reads a JSON string."""
+    """Quotes a text as a JSON string, which YAML reads too."""
     return json.dumps(text, ensure_ascii=False)
 
 
 def _escape_for_github(text: str) -> str:
-    """GitHub evaluates what follows `${{` wherever it stands, in quotes too."""
+    """Escapes `${{`, which GitHub evaluates wherever it stands, even in quotes."""
     return text.replace("${{", "${{ '${{' }}")
 
 
 def _escape_for_gitlab(text: str) -> str:
-    """GitLab expands variables in a variable's value and in an artifact's path."""
+    """Escapes `$`, since GitLab expands variables in a variable's value and in an artifact's path."""
     return text.replace("$", "$$")
-
-
-_LIST_START = re.compile(r"^include *:.*\n(?:\s*(?:#.*)?\n)*?(?=( *)-\s)", re.MULTILINE)
 
 
 def has_no_jobs(main: TextFile) -> bool:
@@ -157,14 +159,14 @@ def includes(main: TextFile, path: str) -> bool:
 
 
 def with_include(main: TextFile, path: str) -> str | None:
-    """The text with lines added and none changed, or None where that cannot be done."""
+    """Returns the pipeline's text with `path` added under `include`, or None if lines would have to change for that."""
     text = main.text or ""
     before = load_yaml(text)
     if before is None:
         return None
     if "include" not in before:
         edited = main.with_paragraph(f"include:\n  - local: {path}\n")
-    elif start := _LIST_START.search(text):
+    elif start := _INCLUDE_LIST_START.search(text):
         edited = f"{text[: start.end()]}{start[1]}- local: {path}{main.newline}{text[start.end() :]}"
     else:
         return None

@@ -1,6 +1,5 @@
 # Compares each pull request with its base.
 # This job runs the pull request's code, so it can only read. perfboard-comment.yml posts its report.
-# `perfboard init` fits this file to a project. By hand: copy it to .github/workflows/, and set PERFBOARD_SOURCE.
 name: perfboard check
 
 on:

@@ -1,7 +1,6 @@
 # Posts the check's report on its pull request, which the check's own token cannot.
 # It takes effect once it is on the default branch.
 # This job can write, so it must never check out, install or run anything from the pull request.
-# `perfboard init` fits this file to a project. By hand: copy it to .github/workflows/, and set PERFBOARD_SOURCE.
 name: perfboard comment
 
 on:

@@ -3,7 +3,6 @@
 # To start the history, run `perfboard sync --init` once, or this workflow by hand with init ticked.
 # Any step can take its job's token and secrets, or tamper with a later step. So a job that installs or runs the
 # project can only read, and hands its run files to the job `save`, which runs nothing of the project.
-# `perfboard init` fits this file to a project. By hand: copy it to .github/workflows/, and set PERFBOARD_SOURCE.
 name: perfboard nightly
 
 on:

@@ -1,6 +1,5 @@
 # perfboard's check is this project's first job, so it has to start pipelines itself.
 # With these rules, jobs that you add run in merge request pipelines too.
-# `perfboard init` fits this file to a project. By hand: add it to a .gitlab-ci.yml that has no job.
 workflow:
   rules:
     - if: $CI_COMMIT_BRANCH && $CI_OPEN_MERGE_REQUESTS && $CI_PIPELINE_SOURCE == "push"

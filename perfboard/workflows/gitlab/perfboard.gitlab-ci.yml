@@ -1,5 +1,4 @@
 # Compares each merge request with its base, and measures the new commits on a schedule.
-# `perfboard init` fits this file to a project. By hand: include it from .gitlab-ci.yml, and set PERFBOARD_SOURCE.
 
 # Runner tags, services and variables that the benchmarks need go here.
 .perfboard:
@@ -61,7 +60,7 @@ perfboard-check:
     reports:
       junit: perfboard-report.xml
 
-# The nightly needs a pipeline schedule for the branch perfboard-nightly, which `perfboard init` makes. That branch's
+# The nightly needs a pipeline schedule for a branch with this job's name, which `perfboard init` makes. That branch's
 # pipeline has none of your jobs, and it alone sets PERFBOARD_NIGHTLY.
 # To start the history, run `perfboard sync --init` once, or give the schedule PERFBOARD_INIT=yes for its first run only.
 # It measures the folders that `suites` names under [tool.perfboard].

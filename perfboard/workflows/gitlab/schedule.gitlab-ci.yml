@@ -1,6 +1,5 @@
 # This branch exists for the pipeline schedule of perfboard's nightly. Do not merge it.
 # A schedule runs every job of its branch's pipeline, and this one has only perfboard's.
-# `perfboard init` fits this file to a project. By hand: commit it as .gitlab-ci.yml on a new, empty branch.
 
 include:
   - project: $CI_PROJECT_PATH # from the default branch

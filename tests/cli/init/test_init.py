@@ -182,7 +182,9 @@ def test_workflows_whose_benchmarks_can_take_a_writing_token_are_to_be_replaced(
     perfboard("init", "--source", SOURCE)
     nightly = (tmp_path / NIGHTLY).read_text()
     write(tmp_path, {NIGHTLY: nightly + "# ours\n"})
-    assert "Delete" not in perfboard("init", "--source", SOURCE).stdout
+    said = perfboard("init", "--source", SOURCE).stdout
+    assert "Delete" not in said
+    assert f"kept {NIGHTLY}: it is up to date" in said  # a comment is no difference
     write(tmp_path, {NIGHTLY: nightly.replace("contents: read", "contents: write")})
     assert f"Delete {CHECK}, .github/workflows/perfboard-comment.yml, {NIGHTLY}, and" in perfboard("init").stdout
 

@@ -1,4 +1,4 @@
-"""Decides which stored benchmarks are the same one, under an old name or with other parameters."""
+"""Decides which stored benchmarks are the same benchmark, under an old name or with other parameters."""
 
 import fnmatch
 import glob
@@ -16,10 +16,13 @@ NO_PARAMETERS = "{}"
 
 
 class BenchmarkIdentities:
-    """A project's benchmarks, by the store's numbers.
+    """Maps each of a project's stored benchmarks to its identity today: a name, and parameters as JSON.
 
     A test id is one benchmark, whatever its parameters are. Other tools may give one name to several sets of parameters
     that are measured together. Such a name is in `shared_names`, and each of its sets is a benchmark of its own.
+
+    Both dicts go by the store's number for a benchmark: `name` gives its current name, and `number` the oldest number
+    with the same identity. `recency` ranks a run by its number, since the newest run's parameters are the current ones.
     """
 
     def __init__(
@@ -27,20 +30,21 @@ class BenchmarkIdentities:
     ) -> None:
         self._policy, self._stored = policy, store.benchmarks(project)
         self.name = {number: policy.current_name(name) for number, (name, _) in self._stored.items()}
-        # The first run of each benchmark settles most shared names, without reading all their results.
+        # The first run of each benchmark reveals most shared names, which saves reading all their results.
         varying = self._names_with_several_sets((number, None) for number in self._stored)
         log = store.run_log()
         self.shared_names = self._names_with_several_sets(log.first_runs(self._numbers_of(varying)))
         appearances = log.appearances(self._numbers_of(varying - self.shared_names))
-        occasions = _commits_of_imported_runs(runs) if appearances else {}
-        self.shared_names |= self._names_with_several_sets((n, occasions.get(run, run)) for n, run in appearances)
+        commits = _commits_of_imported_runs(runs) if appearances else {}
+        self.shared_names |= self._names_with_several_sets((n, commits.get(run, run)) for n, run in appearances)
 
         def preference(appearance: tuple[int, int]) -> tuple[bool, int]:
-            """A crash may be recorded without the benchmark's parameters."""
+            """Prefers results with parameters, which a crash may be recorded without, and then the newest."""
             return self._stored[appearance[0]][1] != NO_PARAMETERS, recency(appearance[1])
 
         self._params = {self.name[number]: params for number, (_, params) in self._stored.items()}
         self._params |= {self.name[n]: self._stored[n][1] for n, _ in sorted(appearances, key=preference)}
+        # The stored benchmarks that are the same one all map to the oldest's number.
         oldest: dict[tuple[str, str], int] = {}
         self.number = {n: oldest.setdefault(self.identity(*stored), n) for n, stored in self._stored.items()}
 
@@ -64,7 +68,7 @@ class BenchmarkIdentities:
         return [number for number, name in self.name.items() if name in names]
 
     def _names_with_several_sets(self, appearances: Iterable[tuple[int, Hashable]]) -> set[str]:
-        """Takes benchmarks' numbers, each with an occasion on which it was measured."""
+        """Returns the names with several sets of parameters on one occasion, given (number, occasion) pairs."""
         sets = defaultdict[tuple[str, Hashable], set[str]](set)
         for number, occasion in appearances:
             sets[self.name[number], occasion].add(self._stored[number][1])
@@ -72,9 +76,10 @@ class BenchmarkIdentities:
 
 
 def names_before_masking(store: ResultStore, project: str, runs: pd.DataFrame) -> dict[str, str]:
-    """Returns an alias for each name that was stored with a secret in it, and has since been masked.
+    """Returns an alias for each name that was stored with a secret in it, and is now recorded with that masked.
 
-    Such a name fits the masked one. Of all that do, it is the last to have ended before the masked one began.
+    The old name matches the masked one, with the mask as a wildcard. Of all the names that do, it is the last to have
+    ended before the masked one began.
     """
     names = {number: name for number, (name, _) in store.benchmarks(project).items()}
     masked = set(filter(MASKED.search, names.values()))
@@ -88,14 +93,15 @@ def names_before_masking(store: ResultStore, project: str, runs: pd.DataFrame) -
     aliases = {}
     for new, olds in fitting.items():
         start = min(places[new], default=0)
-        ends = {old: end for old in olds if (end := max(places[old], default=start)) < start}
-        latest = max(ends.values(), default=None)
-        if len(last := [old for old, end in ends.items() if end == latest]) == 1:
+        ends = {old: max(places[old], default=start) for old in olds}
+        latest = max((end for end in ends.values() if end < start), default=None)
+        last = [old for old, end in ends.items() if end == latest]
+        if len(last) == 1:
             aliases[last[0]] = new
     return aliases
 
 
 def _commits_of_imported_runs(runs: pd.DataFrame) -> Mapping[int, Hashable]:
-    """Gives the commit of each imported run. A tool may write a file, and so a run, for each set of parameters."""
+    """Returns the commit of each imported run. A tool may write a file, and so a run, for each set of parameters."""
     imported = runs[runs["scope"].isin([UNKNOWN_SCOPE]) & runs["commit"].notna() & ~runs["dirty"].astype(bool)]
     return dict(zip(imported["number"].tolist(), imported["commit"].tolist(), strict=True))

@@ -1,4 +1,4 @@
-"""The ways of finding a noisy series' changes. Settings name them, and plugins supply them from above."""
+"""Defines the built-in detectors of a noisy series' changes. Settings choose one by name, and plugins add others."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,11 +13,14 @@ DEFAULT = "statistical"
 
 @dataclass(frozen=True)
 class Detector:
-    find: Callable[[Array, float], Sequence[ChangePoint]]  # from the values and the least change, as a fraction
-    version: str = ""  # with another one, a store is analysed again
+    """Holds a function that finds a series' changes, and its version."""
+
+    find: Callable[[Array, float], Sequence[ChangePoint]]  # takes the values, and the least change as a fraction
+    version: str = ""  # when it changes, a store is analysed again
 
 
-DetectorLookup = Callable[[Policy], Mapping[str, Detector]]  # by name, those that a policy asks for and that are there
+# Returns, by name, the detectors that a policy asks for and that are installed.
+DetectorLookup = Callable[[Policy], Mapping[str, Detector]]
 
 
 def no_detectors(policy: Policy) -> Mapping[str, Detector]:
@@ -25,11 +28,15 @@ def no_detectors(policy: Policy) -> Mapping[str, Detector]:
 
 
 def statistical(values: Array, least_change: float) -> list[ChangePoint]:
-    """Also for a series whose detector is not there. Changes that are too small are kept, since they may add up."""
+    """Returns every step and drift that stands out from the noise. It is the default, and stands in for a missing one.
+
+    Changes smaller than `least_change` are kept, since they may add up.
+    """
     found = change_points(values, everything=True)
     jump = early_jump(values[: min((change.index for change in found), default=len(values))])
     return [jump, *found] if jump else found
 
 
 def threshold(values: Array, least_change: float) -> list[ChangePoint]:
+    """Returns every move of more than `least_change` from the last level, with no allowance for noise."""
     return exact_changes(values, least_change)

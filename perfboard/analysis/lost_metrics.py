@@ -1,4 +1,7 @@
-"""Says what became of an exact metric that can no longer regress, although its benchmark still runs."""
+"""Says why an exact metric can no longer show a regression, although its benchmark still runs.
+
+Alerts, comparisons and checks all report such a *lost* metric, since dropping one would otherwise hide a regression.
+"""
 
 from collections.abc import Collection, Mapping
 
@@ -6,21 +9,21 @@ from perfboard.analysis.series import Series
 from perfboard.results import Status
 from perfboard.results.model import MEASURED_NOTHING, TIMING_IS_OFF
 
-MAX_NAMED_METRICS = 3  # new metrics that a reason lists
+MAX_NAMED_METRICS = 3  # the most new metrics that a reason lists
 
 
 def is_exact_gate(series: Series) -> bool:
-    """Whether any change of the series for the worse would be reported."""
+    """Returns whether the series is exact and gates, so that any change of it for the worse would be reported."""
     return series.exact and series.can_regress
 
 
 def has_run(status: str, reason: str) -> bool:
-    """Whether a benchmark ran to its end. One that has lost its last metric is recorded as skipped."""
+    """Returns whether a benchmark ran to its end. One that has lost its last metric is recorded as skipped."""
     return status == Status.OK or (status == Status.SKIPPED and reason.startswith((MEASURED_NOTHING, TIMING_IS_OFF)))
 
 
 def is_tensor_metric(metric: str, compiler: str, recorded: Collection[str]) -> bool:
-    """Whether a compiler's metric is one tensor's share of a recorded one, as `vector_factor[x]` is.
+    """Returns whether a compiler's metric is one tensor's share of a recorded metric, as `vector_factor[x]` is.
 
     Such metrics come and go with the program's arguments and their names, and the whole still shows a regression.
     """
@@ -33,8 +36,14 @@ def why_lost(
 ) -> str | None:
     """Returns why a series has ended, or None if that is no loss.
 
-    `now` has the stored series that its benchmark gives instead, with their values, and `earlier` the names of the
-    metrics that it gave before. `may_be_apart` says that other runs may cover other compilers and targets.
+    The text is stored with the decisions on an alert, which cover a loss only while its text stays the same. So to
+    reword it reopens those alerts.
+
+    Args:
+        lost: The series that has no value any more.
+        now: The stored series that its benchmark gives instead, with their values.
+        earlier: The names of the metrics that the benchmark gave before.
+        may_be_apart: Whether other runs may cover the other compilers and targets.
     """
     same_version = {series: value for series, value in now.items() if series.version == lost.version}
     if now and not same_version:
@@ -42,16 +51,19 @@ def why_lost(
     here = {s: value for s, value in same_version.items() if (s.compiler, s.target) == (lost.compiler, lost.target)}
     if same_version and not here and (may_be_apart or lost.metric in {series.metric for series in same_version}):
         return None if may_be_apart else "it is now recorded for another compiler or target"
-    if heir := next((series for series in here if series.metric == lost.metric), None):
-        return _describe_difference(lost, heir) + (f", and it is {here[heir]:.12g}" if heir.exact else "")
-    guarding = {series.metric: value for series, value in here.items() if is_exact_gate(series)}
-    if is_tensor_metric(lost.metric, lost.compiler, guarding):
+    if successor := next((series for series in here if series.metric == lost.metric), None):
+        return _describe_difference(lost, successor) + (
+            f", and it is {here[successor]:.12g}" if successor.exact else ""
+        )
+    gating = {series.metric: value for series, value in here.items() if is_exact_gate(series)}
+    if is_tensor_metric(lost.metric, lost.compiler, gating):
         return None
-    new = sorted(f"{metric} = {value:.12g}" for metric, value in guarding.items() if metric not in earlier)
+    new = sorted(f"{metric} = {value:.12g}" for metric, value in gating.items() if metric not in earlier)
     return "it is no longer recorded" + (f"; new: {', '.join(new[:MAX_NAMED_METRICS])}" if new else "")
 
 
 def _describe_difference(old: Series, new: Series) -> str:
+    """Returns what tells a series from its successor of the same name."""
     if not new.exact:
         return "it is no longer exact"
     if new.unit != old.unit:

@@ -1,4 +1,4 @@
-"""Many series' values side by side, as a matrix with a column to each run."""
+"""Reads the values of many series at once, as a matrix with a row for each series and a column for each run."""
 
 from __future__ import annotations
 
@@ -18,12 +18,14 @@ SeriesValues = tuple[Indices, Array]  # one series' positions and values
 
 @dataclass(frozen=True, eq=False)
 class SeriesMatrix:
+    """Holds the values of some series in some runs, and where each run's commit is on the trend line."""
+
     values: Array  # NaN where a run has no value
     positions: Indices  # of each column's commit on the trend line, in order
 
     @classmethod
     def read(cls, project: Project, of_series: Sequence[Series], runs: pd.DataFrame) -> SeriesMatrix:
-        """`runs` are some of `project.trend_runs`, or other runs with a `position`."""
+        """Reads the series' values in `runs`: rows of `project.trend_runs`, or other runs with a `position`."""
         values = np.full((len(of_series), len(runs)), np.nan)
         rows = {series.id: row for row, series in enumerate(of_series)}
         stored = project.stored_ids(rows)
@@ -36,15 +38,17 @@ class SeriesMatrix:
         return cls(values, runs["position"].to_numpy(int))
 
     @classmethod
-    def beginnings(cls, project: Project, by_row: Mapping[int, Series], runs: pd.DataFrame) -> dict[int, SeriesValues]:
-        """For some rows of a grid that holds too few of their values: each commit's median in the runs before it."""
+    def read_earlier(
+        cls, project: Project, by_row: Mapping[int, Series], runs: pd.DataFrame
+    ) -> dict[int, SeriesValues]:
+        """Returns each commit's median in the earlier `runs`, for rows of a matrix that have too few values."""
         if not by_row:
             return {}
         earlier = cls.read(project, list(by_row.values()), runs).medians()
         return {row: earlier.row(number) for number, row in enumerate(by_row)}
 
     def medians(self) -> SeriesMatrix:
-        """With one column to each commit."""
+        """Returns the matrix with one column for each commit, which holds the median of its runs."""
         positions, firsts, counts = np.unique(self.positions, return_index=True, return_counts=True)
         pooled = self.values[:, firsts]
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # none of a commit's runs has a value
@@ -53,19 +57,19 @@ class SeriesMatrix:
         return SeriesMatrix(pooled, positions)
 
     def counts(self) -> Indices:
-        """Of each series' values."""
+        """Returns the number of values that each series has."""
         counts: Indices = np.isfinite(self.values).sum(axis=1)
         return counts
 
-    def row(self, number: int, beginning: SeriesValues | None = None) -> SeriesValues:
-        """The positions at which a series has a value, and the values; after those of `beginning`."""
+    def row(self, number: int, earlier: SeriesValues | None = None) -> SeriesValues:
+        """Returns the positions at which a series has a value, and those values, appended to the `earlier` ones."""
         present = np.isfinite(self.values[number])
         positions, values = self.positions[present], self.values[number, present]
-        if beginning is None:
+        if earlier is None:
             return positions, values
-        return np.append(beginning[0], positions), np.append(beginning[1], values)
+        return np.append(earlier[0], positions), np.append(earlier[1], values)
 
     def newest(self, count: int) -> Array:
-        """Each series' last values, after as many NaN as it takes."""
+        """Returns each series' last `count` values without their gaps, padded on the left with NaN."""
         order = np.argsort(np.isfinite(self.values), axis=1, kind="stable")
         return np.take_along_axis(self.values, order[:, -count:], axis=1)

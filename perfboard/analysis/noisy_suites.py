@@ -13,7 +13,7 @@ from perfboard.results.alerts import Finding
 
 @dataclass(frozen=True)
 class NoisySuite:
-    """The noisy series that share their runs, and so their noise."""
+    """Holds the noisy series of one machine and variant. They share their runs, and so some of their noise."""
 
     machine: int
     variant: str
@@ -21,20 +21,25 @@ class NoisySuite:
 
     @property
     def track(self) -> str:
+        """Returns the key of the track that holds the shifts of the whole suite."""
         return f"suite/{self.machine}/{self.variant}"
 
     def is_worse(self, shift: Finding) -> bool:
-        """By the threshold that its typical series has."""
+        """Returns whether a shift of the suite is for the worse, by at least its series' median least change."""
         before, after = shift.levels
         limits = [series.least_change for series in self.series if series.can_regress]
         return bool(limits) and after > before and after - before >= statistics.median_low(limits) * before
 
-    def among(self, runs: pd.DataFrame) -> pd.DataFrame:
-        """Its runs, less those with a pairing: measured again on the same slow night, a spike would confirm itself."""
+    def own_runs(self, runs: pd.DataFrame) -> pd.DataFrame:
+        """Returns the suite's runs among `runs`, without those that hold a paired comparison.
+
+        Those measure a suspected change again, and on the same slow night a spike would confirm itself.
+        """
         return runs[(runs["machine"] == self.machine) & (runs["variant"] == self.variant) & runs["paired"].isna()]
 
 
 def noisy_suites(project: Project) -> list[NoisySuite]:
+    """Returns a suite for each machine and variant that has noisy series."""
     numbers = {description: number for number, description in project.store.machines().items()}
     members = defaultdict[tuple[int, str], list[Series]](list)
     for number, series in sorted(project.series.items()):

@@ -1,4 +1,8 @@
-"""A project's runs in a store, and the commits that its trend line follows."""
+"""Loads a project's runs from a store, and works out its series and its trend line.
+
+The *trend line* is the list of measured commits along the tracked branch's first parents, oldest first. A commit's
+*position* is its index in that list.
+"""
 
 from __future__ import annotations
 
@@ -23,12 +27,12 @@ from perfboard.store import ResultStore
 
 MIN_PREFIX = 4  # characters of a hash or of a run's id that can stand for it
 
-# The hashes along a branch's first parents in the repository, newest first; none where there is no repository.
+# Returns the hashes along a branch's first parents in the repository, newest first; none without a repository.
 FirstParents = Callable[[str], Sequence[str]]
 
 
 def choose_project(store: ResultStore, asked: str | None, configured: str) -> str:
-    """The one asked for, else the configured one if it has runs, else the only one."""
+    """Returns the project that was asked for, else the configured one if it has runs, else the store's only one."""
     known = store.projects()
     if not known:
         raise PerfboardError(f"the store {store.name} has no runs yet; record one with `perfboard run`")
@@ -42,12 +46,12 @@ def choose_project(store: ResultStore, asked: str | None, configured: str) -> st
 
 
 def is_configured(name: str, config: Config) -> bool:
-    """Whether the folder is this project's. Another project's settings and git history must not redo its alerts."""
+    """Returns whether the folder is this project's. Another's settings and git history must not redo its alerts."""
     return name == config.project and find_root(config.root) is not None
 
 
 class Project:
-    """A snapshot: it does not see runs that are added after it has looked.
+    """Holds a project's runs and commits as of one moment: it does not see runs that are added later.
 
     Without a policy, it takes the settings under which the project was last analysed.
     """
@@ -71,18 +75,20 @@ class Project:
         # Runs first: whatever they refer to was stored with them, and so is found by every later query.
         self.runs: pd.DataFrame = store.runs(name)
         self.commits: dict[str, Commit] = store.commits(name)
+        self.machine_names = list(store.machines().values())
 
     def reloaded(self) -> Project:
+        """Returns the project as the store now has it, with the same settings."""
         return Project(self.store, self.name, self.configured_branch, self._in_git, self._policy, self._find_detectors)
 
     @cached_property
     def masked_names(self) -> dict[str, str]:
-        """Today's masked names, by the names that were stored before masking."""
+        """Returns today's masked names, by the names that were stored before masking."""
         return names_before_masking(self.store, self.name, self.runs)
 
     @cached_property
     def policy(self) -> Policy:
-        """The settings, with the aliases that nobody could write down without giving a secret away."""
+        """Returns the settings, plus the aliases that nobody could write down without giving a secret away."""
         return dataclasses.replace(self._policy, aliases=self.masked_names | self._policy.aliases)
 
     @cached_property
@@ -93,12 +99,12 @@ class Project:
 
     @cached_property
     def stored_series(self) -> dict[int, Series]:
-        """The series before they are joined: each has the parameters and the gating that its own values had."""
+        """Returns the series before they are joined: each has the parameters and the gating that its own values had."""
         return stored_series(self.store, self.name, self.policy)
 
     @cached_property
     def series(self) -> dict[int, Series]:
-        """By each stored id. Ids that an alias, a change of parameters or one of gating joins give the same series."""
+        """Returns the series by each stored id. Ids that differ only by an alias, parameters or gating share one."""
 
         def latest(parts: Sequence[Series]) -> Series:
             pieces = self.store.values([part.id for part in parts], self._recency)
@@ -117,12 +123,13 @@ class Project:
         return {number: rank for rank, number in enumerate(ordered)}
 
     def stored_ids(self, of_series: Collection[int]) -> list[int]:
-        """Under all the names that these series have had."""
+        """Returns all the stored ids of these series, under every name that they have had."""
         wanted = {self.series[number].id for number in of_series if number in self.series}
         return sorted(number for number, series in self.series.items() if series.id in wanted)
 
     @cached_property
     def clean_runs(self) -> pd.DataFrame:
+        """Returns the runs that measured a commit without local edits."""
         runs = self.runs
         return runs[runs["commit"].notna() & ~runs["dirty"].astype(bool) & (runs["problem"] == "")]
 
@@ -132,45 +139,45 @@ class Project:
 
     @cached_property
     def branch(self) -> str | None:
-        """The tracked branch: the configured one, else main or master, else the one with the most runs."""
+        """Returns the tracked branch: the configured one, else main or master, else the one with the most runs."""
         used = self.clean_runs["branch"].dropna().value_counts()
         return self.configured_branch or next((name for name in ("main", "master", *used.index) if name in used), None)
 
     @cached_property
     def trend(self) -> list[Commit]:
-        """The measured commits on the tracked branch's first-parent line, oldest first."""
+        """Returns the trend line: the measured commits among the tracked branch's first parents, oldest first."""
         measured = set(self.clean_runs["commit"].tolist())
         return [commit for commit in self.first_parents if commit.sha in measured]
 
     @cached_property
     def first_parents(self) -> list[Commit]:
-        """The trend line with the commits that were not measured, as far as they are known."""
+        """Returns the trend line together with the commits that were not measured, as far as they are known."""
         return self.line(self.branch)
 
     @cached_property
     def positions(self) -> dict[str, int]:
-        """Of each commit in `trend`."""
+        """Returns each commit's index in `trend`, by its hash."""
         return {commit.sha: position for position, commit in enumerate(self.trend)}
 
     @cached_property
     def trend_runs(self) -> pd.DataFrame:
-        """The runs on the trend line, with each one's `position`, in order of that and then of time."""
+        """Returns the runs on the trend line with a column `position`, in order of that and then of time."""
         runs = self.clean_runs.assign(position=self.clean_runs["commit"].map(self.positions)).dropna(subset="position")
         return runs.astype({"position": int}).sort_values("position", kind="stable")
 
     @cached_property
     def has_several_machines(self) -> bool:
-        """On the trend line."""
+        """Returns whether the trend line's runs come from more than one machine."""
         return self.trend_runs["machine"].nunique() > 1
 
     def between(self, since: str | None, until: str) -> list[Commit]:
-        """The known first parents after `since`, up to and including `until`, oldest first."""
-        if until not in self._places or since not in self._places:
+        """Returns the known first parents after `since`, up to and including `until`, oldest first."""
+        if until not in self._first_parent_indices or since not in self._first_parent_indices:
             return [self.commits[until]]
-        return self.first_parents[self._places[since] + 1 : self._places[until] + 1]
+        return self.first_parents[self._first_parent_indices[since] + 1 : self._first_parent_indices[until] + 1]
 
     def former_position(self, sha: str) -> int | None:
-        """Where a commit that has left the trend line was on it, if its history is known to join the line."""
+        """Returns the position that a commit had before it left the trend line, if its ancestors join the line."""
         measured, behind = set(self.clean_runs["commit"]), 0
         for commit in self.ancestry(sha):
             if commit.sha in self.positions:
@@ -179,17 +186,17 @@ class Project:
         return None
 
     @cached_property
-    def _places(self) -> dict[str | None, int]:
+    def _first_parent_indices(self) -> dict[str | None, int]:
         return {commit.sha: place for place, commit in enumerate(self.first_parents)}
 
     def line(self, branch: str | None) -> list[Commit]:
-        """The known first-parent history of a branch, oldest first. What a rebase left behind is not on it."""
+        """Returns a branch's known first parents, oldest first, without the commits that a rebase left behind."""
         runs = self.clean_runs
         # A commit that was measured on another branch and then merged by fast-forward belongs here too.
         measured = set(runs["commit"].tolist())
         in_git = [sha for sha in self._in_git(branch) if sha in measured] if branch else []
         own = runs["commit"][runs["branch"] == branch] if branch else runs["commit"]
-        placed = self._joined(self._tips(in_git, own.tolist()))
+        placed = self._join_histories(self._tips(in_git, own.tolist()))
         # Imported commits without known parents go in by date. Where their files name no branch, it is the tracked one.
         named = runs["commit"][runs["branch"].fillna(self.branch or "") == branch] if branch else runs["commit"]
         on_line = {commit.sha for commit in placed}
@@ -198,7 +205,7 @@ class Project:
         return list(heapq.merge(placed, loose, key=_date))
 
     def _tips(self, in_git: list[str], measured: list[str]) -> list[Commit]:
-        """The commits that none of the others descends from: git's first, then the one that was measured last."""
+        """Returns the commits that none of the others descends from: git's first, then the one measured last."""
         newest_first = in_git + measured[::-1]
         behind: set[str] = set()
         for sha in newest_first:
@@ -213,11 +220,11 @@ class Project:
             tips.sort(key=lambda tip: all(commit.sha != in_git[0] for commit in self.ancestry(tip.sha)))
         return tips
 
-    def _joined(self, tips: list[Commit]) -> list[Commit]:
-        """Their histories as one, oldest first.
+    def _join_histories(self, tips: list[Commit]) -> list[Commit]:
+        """Returns the tips' histories as one, oldest first.
 
-        Histories that share a commit or a span of time are rivals, and the earlier tip wins. The others are pieces of
-        one history with gaps, as shallow clones leave, and follow each other by date.
+        Of histories that share a commit or a span of time, only that of the tip that is listed first is kept. The
+        others are pieces of one history with gaps, as shallow clones leave, and follow each other by date.
         """
         pieces: list[list[Commit]] = []
         for piece in (list(self.ancestry(tip.sha)) for tip in tips):
@@ -227,7 +234,7 @@ class Project:
         return [commit for piece in sorted(pieces, key=_chain_order) for commit in reversed(piece)]
 
     def ancestry(self, sha: str) -> Iterator[Commit]:
-        """A commit and its first parents, as far as they are known."""
+        """Yields a commit and then its first parents, as far as they are known."""
         seen = set()
         while sha in self.commits and sha not in seen:
             seen.add(sha)
@@ -240,9 +247,11 @@ def _date(commit: Commit) -> datetime:
 
 
 def _chain_order(piece: list[Commit]) -> tuple[bool, datetime]:
+    """Sorts the piece of history that has the root commit first, and the others by their tips' dates."""
     return bool(piece[-1].parents), piece[0].date
 
 
 def _overlap(one: list[Commit], other: list[Commit]) -> bool:
+    """Returns whether two pieces of history, each newest first, have the same start or overlap in time."""
     same_start = one[-1].parents[:1] == other[-1].parents[:1] if one[-1].is_placed else one[-1].sha == other[-1].sha
     return same_start or (one[-1].date < other[0].date and other[-1].date < one[0].date)

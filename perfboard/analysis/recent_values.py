@@ -1,4 +1,4 @@
-"""The newest values of the noisy series, from which a comparison takes its noise and the overview its trends."""
+"""Keeps the newest values of the noisy series, from which a comparison takes its noise and the overview its trends."""
 
 from __future__ import annotations
 
@@ -19,15 +19,16 @@ from perfboard.detect.two_sample import PastValues
 from perfboard.results import Commit
 from perfboard.results.alerts import Certainty, Finding
 
-NOISE_WINDOW = 100  # the latest points of a history, from which its noise is taken
-RECENT_COMMITS = NOISE_WINDOW + 1  # the head of a comparison is left out of them
-MIN_RECENT_VALUES = (
-    NOISE_WINDOW // 2
-)  # a series with fewer values at its machine's newest commits is read from its beginning
+NOISE_WINDOW = 100  # a series' noise is estimated from this many of its newest values
+RECENT_COMMITS = NOISE_WINDOW + 1  # one more is kept, since the head of a comparison is left out
+MIN_RECENT_VALUES = NOISE_WINDOW // 2  # a series with fewer values at those commits is read from its beginning
 
 
 class RecentValues:
-    """A stored run never changes, so only those that `earlier` has not seen are read."""
+    """Holds the values of the noisy series, or only of `of_series`, at each machine's newest commits.
+
+    A stored run never changes, so only the runs that `earlier` does not hold are read from the store.
+    """
 
     def __init__(
         self, project: Project, earlier: RecentValues | None = None, of_series: Collection[int] | None = None
@@ -39,15 +40,16 @@ class RecentValues:
                 replace(suite, series=[s for s in suite.series if s.id in wanted]) for suite in self._suites
             ]
         known = earlier._frames if earlier and earlier._project.policy == project.policy else {}
-        self._frames: dict[str, pd.DataFrame] = {}  # for each suite: a row to each series, a column to each run
-        self._grids: dict[str, SeriesMatrix] = {}
+        self._frames: dict[str, pd.DataFrame] = {}  # by suite: a row for each series, a column for each run
+        self._matrices: dict[str, SeriesMatrix] = {}
         for suite in self._suites:
-            runs = suite.among(project.trend_runs)
+            runs = suite.own_runs(project.trend_runs)
             runs = runs[runs["position"].isin(runs["position"].unique()[-RECENT_COMMITS:])]
             frame = self._frames[suite.track] = self._read(suite, runs, known.get(suite.track, pd.DataFrame()))
-            self._grids[suite.track] = SeriesMatrix(frame.to_numpy(), runs["position"].to_numpy(int)).medians()
+            self._matrices[suite.track] = SeriesMatrix(frame.to_numpy(), runs["position"].to_numpy(int)).medians()
 
     def _read(self, suite: NoisySuite, runs: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
+        """Returns a suite's values in `runs`, reading only the runs that `known` has no column for."""
         ids, numbers = [series.id for series in suite.series], runs["number"].to_numpy()
         values = known.reindex(index=ids, columns=numbers).to_numpy(float, copy=True)
         if (unseen := ~np.isin(numbers, known.columns)).any():
@@ -59,42 +61,47 @@ class RecentValues:
         return [series for suite in self._suites for series in suite.series]
 
     @cached_property
-    def grid(self) -> SeriesMatrix:
-        """A row to each of `series`, and a column to each of the trend line's newest commits."""
+    def matrix(self) -> SeriesMatrix:
+        """Returns the values, with a row for each of `series` and a column for each of the newest commits."""
         positions = np.arange(len(self._project.trend))[-RECENT_COMMITS:]
-        parts = (pd.DataFrame(g.values, columns=g.positions).reindex(columns=positions) for g in self._grids.values())
+        parts = (
+            pd.DataFrame(g.values, columns=g.positions).reindex(columns=positions) for g in self._matrices.values()
+        )
         return SeriesMatrix(np.vstack([np.empty((0, len(positions))), *(part.to_numpy() for part in parts)]), positions)
 
     @cached_property
     def findings(self) -> Mapping[str, Sequence[Finding]] | None:
-        """By track, for the tracks that have any. None unless the stored analysis has seen exactly these runs."""
-        store, news = self._project.store.alerts(self._project.name), runs_since_checkpoint(self._project)
+        """Returns the stored findings by track, or None unless the stored analysis has seen exactly these runs."""
+        store, delta = self._project.store.alerts(self._project.name), runs_since_checkpoint(self._project)
         found = store.findings()
-        is_current = news is not None and news.runs.empty and store.generation() == self._project.checkpoint.generation
+        is_current = (
+            delta is not None and delta.runs.empty and store.generation() == self._project.checkpoint.generation
+        )
         return found if is_current else None
 
     def pasts(self, of_series: Iterable[Series], without: Commit | None) -> dict[int, PastValues]:
-        """By each series' id."""
+        """Returns each series' newest values and their changes, by its id, leaving out the commit `without`."""
         wanted = {series.id for series in of_series}
         left_out = self._project.positions.get(without.sha, -1) if without else -1
         found = {}
         for suite in self._suites:
-            grid = self._grids[suite.track]
+            matrix = self._matrices[suite.track]
             rows = [row for row, series in enumerate(suite.series) if series.id in wanted]
-            runs, counts = suite.among(self._project.trend_runs), grid.counts()
-            earlier = runs[~runs["position"].isin(grid.positions)]
+            runs, counts = suite.own_runs(self._project.trend_runs), matrix.counts()
+            earlier = runs[~runs["position"].isin(matrix.positions)]
             thin = {row: suite.series[row] for row in rows if counts[row] < MIN_RECENT_VALUES and len(earlier)}
-            beginnings = SeriesMatrix.beginnings(self._project, thin, earlier)
-            shifts = self._changes(suite.track)
+            earlier_values = SeriesMatrix.read_earlier(self._project, thin, earlier)
+            shifts = self._change_positions(suite.track)
             for row in rows:
                 series = suite.series[row]
-                positions, values = grid.row(row, beginnings.get(row))
+                positions, values = matrix.row(row, earlier_values.get(row))
                 kept = np.flatnonzero(positions != left_out)[-NOISE_WINDOW:]
-                changes = shifts + self._changes(series_track(series))
+                changes = shifts + self._change_positions(series_track(series))
                 edges = np.searchsorted(positions[kept], changes).tolist() if changes else []
                 found[series.id] = PastValues(values[kept], None if self.findings is None else edges)
         return found
 
-    def _changes(self, track: str) -> list[int]:
+    def _change_positions(self, track: str) -> list[int]:
+        """Returns the positions of a track's confirmed changes."""
         found = (self.findings or {}).get(track, ())
         return [self._project.positions[f.commit] for f in found if f.certainty is Certainty.CONFIRMED]

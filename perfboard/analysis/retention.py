@@ -1,4 +1,4 @@
-"""Which of a project's runs no longer need their samples and artifacts."""
+"""Decides which of a project's runs no longer need their samples and artifacts."""
 
 from collections import defaultdict
 from datetime import datetime
@@ -8,7 +8,7 @@ from perfboard.analysis.project import Project
 
 
 def old_runs(project: Project, before: datetime) -> tuple[list[int], list[int]]:
-    """The numbers of the runs that started before then: those that can be pruned, and those that are still needed."""
+    """Returns the numbers of the runs that started before a time: those that can be pruned, and those still needed."""
     old = project.runs[project.runs["started"] < before]
     if old.empty:
         return [], []
@@ -17,7 +17,7 @@ def old_runs(project: Project, before: datetime) -> tuple[list[int], list[int]]:
 
 
 def _commits_of_alerts(project: Project) -> set[str]:
-    """Both sides of each change in an alert that is not closed, and its culprit's neighbour, which `why` shows."""
+    """Returns both ends of each change in an unclosed alert, and its culprit with the commit before, for `why`."""
     unclosed = [alert for alert in preview_alerts(project) if not alert.state.is_closed]
     changes = {(alert.since, alert.commit, alert.until) for alert in unclosed}
     changes |= {(found.since, found.commit, found.until) for alert in unclosed for found in alert.findings}
@@ -26,7 +26,7 @@ def _commits_of_alerts(project: Project) -> set[str]:
 
 
 def _baseline_commits(project: Project) -> set[str]:
-    """Each branch's last commit; and on the trend line, the last at which each benchmark worked on each machine."""
+    """Returns each branch's last commit, and the trend line's last at which each benchmark worked on each machine."""
     runs = project.clean_runs.dropna(subset="branch")
     runs = runs.assign(date=[project.commits[sha].date for sha in runs["commit"]]).sort_values("date", kind="stable")
     found = set(runs[runs["branch"] != project.branch].groupby(["branch", "variant"])["commit"].last().tolist())

@@ -1,4 +1,4 @@
-"""Series, and what it means when one moves."""
+"""Defines a series, which is one metric of one benchmark over time, and judges what it means when one moves."""
 
 import enum
 import math
@@ -16,13 +16,13 @@ Subject = tuple[str, str, str]  # a benchmark's name, its parameters as JSON, an
 
 
 def module_of(subject: Subject) -> Subject:
-    """A module that does not import, or is skipped, has one result for all its benchmarks."""
+    """Returns the subject of a benchmark's module, which has one result for all if it is skipped or does not import."""
     name, _, variant = subject
     return name.partition("::")[0], "{}", variant
 
 
 class Verdict(enum.StrEnum):
-    """In the order in which a report lists them."""
+    """Says how a metric compares between two commits. The members are in the order in which a report lists them."""
 
     WORSE = "worse"
     BETTER = "better"
@@ -39,6 +39,11 @@ MOVED = Verdict.WORSE, Verdict.BETTER, Verdict.CHANGED
 
 @dataclass(frozen=True)
 class Series:
+    """Describes one metric of one benchmark in one setting, with the thresholds that apply to it.
+
+    It *gates* if a change for the worse is reported as a regression. Only a noisy series has a machine.
+    """
+
     id: int
     benchmark: str
     params: str
@@ -63,7 +68,7 @@ class Series:
 
     @property
     def lineage(self) -> tuple[object, ...]:
-        """What it shares with its other versions."""
+        """Returns a key that the series shares with its other versions."""
         return self.subject, self.metric, self.compiler, self.target, self.unit, self.machine, self.threads
 
     @property
@@ -72,6 +77,7 @@ class Series:
 
     @property
     def order(self) -> tuple[object, ...]:
+        """Returns the key by which series are sorted for display."""
         return self.subject, self.target, self.metric, self.machine, self.threads, self.version
 
     @property
@@ -79,14 +85,14 @@ class Series:
         return self.gates and self.better != Better.NEITHER
 
     def slack(self, level: float) -> float:
-        """How far from a level the tolerance reaches."""
+        """Returns how far the tolerance reaches from a level, in the metric's unit."""
         return max(self.tolerance, self.relative_tolerance * abs(level))
 
     def worst(self, values: Iterable[float]) -> float:
         return min(values) if self.better == Better.HIGHER else max(values)
 
     def judge(self, before: float, after: float) -> Verdict:
-        """The meaning of a change that is known to be real."""
+        """Returns the verdict on a change that is known to be real, by the series' thresholds and direction."""
         size, slack = abs(after - before), self.slack(before)
         if size <= slack or math.isclose(size, slack) or (not self.exact and size < self.least_change * abs(before)):
             return Verdict.SAME
@@ -118,9 +124,8 @@ def joined_series(
     groups: dict[tuple[object, ...], list[Series]] = {}
     for s in stored:
         where = s.compiler, s.target, s.variant, s.machine, s.threads
-        groups.setdefault(
-            (s.benchmark, params_of(s), s.version, s.metric, s.unit, s.better, s.exact, where), []
-        ).append(s)
+        key = s.benchmark, params_of(s), s.version, s.metric, s.unit, s.better, s.exact, where
+        groups.setdefault(key, []).append(s)
     found: dict[int, Series] = {}
     for parts in groups.values():
         whole, params = parts[0], params_of(parts[0])
@@ -133,5 +138,5 @@ def joined_series(
 
 
 def result_key(series: Series) -> tuple[object, ...]:
-    """What the series of one result have in common."""
+    """Returns a key that all the series of one result share: its benchmark, compiler and target."""
     return series.subject, series.compiler, series.target

@@ -126,8 +126,7 @@ class _FittedSeries:
         return self._change(edge, before, after, error, min(earliest, edge), max(latest, edge), Shape.STEP)
 
     def _newest_step(self) -> tuple[int, float, bool] | None:
-        """Returns the edge and level of a step that the newest values suggest, and whether it is obvious enough to
-        confirm.
+        """Returns the edge and level of a step that the newest values suggest, and whether it is already confirmed.
 
         It is a likelihood-ratio test of the last k values, under the density of the earlier ones, for the best k.
         """
@@ -151,9 +150,7 @@ class _FittedSeries:
         return found
 
     def drifts(self) -> Iterator[ChangePoint]:
-        """Yields a change for each unbroken rise or fall that is large and certain enough, whatever its bends and
-        steps.
-        """
+        """Yields a change for each unbroken rise or fall that is large and certain enough, whatever its bends."""
         for run in monotonic_runs(self.model.slopes):
             first, last = run[0].first, run[-1].last
             rise = float(self.model.trend[last] - self.model.trend[first])

@@ -38,7 +38,7 @@ def test_only_new_runs_are_read_and_the_values_are_those_of_a_fresh_read(store, 
     later = added(store, run(2, result(timed(3))), run(3, result(timed(6)), result(timed(9), name="new")))
     read, values = [], store.values
     monkeypatch.setattr(store, "values", lambda series, runs: read.extend(runs) or values(series, runs))
-    np.testing.assert_array_equal(RecentValues(later, first).grid.values, [[1, 2, 3, 5], [np.nan] * 3 + [9]])
+    np.testing.assert_array_equal(RecentValues(later, first).matrix.values, [[1, 2, 3, 5], [np.nan] * 3 + [9]])
     assert sorted(read) == [4, 5]
 
 

@@ -1,6 +1,8 @@
-"""Marks the findings that an alert's triage does not cover, because they came later or have grown.
+"""Marks which of an alert's findings are covered by a person's decision, or by a commit's `Perf-Accept` trailer.
 
-It is worked out with every analysis. So an alert that a spike has reopened closes again when the spike is withdrawn.
+A decision does not cover a finding that came later or has grown since, and the alert is then open again. Both marks are
+worked out anew by every analysis. So an alert that a spike has reopened closes again when the spike is withdrawn, and
+an alert opens when narrowing its range leaves the trailer's commit out.
 """
 
 import dataclasses
@@ -20,7 +22,10 @@ Topic = tuple[str, Kind | None]
 
 
 def topic(project: Project, finding: Finding) -> Topic:
-    """Returns what a finding is about. A step can turn out to be a drift, and an alias can join two series."""
+    """Returns a key for what a finding is about.
+
+    It stays the same when a step turns out to be a drift, and when an alias joins two series.
+    """
     if finding.series is not None:
         return series_track(project.series[finding.series]), None
     if finding.before is not None:
@@ -34,18 +39,23 @@ def mark_uncovered(project: Project, alerts: Sequence[Alert]) -> list[Alert]:
     """Returns the alerts in the same order, with `uncovered` set on each finding."""
     coverage = _Coverage(project)
     oldest_first = sorted(alerts, key=lambda alert: project.positions.get(alert.commit, -1))
-    marked = {alert.id: coverage.marked(alert) for alert in oldest_first}
+    marked = {alert.id: coverage.mark(alert) for alert in oldest_first}
     return [marked[alert.id] for alert in alerts]
 
 
 class _Coverage:
-    """It is given the alerts oldest first, since the parts of one that has split share what was decided."""
+    """Decides which findings the decisions cover. It must get the alerts oldest first.
+
+    The parts of an alert that has split share the size that was decided on, so the earlier parts use some of it up.
+    """
 
     def __init__(self, project: Project) -> None:
         self._project = project
-        self._starts: dict[tuple[Finding, str], float] = {}  # by decided change and machine: its first part's level
+        # By decided change and machine: the level at which the first of its parts began.
+        self._starts: dict[tuple[Finding, str], float] = {}
 
-    def marked(self, alert: Alert) -> Alert:
+    def mark(self, alert: Alert) -> Alert:
+        """Returns the alert with `uncovered` set on each finding that its decisions and trailers do not cover."""
         if alert.withdrawn or alert.decision is None or alert.decision.state is State.OPEN:
             return alert.with_uncovered(())
         decided, contested = defaultdict[Topic, list[Finding]](list), set[Topic]()
@@ -53,9 +63,10 @@ class _Coverage:
             # Alerts that have merged bring their own decisions, and one of them may still be open.
             holds = entry.state.is_closed or entry.state is alert.decision.state
             for finding in entry.covers or ():
+                about = topic(self._project, finding)
                 if not holds:
-                    contested.add(topic(self._project, finding))
-                elif (about := topic(self._project, finding)) not in contested:
+                    contested.add(about)
+                elif about not in contested:
                     decided[about].append(finding)
         shifts = [f for findings in decided.values() for f in findings if f.series is None and f.before is not None]
 
@@ -68,36 +79,44 @@ class _Coverage:
         uncovered = [finding for finding in alert.findings if not is_covered(finding)]
         has_series = any(finding.series is not None for finding in alert.findings)
         if has_series and all(finding.series is None for finding in uncovered):
-            # A suite's shift is no more than that of its series.
+            # A suite's shift only sums up the changes of its series, and those are covered.
             uncovered = [finding for finding in uncovered if finding.before is None]
         return alert.with_uncovered(uncovered)
 
     def _is_within(self, finding: Finding, decided: Sequence[Finding], shifts: Sequence[Finding]) -> bool:
-        """`decided` are about the same thing, and `shifts` about whole suites."""
-        if finding.before is None:  # the reason of a lost metric has the values that came in its place
+        """Returns whether a finding is no larger than one that was decided on.
+
+        `decided` are the decided findings on the same topic, and `shifts` the decided shifts of whole suites.
+        """
+        if finding.before is None:  # a lost metric's stored reason holds the values that came in its place
             return any(not finding.metric or finding.reason == other.reason for other in decided)
         series = self._project.series.get(finding.series or 0)
         own = (shift for shift in shifts if series and (shift.label, shift.variant) == (series.machine, series.variant))
-        symptoms = [_expected_from_shift(shift, finding, series) for shift in own] if series else []
-        decided = [change for change in decided if not series or _covers_machines(change, finding)]
-        for change in *decided, *_consecutive_sums(series, decided), *symptoms:
+        expected = [_expected_from_shift(shift, finding, series) for shift in own] if series else []
+        decided = [change for change in decided if not series or self._covers_machines(change, finding)]
+        for change in *decided, *_consecutive_sums(series, decided), *expected:
             start = self._starts.get((change, finding.label), finding.before)
             if not _has_grown(series, change, finding, start):
                 self._starts[change, finding.label] = start
                 return True
         return False
 
+    def _covers_machines(self, decided: Finding, finding: Finding) -> bool:
+        """Returns whether a series' change shows only on machines on which the decided one did.
 
-def _covers_machines(decided: Finding, finding: Finding) -> bool:
-    """Whether a series' change shows only where the decided one did. A change without a label shows everywhere."""
-    return not decided.label or set(finding.label.split(" and ")) <= set(decided.label.split(" and "))
+        A change on only some machines has their unique names in its label, and one without a label shows on all.
+        """
+        if decided.label in ("", finding.label):
+            return True
+        machines = [name for name in self._project.machine_names if name in finding.label]
+        return bool(machines) and all(name in decided.label for name in machines)
 
 
 def _has_grown(series: Series | None, decided: Finding, finding: Finding, start: float) -> bool:
-    """Whether a change is larger than one that was decided on. Its earlier parts, if any, began at level `start`.
+    """Returns whether a change is larger than the decided one. Its earlier parts, if any, began at level `start`.
 
-    An exact one must exceed it by the tolerance, as a difference or as a ratio. A noisy one must exceed it as a ratio,
-    by the least change and by both intervals.
+    An exact change must exceed it by the tolerance, as a difference or as a ratio. A noisy one must exceed it as a
+    ratio, by the least change and by both intervals.
     """
     (before, after), (was, became) = finding.levels, decided.levels
     sign = math.copysign(1, after - before)
@@ -113,13 +132,13 @@ def _has_grown(series: Series | None, decided: Finding, finding: Finding, start:
 
 
 def _margin(finding: Finding, direction: float) -> float:
-    """Returns how far its interval reaches beyond its estimate, upwards or downwards."""
+    """Returns how far a finding's interval reaches beyond its estimate, upwards or downwards."""
     bound = finding.high if direction > 0 else finding.low
     return 0.0 if bound is None else max(direction * (bound - (finding.levels[1] - finding.levels[0])), 0.0)
 
 
 def _is_same(series: Series | None, one: float, other: float) -> bool:
-    """Without a series, the levels are those of a suite."""
+    """Returns whether two levels count as the same. Without a series, they are those of a suite."""
     return series.judge(one, other) is Verdict.SAME if series else abs(other - one) < LEAST_CHANGE * abs(one)
 
 
@@ -128,12 +147,14 @@ def _consecutive_sums(series: Series | None, changes: Sequence[Finding]) -> Iter
     ordered = sorted(
         changes, key=lambda change: math.copysign(1, change.levels[1] - change.levels[0]) * change.levels[0]
     )
-    for number, whole in enumerate(ordered):
+    for number, first in enumerate(ordered):
+        whole = first
         for later in ordered[number + 1 :]:
             if later.commit != whole.commit and _is_same(series, whole.levels[1], later.levels[0]):
                 offset = later.levels[0] - whole.levels[0]
                 low, high = (None if bound is None else bound + offset for bound in (later.low, later.high))
-                yield (whole := dataclasses.replace(later, before=whole.before, low=low, high=high))
+                whole = dataclasses.replace(later, before=whole.before, low=low, high=high)
+                yield whole
 
 
 def _expected_from_shift(shift: Finding, finding: Finding, series: Series) -> Finding:
@@ -144,9 +165,10 @@ def _expected_from_shift(shift: Finding, finding: Finding, series: Series) -> Fi
 
 
 def apply_trailers(project: Project, alerts: Sequence[Alert]) -> list[Alert]:
+    """Returns the alerts with `accepted` set on each finding whose range has a commit with a matching trailer."""
     if not any(commit.accepts for commit in project.first_parents):
         return list(alerts)
-    names = defaultdict[int, set[str]](set)  # of each series: a trailer still holds after a renaming
+    names = defaultdict[int, set[str]](set)  # each series' old and new names, since a trailer outlasts a renaming
     stored = project.store.series(project.name)["benchmark"].to_dict()
     for number, series in project.series.items():
         names[series.id] |= {series.benchmark, stored[number]}
@@ -155,7 +177,7 @@ def apply_trailers(project: Project, alerts: Sequence[Alert]) -> list[Alert]:
     def patterns(since: str | None, until: str) -> list[str]:
         return [pattern for commit in project.between(since, until) for pattern in commit.accepts]
 
-    def covering(alert: Alert, finding: Finding) -> str:
+    def covering_pattern(alert: Alert, finding: Finding) -> str:
         # Nobody intends a failure, and a drift has no one commit that could answer for it.
         if finding.kind not in (Kind.STEP, Kind.MISSING):
             return ""
@@ -165,12 +187,12 @@ def apply_trailers(project: Project, alerts: Sequence[Alert]) -> list[Alert]:
             given = [*patterns(alert.since, alert.until), *given]
         return next((pattern for pattern in given if any(accepts(pattern, name) for name in known_as)), "")
 
-    def marked(alert: Alert) -> Alert:
-        covers = {finding: covering(alert, finding) for finding in alert.findings}
+    def mark(alert: Alert) -> Alert:
+        covers = {finding: covering_pattern(alert, finding) for finding in alert.findings}
         of_series = [pattern for finding, pattern in covers.items() if finding.series is not None]
-        if of_series and all(of_series):  # a suite's shift is no more than that of its series
+        if of_series and all(of_series):  # a suite's shift only sums up the changes of its series
             covers |= {finding: of_series[0] for finding in covers if finding.kind is Kind.SHIFT}
         findings = tuple(dataclasses.replace(f, accepted=covers[f]) if covers[f] else f for f in alert.findings)
         return dataclasses.replace(alert, findings=findings)
 
-    return list(map(marked, alerts))
+    return list(map(mark, alerts))

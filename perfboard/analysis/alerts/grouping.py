@@ -1,4 +1,8 @@
-"""Gathers the findings that are for the worse into one alert for each culprit commit."""
+"""Groups the findings that are for the worse into one alert for each culprit commit.
+
+The grouping is greedy. Findings that locate their cause best are placed first, each at its own commit. A noisy change
+is located only roughly, so it joins a nearby group if there is a reason to. Drifts are grouped by their overlap.
+"""
 
 import enum
 import itertools
@@ -18,41 +22,41 @@ from perfboard.analysis.series import Verdict
 from perfboard.results.alerts import Alert, Certainty, Finding, Kind
 from perfboard.store import Track
 
-MAX_JOIN_DISTANCE = 5  # measured commits: how far a noisy change is drawn to a cause that other series point at
-RECOVERY_COMMITS = 30  # a machine's commits after a shift is undone, which show whether a series came back with it
+MAX_JOIN_DISTANCE = 5  # a noisy change can join the findings of a culprit this many measured commits away
+RECOVERY_COMMITS = 30  # this many of a machine's commits after a shift is undone show whether a series recovered too
 
 
 class _Affinity(enum.IntEnum):
-    """How good a reason there is to put a noisy change with the findings at a nearby commit."""
+    """Ranks the reasons for putting a noisy change into the group of findings at a nearby commit."""
 
     NONE = 0
-    IN_THEIR_RANGE = 1  # they are noisy too, and its own commit could be their cause
-    IN_OWN_RANGE = 2  # their commit could be its cause
-    SUITE_SHIFT = 3  # its whole suite moved there
-    EXACT_TWIN = 4  # an exact metric of its benchmark moved there
+    IN_THEIR_RANGE = 1  # the group's findings are noisy too, and the change's commit could be their cause
+    IN_OWN_RANGE = 2  # the group's commit could be the change's cause
+    SUITE_SHIFT = 3  # the change's whole suite moved at the group's commit
+    EXACT_METRIC = 4  # an exact metric of the same benchmark moved at the group's commit
 
 
 def group_findings(project: Project, tracks: Mapping[str, Track]) -> list[Alert]:
-    """Oldest first, and not yet numbered."""
+    """Returns the alerts that the tracks give, oldest first and not yet numbered."""
     suites = {suite.track: suite for suite in noisy_suites(project)}
     found = [finding for track in tracks.values() for finding in track.findings if _is_worse(project, suites, finding)]
     suite_of = {series.id: track for track, suite in suites.items() for series in suite.series}
     votes = Counter(finding.commit for finding in found)
     found.sort(key=lambda finding: _precedence(project, finding, votes[finding.commit]))
-    steps: dict[int, list[Finding]] = {}  # by the culprit's position; the first finding is the one that says where
+    steps: dict[int, list[Finding]] = {}  # by the culprit's position, which the group's first finding chose
     taken = defaultdict[str, set[int]](set)
     drifts: list[list[Finding]] = []
     for finding in found:
         if finding.kind is Kind.DRIFT:
-            home = next((others for others in drifts if _drift_together(project, others[0], finding)), None)
-            if home is None:
-                home = []
-                drifts.append(home)
+            group = next((others for others in drifts if _drift_together(project, others[0], finding)), None)
+            if group is None:
+                group = []
+                drifts.append(group)
         else:
             culprit = _choose_culprit(project, finding, steps, suite_of.get(finding.series or 0), taken[finding.track])
             taken[finding.track].add(culprit)
-            home = steps.setdefault(culprit, [])
-        home.append(finding)
+            group = steps.setdefault(culprit, [])
+        group.append(finding)
     alerts = [_build_alert(project, suites, findings) for findings in (*steps.values(), *drifts)]
     return sorted(alerts, key=lambda alert: project.positions[alert.commit])
 
@@ -68,61 +72,65 @@ def _is_noisy(project: Project, finding: Finding) -> bool:
 
 
 def _precedence(project: Project, finding: Finding, votes: int) -> tuple[object, ...]:
-    """Those that say best where their cause is come first, and the rest gather around them."""
+    """Sorts first the findings that locate their cause best. `votes` counts the findings at the same commit."""
     is_suite = finding.series is None and finding.before is not None
     vagueness = _is_noisy(project, finding), is_suite
-    reach = culprit_range(finding, project.positions)
-    return finding.certainty is Certainty.SUSPECTED, vagueness, -votes, len(reach), reach.stop, finding.track
+    culprits = culprit_range(finding, project.positions)
+    return finding.certainty is Certainty.SUSPECTED, vagueness, -votes, len(culprits), culprits.stop, finding.track
 
 
 def _choose_culprit(
     project: Project, finding: Finding, steps: Mapping[int, list[Finding]], suite: str | None, taken: set[int]
 ) -> int:
-    """Its position. `taken` are the culprits of its track's other changes, which cannot be this one's too."""
-    own, reach = project.positions[finding.commit], culprit_range(finding, project.positions)
+    """Returns the position of the group that a finding joins or starts.
+
+    `steps` are the groups so far, and `suite` is the track of the finding's suite. `taken` are the culprits of the
+    other changes on the finding's own track, which cannot be this one's too.
+    """
+    own, culprits = project.positions[finding.commit], culprit_range(finding, project.positions)
     if finding.kind is not Kind.SHIFT and not _is_noisy(project, finding):
         return own
 
-    def pull(position: int) -> _Affinity:
+    def affinity(position: int) -> _Affinity:
         others = steps[position]
         if all(other.before is None for other in others) or position in taken:
             return _Affinity.NONE
         is_close = abs(position - own) <= MAX_JOIN_DISTANCE
-        surer = _precise_findings(project, others)
-        if (position in reach or abs(position - own) == 1) and _has_exact_metric(project, finding, surer):
-            return _Affinity.EXACT_TWIN
-        shifted = (other for other in surer if other.kind is Kind.SHIFT and other.track == suite)
-        if any(position in reach or (is_close and have_similar_size(shift, finding)) for shift in shifted):
+        precise = _precise_findings(project, others)
+        if (position in culprits or abs(position - own) == 1) and _has_exact_metric(project, finding, precise):
+            return _Affinity.EXACT_METRIC
+        shifted = (other for other in precise if other.kind is Kind.SHIFT and other.track == suite)
+        if any(position in culprits or (is_close and have_similar_size(shift, finding)) for shift in shifted):
             return _Affinity.SUITE_SHIFT
-        if is_close and position in reach:
+        if is_close and position in culprits:
             return _Affinity.IN_OWN_RANGE
-        if is_close and not surer and own in culprit_range(others[0], project.positions):
+        if is_close and not precise and own in culprit_range(others[0], project.positions):
             return _Affinity.IN_THEIR_RANGE
         return _Affinity.NONE
 
     near = [
         p
-        for p in range(min(own - MAX_JOIN_DISTANCE, reach.start), max(own + MAX_JOIN_DISTANCE + 1, reach.stop))
+        for p in range(min(own - MAX_JOIN_DISTANCE, culprits.start), max(own + MAX_JOIN_DISTANCE + 1, culprits.stop))
         if p in steps
     ]
-    pulls = {position: pull(position) for position in near}
-    drawing = [position for position in near if pulls[position] is not _Affinity.NONE]
-    return max(drawing, key=lambda position: (pulls[position], -abs(position - own), position), default=own)
+    affinities = {position: affinity(position) for position in near}
+    candidates = [position for position in near if affinities[position] is not _Affinity.NONE]
+    return max(candidates, key=lambda position: (affinities[position], -abs(position - own), position), default=own)
 
 
 def _precise_findings(project: Project, findings: Iterable[Finding]) -> list[Finding]:
-    """Those before the first noisy series'."""
+    """Returns a group's findings up to its first of a noisy series."""
     return list(itertools.takewhile(lambda finding: not _is_noisy(project, finding), findings))
 
 
-def _has_exact_metric(project: Project, finding: Finding, surer: Iterable[Finding]) -> bool:
-    """Whether an exact metric of the same benchmark is among them."""
-    subjects = {project.series[other.series].subject for other in surer if other.series is not None}
+def _has_exact_metric(project: Project, finding: Finding, precise: Iterable[Finding]) -> bool:
+    """Returns whether one of the precise findings is of an exact metric of the same benchmark as `finding`."""
+    subjects = {project.series[other.series].subject for other in precise if other.series is not None}
     return finding.series is not None and project.series[finding.series].subject in subjects
 
 
 def _drift_together(project: Project, one: Finding, other: Finding) -> bool:
-    """Over mostly the same commits."""
+    """Returns whether two drifts share at least half of the longer one's commits."""
     a, b = culprit_range(one, project.positions), culprit_range(other, project.positions)
     return 2 * (min(a.stop, b.stop) - max(a.start, b.start)) >= max(len(a), len(b))
 
@@ -130,21 +138,21 @@ def _drift_together(project: Project, one: Finding, other: Finding) -> bool:
 def _recovered_with_shift(
     project: Project, suite: NoisySuite, shift: Finding, findings: Iterable[Finding]
 ) -> list[Finding]:
-    """The symptoms of a shift whose values, since it was undone, are compatible with their earlier level."""
+    """Returns the findings that followed a suite's shift, and whose values since it was undone fit their old level."""
     members = {series.id for series in suite.series}
-    symptoms = [finding for finding in findings if finding.series in members and have_similar_size(finding, shift)]
-    if not shift.undone_by or not symptoms:
+    followers = [finding for finding in findings if finding.series in members and have_similar_size(finding, shift)]
+    if not shift.undone_by or not followers:
         return []
-    runs = suite.among(project.trend_runs)
+    runs = suite.own_runs(project.trend_runs)
     runs = runs[runs["position"] >= project.positions[shift.undone_by]]
     runs = runs[runs["position"].isin(runs["position"].unique()[:RECOVERY_COMMITS])]
-    of_series = {number: project.series[number] for finding in symptoms if (number := finding.series) is not None}
-    grid = SeriesMatrix.read(project, list(of_series.values()), runs).medians()
+    of_series = {number: project.series[number] for finding in followers if (number := finding.series) is not None}
+    matrix = SeriesMatrix.read(project, list(of_series.values()), runs).medians()
     rows = {number: row for row, number in enumerate(of_series)}
 
     def is_back(finding: Finding) -> bool:
         before, after = finding.levels
-        _, values = grid.row(rows[finding.series or 0])
+        _, values = matrix.row(rows[finding.series or 0])
         if len(values) < 2:
             return False
         level = float(np.median(values))
@@ -152,23 +160,24 @@ def _recovered_with_shift(
         error = 1.86 * float(np.median(np.abs(values - level))) / math.sqrt(len(values))
         return (level - before) / (after - before) <= UNDONE_REMAINDER + 2 * error / abs(after - before)
 
-    return list(filter(is_back, symptoms))
+    return list(filter(is_back, followers))
 
 
 def _build_alert(project: Project, suites: Mapping[str, NoisySuite], findings: list[Finding]) -> Alert:
+    """Returns a group's alert, whose range is that of its first finding. It is undone once all its findings are."""
     lead = findings[0]
 
     def order(finding: Finding) -> tuple[object, ...]:
         series = project.series.get(finding.series or 0)
         return series is not None, -finding_size(finding), series.order if series else finding.label
 
-    # A suite's series are its symptoms: one of them that is too noisy to show its return must not keep the alert open.
+    # A series that followed its suite's shift, but is too noisy to show its return, must not keep the alert open.
     shifts = [finding for finding in findings if finding.kind is Kind.SHIFT]
     waiting = [finding for finding in findings if not finding.undone_by]
-    excused = {
+    recovered = {
         finding for shift in shifts for finding in _recovered_with_shift(project, suites[shift.track], shift, waiting)
     }
-    deciding = [finding for finding in findings if finding not in excused]
+    deciding = [finding for finding in findings if finding not in recovered]
     undoing = [finding.undone_by for finding in deciding if finding.undone_by]
     undone_by = max(undoing, key=project.positions.__getitem__) if len(undoing) == len(deciding) else None
     return Alert(0, lead.commit, lead.since, lead.until, tuple(sorted(findings, key=order)), undone_by=undone_by)

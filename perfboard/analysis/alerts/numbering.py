@@ -1,4 +1,8 @@
-"""Recognises the stored alerts among those of a new analysis, so that their numbers and their triage carry over."""
+"""Recognises the stored alerts among those of a new analysis, so that their numbers and their triage carry over.
+
+More data can move a finding, split an alert or merge two, and a rebase gives a commit another hash. So alerts are
+matched by the findings that they share.
+"""
 
 import dataclasses
 import itertools
@@ -12,15 +16,15 @@ from perfboard.analysis.project import Project
 from perfboard.results.alerts import Alert, Finding, Kind, Triage, merge_triage
 
 MAX_REBASED_RATIO = (
-    2.5  # times the size of a change: another, at a commit with the same subject, is not that one rebased
+    2.5  # two changes whose sizes differ by a larger factor are not one change before and after a rebase
 )
 
 
 def reconcile(project: Project, stored: Sequence[Alert], found: Sequence[Alert]) -> list[Alert]:
-    """Every alert as it now stands. A stored one that is not found again is withdrawn, never deleted."""
+    """Returns every alert as it now stands, in order of number. A stored one that is not found again is withdrawn."""
     shared = Counter(_shared_findings(project, stored, found))
-    heirs = _assign_numbers(stored, found, shared)
-    taken = set(heirs.values())
+    predecessors = _assign_numbers(stored, found, shared)
+    taken = set(predecessors.values())
     relatives = defaultdict[int, list[int]](list)
     for old, new in sorted(shared):
         relatives[new].append(old)
@@ -28,12 +32,12 @@ def reconcile(project: Project, stored: Sequence[Alert], found: Sequence[Alert])
     numbers = itertools.count(max((alert.id for alert in stored), default=0) + 1)
     revised = [dataclasses.replace(alert, withdrawn=True) for old, alert in enumerate(stored) if old not in taken]
     for new, alert in enumerate(found):
-        own = stored[heirs[new]] if new in heirs else None
+        own = stored[predecessors[new]] if new in predecessors else None
         # It takes on the triage of an alert that it has split from, or that has merged into it.
-        kin = [old for old in relatives[new] if own is None or not stored[old].withdrawn]
-        entries = [entry for old in kin if own is None or old not in taken for entry in stored[old].triage]
+        related = [old for old in relatives[new] if own is None or not stored[old].withdrawn]
+        entries = [entry for old in related if own is None or old not in taken for entry in stored[old].triage]
         if own:
-            others = [stored[old] for old in kin if old in taken and stored[old] is not own]
+            others = [stored[old] for old in related if old in taken and stored[old] is not own]
             entries = [
                 *own.triage,
                 *entries,
@@ -47,25 +51,28 @@ def reconcile(project: Project, stored: Sequence[Alert], found: Sequence[Alert])
 def _assign_numbers(
     stored: Sequence[Alert], found: Sequence[Alert], shared: Counter[tuple[int, int]]
 ) -> dict[int, int]:
-    """By the index of a found alert, that of the stored one whose number it takes. `shared` counts their findings."""
+    """Returns, by a found alert's index, that of the stored alert whose number it takes.
+
+    It is a greedy one-to-one matching, best pairs first. `shared` counts the findings that each pair has in common.
+    """
     at_commit = {_location(alert): new for new, alert in enumerate(found)}
     pairs = {*shared, *((old, at_commit[_location(a)]) for old, a in enumerate(stored) if _location(a) in at_commit)}
 
-    def claim(pair: tuple[int, int]) -> tuple[object, ...]:
+    def priority(pair: tuple[int, int]) -> tuple[object, ...]:
         old, new = stored[pair[0]], found[pair[1]]
         return not shared[pair], old.withdrawn, old.commit != new.commit, -shared[pair], not old.triage, pair
 
-    heirs: dict[int, int] = {}
+    predecessors: dict[int, int] = {}
     taken = set[int]()
-    for old, new in sorted(pairs, key=claim):
-        if new not in heirs and old not in taken:
-            heirs[new] = old
+    for old, new in sorted(pairs, key=priority):
+        if new not in predecessors and old not in taken:
+            predecessors[new] = old
             taken.add(old)
-    return heirs
+    return predecessors
 
 
 def _triage_of_moved_findings(project: Project, own: Alert, others: Sequence[Alert], alert: Alert) -> list[Triage]:
-    """Returns an addition to its decision, for the findings that have come over from alerts that are closed too."""
+    """Returns an entry that extends the decision on `own` to the findings that came over from other closed alerts."""
     arrived = {topic(project, f) for f in alert.findings} - {topic(project, f) for f in own.findings}
     closing = (other.decision for other in others if other.decision and other.decision.state.is_closed)
     covers = tuple(finding for entry in closing for finding in entry.covers or () if topic(project, finding) in arrived)
@@ -85,7 +92,7 @@ def _location(alert: Alert) -> tuple[str, bool]:
 
 
 def _shared_findings(project: Project, stored: Sequence[Alert], found: Sequence[Alert]) -> Iterator[tuple[int, int]]:
-    """The indices of a stored and a found alert, once for each finding that they share."""
+    """Yields the indices of a stored and a found alert, once for each finding that they share."""
     now = {(topic(project, f), f.commit): (new, f) for new, alert in enumerate(found) for f in alert.findings}
     held = {(topic(project, f), f.commit) for alert in stored if not alert.withdrawn for f in alert.findings}
     unclaimed = defaultdict[object, list[tuple[int, Finding]]](list)
@@ -95,7 +102,8 @@ def _shared_findings(project: Project, stored: Sequence[Alert], found: Sequence[
     for old, alert in enumerate(stored):
         for finding in alert.findings:
             subject = topic(project, finding)
-            if stays := now.get((subject, finding.commit)):
+            stays = now.get((subject, finding.commit))
+            if stays:
                 yield old, stays[0]
             for new, other in unclaimed.get(subject, ()):
                 if other.commit != finding.commit and _is_same_event(
@@ -105,7 +113,10 @@ def _shared_findings(project: Project, stored: Sequence[Alert], found: Sequence[
 
 
 def _is_same_event(project: Project, old: Finding, new: Finding, has_left: bool, was_withdrawn: bool) -> bool:
-    """Whether `new` is the same event as `old`, or a part of it, seen with more data."""
+    """Returns whether `new` is the same event as `old`, or a part of it, seen with more data.
+
+    `has_left` says that nothing is found at the old finding's commit any more.
+    """
     then, now = culprit_range(old, project.positions), culprit_range(new, project.positions)
     same_levels = (old.before, old.after) == (new.before, new.after)
     if old.commit not in project.positions:  # rebased
@@ -122,11 +133,16 @@ def _is_same_event(project: Project, old: Finding, new: Finding, has_left: bool,
 
 
 def _is_rebased(project: Project, old: Finding, new: Finding) -> bool:
-    """Subjects such as "Update dependencies" recur, so the size must agree too, and the date or the place."""
+    """Returns whether `new` lies at a rebased copy of the commit of `old`: one with the same subject and author.
+
+    Subjects such as "Update dependencies" recur, so the size must agree too, and either the date or the position.
+    """
     was = project.commits[old.commit]
-    namesakes = [c for c in project.between(new.since, new.until) if (c.subject, c.author) == (was.subject, was.author)]
-    if not was.subject or not namesakes or _is_far_larger(new, old) or _is_far_larger(old, new):
+    lookalikes = [
+        c for c in project.between(new.since, new.until) if (c.subject, c.author) == (was.subject, was.author)
+    ]
+    if not was.subject or not lookalikes or _is_far_larger(new, old) or _is_far_larger(old, new):
         return False
     place = project.former_position(old.commit)
     is_near = place is not None and abs(project.positions[new.commit] - place) <= MAX_DISPLACEMENT
-    return is_near or any(commit.date == was.date for commit in namesakes)
+    return is_near or any(commit.date == was.date for commit in lookalikes)

@@ -1,6 +1,8 @@
-"""What paired comparisons of two commits say about the noisy changes that a history shows.
+"""Confirms, narrows or withdraws noisy changes by the paired comparisons that are stored with runs.
 
-A history needs several more commits to tell a step from a spike, and places it only roughly. A pairing needs neither.
+A *pairing* is the verdict of measuring two commits in alternating processes, as a nightly does for a suspected change.
+A history needs several more commits to tell a step from a spike, and places it only roughly. A pairing has neither
+flaw.
 """
 
 import dataclasses
@@ -15,14 +17,14 @@ from perfboard.results.alerts import Certainty, Finding, Kind
 from perfboard.results.run import Paired
 from perfboard.store import Track
 
-SUITE_SAMPLE = 10  # series that speak for a whole suite
+SUITE_SAMPLE = 10  # this many of a suite's series are tested, and vote on its shift
 MAX_MISPLACEMENT = 2  # measured commits by which a history may misplace what a pairing has found
 
 Verdicts = dict[tuple[str, str], list[str]]  # by base and head
 
 
 def series_to_test(project: Project, finding: Finding) -> list[Series]:
-    """The series on which to test it."""
+    """Returns the series on which a pairing should test a finding: its own, or a sample of its suite's."""
     if finding.series is not None:
         return [project.series[finding.series]]
     members = [s for suite in noisy_suites(project) if suite.track == finding.track for s in suite.series if s.gates]
@@ -30,6 +32,7 @@ def series_to_test(project: Project, finding: Finding) -> list[Series]:
 
 
 def verdicts_by_track(project: Project) -> dict[str, Verdicts]:
+    """Returns the verdicts of the trend line's pairings, oldest first, under the tracks of their series and suites."""
     runs = project.trend_runs[project.trend_runs["paired"].notna()]
     found = defaultdict[str, Verdicts](lambda: defaultdict(list))
     if runs.empty:
@@ -50,11 +53,12 @@ def verdicts_by_track(project: Project) -> dict[str, Verdicts]:
 
 
 def apply_pairings(project: Project, tracks: Mapping[str, Track]) -> dict[str, Track]:
+    """Returns the tracks with their findings revised by the pairings."""
     revised = dict(tracks)
     for key, verdicts in verdicts_by_track(project).items():
         if key in tracks:
             findings = list(tracks[key].findings)
-            # The narrowest has the last word.
+            # The widest range first, so that the narrowest decides.
             for ends in sorted(verdicts, key=lambda ends: project.positions[ends[0]] - project.positions[ends[1]]):
                 findings = _apply_pairing(project, findings, *ends, verdicts[ends], is_suite=key.startswith("suite/"))
             revised[key] = dataclasses.replace(tracks[key], findings=tuple(findings))
@@ -64,14 +68,17 @@ def apply_pairings(project: Project, tracks: Mapping[str, Track]) -> dict[str, T
 def _apply_pairing(
     project: Project, findings: list[Finding], base: str, head: str, verdicts: Sequence[str], is_suite: bool
 ) -> list[Finding]:
-    """A suite goes by the majority, if enough of its series were asked; a series by its latest pairing."""
+    """Returns a track's findings, revised by the verdicts on `base` against `head`.
+
+    A suite goes by the majority, if enough of its series were tested, and a series by its latest verdict.
+    """
     votes = verdicts if is_suite else verdicts[-1:]
     if is_suite and len(votes) < SUITE_SAMPLE // 2:
         return findings
     between = range(project.positions[base] + 1, project.positions[head] + 1)
     worse = [finding for finding in findings if _is_a_step_for_the_worse(project, finding)]
     if 2 * sum(vote in (Verdict.SAME, Verdict.BETTER) for vote in votes) > len(votes):
-        # One that lasts stays: a machine or a package can slow things down where no commit does.
+        # A confirmed step stays: a machine or a package can slow things down where no commit does.
         refuted = [f for f in worse if f.certainty is Certainty.SUSPECTED and project.positions[f.commit] in between]
         return [finding for finding in findings if finding not in refuted]
 

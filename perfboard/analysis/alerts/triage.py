@@ -12,20 +12,23 @@ from perfboard.results.alerts import Alert, Certainty, Kind, State, Triage
 
 
 class AlertChangedError(PerfboardError):
-    """A decision was about other findings than the alert now has."""
+    """Says that a decision was about other findings than the alert now has."""
 
 
 def exit_status(alerts: Iterable[Alert]) -> Exit:
-    """Only what is open and confirmed counts."""
-    standing = [finding for alert in alerts if alert.state is State.OPEN for finding in alert.relevant_findings]
-    kinds = {finding.kind for finding in standing if finding.certainty is Certainty.CONFIRMED}
+    """Returns the exit status for these alerts. Only the confirmed findings of open alerts count."""
+    relevant = [finding for alert in alerts if alert.state is State.OPEN for finding in alert.relevant_findings]
+    kinds = {finding.kind for finding in relevant if finding.certainty is Certainty.CONFIRMED}
     if Kind.FAILING in kinds:
         return Exit.FAILED
     return Exit.REGRESSION if kinds else Exit.CLEAN
 
 
 def find_alert(alerts: Iterable[Alert], name: str, commit: str | None = None) -> Alert:
-    """`name` is an alert's number, or the start of its culprit's hash. `commit` is what git makes of the name."""
+    """Returns the alert that `name` means: its number, or the start of its culprit's hash.
+
+    `commit` is the hash that git resolves the name to, if it does.
+    """
     alerts = list(alerts)
     if numbered := [alert for alert in alerts if str(alert.id) == name.removeprefix("#")]:
         return numbered[0]
@@ -78,7 +81,7 @@ def triage(
 
 
 def _chosen_state(alert: Alert) -> State:
-    """Returns its state, leaving aside that analysis has withdrawn it or found it undone."""
+    """Returns the alert's state, leaving aside that analysis has withdrawn it or found it undone."""
     if not (alert.withdrawn or alert.undone_by):
         return alert.state
     return alert.decision.state if alert.decision else State.OPEN

@@ -1,7 +1,16 @@
-"""Brings a project's alerts up to date with its runs and settings."""
+"""Brings a project's alerts up to date with its runs and settings.
+
+1. findings/ updates the tracks that the new runs touch.
+2. pairings.py revises noisy findings by paired comparisons.
+3. grouping.py makes an alert for each culprit.
+4. numbering.py gives each the number and the triage of the stored alert that it continues.
+5. coverage.py marks the findings that trailers and decisions cover.
+
+Several jobs may update one store. An update is saved only if the checkpoint's generation is still the one that it
+started from, and otherwise starts again (optimistic concurrency).
+"""
 
 import functools
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -24,19 +33,24 @@ from perfboard.analysis.project import Project
 from perfboard.results.alerts import Alert
 from perfboard.store import Checkpoint, StoreError, Track
 
-_ATTEMPTS = 20  # each one that is lost is won by a rival, whose work the next one keeps
+_ATTEMPTS = 20  # an attempt fails only when another job has succeeded, whose work the next one keeps
 
 
 @dataclass(frozen=True)
 class Update:
-    project: Project  # as it was analysed: a rival's update makes this a later snapshot than the one given
+    """Holds the result of an update of the alerts."""
+
+    project: Project  # as analysed: a later snapshot than the given one, if another job updated it meanwhile
     alerts: list[Alert]  # all of them, ranked
-    changed: list[Alert]  # those that are new, or whose state, certainty or culprit is
-    analysed: int  # the number of series that needed more than the screen
+    changed: list[Alert]  # the alerts that are new, or have a new state, certainty or culprit
+    analysed: int  # the number of series that were analysed, and not merely screened
 
 
 def update_alerts(project: Project, full: bool = False) -> Update:
-    """Takes in the runs and the settings that are new since the last update. `full` analyses whole histories anew."""
+    """Analyses the runs and settings that are new since the last update, and stores the alerts.
+
+    With `full`, whole histories are analysed anew.
+    """
     for _ in range(_ATTEMPTS):
         if update := _try_update(project, full):
             return update
@@ -45,19 +59,20 @@ def update_alerts(project: Project, full: bool = False) -> Update:
 
 
 def _try_update(project: Project, full: bool) -> Update | None:
+    """Updates the alerts, or returns None if another job has done so since the project was loaded."""
     store = project.store.alerts(project.name)
-    news = None if full else runs_since_checkpoint(project)
-    if _is_up_to_date(project, news):
+    delta = None if full else runs_since_checkpoint(project)
+    if _is_up_to_date(project, delta):
         stored = store.alerts()
         return (
             Update(project, rank_alerts(stored), [], 0) if store.generation() == project.checkpoint.generation else None
         )
     old = store.tracks()
     before = {alert.id: _headline(alert) for alert in store.alerts()}
-    if store.generation() != project.checkpoint.generation:  # they would be about runs that this snapshot has not seen
+    if store.generation() != project.checkpoint.generation:  # another job may have analysed runs that this lacks
         return None
-    kept = old if news else {}
-    fresh = update_tracks(project, kept, news)
+    kept = old if delta else {}
+    fresh = update_tracks(project, kept, delta)
     tracks = kept | fresh
     checkpoint = Checkpoint(project.checkpoint.generation + 1, analysis_settings(project), runs_per_commit(project))
     revise = functools.partial(_merge_with_stored, project, found=_alerts_from_tracks(project, tracks))
@@ -68,12 +83,12 @@ def _try_update(project: Project, full: bool) -> Update | None:
     return Update(project, rank_alerts(alerts), rank_alerts(changed), sum(key.startswith("series/") for key in fresh))
 
 
-def _is_up_to_date(project: Project, news: ChangedRuns | None) -> bool:
-    return project.runs.empty or (news is not None and news.runs.empty)
+def _is_up_to_date(project: Project, delta: ChangedRuns | None) -> bool:
+    return project.runs.empty or (delta is not None and delta.runs.empty)
 
 
 def _alerts_from_tracks(project: Project, tracks: Mapping[str, Track]) -> list[Alert]:
-    """Not yet numbered."""
+    """Returns the alerts that the tracks give, not yet numbered."""
     return apply_trailers(project, group_findings(project, apply_pairings(project, tracks)))
 
 
@@ -82,22 +97,23 @@ def _merge_with_stored(project: Project, stored: Sequence[Alert], found: Sequenc
 
 
 def _headline(alert: Alert) -> tuple[object, ...]:
+    """Returns the properties whose change makes an alert count as changed."""
     return alert.state, alert.certainty, alert.commit
 
 
 def preview_alerts(project: Project) -> list[Alert]:
-    """Those that an update would give, without writing to the store."""
+    """Returns the alerts that an update would give, without writing to the store."""
     store = project.store.alerts(project.name)
-    news = runs_since_checkpoint(project)
-    if _is_up_to_date(project, news):
+    delta = runs_since_checkpoint(project)
+    if _is_up_to_date(project, delta):
         return store.alerts()
-    kept = store.tracks() if news else {}
+    kept = store.tracks() if delta else {}
     return _merge_with_stored(
-        project, store.alerts(), _alerts_from_tracks(project, kept | update_tracks(project, kept, news))
+        project, store.alerts(), _alerts_from_tracks(project, kept | update_tracks(project, kept, delta))
     )
 
 
-def update_tracks(project: Project, old: Mapping[str, Track], news: ChangedRuns | None) -> dict[str, Track]:
-    """The tracks that the news calls for, worked out anew. Without news, all of them, from whole histories."""
-    followers = update_exact_tracks, update_noisy_tracks, update_presence_tracks, update_metric_tracks
-    return dict(itertools.chain.from_iterable(follower(project, old, news) for follower in followers))
+def update_tracks(project: Project, old: Mapping[str, Track], delta: ChangedRuns | None) -> dict[str, Track]:
+    """Returns anew the tracks that `delta` may have changed; without it, all of them, from whole histories."""
+    updaters = update_exact_tracks, update_noisy_tracks, update_presence_tracks, update_metric_tracks
+    return {key: track for update in updaters for key, track in update(project, old, delta)}

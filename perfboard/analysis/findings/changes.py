@@ -1,4 +1,4 @@
-"""The findings of one series: what the detectors report, in terms of commits, and when it was undone."""
+"""Turns the change points of one series into findings about commits, and works out which were undone."""
 
 import dataclasses
 import heapq
@@ -11,23 +11,25 @@ from perfboard.detect import ChangePoint, Shape, exact_changes
 from perfboard.detect.changes import as_series
 from perfboard.results.alerts import Alert, Certainty, Finding, Kind
 
-UNDONE_REMAINDER = 0.25  # of a noisy change: a level is never met again exactly
-MAX_DISPLACEMENT = 10  # measured commits; a new analysis can move a noisy change about this far
-UNSTABLE_RADIUS = 20  # measured commits on either side of one whose runs disagree
+UNDONE_REMAINDER = 0.25  # a noisy change is undone when this share of it is left, as no level is met again exactly
+MAX_DISPLACEMENT = 10  # a new analysis can move a noisy change by about this many measured commits
+UNSTABLE_RADIUS = 20  # a commit whose runs disagree casts doubt on this many measured commits on each side
 
 
 def series_track(series: Series) -> str:
+    """Returns the key of a series' track."""
     return f"series/{series.id}"
 
 
 def verdict_on(series: Series, finding: Finding) -> Verdict:
+    """Returns the verdict on a series' finding. Runs of one commit that disagree are no change."""
     return Verdict.SAME if finding.kind is Kind.UNSTABLE else series.judge(*finding.levels)
 
 
 def find_changes(
     series: Series, commits: Sequence[str], values: Iterable[float], detector: Detector | None = None
 ) -> list[Finding]:
-    """`commits` are those at which the series has a value."""
+    """Returns a finding for each change of a series, which has `values` at `commits`."""
     if series.exact and series.slack(1):
         found = _changes_beyond_tolerance(series, list(map(float, values)))
     elif series.exact:
@@ -38,17 +40,17 @@ def find_changes(
 
 
 def _changes_beyond_tolerance(series: Series, values: Sequence[float]) -> list[ChangePoint]:
-    """Each move beyond the tolerance from the last reported level, and each smaller one that ends a regression."""
+    """Returns each move beyond the tolerance from the last reported level, or back out of a regression."""
     changes: list[ChangePoint] = []
-    standing: list[tuple[int, float]] = []  # each regression's direction and earlier level, oldest first
+    open_regressions: list[tuple[int, float]] = []  # each regression's direction and earlier level, oldest first
     level, last_at_level = values[0] if values else math.nan, 0
     for index, value in enumerate(values):
-        ended = [(sign, before) for sign, before in standing if sign * value <= sign * before + series.slack(before)]
-        standing = [regression for regression in standing if regression not in ended]
+        ended = [(sign, old) for sign, old in open_regressions if sign * value <= sign * old + series.slack(old)]
+        open_regressions = [regression for regression in open_regressions if regression not in ended]
         if (verdict := series.judge(level, value)) is not Verdict.SAME:
             changes.append(ChangePoint(index, level, value, earliest=last_at_level + 1))
             if verdict is Verdict.WORSE:
-                standing.append((1 if value > level else -1, level))
+                open_regressions.append((1 if value > level else -1, level))
             level = value
         elif ended:
             changes.append(ChangePoint(index, level, value, earliest=index))
@@ -60,9 +62,10 @@ def _changes_beyond_tolerance(series: Series, values: Sequence[float]) -> list[C
 
 
 def accumulate_small_steps(findings: Sequence[Finding], series: Series) -> list[Finding]:
-    """Where noisy steps that are each too small come to enough, the last becomes a drift from the reported level.
+    """Returns the findings, with a drift in place of the last of several small noisy steps that add up to enough.
 
-    Enough is twice the least change: small steps are the least certain ones, and two of them easily make one.
+    The drift starts at the last reported level. Enough is twice the least change: small steps are the least certain
+    ones, and two of them easily come to one least change by chance.
     """
     found = list(findings)
     if series.exact:
@@ -88,6 +91,7 @@ def accumulate_small_steps(findings: Sequence[Finding], series: Series) -> list[
 
 
 def finding_from(change: ChangePoint, commits: Sequence[str], track: str, series: int | None = None) -> Finding:
+    """Converts a change point's indices to the commits that they stand for."""
     return Finding(
         Kind.DRIFT if change.shape is Shape.DRIFT else Kind.STEP,
         track,
@@ -104,9 +108,10 @@ def finding_from(change: ChangePoint, commits: Sequence[str], track: str, series
 
 
 def mark_undone(findings: Sequence[Finding], series: Series | None = None) -> tuple[Finding, ...]:
-    """Gives each change the commit at which the level was confirmed to be back where it had been, or beyond."""
+    """Returns the findings with `undone_by` set: the commit at which the level was confirmed to be back, or beyond."""
     undone: dict[int, str] = {}
-    waiting: dict[int, list[tuple[float, int]]] = {1: [], -1: []}  # rises and falls, the soonest to be undone first
+    # A heap of the rises (1) and one of the falls (-1) that stand, by the level that undoes each, the nearest first.
+    waiting: dict[int, list[tuple[float, int]]] = {1: [], -1: []}
     for number, finding in enumerate(findings):
         if finding.kind is Kind.UNSTABLE or finding.certainty is Certainty.SUSPECTED:
             continue
@@ -124,20 +129,20 @@ def mark_undone(findings: Sequence[Finding], series: Series | None = None) -> tu
 
 
 def mark_unstable(findings: Sequence[Finding], positions: Mapping[str, int]) -> list[Finding]:
-    """Doubts each exact change that is no larger than two runs of a nearby commit have differed by."""
+    """Returns the findings, with each exact change marked unstable if two runs of a nearby commit differ by as much."""
     spreads = {positions[f.commit]: f.levels[1] - f.levels[0] for f in findings if f.kind is Kind.UNSTABLE}
 
-    def judged(finding: Finding) -> Finding:
+    def with_certainty(finding: Finding) -> Finding:
         own = positions[finding.commit]
         spread = max(spreads.get(position, 0.0) for position in range(own - UNSTABLE_RADIUS, own + UNSTABLE_RADIUS + 1))
         certainty = Certainty.UNSTABLE if abs(finding.levels[1] - finding.levels[0]) <= spread else Certainty.CONFIRMED
         return finding if certainty is finding.certainty else dataclasses.replace(finding, certainty=certainty)
 
-    return [judged(finding) for finding in findings]
+    return [with_certainty(finding) for finding in findings]
 
 
 def culprit_range(finding: Finding | Alert, positions: Mapping[str, int]) -> range:
-    """The positions on the trend line that could be its cause. Empty if a rebase has taken one of its ends away."""
+    """Returns the positions that could be the cause. It is empty if a rebase has taken one of its ends away."""
     first = positions.get(finding.since) if finding.since else positions.get(finding.commit, 0) - 1
     last = positions.get(finding.until)
     if first is None or last is None or finding.commit not in positions:
@@ -148,15 +153,16 @@ def culprit_range(finding: Finding | Alert, positions: Mapping[str, int]) -> ran
 def splice_findings(
     old: Sequence[Finding], new: Sequence[Finding], positions: Mapping[str, int], start: int, seam: int
 ) -> list[Finding]:
-    """The old findings before a seam and the new ones after it, where `new` comes from a window that begins at `start`.
+    """Returns the `old` findings before a seam, and then the `new` ones, from a window that begins at `start`.
 
-    A window knows little about its own beginning, so the seam lies well inside it, and clear of every finding: one that
-    the two analyses place differently must be neither lost nor doubled.
+    An analysis knows little about its window's beginning, so `seam` should lie well inside it. The seam is moved back
+    until it is clear of every finding, so that one which the two analyses place differently is neither lost nor
+    doubled.
     """
-    spans = sorted((culprit_range(finding, positions) for finding in (*old, *new)), key=lambda reach: -reach.stop)
-    for reach in spans:
-        if reach and reach.start - MAX_DISPLACEMENT < seam < reach.stop + MAX_DISPLACEMENT:
-            seam = reach.start - MAX_DISPLACEMENT
+    spans = sorted((culprit_range(finding, positions) for finding in (*old, *new)), key=lambda culprits: -culprits.stop)
+    for culprits in spans:
+        if culprits and culprits.start - MAX_DISPLACEMENT < seam < culprits.stop + MAX_DISPLACEMENT:
+            seam = culprits.start - MAX_DISPLACEMENT
     seam = max(seam, start + 1)
     kept = [
         finding

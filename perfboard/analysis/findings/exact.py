@@ -1,4 +1,8 @@
-"""Follows the exact series. A summary has each machine's level, so a run that stays there costs one comparison."""
+"""Updates the tracks of the exact series.
+
+An exact metric should be the same everywhere, but need not be, so its changes are found for each machine and then
+merged. A track's summary holds each machine's level, so a new run that stays at that level costs one comparison.
+"""
 
 from __future__ import annotations
 
@@ -29,11 +33,13 @@ from perfboard.detect.screening import RECENT
 from perfboard.results.alerts import Finding, Kind
 from perfboard.store import Track
 
-_SERIES_AT_ONCE = 1000
+_SERIES_AT_ONCE = 1000  # bounds the memory of a read
+
+_Line = dict[int, float]  # one machine's values by position on the trend line, in order
 
 
 class _ExactHistory(NamedTuple):
-    """A series' values, with the position, the id and the machine of each one's run."""
+    """Holds a series' values, with the position, the id and the machine of each value's run."""
 
     series: Series
     positions: Indices
@@ -43,20 +49,20 @@ class _ExactHistory(NamedTuple):
 
 
 def update_exact_tracks(
-    project: Project, old: Mapping[str, Track], news: ChangedRuns | None
+    project: Project, old: Mapping[str, Track], delta: ChangedRuns | None
 ) -> Iterator[tuple[str, Track]]:
-    """The tracks that have changed."""
+    """Yields the key and the new track of each exact series that `delta` may have changed; without it, of all."""
     pending = [series for number, series in project.series.items() if series.exact and number == series.id]
-    if news is not None:
-        pending = _series_to_analyse(project, pending, old, news)
+    if delta is not None:
+        pending = _series_to_analyse(project, pending, old, delta)
     packages = functools.cache(lambda run: frozenset(project.store.environment(run)[1].items()))
     names = project.store.machines()
-    if news is not None and news.first > RECENT and not project.has_several_machines:
+    if delta is not None and delta.first > RECENT and not project.has_several_machines:
         # The whole history is read only where the last few commits do not say what the level was.
         left = []
-        for history in _read_histories(project, pending, news.first - RECENT):
+        for history in _read_histories(project, pending, delta.first - RECENT):
             series, positions = history.series, history.positions
-            if series.slack(1) or not len(positions) or positions[0] >= news.first:
+            if series.slack(1) or not len(positions) or positions[0] >= delta.first:
                 left.append(series)
             else:
                 earlier = old.get(series_track(series), Track()).findings
@@ -68,39 +74,41 @@ def update_exact_tracks(
 
 
 def _read_histories(project: Project, of_series: Sequence[Series], start: int) -> Iterator[_ExactHistory]:
-    """From that position of the trend line on."""
+    """Yields each series' history from position `start` on."""
     for first in range(0, len(of_series), _SERIES_AT_ONCE):
         batch = of_series[first : first + _SERIES_AT_ONCE]
         runs = project.trend_runs[project.trend_runs["position"] >= start]
-        grid, ids = SeriesMatrix.read(project, batch, runs), runs["run"].to_numpy()
+        matrix, ids = SeriesMatrix.read(project, batch, runs), runs["run"].to_numpy()
         machines = runs["machine"].to_numpy(int)
         for row, series in enumerate(batch):
-            present = np.isfinite(grid.values[row])
-            yield _ExactHistory(series, *grid.row(row), ids[present], machines[present])
+            present = np.isfinite(matrix.values[row])
+            yield _ExactHistory(series, *matrix.row(row), ids[present], machines[present])
 
 
 def _lies_before(project: Project, finding: Finding, first: int) -> bool:
-    """A window that begins at `first` sees whether that commit is unstable, but not how the series got there."""
+    """Returns whether an old finding must be kept, because a window that begins at `first` would not find it again.
+
+    The window sees whether its first commit is unstable, but not the step by which the series got there.
+    """
     position = project.positions.get(finding.commit, first + 1)
     return position < first if finding.kind is Kind.UNSTABLE else position <= first
 
 
 def _series_to_analyse(
-    project: Project, of_series: Sequence[Series], old: Mapping[str, Track], news: ChangedRuns
+    project: Project, of_series: Sequence[Series], old: Mapping[str, Track], delta: ChangedRuns
 ) -> list[Series]:
-    """Those that have left their level, or whose last findings the new runs may move."""
+    """Returns the series that have left their level, or whose last findings the new runs may move."""
     tracks = [old.get(series_track(series), Track()) for series in of_series]
-    machines, columns = np.unique(news.runs["machine"].to_numpy(int), return_inverse=True)
-    known = [
-        [summary.get(machine) for machine in machines.tolist()] for summary in (dict(t.summary or ()) for t in tracks)
-    ]
+    machines, columns = np.unique(delta.runs["machine"].to_numpy(int), return_inverse=True)
+    summaries = (dict(track.summary or ()) for track in tracks)
+    known = [[summary.get(machine) for machine in machines.tolist()] for summary in summaries]
     levels = np.array(known, float).reshape(len(tracks), len(machines))[:, columns]
-    grid = SeriesMatrix.read(project, of_series, news.runs)
-    measured = grid.counts()
-    differs = (grid.values == levels).sum(axis=1) < measured
+    matrix = SeriesMatrix.read(project, of_series, delta.runs)
+    measured = matrix.counts()
+    differs = (matrix.values == levels).sum(axis=1) < measured
 
     def is_settled(finding: Finding) -> bool:
-        return 0 < culprit_range(finding, project.positions).stop <= news.first
+        return 0 < culprit_range(finding, project.positions).stop <= delta.first
 
     return [
         series
@@ -112,7 +120,7 @@ def _series_to_analyse(
 def _find_unstable_commits(
     project: Project, history: _ExactHistory, packages: Callable[[str], object]
 ) -> list[Finding]:
-    """The commits whose runs disagree. Only runs with the same machine and packages count."""
+    """Returns a finding for each commit whose runs disagree, although they had the same machine and packages."""
     series, positions, values, runs, machines = history
     found = []
     for position in np.unique(positions[1:][(np.diff(positions) == 0) & (np.diff(values) != 0)]).tolist():
@@ -133,7 +141,10 @@ def _build_track(
     packages: Callable[[str], object],
     names: Mapping[int, str],
 ) -> Track:
-    """`kept` are the findings from before `history` begins, and `names` describe the machines."""
+    """Returns a series' track: the findings `kept` from before `history` begins, and then those in it.
+
+    `packages` gives a run's package versions, and `names` the machines' descriptions.
+    """
     series, positions, values, _, machines = history
     if not len(values):
         return Track()
@@ -156,30 +167,41 @@ def _build_track(
 def _merge_across_machines(
     project: Project, by_machine: Mapping[int, Finding], split: _MachineLines, names: Mapping[int, str]
 ) -> Finding:
-    """Makes one finding of the same change on several machines' lines. It is undone when it is on all of them."""
+    """Returns one finding for the same change on several machines. It is undone only once it is undone on all of them.
+
+    Its label names those machines, unless they are all that ran at the time.
+    """
     change = min(by_machine.values(), key=lambda finding: len(culprit_range(finding, project.positions)))
     undoing = [finding.undone_by for finding in by_machine.values() if finding.undone_by]
     undone_by = max(undoing, key=project.positions.__getitem__) if len(undoing) == len(by_machine) else None
     position = project.positions[change.commit]
-    witnesses = {m for m, own in split.own.items() if next(iter(own)) <= position <= next(reversed(own))}
-    is_general = witnesses <= by_machine.keys()
-    label = "" if is_general else " and ".join(sorted(names[machine] for machine in witnesses & by_machine.keys()))
+    # The machines that ran both by that commit and since.
+    active = {m for m, own in split.own.items() if next(iter(own)) <= position <= next(reversed(own))}
+    is_general = active <= by_machine.keys()
+    label = "" if is_general else " and ".join(sorted(names[machine] for machine in active & by_machine.keys()))
     return dataclasses.replace(change, undone_by=undone_by, label=label)
 
 
 def unstable_findings(tracks: Mapping[str, Track]) -> list[Finding]:
-    """For each exact series that has differed between two runs of a commit, the last time that it did."""
+    """Returns the last finding of each exact series that has differed between two runs of one commit."""
     found = {f.track: f for track in tracks.values() for f in track.findings if f.kind is Kind.UNSTABLE}
     return sorted(found.values(), key=lambda finding: finding.series or 0)
 
 
-_Line = dict[int, float]  # values by position on the trend line, in order
-
-
 class _MachineLines:
-    """`points` are the position, the machine and the value of each run, oldest first.
+    """Splits the values of an exact series into one line of values for each machine.
 
-    `own` has what each machine measured, the latest run of a commit only. `lines` adds what it takes from the others.
+    Hosted CI gives each night whichever machine is free. So a change that one machine measures counts for the others
+    that were at the same level, unless their next values say otherwise. Machines that agree then show one history, and
+    a machine that differs cannot hide another's regression. Here A and B take turns, and values in brackets are
+    inferred:
+
+        position    0    1    2    3
+        A           4   [4]   6
+        B          [4]   4   [6]   6       one step at 2, and no second one at 3
+
+    `points` are the position, the machine and the value of each run, oldest first. `own` has what each machine
+    measured, in the latest run of each commit. `lines` adds the inferred values.
     """
 
     def __init__(self, series: Series, points: Iterable[tuple[int, int, float]]) -> None:
@@ -195,32 +217,33 @@ class _MachineLines:
             return
         previous: Mapping[int, float] = {}
         for position, measured in by_commit.items():
-            self._take(position, measured, previous)
+            self._add_commit(position, measured, previous)
             previous = measured
 
-    def _take(self, position: int, measured: Mapping[int, float], previous: Mapping[int, float]) -> None:
+    def _add_commit(self, position: int, measured: Mapping[int, float], previous: Mapping[int, float]) -> None:
+        """Extends the lines by one commit. `measured` has its values by machine, and `previous` the last commit's."""
         known = {machine: value for machine, value in measured.items() if machine in self.lines}
         for machine in measured:
             if machine not in known:
-                self.lines[machine] = self._first_line(machine, position, known, previous)
+                self.lines[machine] = self._inherited_line(machine, position, known, previous)
         for machine, value in measured.items():
             line = self.lines[machine]
             if line and value != _last_value(line):
-                self._spread(machine, position)
+                self._share_change(machine, position)
             line[position] = value
 
-    def _first_line(
+    def _inherited_line(
         self, machine: int, position: int, beside: Mapping[int, float], previous: Mapping[int, float]
     ) -> _Line:
-        """Returns the past of a new machine: that of one which it agrees with, or of one which it may have replaced."""
+        """Returns a new machine's past: that of a machine that it agrees with, or of one that it may have replaced."""
         value = self.own[machine][position]
         donors = [other for other, theirs in (beside or previous).items() if self._agree(theirs, value)]
         if not donors and not beside:
-            donors = [other for other in previous if self._follows(other, machine, position)]
+            donors = [other for other in previous if self._may_share(other, machine, position)]
         return dict(self.lines[donors[-1]]) if donors else {}
 
-    def _spread(self, leader: int, position: int) -> None:
-        """Passes a machine's new value on to those that share the change and did not measure this commit."""
+    def _share_change(self, leader: int, position: int) -> None:
+        """Passes a machine's new value on to the machines that share the change and did not measure this commit."""
         level, value = _last_value(self.lines[leader]), self.own[leader][position]
         followers = [
             machine
@@ -228,7 +251,7 @@ class _MachineLines:
             if position not in self.own[machine]
             and position not in line
             and self._agree(_last_value(line), level)
-            and (self._agree(level, value) or self._follows(machine, leader, position))
+            and (self._agree(level, value) or self._may_share(machine, leader, position))
         ]
         # The cause lies after the last commit at which any of them was at the old level.
         since = max(next(reversed(self.lines[machine])) for machine in (leader, *followers))
@@ -236,8 +259,8 @@ class _MachineLines:
             self.lines[machine][since] = _last_value(self.lines[machine])
             self.lines[machine][position] = value
 
-    def _follows(self, machine: int, leader: int, position: int) -> bool:
-        """Whether a machine's next value leaves room for it to have changed as the leader did at this position."""
+    def _may_share(self, machine: int, leader: int, position: int) -> bool:
+        """Returns whether a machine's next value allows that it changed as `leader` did at this position."""
         own, led = self._positions[machine], self._positions[leader]
         if (index := bisect.bisect(own, position)) == len(own):
             return True

@@ -1,4 +1,9 @@
-"""What has happened to a trend line since it was last analysed."""
+"""Lets an analysis carry on from the last one, by working out which runs are new since its checkpoint.
+
+A *checkpoint* holds the settings of the last analysis and the number of runs that it saw of each commit. `replay` is
+for the findings that depend on what all earlier runs contained, and so need a state that is carried from commit to
+commit.
+"""
 
 from __future__ import annotations
 
@@ -14,14 +19,16 @@ from perfboard.results.alerts import Finding
 from perfboard.results.json import digest
 from perfboard.store import Track
 
-METHOD = 4  # raise it when a release finds other things in the same runs, so that stores are analysed again
+# The version of the analysis. Raise it when a release finds other things in the same runs, or stores other summaries.
+# Stores are then analysed again, and their alerts keep their numbers and triage.
+METHOD = 5
 
 
 @dataclass(frozen=True, eq=False)
 class ChangedRuns:
-    """`runs` are all those of the commits that came, went or were measured again, each with a `position`.
+    """Holds all the runs of the commits that joined the trend line, left it or were measured again.
 
-    A commit that went has the position of the one that now comes in its place. `first` is the least position.
+    Each run has a `position`; a commit that left has that of the commit now in its place. `first` is the least of them.
     """
 
     runs: pd.DataFrame
@@ -29,7 +36,7 @@ class ChangedRuns:
 
 
 def analysis_settings(project: Project) -> dict[str, Any]:
-    """All that an analysis depends on, besides the runs."""
+    """Returns everything that an analysis depends on, besides the runs."""
     settings = {"method": METHOD, "branch": project.configured_branch, "policy": project.policy.source}
     versions = {name: detector.version for name, detector in project.detectors.items()}
     if shared := project.benchmarks.shared_names:  # a name that becomes shared splits its series
@@ -45,7 +52,7 @@ def runs_per_commit(project: Project) -> dict[str, int]:
 
 
 def runs_since_checkpoint(project: Project) -> ChangedRuns | None:
-    """None if nothing of the last analysis can be kept."""
+    """Returns what has changed since the last analysis, or None if nothing of that analysis can be kept."""
     then, now = project.checkpoint.commits, runs_per_commit(project)
     reordered = [sha for sha in then if sha in now] != [sha for sha in now if sha in then]
     if reordered or project.checkpoint.settings != analysis_settings(project):
@@ -62,11 +69,11 @@ def runs_since_checkpoint(project: Project) -> ChangedRuns | None:
 
 
 class Tracker(Protocol):
-    """What is known of one variant after some commit."""
+    """Holds what is known of one variant after some commit, and the findings up to there."""
 
     findings: list[Finding]
 
-    def take(self, sha: str, runs: Sequence[Any]) -> None:
+    def add_commit(self, sha: str, runs: Sequence[Any]) -> None:
         """Moves on by one commit. `runs` are its rows of `Project.trend_runs`."""
 
     def summary(self) -> dict[str, Any]:
@@ -77,24 +84,26 @@ class Tracker(Protocol):
 
 
 def replay(
-    project: Project, old: Mapping[str, Track], news: ChangedRuns | None, prefix: str, make: Callable[[str], Tracker]
+    project: Project, old: Mapping[str, Track], delta: ChangedRuns | None, prefix: str, make: Callable[[str], Tracker]
 ) -> Iterator[tuple[str, Track]]:
-    """Yields a track for each variant that has news. `make` gives a new follower of a variant.
+    """Feeds each changed variant's commits to a tracker, in order, and yields its track under the key `prefix/variant`.
 
-    A track's summary is the state before the newest commit, since that one may be measured again.
+    `make` returns a new tracker for a variant. It resumes from the old track's summary if no earlier commit has
+    changed. That summary is the state before the newest commit, since that commit may be measured again.
     """
-    for variant in dict.fromkeys([*project.trend_runs["variant"], *(news.runs["variant"] if news else ())]):
-        changed = news.runs[news.runs["variant"] == variant] if news else None
+    for variant in dict.fromkeys([*project.trend_runs["variant"], *(delta.runs["variant"] if delta else ())]):
+        changed = delta.runs[delta.runs["variant"] == variant] if delta else None
         if changed is not None and changed.empty:
             continue
         key = f"{prefix}/{variant}"
         runs = project.trend_runs[project.trend_runs["variant"] == variant]
-        follower, start = make(variant), 0
-        if changed is not None and key in old and (summary := old[key].summary):
+        tracker, start = make(variant), 0
+        summary = old[key].summary if key in old else None
+        if changed is not None and summary:
             resumed = project.positions.get(summary["newest"], -1)
             is_clear = (changed["position"] > resumed) | (changed["commit"] == summary["newest"])
             if resumed >= 0 and is_clear.all():
-                follower.restore(summary, old[key].findings)
+                tracker.restore(summary, old[key].findings)
                 start = resumed
         by_commit = defaultdict[str, list[Any]](list)
         for run in runs[runs["position"] >= start].itertuples():
@@ -102,6 +111,6 @@ def replay(
         summary = None
         for number, (sha, its_runs) in enumerate(by_commit.items(), 1):
             if number == len(by_commit):
-                summary = follower.summary() | {"newest": sha}
-            follower.take(sha, its_runs)
-        yield key, Track(tuple(follower.findings), summary)
+                summary = tracker.summary() | {"newest": sha}
+            tracker.add_commit(sha, its_runs)
+        yield key, Track(tuple(tracker.findings), summary)

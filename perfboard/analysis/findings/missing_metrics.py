@@ -16,15 +16,18 @@ from perfboard.store import Track
 
 
 def update_metric_tracks(
-    project: Project, old: Mapping[str, Track], news: ChangedRuns | None
+    project: Project, old: Mapping[str, Track], delta: ChangedRuns | None
 ) -> Iterator[tuple[str, Track]]:
-    """Yields a track for each variant that has news."""
+    """Yields the key and the new track of each variant that has new runs."""
     if any(map(is_exact_gate, project.stored_series.values())):
-        yield from replay(project, old, news, "metrics", functools.partial(_MetricTracker, project))
+        yield from replay(project, old, delta, "metrics", functools.partial(_MetricTracker, project))
 
 
 class _RunSource(NamedTuple):
-    """The runs of one machine. Partial ones, such as a bisection's, may have run another commit's benchmarks."""
+    """Identifies one machine's whole runs, or its partial ones.
+
+    They are kept apart because a partial run, such as a bisection's, may have run another commit's benchmarks.
+    """
 
     machine: int
     is_partial: bool
@@ -32,23 +35,23 @@ class _RunSource(NamedTuple):
 
 @dataclass
 class _Loss:
+    """Describes a metric that is still missing."""
+
     index: int  # of its finding
-    machines: list[int]  # those that had the metric and then lacked it; none if only a new machine lacks it
-    heirs: list[int]  # the series that came in its place, and may go again when it is back
+    machines: list[int]  # the machines that had the metric and then lacked it; none if only a new one lacks it
+    successors: list[int]  # the series that came in its place, and may go again when it is back
 
 
 class _MetricTracker:
-    """The exact metrics that each machine is expected to record, by the ids of their series."""
+    """Implements `Tracker` for the exact metrics that each machine is expected to record, by series id."""
 
     def __init__(self, project: Project, variant: str) -> None:
         self._project, self._variant = project, variant
-        self._guarded = {
-            n: project.series[n].id for n, series in project.stored_series.items() if is_exact_gate(series)
-        }
+        self._gating = {n: project.series[n].id for n, series in project.stored_series.items() if is_exact_gate(series)}
         numbers = {identity: project.benchmarks.number[n] for n, identity in project.benchmarks.identities().items()}
         self._benchmark = {s.id: numbers.get((s.benchmark, s.params)) for s in project.series.values()}
         self.findings: list[Finding] = []
-        self._expected: dict[_RunSource, dict[int, str]] = {}  # with the last commit that had each
+        self._expected: dict[_RunSource, dict[int, str]] = {}  # each series, with the last commit that had it
         self._previous: list[int] = []  # the machines of the last commit
         self._losses: dict[int, _Loss] = {}
 
@@ -74,22 +77,23 @@ class _MetricTracker:
         for loss in self._losses.values():
             self.findings[loss.index] = dataclasses.replace(self.findings[loss.index], undone_by=None)
 
-    def take(self, sha: str, runs: Sequence[Any]) -> None:
+    def add_commit(self, sha: str, runs: Sequence[Any]) -> None:
+        """Closes the losses that a commit ends, opens those that it begins, and notes what it recorded."""
         store = self._project.store
         by_machine, recorded = defaultdict[int, list[Any]](list), defaultdict[_RunSource, set[int]](set)
         for run in runs:
             by_machine[run.machine].append(run)
             stored = store.exact_series(run.number)
             recorded[_RunSource(run.machine, run.scope.is_partial)] |= {
-                self._guarded[number] for number in stored if number in self._guarded
+                self._gating[number] for number in stored if number in self._gating
             }
         present = defaultdict[int, set[int]](set)
         for source, numbers in recorded.items():
             present[source.machine] |= numbers
         absent = {machine: self._absent(machine, its_runs, present) for machine, its_runs in by_machine.items()}
-        self._close(sha, present, absent)
+        self._close_losses(sha, present, absent)
         for machine, last_seen in absent.items():
-            self._report(sha, by_machine[machine], last_seen, present)
+            self._open_losses(sha, by_machine[machine], last_seen, present)
         for source, numbers in recorded.items():
             self._expected.setdefault(source, {}).update(dict.fromkeys(numbers, sha))
         self._previous = list(by_machine)
@@ -113,7 +117,7 @@ class _MetricTracker:
             ran.update(map(self._project.benchmarks.number.__getitem__, stored))
         return {number: sha for number, sha in absent.items() if self._benchmark[number] in ran}
 
-    def _close(self, sha: str, present: Mapping[int, set[int]], absent: Mapping[int, dict[int, str]]) -> None:
+    def _close_losses(self, sha: str, present: Mapping[int, set[int]], absent: Mapping[int, dict[int, str]]) -> None:
         """Ends each loss whose metric is back on a machine that lacked it, and absent on none."""
         for number, loss in list(self._losses.items()):
             is_back = any(number in present.get(machine, ()) for machine in loss.machines or present)
@@ -121,10 +125,10 @@ class _MetricTracker:
                 self.findings[loss.index] = dataclasses.replace(self.findings[loss.index], undone_by=sha)
                 del self._losses[number]
                 for seen in *self._expected.values(), *absent.values():
-                    for heir in loss.heirs:
-                        seen.pop(heir, None)
+                    for successor in loss.successors:
+                        seen.pop(successor, None)
 
-    def _report(
+    def _open_losses(
         self, sha: str, runs: Sequence[Any], absent: Mapping[int, str], present: Mapping[int, set[int]]
     ) -> None:
         """Opens a loss for each series that one machine's runs lack, unless there is one or it has a good reason."""
@@ -147,11 +151,11 @@ class _MetricTracker:
                     self._expected.get(_RunSource(machine, partial), {}).pop(number, None)
                 continue
             since = absent[number]
-            if not any(number in numbers for numbers in present.values()):  # any machine's last sight of it will do
-                sights = (seen[number] for seen in self._expected.values() if number in seen)
-                since = max(sights, key=project.positions.__getitem__)
-            heirs = sorted({self._guarded[s.id] for s in values[benchmark] if s.id in self._guarded} - known)
-            self._losses[number] = _Loss(len(self.findings), [] if is_new else [machine], heirs)
+            if not any(number in numbers for numbers in present.values()):  # then its last commit on any machine counts
+                last_commits = (seen[number] for seen in self._expected.values() if number in seen)
+                since = max(last_commits, key=project.positions.__getitem__)
+            successors = sorted({self._gating[s.id] for s in values[benchmark] if s.id in self._gating} - known)
+            self._losses[number] = _Loss(len(self.findings), [] if is_new else [machine], successors)
             gone = Finding(Kind.MISSING, f"metric/{number}/{self._variant}", sha, since, sha, variant=self._variant)
             self.findings.append(dataclasses.replace(gone, label=series.benchmark, metric=series.metric, reason=reason))
 

@@ -1,4 +1,7 @@
-"""Follows the noisy series, a machine at a time: cancels shared noise, screens them, analyses those that moved."""
+"""Updates the tracks of the noisy series, a suite at a time.
+
+For each suite it cancels the shared noise, screens the series, and runs the detector on those that may have moved.
+"""
 
 import dataclasses
 import itertools
@@ -30,73 +33,76 @@ from perfboard.results.alerts import Certainty, Finding, Kind
 from perfboard.store import Track
 
 # The screen compares with a stored level, and can miss a change that is slow or small. So each series is also analysed
-# once in this many commits, a few of them each time.
+# once in this many commits, with the series taking turns.
 RECHECK_PERIOD = 50
 MIN_WINDOW_VALUES = WINDOW // 3  # a series with fewer values in its machine's window is read from its beginning
 
 
 def update_noisy_tracks(
-    project: Project, old: Mapping[str, Track], news: ChangedRuns | None
+    project: Project, old: Mapping[str, Track], delta: ChangedRuns | None
 ) -> Iterator[tuple[str, Track]]:
-    """The tracks that have changed."""
+    """Yields the key and the new track of each series and suite that `delta` may have changed; without it, of all."""
     for suite in noisy_suites(project):
-        if news is None or len(suite.among(news.runs)):
-            yield from _SuiteWindow(project, suite, old, news).tracks()
+        if delta is None or len(suite.own_runs(delta.runs)):
+            yield from _SuiteWindow(project, suite, old, delta).tracks()
 
 
 class _SuiteWindow:
-    """A suite's runs from a little before the news; all of them in a full analysis."""
+    """Analyses a suite's runs from `WINDOW` commits before the first changed one; in a full analysis, all of them."""
 
-    def __init__(self, project: Project, suite: NoisySuite, old: Mapping[str, Track], news: ChangedRuns | None) -> None:
-        self.project, self.suite, self.old, self.news = project, suite, old, news
-        runs = suite.among(project.trend_runs)
+    def __init__(
+        self, project: Project, suite: NoisySuite, old: Mapping[str, Track], delta: ChangedRuns | None
+    ) -> None:
+        self.project, self.suite, self.old, self.delta = project, suite, old, delta
+        runs = suite.own_runs(project.trend_runs)
         self.measured = np.unique(runs["position"].to_numpy(int))
-        # How many of the suite's commits come before the news.
-        self.known = int(np.searchsorted(self.measured, suite.among(news.runs)["position"].min())) if news else 0
-        self.start = self._back(WINDOW)
+        # How many of the suite's commits come before the first changed one.
+        self.known = int(np.searchsorted(self.measured, suite.own_runs(delta.runs)["position"].min())) if delta else 0
+        self.start = self._position_before(WINDOW)
         self.earlier_runs = runs[runs["position"] < self.start]
         self.runs = runs[runs["position"] >= self.start]
 
-    def _back(self, commits: int) -> int:
-        """The position that lies this many of the suite's commits before the news."""
+    def _position_before(self, commits: int) -> int:
+        """Returns the position that lies this many of the suite's commits before the first changed one, or else 0."""
         return int(self.measured[self.known - commits]) if self.known > commits else 0
 
     def tracks(self) -> Iterator[tuple[str, Track]]:
+        """Yields the suite's own track, and then those of the series that were analysed."""
         raw = SeriesMatrix.read(self.project, self.suite.series, self.runs)
         shared = shared_noise(raw.values)
         yield self.suite.track, self._suite_track(shared, raw.positions)
-        grid = SeriesMatrix(shared.corrected, raw.positions).medians()
-        rows = self._moved(grid, self.news) if self.news else range(len(self.suite.series))
-        counts = grid.counts()
+        matrix = SeriesMatrix(shared.corrected, raw.positions).medians()
+        rows = self._rows_to_analyse(matrix, self.delta) if self.delta else range(len(self.suite.series))
+        counts = matrix.counts()
         thin = [row for row in rows if self.start and counts[row] < MIN_WINDOW_VALUES]
-        beginnings = SeriesMatrix.beginnings(
+        earlier_values = SeriesMatrix.read_earlier(
             self.project, {row: self.suite.series[row] for row in thin}, self.earlier_runs
         )
 
-        def analysed(row: int) -> tuple[str, Track]:
+        def analyse(row: int) -> tuple[str, Track]:
             series = self.suite.series[row]
-            positions, values = grid.row(row, beginnings.get(row))
-            return series_track(series), self._series_track(series, positions, values, row in beginnings)
+            positions, values = matrix.row(row, earlier_values.get(row))
+            return series_track(series), self._series_track(series, positions, values, row in earlier_values)
 
         # A plugin's detector may print or keep state, and so stays in this process.
-        yield from map(analysed, rows) if self.project.detectors else parallel_map(analysed, rows)
+        yield from map(analyse, rows) if self.project.detectors else parallel_map(analyse, rows)
 
-    def _moved(self, grid: SeriesMatrix, news: ChangedRuns) -> list[int]:
-        """The rows of the series that need a new analysis."""
-        changed = self.suite.among(news.runs)
+    def _rows_to_analyse(self, matrix: SeriesMatrix, delta: ChangedRuns) -> list[int]:
+        """Returns the rows of the series that need a new analysis."""
+        changed = self.suite.own_runs(delta.runs)
         went = changed[~changed["commit"].isin(self.project.positions)]
         lost_a_value = SeriesMatrix.read(self.project, self.suite.series, went).counts() > 0
-        is_new = np.isfinite(grid.values) & np.isin(grid.positions, changed["position"])
+        is_new = np.isfinite(matrix.values) & np.isin(matrix.positions, changed["position"])
         # The screen sees only the newest values, which a commit that was filled in need not be among.
         out_of_sight = is_new[:, :-RECENT].sum(axis=1) > 0
         tracks = [self.old.get(series_track(series), Track()) for series in self.suite.series]
         baselines = [SegmentSummary(*track.summary) if track.summary else summarize_segment(()) for track in tracks]
-        screened = screen(baselines, grid.newest(RECENT))
-        young = self._back(RECENT)
+        screened = screen(baselines, matrix.newest(RECENT))
+        young = self._position_before(RECENT)
         added = len(self.measured) - self.known
 
         def is_unsettled(finding: Finding) -> bool:
-            """More values can still move it, resize it or withdraw it."""
+            """Returns whether more values can still move the finding, resize it or withdraw it."""
             return (
                 finding.certainty is Certainty.SUSPECTED or culprit_range(finding, self.project.positions).stop > young
             )
@@ -114,16 +120,17 @@ class _SuiteWindow:
         ]
 
     def _series_track(self, series: Series, positions: Indices, values: Array, is_whole: bool) -> Track:
+        """Analyses one series. If `is_whole`, the values reach back to its beginning, and replace all old findings."""
         found = find_changes(series, self._commits(positions), values, self.project.detectors.get(series.detector))
         if not is_whole:
-            found = self._spliced(series_track(series), found)
+            found = self._splice(series_track(series), found)
         found = accumulate_small_steps(found, series)
         settled = [f.settled_at for f in found if f.certainty is Certainty.CONFIRMED]
         began = self.project.positions[settled[-1]] if settled else 0
         return Track(mark_undone(found, series), list(summarize_segment(values[positions >= began])))
 
     def _suite_track(self, shared: SharedNoise, positions: Indices) -> Track:
-        """Levels are multiples of the suite's first, and a rise is for the worse."""
+        """Returns the track of the suite's shifts. Levels are multiples of the first, and a rise is for the worse."""
         suite = self.suite
         directions = [{Better.LOWER: 1, Better.HIGHER: -1}.get(Better(s.better), 0) for s in suite.series]
         power = -1 if (np.dot(shared.sensitivity, directions) or sum(directions)) < 0 else 1
@@ -138,21 +145,22 @@ class _SuiteWindow:
                 variant=suite.variant,
             )
             found.append(_orient_shift(finding, power))
-        found = self._spliced(suite.track, found)
+        found = self._splice(suite.track, found)
         return Track(mark_undone(list(itertools.accumulate(found, _chain_shift))), None)
 
-    def _spliced(self, track: str, found: list[Finding]) -> list[Finding]:
+    def _splice(self, track: str, found: list[Finding]) -> list[Finding]:
+        """Returns the findings in the window, after the track's old ones from before it."""
         if not self.start:
             return found
         old = self.old.get(track, Track()).findings
-        return splice_findings(old, found, self.project.positions, self.start, self._back(WINDOW // 2))
+        return splice_findings(old, found, self.project.positions, self.start, self._position_before(WINDOW // 2))
 
     def _commits(self, positions: Indices) -> Sequence[str]:
         return [self.project.trend[position].sha for position in positions.tolist()]
 
 
 def _orient_shift(shift: Finding, power: int) -> Finding:
-    """A suite of throughputs gets worse when its factor falls."""
+    """Returns the shift as a ratio from 1, raised to `power`: -1 for throughputs, which get worse as they fall."""
     before, after = shift.levels
     ratio = (after / before) ** power
     if shift.low is None or shift.high is None or before + shift.low <= 0:
@@ -162,7 +170,7 @@ def _orient_shift(shift: Finding, power: int) -> Finding:
 
 
 def _chain_shift(earlier: Finding, shift: Finding) -> Finding:
-    """`shift`, scaled to begin where the one before it ended."""
+    """Returns `shift`, scaled to begin at the level where the `earlier` one ended."""
     scale = earlier.levels[1] / shift.levels[0]
     low, high = (None if bound is None else bound * scale for bound in (shift.low, shift.high))
     return dataclasses.replace(shift, before=earlier.after, after=shift.levels[1] * scale, low=low, high=high)

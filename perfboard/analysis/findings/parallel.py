@@ -1,4 +1,8 @@
-"""Shares a long computation among the processor's cores, where forking is safe."""
+"""Shares a long computation among the processor's cores, where forking is safe.
+
+Forked processes inherit the work and its arrays, which a pool would have to pickle. A share whose process cannot start,
+or dies, is done in this process.
+"""
 
 import contextlib
 import multiprocessing
@@ -10,12 +14,12 @@ from multiprocessing.connection import Connection
 from typing import TypeVar
 
 T = TypeVar("T")
-MIN_ITEMS_PER_PROCESS = 150  # series; fewer are analysed before another process has paid for itself
+MIN_ITEMS_PER_PROCESS = 150  # fewer series are analysed before another process has paid for itself
 MAX_PROCESSES = 8
 
 
 def parallel_map(work: Callable[[int], T], numbers: Sequence[int]) -> list[T]:
-    """The answers, in order. `work` must change nothing and use no store: it may run in a copy of this process."""
+    """Returns `work` of each number, in order. It may run in a fork, so it must change nothing and use no store."""
     count = _process_count(len(numbers))
     shares = [numbers[start::count] for start in range(count)]
     pipes = []
@@ -29,23 +33,24 @@ def parallel_map(work: Callable[[int], T], numbers: Sequence[int]) -> list[T]:
                 stack.callback(worker.join)
                 stack.callback(worker.kill)
             pipes.append(ours)
-        answers = [list(map(work, shares[0]))]
+        results = [list(map(work, shares[0]))]
         for share, pipe in zip(shares[1:], pipes, strict=True):
             try:
-                answers.append(pipe.recv())
+                results.append(pipe.recv())
             except (EOFError, OSError):  # it was killed, or met an error that will now show here
-                answers.append(list(map(work, share)))
-    return [answers[place % count][place // count] for place in range(len(numbers))]
+                results.append(list(map(work, share)))
+    return [results[place % count][place // count] for place in range(len(numbers))]
 
 
 def _process_count(numbers: int) -> int:
-    """A server has other threads, whose locks a copy would find taken for ever."""
+    """Returns how many processes to use: one if there are other threads, whose locks a fork would never get."""
     if sys.platform != "linux" or threading.active_count() > 1 or multiprocessing.current_process().daemon:
         return 1
     return max(1, min(len(os.sched_getaffinity(0)), MAX_PROCESSES, numbers // MIN_ITEMS_PER_PROCESS))
 
 
 def _run_worker(work: Callable[[int], object], share: Sequence[int], parents: Connection, own: Connection) -> None:
+    """Sends a share's results through the pipe's end `own`. After an error it sends nothing."""
     parents.close()  # so that sending fails, and does not wait, if the parent is gone
     with contextlib.suppress(BaseException):
         own.send(list(map(work, share)))

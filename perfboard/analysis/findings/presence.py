@@ -1,4 +1,8 @@
-"""Follows the benchmarks themselves: which have started to fail, and which are no longer there."""
+"""Finds the benchmarks that have started to fail, and those that are no longer there.
+
+A benchmark is missing if a run lacks it, although an earlier run on that machine found it in a scope that the new run
+covers. A run's *scope* is the paths that it searched and the filters in force.
+"""
 
 from __future__ import annotations
 
@@ -15,37 +19,44 @@ from perfboard.analysis.benchmarks import BenchmarkIdentities
 from perfboard.analysis.findings.incremental import ChangedRuns, replay
 from perfboard.analysis.project import Project
 from perfboard.results import Status
-from perfboard.results.alerts import Finding, Kind
+from perfboard.results.alerts import Certainty, Finding, Kind
 from perfboard.results.scope import Scope, join_shards
 from perfboard.store import Track
 
-# A run that does not say where it looked may have been of a few benchmarks. Its silence counts only when repeated.
+# A run without a scope may have run only a few benchmarks. So one must be absent from this many commits to be missing.
 ABSENCES_WITHOUT_SCOPE = 3
-PRESUMED = "the runs that lack it do not say whether they looked for it"
+_PRESUMED_REASON = "the runs that lack it do not say whether they looked for it"
 
 
 def update_presence_tracks(
-    project: Project, old: Mapping[str, Track], news: ChangedRuns | None
+    project: Project, old: Mapping[str, Track], delta: ChangedRuns | None
 ) -> Iterator[tuple[str, Track]]:
-    """Yields a track for each variant that has news."""
-    return replay(project, old, news, "benchmarks", functools.partial(_PresenceTracker, project))
+    """Yields the key and the new track of each variant that has new runs."""
+    return replay(project, old, delta, "benchmarks", functools.partial(_PresenceTracker, project))
 
 
 def is_refuted(finding: Finding) -> bool:
-    """A benchmark that was only presumed gone, and is back, was most likely just left out."""
-    return finding.kind is Kind.MISSING and finding.reason == PRESUMED and finding.undone_by is not None
+    """Returns whether the finding is of a benchmark that was only presumed missing, and has come back.
+
+    It was then most likely just left out. The tracker lowers such a finding's certainty when it closes it.
+    """
+    return finding.kind is Kind.MISSING and finding.certainty is Certainty.SUSPECTED
 
 
 def _is_inside(name: str, container: str) -> bool:
+    """Returns whether a benchmark is the `container`, or lies in that folder, module or class."""
     return container in (name, ".") or name.startswith((f"{container}::", f"{container}/"))
 
 
 class _CommitOutcomes:
-    """A commit's runs, pooled. On each machine the latest outcome holds, and a skip takes nothing away from it."""
+    """Pools the outcomes of a commit's runs, as sets of benchmarks' numbers.
+
+    On each machine the latest outcome holds, except that a skip does not replace a pass or a failure.
+    """
 
     def __init__(self, project: Project, names: BenchmarkIdentities, runs: Sequence[Any]) -> None:
         self.ok, self.skipped = set[int](), set[int]()
-        self.seen = defaultdict[str, set[int]](set)  # by machine and scope, in JSON
+        self.seen = defaultdict[str, set[int]](set)  # the benchmarks found, by machine and scope in JSON
         self.failing = defaultdict[int, dict[int, str]](dict)  # by machine, as are the next two
         self.ok_on, self.present_on = defaultdict[int, set[int]](set), defaultdict[int, set[int]](set)
         for run, scope in zip(runs, join_shards([run.scope for run in runs]), strict=True):
@@ -70,6 +81,7 @@ class _CommitOutcomes:
         self.present = self.ok | self.skipped | self.failed.keys()
 
     def has_recovered(self, number: int, machine: int, names: BenchmarkIdentities) -> bool:
+        """Returns whether a benchmark or module that failed on a machine has now run there without failing."""
         if machine not in self.failing or number in self.failing[machine]:
             return False
         # A module that did not import has no result of its own once it does.
@@ -79,18 +91,19 @@ class _CommitOutcomes:
 
 @dataclass
 class _PresenceTracker:
-    """What is known of the benchmarks after some commit."""
+    """Tracks which of a variant's benchmarks are expected, failing or missing, by their numbers. It is a `Tracker`."""
 
     project: Project
     variant: str
-    previous: str | None = None
-    expected: dict[str, set[int]] = field(default_factory=dict)  # by machine and scope
-    last_ok: dict[int, str] = field(default_factory=dict)
-    last_seen: dict[int, str] = field(default_factory=dict)  # only where that is not `last_ok`
-    absent_at: dict[int, list[str]] = field(default_factory=dict)
-    open: dict[int, dict[Kind, int]] = field(default_factory=dict)  # indices into `findings`
+    previous: str | None = None  # the last commit
+    expected: dict[str, set[int]] = field(default_factory=dict)  # the benchmarks found so far, by machine and scope
+    last_ok: dict[int, str] = field(default_factory=dict)  # the last commit at which each passed
+    last_seen: dict[int, str] = field(default_factory=dict)  # the last that had it, if that is later
+    absent_at: dict[int, list[str]] = field(default_factory=dict)  # the commits that have lacked it since
+    open: dict[int, dict[Kind, int]] = field(default_factory=dict)  # its open findings, as indices into `findings`
     findings: list[Finding] = field(default_factory=list)
-    failing_on: dict[int, set[int]] = field(default_factory=dict)  # the machines on which it has not passed since
+    failing_on: dict[int, set[int]] = field(default_factory=dict)  # the machines on which it still fails
+    presumed: set[int] = field(default_factory=set)  # the indices of the findings that rest on runs without a scope
 
     def summary(self) -> dict[str, Any]:
         by_commit = defaultdict[str, list[int]](list)
@@ -105,6 +118,7 @@ class _PresenceTracker:
             "open": [[number, kind, index] for number, kinds in self.open.items() for kind, index in kinds.items()],
             "findings": len(self.findings),
             "failing_on": [[number, sorted(machines)] for number, machines in self.failing_on.items()],
+            "presumed": sorted(self.presumed),
         }
 
     def restore(self, summary: dict[str, Any], findings: Sequence[Finding]) -> None:
@@ -115,22 +129,19 @@ class _PresenceTracker:
         self.absent_at = copy.deepcopy(dict(summary["absent_at"]))
         self.findings = list(findings[: summary["findings"]])
         self.failing_on = {number: set(machines) for number, machines in summary["failing_on"]}
+        self.presumed = set(summary["presumed"])
         for number, kind, index in summary["open"]:
             self.open.setdefault(number, {})[Kind(kind)] = index
-            self.findings[index] = dataclasses.replace(self.findings[index], undone_by=None)
+            self.findings[index] = dataclasses.replace(
+                self.findings[index], undone_by=None, certainty=Certainty.CONFIRMED
+            )
 
-    def take(self, sha: str, runs: Sequence[Any]) -> None:
+    def add_commit(self, sha: str, runs: Sequence[Any]) -> None:
         """Moves on by one commit: closes the findings that it ends, and opens those that it begins."""
-        names, variant = self.project.benchmarks, self.variant
+        names = self.project.benchmarks
         commit = _CommitOutcomes(self.project, names, runs)
 
-        def report(kind: Kind, number: int, at: str, since: str | None, reason: str = "") -> None:
-            if kind not in self.open.get(number, {}) and not names.is_retired(number):
-                self.open.setdefault(number, {})[kind] = len(self.findings)
-                track, name = f"benchmark/{number}/{variant}", names.name[number]
-                self.findings.append(Finding(kind, track, at, since, at, label=name, variant=variant, reason=reason))
-
-        gone = self._gone(sha, commit, names)
+        gone = self._find_missing(sha, commit, names)
         for number in list(self.open):
             if number in commit.present:
                 self._close(number, Kind.MISSING, sha)
@@ -143,11 +154,12 @@ class _PresenceTracker:
                 del self.failing_on[number]
                 self._close(number, Kind.FAILING, sha)
         for number, reason in commit.failed.items():
-            report(Kind.FAILING, number, sha, self.last_ok.get(number, self.previous), reason)
+            self._open(Kind.FAILING, number, sha, self.last_ok.get(number, self.previous), reason)
         for number, (first_absence, is_certain) in sorted(gone.items()):
             if number in self.last_ok:  # one that never ran had no history to lose, and may be a module
                 since = self.last_seen.get(number, self.last_ok[number])
-                report(Kind.MISSING, number, first_absence, since, "" if is_certain else PRESUMED)
+                reason = "" if is_certain else _PRESUMED_REASON
+                self._open(Kind.MISSING, number, first_absence, since, reason, is_presumed=not is_certain)
         for stream, numbers in commit.seen.items():
             self.expected.setdefault(stream, set()).update(numbers)
         passed = commit.ok - commit.failed.keys()
@@ -156,14 +168,30 @@ class _PresenceTracker:
         self.last_seen |= dict.fromkeys(commit.present - passed, sha)
         self.previous = sha
 
+    def _open(
+        self, kind: Kind, number: int, at: str, since: str | None, reason: str, is_presumed: bool = False
+    ) -> None:
+        """Adds a finding, unless the benchmark is retired or already has an open one of this kind."""
+        names, index = self.project.benchmarks, len(self.findings)
+        if kind in self.open.get(number, {}) or names.is_retired(number):
+            return
+        self.open.setdefault(number, {})[kind] = index
+        if is_presumed:
+            self.presumed.add(index)
+        track, name = f"benchmark/{number}/{self.variant}", names.name[number]
+        self.findings.append(Finding(kind, track, at, since, at, label=name, variant=self.variant, reason=reason))
+
     def _close(self, number: int, kind: Kind, sha: str) -> None:
         if (index := self.open.get(number, {}).pop(kind, None)) is not None:
-            self.findings[index] = dataclasses.replace(self.findings[index], undone_by=sha)
+            certainty = Certainty.SUSPECTED if index in self.presumed else Certainty.CONFIRMED
+            self.findings[index] = dataclasses.replace(self.findings[index], undone_by=sha, certainty=certainty)
             if not self.open[number]:
                 del self.open[number]
 
-    def _gone(self, sha: str, commit: _CommitOutcomes, names: BenchmarkIdentities) -> dict[int, tuple[str, bool]]:
-        """Those that this commit's runs should have found: since when each is absent, and whether that is certain."""
+    def _find_missing(
+        self, sha: str, commit: _CommitOutcomes, names: BenchmarkIdentities
+    ) -> dict[int, tuple[str, bool]]:
+        """Returns each missing benchmark with the first commit that lacked it, and whether a scope proves it gone."""
         self.absent_at = {number: at for number, at in self.absent_at.items() if number not in commit.present}
         certain, likely = set[int](), set[int]()
         for machine, entries in map(json.loads, commit.seen):

@@ -1,1 +1,1 @@
-"""What the dashboard and the reports draw: histories, their levels, trends, the heatmap and lists of runs."""
+"""Prepares what the dashboard and the reports draw: the histories of series, the state of suites, and lists of runs."""

@@ -1,4 +1,4 @@
-"""Series along the trend line, and the commits at which they changed."""
+"""Prepares a series' history for display: its points, its changes, the levels between those, and its related series."""
 
 from __future__ import annotations
 
@@ -30,22 +30,26 @@ from perfboard.results import Commit
 from perfboard.results.alerts import Certainty, Finding, Kind
 from perfboard.store import Track
 
+BAND_STDS = 2  # the noise band reaches this many standard deviations to each side: about 95% of normal noise
+
+_SETTINGS = "target", "compiler"  # the parameters that say where a case runs, not what it is
+
 
 @dataclass(frozen=True)
 class HistoryPoint:
-    """A commit's runs, pooled: their median if the metric is noisy, else the worst of each machine's latest."""
+    """Holds a series' value at one commit: its runs' median if noisy, else the worst of each machine's latest run."""
 
     commit: Commit
     value: float
     low: float
     high: float
-    result: int  # of the latest run, for its artifacts
+    result: int  # the id of the latest run's result, for its artifacts
     fingerprint: str
 
 
 @dataclass(frozen=True)
 class HistoryChange:
-    """The cause lies after `last_before`, up to and including `first_after`."""
+    """Describes a change in a history, between its neighbouring points `last_before` and `first_after`."""
 
     series: Series
     last_before: HistoryPoint
@@ -63,13 +67,15 @@ class HistoryChange:
 
 @dataclass(frozen=True)
 class SeriesHistory:
+    """Holds a series' points along the trend line, oldest first."""
+
     series: Series
     points: list[HistoryPoint]
     findings: Sequence[Finding] | None = None  # from an analysis of the whole project, which cancels shared noise
     detector: Detector | None = None
 
-    def found(self) -> Sequence[Finding]:
-        """Its findings, or else those of its own points. Some are too small to count as changes."""
+    def all_findings(self) -> Sequence[Finding]:
+        """Returns the given findings, or else detects them in the points. Some are too small to count as changes."""
         if self.findings is not None:
             return self.findings
         commits, values = [point.commit.sha for point in self.points], [point.value for point in self.points]
@@ -77,10 +83,12 @@ class SeriesHistory:
         return mark_undone(accumulate_small_steps(found, self.series), self.series)
 
     def changes(self) -> list[HistoryChange]:
+        """Returns the findings that exceed the series' thresholds, oldest first."""
         places = {point.commit.sha: place for place, point in enumerate(self.points)}
         changes = []
-        for found in self.found():
-            if (verdict := verdict_on(self.series, found)) is not Verdict.SAME and places.get(found.commit):
+        for found in self.all_findings():
+            verdict = verdict_on(self.series, found)
+            if verdict is not Verdict.SAME and places.get(found.commit):  # the first point has none before it
                 around = self.points[places[found.commit] - 1], self.points[places[found.commit]]
                 undone_by = self.points[places[found.undone_by]].commit if found.undone_by in places else None
                 changes.append(HistoryChange(self.series, *around, *found.levels, verdict, undone_by, found))
@@ -89,14 +97,14 @@ class SeriesHistory:
 
 @dataclass(frozen=True)
 class Regression:
-    """Everything that got worse at one commit."""
+    """Holds everything that got worse at one commit."""
 
     commit: Commit
     changes: list[HistoryChange]
 
     @property
     def undone_by(self) -> Commit | None:
-        """The commit by which all of it had been undone."""
+        """Returns the commit by which all of its changes had been undone, if they have."""
         undoing = [change.undone_by for change in self.changes if change.undone_by]
         return max(undoing, key=lambda commit: commit.date) if len(undoing) == len(self.changes) else None
 
@@ -107,7 +115,10 @@ def histories(
     tracks: Mapping[str, Track] | None = None,
     since: int = 0,
 ) -> dict[int, SeriesHistory]:
-    """With `tracks`, their changes are the ones found there. They start at position `since` of the trend line."""
+    """Returns the histories of some series, or of all, by id, from position `since` of the trend line.
+
+    With `tracks`, their changes are the findings there. Otherwise each history detects its own.
+    """
     runs = project.trend_runs[project.trend_runs["position"] >= since] if since else project.trend_runs
     stored = None if of_series is None else project.stored_ids(of_series)
     first_run = int(runs["number"].min()) if since and len(runs) else 0
@@ -130,6 +141,7 @@ def histories(
 
 
 def _pool_runs(series: Series, by_machine: list[tuple[int, HistoryPoint]]) -> HistoryPoint:
+    """Returns one point for all the runs of a commit, which are given oldest first with their machines."""
     runs = [point for _, point in by_machine]
     if len(runs) == 1:
         return runs[0]
@@ -141,21 +153,28 @@ def _pool_runs(series: Series, by_machine: list[tuple[int, HistoryPoint]]) -> Hi
 
 
 def newest_values(project: Project, of_series: Sequence[Series], commits: int) -> list[list[float]]:
-    """Of each series, at up to this many commits. Only one that has few of the newest is read from its beginning."""
+    """Returns each series' values at up to this many commits.
+
+    Only a series that has few values at the trend line's newest commits is read from its beginning.
+    """
     runs, found = project.trend_runs, {}
     pending = list(of_series)
-    for start in dict.fromkeys([max(len(project.trend) - commits, 0), 0]) if len(runs) else ():
-        grid = SeriesMatrix.read(project, pending, runs[runs["position"] >= start])
-        medians = grid.medians()
+    starts = dict.fromkeys([max(len(project.trend) - commits, 0), 0])  # the newest commits, and then all
+    for start in starts if len(runs) else ():
+        matrix = SeriesMatrix.read(project, pending, runs[runs["position"] >= start])
+        medians = matrix.medians()
         for row, series in enumerate(pending):
-            positions, values = (grid if series.exact else medians).row(row)
-            found[series] = values[np.diff(positions, append=-1) != 0][-commits:].tolist()  # a commit's latest
+            positions, values = (matrix if series.exact else medians).row(row)
+            found[series] = values[np.diff(positions, append=-1) != 0][-commits:].tolist()  # each commit's latest run
         pending = [series for series in pending if len(found[series]) < commits // 4]
     return [found.get(series, []) for series in of_series]
 
 
 def regressions(project: Project, of_histories: Collection[SeriesHistory] | None = None) -> list[Regression]:
-    """The confirmed changes for the worse, newest first. `alerts` also has failures, suspected changes and triage."""
+    """Returns the confirmed changes for the worse by commit, newest first.
+
+    Unlike alerts, they leave out failures, suspected changes and triage.
+    """
     if of_histories is None:
         of_histories = histories(project, tracks=update_tracks(project, {}, None)).values()
     by_commit = defaultdict[str, list[HistoryChange]](list)
@@ -171,12 +190,9 @@ def regressions(project: Project, of_histories: Collection[SeriesHistory] | None
     ]
 
 
-BAND_STDS = 2  # on each side of a level: about 95% of normal noise
-
-
 @dataclass(frozen=True)
 class Level:
-    """From point `first` to point `last`. Its ends differ only in a drift."""
+    """Describes the level from point `first` to point `last`. Its `start` and `end` differ only in a drift."""
 
     first: int
     last: int
@@ -186,6 +202,8 @@ class Level:
 
 @dataclass(frozen=True)
 class LevelFit:
+    """Holds the levels of a noisy history, and the width of the noise band around them."""
+
     levels: list[Level]
     noise: float  # half the band's width: a share of the level if `is_relative`, else in the metric's unit
     is_relative: bool
@@ -195,13 +213,13 @@ class LevelFit:
 
 
 def fit_levels(history: SeriesHistory, positions: Mapping[str, int]) -> LevelFit | None:
-    """None for an exact metric, and for a history that is too short to show its noise."""
+    """Returns the levels between a history's confirmed changes; None if it is exact, or too short to show its noise."""
     if history.series.exact or len(history.points) < MIN_HISTORY:
         return None
     values = np.array([point.value for point in history.points])
     places = [positions[point.commit.sha] for point in history.points]
     edges, drifts = {0, len(values)}, []
-    for finding in history.found():
+    for finding in history.all_findings():
         if finding.certainty is Certainty.CONFIRMED and {finding.commit, finding.until} <= positions.keys():
             first = int(np.searchsorted(places, positions[finding.commit]))
             stop = int(np.searchsorted(places, positions[finding.until], "right"))
@@ -219,7 +237,7 @@ def fit_levels(history: SeriesHistory, positions: Mapping[str, int]) -> LevelFit
 
 
 def _fit_level(values: Array, first: int, stop: int, slopes: bool) -> Level:
-    """The median, or a line through the medians of the two halves: spikes move neither."""
+    """Returns the median, or if it `slopes` a line through the medians of the two halves. Spikes move neither."""
     own = values[first:stop]
     if not slopes or len(own) < MIN_HISTORY:
         return Level(first, stop - 1, fast_median(own), fast_median(own))
@@ -227,24 +245,21 @@ def _fit_level(values: Array, first: int, stop: int, slopes: bool) -> Level:
     return Level(first, stop - 1, early - (late - early) / 2, late + (late - early) / 2)
 
 
-_SETTINGS = "target", "compiler"  # the parameters that say where a case runs, not what it is
-
-
 def versions_of(project: Project, series: Series) -> list[Series]:
-    """Itself among them, oldest first."""
+    """Returns all the versions of a series, including itself, oldest first."""
     same = {other for other in _of_same_function(project, series) if other.lineage == series.lineage}
     return sorted(same, key=lambda other: (other.version, other.id))
 
 
 def other_metrics(project: Project, series: Series) -> list[Series]:
-    """One series of each metric of the benchmark, itself among them; from its own machine, if there is a choice."""
+    """Returns a series for each metric of the same result, including this one, from its own machine if possible."""
     same = [other for other in _of_same_function(project, series) if result_key(other) == result_key(series)]
     same.sort(key=lambda other: (other == series, other.machine == series.machine, other.version, other.id))
     return sorted({other.metric: other for other in same}.values(), key=lambda other: (other.exact, other.metric))
 
 
 def counterparts(project: Project, series: Series) -> list[Series]:
-    """The newest version of the same case and metric for each other target, compiler, variant and machine."""
+    """Returns the newest version of the same case and metric for each other target, compiler, variant and machine."""
     measure, case = (series.metric, series.unit), _case_key(series)
     same = (other for other in _of_same_function(project, series) if (other.metric, other.unit) == measure)
     newest = {o.lineage: o for o in sorted(same, key=lambda other: other.version) if _case_key(o) == case}
@@ -257,7 +272,7 @@ def _of_same_function(project: Project, series: Series) -> Iterable[Series]:
 
 
 def _case_key(series: Series) -> object:
-    """Its parameters, and the words of its pytest id, without those that name a target or a compiler."""
+    """Returns a series' parameters and the words of its pytest id, without those that name a target or a compiler."""
     params, settings = json.loads(series.params), [series.target, series.compiler]
     own = {name: value for name, value in params.items() if name not in _SETTINGS and value not in settings}
     words = f"-{series.benchmark.partition('[')[2].removesuffix(']')}-"

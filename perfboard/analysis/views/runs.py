@@ -1,4 +1,4 @@
-"""A run beside the one before it, and the state of the last nightly."""
+"""Summarizes runs for the lists of them, and finds the last nightly's runs and the run that came before another."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from perfboard.results import Commit, Status
 
 @dataclass(frozen=True)
 class RunSummary:
-    """A run without its results."""
+    """Describes a run without its results. `tally` counts its benchmarks by status."""
 
     id: str
     number: int
@@ -31,7 +31,7 @@ class RunSummary:
 
 
 def summarize_runs(project: Project, rows: pd.DataFrame) -> list[RunSummary]:
-    """`rows` are some of `project.runs`."""
+    """Returns a summary for each of `rows`, which are rows of `project.runs`."""
     records: list[Any] = list(rows.itertuples())
     tallies = project.store.run_log().status_counts([row.number for row in records])
     return [
@@ -53,7 +53,7 @@ def summarize_runs(project: Project, rows: pd.DataFrame) -> list[RunSummary]:
 
 
 def find_run(project: Project, name: str) -> RunSummary:
-    """By its id, or the start of it."""
+    """Returns the run that has this id, or the only one whose id starts with it."""
     ids = project.runs["run"]
     rows = project.runs[ids == name]
     if rows.empty and name and len(ids):
@@ -64,9 +64,9 @@ def find_run(project: Project, name: str) -> RunSummary:
 
 
 def last_nightly(project: Project) -> list[RunSummary]:
-    """The runs of the tracked branch's newest commit: the latest of each machine, variant and scope.
+    """Returns the runs of the tracked branch's newest commit: the latest of each machine, variant and scope.
 
-    Those that measured a few benchmarks again, to confirm or to bisect, count only if there is no other.
+    Runs that measured a few benchmarks again, to confirm or to bisect, count only if there is no other.
     """
     runs, newest = project.runs, project.trend[-1]
     broken = runs[(runs["problem"] != "") & (runs["branch"] == project.branch) & runs["commit"].notna()]
@@ -87,7 +87,7 @@ def last_nightly(project: Project) -> list[RunSummary]:
 
 
 def run_before(project: Project, run: RunSummary) -> str | None:
-    """The id of the latest earlier run that built; as far as there is one, of the same variant, scope and machine."""
+    """Returns the id of the latest earlier run that built, of the same variant, scope and machine if possible."""
     runs = project.runs
     place = int((runs["number"] == run.number).argmax())
     own, earlier = runs.iloc[place], runs.iloc[:place]
@@ -100,5 +100,6 @@ def run_before(project: Project, run: RunSummary) -> str | None:
 
 
 def environment_changes(project: Project, run: RunSummary) -> Suspects:
+    """Returns how the run's machine and packages differ from those of the run before."""
     before = run_before(project, run)
     return find_suspects(project.store, [(before, run.id)] if before else [])

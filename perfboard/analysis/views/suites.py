@@ -1,4 +1,8 @@
-"""Each suite's geometric mean over the newest commits, unmoved by benchmarks that come and go."""
+"""Prepares the overview's trends and heat map, which show how each suite, or file of benchmarks, has fared.
+
+A trend is a chained geometric mean. A cell of the heat map holds the changes that detection found, each within one
+series. So a benchmark that comes or goes moves neither, and noise cannot colour a cell.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,19 +21,23 @@ from perfboard.detect.changes import Array
 from perfboard.results import Commit
 from perfboard.results.alerts import Alert, Certainty, Finding, State
 
+NO_SUITE = "other benchmarks"  # the suite of the benchmarks whose names show none
 MAX_MISSED_COMMITS = 5  # a series that misses only this many of the newest commits is taken to be late, not gone
-NO_SUITE = "other benchmarks"
+HEAT_COMMITS = 40  # the heat map's columns
+MAX_TEST_ROWS = 12  # the heat map of a project with no more test functions than this has a row for each, too
 
 
 @dataclass(frozen=True)
 class Trend:
+    """Holds a suite's geometric mean of one metric at each of the newest commits that measured it."""
+
     series: list[Series]
     commits: list[Commit]
     levels: list[float]  # as multiples of the first
 
 
 def suite_of(benchmark: str) -> str:
-    """Its file; for a name that is no pytest id, what stands before the last slash or dot."""
+    """Returns a benchmark's file; for a name that is no pytest id, the part before the last slash or dot."""
     name = benchmark.partition("[")[0]
     if "::" in name or name.endswith(".py"):
         return name.partition("::")[0]
@@ -37,7 +45,10 @@ def suite_of(benchmark: str) -> str:
 
 
 def trend_metrics(project: Project, findings: Iterable[Finding] = ()) -> list[str]:
-    """Those that can regress: time, other noisy ones, those that changed most. One input's share is left out."""
+    """Returns the metrics that can regress: time, then other noisy ones, then those that changed most often.
+
+    Metrics of single tensors, such as `vector_factor[x]`, are left out.
+    """
     judged = [s for s in project.series.values() if s.can_regress and "[" not in s.metric]
     counts = Counter(series.metric for series in judged)
     noisy = {series.metric for series in judged if not series.exact}
@@ -46,31 +57,32 @@ def trend_metrics(project: Project, findings: Iterable[Finding] = ()) -> list[st
 
 
 def trends(project: Project, metric: str, recent: RecentValues) -> dict[str, Trend]:
-    """By suite. A value of zero or less has no ratio, and counts as not measured."""
-    members, grid = _metric_values(project, metric, recent)
+    """Returns each suite's trend of a metric. A value of zero or less has no ratio, and counts as not measured."""
+    members, matrix = _metric_values(project, metric, recent)
     rows_of = defaultdict[str, list[int]](list)
-    for row in np.flatnonzero((grid.values > 0).any(axis=1)):
+    for row in np.flatnonzero((matrix.values > 0).any(axis=1)):
         rows_of[suite_of(members[row].benchmark)].append(int(row))
     found = {}
     for suite, rows in rows_of.items():
-        series, values = [members[row] for row in rows], grid.values[rows]
+        series, values = [members[row] for row in rows], matrix.values[rows]
         measured = (values > 0).any(axis=0)
-        commits = [project.trend[position] for position in grid.positions[measured]]
+        commits = [project.trend[position] for position in matrix.positions[measured]]
         found[suite] = Trend(series, commits, _chain_index(series, values[:, measured]).tolist())
     return found
 
 
 def _metric_values(project: Project, metric: str, recent: RecentValues) -> tuple[list[Series], SeriesMatrix]:
+    """Returns the series of a metric, and their values at the newest commits."""
     noisy = [row for row, series in enumerate(recent.series) if series.metric == metric]
     if noisy:
-        return [recent.series[row] for row in noisy], SeriesMatrix(recent.grid.values[noisy], recent.grid.positions)
+        return [recent.series[row] for row in noisy], SeriesMatrix(recent.matrix.values[noisy], recent.matrix.positions)
     exact = [series for number, series in project.series.items() if number == series.id and series.metric == metric]
     runs = project.trend_runs[project.trend_runs["position"] >= len(project.trend) - RECENT_COMMITS]
     return exact, SeriesMatrix.read(project, exact, runs).medians()
 
 
 def _chain_index(series: Sequence[Series], values: Array) -> Array:
-    """Each step is the mean ratio of the series that exist on both sides of it.
+    """Returns a chain index, which starts at 1: each step is the geometric mean ratio of the series on both its sides.
 
     A series holds its value through a gap. If it dropped out instead, the others would weigh more at that commit, and
     their noise would add up to a drift.
@@ -92,35 +104,36 @@ def _chain_index(series: Sequence[Series], values: Array) -> Array:
     return levels
 
 
-HEAT_COMMITS = 40
-MAX_TEST_ROWS = 12  # a project with no more test functions than this has a row for each, too
-
-
 @dataclass
 class HeatCell:
+    """Holds what got worse and what got better in one suite or test at one commit."""
+
     worse: list[Finding] = field(default_factory=list)
     better: list[Finding] = field(default_factory=list)
-    alert: int | None = None  # the worst one
+    alert: int | None = None  # the number of the worst alert
 
     @property
     def largest(self) -> Finding | None:
-        """A change for the worse outranks any for the better."""
+        """Returns the largest change for the worse, or else the largest for the better."""
         return max(self.worse or self.better, key=finding_size, default=None)
 
 
 @dataclass(frozen=True)
 class HeatRow:
+    """Holds the heat map's cells for one suite, or for one of its test functions."""
+
     suite: str
     test: str  # empty for the whole suite
     cells: dict[int, HeatCell]  # by position on the trend line; a commit that did not run it has none
 
 
 def heat_window(project: Project) -> range:
+    """Returns the positions of the commits that the heat map shows."""
     return range(len(project.trend))[-HEAT_COMMITS:]
 
 
 def positions_run(project: Project) -> dict[tuple[str, str], set[int]]:
-    """For each suite and each test function, the positions at which it ran."""
+    """Returns the positions in the heat map at which each suite and each test function ran, by the key of its row."""
     runs = project.trend_runs[project.trend_runs["position"] >= heat_window(project).start]
     positions = dict(zip(runs["number"].tolist(), runs["position"].tolist(), strict=True))
     names = project.store.benchmarks(project.name)
@@ -134,7 +147,10 @@ def positions_run(project: Project) -> dict[tuple[str, str], set[int]]:
 def heat_rows(
     project: Project, ran: Mapping[tuple[str, str], set[int]], alerts: Sequence[Alert], findings: Iterable[Finding]
 ) -> list[HeatRow]:
-    """The suites with the most regressions first. `alerts` are ranked; `findings` supply the improvements."""
+    """Returns the heat map's rows, with the suites that regressed most often first.
+
+    `ran` comes from `positions_run`. `alerts` must be ranked, and `findings` supply the improvements.
+    """
     has_tests = 1 < sum(bool(test) for _, test in ran) <= MAX_TEST_ROWS
     cells = {key: {position: HeatCell() for position in ran[key]} for key in ran if has_tests or not key[1]}
     shown = heat_window(project)
@@ -162,6 +178,7 @@ def heat_rows(
 
 
 def _row_keys(benchmark: str) -> list[tuple[str, str]]:
+    """Returns the (suite, test) keys of the rows that a benchmark counts towards. The suite's own has an empty test."""
     suite = suite_of(benchmark)
     test = benchmark.partition("[")[0].removeprefix(suite).lstrip(":/.")
     return [(suite, ""), (suite, test)] if test else [(suite, "")]

@@ -84,7 +84,7 @@ def _runs_of(project: Project, finding: Finding) -> pd.DataFrame:
     runs = project.trend_runs
     if finding.before is None:
         return runs[runs["variant"] == finding.variant]
-    return next((suite.among(runs) for suite in noisy_suites(project) if suite.track == finding.track), runs[:0])
+    return next((suite.own_runs(runs) for suite in noisy_suites(project) if suite.track == finding.track), runs[:0])
 
 
 def _sides(rows: pd.DataFrame, reach: range) -> "tuple[pd.Series, pd.Series] | None":

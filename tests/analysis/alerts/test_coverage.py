@@ -127,3 +127,16 @@ def test_a_decision_about_an_alert_that_has_since_changed_is_refused(nightly):
         nightly.triage(1, State.ACCEPTED, seen=seen.fingerprint)
     assert nightly.triage(1, note="a note may be late", seen=seen.fingerprint).state == "open"
     assert nightly.triage(1, State.ACCEPTED, seen=now.fingerprint).state == "accepted"
+
+
+def test_a_decision_on_one_machine_does_not_cover_another_whatever_they_are_called(nightly):
+    one, other, steady = (Machine(cpu, 2, "x86_64", "Linux") for cpu in ("this and that", "that", "steady"))
+
+    def night(number, *values):
+        machines = zip((one, other, steady), values, strict=True)
+        return [at(number, result(exact(value)), machine=machine) for machine, value in machines]
+
+    nightly(*night(0, 1, 1, 1), *night(1, 2, 1, 1))
+    nightly.triage(1, State.ACCEPTED)
+    assert brief(nightly(full=True)) == [(1, 1, "accepted")]
+    assert brief(nightly(*night(1, 2, 2, 1))) == [(1, 1, "open")]

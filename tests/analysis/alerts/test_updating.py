@@ -6,6 +6,7 @@ import pytest
 from perfboard.analysis.alerts.triage import exit_status
 from perfboard.analysis.compare.commits import compare
 from perfboard.analysis.compare.sides import find_side
+from perfboard.analysis.findings import incremental
 from perfboard.analysis.findings.exact import unstable_findings
 from perfboard.analysis.project import Project
 from perfboard.analysis.views.history import histories
@@ -226,6 +227,23 @@ def test_runs_of_unknown_scope_must_lack_a_benchmark_three_times(nightly):
     assert nightly.each([suite(4, A, B, C, scope=None), *(suite(n, A, C, scope=None) for n in (5, 6))]) == []
     assert absences(nightly(suite(7, A, C, scope=None))) == [("missing", B, 5, None)]
     assert brief(nightly(suite(8, A, B, C, scope=None))) == [(1, 5, "withdrawn")]
+
+
+@pytest.mark.parametrize(("scope", "state"), [(None, "withdrawn"), ((".",), "fixed")])
+def test_only_a_presumed_absence_is_withdrawn_however_late_the_benchmark_returns(nightly, scope, state):
+    nightly.each([suite(0, A, B, C, scope=scope), *(suite(n, A, C, scope=scope) for n in range(1, 7))])
+    assert brief(nightly(suite(7, A, B, C, scope=scope))) == [(1, 1, state)]
+    assert brief(nightly(suite(8, A, B, C, scope=scope))) == [(1, 1, state)]
+    assert brief(nightly(full=True)) == [(1, 1, state)]
+
+
+def test_a_new_method_analyses_again_and_keeps_numbers_and_triage(nightly, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(incremental, "METHOD", incremental.METHOD - 1)
+        nightly.each(counts(1, 1, 2, 2, 3))
+        nightly.triage(2, State.ACCEPTED)
+    assert brief(nightly()) == [(1, 2, "open"), (2, 4, "accepted")]
+    assert nightly.update.analysed == 1
 
 
 def test_a_module_that_does_not_import_may_hold_a_benchmark_that_has_an_id(nightly):

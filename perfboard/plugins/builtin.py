@@ -2,6 +2,7 @@
 
 from perfboard.plugins.hookspecs import Offer, hookimpl
 from perfboard.runner.project.suites import built_in_suites
+from perfboard.ui.pages import PAGES
 
 
 @hookimpl
@@ -155,13 +156,4 @@ def perfboard_notifiers() -> list[Offer]:
 @hookimpl
 def perfboard_pages() -> list[Offer]:
     """Offers the pages in the order of their tabs."""
-    return [
-        Offer("overview", "perfboard.ui.pages.overview", "the front page: alerts, and the state of the suites"),
-        Offer("alert", "perfboard.ui.pages.alert", "one alert, its cause and its triage"),
-        Offer("compare", "perfboard.ui.pages.compare", "two commits side by side"),
-        Offer("why", "perfboard.ui.pages.why", "what changed in one benchmark's graph and code"),
-        Offer("series", "perfboard.ui.pages.explorer", "the explorer: every series"),
-        Offer("history", "perfboard.ui.pages.history", "the chart of one series"),
-        Offer("runs", "perfboard.ui.pages.runs", "every run"),
-        Offer("run", "perfboard.ui.pages.run", "one run's failures and environment"),
-    ]
+    return [Offer(name, f"perfboard.ui.pages.{module}", summary) for name, module, summary in PAGES]

@@ -1,6 +1,8 @@
-"""Hands the dashboard its pages. One of a plugin that fails shows a notice, and the others go on."""
+"""Collects the dashboard's pages from the plugins, and exports what a plugin's page is built with.
 
-import dataclasses
+A plugin's page that fails shows a notice, and the other pages keep working.
+"""
+
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
 
@@ -11,43 +13,44 @@ from plotly.io.json import to_json_plotly
 from perfboard.errors import PerfboardError
 from perfboard.plugins.registry import RegistryEntry, registry
 from perfboard.report.frames import Frames
-from perfboard.ui import snapshot as ui
 from perfboard.ui.page import Page
+from perfboard.ui.pages import FRONT_PAGE
 from perfboard.ui.parts import card, heading, link, notice, paged, table
+from perfboard.ui.snapshot import ProjectSnapshot, SnapshotCache
 from perfboard.ui.urls import address
 
 __all__ = ["Snapshot", "address", "card", "heading", "link", "notice", "paged", "table"]
 
 T = TypeVar("T")
 
-FRONT_PAGE = "overview"
-
 
 class Snapshot(Frames):
-    """The project as a plugin's page sees it: the frames of `perfboard.open`, and a cache."""
+    """Gives a plugin's page the project as of one moment: the frames of `perfboard.open`, and a cache."""
 
-    def __init__(self, snapshot: ui.ProjectSnapshot, page: str) -> None:
+    def __init__(self, snapshot: ProjectSnapshot, page: str) -> None:
         super().__init__(lambda: [snapshot.project])
         self._snapshot, self._page = snapshot, page
 
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
-        """What `make` gave for this key, unless there are new runs since. Each page has its own keys."""
+        """Returns what `make` gave for this key, and calls it anew after new runs. Each page has its own keys."""
         return self._snapshot.cached((Snapshot, self._page, key), make)
 
 
 def dashboard_pages() -> dict[str, Page]:
-    """By path, with the built-in ones first."""
+    """Returns the pages by path, with the built-in ones first."""
     pages = {}
     for entry in sorted(registry().usable("pages"), key=lambda entry: not entry.plugin.is_built_in):
         with entry.guarded():
-            page = Page.of(entry.value)
+            page = Page.from_module(entry.value)
             path = "/" if entry.name == FRONT_PAGE else f"/{entry.name}"
             pages[path] = page if entry.plugin.is_built_in else _guarded(entry, page)
     return pages
 
 
 def _guarded(entry: RegistryEntry, page: Page) -> Page:
-    def layout(snapshot: ui.ProjectSnapshot, query: Mapping[str, str]) -> Any:
+    """Wraps a plugin's page, so that it sees only the public `Snapshot` and its errors are blamed on the plugin."""
+
+    def layout(snapshot: ProjectSnapshot, query: Mapping[str, str]) -> Any:
         with entry.guarded(PerfboardError):
             body = page.layout(Snapshot(snapshot, entry.name), query)
             for part in body if isinstance(body, list | tuple) else [body]:
@@ -57,10 +60,10 @@ def _guarded(entry: RegistryEntry, page: Page) -> Page:
             return body
         raise PerfboardError(f"Plugin {entry.plugin.name} is broken. The terminal that serves this page says how.")
 
-    def register(app: Dash, snapshots: ui.SnapshotCache) -> None:
+    def register(app: Dash, snapshots: SnapshotCache) -> None:
         with entry.guarded():
             if page.register:
                 page.register(app, lambda: Snapshot(snapshots.current(), entry.name))
 
     tab = page.tab if page.tab or page.under else entry.name
-    return dataclasses.replace(page, layout=layout, tab=tab, register=register)
+    return Page(layout, tab, page.under, register)

@@ -1,1 +1,1 @@
-"""The dashboard: a Dash app, and the same pages as static files."""
+"""Holds the dashboard: a Dash app, and the same pages as static files."""

@@ -1,4 +1,4 @@
-"""Builds the app: the frame around the pages, and the routing of URLs to them."""
+"""Builds the Dash app: the frame around the pages, and the routing of addresses to them."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -6,17 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import dash_mantine_components as dmc
-from dash import ALL, Dash, Input, Output, _dash_renderer, dcc, html
+from dash import ALL, Dash, Input, Output, dcc, html
 
 from perfboard.errors import PerfboardError
 from perfboard.ui import controls, grids, parts, triage_form, urls
+from perfboard.ui.dash_adapter import select_react
 from perfboard.ui.page import READ_ONLY, Page, Site
-from perfboard.ui.pages import compare, explorer
 from perfboard.ui.snapshot import SnapshotCache
 
-REACT = "19.2.4"  # Mantine needs 19; Dash ships it, but serves 18 unless told
-
-_WARMED = "/", "/compare", "/series", "/runs"
 ASSETS = Path(__file__).parent / "assets"
 # theme.js runs before anything is drawn, so the other theme never flashes; Dash puts its scripts last.
 _INDEX = """<!DOCTYPE html>
@@ -34,11 +31,12 @@ def create_app(
     site: Site = READ_ONLY,
     as_visited: Callable[[Site], Site] = lambda site: site,
 ) -> Dash:
-    """`pages` go by their paths, in the order of their tabs.
+    """Returns one project's dashboard.
 
-    `as_visited` narrows the site to what the visitor of the moment may do.
+    `pages` are keyed by path, in the order of their tabs. `as_visited` narrows the site to what the current request's
+    visitor may do.
     """
-    _dash_renderer._set_react_version(REACT)  # type: ignore[no-untyped-call]
+    select_react()
     app = Dash(
         __name__,
         title="perfboard",
@@ -64,11 +62,11 @@ def create_app(
         page = pages.get(path)
         current = page and (page.under or path)
         tabs = [parts.link(label, urls.address(href), current=href == current) for href, label in labels.items()]
-        return _page(page, as_visited(site), snapshots, query), tabs
+        return _draw_page(page, as_visited(site), snapshots, query), tabs
 
     controls.clientside_callback(app, "frame.followPoint", Input({"linked": ALL}, "clickData"))
     controls.register(app)
-    grids.register(app, snapshots, {"/compare": compare.grid_page, "/series": explorer.grid_page})
+    grids.register(app, snapshots, {path: page.grid_page for path, page in pages.items() if page.grid_page})
     for page in pages.values():
         if page.register:
             page.register(app, snapshots)
@@ -78,12 +76,14 @@ def create_app(
 
 
 def warm_up(snapshots: SnapshotCache, pages: Mapping[str, Page]) -> None:
-    """Reads what the built-in tabs share, so that the first visitor does not wait for it."""
-    for path in _WARMED:
-        _page(pages.get(path), READ_ONLY, snapshots, {})
+    """Draws the built-in tabs once, so that the first visitor does not wait for their data."""
+    for page in pages.values():
+        if page.warm_up:
+            _draw_page(page, READ_ONLY, snapshots, {})
 
 
 def _frame(project: str, site: Site) -> list[Any]:
+    """Returns the bar at the top, and the empty place that each page is drawn into."""
     named: dict[str, Any] = {"aria-label": "Pages"}
     switch: dict[str, Any] = {"aria-label": "Switch between the light and dark themes", "title": "Light or dark"}
     account = parts.sign_in("Sign in", site.sign_in, "button") if site.sign_in else None
@@ -108,7 +108,8 @@ def _frame(project: str, site: Site) -> list[Any]:
     ]
 
 
-def _page(page: Page | None, site: Site, snapshots: SnapshotCache, query: urls.Query) -> Any:
+def _draw_page(page: Page | None, site: Site, snapshots: SnapshotCache, query: urls.Query) -> Any:
+    """Returns a page's components, or a notice if it does not exist or fails."""
     home = parts.link("Go to the overview", urls.overview(), "button")
     if page is None:
         return parts.notice("There is no such page", "Check the address, or choose a page at the top.", home)

@@ -1,4 +1,4 @@
-"""Inputs whose values live in the address. assets/controls.js writes them there, and a page's `layout` reads them."""
+"""Makes the inputs whose values live in the address, where assets/controls.js writes them for `layout` to read."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -14,17 +14,17 @@ UNSET = " "  # a picker's value for leaving its parameter out; Mantine takes an 
 
 
 def search(query: Query, hint: str) -> Any:
-    """Like a filter, it narrows the page's grid without drawing the page again."""
+    """Returns the search field. Like a filter, it narrows the page's grid without drawing the page again."""
     return dmc.TextInput(id="search", label="Search", placeholder=hint, value=query.get("q", ""))
 
 
 def matches(query: Query, *texts: str) -> bool:
-    """Whether each word of the search is in one of the texts, in any case."""
+    """Returns whether each word of the search is in one of the texts, ignoring case."""
     return all(word in "\n".join(texts).casefold() for word in query.get("q", "").casefold().split())
 
 
 def filter_by(name: str, label: str, options: Mapping[str, str], query: Query) -> Any:
-    """`options` has a label for each value. There is no filter where there is no choice."""
+    """Returns a drop-down for the parameter `name`, or None if there is no choice. `options` maps values to labels."""
     value = query.get(name)
     if len(options) < 2 and value is None:
         return None
@@ -33,7 +33,11 @@ def filter_by(name: str, label: str, options: Mapping[str, str], query: Query) -
 
 
 def picker(name: str, label: str, options: Mapping[str, str], value: str, opens: bool = True) -> Any:
-    """A choice among thousands. If it `opens`, choosing leads to the address with every such picker's value."""
+    """Returns a drop-down that can search thousands of options.
+
+    If it `opens`, a choice leads to the address with the values of all the page's pickers. Otherwise its id is `name`,
+    for the page's own callback.
+    """
     identity = {"picker": name, "drawn": value} if opens else name
     shared = {"searchable": True, "allowDeselect": False, "nothingFoundMessage": "Nothing matches"}
     narrowed: Any = {"function": "firstMatches"}
@@ -43,11 +47,12 @@ def picker(name: str, label: str, options: Mapping[str, str], value: str, opens:
 
 
 def commit_options(commits: Iterable[Commit]) -> dict[str, str]:
+    """Returns a picker's options for these commits."""
     return {commit.sha[:HASH_LENGTH]: f"{commit.short}  {commit.subject[:70]}" for commit in commits}
 
 
 def _select_data(options: Mapping[str, str], chosen: str | None) -> Any:
-    """An address may name something that is not among the options; that comes first."""
+    """Returns the options as Mantine takes them. A chosen value that is not among them is put first."""
     if chosen and chosen not in options:
         options = {chosen: chosen, **options}
     return [{"value": value, "label": escape_controls(label)} for value, label in options.items()]
@@ -60,5 +65,6 @@ def clientside_callback(app: Dash, function: str, *dependencies: Any) -> None:
 
 
 def register(app: Dash) -> None:
+    """Adds the callbacks of all filters and pickers."""
     clientside_callback(app, "controls.filter", Input({"filter": ALL}, "value"))
     clientside_callback(app, "controls.pick", Input({"picker": ALL, "drawn": ALL}, "value"))

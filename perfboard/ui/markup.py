@@ -1,4 +1,4 @@
-"""HTML from Jinja templates, for what is too large to be Dash components or, like SVG, has none."""
+"""Renders HTML from Jinja templates, for content that is too large to be Dash components or, like SVG, has none."""
 
 from typing import Any
 
@@ -18,10 +18,10 @@ _TEMPLATES = Environment(
 
 
 def render(template: str, **values: Any) -> Markup:
-    """Every value is escaped, unless it is Markup."""
+    """Renders a template of templates/. Every value is escaped, unless it is Markup."""
     return Markup(_TEMPLATES.get_template(f"{template}.html").render(values))
 
 
 def component(template: str, **values: Any) -> dict[str, Any]:
-    """Stands among a component's children."""
+    """Returns a rendered template as a Dash component."""
     return {"namespace": NAMESPACE, "type": "Markup", "props": {"html": str(render(template, **values))}}

@@ -1,4 +1,7 @@
-"""Pieces that several pages use. Users' text only ever becomes a component's text, never markup."""
+"""Makes the components that several pages use. Users' text only ever becomes a component's text, never markup.
+
+A parameter `kind` is a further CSS class.
+"""
 
 import itertools
 import math
@@ -12,7 +15,7 @@ from dash import dcc, html
 from perfboard.analysis.project import Project
 from perfboard.analysis.series import Verdict
 from perfboard.report import alert_text, text
-from perfboard.results.alerts import Alert, Finding
+from perfboard.results.alerts import Alert, Finding, State
 from perfboard.ui import urls
 from perfboard.ui.charts import theme
 from perfboard.ui.urls import Address, Query
@@ -20,22 +23,26 @@ from perfboard.ui.urls import Address, Query
 Item = TypeVar("Item")
 
 NO_RUNS = "Record one with `perfboard run` or `pytest --perfboard` on a clean checkout, then reload this page."
-_LINE_KINDS = {"+": "added", "-": "removed", "@": "muted"}
+_LINE_KINDS = {"+": "added", "-": "removed", "@": "muted"}  # by the first character of a unified diff's line
+_STATE_KINDS = {State.OPEN: "worse", State.ACKNOWLEDGED: "info", State.FIXED: "better"}  # the others are grey
 
 
 def link(label: Any, href: str, kind: str = "", *, current: bool = False) -> Any:
-    """To a page of the dashboard, which opens without a reload. With the kind "button" it looks like one."""
+    """Returns a link to a page of the dashboard, which opens without a reload.
+
+    The `kind` "button" makes it look like a button.
+    """
     state: dict[str, Any] = {"aria-current": "page"} if current else {}
     return html.A(label, href=href, className=kind, **state)
 
 
 def external_link(label: Any, href: str, kind: str = "") -> Any:
-    """To another site; `href` is known to be http(s)."""
+    """Returns a link to another site. `href` must be known to be http(s)."""
     return html.A(label, href=href, className=kind, target="_blank", rel="noreferrer")
 
 
 def sign_in(label: str, href: str, kind: str = "") -> Any:
-    """frame.js adds the page to come back to."""
+    """Returns a link to the sign-in form, to which frame.js adds the page to come back to."""
     return html.A(label, href=href, className=f"signs-in {kind}", target="_self")
 
 
@@ -44,37 +51,40 @@ def timestamp(time: datetime) -> str:
 
 
 def heading(title: Any, subtitle: Any = "", *actions: Any, above: Any = None) -> Any:
-    """A page opens with one; the browser's tab takes its title. `above` leads back to where the page belongs."""
+    """Returns the heading that a page opens with, whose title the browser's tab takes.
+
+    `above` stands over it, and leads back to where the page belongs.
+    """
     texts = [html.P(above, className="crumbs") if above else None, html.H1(title), html.P(subtitle, className="muted")]
     return html.Div([html.Div(texts), html.Div(list(actions), className="actions")], className="heading")
 
 
 def card(title: Any, *body: Any, hint: Any = None, actions: Sequence[Any] = (), kind: str = "") -> Any:
-    """A titled box. `hint` stands under the title and `actions` beside it; `kind` is a further class."""
+    """Returns a titled box. `hint` stands under the title and `actions` beside it; `kind` is a further CSS class."""
     texts = html.Div([html.H2(title), html.P(hint, className="muted") if hint else None])
     top = html.Div([texts, html.Div(list(actions), className="actions")], className="card-top")
     return html.Section([top, *body], className=f"card {kind}")
 
 
 def notice(title: str, advice: str, *actions: Any) -> Any:
-    """An empty or an error state. The advice says what to do next."""
+    """Returns a box that stands in for content that is empty or failed. The advice says what to do next."""
     body = [html.H2(title), html.P(with_code(advice), className="muted"), html.Div(list(actions), className="actions")]
     return html.Section(body, className="card notice")
 
 
 def banner(words: str, kind: str = "unsure") -> Any:
-    """A warning above a page that can still be shown."""
+    """Returns a warning to put above a page that can still be shown."""
     return html.P(with_code(words), className=f"banner {kind}", role="status")
 
 
 def with_code(words: str) -> list[Any]:
-    """What stands between backticks is set as code."""
+    """Splits text into children, in which whatever stands between backticks is set as code."""
     pieces = re.split(r"`([^`]+)`", words)
     return [html.Code(piece) if number % 2 else piece for number, piece in enumerate(pieces) if piece]
 
 
 def badge(label: str, kind: str) -> Any:
-    """`kind` is worse, better, unsure or info; any other is grey. The label must say as much as the colour."""
+    """Returns a label that is coloured if `kind` is worse, better, unsure or info. Its text must say as much."""
     return html.Span(label, className=f"badge {kind}")
 
 
@@ -83,18 +93,18 @@ def verdict_badge(verdict: Verdict) -> Any:
 
 
 def stat(label: str, value: Any, detail: Any = None, kind: str = "") -> Any:
-    """A headline figure. Several go in a Div of class `stats`."""
+    """Returns a headline figure. Several go in a Div of class `stats`."""
     return html.Div([html.P(label, className="label"), html.P(value, className=f"value {kind}"), html.P(detail)])
 
 
 def choices(label: str, links: Sequence[Any]) -> Any:
-    """Links that switch between views of one page."""
+    """Returns a row of links that switch between views of one page."""
     named: dict[str, Any] = {"aria-label": label}
     return html.Nav(list(links), className="choices", **named)
 
 
 def table(names: Sequence[str], rows: Sequence[Sequence[Any]], numbers: Collection[str] = ()) -> Any:
-    """A short table. The columns named in `numbers` are set right; on a narrow screen each row becomes a block."""
+    """Returns a short table, whose columns named in `numbers` align right. On a narrow screen, rows are blocks."""
     kinds = ["number" if name in numbers else "" for name in names]
     labels: list[dict[str, Any]] = [{"data-label": name} for name in names]
     head = html.Tr([html.Th(name, className=kind, scope="col") for name, kind in zip(names, kinds, strict=True)])
@@ -106,7 +116,10 @@ def table(names: Sequence[str], rows: Sequence[Sequence[Any]], numbers: Collecti
 
 
 def paged(items: Sequence[Item], size: int, asked: str | None, url: Callable[[int], str]) -> tuple[Sequence[Item], Any]:
-    """The items of the page that is asked for, and links to the other pages if there are any."""
+    """Returns the items on the page number that is `asked` for, and links to the other pages if there are any.
+
+    `url` gives the address of a page from its number, which counts from 1.
+    """
     pages = max(1, math.ceil(len(items) / size))
     page = min(max(int(asked), 1), pages) if asked and re.fullmatch(r"[0-9]{1,9}", asked) else 1
     start = (page - 1) * size
@@ -122,12 +135,15 @@ def paged(items: Sequence[Item], size: int, asked: str | None, url: Callable[[in
 
 
 def paged_by(name: str, items: Sequence[Item], size: int, query: Query, address: Address) -> tuple[Sequence[Item], Any]:
-    """`paged`, with the page's number in the parameter `name`."""
+    """Calls `paged` with the page number in the query's parameter `name`."""
     return paged(items, size, query.get(name), lambda page: address(**{name: page}))
 
 
 def chart(figure: Any, label: str, name: str | None = None, linked: bool = False) -> Any:
-    """`label` is read out in its place. If it is `linked`, a click opens the address in the point's `customdata`."""
+    """Returns a figure's component. A screen reader reads `label` instead.
+
+    If it is `linked`, a click on a point opens the address in that point's `customdata`.
+    """
     identity: dict[str, Any] = {"id": {"linked": name} if linked else name} if name else {}
     height = figure["layout"]["height"]  # reserved, so that the page does not jump when the figure comes
     config: Any = theme.CONFIG
@@ -137,45 +153,46 @@ def chart(figure: Any, label: str, name: str | None = None, linked: bool = False
 
 
 def diff_lines(lines: Sequence[str]) -> Any:
-    """Neighbouring lines of one kind share a component: a listing can have thousands."""
+    """Returns a coloured unified diff. Neighbouring lines of one kind share a component, as there can be thousands."""
     runs = itertools.groupby(lines, key=lambda line: _LINE_KINDS.get(line[:1], ""))
     return html.Pre([html.Div("\n".join(run), className=kind) for kind, run in runs], className="diff")
 
 
 def muted(content: Any) -> Any:
-    """A paragraph of less weight."""
+    """Returns a paragraph in a fainter colour."""
     return html.P(content, className="muted")
 
 
 def folded(summary: Any, *body: Any, is_open: bool = False) -> Any:
+    """Returns content that a click on its summary shows or hides."""
     return html.Details([html.Summary(summary), *body], open=is_open)
 
 
 def more_facts(*facts: str | None) -> str:
-    """Those that are not empty, to stand after a first one."""
+    """Returns the facts that are not empty, each after a " · ", to follow a first one."""
     return "".join(f" · {fact}" for fact in facts if fact)
 
 
-_KINDS = {"✗": "worse", "✓": "better", "?": "unsure", "!": "info"}
-
-
 def state_badge(alert: Alert) -> Any:
-    return badge(f"{alert_text.mark(alert)} {alert_text.status(alert)}", _KINDS.get(alert_text.mark(alert), ""))
+    kind = "unsure" if alert_text.is_unconfirmed(alert) else _STATE_KINDS.get(alert.state, "")
+    return badge(f"{alert_text.mark(alert)} {alert_text.status(alert)}", kind)
 
 
 def alert_byline(project: Project, alert: Alert) -> list[Any]:
+    """Returns the hash, the author and the date of an alert's culprit."""
     commit = project.commits[alert.commit]
     return [html.Code(commit.short), more_facts(commit.author, f"{commit.date:%Y-%m-%d}")]
 
 
 def why_url(finding: Finding) -> str | None:
-    """None unless it is a series' change between two commits."""
+    """Returns the address of a finding's Why page, or None unless it is a series' change between two commits."""
     if finding.series is None or finding.since is None:
         return None
     return urls.why(finding.since, finding.until, finding.series)
 
 
 def movement(cells: alert_text.FindingCells) -> str:
+    """Returns "before → after", or nothing for a finding without levels."""
     return f"{cells.before} → {cells.after}" if cells.before else ""
 
 

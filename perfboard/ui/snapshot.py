@@ -1,4 +1,4 @@
-"""The analysed state of a project, shared by every page until the store or the settings change."""
+"""Holds the analysed state of a project, which every page shares until the store or the settings change."""
 
 import threading
 from collections import OrderedDict
@@ -19,11 +19,14 @@ from perfboard.results.alerts import Alert, Finding
 from perfboard.store import ResultStore, StoreError, Track
 
 T = TypeVar("T")
-MAX_CACHED = 24  # results of `ProjectSnapshot.cached`; a comparison of 5,000 series takes a few MB
+MAX_CACHED = 24  # results that `ProjectSnapshot.cached` keeps; a comparison of 5,000 series takes a few MB
 
 
 class ProjectSnapshot:
-    """`recent` is that of an earlier snapshot, whose values need not be read again."""
+    """Holds a project as of one moment, with a cache for the pages. Making one brings the project's alerts up to date.
+
+    `recent` comes from an earlier snapshot, and saves reading its values again.
+    """
 
     def __init__(self, project: Project, recent: RecentValues | None = None) -> None:
         self.problem = ""  # why the alerts are out of date, if they are
@@ -31,7 +34,7 @@ class ProjectSnapshot:
             project = update_alerts(project).project
             if project.store.alerts(project.name).generation() != project.checkpoint.generation:
                 project = project.reloaded()  # or the analysis that was just made would seem out of date
-        except StoreError as error:  # one that cannot be written can still be looked at
+        except StoreError as error:  # a store that cannot be written can still be looked at
             self.problem = str(error)
         self.project = project
         self.recent = RecentValues(project, recent)
@@ -39,7 +42,7 @@ class ProjectSnapshot:
         self._lock = threading.Lock()
 
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
-        """What `make` gave for this key, if it is among the last few that were asked for."""
+        """Returns what `make` gave for this key, calling it unless the key is among the most recently used."""
         with self._lock:
             if key in self._cache:
                 self._cache.move_to_end(key)
@@ -53,7 +56,7 @@ class ProjectSnapshot:
 
     @cached_property
     def findings(self) -> Mapping[str, Sequence[Finding]]:
-        """By track, for the tracks that have any. As in the alerts, paired comparisons have had their say."""
+        """Returns the findings by track, revised by paired comparisons as in the alerts."""
         if (current := self.recent.findings) is None:
             return self.project.store.alerts(self.project.name).findings()
         tracks = apply_pairings(self.project, {key: Track(tuple(found), None) for key, found in current.items()})
@@ -61,21 +64,22 @@ class ProjectSnapshot:
 
     @property
     def alerts(self) -> list[Alert]:
-        """Read anew each time, since triage does not call for a new snapshot."""
+        """Returns the ranked alerts. They are read anew each time, since triage does not call for a new snapshot."""
         stored = self.project.store.alerts(self.project.name).alerts()
         return rank_alerts(alert for alert in stored if self._knows(alert))
 
     def _knows(self, alert: Alert) -> bool:
-        """Another job may have analysed a run that came after this snapshot."""
+        """Returns whether the snapshot has an alert's series and commits. Another job may have analysed a later run."""
         has_series = all(f.series is None or f.series in self.project.series for f in alert.findings)
         return has_series and {alert.commit, alert.until} <= self.project.commits.keys()
 
     @cached_property
     def unstable(self) -> list[Finding]:
-        """The exact metrics that differed between two runs of one commit."""
+        """Returns a finding for each exact series that differed between two runs of one commit."""
         return [finding for finding in unstable_findings(self._changed_tracks) if finding.series in self.project.series]
 
     def histories_of(self, of_series: Collection[int], since: int = 0) -> dict[int, SeriesHistory]:
+        """Returns these series' histories from position `since`, with the stored findings if those are current."""
         return histories(self.project, of_series, None if self.problem else self._changed_tracks, since)
 
     @cached_property
@@ -106,6 +110,7 @@ class SnapshotCache:
         self._made_from: object = None
 
     def current(self) -> ProjectSnapshot:
+        """Returns the latest snapshot, after making a new one if anything that it depends on has changed."""
         with self._lock:
             latest, policy = self._latest, self._policy()
             branch = latest and latest.project.branch

@@ -1,8 +1,8 @@
-"""An alert's triage: the form, the decisions so far, and the dashboard's one callback that writes."""
+"""Makes an alert's triage form and its list of decisions, and holds the dashboard's only callback that writes."""
 
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import dash_mantine_components as dmc
 from dash import ALL, Dash, Input, Output, html, no_update
@@ -19,18 +19,30 @@ from perfboard.ui.page import Site
 from perfboard.ui.snapshot import SnapshotCache
 
 MAX_TEXT = 10_000  # characters of a note or a link
-OUTCOME_ID = "triage-outcome"  # by this output a server knows the callback that writes
+OUTCOME_ID = "triage-outcome"  # the server recognises the callback that writes by this output
+
+
+class _Button(NamedTuple):
+    """Describes a button of the form, and the state that it sets, if any."""
+
+    state: State | None
+    label: str
+    tooltip: str
+
+
+# By the id that a request names.
 _BUTTONS = {
-    "Acknowledge": (State.ACKNOWLEDGED, "Someone is on it"),
-    "Accept": (State.ACCEPTED, "The cost is intended"),
-    "False alarm": (State.FALSE_ALARM, "Nothing got worse"),
-    "Mark fixed": (State.FIXED, "It has been mended"),
-    "Reopen": (State.OPEN, "Nobody has decided after all"),
-    "Save note": (None, "Keeps the state as it is"),
+    "acknowledge": _Button(State.ACKNOWLEDGED, "Acknowledge", "Someone is on it"),
+    "accept": _Button(State.ACCEPTED, "Accept", "The cost is intended"),
+    "false-alarm": _Button(State.FALSE_ALARM, "False alarm", "Nothing got worse"),
+    "fix": _Button(State.FIXED, "Mark fixed", "It has been mended"),
+    "reopen": _Button(State.OPEN, "Reopen", "Nobody has decided after all"),
+    "note": _Button(None, "Save note", "Keeps the state as it is"),
 }
 
 
 def card(alert: Alert, site: Site) -> Any:
+    """Returns the form, or how to get at it if the visitor may not triage, above the decisions so far."""
     history = html.Div(_history(alert), id="triage-history")
     if site.sign_in:
         sign_in = parts.sign_in("Sign in", site.sign_in)
@@ -39,8 +51,8 @@ def card(alert: Alert, site: Site) -> Any:
         advice = f"Triage is switched off here. Use `perfboard alerts {alert.id} --set STATE`."
         return parts.card("Triage", parts.muted(parts.with_code(advice)), history)
     buttons = [
-        html.Button(label, id={"triage": label}, title=meaning, className="button")
-        for label, (_, meaning) in _BUTTONS.items()
+        html.Button(button.label, id={"triage": name}, title=button.tooltip, className="button")
+        for name, button in _BUTTONS.items()
     ]
     form = [
         # A dcc.Store would bring back the last page's request, which would then be carried out again.
@@ -56,7 +68,7 @@ def card(alert: Alert, site: Site) -> Any:
 
 
 def _history(alert: Alert) -> Any:
-    """Newest first."""
+    """Returns the list of an alert's triage entries, newest first."""
     items = [
         html.Li(
             [
@@ -77,6 +89,7 @@ def _entry_heading(entry: Triage) -> str:
 
 
 def _parse_request(request: str) -> tuple[int, State | None, str, str, str | None]:
+    """Returns the alert's number, the state, the note, the link and the fingerprint in a request from triage.js."""
     try:
         fields = json.loads(request)
     except (TypeError, ValueError, RecursionError):
@@ -87,16 +100,14 @@ def _parse_request(request: str) -> tuple[int, State | None, str, str, str | Non
         ):
             if max(len(note.strip()), len(link.strip())) > MAX_TEXT:
                 raise PerfboardError(f"a note or a link has at most {MAX_TEXT:,} characters")
-            return number, _BUTTONS[button][0], note.strip(), link.strip(), fields.get("seen")
+            return number, _BUTTONS[button].state, note.strip(), link.strip(), fields.get("seen")
     raise PerfboardError("that is not a decision about an alert")
 
 
 def register(app: Dash, snapshots: SnapshotCache, is_allowed: Callable[[], bool]) -> None:
-    """A dashboard that is read-only does not call this, and so has no way to write."""
-    clicks, shown = (
-        Input({"triage": ALL}, "n_clicks"),
-        [Field(name, "value") for name in ("triage-alert", "triage-seen")],
-    )
+    """Adds the form's callbacks. A read-only dashboard does not call this, and so has no way to write."""
+    clicks = Input({"triage": ALL}, "n_clicks")
+    shown = [Field(name, "value") for name in ("triage-alert", "triage-seen")]
     controls.clientside_callback(app, "triage.request", Output("triage-request", "value"), clicks, *shown)
 
     @app.callback(

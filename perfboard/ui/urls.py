@@ -1,4 +1,7 @@
-"""The address of every view. Nothing else builds one, so a name with `& + % / [ ] ::` in it always comes back whole."""
+"""Builds every address of the dashboard, so that a name with `& + % / [ ] ::` in it always comes back whole.
+
+`address` serves any page. The functions named after pages are short forms of it, for those that are often linked to.
+"""
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -6,7 +9,7 @@ from contextvars import ContextVar
 from urllib.parse import parse_qsl, urlencode
 
 Query = Mapping[str, str]  # the parameters of an address
-Address = Callable[..., str]  # of the page that is shown, with the given parameters changed
+Address = Callable[..., str]  # returns the address of the page that is shown, with the given parameters changed
 
 HASH_LENGTH = 12  # characters of a commit's hash in a chart's point or a picker's value
 
@@ -15,7 +18,7 @@ _ROOT = ContextVar("root", default="")
 
 @contextlib.contextmanager
 def served_under(root: str) -> Iterator[None]:
-    """Addresses start with this path meanwhile."""
+    """Makes addresses start with the path `root`, within a block or a decorated function."""
     before = _ROOT.set(root)
     try:
         yield
@@ -24,17 +27,18 @@ def served_under(root: str) -> Iterator[None]:
 
 
 def page_of(path: str) -> str:
-    """The page's own path, from the one that the browser shows."""
+    """Returns a page's own path, from the one that the browser shows."""
     return path.removeprefix(_ROOT.get()).rstrip("/") or "/"
 
 
 def address(path: str, /, **query: object) -> str:
-    """A parameter that is None or empty is left out."""
+    """Returns the address of a page with these parameters, leaving out those that are None or empty."""
     given = urlencode({name: value for name, value in query.items() if value is not None and value != ""})
     return _ROOT.get() + (f"{path}?{given}" if given else path)
 
 
 def parameters(search: str | None) -> dict[str, str]:
+    """Parses the query string of an address."""
     return dict(parse_qsl((search or "").removeprefix("?")))
 
 
@@ -71,6 +75,9 @@ def why(base: str, head: str, series: int, **view: object) -> str:
 
 
 def address_builder(path: str, query: Query, kept: Iterable[str] | None = None) -> Address:
-    """Of the parameters in `query`, its addresses keep those in `kept`, or all of them."""
+    """Returns a function that gives this page's address with some parameters changed.
+
+    Of the parameters in `query`, those addresses keep the ones named in `kept`, or else all.
+    """
     current = dict(query) if kept is None else {name: query[name] for name in kept if name in query}
     return lambda **changed: address(path, **current | changed)

@@ -53,7 +53,7 @@ def serving(store, root, project="p", **options):
 
 
 _OUTPUTS = "triage-outcome", "alert-state", "triage-history"
-_REQUEST = {"alert": 1, "button": "Accept", "note": "meant", "link": ""}
+_REQUEST = {"alert": 1, "button": "accept", "note": "meant", "link": ""}
 ACCEPT = {
     "output": f"..{'...'.join(f'{name}.children' for name in _OUTPUTS)}..",
     "outputs": [{"id": name, "property": "children"} for name in _OUTPUTS],

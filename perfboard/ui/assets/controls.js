@@ -1,4 +1,4 @@
-// What the inputs of Compare, Benchmark and Explorer do: each writes its value into the address.
+// Handles the inputs of Compare, Benchmark and Explorer, each of which writes its value into the address.
 (() => {
   const SHOWN_OPTIONS = 100;
   const TYPING_MS = 200;
@@ -78,7 +78,7 @@
     },
   };
 
-  // So that typing in a picker starts a search, and does not add to the label that is there.
+  // Selects a picker's label on focus, so that typing starts a search instead of adding to it.
   for (const type of ["focusin", "click"]) {
     addEventListener(type, ({ target }) => target.matches?.(".mantine-Select-input") && target.select());
   }

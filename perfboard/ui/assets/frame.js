@@ -22,7 +22,7 @@ window.perfboard = {
   },
 };
 
-// dcc.Location does not see what `remember` writes, so it takes a return to the address before that for no change.
+// dcc.Location does not see what `remember` writes, so it would miss a return to the address that it last saw. Reload then.
 (() => {
   const address = () => location.pathname + location.search;
   let routed = address();
@@ -37,6 +37,7 @@ window.perfboard = {
 window.dash_clientside = {
   ...window.dash_clientside,
   frame: {
+    // Opens the address in the `customdata` of a chart's point that was clicked.
     followPoint() {
       const href = dash_clientside.callback_context.triggered[0]?.value?.points?.[0]?.customdata;
       if (typeof href === "string" && /^\/(?![/\\])/.test(href)) perfboard.go(href);
@@ -44,6 +45,7 @@ window.dash_clientside = {
   },
 };
 
+// Follows plain clicks on the dashboard's own links without a reload.
 addEventListener("click", (event) => {
   const link = event.target.closest?.("a[href]");
   const isPlain = !(event.defaultPrevented || event.button || event.metaKey || event.ctrlKey || event.shiftKey || event.altKey);
@@ -54,6 +56,7 @@ addEventListener("click", (event) => {
   perfboard.go(href);
 });
 
+// Tells the sign-in form which page to come back to.
 addEventListener("click", ({ target }) => {
   const link = target.closest?.("a.signs-in");
   if (link) link.search = new URLSearchParams({ next: location.pathname + location.search });
@@ -76,6 +79,7 @@ addEventListener("click", ({ target }) => {
   };
 })();
 
+// Gives the tab the title of each new page, and moves the focus and the view to its top.
 (() => {
   let shown = null; // the path and the heading of the page that was drawn last
   new MutationObserver(() => {

@@ -1,4 +1,5 @@
-// The cells of a grid, and its sorting. React sets every value as text, so a name cannot become markup.
+// Draws a grid's cells, and hands its sorting to the server.
+// React sets every value as text, so a name cannot become markup.
 
 // A long name wraps after its file and before its parameters, not in the middle of a word.
 const withBreaks = (text) => text.split(/(?<=::)|(?=\[)/).flatMap((part) => [React.createElement("wbr"), part]).slice(1);
@@ -6,7 +7,7 @@ const withBreaks = (text) => text.split(/(?<=::)|(?=\[)/).flatMap((part) => [Rea
 window.dashAgGridComponentFunctions = {
   ...window.dashAgGridComponentFunctions,
 
-  // A line for each of the cell's pieces.
+  // Draws a cell's lines, each of which `cell_line` in grids.py has made.
   Texts: (cell) =>
     (cell.value ?? []).map(({ text, kind, href, label }, key) =>
       React.createElement(
@@ -46,7 +47,7 @@ addEventListener("keydown", (event) => {
   if (event.key === "Enter" && event.target.matches?.(".ag-cell")) event.target.querySelector("a")?.click();
 });
 
-// Another page of the grid is read from its top.
+// Scrolls to the grid's top when another page of it is chosen.
 addEventListener("click", (event) => {
   if (event.target.closest?.("#grid-below a")) document.getElementById("grid-above").scrollIntoView();
 });

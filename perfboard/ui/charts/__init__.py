@@ -1,1 +1,1 @@
-"""Plotly figures, as plain dicts: those need no Dash, and are made many times sooner than plotly's objects."""
+"""Builds Plotly figures as plain dicts, which need no Dash and are much quicker to make than plotly's objects."""

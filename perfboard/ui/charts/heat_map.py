@@ -1,4 +1,4 @@
-"""The overview's heat map of suites by commits."""
+"""Draws the overview's heat map of suites by commits."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from perfboard.ui import urls
 from perfboard.ui.charts import theme
 from perfboard.ui.charts.theme import Figure
 
-SHADES = math.log(1.15), math.log(1.5)  # where the second and third shade begin
+SHADES = math.log(1.15), math.log(1.5)  # the sizes of a finding at which the second and the third shade begin
 _OPACITIES = 0.3, 0.52, 0.78
 _COLOURS = [
     *(theme.translucent(theme.BETTER, opacity) for opacity in reversed(_OPACITIES)),
@@ -23,7 +23,7 @@ _MAX_LABEL = 28  # characters
 
 
 def heat_figure(project: Project, rows: Sequence[HeatRow]) -> Figure:
-    """A cell's `customdata` is the address of its alert, else of the comparison with the commit before."""
+    """Returns the heat map. A click on a cell opens its alert, or else the comparison with the commit before."""
     positions = heat_window(project)
     cells = [[(row, position, row.cells.get(position)) for position in positions] for row in rows]
     trace = {
@@ -56,6 +56,7 @@ def heat_figure(project: Project, rows: Sequence[HeatRow]) -> Figure:
 
 
 def _shade(cell: HeatCell) -> int:
+    """Returns a cell's colour, from -3 for the largest improvements to 3 for the largest regressions."""
     if cell.largest is None:
         return 0
     return (1 + sum(finding_size(cell.largest) >= start for start in SHADES)) * (1 if cell.worse else -1)
@@ -87,4 +88,5 @@ def _cell_address(project: Project, position: int, cell: HeatCell | None) -> str
 
 
 def _row_label(name: str) -> str:
+    """Returns a name as a label, cut at its start if it is too long."""
     return theme.escape_label(name if len(name) <= _MAX_LABEL else f"…{name[1 - _MAX_LABEL :]}")

@@ -1,4 +1,4 @@
-"""A series' history, with its levels, its noise and its changes."""
+"""Draws a series' history with its levels, noise and changes, and the samples of one commit's runs."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,19 +17,23 @@ from perfboard.ui.urls import HASH_LENGTH
 HEIGHT = 380
 MAX_TICKS = 5  # as many as fit on a phone
 MAX_DOTS = 250  # a longer history is only a line
+MAX_SAMPLE_DOTS = 200  # a run with more samples is only a box
 _MARKERS = {
     Verdict.WORSE: ("x", theme.WORSE),
     Verdict.BETTER: ("star", theme.BETTER),
     Verdict.CHANGED: ("diamond", theme.NEUTRAL),
 }
 _NO_HOVER = {"hoverinfo": "skip", "mode": "lines"}
+_BOX = {"type": "box", "jitter": 0.6, "pointpos": 0, "hoverinfo": "skip", "marker": {"color": theme.ACCENT, "size": 4}}
 
 
 @dataclass(frozen=True)
 class _Axes:
+    """Maps a history's points to the chart's coordinates."""
+
     positions: Mapping[str, int]
     first: int  # the least position that is shown
-    divisor: float
+    divisor: float  # scales values to the axis' unit
 
     def shown(self, history: SeriesHistory) -> list[HistoryPoint]:
         return [point for point in history.points if self.x(point) >= self.first]
@@ -50,7 +54,17 @@ def history_figure(
     chosen: Commit | None = None,
     height: int = HEIGHT,
 ) -> Figure:
-    """One line for each version, in commit order from position `first`. An overlay is a name and its versions."""
+    """Returns the chart of a series, with a line for each of its versions.
+
+    Args:
+        versions: The history of each version, oldest first.
+        trend: The trend line, whose positions are the x axis.
+        overlays: Other series to draw as plain lines, each as a name and its versions.
+        name: The series' own name in the legend.
+        first: The position at which the chart begins.
+        chosen: A commit to mark with a vertical line.
+        height: The height in pixels.
+    """
     series = versions[0].series
     positions = {commit.sha: position for position, commit in enumerate(trend)}
     lines = [(name, versions), *overlays]
@@ -82,6 +96,7 @@ def history_figure(
 
 
 def _line(history: SeriesHistory, axes: _Axes, name: str, number: int, is_named: bool) -> Trace:
+    """Returns the trace of a history's values, in the style of line `number`. Each point carries its commit's hash."""
     points, series = axes.shown(history), history.series
     is_long = len(points) > MAX_DOTS
     style = {
@@ -90,7 +105,6 @@ def _line(history: SeriesHistory, axes: _Axes, name: str, number: int, is_named:
         "width": 1 if is_long and not series.exact else 2,
         "shape": "hv" if series.exact else "linear",
     }
-    labels = ((text.precise_quantity(p.value, series), p.commit.short, p.commit.subject[:60]) for p in points)
     return {
         "name": theme.escape_label(name),
         "x": [axes.x(point) for point in points],
@@ -101,16 +115,19 @@ def _line(history: SeriesHistory, axes: _Axes, name: str, number: int, is_named:
         "line": style,
         "opacity": 0.7 if is_long and not series.exact else 1,
         "marker": {"size": 6 if len(points) < 60 else 4},
-        "hovertext": [
-            f"<b>{theme.escape_label(value)}</b> at {sha}<br>{theme.escape_label(said)}" for value, sha, said in labels
-        ],
+        "hovertext": [_hover_text(point, series) for point in points],
         "hoverinfo": "text+name" if is_named else "text",
         "hoverlabel": {"namelength": -1},
     }
 
 
+def _hover_text(point: HistoryPoint, series: Series) -> str:
+    value, commit = text.precise_quantity(point.value, series), point.commit
+    return f"<b>{theme.escape_label(value)}</b> at {commit.short}<br>{theme.escape_label(commit.subject[:60])}"
+
+
 def _band(history: SeriesHistory, axes: _Axes) -> list[Trace]:
-    """The noise between runs; in a history too short for that, the quartiles of each commit's samples."""
+    """Returns the band of noise between runs, or in a history too short for that, each commit's quartiles."""
     if history.series.exact or not axes.shown(history):
         return []
     if fit := fit_levels(history, axes.positions):
@@ -128,6 +145,7 @@ def _band(history: SeriesHistory, axes: _Axes) -> list[Trace]:
 
 
 def _levels(history: SeriesHistory, axes: _Axes) -> list[Trace]:
+    """Returns the trace of a noisy history's levels, broken at each change."""
     fit = fit_levels(history, axes.positions)
     x: list[int | None] = []
     y: list[float | None] = []
@@ -139,14 +157,14 @@ def _levels(history: SeriesHistory, axes: _Axes) -> list[Trace]:
 
 
 def _change_markers(versions: Sequence[SeriesHistory], axes: _Axes) -> list[Trace]:
-    """A change that is not confirmed has a hollow mark."""
+    """Returns a trace of markers for each kind of change. A change that is not confirmed has a hollow one."""
     traces: dict[str, Trace] = {}
     for change in (change for history in versions for change in history.changes()):
         if axes.x(change.first_after) >= axes.first:
-            doubt = change.finding.certainty if change.finding else Certainty.CONFIRMED
-            is_sure = doubt is Certainty.CONFIRMED
+            certainty = change.finding.certainty if change.finding else Certainty.CONFIRMED
+            is_sure = certainty is Certainty.CONFIRMED
             symbol, colour = _MARKERS[change.verdict]
-            name = f"{change.verdict}" if is_sure else f"{change.verdict} ({doubt})"
+            name = f"{change.verdict}" if is_sure else f"{change.verdict} ({certainty})"
             marker = {"symbol": symbol if is_sure else f"{symbol}-open", "color": colour, "size": 13}
             empty = _NO_HOVER | {"name": name, "mode": "markers", "marker": marker, "x": [], "y": []}
             trace = traces.setdefault(name, empty)
@@ -180,12 +198,8 @@ def _commit_axis(trend: Sequence[Commit], positions: Sequence[int]) -> dict[str,
     return {"tickvals": list(ticks), "ticktext": labels, "ticks": "outside", "range": [first - margin, last + margin]}
 
 
-MAX_SAMPLE_DOTS = 200  # of a run's samples; with more, only their box is drawn
-
-_BOX = {"type": "box", "jitter": 0.6, "pointpos": 0, "hoverinfo": "skip", "marker": {"color": theme.ACCENT, "size": 4}}
-
-
 def samples_figure(by_run: Mapping[str, Sequence[float]], unit: str) -> Figure:
+    """Returns a box plot of each run's samples."""
     divisor, name = text.scale_for(max(abs(sample) for taken in by_run.values() for sample in taken), unit)
     boxes = [
         _BOX

@@ -1,4 +1,4 @@
-"""The look that every figure shares.
+"""Defines the look that every figure shares.
 
 One figure serves both themes: its background is clear, its marks have middle tones, and style.css colours its text,
 grid and hover labels.
@@ -21,7 +21,7 @@ LEVEL = "#c98a06"
 LINES = ACCENT, "#0e9bb5", "#b455d6", "#7c9a1e", "#d6569b", "#a07c55", NEUTRAL
 DASHES = "solid", "dash", "dot", "dashdot", "longdash"  # so that lines do not differ by colour alone
 CONFIG = {"displayModeBar": False, "responsive": True, "showTips": False}
-FIXED = {"fixedrange": True}  # of an axis that cannot be zoomed
+FIXED = {"fixedrange": True}  # the setting of an axis that cannot be zoomed
 
 _CLEAR = "rgba(0, 0, 0, 0)"
 _AXIS = {"automargin": True, "zeroline": False, "gridcolor": "rgba(134, 142, 156, 0.2)"}
@@ -48,7 +48,7 @@ def translucent(colour: str, opacity: float) -> str:
 
 
 def escape_label(label: str) -> str:
-    """Plotly reads tags in its labels."""
+    """Escapes text for a label, in which Plotly would read tags."""
     return escape(label, quote=False)
 
 
@@ -57,7 +57,7 @@ def figure(traces: Sequence[Trace], height: int, layout: dict[str, Any]) -> Figu
 
 
 def hash_axis(commits: Sequence[Commit], ticks: int) -> dict[str, Any]:
-    """Each tick stands in the middle of its share of the axis, so that no label hangs over an end."""
+    """Returns an axis of commits. Each tick is in the middle of its share, so that no label hangs over an end."""
     places = sorted({int((number + 0.5) * len(commits) / ticks) for number in range(ticks)})
     labels = [commits[place].short for place in places]
     return {"tickvals": places, "ticktext": labels, "tickangle": 0, "ticks": "", **FIXED}

@@ -1,4 +1,4 @@
-"""The small charts of tiles: a suite's trend, and a series around an alert's change."""
+"""Draws the small charts in tiles: a suite's trend, and a series around an alert's change."""
 
 import itertools
 import math
@@ -12,16 +12,16 @@ from perfboard.ui import urls
 from perfboard.ui.charts import theme
 from perfboard.ui.charts.theme import Figure, Trace
 
-LEAST_SPAN = 0.06  # of a trend's axis, so that a flat line looks flat
-MARGIN = 0.08  # of that span, above and below the line
-TICK_DISTANCE = 0.35  # of half the axis; an end that is nearer to zero has no label, or the two would overlap
+MIN_SPAN = 0.06  # a trend's axis spans at least this much in logarithms, so that a flat line looks flat
+MARGIN = 0.08  # the share of that span that is added above and below the line
+TICK_DISTANCE = 0.35  # an extreme within this share of half the axis from zero gets no label, which would overlap
 
 # The margin is wide enough for the labels, so that plotly need not draw the chart twice.
 _SMALL = {"hovermode": "x", "font": {"size": 11}, "margin": {"l": 52, "r": 8, "t": 8, "b": 22}}
 
 
 def trend_figure(trend: Trend, height: int) -> Figure:
-    """On a logarithmic scale, where one wild commit does not flatten the rest."""
+    """Returns a suite's trend on a logarithmic scale, where one wild commit does not flatten the rest."""
     changes, commits = [math.log(level) for level in trend.levels], trend.commits
     labels = [f"{growth_label(level)} since {commits[0].short}" for level in trend.levels]
     trace = {
@@ -37,7 +37,7 @@ def trend_figure(trend: Trend, height: int) -> Figure:
         "customdata": ["", *(urls.compare(a.sha, b.sha) for a, b in itertools.pairwise(commits))],
     }
     low, high = min(changes), max(changes)
-    middle, reach = (low + high) / 2, max(high - low, LEAST_SPAN) * (0.5 + MARGIN)
+    middle, reach = (low + high) / 2, max(high - low, MIN_SPAN) * (0.5 + MARGIN)
     ticks = [0.0, *(end for end in (low, high) if abs(end) > TICK_DISTANCE * reach)]
     axis = {"tickvals": ticks, "ticktext": [growth_label(math.exp(tick)) for tick in ticks], **theme.FIXED}
     axis |= {"range": [middle - reach, middle + reach]}
@@ -45,13 +45,14 @@ def trend_figure(trend: Trend, height: int) -> Figure:
 
 
 def growth_label(level: float) -> str:
+    """Returns a multiple of the first level as a change in percent, or from tenfold as a factor."""
     if level >= 10:
         return f"{level:,.0f}x"
     return text.percent_change(1, round(level, 3)) or "0%"
 
 
 def change_figure(series: Series, commits: Sequence[Commit], values: Sequence[float], culprit: int) -> Figure:
-    """A series around a change. `culprit` is the index of the first value after it."""
+    """Returns the chart of a series around a change. `culprit` is the index of the first value after it."""
     divisor, unit = text.scale_for(max(map(abs, values)), series.unit)
     scaled = [value / divisor for value in values]
     labels = [

@@ -1,4 +1,4 @@
-"""One alert: its commit, why it changed, its series and its triage."""
+"""Draws the page of one alert: its commit, why it changed, its series and its triage."""
 
 from typing import Any
 
@@ -21,8 +21,8 @@ from perfboard.ui.urls import Address, Query
 UNDER = "/"
 SERIES_A_PAGE = 8
 ROWS_A_PAGE = 15
-MAX_EXPLAINED = 4  # benchmarks; every series has a link to its own explanation
-MAX_REASONS = 4
+MAX_EXPLAINED = 4  # benchmarks that are explained here; every series has a link to its own explanation
+MAX_REASONS = 4  # lines in one explanation
 DIFF_LINES = 40
 CHART_RADIUS = 30  # measured commits on each side of a change, in its chart
 _PARAMETERS = "id", "page", "others_page", "commits_page"
@@ -62,7 +62,7 @@ def _heading(project: Project, alert: Alert, site: Site) -> Any:
 
 
 def _why_card(project: Project, alert: Alert, why: Why, site: Site) -> Any:
-    """Benchmarks with the same explanation share it."""
+    """Returns the explanations of the benchmarks that changed most. Benchmarks with the same reasons share one."""
     alike: dict[tuple[str, ...], list[Explanation]] = {}
     for found in why.explanations:
         alike.setdefault(tuple(explanations.reasons_for(found, MAX_REASONS)), []).append(found)
@@ -98,19 +98,21 @@ def _diff_excerpt(diff: ArtifactDiff, is_open: bool) -> Any:
 
 
 def _series_card(project: Project, alert: Alert, query: Query, address: Address) -> Any:
+    """Returns a tile with a small chart for each series that got worse, a page at a time."""
     every = [finding for finding in alert.findings if finding.series is not None]
     if not every:
         return None
     findings, pager = parts.paged_by("page", every, SERIES_A_PAGE, query, address)
-    reaches = [reach for finding in findings if (reach := culprit_range(finding, project.positions))] or [range(0)]
+    ranges = [culprit_range(finding, project.positions) for finding in findings]
+    reaches = list(filter(None, ranges)) or [range(0)]
     first, last = (
         min(reach.start for reach in reaches) - CHART_RADIUS,
         max(reach.stop for reach in reaches) + CHART_RADIUS,
     )
     runs = project.trend_runs[project.trend_runs["position"].between(first, last)]
     series = {finding.series: project.series[finding.series or 0] for finding in findings}
-    grid = SeriesMatrix.read(project, list(series.values()), runs).medians()
-    tiles = [_tile(project, alert, finding, *grid.row(list(series).index(finding.series))) for finding in findings]
+    matrix = SeriesMatrix.read(project, list(series.values()), runs).medians()
+    tiles = [_tile(project, alert, finding, *matrix.row(list(series).index(finding.series))) for finding in findings]
     count = len({finding.series for finding in every})
     return parts.card(f"{count:,} series got worse", html.Div(tiles, className="tiles wide"), pager)
 
@@ -131,7 +133,7 @@ def _tile(project: Project, alert: Alert, finding: Finding, positions: np.ndarra
 
 
 def _other_findings_card(project: Project, alert: Alert, query: Query, address: Address) -> Any:
-    """Failures, disappearances and shifts of a whole machine."""
+    """Returns the table of the findings that have no series: failures, disappearances and shifts of a whole suite."""
     every = [finding for finding in alert.findings if finding.series is None]
     findings, pager = parts.paged_by("others_page", every, ROWS_A_PAGE, query, address)
     rows = []
@@ -155,6 +157,7 @@ def _other_findings_card(project: Project, alert: Alert, query: Query, address: 
 
 
 def _commits_card(project: Project, alert: Alert, site: Site, query: Query, address: Address) -> Any:
+    """Returns the list of the commits that could be the cause, if there are several."""
     suspects = project.between(alert.since, alert.until)[::-1]
     if len(suspects) < 2:
         return None

@@ -1,4 +1,4 @@
-"""Every series, to search, filter and open. Values are read only for the rows that are shown."""
+"""Draws the Explorer, which lists every series to search, filter and open. Only the shown rows' values are read."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,17 +18,19 @@ from perfboard.ui.snapshot import ProjectSnapshot
 from perfboard.ui.urls import Query
 
 TAB = "Explorer"
-SPARK_COMMITS = 60
-SPARK_SIZE = 120, 28
-LEAST_SPAN = 0.2  # of a noisy sparkline's level, so that its noise does not look like a step
+SPARK_COMMITS = 60  # the commits in a sparkline
+SPARK_SIZE = 120, 28  # its width and height
+MIN_SPAN = 0.2  # a noisy sparkline spans at least this share of its level, so that its noise does not look like a step
 
 
 @dataclass(frozen=True)
 class _SeriesRow:
+    """Holds what the Explorer filters and sorts a series by."""
+
     series: Series
-    change: Finding | None  # its latest
-    position: int | None  # of that change
-    state: str
+    change: Finding | None  # its latest change
+    position: int | None  # that change's position on the trend line
+    state: str  # a key of _STATES
 
 
 _STATES = {"regressed": "Regressed", "changed": "Changed", "steady": "Never changed"}
@@ -71,6 +73,7 @@ def layout(snapshot: ProjectSnapshot, query: Query) -> Any:
 
 
 def grid_page(snapshot: ProjectSnapshot, query: Query) -> grids.GridPage:
+    """Returns the page of rows that the query's filters, search and order give."""
     everything = entries = _series_rows(snapshot)
     for name in _FILTERS.keys() & query.keys():
         entries = [entry for entry in entries if _FILTERS[name](entry.series) == query[name]]
@@ -85,7 +88,7 @@ def grid_page(snapshot: ProjectSnapshot, query: Query) -> grids.GridPage:
 
 
 def _filter_values(snapshot: ProjectSnapshot) -> dict[str, list[str]]:
-    """Those that each filter can have."""
+    """Returns the values that each filter offers."""
     every = snapshot.project.series.values()
     return snapshot.cached("filters", lambda: {name: sorted({*map(of, every)} - {""}) for name, of in _FILTERS.items()})
 
@@ -95,6 +98,8 @@ def _search_texts(series: Series) -> tuple[str, ...]:
 
 
 def _series_rows(snapshot: ProjectSnapshot) -> list[_SeriesRow]:
+    """Returns a row for every series. One has regressed while a confirmed change for the worse is not undone."""
+
     def entry(series: Series) -> _SeriesRow:
         found = [f for f in snapshot.findings.get(series_track(series), ()) if f.commit in snapshot.project.positions]
         changes = [finding for finding in found if verdict_on(series, finding) is not Verdict.SAME]
@@ -134,10 +139,11 @@ def _change_cell(snapshot: ProjectSnapshot, series: Series, finding: Finding) ->
 
 
 def _sparkline(series: Series, values: Sequence[float]) -> dict[str, str]:
+    """Returns the points of an SVG polyline and a description of it, for `Sparkline` in assets/grid.js."""
     width, height = SPARK_SIZE
     low, high = min(values), max(values)
     centre = low / 2 + high / 2
-    span = max(high - low, 0 if series.exact else LEAST_SPAN * abs(centre)) or 1
+    span = max(high - low, 0 if series.exact else MIN_SPAN * abs(centre)) or 1
     points: list[str] = []
     for number, value in enumerate(values):
         x = width * number / (len(values) - 1) if len(values) > 1 else width

@@ -1,4 +1,8 @@
-"""Benchmark: one series' chart, what can be laid over it, and the ways from it to a commit and to Compare."""
+"""Draws the Benchmark page: one series' chart and overlays, the chosen commit's samples, and each change's reasons.
+
+The query names the `series`, the series to overlay it `with`, and the number of `last` commits to show. It may choose a
+`commit`, and the series that this is a point `of`.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -29,7 +33,10 @@ from perfboard.ui.snapshot import ProjectSnapshot, SnapshotCache
 from perfboard.ui.urls import Address, Query
 
 UNDER = "/series"
-WINDOWS = 50, 200, 1000  # of the newest commits
+WINDOWS = 50, 200, 1000  # the numbers of newest commits that the chart can be limited to
+CHANGES_A_PAGE = 10
+LISTED_DECISIONS = 3  # the compiler's decisions that are named for each change
+MAX_DIFFED = 3  # only a page's first changes show their diffs, which are large; Why has those of the others
 
 
 def layout(snapshot: ProjectSnapshot, query: Query) -> Any:
@@ -46,8 +53,8 @@ def layout(snapshot: ProjectSnapshot, query: Query) -> Any:
     address = urls.address_builder("/history", query)
     others = counterparts(project, series)
     names = _distinct_names([series, *others])
-    laid = query.get("with", "").split(",")
-    overlays = {other: _version_histories(snapshot, other) for other in others if str(other.id) in laid}
+    overlaid = query.get("with", "").split(",")
+    overlays = {other: _version_histories(snapshot, other) for other in others if str(other.id) in overlaid}
     clicked = _clicked_overlay(overlays.values(), query) or versions
     chosen = _chosen_point(clicked, query.get("commit"))
     measured = {point.commit for history in versions for point in history.points}
@@ -75,7 +82,7 @@ def layout(snapshot: ProjectSnapshot, query: Query) -> Any:
 
 
 def _clicked_overlay(overlays: Iterable[list[SeriesHistory]], query: Query) -> list[SeriesHistory] | None:
-    """The overlay whose point was clicked, if it was an overlay's."""
+    """Returns the versions of the overlay whose point was clicked, if it was an overlay's."""
     for versions in overlays:
         if any(str(history.series.id) == query.get("of") for history in versions):
             return versions
@@ -90,6 +97,8 @@ def _chart_card(figure: Figure, series: Series, below: Any, actions: Sequence[An
 
 
 def _version_histories(snapshot: ProjectSnapshot, series: Series) -> list[SeriesHistory]:
+    """Returns the history of each version of a series, oldest first."""
+
     def read() -> list[SeriesHistory]:
         related = versions_of(snapshot.project, series)
         found = snapshot.histories_of([version.id for version in related])
@@ -99,10 +108,10 @@ def _version_histories(snapshot: ProjectSnapshot, series: Series) -> list[Series
 
 
 def _distinct_names(of_series: Sequence[Series]) -> dict[Series, str]:
-    """Each by what tells it from the others."""
+    """Names each series by the parts of its setting in which the given ones differ."""
     facts = [(s.compiler, s.target, s.variant, s.machine, text.threads(s)) for s in of_series]
-    telling = [len(set(column)) > 1 for column in zip(*facts, strict=True)]
-    names = (", ".join(fact for fact, tells in zip(own, telling, strict=True) if tells and fact) for own in facts)
+    differs = [len(set(column)) > 1 for column in zip(*facts, strict=True)]
+    names = (", ".join(fact for fact, tells in zip(own, differs, strict=True) if tells and fact) for own in facts)
     return {series: name or "default" for series, name in zip(of_series, names, strict=True)}
 
 
@@ -119,8 +128,10 @@ def _subtitle(snapshot: ProjectSnapshot, versions: Sequence[SeriesHistory]) -> s
 
 
 def _switches(
-    snapshot: ProjectSnapshot, series: Series, others: Mapping[Series, str], laid: list[Series], address: Address
+    snapshot: ProjectSnapshot, series: Series, others: Mapping[Series, str], overlaid: list[Series], address: Address
 ) -> Any:
+    """Returns the links that choose another metric of the benchmark, and those that add or remove an overlay."""
+
     def overlaying(some: Sequence[Series]) -> str:
         return address(**{"with": ",".join(str(other.id) for other in some)})
 
@@ -131,13 +142,13 @@ def _switches(
         for other in other_metrics(snapshot.project, series)
     ]
     overlays = [
-        parts.link(f"✓ {name}", overlaying([o for o in laid if o != other]), current=True)
-        if other in laid
-        else parts.link(f"+ {name}", overlaying([*laid, other]))
+        parts.link(f"✓ {name}", overlaying([o for o in overlaid if o != other]), current=True)
+        if other in overlaid
+        else parts.link(f"+ {name}", overlaying([*overlaid, other]))
         for other, name in others.items()
     ]
     if len(others) > 1:
-        overlays.append(parts.link("None", overlaying([])) if laid else parts.link("All", overlaying(list(others))))
+        overlays.append(parts.link("None", overlaying([])) if overlaid else parts.link("All", overlaying(list(others))))
     rows = [html.Span("Metric"), parts.choices("Metric", metrics)] if len(metrics) > 1 else []
     if overlays:
         rows += [html.Span("Overlay"), parts.choices("Overlay", overlays)]
@@ -151,7 +162,7 @@ def _window_links(commits: int, window: int, address: Address) -> list[Any]:
 
 
 def _range_pickers(commits: Sequence[Commit], query: Query) -> Any:
-    """Does for the keyboard what a drag across the chart does."""
+    """Returns two pickers of commits and a button, which do for the keyboard what a drag across the chart does."""
     if len(commits) < 2:
         return None
     options = controls.commit_options(reversed(commits))
@@ -167,19 +178,15 @@ def _range_pickers(commits: Sequence[Commit], query: Query) -> Any:
 
 
 def register(app: Dash, snapshots: SnapshotCache) -> None:
+    """Adds the callbacks for a click on a point, a drag across the chart, and the button that compares a range."""
     figure, ends = State("history-chart", "figure"), (State("history-base", "value"), State("history-head", "value"))
     controls.clientside_callback(app, "controls.openPoint", Input("history-chart", "clickData"), figure)
     controls.clientside_callback(app, "controls.openRange", Input("history-chart", "selectedData"), figure)
     controls.clientside_callback(app, "controls.compareRange", Input("history-compare", "n_clicks"), *ends)
 
 
-CHANGES_A_PAGE = 10
-LISTED_DECISIONS = 3
-MAX_DIFFED = 3  # the first changes of a page; diffs are large, and Why has those of the others
-
-
 def _chosen_point(versions: Sequence[SeriesHistory], commit: str | None) -> tuple[SeriesHistory, HistoryPoint] | None:
-    """`commit` is the start of a hash."""
+    """Returns the point whose commit's hash starts with `commit`, and its history."""
     found = ((h, p) for h in reversed(versions) for p in h.points if commit and p.commit.sha.startswith(commit))
     return next(found, None)
 
@@ -187,7 +194,7 @@ def _chosen_point(versions: Sequence[SeriesHistory], commit: str | None) -> tupl
 def _point_card(
     snapshot: ProjectSnapshot, versions: Sequence[SeriesHistory], asked: str | None, address: Address
 ) -> Any:
-    """Without a choice, the newest commit."""
+    """Returns the card of the commit that is `asked` for, or else of the newest, with its value and its runs."""
     chosen = _chosen_point(versions, asked)
     history, point = chosen or (versions[-1], versions[-1].points[-1])
     series, commit = history.series, point.commit
@@ -223,7 +230,7 @@ def _buttons(base: Commit, head: Commit, series: Series) -> list[Any]:
 
 
 def _run_details(snapshot: ProjectSnapshot, series: Series, commit: Commit) -> list[Any]:
-    """A table of the commit's runs and, for a noisy series, their samples."""
+    """Returns a table of the commit's runs and, for a noisy series, their samples."""
     project = snapshot.project
     runs = project.clean_runs[project.clean_runs["commit"] == commit.sha]
     stored = project.stored_ids([series.id])
@@ -248,7 +255,7 @@ def _run_details(snapshot: ProjectSnapshot, series: Series, commit: Commit) -> l
 
 
 def _sample_summary(samples: Sequence[float], series: Series) -> list[str]:
-    """Their number, their quartiles and their range."""
+    """Returns the samples' number, quartiles and range, as text."""
     if not samples:
         return ["none kept", "", ""]
     least, low, high, most = (text.precise_quantity(float(q), series) for q in np.quantile(samples, [0, 0.25, 0.75, 1]))
@@ -264,13 +271,14 @@ def _changes_card(snapshot: ProjectSnapshot, versions: Sequence[SeriesHistory], 
 
 
 def _change_entry(snapshot: ProjectSnapshot, change: HistoryChange, address: Address, with_diffs: bool) -> Any:
+    """Returns one change's commit, size and reasons, and its diffs if they are wanted."""
     finding, commit = change.finding, change.first_after.commit
     if finding and finding.kind is Kind.DRIFT:  # no one commit's code explains it
         end, differing = snapshot.project.commits[finding.until], Difference([], None, [], None, False)
     else:
         results = change.last_before.result, change.first_after.result
         end, differing = commit, compare_results(snapshot.project.store, *results, with_diffs)
-    said = reasons(differing, not change.series.exact, change.benchmark_edited, LISTED_DECISIONS)
+    lines = reasons(differing, not change.series.exact, change.benchmark_edited, LISTED_DECISIONS)
     title = html.H3([parts.link(html.Code(commit.short), address(commit=commit.sha, of=None)), commit.subject])
     byline = _byline(commit) + (f" · undone by {change.undone_by.short}" if change.undone_by else "")
     actions = [change_badge(change), *_buttons(change.last_before.commit, end, change.series)]
@@ -278,7 +286,7 @@ def _change_entry(snapshot: ProjectSnapshot, change: HistoryChange, address: Add
         [html.Div([title, parts.muted(byline)]), html.Div(actions, className="actions")], className="card-top"
     )
     diffs = _diffs(differing) if with_diffs and differing.diffs else None
-    return html.Div([top, *map(html.P, said), diffs], className="change")
+    return html.Div([top, *map(html.P, lines), diffs], className="change")
 
 
 def change_badge(change: HistoryChange) -> Any:
@@ -286,7 +294,7 @@ def change_badge(change: HistoryChange) -> Any:
 
 
 def change_label(change: HistoryChange) -> str:
-    """Such as "✗ worse, suspected: 1 ms → 2 ms (+100%)"."""
+    """Returns a change as text, such as "✗ worse, suspected: 1 ms → 2 ms (+100%)"."""
     verdict = text.join(
         text.verdict_label(change.verdict), *(alert_text.qualifiers(change.finding) if change.finding else ())
     )
@@ -296,7 +304,7 @@ def change_label(change: HistoryChange) -> str:
 
 
 def _diffs(differing: Difference) -> Any:
-    """Folded, but for the one where the change began."""
+    """Returns the diffs, all folded but that of the stage where the change began."""
     first = differing.first_stage or differing.diffs[0].name
     each = (parts.folded(d.name, parts.diff_lines(d.lines), is_open=d.name == first) for d in differing.diffs)
     return parts.folded("Diffs", *each)

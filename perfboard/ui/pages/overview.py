@@ -1,4 +1,4 @@
-"""The front page: the last nightly, the alerts, worst first, and how each suite has fared."""
+"""Draws the front page: the last nightly, the alerts, worst first, and each suite's heat map and trend."""
 
 import functools
 from collections import Counter
@@ -33,9 +33,13 @@ from perfboard.ui.urls import Address, Query
 
 TAB = "Overview"
 ALERTS_A_PAGE = 6
-LATELY_CLOSED = 3
-LISTED_FINDINGS = 2
+LATELY_CLOSED = 3  # closed alerts that are listed below the open ones
+LISTED_FINDINGS = 2  # findings in an alert's row
 UNSTABLE_A_PAGE = 10
+SUITES_A_PAGE = 12
+METRICS_IN_A_ROW = 4  # the others are folded away
+NAMES_WIDTH, LEAST_CELL_WIDTH = 130, 17  # pixels; where the heat map has less, it scrolls
+_HEAT_LEGEND = ("worse", "✗", "worse"), ("better", "✓", "better"), ("", "", "no change"), ("absent", "", "not run")
 _PARAMETERS = "show", "page", "metric", "suites_page", "unstable_page"
 
 
@@ -81,7 +85,7 @@ def _nightly_stats(project: Project) -> list[Any]:
 
 
 def _nightly_outcome(runs: Sequence[RunSummary]) -> tuple[str, str]:
-    """In words, and as a colour."""
+    """Returns how the nightly went, as text and as a CSS class."""
     tally = sum((run.tally for run in runs), Counter[Status]())
     if any(run.problem for run in runs):
         return "✗ partly measured" if tally else "✗ not measured", "worse"
@@ -100,6 +104,7 @@ def _series_stat(project: Project) -> Any:
 
 
 def _alerts_card(snapshot: ProjectSnapshot, alerts: Sequence[Alert], query: Query, address: Address) -> Any:
+    """Returns a page of the alerts that need attention, or of the closed ones if the query asks for those."""
     positions, shows_closed = snapshot.project.positions, query.get("show") == "closed"
     standing = [alert for alert in alerts if not alert.state.is_closed]
     closed = [alert for alert in alerts if alert.state.is_closed]
@@ -130,13 +135,14 @@ def _alert_row(snapshot: ProjectSnapshot, alert: Alert) -> Any:
     if alert.state.is_closed:
         return html.Li(html.Div(about))
     why = next(filter(None, map(parts.why_url, alert.relevant_findings)), None)
-    cause = html.P(found, className="cause") if (found := _cause(snapshot, alert)) else None
+    first_line = _cause(snapshot, alert)
+    cause = html.P(first_line, className="cause") if first_line else None
     button = parts.link("Why →", why, "button") if why else parts.link("Details →", urls.alert(alert.id), "button")
     return html.Li([html.Div([*about, cause]), html.Div(_finding_lines(project, alert), className="moves"), button])
 
 
 def _finding_lines(project: Project, alert: Alert) -> list[Any]:
-    """The largest of each metric, since the same change usually shows on several targets and inputs."""
+    """Returns a line for each metric's largest finding, as one change usually shows on several targets and inputs."""
     lines: dict[str, Any] = {}
     for finding in alert.relevant_findings:
         series = project.series.get(finding.series or 0)
@@ -151,7 +157,7 @@ def _finding_lines(project: Project, alert: Alert) -> list[Any]:
 
 
 def _cause(snapshot: ProjectSnapshot, alert: Alert) -> str:
-    """The first line of its explanation."""
+    """Returns the first line of an alert's explanation."""
     known = snapshot.cached("causes", dict[int, str])
     if alert.id not in known:
         why = explain_alert(snapshot.project, alert, limit=1, diffs=False)
@@ -172,13 +178,8 @@ def _unstable_card(snapshot: ProjectSnapshot, query: Query, address: Address) ->
     return parts.card("Unstable exact metrics", *lines, pager, hint=hint) if listed else None
 
 
-SUITES_A_PAGE = 12
-METRICS_IN_A_ROW = 4  # the others are folded away
-NAMES_WIDTH, LEAST_CELL_WIDTH = 130, 17  # pixels; where the heat map has less, it scrolls
-_HEAT_LEGEND = ("worse", "✗", "worse"), ("better", "✓", "better"), ("", "", "no change"), ("absent", "", "not run")
-
-
 def _suite_cards(snapshot: ProjectSnapshot, alerts: Sequence[Alert], query: Query, address: Address) -> Any:
+    """Returns the heat map and the trends of one page of suites."""
     project = snapshot.project
     ran = snapshot.cached("coverage", lambda: positions_run(project))
     rows = heat_rows(project, ran, alerts, chain(*snapshot.findings.values()))

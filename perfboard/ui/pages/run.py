@@ -1,4 +1,4 @@
-"""One run: its failures with their logs, what it skipped, and its environment beside that of the run before."""
+"""Draws the page of one run: its failures with their logs, its skips, and how its environment changed."""
 
 from typing import Any
 
@@ -68,6 +68,7 @@ def _failure(project: Project, outcome: UnsuccessfulResult, is_open: bool) -> An
 
 
 def _environment(project: Project, run: RunSummary, before: str | None) -> Any:
+    """Returns the card of a run's machine and packages, with their differences from the run `before`."""
     machine, packages = project.store.environment(run.id)
     changes = environment_changes(project, run)
     rows = [["machine", *(f"{one} ({one.system}, {one.arch})" for one in pair)] for pair in changes.machines]

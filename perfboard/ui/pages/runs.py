@@ -1,4 +1,4 @@
-"""Every run, newest first, with how it went and what changed around it."""
+"""Draws the list of every run, newest first, with its results and the changes in its environment."""
 
 from typing import Any
 
@@ -65,12 +65,13 @@ def _row(project: Project, run: RunSummary, machine: str) -> list[Any]:
 
 
 def facts(run: RunSummary) -> str:
-    """What follows its commit's hash."""
+    """Returns the text that follows a run's commit: its branch and variant, and whether it is edited or partial."""
     edits = "local edits" if run.dirty else ""
     return parts.more_facts(run.branch, run.variant, edits, "only some benchmarks" if run.is_partial else "")
 
 
 def badges(run: RunSummary) -> list[Any]:
+    """Returns a badge for each status that the run's benchmarks have, with their number."""
     looks = {
         Status.FAILED: ("✗ {:,} failed", "worse"),
         Status.OK: ("✓ {:,} passed", "better"),

@@ -1,4 +1,4 @@
-"""Why one benchmark changed between two commits."""
+"""Draws the page that explains why one benchmark changed between two commits. ui/why/ makes its sections."""
 
 import re
 from typing import Any
@@ -35,6 +35,7 @@ def layout(snapshot: ProjectSnapshot, query: Query) -> Any:
 
 
 def find_change(snapshot: ProjectSnapshot, query: Query) -> BeforeAfter:
+    """Returns the results on both sides of the series that the query names."""
     project = snapshot.project
     series = project.series.get(int(query["series"])) if re.fullmatch(r"[0-9]{1,18}", query["series"]) else None
     if series is None:
@@ -44,7 +45,7 @@ def find_change(snapshot: ProjectSnapshot, query: Query) -> BeforeAfter:
 
 
 def summary(found: BeforeAfter, query: Query) -> list[Any]:
-    """The heading, the summary and the metrics."""
+    """Returns the top of the page: the heading, the two commits, and the overview of the metrics."""
     heading = parts.heading(
         sections.name_of(found.series),
         "",
@@ -57,6 +58,7 @@ def summary(found: BeforeAfter, query: Query) -> list[Any]:
 
 
 def _benchmark_chooser(snapshot: ProjectSnapshot, base: Side, head: Side, query: Query) -> Any:
+    """Returns the list of the changed benchmarks to choose from, for an address that names no series."""
     sides = query["base"], query["head"]
     changed = changed_benchmarks(compare(snapshot.project, base, head, recent=snapshot.recent))
     if not changed:

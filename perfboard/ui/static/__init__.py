@@ -1,1 +1,1 @@
-"""The dashboard's pages as files: a comparison in one, or a whole site."""
+"""Writes the dashboard's pages as files: a comparison as one file, or a whole site."""

@@ -1,4 +1,8 @@
-"""The names of a site's files: safe on any file system, and the same from one publishing to the next."""
+"""Names the files of a static site, and moves them into its folder without touching anybody else's.
+
+Names are safe on any file system, and stay the same from one publishing to the next. A manifest in the folder lists the
+files that perfboard wrote, and only those are ever replaced or removed.
+"""
 
 import contextlib
 import re
@@ -11,16 +15,21 @@ from perfboard.errors import PerfboardError
 from perfboard.results.json import digest
 
 INDEX, BENCHMARKS = "index.html", "benchmarks.html"
-MAX_SLUG = 60
+MAX_SLUG = 60  # characters in the readable part of a name
+MANIFEST = ".perfboard-site"  # lists the site's files, one a line
+
+_ALLOWED_FILES = (".git", "CNAME", ".nojekyll")  # what a fresh branch for GitHub Pages holds
+_OWN_NAME = re.compile(r"(alerts|assets|series|text|why)/\w[\w.-]*|\w[\w-]*\.html", re.ASCII)
 
 
 def slug(words: str, identity: object) -> str:
-    """The words are for people; the hash tells apart what they and a file system that ignores case would not."""
+    """Returns a name of readable words and a hash of `identity`, which tells apart things whose words are the same."""
     readable = re.sub(r"[^a-z0-9]+", "-", words.lower())[-MAX_SLUG:].strip("-")
     return f"{readable or 'x'}-{digest(identity)[:10]}"
 
 
 def overview_file(view: Mapping[str, str]) -> str:
+    """Returns the file of the overview. `view` has the parameters of any view but its default one."""
     return f"{slug('overview', view)}.html" if view else INDEX
 
 
@@ -29,11 +38,12 @@ def alert_file(number: str, view: Mapping[str, str]) -> str:
 
 
 def history_file(series: Series) -> str:
-    """All the metrics of a benchmark share a page."""
+    """Returns the file of a series' benchmark, which all its metrics share."""
     return f"series/{slug(series.benchmark, result_key(series))}.html"
 
 
 def anchor(series: Series) -> str:
+    """Returns the id of a series' chart within its benchmark's file."""
     return slug(series.metric, series.lineage)
 
 
@@ -45,14 +55,8 @@ def text_file(content: str) -> str:
     return f"text/{digest(content)[:20]}.txt"
 
 
-MANIFEST = ".perfboard-site"  # the site's files, one a line
-
-_ALLOWED_FILES = (".git", "CNAME", ".nojekyll")  # what a fresh branch for GitHub Pages holds
-_OWN_NAME = re.compile(r"(alerts|assets|series|text|why)/\w[\w.-]*|\w[\w-]*\.html", re.ASCII)
-
-
 def own_files(folder: Path) -> set[str]:
-    """Those of the site that is there. Refuses a folder that is somebody else's."""
+    """Returns the files of the site that is in a folder. It refuses a folder with other files and no manifest."""
     if folder.exists() and not folder.is_dir():
         raise PerfboardError(f"{folder} is a file; name a folder")
     if (folder / MANIFEST).is_file() and not (folder / MANIFEST).is_symlink():
@@ -71,7 +75,8 @@ def replace_site(folder: Path, built: Path, names: Collection[str]) -> int:
     for part in sorted({folder / name.partition("/")[0] for name in (*names, *own) if "/" in name}):
         if part.is_symlink() or (part.exists() and not part.is_dir()):
             raise _conflict_error(part)
-    for path, name in ((folder / name, name) for name in names):
+    for name in names:
+        path = folder / name
         if path.is_symlink() or path.is_dir() or (name not in own and path.exists()):
             raise _conflict_error(path)
 

@@ -1,4 +1,4 @@
-"""A site's page for each benchmark, with the history of each of its metrics, and the list of them all."""
+"""Makes a static site's page for each benchmark, with the history of each metric, and the index of those pages."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -22,11 +22,11 @@ from perfboard.ui.static.html_writer import TableCell, searchable_table
 BENCHMARKS_AT_ONCE = 20
 CHART_HEIGHT = 280
 
-BenchmarkHistories = list[list[SeriesHistory]]  # for each metric and machine, its versions
+BenchmarkHistories = list[list[SeriesHistory]]  # for each metric and machine, the history of each version
 
 
 def read_benchmarks(snapshot: ProjectSnapshot, commits: int) -> Iterator[BenchmarkHistories]:
-    """Each series at its newest commits. They are read a few at a time, so that memory does not grow with the store."""
+    """Yields each benchmark's histories at their newest `commits`, reading a few at a time to bound the memory."""
     project = snapshot.project
     ordered = sorted(
         set(project.series.values()), key=lambda s: (result_key(s), _metric_order(s), s.lineage, s.version)
@@ -38,7 +38,8 @@ def read_benchmarks(snapshot: ProjectSnapshot, commits: int) -> Iterator[Benchma
         wanted = [series for group in batch for series in group]
         found = snapshot.histories_of([series.id for series in wanted], since)
         current = {history.series.lineage for history in found.values()}
-        if since and (ended := [series.id for series in wanted if series.lineage not in current]):
+        ended = [series.id for series in wanted if series.lineage not in current]
+        if since and ended:  # they have no value at the newest commits, so their own last ones are shown
             found |= {n: replace(h, points=h.points[-commits:]) for n, h in snapshot.histories_of(ended).items()}
         for group in batch:
             if measured := [found[series.id] for series in group if series.id in found]:
@@ -46,11 +47,12 @@ def read_benchmarks(snapshot: ProjectSnapshot, commits: int) -> Iterator[Benchma
 
 
 def _metric_order(series: Series) -> tuple[bool, bool]:
-    """The main metrics first, and those of single tensors last."""
+    """Sorts the main metrics first, and those of single tensors last."""
     return series.metric not in MAIN_METRICS, "[" in series.metric
 
 
 def benchmark_page(project: Project, benchmark: BenchmarkHistories, commits: int) -> list[Any]:
+    """Returns a benchmark's page: a chart for each metric that varies, and a table of the constant ones."""
     series, total = benchmark[0][0].series, len(project.trend)
     scope = f"the newest {commits:,} of {total:,} measured commits" if commits < total else ""
     about = text.join(text.full_setting(series), scope, by=" · ")
@@ -70,7 +72,7 @@ def benchmark_page(project: Project, benchmark: BenchmarkHistories, commits: int
 
 
 def _is_constant(versions: Sequence[SeriesHistory]) -> bool:
-    """Most exact metrics are, and their charts would bury the others."""
+    """Returns whether an exact metric has never changed. Most have not, and their charts would bury the others."""
     history, *others = versions
     return history.series.exact and not others and len({point.value for point in history.points}) == 1
 
@@ -96,7 +98,7 @@ def _card(project: Project, versions: Sequence[SeriesHistory]) -> Any:
 
 
 def _changes(benchmark: BenchmarkHistories) -> list[HistoryChange]:
-    """Newest first."""
+    """Returns the changes of all a benchmark's metrics, newest first."""
     changes = (change for versions in benchmark for history in versions for change in history.changes())
     return sorted(changes, key=lambda change: change.first_after.commit.date, reverse=True)
 
@@ -116,7 +118,7 @@ def _latest(versions: Sequence[SeriesHistory]) -> str:
 
 
 def index_row(benchmark: BenchmarkHistories) -> list[TableCell]:
-    """Its line in `index_page`."""
+    """Returns a benchmark's row for `index_page`."""
     series, by_metric = benchmark[0][0].series, {versions[0].series.metric: versions for versions in benchmark}
     main = [by_metric.get(name) for name in MAIN_METRICS]
     last = TableCell()

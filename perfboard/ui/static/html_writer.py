@@ -1,4 +1,7 @@
-"""Writes Dash components as plain HTML, so that no page has to be written twice."""
+"""Writes Dash components as plain HTML, so that no page has to be written twice.
+
+It also supplies what a file needs in place of the server: tables that the browser searches, and the styles and scripts.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -10,32 +13,37 @@ from markupsafe import Markup
 
 from perfboard.ui import markup
 
-LIVE_ONLY = "live-only"  # the class of what needs the server
+LIVE_ONLY = "live-only"  # the class of components that need the server, and are left out of files
 
 _VOID = ("br", "col", "hr", "img", "wbr")
 _NEEDS_SERVER = ("Button", "Form")
 _RENAMED = {"className": "class", "htmlFor": "for"}
 _WEB = re.compile(r"https?://|#", re.IGNORECASE)
+_STATIC_FOLDER, _ASSETS_FOLDER = Path(__file__).parent, Path(__file__).parents[1] / "assets"
 
 
 class HtmlWriter:
-    """`locate` gives the file that stands for an address of the dashboard, if there is one."""
+    """Converts Dash components to HTML, leaving out those that need a server, and collects their figures.
+
+    `locate` returns the file that stands for an address of the dashboard, or None if there is none.
+    """
 
     def __init__(self, locate: Callable[[str], str | None] = lambda address: None) -> None:
         self._locate = locate
-        self.figures: list[Any] = []  # in the order of their places, which have the class `figure`
+        self.figures: list[Any] = []  # in the order of their placeholders, which have the class `figure`
         self.title = ""  # the first heading
 
     def html(self, node: Any) -> Markup:
-        return Markup(self._written(node))
+        return Markup(self._write(node))
 
-    def _written(self, node: Any) -> str:
+    def _write(self, node: Any) -> str:
+        """Returns the HTML of a component, of text, or of a list of those."""
         if node is None or isinstance(node, bool):
             return ""
         if isinstance(node, str | int | float):
             return escape(str(node), quote=False)
         if isinstance(node, list | tuple):
-            return "".join(map(self._written, node))
+            return "".join(map(self._write, node))
         described = node if isinstance(node, dict) else node.to_plotly_json()
         namespace, kind, props = described["namespace"], described["type"], described["props"]
         classes = (props.get("className") or "").split()
@@ -53,23 +61,26 @@ class HtmlWriter:
         if kind in ("H1", "H2") and not self.title:
             self.title = self.html(props["children"]).striptags()
         tag = kind.lower()
-        inside = "" if tag in _VOID else f"{self._written(props.get('children'))}</{tag}>"
+        inside = "" if tag in _VOID else f"{self._write(props.get('children'))}</{tag}>"
         return f"<{tag}{_attributes(props)}>{inside}"
 
     def _link(self, props: dict[str, Any], classes: list[str]) -> str:
-        """One that would lead nowhere leaves its text behind, unless it is a button."""
-        inside = self._written(props.get("children"))
+        """Returns a link to a file. A link without one becomes plain text, or is left out if it is a button."""
+        inside = self._write(props.get("children"))
         if href := self._address(props.get("href") or ""):
             return f"<a{_attributes(props | {'href': href})}>{inside}</a>"
         return "" if "button" in classes else f"<span{_attributes(props | {'href': None})}>{inside}</span>"
 
     def _figure(self, figure: dict[str, Any], is_linked: bool) -> dict[str, Any]:
-        """The `customdata` of a linked one holds addresses. That of any other is for the dashboard's callbacks."""
+        """Returns the figure with files for the addresses in its `customdata`.
 
-        def located(data: Any) -> Any:
-            return [located(item) for item in data] if isinstance(data, list) else self._locate(data) or ""
+        Only a linked figure has addresses there. Any other's data is for the dashboard's callbacks, and is dropped.
+        """
 
-        links = (located(trace.get("customdata", [])) if is_linked else None for trace in figure["data"])
+        def locate_all(data: Any) -> Any:
+            return [locate_all(item) for item in data] if isinstance(data, list) else self._locate(data) or ""
+
+        links = (locate_all(trace.get("customdata", [])) if is_linked else None for trace in figure["data"])
         return figure | {
             "data": [trace | {"customdata": data} for trace, data in zip(figure["data"], links, strict=True)]
         }
@@ -79,6 +90,7 @@ class HtmlWriter:
 
 
 def _attributes(props: dict[str, Any]) -> str:
+    """Returns a component's properties as HTML attributes."""
     written = []
     for name, value in props.items():
         if name == "style" and value:
@@ -90,36 +102,39 @@ def _attributes(props: dict[str, Any]) -> str:
 
 
 def _declaration(name: str, value: object) -> str:
-    """React takes a bare number as pixels, where the property is a length."""
+    """Returns a React style as a CSS declaration. React takes a bare number for a length as pixels."""
     name = name if name.startswith("--") else re.sub("[A-Z]", lambda match: f"-{match[0].lower()}", name)
     is_length = isinstance(value, int | float) and name.endswith(("width", "height", "top", "left"))
     return f"{name}:{value}px" if is_length else f"{name}:{value}"
 
 
 class TableCell(NamedTuple):
+    """Describes a cell of a searchable table."""
+
     text: str = ""
-    kind: str = ""  # its class
+    kind: str = ""  # its CSS class
     key: float | None = None  # what it is sorted by, if not by its text
     href: str = ""
     detail: str = ""  # in smaller type, below
 
 
 def searchable_table(noun: str, names: Sequence[str], rows: Sequence[Sequence[TableCell]]) -> Any:
-    """A column that is empty in every row is left out. `noun` names the rows, in the plural."""
+    """Returns a long table that tables.js sorts and searches in the browser.
+
+    A column that is empty in every row is left out. `noun` says what the rows are, in the plural.
+    """
     kept = [at for at in range(len(names)) if any(row[at].text for row in rows)]
     cells = [[(names[at], row[at]) for at in kept] for row in rows]
     return markup.component("searchable", noun=noun, names=[names[at] for at in kept], rows=cells)
 
 
-_STATIC_FOLDER, _ASSETS_FOLDER = Path(__file__).parent, Path(__file__).parents[1] / "assets"
-
-
 def asset(name: str) -> str:
+    """Returns the text of a style, script or image, from this folder or else from the dashboard's assets."""
     return (_STATIC_FOLDER / name if (_STATIC_FOLDER / name).exists() else _ASSETS_FOLDER / name).read_text(
         encoding="utf-8"
     )
 
 
 def stylesheet() -> str:
-    """All of them, in the order in which Dash loads them."""
+    """Returns all the styles as one text, in the order in which Dash loads them."""
     return "\n".join(map(asset, [*sorted(path.name for path in _ASSETS_FOLDER.glob("*.css")), "static.css"]))

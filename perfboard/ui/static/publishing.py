@@ -1,4 +1,4 @@
-"""The dashboard as a static site: every history, and every page that can be reached from the overview."""
+"""Publishes the dashboard as a static site: every history, and every page that can be reached from the overview."""
 
 import functools
 import json
@@ -14,7 +14,6 @@ from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from perfboard.analysis.project import Project
-from perfboard.analysis.views.suites import NO_SUITE
 from perfboard.errors import PerfboardError
 from perfboard.ui import markup, parts, urls
 from perfboard.ui.charts import theme
@@ -26,7 +25,7 @@ from perfboard.ui.static.html_writer import HtmlWriter, asset, stylesheet
 from perfboard.ui.urls import Query
 from perfboard.ui.why import listings, sections
 
-ROWS_A_LISTING = 500  # the whole texts are files beside the page
+ROWS_A_LISTING = 500  # the whole texts are in files beside the page
 
 _TABS = {files.INDEX: "Overview", files.BENCHMARKS: "Benchmarks"}
 _NO_CODE = "Generated code and other artifacts were left out of this site."
@@ -34,6 +33,8 @@ _NO_CODE = "Generated code and other artifacts were left out of this site."
 
 @dataclass(frozen=True)
 class PublishedSite:
+    """Counts the pages and files of a site that was published."""
+
     alerts: int
     benchmarks: int
     explanations: int
@@ -42,7 +43,10 @@ class PublishedSite:
 
 
 def publish(project: Project, target: Path, site: Site, commits: int) -> PublishedSite:
-    """A history shows its newest `commits`. The folder changes only once the whole site is built."""
+    """Writes the site into `target`, with the newest `commits` of each history.
+
+    The folder changes only once the whole site is built.
+    """
     try:
         files.own_files(target)  # so that a refusal comes before the work
         with tempfile.TemporaryDirectory(prefix="perfboard-site-") as built:
@@ -56,15 +60,18 @@ def publish(project: Project, target: Path, site: Site, commits: int) -> Publish
 
 
 class _SiteBuilder:
+    """Builds a site in the folder `root` by crawling: writing a page queues the pages that it links to."""
+
     def __init__(self, snapshot: ProjectSnapshot, site: Site, root: Path) -> None:
         self.snapshot, self.project, self.site, self.root = snapshot, snapshot.project, site, root
         self.alerts = {str(found.id) for found in snapshot.alerts}
-        self.charted: set[object] = set()  # lineages
+        self.charted: set[object] = set()  # the lineages of the series that have a chart
         self.written: set[str] = set()
-        self.seen: set[str] = set()
+        self.seen: set[str] = set()  # the files that have been queued
         self.pending = deque[tuple[str, Callable[[], Any], str]]()  # a file, its content and its address
 
     def build(self, commits: int) -> None:
+        """Writes the assets and the histories, and then every page that the overview and the alerts lead to."""
         for name in "charts.js", "logo.svg", "tables.js", "theme.js":
             self.write(f"assets/{name}", asset(name))
         self.write("assets/style.css", stylesheet())
@@ -72,34 +79,45 @@ class _SiteBuilder:
         rows = []
         for benchmark in histories.read_benchmarks(self.snapshot, commits):
             series = benchmark[0][0].series
-            self.page(files.history_file(series), histories.benchmark_page(self.project, benchmark, commits))
+            self.write_page(files.history_file(series), histories.benchmark_page(self.project, benchmark, commits))
             self.charted.update(versions[0].series.lineage for versions in benchmark)
             rows.append(histories.index_row(benchmark))
-        self.page(files.BENCHMARKS, histories.index_page(rows))
+        self.write_page(files.BENCHMARKS, histories.index_page(rows))
         for address in urls.overview(), *(urls.address("/alert", id=number) for number in sorted(self.alerts)):
             self.locate(address, "")
         while self.pending:
             name, content, address = self.pending.popleft()
-            self.page(name, content(), address)
+            self.write_page(name, content(), address)
 
     def locate(self, address: str, here: str) -> str | None:
-        """The file for an address of the dashboard, from the site's root. One that is new will be written."""
+        """Returns the file for an address that the page at `here` links to, and queues it if it is new.
+
+        The file's path is from the site's root. It is None if the site has no such page.
+        """
         path, _, search = address.partition("?")
         query = urls.parameters(search)
         if path in ("/", "/alert"):
-            return self._view(path, query, here)
+            return self._locate_view(path, query, here)
         if path == "/series":
-            suite = query.get("suite", NO_SUITE)  # which is in no benchmark's name
-            return files.BENCHMARKS + (f"#{urlencode({'q': suite})}" if suite != NO_SUITE else "")
+            # The list's search looks in the benchmarks' names, and not every suite is named after a part of those.
+            suite = query.get("suite", "")
+            is_searchable = suite and any(suite in series.benchmark for series in self.project.series.values())
+            return files.BENCHMARKS + (f"#{urlencode({'q': suite})}" if is_searchable else "")
         series = self.project.series.get(int(query.get("series", 0)))
         if path == "/history" and series and series.lineage in self.charted:
             return f"{files.history_file(series)}#{files.anchor(series)}"
         if path == "/why" and series:
-            return self._wanted(files.why_file(query["base"], query["head"], series), lambda: self._why(query), address)
+            return self._enqueue(
+                files.why_file(query["base"], query["head"], series), lambda: self._why_page(query), address
+            )
         return address if address in self.written else None
 
-    def _view(self, path: str, query: Query, here: str) -> str | None:
-        """A page has several lists, each in pages. A view turns just one of them, or the views would multiply."""
+    def _locate_view(self, path: str, query: Query, here: str) -> str | None:
+        """Returns the file for a view of the overview or of an alert.
+
+        Those have several lists, each in pages. A view keeps only the parameters that its link changes, and so turns
+        one list's page. Otherwise every combination of pages would need a file.
+        """
         at, _, search = here.partition("?")
         current = urls.parameters(search) if at == path else {}
         changed = {name for name in {*query, *current} if query.get(name) != current.get(name)}
@@ -107,20 +125,21 @@ class _SiteBuilder:
         view = {name: value for name, value in query.items() if name in kept and name != "id" and value != "1"}
         if path == "/":
             content = functools.partial(overview.layout, self.snapshot, view)
-            return self._wanted(files.overview_file(view), content, urls.overview(**view))
+            return self._enqueue(files.overview_file(view), content, urls.overview(**view))
         if query["id"] not in self.alerts:
             return None
         whole = {"id": query["id"], **view}
         content = functools.partial(alert.layout, self.snapshot, whole, self.site)
-        return self._wanted(files.alert_file(query["id"], view), content, urls.address(path, **whole))
+        return self._enqueue(files.alert_file(query["id"], view), content, urls.address(path, **whole))
 
-    def _wanted(self, name: str, content: Callable[[], Any], address: str) -> str:
+    def _enqueue(self, name: str, content: Callable[[], Any], address: str) -> str:
+        """Queues a page for writing, unless it has been queued before, and returns its file."""
         if name not in self.seen:
             self.seen.add(name)
             self.pending.append((name, content, address))
         return name
 
-    def _why(self, query: Query) -> Any:
+    def _why_page(self, query: Query) -> Any:
         try:
             found = why.find_change(self.snapshot, query)
         except PerfboardError as error:
@@ -132,11 +151,13 @@ class _SiteBuilder:
             )
         return [*why.summary(found, query), *cards]
 
-    def page(self, name: str, content: Any, here: str = "") -> None:
+    def write_page(self, name: str, content: Any, here: str = "") -> None:
+        """Writes components as the file `name`. `here` is the address that they have on the dashboard."""
         root = "../" * name.count("/")
 
         def locate(address: str) -> str | None:
-            return (found := self.locate(address, here)) and root + found
+            found = self.locate(address, here)
+            return found and root + found
 
         writer = HtmlWriter(locate)
         body = writer.html(content)
@@ -159,6 +180,6 @@ class _SiteBuilder:
 
 
 def _script_data(data: object) -> Markup:
-    """JSON that cannot end its script element, nor open a comment in it."""
+    """Returns JSON that can neither end its script element nor open a comment in it."""
     written = json.dumps(data, separators=(",", ":"), ensure_ascii=False, default=lambda array: array.tolist())
     return Markup(written.replace("</", "<\\/").replace("<!", "\\u003c!"))

@@ -1,4 +1,4 @@
-// Sorts and searches the tables of tables.py. The address keeps both, after its # sign.
+// Sorts and searches the tables that `searchable_table` in html_writer.py makes. The address keeps both, after its # sign.
 document.querySelectorAll(".searchable").forEach((frame) => {
   const [input, status, body] = ["input", "[role=status]", "tbody"].map((selector) => frame.querySelector(selector));
   const headers = [...frame.querySelectorAll("th")];

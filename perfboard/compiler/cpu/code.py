@@ -19,7 +19,7 @@ from perfboard.compiler.cpu.workspace import borrow, workspace_of
 from perfboard.compiler.graph.types import Layout
 from perfboard.compiler.index.sizes import NO_SIZES, Sizes, evaluate, total
 from perfboard.compiler.kernel.code import Widths
-from perfboard.compiler.kernel.nest import Kernel, Part, Scope, map_accesses, tensors_of
+from perfboard.compiler.kernel.nest import Kernel, Part, has_user_schedule, map_accesses, tensors_of
 from perfboard.compiler.kernel.printer import nest_text
 from perfboard.compiler.options import Options
 from perfboard.compiler.targets import CpuTarget
@@ -76,7 +76,7 @@ class CpuCode:
         shared_out = [part for part, own in zip(kernel.parts, self._parts, strict=True) if is_parallel(own.part)]
         self._work = total(map(work, shared_out)) if jit.openmp() else 0
         # A user who asks for parallel loops gets them, however little work there is.
-        is_asked = jit.openmp() and any(isinstance(part, Scope) and part.steps for part in shared_out)
+        is_asked = jit.openmp() and any(has_user_schedule(part) for part in shared_out)
         self._least_threads = 1 << 16 if is_asked else 1
         self._workspaces = {workspace_of(scheduled.part)[1] for scheduled in self._parts}
         self._pack = struct.Struct(f"{1 + self._count}Q{len(self._symbols)}q2Q").pack

@@ -6,6 +6,7 @@ import dataclasses
 import enum
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from perfboard.compiler.graph.types import DType, Layout, Scalar, TensorType
 from perfboard.compiler.index.expr import Expr, Var, weighted_sum
@@ -83,7 +84,7 @@ class Position:
 
 @dataclass(frozen=True)
 class Apply:
-    """One of the graph's `FUNCTIONS`, or "fma", which adds its third argument to the product of the others."""
+    """Applies one of the graph's scalar `FUNCTIONS` to its arguments."""
 
     function: str
     args: tuple[int, ...]
@@ -134,14 +135,48 @@ class Operand:
 
 @dataclass(frozen=True)
 class Reduction:
-    """Combines its argument, or the product of its two, over all the nest's reducing loops. None feeds another."""
+    """Combines its argument with `function` over all of the nest's reducing loops. No reduction feeds another."""
 
     function: str
-    args: tuple[int, ...]
+    args: tuple[int]
+    dtype: DType
+
+    @property
+    def accumulator_type(self) -> DType:
+        return self.dtype.compute_type
+
+
+@dataclass(frozen=True)
+class Contract:
+    """Sums the products of two `Operand` statements over all of the nest's reducing loops, as a matmul does.
+
+    The operands have `input_type`, the sum is kept in `accumulator_type`, and `dtype` is the type of the result. The
+    first two are what decides which matrix instructions a back end can use. A nest that has a contraction has no other
+    reduction.
+    """
+
+    function: ClassVar[str] = "add"
+
+    args: tuple[int, int]
+    input_type: DType
+    accumulator_type: DType
     dtype: DType
 
 
-Statement = Load | Literal | Position | Apply | Convert | Select | Lookup | Operand | Reduction
+@dataclass(frozen=True)
+class MultiplyAdd:
+    """Computes `a * b + sum` for one step of a contraction. Lowering turns each `Contract` into this.
+
+    `a` and `b` have `input_type`, and `dtype` is the accumulator's.
+    """
+
+    args: tuple[int, int, int]
+    input_type: DType
+    dtype: DType
+
+
+Reducing = Reduction | Contract
+Statement = Load | Literal | Position | Apply | Convert | Select | Lookup | Operand | Reduction | Contract | MultiplyAdd
 
 
 def arguments(statement: Statement) -> tuple[int, ...]:

@@ -55,8 +55,8 @@ def distance(index: Expr, var: Var) -> float:
 def order_reducing_loops(nest: Nest) -> Nest:
     """With the reducing loops innermost, in the order in which the main load lies in memory."""
     load = main_load(nest)
-    if nest.contraction is not None and loop_roles(nest):
-        load = next(iter(nest.loads_under(nest.contraction.args[:1])), None)
+    if loop_roles(nest):
+        load = next(iter(nest.operand_loads(0)), None)
     order = sorted(nest.reduced, key=lambda var: -distance(load.index, var)) if load else nest.reduced
     return schedule.reorder(nest, order)
 
@@ -84,8 +84,7 @@ def lane_loop(nest: Nest) -> Var | None:
 
 def _lane_score(nest: Nest, var: Var) -> float:
     """Of lanes along a loop of a contraction: a score for adjacent elements, times the share of lanes that work."""
-    assert nest.contraction is not None
-    loads = [load for load in nest.loads_under(nest.contraction.args) if var in load.index.vars]
+    loads = [load for load in nest.operand_loads(0, 1) if var in load.index.vars]
     adjacent = all(distance(load.index, var) == 1 for load in loads)
     packed = any(load.buffer.storage is Storage.PACKED for load in loads)
     stored = distance(nest.stores[0].index, var) == 1

@@ -1,7 +1,16 @@
-"""Turns a scheduled nest into scopes of plain nests: accumulators, padded copies and peeled loops become explicit.
+"""Lowering: turns a scheduled nest into scopes of plain nests, which a back end can write one by one.
 
-What is left of a `Reduction` runs across the lanes of one vector loop. Accumulators that cover only unrolled and
-vector loops end up in registers.
+A schedule only splits, reorders and marks the loops of one nest, and lists the operands to copy. Lowering walks these
+loops from the outside in, and stops at the first one that needs code around it:
+
+- where a `ScratchCopy` belongs, it adds a nest that fills the scratch, or empties it if the copy is of the result;
+- where reducing loops start, it adds accumulators, with a nest that sets them and one that uses their totals;
+- at a peeled loop, it makes one version of the inside for whole tiles, and others for partial tiles.
+
+It then goes on with the loops further in. Afterwards a `Contract` has become a `MultiplyAdd`, and a `Reduction` is left
+only to combine the lanes of one vector. Accumulators that cover only unrolled and vector loops end up in registers.
+
+EXAMPLE
 """
 
 from __future__ import annotations
@@ -20,55 +29,320 @@ from perfboard.compiler.kernel.body import (
     Apply,
     Body,
     Buffer,
+    Contract,
     Literal,
     Load,
     Lookup,
+    MultiplyAdd,
     Operand,
+    Reducing,
     Reduction,
     Select,
     Statement,
     Storage,
+    renumber_args,
     vars_used,
 )
 from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Scope, Store, assume
 from perfboard.compiler.kernel.schedule import match_loops_to_maps, restart
+from perfboard.compiler.kernel.verify import CompilerStage, verify
 
 _REGISTER_KINDS = (LoopKind.UNROLLED, LoopKind.VECTOR)
 
 
 @dataclass(frozen=True)
 class ScratchCopy:
-    """Puts an operand, or with None the result, into scratch that covers all loops from `depth` on.
+    """Asks lowering to pass an operand through scratch memory, which BLIS calls packing.
 
-    The loops from `tile_depth` on make up a tile, which is padded to its full size. `order` lays the scratch out.
+    The copy is made inside the nest's first `depth` loops, and covers all of the loops further in.
     """
 
-    operand: int | None
+    operand: int | None  # None for the result
     depth: int
-    tile_depth: int
-    order: tuple[Var, ...] = ()
-    transposition: Dims = ()
+    tile_depth: int  # the loops from this one on make up a tile, which the copy pads to its full size
+    order: tuple[Var, ...] = ()  # the scratch's dimensions, outermost first; by default the order of the loops
+    transposition: Dims = ()  # as the user gave it; `order` is worked out from it
 
 
 def lower(nest: Nest, copies: Sequence[ScratchCopy] = (), prefix: str = "") -> Scope:
-    """The names of the scratch buffers start with `prefix`."""
+    """Returns the lowered form of a scheduled nest. The names of its scratch buffers start with `prefix`."""
+    verify(nest, CompilerStage.SCHEDULING, is_fragment=True)
     if any(var.extent != 1 for var in nest.reduced):  # a loop that runs once needs no accumulators
-        nest = nest.with_loops([dataclasses.replace(k, reduces=k.reduces and not _runs_once(k)) for k in nest.loops])
+        nest = nest.with_loops([_reducing_if(loop.reduces and not _runs_once(loop), loop) for loop in nest.loops])
     tile = {var for copy in copies for var in nest.vars[copy.tile_depth :]}
     tile |= {loop.var for loop in _register_loops(nest.loops)}
     function = next((reduction.function for reduction in nest.reductions.values()), "add")
 
-    # Around a reducing loop, the result's copy is that loop's accumulators.
+    # A copy of the result that lies around a reducing loop is the same thing as accumulators for that loop.
     for copy in [copy for copy in copies if copy.operand is None]:
         if first := next((var for var in nest.vars[copy.depth :] if var in nest.reduced), None):
             nest = restart(nest, first)
             copies = [other for other in copies if other != copy]
-    nest = _pad_with_neutral(nest, tile)
-    part = _Lowering(tile, nest.reduced, function, prefix).lowered(nest, copies, 0)
-    if isinstance(part, Scope):
-        return part
-    tasks = tuple(loop for loop in part.loops if loop.kind is LoopKind.PARALLEL)
-    return Scope(tasks, (part.with_loops(part.loops[len(tasks) :]),))
+
+    nest = _pad_with_identity(nest, tile)
+    part = _Lowering(tile, nest.reduced, function, prefix).lower(nest, copies, 0)
+    if isinstance(part, Nest):
+        tasks = tuple(loop for loop in part.loops if loop.kind is LoopKind.PARALLEL)
+        part = Scope(tasks, (part.with_loops(part.loops[len(tasks) :]),))
+    verify(part, CompilerStage.LOWERING, is_fragment=True, is_lowered=True)
+    return part
+
+
+@dataclass
+class _Lowering:
+    """Holds what stays the same while one nest is lowered.
+
+    Each method takes the nest with only the loops that are still to be lowered, and the copies that are still to be
+    made. `depth` is the number of loops that lie outside it, by which a copy finds its place.
+    """
+
+    tile: set[Var]  # the loops that run in full, even past the end of the tensor, wherever only scratch is written
+    reduced: list[Var]
+    function: str  # the reduction's, whose identity element fills the padding
+    prefix: str
+    scratch_count: int = 0
+
+    def lower(self, nest: Nest, copies: Sequence[ScratchCopy], depth: int) -> Part:
+        """Finds the outermost loop that needs code around it, and lowers the nest from there inwards."""
+        for at, loop in enumerate([*nest.loops, None]):  # None stands for the body
+            outer, inner = nest.loops[:at], nest.with_loops(nest.loops[at:])
+            is_parallel = loop is not None and loop.kind is LoopKind.PARALLEL
+            if not is_parallel and any(other.peeled for other in outer):
+                return self.peel_parallel_loops(outer, inner, copies, depth + at)
+
+            # The last copy is made first, since a gather's index must be ready before its source is copied.
+            due = [copy for copy in copies if copy.depth == depth + at]
+            part: Part
+            if due:
+                others = [copy for copy in copies if copy != due[-1]]
+                make_copy = self.copy_result if due[-1].operand is None else self.copy_operand
+                part = make_copy(inner, due[-1], others, depth + at)
+            elif _starts_reducing(nest, loop):
+                part = self.accumulate(inner, copies, depth + at)
+            elif loop and loop.peeled and not is_parallel:
+                part = self.peel(inner, copies, depth + at)
+            else:
+                continue
+
+            around = tuple(map(_unmarked, outer))
+            if isinstance(part, Nest) or part.loops or part.domain != ALWAYS:
+                return Scope(around, (part,)) if around else part
+            # The new scope takes the outer loops as its own, and skips the tiles that lie wholly outside the domain.
+            reached = nest.domain.without(nest.reduced).for_some(inner.vars)
+            return Scope(around, part.parts, part.scratch, reached)
+        return self.widen_to_whole_tiles(nest)
+
+    def new_scratch(self, kind: str, dtype: DType, loops: Sequence[Var]) -> tuple[Buffer, Expr]:
+        """Returns a new buffer with an element for each point of the loops, and the index of that element."""
+        name = f"{self.prefix}{kind}{self.scratch_count}"
+        self.scratch_count += 1
+        return Buffer.over(name, dtype.compute_type, loops, Storage.TILE)
+
+    def widen_to_whole_tiles(self, nest: Nest) -> Nest:
+        """Drops the masks of partial tiles from a nest that writes only scratch, which has room for whole tiles.
+
+        This comes last, because copies and peeled loops have to know where the tiles' edges are.
+        """
+        if all(store.buffer.storage is Storage.TILE for store in nest.stores):
+            return dataclasses.replace(nest, domain=nest.domain.for_some(self.tile))
+        return nest
+
+    def copy_operand(self, nest: Nest, copy: ScratchCopy, others: Sequence[ScratchCopy], depth: int) -> Scope:
+        """Returns a scope that computes an operand into padded scratch, and then runs the nest on that scratch."""
+        at, marker = _find_operand(nest, copy.operand)
+        used = vars_used(nest.body)[at]
+        loops = [var for var in copy.order or nest.vars if var in used and var in nest.vars]
+        buffer, index = self.new_scratch("pad", marker.dtype, loops)
+
+        # The filling nest runs on whole tiles. It loads only inside the edges, and stores the identity outside them.
+        domain = nest.domain.for_some(var for var in nest.vars if var not in loops)
+        edges, fill = domain.touching(self.tile), Body()
+        (value,) = fill.copy(_guard_loads(nest.body, edges), marker.args)
+        unpadded_edges = edges.without(self.reduced)  # `_pad_with_identity` has seen to those of reducing loops
+        value = _identity_outside(fill, unpadded_edges, value, self.function, buffer.type.dtype)
+        stores = [Store(buffer, index, value)]
+        filling = Nest.of(_copy_loops(loops), fill.statements, stores, domain.for_some(self.tile))
+
+        body = Body()
+        from_scratch = body.add(dataclasses.replace(marker, args=(body.load(buffer, index),)))
+        rest = self.lower(nest.with_replaced(body, {at: from_scratch}), others, depth)
+        return Scope((), (match_loops_to_maps(filling, f"{buffer.name}_"), rest), (buffer,))
+
+    def copy_result(self, nest: Nest, copy: ScratchCopy, others: Sequence[ScratchCopy], depth: int) -> Scope:
+        """Returns a scope that runs the nest on whole tiles into scratch, and then copies the valid part out."""
+        loops = [var for var in copy.order or nest.vars if var in nest.vars]
+        body, to_scratch, to_tensors = Body(), [], []
+        for store in nest.stores:
+            buffer, index = self.new_scratch("pad", store.buffer.type.dtype, loops)
+            to_scratch.append(Store(buffer, index, store.value))
+            to_tensors.append(dataclasses.replace(store, value=body.load(buffer, index)))
+        scratch = tuple(store.buffer for store in to_scratch)
+
+        guarded = _guard_loads(nest.body, nest.domain.touching(self.tile))
+        computing = self.lower(Nest.of(nest.loops, guarded, to_scratch, nest.domain), others, depth)
+        emptying = Nest.of(_copy_loops(loops), body.statements, to_tensors, nest.domain)
+        return Scope((), (computing, match_loops_to_maps(emptying, f"{scratch[0].name}_")), scratch)
+
+    def accumulate(self, nest: Nest, copies: Sequence[ScratchCopy], depth: int) -> Scope:
+        """Gives accumulators to the run of reducing loops with which the nest starts.
+
+        Returns a scope of three parts. The first sets the accumulators to the identity. The second has all the loops,
+        and adds one term to the accumulators at each point. The third runs the epilogue on the totals.
+
+        The run ends at a loop that is not reduced, or is marked to restart. If more reducing loops follow, the term is
+        the reduction over those, and lowering the second part gives them accumulators in turn.
+        """
+        # There is an accumulator for each point of the loops that are not reduced, and for each lane of a vector.
+        lanes = [loop for loop in nest.loops if loop.reduces and loop.kind is LoopKind.VECTOR]
+        kept = [loop for loop in nest.loops if not (loop.reduces or _runs_once(loop))]
+        covered = [_unmarked(loop) for loop in kept + lanes]
+
+        ends = (at for at, loop in enumerate(nest.loops) if at > 0 and (loop.restarts or loop in kept))
+        run_length = min(next(ends, len(nest.loops)), len(nest.loops) - len(lanes))
+        inner_reducing = [loop for loop in nest.loops[run_length:] if loop.reduces]
+        is_nested = any(loop not in lanes for loop in inner_reducing)
+
+        # The lanes are combined only once, by the outermost accumulators. Inner ones pass theirs on as they are.
+        outer_accumulators = [store for store in nest.stores if store.buffer.storage is Storage.TILE]
+        combines_lanes = bool(lanes) and not any(lanes[0].var in store.index.vars for store in outer_accumulators)
+
+        initial, update, final = Body(), Body(), Body()
+        initial_stores, update_stores, totals = [], [], {}
+        for at, reduction in nest.reductions.items():
+            function, dtype = reduction.function, reduction.accumulator_type
+            buffer, index = self.new_scratch("acc", dtype, [loop.var for loop in covered])
+            initial_stores.append(Store(buffer, index, initial.add(Literal(identity_element(function, dtype), dtype))))
+
+            terms = update.copy(nest.body, [at] if is_nested else reduction.args)
+            so_far = update.load(buffer, index)
+            step: Statement
+            if isinstance(reduction, Contract) and not is_nested:
+                step = MultiplyAdd((terms[0], terms[1], so_far), reduction.input_type, dtype)
+            else:
+                step = Apply(function, (terms[0], so_far), dtype)
+            update_stores.append(Store(buffer, index, update.add(step)))
+
+            totals[at] = final.load(buffer, index)
+            if combines_lanes:
+                totals[at] = final.add(Reduction(function, (totals[at],), dtype))
+
+        update_loops = [_reducing_if(is_nested and loop in inner_reducing, loop) for loop in nest.loops]
+        parts = (
+            Nest.of(covered, initial.statements, initial_stores),
+            self.lower(Nest.of(update_loops, update.statements, update_stores, nest.domain), copies, depth),
+            self.epilogue(nest, covered, final, totals),
+        )
+        return Scope((), parts, tuple(store.buffer for store in initial_stores))
+
+    def epilogue(self, nest: Nest, loops: Sequence[Loop], body: Body, totals: dict[int, int]) -> Nest:
+        """Returns what follows the nest's reductions, with the statements `totals` of `body` in their place."""
+        unreduced = dataclasses.replace(nest, domain=nest.domain.without(nest.reduced))
+        epilogue = unreduced.with_replaced(body, totals)
+        if epilogue.reductions:  # across the lanes
+            return epilogue.with_loops([_reducing_if(loop.var in nest.reduced, loop) for loop in loops])
+        return self.widen_to_whole_tiles(epilogue.with_loops(loops))
+
+    def peel(self, nest: Nest, copies: Sequence[ScratchCopy], depth: int) -> Part:
+        """Cuts the nest's first loop into one loop over its whole tiles, and further ones over its partial tiles."""
+        loop = dataclasses.replace(nest.loops[0], peeled=False)
+        inner = nest.with_loops(nest.loops[1:])
+        cases = _tile_cases(loop.var, inner)
+        if cases[0][0] == ALWAYS:  # there is nothing to tell apart
+            return self.lower(inner.with_loops([loop, *inner.loops]), copies, depth)
+        parts = []
+        for guard, case in cases:
+            first, last = guard.ranges.get(loop.var, (0, loop.var.extent - 1))
+            var = Var(loop.var.name, last - first + 1)
+            scope = Scope((), (self.lower(case, copies, depth + 1),), domain=guard)
+            parts.append(scope.substitute({loop.var: Expr.of(var) + first}, [_unmarked(loop.over(var))]))
+        return Scope((), tuple(parts))
+
+    def peel_parallel_loops(
+        self, outer: Sequence[Loop], inner: Nest, copies: Sequence[ScratchCopy], depth: int
+    ) -> Scope:
+        """Peels parallel loops, which cannot be cut. Each task tests which kind of tile it has, and runs that code."""
+        cases = [(ALWAYS, inner)]
+        for var in (loop.var for loop in outer if loop.peeled):
+            cases = [(known & guard, case) for known, nest in cases for guard, case in _tile_cases(var, nest)]
+        parts = [Scope((), (self.lower(case, copies, depth),), domain=guard) for guard, case in cases if guard != NEVER]
+        return Scope(tuple(map(_unmarked, outer)), tuple(parts))
+
+
+def _tile_cases(var: Var, nest: Nest) -> list[tuple[Guard, Nest]]:
+    """Sorts the iterations of a loop over tiles into disjoint cases, each with the nest that it runs.
+
+    The first case has the whole tiles, and its nest has lost their masks. Then comes a case for each condition of the
+    domain, with the tiles for which it is the first to fail somewhere. For 10 elements in tiles of 4, the domain is
+    `var * 4 + i < 10`, and the cases are `var < 2` and `var >= 2`.
+    """
+    edges = nest.domain.touching([var])
+    whole, reached = edges.for_all(nest.vars), edges.for_some(nest.vars)
+    if whole in (ALWAYS, NEVER):
+        return [(ALWAYS, nest)]
+    cases = [(whole, assume(nest, whole))]
+    for at, condition in enumerate(whole.conditions):
+        negated = -condition - 1
+        partial = Guard.of([*whole.conditions[:at], negated]) & reached
+        if partial != NEVER:
+            cases.append((partial, nest))
+    return cases
+
+
+def _pad_with_identity(nest: Nest, tile: set[Var]) -> Nest:
+    """Makes the reductions' arguments safe to compute on whole tiles, and the identity past a reducing loop's end."""
+    edges = nest.domain.touching(tile)
+    if edges == ALWAYS or not nest.reductions:
+        return nest
+    guarded, inside = _guard_loads(nest.body, edges), edges.touching(nest.reduced)
+    body = Body()
+
+    def pad(arg: int, reduction: Reducing) -> int:
+        """An operand's marker stays on top, so that a copy of the operand includes the padding."""
+        statement = nest.body[arg]
+        (value,) = body.copy(guarded, statement.args if isinstance(statement, Operand) else [arg])
+        value = _identity_outside(body, inside, value, reduction.function, statement.dtype)
+        return body.add(dataclasses.replace(statement, args=(value,))) if isinstance(statement, Operand) else value
+
+    padded = {}
+    for at, reduction in nest.reductions.items():
+        padded[at] = body.add(renumber_args(reduction, {arg: pad(arg, reduction) for arg in reduction.args}))
+    return nest.with_replaced(body, padded)
+
+
+def _identity_outside(body: Body, inside: Guard, value: int, function: str, dtype: DType) -> int:
+    """Adds a statement that is `value` where `inside` holds, and the function's identity element elsewhere."""
+    if inside == ALWAYS:
+        return value
+    identity = body.add(Literal(identity_element(function, dtype), dtype))
+    return body.add(Select(inside, (value, identity), dtype))
+
+
+def _guard_loads(body: Sequence[Statement], guard: Guard) -> list[Statement]:
+    """Gives each load and lookup the conditions that concern it, so that the rest can run on whole tiles."""
+    guarded = list(body)
+    for at, (statement, used) in enumerate(zip(body, vars_used(body), strict=True)):
+        if isinstance(statement, Load) and statement.buffer.storage is Storage.TILE:
+            continue  # it has room for whole tiles
+        if isinstance(statement, Load | Lookup):
+            guarded[at] = dataclasses.replace(statement, guard=statement.guard & guard.touching(used))
+    return guarded
+
+
+def _find_operand(nest: Nest, number: int | None) -> tuple[int, Operand]:
+    for at, statement in enumerate(nest.body):
+        if isinstance(statement, Operand) and statement.number == number:
+            return at, statement
+    raise ScheduleError(f"operand {number} is read only by the copy of another, which lies further out")
+
+
+def _starts_reducing(nest: Nest, loop: Loop | None) -> bool:
+    """Tells whether accumulators belong just outside this loop, or outside the body if it is None."""
+    if not nest.reductions:
+        return False
+    if loop is None:
+        return True
+    # A reduction over one element may have no loop left, and then starts right inside the parallel loops.
+    return loop.reduces if nest.reduced else loop.kind is not LoopKind.PARALLEL
 
 
 def _runs_once(loop: Loop) -> bool:
@@ -76,197 +350,17 @@ def _runs_once(loop: Loop) -> bool:
 
 
 def _register_loops(loops: Sequence[Loop]) -> list[Loop]:
-    return list(itertools.takewhile(lambda loop: loop.kind in _REGISTER_KINDS, reversed(loops)))[::-1]
+    """Returns the unrolled and vector loops that are innermost, from the inside out."""
+    return list(itertools.takewhile(lambda loop: loop.kind in _REGISTER_KINDS, reversed(loops)))
 
 
-def _guard_loads(body: Sequence[Statement], guard: Guard) -> list[Statement]:
-    """With the loads guarded by the conditions that concern them, so that the rest can run on whole tiles."""
-    used = vars_used(body)
-    return [
-        dataclasses.replace(s, guard=s.guard & guard.touching(used[at]))
-        if isinstance(s, Lookup) or (isinstance(s, Load) and s.buffer.storage is not Storage.TILE)
-        else s
-        for at, s in enumerate(body)
-    ]
+def _copy_loops(variables: Sequence[Var]) -> list[Loop]:
+    return [Loop(var, is_copy=True) for var in variables]
 
 
-def _pad_with_neutral(nest: Nest, tile: set[Var]) -> Nest:
-    """Makes the reductions' arguments safe to compute on whole tiles, and neutral past the end of a reducing loop."""
-    edges = nest.domain.touching(tile)
-    if edges == ALWAYS or not nest.reductions:
-        return nest
-    guarded, inside = _guard_loads(nest.body, edges), edges.touching(nest.reduced)
-    body, reductions = Body(), {}
-    for at, reduction in nest.reductions.items():
-        args = []
-        for arg in reduction.args:
-            marker = nest.body[arg]
-            (value,) = body.copy(guarded, [marker.args[0] if isinstance(marker, Operand) else arg])
-            if inside != ALWAYS:
-                fill = body.add(Literal(identity_element(reduction.function, marker.dtype), marker.dtype))
-                value = body.add(Select(inside, (value, fill), marker.dtype))
-            args.append(body.add(dataclasses.replace(marker, args=(value,))) if isinstance(marker, Operand) else value)
-        reductions[at] = body.add(dataclasses.replace(reduction, args=tuple(args)))
-    return nest.with_replaced(body, reductions)
-
-
-def _starts_reducing(nest: Nest, loop: Loop | None) -> bool:
-    """A reduction over one element may have no loop left, and then starts right inside the parallel ones."""
-    if nest.reduced:
-        return bool(nest.reductions) and (loop is None or loop.reduces)
-    return bool(nest.reductions) and (loop is None or loop.kind is not LoopKind.PARALLEL)
+def _reducing_if(reduces: bool, loop: Loop) -> Loop:
+    return dataclasses.replace(loop, reduces=reduces)
 
 
 def _unmarked(loop: Loop) -> Loop:
     return Loop(loop.var, loop.kind)
-
-
-@dataclass
-class _Lowering:
-    tile: set[Var]
-    reduced: list[Var]
-    function: str  # whose neutral value fills the padding
-    prefix: str
-    buffers: int = 0
-
-    def scratch(self, kind: str, dtype: DType, loops: Sequence[Var]) -> tuple[Buffer, Expr]:
-        self.buffers += 1
-        return Buffer.over(f"{self.prefix}{kind}{self.buffers - 1}", dtype.compute_type, loops, Storage.TILE)
-
-    def lowered(self, nest: Nest, copies: Sequence[ScratchCopy], depth: int) -> Part:
-        """`depth` is how many loops of the whole nest lie outside this part of it."""
-        for at, loop in enumerate([*nest.loops, None]):
-            here = [copy for copy in reversed(copies) if copy.depth == depth + at]  # a gather's index before its source
-            outer, inner = nest.loops[:at], nest.with_loops(nest.loops[at:])
-            if any(o.peeled for o in outer) and not (loop and loop.kind is LoopKind.PARALLEL):
-                return self.peeled_in_parallel(outer, inner, copies, depth + at)
-            if here:
-                part: Part = self.copied(inner, here[0], [copy for copy in copies if copy != here[0]], depth + at)
-            elif _starts_reducing(nest, loop):
-                part = self.accumulated(inner, copies, depth + at)
-            elif loop and loop.peeled and loop.kind is not LoopKind.PARALLEL:
-                part = self.peeled(inner, copies, depth + at)
-            else:
-                continue
-            around = tuple(map(_unmarked, outer))
-            if isinstance(part, Nest) or part.loops or part.domain != ALWAYS:
-                return Scope(around, (part,)) if around else part
-            return Scope(around, part.parts, part.scratch, nest.domain.without(nest.reduced).for_some(inner.vars))
-        return self.on_whole_tiles(nest)
-
-    def on_whole_tiles(self, nest: Nest) -> Nest:
-        """Only at the end can the domain let go of the tiles' edges: copies and peeled loops have to know them."""
-        if all(store.buffer.storage is Storage.TILE for store in nest.stores):
-            return dataclasses.replace(nest, domain=nest.domain.for_some(self.tile))
-        return nest
-
-    def copied(self, nest: Nest, copy: ScratchCopy, others: Sequence[ScratchCopy], depth: int) -> Scope:
-        if copy.operand is None:
-            return self.copied_out(nest, copy, others, depth)
-        marked = ((k, s) for k, s in enumerate(nest.body) if isinstance(s, Operand) and s.number == copy.operand)
-        if (found := next(marked, None)) is None:
-            raise ScheduleError(f"operand {copy.operand} is read only by the copy of another, which lies further out")
-        at, marker = found
-        used = vars_used(nest.body)[at]
-        loops = [var for var in copy.order or nest.vars if var in used and var in nest.vars]
-        buffer, index = self.scratch("pad", marker.dtype, loops)
-
-        domain = nest.domain.for_some(var for var in nest.vars if var not in loops)
-        edges, body = domain.touching(self.tile), Body()
-        (value,) = body.copy(_guard_loads(nest.body, edges), marker.args)
-        if (unfilled := edges.without(self.reduced)) != ALWAYS:
-            fill = identity_element(self.function, buffer.type.dtype)
-            value = body.add(Select(unfilled, (value, body.add(Literal(fill, buffer.type.dtype))), buffer.type.dtype))
-        stores = [Store(buffer, index, value)]
-        filling = Nest.of([Loop(var, free=True) for var in loops], body.statements, stores, domain.for_some(self.tile))
-
-        body = Body()
-        loaded = body.add(dataclasses.replace(marker, args=(body.load(buffer, index),)))
-        rest = self.lowered(nest.with_replaced(body, {at: loaded}), others, depth)
-        return Scope((), (match_loops_to_maps(filling, f"{buffer.name}_"), rest), (buffer,))
-
-    def copied_out(self, nest: Nest, copy: ScratchCopy, others: Sequence[ScratchCopy], depth: int) -> Scope:
-        loops = [var for var in copy.order or nest.vars if var in nest.vars]
-        body, inside, outside = Body(), [], []
-        for store in nest.stores:
-            buffer, index = self.scratch("pad", store.buffer.type.dtype, loops)
-            inside.append(Store(buffer, index, store.value))
-            outside.append(dataclasses.replace(store, value=body.load(buffer, index)))
-        whole = Nest.of(nest.loops, _guard_loads(nest.body, nest.domain.touching(self.tile)), inside, nest.domain)
-        emptying = Nest.of([Loop(var, free=True) for var in loops], body.statements, outside, nest.domain)
-        parts = self.lowered(whole, others, depth), match_loops_to_maps(emptying, f"{inside[0].buffer.name}_")
-        return Scope((), parts, tuple(store.buffer for store in inside))
-
-    def accumulated(self, nest: Nest, copies: Sequence[ScratchCopy], depth: int) -> Scope:
-        """The nest starts with a run of reducing loops. They get accumulators, which cover the other loops inside."""
-        lanes = [loop for loop in nest.loops if loop.reduces and loop.kind is LoopKind.VECTOR]
-        kept = [loop for loop in nest.loops if not (loop.reduces or _runs_once(loop))]
-        covered = [_unmarked(loop) for loop in kept + lanes]
-        ends = (k for k, loop in enumerate(nest.loops) if k and (loop.restarts or loop in kept))
-        run = min(next(ends, len(nest.loops)), len(nest.loops) - len(lanes))
-        deeper = any(loop.reduces and loop not in lanes for loop in nest.loops[run:])
-
-        # Accumulators further out may take the lanes as they are, and then combine them themselves.
-        tiles = [store for store in nest.stores if store.buffer.storage is Storage.TILE]
-        combines_lanes = bool(lanes) and not any(lanes[0].var in store.index.vars for store in tiles)
-
-        start, step, finish = Body(), Body(), Body()
-        starts, steps, totals = [], [], {}
-        for at, reduction in nest.reductions.items():
-            function, dtype = reduction.function, reduction.dtype.compute_type
-            buffer, index = self.scratch("acc", dtype, [loop.var for loop in covered])
-            starts.append(Store(buffer, index, start.add(Literal(identity_element(function, dtype), dtype))))
-            args = step.copy(nest.body, [at] if deeper else reduction.args)
-            combined = Apply("fma" if len(args) == 2 else function, (*args, step.load(buffer, index)), dtype)
-            steps.append(Store(buffer, index, step.add(combined)))
-            totals[at] = finish.load(buffer, index)
-            if combines_lanes:
-                totals[at] = finish.add(Reduction(function, (totals[at],), dtype))
-
-        loops = [
-            dataclasses.replace(loop, reduces=deeper and loop.reduces and k >= run) for k, loop in enumerate(nest.loops)
-        ]
-        update = Nest.of(loops, step.statements, steps, nest.domain)
-        ending = nest.with_loops([dataclasses.replace(loop, reduces=loop.var in nest.reduced) for loop in covered])
-        ending = dataclasses.replace(ending, domain=nest.domain.without(nest.reduced)).with_replaced(finish, totals)
-        if not ending.reductions:
-            ending = self.on_whole_tiles(ending.with_loops(covered))
-        parts = Nest.of(covered, start.statements, starts), self.lowered(update, copies, depth), ending
-        return Scope((), parts, tuple(store.buffer for store in starts))
-
-    def peeled(self, nest: Nest, copies: Sequence[ScratchCopy], depth: int) -> Part:
-        loop = dataclasses.replace(nest.loops[0], peeled=False)
-        inner = nest.with_loops(nest.loops[1:])
-        cases = self.cases(loop.var, inner)
-        if cases[0][0] == ALWAYS:
-            return self.lowered(inner.with_loops([loop, *inner.loops]), copies, depth)
-        parts = []
-        for guard, case in cases:
-            first, last = guard.ranges.get(loop.var, (0, loop.var.extent - 1))
-            var = Var(loop.var.name, last - first + 1)
-            scope = Scope((), (self.lowered(case, copies, depth + 1),), domain=guard)
-            parts.append(scope.substitute({loop.var: Expr.of(var) + first}, [_unmarked(loop.over(var))]))
-        return Scope((), tuple(parts))
-
-    def peeled_in_parallel(
-        self, outer: Sequence[Loop], inner: Nest, copies: Sequence[ScratchCopy], depth: int
-    ) -> Scope:
-        """The tasks stay one run of loops, and each takes the code for its kind of tile."""
-        cases = [(ALWAYS, inner)]
-        for loop in (loop for loop in outer if loop.peeled):
-            cases = [(known & guard, case) for known, nest in cases for guard, case in self.cases(loop.var, nest)]
-        parts = (
-            Scope((), (self.lowered(case, copies, depth),), domain=guard) for guard, case in cases if guard != NEVER
-        )
-        return Scope(tuple(map(_unmarked, outer)), tuple(parts))
-
-    @staticmethod
-    def cases(var: Var, nest: Nest) -> list[tuple[Guard, Nest]]:
-        """Where the tiles of a loop are whole, and where each condition in turn is the first to cut them."""
-        whole = nest.domain.touching([var]).for_all(nest.vars)
-        if whole in (ALWAYS, NEVER):
-            return [(ALWAYS, nest)]
-        conditions = whole.conditions
-        reached = nest.domain.touching([var]).for_some(nest.vars)
-        partial = (Guard.of([*conditions[:k], -condition - 1]) & reached for k, condition in enumerate(conditions))
-        return [(whole, assume(nest, whole)), *((guard, nest) for guard in partial if guard != NEVER)]

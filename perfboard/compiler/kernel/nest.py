@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -17,10 +17,11 @@ from perfboard.compiler.kernel.body import (
     Apply,
     Body,
     Buffer,
+    Contract,
     Load,
     Lookup,
     Position,
-    Reduction,
+    Reducing,
     Select,
     Statement,
     map_indices,
@@ -33,6 +34,18 @@ class Store:
     buffer: Buffer
     index: Expr
     value: int
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    """Asks for the cache line that holds an element of a tensor, ahead of the loads that will need it.
+
+    It is a hint that changes no result, and it cannot fault, so its index may lie outside the tensor. The CPU's
+    schedules add prefetches as their last step. The GPU back end ignores them, since Triton pipelines loads by itself.
+    """
+
+    buffer: Buffer
+    index: Expr
 
 
 class LoopKind(enum.Enum):
@@ -51,7 +64,7 @@ class Loop:
     reduces: bool = False
     peeled: bool = False  # its partial tiles get code of their own
     restarts: bool = False  # a reducing loop with accumulators of its own, which keeps a long sum accurate
-    free: bool = False  # it belongs to a copy that `lower` made, and is the back end's to schedule
+    is_copy: bool = False  # it belongs to a copy that `lower` made, and is the back end's to schedule
 
     def over(self, var: Var) -> Loop:
         return dataclasses.replace(self, var=var)
@@ -69,14 +82,21 @@ class Nest:
     body: tuple[Statement, ...]
     stores: tuple[Store, ...]
     domain: Guard = ALWAYS
+    prefetches: tuple[Prefetch, ...] = ()
 
     @staticmethod
-    def of(loops: Sequence[Loop], body: Sequence[Statement], stores: Sequence[Store], domain: Guard = ALWAYS) -> Nest:
-        """With only the statements that the stores need."""
+    def of(
+        loops: Sequence[Loop],
+        body: Sequence[Statement],
+        stores: Sequence[Store],
+        domain: Guard = ALWAYS,
+        prefetches: Iterable[Prefetch] = (),
+    ) -> Nest:
+        """Builds a nest without the statements that no store needs, and without repeats."""
         kept = Body()
         values = kept.copy(body, [store.value for store in stores])
         stores = [Store(store.buffer, store.index, value) for store, value in zip(stores, values, strict=True)]
-        return Nest(tuple(loops), tuple(kept.statements), tuple(stores), domain)
+        return Nest(tuple(loops), tuple(kept.statements), tuple(stores), domain, tuple(dict.fromkeys(prefetches)))
 
     @property
     def vars(self) -> list[Var]:
@@ -108,14 +128,18 @@ class Nest:
         return [*self.loads, *self.stores]
 
     @property
-    def reductions(self) -> dict[int, Reduction]:
+    def reductions(self) -> dict[int, Reducing]:
         """By position."""
-        return {at: statement for at, statement in enumerate(self.body) if isinstance(statement, Reduction)}
+        return {at: statement for at, statement in enumerate(self.body) if isinstance(statement, Reducing)}
 
     @property
-    def contraction(self) -> Reduction | None:
-        """A nest with a contraction has no other reduction."""
-        return next((reduction for reduction in self.reductions.values() if len(reduction.args) == 2), None)
+    def contraction(self) -> Contract | None:
+        return next((statement for statement in self.body if isinstance(statement, Contract)), None)
+
+    def operand_loads(self, *operands: int) -> list[Load]:
+        """Returns the loads from which these operands of the nest's contraction, 0 or 1, are computed."""
+        contraction = self.contraction
+        return self.loads_under([contraction.args[number] for number in operands]) if contraction else []
 
     def loads_under(self, roots: Sequence[int]) -> list[Load]:
         return [load for at in reachable(self.body, roots) if isinstance(load := self.body[at], Load)]
@@ -126,7 +150,7 @@ class Nest:
 
     @property
     def buffers(self) -> list[Buffer]:
-        accessed = [access.buffer for access in self.accesses]
+        accessed = [access.buffer for access in self.accesses] + [prefetch.buffer for prefetch in self.prefetches]
         return list(dict.fromkeys(accessed + [lookup.status for lookup in self.lookups]))
 
     @property
@@ -143,13 +167,16 @@ class Nest:
 
     def expressions(self) -> Iterator[Expr]:
         yield from (store.index for store in self.stores)
+        yield from (prefetch.index for prefetch in self.prefetches)
         yield from (s.index for s in self.body if isinstance(s, Load | Position))
         yield from (c for s in self.body if isinstance(s, Load | Select | Lookup) for c in s.guard.conditions)
 
-    def edited(self, index: Callable[[Expr], Expr], guard: Callable[[Guard], Guard]) -> Nest:
+    def map_indices(self, index: Callable[[Expr], Expr], guard: Callable[[Guard], Guard]) -> Nest:
         """What the new indices and guards decide is folded, and what that leaves unused is dropped."""
         stores = [Store(store.buffer, index(store.index), store.value) for store in self.stores]
-        return Nest.of(self.loops, [map_indices(s, index, guard) for s in self.body], stores, guard(self.domain))
+        prefetches = [Prefetch(prefetch.buffer, index(prefetch.index)) for prefetch in self.prefetches]
+        body = [map_indices(statement, index, guard) for statement in self.body]
+        return Nest.of(self.loops, body, stores, guard(self.domain), prefetches)
 
     def substitute(self, values: Mapping[Var, Expr], loops: Sequence[Loop]) -> Nest:
         """The nest over other loops."""
@@ -159,7 +186,7 @@ class Nest:
         """With statements of `body` in the place of those at these positions. The rest of the nest is added to it."""
         values = body.copy(self.body, [store.value for store in self.stores], replaced)
         stores = [dataclasses.replace(store, value=value) for store, value in zip(self.stores, values, strict=True)]
-        return Nest.of(self.loops, body.statements, stores, self.domain)
+        return Nest.of(self.loops, body.statements, stores, self.domain, self.prefetches)
 
     def with_loops(self, loops: Sequence[Loop]) -> Nest:
         return dataclasses.replace(self, loops=tuple(loops))
@@ -199,8 +226,8 @@ class Scope:
     def guards(self) -> set[Guard]:
         return {self.domain}.union(*(part.guards() for part in self.parts))
 
-    def edited(self, index: Callable[[Expr], Expr], guard: Callable[[Guard], Guard]) -> Scope:
-        parts = tuple(part.edited(index, guard) for part in self.parts)
+    def map_indices(self, index: Callable[[Expr], Expr], guard: Callable[[Guard], Guard]) -> Scope:
+        parts = tuple(part.map_indices(index, guard) for part in self.parts)
         return dataclasses.replace(self, parts=parts, domain=guard(self.domain))
 
     def substitute(self, values: Mapping[Var, Expr], loops: Sequence[Loop]) -> Scope:
@@ -215,12 +242,12 @@ AnyPart = TypeVar("AnyPart", Nest, Scope, Nest | Scope)
 
 
 def substitute_vars(part: AnyPart, values: Mapping[Var, Expr]) -> AnyPart:
-    return part.edited(lambda index: index.substitute(values), lambda guard: guard.substitute(values))
+    return part.map_indices(lambda index: index.substitute(values), lambda guard: guard.substitute(values))
 
 
 def assume(part: AnyPart, known: Guard) -> AnyPart:
     """Without the conditions that follow from `known`."""
-    return part.edited(lambda index: index, lambda guard: guard.given(known))
+    return part.map_indices(lambda index: index, lambda guard: guard.given(known))
 
 
 def map_accesses(part: AnyPart, moved: Callable[[Buffer, Expr], tuple[Buffer, Expr]]) -> AnyPart:
@@ -229,16 +256,22 @@ def map_accesses(part: AnyPart, moved: Callable[[Buffer, Expr], tuple[Buffer, Ex
         parts = tuple(map_accesses(inner, moved) for inner in part.parts)
         return dataclasses.replace(part, parts=parts, scratch=tuple(moved(b, Expr())[0] for b in part.scratch))
 
-    def redirected(statement: Statement) -> Statement:
+    def redirect(statement: Statement) -> Statement:
         if isinstance(statement, Load):
             return Load(*moved(statement.buffer, statement.index), statement.guard)
         if isinstance(statement, Lookup):
             return dataclasses.replace(statement, status=moved(statement.status, Expr())[0])
         return statement
 
-    body = tuple(map(redirected, part.body))
+    body = tuple(map(redirect, part.body))
     stores = tuple(Store(*moved(store.buffer, store.index), store.value) for store in part.stores)
-    return dataclasses.replace(part, body=body, stores=stores)
+    prefetches = tuple(Prefetch(*moved(prefetch.buffer, prefetch.index)) for prefetch in part.prefetches)
+    return dataclasses.replace(part, body=body, stores=stores, prefetches=prefetches)
+
+
+def has_user_schedule(part: Part) -> bool:
+    """Tells whether a part comes from an op with a user's schedule. Such a part is lowered already."""
+    return isinstance(part, Scope) and bool(part.steps)
 
 
 def tensors_of(part: Part) -> list[Buffer]:

@@ -6,30 +6,42 @@ from perfboard.compiler.graph.printer import number_text
 from perfboard.compiler.index.guard import ALWAYS, Guard
 from perfboard.compiler.kernel.body import (
     Apply,
+    Contract,
     Convert,
     Literal,
     Load,
     Lookup,
+    MultiplyAdd,
     Operand,
     Position,
     Reduction,
     Select,
     Statement,
 )
-from perfboard.compiler.kernel.nest import Loop, Nest, Part
+from perfboard.compiler.kernel.nest import Loop, Nest, Part, Prefetch, Store
 
 
 def nest_text(part: Part) -> str:
     return "".join(f"{line}\n" for line in _lines(part))
 
 
+def statement_text(position: int, statement: Statement) -> str:
+    return f"v{position} = {_value(statement)}"
+
+
+def effect_text(effect: Store | Prefetch) -> str:
+    element = f"{effect.buffer.name}[{effect.index}]"
+    return f"{element} = v{effect.value}" if isinstance(effect, Store) else f"prefetch {element}"
+
+
 def _lines(part: Part) -> Iterator[str]:
-    headers = [_header(loop) for loop in part.loops]
+    headers = [loop_text(loop) for loop in part.loops]
     if part.domain != ALWAYS:
         headers.append(f"if {part.domain}:")
     if isinstance(part, Nest):
-        inside = [f"v{position} = {_statement(statement)}" for position, statement in enumerate(part.body)]
-        inside += [f"{store.buffer.name}[{store.index}] = v{store.value}" for store in part.stores]
+        inside = [effect_text(prefetch) for prefetch in part.prefetches]
+        inside += [statement_text(position, statement) for position, statement in enumerate(part.body)]
+        inside += [effect_text(store) for store in part.stores]
     else:
         inside = [f"scratch {buffer.name}: {buffer.type}" for buffer in part.scratch]
         inside += [line for inner in part.parts for line in _lines(inner)]
@@ -37,7 +49,7 @@ def _lines(part: Part) -> Iterator[str]:
     yield from ("  " * len(headers) + line for line in inside)
 
 
-def _header(loop: Loop) -> str:
+def loop_text(loop: Loop) -> str:
     text = f"{loop.kind.value} {loop.var} < {loop.var.extent}:"
     return f"reducing {text}" if loop.reduces else text
 
@@ -46,7 +58,7 @@ def _where(guard: Guard) -> str:
     return "" if guard == ALWAYS else f" if {guard}"
 
 
-def _statement(statement: Statement) -> str:
+def _value(statement: Statement) -> str:
     match statement:
         case Load(buffer, index, guard):
             return f"{buffer.name}[{index}]{_where(guard)}"
@@ -64,5 +76,9 @@ def _statement(statement: Statement) -> str:
             return f"{var} := v{arg}, checked against {var.extent}{_where(guard)}"
         case Operand(number, (arg,)):
             return f"v{arg} as operand {number}"
-        case Reduction(function, args):
-            return f"reduce {function}({' * '.join(f'v{arg}' for arg in args)})"
+        case Reduction(function, (arg,)):
+            return f"reduce {function}(v{arg})"
+        case Contract((left, right), input_type, accumulator_type):
+            return f"contract(v{left}, v{right}): {input_type} into {accumulator_type}"
+        case MultiplyAdd((left, right, total), input_type, dtype):
+            return f"multiply_add(v{left}, v{right}, v{total}): {input_type} into {dtype}"

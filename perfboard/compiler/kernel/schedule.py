@@ -24,7 +24,7 @@ def split(nest: AnyPart, var: Var, size: Size, count: Size | None = None) -> tup
     joined = Expr.of(outer) * size + Expr.of(inner)
     pair: tuple[Loop, Loop] = (
         nest.loops[at].over(outer),
-        Loop(inner, reduces=nest.loops[at].reduces, free=nest.loops[at].free),
+        Loop(inner, reduces=nest.loops[at].reduces, is_copy=nest.loops[at].is_copy),
     )
     nest = nest.substitute({var: joined}, [*nest.loops[:at], *pair, *nest.loops[at + 1 :]])
     return dataclasses.replace(nest, domain=nest.domain & within(joined, 0, var.extent)), outer, inner
@@ -110,8 +110,7 @@ def _split_candidates(nest: Nest) -> Iterator[tuple[Var, Size]]:
 
 def _division_cost(nest: Nest) -> int:
     """Those in the operands of a contraction weigh more: it loads them far more often than anything else."""
-    operands = nest.loads_under(nest.contraction.args) if nest.contraction else []
-    inner = sum(load.index.divisions for load in operands)
+    inner = sum(load.index.divisions for load in nest.operand_loads(0, 1))
     return sum(expr.divisions for expr in (*nest.expressions(), *nest.domain.conditions)) + 64 * inner
 
 

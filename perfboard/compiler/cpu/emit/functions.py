@@ -27,6 +27,10 @@ def apply(function: str, arguments: list[Vec], inline: bool) -> Vec:
     )
 
 
+def multiply_add(a: Vec, b: Vec, total: Vec) -> Vec:
+    return a.fma(b, total) if a.is_float else a * b + total
+
+
 def across_lanes(function: str, x: Vec) -> Vec:
     """The lanes combined, by halves, in every lane."""
     lanes = x.lanes
@@ -122,7 +126,6 @@ _SHORT: dict[str, Callable[..., Vec]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
-    "fma": lambda a, b, c: a.fma(b, c) if a.is_float else a * b + c,
     "div": operator.truediv,
     "quot": _quot,
     "fmod": lambda a, b: a % (b if a.is_float else _safe_divisor(b)),

@@ -7,17 +7,19 @@ from llvmlite import ir
 
 from perfboard.compiler.cpu.emit.indices import Indices
 from perfboard.compiler.cpu.emit.vectors import I32, I64, Vec, concatenate, declare, stored_type, transpose, type_suffix
-from perfboard.compiler.cpu.hints import LINE_BYTES, write_prefetch
 from perfboard.compiler.cpu.schedule.cache_hints import alignment
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import ALWAYS, NEVER, Guard
 from perfboard.compiler.index.sizes import next_power_of_two, static, typical_value
-from perfboard.compiler.kernel.body import Buffer, Load, Storage
-from perfboard.compiler.targets import CpuTarget
+from perfboard.compiler.kernel.body import Buffer, Storage
+from perfboard.compiler.kernel.nest import Prefetch
+from perfboard.compiler.targets import CACHE_LINE_BYTES, CpuTarget
 
 TRANSPOSED_BYTES = 16  # loading pieces this long spares the slow shuffles that cross them, and splits fewer lines
 MAX_SHUFFLED_STRIDE = 4  # up to here, loading the gaps too beats loading lane by lane
 BY_LINES_FROM = 1 << 20  # bytes of a tensor; a smaller one stays in the second-level cache
+
+_PREFETCH_FLAGS = I32(0), I32(2), I32(1)  # for reading, into the second-level cache, as data
 
 
 class Memory:
@@ -87,8 +89,10 @@ class Memory:
         Where a register is as long as a line, every such load would straddle two, which is slow unless they are near.
         """
         size = buffer.type.dtype.size
-        per_line = LINE_BYTES // size
-        if self.target.vector_bytes != LINE_BYTES or size < 4 or lanes % per_line:  # narrower lanes shuffle slowly
+        per_line = CACHE_LINE_BYTES // size
+        if (
+            self.target.vector_bytes != CACHE_LINE_BYTES or size < 4 or lanes % per_line
+        ):  # narrower lanes shuffle slowly
             return 0
         modulus, rest = (first + buffer.layout.offset).congruence
         is_far = not buffer.is_scratch and typical_value(buffer.bytes) >= BY_LINES_FROM
@@ -96,7 +100,7 @@ class Memory:
 
     def _load_lines(self, buffer: Buffer, first: Expr, shift: int, lanes: int) -> Vec:
         """Loads the lines that hold the lanes, and shifts them into place. One that may leave the tensor is masked."""
-        lane, lines = Var("in_line", LINE_BYTES // buffer.type.dtype.size), []
+        lane, lines = Var("in_line", CACHE_LINE_BYTES // buffer.type.dtype.size), []
         for start in range(-shift, lanes, _count(lane)):
             place = Expr.of(lane) + start
             index = first + place
@@ -138,9 +142,9 @@ class Memory:
                 written.set_metadata("nontemporal", self.builder.module.add_metadata([I32(1)]))
         elif adjacent and self._should_mask(buffer, guard, lane, is_store=True):
             pointer, mask = self._pointer(buffer, index - Expr.of(lane)), self.indices.mask(guard, lane)
-            arguments = [value.value, pointer, I32(1), mask.value]
-            name = f"llvm.masked.store.{type_suffix(value.value.type)}.p0"
-            self.builder.call(declare(self.builder.module, name, ir.VoidType(), (a.type for a in arguments)), arguments)
+            self._call(
+                f"llvm.masked.store.{type_suffix(value.value.type)}.p0", value.value, pointer, I32(1), mask.value
+            )
         else:
             for at, half, lanes in _halves(lane):
                 self.store(buffer, index.substitute(at), guard.substitute(at), half, value.shuffle(lanes))
@@ -157,15 +161,17 @@ class Memory:
             for at, value in zip(iterations(row), rows, strict=True):
                 self.store(buffer, index.substitute(at), guard.substitute(at), lane, value)
 
-    def prefetch(self, load: Load, row: Var, lane: Var) -> None:
-        adjacent, apart = (lane, row) if load.index.stride(lane) == 1 else (row, lane)
-        places = (
-            load.index.substitute(a | b)
-            for a in iterations(apart)
-            for b in iterations(adjacent)[:: LINE_BYTES // load.dtype.size]
-        )
-        for index in dict.fromkeys(places):
-            write_prefetch(Load(load.buffer, index, ALWAYS), self.pointers[load.buffer], self.indices)
+    def prefetch(self, prefetch: Prefetch, row: Var, lane: Var) -> None:
+        """Writes one prefetch instruction for each cache line of a tile."""
+        adjacent, apart = (lane, row) if prefetch.index.stride(lane) == 1 else (row, lane)
+        line_starts = iterations(adjacent)[:: CACHE_LINE_BYTES // prefetch.buffer.type.dtype.size]
+        indices = [prefetch.index.substitute(other | start) for other in iterations(apart) for start in line_starts]
+        for index in dict.fromkeys(indices):
+            self._call("llvm.prefetch.p0", self._pointer(prefetch.buffer, index), *_PREFETCH_FLAGS)
+
+    def _call(self, intrinsic: str, *arguments: ir.Value) -> None:
+        function = declare(self.builder.module, intrinsic, ir.VoidType(), (argument.type for argument in arguments))
+        self.builder.call(function, arguments)
 
     def _should_mask(self, buffer: Buffer, guard: Guard, lane: Var, is_store: bool) -> bool:
         """A mask that is known now can become narrower plain accesses, where the target's masked ones are slow."""

@@ -15,7 +15,6 @@ from perfboard.compiler.cpu.emit.memory import Memory
 from perfboard.compiler.cpu.emit.partition import IfNode, Leaf, LoopNode, SequenceNode, Tree, leaves, partition
 from perfboard.compiler.cpu.emit.tiles import write_tile
 from perfboard.compiler.cpu.emit.vectors import I8, I32, I64, POINTER, declare, stored_type
-from perfboard.compiler.cpu.hints import CACHE
 from perfboard.compiler.cpu.workspace import workspace_of
 from perfboard.compiler.graph.types import ALIGNMENT, DType
 from perfboard.compiler.index.expr import Expr
@@ -163,10 +162,10 @@ class _PartWriter:
         builder.position_at_end(start)
 
         tree = partition(part)
-        self.main = max(leaves(tree), key=lambda leaf: (_kind(leaf) != CACHE, _weight(leaf), leaf.size), default=None)
-        self.most_trips: dict[object, int] = {}
+        self.main = max(leaves(tree), key=lambda leaf: (bool(leaf.nest.stores), _weight(leaf), leaf.size), default=None)
+        self.most_trips: dict[Buffer | None, int] = {}
         for leaf in leaves(tree):
-            self.most_trips[_kind(leaf)] = max(leaf.trips, self.most_trips.get(_kind(leaf), 0))
+            self.most_trips[_nest_key(leaf)] = max(leaf.trips, self.most_trips.get(_nest_key(leaf), 0))
 
         # The tasks are the points of the parallel loops. A run of them goes by rows of the innermost such loop.
         # A serial loop may stand between them, and then runs in full for each row.
@@ -218,7 +217,7 @@ class _PartWriter:
         match tree:
             case Leaf():
                 builder.debug_metadata = self.locations[MAIN_LINE if tree is self.main else OTHER_LINE]
-                hot = tree.trips * HOT_SHARE >= self.most_trips[_kind(tree)]
+                hot = tree.trips * HOT_SHARE >= self.most_trips[_nest_key(tree)]
                 write_tile(tree.nest, Memory(indices, addresses, self.target), hot)
                 builder.debug_metadata = self.locations[OTHER_LINE]
             case SequenceNode():
@@ -267,6 +266,6 @@ def _weight(leaf: Leaf) -> float:
     return leaf.trips / 2 if widens else leaf.trips
 
 
-def _kind(leaf: Leaf) -> object:
+def _nest_key(leaf: Leaf) -> Buffer | None:
     """The interior and the borders of one nest store to the same buffers."""
-    return leaf.nest.stores[0].buffer
+    return leaf.nest.stores[0].buffer if leaf.nest.stores else None

@@ -31,7 +31,8 @@ class Leaf:
     @property
     def size(self) -> int:
         rows = (static(loop.var.extent) for loop in self.nest.loops if loop.kind is LoopKind.UNROLLED)
-        return (len(self.nest.body) + len(self.nest.stores)) * next(rows, 1)
+        prefetching = 2 * len(self.nest.prefetches)  # an address and an instruction each
+        return (len(self.nest.body) + len(self.nest.stores) + prefetching) * next(rows, 1)
 
 
 @dataclass(frozen=True)
@@ -179,7 +180,7 @@ def _edges(part: Part, loop: Loop, extent: int) -> set[int]:
     A condition with a quotient seldom becomes so, and an operand's copy is too small a part of the work to try.
     """
     edges, var = set(), loop.var
-    for condition in {c for guard in part.guards() for c in guard.conditions if not (loop.free and c.divisions)}:
+    for condition in {c for guard in part.guards() for c in guard.conditions if not (loop.is_copy and c.divisions)}:
         if (stride := condition.stride(var)) and isinstance(stride, int):
             rest = condition - Expr.of(var) * stride
             for bound in (bound for bound in (rest.lo, rest.hi) if isinstance(bound, int)):

@@ -3,7 +3,6 @@
 from perfboard.compiler.cpu.emit import bf16, functions
 from perfboard.compiler.cpu.emit.memory import Memory, iterations
 from perfboard.compiler.cpu.emit.vectors import I16, I32, I64, Vec, held_type
-from perfboard.compiler.cpu.hints import CACHE
 from perfboard.compiler.graph.types import DType
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import Guard
@@ -14,6 +13,7 @@ from perfboard.compiler.kernel.body import (
     Literal,
     Load,
     Lookup,
+    MultiplyAdd,
     Operand,
     Position,
     Reduction,
@@ -28,7 +28,8 @@ def write_tile(nest: Nest, memory: Memory, hot: bool) -> None:
     kinds = {loop.kind: loop.var for loop in nest.loops}
     row, lane = kinds.get(LoopKind.UNROLLED, Var("row", 1)), kinds.get(LoopKind.VECTOR, Var("lane", 1))
     builder, indices = memory.builder, memory.indices
-    nest = _after_prefetching(nest, memory, row, lane, hot)
+    for prefetch in nest.prefetches if hot else ():
+        memory.prefetch(prefetch, row, lane)
     lookups = [statement.var for statement in nest.body if isinstance(statement, Lookup)]
 
     def guard_of(load: Load) -> Guard:
@@ -70,8 +71,10 @@ def write_tile(nest: Nest, memory: Memory, hot: bool) -> None:
                     value = values[outside].unless(indices.mask(guard.substitute(at), lane), values[inside])
                 case Operand(_, (arg,)):
                     value = values[arg]
-                case Reduction(function, args):
-                    value = functions.across_lanes(function, values[args[0]])
+                case MultiplyAdd((left, right, total)):
+                    value = functions.multiply_add(values[left], values[right], values[total])
+                case Reduction(function, (arg,)):
+                    value = functions.across_lanes(function, values[arg])
                 case Lookup(var, (arg,), guard):
                     wanted = indices.mask((nest.domain & guard).substitute(at), lane)
                     value = _check_index(given, values[arg], wanted, memory)
@@ -83,17 +86,6 @@ def write_tile(nest: Nest, memory: Memory, hot: bool) -> None:
     for store in nest.stores:
         stored = [_to_memory(values[store.value], store, nest, in_pairs) for values in rows]
         memory.store_tile(store.buffer, store.index, nest.domain, row, lane, stored)
-
-
-def _after_prefetching(nest: Nest, memory: Memory, row: Var, lane: Var, hot: bool) -> Nest:
-    """A store to the cache stands for a prefetch. Returns the nest without those."""
-    wanted = [store.value for store in nest.stores if store.buffer == CACHE]
-    if not wanted:
-        return nest
-    for position, load in enumerate(nest.body):
-        if hot and position in wanted and isinstance(load, Load):
-            memory.prefetch(load, row, lane)
-    return Nest.of(nest.loops, nest.body, [store for store in nest.stores if store.buffer != CACHE], nest.domain)
 
 
 def _from_memory(bits: Vec, dtype: DType, in_pairs: bool) -> Vec:

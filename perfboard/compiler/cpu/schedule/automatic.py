@@ -13,7 +13,8 @@ from perfboard.compiler.index.sizes import Size, product, total, typical_value
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.lanes import loop_roles
 from perfboard.compiler.kernel.lower import ScratchCopy, lower
-from perfboard.compiler.kernel.nest import AnyPart, LoopKind, Nest, Part, Scope
+from perfboard.compiler.kernel.nest import AnyPart, LoopKind, Nest, Part, Scope, has_user_schedule
+from perfboard.compiler.kernel.verify import CompilerStage, verify
 from perfboard.compiler.targets import CpuTarget
 from perfboard.results.programs.decisions import DecisionKind
 
@@ -24,8 +25,12 @@ MIN_TASKS, MAX_TASKS, TASKS_PER_THREAD = 32, 1024, 8
 def autoschedule(part: Part, target: CpuTarget) -> tuple[Part, Notes]:
     """The scheduled and lowered part, and each choice with its reason."""
     notes: Notes = []
-    if isinstance(part, Scope) and part.steps:
-        return _schedule_copies(part, target), notes
+    part = _schedule_copies(part, target) if has_user_schedule(part) else _schedule_part(part, target, notes)
+    verify(part, CompilerStage.SCHEDULING, is_lowered=True)
+    return part, notes
+
+
+def _schedule_part(part: Part, target: CpuTarget, notes: Notes) -> Part:
     amount = work(part)
     threads = threads_for(amount) if isinstance(amount, int) else MAX_TASKS
     is_contraction = any(tile_roles(nest) for nest in part.nests)
@@ -35,7 +40,7 @@ def autoschedule(part: Part, target: CpuTarget) -> tuple[Part, Notes]:
         part = _schedule_scope(scope, target, threads, notes)
     else:
         part = _schedule_nest(part, target, threads, notes)
-    return part if is_contraction else add_prefetches(add_streaming_stores(part, target, notes), notes), notes
+    return part if is_contraction else add_prefetches(add_streaming_stores(part, target, notes), notes)
 
 
 def _schedule_scope(scope: Scope, target: CpuTarget, threads: int, notes: Notes) -> Scope:
@@ -73,7 +78,7 @@ def _schedule_nest(nest: Nest, target: CpuTarget, threads: int | None, notes: No
 def _schedule_copies(part: Part, target: CpuTarget) -> Part:
     if isinstance(part, Scope):
         return dataclasses.replace(part, parts=tuple(_schedule_copies(inner, target) for inner in part.parts))
-    return schedule_pointwise(part, target.vector_bytes, []) if part.loops and part.loops[0].free else part
+    return schedule_pointwise(part, target.vector_bytes, []) if part.loops and part.loops[0].is_copy else part
 
 
 def _parallelize(part: AnyPart, threads: int, depth: int, notes: Notes) -> AnyPart:

@@ -4,17 +4,14 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
-from perfboard.compiler.cpu.hints import CACHE, LINE_BYTES
-from perfboard.compiler.cpu.schedule.operands import loads_of
 from perfboard.compiler.cpu.schedule.pointwise import Notes
 from perfboard.compiler.graph.types import DType
 from perfboard.compiler.index.expr import Expr, Var
-from perfboard.compiler.index.guard import ALWAYS
 from perfboard.compiler.index.sizes import Size, ceil_div, static, typical_value
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Buffer, Load, Storage
-from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Scope, Store, map_accesses
-from perfboard.compiler.targets import CpuTarget
+from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Prefetch, Scope, Store, map_accesses
+from perfboard.compiler.targets import CACHE_LINE_BYTES, CpuTarget
 from perfboard.results.programs.decisions import DecisionKind
 
 STREAMED_FROM = 32 << 20  # a result this large would leave the last cache before anything read it
@@ -52,7 +49,7 @@ def _fills_lines(store: Store, nest: Nest) -> bool:
 
 def alignment(index: Expr, dtype: DType) -> int:
     """Of that element of a result, in bytes."""
-    return math.gcd(LINE_BYTES, *(number * dtype.size for number in index.congruence))
+    return math.gcd(CACHE_LINE_BYTES, *(number * dtype.size for number in index.congruence))
 
 
 def add_prefetches(part: Part, notes: Notes) -> Part:
@@ -70,7 +67,7 @@ def add_prefetches(part: Part, notes: Notes) -> Part:
     def visit(inner: Part, around: tuple[Loop, ...]) -> Part:
         if isinstance(inner, Scope):
             return dataclasses.replace(inner, parts=tuple(visit(p, around + inner.loops) for p in inner.parts))
-        body, stores = list(inner.body), list(inner.stores)
+        prefetches = []
         for load in _leading_loads([load for load in inner.loads if busiest.get(load.buffer) is inner])[
             :MAX_PREFETCHES
         ]:
@@ -78,10 +75,9 @@ def add_prefetches(part: Part, notes: Notes) -> Part:
             if ahead := _prefetch_distance(
                 load, around + inner.loops, part.loops if is_shared else around + inner.loops
             ):
-                stores.append(Store(CACHE, inner.stores[0].index, len(body)))
-                body.append(Load(load.buffer, load.index + ahead, ALWAYS))
+                prefetches.append(Prefetch(load.buffer, load.index + ahead))
                 notes.append(DecisionKind.PREFETCH.choice(f"{load.buffer.name} comes from memory"))
-        return dataclasses.replace(inner, body=tuple(body), stores=tuple(stores))
+        return dataclasses.replace(inner, prefetches=tuple(prefetches))
 
     return visit(part, ())
 
@@ -134,7 +130,7 @@ def split_for_prefetches(nest: Nest) -> Nest:
 
 def next_panel_prefetch(nest: Nest, side: int, panel: Var, tile: Var) -> Nest | None:
     """A tile's share of what to ask for before each run. None unless operand `side` is read as a plain matrix."""
-    (load,), (*steps, _, lane) = loads_of(nest, side), nest.vars[nest.vars.index(tile) + 1 :]
+    (load,), (*steps, _, lane) = nest.operand_loads(side), nest.vars[nest.vars.index(tile) + 1 :]
     strides = {var: stride for var in (*steps, lane) if isinstance(stride := load.index.stride(var), int)}
     if not all(strides.get(var, 0) > 0 and isinstance(var.extent, int) for var in (*steps, lane)):
         return None
@@ -151,20 +147,20 @@ def next_panel_prefetch(nest: Nest, side: int, panel: Var, tile: Var) -> Nest | 
     done = Expr()
     for var in steps[:-1]:
         done = done * var.extent + Expr.of(var)
-    per_line = LINE_BYTES // load.dtype.size
+    per_line = CACHE_LINE_BYTES // load.dtype.size
     piece, line = Var("piece", ceil_div(count, static(tile.extent))), Var("line", ceil_div(length, per_line))
     address = load.index.substitute({panel: Expr.of(panel) + 1} | dict.fromkeys(strides, Expr()))
     address += done * (step * steps[-1].extent) + (Expr.of(tile) * piece.extent + Expr.of(piece)) * stride
     # A piece that starts inside a line shares that line with the one before it, so its last element is the one to name.
     address += Expr.of(line) * per_line + (min(per_line, length) - 1)
-    return Nest((Loop(piece), Loop(line)), (Load(load.buffer, address, ALWAYS),), (Store(CACHE, Expr(), 0),))
+    return Nest((Loop(piece), Loop(line)), (), (), prefetches=(Prefetch(load.buffer, address),))
 
 
 def dot_product_prefetch(nest: Nest, side: int) -> Nest:
     """For dot products, which read operand `side` from start to end."""
-    (load,) = loads_of(nest, side)
-    ahead = Load(load.buffer, load.index + AHEAD_BYTES // load.dtype.size, ALWAYS)
-    return Nest((Loop(nest.vars[-1], LoopKind.VECTOR),), (ahead,), (Store(CACHE, Expr(), 0),))
+    (load,) = nest.operand_loads(side)
+    ahead = Prefetch(load.buffer, load.index + AHEAD_BYTES // load.dtype.size)
+    return Nest((Loop(nest.vars[-1], LoopKind.VECTOR),), (), (), prefetches=(ahead,))
 
 
 def insert_prefetch(part: Part, steps: Var, before: Var, fetching: Nest) -> Part:
@@ -173,7 +169,7 @@ def insert_prefetch(part: Part, steps: Var, before: Var, fetching: Nest) -> Part
         return dataclasses.replace(
             part, parts=tuple(insert_prefetch(inner, steps, before, fetching) for inner in part.parts)
         )
-    if steps not in part.vars or part.loops[0].free:
+    if steps not in part.vars or part.loops[0].is_copy:
         return part
     at = part.vars.index(before)
     return Scope(part.loops[:at], (fetching, part.with_loops(part.loops[at:])))

@@ -45,7 +45,7 @@ def tile_roles(nest: Nest) -> LoopRoles | None:
 def schedule_contraction(nest: Nest, found: LoopRoles, target: CpuTarget, shares_out: bool, notes: Notes) -> Part:
     """The nest, lowered. Its copies are left to be scheduled."""
     assert nest.contraction is not None
-    itemsize, side = nest.contraction.dtype.compute_type.size, int(nest.vars[-1] in found.own[1])
+    itemsize, side = nest.contraction.accumulator_type.size, int(nest.vars[-1] in found.own[1])
     nest = _as_matrices(nest, found, side, target)
     row, *columns, along = nest.kept[len(found.batch) :]
     if (
@@ -118,14 +118,12 @@ def _as_matrices(nest: Nest, found: LoopRoles, side: int, target: CpuTarget) -> 
 def _lanes_run_on(nest: Nest, side: int, outer: Var, along: Var, target: CpuTarget) -> bool:
     """Whether lanes that a line of an image leaves idle can take the start of the next, with only masks in the way."""
     assert nest.contraction is not None
-    words = all(load.dtype.size >= 4 for load in operands.loads_of(nest, side))
+    words = all(load.dtype.size >= 4 for load in nest.operand_loads(side))
     if not (isinstance(along.extent, int) and (target.masks_all or (target.masks_word_loads and words))):
         return False
     indices = [store.index for store in nest.stores] + [load.index for load in nest.loads]
     runs_on = all((index.stride(outer), index.stride(along)) in ((0, 0), (along.extent, 1)) for index in indices)
-    lanes = target.register_tile(nest.contraction.dtype.compute_type.size, typical_value(outer.extent) * along.extent)[
-        1
-    ]
+    lanes = target.register_tile(nest.contraction.accumulator_type.size, typical_value(outer.extent) * along.extent)[1]
     return runs_on and along.extent % lanes > 0
 
 

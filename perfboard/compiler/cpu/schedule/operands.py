@@ -63,11 +63,6 @@ def lie_along_the_sum(nest: Nest, vector_bytes: int) -> bool:
     )
 
 
-def loads_of(nest: Nest, operand: int) -> list[Load]:
-    assert nest.contraction is not None
-    return nest.loads_under([nest.contraction.args[operand]])
-
-
 def sole_load(nest: Nest, operand: int) -> Load | None:
     """The operand, if it is one load that needs no mask."""
     assert nest.contraction is not None
@@ -82,7 +77,7 @@ def _is_plain(load: Load | None) -> bool:
 
 def in_memory_order(loops: list[Var], nest: Nest, operand: int) -> list[Var]:
     """In the order in which the operand lies in memory."""
-    loads = loads_of(nest, operand)
+    loads = nest.operand_loads(operand)
     return sorted(loops, key=lambda var: -distance(loads[0].index, var)) if loads else loops
 
 

@@ -33,7 +33,7 @@ def suits_dot(nest: Nest) -> bool:
         return False
     is_large = max(typical_value(extent_of(side)) for side in found.own) >= MIN_SIDE
     return (
-        nest.contraction.dtype.compute_type is DType.f32
+        nest.contraction.accumulator_type is DType.f32
         and is_large
         and typical_value(extent_of(nest.reduced)) >= MIN_DEPTH
         and nest.domain.touching(nest.reduced).vars.isdisjoint(found.own[0] + found.own[1])
@@ -42,14 +42,12 @@ def suits_dot(nest: Nest) -> bool:
 
 class DotWriter:
     def __init__(self, nest: Nest, target: GpuTarget, tuning: Tuning) -> None:
-        found = loop_roles(nest)
-        assert found is not None
-        ((self._at, contraction),) = nest.reductions.items()
+        found, contraction = loop_roles(nest), nest.contraction
+        assert found is not None and contraction is not None
+        self._at, self._dtype = nest.body.index(contraction), contraction.input_type
         self._nest, self._target, self._args = nest, target, contraction.args
         if _stores_along_first(nest, found):
             found, self._args = LoopRoles(found.batch, found.own[::-1]), self._args[::-1]
-        dtypes = {nest.body[arg].dtype for arg in self._args}
-        self._dtype = dtypes.pop() if len(dtypes) == 1 else DType.f32
         sides = (typical_value(extent_of(run)) for run in (found.batch, *found.own, nest.reduced))
         is_plain = len(nest.reduced) == 1 and len(nest.loads) <= 3 and all(map(self._is_plain, self._args))
         block = choose_dot_block(*sides, itemsize=self._dtype.size, is_plain=is_plain, target=target, tuning=tuning)

@@ -57,11 +57,9 @@ _TEMPLATES = {
     "shl": "tl.where(({1} >= 0) & ({1} < {bits}), {0} << ({1} & {last_bit}), 0)",
     "shr": "tl.where(({1} >= 0) & ({1} < {bits}), {0} >> ({1} & {last_bit}), {0} >> {last_bit} >> 1)",
     "where": "tl.where({0}, {1}, {2})",
-    "fma": "{0} * {1} + {2}",
 }
 _ON_FLOATS = {
     "neg": "{0} * -1.0",  # Triton's minus is 0 - x, which loses the sign of zero
-    "fma": "tl.fma({0}, {1}, {2})",
     "fmod": "libdevice.fmod({0}, {1})",
     "min": "tl.where(({0} < {1}) | ({0} != {0}), {0}, {1})",
     "max": "tl.where(({0} > {1}) | ({0} != {0}), {0}, {1})",
@@ -81,6 +79,10 @@ def apply(function: str, arguments: list[str], dtype: DType, coarse: bool = Fals
     )
     templates |= _COARSE if coarse and dtype.compute_type is DType.f32 else {}
     return templates[function].format(*arguments, bits=8 * dtype.size, last_bit=8 * dtype.size - 1)
+
+
+def multiply_add(a: str, b: str, total: str, dtype: DType) -> str:
+    return f"tl.fma({a}, {b}, {total})" if dtype.kind is DTypeKind.FLOAT else f"{a} * {b} + {total}"
 
 
 def exact_inverse(divisor: object) -> float | None:

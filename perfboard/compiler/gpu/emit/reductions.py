@@ -9,7 +9,7 @@ from perfboard.compiler.gpu.emit.statements import Scratch, StatementWriter
 from perfboard.compiler.gpu.schedule.blocks import BlockDim
 from perfboard.compiler.graph.reduce_ops import identity_element
 from perfboard.compiler.graph.types import DType, DTypeKind
-from perfboard.compiler.kernel.body import Buffer
+from perfboard.compiler.kernel.body import Buffer, Contract
 from perfboard.compiler.kernel.nest import Nest
 
 MAX_STEPS = 256  # of one accumulator of a floating-point sum: its rounding error grows with them
@@ -38,7 +38,7 @@ class ReductionWriter:
             return partials
         reductions = self._nest.reductions
         return {
-            at: reduce_lanes(frame, reductions[at].function, reductions[at].dtype.compute_type, partial, slot)
+            at: reduce_lanes(frame, reductions[at].function, reductions[at].accumulator_type, partial, slot)
             for at, partial in partials.items()
         }
 
@@ -65,7 +65,7 @@ class ReductionWriter:
         shape = [self._dim.size if slot == self._slot and self._dim.size > 1 else n for slot, n in enumerate(sizes)]
         found = {}
         for at, reduction in self._nest.reductions.items():
-            dtype = reduction.dtype.compute_type
+            dtype = reduction.accumulator_type
             start = functions.literal(identity_element(reduction.function, dtype), dtype, shape if span else [])
             found[at] = frame.script.variable("acc#", start, span)
         return found
@@ -75,16 +75,18 @@ class ReductionWriter:
         statements, terms = StatementWriter(frame, self._nest, self._number, self._scratch), {}
         lanes = frozenset([self._slot] if self._dim.size > 1 else [])
         for at, reduction in self._nest.reductions.items():
-            term, *others = statements.values(reduction.args)
-            for other in others:
-                term = frame.script.let("v#", f"{term} * {other}", term.span | other.span)
+            if isinstance(reduction, Contract):  # one that is too small for `tl.dot`, or of another type
+                left, right = statements.values(reduction.args)
+                term = frame.script.let("v#", f"{left} * {right}", left.span | right.span)
+            else:
+                (term,) = statements.values(reduction.args)
             mask = frame.mask(self._nest.domain.touching(self._nest.reduced), lanes)
-            terms[at] = statements.neutral_outside(mask, term, reduction.function, reduction.dtype.compute_type)
+            terms[at] = statements.neutral_outside(mask, term, reduction.function, reduction.accumulator_type)
         return terms
 
     def _add(self, frame: Frame, accumulators: Mapping[int, TritonValue], terms: Mapping[int, TritonValue]) -> None:
         for at, reduction in self._nest.reductions.items():
-            total, dtype = accumulators[at].text, reduction.dtype.compute_type
+            total, dtype = accumulators[at].text, reduction.accumulator_type
             frame.script.line(f"{total} = {functions.combination(reduction.function, total, terms[at].text, dtype)}")
 
 

@@ -18,6 +18,7 @@ from perfboard.compiler.kernel.body import (
     Literal,
     Load,
     Lookup,
+    MultiplyAdd,
     Operand,
     Position,
     Select,
@@ -104,6 +105,9 @@ class StatementWriter:
                 texts, dtype = [values[arg].text for arg in args], self._nest.body[args[-1]].dtype
                 text = functions.apply(function, texts, dtype, self._script.coarse)
                 return self._let(text, *(values[arg] for arg in args))
+            case MultiplyAdd(args):
+                a, b, total = (values[arg] for arg in args)
+                return self._let(functions.multiply_add(a.text, b.text, total.text, statement.dtype), a, b, total)
             case Convert((arg,), dtype):
                 return self._let(functions.convert(values[arg].text, self._nest.body[arg].dtype, dtype), values[arg])
             case Select(guard, (inside, outside)):

@@ -87,7 +87,7 @@ class ScheduleWriter:
         elif loops[0].kind is LoopKind.UNROLLED:
             for value in range(static(loops[0].var.extent)):
                 yield from self._points(frame.fixing(loops[0].var, value), loops[1:], part)
-        elif isinstance(part, Nest) and all(loop.free for loop in loops):
+        elif isinstance(part, Nest) and all(loop.is_copy for loop in loops):
             yield from self._copy_points(frame, part.with_loops(tuple(loops)))
         else:
             with frame.over(BlockDim((loops[0].var,), 1), LANES) as inner:
@@ -149,7 +149,7 @@ class _VectorBlock:
         elements = static(self.rows.extent * self.lanes.extent)
         is_known = first.vars <= unrolled - set(self.vars) and not first.symbols
         is_whole = is_known and not any(number % elements for number in first.congruence)
-        is_copy = any(loop.free for loop in nest.loops)
+        is_copy = any(loop.is_copy for loop in nest.loops)
         return (elements, self.rows.size, self.lanes.size) if is_whole and not is_copy else None
 
 

@@ -18,6 +18,7 @@ from perfboard.compiler.kernel.body import (
     Apply,
     Body,
     Buffer,
+    Contract,
     Convert,
     Literal,
     Load,
@@ -95,10 +96,12 @@ class _BodyWriter:
                 return args[0]
             case Cast():
                 return body.add(Convert((args[0],), dtype))
-            case ReducingOp() if need.draft.reduced:
-                return body.add(Reduction(op.combiner(dtype), args, dtype))
+            case Contraction() if need.draft.reduced:
+                return body.add(Contract((args[0], args[1]), node.operands[0].type.dtype, dtype.compute_type, dtype))
+            case Contraction():  # a sum of one product
+                return body.add(Apply("mul", args, dtype))
             case ReducingOp():
-                return args[0] if len(args) == 1 else body.add(Apply("mul", args, dtype))
+                return body.add(Reduction(op.combiner(dtype), (args[0],), dtype)) if need.draft.reduced else args[0]
             case Gather():
                 return self.gathered(node, need, args)
         assert isinstance(op, LayoutOp)

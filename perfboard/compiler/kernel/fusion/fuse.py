@@ -26,6 +26,7 @@ from perfboard.compiler.kernel.lanes import move_lanes_innermost, order_reducing
 from perfboard.compiler.kernel.plan import ExternCall, OutOfRangeError, Plan, RuntimeCheck, View
 from perfboard.compiler.kernel.schedule import match_loops_to_maps
 from perfboard.compiler.kernel.user_schedule import apply_user_schedule
+from perfboard.compiler.kernel.verify import verify_plan
 from perfboard.compiler.options import Options
 from perfboard.compiler.targets import Target
 from perfboard.results.programs.decisions import Decision
@@ -42,7 +43,7 @@ def fuse(graph: Graph, target: Target, options: Options, packed: Set[Value], dec
     kernels = arrange_dispatches(stages, demand.outputs, target, options.fuse, decisions)
     inputs = tuple(demand.inputs.values())
     lasting = {*inputs, *demand.outputs, status, *(packing.buffer for packing in demand.packing)}
-    return Plan(
+    plan = Plan(
         inputs=inputs,
         outputs=tuple(demand.outputs),
         temporaries=temporaries_of(kernels, lasting),
@@ -51,6 +52,8 @@ def fuse(graph: Graph, target: Target, options: Options, packed: Set[Value], dec
         status=status if checked else None,
         checks=tuple(checked.values()),
     )
+    verify_plan(plan)
+    return plan
 
 
 def _stages(graph: Graph, demand: Demand, decisions: list[Decision]) -> Iterator[Stage]:

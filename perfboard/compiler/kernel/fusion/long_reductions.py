@@ -65,7 +65,7 @@ def _two_passes(nest: Nest, chunks: list[Var]) -> tuple[Nest, Nest]:
     totals: dict[int, int] = {}
     body = Body()
     for at, reduction in nest.reductions.items():
-        dtype = reduction.dtype.compute_type
+        dtype = reduction.accumulator_type
         name = f"{nest.stores[0].buffer.name}_partial{len(partial)}"
         buffer, index = Buffer.over(name, dtype, places, Storage.TENSOR)
         partial.append(Store(buffer, index, at))

@@ -86,12 +86,12 @@ def one_check(folder: Path, job: str, budget: float) -> Outcome:
 
     with mock.patch.object(times, "Trials", keeping):
         check = driver.run_check(dataclasses.replace(load_config(folder), budget=budget), driver.CheckRequest("main"))
-    assert len(check.measures) == len(JOBS), check
+    assert len(check.comparison.rows) == len(JOBS), check
     return {
         "job": job,
-        "slower": [measure.benchmark.partition("[")[2][:-1] for measure in check.measures if measure.fails]
-        + ["status 3"] * (check.status is Exit.FAILED or any(entry.blocks for entry in check.listed)),
-        "verdicts": collections.Counter(str(measure.word) for measure in check.measures),
+        "slower": [measure.benchmark.partition("[")[2][:-1] for measure in check.comparison.rows if measure.fails]
+        + ["status 3"] * (check.status is Exit.FAILED or any(entry.blocks for entry in check.comparison.events)),
+        "verdicts": collections.Counter(str(measure.word) for measure in check.comparison.rows),
         "seconds": check.seconds,
         "shifts": {trial.series.benchmark: trial.shifts for trial in made[0].trials.values()},
     }

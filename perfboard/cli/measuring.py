@@ -117,7 +117,7 @@ def task_for(
 
 def report_step(step: BisectionStep, left: int) -> None:
     """Prints one step of a bisection, with about how many are left."""
-    from perfboard.report.bisection_text import step_line
+    from perfboard.report.terminal import step_line
     from perfboard.report.text import plural
 
     outlook = f" (about {plural(left, 'step')} left)" if left else ""

@@ -15,6 +15,8 @@ from perfboard.errors import PerfboardError
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from perfboard.analysis.compare.model import Reportable
+
 
 _PIPE_WIDTH = 400  # rows stay whole for grep
 
@@ -42,6 +44,16 @@ def console() -> Console:
             raise BrokenPipeError  # rich would exit with 1, which means a regression
 
     return Output(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else _PIPE_WIDTH)
+
+
+def print_report(found: Reportable, format_name: str, everything: bool) -> None:
+    """Prints a comparison or a check. `everything` adds the unchanged metrics to the text format."""
+    from perfboard.report import formats, terminal
+
+    if format_name == formats.TEXT:
+        terminal.print_comparison(console(), found, everything)
+    else:
+        sys.stdout.write(formats.render_for_log(found, format_name))
 
 
 def print_json(document: object) -> None:

@@ -21,7 +21,8 @@ from perfboard.config import Config
 from perfboard.errors import MeasurementError
 from perfboard.exit_status import Exit
 from perfboard.report import json
-from perfboard.report.bisection_text import bisection_document, print_bisection
+from perfboard.report.json import bisection_document
+from perfboard.report.terminal import print_bisection
 from perfboard.report.text import with_reason
 from perfboard.results import Status
 from perfboard.results.run import Run

@@ -1,5 +1,6 @@
-"""Results for people and programs to read.
+"""Writes comparisons, checks, alerts and bisections for people and programs to read.
 
-A folder has one subject: its `words` are the same everywhere, and each other module is a format. The modules here
-are what the subjects share, or a subject that needs only one.
+Each output format has one module: `terminal`, `markdown`, `json`, `junit` and `csv`. `formats` lists those that a
+comparison can be saved in. `text`, `comparison_text`, `alert_text` and `explanations` hold the wording that all formats
+and the dashboard share. `delivery` sends a finished check to its files and to `github`.
 """

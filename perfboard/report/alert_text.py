@@ -28,6 +28,9 @@ class FindingCells(NamedTuple):
     note: str
 
 
+NUMBER_COLUMNS = "before", "after", "change"
+
+
 def is_unconfirmed(alert: Alert) -> bool:
     return alert.state is State.OPEN and alert.certainty is not Certainty.CONFIRMED
 

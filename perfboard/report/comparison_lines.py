@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from perfboard.analysis.compare.commits import Comparison, Row
+from perfboard.analysis.compare.model import Comparison, MetricRow
 from perfboard.analysis.series import RANKS, Series, Verdict
 from perfboard.report import text
 
@@ -16,8 +16,8 @@ class TableLine:
     """A benchmark that was timed on several machines has a line for each, and its exact metrics are on all of them."""
 
     setting: str
-    rows: list[Row]  # in the comparison's order, so the gravest comes first
-    cells: dict[str, Row]  # those of MAIN_METRICS that it has
+    rows: list[MetricRow]  # in the comparison's order, so the gravest comes first
+    cells: dict[str, MetricRow]  # those of MAIN_METRICS that it has
 
     @property
     def series(self) -> Series:
@@ -33,7 +33,7 @@ class TableLine:
         return {row.verdict for row in self.rows} - {Verdict.SAME} or {Verdict.SAME}
 
     @property
-    def others(self) -> list[Row]:
+    def others(self) -> list[MetricRow]:
         return [row for row in self.rows if self.cells.get(row.series.metric) is not row]
 
     @property
@@ -44,7 +44,7 @@ class TableLine:
 
 def by_benchmark(comparison: Comparison) -> list[TableLine]:
     """Changed ones first, and the largest change first among those of one verdict."""
-    groups = defaultdict[tuple[object, ...], list[Row]](list)
+    groups = defaultdict[tuple[object, ...], list[MetricRow]](list)
     for row in comparison.rows:
         groups[row.series.subject, row.series.compiler, row.series.target].append(row)
     found = []
@@ -72,7 +72,7 @@ def _place(series: Series) -> tuple[str, int]:
     return series.machine, series.threads
 
 
-def relative_change(row: Row) -> float:
+def relative_change(row: MetricRow) -> float:
     """As a share of the base: infinite from zero, and zero if a side has no value."""
     if row.base is None or row.head is None or row.base == row.head:
         return 0.0

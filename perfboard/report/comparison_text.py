@@ -1,24 +1,39 @@
-"""A check in words, the same in every report."""
+"""Puts a comparison into words and table cells, which every report format and the dashboard share."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
 
-from perfboard.analysis.compare.commits import Comparison, Row
-from perfboard.analysis.compare.model import BenchmarkEvent, Cause, CheckResult, EventKind, MetricRow
-from perfboard.analysis.series import Verdict
+from perfboard.analysis.compare.model import (
+    BenchmarkEvent,
+    Cause,
+    CheckResult,
+    Comparison,
+    ComparisonSide,
+    EventKind,
+    MetricRow,
+    Reportable,
+    unwrap,
+)
+from perfboard.analysis.series import RANKS, Verdict
 from perfboard.analysis.why.artifacts import ArtifactDiff
 from perfboard.report import explanations, text
-from perfboard.results import Commit
 
-NAMED_TO_ACCEPT = 5
-TROUBLES = EventKind.FAILING, EventKind.UNCOMPARED  # their reasons are shown whole
+MACHINES_NOTE = "This compares two machines. A difference in time says which is faster, and is not a regression."
+MAX_TRAILERS = 5  # benchmarks for which a report offers a Perf-Accept trailer
+WIDEST_INTERVAL = 100  # an interval around no change whose ends are further apart than this factor says nothing
+KINDS_WITH_LOGS = EventKind.FAILING, EventKind.UNCOMPARED  # their reasons are shown whole, not just one line
 
 _ACCEPTED = "accepted"
-_WORDS = ["worse", "slower", _ACCEPTED, "better", "faster", "changed", "new", "removed", "undecided", "same"]
+_COUNTED = "worse", "slower", _ACCEPTED, "better", "faster", "changed", "new", "removed", "undecided", "same"
+_IMPLIED_VERDICTS = {EventKind.NEW: Verdict.NEW, EventKind.REMOVED: Verdict.REMOVED}
+_Entry = TypeVar("_Entry", MetricRow, BenchmarkEvent)
 
 
 class RowCells(NamedTuple):
+    """Holds the texts of one row of a comparison's table."""
+
     verdict: str
     benchmark: str
     on: str
@@ -29,185 +44,218 @@ class RowCells(NamedTuple):
     note: str
 
 
-def headline(check: CheckResult) -> str:
-    """Such as "no regressions, compared 9 of 10 benchmarks, 2 removed"."""
-    parts = ["the check proves nothing"] if check.problem else []
-    if failing := _count(listed_as(check, EventKind.FAILING)):
-        parts.append(f"{text.plural(failing, 'benchmark')} failed")
-    if regressed := len(regressions(check)):
-        parts.append(f"{text.plural(regressed, 'benchmark')} regressed")
-    if doubtful := _count(entry for entry in check.listed if entry.blocks):
-        parts.append(f"{text.plural(doubtful, 'benchmark')} may have regressed")
-    if accepted := _count(measure for measure in check.measures if is_accepted(measure)):
+HEADERS = "", *RowCells._fields[1:]
+NUMBER_COLUMNS = "base", "head", "change"
+
+
+def headline(found: Reportable) -> str:
+    """Returns the outcome in one line, such as "no regressions, compared 9 of 10 benchmarks, 2 removed"."""
+    comparison, check = unwrap(found)
+    rows, events = comparison.rows, comparison.events
+    parts = [f"the {'check' if check else 'comparison'} proves nothing"] if comparison.problem else []
+    for entries, outcome in (
+        (comparison.events_of(EventKind.FAILING), "failed"),
+        ([row for row in rows if row.fails], "regressed"),
+        ([event for event in events if event.blocks], "may have regressed"),
+    ):
+        if count := _count_benchmarks(entries):
+            parts.append(f"{text.plural(count, 'benchmark')} {outcome}")
+    if accepted := _count_benchmarks(row for row in rows if row.is_accepted):
         parts.append(text.plural(accepted, "accepted regression") + ("" if parts else ", no others"))
+    parts = parts or ["no regressions"]
+
+    if check and check.benchmarks:
+        parts.append(f"compared {check.compared} of {text.plural(check.benchmarks, 'benchmark')}")
+    elif uncompared := _count_benchmarks(comparison.events_of(EventKind.UNCOMPARED)):  # a report without the counts
+        parts.append(f"{text.plural(uncompared, 'benchmark')} not compared")
     counts = {
-        "undecided": _count(measure for measure in check.measures if _is_open(measure)),
-        "newly skipped": _count(listed_as(check, EventKind.SKIPPED)),
-        "removed": _count(listed_as(check, EventKind.REMOVED)),
+        "undecided": _count_benchmarks(row for row in rows if _passes_undecided(row)),
+        "newly skipped": _count_benchmarks(comparison.events_of(EventKind.SKIPPED)),
+        "removed": _count_benchmarks(comparison.events_of(EventKind.REMOVED)),
     }
-    compared = f"compared {check.compared} of {text.plural(check.benchmarks, 'benchmark')}" if check.benchmarks else ""
-    if not check.benchmarks and (gap := _count(listed_as(check, EventKind.UNCOMPARED))):  # a report without the counts
-        compared = f"{text.plural(gap, 'benchmark')} not compared"
-    return text.join(*parts or ["no regressions"], compared, *(f"{n} {what}" for what, n in counts.items() if n))
+    return text.join(*parts, *(f"{count} {label}" for label, count in counts.items() if count))
 
 
-def _count(entries: Iterable[BenchmarkEvent | MetricRow]) -> int:
+def _count_benchmarks(entries: Iterable[BenchmarkEvent | MetricRow]) -> int:
     return len({entry.benchmark for entry in entries})
 
 
-def _is_open(measure: MetricRow) -> bool:
-    return measure.verdict is Verdict.UNDECIDED and not measure.alarming and (measure.exact or measure.unit == "s")
+def _passes_undecided(row: MetricRow) -> bool:
+    return row.verdict is Verdict.UNDECIDED and not row.alarming and (row.exact or row.is_time)
 
 
-def reason(entry: BenchmarkEvent) -> str:
-    """Why a benchmark is listed, and who has accepted that."""
-    return f"({entry.accepted}) {entry.reason}".strip() if entry.accepted else entry.reason
+def counts(comparison: Comparison) -> dict[str, int]:
+    """Counts the metrics by their verdict's word. An accepted regression counts only as "accepted"."""
+    found = Counter(_ACCEPTED if row.is_accepted else row.word for row in comparison.rows)
+    return {word: found[word] for word in _COUNTED}
 
 
-def listed_as(check: CheckResult, happening: EventKind) -> list[BenchmarkEvent]:
-    return [entry for entry in check.listed if entry.happening is happening]
+def tally(comparison: Comparison) -> str:
+    """Returns the counts as text, such as "40 metrics: 1 slower, 39 same"."""
+    counted = ", ".join(f"{count} {word}" for word, count in counts(comparison).items() if count)
+    return text.join(text.plural(len(comparison.rows), "metric"), counted, by=": ")
 
 
-def is_accepted(measure: MetricRow) -> bool:
-    return measure.verdict is Verdict.WORSE and bool(measure.accepted)
+def side_names(comparison: Comparison) -> tuple[str, str]:
+    """Returns the names of the base and the head, each with its machine if two machines are compared."""
+    base_machine, head_machine = comparison.machines or ("", "")
+    base, head = _side_name(comparison.base), _side_name(comparison.head)
+    return text.name_on(base, base_machine), text.name_on(head, head_machine)
 
 
-def regressions(check: CheckResult) -> dict[str, list[MetricRow]]:
-    """Those that fail the check, by benchmark."""
-    return by_benchmark([measure for measure in check.measures if measure.fails])
+def _side_name(side: ComparisonSide) -> str:
+    # For a pull request, GitHub checks out a merge commit of its own, whose subject holds the pushed commit's hash.
+    # That merge commit is on no page of the pull request, so the pushed commit is named first.
+    commit = side.commit
+    if commit and len(commit.parents) == 2 and commit.parents[1] in commit.subject:
+        name = f"{commit.parents[1][:8]} (merged as {replace(side, dirty=False)})"
+        return f"{name} with local edits" if side.dirty else name
+    return str(side)
 
 
-def by_benchmark(measures: list[MetricRow]) -> dict[str, list[MetricRow]]:
-    found: dict[str, list[MetricRow]] = {}
-    for measure in measures:
-        found.setdefault(measure.benchmark, []).append(measure)
-    return found
+def sides(comparison: Comparison) -> str:
+    """Returns a subtitle such as "From 1a2b3c4d to 5e6f7a8b"."""
+    base, head = side_names(comparison)
+    return f"From {base} to {head}"
 
 
-def counts(check: CheckResult) -> dict[str, int]:
-    """Of the metrics, by verdict. An accepted regression counts as that alone."""
-    found = Counter(_ACCEPTED if is_accepted(measure) else measure.word for measure in check.measures)
-    return {word: found[word] for word in _WORDS}
+def notes(found: Reportable) -> list[str]:
+    """Returns the remarks that belong under the table."""
+    comparison, check = unwrap(found)
+    return ([MACHINES_NOTE] if comparison.machines else []) + (check.notes if check else [])
 
 
-def tally(check: CheckResult) -> str:
-    """Such as "40 metrics: 1 slower, 39 same"."""
-    counted = ", ".join(f"{count} {word}" for word, count in counts(check).items() if count)
-    return text.join(text.plural(len(check.measures), "metric"), counted, by=": ")
+def by_benchmark(entries: Iterable[_Entry]) -> dict[str, list[_Entry]]:
+    groups = defaultdict[str, list[_Entry]](list)
+    for entry in entries:
+        groups[entry.benchmark].append(entry)
+    return dict(groups)
 
 
-def split(check: CheckResult) -> tuple[list[MetricRow], list[MetricRow]]:
-    """What a reader should see, with what fails the check first, and the rest.
+def regressions(comparison: Comparison) -> dict[str, list[MetricRow]]:
+    """Returns the rows that fail the comparison, by benchmark."""
+    return by_benchmark(row for row in comparison.rows if row.fails)
 
-    A benchmark that is listed as new or removed does not take a row for each of its metrics as well.
+
+def split_rows(
+    comparison: Comparison, rows: Iterable[MetricRow] | None = None
+) -> tuple[list[MetricRow], list[MetricRow]]:
+    """Splits the rows into those that a reader should see and the rest.
+
+    The rest are the unchanged metrics, and those of a benchmark that an event already calls new or removed. If `rows`
+    is given, they keep their order. Otherwise all rows are taken, with the failing ones first.
     """
-    listed = {(entry.benchmark, entry.happening.value) for entry in check.listed}
+    if rows is None:
+        rows = sorted(comparison.rows, key=lambda row: (not row.fails, RANKS[row.verdict]))
+    implied = {(event.benchmark, _IMPLIED_VERDICTS.get(event.kind)) for event in comparison.events}
     shown: list[MetricRow] = []
     rest: list[MetricRow] = []
-    for measure in sorted(check.measures, key=lambda m: (list(Verdict).index(m.verdict), not m.fails)):
-        came_or_went = measure.verdict in (Verdict.NEW, Verdict.REMOVED)
-        is_listed = came_or_went and (measure.benchmark, measure.verdict.value) in listed
-        (rest if is_listed or measure.verdict is Verdict.SAME else shown).append(measure)
+    for row in rows:
+        is_dull = row.verdict is Verdict.SAME or (row.benchmark, row.verdict) in implied
+        (rest if is_dull else shown).append(row)
     return shown, rest
 
 
-def cells(measure: MetricRow) -> RowCells:
-    verdict = f"{'!' if is_accepted(measure) else text.MARKS[measure.verdict]} {judgement(measure)}"
-    notes = [measure.accepted if is_accepted(measure) else "", measure.note]
-    if measure.verdict is Verdict.UNDECIDED and measure.pairs:
-        notes.append(f"after {text.plural(measure.pairs, 'pair')}")
-    levels = text.before_and_after(measure.base, measure.head, measure.unit)
-    note = text.join(*notes, by="; ")
-    return RowCells(verdict, measure.benchmark, measure.target, measure.metric, *levels, _change(measure), note)
+def table_cells(comparison: Comparison, rows: Sequence[MetricRow]) -> list[RowCells]:
+    """Returns the cells of some of a comparison's rows. They name the machine if times come from more than one."""
+    machines = {(row.series.machine, row.series.threads) for row in comparison.rows if row.series.machine}
+    return [cells(row, with_machine=len(machines) > 1) for row in rows]
 
 
-def _change(measure: MetricRow) -> str:
-    if ratio := measure.ratio:
-        return f"{text.format_ratio(ratio.value)} ({text.format_ratio(ratio.low)} to {text.format_ratio(ratio.high)})"
-    return text.change(measure.base, measure.head)
+def cells(row: MetricRow, with_machine: bool = False) -> RowCells:
+    series = row.series
+    mark = "!" if row.is_accepted else text.MARKS[row.verdict]
+    on = text.join(text.setting(series), text.machine(series) if with_machine else "")
+    base, head = text.before_and_after(row.base, row.head, row.unit)
+    return RowCells(f"{mark} {judgement(row)}", row.benchmark, on, row.metric, base, head, change(row), note(row))
 
 
-def judgement(measure: MetricRow) -> str:
-    """Such as "slower, accepted"."""
-    return text.join(measure.word, _ACCEPTED if is_accepted(measure) else "")
+def judgement(row: MetricRow) -> str:
+    """Returns the verdict's word, as in "slower" or "slower, accepted"."""
+    return text.join(row.word, _ACCEPTED if row.is_accepted else "")
 
 
-def sentence(measure: MetricRow) -> str:
-    """Such as "time: slower, 1 ms → 1.2 ms, 1.20x (1.15x to 1.25x)"."""
-    row = cells(measure)
-    facts = text.join(judgement(measure), text.join(row.base, row.head, by=" → "), row.change)
-    return text.join(f"{text.name_on(row.metric, row.on)}: {facts}", row.note, by="; ")
+def note(row: MetricRow) -> str:
+    """Returns the row's own note, with what accepts it and, if it is undecided, the number of pairs."""
+    is_open = row.verdict is Verdict.UNDECIDED and row.pairs
+    pairs = f"after {text.plural(row.pairs, 'pair')}" if is_open else ""
+    return text.join(row.accepted if row.is_accepted else "", row.note, pairs, by="; ")
 
 
-def side(commit: Commit | None, dirty: bool = False) -> str:
-    name = commit.short if commit else "a run without a commit"
-    # GitHub's merge commit is on no page of the pull request, so the pushed commit comes first.
-    if commit and len(commit.parents) == 2 and commit.subject.startswith(f"Merge {commit.parents[1]} into "):
-        name = f"{commit.parents[1][:8]} (merged as {name})"
-    return f"{name} with local edits" if dirty else name
+def change(row: MetricRow) -> str:
+    """Returns "1.12x (1.09x to 1.15x)" for a row with a ratio, and a percentage such as "+33%" for any other."""
+    if row.ratio:
+        return f"{text.format_ratio(row.ratio.value)} {interval(row)}"
+    return text.change(row.base, row.head)
 
 
-def explained(check: CheckResult, limit: int | None = None) -> Iterator[tuple[Cause, list[str]]]:
-    """Each cause that has something to say, with its reasons. Those of regressions come first."""
-    noisy = {(m.benchmark, m.target) for m in check.measures if not m.exact and m.verdict is not Verdict.SAME}
-    regressed = regressions(check)
-    for cause in sorted(check.causes, key=lambda cause: cause.benchmark not in regressed):
-        if reasons := explanations.reasons(cause.difference, (cause.benchmark, cause.target) in noisy, False, limit):
-            yield cause, reasons
-
-
-def diffs(cause: Cause) -> list[ArtifactDiff]:
-    return [diff for diff in explanations.main_diffs(cause.difference) if diff.lines]
-
-
-def trailers(check: CheckResult) -> list[str]:
-    """The lines of a commit message that would accept the first regressions, and what may hide one."""
-    doubtful = (entry.benchmark for entry in check.listed if entry.blocks)
-    names = list(dict.fromkeys([*regressions(check), *doubtful]))[:NAMED_TO_ACCEPT]
-    return ["Perf-Accept: " + "".join(letter if letter.isprintable() else "*" for letter in name) for name in names]
-
-
-MACHINES_NOTE = "This compares two machines. A difference in time says which is faster, and is not a regression."
-WIDEST = 100  # an interval around no change whose ends are further apart than this factor says nothing
-
-
-def sides(comparison: Comparison, machines: tuple[str, str] | None) -> str:
-    base_machine, head_machine = machines or ("", "")
-    return (
-        f"From {text.name_on(str(comparison.base), base_machine)} to {text.name_on(str(comparison.head), head_machine)}"
-    )
-
-
-def verdict_tally(comparison: Comparison) -> str:
-    counts = [f"{comparison.count(verdict)} {verdict}" for verdict in Verdict if comparison.count(verdict)]
-    return ", ".join(counts) or "no metrics"
-
-
-def values(row: Row) -> str:
-    """Such as "4 → 2". An exact value that stayed is given once."""
-    if row.base == row.head and row.series.exact:
-        return text.quantity(row.head, row.series.unit)
-    return " → ".join(value or "none" for value in text.before_and_after(row.base, row.head, row.series.unit))
-
-
-def interval(row: Row) -> str:
-    """Of its ratio, such as "(1.09x to 1.15x)". Empty if it has none."""
+def interval(row: MetricRow) -> str:
+    """Returns the interval of the row's ratio, such as "(1.09x to 1.15x)", or "" if it has no ratio."""
     if not row.ratio:
         return ""
-    if row.verdict in (Verdict.UNDECIDED, Verdict.SAME) and row.ratio.high > WIDEST * row.ratio.low:
+    if row.verdict in (Verdict.UNDECIDED, Verdict.SAME) and row.ratio.high > WIDEST_INTERVAL * row.ratio.low:
         return "(too noisy to tell)"
     return f"({text.format_ratio(row.ratio.low)} to {text.format_ratio(row.ratio.high)})"
 
 
-def percent_and_interval(row: Row) -> str:
-    """Its size and its interval. Empty if the value stayed."""
+def sentence(row: MetricRow) -> str:
+    """Returns the row as one line, such as "time: slower, 1 ms → 1.2 ms, 1.20x (1.15x to 1.25x)"."""
+    texts = cells(row)
+    facts = text.join(judgement(row), text.join(texts.base, texts.head, by=" → "), texts.change)
+    return text.join(f"{text.name_on(texts.metric, texts.on)}: {facts}", texts.note, by="; ")
+
+
+def values(row: MetricRow) -> str:
+    """Returns both values for one cell of a page, such as "4 → 2". An unchanged exact value is given once."""
+    if row.base == row.head and row.exact:
+        return text.quantity(row.head, row.unit)
+    return " → ".join(value or "none" for value in text.before_and_after(row.base, row.head, row.unit))
+
+
+def percent_and_interval(row: MetricRow) -> str:
+    """Returns the change for a page, such as "+12% (1.09x to 1.15x)", or "" if the value stayed."""
     size = text.change(row.base, row.head)
     return size and text.join(size, interval(row), by=" ")
 
 
-def marked_change(row: Row) -> str:
-    """With its verdict's mark. Empty for an exact value that stayed."""
-    if row.series.exact and row.base == row.head:
+def marked_change(row: MetricRow) -> str:
+    """Returns the change behind its verdict's mark, such as "✗ +100%", or "" for an unchanged exact value."""
+    if row.exact and row.base == row.head:
         return ""
     size = text.percent_change(row.base, row.head) or row.verdict
     return text.join(text.MARKS[row.verdict], size, interval(row), by=" ")
+
+
+def event_reason(event: BenchmarkEvent) -> str:
+    """Returns the event's reason, preceded by the trailer or flag that accepts it."""
+    return f"({event.accepted}) {event.reason}".strip() if event.accepted else event.reason
+
+
+def cause_reasons(check: CheckResult, cause: Cause, limit: int | None = None) -> list[str]:
+    """Returns the sentences that explain a cause. `limit` caps the number of the compiler's decisions among them."""
+    own = (row for row in check.comparison.rows if (row.benchmark, row.target) == (cause.benchmark, cause.target))
+    is_noisy = any(not row.exact and row.verdict is not Verdict.SAME for row in own)
+    return explanations.reasons(cause.difference, is_noisy, benchmark_edited=False, limit=limit)
+
+
+def explained_causes(check: CheckResult, limit: int | None = None) -> Iterator[tuple[Cause, list[str]]]:
+    """Yields each cause that has reasons, together with them. The causes of regressions come first."""
+    regressed = regressions(check.comparison)
+    for cause in sorted(check.causes, key=lambda cause: cause.benchmark not in regressed):
+        if reasons := cause_reasons(check, cause, limit):
+            yield cause, reasons
+
+
+def cause_diffs(cause: Cause) -> list[ArtifactDiff]:
+    """Returns the diffs that a report prints for a cause."""
+    return [diff for diff in explanations.main_diffs(cause.difference) if diff.lines]
+
+
+def trailers(check: CheckResult) -> list[str]:
+    """Returns the commit trailers that would accept the first few benchmarks that regressed or may have.
+
+    A character that cannot be printed becomes the wildcard `*`, so that the pattern still matches.
+    """
+    doubtful = (event.benchmark for event in check.comparison.events if event.blocks)
+    names = list(dict.fromkeys([*regressions(check.comparison), *doubtful]))[:MAX_TRAILERS]
+    return ["Perf-Accept: " + "".join(letter if letter.isprintable() else "*" for letter in name) for name in names]

@@ -1,4 +1,7 @@
-"""Takes a check to wherever it was asked for: files and, in GitHub Actions, the job and the pull request."""
+"""Sends a finished check to the files that were asked for and, in GitHub Actions, to the job and the pull request.
+
+`perfboard check` and the pytest plugin both end here.
+"""
 
 import os
 import sys
@@ -7,49 +10,42 @@ from pathlib import Path
 
 from perfboard.analysis.compare.model import CheckResult
 from perfboard.errors import PerfboardError
-from perfboard.report.check_file import check_json
-from perfboard.report.escaping import escape_ci_commands, escape_for_terminal
+from perfboard.report.escaping import escape_for_terminal
+from perfboard.report.formats import render
 from perfboard.report.github import job
 from perfboard.report.github.api import GitHubError
 from perfboard.report.github.comment import KEY_VARIABLE, comment_on_event, without_token
-from perfboard.report.junit import to_junit
-from perfboard.report.markdown import to_markdown
-
-
-def render(check: CheckResult, format: str) -> str:
-    """As "json", "junit" or "markdown". It ends with a line break, and is safe to print to a CI log."""
-    if format == "markdown":
-        return escape_ci_commands(to_markdown(check))
-    return {"json": check_json, "junit": to_junit}[format](check)
 
 
 def deliver(
     check: CheckResult,
+    files: Mapping[str, Path | str | None] | None = None,
     *,
-    json: Path | str | None = None,
-    junit: Path | str | None = None,
-    markdown: Path | str | None = None,
     comment: bool = True,
     environ: Mapping[str, str] = os.environ,
 ) -> list[str]:
-    """Returns lines to tell the user. Only a file that cannot be written is an error, raised after the rest is done."""
+    """Delivers a check, and returns lines that tell the user what happened.
+
+    `files` maps the name of a format to the file for it, or to None for no file. A file that cannot be written is the
+    only error, and it is raised after everything else has been delivered.
+    """
     unwritten = []
-    for path, write in (json, check_json), (junit, to_junit), (markdown, to_markdown):
+    for name, path in (files or {}).items():
         if path:
             try:
                 Path(path).parent.mkdir(parents=True, exist_ok=True)
-                Path(path).write_bytes(without_token(write(check), environ).encode())
+                Path(path).write_bytes(without_token(render(check, name), environ).encode())
             except OSError as error:
                 unwritten.append(f"{path}: cannot be written: {error.strerror}")
-    told = _tell_github(check, comment, environ) if environ.get("GITHUB_ACTIONS") == "true" else []
+    messages = _deliver_to_github(check, comment, environ) if environ.get("GITHUB_ACTIONS") == "true" else []
     if unwritten:
         raise PerfboardError("; ".join(unwritten))
-    return list(map(escape_for_terminal, told))
+    return list(map(escape_for_terminal, messages))
 
 
-def _tell_github(check: CheckResult, comment: bool, environ: Mapping[str, str]) -> list[str]:
+def _deliver_to_github(check: CheckResult, comment: bool, environ: Mapping[str, str]) -> list[str]:
     key = environ.get(KEY_VARIABLE, "")
-    told = []
+    messages = []
     # The runner reads commands from both streams, and standard output may be carrying JSON.
     # A command must start its line, even where both streams go to one pipe and pytest has left a line open.
     if commands := list(job.annotations(check)):
@@ -61,10 +57,10 @@ def _tell_github(check: CheckResult, comment: bool, environ: Mapping[str, str]) 
             with open(path, "ab") as file:
                 file.write(without_token(summary, environ).encode())
             if not summary:
-                told.append("No job summary: this step's is full.")
+                messages.append("No job summary: this step's is full.")
         except OSError as error:
-            told.append(f"No job summary: {path} cannot be written: {error.strerror}.")
+            messages.append(f"No job summary: {path} cannot be written: {error.strerror}.")
     try:
-        return told + (comment_on_event(check, environ, key) if comment else [])
+        return messages + (comment_on_event(check, environ, key) if comment else [])
     except GitHubError as error:
-        return [*told, f"No comment: {error}."]
+        return [*messages, f"No comment: {error}."]

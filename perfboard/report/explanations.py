@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+from perfboard.analysis.check.bisection import Bisection
 from perfboard.analysis.why.artifacts import ArtifactDiff, Difference
 from perfboard.analysis.why.explanations import Explanation
 from perfboard.analysis.why.suspects import Suspects
 from perfboard.report import text
 
 MAX_NAMED = 8  # decisions or packages in a summary
+MAX_FILES = 10  # changed files that a bisection names
 
 _ORIGINS = {
     "graph/input": "the graph that the compiler was given",
@@ -70,3 +72,16 @@ def suspect_lines(suspects: Suspects, limit: int | None = None) -> Iterator[str]
         yield f"The machine's set-up changed at the same point: {text.short_list(facts, limit)}."
     for old, new in suspects.machines:
         yield f"The machine changed at the same point: {old} ({old.system}) → {new} ({new.system})."
+
+
+def bisection_reasons(found: Bisection) -> list[str]:
+    """Returns the sentences that explain the commit that a bisection blames."""
+    lines = list(suspect_lines(found.suspects, MAX_NAMED))
+    if found.difference and found.change:
+        lines = reasons(found.difference, not found.change.exact, found.benchmark_edited) + lines
+    if found.files:
+        lines.append(f"Files changed: {text.short_list(found.files, MAX_FILES)}")
+    if found.culprit and len(found.culprit.parents) > 1:
+        first, merged = (sha[:8] for sha in found.culprit.parents[:2])
+        lines.append(f"It is a merge. To look inside, bisect from $(git merge-base {first} {merged}) to {merged}.")
+    return lines

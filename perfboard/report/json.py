@@ -1,29 +1,45 @@
-"""A comparison and its series as data, for `--format json` and the API."""
+"""Turns comparisons, alerts and bisections into the JSON documents of `--format json` and the API.
+
+A check is saved in a versioned format of its own, which `check_file` defines.
+"""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from perfboard.analysis.compare.commits import Comparison
+from perfboard.analysis.check.bisection import Bisection, BisectionStep
+from perfboard.analysis.compare.model import Comparison, MetricRow, Reportable, unwrap
 from perfboard.analysis.project import Project
 from perfboard.analysis.series import Series, Verdict
 from perfboard.analysis.views.history import Regression
 from perfboard.analysis.why.explanations import Why
-from perfboard.report.explanations import reasons_for
+from perfboard.report.check_file import check_document
+from perfboard.report.explanations import bisection_reasons, reasons_for
 from perfboard.results.alerts import Alert, Finding, State
 from perfboard.results.json import to_jsonable
 
 
+def to_json(found: Reportable) -> str:
+    """Returns a check's saved report, or a comparison's document, as text."""
+    comparison, check = unwrap(found)
+    document = check_document(check) if check else comparison_document(comparison)
+    # Printed to a CI log, ##[ would be a command to the runner. The reader of a saved report refuses NaN.
+    return json.dumps(document, indent=2, allow_nan=not check).replace("##[", "##\\u005b") + "\n"
+
+
 def comparison_document(comparison: Comparison) -> dict[str, Any]:
+    counts = Counter(row.verdict for row in comparison.rows)
+    row_fields = "base", "head", "verdict", "ratio", "note", "is_lost"
+    outcomes = [
+        {"benchmark": event.benchmark, "status": event.head_status, "reason": event.reason}
+        for event in comparison.events
+    ]
     return {
-        "base": to_jsonable(comparison.base),
-        "head": to_jsonable(comparison.head),
-        "counts": {verdict.value: comparison.count(verdict) for verdict in Verdict},
-        "rows": [
-            series_document(row.series) | {k: v for k, v in to_jsonable(row).items() if k != "series"}
-            for row in comparison.rows
-        ],
-        "outcomes": to_jsonable(comparison.outcomes),
+        **_fields(comparison, "base", "head"),
+        "counts": {verdict.value: counts[verdict] for verdict in Verdict},
+        "rows": [series_document(row.series) | _fields(row, *row_fields) for row in comparison.rows],
+        "outcomes": to_jsonable(outcomes),
     }
 
 
@@ -58,12 +74,9 @@ def alerts_document(
 def alert_document(project: Project, alert: Alert, why: Why | None = None) -> dict[str, Any]:
     between = project.between(alert.since, alert.until)
     return {
-        **{name: to_jsonable(getattr(alert, name)) for name in ("id", "state", "certainty", "kinds", "note", "link")},
+        **_fields(alert, "id", "state", "certainty", "kinds", "note", "link"),
         "commit": to_jsonable(project.commits[alert.commit]),
-        **{
-            name: to_jsonable(getattr(alert, name))
-            for name in ("since", "until", "undone_by", "withdrawn", "fingerprint")
-        },
+        **_fields(alert, "since", "until", "undone_by", "withdrawn", "fingerprint"),
         "triage": [
             {name: to_jsonable(value) for name, value in vars(entry).items() if name != "covers"}
             for entry in alert.triage
@@ -99,3 +112,29 @@ def _why(why: Why) -> dict[str, Any]:
         "facts": {name: {"before": old, "after": new} for name, (old, new) in why.suspects.facts.items()},
         "machines": [{"before": to_jsonable(old), "after": to_jsonable(new)} for old, new in why.suspects.machines],
     }
+
+
+def bisection_document(found: Bisection) -> dict[str, Any]:
+    return {
+        "commit": found.culprit and found.culprit.sha,
+        **_fields(found, "culprit", "benchmark", "good", "candidates", "problem", "failure"),
+        "change": _change(found.change),
+        "explanation": bisection_reasons(found),
+        **_fields(found, "difference", "files", "notes"),
+        "steps": [_step(step) for step in found.steps],
+    }
+
+
+def _step(step: BisectionStep) -> dict[str, Any]:
+    verdict = step.reading
+    return {"commit": step.commit.sha, "mark": verdict.mark, "change": _change(verdict.measure), "why": verdict.why}
+
+
+def _change(row: MetricRow | None) -> dict[str, Any] | None:
+    names = "metric", "target", "unit", "exact", "base", "head", "verdict", "ratio", "pairs"
+    return _fields(row, *names) if row else None
+
+
+def _fields(source: object, *names: str) -> dict[str, Any]:
+    """Returns the named attributes in JSON's types."""
+    return {name: to_jsonable(getattr(source, name)) for name in names}

@@ -1,4 +1,10 @@
-"""A check as Markdown, for a file, a job summary or a comment. It gives up detail until it fits."""
+"""Writes a comparison or a check as GitHub's Markdown, for a file, a job summary or a comment.
+
+A report that is too long for its place is written again with less detail, until it fits.
+
+Users' text goes into code spans. A backslash would stop markup, but not a mention, an issue number, a bare address or
+an emoji, and a code span stops them all.
+"""
 
 import html
 import re
@@ -7,19 +13,28 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from perfboard.analysis.check.judging import ALARMING_RATIO
-from perfboard.analysis.compare.commits import Comparison, Row
-from perfboard.analysis.compare.model import BenchmarkEvent, Cause, CheckResult, EventKind, MetricRow
+from perfboard.analysis.compare.model import (
+    BenchmarkEvent,
+    Cause,
+    CheckResult,
+    Comparison,
+    EventKind,
+    MetricRow,
+    Reportable,
+    unwrap,
+)
 from perfboard.analysis.series import Verdict
 from perfboard.exit_status import Exit
 from perfboard.report import comparison_text, explanations, text
-from perfboard.report.comparison_lines import MAIN_METRICS, TableLine
 from perfboard.report.escaping import escape_controls, one_line
 
-OPEN_LIST = 10  # a longer list of benchmarks is folded
-OPEN_CAUSES = 3  # so are the explanations after these
+MAX_OPEN_EVENTS = 10  # a longer list of benchmarks is folded, unless it keeps the comparison from passing
+MAX_OPEN_CAUSES = 3  # the explanations after these are folded
+MAX_NAME = 300  # characters
+MAX_SENTENCE = 1000  # characters
 
 _ALL = sys.maxsize
-_SIGNS = {Verdict.WORSE: "🔴", Verdict.BETTER: "🟢", Verdict.CHANGED: "🔵", Verdict.UNDECIDED: "⚪"}
+_SIGNS = {Verdict.BETTER: "🟢", Verdict.CHANGED: "🔵", Verdict.UNDECIDED: "⚪"}
 _TITLES = {
     EventKind.FAILING: "Failing",
     EventKind.UNCOMPARED: "Not compared",
@@ -28,34 +43,44 @@ _TITLES = {
     EventKind.REMOVED: "Removed benchmarks",
     EventKind.SKIPPED: "Skipped, though the base ran them",
 }
+# Matches a span in backticks or else a word, and in either case the punctuation behind it.
+_PIECE = re.compile(r"`([^`]+)`([.,;:)]*)(?!\S)|(\S+?)([.,;:]*)(?!\S)")
+# Matches a word or a number that GitHub leaves alone. It would turn "www." and "GH-7" into links.
+_PLAIN_WORD = re.compile(r"(?!.*(?:www\.|gh-\d))\(?(?:[-+]?[^\W_]+(?:[-'.,/][^\W_]+)*%?|[→∞])\)?", re.IGNORECASE)
 
 
-class _Room(NamedTuple):
+class _Detail(NamedTuple):
+    """Says how much of each part a report shows."""
+
     rows: int  # of the table, and of each list
-    unchanged: bool  # whether the other metrics have a table too
+    unchanged: bool  # whether the unchanged metrics have a table too
     causes: int  # explanations, and tracebacks
     lines: int  # of each diff, traceback or log
 
 
-_ROOMS = [
-    _Room(_ALL, True, _ALL, 400),
-    _Room(_ALL, True, 20, 60),
-    _Room(_ALL, False, 20, 60),
-    _Room(_ALL, False, 5, 30),
-    _Room(300, False, 5, 30),
-    _Room(150, False, 3, 20),
-    _Room(50, False, 1, 10),
-    _Room(10, False, 0, 0),
-    _Room(1, False, 0, 0),
-    _Room(0, False, 0, 0),
+_DETAILS = [
+    _Detail(_ALL, True, _ALL, 400),
+    _Detail(_ALL, True, 20, 60),
+    _Detail(_ALL, False, 20, 60),
+    _Detail(_ALL, False, 5, 30),
+    _Detail(300, False, 5, 30),
+    _Detail(150, False, 3, 20),
+    _Detail(50, False, 1, 10),
+    _Detail(10, False, 0, 0),
+    _Detail(1, False, 0, 0),
+    _Detail(0, False, 0, 0),
 ]
 
 
-def to_markdown(check: CheckResult, limit: int = _ALL, label: str = "") -> str:
-    """In at most `limit` bytes, if even the headline fits. `label` tells one job's report from another's."""
-    for room in _ROOMS:
-        blocks = list(_blocks(check, room, label))
-        if room is not _ROOMS[0]:
+def to_markdown(found: Reportable, limit: int = _ALL, label: str = "", rows: Sequence[MetricRow] | None = None) -> str:
+    """Returns the report in at most `limit` bytes, provided that its headline fits.
+
+    `label` goes into the title, to tell one job's report from another's. If `rows` is given, the tables hold only
+    those, in that order, while the headline and the counts still cover the whole comparison.
+    """
+    for detail in _DETAILS:
+        blocks = list(_blocks(found, detail, label, rows))
+        if detail is not _DETAILS[0]:
             blocks.append("*This report was shortened to fit. The JSON report has everything.*")
         page = text.join(*blocks, by="\n\n") + "\n"
         if len(page.encode()) <= limit:
@@ -63,76 +88,84 @@ def to_markdown(check: CheckResult, limit: int = _ALL, label: str = "") -> str:
     return page
 
 
-def _blocks(check: CheckResult, room: _Room, label: str) -> Iterator[str]:
-    sign = "✅" if check.status is Exit.CLEAN else "❌"
+def _blocks(found: Reportable, detail: _Detail, label: str, rows: Sequence[MetricRow] | None) -> Iterator[str]:
+    comparison, check = unwrap(found)
+    sign = "✅" if comparison.status is Exit.CLEAN else "❌"
     name = f"perfboard ({code(label)})" if label else "perfboard"
-    yield f"## {sign} {name}: {comparison_text.headline(check)}"
-    source = f" ({prose(check.baseline)})" if check.baseline else ""
-    head, base = comparison_text.side(check.head, check.dirty), comparison_text.side(check.base)
-    yield f"Head {head} against base {base}{source}. {comparison_text.tally(check)}."
-    if check.problem:
-        yield f"**Problem:** {_message(check.problem, room.lines)}"
-    shown, rest = comparison_text.split(check)
-    yield from _table(shown, room.rows)
-    if any(measure.ratio for measure in shown[: room.rows]):
-        is_open = any(measure.verdict is Verdict.UNDECIDED for measure in shown)
-        undecided = f" An undecided time passes unless it looks {ALARMING_RATIO}x slower." if is_open else ""
-        yield f"<sub>A ratio is head over base, with its interval.{undecided}</sub>"
-    for happening in EventKind:
-        if entries := comparison_text.listed_as(check, happening):
-            yield from _list(_TITLES[happening], entries, room)
-    yield from _why(check, room)
-    if check.notes:
+    yield f"## {sign} {name}: {comparison_text.headline(found)}"
+    base, head = map(prose, comparison_text.side_names(comparison))
+    source = f" ({prose(check.baseline)})" if check and check.baseline else ""
+    yield f"Head {head} against base {base}{source}. {comparison_text.tally(comparison)}."
+    if comparison.problem:
+        yield f"**Problem:** {_message(comparison.problem, detail.lines)}"
+
+    shown, rest = comparison_text.split_rows(comparison, rows)
+    yield from _rows_table(comparison, shown, detail.rows)
+    if any(row.ratio for row in shown[: detail.rows]):
+        has_rule = check and any(row.verdict is Verdict.UNDECIDED for row in shown)
+        rule = f" An undecided time passes unless it looks {ALARMING_RATIO}x slower." if has_rule else ""
+        yield f"<sub>A ratio is head over base, with its interval.{rule}</sub>"
+    for kind in EventKind:
+        if events := comparison.events_of(kind):
+            yield from _event_list(kind, events, detail)
+    if check:
+        yield from _why(check, detail)
+    if notes := comparison_text.notes(found):
         yield "### Notes"
-        yield _bullets_of([_message(note, room.lines) for note in check.notes[: room.rows]], len(check.notes))
-    if rest and room.unchanged:
-        kind = "unchanged" if all(measure.verdict is Verdict.SAME for measure in rest) else "other"
-        yield details_block(text.plural(len(rest), f"{kind} metric"), list(_table(rest, _ALL)))
-    if room.rows and (trailers := comparison_text.trailers(check)):
+        yield _short_bullets([_message(note, detail.lines) for note in notes[: detail.rows]], len(notes))
+    if rest and detail.unchanged:
+        noun = "unchanged metric" if all(row.verdict is Verdict.SAME for row in rest) else "other metric"
+        yield details_block(text.plural(len(rest), noun), list(_rows_table(comparison, rest, _ALL)))
+    if check and detail.rows and (trailers := comparison_text.trailers(check)):
         how = "Say so in a commit message, where `*` matches anything, or have CI pass `--accept PATTERN`."
         yield details_block("If this is intended", [how, code_block(trailers)])
 
 
-def _table(measures: list[MetricRow], limit: int) -> Iterator[str]:
-    if rows := [_row(measure) for measure in measures[:limit]]:
-        yield table(["", *comparison_text.RowCells._fields[1:]], rows, ("base", "head", "change"))
-    if left_out := len(measures) - len(rows):
+def _rows_table(comparison: Comparison, rows: list[MetricRow], limit: int) -> Iterator[str]:
+    if shown := rows[:limit]:
+        cells = list(map(_row_cells, shown, comparison_text.table_cells(comparison, shown)))
+        yield table(comparison_text.HEADERS, cells, comparison_text.NUMBER_COLUMNS)
+    if left_out := len(rows) - len(shown):
         yield f"Not shown: {text.plural(left_out, 'more row')}."
 
 
-def _row(measure: MetricRow) -> list[str]:
-    row = comparison_text.cells(measure)
-    verdict = f"**{measure.word}**" if measure.fails else comparison_text.judgement(measure)
-    sign = "🟡" if comparison_text.is_accepted(measure) else _SIGNS.get(measure.verdict)
-    levels = (prose(level).replace(" ", "\xa0") for level in (row.base, row.head))  # a number stays with its unit
-    names = code(row.benchmark), prose(row.on), code(row.metric)
-    return [f"{sign}\xa0{verdict}" if sign else verdict, *names, *levels, prose(row.change), prose(row.note)]
-
-
-def _list(title: str, entries: list[BenchmarkEvent], room: _Room) -> Iterator[str]:
-    lines = [
-        text.join(code(e.benchmark), prose(text.summary_line(comparison_text.reason(e))), by=": ")
-        for e in entries[: room.rows]
-    ]
-    happening = entries[0].happening
-    if len(entries) > OPEN_LIST and happening is not EventKind.FAILING and not entries[0].blocks:
-        yield details_block(f"{title} ({len(entries)})", [_bullets_of(lines, len(entries))])
+def _row_cells(row: MetricRow, cells: comparison_text.RowCells) -> list[str]:
+    if row.fails:
+        sign, verdict = "🔴", f"**{row.word}**"
     else:
-        yield from (f"### {title}", _bullets_of(lines, len(entries)))
-    if happening in comparison_text.TROUBLES:
-        where = " at the base" if happening is EventKind.UNCOMPARED else ""
-        for entry in [entry for entry in entries if text.detail_lines(entry.reason)][: room.causes]:
-            log = _log(entry.reason.strip().splitlines(), room.lines)
-            yield details_block(f"How {html_code(entry.benchmark)} failed{where}", log)
+        sign, verdict = "🟡" if row.is_accepted else _SIGNS.get(row.verdict, ""), comparison_text.judgement(row)
+    # No-break spaces keep a sign with its verdict, and a number with its unit.
+    levels = (prose(level).replace(" ", "\xa0") for level in (cells.base, cells.head))
+    names = code(cells.benchmark), prose(cells.on), code(cells.metric)
+    return [text.join(sign, verdict, by="\xa0"), *names, *levels, prose(cells.change), prose(cells.note)]
+
+
+def _event_list(kind: EventKind, events: list[BenchmarkEvent], detail: _Detail) -> Iterator[str]:
+    """Yields the list of one kind of event, followed by the tracebacks that came with them."""
+    lines = [
+        text.join(code(event.benchmark), prose(text.summary_line(comparison_text.event_reason(event))), by=": ")
+        for event in events[: detail.rows]
+    ]
+    if len(events) > MAX_OPEN_EVENTS and kind is not EventKind.FAILING and not events[0].blocks:
+        yield details_block(f"{_TITLES[kind]} ({len(events)})", [_short_bullets(lines, len(events))])
+    else:
+        yield f"### {_TITLES[kind]}"
+        yield _short_bullets(lines, len(events))
+    if kind in comparison_text.KINDS_WITH_LOGS:
+        where = " at the base" if kind is EventKind.UNCOMPARED else ""
+        with_logs = [event for event in events if text.detail_lines(event.reason)]
+        for event in with_logs[: detail.causes]:
+            log = _log(event.reason.strip().splitlines(), detail.lines)
+            yield details_block(f"How {html_code(event.benchmark)} failed{where}", log)
 
 
 def _message(message: str, limit: int) -> str:
-    """A sentence, and below it the log that came with it."""
+    """Returns a message's main line as a sentence, and below it the log that came with it."""
     return "\n\n".join([prose(text.summary_line(message)), *_log(text.detail_lines(message), limit)])
 
 
 def _log(lines: list[str], limit: int) -> list[str]:
-    """Its end, where the error is."""
+    """Returns blocks that show the last `limit` lines of a log, since the error is at its end."""
     if not (lines and limit):
         return []
     if len(lines) <= limit:
@@ -140,15 +173,16 @@ def _log(lines: list[str], limit: int) -> list[str]:
     return [f"Not shown: the first {text.plural(len(lines) - limit, 'line')}.", code_block(lines[-limit:])]
 
 
-def _why(check: CheckResult, room: _Room) -> Iterator[str]:
-    explained = list(comparison_text.explained(check, explanations.MAX_NAMED))
-    suspicions = list(explanations.suspect_lines(check.suspects, explanations.MAX_NAMED))
-    if explained or suspicions:
+def _why(check: CheckResult, detail: _Detail) -> Iterator[str]:
+    """Yields the section that names the suspects and explains each benchmark that moved."""
+    explained = list(comparison_text.explained_causes(check, explanations.MAX_NAMED))
+    suspects = list(explanations.suspect_lines(check.suspects, explanations.MAX_NAMED))
+    if explained or suspects:
         yield "### Why"
-    yield _bullets_of([prose(line) for line in suspicions[: room.rows]], len(suspicions))
-    causes = ["\n\n".join(_cause(cause, reasons, room.lines)) for cause, reasons in explained[: room.causes]]
-    yield from causes[:OPEN_CAUSES]
-    if others := causes[OPEN_CAUSES:]:
+    yield _short_bullets([prose(line) for line in suspects[: detail.rows]], len(suspects))
+    causes = ["\n\n".join(_cause(cause, reasons, detail.lines)) for cause, reasons in explained[: detail.causes]]
+    yield from causes[:MAX_OPEN_CAUSES]
+    if others := causes[MAX_OPEN_CAUSES:]:
         yield details_block(text.plural(len(others), "more explanation"), others)
     if left_out := len(explained) - len(causes):
         yield f"Not shown: {text.plural(left_out, 'more explanation')}."
@@ -157,7 +191,7 @@ def _why(check: CheckResult, room: _Room) -> Iterator[str]:
 def _cause(cause: Cause, reasons: list[str], limit: int) -> Iterator[str]:
     yield f"For {text.name_on(code(cause.benchmark), prose(cause.target))}:"
     yield bullets([prose(reason) for reason in reasons])
-    for diff in comparison_text.diffs(cause):
+    for diff in comparison_text.cause_diffs(cause):
         added, removed = (sum(line.startswith(sign) for line in diff.lines) for sign in "+-")
         blocks = [code_block(diff.lines[:limit], "diff")]
         if len(diff.lines) > limit:
@@ -165,41 +199,9 @@ def _cause(cause: Cause, reasons: list[str], limit: int) -> Iterator[str]:
         yield details_block(f"Diff of {html_code(diff.name)} (+{added} -{removed})", blocks)
 
 
-def _bullets_of(lines: list[str], total: int) -> str:
+def _short_bullets(lines: list[str], total: int) -> str:
+    """Returns a list of the first lines out of `total`, which ends by saying how many more there are."""
     return bullets([*lines, f"and {total - len(lines)} more"] if total > len(lines) else lines)
-
-
-def comparison_markdown(comparison: Comparison, lines: Sequence[TableLine], machines: tuple[str, str] | None) -> str:
-    """Of the other metrics, it names those that changed; all of them, if there is no main one."""
-    has_main = any(line.cells for line in lines)
-    headers = "Verdict", "Benchmark", "On", *MAIN_METRICS.values(), "Other metrics" if has_main else "Metric"
-    blocks = (
-        f"{prose(comparison_text.sides(comparison, machines))}. Metrics: {comparison_text.verdict_tally(comparison)}.",
-        comparison_text.MACHINES_NOTE if machines else "",
-        bullets([f"{o.status}: {code(text.with_reason(o.benchmark, o.reason))}" for o in comparison.outcomes]),
-        table(headers, [_line_cells(line, has_main) for line in lines], ()),
-    )
-    return text.join(*blocks, by="\n\n") + "\n"
-
-
-def _line_cells(line: TableLine, only_changed: bool) -> list[str]:
-    main = (_cell(line.cells[metric]) if metric in line.cells else "" for metric in MAIN_METRICS)
-    others = (row for row in line.others if not only_changed or row.verdict is not Verdict.SAME)
-    rest = "; ".join(f"{code(row.series.metric)} {_cell(row)}" for row in others)
-    return [text.verdict_label(line.verdict), code(line.series.benchmark), code(line.setting), *main, rest]
-
-
-def _cell(row: Row) -> str:
-    return text.join(
-        prose(comparison_text.values(row)), comparison_text.marked_change(row), by=" "
-    )  # a unit is the user's text
-
-
-MAX_NAME = 300
-MAX_SENTENCE = 1000
-
-_PIECE = re.compile(r"`([^`]+)`([.,;:)]*)(?!\S)|(\S+?)([.,;:]*)(?!\S)")
-_PLAIN_WORD = re.compile(r"(?!.*(?:www\.|gh-\d))\(?(?:[-+]?[^\W_]+(?:[-'.,/][^\W_]+)*%?|[→∞])\)?", re.IGNORECASE)
 
 
 def code(text: str, limit: int = MAX_NAME) -> str:

@@ -1,6 +1,9 @@
-"""Tables and diffs for a terminal. Users' text goes in as `Text`, so it is never read as markup."""
+"""Prints comparisons, checks, alerts and bisections to a terminal or a CI job's log.
 
-from collections.abc import Iterable, Iterator, Sequence
+Users' text goes to rich as escaped `Text`, so it is never read as markup and cannot steer the terminal.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from rich import box
 from rich.console import Console, Group, RenderableType
@@ -9,8 +12,8 @@ from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
-from perfboard.analysis.compare.commits import Comparison, Row
-from perfboard.analysis.compare.model import CheckResult, EventKind, MetricRow
+from perfboard.analysis.check.bisection import Bisection, BisectionStep
+from perfboard.analysis.compare.model import CheckResult, Comparison, EventKind, MetricRow, Reportable, unwrap
 from perfboard.analysis.project import Project
 from perfboard.analysis.series import Verdict
 from perfboard.analysis.why.artifacts import ArtifactDiff
@@ -20,206 +23,137 @@ from perfboard.report import alert_text, comparison_text, explanations, text
 from perfboard.report.escaping import escape_for_terminal, one_line
 from perfboard.results.alerts import Alert, State
 
-VERDICT_STYLES = {Verdict.WORSE: "bold red", Verdict.BETTER: "green", Verdict.UNDECIDED: "yellow"}
-DIFF_LINES = 40  # of a diff that is not asked for whole
+# How much is printed unless the user asks for everything.
+MAX_EVENTS = 20  # of each kind but failures, which are all listed
+MAX_EXPLAINED = 5  # causes, and failures with their whole reason
+MAX_DIFF_LINES = 40  # in an alert or a bisection
+MAX_CAUSE_DIFF_LINES = 20  # in a check
+MAX_FINDINGS = 8  # of each alert in a list of alerts
+MAX_REASONS = 2  # likewise
+# These limits always hold.
+MAX_COMMITS = 20  # an alert with more candidate commits lists none
+MAX_CELL = 1000  # characters
+MAX_BISECTION_LINE = 400  # characters
 
+_COLUMN_GAP = 3  # characters between two columns of a table
+_HEADER_ALLOWANCE = 8  # characters for headers that are wider than their cells
+_VERDICT_STYLES = {Verdict.BETTER: "green", Verdict.UNDECIDED: "yellow"}
+_EVENT_STYLES = {EventKind.FAILING: "red", EventKind.UNCOMPARED: "yellow"}
+_STATE_STYLES = {State.OPEN: "bold red", State.ACKNOWLEDGED: "bold yellow", State.FIXED: "green"}
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 
 
-def plain_text(content: str, style: str = "") -> Text:
-    return Text(escape_for_terminal(content), style)
-
-
-def print_table(console: Console, headers: Iterable[str], rows: list[list[Text]]) -> None:
-    if rows:
-        console.print(table_of(headers, rows))
-
-
-def table_of(headers: Iterable[str], rows: list[list[Text]]) -> Padding:
-    """Without the columns that are empty."""
-    kept = [(header, cells) for header, *cells in zip(headers, *rows, strict=True) if any(cells)]
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for header, _ in kept:
-        is_number = header in ("base", "head", "before", "after", "change")
-        table.add_column(header, justify="right" if is_number else "left", overflow="fold")
-    for row in zip(*(cells for _, cells in kept), strict=True):
-        table.add_row(*row)
-    return Padding(table, (1, 0, 1, 2), expand=False)
-
-
-def indent_block(content: Text, by: int = 2) -> Padding:
-    """Also where it wraps, so that a line break in a user's text cannot pass for the start of another entry."""
-    return Padding(content, (0, 0, 0, by), expand=False)
-
-
-def diff_lines(diff: ArtifactDiff, limit: int | None) -> Iterator[Text]:
-    shown = diff.lines[:limit]
-    yield from (plain_text(line, _DIFF_STYLES.get(line[:1], "")) for line in shown)
-    if left_out := len(diff.lines) - len(shown):
-        yield Text(f"and {text.plural(left_out, 'more line')}", "dim")
-
-
-def print_diff(console: Console, diff: ArtifactDiff, limit: int | None = DIFF_LINES) -> None:
-    console.print(indent_block(plain_text(diff.name, "bold")))
-    for line in diff_lines(diff, limit):
-        console.print(Text("    ") + line, soft_wrap=True)
-
-
-LISTED = 20  # benchmarks of each kind but the failing
-EXPLAINED = 5  # causes, and failures with their whole reason
-CAUSE_DIFF_LINES = 20
-MAX_CELL = 1000
-
-_GAP = 3  # characters between two columns of a table
-_SPARE = 8  # characters for headers that are wider than their cells
-_EVENT_STYLES = {EventKind.FAILING: "red", EventKind.UNCOMPARED: "yellow"}
-
-
-def print_check(console: Console, check: CheckResult, everything: bool = False) -> None:
-    """`everything` adds the metrics that stayed the same, and cuts no list or diff short."""
-    for line in console.render_lines(Group(*_parts(console, check, everything)), pad=False):
+def print_comparison(console: Console, found: Reportable, everything: bool = False) -> None:
+    """Prints a comparison or a check. `everything` adds the unchanged metrics, and cuts no list or diff short."""
+    for line in console.render_lines(Group(*_comparison_parts(console, found, everything)), pad=False):
         # Wrapping can bring the :: of a benchmark's name to the start of a line, where a CI runner would obey it.
         is_command = "".join(segment.text for segment in line).lstrip().startswith("::")
         escape = Segment("\\" if is_command else "")
-        console.print(Segments([escape, *_trimmed(line), Segment.line()]), crop=False)
+        console.print(Segments([escape, *_strip_trailing_space(line), Segment.line()]), crop=False)
 
 
-def _trimmed(line: list[Segment]) -> list[Segment]:
+def _strip_trailing_space(line: list[Segment]) -> list[Segment]:
     while line and not line[-1].text.strip():
         line = line[:-1]
-    return [*line[:-1], *(Segment(last.text.rstrip(), last.style) for last in line[-1:])]
+    return [*line[:-1], Segment(line[-1].text.rstrip(), line[-1].style)] if line else []
 
 
-def _parts(console: Console, check: CheckResult, everything: bool) -> Iterator[RenderableType]:
-    for label, commit, dirty in ("base", check.base, False), ("head", check.head, check.dirty):
-        source = f"  ({check.baseline})" if label == "base" and check.baseline else ""
-        yield _line(f"{label}  {comparison_text.side(commit, dirty)}  {commit.subject if commit else ''}") + _line(
-            source, "dim"
-        )
-    shown, rest = comparison_text.split(check)
-    yield from _measures(console, shown + rest if everything else shown)
-    yield from _lists(check, everything)
-    yield from _explanations(check, everything)
-    for note in (
-        *explanations.suspect_lines(check.suspects, None if everything else explanations.MAX_NAMED),
-        *check.notes,
-    ):
-        yield plain_text(note, "yellow")
-    if trailers := comparison_text.trailers(check):
+def _comparison_parts(console: Console, found: Reportable, everything: bool) -> Iterator[RenderableType]:
+    comparison, check = unwrap(found)
+    base_name, head_name = comparison_text.side_names(comparison)
+    base, head = comparison.base.commit, comparison.head.commit
+    source = _line(f"  ({check.baseline})" if check and check.baseline else "", "dim")
+    yield _line(f"base  {base_name}  {base.subject if base else ''}") + source
+    yield _line(f"head  {head_name}  {head.subject if head else ''}")
+    shown, rest = comparison_text.split_rows(comparison)
+    yield from _rows(console, comparison, shown + rest if everything else shown)
+    yield from _events(comparison, everything)
+    if check:
+        yield from _causes(check, everything)
+    yield from (plain_text(note, "yellow") for note in comparison_text.notes(found))
+    if check and (trailers := comparison_text.trailers(check)):
         yield Text("If this is intended, pass --accept PATTERN or put this in a commit message:")
-        yield from (indent_block(_line(trailer)) for trailer in trailers)
-    if check.problem:
-        yield plain_text(check.problem, "red")
-    mark, style = ("✓", "bold green") if check.status is Exit.CLEAN else ("✗", "bold red")
-    took = f", in {check.seconds:.0f} s" if check.seconds >= 1 else ""
-    yield Text.assemble(
-        (f"{mark} {comparison_text.headline(check)}", style), f"  ({comparison_text.tally(check)}{took})"
-    )
+        yield from (_indent(_line(trailer)) for trailer in trailers)
+    if comparison.problem:
+        yield plain_text(comparison.problem, "red")
+
+    mark, style = ("✓", "bold green") if comparison.status is Exit.CLEAN else ("✗", "bold red")
+    details = comparison_text.tally(comparison)
+    if check and check.seconds >= 1:
+        details += f", in {check.seconds:.0f} s"
+    if not check and rest and not everything:  # a check may be running in pytest, which has no such flag
+        details += "; --all lists them all"
+    yield Text.assemble((f"{mark} {comparison_text.headline(found)}", style), f"  ({details})")
 
 
-def _measures(console: Console, measures: list[MetricRow]) -> Iterator[RenderableType]:
-    """A table, unless it would have to break names into shreds: then two lines a metric."""
-    rows = [_row(measure) for measure in measures]
+def _rows(console: Console, comparison: Comparison, rows: Sequence[MetricRow]) -> Iterator[RenderableType]:
+    """Yields a table of the rows, or two lines for each row if the table would be wider than the console."""
     if not rows:
         yield ""
         return
-    width = _SPARE + sum(max(map(len, column)) + _GAP for column in zip(*rows, strict=True))
+    cells = [
+        [_line(verdict, _row_style(row)), *map(_line, others)]
+        for row, (verdict, *others) in zip(rows, comparison_text.table_cells(comparison, rows), strict=True)
+    ]
+    width = _HEADER_ALLOWANCE + sum(max(map(len, column)) + _COLUMN_GAP for column in zip(*cells, strict=True))
     if width <= console.width:
-        yield table_of(["", *comparison_text.RowCells._fields[1:]], rows)
+        yield _table(comparison_text.HEADERS, cells, comparison_text.NUMBER_COLUMNS)
         return
     yield ""
-    for verdict, benchmark, on, metric, base, head, change, note in rows:
-        yield indent_block(Text("  ").join([verdict, benchmark + (Text(" on ") + on if on else "")]))
+    for verdict, benchmark, on, metric, base, head, change, note in cells:
+        yield _indent(Text("  ").join([verdict, benchmark + (Text(" on ") + on if on else "")]))
         levels = Text(" → ").join(filter(None, (base, head)))
-        yield indent_block(Text("  ").join(filter(None, (metric, levels, change, note))), 6)
+        yield _indent(Text("  ").join(filter(None, (metric, levels, change, note))), 6)
     yield ""
 
 
-def _row(measure: MetricRow) -> list[Text]:
-    verdict, *others = comparison_text.cells(measure)
-    style = "yellow" if comparison_text.is_accepted(measure) else VERDICT_STYLES.get(measure.verdict, "")
-    return [_line(verdict, style), *map(_line, others)]
+def _row_style(row: MetricRow) -> str:
+    if row.is_regression:
+        return "yellow" if row.is_accepted else "bold red"
+    return _VERDICT_STYLES.get(row.verdict, "")
 
 
-def _lists(check: CheckResult, everything: bool) -> Iterator[RenderableType]:
-    for happening in EventKind:
-        entries = comparison_text.listed_as(check, happening)
-        shown = entries if everything or happening is EventKind.FAILING else entries[:LISTED]
-        for place, entry in enumerate(shown):
-            style = "red" if entry.blocks else _EVENT_STYLES.get(happening, "")
-            yield _line(f"{happening}: {text.with_reason(entry.benchmark, comparison_text.reason(entry))}", style)
-            if happening in comparison_text.TROUBLES and (everything or place < EXPLAINED):
-                yield from (indent_block(plain_text(line, "dim"), 4) for line in text.detail_lines(entry.reason))
-        if left_out := len(entries) - len(shown):
-            yield Text(f"{happening}: and {left_out} more")
-    if check.listed:
+def _events(comparison: Comparison, everything: bool) -> Iterator[RenderableType]:
+    for kind in EventKind:
+        events = comparison.events_of(kind)
+        shown = events if everything or kind is EventKind.FAILING else events[:MAX_EVENTS]
+        for index, event in enumerate(shown):
+            style = "red" if event.blocks else _EVENT_STYLES.get(kind, "")
+            yield _line(f"{kind}: {text.with_reason(event.benchmark, comparison_text.event_reason(event))}", style)
+            if kind in comparison_text.KINDS_WITH_LOGS and (everything or index < MAX_EXPLAINED):
+                yield from (_indent(plain_text(line, "dim"), 4) for line in text.detail_lines(event.reason))
+        if left_out := len(events) - len(shown):
+            yield Text(f"{kind}: and {left_out} more")
+    if comparison.events:
         yield ""
 
 
-def _explanations(check: CheckResult, everything: bool) -> Iterator[RenderableType]:
-    explained = list(comparison_text.explained(check, None if everything else explanations.MAX_NAMED))
-    shown = explained if everything else explained[:EXPLAINED]
+def _causes(check: CheckResult, everything: bool) -> Iterator[RenderableType]:
+    """Yields the explanation of each benchmark that moved, and then what else differs between the sides."""
+    max_named = None if everything else explanations.MAX_NAMED
+    explained = list(comparison_text.explained_causes(check, max_named))
+    shown = explained if everything else explained[:MAX_EXPLAINED]
     for cause, reasons in shown:
         yield _line(text.name_on(cause.benchmark, cause.target), "bold")
-        yield from (indent_block(_line(reason)) for reason in reasons)
-        for diff in comparison_text.diffs(cause) if everything else comparison_text.diffs(cause)[:1]:
-            yield indent_block(_line(diff.name, "bold"))
-            yield from (indent_block(line, 4) for line in diff_lines(diff, None if everything else CAUSE_DIFF_LINES))
+        yield from (_indent(_line(reason)) for reason in reasons)
+        diffs = comparison_text.cause_diffs(cause)
+        for diff in diffs if everything else diffs[:1]:
+            yield _indent(_line(diff.name, "bold"))
+            yield from (_indent(line, 4) for line in _diff_lines(diff, None if everything else MAX_CAUSE_DIFF_LINES))
         yield ""
     if left_out := len(explained) - len(shown):
         yield Text(f"The Markdown and JSON reports explain {left_out} more.\n", "dim")
-
-
-def _line(content: str, style: str = "") -> Text:
-    return plain_text(one_line(content, MAX_CELL), style)
-
-
-_HEADERS = "", "benchmark", "on", "metric", "base", "head", "change", "note"
-
-
-def print_comparison(console: Console, comparison: Comparison, everything: bool) -> None:
-    """`everything` adds the metrics that stayed the same."""
-    for label, side in ("base", comparison.base), ("head", comparison.head):
-        console.print(plain_text(f"{label}  {side}  {side.commit.subject if side.commit else ''}"))
-    shown = [row for row in comparison.rows if everything or row.verdict is not Verdict.SAME]
-    print_table(console, _HEADERS, [_cells(row) for row in shown])
-    for outcome in comparison.outcomes:
-        console.print(plain_text(f"{outcome.status}: {text.with_reason(outcome.benchmark, outcome.reason)}", "red"))
-    hint = " (--all lists those too)" if len(shown) < len(comparison.rows) else ""
-    console.print(comparison_text.verdict_tally(comparison) + hint)
-
-
-def _cells(row: Row) -> list[Text]:
-    series = row.series
-    verdict = plain_text(text.verdict_label(row.verdict), VERDICT_STYLES.get(row.verdict, ""))
-    base, head = text.before_and_after(row.base, row.head, series.unit)
-    cells = (
-        series.benchmark,
-        text.setting(series),
-        series.metric,
-        base,
-        head,
-        comparison_text.percent_and_interval(row),
-        row.note,
-    )
-    return [verdict, *map(plain_text, cells)]
-
-
-LISTED_FINDINGS = 8
-LISTED_REASONS = 2
-SHOWN_COMMITS = 20
-
-_STATE_STYLES = {State.OPEN: "bold red", State.ACKNOWLEDGED: "bold yellow", State.FIXED: "green"}
+    yield from (plain_text(line, "yellow") for line in explanations.suspect_lines(check.suspects, max_named))
 
 
 def print_alerts(console: Console, project: Project, alerts: Sequence[Alert]) -> None:
     for alert in alerts:
         _print_heading(console, project, alert)
-        _print_findings(console, project, alert, LISTED_FINDINGS)
+        _print_findings(console, project, alert, MAX_FINDINGS)
         if alert.withdrawn:
             continue
         why = explain_alert(project, alert, limit=1, diffs=False)
-        lines = [line for found in why.explanations for line in explanations.reasons_for(found, LISTED_REASONS)]
+        lines = [line for found in why.explanations for line in explanations.reasons_for(found, MAX_REASONS)]
         if lines := [*lines, *explanations.suspect_lines(why.suspects, explanations.MAX_NAMED)]:
             _print_lines(console, [*lines, ""])
 
@@ -229,7 +163,7 @@ def print_alert(console: Console, project: Project, alert: Alert, why: Why, whol
     commit, commits = project.commits[alert.commit], project.between(alert.since, alert.until)
     _print_lines(console, [text.byline(commit)], "dim")
     _print_findings(console, project, alert, len(alert.findings))
-    if 1 < len(commits) <= SHOWN_COMMITS:
+    if 1 < len(commits) <= MAX_COMMITS:
         console.print("Commits that could be the cause", style="bold")
         listed = (
             f"{c.short}  {c.subject}" + ("" if c.sha in project.positions else "  (not measured)") for c in commits
@@ -259,8 +193,8 @@ def _print_explanations(console: Console, why: Why, whole_diffs: bool) -> None:
         diffs = found.difference.diffs if whole_diffs else list(explanations.main_diffs(found.difference))
         is_cut |= len(diffs) < len(found.difference.diffs)
         for diff in diffs:
-            print_diff(console, diff, None if whole_diffs else DIFF_LINES)
-            is_cut |= not whole_diffs and len(diff.lines) > DIFF_LINES
+            _print_diff(console, diff, None if whole_diffs else MAX_DIFF_LINES)
+            is_cut |= not whole_diffs and len(diff.lines) > MAX_DIFF_LINES
             console.print()
     if why.unexplained:
         console.print(f"{text.plural(why.unexplained, 'smaller change')} not explained; --all explains every one.")
@@ -279,11 +213,92 @@ def _print_heading(console: Console, project: Project, alert: Alert) -> None:
 
 def _print_findings(console: Console, project: Project, alert: Alert, limit: int) -> None:
     rows = [list(map(plain_text, alert_text.cells(project, finding, alert))) for finding in alert.findings[:limit]]
-    print_table(console, alert_text.FindingCells._fields, rows)
+    if rows:
+        console.print(_table(alert_text.FindingCells._fields, rows, alert_text.NUMBER_COLUMNS))
     if left_out := len(alert.findings) - len(rows):
         _print_lines(console, [f"and {left_out} more, which `perfboard alerts {alert.id}` lists", ""])
 
 
 def _print_lines(console: Console, lines: Sequence[str], style: str = "") -> None:
     for line in lines:
-        console.print(indent_block(plain_text(line, style)) if line else "")
+        console.print(_indent(plain_text(line, style)) if line else "")
+
+
+def step_line(step: BisectionStep) -> str:
+    """Returns one step of a bisection as a line of progress, such as "1a2b3c4d is bad: dispatches 2"."""
+    evidence = text.summary_line(step.reading.why)
+    if row := step.reading.measure:
+        cells = comparison_text.cells(row)
+        evidence = text.join(f"{row.metric} {cells.head}", "" if row.exact else cells.change)
+    return one_line(text.join(f"{step.commit.short} is {step.reading.mark}", evidence, by=": "), MAX_BISECTION_LINE)
+
+
+def print_bisection(console: Console, found: Bisection) -> None:
+    for line, style in _bisection_lines(found):
+        console.print(plain_text(line, style), soft_wrap=True)
+    for diff in explanations.main_diffs(found.difference) if found.difference else ():
+        console.print()
+        _print_diff(console, diff, MAX_DIFF_LINES)
+    for note in found.notes:
+        console.print(plain_text(note, "yellow"), soft_wrap=True)
+
+
+def _bisection_lines(found: Bisection) -> Iterator[tuple[str, str]]:
+    """Yields the lines that say which commit is blamed and why, each with its style."""
+    *skipped, last = found.candidates
+    span = f"{found.good.short}..{last.short}"
+    if found.problem:
+        yield f"No commit is blamed in {span}: {found.problem}.", "bold yellow"
+    elif culprit := found.culprit:
+        yield f"The cause is {culprit.short}  {culprit.subject}", "bold"
+        yield f"  {text.byline(culprit)}", "dim"
+    else:
+        yield f"The cause is one of the {len(found.candidates)} commits of {span}:", "bold yellow"
+        why = {step.commit.sha: text.summary_line(step.reading.why) for step in found.steps}
+        for commit in skipped:
+            yield one_line(f"  {commit.short}  {commit.subject}  (skipped: {why[commit.sha]})", MAX_BISECTION_LINE), ""
+        yield f"  {last.short}  {last.subject}  (the first that is known to be bad)", ""
+    if found.change:
+        yield one_line(f"  {found.benchmark}: {comparison_text.sentence(found.change)}", MAX_BISECTION_LINE), ""
+    if found.failure:
+        yield one_line(f"  {found.benchmark} fails: {text.summary_line(found.failure)}", MAX_BISECTION_LINE), ""
+    yield from ((f"  {line}", "") for line in explanations.bisection_reasons(found))
+
+
+def plain_text(content: str, style: str = "") -> Text:
+    """Returns escaped text, which may have several lines."""
+    return Text(escape_for_terminal(content), style)
+
+
+def _line(content: str, style: str = "") -> Text:
+    """Returns escaped text on one line of bounded length."""
+    return plain_text(one_line(content, MAX_CELL), style)
+
+
+def _indent(content: Text, by: int = 2) -> Padding:
+    """Indents every line of the text, so that a line break in a user's text cannot pass for the start of an entry."""
+    return Padding(content, (0, 0, 0, by), expand=False)
+
+
+def _table(headers: Iterable[str], rows: list[list[Text]], numbers: Collection[str]) -> Padding:
+    """Returns a table without its empty columns. The columns named in `numbers` are aligned right."""
+    kept = [(header, cells) for header, *cells in zip(headers, *rows, strict=True) if any(cells)]
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for header, _ in kept:
+        table.add_column(header, justify="right" if header in numbers else "left", overflow="fold")
+    for row in zip(*(cells for _, cells in kept), strict=True):
+        table.add_row(*row)
+    return Padding(table, (1, 0, 1, 2), expand=False)
+
+
+def _diff_lines(diff: ArtifactDiff, limit: int | None) -> Iterator[Text]:
+    shown = diff.lines[:limit]
+    yield from (plain_text(line, _DIFF_STYLES.get(line[:1], "")) for line in shown)
+    if left_out := len(diff.lines) - len(shown):
+        yield Text(f"and {text.plural(left_out, 'more line')}", "dim")
+
+
+def _print_diff(console: Console, diff: ArtifactDiff, limit: int | None) -> None:
+    console.print(_indent(plain_text(diff.name, "bold")))
+    for line in _diff_lines(diff, limit):
+        console.print(Text("    ") + line, soft_wrap=True)

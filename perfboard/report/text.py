@@ -90,8 +90,12 @@ def setting(series: Series) -> str:
 
 def full_setting(series: Series, with_machine: bool = False) -> str:
     """With its compiler, and on request its machine and number of threads."""
-    place = join(series.machine, threads(series)) if with_machine else ""
-    return join(series.compiler, setting(series), place)
+    return join(series.compiler, setting(series), machine(series) if with_machine else "")
+
+
+def machine(series: Series) -> str:
+    """Returns the machine of a series with its number of threads. Both are empty for an exact metric."""
+    return join(series.machine, threads(series))
 
 
 def threads(series: Series) -> str:

@@ -5,9 +5,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-from perfboard.analysis.compare.commits import Comparison, compare
+from perfboard.analysis.compare.commits import compare
 from perfboard.analysis.compare.machines import compare_machines, machines_of, on_machine
-from perfboard.analysis.compare.sides import VARIANT_MARK, Side, find_side, narrow_to_variants, variants_of
+from perfboard.analysis.compare.model import VARIANT_MARK, Comparison, ComparisonSide
+from perfboard.analysis.compare.sides import find_side, narrow_to_variants, variants_of
 from perfboard.analysis.project import Project
 from perfboard.errors import PerfboardError
 from perfboard.report.comparison_lines import TableLine, by_benchmark, by_metric
@@ -112,7 +113,7 @@ def _compare(snapshot: ProjectSnapshot, query: Query) -> ChosenComparison:
     return ChosenComparison(compare(project, base, head, recent=snapshot.recent), None, sides)
 
 
-def _side_name(project: Project, side: Side) -> str:
+def _side_name(project: Project, side: ComparisonSide) -> str:
     """Its commit, unless it is just one of that commit's runs."""
     if side.commit is None or side.dirty:
         return side.runs[0] if side.variant is None else f"{side.runs[0]}{VARIANT_MARK}{side.variant}"
@@ -122,7 +123,7 @@ def _side_name(project: Project, side: Side) -> str:
     return side.runs[0] if is_one_of_several else side.commit.sha
 
 
-def _resolve_side(project: Project, choice: SideChoice) -> Side:
+def _resolve_side(project: Project, choice: SideChoice) -> ComparisonSide:
     variant = choice.variant if choice.variant in ("", VARIANT_MARK) else VARIANT_MARK + choice.variant
     side = find_side(project, choice.name + variant)
     if not choice.machine:

@@ -141,7 +141,7 @@ def test_a_pass_on_one_machine_hides_no_failure_on_another(project, failing, fai
     other = Machine("another CPU", 2, "x86_64", "Linux")
     found = project(passing(0, 1), *([failure(), passing(1, 2)] if fails_first else [passing(1, 2), failure()]))
     comparison = compare(found, find_side(found, sha(0)), find_side(found, sha(1)))
-    assert [(o.benchmark, o.reason) for o in comparison.outcomes] == [(failing, f"on {other} ({other.key[:6]}): boom")]
+    assert [(o.benchmark, o.reason) for o in comparison.events] == [(failing, f"on {other} ({other.key[:6]}): boom")]
     assert ([row.verdict for row in comparison.rows], comparison.status) == (["worse"], Exit.FAILED)
     found = project(passing(1, 2, machine=other))
     assert compare(found, find_side(found, sha(0)), find_side(found, sha(1))).status == Exit.REGRESSION
@@ -184,10 +184,10 @@ def test_neither_spikes_nor_zeros_in_a_history_hide_a_large_change(project, time
 def test_a_modules_status_stands_for_its_benchmarks_until_it_runs_again(project):
     measured = result(exact(1), name="a.py::test")
     skipped = compared(project, [measured], [result(name="a.py", status=Status.SKIPPED, reason="no numpy")])
-    assert ([(o.benchmark, o.reason) for o in skipped.outcomes], skipped.rows) == ([("a.py::test", "no numpy")], [])
+    assert ([(o.benchmark, o.reason) for o in skipped.events], skipped.rows) == ([("a.py::test", "no numpy")], [])
     project(run(1, result(name="a.py", status=Status.FAILED)), run(1, measured))
     again = compared(project, [], [result(name="a.py::test", status=Status.SKIPPED)])
-    assert (again.outcomes, again.status) == ([], Exit.CLEAN)
+    assert (again.events, again.status) == ([], Exit.CLEAN)
 
 
 def test_a_shallow_clone_of_a_commit_that_was_rebased_away(project):

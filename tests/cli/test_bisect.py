@@ -12,6 +12,7 @@ from perfboard.analysis.check.bisection import Mark, search
 from perfboard.analysis.compare.model import MetricRow
 from perfboard.analysis.series import Verdict
 from perfboard.detect.two_sample import Ratio
+from perfboard.report.check_file import saved_series
 from perfboard.results import Metric
 from perfboard.runner.check.paired_timing import PairedTiming
 from perfboard.runner.git.checkout import read_checkout
@@ -140,7 +141,7 @@ def timed(tmp_path, monkeypatch):
             return []
         verdict = Verdict.WORSE if head > 1.05 * base else Verdict.SAME
         ratio = Ratio(head / base, 0.99 * head / base, 1.01 * head / base)
-        return [MetricRow(TIMED, "", "time", "s", False, base, head, verdict, ratio, 6)]
+        return [MetricRow(saved_series(TIMED, "", "time", "s", False), base, head, verdict, ratio, pairs=6)]
 
     monkeypatch.setattr(PairedTiming, "compare", compare)
     return History(tmp_path, monkeypatch, suite=TIMED_SUITE)

@@ -1,10 +1,19 @@
 """Checks made for the tests of their reports."""
 
-from perfboard.analysis.compare.model import BenchmarkEvent, Cause, CheckResult, EventKind, MetricRow
+from perfboard.analysis.compare.model import (
+    BenchmarkEvent,
+    Cause,
+    CheckResult,
+    Comparison,
+    ComparisonSide,
+    EventKind,
+    MetricRow,
+)
 from perfboard.analysis.series import Verdict
 from perfboard.analysis.why.artifacts import ArtifactDiff, Difference
 from perfboard.analysis.why.suspects import Suspects
 from perfboard.detect.two_sample import Ratio
+from perfboard.report.check_file import saved_series
 from perfboard.results import Machine
 from tests.made import commit
 
@@ -23,18 +32,22 @@ AWKWARD = [
 
 
 def count(name, base=1, head=2, verdict=Verdict.WORSE, metric="dispatches", target="", **fields):
-    return MetricRow(name, target, metric, "count", True, base, head, verdict, **fields)
+    return MetricRow(saved_series(name, target, metric, "count", True), base, head, verdict, **fields)
 
 
 def time(name, ratio, verdict, margin=0.03, **fields):
     interval = Ratio(ratio, ratio - margin, ratio + margin)
-    return MetricRow(name, "", "time", "s", False, 0.002, 0.002 * ratio, verdict, interval, 12, **fields)
-
-
-def check(*measures, **fields):
-    return CheckResult(
-        "shop", commit(1), commit(2), False, "measured in a temporary worktree", list(measures), **fields
+    return MetricRow(
+        saved_series(name, "", "time", "s", False), 0.002, 0.002 * ratio, verdict, interval, pairs=12, **fields
     )
+
+
+def comparison(*rows, events=(), problem="", project="shop"):
+    return Comparison(project, ComparisonSide(commit(1)), ComparisonSide(commit(2)), list(rows), list(events), problem)
+
+
+def check(*rows, events=(), problem="", **fields):
+    return CheckResult(comparison(*rows, events=events, problem=problem), "measured in a temporary worktree", **fields)
 
 
 def cause(name, lines, target=""):
@@ -53,7 +66,7 @@ def typical():
         count("test_sort.py::test_radix", None, 3, Verdict.NEW),
         time("test_sort.py::test_shell", 1.04, Verdict.UNDECIDED, margin=0.08),
         time("test_sort.py::test_tim", 1.0, Verdict.SAME),
-        listed=[
+        events=[
             BenchmarkEvent("test_sort.py::test_heap", EventKind.CHANGED, "its source was edited"),
             BenchmarkEvent("test_sort.py::test_radix", EventKind.NEW),
             BenchmarkEvent("test_sort.py::test_bubble", EventKind.REMOVED),
@@ -70,17 +83,18 @@ def filled_with(text):
     """With `text` in every field that users' code or commits can reach."""
     machine = Machine(text, 1, text, text, text)
     difference = Difference([ArtifactDiff(text, [f" {text}", text, "```", "````"])], text, [text], False, True)
-    measures = [
-        MetricRow(text, text, text, text, True, 1, 2, Verdict.WORSE, note=text),
+    rows = [
+        MetricRow(saved_series(text, text, text, text, True), 1, 2, Verdict.WORSE, note=text),
         count("accepted", accepted=text),
         count(text, 1, 1, Verdict.SAME),
     ]
+    sides = ComparisonSide(commit(1, subject=text)), ComparisonSide(commit(2, subject=text), dirty=True)
+    events = [BenchmarkEvent(text, kind, f"{text}\n{text}") for kind in EventKind]
     return CheckResult(
-        *(text, commit(1, subject=text), commit(2, subject=text), True, text, measures),
-        listed=[BenchmarkEvent(text, kind, f"{text}\n{text}") for kind in EventKind],
+        Comparison(text, *sides, rows, events, problem=f"{text}\n{text}"),
+        text,
         causes=[Cause(text, text, difference)],
         suspects=Suspects({text: (text, None)}, [(machine, machine)]),
         notes=[f"{text}\n{text}"],
-        problem=f"{text}\n{text}",
         places={text: (text, 3)},
     )

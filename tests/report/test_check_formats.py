@@ -12,17 +12,17 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from perfboard.analysis.compare.model import BenchmarkEvent, EventKind
+from perfboard.analysis.compare.model import BenchmarkEvent, ComparisonSide, EventKind
 from perfboard.analysis.series import Verdict
 from perfboard.detect.two_sample import Ratio
 from perfboard.errors import PerfboardError
 from perfboard.policy import accepts
-from perfboard.report import check_file, comparison_text
+from perfboard.report import check_file, comparison_text, formats
 from perfboard.report.check_file import check_document, read_check
-from perfboard.report.delivery import render
+from perfboard.report.formats import render, render_for_log
 from perfboard.report.github.job import annotations
 from perfboard.report.markdown import to_markdown
-from perfboard.report.terminal import print_check
+from perfboard.report.terminal import print_comparison
 from perfboard.runner.git.checkout import accepted_patterns
 from tests.paths import FORMATS
 from tests.report.checks import AWKWARD, cause, check, count, filled_with, time, typical
@@ -60,7 +60,7 @@ class Page(HTMLParser):
 
 def terminal(found, width=200, everything=False):
     console = Console(file=io.StringIO(), width=width)
-    print_check(console, found, everything)
+    print_comparison(console, found, everything)
     return console.file.getvalue()
 
 
@@ -74,7 +74,7 @@ def commands_in(log):
         (check(time("a", 1.04, Verdict.UNDECIDED)), "✅ perfboard: no regressions, 1 undecided"),
         (check(count("a"), count("a", metric="spills")), "❌ perfboard: 1 benchmark regressed"),
         (check(count("a", accepted="--accept a")), "✅ perfboard: 1 accepted regression, no others"),
-        (check(listed=[BenchmarkEvent("a", EventKind.FAILING)]), "❌ perfboard: 1 benchmark failed"),
+        (check(events=[BenchmarkEvent("a", EventKind.FAILING)]), "❌ perfboard: 1 benchmark failed"),
         (check(problem="nothing was measured"), "❌ perfboard: the check proves nothing"),
     ],
 )
@@ -85,7 +85,7 @@ def test_the_headline_gives_the_outcome(found, headline):
 
 def test_a_benchmark_that_was_not_compared_is_no_silent_pass():
     entry = BenchmarkEvent("test_b", EventKind.UNCOMPARED, "no baseline: failed at the base: OSError\nno such file")
-    found = check(count("test_a", 1, 1, Verdict.SAME), listed=[entry])
+    found = check(count("test_a", 1, 1, Verdict.SAME), events=[entry])
     markdown = to_markdown(found)
     assert markdown.startswith("## ✅ perfboard: no regressions, 1 benchmark not compared\n")
     assert "no such file" in markdown.partition("failed at the base</summary>")[2]
@@ -146,7 +146,7 @@ def test_markdown_shrinks_to_fit_and_says_so(name, limit):
     found = check(
         *(count(name, 1, 1, Verdict.SAME) for name in names),
         *(count(name) for name in names),
-        listed=[BenchmarkEvent(name, kind, "error\n```\n" * 50) for name in names[:30] for kind in EventKind],
+        events=[BenchmarkEvent(name, kind, "error\n```\n" * 50) for name in names[:30] for kind in EventKind],
         causes=[cause(name, ["+```"] * 500) for name in names[:30]],
     )
     markdown = to_markdown(found, limit)
@@ -177,7 +177,7 @@ def test_the_terminal_keeps_names_whole(width):
 @awkward
 def test_no_output_steers_a_terminal_or_a_ci_runner(text):
     found = filled_with(text)
-    for output in terminal(found, everything=True), *(render(found, name) for name in ("json", "junit", "markdown")):
+    for output in terminal(found, everything=True), *(render_for_log(found, name) for name in formats.FORMATS):
         assert commands_in(output) == []
         assert not re.search("[\0\x1b\x85\u202e]", output.encode().decode())
 
@@ -190,7 +190,7 @@ def test_wrapping_does_not_make_a_command_of_a_name():
 
 def test_junit_fails_regressions_and_errs_on_failures():
     broken = BenchmarkEvent("test_broken", EventKind.FAILING, "ValueError: no\n  at line 3")
-    found = dataclasses.replace(typical(), listed=[*typical().listed, broken], problem="the base did not build")
+    found = typical().with_comparison(events=[*typical().comparison.events, broken], problem="the base did not build")
     suite = ElementTree.fromstring(render(found, "junit")).find("testsuite")
     having = {
         tag: [case.get("name").rpartition("::")[2] for case in suite.findall(f"testcase[{tag}]")]
@@ -222,7 +222,9 @@ def saved(tmp_path):
     return save
 
 
-@pytest.mark.parametrize("found", [typical(), filled_with(AWKWARD[6]), dataclasses.replace(check(), base=None)])
+@pytest.mark.parametrize(
+    "found", [typical(), filled_with(AWKWARD[6]), check().with_comparison(base=ComparisonSide(None))]
+)
 def test_json_reads_back(found, saved):
     assert read_check(saved(render(found, "json"))) == found
     assert read_check(saved(render(found, "json").replace("\n", "\r\n").encode("utf-8-sig"))) == found
@@ -241,8 +243,8 @@ def test_a_report_of_version_1_still_opens():
 
 def test_an_interval_without_an_end_is_still_json(saved):
     found = check(dataclasses.replace(time("a", 1, Verdict.UNDECIDED), ratio=Ratio(1.5, 0, math.inf)))
-    (measure,) = read_check(saved(render(found, "json"))).measures
-    assert comparison_text.cells(measure).change == "1.50x (0x to ∞)"
+    (measure,) = read_check(saved(render(found, "json"))).comparison.rows
+    assert comparison_text.cells(measure).change == "1.50x (too noisy to tell)"
 
 
 def edited(**fields):

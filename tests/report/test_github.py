@@ -1,6 +1,5 @@
 """The job summary, annotations and the comment, against a local stand-in for GitHub."""
 
-import dataclasses
 import json
 import os
 from pathlib import Path
@@ -23,7 +22,7 @@ def test_tests_see_no_real_job():
 
 def test_outside_actions_only_the_files_are_written(job, hub, tmp_path, capsys):
     paths = {name: tmp_path / "out" / name for name in ("json", "junit", "markdown")}
-    assert deliver(typical(), **paths, environ=job | {"GITHUB_ACTIONS": ""}) == []
+    assert deliver(typical(), paths, environ=job | {"GITHUB_ACTIONS": ""}) == []
     assert read_check(paths["json"]) == typical()
     assert [paths[name].read_bytes()[:2] for name in ("junit", "markdown")] == [b"<?", b"##"]
     assert (hub.requests, tuple(capsys.readouterr())) == ([], ("", ""))
@@ -31,7 +30,7 @@ def test_outside_actions_only_the_files_are_written(job, hub, tmp_path, capsys):
 
 def test_a_file_that_cannot_be_written_costs_nothing_else(job, hub, tmp_path):
     with pytest.raises(PerfboardError, match="cannot be written: Is a directory"):
-        deliver(typical(), json=tmp_path, junit=tmp_path / "out.xml", environ=job)
+        deliver(typical(), {"json": tmp_path, "junit": tmp_path / "out.xml"}, environ=job)
     assert (tmp_path / "out.xml").exists()
     assert len(hub.comments) == 1
 
@@ -81,7 +80,7 @@ def test_each_key_and_project_has_its_own_comment(job, hub):
     for _ in range(2):
         for key in "", "linux", "--> @team":
             deliver(typical(), environ=job | {"PERFBOARD_COMMENT_KEY": key})
-        deliver(dataclasses.replace(typical(), project="other"), environ=job)
+        deliver(typical().with_comparison(project="other"), environ=job)
     assert hub.writes == ["POST"] * 4
     assert "perfboard (`--> @team`)" in hub.comments[2]["body"]
 
@@ -105,7 +104,7 @@ def test_a_huge_report_fits_a_comment(job, hub):
 
 
 def test_awkward_text_is_delivered(job, tmp_path):
-    assert deliver(filled_with("".join(AWKWARD)), markdown=tmp_path / "out.md", environ=job) == POSTED
+    assert deliver(filled_with("".join(AWKWARD)), {"markdown": tmp_path / "out.md"}, environ=job) == POSTED
 
 
 def test_a_stale_job_leaves_the_newer_comment(job, hub):
@@ -167,9 +166,9 @@ def test_the_token_follows_no_link_or_redirect_to_another_host(job, hub, other_h
 
 
 def test_the_token_reaches_no_report(job, hub, tmp_path, capsys):
-    found = check(listed=[BenchmarkEvent("test_env", EventKind.FAILING, f"KeyError in {job}\nmore")])
+    found = check(events=[BenchmarkEvent("test_env", EventKind.FAILING, f"KeyError in {job}\nmore")])
     paths = {name: tmp_path / name for name in ("json", "junit", "markdown")}
-    deliver(found, **paths, environ=job)
+    deliver(found, paths, environ=job)
     files = [path.read_text("utf-8") for path in (*paths.values(), tmp_path / "summary.md")]
     for output in *files, capsys.readouterr().err, hub.comments[0]["body"]:
         assert "KeyError" in output

@@ -149,7 +149,7 @@ def test_the_comment_workflow_posts_what_the_check_workflow_saved(second_job, hu
     assert steps(first)[-1]["with"]["name"].startswith(steps(second)[-2]["with"]["pattern"].removesuffix("*"))
     assert "head_repository" not in load(second)["jobs"]["comment"]["if"]  # the check comments on none itself
     assert not {"ref", "repository"} & set(steps(second)[0]["with"])
-    deliver(typical(), json=tmp_path / "reports" / "-linux $(x).json", environ={})
+    deliver(typical(), {"json": tmp_path / "reports" / "-linux $(x).json"}, environ={})
 
     done = bash(scripts(second)[-1], tmp_path, REAL, RUNNER_TEMP=str(tmp_path), PYTHONPROFILEIMPORTTIME="1")
     assert done.returncode == 0, done.stderr[-1000:]

@@ -118,11 +118,11 @@ def store_run(repo, **changes):
 
 
 def moves(check):
-    return [(m.benchmark.rpartition("::")[2], m.base, m.head, str(m.word)) for m in check.measures]
+    return [(m.benchmark.rpartition("::")[2], m.base, m.head, str(m.word)) for m in check.comparison.rows]
 
 
 def listing(check):
-    return {entry.benchmark.rpartition("::")[2]: str(entry.happening) for entry in check.listed}
+    return {entry.benchmark.rpartition("::")[2]: str(entry.kind) for entry in check.comparison.events}
 
 
 @pytest.fixture

@@ -95,10 +95,10 @@ def compare_metrics(base: Results, head: Results, policy: Policy, *, exact: bool
             series = series_for(new, metric, policy)
             was, now = before.get(key), after.get(key)
             verdict, ratio = _judged(series, was, now, old.threads == new.threads)
-            values = was.value if was else None, now.value if now else None
-            alarming = bool(was and now and not exact and is_alarming(series, was.value, now.value))
-            measure = MetricRow(series.benchmark, new.target, *key, exact, *values, verdict, ratio, note=note)
-            yield dataclasses.replace(measure, alarming=alarming) if verdict is Verdict.UNDECIDED else measure
+            base_value, head_value = was.value if was else None, now.value if now else None
+            is_undecided = verdict is Verdict.UNDECIDED
+            alarming = bool(is_undecided and was and now and is_alarming(series, was.value, now.value))
+            yield MetricRow(series, base_value, head_value, verdict, ratio, note, alarming=alarming)
 
 
 def _judged(series: Series, was: Metric | None, now: Metric | None, same_threads: bool) -> tuple[Verdict, Ratio | None]:

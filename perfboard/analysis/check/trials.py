@@ -64,9 +64,8 @@ class Trial:
             verdict = Verdict.CHANGED
         else:
             verdict = Verdict.BETTER if (shift.move is Move.DOWN) == (series.better == Better.LOWER) else Verdict.WORSE
-        about = series.benchmark, series.target, series.metric, series.unit
         alarming = verdict is Verdict.UNDECIDED and is_alarming(series, base, head)
-        return MetricRow(*about, False, base, head, verdict, ratio, len(self.shifts), alarming=alarming)
+        return MetricRow(series, base, head, verdict, ratio, pairs=len(self.shifts), alarming=alarming)
 
 
 class Trials:

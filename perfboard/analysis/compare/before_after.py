@@ -3,8 +3,9 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from perfboard.analysis.compare.commits import Comparison, Outcome, Row, compare
-from perfboard.analysis.compare.sides import Side, narrow_to_variants
+from perfboard.analysis.compare.commits import compare
+from perfboard.analysis.compare.model import BenchmarkEvent, Comparison, ComparisonSide, MetricRow
+from perfboard.analysis.compare.sides import narrow_to_variants
 from perfboard.analysis.findings.changes import series_track, verdict_on
 from perfboard.analysis.project import Project
 from perfboard.analysis.recent_values import RecentValues
@@ -28,17 +29,17 @@ class LatestResult:
 @dataclass(frozen=True)
 class BeforeAfter:
     series: Series
-    base: Side
-    head: Side
-    rows: list[Row]
-    outcomes: list[Outcome]
+    base: ComparisonSide
+    head: ComparisonSide
+    rows: list[MetricRow]
+    events: list[BenchmarkEvent]
     before: LatestResult | None
     after: LatestResult | None
     difference: Difference  # without the lines of its diffs
     suspects: Suspects
 
     @property
-    def moved(self) -> list[Row]:
+    def moved(self) -> list[MetricRow]:
         return [row for row in self.rows if row.verdict is not Verdict.SAME]
 
     @property
@@ -56,9 +57,9 @@ class BeforeAfter:
         return merged_names(*self.artifacts)
 
 
-def changed_benchmarks(comparison: Comparison) -> list[list[Row]]:
+def changed_benchmarks(comparison: Comparison) -> list[list[MetricRow]]:
     """The rows that moved, by benchmark and target, the worse first."""
-    groups: dict[tuple[object, ...], list[Row]] = {}
+    groups: dict[tuple[object, ...], list[MetricRow]] = {}
     for row in comparison.rows:
         if row.verdict in MOVED:
             groups.setdefault(result_key(row.series), []).append(row)
@@ -66,7 +67,7 @@ def changed_benchmarks(comparison: Comparison) -> list[list[Row]]:
 
 
 def before_and_after(
-    project: Project, base: Side, head: Side, series: Series, recent: RecentValues | None = None
+    project: Project, base: ComparisonSide, head: ComparisonSide, series: Series, recent: RecentValues | None = None
 ) -> BeforeAfter:
     base, head = narrow_to_variants(project, base, head)
     own = (s for s in project.series.values() if s.benchmark == series.benchmark)
@@ -76,10 +77,10 @@ def before_and_after(
         kin = [s.id for s in own if (s.params, s.target) == (series.params, series.target)]
     comparison = compare(project, base, head, kin, recent)
     before, after = (_recorded(project, side, kin, series) for side in (base, head))
-    outcomes = [outcome for outcome in comparison.outcomes if outcome.benchmark == series.benchmark]
+    events = [event for event in comparison.events if event.benchmark == series.benchmark]
     difference = compare_artifacts(_artifacts_of(before), _artifacts_of(after), diffs=False)
     others = find_suspects(project.store, [(before.run, after.run)] if before and after else [])
-    return BeforeAfter(series, base, head, comparison.rows, outcomes, before, after, difference, others)
+    return BeforeAfter(series, base, head, comparison.rows, events, before, after, difference, others)
 
 
 def with_history(project: Project, found: BeforeAfter, findings: Mapping[str, Sequence[Finding]]) -> BeforeAfter:
@@ -93,14 +94,14 @@ def with_history(project: Project, found: BeforeAfter, findings: Mapping[str, Se
         commits = finding.commit, finding.settled_at
         return all(first < project.positions.get(sha, -1) <= last for sha in commits)
 
-    def settled(row: Row) -> Row:
+    def settled(row: MetricRow) -> MetricRow:
         if row.series.exact or row.verdict in MOVED or row.base is None or row.head is None:
             return row
         own = findings.get(series_track(row.series), ())
         inside = [finding for finding in own if finding.certainty is Certainty.CONFIRMED and is_inside(finding)]
         if len(inside) != 1 or (verdict := verdict_on(row.series, inside[0])) is Verdict.SAME:
             return row
-        return Row(row.series, *inside[0].levels, verdict, note="; ".join(filter(None, (BY_HISTORY, row.note))))
+        return MetricRow(row.series, *inside[0].levels, verdict, note="; ".join(filter(None, (BY_HISTORY, row.note))))
 
     return replace(found, rows=list(map(settled, found.rows)))
 
@@ -109,7 +110,7 @@ def _artifacts_of(recorded: LatestResult | None) -> dict[str, str]:
     return recorded.artifacts if recorded else {}
 
 
-def _recorded(project: Project, side: Side, kin: Collection[int], asked: Series) -> LatestResult | None:
+def _recorded(project: Project, side: ComparisonSide, kin: Collection[int], asked: Series) -> LatestResult | None:
     """Where several machines measured the commit, the result that holds the series asked for."""
     points = project.store.points(project.name, project.stored_ids(kin), side.runs)
     if points.empty:

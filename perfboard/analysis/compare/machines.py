@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from perfboard.analysis.compare.commits import Comparison, Row, build_comparison, compare_series, judge_noisy
-from perfboard.analysis.compare.sides import Side
+from perfboard.analysis.compare.commits import build_comparison, compare_series, judge_noisy
+from perfboard.analysis.compare.model import Comparison, ComparisonSide, MetricRow
 from perfboard.analysis.compare.values import SideValues, load_values
 from perfboard.analysis.project import Project
 from perfboard.analysis.recent_values import RecentValues
@@ -16,12 +16,12 @@ from perfboard.detect.two_sample import PastValues
 from perfboard.errors import PerfboardError
 
 
-def machines_of(project: Project, side: Side) -> list[int]:
+def machines_of(project: Project, side: ComparisonSide) -> list[int]:
     """The store's numbers for them."""
     return sorted(set(project.runs.loc[project.runs["run"].isin(side.runs), "machine"].tolist()))
 
 
-def on_machine(project: Project, side: Side, machine: int, or_earlier: bool = False) -> Side:
+def on_machine(project: Project, side: ComparisonSide, machine: int, or_earlier: bool = False) -> ComparisonSide:
     """The side's runs on one machine. `or_earlier` goes back to the nearest first parent that has some."""
     runs = project.runs[project.runs["machine"] == machine]
     if own := tuple(runs.loc[runs["run"].isin(side.runs), "run"]):
@@ -31,12 +31,14 @@ def on_machine(project: Project, side: Side, machine: int, or_earlier: bool = Fa
     measured = set(clean["commit"].tolist())
     for commit in project.ancestry(side.commit.sha) if side.commit and or_earlier else ():
         if commit.sha in measured:
-            return Side(commit, tuple(clean.loc[clean["commit"] == commit.sha, "run"]), False, side.variant)
+            return ComparisonSide(commit, tuple(clean.loc[clean["commit"] == commit.sha, "run"]), False, side.variant)
     name = project.store.machines().get(machine, f"machine {machine}")
     raise PerfboardError(f"{side} was not measured on {name}; choose a branch, another commit or another machine")
 
 
-def compare_machines(project: Project, base: Side, head: Side, recent: RecentValues | None = None) -> Comparison:
+def compare_machines(
+    project: Project, base: ComparisonSide, head: ComparisonSide, recent: RecentValues | None = None
+) -> Comparison:
     """Each side is from one machine. Only an exact metric of one target at two commits can still be worse or better."""
     before, after = load_values(project, base, head)
     recent = recent or RecentValues(project)
@@ -57,8 +59,10 @@ def compare_machines(project: Project, base: Side, head: Side, recent: RecentVal
             notes.append(f"target {old.target} at the base")
         if old.threads != new.threads:
             notes.append(f"threads: {old.threads} at the base, {new.threads} at the head")
-        rows.append(Row(new, *values, verdict, ratio, "; ".join(notes)))
-    return build_comparison(before, after, rows)
+        rows.append(MetricRow(new, *values, verdict, ratio, "; ".join(notes)))
+    names = project.store.machines()
+    base_machine, head_machine = (names[machines_of(project, side)[0]] for side in (base, head))
+    return dataclasses.replace(build_comparison(project, before, after, rows), machines=(base_machine, head_machine))
 
 
 def _neutral(verdict: Verdict) -> Verdict:

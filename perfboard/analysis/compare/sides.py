@@ -1,18 +1,13 @@
 """Sets one variant's series against another's, as for two versions of a dependency on one commit."""
 
-import dataclasses
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection
+from dataclasses import replace
 
 import pandas as pd
 
+from perfboard.analysis.compare.model import VARIANT_MARK, ComparisonSide
 from perfboard.analysis.project import MIN_PREFIX, Project
-from perfboard.analysis.series import Series
 from perfboard.errors import MeasurementError, PerfboardError
-from perfboard.results import Commit
-
-VARIANT_MARK = "@"  # in the name of a side, between a commit and a variant
 
 
 def split_name(name: str, variants: Collection[str]) -> tuple[str, str | None]:
@@ -24,41 +19,7 @@ def split_name(name: str, variants: Collection[str]) -> tuple[str, str | None]:
     return (name, None) if variant is None else (name.removesuffix(VARIANT_MARK + variant), variant)
 
 
-def counterparts(of_series: Iterable[Series], others: Iterable[Series], variant: str) -> dict[Series, Series]:
-    """For each series, the one among `others` that measures the same; failing that, itself under their variant.
-
-    A variant may be another compiler, so the compilers need match only where there is a choice.
-    """
-    alike = defaultdict[tuple[object, ...], list[Series]](list)
-    for other in others:
-        alike[_measurement(other)].append(other)
-    found = {}
-    for series in of_series:
-        choice = alike.get(_measurement(series), [])
-        fitting = [other for other in choice if other.compiler == series.compiler or len(choice) == 1]
-        found[series] = fitting[0] if fitting else dataclasses.replace(series, variant=variant)
-    return found
-
-
-def _measurement(s: Series) -> tuple[object, ...]:
-    return s.benchmark, s.params, s.version, s.metric, s.target, s.unit, s.better, s.exact, s.machine, s.threads
-
-
-@dataclass(frozen=True)
-class Side:
-    commit: Commit | None
-    runs: tuple[str, ...]
-    dirty: bool
-    variant: str | None = None  # None unless the side is just one of its commit's variants
-
-    def __str__(self) -> str:
-        name = self.commit.short if self.commit else f"run {self.runs[0][:8]}"
-        if self.variant:
-            name += VARIANT_MARK + self.variant
-        return f"{name} with local edits" if self.dirty else name
-
-
-def find_side(project: Project, name: str, resolve: Callable[[str], str | None] = lambda name: None) -> Side:
+def find_side(project: Project, name: str, resolve: Callable[[str], str | None] = lambda name: None) -> ComparisonSide:
     """`name` is anything that `resolve` turns into a hash, a stored branch, or the start of a hash or of a run's id.
 
     `NAME@VARIANT` is that variant's runs there, and a variant alone is its latest run's commit.
@@ -88,13 +49,15 @@ def find_side(project: Project, name: str, resolve: Callable[[str], str | None] 
     return replace(side, variant=variant)
 
 
-def variants_of(project: Project, side: Side | None = None) -> list[str]:
+def variants_of(project: Project, side: ComparisonSide | None = None) -> list[str]:
     """In the order of their first runs. Runs without one give the empty name."""
     runs = project.runs[project.runs["run"].isin(side.runs)] if side else project.runs
     return list(dict.fromkeys(runs["variant"].tolist()))
 
 
-def narrow_to_variants(project: Project, base: Side, head: Side) -> tuple[Side, Side]:
+def narrow_to_variants(
+    project: Project, base: ComparisonSide, head: ComparisonSide
+) -> tuple[ComparisonSide, ComparisonSide]:
     """Where one side is a variant, or the two are runs of one commit in different variants, each side becomes one."""
     is_one_commit = base.commit == head.commit
     if base.variant is None and head.variant is None:
@@ -102,7 +65,7 @@ def narrow_to_variants(project: Project, base: Side, head: Side) -> tuple[Side, 
         if not (len(olds) == len(news) == 1 and olds != news):
             return base, head
 
-    def one(side: Side, other: Side) -> Side:
+    def one(side: ComparisonSide, other: ComparisonSide) -> ComparisonSide:
         if side.variant is not None:
             return side
         # At another commit the same variant is meant, and at the same commit another.
@@ -113,7 +76,9 @@ def narrow_to_variants(project: Project, base: Side, head: Side) -> tuple[Side, 
     return one(base, head), one(head, base)
 
 
-def _side_among(project: Project, runs: pd.DataFrame, name: str, resolve: Callable[[str], str | None]) -> Side:
+def _side_among(
+    project: Project, runs: pd.DataFrame, name: str, resolve: Callable[[str], str | None]
+) -> ComparisonSide:
     resolved = resolve(name)
     measured = set(runs["commit"].dropna().tolist())
     if resolved is None and name and name not in measured and (line := project.line(name)):
@@ -134,7 +99,9 @@ def _side_among(project: Project, runs: pd.DataFrame, name: str, resolve: Callab
         chosen = _built(runs[runs["commit"] == matches[0]], name)
         # Runs with local edits differ from each other too, so they stand in only one at a time.
         chosen = chosen.tail(1) if chosen["dirty"].all() else chosen[~chosen["dirty"]]
-    return Side(project.commits.get(chosen["commit"].iloc[0]), tuple(chosen["run"]), bool(chosen["dirty"].iloc[0]))
+    return ComparisonSide(
+        project.commits.get(chosen["commit"].iloc[0]), tuple(chosen["run"]), bool(chosen["dirty"].iloc[0])
+    )
 
 
 def _built(runs: pd.DataFrame, name: str) -> pd.DataFrame:
@@ -145,7 +112,7 @@ def _built(runs: pd.DataFrame, name: str) -> pd.DataFrame:
     return built
 
 
-def distance_to_measured(project: Project, line: list[str], head: Side) -> int:
+def distance_to_measured(project: Project, line: list[str], head: ComparisonSide) -> int:
     """Along a line of ancestors, to the nearest with a clean run. 0 if that is the head, or there is none."""
     runs = project.runs[project.runs["problem"] == ""]
     if not line or line[0] in set(runs["commit"]):

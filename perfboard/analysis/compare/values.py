@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import statistics
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 
-from perfboard.analysis.compare.sides import Side, counterparts, narrow_to_variants
+from perfboard.analysis.compare.model import ComparisonSide
+from perfboard.analysis.compare.sides import narrow_to_variants
 from perfboard.analysis.lost_metrics import has_run
 from perfboard.analysis.project import Project
 from perfboard.analysis.series import Series, Subject, Verdict, module_of
@@ -19,7 +21,7 @@ Statuses = dict[Subject, tuple[Status, str]]  # with the reason
 
 
 def load_values(
-    project: Project, base: Side, head: Side, of_series: Collection[int] | None = None
+    project: Project, base: ComparisonSide, head: ComparisonSide, of_series: Collection[int] | None = None
 ) -> tuple[SideValues, SideValues]:
     before, after = (SideValues(project, side, of_series) for side in narrow_to_variants(project, base, head))
     if before.side.variant != after.side.variant:
@@ -30,7 +32,7 @@ def load_values(
 class SideValues:
     """A benchmark's values count only from the machines on which it ended well."""
 
-    def __init__(self, project: Project, side: Side, of_series: Collection[int] | None = None) -> None:
+    def __init__(self, project: Project, side: ComparisonSide, of_series: Collection[int] | None = None) -> None:
         self.side = side
         self.is_imported = not any(scope.is_known for scope in project.scopes(side.runs))
         by_machine = _statuses_by_machine(project, side.runs)
@@ -59,7 +61,7 @@ class SideValues:
     def stand_for(self, other: SideValues) -> None:
         """Takes on the other side's variant, so that their series and benchmarks meet."""
         variant = other.side.variant or ""
-        twins = counterparts(self.estimates, other.estimates, variant)
+        twins = _counterparts(self.estimates, other.estimates, variant)
         self.statuses = {(name, params, variant): found for (name, params, _), found in self.statuses.items()}
         self.estimates = defaultdict(list, {twins[series]: found for series, found in self.estimates.items()})
         self.fingerprints = {twins[series]: found for series, found in self.fingerprints.items()}
@@ -129,3 +131,23 @@ def _pooled(project: Project, by_machine: Mapping[int, Statuses]) -> Statuses:
                     is_named = status is Status.FAILED and machine in names
                     pooled[subject] = status, f"on {names[machine]}: {reason}" if is_named else reason
     return pooled
+
+
+def _counterparts(of_series: Iterable[Series], others: Iterable[Series], variant: str) -> dict[Series, Series]:
+    """For each series, the one among `others` that measures the same; failing that, itself under their variant.
+
+    A variant may be another compiler, so the compilers need match only where there is a choice.
+    """
+    alike = defaultdict[tuple[object, ...], list[Series]](list)
+    for other in others:
+        alike[_measurement(other)].append(other)
+    found = {}
+    for series in of_series:
+        choice = alike.get(_measurement(series), [])
+        fitting = [other for other in choice if other.compiler == series.compiler or len(choice) == 1]
+        found[series] = fitting[0] if fitting else dataclasses.replace(series, variant=variant)
+    return found
+
+
+def _measurement(s: Series) -> tuple[object, ...]:
+    return s.benchmark, s.params, s.version, s.metric, s.target, s.unit, s.better, s.exact, s.machine, s.threads

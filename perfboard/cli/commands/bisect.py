@@ -52,7 +52,8 @@ def bisect(
     from perfboard.analysis.alerts.updating import update_alerts
     from perfboard.plugins.executors import with_remote
     from perfboard.report import alert_text
-    from perfboard.report.bisection_text import bisection_document, print_bisection
+    from perfboard.report.json import bisection_document
+    from perfboard.report.terminal import print_bisection
     from perfboard.runner.bisect import driver as searching
     from perfboard.runner.bisect.request import BisectRequest, request_for_alert
     from perfboard.runner.git import commands, history

@@ -1,11 +1,11 @@
-"""The command that gates a pull request."""
+"""Defines `perfboard check`, which fails if a pull request makes a benchmark worse."""
 
 from __future__ import annotations
 
 import dataclasses
 import enum
-import sys
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,21 +13,29 @@ import typer
 
 from perfboard.cli import measuring
 from perfboard.cli.options import Db, Server
-from perfboard.cli.output import console, warn
+from perfboard.cli.output import print_report, warn
 from perfboard.config import Config, load_config
 from perfboard.errors import PerfboardError
+from perfboard.report.formats import FORMATS, TEXT, file_flag_help
 
 if TYPE_CHECKING:
     from perfboard.analysis.compare.model import CheckResult
 
-
-class ReportFormat(enum.StrEnum):
-    TEXT = "text"
-    JSON = "json"
-    MARKDOWN = "markdown"
-    JUNIT = "junit"
+CheckFormat = enum.StrEnum("CheckFormat", [TEXT, *FORMATS])  # type: ignore[misc]
 
 
+def _with_file_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Replaces `**files` in the signature that typer reads by an option `--NAME FILE` for each report format."""
+    signature = inspect.signature(command, eval_str=True)
+    *named, _ = signature.parameters.values()
+    for name in FORMATS:
+        option = Annotated[Path | None, typer.Option(metavar="FILE", help=file_flag_help(name))]
+        named.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option))
+    command.__signature__ = signature.replace(parameters=named)  # type: ignore[attr-defined]
+    return command
+
+
+@_with_file_flags
 def check(
     paths: Annotated[
         list[str] | None,
@@ -60,20 +68,16 @@ def check(
     ] = None,
     head_run: Annotated[Path | None, typer.Option(metavar="FILE", help="The head's run file.")] = None,
     pytest_argument: measuring.PytestArguments = None,
-    json: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write the report to this file, as JSON.")
-    ] = None,
-    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="The same, as JUnit XML.")] = None,
-    markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="The same, as Markdown.")] = None,
     no_comment: Annotated[
         bool, typer.Option("--no-comment", help="In GitHub Actions, do not comment on the pull request.")
     ] = False,
     everything: Annotated[bool, typer.Option("--all", help="Also list what stayed the same.")] = False,
     db: Db = None,
     server: Server = None,
-    output_format: Annotated[
-        ReportFormat, typer.Option("--format", help="How to print the result.")
-    ] = ReportFormat.TEXT,
+    output_format: Annotated[CheckFormat, typer.Option("--format", help="How to print the result.")] = CheckFormat[
+        TEXT
+    ],
+    **files: Path | None,
 ) -> None:
     """Fail if the checkout is worse than its merge base.
 
@@ -85,7 +89,7 @@ def check(
       perfboard check --base main --exact-only
     """
     from perfboard.cli.progress import progress_bar
-    from perfboard.report import delivery, terminal
+    from perfboard.report.delivery import deliver
     from perfboard.runner.check.driver import run_check
     from perfboard.runner.check.preparation import CheckRequest
 
@@ -97,7 +101,7 @@ def check(
     if base_run or head_run:
         if not (base_run and head_run) or paths or select or base_python or compiler:
             raise PerfboardError("give both --base-run and --head-run, and nothing that chooses what to measure")
-        found = _of_run_files(config, base_run, head_run, accept or (), exact_only)
+        found = _check_run_files(config, base_run, head_run, accept or (), exact_only)
     elif base is None:
         raise PerfboardError("say what to compare with, as in `perfboard check --base origin/main`")
     else:
@@ -114,17 +118,14 @@ def check(
         with progress_bar() as on_progress:
             found = run_check(config, request, on_progress=on_progress)
     try:
-        if output_format is ReportFormat.TEXT:
-            terminal.print_check(console(), found, everything)
-        else:
-            sys.stdout.write(delivery.render(found, output_format))
+        print_report(found, output_format, everything)
     finally:  # a closed pipe must not cost the files
-        for line in delivery.deliver(found, json=json, junit=junit, markdown=markdown, comment=not no_comment):
+        for line in deliver(found, files, comment=not no_comment):
             warn(line)
     raise typer.Exit(found.status)
 
 
-def _of_run_files(
+def _check_run_files(
     config: Config, base_run: Path, head_run: Path, accept: Sequence[str], exact_only: bool
 ) -> CheckResult:
     from perfboard.analysis.check.conclusion import compare_runs, flag_patterns

@@ -16,6 +16,7 @@ import pytest
 from perfboard.errors import PerfboardError
 from perfboard.exit_status import Exit
 from perfboard.plugins.pytest.recorder import FINISHED_EXIT_CODES, Recorder
+from perfboard.report.formats import FORMATS
 from perfboard.results import Status
 from perfboard.runner.check.merge_base import merge_base
 
@@ -50,15 +51,11 @@ class CheckPlugin:
         if self.option.collectonly or exitstatus not in FINISHED_EXIT_CODES or session.shouldfail:
             return
         option = self.option
-        json, junit, markdown = map(
-            self._path, (option.perfboard_json, option.perfboard_junit, option.perfboard_markdown)
-        )
+        files = {name: self._path(self.pytest_config.getoption(f"--perfboard-{name}")) for name in FORMATS}
         try:
             self.check = self._run()
             status = self.check.status
-            self.lines += deliver(
-                self.check, json=json, junit=junit, markdown=markdown, comment=not option.perfboard_no_comment
-            )
+            self.lines += deliver(self.check, files, comment=not option.perfboard_no_comment)
         except PerfboardError as error:
             self.lines.append(f"error: {error}")
             status = error.status
@@ -136,7 +133,7 @@ class CheckPlugin:
         from rich.console import Console
 
         from perfboard.report.escaping import escape_for_terminal
-        from perfboard.report.terminal import print_check
+        from perfboard.report.terminal import print_comparison
 
         if self.check or self.lines:
             terminalreporter.section("perfboard check")
@@ -144,7 +141,7 @@ class CheckPlugin:
             text, writer = io.StringIO(), self.pytest_config.get_terminal_writer()
             width = writer.fullwidth if terminalreporter.isatty else 400
             plain: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False}
-            print_check(Console(file=text, width=width, force_terminal=writer.hasmarkup, **plain), self.check)
+            print_comparison(Console(file=text, width=width, force_terminal=writer.hasmarkup, **plain), self.check)
             terminalreporter.write(text.getvalue())
         for line in self.lines:
             terminalreporter.write_line(escape_for_terminal(line))

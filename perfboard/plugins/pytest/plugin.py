@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from perfboard.report.formats import FORMATS, file_flag_help
 from perfboard.runner.boot import pytest_internals
 
 if TYPE_CHECKING:
@@ -30,12 +31,11 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
         ("budget", {"metavar": "SECONDS", "type": float}, "The time for comparing times."),
         ("own-benchmarks", {"action": "store_true"}, "Let the base run its own benchmarks, not the head's."),
         ("base-python", {"metavar": "PATH"}, "A Python that has the base installed."),
-        ("json", {"metavar": "PATH"}, "Write the check's report here, as JSON."),
-        ("junit", {"metavar": "PATH"}, "The same, as JUnit XML."),
-        ("markdown", {"metavar": "PATH"}, "The same, as Markdown."),
         ("no-comment", {"action": "store_true"}, "In GitHub Actions, do not comment on the pull request."),
     ):
         group.addoption(f"--perfboard-{flag}", help=purpose, **settings)
+    for name in FORMATS:
+        group.addoption(f"--perfboard-{name}", metavar="PATH", help=file_flag_help(name))
     group.addoption("--perfboard-journal", help=argparse.SUPPRESS)  # how `perfboard run` follows its session
 
 

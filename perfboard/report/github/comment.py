@@ -117,7 +117,7 @@ def without_token(text: str, environ: Mapping[str, str]) -> str:
 
 def _body(check: CheckResult, event: JobEvent, key: str, environ: Mapping[str, str]) -> str:
     """Its first line marks it as this project's and this key's."""
-    marker = f"<!-- perfboard-check {digest([check.project, key])[:16]} -->\n"
+    marker = f"<!-- perfboard-check {digest([check.comparison.project, key])[:16]} -->\n"
     remarks = ["The pull request's own job wrote these results."] if event.follows_a_run else []
     if event.run_url:
         remarks.append(f"[The run]({event.run_url}) has the job summary.")

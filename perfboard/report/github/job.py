@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from perfboard.analysis.compare.model import BenchmarkEvent, CheckResult, EventKind
+from perfboard.analysis.compare.model import BenchmarkEvent, CheckResult, EventKind, MetricRow
 from perfboard.report import comparison_text, text
 from perfboard.report.escaping import escape_controls, one_line
 from perfboard.report.markdown import to_markdown
@@ -34,29 +34,38 @@ def summary(check: CheckResult, path: Path, label: str) -> str:
 
 
 def annotations(check: CheckResult) -> Iterator[str]:
-    """Workflow commands: errors for what fails the check, warnings for its gaps, notices for accepted regressions."""
+    """Yields the workflow commands that annotate the benchmarks' lines.
 
-    def listed(title: str, entries: Iterable[BenchmarkEvent]) -> list[_Annotation]:
-        return [
-            _Annotation(title, entry.benchmark, [text.summary_line(comparison_text.reason(entry))]) for entry in entries
-        ]
-
-    errors = [_Annotation("The check proves nothing", "", [check.problem])] if check.problem else []
-    errors += listed("Benchmark failed", comparison_text.listed_as(check, EventKind.FAILING))
-    errors += listed("Benchmark may have regressed", (entry for entry in check.listed if entry.blocks))
-    gaps = (entry for entry in comparison_text.listed_as(check, EventKind.UNCOMPARED) if not entry.blocks)
-    warnings = listed("Benchmark not compared", gaps)
-    for name, measures in comparison_text.regressions(check).items():
-        errors.append(_Annotation("Performance regression", name, list(map(comparison_text.sentence, measures))))
-    accepted = comparison_text.by_benchmark(list(filter(comparison_text.is_accepted, check.measures)))
-    notices = [
-        _Annotation("Accepted regression", name, list(map(comparison_text.sentence, m))) for name, m in accepted.items()
-    ]
+    Whatever fails the check is an error, a harmless gap in it is a warning, and an accepted regression is a notice.
+    """
+    comparison = check.comparison
+    errors = [_Annotation("The check proves nothing", "", [comparison.problem])] if comparison.problem else []
+    errors += _for_events("Benchmark failed", comparison.events_of(EventKind.FAILING))
+    errors += _for_events("Benchmark may have regressed", (event for event in comparison.events if event.blocks))
+    errors += _for_rows("Performance regression", (row for row in comparison.rows if row.fails))
+    gaps = (event for event in comparison.events_of(EventKind.UNCOMPARED) if not event.blocks)
+    warnings = _for_events("Benchmark not compared", gaps)
+    notices = _for_rows("Accepted regression", (row for row in comparison.rows if row.is_accepted))
     for level, found in ("error", errors), ("warning", warnings), ("notice", notices):
         if len(found) > MAX_ANNOTATIONS:
             kept = found[: MAX_ANNOTATIONS - 1]
             found = [*kept, _Annotation("perfboard", "", [f"The job summary lists {len(found) - len(kept)} more."])]
         yield from (_command(level, annotation, check.places.get(annotation.benchmark)) for annotation in found)
+
+
+def _for_events(title: str, events: Iterable[BenchmarkEvent]) -> list[_Annotation]:
+    return [
+        _Annotation(title, event.benchmark, [text.summary_line(comparison_text.event_reason(event))])
+        for event in events
+    ]
+
+
+def _for_rows(title: str, rows: Iterable[MetricRow]) -> list[_Annotation]:
+    """Returns one annotation for each benchmark, with a line for each of its rows."""
+    return [
+        _Annotation(title, benchmark, [comparison_text.sentence(row) for row in own])
+        for benchmark, own in comparison_text.by_benchmark(rows).items()
+    ]
 
 
 def _command(level: str, annotation: _Annotation, place: tuple[str, int] | None) -> str:

@@ -116,8 +116,8 @@ def exact_measures(probes: Probes, base: Run, head: Run) -> Iterator[MetricRow]:
         before = {(metric.name, metric.unit): metric.value for metric in old.metrics if metric.exact}
         for metric in new.metrics:
             if metric.exact and (value := before.get((metric.name, metric.unit))) is not None:
-                verdict = series_for(new, metric, probes.task.config.policy).judge(value, metric.value)
-                yield MetricRow(name, new.target, metric.name, metric.unit, True, value, metric.value, verdict)
+                series = series_for(new, metric, probes.task.config.policy)
+                yield MetricRow(series, value, metric.value, series.judge(value, metric.value)).with_benchmark(name)
 
 
 def is_same_metric(one: MetricRow, other: MetricRow) -> bool:

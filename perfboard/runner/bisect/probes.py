@@ -88,7 +88,7 @@ class Probes:
 
     def compare_times(self, base: str, head: str, names: Collection[str]) -> list[MetricRow]:
         """The noisy metrics. Raises MeasurementError if a commit cannot be built. Some commit has to be measured."""
-        path = self._file("pair", base, head, sorted(names))
+        path = self._file("paired rows", base, head, sorted(names))
         if (state := _load(path)) is None:
             anywhere = {name: nodeid for ids in self._ids.values() for name, nodeid in ids.items()}
             old, new = (anywhere | self._ids.get(sha, {}) for sha in (base, head))
@@ -98,7 +98,7 @@ class Probes:
             state = to_jsonable(self.task.compare_times(base, head, self.own_benchmarks, tests))
             path.write_text(json.dumps(state))
         measures = TypeAdapter(list[MetricRow]).validate_python(state)
-        return [dataclasses.replace(m, benchmark=self._current(m.benchmark)) for m in measures]
+        return [m.with_benchmark(self._current(m.benchmark)) for m in measures]
 
     def save(self, sha: str, base: str = "", measures: Collection[MetricRow] = ()) -> None:
         """Stores what was measured at a commit, if anything was, with what a comparison with `base` found."""

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from perfboard.analysis.check import conclusion, coverage, judging
 from perfboard.analysis.check.baseline import baseline_runs
 from perfboard.analysis.check.judging import Results
-from perfboard.analysis.compare.model import CheckResult, MetricRow
+from perfboard.analysis.compare.model import CheckResult, Comparison, ComparisonSide, MetricRow
 from perfboard.config import Config
 from perfboard.errors import MeasurementError
 from perfboard.runner.check import times
@@ -32,7 +32,8 @@ def run_check(
             check = _CheckRun(sides, request, commit, on_progress).run()
         except MeasurementError as error:  # reported like any outcome, or the last push's comment would stand
             base, here = read_commit(config.root, commit), read_checkout(config.root)
-            check = CheckResult(config.project, base, here.commit, here.dirty, "not compared", [], problem=str(error))
+            both = ComparisonSide(base), ComparisonSide(here.commit, dirty=here.dirty)
+            check = CheckResult(Comparison(config.project, *both, problem=str(error)), "not compared")
     return dataclasses.replace(check, seconds=time.monotonic() - began)
 
 
@@ -69,13 +70,12 @@ class _CheckRun:
         explained = {entry.benchmark for entry in timed.listed}
         unsettled = coverage.undecided_events((m for m in measures if m.benchmark not in explained), times.REMEDY)
         start_error = "" if measures else base.first.start_error
-        check = dataclasses.replace(
-            self._new_check("measured in a temporary worktree", measures),
-            listed=[*timed.listed, *unsettled, *base.lost_metrics()],
-            notes=list(dict.fromkeys([*self.notes, *sides.notes, *base.notes])),
+        check = self._new_check("measured in a temporary worktree", measures).with_comparison(
+            events=[*timed.listed, *unsettled, *base.lost_metrics()],
             problem=start_error and f"nothing could be measured at the base: {start_error}",
-            suspects=conclusion.run_suspects(base.first.run, head.run),
         )
+        notes = list(dict.fromkeys([*self.notes, *sides.notes, *base.notes]))
+        check = dataclasses.replace(check, notes=notes, suspects=conclusion.run_suspects(base.first.run, head.run))
         own = {s: result for s, result in base.own().items() if s in head.results or not sides.is_by_id}
         return self._conclude(check, own, results)
 
@@ -94,9 +94,9 @@ class _CheckRun:
         if results:
             far = f", from {line[distance].short}, {distance} before the merge base" if distance else ""
             self.notes.append(f"Only stored exact metrics are compared{far}.")
-        check = dataclasses.replace(check, base=line[distance], notes=self.notes, problem=str(error))
-        check = self._conclude(check, results, results)
-        return dataclasses.replace(check, listed=[entry for entry in check.listed if entry.reason])
+        check = check.with_comparison(base=ComparisonSide(line[distance]), problem=str(error))
+        check = self._conclude(dataclasses.replace(check, notes=self.notes), results, results)
+        return check.with_comparison(events=[event for event in check.comparison.events if event.reason])
 
     def _new_check(self, baseline: str, measures: list[MetricRow]) -> CheckResult:
         config, checkout = self.sides.config, self.sides.head_side.checkout
@@ -105,7 +105,8 @@ class _CheckRun:
             read_commit(config.root, self.commit),
             self.sides.head().source_locations(self.sides.inventory.top),
         )
-        return CheckResult(config.project, base, checkout.commit, checkout.dirty, baseline, measures, places=places)
+        both = ComparisonSide(base), ComparisonSide(checkout.commit, dirty=checkout.dirty)
+        return CheckResult(Comparison(config.project, *both, measures), baseline, places=places)
 
     def _conclude(self, check: CheckResult, own: Results, base: Results) -> CheckResult:
         head: Results = self.sides.head().results
@@ -113,5 +114,5 @@ class _CheckRun:
             has_metrics = any(result.metrics for result in head.values())
             base, head = conclusion.without_noisy_metrics(base), conclusion.without_noisy_metrics(head)
             if has_metrics and not any(result.metrics for result in head.values()):
-                return dataclasses.replace(check, problem="nothing was measured: there is no exact metric")
+                return check.with_comparison(problem="nothing was measured: there is no exact metric")
         return conclusion.conclude(check, own, base, head, self.accepted, self.sides.config.policy)

@@ -5,8 +5,6 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from perfboard.analysis.compare.commits import Outcome
-from perfboard.analysis.compare.sides import Side
 from perfboard.analysis.series import Verdict
 from perfboard.detect.two_sample import Ratio
 from perfboard.results import Better, Commit, Status
@@ -120,6 +118,21 @@ class Row(Series):
     verdict: Verdict
     ratio: Ratio | None
     note: str
+
+
+class Side(BaseModel):
+    commit: Commit | None
+    runs: list[str]
+    dirty: bool
+    variant: str | None = None
+
+
+class Outcome(BaseModel):
+    """A benchmark that failed at the head, or that was measured at the base and is skipped at the head."""
+
+    benchmark: str
+    status: Status
+    reason: str
 
 
 class Comparison(BaseModel):

@@ -9,15 +9,16 @@ from typing import Any
 import flask
 from dash import Dash, html
 
-from perfboard.analysis.compare.commits import INCOMPARABLE, Comparison, Row
-from perfboard.analysis.compare.sides import VARIANT_MARK, variants_of
+from perfboard.analysis.compare.commits import INCOMPARABLE
+from perfboard.analysis.compare.model import VARIANT_MARK, Comparison, MetricRow
+from perfboard.analysis.compare.sides import variants_of
 from perfboard.analysis.project import Project
 from perfboard.analysis.series import RANKS, Verdict
 from perfboard.errors import PerfboardError
 from perfboard.report import comparison_text, text
 from perfboard.report.comparison_lines import MAIN_METRICS, TableLine, relative_change
 from perfboard.report.csv import to_csv
-from perfboard.report.markdown import comparison_markdown
+from perfboard.report.markdown import to_markdown
 from perfboard.ui import controls, grids, parts, urls
 from perfboard.ui.compare_sides import ChosenComparison, SideChoice, choose_sides, chosen_comparison
 from perfboard.ui.grids import cell_line
@@ -37,9 +38,7 @@ def layout(snapshot: ProjectSnapshot, query: Query) -> Any:
         return [parts.heading("Compare"), pickers, parts.notice("These cannot be compared", f"{error}.")]
     comparison = found.comparison
     return [
-        parts.heading(
-            "Compare machines" if found.machines else "Compare", comparison_text.sides(comparison, found.machines)
-        ),
+        parts.heading("Compare machines" if found.machines else "Compare", comparison_text.sides(comparison)),
         pickers,
         *_warnings(found),
         verdict_counts(comparison, found.lines, of_machines=bool(found.machines)),
@@ -96,7 +95,7 @@ def _options(project: Project) -> dict[str, str]:
 def _warnings(found: ChosenComparison) -> list[Any]:
     if found.machines:
         return [parts.banner(comparison_text.MACHINES_NOTE, "info")]
-    if apart := sum(row.note == INCOMPARABLE for row in found.comparison.rows):
+    if apart := sum(row.is_incomparable for row in found.comparison.rows):
         advice = "Choose a machine on each side to compare the machines."
         return [parts.banner(f"{text.plural(apart, 'metric')} cannot be compared: {INCOMPARABLE}. {advice}")]
     return []
@@ -114,9 +113,9 @@ def register(app: Dash, snapshots: SnapshotCache) -> None:
         except PerfboardError as error:
             return flask.Response(f"{error}\n", 400, mimetype="text/plain")
         lines = _visible_lines(found, query)
+        rows = list({row.series.id: row for line in lines for row in line.rows}.values())
         if kind == "md":
-            return flask.Response(comparison_markdown(found.comparison, lines, found.machines), mimetype="text/plain")
-        rows = {row.series.id: row for line in lines for row in line.rows}.values()
+            return flask.Response(to_markdown(found.comparison, rows=rows), mimetype="text/plain")
         sides = found.comparison.base, found.comparison.head
         name = "-".join(side.commit.short if side.commit else "run" for side in sides)
         headers = {"Content-Disposition": f'attachment; filename="compare-{name}.csv"'}
@@ -150,7 +149,7 @@ def _verdict_count(verdict: Verdict, metrics: int, benchmarks: int) -> Any:
 
 
 def unmeasured_card(comparison: Comparison) -> Any:
-    said = [(outcome.status, text.with_reason(outcome.benchmark, outcome.reason)) for outcome in comparison.outcomes]
+    said = [(event.head_status, text.with_reason(event.benchmark, event.reason)) for event in comparison.events]
     body = [html.P([parts.badge(f"✗ {status}", "worse"), f" {reason}"]) for status, reason in said[:LISTED_OUTCOMES]]
     if rest := [f"{status}: {reason}" for status, reason in said[LISTED_OUTCOMES:]]:
         body.append(parts.folded(f"{len(rest):,} more", html.Pre("\n".join(rest), className="outcomes")))
@@ -264,7 +263,7 @@ def _row(found: ChosenComparison, line: TableLine, by_metric: bool, all_metrics:
     )
 
 
-def _why_link(found: ChosenComparison, row: Row) -> list[dict[str, str]]:
+def _why_link(found: ChosenComparison, row: MetricRow) -> list[dict[str, str]]:
     """Why follows one series, which a pair from two machines is not."""
     base, head = found.names
     is_pair = found.machines and (row.note or not row.series.exact)
@@ -275,7 +274,7 @@ def _why_link(found: ChosenComparison, row: Row) -> list[dict[str, str]]:
     ]
 
 
-def _cell(row: Row) -> list[dict[str, str]]:
+def _cell(row: MetricRow) -> list[dict[str, str]]:
     values = cell_line(comparison_text.values(row), "value", urls.history(row.series.id))
     return [values, cell_line(comparison_text.marked_change(row), f"detail {row.verdict}", label=row.verdict)]
 

@@ -7,7 +7,8 @@ from dash import html
 
 from perfboard.analysis.compare.before_after import BeforeAfter, before_and_after, changed_benchmarks, with_history
 from perfboard.analysis.compare.commits import compare
-from perfboard.analysis.compare.sides import Side, find_side
+from perfboard.analysis.compare.model import ComparisonSide
+from perfboard.analysis.compare.sides import find_side
 from perfboard.errors import PerfboardError
 from perfboard.ui import parts, urls
 from perfboard.ui.snapshot import ProjectSnapshot
@@ -57,7 +58,7 @@ def summary(found: BeforeAfter, query: Query) -> list[Any]:
     return [heading, html.Div(sides, className="commits"), sections.overview(found, links_to_history=True)]
 
 
-def _benchmark_chooser(snapshot: ProjectSnapshot, base: Side, head: Side, query: Query) -> Any:
+def _benchmark_chooser(snapshot: ProjectSnapshot, base: ComparisonSide, head: ComparisonSide, query: Query) -> Any:
     """Returns the list of the changed benchmarks to choose from, for an address that names no series."""
     sides = query["base"], query["head"]
     changed = changed_benchmarks(compare(snapshot.project, base, head, recent=snapshot.recent))

@@ -8,7 +8,7 @@ from dash import html
 from markupsafe import Markup
 
 from perfboard.analysis.compare.before_after import BeforeAfter, before_and_after, changed_benchmarks
-from perfboard.analysis.compare.commits import Comparison, Row
+from perfboard.analysis.compare.model import Comparison, MetricRow
 from perfboard.analysis.project import Project
 from perfboard.analysis.recent_values import RecentValues
 from perfboard.analysis.series import Verdict, result_key
@@ -55,7 +55,7 @@ def comparison_page(project: Project, comparison: Comparison) -> str:
 
 
 def _explanations(
-    project: Project, comparison: Comparison, changed: Sequence[Sequence[Row]]
+    project: Project, comparison: Comparison, changed: Sequence[Sequence[MetricRow]]
 ) -> tuple[list[Markup], dict[object, str]]:
     """Of as many changed benchmarks as fit, and the anchor of each by its result's key."""
     keys = {result_key(rows[0].series) for rows in changed[:MAX_EXPLAINED]}
@@ -96,7 +96,7 @@ def _table(lines: Sequence[TableLine], anchors: Mapping[object, str]) -> Any:
     return parts.card("Benchmarks", searchable_table("benchmarks", names, rows), hint="Changed ones first.")
 
 
-def _cell(row: Row, label: str = "") -> TableCell:
+def _cell(row: MetricRow, label: str = "") -> TableCell:
     mark = "" if row.verdict is Verdict.SAME else f"{text.MARKS[row.verdict]} "
     key = min(max(relative_change(row), -_LARGEST), _LARGEST)
     return TableCell(
@@ -107,7 +107,7 @@ def _cell(row: Row, label: str = "") -> TableCell:
     )
 
 
-def _others(rows: Sequence[Row]) -> TableCell:
+def _others(rows: Sequence[MetricRow]) -> TableCell:
     """The gravest, with the rest below it."""
     if not rows:
         return TableCell()

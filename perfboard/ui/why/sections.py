@@ -7,8 +7,7 @@ from typing import Any
 from dash import html
 
 from perfboard.analysis.compare.before_after import BeforeAfter
-from perfboard.analysis.compare.commits import Row
-from perfboard.analysis.compare.sides import Side
+from perfboard.analysis.compare.model import ComparisonSide, MetricRow
 from perfboard.analysis.series import MOVED, Series, Verdict
 from perfboard.report import explanations, text
 from perfboard.report.comparison_text import interval
@@ -41,7 +40,7 @@ def labels_of(found: BeforeAfter) -> list[str]:
     return [f"Before · {found.base}", f"After · {found.head}"]
 
 
-def side_line(label: str, side: Side) -> Any:
+def side_line(label: str, side: ComparisonSide) -> Any:
     return html.P(
         [html.Span(label, className="muted"), html.Code(str(side)), side.commit.subject if side.commit else ""]
     )
@@ -60,7 +59,7 @@ def _summary(found: BeforeAfter) -> Any:
     decisions, conclusions = reasons[: len(difference.decisions)], reasons[len(difference.decisions) :]
     conclusions += explanations.suspect_lines(found.suspects, explanations.MAX_NAMED)
     body: list[Any] = [html.P(_headline(found), className="headline")]
-    body += [parts.banner(f"{o.status.capitalize()}: {text.summary_line(o.reason)}", "worse") for o in found.outcomes]
+    body += [parts.banner(f"{e.kind.capitalize()}: {text.summary_line(e.reason)}", "worse") for e in found.events]
     body.append(html.Ul([html.Li(line) for line in (*decisions[:MAX_DECISIONS], *conclusions)], className="reasons"))
     if rest := decisions[MAX_DECISIONS:]:
         more = html.Ul([html.Li(line) for line in rest], className="reasons")
@@ -93,7 +92,7 @@ def _headline(found: BeforeAfter) -> list[Any] | str:
 def _metrics(found: BeforeAfter, links_to_history: bool) -> Any:
     several_machines = len({row.series.machine for row in found.rows if row.series.machine}) > 1
 
-    def table(rows: Sequence[Row]) -> Any:
+    def table(rows: Sequence[MetricRow]) -> Any:
         names = "Metric", "Before", "After", "Change", "Verdict"
         return parts.table(names, [list(_cells(row, links_to_history, several_machines)) for row in rows], names[1:4])
 
@@ -106,7 +105,7 @@ def _metrics(found: BeforeAfter, links_to_history: bool) -> Any:
     return parts.card("Metrics", *body or [parts.muted("There are none to compare.")])
 
 
-def _cells(row: Row, links_to_history: bool, with_machine: bool) -> Iterator[Any]:
+def _cells(row: MetricRow, links_to_history: bool, with_machine: bool) -> Iterator[Any]:
     series = row.series
     notes = filter(None, (series.machine if with_machine else "", row.note))
     name = parts.link(series.metric, urls.history(series.id)) if links_to_history else series.metric

@@ -59,8 +59,8 @@ def test_a_check_fails_on_a_new_graph_break_or_kernel_and_says_why():
     runs = [run(n, result(*perf.metrics.values(), artifacts=perf.artifacts)) for n, perf in enumerate((old, new))]
     check = compare_runs(*runs, {}, Policy())
     assert check.status is Exit.REGRESSION
-    assert {"graph_breaks", "dispatches"} <= {measure.metric for measure in check.measures if measure.fails}
-    ((_, reasons),) = comparison_text.explained(check)
+    assert {"graph_breaks", "dispatches"} <= {measure.metric for measure in check.comparison.rows if measure.fails}
+    ((_, reasons),) = comparison_text.explained_causes(check)
     assert reasons[0].startswith('dynamo: `print("got here")` in logged of test_inductor.py: breaks the graph (line ')
     assert "`if y.max() > 100:` in after of" in reasons[1] and "Data-dependent branching" in reasons[1]
     assert {"gt, max is now a kernel", "aten.cumsum is now a fallback to eager torch"} <= set(reasons)

@@ -26,7 +26,11 @@ def test_a_regression_fails_with_its_diff_and_leaves_the_checkout_alone(repo):
     before = repo.git("status", "--porcelain", "--ignored"), repo.git("reflog"), repo.git("for-each-ref")
     check = repo.check()
     assert (check.status, moves(check)) == (Exit.REGRESSION, [("test_calls", 1, 2, "worse")])
-    assert (check.base.subject, check.dirty, check.listed) == ("The base", True, [])
+    assert (check.comparison.base.commit.subject, check.comparison.head.dirty, check.comparison.events) == (
+        "The base",
+        True,
+        [],
+    )
     assert "+call" in check.causes[0].difference.diffs[0].lines
     assert check.places == {"test_it.py::test_calls": ("test_it.py", 3)}
     assert (repo.git("status", "--porcelain", "--ignored"), repo.git("reflog"), repo.git("for-each-ref")) == before
@@ -64,7 +68,7 @@ def test_what_came_went_changed_and_failed_is_listed(repo):
         "test_skipping": "skipped",
     }
     assert "may be what was test_it.py::test_gone" in next(
-        entry.reason for entry in check.listed if "newer" in entry.benchmark
+        entry.reason for entry in check.comparison.events if "newer" in entry.benchmark
     )
     assert (check.status, {word for *_, word in moves(check)}) == (Exit.FAILED, {"same"})
 
@@ -88,7 +92,7 @@ def test_a_renamed_function_does_not_hide_a_regression(repo, file):
     base = BASE | {"conftest.py": ""}
     repo.propose(base, {"pkg.py": "CALLS = RENAMED = 2\n", file: "from pkg import RENAMED\n" + base[file]})
     check = repo.check()
-    assert (moves(check), check.listed) == ([("test_calls", 1, 2, "worse")], [])
+    assert (moves(check), check.comparison.events) == ([("test_calls", 1, 2, "worse")], [])
     assert "The base ran its own" in check.notes[0]
 
 
@@ -134,7 +138,7 @@ def test_a_base_that_does_not_build_is_no_pass_but_the_store_can_show_a_regressi
 def test_a_base_where_pytest_does_not_start_is_no_pass(repo):
     repo.propose(BASE | {"conftest.py": "import pkg", "pkg.py": "import dropped_dependency"}, WORSE)
     check = repo.check()
-    assert (check.status, "dropped_dependency" in check.problem) == (Exit.FAILED, True)
+    assert (check.status, "dropped_dependency" in check.comparison.problem) == (Exit.FAILED, True)
 
 
 @pytest.mark.parametrize("repo", ["a [project]"], indirect=True)
@@ -153,7 +157,7 @@ def test_thing(benchmark, thing):
     repo.propose(BASE | {"test_it.py": suite, "pytest.ini": settings, ".gitignore": "data"}, WORSE)
     repo.write({"data/x": "abc"})
     check = repo.check()
-    assert (sorted(word for *_, word in moves(check)), check.listed) == (["slower", "slower", "worse"], [])
+    assert (sorted(word for *_, word in moves(check)), check.comparison.events) == (["slower", "slower", "worse"], [])
     assert repo.git("status", "--porcelain", "--ignored") == "!! data/"
 
 
@@ -162,8 +166,8 @@ def test_a_head_that_crashes_only_when_it_is_timed_for_longer_fails(repo):
     repo.propose(
         {"pkg.py": "run = int", "test_it.py": "import pkg\ndef test_it(perf): perf(pkg.run)"}, {"pkg.py": code}
     )
-    (entry,) = repo.check().listed
-    assert (entry.happening, entry.reason) == ("failing", "when timed again: pytest stopped with status 9")
+    (entry,) = repo.check().comparison.events
+    assert (entry.kind, entry.reason) == ("failing", "when timed again: pytest stopped with status 9")
 
 
 def test_a_time_that_looks_much_worse_is_measured_past_the_budget_or_is_no_pass(repo, monkeypatch):
@@ -179,9 +183,9 @@ def test_a_time_that_looks_much_worse_is_measured_past_the_budget_or_is_no_pass(
 def test_measuring_nothing_fails(repo):
     repo.propose({"test_it.py": "def test_time(benchmark):\n    benchmark(int)\ndef test_plain(): pass"}, {"a": ""})
     check = repo.check(exact_only=True)
-    assert (check.status, check.problem) == (Exit.FAILED, "nothing was measured: timing is switched off")
+    assert (check.status, check.comparison.problem) == (Exit.FAILED, "nothing was measured: timing is switched off")
     repo.write({"test_it.py": "def test_rate(perf):\n    perf.record('rate', 2.5)"})
-    assert repo.check(exact_only=True).problem == "nothing was measured: there is no exact metric"
+    assert repo.check(exact_only=True).comparison.problem == "nothing was measured: there is no exact metric"
 
 
 def test_times_are_compared_in_fresh_processes_that_take_turns(repo, tmp_path):
@@ -198,7 +202,7 @@ def test_rate(perf): perf.record("rate", [100 / pkg.COST] * 3, unit="1/s", bette
 """
     repo.propose({"pkg.py": "COST = 1.0", "test_it.py": suite}, {"pkg.py": "COST = 1.25"})
     check = repo.check()
-    found = {m.benchmark.partition("::")[2]: (m.word, round(m.ratio.value, 3), m.pairs) for m in check.measures}
+    found = {m.benchmark.partition("::")[2]: (m.word, round(m.ratio.value, 3), m.pairs) for m in check.comparison.rows}
     assert found == {
         "test_slower": ("slower", 1.25, 4),
         "test_faster": ("faster", 0.8, 4),
@@ -228,7 +232,7 @@ def test_server(benchmark, port): benchmark(work, pkg.COST)
 """
     repo.propose({"pkg.py": "COST = 1.0", "test_it.py": suite}, {"pkg.py": "COST = 1.5"})
     check = repo.check()
-    assert (moves(check), check.listed) == ([("test_server", 1, pytest.approx(1.5), "slower")], [])
+    assert (moves(check), check.comparison.events) == ([("test_server", 1, pytest.approx(1.5), "slower")], [])
 
 
 def test_the_pytest_flag_gates_with_the_sessions_own_options(repo):

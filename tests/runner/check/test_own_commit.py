@@ -36,7 +36,7 @@ def test_smaller_input_data_hides_no_regression(repo):
     suite = COUNTING.replace("pkg.CALLS,", "pkg.CALLS * len(open('samples/text.md').read()),")
     base = BASE | {"tests/test_it.py": suite, "samples/text.md": "x" * 100}
     repo.propose(base, {"pkg/__init__.py": "CALLS = 2", "samples/text.md": "x"})
-    (measure,) = repo.check().measures
+    (measure,) = repo.check().comparison.rows
     assert (measure.base, measure.head, measure.note) == (1, 2, "with the head's samples/text.md")
 
 
@@ -96,7 +96,7 @@ def test_generated_code_is_shared_only_while_its_sources_are(repo, change, statu
     repo.propose(BASE | code | {".gitignore": "tables.py", "Makefile": "tables.py: pkg/words.py"}, change)
     repo.write({"tables.py": "# Made from grammar.py\nCALLS = 1"})
     check = repo.check()
-    assert (check.status, "give a `setup` command" in check.problem) == (status, bool(status))
+    assert (check.status, "give a `setup` command" in check.comparison.problem) == (status, bool(status))
 
 
 def test_ignored_inputs_reach_the_base_and_a_cache_is_warm_on_both_sides(repo):
@@ -121,7 +121,7 @@ CALLS = {} * count()
 def test_a_built_program_is_not_shared_while_its_source_differs(repo):
     repo.propose(BASE | {".gitignore": "tool", "tool.c": "1"}, {"tool.c": "2"})
     shutil.copy(shutil.which("true"), repo.folder / "tests/tool")
-    assert "both sides would use the one tests/tool" in repo.check().problem
+    assert "both sides would use the one tests/tool" in repo.check().comparison.problem
 
 
 def test_a_process_with_an_environment_of_its_own_stays_on_its_side(repo):
@@ -187,7 +187,10 @@ def test_a_version_that_cannot_be_installed_matters_only_if_a_benchmark_imports_
     index.install("dep", "2")
     repo.propose(BASE | {importer: "import dep\nCALLS = 1"} | pinned("dep==1", "pytest==1"), pinned("dep==2"))
     check = repo.check()
-    assert (check.status, "dep==1 could not be installed; give a `setup`" in check.problem) == (status, bool(status))
+    assert (check.status, "dep==1 could not be installed; give a `setup`" in check.comparison.problem) == (
+        status,
+        bool(status),
+    )
 
 
 @pytest.mark.parametrize("is_added", [False, True])

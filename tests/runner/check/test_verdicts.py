@@ -108,7 +108,10 @@ def test_a_metric_that_the_head_no_longer_gives_is_no_pass(repo):
     suite = "import pkg\ndef test_calls(perf):\n    for name in pkg.COUNTERS: perf.record(name, 1, exact=True)"
     repo.propose({"pkg.py": "COUNTERS = 'ab'", "test_it.py": suite}, {"pkg.py": "COUNTERS = 'ac'"})
     check = repo.check()
-    assert (check.status, check.listed[0].reason) == (Exit.FAILED, "the head does not record b as the base does")
+    assert (check.status, check.comparison.events[0].reason) == (
+        Exit.FAILED,
+        "the head does not record b as the base does",
+    )
 
 
 def test_a_compiled_function_may_rename_an_argument():
@@ -182,7 +185,9 @@ def test_cached(perf): perf.record("n", pkg.CALLS + (0 if cache else 50), exact=
         {"pkg.py": code.format("base", base, 1), "test_it.py": suite}, {"pkg.py": code.format("head", head, 2)}
     )
     check = repo.check()
-    found = {m.benchmark.partition("::")[2]: (str(m.verdict), m.note.startswith("unstable")) for m in check.measures}
+    found = {
+        m.benchmark.partition("::")[2]: (str(m.verdict), m.note.startswith("unstable")) for m in check.comparison.rows
+    }
     assert found == {
         "test_varies[far]": ("worse", True),
         "test_varies[near]": ("undecided", True),
@@ -190,7 +195,7 @@ def test_cached(perf): perf.record("n", pkg.CALLS + (0 if cache else 50), exact=
         "test_cached": ("worse", False),
         "test_fills": ("same", False),
     }
-    assert [entry.benchmark for entry in check.listed if entry.blocks] == ["test_it.py::test_varies[near]"]
+    assert [entry.benchmark for entry in check.comparison.events if entry.blocks] == ["test_it.py::test_varies[near]"]
 
 
 def test_a_frozen_clock_does_not_hang_a_check(repo):
@@ -215,7 +220,7 @@ def test_a_head_that_hangs_only_in_a_pair_fails_and_spares_the_others(repo, monk
     hanging += "run = lambda: sys.modules['perfboard_boot.turns']._TURNS and time.sleep(999) or 1"
     repo.propose({"pkg.py": "COST = 1\nrun = lambda: 1", "test_it.py": suite}, {"pkg.py": hanging})
     check = repo.check()
-    assert (listing(check), "timed out" in check.listed[0].reason) == ({"test_a": "failing"}, True)
+    assert (listing(check), "timed out" in check.comparison.events[0].reason) == ({"test_a": "failing"}, True)
     assert moves(check)[0] == ("test_b", 1, pytest.approx(1.1), "slower")
 
 

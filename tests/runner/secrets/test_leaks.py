@@ -151,10 +151,10 @@ def test_a_check_compares_each_masked_benchmark_with_itself(repo):
     repo.propose({"pkg.py": "CALLS = 1", "test_a.py": CASES + timed}, {"pkg.py": "CALLS = 3"})
     check = repo.check()
     found = {(name, round(base), round(head)) for name, base, head, _ in moves(check)}
-    assert not check.problem
+    assert not check.comparison.problem
     assert found >= {(name, n + 1, 3 * n + 1) for n, name in enumerate(NAMES) if n}
     assert found >= {(name, n + 1, 3 * n + 3) for n, name in enumerate(NAMES)}
-    assert not check.listed and not leaks(canonical_json(to_jsonable(check)))
+    assert not check.comparison.events and not leaks(canonical_json(to_jsonable(check)))
 
 
 def test_tests_that_share_a_declared_name_fail_without_their_secrets(repo):

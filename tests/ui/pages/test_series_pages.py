@@ -128,7 +128,9 @@ def test_csv_has_every_metric_and_no_formula(app):
 def test_markdown_keeps_names_as_code_and_follows_the_search(app):
     response = app.server.test_client().get(urls.address("/compare.md", base=sha(4), head="main", q="cmd"))
     assert response.mimetype == "text/plain"
-    assert response.text.splitlines()[4:] == ["| ✗ worse | ``=cmd()\\|`x` <b>[a](b)`` | 4 → 5 ✗ +25% |"]
+    headline, *_, last = response.text.splitlines()
+    assert headline == "## ❌ perfboard: 3 benchmarks regressed"  # of the whole comparison
+    assert last == "| 🔴\xa0**worse** | ``=cmd()\\|`x` <b>[a](b)`` | `dispatches` | 4 | 5 | +25% |"
 
 
 def test_the_chart_has_levels_a_band_and_the_change(app):

@@ -122,9 +122,7 @@ def _report_pages(page: Page, large: Path, small: Path, wanted: str) -> None:
         baseline = {
             name: statistics.median(load(address) for _ in range(REPEATS)) for name, address in addresses.items()
         }
-    print(
-        "| page | by a link | by a link, after a new run | loaded | loaded, first after a start | small store | ratio |"
-    )
+    print("| page | clicked | clicked, after a new run | loaded | loaded, first after a start | small store | ratio |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for name in addresses:
         address = _addresses(large)[name]

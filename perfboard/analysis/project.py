@@ -152,7 +152,7 @@ class Project:
     @cached_property
     def first_parents(self) -> list[Commit]:
         """Returns the trend line together with the commits that were not measured, as far as they are known."""
-        return self.line(self.branch)
+        return self.branch_history(self.branch)
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -189,7 +189,7 @@ class Project:
     def _first_parent_indices(self) -> dict[str | None, int]:
         return {commit.sha: place for place, commit in enumerate(self.first_parents)}
 
-    def line(self, branch: str | None) -> list[Commit]:
+    def branch_history(self, branch: str | None) -> list[Commit]:
         """Returns a branch's known first parents, oldest first, without the commits that a rebase left behind."""
         runs = self.clean_runs
         # A commit that was measured on another branch and then merged by fast-forward belongs here too.

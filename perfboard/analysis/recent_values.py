@@ -79,7 +79,7 @@ class RecentValues:
         )
         return found if is_current else None
 
-    def pasts(self, of_series: Iterable[Series], without: Commit | None) -> dict[int, PastValues]:
+    def past_values(self, of_series: Iterable[Series], without: Commit | None) -> dict[int, PastValues]:
         """Returns each series' newest values and their changes, by its id, leaving out the commit `without`."""
         wanted = {series.id for series in of_series}
         left_out = self._project.positions.get(without.sha, -1) if without else -1

@@ -1,4 +1,4 @@
-"""Which two sides an address of Compare means, and their comparison, which is kept for the grid's next request."""
+"""Works out which two sides an address of the Compare page means, and compares them."""
 
 import itertools
 from collections import defaultdict
@@ -21,16 +21,19 @@ SIDES = "base", "head"
 
 @dataclass(frozen=True)
 class SideChoice:
-    name: str  # of a commit, a branch or a run
+    """Holds what an address, or a default, chooses as one side."""
+
+    name: str  # a commit, a branch or a run
     machine: str = ""  # the store's number for it; empty for any
-    variant: str = ""  # empty for any, and MARK for the runs without one
+    variant: str = ""  # empty for any, and VARIANT_MARK for the runs without one
 
 
 @dataclass(frozen=True)
 class ChosenComparison:
+    """Holds a comparison with its table's lines, which are cached for the grid's next requests."""
+
     comparison: Comparison
-    machines: tuple[str, str] | None  # their names, if it is a comparison of machines
-    names: tuple[str, str]  # of the sides, in an address that has no machines
+    names: tuple[str, str]  # the sides' names, for an address that cannot choose machines, as Why's cannot
 
     @cached_property
     def lines(self) -> list[TableLine]:
@@ -42,7 +45,11 @@ class ChosenComparison:
 
 
 def choose_sides(project: Project, query: Query) -> tuple[SideChoice, SideChoice] | None:
-    """By default the newest commit and the one before it. None if there are not two things to compare."""
+    """Returns the base and the head that a query means, or None if there are not two things to compare.
+
+    By default they are the newest commit and the one before it. A store with only one commit falls back on runs with
+    local edits, and then on that commit's variants or machines.
+    """
     built = project.runs[project.runs["problem"] == ""]
     others = built["commit"].dropna().tolist()[::-1]
     measured = list(dict.fromkeys([commit.sha for commit in reversed(project.trend)] + others))
@@ -64,14 +71,15 @@ def choose_sides(project: Project, query: Query) -> tuple[SideChoice, SideChoice
 
 
 def _differ(base: str, head: str) -> bool:
-    """An empty one stands for any, and so differs from none."""
+    """Returns whether two choices differ. An empty one stands for any, and so differs from none."""
     return bool(base and head) and base != head
 
 
 def _sides_within(project: Project, commit: str) -> tuple[SideChoice, SideChoice] | None:
-    """Two variants of one commit, else two machines."""
+    """Returns two variants of one commit as the sides, or else two of its machines."""
     side = find_side(project, commit)
-    if len(labels := [label or VARIANT_MARK for label in variants_of(project, side)]) > 1:
+    labels = [label or VARIANT_MARK for label in variants_of(project, side)]
+    if len(labels) > 1:
         return SideChoice(commit, variant=labels[0]), SideChoice(commit, variant=labels[1])
     if len(machines := machines_of(project, side)) > 1:
         return SideChoice(commit, str(machines[0])), SideChoice(commit, str(machines[1]))
@@ -79,7 +87,7 @@ def _sides_within(project: Project, commit: str) -> tuple[SideChoice, SideChoice
 
 
 def _default_base(project: Project, name: str) -> str:
-    """The nearest first parent that was measured whole, else in part; failing that, whatever else is newest."""
+    """Returns the nearest first parent that was measured whole, else in part, else any other newest commit."""
     commit, clean = find_side(project, name).commit, project.clean_runs["commit"].tolist()
     own, measured = commit.sha if commit else "", set(clean)
     scopes = defaultdict(list)
@@ -94,27 +102,29 @@ def _default_base(project: Project, name: str) -> str:
 
 
 def chosen_comparison(snapshot: ProjectSnapshot, query: Query) -> ChosenComparison:
+    """Returns the comparison that a query means, from the snapshot's cache if it is there."""
     asked = tuple(query.get(name) for side in SIDES for name in (side, f"{side}_machine", f"{side}_variant"))
     return snapshot.cached(asked, lambda: _compare(snapshot, query))
 
 
 def _compare(snapshot: ProjectSnapshot, query: Query) -> ChosenComparison:
+    """Compares the chosen sides, as machines if each side is from a single and different machine."""
     project = snapshot.project
     if not (chosen := choose_sides(project, query)):
         raise PerfboardError("comparing takes two measured commits")
     base, head = narrow_to_variants(project, *(_resolve_side(project, choice) for choice in chosen))
     sides = _side_name(project, base), _side_name(project, head)
-    olds, news = machines_of(project, base), machines_of(project, head)
-    if len(olds) == len(news) == 1 and olds != news:
-        found, names = compare_machines(project, base, head, snapshot.recent), project.store.machines()
+    base_machines, head_machines = machines_of(project, base), machines_of(project, head)
+    if len(base_machines) == len(head_machines) == 1 and base_machines != head_machines:
+        found = compare_machines(project, base, head, snapshot.recent)
         # With only exact metrics, the machines matter only to someone who has asked for them.
         if all(choice.machine for choice in chosen) or not all(row.series.exact for row in found.rows):
-            return ChosenComparison(found, (names[olds[0]], names[news[0]]), sides)
-    return ChosenComparison(compare(project, base, head, recent=snapshot.recent), None, sides)
+            return ChosenComparison(found, sides)
+    return ChosenComparison(compare(project, base, head, recent=snapshot.recent), sides)
 
 
 def _side_name(project: Project, side: ComparisonSide) -> str:
-    """Its commit, unless it is just one of that commit's runs."""
+    """Returns a name that finds a side again: its commit and variant, or its run if the commit would mean more."""
     if side.commit is None or side.dirty:
         return side.runs[0] if side.variant is None else f"{side.runs[0]}{VARIANT_MARK}{side.variant}"
     if side.variant is not None:
@@ -124,6 +134,7 @@ def _side_name(project: Project, side: ComparisonSide) -> str:
 
 
 def _resolve_side(project: Project, choice: SideChoice) -> ComparisonSide:
+    """Returns the stored runs that a choice means."""
     variant = choice.variant if choice.variant in ("", VARIANT_MARK) else VARIANT_MARK + choice.variant
     side = find_side(project, choice.name + variant)
     if not choice.machine:

@@ -47,7 +47,7 @@ def test_a_series_that_is_no_longer_measured_keeps_its_past(store, monkeypatch):
     runs = (run(k, result(timed(1)), *[result(timed(k + 1), name="old")] * (k < 3)) for k in range(9))
     project = added(store, *runs)
     old = project.series[2]
-    assert RecentValues(project).pasts([old], without=commit(1))[old.id].values.tolist() == [1, 3]
+    assert RecentValues(project).past_values([old], without=commit(1))[old.id].values.tolist() == [1, 3]
     assert newest_values(project, [old, project.series[1]], 4) == [[1, 2, 3], [1] * 4]
 
 
@@ -55,7 +55,7 @@ def test_stored_changes_give_the_interval_that_a_search_gives(store):
     noise = np.random.default_rng(0).normal(1, 0.01, 40)
     project = added(store, *(run(k, result(timed((1 + (k >= 20)) * noise[k]))) for k in range(40)))
     analysed = update_alerts(project).project.reloaded()
-    assert [RecentValues(p).pasts(p.series.values(), None)[1].edges for p in (project, analysed)] == [None, [20]]
+    assert [RecentValues(p).past_values(p.series.values(), None)[1].edges for p in (project, analysed)] == [None, [20]]
     searched, stored = (compare(p, find_side(p, sha(0)), find_side(p, "main")).rows for p in (project, analysed))
     assert searched == stored
     assert 1.7 < stored[0].ratio.low < 2

@@ -74,7 +74,7 @@ def compare_series(
     another series, as after a new version.
     """
     shared = [series for series in after.estimates if series in before.estimates]
-    pasts = recent.pasts((series for series in shared if not series.exact), without=after.side.commit)
+    pasts = recent.past_values((series for series in shared if not series.exact), without=after.side.commit)
     losses, machines = dict(_losses(project, before, after)), project.store.machines()
     for series in shared:
         note = _edit_note(series, before, after)

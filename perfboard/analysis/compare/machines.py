@@ -43,7 +43,7 @@ def compare_machines(
     before, after = load_values(project, base, head)
     recent = recent or RecentValues(project)
     pairs = list(_pairs(before, after))
-    pasts = recent.pasts((series for pair in pairs for series in pair if not series.exact), without=head.commit)
+    pasts = recent.past_values((series for pair in pairs for series in pair if not series.exact), without=head.commit)
     paired = {series.id for pair in pairs for series in pair}
     rows = [row for row in compare_series(project, recent, before, after) if row.series.id not in paired]
     if base.commit and base.commit == head.commit and not (base.dirty or head.dirty):
@@ -59,7 +59,7 @@ def compare_machines(
             notes.append(f"target {old.target} at the base")
         if old.threads != new.threads:
             notes.append(f"threads: {old.threads} at the base, {new.threads} at the head")
-        rows.append(MetricRow(new, *values, verdict, ratio, "; ".join(notes)))
+        rows.append(MetricRow(new, *values, verdict, ratio, "; ".join(notes), is_cross_series=True))
     names = project.store.machines()
     base_machine, head_machine = (names[machines_of(project, side)[0]] for side in (base, head))
     return dataclasses.replace(build_comparison(project, before, after, rows), machines=(base_machine, head_machine))

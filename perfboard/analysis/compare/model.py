@@ -53,6 +53,7 @@ class MetricRow:
     alarming: bool = False  # it is undecided, but looks too much worse to pass
     is_lost: bool = False  # an exact metric that can no longer regress, although its benchmark still runs
     is_incomparable: bool = False  # the base has it only for another machine, target, thread count, unit or kind
+    is_cross_series: bool = False  # the base's value is from another series, as when two machines are compared
 
     @property
     def benchmark(self) -> str:

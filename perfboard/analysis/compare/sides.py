@@ -81,7 +81,7 @@ def _side_among(
 ) -> ComparisonSide:
     resolved = resolve(name)
     measured = set(runs["commit"].dropna().tolist())
-    if resolved is None and name and name not in measured and (line := project.line(name)):
+    if resolved is None and name and name not in measured and (line := project.branch_history(name)):
         resolved = line[-1].sha
     matches = [resolved] if resolved else _starting(name, measured)
     if not matches and len(ids := _starting(name, set(runs["run"]))) == 1:

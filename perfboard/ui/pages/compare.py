@@ -1,4 +1,7 @@
-"""Two commits, branches, machines or variants side by side, and the pickers that choose them."""
+"""Draws the Compare page: the pickers of two commits, branches, machines or variants, a summary, and the grid.
+
+The grid has a row for each benchmark or for each metric. static/comparison.py uses the summary too.
+"""
 
 import functools
 import statistics
@@ -26,6 +29,18 @@ from perfboard.ui.snapshot import ProjectSnapshot, SnapshotCache
 from perfboard.ui.urls import HASH_LENGTH, Query
 
 TAB = "Compare"
+LISTED_OUTCOMES = 5  # benchmarks that were not measured at the head; further ones are folded away
+LISTED_OTHERS = 3  # changed metrics in one cell; a link leads to all of them
+
+_VERDICT_FILTER = {"different": "All but the same"} | {verdict.value: verdict.title() for verdict in Verdict}
+_LARGEST_FIRST = {"sortingOrder": ["desc", "asc", None]}
+_BENCHMARK_COLUMN = {"flex": 3.4, "minWidth": 190} | grids.AUTO_HEIGHT
+_OTHERS_COLUMN = {"headerName": "Other metrics", "flex": 2.1, "minWidth": 190} | _LARGEST_FIRST | grids.AUTO_HEIGHT
+_MAIN_COLUMNS: dict[str, dict[str, Any]] = {
+    "time": {"flex": 2.1, "minWidth": 215},
+    "vector_factor": {"flex": 1.2, "minWidth": 130},
+    "dispatches": {"flex": 1.2, "minWidth": 115},
+}
 
 
 def layout(snapshot: ProjectSnapshot, query: Query) -> Any:
@@ -38,10 +53,10 @@ def layout(snapshot: ProjectSnapshot, query: Query) -> Any:
         return [parts.heading("Compare"), pickers, parts.notice("These cannot be compared", f"{error}.")]
     comparison = found.comparison
     return [
-        parts.heading("Compare machines" if found.machines else "Compare", comparison_text.sides(comparison)),
+        parts.heading("Compare machines" if comparison.machines else "Compare", comparison_text.sides(comparison)),
         pickers,
         *_warnings(found),
-        verdict_counts(comparison, found.lines, of_machines=bool(found.machines)),
+        verdict_counts(comparison, found.lines),
         unmeasured_card(comparison),
         *_grid(snapshot, query),
     ]
@@ -59,9 +74,9 @@ def _pickers(snapshot: ProjectSnapshot, chosen: tuple[SideChoice, SideChoice]) -
 
 
 def _side_pickers(snapshot: ProjectSnapshot, side: str, choice: SideChoice) -> Any:
-    """The pickers of its commit and, where there is a choice, of its machine and its variant."""
+    """Returns the picker of a side's commit and, where there is a choice, those of its machine and its variant."""
     project = snapshot.project
-    options = snapshot.cached("sides", lambda: _options(project))
+    options = snapshot.cached("sides", lambda: _side_options(project))
     short = choice.name[:HASH_LENGTH]
     value = short if short in options and choice.name in project.commits else choice.name
     inputs = [controls.picker(side, side.title(), options, value)]
@@ -78,8 +93,11 @@ def _side_pickers(snapshot: ProjectSnapshot, side: str, choice: SideChoice) -> A
     return html.Div(inputs)
 
 
-def _options(project: Project) -> dict[str, str]:
-    """Branches, the trend line from its newest commit, the other commits, and the runs that stand alone."""
+def _side_options(project: Project) -> dict[str, str]:
+    """Returns a picker's options: branches, the trend line newest first, other commits, then single runs.
+
+    Those runs have local edits or no commit, so no commit can stand for them.
+    """
     branches = dict.fromkeys(filter(None, [project.branch, *project.clean_runs["branch"].dropna().tolist()[::-1]]))
     others = [project.commits[sha] for sha in project.clean_runs["commit"].tolist()[::-1]]
     alone = project.runs[project.runs["problem"] == ""].drop(project.clean_runs.index).fillna({"commit": ""})[::-1]
@@ -93,20 +111,21 @@ def _options(project: Project) -> dict[str, str]:
 
 
 def _warnings(found: ChosenComparison) -> list[Any]:
-    if found.machines:
+    if found.comparison.machines:
         return [parts.banner(comparison_text.MACHINES_NOTE, "info")]
-    if apart := sum(row.is_incomparable for row in found.comparison.rows):
+    if incomparable := sum(row.is_incomparable for row in found.comparison.rows):
         advice = "Choose a machine on each side to compare the machines."
-        return [parts.banner(f"{text.plural(apart, 'metric')} cannot be compared: {INCOMPARABLE}. {advice}")]
+        return [parts.banner(f"{text.plural(incomparable, 'metric')} cannot be compared: {INCOMPARABLE}. {advice}")]
     return []
 
 
 def register(app: Dash, snapshots: SnapshotCache) -> None:
+    """Adds the routes /compare.csv and /compare.md."""
     server: flask.Flask = app.server
 
     @server.route("/compare.<any(csv, md):kind>")
     def export(kind: str) -> flask.Response:
-        """All the pages of what the grid lists, under the same parameters."""
+        """Returns all the rows that the grid lists under the same parameters, not only one page of them."""
         query = urls.parameters(flask.request.query_string.decode(errors="replace"))
         try:
             found = chosen_comparison(snapshots.current(), query)
@@ -122,14 +141,14 @@ def register(app: Dash, snapshots: SnapshotCache) -> None:
         return flask.Response(to_csv(found.comparison, rows), mimetype="text/csv", headers=headers)
 
 
-LISTED_OUTCOMES = 5  # the others are folded
+def verdict_counts(comparison: Comparison, lines: Sequence[TableLine]) -> Any:
+    """Returns the number of metrics with each verdict, and the mean ratio of the times.
 
-
-def verdict_counts(comparison: Comparison, lines: Sequence[TableLine], of_machines: bool = False) -> Any:
-    """Between machines, nothing is worse or better."""
+    Worse and better are shown even if they are zero, except between machines, where differences count as changed.
+    """
     benchmarks = Counter(verdict for line in lines for verdict in line.verdicts)
     metrics = Counter(row.verdict for row in comparison.rows)
-    always = (Verdict.CHANGED,) if of_machines else (Verdict.WORSE, Verdict.BETTER)
+    always = (Verdict.CHANGED,) if comparison.machines else (Verdict.WORSE, Verdict.BETTER)
     stats = [
         _verdict_count(verdict, metrics[verdict], benchmarks[verdict])
         for verdict in Verdict
@@ -149,24 +168,14 @@ def _verdict_count(verdict: Verdict, metrics: int, benchmarks: int) -> Any:
 
 
 def unmeasured_card(comparison: Comparison) -> Any:
-    said = [(event.head_status, text.with_reason(event.benchmark, event.reason)) for event in comparison.events]
-    body = [html.P([parts.badge(f"✗ {status}", "worse"), f" {reason}"]) for status, reason in said[:LISTED_OUTCOMES]]
-    if rest := [f"{status}: {reason}" for status, reason in said[LISTED_OUTCOMES:]]:
+    """Returns the card of the benchmarks that failed or were skipped at the head, if there are any."""
+    unmeasured = [(event.head_status, text.with_reason(event.benchmark, event.reason)) for event in comparison.events]
+    body = [
+        html.P([parts.badge(f"✗ {status}", "worse"), f" {reason}"]) for status, reason in unmeasured[:LISTED_OUTCOMES]
+    ]
+    if rest := [f"{status}: {reason}" for status, reason in unmeasured[LISTED_OUTCOMES:]]:
         body.append(parts.folded(f"{len(rest):,} more", html.Pre("\n".join(rest), className="outcomes")))
     return parts.card("Not measured at the head", *body) if body else None
-
-
-LISTED_OTHERS = 3  # changed metrics in one cell; a link leads to all of them
-
-_SHOWN = {"different": "All but the same"} | {verdict.value: verdict.title() for verdict in Verdict}
-_LARGEST_FIRST = {"sortingOrder": ["desc", "asc", None]}
-_BENCHMARK = {"flex": 3.4, "minWidth": 190} | grids.AUTO_HEIGHT
-_OTHERS = {"headerName": "Other metrics", "flex": 2.1, "minWidth": 190} | _LARGEST_FIRST | grids.AUTO_HEIGHT
-_MAIN: dict[str, dict[str, Any]] = {
-    "time": {"flex": 2.1, "minWidth": 215},
-    "vector_factor": {"flex": 1.2, "minWidth": 130},
-    "dispatches": {"flex": 1.2, "minWidth": 115},
-}
 
 
 def _change_of(metric: str, line: TableLine) -> float | None:
@@ -184,18 +193,20 @@ _SORTS: dict[str, Callable[[TableLine], Any]] = {
 
 
 def _grid(snapshot: ProjectSnapshot, query: Query) -> list[Any]:
+    """Returns the grid's filters and the grid, with a column for each main metric that occurs."""
     found = chosen_comparison(snapshot, query)
-    columns: dict[str, dict[str, Any]] = {"benchmark": _BENCHMARK, "verdict": {"minWidth": 115}}
+    columns: dict[str, dict[str, Any]] = {"benchmark": _BENCHMARK_COLUMN, "verdict": {"minWidth": 115}}
     if _is_by_metric(found, query):
-        columns |= {"metric": {"flex": 1.6, "minWidth": 150}, "change": _MAIN["time"] | _LARGEST_FIRST}
+        columns |= {"metric": {"flex": 1.6, "minWidth": 150}, "change": _MAIN_COLUMNS["time"] | _LARGEST_FIRST}
     else:
-        for metric in (metric for metric in MAIN_METRICS if any(metric in line.cells for line in found.lines)):
-            columns[metric] = _MAIN[metric] | _LARGEST_FIRST | {"headerName": MAIN_METRICS[metric]}
+        for metric, header in MAIN_METRICS.items():
+            if any(metric in line.cells for line in found.lines):
+                columns[metric] = _MAIN_COLUMNS[metric] | _LARGEST_FIRST | {"headerName": header}
         if any(len(line.rows) > len(line.cells) for line in found.lines):
-            columns["others"] = _OTHERS
+            columns["others"] = _OTHERS_COLUMN
     filters = [
         controls.search(query, "Benchmark, target or metric"),
-        controls.filter_by("show", "Verdict", _SHOWN, query),
+        controls.filter_by("show", "Verdict", _VERDICT_FILTER, query),
     ]
     return [html.Div(filters, className="filters"), *grids.grid(columns, grid_page(snapshot, query), query)]
 
@@ -205,7 +216,7 @@ def _is_by_metric(found: ChosenComparison, query: Query) -> bool:
 
 
 def _visible_lines(found: ChosenComparison, query: Query) -> Sequence[TableLine]:
-    """Those that the search and the filter leave, in the order that is asked for."""
+    """Returns the lines that the search and the filter leave, in the order that the query asks for."""
     lines = found.metric_lines if _is_by_metric(found, query) else found.lines
     if shown := query.get("show"):
         wanted = set(Verdict) - {Verdict.SAME} if shown == "different" else {shown}
@@ -220,6 +231,7 @@ def _search_texts(line: TableLine) -> list[str]:
 
 
 def grid_page(snapshot: ProjectSnapshot, query: Query) -> grids.GridPage:
+    """Returns the page of rows that the query asks for, under the links to the other view and the exports."""
     found = chosen_comparison(snapshot, query)
     lines = _visible_lines(found, query)
     by_metric = _is_by_metric(found, query)
@@ -244,9 +256,10 @@ def grid_page(snapshot: ProjectSnapshot, query: Query) -> grids.GridPage:
 
 
 def _row(found: ChosenComparison, line: TableLine, by_metric: bool, all_metrics: str) -> dict[str, Any]:
+    """Returns a line's cells by column. `all_metrics` is the address that lists each of its benchmark's metrics."""
     main = line.cells.get("time", line.rows[0]) if line.verdict is Verdict.SAME else line.rows[0]
     href = urls.history(main.series.id)
-    notes = dict.fromkeys(note for row in line.rows for note in row.note.split("; ") if note)
+    notes = dict.fromkeys(row.note for row in line.rows if row.note)
     row = {
         "benchmark": [
             cell_line(line.series.benchmark, href=href),
@@ -256,18 +269,14 @@ def _row(found: ChosenComparison, line: TableLine, by_metric: bool, all_metrics:
     }
     if by_metric:
         return row | {"metric": [cell_line(main.series.metric)], "change": _cell(main)}
-    return (
-        row
-        | {metric: _cell(cell) for metric, cell in line.cells.items()}
-        | {"others": _other_metrics_cell(line, all_metrics)}
-    )
+    row |= {metric: _cell(cell) for metric, cell in line.cells.items()}
+    return row | {"others": _other_metrics_cell(line, all_metrics)}
 
 
 def _why_link(found: ChosenComparison, row: MetricRow) -> list[dict[str, str]]:
-    """Why follows one series, which a pair from two machines is not."""
+    """Returns the link to the Why page, which needs one series that has a value on two different sides."""
     base, head = found.names
-    is_pair = found.machines and (row.note or not row.series.exact)
-    if is_pair or base == head or row.base is None or row.head is None:
+    if row.is_cross_series or base == head or row.base is None or row.head is None:
         return []
     return [
         cell_line("Diff →" if row.verdict is Verdict.SAME else "Why →", "detail", urls.why(base, head, row.series.id))
@@ -280,6 +289,7 @@ def _cell(row: MetricRow) -> list[dict[str, str]]:
 
 
 def _other_metrics_cell(line: TableLine, all_metrics: str) -> list[dict[str, str]]:
+    """Returns a line for each of the first changed metrics that have no column, and a link to the rest."""
     changed = [row for row in line.others if row.verdict is not Verdict.SAME][:LISTED_OTHERS]
     pieces = [
         cell_line(

@@ -1,4 +1,4 @@
-"""A comparison as one HTML file that needs no other."""
+"""Writes a comparison as one HTML file that needs no other."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -19,13 +19,14 @@ from perfboard.ui.pages import compare
 from perfboard.ui.static.html_writer import HtmlWriter, TableCell, asset, searchable_table, stylesheet
 from perfboard.ui.why import listings, sections
 
-MAX_EXPLAINED, MAX_EXPLAINED_SIZE = 40, 3_000_000  # benchmarks, and characters of HTML for them
+MAX_EXPLAINED, MAX_EXPLAINED_SIZE = 40, 3_000_000  # the most benchmarks that are explained, and characters for them
 ROWS_A_LISTING = 250
 
 _LARGEST = 1e30  # stands for a change from zero: JavaScript cannot subtract infinities
 
 
 def comparison_page(project: Project, comparison: Comparison) -> str:
+    """Returns the file's text: the summary, a searchable table, and explanations of the worst changes."""
     changed, lines = changed_benchmarks(comparison), by_benchmark(comparison)
     explained, anchors = _explanations(project, comparison, changed)
     title = f"{comparison.base} → {comparison.head}"
@@ -57,7 +58,7 @@ def comparison_page(project: Project, comparison: Comparison) -> str:
 def _explanations(
     project: Project, comparison: Comparison, changed: Sequence[Sequence[MetricRow]]
 ) -> tuple[list[Markup], dict[object, str]]:
-    """Of as many changed benchmarks as fit, and the anchor of each by its result's key."""
+    """Returns the explanations of as many changed benchmarks as fit, and each one's anchor by its `result_key`."""
     keys = {result_key(rows[0].series) for rows in changed[:MAX_EXPLAINED]}
     recent = RecentValues(
         project, of_series=[row.series.id for row in comparison.rows if result_key(row.series) in keys]
@@ -108,7 +109,7 @@ def _cell(row: MetricRow, label: str = "") -> TableCell:
 
 
 def _others(rows: Sequence[MetricRow]) -> TableCell:
-    """The gravest, with the rest below it."""
+    """Returns one cell for the metrics that have no column: the worst, with the rest below it."""
     if not rows:
         return TableCell()
     first, *rest = (_cell(row, f"{row.series.metric} ") for row in rows)

@@ -106,6 +106,15 @@ def test_machines_differ_but_never_regress(app):
     assert refused.all("Select")
 
 
+def test_between_machines_only_a_row_of_one_series_links_to_why():
+    with ResultStore(":memory:") as store:
+        store.add(run(0, result(timed(1), exact(1), fingerprint="old")))
+        store.add(run(1, result(timed(1), exact(2), fingerprint="edited"), machine=OTHER))
+        listed = rows(dashboard(store), urls.compare(sha(0), sha(1), base_machine=1, head_machine=2, rows="metrics"))
+    links = {texts(row["metric"])[0]: texts(row["verdict"])[1:] for row in listed}
+    assert links == {"dispatches": ["Why →"], "time": []}
+
+
 def test_a_time_on_a_second_machine_has_its_own_row(app):
     listed = rows(app, urls.compare(sha(17), sha(18), q="slow[v3]"))
     assert [(texts(row["verdict"])[0], "another" in texts(row["benchmark"])[1]) for row in listed] == [

@@ -17,7 +17,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from perfboard.analysis.alerts.updating import Update, update_alerts
+from perfboard.analysis.alerts.updating import AlertUpdate, update_alerts
 from perfboard.analysis.project import Project
 from perfboard.results import Better, Commit, Machine, Metric, Result, Status
 from perfboard.results.alerts import Certainty
@@ -64,11 +64,11 @@ def timed(function: Callable[..., T], *arguments: object) -> tuple[T, float]:
     return function(*arguments), time.process_time() - started
 
 
-def update(store: ResultStore, full: bool = False) -> Update:
+def update(store: ResultStore, full: bool = False) -> AlertUpdate:
     return update_alerts(Project(store, "made-up"), full)
 
 
-def regressed(found: Update) -> set[tuple[str, str]]:
+def regressed(found: AlertUpdate) -> set[tuple[str, str]]:
     findings = (finding for alert in found.alerts if not alert.withdrawn for finding in alert.findings)
     return {(finding.track, finding.commit) for finding in findings if finding.certainty is Certainty.CONFIRMED}
 

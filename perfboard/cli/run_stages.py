@@ -10,7 +10,7 @@ from typing import Any
 
 import typer
 
-from perfboard.analysis.alerts.updating import Update
+from perfboard.analysis.alerts.updating import AlertUpdate
 from perfboard.analysis.check.bisection import Bisection
 from perfboard.cli.measuring import report_step
 from perfboard.cli.options import Format
@@ -49,7 +49,7 @@ class RunStages:
         self.runs: list[dict[str, Any]] = []
         self.benchmarks = set[str]()
         self.bisections: list[tuple[int, Bisection]] = []
-        self.update: Update | None = None
+        self.update: AlertUpdate | None = None
         self.changed = set[int]()
         self.is_stored = self.has_empty_run = False
 
@@ -87,7 +87,7 @@ class RunStages:
         if self.is_text:
             _print_run(run)
 
-    def update_alerts(self) -> Update | None:
+    def update_alerts(self) -> AlertUpdate | None:
         self.update = try_update_alerts(self.task.store, self.config.project, self.config)
         self.changed |= {alert.id for alert in self.update.changed} if self.update else set()
         return self.update

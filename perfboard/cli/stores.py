@@ -31,7 +31,7 @@ def open_project(store: ResultStore, name: str, config: Config) -> Project:
 
 
 if TYPE_CHECKING:
-    from perfboard.analysis.alerts.updating import Update
+    from perfboard.analysis.alerts.updating import AlertUpdate
     from perfboard.plugins.notifiers.delivery import Delivery
     from perfboard.store import ResultStore
 
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 LISTED_ALERTS = 10  # at most, after a run or an import, since a first import can raise hundreds
 
 
-def try_update_alerts(store: ResultStore, project: str, config: Config) -> Update | None:
+def try_update_alerts(store: ResultStore, project: str, config: Config) -> AlertUpdate | None:
     """Updates a project's alerts, or warns and returns None. The runs are stored, so the next command can catch up."""
     from perfboard.analysis.alerts.updating import update_alerts
     from perfboard.store import StoreError
@@ -51,7 +51,7 @@ def try_update_alerts(store: ResultStore, project: str, config: Config) -> Updat
         return None
 
 
-def print_alert_changes(update: Update | None) -> None:
+def print_alert_changes(update: AlertUpdate | None) -> None:
     from perfboard.report import alert_text, terminal
 
     if update and update.alerts:

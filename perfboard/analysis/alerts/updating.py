@@ -37,7 +37,7 @@ _ATTEMPTS = 20  # an attempt fails only when another job has succeeded, whose wo
 
 
 @dataclass(frozen=True)
-class Update:
+class AlertUpdate:
     """Holds the result of an update of the alerts."""
 
     project: Project  # as analysed: a later snapshot than the given one, if another job updated it meanwhile
@@ -46,7 +46,7 @@ class Update:
     analysed: int  # the number of series that were analysed, and not merely screened
 
 
-def update_alerts(project: Project, full: bool = False) -> Update:
+def update_alerts(project: Project, full: bool = False) -> AlertUpdate:
     """Analyses the runs and settings that are new since the last update, and stores the alerts.
 
     With `full`, whole histories are analysed anew.
@@ -58,14 +58,16 @@ def update_alerts(project: Project, full: bool = False) -> Update:
     raise StoreError(f"the alerts of {project.name} were not updated, because other jobs kept updating them; try again")
 
 
-def _try_update(project: Project, full: bool) -> Update | None:
+def _try_update(project: Project, full: bool) -> AlertUpdate | None:
     """Updates the alerts, or returns None if another job has done so since the project was loaded."""
     store = project.store.alerts(project.name)
     delta = None if full else runs_since_checkpoint(project)
     if _is_up_to_date(project, delta):
         stored = store.alerts()
         return (
-            Update(project, rank_alerts(stored), [], 0) if store.generation() == project.checkpoint.generation else None
+            AlertUpdate(project, rank_alerts(stored), [], 0)
+            if store.generation() == project.checkpoint.generation
+            else None
         )
     old = store.tracks()
     before = {alert.id: _headline(alert) for alert in store.alerts()}
@@ -80,7 +82,9 @@ def _try_update(project: Project, full: bool) -> Update | None:
     if alerts is None:
         return None
     changed = [alert for alert in alerts if before.get(alert.id) != _headline(alert)]
-    return Update(project, rank_alerts(alerts), rank_alerts(changed), sum(key.startswith("series/") for key in fresh))
+    return AlertUpdate(
+        project, rank_alerts(alerts), rank_alerts(changed), sum(key.startswith("series/") for key in fresh)
+    )
 
 
 def _is_up_to_date(project: Project, delta: ChangedRuns | None) -> bool:

@@ -14,7 +14,7 @@ from perfboard.results import Commit, Status
 
 
 @dataclass(frozen=True)
-class RunSummary:
+class ListedRun:
     """Describes a run without its results. `tally` counts its benchmarks by status."""
 
     id: str
@@ -30,12 +30,12 @@ class RunSummary:
     is_partial: bool  # it left benchmarks out, as one does that confirms or bisects
 
 
-def summarize_runs(project: Project, rows: pd.DataFrame) -> list[RunSummary]:
+def summarize_runs(project: Project, rows: pd.DataFrame) -> list[ListedRun]:
     """Returns a summary for each of `rows`, which are rows of `project.runs`."""
     records: list[Any] = list(rows.itertuples())
     tallies = project.store.run_log().status_counts([row.number for row in records])
     return [
-        RunSummary(
+        ListedRun(
             id=row.run,
             number=row.number,
             started=row.started,
@@ -52,7 +52,7 @@ def summarize_runs(project: Project, rows: pd.DataFrame) -> list[RunSummary]:
     ]
 
 
-def find_run(project: Project, name: str) -> RunSummary:
+def find_run(project: Project, name: str) -> ListedRun:
     """Returns the run that has this id, or the only one whose id starts with it."""
     ids = project.runs["run"]
     rows = project.runs[ids == name]
@@ -63,7 +63,7 @@ def find_run(project: Project, name: str) -> RunSummary:
     return summarize_runs(project, rows)[0]
 
 
-def last_nightly(project: Project) -> list[RunSummary]:
+def last_nightly(project: Project) -> list[ListedRun]:
     """Returns the runs of the tracked branch's newest commit: the latest of each machine, variant and scope.
 
     Runs that measured a few benchmarks again, to confirm or to bisect, count only if there is no other.
@@ -86,7 +86,7 @@ def last_nightly(project: Project) -> list[RunSummary]:
     return latest + [run for run in unbuilt if (run.machine, run.variant) not in built]
 
 
-def run_before(project: Project, run: RunSummary) -> str | None:
+def run_before(project: Project, run: ListedRun) -> str | None:
     """Returns the id of the latest earlier run that built, of the same variant, scope and machine if possible."""
     runs = project.runs
     place = int((runs["number"] == run.number).argmax())
@@ -99,7 +99,7 @@ def run_before(project: Project, run: RunSummary) -> str | None:
     return str(earlier["run"].iloc[-1]) if len(earlier) else None
 
 
-def environment_changes(project: Project, run: RunSummary) -> Suspects:
+def environment_changes(project: Project, run: ListedRun) -> Suspects:
     """Returns how the run's machine and packages differ from those of the run before."""
     before = run_before(project, run)
     return find_suspects(project.store, [(before, run.id)] if before else [])

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from perfboard.analysis.alerts.updating import Update
+from perfboard.analysis.alerts.updating import AlertUpdate
 from perfboard.client.http import HttpError, RetryPolicy, send, with_retries
 from perfboard.plugins.notifiers.notification import Notification, notification_of
 from perfboard.plugins.registry import RegistryEntry, registry
@@ -87,7 +87,7 @@ def _notifier(spelling: str) -> RegistryEntry | None:
     return next((entry for entry in available if entry.name.upper().replace("-", "_") == spelling), None)
 
 
-def deliver(update: Update, to: list[Destination]) -> Iterator[Delivery]:
+def deliver(update: AlertUpdate, to: list[Destination]) -> Iterator[Delivery]:
     project = update.project
     due = [alert for alert in update.alerts if alert.state is State.OPEN and alert.certainty is Certainty.CONFIRMED]
     for destination in to:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from perfboard.analysis.alerts.pairings import series_to_test, verdicts_by_track
-from perfboard.analysis.alerts.updating import Update
+from perfboard.analysis.alerts.updating import AlertUpdate
 from perfboard.analysis.check.bisection import Bisection
 from perfboard.analysis.project import Project
 from perfboard.analysis.series import Verdict
@@ -20,7 +20,7 @@ from perfboard.runner.resume import environment_key, state_file
 from perfboard.runner.task import MeasurementTask
 
 
-def confirm(task: MeasurementTask, update: Update, among: Collection[str] | None) -> None:
+def confirm(task: MeasurementTask, update: AlertUpdate, among: Collection[str] | None) -> None:
     """Compares the two sides of each suspected change of the hardware at hand, and stores the verdicts for analysis.
 
     `among` limits it to some benchmarks.
@@ -60,7 +60,7 @@ def _compare(task: MeasurementTask, base: str, head: str, names: Collection[str]
 
 
 def narrow(
-    task: MeasurementTask, refresh: Callable[[], Update | None], among: Collection[str] | None, on_step: OnStep
+    task: MeasurementTask, refresh: Callable[[], AlertUpdate | None], among: Collection[str] | None, on_step: OnStep
 ) -> Iterator[tuple[int, Bisection]]:
     """Each alert's number and its bisection. An alert with two causes splits, and its other part then has its turn."""
     asked = set[tuple[int, str]]()
@@ -85,7 +85,7 @@ def narrow(
 
 
 def _requests(
-    task: MeasurementTask, update: Update, among: Collection[str] | None
+    task: MeasurementTask, update: AlertUpdate, among: Collection[str] | None
 ) -> Iterator[tuple[Alert, BisectRequest]]:
     """Of the alerts that this task can narrow."""
     for alert in update.alerts:

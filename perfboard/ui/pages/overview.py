@@ -10,7 +10,7 @@ from dash import html
 
 from perfboard.analysis.project import Project
 from perfboard.analysis.series import Verdict
-from perfboard.analysis.views.runs import RunSummary, last_nightly
+from perfboard.analysis.views.runs import ListedRun, last_nightly
 from perfboard.analysis.views.suites import (
     HeatRow,
     Trend,
@@ -84,7 +84,7 @@ def _nightly_stats(project: Project) -> list[Any]:
     return [parts.stat("Last nightly", value, detail, kind), parts.stat(name, commit.short, subject)]
 
 
-def _nightly_outcome(runs: Sequence[RunSummary]) -> tuple[str, str]:
+def _nightly_outcome(runs: Sequence[ListedRun]) -> tuple[str, str]:
     """Returns how the nightly went, as text and as a CSS class."""
     tally = sum((run.tally for run in runs), Counter[Status]())
     if any(run.problem for run in runs):

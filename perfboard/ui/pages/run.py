@@ -5,7 +5,7 @@ from typing import Any
 from dash import html
 
 from perfboard.analysis.project import Project
-from perfboard.analysis.views.runs import RunSummary, environment_changes, find_run, run_before
+from perfboard.analysis.views.runs import ListedRun, environment_changes, find_run, run_before
 from perfboard.errors import PerfboardError
 from perfboard.report import text
 from perfboard.results import Status
@@ -46,7 +46,7 @@ def layout(snapshot: ProjectSnapshot, query: Query, site: Site = READ_ONLY) -> A
     ]
 
 
-def _heading(run: RunSummary, before: str | None, site: Site) -> Any:
+def _heading(run: ListedRun, before: str | None, site: Site) -> Any:
     commit, forge = run.commit, run.commit and site.forge_url(run.commit.sha)
     actions = [parts.external_link("View the commit ↗", forge, "button")] if forge else []
     if before and run.tally:
@@ -67,7 +67,7 @@ def _failure(project: Project, outcome: UnsuccessfulResult, is_open: bool) -> An
     return html.Div(body, className="failure")
 
 
-def _environment(project: Project, run: RunSummary, before: str | None) -> Any:
+def _environment(project: Project, run: ListedRun, before: str | None) -> Any:
     """Returns the card of a run's machine and packages, with their differences from the run `before`."""
     machine, packages = project.store.environment(run.id)
     changes = environment_changes(project, run)

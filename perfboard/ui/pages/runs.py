@@ -5,7 +5,7 @@ from typing import Any
 from dash import html
 
 from perfboard.analysis.project import Project
-from perfboard.analysis.views.runs import RunSummary, environment_changes, summarize_runs
+from perfboard.analysis.views.runs import ListedRun, environment_changes, summarize_runs
 from perfboard.report import text
 from perfboard.results import Status
 from perfboard.ui import parts, urls
@@ -45,7 +45,7 @@ def layout(snapshot: ProjectSnapshot, query: Query) -> Any:
     return [heading, html.Section([table, pager], className="card runs")]
 
 
-def _row(project: Project, run: RunSummary, machine: str) -> list[Any]:
+def _row(project: Project, run: ListedRun, machine: str) -> list[Any]:
     changes = environment_changes(project, run)
     changed = ["the machine", *changes.facts] if changes.machines else list(changes.facts)
     packages = list(changes.packages)
@@ -64,13 +64,13 @@ def _row(project: Project, run: RunSummary, machine: str) -> list[Any]:
     ]
 
 
-def facts(run: RunSummary) -> str:
+def facts(run: ListedRun) -> str:
     """Returns the text that follows a run's commit: its branch and variant, and whether it is edited or partial."""
     edits = "local edits" if run.dirty else ""
     return parts.more_facts(run.branch, run.variant, edits, "only some benchmarks" if run.is_partial else "")
 
 
-def badges(run: RunSummary) -> list[Any]:
+def badges(run: ListedRun) -> list[Any]:
     """Returns a badge for each status that the run's benchmarks have, with their number."""
     looks = {
         Status.FAILED: ("✗ {:,} failed", "worse"),

@@ -1,4 +1,8 @@
-"""A fusion compiler for torch: Triton on GPUs, vectorized LLVM on CPUs. It imports nothing else of perfboard."""
+"""Compiles torch code into fused kernels: Triton on GPUs, and vectorized LLVM on CPUs.
+
+This module lists the public names. `compile` is in `program/`, which calls `frontend/` for a graph, `pipeline/` for its
+kernels, and `runtime/` to run them.
+"""
 
 from perfboard.compiler.errors import (
     CompileError,

@@ -33,7 +33,10 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 def fetch(parts: Sequence[str], build: Callable[[], bytes], enabled: bool) -> bytes:
-    """What `build` gives, or gave for the same `parts`, toolchain and compiler. Unless `enabled`, it always builds."""
+    """Returns the cached result of `build` for these `parts`, this toolchain and this compiler, or calls `build`.
+
+    Unless `enabled`, it always calls `build`, and stores nothing.
+    """
     if not enabled:
         return build()
     key = _digest(text.encode() for text in (_compiler_identity(), *parts))
@@ -48,6 +51,10 @@ def fetch(parts: Sequence[str], build: Callable[[], bytes], enabled: bool) -> by
 
 
 def directory() -> Path:
+    """Returns the folder of the cache on disk: `PERFBOARD_CACHE_DIR`, or one in the user's cache folder.
+
+    It does not use platformdirs, because the compiler also runs where only its own dependencies are installed.
+    """
     if chosen := os.environ.get("PERFBOARD_CACHE_DIR"):
         return Path(chosen).expanduser()
     usual = {"darwin": "Library/Caches", "win32": "AppData/Local"}.get(sys.platform, ".cache")
@@ -56,7 +63,7 @@ def directory() -> Path:
 
 
 class _MemoryCache:
-    """Drops the entries that were used longest ago."""
+    """Keeps up to `MAX_MEMORY_BYTES` of entries, and drops the least recently used first."""
 
     def __init__(self) -> None:
         self._entries = OrderedDict[str, bytes]()
@@ -81,12 +88,13 @@ _memory = _MemoryCache()
 
 
 def _digest(pieces: Iterable[bytes]) -> str:
-    """Each piece is hashed on its own, so that moving text from one to the next changes the result."""
+    """Hashes each piece on its own and then all hashes, so moving text from one to the next changes the result."""
     return hashlib.sha256(b"".join(hashlib.sha256(piece).digest() for piece in pieces)).hexdigest()
 
 
 @functools.cache
 def _compiler_identity() -> str:
+    """Describes all that generated code depends on, apart from the kernel: versions, the system and our own source."""
     versions = llvmlite.__version__, llvm.llvm_version_info, torch.__version__, sys.version
     system = sys.platform, platform.machine(), platform.libc_ver()
     return repr((versions, system, _source_digest(Path(__file__).parent)))
@@ -98,7 +106,7 @@ def _source_digest(root: Path) -> str:
 
 
 def _entry_path(key: str) -> Path | None:
-    """None if the directory cannot be made, or cannot be trusted."""
+    """Returns the file for a key, or None if its folder cannot be made or other users can write to it."""
     try:
         root = directory()
         for folder in root, root / key[0]:
@@ -123,6 +131,7 @@ def _checksum(key: str, content: bytes) -> bytes:
 
 
 def _read(path: Path, key: str) -> bytes | None:
+    """Returns an entry's content, or None if it is missing, damaged, or writable by other users."""
     try:
         with path.open("rb") as file:
             stored = file.read() if _is_private(os.fstat(file.fileno())) else b""
@@ -137,6 +146,7 @@ def _read(path: Path, key: str) -> bytes | None:
 
 
 def _write(path: Path, key: str, content: bytes) -> None:
+    """Stores an entry atomically, and then trims its shard. A failure of the disk is ignored."""
     with contextlib.suppress(OSError):
         descriptor, partial = tempfile.mkstemp(_SUFFIX, "partial-", path.parent)
         try:
@@ -149,7 +159,7 @@ def _write(path: Path, key: str, content: bytes) -> None:
 
 
 def _trim(shard: Path) -> None:
-    """Keeps the entries that were used last, up to the shard's share of the limit."""
+    """Deletes a shard's least recently used entries, until the rest fit its share of `MAX_DISK_BYTES`."""
     entries = []
     for entry in os.scandir(shard):
         if entry.name.endswith(_SUFFIX):

@@ -1,4 +1,8 @@
-"""The back end that `torch.compile(model, backend="perfboard")` finds by its entry point."""
+"""Provides the back end that `torch.compile(model, backend="perfboard")` finds through its entry point.
+
+Dynamo captures a graph of torch calls, and AOT autograd turns it into graphs of aten operators: one for inference, or a
+forward and a backward one. Each of those becomes a `DynamoProgram`.
+"""
 
 import dataclasses
 import functools
@@ -58,12 +62,13 @@ def _compile(options: Options, graph: AotGraph) -> DynamoProgram:
 
 
 def _read_only_inputs(graph: fx.Graph, positions: Sequence[int]) -> set[fx.Node]:
-    """Those of the inputs at these positions, which are the parameters and buffers, that the graph does not change."""
+    """Returns the inputs at these positions, which are the parameters and buffers, that the graph does not change."""
     inputs = graph.find_nodes(op="placeholder")
     return {inputs[k] for k in positions if not any(mutates(user.target) for user in inputs[k].users)}
 
 
 def _shape_environment(graph: fx.Graph) -> Any:
+    """Returns the `ShapeEnv` that holds what torch knows about the graph's symbolic sizes, or None."""
     for example in (node.meta.get("val") for node in graph.find_nodes(op="placeholder")):
         if isinstance(example, SYMBOLIC):
             return example.node.shape_env

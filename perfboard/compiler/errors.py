@@ -1,8 +1,8 @@
-"""The errors that the compiler raises for a user's mistake."""
+"""Defines the errors that the compiler raises for a user's mistake."""
 
 
 class CompileError(Exception):
-    """A program cannot be compiled or called as given. The compiler's other errors derive from it.
+    """Reports that a program cannot be compiled or called as given. The compiler's other errors derive from it.
 
     `cause` says what is wrong. `where` is the place in the user's source or text file, as `file:line`, or None.
     """
@@ -14,29 +14,29 @@ class CompileError(Exception):
 
 
 class GraphError(CompileError):
-    """A graph or its text is malformed."""
+    """Reports that a graph or its text is malformed."""
 
 
 class UnsupportedError(CompileError):
-    """The program uses something that the compiler does not know."""
+    """Reports that the program uses something that the compiler does not support."""
 
 
 class TargetUnavailableError(CompileError):
-    """This machine cannot compile for the target, or cannot run its code."""
+    """Reports that this machine cannot compile for the target, or cannot run its code."""
 
 
 class ScheduleError(CompileError):
-    """A schedule step does not apply to its loop nest."""
+    """Reports that a schedule step does not apply to its loop nest."""
 
 
 class StaticSizeError(UnsupportedError):
-    """Something needs a size's value when compiling, but the size is symbolic."""
+    """Reports that a size is symbolic where its value is needed. The program then compiles for each shape instead."""
 
 
 class StorageError(UnsupportedError):
-    """A tensor reaches past the end of its storage, so that not even eager torch could read it."""
+    """Reports that a tensor reaches past the end of its storage, so that not even eager torch could read it."""
 
 
 def with_location(error: CompileError, where: str | None) -> CompileError:
-    """The error, placed at `where` unless it has a place already."""
+    """Returns a copy of the error with `where` as its place, unless it has a place already."""
     return type(error)(error.cause, error.where or where)

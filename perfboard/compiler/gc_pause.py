@@ -1,4 +1,4 @@
-"""Keeps Python's garbage collector out of the way of a compilation."""
+"""Pauses Python's garbage collector during a compilation."""
 
 import contextlib
 import gc
@@ -7,7 +7,11 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """Compiling makes so many objects that Python would walk all of a large process's several times."""
+    """Turns the collector off inside the block.
+
+    Compiling makes so many objects that the collector would otherwise scan all objects of a large process several
+    times.
+    """
     was_enabled = gc.isenabled()
     if was_enabled:  # or a thread might switch it off just after another has switched it on again
         gc.disable()

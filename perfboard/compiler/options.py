@@ -1,4 +1,4 @@
-"""The switches that a user can give the compiler."""
+"""Defines the switches that a user can give the compiler."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -8,7 +8,7 @@ from perfboard.compiler.errors import CompileError
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Switches for `compile` and torch.compile, which also take them as a dict.
+    """Holds the switches for `compile` and torch.compile, which also take them as a dict.
 
     fuse: ops share kernels. Off, every computing op gets its own dispatch.
     simplify: the graph is rewritten first. Off, it stays as it was written.
@@ -34,6 +34,7 @@ class Options:
 
 
 def options_from(given: Options | Mapping[str, bool] | None) -> Options:
+    """Checks a user's `options` argument, and returns it as `Options`."""
     if given is None:
         return Options()
     if isinstance(given, Options):

@@ -1,4 +1,4 @@
-"""Lets a caller get at the programs that are compiled out of its sight, as they are by torch.compile."""
+"""Provides `recording`, which gives a caller the programs that other code compiles, as torch.compile does."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 
 class RecordedProgram(Protocol):
-    """What a program from `compile` and one from torch.compile have in common."""
+    """Lists the reports that programs from `compile` and from torch.compile have in common."""
 
     @property
     def metrics(self) -> dict[str, float]: ...
@@ -46,6 +46,7 @@ def is_recording() -> bool:
 
 
 def record(program: RecordedProgram) -> None:
+    """Adds a program to each open recording that has no equal one."""
     for programs in list(_recordings.values()):
         if program not in programs:
             programs.append(program)

@@ -25,7 +25,7 @@ KNOWN_VERSIONS = "2.11 and 2.13"
 
 
 class UnknownTorchError(ImportError):
-    """The installed torch lacks a private name that perfboard needs."""
+    """Reports that the installed torch lacks a private name that perfboard needs."""
 
 
 @contextlib.contextmanager
@@ -274,7 +274,7 @@ def compile_with_aot_autograd(
 
 @_required()
 def set_call_context(backend: object, make_context: Callable[[], contextlib.AbstractContextManager[None]]) -> None:
-    """Has Dynamo enter `make_context()` around each call of a function that it compiles with this back end.
+    """Makes Dynamo enter `make_context()` around each call of a function that it compiles with this back end.
 
     Dynamo does that for a back end's `backend_ctx_ctor`, but the wrapper that torch.compile puts around a back end
     hides the attribute. So the wrapper's class gets a property, which leaves all other back ends as they were.

@@ -1,4 +1,7 @@
-"""Traces a torch function, and lowers the trace to a graph."""
+"""Makes graphs from a torch function or an `nn.Module`, by tracing it and lowering the trace.
+
+`compile` imports this module only when it is given a function, because tracing loads sympy and much of torch.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +37,7 @@ from perfboard.results.programs.decisions import DecisionKind
 
 
 class _NoResult:
-    """Stands for None among the results. It is a node without leaves, so the graph needs no output for it."""
+    """Stands for None among the results. It is a pytree node without leaves, so the graph needs no output for it."""
 
 
 pytree.register_pytree_node(_NoResult, lambda _: ([], None), lambda leaves, context: None)
@@ -42,6 +45,12 @@ pytree.register_pytree_node(_NoResult, lambda _: ([], None), lambda leaves, cont
 
 @dataclass(frozen=True)
 class FunctionSource:
+    """Implements `ProgramSource` for a torch function.
+
+    `dynamic` is the user's declaration of symbolic sizes. `constants` marks the captured tensors as constant, so that
+    they may be packed. `for_gpu` traces as for a GPU, wherever the examples are.
+    """
+
     function: Callable[..., Any]
     dynamic: Dynamic | None
     constants: bool
@@ -58,6 +67,7 @@ class FunctionSource:
 
     @collector_paused()
     def trace(self, arguments: Sequence[Any] | None, symbolic: bool) -> Trace:
+        """Traces the function on the arguments, with the declared sizes as symbols if `symbolic`."""
         given = arguments or ()
         if not symbolic:
             return self._trace(given, None)
@@ -76,6 +86,7 @@ class FunctionSource:
         return trace
 
     def _trace(self, given: Sequence[Any], inputs: SymbolicInputs | None) -> Trace:
+        """Traces and lowers the function once. Sizes are symbolic if there are `inputs`, and otherwise those given."""
         tensors = self._tensors(given)
         states, structures = list[StateTracker](), []
 
@@ -134,6 +145,7 @@ class FunctionSource:
         )
 
     def _tensors(self, arguments: Sequence[Any]) -> dict[str, torch.Tensor]:
+        """Returns the tensor arguments by the names of their parameters."""
         names = _argument_names(self.function, len(arguments))
         return {name: x for name, x in zip(names, arguments, strict=True) if isinstance(x, torch.Tensor)}
 
@@ -141,6 +153,7 @@ class FunctionSource:
         return [Value(*named) for named in declared_types(self.dynamic or {}, tensors).items()]
 
     def _owned_names(self) -> dict[torch.Tensor, str]:
+        """Returns a name that is valid in a graph for each parameter and buffer of a module."""
         if not isinstance(self.function, torch.nn.Module):
             return {}
         owned = [*self.function.named_parameters(), *self.function.named_buffers()]
@@ -148,6 +161,7 @@ class FunctionSource:
 
 
 def _with_tensors(arguments: Sequence[Any], tensors: Sequence[torch.Tensor]) -> list[Any]:
+    """Returns the arguments with each tensor replaced by the next of `tensors`."""
     rest = iter(tensors)
     return [next(rest) if isinstance(x, torch.Tensor) else x for x in arguments]
 
@@ -158,6 +172,7 @@ def _draws_random_numbers(node: Node) -> bool:
 
 
 def _flatten_result(result: object) -> tuple[list[torch.Tensor], pytree.TreeSpec]:
+    """Returns the tensors in the function's result, and the structure that holds them."""
     leaves, structure = pytree.tree_flatten(pytree.tree_map(lambda x: _NoResult() if x is None else x, result))
     for leaf in leaves:
         if not isinstance(leaf, torch.Tensor):
@@ -168,6 +183,7 @@ def _flatten_result(result: object) -> tuple[list[torch.Tensor], pytree.TreeSpec
 
 
 def _examples(tensors: Sequence[torch.Tensor], device: torch.device | None) -> list[torch.Tensor]:
+    """Returns the tensors to trace on: the given ones, or fake ones like them on `device`."""
     if device is None:
         return [x.detach() for x in tensors]  # so a tensor that is passed twice stays two inputs
     with FakeTensorMode(allow_non_fake_inputs=True):
@@ -175,6 +191,8 @@ def _examples(tensors: Sequence[torch.Tensor], device: torch.device | None) -> l
 
 
 def _binder(inputs: SymbolicInputs, traced: Sequence[Any], graph: Graph) -> Callable[[Sequence[Any]], Sizes | None]:
+    """Returns the `bind` of a symbolic trace, which also requires the same non-tensor arguments as were traced."""
+
     def plain_values(arguments: Sequence[Any]) -> list[object]:
         return [None if isinstance(x, torch.Tensor) else argument_key(x) for x in arguments]
 
@@ -190,12 +208,15 @@ def _binder(inputs: SymbolicInputs, traced: Sequence[Any], graph: Graph) -> Call
 
 
 def _has_effects(node: fx.Node) -> bool:
-    """An operator that returns nothing is a check, which not every version of torch knows to keep."""
+    """Tells whether a node must stay even if nothing uses it.
+
+    An operator that returns nothing is a check, which not every version of torch knows to keep.
+    """
     return node.is_impure() or (isinstance(node.target, OpOverload) and not schema_of(node.target).returns)
 
 
 def _require_one_device(graph: fx.Graph) -> None:
-    """Except for single numbers on the CPU, which torch lets stand beside the tensors of any device."""
+    """Refuses a graph on several devices. As in torch, a CPU tensor of rank 0 may be used with those of any device."""
     devices = set[torch.device]()
     for node in (node for node in graph.nodes if node.users):
         if isinstance(x := node.meta.get("val"), torch.Tensor) and (x.dim() or not x.is_cpu):
@@ -206,6 +227,7 @@ def _require_one_device(graph: fx.Graph) -> None:
 
 
 def _argument_names(function: Callable[..., Any], count: int) -> list[str]:
+    """Names the first `count` positional arguments after the function's parameters. Those in `*xs` are xs0, xs1, ..."""
     try:
         parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
     except (TypeError, ValueError):

@@ -1,4 +1,19 @@
-"""Lowers an FX graph of aten operators to a graph."""
+"""Lowers an FX graph of aten operators to the compiler's own graph, one node after another.
+
+A node whose operator has a lowering in `lowerings/` becomes graph ops. Any other becomes a call of eager torch. For
+example, `(x.t() + 1).relu()` is traced to the nodes `t`, `add` and `relu`, which become:
+
+    input x: f32[2, 3]
+    v0: f32[3, 2] = permute(x, dims=[1, 0])
+    v1: f32[3, 2] = constant(value=1.0, dtype=f32, shape=[3, 2])
+    v2: f32[3, 2] = add(v0, v1)
+    v3: f32[3, 2] = constant(value=0.0, dtype=f32, shape=[3, 2])
+    v4: f32[3, 2] = max(v2, v3)
+    output v4 order=[1, 0]
+
+FX keeps a fake tensor like each node's result in `node.meta["val"]`. The front end calls it the node's example, and
+takes all shapes, types and strides from it.
+"""
 
 from __future__ import annotations
 
@@ -38,9 +53,10 @@ _FRAME = re.compile(r'File "(.+)", line (\d+)')
 
 
 class Lowerer:
-    """Declare the inputs, lower the `body`, declare the outputs, then `finish`.
+    """Builds a graph from an FX graph. Add the inputs, call `lower_body`, add the outputs, and then call `finish`.
 
-    Tensors that the FX graph reads from `module` become further inputs, which are listed in `captured`.
+    Tensors that the FX graph reads from `module`, such as weights, become further inputs, which are listed in
+    `captured` and take their names from `names`. No input is marked as constant unless `constants` is true.
     """
 
     def __init__(
@@ -59,6 +75,7 @@ class Lowerer:
         self._values[node] = self._input(name, node.meta["val"], layout, constant)
 
     def lower_body(self, graph: fx.Graph) -> None:
+        """Lowers each operator of the graph. An error names the user's line that called the operator."""
         for node in graph.nodes:
             self._b._draft.origin = origin(node)
             try:
@@ -70,6 +87,7 @@ class Lowerer:
                 raise with_location(error, self._b._draft.origin) from None
 
     def add_output(self, node: fx.Node, traced_strides: Sequence[Any]) -> None:
+        """Makes the node's value an output, with the strides that eager torch would give it."""
         value, strides = self._values[node], self._numbers.shape(traced_strides)
         try:
             self._b.output(value, strides=strides)
@@ -94,6 +112,7 @@ class Lowerer:
         return operator.attrgetter(str(node.target))(self._module)
 
     def _capture(self, node: fx.Node) -> Value:
+        """Returns the value of a tensor that the FX module holds: a constant for a literal number, or else an input."""
         tensor = self._attribute(node)
         if not isinstance(tensor, torch.Tensor):
             raise UnsupportedError("control flow on a tensor's values is not supported")
@@ -109,13 +128,17 @@ class Lowerer:
         return self._numbers.number(self._values[node])
 
     def _real_argument(self, dtype: torch.dtype, node: fx.Node) -> Any:
-        """Kernels compute a factor such as `n ** -0.5` themselves, so that it needs no code for each size."""
+        """Lowers an operand of floating-point arithmetic, which may be computed from a symbolic size.
+
+        The kernel computes a factor such as `n ** -0.5` itself, so that one kernel serves every size.
+        """
         number = self._values[node]
         if isinstance(number, torch.SymFloat) and isinstance(self._numbers, SymbolicNumbers) and free_symbols(number):
             return self._b.cast(real_value(self._b, expression(number), self._numbers), DType.of(dtype).compute_type)
         return self._argument(node)
 
     def _call(self, node: fx.Node) -> Any:
+        """Lowers one call, or leaves it to eager torch if it has no lowering or its lowering refuses it."""
         example = node.meta.get("val")
         if isinstance(example, (*SYMBOLIC, int, float)):
             if not self._numbers.knows(example):
@@ -152,6 +175,7 @@ class Lowerer:
         return bool(symbols_in(tuple(leaves)))
 
     def _lower(self, node: fx.Node, lowering: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Runs a lowering, and checks that its results have the types that torch gives them."""
         examples = [x for x in pytree.tree_leaves(node.meta.get("val")) if isinstance(x, torch.Tensor)]
         if not examples:
             return node.meta.get("val")
@@ -165,6 +189,8 @@ class Lowerer:
         return result
 
     def _fallback(self, node: fx.Node, target: OpOverload) -> Any:
+        """Adds a call of eager torch, and returns its results in the structure that the operator gives them."""
+
         def operand(source: fx.Node) -> Any:
             value = self._argument(source)
             if not isinstance(value, Value):
@@ -184,7 +210,10 @@ class Lowerer:
 
 
 def used_results(node: fx.Node) -> list[int]:
-    """Positions among the node's flattened results. The others may be of any type, as a random seed often is."""
+    """Returns the positions of the node's flattened results that are used.
+
+    The unused ones may have a type that a graph lacks, as a random seed often does.
+    """
     example = node.meta.get("val")
     count = len(pytree.tree_leaves(example))
     is_flat = isinstance(example, tuple | list) and not any(isinstance(part, tuple | list) for part in example)
@@ -194,6 +223,9 @@ def used_results(node: fx.Node) -> list[int]:
 
 
 def origin(node: fx.Node) -> str | None:
-    """The user's `file:line`. Our own tracer notes just that, and torch.compile a traceback."""
+    """Returns the `file:line` of the user's code that made the node.
+
+    Our own tracer stores exactly that on the node, while torch.compile stores a whole traceback.
+    """
     frames = _FRAME.findall(node.stack_trace or "")
     return ":".join(frames[-1]) if frames else node.stack_trace or None

@@ -1,4 +1,4 @@
-"""A graph from the builder or from text, as the source of a program."""
+"""Lets a graph from the builder or from text be the source of a program."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -18,7 +18,11 @@ from perfboard.compiler.torch_internals import pytree
 
 
 class GraphSource:
-    """A graph's shapes are fixed up to its symbols, but its inputs may come with any strides and alignment."""
+    """Implements `ProgramSource` for a graph.
+
+    The graph fixes its inputs' shapes, apart from symbols, but a call may pass any strides and alignment. So each trace
+    is the same graph, with the layouts of that call's tensors.
+    """
 
     def __init__(self, graph: Graph, constants: bool) -> None:
         verify(graph)
@@ -35,6 +39,7 @@ class GraphSource:
         bind_arguments(self._graph, arguments)
 
     def trace(self, arguments: Sequence[Any] | None, symbolic: bool) -> Trace:
+        """Returns the graph with the arguments' layouts, and unless `symbolic` with their sizes in place of symbols."""
         graph = self._graph
         if arguments is not None:
             sizes = read_sizes(graph.inputs, arguments)
@@ -49,6 +54,7 @@ class GraphSource:
 
 
 def _port_for(port: Port, tensor: torch.Tensor, sizes: Sizes) -> Port:
+    """Returns the input with a layout that describes the tensor. A declared symbolic layout is kept if it fits."""
     declared = dataclasses.replace(port, layout=Layout(port.layout.strides, Layout.of(tensor).offset))
     if symbols_in(port) and fits(declared, tensor, sizes):
         return declared

@@ -1,4 +1,7 @@
-"""`pack` and `unpack` for torch tensors. They are plain torch code, except to this compiler's tracer."""
+"""Provides `pack` and `unpack` for torch tensors.
+
+They run as plain torch code everywhere except under this compiler's tracer, which keeps each as one operator.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -37,7 +40,7 @@ def unpack(
     inner_tiles: Sequence[int],
     outer_dims_perm: Sequence[int] | None = None,
 ) -> torch.Tensor:
-    """The inverse of `pack`, truncated to `shape`."""
+    """Reverses `pack`, and truncates the result to `shape`."""
     _require_tensor(source)
     shape, tiling = as_tuple(shape, "shape"), tiling_of(inner_dims_pos, inner_tiles, outer_dims_perm)
     if has_torch_function_unary(source) and not torch.compiler.is_compiling():

@@ -1,4 +1,4 @@
-"""What a program is compiled from, and the graph that this gives for one kind of call."""
+"""Defines `ProgramSource`, from which a program is compiled, and `Trace`, its graph for a call."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -16,11 +16,16 @@ from perfboard.results.programs.decisions import Decision
 
 @dataclass(frozen=True)
 class Trace:
-    """The graph's inputs are the tensor arguments, then `captured`: parameters, buffers and tensors from closures.
+    """Holds the graph for one class of calls, and all that is needed to call it in place of the function.
 
-    A trace with `bind` serves other arguments too. It gives the symbols' values, or None outside the trace's guards.
-    The graph's outputs are the results, the tensors of `assignments`, and last the new values of the inputs at the
-    positions `written`. It holds for as long as the `guards` on Python's state do.
+    The graph's inputs are the tensor arguments, then `captured`: the parameters, buffers and other tensors that the
+    function reads without being given them. Its outputs are the results, which `structure` puts back into their tuples
+    and dicts, then the tensors that `assignments` store in Python variables, and last the new values of the inputs at
+    the positions `written`.
+
+    The trace is valid for as long as its `guards` on Python's state hold. A trace with `bind` also serves calls with
+    other sizes: `bind` returns the values of the graph's symbols for a call, or None if the trace is not valid for that
+    call.
     """
 
     graph: Graph
@@ -33,7 +38,7 @@ class Trace:
     assignments: tuple[Assignment, ...] = ()
 
     def has_same_ports(self, other: "Trace") -> bool:
-        """Whether the two graphs' inputs and outputs stand for the same things."""
+        """Tells whether the two graphs' inputs and outputs stand for the same tensors."""
         if self.assignments or other.assignments:
             return False
         same_tensors = list(map(id, self.captured)) == list(map(id, other.captured))
@@ -41,18 +46,23 @@ class Trace:
 
 
 class ProgramSource(Protocol):
+    """Gives the graph for each class of calls of a program. It wraps a function, a graph or a region of an FX graph."""
+
     @property
     def has_symbols(self) -> bool: ...
 
     def check(self, arguments: Sequence[Any]) -> None:
-        """Raises CompileError for arguments that no variant could take."""
+        """Raises `CompileError` for arguments that no trace of this source could take."""
 
     def trace(self, arguments: Sequence[Any] | None, symbolic: bool) -> Trace:
-        """Unless `symbolic`, for just these sizes. Without arguments, for the inputs as they were declared."""
+        """Returns the trace for these arguments, or without arguments for the inputs as they were declared.
+
+        If `symbolic`, the graph keeps its symbolic sizes. Otherwise it is for exactly these sizes.
+        """
 
 
 def argument_key(argument: Any) -> Hashable:
-    """An argument that is no tensor, in a form in which 1, 1.0 and True differ."""
+    """Returns a key for an argument that is not a tensor. The keys of 1, 1.0 and True all differ."""
     if type(argument) is int:
         return argument
     for leaf in pytree.tree_leaves(argument):

@@ -1,4 +1,4 @@
-"""Calls a variant: gathers its tensors, runs its code, and makes the changes that the function makes."""
+"""Calls a variant: gathers its tensors, runs its code, and then repeats the function's side effects."""
 
 from __future__ import annotations
 
@@ -22,7 +22,11 @@ from perfboard.compiler.torch_internals import base_of
 
 
 class Binding:
-    """A variant, set up for one signature. Each step that a signature does not need is left out of its calls."""
+    """Holds a variant that is set up for one signature.
+
+    `run` takes the call's arguments and returns the flat results. It is put together from wrappers, so that a call pays
+    only for the steps that its function needs.
+    """
 
     def __init__(self, variant: Variant, sizes: Sizes, arguments: Sequence[Any]) -> None:
         self.variant = variant
@@ -46,7 +50,7 @@ class Binding:
 
     @cached_property
     def run_tracked(self) -> Run:
-        """For a call that autograd records."""
+        """Returns the form of `run` for a call that autograd records. A gradient that reaches its results raises."""
         return self._wrap(self._code, is_tracked=True)
 
     def interpret(self, arguments: Sequence[Any], is_tracked: bool) -> Sequence[torch.Tensor]:
@@ -64,6 +68,7 @@ class Binding:
         return runner.bind_sizes(self._sizes)
 
     def _wrap(self, run: Run, is_tracked: bool) -> Run:
+        """Wraps the code, which takes the graph's inputs, in the steps that make it a call of the function."""
         trace = self.variant.trace
         if is_tracked:
             run = functools.partial(_run_tracked, run)
@@ -90,6 +95,7 @@ def _run_tracked(run: Run, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Te
 
 
 def _run_and_assign(run: Run, trace: Trace, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+    """Runs the code, and stores in Python's state what the function would have stored."""
     outputs, count = run(tensors), trace.structure.num_leaves
     assigned = iter(outputs[count:])
     for assignment in trace.assignments:
@@ -98,6 +104,7 @@ def _run_and_assign(run: Run, trace: Trace, tensors: Sequence[torch.Tensor]) -> 
 
 
 def _run_and_write_back(run: Run, trace: Trace, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+    """Runs the code, and copies its last outputs into the inputs that the function changes in place."""
     memory = [memory_of(x) for x in tensors]
     for k in trace.written:
         for other, theirs in enumerate(memory):
@@ -113,5 +120,5 @@ def _run_and_write_back(run: Run, trace: Trace, tensors: Sequence[torch.Tensor])
 
 
 def _is_parameter(x: torch.Tensor) -> bool:
-    """Whether it is a leaf that requires a gradient, or a view of one."""
+    """Tells whether a tensor is a leaf that requires a gradient, or a view of one."""
     return any(y is not None and y.is_leaf and y.requires_grad for y in (x, base_of(x)))

@@ -1,4 +1,4 @@
-"""Compiled code computes no derivatives. These make sure that whoever asks for one gets an error, not a wrong value."""
+"""Makes a request for a derivative through compiled code raise an error, and not give a wrong value."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -16,7 +16,7 @@ NO_GRADIENTS = (
 
 
 def with_failing_gradients(outputs: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    """The outputs, joined to the inputs in autograd's graph by a node that raises when a gradient reaches it."""
+    """Returns the outputs, linked to the inputs in autograd's graph by a node that raises on a gradient."""
     real = [y for y in outputs if y.is_floating_point()]
     tensors = [*real, *[x for x in inputs if x.requires_grad]]
     joined = iter(DelayedError(NO_GRADIENTS, len(tensors))(*tensors))
@@ -24,7 +24,7 @@ def with_failing_gradients(outputs: Sequence[torch.Tensor], inputs: Sequence[tor
 
 
 def in_forward_mode() -> bool:
-    """Whether tensors may carry tangents, as inside `forward_ad.dual_level` or `torch.func.jvp`."""
+    """Tells whether tensors may carry tangents, as they do inside `forward_ad.dual_level` or `torch.func.jvp`."""
     return forward_ad_level() >= 0
 
 

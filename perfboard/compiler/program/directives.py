@@ -1,4 +1,4 @@
-"""Applies to a graph what the user asks of `compile` beside the function: output orders and schedules."""
+"""Applies `compile`'s arguments `output_order` and `schedule` to a traced graph."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ Schedules = Schedule | Mapping[str, Schedule]
 
 
 def with_output_order(graph: Graph, given: OutputOrder | None, count: int) -> Graph:
-    """For the first `count` outputs, which are the function's results."""
+    """Returns the graph with the given layouts on its first `count` outputs, which are the function's results."""
     if given is None:
         return graph
     names = [output_name(position) for position in range(count)]
@@ -40,6 +40,7 @@ def with_output_order(graph: Graph, given: OutputOrder | None, count: int) -> Gr
 
 
 def with_schedules(graph: Graph, given: Schedules | None) -> Graph:
+    """Returns the graph with each schedule's steps attached to the node that it is for."""
     if given is None:
         return graph
     keyed: Mapping[Any, object] = given if isinstance(given, Mapping) else {None: given}
@@ -53,7 +54,7 @@ def with_schedules(graph: Graph, given: Schedules | None) -> Graph:
 
 
 def _candidates(graph: Graph) -> dict[str, Node]:
-    """The reductions and contractions, or if there are none the nodes of the outputs."""
+    """Returns the nodes that an unnamed schedule may be for: reductions and contractions, or else the outputs."""
     reducing = {node.result.name: node for node in prune(graph, []).nodes if isinstance(node.op, ReducingOp)}
     return reducing or _output_nodes(graph)
 

@@ -1,4 +1,4 @@
-"""The program for one graph from torch.compile: compiled regions, and whatever has to run in eager torch."""
+"""Runs one graph from torch.compile, as compiled regions with eager operators between them."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ from perfboard.compiler.program.variant_cache import VariantCache
 
 
 class DynamoProgram(DynamoReports):
-    """What `recording` lists for a graph from torch.compile. Its reports are those of the code for the first call.
+    """Runs a graph from torch.compile, and is the entry for that graph in `recording`.
 
-    `kind` is "inference", "forward" or "backward".
+    `kind` is "inference", "forward" or "backward". Its reports describe the code for the first call.
     """
 
     def __init__(
@@ -55,7 +55,7 @@ class DynamoProgram(DynamoReports):
 
     @property
     def variants(self) -> int:
-        """How many versions of their code its regions hold together."""
+        """Counts the versions of the code that all its regions hold."""
         return sum(len(part.variants) for part in self._regions)
 
     @property
@@ -70,7 +70,7 @@ class DynamoProgram(DynamoReports):
 
 
 class _CompiledRegion:
-    """A region is compiled when it is first run, since only real tensors have an alignment."""
+    """Runs one region. It compiles on the first call, since only real tensors have an alignment."""
 
     def __init__(self, region: Region, variants: VariantCache, constants: set[fx.Node]) -> None:
         self.variants = variants
@@ -82,6 +82,7 @@ class _CompiledRegion:
         self._eager_function: Callable[..., Any] | None = None
 
     def run(self, arguments: Sequence[Any]) -> Any:
+        """Runs the region's code, or runs the region in eager torch if compiling it has ever failed."""
         if self._eager_function is None:
             try:
                 arguments = self._realign(arguments)
@@ -97,7 +98,10 @@ class _CompiledRegion:
         return self._eager_function(*arguments)
 
     def _realign(self, arguments: Sequence[Any]) -> Sequence[Any]:
-        """Slices of a data set come at every alignment, and a copy costs less than a model's code for each."""
+        """Copies each input that is misaligned in another way than on the first call.
+
+        Slices of a data set come at every alignment, and a copy costs less than compiling a model for each.
+        """
         if self._offsets is None:
             self._offsets = [(k, arguments[k].data_ptr() % ALIGNMENT) for k in self._varying]
         for k, first in self._offsets:
@@ -111,6 +115,7 @@ class _CompiledRegion:
         return arguments
 
     def compilation(self) -> Compilation | None:
+        """Returns the compilation for the first call, or None if it failed. Before any call, it assumes aligned inputs."""
         if self._first is None and self._failure is None:
             self._first = self.variants.compile_declared().compilation
         return None if self._failure else self._first
@@ -128,7 +133,9 @@ class _CompiledRegion:
         return allocated_by(filter(does_work, graph.nodes)) - allocated_by(graph.output_node().all_input_nodes)
 
     def _fall_back_to_eager(self, error: Exception) -> Callable[..., Any]:
-        """What eager torch can run must not fail here, even through a fault of the compiler's."""
+        """Warns, and returns the region as eager code. Even a fault in the compiler must not stop a model that torch
+        can run.
+        """
         self._failure = str(error) if isinstance(error, CompileError) else f"{type(error).__name__}: {error}"
         warnings.warn(f"perfboard runs part of a graph in eager torch: {self._failure}", RuntimeWarning, stacklevel=1)
         return fx.GraphModule(self._region.module, self._region.graph).forward

@@ -14,6 +14,8 @@ from perfboard.compiler.pipeline.traffic import Work
 
 
 class DynamoReports(ABC):
+    """Gives work under torch.compile the reports of a `Program`. A subclass lists the work."""
+
     _device: torch.device
 
     @abstractmethod
@@ -21,7 +23,7 @@ class DynamoReports(ABC):
 
     @abstractmethod
     def _passed_bytes(self) -> int:
-        """The size of the intermediate tensors outside the compiled regions."""
+        """Returns the bytes of the intermediate tensors outside the compiled regions."""
 
     @property
     def _compilations(self) -> list[Compilation]:
@@ -33,13 +35,13 @@ class DynamoReports(ABC):
 
     @property
     def metrics(self) -> dict[str, float]:
-        """The exact metrics of all regions together, with the operators between them."""
+        """Returns the exact metrics of all regions together with the operators between them."""
         regions = [metrics.measure(compilation) for compilation in self._compilations]
         eager = (Work.in_eager(op.bytes_moved, op.kind) for op in self._eager())
         return metrics.combined(regions, sum(eager, Work(temp_bytes=self._passed_bytes())))
 
     def explain(self) -> str:
-        """Each region's dispatches and decisions, then the operators that run in eager torch."""
+        """Lists each region's dispatches and decisions, and then the operators that run in eager torch."""
         parts = [explain.explain(compilation) for compilation in self._compilations]
         if eager := Counter(map(str, self._eager())):
             lines = (f"  {op}\n" if count == 1 else f"  {op} ({count} times)\n" for op, count in eager.items())
@@ -47,7 +49,7 @@ class DynamoReports(ABC):
         return "\n".join(parts) or "0 dispatches\n"
 
     def describe(self) -> dict[str, Any]:
-        """What `explain` says, as data that JSON can hold."""
+        """Returns the content of `explain` as data that JSON can hold."""
         described = [explain.describe(compilation) for compilation in self._compilations]
         return {
             "target": described[0]["target"] if described else str(self._device),
@@ -57,7 +59,9 @@ class DynamoReports(ABC):
         }
 
     def listings(self) -> dict[str, str]:
-        """The graph after each pass, the loop nests and the generated code, of one region after another."""
+        """Returns the graph after each pass, the loop nests and the generated code. Each text covers all regions in
+        turn.
+        """
         texts = defaultdict[str, list[str]](list)
         for compilation in self._compilations:
             for name, text in explain.listings(compilation).items():

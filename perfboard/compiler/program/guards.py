@@ -1,4 +1,7 @@
-"""What compiled code takes for granted about a call, and a quick test of whether another call is the same."""
+"""Computes a call's signature, which is all that compiled code assumes about its arguments, and tests calls against it.
+
+The guards on Python's variables are in `frontend/python_state/`.
+"""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -15,7 +18,7 @@ Matcher = Callable[[Sequence[Any]], bool]
 
 
 def signature(arguments: Sequence[Any]) -> Hashable:
-    """Calls with equal signatures can run the same code."""
+    """Returns a key for the arguments. Calls with equal keys can run the same code."""
     try:
         return tuple([_tensor_signature(x) if isinstance(x, torch.Tensor) else argument_key(x) for x in arguments])
     except RuntimeError as error:
@@ -29,7 +32,10 @@ def _tensor_signature(x: torch.Tensor) -> Hashable:
 
 
 def require_storage(x: torch.Tensor) -> None:
-    """A storage can be resized under its views, as FSDP does to free it. Their sizes and strides do not show that."""
+    """Raises `StorageError` if a tensor reaches past the end of its storage.
+
+    A storage can be resized under its tensors, as FSDP does to free it, and their sizes and strides do not show that.
+    """
     if x.is_meta or _takes_over_dispatch(x) or not (span := _span(x)):
         return
     needed, held = (x.storage_offset() + span) * x.itemsize, x.untyped_storage().nbytes()
@@ -40,11 +46,12 @@ def require_storage(x: torch.Tensor) -> None:
 
 
 def holds_its_data(x: torch.Tensor) -> bool:
+    """Tells whether a kernel can read the tensor's elements at its address."""
     return not _takes_over_dispatch(x) and (_misalignment(x) is not None or not x.numel())
 
 
 def memory_of(x: torch.Tensor) -> range:
-    """The addresses from its first element to the end of its last."""
+    """Returns the addresses from a tensor's first element to the end of its last."""
     return range(x.data_ptr(), x.data_ptr() + _span(x) * x.itemsize)
 
 
@@ -53,24 +60,27 @@ def _span(x: torch.Tensor) -> int:
 
 
 def _takes_over_dispatch(x: torch.Tensor) -> bool:
-    """Such a subclass, as a fake tensor is, may have nothing at its address."""
+    """Tells whether a tensor's class handles operators itself. Like a fake tensor, it may have no data at its address."""
     return type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
 def _misalignment(x: torch.Tensor) -> int | None:
-    """None where there is no memory, as for a functional tensor. torch adds a view's offset even to a null address."""
+    """Returns a tensor's address modulo `ALIGNMENT`, or None if it has no memory, as under `functionalize`.
+
+    torch adds a view's offset even to a null address, so an address that equals the offset also means no memory.
+    """
     address = x.data_ptr()
     return address % ALIGNMENT if address and address != x.storage_offset() * x.itemsize else None
 
 
 def refuse_fake_mode() -> None:
-    """What a call allocated would have no memory, and some of it is kept for later calls."""
+    """Raises under a fake mode, in which the tensors that a call keeps for later calls would have no memory."""
     if is_fake_mode_active():
         raise UnsupportedError("a compiled program cannot run while torch traces with fake tensors")
 
 
 def torch_settings() -> Hashable:
-    """The state of torch that a trace depends on."""
+    """Returns the settings of torch that every trace depends on: the default type, and autocast."""
     if not is_any_autocast_enabled():
         return torch.get_default_dtype()
     casts = [torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) for kind in ("cpu", "cuda")]
@@ -78,7 +88,10 @@ def torch_settings() -> Hashable:
 
 
 def matcher(arguments: Sequence[Any]) -> Matcher:
-    """A quick test for calls with the signature of this one. It may miss some, and it holds no tensor."""
+    """Returns a quick test of whether another call has the same signature as this one.
+
+    The test may reject a call whose signature is the same, but accepts no other. It keeps no tensor alive.
+    """
     count = len(arguments)
     positions = [k for k, x in enumerate(arguments) if isinstance(x, torch.Tensor)]
     if len(positions) != count:

@@ -1,4 +1,4 @@
-"""`compile`, and the program that it returns."""
+"""Defines `compile`, and the `Program` that it returns."""
 
 from __future__ import annotations
 
@@ -97,7 +97,7 @@ def _examples(given: Sequence[Any] | torch.Tensor | None) -> tuple[Any, ...] | N
 
 @dataclass(frozen=True)
 class _CompileRequest:
-    """The arguments of `compile`, without the examples."""
+    """Holds the arguments of `compile` apart from the examples, so that a program can be copied or start afresh."""
 
     function: Callable[..., Any] | Graph
     target: str | Target
@@ -128,7 +128,7 @@ class _CompileRequest:
 
 @dataclass(frozen=True)
 class _ExampleTrace:
-    """What tracing made of the example inputs. A copy of the program makes its reports from this."""
+    """Holds the result of tracing the example inputs, from which a copy of the program makes its reports."""
 
     graph: Graph
     target: Target
@@ -137,10 +137,10 @@ class _ExampleTrace:
 
 
 class Program:
-    """What `compile` returns. Call it like the function, with the arguments in order.
+    """Runs the code that `compile` made. Call it like the function, with the arguments in order.
 
-    Inputs of a new shape, strides, type or alignment are compiled for when they come. `metrics`, `explain`, `describe`
-    and `listings` are those of the code for the example inputs.
+    It compiles again when it is called with inputs of a new shape, strides, type or alignment. `metrics`, `explain`,
+    `describe` and `listings` describe the code for the example inputs.
 
     A copy, or a pickle, holds the function as `copy` or `pickle` treats it, and compiles again when it is first called.
     """
@@ -161,14 +161,17 @@ class Program:
         self._start(self._request.variants())
 
     def _start(self, variants: VariantCache) -> None:
-        """Notes the function's code, which a notebook's autoreload replaces. A guard would slow the smallest calls."""
+        """Takes a new cache of variants, and notes the function's code, which a notebook's autoreload may replace.
+
+        Each call compares that code directly, because a guard would slow the smallest programs.
+        """
         function = self._request.function
         # For a module or a graph, any function whose code never changes will do.
         self._function = function if isinstance(function, FunctionType) else compile
         self._variants, self._code = variants, self._function.__code__
 
     def __call__(self, *arguments: Any) -> Any:
-        """The function's results, as new tensors. Asking for a gradient through them raises an error."""
+        """Returns the function's results, as new tensors. Asking for a gradient through them raises an error."""
         if count_dispatch_modes():  # quicker than looking for a fake mode
             refuse_fake_mode()
         if self._function.__code__ is not self._code:
@@ -194,29 +197,31 @@ class Program:
 
     @property
     def variants(self) -> int:
-        """How many versions of the code it holds. Each was compiled for a call that none of the others could serve."""
+        """Counts the versions of the code that it holds. Each was compiled for a call that no other could serve."""
         return len(self._variants)
 
     @property
     def target(self) -> str:
-        """The name of the target, such as "x86-64-v3". For "host" it is the one that this stands for."""
+        """Returns the name of the target, such as "x86-64-v3". For "host", it names the target that was chosen."""
         return self._compilation.target.name
 
     @cached_property
     def metrics(self) -> dict[str, float]:
-        """The exact metrics by name, such as `dispatches` and `vector_factor`."""
+        """Returns the exact metrics by name, such as `dispatches` and `vector_factor`."""
         return metrics.measure(self._compilation, copied_back=len(self._example.written))
 
     def explain(self) -> str:
-        """The dispatches, each access's vector factor, and the reason for each limit and decision."""
+        """Returns a text that lists the dispatches, each access's vector factor, and the reason for each decision and
+        limit.
+        """
         return explain.explain(self._compilation)
 
     def describe(self) -> dict[str, Any]:
-        """What `explain` says, as data that JSON can hold."""
+        """Returns the content of `explain` as data that JSON can hold."""
         return explain.describe(self._compilation)
 
     def listings(self) -> dict[str, str]:
-        """The graph after each pass, the loop nests and the generated code, by name and in that order."""
+        """Returns the graph after each pass, the loop nests and the generated code, by name and in that order."""
         return explain.listings(self._compilation)
 
     @property

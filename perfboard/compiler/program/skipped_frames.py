@@ -1,4 +1,4 @@
-"""Records the operators that a call of torch.compile runs outside every graph.
+"""Records the operators that a function under torch.compile runs outside every graph.
 
 Dynamo leaves some code to eager torch, such as an LSTM, or a function with a graph break inside a loop. No back end is
 given that code, so the only way to count its work is to watch it run, in the backward pass too. That happens only
@@ -47,7 +47,10 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 
 @dataclass
 class SkippedFrames(DynamoReports):
-    """What `recording` lists for one call's operators outside the graphs. A call that repeats them adds nothing."""
+    """Reports the operators that one call ran outside the graphs.
+
+    It compares by value, so that `recording` does not list a second call that runs the same operators.
+    """
 
     _ops: list[EagerOp]
     _temp_bytes: int
@@ -63,12 +66,12 @@ class SkippedFrames(DynamoReports):
 
 
 def watch_call() -> contextlib.AbstractContextManager[None]:
-    """Dynamo enters this around each call of a function that it compiles for this back end."""
+    """Returns the context that Dynamo enters around each call of a function that it compiles with this back end."""
     return _WatchedCall() if is_recording() and not _is_watched() else contextlib.nullcontext()
 
 
 def call_unwatched(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Calls the code of a graph, which has reports of its own."""
+    """Calls the code of a graph without recording its operators, since the graph has reports of its own."""
     if not _is_watched():
         return function(*arguments)
     with without_top_dispatch_mode():
@@ -80,6 +83,8 @@ def _is_watched() -> bool:
 
 
 class _WatchedCall(contextlib.AbstractContextManager[None]):
+    """Watches the operators of one call, records them, and then prepares to watch its backward pass."""
+
     def __enter__(self) -> None:
         self._exits = contextlib.ExitStack()
         self._watcher = self._exits.enter_context(OperatorWatcher())
@@ -106,7 +111,7 @@ def _record(watcher: OperatorWatcher) -> None:
 
 
 def _eager_nodes(results: object, first: int) -> list[Node]:
-    """Returns the nodes of autograd behind a call's results that it made outside the graphs. They are numbered."""
+    """Returns the nodes of autograd that a call made outside the graphs. `first` is the number of its first node."""
     pending, found = [x.grad_fn for x in parts_of([results]) if issubclass(type(x), torch.Tensor)], set[Node]()
     while pending:
         if (node := pending.pop()) and node not in found and node.next_functions and autograd_number(node) >= first:
@@ -144,6 +149,8 @@ class _BackwardWatcher:
 
 
 class OperatorWatcher(TorchDispatchMode):
+    """Lists each operator that does work while this mode is active, and each storage that an operator allocates."""
+
     supports_higher_order_operators = True
 
     def __init__(self) -> None:
@@ -174,7 +181,7 @@ def _storage_of(x: torch.Tensor) -> StorageWeakRef | None:
 
 
 def _does_work(func: Any, is_view: bool) -> bool:
-    """Unlike a view, an allocation, or the reading of a number."""
+    """Tells whether an operator computes anything, unlike a view, an allocation, or the reading of a number."""
     if not isinstance(func, OpOverload):
         return True
     if schema_of(func).is_mutable:
@@ -183,7 +190,7 @@ def _does_work(func: Any, is_view: bool) -> bool:
 
 
 def _user_line() -> str | None:
-    """The innermost line outside torch, if there is one within the compiled function."""
+    """Returns the innermost `file:line` outside torch, if there is one within the compiled function."""
     frame: Any = inspect.currentframe()
     while frame and not is_dynamo_wrapper(frame):
         if not frame.f_code.co_filename.startswith((_TORCH, __file__)):

@@ -1,4 +1,4 @@
-"""Which calls the code for a trace with symbolic sizes can serve."""
+"""Defines a variant, which is the code for one class of calls, and the test of which calls it can serve."""
 
 from __future__ import annotations
 
@@ -24,14 +24,18 @@ from perfboard.compiler.targets import CpuTarget, gpu_of
 
 
 class SymbolicDomain:
-    """The calls that pass the guards of one of its traces, and fit the inputs of the graph that these share."""
+    """Decides which calls a graph with symbolic sizes can serve.
+
+    Several traces, made under different guards, may have given the same graph. A call is in the domain if it passes the
+    guards of any of them and fits the graph's inputs.
+    """
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         self._binders = [trace.bind] if trace.bind else []
 
     def merge(self, trace: Trace) -> bool:
-        """Takes in the calls of a trace that was made under other guards, if it came to the same graph."""
+        """Adds the calls of another trace if it gave the same graph, and tells whether it did."""
         if trace.bind is None or not trace.has_same_ports(self._trace):
             return False
         ours, theirs = self._trace.graph, trace.graph
@@ -42,7 +46,7 @@ class SymbolicDomain:
         return True
 
     def sizes(self, arguments: Sequence[Any]) -> Sizes | None:
-        """The symbols' values, or None for a call outside it, as is one in which a tensor is empty."""
+        """Returns the symbols' values for a call, or None for one outside the domain, as with an empty tensor."""
         sizes = next((found for bind in self._binders if (found := bind(arguments)) is not None), None)
         if sizes is None or any(evaluate(size, sizes) < 1 for size in self._extents):
             return None
@@ -64,7 +68,11 @@ class SymbolicDomain:
 
 @dataclass(frozen=True, eq=False)
 class Variant:
-    """`captured_key` and `captured_matcher` recognise the captured tensors as they were when it was compiled."""
+    """Holds a trace with its compiled code, and makes the runner for that code on first use.
+
+    `captured_key` is the signature that the captured tensors had when it was compiled, and `captured_matcher` is the
+    quick test for it.
+    """
 
     trace: Trace
     domain: SymbolicDomain
@@ -74,7 +82,7 @@ class Variant:
     captured_matcher: Matcher
 
     def is_stale(self) -> bool:
-        """Whether Python's state or a captured tensor has changed in a way that the code depends on."""
+        """Tells whether Python's state or a captured tensor has changed in a way that the code depends on."""
         return any_guard_fails(self.trace.guards) or self.captured_changed()
 
     def captured_changed(self) -> bool:
@@ -83,7 +91,7 @@ class Variant:
 
     @property
     def why_unavailable(self) -> str | None:
-        """Why the code cannot run here, if it cannot."""
+        """Returns the reason why the code cannot run on this machine and device, or None if it can."""
         target, device = self.compilation.target, self.device
         if isinstance(target, CpuTarget):
             if not target.runs_here:
@@ -97,6 +105,7 @@ class Variant:
 
     @cached_property
     def runner(self) -> StepwiseRunner | NativeRunner | GpuRunner:
+        """Loads the machine code, and returns the runner that suits it."""
         if self.why_unavailable:
             raise TargetUnavailableError(self.why_unavailable)
         compilation = self.compilation
@@ -110,6 +119,7 @@ class Variant:
 
     @cached_property
     def interpreter(self) -> StepwiseRunner:
+        """Returns a runner that executes GPU kernels on CPU tensors, under Triton's interpreter."""
         if isinstance(self.compilation.target, CpuTarget) or self.device.type != "cpu":
             raise CompileError("interpret() is for a GPU target and CPU tensors")
         codes: list[Any] = [dispatch.code for dispatch in self.compilation.dispatches]

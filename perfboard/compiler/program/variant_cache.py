@@ -26,10 +26,10 @@ MAX_SIGNATURES = 1024  # a variant with symbols has one for each of its shapes
 
 
 class VariantCache:
-    """The variants of one source, and a binding for each signature that was seen.
+    """Holds the variants of one source, and a binding for each signature that it has seen.
 
-    `edit` changes each traced graph before it is compiled. `device` is where the code runs; by default, where the
-    tensors are.
+    `edit` changes each traced graph before it is compiled. `device` is where the code runs; by default, that is where
+    the tensors are.
     """
 
     def __init__(
@@ -55,6 +55,11 @@ class VariantCache:
         return len(self._variants)
 
     def binding(self, arguments: Sequence[Any]) -> Binding:
+        """Returns the binding for a call, and compiles a variant if none serves it.
+
+        It tries the quickest ways first: the last call's binding, one with the same signature, a variant whose symbols
+        cover the call, a new symbolic variant, and last a new variant for exactly these sizes.
+        """
         binding = self._latest
         if binding is None or not binding.matches(arguments) or binding.settings != torch_settings():
             binding = self._latest = self._bindings.get((signature(arguments), torch_settings()))
@@ -77,12 +82,12 @@ class VariantCache:
         return binding
 
     def compile_declared(self) -> Variant:
-        """For the inputs as the source declares them."""
+        """Compiles a variant for the inputs as the source declares them, without a call."""
         trace = self._source.trace(None, self._source.has_symbols)
         return self._compile(trace, SymbolicDomain(trace), None)
 
     def _candidates(self, arguments: Sequence[Any]) -> list[Variant]:
-        """Those that may serve other calls than the one they were compiled for."""
+        """Returns the variants that may serve other calls than the one they were compiled for, and drops stale ones."""
         with self._lock:
             found = [v for v, under in self._variants.items() if v.trace.bind and under == torch_settings()]
         stale = [v for v in found if v.is_stale()]
@@ -97,6 +102,10 @@ class VariantCache:
         return None
 
     def _compile_symbolic(self, arguments: Sequence[Any]) -> Binding | None:
+        """Traces with symbolic sizes, and reuses a variant with the same graph or compiles one.
+
+        It returns None if this call needs a variant for its own sizes.
+        """
         if not self._source.has_symbols or self._why_per_shape or not all(x.numel() for x in tensors_of(arguments)):
             return None
         try:
@@ -115,6 +124,7 @@ class VariantCache:
             return self._fall_back_to_static(arguments, error)
 
     def _fall_back_to_static(self, arguments: Sequence[Any], error: CompileError) -> Binding:
+        """Compiles for this call's sizes after symbolic ones have failed, and has all later calls do the same."""
         binding = self._compile_static(arguments, str(error))  # this raises again if the symbols were not to blame
         self._why_per_shape = str(error)
         return binding
@@ -150,13 +160,13 @@ class VariantCache:
 
 
 def compile_traced(graph: Graph, target: Target, options: Options, decisions: Sequence[Decision]) -> Compilation:
-    """`decisions` are those that tracing made."""
+    """Compiles a graph, and puts the `decisions` that tracing made before those of the pipeline."""
     compilation = compile_graph(graph, target, options)
     return dataclasses.replace(compilation, decisions=(*decisions, *compilation.decisions))
 
 
 def _common_device(tensors: Sequence[torch.Tensor]) -> torch.device:
-    """As in torch, a single number on the CPU may stand beside the tensors of any device."""
+    """Returns the device of the tensors. As in torch, a CPU tensor of rank 0 may be used with those of any device."""
     devices = {x.device for x in tensors if x.dim() or not x.is_cpu}
     if torch.device("meta") in devices:
         return torch.device("meta")

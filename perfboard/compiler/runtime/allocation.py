@@ -20,7 +20,7 @@ Allocate = Callable[[], torch.Tensor]
 
 
 def allocator(buffer: Buffer) -> Allocate:
-    """For a buffer whose sizes are all known."""
+    """Returns a function that allocates a tensor for a buffer of static size. A large one comes from a pool."""
     shape, strides, size = static_shape(buffer.type.shape), static_shape(buffer.layout.strides), static(buffer.bytes)
     # Bypassing torch's dispatcher halves the time.
     fresh: Allocate = functools.partial(empty_strided_cpu, shape, strides, buffer.type.dtype.value)

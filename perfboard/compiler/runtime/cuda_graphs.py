@@ -1,7 +1,8 @@
-"""A chain of launches as one CUDA graph, which follows the addresses of each call.
+"""Runs a chain of kernel launches as one CUDA graph, whose arguments are updated to the addresses of each call.
 
-The graph is built node by node through the driver. A capture would tie it to one set of addresses, so that inputs and
-results had to be copied, and while it lasted another thread that synchronised the device would fail.
+The graph is built node by node through the driver, and not by stream capture. A capture would tie it to one set of
+addresses, so that inputs and results had to be copied. And during a capture, another thread that synchronised the
+device would fail.
 """
 
 import contextlib
@@ -19,11 +20,11 @@ SCRATCH_PARAMETERS = 4  # Triton adds two that our kernels never use. The driver
 
 
 class DriverError(RuntimeError):
-    pass
+    """Reports that the CUDA driver could not be loaded, or has refused a call."""
 
 
 class _NodeParameters(ctypes.Structure):
-    """CUDA_KERNEL_NODE_PARAMS_v2."""
+    """Mirrors the driver's `CUDA_KERNEL_NODE_PARAMS_v2`."""
 
     _fields_ = (
         ("function", c_void_p),
@@ -52,6 +53,8 @@ _FUNCTIONS: dict[str, list[Any]] = {
 
 @functools.cache
 def _driver() -> ctypes.CDLL:
+    """Loads the CUDA driver, with functions that raise `DriverError` when they fail."""
+
     def check(status: Any, function: Any, _: Any) -> Any:
         if status:
             library.cuGetErrorName(status, byref(name := c_char_p()))
@@ -69,6 +72,8 @@ def _driver() -> ctypes.CDLL:
 
 
 class _KernelNode:
+    """Holds one launch of a graph, and the C arrays from which the driver reads its arguments."""
+
     def __init__(self, launch: KernelLaunch, addresses: Sequence[int]) -> None:
         self.launch, self.handle, self.arguments = launch, c_void_p(), launch.arguments(addresses)
         count, metadata = len(self.arguments) + SCRATCH_PARAMETERS, launch.kernel.metadata
@@ -81,7 +86,10 @@ class _KernelNode:
 
 
 class CudaGraph:
-    """For one thread, whose current context must be that of the kernels. It holds no memory of its own."""
+    """Runs launches one after another, with a single call of the driver. It owns no tensors.
+
+    Only one thread may use it, and that thread's current context must be the one in which the kernels were loaded.
+    """
 
     def __init__(self, launches: Sequence[KernelLaunch], addresses: Sequence[int]) -> None:
         driver, graph, self._executable = _driver(), c_void_p(), c_void_p()
@@ -96,7 +104,9 @@ class CudaGraph:
             driver.cuGraphInstantiateWithFlags(byref(self._executable), graph, 0)
 
     def __call__(self, addresses: Sequence[int], stream: int) -> None:
-        """A change of a node leaves alone the launches that are queued already."""
+        """Updates the nodes whose addresses have changed, and launches the graph. Launches already queued are not
+        affected.
+        """
         driver = _driver()
         if addresses != self._addresses:
             self._addresses = ()  # in case of an interrupt
@@ -110,7 +120,7 @@ class CudaGraph:
 
 
 def _destroy(graph: c_void_p, executable: c_void_p) -> None:
-    """The driver lets a running graph finish."""
+    """Frees a graph. The driver lets one that is running finish first."""
     with contextlib.suppress(DriverError), _relaxed_capture_mode():
         if executable:
             _driver().cuGraphExecDestroy(executable)
@@ -120,7 +130,7 @@ def _destroy(graph: c_void_p, executable: c_void_p) -> None:
 
 @contextlib.contextmanager
 def _relaxed_capture_mode() -> Iterator[None]:
-    """Or a call that may allocate or free would spoil a capture that the user has begun, in any thread."""
+    """Lets this thread allocate and free in the driver without spoiling a user's capture in any thread."""
     mode = c_int(RELAXED)
     _driver().cuThreadExchangeStreamCaptureMode(byref(mode))
     try:

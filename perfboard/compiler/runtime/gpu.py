@@ -1,7 +1,10 @@
 """Runs a plan on a GPU, in the current stream of its device.
 
-All memory comes from torch's allocator, anew for each call. That knows about streams and about a user's captures, so
-calls share nothing, and results are the caller's own.
+Each call takes all its memory anew from torch's allocator, which knows about streams and about a user's graph captures.
+So calls share nothing, and the results belong to the caller.
+
+A call keeps its tensors in a list, with a slot for each buffer of the plan. The last slot is the scratch tensor, which
+holds the temporaries and, behind them, the workspaces of one kernel at a time.
 """
 
 from __future__ import annotations
@@ -35,7 +38,7 @@ Step = Callable[[list[Any], int], None]  # takes a call's tensors, by slot, and 
 
 
 class GpuRunner:
-    """It trusts that its inputs are what the program was compiled for."""
+    """Loads a plan's kernels onto a GPU and launches them."""
 
     def __init__(self, plan: Plan, arena: Arena, codes: Sequence[Code], device: torch.device, options: Options) -> None:
         self._plan, self._arena, self._codes, self._options = plan, arena, codes, options
@@ -47,6 +50,7 @@ class GpuRunner:
                     code.load(self._device)
 
     def bind_sizes(self, sizes: Sizes) -> Callable[[Sequence[torch.Tensor]], list[torch.Tensor]]:
+        """Returns the function that runs the plan, for these values of its symbols."""
         plan, device, returned = self._plan, self._device, self._plan.returned
         with torch.cuda.device(device):
             steps, scratch_bytes = self._steps(sizes)
@@ -78,7 +82,7 @@ class GpuRunner:
         return run
 
     def _steps(self, sizes: Sizes) -> tuple[list[Step], int]:
-        """Also the size of the call's last tensor: the arena, and behind it the workspaces of one kernel at a time."""
+        """Returns the steps of a call, and the size of its scratch tensor in bytes."""
         plan, scratch = self._plan, len(self._slots)
         places = {buffer: (slot, 0) for buffer, slot in self._slots.items()}
         places |= {buffer: (scratch, evaluate(offset, sizes)) for buffer, offset in self._arena.offsets.items()}
@@ -120,7 +124,10 @@ class GpuRunner:
 
 
 class _KernelChain:
-    """Generated kernels that follow one another. Each thread has a graph of them for each stream that it uses."""
+    """Launches consecutive generated kernels, as one CUDA graph where that is quicker.
+
+    Each thread has its own graph for each stream that it uses.
+    """
 
     def __init__(self, launches: Sequence[tuple[Any, LaunchSizes, list[ArgumentSlot]]], uses_graphs: bool) -> None:
         self._slots = sorted({slot for _, _, places in launches for slot, _ in places})
@@ -145,6 +152,9 @@ class _KernelChain:
             launch(addresses, stream)
 
     def _try_graph(self, known: dict[Any, Any], addresses: list[int], stream: int) -> bool:
+        """Launches the stream's graph, building it if needed. If the driver refuses, turns graphs off and returns
+        False.
+        """
         try:
             if isinstance(known[stream], int):
                 known[stream] = CudaGraph(self._launches, addresses)
@@ -174,6 +184,7 @@ def _run_extern_call(
     tensors: list[Any],
     _: int,
 ) -> None:
+    """Runs one dispatch in eager torch, and puts the tensors that it returns into their slots."""
     operands = []
     for buffer in call.buffers:
         slot, offset = places[buffer]
@@ -188,7 +199,11 @@ def _release(slots: list[int], tensors: list[Any], _: int) -> None:
 
 
 def _raise_failed_checks(status: torch.Tensor, checks: Sequence[RuntimeCheck]) -> None:
-    """Reading the flags waits for the GPU. A capture cannot wait, and so asserts there, as torch's own kernels do."""
+    """Raises the error of the first run-time check whose flag a kernel has set.
+
+    Reading the flags waits for the GPU. A capture cannot wait, so there the GPU itself asserts, as in torch's own
+    kernels.
+    """
     if torch.cuda.is_current_stream_capturing():
         assert_on_device(status.amax() == 0, checks[0].message if len(checks) == 1 else "a value is out of range")
     elif any(failed := status.tolist()):

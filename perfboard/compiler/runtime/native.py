@@ -1,4 +1,16 @@
-"""Runs a program of CPU kernels alone, in one native call."""
+"""Runs a plan that has only CPU kernels, in one native call.
+
+On small tensors, Python's overhead is greater than the kernels' work. So the loop over the kernels is a small LLVM
+function, the launcher, which reads a table of their arguments. The Python around it is generated without loops too. For
+`x + y`, it is:
+
+    def run(inputs):
+        [x0, x1] = inputs
+        threads = 1
+        y0 = allocate0()
+        launch(pack(table, threads, 0, x0.data_ptr(), x1.data_ptr(), y0.data_ptr(), 0))
+        return [y0]
+"""
 
 import array
 import functools
@@ -25,13 +37,15 @@ Run = Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]]
 
 
 def is_native(compilation: Compilation) -> bool:
+    """Tells whether there are dispatches, and all of them are generated CPU kernels."""
     return {type(dispatch.code) for dispatch in compilation.dispatches} == {CpuCode}
 
 
 class NativeRunner:
-    """It trusts that its inputs are what the program was compiled for.
+    """Runs all kernels of a plan through the launcher.
 
-    Temporaries and workspaces lie in the calling thread's memory, so a call shares nothing that it writes to.
+    Temporaries and workspaces lie in memory that belongs to the calling thread, so calls share nothing that they write
+    to.
     """
 
     def __init__(self, compilation: Compilation) -> None:
@@ -41,6 +55,7 @@ class NativeRunner:
         self._launcher = load_launcher(self._codes[0].is_cached)
 
     def bind_sizes(self, sizes: Sizes) -> Run:
+        """Returns the function that runs the plan, for these values of its symbols."""
         plan = self._plan
         tensors = [*plan.inputs, *plan.outputs, *(packing.buffer for packing in plan.packing)]
         tensors += [plan.status] if plan.status else []
@@ -76,7 +91,7 @@ class NativeRunner:
         return cast(Run, names.pop("run"))  # or it and its names would be a cycle, and outlive the program
 
     def _source(self, is_parallel: bool, has_scratch: bool) -> str:
-        """Straight lines, because on small tensors a loop in Python costs more than the kernel."""
+        """Writes the Python source of the function that allocates the outputs and calls the launcher."""
         plan = self._plan
         inputs = {buffer: f"x{k}" for k, buffer in enumerate(plan.inputs)}
         outputs = {f"y{k}": f"allocate{k}()" for k in range(len(plan.outputs))}
@@ -163,7 +178,10 @@ Word = tuple[int, int]  # a position in the call, and what is added
 
 @dataclass(frozen=True)
 class KernelCall:
-    """`words` are the kernel's, but for the first."""
+    """Describes a row of the launcher's table.
+
+    `words` are the kernel's arguments after the first. The launcher supplies the first, which is the number of threads.
+    """
 
     entry: int
     threads: int
@@ -180,6 +198,7 @@ def _launch_table(steps: Sequence[KernelCall]) -> "array.array[int]":
 
 @functools.cache
 def load_launcher(is_cached: bool) -> jit.LoadedCode:
+    """Compiles and loads the launcher. `is_cached` says whether the kernel cache may be used."""
     host = resolve_target("host")
     assert isinstance(host, CpuTarget)
 

@@ -1,6 +1,10 @@
-"""Hands out the memory of large CPU results again, once torch has let go of it.
+"""Reuses the memory of large CPU results, once nothing refers to it any more.
 
-The C library gives such blocks back to the system, and faulting them in again costs more than most kernels do.
+The C library returns such blocks to the system when they are freed, and faulting their pages in again costs more than
+most kernels do. So a pool keeps each block, and hands out a new tensor on its storage.
+
+Whether a block is still in use is read from torch's private count of references to the storage. A wrong count would
+overwrite a user's result, so no pool is made unless `use_counts_hold` has shown that the counts behave as expected.
 """
 
 import functools
@@ -25,17 +29,21 @@ _pools: dict[int, "weakref.ref[ResultPool]"] = {}
 
 
 class _PooledBlock:
+    """Holds a block of memory, and tells whether anything apart from the pool refers to it."""
+
     def __init__(self, tensor: torch.Tensor) -> None:
         self.tensor, self._storage = tensor, tensor.untyped_storage()
         self._use_count = storage_use_counter(self._storage)
         self._references_when_free, self._original_memory = self._references(), self._memory()
 
     def _references(self) -> tuple[int, int, int]:
-        """torch counts tensors, views, NumPy arrays and what autograd saved; Python counts those of the storage."""
+        """Counts the storage's users: tensors, views and arrays in torch, then strong and weak references in Python."""
         return self._use_count(), sys.getrefcount(self._storage), weakref.getweakrefcount(self._storage)
 
     def _memory(self) -> tuple[int, int, bool]:
-        """Resizing, sharing among processes, a lazy copy and `numpy()` each change one of these."""
+        """Describes the memory. Resizing, sharing among processes, a lazy copy and `numpy()` each change the
+        description.
+        """
         return self._storage.data_ptr(), self._storage.nbytes(), self._storage.resizable()
 
     def is_free(self) -> bool:
@@ -43,7 +51,11 @@ class _PooledBlock:
 
 
 class ResultPool:
-    """The blocks of one result, which go when it goes. It needs no lock: a block is off the list while it is tested."""
+    """Holds the blocks for one result of a program, and frees them when it is itself freed.
+
+    `fresh` allocates a tensor of `size` bytes. Threads need no lock, because a block is off the list while it is
+    tested.
+    """
 
     def __init__(
         self, fresh: Callable[[], torch.Tensor], shape: tuple[int, ...], strides: tuple[int, ...], size: int
@@ -55,6 +67,7 @@ class ResultPool:
         _pools[key] = weakref.ref(self, lambda _, pools=_pools: pools.pop(key))  # type: ignore[misc]
 
     def take(self) -> torch.Tensor:
+        """Returns an uninitialised tensor, on the most recently used block that is free, or else on a new one."""
         is_first, self._last_used = self._last_used is None, next(_clock)
         if is_first:  # many shapes come only once
             return self._fresh()
@@ -72,7 +85,9 @@ class ResultPool:
         return result
 
     def _new_block(self, count: int) -> _PooledBlock:
-        """The pools that were used longest ago make room for it."""
+        """Allocates this pool's block number `count`, and empties the least recently used pools to stay within the
+        limit.
+        """
         room = min(MAX_BYTES, max(USUAL_BYTES, BLOCKS * self._size)) - count * self._size
         for pool in sorted(_live_pools(), key=lambda pool: -(pool._last_used or 0)):
             if (room := room - pool._size * len(pool._blocks)) < 0:
@@ -82,7 +97,7 @@ class ResultPool:
 
 
 def pooled_bytes() -> int:
-    """What the pools hold on to, in use or not."""
+    """Returns the total size of all pools' blocks, whether in use or not."""
     return sum(pool._size * len(pool._blocks) for pool in _live_pools())
 
 

@@ -1,4 +1,4 @@
-"""Runs a compilation on CPU tensors dispatch by dispatch, for when torch or an interpreter runs some of them."""
+"""Runs a plan on CPU tensors one dispatch at a time, for when torch or Triton's interpreter runs some of them."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ LaunchFunction = Callable[[Sequence[torch.Tensor], Sizes], Any]
 
 
 class StepwiseRunner:
-    """It trusts that its inputs are what the program was compiled for."""
+    """Runs a plan from Python, by calling one of `launches` for each dispatch.
+
+    A call keeps its tensors in a list, with a slot for each buffer of the plan.
+    """
 
     def __init__(self, compilation: Compilation, launches: Sequence[LaunchFunction]) -> None:
         plan, self._compilation = compilation.plan, compilation
@@ -82,7 +85,10 @@ class StepwiseRunner:
 
 
 class _CallMemory:
-    """The allocations for one set of sizes. An arena serves one call at a time, and is kept for the next."""
+    """Allocates outputs and temporaries for one set of sizes.
+
+    The temporaries are views of one arena, which serves one call at a time and is kept for the next.
+    """
 
     def __init__(self, compilation: Compilation, sizes: Sizes) -> None:
         plan, arena = compilation.plan, compilation.arena
@@ -101,6 +107,7 @@ class _CallMemory:
         self._idle: list[list[torch.Tensor | None]] = []
 
     def borrow(self) -> list[torch.Tensor | None]:
+        """Returns a tensor for each temporary, or None for one that torch will return. No other call is using them."""
         try:
             return self._idle.pop()
         except IndexError:

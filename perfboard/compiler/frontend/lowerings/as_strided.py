@@ -1,4 +1,9 @@
-"""Lowers `as_strided`, whose meaning depends on the strides that eager would have given its operand."""
+"""Lowers `as_strided`, which addresses its operand's storage directly.
+
+A value in a graph has no storage. So the lowering works from the strides that eager torch would have given the operand,
+which its example has. It needs more than the operator's arguments, and so `Lowerer` calls it directly and not through
+the table.
+"""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -21,7 +26,7 @@ AS_STRIDED = torch.ops.aten.as_strided.default
 
 
 def is_view(node: fx.Node) -> bool:
-    """Whether the node's result shares the storage of its first argument."""
+    """Tells whether the node's result shares the storage of its first argument."""
     if node.target is operator.getitem:
         return is_view(node.all_input_nodes[0])
     target = node.target
@@ -29,10 +34,10 @@ def is_view(node: fx.Node) -> bool:
 
 
 def source_of(node: fx.Node, offsets_hold: bool = False) -> fx.Node | None:
-    """The node that holds every element of an `as_strided`, if one is known to.
+    """Returns the node whose value holds every element of an `as_strided`, or None if no node is known to.
 
-    An offset counts from the start of the storage, and where a user's input lies in that changes from call to call.
-    `offsets_hold` says that this has been ruled out, as for the inputs of a region, which other regions made.
+    An offset counts from the start of the storage, and a user's input may lie elsewhere in its storage on each call.
+    `offsets_hold` says that this cannot happen, as for the inputs of a region, which other regions made.
     """
     source, view = node.all_input_nodes[0], node.meta["val"]
     has_offset = (node.args[3] if len(node.args) > 3 else node.kwargs.get("storage_offset")) is not None
@@ -53,7 +58,10 @@ def source_of(node: fx.Node, offsets_hold: bool = False) -> fx.Node | None:
 
 
 def lower(b: Builder, x: Value, whole: torch.Tensor, view: torch.Tensor, numbers: TraceNumbers) -> Value:
-    """`x` is the value of `source_of`'s node, and `whole` its example."""
+    """Returns the elements of `x` that `view` selects. `x` is the value of `source_of`'s node, and `whole` its example.
+
+    A view that holds each element once becomes a reshape between two permutations. Any other becomes a gather.
+    """
     shape = numbers.shape(view.shape)
     if _is_same_view(view, whole):
         return x
@@ -72,7 +80,7 @@ def lower(b: Builder, x: Value, whole: torch.Tensor, view: torch.Tensor, numbers
 def scatter(
     whole: torch.Tensor, source: torch.Tensor, size: Sequence[int], stride: Sequence[int], offset: int | None = None
 ) -> Any:
-    """Rewrites an `as_strided_scatter` that replaces every element, as the gradient of a channels-last pool does."""
+    """Decomposes an `as_strided_scatter` that replaces every element, as in the gradient of a channels-last pool."""
     with disable_proxy_modes_tracing():
         view = whole.as_strided(size, stride, offset)
     # A view may lie elsewhere in its storage in another call, and then an offset means other elements.
@@ -83,7 +91,7 @@ def scatter(
 
 
 def memory_order(x: torch.Tensor) -> tuple[int, ...]:
-    """The dimensions from the outermost in memory to the innermost."""
+    """Returns the dimensions from the outermost in memory to the innermost."""
     steps = [step.node.hint if isinstance(step, torch.SymInt) else step for step in x.stride()]
     return tuple(sorted(range(x.dim()), key=lambda dim: -(steps[dim] or 0)))
 
@@ -95,13 +103,13 @@ def in_memory_order(function: Callable[[torch.Tensor], torch.Tensor], x: torch.T
 
 
 def _covers(view: torch.Tensor, whole: torch.Tensor) -> bool:
-    """Whether the view holds each element of `whole` exactly once."""
+    """Tells whether the view holds each element of `whole` exactly once."""
     gaps = view.storage_offset() - whole.storage_offset(), view.numel() - whole.numel()
     return all(sympy.expand(expression(gap)) == 0 for gap in gaps) and _is_dense(view) and _is_dense(whole)
 
 
 def _is_same_view(a: torch.Tensor, b: torch.Tensor) -> bool:
-    """The stride of a dimension of size 1 means nothing."""
+    """Tells whether two tensors have the same shape, offset and strides, ignoring strides of dimensions of size 1."""
 
     def geometry(x: torch.Tensor) -> list[object]:
         steps = [step for n, step in zip(x.shape, x.stride(), strict=True) if expression(n) != 1]
@@ -111,7 +119,10 @@ def _is_same_view(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 
 def _is_dense(x: torch.Tensor) -> bool:
-    """Without a new guard, which nothing would check any more."""
+    """Tells whether the elements fill their memory without gaps or overlaps, in any order of the dimensions.
+
+    It compares expressions, because comparing symbolic sizes would add a guard after the guards have been collected.
+    """
     left = [(expression(n), expression(step)) for n, step in zip(x.shape, x.stride(), strict=True)]
     left, reach = [(n, step) for n, step in left if n != 1], expression(1)
     while found := next((pair for pair in left if pair[1] == reach), None):

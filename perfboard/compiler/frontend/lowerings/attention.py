@@ -1,4 +1,4 @@
-"""Lowerings of scaled dot-product attention on the CPU. Tensors are [batch, heads, length, features]."""
+"""Lowers scaled dot-product attention on the CPU, and its gradient. Tensors are [batch, heads, length, features]."""
 
 import math
 
@@ -19,7 +19,7 @@ def _transpose(b: Builder, x: Value) -> Value:
 
 
 def _repeat_heads(b: Builder, x: Value, heads: Size) -> Value:
-    """Keys or values, with each head repeated for the group of query heads that shares it."""
+    """Repeats each head of the keys or values for the query heads that share it, as in grouped-query attention."""
     shape, own = x.type.shape, x.type.shape[_HEADS]
     if own == heads:
         return x
@@ -30,6 +30,7 @@ def _repeat_heads(b: Builder, x: Value, heads: Size) -> Value:
 
 
 def _sum_over_groups(b: Builder, x: Value, own: Size) -> Value:
+    """Adds up the gradients of the heads that `_repeat_heads` made of each of the `own` original ones."""
     heads = x.type.shape[_HEADS]
     if own == heads:
         return x
@@ -37,6 +38,7 @@ def _sum_over_groups(b: Builder, x: Value, own: Size) -> Value:
 
 
 def _scale(b: Builder, query: Value, given: float | None) -> Operand:
+    """Returns the factor of the scores, which by default is 1 / sqrt(features)."""
     features = query.type.shape[-1]
     if given is not None:
         return given
@@ -46,11 +48,12 @@ def _scale(b: Builder, query: Value, given: float | None) -> Operand:
 
 
 def _wide_product(b: Builder, left: Value, right: Value) -> Value:
-    """Rounded to 16 bits, a score of 100 would be off by 0.25, and so its weight by a quarter."""
+    """Multiplies in at least f32. In bf16, a score of 100 could be off by 0.25, and its weight by a quarter."""
     return b.matmul(*(b.cast(x, x.type.dtype.compute_type) for x in (left, right)))
 
 
 def _scores(b: Builder, query: Value, key: Value, causal: bool, mask: Value | None, scale: Operand) -> Value:
+    """Returns the scaled product of queries and keys, with the mask applied. Hidden keys get minus infinity."""
     scores = b.pointwise("mul", _wide_product(b, query, _transpose(b, key)), scale)
     if mask is not None and mask.type.dtype is DType.bool:
         scores = b.pointwise("where", mask, scores, -math.inf)
@@ -78,6 +81,7 @@ def _attention(
     attn_mask: Value | None = None,
     scale: float | None = None,
 ) -> list[Value]:
+    """Lowers the forward pass, which also returns each row's logsumexp for the backward pass."""
     _refuse_dropout(dropout)
     b, heads = call.b, query.type.shape[_HEADS]
     scores = _scores(b, query, _repeat_heads(b, key, heads), causal, attn_mask, _scale(b, query, scale))
@@ -99,6 +103,7 @@ def _attention_backward(
     attn_mask: Value | None = None,
     scale: float | None = None,
 ) -> list[Value]:
+    """Returns the gradients of query, key and value. It computes the weights again from the saved logsumexp."""
     _refuse_dropout(dropout)
     b, dtype, heads, own = call.b, query.type.dtype, query.type.shape[_HEADS], key.type.shape[_HEADS]
     key, value, factor = _repeat_heads(b, key, heads), _repeat_heads(b, value, heads), _scale(b, query, scale)

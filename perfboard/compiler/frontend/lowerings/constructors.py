@@ -12,6 +12,7 @@ from perfboard.compiler.graph.types import DType, DTypeKind, Scalar
 
 @lowers("copy", "fill", "full", "full_like")
 def _fill(call: Call, like: object, source: Operand, *args: Any, **options: Any) -> Value:
+    """Converts and broadcasts `source` to the result's type."""
     return coerce(call.b, source, call.result.dtype, call.result.shape)
 
 
@@ -60,7 +61,10 @@ def _arange(call: Call, *bounds: Scalar, step: Scalar = 1, **options: Any) -> Va
 
 
 def _linspace_values(call: Call, start: Operand, end: Operand) -> Value:
-    """In f64, and counted from the nearer end so that both ends are exact. An integer result has integer ends."""
+    """Returns evenly spaced f64 values, each counted from the nearer end so that both ends are exact.
+
+    For an integer result, the ends are first converted to its type.
+    """
     b, (count,) = call.b, call.result.shape
     held = DType.f64 if call.result.dtype.kind is DTypeKind.FLOAT else call.result.dtype
     start, end = (b.cast(coerce(b, bound, held, ()), DType.f64) for bound in (start, end))

@@ -1,4 +1,4 @@
-"""Lowerings of torch's matrix products and convolutions."""
+"""Lowers matrix products and convolutions."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from perfboard.compiler.index.sizes import Size
 
 
 def _require_one_type(left: Value, right: Value) -> None:
-    """Eager torch does, but its rules for shapes, which are all that a trace runs, do not."""
+    """Refuses operands of different types. Eager torch does so too, but its shape rules, which a trace runs, do not."""
     if left.type.dtype is not right.type.dtype:
         raise CompileError(f"the operands of a matrix product must have one type, not {left.type} and {right.type}")
 
@@ -23,13 +23,14 @@ def _matmul(call: Call, left: Value, right: Value, out_dtype: object = None) -> 
 
 @lowers("mv", "dot", "vdot")
 def _vector_product(call: Call, left: Value, right: Value) -> Value:
-    """As a plain sum: no element is used twice, so there is nothing for a tile to share."""
+    """Lowers a product with a vector to a plain sum. No matrix element is used twice, so tiles gain nothing."""
     _require_one_type(left, right)
     b, wide = call.b, call.result.dtype.compute_type
     return call.finish_one(b.reduce("sum", b.pointwise("mul", b.cast(left, wide), b.cast(right, wide)), [-1]))
 
 
 def _scale_and_add(call: Call, addend: Value, product: Value, beta: Scalar, alpha: Scalar) -> Value:
+    """Returns `beta * addend + alpha * product`."""
     b, wide = call.b, call.result.dtype.compute_type
 
     def scaled(x: Value, factor: Scalar) -> Value:
@@ -56,7 +57,7 @@ def _add_vector_product(
 
 @lowers("addbmm")
 def _add_batch(call: Call, addend: Value, left: Value, right: Value, beta: Scalar = 1, alpha: Scalar = 1) -> Value:
-    """One product, with the batch as part of the summed dimension."""
+    """Lowers `addbmm` to one matrix product, whose summed dimension includes the batch."""
     b, columns = call.b, right.type.shape[2]
     batch, rows, depth = left.type.shape
     left = b.reshape(b.permute(left, [1, 0, 2]), [rows, batch * depth])
@@ -76,6 +77,7 @@ def _convolution(
     output_padding: Sequence[Size],
     groups: int,
 ) -> Value:
+    """Lowers a convolution to the graph's `conv`, which has the channels last where torch has them first."""
     if transposed:
         raise UnsupportedError("a transposed convolution is not supported")
     b, rank = call.b, x.type.rank - 2

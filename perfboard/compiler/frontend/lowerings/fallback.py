@@ -1,4 +1,4 @@
-"""Hands an operator that has no lowering to torch, as a call inside the graph."""
+"""Turns an operator that has no lowering into a call of eager torch inside the graph."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,9 +22,10 @@ _ON_STORAGE = (aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter, a
 
 
 def is_library_call(target: Any) -> bool:
-    """Tells whether an operator is left to torch on purpose.
+    """Tells whether an operator is left to torch on purpose, and so does not count as a fallback.
 
-    torch's kernels for attention never store the matrix of scores, and those for recurrent layers take all the steps.
+    torch's kernels for attention never store the matrix of scores, and those for recurrent layers run all time steps in
+    one call.
     """
     if not isinstance(target, OpOverload):
         return False
@@ -37,14 +38,14 @@ def reads_storage(target: OpOverload) -> bool:
 
 @dataclass(frozen=True)
 class TensorArgument:
-    """`strides` are those that eager would have given it."""
+    """Pairs a tensor argument of a call with the strides that eager torch would have given it."""
 
     value: Value
     strides: Shape
 
 
 def call_torch(b: Builder, target: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Value:
-    """The call, from which `CallResult` takes tensors."""
+    """Adds the call to the graph. Each of its results must then be taken out with a `CallResult`."""
     if reads_storage(target):
         raise UnsupportedError(f"{target} depends on how a tensor is stored, which is not supported")
     name = str(_copying_variant(target) if target.is_view else target)
@@ -57,7 +58,7 @@ def call_torch(b: Builder, target: OpOverload, args: Sequence[Any], kwargs: dict
 
 
 def _copying_variant(view: OpOverload) -> OpOverload:
-    """A view would go on pointing into a buffer that is reused."""
+    """Returns the `_copy` form of a view operator. A real view would point into a buffer that is later reused."""
     packet = getattr(aten, f"{view.overloadpacket.__name__}_copy", None) if view.namespace == "aten" else None
     found: OpOverload | None = getattr(packet, view.__name__.partition(".")[2], None)
     if found is None:

@@ -1,4 +1,4 @@
-"""Lowerings of torch's operators that index by a tensor's values."""
+"""Lowers the operators that index one tensor by the values of another."""
 
 from collections.abc import Sequence
 
@@ -16,13 +16,13 @@ def _at_least_1d(b: Builder, x: Value) -> Value:
 
 
 def _wrap_negative(b: Builder, index: Value, size: Size) -> Value:
-    """An index below -size stays negative, and so remains an error."""
+    """Adds `size` to negative indices. An index below -size stays negative, and so remains an error."""
     index = b.cast(index, DType.i64)
     return b.pointwise("where", b.pointwise("lt", index, 0), b.pointwise("add", index, size), index)
 
 
 def select_along(b: Builder, x: Value, dim: int, index: Value) -> Value:
-    """`x` with dimension `dim` taken at the elements of `index`, in row-major order."""
+    """Selects along `dim` at each element of `index`, in row-major order, as `torch.index_select` does."""
     return b.gather(x, [dim], lay_along(b, index, dim, x.type.rank))
 
 
@@ -54,6 +54,7 @@ def _take(call: Call, x: Value, index: Value) -> Value:
 
 @lowers("index", "_unsafe_index")
 def _index(call: Call, x: Value, indices: Sequence[Value | None]) -> Value:
+    """Lowers advanced indexing, such as `x[i, :, j]`. `indices` has None for a dimension that is kept whole."""
     b, given = call.b, {dim: index for dim, index in enumerate(indices) if index is not None}
     if any(index.type.dtype in (DType.bool, DType.u8) for index in given.values()):
         raise UnsupportedError("the shape of a result depends on a tensor's values")
@@ -76,7 +77,7 @@ def _nll_loss_backward(
     ignored: Size,
     total_weight: Value,
 ) -> Value:
-    """Each class asks whether it is the target, so nothing is scattered."""
+    """Lowers the gradient of the NLL loss by comparing each class with the target, so that it needs no scatter."""
     b, shape, wide, dim = call.b, x.type.shape, x.type.dtype.compute_type, min(x.type.rank - 1, 1)
     target, gradient = b.reshape(target, replace_dim(shape, dim, 1)), b.pointwise("neg", b.cast(gradient, wide))
     if gradient.type.rank:

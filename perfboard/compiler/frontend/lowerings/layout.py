@@ -1,4 +1,4 @@
-"""Lowerings of torch's view and layout operators."""
+"""Lowers the operators that only move elements: views, copies, concatenation, padding and writes to slices."""
 
 import itertools
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ def _pad_dim(b: Builder, x: Value, dim: int, low: Size, high: Size) -> Value:
 
 
 def _take_range(b: Builder, x: Value, dim: int, first: Size, count: Size, step: int = 1) -> Value:
-    """`count` elements along `dim`, which torch has shown to lie inside it."""
+    """Slices `count` elements along `dim`. It checks no bounds, since torch has shown that they hold."""
     shape, steps = x.type.shape, [1] * x.type.rank
     steps[dim] = step
     stop = first + (count - 1) * step + 1 if count else first
@@ -29,7 +29,7 @@ def _take_range(b: Builder, x: Value, dim: int, first: Size, count: Size, step: 
 
 
 def _possible_positions(bound: Size, size: Size) -> set[Size]:
-    """The places that a slice's bound may stand for: itself, counted from the end, or clipped."""
+    """Returns the positions that a slice's bound may mean: itself, itself counted from the end, or a clipped one."""
     if isinstance(bound, int) and isinstance(size, int):
         return {min(max(bound + size if bound < 0 else bound, 0), size)}
     readings: set[Size] = set()
@@ -41,7 +41,11 @@ def _possible_positions(bound: Size, size: Size) -> set[Size]:
 
 
 def _slice_start(size: Size, start: Size | None, end: Size | None, step: int, count: Size) -> Size:
-    """Where a slice of `count` elements starts. Under symbolic sizes, the count tells how torch read the bounds."""
+    """Returns the position at which a slice of `count` elements starts.
+
+    With symbolic sizes, a negative start may or may not have been clipped to 0. The count tells which: `x[-3:]` starts
+    at `n - 3` if torch gave it 3 elements, and at 0 if torch gave it `n`.
+    """
     if start is None or count == 0:
         return 0
     if start >= 0:
@@ -56,6 +60,7 @@ def _slice_start(size: Size, start: Size | None, end: Size | None, step: int, co
 
 
 def _position(index: Size, size: Size) -> Size:
+    """Returns the position that an index means, counting a negative one from the end."""
     if not (index >= 0 or index < 0):
         raise StaticSizeError(f"it is not known whether {index} counts from the start or from the end")
     return index + size if index < 0 else index
@@ -138,7 +143,7 @@ def _unfold(call: Call, x: Value, dim: int, size: Size, step: int) -> Value:
 
 @lowers("diagonal")
 def _diagonal(call: Call, x: Value, offset: int = 0, rows: int = 0, columns: int = 1) -> Value:
-    """In a square that is read in rows one longer than its own, the diagonal is the first column."""
+    """Lowers `diagonal` to layout ops. Read in rows of n + 1, an n by n matrix has its diagonal in the first column."""
     b, pair = call.b, (rows % x.type.rank, columns % x.type.rank)
     *others, count = call.result.shape
     if count == 0:
@@ -151,6 +156,7 @@ def _diagonal(call: Call, x: Value, offset: int = 0, rows: int = 0, columns: int
 
 @lowers("diagonal_scatter")
 def _diagonal_scatter(call: Call, x: Value, source: Value, offset: int = 0, rows: int = 0, columns: int = 1) -> Value:
+    """Replaces a diagonal by broadcasting `source` along the rows, and choosing it where column - row is `offset`."""
     b, shape, rows, columns = call.b, x.type.shape, rows % x.type.rank, columns % x.type.rank
     if (count := source.type.shape[-1]) == 0:
         return x
@@ -189,6 +195,7 @@ def _pad(call: Call, x: Value, widths: Sequence[Size], value: Scalar = 0) -> Val
 
 
 def _pad_from_inside(b: Builder, x: Value, widths: Sequence[Size], reflect: bool) -> Value:
+    """Pads with the tensor's own elements: those next to each edge in reverse if `reflect`, or else the edge itself."""
     for dim, low, high in zip(itertools.count(-1, -1), map(static, widths[::2]), map(static, widths[1::2])):
         size, before, after = x.type.shape[dim], max(low, 0), max(high, 0)
         if reflect:
@@ -214,7 +221,7 @@ def _replication_pad(call: Call, x: Value, widths: Sequence[Size]) -> Value:
 def _slice_scatter(
     call: Call, x: Value, source: Value, dim: int = 0, start: Size | None = None, end: Size | None = None, step: int = 1
 ) -> Value:
-    """What assigning to a slice of an intermediate becomes."""
+    """Lowers the operator that an assignment to a slice of an intermediate tensor is traced to."""
     b, shape, dim = call.b, x.type.shape, dim % x.type.rank
     source, count = b.cast(source, x.type.dtype), source.type.shape[dim]
     first = _slice_start(shape[dim], start, end, static(step), count)

@@ -1,4 +1,4 @@
-"""Lowerings of softmax and the normalisations: reductions whose results are broadcast back."""
+"""Lowers softmax and the normalisations, which are reductions whose results are broadcast back."""
 
 import torch
 
@@ -28,6 +28,7 @@ def _safe_softmax(call: Call, x: Value, dim: int, dtype: object = None) -> Value
 
 
 def _affine(b: Builder, x: Value, weight: Value | None, bias: Value | None) -> Value:
+    """Returns `x * weight + bias`, leaving out a parameter that is None."""
     for function, parameter in ("mul", weight), ("add", bias):
         x = x if parameter is None else b.pointwise(function, x, b.cast(parameter, x.type.dtype))
     return x
@@ -68,6 +69,7 @@ def _group_norm(
     groups: int,
     eps: float,
 ) -> list[Value]:
+    """Normalises each group of channels, and returns the result, the means and the reciprocal standard deviations."""
     # The places keep their own dimensions: merged, those of a strided input would need divisions.
     b, grouped = call.b, call.b.reshape(x, (batch, groups, channels // groups, *x.type.shape[2:]))
     normal, mean, scale = statistics.normalize(b, grouped, tuple(range(2, grouped.type.rank)), eps)
@@ -85,6 +87,7 @@ def _batch_norm_by_running_statistics(
     momentum: float,
     eps: float,
 ) -> list[Value]:
+    """Lowers a batch norm in evaluation mode, which uses the stored mean and variance."""
     b = call.b
     x, _ = statistics.upcast(b, x)
     mean, variance = b.cast(mean, x.type.dtype), b.cast(variance, x.type.dtype)
@@ -97,7 +100,10 @@ def _batch_norm_by_running_statistics(
 
 
 def _normalise_batch(b: Builder, x: Value, weight: Value | None, bias: Value | None, eps: float) -> list[Value]:
-    """The result, the mean and the scale. Unlike the other norms, eager torch sums this one's squares in f64."""
+    """Normalises by the batch's own statistics, and returns the result, the mean and the scale.
+
+    Unlike the other norms, a batch norm in eager torch sums its squares in f64, and so does this.
+    """
     x, _ = statistics.upcast(b, x)
     dims = _all_but_channels(x)
     variance, mean = statistics.var_mean(b, x, dims, 0)
@@ -113,7 +119,7 @@ def _all_but_channels(x: Value) -> Dims:
 def _batch_norm(
     call: Call, x: Value, weight: Value | None, bias: Value | None, training: bool, momentum: float, eps: float
 ) -> list[Value]:
-    """The overload without running statistics. The other changes them in place, so it never reaches a lowering."""
+    """Lowers the overload without running statistics. The other changes them in place, and never reaches a lowering."""
     return call.finish(*_normalise_batch(call.b, x, weight, bias, eps))
 
 
@@ -129,6 +135,7 @@ def _batch_norm_with_update(
     momentum: float,
     eps: float,
 ) -> list[Value]:
+    """Lowers the form of a batch norm that returns the new running mean and variance as its last two results."""
     if not training:
         fixed = Call(call.b, call.results[:3], call.order)
         return [*_batch_norm_by_running_statistics(fixed, x, weight, bias, mean, variance, 0, eps), mean, variance]

@@ -1,4 +1,7 @@
-"""Lowerings of torch's pointwise operators and constructors."""
+"""Lowers pointwise operators and casts.
+
+Most need no code here, because the graph has a primitive function or a composite of the same name.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -50,6 +53,7 @@ for _name in [*composites.COMPOSITES, *_COMPOSITE_ALIASES]:
 
 
 def _scale(call: Call, x: Operand, alpha: Operand) -> Operand:
+    """Returns `alpha * x`, for the `alpha` argument of `add` and `sub`."""
     if alpha == 1:
         return x
     if isinstance(x, Scalar) and isinstance(alpha, Scalar):
@@ -90,7 +94,10 @@ def _round(call: Call, x: Value, decimals: int = 0) -> Value:
 
 @lowers("ldexp")
 def _ldexp(call: Call, x: Value, exponent: Value) -> Value:
-    """A float is scaled by a whole exponent as in C: the result can be in range even if 2 ** exponent is not."""
+    """Lowers `x * 2 ** exponent`.
+
+    As in C, a float with an integer exponent can give a result that is in range even if `2 ** exponent` is not.
+    """
     b, wide = call.b, call.result.dtype.compute_type
     if x.type.dtype.kind is not DTypeKind.FLOAT or exponent.type.dtype.kind is DTypeKind.FLOAT:
         return call.finish_one(b.pointwise("mul", b.cast(x, wide), composites.exp2(b, b.cast(exponent, wide))))
@@ -142,7 +149,7 @@ def _check_fill_value(b: Builder, value: Value, dtype: DType) -> Value:
 
 @lowers("index_put")
 def _index_put(call: Call, x: Value, indices: list[Value | None], value: Value, accumulate: bool = False) -> Value:
-    """Only `x[mask] = number`, which is a `where`."""
+    """Lowers `x[mask] = number` to a `where`. Every other indexed assignment is left to eager torch."""
     mask = indices[0]
     if len(indices) > 1 or mask is None or mask.type.dtype is not DType.bool or value.type.rank or accumulate:
         raise UnsupportedError("indexing by a tensor is supported only as `x[mask] = number`")

@@ -1,4 +1,4 @@
-"""Lowerings of torch's pooling operators: a reduction over windows of the last dimensions."""
+"""Lowers pooling to a reduction over windows of the last dimensions."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _PerDim = int | Sequence[int]
 
 @dataclass(frozen=True)
 class _SlidingWindows:
-    """Windows of one size at even steps. `counts` is how many there are along each pooled dimension."""
+    """Describes windows of one size at even steps. `counts` is their number along each pooled dimension."""
 
     counts: Shape
     sizes: Dims
@@ -38,11 +38,12 @@ class _SlidingWindows:
         dilations: _PerDim,
         ceil_mode: bool,
     ) -> "_SlidingWindows":
+        """Reads a pool's arguments. As in torch, no strides means strides equal to the window's sizes."""
         spread = [per_dim(values, rank) for values in (sizes, strides or sizes, padding, dilations)]
         return cls(call.result.shape[-rank:], spread[0], spread[1], spread[2], spread[3], ceil_mode)
 
     def windows(self, b: Builder, x: Value, fill: Scalar) -> Value:
-        """The windows' own dimensions go last."""
+        """Pads `x` with `fill` and returns its windows, whose own dimensions go last."""
         first = x.type.rank - len(self.sizes)
         high = list(self.padding)
         if self.ceil_mode:  # room for a last window that is not whole
@@ -55,7 +56,7 @@ class _SlidingWindows:
         return x
 
     def element_counts(self, b: Builder, lengths: Shape, with_padding: bool) -> Operand:
-        """How many elements each window holds."""
+        """Returns the number of elements in each window, by which an average divides."""
         total: Operand = 1
         for dim, (length, size, step, width) in enumerate(
             zip(lengths, self.sizes, self.strides, self.padding, strict=True)
@@ -71,7 +72,11 @@ class _SlidingWindows:
 
 
 def _maximum(call: Call, x: Value, rank: int, windows: Callable[[Value, Scalar], Value]) -> list[Value]:
-    """The maxima, and their places in the flattened pooled dimensions: the first of equal values, but the last NaN."""
+    """Returns each window's maximum, and its index in the flattened pooled dimensions.
+
+    As in torch, the index is that of the first of equal values, but that of the last NaN. One `min` finds both, because
+    the indices of NaNs are negated.
+    """
     b, dims, lengths = call.b, range(-rank, 0), x.type.shape[-rank:]
     values = windows(x, identity_element("max", x.type.dtype))
     maximum = b.reduce("max", values, dims)
@@ -119,7 +124,7 @@ def _avg_pool(rank: int) -> Lowering:
 
 
 def _bins(b: Builder, length: Size, counts: Shape, dim: int) -> tuple[Value, Value]:
-    """Where each of an adaptive pool's windows starts and stops. Together they cover the dimension."""
+    """Returns where each of an adaptive pool's windows starts and stops. Together they cover the dimension."""
     count, scaled = counts[dim], b.pointwise("mul", positions(b, counts, dim), length)
     start = b.pointwise("quot", scaled, count)
     stop = b.pointwise("quot", b.pointwise("add", scaled, length + count - 1), count)
@@ -127,7 +132,7 @@ def _bins(b: Builder, length: Size, counts: Shape, dim: int) -> tuple[Value, Val
 
 
 def _adaptive_windows(b: Builder, x: Value, counts: Shape, fill: Scalar) -> Value:
-    """The windows' own dimensions go last. Those shorter than the longest are filled up."""
+    """Returns an adaptive pool's windows, whose own dimensions go last. Short ones are padded with `fill`."""
     first = x.type.rank - len(counts)
     for dim, count in reversed(list(enumerate(counts, first))):
         shape, length = x.type.shape, x.type.shape[dim]

@@ -1,4 +1,4 @@
-"""Lowerings of torch's reductions and scans."""
+"""Lowers reductions, and the scans `cumsum` and `cumprod`."""
 
 import functools
 import math
@@ -17,13 +17,13 @@ DimArgument = int | Sequence[int] | None
 
 
 def reduced_dims(x: Value, dims: DimArgument) -> Dims:
-    """Naming none means all. A tensor of rank 0 has none, whatever is named."""
+    """Returns the sorted dimensions that a `dim` argument means. None or [] means all, and rank 0 has none."""
     named = [dims] if isinstance(dims, int) else dims or range(x.type.rank)
     return tuple(sorted(dim % x.type.rank for dim in named)) if x.type.rank else ()
 
 
 def _to_accumulator(call: Call, x: Value) -> Value:
-    """`x` rounded to the result's type, as `dtype=` asks, and then in the type that accumulates it."""
+    """Rounds `x` to the result's type, as `dtype=` asks, and then widens it to the type that accumulates."""
     return call.b.cast(call.b.cast(x, call.result.dtype), call.result.dtype.compute_type)
 
 
@@ -54,6 +54,8 @@ def _any_or_all(name: str) -> Lowering:
 
 
 def _min_or_max(function: str) -> Lowering:
+    """Returns the lowering for all three forms of `min` or `max`: of two tensors, of all elements, and along a dim."""
+
     def lowering(call: Call, x: Value, dim: int | Value | None = None, keepdim: bool = False) -> Value | list[Value]:
         if isinstance(dim, Value):
             return call.b.pointwise(function, x, dim)
@@ -67,6 +69,8 @@ def _min_or_max(function: str) -> Lowering:
 
 
 def _variance(root: bool, with_mean: bool) -> Lowering:
+    """Returns the lowering of `var`, or of `std` if `root`. If `with_mean`, the mean is a second result."""
+
     def lowering(
         call: Call, x: Value, dims: DimArgument = None, *, correction: Scalar | None = None, keepdim: bool = False
     ) -> Value | list[Value]:
@@ -79,7 +83,7 @@ def _variance(root: bool, with_mean: bool) -> Lowering:
 
 
 def _cumulative(b: Builder, dim: int, function: str, x: Value) -> Value:
-    """The running "sum" or "prod". Each element reduces its whole row with the tail masked, in quadratic time."""
+    """Returns the running "sum" or "prod". Each element reduces its whole row with the tail masked: O(n^2)."""
     length = x.type.shape[dim]
     if not x.type.numel * length <= MAX_SCAN_WORK:
         raise UnsupportedError(f"a running {function} along {length} elements of {x.type} is too long")
@@ -91,7 +95,11 @@ def _cumulative(b: Builder, dim: int, function: str, x: Value) -> Value:
 
 
 def _cumulative_sum(b: Builder, dim: int, x: Value) -> Value:
-    """In f64, as in eager torch. A lane can overflow f64 where a sum in order does not, but not once scaled down."""
+    """Returns the running sum in f64, as eager torch computes it.
+
+    A vector lane's partial sum can overflow f64 where a sum in order does not. So for f64 input, a sum that is not
+    finite is replaced by one of scaled-down terms.
+    """
     plain = _cumulative(b, dim, "sum", b.cast(x, DType.f64))
     if x.type.dtype is not DType.f64:
         return plain

@@ -1,4 +1,14 @@
-"""The table from torch operators to graph ops, and what its entries share."""
+"""Holds the table that maps torch operators to their lowerings, and the helpers that lowerings share.
+
+A lowering takes a `Call` and then the operator's own arguments, with a graph `Value` in place of each tensor. It
+returns a `Value` for each result, which must have exactly the type that torch gives it:
+
+    @lowers("expand")
+    def _expand(call: Call, x: Value, *args: Any, **options: Any) -> Value:
+        return call.b.broadcast(x, call.result.shape)
+
+A lowering that raises `UnsupportedError` leaves that call to eager torch.
+"""
 
 import functools
 import math
@@ -20,7 +30,11 @@ GRAPH_DTYPES = {dtype.value for dtype in DType}  # the element types of torch th
 
 @dataclass(frozen=True)
 class Call:
-    """One operator call, with the types that torch gives its results, and the memory order of the first."""
+    """Describes the call that is being lowered.
+
+    `b` builds the graph. `results` are the types that torch gives the call's results, and `order` lists the dimensions
+    of the first result from the outermost in memory to the innermost.
+    """
 
     b: Builder
     results: tuple[TensorType, ...]
@@ -31,7 +45,7 @@ class Call:
         return self.results[0]
 
     def finish(self, *values: Value) -> list[Value]:
-        """The results, from values that have their elements but may have another shape or a wider type."""
+        """Reshapes and narrows the values, which must have the right elements, to the types of the results."""
         return [_conform(self.b, value, wanted) for value, wanted in zip(values, self.results, strict=True)]
 
     def finish_one(self, value: Value) -> Value:
@@ -44,31 +58,31 @@ def _conform(b: Builder, x: Value, wanted: TensorType) -> Value:
 
 
 def replace_dim(shape: Shape, dim: int, *sizes: Size) -> Shape:
-    """`shape` with `sizes` in place of dimension `dim`."""
+    """Returns the shape with `sizes` in place of dimension `dim`."""
     dim %= len(shape)
     return (*shape[:dim], *sizes, *shape[dim + 1 :])
 
 
 def lay_along(b: Builder, x: Value, dim: int, rank: int) -> Value:
-    """The elements of `x` in a row along `dim`, to be broadcast with a tensor of this rank."""
+    """Reshapes `x` so that all its elements lie along `dim`, for broadcasting with a tensor of this rank."""
     return b.reshape(x, replace_dim((1,) * rank, dim, x.type.numel))
 
 
 def positions(b: Builder, shape: Shape, dim: int) -> Value:
-    """Each element's index along `dim`, to be broadcast with a tensor of this shape."""
+    """Returns each element's index along `dim`, shaped for broadcasting with a tensor of this shape."""
     return lay_along(b, b.iota(shape[dim]), dim, len(shape))
 
 
 def per_dim(values: int | Sequence[Size], rank: int) -> Dims:
-    """torch lets one stride, width or window size stand for all."""
+    """Returns a stride, padding or window size for each dimension. torch lets a single one stand for all."""
     given = (values,) if isinstance(values, int) else tuple(map(static, values))
     return given * rank if len(given) == 1 else given
 
 
 def has_number_out_of_range(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any], dtype: torch.dtype) -> bool:
-    """Whether a number such as a fill value is too large for `dtype`, as -1e9 is for f16.
+    """Tells whether a number such as a fill value is too large for `dtype`, as -1e9 is for f16.
 
-    Most eager kernels then raise, and a few wrap or round the number. Such a call is left to them.
+    Most eager kernels then raise, and a few wrap or round the number. So such a call is left to eager torch.
     """
     names = number_arguments(target)
     if not names or dtype not in GRAPH_DTYPES:
@@ -86,7 +100,10 @@ def has_number_out_of_range(target: Any, args: Sequence[Any], kwargs: Mapping[st
 
 @functools.cache
 def number_arguments(target: Any) -> list[str]:
-    """The names of the numbers that an operator converts to its result's type. Plain operands are not checked."""
+    """Returns the names of the numbers that an operator converts to its result's type.
+
+    The plain operands `self` and `other` are left out, since their range is not checked.
+    """
     if target.overloadpacket is torch.ops.aten.arange:  # its end need not fit
         return []
     kind = "float" if target.overloadpacket is torch.ops.aten.nan_to_num else "number"
@@ -102,7 +119,7 @@ _L = TypeVar("_L", bound=Lowering)
 
 
 def lowers(*names: str) -> Callable[[_L], _L]:
-    """Registers a lowering for every overload of the named operators."""
+    """Registers a lowering for every overload of the named operators. A name without a namespace is in aten."""
 
     def register(lowering: _L) -> _L:
         _LOWERINGS.update(dict.fromkeys(names, lowering))
@@ -112,6 +129,7 @@ def lowers(*names: str) -> Callable[[_L], _L]:
 
 
 def lowering_of(target: object) -> Lowering | None:
+    """Returns the lowering for the target of an FX node, or None if it has none."""
     if not isinstance(target, OpOverload):
         return None
     name = target.overloadpacket.__name__

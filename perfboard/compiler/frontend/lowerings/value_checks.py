@@ -1,4 +1,4 @@
-"""Lowerings of the operators that check a tensor's values in eager torch, but not in torch's own decompositions."""
+"""Lowers the operators that check their operands' values in eager torch, but not in torch's own decompositions."""
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +13,7 @@ _LEAST_LOG = -100  # torch's limit, which keeps the loss of a probability of 0 f
 
 
 def _check_probability(b: Builder, x: Value, name: str) -> Value:
+    """Widens `x`, and makes the program raise if an element is outside [0, 1]."""
     in_range = b.pointwise("and", b.pointwise("ge", x, 0), b.pointwise("le", x, 1))
     x = b.cast(x, x.type.dtype.compute_type)
     return composites.add_assert(b, x, in_range, f"all elements of {name} should be between 0 and 1")

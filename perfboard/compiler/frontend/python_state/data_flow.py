@@ -1,7 +1,17 @@
-"""Follows values through the statements of Python code, to tell those that are only counted or logged from the rest.
+"""Tells the values that Python code only counts or logs from those that it uses, by a data-flow analysis of bytecode.
 
-A value flows to the variable that its statement assigns, to the list that it is appended to, or into a log. Anything
-else, such as a `return` or an `if`, uses it. Attributes go by their names, whichever object has them.
+A value flows to the variable that its statement assigns, to the list that it is appended to, or into a logging call.
+Any other statement, such as a `return` or an `if`, uses it. The analysis ignores the order of statements, and
+identifies an attribute by its name alone, whichever object has it. For example:
+
+    def forward(self, x):
+        self.calls += 1
+        self.step += 1
+        print(self.calls)
+        return x * self.step
+
+Here `only_grows("calls")` is true, so a program can just add 1 on each call. `step` is used by the result, so
+`only_grows("step")` is false.
 """
 
 import dis
@@ -20,7 +30,7 @@ Instructions = Sequence[dis.Instruction]
 
 
 class DataFlow:
-    """The flows in some pieces of code. `exposed` are the names of what may also be read in some other way."""
+    """Holds the flows in some pieces of code. Names in `exposed` can be read in other ways, so count as used."""
 
     def __init__(self, codes: Iterable[CodeType], exposed: Iterable[str]) -> None:
         self._targets = defaultdict[Hashable, set[Hashable]](set, {name: {USED} for name in exposed})
@@ -28,7 +38,7 @@ class DataFlow:
             self._add(code)
 
     def reached_from(self, *sources: Hashable) -> set[Hashable]:
-        """A source is a name, or the code and the offset of a call."""
+        """Returns all targets that the sources flow to. A source is a name, or a call as its code and offset."""
         found, pending = set[Hashable](), list(sources)
         while pending:
             new = self._targets[pending.pop()] - found
@@ -37,10 +47,11 @@ class DataFlow:
         return found
 
     def only_grows(self, name: str) -> bool:
-        """Whether the code does no more with it than `+=`, `append` and logging."""
+        """Tells whether the code does nothing with a name except `+=` or `-=`, `append` or `extend`, and logging."""
         return self._targets[name] - _LOGGING == {_INCREASED} and USED not in self.reached_from(name)
 
     def _add(self, code: CodeType) -> None:
+        """Adds the flows in a piece of code. A value that no recognised statement takes counts as used."""
         if not is_installed(code):  # a method of the user's own may be called `write`
             self._targets[code.co_name].add(USED)
         steps, targets = list(dis.get_instructions(code)), defaultdict[int, set[Hashable]](set)
@@ -54,7 +65,7 @@ class DataFlow:
     def _statement(
         self, code: CodeType, run: Instructions, following: Instructions
     ) -> Iterator[tuple[dis.Instruction, Hashable]]:
-        """Yields each step of an assignment, an `append` or a logging call, with where its value goes."""
+        """Yields each instruction of an assignment, an `append` or a logging call, with the target of its value."""
         *_, last = run
         chain = [step for step in run[:-1] if _start(step) == _start(last) and _names(code, step)]  # as in `a.b.c`
         callee = chain[-1].argval if chain and last.opname.startswith("CALL") else None
@@ -77,19 +88,22 @@ class DataFlow:
 
 
 def _has_one_target(assignment: Instructions) -> bool:
-    """Unlike `a, b = c, d` and `if a := b`, which leave a value on the stack for something else."""
+    """Tells whether an assignment stores its value once and consumes it, unlike `a, b = c, d` and `if a := b`."""
     left = sum(dis.stack_effect(step.opcode, step.arg, jump=False) for step in assignment)
     return left == 0 and sum(step.opname.startswith("STORE") for step in assignment) == 1
 
 
 def call_at(code: CodeType, offset: int) -> Instructions:
-    """Returns the steps of the call that a frame is making, given its `f_lasti`. The last is the call itself."""
+    """Returns the instructions of the call that a frame is making, given its `f_lasti`. The last is the call itself."""
     steps = [step for step in dis.get_instructions(code) if step.offset <= offset]
     return _statement_ending_at(steps, len(steps) - 1)
 
 
 def _statement_ending_at(steps: Instructions, end: int) -> Instructions:
-    """The steps that compute a call or an assignment. They run just before it, and stand after its start."""
+    """Returns the instructions of the call or assignment that ends at `end`. Any other instruction is returned alone.
+
+    They are those that run just before it and whose source text does not start earlier than its own.
+    """
     if not (steps[end].opname.startswith(("STORE", "CALL", "PRECALL")) and (start := _start(steps[end]))):
         return [steps[end]]
     before = itertools.takewhile(lambda k: _start(steps[k]) >= start, reversed(range(end)))
@@ -97,12 +111,16 @@ def _statement_ending_at(steps: Instructions, end: int) -> Instructions:
 
 
 def _start(step: dis.Instruction) -> tuple[int, ...]:
+    """Returns the line and column at which an instruction's source text starts, or () if it has none."""
     at = step.positions
     return (at.lineno, at.col_offset) if at and at.lineno and at.col_offset is not None else ()
 
 
 def _names(code: CodeType, step: dis.Instruction) -> list[Hashable]:
-    """A local variable is paired with its code. A string counts as a name, since it may be meant for `getattr`."""
+    """Returns the names that an instruction loads or stores.
+
+    A local variable is paired with its code. A string constant counts as a name, since it may be meant for `getattr`.
+    """
     if "_FAST" in step.opname:
         return [(code, name) for name in (step.argval if isinstance(step.argval, tuple) else [step.argval])]
     return [step.argval] if isinstance(step.argval, str) and step.opname.startswith(("LOAD", "STORE")) else []

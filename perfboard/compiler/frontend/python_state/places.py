@@ -1,6 +1,7 @@
-"""The places in which Python keeps state, and guards that tell whether a place still holds what it did.
+"""Describes the places in which Python keeps state, and the guards that tell whether a place has changed.
 
-A place is an entry of a dict, an attribute, a variable of a closure, or the contents of a list or a set.
+A place is an entry of a dict, an attribute, a variable of a closure, or the contents of a list or a set. A guard is a
+check that a program makes before each call. If one fails, the function is traced again.
 """
 
 from __future__ import annotations
@@ -29,6 +30,7 @@ _LOOKUP_ERRORS = (LookupError, AttributeError, ValueError)
 
 
 def any_guard_fails(guards: Iterable[Guard]) -> bool:
+    """Tells whether any guard now reads another value than it did, or finds its place gone."""
     try:
         for read, subject, found in guards:
             if (now := read(subject)) is not found and not is_same(now, found):
@@ -39,12 +41,15 @@ def any_guard_fails(guards: Iterable[Guard]) -> bool:
 
 
 def merge_guards(*groups: Iterable[Guard]) -> list[Guard]:
-    """The guards of all groups, without those that are there twice."""
+    """Returns the guards of all groups, without duplicates."""
     return list({(guard[0], id(guard[1])): guard for group in groups for guard in group}.values())
 
 
 def parts_of(values: Iterable[object], closed: Collection[int] = ()) -> list[Any]:
-    """Returns the values and what they hold. It does not look into tensors, code, or objects with a `closed` id."""
+    """Returns the values and the objects that they hold, to a depth of `SEARCH_DEPTH`.
+
+    It does not look into tensors, classes, modules, functions, or the objects whose ids are in `closed`.
+    """
     found: dict[int, object] = {}
     for _ in range(SEARCH_DEPTH):
         new = {id(x): x for x in values if id(x) not in found}
@@ -54,7 +59,7 @@ def parts_of(values: Iterable[object], closed: Collection[int] = ()) -> list[Any
 
 
 def is_same(a: Any, b: Any) -> bool:
-    """Whether they are one object, or equal values that cannot change. 1, 1.0 and True differ, as do 0.0 and -0.0."""
+    """Tells whether two values are one object, or equal and immutable. 1, 1.0 and True differ, as do 0.0 and -0.0."""
     if (kind := type(a)) is not type(b):
         return False
     if kind is tuple or kind is torch.Size:
@@ -66,7 +71,11 @@ def is_same(a: Any, b: Any) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class StatePlace:
-    """`read(subject)` gives what it holds, which was `before` until the function ran."""
+    """Describes one place. `read(subject)` returns its value, which was `before` until the function ran.
+
+    `write` stores a value there. The value `MISSING` means that the place does not exist, so writing it deletes the
+    place.
+    """
 
     name: str
     read: Callable[[Any], object]
@@ -78,7 +87,10 @@ class StatePlace:
         return _read(self.read, self.subject)
 
     def as_increment(self, value: Any) -> tuple[StatePlace, object] | None:
-        """If the value is another count or a longer list, returns a place whose `write` adds, and what was added."""
+        """Describes a change to `value` as an addition to an integer or a list, or returns None if it is not one.
+
+        The result is a place whose `write` adds to the current value, and the amount or the items that were added.
+        """
         before: Any = self.before
         if type(value) is type(before) is int:
             return replace(self, write=lambda step: self.write(self.read(self.subject) + step)), value - before
@@ -87,6 +99,7 @@ class StatePlace:
         return None
 
     def guard(self) -> Guard:
+        """Returns a guard that holds while the place has the value `before`."""
         return (StatePlace.current, self, MISSING) if self.before is MISSING else (self.read, self.subject, self.before)
 
 
@@ -98,14 +111,14 @@ def _read(read: Callable[[Any], object], subject: object) -> object:
 
 
 def attribute_place(owner: object, name: str, label: str | None = None) -> StatePlace:
-    """For one that is not kept in a dict, such as a slot or the contents of a closure's cell."""
+    """Returns the place of an attribute that is not in a dict, such as a slot or the contents of a cell."""
     read = operator.attrgetter(name)
     write = functools.partial(_write, object.__setattr__, object.__delattr__, owner, name)
     return StatePlace(label or name, read, owner, write, _read(read, owner))
 
 
 def contents_place(collection: Any, label: str) -> StatePlace:
-    """For a list, a set or a deque."""
+    """Returns the place that stands for all the items of a list, a set or a deque."""
 
     def write(items: tuple[Any, ...]) -> None:
         collection.clear()
@@ -123,7 +136,7 @@ def _write(assign: Callable[..., None], delete: Callable[..., None], owner: obje
 
 
 class DictSnapshot:
-    """A dict, or the attributes of a class, with a copy of what it held before the function ran."""
+    """Holds a dict, or the attributes of a class, together with a copy from before the function ran."""
 
     def __init__(self, source: dict[Any, Any] | type, label: str | None = None) -> None:
         self._source, self._label = source, label
@@ -136,6 +149,7 @@ class DictSnapshot:
         return dict(self._kind.items(self.live))
 
     def place(self, key: object) -> StatePlace:
+        """Returns the place of a key, which need not exist. Each key has just one `StatePlace`."""
         if key not in self.places:
             is_class = isinstance(self._source, type)
             assign, delete = (setattr, delattr) if is_class else (operator.setitem, operator.delitem)
@@ -146,12 +160,16 @@ class DictSnapshot:
         return self.places[key]
 
     def _reader(self, before: object) -> Callable[[Any], object]:
-        """`get` is the quicker, and never calls `__missing__`, but it cannot tell None from nothing."""
+        """Returns a function that reads a key without calling `__missing__`.
+
+        The dict's bare `get` is quickest, but it cannot tell None from a missing key, so those two cases need a
+        wrapper.
+        """
         get, live = self._kind.get, self.live
         return (lambda key: get(live, key, MISSING)) if before is None or before is MISSING else get.__get__(live)
 
     def changed(self) -> Iterator[tuple[StatePlace, object]]:
-        """The places that hold something else now, and what."""
+        """Yields each place that has changed since the copy was made, with its new value."""
         now = self._copy()
         for key in self.before | now:
             value, old = now.get(key, MISSING), self.before.get(key, MISSING)
@@ -161,7 +179,7 @@ class DictSnapshot:
 
 @dataclass(frozen=True)
 class Assignment:
-    """What the function leaves in a place, and so each call of the program must."""
+    """Describes a value that the function stores in a place, and that each call of the program must store too."""
 
     place: StatePlace
     value: object
@@ -169,5 +187,5 @@ class Assignment:
     shared: dict[int, object]  # by id, the objects in it that all calls share
 
     def value_with(self, tensors: Iterator[torch.Tensor]) -> object:
-        """Returns a copy of the value, which has the next of `tensors` for each traced one."""
+        """Returns a copy of the value, with the next of `tensors` in place of each traced tensor."""
         return copy.deepcopy(self.value, self.shared | {id(x): next(tensors) for x in self.traced})

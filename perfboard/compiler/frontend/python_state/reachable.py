@@ -1,7 +1,12 @@
-"""Finds the Python state that a function can read: whatever can be reached from it by the names that its code uses.
+"""Finds the Python state that a function can read, by following the names in its code from object to object.
+
+For `self.config.scale`, the code names `config` and `scale`. The search starts at the module, follows its attribute
+`config`, and then that object's `scale`. Both places get a guard, and the module's attributes that no code names do
+not. An object is opened if code may read any of its attributes, as `getattr(x, name)` can; then all of them are
+followed.
 
 Code is added as it starts to run, so each place is found before the function can change it. Names are not tied to
-objects: once any code has named `scale`, the `scale` of each object in reach counts as read. At worst that makes a
+objects: once any code has named `scale`, the `scale` of every object in reach counts as read. At worst, that makes a
 program trace again for nothing.
 """
 
@@ -62,6 +67,8 @@ _MODULE_INTERNALS = frozenset(vars(torch.nn.Module()).keys() - {"training"})
 
 
 class ReachableState:
+    """Collects the objects and places that the code so far can reach. Call `enter` for each frame."""
+
     def __init__(self, function: object) -> None:
         self.objects: dict[int, object] = {}  # all that were reached, by id
         self.read: dict[StatePlace, None] = {}  # an ordered set of the places that the function may read
@@ -96,11 +103,12 @@ class ReachableState:
         self.add(function, "the function")
 
     def add(self, value: object, label: str, is_open: bool = False) -> None:
+        """Adds a value and all that can be reached from it. `label` names it in error messages."""
         self._pending.append((value, label, is_open))
         self._walk()
 
     def enter(self, frame: FrameType) -> None:
-        """Adds what the frame's code can read."""
+        """Adds the state that the frame's code can read. Call it before that code runs."""
         if not is_model_code(frame.f_globals):
             self._enter_library(frame)
             return
@@ -119,7 +127,9 @@ class ReachableState:
             self._walk()
 
     def _enter_library(self, frame: FrameType) -> None:
-        """A library's code is not read, so its methods may read any attribute, as those of `os.environ` do."""
+        """Opens the object whose library method is starting, such as `os.environ`, because library code is not
+        analysed.
+        """
         if frame.f_code.co_varnames[:1] != ("self",) or id(owner := frame.f_locals.get("self")) not in self.objects:
             return
         if id(owner) not in self._opened and not issubclass(type(owner), (torch.nn.Module, *_LOGGING)):
@@ -127,7 +137,10 @@ class ReachableState:
             self._walk()
 
     def open_namespaces(self) -> None:
-        """C code reads all of a `SimpleNamespace` to compare it or to turn it into text, and all that it holds."""
+        """Opens each `SimpleNamespace` that the code may compare or turn into text, also inside containers.
+
+        C code then reads all its attributes, and no bytecode names them.
+        """
         values, seen = [value for name in self._whole for value in self._found[name]], set()
         while values:
             if id(value := values.pop()) not in seen and issubclass(type(value), (SimpleNamespace, *_CONTAINERS)):
@@ -137,9 +150,11 @@ class ReachableState:
                     self.add(value, "a namespace", is_open=True)
 
     def is_only_assigned(self, place: StatePlace) -> bool:
+        """Tells whether the code stores to a place and has no way to read it."""
         return place in self._named and place.name not in self._loaded
 
     def _add_code(self, frame: FrameType, names: CodeNames) -> None:
+        """Follows the attributes, globals and imports that a piece of code names. It is called once for each piece."""
         if names.computes_names:
             opening = (names.attributes | names.globals) - self._opening
             for name in opening:
@@ -166,6 +181,7 @@ class ReachableState:
         )
 
     def _add_names(self, names: Set[str]) -> None:
+        """Follows attribute names that are new, in all the objects that have been reached already."""
         new = names - self._names
         self._names |= new
         for table in self._namespaces:
@@ -174,7 +190,10 @@ class ReachableState:
             self._follow(place, by_name=True)
 
     def _add_running(self, function: FunctionType, names: CodeNames) -> None:
-        """A notebook's autoreload replaces code and defaults. A program checks its own function's code itself."""
+        """Guards the code and default arguments of a function that runs, since a notebook's autoreload replaces them.
+
+        The code of the traced function itself is left out, because `Program` checks that.
+        """
         for name in "__code__", "__defaults__", "__kwdefaults__":
             if getattr(function, name) and (name, function) != ("__code__", self._root):
                 self._follow(attribute_place(function, name))
@@ -182,7 +201,10 @@ class ReachableState:
             self._guard_keys(self._table(vars(function)))
 
     def _add_libraries(self, values: list[object], names: CodeNames) -> None:
-        """A library's module is read by the names of one piece of code alone, or most of torch would be in reach."""
+        """Guards the members of library modules that one piece of code names, such as `torch.relu`.
+
+        The names of all other code are not applied to these modules, or most of torch would be in reach.
+        """
         seen = set()
         while values:
             module = values.pop()
@@ -205,6 +227,7 @@ class ReachableState:
             self._follow(table.place(name), by_name=True)
 
     def _follow(self, place: StatePlace, by_name: bool = False) -> None:
+        """Marks a place as read, and queues its value. `by_name` says that code reaches it through its name alone."""
         if not by_name:
             self._named.discard(place)
         elif place not in self.read:
@@ -214,6 +237,7 @@ class ReachableState:
         self._pending.append((place.before, place.name, place.name in self._opening))
 
     def _add_standalone(self, place: StatePlace) -> None:
+        """Adds a place that is in no table. It is followed as soon as any code uses its name."""
         self.standalone_places.append(place)
         if place.name in self._names:
             self._follow(place, by_name=True)
@@ -221,6 +245,7 @@ class ReachableState:
             self._waiting[place.name].append(place)
 
     def _walk(self) -> None:
+        """Visits the queued values, and all that they lead to."""
         with disable_torch_function():
             while self._pending:
                 value, label, is_open = self._pending.pop()
@@ -237,7 +262,7 @@ class ReachableState:
                     self._open(value, label, with_items=True)
 
     def _open(self, value: Any, label: str, with_items: bool) -> None:
-        """Any attribute of the value may be read."""
+        """Follows every attribute of the value and of its classes. `with_items` also opens the items of a container."""
         self._opened.add(id(value))
         kind, places = type(value), [*self._slots.get(id(value), ())]
         if with_items and issubclass(kind, dict | list | tuple):
@@ -268,13 +293,14 @@ class ReachableState:
             self._visit_instance(value)
 
     def _add_namespace(self, source: dict[str, Any] | type) -> DictSnapshot:
+        """Adds the attributes of an object, class or module, and follows those that code has named."""
         table = self._table(source)
         self._namespaces.append(table)
         self._follow_names(table, self._names)
         return table
 
     def _guard_keys(self, table: DictSnapshot) -> None:
-        """A new attribute may hide another, as when a method is patched, or be one that `hasattr` did not find."""
+        """Guards against new attributes. One could hide a method, or be an attribute that `hasattr` did not find."""
         known = frozenset({*table.before, "__slotnames__"})  # which `copy` and `pickle` note on a class
         self.guards.append((known.issuperset, table.live, True))
 
@@ -295,7 +321,9 @@ class ReachableState:
                 self._add_standalone(attribute_place(cell, "cell_contents", name))
 
     def _contents(self, value: Any, label: str) -> list[object]:
-        """Guards what the value holds other than attributes, and lists the objects among that."""
+        """Guards what the value holds apart from its attributes, such as a list's items, and returns the objects to
+        visit.
+        """
         kind = type(value)
         if issubclass(kind, dict):
             self.guards.append((tuple, value, tuple(value)) if len(value) > 1 else (len, value, len(value)))
@@ -341,6 +369,7 @@ class ReachableState:
         return []
 
     def _add_read_only(self, label: str, read: Any, subject: object) -> None:
+        """Guards state that cannot be restored after the trace, and that the function therefore must not change."""
         guard = read, subject, read(subject)
         self.guards.append(guard)
         self.read_only.append((label, guard))
@@ -350,6 +379,7 @@ class ReachableState:
             self._follow(table.place(key))
 
     def _visit_instance(self, value: Any) -> None:
+        """Adds an object's class, slots and attributes."""
         kind, attributes = type(value), _attributes_of(value)
         self._pending.append((kind, kind.__name__, False))
         if issubclass(kind, torch.Tensor):
@@ -371,7 +401,7 @@ class ReachableState:
                 self._visit_module(value, table)
 
     def _visit_module(self, module: torch.nn.Module, own: DictSnapshot) -> None:
-        """Stands for the code of `nn.Module`, which finds members and calls hooks."""
+        """Follows a module's members and hooks, which `nn.Module`'s own code reads. That code is not analysed."""
         if isinstance(module, torch.jit.ScriptModule):
             raise UnsupportedError("a TorchScript module is not supported; give the module that it was made from")
         for name in _MODULE_INTERNALS & own.before.keys():  # all that the function changes must be undone together
@@ -387,16 +417,17 @@ class ReachableState:
 
 
 def variable_of(label: str) -> str:
-    """Returns "cache" for "cache['key'][0]"."""
+    """Returns the variable that a place's name starts with, such as "cache" for "cache['key'][0]"."""
     return label.partition("[")[0]
 
 
 def array_data(x: Any) -> object:
+    """Returns a value that changes whenever a NumPy array's shape, type or contents do."""
     return x.shape, x.dtype.str, x.tobytes()
 
 
 def _attributes_of(value: Any) -> object:
-    """Unlike `getattr`, it never runs a `__getattr__`, which may load something or raise anything."""
+    """Returns an object's `__dict__` or None. It never runs a `__getattr__`, which may load something or raise."""
     kind: Any = type(value)
     try:
         return kind.__getattribute__(value, "__dict__")
@@ -410,6 +441,7 @@ def _globals_of(thing: object) -> Mapping[str, Any]:
 
 
 def is_model_class(kind: type) -> bool:
+    """Tells whether a class is followed as state: it is a layer, or a mutable class that model code defines."""
     is_immutable = kind.__flags__ & _IMMUTABLE_TYPE
     is_layer = issubclass(kind, torch.nn.Module) and kind is not torch.nn.Module  # FX makes a class for each graph
     return is_layer or (not is_immutable and is_model_code(_globals_of(kind)))
@@ -427,7 +459,7 @@ def _random_state(generator: Any) -> object:
 
 
 def cache_contents(function: Any) -> list[object]:
-    """What a function under `functools.cache` or `lru_cache` holds, among a few objects of the cache's own."""
+    """Returns the values that `functools.cache` or `lru_cache` holds for a function, and a few objects of its own."""
     held = [x for x in gc.get_referents(function) if x is not vars(function)]
     index = next(x for x in reversed(held) if type(x) is dict)
     return [*(x for x in held if x is not index), *index.values()]

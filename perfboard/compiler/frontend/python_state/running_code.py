@@ -1,4 +1,8 @@
-"""Tells which Python code runs while a function is traced, and which names that code uses."""
+"""Reports which Python code runs while a function is traced, and reads the names that it uses from its bytecode.
+
+Code is of two kinds. Model code is the user's, that of other packages, and torch's own layers; the state that it reads
+is followed. Library code is Python itself and the packages that do the tracing; its own state is assumed not to change.
+"""
 
 import contextlib
 import dis
@@ -36,7 +40,7 @@ _WITH_LITERAL_NAME = re.compile(r"LOAD_\w+ (LOAD_ATTR )*LOAD_CONST (LOAD_(?!METH
 
 
 def is_library(namespace: Mapping[str, Any]) -> bool:
-    """Whether these are the globals of a module of Python itself, or of the packages that tracing is made of."""
+    """Tells whether these globals belong to a module of Python itself, or of a package that does the tracing."""
     name = f"{namespace.get('__name__')}."
     if name.partition(".")[0] in sys.stdlib_module_names:
         return (namespace.get("__file__") or _STANDARD_LIBRARY).startswith(_STANDARD_LIBRARY)
@@ -44,7 +48,7 @@ def is_library(namespace: Mapping[str, Any]) -> bool:
 
 
 def is_model_code(namespace: Mapping[str, Any]) -> bool:
-    """Whether code with these globals is part of what is traced: any outside the libraries, and torch's own layers."""
+    """Tells whether code with these globals is part of the model: outside the libraries, or a layer of torch."""
     name = str(namespace.get("__name__"))
     return not is_library(namespace) or (name.startswith(_MODEL_CODE) and name != "torch.nn.modules.module")
 
@@ -55,7 +59,7 @@ def is_installed(code: CodeType) -> bool:
 
 @dataclass(frozen=True)
 class CodeNames:
-    """What a piece of code names. An attribute here may also be a variable of its closure."""
+    """Lists the names that a piece of code uses, by the way in which it uses them."""
 
     globals: frozenset[str]
     attributes: frozenset[str]  # with the variables of its closure
@@ -68,6 +72,7 @@ class CodeNames:
 
 @functools.lru_cache(maxsize=1 << 10)
 def names_in(code: CodeType) -> CodeNames:
+    """Reads the names from the bytecode. Where it cannot be sure, it lists a name rather than miss one."""
     steps = [step for step in dis.get_instructions(code) if step.opname not in ("EXTENDED_ARG", "PUSH_NULL")]
     named = [step for step in steps if step.opcode in dis.hasname or step.argval in code.co_freevars]
     # Its own name is how an operator or a call finds a method, and a string may be meant for `getattr`.
@@ -103,7 +108,8 @@ def names_in(code: CodeType) -> CodeNames:
 class CodeWatcher(TorchFunctionMode):
     """Reports each frame before it runs, and each call of a built-in function, in this thread.
 
-    It looks away during imports, and inside torch's operators, where nearly all of a trace's time goes.
+    It uses Python's profile hook. It reports nothing during imports, or inside torch's functions, where nearly all of a
+    trace's time goes.
     """
 
     def __init__(self, on_frame: Callable[[FrameType], None], on_builtin: Callable[[FrameType, Any], None]) -> None:
@@ -137,13 +143,16 @@ class CodeWatcher(TorchFunctionMode):
 
 
 def _lists_tensors(argument: object) -> bool:
-    """torch reads their values unseen, so those of a captured tensor would be fixed in the code."""
+    """Tells whether an argument is a list or tuple with tensors in it, as in `torch.tensor([x[0]])`.
+
+    torch reads such tensors without the trace seeing it, so the values of a captured one would be fixed in the code.
+    """
     return isinstance(argument, list | tuple) and any(map(torch.is_tensor, pytree.tree_leaves(argument)))
 
 
 @contextlib.contextmanager
 def profile_hook(hook: Callable[[FrameType, str, Any], None] | None) -> Iterator[None]:
-    """Has Python call the hook at each call and return in this thread, in place of any profiler."""
+    """Installs a profile hook, or None, in this thread for the time of the block, in place of any profiler."""
     previous: Any = sys.getprofile()
     sys.setprofile(hook)
     try:

@@ -1,10 +1,11 @@
-"""Calls a function that is being traced, and finds what it reads and changes of Python's state.
+"""Calls a function that is being traced, and finds the Python state that it reads and changes.
 
-What it reads becomes guards, so that a program is traced again after a change. What it changes is undone, since
-compiling is not a call and a traced tensor has no data, and becomes assignments that each call of the program makes.
+The state that it reads becomes guards, so that the program is traced again after a change. Its changes are undone,
+because compiling is not a call and a traced tensor has no data. They become assignments, which each call of the program
+makes.
 
-Dynamo's guards would not do here. Dynamo cannot pass a call of `print`, a logger or SciPy, and its guards miss a new
-hook and a write to a NumPy array.
+Dynamo's guards would not do here. Dynamo cannot trace through a call of `print`, a logger or SciPy, and its guards miss
+a new hook and a write to a NumPy array.
 """
 
 import contextlib
@@ -67,7 +68,7 @@ _WRITE_WORDS = ("w", "a", "x", "wb", "ab", "xb", "write_text", "write_bytes")
 
 
 class StateTracker:
-    """Serves one call of the function."""
+    """Tracks one call of a function. Use `call` first, and then `assignments` and `guards`."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.assignments: list[Assignment] = []
@@ -85,11 +86,11 @@ class StateTracker:
 
     @property
     def is_repeatable(self) -> bool:
-        """Whether another call is sure to do the same. If not, `require_repeatable` can tell."""
+        """Tells whether a second call is sure to do the same as this one. If not, `require_repeatable` can find out."""
         return not (self.assignments or self._external_reads)
 
     def call(self, arguments: Sequence[Any], then: Callable[[], None] = lambda: None) -> Any:
-        """The function's result. `then` runs before its changes are undone."""
+        """Calls the function, undoes its changes, and returns its result. `then` runs before the changes are undone."""
         try:
             with self._watcher.watching():
                 result = self._function(*arguments)
@@ -112,7 +113,11 @@ class StateTracker:
         return result
 
     def require_repeatable(self, arguments: Sequence[Any]) -> None:
-        """Refuses a function whose second call changes what it reads, or depends on the clock or the like."""
+        """Calls the function twice, and refuses it if the second call still changes what it reads, or reads external
+        input.
+
+        So filling a cache on the first call is accepted, but a step counter that the result depends on is not.
+        """
 
         def again() -> None:
             second = StateTracker(self._function)
@@ -131,7 +136,11 @@ class StateTracker:
         self.call(arguments, again)
 
     def guards(self, captured: Collection[torch.Tensor]) -> list[Guard]:
-        """`captured` are the tensors that the graph takes as inputs, and so checks itself."""
+        """Returns the guards on all that the function read.
+
+        `captured` are the tensors that the graph takes as inputs. They get no guard here, since the program checks its
+        inputs.
+        """
         reachable = self._reachable
         reachable.open_namespaces()
         for function in reachable.caches:  # the list grows, if a cache holds another
@@ -162,6 +171,7 @@ class StateTracker:
             raise
 
     def _on_builtin(self, frame: FrameType, function: Any) -> None:
+        """Notes a call of a C function that seeds torch, reads one of its settings, or reads external input."""
         if function.__name__ in ("manual_seed", "set_state"):
             self.reseeds |= isinstance(function.__self__, torch.Generator)
         owner, name = function.__self__, function.__name__
@@ -175,6 +185,9 @@ class StateTracker:
             self._on_external_read(_EXTERNAL_INPUTS[function], _caller(frame))
 
     def _on_external_read(self, source: str, frame: FrameType) -> None:
+        """Notes that the user's code reads the clock, a file or the like. It is an error unless the value is only
+        logged.
+        """
         # An installed package may well put the time on its log, or load a table.
         if is_model_code(frame.f_globals) and not is_installed(code := frame.f_code):
             steps = call_at(code, frame.f_lasti)
@@ -190,20 +203,26 @@ class StateTracker:
         return DataFlow(self._reachable.codes.values(), self._reachable.exposed)
 
     def _allow_logging(self) -> None:
+        """Accepts the external reads whose values are never used, except in logs."""
         for call in list(self._external_reads):
             if USED not in (reached := self._flows.reached_from(call)):
                 del self._external_reads[call]
                 self._logged |= reached
 
     def _is_log(self, place: StatePlace) -> bool:
-        """Whether it holds a time or the like. That of the trace stays there, since a call has none to store."""
+        """Tells whether a place holds a time or the like that is only logged.
+
+        The value from the trace stays there, since a call of the program has none to store.
+        """
         return variable_of(place.name) in self._logged and not self._traced_in(self._changes[place])
 
     def _as_increment(self, place: StatePlace) -> tuple[StatePlace, object] | None:
+        """Returns the change to a place as an increment, if the code only ever adds to that place."""
         increment = place.as_increment(self._changes[place])
         return increment if increment and self._flows.only_grows(variable_of(place.name)) else None
 
     def _undo(self) -> None:
+        """Records and reverts the function's changes, and clears the caches that now hold traced tensors."""
         with disable_torch_function():
             self._changes = dict(self._changed())
             for place in self._changes:
@@ -213,7 +232,9 @@ class StateTracker:
                 function.cache_clear()
 
     def _changed(self) -> Iterator[tuple[StatePlace, object]]:
-        """An import and a warning leave notes in a module's globals, which are no work of the function's."""
+        """Yields the changed places with their new values, except what imports and warnings leave in a module's
+        globals.
+        """
         for table in self._reachable.tables.values():
             for place, value in table.changed():
                 if not (place.name.startswith("__") or issubclass(type(value), ModuleType)):
@@ -223,6 +244,9 @@ class StateTracker:
                 yield place, value
 
     def _assignment(self, place: StatePlace, value: object) -> Assignment:
+        """Plans how each call stores the value: traced tensors are replaced, new containers copied, and the rest
+        shared.
+        """
         traced, known = self._traced_in(value), self._reachable.objects
         if any(isinstance(x, SYMBOLIC) for x in traced):
             raise UnsupportedError(f"the function stores a symbolic size in {place.name}")
@@ -237,17 +261,21 @@ class StateTracker:
         return assignment
 
     def _traced_in(self, value: object) -> list[Any]:
+        """Returns the fake tensors and symbolic numbers in a value."""
         return [x for x in parts_of([value], self._reachable.objects) if issubclass(type(x), (FakeTensor, *SYMBOLIC))]
 
     def _is_read(self, place: StatePlace) -> bool:
+        """Tells whether the function's results may depend on the old value of a place that it changed."""
         return not (self._reachable.is_only_assigned(place) or self._is_log(place) or self._as_increment(place))
 
     def _uses_tensors_in(self, place: StatePlace) -> bool:
+        """Tells whether the function used a tensor that was in the place before it changed it."""
         held = () if self._as_increment(place) else parts_of([place.before])
         return any(issubclass(type(x), torch.Tensor) and id(x) in self._watcher.operands for x in held)
 
 
 def _caller(frame: FrameType) -> FrameType:
+    """Returns the frame that a call really comes from, skipping wrappers such as `pathlib` and `random`."""
     while frame.f_back and _WRAPPER_MODULES.match(str(frame.f_globals.get("__name__"))):
         frame = frame.f_back
     return frame
@@ -263,7 +291,9 @@ def _require_weights(module: Any) -> None:
 
 
 def _fingerprint(value: Any, depth: int = SEARCH_DEPTH) -> object:
-    """All that can matter of a value whose tensors are not used."""
+    """Returns a value's structure and plain contents, with all tensors made alike. It suits a value whose tensors are
+    unused.
+    """
     if isinstance(value, torch.Tensor):
         return torch.Tensor
     if isinstance(value, np.ndarray):
@@ -287,5 +317,6 @@ def _metadata(tensor: Any) -> object:
 
 
 def _still_caches(cache: tuple[Any, list[object]]) -> bool:
+    """Tells whether a cached function still holds all that it held when it was traced."""
     function, held = cache
     return set(map(id, cache_contents(function))).issuperset(map(id, held))

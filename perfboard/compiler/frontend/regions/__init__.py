@@ -1,1 +1,1 @@
-"""Part of the front end."""
+"""Splits a graph from torch.compile into regions that are compiled, and operators that stay in eager torch."""

@@ -22,7 +22,10 @@ _COPY = torch.ops.aten.copy_.default
 
 @dataclass(frozen=True)
 class EagerOp:
-    """`kind` is "fallback", "library", or "copy" for the write to an input that the function changes."""
+    """Describes an operator that runs in eager torch, and why.
+
+    `kind` is "fallback", "library", or "copy" for the write to an input that the function changes.
+    """
 
     operator: str
     kind: str
@@ -45,13 +48,16 @@ class EagerOp:
 
 
 def traffic(target: object, operands: list[Any], results: object) -> int:
-    """An operator reads each operand once, and writes each result once. A copy does not read its destination."""
+    """Returns the bytes that an operator moves if it reads each operand once and writes each result once.
+
+    A copy does not read its destination.
+    """
     read = {id(x): x for x in tensors_in(operands[1:] if target is _COPY else operands)}
     return sum(map(bytes_of, [*read.values(), *tensors_in(results)]))
 
 
 def allocated_by(nodes: Iterable[fx.Node]) -> int:
-    """The bytes of these nodes' results."""
+    """Returns the total bytes of these nodes' results. An operator that works in place allocates none."""
     return sum(bytes_of(x) for node in nodes if not mutates(node.target) for x in tensors_in(node.meta.get("val")))
 
 
@@ -60,13 +66,14 @@ def tensors_in(things: object) -> list[torch.Tensor]:
 
 
 def bytes_of(x: torch.Tensor) -> int:
-    """A tensor that is not plain memory counts as if it were dense."""
+    """Returns the bytes of a tensor's distinct elements. A sparse or nested tensor counts as if it were dense."""
     shape = [x.numel()] if x.is_nested else x.shape
     strides = x.stride() if x.layout is torch.strided and not x.is_nested else [1] * len(shape)
     return distinct_elements(map(_typical_size, shape), map(_typical_size, strides)) * x.itemsize
 
 
 def _typical_size(size: Any) -> int:
+    """Evaluates a size with each symbol at the value that the compiler's heuristics assume."""
     if isinstance(size, int):
         return size
     formula = expression(size)

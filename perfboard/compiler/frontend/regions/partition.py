@@ -1,7 +1,15 @@
-"""Cuts a graph from torch.compile into regions that can be compiled, and the few nodes that have to run between them.
+"""Splits a graph from torch.compile into regions that can be compiled, and the nodes that must run between them.
 
-Views and arithmetic on sizes belong to no region: they are repeated wherever they are needed. So a region writes only
-tensors that own their storage, and results alias each other and the inputs just as they do in eager torch.
+The result is a host graph, which runs in eager torch and calls the code of each region. For example, graphs have no
+complex numbers, so `y = (x + 1).t(); return rfft(y).abs() * 2 + y[:, :3]` becomes:
+
+    a = region0(x)          # x + 1
+    b = abs(rfft(a.t()))    # in eager torch
+    return region1(b, a)    # b * 2 + a.t()[:, :3]
+
+Views, such as `a.t()` here, and arithmetic on sizes belong to no one region: they are recomputed wherever they are
+needed. So a region writes only tensors that own their storage, and results alias each other and the inputs just as they
+do in eager torch.
 """
 
 from __future__ import annotations
@@ -33,7 +41,11 @@ _ARGUMENTS = (fx.Node, int, float, str, type(None), torch.dtype, torch.device, t
 
 @dataclass(frozen=True)
 class Region:
-    """`graph` takes the value of each of `variables`, then the tensors `inputs`, which are nodes of `module`."""
+    """Holds a part of `module` that is compiled as a whole.
+
+    `graph` takes the value of each symbol in `variables`, and then a tensor for each of `inputs`, which are nodes of
+    `module`.
+    """
 
     module: fx.GraphModule
     graph: fx.Graph
@@ -43,7 +55,7 @@ class Region:
 
 
 def does_work(node: fx.Node) -> bool:
-    """Unlike a view, a check, or arithmetic on numbers."""
+    """Tells whether a node computes on tensors, unlike a view, a check, or arithmetic on numbers."""
     if node.op != "call_function" or node.target is operator.getitem or as_strided.is_view(node):
         return False
     if getattr(node.target, "overloadpacket", None) in _GEOMETRY:
@@ -68,7 +80,12 @@ def _is_number_on_cpu(x: torch.Tensor) -> bool:
 
 
 class RegionPartitioner:
-    """Builds `host`, which does what `module` does by calling what `compiled` makes of each region."""
+    """Splits a module into regions, in one greedy pass over its nodes.
+
+    Nodes gather in a pending region, which ends when an eager node needs one of its results or has side effects.
+    `compiled` turns each region into a function. Afterwards, `host` is a module that does the work of `module` by
+    calling those functions, and `eager` lists the operators that it runs itself.
+    """
 
     def __init__(self, module: fx.GraphModule, compiled: Callable[[Region], Callable[..., Any]]) -> None:
         self.eager: list[EagerOp] = []
@@ -104,12 +121,13 @@ class RegionPartitioner:
         self.host = fx.GraphModule(module, self._host)
 
     def passed_bytes(self) -> int:
-        """The size of the tensors that go from one part to another, and are not results of the whole."""
+        """Returns the bytes of the tensors that pass between regions and eager operators, and are not final results."""
         results = self._sources(self._module.graph.output_node())
         parts = [user for node in self._materialized for user in node.users if user.target is operator.getitem]
         return allocated_by(self._materialized) - allocated_by({*self._materialized, *parts}.intersection(results))
 
     def _read_variables(self, example: Any, node: fx.Node) -> None:
+        """Notes how the host graph can read each symbol of an input: as the input itself, or as a size or a stride."""
         places: list[tuple[Any, Any, tuple[int, ...]]] = [(example, None, ())]
         if isinstance(example, torch.Tensor) and example.layout is torch.strided:
             places += [(size, aten.sym_size.int, (dim,)) for dim, size in enumerate(example.shape)]
@@ -120,6 +138,7 @@ class RegionPartitioner:
                 self._variables[expr] = self._host.call_function(read, (node, *where)) if read else node
 
     def _is_computable(self, node: fx.Node) -> bool:
+        """Tells whether the node is a number that can be computed from the inputs' symbols alone."""
         example = node.meta.get("val")
         return isinstance(example, SYMBOLIC) and self._variables.keys() >= free_symbols(example)
 
@@ -129,10 +148,11 @@ class RegionPartitioner:
         return as_strided.is_view(node) and not self._eager_reasons[node]
 
     def _sources(self, node: fx.Node) -> list[fx.Node]:
+        """Returns the nodes whose results this node reads, looking through those that are recomputed."""
         return [source for operand in node.all_input_nodes for source in self._recomputed.get(operand, [operand])]
 
     def _why_eager(self, node: fx.Node) -> str | None:
-        """Why no region can hold the node."""
+        """Returns the reason why no region can hold the node, or None if one can."""
         target = node.target
         if not _is_built_in(target):
             return "it is not one of torch's built-in operators"
@@ -158,7 +178,7 @@ class RegionPartitioner:
         return operand_reason or next(self._unsupported_reasons(results, False), None)
 
     def _unsupported_reasons(self, examples: Sequence[Any], cpu_numbers_allowed: bool) -> Iterator[str]:
-        """Why a region could not hold these tensors and numbers."""
+        """Yields the reasons why a region could not hold these tensors and numbers."""
         for x in examples:
             if isinstance(x, torch.Tensor):
                 if x.dtype not in GRAPH_DTYPES:
@@ -173,6 +193,7 @@ class RegionPartitioner:
                 yield "a size or a number depends on a tensor's values"
 
     def _place(self, node: fx.Node) -> None:
+        """Adds the node to the pending region, or else to the host graph."""
         reason = self._eager_reasons.get(node)
         if node.op == "call_function" and reason is None:
             self._pending |= dict.fromkeys([node, *(user for user in node.users if user.target is operator.getitem)])
@@ -190,7 +211,11 @@ class RegionPartitioner:
                 self._materialized.append(inner)
 
     def _is_host_arithmetic(self, node: fx.Node) -> bool:
-        """torch.compile passes a Python float as a tensor on the CPU. Work on it is no launch on another device."""
+        """Tells whether the node works only on CPU tensors of rank 0, in a graph for another device.
+
+        torch.compile passes a Python float as such a tensor. Work on it launches nothing on the device, and is not
+        counted.
+        """
         tensors = (x for other in (node, *node.all_input_nodes) for x in _tensors(other))
         return self.device.type != "cpu" and all(map(_is_number_on_cpu, tensors))
 
@@ -206,6 +231,7 @@ class RegionPartitioner:
         variables: dict[sympy.Symbol, fx.Node],
         value: Callable[[fx.Node], fx.Node],
     ) -> fx.Node:
+        """Copies a node into a graph. `value` gives its operands there, and `variables` its symbols."""
         if not self._is_computable(node):
             return graph.node_copy(node, value)
         example = node.meta["val"]
@@ -214,7 +240,7 @@ class RegionPartitioner:
         return copy
 
     def _symbols_used(self, nodes: Sequence[fx.Node]) -> set[sympy.Symbol]:
-        """In these nodes, and in the repeated ones that they read."""
+        """Returns the symbols in these nodes, and in the recomputed nodes that they read."""
         if not self._variables:
             return set()
         found, seen, waiting = set[sympy.Symbol](), set(nodes), list(nodes)
@@ -228,6 +254,7 @@ class RegionPartitioner:
         return found
 
     def _finish_region(self) -> None:
+        """Makes a region of the pending nodes, and adds a call of it to the host graph."""
         body, self._pending = self._pending, {}
         if not body:
             return
@@ -264,6 +291,7 @@ def _is_built_in(target: object) -> TypeGuard[OpOverload]:
 
 
 def _number_function(number: Any, variables: tuple[sympy.Symbol, ...]) -> Callable[..., Any]:
+    """Returns a function that computes a symbolic number from the values of `variables`."""
     kind, evaluate = number.node.pytype, evaluator(expression(number), variables)
 
     def calculate(*values: int) -> Any:

@@ -1,4 +1,4 @@
-"""A region of a graph from torch.compile, as the source of a program. It is lowered anew, but never traced again."""
+"""Lets a region of a graph from torch.compile be the source of a program."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +15,11 @@ from perfboard.compiler.torch_internals import pytree
 
 
 class RegionSource:
-    """Its arguments are those of the region's graph. torch.compile has checked their shapes, and its guards."""
+    """Implements `ProgramSource` for a region. It lowers the region anew for each layout, and never traces.
+
+    Its arguments are those of the region's graph, and torch.compile has already checked their shapes and its own
+    guards. `environment` is torch's `ShapeEnv`, and `constants` are the inputs that are weights.
+    """
 
     def __init__(self, region: Region, environment: Any, constants: set[fx.Node], pack_weights: bool) -> None:
         self._region, self._environment = region, environment
@@ -29,6 +33,7 @@ class RegionSource:
         pass
 
     def trace(self, arguments: Sequence[Any] | None, symbolic: bool) -> Trace:
+        """Lowers the region for the arguments' layouts, or without arguments for the layouts that torch predicts."""
         region, count = self._region, len(self._region.variables)
         fixed = FixedNumbers(dict(zip(region.variables, arguments or (), strict=False)))
         general = SymbolicNumbers(self._environment, region.variables) if symbolic else None

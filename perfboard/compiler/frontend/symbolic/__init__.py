@@ -1,1 +1,1 @@
-"""Part of the front end."""
+"""Handles symbolic sizes, with which one compiled variant serves tensors of many shapes."""

@@ -1,4 +1,4 @@
-"""Inputs with symbolic sizes: their types and layouts, from what the user declares and from an example."""
+"""Gives inputs their symbolic types and layouts, from `compile`'s argument `dynamic` and an example tensor."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -16,6 +16,7 @@ Dynamic = Mapping[str, Mapping[int, Symbol | str | int] | Sequence[int] | int]
 
 
 def declared_types(dynamic: Dynamic, tensors: Mapping[str, torch.Tensor]) -> dict[str, TensorType]:
+    """Checks a `dynamic` argument, and returns each tensor's type with symbols for the declared sizes."""
     if not isinstance(dynamic, Mapping):
         raise CompileError(f"dynamic must be a dict such as {{'x': {{0: 'n'}}}}, not {dynamic!r}")
     declared: dict[tuple[str, int], Symbol | str] = {}
@@ -49,6 +50,7 @@ def declared_types(dynamic: Dynamic, tensors: Mapping[str, torch.Tensor]) -> dic
 
 
 def _by_dim(name: str, dims: object) -> list[tuple[Any, Any]]:
+    """Returns one input's declaration as pairs of a dimension and its symbol, name or divisor."""
     if isinstance(dims, Mapping):
         return list(dims.items())
     if not isinstance(dims, int | list | tuple):
@@ -57,9 +59,12 @@ def _by_dim(name: str, dims: object) -> list[tuple[Any, Any]]:
 
 
 def layout_like(value: Value, tensor: torch.Tensor) -> Layout:
-    """The tensor's layout for every size: a dimension that follows on from those inside it goes on doing so.
+    """Returns the layout of the example tensor, generalised to all values of the symbols in `value`'s shape.
 
-    A stride that leaves a gap around a symbolic size gets a symbol, with the divisor that matters to vectors.
+    A dimension that directly follows those inside it keeps doing so: a contiguous f32[5, n] has the strides (n, 1). A
+    stride that leaves a gap around a symbolic size gets a symbol of its own: rows of n elements that lie 40 apart have
+    the strides (x_stride0, 1). That symbol is declared a multiple of as much of the example's stride as matters to
+    aligned vectors.
     """
     layout, shape = Layout.of(tensor), value.type.shape
     strides, reach = list(layout.strides), 1
@@ -80,7 +85,7 @@ def layout_like(value: Value, tensor: torch.Tensor) -> Layout:
 
 
 def fits(port: Port, tensor: torch.Tensor, sizes: Sizes) -> bool:
-    """Whether code for the port can take the tensor."""
+    """Tells whether a tensor has the port's type and layout, given these values of the symbols."""
     kind = port.value.type
     if tensor.dtype != kind.dtype.value or tensor.shape != _evaluate_shape(kind.shape, sizes):
         return False

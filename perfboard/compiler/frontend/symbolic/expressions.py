@@ -1,4 +1,7 @@
-"""From the symbolic numbers of a torch trace, which are sympy expressions, to the sizes of a graph."""
+"""Converts the symbolic numbers of a torch trace, which are sympy expressions, to the sizes of a graph.
+
+Here a variable is one of torch's sympy symbols, and a `Symbol` is the compiler's own.
+"""
 
 from __future__ import annotations
 
@@ -33,11 +36,12 @@ _REAL_FUNCTIONS = {
 
 
 def expression(number: Any) -> Any:
+    """Returns the sympy expression of a symbolic or plain number."""
     return number.node.expr if isinstance(number, SYMBOLIC) else sympy.sympify(number)
 
 
 def free_symbols(example: Any) -> set[sympy.Symbol]:
-    """Those of a number, or of a tensor's sizes and strides."""
+    """Returns the variables in a number, or in a tensor's sizes and strides."""
     is_dense = isinstance(example, torch.Tensor) and example.layout is torch.strided
     numbers = (*example.shape, *example.stride()) if is_dense else (example,)
     return {found for number in numbers if isinstance(number, SYMBOLIC) for found in number.node.expr.free_symbols}
@@ -45,31 +49,31 @@ def free_symbols(example: Any) -> set[sympy.Symbol]:
 
 @functools.lru_cache(maxsize=1 << 12)
 def evaluator(expr: Any, variables: tuple[sympy.Symbol, ...]) -> Callable[..., Any]:
-    """The expression as a Python function, which is far quicker than sympy's substitution."""
+    """Compiles an expression to a Python function of the variables, which is far quicker than sympy's substitution."""
     source = f"lambda {', '.join(map(str, variables))}: {python_source_of(expr)}"
     return eval(source, {"math": math, "torch": torch})  # type: ignore[no-any-return]
 
 
 class TraceNumbers(ABC):
-    """A way to read a trace's numbers. A call gives the value of each of `variables`."""
+    """Converts a trace's numbers for a graph. `variables` are those whose values each call supplies."""
 
     def __init__(self, variables: Iterable[sympy.Symbol]) -> None:
         self._variables = tuple(variables)
 
     @abstractmethod
     def number(self, number: Any) -> Any:
-        """What is not symbolic comes back as it is."""
+        """Converts a symbolic number, and returns anything else as it is."""
 
     def shape(self, numbers: Iterable[Any]) -> Shape:
         return tuple(map(self.number, numbers))
 
     def knows(self, example: Any) -> bool:
-        """False where a size or a number depends on a tensor's values."""
+        """Tells whether a number or a tensor's sizes follow from the variables, and not from a tensor's values."""
         return free_symbols(example).issubset(self._variables)
 
 
 class FixedNumbers(TraceNumbers):
-    """For one value of each variable."""
+    """Converts symbolic numbers to plain ones, for one given value of each variable."""
 
     def __init__(self, values: Mapping[sympy.Symbol, int]) -> None:
         super().__init__(values)
@@ -82,9 +86,10 @@ class FixedNumbers(TraceNumbers):
 
 
 class SymbolicNumbers(TraceNumbers):
-    """As sizes in symbols, with the bounds and divisors that the trace's guards promise.
+    """Converts symbolic numbers to polynomials in `Symbol`s, with the bounds and divisors that the trace's guards give.
 
-    A variable that is `declared` counts the multiples of that symbol, which is how torch gets to know its divisor.
+    `environment` is torch's `ShapeEnv`. A variable in `declared` stands for its symbol divided by the symbol's
+    multiple. A size that is a multiple of 16 is thus traced as `16 * s`, which is how torch learns its divisor.
     """
 
     def __init__(
@@ -111,10 +116,11 @@ class SymbolicNumbers(TraceNumbers):
         return self.size(expr)
 
     def sizes(self, values: Sequence[int]) -> Sizes:
-        """From the value of each variable."""
+        """Returns the values of the graph's symbols, given the value of each variable."""
         return {symbol: int(evaluator(expr, self._variables)(*values)) for symbol, expr in self._definitions.items()}
 
     def size(self, expr: Any) -> Size:
+        """Converts an integer expression to a size."""
         if expr.is_Integer:
             return int(expr)
         if expr not in self._sizes:
@@ -123,6 +129,7 @@ class SymbolicNumbers(TraceNumbers):
         return self._sizes[expr]
 
     def _convert(self, expr: Any) -> Size | None:
+        """Rebuilds an expression from its converted parts. Returns None if sizes have no such operation."""
         if not expr.args or not all(part.is_integer for part in expr.args):
             return None
         parts = [self.size(part) for part in expr.args]
@@ -141,7 +148,7 @@ class SymbolicNumbers(TraceNumbers):
         return None
 
     def _new_symbol(self, expr: Any) -> Size:
-        """What is no polynomial gets a symbol of its own, whose value is worked out at the call."""
+        """Makes a symbol for an expression that cannot be converted. Each call computes its value."""
         symbol = Symbol(f"size{len(self._definitions)}", least=self._least(expr))
         self._definitions[symbol] = expr
         return symbol.size
@@ -151,7 +158,7 @@ class SymbolicNumbers(TraceNumbers):
         return int(lower) if isinstance(lower, sympy.Integer) and lower >= 0 else None
 
     def _divisor(self, variable: sympy.Symbol) -> int:
-        """From guards such as `4 * n % 8 == 0`."""
+        """Returns a number that divides the variable, according to guards such as `4 * n % 8 == 0`."""
         divisor = 1
         for remainder in self._environment.divisible:
             numerator, modulus = (part.xreplace(self._environment.replacements) for part in remainder.args)
@@ -161,7 +168,7 @@ class SymbolicNumbers(TraceNumbers):
 
 
 def real_value(b: Builder, expr: Any, numbers: SymbolicNumbers) -> Value:
-    """An expression in sizes, as an f64 of rank 0."""
+    """Builds graph ops that compute a floating-point expression of sizes, as an f64 of rank 0."""
     if expr.is_number or expr.is_integer:
         return coerce(b, float(expr) if expr.is_number else numbers.size(expr), DType.f64, ())
     first, *rest = (real_value(b, part, numbers) for part in expr.args)

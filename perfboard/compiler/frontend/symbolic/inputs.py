@@ -1,4 +1,4 @@
-"""Stand-ins with symbolic sizes to trace a function on, and the guards that torch leaves on those sizes."""
+"""Makes fake tensors with symbolic sizes to trace a function on, and checks the guards that tracing leaves."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -17,7 +17,12 @@ from perfboard.compiler.torch_internals import FakeTensorMode, symbol_source
 
 
 class SymbolicInputs:
-    """Trace on the `examples` first: everything else depends on the guards. `above_one` takes each 1 to be 2."""
+    """Holds the symbolic inputs of one trace.
+
+    Trace on `examples` before using anything else, since the rest depends on the guards that torch records meanwhile.
+    torch chooses its branches by the sizes of `tensors`. With `above_one`, a symbol is taken to be at least twice its
+    multiple, so that the trace takes the general branch where the example has size 1.
+    """
 
     def __init__(self, declared: Sequence[Value], tensors: Sequence[torch.Tensor], above_one: bool) -> None:
         self._ports = [Port(value, layout_like(value, x)) for value, x in zip(declared, tensors, strict=True)]
@@ -35,6 +40,7 @@ class SymbolicInputs:
             self._traced[symbol] = self._environment.create_symintnode(variable, hint=count) * symbol.multiple
 
     def examples(self, device: torch.device | None) -> list[torch.Tensor]:
+        """Returns the fake tensors, on `device` or else each on the device of its real tensor."""
         with FakeTensorMode(shape_env=self._environment, allow_non_fake_inputs=True, static_shapes=True):
             return [
                 torch.empty_strided(
@@ -52,7 +58,7 @@ class SymbolicInputs:
         return SymbolicNumbers(self._environment, list(declared), declared)
 
     def bind(self, tensors: Sequence[torch.Tensor]) -> Sizes | None:
-        """The graph's symbols for a call, or None if the trace does not hold for it."""
+        """Returns the values of the graph's symbols for a call, or None if the trace is not valid for it."""
         if [x.dim() for x in tensors] != [port.value.type.rank for port in self._ports]:
             return None
         sizes = read_sizes(self._ports, tensors)
@@ -66,7 +72,7 @@ class SymbolicInputs:
 
     @cached_property
     def fixed(self) -> dict[Symbol, int]:
-        """The symbols that the guards leave only one value."""
+        """Maps each symbol that the guards allow only one value to that value."""
         counts = {symbol: self._environment.replace(variable) for symbol, variable in self._variables.items()}
         return {symbol: int(count) * symbol.multiple for symbol, count in counts.items() if count.is_number}
 

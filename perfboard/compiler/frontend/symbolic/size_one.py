@@ -1,7 +1,7 @@
 """Lets the code for a symbolic size serve size 1 as well.
 
-torch guards on `size != 1` in nearly every trace, if only to tell whether a tensor is contiguous, and seldom does the
-graph depend on it. Whether it does is settled by tracing both cases and comparing the graphs.
+torch guards on `size != 1` in nearly every trace, if only to tell whether a tensor is contiguous, but the graph seldom
+depends on that. To find out whether it does, both cases are traced and their graphs are compared.
 """
 
 import dataclasses
@@ -19,7 +19,7 @@ from perfboard.compiler.index.sizes import Size, Sizes, Symbol
 
 
 def allow_size_one(graph: Graph) -> Graph:
-    """With symbols that promise no more than that they are positive, where all they promised was not to be 1."""
+    """Drops the lower bound of each symbol that only excludes its smallest value, if the graph stays valid."""
     weaker = {s: Symbol(s.name, s.multiple) if s.least == 2 * s.multiple else s for s in symbols_in(graph)}
     try:
         widened = _substitute(graph, {old: new.size for old, new in weaker.items()})
@@ -30,7 +30,10 @@ def allow_size_one(graph: Graph) -> Graph:
 
 
 def merge_traces(general: Trace, special: Trace, fixed: Mapping[str, int]) -> Trace | None:
-    """`general` for the calls of both, if its graph with the `fixed` values put in is that of `special`."""
+    """Returns `general`, extended to serve the calls of `special` too, or None if their graphs differ.
+
+    `special` was traced with the symbols in `fixed` at those values, which are put into `general` for the comparison.
+    """
     sizes: dict[str, Size] = {symbol.name: symbol.size for symbol in symbols_in(special.graph)}
     sizes |= fixed
     symbols = symbols_in(general.graph)
@@ -58,7 +61,7 @@ def _substitute(graph: Graph, sizes: Any) -> Graph:
 
 
 def _canonical_form(graph: Graph) -> list[object]:
-    """Without names, and without the ops that do nothing at size 1."""
+    """Returns a form of the graph for comparison, without names and without the ops that do nothing at size 1."""
     for run in PASSES:
         graph = run(graph, [])
     values = [*(port.value for port in graph.inputs), *(node.result for node in graph.nodes)]

@@ -1,4 +1,9 @@
-"""Keeps a torch operator whole through a trace, with results whose layout is given here and not by torch."""
+"""Holds the table of decompositions, which rewrite operators into simpler ones during a trace.
+
+Most are torch's own, and apply only to operators that have no lowering. A decomposition that returns `NotImplemented`
+leaves its operator in the graph. `opaque_operator` does the opposite of a decomposition: it keeps an operator in one
+piece.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -25,7 +30,11 @@ _originals: dict[Any, OpOverload] = {}
 
 
 def opaque_operator(operator: OpOverload, results: Callable[..., Any]) -> Callable[..., Any]:
-    """Returns an operator to trace in place of this one. It is never run, and `results` makes its empty results."""
+    """Returns a stand-in for an operator, which torch will neither decompose nor apply its own shape rule to.
+
+    The stand-in is never run. `results` takes the operator's arguments, and makes empty results with the wanted types
+    and layouts. After the trace, `restore_operators` puts the real operator back.
+    """
     name = operator.overloadpacket.__name__
     _library.define(f"{name}({str(schema_of(operator)).partition('(')[2]}")
     torch.library.register_fake(f"perfboard::{name}", results, lib=_library)
@@ -35,7 +44,7 @@ def opaque_operator(operator: OpOverload, results: Callable[..., Any]) -> Callab
 
 
 def restore_operators(graph: fx.Graph) -> None:
-    """Puts torch's own operators back, once tracing is over."""
+    """Replaces the stand-ins from `opaque_operator` in a finished trace with torch's own operators."""
     for node in graph.nodes:
         node.target = _originals.get(node.target, node.target)
 
@@ -61,7 +70,7 @@ _NOT_DECOMPOSED = {
 
 @functools.cache
 def decompositions() -> dict[Any, Any]:
-    """torch's own rewrites of operators into simpler ones, for the operators that have no lowering."""
+    """Returns the decompositions by operator: torch's where there is no lowering, and a few of ours."""
     rewrites: dict[Any, Any] = {op: op.decompose for op in _composites_with_kernels()}
     rewrites |= core_decompositions()
     table = {
@@ -79,6 +88,8 @@ def decompositions() -> dict[Any, Any]:
 
 
 def _unless_out_of_range(op: Any, rewrite: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps a decomposition so that it leaves a call to eager torch if a number does not fit the tensor's type."""
+
     def guarded(*args: Any, **kwargs: Any) -> Any:
         if torch.is_tensor(args[0]) and has_number_out_of_range(op, args, kwargs, args[0].dtype):
             return NotImplemented
@@ -88,7 +99,11 @@ def _unless_out_of_range(op: Any, rewrite: Callable[..., Any]) -> Callable[..., 
 
 
 def _composites_with_kernels() -> list[Any]:
-    """Tracing takes every other composite operator apart by itself. torch's list of all of them takes 0.2 s to make."""
+    """Returns the composite operators that also have a kernel of their own, and do not alias an operand.
+
+    Tracing decomposes every other composite operator by itself. torch has a list of them all, but takes 0.2 s to make
+    it.
+    """
     with_kernels = {name for key in ("CPU", "CUDA", "Meta") for name in operators_with_kernel_for(key)}
     names = with_kernels.intersection(operators_with_kernel_for("CompositeImplicitAutograd"))
     parts = (name.removeprefix("aten::").partition(".") for name in sorted(names) if name.startswith("aten::"))
@@ -98,7 +113,7 @@ def _composites_with_kernels() -> list[Any]:
 
 
 def _roll(x: torch.Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> torch.Tensor:
-    """By `cat`, as eager does it. torch's own rewrite gathers, and gives other strides."""
+    """Decomposes `roll` into a `cat`, as eager torch does. torch's version gathers, with other strides."""
     if not dims or not x.dim():
         return _roll(x.reshape(-1), shifts, [0]).view(x.shape)
     for shift, dim in zip(shifts, dims, strict=True):
@@ -109,17 +124,23 @@ def _roll(x: torch.Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> t
 
 
 def bernoulli_in_place(x: torch.Tensor, p: float = 0.5, generator: torch.Generator | None = None) -> Any:
-    """Draws in the order of memory, as dropout does in eager torch. torch's own rewrite draws in row-major order."""
+    """Draws in memory order, as dropout does in eager torch. torch's own decomposition draws in row-major order."""
     return x.copy_(as_strided.in_memory_order(lambda old: aten.bernoulli.p(old, p, generator=generator), x))
 
 
 def _grouped_mm(left: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-    """Eager torch runs it in f32 and f16 too, as for a Mixtral's experts, but its rule for shapes takes only bf16."""
+    """Lets a grouped matrix product, as in a Mixtral's experts, be traced in f32 and f16.
+
+    Eager torch runs it in those types, but its shape rule accepts only bf16.
+    """
     return NotImplemented if left.dtype is torch.bfloat16 else _OPAQUE_GROUPED_MM(left, *args, **kwargs)
 
 
 def _grouped_result(left: Any, right: Any, offs: Any = None, bias: Any = None, out_dtype: Any = None) -> Any:
-    """An operand of rank 3 has a matrix for each group, and one of rank 2 is cut into groups at the offsets."""
+    """Makes the empty result of a grouped matrix product.
+
+    An operand of rank 3 has a matrix for each group, and one of rank 2 is cut into groups at the offsets.
+    """
     groups = (left if offs is None else offs).shape[:1] if left.dim() == right.dim() else ()
     return left.new_empty((*groups, left.shape[-2], right.shape[-1]), dtype=out_dtype)
 
@@ -128,7 +149,7 @@ _OPAQUE_GROUPED_MM = opaque_operator(aten._grouped_mm.default, _grouped_result)
 
 
 def _batch_norm(x: Any, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, *numbers: float) -> Any:
-    """As operators whose schemas say whether they change the running statistics, which this one's does not."""
+    """Replaces `native_batch_norm` by operators whose schemas say whether they change the running statistics."""
     if mean is None:
         return aten._native_batch_norm_legit.no_stats(x, weight, bias, training, *numbers)
     if training:

@@ -1,7 +1,7 @@
-"""Keeps torch from rewriting a few operators, while it traces, into something that differs from eager torch.
+"""Stops torch's Python dispatcher from rewriting resizing and dropout into something that differs from eager torch.
 
-Under torch.compile and with symbolic sizes, torch's Python dispatcher applies its own rewrites before
-`decompositions` are asked. So for the time of a trace, its tables hold other entries for these operators.
+Under torch.compile and with symbolic sizes, that dispatcher applies torch's own rewrites before our decompositions are
+consulted. So while any trace is running, its kernels for these operators are replaced.
 """
 
 import contextlib
@@ -34,7 +34,7 @@ _original_kernels: dict[Any, dict[DispatchKey, Any]] = {}
 
 @contextlib.contextmanager
 def match_eager_kernels() -> Iterator[None]:
-    """Traces that are made inside it resize, and draw random masks, as eager torch does."""
+    """Makes the traces inside the block resize images and draw random masks as eager torch does."""
     with _lock:
         if not _traces:
             for op, kernels in _replacements().items():
@@ -52,7 +52,10 @@ def match_eager_kernels() -> Iterator[None]:
 
 
 def _replacements() -> dict[Any, dict[DispatchKey, Any]]:
-    """An operator without an entry for these keys stays whole, until `decompositions` rewrites it."""
+    """Returns the Python kernels to install, by operator and dispatch key.
+
+    An operator that is left without a kernel for the keys in `_REWRITING` reaches our decompositions unchanged.
+    """
     found: dict[Any, dict[DispatchKey, Any]] = {aten.bernoulli_.float: {DispatchKey.Autograd: bernoulli_in_place}}
     for packet in *NEAREST, *LINEAR:
         found[packet.default] = {}
@@ -65,7 +68,7 @@ def _replacements() -> dict[Any, dict[DispatchKey, Any]]:
 
 
 def _resize_by_sizes(op: Callable[..., Tensor], x: Tensor, sizes: Sequence[int] | None, *others: Any) -> Tensor:
-    """Turns scales into sizes. torch's own code for that would fix every symbolic size."""
+    """Turns scale factors into output sizes and resizes. torch's own code for that would fix every symbolic size."""
     *align_corners, scales = others
     sizes = upsample_output_size(x.shape, sizes, scales)
     return op(x, sizes, *align_corners, *(scales or ()))
@@ -74,13 +77,13 @@ def _resize_by_sizes(op: Callable[..., Tensor], x: Tensor, sizes: Sequence[int] 
 def _resize_gradient_result(
     is_linear: bool, gradient: Tensor, sizes: Sequence[int], shape: Sequence[int], *_: Any
 ) -> Tensor:
-    """An empty result. For most of these operators, torch has a rule only for static sizes."""
+    """Makes the empty result of a resize's gradient. For most of them, torch has a shape rule only for static sizes."""
     layout = suggest_memory_format(gradient) if is_linear or len(shape) == 4 else torch.contiguous_format
     return torch.empty(shape, dtype=gradient.dtype, device="meta", memory_format=layout)
 
 
 def _dropout(by_torch: Callable[..., Tensor], x: Tensor, p: float, train: bool) -> Tensor:
-    """torch's rewrite draws in row-major order on a CPU, and eager torch in the order of memory."""
+    """Draws a CPU's mask in memory order, as eager torch does. torch's rewrite alone would draw in row-major order."""
     if not (train and x.is_cpu):
         return by_torch(x, p, train)
     return in_memory_order(lambda permuted: by_torch(permuted, p, train), x)

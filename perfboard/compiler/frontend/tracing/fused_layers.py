@@ -1,6 +1,6 @@
-"""Opens the single operators that `nn.MultiheadAttention` and `nn.TransformerEncoderLayer` become for inference.
+"""Decomposes the single operators that `nn.MultiheadAttention` and `nn.TransformerEncoderLayer` use for inference.
 
-Only torch.compile meets them. Left whole, a layer would be one fallback.
+They occur only under torch.compile. Without these decompositions, a whole layer would be one call of eager torch.
 """
 
 import math
@@ -28,6 +28,7 @@ def _attention(
     average_weights: bool = True,
     mask_type: int | None = None,
 ) -> tuple[Tensor, Tensor]:
+    """Computes multi-head attention with its projections, and returns the result and the attention weights."""
     projected = (
         F.linear(query, qkv_weight, qkv_bias).chunk(3, -1)
         if query is key is value
@@ -67,6 +68,8 @@ def _encoder_layer(
     mask: Tensor | None = None,
     mask_type: int | None = None,
 ) -> Tensor:
+    """Computes self-attention and then a feed-forward network, each with a residual connection and a layer norm."""
+
     def attend(y: Tensor) -> Tensor:
         weights = qkv_weight, qkv_bias, out_weight, out_bias
         return _attention(y, y, y, width, heads, *weights, mask, need_weights=False, mask_type=mask_type)[0]

@@ -29,7 +29,7 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    """Stands for `scaled_dot_product_attention` in a trace."""
+    """Decomposes attention into torch's fused operator if a kernel suits, or else into its parts."""
     if attn_mask is not None and attn_mask.dtype is torch.bool:
         attn_mask = torch.where(attn_mask, 0.0, query.new_full((), -math.inf))
     is_flash = _suits_flash(query, key, value, attn_mask, is_causal)
@@ -45,7 +45,7 @@ def attention(
 
 
 def _suits_fused_kernels(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, shares_heads: bool) -> bool:
-    """Tests what all of torch's fused kernels need."""
+    """Tells whether the call meets the conditions that all of torch's fused kernels share."""
     cuda, operands = torch.backends.cuda, (query, key, value)
     return (
         (cuda.flash_sdp_enabled() or cuda.mem_efficient_sdp_enabled() or cuda.cudnn_sdp_enabled())
@@ -68,7 +68,7 @@ def _suits_flash(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None,
 
 
 def _are_aligned(*operands: Tensor) -> bool:
-    """Tests what the memory-efficient kernel needs, which serves where the flash kernel does not."""
+    """Tells whether the rows are aligned for the memory-efficient kernel, the alternative to flash."""
     return all(x.shape[-1] * x.itemsize % _ALIGNED_BYTES == 0 for x in operands)
 
 
@@ -81,7 +81,7 @@ def _fused_result(
     is_causal: bool = False,
     **__: Any,
 ) -> Tensor:
-    """Has the layout that the kernel gives it."""
+    """Makes an empty result with the layout that the fused kernel gives it."""
     if _suits_flash(query, key, value, mask, is_causal):
         return torch.empty_like(query)
     batch, heads, length = query.shape[:3]

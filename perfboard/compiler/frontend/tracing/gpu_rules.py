@@ -32,7 +32,7 @@ _OPAQUE_DROPOUT = opaque_operator(aten.dropout.default, lambda x, *_: torch.empt
 
 
 class GpuRulesMode(TorchFunctionMode):
-    """The rules for torch's functions. The trace also needs `DECOMPOSITIONS`, which has those for its operators."""
+    """Applies the rules for torch's functions. A trace also needs `DECOMPOSITIONS`, which has those for operators."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         rule = _RULES.get(getattr(func, "overloadpacket", func))
@@ -44,18 +44,18 @@ def _takes_derivatives() -> bool:
 
 
 def _call_below_autograd(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Lets attention and dropout reach `DECOMPOSITIONS`. Autograd would take them apart first, as suits the device."""
+    """Lets attention and dropout reach `DECOMPOSITIONS`. Autograd would decompose them first, to suit the device."""
     with sdpa_kernel(SDPBackend.MATH) if _takes_derivatives() else dispatch_below_autograd():
         return func(*args, **kwargs)
 
 
 def _dropout(x: Tensor, p: float, train: bool) -> Any:
-    """It stays one operator, as it is on a GPU. For the CPU, torch would draw a mask and then multiply by it."""
+    """Keeps dropout one operator, as on a GPU. For the CPU, torch would draw a mask and then multiply by it."""
     return _OPAQUE_DROPOUT(x, p, train) if train and p else x
 
 
 def _apply_autocast(arguments: Sequence[Any]) -> Any:
-    """Autocast lowers the precision of recurrent layers inside the operators that the rules here replace."""
+    """Casts a recurrent layer's tensors as autocast would have done inside the operator that a rule replaces."""
     if not torch.is_autocast_enabled(device := arguments[0].device.type):
         return arguments
     dtype = torch.get_autocast_dtype(device)
@@ -63,12 +63,13 @@ def _apply_autocast(arguments: Sequence[Any]) -> Any:
 
 
 def _recurrent_layers(whole: Callable[..., Any], func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """They are one library call, which cuDNN or MIOpen runs."""
+    """Keeps an LSTM, GRU or RNN as one library call, which cuDNN or MIOpen runs."""
     is_padded = len(args) == _RECURRENT_ARGUMENTS and isinstance(args[3], bool)  # the other form is for packed input
     return whole(*_apply_autocast(args)) if is_padded and not _takes_derivatives() else func(*args, **kwargs)
 
 
 def _recurrent_results(x: Tensor, state: Any, *arguments: Any) -> tuple[Tensor, ...]:
+    """Makes the empty results of a recurrent layer: its output, and its last states."""
     *_, is_bidirectional, is_batch_first = arguments
     states = pytree.tree_leaves(state)
     steps, batch = x.shape[1::-1] if is_batch_first else x.shape[:2]
@@ -77,7 +78,7 @@ def _recurrent_results(x: Tensor, state: Any, *arguments: Any) -> tuple[Tensor, 
 
 
 def _cell(step: Callable[..., Any], func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """One step of a recurrent layer is compiled from its gates. torch's own GPU kernel for them has no CPU form."""
+    """Traces one step of a recurrent layer as its gates. torch's own GPU kernel for them has no CPU form."""
     return func(*args, **kwargs) if kwargs else step(*_apply_autocast(args))
 
 
@@ -100,27 +101,30 @@ def _gru_step(x: Tensor, hidden: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Any =
 def _call_with_layout(
     layout: Callable[..., torch.memory_format | None], func: Callable[..., Any], *args: Any, **kwargs: Any
 ) -> Any:
-    """A GPU's kernel first copies its input into the layout that it works in, and the result has that layout."""
+    """Copies the input into the layout that a GPU's kernel works in, so that the result has that layout too."""
     if args and (wanted := layout(args[0], kwargs)) is not None:
         args = aten.contiguous(args[0], memory_format=wanted), *args[1:]
     return func(*args, **kwargs)
 
 
 def _resize_layout(x: Tensor, settings: dict[str, Any]) -> torch.memory_format | None:
-    """Channels stay last only if there are enough of them."""
+    """Returns the layout in which a GPU resizes, or None for the input's. Only many channels stay last."""
     mode = settings.get("mode", "nearest")
     least = 16 if mode.endswith("linear") else 4 if mode.startswith("nearest") and x.dim() == 4 else 0
     return torch.contiguous_format if x.dim() > 3 and x.shape[1] < least else None
 
 
 def _batch_norm_layout(x: Tensor, settings: dict[str, Any]) -> torch.memory_format | None:
-    """Where cuDNN runs a batch norm, it takes its input row-major or with channels last."""
+    """Returns the layout in which cuDNN runs a batch norm, row-major or channels-last, or None if cuDNN is not used."""
     is_affine = settings.get("weight") is not None and settings.get("bias") is not None
     return suggest_memory_format(x) if is_affine and x.dim() > 2 and x.dtype is not torch.bfloat16 else None
 
 
 def _convolution_result(x: Tensor, weight: Tensor, *arguments: Any) -> Tensor:
-    """cuDNN keeps channels last if either operand has them so, except in f64. The CPU's choice depends on the CPU."""
+    """Makes an empty result with cuDNN's layout, which is channels-last if either operand is, except in f64.
+
+    On a CPU, torch's choice would depend on the model of CPU.
+    """
     result: Tensor = aten.convolution(x, weight, *arguments)
     if x.is_cuda:
         return result
@@ -130,13 +134,13 @@ def _convolution_result(x: Tensor, weight: Tensor, *arguments: Any) -> Tensor:
 
 
 def _svd_results(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
-    """cuSOLVER gives the last factor in row-major order, and LAPACK in column-major order."""
+    """Makes empty results with cuSOLVER's layouts. Its last factor is row-major, where LAPACK's is column-major."""
     left, values, right = aten._linalg_svd(*args, **kwargs)
     return left, values, right.new_empty(right.shape)
 
 
 def _empty_statistics(x: Tensor, shape: Sequence[int]) -> list[Tensor]:
-    """A GPU keeps a norm's mean and scale in at least f32, and a CPU in the type of the input."""
+    """Makes a norm's empty mean and scale in at least f32, as a GPU does. A CPU would use the input's type."""
     return [x.new_empty(shape, dtype=torch.promote_types(x.dtype, torch.float32)) for _ in range(2)]
 
 
@@ -146,7 +150,10 @@ def _layer_norm_results(x: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
 
 
 def _batch_norm_results(operator: Callable[..., Any], x: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
-    """With running statistics too, a GPU returns the mean and scale that it used. A CPU's are empty."""
+    """Makes a batch norm's empty results, with a mean and a scale for each channel.
+
+    A GPU returns those even when it uses running statistics, where a CPU returns tensors of size 0.
+    """
     return operator(x, *arguments)[0], *_empty_statistics(x, x.shape[1:2])
 
 
@@ -164,7 +171,7 @@ DECOMPOSITIONS: dict[Any, Any] = {
 
 
 def _rules() -> dict[Any, Callable[..., Any]]:
-    """Each rule takes the function that was called, and then its arguments."""
+    """Returns the rule for each torch function. A rule takes the function that was called, and then its arguments."""
     by_name: dict[str, Callable[..., Any]] = {
         "dropout": _call_below_autograd,
         "multi_head_attention_forward": _call_below_autograd,

@@ -1,4 +1,4 @@
-"""Rewrites of the operators behind `F.interpolate`, where torch's own rewrites differ from its eager kernels."""
+"""Decomposes the operators behind `F.interpolate`, where torch's own decompositions differ from its eager kernels."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -18,10 +18,10 @@ Scales = Sequence[float | None]
 
 
 def _depends_on_the_kernel(x: Tensor, sizes: Sequence[int], scales: Scales) -> bool:
-    """Whether a fractional scale, such as 1.05, leaves a size the same or exactly doubles it.
+    """Tells whether a fractional scale, such as 1.05, leaves a size the same or exactly doubles it.
 
     Some eager kernels then ignore the scale and some do not. Which one runs depends on the device, the layout and the
-    sizes, so only eager torch can tell the result.
+    sizes, so such a call is left to eager torch.
     """
     return any(
         scale is not None and scale % 1 != 0 and times < scale < times + 1 and new == old * times
@@ -31,6 +31,7 @@ def _depends_on_the_kernel(x: Tensor, sizes: Sequence[int], scales: Scales) -> b
 
 
 def _nearest(by_torch: Callable[..., Tensor], x: Tensor, sizes: Sequence[int], *scales: float | None) -> Any:
+    """Uses torch's decomposition of nearest-neighbour resizing, except where eager kernels disagree with each other."""
     # For f64, some kernels compute the source's index in f32 and some in f64, and a fractional ratio shows it.
     is_unsure = x.dtype is torch.float64 and any(new % old for old, new in zip(x.shape[2:], sizes, strict=True))
     return NotImplemented if is_unsure or _depends_on_the_kernel(x, sizes, scales) else by_torch(x, sizes, *scales)
@@ -39,7 +40,10 @@ def _nearest(by_torch: Callable[..., Tensor], x: Tensor, sizes: Sequence[int], *
 def _linear(
     by_torch: Callable[..., Tensor], x: Tensor, sizes: Sequence[int], align_corners: bool, *scales: float | None
 ) -> Any:
-    """Weighs both neighbours. torch's rewrite scales their difference, which overflows and makes NaN of infinities."""
+    """Interpolates each dimension as `left * (1 - w) + right * w`.
+
+    torch's decomposition scales `right - left` instead, which can overflow and turns infinities into NaN.
+    """
     if not align_corners and _depends_on_the_kernel(x, sizes, scales):
         return NotImplemented
     if not x.is_floating_point():

@@ -1,4 +1,8 @@
-"""Runs a torch function through FX on tensors without data, giving a graph of aten operators and no mutation."""
+"""Runs a torch function through FX on fake tensors, which have no data, to get a graph of aten operators.
+
+Operators that work in place are then replaced by ones that return new tensors, which torch calls functionalization. A
+change to an input remains as a final `copy_`, which `remove_input_writes` takes out.
+"""
 
 from __future__ import annotations
 
@@ -51,7 +55,11 @@ Examples = Callable[[torch.device | None], list[torch.Tensor]]  # on this device
 def fx_trace(
     function: FlatFunction, examples: Examples, for_gpu: bool = False
 ) -> tuple[fx.GraphModule, list[tuple[int, ...]]]:
-    """Returns the graph, and the strides of its results. A trace of CUDA tensors is always `for_gpu`."""
+    """Traces a function from tensors to a list of tensors, and returns the graph and the strides of its results.
+
+    With `for_gpu`, or if an example is a CUDA tensor, the rules in `gpu_rules.py` apply. Any failure is raised as a
+    `CompileError` that names the user's line.
+    """
     tensors, strides = examples(None), list[tuple[int, ...]]()
     modes: list[TorchFunctionMode] = []
     rewrites, stand_in_mode = decompositions(), _CpuStandInMode()
@@ -94,6 +102,7 @@ def _run_user_code(
     modes: Sequence[TorchFunctionMode],
     stand_in_mode: _CpuStandInMode,
 ) -> list[torch.Tensor]:
+    """Calls the function under the tracing modes. `_user_line` searches the stack only as far as this frame."""
     with contextlib.ExitStack() as stack:
         for mode in *modes, _UserCodeMode():
             stack.enter_context(mode)
@@ -103,6 +112,7 @@ def _run_user_code(
 
 @contextlib.contextmanager
 def _tracing() -> Iterator[None]:
+    """Takes the lock on FX, and puts torch into the state that every trace needs."""
     # Before it raises for shapes that do not fit, torch logs a traceback of its own insides.
     logger = logging.getLogger(FakeTensor.__module__)
 
@@ -118,7 +128,7 @@ def _tracing() -> Iterator[None]:
 
 
 def remove_input_writes(graph: fx.Graph) -> dict[int, fx.Node]:
-    """Removes the copies into inputs that end a graph. Gives the new value of each such input, by its position."""
+    """Removes the copies into inputs that end a graph, and returns each such input's new value by its position."""
     inputs, writes = graph.find_nodes(op="placeholder"), {}
     for node in graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default):
         if node.args[0] in inputs:
@@ -129,6 +139,7 @@ def remove_input_writes(graph: fx.Graph) -> dict[int, fx.Node]:
 
 
 def _require_same_geometry(graph: fx.Graph) -> None:
+    """Refuses a graph that changes an input's shape or strides in place, as `x.t_()` does."""
     inputs = set(graph.find_nodes(op="placeholder"))
     for node in (node for node in graph.nodes if mutates(node.target) and node.args and node.args[0] in inputs):
         if torch.Tag.inplace_view in node.target.tags:
@@ -137,6 +148,7 @@ def _require_same_geometry(graph: fx.Graph) -> None:
 
 
 def mutates(target: Any) -> bool:
+    """Tells whether the target of an FX node is an operator that changes an operand in place."""
     return isinstance(target, OpOverload) and schema_of(target).is_mutable
 
 
@@ -145,7 +157,11 @@ def _has_symbols(tensors: Sequence[torch.Tensor]) -> bool:
 
 
 class _ProtectCapturedMode(TorchDispatchMode):
-    """Captured tensors are real: the trace could really change one, or fix its present value in the code."""
+    """Refuses operators that change a captured tensor or read its values.
+
+    Captured tensors, such as weights, are real during a trace. So the trace would really change one, or would fix its
+    present value in the code.
+    """
 
     def __init__(self, stand_in_mode: _CpuStandInMode) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -163,7 +179,7 @@ class _ProtectCapturedMode(TorchDispatchMode):
 
 
 class _UserCodeMode(TorchFunctionMode):
-    """Notes the user's line on each node, and keeps `pack` and `unpack` whole."""
+    """Notes the user's line on each node, applies `STAND_INS`, and refuses calls that bypass the trace."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(func, "__self__", None) is torch.Tensor.data and func.__name__ == "__set__":
@@ -175,7 +191,10 @@ class _UserCodeMode(TorchFunctionMode):
 
 
 def _user_line(innermost_first: Iterable[tuple[FrameType, int]]) -> str | None:
-    """None where the traced function has no line of the user's, as a bare `nn.Linear` has none."""
+    """Returns the innermost `file:line` in the traced function that is outside torch and the compiler.
+
+    It is None if there is no such line, as for a bare `nn.Linear`.
+    """
     found = None
     for frame, line in innermost_first:
         if frame.f_code is _run_user_code.__code__:
@@ -186,13 +205,17 @@ def _user_line(innermost_first: Iterable[tuple[FrameType, int]]) -> str | None:
 
 
 def _cpu_stand_in(x: torch.Tensor) -> torch.Tensor:
-    """Returns a tensor with the same type and layout on the CPU. Call it in a fake mode, so that it takes no memory."""
+    """Returns a CPU tensor with the same type and layout. Call it in a fake mode, so that it takes no memory."""
     whole = torch.empty(x.untyped_storage().nbytes() // x.itemsize, dtype=x.dtype, device="cpu")
     return whole.as_strided(x.shape, x.stride(), x.storage_offset()).detach()
 
 
 class _CpuStandInMode(TorchFunctionMode):
-    """Hands each torch function stand-ins for the tensors that are elsewhere, such as a meta module's parameters."""
+    """Traces meta tensors, such as a meta module's parameters, as if they were on the CPU.
+
+    torch decomposes some operators differently for each device, and for meta tensors in a way that no real device has.
+    So each torch function is given a fake CPU tensor in place of any tensor that is elsewhere.
+    """
 
     def __init__(self) -> None:
         super().__init__()

@@ -13,7 +13,7 @@ def collector_paused() -> Iterator[None]:
     times.
     """
     was_enabled = gc.isenabled()
-    if was_enabled:  # or a thread might switch it off just after another has switched it on again
+    if was_enabled:  # otherwise this could undo another thread's `gc.enable()` for good
         gc.disable()
     try:
         yield

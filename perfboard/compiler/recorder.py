@@ -21,7 +21,7 @@ class RecordedProgram(Protocol):
     def listings(self) -> dict[str, str]: ...
 
 
-# Not by thread: autograd compiles a backward graph on a thread of its own.
+# Recordings are not kept by thread, because autograd compiles a backward graph on a thread of its own.
 _recordings: dict[int, list[RecordedProgram]] = {}
 
 

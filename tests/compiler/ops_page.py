@@ -21,7 +21,7 @@ def _table(header, rows):
 
 
 def tables():
-    graph = {"types": DType.__members__, "pointwise": FUNCTIONS, "made of those": COMPOSITES, "reductions": STATISTICS}
+    graph = {"types": DType.__members__, "pointwise": FUNCTIONS, "composite": COMPOSITES, "reductions": STATISTICS}
     return {
         "claimed": _table(
             ["kind", f"{sum(map(len, CLAIMED.values()))} functions and variants"],

@@ -39,7 +39,7 @@ class Binding:
         self._only_tensors = len(self._positions) == len(arguments)
         tensors = [*tensors_of(arguments), *variant.trace.captured]
         self._type_without_data = next((type(x).__name__ for x in tensors if not holds_its_data(x)), None)
-        # Single numbers on the CPU, beside the tensors of a GPU.
+        # The positions of CPU tensors of rank 0 in a call on a GPU. Each call moves them there.
         self._cpu_scalars = [k for k, x in enumerate(tensors) if x.device != variant.device]
         if variant.device.type != "meta" and set(self._cpu_scalars) & set(variant.trace.written):
             raise UnsupportedError(f"code on {variant.device} cannot change a tensor on the CPU in place")

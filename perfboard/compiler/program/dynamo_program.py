@@ -115,7 +115,7 @@ class _CompiledRegion:
         return arguments
 
     def compilation(self) -> Compilation | None:
-        """Returns the compilation for the first call, or None if it failed. Before any call, it assumes aligned inputs."""
+        """Returns the first call's compilation, or None if it failed. Before a call, it assumes aligned inputs."""
         if self._first is None and self._failure is None:
             self._first = self.variants.compile_declared().compilation
         return None if self._failure else self._first
@@ -133,8 +133,9 @@ class _CompiledRegion:
         return allocated_by(filter(does_work, graph.nodes)) - allocated_by(graph.output_node().all_input_nodes)
 
     def _fall_back_to_eager(self, error: Exception) -> Callable[..., Any]:
-        """Warns, and returns the region as eager code. Even a fault in the compiler must not stop a model that torch
-        can run.
+        """Warns, and returns a function that runs the region in eager torch.
+
+        A model that eager torch can run must not fail here, even through a fault in the compiler.
         """
         self._failure = str(error) if isinstance(error, CompileError) else f"{type(error).__name__}: {error}"
         warnings.warn(f"perfboard runs part of a graph in eager torch: {self._failure}", RuntimeWarning, stacklevel=1)

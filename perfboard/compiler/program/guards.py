@@ -60,7 +60,7 @@ def _span(x: torch.Tensor) -> int:
 
 
 def _takes_over_dispatch(x: torch.Tensor) -> bool:
-    """Tells whether a tensor's class handles operators itself. Like a fake tensor, it may have no data at its address."""
+    """Tells whether a tensor's class handles operators itself. Like a fake tensor, it may then have no data."""
     return type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
@@ -74,7 +74,7 @@ def _misalignment(x: torch.Tensor) -> int | None:
 
 
 def refuse_fake_mode() -> None:
-    """Raises under a fake mode, in which the tensors that a call keeps for later calls would have no memory."""
+    """Raises under a fake mode, where the tensors that a call keeps for later would have no memory."""
     if is_fake_mode_active():
         raise UnsupportedError("a compiled program cannot run while torch traces with fake tensors")
 

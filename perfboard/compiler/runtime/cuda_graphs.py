@@ -109,7 +109,7 @@ class CudaGraph:
         """
         driver = _driver()
         if addresses != self._addresses:
-            self._addresses = ()  # in case of an interrupt
+            self._addresses = ()  # so that the next call finishes the update if this one is interrupted
             for node in self._nodes:
                 if (arguments := node.launch.arguments(addresses)) != node.arguments:
                     node.arguments, node.values[: len(arguments)] = [], [*arguments]

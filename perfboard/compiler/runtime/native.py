@@ -88,7 +88,7 @@ class NativeRunner:
             **{f"weight{k}": weight.current for k, weight in enumerate(self._weights)},
         }
         exec(_compile_source(self._source(most_threads > 1, bool(arena or most_room))), names)
-        return cast(Run, names.pop("run"))  # or it and its names would be a cycle, and outlive the program
+        return cast(Run, names.pop("run"))  # left in its globals, it would form a cycle and outlive the program
 
     def _source(self, is_parallel: bool, has_scratch: bool) -> str:
         """Writes the Python source of the function that allocates the outputs and calls the launcher."""
@@ -120,9 +120,10 @@ def _compile_source(source: str) -> CodeType:
     return compile(source, "<perfboard call>", "exec")
 
 
-# A call gives the table's address, the threads that it may use, a zero, and addresses of its own. The table has a row
-# for each kernel and ends in a zero. A row is: entry, threads, count, and that many pairs of a position in the call
-# and a number to add to what stands there.
+# The launcher takes an array of 64-bit words, the call: the table's address, the number of threads allowed, a zero,
+# and the addresses of this call's tensors. The table has a row for each kernel, and ends in a zero. A row holds the
+# kernel's entry point, the threads that it wants, a count, and that many pairs (position, offset). Each pair gives one
+# argument, `call[position] + offset`. So a constant is the position of the zero, with the constant as its offset.
 _LAUNCHER_IR = """
 define void @sequence(ptr %call) nounwind {
 start:
@@ -173,7 +174,7 @@ end:
 
 ZERO, FIRST_ADDRESS = 2, 3  # positions in a call
 
-Word = tuple[int, int]  # a position in the call, and what is added
+Word = tuple[int, int]  # a position in the call, and an offset
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,8 @@ from torch.utils.dlpack import to_dlpack
 
 from perfboard.compiler.torch_internals import reinterpret_tensor, storage_use_counter
 
-BLOCKS = 3  # for one result: the last call's is often still in use, and so may be another thread's
-USUAL_BYTES = 128 << 20  # for all results together, unless the blocks of a single one need more
+BLOCKS = 3  # for each result: the last call's block is often still in use, and so may be another thread's
+USUAL_BYTES = 128 << 20  # the limit for all pools together, unless the blocks of one result need more
 MAX_BYTES = 1 << 30
 
 _clock = itertools.count()
@@ -105,7 +105,7 @@ def _live_pools() -> list[ResultPool]:
     return [pool for reference in _pools.copy().values() if (pool := reference()) is not None]
 
 
-# The ways of keeping a result's memory in use that are tested. A block must be free again once its holder is gone.
+# The tested ways of keeping a result's memory in use. A block must be free again once its holder is gone.
 _HOLDERS: dict[str, Callable[[torch.Tensor], object]] = {
     "a tensor": lambda result: result,
     "a view": lambda result: result[1:],

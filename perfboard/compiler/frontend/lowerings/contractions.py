@@ -36,7 +36,7 @@ def _scale_and_add(call: Call, addend: Value, product: Value, beta: Scalar, alph
     def scaled(x: Value, factor: Scalar) -> Value:
         return b.cast(x, wide) if factor == 1 else b.pointwise("mul", b.cast(x, wide), wide.convert(factor))
 
-    # A factor of 0 drops the addend, NaN and all.
+    # A factor of 0 drops the addend, even where it is NaN.
     total = b.pointwise("add", scaled(product, alpha), scaled(addend, beta)) if beta else scaled(product, alpha)
     return call.finish_one(total)
 

@@ -170,7 +170,7 @@ def _diagonal_scatter(call: Call, x: Value, source: Value, offset: int = 0, rows
 
 @lowers("cat")
 def _cat(call: Call, parts: Sequence[Value], dim: int = 0) -> Value:
-    # torch lets a tensor of shape [0] stand beside tensors of any rank.
+    # torch allows a tensor of shape [0] among tensors of any rank.
     kept = [call.b.cast(part, call.result.dtype) for part in parts if part.type.shape != (0,)]
     return call.b.cat(kept, dim) if kept else call.b.constant(0, call.result.dtype, call.result.shape)
 

@@ -70,7 +70,7 @@ def _group_norm(
     eps: float,
 ) -> list[Value]:
     """Normalises each group of channels, and returns the result, the means and the reciprocal standard deviations."""
-    # The places keep their own dimensions: merged, those of a strided input would need divisions.
+    # The spatial dimensions stay separate. Merging them would put divisions into the index of a strided input.
     b, grouped = call.b, call.b.reshape(x, (batch, groups, channels // groups, *x.type.shape[2:]))
     normal, mean, scale = statistics.normalize(b, grouped, tuple(range(2, grouped.type.rank)), eps)
     return call.finish(_affine_by_channel(b, b.reshape(normal, x.type.shape), weight, bias), mean, scale)

@@ -15,7 +15,7 @@ from perfboard.compiler.graph.graph import Value
 from perfboard.compiler.graph.promotion import Operand, broadcast_shape
 from perfboard.compiler.graph.types import DType, DTypeKind, Scalar
 
-# torch's own min and max are reductions. Operators with more to them, such as add, are registered again below.
+# torch's own min and max are reductions. Operators with further arguments, such as add, are registered again below.
 _PRIMITIVES = {name: name for name in FUNCTIONS if name not in ("min", "max")} | {
     "minimum": "min",
     "maximum": "max",

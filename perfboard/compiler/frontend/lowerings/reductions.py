@@ -46,7 +46,7 @@ def _statistic(name: str) -> Lowering:
 
 def _any_or_all(name: str) -> Lowering:
     def lowering(call: Call, x: Value, dims: DimArgument = None, keepdim: bool = False) -> Value:
-        # Unlike the other reductions, these take an empty list at its word.
+        # Unlike the other reductions, these read an empty list as no dimensions, and not as all.
         reduced = () if isinstance(dims, Sequence) and not dims else reduced_dims(x, dims)
         return call.finish_one(statistics.STATISTICS[name](call.b, x, reduced))
 

@@ -111,7 +111,6 @@ def number_arguments(target: Any) -> list[str]:
     return [name for name in numbers if name not in ("self", "other")]
 
 
-# Called with the Call, then the operator's own arguments, in which values stand for tensors.
 Lowering = Callable[..., Any]
 _LOWERINGS: dict[str, Lowering] = {}
 

@@ -19,12 +19,12 @@ from typing import Any
 import torch
 
 PLAIN_TYPES = (bool, int, float, str, type(None), torch.dtype, torch.device)
-MISSING = object()  # in a place that holds nothing
+MISSING = object()  # the value of a place that does not exist
 
-# A function, its argument, and what it returned when the program was traced.
+# A guard is a function, its argument, and the value that it returned when the program was traced.
 Guard = tuple[Callable[[Any], object], object, object]
 
-SEARCH_DEPTH = 8  # how far objects that hold others are looked into
+SEARCH_DEPTH = 8  # how many levels of nested objects are searched
 _LEAVES = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool, type, ModuleType, FunctionType)
 _LOOKUP_ERRORS = (LookupError, AttributeError, ValueError)
 

@@ -197,7 +197,7 @@ class ReachableState:
         for name in "__code__", "__defaults__", "__kwdefaults__":
             if getattr(function, name) and (name, function) != ("__code__", self._root):
                 self._follow(attribute_place(function, name))
-        if function.__name__ in (*names.globals, *function.__code__.co_freevars):  # it may keep notes on itself
+        if function.__name__ in (*names.globals, *function.__code__.co_freevars):  # it may set attributes on itself
             self._guard_keys(self._table(vars(function)))
 
     def _add_libraries(self, values: list[object], names: CodeNames) -> None:
@@ -271,7 +271,7 @@ class ReachableState:
             source = owner if issubclass(type(owner), type) else _attributes_of(owner)
             if table := self.tables.get(id(source)):
                 for name, found in table.before.items():
-                    # A method is guarded once it runs, and by its name.
+                    # Methods are skipped: one that runs is guarded through its name.
                     is_method = source is owner and type(found) is FunctionType
                     if not (is_method or name in _MODULE_INTERNALS or str(name).startswith("__")):
                         places.append(table.place(name))
@@ -301,7 +301,7 @@ class ReachableState:
 
     def _guard_keys(self, table: DictSnapshot) -> None:
         """Guards against new attributes. One could hide a method, or be an attribute that `hasattr` did not find."""
-        known = frozenset({*table.before, "__slotnames__"})  # which `copy` and `pickle` note on a class
+        known = frozenset({*table.before, "__slotnames__"})  # `copy` and `pickle` add that one to a class
         self.guards.append((known.issuperset, table.live, True))
 
     def _visit_class(self, kind: type) -> None:
@@ -404,7 +404,7 @@ class ReachableState:
         """Follows a module's members and hooks, which `nn.Module`'s own code reads. That code is not analysed."""
         if isinstance(module, torch.jit.ScriptModule):
             raise UnsupportedError("a TorchScript module is not supported; give the module that it was made from")
-        for name in _MODULE_INTERNALS & own.before.keys():  # all that the function changes must be undone together
+        for name in _MODULE_INTERNALS & own.before.keys():  # so that changes to them can be undone too
             if isinstance(found := own.before[name], dict):
                 self._table(found)
             elif isinstance(found, set):

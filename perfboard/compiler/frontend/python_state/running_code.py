@@ -75,7 +75,7 @@ def names_in(code: CodeType) -> CodeNames:
     """Reads the names from the bytecode. Where it cannot be sure, it lists a name rather than miss one."""
     steps = [step for step in dis.get_instructions(code) if step.opname not in ("EXTENDED_ARG", "PUSH_NULL")]
     named = [step for step in steps if step.opcode in dis.hasname or step.argval in code.co_freevars]
-    # Its own name is how an operator or a call finds a method, and a string may be meant for `getattr`.
+    # The code's own name counts, since `x + y` finds `__add__` without naming it. A string may be meant for `getattr`.
     texts = [text for text in code.co_consts if isinstance(text, str)]
     implied = {code.co_name, *filter(str.isidentifier, texts)}
     # A format string such as "{0.scale}" reads attributes too.

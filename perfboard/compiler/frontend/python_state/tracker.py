@@ -188,7 +188,7 @@ class StateTracker:
         """Notes that the user's code reads the clock, a file or the like. It is an error unless the value is only
         logged.
         """
-        # An installed package may well put the time on its log, or load a table.
+        # An installed package is trusted: it may log the time, or load a table of constants.
         if is_model_code(frame.f_globals) and not is_installed(code := frame.f_code):
             steps = call_at(code, frame.f_lasti)
             words = [step.argval for step in steps if isinstance(step.argval, str)]

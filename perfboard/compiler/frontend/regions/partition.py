@@ -89,7 +89,7 @@ class RegionPartitioner:
 
     def __init__(self, module: fx.GraphModule, compiled: Callable[[Region], Callable[..., Any]]) -> None:
         self.eager: list[EagerOp] = []
-        self._materialized: list[fx.Node] = []  # by eager operators, and as the outputs of regions
+        self._materialized: list[fx.Node] = []  # the results of eager operators and of regions
         self._module, self._compile_region = module, compiled
         nodes = list(module.graph.nodes)
         devices = (x.device for node in nodes for x in _tensors(node) if not x.is_cpu)
@@ -102,7 +102,7 @@ class RegionPartitioner:
             self._read_variables(node.meta.get("val"), copy)
 
         self._eager_reasons = {node: self._why_eager(node) for node in nodes if node.op == "call_function"}
-        # For a repeated node, the nodes that it is made from in the end.
+        # The views and numbers that are recomputed where needed, each with the stored tensors that it derives from.
         self._recomputed: dict[fx.Node, list[fx.Node]] = {}
         self._readers = defaultdict[fx.Node, list[fx.Node]](list)
         for node in nodes:
@@ -198,7 +198,7 @@ class RegionPartitioner:
         if node.op == "call_function" and reason is None:
             self._pending |= dict.fromkeys([node, *(user for user in node.users if user.target is operator.getitem)])
             return
-        # Where the order cannot matter, it goes ahead of the pending nodes, which so stay one region.
+        # If the order cannot matter, the node runs before the pending ones, so that it does not split their region.
         has_effects = does_work(node) and (node.is_impure() or not _is_built_in(node.target))
         if node.op == "output" or has_effects or any(source in self._pending for source in self._sources(node)):
             self._finish_region()

@@ -11,7 +11,8 @@ from perfboard.compiler.graph.graph import Port, Value
 from perfboard.compiler.graph.types import ALIGNMENT, DType, Layout, Shape, TensorType
 from perfboard.compiler.index.sizes import Size, Sizes, Symbol, Symbolic, evaluate
 
-# By input name: dimensions, or for each dimension a symbol, a symbol's name, or a number that divides the size.
+# The type of `compile`'s argument `dynamic`. For each input's name, it lists the dimensions that may change, or maps
+# each of them to a symbol, a symbol's name, or a number that divides the size.
 Dynamic = Mapping[str, Mapping[int, Symbol | str | int] | Sequence[int] | int]
 
 

@@ -67,7 +67,7 @@ class SymbolicInputs:
         if not all(fits(port, x, sizes) for port, x in zip(self._ports, tensors, strict=True)):
             return None
         counts = [sizes[symbol] // symbol.multiple for symbol in self._variables]
-        # In order: a guard may divide by what an earlier one has shown not to be zero.
+        # The guards run in order, since one may divide by what an earlier one has shown not to be zero.
         return self.numbers.sizes(counts) if all(guard(*counts) for guard in self._guards) else None
 
     @cached_property

@@ -28,7 +28,7 @@ aten = torch.ops.aten
 
 _REWRITING = (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd)
 _lock = threading.Lock()
-_traces: list[None] = []  # an entry for each that is under way, in any thread
+_traces: list[None] = []  # an entry for each trace that is running, in any thread
 _original_kernels: dict[Any, dict[DispatchKey, Any]] = {}
 
 

@@ -49,7 +49,7 @@ _TO_NUMPY = (torch.Tensor.numpy, torch.Tensor.__array__)
 _lock = threading.RLock()  # FX keeps the state of a trace in globals
 
 FlatFunction = Callable[..., list[torch.Tensor]]
-Examples = Callable[[torch.device | None], list[torch.Tensor]]  # on this device, or each on its own
+Examples = Callable[[torch.device | None], list[torch.Tensor]]  # makes them on this device, or where they are
 
 
 def fx_trace(
@@ -113,7 +113,7 @@ def _run_user_code(
 @contextlib.contextmanager
 def _tracing() -> Iterator[None]:
     """Takes the lock on FX, and puts torch into the state that every trace needs."""
-    # Before it raises for shapes that do not fit, torch logs a traceback of its own insides.
+    # Before it raises for shapes that do not fit, torch logs a traceback of its own code, which is noise to a user.
     logger = logging.getLogger(FakeTensor.__module__)
 
     def is_no_failure(record: logging.LogRecord) -> bool:

@@ -137,4 +137,4 @@ fuzz: $(INSTALLED)
 
 # Every function in docs/reference/ops.md, on every OpInfo sample and on extreme values. `make test` takes a slice.
 opinfo: $(INSTALLED)
-	PERFBOARD_OPINFO=all $(PYTEST) tests/compiler/frontend/test_opinfo.py tests/compiler/frontend/test_extremes.py
+	PERFBOARD_OPINFO=all $(PYTEST) tests/compiler/frontend/lowerings/test_opinfo.py tests/compiler/frontend/lowerings/test_extremes.py

@@ -11,7 +11,7 @@ import torch
 from perfboard.compiler import compile
 from tests.compiler.claims import CLAIMED
 from tests.compiler.extremes import fault_in, refilled
-from tests.compiler.frontend.test_opinfo import ENTRIES, EVERYTHING, covered_samples
+from tests.compiler.frontend.lowerings.test_opinfo import ENTRIES, EVERYTHING, covered_samples
 from tests.compiler.opinfo import Sample, database
 from tests.compiler.support import BACK_ENDS
 

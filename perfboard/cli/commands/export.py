@@ -13,6 +13,8 @@ from perfboard.errors import PerfboardError
 
 
 class ExportFormat(enum.StrEnum):
+    """Lists the choices of `export --format`."""
+
     CSV = "csv"
     JSON = "json"
 

@@ -25,6 +25,7 @@ class TextFile:
 
     @classmethod
     def read(cls, path: Path) -> "TextFile":
+        """Reads a file that may be missing. It may be UTF-16, as PowerShell writes it."""
         if not os.path.lexists(path):
             return cls(path, None)
         try:
@@ -73,6 +74,7 @@ class FileChange:
             raise PerfboardError(f"{nearest} is read-only; make it writable, or see the changes with --dry-run")
 
     def write(self) -> None:
+        """Writes a draft beside the file and renames it, so that a failure leaves the old text."""
         path = self.file.path.resolve()  # a link stays a link
         try:
             path.parent.mkdir(parents=True, exist_ok=True)

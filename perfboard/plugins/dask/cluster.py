@@ -32,7 +32,7 @@ Fits = Callable[[Worker], bool]
 
 
 class NoWorkerError(ClusterError):
-    """Raised when no suitable worker has appeared within the address's `wait`."""
+    """Reports that no suitable worker has appeared within the address's `wait`."""
 
 
 class WorkerPool:
@@ -129,7 +129,7 @@ class WorkerPool:
 
 
 class WorkerLostError(Exception):
-    """Raised when a worker, or the job's process on it, ends before the job does."""
+    """Reports that a worker, or the job's process on it, ended before the job did."""
 
 
 @dataclasses.dataclass(frozen=True)

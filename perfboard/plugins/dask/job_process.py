@@ -36,7 +36,7 @@ PathMap = Sequence[tuple[Path, Path]]  # folders of the client, each with its pl
 
 
 class ClusterError(PerfboardError):
-    """Raised for a fault of the cluster. Unlike a MeasurementError, it is not held against the commit."""
+    """Reports a fault of the cluster. Unlike a MeasurementError, it is not held against the commit."""
 
     status = Exit.FAILED
 

@@ -50,7 +50,7 @@ _MAX_TRIES = 1000  # limited, since each JSON error takes time to count the line
 
 
 class UnknownFormatError(RunFileError):
-    """Raised for a file that no importer recognises."""
+    """Reports a file that no importer recognises."""
 
     def __init__(self, source: Source) -> None:
         names = ", ".join(entry.name for entry in registry().usable("importers"))

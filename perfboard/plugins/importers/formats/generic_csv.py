@@ -88,6 +88,7 @@ class RunCells(LazyResults):
         self._checked = len(self.entries)
 
     def to_columns(self) -> ResultColumns:
+        """Returns the run's results, with an earlier run's layout if their entries are the same."""
         for cached in self._layouts:
             if cached.entries == self.entries:
                 return ResultColumns(cached.layout, list(map(self.values.__getitem__, cached.order)))
@@ -287,6 +288,7 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source) -> Iterator[Reading]:
+    """Yields the table's runs in the order of their rows, or reversed if the table lists the newest first."""
     header = find_header(source)
     assert header is not None
     rows = TableRows(read_rows(source, header), len(header.names), _clean_cell)
@@ -329,6 +331,7 @@ class _BlockReader:
         self._last_metrics: list[CellMetric] = []  # for each number of that block
 
     def add(self, start: int, stop: int) -> None:
+        """Adds the rows from `start` up to `stop`, which all belong to one run."""
         table, rows = self._table, self._rows
         named = [rows.columns[position][start:stop] for position in table.case_positions]
         cells = zip(*(rows.columns[column.position][start:stop] for column in table.measures), strict=True)

@@ -51,7 +51,7 @@ def test_one_bad_element_raises(name, target):
         spoilt[place] = bad
         with pytest.raises(RuntimeError, match=text):
             function(x, spoilt)
-        with pytest.raises(RuntimeError, match=rf"test_checks.py:\d+: .*{text}"):
+        with pytest.raises(RuntimeError, match=rf"test_value_checks.py:\d+: .*{text}"):
             run(function, [x, spoilt], target)
 
 

@@ -1,7 +1,11 @@
-"""What a metric collector is given, and the built-in ones."""
+"""Defines what a metric collector is given, and the built-in collectors.
+
+A collector is a plugin's function that adds metrics to every benchmark.
+"""
 
 import contextlib
 import gc
+import inspect
 import sys
 import tracemalloc
 from collections.abc import Callable, Iterator, Mapping
@@ -14,31 +18,31 @@ from perfboard.results import Better, Metric
 __all__ = ["Benchmark"]
 
 _CALL_EVENTS = "call", "c_call"
-_OURS = "perfboard.plugins.pytest"  # the package of the wrapper around the timed function
+_OURS = "perfboard.plugins.pytest"  # the package of the wrapper around the timed function, whose call is not counted
 
 
 class CollectorError(Exception):
-    """A collector cannot measure this benchmark, through no fault of its own. The message says why."""
+    """Means that a collector cannot measure this benchmark, through no fault of its own. The message says why."""
 
 
 @dataclass(frozen=True)
 class Benchmark:
-    """A test that is running, or has just passed. Its fixtures are still there."""
+    """Describes a benchmark to a collector. The test is running or has just passed, so its fixtures still exist."""
 
     name: str
     params: Mapping[str, Any]
     metrics: Mapping[str, Metric]
     artifacts: Mapping[str, str]
-    call: Callable[[], object] | None  # what was timed, with its arguments; None if there is nothing to repeat
+    call: Callable[[], object] | None  # repeats the timed call; None outside the test's `benchmark` call
 
 
 def python_calls(benchmark: Benchmark) -> Iterator[Metric]:
-    """Of Python and built-in functions, in this thread. It cannot share the thread with another profiler."""
+    """Counts the calls of Python and built-in functions that the timed call makes in this thread."""
     if benchmark.call is None:
         return
     if sys.getprofile() is not None:
         raise CollectorError("another profiler is running")
-    count, here = 0, sys._getframe()
+    count, here = 0, inspect.currentframe()
 
     def on_event(frame: FrameType, event: str, argument: object) -> None:
         nonlocal count
@@ -55,7 +59,10 @@ def python_calls(benchmark: Benchmark) -> Iterator[Metric]:
 
 
 def peak_memory(benchmark: Benchmark) -> Iterator[Metric]:
-    """What tracemalloc sees, which takes in NumPy's arrays but not torch's tensors. It varies a little."""
+    """Measures the timed call's peak memory with tracemalloc, which sees NumPy's arrays but not torch's tensors.
+
+    The value varies a little, so it is not exact.
+    """
     if benchmark.call is None:
         return
     if tracemalloc.is_tracing():
@@ -72,7 +79,7 @@ def peak_memory(benchmark: Benchmark) -> Iterator[Metric]:
 
 @contextlib.contextmanager
 def _no_collection() -> Iterator[None]:
-    """When the garbage collector runs, and whose finalisers it calls, depends on all that went before."""
+    """Disables the garbage collector, since when it runs and which finalisers it calls depend on all earlier work."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

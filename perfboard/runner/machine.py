@@ -1,4 +1,7 @@
-"""The hardware and the packages that a run is measured with."""
+"""Describes this machine: its CPU and GPUs, its installed packages, its settings and its load.
+
+It never imports torch.
+"""
 
 import functools
 import os
@@ -13,14 +16,19 @@ from pathlib import Path
 from perfboard.results import Machine
 from perfboard.results.run import normalize_package_name
 
+NVIDIA_SMI_TIMEOUT = 20  # seconds; without persistence mode, nvidia-smi first starts every GPU
+LOAD_INTERVAL = 0.2  # seconds over which the load is measured
+_PROC_STAT = Path("/proc/stat")
+
 
 def this_machine() -> Machine:
     return Machine(_cpu(), os.cpu_count() or 0, platform.machine().lower(), platform.system(), find_gpus().models)
 
 
 def installed_packages() -> dict[str, str]:
+    """Returns the versions of Python, the GPU drivers and every installed package, by name."""
     found: dict[str, str] = {}
-    for distribution in metadata.distributions():  # the first of a name is the one that is imported
+    for distribution in metadata.distributions():  # of several with one name, Python imports the first
         name, version = name_and_version(distribution)
         if name and version:
             found.setdefault(name, version)
@@ -28,7 +36,10 @@ def installed_packages() -> dict[str, str]:
 
 
 def name_and_version(distribution: metadata.Distribution) -> tuple[str, str]:
-    """Empty where it has none. `distribution.metadata` parses the whole description, which takes ten times as long."""
+    """Returns a distribution's normalised name and its version. Either is empty if it is missing.
+
+    `distribution.metadata` would parse the whole description too, which takes ten times as long.
+    """
     text = next(filter(None, map(distribution.read_text, ("METADATA", "PKG-INFO", ""))), "")
     headers = text.partition("\n\n")[0]
 
@@ -40,7 +51,7 @@ def name_and_version(distribution: metadata.Distribution) -> tuple[str, str]:
 
 
 def memory_size() -> str | None:
-    """Rounded, since what the kernel keeps for itself differs from one boot to the next."""
+    """Returns the size of the memory in whole GiB, since the kernel reserves a different amount at each boot."""
     try:
         return f"{os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE') / 2**30:.0f} GiB"
     except (AttributeError, OSError, ValueError):
@@ -60,7 +71,8 @@ def nvidia_driver() -> str:
 
 
 def _cpu() -> str:
-    info: dict[str, str] = {}  # of the first core
+    """Returns a name for the CPU that tells its generations apart."""
+    info: dict[str, str] = {}  # the fields of the first core
     for line in _system_file(Path("/proc/cpuinfo")).splitlines():
         name, _, value = line.partition(":")
         info.setdefault(name.strip(), " ".join(value.split()))
@@ -75,17 +87,17 @@ def _cpu() -> str:
     return platform.processor() or platform.machine()
 
 
-NVIDIA_SMI_TIMEOUT = 20  # seconds; without persistence mode, nvidia-smi first starts every GPU
-
-
 @dataclass(frozen=True)
 class Gpus:
+    """Describes a machine's GPUs."""
+
     models: str  # empty on a machine that has none
-    drivers: dict[str, str]  # versions, by names that stand beside those of packages
+    drivers: dict[str, str]  # versions by name, such as "nvidia-driver"; a run lists them among its packages
 
 
 @functools.cache
 def find_gpus(root: Path = Path("/")) -> Gpus:
+    """Returns the NVIDIA and AMD GPUs that the system's files under `root` show."""
     models, drivers = set[str](), {}
     for driver, (found, version) in {"nvidia-driver": _nvidia(root), "amdgpu-driver": _amd(root)}.items():
         models |= found
@@ -95,6 +107,7 @@ def find_gpus(root: Path = Path("/")) -> Gpus:
 
 
 def _nvidia(root: Path) -> tuple[set[str], str]:
+    """Returns the models of the NVIDIA GPUs, and their driver's version."""
     folder = root / "proc/driver/nvidia"
     cards = (re.search(r"^Model:(.*)", _system_file(path), re.M) for path in folder.glob("gpus/*/information"))
     models = {" ".join(card[1].split()) for card in cards if card} - {"", "Unknown"}
@@ -115,7 +128,10 @@ def _nvidia(root: Path) -> tuple[set[str], str]:
 
 
 def _amd(root: Path) -> tuple[set[str], str]:
-    """Only accelerators carry a product name, so a laptop's display adapter is left out."""
+    """Returns the models of the AMD accelerators, and their driver's version.
+
+    Only accelerators have a product name, so a laptop's display adapter is left out.
+    """
     models = {_system_file(path).strip() for path in root.glob("sys/bus/pci/drivers/amdgpu/*/product_name")} - {""}
     # A driver that came with the kernel has no version of its own.
     version = _system_file(root / "sys/module/amdgpu/version") or _system_file(root / "proc/sys/kernel/osrelease")
@@ -123,19 +139,15 @@ def _amd(root: Path) -> tuple[set[str], str]:
 
 
 def _system_file(path: Path) -> str:
-    """Empty on a system that has no such file."""
+    """Returns a file's text, or an empty string on a system that lacks the file."""
     try:
         return path.read_text(errors="replace")
     except OSError:
         return ""
 
 
-LOAD_INTERVAL = 0.2
-_PROC_STAT = Path("/proc/stat")
-
-
 def busy_warning() -> str | None:
-    """Call it while nothing of ours runs."""
+    """Returns a warning if other programs are keeping the machine busy. Call it while no benchmark is running."""
     busy, cores = _busy_cores()
     if busy < max(0.5, cores / 8):
         return None
@@ -143,7 +155,10 @@ def busy_warning() -> str | None:
 
 
 def _busy_cores() -> tuple[float, int]:
-    """Of those that we may use. The load average is a last resort: it remembers a build that has just ended."""
+    """Returns how many cores are busy, and how many this process may use.
+
+    The load average is only a last resort, since it still counts a build that has just ended.
+    """
     if before := _ticks():
         time.sleep(LOAD_INTERVAL)
         spent = [[b - a for a, b in zip(before[core], now, strict=True)] for core, now in _ticks().items()]
@@ -153,7 +168,7 @@ def _busy_cores() -> tuple[float, int]:
 
 
 def _ticks() -> dict[str, list[int]]:
-    """For each core: user, nice, system, idle, iowait, irq, softirq and steal."""
+    """Returns each usable core's ticks so far: user, nice, system, idle, iowait, irq, softirq and steal."""
     if not (hasattr(os, "sched_getaffinity") and _PROC_STAT.exists()):
         return {}
     ours = {f"cpu{number}" for number in os.sched_getaffinity(0)}

@@ -1,12 +1,13 @@
-"""Names each broken plugin once, whether it broke in this process or in any of the pytest sessions that this starts."""
+"""Prints one warning for each broken plugin, whether it broke in this process or in a pytest subprocess."""
 
 import sys
 from collections.abc import Mapping
 
-issued: dict[str, str] = {}  # the warning about each plugin, by its name
+issued: dict[str, str] = {}  # the warnings so far, by plugin name
 
 
 def warn_once(warnings: Mapping[str, str]) -> None:
+    """Prints the warnings, which are given by plugin name, except for the plugins that have had one."""
     for plugin, warning in warnings.items():
         if plugin not in issued:
             issued[plugin] = warning

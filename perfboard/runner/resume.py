@@ -1,4 +1,7 @@
-"""What an interrupted run had finished, kept in .perfboard/resume until the same command takes it up."""
+"""Keeps the progress of nightlies and bisections in .perfboard/resume, so that an interrupted command can go on.
+
+A file's name is a hash of everything that must be the same for its content to be reused.
+"""
 
 import json
 import time
@@ -16,34 +19,35 @@ KEPT_FOR = 14 * 24 * 3600  # seconds
 
 
 def environment_key(task: MeasurementTask, with_edits: bool) -> str:
-    """A hash of what, beside the commit and the command, has to be the same for results to belong together."""
+    """Returns a hash of the hardware, the packages and the `setup` command, which must match for results to be reused.
+
+    `with_edits` adds the checkout's uncommitted changes, for results that depend on them.
+    """
     config = task.config
     machine, packages = task.environment
     edits: list[object] = []
     if with_edits:
         untracked = try_git(config.root, "ls-files", "-z", "--others", "--exclude-standard", "--", "*.py") or ""
         files = [config.root / name for name in untracked.split("\0")]
-        edits = [
-            try_git(config.root, "diff", "--no-ext-diff", "HEAD", "--"),
-            [f.read_bytes() for f in files if f.is_file()],
-        ]
+        diff = try_git(config.root, "diff", "--no-ext-diff", "HEAD", "--")
+        edits = [diff, [file.read_bytes() for file in files if file.is_file()]]
     return digest([machine.key, packages, config.setup, edits])
 
 
 def state_file(config: Config, *key: object) -> Path:
-    """What nobody came back for is removed meanwhile."""
+    """Returns the path of the file for `key`. It also removes the files that have not changed for `KEPT_FOR`."""
     folder = config.work_folder("resume")
     for path in folder.iterdir():
         try:
             if time.time() - path.stat().st_mtime > KEPT_FOR:
                 path.unlink()
-        except OSError:  # another job was quicker
+        except OSError:  # another job has just removed it
             continue
     return folder / digest(key)[:24]
 
 
 class ResumeFile:
-    """A run's results by pytest id, each on disk as soon as it is known."""
+    """Holds the finished results of a run by pytest id, and appends each new one to a file of JSON lines."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -56,7 +60,10 @@ class ResumeFile:
                 continue
 
     def add(self, nodeid: str, result: Result) -> None:
-        """Leaves out a test whose id has a secret. A resumed run measures that again."""
+        """Writes a result to the file, unless its pytest id holds a secret.
+
+        A resumed run measures such a test again.
+        """
         case = nodeid.partition("[")[2].rpartition("]")[0]
         if MASKED.search(result.benchmark) and case not in result.benchmark:
             return

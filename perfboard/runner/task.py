@@ -1,4 +1,4 @@
-"""What a task asks of other machines, when it is not measured on this one."""
+"""Defines `MeasurementTask`, through which a nightly or a bisection measures commits and stores their runs."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from perfboard.results import Machine
 from perfboard.results.run import Run
 from perfboard.results.runfile import write_run
 from perfboard.results.scope import PARTIAL_SCOPE
-from perfboard.runner.errors import BuildError, PytestStartError
+from perfboard.runner.errors import BuildError, PytestStartError, first_line
 from perfboard.runner.git.checkout import read_checkout
 from perfboard.runner.machine import installed_packages, this_machine
 from perfboard.runner.project.pytest_settings import added_options
@@ -28,44 +28,45 @@ from perfboard.runner.sessions.measure import MeasureOptions, measure, new_run_f
 from perfboard.runner.sides.inventory import Inventory
 from perfboard.runner.sides.side import Side, commit_side
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a job on a cluster starts sooner without these imports
     from perfboard.analysis.compare.model import MetricRow
-    from perfboard.results import Machine
-    from perfboard.results.run import Run
-    from perfboard.runner.sessions.measure import MeasureOptions
+    from perfboard.store import ResultStore
+
+MAX_PROBLEM = 300  # characters of a stored reason why a commit could not be measured
 
 
 class Remote(Protocol):
+    """Measures a task's commits on other machines. The Dask executor implements it."""
+
     def environment(self, task: MeasurementTask) -> tuple[Machine, dict[str, str]]:
-        """The hardware and the packages that it measures with."""
+        """Returns the hardware and the package versions of the machines that would measure the task."""
 
     def on_machine(self, task: MeasurementTask, machine: str) -> Remote | None:
-        """One worker of the hardware that a series names, or of the usual one if it names none; None if none has it."""
+        """Returns a remote that keeps to one worker with the labelled hardware, or None if no worker has it.
+
+        An empty label stands for the hardware that the task is usually timed on.
+        """
 
     def measure_at(
         self, task: MeasurementTask, sha: str, own_benchmarks: bool, arguments: Sequence[str], options: MeasureOptions
     ) -> Run:
-        """As `MeasurementTask.measure_at`."""
+        """Does the work of `MeasurementTask.measure_at`."""
 
     def compare_times(
         self, task: MeasurementTask, base: str, head: str, own: bool, tests: Sequence[tuple[str, str]]
     ) -> list[MetricRow]:
-        """As `MeasurementTask.compare_times`."""
+        """Does the work of `MeasurementTask.compare_times`."""
 
 
-def matches_label(machine: Machine, described: str) -> bool:
-    """Whether it is the one that a series describes, or among those that a finding does."""
-    return f"({machine.key[:6]})" in described
+def matches_label(machine: Machine, label: str) -> bool:
+    """Returns whether a series' or a finding's label names the machine.
+
+    A label identifies each of its machines by the start of the machine's key, in parentheses.
+    """
+    return f"({machine.key[:6]})" in label
 
 
-if TYPE_CHECKING:  # a cluster's job starts sooner without them
-    from perfboard.analysis.compare.model import MetricRow
-    from perfboard.store import ResultStore
-
-MAX_PROBLEM = 300
-
-
-def _ignore(news: str) -> None:
+def _ignore(message: str) -> None:
     pass
 
 
@@ -76,40 +77,52 @@ def has_test_filter(pytest_arguments: Sequence[str]) -> bool:
 
 @dataclass(frozen=True)
 class MeasurementTask:
-    config: Config  # whose `branch` is the tracked one, even if the settings name none
+    """Says which benchmarks a command measures and how, and where their runs are stored. It applies to any commit.
+
+    Several methods take `own_benchmarks`. If that is false, a commit runs the benchmarks of the user's checkout.
+    """
+
+    config: Config  # its `branch` is always the tracked branch, even if the settings name none
     store: ResultStore
     paths: tuple[str, ...] = ()
     pytest_arguments: tuple[str, ...] = ()
     variant: str = ""
-    current_benchmarks: bool = False  # the checkout's, even where a commit has its own
-    log: Callable[[str], None] = _ignore
+    current_benchmarks: bool = False  # whether every commit runs the checkout's benchmarks instead of its own
+    log: Callable[[str], None] = _ignore  # gets the messages for the user
     exact_only: bool = False
-    remote: Remote | None = None  # what measures other commits, if this machine does not
+    remote: Remote | None = None  # measures other commits, if this machine does not
 
     def __getstate__(self) -> dict[str, Any]:
-        """A worker elsewhere measures, but neither stores nor prints."""
+        """Leaves out what a worker on another machine must not have: it measures, but neither stores nor prints."""
         config = dataclasses.replace(self.config, db="", executor="", server="", sync={})  # which may hold passwords
         return vars(self) | {"config": config, "store": None, "log": _ignore, "remote": None}
 
     @property
     def key(self) -> list[object]:
-        """What has to be the same for a later command to take up this one's work."""
+        """Returns the arguments that a later command must share to resume this one's work."""
         paths = [str(Path(path).absolute()) for path in self.paths]
         key = [self.config.project, paths, self.pytest_arguments, self.variant, self.current_benchmarks]
         return [*key, "--exact-only"] if self.exact_only else [*key]
 
     @property
     def benchmark_sources(self) -> tuple[bool, ...]:
-        """The values of `own_benchmarks` to try in turn. A commit's own are what a run at the time would have had."""
+        """Returns the values of `own_benchmarks` to try, in order.
+
+        A commit's own benchmarks come first, since a run at the time of the commit would have used those.
+        """
         return (False,) if self.current_benchmarks else (True, False)
 
     @property
     def environment(self) -> tuple[Machine, dict[str, str]]:
-        """The hardware and the packages that it is measured with."""
+        """Returns the hardware and the package versions that the task is measured with."""
         return self.remote.environment(self) if self.remote else (this_machine(), installed_packages())
 
     def on_machine(self, machine: str = "") -> MeasurementTask | None:
-        """For comparisons: on one machine, with the hardware that a series names, if it does. None if there is none."""
+        """Returns the task bound to one machine, as paired timing needs. Returns None if none has the labelled
+        hardware.
+
+        `machine` is a series' label. If it is empty, the usual hardware is taken.
+        """
         if self.remote is None:
             return self if not machine or matches_label(this_machine(), machine) else None
         remote = self.remote.on_machine(self, machine)
@@ -118,7 +131,7 @@ class MeasurementTask:
     def measure_at(
         self, sha: str, own_benchmarks: bool, arguments: Sequence[str] = (), options: MeasureOptions | None = None
     ) -> Run:
-        """Raises MeasurementError if the commit cannot be built."""
+        """Measures a commit outside the user's checkout. Raises MeasurementError if the commit cannot be built."""
         if self.remote:
             return self.remote.measure_at(self, sha, own_benchmarks, arguments, options or MeasureOptions())
         with _side_at(Inventory(self.config, self.paths), sha, own_benchmarks) as side:
@@ -127,7 +140,7 @@ class MeasurementTask:
     def compare_times(
         self, base: str, head: str, own_benchmarks: bool, tests: Sequence[tuple[str, str]]
     ) -> list[MetricRow]:
-        """Compares the noisy metrics of tests, which have a pytest id at each commit."""
+        """Compares the noisy metrics of two commits by paired timing. Each of `tests` is a test's pytest id at both."""
         if self.remote:
             return self.remote.compare_times(self, base, head, own_benchmarks, tests)
         from perfboard.analysis.check.trials import Trials
@@ -139,6 +152,7 @@ class MeasurementTask:
             return PairedTiming(self.config, timed, trials, self.paths, self.pytest_arguments).compare()
 
     def measure(self, side: Side, arguments: Sequence[str] = (), options: MeasureOptions | None = None) -> Run:
+        """Measures a side that is already prepared. `arguments` go to pytest, after the task's own."""
         given = [f"--perfboard-variant={self.variant}", *self.pytest_arguments, *arguments]
         run = measure(self.config, side, self.paths, given, options, timed=not self.exact_only)
         if not self.exact_only:
@@ -147,15 +161,18 @@ class MeasurementTask:
         return dataclasses.replace(run, results=tuple(map(exact_part, run.results)), scope=scope)
 
     def problem_run(self, sha: str, why: str) -> Run:
-        """Only the first line is kept: the rest is a build's log, which may hold anything."""
-        problem = masked(why).partition("\n")[0].rstrip(":")[:MAX_PROBLEM]
+        """Returns an empty run which records that a commit could not be measured.
+
+        It keeps only the first line of `why`. The rest is a build's log, which may hold anything.
+        """
+        problem = first_line(masked(why))[:MAX_PROBLEM]
         machine, _ = self.environment
         empty = Run(uuid.uuid4().hex, self.config.project, datetime.now(UTC), machine, ())
         run = dataclasses.replace(empty, variant=self.variant, scope=PARTIAL_SCOPE, problem=problem)
         return read_checkout(self.config.root, self.config.branch, sha).apply_to(run)
 
     def save(self, run: Run, path: Path | None = None) -> Path:
-        """In a run file and then in the store."""
+        """Writes a run file, adds the run to the store, and returns the file's path."""
         from perfboard.store import StoreError
 
         write_run(run, path := path or new_run_file(self.config))
@@ -169,23 +186,27 @@ class MeasurementTask:
 
 @contextlib.contextmanager
 def _side_at(inventory: Inventory, sha: str, own_benchmarks: bool) -> Iterator[Side]:
-    """Raises BuildError, too, if it is the commit's fault that pytest will not start."""
+    """Prepares a commit as a side. If pytest then refuses to start through the commit's fault, that is a BuildError."""
     with commit_side(inventory, sha) as side:
         try:
             yield side if own_benchmarks else dataclasses.replace(side, overlay_files=inventory.benchmark_files(sha))
         except PytestStartError as error:
-            if fault := _commit_fault(side, str(error)):
+            if fault := _commit_fault(side, error.output):
                 raise BuildError(fault) from None
             raise
 
 
-def _commit_fault(side: Side, refusal: str) -> str:
-    """What is wrong with the commit's conftest.py or pytest settings; empty if the command may be at fault instead."""
-    if "while loading conftest" in refusal:
-        return f"conftest.py does not import: {refusal.splitlines()[-1].removeprefix('E ').strip()}"
-    if unread := re.search(r"^ERROR: (.*\.(toml|ini|cfg):.*)", refusal, re.MULTILINE):
+def _commit_fault(side: Side, output: str) -> str:
+    """Returns what is wrong with a commit's conftest.py or pytest settings, or "" if the command may be at fault.
+
+    pytest exits with one status for all of these, mostly before it loads any plugin, so only its output tells them
+    apart.
+    """
+    if "while loading conftest" in output:
+        return f"conftest.py does not import: {output.strip().splitlines()[-1].removeprefix('E ').strip()}"
+    if unread := re.search(r"^ERROR: (.*\.(toml|ini|cfg):.*)", output, re.MULTILINE):
         return unread[1].replace(f"{side.root}{os.sep}", "")
-    unknown = re.search(r"unrecognized arguments: (\S+)", refusal)
+    unknown = re.search(r"unrecognized arguments: (\S+)", output)
     if unknown and unknown[1] in added_options(side.root):
         return f"pytest does not know {unknown[1]}, which is in the commit's addopts"
     return ""

@@ -1,4 +1,4 @@
-"""The pytest plugin. `Perf` is the type of its `perf` fixture."""
+"""Holds perfboard's pytest plugin; start at `plugin.py`. `Perf` is the type of its `perf` fixture."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,7 @@ __all__ = ["Perf"]
 
 
 def __getattr__(name: str) -> Any:
-    """Every pytest session imports this package, and most never use the fixture."""
+    """Imports `Perf` on first use. Every pytest session imports this package, and most never use the fixture."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from perfboard.plugins.pytest.fixture import Perf

@@ -1,6 +1,6 @@
-"""`--perfboard-check`: a check follows the session.
+"""Implements `--perfboard-check`, which runs a pull-request check after the pytest session.
 
-It measures the head anew, since this session has a hash seed, an order and other tests that the base's would not have.
+The check measures the head anew, since this session has a hash seed, an order and other tests that the base would lack.
 """
 
 import dataclasses
@@ -33,6 +33,8 @@ _NOT_PASSED_ON = re.compile(
 
 
 class CheckPlugin:
+    """Runs the check when the session has finished, prints its report, and sets the exit status."""
+
     def __init__(self, recorder: Recorder) -> None:
         self.recorder, self.pytest_config, self.option = recorder, recorder.pytest_config, recorder.option
         self.check: CheckResult | None = None
@@ -68,6 +70,7 @@ class CheckPlugin:
         session.exitstatus = session.exitstatus or int(status)
 
     def _run(self) -> "CheckResult":
+        """Runs a check with this session's tests and flags."""
         from perfboard.runner.check.driver import run_check
         from perfboard.runner.check.preparation import CheckRequest
 
@@ -109,6 +112,7 @@ class CheckPlugin:
         return [os.path.join(start, argument) for argument in config.args]
 
     def _flags(self) -> Iterator[str]:
+        """Yields the session's arguments that the check's sessions get too: no paths, and none of `_NOT_PASSED_ON`."""
         given = [str(argument) for argument in self.pytest_config.invocation_params.args]
         paths, is_dropped = list(self.option.file_or_dir), False
         for before, argument in zip(["", *given], given, strict=False):
@@ -121,7 +125,7 @@ class CheckPlugin:
                 yield argument if before in ("-k", "-m", "-p") else self._from_root(argument)
 
     def _from_root(self, argument: str) -> str:
-        """A side's session starts in its root, so a flag's path in the project is given from there."""
+        """Makes a path in an argument relative to the project's root, since a side's session starts in its own root."""
         flag, equals, value = argument.partition("=") if argument.startswith("-") else ("", "", argument)
         path, root = (self.pytest_config.invocation_params.dir / value).resolve(), self.recorder.config.root
         if not value or not os.path.exists(path):

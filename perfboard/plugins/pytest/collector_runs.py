@@ -15,11 +15,11 @@ from perfboard.runner.plugin_warnings import warn_once
 VARIABLE = "PERFBOARD_COLLECTORS"
 
 Call = Callable[[], object]
-CallFactory = Callable[[], contextlib.AbstractContextManager[Call]]  # gives the timed call, set up for one collector
+CallFactory = Callable[[], contextlib.AbstractContextManager[Call]]  # sets the timed call up for a collector
 
 
 def chosen_collectors(config: Config) -> list[RegistryEntry]:
-    """Those that the variable names, else those that the setting does, else all that are not optional."""
+    """Returns the collectors that PERFBOARD_COLLECTORS names, else those in the settings, else the default ones."""
     names: Sequence[str] | None = (
         os.environ[VARIABLE].replace(",", " ").split() if VARIABLE in os.environ else config.collectors
     )
@@ -33,10 +33,12 @@ def chosen_collectors(config: Config) -> list[RegistryEntry]:
 
 
 class _TooEarly(BaseException):
-    """Stops a collector that wants what the test has not recorded yet. It is no Exception, which that might catch."""
+    """Stops a collector that wants what the test has not recorded yet. `except Exception` does not catch it."""
 
 
 class _NotYet(Mapping[str, Any]):
+    """Stands in for the metrics and artifacts before timing, and raises `_TooEarly` when it is read."""
+
     def __getitem__(self, name: str) -> NoReturn:
         raise _TooEarly
 
@@ -48,21 +50,22 @@ class _NotYet(Mapping[str, Any]):
 
 
 class CollectorRun:
-    """The collectors' work on one benchmark. `describe` gives its result so far.
+    """Runs the collectors on one benchmark. `describe` returns the benchmark's result so far.
 
     A collector runs inside the test's own `benchmark` call, where the test's mocks hold, and before the timed rounds,
     whose number varies. One that looks at the metrics or artifacts is put off until after the rounds. If it does not
-    repeat the call there, it runs once more after the test, should that have recorded more by then.
+    repeat the call there, it runs once more after the test, in case the test has recorded more by then.
     """
 
     def __init__(self, collectors: Sequence[RegistryEntry], describe: Callable[[], Result]) -> None:
         self._collectors, self._describe = collectors, describe
         self._found: dict[str, list[Metric]] = {}  # by collector
-        self._provisional: dict[str, Result] = {}  # by collector: what it was shown
+        self._provisional: dict[str, Result] = {}  # by collector: the result that it saw, if that may yet grow
         self._has_called = self._is_timed = False
         self.failures: list[str] = []
 
     def before_timing(self, make_call: CallFactory) -> None:
+        """Runs the collectors that need only the timed call."""
         result = self._describe()
         for collector in self._collectors:
             with contextlib.suppress(_TooEarly), self._guard(collector), self._prepared_call(make_call) as call:
@@ -70,7 +73,11 @@ class CollectorRun:
                 self._found[collector.name] = _run(collector, benchmark)
 
     def after_timing(self, make_call: CallFactory, skipped_calls: int = 0) -> None:
-        """`skipped_calls` is the number of calls that timing would have made, and that are due first."""
+        """Runs the collectors that have not run yet.
+
+        In an untimed session, `skipped_calls` are made first, so that collectors find the state that timing would have
+        left.
+        """
         result, self._is_timed = self._describe(), True
         for collector in (collector for collector in self._collectors if collector.name not in self._found):
             with self._guard(collector), self._prepared_call(make_call) as repeat:
@@ -88,9 +95,12 @@ class CollectorRun:
                     self._provisional[collector.name] = result
 
     def after_test(self) -> list[Metric]:
-        """What the collectors add to a test that has passed. A name that the test has used stays the test's."""
+        """Returns the metrics that the collectors add to a test that has passed.
+
+        The test's own names take precedence.
+        """
         result = self._describe()
-        if not (result.metrics or self._is_timed):  # a test that has measured nothing is not to pass for one that has
+        if not (result.metrics or self._is_timed):  # collectors must not hide that a test has measured nothing
             return []
         for collector in self._collectors:
             if collector.name not in self._found or self._provisional.get(collector.name, result) != result:
@@ -99,7 +109,7 @@ class CollectorRun:
         return list(self._metrics(result, None).values())[len(result.metrics) :]
 
     def _metrics(self, result: Result, until: RegistryEntry | None) -> dict[str, Metric]:
-        """The test's own, and those of the collectors that come before `until`."""
+        """Returns the test's own metrics, and those of the collectors that come before `until`."""
         metrics = {metric.name: metric for metric in result.metrics}
         for collector in self._collectors[: self._collectors.index(until) if until else None]:
             metrics |= {m.name: m for m in self._found.get(collector.name, ()) if m.name not in metrics}
@@ -111,7 +121,10 @@ class CollectorRun:
 
     @contextlib.contextmanager
     def _prepared_call(self, make_call: CallFactory) -> Iterator[Call]:
-        """The timed call. If it or its set-up fails now, that is no fault of the test's or of the collector's."""
+        """Yields the timed call.
+
+        If it or its set-up fails now, that is a CollectorError, and fails no test or plugin.
+        """
 
         def repeat() -> object:
             self._has_called = True
@@ -129,7 +142,7 @@ class CollectorRun:
 
     @contextlib.contextmanager
     def _guard(self, collector: RegistryEntry) -> Iterator[None]:
-        """A collector that fails gives nothing, and says so in a warning and in the result."""
+        """Catches a collector's failure. The collector then gives no metrics, and a warning and the result say why."""
         failure = f"its plugin {collector.plugin.name} is broken"
         try:
             with collector.guarded(CollectorError, _TooEarly):
@@ -149,7 +162,7 @@ def _run(collector: RegistryEntry, benchmark: Benchmark) -> list[Metric]:
 
 
 def _validate_metric(metric: object) -> Metric:
-    """In the plain types that a run file takes."""
+    """Returns a collector's metric with the plain types that a run file takes. Raises TypeError if it is no metric."""
     if not isinstance(metric, Metric) or not isinstance(metric.name, str) or not isinstance(metric.unit, str):
         raise TypeError(f"a collector must give perfboard.results.Metric objects, not {type(metric).__name__}")
     return Metric(

@@ -29,12 +29,14 @@ _MASKED_BYTES = 100_000  # more is masked than is kept, since a cut can hide a c
 
 
 class CommandError(Exception):
-    """Its message is the whole reason."""
+    """Means that a command benchmark has failed. Its message is the result's reason, without a traceback."""
 
 
 class CommandsPlugin:
+    """Collects the project's settings file as if it were a test module."""
+
     def pytest_sessionstart(self, session: pytest.Session) -> None:
-        """`testpaths` would hide them from a session that was given no path."""
+        """Adds the settings file to a session whose paths come from `testpaths`, which would leave it out."""
         config, root = session.config, find_root(session.config.rootpath)
         if root and config.args_source is pytest.Config.ArgsSource.TESTPATHS:
             searched = {(config.rootpath / argument).resolve() for argument in config.args}
@@ -42,7 +44,7 @@ class CommandsPlugin:
                 config.args.append(str(root / SETTINGS_FILE))
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-        """Only the project's own: another one, deeper in its folders, may be a test's data."""
+        """Collects only the project's own settings file. Another one, deeper in its folders, may be a test's data."""
         if file_path.name != SETTINGS_FILE:
             return None
         is_own = parent.session.isinitpath(file_path) or file_path.parent.resolve() == find_root(parent.config.rootpath)
@@ -57,13 +59,17 @@ def _commands(root: Path) -> tuple[Command, ...]:
 
 
 class CommandFile(pytest.File):
+    """Collects the commands of one settings file."""
+
     def collect(self) -> Iterator[pytest.Item]:
         for command in _commands(self.path.parent):
             yield CommandItem.from_parent(self, name=command.name, command=command)
 
 
 class CommandItem(pytest.Item):
-    fixturenames = ("benchmark",)  # by which pytest-benchmark, too, knows a benchmark
+    """Runs one command as a test, and keeps in `results` what its result file holds."""
+
+    fixturenames = ("benchmark",)  # this marks it as a benchmark, for pytest-benchmark too
 
     def __init__(self, *, command: Command, **arguments: Any) -> None:
         super().__init__(**arguments)
@@ -79,7 +85,7 @@ class CommandItem(pytest.Item):
         return str(excinfo.value) if excinfo.errisinstance(CommandError) else super().repr_failure(excinfo, style)
 
     def runtest(self) -> None:
-        from perfboard.plugins.importers.reading import read_results  # which most sessions do without
+        from perfboard.plugins.importers.reading import read_results  # most sessions never need it
 
         with tempfile.TemporaryDirectory(prefix="perfboard-") as folder:
             output = Path(folder, "result.json")
@@ -104,6 +110,7 @@ class CommandItem(pytest.Item):
             raise CommandError("; ".join(f"{result.benchmark}: {result.reason}" for result in failed))
 
     def _run(self, output: Path) -> None:
+        """Runs the command, which is to write to `output`. If it fails, the CommandError holds the end of its log."""
         # `python` must be this side's, even where its environment was never activated.
         path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
         with tempfile.TemporaryFile() as log:
@@ -125,6 +132,7 @@ class CommandItem(pytest.Item):
             raise CommandError(f"{summary}\n{tail}" if earlier else summary)
 
     def _named(self, result: Result) -> Result:
+        """Returns a result from the command's file with the command's name, version and fingerprint."""
         # hyperfine names a result by its command line, and every side and every commit has another folder.
         inner = result.benchmark.replace(f"{self.path.parent}{os.sep}", f".{os.sep}")
         return dataclasses.replace(

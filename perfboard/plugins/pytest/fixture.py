@@ -1,4 +1,4 @@
-"""The `perf` fixture."""
+"""Defines `Perf`, the object that a test gets as its `perf` fixture."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ _OWN_SETTINGS = "options", "schedule", "dynamic", "lazy"  # these mean nothing, 
 
 
 def _verifies() -> bool:
+    """Returns whether compiled programs are checked against their source, which PERFBOARD_VERIFY=0 switches off."""
     __tracebackhide__ = True
     setting = os.environ.get("PERFBOARD_VERIFY") or "1"
     if setting not in ("0", "1"):
@@ -30,6 +31,7 @@ def _verifies() -> bool:
 
 
 def _unmet(expected: Mapping[str, float], metrics: Mapping[str, Metric], artifacts: Mapping[str, str]) -> str:
+    """Returns a message about the metrics that lack their expected values, or "" if all have them."""
     wrong = "; ".join(
         f"{name} is {metrics[name].value:.12g}, expected {value}"
         if name in metrics
@@ -41,21 +43,24 @@ def _unmet(expected: Mapping[str, float], metrics: Mapping[str, Metric], artifac
 
 
 class Perf:
-    """Works the same whether or not the session is being recorded."""
+    """Records a benchmark's time, metrics and artifacts. It works the same whether or not the session is recorded."""
 
     def __init__(self, benchmark: Any, compiler: str = "") -> None:
         self._benchmark = benchmark
-        self._chosen = compiler  # by the session, for the tests that name none
+        self._chosen = compiler  # from `--perfboard-compiler`, for the tests that name no compiler
         self._is_substitute = False  # whether the test was written for another compiler than the one that it got
         self.metrics: dict[str, Metric] = {}
         self.artifacts: dict[str, str] = {}
         self.compiler = self.target = self.note = ""
         self._threads = 0
-        self._parts: list[Result] = []  # results of their own, each named for a configuration of the subject
+        self._parts: list[Result] = []  # a result for each configuration of an autotuned kernel
 
     @property
     def runs_programs(self) -> bool:
-        """If not, `compile` never reads the values of its inputs, unless it is given a `compiler`."""
+        """Returns whether `compile` runs its program.
+
+        If not, `compile` never reads the values of its inputs, unless it is given a `compiler`.
+        """
         return _verifies() or bool(self._benchmark.enabled) or self._chosen not in ("", OWN)
 
     def __call__(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:

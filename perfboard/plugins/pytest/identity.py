@@ -1,4 +1,4 @@
-"""What a benchmark is known by from run to run: its name, parameters, version and fingerprint."""
+"""Works out what identifies a benchmark from run to run: its name, parameters, version and fingerprint."""
 
 import ast
 import enum
@@ -24,16 +24,16 @@ MAX_PARAMETER_TEXT = 200  # anything longer is data, not a label
 
 
 class Siblings:
-    """The tests of one module or class, and the secrets that were known when they were collected.
+    """Holds the tests of one module or class, and the secrets that were known when they were collected.
 
     A masked name depends only on these, so it is the same whichever tests are selected, and whatever they do to the
-    environment. It cannot depend on a secret's value, so the names that masking makes alike are numbered.
+    environment. It must not depend on a secret's value, so the names that masking makes alike are numbered.
     """
 
     def __init__(self, nodes: Iterable[object], secrets: Secrets) -> None:
         self.items, self.secrets = [node for node in nodes if isinstance(node, pytest.Item)], secrets
         for item in self.items:
-            item.stash.setdefault(_SIBLINGS, self)  # the session then lists again those that were selected by id
+            item.stash.setdefault(_SIBLINGS, self)  # the session later reports the tests selected by id again
 
     @functools.cached_property
     def masked_names(self) -> dict[pytest.Item, str]:
@@ -45,12 +45,15 @@ _SIBLINGS = pytest.StashKey[Siblings]()
 
 
 def siblings(item: pytest.Item) -> Siblings:
-    """A test that a plugin has added after collection has no others."""
+    """Returns a test's siblings. A test that a plugin has added after collection is alone."""
     return item.stash.get(_SIBLINGS, None) or Siblings([item], Secrets.in_environment())
 
 
 def marker_settings(item: pytest.Item) -> dict[str, Any]:
-    """A test's own marker outranks its class's and its module's, setting by setting."""
+    """Returns the `version` and `id` that the test's `perf` markers give. Raises ValueError if they are wrong.
+
+    For each setting, the test's own marker outranks its class's and its module's.
+    """
     settings: dict[str, Any] = {}
     for marker in item.iter_markers("perf"):
         if marker.args or set(marker.kwargs) - {"version", "id"}:
@@ -65,7 +68,10 @@ def marker_settings(item: pytest.Item) -> dict[str, Any]:
 
 
 def id_from_root(nodeid: str, config: pytest.Config) -> str:
-    """Without a configuration file, pytest's ids start from the current folder. These start from the project's root."""
+    """Returns a pytest id that starts at the project's root.
+
+    Without a configuration file, pytest's own ids start at the current folder.
+    """
     root = None if config.inipath else find_root(config.rootpath)
     folders = config.rootpath.resolve().relative_to(root).parts if root else ()
     return "/".join([*folders, nodeid])
@@ -128,7 +134,7 @@ def _raw_parameters(item: pytest.Item) -> dict[str, Any]:
 
 
 def _stable_value(value: Any, depth: int) -> Any:
-    """`value` in JSON's types, the same in every process."""
+    """Returns a parameter in JSON's types, in a form that is the same in every process."""
     if isinstance(value, enum.Enum):
         return value.name
     if value is None or isinstance(value, bool | str):
@@ -152,7 +158,7 @@ def _stable_value(value: Any, depth: int) -> Any:
 
 
 def _as_in_checkout(text: str) -> str:
-    """A path in a parameter must not make a benchmark of a temporary worktree another one."""
+    """Replaces a side's folder by the checkout's in a text, so that a benchmark has one name on every side."""
     plan = json.loads(os.environ["PERFBOARD_SIDE"]) if os.sep in text and "PERFBOARD_SIDE" in os.environ else None
     return text.replace(plan["tree"], plan["checkout"]) if plan else text
 
@@ -162,9 +168,9 @@ def _type_label(value: object) -> str:
 
 
 def fingerprint(item: pytest.Item) -> str:
-    """A hash of the test's body and of how its `benchmark` mark has it timed. Empty if it has no source.
+    """Returns a hash of the test's body and of its `benchmark` mark's timing options, or "" if it has no source.
 
-    It is blind to formatting, comments and the docstring.
+    Formatting, comments and the docstring do not change it.
     """
     body, mark = _fingerprint(getattr(item, "function", None)), item.get_closest_marker("benchmark")
     timing = {name: _stable_value(value, 0) for name, value in mark.kwargs.items() if name != "group"} if mark else {}
@@ -183,7 +189,7 @@ def _fingerprint(function: Any) -> str:
 
 
 def _syntax_shape(node: Any) -> Any:
-    """Unlike `ast.dump`, leaves out what is empty: that is where Python's versions differ."""
+    """Returns a syntax tree as plain data. Unlike `ast.dump` it leaves out empty fields, in which Pythons differ."""
     if isinstance(node, list):
         return [_syntax_shape(item) for item in node]
     if isinstance(node, ast.Constant):

@@ -1,4 +1,7 @@
-"""Turns each benchmark's outcome into a result, and attaches that to its last report, which also crosses xdist."""
+"""Turns each benchmark's outcome into a result, and attaches that to the test's last report.
+
+xdist sends reports from its workers to the controller, so the results reach the recorder there too.
+"""
 
 import dataclasses
 import math
@@ -22,10 +25,12 @@ from perfboard.runner import plugin_warnings
 from perfboard.runner.boot import benchmark_internals
 from perfboard.runner.secrets import Secrets
 
+# The attributes of a benchmark's teardown report. Other releases read them too, so they must not change.
 RESULT = "perfboard_result"
-MORE_RESULTS = "perfboard_more_results"  # a list of the others, where a test gives several
+MORE_RESULTS = "perfboard_more_results"  # a list of the other results, if a test gives several
 BROKEN = "perfboard_broken"  # warnings about plugins, by their names
-MAX_REASON = 2000
+MAX_REASON = 2000  # characters
+MAX_LOG_PART = 20_000  # characters, of a traceback and of each captured stream
 
 _OUTCOME = pytest.StashKey[tuple[Status, str]]()
 _LOG = pytest.StashKey[str]()
@@ -36,11 +41,14 @@ _COLLECTED = pytest.StashKey[list[Metric]]()
 
 
 def is_benchmark(item: pytest.Item) -> bool:
+    """Returns whether a test uses `perf` or `benchmark`, or has a `perf` marker of its own."""
     declared = "benchmark" in getattr(item, "fixturenames", ()) or any(m.name == "perf" for m in item.own_markers)
     return declared or _FIXTURES in item.stash
 
 
 class OutcomesPlugin:
+    """Follows each benchmark through its set-up, call and teardown, runs the collectors, and builds its result."""
+
     def pytest_configure(self, config: pytest.Config) -> None:
         config.pluginmanager.register(CommandsPlugin(), "perfboard-commands")
         self.secrets = Secrets.in_environment()  # a module may take them out of the environment when it is imported
@@ -50,7 +58,7 @@ class OutcomesPlugin:
             raise pytest.UsageError(str(error)) from None
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
-        """An older pytest-benchmark goes on timing in xdist's workers, beside one another."""
+        """Switches timing off in xdist's workers, where an older pytest-benchmark would time beside the others."""
         if hasattr(session.config, "workerinput"):
             benchmark_internals.disable_timing(session.config)
 
@@ -67,7 +75,7 @@ class OutcomesPlugin:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> Generator[None, Any, Any]:
-        """Also sees a fixture that a test asks for while it runs."""
+        """Keeps a test's `benchmark` and `perf` fixtures, even if the test asks for them only while it runs."""
         value = yield
         if request.fixturename == "benchmark" or isinstance(value, Perf):
             request.node.stash.setdefault(_FIXTURES, {})["perf" if isinstance(value, Perf) else "benchmark"] = value
@@ -90,6 +98,7 @@ class OutcomesPlugin:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """Notes the first failure or skip of a benchmark, and attaches its masked results to the teardown report."""
         report = yield
         if not is_benchmark(item):
             return report
@@ -117,6 +126,7 @@ class OutcomesPlugin:
 def reason_of(
     report: pytest.TestReport | pytest.CollectReport, secrets: Secrets, call: pytest.CallInfo[None] | None = None
 ) -> str:
+    """Returns the reason of a failure or a skip, masked and shortened."""
     if hasattr(report, "wasxfail"):
         text = f"expected to fail: {report.wasxfail}".removesuffix(": ")
     elif isinstance(report.longrepr, tuple):
@@ -131,14 +141,16 @@ def reason_of(
 
 
 def empty_result(item: pytest.Item, status: Status, reason: str) -> Result:
+    """Returns a result that identifies a test, and has no metrics yet."""
     name = identity.benchmark_name(item)
     params, version = to_jsonable(identity.parameters(item)), identity.usable_settings(item).get("version", 1)
     return Result(to_jsonable(name), status, reason, params, version, identity.fingerprint(item))
 
 
 def _results(item: pytest.Item) -> list[Result]:
-    """The test's own, and one for each configuration of its subject. These fail if the test does."""
-    results, perf = [own := _result(item)], item.stash.get(_FIXTURES, {}).get("perf")
+    """Returns the test's own result, and one for each configuration of its kernel. Those fail if the test does."""
+    own, perf = _result(item), item.stash.get(_FIXTURES, {}).get("perf")
+    results = [own]
     for part in perf._parts if perf else ():
         outcome = part if own.status is Status.OK else own
         changes = {"benchmark": f"{own.benchmark}::{part.benchmark}", "metrics": part.metrics}
@@ -149,6 +161,7 @@ def _results(item: pytest.Item) -> list[Result]:
 
 
 def _result(item: pytest.Item) -> Result:
+    """Returns the test's result so far, from its fixtures, its collectors and its outcome."""
     fixtures = item.stash.get(_FIXTURES, {})
     benchmark = fixtures.get("benchmark")
     perf = fixtures.get("perf") or Perf(benchmark)
@@ -177,7 +190,7 @@ def _result(item: pytest.Item) -> Result:
 
 
 def _benchmark_metrics(benchmark: Any) -> Iterator[Metric]:
-    """Read from the fixture, because pytest-benchmark's own hooks fire only when it saves."""
+    """Yields the fixture's time and its numeric `extra_info`. pytest-benchmark's hooks fire only when it saves."""
     if stats := getattr(benchmark, "stats", None):
         yield Metric.sampled("time", stats.stats.data, "s", Better.LOWER)
     # Nothing says which way these should move, so they are shown but never flagged.
@@ -193,10 +206,8 @@ def _is_finite(number: Any) -> bool:
         return False
 
 
-MAX_LOG_PART = 20_000  # characters, of the traceback and of each stream
-
-
 def _failure_log(report: pytest.TestReport, secrets: Secrets) -> str:
+    """Returns a failed test's traceback and captured output, masked and shortened."""
     parts = [report.longreprtext, *(f"---- {title} ----\n{text}" for title, text in report.sections)]
     return "\n\n".join(_shorten(secrets.mask_log(part.rstrip())) for part in parts if part.strip())
 

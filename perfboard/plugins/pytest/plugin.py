@@ -1,4 +1,9 @@
-"""What pytest loads in every session: the flags, the marker and the fixture. The rest is imported when used."""
+"""Defines what pytest loads in every session: the flags, the markers and the `perf` fixture.
+
+The rest is imported and registered only if a flag asks for it. `outcomes.py` then turns each benchmark into a result,
+`recorder.py` makes a run of the results, `time_limit.py` stops a hung benchmark, and `check.py` runs a check
+afterwards.
+"""
 
 from __future__ import annotations
 
@@ -40,6 +45,7 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    """Registers the markers, and the parts of the plugin that the flags ask for."""
     config.addinivalue_line(
         "markers", "perf(version=1, id=None): a benchmark's version, and a name for it other than its pytest id."
     )
@@ -67,7 +73,10 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def attach_results(config: pytest.Config) -> None:
-    """To the benchmarks' reports. Later releases' runners call this in a side that has this one, so it must stay."""
+    """Makes each benchmark's report carry its result.
+
+    The runners of other releases call this on a side that has this release, so its name and place must not change.
+    """
     from perfboard.plugins.pytest.outcomes import OutcomesPlugin
 
     config.pluginmanager.register(OutcomesPlugin(), "perfboard-outcomes")

@@ -1,4 +1,4 @@
-"""The project that a pytest session belongs to."""
+"""Finds the perfboard project that a pytest session belongs to."""
 
 import itertools
 
@@ -9,7 +9,10 @@ from perfboard.errors import PerfboardError
 
 
 def project_config(config: pytest.Config) -> Config:
-    """Of the project that pytest was started in; failing that, of the one that holds the tests."""
+    """Returns the settings of the project that pytest was started in, or else of the one that holds the tests.
+
+    Raises PerfboardError if the session cannot be recorded as it was started.
+    """
     if not hasattr(config.option, "benchmark_disable"):
         raise PerfboardError("perfboard needs the pytest-benchmark plugin, which is missing or switched off")
     started_in = config.invocation_params.dir.resolve()

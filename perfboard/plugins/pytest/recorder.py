@@ -31,9 +31,17 @@ from perfboard.runner.machine import installed_packages, this_machine
 from perfboard.runner.secrets import Secrets
 from perfboard.runner.sessions.journal import Journal, Progress, parse_result
 
+FINISHED_EXIT_CODES = pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED
+_FILTERS = "keyword", "markexpr", "deselect", "ignore", "ignore_glob"
+# With these options, the selection depends on the last session, or on which part of a split this is.
+_UNREPEATABLE = "lf", "stepwise", "stepwise_skip", "splits", "num_shards", "testmon"
+
 
 class Recorder:
-    """A benchmark is skipped until it starts and failed until it ends, in case the session stops early."""
+    """Gathers the results of a recorded session, and saves its run unless the runner has started the session.
+
+    A benchmark counts as skipped until it starts and as failed until it ends, in case the session stops early.
+    """
 
     def __init__(self, config: pytest.Config) -> None:
         self.pytest_config, self.option = config, config.option
@@ -99,11 +107,13 @@ class Recorder:
             self.record_by_id(report, Status.FAILED)
 
     def record_by_id(self, report: pytest.CollectReport | pytest.TestReport, status: Status) -> None:
+        """Records a report that carries no result, such as that of a module which does not import."""
         secrets = self.secrets | Secrets.in_environment()
         name = secrets.mask_name(identity.id_from_root(report.nodeid, self.pytest_config) or ".")
         self.journal.set(report.nodeid, Result(to_jsonable(name), status, to_jsonable(reason_of(report, secrets))))
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        """Gives the run its scope, saves it, and fails a session that measured nothing or had a failed benchmark."""
         if not self.has_deselected and not self.option.collectonly:
             self.journal.finish(session_scope(session, exitstatus, self.config.root))
         if self.is_driven or self.option.collectonly or exitstatus == pytest.ExitCode.USAGE_ERROR:
@@ -131,6 +141,7 @@ class Recorder:
             session.exitstatus = int(status)
 
     def save(self, run: Run) -> None:
+        """Writes the run file, and adds the run to the store unless the user has asked only for the file."""
         from perfboard.runner.sessions.measure import new_run_file
 
         output = self.option.perfboard_output
@@ -156,12 +167,6 @@ class Recorder:
             terminalreporter.section("perfboard")
             for line in self.summary:
                 terminalreporter.write_line(line)
-
-
-FINISHED_EXIT_CODES = pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED
-_FILTERS = "keyword", "markexpr", "deselect", "ignore", "ignore_glob"
-# What these choose depends on the last session, or on which part of a split this is.
-_UNREPEATABLE = "lf", "stepwise", "stepwise_skip", "splits", "num_shards", "testmon"
 
 
 def session_scope(session: pytest.Session, exitstatus: int, root: Path) -> Scope:

@@ -1,7 +1,4 @@
-"""Steps into the call of a `benchmark` fixture: to await coroutines, to warm up, and to let the collectors run.
-
-pytest-benchmark has no hooks for this, so three private methods of each fixture are wrapped.
-"""
+"""Wraps the call of a `benchmark` fixture, to await coroutines, to warm up, and to let the collectors run."""
 
 from __future__ import annotations
 
@@ -19,10 +16,13 @@ if TYPE_CHECKING:
 
 
 class TimedFunction:
-    """A function that may return a coroutine, which only its first call shows. Calling this gives the final result."""
+    """Wraps a function that may return a coroutine, which only its first call shows. A call gives the final result.
+
+    A set-up or a teardown has the benchmarked function as its `owner`, and shares its event loop.
+    """
 
     def __init__(self, function: Callable[..., Any], owner: TimedFunction | None = None) -> None:
-        self.function, self._owner = function, owner  # a set-up or a teardown shares the loop of what it serves
+        self.function, self._owner = function, owner
         self.is_async: bool | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -31,7 +31,10 @@ class TimedFunction:
         return self.loop.run(result) if self.is_pending(result) else result
 
     def is_pending(self, result: object) -> bool:
-        """Whether a result is to be awaited. Other things that can be, such as an ORM's queries, are values too."""
+        """Returns whether a result is a coroutine or a future, and remembers the answer.
+
+        Other awaitables, such as an ORM's queries, are taken for plain values.
+        """
         asyncio = sys.modules.get("asyncio")
         self.is_async = isinstance(result, Coroutine) or bool(asyncio and isinstance(result, asyncio.Future))
         return self.is_async
@@ -43,17 +46,17 @@ class TimedFunction:
         return self._owner.loop if self._owner else EventLoop()
 
     def bind(self, args: Any, kwargs: Any) -> Callable[[], Any]:
-        """The call with its arguments, and with nothing around it that it does not need."""
+        """Returns the call with its arguments. A function that is known not to be async is left unwrapped."""
         return functools.partial(self.function if self.is_async is False else self, *args, **kwargs)
 
     def call_factory(self, args: Any, kwargs: Any) -> CallFactory:
-        """For a call that needs no set-up."""
+        """Returns a `CallFactory` for a call that needs no set-up."""
         return lambda: contextlib.nullcontext(self.bind(args, kwargs))
 
 
 @contextlib.contextmanager
 def _pedantic_round(target: TimedFunction, options: dict[str, Any]) -> Iterator[Callable[[], Any]]:
-    """One more round of `pedantic`. Its set-up and teardown stay outside what a collector measures."""
+    """Yields the call for one more round of `pedantic`. Its set-up and teardown run outside the block."""
     args, kwargs = (options["setup"] and options["setup"]()) or (options["args"], options["kwargs"] or {})
     try:
         yield target.bind(args, kwargs)
@@ -63,18 +66,18 @@ def _pedantic_round(target: TimedFunction, options: dict[str, Any]) -> Iterator[
 
 
 class TimedCall:
-    """Wraps one fixture. Get it with `of`."""
+    """Replaces the timing methods of one `benchmark` fixture. Get it with `of`."""
 
     def __init__(self, fixture: Any) -> None:
         self.collectors: CollectorRun | None = None
-        self.warms_up = False  # whether a first call goes before the timed ones
+        self.warms_up = False  # whether an untimed call comes before the timed ones
         self._fixture, self._internals = fixture, FixtureInternals(fixture)
         self._time_calibrated, self._time_pedantic = self._internals.timing_methods
         self._internals.timing_methods = self._calibrated, self._pedantic
 
     @classmethod
     def of(cls, fixture: Any) -> TimedCall | None:
-        """None if it is another plugin's fixture of that name."""
+        """Returns the fixture's wrapper, which is made once. Returns None for another plugin's fixture of that name."""
         if not is_benchmark_fixture(fixture):
             return None
         calibrated, _ = FixtureInternals(fixture).timing_methods
@@ -82,7 +85,7 @@ class TimedCall:
         return wrapper if isinstance(wrapper, cls) else cls(fixture)
 
     def _calibrated(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Collectors find the state after exactly one call, however many rounds follow."""
+        """Does the work of `benchmark(...)`. Collectors find the state after one call, however many rounds follow."""
         __tracebackhide__ = True
         collectors = self.collectors
         # Timing in turns makes an untimed first call by itself.
@@ -98,7 +101,7 @@ class TimedCall:
         return _return_value(target, result)
 
     def _pedantic(self, function: Callable[..., Any], /, **options: Any) -> Any:
-        """The test has counted its calls, so collectors come after them all. Untimed, those are made up for first."""
+        """Does the work of `benchmark.pedantic(...)`. The test has counted its calls, so collectors come after them."""
         __tracebackhide__ = True
         with self._timing(function) as target:
             steps = {name: TimedFunction(options[name], target) for name in ("setup", "teardown") if options.get(name)}
@@ -108,13 +111,13 @@ class TimedCall:
             elif self.collectors:
                 rounds, iterations = options["rounds"] + options["warmup_rounds"], options["iterations"]
                 skipped_calls = 0 if self._fixture.enabled else rounds * iterations - (iterations == 1)
-                self.collectors.after_timing(
-                    target.call_factory(options["args"], options["kwargs"] or {}), skipped_calls
-                )
+                make_call = target.call_factory(options["args"], options["kwargs"] or {})
+                self.collectors.after_timing(make_call, skipped_calls)
         return _return_value(target, result)
 
     @contextlib.contextmanager
     def _timing(self, function: Callable[..., Any]) -> Iterator[TimedFunction]:
+        """Yields the wrapped function, and makes the fixture able to time it even if it is async."""
         target = TimedFunction(function)
         try:
             with self._internals.wrap_runners(functools.partial(_async_aware_runner, self._internals.timer)):
@@ -135,7 +138,7 @@ def _return_value(target: TimedFunction, result: Any) -> Any:
 def _async_aware_runner(
     timer: Callable[[], float], make_runner: RunnerFactory, target: TimedFunction, args: Any, kwargs: Any
 ) -> Runner:
-    """A runner that times a plain function as pytest-benchmark does, and a coroutine from inside the running loop."""
+    """Returns a runner that times a plain function as pytest-benchmark does, and a coroutine from inside its loop."""
     function, plain = target.function, make_runner(target.function, args, kwargs)
 
     def in_loop(calls: range, first: Any = None) -> tuple[float, Any]:
@@ -146,7 +149,7 @@ def _async_aware_runner(
                 result = await function(*args, **kwargs)
             return timer() - start, result
 
-        # The usual runner only holds back the garbage collector here, if the test asks for that.
+        # pytest-benchmark's runner is used here only to disable garbage collection, if the test asks for that.
         outcome: tuple[float, Any] = make_runner(lambda: target.loop.run(timed()), (), {})(None)[1]
         return outcome
 

@@ -1,1 +1,1 @@
-"""Finding the one commit behind a change."""
+"""Finds the one commit behind a change; start at `driver.py`."""

@@ -1,4 +1,4 @@
-"""How a bisection tells a good commit from a bad one: by an exact metric, by a failure, or by paired times."""
+"""Defines how a bisection tells a good commit from a bad one: by a failure, an exact metric or paired times."""
 
 import abc
 import dataclasses
@@ -13,12 +13,15 @@ from perfboard.errors import MeasurementError
 from perfboard.results import Result, Status
 from perfboard.results.run import Run
 from perfboard.runner.bisect.probes import Probes
+from perfboard.runner.errors import first_line
 
 MOVED = Verdict.WORSE, Verdict.BETTER, Verdict.CHANGED
 
 
 @dataclasses.dataclass
 class Criterion(abc.ABC):
+    """Judges the commits between the `good` and the `bad` end by one benchmark."""
+
     probes: Probes
     good: str
     bad: str
@@ -28,11 +31,14 @@ class Criterion(abc.ABC):
     def judge(self, sha: str) -> CommitVerdict: ...
 
     def run_at(self, sha: str, artifacts: bool = False) -> Run:
+        """Returns a commit's run: a stored one that can stand in, or else a new one."""
         return self.probes.read(sha, self.probes.measure(self.bad), artifacts)
 
 
 @dataclasses.dataclass
 class FailureCriterion(Criterion):
+    """Marks a commit bad if the benchmark or module that fails at the bad end fails there too."""
+
     def judge(self, sha: str) -> CommitVerdict:
         run = self.run_at(sha)
         last = self.probes.result(self.probes.measure(self.bad), self.benchmark)
@@ -40,7 +46,7 @@ class FailureCriterion(Criterion):
         assert last is not None
         if result is not None and (result.benchmark, result.status) == (last.benchmark, Status.FAILED):
             return CommitVerdict(Mark.BAD, why=result.reason)
-        # A module has no result of its own while it imports.
+        # A module has a result only when it fails to import, so its absence means that it imports.
         imports = self.benchmark.endswith(".py") and result is None and not run.problem
         why = "" if imports else why_unmeasured(run, result)
         return CommitVerdict(Mark.SKIPPED if why else Mark.GOOD, why=why)
@@ -48,7 +54,7 @@ class FailureCriterion(Criterion):
 
 @dataclasses.dataclass
 class ExactCriterion(Criterion):
-    """Bad is any value that has left the good end's in the same direction as the bad end's."""
+    """Marks a commit bad if an exact metric has moved from the good end's value in the same direction as in `ends`."""
 
     ends: MetricRow
 
@@ -68,7 +74,10 @@ class ExactCriterion(Criterion):
 
 @dataclasses.dataclass
 class TimeCriterion(Criterion):
-    """Bad is more than halfway from the good end to the bad one."""
+    """Marks a commit bad if a noisy metric is more than halfway from the good end's value to the bad end's.
+
+    If a comparison with the good end leaves that unclear, the commit is compared with the bad end too.
+    """
 
     ends: MetricRow
 
@@ -81,7 +90,7 @@ class TimeCriterion(Criterion):
             measure = self.between(self.good, sha)
         except MeasurementError as error:
             self.probes.mark_unbuilt(sha, str(error))
-            return CommitVerdict(Mark.SKIPPED, why=str(error).partition("\n")[0].rstrip(":"))
+            return CommitVerdict(Mark.SKIPPED, why=first_line(str(error)))
         if measure is None:
             return CommitVerdict(Mark.SKIPPED, why="the benchmark fails there, or gives no such metric")
         share, ratio = self._share(measure), measure.ratio
@@ -91,14 +100,16 @@ class TimeCriterion(Criterion):
         return CommitVerdict(Mark.BAD if share > 0.5 else Mark.GOOD, measure)
 
     def _share(self, measure: MetricRow) -> float:
-        """Of the whole change. Ratios are the better guide, since the machine's speed cancels out of them."""
+        """Returns the fraction of the whole change that a row shows. It prefers ratios, which cancel the machine's
+        speed.
+        """
         if measure.ratio and self.ends.ratio:
             return math.log(measure.ratio.value) / math.log(self.ends.ratio.value)
         return _difference(measure) / _difference(self.ends)
 
 
 def why_unmeasured(run: Run, result: Result | None) -> str:
-    """Why a run says nothing about a benchmark; empty if it does."""
+    """Returns why a run has no usable result for a benchmark, or "" if `result` is ok."""
     if run.problem or result is None:
         failed = (f"{other.benchmark} failed: {other.reason}" for other in run.with_status(Status.FAILED))
         return run.problem or next(failed, "the benchmark is not there")
@@ -106,7 +117,7 @@ def why_unmeasured(run: Run, result: Result | None) -> str:
 
 
 def exact_measures(probes: Probes, base: Run, head: Run) -> Iterator[MetricRow]:
-    """Of the exact metrics that both runs have."""
+    """Yields a row for each exact metric of the probed benchmarks that both runs have, in the same version."""
     for name in probes.names:
         old, new = probes.result(base, name), probes.result(head, name)
         if not (old and new and old.status is new.status is Status.OK):

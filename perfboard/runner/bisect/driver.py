@@ -1,4 +1,9 @@
-"""Finds the commit at which a benchmark changed, and stores what it measures on the way, which narrows the alert."""
+"""Runs a bisection: a binary search for the commit at which a benchmark changed.
+
+`request.py` turns an alert or a user's arguments into benchmarks to measure. Both ends of the range are measured first,
+which decides whether a failure, an exact metric or a time is followed (`criteria.py`). Each step measures one commit
+through `probes.py`. The runs are stored on the way, and that narrows the alert.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -25,7 +30,7 @@ from perfboard.runner.git.checkout import read_commit
 from perfboard.runner.git.commands import try_git
 from perfboard.runner.task import MeasurementTask
 
-OnStep = Callable[[BisectionStep, int], None]  # with the number of steps that are likely to follow
+OnStep = Callable[[BisectionStep, int], None]  # also gets the number of steps that are likely to follow
 
 NOT_STORED = "These runs were not stored and narrow no alert: they do not match the history's at the two ends."
 UNCONFIRMED = (
@@ -35,6 +40,7 @@ UNCONFIRMED = (
 
 
 def bisect(task: MeasurementTask, request: BisectRequest, on_step: OnStep = lambda step, left: None) -> Bisection:
+    """Runs a bisection to its end, and then removes the files from which it could have been resumed."""
     ends = (history.commit_named(task.config.root, sha) for sha in (request.one, request.other))
     path = history.ancestry_path(task.config.root, *ends)
     probes = probes_for(task.on_machine(request.machine) or task.on_machine() or task, request, path[0], path[-1])
@@ -44,17 +50,20 @@ def bisect(task: MeasurementTask, request: BisectRequest, on_step: OnStep = lamb
 
 
 class _Search:
+    """Holds the state of one bisection. `path` lists the commits from the good end to the bad one."""
+
     def __init__(self, probes: Probes, request: BisectRequest, path: Sequence[str], on_step: OnStep) -> None:
         self.probes, self.request, self.path, self.on_step = probes, request, path, on_step
         self.root, self.good, self.bad = probes.task.config.root, path[0], path[-1]
         self.last = probes.measure(self.bad)
-        # Never from the store: if the machine has changed since, every other commit would differ from that run.
+        # The good end is always measured. If the machine has changed, every commit would differ from a stored run.
         self.first = probes.measure(self.good)
         self.is_storing = probes.uses_store = self._matches_history()
         self.steps: list[BisectionStep] = []
-        self.times: list[MetricRow] = []  # from end to end, if they had to be compared
+        self.times: list[MetricRow] = []  # the paired times of the two ends, if they were needed
 
     def run(self) -> Bisection:
+        """Searches the commits, and returns the result. It prefers commits whose stored runs can be reused."""
         criterion = self._criterion()
         if criterion is None:
             return self._no_change()
@@ -78,7 +87,11 @@ class _Search:
         return self._explain(criterion, self.path[good : bad + 1])
 
     def _criterion(self) -> Criterion | None:
-        """What is for the worse comes first, and then what is cheap and sure."""
+        """Returns the change to follow, or None if the ends do not differ.
+
+        A failure comes first, then a regression, and then any other change. Among equals, an exact metric comes before
+        a time.
+        """
         about = self.probes, self.good, self.bad
         for name in self.probes.names:
             result = self.probes.result(self.last, name)
@@ -94,6 +107,7 @@ class _Search:
         return (ExactCriterion if ends.exact else TimeCriterion)(*about, ends.benchmark, ends) if ends else None
 
     def _asked_for(self, measures: Sequence[MetricRow]) -> list[MetricRow]:
+        """Returns the rows that the request is about, in its order of preference."""
         ranked = sorted(measures, key=lambda measure: self.request.rank(measure.benchmark, measure.metric) or 0)
         return [measure for measure in ranked if self.request.rank(measure.benchmark, measure.metric) is not None]
 
@@ -107,6 +121,7 @@ class _Search:
         ]
 
     def _no_change(self) -> Bisection:
+        """Returns the result for two ends that were not found to differ."""
         if self.times and self.probes.stored(self.good):
             self._save(self.bad, self.good, self.times)
         seen = self._asked_for(self.times) + self._asked_for(list(exact_measures(self.probes, self.first, self.last)))
@@ -116,7 +131,7 @@ class _Search:
             problem = "the two ends could not be told apart in the time allowed; try a larger --budget"
         elif self._timed_names() and not self.times:
             problem = "not one pair of times was finished: try a larger --budget, unless the benchmark fails at times"
-        # If the history shows a change all the same, what else differed between its runs?
+        # If the history shows a change all the same, a package that differs between its runs may be the cause.
         then = [next(iter(self.probes.stored(sha)), None) for sha in (self.good, self.bad)]
         return Bisection(
             change.benchmark if change else self.probes.names[0],
@@ -128,6 +143,7 @@ class _Search:
         )
 
     def _explain(self, criterion: Criterion, path: Sequence[str]) -> Bisection:
+        """Returns the result for a finished search. `path` runs from the last good commit to the first bad one."""
         good, bad, name = path[0], path[-1], criterion.benchmark
         runs = criterion.run_at(good, artifacts=True), criterion.run_at(bad, artifacts=True)
         old, new = (self.probes.result(run, name) for run in runs)
@@ -159,7 +175,10 @@ class _Search:
         )
 
     def _confirm(self, criterion: TimeCriterion, good: str, bad: str) -> tuple[MetricRow | None, str]:
-        """The change, and the problem if there is one. One wrong step leads a search astray for good."""
+        """Times the culprit directly against the last good commit. Returns the change, and a problem or "".
+
+        This is needed since one step that noise has misled sends the whole search astray.
+        """
         self.probes.measure(bad)
         times = self.probes.compare_times(good, bad, self._timed_names())
         change = next((measure for measure in times if is_same_metric(measure, criterion.ends)), None)
@@ -172,7 +191,10 @@ class _Search:
         return change, ""
 
     def _matches_history(self) -> bool:
-        """Values from other packages or other benchmarks, set among the history's, would read as changes."""
+        """Returns whether the new runs of the two ends agree with the stored ones.
+
+        If not, no run is stored: values from other packages or benchmarks would look like changes in the history.
+        """
         for sha, now in (self.good, self.first), (self.bad, self.last):
             stored = self.probes.stored(sha)
             latest = {(m.benchmark, m.metric): m for run in stored[::-1] for m in exact_measures(self.probes, run, now)}
@@ -191,6 +213,7 @@ class _Search:
 
 
 def _suspects(base: Run, head: Run) -> Suspects:
+    """Returns the packages whose versions differ between two runs."""
     shared = sorted(base.packages.keys() & head.packages.keys())
     versions = ((name, (base.packages[name], head.packages[name])) for name in shared)
     return Suspects({name: both for name, both in versions if both[0] != both[1]}, [])

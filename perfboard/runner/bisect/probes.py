@@ -1,10 +1,11 @@
 """Measures a few benchmarks at chosen commits. Each answer is on disk at once, so that a search can be resumed."""
 
+import contextlib
 import dataclasses
 import json
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
@@ -13,15 +14,20 @@ from perfboard.errors import MeasurementError
 from perfboard.results import Result, Status
 from perfboard.results.json import to_jsonable
 from perfboard.results.run import Paired, Run, is_same_toolchain
-from perfboard.results.runfile import from_document, to_document
+from perfboard.results.runfile import RunFileError, from_document, to_document
 from perfboard.runner.project.node_ids import enclosing_id
 from perfboard.runner.resume import environment_key, state_file
 from perfboard.runner.sessions.measure import MeasureOptions
 from perfboard.runner.task import MeasurementTask
 
+T = TypeVar("T")
+
 
 class Probes:
-    """`names` are today's, whatever aliases say that the benchmarks were called before."""
+    """Measures the named benchmarks at any commit, and remembers the answers.
+
+    `names` are the benchmarks' current names. An older commit may know them by an alias.
+    """
 
     def __init__(self, task: MeasurementTask, own_benchmarks: bool, names: Collection[str]) -> None:
         self.task, self.own_benchmarks, self.names = task, own_benchmarks, list(names)
@@ -33,35 +39,33 @@ class Probes:
         self._runs = runs[~runs["dirty"].astype(bool) & (runs["variant"] == task.variant)]
         self._saved = set(self._runs["run"])
         self._measured: dict[str, Run] = {}
-        self._ids: dict[str, dict[str, str]] = {}  # by commit and benchmark
+        self._ids: dict[str, dict[str, str]] = {}  # pytest ids, by commit and benchmark
         self._files: set[Path] = set()
         self.uses_store = True
 
     def result(self, run: Run, name: str) -> Result | None:
-        """The benchmark's; or that of its module, if that did not import."""
+        """Returns a benchmark's result in a run, or that of its module if the module did not import."""
         named = {self._current(result.benchmark): result for result in run.results}
         return named.get(enclosing_id(name, named) or "")
 
     def measure(self, sha: str) -> Run:
-        """A run with a `problem` if the commit cannot be built."""
+        """Returns a new run of the commit. It has a `problem` if the commit cannot be built."""
         if sha not in self._measured:
-            path = self._file("run", sha, sorted(self.names))
-            if (state := _load(path)) is None:
-                node_ids: dict[str, str] = {}
-                try:
-                    run = self.task.measure_at(
-                        sha, self.own_benchmarks, options=MeasureOptions(self._only, node_ids=node_ids)
-                    )
-                except MeasurementError as error:
-                    run = self.task.problem_run(sha, str(error))
-                state = {"run": to_document(run), "ids": node_ids}
-                path.write_text(json.dumps(state))
-            self._measured[sha] = from_document(state["run"], str(path))
-            self._ids[sha] = {self._current(name): nodeid for name, nodeid in state["ids"].items()}
+            run, node_ids = self._cached(("run", sha, sorted(self.names)), lambda: self._measure(sha), _parse_run)
+            self._measured[sha] = run
+            self._ids[sha] = {self._current(name): nodeid for name, nodeid in node_ids.items()}
         return self._measured[sha]
 
+    def _measure(self, sha: str) -> dict[str, Any]:
+        node_ids: dict[str, str] = {}
+        try:
+            run = self.task.measure_at(sha, self.own_benchmarks, options=MeasureOptions(self._only, node_ids=node_ids))
+        except MeasurementError as error:
+            run = self.task.problem_run(sha, str(error))
+        return {"run": to_document(run), "ids": node_ids}
+
     def stored(self, sha: str, artifacts: bool = False) -> list[Run]:
-        """Those from before this search, newest first."""
+        """Returns the commit's runs that were in the store before this search, newest first."""
         return [self.task.store.run(uid, artifacts) for uid in self._runs[self._runs["commit"] == sha]["run"][::-1]]
 
     @property
@@ -69,11 +73,15 @@ class Probes:
         return set(self._runs[self._runs["problem"] == ""]["commit"])
 
     def read(self, sha: str, like: Run, artifacts: bool = False) -> Run:
-        """A stored run if one has what measuring would give, else a new one. `like` was measured just now."""
+        """Returns the `stored_substitute` of a commit that has not been measured, or else a new run."""
         stored = None if sha in self._measured else self.stored_substitute(sha, like, artifacts)
         return stored or self.measure(sha)
 
     def stored_substitute(self, sha: str, like: Run, artifacts: bool = False) -> Run | None:
+        """Returns a stored run that has what measuring the commit would give, or None.
+
+        It must have the same benchmarks, targets and toolchain as `like`, a run that was measured just now.
+        """
         stored = self.stored(sha, artifacts) if self.uses_store else []
         return next((run for run in stored if self._can_substitute(run, like)), None)
 
@@ -87,21 +95,25 @@ class Probes:
         return is_same_toolchain(run.packages, like.packages, run.project)
 
     def compare_times(self, base: str, head: str, names: Collection[str]) -> list[MetricRow]:
-        """The noisy metrics. Raises MeasurementError if a commit cannot be built. Some commit has to be measured."""
-        path = self._file("paired rows", base, head, sorted(names))
-        if (state := _load(path)) is None:
-            anywhere = {name: nodeid for ids in self._ids.values() for name, nodeid in ids.items()}
-            old, new = (anywhere | self._ids.get(sha, {}) for sha in (base, head))
-            tests = [
-                (old[name], new[name]) for name in dict.fromkeys(enclosing_id(name, anywhere) for name in names) if name
-            ]
-            state = to_jsonable(self.task.compare_times(base, head, self.own_benchmarks, tests))
-            path.write_text(json.dumps(state))
-        measures = TypeAdapter(list[MetricRow]).validate_python(state)
-        return [m.with_benchmark(self._current(m.benchmark)) for m in measures]
+        """Compares the noisy metrics at two commits. Raises MeasurementError if one cannot be built.
+
+        `measure` must have been called for some commit before, since that finds the tests' pytest ids.
+        """
+
+        def compare() -> Any:
+            # A commit that was never measured by itself is assumed to have the ids of those that were.
+            known = {name: nodeid for ids in self._ids.values() for name, nodeid in ids.items()}
+            old, new = known | self._ids.get(base, {}), known | self._ids.get(head, {})
+            tests = dict.fromkeys(enclosing_id(name, known) for name in names)
+            ids = [(old[test], new[test]) for test in tests if test]
+            return to_jsonable(self.task.compare_times(base, head, self.own_benchmarks, ids))
+
+        key = "paired rows", base, head, sorted(names)
+        measures = self._cached(key, compare, TypeAdapter(list[MetricRow]).validate_python)
+        return [dataclasses.replace(m, benchmark=self._current(m.benchmark)) for m in measures]
 
     def save(self, sha: str, base: str = "", measures: Collection[MetricRow] = ()) -> None:
-        """Stores what was measured at a commit, if anything was, with what a comparison with `base` found."""
+        """Stores the run that was measured at a commit, if any, with the verdicts of a comparison with `base`."""
         run = self._measured.get(sha)
         if run is not None and run.id not in self._saved:
             paired = tuple(Paired(base, m.benchmark, m.target, m.metric, m.verdict.value) for m in measures)
@@ -115,16 +127,23 @@ class Probes:
         return sha in self._measured and bool(self._measured[sha].problem)
 
     def discard(self) -> None:
+        """Removes the files from which the search could be resumed."""
         for path in self._files:
             path.unlink(missing_ok=True)
 
-    def _file(self, *key: object) -> Path:
-        self._files.add(path := state_file(self.task.config, self._key, *key))
-        return path
+    def _cached(self, key: tuple[object, ...], compute: Callable[[], Any], parse: Callable[[Any], T]) -> T:
+        """Returns the parsed answer that is on disk under `key`. If there is none, it computes and writes one.
+
+        A file that a kill has cut short, or that another release wrote in another form, counts as missing.
+        """
+        path = state_file(self.task.config, self._key, *key)
+        self._files.add(path)
+        with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError, RunFileError):
+            return parse(json.loads(path.read_text()))
+        answer = compute()
+        path.write_text(json.dumps(answer))
+        return parse(answer)
 
 
-def _load(path: Path) -> Any:
-    try:
-        return json.loads(path.read_text())
-    except (FileNotFoundError, ValueError):  # not there, or cut short by a kill
-        return None
+def _parse_run(answer: Any) -> tuple[Run, dict[str, str]]:
+    return from_document(answer["run"], "a bisection's saved run"), dict(answer["ids"])

@@ -1,4 +1,4 @@
-"""What a bisection is asked, by an alert or by a user, and which benchmarks can answer it."""
+"""Describes what a bisection is to look for, and finds the benchmarks that can show it at both ends."""
 
 import dataclasses
 from collections.abc import Collection, Sequence
@@ -20,23 +20,25 @@ from perfboard.runner.task import MeasurementTask
 
 @dataclasses.dataclass(frozen=True)
 class BisectRequest:
+    """Names the two commits, and the benchmarks and metrics, of one bisection."""
+
     one: str  # the two commits, in either order
     other: str
     names: tuple[str, ...]  # benchmarks; or one pattern, if `is_pattern`
-    metrics: tuple[tuple[str | None, str], ...] = ()  # (benchmark or any, metric), the most telling first; else all
+    metrics: tuple[tuple[str | None, str], ...] = ()  # (benchmark or None, metric), best first; empty for all
     variant: str = ""
     is_pattern: bool = False
-    compiler: str = ""  # if the benchmarks were measured with another than perfboard's own
-    machine: str = ""  # as its series describes it, if it is about a time
+    compiler: str = ""  # the one that the benchmarks were measured with, unless that is perfboard's own
+    machine: str = ""  # the label of the hardware to measure on; empty for any
 
     def rank(self, benchmark: str, metric: str) -> int | None:
-        """None if it is not asked about."""
+        """Returns a metric's position in the order of preference, or None if the request is not about it."""
         places = (n for n, asked in enumerate(self.metrics) if asked in ((benchmark, metric), (None, metric)))
         return next(places, None) if self.metrics else 0
 
 
 def request_for_alert(project: Project, alert: Alert) -> BisectRequest:
-    """About its largest exact change if it has one, since that is the cheapest to find."""
+    """Returns the request that narrows an alert. Exact metrics come first, since they are the cheapest to follow."""
     if alert.since is None:
         raise PerfboardError(f"alert {alert.id} is at the first measured commit; give its benchmark and two commits")
     findings = [finding for finding in alert.relevant_findings if finding.kind is not Kind.MISSING]
@@ -54,15 +56,16 @@ def request_for_alert(project: Project, alert: Alert) -> BisectRequest:
         compilers = {s.compiler for s in project.series.values() if s.benchmark in names and s.variant == variant}
     compiler = compilers.pop() if len(compilers) == 1 and compilers != {"perfboard"} else ""
     machine = series[0].machine if series else ""
-    if series and series[0].exact:  # which may have changed on some machines only
+    if series and series[0].exact:  # an exact metric may have changed on some machines only
         machine = next((finding.label for finding in own if finding.series == series[0].id), "")
     return BisectRequest(alert.since, alert.until, tuple(names), metrics, variant, compiler=compiler, machine=machine)
 
 
 def with_suites(task: MeasurementTask, names: Sequence[str]) -> MeasurementTask:
-    """Benchmarks that were run by path are in no configured suite. Their names say where they are, or their runs do.
+    """Returns the task with paths that hold the named benchmarks, which may be in no configured suite.
 
-    Where nothing says so, the whole project is searched, unless the name is that of a built-in suite.
+    The paths come from the names, or else from the built-in suites or the latest run's scope. Failing those, the whole
+    project is searched.
     """
     config = task.config
     if task.paths:
@@ -87,7 +90,10 @@ def _last_searched(task: MeasurementTask, name: str) -> list[Path]:
 
 
 def probes_for(task: MeasurementTask, request: BisectRequest, good: str, bad: str) -> Probes:
-    """With the commits' own benchmarks if both ends have them in the same version, else with the checkout's."""
+    """Returns probes for the requested benchmarks, with both ends measured.
+
+    Each commit runs its own benchmarks if both ends have them in the same version, and otherwise the checkout's.
+    """
     known = [name for name in _stored_names(task) if request.is_pattern and accepts(request.names[0], name)]
     if request.compiler:  # first, so that the user's own flag outranks it
         choosing = f"--perfboard-compiler={request.compiler}"
@@ -117,6 +123,8 @@ def _stored_names(task: MeasurementTask) -> list[str]:
 
 
 def _matching_benchmarks(task: MeasurementTask, pattern: str, good: str, bad: str, own_benchmarks: bool) -> list[str]:
+    """Returns the names of the benchmarks that a user's pattern means."""
+
     def names_in(run: Run) -> list[str]:
         return [task.config.policy.current_name(result.benchmark) for result in run.results]
 
@@ -137,13 +145,16 @@ def _matching_benchmarks(task: MeasurementTask, pattern: str, good: str, bad: st
 
 
 def _best_matches(pattern: str, names: Collection[str]) -> list[str]:
-    """The closest reading that fits any: the whole name, a pattern as in `Perf-Accept`, or a part of a name."""
+    """Returns the names that equal the pattern, else those that match it as a glob, else those that contain it."""
     closer = [pattern] if pattern in names else [name for name in names if accepts(pattern, name)]
     return closer or [name for name in names if pattern and pattern in name]
 
 
 def _why_incomparable(probes: Probes, good: str, bad: str) -> str:
-    """Why the two ends cannot be compared; empty if they can. An end that does not build is past helping."""
+    """Returns why no benchmark can be compared between the ends, or "" if one can.
+
+    Raises MeasurementError if an end does not build, since other benchmarks would not help then.
+    """
     last, reasons = probes.measure(bad), []
     first = last if last.problem else probes.measure(good)
     if first.problem:

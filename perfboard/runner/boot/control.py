@@ -1,4 +1,8 @@
-"""A pytest plugin by which `session` steers its subprocess: it says how far collection is, and asks what to run."""
+"""Defines the pytest plugin through which `sessions/pytest_session.py` controls its subprocess.
+
+The two share a folder. The plugin appends its progress to the file `events`. After collection it waits for the file
+`selection`, which lists the tests to run.
+"""
 
 from __future__ import annotations
 
@@ -15,12 +19,13 @@ from . import pytest_internals
 
 pytest_plugins = [f"{__package__}.session_defaults"]
 
-VARIABLE = "PERFBOARD_CONTROL"  # the environment variable
+VARIABLE = "PERFBOARD_CONTROL"  # names the folder that is shared with the runner
 BROKEN, EVENTS, IGNORED, SELECTION = "broken", "events", "ignored", "selection"  # files in that folder
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
+    """Registers the plugin, and overrides the project's options that would skip benchmarks or run them in parallel."""
     if folder := os.environ.pop(VARIABLE, None):  # a session that a benchmark starts must not see it
         config.pluginmanager.register(ControlPlugin(Path(folder)))
         pytest_internals.set_cache_folder(config, os.path.join(folder, "cache"))
@@ -33,11 +38,13 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
 
 
 class ControlPlugin:
+    """Reports what pytest collects, and runs only the tests that the runner selects."""
+
     def __init__(self, folder: Path) -> None:
         self.folder, self.parent = folder, os.getppid()
         self.broken: dict[str, str] = json.loads((folder / BROKEN).read_text())
         self.ignored = set(map(Path, json.loads((folder / IGNORED).read_text())))
-        self.imported: set[Path] = set()  # the test modules that were collected without trouble
+        self.imported: set[Path] = set()  # the test modules that were collected without an error or a skip
         self.not_imported: set[Path] = set()
         self.deselected: list[str] = []
 
@@ -53,6 +60,7 @@ class ControlPlugin:
 
     @pytest.hookimpl(wrapper=True, specname="pytest_make_collect_report")
     def pytest_report_collecting(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
+        """Tells the runner what is being collected, so that it knows what to blame for a crash or a hang."""
         self.send(collecting=None if isinstance(collector, pytest.Session) else _key(collector))
         report = yield
         self.send(collecting=None)
@@ -64,13 +72,16 @@ class ControlPlugin:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> pytest.CollectReport | None:
-        """What brought an earlier session down now fails, as a module that does not import would."""
+        """Fails a module or folder that crashed an earlier session, as if it did not import."""
         reason = self.broken.get(_key(collector))
         return pytest.CollectReport(collector.nodeid, "failed", reason, []) if reason else None
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        """After the recorder has listed every benchmark, so that it can still vouch for the whole suite."""
+        """Reports the collected tests, and waits for the selection.
+
+        It runs after the recorder has listed every benchmark, so that the run's scope still covers the whole suite.
+        """
         others = self.imported - self.not_imported - {item.path for item in session.items}
         others -= {Path(nodeid.partition("::")[0]) for nodeid in self.deselected}
         collected = {item.nodeid: _absolute_id(item) for item in session.items}

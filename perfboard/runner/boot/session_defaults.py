@@ -1,4 +1,4 @@
-"""A pytest plugin for every session that perfboard starts: it fixes the order of tests, and spares needless work."""
+"""Defines a pytest plugin for every session that perfboard starts. It fixes the order of tests, and saves some time."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import pytest
 
 
 def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
-    """Dash's plugin imports all of Dash, although it does nothing without `dash[testing]`. `-p dash` still loads it."""
+    """Blocks Dash's plugin, which imports all of Dash and does nothing without `dash[testing]`. `-p dash` loads it."""
     if not pluginmanager.has_plugin("dash") and importlib.util.find_spec("dash_testing_stub") is None:
         pluginmanager.set_blocked("dash")
 
@@ -30,7 +30,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_collection_modifyitems() -> Generator[None, Any, Any]:
-    """Any other shuffle comes out the same each time too. What a benchmark finds may depend on those before it."""
+    """Seeds any other plugin's shuffle too, since a benchmark's result may depend on the ones before it."""
     state = random.getstate()
     random.seed(0)
     try:
@@ -41,6 +41,9 @@ def pytest_collection_modifyitems() -> Generator[None, Any, Any]:
 
 @pytest.hookimpl(trylast=True)
 def pytest_sessionfinish() -> None:
-    """pytest now collects garbage several times over, and each time would walk every object of a library like torch."""
+    """Freezes all objects.
+
+    pytest is about to collect garbage several times, and would walk all of torch's each time.
+    """
     gc.freeze()
     atexit.register(gc.unfreeze)

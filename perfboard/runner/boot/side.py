@@ -1,4 +1,7 @@
-"""The pytest plugin that every side loads first."""
+"""Defines the pytest plugin that every side loads first.
+
+It keeps subprocesses on the side, keeps pytest from writing reports, and loads the two plugins that recording needs.
+"""
 
 from __future__ import annotations
 
@@ -13,12 +16,14 @@ import pytest
 
 from . import pytest_internals, startup
 
+_SIDE_VARIABLES = "PERFBOARD_SIDE", "PERFBOARD_USAGE", "PERFBOARD_ABSENT", "PYTHONPATH"
+
 if not startup.IS_INSTALLED:
     raise pytest.UsageError(f"{sys.executable} ignores PYTHONPATH, so it cannot be kept from the other side's code")
 
 
 def _with_side_variables(start: Any) -> Any:
-    """A process that a benchmark starts with an environment of its own must still import this side's code."""
+    """Wraps `Popen.__init__`, so that a process that gets an environment of its own still imports this side's code."""
     variables = {name: value for name, value in os.environ.items() if name in _SIDE_VARIABLES}
 
     @functools.wraps(start)
@@ -36,19 +41,18 @@ def _with_side_variables(start: Any) -> Any:
     return start_on_this_side
 
 
-_SIDE_VARIABLES = "PERFBOARD_SIDE", "PERFBOARD_USAGE", "PERFBOARD_ABSENT", "PYTHONPATH"
 subprocess.Popen.__init__ = _with_side_variables(subprocess.Popen.__init__)  # type: ignore[method-assign]
 
 
 def pytest_load_initial_conftests() -> None:
-    """The project's own code starts here."""
+    """Marks the end of pytest's start-up in the usage log. The project's own code runs from here on."""
     if startup.USAGE:
         startup.USAGE.is_starting = False
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
-    """The files that the project's addopts ask for are for its own test runs."""
+    """Switches off the reports that the project's `addopts` ask for, which are meant for its own test runs."""
     pytest_internals.set_cache_folder(config, os.path.join(startup.PLAN["scratch"], "pytest-cache"))
     for name in "xmlpath", "benchmark_json", "benchmark_histogram", "benchmark_compare", "htmlpath", "report_log":
         if getattr(config.option, name, None):
@@ -58,7 +62,10 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
 
 
 def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
-    """Loads these under the names of their entry points, which a Python that has them only on loan lacks."""
+    """Loads pytest-benchmark and perfboard under the names of their entry points.
+
+    A Python that imports them from the runner's environment does not see those entry points.
+    """
     for name, module in ("benchmark", "pytest_benchmark.plugin"), ("perfboard", "perfboard.plugins.pytest.plugin"):
         if not pluginmanager.has_plugin(name) and not pluginmanager.is_blocked(name):
             __import__(module)

@@ -1,4 +1,7 @@
-"""A pytest plugin for a job that has lost a worker: the news of a benchmark's start gets out before it can do harm."""
+"""Defines a pytest plugin that pauses before the first benchmarks, for a cluster's job that has lost a worker.
+
+The pause lets the message that a benchmark has started reach the client, before that benchmark can kill the worker.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ import time
 import pytest
 
 PAUSE = 1.0  # seconds
-_FIRST = 10  # benchmarks. Those that were heard to finish are not run again, so the culprit comes early
+_FIRST = 10  # benchmarks get a pause. Finished ones are not run again, so the culprit is among the first
 _started = itertools.count()
 
 

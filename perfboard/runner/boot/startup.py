@@ -1,7 +1,7 @@
-"""Starts every Python process of a side: keeps it from importing the other side's code, and logs what it uses.
+"""Keeps each Python process of a side from importing the checkout's code, and logs what the process uses.
 
-The modules of this folder are copied to the side's PYTHONPATH. They run under the side's Python and its perfboard,
-which may be older, so they need only the standard library and pytest.
+The project is usually installed from the user's checkout, so a plain import on the base would find the head's code.
+`SideFinder` redirects such imports to the side's own files. The side's sitecustomize.py calls `install`.
 """
 
 from __future__ import annotations
@@ -17,6 +17,13 @@ from typing import Any, SupportsIndex
 
 from . import pytest_internals
 
+# The side's description, from `sides.side`:
+#   checkout      the top of the user's repository
+#   tree          the top of this side's files; it equals `checkout` for a head that runs in place
+#   scratch       a folder that the side may write to
+#   installed_in  a folder whose installed packages outrank the sources of the same name, or empty
+#   copies        for each package that is also installed as a copy, the side's folder to import it from instead
+#   fallbacks     for each package that recording needs, the runner's folder to import it from if it is missing
 PLAN: dict[str, Any] = json.loads(os.environ.get("PERFBOARD_SIDE", "{}"))
 USAGE: UsageLog | None = None
 IS_INSTALLED = False
@@ -31,26 +38,31 @@ def _is_under(path: str, folder: str) -> bool:
 
 
 def _is_source(path: str, top: str) -> bool:
-    """Under `top`, and no part of a Python that is kept there."""
-    if not _is_under(path, top) or any(
-        _is_under(path, prefix) and _is_under(prefix, top) for prefix in _PYTHON_PREFIXES
-    ):
+    """Returns whether a path lies under `top`, and belongs to no Python installation that is kept there."""
+    if not _is_under(path, top):
+        return False
+    if any(_is_under(path, prefix) and _is_under(prefix, top) for prefix in _PYTHON_PREFIXES):
         return False
     return {"site-packages", "dist-packages"}.isdisjoint(path[len(top) :].split(os.sep))
 
 
 def _is_in_checkout(path: str) -> bool:
+    """Returns whether a path is a source file of the user's checkout, and not one of this side's."""
     own = PLAN["tree"], PLAN["scratch"]  # these may lie inside the checkout
     return _is_source(path, PLAN["checkout"]) and not any(_is_under(path, folder) for folder in own)
 
 
 def _on_this_side(path: str) -> str:
+    """Translates a path in the user's checkout to this side. Any other path is returned as it is."""
     real = os.path.realpath(path)
     return str(PLAN["tree"]) + real[len(PLAN["checkout"]) :] if _is_in_checkout(real) else path
 
 
 def _search_folder(folder: str) -> str:
-    """One that this side lacks may hold links to the sources, as a strict editable install does."""
+    """Translates a folder of the import path to this side, if the side has that folder.
+
+    One that the side lacks is kept, since it may hold links to the sources, as in a strict editable install.
+    """
     return _on_this_side(folder) if os.path.exists(_on_this_side(folder)) else folder
 
 
@@ -59,22 +71,25 @@ def _is_for_tests(name: str) -> bool:
 
 
 def _real_origin(spec: ModuleSpec) -> str:
-    """Its file, if it has one."""
+    """Returns the real path of a module's file, or "" if it has none."""
     return os.path.realpath(spec.origin) if spec.has_location and spec.origin else ""
 
 
 def _bytecode_path(path: str) -> str:
-    """Bytecode of the project's sources goes to the side's own folder: the user's checkout stays as it is."""
+    """Moves a path for bytecode from the user's checkout, which must not change, to the side's scratch folder."""
     if PLAN["tree"] == PLAN["checkout"] and _is_source(path, PLAN["tree"]):
         return os.path.join(PLAN["scratch"], "bytecode") + path[len(PLAN["tree"]) :]
     return path
 
 
 class UsageLog:
-    """Appends to a file what this process uses, for `usage.Usage`. Timed processes have none, since it slows them."""
+    """Appends the files, modules and commands that this process uses to a log, which `sides/usage.py` reads.
+
+    It uses an audit hook, which slows the process, so the processes of paired timing have no log.
+    """
 
     def __init__(self, path: str) -> None:
-        # Until pytest has loaded itself and its plugins, which no benchmark has asked for.
+        # This is true until pytest has loaded itself and its plugins. No benchmark has asked for those imports.
         self.is_starting = getattr(sys, "orig_argv", [])[1:3] == ["-m", "pytest"]
         self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
         self._identity = os.fstat(self._descriptor)
@@ -85,7 +100,8 @@ class UsageLog:
     def log(self, kind: str, name: str) -> None:
         if (kind, name) not in self._seen:
             self._seen.add((kind, name))
-            if self._stat(self._descriptor)[1:3] == self._identity[1:3]:  # a daemon closes it, and reuses the number
+            # A daemon may close the descriptor and reuse its number, so the inode and the device are compared.
+            if self._stat(self._descriptor)[1:3] == self._identity[1:3]:
                 self._write(self._descriptor, f"{self._encode([kind, name])}\n".encode())
 
     def log_file(self, path: Any, kind: str = "files") -> None:
@@ -123,7 +139,7 @@ class UsageLog:
 
 
 class SideFinder:
-    """Asks the other finders, and corrects an answer that leads to the user's checkout or an installed copy."""
+    """Asks the other import finders, and corrects an answer that leads to the user's checkout or an installed copy."""
 
     def __init__(self) -> None:
         self._in_progress: set[tuple[int, str]] = set()
@@ -131,7 +147,7 @@ class SideFinder:
         self._shadowed_sources: dict[str, str] = {}
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
-        if (lookup := (_thread.get_ident(), name)) in self._in_progress:  # another finder asks the others too
+        if (lookup := (_thread.get_ident(), name)) in self._in_progress:  # a finder that delegates has come back here
             return None
         spec = self._find(lookup, path, target)
         if USAGE:
@@ -155,14 +171,19 @@ class SideFinder:
         return self._correct(name, path, spec)
 
     def _correct(self, name: str, path: Sequence[str] | None, spec: ModuleSpec | None) -> ModuleSpec | None:
+        """Returns the spec to import in place of the one that the other finders gave.
+
+        `path` is None at the top level.
+        """
         if spec is None:
             fallback = PLAN["fallbacks"].get(name)
             return PathFinder.find_spec(name, [fallback]) if fallback else None
         is_namespace = not spec.has_location and spec.submodule_search_locations is not None
-        if is_namespace and any(_search_folder(folder) != folder for folder in spec.submodule_search_locations or ()):
-            spec.submodule_search_locations = [
-                _search_folder(folder) for folder in spec.submodule_search_locations or ()
-            ]
+        if is_namespace:
+            folders = list(spec.submodule_search_locations or ())
+            on_side = list(map(_search_folder, folders))
+            if on_side != folders:
+                spec.submodule_search_locations = on_side
         if path is not None and not _is_in_checkout(spec.origin or ""):
             return spec
         origin = _real_origin(spec)
@@ -185,14 +206,14 @@ class SideFinder:
         return spec
 
     def _find_installed(self, name: str, origin: str) -> ModuleSpec | None:
-        """A built package, which the unbuilt sources in the current folder would hide."""
+        """Returns the spec of a built package that the unbuilt sources at `origin` would hide, if there is one."""
         if not PLAN["installed_in"] or not _is_source(origin, PLAN["tree"]) or _is_for_tests(name):
             return None
         spec = PathFinder.find_spec(name, [p for p in sys.path if not _is_source(os.path.realpath(p), PLAN["tree"])])
         return spec if spec and _real_origin(spec) and _is_under(_real_origin(spec), PLAN["installed_in"]) else None
 
     def _find_on_side(self, name: str, folder: str, stem: str = "") -> ModuleSpec | None:
-        """From this side's `folder`; or, if the layout has changed since, from where such packages usually are."""
+        """Finds a module in this side's `folder` or, in case the layout has changed, in the top folder or `src`."""
         usual = [] if "." in name else [PLAN["tree"], os.path.join(PLAN["tree"], "src")]
         spec = PathFinder.find_spec(stem or name, [folder, *usual])
         if spec and spec.origin:
@@ -203,7 +224,10 @@ class SideFinder:
 
 
 class MetaPath(list[Any]):
-    """Ours stays first. pytest's would go before it, and load the packages that are plugins."""
+    """Stands in for `sys.meta_path`, and keeps `SideFinder` first.
+
+    pytest inserts its own finder at the front, where it would import any package that is also a pytest plugin.
+    """
 
     def insert(self, index: SupportsIndex, finder: Any) -> None:
         super().insert(int(index) or 1, finder)
@@ -236,7 +260,7 @@ def _redirect_bytecode() -> None:
 
 
 def _run_shadowed_sitecustomize() -> None:
-    """The sitecustomize that this one hides, if there is one. It may be that of a side around this one."""
+    """Runs the sitecustomize module that the side's own hides, if there is one. It skips those of enclosing sides."""
     for folder in sys.path:
         if not os.path.exists(os.path.join(folder, "perfboard_side.py")):
             spec = PathFinder.find_spec("sitecustomize", [folder])

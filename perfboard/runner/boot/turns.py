@@ -1,7 +1,7 @@
-"""A pytest plugin that times in turns of a millisecond, which alternate with those of the other side's process.
+"""Defines the pytest plugin that times benchmarks in turns of a millisecond, which alternate with the other side's.
 
-A machine's speed changes from one hundredth of a second to the next, so only neighbouring samples compare well.
-`check.pair` steers it by lines on standard input. Without its orders, each benchmark is timed for just one turn.
+It replaces pytest-benchmark's timing loop, and each turn gives one sample. `sessions/interleaving.py` hands out the
+turns, and describes the protocol. Without the variable PERFBOARD_TURNS, each benchmark is timed for a single turn.
 """
 
 from __future__ import annotations
@@ -28,12 +28,17 @@ from .benchmark_internals import FixtureInternals, Runner, RunnerFactory
 pytest_plugins = [f"{__package__}.session_defaults"]
 
 TURN = 1e-3  # seconds
-LEAST_SAMPLE = 5e-5  # beside this, reading the clock costs nothing
-# freezegun replaces the clock in every module that holds it under a name, but does not look inside this.
+LEAST_SAMPLE = 5e-5  # seconds. Beside a sample this long, reading the clock costs next to nothing
+# freezegun replaces every module-level name of the clock, but does not look inside a partial.
 perf_counter = functools.partial(time.perf_counter)
 
 
 class TurnsPlugin:
+    """Runs the planned benchmarks in order, and waits for the runner before each benchmark and each turn.
+
+    It takes over the standard input and output for its messages. `at` is the slot of the current benchmark.
+    """
+
     def __init__(self, plan: dict[str, Any]) -> None:
         self.address, self.end = re.compile(plan["address"]), len(plan["ids"])
         self.slots = {self.address.sub("", nodeid): slot for slot, nodeid in enumerate(plan["ids"])}
@@ -48,7 +53,7 @@ class TurnsPlugin:
         self.shuffle_heap()
 
     def shuffle_heap(self) -> None:
-        """Where data lands moves times by some percent. That must differ by process, not by side."""
+        """Allocates random padding. Where data lands moves times by some percent, which must not favour one side."""
         generator = random.Random()
         self.padding += [bytes(generator.randrange(512)) for _ in range(generator.randrange(256))]
         self.padding.append(bytes(generator.randrange(512, 8192)))
@@ -57,20 +62,22 @@ class TurnsPlugin:
         print(f"\nperfboard {json.dumps(message)}", file=self.messages, flush=True)
 
     def wait(self) -> bool:
-        """Lets the other side go on. Returns whether another turn is wanted."""
+        """Pauses until the runner gives this side its next turn. Returns whether another sample is wanted."""
         self.send(at=self.at, core=self.core())
         command, core = (self.commands.readline() or "quit -1").split()
         if command == "quit":
             _redirect_to_null(self.commands.fileno())  # no other command will come, so a later wait must not block
             pytest.exit("perfboard needs no more")
         if sys.platform == "linux" and int(core) not in (-1, self.core()):
-            with contextlib.suppress(OSError):  # Cores differ too. Only moved, not pinned: new threads would be too.
+            # Cores differ in speed, so this moves to the other side's. Staying pinned would pin new threads too.
+            with contextlib.suppress(OSError):
                 allowed = os.sched_getaffinity(0)
                 os.sched_setaffinity(0, allowed & {int(core)})
                 os.sched_setaffinity(0, allowed)
         return command == "more"
 
     def slot(self, item: pytest.Item) -> int:
+        """Returns a test's position in the plan, or -1 if it is not to run."""
         return self.slots.get(self.address.sub("", f"{item.path}::{item.nodeid.partition('::')[2]}"), -1)
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
@@ -97,7 +104,7 @@ class TurnsPlugin:
         benchmark_internals.discard_results(session.config)  # or a project's --benchmark-autosave would keep them
         self.at = self.end
         with contextlib.suppress(pytest.exit.Exception):
-            self.wait()  # ending a process is work, too
+            self.wait()  # exiting takes CPU time too, so it waits until the other side is done
 
 
 def _redirect_to_null(descriptor: int) -> None:
@@ -105,7 +112,7 @@ def _redirect_to_null(descriptor: int) -> None:
         os.dup2(nothing.fileno(), descriptor)
 
 
-# Made on import, since pytest captures the standard streams next.
+# The plugin is made on import, since pytest captures the standard streams right afterwards.
 _TURNS = None
 if "PERFBOARD_TURNS" in os.environ:
     _TURNS = TurnsPlugin(json.loads(Path(os.environ.pop("PERFBOARD_TURNS")).read_text()))
@@ -113,6 +120,7 @@ if "PERFBOARD_TURNS" in os.environ:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
+    """Registers the plugin, and overrides the project's options that would record, skip or parallelise benchmarks."""
     if _TURNS:
         from perfboard.plugins.pytest.plugin import attach_results  # the side's own, of any release
 
@@ -126,8 +134,8 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
 
 
 def _calibrated_in_turns(fixture: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Stands in for pytest-benchmark's own rounds, with the same timer and garbage collection."""
-    result = function(*args, **kwargs)  # which may compile
+    """Replaces the rounds of `benchmark(...)` by turns, with the same timer and garbage collection."""
+    result = function(*args, **kwargs)  # not timed, since a first call may compile
     if not fixture.enabled:
         return result
     internals = FixtureInternals(fixture)
@@ -160,11 +168,15 @@ def _untraced() -> Iterator[None]:
 
 
 def _run_turn(runner: Callable[[range], float], loops: int, least: float) -> tuple[int, list[float]]:
+    """Takes samples for one turn, each of `loops` calls. Returns the number of loops, and each sample's time per call.
+
+    The number of loops doubles until a sample takes `least` seconds.
+    """
     samples, began = list[float](), perf_counter()
     while True:
         start = perf_counter()
         duration, end = runner(range(loops)), perf_counter()
-        if end - start < least or (duration <= 0 and end - start < 0.05):  # the second for a coarse timer
+        if end - start < least or (duration <= 0 and end - start < 0.05):  # a coarse timer may not have ticked
             loops *= 2
             continue
         samples.append(duration / loops)
@@ -173,7 +185,7 @@ def _run_turn(runner: Callable[[range], float], loops: int, least: float) -> tup
 
 
 def _pedantic_in_turns(fixture: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The rounds are those that the test asks for."""
+    """Runs the rounds that `benchmark.pedantic(...)` asks for, and pauses between them whenever a turn is used up."""
 
     def wait() -> float:
         if _TURNS:

@@ -1,4 +1,4 @@
-"""A pytest plugin that switches timing off, whichever flags came with it."""
+"""Defines a pytest plugin that switches timing off, whatever the other flags say."""
 
 from __future__ import annotations
 
@@ -11,5 +11,5 @@ import pytest
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
     config.option.benchmark_disable, config.option.benchmark_enable = True, False
-    config.option.benchmark_only = False  # which pytest-benchmark refuses beside that
+    config.option.benchmark_only = False  # pytest-benchmark refuses this flag when timing is off
     return (yield)

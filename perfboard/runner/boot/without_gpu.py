@@ -1,4 +1,7 @@
-"""A pytest plugin for a cluster's worker that declares no GPU. Any that its machine has is another worker's."""
+"""Defines a pytest plugin that hides the GPUs and skips GPU benchmarks, for a cluster's worker that declares no GPU.
+
+Any GPU of its machine belongs to another worker.
+"""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""The pull-request check, and the paired timing that nightlies and bisection share with it."""
+"""Runs the pull-request check; start at `driver.py`. Nightlies and bisections share its `paired_timing.py`."""

@@ -1,4 +1,9 @@
-"""Measures the base of a check: with its own code, and with each choice of the head's files that has to be tried."""
+"""Runs the base of a check as often as is needed to be sure that no regression is hidden.
+
+The first run has the head's benchmarks and the base's code. Each further run takes another set of files from the head,
+or has other packages. A benchmark's *baseline* comes from the first run that may give one, and the head must be no
+worse than the later runs either.
+"""
 
 import dataclasses
 import functools
@@ -21,17 +26,17 @@ from perfboard.runner.sides.overlay import OverlayFiles
 from perfboard.runner.sides.side import Side
 from perfboard.runner.sides.usage import SideUsage
 
-_NAMED = 3  # files in a note
+_NAMED = 3  # how many files a note names
 
 
 @dataclass
 class BaseRun:
-    """The base, measured with one choice of the head's files."""
+    """Holds one run of the base, and says which benchmarks are compared with it."""
 
     side_run: SideRun
-    note: str  # how it differs from the first reading, in words
+    note: str  # tells the user how it differs from the first run
     baseline_for: set[Subject]  # the benchmarks whose baseline it gives
-    extra_for: set[Subject]  # those that have one from an earlier reading, and must be no worse than this one either
+    extra_for: set[Subject]  # those that have a baseline from an earlier run, and must be no worse than this one too
 
     @property
     def results(self) -> dict[Subject, Result]:
@@ -41,7 +46,11 @@ class BaseRun:
 
 
 class BaseRuns:
-    """The readings of the base. `first` has the head's definitions, and `listed` names the base's own benchmarks."""
+    """Makes and holds all the runs of a check's base.
+
+    `first` is the run with the head's benchmarks. `listed` lists the base's own benchmarks, or is None if they are the
+    same. `head` is given a skipped result for each of those that it skips as a whole module or deselects.
+    """
 
     def __init__(self, runner: SideRunner, inventory: Inventory, first: SideRun, listed: SideRun | None, head: SideRun):
         self._runner, self._inventory, self._head, self.first = runner, inventory, head, first
@@ -52,12 +61,15 @@ class BaseRuns:
             if subject not in head.results and self._listed.id_of(own) in head.deselected:
                 head.results[subject] = Result(own.benchmark, Status.SKIPPED, "it is deselected", own.params)
         self._skipped_by_base: set[Subject] = set()  # the benchmarks that the base has, and skips itself
-        self._resized: set[Subject] = set()  # those whose own version would do another amount of work
-        self.results = dict(first.results)  # of each benchmark, the first that is ok, if any is
+        self._resized: set[Subject] = set()  # those whose version at the base does another amount of work
+        self.results = dict(first.results)  # each benchmark's first result that is ok, if it has one
         self.runs = [BaseRun(first, "", set(filter(first.is_ok, head.results)), set())]
 
     def own(self) -> Results:
-        """The base's own benchmarks. A test that gives several results is listed as one until it has run."""
+        """Returns the benchmarks that the base has itself, except those that only its own version skips.
+
+        A test that gives several results is listed as one benchmark, so its results take its place here.
+        """
         listed = self._listed.results
         if self._listed is not self.first:
             tests = {s: enclosing_id(r.benchmark, self._listed.ids) for s, r in self.results.items()}
@@ -71,7 +83,11 @@ class BaseRuns:
         return functools.reduce(operator.or_, (base_run.side_run.usage for base_run in self.runs))
 
     def run_with_helpers(self, helpers: PossibleHelpers) -> None:
-        """Takes the readings that the changed files call for, after the first."""
+        """Makes the runs that the changed files call for.
+
+        These are for benchmarks that failed at the base, for new benchmarks that need new files, and for each set of
+        possible helpers.
+        """
         self._run_own_versions()
         first, measured, own = self.first.side, set(filter(self._head.is_ok, self._head.results)), self.own()
         # Any of these files may be the code under test, so they give a baseline only where the base's own cannot.
@@ -79,16 +95,18 @@ class BaseRuns:
         new = set() if self._listed.start_error else new | self._resized
         is_first_ever = not own and not self._listed.start_error
         additions = helpers.additions(with_packages=is_first_ever)
-        if not measured - self.runs[0].baseline_for:  # nothing can have failed for want of them
+        if not measured - self.runs[0].baseline_for:  # all ran at the base, so none needs a file that the base lacks
             additions = frozenset()
         choices = [additions, *(files | additions for files in helpers.file_sets())]
         for files in filter(None, dict.fromkeys(choices)):
+            # A base that has become the head cannot show a regression. It can still give new benchmarks a baseline,
+            # unless the files may be the code under test.
             is_the_head = helpers.equals_head(files)
-            has_its_code = is_the_head and not all(map(self._inventory.is_for_tests, files - additions))
-            lacking = set() if has_its_code else {subject for subject in new if not self._has_baseline(subject)}
+            has_heads_code = is_the_head and not all(map(self._inventory.is_for_tests, files - additions))
+            lacking = set() if has_heads_code else {subject for subject in new if not self._has_baseline(subject)}
             if lacking or not is_the_head:
-                side, also = _with_overlay(first, first.overlay_files.plus(files)), set() if is_the_head else measured
-                self._run(side, f"with the head's {_list_files(files)}", lacking, also)
+                side = _with_overlay(first, first.overlay_files.plus(files))
+                self._run(side, f"with the head's {_list_files(files)}", lacking, () if is_the_head else measured)
         if helpers.files and any(base_run.extra_for for base_run in self.runs):
             self.notes.append(
                 f"The base was read with its own {_list_files(helpers.files)} and with the head's, "
@@ -96,13 +114,13 @@ class BaseRuns:
             )
 
     def run_in_environment(self, side: Side, note: str) -> None:
-        """Takes a reading that differs from the first in its environment, and that the head must pass too."""
+        """Adds a run with the first run's files and the environment of `side`. The head must be no worse than it."""
         self._run(_with_overlay(side, self.first.side.overlay_files), note, (), self._head.results)
 
     def lost_metrics(self) -> list[BenchmarkEvent]:
-        """The edited benchmarks that no longer record a metric that gates in the base's own version.
+        """Returns an event for each edited benchmark that has stopped recording a metric which could fail the check.
 
-        The head's version runs on both sides, so only running the base's can show that.
+        The head's version runs on both sides, so this takes a run of the base's own version.
         """
         head, own, policy = self._head.results, self.own(), self._runner.config.policy
         edited = {
@@ -121,9 +139,9 @@ class BaseRuns:
     def worst(
         self, exact: Sequence[Mapping[Subject, list[MetricRow]]], timed: Sequence[Mapping[Subject, list[MetricRow]]]
     ) -> tuple[list[MetricRow], Results]:
-        """Each metric's measure from the reading that gives its baseline, or from a later one in which it is worse.
+        """Returns each metric's worst row over all the runs, and the base's results that go with those rows.
 
-        Also returns the base's results that go with those.
+        `exact` and `timed` hold the rows for each run. A later run's row replaces the baseline's only if it is worse.
         """
         chosen: dict[Subject, list[MetricRow]] = {}
         results = dict(self.results)
@@ -144,10 +162,10 @@ class BaseRuns:
         return any(subject in base_run.baseline_for for base_run in self.runs)
 
     def _run_own_versions(self) -> None:
-        """Where the head's version of a benchmark gives nothing here, as after a change of API, the base's own is run.
+        """Runs the base's own version of each benchmark whose new version fails there, as after a change of API.
 
-        First only its module is put back, and then everything. That also shows whether the base measures a benchmark
-        that the head skips.
+        First only the benchmark's module is put back, and then all the files. This also shows whether the base measures
+        a benchmark that the head skips.
         """
         first, head, own = self.first.side, self._head.results, self.own()
         ids = {subject: nodeid for subject, result in own.items() if (nodeid := self._listed.id_of(result))}
@@ -178,13 +196,16 @@ class BaseRuns:
         return self._inventory.repository_paths(base_run.side_run.modules)
 
     def _is_resized(self, subject: Subject, side: Side, own: Result) -> bool:
-        """Whether the side's own version may do another amount of work than the head's, which does not say so."""
+        """Returns whether the base's version of a benchmark may do another amount of work under the same version
+        number.
+
+        The two cannot be compared then, so the base's result is set to a failure that says so.
+        """
         new = self._head.results[subject]
         old_id, new_id = self._listed.id_of(own), self._head.id_of(new)
-        is_edited = old_id and new_id and new.status is Status.OK and new.version == own.version
-        if is_edited and benchmark_edits.is_resized(
-            side.activate().path_of(old_id or "", self._runner.config), new_id or ""
-        ):
+        if not (old_id and new_id and new.status is Status.OK and new.version == own.version):
+            return subject in self._resized
+        if benchmark_edits.is_resized(side.activate().path_of(old_id, self._runner.config), new_id):
             self._resized.add(subject)
             reason = "its own version has other numbers, and the head's fails there; raise its version"
             self.results[subject] = Result(subject[0], Status.FAILED, reason)
@@ -198,10 +219,11 @@ class BaseRuns:
         others: Collection[Subject],
         only: Collection[str] | None = None,
     ) -> BaseRun:
-        """Takes a reading: as the baseline of `lacking`, and as a further one for those of `others` that have one."""
+        """Runs the base as the baseline for `lacking`, and as an extra run for the `others` that have one."""
         found = self._runner.run(side, only)
         also = {subject for subject in others if found.is_ok(subject) and self._has_baseline(subject)}
-        self.runs.append(base_run := BaseRun(found, note, set(filter(found.is_ok, lacking)), also))
+        base_run = BaseRun(found, note, set(filter(found.is_ok, lacking)), also)
+        self.runs.append(base_run)
         self.results |= {subject: found.results[subject] for subject in base_run.baseline_for}
         return base_run
 

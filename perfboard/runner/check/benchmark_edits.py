@@ -1,4 +1,4 @@
-"""Recognises what a pull request has done to a benchmark's own source: moved it, or changed the size of its work."""
+"""Works out what a pull request has done to the benchmarks: moved them, resized their work, or edited their helpers."""
 
 import ast
 import re
@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from perfboard.config import load_config
 from perfboard.runner.check.side_runs import SideRun
 from perfboard.runner.project import file_roles
+from perfboard.runner.project.node_ids import file_of, function_of
 from perfboard.runner.project.pytest_settings import module_patterns
 from perfboard.runner.sides.inventory import Inventory
 from perfboard.runner.sides.overlay import OverlayFiles
@@ -16,11 +17,12 @@ from perfboard.runner.sides.usage import syntax_nodes
 
 
 def moved_benchmarks(base: SideRun, head: SideRun) -> dict[str, str]:
-    """The new name of each benchmark that is now in another module, by its old one. Both surveys are listings."""
-    removed, added = (
-        [result.benchmark for subject, result in one.results.items() if subject not in other.results]
-        for one, other in ((base, head), (head, base))
-    )
+    """Returns the new name of each benchmark that is now in another module, by its old name.
+
+    It pairs a removed benchmark with an added one if no others share their test's name.
+    """
+    removed = [result.benchmark for subject, result in base.results.items() if subject not in head.results]
+    added = [result.benchmark for subject, result in head.results.items() if subject not in base.results]
     found: dict[str, str] = {}
     # Where several modules have a test of one name, the module's own name may still tell them apart.
     for key in (lambda name: name.partition("::")[2]), _without_folders:
@@ -36,14 +38,19 @@ def _without_folders(name: str) -> str:
 
 
 def is_resized(old_id: str, new_id: str) -> bool:
-    """Whether a number has left a test, which then may do more or less work. The ids have absolute paths."""
+    """Returns whether a number is gone from a test's source, so that it may now do more or less work.
+
+    The two pytest ids have absolute paths.
+    """
     return bool(Counter(_numbers(old_id)) - Counter(_numbers(new_id)))
 
 
 def _numbers(nodeid: str) -> Iterator[float]:
-    """Those in a test function and in the constants that it names, except in what it expects."""
-    file, _, inside = nodeid.partition("::")
-    nodes, name = syntax_nodes(Path(file)), inside.partition("[")[0].rpartition("::")[2]
+    """Yields the numbers in a test function and in the module constants that it names.
+
+    It leaves out expected values: the arguments of `perf.expect`, and all of an assertion but its first call.
+    """
+    nodes, name = syntax_nodes(Path(file_of(nodeid))), function_of(nodeid)
     constants = {
         target.id: node.value
         for node in nodes
@@ -66,9 +73,14 @@ def _numbers(nodeid: str) -> Iterator[float]:
 
 
 class PossibleHelpers:
-    """Sorts the files that differ at `commit` and do not define benchmarks.
+    """Finds the changed files that could be either a benchmark's helper or the code under test.
 
-    `modules` hold the head's benchmarks, and `used` is what either side's benchmarks were seen to import or read.
+    Nothing says for certain which a file like benchmarks/util.py is. If it is code and the base gets the head's
+    version, a regression in it is hidden. If it is a helper and the base keeps its own, a smaller workload at the head
+    hides a regression elsewhere. So the base is run both ways.
+
+    `definitions` are the files that the base takes anyway, `modules` hold the head's benchmarks, and `used` is what
+    either side's benchmarks imported or read.
     """
 
     def __init__(
@@ -94,14 +106,14 @@ class PossibleHelpers:
         }
 
     def additions(self, with_packages: bool) -> frozenset[str]:
-        """The files that the benchmarks use and the base lacks; those in the project's packages only if asked for."""
+        """Returns the files that the benchmarks use and the base lacks. `with_packages` includes the project's code."""
         return frozenset(file for file in self._added if with_packages or not self._is_product(file))
 
     def file_sets(self) -> list[frozenset[str]]:
-        """The sets of files that the base takes from the head, in the readings after the one with none.
+        """Returns the sets of files that the base takes from the head in its further runs, smallest first.
 
-        One file may be a helper that shrinks the work while another is code that got worse, which neither all nor none
-        would show. So the likeliest helpers also go over by themselves.
+        One file may be a helper that shrinks the work while another is code that got worse, and neither taking all nor
+        taking none would show that. So the likeliest helpers are also taken by themselves.
         """
         is_for_tests = self._inventory.is_for_tests
         likeliest = {
@@ -111,7 +123,7 @@ class PossibleHelpers:
         return [frozenset(files) for files in choices if files]
 
     def equals_head(self, files: Collection[str]) -> bool:
-        """Whether the base with these files is the head in all that matters, so that comparing them shows nothing."""
+        """Returns whether the base with these files equals the head in all that matters, and so can show no change."""
         return self._is_all_that_differs and self.files.issubset(files)
 
     def _is_possible_helper(self, file: str) -> bool:
@@ -120,7 +132,7 @@ class PossibleHelpers:
             return False
         if is_python and file in self._modules:
             return True
-        if self._is_test_module(file):  # pytest imports each of those, whether or not a benchmark does
+        if self._is_test_module(file):  # pytest imports every test module, so its being used shows nothing
             return self._is_named(file)
         if self._is_product(file):
             return False
@@ -132,6 +144,7 @@ class PossibleHelpers:
         return is_near and not file_roles.is_docs_or_tooling(file) and not file_roles.dependency_format(file)
 
     def _may_matter(self, file: str) -> bool:
+        """Returns whether a changed file that is no helper could affect what the benchmarks measure."""
         if self._is_test_module(file):
             return False
         is_unseen = not file.endswith(".py") or bool(self._inventory.config.setup)  # a build installs its own copy
@@ -139,20 +152,21 @@ class PossibleHelpers:
         return is_read or bool(file_roles.dependency_format(file))
 
     def _is_product(self, file: str) -> bool:
+        """Returns whether a file is part of the project's own packages, and not of their tests."""
         return file_roles.is_in_package(self._inventory.top, file) and not self._inventory.is_for_tests(file)
 
     def _is_test_module(self, file: str) -> bool:
         return self._inventory.is_for_tests(file) and any(map(PurePosixPath(file).match, self._patterns))
 
     def _is_named(self, file: str, or_its_folder: bool = False) -> bool:
-        """Whether the benchmarks' own code has the name of the module or the file."""
+        """Returns whether the benchmarks' imports or strings hold the name of the file."""
         path = PurePosixPath(file)
         names = path.name.removesuffix(".py"), path.parent.name if or_its_folder else ""
         return any(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self._text) for name in names if name)
 
 
 def _references(top: Path, file: str) -> Iterator[str]:
-    """The parts of a file that can lead to another: a module's imports and strings, or the commands of a project."""
+    """Yields the parts of a file that can lead to another: a module's imports and strings, or a project's commands."""
     if file_roles.has_pytest_tables(file):
         yield from (command.run for command in load_config((top / file).parent).commands)
     nodes = syntax_nodes(top / file)

@@ -1,4 +1,22 @@
-"""The pull-request check: measures the head and its merge base, and sets them against each other."""
+"""Runs the pull-request check, which compares the user's checkout (the *head*) with its merge base (the *base*).
+
+The steps are:
+
+1. Find the merge base, and make the settings at least as strict as the base's (`merge_base.py`).
+2. Prepare both sides. The base gets the head's benchmarks, so that both do the same work (`preparation.py`).
+3. Run each side once (`side_runs.py`). That gives the exact metrics, one time for each benchmark, and a log of the
+   files and packages used. If the log shows that a side needs an ignored file or its own version of a package, it
+   gets that, and this step is repeated.
+4. Run the base again wherever one run is not enough (`base_runs.py`): with its own version of a benchmark that fails
+   there, with and without changed files that may be helpers, and without the packages that the head adds.
+5. Compare the exact metrics with each run of the base, and measure again any that got worse (`exact_metrics.py`).
+6. Time the benchmarks in pairs of processes, until each is decided or the budget is spent (`times.py`).
+7. Keep each metric's worst result over the base's runs. `analysis.check` then applies the acceptances, and lists the
+   benchmarks that were added, removed or not compared.
+
+If the base cannot be built, stored exact metrics of it or of an ancestor stand in. They can fail the check, but never
+pass it.
+"""
 
 import contextlib
 import dataclasses
@@ -25,12 +43,14 @@ from perfboard.runner.sessions.journal import Progress
 def run_check(
     config: Config, request: CheckRequest, on_progress: Callable[[Progress], None] = lambda progress: None
 ) -> CheckResult:
+    """Runs a check. A failure to measure becomes the result's `problem`, while wrong input raises PerfboardError."""
     began, commit = time.monotonic(), merge_base(config.root, request.ref)
     with sigterm_as_interrupt(), contextlib.ExitStack() as stack:
         try:
             sides = CheckSides(no_looser_than(config, commit), request, commit, stack, on_progress)
             check = _CheckRun(sides, request, commit, on_progress).run()
-        except MeasurementError as error:  # reported like any outcome, or the last push's comment would stand
+        except MeasurementError as error:
+            # This is reported like any other result, or the comment on the previous push would stay in place.
             base, here = read_commit(config.root, commit), read_checkout(config.root)
             both = ComparisonSide(base), ComparisonSide(here.commit, dirty=here.dirty)
             check = CheckResult(Comparison(config.project, *both, problem=str(error)), "not compared")
@@ -38,7 +58,7 @@ def run_check(
 
 
 class _CheckRun:
-    """The second half of a check: compares what the surveys found, times pairs, and concludes."""
+    """Compares the runs of the two sides, and builds the check's result. `commit` is the base's."""
 
     def __init__(
         self, sides: CheckSides, request: CheckRequest, commit: str, on_progress: Callable[[Progress], None]
@@ -59,6 +79,7 @@ class _CheckRun:
         return self._compare_with(base)
 
     def _compare_with(self, base: BaseRuns) -> CheckResult:
+        """Compares the head's exact metrics and times with every run of the base."""
         sides, head = self.sides, self.sides.head()
         assert head.run is not None
         exact = ExactComparer((sides.base_runner, sides.head_runner), head, self.accepted)
@@ -80,7 +101,10 @@ class _CheckRun:
         return self._conclude(check, own, results)
 
     def _compare_with_stored(self, error: BuildError) -> CheckResult:
-        """Stored exact metrics may show a regression, but cannot show that there is none: their inputs are unknown."""
+        """Compares the head with stored exact metrics, after the base has failed to build.
+
+        These can show a regression. They cannot show that there is none, since nothing says which inputs that run had.
+        """
         config, head = self.sides.config, self.sides.head()
         past = read_checkout(config.root, config.branch, self.commit)
         assert head.run is not None
@@ -101,14 +125,16 @@ class _CheckRun:
     def _new_check(self, baseline: str, measures: list[MetricRow]) -> CheckResult:
         config, checkout = self.sides.config, self.sides.head_side.checkout
         assert checkout is not None
-        base, places = (
-            read_commit(config.root, self.commit),
-            self.sides.head().source_locations(self.sides.inventory.top),
-        )
+        base = read_commit(config.root, self.commit)
+        places = self.sides.head().source_locations(self.sides.inventory.top)
         both = ComparisonSide(base), ComparisonSide(checkout.commit, dirty=checkout.dirty)
         return CheckResult(Comparison(config.project, *both, measures), baseline, places=places)
 
     def _conclude(self, check: CheckResult, own: Results, base: Results) -> CheckResult:
+        """Adds the verdicts on whole benchmarks.
+
+        `own` are the base's own benchmarks, and `base` is what it measured.
+        """
         head: Results = self.sides.head().results
         if self.request.exact_only:
             has_metrics = any(result.metrics for result in head.values())

@@ -1,4 +1,7 @@
-"""Compares a check's exact metrics, and measures one that got worse again before that fails the check."""
+"""Compares a check's exact metrics, and measures any that got worse again before it may fail the check.
+
+A metric that is declared exact may still vary, for example with the order of the benchmarks.
+"""
 
 import dataclasses
 import statistics
@@ -12,12 +15,12 @@ from perfboard.analysis.series import Series, Subject, Verdict
 from perfboard.runner.check.base_runs import BaseRun
 from perfboard.runner.check.side_runs import SideRun, SideRunner
 
-MAX_VALUES = 5  # on each side. Noise alone puts five all above five others once in 252 times
+MAX_VALUES = 5  # on each side. By chance alone, five values all exceed five others once in 252 times
 
 
 @dataclass
 class _Suspect:
-    """An exact metric that was worse at first, with all its values on each side."""
+    """Holds an exact metric that was worse at first, with all the values that it has had on each side."""
 
     subject: Subject
     series: Series
@@ -46,14 +49,17 @@ class _Suspect:
 
     @property
     def is_suspicious(self) -> bool:
-        """Whether it has been worse every time, or only the head varies and has been much worse."""
-        is_new = len(set(self.bases)) == 1 and any(
-            judging.is_alarming(self.series, self.bases[0], h) for h in self.heads
-        )
-        return self.is_always_worse or is_new
+        """Returns whether it has been worse every time, or only the head varies and has once been much worse."""
+        if self.is_always_worse:
+            return True
+        is_base_constant = len(set(self.bases)) == 1
+        return is_base_constant and any(judging.is_alarming(self.series, self.bases[0], head) for head in self.heads)
 
     def final_row(self) -> MetricRow:
-        """An unstable one still fails if the sides lie further apart than either varies."""
+        """Returns the metric's row.
+
+        An unstable metric is worse only if the sides lie further apart than either varies.
+        """
         if self.is_stable:
             base, head = self.bases[0], self.heads[0]
             return dataclasses.replace(self.measure, base=base, head=head, verdict=self.series.judge(base, head))
@@ -73,13 +79,17 @@ class _Suspect:
 
 
 class ExactComparer:
-    """`runners` are the base's and the head's. What a pattern of `accepted` covers is not measured again."""
+    """Compares the head's exact metrics with those of a run of the base.
+
+    `runners` are the base's and the head's. A benchmark that a pattern in `accepted` covers is not measured again.
+    """
 
     def __init__(self, runners: tuple[SideRunner, SideRunner], head: SideRun, accepted: Mapping[str, str]) -> None:
         self._runners, self._head, self._accepted = runners, head, accepted
         self._policy = runners[1].config.policy
 
     def compare(self, base_run: BaseRun) -> dict[Subject, list[MetricRow]]:
+        """Returns the rows of each benchmark that is compared with this run."""
         found: dict[Subject, list[MetricRow]] = {}
         suspects: list[_Suspect] = []
         for subject, old in base_run.results.items():
@@ -97,10 +107,11 @@ class ExactComparer:
         return found
 
     def _repeat(self, base_run: BaseRun, suspects: list[_Suspect]) -> None:
-        """Measures the suspects alone, which is quickest.
+        """Measures the suspects again, and adds values to those that turn out to vary.
 
-        A value may depend on the benchmarks that ran before it, though. So one that then differs is measured among all
-        those that work on both sides, and its first values count only if no others had run then.
+        The first repeat runs only the suspects, which is quickest. But a value may depend on the benchmarks that ran
+        before it. So one that then differs is measured among all the benchmarks that pass on both sides. Its first
+        values are dropped if the two sides' first runs did not pass the same benchmarks.
         """
         if not suspects:
             return
@@ -114,15 +125,15 @@ class ExactComparer:
             for suspect in suspects:
                 again = suspect.with_values_of(base, head)
                 is_replaced = count == 1 and worked[0] != worked[1] and len(again.bases) == len(again.heads) == 2
-                suspect.bases, suspect.heads = again.bases[is_replaced:], again.heads[is_replaced:]
+                start = 1 if is_replaced else 0
+                suspect.bases, suspect.heads = again.bases[start:], again.heads[start:]
             # Having differed once, it takes more than one agreement to count as stable.
             suspects = [s for s in suspects if (len(s.heads) < 3 if s.is_stable else s.is_suspicious)]
 
     def _run_again(self, base_run: BaseRun, subjects: Collection[Subject]) -> tuple[SideRun, SideRun]:
         base_runner, head_runner = self._runners
-        old, new = (
-            [side.results[subject].benchmark for subject in subjects] for side in (base_run.side_run, self._head)
-        )
+        old = [base_run.side_run.results[subject].benchmark for subject in subjects]
+        new = [self._head.results[subject].benchmark for subject in subjects]
         base, head = head_runner.run_both(
             lambda: base_runner.run(base_run.side_run.side, old), lambda: head_runner.run(self._head.side, new)
         )

@@ -1,4 +1,4 @@
-"""Finds the commit that a pull request is to be compared with, and what its commits accept."""
+"""Reads from git what a check needs: the base commit, its settings, and the regressions that later commits accept."""
 
 import dataclasses
 import itertools
@@ -18,7 +18,10 @@ _DEEPEN = "run `git fetch --unshallow`, or check out with fetch-depth: 0 (GitHub
 
 
 def merge_base(root: Path, ref: str) -> str:
-    """`ref` may be a branch that only origin has, as in most CI jobs."""
+    """Returns the commit to compare HEAD with. `ref` may be a branch that only origin has, as in most CI jobs.
+
+    Raises PerfboardError, with the remedy, if the ref is unknown or the clone is too shallow to be sure.
+    """
     head = resolve(root, "HEAD")
     if head is None:
         raise PerfboardError(f"{root} has no git commit to compare; without git, give --base-run and --head-run")
@@ -33,18 +36,18 @@ def merge_base(root: Path, ref: str) -> str:
     if base is None:
         cause = f"this clone is shallow: {_DEEPEN}" if edge else "check the name"
         raise PerfboardError(f"HEAD and {ref} have no commit in common; {cause}")
-    # The target has moved on since `ref` was named, and what came meanwhile is not the pull request's doing.
+    # A forge's trial merge may be with a newer tip than `ref`. The commits in between are not the pull request's.
     is_pinned = re.search(r"[~^]", ref) or resolve(root, f"refs/tags/{ref}")
     if merged_into and not is_pinned and try_git(root, "merge-base", "--is-ancestor", base, merged_into) is not None:
         return merged_into
     unshared = rev_list(root, head, target, f"^{base}") if edge else []
-    if base not in (head, target) and not edge.isdisjoint(unshared):  # a later one may lie beyond the edge
+    if base not in (head, target) and not edge.isdisjoint(unshared):  # a later merge base may be cut off
         raise PerfboardError(f"this clone is too shallow to be sure of the merge base with {ref}; {_DEEPEN}")
     return base
 
 
 def accepted_since(root: Path, base: str, head: str = "HEAD") -> dict[str, str]:
-    """The patterns of the `Perf-Accept` trailers after `base`, each with where it stands."""
+    """Returns the patterns of the `Perf-Accept` trailers after `base`, each with a text that names its commit."""
     found: dict[str, str] = {}
     log = try_git(root, "log", "-z", "--no-show-signature", "--format=%H %B", f"{base}..{head}", "--") or ""
     for entry in log.split("\0"):
@@ -54,7 +57,10 @@ def accepted_since(root: Path, base: str, head: str = "HEAD") -> dict[str, str]:
 
 
 def accepted_between(root: Path, base: Run, head: Run) -> dict[str, str]:
-    """Likewise, of two runs. They name the trailers of first parents themselves, for a job without the repository."""
+    """Returns what `accepted_since` does, for the commits of two runs.
+
+    The runs hold the trailers of their first parents, so this also works in a job that lacks the repository.
+    """
     if not (base.commit and head.commit):
         return {}
     line, shared = [head.commit, *head.ancestors], {commit.sha for commit in (base.commit, *base.ancestors)}
@@ -68,7 +74,7 @@ def _source(pattern: str, sha: str) -> str:
 
 
 def _merged_into(root: Path) -> str | None:
-    """The target's tip, if HEAD is the merge that a forge makes to try a pull request."""
+    """Returns the target branch's tip if HEAD is the trial merge that GitHub or GitLab makes for a pull request."""
     parents = (try_git(root, "rev-parse", "HEAD^@") or "").split()
     subject = try_git(root, "log", "-1", "--no-show-signature", "--format=%s", "HEAD", "--") or ""
     is_githubs = re.fullmatch(r"Merge [0-9a-f]{40,} into [0-9a-f]{40,}", subject)
@@ -77,7 +83,7 @@ def _merged_into(root: Path) -> str | None:
 
 
 def _fetch_advice(ref: str, is_shallow: bool) -> str:
-    """What to do about a ref that is not here."""
+    """Returns advice for a ref that this clone lacks."""
     branch = ref.removeprefix("origin/")
     if re.search(r"[~^]|^[0-9a-f]{7,}$", ref) or not ref:
         return f"this clone is shallow: {_DEEPEN}" if is_shallow else "check the name"
@@ -87,7 +93,7 @@ def _fetch_advice(ref: str, is_shallow: bool) -> str:
 
 
 def settings_at(config: Config, commit: str) -> Config:
-    """The project's settings at a commit. They are the defaults if it has none, or none that can be read."""
+    """Returns the project's settings at a commit, or the defaults if it has none that can be read."""
     try:
         return parse_config(config.root, run_isolated(config.root, "cat-file", "blob", f"{commit}:./{SETTINGS_FILE}"))
     except (GitError, PerfboardError):
@@ -95,9 +101,9 @@ def settings_at(config: Config, commit: str) -> Config:
 
 
 def no_looser_than(config: Config, commit: str | None) -> Config:
-    """The head's settings, made at least as strict as those at `commit`, if the repository has that.
+    """Returns the head's settings, made at least as strict as those at `commit`, if the repository has that commit.
 
-    A budget that was given by a flag stays.
+    This keeps a pull request from being judged by settings that it has loosened itself. A budget from a flag is kept.
     """
     if commit is None or resolve(config.root, commit) is None:
         return config

@@ -1,4 +1,8 @@
-"""Compares the times of two sides, in as many pairs of fresh processes as it takes."""
+"""Compares the times of two sides, in as many *pairs* as the statistics ask for.
+
+A pair is one fresh pytest process on each side, with a new hash seed. `sessions/interleaving.py` runs the two in turns,
+and `analysis.check.trials` decides which tests need another pair.
+"""
 
 import os
 import random
@@ -15,7 +19,7 @@ from perfboard.runner.sessions.interleaving import BenchmarkSlot, SideCommand, r
 from perfboard.runner.sessions.journal import Progress
 from perfboard.runner.sides.side import Side
 
-# A test has hung once it takes this many times what it took before, and this many seconds more.
+# A test counts as hung once it takes HUNG_FACTOR times as long as in its first run, plus HUNG_MARGIN seconds.
 HUNG_FACTOR, HUNG_MARGIN = 10, 30.0
 
 _BASE, _HEAD = 0, 1
@@ -24,14 +28,14 @@ _PairResults = dict[int, tuple[list[Result], list[Result]]]  # by test: the base
 
 @dataclass(frozen=True)
 class TimedTest:
-    """A test on the base and on the head. It has an id on each, which an alias can make differ."""
+    """Names a test on the base and on the head. Its two pytest ids differ if the test has moved."""
 
     sides: tuple[Side, Side]
     ids: tuple[str, str]
 
 
 class PairedTiming:
-    """Measures the pairs that `trials` asks for."""
+    """Measures the pairs that `trials` asks for. Tests are known by their index in `tests`."""
 
     def __init__(
         self,
@@ -45,18 +49,20 @@ class PairedTiming:
         self._config, self._tests, self._trials = config, tests, trials
         self._paths, self._arguments, self._on_progress = paths, pytest_arguments, on_progress
         self._pairs = 0
-        # Those that cannot be alive twice, as when a fixture takes a fixed port, get one process after the other.
+        # These tests cannot run on both sides at once, as when a fixture takes a fixed port.
         self._sequential = set() if config.concurrent else set(range(len(tests)))
 
     def compare(self) -> list[MetricRow]:
+        """Measures pairs until every test is decided or the budget is spent, and returns the rows."""
         with sigterm_as_interrupt():
             return self._trials.run(self.measure_pair, self._config.budget)
 
     def measure_pair(self, head_first: Mapping[int, bool], deadline: float) -> Pairs:
+        """Times the tests in `head_first` once more. That also says for each whether the head takes the first turn."""
         self._pairs += 1
         self._on_progress(Progress(len(self._tests) - len(head_first), len(self._tests), f"timing pair {self._pairs}"))
         seed, found, waiting = random.randrange(1, 2**32), _PairResults(), list(head_first)
-        while waiting:  # each reading of the base has processes of its own
+        while waiting:  # each overlay of the base needs processes of its own
             tests = [test for test in waiting if self._tests[test].sides == self._tests[waiting[0]].sides]
             found |= self._interleaved([t for t in tests if t not in self._sequential], head_first, seed, deadline)
             found |= self._in_succession([t for t in tests if t in self._sequential], head_first, seed, deadline)
@@ -66,7 +72,7 @@ class PairedTiming:
     def _interleaved(
         self, tests: Sequence[int], head_first: Mapping[int, bool], seed: int, deadline: float
     ) -> _PairResults:
-        """A test that fails here is run apart from now on."""
+        """Times tests with both sides' processes alive. A test that fails here is timed in succession from then on."""
         if not tests:
             return {}
         slots = [BenchmarkSlot(head_first[test], self._limit(test)) for test in tests]
@@ -81,6 +87,7 @@ class PairedTiming:
     def _in_succession(
         self, tests: Sequence[int], head_first: Mapping[int, bool], seed: int, deadline: float
     ) -> _PairResults:
+        """Times tests in one side's process, and then in the other's."""
         if not tests:
             return {}
         alone, slots = {}, [BenchmarkSlot(0, self._limit(test)) for test in tests]
@@ -91,7 +98,11 @@ class PairedTiming:
         return {test: sides for test, sides in found.items() if all(sides) or _has_failed(sides)}
 
     def _limit(self, test: int) -> float:
-        """A session's fixtures are set up in whichever test comes first, so the slowest first session counts."""
+        """Returns the seconds after which a test counts as hung, or 0 for no limit.
+
+        Session fixtures are set up in whichever test comes first, so each test is allowed the slowest one's time as
+        well.
+        """
         both_sides, costs = 2 * self._config.timeout, self._trials.first_costs
         if not costs:
             return both_sides
@@ -105,7 +116,7 @@ class PairedTiming:
     def _command(self, which: int, tests: Sequence[int]) -> SideCommand:
         side = self._tests[tests[0]].sides[which].activate()
         ids = [side.path_of(self._tests[test].ids[which], self._config) for test in tests]
-        # The same paths as in the first session give the same root folder, and so the same names.
+        # With the paths of the first run, pytest picks the same rootdir, and so gives the tests the same ids.
         paths = [side.path_of(path, self._config) for path in self._paths] or ids
         files = dict.fromkeys(map(file_of, paths))
         return SideCommand(side, ids, [*map(side.pytest_argument, filter(os.path.exists, files)), *self._arguments])

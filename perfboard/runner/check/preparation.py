@@ -1,4 +1,7 @@
-"""The first half of a check: prepares both sides, and surveys them until each has all that its commit calls for."""
+"""Prepares the two sides of a check, and runs them until each has the files and packages that its commit needs.
+
+These are steps 2 to 4 of the flow in `driver.py`.
+"""
 
 import contextlib
 import dataclasses
@@ -29,21 +32,22 @@ from perfboard.runner.sides.side import Side
 
 @dataclass(frozen=True)
 class CheckRequest:
-    """What the user asks of a check."""
+    """Holds the arguments of one check."""
 
-    ref: str
+    ref: str  # the branch or commit whose merge base with HEAD is the base
     paths: Sequence[str] = ()
     pytest_arguments: Sequence[str] = ()
-    accept: Sequence[str] = ()
+    accept: Sequence[str] = ()  # patterns of the benchmarks whose regressions are accepted
     exact_only: bool = False
-    own_benchmarks: bool = False  # the base runs its own, not the head's
-    base_python: str | None = None
+    own_benchmarks: bool = False  # whether the base runs its own benchmarks instead of the head's
+    base_python: str | None = None  # a Python that has the base installed
     variant: str = ""
-    failed: Mapping[str, Result] = field(default_factory=dict)  # in the caller's session, by pytest id; not run again
+    # The benchmarks that have failed in the caller's own pytest session, by pytest id. They are not run again.
+    failed: Mapping[str, Result] = field(default_factory=dict)
 
 
 class CheckSides:
-    """The sides live until `stack` is closed. `commit` is the base's."""
+    """Prepares and runs the head and the base. `commit` is the base's, and the sides exist until `stack` is closed."""
 
     def __init__(
         self,
@@ -68,14 +72,15 @@ class CheckSides:
 
     @property
     def config(self) -> Config:
-        """The check's settings, with an alias for each benchmark that has turned out to be moved."""
+        """Returns the check's settings, with an alias for each benchmark that has turned out to be moved."""
         return self.head_runner.config
 
     def head(self) -> SideRun:
+        """Returns the head's run, and makes it first if `base` has not."""
         return self._head or self._run_head()
 
     def base(self) -> BaseRuns:
-        """Takes all the readings of the base, and surveys the head beside the first. Raises BuildError."""
+        """Prepares the base and makes all its runs. The head runs beside the first. Raises BuildError."""
         request, inventory = self._request, self.inventory
         self._on_progress(Progress(0, 1, "preparing the base"))
         side = self._with_collectors(self._prepare_base())
@@ -83,14 +88,15 @@ class CheckSides:
             dependencies = ignored = None
             listed, first = self._run_both(side, self._own_paths(side))
         else:
-            trees = [inventory.tree_of(one.root) for one in (side, self.head_side)[: 1 + bool(self.config.setup)]]
+            outside_checkout = [side, self.head_side] if self.config.setup else [side]
+            trees = [inventory.tree_of(one.root) for one in outside_checkout]
             ignored = self._stack.enter_context(contextlib.closing(IgnoredInputs(inventory, self._commit, trees)))
             dependencies = DependencyResolver(inventory, self._commit, side, self.head_side)
             listed, first = self._run_until_provisioned(dependencies, ignored)
         head, known = self.head(), [result.benchmark for result in request.failed.values()]
-        if recovered := self.head_runner.retry_failures(head, known) + self.base_runner.retry_failures(
-            first, head.failed()
-        ):
+        recovered = self.head_runner.retry_failures(head, known)
+        recovered += self.base_runner.retry_failures(first, head.failed())
+        if recovered:
             advice = "consider `concurrent = false`"
             self.notes.append(f"{recovered[0]} failed beside the other side, but not alone; {advice}.")
         base = BaseRuns(self.base_runner, inventory, first, listed, head)
@@ -104,10 +110,10 @@ class CheckSides:
         return base
 
     def _prepare_base(self) -> Side:
-        """A base is built by its own `setup`, unless that fails or a flag has given one."""
+        """Returns the base as a side. It is built by its own `setup` command, unless that fails or a flag gives one."""
         config, python = self.config, self._request.base_python
         own = settings_at(config, self._commit).setup
-        if own and own != config.setup == load_config(config.root).setup != "":
+        if own and config.setup and own != config.setup and config.setup == load_config(config.root).setup:
             with contextlib.suppress(BuildError):
                 inventory = Inventory(dataclasses.replace(config, setup=own), self.base_runner.paths)
                 return self._stack.enter_context(sides.commit_side(inventory, self._commit, python))
@@ -116,7 +122,10 @@ class CheckSides:
     def _run_until_provisioned(
         self, dependencies: DependencyResolver, ignored: IgnoredInputs
     ) -> tuple[SideRun | None, SideRun]:
-        """Only a survey shows which packages and ignored files are used, and so which ones a side must be given."""
+        """Repeats `_run_both` until neither side needs another package or ignored file.
+
+        Only a run shows what is used.
+        """
         own_paths = self._own_paths(dependencies.base.side)
         while True:
             self.head_side = dependencies.head.side_with_packages()
@@ -126,27 +135,31 @@ class CheckSides:
                 return listed, first
 
     def _run_both(self, side: Side, own_paths: Sequence[str]) -> tuple[SideRun | None, SideRun]:
-        """Surveys both sides. Returns the base's own benchmarks, if they may be others, and its first reading."""
+        """Runs both sides once. Returns the list of the base's own benchmarks, and the base's run.
+
+        The list is None if no change could have made those benchmarks differ from the head's.
+        """
         listed, only = None, None
         if self.is_by_id or any(map(self._needs_collection, self.inventory.changed(self._commit))):
             listed, heads = self._collect_both(side, own_paths)
             only = [result.benchmark for result in heads.results.values()] if self.is_by_id else None
             if not self._request.own_benchmarks:
-                overlay_files = self.inventory.definition_files(
-                    self._commit, self.inventory.repository_paths(heads.modules)
-                )
-                side = dataclasses.replace(side, overlay_files=overlay_files)
+                modules = self.inventory.repository_paths(heads.modules)
+                side = dataclasses.replace(side, overlay_files=self.inventory.definition_files(self._commit, modules))
         first, _ = self.head_runner.run_both(lambda: self.base_runner.run(side, only), self._run_head)
         return listed, first
 
     def _needs_collection(self, file: str) -> bool:
-        """Whether the change may alter which benchmarks there are, or raises the question of what they import."""
+        """Returns whether a changed file may alter which benchmarks there are, or what they import."""
         is_module = file.endswith(".py") and self.inventory.is_for_tests(file)
         is_setting = file_roles.is_pytest_config(file) or file_roles.has_pytest_tables(file)
         return is_module or is_setting or bool(file_roles.dependency_format(file))
 
     def _collect_both(self, side: Side, own_paths: Sequence[str]) -> tuple[SideRun, SideRun]:
-        """Lists each side's own benchmarks. From then on, modules without one at the head are not even imported."""
+        """Lists each side's own benchmarks without running them, and adds aliases for those that have moved.
+
+        Later runs do not even import the test modules that hold no benchmark at the head.
+        """
         base_runner = dataclasses.replace(self.base_runner, paths=own_paths, ignored=())
         head_runner = dataclasses.replace(self.head_runner, ignored=())
         base, head = head_runner.run_both(
@@ -171,7 +184,7 @@ class CheckSides:
         return self._head
 
     def _own_paths(self, side: Side) -> list[str]:
-        """Where the base keeps its benchmarks, as paths in the checkout. The head may have dropped a suite."""
+        """Returns the suites of both sides, as paths in the checkout. The head may have dropped one of the base's."""
         root, paths = self.config.root, list(self.base_runner.paths)
         if not self._request.paths:
             own = dataclasses.replace(settings_at(self.config, self._commit), root=side.root)
@@ -180,7 +193,7 @@ class CheckSides:
         return list(dict.fromkeys(paths))
 
     def _with_collectors(self, side: Side) -> Side:
-        """A collector that the head has dropped from the settings still runs, on both sides."""
+        """Returns the side set to run the base's collectors too, in case the head has dropped one from the settings."""
         collectors = self.config.collectors
         if "PERFBOARD_COLLECTORS" in os.environ or collectors == load_config(self.config.root).collectors:
             return side

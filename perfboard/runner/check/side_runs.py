@@ -1,4 +1,7 @@
-"""A check's first session on a side: it gives the benchmarks, their exact metrics and what they use."""
+"""Runs a check's benchmarks once on one side, which gives their names, their exact metrics and what they use.
+
+Each benchmark is timed only briefly here. `times.py` does the careful timing.
+"""
 
 import dataclasses
 import re
@@ -17,7 +20,7 @@ from perfboard.config import Config
 from perfboard.errors import PerfboardError
 from perfboard.results import Result, Status
 from perfboard.results.run import Run
-from perfboard.runner.project.node_ids import enclosing_id, file_of
+from perfboard.runner.project.node_ids import enclosing_id, file_of, function_of
 from perfboard.runner.sessions.journal import Progress
 from perfboard.runner.sessions.measure import MeasureOptions, measure
 from perfboard.runner.sides import usage
@@ -30,16 +33,18 @@ B = TypeVar("B")
 
 @dataclass
 class SideRun:
-    """What one session, or several that make up for a crash, found on one side."""
+    """Holds what one run of the benchmarks found on one side.
+
+    Results are keyed by subject, after aliases are applied.
+    """
 
     side: Side
     results: dict[Subject, Result] = field(default_factory=dict)
-    ids: dict[str, str] = field(default_factory=dict)  # by benchmark: pytest's, from a path in the user's checkout
-    other_modules: set[str] = field(default_factory=set)  # the test modules without a benchmark, as such paths
-    deselected: set[str] = field(default_factory=set)  # the benchmarks that a filter has left out, as such ids
-    seconds: dict[str, float] = field(
-        default_factory=dict
-    )  # by benchmark, with its fixtures; good to a fraction of one
+    # The paths in the next three are absolute ones in the user's checkout, whichever side this is.
+    ids: dict[str, str] = field(default_factory=dict)  # each benchmark's pytest id, by its name
+    other_modules: set[str] = field(default_factory=set)  # the test modules that hold no benchmark
+    deselected: set[str] = field(default_factory=set)  # the pytest ids of the benchmarks that a filter has left out
+    seconds: dict[str, float] = field(default_factory=dict)  # roughly how long each benchmark took, with its fixtures
     usage: SideUsage = field(default_factory=SideUsage)
     run: Run | None = None
     start_error: str = ""  # why pytest did not start
@@ -58,18 +63,21 @@ class SideRun:
 
     @property
     def modules(self) -> set[str]:
-        """The files that pytest collected benchmarks from."""
+        """Returns the files that pytest collected benchmarks from."""
         return set(map(file_of, self.ids.values()))
 
     def source_locations(self, top: Path) -> dict[str, tuple[str, int]]:
-        """Each benchmark's file in the repository, and its line."""
+        """Returns each benchmark's file, relative to `top`, and the line on which its function starts."""
         places, texts = {}, dict[str, str]()
         for subject, result in self.results.items():
-            file, _, inside = (self.id_of(result) or "").partition("::")
+            nodeid = self.id_of(result) or ""
+            file = file_of(nodeid)
             if Path(file).is_file() and Path(file).is_relative_to(top):
-                text = texts[file] = texts.get(file) or Path(file).read_text(errors="replace")
-                function = re.escape(inside.partition("[")[0].rpartition("::")[2])
-                start = match.start() if (match := re.search(rf"\bdef {function}\(", text)) else 0
+                if file not in texts:
+                    texts[file] = Path(file).read_text(errors="replace")
+                text = texts[file]
+                match = re.search(rf"\bdef {re.escape(function_of(nodeid))}\(", text)
+                start = match.start() if match else 0
                 places[subject[0]] = Path(file).relative_to(top).as_posix(), text.count("\n", 0, start) + 1
         return places
 
@@ -77,7 +85,7 @@ class SideRun:
         return [result.benchmark for result in self.results.values() if result.status is Status.FAILED]
 
     def replace(self, names: Collection[str], later: "SideRun") -> None:
-        """Takes the later results of the benchmarks with these names."""
+        """Replaces the results of the named benchmarks by those of a later run, if that has any."""
         if later.results:
             self.results = {s: r for s, r in self.results.items() if r.benchmark not in names} | later.results
             self.ids |= later.ids
@@ -87,14 +95,14 @@ class SideRun:
 
 @dataclass
 class SideRunner:
-    """Runs such sessions, all with the same arguments."""
+    """Makes a check's runs of one side, all with the same suites and arguments."""
 
     config: Config
     paths: Sequence[str]
     pytest_arguments: Sequence[str]
     is_timing: bool
     ignored: Collection[str] = ()  # test modules that are known to hold no benchmark
-    keeps_start_errors: bool = False  # if pytest does not start, the survey says why, and nothing is raised
+    keeps_start_errors: bool = False  # whether an error goes into `SideRun.start_error` instead of being raised
     stop: threading.Event = field(default_factory=threading.Event)
 
     def run(
@@ -104,14 +112,15 @@ class SideRunner:
         on_progress: Callable[[Progress], None] | None = None,
         earlier: Mapping[str, Result] | None = None,
     ) -> SideRun:
-        """Measures the benchmarks with the names in `only`, else all, except those with `earlier` results."""
+        """Measures the benchmarks that `only` names, or else all. Those with `earlier` results are not run again."""
         return self._session(side, (), MeasureOptions(only, earlier=earlier or {}, on_progress=on_progress))
 
     def collect(self, side: Side) -> SideRun:
-        """Collects the benchmarks, and runs none."""
+        """Lists the benchmarks without running them."""
         return self._session(side, ["--collect-only"], MeasureOptions())
 
     def _session(self, side: Side, arguments: Sequence[str], options: MeasureOptions) -> SideRun:
+        """Calls `measure` with the side's usage logged. `arguments` go to pytest."""
         found, began = SideRun(side), dict[str, tuple[str, float]]()
 
         def on_start(nodeid: str, listed: Result) -> None:
@@ -119,7 +128,8 @@ class SideRunner:
 
         def on_result(nodeid: str, result: Result) -> None:
             if nodeid in began:
-                found.seconds[began[nodeid][0]] = time.monotonic() - began[nodeid][1]
+                benchmark, start = began[nodeid]
+                found.seconds[benchmark] = time.monotonic() - start
 
         options = dataclasses.replace(
             options,
@@ -131,15 +141,12 @@ class SideRunner:
             deselected=found.deselected,
             ignored=[path for path in self.ignored if not _holds_any(path, options.only or ())],
         )
-        # One turn each shows what is timed.
-        arguments = [
-            *self.pytest_arguments,
-            "-p",
-            "perfboard_boot.turns" if self.is_timing else "perfboard_boot.untimed",
-            *arguments,
-        ]
+        # Timing each benchmark for a single turn is enough to show which ones have a time.
+        plugin = "perfboard_boot.turns" if self.is_timing else "perfboard_boot.untimed"
+        arguments = [*self.pytest_arguments, "-p", plugin, *arguments]
         with tempfile.TemporaryDirectory(prefix="perfboard-") as folder:
-            (log := Path(folder, "usage")).touch()
+            log = Path(folder, "usage")
+            log.touch()
             variables = {usage.VARIABLE: str(log)} | ({} if self.is_timing else {"PERFBOARD_VERIFY": "0"})
             try:
                 found.run = measure(self.config, side.with_variables(**variables), self.paths, arguments, options)
@@ -152,9 +159,9 @@ class SideRunner:
         return found
 
     def retry_failures(self, found: SideRun, known: Collection[str] = ()) -> list[str]:
-        """What failed beside the other side's process may have wanted its port or its file. Returns what now works.
+        """Runs the failed benchmarks again with no other side running, and returns the names of those that now pass.
 
-        Failures of the benchmarks in `known` are believed.
+        The two sides may have competed for a port or a file. The benchmarks in `known` are not retried.
         """
         failed = [name for name in found.failed() if name not in known]
         if failed and self.config.concurrent:
@@ -162,7 +169,10 @@ class SideRunner:
         return sorted(set(failed) - set(found.failed()))
 
     def run_both(self, base: Callable[[], A], head: Callable[[], B]) -> tuple[A, B]:
-        """Does the two sides' work at once, if the settings allow it. Times that are taken so are only a first look."""
+        """Calls the two functions at once, if the settings allow that.
+
+        Times from such runs are only a first estimate.
+        """
         if not self.config.concurrent:
             return base(), head()
         with ThreadPoolExecutor(1) as pool:
@@ -176,5 +186,5 @@ class SideRunner:
 
 
 def _holds_any(module: str, names: Collection[str]) -> bool:
-    """Whether a benchmark that is asked for may be in the module. One with an `id` of its own may be in any."""
+    """Returns whether a module may hold one of the named benchmarks. One with an `id` of its own may be in any."""
     return any("::" not in name or module.endswith(file_of(name)) for name in names)

@@ -1,4 +1,4 @@
-"""A check's times: which benchmarks are timed in pairs, in which order, and what is said of those that get none."""
+"""Chooses the benchmarks that a check times in pairs and their order, and reports those that got no pair."""
 
 import dataclasses
 from collections import defaultdict
@@ -15,25 +15,27 @@ from perfboard.runner.check.paired_timing import PairedTiming, TimedTest
 from perfboard.runner.check.side_runs import SideRun, SideRunner
 from perfboard.runner.sessions.journal import Progress
 
-OBVIOUS_RATIO = 10  # from this ratio between the two sides' first sessions on, a verdict stands even without a pair
-LONG_CALL = 0.5  # seconds. The first sessions' times of a shorter call say too little, so it must have a pair
+OBVIOUS_RATIO = 10  # from this ratio between the two sides' first runs on, a verdict stands even without a pair
+LONG_CALL = 0.5  # seconds. A single time of a shorter call says too little, so it must be timed in a pair
 REMEDY = "raise `budget`"
 
 
 @dataclass
 class Times:
-    measures: list[dict[Subject, list[MetricRow]]]  # for each reading
+    """Holds the result of comparing a check's noisy metrics."""
+
+    measures: list[dict[Subject, list[MetricRow]]]  # for each run of the base
     listed: list[BenchmarkEvent] = field(default_factory=list)  # the benchmarks that could not be timed
 
 
 @dataclass
 class _Test:
-    """One pytest item in one reading. A command may give several results."""
+    """Describes one pytest item to be timed against one run of the base. A command may give several results."""
 
-    base_run: int
+    base_run: int  # an index into the base's runs
     timed: TimedTest
-    cost: float
-    singles: dict[Subject, list[MetricRow]] = field(default_factory=dict)  # from the first sessions alone
+    cost: float  # the seconds that it took on both sides together
+    singles: dict[Subject, list[MetricRow]] = field(default_factory=dict)  # from one time on each side
 
     @property
     def name(self) -> str:
@@ -56,7 +58,10 @@ def compare_times(
     head: SideRun,
     on_progress: Callable[[Progress], None],
 ) -> Times:
-    """`runner` is the head's, and `paths` are the suites of both sides."""
+    """Compares the head's noisy metrics with each run of the base, starting with those that look worse.
+
+    `runner` is the head's, and `paths` are the suites of both sides.
+    """
     config, times = runner.config, Times([defaultdict(list) for _ in base_runs])
     tests = sorted(_tests(runner, base_runs, head, times), key=lambda test: not test.looks_worse)
     urgent = {number for number, test in enumerate(tests) if test.looks_worse or not test.is_long}
@@ -86,7 +91,10 @@ def compare_times(
 
 
 def _tests(runner: SideRunner, base_runs: Sequence[BaseRun], head: SideRun, times: Times) -> list[_Test]:
-    """Those that have a noisy metric that gates. The measures of the others go straight to `times`."""
+    """Returns the tests that have a noisy metric which can fail the check.
+
+    The others' rows go straight into `times`.
+    """
     policy, tests = runner.config.policy, dict[tuple[object, ...], _Test]()
     for number, base_run in enumerate(base_runs):
         for subject, old in base_run.results.items():
@@ -108,6 +116,7 @@ def _tests(runner: SideRunner, base_runs: Sequence[BaseRun], head: SideRun, time
 
 
 def _without_a_pair(single: MetricRow) -> MetricRow:
+    """Marks a row that rests on one time from each side as undecided, unless the change is obvious."""
     ratio = single.ratio.value if single.ratio else 1
     if None in (single.base, single.head) or max(ratio, 1 / ratio) >= OBVIOUS_RATIO:
         return single

@@ -1,1 +1,1 @@
-"""Holds the runner's git modules."""
+"""Reads the user's repository with git, and checks other commits out beside it."""

@@ -1,4 +1,4 @@
-"""The commit, the ancestors and the branch that a run is of. Outside a repository, or without git, there are none."""
+"""Reads what a run records about git: its commit, ancestors and branch, and whether the checkout is dirty."""
 
 import dataclasses
 import os
@@ -14,23 +14,32 @@ from perfboard.runner.project import file_roles
 from perfboard.runner.project.pytest_settings import module_patterns
 
 USUAL_BRANCHES = "main", "master"
-# Anywhere in the message, and after a bullet: a squash merge buries each commit's trailers in the body.
+# It matches anywhere in a message, even after a bullet, since a squash merge moves trailers into the body.
 _ACCEPT = re.compile(r"^[ \t*>-]*Perf-Accept:[ \t]*(\S.*?)[ \t\r]*$", re.IGNORECASE | re.MULTILINE)
+
+MAX_UNTRACKED = 200  # with more untracked entries than this, the checkout counts as dirty without a search
+_CODE = "*.py", "*.pyx", "*pyproject.toml", "*pytest.ini"  # the tracked files that are searched for an entry's name
+_OUTPUT = re.compile(r"(^|/)(build|dist|htmlcov|\.coverage[^/]*|\.DS_Store)(/|$)|(\.(log|orig|rej|sw.|prof)|~)$")
 
 
 @dataclass(frozen=True)
 class Checkout:
+    """Holds the fields of a `Run` that come from git. They are empty outside a repository, or without git."""
+
     commit: Commit | None = None
     ancestors: tuple[Commit, ...] = ()
     branch: str | None = None
-    dirty: bool = False  # a tracked file differs from the commit, or an untracked one could take part
+    dirty: bool = False  # a tracked file differs from the commit, or an untracked one could affect the benchmarks
 
     def apply_to(self, run: Run) -> Run:
         return dataclasses.replace(run, **vars(self))
 
 
 def read_checkout(folder: Path, tracked: str | None = None, sha: str | None = None) -> Checkout:
-    """Of the folder as it stands; or as it would with commit `sha` checked out."""
+    """Describes the folder's checkout as it stands, or as it would be with the commit `sha` checked out.
+
+    `tracked` is the branch that a detached commit is looked for on. The default is main or master.
+    """
     chain = _commits(folder, "--first-parent", f"-n{ANCESTORS + 1}", sha or "HEAD")
     if not chain:
         return Checkout()
@@ -43,13 +52,13 @@ def read_checkout(folder: Path, tracked: str | None = None, sha: str | None = No
 
 
 def read_commit(folder: Path, sha: str) -> Commit:
-    """One that the repository is known to have."""
+    """Returns a commit, which the repository must have."""
     (commit,) = _with_merged_trailers(folder, _commits(folder, "-n1", sha))
     return commit
 
 
 def accepted_patterns(message: str) -> tuple[str, ...]:
-    """Of the `Perf-Accept: PATTERN` lines in a commit message."""
+    """Returns the patterns of the `Perf-Accept: PATTERN` lines in a commit message."""
     return tuple(dict.fromkeys(_ACCEPT.findall(message)))
 
 
@@ -60,10 +69,13 @@ def _commits(folder: Path, *selection: str) -> list[Commit]:
 
 
 def _with_merged_trailers(folder: Path, chain: list[Commit]) -> list[Commit]:
-    """Gives each merge among some first parents, newest first, the trailers of the commits that it brought in."""
+    """Gives each merge commit the `Perf-Accept` patterns of the commits that it brought in.
+
+    `chain` is a run of first parents, newest first.
+    """
     if all(len(commit.parents) < 2 for commit in chain):
         return chain
-    older = [f"^{sha}" for sha in chain[-1].parents[:1]]  # which a shallow clone may lack
+    older = [f"^{sha}" for sha in chain[-1].parents[:1]]  # a shallow clone may lack it, hence --ignore-missing
     unclaimed = {commit.sha: commit for commit in _commits(folder, "--ignore-missing", chain[0].sha, *older)}
     completed = []
     for commit in reversed(chain):
@@ -77,7 +89,7 @@ def _with_merged_trailers(folder: Path, chain: list[Commit]) -> list[Commit]:
 
 
 def _branch(folder: Path, head: str, tracked: str | None) -> str | None:
-    """A detached HEAD belongs to the branch that CI names, else to the tracked one if it is a first parent there."""
+    """Returns HEAD's branch. A detached HEAD belongs to the branch that CI names, or else to the tracked branch."""
     if attached := try_git(folder, "symbolic-ref", "--quiet", "HEAD"):
         return attached.removeprefix("refs/heads/")
     for variable in "GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME":
@@ -87,6 +99,7 @@ def _branch(folder: Path, head: str, tracked: str | None) -> str | None:
 
 
 def _tracked_branch(folder: Path, head: str, tracked: str | None) -> str | None:
+    """Returns the name of the tracked branch if `head` is among its first parents."""
     for name in [tracked] if tracked else USUAL_BRANCHES:
         for prefix in BRANCH_PREFIXES:
             if head in rev_list(folder, "--first-parent", prefix + name, "--not", f"{head}^@"):
@@ -95,6 +108,7 @@ def _tracked_branch(folder: Path, head: str, tracked: str | None) -> str | None:
 
 
 def _commit(raw: str) -> Commit:
+    """Parses one entry of `git rev-list --header`."""
     headers, _, message = raw.partition("\n\n")
     author = re.search(r"^author (.*?) ?<", headers, re.MULTILINE)
     seconds = re.search(r"^committer .*> (\d{1,11}) ", headers, re.MULTILINE)
@@ -108,13 +122,12 @@ def _commit(raw: str) -> Commit:
     )
 
 
-MAX_NAMED = 200  # with more loose files than this, they are not looked up one by one
-_CODE = "*.py", "*.pyx", "*pyproject.toml", "*pytest.ini"
-_OUTPUT = re.compile(r"(^|/)(build|dist|htmlcov|\.coverage[^/]*|\.DS_Store)(/|$)|(\.(log|orig|rej|sw.|prof)|~)$")
-
-
 def untracked_input(root: Path) -> str | None:
-    """The first such file or folder, from the top of the repository. `root` is the project's."""
+    """Returns an untracked file or folder that could affect the benchmarks, as a path from the repository's top.
+
+    Watching what a session opens would slow what it times. So a file counts if pytest or Python would load it by its
+    name, if it lies in a folder of code, or if tracked code names it. `root` is the project's folder.
+    """
     top = Path(try_git(root, "rev-parse", "--show-toplevel") or root)
     entries = _ls_files(top, "--others", "--exclude-standard", "--directory", "--no-empty-directory")
     entries = [
@@ -138,11 +151,14 @@ def untracked_input(root: Path) -> str | None:
         files = [file for file in files if not file_roles.is_leftover(file)]
         if files and (is_among_code or any(_is_loaded_by_name(file, patterns) for file in files)):
             return name
-    return entries[MAX_NAMED] if len(entries) > MAX_NAMED else _named_in_code(top, entries)
+    return entries[MAX_UNTRACKED] if len(entries) > MAX_UNTRACKED else _named_in_code(top, entries)
 
 
 def _ls_files(top: Path, *arguments: str) -> list[str]:
-    """Unlike `try_git.listed`, it keeps to the repository that a git hook has named, and gives nothing if git fails."""
+    """Returns the entries of `git ls-files`, or none if git fails.
+
+    Unlike `git_list`, it uses the repository and the index that a git hook has named.
+    """
     return [name for name in (try_git(top, "ls-files", "-z", *arguments) or "").split("\0") if name]
 
 
@@ -154,7 +170,10 @@ def _is_loaded_by_name(file: str, patterns: list[str]) -> bool:
 
 
 def _named_in_code(top: Path, entries: list[str]) -> str | None:
-    """The first that tracked code imports, or has in a string: its name, its folder's, or a pattern like *.json."""
+    """Returns the first entry that tracked code imports or names in a string.
+
+    The string may hold the entry's name, its folder's name, or a pattern like `*.json`.
+    """
     wanted = {}
     for name in entries:
         path = PurePosixPath(name)

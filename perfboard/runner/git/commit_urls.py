@@ -1,4 +1,4 @@
-"""Where a project's commits can be seen on the web."""
+"""Finds the address at which GitHub, GitLab or a similar site shows a project's commits."""
 
 import re
 from urllib.parse import urlsplit
@@ -8,13 +8,20 @@ from perfboard.runner.git.commands import try_git
 
 
 def commit_url(config: Config) -> str | None:
-    """An http(s) address with `{sha}` in it and no credentials: the setting, else what the remote `origin` implies."""
+    """Returns the `commit_url` setting, or else the address that the remote `origin` implies.
+
+    It is an http(s) address with `{sha}` in it, and without credentials.
+    """
     if config.commit_url:
         return re.sub(r"(?<=://)[^/?#]*@", "", config.commit_url, count=1)
     return commit_url_of_remote(try_git(config.root, "remote", "get-url", "origin") or "")
 
 
 def commit_url_of_remote(remote: str) -> str | None:
+    """Returns the address of a remote's commits, or None if the remote names no web site.
+
+    For example, `git@github.com:org/repo.git` gives `https://github.com/org/repo/commit/{sha}`.
+    """
     if short := re.fullmatch(r"([^/:]+):(?!//)/?(.+)", remote):  # user@host:path
         remote = f"ssh://{short[1]}/{short[2]}"
     try:

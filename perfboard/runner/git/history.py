@@ -1,4 +1,4 @@
-"""Turns what users call commits, ranges and the tracked branch into lists of hashes, oldest first."""
+"""Turns the commits, ranges and branches that users name into lists of hashes, oldest first."""
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -14,6 +14,7 @@ def is_shallow(root: Path) -> bool:
 
 
 def commit_named(root: Path, name: str) -> str:
+    """Returns the hash of a commit that the user has named. Raises PerfboardError if there is none."""
     if sha := resolve(root, name):
         return sha
     if try_git(root, "rev-parse", "--git-dir") is None:
@@ -22,18 +23,18 @@ def commit_named(root: Path, name: str) -> str:
 
 
 def shallow_clone_hint(root: Path) -> str:
-    """The end of a message about a commit that is not here."""
+    """Returns advice to append to a message about a missing commit. It is empty unless the clone is shallow."""
     return "; the clone is shallow, which `git fetch --unshallow` mends" if is_shallow(root) else ""
 
 
 def names_commits(root: Path, text: str) -> bool:
-    """Whether it is a commit, or is meant as a range."""
+    """Returns whether a command's argument is a commit or is meant as a range, rather than a path."""
     ends = text.replace("...", "..").split("..")
     return any(resolve(root, end) for end in ends if end) and len(ends) <= 2
 
 
 def commits_in_range(root: Path, text: str) -> list[str]:
-    """`A..B` as git reads it, so without A, along first parents."""
+    """Returns the first-parent commits of a range `A..B`. As in git, B is included and A is not."""
     if "..." in text:
         raise PerfboardError(f"write a range with two dots, as in {text.replace('...', '..')}")
     first, last = (commit_named(root, end or "HEAD") for end in text.split("..", 1))
@@ -46,7 +47,10 @@ def commits_in_range(root: Path, text: str) -> list[str]:
 
 
 def ancestry_path(root: Path, one: str, other: str) -> list[str]:
-    """From the older to the newer, both included. It takes first parents wherever they lead there."""
+    """Returns a chain of commits from the older of two to the newer, including both.
+
+    At a merge it follows the first parent that descends from the older commit.
+    """
     if one == other:
         raise PerfboardError(f"both ends are {one[:8]}; give a commit from before the change and one from after it")
     for old, new in (one, other), (other, one):
@@ -61,18 +65,22 @@ def ancestry_path(root: Path, one: str, other: str) -> list[str]:
 
 
 def tip_of(root: Path, branch: str) -> str | None:
-    """The local branch, else origin's, which may be all that a CI job has."""
+    """Returns the last commit of the local branch, or else of origin's, which may be all that a CI job has."""
     return resolve(root, f"refs/heads/{branch}") or resolve(root, f"refs/remotes/origin/{branch}")
 
 
 def tracked_branch(config: Config, analysed: str | None) -> str | None:
-    """`analysed` is the one that the store's runs suggest, which at first may be any that was measured."""
+    """Returns the branch whose history is followed: the configured one, else main or master, else the best guess.
+
+    `analysed` is the branch that the store's runs suggest. In a young store that may be any branch that was measured.
+    """
     usual = sorted(USUAL_BRANCHES, key=lambda name: name != analysed)
     known = (name for name in (*usual, analysed) if name and tip_of(config.root, name))
     return config.branch or next(known, None) or read_checkout(config.root).branch
 
 
 def tracked_commits(root: Path, branch: str | None) -> list[str]:
+    """Returns the first-parent commits of the branch. If the checkout is on that branch, they end at HEAD."""
     tip = commit_named(root, "HEAD")
     if branch and read_checkout(root, branch).branch != branch:
         tip = tip_of(root, branch) or commit_named(root, branch)
@@ -80,7 +88,10 @@ def tracked_commits(root: Path, branch: str | None) -> list[str]:
 
 
 def every_nth(commits: Sequence[str], every: int, done: Collection[str] = ()) -> list[str]:
-    """The newest commit, and as few of the others as leave every `every`th one measured."""
+    """Returns the fewest commits to measure so that the newest, and one in each `every`, is measured or `done`.
+
+    For example, the commits a to g with `every=3` give a, d and g. If f is done, they give c and g.
+    """
     chosen, distance = [], every
     for sha in reversed(commits):
         if sha in done:

@@ -1,4 +1,4 @@
-"""Other commits' files on disk, in git worktrees that are removed however the process ends."""
+"""Checks other commits out in temporary git worktrees, which are removed however this process ends."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ from perfboard.runner.errors import GitError
 from perfboard.runner.git.commands import git_list, isolated_environment, isolated_git, submodules
 
 _PREFIX, _LOCK, _TREE, _PADDING = "perfboard-side-", "in-use", "tree", "_"
-# Its input ends when the process that started it does, even by `kill -9`.
+# This script removes a worktree if its standard input closes unwritten, as it does when its parent dies by `kill -9`.
 _WATCHDOG = """
 import sys
 if not sys.stdin.read():
@@ -26,16 +26,16 @@ if not sys.stdin.read():
 
 
 def tree_in(folder: Path, top: Path) -> Path:
-    """Where a scratch folder or a build keeps its worktree: as deep as the checkout at `top`, if it can be.
+    """Returns the path of the worktree in a scratch or build folder, padded to the depth of the checkout at `top`.
 
-    Resolving a path takes calls for each of its folders, which would otherwise read as a change.
+    Resolving a path takes function calls for each of its folders, so another depth would change a count of calls.
     """
     return folder.joinpath(*[_PADDING] * (len(top.parts) - len(folder.parts) - 1), _TREE)
 
 
 @contextlib.contextmanager
 def scratch_folder(top: Path) -> Iterator[Path]:
-    """A temporary folder, which may get a worktree at `tree_in`."""
+    """Yields a temporary folder, and removes it afterwards together with any worktree at `tree_in`."""
     from filelock import FileLock
 
     _remove_abandoned(top)
@@ -48,7 +48,7 @@ def scratch_folder(top: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def discard_on_failure(top: Path, folder: Path) -> Iterator[None]:
-    """Discards the folder unless the block comes to its end."""
+    """Discards the folder if the block raises, or if this process is killed inside it."""
     command = [sys.executable, "-I", "-S", "-c", _WATCHDOG, str(folder), str(tree_in(folder, top))]
     watchdog = subprocess.Popen(
         command,
@@ -69,13 +69,14 @@ def discard_on_failure(top: Path, folder: Path) -> Iterator[None]:
 
 
 def discard(top: Path, folder: Path) -> None:
+    """Removes a folder, and makes git forget the worktree in it."""
     shutil.rmtree(folder, ignore_errors=True)
-    with contextlib.suppress(GitError):  # there was no worktree. `prune` would also take the user's
+    with contextlib.suppress(GitError):  # there was no worktree. `git worktree prune` could remove the user's too
         isolated_git(top, "worktree", "remove", "--force", "--force", str(tree_in(folder, top)))
 
 
 def _remove_abandoned(top: Path) -> None:
-    """Removes what is left when the janitor died too, as in a power cut."""
+    """Removes the scratch worktrees that no process holds. These remain if the watchdog died too, as in a power cut."""
     from filelock import FileLock
 
     for line in isolated_git(top, "worktree", "list", "--porcelain").splitlines():
@@ -89,12 +90,16 @@ def _remove_abandoned(top: Path) -> None:
 
 
 def check_out(top: Path, commit: str, tree: Path) -> None:
+    """Makes a worktree of the commit at `tree`, with its submodules."""
     isolated_git(top, "worktree", "add", "--quiet", "--force", "--detach", str(tree), commit)
     _check_out_submodules(top, tree)
 
 
 def _check_out_submodules(source: Path, tree: Path) -> None:
-    """From the user's copy where that has the commit, which needs no network. One that they left out stays out."""
+    """Clones each submodule from the user's copy, which needs no network, or fetches it if that lacks the commit.
+
+    A submodule that the user has not checked out is left empty.
+    """
     for path, commit in _submodules_in(tree):
         if (source / path).is_dir() and not (source / path / ".git").exists():
             continue
@@ -109,7 +114,7 @@ def _check_out_submodules(source: Path, tree: Path) -> None:
 
 
 def fetch_submodules(tree: Path) -> None:
-    """Those that `check_out` left out."""
+    """Fetches the submodules that `check_out` left empty."""
     for path, _ in _submodules_in(tree):
         if not (tree / path / ".git").exists():
             _fetch_submodule(tree, path)
@@ -124,7 +129,7 @@ def _fetch_submodule(tree: Path, path: str) -> None:
 
 
 def unregister(top: Path, tree: Path) -> None:
-    """Keeps the worktree's files, and has git forget it."""
+    """Makes git forget a worktree, and keeps its files."""
     aside = tree.with_name("aside")
     tree.rename(aside)
     isolated_git(top, "worktree", "remove", "--force", "--force", str(tree))
@@ -133,7 +138,10 @@ def unregister(top: Path, tree: Path) -> None:
 
 
 def snapshot(top: Path) -> str:
-    """A commit of the checkout as it stands, untracked files included: HEAD, or one that no branch leads to."""
+    """Returns a commit that holds the checkout as it stands, including untracked files.
+
+    That is HEAD if nothing is edited, and otherwise a new commit on no branch. The user's index is not touched.
+    """
     with tempfile.TemporaryDirectory(prefix="perfboard-") as folder:
         index = {"GIT_INDEX_FILE": str(Path(folder, "index"))}
         shutil.copy2(top / isolated_git(top, "rev-parse", "--git-path", "index"), index["GIT_INDEX_FILE"])

@@ -1,1 +1,1 @@
-"""Measuring many commits: which ones, resuming, and following up what they show."""
+"""Measures many commits, and follows up the alerts that they raise; start at `driver.py`."""

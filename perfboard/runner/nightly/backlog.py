@@ -1,4 +1,4 @@
-"""Which commits a nightly has yet to measure."""
+"""Decides which commits `perfboard run` has yet to measure."""
 
 import os
 from collections import defaultdict
@@ -13,13 +13,17 @@ from perfboard.runner.project.pytest_settings import added_options
 from perfboard.runner.resume import state_file
 from perfboard.runner.task import MeasurementTask, has_test_filter
 
-FIRST_TIME = 20  # the commits that --new measures where none has been
+FIRST_TIME = 20  # how many commits `--new` measures if the store has none
 
 
 def pending_commits(
     task: MeasurementTask, targets: Sequence[str], shard: Shard | None, new: bool, every: int, again: bool = False
 ) -> list[str]:
-    """Oldest first within each target. A commit that is named by itself is measured again, unless `new` is set."""
+    """Returns the commits to measure, oldest first within each of the `targets`, which are commits and ranges.
+
+    Without targets, they come from the tracked branch. A commit that is named by itself is measured again, unless `new`
+    is set. With `again`, no commit counts as measured.
+    """
     root = task.config.root
     done = set() if again else _measured_commits(task, shard, new)
     chosen: list[str] = []
@@ -42,7 +46,10 @@ def pending_commits(
 
 
 def record_partial_run(task: MeasurementTask, shard: Shard | None, run: str) -> None:
-    """A run that left some benchmarks out does not say which command made it."""
+    """Notes that this command made the run with the id `run`, so that the same command does not repeat it.
+
+    A run that left some benchmarks out does not itself say which arguments made it.
+    """
     with _partial_runs_file(task, shard).open("a") as file:
         file.write(f"{run}\n")
 
@@ -52,7 +59,10 @@ def _partial_runs_file(task: MeasurementTask, shard: Shard | None) -> Path:
 
 
 def _measured_commits(task: MeasurementTask, shard: Shard | None, new: bool, any_shard: bool = False) -> set[str]:
-    """The commits that have such a run as the task would make, on any machine. With `any_shard`, any shard will do."""
+    """Returns the commits that already have the run that the task would make, from any machine.
+
+    A sharded commit needs this shard or all of them. With `any_shard`, one is enough.
+    """
     runs = task.store.runs(task.config.project)
     runs = runs[runs["commit"].notna() & ~runs["dirty"].astype(bool) & (runs["variant"] == task.variant)]
     noted = _partial_runs_file(task, shard).read_text().split() if _partial_runs_file(task, shard).exists() else []
@@ -69,14 +79,17 @@ def _measured_commits(task: MeasurementTask, shard: Shard | None, new: bool, any
 
 
 def _is_never_whole(task: MeasurementTask, runs: pd.DataFrame) -> bool:
-    """As where a filter is always in force. One in a conftest.py shows only in a long row of partial runs."""
+    """Returns whether the project's runs are always partial, because a filter is always in force.
+
+    A filter in a conftest.py shows only through a long series of partial runs.
+    """
     settings = *added_options(task.config.root), *os.environ.get("PYTEST_ADDOPTS", "").split()
     all_partial = all(scope.is_partial for scope in runs["scope"])
     return all_partial and (has_test_filter(settings) or runs["commit"].nunique() >= FIRST_TIME)
 
 
 def _covers(task: MeasurementTask, scope: Scope) -> bool:
-    """Whether a run of this scope has looked everywhere that the task would."""
+    """Returns whether a run of this scope has looked everywhere that the task would."""
     if scope.exact_only and not task.exact_only:
         return False
     if not task.paths and (scope.configured_suites or not task.config.suites):

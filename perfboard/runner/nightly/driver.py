@@ -1,4 +1,9 @@
-"""Measures the checkout or some commits, and stores the runs, so that the work survives an interruption."""
+"""Measures the checkout or a list of commits for `perfboard run`, and stores the runs.
+
+`backlog.py` chooses the commits. Each becomes a job (`jobs.py`), which an executor runs, and its run is stored as soon
+as it is done. The command then updates the alerts, and `follow_up.py` confirms and bisects them. Every finished
+benchmark is on disk at once, so an interrupted command can be resumed.
+"""
 
 import dataclasses
 from collections.abc import Callable, Generator, Sequence
@@ -20,14 +25,20 @@ from perfboard.runner.task import MeasurementTask
 
 @dataclasses.dataclass(frozen=True)
 class Nightly:
+    """Measures and stores runs for one command. `output` is the run file to write, if the user has named one."""
+
     task: MeasurementTask
     shard: Shard | None
     output: Path | None
-    again: bool  # what an interrupted run had finished is measured too
+    again: bool  # whether to discard what an interrupted run had finished
     on_progress: Callable[[Progress], None]
 
     def measure_checkout(self) -> tuple[Run, Path]:
-        """Without a commit, nothing says that the code is the same next time, so what was measured is stored."""
+        """Measures the checkout in place, and returns the run and its file.
+
+        Outside a repository nothing shows that the code is unchanged later, so an interrupted run is stored, not
+        resumed.
+        """
         config = self.task.config
         sha = resolve(config.root, "HEAD")
         job = self._job(sha or "")
@@ -37,7 +48,7 @@ class Nightly:
             return self._save(run, resume.path if resume else None)
         except Interrupted as interruption:
             partial = dataclasses.replace(interruption.run, results=tuple(interruption.run.with_status(Status.OK)))
-            if partial.results and resume:  # not in the store, where the resumed run would repeat its samples
+            if partial.results and resume:  # not stored, or the resumed run would store its samples twice
                 write_run(partial, path := self.output or new_run_file(config))
                 self.task.log(f"If you will not resume, `perfboard import` stores what was finished, from {path}")
             elif partial.results:
@@ -47,7 +58,7 @@ class Nightly:
     def measure_commits(
         self, shas: Sequence[str], executor: Executor = run_locally, on_start: Callable[[str], None] | None = None
     ) -> Generator[tuple[Run, Path], None, None]:
-        """Each is stored as soon as the executor gives it."""
+        """Yields each commit's run and its file. A run is stored as soon as the executor has finished it."""
         results = iter(executor([self._job(sha, on_start) for sha in shas]))
         try:
             for result in results:

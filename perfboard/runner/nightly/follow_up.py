@@ -1,4 +1,4 @@
-"""What a nightly does about its alerts: puts suspected changes to the test, and narrows the others to one commit."""
+"""Follows up a nightly's alerts: tests suspected changes by paired timing, and bisects confirmed ones."""
 
 import dataclasses
 from collections import defaultdict
@@ -21,9 +21,9 @@ from perfboard.runner.task import MeasurementTask
 
 
 def confirm(task: MeasurementTask, update: AlertUpdate, among: Collection[str] | None) -> None:
-    """Compares the two sides of each suspected change of the hardware at hand, and stores the verdicts for analysis.
+    """Times the commits before and after each suspected change, and stores the verdicts for the next analysis.
 
-    `among` limits it to some benchmarks.
+    A change is skipped if its hardware is not available. `among` limits the work to the named benchmarks.
     """
     project = update.project
     tested = verdicts_by_track(project)
@@ -45,6 +45,7 @@ def confirm(task: MeasurementTask, update: AlertUpdate, among: Collection[str] |
 
 
 def _compare(task: MeasurementTask, base: str, head: str, names: Collection[str]) -> None:
+    """Times the named benchmarks at two commits, and stores the head's run with the verdicts."""
     for sha in base, head:
         history.commit_named(task.config.root, sha)
     for own_benchmarks in task.benchmark_sources:
@@ -62,7 +63,11 @@ def _compare(task: MeasurementTask, base: str, head: str, names: Collection[str]
 def narrow(
     task: MeasurementTask, refresh: Callable[[], AlertUpdate | None], among: Collection[str] | None, on_step: OnStep
 ) -> Iterator[tuple[int, Bisection]]:
-    """Each alert's number and its bisection. An alert with two causes splits, and its other part then has its turn."""
+    """Bisects the alerts one by one, and yields each one's number and result.
+
+    `refresh` analyses the store again after each. An alert with two causes then splits, and its other part is bisected
+    too.
+    """
     asked = set[tuple[int, str]]()
     while update := refresh():
         waiting = (pair for pair in _requests(task, update, among) if (pair[0].id, pair[1].names[0]) not in asked)
@@ -87,9 +92,9 @@ def narrow(
 def _requests(
     task: MeasurementTask, update: AlertUpdate, among: Collection[str] | None
 ) -> Iterator[tuple[Alert, BisectRequest]]:
-    """Of the alerts that this task can narrow."""
+    """Yields the alerts that this task can narrow, each with its bisection request."""
     for alert in update.alerts:
-        # A trailer speaks for its own commit, and another in the range may have made the same benchmark worse.
+        # A `Perf-Accept` trailer covers only its own commit. Another in the range may have made the benchmark worse.
         has_trailer = not alert.triage and any(finding.accepted for finding in alert.relevant_findings)
         if (_is_live(alert) or has_trailer) and _is_wide(update.project, alert):
             request = request_for_alert(update.project, alert)
@@ -99,7 +104,7 @@ def _requests(
 
 
 def _bisected_marker(task: MeasurementTask, request: BisectRequest, good: str, bad: str) -> Path:
-    """Of a search that would end the same way again, even if it left the alert wide."""
+    """Returns the file which marks that this search has been made. It would end the same way again."""
     conditions = task.key, task.config.db, task.config.budget, environment_key(task, with_edits=False)
     return state_file(task.config, "bisected", conditions, request.names, good, bad)
 
@@ -109,7 +114,7 @@ def _is_live(alert: Alert) -> bool:
 
 
 def _is_wide(project: Project, alert: Alert) -> bool:
-    """Whether a bisection can say more than the alert does."""
+    """Returns whether a bisection could narrow the alert's range of commits."""
     if alert.since is None or alert.certainty is not Certainty.CONFIRMED or Kind.DRIFT in alert.kinds:
         return False
     if all(finding.kind is Kind.MISSING for finding in alert.relevant_findings):

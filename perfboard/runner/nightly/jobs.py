@@ -1,4 +1,4 @@
-"""One commit's measuring as a job, which an executor runs; and the executor that runs jobs on this machine."""
+"""Defines the job that measures one commit, and the executor that runs such jobs on this machine."""
 
 import dataclasses
 import os
@@ -21,31 +21,33 @@ MAX_PROCESSES = 256
 
 @dataclasses.dataclass(frozen=True)
 class JobResult:
+    """Holds the run that a job has measured, which is not stored yet."""
+
     commit: str
     run: Run
-    resume_file: Path | None = None  # from which it could resume, until the run is stored
-    other_runs: tuple[Run, ...] = ()  # of the benchmarks that other hardware has measured
+    resume_file: Path | None = None  # to be deleted once the run is stored
+    other_runs: tuple[Run, ...] = ()  # runs of the benchmarks that other hardware, such as a GPU, has measured
 
 
 @dataclasses.dataclass
 class CommitJob:
-    """Calling it measures, and stores nothing. It can be pickled, less its callbacks."""
+    """Measures one commit when it is called, and stores nothing. It can be pickled, which drops its callbacks."""
 
     task: MeasurementTask
     commit: str
     shard: Shard | None = None
-    again: bool = False  # what an interrupted run had finished is measured too
+    again: bool = False  # whether to discard what an interrupted run had finished
     on_start: Callable[[str], None] | None = None
     on_progress: Callable[[Progress], None] | None = None
     stop: threading.Event | None = None
 
     @property
     def is_timed(self) -> bool:
-        """If so, nothing else may run on its machine meanwhile."""
+        """Returns whether the job takes times, so that nothing else may run on its machine meanwhile."""
         return not self.task.exact_only
 
     def __call__(self) -> JobResult:
-        """A commit that cannot be built gives a run with a `problem`."""
+        """Measures the commit. One that cannot be built gives a run with a `problem`."""
         task, sha = self.task, self.commit
         if self.on_start:
             self.on_start(sha)
@@ -62,7 +64,7 @@ class CommitJob:
         return JobResult(sha, run if task.pytest_arguments else task.problem_run(sha, "it has no benchmarks"))
 
     def resume_file(self, *key: object, with_edits: bool) -> ResumeFile:
-        """What an interrupted run of this job has left."""
+        """Returns the file with what an interrupted run of this job had finished."""
         config, mark = self.task.config, self.shard and self.shard.flag
         path = state_file(config, self.task.key, mark, environment_key(self.task, with_edits), *key)
         if self.again:
@@ -70,6 +72,7 @@ class CommitJob:
         return ResumeFile(path)
 
     def options(self, resume: ResumeFile | None) -> MeasureOptions:
+        """Returns the options for `measure` that reuse the results in `resume`, and add new ones to it."""
         options = MeasureOptions(shard=self.shard, stop=self.stop, on_progress=self.on_progress)
         if resume is None:
             return options
@@ -85,7 +88,10 @@ Executor = Callable[[Sequence[CommitJob]], Iterable[JobResult]]
 
 
 def run_locally(jobs: Sequence[CommitJob], address: str = "") -> Iterator[JobResult]:
-    """`address` is the number of jobs to run at once if none is timed; by default, that of the cores."""
+    """Runs jobs on this machine, and yields their results in order.
+
+    Jobs that take no times run in parallel. `address` is how many at once, as in local://4; the default is one a core.
+    """
     if address and not (address.isascii() and address.isdigit() and 0 < int(address[:9]) <= MAX_PROCESSES):
         raise PerfboardError(f"local:// takes a number of processes from 1 to {MAX_PROCESSES}, as in local://4")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -96,10 +102,10 @@ def run_locally(jobs: Sequence[CommitJob], address: str = "") -> Iterator[JobRes
 
 
 def _in_parallel(jobs: Sequence[CommitJob], at_once: int) -> Iterator[JobResult]:
-    """Threads will do: each only waits for its pytest process."""
+    """Runs jobs in threads. That is enough, since each only waits for its pytest process."""
     stop, pool = threading.Event(), ThreadPoolExecutor(at_once)
     try:
-        # One commit's place among its benchmarks says nothing about the time left for several.
+        # Progress within one commit says nothing about the time left for several, so it is not reported.
         yield from pool.map(CommitJob.__call__, (dataclasses.replace(job, on_progress=None, stop=stop) for job in jobs))
     finally:
         stop.set()

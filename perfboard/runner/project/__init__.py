@@ -1,1 +1,1 @@
-"""Holds the runner's project modules."""
+"""Reads a project's suites, settings and dependencies from its files, without running any of them."""

@@ -1,4 +1,4 @@
-"""Reads pytest's settings without starting pytest, and carries them from one version of a settings file to another."""
+"""Reads pytest's settings without starting pytest, and copies them from one version of a settings file to another."""
 
 import configparser
 import contextlib
@@ -7,7 +7,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-# In pytest's order of precedence, each with the places of its settings.
+# The files in pytest's order of precedence, each with the key paths of the tables that can hold its settings.
 SETTINGS_FILES: dict[str, list[tuple[str, ...]]] = {
     "pytest.toml": [("pytest",)],
     ".pytest.toml": [("pytest",)],
@@ -22,10 +22,10 @@ _TOOLS = "pytest", "perfboard"
 
 
 def pytest_setting(root: Path, name: str) -> list[str]:
-    """The words of one of pytest's settings in a project. Empty if it is not set."""
+    """Returns one of a project's pytest settings as a list of words. It is empty if the setting is absent."""
     for file, places in SETTINGS_FILES.items():
         for place in places:
-            with contextlib.suppress(OSError, ValueError, KeyError, TypeError, configparser.Error):  # pytest will say
+            with contextlib.suppress(OSError, ValueError, KeyError, TypeError, configparser.Error):  # pytest reports it
                 text = (root / file).read_text(encoding="utf-8-sig")
                 table: Any = tomllib.loads(text) if file.endswith(".toml") else parse_ini(text)
                 for key in place:
@@ -36,12 +36,12 @@ def pytest_setting(root: Path, name: str) -> list[str]:
 
 
 def added_options(root: Path) -> list[str]:
-    """The options that the project's settings give to every pytest session."""
+    """Returns the project's `addopts`, the options that every pytest session gets."""
     return pytest_setting(root, "addopts")
 
 
 def module_patterns(root: Path) -> list[str]:
-    """The names of the files that pytest takes for test modules."""
+    """Returns the patterns of the file names that pytest takes for test modules."""
     return pytest_setting(root, "python_files") or ["test_*.py", "*_test.py"]
 
 

@@ -1,4 +1,4 @@
-"""Reads what a commit says of its dependencies: in pyproject.toml, setup.cfg, setup.py, requirements and lock files."""
+"""Reads the dependencies declared in pyproject.toml, setup.cfg, setup.py, requirements and lock files."""
 
 import ast
 import configparser
@@ -31,7 +31,7 @@ _PUBLIC_INDEX = re.compile(r"https://pypi\.(python\.)?org/simple/?")
 
 @dataclass(frozen=True)
 class Dependency:
-    """One dependency as one file gives it."""
+    """Describes one dependency as one file declares it."""
 
     name: str
     versions: str = ""  # a PEP 440 specifier; empty for any
@@ -41,7 +41,10 @@ class Dependency:
 
 
 def read_dependencies(tree: Path, file: str, included_by: tuple[str, ...] = ()) -> set[Dependency]:
-    """The dependencies that apply to this Python, less those for building the docs. Raises BuildError."""
+    """Returns the dependencies in one file of `tree` that apply to this Python, except those for building the docs.
+
+    It follows the `-r` and `-c` lines of a requirements file. Raises BuildError if a file cannot be parsed.
+    """
     readers = {"requirements": _requirements_file, "lock": _lock_file, "Pipfile.lock": _pipfile}
     readers |= {"pyproject.toml": _pyproject, "setup.cfg": _setup_cfg, "setup.py": _setup_py}
     kind, path = "requirements" if included_by else file_roles.dependency_format(file), tree / file
@@ -50,7 +53,8 @@ def read_dependencies(tree: Path, file: str, included_by: tuple[str, ...] = ()) 
     try:
         data = path.read_bytes()  # PowerShell's `pip freeze >` writes UTF-16
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        found, folder = set(readers[kind](text, PurePosixPath(file).parent)), PurePosixPath(file).parent
+        folder = PurePosixPath(file).parent
+        found = set(readers[kind](text, folder))
         for other in _INCLUDE.findall(text) if kind == "requirements" else ():
             found |= read_dependencies(tree, posixpath.normpath(folder / other), (*included_by, file))
         return found
@@ -60,7 +64,10 @@ def read_dependencies(tree: Path, file: str, included_by: tuple[str, ...] = ()) 
 
 
 def _parse_requirements(lines: Iterable[object], index: tuple[str, ...] = ()) -> Iterator[Dependency]:
-    """Passes over what is no PEP 508 requirement, such as a folder of the repository, which each side has anyway."""
+    """Yields the lines that are PEP 508 requirements.
+
+    It skips folders of the repository, which each side has anyway.
+    """
     for line in lines:
         with contextlib.suppress(ValueError):
             wanted = Requirement(str(line))
@@ -75,7 +82,10 @@ def _parse_requirements(lines: Iterable[object], index: tuple[str, ...] = ()) ->
 
 
 def _applies(marker: object) -> bool:
-    """A marker that depends on extras or groups counts as true: the environment shows whether those were chosen."""
+    """Returns whether an environment marker holds for this Python.
+
+    A marker that depends on extras or groups counts as true, since only the installed packages show which were chosen.
+    """
     if not isinstance(marker, str | Marker) or re.search(r"extra|dependency_groups", str(marker)):
         return True
     return not marker or Marker(str(marker)).evaluate()
@@ -88,8 +98,11 @@ def _groups(table: Mapping[str, Any]) -> Iterator[Any]:
 def _requirements_file(text: str, folder: PurePosixPath) -> Iterator[Dependency]:
     lines = [re.sub(r"(^|\s)#.*", "", line).strip() for line in re.sub(r"\\\r?\n", " ", text).splitlines()]
     index: list[str] = []
-    for option, *values in (shlex.split(re.sub(r"^(--[\w-]+)=", r"\1 ", line)) for line in lines if line[:1] == "-"):
-        index += [_INDEX_OPTIONS[option], _location(values[0], folder)] if option in _INDEX_OPTIONS and values else []
+    for line in lines:
+        if line.startswith("-"):
+            option, *values = shlex.split(re.sub(r"^(--[\w-]+)=", r"\1 ", line))
+            if option in _INDEX_OPTIONS and values:
+                index += _INDEX_OPTIONS[option], _location(values[0], folder)
     for line in (re.sub(r"^(-e|--editable)\s+|\s--\w.*", "", line) for line in lines):
         if re.fullmatch(r"\S+\.whl", line) and "@" not in line:
             name, *_ = parse_wheel_filename(line.rpartition("/")[2])
@@ -101,11 +114,12 @@ def _requirements_file(text: str, folder: PurePosixPath) -> Iterator[Dependency]
 
 
 def _location(place: str, folder: PurePosixPath) -> str:
-    """An address, or a path from the top of the repository."""
+    """Returns a URL as it is, and a path relative to `folder` as one from the top of the repository."""
     return place if "://" in place else str(folder / place)
 
 
 def _pyproject(text: str, folder: PurePosixPath) -> Iterator[Dependency]:
+    """Yields the dependencies in the standard tables of a pyproject.toml, and in uv's and Poetry's."""
     document = tomllib.loads(text)
     project, tools = document.get("project", {}), document.get("tool", {})
     uv, poetry = tools.get("uv", {}), tools.get("poetry", {})
@@ -126,7 +140,7 @@ def _pyproject(text: str, folder: PurePosixPath) -> Iterator[Dependency]:
 
 
 def _poetry_range(text: str) -> str:
-    """Poetry's ^1.2, ~1.2 and bare 1.2 as PEP 440 specifiers."""
+    """Converts a version range of Poetry's to a PEP 440 specifier. For example, `^1.2` gives `>=1.2,<2`."""
     if "|" in text:
         return ""
     parts: list[str] = []
@@ -142,7 +156,7 @@ def _poetry_range(text: str) -> str:
 
 
 def _from_source(name: str, versions: str, source: Mapping[str, Any], folder: PurePosixPath) -> Iterator[Dependency]:
-    """`source` is the table in which uv, Poetry or PDM says where a package comes from."""
+    """Yields the dependency that a source table of uv, Poetry or PDM describes, unless that is a local folder."""
     name, kind = normalize_package_name(name), source.get("type")
     path = source.get("path") or (source.get("url") if kind in ("file", "directory") else "")
     if repository := source.get("git") or (kind == "git" and source["url"]):
@@ -191,7 +205,7 @@ def _setup_cfg(text: str, folder: PurePosixPath) -> Iterator[Dependency]:
 
 
 def _setup_py(text: str, folder: PurePosixPath) -> Iterator[Dependency]:
-    """It is not run. Any string in a list that reads as a requirement with a version is taken for one."""
+    """Yields every string in a list that reads as a requirement with a version or a URL. The file is not run."""
     lists = (node.elts for node in ast.walk(ast.parse(text)) if isinstance(node, ast.List | ast.Tuple))
     strings = (item.value for items in lists for item in items if isinstance(item, ast.Constant))
     return (found for found in _parse_requirements(strings) if found.versions or found.url)

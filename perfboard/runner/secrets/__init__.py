@@ -32,7 +32,7 @@ def masked(text: str) -> str:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Secrets:
-    """A set of known secrets. Its methods mask these, and also anything that is shaped like a credential."""
+    """Holds a set of known secrets. Its methods mask these, and also anything that is shaped like a credential."""
 
     shared: frozenset[str] = frozenset()  # those that a benchmark's process knows too
     withheld: frozenset[tuple[str, str]] = frozenset()  # the others, each after the name of its variable
@@ -151,7 +151,7 @@ def _withheld(secrets: frozenset[tuple[str, str]]) -> Search:
 
 
 def _replaced(text: str, masks: Iterable[tuple[Span, str]]) -> str:
-    """Places that overlap get one mask."""
+    """Returns the text with each span replaced by its mask. Spans that overlap get one mask."""
     parts, done = list[str](), 0
     for (start, end), mask in sorted(masks):
         if start >= done:

@@ -60,7 +60,7 @@ def random_characters(text: str) -> int:
 
 
 def is_credential(field: str, value: str) -> bool:
-    """Whether a field is named like a password or a token, and its value is too random to be a label."""
+    """Returns whether a field is named like a password or a token, and its value is too random to be a label."""
     return bool(_SECRET_FIELD.search(field)) and random_characters(value) >= _RANDOM
 
 

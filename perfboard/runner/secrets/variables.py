@@ -35,6 +35,7 @@ def for_git() -> dict[str, str]:
 
 
 def is_withheld(name: str, value: str) -> bool:
+    """Returns whether a variable is one of perfboard's own secrets, which its subprocesses do not get."""
     return bool(_OWN.fullmatch(name)) or name in _GITHUBS or (name == "PERFBOARD_DB" and "://" in value)
 
 
@@ -60,5 +61,5 @@ def secrets_in(name: str, value: str) -> frozenset[str]:
 
 
 def _is_path(value: str) -> bool:
-    """A key in base64 may start with a slash too."""
+    """Returns whether a value is a file's path. A leading slash is not enough, since a key in base64 may have one."""
     return value.startswith(("/", "./", "~/")) and (os.path.exists(value) or not random_characters(value))

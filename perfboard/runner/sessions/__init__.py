@@ -1,1 +1,5 @@
-"""Holds the runner's sessions modules."""
+"""Runs pytest in subprocesses, and reads their results.
+
+`measure.py` makes one run of a side, from `pytest_session.py` and `journal.py`. `interleaving.py` times two sides
+against each other.
+"""

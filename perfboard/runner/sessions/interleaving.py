@@ -1,4 +1,11 @@
-"""One pair of fresh pytest processes, a base and a head, of which only one runs at any moment."""
+"""Times benchmarks in two pytest processes, a base and a head, of which only one runs at any moment.
+
+A machine's speed changes within hundredths of a second. So the two processes take *turns* of about a millisecond on the
+same benchmark and the same core, and each is stopped by SIGSTOP while the other runs.
+
+boot/turns.py is the other end. It gets the line `more CORE`, `enough CORE` or `quit -1` on its standard input, and
+answers with lines of JSON that give its position or a benchmark's results.
+"""
 
 import contextlib
 import json
@@ -23,7 +30,8 @@ from perfboard.runner.secrets import masked
 from perfboard.runner.sessions.journal import parse_and_mask_result
 from perfboard.runner.sides.side import Side
 
-# Seconds of turns for one benchmark, both sides together. With few benchmarks, turns are cheap beside starting.
+# The bounds on the seconds of turns for one benchmark, both sides together. Within them, all benchmarks together get
+# half the time that the processes took to start.
 LEAST_TIME, MOST_TIME = 0.012, 0.1
 LEAST_TURNS = 5  # unless they take MOST_TIME
 GRACE = 3.0  # seconds past the deadline in which a benchmark may still end
@@ -32,7 +40,7 @@ _FLAGS = "-p perfboard_boot.turns -q --no-summary --benchmark-enable --maxfail=0
 
 @dataclass(frozen=True)
 class SideCommand:
-    """What one side runs. `ids` are pytest's, with absolute paths."""
+    """Says what one side's process runs. `ids` are pytest ids with absolute paths, one for each slot."""
 
     side: Side
     ids: Sequence[str]
@@ -41,19 +49,20 @@ class SideCommand:
 
 @dataclass
 class BenchmarkSlot:
-    """One benchmark, of which each job has an id."""
+    """Describes one position in the list of benchmarks that all the processes go through."""
 
-    leader: int  # the job that goes first
+    leader: int  # the index of the command that takes the first turn
     limit: float  # the seconds after which it counts as hung; 0 for no limit
-    seconds: float = 0.0  # that it has taken
+    seconds: float = 0.0  # the time that it has taken so far; `run_interleaved` adds to it
 
 
 def run_interleaved(
     commands: Sequence[SideCommand], slots: Sequence[BenchmarkSlot], seed: int, deadline: float
 ) -> list[dict[int, list[Result]]]:
-    """Each job's results, by the place of their id.
+    """Runs a process for each command, and returns each one's results by slot number.
 
-    A place that was not reached, by the deadline or before a crash, is left out.
+    `seed` is the hash seed, and `deadline` is on the clock of `time.monotonic`. A slot that was not reached before the
+    deadline or a crash is left out.
     """
     with contextlib.ExitStack() as stack:
         began = time.monotonic()
@@ -99,7 +108,10 @@ def _kill_hung(processes: Sequence["_SideProcess"], limit: float) -> None:
 
 
 def _alternate(processes: Sequence["_SideProcess"], at: int, allowance: float, core: int) -> int:
-    """Through one benchmark. The first round sets it up. Returns the core that it ended on."""
+    """Gives the processes turns until all have left slot `at`, and returns the core on which the last turn ran.
+
+    The first round of turns sets the benchmark up, and does not count towards the `allowance` of seconds.
+    """
     turns, spent = -1, 0.0
     while here := [process for process in processes if process.at == at]:
         is_enough = spent >= MOST_TIME or (turns >= LEAST_TURNS and spent >= allowance)
@@ -115,24 +127,30 @@ def _alternate(processes: Sequence["_SideProcess"], at: int, allowance: float, c
 
 
 class _SideProcess:
-    """One side's process. `at` is the place of the benchmark in which it waits, and `core` the one that it ran on."""
+    """Controls one side's process.
+
+    `at` is the slot in which it is paused, and `core` is the one on which it last ran.
+    """
 
     def __init__(self, process: "subprocess.Popen[bytes]", slots: int, log: Path) -> None:
         self.popen, self._slot_count, self._log = process, slots, log
         self.results = defaultdict[int, list[Result]](list)
         self.at = self.core = -1
         self.is_alive, self.is_running, self._is_killed = True, True, False
-        self._kill_reason = ""  # why it was cut off, if it is to blame
+        self._kill_reason = ""  # empty if it was killed for the deadline, which is not the benchmark's fault
 
     def resume(self, command: str, core: int) -> None:
         assert self.popen.stdin
         self.is_running = True
-        with contextlib.suppress(OSError):  # `listen` finds out
+        with contextlib.suppress(OSError):  # the process has died, which `wait_for_pause` will notice
             os.write(self.popen.stdin.fileno(), f"{command} {core}\n".encode())
         self._signal("SIGCONT")
 
     def wait_for_pause(self) -> None:
-        """Until it waits. Then it is stopped, or its idle threads would spin beside the other side."""
+        """Reads the process's messages until it pauses or dies.
+
+        A paused process is stopped, or its idle threads would spin while the other side is timed.
+        """
         for line in self.popen.stdout or ():
             if line.startswith(b"perfboard {"):
                 message: dict[str, Any] = json.loads(line.partition(b" ")[2])
@@ -173,8 +191,9 @@ def _start(command: SideCommand, seed: int) -> Iterator[_SideProcess]:
         Path(folder, "plan").write_text(json.dumps({"ids": command.ids, "address": ADDRESS.pattern}))
         environment = command.side.seeded_environment(seed) | {
             "PERFBOARD_TURNS": str(Path(folder, "plan")),
-            "PERFBOARD_VERIFY": "0",  # that has been done
-            "PERFBOARD_PADDING": "x" * random.randrange(4096),  # moves the stack, as each side's own paths do
+            "PERFBOARD_VERIFY": "0",  # compiled programs were verified in an earlier session
+            "PERFBOARD_PADDING": "x"
+            * random.randrange(4096),  # shifts the stack at random, to hide the shift by path lengths
         }
         arguments = [*command.side.pytest_command(), *command.arguments, *_FLAGS.split()]
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}

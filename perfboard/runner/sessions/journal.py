@@ -1,4 +1,12 @@
-"""A run as it is being measured. Every step is also appended to a file, so a crash loses nothing that had finished."""
+"""Passes a run from the pytest session that measures it to the runner, through an append-only file of JSON lines.
+
+Each result is written as soon as it is known, so a crash loses nothing that had finished. The entries are:
+
+    {"run": ...}                                 first: the run without results
+    {"id": ..., "result": ..., "progress": ...}  a benchmark is collected, starts (with progress) or ends
+    {"warnings": ...}                            plugins are broken
+    {"scope": ...}                               last: the session has finished
+"""
 
 import dataclasses
 import json
@@ -19,13 +27,18 @@ from perfboard.runner.secrets import NAME_MASK, Secrets, masked
 
 @dataclass(frozen=True)
 class Progress:
+    """Says how many benchmarks are done, and which one is starting."""
+
     done: int
     total: int
     benchmark: str
 
 
 class Journal:
-    """Results are kept by pytest id, and a later one replaces an earlier."""
+    """Holds a run while it is measured, and appends each change to the file at `path`, if there is one.
+
+    Results are kept by pytest id, and a later one replaces an earlier one.
+    """
 
     def __init__(self, empty: Run, path: Path | None = None) -> None:
         self._secrets = Secrets.in_environment()
@@ -46,9 +59,10 @@ class Journal:
             self._append({"warnings": new})
 
     def finish(self, scope: Scope) -> None:
-        """Only a session that comes to its end can vouch for what it did not find.
+        """Records the run's scope. Only a session that finishes can vouch that a benchmark which it did not find is
+        gone.
 
-        Nor can one that selected its tests by a secret: once masked, different selections would look alike.
+        A session that selected its tests by a secret stays partial: once masked, different selections would look alike.
         """
         secrets = self._secrets | Secrets.in_environment()
         if any(secrets.mask_name(entry) != entry for entry in (*scope.paths, *scope.filters)):
@@ -57,6 +71,7 @@ class Journal:
         self._append({"scope": scope.to_entries()})
 
     def run(self) -> Run:
+        """Returns the run so far. A result whose name an earlier one has taken is renamed, and fails."""
         unique: dict[object, Result] = {}
         for nodeid, result in self.results.items():
             if result.identity in unique:
@@ -75,17 +90,22 @@ class Journal:
 
 
 class JournalReader:
-    """Follows another process's journal. That may be another release's, so what is not known here is passed over."""
+    """Reads another process's journal while it grows.
+
+    A newer release may have written it, so unknown entries and fields are skipped.
+    """
 
     def __init__(self) -> None:
         self.journal: Journal | None = None
         self.running: str | None = None  # the pytest id of the benchmark that has started and not ended
-        self.finished: dict[str, Result] = {}  # those that have ended, in order
-        self._is_listing = True
+        self.finished: dict[str, Result] = {}  # the results of the benchmarks that have ended, in order
+        self._is_listing = True  # until the first benchmark starts, each result is only a placeholder
         self._partial_line = ""
 
     def feed(self, text: str) -> Iterable[Progress]:
-        """The progress at each benchmark's start."""
+        """Takes the text that was appended since the last call, and yields a `Progress` for each benchmark that
+        started.
+        """
         *lines, self._partial_line = (self._partial_line + text).split("\n")
         for entry in map(json.loads, lines):
             if self.journal is None:
@@ -105,7 +125,10 @@ class JournalReader:
 
 
 def exact_part(result: Result) -> Result:
-    """For a run that is not timed: a test or a command may take times by itself, beside other work."""
+    """Returns a result without its noisy metrics, for a run that is not timed.
+
+    A test or a command may record times by itself, and in such a run other work may have disturbed those.
+    """
     exact = dataclasses.replace(result, metrics=tuple(metric for metric in result.metrics if metric.exact))
     if result.status is Status.OK and not exact.metrics:
         return dataclasses.replace(exact, status=Status.SKIPPED, reason=TIMING_IS_OFF)
@@ -113,14 +136,17 @@ def exact_part(result: Result) -> Result:
 
 
 def parse_and_mask_result(fields: dict[str, Any]) -> Result:
-    """Reads a result that another process made, and masks it: that one did not know the secrets withheld from it."""
+    """Parses a result from another process, and masks the secrets that were withheld from that process."""
     secrets = Secrets.in_environment()
     (result,) = secrets.mask_identities([parse_result(fields)])
     return secrets.mask_content(result)
 
 
 def parse_result(fields: dict[str, Any]) -> Result:
-    """Undoes `to_jsonable` for a result that this pytest session made, and has masked already. It needs no pydantic."""
+    """Parses the JSON form of a result that is masked already.
+
+    It does without pydantic, which recording must not need.
+    """
     metrics = tuple(
         Metric(**_known_fields(Metric, m, better=Better(m["better"]), samples=tuple(m["samples"])))
         for m in fields["metrics"]
@@ -129,4 +155,5 @@ def parse_result(fields: dict[str, Any]) -> Result:
 
 
 def _known_fields(kind: Any, fields: dict[str, Any], **typed: Any) -> dict[str, Any]:
+    """Returns the `fields` that the dataclass `kind` has, with the `typed` values in place of their JSON forms."""
     return {name: value for name, value in fields.items() if name in kind.__dataclass_fields__} | typed

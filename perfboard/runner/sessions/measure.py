@@ -1,4 +1,8 @@
-"""Puts one run together from as many pytest sessions as it takes: after a crash, the next one does the rest."""
+"""Measures the benchmark suites of one side, and returns them as one run.
+
+It takes as many pytest sessions as are needed. If a benchmark crashes or hangs, it is recorded as failed, and a new
+session measures the rest.
+"""
 
 import dataclasses
 import os
@@ -25,33 +29,38 @@ from perfboard.runner.sessions.pytest_session import PytestSession
 from perfboard.runner.sessions.shards import select_benchmarks
 from perfboard.runner.sides.side import Side
 
+# A project's own settings may stop at the first failure, which suits only its ordinary test runs.
+_FLAGS = "-q", "--perfboard", "--continue-on-collection-errors", "--maxfail=0"
 _PYTEST_USAGE_ERROR = 4
 _PYTEST_FINISHED = (0, 1, 5)  # passed, failed, or found no test
 
 
 @dataclass(frozen=True)
 class MeasureOptions:
-    """What a caller can say about one measurement, and hear of it. Results go with their pytest ids."""
+    """Holds the optional inputs, callbacks and extra outputs of `measure`."""
 
-    only: Collection[str] | None = None  # the names of benchmarks
+    only: Collection[str] | None = None  # the names of the benchmarks to measure; None for all
     shard: Shard | None = None
-    earlier: Mapping[str, Result] = field(default_factory=dict)  # what `on_result` was given; not measured again
-    stop: threading.Event | None = None  # does to another thread what Ctrl-C does to the main one
-    on_start: Callable[[str, Result], None] | None = None  # with the benchmark as it was listed
+    earlier: Mapping[str, Result] = field(default_factory=dict)  # results to reuse, by pytest id, as from `on_result`
+    stop: threading.Event | None = None  # interrupts a measurement in another thread, as Ctrl-C does in the main one
+    on_start: Callable[[str, Result], None] | None = None  # gets a pytest id, and a result without metrics
     on_progress: Callable[[Progress], None] | None = None
-    on_result: Callable[[str, Result], None] | None = None
-    node_ids: dict[str, str] | None = None  # gains each benchmark's pytest id, from a path in the user's checkout
-    other_modules: set[str] | None = None  # gains the test modules that hold no benchmark, as such paths
-    deselected: set[str] | None = None  # gains the pytest id of each benchmark that a filter has left out, likewise
-    ignored: Collection[str] = ()  # such paths, which are not collected
+    on_result: Callable[[str, Result], None] | None = None  # gets a pytest id, and its final result
+    # `measure` fills in the next three. Their paths, like those in `ignored`, are absolute ones in the user's checkout.
+    node_ids: dict[str, str] | None = None  # each benchmark's pytest id, by its name
+    other_modules: set[str] | None = None  # the test modules that hold no benchmark
+    deselected: set[str] | None = None  # the pytest ids of the benchmarks that a filter has left out
+    ignored: Collection[str] = ()  # test modules that pytest is not to collect
 
 
 class _RunBuilder:
+    """Runs the pytest sessions of one measurement, and merges their results."""
+
     def __init__(self, options: MeasureOptions) -> None:
         self.options = options
-        # These four go by pytest id.
+        # The keys of these four are pytest ids.
         self.collected: dict[str, str] = {}  # the same id with an absolute path
-        self.wanted: dict[str, Result] = {}  # as listed before they ran, with modules that failed
+        self.wanted: dict[str, Result] = {}  # the placeholder results of the selected benchmarks and of failed modules
         self.done = dict(options.earlier)
         self.remaining: set[str] = set()
         self.other_modules: list[str] = []
@@ -61,9 +70,10 @@ class _RunBuilder:
         self.journal: Journal | None = None  # the latest session's
 
     def run_sessions(self, side: Side, arguments: Sequence[str], limit: float, ignored: Sequence[str]) -> None:
+        """Starts sessions until one finishes or makes no progress. `limit` is the seconds that a benchmark may take."""
         broken: dict[str, str] = {}
         crashes = 0
-        while crashes <= self.total:  # a bound for tests that have other names in each process
+        while crashes <= self.total:  # without this bound, tests whose ids differ in each process could loop forever
             session, before = PytestSession(side, arguments, limit, broken, ignored), self.finished_count
             self._follow(session)
             if session.collected is None and session.collecting and session.collecting not in broken:
@@ -75,13 +85,13 @@ class _RunBuilder:
                 self._record(running, dataclasses.replace(self.wanted[running], status=Status.FAILED, reason=reason))
             elif not self.collected and all(result.status is not Status.FAILED for result in self.wanted.values()):
                 _require_start(session)
-            # Even if nothing is left to run, it takes a session that comes to its end to give the run a scope.
+            # After a crash another session starts even if nothing is left: only one that finishes gives a scope.
             if (session.finished and not running) or self.finished_count == before:
                 return
             crashes += 1
 
     def run(self) -> Run | None:
-        """What there is so far; None before a session has started."""
+        """Returns the run so far, or None if no session has started."""
         if self.journal is None:
             return None
         empty = dataclasses.replace(self.journal.run(), results=())
@@ -94,6 +104,8 @@ class _RunBuilder:
         return whole.run()
 
     def _follow(self, session: PytestSession) -> None:
+        """Runs one session, in which only the selected benchmarks that lack a result are measured."""
+
         def select() -> list[str]:
             assert session.collected is not None
             if session.reader.journal is not None:
@@ -124,6 +136,7 @@ class _RunBuilder:
         session.run(select, on_poll)
 
     def _take_finished(self, session: PytestSession, until: str | None) -> None:
+        """Records the results that the session has finished, in order, and stops before the one with the id `until`."""
         finished = session.reader.finished
         while finished and (nodeid := next(iter(finished))) != until:
             self._record(nodeid, finished.pop(nodeid))
@@ -136,6 +149,7 @@ class _RunBuilder:
             self.options.on_result(nodeid, result)
 
     def _select(self, listed: dict[str, Result]) -> dict[str, Result]:
+        """Returns those of the collected benchmarks that `only` and `shard` ask for."""
         names = {result.benchmark for result in listed.values()}
         if self.options.only is not None:
             # A module that was not collected may be why a benchmark is absent.
@@ -148,14 +162,11 @@ class _RunBuilder:
 
 
 def _require_start(session: PytestSession) -> None:
+    """Raises an error if a session that found no benchmark had failed, rather than found an empty suite."""
     if session.status == _PYTEST_USAGE_ERROR:
-        raise PytestStartError(f"pytest refused to start:\n{session.log_tail}")
+        raise PytestStartError(f"pytest refused to start:\n{session.log_tail}", session.log)
     if session.reader.journal is None or session.status not in _PYTEST_FINISHED:
         raise MeasurementError(f"{session.exit_reason} before it had found a benchmark:\n{session.log_tail}")
-
-
-# A project's own settings may turn timing off, or stop at the first failure, for its ordinary test runs.
-_FLAGS = "-q", "--perfboard", "--continue-on-collection-errors", "--maxfail=0"
 
 
 def new_run_file(config: Config) -> Path:
@@ -170,7 +181,11 @@ def measure(
     options: MeasureOptions | None = None,
     timed: bool = True,
 ) -> Run:
-    """Measures the suites. A benchmark that crashes or hangs fails, and the rest go on. Raises `Interrupted`."""
+    """Measures the suites at `paths` on a side, or else the project's suites. The paths are in the user's checkout.
+
+    Raises PytestStartError or MeasurementError if pytest does not get as far as a benchmark, and `Interrupted` on
+    Ctrl-C.
+    """
     options = options or MeasureOptions()
     found = _suites_on_side(config, side.activate(), paths)
     flags = *_FLAGS, "--benchmark-enable" if timed else "--benchmark-disable"
@@ -201,14 +216,15 @@ def measure(
         for nodeid, listed in builder.wanted.items():
             if nodeid in builder.collected:
                 options.node_ids[listed.benchmark] = _in_checkout(builder.collected[nodeid], config, side)
-    for into, places in (options.other_modules, builder.other_modules), (options.deselected, builder.deselected):
-        if into is not None:
-            into.update(_in_checkout(place, config, side) for place in places)
+    if options.other_modules is not None:
+        options.other_modules.update(_in_checkout(path, config, side) for path in builder.other_modules)
+    if options.deselected is not None:
+        options.deselected.update(_in_checkout(nodeid, config, side) for nodeid in builder.deselected)
     return build_run(is_partial=options.only is not None)
 
 
 def _suites_on_side(config: Config, side: Side, paths: Sequence[str]) -> list[str]:
-    """An older commit need not have every suite."""
+    """Returns the side's paths for the suites. It leaves out a suite that exists only in the user's checkout."""
     found = []
     for path in suite_paths(config, paths):
         if _exists(there := side.path_of(path, config)):
@@ -223,6 +239,7 @@ def _exists(path: str) -> bool:
 
 
 def _in_checkout(nodeid: str, config: Config, side: Side) -> str:
+    """Translates a path or pytest id on the side to the one in the user's checkout."""
     root = f"{side.root}{os.sep}"
     return f"{config.root}{os.sep}{nodeid.removeprefix(root)}" if nodeid.startswith(root) else nodeid
 

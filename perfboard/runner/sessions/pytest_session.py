@@ -1,4 +1,7 @@
-"""One pytest subprocess: starts it, follows its journal, tells it what to run, and ends it if it hangs."""
+"""Runs one pytest subprocess: follows its journal, tells it which tests to run, and kills it if it hangs.
+
+boot/control.py is the other end, inside the subprocess.
+"""
 
 import contextlib
 import json
@@ -16,12 +19,16 @@ from perfboard.runner.secrets import masked
 from perfboard.runner.sessions.journal import JournalReader
 from perfboard.runner.sides.side import Side, copy_boot_package
 
-# The files by which it talks with boot/control.py. Importing their names would import pytest.
+# The files that are shared with boot/control.py. Their names are repeated here, since that module imports pytest.
 _BROKEN, _EVENTS, _IGNORED, _SELECTION = "broken", "events", "ignored", "selection"
 
 
 class PytestSession:
-    """`broken` gives a reason for each module or folder that is to fail, and `ignored` files are not collected."""
+    """Controls one pytest subprocess, and keeps what it has reported.
+
+    `limit` is the seconds that a benchmark may take, or 0. `broken` gives a reason for each module or folder that is to
+    fail without being imported, and the `ignored` files are not collected.
+    """
 
     def __init__(
         self, side: Side, arguments: Sequence[str], limit: float, broken: Mapping[str, str], ignored: Sequence[str] = ()
@@ -31,10 +38,10 @@ class PytestSession:
         self.other_modules: list[str] = []  # the paths of the test modules that hold no benchmark
         self.deselected: list[str] = []  # the benchmarks that a filter has left out, by ids with absolute paths
         self.reader = JournalReader()
-        self.collecting: str | None = None
+        self.collecting: str | None = None  # the module or folder that pytest is collecting, as a key of `broken`
         self.collected: dict[str, str] | None = None  # by each benchmark's pytest id, the same with an absolute path
         self.finished = False
-        self.status: int | None = None  # stays None if it had to be ended
+        self.status: int | None = None  # the exit status; it stays None if the process had to be killed
         self.log = ""
 
     @property
@@ -50,7 +57,11 @@ class PytestSession:
         return log_tail(self.log)
 
     def run(self, select: Callable[[], Collection[str]], on_poll: Callable[[list[str]], None]) -> None:
-        """`select` names the pytest ids to run, once all are collected. `on_poll` gets those that have started."""
+        """Runs the session to its end.
+
+        `select` is called once the tests are collected, and returns the pytest ids to run. `on_poll` is called a few
+        times a second, with the ids that have started since its last call.
+        """
         with tempfile.TemporaryDirectory(prefix="perfboard-") as name, contextlib.ExitStack() as stack:
             folder = Path(name)
             copy_boot_package(folder)  # a session in the user's checkout has no other copy
@@ -75,7 +86,7 @@ class PytestSession:
                 """Whether anything has happened."""
                 nonlocal unread
                 *lines, unread = (unread + events.read()).split("\n")
-                entries = journal.read()  # after the events, so that it has all that they speak of
+                entries = journal.read()  # read after the events, so that it holds every benchmark that they name
                 started = [self.reader.running or "" for _ in self.reader.feed(entries)]
                 for event in map(json.loads, lines):
                     self.collecting = event.get("collecting")
@@ -98,9 +109,10 @@ class PytestSession:
             self.log = masked(Path(log.name).read_text(errors="replace"))
 
     def _wait(self, process: subprocess.Popen[bytes], poll: Callable[[], bool]) -> None:
+        """Polls until the process exits, or has been silent for too long."""
         active = time.monotonic()
         while self.status is None:
-            # Seldom once benchmarks run, so as not to compete with them.
+            # Once benchmarks run, this polls seldom, so as not to compete with them.
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.status = process.wait(0.02 if self.collected is None else 0.25)
             if poll():
@@ -109,6 +121,7 @@ class PytestSession:
                 return
 
     def _idle_limit(self) -> float:
+        """Returns the seconds for which the session may be silent in its present phase."""
         if self.finished:  # a thread that a benchmark left behind can keep Python from exiting
             return min(self.limit, STARTUP_TIMEOUT)
         return self.limit if self.reader.running else max(self.limit, STARTUP_TIMEOUT)

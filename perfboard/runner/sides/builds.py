@@ -1,4 +1,4 @@
-"""Runs the project's `setup` command on a commit, in a virtual environment of its own, and keeps the result."""
+"""Builds a commit with the project's `setup` command, in a virtual environment of its own, and caches the build."""
 
 import contextlib
 import itertools
@@ -22,27 +22,22 @@ from perfboard.runner.secrets import masked
 from perfboard.runner.sides.inventory import Inventory
 
 KEPT_BUILDS = 8
-_ENVIRONMENT, _FINISHED = "environment", "finished"  # in a build's folder
+_ENVIRONMENT, _FINISHED = "environment", "finished"  # names in a build's folder; the second marks it complete
 
 
 @contextlib.contextmanager
 def cached_build(inventory: Inventory, commit: str) -> Iterator[Path]:
-    """A folder with the commit at `worktrees.tree_in`, which nobody else uses meanwhile."""
+    """Yields the folder of a commit's build, which is made first if need be. No other process uses it meanwhile.
+
+    The commit's files are at `worktrees.tree_in` of the folder. Raises BuildError if the `setup` command fails.
+    """
     from filelock import FileLock, Timeout
 
     builds = cache_folder("builds")
-    key = digest(
-        [
-            commit,
-            len(inventory.top.parts),
-            inventory.project_folder,
-            inventory.config.setup,
-            sys.executable,
-            installed_packages(),
-        ]
-    )[:20]
+    layout = len(inventory.top.parts), inventory.project_folder
+    key = digest([commit, *layout, inventory.config.setup, sys.executable, installed_packages()])[:20]
     with contextlib.ExitStack() as stack:
-        for copy in itertools.count():
+        for copy in itertools.count():  # takes the first copy that is not in use
             folder = builds / f"{key}-{copy}"
             with contextlib.suppress(Timeout):
                 stack.enter_context(FileLock(f"{folder}.lock", timeout=0))
@@ -76,7 +71,7 @@ def _discard_the_oldest(top: Path, builds: Path) -> None:
 
 
 def environment_of(folder: Path, root: Path) -> Path:
-    """The .venv that the command made, as uv and Poetry do; else the one that it was given."""
+    """Returns a build's virtual environment: the .venv that `setup` made, as uv and Poetry do, or else perfboard's."""
     return root / ".venv" if python_of(root / ".venv").exists() else folder / _ENVIRONMENT
 
 
@@ -97,6 +92,7 @@ def _last_used(mark: Path) -> float:
 
 
 def cache_folder(name: str) -> Path:
+    """Returns a folder of that name in the user's cache, and creates it."""
     from platformdirs import user_cache_path
 
     cache = Path(os.environ.get("PERFBOARD_CACHE_DIR") or user_cache_path("perfboard"))
@@ -110,7 +106,10 @@ def cache_folder(name: str) -> Path:
 
 
 def _make_environment(folder: Path) -> None:
-    """It sees this Python's packages, and what is installed in it hides them: the user's own are never changed."""
+    """Creates a virtual environment that sees this Python's packages.
+
+    What is installed in it takes precedence, and the user's own packages are never changed.
+    """
     venv.create(folder, symlinks=sys.platform != "win32")
     outer = site.getsitepackages()
     if site.ENABLE_USER_SITE:

@@ -1,7 +1,7 @@
-"""Gives each side of a check the versions of its dependencies that it declares.
+"""Decides which packages each side of a check needs in a version of its own.
 
-Both sides start from the user's environment. A side gets a package of its own only if the sides declare it differently
-and the benchmarks use it.
+Both sides start from the user's environment. A side gets its own copy of a package only if the two sides declare the
+package differently and the benchmarks use it.
 """
 
 import contextlib
@@ -32,7 +32,7 @@ from perfboard.runner.sides.usage import SideUsage, imported_by
 
 @dataclass(frozen=True)
 class _Mention:
-    """What one file says of one package, at the base and at the head."""
+    """Holds what one file declares for one package, at the base (`old`) and at the head (`new`)."""
 
     file: str
     old: list[Dependency]
@@ -40,7 +40,10 @@ class _Mention:
 
 
 class DependencyResolver:
-    """The environments of a check's two sides. Make it while the base still has all its own files."""
+    """Holds the environments of a check's two sides, and installs in them what each side declares.
+
+    Create it before an overlay changes the base's files.
+    """
 
     def __init__(self, inventory: Inventory, commit: str, base: Side, head: Side) -> None:
         self._inventory, self._changed = inventory, inventory.changed(commit)
@@ -51,9 +54,9 @@ class DependencyResolver:
             install_own_entry_points(self.base, filter(file_roles.has_pytest_tables, self._changed), inventory.top)
 
     def install_needed(self, base: SideUsage, head: SideUsage, modules: Collection[str]) -> bool:
-        """Installs what the sides have turned out to need. Returns whether there was anything. Raises BuildError.
+        """Installs what the sides' usage shows them to need, and returns whether there was anything. Raises BuildError.
 
-        `modules` are the paths of those that hold the benchmarks.
+        `modules` are the paths of the benchmark modules.
         """
         before = len(self.base.folders) + len(self.head.folders)
         if not (differing := self._differing(base.files | head.files)):
@@ -73,18 +76,17 @@ class DependencyResolver:
         return len(self.base.folders) + len(self.head.folders) > before
 
     def base_without_additions(self) -> Side | None:
-        """The base, unable to import what only the head declares. None if it imports nothing of the kind.
+        """Returns a base that cannot import the packages that only the head declares, or None if it imports none of
+        them.
 
-        Code may use an optional package wherever it finds one, so adding it can be the whole change.
+        Code may use an optional package wherever it finds one, so adding that package can be the whole change.
         """
-        return (
-            self.base.side_with_packages().with_variables(PERFBOARD_ABSENT=" ".join(self._absent))
-            if self._absent
-            else None
-        )
+        if not self._absent:
+            return None
+        return self.base.side_with_packages().with_variables(PERFBOARD_ABSENT=" ".join(self._absent))
 
     def _differing(self, used: Iterable[str]) -> dict[str, list[_Mention]]:
-        """All the mentions of each package that some file declares differently on the two sides."""
+        """Returns all the mentions of each package that some file declares differently on the two sides."""
         if not any(file_roles.dependency_format(file) or file.endswith((".txt", ".in")) for file in self._changed):
             return {}
         mentions = defaultdict[str, list[_Mention]](list)
@@ -96,14 +98,11 @@ class DependencyResolver:
         return {name: some for name, some in mentions.items() if any(one.old != one.new for one in some)}
 
     def _declaring_files(self, used: Iterable[str]) -> Iterator[str]:
-        """Less a test's data, and the files of another project of which the benchmarks use nothing."""
+        """Yields the files that declare dependencies, except tests' data and the files of other, unused projects."""
         inventory, project_folder = self._inventory, PurePosixPath(self._inventory.project_folder)
         files = sorted(filter(file_roles.dependency_format, {*git_list(inventory.top, "ls-files"), *self._changed}))
-        ours = {
-            project_folder,
-            *project_folder.parents,
-            *(folder for file in used for folder in PurePosixPath(file).parents),
-        }
+        used_folders = {folder for file in used for folder in PurePosixPath(file).parents}
+        ours = {project_folder, *project_folder.parents, *used_folders}
         projects = {
             PurePosixPath(file).parent for file in files if file_roles.dependency_format(file) != "requirements"
         }
@@ -114,7 +113,10 @@ class DependencyResolver:
                 yield file
 
     def _declared(self, tree: Path, file: str) -> dict[str, list[Dependency]]:
-        """By package. An extra counts as declaring what it brings, as far as the installed package tells that."""
+        """Returns a file's dependencies by package.
+
+        An extra also declares what the installed package says it requires.
+        """
         try:
             declared = read_dependencies(tree, file)
         except BuildError:
@@ -125,18 +127,17 @@ class DependencyResolver:
         for one in sorted(declared, key=lambda one: (one.name, one.versions, one.url, sorted(one.extras))):
             found[one.name].append(one)
             for extra in sorted(one.extras) if one.name in installed else ():
-                for needed in set(requirements_of(installed[one.name], extra)) - set(
-                    requirements_of(installed[one.name])
-                ):
-                    found[normalize_package_name(needed.name)].append(
-                        Dependency(normalize_package_name(needed.name), str(needed.specifier))
-                    )
+                package = installed[one.name]
+                for needed in set(requirements_of(package, extra)) - set(requirements_of(package)):
+                    name = normalize_package_name(needed.name)
+                    found[name].append(Dependency(name, str(needed.specifier)))
         return dict(found)
 
     def _install_versions(self, mentions: list[_Mention]) -> None:
-        """Gives each side its own version of one package, if the installed one is not that.
+        """Gives each side its declared version of one package, if the installed version is another.
 
-        Files may disagree, as one of oldest versions does with a lock file. Those count that the environment follows.
+        Files may disagree, as a list of oldest versions does with a lock file. The files that the user's environment
+        satisfies are then followed.
         """
         followed = [m for m in mentions if any(side and self.head.satisfies(side) for side in (m.old, m.new))]
         changed = [mention for mention in mentions if mention.old != mention.new]
@@ -144,22 +145,23 @@ class DependencyResolver:
             followed += [mention for mention in changed if mention not in followed][:1]
         old = [one for mention in changed if mention in followed for one in mention.old]
         new = [one for mention in changed if mention in followed for one in mention.new]
-        # Left to itself, the base would get the newest release, which the head now rules out.
-        is_capped = any(re.search("<|==|~=", one.versions) for one in new) and not any(
-            _is_pinned(m.old) for m in mentions
-        )
-        is_capped = is_capped and not any(file_roles.dependency_format(mention.file) == "lock" for mention in mentions)
+        # If the head adds a cap or a pin, the base gets the newest release, as a fresh install of it would.
+        has_cap = any(re.search("<|==|~=", one.versions) for one in new)
+        was_pinned = any(_is_pinned(mention.old) for mention in mentions)
+        is_locked = any(file_roles.dependency_format(mention.file) == "lock" for mention in mentions)
+        is_capped = has_cap and not was_pinned and not is_locked
         if old and (is_capped or any(one.url for one in old) or not self.base.satisfies(old)):
             self.base.install(old)
-        # What the checkout takes from an address is believed to be installed from there.
+        # A package that the head takes from a URL has no version to meet, so the installed one is trusted.
         if new and new[0].name in self.head.installed and not self.head.satisfies(new):
             self.head.install(new)
 
     def _install_dropped(self, dropped: dict[str, list[Dependency]], missing: set[str], imported: set[str]) -> None:
-        """Installs those of the packages that the head has dropped which the base tried to import.
+        """Installs the packages that the head has dropped and the base tried to import.
 
-        A package that is not installed does not say what its modules are called, so its name has to do. If that
-        leaves one of the base's own imports unexplained, all are tried, and a failure shows in the benchmarks.
+        The modules of a package that is not installed are unknown, so they are guessed from its name. If that leaves a
+        failed import in the base's own code unexplained, all the dropped packages are tried. If one cannot be
+        installed, the benchmarks that need it fail.
         """
         asked = {normalize_package_name(module): module for module in missing}
         named = {name: asked[word] for name in dropped for word in _module_names(name) if word in asked}
@@ -173,7 +175,7 @@ class DependencyResolver:
                     self.base.install(declared)
 
     def _head_only_modules(self, added: set[str]) -> set[str]:
-        """The modules of those added packages that nothing else has brought along."""
+        """Returns the modules of the `added` packages, except those that another installed package requires."""
         installed, project = self.base.installed, normalize_package_name(self._inventory.config.project)
         added = {name for name in added & installed.keys() if not HARNESS.fullmatch(name)} - self.base.folders.keys()
         others = (installed[name] for name in installed.keys() - added - {project}) if added else ()
@@ -187,31 +189,33 @@ def _is_pinned(declared: Iterable[Dependency]) -> bool:
 
 
 def _module_names(package: str) -> set[str]:
-    """What a package's module is usually called: python-dateutil has dateutil, and PyYAML has yaml."""
+    """Returns the likely names of a package's module.
+
+    For example, python-dateutil has dateutil, and PyYAML has yaml.
+    """
     return {package, re.sub(r"^py(thon)?-?|-(py(thon)?|binary)$", "", package)}
 
 
 def _used_packages(
     environment: SideEnvironment, usage: SideUsage, benchmark_folders: Collection[PurePosixPath]
 ) -> set[str]:
-    """The packages whose modules were imported or whose programs were run, and all that those require.
+    """Returns the packages whose modules were imported or whose programs were run, and all that those require.
 
-    pytest also loads a conftest.py in a folder that holds no benchmark. What only such a one asks for is left out.
+    pytest also loads the conftest.py of a folder that holds no benchmark. What only such a file imports is left out.
     """
     files = [PurePosixPath(file) for file in usage.files]
     unrelated_conftests = {
         str(file) for file in files if file.name == "conftest.py" and file.parent not in benchmark_folders
     }
-    ours, theirs = (
-        imported_by(environment.tree, some) for some in (usage.files - unrelated_conftests, unrelated_conftests)
-    )
+    ours = imported_by(environment.tree, usage.files - unrelated_conftests)
+    theirs = imported_by(environment.tree, unrelated_conftests)
     programs = {word for line in usage.commands for word in re.findall(r"[\w.-]+", line)}
     needless = _providers(environment, theirs) - _providers(environment, ours, programs)
     return _providers(environment, usage.modules | (ours & usage.preloaded), programs) - needless
 
 
 def _providers(environment: SideEnvironment, modules: set[str], programs: Collection[str] = ()) -> set[str]:
-    """The packages that have one of these modules or programs, and all that those require."""
+    """Returns the packages that have one of these modules or programs, and all that those require."""
     installed, found = environment.installed, set[str]()
     contents = {name: contents_of(package) for name, package in installed.items() if not HARNESS.fullmatch(name)}
     waiting = [name for name, (has, runs) in contents.items() if has & modules or runs.intersection(programs)]

@@ -1,4 +1,8 @@
-"""Installs single packages for one side of a check, each in a cached folder that goes before the user's environment."""
+"""Gives one side of a check packages of its own, without changing the user's environment.
+
+Each package is installed in a cached folder by itself, which goes on the side's PYTHONPATH. `dependencies.py` decides
+which packages are needed.
+"""
 
 import contextlib
 import datetime
@@ -38,13 +42,15 @@ from perfboard.runner.sides.side import Side
 
 KEPT_PACKAGES = 64
 INSTALL_TIMEOUT = 1800  # seconds
-HARNESS = re.compile(r"perfboard|pytest(-.*)?|pluggy|iniconfig")  # what does the measuring is the same on both sides
-SITE = "site-packages"  # by this name, a side knows that the folder holds none of the project's sources
+HARNESS = re.compile(r"perfboard|pytest(-.*)?|pluggy|iniconfig")  # these must be the same on both sides
+SITE = "site-packages"  # this name tells a side that the folder holds none of the project's sources
+_SCRIPTS = {"scripts": "console_scripts", "gui-scripts": "gui_scripts"}
+_LAUNCH = "import pkgutil, sys; sys.argv[0] = {name!r}; sys.exit(pkgutil.resolve_name({target!r})())"
 
 
 @dataclass
 class SideEnvironment:
-    """The packages of one side: those of its Python, and before them those that were installed apart."""
+    """Holds the packages of one side: those of its Python, and the folders that take precedence over them."""
 
     side: Side
     tree: Path
@@ -52,7 +58,7 @@ class SideEnvironment:
 
     @functools.cached_property
     def installed(self) -> dict[str, metadata.Distribution]:
-        """By name, the one that an import would find."""
+        """Returns, for each package name, the distribution that an import on this side would find."""
         path = sys.path
         if self.side.python != sys.executable:
             command = [self.side.python, "-c", "import json, sys; print(json.dumps(sys.path))"]
@@ -60,6 +66,7 @@ class SideEnvironment:
         return {name_and_version(found)[0]: found for found in reversed(list(metadata.distributions(path=path)))}
 
     def side_with_packages(self) -> Side:
+        """Returns the side with the added folders on its PYTHONPATH and PATH."""
         if not self.folders:
             return self.side
         boot, *rest = self.side.environment["PYTHONPATH"].split(os.pathsep)
@@ -69,12 +76,12 @@ class SideEnvironment:
         return self.side.with_variables(PYTHONPATH=modules, PATH=os.pathsep.join(programs))
 
     def satisfies(self, declared: Sequence[Dependency]) -> bool:
-        """Whether the package is installed in a version that these declarations allow."""
+        """Returns whether a package is installed in a version that all these declarations of it allow."""
         present, versions = self.installed.get(declared[0].name), ",".join(one.versions for one in declared)
         return present is not None and SpecifierSet(versions).contains(name_and_version(present)[1], prereleases=True)
 
     def install(self, declared: Sequence[Dependency]) -> None:
-        """Installs one package as declared, and then whatever that version needs and does not find."""
+        """Installs one package as it is declared, and then its requirements that are not met. Raises BuildError."""
         name, url = declared[0].name, next((one.url for one in declared if one.url), "")
         if name in self.folders or HARNESS.fullmatch(name):
             return
@@ -88,15 +95,16 @@ class SideEnvironment:
                 self.install(wanted)
 
     def add(self, name: str, folder: Path) -> None:
-        """Puts a folder that holds one package before the others."""
+        """Gives the side a folder that holds one package."""
         self.folders[name] = folder
         self.installed[name] = next(iter(metadata.distributions(path=[str(folder)])))
 
     def _cached_install(self, requirement: str, index: Sequence[str]) -> Path:
+        """Returns the cached folder that holds a requirement, and installs it there first if need be."""
         is_file = os.path.isfile(self.tree / requirement)
         content = hashlib.sha256((self.tree / requirement).read_bytes()).hexdigest() if is_file else ""
         sources = [os.environ.get(name) for name in sorted(os.environ) if re.fullmatch(r"(PIP|UV)_.*(URL|LINKS)", name)]
-        day = "" if is_file or re.search("==|@", requirement) else str(datetime.date.today())  # a range's newest moves
+        day = "" if is_file or re.search("==|@", requirement) else str(datetime.date.today())  # a range gains releases
         key = digest([requirement, index, sources, content, day, sys.version, sysconfig.get_platform()])[:20]
         cache = cache_folder("packages")
         if not (cache / key).exists():
@@ -112,8 +120,9 @@ class SideEnvironment:
         return cache / key / SITE
 
     def _install(self, requirement: str, index: Sequence[str], target: Path) -> None:
+        """Installs a requirement in `target` without its dependencies, with pip or else with uv."""
         problem = f"the two sides declare different dependencies, and {masked(requirement)} could not be installed"
-        if any(metadata.distributions(name="pip")):  # asking for its module would switch off setuptools' distutils
+        if any(metadata.distributions(name="pip")):  # looking for pip's module would disable setuptools' distutils
             installer = [sys.executable, "-m", "pip", "install", "--no-input", "--disable-pip-version-check"]
         elif uv := os.environ.get("UV") or shutil.which("uv"):
             installer = [uv, "pip", "install", "--python", sys.executable]
@@ -135,7 +144,7 @@ class SideEnvironment:
 
 @functools.cache
 def contents_of(distribution: metadata.Distribution) -> tuple[set[str], set[str]]:
-    """The names of its top-level modules, and of its programs."""
+    """Returns the names of a distribution's top-level modules, and those of its programs."""
     modules, programs = set((distribution.read_text("top_level.txt") or "").split()), set[str]()
     for line in (distribution.read_text("RECORD") or "").splitlines():  # `files` takes ten times as long
         file = line.partition(",")[0]
@@ -147,19 +156,19 @@ def contents_of(distribution: metadata.Distribution) -> tuple[set[str], set[str]
 
 
 def requirements_of(distribution: metadata.Distribution, extra: str = "") -> Iterator[Requirement]:
-    """What it needs under this Python, with one extra or none."""
+    """Yields what a distribution requires under this Python, with one extra or none."""
     for line in distribution.requires or ():
         with contextlib.suppress(ValueError):
             if (needed := Requirement(line)).marker is None or needed.marker.evaluate({"extra": extra}):
                 yield needed
 
 
-_SCRIPTS = {"scripts": "console_scripts", "gui-scripts": "gui_scripts"}
-_LAUNCH = "import pkgutil, sys; sys.argv[0] = {name!r}; sys.exit(pkgutil.resolve_name({target!r})())"
-
-
 def install_own_entry_points(environment: SideEnvironment, changed: Iterable[str], checkout: Path) -> None:
-    """For each installed project whose settings are among the `changed` files, and declare other ones on the side."""
+    """Gives a side that is not built the name, entry points and scripts that its own pyproject.toml declares.
+
+    These are recorded when a project is installed, so the side would otherwise have the checkout's. It applies to each
+    installed project whose pyproject.toml is among the `changed` files.
+    """
     for file in (file for file in changed if file.endswith("pyproject.toml")):
         (name, groups), (new_name, new_groups) = (
             _declared_entry_points(top / file) for top in (environment.tree, checkout)
@@ -172,7 +181,10 @@ def install_own_entry_points(environment: SideEnvironment, changed: Iterable[str
 
 
 def _declared_entry_points(pyproject: Path) -> tuple[str, dict[str, Any]]:
-    """The project's name and its entry points by group. There is no name if it leaves them to its build."""
+    """Returns a project's name, and its entry points by group.
+
+    The name is empty if its build decides the entry points.
+    """
     try:
         project = tomllib.loads(pyproject.read_text("utf-8-sig"))["project"]
         groups = project.get("entry-points", {}) | {group: project.get(key, {}) for key, group in _SCRIPTS.items()}
@@ -183,6 +195,7 @@ def _declared_entry_points(pyproject: Path) -> tuple[str, dict[str, Any]]:
 
 
 def _write_distribution(folder: Path, name: str, version: str, groups: dict[str, Any], python: str) -> None:
+    """Writes the metadata and the scripts of a distribution that has no code."""
     dist_info = folder / f"{name.replace('-', '_')}-{version}.dist-info"
     dist_info.mkdir(parents=True)
     (dist_info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")

@@ -1,6 +1,6 @@
-"""Tells whether a file that git ignores may have been generated from one that differs at another commit.
+"""Decides whether a file that git ignores may have been generated from a file that differs at another commit.
 
-If so, that commit cannot borrow it: both sides would run the checkout's version, and a change would go unmeasured.
+If so, that commit cannot share it: both sides would run the checkout's version, and a change would go unmeasured.
 """
 
 import contextlib
@@ -22,11 +22,11 @@ _NATIVE_SOURCE = re.compile(
     r"|(^|/)(CMakeLists\.txt|meson\.build|meson[._]options(\.txt)?|Cargo\.toml|Cargo\.lock|go\.mod|setup\.py)$",
     re.IGNORECASE,
 )
-# Of what no code is generated from, as a rule: deployment, web pages and images.
+# As a rule, no code is generated from deployment files, web pages and images.
 _NEVER_A_SOURCE = re.compile(
     r"docker|containerfile|compose\.|manifest\.in|\.(s?css|html|[jt]sx?|png|jpe?g|gif|svg|ico|pdf)$"
 )
-# Of what is not generated from sources at all: a version's number, and someone's own settings.
+# Version files and personal settings are ignored by git, but not generated from other sources.
 _NEVER_GENERATED = re.compile(
     r"_*((scm|git|static)_?)?(version(_?(info|meson))?|about|revision|build_?info)_*\.\w+|(\w+_)?(local|secrets?)(_\w+)?\.py"
 )
@@ -36,7 +36,7 @@ _HEADER = 4000  # characters at the start of a generated file, in which it may n
 
 
 def is_native(path: Path) -> bool:
-    """Whether it is a compiled library or program."""
+    """Returns whether a file is a compiled library or program."""
     if path.name.endswith(NATIVE_SUFFIXES) or not (path.is_file() and os.access(path, os.X_OK)):
         return path.name.endswith(NATIVE_SUFFIXES)
     with path.open("rb") as file:
@@ -44,7 +44,10 @@ def is_native(path: Path) -> bool:
 
 
 class ChangedSources:
-    """The files that differ at `commit`, whose own files are at `tree`. Make it before anything is laid over those."""
+    """Holds the files that differ at `commit`, and refuses to share what may have been built from them.
+
+    `tree` holds the commit's files. Create this before an overlay changes them.
+    """
 
     def __init__(self, inventory: Inventory, commit: str, tree: Path) -> None:
         self._inventory, self._commit, self._top = inventory, commit, inventory.top
@@ -68,7 +71,10 @@ class ChangedSources:
             self._refuse(source, product)
 
     def require_same(self, product: str, used: Collection[str]) -> None:
-        """Raises BuildError if a possible source of the file has changed. `used` is what the benchmarks use."""
+        """Raises BuildError if a possible source of the ignored file `product` has changed.
+
+        `used` are the files that the benchmarks import or read.
+        """
         if is_native(self._top / product):
             self.require_same_native_sources(product)
         if self._changed and not _NEVER_GENERATED.fullmatch(PurePosixPath(product).name):
@@ -80,9 +86,11 @@ class ChangedSources:
         raise BuildError(f"{problem}, which git ignores and which may be made from it; {file_roles.BUILD_REMEDY}")
 
     def _possible_sources(self, product: str, used: Collection[str]) -> Iterator[str]:
-        """Those with its stem, those that it or a recipe for it names, and for code any that looks like a source.
+        """Yields the changed files from which `product` may have been generated.
 
-        A recipe is a tracked file that names the product, such as a Makefile, and that the benchmarks do not run.
+        Such a file has the product's stem, or is named in its header or in a recipe for it. A recipe is a tracked file,
+        such as a Makefile, that names the product and that the benchmarks do not use. For generated code that names no
+        source, any file that looks like a source counts.
         """
         top, path = self._top, PurePosixPath(product)
         header = "" if is_native(top / product) else _read_text(top / product, _HEADER)
@@ -101,12 +109,10 @@ class ChangedSources:
             if has_its_stem or file in named or is_in_recipe or PurePosixPath(file).suffix in kinds:
                 yield file
             elif is_code and not kinds and not self._inventory.is_for_tests(product):
-                # Reports and notes lie about untracked, and a new source is no use without a tracked change.
-                yield from (
-                    [file]
-                    if (file in tracked or not (top / file).exists()) and self._looks_like_source(file, used)
-                    else []
-                )
+                # Untracked files are mostly reports and notes, and a new source comes with a tracked change anyway.
+                is_tracked_or_deleted = file in tracked or not (top / file).exists()
+                if is_tracked_or_deleted and self._looks_like_source(file, used):
+                    yield file
 
     def _looks_like_source(self, file: str, used: Collection[str]) -> bool:
         if not self._may_be_built(file) or _NEVER_A_SOURCE.search(file.lower()):
@@ -114,7 +120,7 @@ class ChangedSources:
         return not file.endswith(".py") or (file not in used and bool(_GENERATOR.search(file.lower())))
 
     def _may_be_built(self, file: str) -> bool:
-        """Whether a build may take it in at all."""
+        """Returns whether a build could read the file at all."""
         if _NATIVE_SOURCE.search(file) or PurePosixPath(file).name == "pyproject.toml":
             return True
         is_for_tools = (
@@ -130,7 +136,7 @@ def _stem(file: str) -> str:
 
 
 def _mentions(text: str, file: str, as_module: bool = False) -> bool:
-    """Whether a text has the file's name, or if that is asked for, imports it."""
+    """Returns whether a text holds the file's name or, with `as_module`, imports the file."""
     name = PurePosixPath(file).name
     if name in text and re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", text):
         return True
@@ -145,7 +151,7 @@ def _read_text(path: Path, limit: int = 1 << 20) -> str:
 
 
 def _build_settings(path: Path) -> Any:
-    """What a pyproject.toml or a setup.py says of how to build. The project's version is no part of that."""
+    """Returns the part of a pyproject.toml or a setup.py that says how to build, without the project's version."""
     if path.suffix == ".py":
         return re.sub(r"""(?i)version_*\s*=\s*["'][^"']*["']""", "", _read_text(path))
     with contextlib.suppress(ValueError, AttributeError):

@@ -1,4 +1,7 @@
-"""Lends the files that git ignores, such as data and a generated _version.py, to a side outside the checkout."""
+"""Shares the files that git ignores, such as data and a generated _version.py, with a side outside the checkout.
+
+A fresh worktree lacks them, so its benchmarks would fail or do other work. Each is copied or linked.
+"""
 
 import os
 import re
@@ -13,14 +16,14 @@ from perfboard.runner.sides.installed_copies import NATIVE_SUFFIXES
 from perfboard.runner.sides.inventory import Inventory
 from perfboard.runner.sides.usage import SideUsage
 
-MAX_COPIED = 64 << 20  # bytes of a loose file; a larger one is linked
+MAX_COPIED = 64 << 20  # bytes; a larger file is linked instead
 _DATA = re.compile(r"(test_?)?data(sets?)?|fixtures", re.IGNORECASE)
-# A side that makes its own would write through a link into the user's.
+# Folders of build output are not linked: a side that builds would write through the link into the user's folder.
 _OUTPUT = re.compile(r"\..*|_?build.*|.*-build-.*|dist|out|target|bin|bazel-.*|.*cache.*", re.IGNORECASE)
 
 
 def likely_inputs(inventory: Inventory) -> Iterator[tuple[str, bool]]:
-    """What git ignores and a side is likely to need, each with whether it belongs to the code or is data."""
+    """Yields the ignored paths that a side is likely to need, each with whether it is code rather than data."""
     top = inventory.top
     beside_benchmarks = {Path(module).parent for module in inventory.modules} - {inventory.project_folder}
     for name in _ignored_paths(top):
@@ -36,9 +39,9 @@ def likely_inputs(inventory: Inventory) -> Iterator[tuple[str, bool]]:
 
 
 def share_likely_inputs(inventory: Inventory, commit: str, tree: Path) -> None:
-    """Gives a side that is not built what it is likely to need.
+    """Copies or links the `likely_inputs` into the `tree` of a side that is not built.
 
-    Raises BuildError if it would then run the checkout's native code, although the sources of that differ.
+    Raises BuildError if the side would then run the checkout's native code, although the sources of that code differ.
     """
     top, sources = inventory.top, ChangedSources(inventory, commit, tree)
     sources.require_same_installed_copies()
@@ -49,7 +52,10 @@ def share_likely_inputs(inventory: Inventory, commit: str, tree: Path) -> None:
 
 
 def _share(source: Path, target: Path, as_link: bool) -> bool:
-    """Returns whether it has: not if the side has its own, or lacks the folder that it is in."""
+    """Copies or links `source` to `target`, and returns whether it did.
+
+    It does not if the target exists or its folder is missing, or if the source is a virtual environment.
+    """
     if not target.parent.is_dir() or os.path.lexists(target) or os.path.exists(source / "pyvenv.cfg"):
         return False
     if as_link:
@@ -62,9 +68,10 @@ def _share(source: Path, target: Path, as_link: bool) -> bool:
 
 
 class IgnoredInputs:
-    """Gives a check's base the same ignored inputs as its head. Make it before benchmarks run and write more.
+    """Gives a check's base the same ignored files as its head. Create it before benchmarks run and write more of them.
 
-    `trees` are the base's, and the head's if that is a build. Close it to take the loans back, since builds are kept.
+    `trees` are the base's files, and also the head's if the head is a build. Close it afterwards, since builds are
+    cached and must not keep the files.
     """
 
     def __init__(self, inventory: Inventory, commit: str, trees: Sequence[Path]) -> None:
@@ -88,9 +95,9 @@ class IgnoredInputs:
             path.unlink(missing_ok=True)
 
     def share_used(self, head: SideUsage, base: SideUsage) -> bool:
-        """Lends what else the head was seen to read. Returns whether the base has to be measured again.
+        """Copies the other ignored files that the head has read. Returns whether the base must be measured again.
 
-        It also has to if it made for itself what the head found ready, as with a cache on disk.
+        It also must, once, if it wrote a file that the head found ready, such as a cache on disk.
         """
         needs_rerun = not self._has_warmed_up and any(map(self._is_ignored, base.written - head.written))
         self._has_warmed_up |= needs_rerun
@@ -113,6 +120,6 @@ class IgnoredInputs:
 
 
 def _ignored_paths(top: Path) -> list[str]:
-    """A folder that is ignored whole is one entry, which ends in a slash."""
+    """Returns the paths that git ignores. A folder that is ignored as a whole is one entry, which ends in a slash."""
     names = git_list(top, "ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
     return [name for name in names if not file_roles.is_leftover(name)]

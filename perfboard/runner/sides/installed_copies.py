@@ -1,4 +1,7 @@
-"""Finds the copies of a project that are installed outside its checkout, which both sides of a check would import."""
+"""Finds the copies of a project that are installed outside its checkout, as by `pip install .`.
+
+Left alone, both sides of a check would import that one copy, and no change could show.
+"""
 
 import importlib.machinery
 import json
@@ -20,12 +23,15 @@ _USUAL_SOURCES = ".", "src", "lib", "python"
 
 @dataclass(frozen=True)
 class InstalledCopy:
+    """Describes one importable package of the project that Python finds outside the checkout."""
+
     name: str  # that it is imported by
     source: PurePosixPath | None  # the repository's folder to import it from instead; None if it has to be built
     made_from: PurePosixPath  # the repository's folder that holds all of it
 
 
 def installed_copies(config: Config, top: Path) -> list[InstalledCopy]:
+    """Returns the project's packages that this Python would import from elsewhere than the repository at `top`."""
     project_folder = PurePosixPath(config.root.relative_to(top).as_posix())
     sources = [PurePosixPath(file) for file in git_list(top, "ls-files", "--", "*.py")]
     found = {copy.name: copy for copy in _by_name(top, project_folder, sources)}
@@ -36,12 +42,12 @@ def installed_copies(config: Config, top: Path) -> list[InstalledCopy]:
 
 
 def is_in_site_packages(path: Path | str) -> bool:
-    """Whether it lies among installed packages, as those of a .venv inside the project do."""
+    """Returns whether a path lies among installed packages, as it may in a .venv inside the project."""
     return not {"site-packages", "dist-packages"}.isdisjoint(Path(path).parts)
 
 
 def _by_name(top: Path, project_folder: PurePosixPath, sources: list[PurePosixPath]) -> Iterator[InstalledCopy]:
-    """The project's packages that Python finds elsewhere, as when the editable install is another worktree's."""
+    """Yields the project's packages that Python finds elsewhere, as when the editable install is another worktree's."""
     usual = {project_folder / folder for folder in _USUAL_SOURCES}
     for package in (file.parent for file in sources if file.name == "__init__.py" and file.parent.parent in usual):
         if (top / package.parent / "__init__.py").exists() or not package.name:
@@ -58,7 +64,7 @@ def _by_name(top: Path, project_folder: PurePosixPath, sources: list[PurePosixPa
 
 
 def _found_by_python(name: str) -> importlib.machinery.ModuleSpec | None:
-    """Not in the current folder, and whatever is imported already."""
+    """Returns where an import would find a package, ignoring the current folder and what is imported already."""
     path = [folder for folder in sys.path if folder not in ("", ".")]
     asked = (finder.find_spec(name, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
     return importlib.machinery.PathFinder.find_spec(name, path) or next(filter(None, asked), None)
@@ -67,6 +73,7 @@ def _found_by_python(name: str) -> importlib.machinery.ModuleSpec | None:
 def _of_distribution(
     distribution: metadata.Distribution, top: Path, made_from: PurePosixPath, sources: list[PurePosixPath]
 ) -> Iterator[InstalledCopy]:
+    """Yields the packages of an installed distribution, each with the repository's folder that has the same files."""
     files = [file for file in distribution.files or () if file.parts[0] != ".."]
     native = [file for file in files if file.name.endswith(NATIVE_SUFFIXES)]
     if native:
@@ -87,6 +94,7 @@ def _of_distribution(
 def _made_from(
     distribution: metadata.Distribution, project: str, top: Path, project_folder: PurePosixPath
 ) -> PurePosixPath | None:
+    """Returns the repository's folder that a distribution was installed from, or None if it is another project's."""
     if (url := _direct_url(distribution).get("url", "")).startswith("file:"):
         from urllib.parse import urlsplit
         from urllib.request import url2pathname  # which brings HTTP, SSL and e-mail

@@ -1,4 +1,4 @@
-"""Lays files of the user's checkout over another commit's, in a way that can be undone even after a crash."""
+"""Copies files of the user's checkout over another commit's, in a way that can be undone even after a crash."""
 
 import contextlib
 import filecmp
@@ -13,7 +13,7 @@ from perfboard.runner.project.pytest_settings import with_tables_of
 
 @dataclass(frozen=True)
 class OverlayFiles:
-    """What a side takes from the user's checkout, as paths from the top of the repository."""
+    """Lists what a side takes from the user's checkout, as paths from the top of the repository."""
 
     files: frozenset[str] = frozenset()  # taken whole; one that the checkout lacks is removed
     tables: frozenset[str] = frozenset()  # settings files, of which only pytest's and perfboard's tables are taken
@@ -29,15 +29,18 @@ class OverlayFiles:
 
 
 class Overlay:
-    """Changes `tree`, the other commit's files, from `checkout`. `folder` keeps what it has replaced."""
+    """Changes the files in `tree` to those in `checkout`.
+
+    `folder` holds the undo log: each replaced file, and an empty marker for each added one.
+    """
 
     def __init__(self, checkout: Path, tree: Path, folder: Path) -> None:
         self._checkout, self._tree = checkout, tree
         self._replaced, self._added = folder / "replaced", folder / "added"
-        self._current: OverlayFiles | None = None  # unknown at first: a cached build may have had another user
+        self._current: OverlayFiles | None = None  # unknown at first: a cached build may hold an earlier overlay
 
     def apply(self, overlay_files: OverlayFiles) -> None:
-        """Leaves the tree as its commit has it, except for `overlay_files`."""
+        """Restores the tree to its commit, and then copies `overlay_files` over it."""
         if overlay_files == self._current:
             return
         self._undo()
@@ -50,7 +53,7 @@ class Overlay:
 
     def _copy_file(self, file: str) -> None:
         source, target = self._checkout / file, self._tree / file
-        if source.is_dir() and not source.is_symlink() and target.is_file():  # its files follow
+        if source.is_dir() and not source.is_symlink() and target.is_file():  # a folder replaces a file
             self._back_up(file)
         elif not _are_same(source, target) and not any(folder.is_file() for folder in target.parents):
             self._back_up(file)
@@ -84,7 +87,10 @@ class Overlay:
             (self._replaced / file).replace(_with_parents(self._tree / file))
 
     def _remove_bytecode(self, file: str) -> None:
-        """Python knows a source by its size and the second of its last change, which two versions can share."""
+        """Removes a module's bytecode.
+
+        Python checks only the source's size and second, which two versions can share.
+        """
         path = self._tree / file
         for compiled in path.with_name("__pycache__").glob("*.pyc") if path.suffix == ".py" else ():
             if compiled.name.startswith(f"{path.stem}."):

@@ -1,4 +1,7 @@
-"""A side is one version of the project, ready to run benchmarks: its files, its Python and its environment."""
+"""Defines `Side`, and prepares the user's checkout or another commit as one.
+
+A prepared side gets caches of its own, and a copy of runner/boot, which keeps it from importing the checkout's code.
+"""
 
 import contextlib
 import dataclasses
@@ -24,18 +27,32 @@ from perfboard.runner.sides.installed_copies import is_in_site_packages
 from perfboard.runner.sides.inventory import Inventory
 from perfboard.runner.sides.overlay import Overlay, OverlayFiles
 
+_BOOT = Path(__file__).parents[1] / "boot"
+# The top-level modules through which Python and pytest enter the boot package on a side. Other releases of perfboard
+# know a side by the second one's name.
+_ENTRY_MODULES = {
+    "sitecustomize.py": "from perfboard_boot import startup\n\nstartup.install()\n",
+    "perfboard_side.py": 'pytest_plugins = ["perfboard_boot.side"]\n',
+}
+_CACHES = "PERFBOARD_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "COVERAGE_FILE"
+# The packages that recording needs. If a side's own Python lacks one, it imports the runner's.
+_RECORDING = "perfboard pytest _pytest py pluggy iniconfig packaging pygments pytest_benchmark cpuinfo colorama"
+
 
 @dataclass(frozen=True)
 class Side:
-    """`Side(config.root)` is the user's checkout, run just as they would run it."""
+    """Describes one version of the project that is ready to run benchmarks: its files, its Python and its environment.
 
-    root: Path  # of the project, on this side
+    `Side(config.root)` is the user's checkout without any isolation, just as they would run it.
+    """
+
+    root: Path  # the project's folder on this side
     python: str = sys.executable
     environment: dict[str, str] = field(default_factory=without_secrets)
-    arguments: tuple[str, ...] = ()  # that pytest needs here
-    checkout: Checkout | None = None  # what a run here is a run of; None where git itself says so
+    arguments: tuple[str, ...] = ()  # added to every pytest command
+    checkout: Checkout | None = None  # the commit that its runs are recorded for; None to ask git in `root`
     overlay: Overlay | None = None
-    overlay_files: OverlayFiles = field(default_factory=OverlayFiles)  # what it has of the user's checkout
+    overlay_files: OverlayFiles = field(default_factory=OverlayFiles)  # taken from the user's checkout
 
     def activate(self) -> "Side":
         """Lays the side's `overlay_files` over its worktree, and returns the side.
@@ -50,12 +67,14 @@ class Side:
         return [self.python, "-m", "pytest", *self.arguments]
 
     def seeded_environment(self, hash_seed: int) -> dict[str, str]:
-        """Its environment with a fixed order for sets of strings: the user's own seed, or else this one."""
+        """Returns the environment with PYTHONHASHSEED set to `hash_seed`, unless the user has set a number."""
         is_fixed = self.environment.get("PYTHONHASHSEED", "").isdigit()
         return self.environment if is_fixed else self.environment | {"PYTHONHASHSEED": str(hash_seed)}
 
     def path_of(self, path: str, config: Config) -> str:
-        """Where a path or pytest id of the user's checkout is on this side. One outside the project stays."""
+        """Translates a path or pytest id of the user's checkout to this side. One outside the project is only made
+        absolute.
+        """
         absolute = Path(os.path.abspath(file_of(path)))
         for spelling in absolute, absolute.resolve():
             if spelling.is_relative_to(config.root) and not is_in_site_packages(spelling.relative_to(config.root)):
@@ -63,7 +82,10 @@ class Side:
         return with_file(path, absolute)
 
     def pytest_argument(self, path: str) -> str:
-        """A path on this side, from its root: pytest takes none with a bracket, which the folders above may have."""
+        """Returns a path on this side relative to its root.
+
+        pytest refuses a path with a square bracket in it, which the folders above the root may have.
+        """
         file = Path(file_of(path))
         if not file.is_relative_to(self.root):
             return path
@@ -75,7 +97,10 @@ class Side:
 
 @contextlib.contextmanager
 def checkout_side(inventory: Inventory) -> Iterator[Side]:
-    """The user's checkout, local edits included, to be set against a `commit_side` side. Nothing is written to it."""
+    """Yields the user's checkout with its local edits, isolated in the same way as a `commit_side`.
+
+    Nothing is written to the checkout. With a `setup` command, a snapshot of it is built elsewhere.
+    """
     config, top = inventory.config, inventory.top
     checkout = read_checkout(config.root, config.branch)
     if config.setup:
@@ -89,9 +114,9 @@ def checkout_side(inventory: Inventory) -> Iterator[Side]:
 
 @contextlib.contextmanager
 def commit_side(inventory: Inventory, commit: str, python: str | None = None) -> Iterator[Side]:
-    """A commit, outside the user's checkout.
+    """Yields a commit as a side outside the user's checkout. Raises BuildError if it cannot be prepared.
 
-    A `python` has the commit installed already, and then the set-up command is not run.
+    `python` is an interpreter that has the commit installed already. If it is given, the `setup` command is not run.
     """
     config, top, project_folder = inventory.config, inventory.top, inventory.project_folder
     commit = isolated_git(top, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}")
@@ -109,14 +134,15 @@ def commit_side(inventory: Inventory, commit: str, python: str | None = None) ->
                 variables = {"PATH": os.pathsep.join([os.path.dirname(python), os.environ.get("PATH", "")])}
                 installed_in = top.anchor
             worktrees.check_out(top, commit, worktrees.tree_in(home, top))
-        root = worktrees.tree_in(home, top) / project_folder
+        tree = worktrees.tree_in(home, top)
+        root = tree / project_folder
         if not root.is_dir():
             raise BuildError(f"the project's folder does not exist at {commit[:8]}")
-        overlay = Overlay(top, worktrees.tree_in(home, top), home / "overlay")
+        overlay = Overlay(top, tree, home / "overlay")
         overlay.apply(OverlayFiles())
         if not python:
-            ignored_files.share_likely_inputs(inventory, commit, worktrees.tree_in(home, top))
-        variables |= _isolation_variables(inventory, worktrees.tree_in(home, top), folder, installed_in)
+            ignored_files.share_likely_inputs(inventory, commit, tree)
+        variables |= _isolation_variables(inventory, tree, folder, installed_in)
         checkout = read_checkout(config.root, config.branch, commit)
         variables = isolated_environment() | variables | {"PERFBOARD_COMMIT": commit, "PWD": str(root)}
         yield Side(root, python or sys.executable, variables, _arguments(folder), checkout, overlay)
@@ -127,23 +153,14 @@ def _arguments(folder: Path) -> tuple[str, ...]:
 
 
 def _find_python(python: str) -> str:
-    """Not resolved: a virtual environment's Python is a link to another."""
+    """Returns the absolute path of a Python, which is given as a program or as a virtual environment.
+
+    Links are not resolved, since a virtual environment's Python is a link to another Python.
+    """
     found = shutil.which(builds.python_of(Path(python)) if os.path.isdir(python) else python)
     if found is None:
         raise PerfboardError(f"there is no Python at {python}")
     return os.path.abspath(found)
-
-
-_BOOT = Path(__file__).parents[1] / "boot"
-# The top-level modules through which Python and pytest enter the boot package on a side. Other releases of perfboard
-# know a side by the second one's name.
-_ENTRY_MODULES = {
-    "sitecustomize.py": "from perfboard_boot import startup\n\nstartup.install()\n",
-    "perfboard_side.py": 'pytest_plugins = ["perfboard_boot.side"]\n',
-}
-_CACHES = "PERFBOARD_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "COVERAGE_FILE"
-# What recording needs. A side's own Python gets ours of those that it lacks.
-_RECORDING = "perfboard pytest _pytest py pluggy iniconfig packaging pygments pytest_benchmark cpuinfo colorama"
 
 
 def copy_boot_package(folder: Path) -> None:
@@ -152,9 +169,9 @@ def copy_boot_package(folder: Path) -> None:
 
 
 def _isolation_variables(inventory: Inventory, tree: Path, folder: Path, installed_in: str = "") -> dict[str, str]:
-    """For the side at `tree`, which may write to `folder`.
+    """Returns the variables that isolate the side whose files are at `tree`, and copies the boot code to `folder`.
 
-    What its Python has installed under `installed_in` outranks the sources of the same name.
+    Packages that are installed under `installed_in` outrank the sources of the same name.
     """
     boot = folder / "boot"
     copy_boot_package(boot)
@@ -174,7 +191,7 @@ def _isolation_variables(inventory: Inventory, tree: Path, folder: Path, install
 
 
 def _recording_modules() -> Iterator[tuple[str, str]]:
-    """Each with the folder that it is imported from."""
+    """Yields the name of each package that recording needs, and the folder from which this process imports it."""
     for spec in filter(None, map(importlib.util.find_spec, _RECORDING.split())):
         folder = Path(spec.origin or "").parent
         yield spec.name, str(folder.parent if spec.submodule_search_locations else folder)

@@ -1,4 +1,4 @@
-"""What a side's benchmarks were seen to use. The side's sitecustomize.py writes the log that is read here."""
+"""Reads the log of the files, modules and programs that a side's benchmarks used. boot/startup.py writes that log."""
 
 import ast
 import contextlib
@@ -13,14 +13,17 @@ VARIABLE = "PERFBOARD_USAGE"  # names the log, and so switches logging on
 
 @dataclass
 class SideUsage:
-    """Only Python is watched: a file that native code or another program opens by itself is not seen."""
+    """Holds what a side's pytest sessions used.
 
-    files: set[str] = field(default_factory=set)  # imported or read, from the top of the repository
-    written: set[str] = field(default_factory=set)  # those that it wrote before it had read them
+    Only Python is watched, so a file that native code or another program opens is not seen.
+    """
+
+    files: set[str] = field(default_factory=set)  # imported or read; paths from the top of the repository
+    written: set[str] = field(default_factory=set)  # files that were written before they were read
     modules: set[str] = field(default_factory=set)  # top-level names that were imported once pytest had started
-    missing: set[str] = field(default_factory=set)  # those of them that were not found
-    preloaded: set[str] = field(default_factory=set)  # those that pytest and its plugins had imported before
-    commands: set[str] = field(default_factory=set)  # the lines with which it started other programs
+    missing: set[str] = field(default_factory=set)  # top-level names that could not be imported then
+    preloaded: set[str] = field(default_factory=set)  # top-level names that pytest and its plugins imported first
+    commands: set[str] = field(default_factory=set)  # the command lines of subprocesses
 
     @classmethod
     def read(cls, log: Path) -> "SideUsage":
@@ -28,7 +31,7 @@ class SideUsage:
         for line in log.read_text(encoding="ascii").splitlines():
             kind, name = json.loads(line)
             if kind not in ("files", "written") or not (name in kinds["files"] or name in kinds["written"]):
-                kinds[kind].add(name)  # what a file is counts by the first thing that was done with it
+                kinds[kind].add(name)  # a file counts as read or as written, whichever came first
         return cls(**kinds)
 
     def __or__(self, other: "SideUsage") -> "SideUsage":
@@ -36,7 +39,7 @@ class SideUsage:
 
 
 def imported_by(tree: Path, files: Iterable[str]) -> set[str]:
-    """The top-level names in the import statements of those files that are Python modules."""
+    """Returns the top-level names in the import statements of the Python modules among `files`."""
     names = set[str]()
     for node in (node for file in files for node in syntax_nodes(tree / file)):
         if isinstance(node, ast.Import):
@@ -47,7 +50,7 @@ def imported_by(tree: Path, files: Iterable[str]) -> set[str]:
 
 
 def syntax_nodes(module: Path) -> list[ast.AST]:
-    """All the nodes of a Python module. There are none if the file is something else, is gone or does not parse."""
+    """Returns all the syntax nodes of a Python module, or none if the file is not one, is gone or does not parse."""
     with contextlib.suppress(OSError, SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
         return list(ast.walk(ast.parse(module.read_bytes()))) if module.suffix == ".py" else []
     return []

@@ -110,7 +110,7 @@ class Probes:
 
         key = "paired rows", base, head, sorted(names)
         measures = self._cached(key, compare, TypeAdapter(list[MetricRow]).validate_python)
-        return [dataclasses.replace(m, benchmark=self._current(m.benchmark)) for m in measures]
+        return [m.with_benchmark(self._current(m.benchmark)) for m in measures]
 
     def save(self, sha: str, base: str = "", measures: Collection[MetricRow] = ()) -> None:
         """Stores the run that was measured at a commit, if any, with the verdicts of a comparison with `base`."""

@@ -1,7 +1,7 @@
 """Compiles torch code into fused kernels: Triton on GPUs, and vectorized LLVM on CPUs.
 
 This module lists the public names. `compile` is in `program/`, which calls `frontend/` for a graph, `pipeline/` for its
-kernels, and `runtime/` to run them.
+kernels, and `runtime/` to run them. Of the rest of perfboard, the compiler imports only `results.programs`.
 """
 
 from perfboard.compiler.errors import (

@@ -10,9 +10,8 @@ from perfboard.compiler import Options
 from perfboard.compiler.graph.parser import OPS, STEPS
 from perfboard.compiler.targets import TARGETS
 from perfboard.config import SETTINGS
-from perfboard.plugins.compilers import third_party
-from perfboard.plugins.compilers.own import METRICS
 from perfboard.report.export import COLUMNS
+from perfboard.results.programs.metrics import METRICS
 from tests.docs.manual import PAGES, ROOT
 from tests.public.surface import public_modules
 
@@ -29,11 +28,11 @@ NAMES = {
     "README.md": [path.stem for path in ROOT.glob("docs/**/*.md")],
     "CONTRIBUTING.md": re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(encoding="utf-8"), re.M),
     "docs/architecture.md": packages("perfboard") + packages("perfboard/compiler"),
-    "docs/compiler.md": [*TARGETS, *METRICS],
+    "docs/compiler.md": [*TARGETS, *(name for name, metric in METRICS.items() if metric.own)],
     "docs/reference/commands.md": [*SETTINGS, *typer.main.get_command(app).commands],
     "docs/reference/formats.md": COLUMNS,
     "docs/reference/ops.md": OPS,
-    "docs/reference/other-compilers.md": third_party.METRICS,
+    "docs/reference/other-compilers.md": [name for name, metric in METRICS.items() if not metric.own],
     "docs/reference/python.md": [*vars(Options()), *public_names()],
     "docs/reference/schedules.md": STEPS,
 }

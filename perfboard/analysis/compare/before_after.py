@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from perfboard.analysis.compare.commits import compare
 from perfboard.analysis.compare.model import BenchmarkEvent, Comparison, ComparisonSide, MetricRow
@@ -13,6 +14,7 @@ from perfboard.analysis.series import MOVED, Series, Verdict, result_key
 from perfboard.analysis.why.artifacts import Difference, compare_artifacts, merged_names
 from perfboard.analysis.why.suspects import Suspects, find_suspects
 from perfboard.results.alerts import Certainty, Finding
+from perfboard.results.programs.artifacts import Artifacts, to_same_version
 
 BY_HISTORY = "the levels that its history confirms on either side"
 
@@ -48,9 +50,9 @@ class BeforeAfter:
         is_comparable = any(row.base is not None and row.head is not None for row in self.rows)
         return bool(is_comparable and self.before and self.after and self.before.fingerprint != self.after.fingerprint)
 
-    @property
-    def artifacts(self) -> tuple[dict[str, str], dict[str, str]]:
-        return _artifacts_of(self.before), _artifacts_of(self.after)
+    @cached_property
+    def artifacts(self) -> tuple[Artifacts, Artifacts]:
+        return to_same_version(_artifacts_of(self.before), _artifacts_of(self.after))
 
     @property
     def artifact_names(self) -> list[str]:

@@ -1,85 +1,113 @@
-"""How the artifacts of two results of one benchmark differ, and at which stage of the compiler that begins."""
+"""Compares the artifacts of two results of one benchmark, and finds the compiler's stage at which they first differ."""
 
-import difflib
-from collections.abc import Mapping
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from perfboard.analysis.why.program_changes import changed_decisions, only_kernels
+from perfboard.analysis.why.program_changes import describe_changes
+from perfboard.analysis.why.text_diff import unified_diff
+from perfboard.results.programs.artifacts import (
+    GRAPH_PREFIX,
+    LOOP_LISTINGS,
+    Artifacts,
+    DescriptionError,
+    final_graph_name,
+    listing_names,
+    read_description,
+    to_same_version,
+)
+from perfboard.results.programs.description import Description, DispatchKind
 from perfboard.store import ResultStore
 
-MAX_LINES = 5000  # difflib is quadratic at worst
-Diffs = bool | Literal["first"]  # whose lines are wanted: all, none, or those of the one where the change began
-_EXPLANATION, _DESCRIPTION = "explain", "explain.json"  # a compiled benchmark's listings lie between these
-_BEFORE_CODE = "graph/", "steps", "loops", "schedule"
+MAX_DIFF_LINES = 10_000  # of one artifact's diff, since reports store them
+
+# Says which diffs get their lines: all, none, or only that of the artifact in which the change began.
+Diffs = bool | Literal["first"]
 
 
 @dataclass(frozen=True)
 class ArtifactDiff:
+    """Names an artifact that differs."""
+
     name: str
-    lines: list[str]  # a unified diff, without its header
+    lines: list[str]  # a unified diff without its header; empty if it was not asked for
 
 
 @dataclass(frozen=True)
 class Difference:
-    """Between two results of one benchmark."""
+    """Says how the artifacts of two results of one benchmark differ."""
 
     diffs: list[ArtifactDiff]
     first_stage: str | None  # the compiler's first listing that differs
-    decisions: list[str]
+    decisions: list[str]  # sentences on what the compiler did differently, or on why that cannot be told
     same_code: bool | None  # None unless both sides were compiled
     has_artifacts: bool
 
 
 def compare_results(store: ResultStore, base_result: int, head_result: int, diffs: Diffs = True) -> Difference:
+    """Compares the artifacts of two stored results."""
     return compare_artifacts(store.artifacts(base_result), store.artifacts(head_result), diffs)
 
 
-def compare_artifacts(before: Mapping[str, str], after: Mapping[str, str], diffs: Diffs = True) -> Difference:
-    """Of two results' artifacts. Without `diffs`, their lines are left out, which saves most of the time."""
+def compare_artifacts(before: Artifacts, after: Artifacts, diffs: Diffs = True) -> Difference:
+    """Compares two results' artifacts. Leaving out the lines of the diffs saves most of the time."""
+    before, after = to_same_version(before, after)
     differing = [name for name in merged_names(before, after) if before.get(name) != after.get(name)]
-    stages = [name for name in differing if name in _listings(before) or name in _listings(after)]
-    wanted = differing if diffs else []
-    if diffs == "first":
-        wanted = (stages or differing)[:1]
-    listed = [ArtifactDiff(n, _diff(before.get(n, ""), after.get(n, "")) if n in wanted else []) for n in differing]
-    if not (_listings(before) and _listings(after)):
-        return Difference(listed, None, [], None, bool(before or after))
-    same_code = all(name.startswith(_BEFORE_CODE) for name in stages)
-    if not only_kernels(after[_DESCRIPTION]):  # what is handed to torch shows only in the graph
-        graphs = [name for name in _listings(after) if name.startswith("graph/")]
-        if graphs and graphs[-1] in stages:
-            same_code = False
-    decisions = changed_decisions(before[_DESCRIPTION], after[_DESCRIPTION])
-    return Difference(listed, next(iter(stages), None), decisions, same_code, True)
+    listings = {*listing_names(before), *listing_names(after)}
+    stages = [name for name in differing if name in listings]
+
+    wanted = (stages or differing)[:1] if diffs == "first" else differing if diffs else []
+    artifact_diffs = [
+        ArtifactDiff(name, _diff_lines(before.get(name, ""), after.get(name, "")) if name in wanted else [])
+        for name in differing
+    ]
+
+    (old, new), problems = read_descriptions(before, after)
+    changes = describe_changes(old, new) if old and new else problems
+    # A program that runs wholly in eager torch has a description and no listings.
+    if not (listings and (old or listing_names(before)) and (new or listing_names(after))):
+        return Difference(artifact_diffs, None, changes, None, bool(before or after))
+    same_code = _is_same_code(stages, new, final_graph_name(after))
+    return Difference(artifact_diffs, next(iter(stages), None), changes, same_code, True)
 
 
-def _listings(artifacts: Mapping[str, str]) -> list[str]:
-    names = list(artifacts)
-    is_compiled = _EXPLANATION in artifacts and _DESCRIPTION in artifacts
-    return names[names.index(_EXPLANATION) + 1 : names.index(_DESCRIPTION)] if is_compiled else []
+def read_descriptions(before: Artifacts, after: Artifacts) -> tuple[list[Description | None], list[str]]:
+    """Returns each side's description or None, and a sentence for each description that cannot be read."""
+    descriptions, problems = list[Description | None](), []
+    for side, artifacts in ("before", before), ("after", after):
+        try:
+            descriptions.append(read_description(artifacts))
+        except DescriptionError as error:
+            descriptions.append(None)
+            problems.append(f"The description of the program {side} the change cannot be read: {error}.")
+    return descriptions, problems
 
 
-def merged_names(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
-    """A pass that ran only before keeps its place among the others."""
-    names, place = list(after), 0
+def merged_names(before: Artifacts, after: Artifacts) -> list[str]:
+    """Returns the names of both sides' artifacts in order. A pass that ran only before keeps its place."""
+    names, position = list(after), 0
     for name in before:
         if name not in after:
-            names.insert(place, name)
-        place = names.index(name) + 1
+            names.insert(position, name)
+        position = names.index(name) + 1
     return names
 
 
-def _diff(before: str, after: str) -> list[str]:
+def _is_same_code(stages: Sequence[str], description: Description | None, final_graph: str | None) -> bool:
+    """Tells whether the same code runs on both sides, given the listings that differ."""
+    only_kernels = description is not None and all(d.kind is DispatchKind.KERNEL for d in description.dispatches)
+    if final_graph in stages and not only_kernels:
+        return False  # what is handed to torch shows only in the graph
+    return all(name.startswith(GRAPH_PREFIX) or name in LOOP_LISTINGS for name in stages)
+
+
+def _diff_lines(before: str, after: str) -> list[str]:
     old, new = before.splitlines(), after.splitlines()
     if old == new:
         return ["@@ only the line endings differ @@" if old else "@@ it is empty, and on one side only @@"]
-    # A long listing is compared from just before its first difference.
-    same = next((n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
-    start = max(same - 3, 0) if max(len(old), len(new)) > MAX_LINES else 0
-    lines = list(difflib.unified_diff(old[start:][:MAX_LINES], new[start:][:MAX_LINES], lineterm=""))[2:]
-    if start:
-        lines.insert(0, f"@@ lines are counted from line {start + 1} @@")
-    if max(len(old), len(new)) > start + MAX_LINES:
-        lines.append(f"@@ only the first {MAX_LINES} lines were compared @@")
-    return lines
+    lines = unified_diff(old, new)
+    shown = list(itertools.islice(lines, MAX_DIFF_LINES))
+    if left_out := sum(1 for _ in lines):
+        shown.append(f"@@ {left_out} more lines of this diff are left out @@")
+    return shown

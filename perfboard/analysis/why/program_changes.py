@@ -1,116 +1,138 @@
-"""Puts into words how two of the compiler's descriptions of a program differ."""
+"""Compares the descriptions of two compiled programs, and puts each difference into a sentence."""
 
-import json
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import TypeVar
 
-Description = dict[str, Any]
+from perfboard.analysis.why.text_diff import strip_numbering
+from perfboard.results.programs.decisions import NUMBERED_FIELDS, SUBJECT_FIELDS, Decision
+from perfboard.results.programs.description import DescribedAccess, DescribedDispatch, Description, DispatchKind
 
-
-def changed_decisions(before: str, after: str) -> list[str]:
-    """The most telling first, from the JSON of two `describe()`. Nothing if either is something else."""
-    try:
-        old, new = json.loads(before), json.loads(after)
-        decisions = list(_decisions(old, new))
-        sentences = [sentence for is_cause, sentence in decisions if is_cause]
-        sentences += [*_dispatches(old, new), *_accesses(old, new), *_spills(old, new)]
-        return list(dict.fromkeys(sentences + [sentence for is_cause, sentence in decisions if not is_cause]))
-    except (ValueError, LookupError, TypeError, RecursionError):  # a user's own artifact can have the same name
-        return []
+T = TypeVar("T")
 
 
-def only_kernels(described: str) -> bool:
-    """Whether generated code does all the work, with no call into torch."""
-    try:
-        return all(dispatch["kind"] == "kernel" for dispatch in json.loads(described)["dispatches"])
-    except (ValueError, LookupError, TypeError, RecursionError):
-        return False
+def describe_changes(old: Description, new: Description) -> list[str]:
+    """Returns a sentence for each change of a decision, a dispatch, an access or the spills, likeliest cause first."""
+    causes, consequences = _decision_changes(old.decisions, new.decisions)
+    effects = [*_dispatch_changes(old, new), *_access_changes(old, new), *_spill_changes(old, new)]
+    return list(dict.fromkeys(causes + effects + consequences))
 
 
-def _unnumbered(text: str) -> str:
-    """One more op renumbers all the values after it."""
-    return re.sub(r"\b(v|tmp|kernel)\d+", r"\1", text)
-
-
-def _without(items: list[dict[str, Any]], others: list[dict[str, Any]], *fields: str) -> list[dict[str, Any]]:
-    """The items for which the others have no match in these fields."""
-
-    def key(item: dict[str, Any]) -> tuple[str, ...]:
-        return tuple(_unnumbered(str(item[name])) for name in fields)
-
+def _unmatched(items: Sequence[T], others: Sequence[T], key: Callable[[T], Hashable]) -> list[T]:
+    """Returns the items that are left when each of `others` has cancelled one with the same key."""
     spare, left = Counter(map(key, others)), []
     for item in items:
-        spare[key(item)] -= 1
-        if spare[key(item)] < 0:
+        if spare[key(item)]:
+            spare[key(item)] -= 1
+        else:
             left.append(item)
     return left
 
 
-def _decisions(old: Description, new: Description) -> Iterator[tuple[bool, str]]:
-    """Each with whether it is a likely cause. A schedule, or a decision that lapses, mostly follows from another."""
-    fields = "stage", "subject", "outcome"
-    dropped = _without(old["decisions"], new["decisions"], *fields)
-    for made in _without(new["decisions"], old["decisions"], *fields):
-        replaced = next((d for d in dropped if not _without([d], [made], "stage", "subject")), None)
-        if replaced:
-            dropped.remove(replaced)
-        instead = f", instead of: {replaced['outcome']}" if replaced else ""
-        sentence = f"{made['stage']}: {made['subject']}: {made['outcome']} ({made['reason']}){instead}"
-        yield made["stage"] != "schedule", sentence
-    for gone in dropped:
-        yield False, f"{gone['stage']}: {gone['subject']}: no longer so: {gone['outcome']} ({gone['reason']})"
+def _comparable_fields(decision: Decision) -> frozenset[tuple[str, str]]:
+    fields = decision.fields.items()
+    return frozenset((name, strip_numbering(text) if name in NUMBERED_FIELDS else text) for name, text in fields)
 
 
-def _dispatches(old: Description, new: Description) -> Iterator[str]:
-    then, now = old["dispatches"], new["dispatches"]
-    if len(then) != len(now):
-        yield f"dispatches went from {len(then)} to {len(now)}"
-    for ones, others, verb in (now, then, "is now"), (then, now, "is no longer"):
-        for dispatch in _without(ones, others, "kind", "ops"):
-            if dispatch["kind"] != "kernel":
-                yield f"{', '.join(dispatch['ops'])} {verb} a {dispatch['kind']}"
-            elif not dispatch["nests"]:  # another compiler's, of which there is no more to tell
-                yield f"{', '.join(dispatch['ops']) or dispatch['name']} {verb} a kernel"
+def _decision_key(decision: Decision) -> Hashable:
+    return decision.stage, decision.kind, _comparable_fields(decision)
 
 
-def _spills(old: Description, new: Description) -> Iterator[str]:
-    """An older description has no figures."""
-    then = {dispatch["name"]: dispatch["usage"] for dispatch in old["dispatches"] if "usage" in dispatch}
-    for dispatch in new["dispatches"]:
-        was, now = then.get(dispatch["name"]), dispatch.get("usage")
-        if was and now and was["spills"] != now["spills"]:
-            registers = f"with {now['registers']} registers instead of {was['registers']}"
-            used = registers if now["registers"] != was["registers"] else f"with {now['registers']} registers"
-            yield f"spills of {dispatch['name']} went from {was['spills']} to {now['spills']}, {used}"
+def _subject_key(decision: Decision) -> Hashable:
+    return decision.stage, frozenset(field for field in _comparable_fields(decision) if field[0] in SUBJECT_FIELDS)
 
 
-def _accesses(old: Description, new: Description) -> Iterator[str]:
-    then, now = _by_tensor(old), _by_tensor(new)
-    fields = "index", "factor", "emitted_bytes"
-    for what in (what for what in now if what in then):
-        gone = _without(then[what], now[what], *fields)
-        for access in _without(now[what], then[what], *fields):
-            # Its counterpart has the same index, or else is the next that went. A new one is set against the narrowest.
-            was = next((other for other in gone if other["index"] == access["index"]), gone[0] if gone else None)
-            if was:
-                gone.remove(was)
-            else:
-                was = min(then[what], key=lambda other: other["factor"])
-                if access["factor"] >= was["factor"]:
-                    continue
-            if was["factor"] != access["factor"]:
-                verb = "narrowed" if access["factor"] < was["factor"] else "widened"
-                yield f"{what} {verb} from {was['factor']} to {access['factor']}: {access['reason']}"
-            elif was["emitted_bytes"] and access["emitted_bytes"] not in (None, was["emitted_bytes"]):
-                yield f"{what} is emitted {access['emitted_bytes']} B wide instead of {was['emitted_bytes']} B"
+def _decision_changes(old: Sequence[Decision], new: Sequence[Decision]) -> tuple[list[str], list[str]]:
+    """Returns the changes that are likely causes, and those that mostly follow from another.
+
+    The second list has the new decisions about schedules, and then the decisions that are no longer made.
+    """
+    causes, consequences = list[str](), list[str]()
+    dropped = [(_subject_key(decision), decision) for decision in _unmatched(old, new, _decision_key)]
+    for made in _unmatched(new, old, _decision_key):
+        sentence, subject = f"{made.stage}: {made}", _subject_key(made)
+        if replaced := _take_replaced(dropped, subject, made.kind):
+            sentence += f", instead of: {replaced.outcome}"
+        (consequences if made.is_scheduling else causes).append(sentence)
+    for _, gone in dropped:
+        consequences.append(f"{gone.stage}: {gone.subject}: no longer so: {gone.outcome} ({gone.reason})")
+    return causes, consequences
 
 
-def _by_tensor(description: Description) -> dict[str, list[dict[str, Any]]]:
-    """The accesses that move along the lanes."""
-    found = defaultdict[str, list[dict[str, Any]]](list)
-    for dispatch in description["dispatches"]:
-        for access in (access for nest in dispatch["nests"] for access in nest["accesses"] if access["factor"]):
-            found[f"{access['kind']} of {access['tensor']}"].append(access)
+def _take_replaced(dropped: list[tuple[Hashable, Decision]], subject: Hashable, kind: str) -> Decision | None:
+    """Removes and returns the dropped decision about a subject, preferring one of the given kind."""
+    positions = [position for position, (its_subject, _) in enumerate(dropped) if its_subject == subject]
+    if not positions:
+        return None
+    return dropped.pop(min(positions, key=lambda position: dropped[position][1].kind != kind))[1]
+
+
+def _dispatch_changes(old: Description, new: Description) -> Iterator[str]:
+    def key(dispatch: DescribedDispatch) -> Hashable:
+        return dispatch.kind, tuple(node.label for node in dispatch.nodes)
+
+    before, after = old.dispatches, new.dispatches
+    if len(before) != len(after):
+        yield f"dispatches went from {len(before)} to {len(after)}"
+    for dispatches, others, verb in (after, before, "is now"), (before, after, "is no longer"):
+        for dispatch in _unmatched(dispatches, others, key):
+            # A kernel with nests is explained by its decisions and accesses. Another compiler's has neither.
+            if dispatch.kind is not DispatchKind.KERNEL or not dispatch.nests:
+                yield f"{', '.join(dispatch.ops) or dispatch.name} {verb} a {dispatch.kind}"
+
+
+def _spill_changes(old: Description, new: Description) -> Iterator[str]:
+    old_usages = {dispatch.name: dispatch.usage for dispatch in old.dispatches}
+    for dispatch in new.dispatches:
+        before, after = old_usages.get(dispatch.name), dispatch.usage
+        if before and after and before.spills != after.spills:
+            registers = f"with {after.registers} registers"
+            if after.registers != before.registers:
+                registers += f" instead of {before.registers}"
+            yield f"spills of {dispatch.name} went from {before.spills} to {after.spills}, {registers}"
+
+
+def _access_changes(old: Description, new: Description) -> Iterator[str]:
+    before = _vector_accesses(old)
+    for (kind, tensor), accesses in _vector_accesses(new).items():
+        for was, now in _changed_accesses(before.get((kind, tensor), []), accesses):
+            if was.factor != now.factor:
+                verb = "narrowed" if _factor(now) < _factor(was) else "widened"
+                yield f"{kind} of {tensor} {verb} from {was.factor} to {now.factor}: {now.reason}"
+            elif was.emitted_bytes and now.emitted_bytes not in (None, was.emitted_bytes):
+                yield f"{kind} of {tensor} is emitted {now.emitted_bytes} B wide instead of {was.emitted_bytes} B"
+
+
+def _changed_accesses(
+    old: Sequence[DescribedAccess], new: Sequence[DescribedAccess]
+) -> Iterator[tuple[DescribedAccess, DescribedAccess]]:
+    """Pairs each changed access to one tensor with its counterpart among the old ones.
+
+    The counterpart has the same index, or else is the next access that went. An additional access is set against the
+    narrowest old one, and only if it is narrower still.
+    """
+
+    def key(access: DescribedAccess) -> Hashable:
+        return strip_numbering(access.index), access.factor, access.emitted_bytes
+
+    gone = _unmatched(old, new, key)
+    for access in _unmatched(new, old, key):
+        if gone:
+            position = next((k for k, other in enumerate(gone) if other.index == access.index), 0)
+            yield gone.pop(position), access
+        elif old and _factor(access) < _factor(narrowest := min(old, key=_factor)):
+            yield narrowest, access
+
+
+def _factor(access: DescribedAccess) -> int:
+    return access.factor or 0
+
+
+def _vector_accesses(description: Description) -> dict[tuple[str, str], list[DescribedAccess]]:
+    """Returns the accesses that have a vector factor, by their kind and tensor."""
+    found = defaultdict[tuple[str, str], list[DescribedAccess]](list)
+    for dispatch in description.dispatches:
+        for access in dispatch.accesses:
+            if access.factor:
+                found[access.kind, access.tensor].append(access)
     return found

@@ -1,6 +1,5 @@
 """Holds planned changes to files and branches, which can be shown as diffs and are written whole or not at all."""
 
-import difflib
 import json
 import os
 import shutil
@@ -11,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from perfboard.analysis.why.text_diff import unified_diff
 from perfboard.errors import PerfboardError
 from perfboard.runner.git.commands import run_git
 
@@ -61,8 +61,8 @@ class FileChange:
     def diff(self, name: str) -> str:
         before = self.file.text
         old_name = "/dev/null" if before is None else name
-        lines = difflib.unified_diff((before or "").splitlines(), self.text.splitlines(), old_name, name, lineterm="")
-        return "\n".join(lines)
+        lines = list(unified_diff((before or "").splitlines(), self.text.splitlines()))
+        return "\n".join([f"--- {old_name}", f"+++ {name}", *lines]) if lines else ""
 
     def check(self) -> None:
         """Raises PerfboardError if the file cannot be written. All are checked first, so none is left half set up."""

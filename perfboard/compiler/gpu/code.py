@@ -132,7 +132,7 @@ def _cutback_decision(kernel: Kernel, source: TritonSource, reason: str) -> Deci
     shapes = " and ".join(value for grid in source.grids for name, value in grid.choice.fields if name == "shape")
     fields = {"kernel": kernel.name, "shapes": shapes, "warps": source.warps}
     if source.stages:
-        return DecisionKind.CUT_BACK_PIPELINE.decision(reason, **fields, n=source.stages)
+        return DecisionKind.CUT_STAGES.decision(reason, **fields, stages=source.stages)
     return DecisionKind.CUT_BACK.decision(reason, **fields)
 
 

@@ -1,1 +1,1 @@
-"""Takes a graph through the stages, and describes what came out."""
+"""Takes a graph through the compiler's stages, and describes and measures the result."""

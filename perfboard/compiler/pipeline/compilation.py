@@ -1,4 +1,4 @@
-"""Takes a graph through every stage for one target, and holds what each made of it."""
+"""Takes a graph through every stage for one target: simplification, data tiling, fusion and a back end."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ COMPILING_THREADS = 3
 
 @dataclass(frozen=True)
 class Dispatch:
-    """One launch of a call: a generated kernel, or an operator that torch runs."""
+    """Holds one launch of a call, which is a generated kernel or an operator that torch runs, with its code."""
 
     kernel: Kernel | ExternCall
     code: Code
@@ -44,7 +44,7 @@ class Dispatch:
 
     @cached_property
     def accesses(self) -> list[list[Access]]:
-        """By nest."""
+        """Returns the loads and stores of each nest, with their vector factors."""
         return [analyse(nest, self.target.vector_bytes) for nest in self.nests]
 
     @cached_property
@@ -54,6 +54,8 @@ class Dispatch:
 
 @dataclass(frozen=True)
 class Compilation:
+    """Holds what each stage made of one graph. Machine code is generated later, when something first needs it."""
+
     target: Target
     graphs: Mapping[str, Graph]  # as given, then after each pass
     plan: Plan
@@ -63,6 +65,7 @@ class Compilation:
 
     @property
     def graph(self) -> Graph:
+        """Returns the graph after the last pass."""
         return list(self.graphs.values())[-1]
 
     @property
@@ -75,7 +78,9 @@ class Compilation:
 
     @collector_paused()
     def prepare(self) -> None:
-        """Compiles every kernel. LLVM works on one while Python writes the next."""
+        """Compiles every kernel. For a CPU this uses threads, so that LLVM works on one kernel while Python writes the
+        next.
+        """
         codes = [dispatch.code for dispatch in self.dispatches]
         if len(codes) > 2 and isinstance(self.target, CpuTarget):
             with ThreadPoolExecutor(COMPILING_THREADS) as pool:
@@ -86,11 +91,12 @@ class Compilation:
 
 @collector_paused()
 def compile_graph(graph: Graph, target: Target, options: Options) -> Compilation:
+    """Runs the graph passes and fusion, and hands each kernel to the target's back end."""
     graphs = {"input": graph}
     decisions: list[Decision] = []
-    packed: set[Value] = set()
-    for run in PASSES if options.simplify else (prune,):
-        graph = graphs[run.__name__] = run(graph, decisions)
+    packed: set[Value] = set()  # the constants that are packed only once
+    for run_pass in PASSES if options.simplify else (prune,):
+        graph = graphs[run_pass.__name__] = run_pass(graph, decisions)
     if any(isinstance(node.op, Contraction) for node in graph.nodes):
         if options.library_calls:
             graph = graphs[call_library.__name__] = call_library(graph, target, decisions)
@@ -98,15 +104,15 @@ def compile_graph(graph: Graph, target: Target, options: Options) -> Compilation
             graph, packed = tile_data(graph, target, decisions)
             graph = graphs[tile_data.__name__] = prune(graph, decisions)
     plan = fuse(graph, target, options, packed, decisions)
-    shared = ProgramCache(options)
+    program_cache = ProgramCache(options)
     toolchain = Toolchain(options.cache)
 
-    def dispatch(kernel: Kernel | ExternCall) -> Dispatch:
+    def make_dispatch(kernel: Kernel | ExternCall) -> Dispatch:
         if isinstance(kernel, ExternCall):
             return Dispatch(kernel, ExternCallCode(kernel), target)
         if isinstance(target, CpuTarget):
-            return Dispatch(kernel, CpuCode(kernel, target, decisions, shared), target)
+            return Dispatch(kernel, CpuCode(kernel, target, decisions, program_cache), target)
         return Dispatch(kernel, GpuCode(kernel, target, decisions, toolchain), target)
 
-    dispatches = tuple(map(dispatch, plan.kernels))
+    dispatches = tuple(map(make_dispatch, plan.kernels))
     return Compilation(target, graphs, plan, dispatches, tuple(decisions), options)

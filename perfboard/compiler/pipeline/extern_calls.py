@@ -1,4 +1,4 @@
-"""The fixed rule by which a contraction is handed to torch."""
+"""Handles the dispatches that torch runs: decides which matmuls go to its library, and makes each call of torch."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -21,55 +21,59 @@ from perfboard.compiler.targets import CpuTarget, Target
 from perfboard.compiler.torch_internals import disable_autocast
 from perfboard.results.programs.decisions import Decision, DecisionKind
 
-LEAST_CPU_SIDE = 2048
+MIN_LIBRARY_SIDE = 2048  # of a matmul
 
 
 def call_library(graph: Graph, target: Target, decisions: list[Decision]) -> Graph:
+    """Marks the matmuls that torch should run. This pass's name is also that of a stored listing."""
     nodes = []
     for node in graph.nodes:
-        if isinstance(node.op, Matmul) and not node.schedule and (reason := _why_torch_runs_it(node, target)):
+        if isinstance(node.op, Matmul) and not node.schedule and (reason := _reason_for_library(node, target)):
             decisions.append(DecisionKind.LIBRARY_CALL.decision(reason, op=node.op.label, value=node.result.name))
             node = dataclasses.replace(node, op=dataclasses.replace(node.op, library=True))
         nodes.append(node)
     return dataclasses.replace(graph, nodes=tuple(nodes))
 
 
-def _why_torch_runs_it(matmul: Node, target: Target) -> str | None:
-    """Once all three sides are large, fusing gains nothing, and torch's routine is tuned for each model of CPU.
+def _reason_for_library(matmul: Node, target: Target) -> str | None:
+    """Returns why torch should run a matmul, or None if a kernel should be generated.
 
-    Not so with AVX-512, where it reaches half the speed of a generated kernel on AMD's CPUs.
+    Once all three sides are large, fusing gains nothing, and torch's routine is tuned for each model of CPU.
     """
     left, right = (operand.type for operand in matmul.operands)
-    is_large = bool(left.numel) and all(side >= LEAST_CPU_SIDE for side in (*left.shape[-2:], right.shape[-1]))
+    is_large = bool(left.numel) and all(side >= MIN_LIBRARY_SIDE for side in (*left.shape[-2:], right.shape[-1]))
     if isinstance(target, CpuTarget) and target.has_fast_library_matmul and left.dtype is DType.f32 and is_large:
-        return f"torch's own is as fast where m, n and k are all {LEAST_CPU_SIDE} or more"
+        return f"torch's own is as fast where m, n and k are all {MIN_LIBRARY_SIDE} or more"
     return None
 
 
 class ExternCallCode:
-    def __init__(self, handover: ExternCall) -> None:
-        self._handover = handover
-        self._slots = [handover.buffers.index(view.buffer) for view in handover.operands]
+    """Runs a library call or a fallback in torch, behind the same interface as a generated kernel's code."""
+
+    def __init__(self, call: ExternCall) -> None:
+        self._call = call
+        self._slots = [call.buffers.index(view.buffer) for view in call.operands]  # among the tensors of a launch
 
     def prepare(self) -> None:
-        """torch's code is compiled already."""
+        """Does nothing, since torch's code is compiled already."""
 
     def launch(self, tensors: Sequence[torch.Tensor], sizes: Sizes = NO_SIZES) -> list[torch.Tensor]:
-        handover = specialize(self._handover, sizes)
+        """Calls torch on views of the call's buffers, and returns the results that the program uses."""
+        call = specialize(self._call, sizes)
         operands = [
             x.detach().as_strided(
                 static_shape(view.shape), static_shape(view.strides), x.storage_offset() + static(view.offset)
             )
-            for view, x in zip(handover.operands, (tensors[slot] for slot in self._slots), strict=True)
+            for view, x in zip(call.operands, (tensors[slot] for slot in self._slots), strict=True)
         ]
         # The trace has made autocast's casts explicit.
         with disable_autocast():
-            returned = handover.op.evaluate(*operands)
-        results = cast(list[torch.Tensor], returned) if isinstance(handover.op, TorchCall) else [returned]
-        if missing := [position for position, _ in handover.results if position >= len(results)]:
-            raise GraphError(f"{handover.name} has {len(results)} results, and so none at position {missing[0]}")
+            returned = call.op.evaluate(*operands)
+        results = cast(list[torch.Tensor], returned) if isinstance(call.op, TorchCall) else [returned]
+        if missing := [position for position, _ in call.results if position >= len(results)]:
+            raise GraphError(f"{call.name} has {len(results)} results, and so none at position {missing[0]}")
         taken = {x.untyped_storage().data_ptr() for x in operands}
-        return [_as_planned(results[position], buffer, taken) for position, buffer in handover.results]
+        return [_conform_result(results[position], buffer, taken) for position, buffer in call.results]
 
     interpret = launch
 
@@ -80,11 +84,14 @@ class ExternCallCode:
         return Widths([], [])
 
     def usage(self) -> None:
-        """torch's code is not read."""
+        """Returns None, since torch's code is not read."""
 
 
-def _as_planned(result: torch.Tensor, buffer: Buffer, taken: set[int]) -> torch.Tensor:
-    """In the layout that the kernels were compiled for, and in memory that nothing else will write to."""
+def _conform_result(result: torch.Tensor, buffer: Buffer, taken: set[int]) -> torch.Tensor:
+    """Returns a result in the layout that the kernels were compiled for, and in memory of its own.
+
+    It is copied if need be. `taken` has the addresses of the storages that are in use, and gains this result's.
+    """
     shape, strides = static_shape(buffer.type.shape), static_shape(buffer.layout.strides)
     if (tuple(result.shape), result.dtype) != (shape, buffer.type.dtype.value):
         raise GraphError(f"torch returned {result.dtype} {list(result.shape)} where the graph declares {buffer.type}")

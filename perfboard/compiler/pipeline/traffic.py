@@ -1,13 +1,10 @@
 """Counts the bytes that a dispatch moves, whether it is a generated kernel or an operator that torch runs."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple, dataclass
 
 import torch
 
@@ -21,30 +18,22 @@ from perfboard.compiler.kernel.vector_analysis import Access, factor_along
 from perfboard.compiler.pipeline.compilation import Dispatch
 from perfboard.compiler.targets import GpuTarget
 from perfboard.compiler.torch_internals import FakeTensorMode, schema_of
+from perfboard.results.programs.metrics import Values, combine
 
 
-@dataclass(frozen=True)
-class Work:
-    """The metrics that add up over the parts of a call. Each field is the metric of its name."""
+def eager_metrics(moved: int, kind: str) -> Values:
+    """Returns the metrics of one operator that torch runs, which is a "library" call, a "fallback" or a "copy".
 
-    dispatches: int = 0
-    library_calls: int = 0
-    fallback_ops: int = 0
-    bytes_moved: int = 0
-    narrow_bytes: int = 0
-    temp_bytes: int = 0
-
-    def __add__(self, other: Work) -> Work:
-        return Work(*map(sum, zip(astuple(self), astuple(other), strict=True)))
-
-    @staticmethod
-    def in_eager(moved: int, kind: str) -> Work:
-        """One operator that torch runs, which is a "library" call, a "fallback" or a "copy".
-
-        torch's code is not read, so only a library call is trusted to use full vectors. Otherwise a program could
-        lose its narrow traffic by failing to compile.
-        """
-        return Work(1, int(kind == "library"), int(kind == "fallback"), moved, 0 if kind == "library" else moved)
+    torch's code is not read, so only a library call is trusted to use full vectors. Otherwise a program could lose its
+    narrow traffic by failing to compile.
+    """
+    return {
+        "dispatches": 1,
+        "library_calls": int(kind == "library"),
+        "fallback_ops": int(kind == "fallback"),
+        "bytes_moved": moved,
+        "narrow_bytes": 0 if kind == "library" else moved,
+    }
 
 
 def distinct_elements(shape: Iterable[int], strides: Iterable[object]) -> int:
@@ -52,54 +41,58 @@ def distinct_elements(shape: Iterable[int], strides: Iterable[object]) -> int:
     return math.prod(min(size, 1) if stride == 0 else size for size, stride in zip(shape, strides, strict=True))
 
 
-def extra_copy(size: int) -> Work:
-    """A copy by torch, for which a temporary tensor of this many bytes is needed."""
-    return Work.in_eager(2 * size, "copy") + Work(temp_bytes=size)
+def copy_metrics(size: int) -> Values:
+    """Returns the metrics of a copy by torch, which needs a temporary tensor of `size` bytes."""
+    return eager_metrics(2 * size, "copy") | {"temp_bytes": size}
 
 
-def work_of(dispatch: Dispatch) -> Work:
-    """Leaves out the temporaries of the plan, which several dispatches share."""
-    return _of_handover(dispatch.kernel) if isinstance(dispatch.kernel, ExternCall) else _of_kernel(dispatch)
+def dispatch_metrics(dispatch: Dispatch) -> Values:
+    """Returns the launches and the traffic of a dispatch, without the plan's temporaries, which dispatches share."""
+    if isinstance(dispatch.kernel, ExternCall):
+        return _extern_call_metrics(dispatch.kernel)
+    return _kernel_metrics(dispatch)
 
 
-def _of_handover(handover: ExternCall) -> Work:
-    dropped = _dropped_bytes(handover)
-    moved = sum(_view_bytes(view, view.strides) for view in set(handover.operands))
-    moved += sum(typical_value(buffer.bytes) for buffer in handover.written) + dropped
-    work = Work.in_eager(moved, "library" if handover.is_library else "fallback") + Work(temp_bytes=dropped)
+def _extern_call_metrics(call: ExternCall) -> Values:
+    """Takes torch to read each operand and write each result once, and adds the copies that its operands need."""
+    unused = _unused_result_bytes(call)
+    moved = sum(_view_bytes(view, view.strides) for view in set(call.operands))
+    moved += sum(typical_value(buffer.bytes) for buffer in call.written) + unused
+    parts = [eager_metrics(moved, "library" if call.is_library else "fallback") | {"temp_bytes": unused}]
     # An operand is copied first if it does not have the strides that eager would have given it.
-    wanted = handover.op.strides if isinstance(handover.op, TorchCall) else ()
-    for view, strides in zip(handover.operands, wanted, strict=False):
+    wanted = call.op.strides if isinstance(call.op, TorchCall) else ()
+    for view, strides in zip(call.operands, wanted, strict=False):
         differs = any(size != 1 and a != b for size, a, b in zip(view.shape, view.strides, strides, strict=True))
         if differs and (size := _view_bytes(view, strides)):
-            work += extra_copy(size)
-    return work
+            parts.append(copy_metrics(size))
+    return combine(parts)
 
 
 def _view_bytes(view: View, strides: Sequence[Size]) -> int:
     return distinct_elements(map(typical_value, view.shape), strides) * view.buffer.type.dtype.size
 
 
-def _dropped_bytes(handover: ExternCall) -> int:
+def _unused_result_bytes(call: ExternCall) -> int:
     """Counts the results that torch writes and the program does not use, such as the indices of a sort."""
-    op, used = handover.op, {position for position, _ in handover.results}
+    op, used = call.op, {position for position, _ in call.results}
     if not isinstance(op, TorchCall) or len(schema_of(op.target).returns) <= len(used):
         return 0
-    handover = specialize(handover, {symbol: typical_value(symbol.size) for symbol in symbols_in(handover)})
+    call = specialize(call, {symbol: typical_value(symbol.size) for symbol in symbols_in(call)})
     # An operator may have a result whose size depends on values, or may refuse the typical value of a symbol.
     with contextlib.suppress(RuntimeError, ValueError, IndexError), FakeTensorMode():
-        kinds = [(tuple(map(typical_value, view.shape)), view.buffer.type.dtype.value) for view in handover.operands]
-        results = handover.op.evaluate(*(torch.empty(shape, dtype=dtype, device="cpu") for shape, dtype in kinds))
+        kinds = [(tuple(map(typical_value, view.shape)), view.buffer.type.dtype.value) for view in call.operands]
+        results = call.op.evaluate(*(torch.empty(shape, dtype=dtype, device="cpu") for shape, dtype in kinds))
         return sum(x.nbytes for at, x in enumerate(results) if at not in used and isinstance(x, torch.Tensor))
     return 0
 
 
-def _of_kernel(dispatch: Dispatch) -> Work:
-    """Within one part of a kernel, an element that is read several times counts once, and scratch not at all."""
+def _kernel_metrics(dispatch: Dispatch) -> Values:
+    """Counts a kernel's traffic. Within one part, an element that is read repeatedly counts once, and scratch never."""
     assert not isinstance(dispatch.kernel, ExternCall)
-    work, analysed = Work(dispatches=1), enumerate(zip(dispatch.nests, dispatch.accesses, strict=True))
+    moved = narrow = 0
+    analysed = enumerate(zip(dispatch.nests, dispatch.accesses, strict=True))
     for part in dispatch.kernel.parts:
-        touched, narrowly = Counter[Buffer](), Counter[Buffer]()
+        touched, touched_narrowly = Counter[Buffer](), Counter[Buffer]()
         for number, (nest, accesses) in itertools.islice(analysed, len(part.nests)):
             for position, access in enumerate(accesses):
                 if access.buffer.is_scratch:
@@ -107,12 +100,14 @@ def _of_kernel(dispatch: Dispatch) -> Work:
                 reached = min(typical_value(access.guard.points(access.index.vars)), typical_value(nest.points))
                 touched[access.buffer] += reached
                 if _is_narrow(access, nest, dispatch, (number, position)):
-                    narrowly[access.buffer] += reached
-        work += Work(bytes_moved=_bytes(touched), narrow_bytes=_bytes(narrowly))
-    return work
+                    touched_narrowly[access.buffer] += reached
+        moved += _total_bytes(touched)
+        narrow += _total_bytes(touched_narrowly)
+    return {"dispatches": 1, "bytes_moved": moved, "narrow_bytes": narrow}
 
 
-def _bytes(elements: Counter[Buffer]) -> int:
+def _total_bytes(elements: Counter[Buffer]) -> int:
+    """Returns the bytes of so many elements of each buffer, but of no more than the buffer has."""
     return sum(
         min(count, typical_value(buffer.type.numel)) * buffer.type.dtype.size for buffer, count in elements.items()
     )

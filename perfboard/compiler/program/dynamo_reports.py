@@ -1,6 +1,5 @@
 """Reports on work under torch.compile, which is done partly by kernels and partly by eager torch."""
 
-import dataclasses
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from typing import Any
@@ -10,7 +9,8 @@ import torch
 from perfboard.compiler.frontend.regions.eager_ops import EagerOp
 from perfboard.compiler.pipeline import explain, metrics
 from perfboard.compiler.pipeline.compilation import Compilation
-from perfboard.compiler.pipeline.traffic import Work
+from perfboard.compiler.pipeline.traffic import eager_metrics
+from perfboard.results.programs.description import Description
 
 
 class DynamoReports(ABC):
@@ -37,12 +37,12 @@ class DynamoReports(ABC):
     def metrics(self) -> dict[str, float]:
         """Returns the exact metrics of all regions together with the operators between them."""
         regions = [metrics.measure(compilation) for compilation in self._compilations]
-        eager = (Work.in_eager(op.bytes_moved, op.kind) for op in self._eager())
-        return metrics.combined(regions, sum(eager, Work(temp_bytes=self._passed_bytes())))
+        eager = [eager_metrics(op.bytes_moved, op.kind) for op in self._eager()]
+        return metrics.combine_regions(regions, [*eager, {"temp_bytes": self._passed_bytes()}])
 
     def explain(self) -> str:
         """Lists each region's dispatches and decisions, and then the operators that run in eager torch."""
-        parts = [explain.explain(compilation) for compilation in self._compilations]
+        parts = [explain.explain(explain.describe(compilation)) for compilation in self._compilations]
         if eager := Counter(map(str, self._eager())):
             lines = (f"  {op}\n" if count == 1 else f"  {op} ({count} times)\n" for op, count in eager.items())
             parts.append(f"in eager torch\n{''.join(lines)}")
@@ -51,12 +51,10 @@ class DynamoReports(ABC):
     def describe(self) -> dict[str, Any]:
         """Returns the content of `explain` as data that JSON can hold."""
         described = [explain.describe(compilation) for compilation in self._compilations]
-        return {
-            "target": described[0]["target"] if described else str(self._device),
-            "dispatches": [dispatch for part in described for dispatch in part["dispatches"]],
-            "decisions": [decision for part in described for decision in part["decisions"]],
-            "eager": [dataclasses.asdict(op) for op in self._eager()],
-        }
+        target = described[0].target if described else str(self._device)
+        dispatches = tuple(dispatch for region in described for dispatch in region.dispatches)
+        decisions = tuple(decision for region in described for decision in region.decisions)
+        return Description(target, dispatches, decisions, tuple(self._eager())).to_dict()
 
     def listings(self) -> dict[str, str]:
         """Returns the graph after each pass, the loop nests and the generated code. Each text covers all regions in

@@ -214,11 +214,11 @@ class Program:
         """Returns a text that lists the dispatches, each access's vector factor, and the reason for each decision and
         limit.
         """
-        return explain.explain(self._compilation)
+        return explain.explain(explain.describe(self._compilation))
 
     def describe(self) -> dict[str, Any]:
         """Returns the content of `explain` as data that JSON can hold."""
-        return explain.describe(self._compilation)
+        return explain.describe(self._compilation).to_dict()
 
     def listings(self) -> dict[str, str]:
         """Returns the graph after each pass, the loop nests and the generated code, by name and in that order."""

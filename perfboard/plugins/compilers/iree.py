@@ -54,13 +54,15 @@ def build(job: Job) -> Build:
         phases = iree_mlir.phases(Path(folder))
         launches = iree_mlir.launches(phases["stream"], job.settings.get("entry"), name)
         code, widths = _code(Path(folder), target, {dispatch.name for dispatch in launches.dispatches})
-    metrics = third_party.exact_metrics({"dispatches": len(launches.dispatches), "copies": launches.copies}, widths)
+    metrics = third_party.make_metrics(
+        target, {"dispatches": len(launches.dispatches), "copies": launches.copies}, widths
+    )
     listings = {
         f"graph/{phase}" if phase in iree_mlir.GRAPH_PHASES else f"{phase}.mlir": t for phase, t in phases.items()
     }
     program = IreeProgram(binary, launches.entry, None if is_file else jax.tree.structure(lowered.out_info))
     built = Build(
-        program, target.name, metrics, third_party.artifacts(target.name, launches.dispatches, listings | code)
+        program, target.name, metrics, third_party.make_artifacts(target, launches.dispatches, listings | code)
     )
     if job.times_compiling:  # IREE has no cache, but writing the dumps takes time
         began = time.perf_counter()

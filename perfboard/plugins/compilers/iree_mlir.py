@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from perfboard.errors import PerfboardError
-from perfboard.plugins.compilers.third_party import KERNEL, Dispatch
+from perfboard.plugins.compilers.third_party import make_dispatch
+from perfboard.results.programs.description import DescribedDispatch, DispatchKind
 
 MAX_BYTES = 256 << 20
 GRAPH_PHASES = "input", "abi", "preprocessing", "global-optimization", "dispatch-creation", "flow"
@@ -24,7 +25,7 @@ _BINDING = re.compile(r"(ro|wo|rw) (%\w+)\[%?(\w+) for %?(\w+)\]")
 class Launches:
     entry: str
     has_parameters: bool
-    dispatches: list[Dispatch]
+    dispatches: list[DescribedDispatch]
     copies: int
 
 
@@ -71,7 +72,7 @@ def _commands(function: str, bodies: Mapping[str, str]) -> Iterator[tuple[str, s
         yield from _commands(callee, others) if callee else [(kind, symbols, bindings)]
 
 
-def _dispatch(symbols: str, bindings: str, stream: str) -> Dispatch:
+def _dispatch(symbols: str, bindings: str, stream: str) -> DescribedDispatch:
     """A buffer goes by its resource and its offset there."""
     name = re.findall(r'@"?([\w$.]+)', symbols.partition("[")[0].partition("(")[0])[-1]
     body = re.search(rf'func\.func @"?{re.escape(name)}"?\(.*?^      }}', stream, re.M | re.S)
@@ -81,4 +82,4 @@ def _dispatch(symbols: str, bindings: str, stream: str) -> Dispatch:
         place = resource if offset == "c0" else f"{resource}+{offset[1:]}"
         buffers.append((mode, place, f"{size[1:]} B" if re.fullmatch(r"c\d+", size) else ""))
     reads, writes = ({buffer: size for mode, buffer, size in buffers if word in mode} for word in "rw")
-    return Dispatch(name, KERNEL, ops, reads, writes)
+    return make_dispatch(name, DispatchKind.KERNEL, ops, reads, writes)

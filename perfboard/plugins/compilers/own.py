@@ -2,9 +2,8 @@
 
 import copy
 import dataclasses
-import json
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,31 +11,16 @@ import torch
 from perfboard import compiler
 from perfboard.compiler.gc_pause import collector_paused
 from perfboard.compiler.options import options_from
+from perfboard.compiler.pipeline import explain
 from perfboard.compiler.targets import GpuTarget, device_for, resolve_target
 from perfboard.plugins import gpu_timing
 from perfboard.plugins.compilers.interface import Build, Job, UnavailableError
 from perfboard.plugins.compilers.torch_reference import check_against_eager
 from perfboard.results import Better, Metric
+from perfboard.results.programs.artifacts import program_artifacts
+from perfboard.results.programs.metrics import exact_metrics
 
 MAX_INTERPRETED_ELEMENTS = 1 << 22  # Triton's interpreter takes seconds for this many
-
-# name: unit, direction, whether it gates. Those that do not, move with ordinary tuning.
-METRICS = {
-    "dispatches": ("count", Better.LOWER, True),
-    "library_calls": ("count", Better.LOWER, True),
-    "fallback_ops": ("count", Better.LOWER, True),
-    "padded_packs": ("count", Better.LOWER, True),
-    "vector_factor": ("elements", Better.HIGHER, True),
-    "bytes_moved": ("B", Better.LOWER, True),
-    "narrow_bytes": ("B", Better.LOWER, True),
-    "temp_bytes": ("B", Better.LOWER, True),
-    "load_width": ("B", Better.HIGHER, False),
-    "store_width": ("B", Better.HIGHER, False),
-    "instructions": ("count", Better.LOWER, False),
-    "registers": ("count", Better.LOWER, False),
-    "spills": ("count", Better.LOWER, True),
-    "shared_memory": ("B", Better.LOWER, False),
-}
 
 
 def build(job: Job) -> Build:
@@ -45,21 +29,10 @@ def build(job: Job) -> Build:
             compiled = CompiledSubject(job.subject, job.inputs, job.target, {"lazy": not job.runs, **job.settings})
         except compiler.TargetUnavailableError as error:
             raise UnavailableError(str(error)) from None
-        metrics, artifacts, timed = list(compiled.metrics()), compiled.artifacts(), compiled.timed_call()
+        metrics, artifacts, timed = compiled.metrics(), compiled.artifacts(), compiled.timed_call()
     if job.times_compiling and timed:
         metrics.append(compile_time(compiled.seconds_to_compile(job.settings)))
     return Build(compiled.program, compiled.target, metrics, artifacts, compiled.check, timed, compiled.threads)
-
-
-def exact_metrics(values: Mapping[str, float]) -> Iterator[Metric]:
-    for name, value in values.items():
-        unit, better, gates = METRICS[name.partition("[")[0]]
-        yield Metric(name, float(value), unit, better, True, gates)
-
-
-def artifacts_of(program: Any) -> dict[str, str]:
-    described = json.dumps(program.describe(), indent=1)
-    return {"explain": program.explain(), **program.listings(), "explain.json": described}
 
 
 def compile_time(seconds: float) -> Metric:
@@ -80,16 +53,15 @@ class CompiledSubject:
         is_moved = self._device is not None and any(x.device.type != self._device.type for x in tensors)
         self._described = compiler.compile(subject, inputs, resolved, **settings) if is_moved else self.program
         self.target = resolved.name
-        self.threads = 0 if isinstance(resolved, GpuTarget) else torch.get_num_threads()
+        self._is_for_gpu = isinstance(resolved, GpuTarget)
+        self.threads = 0 if self._is_for_gpu else torch.get_num_threads()
 
-    def metrics(self) -> Iterator[Metric]:
-        on_gpu = isinstance(self._described._compilation.target, GpuTarget)
-        for metric in exact_metrics(self._described.metrics):
-            # A CPU spills into its L1 cache, and often outside the loop, so a better kernel may spill more.
-            yield dataclasses.replace(metric, gates=False) if metric.name == "spills" and not on_gpu else metric
+    def metrics(self) -> list[Metric]:
+        return exact_metrics(self._described.metrics, self._is_for_gpu)
 
     def artifacts(self) -> dict[str, str]:
-        return artifacts_of(self._described)
+        description = explain.describe(self._described._compilation)
+        return program_artifacts(explain.explain(description), self._described.listings(), description)
 
     def seconds_to_compile(self, settings: Mapping[str, Any]) -> float:
         """Once more, without the cache of kernels. What a process loads on first use is loaded by now."""
@@ -108,7 +80,7 @@ class CompiledSubject:
             return "not checked or timed: the inputs are meta tensors"
         if self._device is None:
             plan = self.program._compilation.plan
-            if not isinstance(self.program._compilation.target, GpuTarget) or any(x.is_cuda for x in self._tensors()):
+            if not self._is_for_gpu or any(x.is_cuda for x in self._tensors()):
                 return f"not checked or timed: this machine cannot run {self.target}"
             if sum(buffer.type.numel for buffer in (*plan.outputs, *plan.temporaries)) > MAX_INTERPRETED_ELEMENTS:
                 return f"not checked or timed: no {self.target} here, and too large for Triton's interpreter"

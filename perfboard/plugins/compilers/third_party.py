@@ -1,35 +1,21 @@
 """Puts what another compiler made into the metrics and artifacts of perfboard's own, which all the reports read."""
 
-import json
-import statistics
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 
 from perfboard.compiler import CompileError, TargetUnavailableError
 from perfboard.compiler.index.sizes import ceil_div
 from perfboard.compiler.kernel.code import Widths
-from perfboard.compiler.targets import Target, resolve_target
+from perfboard.compiler.pipeline.metrics import code_metrics
+from perfboard.compiler.targets import GpuTarget, Target, resolve_target
 from perfboard.errors import PerfboardError
-from perfboard.plugins.compilers import own
 from perfboard.plugins.compilers.interface import UnavailableError
-from perfboard.results import Better, Metric
+from perfboard.results import Metric
+from perfboard.results.programs.artifacts import program_artifacts
 from perfboard.results.programs.decisions import Decision
-
-KERNEL, LIBRARY, FALLBACK = "kernel", "library call", "fallback to eager torch"
-
-# Those that perfboard's own compiler does not have, in the form of its table.
-METRICS = dict.fromkeys(("graph_breaks", "recompiles", "graphs", "loop_nests", "copies"), ("count", Better.LOWER, True))
-
-
-@dataclass(frozen=True)
-class Dispatch:
-    name: str
-    kind: str
-    ops: Sequence[str]
-    reads: Mapping[str, str] = field(default_factory=dict)  # types by name
-    writes: Mapping[str, str] = field(default_factory=dict)
+from perfboard.results.programs.description import DescribedDispatch, DescribedNode, Description, DispatchKind
+from perfboard.results.programs.metrics import exact_metrics
 
 
 def find_target(name: str, device: torch.device | None = None) -> Target:
@@ -51,28 +37,32 @@ def split_into_registers(size: int, register: int) -> list[int]:
     return [min(size, register)] * ceil_div(size, register)
 
 
-def exact_metrics(values: Mapping[str, float], widths: Sequence[Widths]) -> list[Metric]:
-    sizes = {"load_width": [n for w in widths for n in w.loads], "store_width": [n for w in widths for n in w.stores]}
-    means = {name: round(statistics.fmean(found), 3) for name, found in sizes.items() if found}
-    metrics = []
-    for name, value in {**values, **means}.items():
-        unit, better, gates = (own.METRICS | METRICS)[name]
-        metrics.append(Metric(name, float(value), unit, better, True, gates))
-    return metrics
+def make_metrics(target: Target, values: Mapping[str, float], widths: Sequence[Widths]) -> list[Metric]:
+    """Returns the metrics in `values`, and the mean widths of the kernels' accesses."""
+    return exact_metrics({**values, **code_metrics(widths)}, isinstance(target, GpuTarget))
 
 
-def artifacts(
-    target: str, dispatches: Sequence[Dispatch], listings: Mapping[str, str], decisions: Sequence[Decision] = ()
+def make_dispatch(
+    name: str, kind: DispatchKind, ops: Iterable[str], reads: Mapping[str, str], writes: Mapping[str, str]
+) -> DescribedDispatch:
+    """Describes a dispatch of which only the labels of the ops, and the types of the tensors by name, are known."""
+    return DescribedDispatch(name, kind, tuple(map(DescribedNode, ops)), dict(reads), dict(writes))
+
+
+def make_artifacts(
+    target: Target,
+    dispatches: Sequence[DescribedDispatch],
+    listings: Mapping[str, str],
+    decisions: Sequence[Decision] = (),
 ) -> dict[str, str]:
-    """`listings` are in the order of the pipeline. The names of those before code generation start with `graph/`."""
-    lines = [f"{len(dispatches)} dispatch{'' if len(dispatches) == 1 else 'es'} on {target}", ""]
+    """Returns a program's artifacts, without the listings that are empty.
+
+    `listings` must be in the order of the compiler's stages. The name of each listing of a graph starts with `graph/`.
+    """
+    description = Description(target.name, tuple(dispatches), tuple(decisions))
+    lines = [description.heading, ""]
     lines += [f"{dispatch.kind} {dispatch.name}: {', '.join(dispatch.ops)}" for dispatch in dispatches]
     if decisions:
         lines += ["", *map(str, decisions)]
-    described = {
-        "target": target,
-        "dispatches": [vars(dispatch) | {"nests": []} for dispatch in dispatches],
-        "decisions": [vars(decision) for decision in decisions],
-    }
     texts = {name: text for name, text in listings.items() if text}
-    return {"explain": "\n".join(lines) + "\n", **texts, "explain.json": json.dumps(described, indent=1)}
+    return program_artifacts("\n".join(lines) + "\n", texts, description)

@@ -18,7 +18,7 @@ from perfboard.compiler.targets import CpuTarget
 from perfboard.plugins.compilers import jax_reference, llvm_widths, third_party, xla_hlo
 from perfboard.plugins.compilers.interface import Build, Job, UnavailableError
 from perfboard.plugins.compilers.own import compile_time
-from perfboard.plugins.compilers.third_party import KERNEL, LIBRARY
+from perfboard.results.programs.description import DispatchKind
 
 _WHOLE: dict[str, Any] = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
@@ -45,15 +45,15 @@ def build(job: Job) -> Build:
     dispatches = [dispatch for dispatch, _ in launches]
     values = {
         "dispatches": sum(times for _, times in launches),
-        "library_calls": sum(times for dispatch, times in launches if dispatch.kind == LIBRARY),
+        "library_calls": sum(times for dispatch, times in launches if dispatch.kind is DispatchKind.LIBRARY),
     }
     if memory := surveyed.memory_analysis():
         values["temp_bytes"] = memory.temp_size_in_bytes
-    generated = {dispatch.name for dispatch in dispatches if dispatch.kind == KERNEL}
+    generated = {dispatch.name for dispatch in dispatches if dispatch.kind is DispatchKind.KERNEL}
     widths = [llvm_widths.kernel_widths(kernels[name], target.vector_bytes) for name in generated & kernels.keys()]
     listings = {"graph/input": lowered.as_text(), "graph/optimized": optimised, "llvm": "\n".join(kernels.values())}
-    metrics = third_party.exact_metrics(values, widths)
-    built = Build(surveyed, target.name, metrics, third_party.artifacts(target.name, dispatches, listings))
+    metrics = third_party.make_metrics(target, values, widths)
+    built = Build(surveyed, target.name, metrics, third_party.make_artifacts(target, dispatches, listings))
     if is_abstract or not job.runs:
         built.check = lambda rtol, atol: jax_reference.ABSTRACT
         return built

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from perfboard.plugins.compilers.third_party import KERNEL, LIBRARY, Dispatch
+from perfboard.plugins.compilers.third_party import make_dispatch
+from perfboard.results.programs.description import DescribedDispatch, DispatchKind
 
 _FREE = "parameter", "constant", "tuple", "get-tuple-element", "bitcast", "opt-barrier", "after-all"  # no launch
 _CONTROL = "call", "while", "conditional"
@@ -30,7 +31,7 @@ def without_origins(module: str) -> str:
     return _METADATA.sub("", _TABLES.sub("", module)).rstrip() + "\n"
 
 
-def dispatches(module: str) -> list[tuple[Dispatch, int]]:
+def dispatches(module: str) -> list[tuple[DescribedDispatch, int]]:
     """Returns each dispatch with how often a call launches it.
 
     Each branch of a condition counts once, and so does a loop whose number of steps XLA does not know.
@@ -42,7 +43,7 @@ def dispatches(module: str) -> list[tuple[Dispatch, int]]:
 
 def _launches(
     body: Sequence[_Instruction], computations: Mapping[str, Sequence[_Instruction]]
-) -> Iterator[tuple[Dispatch, int]]:
+) -> Iterator[tuple[DescribedDispatch, int]]:
     types = {instruction.name: re.sub(r"{[^}]*}", "", instruction.type) for instruction in body}
     sources: dict[str, list[str]] = {}  # of the values that are only other values under a new name
     for name, _, opcode, operands, attributes in body:
@@ -56,5 +57,5 @@ def _launches(
                 yield from ((dispatch, steps * times) for dispatch, times in _launches(inner, computations))
         else:
             ops = [op.opcode for op in called[0] if op.opcode not in _FREE] if opcode == "fusion" else [opcode]
-            kind = LIBRARY if opcode in _LIBRARY or "kind=kCustom" in attributes else KERNEL
-            yield Dispatch(name, kind, ops, {source: types[source] for source in read}, {name: types[name]}), 1
+            kind = DispatchKind.LIBRARY if opcode in _LIBRARY or "kind=kCustom" in attributes else DispatchKind.KERNEL
+            yield make_dispatch(name, kind, ops, {source: types[source] for source in read}, {name: types[name]}), 1

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from perfboard.compiler.gpu.ptx import SourcePosition
 
@@ -23,7 +24,7 @@ class KernelParameter:
 
 @dataclass(frozen=True)
 class IrAccess:
-    kind: str
+    kind: Literal["load", "store"]
     elements: int  # of the block
     itemsize: int
     file: str
@@ -62,13 +63,18 @@ def _accesses(ir: str, names: Sequence[str]) -> Iterator[IrAccess]:
         rest = line[result.end() :] if result else line
         operands = re.findall(_VALUE, rest)
         if access := _ACCESS.search(rest):
-            kind, shape, bits, location = access.groups()
-            address_and_mask = operands[:2] if kind == "load" else operands[:1] + operands[2:]
+            operation, shape, bits, location = access.groups()
+            address_and_mask = operands[:2] if operation == "load" else operands[:1] + operands[2:]
             (file, *place), *callers = _frames(location, locations)
             place += [number for caller in callers for number in caller[1:]]
             elements = math.prod(map(int, (shape or "1").split("x")))
             yield IrAccess(
-                kind, elements, max(1, int(bits) // 8), file, tuple(map(int, place)), behind(address_and_mask)
+                "load" if operation == "load" else "store",
+                elements,
+                max(1, int(bits) // 8),
+                file,
+                tuple(map(int, place)),
+                behind(address_and_mask),
             )
         depth = len(line) - len(line.lstrip())
         if rest.lstrip().startswith("scf.yield "):

@@ -1,6 +1,5 @@
 """Compiles one launch of a hand-written kernel, and reads from its code what perfboard's compiler says of its own."""
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -11,9 +10,19 @@ from perfboard.compiler.gpu import limits, ptx, stages
 from perfboard.compiler.kernel.code import Widths
 from perfboard.compiler.pipeline import explain, metrics
 from perfboard.compiler.targets import GpuTarget
-from perfboard.plugins.triton import listings as sources
 from perfboard.plugins.triton.accesses import IrAccess, find_accesses
 from perfboard.plugins.triton.launches import KernelCall, specialize_call
+from perfboard.plugins.triton.listings import address_text, launch_text, source_text
+from perfboard.results.programs.artifacts import program_artifacts
+from perfboard.results.programs.description import (
+    DescribedAccess,
+    DescribedDispatch,
+    DescribedNest,
+    DescribedNode,
+    Description,
+    DispatchKind,
+)
+from perfboard.results.programs.metrics import Values, combine
 
 NEAR = 4  # a place and that of its call, which every line table has
 
@@ -41,56 +50,53 @@ class TritonKernel:
 
     @cached_property
     def metrics(self) -> dict[str, float]:
-        found: dict[str, float] = {"dispatches": 1}
+        parts: list[Values] = [{"dispatches": 1}]
         for access in self._accesses:
             if factor := self._factor(access):
-                for name in "vector_factor", *(f"vector_factor[{tensor.name}]" for tensor in access.tensors):
-                    found[name] = min(factor, found.get(name, factor))
+                parts.append(metrics.factor_metrics(factor, [tensor.name for tensor in access.tensors]))
         # The others read tables of the maths library. Line 0 is that of code which LLVM has merged.
         places = {access.place[:NEAR] for access in self._accesses}
         own = [i for i in self._instructions if i.place[:NEAR] in places or not i.place[0]]
         widths = Widths([i.bytes for i in own if not i.is_store], [i.bytes for i in own if i.is_store])
-        return found | metrics.of_code([widths], [self._built.usage])
+        return combine([*parts, metrics.code_metrics([widths], [self._built.usage])])
 
     def explain(self) -> str:
-        return explain.as_text(self.describe())
+        return explain.explain(self._description)
 
     def describe(self) -> dict[str, Any]:
+        return self._description.to_dict()
+
+    def listings(self) -> dict[str, str]:
+        return {
+            "triton": source_text(self._specialised),
+            "launch": launch_text(self._specialised),
+            self.target.vendor.assembly: ptx.without_debug_info(self._built.assembly),
+        }
+
+    def artifacts(self) -> dict[str, str]:
+        return program_artifacts(self.explain(), self.listings(), self._description)
+
+    @cached_property
+    def _description(self) -> Description:
+        """Describes the launch as one dispatch with one nest, whose loops are the axes of the grid."""
         name = self._specialised.source.name
         tensors: dict[str, dict[str, str]] = {"load": {}, "store": {}}
         for access in self._accesses:
             for tensor in access.tensors:
                 tensors[access.kind][tensor.name] = self._kinds.get(tensor.name, "")
-        loops = {f"program_id({axis})": size for axis, size in enumerate(self._specialised.grid)}
-        dispatch = {
-            "name": name,
-            "kind": "kernel",
-            "ops": [f"triton.jit {name}"],
-            "reads": tensors["load"],
-            "writes": tensors["store"],
-            "nests": [{"loops": loops, "accesses": list(self._described_accesses())}],
-            "usage": self._built.usage.figures,
-        }
-        return {"target": self.target.name, "dispatches": [dispatch], "decisions": []}
+        loops: dict[str, int | str] = {f"program_id({axis})": size for axis, size in enumerate(self._specialised.grid)}
+        nest = DescribedNest(loops, tuple(map(self._describe_access, self._accesses)))
+        nodes = (DescribedNode("triton.jit", name),)
+        dispatch = DescribedDispatch(
+            name, DispatchKind.KERNEL, nodes, tensors["load"], tensors["store"], (nest,), self._built.usage
+        )
+        return Description(self.target.name, (dispatch,), ())
 
-    def listings(self) -> dict[str, str]:
-        return {
-            "triton": sources.source_text(self._specialised),
-            "launch": sources.launch_text(self._specialised),
-            self.target.vendor.assembly: ptx.without_debug_info(self._built.assembly),
-        }
-
-    def _described_accesses(self) -> Iterator[dict[str, Any]]:
-        for access in self._accesses:
-            tensor = " or ".join(tensor.name for tensor in access.tensors) or "memory"
-            yield {
-                "kind": access.kind,
-                "tensor": tensor,
-                "index": sources.address_text(access).removeprefix(f"{tensor} + "),
-                "factor": self._factor(access),
-                "emitted_bytes": self._emitted(access),
-                "reason": self._reason(access),
-            }
+    def _describe_access(self, access: IrAccess) -> DescribedAccess:
+        tensor = " or ".join(tensor.name for tensor in access.tensors) or "memory"
+        index = address_text(access).removeprefix(f"{tensor} + ")
+        factor, emitted = self._factor(access), self._emitted(access)
+        return DescribedAccess(access.kind, tensor, index, factor, emitted, self._reason(access))
 
     def _emitted(self, access: IrAccess) -> int | None:
         """The bytes of its narrowest instruction. Where the table cannot tell two calls apart, both count."""

@@ -12,10 +12,11 @@ from triton.runtime.errors import OutOfResources, PTXASError
 from perfboard.compiler import CompileError
 from perfboard.compiler.targets import GpuTarget, device_for
 from perfboard.plugins import gpu_timing
-from perfboard.plugins.compilers.own import artifacts_of, exact_metrics, move_tensor
+from perfboard.plugins.compilers.own import move_tensor
 from perfboard.plugins.triton.kernels import OverLimitError, TritonKernel
 from perfboard.plugins.triton.launches import KernelCall, as_if_on, expand_configurations
 from perfboard.results import Better, Metric, Result, Status
+from perfboard.results.programs.metrics import exact_metrics
 
 CONFIGURATION_SAMPLES = 20
 
@@ -52,13 +53,12 @@ class TritonSubject:
     def metrics(self) -> list[Metric]:
         """The test's own. Those of an autotuned kernel's code belong to its configurations."""
         if "" in self.kernels:
-            return list(exact_metrics(self.kernels[""].metrics))
-        count = Metric("configurations", float(len(self.kernels)), "count", Better.NEITHER, exact=True, gates=False)
-        return [*exact_metrics({"dispatches": 1}), count]
+            return exact_metrics(self.kernels[""].metrics, on_gpu=True)
+        return exact_metrics({"dispatches": 1, "configurations": len(self.kernels)}, on_gpu=True)
 
     @property
     def artifacts(self) -> dict[str, str]:
-        return artifacts_of(self.kernels[""]) if "" in self.kernels else {}
+        return self.kernels[""].artifacts() if "" in self.kernels else {}
 
     def configurations(self, is_timing: bool) -> list[Result]:
         """A result for each, by its name."""
@@ -67,14 +67,14 @@ class TritonSubject:
 
     def _result(self, name: str, is_timing: bool) -> Result:
         kernel, launch = self.kernels[name], self._launches[name]
-        metrics, notes = list(exact_metrics(kernel.metrics)), [self.note, launch.note]
+        metrics, notes = exact_metrics(kernel.metrics, on_gpu=True), [self.note, launch.note]
         if is_timing and self.device is not None:
             try:
                 metrics.append(self._time(launch))
             except OutOfResources as error:
                 return Result(name, Status.SKIPPED, f"it could not be launched: {error}")
         note = "; ".join(filter(None, notes))
-        return Result(name, Status.OK, note, metrics=tuple(metrics), artifacts=artifacts_of(kernel))
+        return Result(name, Status.OK, note, metrics=tuple(metrics), artifacts=kernel.artifacts())
 
     def _time(self, launch: KernelCall) -> Metric:
         """It does not gate: a check pairs only the test's own time, which is that of the autotuner's choice."""

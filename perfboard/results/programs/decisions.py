@@ -5,7 +5,7 @@ without making two commits look different:
 
     >>> decision = DecisionKind.NOT_FUSED.decision("it is used twice", op="exp", value="v2", buffer="tmp0")
     >>> decision.kind, decision.fields
-    ('not_fused', {'op': 'exp', 'value': 'v2', 'buffer': 'tmp0'})
+    ('not_fused', {'buffer': 'tmp0', 'op': 'exp', 'value': 'v2'})
     >>> print(decision)
     exp v2: not fused, kept in tmp0 (it is used twice)
 """
@@ -16,9 +16,9 @@ from dataclasses import dataclass
 from enum import Enum
 
 # These fields say what a decision is about. Any other field says what was decided.
-SUBJECT_FIELDS = frozenset({"op", "value", "buffers", "input", "symbol", "kernel", "code", "function", "file"})
+SUBJECT_FIELDS = {"op", "value", "buffers", "input", "symbol", "kernel", "code", "function", "file", "subject"}
 # These fields hold names that the compiler numbers in order, such as v2 or tmp0. One more op renumbers all later ones.
-NUMBERED_FIELDS = frozenset({"value", "buffer", "buffers", "kernel"})
+NUMBERED_FIELDS = {"value", "buffer", "buffers", "kernel", "subject", "outcome"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,10 @@ class Decision:
     reason: str
     kind: str
     fields: dict[str, str]
+
+    @property
+    def is_scheduling(self) -> bool:
+        return self.stage == "schedule"
 
     def __str__(self) -> str:
         return f"{self.subject}: {self.outcome} ({self.reason})"
@@ -89,7 +93,7 @@ class DecisionKind(Enum):
     GPU_DOT_BLOCKS = "schedule", "{buffers}", "tl.dot on blocks of {shape}, warps: {warps}"
     GPU_PROGRAMS = "schedule", "{buffers}", "{programs} programs, warps: {warps}"
     CUT_BACK = "schedule", "{kernel}", "cut back to blocks of {shapes}, warps: {warps}"
-    CUT_BACK_PIPELINE = "schedule", "{kernel}", "cut back to blocks of {shapes}, warps: {warps}, pipeline stages: {n}"
+    CUT_STAGES = "schedule", "{kernel}", "cut back to blocks of {shapes}, warps: {warps}, pipeline stages: {stages}"
 
     # What Dynamo does under Inductor's plugin
     GRAPH_BREAK = "dynamo", "`{code}` in {function} of {file}", "breaks the graph"
@@ -100,7 +104,7 @@ class DecisionKind(Enum):
     def decision(self, reason: str, **fields: object) -> Decision:
         """Returns a decision of this kind. `fields` must have every name in the kind's two templates."""
         stage, subject, outcome = self.value
-        texts = {name: str(value) for name, value in fields.items()}
+        texts = {name: str(fields[name]) for name in sorted(fields)}
         return Decision(stage, subject.format_map(texts), outcome.format_map(texts), reason, self.name.lower(), texts)
 
     def choice(self, reason: str, **fields: object) -> Choice:

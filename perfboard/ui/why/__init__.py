@@ -1,1 +1,1 @@
-"""What the Why page shows: dispatch graphs, accesses and diffs. Only `sections` and `listings` know Dash."""
+"""Builds the parts of the Why page: dispatch graphs, accesses and diffs. Only `sections` and `listings` use Dash."""

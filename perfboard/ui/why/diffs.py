@@ -1,24 +1,17 @@
-"""Sets two texts side by side, line against line, with the unchanged stretches folded."""
+"""Sets two texts side by side, line against line, with the unchanged diff_blocks fold_unchanged."""
 
 import itertools
-import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from perfboard.analysis.why.text_diff import stretches
+from perfboard.analysis.why.text_diff import CONTEXT, diff_blocks, strip_numbering
 
-CONTEXT = 3  # lines on each side of a change
 MIN_FOLD = 4  # fewer lines take no more room than their fold
-
-# Values, temporaries, PTX registers and labels: one more instruction renumbers all that follow it.
-_NUMBERED = re.compile(
-    r"((?<![\w.])(?:v|t|p|tmp|kernel)|%[a-z]+|\.LBB|\.Ltmp|\.LCPI|\$L__[A-Za-z]+|%bb\.)\d+(?:_\d+)?(?![^\W_])"
-)
 
 
 class LinePair(NamedTuple):
-    """Its place in each text, from 0."""
+    """Holds one row of a diff: the position of its line in each text, from 0, or None where that side has a gap."""
 
     old: int | None
     new: int | None
@@ -26,12 +19,16 @@ class LinePair(NamedTuple):
 
 
 class Fold(NamedTuple):
-    start: int  # among the diff's lines
+    """Stands for a run of unchanged lines that is hidden."""
+
+    start: int  # the position of its first line among the diff's lines
     size: int
 
 
 @dataclass(frozen=True)
 class SideBySideDiff:
+    """Holds the lines of two texts, and the rows that pair them."""
+
     old: list[str]
     new: list[str]
     lines: list[LinePair]
@@ -44,8 +41,8 @@ class SideBySideDiff:
     def added(self) -> int:
         return sum(changed and new is not None for _, new, changed in self.lines)
 
-    def folded(self, opened: Collection[int] = ()) -> list[LinePair | Fold]:
-        """`opened` has the starts of the folds to leave open."""
+    def fold_unchanged(self, opened: Collection[int] = ()) -> list[LinePair | Fold]:
+        """Returns the rows, with folds in place of long unchanged runs. `opened` has the starts of open folds."""
         rows: list[LinePair | Fold] = []
         at = 0
         for changed, group in itertools.groupby(self.lines, key=lambda line: line.changed):
@@ -61,35 +58,33 @@ class SideBySideDiff:
         return rows
 
 
-def unnumbered(text: str) -> str:
-    return _NUMBERED.sub(lambda match: match[1], text)
-
-
 def side_by_side(before: str, after: str, ignore_numbering: bool = False) -> SideBySideDiff:
-    old, new = _lines(before), _lines(after)
+    """Aligns two texts. With `ignore_numbering`, lines that differ only in generated numbers count as unchanged."""
+    old, new = _split_lines(before), _split_lines(after)
     if ignore_numbering:
-        return SideBySideDiff(old, new, list(_aligned(_lines(unnumbered(before)), _lines(unnumbered(after)))))
+        old_keys, new_keys = (_split_lines(strip_numbering(text)) for text in (before, after))
+        return SideBySideDiff(old, new, list(_align(old_keys, new_keys)))
     lines: list[LinePair] = []
-    for ours, theirs, same in stretches(old, new):
+    for ours, theirs, same in diff_blocks(old, new):
         if same or len(ours) == len(theirs) <= 1 or not (ours and theirs):
-            lines += _facing(ours, theirs, not same)
+            lines += _pair_lines(ours, theirs, not same)
             continue
         # Among changed lines, those that are only renumbered face each other.
-        keys = [unnumbered(old[k]) for k in ours], [unnumbered(new[k]) for k in theirs]
-        for a, b, _ in stretches(*keys):
-            lines += _facing(ours[a.start : a.stop], theirs[b.start : b.stop], True)
+        keys = [strip_numbering(old[k]) for k in ours], [strip_numbering(new[k]) for k in theirs]
+        for a, b, _ in diff_blocks(*keys):
+            lines += _pair_lines(ours[a.start : a.stop], theirs[b.start : b.stop], True)
     return SideBySideDiff(old, new, lines)
 
 
-def _aligned(old: Sequence[str], new: Sequence[str]) -> Iterator[LinePair]:
-    for ours, theirs, same in stretches(old, new):
-        yield from _facing(ours, theirs, not same)
+def _align(old: Sequence[str], new: Sequence[str]) -> Iterator[LinePair]:
+    for ours, theirs, same in diff_blocks(old, new):
+        yield from _pair_lines(ours, theirs, not same)
 
 
-def _facing(old: range, new: range, changed: bool) -> list[LinePair]:
+def _pair_lines(old: range, new: range, changed: bool) -> list[LinePair]:
     return [LinePair(a, b, changed) for a, b in itertools.zip_longest(old, new)]
 
 
-def _lines(text: str) -> list[str]:
-    """As an editor counts them: `splitlines` would also break at form feeds and the like."""
+def _split_lines(text: str) -> list[str]:
+    """Splits a text as an editor does. `splitlines` would also break at form feeds and the like."""
     return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []

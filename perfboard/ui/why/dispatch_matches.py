@@ -5,28 +5,30 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from perfboard.analysis.why.text_diff import stretches
-from perfboard.ui.why.diffs import unnumbered
-from perfboard.ui.why.programs import Access, Dispatch, Op
+from perfboard.analysis.why.text_diff import diff_blocks, strip_numbering
+from perfboard.results.programs.description import DescribedAccess, DescribedDispatch, DescribedNode
 
 T = TypeVar("T")
-Placed = tuple[Dispatch, Access]
+PlacedAccess = tuple[DescribedDispatch, DescribedAccess]  # an access, with the dispatch that it is in
 
 
 @dataclass(frozen=True)
 class AccessPair:
-    before: Placed | None
-    after: Placed | None
+    """Holds an access and its counterpart in the other program. A new or removed access has None on one side."""
+
+    before: PlacedAccess | None
+    after: PlacedAccess | None
 
     @property
-    def access(self) -> Access:
+    def access(self) -> DescribedAccess:
+        """Returns the later access, or the earlier one if it was removed."""
         placed = self.after or self.before
         assert placed
         return placed[1]
 
     @property
     def change(self) -> str:
-        """Empty if there is none."""
+        """Returns "new", "removed", "narrower", "wider" or "changed", or an empty string if nothing changed."""
         if not (self.before and self.after):
             return "new" if self.after else "removed"
         old, new = self.before[1], self.after[1]
@@ -38,34 +40,35 @@ class AccessPair:
 
 @dataclass(frozen=True)
 class DispatchMatch:
-    """Dispatches that do the same part of the work on the two sides. One side may have none."""
+    """Holds the dispatches that do the same part of the work in the two programs. One side may have none."""
 
-    before: Sequence[Dispatch]
-    after: Sequence[Dispatch]
+    before: Sequence[DescribedDispatch]
+    after: Sequence[DescribedDispatch]
 
     @cached_property
-    def changed_ops(self) -> tuple[set[Op], set[Op]]:
-        """Those of each side that the other lacks, or has with another shape or attribute."""
-        old, new = ([op for dispatch in side for op in dispatch.ops] for side in (self.before, self.after))
+    def changed_ops(self) -> tuple[set[DescribedNode], set[DescribedNode]]:
+        """Returns the ops of each side that the other lacks, or has with another type or attribute."""
+        old, new = ([op for dispatch in side for op in dispatch.nodes] for side in (self.before, self.after))
         old, new = list(dict.fromkeys(old)), list(dict.fromkeys(new))  # a view can be in several dispatches
-        pairs = _paired(old, new, lambda op: (op.label, op.type, op.attributes))
+        pairs = _pair_by_keys(old, new, lambda op: (op.label, op.type, op.attributes))
         return {a for a, b in pairs if a and not b}, {b for a, b in pairs if b and not a}
 
     @cached_property
     def accesses(self) -> list[AccessPair]:
+        """Pairs the accesses of the two sides: by tensor and index, then by tensor alone, then by index alone."""
         old, new = ([(d, access) for d in side for access in d.accesses] for side in (self.before, self.after))
-        pairs = _paired(
+        pairs = _pair_by_keys(
             old,
             new,
-            lambda placed: (placed[1].kind, unnumbered(placed[1].tensor), placed[1].index),
-            lambda placed: (placed[1].kind, unnumbered(placed[1].tensor)),
+            lambda placed: (placed[1].kind, strip_numbering(placed[1].tensor), placed[1].index),
+            lambda placed: (placed[1].kind, strip_numbering(placed[1].tensor)),
             lambda placed: (placed[1].kind, placed[1].index),  # a renamed tensor
         )
         return [AccessPair(*pair) for pair in pairs]
 
     @cached_property
     def change(self) -> str:
-        """Empty if there is none."""
+        """Returns "new", "removed", "regrouped" or "changed", or an empty string if nothing changed."""
         if not (self.before and self.after):
             return "new" if self.after else "removed"
         if len(self.before) != len(self.after):
@@ -75,9 +78,10 @@ class DispatchMatch:
         return "changed" if differs else ""
 
 
-def match_dispatches(before: Sequence[Dispatch], after: Sequence[Dispatch]) -> list[DispatchMatch]:
+def match_dispatches(before: Sequence[DescribedDispatch], after: Sequence[DescribedDispatch]) -> list[DispatchMatch]:
+    """Aligns two programs' dispatches by their kinds and ops. Changed runs of unequal length make one match."""
     found = []
-    for old, new, _ in stretches(list(map(_outline, before)), list(map(_outline, after))):
+    for old, new, _ in diff_blocks(list(map(_outline, before)), list(map(_outline, after))):
         if len(old) == len(new):
             found += [DispatchMatch([before[a]], [after[b]]) for a, b in zip(old, new, strict=True)]
         else:
@@ -85,12 +89,17 @@ def match_dispatches(before: Sequence[Dispatch], after: Sequence[Dispatch]) -> l
     return found
 
 
-def _outline(dispatch: Dispatch) -> Hashable:
-    return dispatch.kind, tuple(op.label for op in dispatch.ops)
+def _outline(dispatch: DescribedDispatch) -> Hashable:
+    return dispatch.kind, tuple(op.label for op in dispatch.nodes)
 
 
-def _paired(old: Sequence[T], new: Sequence[T], *keys: Callable[[T], Hashable]) -> list[tuple[T | None, T | None]]:
-    """Each key pairs some of what the keys before it left, whatever their order. What was removed comes last."""
+def _pair_by_keys(
+    old: Sequence[T], new: Sequence[T], *keys: Callable[[T], Hashable]
+) -> list[tuple[T | None, T | None]]:
+    """Pairs items with equal keys, in any order. Each key is tried on the items that the keys before it left unpaired.
+
+    The pairs are in the order of `new`, followed by the items that were removed.
+    """
     spare, partners = dict(enumerate(old)), dict[int, T]()
     for key in keys:
         waiting: dict[Hashable, list[int]] = {}
@@ -99,4 +108,5 @@ def _paired(old: Sequence[T], new: Sequence[T], *keys: Callable[[T], Hashable]) 
         for at, item in enumerate(new):
             if at not in partners and (candidates := waiting.get(key(item))):
                 partners[at] = spare.pop(candidates.pop())
-    return [*((partners.get(at), item) for at, item in enumerate(new)), *((item, None) for item in spare.values())]
+    pairs: list[tuple[T | None, T | None]] = [(partners.get(at), item) for at, item in enumerate(new)]
+    return pairs + [(item, None) for item in spare.values()]

@@ -12,15 +12,16 @@ from pygments import lexers, token
 from pygments.lexer import Lexer, RegexLexer
 from pygments.util import ClassNotFound
 
-from perfboard.analysis.why.text_diff import stretches
+from perfboard.analysis.why.text_diff import diff_blocks
+from perfboard.results.programs.artifacts import GRAPH_PREFIX, LOOP_LISTINGS
 
 MAX_COLUMNS = 1000  # a longer line is shown whole but plain: some lexers are quadratic
 MIN_SHARED = 0.3  # of two lines' characters; with less in common, marks would cover nearly everything
 
-Span = tuple[int, int]
+Span = tuple[int, int]  # the first column, and the one after the last
 
 _WORD = re.compile(r"\w+|\s+|.")
-_CLASSES = {
+_CLASSES = {  # the CSS class for each kind of token
     token.Comment: "c",
     token.Keyword.Type: "t",
     token.Keyword: "k",
@@ -37,7 +38,7 @@ _CLASSES = {
 
 
 class _CompilerLexer(RegexLexer):
-    """The graphs and the loop nests."""
+    """Splits the text of perfboard's graphs and loop nests into tokens."""
 
     tokens: ClassVar[dict[str, Any]] = {
         "root": [
@@ -60,24 +61,25 @@ _LANGUAGES = {"triton": "python", "ptx": "ptx", "assembly": "nasm", "amdgcn": "g
 
 @functools.lru_cache(maxsize=256)
 def lexer_for(name: str) -> Lexer | None:
-    """A user's artifact is known by its extension, such as `query.sql`, or else by being named for a language."""
-    if name.startswith("graph/") or name in ("steps", "loops", "schedule"):
+    """Returns the lexer for an artifact, or None. A user's artifact goes by its extension, or by a language's name."""
+    if name.startswith(GRAPH_PREFIX) or name in LOOP_LISTINGS:
         return _CompilerLexer()
     try:
-        return (
-            lexers.get_lexer_for_filename(name) if "." in name else lexers.get_lexer_by_name(_LANGUAGES.get(name, name))
-        )
+        if "." in name:
+            return lexers.get_lexer_for_filename(name)
+        return lexers.get_lexer_by_name(_LANGUAGES.get(name, name))
     except ClassNotFound:
         return None
 
 
 def changed_words(old: str, new: str) -> tuple[list[Span], list[Span]]:
-    """The columns to mark on each side."""
+    """Returns the spans of columns in which two lines differ, for each side. Returns none if they share too little."""
     if max(len(old), len(new)) > MAX_COLUMNS:
         return [], []
     words = _WORD.findall(old), _WORD.findall(new)
+    # The column at which each word starts.
     ours, theirs = ([0, *itertools.accumulate(map(len, side))] for side in words)
-    changes = [(a, b) for a, b, same in stretches(*words) if not same]
+    changes = [(a, b) for a, b, same in diff_blocks(*words) if not same]
     removed = [(ours[a.start], ours[a.stop]) for a, _ in changes if a]
     added = [(theirs[b.start], theirs[b.stop]) for _, b in changes if b]
     marked = sum(stop - start for start, stop in removed + added)
@@ -85,14 +87,15 @@ def changed_words(old: str, new: str) -> tuple[list[Span], list[Span]]:
 
 
 def highlight_line(line: str, lexer: Lexer | None, marks: Sequence[Span] = ()) -> Markup:
-    kinds = _kinds(line, lexer)
+    """Returns a line as HTML, coloured by the lexer and with the spans in `marks` highlighted."""
+    kinds = _character_classes(line, lexer)
     edges = [0, *itertools.chain(*marks), len(line)]
-    pieces = ("".join(_coloured(line, kinds, start, stop)) for start, stop in itertools.pairwise(edges))
+    pieces = ("".join(_colour_span(line, kinds, start, stop)) for start, stop in itertools.pairwise(edges))
     return Markup("".join(f"<mark>{piece}</mark>" if k % 2 else piece for k, piece in enumerate(pieces)))
 
 
-def _kinds(line: str, lexer: Lexer | None) -> list[str]:
-    """The class of each character. The text itself never passes through the lexer, so none of it can be lost."""
+def _character_classes(line: str, lexer: Lexer | None) -> list[str]:
+    """Returns each character's CSS class. The text shown is never the lexer's output, so none of it can be lost."""
     if lexer is None or len(line) > MAX_COLUMNS:
         return []
     kinds: list[str] = []
@@ -106,7 +109,7 @@ def _class_of(kind: Any) -> str:
     return next((name for general, name in _CLASSES.items() if kind in general), "")
 
 
-def _coloured(line: str, kinds: list[str], start: int, stop: int) -> Iterator[str]:
+def _colour_span(line: str, kinds: list[str], start: int, stop: int) -> Iterator[str]:
     if not kinds:
         yield escape(line[start:stop], quote=False)
     for kind, run in itertools.groupby(kinds[start:stop]):

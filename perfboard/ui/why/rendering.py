@@ -1,4 +1,4 @@
-"""Fills the templates: the graphs, the accesses and the rows of a diff."""
+"""Fills the HTML templates of the dispatch graphs, the table of accesses and the rows of a diff."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -8,17 +8,17 @@ from markupsafe import Markup
 from pygments.lexer import Lexer
 
 from perfboard.report import text
+from perfboard.results.programs.description import DescribedDispatch
 from perfboard.ui import markup
 from perfboard.ui.why import boxes, drawing
 from perfboard.ui.why.diffs import Fold, LinePair, SideBySideDiff
 from perfboard.ui.why.dispatch_matches import DispatchMatch
 from perfboard.ui.why.highlight import changed_words, highlight_line, lexer_for
-from perfboard.ui.why.programs import FALLBACK, KERNEL, LIBRARY, Dispatch
 
 MAX_UNFOLDED = 8  # dispatches, or accesses
 
-_KINDS = {KERNEL: "", LIBRARY: "library call", FALLBACK: "eager fallback", drawing.FOLDED: ""}
-_BADGES = {
+_KIND_LABELS = {"library": "library call", "fallback": "eager fallback"}  # by the kind of a box; the rest have none
+_BADGES = {  # the CSS class and the symbol for each change of an access, in the order of listing
     "narrower": ("worse", "✗"),
     "wider": ("better", "✓"),
     "changed": ("info", "~"),
@@ -33,16 +33,18 @@ _SIZES = {
 }
 
 
-class _Row(NamedTuple):
+class _DiffRow(NamedTuple):
+    """Holds one row for the template of a diff: either a cell for each side, or a fold."""
+
     cells: Sequence[tuple[int | str, str, Markup]] = ()  # the line's number, its class and its code
     changed: bool = False
-    fold: str = ""
-    href: str = ""
+    fold: str = ""  # the label of a fold
+    href: str = ""  # the address that opens it
 
 
 def graphs(matches: Sequence[DispatchMatch], labels: Sequence[str]) -> Any:
-    """With one label, only the later side is drawn."""
-    counts = [_count([d for m in matches for d in (m.before, m.after)[side]]) for side in (0, 1)]
+    """Returns the dispatch graphs, with long unchanged runs folded. With one label, only the later side is drawn."""
+    counts = [_count_text([d for m in matches for d in (m.before, m.after)[side]]) for side in (0, 1)]
 
     def panels(shown: Sequence[DispatchMatch]) -> list[Any]:
         both = zip("-+", (labels[0], labels[-1]), counts, drawing.draw(shown), strict=True)
@@ -55,17 +57,18 @@ def graphs(matches: Sequence[DispatchMatch], labels: Sequence[str]) -> Any:
         views = [("", panels(short)), ("Every dispatch, with none folded", panels(matches))]
     else:  # it would only push the listings far down
         views = [(f"{labels[-1]}: {counts[-1]}", panels(matches))]
-    return markup.component("graphs", views=views, KINDS=_KINDS, shortened=boxes.shorten, **_SIZES)
+    return markup.component("graphs", views=views, KINDS=_KIND_LABELS, shorten=boxes.shorten, **_SIZES)
 
 
-def _count(dispatches: Sequence[Dispatch]) -> str:
-    kinds = Counter(dispatch.kind for dispatch in dispatches)
-    calls = [text.plural(kinds[kind], _KINDS[kind]) for kind in (LIBRARY, FALLBACK) if kinds[kind]]
+def _count_text(dispatches: Sequence[DescribedDispatch]) -> str:
+    kinds = Counter(dispatch.kind.name.lower() for dispatch in dispatches)
+    calls = [text.plural(kinds[kind], label) for kind, label in _KIND_LABELS.items() if kinds[kind]]
     total = "1 dispatch" if len(dispatches) == 1 else f"{len(dispatches)} dispatches"
     return f"{total}, with {' and '.join(calls)}" if calls else total
 
 
 def accesses(matches: Sequence[DispatchMatch], labels: Sequence[str]) -> Any:
+    """Returns the table of accesses, with the changed ones first and all but a few folded."""
     pairs = [pair for match in matches for pair in match.accesses]
     changed = sorted((pair for pair in pairs if pair.change), key=lambda pair: list(_BADGES).index(pair.change))
     same = [pair for pair in pairs if not pair.change]
@@ -84,7 +87,7 @@ def diff_table(
     labels: Sequence[str],
     opening: Callable[[Fold], str] | None,
 ) -> Any:
-    """`opening` gives the address at which a fold is open. With one label, only the later side is shown."""
+    """Returns a diff's table. `opening` gives the address that opens a fold. One label shows only the later side."""
     return markup.component("diff", labels=labels, rows=_rows(diff, rows, lexer_for(name), len(labels), opening))
 
 
@@ -94,10 +97,10 @@ def _rows(
     lexer: Lexer | None,
     sides: int,
     opening: Callable[[Fold], str] | None,
-) -> Iterator[_Row]:
+) -> Iterator[_DiffRow]:
     for row in rows:
         if isinstance(row, Fold):
-            yield _Row(fold=f"{row.size:,} unchanged lines", href=opening(row) if opening else "")
+            yield _DiffRow(fold=f"{row.size:,} unchanged lines", href=opening(row) if opening else "")
             continue
         old = "" if row.old is None else diff.old[row.old]
         new = "" if row.new is None else diff.new[row.new]
@@ -105,7 +108,11 @@ def _rows(
         after = highlight_line(new, lexer, added)
         before = after if old == new else highlight_line(old, lexer, removed)
         cells = [
-            ("", "gap", code) if number is None else (number + 1, kind if row.changed else "", code)
-            for number, kind, code in ((row.old, "removed", before), (row.new, "added", after))
+            _cell(row.old, "removed" if row.changed else "", before),
+            _cell(row.new, "added" if row.changed else "", after),
         ]
-        yield _Row(cells[-sides:], row.changed)
+        yield _DiffRow(cells[-sides:], row.changed)
+
+
+def _cell(position: int | None, css_class: str, code: Markup) -> tuple[int | str, str, Markup]:
+    return ("", "gap", code) if position is None else (position + 1, css_class, code)

@@ -1,4 +1,4 @@
-"""The cards that explain one benchmark's change, for the dashboard and for files alike."""
+"""Builds the cards that explain one benchmark's change, for the dashboard and for static files alike."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,12 +9,12 @@ from dash import html
 from perfboard.analysis.compare.before_after import BeforeAfter
 from perfboard.analysis.compare.model import ComparisonSide, MetricRow
 from perfboard.analysis.series import MOVED, Series, Verdict
+from perfboard.analysis.why.artifacts import read_descriptions
 from perfboard.report import explanations, text
 from perfboard.report.comparison_text import interval
 from perfboard.ui import parts, urls
 from perfboard.ui.why import rendering
 from perfboard.ui.why.dispatch_matches import match_dispatches
-from perfboard.ui.why.programs import read_program
 
 MAX_DECISIONS, MAX_METRICS = 5, 7  # the others are folded
 MAX_HEADLINE = 3  # metrics
@@ -32,6 +32,7 @@ _LEGEND = (
 
 
 def name_of(series: Series) -> str:
+    """Returns the benchmark's name, with its target and variant unless the name already has them."""
     setting = text.setting(series)
     return series.benchmark if f"[{setting}]" in series.benchmark else text.name_on(series.benchmark, setting)
 
@@ -47,7 +48,7 @@ def side_line(label: str, side: ComparisonSide) -> Any:
 
 
 def overview(found: BeforeAfter, links_to_history: bool) -> Any:
-    """The summary beside the metrics."""
+    """Returns the summary of the change beside the table of metrics."""
     return html.Div([_summary(found), _metrics(found, links_to_history)], className="columns")
 
 
@@ -68,6 +69,7 @@ def _summary(found: BeforeAfter) -> Any:
 
 
 def _headline(found: BeforeAfter) -> list[Any] | str:
+    """Returns the first sentence of the summary, which names the metrics that moved, regressions first."""
     if not (found.before and found.after):
         absent = [str(side) for side, result in ((found.base, found.before), (found.head, found.after)) if not result]
         return f"It has no measurement at {' or '.join(absent)}."
@@ -116,7 +118,7 @@ def _cells(row: MetricRow, links_to_history: bool, with_machine: bool) -> Iterat
 
 
 def program_cards(found: BeforeAfter) -> list[Any]:
-    """The graphs and the accesses, or else what to do to get them."""
+    """Returns the cards of the dispatch graphs and the accesses, with a note on whatever is missing or unreadable."""
     before, after = found.artifacts
     if not (before or after):
         return [parts.notice("This benchmark has no artifacts here", _NO_ARTIFACTS)]
@@ -127,12 +129,14 @@ def program_cards(found: BeforeAfter) -> list[Any]:
         advice = "Old ones may have been pruned. " if result else ""
         advice += "For a diff, measure that commit with a benchmark that records them, or compare with another."
         cards.append(parts.banner(f"{lack}, so only one side is shown. {advice}"))
-    old, new = read_program(before), read_program(after)
+    descriptions, problems = read_descriptions(before, after)
+    cards += [parts.banner(problem) for problem in problems]
+    old, new = (description.dispatches if description else None for description in descriptions)
     if not (old or new):
         return cards
     if old is None or new is None:
         labels = labels[1:] if old is None else labels[:1]
-        old = new = old or new or []
+        old = new = old or new or ()
     matched = match_dispatches(old, new)
     is_same = not any(match.change for match in matched)
     drawn = ["Before and after"] if is_same and len(labels) == 2 else labels

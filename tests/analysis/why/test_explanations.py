@@ -1,13 +1,10 @@
 """Why an alert was raised, from the real compiler's artifacts and from users' own."""
 
-import json
-
 import pytest
 import torch
 
-from perfboard.analysis.why.artifacts import MAX_LINES
+from perfboard.analysis.why.artifacts import MAX_DIFF_LINES, compare_artifacts
 from perfboard.analysis.why.explanations import explain_alert
-from perfboard.analysis.why.program_changes import changed_decisions
 from perfboard.plugins.compilers.own import CompiledSubject
 from perfboard.report.explanations import reasons_for, suspect_lines
 from perfboard.results import Better, Machine, Metric, Status
@@ -43,7 +40,7 @@ def test_the_same_graph_fused_differently(nightly, aligned):
     assert found.difference.first_stage == "loops"
     assert "not fused, kept in tmp0 (fusion is switched off)" in found.difference.decisions[0]
     assert "dispatches went from 1 to 2" in found.difference.decisions
-    back = changed_decisions(unfused.artifacts["explain.json"], aligned.artifacts["explain.json"])
+    back = compare_artifacts(unfused.artifacts, aligned.artifacts).decisions
     assert back[0] == "dispatches went from 2 to 1"
     assert "no longer so: not fused, kept in tmp0" in back[1]
 
@@ -85,16 +82,14 @@ def test_a_failure_has_suspects_too(nightly):
 
 
 def test_a_difference_far_down_a_long_artifact(nightly):
-    sides = (result(exact(n), artifacts={"log": "same\n" * 3 * MAX_LINES + str(n)}) for n in range(2))
+    sides = (result(exact(n), artifacts={"log": "same\n" * 3 * MAX_DIFF_LINES + str(n)}) for n in range(2))
     (found,) = explained(nightly, *(at(*pair) for pair in enumerate(sides))).explanations
     assert found.difference.diffs[0].lines[-2:] == ["-0", "+1"]
 
 
-def test_renumbered_values_are_no_decision_and_other_json_is_none_either():
-    def described(subject):
-        decision = {"stage": "fuse", "subject": subject, "outcome": "not fused", "reason": "why"}
-        return json.dumps({"dispatches": [], "decisions": [decision]})
-
-    assert changed_decisions(described("add v2"), described("add v3")) == []
-    assert len(changed_decisions(described("add v2"), described("mul v2"))) == 2
-    assert changed_decisions("[1]", "{}") == []
+def test_a_long_artifact_is_compared_to_its_end_and_a_long_diff_is_cut():
+    old = [f"line {n}" for n in range(3 * MAX_DIFF_LINES)]
+    (diff,) = compare_artifacts({"log": "\n".join(old)}, {"log": "\n".join(["first", *old[1:-1], "last"])}).diffs
+    assert [line for line in diff.lines if line.startswith("+")] == ["+first", "+last"]
+    (diff,) = compare_artifacts({"log": "\n".join(old)}, {}).diffs
+    assert diff.lines[MAX_DIFF_LINES:] == [f"@@ {2 * MAX_DIFF_LINES + 1} more lines of this diff are left out @@"]

@@ -16,8 +16,8 @@ from perfboard.exit_status import Exit
 from perfboard.plugins.compilers.inductor.cpp import cpp_widths
 from perfboard.policy import Policy
 from perfboard.report import comparison_text
+from perfboard.results.programs.artifacts import read_description
 from perfboard.ui.why.boxes import lay_out_ops
-from perfboard.ui.why.programs import read_program
 from tests.made import result, run
 from tests.plugins.compilers.support import exact, measured
 
@@ -64,9 +64,9 @@ def test_a_check_fails_on_a_new_graph_break_or_kernel_and_says_why():
     assert reasons[0].startswith('dynamo: `print("got here")` in logged of test_inductor.py: breaks the graph (line ')
     assert "`if y.max() > 100:` in after of" in reasons[1] and "Data-dependent branching" in reasons[1]
     assert {"gt, max is now a kernel", "aten.cumsum is now a fallback to eager torch"} <= set(reasons)
-    chips = lay_out_ops(read_program(new.artifacts)[1].ops, (), with_edges=True).chips
+    chips = lay_out_ops(read_description(new.artifacts).dispatches[1].nodes, (), with_edges=True).chips
     assert [chip.label for chip in chips] == ["gt", "max"]
-    first, product, last = read_program(old.artifacts)
+    first, product, last = read_description(old.artifacts).dispatches
     assert (product.kind, [op.label for op in last.ops]) == ("library", ["relu"])
     assert first.writes.keys() <= product.reads.keys() and product.writes.keys() == last.reads.keys()
 

@@ -11,8 +11,8 @@ from perfboard.compiler.kernel.code import Widths
 from perfboard.compiler.targets import resolve_target
 from perfboard.errors import PerfboardError
 from perfboard.plugins.compilers import llvm_widths
+from perfboard.results.programs.artifacts import read_description
 from perfboard.runner.project.suites import built_in_suites
-from perfboard.ui.why.programs import read_program
 from tests.plugins.compilers.support import exact, measured
 
 jax = pytest.importorskip("jax", reason="run `pip install 'perfboard[xla]'`")
@@ -31,7 +31,9 @@ def layer(given, unused):
 def test_a_jax_function_is_checked_timed_and_recorded_alike_each_time(compiler):
     perf = measured(layer, [{"x": X}, 2.0], compiler=compiler, timed=True)
     assert perf.was_timed and not perf.note and perf.values["compile_time"] > 0
-    assert perf.values["dispatches"] == len(read_program(perf.artifacts)) == {"iree": 2, "xla": 3}[compiler]
+    assert (
+        perf.values["dispatches"] == len(read_description(perf.artifacts).dispatches) == {"iree": 2, "xla": 3}[compiler]
+    )
     assert perf.values.get("library_calls") == {"iree": None, "xla": 1}[compiler]
     assert perf.values["store_width"] > 4 and not perf.values.keys() & {"vector_factor", "graph_breaks"}
     np.testing.assert_allclose(perf.program({"x": X}, 2.0)["y"], np.tanh(X @ X) + 1, atol=1e-3)

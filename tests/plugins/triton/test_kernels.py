@@ -8,7 +8,7 @@ import torch
 from perfboard.analysis.why.artifacts import compare_artifacts
 from perfboard.compiler import CompileError
 from perfboard.plugins.pytest.fixture import Perf
-from perfboard.ui.why.programs import read_program
+from perfboard.results.programs.artifacts import read_description
 from tests.plugins.pytest.simulated_gpu import OnGpu, SimulatedGpu
 
 triton = pytest.importorskip("triton")
@@ -145,7 +145,7 @@ def test_reports_and_the_why_page_say_which_kernel_spills(perf, benchmark):
     difference = compare_artifacts(roomy.artifacts, perf.artifacts)
     assert (difference.first_stage, difference.same_code) == ("launch", False)
     assert difference.decisions[0].startswith(f"spills of hungry went from 0 to {perf.metrics['spills'].value:.0f}, ")
-    (dispatch,) = read_program(perf.artifacts)
+    (dispatch,) = read_description(perf.artifacts).dispatches
     assert (dispatch.reads, dispatch.writes, dispatch.factor("x")) == ({"x": "*fp32"}, {"out": "*fp32"}, 4)
 
 

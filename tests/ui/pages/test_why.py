@@ -1,6 +1,7 @@
 """The Why page, as the HTML that its components stand for."""
 
 import html
+import json
 import re
 from urllib.parse import urlsplit
 
@@ -15,6 +16,7 @@ from perfboard.ui.pages import why
 from perfboard.ui.snapshot import ProjectSnapshot
 from perfboard.ui.static.html_writer import HtmlWriter
 from tests.made import exact, result, run, sha, timed
+from tests.paths import FORMATS
 from tests.ui.programs import chain
 
 
@@ -101,6 +103,7 @@ def test_names_and_artifacts_stay_text(show):
         ({"a": ""}, {"a": ""}, {}, "a is the same on both sides, and is empty"),
         ({"a": "x"}, {"a": "y"}, {"listing": "z", "page": "-1", "open": "x"}, "Neither side has an artifact called z"),
         ({"explain.json": "1"}, {"explain.json": "2"}, {}, "explain.json +1 -1"),
+        (chain(["neg"]) | {"explain.json": "{"}, chain(["neg"]), {}, "change cannot be read: it is not JSON"),
         ({}, {}, {"base": None}, "Choose a change to explain"),
         ({}, {}, {"series": None, "base": sha(1)}, "Nothing changed from"),
     ],
@@ -130,3 +133,11 @@ def test_without_a_series_it_offers_the_benchmarks_that_changed(show):
 def test_an_unknown_series_is_refused(show, series):
     with pytest.raises(PerfboardError, match="has no series"):
         show({}, {}, series=series)
+
+
+def test_a_description_of_an_earlier_version_is_drawn_and_is_no_difference(show):
+    old, new = (json.loads((FORMATS / f"descriptions-v{n}.json").read_text(encoding="utf-8"))["cpu"] for n in (1, 2))
+    page = show(old, new, listing="explain.json")
+    assert "explain.json is the same on both sides" in page.text
+    assert "Before and after" in page.text
+    assert "eager fallback" in page.html

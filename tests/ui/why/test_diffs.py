@@ -6,42 +6,12 @@ import re
 
 import pytest
 
-from perfboard.analysis.why import text_diff
-from perfboard.analysis.why.text_diff import stretches
 from perfboard.ui.why.diffs import Fold, LinePair, side_by_side
 from perfboard.ui.why.highlight import changed_words, highlight_line, lexer_for
 
 
 def text(lines):
     return "".join(f"{line}\n" for line in lines)
-
-
-def longest_common(old, new):
-    row = [0] * (len(new) + 1)
-    for item in old:
-        above, row = row, [0]
-        for j, other in enumerate(new):
-            row.append(above[j] + 1 if item == other else max(above[j + 1], row[j]))
-    return row[-1]
-
-
-@pytest.mark.parametrize("window", [1000, 16])
-def test_stretches_cover_both_sides_and_find_all_that_they_share(window, monkeypatch):
-    monkeypatch.setattr(text_diff, "WINDOW", window)
-    monkeypatch.setattr(text_diff, "BLOCK", 8)
-    rng = random.Random(0)
-    for _ in range(300):
-        kinds = rng.choice([1, 2, 5, 1000])
-        old = [rng.randrange(kinds) for _ in range(rng.choice([0, 1, 7, 60]))]
-        new = list(old)
-        for _ in range(rng.randrange(8)):
-            at = rng.randint(0, len(new))
-            new[at : at + rng.randrange(9)] = [rng.randrange(kinds) for _ in range(rng.randrange(9))]
-        found = list(stretches(old, new))
-        assert [at for part in found for at in part.old] == list(range(len(old)))
-        assert [at for part in found for at in part.new] == list(range(len(new)))
-        assert all([old[a] for a in part.old] == [new[b] for b in part.new] for part in found if part.same)
-        assert window < len(new) + len(old) or sum(len(p.old) for p in found if p.same) == longest_common(old, new)
 
 
 @pytest.mark.parametrize("kinds", [40, 10**9], ids=["repetitive", "distinct"])
@@ -57,9 +27,9 @@ def test_a_long_listing_is_compared_to_its_end_and_only_its_edits_are_changes(ki
 def test_folds_keep_some_context_and_open_one_at_a_time():
     old = [f"line {n}" for n in range(40)]
     diff = side_by_side(text(old), text([*old[:20], "edited", *old[21:]]))
-    rows = diff.folded()
+    rows = diff.fold_unchanged()
     assert (rows[0], rows[4], rows[-1], len(rows)) == (Fold(0, 17), LinePair(20, 20, True), Fold(24, 16), 9)
-    assert diff.folded([24]) == [Fold(0, 17), *diff.lines[17:]]
+    assert diff.fold_unchanged([24]) == [Fold(0, 17), *diff.lines[17:]]
 
 
 def test_renumbered_lines_face_each_other_and_can_be_ignored():

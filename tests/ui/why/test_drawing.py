@@ -1,55 +1,26 @@
 """Dispatch graphs: reading them from artifacts, matching two, and laying them out."""
 
 import itertools
-import json
 
 import pytest
 
+from perfboard.results.programs.artifacts import read_description
 from perfboard.ui.why import boxes, drawing
 from perfboard.ui.why.dispatch_matches import match_dispatches
-from perfboard.ui.why.programs import read_program
 from tests.ui.programs import chain
 
 LAYERS = [(f"op{n}", "add") for n in range(50)]
 
 
 def matched(before, after):
-    return match_dispatches(read_program(before), read_program(after))
-
-
-def test_it_reads_what_the_compiler_writes():
-    import torch
-
-    from perfboard.compiler import compile
-
-    program = compile(lambda x: torch.sort(x[3:] + x[:-3])[0] * 2, [torch.empty(67, device="meta")], "x86-64-v3")
-    first, call, last = read_program(program.listings() | {"explain.json": json.dumps(program.describe())})
-    assert [op.label for op in first.ops] == ["slice", "slice", "add"]
-    assert first.ops[2].operands == (first.ops[0].value, first.ops[1].value)
-    assert (first.reads, first.factor("x"), last.writes) == ({"x": "f32[67]"}, 1, {"out0": "f32[64]"})
-    assert (call.kind, call.reads) == ("fallback", first.writes)
-    assert last.reads.keys() <= call.writes.keys()
-
-
-@pytest.mark.parametrize("middle", ["exp", "matmul"])
-def test_an_older_description_is_still_connected(middle):
-    first, second, third = read_program(chain(["neg"], [middle], ["abs"], older=True))
-    assert list(first.reads) == ["x"]
-    assert list(first.writes) == list(second.reads) != []
-    assert list(second.writes) == list(third.reads) != []
-    assert len(third.writes) == 1
-
-
-@pytest.mark.parametrize("described", ["", "[]", '{"dispatches": 3}', '{"dispatches": [{"ops": [1]}]}', "[" * 100_000])
-def test_a_users_artifact_of_the_same_name_is_no_program(described):
-    assert read_program({"explain.json": described}) is None
+    return match_dispatches(read_description(before).dispatches, read_description(after).dispatches)
 
 
 def test_a_narrowed_load_marks_its_op_its_tensor_and_its_access():
     (match,) = matched(chain(["slice", "add"]), chain(["slice", "add"], offset=3))
     assert [(pair.access.tensor, pair.change) for pair in match.accesses] == [("x", "narrower"), ("out0", "")]
     _, after = drawing.draw([match])
-    assert [(chip.label, chip.changed) for chip in after.boxes[0].inside.chips] == [("slice", True), ("add", False)]
+    assert [(chip.label, chip.changed) for chip in after.boxes[0].contents.chips] == [("slice", True), ("add", False)]
     assert [(t.name, t.role, t.factor, t.changed) for t in after.tensors] == [
         ("x", "input", 1, True),
         ("out0", "output", 4, False),
@@ -77,12 +48,12 @@ def test_a_model_folds_to_its_change_though_all_that_follows_is_renumbered():
 @pytest.mark.parametrize("groups", [LAYERS, [["neg"] * 9, ["matmul"], ["a_long_name"] * 30]], ids=["model", "kernels"])
 def test_nothing_overlaps_or_leaves_the_drawing(groups):
     _, drawn = drawing.draw(matched(chain(["neg"]), chain(*groups, skip=True)))
-    shapes = [(0, box.y, boxes.WIDTH, box.inside.height) for box in drawn.boxes]
+    shapes = [(0, box.y, boxes.WIDTH, box.contents.height) for box in drawn.boxes]
     shapes += [
         (t.x - drawing.TENSOR_WIDTH / 2, t.y, drawing.TENSOR_WIDTH, drawing.TENSOR_HEIGHT) for t in drawn.tensors
     ]
     frames = [(shapes, drawn.height)]
-    for inside in (box.inside for box in drawn.boxes):
+    for inside in (box.contents for box in drawn.boxes):
         frames.append(([(c.x - c.width / 2, c.y, c.width, boxes.CHIP) for c in inside.chips], inside.height))
     for rectangles, height in frames:
         assert all(0 <= x <= boxes.WIDTH - w and 0 <= y <= height - h for x, y, w, h in rectangles)

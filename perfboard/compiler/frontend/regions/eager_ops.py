@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -16,22 +15,13 @@ from perfboard.compiler.frontend.tracing.tracer import mutates
 from perfboard.compiler.index.sizes import TYPICAL
 from perfboard.compiler.pipeline.traffic import distinct_elements
 from perfboard.compiler.torch_internals import OpOverload, pytree
+from perfboard.results.programs.description import DescribedEagerOp
 
 _COPY = torch.ops.aten.copy_.default
 
 
-@dataclass(frozen=True)
-class EagerOp:
-    """Describes an operator that runs in eager torch, and why.
-
-    `kind` is "fallback", "library", or "copy" for the write to an input that the function changes.
-    """
-
-    operator: str
-    kind: str
-    reason: str
-    origin: str | None
-    bytes_moved: int
+class EagerOp(DescribedEagerOp):
+    """Describes an operator that runs in eager torch, and makes that description from a node of FX."""
 
     def __str__(self) -> str:
         return f"{self.kind} {self.operator}{f' at {self.origin}' if self.origin else ''}: {self.reason}"

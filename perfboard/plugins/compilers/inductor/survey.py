@@ -20,9 +20,9 @@ from perfboard.plugins.compilers import third_party
 from perfboard.plugins.compilers.inductor.cpp import cpp_widths, loop_nests
 from perfboard.plugins.compilers.inductor.dynamo_events import watching_dynamo
 from perfboard.plugins.compilers.inductor.wrapper import Wrapper, read_wrapper
-from perfboard.plugins.compilers.third_party import FALLBACK, LIBRARY
 from perfboard.results import Metric
 from perfboard.results.programs.decisions import DecisionKind
+from perfboard.results.programs.description import DescribedDispatch, DispatchKind
 
 THREADS = 8  # Inductor shapes its loops, and chooses some fallbacks, by the number of threads
 _OPTIONS = {"cpp.threads": THREADS, "cpp_wrapper": False, "triton.cudagraphs": False}
@@ -51,17 +51,16 @@ def survey(
         for arguments in others:
             function(*arguments)
     graphs = list(dict.fromkeys(ran))
-    dispatches = list[third_party.Dispatch]()
+    dispatches = list[DescribedDispatch]()
     for number, graph in enumerate(ran):
         dispatches += graph.wrapper.dispatches(f"g{number}." if number else "")
-    for op in outside.ops:  # which dynamo has put in no graph
-        dispatches.append(
-            third_party.Dispatch(op.operator, LIBRARY if op.kind == "library" else FALLBACK, [op.operator])
-        )
+    for op in outside.ops:  # the operators that Dynamo has put in no graph
+        kind = DispatchKind.LIBRARY if op.kind == "library" else DispatchKind.FALLBACK
+        dispatches.append(third_party.make_dispatch(op.operator, kind, [op.operator], {}, {}))
     values = {
         "dispatches": len(dispatches),
-        "library_calls": sum(dispatch.kind == LIBRARY for dispatch in dispatches),
-        "fallback_ops": sum(dispatch.kind == FALLBACK for dispatch in dispatches),
+        "library_calls": sum(dispatch.kind is DispatchKind.LIBRARY for dispatch in dispatches),
+        "fallback_ops": sum(dispatch.kind is DispatchKind.FALLBACK for dispatch in dispatches),
         "graphs": len(ran),
         "graph_breaks": len(watch.breaks),
         "recompiles": len(watch.recompiles),
@@ -86,8 +85,8 @@ def survey(
     }
     kernels = [kernel for graph in graphs for kernel in graph.wrapper.kernels.values() if kernel.language == "cpp"]
     widths = [cpp_widths(kernel.source, target.vector_bytes) for kernel in kernels]
-    return third_party.exact_metrics(values, widths), third_party.artifacts(
-        target.name, dispatches, listings, decisions
+    return third_party.make_metrics(target, values, widths), third_party.make_artifacts(
+        target, dispatches, listings, decisions
     )
 
 

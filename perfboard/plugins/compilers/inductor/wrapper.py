@@ -6,7 +6,8 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from perfboard.plugins.compilers.third_party import FALLBACK, KERNEL, LIBRARY, Dispatch
+from perfboard.plugins.compilers.third_party import make_dispatch
+from perfboard.results.programs.description import DescribedDispatch, DispatchKind
 
 _BUFFER = re.compile(r"\b\w*(?:buf\d+|arg\d+_1|primals_\d+|tangents_\d+)\b")
 _OPERATOR = re.compile(r"(?:torch\.ops\.|(?=aten\.|_quantized\.))(.+?)(?:\.default)?$")
@@ -29,14 +30,14 @@ class GeneratedKernel:
 @dataclass(frozen=True)
 class Wrapper:
     kernels: dict[str, GeneratedKernel]
-    launches: list[Dispatch]
+    launches: list[DescribedDispatch]
     calls: str  # the code that allocates and launches
 
     def listing(self, language: str) -> str:
         mark = "//" if language == "cpp" else "#"
         return "\n".join(f"{mark} {n}\n{k.source}\n" for n, k in self.kernels.items() if k.language == language)
 
-    def dispatches(self, prefix: str) -> Iterator[Dispatch]:
+    def dispatches(self, prefix: str) -> Iterator[DescribedDispatch]:
         """Each graph numbers its buffers from 0, so a prefix tells them apart."""
         for launch in self.launches:
             reads, writes = ({prefix + n: t for n, t in side.items()} for side in (launch.reads, launch.writes))
@@ -66,7 +67,7 @@ def read_wrapper(source: str, operators: Collection[str]) -> Wrapper:
 
 class _Reader(ast.NodeVisitor):
     def __init__(self, kernels: dict[str, GeneratedKernel], operators: Collection[str]) -> None:
-        self.kernels, self.launches = kernels, list[Dispatch]()
+        self.kernels, self.launches = kernels, list[DescribedDispatch]()
         self.operator = re.compile("|".join(f"_{re.escape(n)}(?=_)" for n in sorted(operators, key=len, reverse=True)))
         self.shapes: dict[str, str] = {}
         self.holds: dict[str, str] = {}  # a view or a reused buffer: the name under which its contents were written
@@ -94,19 +95,22 @@ class _Reader(ast.NodeVisitor):
         if kernel := self.kernels.get(name := callee.removesuffix(".run")):
             roles = [(role, names[0]) for role, names in zip(kernel.parameters, buffers, strict=False) if names]
             read, results = ([buffer for role, buffer in roles if word in role] for word in ("in_", "out_"))
-            kind, ops = KERNEL, [found[1:] for found in self.operator.findall(name) if found]
+            kind, ops = DispatchKind.KERNEL, [found[1:] for found in self.operator.findall(name) if found]
         elif callee.startswith("extern_kernels."):
-            kind, ops = LIBRARY, [name := callee.removeprefix("extern_kernels.")]
+            kind, ops = DispatchKind.LIBRARY, [name := callee.removeprefix("extern_kernels.")]
             results = results or [ast.unparse(keyword.value) for keyword in call.keywords if keyword.arg == "out"]
         elif operator := _OPERATOR.match(callee):
-            kind, ops = LIBRARY if _CONTRACTION.search(callee) else FALLBACK, [name := operator[1]]
+            kind, ops = (
+                DispatchKind.LIBRARY if _CONTRACTION.search(callee) else DispatchKind.FALLBACK,
+                [name := operator[1]],
+            )
             results = results or read[:1]
         elif callee.endswith(".copy_"):
-            kind, ops, results = FALLBACK, [name := "aten.copy_"], _BUFFER.findall(callee)
+            kind, ops, results = DispatchKind.FALLBACK, [name := "aten.copy_"], _BUFFER.findall(callee)
         else:
             return False
         reads = {source: self.shapes.get(source, "") for source in (self.holds.get(x, x) for x in read)}
         writes = {result: self.shapes.get(result, "") for result in results}
         self.holds |= {result: result for result in results}
-        self.launches.append(Dispatch(name, kind, ops, reads, writes))
+        self.launches.append(make_dispatch(name, kind, ops, reads, writes))
         return True

@@ -93,7 +93,7 @@ def one_check(folder: Path, job: str, budget: float) -> Outcome:
         + ["status 3"] * (check.status is Exit.FAILED or any(entry.blocks for entry in check.comparison.events)),
         "verdicts": collections.Counter(str(measure.word) for measure in check.comparison.rows),
         "seconds": check.seconds,
-        "shifts": {trial.series.benchmark: trial.shifts for trial in made[0].trials.values()},
+        "shifts": {trial.series.benchmark: trial.log_ratios for trial in made[0].trials.values()},
     }
 
 

@@ -1,4 +1,4 @@
-"""Alerts in words, the same in the terminal and on the page."""
+"""Puts alerts and their findings into words, which the terminal, the dashboard and the notifiers share."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -19,6 +19,8 @@ MARKS = {
 
 
 class FindingCells(NamedTuple):
+    """Holds the texts of one row in a table of findings."""
+
     benchmark: str
     on: str
     metric: str
@@ -40,7 +42,7 @@ def mark(alert: Alert) -> str:
 
 
 def status(alert: Alert) -> str:
-    """Such as "open, suspected" or "fixed, undone by 1a2b3c4d"."""
+    """Returns an alert's state with its qualifier, such as "open, suspected" or "fixed, undone by 1a2b3c4d"."""
     words = [alert.state.replace("-", " ")]
     if alert.is_reopened:
         words[0] += " again"
@@ -60,14 +62,14 @@ def entry_label(entry: Triage) -> str:
 
 
 def title(project: Project, alert: Alert) -> str:
-    """A drift has no culprit whose subject could stand for it."""
+    """Returns the subject of the alert's commit. A drift has no single culprit, so its title gives its length."""
     if Kind.DRIFT in alert.kinds:
         return f"Drift over {text.plural(len(project.between(alert.since, alert.until)), 'commit')}"
     return project.commits[alert.commit].subject
 
 
 def remarks(project: Project, alert: Alert) -> Iterator[str]:
-    """What the table of its findings does not say."""
+    """Yields sentences with what the table of findings does not show, such as the range that holds the cause."""
     commits = project.between(alert.since, alert.until)
     earlier = [alert.since, *(commit.sha for commit in commits)]
     has_gaps = any(commit.parents[:1] != (sha,) for sha, commit in zip(earlier, commits, strict=False))
@@ -92,7 +94,7 @@ def remarks(project: Project, alert: Alert) -> Iterator[str]:
 
 
 def cells(project: Project, finding: Finding, alert: Alert | None = None) -> FindingCells:
-    """With its `alert`, the note leaves out what that one's status says."""
+    """Returns a finding's row. If its `alert` is given, the note leaves out what the alert's status already says."""
     note = text.join(*_notes(finding, alert), by="; ")
     change = size(finding)
     if bounds := interval(finding):
@@ -109,14 +111,14 @@ def cells(project: Project, finding: Finding, alert: Alert | None = None) -> Fin
 
 
 def size(finding: Finding) -> str:
-    """Such as "+12%" or "fails"."""
+    """Returns the change in a word or a number, such as "+12%" or "fails"."""
     if finding.before is None:
         return "fails" if finding.kind is Kind.FAILING else "disappeared"
     return text.percent_change(*finding.levels) or "from 0"
 
 
 def interval(finding: Finding) -> str:
-    """Of its size, such as "+9% to +15%". Empty if it has none, or its ends read the same."""
+    """Returns the interval of the change, such as "+9% to +15%", or "" if there is none or its ends read the same."""
     if not finding.before or finding.low is None or finding.high is None:
         return ""
     low, high = (
@@ -126,7 +128,7 @@ def interval(finding: Finding) -> str:
 
 
 def qualifiers(finding: Finding) -> list[str]:
-    """What sets it apart from a confirmed step."""
+    """Returns the words that set a finding apart from a confirmed step, such as "suspected" and "drift"."""
     found: list[str] = [] if finding.certainty is Certainty.CONFIRMED else [finding.certainty]
     return [*found, "drift"] if finding.kind is Kind.DRIFT else found
 
@@ -145,12 +147,13 @@ def _notes(finding: Finding, alert: Alert | None) -> Iterator[str]:
 
 
 def instability(project: Project, finding: Finding) -> str:
+    """Returns a line about an exact metric that had two values at one commit."""
     name, on, metric, low, high, *_ = cells(project, finding)
     return f"{text.name_on(name, on)}: {metric} was both {low} and {high} at {finding.commit[:8]}"
 
 
 def tally(alerts: Sequence[Alert]) -> str:
-    """Such as "2 open (1 unconfirmed), 1 fixed"."""
+    """Counts alerts by state, as in "2 open (1 unconfirmed), 1 fixed"."""
     counts = Counter(alert.state for alert in alerts)
     unsure = sum(map(is_unconfirmed, alerts))
     opened = f"{counts[State.OPEN]} open" + (f" ({unsure} unconfirmed)" if unsure else "")

@@ -39,6 +39,8 @@ MAX_ERROR = 400  # characters in an error message, which may quote the file
 
 @dataclass(frozen=True)
 class _SavedRow:
+    """Describes an entry of `measures`. The fields mean what those of `MetricRow` do."""
+
     benchmark: str
     target: str
     metric: str
@@ -56,6 +58,8 @@ class _SavedRow:
 
 @dataclass(frozen=True)
 class _SavedEvent:
+    """Describes an entry of `listed`, which is a `BenchmarkEvent`."""
+
     benchmark: str
     happening: EventKind
     reason: str = ""
@@ -65,6 +69,8 @@ class _SavedEvent:
 
 @dataclass(frozen=True)
 class _SavedCheck:
+    """Describes the whole file, apart from its format, its version and the derived fields."""
+
     project: str
     base: Commit | None
     head: Commit | None
@@ -103,8 +109,8 @@ def check_document(check: CheckResult) -> dict[str, Any]:
     document: dict[str, Any] = to_jsonable(saved)
     for row, fields in zip(comparison.rows, document["measures"], strict=True):
         fields |= {"word": str(row.word), "fails": row.fails}
-    for cause, fields in zip(check.causes, document["causes"], strict=True):
-        fields["reasons"] = to_jsonable(comparison_text.cause_reasons(check, cause))
+    for (_, reasons), fields in zip(comparison_text.cause_reasons(check), document["causes"], strict=True):
+        fields["reasons"] = to_jsonable(reasons)
     return {
         "format": FORMAT,
         "version": VERSION,

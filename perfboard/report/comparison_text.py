@@ -151,15 +151,20 @@ def split_rows(
     shown: list[MetricRow] = []
     rest: list[MetricRow] = []
     for row in rows:
-        is_dull = row.verdict is Verdict.SAME or (row.benchmark, row.verdict) in implied
-        (rest if is_dull else shown).append(row)
+        is_minor = row.verdict is Verdict.SAME or (row.benchmark, row.verdict) in implied
+        (rest if is_minor else shown).append(row)
     return shown, rest
 
 
 def table_cells(comparison: Comparison, rows: Sequence[MetricRow]) -> list[RowCells]:
     """Returns the cells of some of a comparison's rows. They name the machine if times come from more than one."""
-    machines = {(row.series.machine, row.series.threads) for row in comparison.rows if row.series.machine}
-    return [cells(row, with_machine=len(machines) > 1) for row in rows]
+    with_machine = has_several_machines(comparison)
+    return [cells(row, with_machine) for row in rows]
+
+
+def has_several_machines(comparison: Comparison) -> bool:
+    """Returns whether the noisy metrics come from more than one stored machine or number of threads."""
+    return len({(row.series.machine, row.series.threads) for row in comparison.rows if row.series.machine}) > 1
 
 
 def cells(row: MetricRow, with_machine: bool = False) -> RowCells:
@@ -231,19 +236,20 @@ def event_reason(event: BenchmarkEvent) -> str:
     return f"({event.accepted}) {event.reason}".strip() if event.accepted else event.reason
 
 
-def cause_reasons(check: CheckResult, cause: Cause, limit: int | None = None) -> list[str]:
-    """Returns the sentences that explain a cause. `limit` caps the number of the compiler's decisions among them."""
-    own = (row for row in check.comparison.rows if (row.benchmark, row.target) == (cause.benchmark, cause.target))
-    is_noisy = any(not row.exact and row.verdict is not Verdict.SAME for row in own)
-    return explanations.reasons(cause.difference, is_noisy, benchmark_edited=False, limit=limit)
+def cause_reasons(check: CheckResult, limit: int | None = None) -> Iterator[tuple[Cause, list[str]]]:
+    """Yields each cause with the sentences that explain it. `limit` caps the compiler's decisions among those."""
+    moved = (row for row in check.comparison.rows if row.verdict is not Verdict.SAME)
+    noisy = {(row.benchmark, row.target) for row in moved if not row.exact}
+    for cause in check.causes:
+        is_noisy = (cause.benchmark, cause.target) in noisy
+        yield cause, explanations.reasons(cause.difference, is_noisy, benchmark_edited=False, limit=limit)
 
 
-def explained_causes(check: CheckResult, limit: int | None = None) -> Iterator[tuple[Cause, list[str]]]:
-    """Yields each cause that has reasons, together with them. The causes of regressions come first."""
+def explained_causes(check: CheckResult, limit: int | None = None) -> list[tuple[Cause, list[str]]]:
+    """Returns the causes that have reasons, each with them. The causes of regressions come first."""
     regressed = regressions(check.comparison)
-    for cause in sorted(check.causes, key=lambda cause: cause.benchmark not in regressed):
-        if reasons := cause_reasons(check, cause, limit):
-            yield cause, reasons
+    explained = [(cause, reasons) for cause, reasons in cause_reasons(check, limit) if reasons]
+    return sorted(explained, key=lambda pair: pair[0].benchmark not in regressed)
 
 
 def cause_diffs(cause: Cause) -> list[ArtifactDiff]:

@@ -44,6 +44,7 @@ def deliver(
 
 
 def _deliver_to_github(check: CheckResult, comment: bool, environ: Mapping[str, str]) -> list[str]:
+    """Writes the annotations, the job summary and the comment. A failure becomes a message, and is never raised."""
     key = environ.get(KEY_VARIABLE, "")
     messages = []
     # The runner reads commands from both streams, and standard output may be carrying JSON.

@@ -1,4 +1,4 @@
-"""Why a benchmark changed, in the same words for an alert, a check and a bisection."""
+"""Says why a benchmark changed, in the same words for an alert, a check and a bisection."""
 
 from collections.abc import Iterator
 
@@ -11,6 +11,7 @@ from perfboard.report import text
 MAX_NAMED = 8  # decisions or packages in a summary
 MAX_FILES = 10  # changed files that a bisection names
 
+# What each of the compiler's listings shows, to complete the sentence that names the first one to differ.
 _ORIGINS = {
     "graph/input": "the graph that the compiler was given",
     "steps": "from the schedule steps",
@@ -24,12 +25,16 @@ _ON_REQUEST = "explain", "explain.json", "ptx", "amdgcn", "assembly", "llvm"
 
 
 def subject(explanation: Explanation) -> str:
+    """Returns the name of the explained benchmark, with its target and variant."""
     series = explanation.series[0]
     return text.name_on(series.benchmark, text.setting(series))
 
 
 def reasons(difference: Difference, is_noisy: bool, benchmark_edited: bool, limit: int | None = None) -> list[str]:
-    """`is_noisy` says that a noisy metric is among what moved. `limit` is for the compiler's decisions."""
+    """Returns sentences about a difference between artifacts: the compiler's changed decisions, and where it begins.
+
+    `is_noisy` says that a noisy metric is among those that moved. `limit` caps the number of decisions.
+    """
     found = difference.decisions[:limit]
     if left_out := len(difference.decisions) - len(found):
         found.append(f"and {text.plural(left_out, 'more decision')}")
@@ -48,12 +53,16 @@ def reasons(difference: Difference, is_noisy: bool, benchmark_edited: bool, limi
 
 
 def reasons_for(explanation: Explanation, limit: int | None = None) -> list[str]:
+    """Returns the `reasons` for one benchmark of an alert."""
     is_noisy = any(not series.exact for series in explanation.series)
     return reasons(explanation.difference, is_noisy, explanation.benchmark_edited, limit)
 
 
 def main_diffs(difference: Difference) -> Iterator[ArtifactDiff]:
-    """Those worth reading first: most passes hand the same difference on."""
+    """Yields the diffs that are worth reading first.
+
+    Most of a compiler's passes hand the same difference on, so repeats are left out, and so is low-level code.
+    """
     shown = set[tuple[str, ...]]()
     for diff in difference.diffs:
         changed = tuple(line for line in diff.lines if line[:1] in "+-")
@@ -64,6 +73,7 @@ def main_diffs(difference: Difference) -> Iterator[ArtifactDiff]:
 
 
 def suspect_lines(suspects: Suspects, limit: int | None = None) -> Iterator[str]:
+    """Yields a sentence each for the packages, the set-up and the hardware that changed. `limit` caps each list."""
     # Upgrades come first: a package that came or went is seldom the one that does the work.
     ordered = sorted(suspects.packages.items(), key=lambda item: None in item[1])
     if packages := [f"{name} {old or 'absent'} → {new or 'absent'}" for name, (old, new) in ordered]:

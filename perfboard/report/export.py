@@ -1,4 +1,4 @@
-"""Runs as flat records: one for each metric, or one for a result that has none."""
+"""Writes runs as flat records for `perfboard export`: one for each metric, or one for a result that has none."""
 
 import csv
 import functools
@@ -17,8 +17,8 @@ COLUMNS = (
     *("gates", "cpu", "cores", "arch", "system", "gpu", "parents", "author", "subject"),
     *("accepts", "scope", "ancestors"),
 )
-UNKNOWN = "unknown"  # for parents
-_ANCESTORS_A_ROW = 50  # a spreadsheet cuts a cell off at 32,767 characters
+UNKNOWN = "unknown"  # in the column `parents`, for a commit whose parents are not known
+_ANCESTORS_PER_ROW = 50  # a spreadsheet cuts a cell off at 32,767 characters
 
 Commits = Callable[[str], Mapping[str, Commit]]  # gives all the known commits of a project, by hash
 
@@ -34,11 +34,11 @@ def records(runs: Iterable[Run], commits: Commits = lambda project: {}) -> Itera
         of_run, rows = _run_fields(run), []
         for result in run.results:
             known = of_run | vars(result)
-            for of_metric in list(map(_metric_fields, result.metrics)) or [{}]:
+            for of_metric in [_metric_fields(metric) for metric in result.metrics] or [{}]:
                 rows.append({column: of_metric.get(column, known.get(column)) for column in COLUMNS})
         ancestors = _take_ancestors(run.commit, unwritten(run.project)) if run.commit and rows else []
         for number, ancestor in enumerate(ancestors):
-            row = rows[min(number // _ANCESTORS_A_ROW, len(rows) - 1)]
+            row = rows[min(number // _ANCESTORS_PER_ROW, len(rows) - 1)]
             row["ancestors"] = [*(row["ancestors"] or ()), to_jsonable(ancestor)]
         yield from rows
 
@@ -48,7 +48,8 @@ def _take_ancestors(commit: Commit, unwritten: dict[str, Commit]) -> list[Commit
     unwritten.pop(commit.sha, None)
     ancestors = []
     while commit.parents and commit.parents[0] in unwritten:
-        ancestors.append(commit := unwritten.pop(commit.parents[0]))
+        commit = unwritten.pop(commit.parents[0])
+        ancestors.append(commit)
     return ancestors
 
 

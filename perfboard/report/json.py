@@ -29,6 +29,7 @@ def to_json(found: Reportable) -> str:
 
 
 def comparison_document(comparison: Comparison) -> dict[str, Any]:
+    """Returns a comparison of stored runs, as `perfboard compare` and `GET /compare` give it."""
     counts = Counter(row.verdict for row in comparison.rows)
     row_fields = "base", "head", "verdict", "ratio", "note", "is_lost"
     outcomes = [
@@ -44,11 +45,13 @@ def comparison_document(comparison: Comparison) -> dict[str, Any]:
 
 
 def series_document(series: Series) -> dict[str, Any]:
+    """Returns the fields of a series, with its id under "series" and its parameters as an object."""
     fields: dict[str, Any] = to_jsonable(series)
     return {"series": fields.pop("id"), **fields, "params": json.loads(series.params)}
 
 
 def regressions_document(regressions: Sequence[Regression]) -> list[dict[str, Any]]:
+    """Returns each commit that made something worse, with its changes."""
     return [
         {
             "commit": to_jsonable(regression.commit),
@@ -62,6 +65,7 @@ def regressions_document(regressions: Sequence[Regression]) -> list[dict[str, An
 def alerts_document(
     project: Project, known: Sequence[Alert], listed: Sequence[Alert], unstable: Sequence[Finding]
 ) -> dict[str, Any]:
+    """Returns a listing of the `listed` alerts, with counts by state over all `known` ones."""
     return {
         "project": project.name,
         "branch": project.branch,
@@ -72,6 +76,7 @@ def alerts_document(
 
 
 def alert_document(project: Project, alert: Alert, why: Why | None = None) -> dict[str, Any]:
+    """Returns one alert with its findings and candidate commits, and its explanation if `why` is given."""
     between = project.between(alert.since, alert.until)
     return {
         **_fields(alert, "id", "state", "certainty", "kinds", "note", "link"),
@@ -88,6 +93,7 @@ def alert_document(project: Project, alert: Alert, why: Why | None = None) -> di
 
 
 def _finding(project: Project, finding: Finding) -> dict[str, Any]:
+    """Returns a finding with the fields of its series. One without a series names its benchmark or its machine."""
     fields = {name: value for name, value in vars(finding).items() if name not in ("track", "label", "series")}
     if finding.series is not None:
         return fields | series_document(project.series[finding.series]) | {"only_on": finding.label}
@@ -126,8 +132,8 @@ def bisection_document(found: Bisection) -> dict[str, Any]:
 
 
 def _step(step: BisectionStep) -> dict[str, Any]:
-    verdict = step.reading
-    return {"commit": step.commit.sha, "mark": verdict.mark, "change": _change(verdict.measure), "why": verdict.why}
+    verdict = step.verdict
+    return {"commit": step.commit.sha, "mark": verdict.mark, "change": _change(verdict.change), "why": verdict.why}
 
 
 def _change(row: MetricRow | None) -> dict[str, Any] | None:

@@ -89,6 +89,7 @@ def to_markdown(found: Reportable, limit: int = _ALL, label: str = "", rows: Seq
 
 
 def _blocks(found: Reportable, detail: _Detail, label: str, rows: Sequence[MetricRow] | None) -> Iterator[str]:
+    """Yields the report's paragraphs, tables and lists in order. Some may be empty."""
     comparison, check = unwrap(found)
     sign = "✅" if comparison.status is Exit.CLEAN else "❌"
     name = f"perfboard ({code(label)})" if label else "perfboard"
@@ -175,7 +176,7 @@ def _log(lines: list[str], limit: int) -> list[str]:
 
 def _why(check: CheckResult, detail: _Detail) -> Iterator[str]:
     """Yields the section that names the suspects and explains each benchmark that moved."""
-    explained = list(comparison_text.explained_causes(check, explanations.MAX_NAMED))
+    explained = comparison_text.explained_causes(check, explanations.MAX_NAMED)
     suspects = list(explanations.suspect_lines(check.suspects, explanations.MAX_NAMED))
     if explained or suspects:
         yield "### Why"
@@ -205,6 +206,7 @@ def _short_bullets(lines: list[str], total: int) -> str:
 
 
 def code(text: str, limit: int = MAX_NAME) -> str:
+    """Returns text as a code span on one line, with enough backticks around it to hold its own."""
     text = one_line(text, limit)
     ticks = "`" * (_most_backticks(text) + 1)
     space = " " if {text[:1], text[-1:]} & {"`", " "} else ""
@@ -212,7 +214,7 @@ def code(text: str, limit: int = MAX_NAME) -> str:
 
 
 def prose(text: str) -> str:
-    """A sentence on one line. What it has in backticks, and any word that could be more than a word, is code."""
+    """Returns a sentence on one line. Its spans in backticks, and any word that GitHub might act on, become code."""
 
     def piece(match: re.Match[str]) -> str:
         if match[1]:
@@ -224,11 +226,12 @@ def prose(text: str) -> str:
 
 
 def html_code(text: str) -> str:
-    """For a summary, where Markdown is not read."""
+    """Returns text as code inside a `<summary>`, where Markdown is not read."""
     return f"<code>{html.escape(one_line(text, MAX_NAME))}</code>"
 
 
 def code_block(lines: Sequence[str], language: str = "text") -> str:
+    """Returns a fenced block that its lines cannot close. Very long lines are cut."""
     body = escape_controls(
         "\n".join(line if len(line) <= MAX_SENTENCE else f"{line[:MAX_SENTENCE]}…" for line in lines)
     )
@@ -237,16 +240,20 @@ def code_block(lines: Sequence[str], language: str = "text") -> str:
 
 
 def details_block(summary: str, blocks: Sequence[str]) -> str:
+    """Returns blocks folded behind a summary, which is HTML."""
     return "\n\n".join([f"<details><summary>{summary}</summary>", *blocks, "</details>"])
 
 
 def bullets(items: Sequence[str]) -> str:
-    """An item may hold further blocks."""
+    """Returns a bulleted list. An item may hold further blocks."""
     return "\n".join("- " + item.replace("\n", "\n  ") for item in items)
 
 
 def table(headers: Sequence[str], rows: Sequence[Sequence[str]], numbers: Sequence[str]) -> str:
-    """Of cells that are Markdown already, without the columns that are empty. `numbers` are aligned right."""
+    """Returns a table of cells that are Markdown already, without its empty columns.
+
+    The columns named in `numbers` are aligned right.
+    """
     columns = [
         (header, "--:" if header in numbers else "---", *cells)
         for header, *cells in zip(headers, *rows, strict=True)

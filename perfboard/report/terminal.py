@@ -131,7 +131,7 @@ def _events(comparison: Comparison, everything: bool) -> Iterator[RenderableType
 def _causes(check: CheckResult, everything: bool) -> Iterator[RenderableType]:
     """Yields the explanation of each benchmark that moved, and then what else differs between the sides."""
     max_named = None if everything else explanations.MAX_NAMED
-    explained = list(comparison_text.explained_causes(check, max_named))
+    explained = comparison_text.explained_causes(check, max_named)
     shown = explained if everything else explained[:MAX_EXPLAINED]
     for cause, reasons in shown:
         yield _line(text.name_on(cause.benchmark, cause.target), "bold")
@@ -147,6 +147,7 @@ def _causes(check: CheckResult, everything: bool) -> Iterator[RenderableType]:
 
 
 def print_alerts(console: Console, project: Project, alerts: Sequence[Alert]) -> None:
+    """Prints a list of alerts, each with its first few findings and a short explanation."""
     for alert in alerts:
         _print_heading(console, project, alert)
         _print_findings(console, project, alert, MAX_FINDINGS)
@@ -159,6 +160,7 @@ def print_alerts(console: Console, project: Project, alerts: Sequence[Alert]) ->
 
 
 def print_alert(console: Console, project: Project, alert: Alert, why: Why, whole_diffs: bool) -> None:
+    """Prints one alert in full: its findings, candidate commits, triage and explanation."""
     _print_heading(console, project, alert)
     commit, commits = project.commits[alert.commit], project.between(alert.since, alert.until)
     _print_lines(console, [text.byline(commit)], "dim")
@@ -226,11 +228,11 @@ def _print_lines(console: Console, lines: Sequence[str], style: str = "") -> Non
 
 def step_line(step: BisectionStep) -> str:
     """Returns one step of a bisection as a line of progress, such as "1a2b3c4d is bad: dispatches 2"."""
-    evidence = text.summary_line(step.reading.why)
-    if row := step.reading.measure:
+    evidence = text.summary_line(step.verdict.why)
+    if row := step.verdict.change:
         cells = comparison_text.cells(row)
         evidence = text.join(f"{row.metric} {cells.head}", "" if row.exact else cells.change)
-    return one_line(text.join(f"{step.commit.short} is {step.reading.mark}", evidence, by=": "), MAX_BISECTION_LINE)
+    return one_line(text.join(f"{step.commit.short} is {step.verdict.mark}", evidence, by=": "), MAX_BISECTION_LINE)
 
 
 def print_bisection(console: Console, found: Bisection) -> None:
@@ -254,7 +256,7 @@ def _bisection_lines(found: Bisection) -> Iterator[tuple[str, str]]:
         yield f"  {text.byline(culprit)}", "dim"
     else:
         yield f"The cause is one of the {len(found.candidates)} commits of {span}:", "bold yellow"
-        why = {step.commit.sha: text.summary_line(step.reading.why) for step in found.steps}
+        why = {step.commit.sha: text.summary_line(step.verdict.why) for step in found.steps}
         for commit in skipped:
             yield one_line(f"  {commit.short}  {commit.subject}  (skipped: {why[commit.sha]})", MAX_BISECTION_LINE), ""
         yield f"  {last.short}  {last.subject}  (the first that is known to be bad)", ""

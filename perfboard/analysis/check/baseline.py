@@ -1,10 +1,10 @@
-"""Looks in the store, or on a server, for a check's baseline."""
+"""Finds stored results for a check whose base cannot be built, in the local store or on a server."""
 
-import dataclasses
+import abc
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from perfboard.analysis.check.judging import by_subject
+from perfboard.analysis.check.judging import by_subject, without_noisy_metrics
 from perfboard.analysis.series import Subject
 from perfboard.config import Config
 from perfboard.errors import PerfboardError
@@ -15,8 +15,38 @@ from perfboard.results.runfile import RunFileError, from_document
 from perfboard.store import ResultStore
 
 
-class StoredRuns:
-    """The clean runs of a project, where there is a store at all."""
+class BaselineRuns(abc.ABC):
+    """Gives the clean runs of one project and variant, by commit."""
+
+    source: str  # where they are, for the report
+    _config: Config
+
+    @abc.abstractmethod
+    def has(self, commit: str) -> bool:
+        """Returns whether the commit has any such run."""
+
+    @abc.abstractmethod
+    def _runs(self, commit: str, head: Run) -> Iterator[Run]:
+        """Yields the commit's runs that have the head's toolchain, oldest first."""
+
+    def exact_results(self, commit: str, head: Run) -> dict[Subject, Result]:
+        """Returns each benchmark's latest ok result with the head's toolchain, without its noisy metrics."""
+        found: dict[Subject, Result] = {}
+        for run in self._runs(commit, head) if self.has(commit) else ():
+            found |= by_subject(run.with_status(Status.OK), self._config.policy)
+        return without_noisy_metrics(found)
+
+    def nearest(self, ancestors: Sequence[str], head: Run) -> tuple[int, dict[Subject, Result]] | None:
+        """Returns the index and the results of the first of the commits that has exact metrics, or None."""
+        for index, commit in enumerate(ancestors):
+            results = self.exact_results(commit, head)
+            if any(result.metrics for result in results.values()):
+                return index, results
+        return None
+
+
+class StoredRuns(BaselineRuns):
+    """Reads the runs from the configured store. A store that does not exist has none, and is not created."""
 
     source = "the store"
 
@@ -32,21 +62,6 @@ class StoredRuns:
     def has(self, commit: str) -> bool:
         return commit in self._by_commit
 
-    def exact_results(self, commit: str, head: Run) -> dict[Subject, Result]:
-        """Of the runs with the head's toolchain, the latest result that is ok, less its noisy metrics."""
-        found: dict[Subject, Result] = {}
-        for run in self._runs(commit, head) if self.has(commit) else ():
-            found |= by_subject(map(_exact, run.with_status(Status.OK)), self._config.policy)
-        return found
-
-    def nearest(self, ancestors: Sequence[str], head: Run) -> tuple[int, dict[Subject, Result]] | None:
-        """The first of them that has exact results, by its index."""
-        for index, commit in enumerate(ancestors):
-            results = self.exact_results(commit, head)
-            if any(result.metrics for result in results.values()):
-                return index, results
-        return None
-
     def _runs(self, commit: str, head: Run) -> Iterator[Run]:
         with ResultStore(self._config.db, create=False) as store:
             for uid in self._by_commit[commit]:
@@ -54,8 +69,11 @@ class StoredRuns:
                     yield store.run(uid)
 
 
-class ServerRuns(StoredRuns):
-    """Those that a server has of `line`: a commit and its ancestors. Trouble after the first answer goes to `notes`."""
+class ServerRuns(BaselineRuns):
+    """Fetches the runs from the configured server, for the commits in `line`: the base and its ancestors.
+
+    A failure of the first request is raised. Later ones are added to `notes`, and end the use of the server.
+    """
 
     source = "the server"
 
@@ -63,7 +81,7 @@ class ServerRuns(StoredRuns):
         from perfboard.client.server import ServerClient
 
         self._config, self._variant, self._notes = config, variant, notes
-        self._connection = ServerClient(config.server, retries=1)  # measuring the base is quicker than waiting
+        self._client = ServerClient(config.server, retries=1)  # a check should not wait long for a fallback
         self._fetched: dict[str, list[Run]] = {}
         self.measured = self._fetch(line[:MAX_COMMITS])
 
@@ -81,21 +99,24 @@ class ServerRuns(StoredRuns):
         return (run for run in runs if is_same_toolchain(run.packages, head.packages, self._config.project))
 
     def _fetch(self, commits: Sequence[str]) -> set[str]:
-        """Keeps the runs of the first that has any, and returns all that have."""
+        """Keeps the runs of the first of the commits that has any, and returns all the commits that have some."""
         query = {"project": self._config.project, "variant": self._variant, "commit": ",".join(commits)}
-        answer = self._connection.call("/baseline", query)
+        answer = self._client.call("/baseline", query)
         try:
             self._fetched[answer["commit"]] = [from_document(document, "a run") for document in answer["runs"]]
             return set(answer["measured"])
         except RunFileError as error:
             raise PerfboardError(f"it sent {error}") from None
         except (KeyError, TypeError):
-            raise PerfboardError(f"{self._connection.url} did not answer as perfboard does") from None
+            raise PerfboardError(f"{self._client.url} did not answer as perfboard does") from None
 
 
-def baseline_runs(config: Config, variant: str, line: Sequence[str], notes: list[str]) -> StoredRuns | None:
-    """The server's or the store's, whichever has the nearer commit of `line`. What went wrong is added to `notes`."""
-    found: list[StoredRuns] = []
+def baseline_runs(config: Config, variant: str, line: Sequence[str], notes: list[str]) -> BaselineRuns | None:
+    """Returns the server's runs or the store's, whichever have the nearer commit of `line`, or None if neither has one.
+
+    Whatever goes wrong is added to `notes`.
+    """
+    found: list[BaselineRuns] = []
     try:
         if config.server:
             found.append(ServerRuns(config, variant, line, notes))
@@ -108,7 +129,3 @@ def baseline_runs(config: Config, variant: str, line: Sequence[str], notes: list
     except PerfboardError as error:
         notes.append(f"The store was not used: {error}.")
     return next((runs for commit in line for runs in found if runs.has(commit)), None)
-
-
-def _exact(result: Result) -> Result:
-    return dataclasses.replace(result, metrics=tuple(metric for metric in result.metrics if metric.exact))

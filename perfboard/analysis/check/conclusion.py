@@ -8,7 +8,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from perfboard.analysis.check import coverage
-from perfboard.analysis.check.judging import Results, by_subject, comparable_pairs, compare_metrics
+from perfboard.analysis.check.judging import (
+    Results,
+    by_subject,
+    comparable_pairs,
+    compare_metrics,
+    without_noisy_metrics,
+)
 from perfboard.analysis.compare.model import (
     BenchmarkEvent,
     Cause,
@@ -47,13 +53,6 @@ def run_suspects(base: Run | None, head: Run) -> Suspects:
         return Suspects()
     machines = [] if base.machine == head.machine else [(base.machine, head.machine)]
     return Suspects(changed_packages(base.packages, head.packages), machines)
-
-
-def without_noisy_metrics(results: Results) -> Results:
-    return {
-        subject: replace(result, metrics=tuple(metric for metric in result.metrics if metric.exact))
-        for subject, result in results.items()
-    }
 
 
 def conclude(

@@ -1,4 +1,4 @@
-"""Judges each metric of a head's results against a base's, without a store."""
+"""Judges each metric of a head's results against a base's, from one run on each side and without a store."""
 
 import dataclasses
 from collections import Counter
@@ -20,28 +20,48 @@ Results = Mapping[Subject, Result]
 
 
 def subject_of(result: Result, policy: Policy) -> Subject:
-    """What a benchmark is known by on both sides. It has no variant, since a check has one run on each side.
+    """Returns the key by which a benchmark is matched between the sides: its current name and its parameters.
 
-    A test's id stands for its parameters, whose values may come from the code under test.
+    If a test's id has a part in brackets, that stands for the parameters, whose values may come from the code under
+    test. The variant is empty, since a check has one run on each side.
     """
-    return policy.current_name(result.benchmark), "{}" if "[" in result.benchmark else canonical_json(result.params), ""
+    params = "{}" if "[" in result.benchmark else canonical_json(result.params)
+    return policy.current_name(result.benchmark), params, ""
 
 
 def by_subject(results: Iterable[Result], policy: Policy) -> dict[Subject, Result]:
-    """Results that would share a subject, as when an alias leads from one living benchmark to another, stay apart."""
-    known = [(subject_of(result, policy), result) for result in results]
-    for is_exact in False, True:
-        counts = Counter(subject for subject, _ in known)
-        known = [(_own_subject(r, is_exact) if counts[subject] > 1 else subject, r) for subject, r in known]
-    return dict(known)
+    """Indexes results by their subject.
+
+    Two results can share one, as when an alias leads from one living benchmark to another. They are then kept apart by
+    their own names, or failing that by their parameters.
+    """
+    keyed = [(subject_of(result, policy), result) for result in results]
+    for fallback in _subject_without_aliases, _subject_with_parameters:
+        counts = Counter(subject for subject, _ in keyed)
+        keyed = [(fallback(result) if counts[subject] > 1 else subject, result) for subject, result in keyed]
+    return dict(keyed)
 
 
-def _own_subject(result: Result, is_exact: bool) -> Subject:
-    return (result.benchmark, canonical_json(result.identity), "") if is_exact else subject_of(result, Policy())
+def _subject_without_aliases(result: Result) -> Subject:
+    return subject_of(result, Policy())
+
+
+def _subject_with_parameters(result: Result) -> Subject:
+    return result.benchmark, canonical_json(result.identity), ""
+
+
+def without_noisy_metrics(results: Results) -> dict[Subject, Result]:
+    return {
+        subject: dataclasses.replace(result, metrics=tuple(metric for metric in result.metrics if metric.exact))
+        for subject, result in results.items()
+    }
 
 
 def series_for(result: Result, metric: Metric, policy: Policy) -> Series:
-    """The metric with its thresholds: of the head's and the base's, the stricter, setting by setting."""
+    """Returns the series of a result's metric, with the thresholds that apply to it in a check.
+
+    If the head and the base have different thresholds, the stricter applies, setting by setting.
+    """
     name, params, variant = subject_of(result, policy)
     plain = Series(
         id=0,
@@ -69,39 +89,44 @@ def series_for(result: Result, metric: Metric, policy: Policy) -> Series:
 
 
 def is_alarming(series: Series, base: float, head: float) -> bool:
-    """Whether a noisy metric's levels are so far apart, the wrong way, that it needs a verdict."""
+    """Returns whether a metric looks so much worse that it may not pass as undecided."""
     low, high = sorted((abs(base), abs(head)))
     return series.judge(base, head) is Verdict.WORSE and (high >= ALARMING_RATIO * low or base * head < 0)
 
 
 def comparable_pairs(base: Results, head: Results) -> Iterator[tuple[Result, Result]]:
+    """Yields the base's and the head's result of each benchmark for which the two are comparable."""
     for subject, new in head.items():
         old = base.get(subject)
-        if old and old.status is new.status is Status.OK and setting_of(old) == setting_of(new):
+        if old and are_comparable(old, new):
             yield old, new
 
 
-def setting_of(result: Result) -> tuple[object, ...]:
-    """What two results must have in common to be compared."""
-    return result.version, result.compiler, result.target
+def are_comparable(old: Result, new: Result) -> bool:
+    """Returns whether both results are ok, and have the same version, compiler and target."""
+    is_alike = (old.version, old.compiler, old.target) == (new.version, new.compiler, new.target)
+    return is_alike and old.status is new.status is Status.OK
 
 
 def compare_metrics(base: Results, head: Results, policy: Policy, *, exact: bool) -> Iterator[MetricRow]:
-    """Of the exact metrics, or of the noisy ones. For those, one run a side decides only a very large change."""
+    """Yields a row for each exact metric, or for each noisy one, of the benchmarks that are comparable.
+
+    With one run on each side, only a very large change of a noisy metric can be decided.
+    """
     for old, new in comparable_pairs(base, head):
         before, after = ({(m.name, m.unit): m for m in r.metrics if m.exact == exact} for r in (old, new))
         note = EDITED if old.fingerprint != new.fingerprint else ""
         for key, metric in (before | after).items():
             series = series_for(new, metric, policy)
             was, now = before.get(key), after.get(key)
-            verdict, ratio = _judged(series, was, now, old.threads == new.threads)
+            verdict, ratio = _judge(series, was, now, old.threads == new.threads)
             base_value, head_value = was.value if was else None, now.value if now else None
             is_undecided = verdict is Verdict.UNDECIDED
             alarming = bool(is_undecided and was and now and is_alarming(series, was.value, now.value))
             yield MetricRow(series, base_value, head_value, verdict, ratio, note, alarming=alarming)
 
 
-def _judged(series: Series, was: Metric | None, now: Metric | None, same_threads: bool) -> tuple[Verdict, Ratio | None]:
+def _judge(series: Series, was: Metric | None, now: Metric | None, same_threads: bool) -> tuple[Verdict, Ratio | None]:
     if was is None:
         return Verdict.NEW, None
     if now is None:
@@ -109,8 +134,9 @@ def _judged(series: Series, was: Metric | None, now: Metric | None, same_threads
     if series.exact:
         return series.judge(was.value, now.value), None
     ratio = compare_levels([_estimate(was)], [_estimate(now)], [])
-    is_decided = ratio and ratio.is_decided and same_threads
-    return series.judge(was.value, now.value) if is_decided else Verdict.UNDECIDED, ratio
+    if ratio and ratio.is_decided and same_threads:
+        return series.judge(was.value, now.value), ratio
+    return Verdict.UNDECIDED, ratio
 
 
 def _estimate(metric: Metric) -> Estimate:

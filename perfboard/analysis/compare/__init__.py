@@ -1,1 +1,1 @@
-"""Compares what a store holds of two commits, variants or machines."""
+"""Defines the model of a comparison, and compares what a store holds of two commits, variants or machines."""

@@ -1,4 +1,7 @@
-"""One benchmark at two commits: its metrics, its artifacts and what else differs."""
+"""Compares one benchmark at two commits in depth: its metrics, its artifacts and its environment.
+
+The dashboard's Why page and the HTML of `perfboard compare` show the result.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,12 +19,12 @@ from perfboard.analysis.why.suspects import Suspects, find_suspects
 from perfboard.results.alerts import Certainty, Finding
 from perfboard.results.programs.artifacts import Artifacts, to_same_version
 
-BY_HISTORY = "the levels that its history confirms on either side"
+BY_HISTORY = "the levels that its history confirms on either side"  # the note on a row that `with_history` decides
 
 
 @dataclass(frozen=True)
 class LatestResult:
-    """A side's latest result that is ok."""
+    """Holds the run, the source's fingerprint and the artifacts of a benchmark's latest ok result on one side."""
 
     run: str
     fingerprint: str
@@ -30,6 +33,8 @@ class LatestResult:
 
 @dataclass(frozen=True)
 class BeforeAfter:
+    """Holds everything that differs between two sides for the benchmark and target of one series."""
+
     series: Series
     base: ComparisonSide
     head: ComparisonSide
@@ -42,11 +47,12 @@ class BeforeAfter:
 
     @property
     def moved(self) -> list[MetricRow]:
+        """Returns the rows with any verdict but "same"."""
         return [row for row in self.rows if row.verdict is not Verdict.SAME]
 
     @property
     def benchmark_edited(self) -> bool:
-        """Without a new version, which has series of its own."""
+        """Returns whether the benchmark's source changed without a new version, which would have series of its own."""
         is_comparable = any(row.base is not None and row.head is not None for row in self.rows)
         return bool(is_comparable and self.before and self.after and self.before.fingerprint != self.after.fingerprint)
 
@@ -60,7 +66,7 @@ class BeforeAfter:
 
 
 def changed_benchmarks(comparison: Comparison) -> list[list[MetricRow]]:
-    """The rows that moved, by benchmark and target, the worse first."""
+    """Groups the rows that got worse, got better or changed by benchmark and target, with the worst group first."""
     groups: dict[tuple[object, ...], list[MetricRow]] = {}
     for row in comparison.rows:
         if row.verdict in MOVED:
@@ -71,14 +77,15 @@ def changed_benchmarks(comparison: Comparison) -> list[list[MetricRow]]:
 def before_and_after(
     project: Project, base: ComparisonSide, head: ComparisonSide, series: Series, recent: RecentValues | None = None
 ) -> BeforeAfter:
+    """Compares two sides for the benchmark that `series` belongs to."""
     base, head = narrow_to_variants(project, base, head)
     own = (s for s in project.series.values() if s.benchmark == series.benchmark)
     if base.variant == head.variant:
-        kin = [s.id for s in own if result_key(s) == result_key(series)]
+        series_ids = [s.id for s in own if result_key(s) == result_key(series)]
     else:
-        kin = [s.id for s in own if (s.params, s.target) == (series.params, series.target)]
-    comparison = compare(project, base, head, kin, recent)
-    before, after = (_recorded(project, side, kin, series) for side in (base, head))
+        series_ids = [s.id for s in own if (s.params, s.target) == (series.params, series.target)]
+    comparison = compare(project, base, head, series_ids, recent)
+    before, after = (_latest_result(project, side, series_ids, series) for side in (base, head))
     events = [event for event in comparison.events if event.benchmark == series.benchmark]
     difference = compare_artifacts(_artifacts_of(before), _artifacts_of(after), diffs=False)
     others = find_suspects(project.store, [(before.run, after.run)] if before and after else [])
@@ -86,7 +93,11 @@ def before_and_after(
 
 
 def with_history(project: Project, found: BeforeAfter, findings: Mapping[str, Sequence[Finding]]) -> BeforeAfter:
-    """Two commits alone often leave a time undecided where its history, and so its alert, is sure of one change."""
+    """Decides noisy rows by the confirmed findings of their series, which `findings` holds by track.
+
+    Two commits alone often leave a time undecided, although its history, and so its alert, is sure of a change. If
+    exactly one such change lies between the commits, the row takes its levels and its verdict.
+    """
     ends = (side.commit.sha if side.commit and not side.dirty else "" for side in (found.base, found.head))
     first, last = map(project.positions.get, ends)
     if first is None or last is None or found.base.variant != found.head.variant:
@@ -96,25 +107,32 @@ def with_history(project: Project, found: BeforeAfter, findings: Mapping[str, Se
         commits = finding.commit, finding.settled_at
         return all(first < project.positions.get(sha, -1) <= last for sha in commits)
 
-    def settled(row: MetricRow) -> MetricRow:
+    def decide(row: MetricRow) -> MetricRow:
         if row.series.exact or row.verdict in MOVED or row.base is None or row.head is None:
             return row
         own = findings.get(series_track(row.series), ())
         inside = [finding for finding in own if finding.certainty is Certainty.CONFIRMED and is_inside(finding)]
-        if len(inside) != 1 or (verdict := verdict_on(row.series, inside[0])) is Verdict.SAME:
+        if len(inside) != 1:
+            return row
+        verdict = verdict_on(row.series, inside[0])
+        if verdict is Verdict.SAME:
             return row
         return MetricRow(row.series, *inside[0].levels, verdict, note="; ".join(filter(None, (BY_HISTORY, row.note))))
 
-    return replace(found, rows=list(map(settled, found.rows)))
+    return replace(found, rows=list(map(decide, found.rows)))
 
 
-def _artifacts_of(recorded: LatestResult | None) -> dict[str, str]:
-    return recorded.artifacts if recorded else {}
+def _artifacts_of(result: LatestResult | None) -> dict[str, str]:
+    return result.artifacts if result else {}
 
 
-def _recorded(project: Project, side: ComparisonSide, kin: Collection[int], asked: Series) -> LatestResult | None:
-    """Where several machines measured the commit, the result that holds the series asked for."""
-    points = project.store.points(project.name, project.stored_ids(kin), side.runs)
+def _latest_result(
+    project: Project, side: ComparisonSide, series_ids: Collection[int], asked: Series
+) -> LatestResult | None:
+    """Returns a side's latest result with any of the series. Among several machines' results, it prefers one with
+    `asked`.
+    """
+    points = project.store.points(project.name, project.stored_ids(series_ids), side.runs)
     if points.empty:
         return None
     own = points[points["series"].isin(project.stored_ids([asked.id]))]

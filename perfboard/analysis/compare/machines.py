@@ -1,4 +1,4 @@
-"""Compares two machines. What differs between them is a fact about hardware, and never a regression."""
+"""Compares two machines, for the dashboard. A difference between them is a fact about hardware, not a regression."""
 
 import dataclasses
 from collections import defaultdict
@@ -17,12 +17,15 @@ from perfboard.errors import PerfboardError
 
 
 def machines_of(project: Project, side: ComparisonSide) -> list[int]:
-    """The store's numbers for them."""
+    """Returns the store's ids of the machines that a side was measured on."""
     return sorted(set(project.runs.loc[project.runs["run"].isin(side.runs), "machine"].tolist()))
 
 
 def on_machine(project: Project, side: ComparisonSide, machine: int, or_earlier: bool = False) -> ComparisonSide:
-    """The side's runs on one machine. `or_earlier` goes back to the nearest first parent that has some."""
+    """Restricts a side to its runs on one machine.
+
+    If it has none there, `or_earlier` moves it to the nearest first parent that has. Otherwise that is an error.
+    """
     runs = project.runs[project.runs["machine"] == machine]
     if own := tuple(runs.loc[runs["run"].isin(side.runs), "run"]):
         return dataclasses.replace(side, runs=own)
@@ -39,10 +42,14 @@ def on_machine(project: Project, side: ComparisonSide, machine: int, or_earlier:
 def compare_machines(
     project: Project, base: ComparisonSide, head: ComparisonSide, recent: RecentValues | None = None
 ) -> Comparison:
-    """Each side is from one machine. Only an exact metric of one target at two commits can still be worse or better."""
+    """Compares two sides that are each from one machine.
+
+    A metric that moved is called changed, not worse or better. The exception is an exact metric of one target at two
+    different commits, since that does not depend on the machine.
+    """
     before, after = load_values(project, base, head)
     recent = recent or RecentValues(project)
-    pairs = list(_pairs(before, after))
+    pairs = list(_pair_series(before, after))
     pasts = recent.past_values((series for pair in pairs for series in pair if not series.exact), without=head.commit)
     paired = {series.id for pair in pairs for series in pair}
     rows = [row for row in compare_series(project, recent, before, after) if row.series.id not in paired]
@@ -52,7 +59,7 @@ def compare_machines(
         values = before.value(old), after.value(new)
         verdict, ratio = _neutral(new.judge(*values)), None
         if not new.exact:
-            past = _joined(pasts[old.id], pasts[new.id])
+            past = _concatenate(pasts[old.id], pasts[new.id])
             verdict, ratio = judge_noisy(verdict, before.estimates[old], after.estimates[new], past)
         notes = []
         if old.target != new.target:
@@ -66,13 +73,18 @@ def compare_machines(
 
 
 def _neutral(verdict: Verdict) -> Verdict:
+    """Turns "worse" and "better" into "changed"."""
     return Verdict.CHANGED if verdict in (Verdict.WORSE, Verdict.BETTER) else verdict
 
 
-def _pairs(before: SideValues, after: SideValues) -> Iterator[tuple[Series, Series]]:
-    """Machines also differ in their threads and in what the target `host` is, so those need not match."""
-    olds = _grouped(series for series in before.estimates if series not in after.estimates)
-    for key, news in _grouped(series for series in after.estimates if series not in before.estimates).items():
+def _pair_series(before: SideValues, after: SideValues) -> Iterator[tuple[Series, Series]]:
+    """Pairs the series that only the base has with those that only the head has, where they measure the same thing.
+
+    Machines also differ in their number of threads and in what the target `host` is. So those need not match, as long
+    as the pairing is unambiguous.
+    """
+    olds = _group_alike(series for series in before.estimates if series not in after.estimates)
+    for key, news in _group_alike(series for series in after.estimates if series not in before.estimates).items():
         for new in news:
             alike = [old for old in olds.get(key, ()) if (old.target, old.threads) == (new.target, new.threads)]
             fitting = olds.get(key, []) if not alike and len(news) == 1 else alike
@@ -80,15 +92,15 @@ def _pairs(before: SideValues, after: SideValues) -> Iterator[tuple[Series, Seri
                 yield fitting[0], new
 
 
-def _grouped(of_series: Iterable[Series]) -> dict[tuple[object, ...], list[Series]]:
+def _group_alike(of_series: Iterable[Series]) -> dict[tuple[object, ...], list[Series]]:
     groups = defaultdict[tuple[object, ...], list[Series]](list)
     for s in of_series:
         groups[s.subject, s.version, s.metric, s.compiler, s.unit, s.better, s.exact].append(s)
     return groups
 
 
-def _joined(one: PastValues, other: PastValues) -> PastValues:
-    """So that the noise of both machines counts."""
+def _concatenate(one: PastValues, other: PastValues) -> PastValues:
+    """Joins two machines' histories with a change of level between them, so that the noise of both counts."""
     values, seam = np.append(one.values, other.values), len(one.values)
     if one.edges is None or other.edges is None:
         return PastValues(values)

@@ -1,4 +1,4 @@
-"""Defines `perfboard check`, which fails if a pull request makes a benchmark worse."""
+"""Implements `perfboard check`, which fails if a pull request makes a benchmark worse."""
 
 from __future__ import annotations
 
@@ -128,6 +128,7 @@ def check(
 def _check_run_files(
     config: Config, base_run: Path, head_run: Path, accept: Sequence[str], exact_only: bool
 ) -> CheckResult:
+    """Checks two run files. Where the repository has their commits, its trailers and the base's settings apply too."""
     from perfboard.analysis.check.conclusion import compare_runs, flag_patterns
     from perfboard.results.runfile import read_run
     from perfboard.runner.check.merge_base import accepted_between, no_looser_than

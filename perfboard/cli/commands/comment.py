@@ -1,4 +1,4 @@
-"""The command that posts a saved check on its pull request."""
+"""Implements `perfboard comment`, which posts a saved check on its pull request."""
 
 import os
 from pathlib import Path

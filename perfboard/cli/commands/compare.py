@@ -1,4 +1,4 @@
-"""Defines `perfboard compare`, which compares two commits or variants that are already measured."""
+"""Implements `perfboard compare`, which compares two commits or variants that are already measured."""
 
 import enum
 import functools

@@ -1,1 +1,1 @@
-"""A check in GitHub Actions: the job summary, annotations and the pull request's comment."""
+"""Reports a check in GitHub Actions: as the job summary, as annotations, and as a comment on the pull request."""

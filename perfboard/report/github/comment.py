@@ -1,4 +1,8 @@
-"""The event that started a job, and the pull requests that it is about."""
+"""Keeps one comment with a check's report up to date on a pull request.
+
+The pull request always comes from the event that started the job. That is the check's own job, or a later one that runs
+`perfboard comment` because the first had no permission to write.
+"""
 
 import functools
 import json
@@ -14,14 +18,23 @@ from perfboard.report.github.api import Api, GitHubError, token_of, with_github_
 from perfboard.report.markdown import to_markdown
 from perfboard.results.json import digest
 
+KEY_VARIABLE = "PERFBOARD_COMMENT_KEY"
+MAX_COMMENT = 65_536  # characters; counting bytes keeps within it however GitHub counts them
+
+_SHORTEST_TOKEN = 20  # a shorter one is a placeholder, which may well be part of a name
+
 
 @dataclass(frozen=True)
 class PullRequest:
+    """Identifies a pull request, and the commit of it that was checked."""
+
     number: int
     head: str | None  # the commit that was pushed, not the merge commit that the job checked out
 
 
 class JobEvent:
+    """Reads the event that started this job from the file that GitHub Actions provides."""
+
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._environ = environ
         if not (path := environ.get("GITHUB_EVENT_PATH")):
@@ -34,34 +47,36 @@ class JobEvent:
 
     @property
     def repository(self) -> str:
-        """Its path in the API."""
+        """Returns the repository's path in the API."""
         if not re.fullmatch(r"[\w.-]+/[\w.-]+", name := self._environ.get("GITHUB_REPOSITORY", ""), re.ASCII):
             raise GitHubError("GITHUB_REPOSITORY is not of the form OWNER/NAME")
         return f"/repos/{name}"
 
     @property
     def pull_request(self) -> PullRequest | None:
-        number = field(self._payload, "pull_request.number")
-        return PullRequest(number, field(self._payload, "pull_request.head.sha")) if isinstance(number, int) else None
+        number = _lookup(self._payload, "pull_request.number")
+        return PullRequest(number, _lookup(self._payload, "pull_request.head.sha")) if isinstance(number, int) else None
 
     @property
     def follows_a_run(self) -> bool:
-        return field(self._payload, "workflow_run.head_sha") is not None
+        """Returns whether the job was started by the end of another workflow's run."""
+        return _lookup(self._payload, "workflow_run.head_sha") is not None
 
     @property
     def run_url(self) -> str:
-        """Of the run that did the check; empty if that is not known."""
-        run = field(self._payload, "workflow_run.id") or self._environ.get("GITHUB_RUN_ID")
+        """Returns the address of the run that did the check, or "" if that is not known."""
+        run = _lookup(self._payload, "workflow_run.id") or self._environ.get("GITHUB_RUN_ID")
         server = self._environ.get("GITHUB_SERVER_URL")
         return f"{server}/{self._environ.get('GITHUB_REPOSITORY')}/actions/runs/{run}" if server and run else ""
 
     def pull_requests_of_run(self, api: Api) -> list[PullRequest]:
-        """The open ones whose head is still what the finished run checked.
+        """Returns the open pull requests whose head is still the commit that the finished run checked.
 
-        For a fork, the event lists none, and neither does the API's list of a commit's pull requests.
+        They are searched by branch. For a fork, the event lists none, and neither does the API's list of a commit's
+        pull requests.
         """
         sha, branch, fork = (
-            field(self._payload, f"workflow_run.{name}")
+            _lookup(self._payload, f"workflow_run.{name}")
             for name in ("head_sha", "head_branch", "head_repository.full_name")
         )
         if not fork:  # it has been deleted
@@ -70,25 +85,22 @@ class JobEvent:
         return [
             PullRequest(found["number"], sha)
             for found in api.pages(f"{self.repository}/pulls?{urlencode(query)}")
-            if (field(found, "head.sha"), field(found, "head.repo.full_name")) == (sha, fork)
+            if (_lookup(found, "head.sha"), _lookup(found, "head.repo.full_name")) == (sha, fork)
         ]
 
 
-def field(document: Any, path: str) -> Any:
-    """None where anything on the way is missing or null, as a deleted user or fork is."""
+def _lookup(document: Any, path: str) -> Any:
+    """Returns the value at a dotted path in JSON, or None if a part is missing or null, as for a deleted fork."""
     for name in path.split("."):
         document = document.get(name) if isinstance(document, dict) else None
     return document
 
 
-KEY_VARIABLE = "PERFBOARD_COMMENT_KEY"
-MAX_COMMENT = 65_536  # characters; counting bytes keeps within it however GitHub counts them
-
-_SHORTEST_TOKEN = 20  # a shorter one is a placeholder, which may well be part of a name
-
-
 def comment_on_event(check: CheckResult, environ: Mapping[str, str], key: str) -> list[str]:
-    """On the pull request that started this job, if one did. Returns what to tell the user."""
+    """Comments on the pull request that started this job, if one did, and returns what to tell the user.
+
+    Each project and `key` has a comment of its own.
+    """
     event = JobEvent(environ)
     if not (pull := event.pull_request):
         return []
@@ -96,7 +108,10 @@ def comment_on_event(check: CheckResult, environ: Mapping[str, str], key: str) -
 
 
 def comment_saved(check: CheckResult, environ: Mapping[str, str], key: str) -> list[str]:
-    """From a later job. The report says nothing about where it goes, since a fork's code may have written it."""
+    """Posts a saved check from a later job, and returns what to tell the user.
+
+    The report has no say in where it goes, since a fork's code may have written it.
+    """
     event = JobEvent(environ)
     if event.pull_request:
         return comment_on_event(check, environ, key)
@@ -104,19 +119,23 @@ def comment_saved(check: CheckResult, environ: Mapping[str, str], key: str) -> l
         raise GitHubError("there is no pull request to comment on: run this on a workflow_run or pull_request event")
     api, body = Api(environ), _body(check, event, key, environ)
     pulls = with_github_retries(lambda: event.pull_requests_of_run(api))
-    return [_post(api, event, pull, body) for pull in pulls] or [
-        "No comment: no open pull request has the run's commit as its head any more."
-    ]
+    if not pulls:
+        return ["No comment: no open pull request has the run's commit as its head any more."]
+    return [_post(api, event, pull, body) for pull in pulls]
 
 
 def without_token(text: str, environ: Mapping[str, str]) -> str:
-    """A failing benchmark may quote its environment. GitHub masks the token in logs, but not in files or comments."""
+    """Masks the job's token, which a failing benchmark may quote. GitHub masks it in logs, but not in files or
+    comments.
+    """
     token = token_of(environ)
     return text.replace(token, "***") if len(token) >= _SHORTEST_TOKEN else text
 
 
 def _body(check: CheckResult, event: JobEvent, key: str, environ: Mapping[str, str]) -> str:
-    """Its first line marks it as this project's and this key's."""
+    """Returns the comment's text. Its first line is a hidden marker of the project and the key, by which it is found
+    again.
+    """
     marker = f"<!-- perfboard-check {digest([check.comparison.project, key])[:16]} -->\n"
     remarks = ["The pull request's own job wrote these results."] if event.follows_a_run else []
     if event.run_url:
@@ -139,10 +158,11 @@ def _post(api: Api, event: JobEvent, pull: PullRequest, body: str) -> str:
 
 
 def _write(api: Api, repository: str, pull: PullRequest, body: str) -> str:
+    """Edits the earlier comment or adds one, unless the pull request has had a newer push. It is safe to repeat."""
     comments = f"{repository}/issues/{pull.number}/comments"
-    ours = _find(api, comments, marker=body.partition("\n")[0])
+    ours = _find_own_comment(api, comments, marker=body.partition("\n")[0])
     # Asked last, so that a push has the least time to come between this and the write.
-    head = field(_if_allowed(api, f"{repository}/pulls/{pull.number}"), "head.sha")
+    head = _lookup(_get_if_allowed(api, f"{repository}/pulls/{pull.number}"), "head.sha")
     if head and pull.head and head != pull.head:
         return f"No comment: pull request {pull.number} has a newer commit than this job checked."
     if ours and ours["body"].strip() == body.strip():
@@ -158,20 +178,24 @@ def _write(api: Api, repository: str, pull: PullRequest, body: str) -> str:
     return f"Commented on pull request {pull.number}."
 
 
-def _find(api: Api, comments: str, marker: str) -> Any:
-    """Anyone can paste the marker, and a token that may write can edit anyone's comment, so the author counts too."""
+def _find_own_comment(api: Api, comments: str, marker: str) -> Any:
+    """Returns the comment that has the marker and was written with this token's identity, or None.
+
+    Anyone can paste the marker, and a token that may write can edit anyone's comment, so the author counts too.
+    """
     # Only a person's token has a user. A job's or an app's is refused, and writes as a bot.
-    me = functools.cache(lambda: field(_if_allowed(api, "/user"), "login"))
+    own_login = functools.cache(lambda: _lookup(_get_if_allowed(api, "/user"), "login"))
     for comment in api.pages(comments):
-        if str(field(comment, "body")).startswith(marker):
-            author = str(field(comment, "user.login"))
-            is_ours = author == me() if me() else author.endswith("[bot]")
+        if str(_lookup(comment, "body")).startswith(marker):
+            author = str(_lookup(comment, "user.login"))
+            is_ours = author == own_login() if own_login() else author.endswith("[bot]")
             if is_ours:
                 return comment
     return None
 
 
-def _if_allowed(api: Api, path: str) -> Any:
+def _get_if_allowed(api: Api, path: str) -> Any:
+    """Returns the answer to a GET, or None if GitHub refuses it for good."""
     try:
         return api.call("GET", path)
     except GitHubError as error:

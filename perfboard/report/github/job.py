@@ -1,4 +1,4 @@
-"""What a job shows without a token: its summary and its annotations."""
+"""Writes what a job of GitHub Actions can show without a token: its summary and its annotations."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,18 +13,22 @@ MAX_SUMMARY = 1 << 20  # bytes a step; GitHub drops a larger summary whole
 MAX_ANNOTATIONS = 10  # of each level in a step; GitHub drops the rest silently
 MAX_MESSAGE = 4000  # the runner cuts at 4,096 characters
 
-_DATA = {"%": "%25", "\r": "%0D", "\n": "%0A"}
-_IN_MESSAGE, _IN_PROPERTY = str.maketrans(_DATA), str.maketrans(_DATA | {":": "%3A", ",": "%2C"})
+# The characters that a workflow command must escape in its message, and in the values of its properties.
+_ESCAPES = {"%": "%25", "\r": "%0D", "\n": "%0A"}
+_IN_MESSAGE = str.maketrans(_ESCAPES)
+_IN_PROPERTY = str.maketrans(_ESCAPES | {":": "%3A", ",": "%2C"})
 
 
 class _Annotation(NamedTuple):
+    """Holds one annotation. An empty `benchmark` means that it is about the whole check."""
+
     title: str
     benchmark: str
     lines: list[str]
 
 
 def summary(check: CheckResult, path: Path, label: str) -> str:
-    """What to add to the step's summary, which may hold something already. Empty if there is no room."""
+    """Returns the Markdown to append to the step's summary at `path`, or "" if that has no room left."""
     taken = path.stat().st_size if path.exists() else 0
     room = MAX_SUMMARY - taken - 2
     page = to_markdown(check, room, label)
@@ -69,6 +73,7 @@ def _for_rows(title: str, rows: Iterable[MetricRow]) -> list[_Annotation]:
 
 
 def _command(level: str, annotation: _Annotation, place: tuple[str, int] | None) -> str:
+    """Returns the workflow command for an annotation, such as `::error file=a.py,line=3,title=...::message`."""
     properties = {"file": place[0], "line": str(max(place[1], 1))} if place else {}
     properties["title"] = annotation.title
     listed = ",".join(f"{name}={escape_controls(value).translate(_IN_PROPERTY)}" for name, value in properties.items())

@@ -138,7 +138,7 @@ class _CheckRun:
         head: Results = self.sides.head().results
         if self.request.exact_only:
             has_metrics = any(result.metrics for result in head.values())
-            base, head = conclusion.without_noisy_metrics(base), conclusion.without_noisy_metrics(head)
+            base, head = judging.without_noisy_metrics(base), judging.without_noisy_metrics(head)
             if has_metrics and not any(result.metrics for result in head.values()):
                 return check.with_comparison(problem="nothing was measured: there is no exact metric")
         return conclusion.conclude(check, own, base, head, self.accepted, self.sides.config.policy)

@@ -68,7 +68,7 @@ def compare_times(
     trials = Trials(len(tests), config.policy, costs=[test.cost for test in tests], urgent=urgent)
     PairedTiming(config, [test.timed for test in tests], trials, paths, runner.pytest_arguments, on_progress).compare()
     paired = defaultdict[int, list[MetricRow]](list)
-    for key, measure in trials.measures().items():
+    for key, measure in trials.rows().items():
         paired[trials.trials[key].test].append(measure)
     for number, test in enumerate(tests):
         by_name = {singles[0].benchmark: subject for subject, singles in test.singles.items()}
@@ -79,7 +79,7 @@ def compare_times(
         for subject, singles in test.singles.items():
             unpaired = (single for single in singles if (single.benchmark, single.metric) not in known)
             times.measures[test.base_run][subject] += map(_without_a_pair, unpaired)
-        if (failure := trials.failures.get(number)) and failure.is_heads:
+        if (failure := trials.failures.get(number)) and failure.only_at_head:
             times.listed.append(BenchmarkEvent(test.name, EventKind.FAILING, f"when timed again: {failure.reason}"))
         elif failure or not (paired[number] or test.is_long):
             reason = (

@@ -156,6 +156,17 @@ def test_a_bisection_of_times_stays_on_one_worker(perfboard, cluster, history):
     assert ({note[0] for note in made}, len({note[1] for note in made})) == ({"0", "1"}, 1)
 
 
+@pytest.mark.slow
+def test_a_bisection_moves_to_other_hardware_if_the_benchmark_needs_its_gpu(perfboard, cluster, history):
+    cluster.have(A, '{"name": "gpu", "gpu": 1, "cpu": "Far away"}')
+    suite = HEADER + '@pytest.mark.gpu\ndef test_rows(perf): note("rows"), perf.record("rows", work.ROWS, exact=True)\n'
+    history.add(files={"test_work_py": suite, "conftest_py": OTHER_CPU}), history.add(ROWS=50)
+    here = f"{cluster.url}?machine={this_machine().key[:6]}"
+    found = as_json(perfboard, "bisect", "test_work.py::test_rows", *history.shas, "--executor", here)
+    assert found["commit"] == history.shas[1]
+    assert {(note[0], note[1]) for note in notes(history) if note[2] == "rows"} == {("0", "gpu"), ("1", "gpu")}
+
+
 def test_a_cluster_that_cannot_work_is_one_line(perfboard, cluster, history, monkeypatch):
     history.add()
 

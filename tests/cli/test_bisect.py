@@ -75,6 +75,19 @@ def test_a_failure_is_bisected_in_a_project_without_settings(perfboard, history)
     assert "test_rows fails: ValueError" in said
 
 
+def test_saved_answers_in_another_form_are_measured_again(perfboard, history, monkeypatch):
+    history.add()
+    culprit = history.add(QUERIES=2)
+    monkeypatch.setattr("perfboard.runner.bisect.probes.Probes.discard", lambda probes: None)
+    perfboard("bisect", "test_queries", "HEAD~1..")
+    first, second = (history.folder / ".perfboard" / "resume").iterdir()
+    first.write_text('{"run": {"format": "unknown"}, "ids": {}}')
+    second.write_text("[]")
+    history.calls()
+    assert as_json(perfboard, "bisect", "test_queries", "HEAD~1..")["commit"] == culprit
+    assert history.commits_run() == [1, 0]
+
+
 def store_history(folder, shas, metrics, name, **fields):
     with ResultStore(folder / ".perfboard" / "results.db") as store:
         for sha, metric in zip(shas, metrics, strict=True):

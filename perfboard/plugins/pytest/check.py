@@ -48,6 +48,7 @@ class CheckPlugin:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        """Runs the check and delivers its reports, unless the session was cut short."""
         from perfboard.report.delivery import deliver
 
         if self.option.collectonly or exitstatus not in FINISHED_EXIT_CODES or session.shouldfail:

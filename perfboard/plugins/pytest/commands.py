@@ -85,6 +85,7 @@ class CommandItem(pytest.Item):
         return str(excinfo.value) if excinfo.errisinstance(CommandError) else super().repr_failure(excinfo, style)
 
     def runtest(self) -> None:
+        """Runs the command and reads its result file. The test fails if the file is unusable or holds a failure."""
         from perfboard.plugins.importers.reading import read_results  # most sessions never need it
 
         with tempfile.TemporaryDirectory(prefix="perfboard-") as folder:

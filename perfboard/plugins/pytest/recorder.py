@@ -170,7 +170,10 @@ class Recorder:
 
 
 def session_scope(session: pytest.Session, exitstatus: int, root: Path) -> Scope:
-    """A run's `scope`. Filters are listed because under xdist nothing says whether they left a benchmark out."""
+    """Returns where a session looked for benchmarks, so that one which it was not asked to run is not taken for gone.
+
+    Filters are listed because under xdist nothing says whether they left a benchmark out.
+    """
     config = session.config
     stopped = session.shouldstop or session.shouldfail or exitstatus not in FINISHED_EXIT_CODES
     if stopped or any(config.getoption(name, None) not in (None, False) for name in _UNREPEATABLE):

@@ -73,13 +73,13 @@ class _Search:
             self._save(self.bad)
 
         def mark(index: int, left: int) -> Mark:
-            reading = criterion.judge(self.path[index])
+            verdict = criterion.judge(self.path[index])
             # A benchmark that fails on the way is not stored, or it would raise an alert of its own.
-            if self.probes.is_unbuilt(self.path[index]) or (reading.mark is not Mark.SKIPPED and not is_timed):
+            if self.probes.is_unbuilt(self.path[index]) or (verdict.mark is not Mark.SKIPPED and not is_timed):
                 self._save(self.path[index])
-            self.steps.append(BisectionStep(self._commit(self.path[index]), reading))
+            self.steps.append(BisectionStep(self._commit(self.path[index]), verdict))
             self.on_step(self.steps[-1], left)
-            return reading.mark
+            return verdict.mark
 
         can_reuse = not is_timed and self.probes.stored_substitute(self.good, self.last)
         stored = self.probes.stored_commits if can_reuse else set()

@@ -63,7 +63,7 @@ def discard_on_failure(top: Path, folder: Path) -> Iterator[None]:
         yield
     except BaseException:
         discard(top, folder)
-        watchdog.communicate(b"done")  # not in a `finally`: after a second Ctrl-C, the janitor finishes the job
+        watchdog.communicate(b"done")  # not in a `finally`: after a second Ctrl-C, the watchdog takes over
         raise
     watchdog.communicate(b"done")
 

@@ -83,7 +83,7 @@ class PytestSession:
             unread = ""
 
             def poll() -> bool:
-                """Whether anything has happened."""
+                """Reads the new events and journal entries, answers them, and returns whether there were any."""
                 nonlocal unread
                 *lines, unread = (unread + events.read()).split("\n")
                 entries = journal.read()  # read after the events, so that it holds every benchmark that they name

@@ -232,3 +232,26 @@ def test_an_overlay_takes_files_and_tables_and_is_undone_by_a_later_process(tmp_
     assert laid == {"edited": "new", "deep/added": "new", "same": ""}
     Overlay(ours.folder, theirs.folder, tmp_path / "kept").apply(OverlayFiles())
     assert (contents(), (theirs.folder / "deep").exists()) == (old, False)
+
+
+def test_the_heads_bytecode_is_cached_outside_the_checkout(repo):
+    repo.commit({"pkg.py": "CALLS = 1"})
+    with sides.checkout_side(repo.inventory()) as head:
+        assert output(head, "import pkg; print(pkg.CALLS)") == "1"
+        status = (repo.folder / "pkg.py").stat()
+        repo.write({"pkg.py": "CALLS = 2"})  # with the same size and time, Python takes the bytecode for current
+        os.utime(repo.folder / "pkg.py", ns=(status.st_atime_ns, status.st_mtime_ns))
+        assert output(head, "import pkg; print(pkg.CALLS)") == "1"
+    assert not (repo.folder / "__pycache__").exists()
+
+
+def test_reading_a_packages_data_takes_as_many_calls_on_a_side_as_elsewhere(repo):
+    repo.propose({"pkg/__init__.py": "", "pkg/data": "1"}, {"pkg/data": "2"})
+    code = """import pkg, pkgutil, sys
+calls = []
+sys.setprofile(lambda *event: calls.append(1))
+pkgutil.get_data("pkg", "data")
+print(len(calls))"""
+    usual = output(sides.Side(repo.folder), code)
+    assert int(usual) > 5
+    assert on_both_sides(repo, code) == (usual, usual)

@@ -19,13 +19,13 @@ from tests.paths import ROOT
 @pytest.fixture(autouse=True)
 def root(tmp_path, monkeypatch):
     monkeypatch.setenv("PERFBOARD_CACHE_DIR", str(tmp_path / "kernels"))
-    monkeypatch.setattr(cache, "_memory", cache._Memory())
+    monkeypatch.setattr(cache, "_memory", cache._MemoryCache())
     return tmp_path / "kernels"
 
 
 def fetch(content, parts=("kernel",), enabled=True):
     """As a new process would: gives `content` only if the disk has no entry."""
-    cache._memory = cache._Memory()
+    cache._memory = cache._MemoryCache()
     return cache.fetch(parts, lambda: content, enabled)
 
 

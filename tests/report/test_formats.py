@@ -1,10 +1,12 @@
-"""A check in the terminal, as JSON, JUnit and Markdown."""
+"""A check in the terminal and in each report format."""
 
+import csv
 import dataclasses
 import io
 import json
 import math
 import re
+import sys
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -24,6 +26,7 @@ from perfboard.report.github.job import annotations
 from perfboard.report.markdown import to_markdown
 from perfboard.report.terminal import print_comparison
 from perfboard.runner.git.checkout import accepted_patterns
+from tests.made import commit, sha
 from tests.paths import FORMATS
 from tests.report.checks import AWKWARD, cause, check, count, filled_with, time, typical
 
@@ -213,6 +216,22 @@ def test_junit_is_xml_whatever_the_names_hold(text):
     assert name == text or (not text.isprintable() and name.endswith(text[-5:]))
 
 
+def test_csv_has_the_events_and_what_accepts_a_regression():
+    records = list(csv.DictReader(io.StringIO(render(typical(), "csv"))))
+    assert [record["verdict"] for record in records[:5]] == ["changed", "new", "removed", "worse", "worse"]
+    merge = records[4]
+    assert (merge["ratio"], merge["ratio_low"], merge["note"]) == ("1.25", "1.22", "Perf-Accept: *merge")
+
+
+def test_githubs_merge_commit_is_named_by_the_commit_that_was_pushed():
+    def head_name(subject):
+        merge = dataclasses.replace(commit(3, subject=subject), parents=(sha(1), sha(2)))
+        return comparison_text.side_names(check().with_comparison(head=ComparisonSide(merge)).comparison)[1]
+
+    assert head_name(f"Merge {sha(2)} into {sha(1)}") == f"{sha(2)[:8]} (merged as {sha(3)[:8]})"
+    assert head_name("Merge branch 'main' into topic") == sha(3)[:8]
+
+
 @pytest.fixture
 def saved(tmp_path):
     def save(content):
@@ -243,8 +262,9 @@ def test_a_report_of_version_1_still_opens():
 
 def test_an_interval_without_an_end_is_still_json(saved):
     found = check(dataclasses.replace(time("a", 1, Verdict.UNDECIDED), ratio=Ratio(1.5, 0, math.inf)))
-    (measure,) = read_check(saved(render(found, "json"))).comparison.rows
-    assert comparison_text.cells(measure).change == "1.50x (too noisy to tell)"
+    (row,) = read_check(saved(render(found, "json"))).comparison.rows
+    assert row.ratio == Ratio(1.5, 0, sys.float_info.max)
+    assert comparison_text.cells(row).change == "1.50x (too noisy to tell)"
 
 
 def edited(**fields):

@@ -1,4 +1,4 @@
-"""How often a pull-request check alarms on no change, and how often it catches a slowdown in one of 50 benchmarks.
+"""Measures how often a check raises a false alarm, and how often it catches a slowdown in one of 50 benchmarks.
 
 Each check is a real one, on a scratch repository. Outcomes are appended to a file, so the work can be done in parts.
 """
@@ -71,7 +71,7 @@ def repository(is_busy: bool) -> Iterator[Path]:
 
 
 def propose(folder: Path, job: str, percent: int) -> None:
-    """Of a job's 20 repeats, one more is 5%. With none more, the file still differs."""
+    """Commits a change that makes one job slower by `percent`, in steps of 5. With 0, the file still changes."""
     git(folder, "checkout", "-B", "proposal", "main")
     (folder / "work.py").write_text(WORK.read_text().replace("MORE = {}", f"MORE = {{{job!r}: {percent // 5}}}"))
     git(folder, "commit", "-am", "Proposal")

@@ -72,7 +72,7 @@ def convolutions(make: Callable[..., torch.Tensor]) -> Iterator[tuple[str, list[
 
 
 def ratio(case: Case, turns: int, pack_weights: bool) -> tuple[float, bool]:
-    """torch's time over the generated kernel's, and whether the rule picks torch."""
+    """Returns torch's time divided by the generated kernel's, and whether the compiler would call torch by default."""
     function, (x, *weights) = case
 
     def layer(x: torch.Tensor) -> torch.Tensor:

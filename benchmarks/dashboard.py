@@ -1,4 +1,4 @@
-"""How soon each page of the dashboard is usable in Chromium, on a generated store of 10 million points."""
+"""Measures how soon each page of the dashboard is usable in Chromium, on a generated store of 10 million points."""
 
 import argparse
 import contextlib
@@ -81,7 +81,7 @@ def _copy(source: Path, target: Path) -> None:
 
 
 def _report_history(path: Path) -> None:
-    """Against the bare query for the same values, which no reader of this database can beat."""
+    """Times reading one series' history, beside the bare SQL query for the same values as a lower bound."""
     query = "SELECT result_id, value, low, high FROM points WHERE series_id = ?"
     with ResultStore(str(path)) as store, contextlib.closing(sqlite3.connect(path)) as database:
         project, reads, bare = Project(store, PROJECT), [], []
@@ -139,7 +139,7 @@ def _report_pages(page: Page, large: Path, small: Path, wanted: str) -> None:
 
 
 def _addresses(path: Path) -> dict[str, str]:
-    """The alert is the largest that has an exact change, and so something to explain."""
+    """Returns each page's address. The alert is the largest with an exact change, so that it has an explanation."""
     with ResultStore(str(path)) as store:
         project = Project(store, PROJECT)
         alerts = [a for a in store.alerts(PROJECT).alerts() if all(f.series for f in a.findings) and not a.withdrawn]
@@ -160,7 +160,7 @@ def _addresses(path: Path) -> dict[str, str]:
 
 @contextlib.contextmanager
 def _serving(path: Path, port: int) -> Iterator[None]:
-    """From when `perfboard serve` prints its address."""
+    """Runs `perfboard serve`, and enters the block once it has printed its address."""
     command = [sys.executable, "-m", "perfboard", "serve", "--db", str(path), "--port", str(port)]
     with subprocess.Popen(command, cwd=path.parent, stderr=subprocess.PIPE, text=True) as server:
         try:

@@ -60,7 +60,7 @@ def generate(path: Path, series: int, commits: int) -> None:
 
 
 def next_run(store: ResultStore) -> Run:
-    """A run of one more commit, with the newest values again under fresh noise."""
+    """Returns a run of one more commit, which repeats the newest values with fresh noise."""
     runs = store.runs(PROJECT)
     newest, random = store.run(runs["run"].iloc[-1], artifacts=False), np.random.default_rng(len(runs))
     values = {}
@@ -71,7 +71,7 @@ def next_run(store: ResultStore) -> Run:
 
 
 def values_of(benchmarks: int, commits: int) -> dict[str, np.ndarray]:
-    """For each metric, a row to each benchmark and a column to each commit."""
+    """Generates a matrix for each metric, with a row for each benchmark and a column for each commit."""
     random, shape = np.random.default_rng(6), (benchmarks, commits)
     time = np.ones(shape) * 10 ** random.uniform(-5.5, -1.5, (benchmarks, 1))
     moved = np.round(time * random.uniform(2e10, 2e11, (benchmarks, 1)))
@@ -124,7 +124,7 @@ def run_of(number: int, values: dict[str, np.ndarray]) -> Run:
 
 
 def _add_runs(database: sqlite3.Connection, commits: int) -> None:
-    """Copies of the first run, which the store added itself."""
+    """Inserts a run for every later commit by plain SQL, as a copy of the first, which the store added itself."""
     for number in range(1, commits):
         commit = commit_of(number)
         date = f"{commit.date:%Y-%m-%d %H:%M:%S.%f}"
@@ -163,7 +163,7 @@ def _add_points(database: sqlite3.Connection, values: dict[str, np.ndarray]) -> 
 
 
 def _add_artifacts(database: sqlite3.Connection, dispatches: np.ndarray) -> None:
-    """A listing for each benchmark whose dispatches ever change, so that its alerts have something to explain."""
+    """Adds a listing to each benchmark whose dispatches ever change, so that its alerts have something to explain."""
     for count in range(1, int(dispatches.max()) + 1):
         text = "\n".join(f"kernel {k}: step {step}" for k, step in itertools.product(range(count), range(100)))
         row = count, hashlib.sha256(text.encode()).hexdigest(), blobs.pack_text(text)

@@ -57,7 +57,7 @@ def scores(options, projects):
 
 
 def replay(options, projects):
-    """Each series grows from 40 values to 100 without a change, and then steps up by 5 deviations of its core."""
+    """Replays nightlies: a series grows from 40 values to 100 unchanged, and then steps up by 5 deviations."""
     noises = {name: NOISES[name] for name in ("Gaussian", "heavy tails (t, 2)", "5% spikes", "autocorrelated, 0.5")}
     noises |= {f"noise of {name}": noise for name, project in projects.items() if (noise := resampled(project))}
     row = table("noise", "suspected after", "confirmed after", "90% within", "falsely confirmed", "falsely suspected")
@@ -84,7 +84,7 @@ def replay(options, projects):
 
 
 def suites(options, projects):
-    """40 series with 2% noise of their own, on a machine that varies by 10%. Some step up by 8% or 40%."""
+    """Scores detection on 40 series with 2% noise each, on a machine that varies by 10%. Some step up by 8% or 40%."""
     row = table("series that step", "steps found, raw", "steps found", "other changes", "shifts reported")
     rng = np.random.default_rng(options.seed)
     for moved, size in (0, 0), (2, 0.08), (16, 0.08), (16, 0.4), (40, 0.4):
@@ -112,7 +112,7 @@ def histories(options, projects):
 
 
 def flagged(runs):
-    """The typical noise; the commits with a change; those with a large one; and the fewest that explain these."""
+    """Returns the typical noise, and counts of commits: with a change, with a large one, and the fewest culprits."""
     positive = [values[values > 0] for values in runs]
     noise = np.median([np.std(np.diff(np.log(values))) / np.sqrt(2) for values in positive if len(values) > 2])
     changes = [change for values in runs for change in change_points(values)]

@@ -1,4 +1,4 @@
-"""Labelled series for benchmarks/detection.py: many kinds of noise, with steps and trends planted in it."""
+"""Generates labelled series for benchmarks/detection.py: many kinds of noise, with planted steps and trends."""
 
 import json
 from collections import defaultdict
@@ -36,7 +36,7 @@ NOISES = {
 
 
 def read_histories(folder):
-    """For each project, each series' values by commit, and the commits in order."""
+    """Reads each project's series from a folder, as their values by commit and the commits in order."""
     projects = {}
     for path in sorted(Path(folder).glob("*.jsonl")):
         rows = [json.loads(line) for line in path.read_text().splitlines()]
@@ -53,7 +53,7 @@ def read_histories(folder):
 
 
 def resampled(project, block=4, window=21):
-    """Noise made of a project's residuals around a running median, or None if its histories are too short."""
+    """Returns a noise generator that block-bootstraps a project's residuals, or None if its histories are too short."""
     pool = []
     for values, _ in project.values():
         if len(values) >= 100 and min(values) > 0:
@@ -73,7 +73,7 @@ def resampled(project, block=4, window=21):
 
 
 def steps(rng, count):
-    """None in two series of five; else up to 3, of 2 to 10 standard deviations and at least 8 values apart."""
+    """Plants up to 3 steps of 2 to 10 standard deviations, at least 8 values apart. Two series in five get none."""
     number = rng.choice([0, 0, 1, 2, 3]) if count >= 100 else rng.choice([0, 0, 1, 1, 1])
     while np.diff([0, *(edges := np.sort(rng.integers(count, size=number))), count]).min() < 8:
         pass
@@ -140,7 +140,7 @@ def labelled_sets(projects, number, seed):
 
 
 def as_runs(project):
-    """A row to each series and a column to each run, in the order of the longest series."""
+    """Returns a matrix with a row for each series and a column for each run, in the order of the longest series."""
     rows = []
     for values, commits in project.values():
         repeats, row = defaultdict(int), {}

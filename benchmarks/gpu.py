@@ -66,7 +66,7 @@ def checks(steps: Sequence[str], target: str, sanitizer: str | None, options: ar
 
 
 def conclude(step: str, outcomes: Sequence[Outcome]) -> tuple[bool, str]:
-    """Whether the step went well, and a line that says how it went. Prints the end of each log that shows why not."""
+    """Returns whether a step passed, and a line that sums it up. Prints the end of each failed session's log."""
     own = [outcome for outcome in outcomes if outcome.session.step == step]
     if own and all(outcome.is_refused for outcome in own):
         return True, f"{step}: NOT RUN, because compute-sanitizer does not support this device"

@@ -14,7 +14,7 @@ PLUGIN_LIMIT = 0.03
 
 
 def seconds(folder: str, *arguments: str) -> float:
-    """Other plugins would only add noise, and an installed copy has its bytecode."""
+    """Times one command in a new process, with bytecode on disk and no other pytest plugins, which would add noise."""
     environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""}
     environment |= {"PYTHONDONTWRITEBYTECODE": ""}
     began = time.perf_counter()
@@ -23,7 +23,7 @@ def seconds(folder: str, *arguments: str) -> float:
 
 
 def one_round(folder: str, is_plugin_first: bool) -> tuple[float, float]:
-    """The time of the help, and the difference between two sessions."""
+    """Returns the time of `perfboard --help`, and the time that the plugin adds to a pytest session."""
     session = "pytest", "-q", "-p", "benchmark"
     if is_plugin_first:
         loaded, bare = seconds(folder, *session, "-p", "perfboard"), seconds(folder, *session)

@@ -1,4 +1,4 @@
-"""The workloads that speed is judged on: a function, and a maker of its inputs."""
+"""Defines the workloads that speed is judged on, each as a function and a maker of its inputs."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Every built-in benchmark runs on the CPU and for three GPUs, with little for the garbage collector to do."""
+"""Runs every built-in benchmark on the CPU and for three GPUs, and keeps garbage collection cheap meanwhile."""
 
 import atexit
 import gc
@@ -35,6 +35,6 @@ def target(request: pytest.FixtureRequest) -> str:
 
 @pytest.fixture(autouse=True)
 def survivors_frozen() -> None:
-    """What outlives a benchmark is nearly all torch's and Triton's modules, which need not be walked ever again."""
+    """Freezes the objects that outlive a benchmark, mostly torch's and Triton's modules, to spare the collector."""
     gc.collect()
     gc.freeze()

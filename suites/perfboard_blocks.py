@@ -1,4 +1,4 @@
-"""The building blocks of common models, with random weights."""
+"""Defines the building blocks of common models, with random weights."""
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +13,7 @@ def conv_norm(inputs: int, outputs: int, window: int, stride: int = 1, groups: i
 
 
 class InvertedResidual(nn.Module):
-    """MobileNetV3's block: expand, filter each channel, squeeze and excite, project."""
+    """Implements MobileNetV3's block: expand, filter each channel, squeeze and excite, project."""
 
     def __init__(self, channels: int, expanded: int, window: int) -> None:
         super().__init__()
@@ -29,7 +29,7 @@ class InvertedResidual(nn.Module):
 
 
 class Bottleneck(nn.Module):
-    """ResNet's block, with a projection on its shortcut."""
+    """Implements ResNet's block, with a projection on its shortcut."""
 
     def __init__(self, channels: int, width: int, stride: int) -> None:
         super().__init__()
@@ -56,7 +56,7 @@ def feed_forward(width: int) -> nn.Module:
 
 
 class Attention(nn.Module):
-    """Written out, so that every back end compiles it rather than calling a library."""
+    """Implements attention from plain ops, so that every back end compiles it and calls no library."""
 
     def __init__(self, width: int, heads: int, is_causal: bool = False) -> None:
         super().__init__()
@@ -73,7 +73,7 @@ class Attention(nn.Module):
 
 
 class EncoderLayer(nn.Module):
-    """BERT's layer, which normalises after each sum."""
+    """Implements BERT's layer, which normalises after each sum."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -86,7 +86,7 @@ class EncoderLayer(nn.Module):
 
 
 class DecoderLayer(nn.Module):
-    """As in Llama: RMS norms before causal attention and before a gated feed-forward."""
+    """Implements Llama's layer: RMS norms before causal attention and before a gated feed-forward."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()

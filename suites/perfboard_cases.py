@@ -1,4 +1,4 @@
-"""What the built-in suites share: a way to state a case, and to measure it."""
+"""Gives the built-in suites a way to state a case and to measure it."""
 
 from __future__ import annotations
 
@@ -35,7 +35,10 @@ class Input:
 
 @dataclass(frozen=True)
 class Case:
-    """`expect` holds on every target; `on_gpu` is for widths and factors, which depend on the size of a vector."""
+    """Describes a function, its inputs and its expected metrics.
+
+    `expect` holds on every target. `on_gpu` is for widths and factors, which depend on the size of a vector.
+    """
 
     subject: Any
     inputs: Sequence[Input]

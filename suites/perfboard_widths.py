@@ -19,6 +19,6 @@ def mismatches(program: Any) -> Iterator[str]:
 
 
 def _may_be_wider(access: Any, nest: Any, target: Any) -> bool:
-    """A factor ends with its row, but a vector need not if the next row follows at once. AMD needs no alignment."""
+    """Says whether an access may be wider than analysed: if the next row follows at once, or needs no alignment."""
     rows_follow = any(access.index.stride(var) == access.axis.extent for var in nest.vars)
     return not target.vendor.aligns_vectors or (rows_follow and access.axis.extent % (2 * access.factor) != 0)

@@ -43,7 +43,7 @@ assert [program.metrics["fallback_ops"] for program in programs] == [0]
 
 
 class Installation:
-    """A virtual environment, and a folder to work in, that know nothing of the checkout."""
+    """Holds a virtual environment and a working folder, neither of which can see the checkout."""
 
     def __init__(self, folder: Path) -> None:
         venv.create(folder / "venv", with_pip=True)
@@ -72,7 +72,7 @@ def require(holds: object, problem: str) -> None:
 
 
 def check_contents(wheel: Path) -> None:
-    """The wheel has every file of the package and of the suites, and no other."""
+    """Checks that the wheel has every file of the package and of the suites, and no other."""
     listing = ["git", "ls-files", "--cached", "--others", "--exclude-standard", "perfboard", "suites"]
     names = subprocess.run(listing, cwd=ROOT, capture_output=True, text=True, check=True).stdout.splitlines()
     expected = {re.sub("^suites/", "perfboard/suites/", name) for name in names if (ROOT / name).exists()}
@@ -90,7 +90,7 @@ def check_demo(installed: Installation) -> None:
 
 
 def check_dashboard(installed: Installation) -> None:
-    """The page, and each script and style sheet that it names."""
+    """Checks that the installed dashboard serves its page, and each script and style sheet that the page names."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))

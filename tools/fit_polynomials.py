@@ -49,7 +49,7 @@ def fit(function, interval, tolerance):
 
 
 def fit_erfc_root(degree=8):
-    """The error counts by how much the fourth power passes on, and Lawson's reweighting evens it out."""
+    """Fits the fourth root of erfc, with Lawson's reweighting to even out the error of its fourth power."""
     x = np.linspace(1, 4, 2000)
     root = np.array([float(mp.erfc(point)) for point in x]) ** 0.25
     slope, weights = 4 * root**3, np.ones_like(x)

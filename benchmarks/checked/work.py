@@ -1,4 +1,4 @@
-"""Fifty short jobs for the standard library: the code that benchmarks/checks.py makes pull requests against."""
+"""Defines fifty short jobs on the standard library. benchmarks/checks.py makes pull requests against this code."""
 
 import ast
 import base64

@@ -1,1 +1,1 @@
-"""The parts of `make gpu`."""
+"""Holds the parts of `make gpu`."""

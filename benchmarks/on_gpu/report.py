@@ -12,7 +12,7 @@ Figures = dict[str, dict[str, float]]  # by subject and metric
 
 
 def print_report(results: list[dict], is_rehearsal: bool) -> None:
-    """`results` are as the run file's JSON has them."""
+    """Prints the tables of times, from results in the run file's JSON form."""
     tables = defaultdict[str, dict[tuple[str, str], Figures]](dict)
     for result in (result for result in results if "subject" in result["params"]):
         params, test = result["params"], result["benchmark"].partition("::test_")[2].partition("[")[0]

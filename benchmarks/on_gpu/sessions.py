@@ -44,13 +44,13 @@ class Outcome:
     log: str
 
     def count(self, word: str) -> int:
-        """From pytest's last line."""
+        """Returns the number of tests that pytest's summary line gives for a word such as "passed"."""
         lines = re.findall(r"^\d+ \w+.* in [\d.]+s.*", self.log, re.M)
         return sum(map(int, re.findall(rf"(\d+) {word}", lines[-1]))) if lines else 0
 
     @property
     def is_refused(self) -> bool:
-        """As in some sandboxes. The errors that follow are then no findings."""
+        """Says whether compute-sanitizer refused the device, as in some sandboxes. Its errors then mean nothing."""
         return bool(self.session.sanitizer and re.search(r"^=+ .*Device not supported", self.log, re.M))
 
     @property
@@ -74,7 +74,7 @@ def find_sanitizer() -> str | None:
 
 
 def run_together(sessions: Sequence[Session], settings: Mapping[str, str], deadline: float) -> list[Outcome]:
-    """`deadline` is by `time.monotonic`. None lasts more than GRACE past it."""
+    """Runs pytest sessions in parallel, and ends each at most GRACE after `deadline`, a `time.monotonic` value."""
     paths = os.pathsep.join(filter(None, (str(ROOT), str(ROOT / "benchmarks"), os.environ.get("PYTHONPATH"))))
     shared = {**os.environ, **settings, "PYTHONPATH": paths, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PY_COLORS": "0"}
     with contextlib.ExitStack() as stack:

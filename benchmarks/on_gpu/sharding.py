@@ -1,4 +1,4 @@
-"""A pytest plugin by which several processes share out one selection of tests."""
+"""Lets several pytest processes share out one selection of tests. This is a pytest plugin."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Generated matmuls, convolutions and attention beside torch's own, which `make gpu` has time for only on request."""
+"""Times generated matmuls, convolutions and attention beside torch's own. `make gpu` runs these only on request."""
 
 import pytest
 import torch

@@ -1,4 +1,4 @@
-"""The workloads of `make bench`, and some reductions. Each moves at least twice what an H200's L2 cache holds."""
+"""Times the workloads of `make bench` and some reductions on a GPU, at twice the size of an H200's L2 cache or more."""
 
 import pytest
 import torch
@@ -43,7 +43,7 @@ def test_workload(measure, random, case, subject):
 @pytest.mark.parametrize("subject", ["perfboard", "autotuned"])
 @pytest.mark.parametrize("case", ["fork", "stencil"])
 def test_misaligned(measure, random, case, subject):
-    """Autotuning may serve these with aligned loads."""
+    """Times workloads with misaligned loads, which autotuning may serve with aligned ones."""
     test_workload(measure, random, case, subject)
 
 

@@ -1,1 +1,1 @@
-"""The parts of `make bench`. docs/performance.md describes the method."""
+"""Holds the parts of `make bench`. docs/performance.md describes the method."""

@@ -10,14 +10,14 @@ from speed.workload_times import read_workloads, with_dtype
 
 
 def import_seconds() -> float:
-    """Of the parts of torch that tracing needs, which `compile` would otherwise import when it is first called."""
+    """Times importing the parts of torch that tracing needs, which the first `compile` would otherwise pay for."""
     start = time.perf_counter()
     importlib.import_module("perfboard.compiler.frontend.function_source")
     return time.perf_counter() - start
 
 
 def workload_seconds(file: str, odd: bool, dtype: str) -> dict[str, float]:
-    """In order: the first one pays for all that a process sets up only once."""
+    """Times compiling each workload in turn. The first includes the compiler's one-time setup."""
     seconds = {}
     for name, (function, make_inputs) in read_workloads(file, odd).items():
         seconds[name] = timing.seconds_per_call(compile, (function, with_dtype(make_inputs(), dtype)), 1)

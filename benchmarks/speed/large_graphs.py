@@ -1,4 +1,4 @@
-"""Torch functions of any number of ops, in the shapes that make a compiler's time grow faster than the graph."""
+"""Generates torch functions of any number of ops, in the shapes that make a compiler's time grow faster than linear."""
 
 import torch
 import torch.nn.functional as F
@@ -14,7 +14,7 @@ def chain(ops: int):
 
 
 def wide(ops: int):
-    """Many inputs and many outputs."""
+    """Returns a function with many inputs and many outputs, and its inputs."""
 
     def function(*inputs):
         return [torch.relu(x * 2 + k) - x for k, x in enumerate(inputs)]
@@ -23,7 +23,7 @@ def wide(ops: int):
 
 
 def reductions(ops: int):
-    """Each needs the one before it."""
+    """Returns a chain of reductions that each need the one before, and its inputs."""
 
     def function(x):
         for k in range(ops // 4):
@@ -34,7 +34,7 @@ def reductions(ops: int):
 
 
 def diamonds(ops: int):
-    """Each value is read in two places, so the paths through the graph double with each step."""
+    """Returns a function that reads each value in two places, so its paths double at each step, and its inputs."""
 
     def function(x):
         for _ in range(ops // 5):

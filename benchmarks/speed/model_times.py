@@ -23,7 +23,7 @@ IN_TORCH = ("perfboard", "eager", "inductor")  # these share the model's weights
 
 
 class FirstOutput(torch.nn.Module):
-    """A model as a function from tensors to a tensor."""
+    """Wraps a model as a function from positional tensors to its first output."""
 
     def __init__(self, model: torch.nn.Module, names: Sequence[str], **fixed: object) -> None:
         super().__init__()
@@ -66,7 +66,7 @@ def fill_cache(name: str, dtype: str, odd: bool, peer: str) -> None:
 
 @torch.no_grad()
 def peak_bytes(name: str, dtype: str, odd: bool, subject: str) -> int:
-    """How far resident memory rises during calls above that of the loaded model. Needs a new process, on Linux.
+    """Measures how far resident memory rises above that of the loaded model during calls, in a new Linux process.
 
     What compiling leaves behind counts. The compiler's own libraries do not.
     """
@@ -84,7 +84,7 @@ def peak_bytes(name: str, dtype: str, odd: bool, subject: str) -> int:
 
 @torch.no_grad()
 def call_bytes(name: str, dtype: str, odd: bool) -> int:
-    """Like `peak_bytes` for perfboard, but from the end of `compile`: temporaries and results."""
+    """Measures like `peak_bytes`, but from the end of `compile`, so only perfboard's temporaries and results count."""
     model, inputs = _resident(name, dtype, odd)
     program = compile(model, inputs)
     before = _settled_bytes()

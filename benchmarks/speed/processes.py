@@ -1,4 +1,4 @@
-"""New processes for measurements that depend on a process's state, and the folder that outlives them."""
+"""Runs measurements in new processes, and caches slow builds between runs."""
 
 import contextlib
 import hashlib
@@ -27,7 +27,7 @@ def new_process(environment: Mapping[str, str]) -> Iterator[Callable]:
 
 
 def built_once(key: str, build: Callable[[Path], object]) -> Path:
-    """The file that `build` writes, or wrote in an earlier run for the same key."""
+    """Returns the file that `build` writes, or that it wrote in an earlier run for the same key."""
     folder = platformdirs.user_cache_path("perfboard-bench", ensure_exists=True)
     path = folder / hashlib.sha256(key.encode()).hexdigest()
     if not path.exists():

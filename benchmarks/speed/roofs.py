@@ -1,4 +1,4 @@
-"""What this machine can do at best: calls that copy a working set, or that only multiply and add."""
+"""Provides calls that show this machine's limits, as in a roofline model: plain copies and plain multiply-adds."""
 
 import ctypes
 import functools
@@ -45,6 +45,6 @@ def copies(traffic: int) -> dict[str, Call]:
 
 
 def multiply_adds() -> tuple[Call, int]:
-    """A call that keeps torch's threads at their f32 peak, and its number of operations."""
+    """Returns a call that keeps torch's threads at their f32 peak, and its number of operations."""
     call = functools.partial(_library().multiply_add, ROUNDS, torch.get_num_threads())
     return call, call()

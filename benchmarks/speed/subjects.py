@@ -26,7 +26,7 @@ IREE_FLAGS += (f"--iree-llvmcpu-stack-allocation-limit={IREE_STACK}",)
 
 @dataclass(frozen=True)
 class Subject:
-    """`call` takes its inputs from the subject's own arrays, and returns once it has made new outputs."""
+    """Holds one compiler's version of a function. `call` uses its own inputs, and waits for the outputs."""
 
     call: Call
     tensors: Callable[[object], list[torch.Tensor]] = tree_leaves
@@ -99,7 +99,7 @@ def _jax_twin(function: Callable, inputs: Inputs):
 
 
 def checked(subject: Subject, expected: Sequence[torch.Tensor], tolerance: float) -> Call:
-    """Each element must be within `tolerance` of its own size plus the output's mean size."""
+    """Returns the subject's call, once each element is within `tolerance` times its own size plus the mean size."""
     for got, want in zip(subject.tensors(subject.call()), expected, strict=True):
         want = want.float()
         margin = tolerance * want.nan_to_num(0, 0, 0).abs_().mean().item()
@@ -111,7 +111,7 @@ def checked(subject: Subject, expected: Sequence[torch.Tensor], tolerance: float
 def set_up_peers(
     names: Sequence[str], function: Callable, inputs: Inputs, expected: Sequence[torch.Tensor], tolerance: float
 ) -> tuple[dict[str, Call], dict[str, str]]:
-    """The calls of the peers that can run it, and why each other one cannot."""
+    """Returns the calls of the other compilers that can run the function, and why each of the rest cannot."""
     calls, failures = {}, {}
     for name in names:
         try:

@@ -24,7 +24,7 @@ def times(result: dict, subjects: Sequence[str], unit: float) -> list[str]:
 
 
 def lead(result: dict, peers: Iterable[str]) -> float | None:
-    """The time of the fastest of these peers, over perfboard's."""
+    """Returns the time of the fastest of these compilers divided by perfboard's, or None if none of them ran."""
     seconds = result["seconds"]
     return min((seconds[peer] / seconds["perfboard"] for peer in peers if peer in seconds), default=None)
 

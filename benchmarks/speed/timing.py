@@ -30,7 +30,7 @@ def run_for(call: Call, seconds: float) -> float:
 
 
 def take_turns(calls: Mapping[str, Call], turns: int) -> dict[str, float]:
-    """Seconds a call, in the median turn. Short calls are first made untimed, to wake threads and fill caches."""
+    """Returns the seconds that each call takes in its median turn. Short calls are first warmed up."""
     samples: dict[str, list[float]] = {label: [] for label in calls}
     order = random.Random(0)
     for _ in range(turns):

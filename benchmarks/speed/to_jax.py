@@ -35,7 +35,7 @@ FUNCTIONS = {
 
 @dataclass(frozen=True)
 class Twin:
-    """jax has no strides, so each array holds a tensor's dimensions in their order in memory."""
+    """Holds a graph's translation to jax. jax has no strides, so each array has its dimensions in memory order."""
 
     function: Callable
     arrays: list[np.ndarray]
@@ -76,7 +76,7 @@ def twin_of(function: Callable, inputs: Sequence[torch.Tensor]) -> Twin:
 
 
 def _dtype(dtype: DType) -> np.dtype:
-    """As usual in jax, 64 bits become 32."""
+    """Returns the jax type for an element type. As usual in jax, 64 bits become 32."""
     return jax.dtypes.canonicalize_dtype(jnp.dtype(str(dtype.value).removeprefix("torch.")))
 
 

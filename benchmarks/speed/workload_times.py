@@ -19,7 +19,7 @@ LEAST_STREAM = 1 << 20  # bytes; the time of less traffic says nothing about ban
 
 @functools.cache
 def read_workloads(file: str, odd: bool) -> dict:
-    """By name: a torch function, and a function that makes its inputs."""
+    """Reads a file of workloads, and returns by name a torch function and a function that makes its inputs."""
     return runpy.run_path(file).get("ODD_WORKLOADS" if odd else "WORKLOADS", {})
 
 
@@ -76,7 +76,7 @@ def _kernel_seconds(seconds: dict[str, float]) -> float:
 
 
 def _operations(graph: Graph) -> int:
-    """Of its matmuls and convolutions."""
+    """Counts the floating-point operations of a graph's matmuls and convolutions."""
     return sum(
         2 * node.result.type.numel * math.prod(node.op.reduced_shape(*(value.type for value in node.operands)))
         for node in graph.nodes
@@ -85,7 +85,7 @@ def _operations(graph: Graph) -> int:
 
 
 def _share_on_one_thread(kernel: dict[str, timing.Call], operations: int, turns: int) -> float:
-    """A small kernel rightly leaves the other cores asleep."""
+    """Returns the kernel's share of one core's peak, which is the fair limit for a kernel too small for threads."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

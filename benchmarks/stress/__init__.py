@@ -1,1 +1,1 @@
-"""The stress test: `make stress`. docs/reference/database.md describes its parts."""
+"""Holds the stress test, `make stress`. docs/reference/database.md describes its parts."""

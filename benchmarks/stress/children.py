@@ -49,7 +49,7 @@ class Ended(NamedTuple):
 
 
 class Child:
-    """It works in `folder`, and what it prints is kept there. Leaving the `with` kills it."""
+    """Runs a function in a forked process, in `folder`, where its output is kept. Leaving the `with` kills it."""
 
     def __init__(self, folder: Path, work: Callable[[], object]) -> None:
         number, self._status = next(_numbers), None
@@ -75,7 +75,7 @@ class Child:
         return self._status is None
 
     def until(self, condition: Callable[[], object], pause: float = 0.01, patience: float = PATIENCE) -> None:
-        """Or until it ends."""
+        """Waits until the condition holds or the child ends."""
         deadline = time.monotonic() + patience
         while self.is_running and not condition():
             if time.monotonic() > deadline:
@@ -92,7 +92,7 @@ class Child:
         return self.wait()
 
     def address(self) -> str:
-        """Of a server, once it listens."""
+        """Waits until the child's server listens, and returns its address."""
         self.until(lambda: "Ctrl-C" in self._logs[1].read_text())
         if not (found := re.search(r" at (http\S+)", self._logs[1].read_text())):
             raise RuntimeError(f"the server did not start: {self.kill().errors}")
@@ -116,7 +116,7 @@ def _worked(folder: Path, work: Callable[[], object], files: list[int]) -> int:
 
 
 def perfboard(*arguments: object) -> None:
-    """In this process. It raises SystemExit unless the status is 0."""
+    """Runs a command in this process, and raises SystemExit unless its status is 0."""
     try:
         app(list(map(str, arguments)), prog_name="perfboard")
     except SystemExit as end:
@@ -125,5 +125,5 @@ def perfboard(*arguments: object) -> None:
 
 
 def start(folder: Path, *arguments: object, first: Callable[[], object] = lambda: None) -> Child:
-    """`first` is called in the child, before the command."""
+    """Starts a command in a child process, which calls `first` before it."""
     return Child(folder, lambda: (first(), perfboard(*arguments)))

@@ -1,4 +1,4 @@
-"""A store or a server that cannot take a run: the message must be clear, and the measurements must survive."""
+"""Makes a store or a server unable to take a run. The message must be clear, and the measurements must survive."""
 
 import contextlib
 import ctypes
@@ -70,7 +70,7 @@ def _judge(findings: Findings, about: str, ended: Ended, words: tuple[str, ...],
 
 @contextlib.contextmanager
 def _scene(folder: Path, is_small: bool) -> Iterator[tuple[Path, Path]]:
-    """A project, and a sound store in a folder of its own."""
+    """Makes a project, and a sound store in a folder of its own."""
     project, disk = folder / "project", folder / "disk"
     project.mkdir(), disk.mkdir()
     made.commit_files(project, "a benchmark", test_it_py=_SUITE, pyproject_toml="[tool.perfboard]\nproject = 'p'\n")
@@ -104,7 +104,7 @@ def _server_down(folder: Path, findings: Findings, files: dict) -> None:
 
 
 def _bound_by_permissions() -> None:
-    """Root gives up its capabilities, with which it could write to any file."""
+    """Drops root's capabilities, with which it could write to any file."""
     if os.geteuid() == 0 and ctypes.CDLL(None).capset((ctypes.c_uint32 * 2)(0x20080522, 0), bytes(24)):
         raise OSError("capset failed")
 
@@ -119,7 +119,7 @@ def _overwrite(store: Path) -> None:
 
 
 def _scramble(store: Path) -> None:
-    """Its schema stays readable."""
+    """Damages a store's table of points, and leaves its schema readable."""
     with contextlib.closing(sqlite3.connect(store)) as database:
         pages = database.execute("SELECT rootpage FROM sqlite_master WHERE tbl_name = 'points'").fetchall()
         (size,) = database.execute("PRAGMA page_size").fetchone()

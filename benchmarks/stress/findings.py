@@ -1,4 +1,4 @@
-"""What the parts of the stress test have to say."""
+"""Collects the figures and the faults that the parts of the stress test report."""
 
 
 class Findings:

@@ -1,4 +1,4 @@
-"""A history with known regressions, and the comparison of a store with what it should hold."""
+"""Generates a history with known regressions, and compares a store with what it should hold."""
 
 import dataclasses
 import random
@@ -15,7 +15,7 @@ PROJECT = "p"
 
 
 def run_files(folder: Path, commits: int, benchmarks: int) -> dict[Path, Run]:
-    """An exact metric gets worse after a third of the commits, and a time after half of them."""
+    """Writes a run file for each commit. An exact metric gets worse after a third of them, and a time after half."""
     chance, files = random.Random(0), {}
     for number in range(commits):
         results = [
@@ -39,7 +39,7 @@ def stored_runs(location: str) -> dict[str, Run]:
 
 
 def differences(location: str, files: Mapping[Path, Collection[Run]], acknowledged: Collection[Path]) -> list[str]:
-    """Each file must be there whole, or if it was not acknowledged, not at all."""
+    """Lists a store's faults. Each file must be there whole, or may be wholly absent if it was not acknowledged."""
     try:
         found = stored_runs(location)
     except StoreError as error:
@@ -55,7 +55,7 @@ def differences(location: str, files: Mapping[Path, Collection[Run]], acknowledg
 
 
 def alerts_in(location: str) -> list[tuple[object, ...]]:
-    """As they are stored, with no update first. Their numbers depend on the order in which runs came."""
+    """Returns the stored alerts, not updated, and without their numbers, which depend on the order of runs."""
     with ResultStore(location) as store:
         standing = [alert for alert in store.alerts(PROJECT).alerts() if not alert.withdrawn]
         series = store.series(PROJECT)

@@ -27,7 +27,7 @@ TRIES = 30  # for a kill to meet a write, and for the control to fail
 
 
 class Watch:
-    """Shared with a child: how many statements it has written with, and whether a commit is still due."""
+    """Tracks a child's database writes in shared memory: how many statements so far, and whether a commit is due."""
 
     def __init__(self, is_broken: bool = False) -> None:
         self._shared, self._is_broken = memoryview(mmap.mmap(-1, 8)).cast("I"), is_broken
@@ -52,7 +52,7 @@ class Watch:
 
 
 class Import:
-    """Of run files and a table, into an empty folder."""
+    """Describes a victim that imports run files and a table into an empty folder."""
 
     def __init__(self, folder: Path) -> None:
         self.files = {path: [run] for path, run in history.run_files(folder, 6, 60).items()}
@@ -66,7 +66,7 @@ class Import:
 
     @contextlib.contextmanager
     def begin(self, folder: Path, watch: Watch, chance: random.Random) -> Iterator[tuple[Child, Child]]:
-        """The child to kill, and the one that prints what has been stored."""
+        """Starts the work, and yields the child to kill and the child that prints what has been stored."""
         with start(folder, *self._command, first=watch.install) as child:
             yield child, child
 
@@ -83,7 +83,7 @@ class Import:
 
 
 class Upload(Import):
-    """The server is killed. What it did not acknowledge must wait in the client's outbox."""
+    """Describes a victim that is a server taking uploads. What it did not acknowledge must wait in the outbox."""
 
     @contextlib.contextmanager
     def begin(self, folder: Path, watch: Watch, chance: random.Random) -> Iterator[tuple[Child, Child]]:
@@ -102,7 +102,7 @@ class Upload(Import):
 
 
 class Migration:
-    """From each earlier schema."""
+    """Describes a victim that migrates a store from each earlier schema."""
 
     def __init__(self, folder: Path) -> None:
         self._samples = {}
@@ -146,7 +146,10 @@ def kills(folder: Path, findings: Findings, count: int, seed: int) -> None:
 
 
 def _attempts(home: Path, victim, chance: random.Random) -> Callable[[bool], tuple[bool, list[str]] | None]:
-    """An attempt says whether its kill met a write, and what is wrong; or None, if the victim had finished."""
+    """Returns a function that kills the victim once, and gives whether that hit a write and what is wrong after it.
+
+    The function gives None if the victim had already finished.
+    """
     folder, lengths = home / "attempt", dict[int, tuple[int, float]]()
 
     @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""The time and memory of `perfboard import`: of a long history, and then of one more night."""
+"""Measures the time and memory of `perfboard import`, for a long history and then for one more night."""
 
 import dataclasses
 import json
@@ -78,7 +78,7 @@ def _generate(form, commits: int) -> None:
 
 
 def _imported(folder: Path, name: str, findings: Findings) -> tuple[Cost, Cost]:
-    """From the start of the process until it says that all is stored, and until it ends."""
+    """Runs an import, and returns its cost until it says that all is stored, and until it ends."""
     command = [sys.executable, "-m", "perfboard", "import", name, "--db", "results.db", "--project", generated.PROJECT]
     started = time.monotonic()
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
@@ -94,7 +94,7 @@ def _imported(folder: Path, name: str, findings: Findings) -> tuple[Cost, Cost]:
 
 
 def _tables(commits: int):
-    """Every series is a noisy time, and a row is a point."""
+    """Returns a writer of CSV tables and their values. Every series is a noisy time, and each row is one point."""
 
     def write(folder: Path, values: dict[str, np.ndarray], numbers: range) -> None:
         with (folder / f"{numbers.start:06}.csv").open("w") as file:
@@ -108,7 +108,7 @@ def _tables(commits: int):
 
 
 def _run_files(commits: int):
-    """Each benchmark has three exact metrics, and two noisy ones with nine samples each."""
+    """Returns a writer of run files and their values: three exact metrics a benchmark, and two with nine samples."""
     values = generated.values_of(SERIES // len(generated.METRICS), commits)
     first = generated.run_of(0, {name: matrix[:, 0] for name, matrix in values.items()})
     results = to_document(first)["run"]["results"]

@@ -1,4 +1,4 @@
-"""Many writers start together on an empty database, while a dashboard reads it."""
+"""Starts many writers together on an empty database, while a dashboard reads it."""
 
 import contextlib
 import itertools
@@ -21,7 +21,7 @@ ROUTES = "/alerts", "/series", "/runs"
 
 
 def writers(folder: Path, findings: Findings, empty: dict[str, Callable[[], str]], count: int, turns: int) -> None:
-    """`empty` makes a new database of each kind."""
+    """Runs the race on each kind of database. `empty` has a function for each that makes a new one."""
     files = history.run_files(folder / "runs", count * turns, 20)
     start(folder, "import", "runs", "--db", "alone.db").wait()
     alerts = history.alerts_in(str(folder / "alone.db"))
@@ -45,7 +45,7 @@ def writers(folder: Path, findings: Findings, empty: dict[str, Callable[[], str]
 
 
 def _race(folder: Path, location: str, command: str, paths: list[Path], count: int) -> tuple[str, int, list[str]]:
-    """What the writers printed, the number of reads meanwhile, and what went wrong."""
+    """Runs the writers at once, and returns their output, the number of reads meanwhile, and what went wrong."""
     gate, opener = os.pipe()
 
     def write(number: int, *where: object) -> None:
@@ -80,7 +80,7 @@ def _race(folder: Path, location: str, command: str, paths: list[Path], count: i
 
 
 def _read(address: str, path: str) -> list[str]:
-    """A page as the browser asks for it, or a route of the API."""
+    """Requests a page as a browser would, or a route of the API, and returns what was wrong with the answer."""
     with requests.Session() as session:
         session.trust_env = False  # no proxy
         if path.startswith(API):

@@ -29,7 +29,7 @@ class UnknownTorchError(ImportError):
 
 
 @contextlib.contextmanager
-def _required() -> Iterator[None]:
+def looking_up_names() -> Iterator[None]:
     """Turns a failed lookup in torch into an error that names the versions. Keep users' code out of the block."""
     try:
         yield
@@ -40,13 +40,13 @@ def _required() -> Iterator[None]:
         ) from error
 
 
-def _require(owner: object, *names: str) -> None:
+def require_names(owner: object, *names: str) -> None:
     """Looks up attributes that are only read later, so that a missing one fails now and not during a call."""
     for name in names:
         getattr(owner, name)
 
 
-with _required():
+with looking_up_names():
     from torch import _decomp, _guards, _ops, _prims_common
     from torch._C._dynamo import guards as _dynamo_guards
     from torch._subclasses import fake_tensor as _fake_tensor
@@ -58,8 +58,8 @@ with _required():
 
     # Nested tuples, lists and dicts of tensors.
     pytree = _pytree
-    _require(pytree, "TreeSpec", "register_pytree_node", "arg_tree_leaves", "tree_leaves", "tree_structure")
-    _require(pytree, "tree_flatten", "tree_unflatten", "tree_map", "tree_map_only")
+    require_names(pytree, "TreeSpec", "register_pytree_node", "arg_tree_leaves", "tree_leaves", "tree_structure")
+    require_names(pytree, "tree_flatten", "tree_unflatten", "tree_map", "tree_map_only")
 
     # The extension module that holds torch's built-in functions.
     C_EXTENSION: ModuleType = torch._C
@@ -67,7 +67,7 @@ with _required():
     # Operators.
     OpOverload = _ops.OpOverload
     DispatchKey = torch._C.DispatchKey
-    _require(torch.ops.aten.add.Tensor, "_schema", "_dispatch_cache", "py_kernels")
+    require_names(torch.ops.aten.add.Tensor, "_schema", "_dispatch_cache", "py_kernels")
     schema_of: Callable[[Any], torch.FunctionSchema] = operator.attrgetter("_schema")
     operators_with_kernel_for = torch._C._dispatch_get_registrations_for_dispatch_key
 
@@ -78,7 +78,7 @@ with _required():
     suggest_memory_format = _prims_common.suggest_memory_format
 
     # Tensors.
-    _require(torch.Tensor, "_base", "_version", "_is_zerotensor")
+    require_names(torch.Tensor, "_base", "_version", "_is_zerotensor")
     base_of: Callable[[torch.Tensor], torch.Tensor | None] = operator.attrgetter("_base")  # None unless it is a view
     version_of: Callable[[torch.Tensor], int] = operator.attrgetter("_version")  # counts the changes in place
     is_zero_tensor: Callable[[torch.Tensor], bool] = operator.methodcaller("_is_zerotensor")  # zeros without memory
@@ -93,9 +93,9 @@ with _required():
     FakeTensor = _fake_tensor.FakeTensor
     FakeTensorMode = _fake_tensor.FakeTensorMode
     _FAKE_MODE_KEY = torch._C._TorchDispatchModeKey.FAKE
-    _require(torch._C, "_get_dispatch_mode")
-    _require(_fake_tensor, "DataDependentOutputException")
-    _require(_lazy_graph_module, "_use_lazy_graph_module")
+    require_names(torch._C, "_get_dispatch_mode")
+    require_names(_fake_tensor, "DataDependentOutputException")
+    require_names(_lazy_graph_module, "_use_lazy_graph_module")
 
     # The stack of dispatch modes, which see each operator that runs.
     TorchDispatchMode = _python_dispatch.TorchDispatchMode
@@ -117,15 +117,15 @@ with _required():
     DelayedError = torch._C._functions.DelayedError  # a node that raises when a gradient reaches it
     next_autograd_number = torch._C._autograd._get_sequence_nr
     call_after_backward = torch.autograd.Variable._execution_engine.queue_callback
-    _require(forward_ad, "_current_level")
+    require_names(forward_ad, "_current_level")
     forward_ad_level: Callable[[], int] = functools.partial(getattr, forward_ad, "_current_level")  # -1 outside
 
     # The attributes in which an `nn.Module` keeps its members and its hooks.
     MODULE_MEMBERS = ("_parameters", "_buffers", "_modules")
     MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks")
     _GLOBAL_HOOKS = ("_global_forward_pre_hooks", "_global_forward_hooks")
-    _require(torch.nn.Module(), *MODULE_MEMBERS, *MODULE_HOOKS)
-    _require(torch.nn.modules.module, *_GLOBAL_HOOKS)
+    require_names(torch.nn.Module(), *MODULE_MEMBERS, *MODULE_HOOKS)
+    require_names(torch.nn.modules.module, *_GLOBAL_HOOKS)
     LAZY_MODULE_HOOK_CODE = LazyModuleMixin._infer_parameters.__code__  # runs when a lazy module is first called
 
 
@@ -150,13 +150,13 @@ def set_python_kernels(op: Any, kernels: dict[DispatchKey, Any]) -> None:
     op._dispatch_cache.clear()
 
 
-@_required()
+@looking_up_names()
 def storage_use_counter(storage: torch.UntypedStorage) -> Callable[[], int]:
     """Returns a function that counts the references to a storage inside torch. Keep the storage alive meanwhile."""
     return functools.partial(torch._C._storage_Use_Count, storage._cdata)
 
 
-@_required()
+@looking_up_names()
 def autograd_number(node: torch.autograd.graph.Node) -> int:
     """Returns the number of a node of autograd. Each thread numbers its nodes in the order in which it makes them."""
     return node._sequence_nr()
@@ -170,7 +170,7 @@ class CudaCalls(NamedTuple):
     empty_strided: Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]  # on the current device
 
 
-@_required()
+@looking_up_names()
 def cuda_calls() -> CudaCalls:
     empty_strided = _dynamo_guards._empty_strided_cuda  # type: ignore[attr-defined]
     return CudaCalls(torch._C._cuda_getDevice, torch._C._cuda_getCurrentRawStream, empty_strided)
@@ -198,24 +198,24 @@ def is_data_dependent_error(error: Exception) -> bool:
     return isinstance(error, _fake_tensor.DataDependentOutputException | GuardOnDataDependentSymNode)
 
 
-@_required()
+@looking_up_names()
 def sympy_functions() -> ModuleType:
     """Returns the module of the functions that torch adds to sympy for sizes, such as `FloorDiv`."""
     from torch.utils._sympy import functions
 
-    _require(functions, "FloorDiv", "Max", "Min", "Mod", "PowByNatural", "PythonMod", "ToFloat")
+    require_names(functions, "FloorDiv", "Max", "Min", "Mod", "PowByNatural", "PythonMod", "ToFloat")
     return functions
 
 
 def python_source_of(expression: Any) -> str:
     """Prints a sympy expression from a trace as Python code, which may name the modules `math` and `torch`."""
-    with _required():
+    with looking_up_names():
         from torch.utils._sympy.printers import PythonPrinter
 
     return str(PythonPrinter().doprint(expression))
 
 
-@_required()
+@looking_up_names()
 def symbol_source(name: str) -> Any:
     """Returns the `source` that a `ShapeEnv` needs for a new symbol, which says where the symbol came from."""
     from torch._dynamo.source import ConstantSource
@@ -246,13 +246,13 @@ def compile_with_aot_autograd(
 
     The code that `compile_graph` returns must not overwrite a tensor that was saved for the backward pass.
     """
-    with _required():
+    with looking_up_names():
         from torch._dynamo.backends.common import aot_autograd
         from torch._functorch._aot_autograd.utils import make_boxed_func
         from torch._functorch.partitioners import min_cut_rematerialization_partition
 
     def compiler(kind: str, graph: torch.fx.GraphModule, _: Sequence[Any]) -> Any:
-        with _required():
+        with looking_up_names():
             context = _guards.TracingContext.try_get()
             metadata = context.fw_metadata if context else None
             static_inputs = metadata.static_input_indices if metadata and kind == "inference" else ()
@@ -272,7 +272,7 @@ def compile_with_aot_autograd(
     return backend(module, example_inputs)
 
 
-@_required()
+@looking_up_names()
 def set_call_context(backend: object, make_context: Callable[[], contextlib.AbstractContextManager[None]]) -> None:
     """Makes Dynamo enter `make_context()` around each call of a function that it compiles with this back end.
 

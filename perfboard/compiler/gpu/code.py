@@ -9,15 +9,15 @@ from typing import Any
 import torch
 
 from perfboard.compiler.errors import UnsupportedError
-from perfboard.compiler.gpu import interpreter, ptx
+from perfboard.compiler.gpu import interpreter, machine_code
 from perfboard.compiler.gpu.autotune import tune
 from perfboard.compiler.gpu.emit.script import Site
 from perfboard.compiler.gpu.emit.source import TritonSource, write_source
 from perfboard.compiler.gpu.launch import LaunchSizes, load
 from perfboard.compiler.gpu.limits import BlockResources, exceeded_block_limit
+from perfboard.compiler.gpu.machine_code import KernelBuild
 from perfboard.compiler.gpu.schedule.blocks import DEFAULT_TUNING, VECTOR_BYTES, Tuning
 from perfboard.compiler.gpu.toolchain import Toolchain, aligned_pointers, require_triton
-from perfboard.compiler.gpu.usage import KernelBuild
 from perfboard.compiler.index.sizes import NO_SIZES, Size, Sizes, constant_part, total
 from perfboard.compiler.kernel.body import Load
 from perfboard.compiler.kernel.code import Widths
@@ -103,12 +103,12 @@ class GpuCode:
         )
 
     def listings(self) -> dict[str, str]:
-        assembly = ptx.without_debug_info(self._built.assembly)
+        assembly = machine_code.without_debug_info(self._built.assembly)
         return {"triton": self._source.text, self._target.vendor.assembly: assembly}
 
     def widths(self) -> Widths:
         assembly = self._built.assembly
-        return ptx.access_widths(assembly, self._source.access_lines, dict(_likenesses(self._kernel)))
+        return machine_code.access_widths(assembly, self._source.access_lines, dict(_likenesses(self._kernel)))
 
     def usage(self) -> Usage:
         return self._built.usage
@@ -136,7 +136,7 @@ def _cutback_decision(kernel: Kernel, source: TritonSource, reason: str) -> Deci
     return DecisionKind.CUT_BACK.decision(reason, **fields)
 
 
-def _likenesses(kernel: Kernel) -> Iterator[tuple[Site, ptx.MergeKey]]:
+def _likenesses(kernel: Kernel) -> Iterator[tuple[Site, machine_code.MergeKey]]:
     """Accesses are alike if they differ only in their tensors, or by whole vectors."""
     for number, nest in enumerate(nest for part in kernel.parts for nest in part.nests):
         accesses: list[Load | Store] = [*nest.loads, *nest.stores]

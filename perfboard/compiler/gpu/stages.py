@@ -19,9 +19,9 @@ from triton._C.libtriton import get_cache_invalidating_env_vars, ir
 from triton.compiler.compiler import make_backend
 from triton.runtime.cache import get_cache_manager
 
-from perfboard.compiler.gpu import usage
+from perfboard.compiler.gpu import machine_code
 from perfboard.compiler.gpu.limits import BlockResources
-from perfboard.compiler.gpu.usage import KernelBuild
+from perfboard.compiler.gpu.machine_code import KernelBuild
 from perfboard.results.programs.description import Usage
 
 _FORMAT = 2  # of an entry in the cache; raise it when a figure is read in another way
@@ -64,10 +64,10 @@ def _run_stages(source: Any, backend: Any, options: Any, metadata: dict[str, Any
         with triton.knobs.nvidia.scope(), contextlib.redirect_stdout(io.StringIO()) as report:
             triton.knobs.nvidia.dump_ptxas_log = True
             cubin = assemble(code, metadata)
-        used = usage.cubin_usage(cubin, report.getvalue(), metadata["shared"])
+        used = machine_code.cubin_usage(cubin, report.getvalue(), metadata["shared"])
     else:
         assemble(code, metadata)
-        used = usage.amdgcn_usage(code, metadata["shared"])
+        used = machine_code.amdgcn_usage(code, metadata["shared"])
     return KernelBuild(first_text, code, used, BlockResources.of(metadata, used.registers))
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from perfboard.compiler.errors import TargetUnavailableError
 from perfboard.compiler.gpu.emit.source import ENTRY, TritonSource
-from perfboard.compiler.gpu.usage import KernelBuild
+from perfboard.compiler.gpu.machine_code import KernelBuild
 from perfboard.compiler.graph.types import DType
 from perfboard.compiler.targets import GpuTarget
 

@@ -17,7 +17,7 @@ from iree import compiler as tools
 from iree import runtime
 
 from perfboard.compiler.cpu.assembly import without_directives
-from perfboard.compiler.gpu import ptx
+from perfboard.compiler.gpu import machine_code
 from perfboard.compiler.kernel.code import Widths
 from perfboard.compiler.targets import CpuTarget, Target
 from perfboard.errors import PerfboardError
@@ -135,8 +135,8 @@ def _code(folder: Path, target: Target, kernels: set[str]) -> tuple[dict[str, st
 
     if not isinstance(target, CpuTarget):
         listed = texts("*.ptx", "*.rocmasm")
-        code: dict[str, str] = {target.vendor.assembly: "\n".join(map(ptx.without_debug_info, listed))}
-        return code, [ptx.access_widths(text, None) for text in listed]
+        code: dict[str, str] = {target.vendor.assembly: "\n".join(map(machine_code.without_debug_info, listed))}
+        return code, [machine_code.access_widths(text, None) for text in listed]
     found = {name: text for module in texts("*.optimized.ll") for name, text in llvm_widths.functions(module).items()}
     own = [text for name, text in found.items() if name in kernels]
     bodies = re.finditer(r"^([\w$]+):\n.*?^\.Lfunc_end", "\n".join(texts("*.s")), re.MULTILINE | re.DOTALL)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from perfboard.compiler.gpu.ptx import SourcePosition
+from perfboard.compiler.gpu.machine_code import SourcePosition
 
 _VALUE = r"%[\w.$-]+(?:#\d+)?"
 _PARAMETER = re.compile(rf'({_VALUE}): (\S+)( {{[^}}]*}})? loc\("([^"]+)"')

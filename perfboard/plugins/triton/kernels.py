@@ -6,7 +6,7 @@ from typing import Any
 from triton.backends.compiler import GPUTarget
 
 from perfboard.compiler import CompileError
-from perfboard.compiler.gpu import limits, ptx, stages
+from perfboard.compiler.gpu import limits, machine_code, stages
 from perfboard.compiler.kernel.code import Widths
 from perfboard.compiler.pipeline import explain, metrics
 from perfboard.compiler.targets import GpuTarget
@@ -46,7 +46,7 @@ class TritonKernel:
             raise CompileError(f"kernel {name} could not be launched: {over}")
         self._kinds = {name: kind for name, kind, _ in self._specialised.arguments() if kind != "constexpr"}
         self._accesses = find_accesses(self._built.ir, list(self._kinds))
-        self._instructions = list(ptx.memory_instructions(self._built.assembly))
+        self._instructions = list(machine_code.memory_instructions(self._built.assembly))
 
     @cached_property
     def metrics(self) -> dict[str, float]:
@@ -70,7 +70,7 @@ class TritonKernel:
         return {
             "triton": source_text(self._specialised),
             "launch": launch_text(self._specialised),
-            self.target.vendor.assembly: ptx.without_debug_info(self._built.assembly),
+            self.target.vendor.assembly: machine_code.without_debug_info(self._built.assembly),
         }
 
     def artifacts(self) -> dict[str, str]:

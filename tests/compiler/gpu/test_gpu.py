@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from perfboard.compiler import CompileError, TargetUnavailableError, compile, pack
-from perfboard.compiler.gpu import interpreter, ptx, toolchain
+from perfboard.compiler.gpu import interpreter, machine_code, toolchain
 from tests.compiler.support import assert_matches_eager, meta, needs_triton, tensor
 
 pytestmark = needs_triton
@@ -112,7 +112,7 @@ def test_reading_ptx():
         .loc 1 7 0
         st.global.v4.b32 [ %rd4 ], { %r1, %r2, %r3, %r4 };
     """
-    widths = ptx.access_widths(text, {5: [(0, 0)], 7: [(0, 1)]})
+    widths = machine_code.access_widths(text, {5: [(0, 0)], 7: [(0, 1)]})
     assert (widths.loads, widths.stores, widths.by_access) == ([16, 2], [16], {(0, 0): 2, (0, 1): 16})
 
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from perfboard.compiler import Schedule, compile
-from perfboard.compiler.gpu import code, ptx
+from perfboard.compiler.gpu import code, machine_code
 from perfboard.compiler.gpu.autotune import CANDIDATES
 from perfboard.compiler.gpu.emit import frames
 from perfboard.compiler.gpu.emit.source import write_source
@@ -84,7 +84,7 @@ def test_a_merged_access_has_the_width_of_its_like_or_else_of_line_0():
     text = "\t.loc 1 5 0\n\tglobal_load_dwordx2 v0\n\t.loc 1 0 0\n\tglobal_store_dwordx4 v0\n"
     lines = {5: [(0, 0)], 6: [(1, 0)], 7: [(1, 1)], 8: [(1, 2)]}
     likenesses = {(0, 0): (False, "a"), (1, 0): (False, "a"), (1, 1): (False, "b"), (1, 2): (True, "a")}
-    assert ptx.access_widths(text, lines, likenesses).by_access == {(0, 0): 8, (1, 0): 8, (1, 2): 16}
+    assert machine_code.access_widths(text, lines, likenesses).by_access == {(0, 0): 8, (1, 0): 8, (1, 2): 16}
 
 
 def stencil(x):

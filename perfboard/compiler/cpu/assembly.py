@@ -1,4 +1,6 @@
-"""Reads x86-64 and AArch64 assembly: the widths of the main loop's tensor accesses."""
+"""Reads figures from x86-64 and AArch64 assembly: the widths of the main loop's accesses, and a kernel's instructions,
+registers and spills.
+"""
 
 import re
 from collections.abc import Iterator
@@ -8,15 +10,16 @@ from perfboard.compiler.kernel.code import Widths
 from perfboard.compiler.targets import InstructionSet
 from perfboard.results.programs.description import Usage
 
-COMMENT = re.compile(r"[ \t]*(?:#+ |//|;).*")
+_COMMENT = re.compile(r"[ \t]*(?:#+ |//|;).*")
 _X86_BYTES = {"byte": 1, "word": 2, "dword": 4, "qword": 8, "xmmword": 16, "ymmword": 32, "zmmword": 64}
 _ARM_BYTES = {"b": 1, "h": 2, "s": 4, "w": 4, "d": 8, "x": 8, "q": 16}
 
 
 def main_loop_widths(assembly: str, isa: InstructionSet) -> Widths:
+    """Returns the widths of the main loop's tensor accesses, whose instructions carry the line number `MAIN_LINE`."""
     widths, line = Widths([], []), 0
     for text in assembly.splitlines():
-        mnemonic, _, operands = COMMENT.sub("", text).strip().replace("\t", " ").partition(" ")
+        mnemonic, _, operands = _COMMENT.sub("", text).strip().replace("\t", " ").partition(" ")
         if mnemonic == ".loc":
             line = int(operands.split()[1])
         elif line == MAIN_LINE and "[" in operands:
@@ -26,22 +29,26 @@ def main_loop_widths(assembly: str, isa: InstructionSet) -> Widths:
 
 
 def without_directives(assembly: str) -> str:
-    """Leaves instructions, labels and data, which is what a person wants to see in a diff."""
+    """Returns only the instructions, labels and data, which is what a person wants to see in a diff."""
     noise = re.compile(
         r"\s*(\.(loc|file|cfi_\w+|p2align|type|size|section|text|intel_syntax|att_syntax)\b|\.L(tmp|func_)|$)"
     )
-    return "".join(f"{line}\n" for line in COMMENT.sub("", assembly).splitlines() if not noise.match(line))
+    return "".join(f"{line}\n" for line in _COMMENT.sub("", assembly).splitlines() if not noise.match(line))
 
 
 def _intel_accesses(mnemonic: str, operands: str) -> Iterator[tuple[bool, int]]:
-    """Constants are addressed from rip, and spills from rsp."""
+    """Yields (is_store, bytes) if the instruction accesses a tensor.
+
+    Constants are addressed from rip, and spills from rsp.
+    """
     match = re.search(r"(\w+) ptr \[([^]]*)\]", operands)
     if match and not re.search(r"\b(rip|rsp)\b", match[2]) and not mnemonic.startswith("prefetch"):
-        yield match.start() == 0 and not mnemonic.startswith(("cmp", "test")), _X86_BYTES[match[1]]
+        is_store = match.start() == 0 and not mnemonic.startswith(("cmp", "test"))  # the destination comes first
+        yield is_store, _X86_BYTES[match[1]]
 
 
 def _arm_accesses(mnemonic: str, operands: str) -> Iterator[tuple[bool, int]]:
-    """A pair, or a list of registers, counts as one access for each."""
+    """Yields (is_store, bytes) for each register that the instruction loads from a tensor or stores to one."""
     if not mnemonic.startswith(("ld", "st")) or re.search(r"\[sp\b|:lo12:|@PAGEOFF", operands):
         return
     registers = operands[: operands.rindex("[")]
@@ -60,12 +67,16 @@ _ACCESS_READERS = {"intel": _intel_accesses, "arm": _arm_accesses}
 
 
 def usage_of(assembly: str, isa: InstructionSet) -> Usage:
-    """The assembly must have LLVM's comments, which tell a spill from other stores to the stack."""
+    """Counts the instructions, vector registers and spills.
+
+    The assembly must have LLVM's comments, which tell a spill from other stores to the stack.
+    """
     instructions, registers, spills = 0, set[str](), 0
     for line in assembly.splitlines():
-        code = COMMENT.sub("", line)
+        code = _COMMENT.sub("", line)
         if re.match(r"\s+[a-z]", code):
             instructions += 1
             registers.update(re.findall(isa.vector_register, code))
-            spills += len(re.findall(isa.spilled_register, code)) * line.endswith(" Spill")
+            if line.endswith(" Spill"):
+                spills += len(re.findall(isa.spilled_register, code))
     return Usage(instructions, len(registers), spills)

@@ -1,4 +1,8 @@
-"""A kernel compiled for a CPU."""
+"""Takes one kernel through the CPU back end, and launches it.
+
+The kernel is scheduled at once. Its LLVM IR, assembly and object code are made only when they are asked for, and are
+cached.
+"""
 
 import ctypes
 import dataclasses
@@ -19,7 +23,7 @@ from perfboard.compiler.cpu.workspace import borrow, workspace_of
 from perfboard.compiler.graph.types import Layout
 from perfboard.compiler.index.sizes import NO_SIZES, Sizes, evaluate, total
 from perfboard.compiler.kernel.code import Widths
-from perfboard.compiler.kernel.nest import Kernel, Part, has_user_schedule, map_accesses, tensors_of
+from perfboard.compiler.kernel.nest import Kernel, Part, has_user_schedule, map_accesses, stored_names, tensors_of
 from perfboard.compiler.kernel.printer import nest_text
 from perfboard.compiler.options import Options
 from perfboard.compiler.targets import CpuTarget
@@ -29,7 +33,10 @@ from perfboard.results.programs.description import Usage
 
 @dataclass
 class ProgramCache:
-    """What the kernels of one program have in common. A model's layers differ only in the names of their buffers."""
+    """Holds what has been compiled for one program, by the kernel's text without its buffers' names.
+
+    A model's layers differ only in those names, so they are scheduled and compiled once.
+    """
 
     options: Options
     schedules: dict[str, tuple[Part, Notes]] = field(default_factory=dict)
@@ -40,9 +47,12 @@ class ProgramCache:
 
 
 class _ScheduledPart:
-    """Its buffers are named {0}, {1} and so on, for `str.format` to put the real names back."""
+    """Holds one part after scheduling.
 
-    def __init__(self, part: Part, target: CpuTarget, shared: ProgramCache) -> None:
+    Its buffers are named {0}, {1} and so on, so that `str.format` can put the real names back.
+    """
+
+    def __init__(self, part: Part, target: CpuTarget, program_cache: ProgramCache) -> None:
         self.names = [buffer.name for buffer in part.buffers]
         anonymous = {
             buffer: dataclasses.replace(buffer, name=f"{{{k}}}", layout=Layout(buffer.layout.strides))
@@ -51,44 +61,55 @@ class _ScheduledPart:
         tensors = [anonymous[buffer] for buffer in tensors_of(part)]
         part = map_accesses(part, lambda buffer, index: (anonymous[buffer], index))
         self.key = repr(part)
-        if self.key not in shared.schedules:
-            shared.schedules[self.key] = autoschedule(part, target)
-        self.part, self.notes = shared.schedules[self.key]
+        if self.key not in program_cache.schedules:
+            program_cache.schedules[self.key] = autoschedule(part, target)
+        self.part, self.notes = program_cache.schedules[self.key]
         scheduled = {buffer.name: buffer for buffer in self.part.buffers}  # their storage may have changed
         self.tensors = [scheduled.get(buffer.name, buffer) for buffer in tensors]
 
 
 class CpuCode:
-    def __init__(self, kernel: Kernel, target: CpuTarget, decisions: list[Decision], shared: ProgramCache) -> None:
-        self._target, self._shared, self._symbols, self._count = target, shared, kernel.symbols, len(kernel.buffers)
-        self.is_cached = shared.options.cache
-        self._parts = [_ScheduledPart(part, target, shared) for part in kernel.parts]
+    """Implements `Code` for a CPU. Building it adds the schedule's decisions to `decisions`."""
+
+    def __init__(
+        self, kernel: Kernel, target: CpuTarget, decisions: list[Decision], program_cache: ProgramCache
+    ) -> None:
+        self._target, self._cache, self._symbols, self._buffer_count = (
+            target,
+            program_cache,
+            kernel.symbols,
+            len(kernel.buffers),
+        )
+        self.is_cached = program_cache.options.cache
+        self._parts = [_ScheduledPart(part, target, program_cache) for part in kernel.parts]
         slots = {buffer: slot for slot, buffer in enumerate(kernel.buffers)}
+        # For each part, the position of each of its tensors among the kernel's arguments.
         self._slots = [[slots[buffer] for buffer in tensors_of(part)] for part in kernel.parts]
         self._key = repr([[part.key for part in self._parts], self._slots])
         for part, scheduled in zip(kernel.parts, self._parts, strict=True):
-            stored = (store.buffer for nest in part.nests for store in nest.stores)
-            subject = ", ".join(dict.fromkeys(buffer.name for buffer in stored if not buffer.is_scratch))
+            subject = stored_names(part)
             for note in dict.fromkeys(scheduled.notes):
                 named = dataclasses.replace(note, reason=note.reason.format(*scheduled.names))
                 decisions.append(named.decision(buffers=subject))
 
-        shared_out = [part for part, own in zip(kernel.parts, self._parts, strict=True) if is_parallel(own.part)]
-        self._work = total(map(work, shared_out)) if jit.openmp() else 0
+        parallel = [part for part, own in zip(kernel.parts, self._parts, strict=True) if is_parallel(own.part)]
+        self._work = total(map(work, parallel)) if jit.openmp() else 0
         # A user who asks for parallel loops gets them, however little work there is.
-        is_asked = jit.openmp() and any(has_user_schedule(part) for part in shared_out)
-        self._least_threads = 1 << 16 if is_asked else 1
+        is_asked = jit.openmp() and any(has_user_schedule(part) for part in parallel)
+        self._min_threads = 1 << 16 if is_asked else 1
         self._workspaces = {workspace_of(scheduled.part)[1] for scheduled in self._parts}
-        self._pack = struct.Struct(f"{1 + self._count}Q{len(self._symbols)}q2Q").pack
+        # Packs the words that the entry function takes: see `emit.module`.
+        self._pack = struct.Struct(f"{1 + self._buffer_count}Q{len(self._symbols)}q2Q").pack
         self._loaded: jit.LoadedCode | None = None
         self._needs = None if self._symbols else self._resources(NO_SIZES)
 
     def _resources(self, sizes: Sizes) -> tuple[int, int, list[int]]:
-        threads = max(self._least_threads, threads_for(evaluate(self._work, sizes)))
-        return threads, max(evaluate(size, sizes) for size in self._workspaces), [sizes[s] for s in self._symbols]
+        threads = max(self._min_threads, threads_for(evaluate(self._work, sizes)))
+        workspace_bytes = max(evaluate(size, sizes) for size in self._workspaces)
+        return threads, workspace_bytes, [sizes[symbol] for symbol in self._symbols]
 
     def needs(self, sizes: Sizes) -> tuple[int, int, list[int]]:
-        """The threads that are worth waking, the bytes of each one's workspace, and the values of the symbols."""
+        """Returns the threads that are worth waking, the bytes of each one's workspace, and the symbols' values."""
         return self._needs or self._resources(sizes)
 
     @property
@@ -100,20 +121,21 @@ class CpuCode:
         self._load()
 
     def _load(self) -> jit.LoadedCode:
-        shared = self._shared
-        with shared.locks.setdefault(self._key, threading.Lock()):
-            if self._key not in shared.loaded:
-                shared.loaded[self._key] = jit.load(self._cached("object", self._object_code), ENTRY)
-        self._loaded = shared.loaded[self._key]
+        program_cache = self._cache
+        with program_cache.locks.setdefault(self._key, threading.Lock()):
+            if self._key not in program_cache.loaded:
+                program_cache.loaded[self._key] = jit.load(self._cached("object", self._object_code), ENTRY)
+        self._loaded = program_cache.loaded[self._key]
         return self._loaded
 
     def launch(self, tensors: Sequence[torch.Tensor], sizes: Sizes = NO_SIZES) -> None:
-        threads, room, values = self.needs(sizes)
+        """Runs the kernel on tensors that match its buffers."""
+        threads, workspace_bytes, values = self.needs(sizes)
         threads = threads if threads == 1 else min(threads, torch.get_num_threads())
-        workspace = borrow(threads * room) if room else None
+        workspace = borrow(threads * workspace_bytes) if workspace_bytes else None
         start = 0 if workspace is None else workspace.data_ptr()
         loaded = self._loaded or self._load()
-        loaded.call(self._pack(threads, *[tensor.data_ptr() for tensor in tensors], *values, start, room))
+        loaded.call(self._pack(threads, *[tensor.data_ptr() for tensor in tensors], *values, start, workspace_bytes))
 
     def listings(self) -> dict[str, str]:
         return {
@@ -130,16 +152,16 @@ class CpuCode:
     @property
     def llvm_ir(self) -> str:
         calls = [(own.part, own.tensors, slots) for own, slots in zip(self._parts, self._slots, strict=True)]
-        return emit_module(calls, self._count, self._symbols, self._target)
+        return emit_module(calls, self._buffer_count, self._symbols, self._target)
 
     @property
     def _assembly(self) -> str:
-        if self._key not in self._shared.assemblies:
-            self._shared.assemblies[self._key] = self._cached("assembly", self._assembly_code).decode()
-        return self._shared.assemblies[self._key]
+        if self._key not in self._cache.assemblies:
+            self._cache.assemblies[self._key] = self._cached("assembly", self._assembly_code).decode()
+        return self._cache.assemblies[self._key]
 
     def _cached(self, kind: str, build: Callable[[], bytes]) -> bytes:
-        options = self._shared.options
+        options = self._cache.options
         parts = [kind, self._key, repr(self._symbols), repr(self._target), repr(options)]
         return cache.fetch(parts, build, options.cache)
 
@@ -150,7 +172,7 @@ class CpuCode:
         return jit.object_code(self._bitcode(), self._target)
 
     def _bitcode(self) -> bytes:
-        """Optimised once, for both the listing and the object."""
-        if self._key not in self._shared.bitcodes:
-            self._shared.bitcodes[self._key] = jit.optimise(self.llvm_ir, self._target)
-        return self._shared.bitcodes[self._key]
+        """Returns the optimised module, which is made once for both the listing and the object code."""
+        if self._key not in self._cache.bitcodes:
+            self._cache.bitcodes[self._key] = jit.optimise(self.llvm_ir, self._target)
+        return self._cache.bitcodes[self._key]

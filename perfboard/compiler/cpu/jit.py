@@ -21,14 +21,17 @@ _first_use = threading.Lock()  # `functools.cache` would let two threads both ru
 
 @dataclass(frozen=True)
 class LoadedCode:
-    """`call` is valid for as long as this object lives."""
+    """Holds machine code that is loaded into this process. `call` is valid for as long as this object lives."""
 
     call: Callable[[bytes], None]
     _library: llvm.ResourceTracker
 
 
 def optimise(text: str, target: CpuTarget) -> bytes:
-    """Bitcode. Each module has a context of its own, so that threads can compile at once and nothing outlives it."""
+    """Returns the optimised bitcode of a module.
+
+    Each gets an LLVM context of its own, so that threads can compile at once and nothing outlives it.
+    """
     machine, module = _machine(target), llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
@@ -58,6 +61,7 @@ def _machine(target: CpuTarget) -> llvm.TargetMachine:
 
 
 def load(code: bytes, entry: str) -> LoadedCode:
+    """Links object code into this process, against torch's OpenMP runtime."""
     linker = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(entry)
     for name in _OPENMP:
         linker.import_symbol(name, openmp().get(name, _NEVER_CALLED))
@@ -70,7 +74,10 @@ def load(code: bytes, entry: str) -> LoadedCode:
 
 @functools.cache
 def openmp() -> dict[str, int]:
-    """The OpenMP runtime that torch has loaded, so that the two share one pool of threads. Empty if it has none."""
+    """Returns the addresses of the functions of the OpenMP runtime that torch has loaded, or nothing if it has none.
+
+    Kernels call that runtime so that they share one pool of threads with torch.
+    """
     try:
         library = ctypes.CDLL(C_EXTENSION.__file__)
         return {name: ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _OPENMP}

@@ -1,6 +1,7 @@
-"""The memory for a kernel's scratch. Only accumulators that are meant for registers stay out of it.
+"""Lays out a kernel's scratch in a workspace, which is memory that each thread gets for one launch.
 
-Other scratch is accessed in pieces of several sizes, and LLVM 22 aborts on some such stack memory.
+Only accumulators that are meant for registers stay on the stack. Other scratch is accessed in pieces of several sizes,
+and LLVM 22 aborts on some such stack memory.
 """
 
 import threading
@@ -13,14 +14,14 @@ from perfboard.compiler.index.sizes import Size, ceil_div
 from perfboard.compiler.kernel.body import Buffer, Storage
 from perfboard.compiler.kernel.nest import LoopKind, Nest, Part, Scope
 
-MAX_KEPT = 256 << 20
+MAX_KEPT = 256 << 20  # bytes that a calling thread keeps from one call to the next
 THREADS_APART = 4096  # prefetchers run ahead within a page, and would fight over the next thread's lines
 
 _kept = threading.local()
 
 
 def workspace_of(part: Part) -> tuple[dict[Buffer, Size], Size]:
-    """The offset of each buffer in a thread's workspace, and the bytes that they take together."""
+    """Returns the offset of each scratch buffer in a thread's workspace, and the bytes that they take together."""
     offsets: dict[Buffer, Size] = {}
     end: Size = 0
     for buffer in dict.fromkeys(_scratch(part)):
@@ -30,7 +31,7 @@ def workspace_of(part: Part) -> tuple[dict[Buffer, Size], Size]:
 
 
 def borrow(size: int) -> torch.Tensor:
-    """At least `size` bytes, which the calling thread may use until it borrows again."""
+    """Returns at least `size` bytes, which the calling thread may use until it borrows again."""
     memory: torch.Tensor | None = getattr(_kept, "memory", None)
     if memory is None or memory.numel() < size:
         memory = torch.empty(size, dtype=torch.uint8, device="cpu")
@@ -47,7 +48,9 @@ def _scratch(part: Part) -> Iterator[Buffer]:
 
 
 def _holds_accumulators(scope: Scope) -> bool:
-    """Their scope starts by setting them, in a nest that has no loop left once it is unrolled."""
+    """Tells whether a scope's scratch is a register tile: its first nest sets all of it, and has only unrolled and
+    vector loops.
+    """
     start = scope.parts[0]
     if not isinstance(start, Nest) or any(buffer.storage is not Storage.TILE for buffer in scope.scratch):
         return False

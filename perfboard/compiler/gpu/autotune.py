@@ -17,7 +17,7 @@ from perfboard.compiler.index.sizes import Sizes, evaluate
 from perfboard.compiler.torch_internals import cuda_calls
 
 CANDIDATES = [DEFAULT_TUNING, *(Tuning(*pair) for pair in [(-1, 0), (1, 0), (0, -1), (0, 1), (-1, -1), (1, 1), (2, 1)])]
-CANDIDATES += [Tuning(realigns=True), Tuning(larger=1, realigns=True)]
+CANDIDATES += [Tuning(realigns=True), Tuning(block_doublings=1, realigns=True)]
 WARM_UP, DURATION = 3, 15  # milliseconds for each
 LEAST_GAIN = 1.02  # less may be noise
 

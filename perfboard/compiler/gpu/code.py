@@ -21,7 +21,7 @@ from perfboard.compiler.gpu.toolchain import Toolchain, aligned_pointers, requir
 from perfboard.compiler.index.sizes import NO_SIZES, Size, Sizes, constant_part, total
 from perfboard.compiler.kernel.body import Load
 from perfboard.compiler.kernel.code import Widths
-from perfboard.compiler.kernel.nest import Kernel, Store
+from perfboard.compiler.kernel.nest import Kernel, Store, stored_names
 from perfboard.compiler.targets import GpuTarget
 from perfboard.results.programs.decisions import Decision, DecisionKind
 from perfboard.results.programs.description import Usage
@@ -39,8 +39,7 @@ class GpuCode:
         self._cutback: Decision | None = None
         self._tuned: dict[int, TritonSource] = {}  # by device
         for part, grid in zip(kernel.parts, self._source.grids, strict=True):
-            stored = (store.buffer for nest in part.nests for store in nest.stores)
-            subject = ", ".join(dict.fromkeys(buffer.name for buffer in stored if not buffer.is_scratch))
+            subject = stored_names(part)
             decisions.append(grid.choice.decision(buffers=subject, warps=self._source.warps))
 
     def prepare(self) -> None:
@@ -67,7 +66,7 @@ class GpuCode:
         for stages in reversed(range(1, source.stages or 1)):
             yield dataclasses.replace(source, stages=stages)
         for halvings in range(1, MOST_HALVINGS + 1):
-            smaller = write_source(self._kernel, self._target, Tuning(larger=-halvings))
+            smaller = write_source(self._kernel, self._target, Tuning(block_doublings=-halvings))
             yield dataclasses.replace(smaller, stages=smaller.stages and 1)
 
     def load(self, device: int, source: TritonSource | None = None) -> Any:

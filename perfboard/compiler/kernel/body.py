@@ -1,4 +1,8 @@
-"""The scalar statements of the kernel IR, and the buffers that they read."""
+"""The scalar statements of the loop-nest IR, and the buffers that they read.
+
+A body is a list of statements in SSA form. A statement refers to earlier ones by their positions in the list, which are
+printed as v0, v1 and so on. f16 and bf16 values are held in f32, and are rounded only by a `Convert` or a store.
+"""
 
 from __future__ import annotations
 
@@ -15,15 +19,22 @@ from perfboard.compiler.index.sizes import Size
 
 
 class Storage(enum.Enum):
+    """Says where a buffer lives.
+
+    Scratch belongs to a scope inside a kernel, and the other kinds are the kernel's arguments.
+    """
+
     TENSOR = "tensor"  # an argument of the kernel
     PACKED = "packed"  # an argument that holds a constant, laid out for the contraction that reads it
     STREAMED = "streamed"  # an argument that is only written, and too large to be worth caching
     ROW = "row"  # scratch through which the nests of one scope pass values
-    TILE = "tile"  # scratch that covers whole tiles, so that the nest that it was made for needs no mask to read it
+    TILE = "tile"  # scratch with room for whole tiles, so that it is read without masks: accumulators and copies
 
 
 @dataclass(frozen=True)
 class Buffer:
+    """Describes memory that a kernel loads or stores. It is indexed by one number: elements from the buffer's first."""
+
     name: str
     type: TensorType
     layout: Layout
@@ -34,7 +45,7 @@ class Buffer:
 
     @staticmethod
     def over(name: str, dtype: DType, variables: Sequence[Var], storage: Storage) -> tuple[Buffer, Expr]:
-        """A dense buffer with an element for each point of these loops, and the address of that element."""
+        """Returns a dense buffer with an element for each point of these loops, and the index of that element."""
         shape = tuple(var.extent for var in variables)
         buffer = Buffer(name, TensorType(dtype, shape), Layout.dense(shape), storage)
         return buffer, buffer.address([Expr.of(var) for var in variables])
@@ -48,16 +59,16 @@ class Buffer:
         return self.layout.span(self.type.shape) * self.type.dtype.size
 
     def address(self, index: Sequence[Expr]) -> Expr:
-        """In elements, from the tensor's first."""
+        """Returns the flat index of the element with this index in each dimension."""
         return weighted_sum(zip(index, self.layout.strides, strict=True))
-
-
-# A body is a list of statements; a statement refers to earlier ones by position. f16 and bf16 values are held in f32.
 
 
 @dataclass(frozen=True)
 class Load:
-    """Touches memory only where the guard holds. Elsewhere its value is arbitrary, and a `Select` discards it."""
+    """Reads an element where the guard holds.
+
+    Elsewhere it touches no memory and has an arbitrary value, which a `Select` discards.
+    """
 
     buffer: Buffer
     index: Expr
@@ -70,13 +81,15 @@ class Load:
 
 @dataclass(frozen=True)
 class Literal:
+    """Gives a constant."""
+
     value: Scalar
     dtype: DType
 
 
 @dataclass(frozen=True)
 class Position:
-    """An index as a value."""
+    """Gives the value of an index expression, as `arange` needs."""
 
     index: Expr
     dtype: DType = DType.i64
@@ -93,7 +106,7 @@ class Apply:
 
 @dataclass(frozen=True)
 class Convert:
-    """Rounds to `dtype`."""
+    """Converts its argument to `dtype`, and rounds it to that type's precision."""
 
     args: tuple[int]
     dtype: DType
@@ -101,7 +114,7 @@ class Convert:
 
 @dataclass(frozen=True)
 class Select:
-    """The first argument where the guard holds, the second elsewhere."""
+    """Gives its first argument where the guard holds, and its second elsewhere."""
 
     guard: Guard
     args: tuple[int, int]
@@ -110,10 +123,12 @@ class Select:
 
 @dataclass(frozen=True)
 class Lookup:
-    """Gives `var`, which is no loop, the value of an i64, so that later indices can use it.
+    """Turns an i64 value into an index variable, `var`, which later loads can use as they use a loop's.
+
+    This is how a gather is written.
 
     A value outside the variable's range is replaced by 0. If that happens where the guard and the nest's domain hold,
-    the kernel writes 1 to element `slot` of `status`.
+    the kernel writes 1 to element `slot` of `status`, and the call raises an error.
     """
 
     var: Var
@@ -126,7 +141,10 @@ class Lookup:
 
 @dataclass(frozen=True)
 class Operand:
-    """Its argument, marked as operand `number` of a contraction or of an op with a schedule."""
+    """Marks its argument as operand `number` of a contraction, or of an op that has a user's schedule.
+
+    It computes nothing. The mark lets lowering find the operand, to copy it into scratch.
+    """
 
     number: int
     args: tuple[int]
@@ -180,25 +198,32 @@ Statement = Load | Literal | Position | Apply | Convert | Select | Lookup | Oper
 
 
 def arguments(statement: Statement) -> tuple[int, ...]:
+    """Returns the positions of the statements whose values a statement takes."""
     return () if isinstance(statement, (Load, Literal, Position)) else statement.args
 
 
 def own_vars(statement: Statement) -> frozenset[Var]:
-    """Those in its index and its guard."""
+    """Returns the variables in a statement's own index and guard."""
     found = statement.index.vars if isinstance(statement, Load | Position) else frozenset()
-    return found | statement.guard.vars if isinstance(statement, Load | Select | Lookup) else found
+    if isinstance(statement, Load | Select | Lookup):
+        found |= statement.guard.vars
+    return found
 
 
 def direct_inputs(body: Sequence[Statement]) -> list[tuple[int, ...]]:
-    """For each statement, those that it needs: its arguments, and the lookups whose variables it uses."""
+    """Returns, for each statement, the positions of its arguments and of the lookups whose variables it uses."""
     lookups = {statement.var: at for at, statement in enumerate(body) if isinstance(statement, Lookup)}
     if not lookups:
         return [arguments(statement) for statement in body]
-    return [(*arguments(s), *sorted(lookups[var] for var in own_vars(s) if var in lookups)) for s in body]
+    inputs = []
+    for statement in body:
+        defining = sorted(lookups[var] for var in own_vars(statement) if var in lookups)
+        inputs.append((*arguments(statement), *defining))
+    return inputs
 
 
 def vars_used(body: Sequence[Statement]) -> list[frozenset[Var]]:
-    """For each statement, the variables that it or anything under it uses."""
+    """Returns, for each statement, the variables that it uses, directly or through its inputs."""
     found: list[frozenset[Var]] = []
     for statement, needed in zip(body, direct_inputs(body), strict=True):
         found.append(own_vars(statement).union(*(found[at] for at in needed)))
@@ -206,7 +231,10 @@ def vars_used(body: Sequence[Statement]) -> list[frozenset[Var]]:
 
 
 def reachable(body: Sequence[Statement], roots: Iterable[int], stop: Iterable[int] = ()) -> list[int]:
-    """The statements that the roots need, in order, without looking under those in `stop`."""
+    """Returns the positions of the roots and of all that they need, in order.
+
+    It does not follow the inputs of those in `stop`.
+    """
     live, needs, ends = set(roots), direct_inputs(body), set(stop)
     for at in reversed(range(len(body))):
         if at in live and at not in ends:
@@ -215,6 +243,7 @@ def reachable(body: Sequence[Statement], roots: Iterable[int], stop: Iterable[in
 
 
 def map_indices(statement: Statement, index: Callable[[Expr], Expr], guard: Callable[[Guard], Guard]) -> Statement:
+    """Returns the statement with one function applied to its index, and another to its guard."""
     match statement:
         case Load():
             return Load(statement.buffer, index(statement.index), guard(statement.guard))
@@ -226,13 +255,14 @@ def map_indices(statement: Statement, index: Callable[[Expr], Expr], guard: Call
 
 
 class Body:
-    """Collects statements, sharing equal ones."""
+    """Builds a body, and gives equal statements the same position (local value numbering)."""
 
     def __init__(self) -> None:
         self.statements: list[Statement] = []
         self._positions: dict[object, int] = {}
 
     def add(self, statement: Statement) -> int:
+        """Returns the position of the statement, after appending it if it is new."""
         # 0.0 and -0.0 are equal as numbers, but not as text.
         key = repr(statement) if isinstance(statement, Literal) else statement
         position = self._positions.setdefault(key, len(self.statements))
@@ -241,6 +271,7 @@ class Body:
         return position
 
     def load(self, buffer: Buffer, index: Expr, guard: Guard = ALWAYS) -> int:
+        """Adds a load, with its index simplified by its guard. A load that never happens becomes a zero."""
         if guard == NEVER:
             return self.add(Literal(buffer.type.dtype.convert(0), buffer.type.dtype))
         return self.add(Load(buffer, guard.refine(index), guard))
@@ -248,11 +279,13 @@ class Body:
     def copy(
         self, source: Sequence[Statement], roots: Sequence[int], replaced: Mapping[int, int] | None = None
     ) -> list[int]:
-        """Adds what the roots need of another body, and returns their new positions.
+        """Adds the roots of another body, with the statements that they need, and returns the roots' new positions.
 
-        `replaced` gives statements that stand for some of the source's. What a decided guard leaves unused is dropped.
+        `replaced` maps positions in the source to statements of this body that take their place. A `Select` whose guard
+        always or never holds is replaced by the argument that it takes.
         """
-        moved, needs, live = dict(replaced or {}), direct_inputs(source), set(roots)
+        moved = dict(replaced or {})  # from positions in the source to positions here
+        needs, live = direct_inputs(source), set(roots)
         for at in reversed(range(len(source))):
             if at in live and at not in moved:
                 arm = _constant_arm(source[at])
@@ -269,6 +302,7 @@ class Body:
 
 
 def renumber_args(statement: Statement, moved: Mapping[int, int]) -> Statement:
+    """Returns the statement with the positions of its arguments mapped through `moved`."""
     if isinstance(statement, (Load, Literal, Position)):
         return statement
     args = tuple(moved[arg] for arg in statement.args)
@@ -276,7 +310,7 @@ def renumber_args(statement: Statement, moved: Mapping[int, int]) -> Statement:
 
 
 def _constant_arm(statement: Statement) -> int | None:
-    """The argument that a `Select` always takes, if there is one."""
+    """Returns the argument that a `Select` always takes, or None if it is no such statement."""
     if isinstance(statement, Select) and statement.guard in (ALWAYS, NEVER):
         inside, outside = statement.args
         return inside if statement.guard == ALWAYS else outside

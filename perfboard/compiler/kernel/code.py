@@ -1,4 +1,4 @@
-"""What a back end makes of a kernel."""
+"""The interface of a compiled kernel, which each back end implements."""
 
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -8,7 +8,7 @@ from perfboard.results.programs.description import Usage
 
 @dataclass(frozen=True)
 class Widths:
-    """The bytes that each tensor access of the main loop moves, read from the compiled code."""
+    """Holds the bytes that each load and store of a kernel's main loop moves, as read from the compiled code."""
 
     loads: list[int]
     stores: list[int]
@@ -17,15 +17,18 @@ class Widths:
 
 
 class Code(Protocol):
-    """Compiles as late as it can: metrics need no loaded code, and a call needs no listing."""
+    """Gives access to one dispatch's machine code.
+
+    It compiles as late as it can, since metrics need no loaded code and a call needs no listing.
+    """
 
     def prepare(self) -> None:
         """Does the work that the first launch would otherwise do."""
 
     def listings(self) -> dict[str, str]:
-        """The generated code at each level, by name."""
+        """Returns the generated code at each level, by name."""
 
     def widths(self) -> Widths: ...
 
     def usage(self) -> Usage | None:
-        """None for a call of torch."""
+        """Returns the instructions, registers and memory that the kernel takes, or None for a call of torch."""

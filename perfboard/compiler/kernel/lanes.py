@@ -1,4 +1,7 @@
-"""Chooses the loop that a nest's lanes run along, and tells the roles of a contraction's loops apart."""
+"""Chooses the loop along which a nest's vector lanes run, and sorts a contraction's loops into batch, rows and columns.
+
+Fusion moves the chosen loop innermost, where vector analysis and both back ends expect it.
+"""
 
 import dataclasses
 from dataclasses import dataclass
@@ -7,23 +10,26 @@ from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.sizes import ceil_div, typical_value
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Load, Storage, vars_used
-from perfboard.compiler.kernel.nest import Nest, Part, Scope
+from perfboard.compiler.kernel.nest import Nest, Part, Scope, has_user_schedule
 
 MIN_ROW = 4  # a shorter run of reduced elements leaves most lanes idle
 MIN_WINDOW_ROW = 8  # likewise where there are several such runs, and so a better loop is likely to exist
-FULL_LANES = 16
+FULL_LANES = 16  # the width of vector by which the share of idle lanes is estimated
 
 
 @dataclass(frozen=True)
 class LoopRoles:
-    """The loops of a contraction that are not reduced, by which operands move along them."""
+    """Sorts the loops of a contraction that are not reduced, by which operands move along them."""
 
-    batch: list[Var]  # both
-    own: tuple[list[Var], list[Var]]  # only the first, only the second
+    batch: list[Var]  # both operands move along these
+    own: tuple[list[Var], list[Var]]  # for each operand, the loops along which only it moves: the rows and the columns
 
 
 def loop_roles(nest: Nest) -> LoopRoles | None:
-    """None unless the nest is a contraction in which each operand is used again along a loop of the other."""
+    """Returns the roles of a contraction's loops.
+
+    Returns None unless each operand is reused along a loop of the other, as in a matmul but not in a dot product.
+    """
     if nest.contraction is None or not nest.reduced:
         return None
     used = vars_used(nest.body)
@@ -36,7 +42,10 @@ def loop_roles(nest: Nest) -> LoopRoles | None:
 
 
 def main_load(nest: Nest) -> Load | None:
-    """The load that moves along most of the nest's loops; of the loads under its reductions, if it has any."""
+    """Returns the load that reads the most elements, preferring tensors to scratch.
+
+    In a reduction, only the prologue's loads count.
+    """
     loads = nest.loads_under(list(nest.reductions)) if nest.reduced else nest.loads
     moving = (load for load in loads if not load.index.vars.isdisjoint(nest.vars))
     return max(moving, key=lambda load: (not load.buffer.is_scratch, _elements_read(load, nest)), default=None)
@@ -48,12 +57,14 @@ def _elements_read(load: Load, nest: Nest) -> int:
 
 
 def distance(index: Expr, var: Var) -> float:
-    """How far apart the elements along a loop lie; infinite if they are all the same one."""
+    """Returns how many elements apart the steps of a loop lie, or infinity if the index does not move along it."""
     return typical_value(abs(index.usual_stride(var))) or float("inf")
 
 
 def order_reducing_loops(nest: Nest) -> Nest:
-    """With the reducing loops innermost, in the order in which the main load lies in memory."""
+    """Moves the reducing loops innermost, in the order in which the main load, or a matmul's first operand, lies in
+    memory.
+    """
     load = main_load(nest)
     if loop_roles(nest):
         load = next(iter(nest.operand_loads(0)), None)
@@ -62,6 +73,11 @@ def order_reducing_loops(nest: Nest) -> Nest:
 
 
 def lane_loop(nest: Nest) -> Var | None:
+    """Returns the loop that is best for the lanes, or None if no loop runs more than once.
+
+    In a matmul it is the row or column loop with the best `_lane_score`. In a reduction it is the loop along which the
+    main load is closest to adjacent, and in a pointwise nest the one along which the store is.
+    """
     candidates = [var for var in reversed(nest.vars) if var.extent != 1]
     if (found := loop_roles(nest)) is not None:
         return max(
@@ -76,6 +92,7 @@ def lane_loop(nest: Nest) -> Var | None:
         return next(iter(candidates), None)
 
     def gap(var: Var) -> float:
+        """The distance between lanes, with a penalty for a loop that is too short to fill them."""
         least = MIN_WINDOW_ROW if var in nest.reduced and len(nest.reduced) > 1 else MIN_ROW
         return distance(load.index, var) * (1 if typical_value(var.extent) >= least else 2 * MIN_ROW)
 
@@ -83,7 +100,9 @@ def lane_loop(nest: Nest) -> Var | None:
 
 
 def _lane_score(nest: Nest, var: Var) -> float:
-    """Of lanes along a loop of a contraction: a score for adjacent elements, times the share of lanes that work."""
+    """Scores a loop of a contraction for the lanes: points for adjacent loads and stores, times the share of lanes that
+    are not idle.
+    """
     loads = [load for load in nest.operand_loads(0, 1) if var in load.index.vars]
     adjacent = all(distance(load.index, var) == 1 for load in loads)
     packed = any(load.buffer.storage is Storage.PACKED for load in loads)
@@ -94,7 +113,10 @@ def _lane_score(nest: Nest, var: Var) -> float:
 
 
 def move_lanes_innermost(nest: Nest) -> Nest:
-    """With its lanes' loop innermost. Reducing loops go if their reduction folded away, as one over padding does."""
+    """Moves the lanes' loop innermost.
+
+    It also drops the reducing loops of a reduction that has folded away, as one over padding alone does.
+    """
     if nest.reduced and not nest.reductions:
         loops = tuple(loop for loop in nest.loops if not loop.reduces)
         nest = dataclasses.replace(nest, loops=loops, domain=nest.domain.without(nest.reduced))
@@ -103,7 +125,7 @@ def move_lanes_innermost(nest: Nest) -> Nest:
 
 
 def standalone_nests(part: Part) -> list[Nest]:
-    """The part's nests as vector analysis sees them: with the loops around them, and their lanes' loop innermost."""
-    if isinstance(part, Scope) and not part.steps:
+    """Returns a part's nests as vector analysis sees them: inside the outer loops, with the lanes' loop innermost."""
+    if isinstance(part, Scope) and not has_user_schedule(part):
         return [move_lanes_innermost(nest) for nest in part.nests]
     return part.nests

@@ -10,7 +10,36 @@ loops from the outside in, and stops at the first one that needs code around it:
 It then goes on with the loops further in. Afterwards a `Contract` has become a `MultiplyAdd`, and a `Reduction` is left
 only to combine the lanes of one vector. Accumulators that cover only unrolled and vector loops end up in registers.
 
-EXAMPLE
+For example, the sums of three rows of 10 elements, scheduled with four lanes along the row:
+
+    for i0 < 3:
+      reducing for r0o < 3:
+        reducing vector for r0i < 4:
+          if r0o * 4 + r0i < 10:
+            v0 = x[i0 * 10 + r0o * 4 + r0i]
+            v1 = reduce add(v0)
+            out0[i0] = v1
+
+`_pad_with_identity` first moves the mask onto the load, and has the idle lanes add zero. The walk then passes i0 and
+stops at r0o, where `accumulate` gives each lane an accumulator:
+
+    for i0 < 3:
+      scratch acc0: f32[4]
+      vector for r0i < 4:
+        v0 = 0.0
+        acc0[r0i] = v0
+      for r0o < 3:
+        vector for r0i < 4:
+          v0 = x[i0 * 10 + r0o * 4 + r0i] if r0o * 4 + r0i < 10
+          v1 = 0.0
+          v2 = v0 if r0o * 4 + r0i < 10 else v1
+          v3 = acc0[r0i]
+          v4 = add(v2, v3)
+          acc0[r0i] = v4
+      reducing vector for r0i < 4:
+        v0 = acc0[r0i]
+        v1 = reduce add(v0)
+        out0[i0] = v1
 """
 
 from __future__ import annotations

@@ -1,4 +1,23 @@
-"""The kernel IR: loop nests, scopes that share loops among nests, and the dispatches that hold them."""
+"""The structure of the loop-nest IR: nests, scopes and kernels.
+
+A `Nest` is a perfect loop nest around one body. A `Scope` runs several nests or scopes inside shared loops. Either is
+called a part, and a `Kernel` is a list of independent parts. All are immutable. The relu of a matmul is one nest:
+
+    for i0 < 24:
+      reducing for r0 < 768:
+        for i1 < 64:
+          v0 = a[i0 * 768 + r0]
+          v1 = b[r0 * 64 + i1]
+          v2 = v0 as operand 0
+          v3 = v1 as operand 1
+          v4 = contract(v2, v3): f32 into f32
+          v5 = 0.0
+          v6 = max(v4, v5)
+          out0[i0 * 64 + i1] = v6
+
+The statements that a reduction needs, here v0 to v3, are its prologue. Those that use its result are its epilogue, and
+run once for each point of the loops that are not reduced.
+"""
 
 from __future__ import annotations
 
@@ -31,6 +50,8 @@ from perfboard.compiler.kernel.body import (
 
 @dataclass(frozen=True)
 class Store:
+    """Writes the value of the statement at position `value` to an element of a buffer."""
+
     buffer: Buffer
     index: Expr
     value: int
@@ -49,6 +70,8 @@ class Prefetch:
 
 
 class LoopKind(enum.Enum):
+    """Says how a loop's iterations run. Each value is the loop's keyword in a listing."""
+
     SERIAL = "for"
     PARALLEL = "parallel for"
     UNROLLED = "unrolled for"
@@ -57,25 +80,29 @@ class LoopKind(enum.Enum):
 
 @dataclass(frozen=True)
 class Loop:
-    """`peeled` and `restarts` are marks that `lower` carries out."""
+    """Runs `var` from 0 up to its extent. If it `reduces`, the nest's reductions combine its iterations."""
 
     var: Var
     kind: LoopKind = LoopKind.SERIAL
     reduces: bool = False
-    peeled: bool = False  # its partial tiles get code of their own
-    restarts: bool = False  # a reducing loop with accumulators of its own, which keeps a long sum accurate
-    is_copy: bool = False  # it belongs to a copy that `lower` made, and is the back end's to schedule
+    # Marks that lowering carries out:
+    peeled: bool = False  # the partial tiles get code of their own
+    restarts: bool = False  # this reducing loop gets accumulators of its own, which keeps a long sum accurate
+    # The loop belongs to a copy to or from scratch that lowering made, and the back end is free to schedule it.
+    is_copy: bool = False
 
     def over(self, var: Var) -> Loop:
+        """Returns a loop with the same marks over another variable."""
         return dataclasses.replace(self, var=var)
 
 
 @dataclass(frozen=True)
 class Nest:
-    """Runs its body and stores at every point of its loops, outermost first, at which `domain` holds.
+    """Runs its prefetches, its body and its stores at each point of its loops at which `domain` holds.
 
-    The reducing loops are those of its `Reduction` statements, wherever they stand; the stores do not repeat for them.
-    A condition of the domain that involves a reducing loop leaves elements out of the reductions.
+    The loops are listed outermost first. Every reduction in the body is over all of the reducing loops, wherever they
+    stand, and the stores do not repeat for those. A condition of the domain that involves a reducing loop leaves
+    elements out of the reductions.
     """
 
     loops: tuple[Loop, ...]
@@ -104,14 +131,17 @@ class Nest:
 
     @property
     def reduced(self) -> list[Var]:
+        """The variables of the reducing loops."""
         return [loop.var for loop in self.loops if loop.reduces]
 
     @property
     def kept(self) -> list[Var]:
+        """The variables of the loops that are not reduced, and so index the results."""
         return [loop.var for loop in self.loops if not loop.reduces]
 
     @property
     def points(self) -> Size:
+        """The number of iterations of all the loops together, whatever the domain."""
         return product(var.extent for var in self.vars)
 
     @property
@@ -124,12 +154,15 @@ class Nest:
 
     @property
     def accesses(self) -> list[Load | Store]:
-        """The loads in the order of the body, and then the stores. An access is known by its position here."""
+        """The loads in the order of the body, and then the stores.
+
+        An access is identified by its position in this list.
+        """
         return [*self.loads, *self.stores]
 
     @property
     def reductions(self) -> dict[int, Reducing]:
-        """By position."""
+        """The reductions, or the contraction, by position in the body."""
         return {at: statement for at, statement in enumerate(self.body) if isinstance(statement, Reducing)}
 
     @property
@@ -142,6 +175,7 @@ class Nest:
         return self.loads_under([contraction.args[number] for number in operands]) if contraction else []
 
     def loads_under(self, roots: Sequence[int]) -> list[Load]:
+        """Returns the loads from which the statements at these positions are computed."""
         return [load for at in reachable(self.body, roots) if isinstance(load := self.body[at], Load)]
 
     @property
@@ -155,35 +189,37 @@ class Nest:
 
     @property
     def cost(self) -> int:
-        """Roughly, the vector instructions that one point takes."""
+        """A rough count of the vector instructions for one point. An epilogue is left out, since it runs less often."""
         inner = reachable(self.body, list(self.reductions)) if self.reductions else range(len(self.body))
-        steps = (self.body[at] for at in inner)
-        return len(self.stores) + sum(
-            FUNCTIONS[s.function].cost if isinstance(s, Apply) and s.function in FUNCTIONS else 1 for s in steps
-        )
+        statements = [self.body[at] for at in inner]
+        return len(self.stores) + sum(FUNCTIONS[s.function].cost if isinstance(s, Apply) else 1 for s in statements)
 
     def guards(self) -> set[Guard]:
         return {self.domain} | {s.guard for s in self.body if isinstance(s, Load | Select | Lookup)}
 
     def expressions(self) -> Iterator[Expr]:
+        """Yields every index, and every condition of a statement's guard. The domain is left out."""
         yield from (store.index for store in self.stores)
         yield from (prefetch.index for prefetch in self.prefetches)
         yield from (s.index for s in self.body if isinstance(s, Load | Position))
         yield from (c for s in self.body if isinstance(s, Load | Select | Lookup) for c in s.guard.conditions)
 
     def map_indices(self, index: Callable[[Expr], Expr], guard: Callable[[Guard], Guard]) -> Nest:
-        """What the new indices and guards decide is folded, and what that leaves unused is dropped."""
+        """Applies one function to every index and another to every guard, and drops statements that become unused."""
         stores = [Store(store.buffer, index(store.index), store.value) for store in self.stores]
         prefetches = [Prefetch(prefetch.buffer, index(prefetch.index)) for prefetch in self.prefetches]
         body = [map_indices(statement, index, guard) for statement in self.body]
         return Nest.of(self.loops, body, stores, guard(self.domain), prefetches)
 
     def substitute(self, values: Mapping[Var, Expr], loops: Sequence[Loop]) -> Nest:
-        """The nest over other loops."""
+        """Returns the nest with these loops, and with `values` in the place of the old loops' variables."""
         return substitute_vars(self.with_loops(loops), values)
 
     def with_replaced(self, body: Body, replaced: Mapping[int, int]) -> Nest:
-        """With statements of `body` in the place of those at these positions. The rest of the nest is added to it."""
+        """Returns the nest with some statements replaced: `replaced` maps their positions to positions in `body`.
+
+        The rest of the nest's statements are added to `body`.
+        """
         values = body.copy(self.body, [store.value for store in self.stores], replaced)
         stores = [dataclasses.replace(store, value=value) for store, value in zip(self.stores, values, strict=True)]
         return Nest.of(self.loops, body.statements, stores, self.domain, self.prefetches)
@@ -194,16 +230,16 @@ class Nest:
 
 @dataclass(frozen=True)
 class Scope:
-    """At every point of its loops at which `domain` holds, runs its parts in order. `scratch` lasts for one point.
+    """Runs its parts in order, at each point of its loops at which `domain` holds.
 
-    Fusion makes a scope of nests that work on the same rows. `lower` makes scopes of a scheduled nest; `steps` then
-    holds the text of each step that a user gave, with the loop nest after it.
+    Fusion makes a scope of nests that work on the same rows, and lowering makes scopes of a scheduled nest.
     """
 
     loops: tuple[Loop, ...]
     parts: tuple[Part, ...]
-    scratch: tuple[Buffer, ...] = ()
+    scratch: tuple[Buffer, ...] = ()  # lasts for one point of the loops
     domain: Guard = ALWAYS
+    # If a user scheduled it: the text of each of their steps, with the text of the loop nests after that step.
     steps: tuple[tuple[str, str], ...] = dataclasses.field(default=(), compare=False)
 
     @property
@@ -212,7 +248,7 @@ class Scope:
 
     @property
     def nests(self) -> list[Nest]:
-        """Each with the loops and domains around it, as if it stood alone."""
+        """All nests inside it, each with the loops and domains around it, as if it stood alone."""
         return [
             dataclasses.replace(nest, loops=self.loops + nest.loops, domain=nest.domain & self.domain)
             for part in self.parts
@@ -242,16 +278,20 @@ AnyPart = TypeVar("AnyPart", Nest, Scope, Nest | Scope)
 
 
 def substitute_vars(part: AnyPart, values: Mapping[Var, Expr]) -> AnyPart:
+    """Returns the part with `values` in the place of these variables in every index and guard.
+
+    Its loops stay as they are.
+    """
     return part.map_indices(lambda index: index.substitute(values), lambda guard: guard.substitute(values))
 
 
 def assume(part: AnyPart, known: Guard) -> AnyPart:
-    """Without the conditions that follow from `known`."""
+    """Returns the part without the conditions that follow from `known`."""
     return part.map_indices(lambda index: index, lambda guard: guard.given(known))
 
 
 def map_accesses(part: AnyPart, moved: Callable[[Buffer, Expr], tuple[Buffer, Expr]]) -> AnyPart:
-    """With each access sent to the buffer and index that `moved` gives for it."""
+    """Returns the part with each access sent to the buffer and index that `moved` gives for it."""
     if isinstance(part, Scope):
         parts = tuple(map_accesses(inner, moved) for inner in part.parts)
         return dataclasses.replace(part, parts=parts, scratch=tuple(moved(b, Expr())[0] for b in part.scratch))
@@ -275,6 +315,7 @@ def has_user_schedule(part: Part) -> bool:
 
 
 def tensors_of(part: Part) -> list[Buffer]:
+    """Returns the buffers of a part that are not scratch."""
     return [buffer for buffer in part.buffers if not buffer.is_scratch]
 
 
@@ -283,7 +324,13 @@ def stored_tensors(part: Part) -> list[Buffer]:
     return list(dict.fromkeys(buffer for buffer in stored if not buffer.is_scratch))
 
 
+def stored_names(part: Part) -> str:
+    """Returns the names of the tensors that a part stores, by which a decision refers to the part."""
+    return ", ".join(buffer.name for buffer in stored_tensors(part))
+
+
 def symbols_of_part(part: Part) -> frozenset[Symbol]:
+    """Returns the symbolic sizes whose values the part's code needs."""
     found = frozenset[Symbol]().union(*(symbols_of(buffer.bytes) for buffer in part.buffers if buffer.is_scratch))
     for nest in part.nests:
         found = found.union(nest.domain.symbols, *(expr.symbols for expr in nest.expressions()))
@@ -294,7 +341,7 @@ def symbols_of_part(part: Part) -> frozenset[Symbol]:
 
 @dataclass(frozen=True)
 class Kernel:
-    """One dispatch. Its parts do not depend on each other."""
+    """Holds the generated code of one dispatch. Its parts do not depend on each other."""
 
     name: str
     parts: tuple[Part, ...]
@@ -306,7 +353,7 @@ class Kernel:
 
     @cached_property
     def buffers(self) -> list[Buffer]:
-        """Its arguments: scratch is not among them."""
+        """The kernel's arguments, which are all of its buffers but scratch."""
         return list(dict.fromkeys(buffer for part in self.parts for buffer in tensors_of(part)))
 
     @cached_property

@@ -1,4 +1,7 @@
-"""What fusion makes of a program: its buffers, and its kernels and calls of torch in order."""
+"""The plan of a program: its buffers, its dispatches in order, and the place of each temporary in memory.
+
+Fusion makes the plan, and the runtime carries it out. A dispatch is a generated `Kernel` or an `ExternCall`.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +18,8 @@ from perfboard.compiler.kernel.nest import Kernel
 
 @dataclass(frozen=True)
 class View:
+    """Describes a strided tensor inside a buffer, as it is passed to torch."""
+
     buffer: Buffer
     shape: Shape
     strides: Shape
@@ -23,14 +28,14 @@ class View:
 
 @dataclass(frozen=True)
 class ExternCall:
-    """A dispatch that torch runs: a library call or a fallback. torch allocates its results."""
+    """Describes a dispatch that torch runs: a library call or a fallback. torch allocates its results."""
 
     name: str
     op: Op
     operands: tuple[View, ...]
-    results: tuple[tuple[int, Buffer], ...]  # by their position among what the op returns
-    ops: tuple[str, ...]
-    is_library: bool
+    results: tuple[tuple[int, Buffer], ...]  # the results that are used, each with its position among all of them
+    ops: tuple[str, ...]  # the graph node, as `Kernel.ops` names it
+    is_library: bool  # torch runs it by choice, and not because the compiler lacks the op
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -43,7 +48,10 @@ class ExternCall:
 
 @dataclass(frozen=True)
 class Packing:
-    """Fills a buffer from constant inputs, and runs only when they change: in torch, which spares compiling it."""
+    """Describes how to fill a buffer from constant inputs.
+
+    It runs only when they change, and in torch, which spares compiling it.
+    """
 
     graph: Graph
     sources: tuple[Buffer, ...]
@@ -51,12 +59,15 @@ class Packing:
 
 
 class OutOfRangeError(IndexError, RuntimeError):
-    """An index is out of range. Eager torch raises one or the other of these, depending on the operator."""
+    """Reports an index that is out of range.
+
+    Eager torch raises one or the other of its base classes, depending on the operator.
+    """
 
 
 @dataclass(frozen=True)
 class RuntimeCheck:
-    """The error that a call raises if one of the program's checks fails."""
+    """Describes a check of values that a kernel makes, by the error that the call raises if it fails."""
 
     kind: type[Exception]
     message: str
@@ -67,7 +78,7 @@ class RuntimeCheck:
 
 @dataclass(frozen=True)
 class Plan:
-    """A program's buffers, and its dispatches in the order in which they run."""
+    """Holds a program's buffers, and its dispatches in the order in which they run."""
 
     inputs: tuple[Buffer, ...]
     outputs: tuple[Buffer, ...]
@@ -84,20 +95,20 @@ class Plan:
 
     @property
     def returned(self) -> set[Buffer]:
-        """The buffers that torch allocates."""
+        """The buffers that torch allocates, as the results of extern calls."""
         return {buffer for kernel in self.kernels if isinstance(kernel, ExternCall) for buffer in kernel.written}
 
 
 @dataclass(frozen=True)
 class Arena:
-    """One block for a call's temporaries, except those that torch allocates as its results."""
+    """Describes one block of memory that holds a call's temporaries, except those that torch allocates."""
 
     offsets: Mapping[Buffer, Size]
     bytes: Size
 
 
 def lifetimes(plan: Plan) -> dict[Buffer, tuple[int, int]]:
-    """For each temporary, the first and the last dispatch that uses it."""
+    """Returns, for each temporary, the numbers of the first and the last dispatch that use it."""
     spans: dict[Buffer, tuple[int, int]] = {}
     temporaries = set(plan.temporaries)
     for step, kernel in enumerate(plan.kernels):
@@ -109,17 +120,23 @@ def lifetimes(plan: Plan) -> dict[Buffer, tuple[int, int]]:
 
 
 def plan_arena(plan: Plan) -> Arena:
-    """Largest first, each temporary takes the first slot that is large enough and free for as long as it lives."""
+    """Places the temporaries so that those whose lifetimes do not overlap share memory.
+
+    This is greedy-by-size allocation over live intervals. It differs from a linear scan in taking the largest buffer
+    first, and not the earliest. Each takes the first slot that is large enough and free for its whole lifetime, or else
+    a new slot.
+    """
     returned = plan.returned
     spans = {buffer: span for buffer, span in lifetimes(plan).items() if buffer not in returned}
-    sizes: list[Size] = []
+    sizes: list[Size] = []  # of the slots, in the order in which they lie in the arena
     busy: list[int] = []  # for each slot, a bit for each dispatch during which it is taken
     offsets: dict[Buffer, Size] = {}
     for buffer in sorted(spans, key=lambda buffer: (-typical_value(buffer.bytes), spans[buffer], buffer.name)):
         size = ceil_div(buffer.bytes, ALIGNMENT) * ALIGNMENT
         first, last = spans[buffer]
-        during = (2 << last) - (1 << first)
-        slot = next((k for k, room in enumerate(sizes) if not busy[k] & during and room >= size), len(sizes))
+        during = (2 << last) - (1 << first)  # the bits from `first` to `last`
+        fitting = (k for k, room in enumerate(sizes) if room >= size and not busy[k] & during)
+        slot = next(fitting, len(sizes))
         if slot == len(sizes):
             sizes.append(size)
             busy.append(0)

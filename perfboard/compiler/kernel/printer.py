@@ -1,4 +1,4 @@
-"""Writes loop nests for people to read."""
+"""Prints loop nests for people to read, in listings and in the verifier's messages."""
 
 from collections.abc import Iterator
 

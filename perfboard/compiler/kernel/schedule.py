@@ -1,4 +1,8 @@
-"""Schedule steps: functions that keep the meaning of a nest or scope. Each applies in full or says why it cannot."""
+"""The loop transformations from which schedules are made: split, merge, interchange and mark.
+
+Each is a function from a nest or scope to one with the same meaning. It applies in full, or raises `ScheduleError` with
+the cause. Users' schedules and the automatic ones are built of the same steps.
+"""
 
 import dataclasses
 import itertools
@@ -13,8 +17,9 @@ from perfboard.compiler.kernel.nest import AnyPart, Loop, LoopKind, Nest, Part
 
 
 def split(nest: AnyPart, var: Var, size: Size, count: Size | None = None) -> tuple[AnyPart, Var, Var]:
-    """Replaces a loop by an outer one over tiles of `size` and an inner one, and returns these as well.
+    """Strip-mines a loop into tiles of `size`. Returns the new part, the outer loop over tiles, and the inner loop.
 
+    The domain masks a partial tile: `i < 10` in tiles of 4 becomes `io < 3` and `ii < 4`, under `io * 4 + ii < 10`.
     `count` may ask for more tiles than it takes to cover the loop.
     """
     at: int = _serial_position(nest, var)
@@ -22,15 +27,14 @@ def split(nest: AnyPart, var: Var, size: Size, count: Size | None = None) -> tup
         raise ScheduleError(f"cannot split {var} into tiles of {size}")
     outer, inner = Var(f"{var}o", count or ceil_div(var.extent, size)), Var(f"{var}i", size)
     joined = Expr.of(outer) * size + Expr.of(inner)
-    pair: tuple[Loop, Loop] = (
-        nest.loops[at].over(outer),
-        Loop(inner, reduces=nest.loops[at].reduces, is_copy=nest.loops[at].is_copy),
-    )
-    nest = nest.substitute({var: joined}, [*nest.loops[:at], *pair, *nest.loops[at + 1 :]])
+    loop: Loop = nest.loops[at]
+    inner_loop = Loop(inner, reduces=loop.reduces, is_copy=loop.is_copy)
+    nest = nest.substitute({var: joined}, [*nest.loops[:at], loop.over(outer), inner_loop, *nest.loops[at + 1 :]])
     return dataclasses.replace(nest, domain=nest.domain & within(joined, 0, var.extent)), outer, inner
 
 
 def merge(nest: Nest, outer: Var, inner: Var) -> Nest:
+    """Coalesces two adjacent loops into one, whose quotient and remainder give the old variables."""
     at = _serial_position(nest, outer)
     if _serial_position(nest, inner) != at + 1:
         raise ScheduleError(f"cannot merge {outer} and {inner}: {inner} is not the next loop inside {outer}")
@@ -42,7 +46,7 @@ def merge(nest: Nest, outer: Var, inner: Var) -> Nest:
 
 
 def move(nest: AnyPart, var: Var, before: Var | None) -> AnyPart:
-    """Interchange: puts a loop just outside another, or innermost."""
+    """Moves a loop to just outside the loop `before`, or innermost if that is None."""
     loops = list(nest.loops)
     loop = loops.pop(_position(nest, var))
     loops.insert(len(loops) if before is None else _position(nest.with_loops(loops), before), loop)
@@ -71,14 +75,19 @@ def reorder(nest: AnyPart, order: Sequence[Var]) -> AnyPart:
 
 
 def restart(nest: Nest, var: Var) -> Nest:
-    """Gives a reducing loop accumulators of its own."""
+    """Marks a reducing loop to get accumulators of its own, whose totals are then added to the outer ones."""
     return nest.with_loops(
         [dataclasses.replace(loop, restarts=loop.restarts or loop.var == var) for loop in nest.loops]
     )
 
 
 def match_loops_to_maps(nest: Nest, prefix: str = "") -> Nest:
-    """Merges the loops that can merge, and splits those that a quotient or remainder cuts evenly."""
+    """Merges and splits loops until the indices have as few quotients and remainders as that can achieve.
+
+    Two loops over a contiguous matrix merge, since `i * 8 + j` becomes the new variable. A loop `i < 32` with the index
+    `i // 8 + i % 8 * 4`, which a reshaped transpose gives, splits into loops of 4 and 8. Loops that run once are
+    dropped, and the rest are renamed.
+    """
     nest = rename_loops(nest.with_loops([loop for loop in nest.loops if loop.var.extent != 1]), prefix)
     while better := next(_simpler_nests(nest), None):
         nest = rename_loops(better, prefix)
@@ -86,11 +95,16 @@ def match_loops_to_maps(nest: Nest, prefix: str = "") -> Nest:
 
 
 def _simpler_nests(nest: Nest) -> Iterator[Nest]:
-    """A merge removes a loop and adds no division, and a split removes a division, so they cannot go on for ever."""
+    """Yields each nest that one useful merge or split gives.
+
+    A merge removes a loop and adds no division, and a split removes a division, so repeating this comes to an end.
+    """
     divisions = _division_cost(nest)
     for outer, inner in itertools.pairwise(nest.loops):
-        if outer.reduces == inner.reduces and _division_cost(merged := merge(nest, outer.var, inner.var)) <= divisions:
-            yield merged
+        if outer.reduces == inner.reduces:
+            merged = merge(nest, outer.var, inner.var)
+            if _division_cost(merged) <= divisions:
+                yield merged
     for var, size in dict.fromkeys(_split_candidates(nest)):
         if size not in (1, var.extent) and var.extent % size == 0:
             cut = split(nest, var, size)[0]
@@ -99,7 +113,7 @@ def _simpler_nests(nest: Nest) -> Iterator[Nest]:
 
 
 def _split_candidates(nest: Nest) -> Iterator[tuple[Var, Size]]:
-    """Each loop under a quotient or remainder, with the number of its steps that make a multiple of the divisor."""
+    """Yields each loop under a quotient or remainder, with how many of its steps make a multiple of the divisor."""
     for atom in (atom for expr in nest.expressions() for atom in expr.nested()):
         for var, stride in atom.operand.terms:
             if isinstance(var, Var) and var in nest.vars:
@@ -109,15 +123,18 @@ def _split_candidates(nest: Nest) -> Iterator[tuple[Var, Size]]:
 
 
 def _division_cost(nest: Nest) -> int:
-    """Those in the operands of a contraction weigh more: it loads them far more often than anything else."""
+    """Counts the quotients and remainders.
+
+    Those in a contraction's operands weigh more, since they are loaded far more often.
+    """
     inner = sum(load.index.divisions for load in nest.operand_loads(0, 1))
     return sum(expr.divisions for expr in (*nest.expressions(), *nest.domain.conditions)) + 64 * inner
 
 
 def rename_loops(nest: Nest, prefix: str = "") -> Nest:
-    """Names the loops i0, i1 and so on, and the reducing ones r0, r1."""
-    groups = (("i", nest.kept), ("r", nest.reduced))
-    names = {var: Var(f"{prefix}{letter}{k}", var.extent) for letter, found in groups for k, var in enumerate(found)}
+    """Names the loops i0, i1 and so on, and the reducing ones r0, r1, each after `prefix`."""
+    names = {var: Var(f"{prefix}i{k}", var.extent) for k, var in enumerate(nest.kept)}
+    names |= {var: Var(f"{prefix}r{k}", var.extent) for k, var in enumerate(nest.reduced)}
     values = {old: Expr.of(new) for old, new in names.items() if old != new}
     return nest.substitute(values, [loop.over(names[loop.var]) for loop in nest.loops]) if values else nest
 
@@ -136,6 +153,9 @@ def _serial_position(nest: Part, var: Var) -> int:
 
 
 def _with_legal_order(nest: AnyPart, loops: Sequence[Loop]) -> AnyPart:
+    """Returns the part with these loops, after checking that parallel loops are outermost and a vector loop is
+    innermost.
+    """
     for outer, inner in itertools.pairwise(loops):
         starts_tasks_late = inner.kind is LoopKind.PARALLEL and outer.kind is not LoopKind.PARALLEL
         if outer.kind is LoopKind.VECTOR or starts_tasks_late:

@@ -1,4 +1,8 @@
-"""Applies the steps of a user's schedule to the nest of one op. Each applies in full or says why it cannot."""
+"""Applies the steps of a user's `Schedule` to the nest of one op, and lowers it.
+
+Fusion calls this for each op that has a schedule. A step applies in full, or raises `ScheduleError` with the cause.
+Users refer to an op's loops by number: first the dimensions of its result, then the reduced ones.
+"""
 
 from __future__ import annotations
 
@@ -28,12 +32,16 @@ MAX_PEELED = 6  # each doubles the code
 
 
 def apply_user_schedule(nest: Nest, node: Node, kept: Sequence[Var], decisions: list[Decision]) -> Scope:
-    """`kept` has the nest's loop for each dimension of the node's result."""
+    """Returns the node's nest, scheduled and lowered. `kept` has the nest's loop for each dimension of the result.
+
+    The nest is lowered after every step, so that an error names the step at fault and the listing shows each step's
+    effect.
+    """
     state, history = _Scheduler(nest, node, kept), []
     for step in node.schedule:
         try:
             outcome = getattr(state, step.name)(step)
-            lowered = state.lowered()
+            lowered = state.lower()
         except ScheduleError as error:
             raise ScheduleError(f"{step_text(step)} on {node.result.name}: {error.cause}", node.origin) from None
         history.append((step_text(step), nest_text(lowered)))
@@ -43,7 +51,7 @@ def apply_user_schedule(nest: Nest, node: Node, kept: Sequence[Var], decisions: 
 
 
 def _loop_numbers(node: Node, kept: int, loops: int) -> list[list[list[int]]]:
-    """For each dimension of each operand, and last of the result, the numbers of the loops that index it."""
+    """Returns, for each dimension of each operand and last of the result, the numbers of the loops that index it."""
     op, types = node.op, [operand.type for operand in node.operands]
     index = tuple(Expr.of(Var(str(number), 2)) for number in range(loops))
     reads = op.reads(index[:kept], index[kept:], *types) if isinstance(op, ReducingOp) else None
@@ -56,9 +64,11 @@ def _loop_numbers(node: Node, kept: int, loops: int) -> list[list[list[int]]]:
 
 
 class _Scheduler:
-    """Has a method for each step, which returns what it did in words.
+    """Holds a nest while a user's steps are applied to it.
 
-    The op's own loops are the innermost ones; tiling leaves loops around them.
+    It has a method named after each step, which returns in words what it did. The op's own loops, `op_loops`, are
+    always the innermost pieces of the loops that it started with: tiling shrinks them to one tile, and puts loops over
+    the tiles around them.
     """
 
     def __init__(self, nest: Nest, node: Node, kept: Sequence[Var]) -> None:
@@ -68,52 +78,58 @@ class _Scheduler:
         self.names = op.loop_names(*types) if isinstance(op, ReducingOp) else [f"d{k}" for k in range(len(kept))]
         if len(given) != len(self.names) or (nest.reduced and not nest.reductions):
             raise ScheduleError(f"{node.result.name} has a schedule, but it reduces no element", node.origin)
-        self.own = [Var(name, var.extent) for name, var in zip(self.names, given, strict=True)]
-        loops = [Loop(var, reduces=number >= len(kept)) for number, var in enumerate(self.own)]
-        self.nest = nest.substitute({old: Expr.of(new) for old, new in zip(given, self.own, strict=True)}, loops)
-        self.pieces = [[var] for var in self.own]  # of each loop, outermost first
-        self.newest: dict[int, Var] = {}  # the loops that the last `tile` made
-        self.depth = 0  # how many loops lie around the op
+        self.op_loops = [Var(name, var.extent) for name, var in zip(self.names, given, strict=True)]
+        loops = [Loop(var, reduces=number >= len(kept)) for number, var in enumerate(self.op_loops)]
+        self.nest = nest.substitute({old: Expr.of(new) for old, new in zip(given, self.op_loops, strict=True)}, loops)
+        self.pieces = [
+            [var] for var in self.op_loops
+        ]  # for each of the op's loops, those that it was split into, outermost first
+        self.newest: dict[int, Var] = {}  # the loops over tiles that the last `tile` made, by loop number
+        self.depth = 0  # how many loops over tiles lie around the op
         self.copies: list[ScratchCopy] = []
         self.is_vectorized = False
         self.dims = _loop_numbers(node, len(kept), len(given))
 
-    def lowered(self) -> Scope:
-        copies = [dataclasses.replace(copy, order=self.layout(copy)) for copy in self.copies]
+    def lower(self) -> Scope:
+        copies = [dataclasses.replace(copy, order=self.scratch_order(copy)) for copy in self.copies]
         return lower(self.nest, copies, f"{self.node.result.name}_")
 
-    def layout(self, copy: ScratchCopy) -> tuple[Var, ...]:
-        """The loops that it was hoisted out of, then the op's own in the order of the operand's dimensions."""
+    def scratch_order(self, copy: ScratchCopy) -> tuple[Var, ...]:
+        """Returns the dimensions of a copy: the loops that it was hoisted out of, then the tile's in the order of the
+        operand's dimensions.
+        """
         dims = self.dims[-1 if copy.operand is None else copy.operand]
         numbers = [number for dim in copy.transposition or range(len(dims)) for number in dims[dim]]
         tile = self.nest.vars[copy.tile_depth :]
         ordered = [var for number in dict.fromkeys(numbers) for var in self.pieces[number] if var in tile]
         return (*self.nest.vars[copy.depth : copy.tile_depth], *(v for v in tile if v not in ordered), *ordered)
 
-    def numbered(self, numbers: Sequence[int]) -> Sequence[int]:
-        if len(set(numbers)) != len(numbers) or not all(0 <= number < len(self.own) for number in numbers):
+    def check_loop_numbers(self, numbers: Sequence[int]) -> Sequence[int]:
+        if len(set(numbers)) != len(numbers) or not all(0 <= number < len(self.op_loops) for number in numbers):
             raise ScheduleError(f"{list(numbers)} must be different loops among {self.legend}")
         return numbers
 
     @property
     def legend(self) -> str:
+        """The loops' numbers and names, for an error message."""
         return ", ".join(f"{number} ({name})" for number, name in enumerate(self.names)) or "none"
 
     @property
-    def written_out(self) -> int:
+    def unrolled_copies(self) -> int:
+        """The number of times that unrolling writes the body out."""
         return static(product(loop.var.extent for loop in self.nest.loops if loop.kind is LoopKind.UNROLLED))
 
     def loop(self, var: Var) -> Loop:
         return self.nest.loops[self.nest.vars.index(var)]
 
-    def cut(self, number: int, size: int) -> Var:
-        """Splits the op's own loop, and returns the loop over its tiles."""
-        var, name = self.own[number], self.names[number]
+    def split_loop(self, number: int, size: int) -> Var:
+        """Splits one of the op's loops into tiles of `size`, and returns the new loop over the tiles."""
+        var, name = self.op_loops[number], self.names[number]
         nest, outer, inner = schedule.split(self.nest, var, var.extent if size > var.extent else size)
         names = {outer: Var(f"{name}{len(self.pieces[number])}", outer.extent), inner: Var(name, inner.extent)}
         values = {old: Expr.of(new) for old, new in names.items()}
         self.nest = nest.substitute(values, [loop.over(names.get(loop.var, loop.var)) for loop in nest.loops])
-        self.own[number] = names[inner]
+        self.op_loops[number] = names[inner]
         self.pieces[number][-1:] = [names[outer], names[inner]]
         return names[outer]
 
@@ -123,10 +139,10 @@ class _Scheduler:
 
     def tile(self, step: steps.Tile) -> str:
         self.check_not_vectorized()
-        if len(step.sizes) != len(self.own) or min(step.sizes, default=0) < 0 or not any(step.sizes):
+        if len(step.sizes) != len(self.op_loops) or min(step.sizes, default=0) < 0 or not any(step.sizes):
             raise ScheduleError(f"give a size, or 0 for no tiling, for each of the loops {self.legend}; not all 0")
-        order = sorted(range(len(self.own)), key=lambda number: self.nest.vars.index(self.own[number]))
-        self.newest = {number: self.cut(number, step.sizes[number]) for number in order if step.sizes[number]}
+        order = sorted(range(len(self.op_loops)), key=lambda number: self.nest.vars.index(self.op_loops[number]))
+        self.newest = {number: self.split_loop(number, step.sizes[number]) for number in order if step.sizes[number]}
         inner = [var for var in self.nest.vars[self.depth :] if var not in self.newest.values()]
         self.nest = schedule.reorder(self.nest, inner)
         self.depth += len(self.newest)
@@ -135,7 +151,7 @@ class _Scheduler:
 
     def interchange(self, step: steps.Interchange) -> str:
         self.check_not_vectorized()
-        if len(self.numbered(step.order)) != len(self.own):
+        if len(self.check_loop_numbers(step.order)) != len(self.op_loops):
             raise ScheduleError(f"the order must name all of the loops {self.legend}")
         inner = self.nest.vars[self.depth :]
         self.nest = schedule.reorder(self.nest, [v for n in step.order for v in self.pieces[n] if v in inner])
@@ -144,7 +160,7 @@ class _Scheduler:
     def peel(self, step: steps.Peel) -> str:
         if not step.loops:
             raise ScheduleError("name at least one loop")
-        for number in self.numbered(step.loops):
+        for number in self.check_loop_numbers(step.loops):
             if number not in self.newest:
                 raise ScheduleError(f"the last tile step did not tile loop {number} ({self.names[number]})")
         loops = [self.newest[number] for number in step.loops]
@@ -170,13 +186,16 @@ class _Scheduler:
                 raise ScheduleError(f"{name} needs {count} entries: one for each operand, and one for the result")
         if not {*step.operands, *step.copy} <= {0, 1} or not any(step.operands or (1,)):
             raise ScheduleError("operands and copy take 0 or 1 for each entry, and some operand must be padded")
-        if unsure := [var for var in self.own if not isinstance(var.extent, int)]:
+        if unsure := [var for var in self.op_loops if not isinstance(var.extent, int)]:
             raise ScheduleError(f"loop {unsure[0]} has no fixed size to pad to; tile it first")
-        chosen, forced = step.operands or (1,) * count, step.copy or (0,) * count
-        hoists, transpositions = step.hoist or (0,) * count, step.transpose or ((),) * count
-        return "; ".join(map(self.pad_one, range(count), chosen, forced, hoists, transpositions))
+        chosen = step.operands or (1,) * count
+        forced = step.copy or (0,) * count
+        hoists = step.hoist or (0,) * count
+        transpositions = step.transpose or ((),) * count
+        return "; ".join(map(self.pad_operand, range(count), chosen, forced, hoists, transpositions))
 
-    def pad_one(self, number: int, is_chosen: int, is_forced: int, hoist: int, transposition: Dims) -> str:
+    def pad_operand(self, number: int, is_chosen: int, is_forced: int, hoist: int, transposition: Dims) -> str:
+        """Applies the entries of a `pad` step for one operand, or for the result if `number` is the last."""
         is_result = number == len(self.dims) - 1
         name, dims = "the result" if is_result else f"operand {number}", self.dims[number]
         if not is_chosen:
@@ -189,7 +208,7 @@ class _Scheduler:
             raise ScheduleError(f"{list(transposition)} must name each of the {len(dims)} dimensions of {name} once")
         if not is_result and not any(isinstance(s, Operand) and s.number == number for s in self.nest.body):
             raise ScheduleError(f"no element of {name} is read")
-        is_partial = self.nest.domain.touching(self.own[n] for dim in dims for n in dim) != ALWAYS
+        is_partial = self.nest.domain.touching(self.op_loops[n] for dim in dims for n in dim) != ALWAYS
         if not (is_partial or is_forced or hoist or transposition):
             return f"{name} has only whole tiles, and is used in place"
         self.copies.append(
@@ -200,65 +219,75 @@ class _Scheduler:
         return f"{outcome} {hoist} loops further out" if hoist else outcome
 
     def check_copies_are_private(self) -> None:
+        """Refuses a copy that several threads would share, since each thread has only scratch of its own."""
         for copy in self.copies:
             if shared := [loop.var for loop in self.nest.loops[copy.depth :] if loop.kind is LoopKind.PARALLEL]:
                 raise ScheduleError(f"a padded copy cannot lie outside parallel loop {shared[0]}")
 
     def vectorize(self, step: steps.Vectorize) -> str:
         self.check_not_vectorized()
-        free = [n for n, var in enumerate(self.own) if self.loop(var).kind is LoopKind.SERIAL]
+        free = [n for n, var in enumerate(self.op_loops) if self.loop(var).kind is LoopKind.SERIAL]
         if step.loop is not None:
-            (number,) = self.numbered([step.loop])
+            (number,) = self.check_loop_numbers([step.loop])
         elif free:  # the last loop that runs more than once, and one that is not reduced if there is any
-            number = max(free, key=lambda n: (self.own[n].extent != 1, not self.loop(self.own[n]).reduces, n))
+            number = max(free, key=lambda n: (self.op_loops[n].extent != 1, not self.loop(self.op_loops[n]).reduces, n))
         else:
             raise ScheduleError("the op has no loop left to put lanes along")
         if number not in free:
-            raise ScheduleError(f"loop {self.own[number]} is already {self.loop(self.own[number]).kind.name.lower()}")
-        lanes = self.innermost(number, min(MAX_LANES, next_power_of_two(self.own[number].extent)))
+            raise ScheduleError(
+                f"loop {self.op_loops[number]} is already {self.loop(self.op_loops[number]).kind.name.lower()}"
+            )
+        lanes = self.loop_of_extent(number, min(MAX_LANES, next_power_of_two(self.op_loops[number].extent)))
         self.nest = schedule.mark(schedule.move(self.nest, lanes, None), lanes, LoopKind.VECTOR)
         outcome = f"{lanes.extent} lanes along {self.names[number]}"
 
-        others = [n for n in free if n != number and self.own[n].extent != 1 and not self.loop(self.own[n]).reduces]
-        if others and self.own[others[-1]].extent <= min(MAX_ROWS, MAX_UNROLLED // self.written_out):
-            rows = self.own[others[-1]]
+        others = [
+            n for n in free if n != number and self.op_loops[n].extent != 1 and not self.loop(self.op_loops[n]).reduces
+        ]
+        if others and self.op_loops[others[-1]].extent <= min(MAX_ROWS, MAX_UNROLLED // self.unrolled_copies):
+            rows = self.op_loops[others[-1]]
             self.nest = schedule.mark(schedule.move(self.nest, rows, lanes), rows, LoopKind.UNROLLED)
             outcome += f", {rows.extent} rows along {rows}"
         self.is_vectorized = True
         return outcome
 
-    def innermost(self, number: int, size: int) -> Var:
-        """The op's own loop with exactly this extent, past whose end the domain masks it."""
-        var = self.own[number]
+    def loop_of_extent(self, number: int, size: int) -> Var:
+        """Gives one of the op's loops exactly this extent, and returns it.
+
+        A longer loop is split, and a shorter one is extended and masked.
+        """
+        var = self.op_loops[number]
         if not size > var.extent:
             if size != var.extent:
-                self.cut(number, size)
-            return self.own[number]
+                self.split_loop(number, size)
+            return self.op_loops[number]
         nest, outer, inner = schedule.split(self.nest, var, size)
-        wide = self.own[number] = self.pieces[number][-1] = Var(var.name, size)
+        wide = self.op_loops[number] = self.pieces[number][-1] = Var(var.name, size)
         loops = [loop.over(wide) if loop.var == inner else loop for loop in nest.loops if loop.var != outer]
         self.nest = nest.substitute({inner: Expr.of(wide)}, loops)
         return wide
 
     def unroll(self, step: steps.Unroll) -> str:
-        (number,) = self.numbered([step.loop])
+        (number,) = self.check_loop_numbers([step.loop])
         if step.factor is not None and step.factor < 1:
             raise ScheduleError(f"the factor must be positive, not {step.factor}")
-        if step.factor is not None and not step.factor >= self.own[number].extent:
-            self.cut(number, step.factor)
-        self.nest = schedule.mark(self.nest, self.own[number], LoopKind.UNROLLED)
-        if self.written_out > MAX_UNROLLED:
+        if step.factor is not None and not step.factor >= self.op_loops[number].extent:
+            self.split_loop(number, step.factor)
+        self.nest = schedule.mark(self.nest, self.op_loops[number], LoopKind.UNROLLED)
+        if self.unrolled_copies > MAX_UNROLLED:
             raise ScheduleError(
-                f"it would write the body out {self.written_out} times, and the limit is {MAX_UNROLLED}"
+                f"it would write the body out {self.unrolled_copies} times, and the limit is {MAX_UNROLLED}"
             )
-        return f"{self.own[number].extent} iterations of {self.names[number]} written out"
+        return f"{self.op_loops[number].extent} iterations of {self.names[number]} written out"
 
     def parallel(self, step: steps.Parallel) -> str:
         if not step.loops:
             raise ScheduleError("name at least one loop")
-        loops = sorted((self.pieces[number][0] for number in self.numbered(step.loops)), key=self.nest.vars.index)
+        loops = sorted(
+            (self.pieces[number][0] for number in self.check_loop_numbers(step.loops)), key=self.nest.vars.index
+        )
         for var in loops:
-            # A loop that runs once is in nobody's way.
+            # Parallel loops must be outermost, so an outer loop that runs once is made parallel too.
             for outer in self.nest.loops[: self.nest.vars.index(var)]:
                 if outer.var.extent == 1 and outer.kind is LoopKind.SERIAL:
                     once = dataclasses.replace(outer, kind=LoopKind.PARALLEL, reduces=False)

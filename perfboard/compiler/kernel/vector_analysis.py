@@ -1,4 +1,17 @@
-"""Vector analysis: how many lanes of each load and store can be served at once, and what stops more."""
+"""Vector analysis: finds how many lanes of each load and store one instruction can serve, and what stops more.
+
+That number is the access's vector factor. To test a factor f, the analysis writes the lanes' loop as `f * group +
+lane`, and lets the index arithmetic simplify the access. The factor holds if the guard no longer depends on the lane,
+and the address is either the same for all lanes, or `lane` plus a multiple of f. The last test uses the address's
+(modulus, remainder) pair, as Halide's alignment analysis does. Factors are tried by doubling.
+
+For the load `x[i0 + 2]` in a loop `i0 < 32`:
+
+    f = 2:  x[group * 2 + lane + 2]    each group starts at a multiple of 2
+    f = 4:  x[group * 4 + lane + 2]    "offset 2 is not a multiple of 4"
+
+So its factor is 2. The metrics and `explain` report the factors, and the GPU back end passes them to Triton as hints.
+"""
 
 from dataclasses import dataclass
 
@@ -11,24 +24,25 @@ from perfboard.compiler.kernel.nest import Nest, Store
 
 @dataclass(frozen=True)
 class Access:
-    """`axis` is the loop that its lanes run along; it and `factor` are None if the access does not move along it."""
+    """Holds what the analysis found about one load or store."""
 
     buffer: Buffer
     is_store: bool
     index: Expr
-    guard: Guard
-    axis: Var | None
-    factor: int | None
-    reason: str
+    guard: Guard  # its own, with the conditions of the nest's domain that concern it
+    axis: Var | None  # the loop that its lanes run along; None for a gather, or one element in every lane
+    factor: int | None  # None if `axis` is
+    reason: str  # what stops a larger factor, for people
     adjacent: bool  # a group of lanes is adjacent elements, rather than one element repeated
-    counts: bool  # towards the program's vector factor, which gathers and scratch do not
+    counts: bool  # towards the program's `vector_factor`, which gathers and scratch do not
 
     def __str__(self) -> str:
         return f"{'store' if self.is_store else 'load'} {self.buffer.name}[{self.index}]"
 
 
 def analyse(nest: Nest, vector_bytes: int) -> list[Access]:
-    """One for each of `nest.accesses`."""
+    """Analyses each of `nest.accesses`, for vectors of at most `vector_bytes`."""
+    # For each looked-up variable, the loops on which its value depends.
     depending = zip(nest.body, vars_used(nest.body), strict=True)
     lookups = {statement.var: used for statement, used in depending if isinstance(statement, Lookup)}
     accesses = []
@@ -52,13 +66,13 @@ def analyse(nest: Nest, vector_bytes: int) -> list[Access]:
 
 
 def lane_axes(nest: Nest) -> tuple[list[tuple[Buffer, Var | None]], list[tuple[Buffer, Var | None]]]:
-    """For the loads and for the stores, the loop that each has its lanes along."""
+    """Returns the buffer of each load, and of each store, with the loop that its lanes run along."""
     loads = [(load.buffer, _lane_axis(nest, load.index, load.guard)) for load in nest.loads]
     return loads, [(store.buffer, _lane_axis(nest, store.index, ALWAYS)) for store in nest.stores]
 
 
 def uniform_lanes(guard: Guard, axis: Var, most: int) -> int:
-    """The largest groups along `axis`, up to `most` lanes, that the guard never divides."""
+    """Returns the size of the largest groups along `axis`, up to `most`, whose lanes all agree on the guard."""
     size = 1
     while size < most and axis.extent % (2 * size) == 0 and not _divides_group(guard, axis, 2 * size):
         size *= 2
@@ -66,18 +80,25 @@ def uniform_lanes(guard: Guard, axis: Var, most: int) -> int:
 
 
 def factor_along(axis: Var, buffer: Buffer, index: Expr, guard: Guard, vector_bytes: int) -> tuple[int, bool, str]:
-    """An access's factor along one loop, whether its lanes are adjacent elements, and what stops a larger factor."""
-    factor, reason, offset = 1, None, buffer.layout.offset
-    while reason is None:
-        if 2 * factor * buffer.type.dtype.size > vector_bytes:
-            reason = f"the full {vector_bytes} bytes"
-        elif (reason := _obstacle(index + offset, guard, axis, 2 * factor, offset)) is None:
-            factor *= 2
+    """Returns an access's factor along one loop, whether its lanes are adjacent elements, and what stops a larger
+    factor.
+    """
+    factor, offset = 1, buffer.layout.offset
+    reason = f"the full {vector_bytes} bytes"
+    while 2 * factor * buffer.type.dtype.size <= vector_bytes:
+        if obstacle := _obstacle(index + offset, guard, axis, 2 * factor, offset):
+            reason = obstacle
+            break
+        factor *= 2
     values, lane = _split_into_groups(axis, factor)
     return factor, lane in index.substitute(values).vars, reason
 
 
 def _lane_axis(nest: Nest, index: Expr, guard: Guard) -> Var | None:
+    """Returns the innermost loop, unless the access is strided along it and adjacent along another.
+
+    Returns None if it does not move along the innermost.
+    """
     if not nest.loops or nest.vars[-1] not in index.vars | guard.vars:
         return None
     innermost = nest.vars[-1]
@@ -87,6 +108,7 @@ def _lane_axis(nest: Nest, index: Expr, guard: Guard) -> Var | None:
 
 
 def _split_into_groups(axis: Var, size: int) -> tuple[dict[Var, Expr], Var]:
+    """Returns the substitution that writes `axis` as `size * group + lane`, and the variable `lane`."""
     lane = Var("lane", size)
     return {axis: Expr.of(Var(axis.name, axis.extent // size)) * size + Expr.of(lane)}, lane
 
@@ -97,7 +119,10 @@ def _divides_group(guard: Guard, axis: Var, size: int) -> bool:
 
 
 def _obstacle(address: Expr, guard: Guard, axis: Var, size: int, base: int) -> str | None:
-    """Why groups of `size` lanes do not work, or None if they do."""
+    """Returns why groups of `size` lanes do not work, or None if they do.
+
+    `base` is the tensor's own offset, which `address` includes.
+    """
     if axis.extent % size:
         return f"extent {axis.extent} is not {_proof_qualifier(axis.extent)}a multiple of {size}"
     if _divides_group(guard, axis, size):

@@ -69,18 +69,18 @@ def test_the_text_form_gives_the_same_loops_and_shows_each_step():
 
     outer = ["n1", "w1", "f1", "kw1", "c1", "n2", "w2"]
     assert [loop_names(headers) for headers in around(text, r"scratch y_pad")] == [outer, [*outer, "f2", "kw2", "c2"]]
-    (kernel,) = around(text, r"= fma\(")
+    (kernel,) = around(text, r"= multiply_add\(")
     assert loop_names(kernel)[:10] == [*outer, "f2", "kw2", "c2"]
     assert kernel[-2:] == ["unrolled for w < 8:", "vector for f < 32:"]
-    assert loop_names(around(loops(conv, inputs, COMPOSED), r"= fma\(")[0]) == loop_names(kernel)
+    assert loop_names(around(loops(conv, inputs, COMPOSED), r"= multiply_add\(")[0]) == loop_names(kernel)
     assert "the result has only whole tiles" in program.explain()
 
 
 def test_peeling_gives_whole_tiles_code_without_guards():
     inputs = conv_inputs(41, 33)
     tiled = Schedule().tile([0, 8, 0, 0, 8])
-    assert len(around(loops(conv, inputs, tiled), r"= fma\(")) == 1
-    peeled = around(loops(conv, inputs, tiled.peel([1, 4])), r"= fma\(")
+    assert len(around(loops(conv, inputs, tiled), r"= multiply_add\(")) == 1
+    peeled = around(loops(conv, inputs, tiled.peel([1, 4])), r"= multiply_add\(")
     assert [[header for header in headers if re.match(r"for [wc]1", header)] for headers in peeled] == [
         [f"for w1 < {w}:", f"for c1 < {c}:"] for w in (5, 1) for c in (4, 1)
     ]
@@ -89,7 +89,7 @@ def test_peeling_gives_whole_tiles_code_without_guards():
 
 def test_padding_leaves_the_guards_to_the_copies():
     text = loops(conv, conv_inputs(41, 33), Schedule().tile([0, 8, 32, 1, 8]).pad().vectorize())
-    (kernel,) = around(text, r"= fma\(")
+    (kernel,) = around(text, r"= multiply_add\(")
     assert not any(header.startswith("if") for header in kernel)
     assert re.search(r"= x\[.*\] if .*< 41", text)
     assert re.search(r"= w\[.*\] if .*< 33", text)
@@ -128,7 +128,7 @@ def test_interchange_unroll_and_parallel_show_and_the_epilogue_stays_fused():
     inputs = [tensor((30, 20)), tensor((20, 50)), tensor((50,))]
     schedule = Schedule().interchange([1, 0, 2]).tile([6, 16, 0]).parallel([0, 1]).unroll(2, 4).vectorize()
     program = compile(function, inputs, schedule=schedule)
-    assert around(program.listings()["loops"], r"= fma\(")[0] == [
+    assert around(program.listings()["loops"], r"= multiply_add\(")[0] == [
         "parallel for n1 < 4:",
         "parallel for m1 < 5:",
         "for k1 < 5:",

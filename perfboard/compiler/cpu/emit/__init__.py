@@ -1,1 +1,1 @@
-"""Writes scheduled nests as LLVM IR."""
+"""Writes scheduled and lowered parts as LLVM IR. `module` is the entry."""

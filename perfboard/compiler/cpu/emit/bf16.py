@@ -10,11 +10,11 @@ from perfboard.compiler.kernel.nest import Nest
 
 
 def exact_values(nest: Nest) -> set[int]:
-    """The positions of those that are bf16 numbers already, and so need no rounding."""
+    """Returns the positions of the statements whose values are bf16 numbers already, and so need no rounding."""
     found = set[int]()
-    for at, given in enumerate(nest.body):
-        match given:
-            case Load() | Convert() if given.dtype is DType.bf16:
+    for at, statement in enumerate(nest.body):
+        match statement:
+            case Load() | Convert() if statement.dtype is DType.bf16:
                 found.add(at)
             case Literal(constant) if DType.bf16.convert(constant) == constant:
                 found.add(at)
@@ -24,30 +24,38 @@ def exact_values(nest: Nest) -> set[int]:
 
 
 def has_short_nans(nest: Nest) -> bool:
-    """Whether rounding cannot spoil a NaN. Arithmetic passes an operand's on, or makes one whose low half is zero."""
+    """Tells whether every NaN in the nest has a zero low half, so that rounding cannot turn it into another number.
+
+    That holds if all loads are bf16: arithmetic passes an operand's NaN on, or makes one whose low half is zero.
+    """
     return all(load.dtype is DType.bf16 for load in nest.loads)
 
 
 def may_pair(nest: Nest, lane: Var, vector_bytes: int) -> bool:
-    """Whether the lanes can be held even ones first, as `widen_pairs` gives them, without anything noticing."""
+    """Tells whether the nest can hold its lanes in the order of `widen_pairs`, because nothing in it depends on their
+    order.
+    """
     if not lane.extent * 2 >= vector_bytes or any(store.buffer.type.dtype is not DType.bf16 for store in nest.stores):
         return False
     return not any(
-        isinstance(given, Position | Lookup | Reduction)
-        or (isinstance(given, Select) and lane in given.guard.vars)
-        or (isinstance(given, Load) and given.dtype is not DType.bf16 and lane in given.index.vars)
-        for given in nest.body
+        isinstance(statement, Position | Lookup | Reduction)
+        or (isinstance(statement, Select) and lane in statement.guard.vars)
+        or (isinstance(statement, Load) and statement.dtype is not DType.bf16 and lane in statement.index.vars)
+        for statement in nest.body
     )
 
 
 def widen_pairs(bits: Vec) -> Vec:
-    """Two neighbours are the halves of a word, so a shift and a mask widen them and no lane has to move."""
+    """Widens bf16 bits to f32, with the even lanes first and then the odd ones.
+
+    Two neighbours are the halves of a word, so a shift and a mask widen them, and no lane has to move.
+    """
     words = _bitcast(bits, I32, bits.lanes // 2)
     return concatenate([words << 16, words & -(1 << 16)]).cast("bitcast", F32)
 
 
 def narrow_pairs(rounded: Vec) -> Vec:
-    """The reverse, from the high halves of these words."""
+    """Undoes `widen_pairs`: packs the high halves of these words into bf16 bits, in their original order."""
     half = rounded.lanes // 2
     even, odd = (rounded.shuffle(range(k, k + half)) for k in (0, half))
     return _bitcast(even >> 16 | odd & -(1 << 16), I16, 2 * half)

@@ -11,9 +11,12 @@ from perfboard.compiler.graph.types import DType, DTypeKind, truncation_type
 
 
 def apply(function: str, arguments: list[Vec], inline: bool) -> Vec:
-    """`inline` is for hot code: elsewhere a long function is called, which compiles much faster."""
+    """Writes one of the graph's scalar functions.
+
+    A long one is inlined only if `inline` is set, since a call compiles much faster.
+    """
     if function not in MATHS:
-        return _SHORT[function](*arguments)
+        return _INLINE[function](*arguments)
     (x,) = arguments
     module, name = x.builder.module, f"{function}.{type_suffix(x.value.type)}"
     if name not in module.globals:
@@ -32,14 +35,15 @@ def multiply_add(a: Vec, b: Vec, total: Vec) -> Vec:
 
 
 def across_lanes(function: str, x: Vec) -> Vec:
-    """The lanes combined, by halves, in every lane."""
+    """Combines the lanes by a tree reduction, and returns the result in every lane."""
     lanes = x.lanes
     while x.lanes > 1:
-        x = _SHORT[function](x.shuffle(range(x.lanes // 2)), x.shuffle(range(x.lanes // 2, x.lanes)))
+        x = _INLINE[function](x.shuffle(range(x.lanes // 2)), x.shuffle(range(x.lanes // 2, x.lanes)))
     return x.shuffle([0] * lanes)
 
 
 def as_type(value: Vec, dtype: DType) -> Vec:
+    """Returns the same bits, marked as signed or unsigned to suit the type."""
     return Vec(value.builder, value.value, signed=dtype not in (DType.u8, DType.bool))
 
 
@@ -61,6 +65,7 @@ def convert(x: Vec, dtype: DType) -> Vec:
 
 
 def from_memory(bits: Vec, dtype: DType) -> Vec:
+    """Converts loaded elements from their `stored_type` to their `held_type`."""
     if dtype is DType.bool:
         return bits.compare("!=", 0)
     if dtype is DType.f16:
@@ -71,6 +76,7 @@ def from_memory(bits: Vec, dtype: DType) -> Vec:
 
 
 def to_memory(x: Vec, dtype: DType) -> Vec:
+    """Converts values from their `held_type` to their `stored_type`."""
     if dtype is DType.bool:
         return x.cast("zext", I8)
     if dtype is DType.f16:
@@ -81,13 +87,18 @@ def to_memory(x: Vec, dtype: DType) -> Vec:
 
 
 def round_to_bf16(x: Vec, keeps_nans: bool = True) -> Vec:
-    """In the high halves; to nearest, ties to even. LLVM's own conversion calls a function that most hosts lack."""
+    """Rounds to the nearest bf16, ties to even, and returns words with the result in their high halves.
+
+    LLVM's own conversion calls a function that most hosts lack.
+    """
     bits = x.cast("bitcast", I32, signed=False)
     rounded = bits + ((bits >> 16) & 1) + 0x7FFF
     return rounded.unless(x.compare("!=", x), 0x7FC00000) if keeps_nans else rounded
 
 
 def _extreme(replaced_if: str) -> Callable[[Vec, Vec], Vec]:
+    """Returns a minimum or maximum that passes a NaN on, as torch's do."""
+
     def pick(a: Vec, b: Vec) -> Vec:
         result = a.unless(a.compare(replaced_if, b), b)
         return result.unless(b.compare("!=", b), b) if a.is_float else result
@@ -96,7 +107,10 @@ def _extreme(replaced_if: str) -> Callable[[Vec, Vec], Vec]:
 
 
 def _safe_divisor(b: Vec) -> Vec:
-    """Dividing by 0, or the least integer by -1, would stop the process, and idle lanes hold anything."""
+    """Replaces divisors of 0 and -1 by 1.
+
+    Dividing by 0, or the least integer by -1, would stop the process, and idle lanes hold anything.
+    """
     return b.unless(b.compare("==", 0) | b.compare("==", -1 if b.signed else 0), 1)
 
 
@@ -122,7 +136,7 @@ def _comparison(symbol: str) -> Callable[[Vec, Vec], Vec]:
     return lambda a, b: a.compare(symbol, b)
 
 
-_SHORT: dict[str, Callable[..., Vec]] = {
+_INLINE: dict[str, Callable[..., Vec]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,

@@ -1,4 +1,4 @@
-"""Index expressions and guards as LLVM values, within one straight run of code."""
+"""Writes index expressions and guards as LLVM values."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -10,10 +10,12 @@ from perfboard.compiler.index.expr import Atom, Div, Expr, Var
 from perfboard.compiler.index.guard import ALWAYS, Guard
 from perfboard.compiler.index.sizes import Factor, Size, Symbol, Symbolic, static
 
-Counters = Mapping[Var | Symbol, ir.Value]  # a symbol's counts its multiples
+Counters = Mapping[Var | Symbol, ir.Value]  # the value of each open loop, and of each symbol divided by its multiple
 
 
 class Indices:
+    """Writes and remembers the indices of one straight run of code, so that each is computed once."""
+
     def __init__(self, builder: ir.IRBuilder, counters: Counters) -> None:
         self.builder = builder
         self._scalars: dict[Atom | Expr | Factor, ir.Value] = dict(counters.items())
@@ -21,6 +23,7 @@ class Indices:
         self._masks: dict[tuple[Guard, Var], Vec] = {}
 
     def bind(self, var: Var, value: Vec, is_uniform: bool) -> None:
+        """Gives a looked-up variable its value, which is kept as a scalar if it is the same in every lane."""
         if is_uniform:
             self._scalars[var] = self.builder.extract_element(value.value, I32(0))
         else:
@@ -35,16 +38,18 @@ class Indices:
     def _factor(self, factor: Factor) -> ir.Value:
         if not isinstance(factor, Symbol) and factor not in self._scalars:
             builder, numerator, divisor = self.builder, self.size(factor.numerator), self.size(factor.divisor)
+            # LLVM rounds a quotient toward zero, and sizes round it down.
             too_high = builder.icmp_signed("<", builder.srem(numerator, divisor), I64(0))
             self._scalars[factor] = builder.sub(builder.sdiv(numerator, divisor), builder.zext(too_high, I64))
         return self._scalars[factor]
 
     def holds(self, conditions: Sequence[Expr]) -> ir.Value:
-        """Whether all are at least zero; none may vary along the lanes."""
+        """Writes a test of whether all conditions are at least zero. None of them may vary along the lanes."""
         tests = (self.builder.icmp_signed(">=", self.scalar(condition), I64(0)) for condition in conditions)
         return functools.reduce(self.builder.and_, tests, I1(1))
 
     def scalar(self, expr: Expr) -> ir.Value:
+        """Writes an index that is the same in every lane."""
         if expr.const and expr.terms:  # neighbouring accesses share all but the constant
             return self.builder.add(self.scalar(Expr(expr.terms)), self.size(expr.const))
         if expr not in self._scalars:
@@ -62,15 +67,15 @@ class Indices:
         return self._scalars[atom]
 
     def vector(self, expr: Expr, lane: Var, element: ir.IntType) -> Vec:
+        """Writes an index with a value for each lane."""
+
         def moves(atom: Atom) -> bool:
             return not Expr(((atom, 1),)).vars.isdisjoint([lane, *self.varying])
 
         def splat(size: Size) -> Vec | int:
-            return (
-                size
-                if isinstance(size, int)
-                else Vec.splat(self.builder, self.builder.trunc(self.size(size), element), lanes)
-            )
+            if isinstance(size, int):
+                return size
+            return Vec.splat(self.builder, self.builder.trunc(self.size(size), element), lanes)
 
         lanes = static(lane.extent)
         still = self.scalar(Expr(tuple(term for term in expr.terms if not moves(term[0])), expr.const))
@@ -82,12 +87,12 @@ class Indices:
                 result += self.varying[atom].cast("trunc", element) * splat(c)
             else:
                 operand = Vec(self.builder, self.vector(atom.operand, lane, element).value, signed=False)
-                result += (
-                    operand / splat(atom.divisor) if isinstance(atom, Div) else operand % splat(atom.divisor)
-                ) * splat(c)
+                divided = operand / splat(atom.divisor) if isinstance(atom, Div) else operand % splat(atom.divisor)
+                result += divided * splat(c)
         return result
 
     def mask(self, guard: Guard, lane: Var) -> Vec:
+        """Writes a guard with a truth value for each lane. It is a constant if the guard depends on the lane alone."""
         if (guard, lane) not in self._masks:
             if guard.depends_only_on(lane):
                 holds = [guard.substitute({lane: Expr.of(k)}) == ALWAYS for k in range(static(lane.extent))]

@@ -1,4 +1,7 @@
-"""Vectorized exp, log, trigonometric and error functions for f32 and f64, right at zeros, infinities and NaN."""
+"""Vectorized exp, log, trigonometric and error functions for f32 and f64, right at zeros, infinities and NaN.
+
+Each reduces its argument to a small range, evaluates a polynomial from `coefficients` there, and undoes the reduction.
+"""
 
 import math
 import struct
@@ -17,6 +20,8 @@ _HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487
 
 @dataclass(frozen=True)
 class _FloatFormat:
+    """Describes an IEEE 754 binary format."""
+
     bits: int
     mantissa: int
     bias: int
@@ -30,7 +35,7 @@ class _FloatFormat:
         return float(struct.unpack("f", struct.pack("f", number))[0]) if self.bits == 32 else number
 
     def parts(self, number: Fraction, count: int) -> list[float]:
-        """Numbers of this format whose sum is ever closer to `number`."""
+        """Splits a constant into `count` numbers of this format, each holding what the earlier ones leave over."""
         parts: list[float] = []
         for _ in range(count):
             parts.append(self.rounded(float(number - sum(map(Fraction, parts)))))
@@ -46,6 +51,7 @@ def _bits(x: Vec) -> Vec:
 
 
 def _polynomial(x: Vec, table: Mapping[int, Sequence[float]]) -> Vec:
+    """Evaluates the table's polynomial for the type of x, by Horner's rule."""
     first, *rest = table[_format(x).bits]
     result = x.like(first)
     for coefficient in rest:
@@ -59,7 +65,13 @@ def _clamp(x: Vec, low: float, high: float) -> Vec:
 
 
 def _reduce_range(x: Vec, period: Fraction, parts: int, offset: int = 0) -> tuple[Vec, Vec]:
-    """With n the integer nearest to x / period: a number whose low bits are n + offset, and x - n * period."""
+    """Performs Cody-Waite range reduction.
+
+    With n the integer nearest to x / period, it returns a number whose low bits are n + offset, and x - n * period.
+
+    The period is subtracted in several parts, by fused multiply-adds, so the remainder keeps the bits that one
+    subtraction would cancel.
+    """
     form = _format(x)
     # Adding this pushes the fraction out of the mantissa.
     shift = x.like(1.5 * 2.0**form.mantissa + offset)
@@ -71,32 +83,32 @@ def _reduce_range(x: Vec, period: Fraction, parts: int, offset: int = 0) -> tupl
 
 
 def _exp_parts(x: Vec, offset: int) -> tuple[Vec, Vec]:
-    """With exp(x) = 2^n (1 + m): a number whose low bits are n + offset, and m."""
+    """Writes exp(x) as 2^n (1 + m). Returns a number whose low bits are n + offset, and m."""
     n, r = _reduce_range(x, _LN2, 2, offset)
     return n, (r * r).fma(_polynomial(r, coefficients.EXP), r)
 
 
 def _with_exponent(bits: Vec, like: Vec) -> Vec:
-    """The power of two whose exponent field is the low bits."""
+    """Returns the power of two whose exponent field is the low bits of `bits`."""
     return (bits << _format(like).mantissa).cast("bitcast", like.element)
 
 
 def _small_exp(x: Vec, less: int = 0) -> Vec:
-    """exp(x) - less, where exp(x) is neither subnormal nor near overflow."""
+    """Returns exp(x) - less, for x whose exp(x) is neither subnormal nor near overflow."""
     n, m = _exp_parts(x, _format(x).bias)
     power = _with_exponent(n, x)
     return power.fma(m, power - less if less else power)
 
 
 def _large_exp(x: Vec, plus: int) -> Vec:
-    """exp(x) + plus, where a tiny exp(x) is lost in the sum. It overflows where it should."""
+    """Returns exp(x) + plus, for a sum in which a tiny exp(x) is lost. It overflows where it should."""
     form = _format(x)
     n, m = _exp_parts(_clamp(x, -60, (form.bias + 2) * math.log(2)), form.bias - 1)
     return m.fma(2, 2).fma(_with_exponent(n, x), plus)
 
 
 def exp(x: Vec) -> Vec:
-    """2^n comes as two factors, so that results overflow and turn subnormal as they should."""
+    """Applies 2^n as two factors, so that results overflow and turn subnormal as they should."""
     form = _format(x)
     # At the low end both are zero. Masked scores land there, and an underflow would cost many cycles on some CPUs.
     low, high = -2 * form.bias, form.bias + 2
@@ -121,7 +133,7 @@ def sigmoid(x: Vec) -> Vec:
 
 
 def _log_parts(x: Vec) -> tuple[Vec, Vec, Vec]:
-    """k, f and a small c, with log(x) = k log(2) + f + c."""
+    """Returns k, f and a small c such that log(x) = k log(2) + f + c, by the reduction that fdlibm uses."""
     form = _format(x)
     subnormal = x < 2.0 ** (1 - form.bias)
     normal = x.unless(subnormal, x * 2.0**form.mantissa)
@@ -136,6 +148,7 @@ def _log_parts(x: Vec) -> tuple[Vec, Vec, Vec]:
 
 
 def _with_log_edges(x: Vec, result: Vec) -> Vec:
+    """Corrects a logarithm where x is infinite, NaN, negative or zero."""
     return result.unless(~(x < math.inf), x).unless(x < 0, math.nan).unless(x.compare("==", 0), -math.inf)
 
 
@@ -146,26 +159,28 @@ def log(x: Vec) -> Vec:
 
 
 def log2(x: Vec) -> Vec:
-    """Exact on powers of two, whose floors people rely on."""
+    """Returns a logarithm that is exact on powers of two, whose floors people rely on."""
     k, f, c = _log_parts(x)
     high, low = _format(x).parts(1 / _LN2, 2)
     return _with_log_edges(x, k + f.fma(high, f.fma(low, c * high)))
 
 
 def log10(x: Vec) -> Vec:
-    """Exact on powers of ten, which takes more precision than the type has."""
+    """Returns a logarithm that is exact on powers of ten, which takes more precision than the type has."""
     if x.element != F32:
         return x.intrinsic("log10")
     return (log(x.cast("fpext", F64)) * math.log10(math.e)).cast("fptrunc", F32)
 
 
 def log1p(x: Vec) -> Vec:
+    """Returns log(1 + x), corrected by the part of x that was lost in rounding the sum."""
     u = x + 1
     lost = (x - (u - 1)) / u
     return (log(u) + lost.unless(lost.compare("!=", lost), 0)).unless(x.compare("==", 0), x)
 
 
 def _sine(x: Vec, quarter_turns: int, fallback: str) -> Vec:
+    """Returns sin(x + quarter_turns * pi / 2). `fallback` names the C library's function for that."""
     n, r = _reduce_range(x, _HALF_PI, 3, quarter_turns)
     z = r * r
     sine = (r * z).fma(_polynomial(z, coefficients.SIN), r)

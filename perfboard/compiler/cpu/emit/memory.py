@@ -1,4 +1,7 @@
-"""Vector loads and stores. No byte before a tensor's first element or after its last is ever touched."""
+"""Writes vector loads, stores and prefetches.
+
+No byte before a tensor's first element or after its last is ever loaded or stored.
+"""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -23,12 +26,18 @@ _PREFETCH_FLAGS = I32(0), I32(2), I32(1)  # for reading, into the second-level c
 
 
 class Memory:
-    """Each method takes the variable that the lanes run along, and moves elements as `stored_type`."""
+    """Writes the accesses of one tile.
+
+    Each method takes the variable that the lanes run along, and moves elements as `stored_type`.
+    """
 
     def __init__(self, indices: Indices, pointers: Mapping[Buffer, ir.Value], target: CpuTarget) -> None:
         self.indices, self.builder, self.pointers, self.target = indices, indices.builder, pointers, target
 
     def load(self, buffer: Buffer, index: Expr, guard: Guard, lane: Var) -> Vec:
+        """Loads a vector in the cheapest way that its stride and guard allow: a broadcast, whole vectors and a shuffle,
+        a masked load, or in halves.
+        """
         element, stride = stored_type(buffer.type.dtype), index.stride(lane)
         if guard == NEVER:
             return Vec.full(self.builder, element, _count(lane), 0)
@@ -54,11 +63,12 @@ class Memory:
             pointer, mask = self._pointer(buffer, index - Expr.of(lane)), self.indices.mask(guard, lane)
             name = f"llvm.masked.load.{type_suffix(zeros.value.type)}.p0"
             return zeros.call(name, pointer, I32(1), mask.value, zeros.value)
+        # Nothing else serves, so each half is tried by itself, down to single lanes.
         halves = (self.load(buffer, index.substitute(at), guard.substitute(at), half) for at, half, _ in _halves(lane))
         return concatenate(list(halves))
 
     def _gather(self, buffer: Buffer, index: Expr, guard: Guard, lane: Var) -> Vec:
-        """Lane by lane, which most CPUs do no slower than their gather instructions."""
+        """Loads lane by lane, which most CPUs do no slower than their gather instructions."""
         builder, element = self.builder, stored_type(buffer.type.dtype)
         offsets = self.indices.vector(index, lane, I64)
         if guard != ALWAYS:
@@ -72,7 +82,10 @@ class Memory:
         return Vec(builder, result)
 
     def _load_span(self, buffer: Buffer, first: Expr, stride: int, lanes: int) -> Vec:
-        """Covers the lanes with whole vectors, the last drawn back so that it ends on the last lane."""
+        """Loads strided lanes with whole vectors and a shuffle.
+
+        The last vector is drawn back so that it ends on the last lane.
+        """
         vector, last = ir.VectorType(stored_type(buffer.type.dtype), lanes), (lanes - 1) * (stride - 1)
         starts = sorted({*range(0, last, lanes), last})
         parts = [
@@ -84,9 +97,11 @@ class Memory:
         return concatenate(parts).shuffle(k if k < last else k + moved for k in range(0, lanes * stride, stride))
 
     def _shift(self, buffer: Buffer, first: Expr, lanes: int) -> int:
-        """How many elements into a cache line the lanes always start, if loading whole lines pays; otherwise 0.
+        """Returns how many elements into a cache line the lanes always start, if loading whole lines pays, and
+        otherwise 0.
 
-        Where a register is as long as a line, every such load would straddle two, which is slow unless they are near.
+        Where a register is as long as a line, every such load would straddle two lines, which is slow unless both are
+        in a near cache.
         """
         size = buffer.type.dtype.size
         per_line = CACHE_LINE_BYTES // size
@@ -99,7 +114,10 @@ class Memory:
         return rest % per_line if is_far and modulus % per_line == 0 else 0
 
     def _load_lines(self, buffer: Buffer, first: Expr, shift: int, lanes: int) -> Vec:
-        """Loads the lines that hold the lanes, and shifts them into place. One that may leave the tensor is masked."""
+        """Loads the cache lines that hold the lanes, and shifts them into place.
+
+        A line that may leave the tensor is masked.
+        """
         lane, lines = Var("in_line", CACHE_LINE_BYTES // buffer.type.dtype.size), []
         for start in range(-shift, lanes, _count(lane)):
             place = Expr.of(lane) + start
@@ -110,22 +128,26 @@ class Memory:
         return concatenate([low.shuffle(range(shift, shift + low.lanes), high) for low, high in pairwise(lines)])
 
     def load_tile(self, buffer: Buffer, index: Expr, guard: Guard, row: Var, lane: Var) -> list[Vec]:
-        """A vector for each row. Elements that are adjacent across rows are loaded so, and transposed in registers."""
+        """Loads a vector for each row.
+
+        Elements that are adjacent across rows are loaded that way, and transposed in registers.
+        """
         stride, side = index.stride(lane), next_power_of_two(row.extent)
         scattered = stride is None or (
             not abs(stride) <= 1 and not (abs(stride) <= MAX_SHUFFLED_STRIDE and guard == ALWAYS)
         )
         if not (scattered and index.stride(row) in (1, -1) and side <= _count(lane)):
-            return [self.load(buffer, index.substitute(at), guard.substitute(at), lane) for at in iterations(row)]
+            return [self.load(buffer, index.substitute(at), guard.substitute(at), lane) for at in _iterations(row)]
         if side == _count(row) and side * buffer.type.dtype.size > TRANSPOSED_BYTES:
             parts = ((index.substitute(at), guard.substitute(at), half) for at, half, _ in _halves(row))
             return [vector for part in parts for vector in self.load_tile(buffer, *part, lane)]
-        columns = [self.load(buffer, index.substitute(at), guard.substitute(at), row) for at in iterations(lane)]
+        columns = [self.load(buffer, index.substitute(at), guard.substitute(at), row) for at in _iterations(lane)]
         if side != _count(row):
             columns = [column.shuffle(k % _count(row) for k in range(side)) for column in columns]
         return transpose([concatenate(columns[k::side]) for k in range(side)])[: _count(row)]
 
     def store(self, buffer: Buffer, index: Expr, guard: Guard, lane: Var, value: Vec) -> None:
+        """Stores a vector whole, with a mask, or else in halves."""
         if guard == NEVER:
             return
         if _count(lane) > 1 and lane not in index.vars | guard.vars:  # the lanes were reduced, and all hold the result
@@ -150,22 +172,24 @@ class Memory:
                 self.store(buffer, index.substitute(at), guard.substitute(at), half, value.shuffle(lanes))
 
     def store_tile(self, buffer: Buffer, index: Expr, guard: Guard, row: Var, lane: Var, rows: Sequence[Vec]) -> None:
+        """Stores a vector for each row."""
         if _count(row) > 1 and (index.stride(row), index.stride(lane)) == (1, _count(row)):
             flat = Var("flat", _count(row) * _count(lane))
             at = {row: Expr.of(flat) % _count(row), lane: Expr.of(flat) // _count(row)}
+            # The rows are interleaved in memory, so they are shuffled into one vector.
             woven = concatenate(rows).shuffle(
                 k % _count(row) * _count(lane) + k // _count(row) for k in range(_count(flat))
             )
             self.store(buffer, index.substitute(at), guard.substitute(at), flat, woven)
         else:
-            for at, value in zip(iterations(row), rows, strict=True):
+            for at, value in zip(_iterations(row), rows, strict=True):
                 self.store(buffer, index.substitute(at), guard.substitute(at), lane, value)
 
     def prefetch(self, prefetch: Prefetch, row: Var, lane: Var) -> None:
         """Writes one prefetch instruction for each cache line of a tile."""
         adjacent, apart = (lane, row) if prefetch.index.stride(lane) == 1 else (row, lane)
-        line_starts = iterations(adjacent)[:: CACHE_LINE_BYTES // prefetch.buffer.type.dtype.size]
-        indices = [prefetch.index.substitute(other | start) for other in iterations(apart) for start in line_starts]
+        line_starts = _iterations(adjacent)[:: CACHE_LINE_BYTES // prefetch.buffer.type.dtype.size]
+        indices = [prefetch.index.substitute(other | start) for other in _iterations(apart) for start in line_starts]
         for index in dict.fromkeys(indices):
             self._call("llvm.prefetch.p0", self._pointer(prefetch.buffer, index), *_PREFETCH_FLAGS)
 
@@ -174,7 +198,10 @@ class Memory:
         self.builder.call(function, arguments)
 
     def _should_mask(self, buffer: Buffer, guard: Guard, lane: Var, is_store: bool) -> bool:
-        """A mask that is known now can become narrower plain accesses, where the target's masked ones are slow."""
+        """Tells whether to use a masked instruction.
+
+        Where those are slow, a mask that is known now becomes narrower plain accesses instead.
+        """
         size = buffer.type.dtype.size
         if size * _count(lane) > self.target.masked_bytes:
             return False  # LLVM 22 would split it, and can turn a half whose mask is all false into a plain load
@@ -186,13 +213,14 @@ class Memory:
         return self.builder.gep(self.pointers[buffer], [self.indices.scalar(index)], source_etype=element)
 
 
-def iterations(var: Var) -> list[dict[Var, Expr]]:
+def _iterations(var: Var) -> list[dict[Var, Expr]]:
+    """Returns a substitution for each value of the variable."""
     return [{var: Expr.of(k)} for k in range(_count(var))]
 
 
 def _halves(lane: Var) -> list[tuple[dict[Var, Expr], Var, range]]:
-    """For each half of the lanes: the substitution that leads to it, its own variable and its lanes."""
-    middle = 1 << (_count(lane) - 1).bit_length() - 1
+    """Returns, for each half of the lanes, the substitution that selects it, its variable, and its lanes' numbers."""
+    middle = next_power_of_two(_count(lane)) // 2
     parts = [(Var(lane.name, len(lanes)), lanes) for lanes in (range(middle), range(middle, _count(lane)))]
     return [({lane: Expr.of(half) + lanes.start}, half, lanes) for half, lanes in parts]
 

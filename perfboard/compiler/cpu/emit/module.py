@@ -27,7 +27,7 @@ from perfboard.compiler.targets import CpuTarget
 ENTRY = "kernel"
 # Instructions carry one of two line numbers, by which the main loop is found again in the assembly.
 MAIN_LINE, OTHER_LINE = 2, 1
-HOT_SHARE = 16  # a leaf is hot if it runs at least this fraction as often as the most frequent one of its size
+HOT_SHARE = 16  # a leaf is hot if it runs at least this fraction as often as the most frequent one of its nest
 
 _VOID = ir.VoidType()
 
@@ -36,6 +36,7 @@ PartCall = tuple[Part, Sequence[Buffer], Sequence[int]]
 
 
 def emit_module(calls: Sequence[PartCall], buffers: int, symbols: Sequence[Symbol], target: CpuTarget) -> str:
+    """Returns the text of the module. `buffers` is the number of the kernel's tensors."""
     module = ir.Module(ENTRY)
     lines = _LineTable(module)
 
@@ -73,7 +74,10 @@ def emit_module(calls: Sequence[PartCall], buffers: int, symbols: Sequence[Symbo
 
 
 def _print_and_free(module: ir.Module) -> str:
-    """Its text. Emptied, it is freed at once: as cycles, a model's modules would pile up and bloat the heap."""
+    """Returns the module's text, and empties the module so that it is freed at once.
+
+    llvmlite's objects refer to each other in cycles, so a model's modules would otherwise pile up and bloat the heap.
+    """
     text = str(module)
     for function in module.functions:
         for block in function.blocks:
@@ -90,6 +94,7 @@ def is_parallel(part: Part) -> bool:
 
 
 def _worker(module: ir.Module, share: ir.Function) -> ir.Function:
+    """Defines the function that each OpenMP thread runs."""
     worker, builder = _define(module, "worker", [POINTER])
     # OpenMP may grant fewer threads than were asked for.
     team = (builder.call(declare(module, name, I32, []), []) for name in ("omp_get_thread_num", "omp_get_num_threads"))
@@ -108,6 +113,8 @@ def _define(
 
 
 class _LineTable:
+    """Adds the least debug information with which LLVM keeps line numbers in the assembly."""
+
     def __init__(self, module: ir.Module) -> None:
         self.module = module
         self.file = module.add_debug_info("DIFile", {"filename": ENTRY, "directory": ""})
@@ -121,6 +128,7 @@ class _LineTable:
         module.add_named_metadata("llvm.module.flags", [I32(2), "Debug Info Version", I32(3)])
 
     def locations(self, function: ir.Function) -> dict[int, ir.DIValue]:
+        """Returns a location in the function for each of the two line numbers."""
         signature = self.module.add_debug_info("DISubroutineType", {"types": self.module.add_metadata([])})
         fields = {"name": function.name, "file": self.file, "type": signature, "unit": self.unit}
         scope = self.module.add_debug_info("DISubprogram", fields, is_distinct=True)
@@ -131,7 +139,7 @@ class _LineTable:
 
 
 class _PartWriter:
-    """Writes `nest(tensors..., workspace, symbols..., thread, threads)`."""
+    """Writes the function for one part: `nest(tensors..., workspace, symbols..., thread, threads)`."""
 
     def __init__(
         self,
@@ -162,43 +170,56 @@ class _PartWriter:
         builder.position_at_end(start)
 
         tree = partition(part)
-        self.main = max(leaves(tree), key=lambda leaf: (bool(leaf.nest.stores), _weight(leaf), leaf.size), default=None)
-        self.most_trips: dict[Buffer | None, int] = {}
+        self.main = max(leaves(tree), key=_main_loop_rank, default=None)
+        self.most_trips: dict[Buffer | None, int] = {}  # among the leaves of each nest
         for leaf in leaves(tree):
             self.most_trips[_nest_key(leaf)] = max(leaf.trips, self.most_trips.get(_nest_key(leaf), 0))
 
-        # The tasks are the points of the parallel loops. A run of them goes by rows of the innermost such loop.
-        # A serial loop may stand between them, and then runs in full for each row.
-        loops = (loop for nest in part.nests for loop in nest.loops)
-        parallel = list(dict.fromkeys(loop.var for loop in loops if loop.kind is LoopKind.PARALLEL))
-        extents = [indices.size(var.extent) for var in parallel] or [I64(1)]
-        count = functools.reduce(builder.mul, extents)
-        first, end = (builder.udiv(builder.mul(t, count), threads) for t in (thread, builder.add(thread, I64(1))))
-        self.ranges: dict[str, tuple[ir.Value, ir.Value]] = {}
-        rows = (
-            builder.udiv(first, extents[-1]),
-            builder.udiv(builder.add(end, builder.sub(extents[-1], I64(1))), extents[-1]),
-        )
-        with self.loop("task", *rows) if parallel else self.once(*rows) as row:
-            before = builder.mul(row, extents[-1])
-            for var in parallel[-1:]:
-                self.ranges[var.name] = builder.sub(first, before), builder.sub(end, before)
-            for var, extent in zip(parallel[-2::-1], extents[-2::-1], strict=False):
-                digit, row = builder.urem(row, extent), builder.udiv(row, extent)
-                self.ranges[var.name] = digit, builder.add(digit, I64(1))
+        self.ranges: dict[str, tuple[ir.Value, ir.Value]] = {}  # of each parallel loop, that this thread runs
+        with self.own_tasks(part, indices, thread, threads):
             self.write(tree, counters, addresses)
         if target.isa.store_fence and any(buffer.storage is Storage.STREAMED for buffer in tensors):
             builder.call(declare(module, target.isa.store_fence, _VOID, []), [])  # nothing else orders such stores
         builder.ret_void()
 
     @contextlib.contextmanager
+    def own_tasks(self, part: Part, indices: Indices, thread: ir.Value, threads: ir.Value) -> Iterator[None]:
+        """Opens a loop over this thread's share of the tasks, and sets `ranges` for each of its iterations.
+
+        The tasks are the points of the parallel loops, and each thread takes a contiguous run of them, as in OpenMP's
+        static schedule. One iteration covers a row: the part of the run that differs only in the innermost parallel
+        loop. A serial loop may stand between the parallel ones, and then runs in full for each row. With loops of 3
+        and 4, the second of two threads has tasks 6 to 11: first row 1 from 2 on, and then all of row 2.
+        """
+        builder = self.builder
+        loops = (loop for nest in part.nests for loop in nest.loops)
+        parallel = list(dict.fromkeys(loop.var for loop in loops if loop.kind is LoopKind.PARALLEL))
+        extents = [indices.size(var.extent) for var in parallel] or [I64(1)]
+        count, row_length = functools.reduce(builder.mul, extents), extents[-1]
+        first, end = (builder.udiv(builder.mul(t, count), threads) for t in (thread, builder.add(thread, I64(1))))
+        first_row = builder.udiv(first, row_length)
+        end_row = builder.udiv(builder.add(end, builder.sub(row_length, I64(1))), row_length)
+        with self.loop("task", first_row, end_row) if parallel else self.once(first_row, end_row) as row:
+            before = builder.mul(row, row_length)
+            if parallel:
+                self.ranges[parallel[-1].name] = builder.sub(first, before), builder.sub(end, before)
+            for var, extent in zip(reversed(parallel[:-1]), reversed(extents[:-1]), strict=True):
+                digit, row = builder.urem(row, extent), builder.udiv(row, extent)
+                self.ranges[var.name] = digit, builder.add(digit, I64(1))
+            yield
+
+    @contextlib.contextmanager
     def once(self, start: ir.Value, stop: ir.Value) -> Iterator[ir.Value]:
-        """For a range of at most one. LLVM would hoist a small kernel out of a loop, and drop its line numbers."""
+        """Opens a range of at most one iteration as an `if`.
+
+        LLVM would hoist a small kernel out of a loop, and drop its line numbers.
+        """
         with self.builder.if_then(self.builder.icmp_signed("<", start, stop)):
             yield start
 
     @contextlib.contextmanager
     def loop(self, name: str, start: ir.Value, stop: ir.Value) -> Iterator[ir.Value]:
+        """Opens a loop from `start` up to `stop`, and yields its counter."""
         builder, before = self.builder, self.builder.block
         head, body, after = (builder.append_basic_block(f"{name}.{part}") for part in ("head", "body", "end"))
         builder.branch(head)
@@ -232,27 +253,31 @@ class _PartWriter:
             case LoopNode():
                 self.write_loop(tree, counters, addresses)
 
-    def write_loop(self, branch: LoopNode, counters: Counters, addresses: Mapping[Buffer, ir.Value]) -> None:
+    def write_loop(self, node: LoopNode, counters: Counters, addresses: Mapping[Buffer, ir.Value]) -> None:
+        """Writes a loop for each segment. That of a parallel loop is clipped to this thread's range."""
         builder = self.builder
-        for segment in branch.segments:
+        for segment in node.segments:
             indices, var = Indices(builder, counters), segment.var
             start, stop = I64(0), indices.size(var.extent)
-            for condition in branch.until.conditions:
+            for condition in node.until.conditions:  # each falls by `step` an iteration, so solve for where it fails
                 step = -static(condition.usual_stride(var))
                 end = builder.sdiv(indices.scalar(condition + Expr.of(var) * step + step), I64(step))
                 stop = builder.select(builder.icmp_signed("<", end, stop), end, stop)
-            if branch.loop.kind is LoopKind.PARALLEL:
+            if node.loop.kind is LoopKind.PARALLEL:
                 low, high = (builder.sub(edge, I64(segment.start)) for edge in self.ranges[segment.var.name])
                 start = builder.select(builder.icmp_signed(">", low, start), low, start)
                 stop = builder.select(builder.icmp_signed("<", high, stop), high, stop)
-            elif var.extent == 1 and branch.until == ALWAYS:
+            elif var.extent == 1 and node.until == ALWAYS:
                 self.write(segment.inside, counters, addresses)
                 continue
             with self.loop(segment.var.name, start, stop) as counter:
                 self.write(segment.inside, {**counters, segment.var: counter}, addresses)
 
     def on_stack(self, buffer: Buffer) -> ir.Value:
-        """Each copy of the code gets its own, so that LLVM can keep each in registers in its own way."""
+        """Allocates accumulators on the stack.
+
+        Each copy of the code gets its own, so that LLVM can keep each in registers in its own way.
+        """
         builder = ir.IRBuilder(self.entry)
         builder.position_at_start(self.entry)
         memory = builder.alloca(ir.ArrayType(stored_type(buffer.type.dtype), static(buffer.type.numel)))
@@ -260,12 +285,18 @@ class _PartWriter:
         return memory
 
 
-def _weight(leaf: Leaf) -> float:
-    """Its trips. A nest that converts to f64, as a norm's mean does, takes two where the others take one."""
+def _main_loop_rank(leaf: Leaf) -> tuple[bool, float, int]:
+    """Ranks the leaves: the main loop stores something, runs most often, and among equals is the largest.
+
+    A nest that converts to f64, as a norm's mean does, takes two trips where the others take one, so its count halves.
+    """
     widens = any(isinstance(statement, Convert) and statement.dtype is DType.f64 for statement in leaf.nest.body)
-    return leaf.trips / 2 if widens else leaf.trips
+    return bool(leaf.nest.stores), leaf.trips / 2 if widens else leaf.trips, leaf.size
 
 
 def _nest_key(leaf: Leaf) -> Buffer | None:
-    """The interior and the borders of one nest store to the same buffers."""
+    """Identifies the nest that a leaf was cut from, by the buffer that it stores to.
+
+    It is None for prefetches alone.
+    """
     return leaf.nest.stores[0].buffer if leaf.nest.stores else None

@@ -1,6 +1,21 @@
 """Cuts loops where a guard changes, so that interiors need no masks and borders get constant ones.
 
-Where the place depends on a symbolic size, a test at run time chooses between an interior and a masked border.
+This is index-set splitting, which Halide calls loop partitioning. A tensor of 60 elements that is padded by two on each
+side, with eight lanes:
+
+    for i0o < 8:
+      vector for i0i < 8:
+        v0 = x[i0o * 8 + i0i - 2] if i0o * 8 + i0i >= 2 and i0o * 8 + i0i < 62
+
+The first condition is certain from i0o = 1 on, and the second up to i0o = 6. So the loop is cut into three segments,
+each of which counts from 0 again:
+
+    i0o < 1, from 0:    v0 = x[i0i - 2] if i0i >= 2
+    i0o < 6, from 1:    v0 = x[i0o * 8 + i0i + 6]
+    i0o < 1, from 7:    v0 = x[i0i + 54] if i0i < 6
+
+Where the place of a cut depends on a symbolic size, a test at run time chooses between an interior and a masked border.
+The result is a tree of loops, tests and sequences, whose leaves `tiles` writes.
 """
 
 from __future__ import annotations
@@ -23,13 +38,14 @@ BASE_STATEMENTS, COPIES = 1500, 8
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
-    """A nest with only a vector loop and the unrolled rows around it left, which runs about `trips` times."""
+    """Holds a nest with only a vector loop and the unrolled rows around it left, which runs about `trips` times."""
 
     nest: Nest
     trips: int
 
     @property
     def size(self) -> int:
+        """A rough count of the instructions that it is written as."""
         rows = (static(loop.var.extent) for loop in self.nest.loops if loop.kind is LoopKind.UNROLLED)
         prefetching = 2 * len(self.nest.prefetches)  # an address and an instruction each
         return (len(self.nest.body) + len(self.nest.stores) + prefetching) * next(rows, 1)
@@ -37,7 +53,7 @@ class Leaf:
 
 @dataclass(frozen=True)
 class Segment:
-    """The iterations from `start` on, counted by `var`."""
+    """Holds the iterations of a loop from `start` on, which `var` counts from 0."""
 
     start: int
     var: Var
@@ -46,7 +62,10 @@ class Segment:
 
 @dataclass(frozen=True)
 class LoopNode:
-    """The loop ends early at the first iteration at which a condition of `until` fails."""
+    """Runs a loop's segments in turn.
+
+    The loop ends early at the first iteration at which a condition of `until` fails.
+    """
 
     loop: Loop
     segments: tuple[Segment, ...]
@@ -55,12 +74,16 @@ class LoopNode:
 
 @dataclass(frozen=True)
 class SequenceNode:
+    """Runs its parts in order, with scratch that they share. An empty one stands for no code."""
+
     scratch: tuple[Buffer, ...] = ()
     parts: tuple[Tree, ...] = ()
 
 
 @dataclass(frozen=True)
 class IfNode:
+    """Tests a guard at run time, and runs one of two trees."""
+
     guard: Guard
     inside: Tree
     outside: Tree = SequenceNode()
@@ -70,16 +93,21 @@ Tree = Leaf | LoopNode | SequenceNode | IfNode
 
 
 class _TooLargeError(Exception):
-    pass
+    """Ends an attempt that has used up its budget of code."""
 
 
 def partition(part: Part) -> Tree:
-    is_dynamic, sizes = bool(symbols_of_part(part)), [Leaf(nest, 1).size for nest in part.nests]
+    """Returns the part's tree, with as many cuts as a budget of code allows: all of them, only those around the
+    interior, or none.
+    """
+    is_dynamic = bool(symbols_of_part(part))
+    sizes = [Leaf(nest, 1).size for nest in part.nests]
     budget = BASE_STATEMENTS + COPIES * max(sizes) + 2 * sum(sizes)
-    for partitioner in _Partitioner(budget, True, is_dynamic), _Partitioner(2 * budget, False, is_dynamic):
-        with contextlib.suppress(_TooLargeError):
-            return partitioner.cut(part, 1, True)
-    return _Partitioner(math.inf, False, is_dynamic).cut(part, 1, False)
+    with contextlib.suppress(_TooLargeError):
+        return _Partitioner(budget, cuts_borders=True, is_dynamic=is_dynamic).cut(part, 1, further=True)
+    with contextlib.suppress(_TooLargeError):
+        return _Partitioner(2 * budget, cuts_borders=False, is_dynamic=is_dynamic).cut(part, 1, further=True)
+    return _Partitioner(math.inf, cuts_borders=False, is_dynamic=is_dynamic).cut(part, 1, further=False)
 
 
 def leaves(tree: Tree) -> Iterator[Leaf]:
@@ -96,16 +124,19 @@ def leaves(tree: Tree) -> Iterator[Leaf]:
 
 @dataclass
 class _Partitioner:
-    budget: float
-    cuts_borders: bool
-    is_dynamic: bool
+    """Makes one attempt at cutting a part."""
+
+    budget: float  # the statements that may still be written
+    cuts_borders: bool  # the inner loops of borders are cut too, and not only those of the interior
+    is_dynamic: bool  # the part has symbolic sizes
 
     def cut(self, part: Part, trips: int, further: bool, known: Guard = ALWAYS) -> Tree:
+        """Returns the tree of a part that runs about `trips` times. Its loops are cut only if `further` is set."""
         if part.domain == NEVER:
             return SequenceNode()
-        is_shared_out = bool(part.loops) and part.loops[0].kind is LoopKind.PARALLEL
-        if not is_shared_out and (choice := self.choice(part, trips, further, known)):
-            return choice
+        is_parallel = bool(part.loops) and part.loops[0].kind is LoopKind.PARALLEL
+        if not is_parallel and (test := self.runtime_test(part, trips, further, known)):
+            return test
         if isinstance(part, Scope) and not part.loops:
             return SequenceNode(part.scratch, tuple(self.cut(inner, trips, further) for inner in part.parts))
         if isinstance(part, Nest) and _is_tile(part):
@@ -114,7 +145,10 @@ class _Partitioner:
             if self.budget < 0:
                 raise _TooLargeError
             return leaf
+        return self.cut_loop(part, trips, further)
 
+    def cut_loop(self, part: Part, trips: int, further: bool) -> LoopNode:
+        """Cuts the part's outermost loop into segments, and goes on inside each. The longest is the interior."""
         loop, rest = part.loops[0], part.with_loops(part.loops[1:])
         extent, until = loop.var.extent, _symbolic_ends(part) if self.is_dynamic else ALWAYS
         if not isinstance(extent, int) or until != ALWAYS:
@@ -135,14 +169,18 @@ class _Partitioner:
                 segments.append(Segment(start, var, tree))
         return LoopNode(loop, tuple(segments))
 
-    def choice(self, part: Part, trips: int, further: bool, known: Guard) -> IfNode | None:
-        """A test of what the loops outside the part decide. A guard can imply again what was tested, and is `known`."""
+    def runtime_test(self, part: Part, trips: int, further: bool, known: Guard) -> IfNode | None:
+        """Returns a test of conditions that the loops outside the part decide, or None if there are none.
+
+        `known` is the guard that was tested last. The domain can imply it again, and it must not be tested for ever.
+        """
         if part.domain == ALWAYS and not self.is_dynamic:
             return None
         if (decided := part.domain.without(part.vars)) not in (ALWAYS, known):
             return IfNode(decided, self.cut(assume(part, decided), trips, further, decided))
         if not (self.is_dynamic and further):
             return None
+        # Test for a tile that is whole, by the symbolic conditions that involve none of the loops further in.
         nests = part.nests
         lanes = {loop.var for nest in nests for loop in nest.loops if loop.kind in (LoopKind.UNROLLED, LoopKind.VECTOR)}
         unknown = {var for nest in nests for var in nest.vars} - lanes
@@ -156,7 +194,10 @@ class _Partitioner:
 
 
 def _is_tile(nest: Nest) -> bool:
-    """The rows of a tile are computed side by side, so each must store to places of its own."""
+    """Tells whether the nest can be a leaf.
+
+    The rows of a tile are computed side by side, so each must store to places of its own.
+    """
     loops = nest.loops[:-1] if nest.loops and nest.loops[-1].kind is LoopKind.VECTOR else nest.loops
     if len(loops) == 1 and loops[0].kind is LoopKind.UNROLLED:
         return all(loops[0].var in store.index.vars for store in nest.stores)
@@ -164,20 +205,23 @@ def _is_tile(nest: Nest) -> bool:
 
 
 def _symbolic_ends(part: Part) -> Guard:
-    """The conditions that end the part's outermost loop at a place that is known only at run time."""
+    """Returns the conditions that end the part's outermost loop at a place that is known only at run time."""
     loop, *inner = part.loops
-    reached = (
-        part.domain.for_some(other.var for other in inner).conditions if loop.kind is not LoopKind.UNROLLED else ()
-    )
-    return Guard(
-        tuple(c for c in reached if c.symbols and isinstance(stride := c.stride(loop.var), int) and stride < 0)
-    )
+    if loop.kind is LoopKind.UNROLLED:
+        return ALWAYS
+    ends = []
+    for condition in part.domain.for_some(other.var for other in inner).conditions:
+        stride = condition.stride(loop.var)
+        if condition.symbols and isinstance(stride, int) and stride < 0:
+            ends.append(condition)
+    return Guard(tuple(ends))
 
 
 def _edges(part: Part, loop: Loop, extent: int) -> set[int]:
-    """Where a condition starts or stops being certain, whatever the other variables are.
+    """Returns the iterations at which a condition starts or stops being certain, whatever the other variables are.
 
-    A condition with a quotient seldom becomes so, and an operand's copy is too small a part of the work to try.
+    A condition with a quotient seldom becomes certain, so in an operand's copy, which is a small part of the work, it
+    is not tried.
     """
     edges, var = set(), loop.var
     for condition in {c for guard in part.guards() for c in guard.conditions if not (loop.is_copy and c.divisions)}:

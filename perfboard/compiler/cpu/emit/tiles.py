@@ -1,7 +1,7 @@
 """Writes the body of a nest for one tile: every statement becomes a vector for each of the tile's rows."""
 
 from perfboard.compiler.cpu.emit import bf16, functions
-from perfboard.compiler.cpu.emit.memory import Memory, iterations
+from perfboard.compiler.cpu.emit.memory import Memory
 from perfboard.compiler.cpu.emit.vectors import I16, I32, I64, Vec, held_type
 from perfboard.compiler.graph.types import DType
 from perfboard.compiler.index.expr import Expr, Var
@@ -18,6 +18,7 @@ from perfboard.compiler.kernel.body import (
     Position,
     Reduction,
     Select,
+    Statement,
     Storage,
     vars_used,
 )
@@ -25,67 +26,94 @@ from perfboard.compiler.kernel.nest import LoopKind, Nest, Store
 
 
 def write_tile(nest: Nest, memory: Memory, hot: bool) -> None:
-    kinds = {loop.kind: loop.var for loop in nest.loops}
-    row, lane = kinds.get(LoopKind.UNROLLED, Var("row", 1)), kinds.get(LoopKind.VECTOR, Var("lane", 1))
-    builder, indices = memory.builder, memory.indices
-    for prefetch in nest.prefetches if hot else ():
-        memory.prefetch(prefetch, row, lane)
-    lookups = [statement.var for statement in nest.body if isinstance(statement, Lookup)]
+    """Writes a nest that has at most an unrolled loop and a vector loop. It is `hot` if it runs often."""
+    _TileWriter(nest, memory, hot).write()
 
-    def guard_of(load: Load) -> Guard:
+
+class _TileWriter:
+    """Writes one tile: first its prefetches and loads, then the statements of each row in turn, and last its stores."""
+
+    def __init__(self, nest: Nest, memory: Memory, hot: bool) -> None:
+        self.nest, self.memory, self.hot = nest, memory, hot
+        by_kind = {loop.kind: loop.var for loop in nest.loops}
+        self.row = by_kind.get(LoopKind.UNROLLED, Var("row", 1))
+        self.lane = by_kind.get(LoopKind.VECTOR, Var("lane", 1))
+        self.lookups = [statement.var for statement in nest.body if isinstance(statement, Lookup)]
+        self.in_pairs = bf16.may_pair(nest, self.lane, memory.target.vector_bytes)
+        self.used = vars_used(nest.body)
+        self.loaded: dict[Load, list[Vec]] = {}  # a vector for each row
+        self.shared: dict[int, Vec] = {}  # by position, the values that are the same in every row
+
+    def write(self) -> None:
+        nest, memory, row, lane = self.nest, self.memory, self.row, self.lane
+        for prefetch in nest.prefetches if self.hot else ():
+            memory.prefetch(prefetch, row, lane)
+        # All rows are loaded together, so that they can be transposed. A gather has to wait for its index.
+        for load in nest.loads:
+            if (load.index.vars | load.guard.vars).isdisjoint(self.lookups):
+                self.loaded[load] = memory.load_tile(load.buffer, load.index, self.guard_of(load), row, lane)
+        rows = [self.row_values(number) for number in range(static(row.extent))]
+        for store in nest.stores:
+            stored = [_to_memory(values[store.value], store, nest, self.in_pairs) for values in rows]
+            memory.store_tile(store.buffer, store.index, nest.domain, row, lane, stored)
+
+    def guard_of(self, load: Load) -> Guard:
+        """Returns where the load happens. Scratch with room for whole tiles needs no mask for the domain."""
         is_inside = load.buffer.storage is Storage.TILE and load.index.hi < load.buffer.type.numel
-        return load.guard if is_inside else nest.domain & load.guard
+        return load.guard if is_inside else self.nest.domain & load.guard
 
-    in_pairs = bf16.may_pair(nest, lane, memory.target.vector_bytes)
-    tiles = {
-        load: memory.load_tile(load.buffer, load.index, guard_of(load), row, lane)
-        for load in nest.loads
-        if (load.index.vars | load.guard.vars).isdisjoint(lookups)
-    }
-    used, done = vars_used(nest.body), dict[int, Vec]()
-    rows_can_share = not lookups and row not in nest.domain.vars
-    rows: list[list[Vec]] = []
-    for number, at in enumerate(iterations(row)):
-        own = {var: Var(f"{var}_{number}", var.extent) for var in lookups}
-        at |= {var: Expr.of(renamed) for var, renamed in own.items()}
+    def row_values(self, number: int) -> list[Vec]:
+        """Writes the body for one row, and returns the value of each statement."""
+        rows_can_share = not self.lookups and self.row not in self.nest.domain.vars
         values: list[Vec] = []
-        for position, given in enumerate(nest.body):
-            if position in done:
-                values.append(done[position])
-                continue
-            match given:
-                case Load() if given in tiles:
-                    value = _from_memory(tiles[given][number], given.dtype, in_pairs)
-                case Load(buffer, index):
-                    loaded = memory.load(buffer, index.substitute(at), guard_of(given).substitute(at), lane)
-                    value = functions.from_memory(loaded, given.dtype)
-                case Literal(constant, dtype):
-                    value = functions.as_type(Vec.full(builder, held_type(dtype), static(lane.extent), constant), dtype)
-                case Position(index):
-                    value = indices.vector(index.substitute(at), lane, I64)
-                case Apply(function, args):
-                    value = functions.apply(function, [values[arg] for arg in args], inline=hot)
-                case Convert((arg,), dtype):
-                    value = functions.convert(values[arg], dtype)
-                case Select(guard, (inside, outside)):
-                    value = values[outside].unless(indices.mask(guard.substitute(at), lane), values[inside])
-                case Operand(_, (arg,)):
-                    value = values[arg]
-                case MultiplyAdd((left, right, total)):
-                    value = functions.multiply_add(values[left], values[right], values[total])
-                case Reduction(function, (arg,)):
-                    value = functions.across_lanes(function, values[arg])
-                case Lookup(var, (arg,), guard):
-                    wanted = indices.mask((nest.domain & guard).substitute(at), lane)
-                    value = _check_index(given, values[arg], wanted, memory)
-                    indices.bind(own[var], value, is_uniform=lane not in used[arg])
+        for position, statement in enumerate(self.nest.body):
+            value = self.shared.get(position) or self.statement_value(statement, values, number)
             values.append(value)
-            if rows_can_share and row not in used[position] and not isinstance(given, Load):
-                done[position] = value
-        rows.append(values)
-    for store in nest.stores:
-        stored = [_to_memory(values[store.value], store, nest, in_pairs) for values in rows]
-        memory.store_tile(store.buffer, store.index, nest.domain, row, lane, stored)
+            if rows_can_share and self.row not in self.used[position] and not isinstance(statement, Load):
+                self.shared[position] = value
+        return values
+
+    def in_row(self, number: int) -> dict[Var, Expr]:
+        """Returns the substitution that selects a row, which has its own copy of each looked-up variable."""
+        return {self.row: Expr.of(number)} | {var: Expr.of(_row_copy(var, number)) for var in self.lookups}
+
+    def statement_value(self, statement: Statement, values: list[Vec], number: int) -> Vec:
+        memory, indices, lane = self.memory, self.memory.indices, self.lane
+        match statement:
+            case Load() if statement in self.loaded:
+                return _from_memory(self.loaded[statement][number], statement.dtype, self.in_pairs)
+            case Load(buffer, index):
+                at = self.in_row(number)
+                loaded = memory.load(buffer, index.substitute(at), self.guard_of(statement).substitute(at), lane)
+                return functions.from_memory(loaded, statement.dtype)
+            case Literal(constant, dtype):
+                return functions.as_type(
+                    Vec.full(memory.builder, held_type(dtype), static(lane.extent), constant), dtype
+                )
+            case Position(index):
+                return indices.vector(index.substitute(self.in_row(number)), lane, I64)
+            case Apply(function, args):
+                return functions.apply(function, [values[arg] for arg in args], inline=self.hot)
+            case Convert((arg,), dtype):
+                return functions.convert(values[arg], dtype)
+            case Select(guard, (inside, outside)):
+                return values[outside].unless(indices.mask(guard.substitute(self.in_row(number)), lane), values[inside])
+            case Operand(_, (arg,)):
+                return values[arg]
+            case MultiplyAdd((left, right, total)):
+                return functions.multiply_add(values[left], values[right], values[total])
+            case Reduction(function, (arg,)):
+                return functions.across_lanes(function, values[arg])
+            case Lookup(var, (arg,), guard):
+                wanted = indices.mask((self.nest.domain & guard).substitute(self.in_row(number)), lane)
+                value = _check_index(statement, values[arg], wanted, memory)
+                indices.bind(_row_copy(var, number), value, is_uniform=lane not in self.used[arg])
+                return value
+        raise AssertionError(f"{statement} must be lowered first")
+
+
+def _row_copy(var: Var, number: int) -> Var:
+    return Var(f"{var}_{number}", var.extent)
 
 
 def _from_memory(bits: Vec, dtype: DType, in_pairs: bool) -> Vec:
@@ -103,6 +131,10 @@ def _to_memory(value: Vec, store: Store, nest: Nest, in_pairs: bool) -> Vec:
 
 
 def _check_index(lookup: Lookup, index: Vec, wanted: Vec, memory: Memory) -> Vec:
+    """Writes a lookup's check, which sets its status if a `wanted` lane is out of range.
+
+    Returns the index with 0 in such lanes.
+    """
     builder = memory.builder
     size = Vec.splat(builder, memory.indices.size(lookup.var.extent), index.lanes)
     is_bad = Vec(builder, index.value, signed=False).compare(">=", size)

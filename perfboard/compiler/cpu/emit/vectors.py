@@ -19,33 +19,41 @@ _HELD = {DType.f64: F64, DType.f32: F32, DType.i64: I64, DType.i32: I32, DType.i
 
 
 def held_type(dtype: DType) -> ir.Type:
-    """The element type of a value inside a kernel."""
+    """Returns the LLVM element type of a value inside a kernel."""
     return _HELD[dtype.compute_type]
 
 
 def stored_type(dtype: DType) -> ir.Type:
-    """The element type in memory. f16, bf16 and bool travel as their bits."""
+    """Returns the LLVM element type in memory. f16, bf16 and bool are loaded and stored as integers."""
     return {DType.f16: I16, DType.bf16: I16, DType.bool: I8}.get(dtype) or held_type(dtype)
 
 
 def declare(module: ir.Module, name: str, result: ir.Type, arguments: Iterable[ir.Type]) -> ir.Function:
+    """Returns the module's declaration of an intrinsic or external function, after adding it if need be."""
     return module.globals.get(name) or ir.Function(module, ir.FunctionType(result, list(arguments)), name)
 
 
 def type_suffix(vector: ir.VectorType) -> str:
+    """Returns the part of an intrinsic's name that gives its type, such as v8f32."""
     return f"v{vector.count}{vector.element.intrinsic_name}"
 
 
 @functools.lru_cache(maxsize=1 << 10)
 def _constant(element: ir.Type, lanes: tuple[int | str, ...]) -> ir.Constant:
-    """llvmlite makes and formats an object for every lane. Floats come as text, in which 0.0 and -0.0 differ."""
+    """Returns a constant vector, cached because llvmlite makes and formats an object for every lane.
+
+    Floats come as text, in which 0.0 and -0.0 differ.
+    """
     numbers = [float.fromhex(lane) if isinstance(lane, str) else lane for lane in lanes]
     return ir.Constant(ir.VectorType(element, len(lanes)), numbers)
 
 
 @dataclass(frozen=True, eq=False)
 class Vec:
-    """`signed` decides how integers compare, divide, shift and widen. A Python number fills every lane."""
+    """Wraps an LLVM vector, so that each Python operator on it writes an instruction.
+
+    `signed` decides how integers compare, divide, shift and widen. A Python number as an operand fills every lane.
+    """
 
     builder: ir.IRBuilder
     value: ir.Value
@@ -79,17 +87,17 @@ class Vec:
         return not isinstance(self.element, ir.IntType)
 
     def like(self, other: Vec | Scalar) -> Vec:
-        return (
-            other
-            if isinstance(other, Vec)
-            else self._new(Vec.full(self.builder, self.element, self.lanes, other).value)
-        )
+        """Returns a number as a constant of this vector's type. A vector is returned as it is."""
+        if isinstance(other, Vec):
+            return other
+        return self._new(Vec.full(self.builder, self.element, self.lanes, other).value)
 
     def _new(self, value: ir.Value) -> Vec:
         return Vec(self.builder, value, self.signed)
 
     def _binary(self, other: Vec | Scalar, on_floats: str, on_signed: str, on_unsigned: str | None = None) -> Vec:
-        name = on_floats if self.is_float else on_signed if self.signed else on_unsigned or on_signed
+        on_integers = on_signed if self.signed else on_unsigned or on_signed
+        name = on_floats if self.is_float else on_integers
         return self._new(getattr(self.builder, name)(self.value, self.like(other).value))
 
     def __add__(self, other: Vec | Scalar) -> Vec:
@@ -102,11 +110,11 @@ class Vec:
         return self._binary(other, "fmul", "mul")
 
     def __truediv__(self, other: Vec | Scalar) -> Vec:
-        """Integers truncate."""
+        """Divides. A quotient of integers is rounded toward zero."""
         return self._binary(other, "fdiv", "sdiv", "udiv")
 
     def __mod__(self, other: Vec | Scalar) -> Vec:
-        """With the sign of the dividend, as in C."""
+        """Returns the remainder, which has the sign of the dividend, as in C."""
         return self._binary(other, "frem", "srem", "urem")
 
     def __and__(self, other: Vec | Scalar) -> Vec:
@@ -131,7 +139,7 @@ class Vec:
         return self._new(self.builder.fneg(self.value)) if self.is_float else self.like(0) - self
 
     def compare(self, operator: str, other: Vec | Scalar) -> Vec:
-        """NaN fails every comparison but `!=`."""
+        """Compares lane by lane. NaN fails every comparison but `!=`."""
         builder = self.builder
         if self.is_float:
             compare = builder.fcmp_unordered if operator == "!=" else builder.fcmp_ordered
@@ -146,7 +154,7 @@ class Vec:
         return self.compare(">", other)
 
     def unless(self, condition: Vec, other: Vec | Scalar) -> Vec:
-        """This value, but `other` in the lanes where `condition` holds."""
+        """Returns this value, but `other` in the lanes where `condition` holds."""
         return self._new(self.builder.select(condition.value, self.like(other).value, self.value))
 
     def cast(self, instruction: str, element: ir.Type, signed: bool = True) -> Vec:
@@ -170,7 +178,7 @@ class Vec:
         return self.builder.call(declare(self.builder.module, name, I1, [self.value.type]), [self.value])
 
     def shuffle(self, picks: Iterable[int], other: Vec | None = None) -> Vec:
-        """Lane `k` of the result is lane `picks[k]` of this value followed by `other`."""
+        """Returns a vector whose lane `k` is lane `picks[k]` of this value followed by `other`."""
         mask = Vec.of(self.builder, I32, list(picks))
         return self._new(self.builder.shuffle_vector(self.value, (other or self).value, mask.value))
 
@@ -190,8 +198,11 @@ def transpose(rows: Sequence[Vec]) -> list[Vec]:
     It swaps ever smaller quarters down to blocks of 16 bytes, and interleaves those: each step is one instruction.
     """
     rows, lanes, element = list(rows), rows[0].lanes, rows[0].element
-    group = 128 // (element.width if isinstance(element, ir.IntType) else 32 if element == F32 else 64)
+    bits = element.width if isinstance(element, ir.IntType) else 32 if element == F32 else 64
+    group = 128 // bits  # the lanes in 16 bytes
     group = group if group <= len(rows) else 1
+
+    # Swap the off-diagonal quarters of ever smaller squares.
     distance = len(rows) // 2
     while distance >= group:
         for upper in (k for k in range(len(rows)) if not k & distance):
@@ -199,6 +210,8 @@ def transpose(rows: Sequence[Vec]) -> list[Vec]:
             rows[upper] = a.shuffle((lanes + k - distance if k & distance else k for k in range(lanes)), b)
             rows[upper + distance] = a.shuffle((lanes + k if k & distance else k + distance for k in range(lanes)), b)
         distance //= 2
+
+    # Within 16 bytes, interleave pairs of rows in ever longer pieces, as the unpack instructions do.
     pieces = [1 << power for power in range(group.bit_length() - 1)]
     for piece in pieces:
         starts = (block + start for block in range(0, lanes, group) for start in range(0, group // 2, piece))

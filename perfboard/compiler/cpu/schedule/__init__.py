@@ -1,1 +1,4 @@
-"""The automatic schedules for a CPU: for each kind of nest, its lanes, tiles, copies and tasks."""
+"""The automatic schedules for a CPU, which choose each nest's lanes, tiles, copies and tasks.
+
+`automatic` is the entry.
+"""

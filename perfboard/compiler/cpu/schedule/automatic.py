@@ -1,4 +1,8 @@
-"""Chooses a CPU schedule for each part of a kernel, from rules that depend on the target alone."""
+"""Chooses a CPU schedule for each part of a kernel, by handing it to the rules for its kind of nest.
+
+The rules depend on the target alone. In particular, the parallel loops make a fixed number of tasks, whatever the
+number of cores.
+"""
 
 import dataclasses
 
@@ -23,7 +27,7 @@ MIN_TASKS, MAX_TASKS, TASKS_PER_THREAD = 32, 1024, 8
 
 
 def autoschedule(part: Part, target: CpuTarget) -> tuple[Part, Notes]:
-    """The scheduled and lowered part, and each choice with its reason."""
+    """Returns the part, scheduled and lowered, and each choice with its reason."""
     notes: Notes = []
     part = _schedule_copies(part, target) if has_user_schedule(part) else _schedule_part(part, target, notes)
     verify(part, CompilerStage.SCHEDULING, is_lowered=True)
@@ -40,30 +44,38 @@ def _schedule_part(part: Part, target: CpuTarget, notes: Notes) -> Part:
         part = _schedule_scope(scope, target, threads, notes)
     else:
         part = _schedule_nest(part, target, threads, notes)
-    return part if is_contraction else add_prefetches(add_streaming_stores(part, target, notes), notes)
+    if is_contraction:  # it has prefetches of its own
+        return part
+    return add_prefetches(add_streaming_stores(part, target, notes), notes)
 
 
 def _schedule_scope(scope: Scope, target: CpuTarget, threads: int, notes: Notes) -> Scope:
+    """Makes tasks of a scope's own loops, and schedules each of its nests for one thread."""
     scope = _parallelize(scope, threads, len(scope.loops), notes)
     parts = tuple(_schedule_nest(nest, target, None, notes) for nest in scope.parts if isinstance(nest, Nest))
     return dataclasses.replace(scope, parts=parts)
 
 
 def work(part: Part) -> Size:
-    """A contraction does many times as much in an instruction as other nests do."""
+    """Estimates a part's work in vector instructions times lanes.
+
+    A matmul does many times as much in an instruction as other nests do.
+    """
     return total(nest.points // 2 if loop_roles(nest) else nest.points * nest.cost for nest in part.nests)
 
 
 def threads_for(amount: int) -> int:
+    """Returns how many threads are worth waking for this amount of `work`."""
     return max(1, min(MAX_TASKS, amount // WORK_PER_THREAD))
 
 
 def _schedule_nest(nest: Nest, target: CpuTarget, threads: int | None, notes: Notes) -> Part:
-    """`threads` is None inside a scope, whose own loops are shared out."""
+    """Schedules and lowers one nest. `threads` is None inside a scope, whose own loops are the parallel ones."""
     if found := tile_roles(nest):
         if threads == 1:
             notes.append(DecisionKind.ONE_THREAD.choice("a second would cost more than it saves"))
-        return _schedule_copies(schedule_contraction(nest, found, target, (threads or 1) > 1, notes), target)
+        is_parallel = threads is not None and threads > 1
+        return _schedule_copies(schedule_contraction(nest, found, target, is_parallel, notes), target)
     copies: list[ScratchCopy] = []
     if nest.reduced:
         nest = schedule_reduction(nest, target, notes)
@@ -71,19 +83,22 @@ def _schedule_nest(nest: Nest, target: CpuTarget, threads: int | None, notes: No
     else:
         nest = schedule_pointwise(nest, target.vector_bytes, notes)
     if threads is not None and nest.loops:
-        nest = _parallelize(nest, threads, min((copy.depth for copy in copies), default=len(nest.loops)), notes)
+        outside_copies = min((copy.depth for copy in copies), default=len(nest.loops))  # a copy is one thread's own
+        nest = _parallelize(nest, threads, outside_copies, notes)
     return _schedule_copies(lower(nest, copies), target) if nest.reductions else nest
 
 
 def _schedule_copies(part: Part, target: CpuTarget) -> Part:
+    """Vectorizes the copies to and from scratch that lowering made."""
     if isinstance(part, Scope):
         return dataclasses.replace(part, parts=tuple(_schedule_copies(inner, target) for inner in part.parts))
     return schedule_pointwise(part, target.vector_bytes, []) if part.loops and part.loops[0].is_copy else part
 
 
 def _parallelize(part: AnyPart, threads: int, depth: int, notes: Notes) -> AnyPart:
-    """Makes tasks of the outer loops, of at most `depth` of them. Each thread takes a run of the tasks."""
-    wanted, tasks = min(MAX_TASKS, max(MIN_TASKS, TASKS_PER_THREAD * threads)), list[Size]()
+    """Marks as many of the first `depth` loops parallel as give enough tasks. Each thread takes a run of the tasks."""
+    wanted = min(MAX_TASKS, max(MIN_TASKS, TASKS_PER_THREAD * threads))
+    tasks: list[Size] = []  # the extent of each parallel loop
     for loop in part.loops[:depth] if threads > 1 else ():
         # A symbolic extent may turn out to be small.
         enough = typical_value(product(size if isinstance(size, int) else 2 for size in tasks)) >= wanted

@@ -1,4 +1,7 @@
-"""How a contraction is cut into pieces that stay in a CPU's caches."""
+"""Chooses the block sizes of a contraction on a CPU, which BLIS calls mr, kc, mc and nc.
+
+`contractions` shows their loops.
+"""
 
 from collections.abc import Sequence
 
@@ -10,36 +13,46 @@ from perfboard.compiler.kernel.nest import Nest
 from perfboard.compiler.targets import CpuTarget
 from perfboard.results.programs.decisions import DecisionKind
 
-SLAB_STEPS = 384  # enough for adding up the slabs to cost next to nothing
-WHOLE_UP_TO_STEPS = 640
+SLAB_STEPS = 384  # kc; enough for adding up the slabs to cost next to nothing
+WHOLE_UP_TO_STEPS = 640  # a sum this short is one slab
 STREAMS = 8  # rows of a matrix that are read side by side, which is about what the hardware's prefetchers follow
-MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 64, 256
-BLOCK_SHARE = 0.4  # of the second-level cache
-PARTIAL_SUM_BYTES = 1 << 20
+MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 64, 256  # the bounds of mc
+BLOCK_SHARE = 0.4  # of the second-level cache, which a block may fill
+PARTIAL_SUM_BYTES = 1 << 20  # kept from slab to slab, which bounds nc
 IN_FLIGHT = 9  # multiply-adds that hide each other's latency
-MIN_TASKS, MANY_TASKS, MIN_SHARED_TILES = 4, 24, 3
+MIN_TASKS, MANY_TASKS = 4, 24  # an even number of tasks shares out well from the first, an odd one from the second
+MIN_SHARED_TILES = 3  # that a block keeps when it is made smaller for the sake of more tasks
 
 
 def split_into_slabs(nest: Nest, order: Sequence[Var], streams: bool, notes: Notes) -> tuple[Nest, list[Var]]:
-    """Also returns the loops that go from slab to slab. `order` has the reducing loops, the longest step first."""
+    """Splits a long sum into slabs of kc steps. Returns the nest, and the loops that go from slab to slab.
+
+    `order` has the reducing loops, the one with the largest stride first. If the matrix `streams`, a slab is only a few
+    of its rows.
+    """
     steps, whole = (STREAMS, 2 * STREAMS) if streams else (SLAB_STEPS, WHOLE_UP_TO_STEPS)
-    slabs, left = list[Var](), product(var.extent for var in order)
-    if not isinstance(left, int) or left <= whole:
+    slabs: list[Var] = []
+    inner_steps = product(var.extent for var in order)
+    if not isinstance(inner_steps, int) or inner_steps <= whole:
         return nest, slabs
     for var in order:
-        left //= static(var.extent)
-        if (size := _even_part(static(var.extent), steps // left)) > 1:
+        inner_steps //= static(var.extent)
+        size = _even_part(static(var.extent), steps // inner_steps)  # 0 if the inner loops alone exceed a slab
+        if size > 1:
             nest, var, _ = schedule.split(nest, var, size)
         slabs.append(var)
         if size:
             break
     reason = "the matrix is read once, in long runs" if streams else "the whole would not stay in the cache"
-    notes.append(DecisionKind.SUM_SLABS.choice(reason, steps=size * left))
+    notes.append(DecisionKind.SUM_SLABS.choice(reason, steps=size * inner_steps))
     return nest, slabs
 
 
 def _even_part(extent: int, most: int) -> int:
-    """A tile size of about `most` that leaves no small rest. If it can, it leaves none, and holds whole vectors."""
+    """Returns a tile size of about `most` that leaves no small rest.
+
+    If it can, it leaves none, and holds whole vectors.
+    """
     if most <= 1:
         return most
     multiple = 16 if most >= 32 else 1
@@ -49,7 +62,10 @@ def _even_part(extent: int, most: int) -> int:
 
 
 def rows_in_tile(height: int, most: int, vectors: int) -> int:
-    """A partial tile costs as much as a whole one, and a small one waits for its own sums."""
+    """Returns mr, the rows of the register tile, for a matrix of this height and a tile that is `vectors` wide.
+
+    A partial tile costs as much as a whole one, and a small tile waits for the latency of its own sums.
+    """
 
     def cost(rows: int) -> float:
         return ceil_div(height, rows) * (max(rows * vectors, IN_FLIGHT) + vectors / 2 + rows / 4 + 1)
@@ -58,9 +74,10 @@ def rows_in_tile(height: int, most: int, vectors: int) -> int:
 
 
 def tiles_in_block(height: int, rows: int, row_bytes: int, tasks: int | None, target: CpuTarget) -> int:
-    """The block is read once for each panel, and each panel is fetched once for each block.
+    """Returns mc / mr, the number of tiles in a block of rows.
 
-    Each block makes `tasks` tasks for the threads, unless that is None.
+    The block is read once for each panel, so it should stay in the second-level cache. Each panel is fetched once for
+    each block, so blocks should be few. Each block makes `tasks` tasks for the threads, unless that is None.
     """
     most = min(MAX_BLOCK_ROWS, max(int(BLOCK_SHARE * target.cache_bytes) // row_bytes, MIN_BLOCK_ROWS))
     blocks = 1 if height <= min(MAX_BLOCK_ROWS, 2 * most) else ceil_div(height, most)
@@ -74,7 +91,10 @@ def _divides_well(tasks: int) -> bool:
 
 
 def split_into_chunks(nest: Nest, columns: list[Var], panel_bytes: int) -> tuple[Nest, list[Var], list[Var]]:
-    """Parts the loops over panels into outer ones, and inner ones whose sums are kept from slab to slab."""
+    """Splits the loops over panels into chunks of nc columns, whose partial sums are kept from slab to slab.
+
+    Returns the nest, the loops over the chunks, and the loops over one chunk's panels.
+    """
     most = max(1, PARTIAL_SUM_BYTES // panel_bytes)
     for at, var in reversed(list(enumerate(columns))):
         if not var.extent <= most:

@@ -1,4 +1,8 @@
-"""For scheduled parts that wait for memory: what to ask for ahead of time, and what to write past the caches."""
+"""Adds software prefetches and non-temporal stores to scheduled parts that wait for memory.
+
+A nest over large tensors prefetches what it will load a little later, and may stream its result past the caches. A
+contraction prefetches its next panel while the tiles work on this one.
+"""
 
 import dataclasses
 import math
@@ -16,28 +20,34 @@ from perfboard.results.programs.decisions import DecisionKind
 
 STREAMED_FROM = 32 << 20  # a result this large would leave the last cache before anything read it
 STREAMED_RUN_BYTES = 256  # a line that is written in part costs several whole ones
-PREFETCHED_FROM = 16 << 20
+PREFETCHED_FROM = 16 << 20  # bytes of a tensor that is taken to come from memory
 AHEAD_BYTES, MAX_AHEAD_BYTES = 2048, 64 << 10
-MAX_PREFETCHES = 4
+MAX_PREFETCHES = 4  # in one nest
+RUN_STEPS = 16  # of a contraction's sum, between prefetches
 
 
 def add_streaming_stores(part: Part, target: CpuTarget, notes: Notes) -> Part:
-    """Whole lines are then written without first being read, which saves a third of a copy's traffic."""
+    """Marks large results to be written with non-temporal stores.
+
+    Whole cache lines are then written without first being read, which saves a third of a copy's traffic.
+    """
+    if target.isa.store_fence is None:
+        return part
     stores = [(store, nest) for nest in part.nests for store in nest.stores]
-    chosen = {store.buffer for store, _ in stores if store.buffer.bytes >= STREAMED_FROM and target.isa.store_fence}
+    chosen = {store.buffer for store, _ in stores if store.buffer.bytes >= STREAMED_FROM}
     chosen -= {load.buffer for nest in part.nests for load in nest.loads}
     chosen -= {store.buffer for store, nest in stores if store.buffer.is_scratch or not _fills_lines(store, nest)}
     for name in sorted(buffer.name for buffer in chosen):
         notes.append(DecisionKind.STREAMING_STORES.choice(f"{name} is too large to stay in them"))
 
-    def marked(buffer: Buffer, index: Expr) -> tuple[Buffer, Expr]:
+    def mark(buffer: Buffer, index: Expr) -> tuple[Buffer, Expr]:
         return dataclasses.replace(buffer, storage=Storage.STREAMED) if buffer in chosen else buffer, index
 
-    return map_accesses(part, marked) if chosen else part
+    return map_accesses(part, mark) if chosen else part
 
 
 def _fills_lines(store: Store, nest: Nest) -> bool:
-    """Whether aligned vectors follow each other for long enough."""
+    """Tells whether a store writes aligned vectors one after another, for long enough to fill whole cache lines."""
     size, run = store.buffer.type.dtype.size, 1
     for var in (var for var in reversed(nest.vars) if var.extent != 1):
         if store.index.stride(var) != run:
@@ -48,14 +58,16 @@ def _fills_lines(store: Store, nest: Nest) -> bool:
 
 
 def alignment(index: Expr, dtype: DType) -> int:
-    """Of that element of a result, in bytes."""
+    """Returns the alignment in bytes, up to a cache line, that this element of a result is known to have."""
     return math.gcd(CACHE_LINE_BYTES, *(number * dtype.size for number in index.congruence))
 
 
 def add_prefetches(part: Part, notes: Notes) -> Part:
-    """Where several nests read a tensor, the busiest asks for more of it while it computes.
+    """Adds prefetches of large tensors, if the part also writes one.
 
-    A lone nest that only reads gains nothing: the CPU's own prefetcher keeps up with it.
+    Of several nests that read a tensor, the busiest gets them.
+
+    A part that only reads gains nothing, since the CPU's own prefetcher keeps up with it.
     """
     nests = _innermost(part)
     if not any(_is_large(store.buffer) for nest in nests for store in nest.stores):
@@ -67,14 +79,12 @@ def add_prefetches(part: Part, notes: Notes) -> Part:
     def visit(inner: Part, around: tuple[Loop, ...]) -> Part:
         if isinstance(inner, Scope):
             return dataclasses.replace(inner, parts=tuple(visit(p, around + inner.loops) for p in inner.parts))
-        prefetches = []
-        for load in _leading_loads([load for load in inner.loads if busiest.get(load.buffer) is inner])[
-            :MAX_PREFETCHES
-        ]:
+        prefetches, loops = [], around + inner.loops
+        loads = _leading_loads([load for load in inner.loads if busiest.get(load.buffer) is inner])
+        for load in loads[:MAX_PREFETCHES]:
+            # A row that several nests read is in the cache after the first, so what to ask for is a later row.
             is_shared = sum(load.buffer in nest.buffers for nest in nests) > 1
-            if ahead := _prefetch_distance(
-                load, around + inner.loops, part.loops if is_shared else around + inner.loops
-            ):
+            if ahead := _prefetch_distance(load, loops, part.loops if is_shared else loops):
                 prefetches.append(Prefetch(load.buffer, load.index + ahead))
                 notes.append(DecisionKind.PREFETCH.choice(f"{load.buffer.name} comes from memory"))
         return dataclasses.replace(inner, prefetches=tuple(prefetches))
@@ -83,6 +93,7 @@ def add_prefetches(part: Part, notes: Notes) -> Part:
 
 
 def _innermost(part: Part) -> list[Nest]:
+    """Returns the part's nests as they stand in it, without the loops around them."""
     return [part] if isinstance(part, Nest) else [nest for inner in part.parts for nest in _innermost(inner)]
 
 
@@ -91,13 +102,20 @@ def _is_large(buffer: Buffer) -> bool:
 
 
 def _leading_loads(loads: Sequence[Load]) -> list[Load]:
-    """Of loads that differ by a constant, the one furthest on. The others find what it left in the cache."""
+    """Keeps, of loads that differ only by a constant, the one furthest on.
+
+    The others find what it left in the cache.
+    """
     ordered = sorted(loads, key=lambda load: typical_value(load.index.const))
     return list({(load.buffer, load.index.terms): load for load in ordered}.values())
 
 
 def _prefetch_distance(load: Load, loops: Sequence[Loop], leaders: Sequence[Loop]) -> Size:
-    """How many elements further on one of the `leaders` will have taken the load in a while. 0 if that is unknown."""
+    """Returns how many elements ahead of a load to prefetch, or 0 for no prefetch.
+
+    The distance is some steps of the innermost of the `leaders` that is long enough, such that about `AHEAD_BYTES` are
+    read meanwhile.
+    """
     moving = [loop for loop in loops if loop.var in load.index.vars]
     in_tile = [loop for loop in moving if loop.kind in (LoopKind.UNROLLED, LoopKind.VECTOR)]
     strides = {loop.var: load.index.stride(loop.var) for loop in moving}
@@ -107,38 +125,43 @@ def _prefetch_distance(load: Load, loops: Sequence[Loop], leaders: Sequence[Loop
         return 0
     passed = load.dtype.size  # the bytes that one step of a loop reads
     for loop in reversed(moving):
-        steps = -(-AHEAD_BYTES // passed)
-        if (
-            loop in leaders
-            and loop not in in_tile
-            and (4 * steps <= typical_value(loop.var.extent) or loop is moving[0])
-        ):
+        steps = ceil_div(AHEAD_BYTES, passed)
+        is_long_enough = 4 * steps <= typical_value(loop.var.extent) or loop is moving[0]
+        if loop in leaders and loop not in in_tile and is_long_enough:
             return steps * load.index.usual_stride(loop.var) if passed <= MAX_AHEAD_BYTES else 0
         passed *= typical_value(loop.var.extent)
     return 0
 
 
-RUN_STEPS = 16
-
-
 def split_for_prefetches(nest: Nest) -> Nest:
-    """Splits off the steps of the sum that go by between prefetches: too many at once would stall the multiplying."""
+    """Splits a contraction's sum into short runs, with prefetches between them.
+
+    Too many at once would stall the multiplying.
+    """
     last = nest.reduced[-1]
     size = next((size for size in range(RUN_STEPS, RUN_STEPS // 2 - 1, -1) if last.extent % size == 0), None)
     return nest if size is None or size == last.extent else schedule.split(nest, last, size)[0]
 
 
 def next_panel_prefetch(nest: Nest, side: int, panel: Var, tile: Var) -> Nest | None:
-    """A tile's share of what to ask for before each run. None unless operand `side` is read as a plain matrix."""
-    (load,), (*steps, _, lane) = nest.operand_loads(side), nest.vars[nest.vars.index(tile) + 1 :]
+    """Returns a nest that prefetches one tile's share of the next panel, for one run of the sum.
+
+    Returns None unless operand `side` is read as a plain matrix. `panel` and `tile` are the loops over those.
+    """
+    (load,) = nest.operand_loads(side)
+    *steps, _, lane = nest.vars[nest.vars.index(tile) + 1 :]
     strides = {var: stride for var in (*steps, lane) if isinstance(stride := load.index.stride(var), int)}
     if not all(strides.get(var, 0) > 0 and isinstance(var.extent, int) for var in (*steps, lane)):
         return None
+
+    # The loops of the sum must together walk the operand with one even stride, `step`.
     step = depth = min(strides[var] for var in steps)
     for var in sorted(steps, key=strides.__getitem__):
         if strides[var] != depth:
             return None
         depth *= static(var.extent)
+
+    # One run of the panel is then `count` pieces of `length` adjacent elements, `stride` apart. The tiles share them.
     (unit, length), (stride, count) = sorted([(step, static(steps[-1].extent)), (strides[lane], static(lane.extent))])
     if unit != 1:
         return None
@@ -157,14 +180,17 @@ def next_panel_prefetch(nest: Nest, side: int, panel: Var, tile: Var) -> Nest | 
 
 
 def dot_product_prefetch(nest: Nest, side: int) -> Nest:
-    """For dot products, which read operand `side` from start to end."""
+    """Returns a nest that prefetches further on in operand `side`, which dot products read from start to end."""
     (load,) = nest.operand_loads(side)
     ahead = Prefetch(load.buffer, load.index + AHEAD_BYTES // load.dtype.size)
     return Nest((Loop(nest.vars[-1], LoopKind.VECTOR),), (), (), prefetches=(ahead,))
 
 
 def insert_prefetch(part: Part, steps: Var, before: Var, fetching: Nest) -> Part:
-    """The nest of a lowered contraction that has the loop `steps` multiplies. `fetching` goes `before` a loop of it."""
+    """Puts the nest `fetching` into a lowered contraction, just outside the loop `before` of the nest that multiplies.
+
+    That nest is the one that has the reducing loop `steps`, and is no copy.
+    """
     if isinstance(part, Scope):
         return dataclasses.replace(
             part, parts=tuple(insert_prefetch(inner, steps, before, fetching) for inner in part.parts)

@@ -1,13 +1,21 @@
-"""The CPU schedule of a contraction: a tile of accumulators in registers, fed from pieces that stay in the cache.
+"""The CPU schedule of a matmul or convolution: the blocked algorithm of GotoBLAS and BLIS.
 
-One operand runs along the lanes and is read in panels, one tile wide. The other is broadcast, a row at a time, from a
-block of rows. Either is first copied into scratch if it is scattered, padded or computed. A long sum goes in slabs:
+The micro-kernel keeps a tile of mr x nr accumulators in registers. One operand runs along the lanes, and is read in
+panels that are nr columns wide. The other is broadcast an element at a time, from a block of mc rows. The sum is cut
+into slabs of kc steps, and the columns into chunks of nc:
 
-    for each block, slab:  copy the block
-        for each panel:  copy the panel
-            for each tile:  prefetch a share of the next panel, and multiply
+    for each block, chunk, slab:    pack the block
+        for each panel of the chunk:    pack the panel
+            for each tile of the block:
+                for each step of the slab:    prefetch a share of the next panel
+                    the micro-kernel: mr x nr multiply-adds
 
-The threads share out the pairs of a block and a panel, so each copies a block once however many there are.
+It differs from BLIS in three ways. The loop over blocks is outermost. An operand is packed, which means copied into
+scratch, only if it is scattered, padded or computed. And partial sums are kept in scratch and not in the result, so
+that the epilogue runs once.
+
+The threads share out the pairs of a block and a panel. Each takes its pairs through all slabs, so it packs a block only
+once however many panels it has. In this package, `side` is the number of the operand that runs along the lanes.
 """
 
 import dataclasses
@@ -25,48 +33,58 @@ from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part
 from perfboard.compiler.targets import CpuTarget
 from perfboard.results.programs.decisions import DecisionKind
 
-MAX_STEPS = 512
-MAX_DOT_ROWS = 5
-_ONE_ROW = Var("row", 1)
+MAX_STEPS = 512  # of one accumulator, whose rounding error grows with them
+MAX_DOT_ROWS = 5  # up to this many rows may be computed as dot products
+_ONE_ROW = Var("row", 1)  # the row loop of a vector
 
 
 def tile_roles(nest: Nest) -> LoopRoles | None:
-    """Like `loop_roles`, but a vector that multiplies a matrix along the lanes counts as a matrix of one row."""
-    if (found := loop_roles(nest)) or nest.contraction is None or not nest.reduced or nest.vars[-1] in nest.reduced:
+    """Returns the roles of the loops if this schedule applies to the nest, and otherwise None.
+
+    They are those of `loop_roles`, except that a vector times a matrix that lies along the lanes counts as a matmul
+    with one row.
+    """
+    if found := loop_roles(nest):
         return found
-    used, along = [vars_used(nest.body)[arg] for arg in nest.contraction.args], nest.vars[-1]
-    side = int(along in used[1])
-    own, matrix = [var for var in nest.kept if var not in used[1 - side]], operands.sole_load(nest, side)
-    if along not in own or matrix is None or distance(matrix.index, along) != 1 or not used[side] >= set(nest.vars):
+    if nest.contraction is None or not nest.reduced or nest.vars[-1] in nest.reduced:
         return None
-    return LoopRoles([var for var in nest.kept if var not in own], ([_ONE_ROW], own) if side else (own, [_ONE_ROW]))
+    along = nest.vars[-1]
+    used = [vars_used(nest.body)[arg] for arg in nest.contraction.args]
+    side = int(along in used[1])  # the operand that is the matrix
+    columns = [var for var in nest.kept if var not in used[1 - side]]
+    matrix = operands.sole_load(nest, side)
+    is_read_along_lanes = matrix is not None and distance(matrix.index, along) == 1
+    if along not in columns or not is_read_along_lanes or not used[side] >= set(nest.vars):
+        return None
+    batch = [var for var in nest.kept if var not in columns]
+    return LoopRoles(batch, ([_ONE_ROW], columns) if side else (columns, [_ONE_ROW]))
 
 
-def schedule_contraction(nest: Nest, found: LoopRoles, target: CpuTarget, shares_out: bool, notes: Notes) -> Part:
-    """The nest, lowered. Its copies are left to be scheduled."""
+def schedule_contraction(nest: Nest, found: LoopRoles, target: CpuTarget, is_parallel: bool, notes: Notes) -> Part:
+    """Returns the nest, scheduled and lowered. The nests that pack its operands are left to be scheduled."""
     assert nest.contraction is not None
-    itemsize, side = nest.contraction.accumulator_type.size, int(nest.vars[-1] in found.own[1])
+    itemsize = nest.contraction.accumulator_type.size
+    side = int(nest.vars[-1] in found.own[1])  # the operand that runs along the lanes
     nest = _as_matrices(nest, found, side, target)
     row, *columns, along = nest.kept[len(found.batch) :]
-    if (
-        isinstance(row.extent, int)
-        and row.extent <= MAX_DOT_ROWS
-        and operands.lie_along_the_sum(nest, target.vector_bytes)
-    ):
-        return _schedule_dot_products(nest, side, row, target.vector_bytes // itemsize, shares_out, notes)
+    has_few_rows = isinstance(row.extent, int) and row.extent <= MAX_DOT_ROWS
+    if has_few_rows and operands.lie_along_the_sum(nest, target.vector_bytes):
+        return _schedule_dot_products(nest, side, row, target.vector_bytes // itemsize, is_parallel, notes)
+
+    # Choose mr and nr, and which operands to pack.
     height = typical_value(row.extent)
     most_rows, lanes = target.register_tile(itemsize, typical_value(along.extent))
     rows = blocking.rows_in_tile(height, most_rows, ceil_div(lanes * itemsize, target.vector_bytes))
     panels = typical_value(product(var.extent for var in columns)) * ceil_div(typical_value(along.extent), lanes)
-    feeding = operands.plan_operands(nest, side, row, height // rows, panels, lanes)
+    plan = operands.plan_operands(nest, side, row, height // rows, panels, lanes)
     reason = f"{target.registers} registers hold them and the operands"
     notes.append(DecisionKind.ACCUMULATORS.choice(reason, rows=rows, lanes=lanes))
 
-    nest, slabs = blocking.split_into_slabs(
-        nest, operands.in_memory_order(nest.reduced, nest, side), feeding.streams, notes
-    )
+    # Choose kc, mc and nc, and split the loops by them.
+    sum_order = operands.in_memory_order(nest.reduced, nest, side)
+    nest, slabs = blocking.split_into_slabs(nest, sum_order, plan.streams, notes)
     depth = typical_value(product(var.extent for var in nest.reduced if var not in slabs))
-    tasks = typical_value(product(var.extent for var in found.batch)) * panels if shares_out else None
+    tasks = typical_value(product(var.extent for var in found.batch)) * panels if is_parallel else None
     tiles = blocking.tiles_in_block(height, rows, depth * itemsize, tasks, target)
     notes.append(DecisionKind.ROW_BLOCKS.choice(f"each row has {depth} elements", rows=tiles * rows))
     nest, tile, row = schedule.split(nest, row, rows)
@@ -75,34 +93,41 @@ def schedule_contraction(nest: Nest, found: LoopRoles, target: CpuTarget, shares
     chunks, columns = list[Var](), [*columns, vectors]
     if slabs:
         nest, chunks, columns = blocking.split_into_chunks(nest, columns, tiles * rows * lanes * itemsize)
-    outer, steps = [*found.batch, blocks, *chunks], [var for var in nest.reduced if var not in slabs]
+
+    # Put the loops in order. The last three make up the micro-kernel.
+    outer = [*found.batch, blocks, *chunks]
+    steps = [var for var in nest.reduced if var not in slabs]
     nest = schedule.reorder(nest, [*outer, *slabs, *columns, tile, *steps, row, lane])
     nest = cascade_sums(schedule.mark(nest, row, LoopKind.UNROLLED), MAX_STEPS, notes)
 
-    several = [var for var in columns if var.extent != 1]
-    if shares_out:
-        nest = _parallelize(nest, outer + several, notes)
-    ahead = several[-1] if feeding.prefetches and several else None
+    # Share the panels among the threads, lower, and prefetch along the innermost loop over panels.
+    panel_loops = [var for var in columns if var.extent != 1]
+    if is_parallel:
+        nest = _parallelize(nest, outer + panel_loops, notes)
+    ahead = panel_loops[-1] if plan.prefetches and panel_loops else None
     nest = cache_hints.split_for_prefetches(nest) if ahead else nest
-    part: Part = lower(nest, _packing_copies(nest, side, feeding, columns[0], tile, notes))
+    part: Part = lower(nest, _packing_copies(nest, side, plan, columns[0], tile, notes))
     if ahead and (fetching := cache_hints.next_panel_prefetch(nest, side, ahead, tile)):
         notes.append(DecisionKind.PANEL_PREFETCH.choice("it may have to come from memory", operand=side))
         part = cache_hints.insert_prefetch(part, nest.reduced[-1], nest.reduced[-1], fetching)
     return part
 
 
-def _schedule_dot_products(nest: Nest, side: int, row: Var, width: int, shares_out: bool, notes: Notes) -> Part:
-    """So few rows would not repay transposing the other operand, so the lanes run along the sum."""
+def _schedule_dot_products(nest: Nest, side: int, row: Var, width: int, is_parallel: bool, notes: Notes) -> Part:
+    """Schedules a contraction with the lanes along the sum.
+
+    This is for so few rows that transposing the other operand would not pay.
+    """
     tasks = [var for var in nest.kept if var != row]
     nest, _, lane = vectorize_loop(nest, nest.reduced[-1], 2 * width, notes)
     nest = cascade_sums(schedule.mark(schedule.move(nest, row, lane), row, LoopKind.UNROLLED), MAX_STEPS, notes)
     notes.append(DecisionKind.DOT_PRODUCTS.choice("both operands lie along the sum", rows=row.extent))
-    part = lower(_parallelize(nest, tasks, notes) if shares_out else nest)
+    part = lower(_parallelize(nest, tasks, notes) if is_parallel else nest)
     return cache_hints.insert_prefetch(part, nest.reduced[-2], row, cache_hints.dot_product_prefetch(nest, side))
 
 
 def _as_matrices(nest: Nest, found: LoopRoles, side: int, target: CpuTarget) -> Nest:
-    """With the batch's loops, one over the rows, those over the columns, and the reducing ones."""
+    """Orders the loops as batch, row, columns and sum, with all of the row loops merged into one."""
     along, rows, first = nest.vars[-1], found.own[1 - side], len(found.batch)
     columns = [var for var in found.own[side] if var != along]
     if rows == [_ONE_ROW]:
@@ -116,7 +141,11 @@ def _as_matrices(nest: Nest, found: LoopRoles, side: int, target: CpuTarget) -> 
 
 
 def _lanes_run_on(nest: Nest, side: int, outer: Var, along: Var, target: CpuTarget) -> bool:
-    """Whether lanes that a line of an image leaves idle can take the start of the next, with only masks in the way."""
+    """Tells whether two column loops should merge, so that the lanes which one line of an image leaves idle take the
+    start of the next.
+
+    That needs the lines to be adjacent in every tensor, and masks to be cheap.
+    """
     assert nest.contraction is not None
     words = all(load.dtype.size >= 4 for load in nest.operand_loads(side))
     if not (isinstance(along.extent, int) and (target.masks_all or (target.masks_word_loads and words))):
@@ -128,7 +157,7 @@ def _lanes_run_on(nest: Nest, side: int, outer: Var, along: Var, target: CpuTarg
 
 
 def _parallelize(nest: Nest, tasks: list[Var], notes: Notes) -> Nest:
-    """The loops over slabs may stand between these, and every thread runs them in full."""
+    """Marks these loops parallel. The loops over slabs may stand between them, and every thread runs those in full."""
     if (count := product(var.extent for var in tasks)) == 1:
         notes.append(DecisionKind.ONE_THREAD.choice("there is one task"))
         return nest
@@ -139,17 +168,19 @@ def _parallelize(nest: Nest, tasks: list[Var], notes: Notes) -> Nest:
 
 
 def _packing_copies(
-    nest: Nest, side: int, feeding: operands.OperandPlan, panel: Var, tile: Var, notes: Notes
+    nest: Nest, side: int, plan: operands.OperandPlan, panel: Var, tile: Var, notes: Notes
 ) -> list[ScratchCopy]:
+    """Returns the copies that the plan asks for: of the block outside the loop `panel`, and of the panel outside the
+    loop `tile`.
+    """
     *steps, row, lane = nest.vars[nest.vars.index(tile) + 1 :]
     copies, end = [], len(nest.loops)
-    if feeding.copies_block:
-        order = (tile, *steps, row) if feeding.interleaves_block else (tile, row, *steps)
+    if plan.copies_block:
+        order = (tile, *steps, row) if plan.interleaves_block else (tile, row, *steps)
         copies.append(ScratchCopy(1 - side, nest.vars.index(panel), end, order))
-    if feeding.copies_panel:
-        copies.append(
-            ScratchCopy(side, nest.vars.index(tile), end, (*operands.in_memory_order(steps, nest, side), lane))
-        )
+    if plan.copies_panel:
+        order = (*operands.in_memory_order(steps, nest, side), lane)
+        copies.append(ScratchCopy(side, nest.vars.index(tile), end, order))
     for copy in copies:
         unit = "panel" if copy.operand == side else "block"
         reason = "it is scattered, padded or computed"

@@ -1,4 +1,7 @@
-"""How a CPU contraction comes by its operands: where they lie, or through a copy in scratch."""
+"""Decides whether a CPU contraction reads each operand where it lies, or packs it into scratch first.
+
+`contractions` explains the terms panel, block and tile.
+"""
 
 import math
 from dataclasses import dataclass
@@ -14,28 +17,31 @@ from perfboard.compiler.kernel.nest import Nest
 from perfboard.results.programs.decisions import DecisionKind
 
 MIN_USES = 3  # of a copy that only gathers what could be read in place
-MIN_ROW_USES = 7
+MIN_ROW_USES = 7  # likewise, for the filter of a contraction without panels
 MIN_VECTORS = 16  # of a dot product, to repay adding up its lanes
-MIN_ALIASED_USES = 16
+MIN_ALIASED_USES = 16  # of a copy that only spares conflict misses
 FAR_BYTES = 1024  # steps this long fall into few cache sets
 ALIASED_BYTES = 2048  # and so do rows that lie a multiple of this apart
 COLD_BYTES = 64 << 10  # a smaller operand is likely to be in the cache already
-MAX_FILTER_BYTES = 192 << 10
+MAX_FILTER_BYTES = 192 << 10  # of the copy of a filter
 
 
 @dataclass(frozen=True)
 class OperandPlan:
-    """The panel runs along the lanes; the block is broadcast, an element at a time."""
+    """Says how a contraction reads its panels, which run along the lanes, and its blocks, which are broadcast."""
 
     copies_panel: bool
     copies_block: bool
     interleaves_block: bool  # its copy has the rows of a tile side by side, as its source has
     streams: bool  # the panels are used too little to hide a fetch, so the matrix is read in the order of its memory
-    prefetches: bool
+    prefetches: bool  # the next panel is asked for while this one is used
 
 
 def plan_operands(nest: Nest, side: int, row: Var, tiles: int, panels: int, lanes: int) -> OperandPlan:
-    """Operand `side` makes the panels. Each is used by `tiles` tiles, and each row of the other by `panels`."""
+    """Returns how to read the operands. Operand `side` makes the panels.
+
+    Each panel is used by `tiles` tiles, and each row of the other operand by `panels` panels.
+    """
     panel, block = sole_load(nest, side), sole_load(nest, 1 - side)
     along, last, is_reused = nest.kept[-1], nest.reduced[-1], tiles >= MIN_USES
 
@@ -47,13 +53,24 @@ def plan_operands(nest: Nest, side: int, row: Var, tiles: int, panels: int, lane
 
     is_far = block is not None and distance(block.index, last) * block.dtype.size >= FAR_BYTES
     is_aliased = block is not None and distance(block.index, row) * block.dtype.size % ALIASED_BYTES == 0
-    uses = 2 if not _is_plain(block) else MIN_USES if is_far else math.inf
-    uses = min(uses, MIN_ALIASED_USES) if is_aliased and is_reused else uses
-    return OperandPlan(not in_place, panels >= uses, is_far, streams, is_cold and not streams)
+    min_uses = math.inf  # from which a copy of the block pays
+    if not _is_plain(block):
+        min_uses = 2
+    elif is_far:
+        min_uses = MIN_USES
+    if is_aliased and is_reused:
+        min_uses = min(min_uses, MIN_ALIASED_USES)
+    return OperandPlan(
+        copies_panel=not in_place,
+        copies_block=panels >= min_uses,
+        interleaves_block=is_far,
+        streams=streams,
+        prefetches=is_cold and not streams,
+    )
 
 
 def lie_along_the_sum(nest: Nest, vector_bytes: int) -> bool:
-    """Whether both operands have long runs of adjacent elements along the innermost reducing loop."""
+    """Tells whether both operands have long runs of adjacent elements along the innermost reducing loop."""
     last, loads = nest.reduced[-1], [sole_load(nest, operand) for operand in (0, 1)]
     return all(
         load
@@ -64,7 +81,7 @@ def lie_along_the_sum(nest: Nest, vector_bytes: int) -> bool:
 
 
 def sole_load(nest: Nest, operand: int) -> Load | None:
-    """The operand, if it is one load that needs no mask."""
+    """Returns the operand's load if the operand is nothing but one load without a mask, and otherwise None."""
     assert nest.contraction is not None
     (inner,) = arguments(nest.body[nest.contraction.args[operand]])
     load = nest.body[inner]
@@ -72,24 +89,30 @@ def sole_load(nest: Nest, operand: int) -> Load | None:
 
 
 def _is_plain(load: Load | None) -> bool:
+    """Tells whether there is such a load, and it needs no conversion from 16 bits."""
     return load is not None and load.dtype is load.dtype.compute_type
 
 
 def in_memory_order(loops: list[Var], nest: Nest, operand: int) -> list[Var]:
-    """In the order in which the operand lies in memory."""
+    """Sorts the loops by the operand's strides along them, largest first."""
     loads = nest.operand_loads(operand)
     return sorted(loops, key=lambda var: -distance(loads[0].index, var)) if loads else loops
 
 
 def copies_of_scattered_operands(nest: Nest, notes: Notes) -> list[ScratchCopy]:
-    """For a scheduled contraction without panels, such as a depthwise convolution, whose filter is used many times."""
+    """Returns the copies for a scheduled contraction without panels, such as a depthwise convolution.
+
+    An operand is copied if its lanes are strided and it is used many times, as a filter is.
+    """
     copies = []
     for operand, root in enumerate(nest.contraction.args if nest.contraction else ()):
         used, lanes = vars_used(nest.body)[root], nest.vars[-1]
-        idle = [at for at, loop in enumerate(nest.loops) if not (loop.reduces or loop.var in used)]
-        depths = (at for at in reversed(idle) if product(nest.vars[k].extent for k in idle if k >= at) >= MIN_ROW_USES)
+        # The copy goes outside as few of the loops that reuse the operand as it takes to repay it.
+        reusing = [at for at, loop in enumerate(nest.loops) if not (loop.reduces or loop.var in used)]
+        uses = {at: product(nest.vars[inner].extent for inner in reusing if inner >= at) for at in reusing}
+        depth = max((at for at in reusing if uses[at] >= MIN_ROW_USES), default=0)
         is_scattered = any(1 < distance(load.index, lanes) < math.inf for load in nest.loads_under([root]))
-        if is_scattered and (depth := next(depths, 0)):
+        if is_scattered and depth:
             size = product(var.extent for var in nest.vars[depth:] if var in used)
             if size * nest.body[root].dtype.compute_type.size <= MAX_FILTER_BYTES:
                 copies.append(ScratchCopy(operand, depth, len(nest.loops)))

@@ -2,33 +2,38 @@
 
 from perfboard.compiler.graph.types import DType
 from perfboard.compiler.index.expr import Expr, Var
-from perfboard.compiler.index.sizes import known_divisor, next_power_of_two, static, typical_value
+from perfboard.compiler.index.sizes import ceil_div, known_divisor, next_power_of_two, static, typical_value
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Load
 from perfboard.compiler.kernel.nest import LoopKind, Nest
 from perfboard.compiler.kernel.vector_analysis import lane_axes
 from perfboard.results.programs.decisions import Choice, DecisionKind
 
-Notes = list[Choice]
+Notes = list[Choice]  # the choices made for one part, which become decisions once its buffers have their names
 
 REGISTERS_PER_VALUE = 4  # narrow types get a full register, unless that makes the wide ones spill
-CONFLICT_STRIDE_BYTES = 2048
-REGISTERS_BY_COST = (40, 4), (200, 2)  # a longer formula would spill, and has enough to overlap by itself
+CONFLICT_STRIDE_BYTES = 2048  # addresses that are a multiple of this apart compete for one or two cache sets
+# The most registers for one value, by the nest's cost. A longer formula would spill, and has enough to overlap anyway.
+REGISTERS_BY_COST = (40, 4), (200, 2)
 MAX_TILE_ROWS = 16
 MAX_TILE_COST = 1024  # a tile's rows are unrolled, so a large body gets fewer
-MAX_INTERLEAVE = 4
+MAX_INTERLEAVE = 4  # the longest innermost loop that is interleaved on storing
 
 BLOCK_RUN_BYTES = 4096  # reads this long keep the prefetcher busy
-BLOCK_STEPS = 8
+BLOCK_STEPS = 8  # distant places that one cache block reads
 BLOCK_ABOVE_BYTES = 16 << 10  # less than this stays in the first-level cache anyway
 
 
 def schedule_pointwise(nest: Nest, vector_bytes: int, notes: Notes) -> Nest:
+    """Vectorizes a nest, and blocks it for the cache if one of its loads needs that."""
     return _cache_block(_vectorize(nest, vector_bytes, notes), notes) if nest.loops else nest
 
 
 def vectorize_loop(nest: Nest, along: Var, width: int, notes: Notes) -> tuple[Nest, Var, Var]:
-    """Splits a vector loop off and puts it innermost. Also returns the loop over the vectors, and the vector loop."""
+    """Splits a vector loop off `along` and puts it innermost.
+
+    Returns the nest, the loop over the vectors, and the vector loop.
+    """
     nest, outer, lanes = schedule.split(nest, along, width)
     rest = along.extent % width
     tail = "no tail" if not rest else f"the last {rest} are masked" if isinstance(rest, int) else "a tail is masked"
@@ -37,16 +42,18 @@ def vectorize_loop(nest: Nest, along: Var, width: int, notes: Notes) -> tuple[Ne
 
 
 def has_set_conflicts(index: Expr, dtype: DType, var: Var) -> bool:
-    """Whether the steps of a loop all fall into the same one or two sets of the first-level cache."""
+    """Tells whether the steps of a loop all fall into the same one or two sets of the first-level cache."""
     return var in index.vars and known_divisor(index.usual_stride(var)) * dtype.size % CONFLICT_STRIDE_BYTES == 0
 
 
 def _vectorize(nest: Nest, vector_bytes: int, notes: Notes) -> Nest:
+    """Chooses the number of lanes, and adds unrolled rows if a load must be transposed or a store interleaved."""
     loads, stores = lane_axes(nest)
     narrowest = min((buffer.type.dtype.size for buffer, axis in loads + stores if axis), default=4)
     widest = max(statement.dtype.compute_type.size for statement in nest.body)
     width = min(vector_bytes // narrowest, REGISTERS_PER_VALUE * vector_bytes // widest)
 
+    # The lanes run `along` one loop. A tile also has `rows` unrolled steps of the loop `across`.
     along, across, rows = nest.vars[-1], None, 1
     transposed = [(buffer, axis) for buffer, axis in loads if axis is not None and axis != along]
     if _is_short(nest, narrowest, width):
@@ -72,7 +79,10 @@ def _vectorize(nest: Nest, vector_bytes: int, notes: Notes) -> Nest:
 
 
 def _widen(extent: int, width: int, registers: int, cost: int) -> int:
-    """Several registers a value finish a cache line in one step, and give long formulas something to overlap."""
+    """Returns the lanes after doubling them as far as it pays, given that a value now takes `registers` registers.
+
+    Several registers for a value finish a cache line in one step, and give long formulas something to overlap.
+    """
     most = next((count for limit, count in REGISTERS_BY_COST if cost <= limit), 1)
     while registers < most and (extent % (2 * width) == 0 or extent >= 8 * width):
         width, registers = 2 * width, 2 * registers
@@ -80,7 +90,7 @@ def _widen(extent: int, width: int, registers: int, cost: int) -> int:
 
 
 def _is_short(nest: Nest, itemsize: int, width: int) -> bool:
-    """Whether the innermost loop fills so little of a register that the next one should have the lanes."""
+    """Tells whether the innermost loop fills so little of a register that the next one should have the lanes."""
     if len(nest.loops) < 2:
         return False
     outer, inner = nest.vars[-2:]
@@ -94,13 +104,12 @@ def _is_short(nest: Nest, itemsize: int, width: int) -> bool:
 
 
 def _cache_block(nest: Nest, notes: Notes) -> Nest:
-    """Tiles two loops when a load would take a few bytes from many distant places before it came back for more."""
+    """Tiles two loops if a load would take a few bytes from many distant places before it came back for more."""
     for load in sorted(nest.loads, key=lambda load: -typical_value(load.buffer.type.numel)):
         if found := _find_jump(nest, load):
             continuing, jumping, run = found
-            nest, _, ahead = schedule.split(
-                nest, continuing, min(typical_value(continuing.extent), -(-BLOCK_RUN_BYTES // run))
-            )
+            runs = min(typical_value(continuing.extent), ceil_div(BLOCK_RUN_BYTES, run))
+            nest, _, ahead = schedule.split(nest, continuing, runs)
             nest, _, steps = schedule.split(nest, jumping, min(typical_value(jumping.extent), BLOCK_STEPS))
             reason = f"{load.buffer.name} is read {run} bytes at a time"
             notes.append(DecisionKind.CACHE_BLOCKS.choice(reason, rows=ahead.extent, columns=steps.extent))
@@ -109,14 +118,18 @@ def _cache_block(nest: Nest, notes: Notes) -> Nest:
 
 
 def _find_jump(nest: Nest, load: Load) -> tuple[Var, Var, int] | None:
-    """The loop that continues the load's run of adjacent bytes, the inner one that jumps away, and the run's length."""
+    """Finds a load's run of adjacent bytes that an inner loop leaves and an outer loop continues.
+
+    Returns the continuing loop, the jumping loop and the run's bytes, or None if blocking would not pay.
+    """
     size = load.dtype.size
     strides = {
         loop.var: typical_value(abs(load.index.usual_stride(loop.var))) * size
         for loop in nest.loops
         if loop.var.extent != 1
     }
-    run, jumping, inside = size, None, size
+    run = inside = size  # the bytes of the adjacent run so far, and of all that the loops so far read
+    jumping = None
     for loop in reversed(nest.loops):
         stride = strides.get(loop.var, 0)
         if 0 < stride <= run and jumping is not None and loop.kind is LoopKind.SERIAL:

@@ -1,4 +1,4 @@
-"""The CPU schedule of a reduction."""
+"""The CPU schedule of a reduction: its lanes, several accumulators in flight, and cascade summation for long sums."""
 
 from perfboard.compiler.cpu.schedule.pointwise import Notes, vectorize_loop
 from perfboard.compiler.graph.types import DTypeKind
@@ -10,14 +10,15 @@ from perfboard.compiler.targets import CpuTarget
 from perfboard.results.programs.decisions import DecisionKind
 
 ACCUMULATORS = 4  # registers in flight, which hide the latency of combining
-MAX_COST_IN_FLIGHT = 64
+MAX_COST_IN_FLIGHT = 64  # a costlier body gets fewer of them
 MAX_STEPS = 64  # of one accumulator of a floating-point sum: its rounding error grows with them
-LONG_RUN = 512
+LONG_RUN = 512  # steps of a symbolic loop for which levels are made
 STRIP_BYTES, STRIP_ROWS = 4096, 8  # a column reduction walks strips this wide, so that it reads long runs
 MIN_STRIPS = 8
 
 
 def schedule_reduction(nest: Nest, target: CpuTarget, notes: Notes) -> Nest:
+    """Schedules a nest whose innermost loop is the one chosen for the lanes. The result is still to be lowered."""
     along, load = nest.vars[-1], main_load(nest)
     widest = max(statement.dtype.compute_type.size for statement in nest.body)
     width = target.vector_bytes // widest
@@ -27,10 +28,11 @@ def schedule_reduction(nest: Nest, target: CpuTarget, notes: Notes) -> Nest:
         lanes //= 2
     lanes = min(lanes, next_power_of_two(along.extent))
 
-    if along in nest.reduced:
+    if along in nest.reduced:  # the lanes hold parts of one result
         nest = vectorize_loop(schedule.reorder(nest, nest.reduced), along, lanes, notes)[0]
         return cascade_sums(nest, MAX_STEPS, notes)
 
+    # The lanes hold different results, as in the sums of columns.
     reduced = nest.reduced
     nest, vectors, lane = vectorize_loop(schedule.reorder(nest, reduced), along, lanes, notes)
     others = typical_value(product(var.extent for var in nest.kept if var not in (vectors, lane)))
@@ -49,9 +51,14 @@ def schedule_reduction(nest: Nest, target: CpuTarget, notes: Notes) -> Nest:
 
 
 def cascade_sums(nest: Nest, most: int, notes: Notes) -> Nest:
-    """Sums a long run of floating-point numbers in blocks, and those in blocks again."""
+    """Sums a long run of floating-point numbers in blocks of about `most`, and the blocks' sums in blocks again.
+
+    This is cascade summation, whose rounding error grows with the number of levels and not with the length. With `most`
+    = 64, a loop of 4096 steps becomes two of 64, of which the inner is marked to restart.
+    """
     if not any(r.function == "add" and r.dtype.kind is DTypeKind.FLOAT for r in nest.reductions.values()):
         return nest
+    # From the inside out: the steps that the current accumulator takes so far, and the outermost loop among them.
     steps, inner, levels = 1, None, 1
     for loop in reversed(nest.loops):
         if loop.kind is LoopKind.VECTOR or not loop.reduces:
@@ -63,8 +70,11 @@ def cascade_sums(nest: Nest, most: int, notes: Notes) -> Nest:
             covered *= most
             if inner is None or steps * 4 <= most:
                 nest, var, inner = schedule.split(nest, var, most // steps)
-            nest, steps, inner, levels = schedule.restart(nest, inner), 1, None, levels + 1
-        steps, inner = steps * (var.extent if isinstance(var.extent, int) else most), var
+            nest = schedule.restart(nest, inner)
+            steps, inner = 1, None
+            levels += 1
+        steps *= var.extent if isinstance(var.extent, int) else most
+        inner = var
     if levels > 1:
         reason = "rounding errors grow with the length of a running sum"
         notes.append(DecisionKind.SUM_LEVELS.choice(reason, levels=levels))

@@ -1,4 +1,4 @@
-"""The CPU schedule of nests that share their rows: how many rows each of them takes at a time."""
+"""The CPU schedule of a scope whose nests share their rows: how many rows each nest takes at a time."""
 
 import dataclasses
 
@@ -22,53 +22,65 @@ from perfboard.results.programs.decisions import DecisionKind
 
 BLOCK_ELEMENTS = 2048  # short rows go in blocks, which gives their results lanes too
 MAX_BLOCK_ROWS = 32
-SIDE_BY_SIDE_BYTES = 128
+SIDE_BY_SIDE_BYTES = 128  # of f32 rows that are adjacent in memory, in one block
 CONTRACTION_ROWS = 72  # that share one copy of the other operand
 MIN_BLOCKS = 4
 
 
 def block_rows(scope: Scope, notes: Notes) -> Scope:
-    """Each of the scope's nests comes back with its lanes' loop innermost."""
-    heaviest = max(
-        scope.nests, key=lambda nest: (loop_roles(nest) is not None, bool(nest.reduced), typical_value(nest.points))
-    )
-    lanes, found = lane_loop(heaviest), loop_roles(heaviest)
-    own = [var for var in scope.vars if found and var not in found.batch]
-    rows = typical_value(product(var.extent for var in scope.vars))
-    if lanes in scope.vars:
+    """Returns the scope with a block of rows moved into each nest if that pays, and with each nest's lanes' loop
+    innermost.
+    """
+    if scope.loops:
+        var, size, reason, side_by_side = _choose_row_block(scope)
+        if size > 1:
+            scope = _sink_rows(scope, var, size, side_by_side)
+            notes.append(DecisionKind.ROWS_AT_A_TIME.choice(reason, rows=size))
+    parts = tuple(move_lanes_innermost(part) for part in scope.parts if isinstance(part, Nest))
+    return dataclasses.replace(scope, parts=parts)
+
+
+def _choose_row_block(scope: Scope) -> tuple[Var, int, str, bool]:
+    """Returns the row loop to take a block from, the block's size, the reason, and whether the lanes run along it."""
+
+    def weight(nest: Nest) -> tuple[bool, bool, int]:
+        return loop_roles(nest) is not None, bool(nest.reduced), typical_value(nest.points)
+
+    heaviest = max(scope.nests, key=weight)
+    lanes, roles = lane_loop(heaviest), loop_roles(heaviest)
+    matrix_loops = [var for var in scope.vars if roles and var not in roles.batch]
+    if lanes is not None and lanes in scope.vars:
         var, size, reason = lanes, SIDE_BY_SIDE_BYTES // 4, "they lie side by side in memory"
-    elif own:
-        var, reason = own[-1], "a contraction takes them together"
+    elif matrix_loops:
+        var, reason = matrix_loops[-1], "a contraction takes them together"
         blocks = ceil_div(typical_value(var.extent), CONTRACTION_ROWS)
-        size = round_up(ceil_div(typical_value(var.extent), blocks), 6)  # whole tiles
-    elif scope.loops:
+        size = round_up(ceil_div(typical_value(var.extent), blocks), 6)  # whole register tiles
+    else:
         var, reason = scope.vars[-1], "they are short"
+        rows = typical_value(product(var.extent for var in scope.vars))
         size = min(BLOCK_ELEMENTS * rows // typical_value(heaviest.points), MAX_BLOCK_ROWS, rows // MIN_BLOCKS)
         size = previous_power_of_two(size)
-    if (
-        scope.loops
-        and var is not None
-        and (size := min(size, typical_value(var.extent) if own else next_power_of_two(var.extent))) > 1
-    ):
-        scope = _sink_rows(scope, var, size, side_by_side=var == lanes)
-        notes.append(DecisionKind.ROWS_AT_A_TIME.choice(reason, rows=size))
-    return dataclasses.replace(
-        scope, parts=tuple(move_lanes_innermost(part) for part in scope.parts if isinstance(part, Nest))
-    )
+    most = typical_value(var.extent) if matrix_loops else next_power_of_two(var.extent)
+    return var, min(size, most), reason, var == lanes
 
 
 def _sink_rows(scope: Scope, var: Var, size: int, side_by_side: bool) -> Scope:
-    """Splits a block of rows off a loop and moves it into each nest. The scratch grows to hold the block."""
+    """Splits a block of rows off a loop and moves it into each nest. The scratch grows to hold the block.
+
+    With `side_by_side`, the rows are interleaved in the scratch, as they are in memory.
+    """
     scope, _, row = schedule.split(scope, var, size)
 
-    def grown(buffer: Buffer, index: Expr) -> tuple[Buffer, Expr]:
+    def enlarge(buffer: Buffer, index: Expr) -> tuple[Buffer, Expr]:
         if buffer not in scope.scratch:
             return buffer, index
         length = buffer.type.numel
         larger = dataclasses.replace(buffer, type=TensorType(buffer.type.dtype, (length * size,)), layout=Layout((1,)))
-        return larger, index * static(row.extent) + Expr.of(row) if side_by_side else index + Expr.of(row) * length
+        if side_by_side:
+            return larger, index * static(row.extent) + Expr.of(row)
+        return larger, index + Expr.of(row) * length
 
-    wider = map_accesses(scope, grown)
+    wider = map_accesses(scope, enlarge)
     parts = (
         dataclasses.replace(part, loops=(Loop(row), *part.loops), domain=part.domain & scope.domain)
         for part in wider.parts

@@ -1,6 +1,6 @@
 """Writes a contraction with `tl.dot`: each program multiplies a block of rows by a block of columns.
 
-A convolution is an implicit matmul, whose rows, columns and depth are each a run of loops.
+A convolution is an implicit GEMM, whose rows, columns and depth are each a run of loops.
 """
 
 from __future__ import annotations
@@ -25,10 +25,11 @@ from perfboard.results.programs.decisions import DecisionKind
 
 MIN_DEPTH = 8  # with less, or with fewer results on both sides, most of a tensor core's block would be padding
 MIN_SIDE = 16
-GROUP = 8
+GROUP = 8  # rows of blocks that programs take together
 
 
 def suits_dot(nest: Nest) -> bool:
+    """Tells whether the nest is a contraction that sums in f32, and is large enough for the matrix units."""
     if (found := loop_roles(nest)) is None or nest.contraction is None:
         return False
     is_large = max(typical_value(extent_of(side)) for side in found.own) >= MIN_SIDE
@@ -41,6 +42,8 @@ def suits_dot(nest: Nest) -> bool:
 
 
 class DotWriter:
+    """Writes a nest for which `suits_dot` holds."""
+
     def __init__(self, nest: Nest, target: GpuTarget, tuning: Tuning) -> None:
         found, contraction = loop_roles(nest), nest.contraction
         assert found is not None and contraction is not None
@@ -52,10 +55,8 @@ class DotWriter:
         is_plain = len(nest.reduced) == 1 and len(nest.loads) <= 3 and all(map(self._is_plain, self._args))
         block = choose_dot_block(*sides, itemsize=self._dtype.size, is_plain=is_plain, target=target, tuning=tuning)
         self._batch = BlockDim(tuple(found.batch), 1)
-        self._rows, self._columns = (
-            BlockDim(tuple(found.own[0]), block.rows),
-            BlockDim(tuple(found.own[1]), block.columns),
-        )
+        self._rows = BlockDim(tuple(found.own[0]), block.rows)
+        self._columns = BlockDim(tuple(found.own[1]), block.columns)
         self._depth = BlockDim(tuple(nest.reduced), block.depth)
         self.warps, self.stages = block.warps, block.stages
 
@@ -63,18 +64,18 @@ class DotWriter:
         nest, rows, columns, depth = self._nest, self._rows, self._columns, self._depth
         frame = Frame(script, 2)
         batch_start, row_start, column_start = self._starts(frame)
-        frame = frame.along(self._batch, 0, batch_start)
-        left, right = frame.along(rows, 0, row_start), frame.along(columns, 1, column_start)
-        results = left.along(columns, 1, column_start)
+        frame = frame.with_dim(self._batch, 0, batch_start)
+        left, right = frame.with_dim(rows, 0, row_start), frame.with_dim(columns, 1, column_start)
+        results = left.with_dim(columns, 1, column_start)
 
         total = script.variable("acc#", f"tl.zeros({results.shape(results.span)}, tl.float32)", results.span)
-        steps = script.loop("start#", script.signature.spell(depth.extent), depth.size)
+        steps = script.loop("start#", script.signature.text_of(depth.extent), depth.size)
         with contextlib.nullcontext() if depth.count == 1 else steps as start:
-            a = self._operand(left.along(depth, 1, start).within(nest.domain.without(columns.vars)), number, 0)
-            b = self._operand(right.along(depth, 0, start).within(nest.domain.without(rows.vars)), number, 1)
+            a = self._operand(left.with_dim(depth, 1, start).with_domain(nest.domain.without(columns.vars)), number, 0)
+            b = self._operand(right.with_dim(depth, 0, start).with_domain(nest.domain.without(rows.vars)), number, 1)
             precision = f', "{self._target.vendor.f32_dot_precision}"' if self._dtype is DType.f32 else ""
             script.line(f"{total} = tl.dot({a}, {b}, {total}{precision})")
-        results = results.within(nest.domain.without(nest.reduced))
+        results = results.with_domain(nest.domain.without(nest.reduced))
         StatementWriter(results, nest, number, given={self._at: total}, spreads=False).write_stores()
 
         shape = f"{rows.size} x {columns.size} x {depth.size}"
@@ -84,7 +85,11 @@ class DotWriter:
         )
 
     def _starts(self, frame: Frame) -> list[str | None]:
-        """Programs that run together take a few rows of blocks, not one, so that both operands are found in cache."""
+        """Returns where this program's block begins in the batch, the rows and the columns.
+
+        Programs that run together take a few rows of blocks and not one, so that both operands are found in the L2
+        cache. Triton's matmul tutorial calls this grouped ordering.
+        """
         rows, columns = self._rows, self._columns
         group = math.gcd(GROUP, known_divisor(rows.count))
         if group == 1 or typical_value(columns.count) <= GROUP:
@@ -98,19 +103,22 @@ class DotWriter:
         return self._plain_load(at) is not None
 
     def _operand(self, frame: Frame, number: int, side: int) -> TritonValue:
-        """Zero past the end of the depth. A plain load is left untouched, so that Triton can prefetch it."""
+        """Writes an operand's block, with zeros past the end of the depth.
+
+        A plain load is left untouched, so that Triton can pipeline it.
+        """
         nest, statements = self._nest, StatementWriter(frame, self._nest, number)
         if (load := self._plain_load(self._args[side])) is not None:
-            return statements.zero_filled(load, frame.span)
+            return statements.load_zero_filled(load, frame.span)
         (value,) = statements.values([self._args[side]])
         mask = frame.mask(nest.domain.touching(nest.reduced), frozenset({1 - side}))
-        value = frame.spread(statements.neutral_outside(mask, value, "add", DType.f32), frame.span)
+        value = frame.spread(statements.identity_outside(mask, value, "add", DType.f32), frame.span)
         if self._dtype is DType.f32:
             return value
         return TritonValue(f"{value.text}.to({functions.TYPES[self._dtype]})", value.span)
 
     def _plain_load(self, at: int) -> int | None:
-        """The load, if that is all there is to an operand, besides zeros where it is guarded."""
+        """Returns the position of an operand's load, if the operand is just that load with zeros where it is masked."""
         body, guards = self._nest.body, set()
         while isinstance(statement := body[at], Operand | Select):
             if isinstance(statement, Select):
@@ -124,6 +132,6 @@ class DotWriter:
 
 
 def _stores_along_first(nest: Nest, found: LoopRoles) -> bool:
-    """The results lie side by side along the columns, so the operand that has that loop goes second."""
+    """Tells whether the results are adjacent along a loop of the first operand, which must then give the columns."""
     first, second = (min(distance(nest.stores[0].index, var) for var in side) for side in found.own)
     return first < second

@@ -1,7 +1,25 @@
 """Maps loops onto the dimensions of a Triton block, and writes the indices, masks and pointers that follow.
 
-Triton widens an access only as far as its own analysis can see, and that gives up at quotients and remainders. So
-each address and mask states what the vector analysis proved, with `multiple_of`, `max_contiguous` and `max_constancy`.
+Three terms recur. A run is some adjacent loops, flattened into one. A slot is the number of a dimension of the block.
+The span of a value is the set of slots along which it varies; along the others it has size 1, and Triton broadcasts it.
+
+Triton widens an access only as far as its own analysis can see, and that gives up at quotients and remainders. So each
+address and mask states what the vector analysis proved, with `multiple_of`, `max_contiguous` and `max_constancy`.
+
+For example, this transposing nest fits one block of 64 x 32, with i0 in slot 0 and i1 in slot 1:
+
+    for i0 < 40:
+      for i1 < 30:
+        v0 = x[i1 * 40 + i0]
+
+`with_dim` writes the first two lines, and `mask` the third. For the fourth, `pointer` gives the sum, and `vector` finds
+that four elements, or 16 bytes, are adjacent along slot 0:
+
+    i0 = tl.arange(0, 64)[:, None]
+    i1 = tl.arange(0, 32)[None, :]
+    m0 = tl.max_constancy((i0 < 40) & (i1 < 30), [8, 2])
+    p0 = tl.max_contiguous(tl.multiple_of(x_ptr + (i1 * 40 + i0), [16, 4]), [4, 1])
+    v0 = tl.load(p0, m0)
 """
 
 from __future__ import annotations
@@ -23,32 +41,36 @@ from perfboard.compiler.kernel.vector_analysis import factor_along, uniform_lane
 
 @dataclass(frozen=True)
 class FrameAxis:
-    """A run of loops with the name of its flattened index. Without a `slot` among the block's dimensions, a scalar."""
+    """Describes one run of loops that is open in a frame."""
 
     dim: BlockDim
-    counter: Var
-    slot: int | None
+    counter: Var  # the script's variable that holds the flattened index
+    slot: int | None  # None if the block covers one point of the run, so that the counter is a scalar
 
 
 @dataclass(frozen=True)
 class Frame:
-    """The loops that are open at some place of a script. Every tensor in it has `rank` dimensions."""
+    """Describes the loops that are open at some place of a script. Every tensor there has `rank` dimensions.
+
+    A frame is immutable, but its methods add lines to the script.
+    """
 
     script: Script
     rank: int
     axes: tuple[FrameAxis, ...] = ()
-    known: Mapping[Var, Expr] = field(default_factory=dict)  # unrolled loops
-    lookups: Mapping[Var, tuple[Var, frozenset[Var]]] = field(default_factory=dict)  # with the loops that move them
+    known: Mapping[Var, Expr] = field(default_factory=dict)  # the value of each unrolled loop
+    # For each looked-up variable, its name in the script and the loops on which its value depends.
+    lookups: Mapping[Var, tuple[Var, frozenset[Var]]] = field(default_factory=dict)
     domain: Guard = ALWAYS
 
-    def along(self, dim: BlockDim, slot: int, start: str | None = None) -> Frame:
-        """With one more run of loops, of which the block covers those points from `start` on."""
+    def with_dim(self, dim: BlockDim, slot: int, start: str | None = None) -> Frame:
+        """Returns the frame with one more run of loops, of which the block covers the points from `start` on."""
         if dim.extent == 1 and dim.size == 1:
             return self
-        wish = dim.vars[0].name if len(dim.vars) == 1 else "n#"
+        hint = dim.vars[0].name if len(dim.vars) == 1 else "n#"
         if dim.size == 1:
             assert start is not None
-            name = start if start.isidentifier() else self.script.let(wish, start).text
+            name = start if start.isidentifier() else self.script.let(hint, start).text
             return dataclasses.replace(self, axes=(*self.axes, FrameAxis(dim, Var(name, dim.extent), None)))
         places = ", ".join(":" if other == slot else "None" for other in range(self.rank))
         lanes = f"tl.arange(0, {dim.size})"
@@ -56,18 +78,21 @@ class Frame:
             lanes += ".to(tl.int64)"
         if self.rank > 1:
             lanes += f"[{places}]"
-        name = self.script.let(wish, f"{start} + {lanes}" if start else lanes, frozenset({slot})).text
+        name = self.script.let(hint, f"{start} + {lanes}" if start else lanes, frozenset({slot})).text
         return dataclasses.replace(self, axes=(*self.axes, FrameAxis(dim, Var(name, dim.extent), slot)))
 
     def starts(self, dims: Sequence[BlockDim]) -> list[str | None]:
-        """Where this program's block begins in each dimension, if the programs share them out in order."""
+        """Returns where this program's block begins in each dimension, or None where there is only one block.
+
+        The programs are numbered through the blocks in row-major order.
+        """
         found: list[str | None] = []
         for number, dim in enumerate(dims):
             start = "pid"
             if (later := product(other.count for other in dims[number + 1 :])) != 1:
-                start += f" // {self._bracketed(later)}"
+                start += f" // {self._parenthesize(later)}"
             if any(other.count != 1 for other in dims[:number]):
-                start += f" % {self._bracketed(dim.count)}"
+                start += f" % {self._parenthesize(dim.count)}"
             if dim.size > 1:
                 start += f" * {dim.size}"
             if dim.overlaps:
@@ -76,28 +101,29 @@ class Frame:
         return found
 
     @contextlib.contextmanager
-    def over(self, dim: BlockDim, slot: int) -> Iterator[Frame]:
-        """Covers all of a run of loops, a block at a time."""
+    def loop_over(self, dim: BlockDim, slot: int) -> Iterator[Frame]:
+        """Opens a loop over all of a run, a block at a time, and yields the frame inside it."""
         with contextlib.ExitStack() as stack:
-            frame, loop, spell = self, self.script.loop, self.script.signature.spell
+            frame, loop, text_of = self, self.script.loop, self.script.signature.text_of
             if dim.count == 1:
-                frame = self.along(dim, slot)
+                frame = self.with_dim(dim, slot)
             elif dim.size > 1:
-                frame = self.along(dim, slot, stack.enter_context(loop("start#", spell(dim.extent), dim.size)))
+                frame = self.with_dim(dim, slot, stack.enter_context(loop("start#", text_of(dim.extent), dim.size)))
             else:
                 for var in dim.vars:
-                    frame = frame.along(
-                        BlockDim((var,), 1), slot, stack.enter_context(loop(var.name, spell(var.extent)))
-                    )
+                    counter = stack.enter_context(loop(var.name, text_of(var.extent)))
+                    frame = frame.with_dim(BlockDim((var,), 1), slot, counter)
             yield frame
 
-    def fixing(self, var: Var, value: int) -> Frame:
+    def with_constant(self, var: Var, value: int) -> Frame:
+        """Returns the frame for one iteration of an unrolled loop."""
         return dataclasses.replace(self, known={**self.known, var: Expr.of(value)})
 
-    def looking_up(self, var: Var, value: TritonValue, loops: frozenset[Var]) -> Frame:
+    def with_lookup(self, var: Var, value: TritonValue, loops: frozenset[Var]) -> Frame:
+        """Returns the frame with a looked-up variable, whose value depends on these loops."""
         return dataclasses.replace(self, lookups={**self.lookups, var: (Var(value.text, var.extent), loops)})
 
-    def within(self, domain: Guard) -> Frame:
+    def with_domain(self, domain: Guard) -> Frame:
         return dataclasses.replace(self, domain=domain)
 
     @property
@@ -109,15 +135,19 @@ class Frame:
         return [sizes[slot] if slot in span else 1 for slot in range(self.rank)] if span else []
 
     def spread(self, value: TritonValue, span: Span) -> TritonValue:
-        """The value, repeated along those of these dimensions that it lacks."""
+        """Returns the value, broadcast along those of these dimensions that it lacks."""
         whole = value.span | span
         return value if whole == value.span else TritonValue(f"tl.broadcast_to({value}, {self.shape(whole)})", whole)
 
-    def decided(self, guard: Guard) -> Guard:
+    def resolve(self, guard: Guard) -> Guard:
+        """Returns the guard with the values of the unrolled loops filled in."""
         return guard.substitute(self.known)
 
     def index(self, index: Expr) -> Expr:
-        """In the script's names. Loops that lie in memory as they lie in their run need no division."""
+        """Returns the index in the script's names.
+
+        Loops that lie in memory as they lie in their run need no division.
+        """
         index = index.substitute(self.known)
         flat = [axis for axis in self.axes if axis.dim.vars and axis.dim.flattened(index) is not None]
         values = {var: Expr() for axis in flat for var in axis.dim.vars}
@@ -125,18 +155,22 @@ class Frame:
         return index.substitute(self._names(index.vars - values.keys()) | values)
 
     def span_of(self, variables: Iterable[Var]) -> Span:
-        """For variables in the script's names."""
+        """Returns the slots along which any of these variables of the script varies."""
         return frozenset[int]().union(*(self.script.spans[var.name] for var in variables))
 
     def mask(self, guard: Guard, span: Span = frozenset()) -> TritonValue | None:
-        """The guard, and the ends of the dimensions in `span`. The guard must not be `NEVER`."""
-        guard, signature = self.decided(guard), self.script.signature
+        """Writes a mask for the guard and for the ends of the dimensions in `span`, or returns None if all lanes are
+        valid.
+
+        The guard must not be `NEVER`.
+        """
+        guard, signature = self.resolve(guard), self.script.signature
         assert guard != NEVER
         names = self._names(guard.vars)
         conditions = [condition.substitute(names) for condition in guard.conditions]
         varies = self.span_of(var for condition in conditions for var in condition.vars)
         ends = [axis for axis in self.axes if axis.slot in span | varies and axis.dim.has_tail]
-        tests = [f"{axis.counter} < {signature.spell(axis.dim.extent)}" for axis in ends]
+        tests = [f"{axis.counter} < {signature.text_of(axis.dim.extent)}" for axis in ends]
         tests += Guard(tuple(map(signature.in_parameters, conditions))).comparisons()
         if not tests:
             return None
@@ -148,19 +182,22 @@ class Frame:
         return self.script.let("m#", text, varies)
 
     def pointer(self, base: TritonValue, index: Expr, span: Span) -> TritonValue:
-        """`index` is in the script's names. The pointer also spans `span`, as a mask or a value may need."""
+        """Returns `base + index`, for an index in the script's names.
+
+        It also spans `span`, as a mask or a value may need.
+        """
         own = base.span | self.span_of(index.vars)
-        spelt = self.script.signature.in_parameters(index)
-        offsets = [] if index == Expr() else [str(spelt)]
+        printable = self.script.signature.in_parameters(index)
+        offsets = [] if index == Expr() else [str(printable)]
         offsets += [f"{axis.counter} * 0" for axis in self.axes if axis.slot in span - own]
+        if not offsets:
+            return TritonValue(base.text, own | span)
         offset = " + ".join(offsets)
-        return TritonValue(
-            f"{base} + {offset if ' ' not in offset else f'({offset})'}" if offset else base.text, own | span
-        )
+        return TritonValue(f"{base} + ({offset})" if " " in offset else f"{base} + {offset}", own | span)
 
     def vector(self, buffer: Buffer, index: Expr, guard: Guard) -> tuple[int, int] | None:
-        """The dimension along which the access is of adjacent elements, and how many one instruction can take."""
-        index, guard = index.substitute(self.known), self.decided(guard)
+        """Returns the slot along which an access is adjacent, and the elements that one instruction takes, or None."""
+        index, guard = index.substitute(self.known), self.resolve(guard)
         found = [
             (self._adjacent_lanes(axis, buffer, index, guard), axis.slot) for axis in self.axes if axis.slot is not None
         ]
@@ -177,29 +214,30 @@ class Frame:
         return min(factor, axis.dim.size) if adjacent else 1
 
     def _uniform_lanes(self, axis: FrameAxis, guard: Guard) -> int:
+        """Returns the size of the groups of lanes along an axis in which the mask is constant."""
         most, hidden = min(VECTOR_BYTES, axis.dim.size), self._behind_lookups(guard.vars)
         if (guard.vars | hidden).isdisjoint(axis.dim.vars):
             return math.gcd(most, known_divisor(axis.dim.extent))
         return 1 if axis.dim.vars[-1] in hidden else uniform_lanes(guard, axis.dim.vars[-1], most)
 
     def _behind_lookups(self, variables: frozenset[Var]) -> frozenset[Var]:
+        """Returns the loops on which the looked-up ones among these variables depend."""
         return frozenset[Var]().union(*(self.lookups[var][1] for var in variables if var in self.lookups))
 
     def _names(self, variables: frozenset[Var]) -> dict[Var, Expr]:
-        """Defines those of the loop variables that are digits of a flattened index."""
+        """Maps variables to the script's names, after defining those that are digits of a flattened index."""
         names = {var: Expr.of(self.lookups[var][0]) for var in variables if var in self.lookups}
         for axis in self.axes:
             for depth, var in enumerate(axis.dim.vars):
                 if var not in variables:
                     continue
                 inner = product(other.extent for other in axis.dim.vars[depth + 1 :])
-                text = axis.counter.name + (f" // {self._bracketed(inner)}" if inner != 1 else "")
-                text += f" % {self._bracketed(var.extent)}" if depth else ""
-                name = (
-                    text if text.isidentifier() else self.script.let(var.name, text, self.span_of([axis.counter])).text
-                )
-                names[var] = Expr.of(Var(name, var.extent))
+                text = axis.counter.name + (f" // {self._parenthesize(inner)}" if inner != 1 else "")
+                text += f" % {self._parenthesize(var.extent)}" if depth else ""
+                if not text.isidentifier():
+                    text = self.script.let(var.name, text, self.span_of([axis.counter])).text
+                names[var] = Expr.of(Var(text, var.extent))
         return names
 
-    def _bracketed(self, size: Size) -> str:
+    def _parenthesize(self, size: Size) -> str:
         return parenthesize(self.script.signature.in_parameters(Expr.of(size)).const)

@@ -73,7 +73,10 @@ _COARSE = {"exp": "tl.exp({0})", "sigmoid": "1 / (1 + tl.exp({0} * -1.0))"}
 
 
 def apply(function: str, arguments: list[str], dtype: DType, coarse: bool = False) -> str:
-    """`dtype` is that of the last argument. It is `coarse` if all that it leads to is rounded to 16 bits."""
+    """Returns the text of one of the graph's scalar functions. `dtype` is that of the last argument.
+
+    With `coarse`, everything that the result leads to is rounded to 16 bits, so a cheaper approximation will do.
+    """
     templates = (
         _TEMPLATES | (_ON_FLOATS if dtype.kind is DTypeKind.FLOAT else {}) | _ON_TYPE.get(dtype.compute_type, {})
     )
@@ -86,7 +89,10 @@ def multiply_add(a: str, b: str, total: str, dtype: DType) -> str:
 
 
 def exact_inverse(divisor: object) -> float | None:
-    """Of a power of two. Multiplying by it gives the same f32 number, in one instruction and not fifteen."""
+    """Returns the reciprocal of a statement that is a constant power of two, and otherwise None.
+
+    Multiplying by it gives the same f32 number as dividing, in one instruction and not fifteen.
+    """
     if not (isinstance(divisor, Literal) and divisor.dtype.compute_type is DType.f32):
         return None
     fraction, exponent = math.frexp(divisor.value)
@@ -94,7 +100,10 @@ def exact_inverse(divisor: object) -> float | None:
 
 
 def combination(function: str, left: str, right: str, dtype: DType) -> str:
-    """Like `apply`, for a reduction, which may give either sign to an extreme that is zero."""
+    """Returns the text of one step of a reduction.
+
+    Unlike `apply`, it may give either sign to an extreme that is zero.
+    """
     if function in ("max", "min") and dtype is DType.f32:
         return f"tl.{function}imum({left}, {right}, tl.PropagateNan.ALL)"
     return apply(function, [left, right], dtype)
@@ -117,4 +126,6 @@ def convert(value: str, source: DType, dtype: DType) -> str:
         steps = [DType.f32, dtype, DType.f32]
     elif source.kind is DTypeKind.FLOAT and dtype.size == 1:
         steps = [truncation_type(source, dtype), dtype]
-    return value + "".join(f".to({TYPES[step]})" for step in steps[steps[0] is source.compute_type :])
+    if steps[0] is source.compute_type:
+        steps = steps[1:]
+    return value + "".join(f".to({TYPES[step]})" for step in steps)

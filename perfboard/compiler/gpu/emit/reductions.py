@@ -16,23 +16,26 @@ MAX_STEPS = 256  # of one accumulator of a floating-point sum: its rounding erro
 
 
 class ReductionWriter:
-    """`dim` holds the nest's reducing loops, which take the block's dimension `slot`."""
+    """Writes a nest's reductions. `dim` holds its reducing loops, which take the block's dimension `slot`.
+
+    `number` is the nest's place in its kernel.
+    """
 
     def __init__(self, nest: Nest, number: int, dim: BlockDim, slot: int, scratch: Mapping[Buffer, Scratch]) -> None:
         self._nest, self._number, self._dim, self._slot, self._scratch = nest, number, dim, slot, scratch
 
     def totals(self, frame: Frame) -> dict[int, TritonValue]:
-        """By their position in the nest's body."""
+        """Writes the reductions, and returns their results by their positions in the nest's body."""
         dim, slot = self._dim, self._slot
-        frame = frame.within(self._nest.domain)
+        frame = frame.with_domain(self._nest.domain)
         if dim.count == 1:
-            inner = frame.along(dim, slot)
+            inner = frame.with_dim(dim, slot)
             partials = {at: inner.spread(term, inner.span - frame.span) for at, term in self._terms(inner).items()}
         elif self._is_long_sum:
             partials = self._in_two_levels(frame)
         else:
             partials = self._accumulators(frame)
-            with frame.over(dim, slot) as inner:
+            with frame.loop_over(dim, slot) as inner:
                 self._add(inner, partials, self._terms(inner))
         if dim.size == 1:
             return partials
@@ -48,18 +51,20 @@ class ReductionWriter:
         return any(sums) and not self._dim.count <= 2 * MAX_STEPS
 
     def _in_two_levels(self, frame: Frame) -> dict[int, TritonValue]:
+        """Sums chunks of `MAX_STEPS` blocks, and then the chunks' sums (cascade summation)."""
         script, dim = frame.script, self._dim
-        extent, chunk = script.signature.spell(dim.extent), dim.size * MAX_STEPS
+        extent, chunk = script.signature.text_of(dim.extent), dim.size * MAX_STEPS
         totals = self._accumulators(frame)
         with script.loop("chunk#", extent, chunk) as first:
             partials = self._accumulators(frame)
             with script.loop("start#", f"tl.minimum({first} + {chunk}, {extent})", dim.size, first) as start:
-                inner = frame.along(dim, self._slot, start)
+                inner = frame.with_dim(dim, self._slot, start)
                 self._add(inner, partials, self._terms(inner))
             self._add(frame, totals, partials)
         return totals
 
     def _accumulators(self, frame: Frame) -> dict[int, TritonValue]:
+        """Writes a new accumulator for each reduction, set to its identity element."""
         span = frame.span | {self._slot} if self._dim.size > 1 else frame.span
         sizes = frame.shape(frame.span) or [1] * frame.rank
         shape = [self._dim.size if slot == self._slot and self._dim.size > 1 else n for slot, n in enumerate(sizes)]
@@ -71,7 +76,10 @@ class ReductionWriter:
         return found
 
     def _terms(self, frame: Frame) -> dict[int, TritonValue]:
-        """What each reduction takes from one block of points. Idle lanes give the neutral value."""
+        """Returns the terms that each reduction takes from one block of points.
+
+        Idle lanes give the identity element.
+        """
         statements, terms = StatementWriter(frame, self._nest, self._number, self._scratch), {}
         lanes = frozenset([self._slot] if self._dim.size > 1 else [])
         for at, reduction in self._nest.reductions.items():
@@ -81,7 +89,7 @@ class ReductionWriter:
             else:
                 (term,) = statements.values(reduction.args)
             mask = frame.mask(self._nest.domain.touching(self._nest.reduced), lanes)
-            terms[at] = statements.neutral_outside(mask, term, reduction.function, reduction.accumulator_type)
+            terms[at] = statements.identity_outside(mask, term, reduction.function, reduction.accumulator_type)
         return terms
 
     def _add(self, frame: Frame, accumulators: Mapping[int, TritonValue], terms: Mapping[int, TritonValue]) -> None:
@@ -93,7 +101,8 @@ class ReductionWriter:
 def reduce_lanes(frame: Frame, function: str, dtype: DType, value: TritonValue, slot: int) -> TritonValue:
     """Combines the lanes along one dimension of the block."""
     span = value.span - {slot}
-    axis, keep = (slot, ", keep_dims=True") if span else (0 if frame.rank == 1 else None, "")
+    keep = ", keep_dims=True" if span else ""
+    axis = slot if span else 0 if frame.rank == 1 else None  # None reduces over all dimensions, to a scalar
     if function == "add" and dtype.size >= 4:
         return frame.script.variable("v#", f"tl.sum({value}, {axis}{keep})", span)
     # Triton's own reductions widen small integers, and its extremes skip NaN.

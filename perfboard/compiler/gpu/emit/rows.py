@@ -17,7 +17,7 @@ from perfboard.results.programs.decisions import DecisionKind
 
 
 class RowsWriter:
-    """A nest on its own has a row for each of its results."""
+    """Writes a part by rows. A nest on its own has a row for each of its results."""
 
     def __init__(self, part: Part, target: GpuTarget, tuning: Tuning) -> None:
         self._nests, self._warp_size, self._tuning = standalone_nests(part), target.warp_size, tuning
@@ -31,29 +31,33 @@ class RowsWriter:
         width = max(sum(dim.size > 1 for dim in dims) for dims in block.own)
         *crossing, rows = block.rows
         frame = Frame(script, width + sum(dim.size > 1 for dim in block.rows))
+        # The rows take slot 0, unless the lanes run along them. The nests' own loops take the slots from `first` on.
         first = int(bool(crossing) or (rows.size > 1 and not block.side_by_side))
         slots = [
             _slots(nest, dims, first, first + width - 1) for nest, dims in zip(self._nests, block.own, strict=True)
         ]
         for dim, start in zip(block.rows, frame.starts(block.rows), strict=True):
-            frame = frame.along(dim, frame.rank - 1 if block.side_by_side and dim is rows else 0, start)
+            frame = frame.with_dim(dim, frame.rank - 1 if block.side_by_side and dim is rows else 0, start)
 
         scratch = {buffer: self._place(buffer, frame, block, slots) for buffer in self._scratch}
         for at, (nest, (kept, reduced)) in enumerate(zip(self._nests, block.own, strict=True)):
-            with frame.over(kept, slots[at][0]) as results:
+            with frame.loop_over(kept, slots[at][0]) as results:
                 totals = ReductionWriter(nest, number + at, reduced, slots[at][1], scratch).totals(results)
-                results = results.within(nest.domain.without(nest.reduced))
+                results = results.with_domain(nest.domain.without(nest.reduced))
                 StatementWriter(results, nest, number + at, scratch, totals).write_stores()
 
         shape = f"{' x '.join(str(dim.size) for dim in block.rows)} x {block.columns}"
         reason = "whole rows fit in registers" if block.is_held else "each program loops over its rows"
         programs = product(dim.count for dim in block.rows)
-        reason += ", which lie side by side" * block.side_by_side
+        if block.side_by_side:
+            reason += ", which lie side by side"
         return PartGrid(programs, DecisionKind.GPU_BLOCKS.choice(reason, shape=shape))
 
     def _place(self, buffer: Buffer, frame: Frame, block: RowBlock, slots: list[tuple[int, int]]) -> Scratch:
-        """A value stays in registers if each element is loaded in the lane that stored it."""
-        lanes = set()
+        """Returns where to keep scratch: in registers if each element is loaded in the lane that stored it, else in
+        memory.
+        """
+        lanes = set()  # for each access, the slot and size of the dimension that it fills, or None
         for nest, dims, own in zip(self._nests, block.own, slots, strict=True):
             stored = [store.index for store in nest.stores if store.buffer == buffer]
             if stored and not dims[0].vars:
@@ -64,10 +68,11 @@ class RowsWriter:
         if len(lanes) == 1 and None not in lanes:
             return HeldScratch()
         row = next((TritonValue(a.counter.name, frame.span) for a in frame.axes), TritonValue("pid"))
-        return WorkspaceScratch.declared(frame.script, buffer.type.dtype, buffer.type.numel, row, block.rows[0].extent)
+        return WorkspaceScratch.declare(frame.script, buffer.type.dtype, buffer.type.numel, row, block.rows[0].extent)
 
 
 def _slots(nest: Nest, dims: tuple[BlockDim, BlockDim], first: int, last: int) -> tuple[int, int]:
+    """Returns the slots of a nest's kept and reduced loops. The run that holds the lanes gets the last."""
     kept, reduced = dims
     if kept.size == 1 or reduced.size == 1:
         return last, last
@@ -75,4 +80,5 @@ def _slots(nest: Nest, dims: tuple[BlockDim, BlockDim], first: int, last: int) -
 
 
 def _fills(dim: BlockDim, index: Expr) -> bool:
+    """Tells whether the index is just the position in a dimension that one block covers."""
     return bool(dim.vars) and dim.count == 1 and dim.flattened(index) == Expr.of(dim.whole)

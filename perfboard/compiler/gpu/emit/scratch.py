@@ -14,7 +14,10 @@ from perfboard.compiler.kernel.body import Buffer
 
 
 class HeldScratch:
-    """Stored once, outside any loop, and loaded by the same lanes."""
+    """Keeps scratch as the Triton value that was stored.
+
+    It must be stored once, outside any loop, and loaded by the same lanes.
+    """
 
     _value: TritonValue
 
@@ -27,13 +30,16 @@ class HeldScratch:
 
 @dataclass
 class RegisterScratch:
-    """A variable for each run of `elements`, which fills a block. Only unrolled loops choose among them."""
+    """Keeps scratch in a variable for each run of `elements`, which fills a block.
+
+    Only unrolled loops may choose among them.
+    """
 
     elements: int
     variables: list[TritonValue] = field(default_factory=list)
 
     @staticmethod
-    def declared(script: Script, buffer: Buffer, elements: int, shape: list[int]) -> "RegisterScratch":
+    def declare(script: Script, buffer: Buffer, elements: int, shape: list[int]) -> "RegisterScratch":
         dtype, span = buffer.type.dtype, frozenset(slot for slot, size in enumerate(shape) if size > 1)
         zeros = functions.literal(dtype.convert(0), dtype, shape if span else [])
         count = static(buffer.type.numel) // elements
@@ -54,13 +60,16 @@ class RegisterScratch:
 
 @dataclass
 class WorkspaceScratch:
-    """Any thread of the program may have used an element last, and may use it next, so stores lie between barriers."""
+    """Keeps scratch in global memory.
+
+    Any thread of the program may have used an element last, and may use it next, so each store lies between barriers.
+    """
 
     base: TritonValue
 
     @staticmethod
-    def declared(script: Script, dtype: DType, elements: Size, owner: TritonValue, owners: Size) -> "WorkspaceScratch":
-        """Room for `elements` for each of the `owners`."""
+    def declare(script: Script, dtype: DType, elements: Size, owner: TritonValue, owners: Size) -> "WorkspaceScratch":
+        """Reserves `elements` for each of `owners` programs or rows, and returns the share of number `owner`."""
         pointer, room = script.workspace(dtype, elements * owners), script.signature.in_parameters(Expr.of(elements))
         return WorkspaceScratch(
             script.let("work#", f"{pointer} + {owner}.to(tl.int64) * {parenthesize(room.const)}", owner.span)

@@ -1,4 +1,4 @@
-"""The text of a Triton function while it is being written: its lines, its names, and what it has computed already."""
+"""Collects the text of a Triton function: its lines, its names, and the expressions that it has computed already."""
 
 import contextlib
 import itertools
@@ -13,14 +13,14 @@ from perfboard.compiler.index.sizes import Factor, FloorDiv, Size, Symbol, Symbo
 from perfboard.compiler.kernel.body import Buffer
 
 Site = tuple[int, int]  # a nest of the kernel, and an access of that nest
-Span = frozenset[int]
+Span = frozenset[int]  # some of the dimensions of a block, by their slots
 
 _RESERVED = frozenset({"pid", "tl", "triton", "libdevice", "range", "float", "kernel", *keyword.kwlist})
 
 
 @dataclass(frozen=True)
 class TritonValue:
-    """`span` holds the dimensions of the block along which it varies. With none it is a scalar."""
+    """Holds a Triton expression, and the dimensions of the block along which it varies. With none it is a scalar."""
 
     text: str
     span: Span = frozenset()
@@ -31,28 +31,31 @@ class TritonValue:
 
 @dataclass
 class Signature:
-    """What the functions of one kernel share: its parameters, in their order, and the helpers that they call."""
+    """Holds what the functions of one kernel share: its parameters, in their order, and the helpers that they call."""
 
     pointers: dict[Buffer, str]
     symbols: frozenset[str]
     workspaces: dict[str, tuple[DType, Size]] = field(default_factory=dict)  # scratch that each launch allocates
     sizes: dict[str, Size] = field(default_factory=dict)
-    helpers: dict[str, str] = field(default_factory=dict)  # by name, what each makes of `a` and `b`
+    helpers: dict[str, str] = field(
+        default_factory=dict
+    )  # functions for `tl.reduce`: by name, an expression in a and b
 
-    def size_parameter(self, size: Size, wish: str) -> str:
+    def size_parameter(self, size: Size, hint: str) -> str:
+        """Returns the name of the parameter that passes this size, after adding one if need be."""
         if known := next((name for name, other in self.sizes.items() if other == size), None):
             return known
-        is_usable = wish.isidentifier() and wish not in _RESERVED and not wish.endswith("_ptr") and "__" not in wish
-        name = wish if is_usable else f"size__{len(self.sizes)}"
+        is_usable = hint.isidentifier() and hint not in _RESERVED and not hint.endswith("_ptr") and "__" not in hint
+        name = hint if is_usable else f"size__{len(self.sizes)}"
         self.sizes[name] = size
         return name
 
-    def spell(self, given: Expr | Size) -> str:
-        """The text of an index or a size. The sizes that it needs become parameters."""
+    def text_of(self, given: Expr | Size) -> str:
+        """Returns the text of an index or a size. The symbolic sizes that it needs become parameters."""
         return str(self.in_parameters(given)) if isinstance(given, Expr) else str(self._size(given))
 
     def in_parameters(self, expr: Expr) -> Expr:
-        """The same expression, fit only for printing."""
+        """Returns the expression with parameters in the place of its symbols. The result is fit only for printing."""
         if not expr.symbols:
             return expr
         return Expr(tuple((self._atom(atom), self._size(c)) for atom, c in expr.terms), self._size(expr.const))
@@ -75,17 +78,22 @@ class Signature:
 
 
 class Script:
-    """Every name is given once, because Triton takes a second assignment inside a loop for a carried value."""
+    """Builds the body of the function for one part.
+
+    Every name is given once, because Triton takes a second assignment inside a loop for a carried value. A `wide`
+    script has 64-bit indices. A `coarse` one stores only 16-bit floats, and one that `realigns` tries `load_realigned`
+    for each load.
+    """
 
     def __init__(self, signature: Signature, wide: bool, coarse: bool, threads: int, realigns: bool) -> None:
         self.signature, self.wide, self.coarse, self.threads = signature, wide, coarse, threads
         self.realigns = realigns
         self.lines: list[str] = []
-        self.sites: dict[int, list[Site]] = defaultdict(list)  # by line
+        self.sites: dict[int, list[Site]] = defaultdict(list)  # the accesses that each line serves
         self.spans: dict[str, Span] = {"pid": frozenset()}  # by name
         self._taken = {*_RESERVED, *signature.symbols, *signature.pointers.values()}
-        self._known = ChainMap[str, TritonValue]()
-        self._defined: dict[str, int] = {}
+        self._known = ChainMap[str, TritonValue]()  # the named expressions, with a map for each open block
+        self._defined: dict[str, int] = {}  # the line of each name
         self._numbers = defaultdict[str, Iterator[int]](itertools.count)
         if wide:
             self.line("pid = pid.to(tl.int64)")
@@ -97,6 +105,7 @@ class Script:
 
     @contextlib.contextmanager
     def block(self, header: str) -> Iterator[None]:
+        """Opens an indented block. The names that `let` gives inside it are not reused after it."""
         self.line(f"{header}:")
         self._known, first = self._known.new_child(), len(self.lines)
         yield
@@ -105,33 +114,35 @@ class Script:
         self._known = self._known.parents
 
     @contextlib.contextmanager
-    def loop(self, wish: str, stop: str, step: int = 1, start: str = "0") -> Iterator[str]:
-        name = self.fresh(wish)
+    def loop(self, hint: str, stop: str, step: int = 1, start: str = "0") -> Iterator[str]:
+        """Opens a `for` loop, and yields the name of its counter."""
+        name = self.fresh(hint)
         stop = f"tl.cast({stop}, tl.int64)" if self.wide and stop.isdigit() else stop
         bounds = stop if (start, step) == ("0", 1) else f"{start}, {stop}, {step}"
         with self.block(f"for {name} in range({bounds})"):
             yield name
 
-    def fresh(self, wish: str, span: Span = frozenset()) -> str:
-        """A wish that ends in # is numbered."""
-        wish = wish if wish.isascii() else "i#"
-        name, pattern = wish, wish if wish.endswith("#") else f"{wish}_#"
+    def fresh(self, hint: str, span: Span = frozenset()) -> str:
+        """Returns an unused name like the hint. A hint that ends in # is always numbered."""
+        hint = hint if hint.isascii() else "i#"
+        name, pattern = hint, hint if hint.endswith("#") else f"{hint}_#"
         while name in self._taken or name.endswith("#"):
             name = pattern.replace("#", str(next(self._numbers[pattern])))
         self._taken.add(name)
         self.spans[name] = span
         return name
 
-    def variable(self, wish: str, text: str, span: Span = frozenset(), site: Site | None = None) -> TritonValue:
-        name = self.fresh(wish, span)
+    def variable(self, hint: str, text: str, span: Span = frozenset(), site: Site | None = None) -> TritonValue:
+        """Assigns an expression to a new name."""
+        name = self.fresh(hint, span)
         self._defined[name] = len(self.lines)
         self.line(f"{name} = {text}", site)
         return TritonValue(name, span)
 
-    def let(self, wish: str, text: str, span: Span = frozenset(), site: Site | None = None) -> TritonValue:
+    def let(self, hint: str, text: str, span: Span = frozenset(), site: Site | None = None) -> TritonValue:
         """Names an expression that always has the same value, unless it has a name already."""
         if text not in self._known:
-            self._known[text] = self.variable(wish, text, span, site)
+            self._known[text] = self.variable(hint, text, span, site)
         elif site:
             self.sites[self._defined[self._known[text].text]].append(site)
         return self._known[text]
@@ -143,6 +154,7 @@ class Script:
             self.line(text)
 
     def workspace(self, dtype: DType, elements: Size) -> str:
+        """Adds a parameter for memory that each launch allocates, and returns its name."""
         name = f"work{len(self.signature.workspaces)}__ptr"
         self.signature.workspaces[name] = dtype, elements
         return name

@@ -1,7 +1,12 @@
-"""Writes a nest without reductions: each program computes one block of it."""
+"""Writes a kernel as Triton source: a function for each of its parts, and a run of programs for each function.
+
+Each part gets one of four writers. A writer says how many `warps` it would like. Its `write` then adds the part to a
+script for the warps that the kernel really has, and returns the part's grid. `number` counts the kernel's earlier
+nests.
+"""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from perfboard.compiler.gpu.emit.dots import DotWriter, suits_dot
@@ -14,13 +19,19 @@ from perfboard.compiler.gpu.schedule.blocks import DEFAULT_TUNING, PartGrid, Tun
 from perfboard.compiler.gpu.schedule.pointwise import choose_point_block
 from perfboard.compiler.index.sizes import Size, product, total, typical_value
 from perfboard.compiler.kernel.body import Lookup
-from perfboard.compiler.kernel.nest import Kernel, Nest, Part, Scope
+from perfboard.compiler.kernel.nest import Kernel, Nest, Part, Scope, has_user_schedule
 from perfboard.compiler.kernel.vector_analysis import analyse
 from perfboard.compiler.targets import GpuTarget
 from perfboard.results.programs.decisions import DecisionKind
 
+ENTRY = "kernel"
+_HEADER = ["import triton", "import triton.language as tl", "from triton.language.extra import libdevice"]
+_LARGEST_NARROW_LOOP = (1 << 31) - (1 << 22)  # leaves room for a counter to run past its end
+
 
 class PointwiseWriter:
+    """Writes a nest without reductions, of which each program computes one block."""
+
     def __init__(self, nest: Nest, target: GpuTarget, tuning: Tuning) -> None:
         self._nest, self._warp_size, self._tuning = nest, target.warp_size, tuning
         self._accesses = analyse(nest, target.vector_bytes)
@@ -30,28 +41,26 @@ class PointwiseWriter:
         block = choose_point_block(self._nest, self._accesses, warps * self._warp_size, self._tuning)
         frame = Frame(script, len(block.dims), domain=self._nest.domain)
         for slot, (dim, start) in enumerate(zip(block.dims, frame.starts(block.dims), strict=True)):
-            frame = frame.along(dim, slot, start)
+            frame = frame.with_dim(dim, slot, start)
         StatementWriter(frame, self._nest, number).write_stores()
         shape = " x ".join(str(dim.size) for dim in block.dims) or "1"
         choice = DecisionKind.GPU_BLOCKS.choice(block.reason, shape=shape)
         return PartGrid(product(dim.count for dim in block.dims), choice)
 
 
-ENTRY = "kernel"
-_HEADER = ["import triton", "import triton.language as tl", "from triton.language.extra import libdevice"]
-_LARGEST_NARROW_LOOP = (1 << 31) - (1 << 22)  # leaves room for a counter to run past its end
-
 PartWriter = PointwiseWriter | RowsWriter | DotWriter | ScheduleWriter
 
 
 @dataclass(frozen=True)
 class TritonSource:
+    """Holds a kernel's Triton source, with what is needed to compile and launch it."""
+
     text: str
     signature: Signature
     warps: int
     stages: int | None  # of the pipeline that feeds `tl.dot`
     grids: tuple[PartGrid, ...]  # by part
-    access_lines: dict[int, list[Site]]
+    access_lines: dict[int, list[Site]]  # by line number, the accesses that the line serves
 
     @property
     def programs(self) -> Size:
@@ -59,7 +68,7 @@ class TritonSource:
 
     @property
     def anonymous_text(self) -> str:
-        """A model's layers have kernels that differ only in the names of their tensors."""
+        """The text without its tensors' names, which are all that differs between the kernels of a model's layers."""
         places = {name: f"ptr{k}" for k, name in enumerate(self.signature.pointers.values())}
         return re.sub(r"\w+_ptr\b", lambda match: places.get(match[0], match[0]), self.text)
 
@@ -81,10 +90,23 @@ def write_source(kernel: Kernel, target: GpuTarget, tuning: Tuning = DEFAULT_TUN
         scripts.append(Script(signature, _is_wide(part), _is_coarse(part), warps * target.warp_size, tuning.realigns))
         grids.append(writer.write(scripts[-1], number, warps))
         number += len(part.nests)
-    ends = [signature.spell(total(grid.programs for grid in grids[: at + 1])) for at in range(len(grids) - 1)]
-    parameters = [*pointers.values(), *signature.workspaces, *signature.sizes]
+    text, access_lines = _module_text(signature, scripts, grids)
+    return TritonSource(text, signature, warps, stages, tuple(grids), access_lines)
 
-    lines, access_lines = list(_HEADER), dict[int, list[Site]]()
+
+def _module_text(
+    signature: Signature, scripts: Sequence[Script], grids: Sequence[PartGrid]
+) -> tuple[str, dict[int, list[Site]]]:
+    """Returns the module's text, and the accesses on each of its lines.
+
+    One script is the entry's own body. Several become functions, among which the entry chooses by the program's id.
+    """
+    # Where the programs of each part but the last end. Writing these can add parameters, so it comes first.
+    ends = [signature.text_of(total(grid.programs for grid in grids[: at + 1])) for at in range(len(grids) - 1)]
+    parameters = [*signature.pointers.values(), *signature.workspaces, *signature.sizes]
+
+    lines = list(_HEADER)
+    access_lines: dict[int, list[Site]] = {}
     for name, result in signature.helpers.items():
         lines += [*_definition(name, "ab"), f"    return {result}"]
     entry = [*_definition(ENTRY, parameters), "    pid = tl.program_id(0)"]
@@ -95,14 +117,22 @@ def write_source(kernel: Kernel, target: GpuTarget, tuning: Tuning = DEFAULT_TUN
             words = set(re.findall(r"\w+", "\n".join(script.lines)))
             used = [name for name in parameters if name in words]
             lines += _definition(f"part__{at}", ["pid", *used])
-            own = "pid" + (f" - {ends[at - 1] if ends[at - 1].isdigit() else f'({ends[at - 1]})'}" if at else "")
-            entry += ["    else:" if at == len(ends) else f"    {'elif' if at else 'if'} pid < {ends[at]}:"]
-            entry += [f"        part__{at}({', '.join([own, *used])})"]
+            entry += _call_of_part(at, ends, used)
         access_lines |= {len(lines) + 1 + line: sites for line, sites in script.sites.items()}
         lines += script.lines or ["    pass"]
     if len(scripts) > 1:
         lines += entry
-    return TritonSource("\n".join(lines) + "\n", signature, warps, stages, tuple(grids), access_lines)
+    return "\n".join(lines) + "\n", access_lines
+
+
+def _call_of_part(at: int, ends: Sequence[str], arguments: Sequence[str]) -> list[str]:
+    """Returns the entry's branch that calls one part, with the program's id counted from the part's first."""
+    if at == 0:
+        test, pid = f"if pid < {ends[0]}", "pid"
+    else:
+        test = "else" if at == len(ends) else f"elif pid < {ends[at]}"
+        pid = f"pid - {ends[at - 1]}" if ends[at - 1].isdigit() else f"pid - ({ends[at - 1]})"
+    return [f"    {test}:", f"        part__{at}({', '.join([pid, *arguments])})"]
 
 
 def _definition(name: str, parameters: Iterable[str]) -> list[str]:
@@ -111,7 +141,7 @@ def _definition(name: str, parameters: Iterable[str]) -> list[str]:
 
 def _writer(part: Part, target: GpuTarget, tuning: Tuning) -> PartWriter:
     if isinstance(part, Scope):
-        return ScheduleWriter(part, target) if part.steps else RowsWriter(part, target, tuning)
+        return ScheduleWriter(part) if has_user_schedule(part) else RowsWriter(part, target, tuning)
     if not part.reductions:
         return PointwiseWriter(part, target, tuning)
     return DotWriter(part, target, tuning) if suits_dot(part) else RowsWriter(part, target, tuning)
@@ -122,13 +152,13 @@ def _points(part: Part) -> int:
 
 
 def _is_coarse(part: Part) -> bool:
-    """Whether it stores nothing but f16 and bf16."""
+    """Tells whether the part stores nothing but f16 and bf16."""
     buffers = (store.buffer for nest in part.nests for store in nest.stores if not store.buffer.is_scratch)
     return all(buffer.type.dtype is not buffer.type.dtype.compute_type for buffer in buffers)
 
 
 def _is_wide(part: Part) -> bool:
-    """Whether its indices need 64 bits. A run of loops never mixes reducing ones with others."""
+    """Tells whether the part's indices need 64 bits. A run of loops never mixes reducing ones with others."""
     for nest in part.nests:
         lookups = [statement.var.extent for statement in nest.body if isinstance(statement, Lookup)]
         extents = extent_of(nest.kept), extent_of(nest.reduced), *lookups

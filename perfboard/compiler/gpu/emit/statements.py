@@ -30,7 +30,10 @@ from perfboard.compiler.kernel.nest import Nest
 
 
 class Scratch(Protocol):
-    """Where a scratch buffer is kept. The guards include the frame's domain where that applies."""
+    """Loads and stores one scratch buffer, wherever it is kept.
+
+    The guards include the frame's domain where that applies.
+    """
 
     def load(self, frame: Frame, index: Expr, guard: Guard) -> TritonValue: ...
 
@@ -38,10 +41,10 @@ class Scratch(Protocol):
 
 
 class StatementWriter:
-    """`number` is the nest's place in its kernel, and `given` holds the values of its reductions.
+    """Writes a nest's statements on demand, each once. Its prefetches are left out.
 
-    With `spreads`, a vector load covers the whole block: Triton would share a smaller one out among the threads an
-    element each.
+    `number` is the nest's place in its kernel, and `given` holds the values of its reductions. With `spreads`, a vector
+    load covers the whole block: Triton would share a smaller one out among the threads, an element each.
     """
 
     def __init__(
@@ -59,6 +62,7 @@ class StatementWriter:
         self._accesses = {at: access for access, at in enumerate(loads)}
 
     def values(self, roots: Sequence[int]) -> list[TritonValue]:
+        """Writes the statements at these positions, with all that they need, and returns their values."""
         for at in reachable(self._nest.body, roots, self._values):
             if at not in self._values:
                 self._values[at] = self._statement(at)
@@ -76,8 +80,8 @@ class StatementWriter:
             stored = value.text if dtype is dtype.compute_type else f"{value.text}.to({functions.TYPES[dtype]})"
             address.store(TritonValue(stored, value.span), (self._number, access))
 
-    def zero_filled(self, at: int, span: Span) -> TritonValue:
-        """The load at that place, in its own type, and 0 wherever it is masked. `span` counts as part of its index."""
+    def load_zero_filled(self, at: int, span: Span) -> TritonValue:
+        """Writes the load at this position in its own type, with 0 wherever it is masked. It covers at least `span`."""
         load = self._nest.body[at]
         assert isinstance(load, Load)
         self.values(reachable(self._nest.body, [at])[:-1])
@@ -95,7 +99,7 @@ class StatementWriter:
                 index = frame.index(index)
                 if not index.terms and isinstance(index.const, int):
                     return self.literal(index.const, statement.dtype)
-                text = f"({self._script.signature.spell(index)}).to(tl.int64)"
+                text = f"({self._script.signature.text_of(index)}).to(tl.int64)"
                 return self._script.let("v#", text, frame.span_of(index.vars))
             case Apply("div", (left, right)) if (
                 inverse := functions.exact_inverse(self._nest.body[right])
@@ -111,14 +115,14 @@ class StatementWriter:
             case Convert((arg,), dtype):
                 return self._let(functions.convert(values[arg].text, self._nest.body[arg].dtype, dtype), values[arg])
             case Select(guard, (inside, outside)):
-                if frame.decided(guard) == NEVER:
+                if frame.resolve(guard) == NEVER:
                     return values[outside]
                 return self.where(frame.mask(guard), values[inside], values[outside])
             case Operand(_, (arg,)):
                 return values[arg]
             case Lookup():
                 return self._lookup(statement, values[statement.args[0]], vars_used(self._nest.body)[at])
-        raise AssertionError(f"{statement} must be given")
+        raise AssertionError(f"{statement} is a reduction, whose value must be given")
 
     def literal(self, value: Scalar, dtype: DType) -> TritonValue:
         return self._script.let("v#", functions.literal(value, dtype))
@@ -126,7 +130,10 @@ class StatementWriter:
     def where(self, mask: TritonValue | None, inside: TritonValue, outside: TritonValue) -> TritonValue:
         return self._let(f"tl.where({mask}, {inside}, {outside})", mask, inside, outside) if mask else inside
 
-    def neutral_outside(self, mask: TritonValue | None, value: TritonValue, function: str, dtype: DType) -> TritonValue:
+    def identity_outside(
+        self, mask: TritonValue | None, value: TritonValue, function: str, dtype: DType
+    ) -> TritonValue:
+        """Returns the value where the mask holds, and the function's identity element elsewhere."""
         return self.where(mask, value, self.literal(identity_element(function, dtype), dtype)) if mask else value
 
     def _let(self, text: str, *operands: TritonValue) -> TritonValue:
@@ -137,7 +144,7 @@ class StatementWriter:
 
     def _load(self, load: Load, site: Site) -> TritonValue:
         guard = load.guard & (ALWAYS if load.buffer.storage is Storage.TILE else self.frame.domain)
-        if self.frame.decided(guard) == NEVER:
+        if self.frame.resolve(guard) == NEVER:
             return self.literal(load.dtype.convert(0), load.dtype)
         if load.buffer.is_scratch:
             return self._scratch[load.buffer].load(self.frame, load.index, guard)
@@ -150,11 +157,15 @@ class StatementWriter:
         )
 
     def _lookup(self, lookup: Lookup, index: TritonValue, loops: frozenset[Var]) -> TritonValue:
+        """Writes the check of an index, and gives the frame the looked-up variable.
+
+        Returns the index, or 0 where it is bad.
+        """
         frame, script = self.frame, self._script
         bad = script.let(
-            "bad#", f"({index} < 0) | ({index} >= {script.signature.spell(lookup.var.extent)})", index.span
+            "bad#", f"({index} < 0) | ({index} >= {script.signature.text_of(lookup.var.extent)})", index.span
         )
-        if frame.decided(guard := lookup.guard & frame.domain) != NEVER:
+        if frame.resolve(guard := lookup.guard & frame.domain) != NEVER:
             mask = frame.mask(guard, index.span)
             failed = self._let(f"{bad} & {mask}", bad, mask) if mask else bad
             status = frame.pointer(
@@ -163,5 +174,5 @@ class StatementWriter:
             script.once(call("tl.store", status, "1", failed))
         safe = self._let(f"tl.where({bad}, 0, {index})", index)
         narrowed = safe if script.wide else script.let("g#", f"{safe}.to(tl.int32)", safe.span)
-        self.frame = frame.looking_up(lookup.var, narrowed, loops)
+        self.frame = frame.with_lookup(lookup.var, narrowed, loops)
         return safe

@@ -25,17 +25,18 @@ from perfboard.compiler.index.sizes import Size, next_power_of_two, static
 from perfboard.compiler.kernel.body import Buffer, Load
 from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Scope, Store
 from perfboard.compiler.kernel.vector_analysis import analyse
-from perfboard.compiler.targets import GpuTarget
 from perfboard.results.programs.decisions import DecisionKind
 
 ROWS, LANES = 0, 1  # the dimensions of a block
 NO_LOOPS = BlockDim((), 1)
-COPY_TUNING = Tuning(larger=-2)  # a program is one warp
+COPY_TUNING = Tuning(block_doublings=-2)  # a program is one warp
 MAX_REGISTERS = 64  # variables for one buffer
 
 
 class ScheduleWriter:
-    def __init__(self, scope: Scope, target: GpuTarget) -> None:
+    """Writes the lowered scope of an op with a user's schedule. Each program is one warp."""
+
+    def __init__(self, scope: Scope) -> None:
         self._scope, self.warps = scope, 1
         self._programs: Size = 1
 
@@ -43,13 +44,14 @@ class ScheduleWriter:
         part, frame = self._without_wrappers(), Frame(script, 2)
         parallel = [BlockDim((loop.var,), 1) for loop in part.loops if loop.kind is LoopKind.PARALLEL]
         for dim, start in zip(parallel, frame.starts(parallel), strict=True):
-            frame = frame.along(dim, LANES, start)
+            frame = frame.with_dim(dim, LANES, start)
         self._programs = extent_of([dim.whole for dim in parallel])
         self._part(part.with_loops(part.loops[len(parallel) :]), frame, number, {})
         reason = "one for each point of the schedule's parallel loops"
         return PartGrid(self._programs, DecisionKind.GPU_PROGRAMS.choice(reason, programs=self._programs))
 
     def _without_wrappers(self) -> Part:
+        """Returns the outermost part that is more than an empty scope around one other part."""
         part: Part = self._scope
         while isinstance(part, Scope) and len(part.parts) == 1 and part == Scope((), part.parts):
             part = part.parts[0]
@@ -59,17 +61,19 @@ class ScheduleWriter:
         block = self._block(part, frame.script)
         loops = [loop for loop in part.loops if not loop.reduces and loop.var not in block.vars]
         for inner in self._points(frame, loops, part):
-            if inner.decided(part.domain) == NEVER:
+            if inner.resolve(part.domain) == NEVER:
                 continue
             if isinstance(part, Scope):
                 self._scope_body(part, inner, number, scratch)
                 continue
             # What is left of a reduction runs across the lanes of the vector loop.
-            inner = inner.along(block.rows, ROWS)
-            inner, lanes = (inner, block.lanes) if part.reduced else (inner.along(block.lanes, LANES), NO_LOOPS)
-            totals = ReductionWriter(part, number, lanes, LANES, scratch).totals(inner)
+            inner = inner.with_dim(block.rows, ROWS)
+            reduced_lanes = block.lanes if part.reduced else NO_LOOPS
+            if not part.reduced:
+                inner = inner.with_dim(block.lanes, LANES)
+            totals = ReductionWriter(part, number, reduced_lanes, LANES, scratch).totals(inner)
             StatementWriter(
-                inner.within(part.domain.without(part.reduced)), part, number, scratch, totals
+                inner.with_domain(part.domain.without(part.reduced)), part, number, scratch, totals
             ).write_stores()
 
     def _scope_body(self, scope: Scope, frame: Frame, number: int, scratch: Mapping[Buffer, Scratch]) -> None:
@@ -81,46 +85,56 @@ class ScheduleWriter:
                 number += len(part.nests)
 
     def _points(self, frame: Frame, loops: Sequence[Loop], part: Part) -> Iterator[Frame]:
-        """Opens the loops, and gives a frame for each copy of what is inside them."""
+        """Opens the loops, and yields a frame for each copy of the code inside them."""
         if not loops:
             yield frame
         elif loops[0].kind is LoopKind.UNROLLED:
             for value in range(static(loops[0].var.extent)):
-                yield from self._points(frame.fixing(loops[0].var, value), loops[1:], part)
+                yield from self._points(frame.with_constant(loops[0].var, value), loops[1:], part)
         elif isinstance(part, Nest) and all(loop.is_copy for loop in loops):
             yield from self._copy_points(frame, part.with_loops(tuple(loops)))
         else:
-            with frame.over(BlockDim((loops[0].var,), 1), LANES) as inner:
+            with frame.loop_over(BlockDim((loops[0].var,), 1), LANES) as inner:
                 yield from self._points(inner, loops[1:], part)
 
     def _copy_points(self, frame: Frame, copy: Nest) -> Iterator[Frame]:
-        """The order of a copy's loops is left to us, so it takes the blocks of any pointwise nest."""
+        """Opens the loops of a copy to or from scratch, which no step schedules, in the blocks of a pointwise nest."""
         accesses = [access for access in analyse(copy, VECTOR_BYTES) if not access.buffer.is_scratch]
         dims = choose_point_block(copy, accesses or analyse(copy, VECTOR_BYTES), frame.script.threads, COPY_TUNING).dims
         with contextlib.ExitStack() as stack:
             frame = dataclasses.replace(frame, rank=len(dims))
             for slot, dim in enumerate(dims):
-                frame = stack.enter_context(frame.over(BlockDim(dim.vars, dim.size), slot))
+                frame = stack.enter_context(frame.loop_over(BlockDim(dim.vars, dim.size), slot))
             yield frame
 
     def _block(self, part: Part, script: Script) -> _VectorBlock:
-        """Lanes that the vector loop lacks stay idle, so that every thread that works has a whole vector."""
+        """Returns a nest's block.
+
+        It may have more lanes than the vector loop, so that each busy thread has a whole vector.
+        """
         vector = next((loop for loop in part.loops if loop.kind is LoopKind.VECTOR), None)
         if vector is None or not isinstance(part, Nest):
             return _VectorBlock(NO_LOOPS, NO_LOOPS)
-        outer = next((loop for loop in part.loops[-2:-1] if part.loops[-1] is vector and _are_rows(loop, part)), None)
-        rows = BlockDim((outer.var,), next_power_of_two(outer.var.extent)) if outer else NO_LOOPS
+        rows = NO_LOOPS
+        if len(part.loops) > 1 and _are_rows(outer := part.loops[-2], part):
+            rows = BlockDim((outer.var,), next_power_of_two(outer.var.extent))
         least = script.threads * self._widest // rows.size if vector.var.extent != 1 else 1
         return _VectorBlock(rows, BlockDim((vector.var,), max(static(vector.var.extent), least)))
 
     @cached_property
     def _widest(self) -> int:
-        """The most elements in one instruction of a vector loop. All blocks go by it, so that they can share tiles."""
+        """The most elements in one instruction of any vector loop.
+
+        All blocks go by it, so that they can share tiles.
+        """
         nests = (nest for nest in self._scope.nests if any(loop.kind is LoopKind.VECTOR for loop in nest.loops))
         accesses = (access for nest in nests for access in analyse(nest, VECTOR_BYTES))
         return max((a.factor or 1 for a in accesses if a.adjacent and not a.buffer.is_scratch), default=1)
 
     def _place(self, buffer: Buffer, scope: Scope, script: Script) -> Scratch:
+        """Returns where to keep scratch: in variables if every access fills one whole block of the same shape, else in
+        memory.
+        """
         tiles = set[tuple[int, int, int] | None]()
         for nest, unrolled in _leaves(scope, frozenset()):
             accesses: list[Load | Store] = [*nest.loads, *nest.stores]
@@ -128,14 +142,16 @@ class ScheduleWriter:
         if len(tiles) == 1 and (tile := tiles.pop()):
             elements, *shape = tile
             if buffer.type.numel % elements == 0 and buffer.type.numel <= MAX_REGISTERS * elements:
-                return RegisterScratch.declared(script, buffer, elements, shape)
-        return WorkspaceScratch.declared(
+                return RegisterScratch.declare(script, buffer, elements, shape)
+        return WorkspaceScratch.declare(
             script, buffer.type.dtype, buffer.type.numel, TritonValue("pid"), self._programs
         )
 
 
 @dataclass(frozen=True)
 class _VectorBlock:
+    """Holds the two dimensions of a scheduled nest's block."""
+
     rows: BlockDim
     lanes: BlockDim
 
@@ -144,7 +160,9 @@ class _VectorBlock:
         return self.rows.vars + self.lanes.vars
 
     def tile(self, index: Expr, nest: Nest, unrolled: frozenset[Var]) -> tuple[int, int, int] | None:
-        """The elements and the shape of the variable that an access fills, if it is known which one that is."""
+        """Returns the elements, rows and lanes of the variable that an access fills, or None if it is not known which
+        that is.
+        """
         first = index - Expr.of(self.rows.whole) * self.lanes.extent - Expr.of(self.lanes.whole)
         elements = static(self.rows.extent * self.lanes.extent)
         is_known = first.vars <= unrolled - set(self.vars) and not first.symbols
@@ -154,7 +172,7 @@ class _VectorBlock:
 
 
 def _leaves(part: Part, unrolled: frozenset[Var]) -> Iterator[tuple[Nest, frozenset[Var]]]:
-    """Each nest with only its own loops, and the unrolled loops in it and around it."""
+    """Yields each nest with only its own loops, and the unrolled loops in it and around it."""
     unrolled |= {loop.var for loop in part.loops if loop.kind is LoopKind.UNROLLED}
     if isinstance(part, Nest):
         yield part, unrolled
@@ -164,7 +182,7 @@ def _leaves(part: Part, unrolled: frozenset[Var]) -> Iterator[tuple[Nest, frozen
 
 
 def _are_rows(loop: Loop, nest: Nest) -> bool:
-    """Whether an unrolled loop's steps can run at once: each has elements of its own to store, and to load again."""
+    """Tells whether an unrolled loop's steps can run at once: each stores and reloads elements of its own."""
     stored = {(store.buffer, store.index) for store in nest.stores}
     written = {buffer for buffer, _ in stored}
     return (

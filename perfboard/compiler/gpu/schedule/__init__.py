@@ -1,1 +1,1 @@
-"""The automatic schedules for a GPU: for each kind of part, the block that one program computes."""
+"""The automatic schedules for a GPU, which choose the block that one Triton program computes for each kind of part."""

@@ -1,4 +1,7 @@
-"""The dimensions of the block that one Triton program computes, and what every kind of part says about its own."""
+"""The types that all GPU schedules share: the dimensions of a block, a part's grid, and departures from the rules.
+
+A program, in Triton's sense, is one block of threads. Its block is the tile of points that it computes at once.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,17 +22,20 @@ LARGE_NEST = (
 
 @dataclass(frozen=True)
 class Tuning:
-    """How far a kernel departs from the rules, in doublings: to be autotuned, or to fit a GPU's limits."""
+    """Says how far a kernel departs from the rules, for autotuning or to fit a GPU's limits.
 
-    larger: int = 0
-    busier: int = 0
+    A negative doubling halves.
+    """
+
+    block_doublings: int = 0
+    thread_doublings: int = 0
     realigns: bool = False  # a misaligned load is put together from two aligned ones
 
     def elements(self, usual: int) -> int:
-        return max(1, int(usual * 2.0**self.larger))
+        return max(1, int(usual * 2.0**self.block_doublings))
 
     def threads(self, usual: int) -> int:
-        return min(MAX_THREADS, int(usual * 2.0**self.busier))
+        return min(MAX_THREADS, int(usual * 2.0**self.thread_doublings))
 
 
 DEFAULT_TUNING = Tuning()
@@ -37,9 +43,9 @@ DEFAULT_TUNING = Tuning()
 
 @dataclass(frozen=True)
 class BlockDim:
-    """A run of loops, flattened, of which a block covers `size` points.
+    """Describes one dimension of a block: a run of loops, flattened into one, of which the block covers `size` points.
 
-    If it `overlaps`, the last block ends where the run does, and stores some values of the one before it again.
+    If it `overlaps`, the last block ends where the run does, and stores some values of the block before it again.
     """
 
     vars: tuple[Var, ...]
@@ -52,6 +58,7 @@ class BlockDim:
 
     @property
     def count(self) -> Size:
+        """The number of blocks that cover the run."""
         return ceil_div(self.extent, self.size)
 
     @property
@@ -61,11 +68,11 @@ class BlockDim:
 
     @property
     def whole(self) -> Var:
-        """The run as one loop."""
+        """The variable of the run as one loop."""
         return self.vars[0] if len(self.vars) == 1 else Var("whole run", self.extent)
 
     def flattened(self, index: Expr) -> Expr | None:
-        """The index in terms of `whole`, if it moves along the run as along one loop."""
+        """Returns the index in terms of `whole`, or None unless it moves along the run as evenly as along one loop."""
         if len(self.vars) <= 1:
             return index
         step = index.stride(self.vars[-1])
@@ -77,7 +84,7 @@ class BlockDim:
 
 @dataclass(frozen=True)
 class PartGrid:
-    """What became of a part: its programs, and its blocks in words."""
+    """Holds the number of programs that a part takes, and the choice of its blocks for `explain`."""
 
     programs: Size
     choice: Choice  # the shape of its blocks, with the reason

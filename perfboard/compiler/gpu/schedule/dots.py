@@ -1,4 +1,4 @@
-"""Chooses the blocks of a contraction."""
+"""Chooses the blocks of a contraction that is written with `tl.dot`."""
 
 from dataclasses import dataclass
 
@@ -11,15 +11,17 @@ ENOUGH_BLOCKS = 128  # about one for each multiprocessor
 
 # Rows and columns, largest first, by the operands' item size.
 SHAPES = {2: [(128, 128), (64, 128), (64, 64), (64, 32), (32, 32)], 4: [(128, 64), (64, 64), (64, 32), (32, 32)]}
-DEPTH_BYTES = 128
+DEPTH_BYTES = 128  # of each row of an operand, in one step of the sum
 SHALLOW = 256  # with no more depth than this, a block is over too soon to hide its own loads and stores
-DEEP = 1024
-MAX_WASTE = 1.1
+DEEP = 1024  # from this depth on, a target's `large_dot_block` pays
+MAX_WASTE = 1.1  # a side is halved if its padded length is more than this times that of the half
 MAX_SUMS = 32  # that a thread takes on, to leave each a vector
 
 
 @dataclass(frozen=True)
 class DotBlock:
+    """Holds a block of results, the depth of one step of its sum, and Triton's `num_warps` and `num_stages`."""
+
     rows: int
     columns: int
     depth: int
@@ -30,10 +32,13 @@ class DotBlock:
 def choose_dot_block(
     batch: int, rows: int, columns: int, depth: int, *, itemsize: int, is_plain: bool, target: GpuTarget, tuning: Tuning
 ) -> DotBlock:
-    """It `is_plain` if it is a matmul whose prologue and epilogue need next to no registers."""
+    """Returns the block for a matmul of these sizes.
 
-    def cut(size: int, extent: int) -> int:
-        """Halved once more, if that saves much padding."""
+    It `is_plain` if its prologue and epilogue need next to no registers.
+    """
+
+    def fit(size: int, extent: int) -> int:
+        """Fits a side of the block to its extent, and halves it once more if that saves much padding."""
         size = min(size, next_power_of_two(extent))
         is_wasteful = size >= 64 and round_up(extent, size) > MAX_WASTE * round_up(extent, size // 2)
         return max(MIN_DOT_SIZE, size // 2 if is_wasteful else size)
@@ -43,13 +48,14 @@ def choose_dot_block(
 
     is_huge = itemsize == 2 and is_plain and depth >= DEEP
     uncut = [target.large_dot_block, *SHAPES[itemsize]] if is_huge and target.large_dot_block else SHAPES[itemsize]
-    shapes = [(cut(height, rows), cut(width, columns)) for height, width in uncut]
+    shapes = [(fit(height, rows), fit(width, columns)) for height, width in uncut]
     first = int(depth <= SHALLOW and itemsize == 4)  # so that a multiprocessor has registers for several blocks
+    # The largest shape that leaves enough blocks, or else the smallest.
     place = next((k for k in range(first, len(shapes)) if count(shapes[k]) >= ENOUGH_BLOCKS), len(shapes) - 1)
-    height, width = shapes[min(max(place - tuning.larger, 0), len(shapes) - 1)]
+    height, width = shapes[min(max(place - tuning.block_doublings, 0), len(shapes) - 1)]
     warps = min(8, max(2, tuning.threads(8 if height * width * itemsize >= 1 << 15 else 4)))
     # Operands that are loaded an element at a time take a register and an address for each.
-    deep = cut(DEPTH_BYTES // (itemsize if depth * itemsize % VECTOR_BYTES == 0 else 4), depth)
-    vectors = min(height, width) * deep * itemsize // VECTOR_BYTES  # in the smaller operand: one for each thread
+    step = fit(DEPTH_BYTES // (itemsize if depth * itemsize % VECTOR_BYTES == 0 else 4), depth)
+    vectors = min(height, width) * step * itemsize // VECTOR_BYTES  # in the smaller operand: one for each thread
     warps = min(warps, max(1, vectors // target.warp_size, height * width // (MAX_SUMS * target.warp_size)))
-    return DotBlock(height, width, deep, warps, target.vendor.dot_stages)
+    return DotBlock(height, width, step, warps, target.vendor.dot_stages)

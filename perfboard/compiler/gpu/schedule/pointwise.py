@@ -18,26 +18,32 @@ from perfboard.compiler.kernel.body import Lookup, vars_used
 from perfboard.compiler.kernel.nest import Nest
 from perfboard.compiler.kernel.vector_analysis import Access
 
+# A tile is a block with several dimensions.
 BLOCK_ELEMENTS, TILE_ELEMENTS = 1024, 2048
 LARGE_BLOCK_BYTES, LARGE_TILE_BYTES = 4096, 16384
 THREADS, LARGE_TILE_THREADS = 128, 256
-MIN_GATHERED_ROW = 32
+MIN_GATHERED_ROW = 32  # elements that share an index, for a gather to get a dimension of rows
 MIN_EVEN_BLOCK = 256  # a small nest's block may shrink this far to divide it, and so need no mask
 LINE_BYTES, JOINED_BYTES = 128, 512  # runs that are shorter than the first are read together, up to the second
-SHARING_ROWS = 4
+SHARING_ROWS = 4  # that read the same data, in one block
 MIN_SHARED_BYTES = 64 << 10  # a smaller operand stays in a multiprocessor's L1 cache anyway
-MIN_OVERLAPPING_BLOCKS = 32
+MIN_OVERLAPPING_BLOCKS = 32  # with this many, one block that repeats some work costs little
 
 
 @dataclass(frozen=True)
 class PointBlock:
+    """Holds the block of a pointwise nest, with its threads and the reason for it."""
+
     dims: list[BlockDim]
     threads: int
     reason: str
 
 
 def choose_point_block(nest: Nest, accesses: Sequence[Access], least_threads: int, tuning: Tuning) -> PointBlock:
-    """Every thread gets at least one whole vector of each access."""
+    """Returns a block with a dimension for each loop that some access has its lanes along.
+
+    It has at least `least_threads` threads, and each gets at least one whole vector of each access.
+    """
     if not nest.loops:
         return PointBlock([], least_threads, "a single element")
     axes = {access.axis for access in accesses if access.axis} | {nest.vars[-1]} | _lookup_loop(nest)
@@ -45,13 +51,14 @@ def choose_point_block(nest: Nest, accesses: Sequence[Access], least_threads: in
     moving = [access for access in accesses if access.axis] or accesses
     itemsize = min(4, max(2, *(access.buffer.type.dtype.size for access in moving)))
     large_tile = LARGE_TILE_BYTES // itemsize, LARGE_TILE_THREADS
-    fixed: dict[Var, int] = {}
+    fixed: dict[Var, int] = {}  # an outer loop that gets a dimension of its own, with its size
     joins = False
     if len(axes) > 1:
         reason = "a dimension for each lane order"
         wanted, threads = large_tile if is_large and not _lookup_loop(nest) else (TILE_ELEMENTS, THREADS)
     elif is_large and (fixed := _joining_loop(nest, accesses)):
-        reason, (wanted, threads), joins = "short runs that lie side by side are read together", large_tile, True
+        reason, joins = "short runs that lie side by side are read together", True
+        wanted, threads = large_tile
     elif is_large and (fixed := _sharing_loop(nest, accesses)):
         reason, wanted, threads = "rows that read the same data share a block", TILE_ELEMENTS, THREADS
     else:
@@ -73,7 +80,11 @@ def choose_point_block(nest: Nest, accesses: Sequence[Access], least_threads: in
 def _grow_dims(
     nest: Nest, accesses: Sequence[Access], axes: set[Var], fixed: dict[Var, int], least: int, wanted: int
 ) -> list[BlockDim]:
-    """A dimension ends at each of the `axes` and `fixed` loops. The former double in turn."""
+    """Cuts the loops into dimensions, which end at the `axes` and at the `fixed` loops, and gives them sizes.
+
+    Each starts at its widest vector or its fixed size. The smallest doubles in turn, a fixed one last, until the block
+    has `wanted` points or covers the nest. It has `least` points in any case.
+    """
     ends = [depth + 1 for depth, var in enumerate(nest.vars) if var in axes or var in fixed]
     runs = [tuple(nest.vars[start:end]) for start, end in itertools.pairwise([0, *ends])]
     extents = [typical_value(extent_of(run)) for run in runs]
@@ -83,7 +94,8 @@ def _grow_dims(
         growing = [dim for dim in reversed(range(len(runs))) if sizes[dim] < extents[dim]]
         if not growing and math.prod(sizes) >= least:
             break
-        sizes[min(growing, key=lambda dim: (runs[dim][-1] in fixed, sizes[dim]), default=-1)] *= 2
+        next_to_grow = min(growing, key=lambda dim: (runs[dim][-1] in fixed, sizes[dim]), default=-1)
+        sizes[next_to_grow] *= 2
     return [BlockDim(run, size) for run, size in zip(runs, sizes, strict=True)]
 
 
@@ -92,13 +104,16 @@ def _may_overlap(dim: BlockDim) -> bool:
 
 
 def _far_loops(nest: Nest, least: int) -> list[Var]:
-    """Those whose steps are at least this many points apart, innermost first."""
+    """Returns the loops whose steps are at least this many points apart, innermost first."""
     inner = (typical_value(extent_of(nest.vars[depth + 1 :])) for depth in range(len(nest.vars)))
     return [var for var, points in zip(nest.vars, inner, strict=True) if points >= least and var.extent != 1][::-1]
 
 
 def _joining_loop(nest: Nest, accesses: Sequence[Access]) -> dict[Var, int]:
-    """As in a pack: an access is of short runs, and an outer loop leads from each to the next one in memory."""
+    """Finds an outer loop that leads from each short run of an access to the next run in memory, as in a pack.
+
+    Returns it with the number of its steps for one block, or nothing.
+    """
     lanes = nest.vars[-1]
     for access in accesses:
         run = typical_value(lanes.extent) * access.buffer.type.dtype.size
@@ -114,9 +129,10 @@ def _joining_loop(nest: Nest, accesses: Sequence[Access]) -> dict[Var, int]:
 
 
 def _sharing_loop(nest: Nest, accesses: Sequence[Access]) -> dict[Var, int]:
-    """One along which a large operand is repeated, or a stencil reads its neighbours.
+    """Finds an outer loop along which a large operand is repeated, or a stencil reads its neighbours.
 
-    The L2 cache is not twice as fast as memory, so it would be the limit if each row fetched these for itself.
+    Returns it with the number of its steps for one block, or nothing. The L2 cache is not twice as fast as memory, so
+    it would be the limit if each row fetched that data for itself.
     """
     loads = [a for a in accesses if a.axis and not a.is_store and typical_value(a.buffer.bytes) >= MIN_SHARED_BYTES]
     gaps = [(a.index, a.index - b.index) for a, b in itertools.permutations(loads, 2) if a.buffer == b.buffer]
@@ -129,10 +145,15 @@ def _sharing_loop(nest: Nest, accesses: Sequence[Access]) -> dict[Var, int]:
 
 
 def _lookup_loop(nest: Nest) -> set[Var]:
-    """A gather of whole rows gets a dimension for them, so that each index is loaded and checked once."""
-    used = {
-        var for s, found in zip(nest.body, vars_used(nest.body), strict=True) if isinstance(s, Lookup) for var in found
-    }
+    """Returns the loop over the rows of a gather of whole rows, or nothing.
+
+    That loop gets a dimension of its own, so that each index is loaded and checked once.
+    """
+    used = set[Var]()
+    for statement, variables in zip(nest.body, vars_used(nest.body), strict=True):
+        if isinstance(statement, Lookup):
+            used |= variables
     last = max((depth for depth, var in enumerate(nest.vars) if var in used), default=None)
-    is_worth = last is not None and typical_value(extent_of(nest.vars[last + 1 :])) >= MIN_GATHERED_ROW
-    return {nest.vars[last]} if last is not None and is_worth else set()
+    if last is None or typical_value(extent_of(nest.vars[last + 1 :])) < MIN_GATHERED_ROW:
+        return set()
+    return {nest.vars[last]}

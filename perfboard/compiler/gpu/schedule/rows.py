@@ -1,4 +1,8 @@
-"""Chooses how many rows a program takes, and how much of a row it takes at a time."""
+"""Chooses the block of a reduction, or of nests that share rows: how many rows, and how much of a row at a time.
+
+A row that fits in registers is loaded once (a persistent reduction, in Inductor's terms). A longer one is looped over.
+Rows lie side by side if it is they that are adjacent in memory, as in the sums of columns.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,15 +29,17 @@ SIDE_BY_SIDE_BYTES = 256  # of adjacent rows in one block, if that leaves enough
 MIN_SIDE_BY_SIDE_BYTES = 32  # one sector of memory
 MAX_WINDOW = 64  # a thread goes through a row this short by itself, if rows lie side by side
 SMALL_WINDOW = 16  # likewise, even if they are few
-WINDOW_ROWS = 512
-THREAD_ELEMENTS = 16
+WINDOW_ROWS = 512  # of such short rows, in one block
+THREAD_ELEMENTS = 16  # of a block, for each thread
 USUAL_THREADS, MAX_ROW_THREADS = 128, 512
-LONG_STEP_ELEMENTS = 8192
-BUSY_THREAD_ELEMENTS = 32
+LONG_STEP_ELEMENTS = 8192  # in the place of STEP_ELEMENTS, in a large nest
+BUSY_THREAD_ELEMENTS = 32  # in the place of THREAD_ELEMENTS, in a large nest
 
 
 @dataclass(frozen=True)
 class RowBlock:
+    """Holds the block of a part that is computed by rows."""
+
     rows: list[BlockDim]  # two if an access is transposed among them
     own: list[tuple[BlockDim, BlockDim]]  # for each nest, its loops that are not reduced and those that are
     side_by_side: bool  # the lanes run along the rows
@@ -45,11 +51,15 @@ class RowBlock:
 
     @property
     def is_held(self) -> bool:
+        """Whether the block covers whole rows, which then stay in registers."""
         return all(dim.count == 1 for dims in self.own for dim in dims)
 
 
 def choose_row_block(shared: Sequence[Var], nests: Sequence[Nest], least_threads: int, tuning: Tuning) -> RowBlock:
-    """The nests include the shared loops, and have their lanes' loop last."""
+    """Returns the block for nests with these row loops.
+
+    The nests include those loops, and have their lanes' loop last.
+    """
     heaviest = max(nests, key=lambda nest: (typical_value(nest.points), bool(nest.reduced)))
     side_by_side = heaviest.vars[-1] in shared if heaviest.loops else False
     rows = tuple(sorted(shared, key=lambda var: var == heaviest.vars[-1]))
@@ -60,6 +70,7 @@ def choose_row_block(shared: Sequence[Var], nests: Sequence[Nest], least_threads
     widest = max((access.factor or 1 for access in accesses), default=1)
     vector = max(VECTOR_BYTES // itemsize, widest)
 
+    # A block is `size` rows of `columns` elements each. A whole row has `length`, and there are `count` rows.
     length = max(next_power_of_two(extent_of(kept)) * next_power_of_two(extent_of(reduced)) for kept, reduced in runs)
     is_fixed = all(isinstance(extent_of(run), int) for pair in runs for run in pair)
     most = MAX_HELD if len(nests) > 1 and is_fixed else STEP_ELEMENTS
@@ -76,6 +87,7 @@ def choose_row_block(shared: Sequence[Var], nests: Sequence[Nest], least_threads
         columns = length if length <= most else min(step, length)
         size = min(max(1, together // columns), spare)
     elif is_fixed and len(nests) == 1 and length <= (MAX_WINDOW if spare >= least_threads else SMALL_WINDOW):
+        # Each thread goes through whole rows by itself, as for a pooling window.
         size, columns = min(max(spare, USUAL_THREADS), tuning.elements(WINDOW_ROWS), next_power_of_two(count)), 1
     else:
         least, run = MIN_SIDE_BY_SIDE_BYTES // itemsize, SIDE_BY_SIDE_BYTES // itemsize
@@ -87,6 +99,7 @@ def choose_row_block(shared: Sequence[Var], nests: Sequence[Nest], least_threads
     if rows:  # every thread gets a whole vector
         size = max(size, least_threads * vector // columns)
 
+    # The threads follow from the size of the block.
     elements = size * columns
     vectors = elements // vector
     if is_large and not side_by_side and columns == length and spare > 1:
@@ -103,7 +116,7 @@ def choose_row_block(shared: Sequence[Var], nests: Sequence[Nest], least_threads
 
 
 def _row_dims(rows: tuple[Var, ...], size: int, crossing: Sequence[Access]) -> list[BlockDim]:
-    """An access whose lanes run along another of the rows' loops gets a dimension for them, if there is room."""
+    """Returns the dimensions for `size` rows: two if an access has its lanes along another row loop and they fit."""
     if crossing and (axis := crossing[0].axis) and (factor := crossing[0].factor or 1) ** 2 <= size:
         outer, inner = rows[: rows.index(axis) + 1], rows[rows.index(axis) + 1 :]
         lanes = min(size // factor, next_power_of_two(extent_of(inner)))
@@ -112,7 +125,10 @@ def _row_dims(rows: tuple[Var, ...], size: int, crossing: Sequence[Access]) -> l
 
 
 def _nest_dims(columns: int, kept: tuple[Var, ...], reduced: tuple[Var, ...], nest: Nest) -> tuple[BlockDim, BlockDim]:
-    """The run that holds the nest's lanes is served first."""
+    """Divides a row's `columns` between a nest's kept and reduced loops.
+
+    The run that holds the lanes is served first.
+    """
     first, second = (kept, reduced) if kept and nest.vars[-1] in kept else (reduced, kept)
     size = min(columns, next_power_of_two(extent_of(first)))
     dims = BlockDim(first, size), BlockDim(second, min(columns // size, next_power_of_two(extent_of(second))))

@@ -1,1 +1,1 @@
-"""Fusion: from a graph to the loop nests of each dispatch."""
+"""Fusion: turns a graph into the loop nests of each dispatch. `fuse` is the entry, and explains the passes."""

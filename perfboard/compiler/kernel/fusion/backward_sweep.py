@@ -1,4 +1,10 @@
-"""Fusion's backward sweep: finds which elements of each value each nest needs, and which values get buffers."""
+"""Fusion's backward sweep: finds which elements of each value each nest needs, and which values get buffers.
+
+It visits the nodes in reverse, so all of a value's needs are known when its turn comes. If `placement` gives a reason
+to store the value, it gets a buffer and a new nest, and its users will load it. Either way, the needs that are met by
+computing it are passed on to its operands: as they are by a pointwise op, through its index map by a layout op, and
+with new reducing loops by a reduction. `fuse` has an example.
+"""
 
 from __future__ import annotations
 
@@ -33,39 +39,40 @@ from perfboard.compiler.options import Options
 from perfboard.compiler.targets import CpuTarget, Target
 from perfboard.results.programs.decisions import Decision, DecisionKind
 
-Element = tuple[Value, Need]
+Element = tuple[Value, Need]  # one element of a value, as one nest needs it
 
 MAX_STORES = 32  # LLVM's time for one loop grows faster than the number of tensors that it walks
 
 
 @dataclass
 class Demand:
-    """What the sweep finds. Its drafts have their loops, but no statements yet."""
+    """Holds the result of the backward sweep. Its drafts have their loops, but no statements yet."""
 
     inputs: dict[Value, Buffer]
     outputs: list[Buffer]
     buffers: dict[Value, Buffer]  # of the values that their users load
+    # For each value, the elements that its users need. Each inner dict is an ordered set.
     needs: dict[Value, dict[Need, None]] = field(default_factory=lambda: defaultdict(dict))
     sources: dict[Element, list[Element]] = field(default_factory=dict)  # what a computed element is made from
     lookups: dict[Element, list[Var]] = field(default_factory=dict)  # the variables that a gather's indices set
     own_drafts: dict[Value, NestDraft] = field(default_factory=dict)  # the nests that fill `buffers`
-    output_drafts: dict[object, NestDraft] = field(default_factory=dict)
-    results: dict[Value, list[tuple[Buffer, NestDraft]]] = field(
-        default_factory=lambda: defaultdict(list)
-    )  # who stores it
+    output_drafts: dict[object, NestDraft] = field(default_factory=dict)  # the nests that store the other outputs
+    # For each value, the buffers that it is stored in, each with the nest that stores it.
+    results: dict[Value, list[tuple[Buffer, NestDraft]]] = field(default_factory=lambda: defaultdict(list))
     packing: list[Packing] = field(default_factory=list)
     # For each call of torch, a copy of each operand with the nest that would make it, and the buffer of each result.
-    handed: dict[Value, list[tuple[Buffer, NestDraft | None]]] = field(default_factory=dict)
-    returned: dict[Value, list[tuple[int, Buffer]]] = field(default_factory=lambda: defaultdict(list))
+    extern_operands: dict[Value, list[tuple[Buffer, NestDraft | None]]] = field(default_factory=dict)
+    extern_results: dict[Value, list[tuple[int, Buffer]]] = field(default_factory=lambda: defaultdict(list))
 
     def computed(self, value: Value) -> list[Need]:
-        """The needs that are met by computing the value rather than by loading it."""
+        """Returns the needs that are met by computing the value, rather than by loading it."""
         if draft := self.own_drafts.get(value):
             return [Need(draft, draft.index)]
         return [] if value in self.buffers else list(self.needs[value])
 
 
 def find_needs(graph: Graph, target: Target, options: Options, packed: Set[Value], decisions: list[Decision]) -> Demand:
+    """Runs the backward sweep."""
     sweep = _BackwardSweep(graph, target, options.fuse, decisions)
     demand = sweep.demand
     wanted: dict[Value, list[Buffer]] = defaultdict(list)
@@ -75,7 +82,7 @@ def find_needs(graph: Graph, target: Target, options: Options, packed: Set[Value
 
     for node in reversed(graph.nodes):
         if is_extern(node.op) or isinstance(node.op, CallResult):
-            sweep.hand_over(node, wanted[node.result])
+            sweep.place_extern_call(node, wanted[node.result])
         elif node.result in packed:
             sweep.keep_packed(node)
         else:
@@ -86,7 +93,10 @@ def find_needs(graph: Graph, target: Target, options: Options, packed: Set[Value
 
 
 class _BackwardSweep:
-    """The methods that take `outputs` get the program's outputs that are the node's result."""
+    """Fills in a `Demand`, one node at a time.
+
+    An argument `outputs` has the program's outputs that are the node's result.
+    """
 
     def __init__(self, graph: Graph, target: Target, fuses: bool, decisions: list[Decision]) -> None:
         self.graph, self.fuses, self.decisions = graph, fuses, decisions
@@ -96,7 +106,7 @@ class _BackwardSweep:
         inputs = {port.value: Buffer(port.value.name, port.value.type, port.layout) for port in graph.inputs}
         outputs = [Buffer(output_name(k), port.value.type, port.layout) for k, port in enumerate(graph.outputs)]
         self.demand = Demand(inputs, outputs, buffers=dict(inputs))
-        self.walked_alike = Counter[object]()
+        self.outputs_per_space = Counter[object]()
         self.temporary_numbers, self.lookup_numbers = itertools.count(), itertools.count()
 
     def place(self, node: Node, outputs: list[Buffer]) -> None:
@@ -121,13 +131,17 @@ class _BackwardSweep:
                 demand.needs[operand][operand_need] = None
 
     def can_live_in_output(self, node: Node, outputs: Sequence[Buffer]) -> bool:
-        """An output that is broadcast lacks some elements, so it serves only if nothing else wants them."""
+        """Tells whether the value's users can load it from the first of its outputs, which spares a temporary.
+
+        An output that is broadcast lacks some elements, so it serves only if nothing else wants them.
+        """
         if not outputs:
             return False
         is_whole = iteration_space(outputs[0])[0] == node.result.type.shape
         return is_whole or not (self.demand.needs[node.result] or node.schedule or outputs[1:])
 
     def keep_packed(self, node: Node) -> None:
+        """Gives a constant value a buffer that is filled once, and not by a kernel."""
         demand, value = self.demand, node.result
         if demand.needs[value]:
             buffer = dataclasses.replace(self.temporary(value, Layout.dense(value.type.shape)), storage=Storage.PACKED)
@@ -138,11 +152,13 @@ class _BackwardSweep:
             self.decisions.append(DecisionKind.PACKED_ONCE.decision("it is constant", **fields))
 
     def reason_to_store(self, node: Node, is_output: bool) -> str | None:
+        """Returns why the node's result gets a buffer of its own, or None if it is computed where it is needed."""
         needs = self.demand.needs[node.result]
         if not (needs or is_output):
             if node.schedule:
                 raise ScheduleError(f"{node.result.name} has a schedule, but no element of it is needed", node.origin)
             return None
+        # The unpack of a tiled matmul is placed as if it were the matmul, which is then never stored in tiles.
         stands_for = self.tiled.get(node.operands[0], node) if isinstance(node.op, Unpack) else node
         is_view = self.is_view(node) and stands_for is node
         if needs and not is_view and not self.fuses:
@@ -151,14 +167,20 @@ class _BackwardSweep:
         return reason_to_store(node, stands_for, needs, is_output, is_view, facts, self.keeps_rows)
 
     def is_view(self, node: Node) -> bool:
-        """Whether it costs nothing to repeat. With fusion off, a pack, an unpack and a pad count as computing."""
+        """Tells whether the node costs nothing to repeat.
+
+        With fusion off, a pack, an unpack and a pad count as computing.
+        """
         op = node.op
         if isinstance(op, LayoutOp) and not isinstance(op, Cat):
             return self.fuses or not (isinstance(op, Tiling) or op.fill is not None)
         return isinstance(op, Constant | Iota | SizeValue)
 
     def layout_for(self, value: Value) -> Layout:
-        """Around reductions, the order that the value's operands have. Otherwise that in which its user walks it."""
+        """Returns the layout of a temporary.
+
+        In a graph with reductions it follows the value's operands, and otherwise its first user's loops.
+        """
         if self.facts:
             return Layout.dense(value.type.shape, self.facts[value].order)
         need = next(iter(self.demand.needs[value]))
@@ -169,19 +191,24 @@ class _BackwardSweep:
         return Buffer(f"tmp{next(self.temporary_numbers)}", value.type, layout)
 
     def request(self, value: Value, buffer: Buffer, draft: NestDraft) -> None:
+        """Has a draft store the value in a buffer."""
         self.demand.needs[value][Need(draft, draft.index)] = None
         self.demand.results[value].append((buffer, draft))
 
     def request_outputs(self, value: Value, outputs: list[Buffer]) -> None:
         for buffer in outputs:
-            # Outputs that are walked alike share a nest, and so their loads and arithmetic.
+            # Outputs with the same iteration space share a nest, and so their loads and arithmetic.
             key = iteration_space(buffer) if self.fuses else buffer
-            batch = self.walked_alike[key] // MAX_STORES
-            self.walked_alike[key] += 1
+            batch = self.outputs_per_space[key] // MAX_STORES
+            self.outputs_per_space[key] += 1
             self.request(value, buffer, self.demand.output_drafts.setdefault((key, batch), NestDraft.over(buffer)))
 
-    def hand_over(self, node: Node, outputs: list[Buffer]) -> None:
-        """torch's results are buffers, and its operands get nests that copy them into buffers."""
+    def place_extern_call(self, node: Node, outputs: list[Buffer]) -> None:
+        """Places a node that torch computes: its results are buffers, and its operands get nests that copy them into
+        buffers.
+
+        `fuse` later drops the copy of an operand that torch can read where it lies.
+        """
         if node.schedule:
             raise ScheduleError(f"{node.result.name} has a schedule, but it is torch that computes it", node.origin)
         if not isinstance(node.op, TorchCall):  # whose results are the `CallResult` nodes that follow it
@@ -198,21 +225,22 @@ class _BackwardSweep:
             buffer = self.temporary(value, layout)
         self.demand.buffers[value] = buffer
         call, position = (node.operands[0], op.position) if isinstance(op, CallResult) else (value, 0)
-        self.demand.returned[call].append((position, buffer))
+        self.demand.extern_results[call].append((position, buffer))
         self.request_outputs(value, outputs)
 
     def request_operands(self, node: Node) -> None:
-        handed = self.demand.handed[node.result] = []
+        copies = self.demand.extern_operands[node.result] = []
         wanted = node.op.strides if isinstance(node.op, TorchCall) else ()
         for operand, strides in itertools.zip_longest(node.operands, wanted):
             order = self.layout_for(operand).order if strides is None else Layout(strides).order
             copy = self.temporary(operand, Layout.dense(operand.type.shape, order))
             draft = NestDraft.over(copy) if operand.type.numel else None
-            handed.append((copy, draft))
+            copies.append((copy, draft))
             if draft:
                 self.request(operand, copy, draft)
 
     def operand_needs(self, node: Node, need: Need) -> list[Element]:
+        """Returns the elements of the node's operands from which one element of its result is computed."""
         op, draft, place = node.op, need.draft, need.place
         if node.schedule:
             draft.owner, draft.owner_vars = node, loops_of(node, need.index) or []
@@ -233,7 +261,10 @@ class _BackwardSweep:
         return sources
 
     def gather_reads(self, node: Node, op: Gather, need: Need) -> Sequence[Read]:
-        """The source is read at new variables, which the values of the other operands set."""
+        """Returns a gather's reads.
+
+        Its source is read at new variables, which lookups will set from the other operands.
+        """
         shape = node.operands[0].type.shape
         variables = [Var(f"g{next(self.lookup_numbers)}", shape[dim]) for dim in op.dims]
         self.demand.lookups[node.result, need] = variables
@@ -243,7 +274,7 @@ class _BackwardSweep:
 
 
 def _reducing_reads(node: Node, op: ReducingOp, need: Need) -> Sequence[Read]:
-    """Gives the nest its reducing loops, unless an earlier reduction has."""
+    """Returns a reduction's reads, after giving the nest its reducing loops unless an earlier reduction has done so."""
     draft, types = need.draft, [operand.type for operand in node.operands]
     shape = op.reduced_shape(*types)
     if 0 in shape:

@@ -1,4 +1,9 @@
-"""Orders a program's loop nests and calls of torch, and puts the nests together into kernels."""
+"""Orders a program's loop nests and extern calls, and puts the nests together into kernels.
+
+A nest first joins its producers in one scope, if they all work on the same rows: see `shared_rows`. Long reductions are
+then split in two. Last, each stage is given the earliest level that its inputs allow (as-soon-as-possible scheduling),
+and the nests of a level become one kernel (horizontal fusion).
+"""
 
 from __future__ import annotations
 
@@ -25,8 +30,10 @@ from perfboard.results.programs.decisions import Decision, DecisionKind
 
 @dataclass(frozen=True, eq=False)
 class Stage:
+    """Holds one unit of work that is still to be given its dispatch: a nest, a scope or an extern call."""
+
     work: Part | ExternCall
-    ops: tuple[str, ...]
+    ops: tuple[str, ...]  # the graph nodes that it computes
 
     @cached_property
     def reads(self) -> list[Buffer]:
@@ -45,6 +52,8 @@ class Stage:
 
 @dataclass(eq=False)
 class _StageGroup:
+    """Holds stages that will run as one. `rows` is None for a single stage."""
+
     stages: list[Stage]
     level: int
     rows: SharedRows | None = None
@@ -53,7 +62,10 @@ class _StageGroup:
 def arrange_dispatches(
     stages: Sequence[Stage], outputs: Sequence[Buffer], target: Target, fuse: bool, decisions: list[Decision]
 ) -> tuple[Kernel | ExternCall, ...]:
-    """The stages come producers first. Those that do not depend on each other share a dispatch if `fuse` is set."""
+    """Returns the dispatches in order, given the stages with producers first.
+
+    If `fuse` is set, independent stages share a kernel.
+    """
     if fuse:
         groups = _group_stages(stages, outputs, target, decisions)
         stages = _join_groups(groups, outputs, decisions)
@@ -77,13 +89,18 @@ def arrange_dispatches(
 
 
 def temporaries_of(dispatches: Sequence[Kernel | ExternCall], others: set[Buffer]) -> tuple[Buffer, ...]:
-    """The buffers that pass from one dispatch to another, and torch's empty operands, which nothing writes."""
+    """Returns the dispatches' buffers except `others`: those that pass between dispatches, and torch's empty operands,
+    which nothing writes.
+    """
     used = (buffer for dispatch in dispatches for buffer in (*dispatch.buffers, *dispatch.written))
     return tuple(dict.fromkeys(buffer for buffer in used if buffer not in others))
 
 
 def _levels(stages: Sequence[Stage]) -> list[int]:
-    """A stage lies one level after what it reads, and calls with effects keep their order."""
+    """Returns each stage's level, which is one more than that of its latest producer.
+
+    Calls with side effects also keep their order.
+    """
     levels: list[int] = []
     written: dict[Buffer, int] = {}
     last_effect = 0
@@ -109,9 +126,9 @@ def _split(stage: Stage, target: Target, decisions: list[Decision]) -> list[Stag
 def _group_stages(
     stages: Sequence[Stage], outputs: Sequence[Buffer], target: Target, decisions: list[Decision]
 ) -> list[_StageGroup]:
-    """A nest joins its latest producers, if they all work on the same rows.
+    """Groups each nest with its latest producers, if they all work on the same rows and sharing them pays.
 
-    Groups of one level are independent and never move to another, so joining cannot make a cycle.
+    Groups of one level are independent and never move to another level, so joining cannot make a cycle.
     """
     places = {stage: at for at, stage in enumerate(stages)}
     readers: dict[Buffer, set[Stage | None]] = defaultdict(set)
@@ -146,7 +163,7 @@ def _group_stages(
 
 
 def _common_rows(members: Sequence[Stage], readers: Mapping[Buffer, Set[Stage | None]]) -> SharedRows | None:
-    """None unless all are plain nests, and one of them reduces."""
+    """Returns the rows that the stages can share. Returns None unless all are plain nests, and one of them reduces."""
     nests = [member.work for member in members if isinstance(member.work, Nest)]
     if len(nests) < len(members) or not any(nest.reduced for nest in nests):
         return None
@@ -158,7 +175,7 @@ def _common_rows(members: Sequence[Stage], readers: Mapping[Buffer, Set[Stage | 
 
 
 def _join_groups(groups: Sequence[_StageGroup], outputs: Sequence[Buffer], decisions: list[Decision]) -> list[Stage]:
-    """With one stage for each group that shares its rows."""
+    """Returns the stages, with one scope in the place of each group that shares its rows."""
     exported = set(outputs)
     for group in groups:
         own = {buffer for stage in group.stages for buffer in stage.writes}

@@ -1,4 +1,4 @@
-"""The loop nests that fusion is still writing, and the requests that they make of the graph's values."""
+"""The data that fusion's two sweeps share: nests that are still being written, and the elements that they need."""
 
 from __future__ import annotations
 
@@ -31,20 +31,26 @@ from perfboard.compiler.kernel.schedule import match_loops_to_maps
 
 @dataclass(eq=False)
 class NestDraft:
-    """A nest that stores the elements `index` of one or more values, for each point of the loops `vars`."""
+    """Holds a nest while fusion writes it.
+
+    At each point of the loops `vars`, it stores element `index` of one or more values.
+    """
 
     index: Index
     vars: list[Var]
-    reduced: list[Var] | None = None
+    reduced: list[Var] | None = None  # None until a reduction is placed in the nest
     owner: Node | None = None  # a contraction or an op with a schedule, which shares the nest with no other reduction
     owner_vars: list[Var] = field(default_factory=list)  # the loop of each of a scheduled op's dimensions
-    wanted_depth: int = 0  # of the reduction that it is kept for: earlier ones can run beside something else
+    # The `ValueFacts.depth` of the reduction for which the nest exists. A contraction of lesser depth is kept out of
+    # it, since it is ready sooner and can share an earlier dispatch.
+    wanted_depth: int = 0
     body: Body = field(default_factory=Body)
     stores: list[Store] = field(default_factory=list)
-    ops: dict[str, None] = field(default_factory=dict)
+    ops: dict[str, None] = field(default_factory=dict)  # the graph nodes fused into it, as an ordered set
 
     @staticmethod
     def over(buffer: Buffer) -> NestDraft:
+        """Returns an empty draft whose loops visit each element of the buffer once, in memory order."""
         shape, order = iteration_space(buffer)
         variables = {dim: Var(f"d{dim}", shape[dim]) for dim in order}
         return NestDraft(tuple(Expr.of(variables.get(dim, 0)) for dim in range(len(shape))), list(variables.values()))
@@ -54,6 +60,7 @@ class NestDraft:
         return product(var.extent for var in self.vars)
 
     def nest(self) -> Nest:
+        """Returns the finished nest."""
         loops = [*map(Loop, self.vars), *(Loop(var, reduces=True) for var in self.reduced or ())]
         body: Sequence[Statement] = self.body.statements
         stores = self.stores
@@ -66,8 +73,9 @@ class NestDraft:
         return Nest(tuple(loops), tuple(body), tuple(stores))
 
     def separates(self, index: Index) -> bool:
-        """Whether its loops can be cut so that each of them moves only one entry of the index."""
+        """Tells whether the loops can be split so that each of them moves only one entry of the index."""
         if any(i.divisions for i in index):
+            # A nest that computes just the index shows what splitting its loops can achieve.
             stores = tuple(Store(_DUMMY_BUFFER, Expr(), at) for at in range(len(index)))
             probe = match_loops_to_maps(Nest(tuple(map(Loop, self.vars)), tuple(map(Position, index)), stores))
             index = tuple(statement.index for statement in probe.body if isinstance(statement, Position))
@@ -75,7 +83,7 @@ class NestDraft:
 
 
 class NeedContext(enum.Enum):
-    """Where in a nest an element is needed."""
+    """Says whether an element is needed in the prologue of a reduction, in that of a contraction, or outside both."""
 
     OUTSIDE = enum.auto()
     IN_REDUCTION = enum.auto()
@@ -84,7 +92,7 @@ class NeedContext(enum.Enum):
 
 @dataclass(frozen=True)
 class Need:
-    """A nest needs a value's element `index`, wherever `guard` holds."""
+    """Records that a nest needs element `index` of some value, wherever `guard` holds."""
 
     draft: NestDraft
     index: Index
@@ -104,7 +112,10 @@ class Need:
 
 
 def iteration_space(buffer: Buffer) -> tuple[Shape, Dims]:
-    """The extents that cover each stored element once, and the dimensions that need a loop, in memory order."""
+    """Returns the extents that cover each stored element once, and the dimensions that need a loop, in memory order.
+
+    A dimension with stride 0 has extent 1.
+    """
     shape = tuple(size if stride else 1 for size, stride in zip(buffer.type.shape, buffer.layout.strides, strict=True))
     return shape, tuple(dim for dim in buffer.layout.order if shape[dim] != 1)
 

@@ -1,4 +1,8 @@
-"""Fusion's forward sweep: writes a statement for each element that a nest needs, and the nest's stores."""
+"""Fusion's forward sweep: writes a statement for each element that a nest needs, and the nest's stores.
+
+It visits the nodes in the program's order, so the statements for a node's operands exist when its turn comes. `fuse`
+has an example.
+"""
 
 from __future__ import annotations
 
@@ -45,17 +49,21 @@ def write_bodies(graph: Graph, demand: Demand, status: Buffer, slots: Mapping[Va
 
 
 class _BodyWriter:
+    """Adds statements to the drafts, and remembers which statement computes each element."""
+
     def __init__(self, demand: Demand, status: Buffer, slots: Mapping[Value, int]) -> None:
         self.demand, self.status, self.slots = demand, status, slots
         self.positions: dict[Element, int] = {}  # of each element's statement, in the body of the nest that needs it
 
     def compute(self, node: Node) -> None:
+        """Writes the node's statements in each nest that computes it."""
         for need in self.demand.computed(node.result):
             self.positions[node.result, need] = self.statement(node, need)
             if not isinstance(node.op, Constant):
                 need.draft.ops[f"{node.op.label} {node.result.name}"] = None
 
     def load_and_store(self, value: Value) -> None:
+        """Writes the loads of a value that has a buffer, and the stores of a value that goes into one."""
         if buffer := self.demand.buffers.get(value):
             for need in reversed(self.demand.needs[value]):  # gathered backwards, so this is the program's order
                 self.positions[value, need] = need.draft.body.load(buffer, buffer.address(need.index), need.guard)
@@ -64,6 +72,7 @@ class _BodyWriter:
             draft.stores.append(Store(buffer, buffer.address(draft.index), position))
 
     def statement(self, node: Node, need: Need) -> int:
+        """Writes the statements for one element of the node's result, and returns the position of its value."""
         body, dtype, op = need.draft.body, node.result.type.dtype, node.op
         sources = self.demand.sources[node.result, need]
         args = tuple(self.positions[source] for source in sources)
@@ -89,9 +98,9 @@ class _BodyWriter:
                 if node.result not in self.slots:
                     return result
                 is_zero = Apply("eq", (args[1], body.add(Literal(0, dtype))), DType.bool)
-                return self.checked(node, need, result, body.add(is_zero))
+                return self.check(node, need, result, body.add(is_zero))
             case Assert():
-                return self.checked(node, need, args[0], body.add(Apply("not", (args[1],), DType.bool)))
+                return self.check(node, need, args[0], body.add(Apply("not", (args[1],), DType.bool)))
             case Cast() if isinstance(op, Narrow) or dtype is node.operands[0].type.dtype.compute_type:
                 return args[0]
             case Cast():
@@ -103,11 +112,12 @@ class _BodyWriter:
             case ReducingOp():
                 return body.add(Reduction(op.combiner(dtype), (args[0],), dtype)) if need.draft.reduced else args[0]
             case Gather():
-                return self.gathered(node, need, args)
+                return self.gather(node, need, args)
         assert isinstance(op, LayoutOp)
         return _select_chain(body, list(zip(guards, args, strict=True)), op.fill, need, dtype)
 
-    def gathered(self, node: Node, need: Need, args: Sequence[int]) -> int:
+    def gather(self, node: Node, need: Need, args: Sequence[int]) -> int:
+        """Writes a lookup for each index of a gather, and returns the position of the gathered element."""
         body, (element, *indices) = need.draft.body, args
         for var, index in zip(self.demand.lookups[node.result, need], indices, strict=True):
             looked_up = body.add(Lookup(var, (index,), need.guard, self.status, self.slots[node.result]))
@@ -116,7 +126,7 @@ class _BodyWriter:
                 element = _keep_alive(body, looked_up, element, node.result.type.dtype)
         return element
 
-    def checked(self, node: Node, need: Need, element: int, fails: int) -> int:
+    def check(self, node: Node, need: Need, element: int, fails: int) -> int:
         """Reports the node's failure where `fails` is true, by using that as an index whose only valid value is 0."""
         body = need.draft.body
         var, index = Var(f"c{len(self.positions)}", 1), body.add(Convert((fails,), DType.i64))
@@ -125,13 +135,15 @@ class _BodyWriter:
 
 
 def _keep_alive(body: Body, lookup: int, element: int, dtype: DType) -> int:
-    """The element, with a use of the lookup that costs nothing but keeps its check from being dropped."""
+    """Returns the element with a use of the lookup attached, which costs nothing but keeps the lookup's check from
+    being dropped as dead code.
+    """
     valid = body.add(Apply("eq", (lookup, lookup), DType.bool))
     return body.add(Apply("where", (valid, element, element), dtype))
 
 
 def _select_chain(body: Body, arms: list[tuple[Guard, int]], fill: Scalar | None, need: Need, dtype: DType) -> int:
-    """The argument whose guard holds, and `fill` where none does."""
+    """Adds selects that give the argument whose guard holds, and `fill` where none does."""
     if arms and (fill is None or arms[-1][0] == need.guard):
         *arms, (_, result) = arms
     else:
@@ -142,7 +154,9 @@ def _select_chain(body: Body, arms: list[tuple[Guard, int]], fill: Scalar | None
 
 
 def _round_for_comparison(body: Body, position: int, dtype: DType) -> int:
-    """A comparison is all or nothing, so an f16 or bf16 value that is still held in f32 is rounded for it."""
+    """Rounds an f16 or bf16 value that may still have f32's precision, since a comparison would give another answer
+    than eager torch's.
+    """
     statement = body.statements[position]
     is_exact = dtype is dtype.compute_type or (isinstance(statement, Literal | Convert) and statement.dtype is dtype)
     is_exact = is_exact or (isinstance(statement, Load) and statement.dtype is dtype and not _is_temporary(statement))
@@ -150,5 +164,7 @@ def _round_for_comparison(body: Body, position: int, dtype: DType) -> int:
 
 
 def _is_temporary(load: Load) -> bool:
-    """It may become scratch, which does not round."""
+    """Tells whether a load is of a temporary, which may later become scratch and then holds values that are not
+    rounded.
+    """
     return RESERVED.fullmatch(load.buffer.name) is not None

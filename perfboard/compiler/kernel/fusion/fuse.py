@@ -1,8 +1,21 @@
 """Turns a graph into a plan, by composing the index maps of its layout ops.
 
-A backward sweep (`needs`) asks each value for the elements that its users need. A value is computed where it is
-needed, unless a rule of `placement` gives it a buffer and a nest of its own. A forward sweep (`bodies`) then writes the
-nests' statements, and `dispatches` puts the nests in order.
+`backward_sweep` goes from the outputs to the inputs, and asks each value for the elements that its users need. A value
+is computed where it is needed, unless a rule of `placement` gives it a buffer and a nest of its own. `forward_sweep`
+then writes a statement for each needed element, and `dispatches` puts the nests into kernels.
+
+For `a = neg(x)` and `y = pad(a, low=[2])`, with six elements in x, the sweeps give:
+
+    backward                              forward
+                                          for i0 < 8:
+    3. x[i0 - 2] where i0 >= 2              v0 = x[i0 - 2] if i0 >= 2
+    2. a[i0 - 2] where i0 >= 2              v1 = neg(v0)
+                                            v2 = 0.0
+    1. y[i0]                                v3 = v1 if i0 >= 2 else v2
+                                            out0[i0] = v3
+
+The pad answers a request with an index into its operand and a guard, so it needs no buffer. Every layout op does
+likewise.
 """
 
 from __future__ import annotations
@@ -33,7 +46,10 @@ from perfboard.results.programs.decisions import Decision
 
 
 def fuse(graph: Graph, target: Target, options: Options, packed: Set[Value], decisions: list[Decision]) -> Plan:
-    """The values in `packed` follow from constant inputs alone, and are kept from call to call."""
+    """Returns the graph's plan.
+
+    The values in `packed` follow from constant inputs alone, and are kept from call to call.
+    """
     demand = find_needs(graph, target, options, packed, decisions)
     checked = runtime_checks(graph)
     status = Buffer("status", TensorType(DType.i32, (len(checked),)), Layout((1,)))
@@ -42,11 +58,11 @@ def fuse(graph: Graph, target: Target, options: Options, packed: Set[Value], dec
     stages = list(_stages(graph, demand, decisions))
     kernels = arrange_dispatches(stages, demand.outputs, target, options.fuse, decisions)
     inputs = tuple(demand.inputs.values())
-    lasting = {*inputs, *demand.outputs, status, *(packing.buffer for packing in demand.packing)}
+    not_temporary = {*inputs, *demand.outputs, status, *(packing.buffer for packing in demand.packing)}
     plan = Plan(
         inputs=inputs,
         outputs=tuple(demand.outputs),
-        temporaries=temporaries_of(kernels, lasting),
+        temporaries=temporaries_of(kernels, not_temporary),
         kernels=kernels,
         packing=tuple(demand.packing),
         status=status if checked else None,
@@ -57,11 +73,11 @@ def fuse(graph: Graph, target: Target, options: Options, packed: Set[Value], dec
 
 
 def _stages(graph: Graph, demand: Demand, decisions: list[Decision]) -> Iterator[Stage]:
-    """Producers first."""
+    """Yields the program's nests and extern calls, each producer before its consumers."""
     for node in graph.nodes:
         if draft := demand.own_drafts.get(node.result):
             yield _finish_draft(draft, decisions)
-        if node.result in demand.handed:
+        if node.result in demand.extern_operands:
             yield from _extern_call_stages(node, demand, decisions)
     places = {buffer: at for at, buffer in enumerate(demand.outputs)}
     for draft in sorted(demand.output_drafts.values(), key=lambda draft: places[draft.stores[0].buffer]):
@@ -69,6 +85,9 @@ def _stages(graph: Graph, demand: Demand, decisions: list[Decision]) -> Iterator
 
 
 def _finish_draft(draft: NestDraft, decisions: list[Decision]) -> Stage:
+    """Makes a stage of a draft, with its loops put in order by the user's schedule or else by the layout of its
+    tensors.
+    """
     nest, ops = draft.nest(), tuple(draft.ops)
     if draft.owner and draft.owner.schedule:
         return Stage(apply_user_schedule(nest, draft.owner, draft.owner_vars, decisions), ops)
@@ -78,9 +97,9 @@ def _finish_draft(draft: NestDraft, decisions: list[Decision]) -> Stage:
 
 
 def _extern_call_stages(node: Node, demand: Demand, decisions: list[Decision]) -> Iterator[Stage]:
-    """A copy of each operand that torch cannot read where it lies, and then the call."""
+    """Yields a copy of each operand that torch cannot read where it lies, and then the call."""
     views = []
-    for copy, draft in demand.handed[node.result]:
+    for copy, draft in demand.extern_operands[node.result]:
         view = _as_view(draft, copy) if draft else None
         if draft and not view:
             yield _finish_draft(draft, decisions)
@@ -88,11 +107,13 @@ def _extern_call_stages(node: Node, demand: Demand, decisions: list[Decision]) -
     name = node.op.operator if isinstance(node.op, TorchCall) else node.op.label
     is_library = isinstance(node.op, TorchCall | Contraction) and node.op.library
     ops = (f"{name} {node.result.name}",)
-    yield Stage(ExternCall(name, node.op, tuple(views), tuple(demand.returned[node.result]), ops, is_library), ops)
+    yield Stage(
+        ExternCall(name, node.op, tuple(views), tuple(demand.extern_results[node.result]), ops, is_library), ops
+    )
 
 
 def _as_view(draft: NestDraft, copy: Buffer) -> View | None:
-    """What the draft would copy, if torch can read it where it is."""
+    """Returns what the draft would copy as a strided view of an existing buffer, or None if it is no such view."""
     load = draft.body.statements[draft.stores[0].value]
     if not isinstance(load, Load) or load.guard != ALWAYS or load.dtype is not copy.type.dtype or load.index.divisions:
         return None
@@ -103,7 +124,9 @@ def _as_view(draft: NestDraft, copy: Buffer) -> View | None:
 
 
 def runtime_checks(graph: Graph) -> dict[Value, RuntimeCheck]:
-    """The error that each such node raises, by the node's result and in the program's order."""
+    """Returns a check for each node that can fail because of a tensor's values, by the node's result and in the
+    program's order.
+    """
     nonzero = {node.result for node in graph.nodes if isinstance(node.op, Constant) and node.op.value}
     found = {}
     for node in graph.nodes:

@@ -1,4 +1,16 @@
-"""Splits a long reduction with few results in two, so that many threads or blocks can work on it."""
+"""Splits a long reduction with few results into two passes, so that many threads or blocks can work on it.
+
+This is Halide's `rfactor`, and for a matmul it is known as split-K. The sum of a million elements becomes:
+
+    for i0 < 128:                         reducing for r0 < 128:
+      reducing for r0 < 7872:               v0 = out0_partial0[r0]
+        if i0 * 7872 + r0 < 1000000:        v1 = reduce add(v0)
+          v0 = x[i0 * 7872 + r0]            out0[0] = v1
+          v1 = reduce add(v0)
+          out0_partial0[i0] = v1
+
+The chunks are fixed when compiling, so the result does not depend on the number of threads.
+"""
 
 from perfboard.compiler.index.expr import Var
 from perfboard.compiler.index.sizes import ceil_div, previous_power_of_two, product, typical_value
@@ -12,12 +24,13 @@ from perfboard.results.programs.decisions import Decision, DecisionKind
 LONG_REDUCTION = 1 << 15  # a shorter reduction is over before a second dispatch has started
 MIN_CHUNK = 1 << 12
 CHUNK_MULTIPLE = 64  # keeps every chunk aligned, and free of a tail
-CPU_TASKS, GPU_TASKS = 128, 1024
+CPU_TASKS, GPU_TASKS = 128, 1024  # that the first pass aims for
 LANES_PER_TASK = 32  # results that lie side by side are reduced together
 DYNAMIC_LENGTH = 1 << 20  # what a symbolic length is taken for where the results are few
 
 
 def split_if_long(nest: Nest, target: Target, decisions: list[Decision]) -> list[Nest]:
+    """Returns the two passes, or only the nest itself if it is short or has enough results to keep the target busy."""
     if not nest.reduced:
         return [nest]
     length, results = (product(var.extent for var in group) for group in (nest.reduced, nest.kept))
@@ -43,7 +56,9 @@ def split_if_long(nest: Nest, target: Target, decisions: list[Decision]) -> list
 
 
 def _split_into_chunks(nest: Nest, wanted: int) -> tuple[Nest, list[Var]]:
-    """The outer reducing loops, split so that they count about `wanted` chunks."""
+    """Returns the nest and those of its outer reducing loops that count about `wanted` chunks, after splitting one if
+    need be.
+    """
     chunks: list[Var] = []
     for var in nest.reduced:
         if var.extent <= wanted and var != nest.reduced[-1]:
@@ -58,7 +73,7 @@ def _split_into_chunks(nest: Nest, wanted: int) -> tuple[Nest, list[Var]]:
 
 
 def _two_passes(nest: Nest, chunks: list[Var]) -> tuple[Nest, Nest]:
-    """A nest that stores a partial result for each chunk, and one that combines these and runs the epilogue."""
+    """Returns a nest that stores a partial result for each chunk, and one that combines these and runs the epilogue."""
     side_by_side = nest.vars[-1] in nest.kept
     places = chunks + nest.kept if side_by_side else nest.kept + chunks
     partial: list[Store] = []

@@ -1,4 +1,8 @@
-"""What fusion needs to know about a value's past, gathered in one forward sweep."""
+"""Decides which values get a buffer of their own. Every other value is computed where it is needed.
+
+`gather_facts` first finds, in one forward pass, what each value costs and which reductions it follows from. The
+backward sweep then calls `reason_to_store` for each node. The reasons appear in `explain`.
+"""
 
 from __future__ import annotations
 
@@ -24,25 +28,40 @@ from perfboard.compiler.index.sizes import ceil_div, typical_value
 from perfboard.compiler.kernel.fusion.drafts import Need, NeedContext
 
 MAX_TRACKED = 8  # the shares of older reductions are forgotten, which keeps the sweep linear
-GATHER_COST, MAX_COST = 8, 1 << 10
+GATHER_COST = 8
+MAX_COST = 1 << 10  # `ValueFacts.own_cost` is capped at this
+
+# These limits stop growth that would otherwise be polynomial or exponential in the length of a chain.
+MAX_RECOMPUTES = 16
+MAX_COPIES = 128
+MAX_DIVISIONS = 48
+
+MAX_PROLOGUE_COST = 8  # a contraction may compute an element of its operand several times
+KEPT_FROM_COST = 16  # what a reduction and its users both need is kept if it costs as much as `exp`
+SHARED_FROM_REPEATS = 8  # so is a costly value that several nests would compute this often
+IDLE_POINTS = 16  # a reduction may run for this many points that do not need it, besides as many as do
 
 
 @dataclass(frozen=True)
 class ValueFacts:
-    """`shares` follows each reduction's result, which is divided evenly among its uses and lost where it is repeated.
+    """Holds what placement needs to know about how a value is computed.
 
-    So a value with a whole share is one that all uses of a reduction lead to: the end of its epilogue, so far.
+    `shares` finds where a reduction's epilogue can end. A reduction's result starts with a share of 1, which is divided
+    evenly among its uses, added up where they meet again, and lost at a broadcast. So all uses of the reduction lead
+    through a value with a whole share. With `s = sum(x)`, the values `s + 1` and `s * 2` have half each, and their
+    product has a whole share again.
     """
 
     strides: Shape  # what its layout would be if it followed its operands', with 0 where it is broadcast
     cost: float = 0  # of computing one element from buffers; infinite after a reduction, a gather or a check
     own_cost: int = 0  # the same, counted from the results of reductions, and with gathers
     follows_contraction: bool = False
-    shares: dict[Value, Fraction] = field(default_factory=dict)
+    shares: dict[Value, Fraction] = field(default_factory=dict)  # by the result of a reduction
     depth: int = 0  # the most reductions on one path to it
 
     @property
     def ends_reduction(self) -> bool:
+        """Whether all uses of some reduction lead through this value, so that an epilogue can end here."""
         return 1 in self.shares.values()
 
     @property
@@ -51,11 +70,12 @@ class ValueFacts:
 
 
 def is_extern(op: Op) -> bool:
+    """Tells whether torch computes the op."""
     return isinstance(op, TorchCall) or (isinstance(op, Contraction) and op.library)
 
 
 def gather_facts(graph: Graph) -> dict[Value, ValueFacts]:
-    """Empty for a graph of pointwise and layout ops alone, which needs none."""
+    """Returns the facts of every value, or nothing for a graph of only pointwise and layout ops, which needs none."""
     if not any(isinstance(node.op, ReducingOp | Gather | TorchCall) or node.schedule for node in graph.nodes):
         return {}
     uses = Counter([operand for node in graph.nodes for operand in node.operands] + [p.value for p in graph.outputs])
@@ -77,7 +97,7 @@ def gather_facts(graph: Graph) -> dict[Value, ValueFacts]:
 
 
 def latest_reduction(value: Value, facts: Mapping[Value, ValueFacts]) -> int:
-    """The depth of the deepest reduction whose epilogue the value ends."""
+    """Returns the depth of the deepest reduction whose epilogue can end at the value, or 0."""
     shares = facts[value].shares if facts else {}
     return max((facts[source].depth for source, share in shares.items() if share == 1), default=0)
 
@@ -101,19 +121,23 @@ def _shares(node: Node, facts: Mapping[Value, ValueFacts], uses: Mapping[Value, 
 
 
 def _order(strides: Shape) -> Dims:
-    """Outermost first, starting with the dimensions that are broadcast."""
-    return tuple(sorted(range(len(strides)), key=lambda dim: -typical_value(abs(strides[dim])) or -math.inf))
+    """Returns the dimensions from outermost to innermost, starting with those that are broadcast."""
+    distances = [typical_value(abs(stride)) or math.inf for stride in strides]
+    return tuple(sorted(range(len(strides)), key=lambda dim: -distances[dim]))
 
 
 @functools.lru_cache(maxsize=1 << 10)
 def _without_gaps(strides: Shape, sizes: Shape) -> Shape:
-    """A later reshape can then tell the order of the dimensions that it makes."""
+    """Returns dense strides in the same order, so that a later reshape can tell the order of the dimensions that it
+    makes.
+    """
     shape = tuple(size if stride else 1 for size, stride in zip(sizes, strides, strict=True))
     dense = Layout.dense(shape, _order(strides)).strides
     return tuple(new if old else 0 for new, old in zip(dense, strides, strict=True))
 
 
 def _strides(node: Node, operands: list[ValueFacts]) -> Shape:
+    """Returns the strides that the node's result would have if it followed the layout of its operands."""
     op, shape = node.op, node.result.type.shape
     if isinstance(op, CallResult):
         return op.layout.strides
@@ -131,17 +155,6 @@ def _strides(node: Node, operands: list[ValueFacts]) -> Shape:
     return Layout.dense(shape).strides
 
 
-# These limits stop growth that would otherwise be polynomial or exponential in the length of a chain.
-MAX_RECOMPUTES = 16
-MAX_COPIES = 128
-MAX_DIVISIONS = 48
-
-MAX_PROLOGUE_COST = 8  # a contraction may compute an element of its operand several times
-KEPT_FROM_COST = 16  # what a reduction and its users both need is kept if it costs as much as `exp`
-SHARED_FROM_REPEATS = 8
-IDLE_POINTS = 16  # a reduction may run for this many points that do not need it, besides as many as do
-
-
 def reason_to_store(
     node: Node,
     stands_for: Node,
@@ -151,9 +164,10 @@ def reason_to_store(
     facts: ValueFacts | None,
     keeps_rows: bool,
 ) -> str | None:
-    """The unpack of a tiled matmul `stands_for` that matmul, which is then never stored in tiles.
+    """Returns why the node's result must get a buffer, or None if it can be computed at each of its `needs`.
 
-    `keeps_rows` says that passing a row through scratch is cheap, as on a CPU.
+    `stands_for` is the node itself, or the tiled matmul that it unpacks. `is_view` says that the node costs nothing to
+    repeat, and `keeps_rows` that passing a row through scratch is cheap, as on a CPU.
     """
     if any(sum(i.divisions for i in need.index) > MAX_DIVISIONS for need in needs):
         return f"its users index it with more than {MAX_DIVISIONS} divisions"
@@ -172,8 +186,14 @@ def reason_to_store(
     times = ceil_div(sum(min(points, numel) for points in reached), numel)
     if times > MAX_RECOMPUTES:
         return f"it would be computed {times} times an element, and the limit is {MAX_RECOMPUTES}"
-    if facts is None:
-        return None
+    return _why_too_costly(node, needs, is_output, facts, keeps_rows) if facts else None
+
+
+def _why_too_costly(
+    node: Node, needs: Collection[Need], is_output: bool, facts: ValueFacts, keeps_rows: bool
+) -> str | None:
+    """Returns why a value takes too much arithmetic to be computed at each of its uses, or None."""
+    numel = typical_value(node.result.type.numel)
     places = [need.place for need in needs]
     if NeedContext.IN_CONTRACTION in places and (facts.cost > MAX_PROLOGUE_COST or (facts.cost and len(needs) > 1)):
         return "a contraction reads each of its elements many times"
@@ -188,7 +208,10 @@ def reason_to_store(
 
 
 def _why_not_an_epilogue(node: Node, stands_for: Node, needs: Collection[Need], facts: ValueFacts) -> str | None:
-    """A value that follows from a reduction goes into its user's nest only if that computes each element once."""
+    """Returns why a value that follows from a reduction cannot go into its user's nest, or None.
+
+    It can only if that nest computes each element once, and has room for the reduction's loops.
+    """
     need, *others = needs
     if others:
         return f"it comes from a reduction, and is needed in {len(needs)} places"
@@ -215,6 +238,7 @@ def _why_not_an_epilogue(node: Node, stands_for: Node, needs: Collection[Need], 
 
 
 def _matrix_index(node: Node, index: Index) -> Index:
+    """Returns the index of a tiled matmul's element as a row and a column. Any other index is returned as it is."""
     if not isinstance(node.op, TiledMatmul):
         return index
     *batch, rows, columns, row, column = index
@@ -223,6 +247,9 @@ def _matrix_index(node: Node, index: Index) -> Index:
 
 
 def _why_not_scheduled_in_place(node: Node, needs: Collection[Need], is_output: bool) -> str | None:
+    """Returns why an op with a user's schedule needs a nest of its own, or None if its user's nest has just the op's
+    loops.
+    """
     if is_output or len(needs) != 1:
         return "it has a schedule"
     (need,) = needs
@@ -234,7 +261,7 @@ def _why_not_scheduled_in_place(node: Node, needs: Collection[Need], is_output: 
 
 
 def loops_of(node: Node, index: Index) -> list[Var] | None:
-    """The loop that runs over each of the node's dimensions, if every entry of the index is just that."""
+    """Returns the loop over each of the node's dimensions, or None unless each entry of the index is one whole loop."""
     loops = []
     for dim, (i, size) in enumerate(zip(index, node.result.type.shape, strict=True)):
         var = next(iter(i.vars), Var(f"unit{dim}", 1))

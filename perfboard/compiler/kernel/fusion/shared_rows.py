@@ -1,13 +1,31 @@
-"""Shares rows among nests: the rule that makes a reduction and the users of its broadcast result one dispatch.
+"""Fuses nests that work on the same rows, which makes a softmax or a norm one dispatch.
 
 A row loop is a loop that every nest of a group has, such that what one nest stores in a row the others load only in
-that same row. The group then runs row by row, and what its nests pass on shrinks to one row's worth of scratch.
+that same row. The group can then run row by row, and the buffers between its nests shrink to one row's worth of
+scratch. This is loop fusion followed by array contraction. For `x - x.amax(1, keepdim=True)`:
+
+    for i0 < 64:                      for b0 < 64:
+      reducing for r0 < 100:            scratch tmp0_row: f32[1]
+        v0 = x[i0 * 100 + r0]           reducing for r0 < 100:
+        v1 = reduce max(v0)               v0 = x[b0 * 100 + r0]
+        tmp0[i0] = v1                     v1 = reduce max(v0)
+    for i0 < 64:                          tmp0_row[0] = v1
+      for i1 < 100:                     for i0 < 100:
+        v0 = x[i0 * 100 + i1]             v0 = x[b0 * 100 + i0]
+        v1 = tmp0[i0]                     v1 = tmp0_row[0]
+        v2 = sub(v0, v1)                  v2 = sub(v0, v1)
+        out0[i0 * 100 + i1] = v2          out0[b0 * 100 + i0] = v2
+
+Row loops are found from addresses alone, so reshapes and transposes between the nests do not matter. An address is read
+as a number in a mixed radix, in which a loop is a digit if `address // stride % extent` gives it back. A storing loop
+and a loading loop match if they are the same digit.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
@@ -25,13 +43,13 @@ MAX_NESTS = 24
 MAX_ROW = 1 << 20  # elements; a longer row is better split among threads, at the price of more dispatches
 ENOUGH_ROWS = 32  # to keep the threads busy, however long the rows are
 MAX_LOST_ROW = 1 << 12  # a row may be this large even if the nests could have run on many more
-MAX_REPEATS = 2  # rows that follow a user's may be computed this often
-MAX_CONTRACTION_ROW = 1 << 21  # multiplications
+MAX_REPEATS = 2  # rows that follow a consumer's may be computed this often
+MAX_CONTRACTION_ROW = 1 << 21  # multiplications in one row of a contraction
 
 
 @dataclass(frozen=True)
 class SharedRows:
-    """`loops[k][n]` is row loop `k` in nest `n`."""
+    """Holds nests with the row loops that they have in common. `loops[k][n]` is row loop `k` in nest `n`."""
 
     nests: tuple[Nest, ...]
     loops: tuple[tuple[Var, ...], ...]
@@ -43,6 +61,8 @@ class SharedRows:
 
 @dataclass(frozen=True)
 class _Edge:
+    """Links a store in one nest to a load of the same buffer in another. The nests are given by their positions."""
+
     producer: int
     store: Store
     consumer: int
@@ -50,10 +70,15 @@ class _Edge:
 
 
 def find_rows(given: Sequence[Nest]) -> SharedRows:
-    """The nests come producers first, and are all connected. There may be no row loop: then all is one row."""
+    """Returns the row loops of nests that are all connected and come producers first.
+
+    Without any, the whole is one row.
+
+    Loops are first split until both ends of each edge have the same digits.
+    """
     nests = list(given)
-    while cut := next(_splits(nests), None):
-        at, var, size = cut
+    while split := next(_splits(nests), None):
+        at, var, size = split
         nests[at] = schedule.split(nests[at], var, size)[0]
 
     links = [(edge, _matching_loops(*_ends(edge, nests), edge.load.guard)) for edge in _edges(nests)]
@@ -62,8 +87,12 @@ def find_rows(given: Sequence[Nest]) -> SharedRows:
 
 
 def _row_loop(start: Var, count: int, links: Sequence[tuple[_Edge, list[tuple[Var, Var]]]]) -> tuple[Var, ...] | None:
-    """Follows a loop of the last of `count` nests to all the others, through the loops that each edge matches."""
-    members = {count - 1: start}
+    """Follows a loop of the last of `count` nests to all the others, through the pairs of loops that match on each
+    edge.
+
+    Returns that loop in each nest, or None if some nest lacks it or some edge disagrees.
+    """
+    members = {count - 1: start}  # the loop in each nest that has been reached so far
     known = 0
     while known < len(members):
         known = len(members)
@@ -80,41 +109,58 @@ def _row_loop(start: Var, count: int, links: Sequence[tuple[_Edge, list[tuple[Va
 
 
 def follow_consumer_rows(given: Sequence[Nest]) -> list[Nest] | None:
-    """Where the last nest slices, flips or pads the rows of the others, has them compute its rows instead of theirs.
+    """Has the other nests compute the rows of the last one instead of their own, where it slices, flips or pads theirs.
 
-    That changes what their buffers hold, so nothing else may read these. None if it has no such rows.
+    That changes what their buffers hold, so nothing else may read these. Returns None if there are no such rows.
     """
     rows, last = find_rows(given[:-1]), given[-1]
-    nests = list(rows.nests)
+    producers = list(rows.nests)
     for number, loop in enumerate(rows.loops):
         extent = loop[0].extent
-        strides = {
-            s.buffer: s.index.usual_stride(var) for nest, var in zip(nests, loop, strict=True) for s in nest.stores
-        }
-        loads = [load for load in last.loads if load.buffer in strides]
-        if not all(strides.values()):
+        strides: dict[Buffer, Size] = {}  # of this row loop, in each buffer that the producers store
+        for nest, var in zip(producers, loop, strict=True):
+            strides |= {store.buffer: store.index.usual_stride(var) for store in nest.stores}
+        row = _row_loaded_by(last, strides, extent)
+        if row is None:
             continue
-        digit, *others = {load.guard.refine(load.index // strides[load.buffer] % extent) for load in loads}
-        theirs = [var for var in last.kept if var in digit.vars]
-        count = product(var.extent for var in theirs)
-        is_affine = not digit.divisions and len(theirs) == len(digit.terms)
-        if others or not is_affine or typical_value(count) > MAX_REPEATS * typical_value(extent):
-            continue
-        if count == extent and (digit.lo, digit.hi) == (0, extent - 1) and not any(c < 0 for _, c in digit.terms):
-            continue  # the same rows, which `find_rows` matches by itself
+
+        # Each producer gets copies of the consumer's loops in the place of its own row loop.
+        theirs = [var for var in last.kept if var in row.vars]
         ours = [Var(f"f{number}{var}", var.extent) for var in theirs]
-        wanted = digit.substitute({old: Expr.of(new) for old, new in zip(theirs, ours, strict=True)})
-        last = _reindex_rows(last, theirs, digit, strides)
+        wanted = row.substitute({old: Expr.of(new) for old, new in zip(theirs, ours, strict=True)})
+        last = _reindex_rows(last, theirs, row, strides)
         for at, var in enumerate(loop):
-            nest = _reindex_rows(nests[at], ours, Expr.of(var), strides)
+            nest = _reindex_rows(producers[at], ours, Expr.of(var), strides)
             depth = nest.vars.index(var)
             nest = nest.substitute({var: wanted}, [*nest.loops[:depth], *map(Loop, ours), *nest.loops[depth + 1 :]])
-            nests[at] = dataclasses.replace(nest, domain=nest.domain & within(wanted, 0, extent))
-    return None if last is given[-1] else [*nests, last]
+            producers[at] = dataclasses.replace(nest, domain=nest.domain & within(wanted, 0, extent))
+    return None if last is given[-1] else [*producers, last]
+
+
+def _row_loaded_by(consumer: Nest, strides: Mapping[Buffer, Size], extent: Size) -> Expr | None:
+    """Returns the number of the row that the consumer loads from these buffers, in terms of its own loops.
+
+    Returns None if the producers cannot follow it, or need not.
+    """
+    if not all(strides.values()):
+        return None
+    loads = [load for load in consumer.loads if load.buffer in strides]
+    row, *others = {load.guard.refine(load.index // strides[load.buffer] % extent) for load in loads}
+    variables = [var for var in consumer.kept if var in row.vars]
+    count = product(var.extent for var in variables)
+    is_affine = not row.divisions and len(variables) == len(row.terms)
+    if others or not is_affine or typical_value(count) > MAX_REPEATS * typical_value(extent):
+        return None
+    runs_forwards = not any(coefficient < 0 for _, coefficient in row.terms)
+    if count == extent and (row.lo, row.hi) == (0, extent - 1) and runs_forwards:
+        return None  # the same rows, which `find_rows` matches by itself
+    return row
 
 
 def _reindex_rows(nest: Nest, variables: Sequence[Var], digit: Expr, strides: Mapping[Buffer, Size]) -> Nest:
-    """With new outermost dimensions of these buffers in the place of one that had these strides."""
+    """Takes a digit out of the addresses of these buffers, and puts `variables` in its place as new outermost
+    dimensions.
+    """
     rows, row = Buffer.over("rows", DType.u8, variables, Storage.TENSOR)
 
     def moved(buffer: Buffer, index: Expr) -> tuple[Buffer, Expr]:
@@ -135,13 +181,17 @@ def _edges(nests: Sequence[Nest]) -> Iterator[_Edge]:
 
 @dataclass(frozen=True)
 class _EdgeEnd:
-    """One end of an edge. A group is looked at anew with each nest that joins it, hence the caches below."""
+    """Holds the index and the loops at one end of an edge.
+
+    A group is examined anew with each nest that joins it, so the functions of two ends are cached.
+    """
 
     index: Expr
     loops: tuple[Loop, ...]
 
     @property
     def strides(self) -> list[tuple[Loop, Size]]:
+        """The loops along which the index moves forwards evenly, each with its stride."""
         return [(loop, stride) for loop in self.loops if (stride := self.index.stride(loop.var)) and stride > 0]
 
 
@@ -150,7 +200,9 @@ def _ends(edge: _Edge, nests: Sequence[Nest]) -> tuple[_EdgeEnd, _EdgeEnd]:
 
 
 def _splits(nests: Sequence[Nest]) -> Iterator[tuple[int, Var, Size]]:
-    """Where one side of an edge has a loop that covers what the other side covers with two."""
+    """Yields a nest's position, a loop and a size wherever one end of an edge covers with that loop what the other
+    covers with two.
+    """
     for edge in _edges(nests):
         ends = edge.producer, edge.consumer
         yield from ((ends[side], var, size) for side, var, size in _splits_between(*_ends(edge, nests)))
@@ -158,35 +210,39 @@ def _splits(nests: Sequence[Nest]) -> Iterator[tuple[int, Var, Size]]:
 
 @functools.lru_cache(maxsize=1 << 10)
 def _splits_between(*sides: _EdgeEnd) -> list[tuple[int, Var, Size]]:
-    cuts = []
+    splits = []
     for side, (ours, theirs) in enumerate([sides, sides[::-1]]):
-        borders = [b for loop, stride in theirs.strides if not loop.reduces for b in (stride, stride * loop.var.extent)]
+        borders = []  # the strides at which a digit of the other end's address starts or ends
+        for loop, stride in theirs.strides:
+            if not loop.reduces:
+                borders += [stride, stride * loop.var.extent]
         for loop, stride in ours.strides:
             for size in (border // stride for border in borders if border % stride == 0):
                 if not loop.reduces and size not in (1, loop.var.extent) and loop.var.extent % size == 0:
-                    cuts.append((side, loop.var, size))
-    return cuts
+                    splits.append((side, loop.var, size))
+    return splits
 
 
 @functools.lru_cache(maxsize=1 << 10)
 def _matching_loops(store: _EdgeEnd, load: _EdgeEnd, guard: Guard) -> list[tuple[Var, Var]]:
-    """The pairs of a storing and a loading loop that are the same digit of the address."""
-    return [
-        (stored.var, loaded.var)
-        for stored, stride in store.strides
-        for loaded, other in load.strides
-        if (other, loaded.var.extent) == (stride, stored.var.extent) and not loaded.reduces
-        if _is_digit(store.index, ALWAYS, stride, stored.var) and _is_digit(load.index, guard, stride, loaded.var)
-    ]
+    """Returns the pairs of a storing and a loading loop that are the same digit of the address."""
+    pairs = []
+    for (stored, stride), (loaded, other) in itertools.product(store.strides, load.strides):
+        if loaded.reduces or (other, loaded.var.extent) != (stride, stored.var.extent):
+            continue
+        if _is_digit(store.index, ALWAYS, stride, stored.var) and _is_digit(load.index, guard, stride, loaded.var):
+            pairs.append((stored.var, loaded.var))
+    return pairs
 
 
 def _is_digit(index: Expr, guard: Guard, stride: Size, var: Var) -> bool:
-    """Whether the variable can be read back from the address, so that each of its values has memory of its own."""
+    """Tells whether the variable can be read back from the address, so that each value has memory of its own."""
     digit = index // stride % var.extent
     return Expr.of(var) in (digit, guard.refine(digit))
 
 
 def reason_not_to_share(rows: SharedRows, target: Target) -> str | None:
+    """Returns why running the nests row by row would be slower than separate dispatches, or None."""
     if len(rows.nests) > MAX_NESTS:
         return f"at most {MAX_NESTS} loop nests share their rows"
     count = typical_value(rows.count)
@@ -210,26 +266,35 @@ def reason_not_to_share(rows: SharedRows, target: Target) -> str | None:
 
 
 def share_rows(rows: SharedRows, exported: Set[Buffer]) -> Scope:
-    """`exported` are the buffers that something outside the group reads."""
+    """Returns a scope that runs the nests row by row.
+
+    The buffers in `exported` are read outside it, and so are still stored in full too.
+    """
     shared = [Var(f"b{k}", loop[0].extent) for k, loop in enumerate(rows.loops)]
     nests = []
     for at, nest in enumerate(rows.nests):
         values = {loop[at]: Expr.of(var) for loop, var in zip(rows.loops, shared, strict=True)}
         nests.append(nest.substitute(values, [loop for loop in nest.loops if loop.var not in values]))
 
-    shrunk = {edge.store.buffer: _RowBuffer.of(edge.store, shared) for edge in _edges(nests)}
+    row_buffers = {edge.store.buffer: _RowBuffer.of(edge.store, shared) for edge in _edges(nests)}
     parts = []
     for nest in nests:
-        body = [shrunk[s.buffer].load(s) if isinstance(s, Load) and s.buffer in shrunk else s for s in nest.body]
-        stores = [store for store in nest.stores if store.buffer in exported or store.buffer not in shrunk]
-        stores += [shrunk[store.buffer].store(store) for store in nest.stores if store.buffer in shrunk]
+        body = list(nest.body)
+        for at, load in enumerate(body):
+            if isinstance(load, Load) and load.buffer in row_buffers:
+                body[at] = row_buffers[load.buffer].load(load)
+        stores = [store for store in nest.stores if store.buffer in exported or store.buffer not in row_buffers]
+        stores += [row_buffers[store.buffer].store(store) for store in nest.stores if store.buffer in row_buffers]
         parts.append(schedule.match_loops_to_maps(Nest.of(nest.loops, body, stores, nest.domain)))
-    return Scope(tuple(map(Loop, shared)), tuple(parts), tuple(found.buffer for found in shrunk.values()))
+    return Scope(tuple(map(Loop, shared)), tuple(parts), tuple(row.buffer for row in row_buffers.values()))
 
 
 @dataclass(frozen=True)
 class _RowBuffer:
-    """One row of a buffer. It holds f16 and bf16 values in f32, like any other intermediate of a kernel."""
+    """Holds the scratch for one row of a buffer.
+
+    It keeps f16 and bf16 values in f32, like any other intermediate of a kernel.
+    """
 
     buffer: Buffer
     digits: tuple[tuple[Var, Size], ...]  # the row loops with their strides, largest first
@@ -239,10 +304,12 @@ class _RowBuffer:
         digits = sorted(
             ((var, store.index.usual_stride(var)) for var in shared), key=lambda pair: -typical_value(pair[1])
         )
-        shrunk = _RowBuffer(store.buffer, tuple(digits))
-        size = shrunk.address(store.index).hi + 1
+        row_buffer = _RowBuffer(store.buffer, tuple(digits))
+        size = row_buffer.address(store.index).hi + 1
         type_ = TensorType(store.buffer.type.dtype.compute_type, (size,))
-        return dataclasses.replace(shrunk, buffer=Buffer(f"{store.buffer.name}_row", type_, Layout((1,)), Storage.ROW))
+        return dataclasses.replace(
+            row_buffer, buffer=Buffer(f"{store.buffer.name}_row", type_, Layout((1,)), Storage.ROW)
+        )
 
     def load(self, whole: Load) -> Load:
         return Load(self.buffer, whole.guard.refine(self.address(whole.index)), whole.guard)
@@ -251,6 +318,7 @@ class _RowBuffer:
         return Store(self.buffer, self.address(whole.index), whole.value)
 
     def address(self, index: Expr) -> Expr:
+        """Maps an index of the whole buffer to one of the row, by cutting out the row loops' digits."""
         index -= weighted_sum((Expr.of(var), stride) for var, stride in self.digits)
         for var, stride in self.digits:
             index = index // (stride * var.extent) * stride + index % (stride * var.extent)

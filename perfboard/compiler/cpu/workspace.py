@@ -12,7 +12,7 @@ import torch
 from perfboard.compiler.graph.types import ALIGNMENT
 from perfboard.compiler.index.sizes import Size, ceil_div
 from perfboard.compiler.kernel.body import Buffer, Storage
-from perfboard.compiler.kernel.nest import LoopKind, Nest, Part, Scope
+from perfboard.compiler.kernel.nest import LoopKind, LoopScope, Nest, Part
 
 MAX_KEPT = 256 << 20  # bytes that a calling thread keeps from one call to the next
 THREADS_APART = 4096  # prefetchers run ahead within a page, and would fight over the next thread's lines
@@ -40,14 +40,14 @@ def borrow(size: int) -> torch.Tensor:
 
 
 def _scratch(part: Part) -> Iterator[Buffer]:
-    if isinstance(part, Scope):
+    if isinstance(part, LoopScope):
         if not _holds_accumulators(part):
             yield from part.scratch
         for inner in part.parts:
             yield from _scratch(inner)
 
 
-def _holds_accumulators(scope: Scope) -> bool:
+def _holds_accumulators(scope: LoopScope) -> bool:
     """Tells whether a scope's scratch is a register tile: its first nest sets all of it, and has only unrolled and
     vector loops.
     """

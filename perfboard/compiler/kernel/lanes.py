@@ -10,7 +10,7 @@ from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.sizes import ceil_div, typical_value
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Load, Storage, vars_used
-from perfboard.compiler.kernel.nest import Nest, Part, Scope, has_user_schedule
+from perfboard.compiler.kernel.nest import LoopScope, Nest, Part, has_user_schedule
 
 MIN_ROW = 4  # a shorter run of reduced elements leaves most lanes idle
 MIN_WINDOW_ROW = 8  # likewise where there are several such runs, and so a better loop is likely to exist
@@ -126,6 +126,6 @@ def move_lanes_innermost(nest: Nest) -> Nest:
 
 def standalone_nests(part: Part) -> list[Nest]:
     """Returns a part's nests as vector analysis sees them: inside the outer loops, with the lanes' loop innermost."""
-    if isinstance(part, Scope) and not has_user_schedule(part):
+    if isinstance(part, LoopScope) and not has_user_schedule(part):
         return [move_lanes_innermost(nest) for nest in part.nests]
     return part.nests

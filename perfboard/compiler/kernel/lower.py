@@ -72,7 +72,7 @@ from perfboard.compiler.kernel.body import (
     renumber_args,
     vars_used,
 )
-from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Scope, Store, assume
+from perfboard.compiler.kernel.nest import Loop, LoopKind, LoopScope, Nest, Part, Store, assume
 from perfboard.compiler.kernel.schedule import match_loops_to_maps, restart
 from perfboard.compiler.kernel.verify import CompilerStage, verify
 
@@ -93,7 +93,7 @@ class ScratchCopy:
     transposition: Dims = ()  # as the user gave it; `order` is worked out from it
 
 
-def lower(nest: Nest, copies: Sequence[ScratchCopy] = (), prefix: str = "") -> Scope:
+def lower(nest: Nest, copies: Sequence[ScratchCopy] = (), prefix: str = "") -> LoopScope:
     """Returns the lowered form of a scheduled nest. The names of its scratch buffers start with `prefix`."""
     verify(nest, CompilerStage.SCHEDULING, is_fragment=True)
     if any(var.extent != 1 for var in nest.reduced):  # a loop that runs once needs no accumulators
@@ -112,7 +112,7 @@ def lower(nest: Nest, copies: Sequence[ScratchCopy] = (), prefix: str = "") -> S
     part = _Lowering(tile, nest.reduced, function, prefix).lower(nest, copies, 0)
     if isinstance(part, Nest):
         tasks = tuple(loop for loop in part.loops if loop.kind is LoopKind.PARALLEL)
-        part = Scope(tasks, (part.with_loops(part.loops[len(tasks) :]),))
+        part = LoopScope(tasks, (part.with_loops(part.loops[len(tasks) :]),))
     verify(part, CompilerStage.LOWERING, is_fragment=True, is_lowered=True)
     return part
 
@@ -155,10 +155,10 @@ class _Lowering:
 
             around = tuple(map(_unmarked, outer))
             if isinstance(part, Nest) or part.loops or part.domain != ALWAYS:
-                return Scope(around, (part,)) if around else part
+                return LoopScope(around, (part,)) if around else part
             # The new scope takes the outer loops as its own, and skips the tiles that lie wholly outside the domain.
             reached = nest.domain.without(nest.reduced).for_some(inner.vars)
-            return Scope(around, part.parts, part.scratch, reached)
+            return LoopScope(around, part.parts, part.scratch, reached)
         return self.widen_to_whole_tiles(nest)
 
     def new_scratch(self, kind: str, dtype: DType, loops: Sequence[Var]) -> tuple[Buffer, Expr]:
@@ -176,7 +176,7 @@ class _Lowering:
             return dataclasses.replace(nest, domain=nest.domain.for_some(self.tile))
         return nest
 
-    def copy_operand(self, nest: Nest, copy: ScratchCopy, others: Sequence[ScratchCopy], depth: int) -> Scope:
+    def copy_operand(self, nest: Nest, copy: ScratchCopy, others: Sequence[ScratchCopy], depth: int) -> LoopScope:
         """Returns a scope that computes an operand into padded scratch, and then runs the nest on that scratch."""
         at, marker = _find_operand(nest, copy.operand)
         used = vars_used(nest.body)[at]
@@ -195,9 +195,9 @@ class _Lowering:
         body = Body()
         from_scratch = body.add(dataclasses.replace(marker, args=(body.load(buffer, index),)))
         rest = self.lower(nest.with_replaced(body, {at: from_scratch}), others, depth)
-        return Scope((), (match_loops_to_maps(filling, f"{buffer.name}_"), rest), (buffer,))
+        return LoopScope((), (match_loops_to_maps(filling, f"{buffer.name}_"), rest), (buffer,))
 
-    def copy_result(self, nest: Nest, copy: ScratchCopy, others: Sequence[ScratchCopy], depth: int) -> Scope:
+    def copy_result(self, nest: Nest, copy: ScratchCopy, others: Sequence[ScratchCopy], depth: int) -> LoopScope:
         """Returns a scope that runs the nest on whole tiles into scratch, and then copies the valid part out."""
         loops = [var for var in copy.order or nest.vars if var in nest.vars]
         body, to_scratch, to_tensors = Body(), [], []
@@ -210,9 +210,9 @@ class _Lowering:
         guarded = _guard_loads(nest.body, nest.domain.touching(self.tile))
         computing = self.lower(Nest.of(nest.loops, guarded, to_scratch, nest.domain), others, depth)
         emptying = Nest.of(_copy_loops(loops), body.statements, to_tensors, nest.domain)
-        return Scope((), (computing, match_loops_to_maps(emptying, f"{scratch[0].name}_")), scratch)
+        return LoopScope((), (computing, match_loops_to_maps(emptying, f"{scratch[0].name}_")), scratch)
 
-    def accumulate(self, nest: Nest, copies: Sequence[ScratchCopy], depth: int) -> Scope:
+    def accumulate(self, nest: Nest, copies: Sequence[ScratchCopy], depth: int) -> LoopScope:
         """Gives accumulators to the run of reducing loops with which the nest starts.
 
         Returns a scope of three parts. The first sets the accumulators to the identity. The second has all the loops,
@@ -261,7 +261,7 @@ class _Lowering:
             self.lower(Nest.of(update_loops, update.statements, update_stores, nest.domain), copies, depth),
             self.epilogue(nest, covered, final, totals),
         )
-        return Scope((), parts, tuple(store.buffer for store in initial_stores))
+        return LoopScope((), parts, tuple(store.buffer for store in initial_stores))
 
     def epilogue(self, nest: Nest, loops: Sequence[Loop], body: Body, totals: dict[int, int]) -> Nest:
         """Returns what follows the nest's reductions, with the statements `totals` of `body` in their place."""
@@ -282,19 +282,21 @@ class _Lowering:
         for guard, case in cases:
             first, last = guard.ranges.get(loop.var, (0, loop.var.extent - 1))
             var = Var(loop.var.name, last - first + 1)
-            scope = Scope((), (self.lower(case, copies, depth + 1),), domain=guard)
+            scope = LoopScope((), (self.lower(case, copies, depth + 1),), domain=guard)
             parts.append(scope.substitute({loop.var: Expr.of(var) + first}, [_unmarked(loop.over(var))]))
-        return Scope((), tuple(parts))
+        return LoopScope((), tuple(parts))
 
     def peel_parallel_loops(
         self, outer: Sequence[Loop], inner: Nest, copies: Sequence[ScratchCopy], depth: int
-    ) -> Scope:
+    ) -> LoopScope:
         """Peels parallel loops, which cannot be cut. Each task tests which kind of tile it has, and runs that code."""
         cases = [(ALWAYS, inner)]
         for var in (loop.var for loop in outer if loop.peeled):
             cases = [(known & guard, case) for known, nest in cases for guard, case in _tile_cases(var, nest)]
-        parts = [Scope((), (self.lower(case, copies, depth),), domain=guard) for guard, case in cases if guard != NEVER]
-        return Scope(tuple(map(_unmarked, outer)), tuple(parts))
+        parts = [
+            LoopScope((), (self.lower(case, copies, depth),), domain=guard) for guard, case in cases if guard != NEVER
+        ]
+        return LoopScope(tuple(map(_unmarked, outer)), tuple(parts))
 
 
 def _tile_cases(var: Var, nest: Nest) -> list[tuple[Guard, Nest]]:

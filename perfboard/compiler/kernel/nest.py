@@ -1,6 +1,6 @@
 """The structure of the loop-nest IR: nests, scopes and kernels.
 
-A `Nest` is a perfect loop nest around one body. A `Scope` runs several nests or scopes inside shared loops. Either is
+A `Nest` is a perfect loop nest around one body. A `LoopScope` runs several nests or scopes inside shared loops. Either is
 called a part, and a `Kernel` is a list of independent parts. All are immutable. The relu of a matmul is one nest:
 
     for i0 < 24:
@@ -229,7 +229,7 @@ class Nest:
 
 
 @dataclass(frozen=True)
-class Scope:
+class LoopScope:
     """Runs its parts in order, at each point of its loops at which `domain` holds.
 
     Fusion makes a scope of nests that work on the same rows, and lowering makes scopes of a scheduled nest.
@@ -262,19 +262,19 @@ class Scope:
     def guards(self) -> set[Guard]:
         return {self.domain}.union(*(part.guards() for part in self.parts))
 
-    def map_indices(self, index: Callable[[Expr], Expr], guard: Callable[[Guard], Guard]) -> Scope:
+    def map_indices(self, index: Callable[[Expr], Expr], guard: Callable[[Guard], Guard]) -> LoopScope:
         parts = tuple(part.map_indices(index, guard) for part in self.parts)
         return dataclasses.replace(self, parts=parts, domain=guard(self.domain))
 
-    def substitute(self, values: Mapping[Var, Expr], loops: Sequence[Loop]) -> Scope:
+    def substitute(self, values: Mapping[Var, Expr], loops: Sequence[Loop]) -> LoopScope:
         return substitute_vars(self.with_loops(loops), values)
 
-    def with_loops(self, loops: Sequence[Loop]) -> Scope:
+    def with_loops(self, loops: Sequence[Loop]) -> LoopScope:
         return dataclasses.replace(self, loops=tuple(loops))
 
 
-Part = Nest | Scope
-AnyPart = TypeVar("AnyPart", Nest, Scope, Nest | Scope)
+Part = Nest | LoopScope
+AnyPart = TypeVar("AnyPart", Nest, LoopScope, Nest | LoopScope)
 
 
 def substitute_vars(part: AnyPart, values: Mapping[Var, Expr]) -> AnyPart:
@@ -292,7 +292,7 @@ def assume(part: AnyPart, known: Guard) -> AnyPart:
 
 def map_accesses(part: AnyPart, moved: Callable[[Buffer, Expr], tuple[Buffer, Expr]]) -> AnyPart:
     """Returns the part with each access sent to the buffer and index that `moved` gives for it."""
-    if isinstance(part, Scope):
+    if isinstance(part, LoopScope):
         parts = tuple(map_accesses(inner, moved) for inner in part.parts)
         return dataclasses.replace(part, parts=parts, scratch=tuple(moved(b, Expr())[0] for b in part.scratch))
 
@@ -311,7 +311,7 @@ def map_accesses(part: AnyPart, moved: Callable[[Buffer, Expr], tuple[Buffer, Ex
 
 def has_user_schedule(part: Part) -> bool:
     """Tells whether a part comes from an op with a user's schedule. Such a part is lowered already."""
-    return isinstance(part, Scope) and bool(part.steps)
+    return isinstance(part, LoopScope) and bool(part.steps)
 
 
 def tensors_of(part: Part) -> list[Buffer]:

@@ -21,7 +21,7 @@ from perfboard.compiler.index.sizes import next_power_of_two, product, static
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Operand
 from perfboard.compiler.kernel.lower import ScratchCopy, lower
-from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Scope
+from perfboard.compiler.kernel.nest import Loop, LoopKind, LoopScope, Nest
 from perfboard.compiler.kernel.printer import nest_text
 from perfboard.results.programs.decisions import Decision, DecisionKind
 
@@ -31,7 +31,7 @@ MAX_UNROLLED = 64
 MAX_PEELED = 6  # each doubles the code
 
 
-def apply_user_schedule(nest: Nest, node: Node, kept: Sequence[Var], decisions: list[Decision]) -> Scope:
+def apply_user_schedule(nest: Nest, node: Node, kept: Sequence[Var], decisions: list[Decision]) -> LoopScope:
     """Returns the node's nest, scheduled and lowered. `kept` has the nest's loop for each dimension of the result.
 
     The nest is lowered after every step, so that an error names the step at fault and the listing shows each step's
@@ -90,7 +90,7 @@ class _Scheduler:
         self.is_vectorized = False
         self.dims = _loop_numbers(node, len(kept), len(given))
 
-    def lower(self) -> Scope:
+    def lower(self) -> LoopScope:
         copies = [dataclasses.replace(copy, order=self.scratch_order(copy)) for copy in self.copies]
         return lower(self.nest, copies, f"{self.node.result.name}_")
 

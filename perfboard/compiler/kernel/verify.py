@@ -39,10 +39,10 @@ from perfboard.compiler.kernel.nest import (
     Kernel,
     Loop,
     LoopKind,
+    LoopScope,
     Nest,
     Part,
     Prefetch,
-    Scope,
     Store,
     has_user_schedule,
 )
@@ -134,7 +134,7 @@ class _Verifier:
         if part.domain.conditions:
             self.subject = f"if {part.domain}:"
             self.check_in_scope(part.domain.vars, {loop.var for loop in loops})
-        if isinstance(part, Scope):
+        if isinstance(part, LoopScope):
             self.check_scope(part, loops, domain)
         else:
             self.check_nest(part, loops, domain)
@@ -145,7 +145,7 @@ class _Verifier:
             self.fail("repeats the variable of a loop around it")
         if outer and outer[-1].kind is LoopKind.VECTOR:
             self.fail("stands inside a vector loop")
-        if isinstance(owner, Scope) and (loop.reduces or loop.kind is LoopKind.VECTOR):
+        if isinstance(owner, LoopScope) and (loop.reduces or loop.kind is LoopKind.VECTOR):
             self.fail("belongs to a scope, but only a nest can have a vector loop or a reducing one")
         if loop.kind in (LoopKind.UNROLLED, LoopKind.VECTOR) and not isinstance(extent, int):
             self.fail("has an extent that is not known when compiling")
@@ -165,7 +165,7 @@ class _Verifier:
         elif loop.restarts and not loop.reduces:
             self.fail("is marked to restart a sum, but does not reduce")
 
-    def check_scope(self, scope: Scope, loops: tuple[Loop, ...], domain: tuple[Expr, ...]) -> None:
+    def check_scope(self, scope: LoopScope, loops: tuple[Loop, ...], domain: tuple[Expr, ...]) -> None:
         if not scope.parts:
             self.subject = scope.loops[-1] if scope.loops else "scope"
             self.fail("has nothing inside")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from perfboard.compiler.gpu.code import GpuCode
 from perfboard.compiler.graph.graph import Node
 from perfboard.compiler.graph.printer import attribute_texts, to_text
-from perfboard.compiler.kernel.nest import Scope
+from perfboard.compiler.kernel.nest import LoopScope
 from perfboard.compiler.kernel.plan import ExternCall
 from perfboard.compiler.kernel.printer import nest_text
 from perfboard.compiler.pipeline.compilation import Compilation, Dispatch
@@ -126,7 +126,9 @@ def listings(compilation: Compilation) -> dict[str, str]:
     by_kernel = defaultdict[str, list[str]](list)
     for dispatch in compilation.dispatches:
         parts = () if isinstance(dispatch.kernel, ExternCall) else dispatch.kernel.parts
-        steps = [f"# after {step}\n{text}" for part in parts if isinstance(part, Scope) for step, text in part.steps]
+        steps = [
+            f"# after {step}\n{text}" for part in parts if isinstance(part, LoopScope) for step, text in part.steps
+        ]
         own = {"steps": "".join(steps), "loops": "".join(map(nest_text, parts)), **dispatch.code.listings()}
         for name, text in own.items():
             if text:

@@ -27,7 +27,7 @@ from perfboard.compiler.kernel.body import (
     Storage,
 )
 from perfboard.compiler.kernel.fusion import fuse
-from perfboard.compiler.kernel.nest import Kernel, Loop, LoopKind, Nest, Prefetch, Scope, Store
+from perfboard.compiler.kernel.nest import Kernel, Loop, LoopKind, LoopScope, Nest, Prefetch, Store
 from perfboard.compiler.kernel.plan import Plan
 from perfboard.compiler.kernel.verify import CompilerStage, InvalidNestError, verify, verify_plan
 
@@ -151,19 +151,19 @@ BROKEN = {
     ),
     "prefetch out of scope": (nest(load(), prefetches=(Prefetch(X, r),)), "prefetch x[r]", "uses r < 4"),
     "prefetch of scratch": (nest(load(), prefetches=(Prefetch(TMP, i),)), "prefetch tmp[i]", "scratch"),
-    "empty scope": (Scope(ROWS, ()), "for i < 8:", "nothing inside"),
-    "lanes of a scope": (Scope((Loop(STEP, VECTOR),), (COPY,)), "vector for r < 4:", "belongs to a scope"),
-    "tensor as scratch": (Scope((), (COPY,), (Y,)), "scratch y", "is a tensor"),
-    "scratch declared twice": (Scope((), (Scope((), (FILL,), (TMP,)),), (TMP,)), "scratch tmp", "twice"),
+    "empty scope": (LoopScope(ROWS, ()), "for i < 8:", "nothing inside"),
+    "lanes of a scope": (LoopScope((Loop(STEP, VECTOR),), (COPY,)), "vector for r < 4:", "belongs to a scope"),
+    "tensor as scratch": (LoopScope((), (COPY,), (Y,)), "scratch y", "is a tensor"),
+    "scratch declared twice": (LoopScope((), (LoopScope((), (FILL,), (TMP,)),), (TMP,)), "scratch tmp", "twice"),
     "undeclared scratch": (FILL, "tmp[i] = v0", "no scope around it"),
     "scratch after its scope": (
-        Scope((), (Scope((), (FILL,), (TMP,)), nest(load(i, TMP)))),
+        LoopScope((), (LoopScope((), (FILL,), (TMP,)), nest(load(i, TMP)))),
         "v0 = tmp[i]",
         "no scope around it",
     ),
-    "scratch read first": (Scope((), (nest(load(i, TMP)), FILL), (TMP,)), "v0 = tmp[i]", "nothing has written"),
+    "scratch read first": (LoopScope((), (nest(load(i, TMP)), FILL), (TMP,)), "v0 = tmp[i]", "nothing has written"),
     "scratch read too far": (
-        Scope((), (FILL, nest(load(i + 1, TMP))), (TMP,)),
+        LoopScope((), (FILL, nest(load(i + 1, TMP))), (TMP,)),
         "v0 = tmp[i + 1]",
         "only elements 0 to 7",
     ),
@@ -180,7 +180,7 @@ VALID = {
     "guarded load": nest(load(i - 2, guard=within(i, 2, 8))),
     "masked tail": tiles(8),
     "prefetch past the end": nest(load(), prefetches=(Prefetch(X, i + 1000),)),
-    "scratch": Scope((), (FILL, nest(load(i, TMP))), (TMP,)),
+    "scratch": LoopScope((), (FILL, nest(load(i, TMP))), (TMP,)),
 }
 
 

@@ -30,7 +30,7 @@ from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import ALWAYS, NEVER, Guard, solution_range
 from perfboard.compiler.index.sizes import static, typical_value
 from perfboard.compiler.kernel.body import Buffer, Lookup
-from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Scope, assume, symbols_of_part
+from perfboard.compiler.kernel.nest import Loop, LoopKind, LoopScope, Nest, Part, assume, symbols_of_part
 
 # Borders multiply from loop to loop. Past this much code, only the interior is cut out, or at worst nothing.
 BASE_STATEMENTS, COPIES = 1500, 8
@@ -137,7 +137,7 @@ class _Partitioner:
         is_parallel = bool(part.loops) and part.loops[0].kind is LoopKind.PARALLEL
         if not is_parallel and (test := self.runtime_test(part, trips, further, known)):
             return test
-        if isinstance(part, Scope) and not part.loops:
+        if isinstance(part, LoopScope) and not part.loops:
             return SequenceNode(part.scratch, tuple(self.cut(inner, trips, further) for inner in part.parts))
         if isinstance(part, Nest) and _is_tile(part):
             leaf = Leaf(part, trips)

@@ -17,7 +17,7 @@ from perfboard.compiler.index.sizes import Size, product, total, typical_value
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.lanes import loop_roles
 from perfboard.compiler.kernel.lower import ScratchCopy, lower
-from perfboard.compiler.kernel.nest import AnyPart, LoopKind, Nest, Part, Scope, has_user_schedule
+from perfboard.compiler.kernel.nest import AnyPart, LoopKind, LoopScope, Nest, Part, has_user_schedule
 from perfboard.compiler.kernel.verify import CompilerStage, verify
 from perfboard.compiler.targets import CpuTarget
 from perfboard.results.programs.decisions import DecisionKind
@@ -38,7 +38,7 @@ def _schedule_part(part: Part, target: CpuTarget, notes: Notes) -> Part:
     amount = work(part)
     threads = threads_for(amount) if isinstance(amount, int) else MAX_TASKS
     is_contraction = any(tile_roles(nest) for nest in part.nests)
-    if isinstance(part, Scope):
+    if isinstance(part, LoopScope):
         part = _schedule_scope(block_rows(part, notes), target, threads, notes)
     elif scope := stage_transposes(part, notes):
         part = _schedule_scope(scope, target, threads, notes)
@@ -49,7 +49,7 @@ def _schedule_part(part: Part, target: CpuTarget, notes: Notes) -> Part:
     return add_prefetches(add_streaming_stores(part, target, notes), notes)
 
 
-def _schedule_scope(scope: Scope, target: CpuTarget, threads: int, notes: Notes) -> Scope:
+def _schedule_scope(scope: LoopScope, target: CpuTarget, threads: int, notes: Notes) -> LoopScope:
     """Makes tasks of a scope's own loops, and schedules each of its nests for one thread."""
     scope = _parallelize(scope, threads, len(scope.loops), notes)
     parts = tuple(_schedule_nest(nest, target, None, notes) for nest in scope.parts if isinstance(nest, Nest))
@@ -90,7 +90,7 @@ def _schedule_nest(nest: Nest, target: CpuTarget, threads: int | None, notes: No
 
 def _schedule_copies(part: Part, target: CpuTarget) -> Part:
     """Vectorizes the copies to and from scratch that lowering made."""
-    if isinstance(part, Scope):
+    if isinstance(part, LoopScope):
         return dataclasses.replace(part, parts=tuple(_schedule_copies(inner, target) for inner in part.parts))
     return schedule_pointwise(part, target.vector_bytes, []) if part.loops and part.loops[0].is_copy else part
 

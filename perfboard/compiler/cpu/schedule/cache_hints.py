@@ -14,7 +14,7 @@ from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.sizes import Size, ceil_div, static, typical_value
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Buffer, Load, Storage
-from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Prefetch, Scope, Store, map_accesses
+from perfboard.compiler.kernel.nest import Loop, LoopKind, LoopScope, Nest, Part, Prefetch, Store, map_accesses
 from perfboard.compiler.targets import CACHE_LINE_BYTES, CpuTarget
 from perfboard.results.programs.decisions import DecisionKind
 
@@ -77,7 +77,7 @@ def add_prefetches(part: Part, notes: Notes) -> Part:
         busiest |= {load.buffer: nest for load in nest.loads if _is_large(load.buffer)}
 
     def visit(inner: Part, around: tuple[Loop, ...]) -> Part:
-        if isinstance(inner, Scope):
+        if isinstance(inner, LoopScope):
             return dataclasses.replace(inner, parts=tuple(visit(p, around + inner.loops) for p in inner.parts))
         prefetches, loops = [], around + inner.loops
         loads = _leading_loads([load for load in inner.loads if busiest.get(load.buffer) is inner])
@@ -191,11 +191,11 @@ def insert_prefetch(part: Part, steps: Var, before: Var, fetching: Nest) -> Part
 
     That nest is the one that has the reducing loop `steps`, and is no copy.
     """
-    if isinstance(part, Scope):
+    if isinstance(part, LoopScope):
         return dataclasses.replace(
             part, parts=tuple(insert_prefetch(inner, steps, before, fetching) for inner in part.parts)
         )
     if steps not in part.vars or part.loops[0].is_copy:
         return part
     at = part.vars.index(before)
-    return Scope(part.loops[:at], (fetching, part.with_loops(part.loops[at:])))
+    return LoopScope(part.loops[:at], (fetching, part.with_loops(part.loops[at:])))

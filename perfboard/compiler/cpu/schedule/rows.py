@@ -17,7 +17,7 @@ from perfboard.compiler.index.sizes import (
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Buffer
 from perfboard.compiler.kernel.lanes import lane_loop, loop_roles, move_lanes_innermost
-from perfboard.compiler.kernel.nest import Loop, Nest, Scope, map_accesses
+from perfboard.compiler.kernel.nest import Loop, LoopScope, Nest, map_accesses
 from perfboard.results.programs.decisions import DecisionKind
 
 BLOCK_ELEMENTS = 2048  # short rows go in blocks, which gives their results lanes too
@@ -27,7 +27,7 @@ CONTRACTION_ROWS = 72  # that share one copy of the other operand
 MIN_BLOCKS = 4
 
 
-def block_rows(scope: Scope, notes: Notes) -> Scope:
+def block_rows(scope: LoopScope, notes: Notes) -> LoopScope:
     """Returns the scope with a block of rows moved into each nest if that pays, and with each nest's lanes' loop
     innermost.
     """
@@ -40,7 +40,7 @@ def block_rows(scope: Scope, notes: Notes) -> Scope:
     return dataclasses.replace(scope, parts=parts)
 
 
-def _choose_row_block(scope: Scope) -> tuple[Var, int, str, bool]:
+def _choose_row_block(scope: LoopScope) -> tuple[Var, int, str, bool]:
     """Returns the row loop to take a block from, the block's size, the reason, and whether the lanes run along it."""
 
     def weight(nest: Nest) -> tuple[bool, bool, int]:
@@ -64,7 +64,7 @@ def _choose_row_block(scope: Scope) -> tuple[Var, int, str, bool]:
     return var, min(size, most), reason, var == lanes
 
 
-def _sink_rows(scope: Scope, var: Var, size: int, side_by_side: bool) -> Scope:
+def _sink_rows(scope: LoopScope, var: Var, size: int, side_by_side: bool) -> LoopScope:
     """Splits a block of rows off a loop and moves it into each nest. The scratch grows to hold the block.
 
     With `side_by_side`, the rows are interleaved in the scratch, as they are in memory.
@@ -85,4 +85,4 @@ def _sink_rows(scope: Scope, var: Var, size: int, side_by_side: bool) -> Scope:
         dataclasses.replace(part, loops=(Loop(row), *part.loops), domain=part.domain & scope.domain)
         for part in wider.parts
     )
-    return Scope(tuple(loop for loop in scope.loops if loop.var != row), tuple(parts), wider.scratch)
+    return LoopScope(tuple(loop for loop in scope.loops if loop.var != row), tuple(parts), wider.scratch)

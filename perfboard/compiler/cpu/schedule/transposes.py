@@ -11,7 +11,7 @@ from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.sizes import ceil_div, round_up, typical_value
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Body, Buffer, Load, Storage
-from perfboard.compiler.kernel.nest import Loop, Nest, Scope, Store
+from perfboard.compiler.kernel.nest import Loop, LoopScope, Nest, Store
 from perfboard.results.programs.decisions import DecisionKind
 
 BLOCK_ROWS, BLOCK_ROW_BYTES = 256, 512  # runs that prefetchers follow, on both sides, in a block that L2 holds
@@ -20,7 +20,7 @@ STAGED_FROM = 512 << 10  # bytes of a result whose rows conflict in the cache
 MAX_STAGED = 2  # operands
 
 
-def stage_transposes(nest: Nest, notes: Notes) -> Scope | None:
+def stage_transposes(nest: Nest, notes: Notes) -> LoopScope | None:
     """Returns a scope that transposes through scratch, or None if that does not pay.
 
     Its nests are left to be scheduled.
@@ -57,7 +57,7 @@ def stage_transposes(nest: Nest, notes: Notes) -> Scope | None:
     rest = nest.with_loops([Loop(row), Loop(column)]).with_replaced(body, replaced)
     reason = f"{loads[0].buffer.name} is transposed"
     notes.append(DecisionKind.SCRATCH_TRANSPOSE.choice(reason, rows=row.extent, columns=columns))
-    return Scope(outer, (*fills, rest), tuple(fill.stores[0].buffer for fill in fills))
+    return LoopScope(outer, (*fills, rest), tuple(fill.stores[0].buffer for fill in fills))
 
 
 def _adjacent_along(load: Load, nest: Nest) -> Var | None:

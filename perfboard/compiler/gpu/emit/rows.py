@@ -11,7 +11,7 @@ from perfboard.compiler.index.expr import Expr
 from perfboard.compiler.index.sizes import product
 from perfboard.compiler.kernel.body import Buffer
 from perfboard.compiler.kernel.lanes import standalone_nests
-from perfboard.compiler.kernel.nest import Nest, Part, Scope
+from perfboard.compiler.kernel.nest import LoopScope, Nest, Part
 from perfboard.compiler.targets import GpuTarget
 from perfboard.results.programs.decisions import DecisionKind
 
@@ -21,8 +21,8 @@ class RowsWriter:
 
     def __init__(self, part: Part, target: GpuTarget, tuning: Tuning) -> None:
         self._nests, self._warp_size, self._tuning = standalone_nests(part), target.warp_size, tuning
-        self._shared = part.vars if isinstance(part, Scope) else part.kept
-        self._scratch = part.scratch if isinstance(part, Scope) else ()
+        self._shared = part.vars if isinstance(part, LoopScope) else part.kept
+        self._scratch = part.scratch if isinstance(part, LoopScope) else ()
         self.warps = choose_row_block(self._shared, self._nests, target.warp_size, tuning).threads // target.warp_size
 
     def write(self, script: Script, number: int, warps: int) -> PartGrid:

@@ -19,7 +19,7 @@ from perfboard.compiler.gpu.schedule.blocks import DEFAULT_TUNING, PartGrid, Tun
 from perfboard.compiler.gpu.schedule.pointwise import choose_point_block
 from perfboard.compiler.index.sizes import Size, product, total, typical_value
 from perfboard.compiler.kernel.body import Lookup
-from perfboard.compiler.kernel.nest import Kernel, Nest, Part, Scope, has_user_schedule
+from perfboard.compiler.kernel.nest import Kernel, LoopScope, Nest, Part, has_user_schedule
 from perfboard.compiler.kernel.vector_analysis import analyse
 from perfboard.compiler.targets import GpuTarget
 from perfboard.results.programs.decisions import DecisionKind
@@ -140,7 +140,7 @@ def _definition(name: str, parameters: Iterable[str]) -> list[str]:
 
 
 def _writer(part: Part, target: GpuTarget, tuning: Tuning) -> PartWriter:
-    if isinstance(part, Scope):
+    if isinstance(part, LoopScope):
         return ScheduleWriter(part) if has_user_schedule(part) else RowsWriter(part, target, tuning)
     if not part.reductions:
         return PointwiseWriter(part, target, tuning)

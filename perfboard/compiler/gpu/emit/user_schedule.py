@@ -23,7 +23,7 @@ from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import NEVER
 from perfboard.compiler.index.sizes import Size, next_power_of_two, static
 from perfboard.compiler.kernel.body import Buffer, Load
-from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part, Scope, Store
+from perfboard.compiler.kernel.nest import Loop, LoopKind, LoopScope, Nest, Part, Store
 from perfboard.compiler.kernel.vector_analysis import analyse
 from perfboard.results.programs.decisions import DecisionKind
 
@@ -36,7 +36,7 @@ MAX_REGISTERS = 64  # variables for one buffer
 class ScheduleWriter:
     """Writes the lowered scope of an op with a user's schedule. Each program is one warp."""
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: LoopScope) -> None:
         self._scope, self.warps = scope, 1
         self._programs: Size = 1
 
@@ -53,7 +53,7 @@ class ScheduleWriter:
     def _without_wrappers(self) -> Part:
         """Returns the outermost part that is more than an empty scope around one other part."""
         part: Part = self._scope
-        while isinstance(part, Scope) and len(part.parts) == 1 and part == Scope((), part.parts):
+        while isinstance(part, LoopScope) and len(part.parts) == 1 and part == LoopScope((), part.parts):
             part = part.parts[0]
         return part
 
@@ -63,7 +63,7 @@ class ScheduleWriter:
         for inner in self._points(frame, loops, part):
             if inner.resolve(part.domain) == NEVER:
                 continue
-            if isinstance(part, Scope):
+            if isinstance(part, LoopScope):
                 self._scope_body(part, inner, number, scratch)
                 continue
             # What is left of a reduction runs across the lanes of the vector loop.
@@ -76,7 +76,7 @@ class ScheduleWriter:
                 inner.with_domain(part.domain.without(part.reduced)), part, number, scratch, totals
             ).write_stores()
 
-    def _scope_body(self, scope: Scope, frame: Frame, number: int, scratch: Mapping[Buffer, Scratch]) -> None:
+    def _scope_body(self, scope: LoopScope, frame: Frame, number: int, scratch: Mapping[Buffer, Scratch]) -> None:
         mask = frame.mask(scope.domain)
         with frame.script.block(f"if {mask}") if mask else contextlib.nullcontext():
             scratch = {**scratch, **{buffer: self._place(buffer, scope, frame.script) for buffer in scope.scratch}}
@@ -131,7 +131,7 @@ class ScheduleWriter:
         accesses = (access for nest in nests for access in analyse(nest, VECTOR_BYTES))
         return max((a.factor or 1 for a in accesses if a.adjacent and not a.buffer.is_scratch), default=1)
 
-    def _place(self, buffer: Buffer, scope: Scope, script: Script) -> Scratch:
+    def _place(self, buffer: Buffer, scope: LoopScope, script: Script) -> Scratch:
         """Returns where to keep scratch: in variables if every access fills one whole block of the same shape, else in
         memory.
         """

@@ -36,7 +36,7 @@ from perfboard.compiler.index.sizes import Size, product, typical_value
 from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Buffer, Load, Storage
 from perfboard.compiler.kernel.lanes import lane_loop, loop_roles
-from perfboard.compiler.kernel.nest import Loop, Nest, Scope, Store, map_accesses
+from perfboard.compiler.kernel.nest import Loop, LoopScope, Nest, Store, map_accesses
 from perfboard.compiler.targets import CpuTarget, Target
 
 MAX_NESTS = 24
@@ -265,7 +265,7 @@ def reason_not_to_share(rows: SharedRows, target: Target) -> str | None:
     return None
 
 
-def share_rows(rows: SharedRows, exported: Set[Buffer]) -> Scope:
+def share_rows(rows: SharedRows, exported: Set[Buffer]) -> LoopScope:
     """Returns a scope that runs the nests row by row.
 
     The buffers in `exported` are read outside it, and so are still stored in full too.
@@ -286,7 +286,7 @@ def share_rows(rows: SharedRows, exported: Set[Buffer]) -> Scope:
         stores = [store for store in nest.stores if store.buffer in exported or store.buffer not in row_buffers]
         stores += [row_buffers[store.buffer].store(store) for store in nest.stores if store.buffer in row_buffers]
         parts.append(schedule.match_loops_to_maps(Nest.of(nest.loops, body, stores, nest.domain)))
-    return Scope(tuple(map(Loop, shared)), tuple(parts), tuple(row.buffer for row in row_buffers.values()))
+    return LoopScope(tuple(map(Loop, shared)), tuple(parts), tuple(row.buffer for row in row_buffers.values()))
 
 
 @dataclass(frozen=True)

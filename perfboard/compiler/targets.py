@@ -1,4 +1,4 @@
-"""The table of targets: the CPUs and GPUs for which the compiler generates code.
+"""Holds the table of targets: the CPUs and GPUs for which the compiler generates code.
 
 Everything that differs between targets is a field here, of a target's row or of the instruction set or vendor that the
 row names. Other code reads these fields and never tests a target's name, so a new target is one more row of `TARGETS`.
@@ -85,7 +85,9 @@ class CpuTarget:
         widest = min(width * self.registers // 8, max(width, covering))  # a row takes at most an eighth of them
 
         def cost(lanes: int) -> float:
-            """Idle lanes cost as much as busy ones, and a narrow tile loads more for each product."""
+            """Estimates a row's cost. Idle lanes cost as much as busy ones, and a narrow tile loads more for each
+            product.
+            """
             return math.ceil(columns / lanes) * (lanes + width / 2)
 
         lanes = min((lanes for lanes in (widest, widest // 2, widest // 4) if lanes >= width), key=cost)
@@ -99,7 +101,7 @@ class CpuTarget:
 
     @property
     def triple(self) -> str:
-        """The LLVM triple: this process's own if the code can run here, and otherwise one for Linux."""
+        """Returns the LLVM triple: this process's own if the code can run here, and otherwise one for Linux."""
         return str(llvm.get_process_triple()) if self.runs_here else f"{self.isa.name}-unknown-linux-gnu"
 
 

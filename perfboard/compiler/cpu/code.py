@@ -114,7 +114,7 @@ class CpuCode:
 
     @property
     def entry(self) -> int:
-        """The address of the loaded code, for as long as this object lives."""
+        """Returns the address of the loaded code, for as long as this object lives."""
         return ctypes.cast((self._loaded or self._load()).call, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
 
     def prepare(self) -> None:

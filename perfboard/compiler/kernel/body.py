@@ -1,4 +1,4 @@
-"""The scalar statements of the loop-nest IR, and the buffers that they read.
+"""Defines the scalar statements of the loop-nest IR, and the buffers that they read.
 
 A body is a list of statements in SSA form. A statement refers to earlier ones by their positions in the list, which are
 printed as v0, v1 and so on. f16 and bf16 values are held in f32, and are rounded only by a `Convert` or a store.

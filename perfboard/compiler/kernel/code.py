@@ -1,4 +1,4 @@
-"""The interface of a compiled kernel, which each back end implements."""
+"""Defines the interface of a compiled kernel, which each back end implements."""
 
 from dataclasses import dataclass, field
 from typing import Protocol

@@ -92,7 +92,7 @@ def lane_loop(nest: Nest) -> Var | None:
         return next(iter(candidates), None)
 
     def gap(var: Var) -> float:
-        """The distance between lanes, with a penalty for a loop that is too short to fill them."""
+        """Returns the distance between lanes, with a penalty for a loop that is too short to fill them."""
         least = MIN_WINDOW_ROW if var in nest.reduced and len(nest.reduced) > 1 else MIN_ROW
         return distance(load.index, var) * (1 if typical_value(var.extent) >= least else 2 * MIN_ROW)
 

@@ -1,4 +1,4 @@
-"""Lowering: turns a scheduled nest into scopes of plain nests, which a back end can write one by one.
+"""Lowers a scheduled nest into scopes of plain nests, which a back end can write one by one.
 
 A schedule only splits, reorders and marks the loops of one nest, and lists the operands to copy. Lowering walks these
 loops from the outside in, and stops at the first one that needs code around it:
@@ -328,7 +328,7 @@ def _pad_with_identity(nest: Nest, tile: set[Var]) -> Nest:
     body = Body()
 
     def pad(arg: int, reduction: Reducing) -> int:
-        """An operand's marker stays on top, so that a copy of the operand includes the padding."""
+        """Pads one argument. An operand's marker stays on top, so that a copy of the operand includes the padding."""
         statement = nest.body[arg]
         (value,) = body.copy(guarded, statement.args if isinstance(statement, Operand) else [arg])
         value = _identity_outside(body, inside, value, reduction.function, statement.dtype)

@@ -1,7 +1,7 @@
-"""The structure of the loop-nest IR: nests, scopes and kernels.
+"""Defines the structure of the loop-nest IR: nests, scopes and kernels.
 
-A `Nest` is a perfect loop nest around one body. A `LoopScope` runs several nests or scopes inside shared loops. Either is
-called a part, and a `Kernel` is a list of independent parts. All are immutable. The relu of a matmul is one nest:
+A `Nest` is a perfect loop nest around one body. A `LoopScope` runs several nests or scopes inside shared loops. Either
+is called a part, and a `Kernel` is a list of independent parts. All are immutable. The relu of a matmul is one nest:
 
     for i0 < 24:
       reducing for r0 < 768:
@@ -131,17 +131,17 @@ class Nest:
 
     @property
     def reduced(self) -> list[Var]:
-        """The variables of the reducing loops."""
+        """Returns the variables of the reducing loops."""
         return [loop.var for loop in self.loops if loop.reduces]
 
     @property
     def kept(self) -> list[Var]:
-        """The variables of the loops that are not reduced, and so index the results."""
+        """Returns the variables of the loops that are not reduced, and so index the results."""
         return [loop.var for loop in self.loops if not loop.reduces]
 
     @property
     def points(self) -> Size:
-        """The number of iterations of all the loops together, whatever the domain."""
+        """Returns the number of iterations of all the loops together, whatever the domain."""
         return product(var.extent for var in self.vars)
 
     @property
@@ -154,7 +154,7 @@ class Nest:
 
     @property
     def accesses(self) -> list[Load | Store]:
-        """The loads in the order of the body, and then the stores.
+        """Returns the loads in the order of the body, and then the stores.
 
         An access is identified by its position in this list.
         """
@@ -162,7 +162,7 @@ class Nest:
 
     @property
     def reductions(self) -> dict[int, Reducing]:
-        """The reductions, or the contraction, by position in the body."""
+        """Returns the reductions, or the contraction, by position in the body."""
         return {at: statement for at, statement in enumerate(self.body) if isinstance(statement, Reducing)}
 
     @property
@@ -189,7 +189,10 @@ class Nest:
 
     @property
     def cost(self) -> int:
-        """A rough count of the vector instructions for one point. An epilogue is left out, since it runs less often."""
+        """Returns a rough count of the vector instructions for one point.
+
+        An epilogue is left out, since it runs less often.
+        """
         inner = reachable(self.body, list(self.reductions)) if self.reductions else range(len(self.body))
         statements = [self.body[at] for at in inner]
         return len(self.stores) + sum(FUNCTIONS[s.function].cost if isinstance(s, Apply) else 1 for s in statements)
@@ -248,7 +251,7 @@ class LoopScope:
 
     @property
     def nests(self) -> list[Nest]:
-        """All nests inside it, each with the loops and domains around it, as if it stood alone."""
+        """Returns all nests inside it, each with the loops and domains around it, as if it stood alone."""
         return [
             dataclasses.replace(nest, loops=self.loops + nest.loops, domain=nest.domain & self.domain)
             for part in self.parts
@@ -353,7 +356,7 @@ class Kernel:
 
     @cached_property
     def buffers(self) -> list[Buffer]:
-        """The kernel's arguments, which are all of its buffers but scratch."""
+        """Returns the kernel's arguments, which are all of its buffers but scratch."""
         return list(dict.fromkeys(buffer for part in self.parts for buffer in tensors_of(part)))
 
     @cached_property

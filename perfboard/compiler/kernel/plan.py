@@ -1,4 +1,4 @@
-"""The plan of a program: its buffers, its dispatches in order, and the place of each temporary in memory.
+"""Defines the plan of a program: its buffers, its dispatches in order, and the place of each temporary in memory.
 
 Fusion makes the plan, and the runtime carries it out. A dispatch is a generated `Kernel` or an `ExternCall`.
 """
@@ -95,7 +95,7 @@ class Plan:
 
     @property
     def returned(self) -> set[Buffer]:
-        """The buffers that torch allocates, as the results of extern calls."""
+        """Returns the buffers that torch allocates, as the results of extern calls."""
         return {buffer for kernel in self.kernels if isinstance(kernel, ExternCall) for buffer in kernel.written}
 
 

@@ -1,4 +1,4 @@
-"""The loop transformations from which schedules are made: split, merge, interchange and mark.
+"""Defines the loop transformations from which schedules are made: split, merge, interchange and mark.
 
 Each is a function from a nest or scope to one with the same meaning. It applies in full, or raises `ScheduleError` with
 the cause. Users' schedules and the automatic ones are built of the same steps.

@@ -111,12 +111,12 @@ class _Scheduler:
 
     @property
     def legend(self) -> str:
-        """The loops' numbers and names, for an error message."""
+        """Returns the loops' numbers and names, for an error message."""
         return ", ".join(f"{number} ({name})" for number, name in enumerate(self.names)) or "none"
 
     @property
     def unrolled_copies(self) -> int:
-        """The number of times that unrolling writes the body out."""
+        """Returns the number of times that unrolling writes the body out."""
         return static(product(loop.var.extent for loop in self.nest.loops if loop.kind is LoopKind.UNROLLED))
 
     def loop(self, var: Var) -> Loop:
@@ -225,6 +225,7 @@ class _Scheduler:
                 raise ScheduleError(f"a padded copy cannot lie outside parallel loop {shared[0]}")
 
     def vectorize(self, step: steps.Vectorize) -> str:
+        """Puts lanes along one loop. The last other loop that is not reduced is unrolled into rows, if it is short."""
         self.check_not_vectorized()
         free = [n for n, var in enumerate(self.op_loops) if self.loop(var).kind is LoopKind.SERIAL]
         if step.loop is not None:

@@ -1,4 +1,4 @@
-"""Vector analysis: finds how many lanes of each load and store one instruction can serve, and what stops more.
+"""Finds how many lanes of each load and store one instruction can serve, and what stops more.
 
 That number is the access's vector factor. To test a factor f, the analysis writes the lanes' loop as `f * group +
 lane`, and lets the index arithmetic simplify the access. The factor holds if the guard no longer depends on the lane,

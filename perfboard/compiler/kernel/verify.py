@@ -1,4 +1,4 @@
-"""The verifier of the loop-nest IR, which finds a broken nest at the stage that made it.
+"""Verifies the loop-nest IR, so that a broken nest is found at the stage that made it.
 
 Like the verifiers of MLIR and xDSL, it has a few rules for each kind of statement, and then rules for loops, scopes and
 the whole plan. It runs in every compilation: after fusion, before and after lowering, and after the CPU's automatic
@@ -64,8 +64,12 @@ class InvalidNestError(RuntimeError):
     """Reports that a stage of the compiler made a broken nest. It is no `CompileError`, since no user is to blame."""
 
     def __init__(self, stage: CompilerStage, subject: str, problem: str, listing: str) -> None:
-        super().__init__(f"a fault in perfboard's compiler: after {stage.value}, `{subject}` {problem}\n\n{listing}")
-        self.stage, self.subject, self.problem = stage, subject, problem
+        super().__init__(stage, subject, problem, listing)
+        self.stage, self.subject, self.problem, self.listing = stage, subject, problem, listing
+
+    def __str__(self) -> str:
+        found = f"after {self.stage.value}, `{self.subject}` {self.problem}"
+        return f"a fault in perfboard's compiler: {found}\n\n{self.listing}"
 
 
 def verify(part: Part, stage: CompilerStage, *, is_fragment: bool = False, is_lowered: bool = False) -> None:
@@ -104,6 +108,7 @@ class _Verifier:
     subject: tuple[int, Statement] | Store | Prefetch | Loop | str = ""
 
     def fail(self, problem: str) -> NoReturn:
+        """Raises the error for a problem with the current subject."""
         match self.subject:
             case (position, statement):
                 text = statement_text(position, statement)
@@ -116,6 +121,7 @@ class _Verifier:
         raise InvalidNestError(self.stage, text, problem, nest_text(self.root))
 
     def check_tensors(self, read_only: set[Buffer], ready: set[Buffer]) -> None:
+        """Checks that the part loads only tensors that are `ready`, and stores none that is `read_only`."""
         for nest in self.root.nests:
             for position, statement in enumerate(nest.body):
                 if isinstance(statement, Load) and not statement.buffer.is_scratch and statement.buffer not in ready:
@@ -127,7 +133,7 @@ class _Verifier:
                     self.fail("writes to an input")
 
     def check_part(self, part: Part, outer: tuple[Loop, ...], domain: tuple[Expr, ...]) -> None:
-        """`outer` and `domain` are the loops and the conditions of the scopes around the part."""
+        """Checks a nest or scope. `outer` and `domain` are the loops and the conditions of the scopes around it."""
         loops, domain = outer + part.loops, domain + part.domain.conditions
         for depth in range(len(outer), len(loops)):
             self.check_loop(loops[depth], loops[:depth], part)
@@ -140,6 +146,7 @@ class _Verifier:
             self.check_nest(part, loops, domain)
 
     def check_loop(self, loop: Loop, outer: tuple[Loop, ...], owner: Part) -> None:
+        """Checks that a loop's marks suit its extent, the loops around it, and the stage."""
         self.subject, extent = loop, loop.var.extent
         if any(other.var == loop.var for other in outer):
             self.fail("repeats the variable of a loop around it")
@@ -182,6 +189,7 @@ class _Verifier:
             del self.written[buffer]
 
     def check_nest(self, nest: Nest, loops: tuple[Loop, ...], domain: tuple[Expr, ...]) -> None:
+        """Checks a nest's prefetches, statements and stores, in the order in which they run."""
         if not (nest.stores or nest.prefetches):
             self.subject = nest.loops[-1] if nest.loops else "nest"
             self.fail("neither stores nor prefetches")
@@ -253,7 +261,7 @@ class _Verifier:
                 self.check_types(statement.args[2:], statement.dtype, body)
 
     def check_types(self, args: Iterable[int], dtype: DType, body: tuple[Statement, ...]) -> None:
-        """f16, bf16 and f32 count as one type here, since a kernel holds them all in f32."""
+        """Checks the arguments' types. f16, bf16 and f32 count as one here, since a kernel holds them all in f32."""
         for arg in args:
             if body[arg].dtype.compute_type is not dtype.compute_type:
                 self.fail(f"needs {dtype}, but v{arg} is {body[arg].dtype}")
@@ -308,6 +316,7 @@ class _Verifier:
                 self.fail("depends on a reducing loop, other than through a reduction")
 
     def check_load(self, load: Load, domain: tuple[Expr, ...]) -> None:
+        """Checks a load's range, and for scratch that it lies within what earlier nests have written."""
         conditions = domain + load.guard.conditions
         self.check_access(load.buffer, load.index, conditions)
         stores = self.written.get(load.buffer)
@@ -323,6 +332,7 @@ class _Verifier:
     def check_store(
         self, store: Store, body: tuple[Statement, ...], loops: tuple[Loop, ...], domain: tuple[Expr, ...]
     ) -> None:
+        """Checks a store's value and range, and that parallel tasks do not race for it."""
         if not 0 <= store.value < len(body):
             self.fail(f"stores v{store.value}, which is not defined")
         self.check_types([store.value], store.buffer.type.dtype, body)

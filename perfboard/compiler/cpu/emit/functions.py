@@ -1,4 +1,4 @@
-"""The scalar functions and conversions of the IR, as LLVM vector instructions."""
+"""Writes the scalar functions and conversions of the IR as LLVM vector instructions."""
 
 import operator
 from collections.abc import Callable

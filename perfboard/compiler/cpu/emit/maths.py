@@ -1,4 +1,4 @@
-"""Vectorized exp, log, trigonometric and error functions for f32 and f64, right at zeros, infinities and NaN.
+"""Writes vectorized exp, log, trigonometric and error functions for f32 and f64, right at zeros, infinities and NaN.
 
 Each reduces its argument to a small range, evaluates a polynomial from `coefficients` there, and undoes the reduction.
 """
@@ -207,6 +207,7 @@ def cos(x: Vec) -> Vec:
 
 
 def erf(x: Vec) -> Vec:
+    """Evaluates a polynomial up to 1, and 1 - erfc(x) beyond that."""
     near = x.fma(_polynomial(x * x, coefficients.ERF), x)
     size = x.intrinsic("fabs")
     if x.element == F32:  # half the work, but f64 would need a very long polynomial

@@ -45,7 +45,7 @@ class Leaf:
 
     @property
     def size(self) -> int:
-        """A rough count of the instructions that it is written as."""
+        """Returns a rough count of the instructions that it is written as."""
         rows = (static(loop.var.extent) for loop in self.nest.loops if loop.kind is LoopKind.UNROLLED)
         prefetching = 2 * len(self.nest.prefetches)  # an address and an instruction each
         return (len(self.nest.body) + len(self.nest.stores) + prefetching) * next(rows, 1)

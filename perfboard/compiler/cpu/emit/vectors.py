@@ -1,4 +1,4 @@
-"""LLVM vector values with Python's operators, so that formulas read as formulas."""
+"""Wraps LLVM vector values with Python's operators, so that formulas read as formulas."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The CPU schedule of a matmul or convolution: the blocked algorithm of GotoBLAS and BLIS.
+"""Chooses the CPU schedule of a matmul or convolution: the blocked algorithm of GotoBLAS and BLIS.
 
 The micro-kernel keeps a tile of mr x nr accumulators in registers. One operand runs along the lanes, and is read in
 panels that are nr columns wide. The other is broadcast an element at a time, from a block of mc rows. The sum is cut

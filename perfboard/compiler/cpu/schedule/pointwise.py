@@ -1,4 +1,4 @@
-"""The CPU schedule of a nest without reductions: lanes, transposing tiles and cache blocks."""
+"""Chooses the CPU schedule of a nest without reductions: lanes, transposing tiles and cache blocks."""
 
 from perfboard.compiler.graph.types import DType
 from perfboard.compiler.index.expr import Expr, Var

@@ -1,4 +1,4 @@
-"""The CPU schedule of a reduction: its lanes, several accumulators in flight, and cascade summation for long sums."""
+"""Chooses the CPU schedule of a reduction: its lanes, its accumulators, and cascade summation for long sums."""
 
 from perfboard.compiler.cpu.schedule.pointwise import Notes, vectorize_loop
 from perfboard.compiler.graph.types import DTypeKind

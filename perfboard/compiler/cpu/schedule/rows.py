@@ -1,4 +1,4 @@
-"""The CPU schedule of a scope whose nests share their rows: how many rows each nest takes at a time."""
+"""Chooses the CPU schedule of a scope whose nests share their rows: how many rows each nest takes at a time."""
 
 import dataclasses
 

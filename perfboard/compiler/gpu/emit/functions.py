@@ -1,4 +1,4 @@
-"""The scalar functions and conversions of the IR, as Triton expressions."""
+"""Writes the scalar functions and conversions of the IR as Triton expressions."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The places in which a program keeps scratch: Triton variables, or its share of a workspace in global memory."""
+"""Defines where a program keeps scratch: Triton variables, or its share of a workspace in global memory."""
 
 from dataclasses import dataclass, field
 

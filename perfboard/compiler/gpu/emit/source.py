@@ -68,12 +68,13 @@ class TritonSource:
 
     @property
     def anonymous_text(self) -> str:
-        """The text without its tensors' names, which are all that differs between the kernels of a model's layers."""
+        """Returns the text without its tensors' names, in which alone the kernels of a model's layers differ."""
         places = {name: f"ptr{k}" for k, name in enumerate(self.signature.pointers.values())}
         return re.sub(r"\w+_ptr\b", lambda match: places.get(match[0], match[0]), self.text)
 
 
 def write_source(kernel: Kernel, target: GpuTarget, tuning: Tuning = DEFAULT_TUNING) -> TritonSource:
+    """Returns the kernel's Triton source. All parts run with one number of warps, the most that any of them needs."""
     pointers = {
         buffer: f"{buffer.name}_ptr" if buffer.name.isascii() and not buffer.name.endswith("_") else f"arg{k}__ptr"
         for k, buffer in enumerate(kernel.buffers)

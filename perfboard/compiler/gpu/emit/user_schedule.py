@@ -123,7 +123,7 @@ class ScheduleWriter:
 
     @cached_property
     def _widest(self) -> int:
-        """The most elements in one instruction of any vector loop.
+        """Returns the most elements in one instruction of any vector loop.
 
         All blocks go by it, so that they can share tiles.
         """

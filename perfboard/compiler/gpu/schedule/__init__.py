@@ -1,1 +1,1 @@
-"""The automatic schedules for a GPU, which choose the block that one Triton program computes for each kind of part."""
+"""Holds the automatic schedules for a GPU, which choose the block that one Triton program computes."""

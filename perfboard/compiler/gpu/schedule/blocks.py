@@ -1,4 +1,4 @@
-"""The types that all GPU schedules share: the dimensions of a block, a part's grid, and departures from the rules.
+"""Defines the types that all GPU schedules share: a block's dimensions, a part's grid, and departures from the rules.
 
 A program, in Triton's sense, is one block of threads. Its block is the tile of points that it computes at once.
 """
@@ -58,17 +58,17 @@ class BlockDim:
 
     @property
     def count(self) -> Size:
-        """The number of blocks that cover the run."""
+        """Returns the number of blocks that cover the run."""
         return ceil_div(self.extent, self.size)
 
     @property
     def has_tail(self) -> bool:
-        """Whether a block may reach past the end."""
+        """Tells whether a block may reach past the end."""
         return bool(self.extent % self.size) and not self.overlaps
 
     @property
     def whole(self) -> Var:
-        """The variable of the run as one loop."""
+        """Returns the variable of the run as one loop."""
         return self.vars[0] if len(self.vars) == 1 else Var("whole run", self.extent)
 
     def flattened(self, index: Expr) -> Expr | None:

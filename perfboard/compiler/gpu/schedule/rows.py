@@ -51,7 +51,7 @@ class RowBlock:
 
     @property
     def is_held(self) -> bool:
-        """Whether the block covers whole rows, which then stay in registers."""
+        """Tells whether the block covers whole rows, which then stay in registers."""
         return all(dim.count == 1 for dims in self.own for dim in dims)
 
 

@@ -1,1 +1,1 @@
-"""Fusion: turns a graph into the loop nests of each dispatch. `fuse` is the entry, and explains the passes."""
+"""Turns a graph into the loop nests of each dispatch. `fuse` is the entry, and explains the passes."""

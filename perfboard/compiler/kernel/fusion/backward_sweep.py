@@ -1,4 +1,4 @@
-"""Fusion's backward sweep: finds which elements of each value each nest needs, and which values get buffers.
+"""Runs fusion's backward sweep, which finds which elements of each value each nest needs, and which values get buffers.
 
 It visits the nodes in reverse, so all of a value's needs are known when its turn comes. If `placement` gives a reason
 to store the value, it gets a buffer and a new nest, and its users will load it. Either way, the needs that are met by
@@ -191,7 +191,7 @@ class _BackwardSweep:
         return Buffer(f"tmp{next(self.temporary_numbers)}", value.type, layout)
 
     def request(self, value: Value, buffer: Buffer, draft: NestDraft) -> None:
-        """Has a draft store the value in a buffer."""
+        """Makes a draft store the value in a buffer."""
         self.demand.needs[value][Need(draft, draft.index)] = None
         self.demand.results[value].append((buffer, draft))
 
@@ -217,6 +217,9 @@ class _BackwardSweep:
             self.request_operands(node)
 
     def receive_result(self, node: Node, outputs: list[Buffer]) -> None:
+        """Gives one result of an extern call its buffer, which is the program's output itself if the result has no
+        gaps.
+        """
         value, op = node.result, node.op
         layout = op.layout if isinstance(op, CallResult) else Layout.dense(value.type.shape)
         if outputs and layout.span(value.type.shape) == value.type.numel:
@@ -229,6 +232,7 @@ class _BackwardSweep:
         self.request_outputs(value, outputs)
 
     def request_operands(self, node: Node) -> None:
+        """Asks for a copy of each operand of an extern call, in the memory order that torch wants."""
         copies = self.demand.extern_operands[node.result] = []
         wanted = node.op.strides if isinstance(node.op, TorchCall) else ()
         for operand, strides in itertools.zip_longest(node.operands, wanted):

@@ -73,7 +73,7 @@ def arrange_dispatches(
     levels = _levels(stages)
 
     def slot(at: int) -> tuple[int, int]:
-        """The nests of a level come before its calls of torch, and share one slot."""
+        """Returns a stage's place in the order. The nests of a level share one, which comes before its extern calls."""
         is_shared = fuse and not isinstance(stages[at].work, ExternCall)
         return levels[at], -1 if is_shared else at
 

@@ -1,4 +1,4 @@
-"""The data that fusion's two sweeps share: nests that are still being written, and the elements that they need."""
+"""Defines the data that fusion's two sweeps share: unfinished nests, and the elements that they need."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Fusion's forward sweep: writes a statement for each element that a nest needs, and the nest's stores.
+"""Runs fusion's forward sweep, which writes a statement for each element that a nest needs, and the nest's stores.
 
 It visits the nodes in the program's order, so the statements for a node's operands exist when its turn comes. `fuse`
 has an example.

@@ -61,7 +61,7 @@ class ValueFacts:
 
     @property
     def ends_reduction(self) -> bool:
-        """Whether all uses of some reduction lead through this value, so that an epilogue can end here."""
+        """Tells whether all uses of some reduction lead through this value, so that an epilogue can end here."""
         return 1 in self.shares.values()
 
     @property

@@ -109,7 +109,7 @@ def _row_loop(start: Var, count: int, links: Sequence[tuple[_Edge, list[tuple[Va
 
 
 def follow_consumer_rows(given: Sequence[Nest]) -> list[Nest] | None:
-    """Has the other nests compute the rows of the last one instead of their own, where it slices, flips or pads theirs.
+    """Makes the producers compute the last nest's rows instead of their own, where it slices, flips or pads theirs.
 
     That changes what their buffers hold, so nothing else may read these. Returns None if there are no such rows.
     """
@@ -191,7 +191,7 @@ class _EdgeEnd:
 
     @property
     def strides(self) -> list[tuple[Loop, Size]]:
-        """The loops along which the index moves forwards evenly, each with its stride."""
+        """Returns the loops along which the index moves forwards evenly, each with its stride."""
         return [(loop, stride) for loop in self.loops if (stride := self.index.stride(loop.var)) and stride > 0]
 
 
@@ -301,6 +301,7 @@ class _RowBuffer:
 
     @staticmethod
     def of(store: Store, shared: Sequence[Var]) -> _RowBuffer:
+        """Returns the scratch for what one store writes in one iteration of the `shared` loops."""
         digits = sorted(
             ((var, store.index.usual_stride(var)) for var in shared), key=lambda pair: -typical_value(pair[1])
         )

@@ -22,7 +22,7 @@ from perfboard.analysis.alerts.updating import update_alerts
 from perfboard.analysis.project import Project
 from perfboard.analysis.views.history import histories
 from perfboard.runner.machine import this_machine
-from perfboard.server import reduce_gc_pauses
+from perfboard.server.app import reduce_gc_pauses
 from perfboard.store import ResultStore
 from perfboard.ui import urls
 

@@ -13,10 +13,10 @@ __all__ = ["OpenStore", "__version__"]  # not `open`, or `from perfboard import 
 
 
 def open(db: str | PathLike[str] | None = None, project: str | None = None) -> OpenStore:
-    """A store, whose `results()`, `runs()`, `alerts()` and `findings()` are pandas frames.
+    """Opens a store, whose `results()`, `runs()`, `alerts()` and `findings()` are pandas frames.
 
-    `db` is a path or an SQLAlchemy URL; else the store that the commands would use here. It must exist.
-    Without `project`, the frames hold every project.
+    `db` is a path or an SQLAlchemy URL, by default the store that the commands would use here. It must exist. Without
+    `project`, the frames hold every project.
     """
     from perfboard.api import OpenStore
 
@@ -26,7 +26,7 @@ def open(db: str | PathLike[str] | None = None, project: str | None = None) -> O
 if not TYPE_CHECKING:  # or a type checker would take any name for an attribute
 
     def __getattr__(name: str) -> object:
-        """`OpenStore` brings pandas and SQLAlchemy with it, so it is imported only when it is asked for."""
+        """Imports `OpenStore` only when it is asked for, because it brings pandas and SQLAlchemy with it."""
         if name != "OpenStore":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from perfboard.api import OpenStore

@@ -1,4 +1,4 @@
-"""`python -m perfboard`."""
+"""Runs the command line for `python -m perfboard`."""
 
 from perfboard.cli.main import main
 

@@ -1,4 +1,4 @@
-"""What `perfboard.open` gives: a store, as pandas frames."""
+"""Defines the object that `perfboard.open` returns, which reads a store into pandas frames."""
 
 import os
 from typing import Self
@@ -12,7 +12,7 @@ from perfboard.store import ResultStore
 
 
 class OpenStore(Frames):
-    """Each call reads the store anew, and so sees the runs that have been added since."""
+    """Reads a store into pandas frames. Each call reads it anew, and so sees the runs that have been added since."""
 
     def __init__(self, db: str | os.PathLike[str] | None = None, project: str | None = None) -> None:
         if db is not None and not (isinstance(db, str | os.PathLike) and os.fspath(db)):
@@ -26,11 +26,11 @@ class OpenStore(Frames):
 
     @property
     def projects(self) -> list[str]:
-        """Those that the frames hold."""
+        """Returns the names of the projects that the frames hold."""
         return self._store.projects() if self._project is None else [self._project]
 
     def close(self) -> None:
-        self._store.__exit__()
+        self._store.close()
 
     def __enter__(self) -> Self:
         return self

@@ -37,7 +37,7 @@ SETTINGS = {
 
 @dataclass(frozen=True)
 class Command:
-    """A benchmark that is a shell command, and writes a result file."""
+    """Describes a benchmark that is a shell command, which writes a result file."""
 
     name: str
     run: str
@@ -46,6 +46,8 @@ class Command:
 
 @dataclass(frozen=True)
 class Config:
+    """Holds a project's root and its settings, with the defaults and the environment's overrides applied."""
+
     root: Path
     project: str
     db: str = field(repr=False)  # an absolute path, or an SQLAlchemy URL
@@ -53,24 +55,24 @@ class Config:
     suites: tuple[str, ...] = ()
     policy: Policy = field(default_factory=Policy, hash=False)
     timeout: float = TIMEOUT  # seconds that one benchmark may take; 0 for no limit
-    commit_url: str | None = None  # of a commit on the forge, with {sha} in it
+    commit_url: str | None = None  # the web address of a commit, with {sha} in it
     setup: str = ""  # a shell command that builds a commit
     budget: float = BUDGET  # seconds that a paired comparison of times may take
-    concurrent: bool = True  # whether two sides' processes may be alive at once
-    commands: tuple[Command, ...] = ()  # if there are any, the file that holds them is among the suites
+    concurrent: bool = True  # whether a check's base and head may have processes alive at once
+    commands: tuple[Command, ...] = ()  # if there are any, `suites` includes pyproject.toml, where they are
     sync: dict[str, str] = field(default_factory=dict, hash=False)  # a folder, or a remote and a branch
     collectors: tuple[str, ...] | None = None  # None for all that are not optional
     executor: str = field(default="local", repr=False)  # NAME or NAME://ADDRESS
     server: str = field(default="", repr=False)  # where runs are pushed, and where a check looks for its baseline
 
     def db_to_write(self) -> str:
-        """`db`. If that lies in .perfboard, the folder is made first, so that git ignores the store."""
+        """Returns `db`. If that lies in .perfboard, it first makes the folder, so that git ignores the store."""
         if Path(self.db).parent == self.root / ".perfboard":
             self.work_folder()
         return self.db
 
     def work_folder(self, *parts: str) -> Path:
-        """A folder under .perfboard, which keeps itself out of git."""
+        """Makes and returns a folder under .perfboard, which has a .gitignore that keeps it out of git."""
         top = self.root / ".perfboard"
         try:
             top.joinpath(*parts).mkdir(parents=True, exist_ok=True)
@@ -82,13 +84,16 @@ class Config:
 
 
 def find_root(start: Path) -> Path | None:
-    """The nearest folder with a pyproject.toml or a git repository."""
+    """Returns the nearest folder at or above `start` that has a pyproject.toml or a git repository."""
     folders = start.resolve(), *start.resolve().parents
-    return next((f for f in folders if (f / "pyproject.toml").is_file() or (f / ".git").exists()), None)
+    return next((f for f in folders if (f / SETTINGS_FILE).is_file() or (f / ".git").exists()), None)
 
 
 def load_config(start: Path | None = None, db: str | None = None) -> Config:
-    """`db` outranks PERFBOARD_DB, which outranks the setting."""
+    """Reads the settings of the project that contains `start`, by default the working directory.
+
+    The store is `db` if that is given, else PERFBOARD_DB, else the setting.
+    """
     start = (start or Path.cwd()).resolve()
     root = find_root(start) or start
     try:
@@ -99,17 +104,20 @@ def load_config(start: Path | None = None, db: str | None = None) -> Config:
 
 
 def parse_config(root: Path, data: bytes, db: str | None = None) -> Config:
-    """The settings of the project at `root`, if its pyproject.toml held `data`."""
-    document = _document(data, root / SETTINGS_FILE)
-    settings = _settings(document, root / "pyproject.toml")
+    """Returns the settings that the project at `root` would have if its pyproject.toml held `data`."""
+    document = _parse_toml(data, root / SETTINGS_FILE)
+    settings = _checked_settings(document, root / SETTINGS_FILE)
     given = db or os.environ.get("PERFBOARD_DB")
-    location = _located(given, Path.cwd()) if given else _located(settings.get("db", ".perfboard/results.db"), root)
+    if given:
+        location = _resolve_location(given, Path.cwd())
+    else:
+        location = _resolve_location(settings.get("db", ".perfboard/results.db"), root)
     project = settings.get("project") or _table(document, "project").get("name") or "default"
     try:
         policy = read_policy(settings)
-        commands, sync = _commands(settings.get("commands", [])), _sync(settings.get("sync", {}))
+        commands, sync = _read_commands(settings.get("commands", [])), _read_sync(settings.get("sync", {}))
     except ValueError as error:
-        raise PerfboardError(f"{root / 'pyproject.toml'}: [tool.perfboard] {error}") from None
+        raise PerfboardError(f"{root / SETTINGS_FILE}: [tool.perfboard] {error}") from None
     suites = tuple(settings.get("suites", ()))
     if commands and {root, root / SETTINGS_FILE}.isdisjoint((root / suite).resolve() for suite in suites):
         suites += (SETTINGS_FILE,)
@@ -133,7 +141,8 @@ def parse_config(root: Path, data: bytes, db: str | None = None) -> Config:
     )
 
 
-def _commands(entries: Any) -> tuple[Command, ...]:
+def _read_commands(entries: Any) -> tuple[Command, ...]:
+    """Reads `[[tool.perfboard.commands]]`. Raises ValueError, with a message that names the entry."""
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise ValueError("commands must be a list of tables: start each with [[tool.perfboard.commands]]")
     commands: dict[str, Command] = {}
@@ -151,18 +160,19 @@ def _commands(entries: Any) -> tuple[Command, ...]:
     return tuple(commands.values())
 
 
-def _sync(table: Any) -> dict[str, str]:
+def _read_sync(table: Any) -> dict[str, str]:
     is_text = isinstance(table, dict) and all(isinstance(value, str) and value for value in table.values())
     if not is_text or not (table.keys() <= {"remote", "branch"} or table.keys() == {"folder"}):
         raise ValueError('sync must be a table, either { folder = "PATH" } or { remote = "NAME", branch = "NAME" }')
     return dict(table)
 
 
-def _located(db: str, relative_to: Path) -> str:
+def _resolve_location(db: str, relative_to: Path) -> str:
+    """Makes a store's path absolute, and leaves a URL as it is."""
     return db if "://" in db else str(relative_to / os.path.expanduser(db))
 
 
-def _document(data: bytes, path: Path) -> dict[str, Any]:
+def _parse_toml(data: bytes, path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
     except (ValueError, RecursionError) as error:
@@ -174,12 +184,13 @@ def _table(parent: dict[str, Any], name: str) -> dict[str, Any]:
     return table if isinstance(table, dict) else {}
 
 
-def _settings(document: dict[str, Any], path: Path) -> dict[str, Any]:
+def _checked_settings(document: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Returns the `[tool.perfboard]` table, after checking every name and the type of each simple value."""
     settings = _table(_table(document, "tool"), "perfboard")
     for name, value in settings.items():
-        if name not in SETTINGS and "PERFBOARD_SIDE" in os.environ:  # the head's settings, read by an older base
-            continue
         if name not in SETTINGS:
+            if "PERFBOARD_SIDE" in os.environ:  # in a check, this may be the base's perfboard reading newer settings
+                continue
             raise PerfboardError(f"{path}: [tool.perfboard] has no setting {name}; it has {', '.join(SETTINGS)}")
         if name in ("aliases", "thresholds", "commands", "sync"):  # their own readers check these
             continue

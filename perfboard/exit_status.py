@@ -1,4 +1,4 @@
-"""The exit statuses of every command, and how to tell that one was interrupted."""
+"""Defines the exit statuses that all commands share, and recognises an interrupt by Ctrl-C."""
 
 import enum
 import signal
@@ -12,6 +12,8 @@ interrupt_handler = ContextVar[Callable[[int, Any], Any]]("interrupt_handler", d
 
 
 class Exit(enum.IntEnum):
+    """Lists the exit statuses of a command that was not interrupted."""
+
     CLEAN = 0
     REGRESSION = 1
     USAGE = 2
@@ -19,7 +21,7 @@ class Exit(enum.IntEnum):
 
 
 def is_interrupt(error: BaseException | None) -> bool:
-    """Says whether this is a KeyboardInterrupt, or an error that came of cleaning up after one."""
+    """Says whether this is a KeyboardInterrupt, or an error that was raised while cleaning up after one."""
     while error is not None and not isinstance(error, KeyboardInterrupt):
         error = error.__context__
     return error is not None

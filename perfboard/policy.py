@@ -1,4 +1,7 @@
-"""What a project counts as a regression: its thresholds, and the benchmarks that it has renamed or retired."""
+"""Reads and applies a project's policy: its thresholds, and the benchmarks that it has renamed or retired.
+
+The policy is the part of `[tool.perfboard]` that decides what counts as a regression.
+"""
 
 import functools
 import math
@@ -8,58 +11,73 @@ from dataclasses import dataclass, field
 from typing import Any
 
 THRESHOLD_KEYS = "benchmark", "metric", "least_change", "tolerance", "gates", "detector"
-_PARTS = "[", "::", "/"  # what follows a whole function, module or folder in a benchmark's name
+_SEPARATORS = "[", "::", "/"  # what follows a whole function, module or folder in a benchmark's name
 
 
 @dataclass(frozen=True)
 class Threshold:
+    """Holds one `[[tool.perfboard.thresholds]]` entry: the limits for the benchmarks and metrics that match two
+    patterns.
+    """
+
     benchmark: str
     metric: str
-    limits: dict[str, Any]  # by the names of the fields of a series that they replace
+    limits: dict[str, Any]  # new values for fields of `Series`, by field name
 
 
-# Every edit moves the number of calls a little, so without this each would be flagged.
+# Nearly every edit changes the number of Python calls a little, so without a tolerance each would be flagged.
 _DEFAULTS = (Threshold("*", "python_calls", {"tolerance": 0.0, "relative_tolerance": 0.01}),)
 
 
 @dataclass(frozen=True)
 class Policy:
+    """Holds a project's thresholds, its aliases for renamed benchmarks, and the patterns of its retired ones."""
+
     thresholds: tuple[Threshold, ...] = ()
     aliases: dict[str, str] = field(default_factory=dict)  # old name: new name
     retired: tuple[str, ...] = ()
     source: dict[str, Any] = field(default_factory=dict)  # the settings that `read_policy` made it from
-    base: "Policy | None" = None  # in a check, the base's: a pull request is judged by the stricter of the two
+    base: "Policy | None" = None  # in a check, the base commit's; the stricter of the two applies
 
     def limits(self, benchmark: str, metric: str) -> dict[str, Any]:
-        """Of the thresholds that match, a later one outranks an earlier, setting by setting."""
+        """Returns the limits for one metric. If several matching thresholds set one limit, the last wins."""
         every = *_DEFAULTS, *self.thresholds
         matching = (t for t in every if matches(t.benchmark, benchmark) and matches(t.metric, metric))
         return {name: value for threshold in matching for name, value in threshold.limits.items()}
 
     @property
     def detectors(self) -> list[str]:
-        """The names of those that it asks for."""
+        """Returns the names of the change detectors that the thresholds ask for."""
         return sorted({t.limits["detector"] for t in self.thresholds if "detector" in t.limits})
 
     def current_name(self, benchmark: str) -> str:
-        """After every renaming. The longest old name that fits goes first, and each alias applies once."""
+        """Returns a benchmark's name after every renaming.
+
+        An alias may rename a folder, module, class or function. The longest old name that fits goes first, and each
+        alias applies once. With "old" = "bench" and "bench/a.py" = "bench/b.py", the name "old/a.py::test[1]" becomes
+        "bench/b.py::test[1]".
+        """
         used = set[str]()
-        while fitting := self.aliases and [
-            old for old in _beginnings(benchmark) if old in self.aliases and old not in used
-        ]:
+        while self.aliases:
+            fitting = [old for old in _prefixes(benchmark) if old in self.aliases and old not in used]
+            if not fitting:
+                break
             old, new = fitting[-1], self.aliases[fitting[-1]]
             used.add(old)
-            if not (len(new) > len(old) and new in _beginnings(benchmark)):  # a folder that moved into itself
+            # With "bench" = "bench/cpu", a name that starts with bench/cpu is a new one already.
+            is_renamed = len(new) > len(old) and new in _prefixes(benchmark)
+            if not is_renamed:
                 benchmark = new + benchmark[len(old) :]
         return benchmark
 
     def is_retired(self, benchmark: str) -> bool:
+        """Says whether a benchmark may disappear without an alert. In a check, the base must have retired it too."""
         was_retired = self.base is None or self.base.is_retired(benchmark)
         return was_retired and any(matches(pattern, benchmark) for pattern in self.retired)
 
 
 def read_policy(settings: Mapping[str, Any]) -> Policy:
-    """From `[tool.perfboard]`. Raises ValueError, with a message that names the setting."""
+    """Reads the policy from `[tool.perfboard]`. Raises ValueError, with a message that names the setting."""
     entries, aliases = settings.get("thresholds", []), settings.get("aliases", {})
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise ValueError("thresholds must be a list of tables: start each with [[tool.perfboard.thresholds]]")
@@ -70,20 +88,21 @@ def read_policy(settings: Mapping[str, Any]) -> Policy:
         for _ in aliases:
             if (name := aliases.get(name, "")) == start:
                 raise ValueError(f"aliases lead from {start} back to itself; keep only those that lead to today's name")
-    thresholds = tuple(_threshold(entry, f"threshold {number}") for number, entry in enumerate(entries, 1))
+    thresholds = tuple(_read_threshold(entry, f"threshold {number}") for number, entry in enumerate(entries, 1))
     if detector := settings.get("detector"):
         thresholds = Threshold("*", "*", {"detector": detector}), *thresholds
     source = {name: settings[name] for name in ("thresholds", "aliases", "retired", "detector") if settings.get(name)}
-    renamed = {_bare(old): _bare(new) for old, new in aliases.items()}
+    renamed = {_normalize_name(old): _normalize_name(new) for old, new in aliases.items()}
     return Policy(thresholds, renamed, tuple(settings.get("retired", ())), source)
 
 
-def _bare(name: str) -> str:
-    """As it stands in a benchmark's name: "./bench/" is the folder "bench"."""
+def _normalize_name(name: str) -> str:
+    """Spells a path as benchmarks' names do, so that "./bench/" becomes "bench"."""
     return name.removeprefix("./").removesuffix("::").rstrip("/") or name
 
 
-def _threshold(entry: dict[str, Any], place: str) -> Threshold:
+def _read_threshold(entry: dict[str, Any], place: str) -> Threshold:
+    """Reads one threshold. `place` names it in error messages."""
     limits: dict[str, Any] = {}
     for name, value in entry.items():
         wrong = f"{place}: {name} must be {{}}, not {{!r}}"
@@ -91,14 +110,14 @@ def _threshold(entry: dict[str, Any], place: str) -> Threshold:
             raise ValueError(f"{place} has no setting {name}; it has {', '.join(THRESHOLD_KEYS)}")
         if name == "least_change":
             # A bare 10 or 0.1 could mean either a percentage or a fraction.
-            if (fraction := _fraction(value)) is None:
+            if (fraction := _parse_percentage(value)) is None:
                 raise ValueError(wrong.format('a percentage in quotes, such as "10%"', value))
             limits[name] = fraction
         elif name == "tolerance":
             is_amount = type(value) in (int, float) and 0 <= value < 1e300
-            if not is_amount and _fraction(value) is None:
+            if not is_amount and _parse_percentage(value) is None:
                 raise ValueError(wrong.format('a number that is not negative, or a percentage such as "1%"', value))
-            limits |= {name: float(value) if is_amount else 0.0, "relative_tolerance": _fraction(value) or 0.0}
+            limits |= {name: float(value) if is_amount else 0.0, "relative_tolerance": _parse_percentage(value) or 0.0}
         elif name == "gates":
             if not isinstance(value, bool):
                 raise ValueError(wrong.format("true or false", value))
@@ -112,28 +131,30 @@ def _threshold(entry: dict[str, Any], place: str) -> Threshold:
     return Threshold(entry.get("benchmark", "*"), entry.get("metric", "*"), limits)
 
 
-def _fraction(value: object) -> float | None:
+def _parse_percentage(value: object) -> float | None:
+    """Returns the fraction that a text such as "10%" stands for, or None for any other value."""
     match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*%\s*", value) if isinstance(value, str) else None
     return float(match[1]) / 100 if match and math.isfinite(float(match[1])) else None
 
 
-def _beginnings(name: str) -> list[str]:
-    """Its folders, module, class and function, and itself, shortest first."""
-    return [name[: match.start()] for match in re.finditer("|".join(map(re.escape, _PARTS)), name)] + [name]
+def _prefixes(name: str) -> list[str]:
+    """Returns the names of a benchmark's folders, module, class and function, and its own name, shortest first."""
+    return [name[: match.start()] for match in re.finditer("|".join(map(re.escape, _SEPARATORS)), name)] + [name]
 
 
 def matches(pattern: str, name: str) -> bool:
-    return bool(_compiled(pattern).match(name))
+    """Says whether a pattern with * and ? matches a name, or a folder, module or function that contains it."""
+    return bool(_compile_pattern(pattern).match(name))
 
 
 def accepts(pattern: str, benchmark: str) -> bool:
-    """Whether a `Perf-Accept` pattern covers a benchmark. It may leave out the folders, the module and the class."""
+    """Says whether a `Perf-Accept` pattern covers a benchmark. It may leave out the folders, module and class."""
     starts = (match.end() for match in re.finditer("::|/", benchmark.partition("[")[0]))
     return any(matches(pattern.removeprefix("./"), benchmark[start:]) for start in (0, *starts))
 
 
 @functools.cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    """Only * and ? are special, since names are full of brackets. A pattern also matches what lies inside it."""
+def _compile_pattern(pattern: str) -> re.Pattern[str]:
+    """Turns a pattern into a regular expression. Only * and ? are special, since names are full of brackets."""
     wild = re.escape(re.sub(r"\*+", "*", pattern).rstrip("/")).replace(r"\*", ".*").replace(r"\?", ".")
-    return re.compile(rf"{wild}(?:\Z|{'|'.join(map(re.escape, _PARTS))})", re.DOTALL)
+    return re.compile(rf"{wild}(?:\Z|{'|'.join(map(re.escape, _SEPARATORS))})", re.DOTALL)

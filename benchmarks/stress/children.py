@@ -22,7 +22,7 @@ from perfboard.plugins.pages import dashboard_pages
 PATIENCE = 300  # seconds, after which a child is taken to hang
 _MODULES = (
     "perfboard.client.push",
-    "perfboard.server",
+    "perfboard.server.app",
     "perfboard.report.export",
     "sqlalchemy.dialects.postgresql",
 )

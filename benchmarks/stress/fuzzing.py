@@ -22,7 +22,7 @@ from perfboard.plugins.importers.flags import ImportFlags
 from perfboard.report.export import write_csv, write_json
 from perfboard.results.runfile import RunFileError, read_run
 from perfboard.store import ResultStore
-from perfboard.store.writer import IdTakenError
+from perfboard.store.errors import IdTakenError
 from tests import made
 from tests.damage import damaged, damaged_bytes, nudged
 from tests.plugins.importers.samples import FILES
@@ -89,7 +89,7 @@ def _fuzzed(
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
 
-    ResultStore(str(folder / "empty.db")).__exit__()
+    ResultStore(str(folder / "empty.db")).close()
     for first in range(0, rounds, FILES_A_STORE):
         with ResultStore(str(shutil.copy(folder / "empty.db", folder / "db"))) as store:
             for _ in range(min(FILES_A_STORE, rounds - first)):

@@ -87,7 +87,7 @@ class Upload(Import):
 
     @contextlib.contextmanager
     def begin(self, folder: Path, watch: Watch, chance: random.Random) -> Iterator[tuple[Child, Child]]:
-        ResultStore(str(folder / "db")).__exit__()
+        ResultStore(str(folder / "db")).close()
         with start(folder, "serve", "--db", "db", "--port", 0, first=watch.install) as server:
             self._sent = [path for path in self.files if path.suffix == ".gz"][:4]
             with start(folder, "push", *self._sent, "--server", server.address(), "--retries", 0) as client:

@@ -1,1 +1,1 @@
-"""Talks to a perfboard server: the connection, pushing run files, and the outbox."""
+"""Sends HTTP requests: the client that all of perfboard shares, calls to a perfboard server, and pushing runs."""

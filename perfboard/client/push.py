@@ -15,10 +15,12 @@ from perfboard.results.protocol import MAX_UPLOAD, OTHER_PROJECT
 from perfboard.results.run import Run
 from perfboard.results.runfile import RunFileError, encode_run, read_run
 
-MAX_FAILURES = 3  # pushes in which a server fails on a run and stores others, until that run is set aside
+MAX_FAILURES = 3  # a run is set aside after this many pushes in which the server fails on it and stores others
 
 
 class PushOutcome(enum.StrEnum):
+    """Lists what can become of a run in one push."""
+
     STORED = "stored"
     ALREADY_STORED = "already stored"
     KEPT = "kept"  # for the next push
@@ -27,6 +29,8 @@ class PushOutcome(enum.StrEnum):
 
 @dataclass(frozen=True)
 class PushReport:
+    """Says what became of one run file. Its fields are the keys of `perfboard push --format json`."""
+
     file: str
     outcome: PushOutcome
     run: str | None = None
@@ -38,14 +42,19 @@ class PushReport:
 
 
 class Pusher:
-    def __init__(self, connection: ServerClient, outbox: Outbox, project: str | None = None) -> None:
-        self._connection, self._outbox, self._project = connection, outbox, project
-        self._obstacle: str | None = None  # what would stop every other run too
-        self._failed_on = set[str]()  # the ids of the runs that the server answered with an error of its own
-        self._is_failing = False  # whether it did so for the last one
+    """Sends runs to one server. With `project`, each run goes to that project instead of its own."""
+
+    def __init__(self, client: ServerClient, outbox: Outbox, project: str | None = None) -> None:
+        self._client, self._outbox, self._project = client, outbox, project
+        self._blocking_error: str | None = None  # an error that every other run would get too
+        self._failed_on = set[str]()  # the ids of the runs that got a 5xx answer
+        self._is_failing = False  # whether the latest run got one
 
     def send(self, paths: Sequence[Path]) -> Iterator[PushReport]:
-        """What waits in the outbox, and these. Each is in the outbox before the first is sent."""
+        """Sends these files and what waits in the outbox, and yields a report for each.
+
+        Every file is put in the outbox before the first is sent.
+        """
         sources = {path: path for path in self._outbox.waiting()}
         for path in paths:
             if path.absolute() in sources and not self._project:
@@ -59,23 +68,28 @@ class Pusher:
             try:
                 sources[self._outbox.put(run, encode_run(run, zipped=True), path)] = path
             except (RunFileError, PerfboardError) as error:  # a full disk here is no reason not to send it
-                report = self._sent(run, path)
+                report = self._send_run(run, path)
                 yield dataclasses.replace(report, warning=f"it could not be put in the outbox: {error}")
-        held: list[PushReport] = []  # from the first failure on, since only the later runs show whose fault it was
+        # Reports wait from the first 5xx on, since only the later runs show whether the run or the server is at fault.
+        deferred: list[PushReport] = []
         has_stored = False
         for copy, source in sorted(sources.items()):
-            if (sent := self._from_outbox(copy, source)) is None:
+            sent = self._send_copy(copy, source)
+            if sent is None:
                 continue
             has_stored |= sent.outcome is PushOutcome.STORED
             if self._failed_on:
-                held.append(sent)
+                deferred.append(sent)
             else:
                 yield sent
-        for report in held:
-            yield self._blamed(report) if has_stored and report.run in self._failed_on else report
+        for report in deferred:
+            yield self._count_failure(report) if has_stored and report.run in self._failed_on else report
 
-    def _blamed(self, report: PushReport) -> PushReport:
-        """For a run that the server failed on while it stored others. Sending it for ever would help nobody."""
+    def _count_failure(self, report: PushReport) -> PushReport:
+        """Counts a failure against a run that the server failed on while it stored others.
+
+        After MAX_FAILURES the run is set aside, since sending it for ever would help nobody.
+        """
         if report.outcome is not PushOutcome.KEPT or report.copy is None:
             return report
         failures = self._outbox.count_failure(Path(report.copy))
@@ -94,11 +108,15 @@ class Pusher:
         uid = digest(to_jsonable([run.id, {"project": self._project}]))[:32]
         return dataclasses.replace(run, id=uid, project=self._project)
 
-    def _from_outbox(self, copy: Path, source: Path) -> PushReport | None:
-        if self._obstacle:
-            return PushReport(str(source), PushOutcome.KEPT, error=self._obstacle, copy=str(copy))
+    def _send_copy(self, copy: Path, source: Path) -> PushReport | None:
+        """Sends a run from the outbox, and then removes the copy, keeps it or sets it aside.
+
+        Returns None if another push has just sent it.
+        """
+        if self._blocking_error:
+            return PushReport(str(source), PushOutcome.KEPT, error=self._blocking_error, copy=str(copy))
         try:
-            report = self._sent(read_run(copy), source)
+            report = self._send_run(read_run(copy), source)
         except RunFileError as error:
             if not copy.exists():  # another push has just sent it
                 return None
@@ -109,29 +127,30 @@ class Pusher:
         kept = self._outbox.set_aside(copy) if report.outcome is PushOutcome.REFUSED else copy
         return dataclasses.replace(report, copy=str(kept))
 
-    def _sent(self, run: Run, source: Path) -> PushReport:
-        report = PushReport(str(source), PushOutcome.KEPT, run.id, run.project, self._obstacle)
+    def _send_run(self, run: Run, source: Path) -> PushReport:
+        """Uploads one run. A failure is returned in the report, and noted if it affects the runs that follow."""
+        report = PushReport(str(source), PushOutcome.KEPT, run.id, run.project, self._blocking_error)
         zipped = encode_run(run, zipped=True)
         if len(zipped) > MAX_UPLOAD:
             too_large = f"{source}: gzipped, it is larger than the {MAX_UPLOAD >> 20} MiB that a server takes"
             return dataclasses.replace(report, outcome=PushOutcome.REFUSED, error=too_large)
-        if self._obstacle:
+        if self._blocking_error:
             return report
         try:
             # While the server may be failing on every run, each gets one try, or the pauses would add up.
-            answer = self._connection.call("/runs", zipped=zipped, retry=not self._is_failing)
+            answer = self._client.call("/runs", zipped=zipped, retry=not self._is_failing)
             if answer.get("run") != run.id:
-                raise ServerError(f"the server {self._connection.url} did not acknowledge the run; check the address")
+                raise ServerError(f"the server {self._client.url} did not acknowledge the run; check the address")
         except ServerError as error:
             if _is_permanent(error):
                 hint = "; --project sends it to another" if error.code == OTHER_PROJECT else ""
                 return dataclasses.replace(report, outcome=PushOutcome.REFUSED, error=f"{source}: {error}{hint}")
-            # A run that the server fails on must not hold up those behind it. A pause is asked of them all.
+            # A run that the server fails on must not hold up those behind it. A Retry-After applies to all.
             if error.http_status >= 500 and not error.retry_after:
                 self._failed_on.add(run.id)
                 self._is_failing = True
             else:
-                self._obstacle = str(error)
+                self._blocking_error = str(error)
             return dataclasses.replace(report, error=str(error))
         self._is_failing = False
         outcome = PushOutcome.STORED if answer.get("stored") else PushOutcome.ALREADY_STORED
@@ -140,12 +159,12 @@ class Pusher:
 
 
 def _is_permanent(error: ServerError) -> bool:
-    """Whether the fault is the run's own. A wrong token or address can be put right, and then it goes through."""
+    """Says whether the fault is the run's own. A wrong token or address is not: it can be put right."""
     return (error.http_status in (400, 409, 413, 415, 422) and error.code != NEEDS_HTTPS) or error.code == OTHER_PROJECT
 
 
 def run_files(paths: Sequence[Path]) -> list[Path]:
-    """A folder stands for the JSON files in it, at any depth."""
+    """Returns the paths, with each folder replaced by the JSON files in it, at any depth."""
     found: list[Path] = []
     for path in paths:
         inside = sorted([*path.rglob("[!.]*.json"), *path.rglob("[!.]*.json.gz")]) if os.path.isdir(path) else [path]

@@ -1,4 +1,4 @@
-"""What a benchmark measured, where and at which commit, as frozen dataclasses."""
+"""Defines what a benchmark measured, on which machine and at which commit, as frozen dataclasses."""
 
 from perfboard.results.model import Better, Commit, Machine, Metric, Result, Status
 

@@ -1,4 +1,8 @@
-"""What analysis found in a history, the alerts that it makes, and what people decided about them."""
+"""Defines findings, alerts and triage.
+
+A finding is one change that the analysis found in a history. An alert groups the findings that got worse at one commit,
+and has a number. Its triage is the log of what people decided and noted about it.
+"""
 
 import enum
 from collections.abc import Collection, Iterable
@@ -12,8 +16,10 @@ TRIAGE_FIELDS = "state", "note", "link"
 
 
 class Kind(enum.StrEnum):
-    STEP = "step"
-    DRIFT = "drift"
+    """Lists the kinds of finding."""
+
+    STEP = "step"  # a sudden change of level
+    DRIFT = "drift"  # a gradual change, over many commits
     SHIFT = "shift"  # of a whole suite on one machine
     FAILING = "failing"
     MISSING = "missing"
@@ -21,12 +27,16 @@ class Kind(enum.StrEnum):
 
 
 class Certainty(enum.StrEnum):
+    """Lists how sure a finding can be, surest first."""
+
     CONFIRMED = "confirmed"
     SUSPECTED = "suspected"  # too new to tell from a spike
     UNSTABLE = "unstable"  # an exact change no larger than two runs of one commit have shown
 
 
 class State(enum.StrEnum):
+    """Lists the states of an alert. Open and acknowledged alerts still need attention; all others are closed."""
+
     OPEN = "open"
     ACKNOWLEDGED = "acknowledged"
     ACCEPTED = "accepted"
@@ -41,13 +51,14 @@ class State(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
-    """Something that happened to a series, a suite or a benchmark, for better or worse.
+    """Describes something that happened to a series, a suite or a benchmark, for better or worse.
 
-    The cause lies after `since`, up to and including `until`; `commit` is the likeliest. All three were measured.
+    The cause lies after the commit `since`, up to and including `until`, and `commit` is the likeliest. All three
+    commits were measured.
     """
 
     kind: Kind
-    track: str  # what it happened to, by a key that stays the same from one analysis to the next
+    track: str  # the key of the series, suite or benchmark, which stays the same from one analysis to the next
     commit: str
     since: str | None  # None if nothing was measured before
     until: str
@@ -59,7 +70,7 @@ class Finding:
     certainty: Certainty = Certainty.CONFIRMED
     undone_by: str | None = None
     label: str = ""  # a benchmark's name, a suite's machine, or the only machines on which an exact series changed
-    variant: str = ""  # where there is no series
+    variant: str = ""  # set only if `series` is not
     reason: str = ""
     accepted: str = ""  # the pattern of the Perf-Accept trailer that covers it
     metric: str = ""  # the exact metric that is missing, if its benchmark is not
@@ -67,31 +78,34 @@ class Finding:
 
     @property
     def levels(self) -> tuple[float, float]:
-        """Before and after; a failure or a disappearance has none."""
+        """Returns the values before and after. A failure or a disappearance has none, and must not be asked."""
         assert self.before is not None
         assert self.after is not None
         return self.before, self.after
 
     @property
     def settled_at(self) -> str:
-        """The commit at which it had reached its new level."""
+        """Returns the commit at which the series had reached its new level."""
         return self.until if self.kind is Kind.DRIFT else self.commit
 
 
 @dataclass(frozen=True)
 class Triage:
-    """One entry in an alert's triage. The fields that it does not set are only what its author saw at the time."""
+    """Holds one entry in an alert's triage.
+
+    The entry changes only the fields that `sets` names. The others are what its author saw at the time.
+    """
 
     state: State
     note: str
     link: str
     time: datetime
     sets: tuple[str, ...] = TRIAGE_FIELDS
-    covers: tuple[Finding, ...] | None = None  # what its state is about; None in an older release's synced files
+    covers: tuple[Finding, ...] | None = None  # the findings that it decides; None in older synced files
 
     @property
     def key(self) -> tuple[object, ...]:
-        """What every copy of the entry has, in any store and from any release."""
+        """Returns what identifies the entry among its copies, in any store and from any release."""
         return self.time, self.state, self.note, self.link
 
     def __post_init__(self) -> None:
@@ -102,7 +116,10 @@ class Triage:
 
 
 def merge_triage(entries: Iterable[Triage]) -> tuple[Triage, ...]:
-    """Returns each entry once, oldest first. It covers all that any of its copies does."""
+    """Merges copies of triage entries, and returns each entry once, oldest first.
+
+    A merged entry covers every finding that any of its copies covers.
+    """
     found: dict[tuple[object, ...], Triage] = {}
     for entry in entries:
         known = found.get(entry.key)
@@ -115,7 +132,7 @@ def merge_triage(entries: Iterable[Triage]) -> tuple[Triage, ...]:
 
 @dataclass(frozen=True)
 class Alert:
-    """Everything that got worse at one commit. A withdrawn alert keeps the findings that it last had."""
+    """Holds everything that got worse at one commit. A withdrawn alert keeps the findings that it last had."""
 
     id: int  # counts from 1 in each project, and is never used again
     commit: str
@@ -125,37 +142,38 @@ class Alert:
     withdrawn: bool = False
     undone_by: str | None = None  # the commit by which all of it had been undone
     triage: tuple[Triage, ...] = ()  # oldest first
-    notified: tuple[str, ...] = ()  # the destinations that have been told of it, by name and in order of that
+    notified: tuple[str, ...] = ()  # the `notification_key` of each destination that has been told, sorted
 
     @property
     def decisions(self) -> list[Triage]:
-        """The entries that set a state, oldest first."""
+        """Returns the triage entries that set a state, oldest first."""
         return [entry for entry in self.triage if "state" in entry.sets]
 
     @property
     def decision(self) -> Triage | None:
-        """The one that holds."""
+        """Returns the latest triage entry that sets a state, which is the one in force."""
         return next(reversed(self.decisions), None)
 
     @property
     def is_reopened(self) -> bool:
-        """Whether it has a lasting finding that its decision does not cover."""
+        """Says whether the alert has a finding that is not undone and that its decision does not cover."""
         is_live = not self.withdrawn and not self.undone_by
         return is_live and any(finding.uncovered and not finding.undone_by for finding in self.findings)
 
     @property
     def state(self) -> State:
-        """A person's closing word stands for what it covers. Otherwise trailers and the measurements decide."""
+        """Returns the alert's state.
+
+        A person's decision to close it holds unless the alert is reopened. Otherwise it is accepted if nobody has
+        decided and Perf-Accept trailers cover it, withdrawn if the analysis no longer finds it, and fixed if it is
+        undone.
+        """
         decision = self.decision
         chosen = decision.state if decision and not self.is_reopened else State.OPEN
         if chosen.is_closed:
             return chosen
-        if (
-            not decision
-            and not self.withdrawn
-            and self.relevant_findings
-            and all(f.accepted for f in self.relevant_findings)
-        ):
+        findings = self.relevant_findings
+        if not decision and not self.withdrawn and findings and all(finding.accepted for finding in findings):
             return State.ACCEPTED
         if self.withdrawn:
             return State.WITHDRAWN
@@ -163,6 +181,7 @@ class Alert:
 
     @property
     def note(self) -> str:
+        """Returns the latest note. An alert that only trailers have accepted has those as its note."""
         written = next((entry.note for entry in reversed(self.triage) if "note" in entry.sets), "")
         if written or self.decision or self.state is not State.ACCEPTED:
             return written
@@ -174,23 +193,28 @@ class Alert:
 
     @property
     def relevant_findings(self) -> tuple[Finding, ...]:
-        """The findings that call for a decision; if none does, those that are not undone; else all of them."""
+        """Returns the findings that matter now, as a headline or a bisection should use them.
+
+        Of the findings that are not undone, these are the uncovered ones, else those that no trailer accepts, else all.
+        If every finding is undone, the same choice is made among all of them.
+        """
         lasting = tuple(finding for finding in self.findings if not finding.undone_by) or self.findings
         uncovered = tuple(finding for finding in lasting if finding.uncovered)
         return uncovered or tuple(finding for finding in lasting if not finding.accepted) or lasting
 
     @property
     def fingerprint(self) -> str:
-        """A hash of what got worse and by how much, by which a decision can say what its author saw."""
+        """Returns a hash of what got worse and by how much, by which a decision can say what its author saw."""
         return digest([(f.kind, f.track, f.before, f.after, f.reason) for f in self.findings])[:16]
 
     def notification_key(self, destination: str) -> str:
-        """Returns what `notified` has once a destination has been told. Being reopened is news again."""
-        return (
-            f"{destination} after {self.decision.time.timestamp()}"
-            if self.decision and self.is_reopened
-            else destination
-        )
+        """Returns the entry that `notified` gets once a destination has been told.
+
+        A reopened alert has a new key, so that it is announced again.
+        """
+        if self.decision and self.is_reopened:
+            return f"{destination} after {self.decision.time.timestamp()}"
+        return destination
 
     def with_uncovered(self, uncovered: Collection[Finding]) -> "Alert":
         """Returns the alert with only these of its findings marked as uncovered."""
@@ -200,6 +224,7 @@ class Alert:
 
     @property
     def certainty(self) -> Certainty:
+        """Returns the certainty of the surest relevant finding."""
         return min((finding.certainty for finding in self.relevant_findings), key=list(Certainty).index)
 
     @property

@@ -1,6 +1,7 @@
-"""A run's results as columns of numbers beside a layout, which runs that measured the same things share.
+"""Splits a run's results into columns of numbers and a layout, which holds everything but the numbers.
 
-Nearly all the work of naming and storing results depends only on the layout, and so is done once for many runs.
+Runs that measured the same things share one layout. Nearly all the work of naming and storing results depends only on
+the layout, so the importers and the store's writer do it once for many runs.
 """
 
 import itertools
@@ -12,15 +13,15 @@ from dataclasses import dataclass, field, replace
 from perfboard.results.json import digest
 from perfboard.results.model import Result, require_unique
 
-LAYOUTS_KEPT = 8  # shards, variants and machines take turns
-_of_result = operator.attrgetter(
+LAYOUTS_KEPT = 8  # an import alternates between shards, variants and machines
+_result_fields = operator.attrgetter(
     "benchmark", "status", "reason", "version", "fingerprint", "compiler", "target", "threads"
 )
-_of_metric = operator.attrgetter("name", "unit", "better", "exact", "gates")
+_metric_fields = operator.attrgetter("name", "unit", "better", "exact", "gates")
 
 
 class ResultLayout:
-    """The values, samples and artifacts of its `results` mean nothing."""
+    """Holds the benchmarks, statuses and metrics of a run, in order. Ignore the values and samples of its `results`."""
 
     def __init__(self, results: Sequence[Result]) -> None:
         self.results = [replace(result, artifacts={}) if result.artifacts else result for result in results]
@@ -33,32 +34,41 @@ class ResultLayout:
 
 @dataclass(frozen=True)
 class ResultColumns:
+    """Holds a run's results as a layout and flat columns. Iterating over it gives the results again."""
+
     layout: ResultLayout
     values: Sequence[float]  # of each metric of each result, in order
     samples: Sequence[tuple[float, ...]] = ()  # likewise; or empty, if no metric has any
-    artifacts: Mapping[int, dict[str, str]] = field(default_factory=dict)  # by the result's place
+    artifacts: Mapping[int, dict[str, str]] = field(default_factory=dict)  # by the result's position
 
     def __iter__(self) -> Iterator[Result]:
         values, samples = iter(self.values), iter(self.samples)
-        for place, result in enumerate(self.layout.results):
+        for index, result in enumerate(self.layout.results):
             metrics = tuple(replace(m, value=next(values), samples=next(samples, ())) for m in result.metrics)
-            yield replace(result, metrics=metrics, artifacts=self.artifacts.get(place, {}))
+            yield replace(result, metrics=metrics, artifacts=self.artifacts.get(index, {}))
 
 
 class LayoutCache:
-    """The last few that were met."""
+    """Remembers the last few layouts, so that runs of the same shape get the same `ResultLayout` object."""
 
     def __init__(self) -> None:
         self._known = deque[tuple[object, ResultLayout]](maxlen=LAYOUTS_KEPT)
 
     def to_columns(self, results: Sequence[Result]) -> ResultColumns:
-        """Raises ValueError if two results are of the same thing."""
-        of_each = [result.metrics for result in results]
-        metrics = list(itertools.chain.from_iterable(of_each))
+        """Splits results into columns and a layout. Raises ValueError if two results have the same identity."""
+        per_result = [result.metrics for result in results]
+        metrics = list(itertools.chain.from_iterable(per_result))
         params = repr([result.params for result in results])  # in which 1, 1.0 and True differ
-        shape = list(map(len, of_each)), params, list(map(_of_result, results)), list(map(_of_metric, metrics))
-        if (layout := next((layout for known, layout in self._known if known == shape), None)) is None:
-            self._known.appendleft((shape, layout := ResultLayout(results)))
+        shape = (
+            list(map(len, per_result)),
+            params,
+            list(map(_result_fields, results)),
+            list(map(_metric_fields, metrics)),
+        )
+        layout = next((layout for known, layout in self._known if known == shape), None)
+        if layout is None:
+            layout = ResultLayout(results)
+            self._known.appendleft((shape, layout))
         samples = [metric.samples for metric in metrics]
-        artifacts = {place: result.artifacts for place, result in enumerate(results) if result.artifacts}
+        artifacts = {index: result.artifacts for index, result in enumerate(results) if result.artifacts}
         return ResultColumns(layout, [metric.value for metric in metrics], samples if any(samples) else (), artifacts)

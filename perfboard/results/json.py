@@ -1,4 +1,4 @@
-"""Values as JSON: in its plain types, as text that is the same for equal values, and as a hash of that text."""
+"""Converts values to JSON's types, to canonical JSON text, and to a hash of that text."""
 
 import dataclasses
 import hashlib
@@ -12,7 +12,7 @@ _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str
 
 
 def to_jsonable(value: Any) -> Any:
-    """`value` in the types that JSON has."""
+    """Returns `value` in the types that JSON has. Dataclasses become objects, and times become ISO 8601 text."""
     if isinstance(value, float):
         return value
     if dataclasses.is_dataclass(value):
@@ -29,8 +29,10 @@ def to_jsonable(value: Any) -> Any:
 
 
 def canonical_json(value: object) -> str:
+    """Returns JSON text with sorted keys and no spaces, which does not depend on the order of any dict."""
     return _CANONICAL.encode(value)
 
 
 def digest(value: object) -> str:
+    """Returns the SHA-256 of a value's canonical JSON, in hexadecimal."""
     return hashlib.sha256(canonical_json(value).encode()).hexdigest()

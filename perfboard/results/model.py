@@ -1,4 +1,4 @@
-"""The parts of a run. Each checks itself when it is built, so one that exists is valid."""
+"""Defines the parts of a run: results, metrics, machines and commits. Each validates itself when it is built."""
 
 import enum
 import math
@@ -15,20 +15,26 @@ from perfboard.results.json import canonical_json, digest
 MAX_SAMPLES = 10_000
 MAX_NUMBER = 2**31 - 1  # of versions, threads and cores: what every database's integer holds
 LOG = "log"  # the artifact in which a failed result keeps its traceback and output
-MEASURED_NOTHING = "the test measured nothing"  # why a benchmark that ran to its end is recorded as skipped
-TIMING_IS_OFF = "timing is switched off"  # likewise, if it has no exact metric
-ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+|\b0x[0-9a-fA-F]{9,16}(?=>)")  # in an id; it differs in every process
-MASKED = re.compile(r"<(?:secret|(?:PERFBOARD|GITHUB|GH)_\w+)>")  # in a name, where a secret stood
+# The reasons of a benchmark that ran to its end and is still recorded as skipped: it measured nothing, or only times
+# while timing was off. Stored results are recognised by these texts, so they are part of the format and cannot change.
+MEASURED_NOTHING = "the test measured nothing"
+TIMING_IS_OFF = "timing is switched off"
+ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+|\b0x[0-9a-fA-F]{9,16}(?=>)")  # a memory address in a test's id
+MASKED = re.compile(r"<(?:secret|(?:PERFBOARD|GITHUB|GH)_\w+)>")  # what replaces a secret in a benchmark's name
 UNKNOWN_PARENTS = ("0" * 40,)  # of a commit that was imported without its repository; a first commit has none
 
 
 class Status(enum.StrEnum):
+    """Lists how a benchmark can end."""
+
     OK = "ok"
     FAILED = "failed"
     SKIPPED = "skipped"
 
 
 class Better(enum.StrEnum):
+    """Lists the directions in which a metric can improve."""
+
     LOWER = "lower"
     HIGHER = "higher"
     NEITHER = "neither"
@@ -36,7 +42,11 @@ class Better(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Metric:
-    """An exact metric is the same on every machine; a noisy one keeps its samples. Only one that gates can regress."""
+    """Holds one measured quantity of a benchmark.
+
+    An exact metric, such as a count of queries, is the same on every machine. A noisy one, such as a time, keeps its
+    samples. Only a metric that gates can count as a regression.
+    """
 
     name: str
     value: float
@@ -57,7 +67,7 @@ class Metric:
 
     @classmethod
     def sampled(cls, name: str, samples: Iterable[float], unit: str, better: Better, gates: bool = True) -> "Metric":
-        """Its value is the median of all the samples; past MAX_SAMPLES, evenly spaced ones are kept."""
+        """Makes a noisy metric whose value is the samples' median. Past MAX_SAMPLES, it keeps evenly spaced ones."""
         every = tuple(map(float, samples))
         require(every, f"metric {name} has no samples")
         require(all(map(math.isfinite, every)), f"metric {name} has a sample that is not a finite number")
@@ -67,7 +77,10 @@ class Metric:
 
 @dataclass(frozen=True)
 class Result:
-    """One benchmark in one run. Artifacts are in the order in which they were made."""
+    """Holds what one benchmark did in one run.
+
+    Artifacts are named texts, such as a log or generated code, in the order in which they were made.
+    """
 
     benchmark: str
     status: Status
@@ -93,12 +106,13 @@ class Result:
 
     @property
     def identity(self) -> tuple[str, str, str, str]:
+        """Returns what tells the result from the others of its run: its name, parameters, compiler and target."""
         return self.benchmark, canonical_json(self.params) if self.params else "{}", self.compiler, self.target
 
 
 @dataclass(frozen=True)
 class Machine:
-    """Hardware only: host names change from day to day."""
+    """Describes the hardware that a run was measured on. It has no host name, since those change from day to day."""
 
     cpu: str
     cores: int
@@ -111,6 +125,7 @@ class Machine:
 
     @property
     def key(self) -> str:
+        """Returns a short hash that is the same for machines with the same hardware."""
         return digest([self.cpu, self.cores, self.arch, self.system, self.gpu])[:16]
 
     def __str__(self) -> str:
@@ -119,6 +134,8 @@ class Machine:
 
 @dataclass(frozen=True)
 class Commit:
+    """Describes a git commit, so that a store can order and show it without the repository."""
+
     sha: str
     parents: tuple[str, ...]
     date: datetime
@@ -137,22 +154,25 @@ class Commit:
 
     @property
     def is_placed(self) -> bool:
-        """Whether its parents are known. If not, only its date says where it belongs."""
+        """Says whether the commit's parents are known. If not, only its date says where it belongs."""
         return self.parents != UNKNOWN_PARENTS
 
 
 def require(condition: object, problem: str) -> None:
+    """Raises ValueError with the message `problem` unless the condition holds."""
     if not condition:
         raise ValueError(problem)
 
 
 def require_time(time: datetime, what: str) -> None:
+    """Raises ValueError unless a time has a zone, and a year that a store can hold."""
     require(time.tzinfo, f"{what} needs a time zone")
     # A store gives it back in UTC, which may be in another year.
     require(1 < time.year < 9999 and 1 < time.astimezone(UTC).year < 9999, f"{what} is out of range")
 
 
 def require_unique(names: Iterable[str], what: str) -> None:
+    """Raises ValueError, naming the first duplicate, unless all the names differ."""
     if len(every := list(names)) != len(set(every)):
         name, count = next(counted for counted in Counter(every).items() if counted[1] > 1)
         raise ValueError(f"{what} {name} appears {count} times")

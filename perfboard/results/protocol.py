@@ -1,4 +1,4 @@
-"""What a server and its clients agree on."""
+"""Defines the constants of the HTTP API that both the server and its clients need."""
 
 API = "/api/v1"
 MAX_UPLOAD = 64 << 20  # bytes as sent; unzipped, a run file has its own limit

@@ -1,4 +1,4 @@
-"""A run: the results of one job at one commit, and the scope that says where it looked for benchmarks."""
+"""Defines a run, which holds the results of one job at one commit, and compares two runs' package versions."""
 
 import re
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from perfboard.results.scope import UNKNOWN_SCOPE, Scope
 
 @dataclass(frozen=True)
 class Paired:
-    """The verdict on one noisy metric, from a paired comparison of a run's commit with an earlier one."""
+    """Holds the verdict on one noisy metric, from timing a run's commit in turns with the earlier commit `base`."""
 
     base: str
     benchmark: str
@@ -22,7 +22,7 @@ class Paired:
 
 @dataclass(frozen=True)
 class Run:
-    """`ancestors` is some of the commit's first-parent history, by which a store orders runs without git."""
+    """Holds the results of one job, and the commit, machine and packages that they were measured with."""
 
     id: str
     project: str
@@ -30,10 +30,10 @@ class Run:
     machine: Machine
     results: tuple[Result, ...]
     commit: Commit | None = None
-    ancestors: tuple[Commit, ...] = ()
+    ancestors: tuple[Commit, ...] = ()  # some first parents, by which a store orders commits without git
     branch: str | None = None
-    dirty: bool = False
-    variant: str = ""
+    dirty: bool = False  # the checkout had local edits
+    variant: str = ""  # the user's label for a configuration, which has series of its own
     packages: dict[str, str] = field(default_factory=dict)
     scope: Scope = UNKNOWN_SCOPE
     paired: tuple[Paired, ...] = ()
@@ -49,6 +49,7 @@ class Run:
 
     @property
     def measured(self) -> int:
+        """Returns the number of results that ended well and have a metric."""
         return sum(result.status is Status.OK and bool(result.metrics) for result in self.results)
 
     def with_status(self, status: Status) -> list[Result]:
@@ -56,13 +57,15 @@ class Run:
 
 
 def normalize_package_name(name: str) -> str:
+    """Returns a Python package's name in the normal form of PEP 503, as `Run.packages` has it."""
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def is_same_toolchain(one: Mapping[str, str], other: Mapping[str, str], project: str) -> bool:
-    """Jobs install different tools, so only what both have counts; an imported run may list nothing.
+    """Says whether two runs have packages in common, and the same version of each.
 
-    The project's own version is left out, since it may come from the commit.
+    Jobs install different tools, so only the packages that both list count; an imported run may list none. The
+    project's own version is left out, since it may come from the commit.
     """
     shared = (one.keys() & other.keys()) - {normalize_package_name(project)}
     return bool(shared) and all(one[name] == other[name] for name in shared)

@@ -1,4 +1,8 @@
-"""The run file: one run as JSON, gzipped or not. Writing needs only the standard library."""
+"""Reads and writes the run file, which holds one run as JSON, gzipped or not.
+
+Writing needs only the standard library, so that recording stays light. Reading validates with pydantic, within a memory
+budget. The importers and sync read their own JSON files with the same helpers.
+"""
 
 import contextlib
 import dataclasses
@@ -22,10 +26,16 @@ MAX_BYTES = 256 << 20  # after unzipping
 
 
 class RunFileError(Exception):
-    pass
+    """Says that a file of results cannot be read or written. `problem` is the message without the file's name."""
+
+    def __init__(self, problem: str, source: object = None, line: int | None = None) -> None:
+        place = f"{source}:{line}" if line else source
+        super().__init__(problem if source is None else f"{place}: {problem}")
+        self.problem = problem
 
 
 def to_document(run: Run) -> dict[str, Any]:
+    """Returns the JSON document of a run file."""
     return {"format": FORMAT, "version": VERSION, "run": to_jsonable(run)}
 
 
@@ -35,15 +45,16 @@ def encode_run(run: Run, zipped: bool) -> bytes:
 
 
 def write_run(run: Run, path: Path) -> None:
-    """Gzips if the name ends in .gz. The file appears whole or not at all."""
+    """Writes a run file, gzipped if its name ends in .gz. The file appears whole or not at all."""
     data = encode_run(run, path.suffix == ".gz")
     try:
         write_atomically(path, data, replace=True)
     except OSError as error:
-        raise RunFileError(f"{path}: cannot be written: {error.strerror}") from None
+        raise RunFileError(f"cannot be written: {error.strerror}", path) from None
 
 
 def read_run(path: Path) -> Run:
+    """Reads a run file, gzipped or not. Raises RunFileError, with a message that names the file and the fault."""
     with report_memory_errors(path):
         return _parse_run(read_json_bytes(path), path)
 
@@ -54,19 +65,22 @@ def _parse_run(data: bytes, path: Path) -> Run:
     try:
         document = json.loads(data)
     except json.JSONDecodeError as error:
-        raise RunFileError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
+        raise RunFileError(f"not valid JSON: {error.msg}", path, error.lineno) from None
     except (ValueError, RecursionError):
-        raise RunFileError(f"{path}: not a run file: it is not JSON text, or is nested too deeply") from None
+        raise RunFileError("not a run file: it is not JSON text, or is nested too deeply", path) from None
     return from_document(document, str(path))
 
 
 def looks_like_run(text: str | bytes) -> bool:
-    """Says whether the format's name stands near either end, which spares other files an attempt."""
+    """Says whether the format's name stands near either end of a text, which spares other files a full parse."""
     return FORMAT in str(text[:100]) + str(text[-100:])
 
 
 def try_parse_run(text: str | bytes) -> Run | None:
-    """In one pass, and so in a third of the time of `from_document`. None for any fault, which that can explain."""
+    """Parses and validates a run file in one pass, in a third of the time of `from_document`.
+
+    Returns None for any fault, which `from_document` can then explain.
+    """
     from pydantic import ValidationError
 
     if not looks_like_run(text):
@@ -79,6 +93,8 @@ def try_parse_run(text: str | bytes) -> Run | None:
 
 @dataclasses.dataclass
 class _Document:
+    """Describes a valid run file for pydantic."""
+
     format: Literal["perfboard-run"]
     version: Literal[1]
     run: Run
@@ -93,39 +109,42 @@ def validator_for(kind: type) -> Any:
     from pydantic import TypeAdapter
     from pydantic_core import SchemaValidator
 
-    def failing_fast(node: Any) -> Any:
+    def with_fail_fast(node: Any) -> Any:
         if type(node) is list:
-            return list(map(failing_fast, node))
+            return list(map(with_fail_fast, node))
         if type(node) is not dict:
             return node
         is_collection = node.get("type") in ("list", "tuple", "dict")
-        inner = {key: value if key == "default" else failing_fast(value) for key, value in node.items()}
+        inner = {key: value if key == "default" else with_fail_fast(value) for key, value in node.items()}
         return inner | {"fail_fast": True} if is_collection else inner
 
-    return SchemaValidator(failing_fast(TypeAdapter(kind).core_schema))
+    return SchemaValidator(with_fail_fast(TypeAdapter(kind).core_schema))
 
 
 def from_document(document: Any, path: str) -> Run:
-    """Ignores fields that it does not know, so a release can add one without a new version."""
+    """Validates a run file's parsed JSON, and returns the run. `path` names the source in errors.
+
+    Unknown fields are ignored, so that a release can add one without a new version.
+    """
     from pydantic import ValidationError
 
     if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise RunFileError(f'{path}: not a run file: it lacks "format": "{FORMAT}"')
+        raise RunFileError(f'not a run file: it lacks "format": "{FORMAT}"', path)
     if (version := document.get("version")) != VERSION:
-        newer = isinstance(version, int) and version > VERSION
-        raise RunFileError(
-            f"{path}: run file version {version!r} " + ("needs a newer perfboard" if newer else "is unknown")
-        )
+        is_newer = isinstance(version, int) and version > VERSION
+        verdict = "needs a newer perfboard" if is_newer else "is unknown"
+        raise RunFileError(f"run file version {version!r} {verdict}", path)
     try:
         return cast(Run, validator_for(Run).validate_json(json.dumps(document.get("run")), strict=True))
     except ValidationError as error:
-        raise RunFileError(": ".join((path, *first_error(error, "run")))) from None
+        raise RunFileError(": ".join(first_error(error, "run")), path) from None
 
 
 def first_error(error: Any, *within: str) -> tuple[str, str]:
     """Returns where the first fault of a pydantic ValidationError is, as a dotted path, and what it is."""
     first = error.errors(include_input=False)[0]
-    return ".".join(map(str, (*within, *first["loc"]))), first["msg"].removeprefix("Value error, ")
+    problem = str(first["ctx"]["error"]) if first["type"] == "value_error" else first["msg"]
+    return ".".join(map(str, (*within, *first["loc"]))), problem
 
 
 def read_json_bytes(path: Path, limit: int | None = None) -> bytes:
@@ -137,7 +156,7 @@ def read_json_bytes(path: Path, limit: int | None = None) -> bytes:
 
 
 def read_with_budget(path: Path, limit: int | None = None) -> tuple[bytes, MemoryBudget]:
-    """Returns a file's bytes, unzipped, and the memory that is left for parsing them. `limit` is else MAX_BYTES."""
+    """Returns a file's bytes, unzipped, and the memory budget for parsing them. `limit` defaults to MAX_BYTES."""
     limit = limit or MAX_BYTES
     try:
         with path.open("rb") as file:
@@ -145,9 +164,9 @@ def read_with_budget(path: Path, limit: int | None = None) -> tuple[bytes, Memor
         if stored[:2] == b"\x1f\x8b" and len(stored) <= limit:
             data = gzip.GzipFile(fileobj=io.BytesIO(stored)).read(limit + 1)
     except (OSError, EOFError, zlib.error) as error:
-        raise RunFileError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
+        raise RunFileError(f"cannot be read: {getattr(error, 'strerror', None) or error}", path) from None
     if len(data) > limit:
-        raise RunFileError(f"{path}: holds more than {limit >> 20} MiB")
+        raise RunFileError(f"holds more than {limit >> 20} MiB", path)
     budget = MemoryBudget(len(stored))
     with report_memory_errors(path):
         budget.require_text(data)
@@ -156,10 +175,10 @@ def read_with_budget(path: Path, limit: int | None = None) -> tuple[bytes, Memor
 
 @contextlib.contextmanager
 def report_memory_errors(path: Path) -> Iterator[None]:
-    """Turns a want of memory into a RunFileError that names the file, so that other files can still be read."""
+    """Turns a lack of memory into a RunFileError that names the file, so that other files can still be read."""
     try:
         yield
     except TooLargeError as error:
-        raise RunFileError(f"{path}: {error}") from None
+        raise RunFileError(str(error), path) from None
     except MemoryError:
-        raise RunFileError(f"{path}: there is not enough memory to read it; split it") from None
+        raise RunFileError("there is not enough memory to read it; split it", path) from None

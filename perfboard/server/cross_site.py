@@ -17,9 +17,14 @@ def is_loopback(host: str) -> bool:
 
 
 def refuse_other_sites(server: Flask, is_local: bool, names: Collection[str]) -> None:
-    """A local server answers only to loopback names and `names`: any site can point a name of its own at 127.0.0.1."""
+    """Adds checks of the Host and Origin headers to every request, and protective headers to every response.
+
+    The Host check stops DNS rebinding: any site can point a name of its own at 127.0.0.1, so a local server answers
+    only to loopback names and `names`. The Origin check stops cross-site request forgery.
+    """
     allowed = {_host(name if "://" in name else f"//{name}") for name in names} - {""}
 
+    @server.before_request
     def check() -> None:
         address, origin = request.headers.get("Host", ""), request.headers.get("Origin")
         host = _host(f"//{address}")
@@ -27,13 +32,11 @@ def refuse_other_sites(server: Flask, is_local: bool, names: Collection[str]) ->
             reason = "perfboard does not answer to this host name; give it to `perfboard serve --allow-host`"
             raise RequestError(403, "host", reason)
         is_own = origin is None or origin.partition("://")[2] == address or _host(origin) in allowed
-        # A name leaves the port open, and a cookie goes to every port. The browser knows if the page is from another.
+        # An allowed name matches any port, and so does a cookie. Only the browser can say that a page is on another.
         is_foreign = origin is not None and request.headers.get("Sec-Fetch-Site") in ("same-site", "cross-site")
         if is_foreign or not is_own:
             reason = "perfboard does not answer requests from other sites; behind a proxy, give --allow-host"
             raise RequestError(403, "origin", reason)
-
-    server.before_request_funcs.setdefault(None, []).insert(0, check)
 
     @server.after_request
     def protect(response: Response) -> Response:

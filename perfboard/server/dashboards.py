@@ -19,6 +19,8 @@ CALLBACKS = "_dash-update-component"
 
 
 def register(server: Flask, projects: ServedProjects) -> None:
+    """Adds the routes of the main project's dashboard at the root, and of every other project's under /p/."""
+
     @server.route("/", methods=["GET", "POST"])
     @server.route("/<page:path>", methods=["GET", "POST"])
     def main_dashboard(path: str = "") -> BaseResponse:
@@ -27,7 +29,7 @@ def register(server: Flask, projects: ServedProjects) -> None:
         # A link to a page of the main project must not show another's page of that number.
         if seen and projects.main not in seen and not (path and projects.main in projects.store.projects()):
             return redirect(_address(projects, seen[0], path) if len(seen) == 1 else f"{projects.prefix}/projects")
-        return _visit(projects, visitor, projects.main, path)
+        return _forward_to_dashboard(projects, visitor, projects.main, path)
 
     @server.route("/p/<slug>", methods=["GET", "POST"])
     @server.route("/p/<slug>/", methods=["GET", "POST"])
@@ -38,21 +40,23 @@ def register(server: Flask, projects: ServedProjects) -> None:
             return redirect(_address(projects, project, path), 307)
         if visitor.may_read(project) and project not in projects.seen_by(visitor):
             raise RequestError(404, "not-found", f"there is no project {project}")
-        return _visit(projects, visitor, project, path)
+        return _forward_to_dashboard(projects, visitor, project, path)
 
 
 def _is_page(path: str) -> bool:
-    """Not a request that Dash's script makes."""
+    """Says whether the request is for a page, rather than one that Dash's script makes."""
     return request.method != "POST" and not path.startswith("_")
 
 
 def _address(projects: ServedProjects, project: str, path: str) -> str:
+    """Returns the address of a page in a project's dashboard, with the current request's query."""
     query = request.query_string.decode("latin-1")
     page = f"{projects.root(project)}/{quote(path.lstrip('/'))}"
     return f"{page}?{query}" if query else page
 
 
-def _visit(projects: ServedProjects, visitor: Visitor, project: str, path: str) -> BaseResponse:
+def _forward_to_dashboard(projects: ServedProjects, visitor: Visitor, project: str, path: str) -> BaseResponse:
+    """Checks the visitor's rights, and answers with what the project's Dash app makes of the request."""
     if not visitor.may_read(project) and _is_page(path):
         return sign_in.sign_in_required(projects, visitor, _address(projects, project, path))
     visitor.require_reading(project)
@@ -61,12 +65,13 @@ def _visit(projects: ServedProjects, visitor: Visitor, project: str, path: str) 
     environ["PATH_INFO"] = f"/{path}".encode().decode("latin-1")
     if request.method == "POST":
         # Dash gets the call as it was checked, so the two cannot read it differently.
-        body = _callback(dashboard, visitor, project) if path == CALLBACKS else request.get_data()
+        body = _checked_callback(dashboard, visitor, project) if path == CALLBACKS else request.get_data()
         environ |= {"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))}
     return Response.from_app(dashboard.server, environ, buffered=True)
 
 
-def _callback(dashboard: Dash, visitor: Visitor, project: str) -> bytes:
+def _checked_callback(dashboard: Dash, visitor: Visitor, project: str) -> bytes:
+    """Returns the body of a Dash callback, after checking that it exists and that the visitor may make it."""
     call = read_json()
     output = call.get("output") if isinstance(call, dict) else None
     if not isinstance(output, str) or "callback" not in dashboard.callback_map.get(output, ()):

@@ -1,4 +1,4 @@
-"""Saying no: as JSON in the API, and as plain text elsewhere."""
+"""Turns any error into an HTTP response: JSON under /api/, and plain text elsewhere."""
 
 import json
 import logging
@@ -17,7 +17,7 @@ LOG = logging.getLogger("perfboard.server")
 
 
 class RequestError(Exception):
-    """`code` is for programs, and stays the same when the message is reworded."""
+    """Refuses a request with an HTTP status. `code` is for programs, and stays the same if the message is reworded."""
 
     def __init__(self, status: int, code: str, message: str) -> None:
         super().__init__(message)
@@ -25,6 +25,8 @@ class RequestError(Exception):
 
 
 def register_error_handler(server: Flask) -> None:
+    """Makes the app answer every exception with one line, and with the headers that its status calls for."""
+
     @server.errorhandler(Exception)
     def answer(error: Exception) -> Response:
         refusal = _as_request_error(error)
@@ -42,6 +44,7 @@ def register_error_handler(server: Flask) -> None:
 
 
 def _as_request_error(error: Exception) -> RequestError:
+    """Chooses the status, code and message for an exception, and logs it if the fault is the server's."""
     if isinstance(error, RequestError):
         return error
     if isinstance(error, HTTPException):

@@ -1,4 +1,4 @@
-"""The projects of a server: the state and the dashboard of each, made when they are first asked for."""
+"""Keeps the analysed state and the dashboard of each project that a server shows, made on first use."""
 
 import functools
 import re
@@ -20,22 +20,29 @@ from perfboard.ui.app import create_app, warm_up
 from perfboard.ui.page import Page, Site
 from perfboard.ui.snapshot import ProjectSnapshot, SnapshotCache
 
-VISITOR = "perfboard.visitor"  # in the environ that a dashboard is called with
+VISITOR = "perfboard.visitor"  # the key of the `Visitor` in the WSGI environ that a dashboard is called with
 
 
 def slug_of(project: str) -> str:
-    """One segment of a path. Proxies and WSGI undo a percent sign's escapes, and browsers resolve dots."""
+    """Encodes a project's name as one segment of a path, so that "a/b" becomes "a~2Fb".
+
+    It is percent-encoding with ~ for %, because proxies and WSGI undo percent escapes. A leading dot is encoded too,
+    because browsers resolve "." and "..".
+    """
     return re.sub(r"~|^\.", lambda found: f"%{ord(found[0]):02X}", quote(project, safe="")).replace("%", "~")
 
 
 def project_of(slug: str) -> str:
+    """Returns the project's name that `slug_of` has encoded."""
     return unquote(slug.replace("~", "%"))
 
 
 @dataclass
 class ServedProjects:
+    """Holds what all of a server's routes share: its store, its access control and each project's state."""
+
     store: ResultStore
-    main: str  # its dashboard is at the top, and each other's under /p/NAME
+    main: str  # the project whose dashboard is at the root; the others are under /p/NAME
     config: Config
     access: AccessControl
     prefix: str
@@ -46,15 +53,16 @@ class ServedProjects:
     _lock: threading.RLock = field(default_factory=threading.RLock)
 
     def root(self, project: str) -> str:
+        """Returns the path of a project's dashboard, without a slash at its end."""
         return self.prefix if project == self.main else f"{self.prefix}/p/{slug_of(project)}"
 
     def seen_by(self, visitor: Visitor) -> list[str]:
-        """A token's project counts before it has a run."""
+        """Returns the projects that a visitor may read. A token's project is among them even before it has a run."""
         own = {token.project for token in visitor.tokens}
         return sorted(own.union(self.store.projects() if visitor.reads_all else ()))
 
     def current(self, project: str) -> ProjectSnapshot:
-        """With its alerts brought up to date."""
+        """Returns a snapshot of the project, with its alerts brought up to date."""
         return self._snapshots_of(project).current()
 
     def dashboard(self, project: str) -> Dash:
@@ -62,8 +70,8 @@ class ServedProjects:
             if project not in self._dashboards:
                 commit_url = commit_urls.commit_url(self.config) if is_configured(project, self.config) else None
                 site = Site(commit_url, triage=True, root=self.root(project))
-                as_visited = functools.partial(self._as_visited, project)
-                self._dashboards[project] = create_app(self._snapshots_of(project), self.pages, site, as_visited)
+                site_for_visitor = functools.partial(self._site_for_visitor, project)
+                self._dashboards[project] = create_app(self._snapshots_of(project), self.pages, site, site_for_visitor)
             return self._dashboards[project]
 
     def warm_up(self) -> None:
@@ -71,7 +79,8 @@ class ServedProjects:
         self.dashboard(self.main)
         warm_up(self._snapshots_of(self.main), self.pages)
 
-    def _as_visited(self, project: str, site: Site) -> Site:
+    def _site_for_visitor(self, project: str, site: Site) -> Site:
+        """Returns the site's options with the triage controls and the links that the current visitor should see."""
         visitor: Visitor | None = request.environ.get(VISITOR) if has_request_context() else None
         if visitor is None:
             return replace(site, triage=False)
@@ -93,7 +102,11 @@ class ServedProjects:
             return self._snapshots[project]
 
     def _new_snapshots(self, project: str) -> SnapshotCache:
-        """The policy is read for each page, or a server that runs for weeks would keep undoing an edit to it."""
+        """Makes the source of a project's snapshots.
+
+        The policy is read again for each page. Otherwise a server that runs for weeks would keep analysing under the
+        old one, and so undo an edit to it.
+        """
         if not is_configured(project, self.config):
             return SnapshotCache(self.store, project, detectors=self.detectors)
         root = self.config.root

@@ -14,17 +14,20 @@ from perfboard.server.errors import RequestError
 MAX_BODY = 1 << 20  # of every request but an upload
 MAX_DEPTH = 64
 
-_PIECE = 1 << 20
+_CHUNK = 1 << 20
 
 
 def require_size(limit: int) -> None:
-    """waitress has read a chunked body by now, and knows its length too."""
+    """Refuses a body of more than `limit` bytes. waitress has read a chunked body by now, and knows its length too."""
     if (request.content_length or 0) > limit:
         raise RequestError(413, "too-large", f"the body is larger than {limit >> 20} MiB")
 
 
 def read_json(limit: int = MAX_BODY) -> Any:
-    """Gzipped or not, whatever its headers say, so that a file can be sent as it is. `limit` holds after unzipping."""
+    """Parses the request's body, which may hold at most `limit` bytes after unzipping.
+
+    Gzip is recognised by the body's first bytes, whatever the headers say, so that a file can be sent as it is.
+    """
     if (coding := request.headers.get("Content-Encoding", "gzip").lower()) not in ("gzip", "x-gzip", "identity"):
         raise RequestError(415, "encoding", f"the body must be plain or gzipped, not {coding}")
     require_size(limit)
@@ -32,7 +35,7 @@ def read_json(limit: int = MAX_BODY) -> Any:
     budget = MemoryBudget(len(data))
     try:
         if data[:2] == b"\x1f\x8b":
-            data = _unzipped(data, limit)
+            data = _gunzip(data, limit)
         budget.require_text(data)
         if (encoding := json.detect_encoding(data)) != "utf-8":
             data = data.decode(encoding).encode()
@@ -52,10 +55,10 @@ def read_json(limit: int = MAX_BODY) -> Any:
         raise RequestError(400, "bad-request", "the body is not JSON text") from None
 
 
-def _unzipped(data: bytes, limit: int) -> bytes:
-    """Measured first, so that a small body cannot take memory that it will be refused for."""
+def _gunzip(data: bytes, limit: int) -> bytes:
+    """Unzips a body. It measures the result first, so that a body that is refused never takes the memory."""
     with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
-        while file.read(_PIECE):
+        while file.read(_CHUNK):
             if file.tell() > limit:
                 raise RequestError(413, "too-large", f"the body holds more than {limit >> 20} MiB when unzipped")
         file.seek(0)

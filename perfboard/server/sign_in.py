@@ -1,4 +1,4 @@
-"""Signing in with a token and out again, and the list of projects. Plain pages, which need no script."""
+"""Serves the pages that sign in with a token, sign out and list the projects. They need no script."""
 
 import re
 from datetime import timedelta
@@ -21,6 +21,7 @@ _OWN_PAGE = re.compile(r"(?!/|p/)[!-\[\]-~]*")
 
 
 def register(server: Flask, projects: ServedProjects) -> None:
+    """Adds /sign-in, /sign-out and /projects to the app."""
     access, home = projects.access, f"{projects.prefix}/"
 
     @server.get("/sign-in")
@@ -29,16 +30,18 @@ def register(server: Flask, projects: ServedProjects) -> None:
 
     @server.post("/sign-in")
     def sign_in() -> BaseResponse:
-        proof, wanted = session_key_of(request.form.get("token", "").strip()), request.form.get("next", "")
-        if (token := access.token_for(proof)) is None:
+        session_key, wanted = session_key_of(request.form.get("token", "").strip()), request.form.get("next", "")
+        if (token := access.token_for(session_key)) is None:
             return _page(projects, "sign_in", 401, next=wanted, problem=f"{BAD_TOKEN.capitalize()}.")
-        others = [held for held in access.proofs() if (t := access.token_for(held)) and t.project != token.project]
+        # The new token replaces any earlier one for its project, and revoked ones are dropped.
+        held = {key: access.token_for(key) for key in access.session_keys()}
+        others = [key for key, other in held.items() if other and other.project != token.project]
         root = f"{projects.root(token.project)}/"
         is_own = wanted.startswith(root) and _OWN_PAGE.fullmatch(wanted.removeprefix(root))
         response = redirect(wanted if is_own else root, 303)
         response.set_cookie(
             access.cookie,
-            ".".join([*others, proof][-MAX_SIGN_INS:]),
+            ".".join([*others, session_key][-MAX_SIGN_INS:]),
             max_age=COOKIE_LIFETIME,
             path=projects.prefix or "/",
             secure=request.headers.get("Origin", "").startswith("https:"),  # a proxy's TLS shows nowhere else
@@ -63,7 +66,10 @@ def register(server: Flask, projects: ServedProjects) -> None:
 
 
 def sign_in_required(projects: ServedProjects, visitor: Visitor, wanted: str) -> BaseResponse:
-    """The form, in place of a page that the visitor may not read. A script gets the status, a browser the address."""
+    """Answers a request for a page that the visitor may not read.
+
+    A browser that is not signed in is redirected to the sign-in form. Anyone else gets the form with a 401 or a 403.
+    """
     if not visitor.tokens and "text/html" in request.accept_mimetypes.values():
         return redirect(urls.address(f"{projects.prefix}/sign-in", next=wanted))
     problem = "This page needs a token of another project." if visitor.tokens else ""

@@ -1,30 +1,35 @@
-"""How samples and artifacts are packed."""
+"""Packs samples and artifacts into the zlib streams that the database holds, and unpacks them."""
 
 import functools
 import struct
 import zlib
 from collections.abc import Callable, Sequence
 
-from perfboard.store.location import StoreError
+from perfboard.store.errors import StoreError
 
 _FEW_SAMPLES = 32  # so few hardly compress
 
 
 def pack_samples(samples: Sequence[float]) -> bytes:
-    pack, start = _packing(len(samples))
+    """Returns the samples as little-endian doubles in a zlib stream."""
+    pack, header = _packer(len(samples))
     raw = pack(*samples)
-    return start + raw + zlib.adler32(raw).to_bytes(4) if start else zlib.compress(raw)
+    return header + raw + zlib.adler32(raw).to_bytes(4) if header else zlib.compress(raw)
 
 
 @functools.lru_cache(256)
-def _packing(count: int) -> tuple[Callable[..., bytes], bytes]:
-    """With the start of a zlib stream of one stored block, if they are few: the compressor is slow to start."""
-    start = struct.pack("<3sHH", b"\x78\x01\x01", 8 * count, ~(8 * count) & 0xFFFF) if count <= _FEW_SAMPLES else b""
-    return struct.Struct(f"<{count}d").pack, start
+def _packer(count: int) -> tuple[Callable[..., bytes], bytes]:
+    """Returns a function that packs `count` doubles, and the header of an uncompressed zlib stream if they are few.
+
+    The compressor is slow to start, so a few samples are written as one "stored" block (RFC 1951) instead. For many
+    samples the header is empty.
+    """
+    header = struct.pack("<3sHH", b"\x78\x01\x01", 8 * count, ~(8 * count) & 0xFFFF) if count <= _FEW_SAMPLES else b""
+    return struct.Struct(f"<{count}d").pack, header
 
 
 def unpack_samples(data: bytes) -> tuple[float, ...]:
-    raw = _unzipped(data)
+    raw = _decompress(data)
     return struct.unpack(f"<{len(raw) // 8}d", raw)
 
 
@@ -33,10 +38,10 @@ def pack_text(text: str) -> bytes:
 
 
 def unpack_text(data: bytes) -> str:
-    return _unzipped(data).decode()
+    return _decompress(data).decode()
 
 
-def _unzipped(data: bytes) -> bytes:
+def _decompress(data: bytes) -> bytes:
     try:
         return zlib.decompress(data)
     except zlib.error:

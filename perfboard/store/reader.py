@@ -1,4 +1,4 @@
-"""Makes a run of its rows again."""
+"""Rebuilds a `Run` from its rows in the database."""
 
 import json
 from collections import defaultdict
@@ -14,11 +14,12 @@ from perfboard.store.schema import benchmarks, commits, machines, points, projec
 
 
 def load_run(connection: sa.Connection, uid: str, artifacts: bool) -> Run | None:
+    """Returns the run with this id, or None. It has no ancestors, and each result's metrics are in order of name."""
     row = connection.execute(sa.select(runs, projects.c.name).join(projects).where(runs.c.uid == uid)).first()
     if row is None:
         return None
     in_run = results.c.run_id == row.id
-    metrics, texts = _metrics(connection, in_run), load_artifacts(connection, in_run if artifacts else sa.false())
+    metrics, texts = _load_metrics(connection, in_run), load_artifacts(connection, in_run if artifacts else sa.false())
     query = sa.select(results, *benchmarks.c["name", "params"]).join(benchmarks).where(in_run).order_by(results.c.id)
     stored = tuple(
         Result(
@@ -37,14 +38,14 @@ def load_run(connection: sa.Connection, uid: str, artifacts: bool) -> Run | None
         for r in connection.execute(query)
     )
     machine = machine_of(connection.execute(sa.select(machines).where(machines.c.id == row.machine_id)).one())
-    at = connection.execute(sa.select(commits).where(commits.c.id == row.commit_id)).first()
+    commit = connection.execute(sa.select(commits).where(commits.c.id == row.commit_id)).first()
     return Run(
         id=uid,
         project=row.name,
         started=row.started,
         machine=machine,
         results=stored,
-        commit=commit_of(at) if at else None,
+        commit=commit_of(commit) if commit else None,
         branch=row.branch,
         dirty=row.dirty,
         variant=row.variant,
@@ -57,7 +58,7 @@ def load_run(connection: sa.Connection, uid: str, artifacts: bool) -> Run | None
 
 
 def load_artifacts(connection: sa.Connection, chosen: sa.ColumnElement[bool]) -> dict[int, dict[str, str]]:
-    """By result."""
+    """Returns the artifacts of the results that meet a condition, by the result's id."""
     links = schema.result_artifacts
     query = sa.select(*links.c["result_id", "name"], schema.artifacts.c.data)
     query = query.select_from(links.join(schema.artifacts).join(results)).where(chosen).order_by(links.c.position)
@@ -67,15 +68,16 @@ def load_artifacts(connection: sa.Connection, chosen: sa.ColumnElement[bool]) ->
     return texts
 
 
-def _metrics(connection: sa.Connection, chosen: sa.ColumnElement[bool]) -> dict[int, list[Metric]]:
+def _load_metrics(connection: sa.Connection, chosen: sa.ColumnElement[bool]) -> dict[int, list[Metric]]:
+    """Returns the metrics of the results that meet a condition, by the result's id."""
     same_point = (samples.c.series_id == points.c.series_id) & (samples.c.result_id == points.c.result_id)
     query = sa.select(series, *points.c["result_id", "value"], samples.c.data)
     query = query.select_from(points.join(results).join(series).outerjoin(samples, same_point))
     metrics = defaultdict(list)
     for row in connection.execute(query.where(chosen).order_by(series.c.metric)):
-        taken = blobs.unpack_samples(row.data) if row.data else ()
+        unpacked = blobs.unpack_samples(row.data) if row.data else ()
         metrics[row.result_id].append(
-            Metric(row.metric, row.value, row.unit, Better(row.better), row.exact, row.gates, taken)
+            Metric(row.metric, row.value, row.unit, Better(row.better), row.exact, row.gates, unpacked)
         )
     return metrics
 

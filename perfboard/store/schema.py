@@ -1,4 +1,7 @@
-"""Column types that hold the same values on SQLite and on PostgreSQL."""
+"""Defines the tables, and the column types that hold the same values on SQLite and on PostgreSQL.
+
+A change here needs a migration in migrations/versions. A test compares the two.
+"""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -7,7 +10,7 @@ import sqlalchemy as sa
 
 
 class UtcTime(sa.TypeDecorator[datetime]):
-    """Stored without a zone, which SQLite would drop anyway."""
+    """Stores a time in UTC without its zone, which SQLite would drop anyway."""
 
     impl = sa.DateTime
     cache_ok = True
@@ -20,7 +23,7 @@ class UtcTime(sa.TypeDecorator[datetime]):
 
 
 class RowId(sa.TypeDecorator[int]):
-    """Of a row. Asking for one that the column cannot hold finds nothing, where it would be an error."""
+    """Stores a row's id. Comparing it with a number beyond 32 bits finds nothing, instead of raising an error."""
 
     impl = sa.Integer
     cache_ok = True
@@ -30,7 +33,7 @@ class RowId(sa.TypeDecorator[int]):
 
 
 class _EscapedText(sa.TypeDecorator[str]):
-    """PostgreSQL's text cannot hold NUL. The escape can be undone, and keeps the order."""
+    """Escapes NUL, which PostgreSQL's text cannot hold. The escape can be undone, and keeps the sort order."""
 
     impl = sa.Text
     cache_ok = True
@@ -142,6 +145,7 @@ results = sa.Table(
     _column("threads", sa.Integer),
 )
 
+# A series is one metric of one benchmark, followed from run to run.
 series = sa.Table(
     "series",
     metadata,
@@ -161,7 +165,7 @@ series = sa.Table(
     _column("gates", sa.Boolean),  # a metric that has gated in some runs and not in others has two rows
 )
 
-# Narrow, and clustered by series, so that a history is one short scan.
+# A point is one metric's value in one result. The table is narrow and clustered by series, so a history is one scan.
 points = sa.Table(
     "points",
     metadata,
@@ -200,7 +204,8 @@ result_artifacts = sa.Table(
     sqlite_with_rowid=False,
 )
 
-# `analyses` and `tracks` can be worked out again from the runs. `alerts` also holds the numbers that people use.
+# `analyses` and `tracks` are caches, which can be computed again from the runs. `alerts` cannot be: it also holds the
+# numbers by which people know the alerts.
 analyses = sa.Table(
     "analyses",
     metadata,
@@ -245,14 +250,14 @@ triage = sa.Table(
     _column("note"),
     _column("link"),
     _column("sets", sa.JSON, nullable=True),  # null stands for all three
-    _column("covers", sa.JSON, nullable=True),  # findings
+    _column("covers", sa.JSON, nullable=True),  # the findings that its state is about
     sa.ForeignKeyConstraint(["project_id", "number"], ["alerts.project_id", "alerts.number"]),
 )
 
 # Where `perfboard sync` has found or started a history. `key` is a hash, since a remote's address may hold a token.
 places = sa.Table("places", metadata, _id(), _column("key", unique=True))
 
-# Who may use a server. A token names its project, since it is made before the project has a run.
+# The tokens that may use a server. A token names its project, since it is made before the project has a run.
 tokens = sa.Table(
     "tokens",
     metadata,

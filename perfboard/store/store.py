@@ -1,4 +1,4 @@
-"""The store: adding runs, and the questions that can be asked of them."""
+"""Defines `ResultStore`, through which the rest of perfboard adds runs and reads them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from perfboard.results.run import Run
 from perfboard.results.scope import Scope
 from perfboard.store import schema
 from perfboard.store.alerts import AlertStore
-from perfboard.store.database import Database, StoreError
+from perfboard.store.database import Database
+from perfboard.store.errors import StoreError
 from perfboard.store.queries import MeasurementQueries, RunLog
 from perfboard.store.reader import commit_of, load_artifacts, load_run, machine_of
 from perfboard.store.schema import benchmarks, commits, machines, projects, results, runs, series
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class ResultStore(MeasurementQueries):
-    """`location` is a path or an SQLAlchemy URL. An older schema is migrated on opening."""
+    """Opens the store at `location`, a path or an SQLAlchemy URL. An older schema is migrated at once."""
 
     def __init__(self, location: str, create: bool = True) -> None:
         super().__init__(Database(str(location), create))
@@ -35,7 +36,10 @@ class ResultStore(MeasurementQueries):
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._database.engine.dispose()
+        self.close()
+
+    def close(self) -> None:
+        self._database.close()
 
     def add(self, run: Run) -> bool:
         """Stores the run whole or not at all. Returns False, and changes nothing, if it is there already."""
@@ -48,16 +52,17 @@ class ResultStore(MeasurementQueries):
 
     @contextlib.contextmanager
     def writer(self) -> Iterator[RunWriter]:
-        """One transaction, for more runs than memory holds. Other writers wait until it ends."""
+        """Gives a writer for one transaction, which can take more runs than memory holds. Other writers wait for it."""
         with self._database.transaction(write=True) as connection:
-            yield (writer := RunWriter(connection))
+            writer = RunWriter(connection)
+            yield writer
             writer.flush()
 
     def run_ids(self) -> list[str]:
         return [uid for (uid,) in self._rows(sa.select(runs.c.uid))]
 
     def has_synced_with(self, key: str) -> bool:
-        """Whether it has been synced with that place."""
+        """Says whether the store has ever been synced with the history that `key` stands for."""
         return bool(self._rows(sa.select(schema.places).where(schema.places.c.key == key)))
 
     def record_sync_with(self, key: str) -> None:
@@ -75,7 +80,7 @@ class ResultStore(MeasurementQueries):
         return TokenStore(self._database)
 
     def require_current(self) -> None:
-        """For a process that outlives a release: another may have migrated the store since it was opened."""
+        """Raises if a newer release has migrated the store since it was opened, as may happen under a server."""
         with self._database.transaction() as connection:
             self._database.known_revision(connection)
 
@@ -83,7 +88,7 @@ class ResultStore(MeasurementQueries):
         return [name for (name,) in self._rows(sa.select(projects.c.name).order_by(projects.c.name))]
 
     def change_stamp(self) -> tuple[int, int]:
-        """Differs whenever the stored runs do."""
+        """Returns a value that changes whenever the stored runs do."""
         count, newest = self._rows(sa.select(sa.func.count(), sa.func.coalesce(sa.func.max(runs.c.id), 0)))[0]
         return count, newest
 
@@ -92,9 +97,10 @@ class ResultStore(MeasurementQueries):
         return {row.sha: commit_of(row) for row in rows}
 
     def runs(self, project: str) -> pd.DataFrame:
-        """run, commit, branch, dirty, started, variant, scope, paired and problem, oldest first.
+        """Returns a project's runs without their results, oldest first.
 
-        With the store's numbers for it and its machine.
+        The columns are run (its id), commit, branch, dirty, started, variant, scope (a `Scope`), paired and problem,
+        and then number and machine, which are the row ids of the run and its machine.
         """
         query = sa.select(
             runs.c.uid.label("run"),
@@ -108,7 +114,7 @@ class ResultStore(MeasurementQueries):
         return frame.assign(scope=frame["scope"].map(Scope.from_entries))
 
     def series(self, project: str) -> pd.DataFrame:
-        """One row for each series, indexed by its id. An exact one has no machine and 0 threads."""
+        """Returns a project's series, indexed by id. An exact one has no machine and 0 threads."""
         query = sa.select(
             series.c.id,
             benchmarks.c.name.label("benchmark"),
@@ -123,21 +129,24 @@ class ResultStore(MeasurementQueries):
         return frame.assign(machine=[described.get(number, "") for number in frame["machine"]]).set_index("id")
 
     def machines(self) -> dict[int, str]:
-        """By number. Each ends in some of its key: two can differ in something that their description leaves out."""
+        """Returns each machine's description, by its number.
+
+        A description ends with part of the machine's key, since two can differ in something that it leaves out.
+        """
         return {row.id: f"{machine_of(row)} ({row.key[:6]})" for row in self._rows(sa.select(machines))}
 
     def benchmarks(self, project: str) -> dict[int, tuple[str, str]]:
-        """The name and the parameters of each, by its number."""
+        """Returns the name and the parameters of each of a project's benchmarks, by its id."""
         query = sa.select(*benchmarks.c["id", "name", "params"]).join(projects).where(projects.c.name == project)
         return {number: (name, params) for number, name, params in self._rows(query.order_by(benchmarks.c.id))}
 
     def environment(self, uid: str) -> tuple[Machine, dict[str, str]]:
-        """The machine and the package versions of a run."""
+        """Returns the machine and the package versions of a run."""
         (row,) = self._rows(sa.select(machines, runs.c.packages).join(runs).where(runs.c.uid == uid))
         return machine_of(row), row.packages
 
     def facts(self, uid: str) -> dict[str, str]:
-        """Those about the machine of a run."""
+        """Returns what plugins recorded about a run's machine, such as its kernel."""
         ((facts,),) = self._rows(sa.select(runs.c.facts).where(runs.c.uid == uid))
         return facts or {}
 
@@ -146,13 +155,13 @@ class ResultStore(MeasurementQueries):
             return load_artifacts(connection, results.c.id == int(result))[int(result)]
 
     def each_run(self, project: str | None = None, artifacts: bool = True) -> Iterator[Run]:
-        """Oldest first, and one at a time, so that memory does not grow with the store."""
+        """Yields the runs oldest first, one at a time, so that memory does not grow with the store."""
         query = sa.select(runs.c.uid).join(projects).order_by(runs.c.started, runs.c.id)
         for (uid,) in self._rows(query if project is None else query.where(projects.c.name == project)):
             yield self.run(uid, artifacts)
 
     def run(self, uid: str, artifacts: bool = True) -> Run:
-        """The run as it was added, less its ancestors and with each result's metrics in order of name."""
+        """Returns a run as it was added, but without its ancestors and with each result's metrics in order of name."""
         with self._database.transaction() as connection:
             if found := load_run(connection, uid, artifacts):
                 return found
@@ -160,7 +169,7 @@ class ResultStore(MeasurementQueries):
 
 
 class StoreWithoutArtifacts(ResultStore):
-    """Every result seems to have none, so that nothing made from them can be shown either."""
+    """Hides every artifact, for published pages that must not give away code or anything made from it."""
 
     def artifacts(self, result: int) -> dict[str, str]:
         return {}

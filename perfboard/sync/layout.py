@@ -1,4 +1,11 @@
-"""The names of a history's files, and its version."""
+"""Names the files of a synced history, and reads and writes the header that gives a file's format and version.
+
+A history looks like this:
+
+    perfboard.json                                the marker, with the history's version
+    runs/2026-03/20260301T020000-ID.json.gz       a run file
+    alerts/PROJECT-HASH/7.2.json                  the second revision of alert 7
+"""
 
 import json
 import re
@@ -16,11 +23,11 @@ HISTORY, RECORD = "perfboard-history", "perfboard-alert"  # the formats of the m
 
 
 class NewerVersionError(RunFileError):
-    pass
+    """Says that a file was written by a newer perfboard, in a version that this one cannot read."""
 
 
 def run_name(uid: str, started: datetime) -> str:
-    """Names sort in the order in which their runs started."""
+    """Returns the name of a run's file. Names sort in the order in which their runs started."""
     return f"{RUNS}/{started.astimezone(UTC):%Y-%m/%Y%m%dT%H%M%S}-{quote(uid)}.json.gz"
 
 
@@ -29,18 +36,22 @@ def is_run(name: str) -> bool:
 
 
 def run_id(name: str) -> str | None:
-    """None for a run file that someone has put there under a name of their own."""
+    """Returns the id in a run file's name, or None if someone has put the file there under a name of their own."""
     match = re.search(r"/\d{8}T\d{6}-([^/]+)\.json\.gz$", name)
     return unquote(match[1]) if match else None
 
 
 def record_name(project: str, number: int, revision: int) -> str:
-    """Two jobs that give out the same number, or revise the same alert, collide on it. The second starts again."""
+    """Returns the name of one revision of an alert.
+
+    Two jobs that give out the same number, or revise the same alert, collide on this name. The second then starts its
+    sync again.
+    """
     return f"{_folder(project)}/{number}.{revision}.json"
 
 
 def record_names(project: str, names: list[str]) -> dict[str, tuple[int, int]]:
-    """A project's records among `names`, in order of number and revision."""
+    """Returns the alert's number and the revision for each of a project's records among `names`, in that order."""
     pattern = re.compile(rf"{_folder(project)}/([1-9]\d{{0,8}})\.([1-9]\d{{0,8}})\.json")
     found = {match[0]: (int(match[1]), int(match[2])) for match in map(pattern.fullmatch, names) if match}
     return dict(sorted(found.items(), key=lambda item: item[1]))
@@ -51,16 +62,18 @@ def _folder(project: str) -> str:
 
 
 def encode_document(kind: str, **fields: Any) -> bytes:
+    """Returns a JSON file of the format `kind`, with these fields."""
     return json.dumps({"format": kind, "version": VERSION, **fields}, indent=1).encode() + b"\n"
 
 
 def read_document(kind: str, path: Path) -> dict[str, Any]:
+    """Reads a JSON file, and checks that it has the format `kind` and a version that this release knows."""
     try:
         document = json.loads(read_json_bytes(path))
     except (ValueError, RecursionError):
-        raise RunFileError(f"{path}: not valid JSON") from None
+        raise RunFileError("not valid JSON", path) from None
     if not isinstance(document, dict) or document.get("format") != kind or type(document.get("version")) is not int:
-        raise RunFileError(f'{path}: it lacks "format": "{kind}" or a version')
+        raise RunFileError(f'it lacks "format": "{kind}" or a version', path)
     if document["version"] > VERSION:
-        raise NewerVersionError(f"{path}: version {document['version']} needs a newer perfboard")
+        raise NewerVersionError(f"version {document['version']} needs a newer perfboard", path)
     return document

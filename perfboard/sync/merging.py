@@ -1,4 +1,8 @@
-"""Merges a store's alerts with a history's. The store says what was found, and the history which number it has."""
+"""Merges a store's alerts with those of a synced history.
+
+The store's own analysis decides what was found. The history decides which number each alert has. Triage and
+notifications are the union of both.
+"""
 
 import dataclasses
 import itertools
@@ -14,21 +18,26 @@ from perfboard.results.alerts import Alert, merge_triage
 
 @dataclass
 class SyncedAlert:
-    """What a history has under one number."""
+    """Holds the revisions that a history has of one alert."""
 
     last_revision: int = 0
     revisions: list[Alert] = field(default_factory=list)  # those that can be read, oldest first
-    bases: set[str] = field(default_factory=set)
+    bases: set[str] = field(default_factory=set)  # the `AlertRecord.basis` of each revision
 
     @property
     def alert(self) -> Alert:
+        """Returns the latest revision, with the triage and the notifications of all revisions."""
         alert = _merge_versions(self.revisions[-1], self.revisions)
         # An older release did not say what a decision covers, and applied it to all that the alert held.
         triage = (dataclasses.replace(e, covers=alert.findings) if e.covers is None else e for e in alert.triage)
         return dataclasses.replace(alert, triage=tuple(triage))
 
-    def lacks(self, alert: Alert, basis: str) -> bool:
-        """Two stores that see the same runs differently must not correct each other for ever, so the first one wins."""
+    def needs_revision(self, alert: Alert, basis: str) -> bool:
+        """Says whether the store's version of the alert has anything that the history lacks.
+
+        Different findings count only if no revision has the same `basis`. Otherwise two stores that analyse the same
+        runs differently would correct each other for ever.
+        """
         if not self.revisions:
             return True
         known = self.alert
@@ -39,32 +48,33 @@ class SyncedAlert:
 
 
 def merge_alerts(project: Project, history: Mapping[int, SyncedAlert], local: Sequence[Alert]) -> list[Alert]:
-    """Every alert of either side, with the triage of both. Those that are new get the numbers after the history's."""
-    shared = {number: entry.alert for number, entry in history.items() if entry.revisions}
-    own = defaultdict[int, list[Alert]](list)  # the local alerts that go under each number
+    """Returns every alert of either side, with the triage of both. New ones get the numbers after the history's."""
+    synced = {number: entry.alert for number, entry in history.items() if entry.revisions}
+    withdrawn_here = defaultdict[int, list[Alert]](list)  # the store's withdrawn alerts, by their synced numbers
     new: list[tuple[int, Alert]] = []  # with the numbers that they have had so far
     for alert in filter(lambda alert: alert.withdrawn, local):
         if (number := _synced_number(alert, history)) is None:
             new.append((alert.id, alert))
         else:
-            shared[number] = dataclasses.replace(shared[number], withdrawn=True)
-            own[number].append(alert)
+            synced[number] = dataclasses.replace(synced[number], withdrawn=True)
+            withdrawn_here[number].append(alert)
 
     # The history's alerts are recognised just as a store recognises its own after a new analysis.
     found = {alert.findings: alert for alert in local if not alert.withdrawn}
     result = []
-    for alert in reconcile(project, list(shared.values()), list(found.values())):
-        mine = [] if alert.withdrawn else [found[alert.findings]]
-        if alert.id in shared:
-            result.append(_merge_versions(alert, [alert, *mine, *own[alert.id]]))
+    for alert in reconcile(project, list(synced.values()), list(found.values())):
+        local_versions = [] if alert.withdrawn else [found[alert.findings]]
+        if alert.id in synced:
+            result.append(_merge_versions(alert, [alert, *local_versions, *withdrawn_here[alert.id]]))
         else:
-            new.append((mine[0].id, _merge_versions(alert, [alert, *mine])))
+            new.append((local_versions[0].id, _merge_versions(alert, [alert, *local_versions])))
     numbers = itertools.count(max(history, default=0) + 1)
     result += [dataclasses.replace(a, id=next(numbers)) for _, a in sorted(new, key=lambda entry: entry[0])]
     return mark_uncovered(project, result)
 
 
 def _synced_number(withdrawn: Alert, history: Mapping[int, SyncedAlert]) -> int | None:
+    """Returns the number under which the history has had an alert that the store has withdrawn, if it has."""
     tracks = {finding.track for finding in withdrawn.findings}
     alike = [
         number
@@ -76,6 +86,7 @@ def _synced_number(withdrawn: Alert, history: Mapping[int, SyncedAlert]) -> int 
 
 
 def _merge_versions(alert: Alert, versions: Iterable[Alert]) -> Alert:
+    """Returns `alert` with the triage and the notifications of all these versions."""
     versions = list(versions)
     triage = merge_triage(entry for version in versions for entry in version.triage)
     notified = {name for version in versions for name in version.notified}
@@ -83,5 +94,5 @@ def _merge_versions(alert: Alert, versions: Iterable[Alert]) -> Alert:
 
 
 def _identity(alert: Alert) -> tuple[object, ...]:
-    """What it is recognised by. Its levels move a little with every run, which is not worth a file."""
+    """Returns what an alert is recognised by. Its levels are left out, since they move a little with every run."""
     return alert.commit, alert.since, alert.until, alert.withdrawn, {(f.track, f.commit) for f in alert.findings}

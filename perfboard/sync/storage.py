@@ -1,4 +1,4 @@
-"""Where a history is kept: a `HistoryStorage`, whose files never change once they are there, and a folder as one."""
+"""Lists, reads and adds the files of a synced history, in a folder or on a branch of a git remote."""
 
 import os
 import re
@@ -18,36 +18,43 @@ from perfboard.sync.layout import ALERTS, MARKER, RUNS
 
 
 class SyncError(PerfboardError):
-    pass
+    """Says that a history cannot be reached, read or written."""
 
 
 class HistoryStorage(Protocol):
-    name: str  # for people, so without credentials
+    """Describes where a history is kept. Files are only added, and never change once they are there."""
+
+    name: str  # for messages, so it holds no credentials
 
     def listing(self) -> list[str]:
-        """Looks again. Empty if there is no history."""
+        """Looks at the history again, and returns the names of its files; none if there is no history."""
 
     def files(self, names: Sequence[str]) -> Iterator[tuple[str, Path]]:
-        """Where each can be read, until the next is asked for."""
+        """Yields each name with a path at which the file can be read, until the next one is asked for."""
 
     def add(self, files: Iterable[tuple[str, bytes]]) -> bool:
-        """In order. False if a rival has added something since the listing, in which case only some may be there."""
+        """Adds files in order. Returns False if it collides with what another job has added since `listing`.
+
+        Only some of the files may have been added then.
+        """
 
 
 class FolderStorage:
+    """Keeps a history in a folder, such as a shared disk or a CI cache."""
+
     def __init__(self, path: Path) -> None:
         self._path, self.name = path, f"the folder {path}"
 
     def listing(self) -> list[str]:
-        def refuse(error: OSError) -> None:
+        def raise_unless_absent(error: OSError) -> None:
             if not isinstance(error, FileNotFoundError):
                 raise SyncError(f"{error.filename} cannot be read: {error.strerror}")
 
-        # The reverse of the order of writing, so that no alert is seen without its runs.
+        # Alerts are written after their runs and listed before them, so no alert is ever seen without its runs.
         names = [
             Path(folder, name).relative_to(self._path).as_posix()
             for top in (ALERTS, RUNS)
-            for folder, _, files in os.walk(self._path / top, onerror=refuse)
+            for folder, _, files in os.walk(self._path / top, onerror=raise_unless_absent)
             for name in files
         ]
         return [*names, MARKER] if (self._path / MARKER).exists() else names
@@ -62,18 +69,24 @@ class FolderStorage:
             raise SyncError(f"{self.name} cannot be written: {error.strerror}") from None
 
 
-_TRIES = 3  # a rival may hold the lock of a ref, and a network may falter
+_TRIES = 3  # another job may hold the lock of a ref, and a network may falter
 _PAUSE = 0.3
 _CHUNK = 1 << 20
 _MESSAGE = b"Add perfboard results [skip ci]\n"
 # A transfer that stalls fails, rather than holding the job until its time limit.
 _SETTINGS = "http.lowSpeedLimit=1", "http.lowSpeedTime=120"
 _FETCH = "--quiet --no-tags --no-write-fetch-head --no-recurse-submodules --no-auto-gc --no-filter --refmap="
-# Hooks before a push are there for code, and some stash the user's edits while they run.
+# Pre-push hooks are meant for source code, and some stash the user's edits while they run.
 _PUSH = "--quiet --no-verify --no-follow-tags --no-signed --recurse-submodules=no"
 
 
 class BranchStorage:
+    """Keeps a history on a branch of a git remote, with one commit for each sync.
+
+    Git runs in the user's repository, whose settings hold the credentials. It adds only objects and a ref under
+    refs/perfboard there, and never touches the index or the working tree.
+    """
+
     def __init__(self, repository: Path, remote: str, branch: str) -> None:
         self._repository, self._remote, self._ref = repository, remote, f"refs/heads/{branch}"
         self.name = f"the branch {branch} of {_without_credentials(remote)}"
@@ -137,7 +150,10 @@ class BranchStorage:
         return True
 
     def _commit(self, files: Iterable[tuple[str, bytes]]) -> str:
-        """fast-import needs no index and no identity, and applies no filter to what it is given."""
+        """Makes a commit that adds these files to the branch's tip, and returns its hash.
+
+        It uses git fast-import, which needs no index and no identity, and applies no filter to what it is given.
+        """
         unused = f"{self._fetched}-new"
         with tempfile.TemporaryFile() as stream:
             stream.write(f"commit {unused}\nmark :1\ncommitter perfboard <> {int(time.time())} +0000\n".encode())
@@ -162,14 +178,15 @@ class BranchStorage:
         return self._git(*arguments)
 
     def _git(self, *arguments: str, stdin: IO[bytes] | bytes = b"") -> str:
+        """Runs git and returns its output. Raises SyncError, with git's message less any credentials."""
         try:
             return (
                 run_git(self._repository, *arguments, stdin=stdin, settings=_SETTINGS).decode(errors="replace").strip()
             )
         except GitError as error:
             lines = (line for line in error.stderr.splitlines() if not line.startswith("hint:"))
-            said = " ".join(word for line in lines for word in line.split())
-            raise SyncError(f"git {arguments[0]} failed for {self.name}: {_without_credentials(said)}") from None
+            message = " ".join(word for line in lines for word in line.split())
+            raise SyncError(f"git {arguments[0]} failed for {self.name}: {_without_credentials(message)}") from None
 
 
 def _without_credentials(text: str) -> str:

@@ -22,7 +22,7 @@ from perfboard.store.maintenance.integrity import problems_of
 from tests import made
 from tests.paths import FORMATS
 from tests.store.raw import dump, query
-from tests.store.test_alike import ODD
+from tests.store.test_postgres import ODD
 
 
 def measured(number, dispatches, *more, **fields):

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import perfboard as package
-from perfboard import server
+from perfboard.server import app as server
 from tests.cli.histories import as_json
 from tests.paths import ROOT
 from tests.ui.support import Page

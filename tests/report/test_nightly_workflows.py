@@ -8,8 +8,8 @@ import pytest
 
 from tests.cli.init.gitlab_model import event, pipeline
 from tests.made import commit_files, git
+from tests.plugins.notifiers.conftest import listener as listener
 from tests.report.test_workflows import BENCHMARKS, FOLDER, GITLAB, REAL, bash, imported_dependencies, load
-from tests.sync.conftest import listener as listener
 
 SETTINGS = '[tool.perfboard]\nproject = "p"\nbranch = "main"\nsuites = ["test_counts.py"]\n'
 TRACED = {"PYTHONPROFILEIMPORTTIME": "1"}

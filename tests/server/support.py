@@ -6,10 +6,10 @@ import threading
 from types import SimpleNamespace
 from unittest import mock
 
-from perfboard import server as served
 from perfboard.config import load_config
 from perfboard.plugins.pages import dashboard_pages
 from perfboard.results.runfile import encode_run
+from perfboard.server import app as served
 from tests.made import exact, result, run, timed
 
 API = "/api/v1"

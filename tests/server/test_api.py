@@ -164,3 +164,16 @@ def test_a_store_that_a_newer_release_has_migrated_is_not_written(client_of, sto
     assert "newer perfboard" in upload(client, regressing()[0]).json["error"]
     health = client.get(f"{API}/health")
     assert (health.status_code, store.name in health.text, store.run_ids()) == (503, False, [])
+
+
+def test_the_published_schemas_keep_their_names_whatever_the_classes_are_called(client_of):
+    schemas = client_of().get(f"{API}/openapi.json").json["components"]["schemas"]
+    released = """
+        Alert Alerts Baseline Better Candidate Certainty Commit Comparison Decision Error Finding Health History Kind
+        Machine Metric Outcome Paired Point Project Projects Ratio Result Row Run RunFile RunSummary Runs Series
+        SeriesList Side State Status Triage Uploaded Verdict
+    """
+    assert [schema["title"] for schema in schemas.values()] == list(schemas) == released.split()
+    strings = {"type": "array", "items": {"type": "string"}}
+    stored_scope = {"title": "Scope", "anyOf": [strings, {"type": "null"}], "default": None}
+    assert schemas["Run"]["properties"]["scope"] == stored_scope

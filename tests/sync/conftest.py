@@ -5,7 +5,7 @@ import pytest
 
 from perfboard.store import ResultStore
 from tests.made import commit_files, git
-from tests.sync.support import Job, Listener
+from tests.sync.support import Job
 
 
 @pytest.fixture(scope="session")
@@ -50,12 +50,3 @@ def clone(tmp_path, origin, monkeypatch):
         return Job(tmp_path / name, monkeypatch)
 
     return new
-
-
-@pytest.fixture
-def listener(monkeypatch):
-    monkeypatch.setenv("no_proxy", "*")
-    monkeypatch.setattr("perfboard.plugins.notifiers.slack.PAUSE", 0)
-    monkeypatch.setattr("perfboard.client.http.FIRST_BACKOFF", 0)
-    with Listener() as server:
-        yield server

@@ -47,7 +47,7 @@ def copy(
       perfboard db copy .perfboard/results.db postgresql://perfboard@db/perfboard
     """
     from perfboard.report.text import plural
-    from perfboard.store.location import display_name
+    from perfboard.store.database import display_name
     from perfboard.store.maintenance import copying
 
     if len(stores) + (db is not None) > 2 or not all(stores):

@@ -130,7 +130,7 @@ def _store_for(config: Config, needs_history: bool) -> tuple[ResultStore, StoreE
     run file is still written.
     """
     from perfboard.store import ResultStore
-    from perfboard.store.database import StoreUnavailableError
+    from perfboard.store.errors import StoreUnavailableError
 
     try:
         return ResultStore(config.db_to_write()), None

@@ -61,7 +61,7 @@ def serve_dashboard(
     """Serves the store until interrupted. `options` are passed on to `listen`."""
     from perfboard.plugins.pages import dashboard_pages
     from perfboard.plugins.projects import detectors_for
-    from perfboard.server import listen, reduce_gc_pauses
+    from perfboard.server.app import listen, reduce_gc_pauses
     from perfboard.store import ResultStore
 
     with ResultStore(config.db_to_write() if create else config.db, create) as store:

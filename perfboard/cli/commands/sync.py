@@ -60,13 +60,13 @@ def sync(
             if any(delivery.sent for delivery in deliveries):
                 exchange.sync()
         finally:
-            for name, problem in exchange.tally.skipped.items():
+            for name, problem in exchange.summary.skipped.items():
                 warn(f"warning: skipped {name} in {place.name}: {problem}")
     if output_format is Format.JSON:
         notified = [vars(delivery) for delivery in deliveries]
-        print_json({"place": place.name, "store": store.name, **vars(exchange.tally), "notified": notified})
+        print_json({"place": place.name, "store": store.name, **vars(exchange.summary), "notified": notified})
     else:
-        _print(place, exchange.tally)
+        _print(place, exchange.summary)
 
 
 def _place(config: Config, remote: str | None, branch: str | None, folder: str | None) -> HistoryStorage:

@@ -1,4 +1,4 @@
-"""What a notifier makes its message from."""
+"""Tells people and programs about new alerts. A notifier is a plugin that turns a `Notification` into a message."""
 
 from perfboard.plugins.notifiers.notification import Notification
 

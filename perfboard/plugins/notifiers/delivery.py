@@ -31,14 +31,17 @@ class DeliveryError(HttpError):
 
 @dataclass(frozen=True)
 class Destination:
-    """It is known by the name of its variable, so nothing that is stored says anything about the address."""
+    """Pairs a notifier with the address that its messages go to.
+
+    Its `name` is that of the environment variable, so nothing that is stored says anything about the address.
+    """
 
     name: str
     notifier: RegistryEntry
     url: str = field(repr=False)
 
-    def tell(self, notification: Notification, is_first: bool) -> None:
-        """Raises DeliveryError."""
+    def notify(self, notification: Notification, is_first: bool) -> None:
+        """Sends one message, after the notifier's pause unless it is the first. Raises DeliveryError."""
         if (notifier := self.notifier.value) is not None:
             with self.notifier.guarded(DeliveryError, secret=self.url), contextlib.redirect_stdout(sys.stderr):
                 time.sleep(0 if is_first else getattr(notifier, "PAUSE", 0))
@@ -65,6 +68,8 @@ def post(url: str, document: object) -> None:
 
 @dataclass
 class Delivery:
+    """Counts the alerts that one destination was and was not told of."""
+
     destination: str
     sent: int = 0  # alerts
     failed: int = 0
@@ -72,7 +77,10 @@ class Delivery:
 
 
 def destinations(environment: Mapping[str, str]) -> list[Destination]:
-    """An empty variable is none: that is what CI makes of a secret that is not set."""
+    """Returns a destination for each PERFBOARD_NAME_URL variable that names a notifier.
+
+    An empty variable is ignored, since that is what CI makes of a secret that is not set.
+    """
     found = []
     for variable, url in sorted(environment.items()):
         named = re.fullmatch(r"PERFBOARD_(\w+?)_URL(_\w+)?", variable)
@@ -82,27 +90,28 @@ def destinations(environment: Mapping[str, str]) -> list[Destination]:
 
 
 def _notifier(spelling: str) -> RegistryEntry | None:
-    """By its name as a variable spells it."""
+    """Finds a notifier by its name as a variable spells it: in capitals, with _ for -."""
     available = (entry for entry in registry().entries("notifiers") if not entry.missing)
     return next((entry for entry in available if entry.name.upper().replace("-", "_") == spelling), None)
 
 
 def deliver(update: AlertUpdate, to: list[Destination]) -> Iterator[Delivery]:
+    """Tells each destination of the alerts that it has not heard of, and records in the store what was sent."""
     project = update.project
     due = [alert for alert in update.alerts if alert.state is State.OPEN and alert.certainty is Certainty.CONFIRMED]
     for destination in to:
-        untold = [alert for alert in due if alert.notification_key(destination.name) not in alert.notified]
-        batches = [[alert] for alert in untold[:MAX_SEPARATE_MESSAGES]] + [untold[MAX_SEPARATE_MESSAGES:]]
+        unsent = [alert for alert in due if alert.notification_key(destination.name) not in alert.notified]
+        batches = [[alert] for alert in unsent[:MAX_SEPARATE_MESSAGES]] + [unsent[MAX_SEPARATE_MESSAGES:]]
         delivery = Delivery(destination.name)
         for number, batch in enumerate(filter(None, batches)):
             try:
-                destination.tell(notification_of(project, batch), is_first=not number)
+                destination.notify(notification_of(project, batch), is_first=not number)
             except DeliveryError as error:
                 delivery.problem = str(error)
-                if error.is_about_the_message:  # which must not hold up the others, night after night
+                if error.is_about_the_message:  # one bad message must not hold up the others every night
                     continue
                 break
             project.store.alerts(project.name).add_notified({a.id: a.notification_key(destination.name) for a in batch})
             delivery.sent += len(batch)
-        delivery.failed = len(untold) - delivery.sent
+        delivery.failed = len(unsent) - delivery.sent
         yield delivery

@@ -1,4 +1,4 @@
-"""What a notifier is given: some alerts, in plain words and as data."""
+"""Builds the notification that a notifier is given, which has some alerts both in plain words and as data."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ MAX_FINDINGS = 20  # in an alert's data
 
 @dataclasses.dataclass(frozen=True)
 class Notification:
-    """What one message is to say. It is about one alert, or about the rest of a long list."""
+    """Holds what one message is to say. It is about one alert, or is a digest of the rest of a long list."""
 
     project: str
     branch: str | None
@@ -27,7 +27,8 @@ class Notification:
 
 
 def notification_of(project: Project, alerts: Sequence[Alert]) -> Notification:
-    lines = _one(project, alerts[0]) if len(alerts) == 1 else _digest(project, alerts)
+    """Describes a single alert in detail, or several in a digest with a line for each."""
+    lines = _alert_lines(project, alerts[0]) if len(alerts) == 1 else _digest_lines(project, alerts)
     tidied = [one_line(" ".join(line.split()), MAX_LINE) for line in lines]
     return Notification(project.name, project.branch, tidied, [_document(project, alert) for alert in alerts])
 
@@ -41,7 +42,7 @@ def _headline(project: Project, alert: Alert) -> str:
     return f"alert {alert.id} at {alert.commit[:8]}: {alert_text.title(project, alert)}"
 
 
-def _one(project: Project, alert: Alert) -> Iterator[str]:
+def _alert_lines(project: Project, alert: Alert) -> Iterator[str]:
     yield f"{project.name}: {_headline(project, alert)}"
     for finding in alert.relevant_findings[:MAX_LISTED]:
         yield _bullet(project, alert, finding)
@@ -63,7 +64,7 @@ def _bullet(project: Project, alert: Alert, finding: Finding) -> str:
     return f"• {subject}: {metric} {levels} {change} {remark}"
 
 
-def _digest(project: Project, alerts: Sequence[Alert]) -> Iterator[str]:
+def _digest_lines(project: Project, alerts: Sequence[Alert]) -> Iterator[str]:
     yield f"{project.name}: {len(alerts)} more alerts are open"
     yield from (f"• {_headline(project, alert)}" for alert in alerts[:MAX_LISTED])
     if left_out := len(alerts[MAX_LISTED:]):

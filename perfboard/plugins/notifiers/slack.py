@@ -1,4 +1,4 @@
-"""The message that Slack's incoming webhooks take."""
+"""Formats a notification for Slack's incoming webhooks."""
 
 import html
 from typing import Any
@@ -10,6 +10,7 @@ MAX_TEXT = 3000  # characters, once escaped: the least of Slack's limits on a te
 
 
 def message(notification: Notification) -> dict[str, Any]:
+    """Returns the message as plain text. If it is too long, lines are dropped before the last one."""
     # Mentions and links need &, < or >. Slack has no escape for * and _, so its markup is switched off.
     *lines, last = (html.escape(line, quote=False) for line in notification.lines)
     text = "\n".join([*lines, last])

@@ -1,4 +1,4 @@
-"""The message for a program: the notification as JSON."""
+"""Formats a notification as JSON for another program to read."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from perfboard.plugins.notifiers.notification import Notification
 
 
 def message(notification: Notification) -> dict[str, Any]:
+    """Returns the document that is posted to PERFBOARD_WEBHOOK_URL."""
     return {
         "format": "perfboard-notification",
         "version": 1,

@@ -1,4 +1,4 @@
-"""The JSON API. One table of routes both serves it and makes its OpenAPI description."""
+"""Serves the JSON API. One table of routes is used both to serve it and to make its OpenAPI description."""
 
 import functools
 import gzip
@@ -20,21 +20,23 @@ _WORTH_ZIPPING = 10_000  # bytes
 
 
 def register(server: Flask, projects: ServedProjects) -> None:
+    """Adds every route of the API to the app, and openapi.json."""
     for route in ROUTES:
         rule = API + route.path.replace("{", "<").replace("}", ">")
-        view = functools.partial(_answer, route, projects)
+        view = functools.partial(_handle, route, projects)
         server.add_url_rule(rule, route.handle.__name__, view, methods=[route.method])
     server.add_url_rule(f"{API}/openapi.json", "openapi", lambda: _json(openapi.describe(ROUTES, projects.prefix)))
 
 
-def _answer(route: Route, projects: ServedProjects, **in_path: str) -> Response:
-    query = _checked(route.query, request.args.to_dict() | in_path)
-    body = [_checked(route.body, read_json())] if route.body else []
+def _handle(route: Route, projects: ServedProjects, **in_path: str) -> Response:
+    """Validates a request's parameters and body, calls the route's handler, and returns its answer as JSON."""
+    query = _validate(route.query, request.args.to_dict() | in_path)
+    body = [_validate(route.body, read_json())] if route.body else []
     answer = route.handle(projects, query, *body)
     return _json(*answer) if isinstance(answer, tuple) else _json(answer)
 
 
-def _checked(model: type[BaseModel], given: Any) -> BaseModel:
+def _validate(model: type[BaseModel], given: Any) -> BaseModel:
     try:
         return model.model_validate(given)
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""The routes that list, explain and triage alerts."""
+"""Defines the routes that list, explain and triage alerts."""
 
 from typing import Literal
 
@@ -9,23 +9,27 @@ from perfboard.analysis.why.explanations import MAX_BENCHMARKS, explain_alert
 from perfboard.report.json import alert_document, alerts_document
 from perfboard.results.alerts import Alert, State
 from perfboard.server.api import schemas
-from perfboard.server.api.routes import Document, OfProject, Paged, Route, Strict, readable_project
+from perfboard.server.api.routes import Document, PagedQuery, ProjectQuery, Route, StrictModel, readable_project
 from perfboard.server.errors import RequestError
 from perfboard.server.projects import ServedProjects
 from perfboard.ui.snapshot import ProjectSnapshot
 from perfboard.ui.triage_form import MAX_TEXT
 
 
-class AlertsQuery(Paged):
+class AlertsQuery(PagedQuery):
+    """Holds the parameters of GET /alerts."""
+
     state: State | Literal["all"] | None = Field(None, description="Else those that are open or acknowledged.")
 
 
-class AlertQuery(OfProject):
+class AlertQuery(ProjectQuery):
+    """Holds the parameters of the routes about one alert."""
+
     id: int
 
 
-class Decision(Strict):
-    """What is not given stays as it was."""
+class DecisionSchema(StrictModel):
+    """Holds the body of a request to triage an alert. A field that is left out stays as it was."""
 
     state: State | None = None
     note: str | None = Field(None, max_length=MAX_TEXT)
@@ -36,7 +40,6 @@ class Decision(Strict):
 
 
 def list_alerts(projects: ServedProjects, query: AlertsQuery) -> Document:
-    """A project's alerts, worst first, as by `perfboard alerts --format json`."""
     snapshot = projects.current(readable_project(projects, query))
     known = snapshot.alerts
     if query.state:
@@ -48,14 +51,12 @@ def list_alerts(projects: ServedProjects, query: AlertsQuery) -> Document:
 
 
 def get_alert(projects: ServedProjects, query: AlertQuery) -> Document:
-    """One alert, with its explanation."""
     snapshot = projects.current(readable_project(projects, query))
-    alert = _numbered(snapshot, query.id)
+    alert = _find_alert(snapshot, query.id)
     return alert_document(snapshot.project, alert, explain_alert(snapshot.project, alert, MAX_BENCHMARKS))
 
 
-def triage_alert(projects: ServedProjects, query: AlertQuery, decision: Decision) -> Document:
-    """Records a decision about an alert."""
+def triage_alert(projects: ServedProjects, query: AlertQuery, decision: DecisionSchema) -> Document:
     name = readable_project(projects, query)
     projects.access.visitor().require_triage(name)
     if not decision.model_dump(exclude={"fingerprint"}, exclude_none=True):
@@ -64,20 +65,37 @@ def triage_alert(projects: ServedProjects, query: AlertQuery, decision: Decision
     snapshot = projects.current(name)
     given = decision.state, decision.note, decision.link, decision.fingerprint
     try:
-        alert = triage(snapshot.project, _numbered(snapshot, query.id).id, *given)
+        alert = triage(snapshot.project, _find_alert(snapshot, query.id).id, *given)
     except AlertChangedError as error:
         raise RequestError(409, "alert-changed", str(error)) from None
     return alert_document(projects.current(name).project, alert)
 
 
-def _numbered(snapshot: ProjectSnapshot, number: int) -> Alert:
+def _find_alert(snapshot: ProjectSnapshot, number: int) -> Alert:
     if (alert := next((alert for alert in snapshot.alerts if alert.id == number), None)) is None:
         raise RequestError(404, "not-found", f"project {snapshot.project.name} has no alert {number}")
     return alert
 
 
 ROUTES = (
-    Route("GET", "/alerts", list_alerts, schemas.Alerts, AlertsQuery),
-    Route("GET", "/alerts/{id}", get_alert, schemas.Alert, AlertQuery),
-    Route("POST", "/alerts/{id}/triage", triage_alert, schemas.Alert, AlertQuery, Decision),
+    Route(
+        "GET",
+        "/alerts",
+        list_alerts,
+        schemas.AlertsSchema,
+        AlertsQuery,
+        summary="A project's alerts, worst first, as by `perfboard alerts --format json`.",
+    ),
+    Route(
+        "GET", "/alerts/{id}", get_alert, schemas.AlertSchema, AlertQuery, summary="One alert, with its explanation."
+    ),
+    Route(
+        "POST",
+        "/alerts/{id}/triage",
+        triage_alert,
+        schemas.AlertSchema,
+        AlertQuery,
+        DecisionSchema,
+        summary="Records a decision about an alert.",
+    ),
 )

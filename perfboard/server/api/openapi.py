@@ -1,18 +1,18 @@
-"""The OpenAPI description, made from the routes that are served."""
+"""Makes the OpenAPI document from the routes that are served."""
 
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic.json_schema import models_json_schema
+from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from perfboard import __version__
+from perfboard.results.json import to_jsonable
 from perfboard.results.protocol import API
-from perfboard.server.api import schemas as answers
+from perfboard.server.api import schemas
 from perfboard.server.api.routes import Document, Route
 
-_SCHEMAS = "#/components/schemas/{model}"
-_REFUSALS = {
+_REF_TEMPLATE = "#/components/schemas/{model}"
+_ERRORS = {
     "400": "A parameter or the body is wrong, or the body is nested too deeply",
     "401": "There is no token, or it is not in force",
     "403": "The token does not allow it, the server is read-only, or the Host or Origin is another site's",
@@ -22,9 +22,23 @@ _REFUSALS = {
 }
 
 
+class _SchemaGenerator(GenerateJsonSchema):
+    """Publishes the class `AlertSchema` under the name `Alert`, and a default value in the form that JSON has it."""
+
+    def normalize_name(self, name: str) -> str:
+        return super().normalize_name(name.removesuffix("Schema"))
+
+    def encode_default(self, default: Any) -> Any:
+        return to_jsonable(default)
+
+
 def describe(routes: Sequence[Route], prefix: str) -> Document:
-    models = {model: None for r in routes for model in (r.answer, r.body, r.upload, answers.Error) if model}
-    references, schemas = models_json_schema([(model, "validation") for model in models], ref_template=_SCHEMAS)
+    """Returns the OpenAPI 3.1 document of a server that runs under `prefix`."""
+    models = {model: None for r in routes for model in (r.answer, r.body, r.upload, schemas.ErrorSchema) if model}
+    references, definitions = models_json_schema(
+        [(model, "validation") for model in models], ref_template=_REF_TEMPLATE, schema_generator=_SchemaGenerator
+    )
+    components = {name: _component(name, schema) for name, schema in definitions["$defs"].items()}
     contents = {model: {"application/json": {"schema": reference}} for (model, _), reference in references.items()}
     paths: Document = {}
     for route in routes:
@@ -34,27 +48,35 @@ def describe(routes: Sequence[Route], prefix: str) -> Document:
         "info": {"title": "perfboard", "version": __version__},
         "servers": [{"url": prefix or "/"}],
         "paths": paths,
-        "components": {"schemas": schemas["$defs"], "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+        "components": {"schemas": components, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
     }
 
 
+def _component(name: str, generated: Document) -> Document:
+    """Replaces the title and the description, which pydantic takes from a class's name and docstring."""
+    schema = {key: value for key, value in generated.items() if key != "description"} | {"title": name}
+    if name in schemas.DESCRIPTIONS:
+        schema["description"] = schemas.DESCRIPTIONS[name]
+    return dict(sorted(schema.items()))
+
+
 def _operation(route: Route, contents: dict[Any, Document]) -> Document:
-    summary, _, description = (inspect.getdoc(route.handle) or "").partition("\n\n")
-    answered, refused = {"200": "The answer"}, _REFUSALS
+    """Describes one route. `contents` has the OpenAPI content object of each model."""
+    successes, errors = {"200": "The answer"}, _ERRORS
     if route.upload:
-        answered = {"200": "It was there already", "201": "It is stored"}
-        refused = _REFUSALS | {"409": "Another run has its id"}
+        successes = {"200": "It was there already", "201": "It is stored"}
+        errors = _ERRORS | {"409": "Another run has its id"}
     elif route.body:
-        refused = _REFUSALS | {"409": "What it is about has changed"}
+        errors = _ERRORS | {"409": "What it is about has changed"}
     elif route.is_open:
-        refused = {"503": _REFUSALS["503"]}
-    responses = {code: {"description": text, "content": contents[route.answer]} for code, text in answered.items()}
-    for code, text in sorted(refused.items()):
-        responses[code] = {"description": text, "content": contents[answers.Error]}
+        errors = {"503": _ERRORS["503"]}
+    responses = {code: {"description": text, "content": contents[route.answer]} for code, text in successes.items()}
+    for code, text in sorted(errors.items()):
+        responses[code] = {"description": text, "content": contents[schemas.ErrorSchema]}
     operation: Document = {
         "operationId": route.handle.__name__,
-        "summary": summary,
-        "description": description,
+        "summary": route.summary,
+        "description": route.description,
         "security": [] if route.is_open else [{"token": []}, {}],
         "parameters": _parameters(route),
         "responses": responses,
@@ -65,8 +87,8 @@ def _operation(route: Route, contents: dict[Any, Document]) -> Document:
 
 
 def _parameters(route: Route) -> list[Document]:
-    """The types that they refer to are among those of the answers."""
-    schema = route.query.model_json_schema(ref_template=_SCHEMAS)
+    """Describes a route's path and query parameters. The types that they refer to are among those of the answers."""
+    schema = route.query.model_json_schema(ref_template=_REF_TEMPLATE)
     return [
         {
             "name": name,

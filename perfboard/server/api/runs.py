@@ -1,4 +1,4 @@
-"""The routes that take runs in and hand them out."""
+"""Defines the routes that upload, list and download runs."""
 
 import threading
 from collections.abc import Collection
@@ -11,29 +11,35 @@ from perfboard.results.protocol import MAX_COMMITS
 from perfboard.results.run import Run
 from perfboard.results.runfile import MAX_BYTES, from_document, to_document
 from perfboard.server.api import schemas
-from perfboard.server.api.routes import Document, OfProject, Paged, Route, Strict, readable_project
+from perfboard.server.api.routes import Document, PagedQuery, ProjectQuery, Route, StrictModel, readable_project
 from perfboard.server.errors import LOG, RequestError
 from perfboard.server.projects import ServedProjects
 from perfboard.server.request_body import read_json
 from perfboard.store import StoreError
-from perfboard.store.writer import IdTakenError
+from perfboard.store.errors import IdTakenError
 
 SHA1_LENGTH = 40
 
-_PARSING = threading.Lock()  # a large run takes many times its size while it is read, and threads are no quicker
+_PARSING_LOCK = threading.Lock()  # a large run takes many times its size while it is read, and threads are no quicker
 
 
-class RunsQuery(Paged):
+class RunsQuery(PagedQuery):
+    """Holds the parameters of GET /runs."""
+
     commit: str | None = Field(None, description="The start of a hash.")
     branch: str | None = None
     variant: str | None = None
 
 
-class RunQuery(OfProject):
+class RunQuery(ProjectQuery):
+    """Holds the parameters of GET /runs/{id}."""
+
     id: str
 
 
-class BaselineQuery(OfProject):
+class BaselineQuery(ProjectQuery):
+    """Holds the parameters of GET /baseline."""
+
     commit: str = Field(
         pattern=rf"^[0-9a-f]{{4,64}}(,[0-9a-f]{{4,64}}){{0,{MAX_COMMITS - 1}}}$",
         description="A hash or its start. Or several with commas between, to be tried in place of its ancestors.",
@@ -41,14 +47,11 @@ class BaselineQuery(OfProject):
     variant: str = ""
 
 
-def upload_run(projects: ServedProjects, query: Strict) -> tuple[Document, int]:
-    """Stores a run file, gzipped or not, in the project that it names, and updates the alerts.
-
-    The answer comes once the run is durable: 201, or 200 if it was there already. Another run with its id gives 409.
-    """
+def upload_run(projects: ServedProjects, query: StrictModel) -> tuple[Document, int]:
+    """Stores an uploaded run. It checks the sender before it parses the body, and again once it knows the project."""
     visitor = projects.access.visitor()
     visitor.require_upload(None)
-    with _PARSING:
+    with _PARSING_LOCK:
         run = from_document(read_json(MAX_BYTES), "the body")
     visitor.require_upload(run.project)
     projects.store.require_current()
@@ -56,11 +59,19 @@ def upload_run(projects: ServedProjects, query: Strict) -> tuple[Document, int]:
         is_new = projects.store.add(run)
     except IdTakenError as error:
         raise RequestError(409, "id-taken", str(error)) from None
-    return {"run": run.id, "project": run.project, "stored": is_new, **_analysed(projects, run)}, 201 if is_new else 200
+    return {
+        "run": run.id,
+        "project": run.project,
+        "stored": is_new,
+        **_update_alerts(projects, run),
+    }, 201 if is_new else 200
 
 
-def _analysed(projects: ServedProjects, run: Run) -> Document:
-    """The run is safe by now, and the next request makes up for trouble here."""
+def _update_alerts(projects: ServedProjects, run: Run) -> Document:
+    """Analyses the run's project, and returns the answer's `open_alerts` and `warning`.
+
+    The run is stored by now, so a failure here is only a warning, and the next request analyses again.
+    """
     try:
         snapshot = projects.current(run.project)
         if not (problem := snapshot.problem):
@@ -74,7 +85,6 @@ def _analysed(projects: ServedProjects, run: Run) -> Document:
 
 
 def list_runs(projects: ServedProjects, query: RunsQuery) -> Document:
-    """The runs of a project, newest first, without their results."""
     project = projects.current(readable_project(projects, query)).project
     runs = project.runs
     if query.commit is not None:
@@ -92,7 +102,6 @@ def list_runs(projects: ServedProjects, query: RunsQuery) -> Document:
 
 
 def get_run(projects: ServedProjects, query: RunQuery) -> Document:
-    """One run, as a run file."""
     name = readable_project(projects, query)
     if query.id not in projects.store.runs(name)["run"].tolist():
         raise RequestError(404, "not-found", f"project {name} has no run {query.id}")
@@ -100,12 +109,9 @@ def get_run(projects: ServedProjects, query: RunQuery) -> Document:
 
 
 def get_baseline(projects: ServedProjects, query: BaselineQuery) -> Document:
-    """The runs of a commit, else of its nearest first parent that has some: every shard and machine, oldest first.
-
-    Runs with local edits and commits that did not build are left out.
-    """
+    """Returns the runs of the nearest measured commit, among one commit's ancestors or in a given list."""
     project = projects.current(readable_project(projects, query)).project
-    line = [_whole_hash(project.commits, start) for start in query.commit.split(",")]
+    line = [_full_hash(project.commits, start) for start in query.commit.split(",")]
     if len(line) == 1:
         line = [commit.sha for commit in project.ancestry(line[0])]
     runs = project.clean_runs[project.clean_runs["variant"] == query.variant]
@@ -121,7 +127,8 @@ def get_baseline(projects: ServedProjects, query: BaselineQuery) -> Document:
     }
 
 
-def _whole_hash(commits: Collection[str], start: str) -> str:
+def _full_hash(commits: Collection[str], start: str) -> str:
+    """Completes the start of a hash, and returns it as it is if no stored commit starts so."""
     if start in commits or len(start) >= SHA1_LENGTH:
         return start
     found = [sha for sha in commits if sha.startswith(start)]
@@ -131,8 +138,37 @@ def _whole_hash(commits: Collection[str], start: str) -> str:
 
 
 ROUTES = (
-    Route("POST", "/runs", upload_run, schemas.Uploaded, upload=schemas.RunFile),
-    Route("GET", "/runs", list_runs, schemas.Runs, RunsQuery),
-    Route("GET", "/runs/{id}", get_run, schemas.RunFile, RunQuery),
-    Route("GET", "/baseline", get_baseline, schemas.Baseline, BaselineQuery),
+    Route(
+        "POST",
+        "/runs",
+        upload_run,
+        schemas.UploadedSchema,
+        upload=schemas.RunFileSchema,
+        summary="Stores a run file, gzipped or not, in the project that it names, and updates the alerts.",
+        description=(
+            "The answer comes once the run is durable: 201, or 200 if it was there already. "
+            "Another run with its id gives 409."
+        ),
+    ),
+    Route(
+        "GET",
+        "/runs",
+        list_runs,
+        schemas.RunsSchema,
+        RunsQuery,
+        summary="The runs of a project, newest first, without their results.",
+    ),
+    Route("GET", "/runs/{id}", get_run, schemas.RunFileSchema, RunQuery, summary="One run, as a run file."),
+    Route(
+        "GET",
+        "/baseline",
+        get_baseline,
+        schemas.BaselineSchema,
+        BaselineQuery,
+        summary=(
+            "The runs of a commit, else of its nearest first parent that has some: every shard "
+            "and machine, oldest first."
+        ),
+        description="Runs with local edits and commits that did not build are left out.",
+    ),
 )

@@ -1,4 +1,8 @@
-"""The shapes of the API's answers, for its description. A test holds the real answers against them."""
+"""Describes the shapes of the API's answers, for the OpenAPI document.
+
+The routes do not use these classes to build their answers; a test validates the real answers against them. A class
+`NameSchema` is published as `Name`, so its name is part of the API.
+"""
 
 from datetime import datetime
 from typing import Any, Literal
@@ -6,39 +10,76 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from perfboard.analysis.series import Verdict
-from perfboard.detect.two_sample import Ratio
 from perfboard.results import Better, Commit, Status
 from perfboard.results.alerts import Certainty, Kind, State
 from perfboard.results.run import Run
 
+# The published description of each schema. Docstrings are not used, so that rewording one does not change the API.
+DESCRIPTIONS = {
+    "Baseline": "`measured` has all of the commits that have runs, nearest first. If it is empty, `commit` is null.",
+    "Decision": "What is not given stays as it was.",
+    "Finding": "One that is about a series has the fields of that too.",
+    "Machine": "Hardware only: host names change from day to day.",
+    "Metric": (
+        "An exact metric is the same on every machine; a noisy one keeps its samples. Only one that gates can regress."
+    ),
+    "Outcome": "A benchmark that failed at the head, or that was measured at the base and is skipped at the head.",
+    "Paired": "The verdict on one noisy metric, from a paired comparison of a run's commit with an earlier one.",
+    "Point": "`low` and `high` are the quartiles of the samples.",
+    "Result": "One benchmark in one run. Artifacts are in the order in which they were made.",
+    "Run": (
+        "`ancestors` is some of the commit's first-parent history, by which a store orders runs without git.\n"
+        "\n"
+        "`scope` says where the run looked for benchmarks, and so which absences mean something: "
+        "paths from the project's\n"
+        "root, and the filters in force, which start with a dash. It is empty if the run left out "
+        "some that it found, or\n"
+        "stopped early, and None if that is not known."
+    ),
+    "Triage": "`sets` names those of `state`, `note` and `link` that the entry changes.",
+    "Verdict": "In the order in which a report lists them.",
+}
 
-class Error(BaseModel):
+
+class ErrorSchema(BaseModel):
+    """Describes the answer to any request that fails."""
+
     error: str
     code: str
 
 
-class Health(BaseModel):
+class HealthSchema(BaseModel):
+    """Describes the answer of GET /health."""
+
     status: Literal["ok"]
     version: str
 
 
-class Project(BaseModel):
+class ProjectSchema(BaseModel):
+    """Describes one project that the visitor may read."""
+
     name: str
     dashboard: str
     writable: bool
 
 
-class Projects(BaseModel):
-    projects: list[Project]
+class ProjectsSchema(BaseModel):
+    """Describes the answer of GET /projects."""
+
+    projects: list[ProjectSchema]
 
 
-class RunFile(BaseModel):
+class RunFileSchema(BaseModel):
+    """Describes a run file, as it is uploaded and downloaded."""
+
     format: Literal["perfboard-run"]
     version: Literal[1]
     run: Run
 
 
-class Uploaded(BaseModel):
+class UploadedSchema(BaseModel):
+    """Describes the answer of POST /runs."""
+
     run: str
     project: str
     stored: bool
@@ -46,7 +87,9 @@ class Uploaded(BaseModel):
     warning: str | None
 
 
-class RunSummary(BaseModel):
+class RunSummarySchema(BaseModel):
+    """Describes a run with the counts of its results in place of the results."""
+
     id: str
     started: datetime
     commit: Commit | None
@@ -58,23 +101,27 @@ class RunSummary(BaseModel):
     results: dict[Status, int]
 
 
-class Runs(BaseModel):
+class RunsSchema(BaseModel):
+    """Describes the answer of GET /runs."""
+
     project: str
     total: int
-    runs: list[RunSummary]
+    runs: list[RunSummarySchema]
 
 
-class Baseline(BaseModel):
-    """`measured` has all of the commits that have runs, nearest first. If it is empty, `commit` is null."""
+class BaselineSchema(BaseModel):
+    """Describes the answer of GET /baseline."""
 
     project: str
     commit: str | None
     distance: int | None
     measured: list[str]
-    runs: list[RunFile]
+    runs: list[RunFileSchema]
 
 
-class Series(BaseModel):
+class SeriesSchema(BaseModel):
+    """Describes one series, without its values."""
+
     series: int
     benchmark: str
     params: dict[str, Any]
@@ -91,14 +138,16 @@ class Series(BaseModel):
     machine: str
 
 
-class SeriesList(BaseModel):
+class SeriesListSchema(BaseModel):
+    """Describes the answer of GET /series."""
+
     project: str
     total: int
-    series: list[Series]
+    series: list[SeriesSchema]
 
 
-class Point(BaseModel):
-    """`low` and `high` are the quartiles of the samples."""
+class PointSchema(BaseModel):
+    """Describes a series' value at one commit."""
 
     commit: str
     date: datetime
@@ -107,44 +156,60 @@ class Point(BaseModel):
     high: float
 
 
-class History(Series):
+class HistorySchema(SeriesSchema):
+    """Describes the answer of GET /series/{id}."""
+
     total: int
-    points: list[Point]
+    points: list[PointSchema]
 
 
-class Row(Series):
+class RatioSchema(BaseModel):
+    """Describes head / base, with its confidence interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class RowSchema(SeriesSchema):
+    """Describes one series in a comparison."""
+
     base: float | None
     head: float | None
     verdict: Verdict
-    ratio: Ratio | None
+    ratio: RatioSchema | None
     note: str
 
 
-class Side(BaseModel):
+class SideSchema(BaseModel):
+    """Describes the base or the head of a comparison."""
+
     commit: Commit | None
     runs: list[str]
     dirty: bool
     variant: str | None = None
 
 
-class Outcome(BaseModel):
-    """A benchmark that failed at the head, or that was measured at the base and is skipped at the head."""
+class OutcomeSchema(BaseModel):
+    """Describes a benchmark that failed or was newly skipped in a comparison."""
 
     benchmark: str
     status: Status
     reason: str
 
 
-class Comparison(BaseModel):
-    base: Side
-    head: Side
+class ComparisonSchema(BaseModel):
+    """Describes the answer of GET /compare."""
+
+    base: SideSchema
+    head: SideSchema
     counts: dict[Verdict, int]
-    rows: list[Row]
-    outcomes: list[Outcome]
+    rows: list[RowSchema]
+    outcomes: list[OutcomeSchema]
 
 
-class Finding(BaseModel):
-    """One that is about a series has the fields of that too."""
+class FindingSchema(BaseModel):
+    """Describes one finding of an alert."""
 
     kind: Kind
     commit: str
@@ -158,8 +223,8 @@ class Finding(BaseModel):
     uncovered: bool
 
 
-class Triage(BaseModel):
-    """`sets` names those of `state`, `note` and `link` that the entry changes."""
+class TriageSchema(BaseModel):
+    """Describes one entry in an alert's triage."""
 
     state: State
     note: str
@@ -168,12 +233,16 @@ class Triage(BaseModel):
     sets: list[str]
 
 
-class Candidate(BaseModel):
+class CandidateSchema(BaseModel):
+    """Describes a commit that may have caused an alert."""
+
     sha: str
     measured: bool
 
 
-class Alert(BaseModel):
+class AlertSchema(BaseModel):
+    """Describes one alert."""
+
     id: int
     state: State
     certainty: Certainty
@@ -186,16 +255,18 @@ class Alert(BaseModel):
     undone_by: str | None
     withdrawn: bool
     fingerprint: str
-    triage: list[Triage]
-    candidates: list[Candidate]
-    findings: list[Finding]
+    triage: list[TriageSchema]
+    candidates: list[CandidateSchema]
+    findings: list[FindingSchema]
     why: dict[str, Any] | None = None
 
 
-class Alerts(BaseModel):
+class AlertsSchema(BaseModel):
+    """Describes the answer of GET /alerts."""
+
     project: str
     branch: str | None
     counts: dict[State, int]
     total: int
-    alerts: list[Alert]
-    unstable: list[Finding]
+    alerts: list[AlertSchema]
+    unstable: list[FindingSchema]

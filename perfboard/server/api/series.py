@@ -1,4 +1,4 @@
-"""The routes that read measurements: series, their histories, and comparisons."""
+"""Defines the routes that read measurements: series, their histories, and comparisons."""
 
 from pydantic import Field
 
@@ -9,12 +9,14 @@ from perfboard.policy import accepts, matches
 from perfboard.report.json import comparison_document, series_document
 from perfboard.results.json import to_jsonable
 from perfboard.server.api import schemas
-from perfboard.server.api.routes import Document, OfProject, Paged, Route, readable_project
+from perfboard.server.api.routes import Document, PagedQuery, ProjectQuery, Route, readable_project
 from perfboard.server.errors import RequestError
 from perfboard.server.projects import ServedProjects
 
 
-class SeriesQuery(Paged):
+class SeriesQuery(PagedQuery):
+    """Holds the parameters of GET /series."""
+
     benchmark: str | None = Field(None, max_length=1000, description="A name, or a pattern with * and ?.")
     metric: str | None = Field(None, max_length=1000, description="A name, or a pattern with * and ?.")
     compiler: str | None = None
@@ -22,17 +24,20 @@ class SeriesQuery(Paged):
     variant: str | None = None
 
 
-class HistoryQuery(Paged):
+class HistoryQuery(PagedQuery):
+    """Holds the parameters of GET /series/{id}."""
+
     id: int
 
 
-class CompareQuery(OfProject):
+class CompareQuery(ProjectQuery):
+    """Holds the parameters of GET /compare."""
+
     base: str = Field(description="A stored branch, or the start of a hash or of a run's id.")
     head: str = Field(description="The same.")
 
 
 def list_series(projects: ServedProjects, query: SeriesQuery) -> Document:
-    """The series of a project, in order of name."""
     project = projects.current(readable_project(projects, query)).project
     labels = query.model_dump(include={"compiler", "target", "variant"}, exclude_none=True)
     chosen = [
@@ -46,7 +51,6 @@ def list_series(projects: ServedProjects, query: SeriesQuery) -> Document:
 
 
 def get_series(projects: ServedProjects, query: HistoryQuery) -> Document:
-    """One series along the trend line, oldest first, with a point for each commit."""
     snapshot = projects.current(readable_project(projects, query))
     if (series := snapshot.project.series.get(query.id)) is None:
         raise RequestError(404, "not-found", f"project {snapshot.project.name} has no series {query.id}")
@@ -60,7 +64,6 @@ def get_series(projects: ServedProjects, query: HistoryQuery) -> Document:
 
 
 def get_comparison(projects: ServedProjects, query: CompareQuery) -> Document:
-    """Two measured commits side by side, as by `perfboard compare --format json`."""
     snapshot = projects.current(readable_project(projects, query))
     try:
         base, head = (find_side(snapshot.project, name) for name in (query.base, query.head))
@@ -70,7 +73,28 @@ def get_comparison(projects: ServedProjects, query: CompareQuery) -> Document:
 
 
 ROUTES = (
-    Route("GET", "/series", list_series, schemas.SeriesList, SeriesQuery),
-    Route("GET", "/series/{id}", get_series, schemas.History, HistoryQuery),
-    Route("GET", "/compare", get_comparison, schemas.Comparison, CompareQuery),
+    Route(
+        "GET",
+        "/series",
+        list_series,
+        schemas.SeriesListSchema,
+        SeriesQuery,
+        summary="The series of a project, in order of name.",
+    ),
+    Route(
+        "GET",
+        "/series/{id}",
+        get_series,
+        schemas.HistorySchema,
+        HistoryQuery,
+        summary="One series along the trend line, oldest first, with a point for each commit.",
+    ),
+    Route(
+        "GET",
+        "/compare",
+        get_comparison,
+        schemas.ComparisonSchema,
+        CompareQuery,
+        summary="Two measured commits side by side, as by `perfboard compare --format json`.",
+    ),
 )

@@ -1,19 +1,17 @@
-"""The routes about the server itself."""
+"""Defines the routes about the server itself: its health and its projects."""
 
 from perfboard import __version__
 from perfboard.server.api import schemas
-from perfboard.server.api.routes import Document, Route, Strict
+from perfboard.server.api.routes import Document, Route, StrictModel
 from perfboard.server.projects import ServedProjects
 
 
-def health(projects: ServedProjects, query: Strict) -> Document:
-    """Whether the server runs and can read its store; if not, the status is 503."""
+def health(projects: ServedProjects, query: StrictModel) -> Document:
     projects.store.require_current()
     return {"status": "ok", "version": __version__}
 
 
-def list_projects(projects: ServedProjects, query: Strict) -> Document:
-    """The projects that you may read."""
+def list_projects(projects: ServedProjects, query: StrictModel) -> Document:
     visitor = projects.access.visitor()
     if not visitor.tokens:
         visitor.require_reading(projects.main)
@@ -26,6 +24,13 @@ def list_projects(projects: ServedProjects, query: Strict) -> Document:
 
 
 ROUTES = (
-    Route("GET", "/health", health, schemas.Health, is_open=True),
-    Route("GET", "/projects", list_projects, schemas.Projects),
+    Route(
+        "GET",
+        "/health",
+        health,
+        schemas.HealthSchema,
+        is_open=True,
+        summary="Whether the server runs and can read its store; if not, the status is 503.",
+    ),
+    Route("GET", "/projects", list_projects, schemas.ProjectsSchema, summary="The projects that you may read."),
 )

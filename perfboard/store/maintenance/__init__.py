@@ -1,1 +1,1 @@
-"""Looks after a whole store: what `perfboard db` does. Each part finds the tables in `schema`."""
+"""Copies, backs up, checks and prunes a whole store, for `perfboard db`. Each finds the tables in `schema`."""

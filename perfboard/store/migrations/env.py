@@ -1,4 +1,4 @@
-"""Alembic's entry: runs migrations on the connection that `Database` hands over, inside its transaction."""
+"""Runs Alembic's migrations on the connection that `database.upgrade` hands over, inside its transaction."""
 
 from alembic import context
 

@@ -1,4 +1,4 @@
-"""The first schema."""
+"""Creates the first schema: projects, machines, commits, runs, and their results, points, samples and artifacts."""
 
 import sqlalchemy as sa
 from alembic import op

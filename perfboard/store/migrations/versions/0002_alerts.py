@@ -1,4 +1,4 @@
-"""Alerts, their triage, the state of the analysis, and each run's scope."""
+"""Adds alerts, their triage, the state of the analysis, and each run's scope."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -1,4 +1,4 @@
-"""Perf-Accept trailers, who has been told of each alert, and the places that the store has been synced with."""
+"""Adds Perf-Accept trailers, who has been told of each alert, and the histories that the store has synced with."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -1,4 +1,4 @@
-"""What paired comparisons found at a run's commit, and why a commit could not be measured."""
+"""Adds the verdicts of paired comparisons to a run, and the reason why its commit could not be measured."""
 
 import sqlalchemy as sa
 from alembic import op

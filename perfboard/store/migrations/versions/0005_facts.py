@@ -1,4 +1,4 @@
-"""What plugins say about the machine of a run."""
+"""Adds the facts that plugins record about the machine of a run."""
 
 import sqlalchemy as sa
 from alembic import op

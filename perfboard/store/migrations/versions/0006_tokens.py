@@ -1,4 +1,4 @@
-"""The tokens of a server."""
+"""Adds the tokens of a server."""
 
 import sqlalchemy as sa
 from alembic import op

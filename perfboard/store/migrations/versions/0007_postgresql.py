@@ -1,4 +1,4 @@
-"""On PostgreSQL, names sort as they do on SQLite, and may be as long."""
+"""Makes names on PostgreSQL sort as they do on SQLite, and lets them be as long."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -1,4 +1,4 @@
-"""Triage records which fields it sets and which findings it covers, and each value keeps whether its metric gated."""
+"""Adds the fields that a triage entry sets and the findings that it covers, and puts gating into a series' key."""
 
 import sqlalchemy as sa
 from alembic import op

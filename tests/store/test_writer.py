@@ -7,7 +7,7 @@ import pytest
 
 from perfboard.results import Better, Metric, Status
 from perfboard.store import ResultStore
-from perfboard.store.writer import IdTakenError
+from perfboard.store.errors import IdTakenError
 from tests.made import MACHINE, exact, result, run, timed
 
 

@@ -1,0 +1,1 @@
+from tests.server.conftest import perfboard, served, store  # noqa: F401

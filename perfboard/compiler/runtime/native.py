@@ -68,7 +68,7 @@ class NativeRunner:
         for kernel, code in zip(plan.kernels, self._codes, strict=True):
             threads, room, values = code.needs(sizes)
             words = [places[buffer] for buffer in kernel.buffers] + [(ZERO, value) for value in values]
-            steps.append(KernelCall(code.entry, threads, [*words, (scratch, arena), (ZERO, room)]))
+            steps.append(_TableRow(code.entry, threads, [*words, (scratch, arena), (ZERO, room)]))
             most_threads, most_room = max(most_threads, threads), max(most_room, room)
         table = _launch_table(steps)
 
@@ -178,7 +178,7 @@ Word = tuple[int, int]  # a position in the call, and an offset
 
 
 @dataclass(frozen=True)
-class KernelCall:
+class _TableRow:
     """Describes a row of the launcher's table.
 
     `words` are the kernel's arguments after the first. The launcher supplies the first, which is the number of threads.
@@ -189,7 +189,7 @@ class KernelCall:
     words: Sequence[Word]
 
 
-def _launch_table(steps: Sequence[KernelCall]) -> "array.array[int]":
+def _launch_table(steps: Sequence[_TableRow]) -> "array.array[int]":
     table = array.array("q")
     for step in steps:
         table.extend((step.entry, step.threads, len(step.words), *(n for word in step.words for n in word)))

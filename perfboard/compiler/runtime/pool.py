@@ -16,7 +16,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
-from torch.utils.dlpack import to_dlpack
 
 from perfboard.compiler.torch_internals import reinterpret_tensor, storage_use_counter
 
@@ -111,7 +110,7 @@ _HOLDERS: dict[str, Callable[[torch.Tensor], object]] = {
     "a view": lambda result: result[1:],
     "a detached tensor": torch.Tensor.detach,
     "a storage": torch.Tensor.untyped_storage,
-    "a DLPack capsule": to_dlpack,
+    "a DLPack capsule": torch.Tensor.__dlpack__,
     "a tensor that autograd saved": lambda result: result * torch.ones_like(result, requires_grad=True),
 }
 

@@ -102,7 +102,7 @@ def test_sort_choose_and_export(page, site):
     expect(names(page)).to_have_text(["plain", AWKWARD])
     page.get_by_role("button", name="Copy as Markdown").click()
     expect(page.locator(".copies[data-done]")).to_be_visible()
-    assert page.evaluate("navigator.clipboard.readText()").splitlines()[-1].startswith(f"| ✗ worse | `{AWKWARD}` |")
+    assert f"**worse** | `{AWKWARD}` | `dispatches` | 1 | 2 |" in page.evaluate("navigator.clipboard.readText()")
     with page.expect_download() as download:
         page.get_by_text("Download CSV").click()
     assert download.value.path().read_text("utf-8").splitlines()[1].startswith("plain,dispatches,same,")

@@ -114,7 +114,7 @@ def test_it_says_what_is_missing(show, before, after, query, words):
 
 def test_a_failure_at_the_head_is_named(show):
     page = show(chain(["neg"]), {}, head=result(status=Status.FAILED, reason="it broke\nin detail"))
-    assert f"It has no measurement at {sha(1)[:8]}.Failed: it broke" in page.text
+    assert f"It has no measurement at {sha(1)[:8]}.Failing: it broke" in page.text
 
 
 def test_a_move_within_the_noise_is_not_called_a_change(tmp_path):

@@ -1,4 +1,4 @@
-"""The trend line, regressions along it, and comparisons."""
+"""A project's trend line, and the regressions along it."""
 
 import pytest
 

@@ -52,7 +52,7 @@ def test_a_comparison_is_one_small_file_that_needs_no_other(perfboard):
 
 def test_a_comparison_says_what_it_leaves_out_and_what_failed(perfboard, monkeypatch):
     monkeypatch.setattr(comparison, "MAX_EXPLAINED", 1)
-    monkeypatch.setattr(comparison, "ROWS_A_LISTING", 2)
+    monkeypatch.setattr(comparison, "ROWS_PER_LISTING", 2)
     with ResultStore("db") as store:
         failed = result(name="b.py::Case", status=Status.FAILED, reason="it <broke>")
         store.add(run(2, result(exact(1), name="b.py::case"), failed))

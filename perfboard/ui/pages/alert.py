@@ -19,8 +19,8 @@ from perfboard.ui.snapshot import ProjectSnapshot
 from perfboard.ui.urls import Address, Query
 
 UNDER = "/"
-SERIES_A_PAGE = 8
-ROWS_A_PAGE = 15
+SERIES_PER_PAGE = 8
+ROWS_PER_PAGE = 15
 MAX_EXPLAINED = 4  # benchmarks that are explained here; every series has a link to its own explanation
 MAX_REASONS = 4  # lines in one explanation
 DIFF_LINES = 40
@@ -102,7 +102,7 @@ def _series_card(project: Project, alert: Alert, query: Query, address: Address)
     every = [finding for finding in alert.findings if finding.series is not None]
     if not every:
         return None
-    findings, pager = parts.paged_by("page", every, SERIES_A_PAGE, query, address)
+    findings, pager = parts.paged_by("page", every, SERIES_PER_PAGE, query, address)
     ranges = [culprit_range(finding, project.positions) for finding in findings]
     reaches = list(filter(None, ranges)) or [range(0)]
     first, last = (
@@ -135,7 +135,7 @@ def _tile(project: Project, alert: Alert, finding: Finding, positions: np.ndarra
 def _other_findings_card(project: Project, alert: Alert, query: Query, address: Address) -> Any:
     """Returns the table of the findings that have no series: failures, disappearances and shifts of a whole suite."""
     every = [finding for finding in alert.findings if finding.series is None]
-    findings, pager = parts.paged_by("others_page", every, ROWS_A_PAGE, query, address)
+    findings, pager = parts.paged_by("others_page", every, ROWS_PER_PAGE, query, address)
     rows = []
     for finding in findings:
         cells, runs = alert_text.cells(project, finding, alert), project.trend_runs
@@ -161,7 +161,7 @@ def _commits_card(project: Project, alert: Alert, site: Site, query: Query, addr
     suspects = project.between(alert.since, alert.until)[::-1]
     if len(suspects) < 2:
         return None
-    commits, pager = parts.paged_by("commits_page", suspects, ROWS_A_PAGE, query, address)
+    commits, pager = parts.paged_by("commits_page", suspects, ROWS_PER_PAGE, query, address)
     items = []
     for commit in commits:
         url = site.forge_url(commit.sha)

@@ -34,7 +34,7 @@ from perfboard.ui.urls import Address, Query
 
 UNDER = "/series"
 WINDOWS = 50, 200, 1000  # the numbers of newest commits that the chart can be limited to
-CHANGES_A_PAGE = 10
+CHANGES_PER_PAGE = 10
 LISTED_DECISIONS = 3  # the compiler's decisions that are named for each change
 MAX_DIFFED = 3  # only a page's first changes show their diffs, which are large; Why has those of the others
 
@@ -264,7 +264,7 @@ def _sample_summary(samples: Sequence[float], series: Series) -> list[str]:
 
 def _changes_card(snapshot: ProjectSnapshot, versions: Sequence[SeriesHistory], query: Query, address: Address) -> Any:
     changes = [change for history in versions for change in history.changes()][::-1]
-    shown, pager = parts.paged_by("page", changes, CHANGES_A_PAGE, query, address)
+    shown, pager = parts.paged_by("page", changes, CHANGES_PER_PAGE, query, address)
     hint = "Newest first." if changes else "None has been found in this history."
     body = (_change_entry(snapshot, change, address, number < MAX_DIFFED) for number, change in enumerate(shown))
     return parts.card("Changes", *body, pager, hint=hint)

@@ -32,11 +32,11 @@ from perfboard.ui.snapshot import ProjectSnapshot
 from perfboard.ui.urls import Address, Query
 
 TAB = "Overview"
-ALERTS_A_PAGE = 6
+ALERTS_PER_PAGE = 6
 LATELY_CLOSED = 3  # closed alerts that are listed below the open ones
 LISTED_FINDINGS = 2  # findings in an alert's row
-UNSTABLE_A_PAGE = 10
-SUITES_A_PAGE = 12
+UNSTABLE_PER_PAGE = 10
+SUITES_PER_PAGE = 12
 METRICS_IN_A_ROW = 4  # the others are folded away
 NAMES_WIDTH, LEAST_CELL_WIDTH = 130, 17  # pixels; where the heat map has less, it scrolls
 _HEAT_LEGEND = ("worse", "✗", "worse"), ("better", "✓", "better"), ("", "", "no change"), ("absent", "", "not run")
@@ -109,7 +109,7 @@ def _alerts_card(snapshot: ProjectSnapshot, alerts: Sequence[Alert], query: Quer
     standing = [alert for alert in alerts if not alert.state.is_closed]
     closed = [alert for alert in alerts if alert.state.is_closed]
     closed.sort(key=lambda alert: (alert.withdrawn, -positions.get(alert.commit, -1)))
-    listed, pager = parts.paged_by("page", closed if shows_closed else standing, ALERTS_A_PAGE, query, address)
+    listed, pager = parts.paged_by("page", closed if shows_closed else standing, ALERTS_PER_PAGE, query, address)
     row = functools.partial(_alert_row, snapshot)
     empty = "No alert has been closed." if shows_closed else "✓ Nothing is waiting for a decision."
     body = [html.Ul(list(map(row, listed)), className="alerts") if listed else html.P(empty, className="empty"), pager]
@@ -170,7 +170,7 @@ def _cause(snapshot: ProjectSnapshot, alert: Alert) -> str:
 
 
 def _unstable_card(snapshot: ProjectSnapshot, query: Query, address: Address) -> Any:
-    listed, pager = parts.paged_by("unstable_page", snapshot.unstable, UNSTABLE_A_PAGE, query, address)
+    listed, pager = parts.paged_by("unstable_page", snapshot.unstable, UNSTABLE_PER_PAGE, query, address)
     lines = [
         html.P(parts.link(alert_text.instability(snapshot.project, f), urls.history(f.series or 0))) for f in listed
     ]
@@ -184,7 +184,7 @@ def _suite_cards(snapshot: ProjectSnapshot, alerts: Sequence[Alert], query: Quer
     ran = snapshot.cached("coverage", lambda: positions_run(project))
     rows = heat_rows(project, ran, alerts, chain(*snapshot.findings.values()))
     every = list(dict.fromkeys(row.suite for row in rows))
-    suites, pager = parts.paged_by("suites_page", every, SUITES_A_PAGE, query, address)
+    suites, pager = parts.paged_by("suites_page", every, SUITES_PER_PAGE, query, address)
     if not suites:
         return None
     both = [

@@ -18,8 +18,8 @@ from perfboard.ui.snapshot import ProjectSnapshot
 from perfboard.ui.urls import Query
 
 UNDER = "/runs"
-FAILURES_A_PAGE = 10
-SKIPS_A_PAGE = 25
+FAILURES_PER_PAGE = 10
+SKIPS_PER_PAGE = 25
 
 
 def layout(snapshot: ProjectSnapshot, query: Query, site: Site = READ_ONLY) -> Any:
@@ -32,8 +32,8 @@ def layout(snapshot: ProjectSnapshot, query: Query, site: Site = READ_ONLY) -> A
     before = run_before(project, run)
     address = urls.address_builder("/run", query, ("id", "failed_page", "skipped_page"))
     failures, skips = ([o for o in outcomes if o.status is status] for status in (Status.FAILED, Status.SKIPPED))
-    failed, more_failed = parts.paged_by("failed_page", failures, FAILURES_A_PAGE, query, address)
-    skipped, more_skipped = parts.paged_by("skipped_page", skips, SKIPS_A_PAGE, query, address)
+    failed, more_failed = parts.paged_by("failed_page", failures, FAILURES_PER_PAGE, query, address)
+    skipped, more_skipped = parts.paged_by("skipped_page", skips, SKIPS_PER_PAGE, query, address)
     logs = [_failure(project, outcome, is_open=outcome is failed[0]) for outcome in failed]
     reasons = parts.table(["Benchmark", "Reason"], [[outcome.benchmark, outcome.reason] for outcome in skipped])
     return [

@@ -13,7 +13,7 @@ from perfboard.ui.snapshot import ProjectSnapshot
 from perfboard.ui.urls import Query
 
 TAB = "Runs"
-RUNS_A_PAGE = 25
+RUNS_PER_PAGE = 25
 NAMED_PACKAGES = 2  # more are only counted
 
 
@@ -29,7 +29,7 @@ def layout(snapshot: ProjectSnapshot, query: Query) -> Any:
         failed = snapshot.cached("failed runs", project.store.run_log().runs_with_failures)
         runs = runs[runs["number"].isin(failed) | (runs["problem"] != "")]
     address = urls.address_builder("/runs", query, ("show", "commit"))
-    shown, pager = parts.paged_by("page", range(len(runs)), RUNS_A_PAGE, query, address)
+    shown, pager = parts.paged_by("page", range(len(runs)), RUNS_PER_PAGE, query, address)
     machines = project.store.machines()
     rows = [_row(project, run, machines[run.machine]) for run in summarize_runs(project, runs.iloc[list(shown)])]
     views = [

@@ -16,7 +16,7 @@ from perfboard.ui.urls import Query
 from perfboard.ui.why import listings, sections
 
 UNDER = "/compare"
-BENCHMARKS_A_PAGE = 50
+BENCHMARKS_PER_PAGE = 50
 
 _PARAMETERS = "base", "head", "series", "listing", "numbering", "open", "page"
 
@@ -66,7 +66,7 @@ def _benchmark_chooser(snapshot: ProjectSnapshot, base: ComparisonSide, head: Co
         everything = parts.link("Compare them", urls.compare(*sides), "button")
         return parts.notice(f"Nothing changed from {base} to {head}", "Compare lists every benchmark.", everything)
     shown, pager = parts.paged_by(
-        "page", changed, BENCHMARKS_A_PAGE, query, urls.address_builder("/why", query, ("base", "head"))
+        "page", changed, BENCHMARKS_PER_PAGE, query, urls.address_builder("/why", query, ("base", "head"))
     )
     rows = [
         [

@@ -20,7 +20,7 @@ from perfboard.ui.static.html_writer import HtmlWriter, TableCell, asset, search
 from perfboard.ui.why import listings, sections
 
 MAX_EXPLAINED, MAX_EXPLAINED_SIZE = 40, 3_000_000  # the most benchmarks that are explained, and characters for them
-ROWS_A_LISTING = 250
+ROWS_PER_LISTING = 250
 
 _LARGEST = 1e30  # stands for a change from zero: JavaScript cannot subtract infinities
 
@@ -120,6 +120,6 @@ def _others(rows: Sequence[MetricRow]) -> TableCell:
 def _explanation(found: BeforeAfter, verdict: Verdict, anchor: str, is_open: bool) -> Any:
     cards = [sections.overview(found, links_to_history=False)]
     if any(found.artifacts):
-        cards += [*sections.program_cards(found), listings.changed_listings(found, ROWS_A_LISTING, None)]
+        cards += [*sections.program_cards(found), listings.changed_listings(found, ROWS_PER_LISTING, None)]
     summary = html.Summary([sections.name_of(found.series), " ", parts.verdict_badge(verdict)])
     return html.Details([summary, html.Div(cards, id=anchor)], open=is_open, className="explained")

@@ -25,7 +25,7 @@ from perfboard.ui.static.html_writer import HtmlWriter, asset, stylesheet
 from perfboard.ui.urls import Query
 from perfboard.ui.why import listings, sections
 
-ROWS_A_LISTING = 500  # the whole texts are in files beside the page
+ROWS_PER_LISTING = 500  # the whole texts are in files beside the page
 
 _TABS = {files.INDEX: "Overview", files.BENCHMARKS: "Benchmarks"}
 _NO_CODE = "Generated code and other artifacts were left out of this site."
@@ -147,7 +147,7 @@ class _SiteBuilder:
         cards = sections.program_cards(found) if self.site.code else [parts.banner(_NO_CODE, "info")]
         if any(found.artifacts):
             cards.append(
-                listings.changed_listings(found, ROWS_A_LISTING, lambda text: self.write(files.text_file(text), text))
+                listings.changed_listings(found, ROWS_PER_LISTING, lambda text: self.write(files.text_file(text), text))
             )
         return [*why.summary(found, query), *cards]
 

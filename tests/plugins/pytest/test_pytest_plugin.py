@@ -228,7 +228,7 @@ def test_a_session_that_does_not_use_perfboard_loads_almost_nothing(pytester):
         import sys
         def test_it():
             assert not set({HEAVY!r}.split()) & set(sys.modules)
-            assert sum(name.startswith("perfboard") for name in sys.modules) == 7  # two modules and their packages
+            assert sum(name.startswith("perfboard") for name in sys.modules) == 9  # three modules and their packages
     """)
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
     assert not (pytester.path / ".perfboard").exists()

@@ -189,6 +189,8 @@ def _transport() -> "requests.adapters.HTTPAdapter":
     from requests.adapters import HTTPAdapter
 
     class SystemTrustAdapter(HTTPAdapter):
+        """Starts each TLS connection from Python's default context, to which urllib3 adds the CA bundle."""
+
         def build_connection_pool_key_attributes(self, *arguments: Any, **named: Any) -> Any:
             host, pool = super().build_connection_pool_key_attributes(*arguments, **named)
             return host, {**pool, "ssl_context": ssl.create_default_context()} if host["scheme"] == "https" else pool

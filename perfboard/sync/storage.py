@@ -101,6 +101,7 @@ class BranchStorage:
             raise SyncError(f"the repository has no remote {remote}; give --remote or --folder")
 
     def listing(self) -> list[str]:
+        """Fetches the branch if it has moved, and returns the names of the files at its tip."""
         self._tip, self._blobs = self._remote_tip(), {}
         if self._tip is None:
             return []
@@ -116,6 +117,7 @@ class BranchStorage:
         return list(self._blobs)
 
     def files(self, names: Sequence[str]) -> Iterator[tuple[str, Path]]:
+        """Copies each file in turn to the same temporary path, through one `git cat-file` process."""
         command, pipe = ["git", "cat-file", "--batch"], subprocess.PIPE
         with (
             tempfile.TemporaryDirectory(prefix="perfboard-") as folder,
@@ -135,6 +137,7 @@ class BranchStorage:
                 yield name, path
 
     def add(self, files: Iterable[tuple[str, bytes]]) -> bool:
+        """Pushes one commit with these files. Returns False if the branch has moved since `listing`."""
         commit = self._commit(files)
         for tries_left in reversed(range(_TRIES)):
             try:

@@ -196,6 +196,14 @@ def test_a_nightly_withdraws_a_spike(perfboard, timed):
     assert [alert["state"] for alert in as_json(perfboard, "run", "--new")["alerts"]] == ["withdrawn"]
 
 
+def test_a_run_under_any_filter_follows_up_only_on_what_it_measured(perfboard, timed, monkeypatch):
+    asked = []
+    monkeypatch.setattr("perfboard.runner.nightly.follow_up.confirm", lambda task, update, names: asked.append(names))
+    timed.add(SECONDS=1.0)
+    perfboard("run", "--", "-m", "not slow")
+    assert asked == [{TIMED}]
+
+
 def test_a_gradual_slowdown_blames_no_commit(perfboard, timed):
     for number in range(3):
         timed.add(SECONDS=1.04**number)

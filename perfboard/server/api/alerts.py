@@ -40,6 +40,7 @@ class DecisionSchema(StrictModel):
 
 
 def list_alerts(projects: ServedProjects, query: AlertsQuery) -> Document:
+    """Returns one page of the alerts in the chosen state, by default of those that are not closed."""
     snapshot = projects.current(readable_project(projects, query))
     known = snapshot.alerts
     if query.state:
@@ -57,6 +58,7 @@ def get_alert(projects: ServedProjects, query: AlertQuery) -> Document:
 
 
 def triage_alert(projects: ServedProjects, query: AlertQuery, decision: DecisionSchema) -> Document:
+    """Adds a triage entry to an alert, and returns the alert as it then is."""
     name = readable_project(projects, query)
     projects.access.visitor().require_triage(name)
     if not decision.model_dump(exclude={"fingerprint"}, exclude_none=True):

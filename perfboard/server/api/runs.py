@@ -85,6 +85,7 @@ def _update_alerts(projects: ServedProjects, run: Run) -> Document:
 
 
 def list_runs(projects: ServedProjects, query: RunsQuery) -> Document:
+    """Returns one page of the runs that match the query, newest first, with counts in place of their results."""
     project = projects.current(readable_project(projects, query)).project
     runs = project.runs
     if query.commit is not None:

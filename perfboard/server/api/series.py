@@ -38,6 +38,7 @@ class CompareQuery(ProjectQuery):
 
 
 def list_series(projects: ServedProjects, query: SeriesQuery) -> Document:
+    """Returns one page of the series that match the query. Series that an alias joins are listed once."""
     project = projects.current(readable_project(projects, query)).project
     labels = query.model_dump(include={"compiler", "target", "variant"}, exclude_none=True)
     chosen = [
@@ -51,6 +52,7 @@ def list_series(projects: ServedProjects, query: SeriesQuery) -> Document:
 
 
 def get_series(projects: ServedProjects, query: HistoryQuery) -> Document:
+    """Returns a series with one page of its points, one for each measured commit of the tracked branch."""
     snapshot = projects.current(readable_project(projects, query))
     if (series := snapshot.project.series.get(query.id)) is None:
         raise RequestError(404, "not-found", f"project {snapshot.project.name} has no series {query.id}")

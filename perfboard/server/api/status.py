@@ -12,6 +12,7 @@ def health(projects: ServedProjects, query: StrictModel) -> Document:
 
 
 def list_projects(projects: ServedProjects, query: StrictModel) -> Document:
+    """Returns the projects that the visitor may read, each with its dashboard's path."""
     visitor = projects.access.visitor()
     if not visitor.tokens:
         visitor.require_reading(projects.main)

@@ -111,6 +111,13 @@ def test_a_bisection_is_not_the_last_nightly_but_a_broken_build_is(nightly):
     assert [(run.id, run.problem) for run in last_nightly(nightly.project)] == [(broken.id, "make failed")]
 
 
+def test_a_shard_that_left_benchmarks_out_is_partial_like_any_other_run(nightly):
+    whole, filtered = (at(0, result(exact(1)), scope=scope) for scope in [("a.py",), ("--shard=1/2",)])
+    nightly(whole, filtered)
+    assert [find_run(nightly.project, run.id).is_partial for run in (whole, filtered)] == [False, True]
+    assert [run.id for run in last_nightly(nightly.project)] == [whole.id]
+
+
 def test_a_run_is_set_beside_the_last_one_like_it(nightly):
     settings = [(MACHINE, "1"), (OTHER, "1"), (MACHINE, "2")]
     runs = [at(n, machine=machine, packages={"torch": v}, id=f"run{n}") for n, (machine, v) in enumerate(settings)]

@@ -56,6 +56,13 @@ def test_a_benchmark_is_removed_only_once_every_shard_is_there(store):
     assert verdicts(project_of(store, some(1, "b", two)), 0, 1)["c"][0] == "removed"
 
 
+def test_what_a_partial_shard_left_out_is_not_removed_and_its_commit_is_not_the_default_base(store):
+    shards = some(1, "a", (*WHOLE, "--shard=1/2")), some(1, "b", ("--shard=2/2",))
+    project = project_of(store, some(0, "abc"), *shards, some(2, "abc"))
+    assert verdicts(project, 0, 1)["c"] == ("undecided", "not run at the head")
+    assert f"From {sha(0)[:8]} to {sha(2)[:8]}" in Page(dashboard(store), "/compare").text
+
+
 def test_a_commit_that_did_not_build_is_not_compared(store):
     runs = some(0, "a", id="first"), at(1, problem="make failed:\nlog", id="broken"), some(2, "a", id="last")
     project, app = project_of(store, *runs), dashboard(store)

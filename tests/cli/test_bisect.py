@@ -200,7 +200,7 @@ def test_a_run_under_any_filter_follows_up_only_on_what_it_measured(perfboard, t
     asked = []
     monkeypatch.setattr("perfboard.runner.nightly.follow_up.confirm", lambda task, update, names: asked.append(names))
     timed.add(SECONDS=1.0)
-    perfboard("run", "--", "-m", "not slow")
+    perfboard("run", "--pytest=-m", "--pytest=not slow")
     assert asked == [{TIMED}]
 
 

@@ -37,7 +37,7 @@ def blocks(function, inputs):
 @pytest.fixture
 def all_large(monkeypatch):
     for module in point_blocks, row_blocks:
-        monkeypatch.setattr(module, "LARGE", 1)
+        monkeypatch.setattr(module, "LARGE_NEST", 1)
     monkeypatch.setattr(point_blocks, "MIN_SHARED_BYTES", 1)
     monkeypatch.setattr(point_blocks, "MIN_OVERLAPPING_BLOCKS", 2)
     monkeypatch.setattr(row_blocks, "ENOUGH_PROGRAMS", 1)

@@ -15,8 +15,8 @@ from perfboard.results.json import canonical_json, digest
 MAX_SAMPLES = 10_000
 MAX_NUMBER = 2**31 - 1  # of versions, threads and cores: what every database's integer holds
 LOG = "log"  # the artifact in which a failed result keeps its traceback and output
-# The reasons of a benchmark that ran to its end and is still recorded as skipped: it measured nothing, or only times
-# while timing was off. Stored results are recognised by these texts, so they are part of the format and cannot change.
+# The reasons why a benchmark that ran to its end is still recorded as skipped: it measured nothing, or it only timed
+# while timing was off. Stored results are recognised by these texts, so they are part of the format and must stay.
 MEASURED_NOTHING = "the test measured nothing"
 TIMING_IS_OFF = "timing is switched off"
 ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+|\b0x[0-9a-fA-F]{9,16}(?=>)")  # a memory address in a test's id

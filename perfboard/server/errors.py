@@ -29,14 +29,14 @@ def register_error_handler(server: Flask) -> None:
 
     @server.errorhandler(Exception)
     def answer(error: Exception) -> Response:
-        refusal = _as_request_error(error)
-        message = one_line(str(refusal), 1000)
-        response = Response(f"{message}\n", refusal.status, mimetype="text/plain")
+        failure = _as_request_error(error)
+        message = one_line(str(failure), 1000)
+        response = Response(f"{message}\n", failure.status, mimetype="text/plain")
         if request.path.startswith("/api/"):
-            response.data, response.mimetype = json.dumps({"error": message, "code": refusal.code}), "application/json"
-        if refusal.status == 401 or refusal.code in ("read-token", OTHER_PROJECT):
+            response.data, response.mimetype = json.dumps({"error": message, "code": failure.code}), "application/json"
+        if failure.status == 401 or failure.code in ("read-token", OTHER_PROJECT):
             response.headers["WWW-Authenticate"] = 'Bearer realm="perfboard"'
-        if refusal.status == 503:
+        if failure.status == 503:
             response.headers["Retry-After"] = str(RETRY_SECONDS)
         if methods := getattr(error, "valid_methods", None):
             response.allow.update(methods)

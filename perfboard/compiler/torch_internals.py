@@ -112,6 +112,9 @@ with looking_up_names():
     is_any_autocast_enabled = torch._C._is_any_autocast_enabled
     is_in_func_transform = torch._C._are_functorch_transforms_active
 
+    # The public setter refuses after `torch.backends.disable_global_flags()`.
+    set_cudnn_allow_tf32 = torch._C._set_cudnn_allow_tf32
+
     # Autograd.
     any_requires_grad = torch._C._any_requires_grad
     DelayedError = torch._C._functions.DelayedError  # a node that raises when a gradient reaches it

@@ -1,1 +1,1 @@
-"""Says why something changed, from the artifacts and the environment on its two sides."""
+"""Explains why something changed, by comparing the artifacts and the environments before and after."""

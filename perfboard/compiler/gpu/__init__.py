@@ -1,1 +1,3 @@
-"""The GPU back end: Triton source."""
+"""Implements the GPU back end: `schedule/` chooses blocks, `emit/` writes Triton source, and the rest compiles and runs
+it.
+"""

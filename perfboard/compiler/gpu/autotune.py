@@ -1,4 +1,4 @@
-"""Times a kernel in several shapes of block on the GPU at hand, and remembers the fastest."""
+"""Times a kernel with several shapes of block on this machine's GPU, and remembers the fastest."""
 
 import dataclasses
 import functools
@@ -16,10 +16,14 @@ from perfboard.compiler.gpu.schedule.blocks import DEFAULT_TUNING, Tuning
 from perfboard.compiler.index.sizes import Sizes, evaluate
 from perfboard.compiler.torch_internals import cuda_calls
 
-CANDIDATES = [DEFAULT_TUNING, *(Tuning(*pair) for pair in [(-1, 0), (1, 0), (0, -1), (0, 1), (-1, -1), (1, 1), (2, 1)])]
-CANDIDATES += [Tuning(realigns=True), Tuning(block_doublings=1, realigns=True)]
-WARM_UP, DURATION = 3, 15  # milliseconds for each
-LEAST_GAIN = 1.02  # less may be noise
+CANDIDATES = [
+    DEFAULT_TUNING,
+    *(Tuning(*steps) for steps in [(-1, 0), (1, 0), (0, -1), (0, 1), (-1, -1), (1, 1), (2, 1)]),
+    Tuning(realigns=True),
+    Tuning(block_doublings=1, realigns=True),
+]
+WARM_UP, DURATION = 3, 15  # milliseconds for each candidate
+MIN_SPEEDUP = 1.02  # over the default; less may be noise
 
 
 def tune(
@@ -29,26 +33,31 @@ def tune(
     device: int,
     caches: bool,
 ) -> Tuning:
-    """The choice holds for every kernel of the same source, on the same model of GPU."""
+    """Returns the fastest tuning of a kernel. It is cached for every kernel with the same source on the same model of
+    GPU.
+
+    `write` makes the kernel's source for a tuning, and `load` compiles a source and loads it onto the device.
+    """
     import triton
 
-    usual = write(DEFAULT_TUNING)
-    kinds = [(buffer.type.dtype, buffer.layout.offset) for buffer in usual.signature.pointers]
-    parts = "autotune", usual.anonymous_text, repr(kinds), torch.cuda.get_device_name(device), triton.__version__
+    default = write(DEFAULT_TUNING)
+    kinds = [(buffer.type.dtype, buffer.layout.offset) for buffer in default.signature.pointers]
+    parts = "autotune", default.anonymous_text, repr(kinds), torch.cuda.get_device_name(device), triton.__version__
 
     def measure() -> bytes:
-        return json.dumps(dataclasses.asdict(_fastest(write, load, sizes, device))).encode()
+        return json.dumps(dataclasses.asdict(_find_fastest(write, load, sizes, device))).encode()
 
     try:
         return Tuning(**json.loads(cache.fetch(parts, measure, caches)))
-    except torch.OutOfMemoryError:  # the stand-ins come on top of the real tensors
+    except torch.OutOfMemoryError:  # the buffers for timing come on top of the real tensors
         warnings.warn("a kernel keeps the rules' blocks: the GPU has too little free memory to tune it", stacklevel=1)
         return DEFAULT_TUNING
 
 
-def _fastest(
+def _find_fastest(
     write: Callable[[Tuning], TritonSource], load: Callable[[TritonSource], Any], sizes: Sizes, device: int
 ) -> Tuning:
+    """Times each candidate that gives a different kernel. The default wins unless another beats it by `MIN_SPEEDUP`."""
     from triton.errors import TritonError
     from triton.testing import do_bench
 
@@ -60,8 +69,8 @@ def _fastest(
         return DEFAULT_TUNING
 
     cuda = cuda_calls()
-    place, stream, times = cuda.empty_strided((0,), (1,), torch.uint8).device, cuda.current_stream(device), {}
-    buffers = _stand_ins(write(DEFAULT_TUNING), sizes, place)
+    gpu, stream, times = cuda.empty_strided((0,), (1,), torch.uint8).device, cuda.current_stream(device), {}
+    buffers = _make_buffers(write(DEFAULT_TUNING), sizes, gpu)
     for tuning, source in sources.values():
         try:
             loaded = load(source)
@@ -69,16 +78,19 @@ def _fastest(
             if tuning == DEFAULT_TUNING:
                 raise
             continue
-        extents = LaunchSizes.of(source, sizes)
-        tensors = [*buffers, *extents.allocate(place)]
-        launch = KernelLaunch(loaded, extents, [(which, 0) for which in range(len(tensors))])
+        launch_sizes = LaunchSizes.of(source, sizes)
+        tensors = [*buffers, *launch_sizes.allocate(gpu)]
+        launch = KernelLaunch(loaded, launch_sizes, [(which, 0) for which in range(len(tensors))])
         call = functools.partial(launch, [tensor.data_ptr() for tensor in tensors], stream)
         times[tuning] = do_bench(call, WARM_UP, DURATION, return_mode="median")
-    return min(times, key=lambda tuning: times[tuning] * (1 if tuning == DEFAULT_TUNING else LEAST_GAIN))
+    return min(times, key=lambda tuning: times[tuning] * (1 if tuning == DEFAULT_TUNING else MIN_SPEEDUP))
 
 
-def _stand_ins(source: TritonSource, sizes: Sizes, device: torch.device) -> list[torch.Tensor]:
-    """Placed as the real buffers are. Zero is a valid index, but a tensor core is quicker on zeros than on data."""
+def _make_buffers(source: TritonSource, sizes: Sizes, device: torch.device) -> list[torch.Tensor]:
+    """Returns tensors to time a kernel on, aligned as the real buffers are.
+
+    Integers are zero, which is a valid index. Floats are random, since a tensor core is quicker on zeros than on data.
+    """
     tensors, generator = [], torch.Generator(device)  # of its own, to leave the user's random numbers alone
     for buffer in source.signature.pointers:
         dtype, offset = buffer.type.dtype, buffer.layout.offset

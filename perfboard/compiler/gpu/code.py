@@ -1,4 +1,4 @@
-"""A kernel compiled for a GPU, which need not be present."""
+"""Holds one kernel's code for a GPU, which need not be present: its Triton source, its figures and its binary."""
 
 import dataclasses
 import functools
@@ -26,16 +26,16 @@ from perfboard.compiler.targets import GpuTarget
 from perfboard.results.programs.decisions import Decision, DecisionKind
 from perfboard.results.programs.description import Usage
 
-MOST_HALVINGS = 4  # of a block that the GPU cannot hold
+MAX_HALVINGS = 4  # of a block that the GPU cannot hold
 
 
 class GpuCode:
-    """Starts from the kernel that the rules give, and cuts it back if it turns out to exceed the GPU's limits."""
+    """Writes a kernel's Triton source by the default rules, and shrinks it if compiling shows that it is too large."""
 
     def __init__(self, kernel: Kernel, target: GpuTarget, decisions: list[Decision], toolchain: Toolchain) -> None:
         require_triton(target)
         self._kernel, self._target, self._toolchain = kernel, target, toolchain
-        self._source = self._by_the_rules = write_source(kernel, target)
+        self._source = self._default_source = write_source(kernel, target)
         self._cutback: Decision | None = None
         self._tuned: dict[int, TritonSource] = {}  # by device
         for part, grid in zip(kernel.parts, self._source.grids, strict=True):
@@ -43,38 +43,43 @@ class GpuCode:
             decisions.append(grid.choice.decision(buffers=subject, warps=self._source.warps))
 
     def prepare(self) -> None:
-        self._fit(lambda source: BlockResources.of(self._toolchain.compiled(source, self._target).metadata._asdict()))
+        self._fit(lambda source: self._toolchain.resources(source, self._target))
 
-    def _fit(self, demands_of: Callable[[TritonSource], BlockResources]) -> None:
-        """Settles on the first source that the GPU can launch.
+    def _fit(self, resources_of: Callable[[TritonSource], BlockResources]) -> None:
+        """Settles on the first of the shrinking sources that the GPU can launch, or raises UnsupportedError.
 
         Only compiling tells how much shared memory a kernel takes, since Triton decides which loads to prefetch.
         """
         reason = None
-        for source in self._ever_smaller():
-            if (over := exceeded_block_limit(demands_of(source), self._target)) is None:
+        for source in self._shrinking_sources():
+            if (excess := exceeded_block_limit(resources_of(source), self._target)) is None:
                 if reason:
                     self._cutback = _cutback_decision(self._kernel, source, reason)
                 self._source = source
                 return
-            reason = reason or f"by the rules {over}"
-        raise UnsupportedError(f"{self._kernel.name} ({', '.join(self._kernel.ops)}) could not be launched: {over}")
+            reason = reason or f"by the rules {excess}"
+        raise UnsupportedError(f"{self._kernel.name} ({', '.join(self._kernel.ops)}) could not be launched: {excess}")
 
-    def _ever_smaller(self) -> Iterator[TritonSource]:
-        """Yields the rules' source, then the same with fewer pipeline stages, and then ones with smaller blocks."""
-        yield (source := self._by_the_rules)
+    def _shrinking_sources(self) -> Iterator[TritonSource]:
+        """Yields the default source, then the same with fewer pipeline stages, and then sources with smaller blocks."""
+        source = self._default_source
+        yield source
         for stages in reversed(range(1, source.stages or 1)):
             yield dataclasses.replace(source, stages=stages)
-        for halvings in range(1, MOST_HALVINGS + 1):
+        for halvings in range(1, MAX_HALVINGS + 1):
             smaller = write_source(self._kernel, self._target, Tuning(block_doublings=-halvings))
             yield dataclasses.replace(smaller, stages=smaller.stages and 1)
 
     def load(self, device: int, source: TritonSource | None = None) -> Any:
-        """Triton's kernel, ready to be launched. The device must be the current one."""
-        return load(self._toolchain.compiled(source or self._source, self._target, device))
+        """Returns Triton's kernel, ready to be launched. The device must be the current one."""
+        return load(self._toolchain.compile(source or self._source, self._target, device))
 
     def tuned(self, device: int, sizes: Sizes) -> TritonSource:
-        """The source that is fastest there. Metrics and listings never see it. Nothing can be timed in a capture."""
+        """Returns the source that is fastest on a device. Metrics and listings never see it.
+
+        While a CUDA graph is being captured nothing can be timed, so a kernel that is not yet tuned keeps its usual
+        source.
+        """
         if device not in self._tuned and not torch.cuda.is_current_stream_capturing():
 
             @functools.cache
@@ -92,7 +97,7 @@ class GpuCode:
         return self._source
 
     def interpret(self, tensors: Sequence[torch.Tensor], sizes: Sizes = NO_SIZES) -> None:
-        """Runs on CPU tensors that match the kernel's buffers."""
+        """Runs the kernel under Triton's interpreter, on CPU tensors that match its buffers."""
         source = self._source
         launch = LaunchSizes.of(source, sizes)
         workspaces = launch.allocate(torch.device("cpu"))
@@ -102,19 +107,19 @@ class GpuCode:
         )
 
     def listings(self) -> dict[str, str]:
-        assembly = machine_code.without_debug_info(self._built.assembly)
+        assembly = machine_code.without_debug_info(self._build.assembly)
         return {"triton": self._source.text, self._target.vendor.assembly: assembly}
 
     def widths(self) -> Widths:
-        assembly = self._built.assembly
-        return machine_code.access_widths(assembly, self._source.access_lines, dict(_likenesses(self._kernel)))
+        assembly = self._build.assembly
+        return machine_code.access_widths(assembly, self._source.access_lines, dict(_merge_keys(self._kernel)))
 
     def usage(self) -> Usage:
-        return self._built.usage
+        return self._build.usage
 
     def cutback(self) -> Decision | None:
-        """Tells how the kernel departs from the rules to stay within the GPU's limits, if it does."""
-        self.usage()
+        """Returns the decision that shrank the kernel to fit the GPU's limits, or None if it fitted as it was."""
+        self.usage()  # only compiling tells
         return self._cutback
 
     @property
@@ -122,9 +127,9 @@ class GpuCode:
         return total(count * dtype.size for dtype, count in self._source.signature.workspaces.values())
 
     @cached_property
-    def _built(self) -> KernelBuild:
-        self._fit(lambda source: self._toolchain.built(source, self._target).demands)
-        return self._toolchain.built(self._source, self._target)
+    def _build(self) -> KernelBuild:
+        self._fit(lambda source: self._toolchain.build(source, self._target).resources)
+        return self._toolchain.build(self._source, self._target)
 
 
 def _cutback_decision(kernel: Kernel, source: TritonSource, reason: str) -> Decision:
@@ -135,8 +140,8 @@ def _cutback_decision(kernel: Kernel, source: TritonSource, reason: str) -> Deci
     return DecisionKind.CUT_BACK.decision(reason, **fields)
 
 
-def _likenesses(kernel: Kernel) -> Iterator[tuple[Site, machine_code.MergeKey]]:
-    """Accesses are alike if they differ only in their tensors, or by whole vectors."""
+def _merge_keys(kernel: Kernel) -> Iterator[tuple[Site, machine_code.MergeKey]]:
+    """Yields each access with a key that it shares with those that differ only in their tensor, or by whole vectors."""
     for number, nest in enumerate(nest for part in kernel.parts for nest in part.nests):
         accesses: list[Load | Store] = [*nest.loads, *nest.stores]
         for position, access in enumerate(accesses):

@@ -31,10 +31,13 @@ def run(
     sizes: Sequence[int] = (),
     aligned: Sequence[int] = (),
 ) -> None:
-    """Runs a kernel. `aligned` has the positions of the tensors that compiled code takes to start on 16 bytes."""
+    """Runs a kernel's source on a grid of `programs`, and copies the results back into the tensors marked in `written`.
+
+    `aligned` has the positions of the tensors that compiled code takes to start at a multiple of 16 bytes.
+    """
     spans = [_span(tensor) for tensor in tensors]
-    if false := [position for position in aligned if spans[position].data_ptr() % 16]:
-        raise CompileError(f"the kernel takes pointer {false[0]} to be a multiple of 16, which it is not")
+    if misaligned := [position for position in aligned if spans[position].data_ptr() % 16]:
+        raise CompileError(f"the kernel takes pointer {misaligned[0]} to be a multiple of 16, which it is not")
     arrays = (span.view(torch.uint8).numpy() for span in spans)
     names = (TYPES[DType.of(span.dtype)].removeprefix("tl.") for span in spans)
     buffers = list(zip(arrays, (span.data_ptr() for span in spans), names, written, strict=True))
@@ -59,12 +62,16 @@ def run(
 
 
 def _span(tensor: torch.Tensor) -> torch.Tensor:
-    """The memory from the tensor's first element to its last."""
+    """Returns the memory from a tensor's first element to its last, as a flat tensor."""
     return tensor.detach().as_strided([static(Layout.of(tensor).span(tuple(tensor.shape)))], [1])
 
 
 @functools.cache
 def _helper() -> subprocess.Popen[bytes]:
+    """Starts the helper process, once. It reads pickled requests from its standard input, and is killed at exit."""
+    from perfboard.compiler.gpu.triton_internals import require_interpreter
+
+    require_interpreter()
     environment = {**os.environ, "TRITON_INTERPRET": "1"}
     command = [sys.executable, "-P", os.path.join(os.path.dirname(__file__), "interpreter_process.py")]
     helper = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)

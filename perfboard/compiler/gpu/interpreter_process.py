@@ -1,6 +1,7 @@
-"""The helper process of `interpreter`. It fills in what Triton's interpreter lacks, and checks every access.
+"""Serves `interpreter` as its helper process. It corrects Triton's interpreter, and makes it check every access.
 
-It is run as a script and imports neither torch nor perfboard, which would take longer than most kernels do.
+It is run as a script and imports neither torch nor perfboard, which would take longer than most kernels do. Each
+private name that it patches must also be listed in `triton_internals.require_interpreter`.
 """
 
 import importlib.util
@@ -28,7 +29,9 @@ _MATHS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _stand_in(function: Callable[..., Any]) -> Callable[..., Any]:
+def _libdevice_function(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps a NumPy function so that it can stand in for one of libdevice, which the interpreter lacks."""
+
     def call(*operands: Any) -> Any:
         arrays, dtype = [operand.handle.data for operand in operands], operands[0].dtype
         result = function(*(array.astype(float) for array in arrays)).astype(arrays[0].dtype)
@@ -38,12 +41,12 @@ def _stand_in(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-LIBDEVICE = types.SimpleNamespace(**{name: _stand_in(function) for name, function in _MATHS.items()})
+LIBDEVICE = types.SimpleNamespace(**{name: _libdevice_function(function) for name, function in _MATHS.items()})
 
 
-def _round_like_hardware() -> None:
-    """The interpreter's own conversions of bf16 truncate, and flush subnormal numbers."""
-    plain = InterpreterBuilder.cast_impl
+def _fix_bf16_casts() -> None:
+    """Makes casts of bf16 round to nearest even. The interpreter's own truncate, and flush subnormal numbers."""
+    original = InterpreterBuilder.cast_impl
 
     def cast(self: Any, source: Any, to: Any) -> Any:
         if (source.dtype.scalar, to.scalar) == (tl.float32, tl.bfloat16):
@@ -52,34 +55,34 @@ def _round_like_hardware() -> None:
             return TensorHandle(rounded.astype(np.uint16), to.scalar)
         if (source.dtype.scalar, to.scalar) == (tl.bfloat16, tl.float32):
             return TensorHandle((source.data.astype(np.uint32) << 16).view(np.float32), to.scalar)
-        return plain(self, source, to)
+        return original(self, source, to)
 
     InterpreterBuilder.cast_impl = cast
 
 
-def _type_comparisons() -> None:
-    """The interpreter labels a comparison of scalars with their type, and so broadcasts it as floats."""
-    plain = InterpreterBuilder.binary_op
+def _fix_comparison_types() -> None:
+    """Makes comparisons boolean. The interpreter gives one of scalars their type, and so broadcasts it as floats."""
+    original = InterpreterBuilder.binary_op
 
     def binary(self: Any, *arguments: Any) -> Any:
-        result = plain(self, *arguments)
+        result = original(self, *arguments)
         return TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
 
     InterpreterBuilder.binary_op = binary
 
 
-def _multiply_bf16() -> None:
-    """The interpreter's `dot` takes the bits of bf16 numbers for integers."""
-    plain = InterpreterBuilder.create_dot
+def _fix_bf16_dot() -> None:
+    """Makes `dot` widen its operands to f32. The interpreter takes the bits of bf16 numbers for integers."""
+    original = InterpreterBuilder.create_dot
 
     def dot(self: Any, left: Any, right: Any, *rest: Any) -> Any:
-        return plain(self, self.cast_impl(left, tl.float32), self.cast_impl(right, tl.float32), *rest)
+        return original(self, self.cast_impl(left, tl.float32), self.cast_impl(right, tl.float32), *rest)
 
     InterpreterBuilder.create_dot = dot
 
 
 def _reduce_in_halves() -> None:
-    """The interpreter calls a kernel's own combining function once for each element."""
+    """Makes reductions combine half a block at a time, where the interpreter combines one element at a time."""
 
     def reduce(self: Any, operands: Any) -> Any:
         ((whole, dtype),) = ((operand.handle.data, operand.dtype) for operand in operands)
@@ -97,7 +100,7 @@ def _scalar(value: int, dtype: Any) -> Any:
 
 
 def _typed_range(*bounds: Any) -> Iterator[Any]:
-    """Compiled, a loop's counter is a scalar of its widest bound's type. The interpreter leaves it a Python number."""
+    """Yields a loop's counter as compiled code has it, in its widest bound's type and not as a Python number."""
     tensors = [bound for bound in bounds if isinstance(bound, tl.tensor)]
     dtype = tl.int64 if any(tensor.dtype == tl.int64 for tensor in tensors) else tl.int32
     numbers = (bound.handle.data.item() if isinstance(bound, tl.tensor) else bound for bound in bounds)
@@ -105,11 +108,14 @@ def _typed_range(*bounds: Any) -> Iterator[Any]:
 
 
 def _poison_masked_lanes() -> None:
-    """Compiled, a masked lane of a load may hold anything. The interpreter's zeros would pass unseen through a sum."""
-    plain = InterpreterBuilder.create_masked_load
+    """Fills the masked lanes of a load with NaN or 127.
+
+    In compiled code they may hold anything, and the interpreter's zeros would pass through a sum unnoticed.
+    """
+    original = InterpreterBuilder.create_masked_load
 
     def load(self: Any, pointers: Any, mask: Any, other: Any, *rest: Any) -> Any:
-        loaded = plain(self, pointers, mask, other, *rest)
+        loaded = original(self, pointers, mask, other, *rest)
         if other is not None or mask.data.all():
             return loaded
         poison = 0x7FC0 if loaded.dtype == tl.bfloat16 else np.nan if loaded.dtype.is_floating() else 127
@@ -119,11 +125,15 @@ def _poison_masked_lanes() -> None:
 
 
 def _groups(data: Any, axis: int, lanes: int) -> Any:
+    """Returns an array with a row for each group of `lanes` neighbours along an axis."""
     return np.moveaxis(data, axis, -1).reshape(-1, lanes)
 
 
 def _check_hints(pointers: Any, mask: Any, active: Any) -> None:
-    """The interpreter ignores them, while compiled code would read the wrong elements, or fault."""
+    """Raises ValueError if a hint about constancy, contiguity or divisibility is false.
+
+    The interpreter ignores hints, while compiled code would read the wrong elements, or fault.
+    """
     for axis, lanes in enumerate(mask.attr.get("tt.constancy", ())):
         if (groups := _groups(mask.data, axis, lanes)).any(1).sum() != groups.all(1).sum():
             raise ValueError("a mask changes within a group of lanes")
@@ -156,6 +166,7 @@ def _check_addresses(spans: list[range]) -> None:
 
 
 def _launch(source: str, entry: str, programs: int, pointers: list[tuple[int, str]], sizes: list[int]) -> None:
+    """Imports a kernel's source and runs it. Each pointer is an address with the name of its element type."""
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".py") as file:
         file.write(source)
         file.flush()
@@ -168,7 +179,7 @@ def _launch(source: str, entry: str, programs: int, pointers: list[tuple[int, st
         getattr(module, entry)[(programs,)](*arguments, *(_scalar(size, tl.int64) for size in sizes))
 
 
-def _placed(data: Any, address: int) -> Any:
+def _copy_aligned_like(data: Any, address: int) -> Any:
     """Copies a tensor's bytes to memory that is aligned as the tensor was, so that hints about it can be checked."""
     room = np.empty(data.nbytes + _ALIGNMENT, np.uint8)
     copy = room[(address - room.ctypes.data) % _ALIGNMENT :][: data.nbytes]
@@ -177,14 +188,15 @@ def _placed(data: Any, address: int) -> Any:
 
 
 def main() -> None:
+    """Answers requests until the input ends. A reply is the list of written buffers, or a traceback as a string."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a stray print must not reach the replies
     sys.dont_write_bytecode = True
     np.seterr(all="ignore")
     spans: list[range] = []
-    _round_like_hardware()
-    _type_comparisons()
-    _multiply_bf16()
+    _fix_bf16_casts()
+    _fix_comparison_types()
+    _fix_bf16_dot()
     _reduce_in_halves()
     _poison_masked_lanes()
     _check_addresses(spans)
@@ -195,7 +207,7 @@ def main() -> None:
             return
         reply: object
         try:
-            buffers = [(_placed(data, address), name, written) for data, address, name, written in buffers]
+            buffers = [(_copy_aligned_like(data, address), name, written) for data, address, name, written in buffers]
             spans[:] = [range(data.ctypes.data, data.ctypes.data + data.nbytes) for data, _, _ in buffers]
             _launch(source, entry, programs, [(data.ctypes.data, name) for data, name, _ in buffers], sizes)
             reply = [data for data, _, written in buffers if written]

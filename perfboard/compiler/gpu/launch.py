@@ -1,4 +1,4 @@
-"""Starts a compiled kernel, by the addresses of its buffers."""
+"""Launches a compiled kernel, given the addresses of its buffers."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ _loading = threading.Lock()
 
 @dataclass(frozen=True)
 class LaunchSizes:
-    """What follows from one call's sizes."""
+    """Holds the numbers of a launch that follow from the values of a call's symbolic sizes."""
 
-    programs: int
-    workspaces: list[tuple[torch.dtype, int]]
-    values: list[int]
+    programs: int  # Triton's word for the blocks of a grid
+    workspaces: list[tuple[torch.dtype, int]]  # the type and the number of elements of each
+    values: list[int]  # the kernel's size arguments
 
     @staticmethod
     def of(source: TritonSource, sizes: Sizes) -> LaunchSizes:
@@ -36,25 +36,33 @@ class LaunchSizes:
         return LaunchSizes(programs, workspaces, [evaluate(size, sizes) for size in signature.sizes.values()])
 
     def allocate(self, device: torch.device) -> list[torch.Tensor]:
+        """Returns new workspaces for one launch."""
         return [torch.empty(count, dtype=dtype, device=device) for dtype, count in self.workspaces]
 
 
 def load(compiled: Any) -> Any:
-    """Onto the current device. Triton does so on first use, which is not safe from two threads."""
+    """Loads a compiled kernel onto the current device. Triton would do so on first use, which is not thread-safe."""
+    from perfboard.compiler.gpu.triton_internals import load_onto_device
+
     with _loading:
-        compiled[1, 1, 1]
+        load_onto_device(compiled)
     return compiled
 
 
 class KernelLaunch:
-    """Goes straight to Triton's launcher, past its binding of arguments, its checks of pointers and its hooks."""
+    """Calls Triton's launcher directly, skipping its binding of arguments, its checks of pointers and its hooks."""
 
-    def __init__(self, loaded: Any, extents: LaunchSizes, places: Sequence[ArgumentSlot]) -> None:
-        self.kernel, self.programs, self._places, self._values = loaded, extents.programs, places, extents.values
-        self._run, self._settings = loaded.run, (loaded.function, loaded.packed_metadata, None, None, None)
+    def __init__(self, loaded: Any, sizes: LaunchSizes, slots: Sequence[ArgumentSlot]) -> None:
+        from perfboard.compiler.gpu.triton_internals import launcher_of
+
+        self._loaded = loaded  # the kernel must outlive every use of its handle
+        self.launcher, self.programs = launcher_of(loaded), sizes.programs
+        self._slots, self._values = slots, sizes.values
+        self._run, self._settings = self.launcher.run, self.launcher.settings
 
     def arguments(self, addresses: Sequence[int]) -> list[int]:
-        return [addresses[which] + offset for which, offset in self._places] + self._values
+        """Returns the kernel's arguments for one call: its pointers, and then its sizes."""
+        return [addresses[which] + offset for which, offset in self._slots] + self._values
 
     def __call__(self, addresses: Sequence[int], stream: int) -> None:
         self._run(self.programs, 1, 1, stream, *self._settings, *self.arguments(addresses))

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from perfboard.compiler.index.sizes import round_up, static
 from perfboard.compiler.targets import GpuTarget
+
+if TYPE_CHECKING:
+    from perfboard.compiler.gpu.triton_internals import KernelMetadata
 
 MAX_PROGRAMS = (1 << 31) - 1  # along the first axis of a grid
 _REGISTER_GRANULE = 8  # a thread is given its registers in groups of this many
@@ -15,7 +18,7 @@ _REGISTER_GRANULE = 8  # a thread is given its registers in groups of this many
 
 @dataclass(frozen=True)
 class BlockResources:
-    """What one block of a kernel asks for, in the units of `GpuLimits`."""
+    """Holds what one block of a kernel needs, in the units of `GpuLimits`."""
 
     shared_memory: int = 0
     registers: int = 0
@@ -23,11 +26,10 @@ class BlockResources:
     tensor_memory: int = 0
 
     @staticmethod
-    def of(metadata: Mapping[str, Any], registers_per_thread: int = 0) -> BlockResources:
-        """Reads Triton's metadata, whose count of warps includes those that warp specialisation adds."""
-        threads = metadata["num_warps"] * metadata["target"].warp_size
-        registers = threads * static(round_up(registers_per_thread, _REGISTER_GRANULE))
-        return BlockResources(metadata["shared"], registers, threads, metadata.get("tmem_size") or 0)
+    def of(metadata: KernelMetadata, registers_per_thread: int = 0) -> BlockResources:
+        """Adds a block's registers, which only the assembler knows, to what Triton says that it needs."""
+        registers = metadata.threads * static(round_up(registers_per_thread, _REGISTER_GRANULE))
+        return BlockResources(metadata.shared_memory, registers, metadata.threads, metadata.tensor_memory)
 
 
 _UNITS = {
@@ -38,10 +40,10 @@ _UNITS = {
 }
 
 
-def exceeded_block_limit(demands: BlockResources, target: GpuTarget) -> str | None:
+def exceeded_block_limit(resources: BlockResources, target: GpuTarget) -> str | None:
     """Says which of the target's limits a block exceeds, or returns None if it is within them all."""
     for name, unit in _UNITS.items():
-        if (needed := getattr(demands, name)) > (limit := getattr(target.limits, name)):
+        if (needed := getattr(resources, name)) > (limit := getattr(target.limits, name)):
             return f"a block needs {needed} {unit}, and {target.name} allows {limit}"
     return None
 

@@ -1,4 +1,7 @@
-"""Reads the widths of global memory accesses from PTX, or from AMD's GCN assembly."""
+"""Reads a compiled GPU kernel: the widths of its global accesses, and its instructions, registers and spills.
+
+It knows NVIDIA's PTX and cubins, and AMD's GCN assembly.
+"""
 
 import re
 import struct
@@ -14,7 +17,7 @@ from perfboard.compiler.kernel.code import Widths
 from perfboard.results.programs.description import Usage
 
 SourcePosition = tuple[int, ...]  # a line and a column; in a function that was inlined, then those of its calls
-MergeKey = tuple[bool, Hashable]  # whether an access is a store, and what it shares with those like it
+MergeKey = tuple[bool, Hashable]  # whether it is a store, and what accesses that LLVM may merge have in common
 
 _LOCATION = re.compile(r"\s*\.loc\s+\d+\s+(\d+)\s+(\d+)")
 _CALLER = re.compile(r"(?:inlined_at \d+ |@\[ .*?:)(\d+)[ :](\d+)")
@@ -25,15 +28,18 @@ _GCN_BYTES = {"byte": 1, "short": 2, "dword": 4}
 
 
 class MemoryInstruction(NamedTuple):
+    """Describes one load from, or store to, global memory."""
+
     place: SourcePosition
     is_store: bool
     bytes: int
 
 
 def memory_instructions(assembly: str) -> Iterator[MemoryInstruction]:
-    """`.loc` directives tell which place in the source, and so which access, each serves."""
+    """Yields the global loads and stores, each with the source position that the last `.loc` directive gave it."""
     place: SourcePosition = (0, 0)
-    inline, latest = False, dict[SourcePosition, SourcePosition]()  # by line and column
+    inline = False
+    latest: dict[SourcePosition, SourcePosition] = {}  # the last whole position for each line and column
     for text in assembly.splitlines():
         if text.endswith("inline asm"):
             inline = "begin" in text
@@ -52,13 +58,15 @@ def memory_instructions(assembly: str) -> Iterator[MemoryInstruction]:
 
 
 def access_widths(
-    assembly: str, access_lines: Mapping[int, Sequence[Site]] | None, likenesses: Mapping[Site, MergeKey] | None = None
+    assembly: str, access_lines: Mapping[int, Sequence[Site]] | None, merge_keys: Mapping[Site, MergeKey] | None = None
 ) -> Widths:
-    """`access_lines` has the accesses by their line in the source. Without it, every instruction counts.
+    """Returns the bytes that each load and store moves, and the narrowest instruction of each access.
 
-    LLVM merges accesses that are alike, and gives the instruction the line of one of them, or line 0.
+    `access_lines` has the accesses by their line in the source. Without it, every instruction counts. LLVM may merge
+    accesses with the same key in `merge_keys`, and then gives the instruction the line of one of them, or line 0.
     """
-    widths, lines, likenesses = Widths([], []), access_lines or {}, likenesses or {}
+    widths, lines, merge_keys = Widths([], []), access_lines or {}, merge_keys or {}
+    # The sizes of the instructions that may serve several accesses: by merge key, or for line 0 by `is_store` alone.
     merged = defaultdict[MergeKey | bool, list[int]](list)
     for (line, *_), is_store, size in memory_instructions(assembly):
         if line and access_lines is not None and line not in lines:  # a table of the maths library, not a tensor
@@ -68,38 +76,46 @@ def access_widths(
             merged[is_store].append(size)
         for access in lines.get(line, ()):
             widths.by_access[access] = min(size, widths.by_access.get(access, size))
-    for access in widths.by_access.keys() & likenesses.keys():
-        merged[likenesses[access]].append(widths.by_access[access])
-    for access in {site for sites in lines.values() for site in sites if site in likenesses} - widths.by_access.keys():
-        if sizes := merged[likenesses[access]] or merged[likenesses[access][0]]:
+    for access in widths.by_access.keys() & merge_keys.keys():
+        merged[merge_keys[access]].append(widths.by_access[access])
+    # An access without an instruction of its own takes the width of those with which it may have been merged.
+    in_source = {site for sites in lines.values() for site in sites if site in merge_keys}
+    for access in in_source - widths.by_access.keys():
+        is_store, _ = key = merge_keys[access]
+        if sizes := merged[key] or merged[is_store]:
             widths.by_access[access] = min(sizes)
     return widths
 
 
 def without_debug_info(assembly: str) -> str:
-    """Line tables and file names would show up in every diff, and name paths on this machine."""
+    """Returns assembly without line tables and file names, which would fill every diff and name local paths."""
     code = re.split(r"^\s*\.section\s+\.debug", assembly, maxsplit=1, flags=re.MULTILINE)[0]
     noise = re.compile(r"\s*(\.loc\b|\.file\b|\.cfi_|(\$L__|\.L)(tmp|func_)|// (begin|end) inline asm|$)")
     return "".join(f"{line}\n" for line in code.splitlines() if not noise.match(line))
 
 
 _REGISTER_BYTES = 4
+_SHF_EXECINSTR = 4  # the flag of an ELF section that holds code
 _SASS_OPCODE, _SASS_NOP = 0xFFF, 0x918  # the low bits of an instruction, which has 16 bytes on every target
 _GCN_INSTRUCTION = re.compile(r"^\s+(?:[sv]|ds|global|buffer|flat|scratch)_\w+(?:\s|$)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class KernelBuild:
+    """Holds the texts and figures of a compiled kernel, from which its metrics and listings are read."""
+
     ir: str  # Triton's own, after its first stage
     assembly: str
     usage: Usage
-    demands: BlockResources
+    resources: BlockResources
 
 
 def cubin_usage(cubin: bytes, report: str, shared_memory: int) -> Usage:
-    """`report` is what ptxas said. Only that tells spills from a local array, such as the one that `sin` has."""
-    registers = _figures(r"Used (\d+) registers", report, "ptxas")
-    spilled = _figures(r"(\d+) bytes spill stores", report, "ptxas")
+    """Returns an NVIDIA kernel's usage. Only `report`, from ptxas, tells spills from a local array such as that of
+    `sin`.
+    """
+    registers = _find_numbers(r"Used (\d+) registers", report, "ptxas")
+    spilled = _find_numbers(r"(\d+) bytes spill stores", report, "ptxas")
     # The disassembler takes half a second to start, which is several times as long as compiling.
     words = (word for code in _code_sections(cubin) for word, _ in struct.iter_unpack("<QQ", code))
     instructions = sum(word & _SASS_OPCODE != _SASS_NOP for word in words)
@@ -107,23 +123,26 @@ def cubin_usage(cubin: bytes, report: str, shared_memory: int) -> Usage:
 
 
 def amdgcn_usage(assembly: str, shared_memory: int) -> Usage:
-    """Vector registers, accumulators included. A scalar register spills into one of those, and not to memory."""
-    registers = _figures(r"\.vgpr_count:\s+(\d+)", assembly, "the assembly")
-    spills = _figures(r"\.vgpr_spill_count:\s+(\d+)", assembly, "the assembly")
+    """Returns an AMD kernel's usage.
+
+    It counts vector registers, accumulators included. A scalar register spills into one of those, and not to memory.
+    """
+    registers = _find_numbers(r"\.vgpr_count:\s+(\d+)", assembly, "the assembly")
+    spills = _find_numbers(r"\.vgpr_spill_count:\s+(\d+)", assembly, "the assembly")
     instructions = sum("s_nop" not in found for found in _GCN_INSTRUCTION.findall(assembly))
     return Usage(instructions, max(registers), sum(spills), shared_memory)
 
 
-def _figures(pattern: str, text: str, origin: str) -> list[int]:
+def _find_numbers(pattern: str, text: str, origin: str) -> list[int]:
     if found := re.findall(pattern, text):
         return [int(figure) for figure in found]
     raise CompileError(f"with this version of Triton, {origin} does not state a kernel's registers and spills")
 
 
 def _code_sections(elf: bytes) -> Iterator[bytes]:
-    """The executable sections of a 64-bit ELF file."""
+    """Yields the executable sections of a 64-bit ELF file."""
     table, entry_bytes, count = struct.unpack_from("<Q10xHH", elf, 0x28)
     for number in range(count):
         flags, start, size = struct.unpack_from("<8xQ8xQQ", elf, table + number * entry_bytes)
-        if flags & 4:
+        if flags & _SHF_EXECINSTR:
             yield elf[start : start + size]

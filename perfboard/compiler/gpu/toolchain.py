@@ -1,5 +1,7 @@
 """Has Triton compile a kernel's source, for a GPU that need not be present."""
 
+from __future__ import annotations
+
 import contextlib
 import hashlib
 import importlib
@@ -9,15 +11,20 @@ import threading
 import types
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from perfboard.compiler.errors import TargetUnavailableError
 from perfboard.compiler.gpu.emit.source import ENTRY, TritonSource
+from perfboard.compiler.gpu.limits import BlockResources
 from perfboard.compiler.gpu.machine_code import KernelBuild
 from perfboard.compiler.graph.types import DType
 from perfboard.compiler.targets import GpuTarget
 
-_SIGNATURES = {DType.f64: "fp64", DType.f32: "fp32", DType.f16: "fp16", DType.bool: "u1"}  # the rest go by their names
+if TYPE_CHECKING:
+    from perfboard.compiler.gpu.triton_internals import CompileRequest
+
+# Triton's names for types, where they are not the compiler's own.
+_TYPE_NAMES = {DType.f64: "fp64", DType.f32: "fp32", DType.f16: "fp16", DType.bool: "u1"}
 _settings_lock = threading.Lock()
 
 
@@ -27,33 +34,40 @@ class Toolchain:
 
     caches: bool
     _compiled: dict[Hashable, dict[int, Any]] = field(default_factory=dict)  # by device
-    _built: dict[Hashable, KernelBuild] = field(default_factory=dict)
+    _builds: dict[Hashable, KernelBuild] = field(default_factory=dict)
 
-    def compiled(self, source: TritonSource, target: GpuTarget, device: int | None = None) -> Any:
-        """With its binary, such as `asm["cubin"]`. It is tied to the device that it is first launched on."""
-        from triton.compiler import compile
+    def compile(self, source: TritonSource, target: GpuTarget, device: int | None = None) -> Any:
+        """Returns the kernel from `triton.compile`, with its binary. It belongs to the first device to load it."""
+        import triton
 
         kernels = self._compiled.setdefault(_key(source, target), {})
         if (device or 0) not in kernels:
             with self._cache():
-                kernels[device or 0] = compile(*_request(source, target))
+                kernels[device or 0] = triton.compile(*_request(source, target))
         return kernels[device or 0]
 
-    def built(self, source: TritonSource, target: GpuTarget) -> KernelBuild:
-        """For metrics and listings, which need no kernel that can be launched."""
+    def resources(self, source: TritonSource, target: GpuTarget) -> BlockResources:
+        """Compiles a kernel for launching, and returns what a block needs, apart from its registers."""
+        from perfboard.compiler.gpu.triton_internals import metadata_of
+
+        return BlockResources.of(metadata_of(self.compile(source, target)))
+
+    def build(self, source: TritonSource, target: GpuTarget) -> KernelBuild:
+        """Returns a kernel's texts and figures, which is quicker than making a kernel that can be launched."""
         from perfboard.compiler.gpu import stages
 
         key = _key(source, target)
-        if key not in self._built:
+        if key not in self._builds:
             with self._cache():
-                self._built[key] = stages.build(*_request(source, target), repr(key))
-        return self._built[key]
+                self._builds[key] = stages.build_kernel(_request(source, target), repr(key))
+        return self._builds[key]
 
     def _cache(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext() if self.caches else _empty_cache()
 
 
 def require_triton(target: GpuTarget) -> None:
+    """Raises TargetUnavailableError unless Triton can be imported."""
     try:
         importlib.import_module("triton.compiler")
     except ImportError as error:
@@ -63,21 +77,23 @@ def require_triton(target: GpuTarget) -> None:
 
 
 def _key(source: TritonSource, target: GpuTarget) -> Hashable:
+    """Returns all that a kernel's compiled code depends on. Kernels that differ only in their names share it."""
     return (
         source.anonymous_text,
-        _kinds(source),
+        _parameter_types(source),
         aligned_pointers(source),
-        _near(source, target),
+        _buffer_addressable(source, target),
         source.warps,
         source.stages,
         target,
     )
 
 
-def _kinds(source: TritonSource) -> tuple[str, ...]:
+def _parameter_types(source: TritonSource) -> tuple[str, ...]:
+    """Returns Triton's type for each parameter: the buffers, the workspaces and then the sizes."""
     signature = source.signature
     dtypes = [buffer.type.dtype for buffer in signature.pointers] + [d for d, _ in signature.workspaces.values()]
-    return *(f"*{_SIGNATURES.get(dtype, dtype.name)}" for dtype in dtypes), *["i64"] * len(signature.sizes)
+    return *(f"*{_TYPE_NAMES.get(dtype, dtype.name)}" for dtype in dtypes), *["i64"] * len(signature.sizes)
 
 
 def aligned_pointers(source: TritonSource) -> tuple[int, ...]:
@@ -86,10 +102,11 @@ def aligned_pointers(source: TritonSource) -> tuple[int, ...]:
     return tuple(k for k, offset in enumerate(offsets + [0] * len(source.signature.workspaces)) if offset % 16 == 0)
 
 
-def _near(source: TritonSource, target: GpuTarget) -> tuple[int, ...]:
-    """The tensors that AMD's buffer instructions can reach all of. These mask a lane without a branch.
+def _buffer_addressable(source: TritonSource, target: GpuTarget) -> tuple[int, ...]:
+    """Returns the positions of the tensors that AMD's buffer instructions, which mask without a branch, can reach all
+    of.
 
-    Triton goes by the alignment of their first element and not by hints, so a misaligned tensor is left out.
+    Triton goes by the alignment of a tensor's first element and not by hints, so a misaligned tensor is left out.
     """
     spans = (buffer.layout.span(buffer.type.shape) * buffer.type.dtype.size for buffer in source.signature.pointers)
     return tuple(
@@ -99,10 +116,9 @@ def _near(source: TritonSource, target: GpuTarget) -> tuple[int, ...]:
     )
 
 
-def _request(source: TritonSource, target: GpuTarget) -> tuple[Any, Any, dict[str, Any]]:
-    """The kernel, the target and the options, as Triton takes them."""
-    from triton.backends.compiler import GPUTarget
-    from triton.compiler import ASTSource
+def _request(source: TritonSource, target: GpuTarget) -> CompileRequest:
+    """Returns the kernel, the target and the options, as Triton takes them."""
+    from perfboard.compiler.gpu.triton_internals import make_request
 
     options = {
         "num_warps": source.warps,
@@ -113,28 +129,21 @@ def _request(source: TritonSource, target: GpuTarget) -> tuple[Any, Any, dict[st
         options["num_stages"] = source.stages
     options |= target.vendor.triton_options
     function = getattr(_load_module(source.text), ENTRY)
-    signature = dict(zip(function.arg_names, _kinds(source), strict=True))
-    facts = {(k,): [["tt.divisibility", 16]] for k in aligned_pointers(source)}
-    for k in _near(source, target):
-        facts[k,].append(["tt.pointer_range", 32])
-    return (
-        ASTSource(function, signature, {}, facts),
-        GPUTarget(target.vendor.backend, target.arch, target.warp_size),
-        options,
-    )
+    aligned, within_2_gib = aligned_pointers(source), _buffer_addressable(source, target)
+    return make_request(function, _parameter_types(source), aligned, within_2_gib, target, options)
 
 
 @contextlib.contextmanager
 def _empty_cache() -> Iterator[None]:
-    from triton import knobs
+    """Gives Triton a temporary cache inside the block."""
+    from perfboard.compiler.gpu.triton_internals import using_cache_folder
 
-    with _settings_lock, tempfile.TemporaryDirectory() as folder, knobs.cache.scope():
-        knobs.cache.dir = folder
+    with _settings_lock, tempfile.TemporaryDirectory() as folder, using_cache_folder(folder):
         yield
 
 
 def _load_module(text: str) -> Any:
-    """Triton reads a function's source back through `inspect`, so the text is first put where that will look."""
+    """Runs source text as a module. It is first put into `linecache`, since Triton reads it back through `inspect`."""
     name = f"perfboard_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
     filename = f"<{name}>.py"
     linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)

@@ -76,12 +76,12 @@ class _KernelNode:
 
     def __init__(self, launch: KernelLaunch, addresses: Sequence[int]) -> None:
         self.launch, self.handle, self.arguments = launch, c_void_p(), launch.arguments(addresses)
-        count, metadata = len(self.arguments) + SCRATCH_PARAMETERS, launch.kernel.metadata
+        count, metadata = len(self.arguments) + SCRATCH_PARAMETERS, launch.launcher.metadata
         self.values = (c_uint64 * count)(*self.arguments)  # pointers and sizes alike have 64 bits
         self._pointers = (c_void_p * count)(*(ctypes.addressof(self.values) + 8 * k for k in range(count)))
-        shape = (launch.programs, 1, 1), (metadata.num_warps * metadata.target.warp_size, 1, 1)
+        shape = (launch.programs, 1, 1), (metadata.threads, 1, 1)
         self.parameters = _NodeParameters(
-            launch.kernel.function, *shape, metadata.shared, ctypes.addressof(self._pointers)
+            launch.launcher.function, *shape, metadata.shared_memory, ctypes.addressof(self._pointers)
         )
 
 

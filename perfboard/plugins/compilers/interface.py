@@ -1,4 +1,4 @@
-"""What `perf.compile` asks of a compiler, and what it gets back."""
+"""Defines what `perf.compile` asks of a compiler, and what it gets back."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,15 +11,17 @@ OWN = "perfboard"  # the compiler that measures a test when neither the test nor
 
 
 class UnavailableError(PerfboardError):
-    """The compiler cannot do this job on this machine, as for a target that it lacks. The benchmark is skipped."""
+    """Reports that a compiler cannot do a job on this machine, as for a missing target. The benchmark is skipped."""
 
 
 class SubjectError(PerfboardError):
-    """The compiler takes no subject of this kind. That fails a test that named the compiler, and skips any other."""
+    """Reports a subject that a compiler does not take. A test that named the compiler fails; any other skips."""
 
 
 @dataclass(frozen=True)
 class Job:
+    """Asks for a subject, such as a function, a module or a file, to be compiled for example inputs and a target."""
+
     subject: Any
     inputs: Sequence[Any]
     target: str = "host"
@@ -30,7 +32,11 @@ class Job:
 
 @dataclass
 class Build:
-    """A metric that the compiler cannot give is left out. Artifacts hold no path or name that differs by process."""
+    """Holds a compiled program with its metrics and artifacts, and the means to check and time it.
+
+    Leave out a metric that the compiler cannot give. Artifacts must hold no path or name that differs between
+    processes.
+    """
 
     program: Any  # what `perf.compile` returns
     target: str  # its concrete name, never "host"
@@ -43,4 +49,6 @@ class Build:
 
 
 class Compiler(Protocol):
+    """Compiles a job. Any function with this signature is a compiler."""
+
     def __call__(self, job: Job, /) -> Build: ...

@@ -1,6 +1,4 @@
-"""IREE as the subject of a benchmark: a .mlir file or a jax function, for a CPU or a GPU."""
-
-from __future__ import annotations
+"""Measures IREE on a .mlir file or a jax function, for a CPU or a GPU. Only code for this machine's CPU is run."""
 
 import functools
 import os
@@ -30,7 +28,45 @@ MAX_DIAGNOSTIC = 2000
 _DUMPS = "dump-compilation-phases", "iree-hal-dump-executable-intermediates", "iree-hal-dump-executable-binaries"
 
 
+class IreeProgram:
+    """Runs a compiled module on arrays. It returns NumPy's, in the structure of the jax function's result if it had
+    one.
+    """
+
+    def __init__(self, binary: bytes, entry: str, structure: Any) -> None:
+        self.binary, self._entry, self._structure = binary, entry, structure
+
+    def __call__(self, *inputs: Any) -> Any:
+        results = self.results(*inputs)
+        if self._structure is not None:
+            return self._structure.unflatten(results)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def results(self, *inputs: Any) -> list[Any]:
+        """Runs the module, and returns its results as a flat list."""
+        returned = self.on_device(*inputs)()
+        listed = returned if isinstance(returned, tuple) else () if returned is None else (returned,)
+        return [np.array(result.to_host()) if hasattr(result, "to_host") else result for result in listed]
+
+    def on_device(self, *inputs: Any) -> Callable[[], Any]:
+        """Returns a call whose arguments are already in IREE's buffers, and which leaves its results there."""
+        config, function = self._loaded
+        if self._structure is not None:
+            import jax
+
+            inputs = tuple(np.asarray(jax.numpy.asarray(x)) for x in jax.tree.leaves(inputs))  # in jax's precision
+        arguments = [runtime.asdevicearray(config.device, np.asarray(x)) if hasattr(x, "shape") else x for x in inputs]
+        return functools.partial(function, *arguments)
+
+    @functools.cached_property
+    def _loaded(self) -> tuple[Any, Callable[..., Any]]:
+        config = runtime.Config("local-task")
+        module = runtime.VmModule.copy_buffer(config.vm_instance, self.binary)
+        return config, runtime.load_vm_module(module, config)[self._entry]
+
+
 def build(job: Job) -> Build:
+    """Compiles a job with IREE, and reads its metrics from the files that IREE dumps."""
     is_file = isinstance(job.subject, str | os.PathLike)
     if not is_file:
         jax_reference.require_jax_function(
@@ -50,10 +86,10 @@ def build(job: Job) -> Build:
         reference = reference or (lambda *given: jax_reference.run_unfused(job.subject, given))
     with tempfile.TemporaryDirectory() as folder:
         dumps = [f"--{flag}-to={folder}" for flag in _DUMPS]
-        binary = _compiled(source, name, target, [*flags, *dumps])
+        binary = _compile(source, name, target, [*flags, *dumps])
         phases = iree_mlir.phases(Path(folder))
         launches = iree_mlir.launches(phases["stream"], job.settings.get("entry"), name)
-        code, widths = _code(Path(folder), target, {dispatch.name for dispatch in launches.dispatches})
+        code, widths = _read_code(Path(folder), target, {dispatch.name for dispatch in launches.dispatches})
     metrics = third_party.make_metrics(
         target, {"dispatches": len(launches.dispatches), "copies": launches.copies}, widths
     )
@@ -66,29 +102,31 @@ def build(job: Job) -> Build:
     )
     if job.times_compiling:  # IREE has no cache, but writing the dumps takes time
         began = time.perf_counter()
-        _compiled(source, name, target, flags)
+        _compile(source, name, target, flags)
         built.metrics = [*metrics, compile_time(time.perf_counter() - began)]
     if not (isinstance(target, CpuTarget) and target.runs_here):
-        obstacle = f"not checked or timed: IREE's code is run only on this machine's CPU, not on {target.name}"
+        why_not_run = f"not checked or timed: IREE's code is run only on this machine's CPU, not on {target.name}"
     elif not is_file and jax_reference.are_abstract(inputs):
-        obstacle = jax_reference.ABSTRACT
+        why_not_run = jax_reference.ABSTRACT_INPUTS_NOTE
     elif launches.has_parameters and not inputs:
-        obstacle = "not checked or timed: no inputs were given"
+        why_not_run = "not checked or timed: no inputs were given"
     else:
-        obstacle = ""
-    built.check = _checker(program, job.inputs if not is_file else inputs, reference, obstacle)
-    if job.runs and not obstacle:
+        why_not_run = ""
+    built.check = _make_check(program, job.inputs if not is_file else inputs, reference, why_not_run)
+    if job.runs and not why_not_run:
         built.timed = (program.on_device(*inputs),)
     return built
 
 
-def _checker(
-    program: IreeProgram, inputs: Sequence[Any], reference: Callable[..., Any] | None, obstacle: str
+def _make_check(
+    program: IreeProgram, inputs: Sequence[Any], reference: Callable[..., Any] | None, why_not_run: str
 ) -> Callable[[float | None, float | None], str]:
+    """Returns the function for `Build.check`. If `why_not_run` is given, that function only returns it."""
+
     def check(rtol: float | None, atol: float | None) -> str:
         __tracebackhide__ = True
-        if obstacle:
-            return obstacle
+        if why_not_run:
+            return why_not_run
         got = program.results(*inputs)
         if reference is None:
             return "run, but not checked: a .mlir file has no reference unless it is given one"
@@ -99,10 +137,10 @@ def _checker(
     return check
 
 
-def _flags(target: Target, users: Sequence[str]) -> list[str]:
-    """IREE refuses a flag that is given twice, so the user's replace these."""
-    if isinstance(users, str):
-        raise PerfboardError(f"flags must be a list, such as [{users!r}]")
+def _flags(target: Target, user_flags: Sequence[str]) -> list[str]:
+    """Returns the target's flags and the user's. The user's take priority, since IREE refuses a repeated flag."""
+    if isinstance(user_flags, str):
+        raise PerfboardError(f"flags must be a list, such as [{user_flags!r}]")
     if isinstance(target, CpuTarget):
         chosen = {"hal-target-device": "local", "hal-local-target-device-backends": "llvm-cpu"}
         chosen |= {
@@ -111,24 +149,25 @@ def _flags(target: Target, users: Sequence[str]) -> list[str]:
         }
     else:
         chosen = {"hal-target-device": target.vendor.backend, target.vendor.iree_target_flag: target.name}
-    taken = {flag.partition("=")[0] for flag in users}
-    return [*(f"--iree-{name}={value}" for name, value in chosen.items() if f"--iree-{name}" not in taken), *users]
+    taken = {flag.partition("=")[0] for flag in user_flags}
+    return [*(f"--iree-{name}={value}" for name, value in chosen.items() if f"--iree-{name}" not in taken), *user_flags]
 
 
-def _compiled(source: str, name: str, target: Target, flags: Sequence[str]) -> bytes:
+def _compile(source: str, name: str, target: Target, flags: Sequence[str]) -> bytes:
+    """Returns IREE's binary for some MLIR. Its diagnostics become the message of an error, with `name` as the file."""
     try:
         binary: bytes = tools.compile_str(source, extra_args=list(flags))
     except tools.CompilerToolError as error:
-        said = str(error).partition("Diagnostics:")[2].partition("Invoked with:")[0].strip() or str(error)
-        if "missing GPU target" in said:
+        diagnostic = str(error).partition("Diagnostics:")[2].partition("Invoked with:")[0].strip() or str(error)
+        if "missing GPU target" in diagnostic:
             raise UnavailableError(f"this version of IREE does not know {target.name}") from None
-        said = said.replace("<stdin>", name)[:MAX_DIAGNOSTIC]
-        raise PerfboardError(f"IREE cannot compile {name}: {said}") from None
+        diagnostic = diagnostic.replace("<stdin>", name)[:MAX_DIAGNOSTIC]
+        raise PerfboardError(f"IREE cannot compile {name}: {diagnostic}") from None
     return binary
 
 
-def _code(folder: Path, target: Target, kernels: set[str]) -> tuple[dict[str, str], list[Widths]]:
-    """Of the kernels alone: each executable also holds a whole library of functions."""
+def _read_code(folder: Path, target: Target, kernels: set[str]) -> tuple[dict[str, str], list[Widths]]:
+    """Returns the listings and the widths of the kernels, without the library that each executable holds."""
 
     def texts(*patterns: str) -> list[str]:
         return [path.read_text("utf-8") for pattern in patterns for path in sorted(folder.glob(pattern))]
@@ -143,37 +182,3 @@ def _code(folder: Path, target: Target, kernels: set[str]) -> tuple[dict[str, st
     assembly = "\n".join(without_directives(body[0]) for body in bodies if body[1] in kernels)
     widths = [llvm_widths.kernel_widths(text, target.vector_bytes) for text in own]
     return {"llvm": "\n".join(own), "assembly": assembly}, widths
-
-
-class IreeProgram:
-    """Call it with arrays. It returns NumPy's, in the structure of the jax function's result if there was one."""
-
-    def __init__(self, binary: bytes, entry: str, structure: Any) -> None:
-        self.binary, self._entry, self._structure = binary, entry, structure
-
-    def __call__(self, *inputs: Any) -> Any:
-        results = self.results(*inputs)
-        if self._structure is not None:
-            return self._structure.unflatten(results)
-        return results[0] if len(results) == 1 else tuple(results)
-
-    def results(self, *inputs: Any) -> list[Any]:
-        returned = self.on_device(*inputs)()
-        listed = returned if isinstance(returned, tuple) else () if returned is None else (returned,)
-        return [np.array(result.to_host()) if hasattr(result, "to_host") else result for result in listed]
-
-    def on_device(self, *inputs: Any) -> Callable[[], Any]:
-        """A call with its arguments already in IREE's buffers, where it also leaves its results."""
-        config, function = self._loaded
-        if self._structure is not None:
-            import jax
-
-            inputs = tuple(np.asarray(jax.numpy.asarray(x)) for x in jax.tree.leaves(inputs))  # in jax's precision
-        arguments = [runtime.asdevicearray(config.device, np.asarray(x)) if hasattr(x, "shape") else x for x in inputs]
-        return functools.partial(function, *arguments)
-
-    @functools.cached_property
-    def _loaded(self) -> tuple[Any, Callable[..., Any]]:
-        config = runtime.Config("local-task")
-        module = runtime.VmModule.copy_buffer(config.vm_instance, self.binary)
-        return config, runtime.load_vm_module(module, config)[self._entry]

@@ -22,14 +22,17 @@ _BINDING = re.compile(r"(ro|wo|rw) (%\w+)\[%?(\w+) for %?(\w+)\]")
 
 
 @dataclass(frozen=True)
-class Launches:
-    entry: str
+class EntryLaunches:
+    """Holds what one call of a module's function launches."""
+
+    entry: str  # the function's name
     has_parameters: bool
     dispatches: list[DescribedDispatch]
-    copies: int
+    copies: int  # and fills, which are no dispatches
 
 
 def read_source(path: Path) -> str:
+    """Returns the text of a user's .mlir file, which is in UTF-8, or in UTF-16 with a byte order mark."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise PerfboardError(f"{path} is larger than {MAX_BYTES >> 20} MB")
@@ -43,19 +46,24 @@ def read_source(path: Path) -> str:
 
 
 def phases(folder: Path) -> dict[str, str]:
-    """In order, without source locations, which would put every line into a diff, and without binary data."""
+    """Returns IREE's dumps by phase, in order.
+
+    Binary data is left out, and so are source locations, which would put every line into a diff.
+    """
     numbered = ((re.search(r"\.(\d+)\.([\w-]+)\.mlir$", path.name), path) for path in folder.glob("*.mlir"))
     found = {}
     for _, phase, path in sorted((int(parts[1]), parts[2], path) for parts, path in numbered if parts):
-        text = _DATA.sub(
-            '"..."', re.sub(r"^#loc\d* = .*\n", "", path.read_text("utf-8", "replace"), flags=re.MULTILINE)
-        )
+        text = re.sub(r"^#loc\d* = .*\n", "", path.read_text("utf-8", "replace"), flags=re.MULTILINE)
+        text = _DATA.sub('"..."', text)
         found[phase] = _FEATURES.sub(lambda listed: ",".join(sorted(listed[0].split(","))), _LOCATION.sub("", text))
     return found
 
 
-def launches(stream: str, entry: str | None, source: str) -> Launches:
-    """Of one call of a function, after the phase `stream`. A loop's body, and each branch, counts once."""
+def launches(stream: str, entry: str | None, source: str) -> EntryLaunches:
+    """Finds what one call of `entry` launches, in the dump after the phase `stream`. `source` names it in errors.
+
+    A loop's body, and each branch, counts once.
+    """
     found = {name: (scope, first != ")", body) for scope, name, first, body in _FUNCTION.findall(stream)}
     public = [name for name, (scope, _, _) in found.items() if scope != "private " and not name.endswith("$async")]
     entry = entry or (public[0] if len(public) == 1 else "main")
@@ -63,17 +71,18 @@ def launches(stream: str, entry: str | None, source: str) -> Launches:
         raise PerfboardError(f"{source} has no function {entry}; give `entry`, one of: {', '.join(public) or 'none'}")
     commands = list(_commands(entry, {name: body for name, (_, _, body) in found.items()}))
     dispatches = [_dispatch(symbols, bindings, stream) for kind, symbols, bindings in commands if kind == "dispatch"]
-    return Launches(entry, found[entry][1], dispatches, len(commands) - len(dispatches))
+    return EntryLaunches(entry, found[entry][1], dispatches, len(commands) - len(dispatches))
 
 
 def _commands(function: str, bodies: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
+    """Yields the kind, the symbols and the bindings of each command of a function and of those that it calls."""
     others = {name: body for name, body in bodies.items() if name != function}
     for kind, symbols, bindings, callee in _COMMAND.findall(bodies.get(function, "")):
         yield from _commands(callee, others) if callee else [(kind, symbols, bindings)]
 
 
 def _dispatch(symbols: str, bindings: str, stream: str) -> DescribedDispatch:
-    """A buffer goes by its resource and its offset there."""
+    """Describes a dispatch command. Each buffer is named by its resource and its offset there."""
     name = re.findall(r'@"?([\w$.]+)', symbols.partition("[")[0].partition("(")[0])[-1]
     body = re.search(rf'func\.func @"?{re.escape(name)}"?\(.*?^      }}', stream, re.M | re.S)
     ops = re.findall(r"= (?:linalg|iree_linalg_ext|iree_encoding)\.(?!index)(\w+)", body[0] if body else "")

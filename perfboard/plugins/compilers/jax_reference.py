@@ -1,4 +1,4 @@
-"""What IREE and XLA share: jax functions as subjects, and the check of results that are arrays."""
+"""Checks jax functions and their results for IREE's and XLA's plugins, against the same function without compiling."""
 
 import importlib.util
 from collections.abc import Callable, Sequence
@@ -11,12 +11,16 @@ from perfboard.plugins.compilers.interface import SubjectError, UnavailableError
 
 # By the bytes of a floating-point type: the compilers sum in different orders, and approximate some functions.
 _TOLERANCES, _NARROW_TOLERANCE = {8: 1e-7, 4: 1e-4}, 2e-2
-ABSTRACT = "not checked or timed: the inputs are only shapes"
+ABSTRACT_INPUTS_NOTE = "not checked or timed: the inputs are only shapes"
 
 
 def require_jax_function(compiler: str, subject: Any, inputs: Sequence[Any], takes: str) -> None:
-    is_torchs = isinstance(subject, torch.nn.Module) or any(isinstance(x, torch.Tensor) for x in inputs)
-    if is_torchs or not callable(subject):
+    """Raises SubjectError for a subject that is no jax function, and UnavailableError without jax.
+
+    `takes` says in words what the compiler accepts.
+    """
+    is_for_torch = isinstance(subject, torch.nn.Module) or any(isinstance(x, torch.Tensor) for x in inputs)
+    if is_for_torch or not callable(subject):
         raise SubjectError(f"the compiler {compiler} takes {takes}, with NumPy's or jax's arrays")
     if not importlib.util.find_spec("jax"):
         raise UnavailableError(
@@ -25,13 +29,14 @@ def require_jax_function(compiler: str, subject: Any, inputs: Sequence[Any], tak
 
 
 def are_abstract(inputs: Sequence[Any]) -> bool:
+    """Tells whether any input is only a shape and a type, with no data."""
     import jax
 
     return any(isinstance(x, jax.ShapeDtypeStruct) for x in jax.tree.leaves(inputs))
 
 
 def run_unfused(function: Callable[..., Any], inputs: Sequence[Any]) -> list[Any]:
-    """The leaves of a jax function's result, with nothing fused."""
+    """Runs a jax function op by op on the CPU, and returns the leaves of its result."""
     import jax
 
     with jax.disable_jit(), jax.default_device(jax.devices("cpu")[0]):
@@ -39,16 +44,17 @@ def run_unfused(function: Callable[..., Any], inputs: Sequence[Any]) -> list[Any
 
 
 def check_arrays(got: Sequence[Any], expected: Sequence[Any], rtol: float | None, atol: float | None) -> None:
+    """Raises AssertionError if results differ. By default integers must be equal, and floats close for their width."""
     __tracebackhide__ = True
     if len(got) != len(expected):
         raise AssertionError(f"there are {len(got)} results, and the reference has {len(expected)}")
-    for place, (ours, theirs) in enumerate(zip(map(np.asarray, got), map(np.asarray, expected), strict=True)):
+    for position, (ours, theirs) in enumerate(zip(map(np.asarray, got), map(np.asarray, expected), strict=True)):
         if ours.shape != theirs.shape:
-            raise AssertionError(f"result {place} has shape {ours.shape}, and the reference's has {theirs.shape}")
+            raise AssertionError(f"result {position} has shape {ours.shape}, and the reference's has {theirs.shape}")
         limits = (rtol or 0, atol or 0)
         if ours.dtype.kind not in "biu":
             tolerance = _TOLERANCES.get(ours.real.itemsize, _NARROW_TOLERANCE)
             ours, theirs = (x.astype(np.float32) if x.itemsize < 4 else x for x in (ours, theirs))
             if (rtol, atol) == (None, None):  # a sum that cancels has the error of its terms
                 limits = tolerance, tolerance * float(np.abs(theirs[np.isfinite(theirs)]).max(initial=0))
-        np.testing.assert_allclose(ours, theirs, *limits, err_msg=f"result {place} differs from the reference's")
+        np.testing.assert_allclose(ours, theirs, *limits, err_msg=f"result {position} differs from the reference's")

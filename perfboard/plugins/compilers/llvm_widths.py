@@ -24,13 +24,16 @@ _LABEL = re.compile(r'([\w.$-]+|"[^"]*"):')
 
 
 def functions(module: str) -> dict[str, str]:
-    """By name, and without their metadata, whose numbers run through the whole module."""
+    """Returns a module's functions by name, without their metadata, whose numbers run through the whole module."""
     bare = re.sub(r",? ![\w.]+ !\d+| #\d+| *; preds = .*|^\s*#dbg_.*\n", "", module, flags=re.MULTILINE)
     return {found[1]: f"{found[0]}\n" for found in _FUNCTION.finditer(bare)}
 
 
 def kernel_widths(function: str, register: int) -> Widths:
-    """The loads of the loop that loads most in one turn, and likewise the stores; so set-up and tails stay out."""
+    """Returns the loads of the loop that loads the most bytes in one iteration, and likewise the stores.
+
+    That leaves out set-up code and the tails of loops.
+    """
     blocks, tensors = _blocks(function), _tensor_pointers(function)
     bodies = [[line for name in loop for line in blocks[name]] for loop in _loops(blocks, list(blocks))]
 
@@ -41,6 +44,9 @@ def kernel_widths(function: str, register: int) -> Widths:
 
 
 def _sizes(lines: Sequence[str], patterns: Sequence[str], tensors: set[str], register: int) -> Iterator[int]:
+    """Yields the bytes of each instruction that the matching accesses to tensors become. A gather has one for each
+    lane.
+    """
     for line in lines:
         if (block := _BLOCK.search(line)) and block[1 if patterns is _STORES else 2] in tensors:
             yield from split_into_registers(int(block[3]), register)
@@ -52,6 +58,7 @@ def _sizes(lines: Sequence[str], patterns: Sequence[str], tensors: set[str], reg
 
 
 def _blocks(function: str) -> dict[str, list[str]]:
+    """Returns the lines of each basic block, by its label."""
     blocks, name = dict[str, list[str]](), ""
     for line in function.splitlines()[1:]:
         if label := _LABEL.match(line):
@@ -61,7 +68,11 @@ def _blocks(function: str) -> dict[str, list[str]]:
 
 
 def _loops(blocks: Mapping[str, Sequence[str]], names: Sequence[str], header: str | None = None) -> Iterator[list[str]]:
-    """Each loop's own blocks, inner loops first, and last the blocks that are in none."""
+    """Yields each loop's own blocks, inner loops first, and last the blocks that are in no loop.
+
+    A loop is a strongly connected component of the control flow. Its inner loops are the components that remain once
+    the jumps back to its `header` are dropped.
+    """
     numbers = {name: number for number, name in enumerate(names)}
     jumps = np.zeros((len(names), len(names)), bool)
     for name in names:
@@ -86,7 +97,11 @@ def _successors(lines: Sequence[str]) -> list[str]:
 
 
 def _tensor_pointers(function: str) -> set[str]:
-    """Both compilers pass a kernel a structure that points to a table of its tensors: so these are two loads away."""
+    """Returns the values that point into tensors.
+
+    Both compilers pass a kernel a structure that points to a table of its tensors, so these are at least two loads away
+    from an argument.
+    """
     derived = r"load ptr|getelementptr|phi ptr|phi <\d+ x ptr>|select|freeze|insertelement|shufflevector|extractelement"
     steps = [
         (name, kind == "load ptr", re.findall(_NAME, rest))

@@ -1,4 +1,4 @@
-"""perfboard's own compiler as the subject of a benchmark: its metrics, its artifacts and its check against eager."""
+"""Measures perfboard's own compiler: records a program's metrics and artifacts, and checks it against eager torch."""
 
 import copy
 import dataclasses
@@ -24,6 +24,7 @@ MAX_INTERPRETED_ELEMENTS = 1 << 22  # Triton's interpreter takes seconds for thi
 
 
 def build(job: Job) -> Build:
+    """Compiles a job with perfboard's compiler."""
     with collector_paused():
         try:
             compiled = CompiledSubject(job.subject, job.inputs, job.target, {"lazy": not job.runs, **job.settings})
@@ -36,11 +37,13 @@ def build(job: Job) -> Build:
 
 
 def compile_time(seconds: float) -> Metric:
-    """One sample a process is too few to gate by default."""
+    """Returns the metric `compile_time`. It does not gate by default, since a process gives only one sample."""
     return Metric.sampled("compile_time", [seconds], "s", Better.LOWER, gates=False)
 
 
 class CompiledSubject:
+    """Holds a subject that is compiled for a target, with its inputs on the device that can run it, if there is one."""
+
     def __init__(self, subject: Any, inputs: Sequence[Any], target: str, settings: Mapping[str, Any]) -> None:
         inputs = [inputs] if isinstance(inputs, torch.Tensor) else list(inputs)
         tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
@@ -64,11 +67,11 @@ class CompiledSubject:
         return program_artifacts(explain.explain(description), self._described.listings(), description)
 
     def seconds_to_compile(self, settings: Mapping[str, Any]) -> float:
-        """Once more, without the cache of kernels. What a process loads on first use is loaded by now."""
+        """Times a second compilation, without the kernel cache. What a process loads on first use is loaded by then."""
         options = dataclasses.replace(options_from(settings.get("options")), cache=False)
-        afresh: dict[str, Any] = {**settings, "options": options, "lazy": False}
+        uncached: dict[str, Any] = {**settings, "options": options, "lazy": False}
         began = time.perf_counter()
-        compiler.compile(self._subject, self._inputs, self.program._compilation.target, **afresh)
+        compiler.compile(self._subject, self._inputs, self.program._compilation.target, **uncached)
         return time.perf_counter() - began
 
     def check(self, rtol: float | None, atol: float | None) -> str:
@@ -89,7 +92,7 @@ class CompiledSubject:
         return note
 
     def timed_call(self) -> tuple[Any, ...]:
-        """A function and its arguments; empty if the code cannot run here."""
+        """Returns the program and its arguments, or nothing if the code cannot run here."""
         return () if self._device is None else (self.program, *self._inputs)
 
     def _tensors(self) -> list[torch.Tensor]:

@@ -1,4 +1,7 @@
-"""Puts what another compiler made into the metrics and artifacts of perfboard's own, which all the reports read."""
+"""Turns what Inductor, IREE or XLA made into metrics and artifacts like those of perfboard's own compiler.
+
+Reports, alerts and the Why page then need not know which compiler ran.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -19,6 +22,7 @@ from perfboard.results.programs.metrics import exact_metrics
 
 
 def find_target(name: str, device: torch.device | None = None) -> Target:
+    """Returns a target by name, and turns the compiler's errors into those of a plugin."""
     try:
         return resolve_target(name, device)
     except TargetUnavailableError as error:
@@ -28,12 +32,13 @@ def find_target(name: str, device: torch.device | None = None) -> Target:
 
 
 def require_settings(compiler: str, given: Mapping[str, object], *known: str) -> None:
+    """Raises PerfboardError if a keyword of `perf.compile` is not among those that the compiler knows."""
     if unknown := [name for name in given if name not in known]:
         raise PerfboardError(f"the compiler {compiler} takes no {unknown[0]}; it takes {', '.join(known)}")
 
 
 def split_into_registers(size: int, register: int) -> list[int]:
-    """The accesses that one of `size` bytes becomes."""
+    """Returns the widths of the instructions that an access of `size` bytes becomes, with registers of this width."""
     return [min(size, register)] * ceil_div(size, register)
 
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from perfboard import compiler
+from perfboard.compiler.torch_internals import pytree, set_cudnn_allow_tf32
 from perfboard.plugins import gpu_timing
 
 
@@ -21,13 +21,18 @@ def check_against_eager(
     rtol: float | None,
     atol: float | None,
 ) -> None:
+    """Raises AssertionError unless `run` gives the results that `subject` gives in eager torch.
+
+    If `changes_inputs` is set, each call gets its own copy of the inputs. Without tolerances, torch's defaults apply,
+    and a program with 16-bit inputs also passes if it is at least as close to the f64 result as eager torch is.
+    """
     __tracebackhide__ = True
 
-    def fresh(values: Sequence[Any]) -> Sequence[Any]:
+    def fresh_copy(values: Sequence[Any]) -> Sequence[Any]:
         return copy_inputs(values) if changes_inputs else values
 
     with _in_full_precision(gpu_timing.device_of([subject, inputs]) is not None):
-        got, expected = run(*fresh(inputs)), run_eagerly(subject, fresh(inputs))
+        got, expected = run(*fresh_copy(inputs)), run_eagerly(subject, fresh_copy(inputs))
     if (rtol, atol) != (None, None):
         torch.testing.assert_close(got, expected, rtol=rtol or 0, atol=atol or 0, equal_nan=True)
         return
@@ -39,7 +44,7 @@ def check_against_eager(
             raise
         wide = [x.double() if isinstance(x, torch.Tensor) and x.is_floating_point() else x for x in inputs]
         widened = copy.deepcopy(subject).double() if isinstance(subject, torch.nn.Module) else subject
-        if not _is_as_accurate(got, expected, run_eagerly(widened, fresh(wide))):
+        if not _is_as_accurate(got, expected, run_eagerly(widened, fresh_copy(wide))):
             raise
 
 
@@ -56,8 +61,8 @@ def _in_full_precision(on_gpu: bool) -> Iterator[None]:
         # off too, since the subject or torch itself may read them.
         with contextlib.suppress(RuntimeError):
             if on_gpu and backends.cudnn.allow_tf32:
-                stack.callback(torch._C._set_cudnn_allow_tf32, True)
-                torch._C._set_cudnn_allow_tf32(False)
+                stack.callback(set_cudnn_allow_tf32, True)
+                set_cudnn_allow_tf32(False)
         for setting in settings:
             if setting.fp32_precision != "none":
                 setting.fp32_precision = "ieee"
@@ -68,7 +73,9 @@ def _in_full_precision(on_gpu: bool) -> Iterator[None]:
 
 
 def _restore_precision(setting: Any, precision: str) -> None:
-    """Leaves a setting to follow the general one where that gives the same, since torch does not tell which it did."""
+    """Puts a setting back. It is left to follow the general one if that gives the same, as torch does not tell which it
+    did.
+    """
     if setting.fp32_precision != precision:
         setting.fp32_precision = "none"
     if setting.fp32_precision != precision:
@@ -76,12 +83,13 @@ def _restore_precision(setting: Any, precision: str) -> None:
 
 
 def copy_inputs(inputs: Sequence[Any]) -> list[Any]:
-    """With their strides, offsets and shared storage, for a program that may write to them."""
+    """Returns copies with the same strides, offsets and shared storage, for a program that may write to its inputs."""
     leaves = pytree.tree_map_only(torch.Tensor, lambda x: x if x.is_leaf else x.detach(), list(inputs))
     return list(copy.deepcopy(leaves))
 
 
 def run_eagerly(subject: Any, inputs: Sequence[Any]) -> Any:
+    """Runs a function, a module or a graph without compiling it."""
     if isinstance(subject, compiler.Graph):
         outputs = compiler.interpret(subject, *inputs)
         return outputs[0] if len(outputs) == 1 else outputs
@@ -90,16 +98,17 @@ def run_eagerly(subject: Any, inputs: Sequence[Any]) -> Any:
 
 
 def _is_as_accurate(*results: Any) -> bool:
+    """Tells whether the first of three results is at least as close to the third, which is exact, as the second is."""
     for ours, eager, exact in zip(*map(pytree.tree_leaves, results), strict=True):
         if (ours.dtype, ours.shape) != (eager.dtype, eager.shape):
             return False
-        if ours.numel() and _error(ours, exact) > _error(eager, exact):
+        if ours.numel() and _max_error(ours, exact) > _max_error(eager, exact):
             return False
     return True
 
 
-def _error(values: torch.Tensor, exact: torch.Tensor) -> float:
-    """The largest; an element that should be finite and is not, or the reverse, is infinitely wrong."""
+def _max_error(values: torch.Tensor, exact: torch.Tensor) -> float:
+    """Returns the largest error. An element that should be finite and is not, or the reverse, is infinitely wrong."""
     values, exact = values.double(), exact.double()
     same = (values == exact) | (values.isnan() & exact.isnan())
     return float((values - exact).abs().nan_to_num(math.inf, math.inf).masked_fill(same, 0).max())

@@ -1,4 +1,4 @@
-"""XLA as the subject of a benchmark: a jax function on this machine's CPU.
+"""Measures XLA on a jax function, for this machine's CPU.
 
 It compiles twice. The exact metrics come from code that is not split among threads, since XLA splits it by the number
 of cores. The program that is checked and timed is compiled as a user's would be.
@@ -20,13 +20,15 @@ from perfboard.plugins.compilers.interface import Build, Job, UnavailableError
 from perfboard.plugins.compilers.own import compile_time
 from perfboard.results.programs.description import DispatchKind
 
-_WHOLE: dict[str, Any] = {
+# These options keep XLA from splitting the code by the number of cores.
+_UNSPLIT: dict[str, Any] = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_parallel_codegen_split_count": 1,
 }
 
 
 def build(job: Job) -> Build:
+    """Compiles a job with XLA."""
     jax_reference.require_jax_function("xla", job.subject, job.inputs, "a jax function")
     third_party.require_settings("xla", job.settings, "compiler_options")
     target = third_party.find_target(job.target)
@@ -35,12 +37,12 @@ def build(job: Job) -> Build:
     options: dict[str, Any] = {"xla_cpu_max_isa": target.extension, **job.settings.get("compiler_options", {})}
     cpu, is_abstract = jax.devices("cpu")[0], jax_reference.are_abstract(job.inputs)
     inputs = list(job.inputs) if is_abstract else jax.device_put(list(job.inputs), cpu)
-    with _uncached(), jax.default_device(cpu), tempfile.TemporaryDirectory() as folder:
+    with _without_caches(), jax.default_device(cpu), tempfile.TemporaryDirectory() as folder:
         lowered = jax.jit(job.subject).lower(*jax.eval_shape(lambda given: given, list(job.inputs)))
-        surveyed = lowered.compile(options | _WHOLE | {"xla_dump_to": folder})
+        surveyed = lowered.compile(options | _UNSPLIT | {"xla_dump_to": folder})
         modules = [path.read_text("utf-8") for path in sorted(Path(folder).glob("*.ir-with-opt.ll"))]
     kernels = dict(sorted(item for module in modules for item in llvm_widths.functions(module).items()))
-    optimised = xla_hlo.without_origins(surveyed.as_text() or "")
+    optimised = xla_hlo.strip_metadata(surveyed.as_text() or "")
     launches = xla_hlo.dispatches(optimised)
     dispatches = [dispatch for dispatch, _ in launches]
     values = {
@@ -55,12 +57,13 @@ def build(job: Job) -> Build:
     metrics = third_party.make_metrics(target, values, widths)
     built = Build(surveyed, target.name, metrics, third_party.make_artifacts(target, dispatches, listings))
     if is_abstract or not job.runs:
-        built.check = lambda rtol, atol: jax_reference.ABSTRACT
+        built.check = lambda rtol, atol: jax_reference.ABSTRACT_INPUTS_NOTE
         return built
-    with _uncached():
+    with _without_caches():
         began = time.perf_counter()
         program = built.program = jax.jit(job.subject).lower(*inputs).compile(options)
-        built.metrics = metrics + [compile_time(time.perf_counter() - began)] * job.times_compiling
+        if job.times_compiling:
+            built.metrics = [*metrics, compile_time(time.perf_counter() - began)]
 
     def check(rtol: float | None, atol: float | None) -> str:
         __tracebackhide__ = True
@@ -77,8 +80,8 @@ def build(job: Job) -> Build:
 
 
 @contextmanager
-def _uncached() -> Iterator[None]:
-    """jax keeps traces and executables in memory, and on disk if the user has said where."""
+def _without_caches() -> Iterator[None]:
+    """Clears jax's traces and executables from memory, and switches off its cache on disk inside the block."""
     was_enabled = jax.config.values["jax_enable_compilation_cache"]
     jax.clear_caches()
     jax.config.update("jax_enable_compilation_cache", False)

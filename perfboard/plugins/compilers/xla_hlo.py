@@ -1,4 +1,4 @@
-"""Reads the text of a module that XLA has optimised and scheduled."""
+"""Reads the dispatches from HLO, the text of a module that XLA has optimised and scheduled."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +18,9 @@ _STEPS = re.compile(r'"known_trip_count":{"n":"(\d+)"')
 _REFERENCE = re.compile(r"%([\w.-]+)")
 
 
-class _Instruction(NamedTuple):
+class _HloInstruction(NamedTuple):
+    """Holds the parts of a line `%name = type opcode(operands), attributes`."""
+
     name: str
     type: str
     opcode: str
@@ -26,8 +28,8 @@ class _Instruction(NamedTuple):
     attributes: str
 
 
-def without_origins(module: str) -> str:
-    """It names the files and lines that each instruction comes from."""
+def strip_metadata(module: str) -> str:
+    """Returns a module without the names of the files and lines that each instruction comes from."""
     return _METADATA.sub("", _TABLES.sub("", module)).rstrip() + "\n"
 
 
@@ -37,13 +39,16 @@ def dispatches(module: str) -> list[tuple[DescribedDispatch, int]]:
     Each branch of a condition counts once, and so does a loop whose number of steps XLA does not know.
     """
     found = _COMPUTATION.findall(module)
-    computations = {name: [_Instruction(*fields) for fields in _INSTRUCTION.findall(body)] for _, name, body in found}
+    computations = {
+        name: [_HloInstruction(*fields) for fields in _INSTRUCTION.findall(body)] for _, name, body in found
+    }
     return [d for is_entry, name, _ in found if is_entry for d in _launches(computations[name], computations)]
 
 
 def _launches(
-    body: Sequence[_Instruction], computations: Mapping[str, Sequence[_Instruction]]
+    body: Sequence[_HloInstruction], computations: Mapping[str, Sequence[_HloInstruction]]
 ) -> Iterator[tuple[DescribedDispatch, int]]:
+    """Yields the dispatches of one computation, and of those that it calls, each with how often it runs."""
     types = {instruction.name: re.sub(r"{[^}]*}", "", instruction.type) for instruction in body}
     sources: dict[str, list[str]] = {}  # of the values that are only other values under a new name
     for name, _, opcode, operands, attributes in body:

@@ -1,4 +1,7 @@
-"""Finds the loads and stores in a kernel's Triton IR: which argument each goes to, and where the source has it."""
+"""Finds the loads and stores in a kernel's Triton IR, each with its position in the source and the arguments it uses.
+
+One pass over the text tracks the parameters from which each value is computed, through loops and branches.
+"""
 
 import math
 import re
@@ -17,6 +20,8 @@ _ACCESS = re.compile(r"\btt\.(load|store) .* : (?:tensor<([\dx]+)x)?!tt\.ptr<[a-
 
 @dataclass(frozen=True)
 class KernelParameter:
+    """Describes a parameter of a kernel, as the IR declares it."""
+
     name: str
     is_pointer: bool
     is_divisible: bool  # by 16: an address, or an integer
@@ -24,6 +29,8 @@ class KernelParameter:
 
 @dataclass(frozen=True)
 class IrAccess:
+    """Describes one `tt.load` or `tt.store`."""
+
     kind: Literal["load", "store"]
     elements: int  # of the block
     itemsize: int
@@ -33,21 +40,24 @@ class IrAccess:
 
     @property
     def tensors(self) -> list[KernelParameter]:
-        """One as a rule; several if a branch chooses among them; none if the address was itself loaded."""
+        """Returns the pointers that it goes to: usually one, several if a branch chooses, and none for a loaded
+        address.
+        """
         return [parameter for parameter in self.depends_on if parameter.is_pointer]
 
 
 def find_accesses(ir: str, names: Sequence[str]) -> list[IrAccess]:
-    """In the order of the code. The copies of an unrolled loop count once. `names` are the parameters' own."""
-    return list(dict.fromkeys(_accesses(ir, names)))
+    """Returns the accesses in order, the copies in an unrolled loop only once. `names` are the parameters' names."""
+    return list(dict.fromkeys(_scan(ir, names)))
 
 
-def _accesses(ir: str, names: Sequence[str]) -> Iterator[IrAccess]:
+def _scan(ir: str, names: Sequence[str]) -> Iterator[IrAccess]:
+    """Yields every access, copies included."""
     locations = dict(re.findall(r"^(#loc\d*) = loc\((.*)\)$", ir, re.MULTILINE))
-    origins: dict[str, tuple[KernelParameter, ...]] = {}
+    origins: dict[str, tuple[KernelParameter, ...]] = {}  # the parameters from which each value is computed
     branches: dict[int, list[str]] = {}  # the results of each `if` that is open, by its indentation
 
-    def behind(values: list[str]) -> tuple[KernelParameter, ...]:
+    def origins_of(values: list[str]) -> tuple[KernelParameter, ...]:
         return tuple(dict.fromkeys(parameter for value in values for parameter in origins.get(value, ())))
 
     for line in ir.splitlines():
@@ -65,7 +75,7 @@ def _accesses(ir: str, names: Sequence[str]) -> Iterator[IrAccess]:
         if access := _ACCESS.search(rest):
             operation, shape, bits, location = access.groups()
             address_and_mask = operands[:2] if operation == "load" else operands[:1] + operands[2:]
-            (file, *place), *callers = _frames(location, locations)
+            (file, *place), *callers = _resolve_location(location, locations)
             place += [number for caller in callers for number in caller[1:]]
             elements = math.prod(map(int, (shape or "1").split("x")))
             yield IrAccess(
@@ -74,12 +84,12 @@ def _accesses(ir: str, names: Sequence[str]) -> Iterator[IrAccess]:
                 max(1, int(bits) // 8),
                 file,
                 tuple(map(int, place)),
-                behind(address_and_mask),
+                origins_of(address_and_mask),
             )
         depth = len(line) - len(line.lstrip())
         if rest.lstrip().startswith("scf.yield "):
             for name, value in zip(branches.get(depth - 2, ()), operands, strict=False):
-                origins[name] = behind([name, value])
+                origins[name] = origins_of([name, value])
         elif result and rest.startswith("scf.if "):
             branches[depth] = [f"{result[1]}#{k}" for k in range(int(result[2]))] if result[2] else [result[1]]
             origins |= dict.fromkeys(branches[depth], ())
@@ -89,17 +99,19 @@ def _accesses(ir: str, names: Sequence[str]) -> Iterator[IrAccess]:
         # A loop's results, and the values that it carries, go on from those that it started with.
         carried = _CARRIED.findall(rest.partition("(")[2])
         for number, (inside, start) in enumerate(carried):
-            origins[inside] = behind([start])
+            origins[inside] = origins_of([start])
             if result:
                 origins[f"{result[1]}#{number}" if result[2] else result[1]] = origins[inside]
         if result and not carried:
             is_data = re.search(r"\btt\.(load|atomic_\w+|descriptor_\w+) ", rest)
-            origins[result[1]] = () if is_data else behind(operands)
+            origins[result[1]] = () if is_data else origins_of(operands)
 
 
-def _frames(alias: str, locations: Mapping[str, str]) -> list[tuple[str, ...]]:
-    """A file, a line and a column, and then those of the calls that led there."""
+def _resolve_location(alias: str, locations: Mapping[str, str]) -> list[tuple[str, ...]]:
+    """Returns the file, line and column of a location such as `#loc7`, and then those of the calls that led there."""
     text = locations.get(alias, "")
     if plain := re.fullmatch(r'"(.*)":(\d+):(\d+)', text):
         return [plain.groups()]
-    return [frame for inner in re.findall(r"#loc\d*", text) for frame in _frames(inner, locations)] or [("", "0", "0")]
+    return [frame for inner in re.findall(r"#loc\d*", text) for frame in _resolve_location(inner, locations)] or [
+        ("", "0", "0")
+    ]

@@ -1,20 +1,23 @@
-"""What `perf.triton` does: compiles a kernel for each of its configurations, and launches it if its GPU is here."""
+"""Compiles a user's Triton kernel for each of its configurations, and times them if its GPU is here."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
-from triton.backends.compiler import GPUTarget
-from triton.compiler.errors import CompileTimeAssertionFailure
-from triton.runtime.errors import OutOfResources, PTXASError
 
 from perfboard.compiler import CompileError
+from perfboard.compiler.gpu.triton_internals import (
+    CompileTimeAssertionFailure,
+    OutOfResources,
+    PTXASError,
+    pretending_target,
+)
 from perfboard.compiler.targets import GpuTarget, device_for
+from perfboard.compiler.torch_internals import pytree
 from perfboard.plugins import gpu_timing
 from perfboard.plugins.compilers.own import move_tensor
 from perfboard.plugins.triton.kernels import OverLimitError, TritonKernel
-from perfboard.plugins.triton.launches import KernelCall, as_if_on, expand_configurations
+from perfboard.plugins.triton.launches import KernelCall, expand_configurations
 from perfboard.results import Better, Metric, Result, Status
 from perfboard.results.programs.metrics import exact_metrics
 
@@ -22,36 +25,41 @@ CONFIGURATION_SAMPLES = 20
 
 
 class TritonSubject:
-    """`kernels` holds one for each configuration that can run. Without an autotuner, the only one is named ""."""
+    """Holds all that `perf.triton` records about one launch.
+
+    `kernels` has a compiled kernel for each configuration that can run. Without an autotuner, the only one is named "".
+    """
 
     def __init__(self, kernel: Any, grid: Any, args: Sequence[Any], kwargs: Mapping[str, Any], target: GpuTarget):
         self.target = target.name
-        self.device, self.note = _device([args, kwargs], target)
+        self.device, self.note = _find_device([args, kwargs], target)
         args, kwargs = pytree.tree_map(lambda x: move_tensor(x, self.device), (args, dict(kwargs)))
         self.launch = KernelCall(kernel, grid, args, dict(kwargs))
         self.kernels: dict[str, TritonKernel] = {}
         self._launches: dict[str, KernelCall] = {}
-        self._refused: dict[str, str] = {}
-        tritons_target = GPUTarget(target.vendor.backend, target.arch, target.warp_size)
-        with as_if_on(tritons_target):
+        self._skipped: dict[str, str] = {}  # the reason for each configuration that cannot run
+        with pretending_target(target):
             for launch in expand_configurations(self.launch):
                 name = launch.configuration
                 try:
-                    self.kernels[name], self._launches[name] = TritonKernel(launch, target, tritons_target), launch
-                except (CompileTimeAssertionFailure, PTXASError, OverLimitError) as error:  # as an autotuner does
+                    self.kernels[name], self._launches[name] = TritonKernel(launch, target), launch
+                except (CompileTimeAssertionFailure, PTXASError, OverLimitError) as error:
+                    # An autotuner skips a configuration for these errors, too.
                     if not name:
                         raise
                     cause = str(error).strip().splitlines()[-1]
-                    self._refused[name] = (
+                    self._skipped[name] = (
                         cause if isinstance(error, OverLimitError) else f"it does not compile: {cause}"
                     )
         if not self.kernels:
-            name, cause = next(iter(self._refused.items()))
+            name, cause = next(iter(self._skipped.items()))
             raise CompileError(f"no configuration of the kernel can run on {target.name}; with {name}, {cause}")
 
     @property
     def metrics(self) -> list[Metric]:
-        """The test's own. Those of an autotuned kernel's code belong to its configurations."""
+        """Returns the metrics of the test's own result. Those of an autotuned kernel's code belong to its
+        configurations.
+        """
         if "" in self.kernels:
             return exact_metrics(self.kernels[""].metrics, on_gpu=True)
         return exact_metrics({"dispatches": 1, "configurations": len(self.kernels)}, on_gpu=True)
@@ -61,9 +69,9 @@ class TritonSubject:
         return self.kernels[""].artifacts() if "" in self.kernels else {}
 
     def configurations(self, is_timing: bool) -> list[Result]:
-        """A result for each, by its name."""
+        """Returns a result for each of an autotuner's configurations. One that cannot run is skipped."""
         found = [self._result(name, is_timing) for name in self.kernels if name]
-        return found + [Result(name, Status.SKIPPED, cause) for name, cause in self._refused.items()]
+        return found + [Result(name, Status.SKIPPED, cause) for name, cause in self._skipped.items()]
 
     def _result(self, name: str, is_timing: bool) -> Result:
         kernel, launch = self.kernels[name], self._launches[name]
@@ -77,7 +85,7 @@ class TritonSubject:
         return Result(name, Status.OK, note, metrics=tuple(metrics), artifacts=kernel.artifacts())
 
     def _time(self, launch: KernelCall) -> Metric:
-        """It does not gate: a check pairs only the test's own time, which is that of the autotuner's choice."""
+        """Times one configuration. It does not gate, since a check pairs only the time of the autotuner's choice."""
         with torch.cuda.device(self.device):
             launch()  # compiles
         timer = gpu_timing.GpuTimer(launch, self.device)
@@ -87,7 +95,7 @@ class TritonSubject:
         return Metric.sampled("time", timer.kernel_times, "s", Better.LOWER, gates=False)
 
     def run(self, *tensors: Any) -> None:
-        """The launch as the user wrote it. The tensors tell the timer the device and the bytes."""
+        """Makes the launch as the user wrote it. The tensors only tell the timer the device and the bytes."""
         with torch.cuda.device(self.device):
             self.launch()
 
@@ -100,8 +108,8 @@ def _tensors(values: Any) -> list[torch.Tensor]:
     return [x for x in pytree.tree_leaves(values) if isinstance(x, torch.Tensor)]
 
 
-def _device(values: Any, target: GpuTarget) -> tuple[torch.device | None, str]:
-    """Where the kernel can be launched, or else why not."""
+def _find_device(values: Any, target: GpuTarget) -> tuple[torch.device | None, str]:
+    """Returns the GPU on which the kernel can be launched, or None and a note that says why there is none."""
     tensors = _tensors(values)
     # A tensor descriptor or a reinterpreted tensor wraps one, and cannot be moved.
     wrapped = _tensors([getattr(x, "base", None) for x in pytree.tree_leaves(values)])

@@ -19,7 +19,7 @@ def softmax(x):
 
 def launchable(program):
     (code,) = (dispatch.code for dispatch in program._compilation.dispatches)
-    return code._toolchain.compiled(code._source, program._compilation.target)
+    return code._toolchain.compile(code._source, program._compilation.target)
 
 
 @needs_triton

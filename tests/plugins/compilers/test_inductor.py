@@ -67,7 +67,7 @@ def test_a_check_fails_on_a_new_graph_break_or_kernel_and_says_why():
     chips = lay_out_ops(read_description(new.artifacts).dispatches[1].nodes, (), with_edges=True).chips
     assert [chip.label for chip in chips] == ["gt", "max"]
     first, product, last = read_description(old.artifacts).dispatches
-    assert (product.kind, [op.label for op in last.ops]) == ("library", ["relu"])
+    assert (product.kind, last.ops) == ("library call", ["relu"])
     assert first.writes.keys() <= product.reads.keys() and product.writes.keys() == last.reads.keys()
 
 

@@ -1,4 +1,7 @@
-"""Reads Inductor's C++: its loop nests, and the widths of its accesses, whose loops g++ is told not to vectorize."""
+"""Reads the loop nests and the widths of accesses from Inductor's C++.
+
+The source shows the true widths, because Inductor tells g++ not to vectorize its loops.
+"""
 
 import re
 from collections.abc import Iterator
@@ -17,15 +20,16 @@ _TRANSPOSE = re.compile(r"transpose_mxn<[\w:]+,(\d+),(\d+)[^(]*\((\w+).*?, (\w*(
 
 
 def loop_nests(source: str) -> int:
-    """Inductor puts nests that it cannot fuse into one function, where each numbers its loops from x0."""
+    """Counts the loop nests. Inductor puts nests that it cannot fuse into one function, and starts each with `x0`."""
     return len(re.findall(r"for\(\w+ x0=", source))
 
 
 def cpp_widths(source: str, register: int) -> Widths:
-    """Of every access but those in the loops' tails. A loop over a vector's lanes counts once for each."""
+    """Returns the widths of the accesses outside the loops' tails. One in a loop over lanes counts for each lane."""
     sizes = {name: _BYTES.get(kind, 1) for kind, name in re.findall(rf"([\w:]+)\* ({_POINTER})\b", source)}
     sizes |= {name: sizes[same] for name, same in re.findall(rf"auto ({_POINTER}) = ({_POINTER});", source)}
-    widths, around = Widths([], []), list[tuple[int, int]]()  # the indent of a block's head, and how often it counts
+    widths = Widths([], [])
+    around: list[tuple[int, int]] = []  # for each open block, the indent of its head and how often its body counts
     for line in _CAST.sub(r"\1", source).splitlines():
         text, indent = line.strip(), len(line) - len(line.lstrip())
         if text in ("{", "}") or text.startswith("#"):
@@ -33,7 +37,7 @@ def cpp_widths(source: str, register: int) -> Widths:
         around = [block for block in around if block[0] < indent]
         times = around[-1][1] if around else 1
         if text.startswith("if(C10_UNLIKELY("):
-            around.append((indent, 0))
+            around.append((indent, 0))  # a tail
         elif lanes := _LANE_LOOP.match(text):
             around.append((indent, times * int(lanes[2])))
         for is_store, size in _accesses(text, sizes, register):
@@ -42,6 +46,7 @@ def cpp_widths(source: str, register: int) -> Widths:
 
 
 def _accesses(text: str, sizes: dict[str, int], register: int) -> Iterator[tuple[bool, int]]:
+    """Yields, for each access on a line, whether it is a store and its bytes. `sizes` has the pointers' item sizes."""
     if tile := _TRANSPOSE.search(text):
         rows, columns, source, result = int(tile[1]), int(tile[2]), tile[3], tile[4]
         yield from [(False, columns * sizes[source])] * rows if source in sizes else ()

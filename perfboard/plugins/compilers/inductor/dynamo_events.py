@@ -1,18 +1,16 @@
-"""Notes where dynamo breaks a graph and why it compiles a function again."""
+"""Records, as decisions, where Dynamo breaks a graph and why it compiles a function again."""
 
 import os
 import re
 import traceback
+import types
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
-from unittest import mock
 
 import torch
-from torch._dynamo import convert_frame
-from torch._dynamo.symbolic_convert import InstructionTranslatorBase
 
+from perfboard.plugins.compilers.inductor import internals
 from perfboard.results.programs.decisions import Decision, DecisionKind
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
@@ -21,67 +19,68 @@ _IDENTITY = re.compile(r"\b0x[0-9a-f]{6,}\b|\b\d{12,}\b")
 
 
 @dataclass
-class Watch:
+class DynamoEvents:
+    """Holds the graph breaks and the recompilations so far."""
+
     breaks: dict[object, Decision] = field(default_factory=dict)  # by their place in the source
     recompiles: list[Decision] = field(default_factory=list)
 
 
 @contextmanager
-def watching_dynamo() -> Iterator[Watch]:
-    """Its counters miss breaks at a branch, and count one inside a call once for every caller."""
-    watch = Watch()
-    log_break = InstructionTranslatorBase.log_graph_break
-    find_reasons = convert_frame.get_and_maybe_log_recompilation_reasons  # type: ignore[attr-defined]
+def record_dynamo_events() -> Iterator[DynamoEvents]:
+    """Yields the events of the block as they happen.
 
-    def on_break(translator: Any, code_options: Any, reason: str, exc: Any) -> None:
-        stack = getattr(exc, "real_stack", None) or torch._guards.TracingContext.extract_stack()
-        if stack and not exc.logged:
-            place = _users(stack)
-            watch.breaks.setdefault((place.filename, place.lineno), _break(place, reason))
-        log_break(translator, code_options, reason, exc)
+    Dynamo's own counters will not do: they miss a break at a branch, and count one inside a call once for every caller.
+    """
+    events = DynamoEvents()
 
-    def on_recompile(entries: Any, frame: Any, *more: Any, **keywords: Any) -> list[str]:
-        reasons = find_reasons(entries, frame, *more, **keywords)
-        if not keywords.get("skip_logging"):
-            where = _function(frame.f_code.co_name, frame.f_code.co_filename)
-            watch.recompiles.append(DecisionKind.RECOMPILE.decision(_failed_guard(reasons), **where))
-        return reasons
+    def on_break(stack: Sequence[traceback.FrameSummary], reason: str) -> None:
+        frame = _users_frame(stack)
+        events.breaks.setdefault((frame.filename, frame.lineno), _break_decision(frame, reason))
 
-    with (
-        mock.patch.object(InstructionTranslatorBase, "log_graph_break", on_break),
-        mock.patch.object(convert_frame, "get_and_maybe_log_recompilation_reasons", on_recompile),
-    ):
-        yield watch
+    def on_recompile(code: types.CodeType, reasons: Sequence[str]) -> None:
+        function = _function_fields(code.co_name, code.co_filename)
+        events.recompiles.append(DecisionKind.RECOMPILE.decision(_failed_guard(reasons), **function))
+
+    with internals.observing_dynamo(on_break, on_recompile):
+        yield events
 
 
-def _users(stack: Sequence[traceback.FrameSummary]) -> traceback.FrameSummary:
-    """The innermost frame that is not torch's own."""
+def _users_frame(stack: Sequence[traceback.FrameSummary]) -> traceback.FrameSummary:
+    """Returns the innermost frame that is not torch's own."""
     return next((frame for frame in reversed(stack) if not frame.filename.startswith(_TORCH)), stack[-1])
 
 
-def _function(name: str, file: str) -> dict[str, str]:
+def _function_fields(name: str, file: str) -> dict[str, str]:
+    """Returns the fields that name a function. The part of one that resumes after a break has that function's name."""
     return {"function": _RESUMED.sub(r"\1", name), "file": os.path.basename(file)}
 
 
-def _break(place: traceback.FrameSummary, reason: str) -> Decision:
-    """The line's number is in the reason, which a comparison passes over: an edit above the line moves it."""
+def _break_decision(frame: traceback.FrameSummary, reason: str) -> Decision:
+    """Describes a graph break. The line's number goes into the reason, which is not compared, as any edit above moves
+    it.
+    """
     lines = [line.strip() for line in reason.strip().splitlines()]
-    told = next((n for n, line in enumerate(lines) if line.startswith("Explanation: ")), None)
-    why = lines[0] if told is None else f"{lines[told - 1]}: {lines[told].removeprefix('Explanation: ')}"
-    function = _function(place.name, place.filename)
-    reason = f"line {place.lineno}: {_stable(why)}"
-    if place.line:
-        return DecisionKind.GRAPH_BREAK.decision(reason, code=place.line, **function)
+    explanation = next((n for n, line in enumerate(lines) if line.startswith("Explanation: ")), None)
+    why = (
+        lines[0]
+        if explanation is None
+        else f"{lines[explanation - 1]}: {lines[explanation].removeprefix('Explanation: ')}"
+    )
+    function = _function_fields(frame.name, frame.filename)
+    reason = f"line {frame.lineno}: {_strip_volatile(why)}"
+    if frame.line:
+        return DecisionKind.GRAPH_BREAK.decision(reason, code=frame.line, **function)
     return DecisionKind.GRAPH_BREAK_WITHOUT_SOURCE.decision(reason, **function)
 
 
 def _failed_guard(reasons: Sequence[str]) -> str:
-    """Of the latest compilation. Dynamo adds the numbers of the compilation, and the guard's origin in a comment."""
+    """Returns the guard that failed for the latest compilation, without Dynamo's numbers and comment."""
     if not reasons:
         return "dynamo gives no reason"
-    return _stable(re.sub(r"^[\d/]+: |\s+# .*", "", reasons[0].strip().partition("\n")[0]))
+    return _strip_volatile(re.sub(r"^[\d/]+: |\s+# .*", "", reasons[0].strip().partition("\n")[0]))
 
 
-def _stable(text: str) -> str:
-    """Without objects' addresses and files' folders."""
+def _strip_volatile(text: str) -> str:
+    """Returns a text without objects' addresses and files' folders, which differ between processes."""
     return re.sub(r"(?<![\w.])/(?:[^\s/'\"]+/)+", "", _IDENTITY.sub("...", text)).rstrip(". ")

@@ -13,104 +13,121 @@ _BUFFER = re.compile(r"\b\w*(?:buf\d+|arg\d+_1|primals_\d+|tangents_\d+)\b")
 _OPERATOR = re.compile(r"(?:torch\.ops\.|(?=aten\.|_quantized\.))(.+?)(?:\.default)?$")
 _CONTRACTION = re.compile(r"mm\b|matmul|convolution|conv\d|linear|attention")
 _CHECKS = "assert_size_stride(", "assert_alignment(", "del ", "args.clear("
-_FOR_PEOPLE = "get_args", "benchmark_compiled_module"  # functions that the module has for running it by hand
+_BENCHMARK_FUNCTIONS = "get_args", "benchmark_compiled_module"  # these are for running the module by hand
 
 
 @dataclass(frozen=True)
 class GeneratedKernel:
+    """Holds the source of a kernel, whose language is "cpp" or "triton"."""
+
     language: str
     source: str
 
     @property
     def parameters(self) -> list[str]:
+        """Returns the names of its parameters, such as `in_ptr0` and `out_ptr0`."""
         found = re.search(r"(?:void\s+kernel|def \w+)\((.*?)\)", self.source, re.DOTALL)
         return [parameter.split()[-1] for parameter in found[1].split(",") if parameter.strip()] if found else []
 
 
 @dataclass(frozen=True)
 class Wrapper:
+    """Holds what the generated module of one graph defines and launches."""
+
     kernels: dict[str, GeneratedKernel]
     launches: list[DescribedDispatch]
     calls: str  # the code that allocates and launches
 
     def listing(self, language: str) -> str:
+        """Returns the sources of the kernels in one language."""
         mark = "//" if language == "cpp" else "#"
         return "\n".join(f"{mark} {n}\n{k.source}\n" for n, k in self.kernels.items() if k.language == language)
 
     def dispatches(self, prefix: str) -> Iterator[DescribedDispatch]:
-        """Each graph numbers its buffers from 0, so a prefix tells them apart."""
+        """Yields the launches with a prefix on their names and buffers, since each graph numbers its buffers from 0."""
         for launch in self.launches:
             reads, writes = ({prefix + n: t for n, t in side.items()} for side in (launch.reads, launch.writes))
             yield dataclasses.replace(launch, name=prefix + launch.name, reads=reads, writes=writes)
 
 
 def read_wrapper(source: str, operators: Collection[str]) -> Wrapper:
-    """`operators`, such as `aten.add.Tensor`, are those of the graph, after which Inductor names its kernels."""
+    """Parses a generated module.
+
+    `operators` are those of the graph, such as `aten.add.Tensor`. Inductor names a kernel after the operators in it, so
+    they are needed to split that name again.
+    """
     module, kernels, functions = ast.parse(source), dict[str, GeneratedKernel](), list[ast.FunctionDef]()
     for node in module.body:
         match node:
             case ast.Assign([ast.Name(name)], ast.Call(ast.Attribute(ast.Name("async_compile"), kind), arguments)):
                 text = str(ast.literal_eval(arguments[1 if len(arguments) > 1 else 0])).strip()
-                # A Triton kernel's decorator holds hashes and the device's properties.
+                # A Triton kernel's decorator aliases hashes and the device's properties.
                 body = text[text.find("@triton.jit") :] if kind == "triton" else text
                 kernels[name] = GeneratedKernel("triton" if kind == "triton" else "cpp", body)
-            case ast.FunctionDef() if node.name not in _FOR_PEOPLE:
+            case ast.FunctionDef() if node.name not in _BENCHMARK_FUNCTIONS:
                 functions.append(node)
             case ast.ClassDef():
                 functions += [part for part in node.body if isinstance(part, ast.FunctionDef) and part.name == "call"]
-    reader = _Reader(kernels, {name.split(".")[-2] for name in operators if "." in name})
+    reader = _LaunchReader(kernels, {name.split(".")[-2] for name in operators if "." in name})
     for function in functions:
         reader.visit(function)
     lines = [line for function in functions for line in ast.unparse(function).splitlines()]
     return Wrapper(kernels, reader.launches, "".join(f"{x}\n" for x in lines if not x.strip().startswith(_CHECKS)))
 
 
-class _Reader(ast.NodeVisitor):
+class _LaunchReader(ast.NodeVisitor):
+    """Walks the module's functions in order, and collects each launch with the buffers that it reads and writes."""
+
     def __init__(self, kernels: dict[str, GeneratedKernel], operators: Collection[str]) -> None:
         self.kernels, self.launches = kernels, list[DescribedDispatch]()
         self.operator = re.compile("|".join(f"_{re.escape(n)}(?=_)" for n in sorted(operators, key=len, reverse=True)))
         self.shapes: dict[str, str] = {}
-        self.holds: dict[str, str] = {}  # a view or a reused buffer: the name under which its contents were written
+        self.aliases: dict[str, str] = {}  # for a view or a reused buffer, the name that its contents were written to
 
     def visit_Assign(self, node: ast.Assign) -> None:
         name = ast.unparse(node.targets[0])
-        if not (isinstance(node.value, ast.Call) and self._launch(node.value, [name])):
+        if not (isinstance(node.value, ast.Call) and self._record_launch(node.value, [name])):
             if sources := _BUFFER.findall(ast.unparse(node.value)):
-                self.holds[name] = self.holds.get(sources[0], sources[0])
+                self.aliases[name] = self.aliases.get(sources[0], sources[0])
                 self.shapes[name] = self.shapes.get(sources[0], "")
             self._note_shape(name, node.value)
 
     def visit_Call(self, node: ast.Call) -> None:
-        if not self._launch(node, []) and ast.unparse(node.func) == "assert_size_stride":
+        if not self._record_launch(node, []) and ast.unparse(node.func) == "assert_size_stride":
             self._note_shape(ast.unparse(node.args[0]), node)
 
     def _note_shape(self, name: str, call: ast.expr) -> None:
         if sizes := [argument for argument in getattr(call, "args", ()) if isinstance(argument, ast.Tuple)]:
             self.shapes[name] = f"[{', '.join(map(ast.unparse, sizes[0].elts))}]"
 
-    def _launch(self, call: ast.Call, results: list[str]) -> bool:
+    def _record_launch(self, call: ast.Call, results: list[str]) -> bool:
+        """Records a call if it launches something, and returns whether it does. `results` are the names it is assigned
+        to.
+        """
         callee = ast.unparse(call.func)
         buffers = [_BUFFER.findall(ast.unparse(argument)) for argument in call.args]
         read = [name for names in buffers for name in names]
-        if kernel := self.kernels.get(name := callee.removesuffix(".run")):
+        name = callee.removesuffix(".run")
+        if kernel := self.kernels.get(name):
             roles = [(role, names[0]) for role, names in zip(kernel.parameters, buffers, strict=False) if names]
-            read, results = ([buffer for role, buffer in roles if word in role] for word in ("in_", "out_"))
+            read = [buffer for role, buffer in roles if "in_" in role]
+            results = [buffer for role, buffer in roles if "out_" in role]
             kind, ops = DispatchKind.KERNEL, [found[1:] for found in self.operator.findall(name) if found]
         elif callee.startswith("extern_kernels."):
-            kind, ops = DispatchKind.LIBRARY, [name := callee.removeprefix("extern_kernels.")]
+            name = callee.removeprefix("extern_kernels.")
+            kind, ops = DispatchKind.LIBRARY, [name]
             results = results or [ast.unparse(keyword.value) for keyword in call.keywords if keyword.arg == "out"]
         elif operator := _OPERATOR.match(callee):
-            kind, ops = (
-                DispatchKind.LIBRARY if _CONTRACTION.search(callee) else DispatchKind.FALLBACK,
-                [name := operator[1]],
-            )
+            name = operator[1]
+            kind, ops = DispatchKind.LIBRARY if _CONTRACTION.search(callee) else DispatchKind.FALLBACK, [name]
             results = results or read[:1]
         elif callee.endswith(".copy_"):
-            kind, ops, results = DispatchKind.FALLBACK, [name := "aten.copy_"], _BUFFER.findall(callee)
+            name = "aten.copy_"
+            kind, ops, results = DispatchKind.FALLBACK, [name], _BUFFER.findall(callee)
         else:
             return False
-        reads = {source: self.shapes.get(source, "") for source in (self.holds.get(x, x) for x in read)}
+        reads = {source: self.shapes.get(source, "") for source in (self.aliases.get(x, x) for x in read)}
         writes = {result: self.shapes.get(result, "") for result in results}
-        self.holds |= {result: result for result in results}
+        self.aliases |= {result: result for result in results}
         self.launches.append(make_dispatch(name, kind, ops, reads, writes))
         return True

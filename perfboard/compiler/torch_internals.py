@@ -1,7 +1,7 @@
 """Gives the rest of perfboard the parts of torch that have no public name.
 
-No other module touches a private name of torch, apart from the adapter for Inductor. An operator whose name starts
-with an underscore, such as `aten._softmax`, is not a private name.
+No other module touches a private name of torch, apart from the adapter for Inductor and one name in
+`plugins/gpu_timing.py`. An operator whose name starts with an underscore, such as `aten._softmax`, is not private.
 
 Most names are looked up when this module is imported. Those in Dynamo, AOT autograd and torch's sympy helpers are
 looked up on first use, because importing them takes seconds, and so are those that only a GPU build has. Either way, a

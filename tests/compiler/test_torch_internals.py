@@ -13,7 +13,8 @@ from perfboard.compiler import torch_internals
 from tests.paths import ROOT
 
 ADAPTER = ROOT / "perfboard/compiler/torch_internals.py"
-CHECKED = ROOT / "perfboard/compiler"
+# Inductor has an adapter of its own. Timing on a GPU needs one name, and must work without the compiler's packages.
+EXEMPT = {ADAPTER, ROOT / "perfboard/plugins/compilers/inductor/internals.py", ROOT / "perfboard/plugins/gpu_timing.py"}
 
 
 def is_private(name):
@@ -63,7 +64,8 @@ def test_private_names_are_recognised(source, lines):
 
 
 def test_only_the_adapter_uses_private_names():
-    sources = {path: path.read_text(encoding="utf-8") for path in CHECKED.rglob("*.py") if path != ADAPTER}
+    paths = {*(ROOT / "perfboard").rglob("*.py"), *(ROOT / "suites").rglob("*.py")} - EXEMPT
+    sources = {path: path.read_text(encoding="utf-8") for path in sorted(paths)}
     assert [f"{path}:{line}" for path, source in sources.items() for line in private_uses(source)] == []
 
 

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 
 from perfboard.analysis.series import Series
 from perfboard.results import Status
+from perfboard.results.json import digest
 from perfboard.results.model import MEASURED_NOTHING, TIMING_IS_OFF
 
 MAX_NAMED_METRICS = 3  # the most new metrics that a reason lists
@@ -36,9 +37,6 @@ def why_lost(
 ) -> str | None:
     """Returns why a series has ended, or None if that is no loss.
 
-    The text is stored with the decisions on an alert, which cover a loss only while its text stays the same. So to
-    reword it reopens those alerts.
-
     Args:
         lost: The series that has no value any more.
         now: The stored series that its benchmark gives instead, with their values.
@@ -60,6 +58,20 @@ def why_lost(
         return None
     new = sorted(f"{metric} = {value:.12g}" for metric, value in gating.items() if metric not in earlier)
     return "it is no longer recorded" + (f"; new: {', '.join(new[:MAX_NAMED_METRICS])}" if new else "")
+
+
+def successors_key(lost: Series, now: Mapping[Series, float], earlier: Collection[str]) -> str:
+    """Returns a hash of the series that came in a lost one's place, and of their exact values.
+
+    A decision on an alert covers a loss only while this stays the same. The arguments are those of `why_lost`.
+    """
+    successors = [
+        [series.metric, series.unit, series.better, series.can_regress, value if series.exact else None]
+        for series, value in now.items()
+        if (series.version, series.compiler, series.target) == (lost.version, lost.compiler, lost.target)
+        and (series.metric == lost.metric or (is_exact_gate(series) and series.metric not in earlier))
+    ]
+    return digest(sorted(successors, key=str))
 
 
 def _describe_difference(old: Series, new: Series) -> str:

@@ -158,8 +158,9 @@ def send(
     connect_timeout = min(timeout, CONNECT_TIMEOUT)
     try:
         # A session is what reads .netrc and follows redirects, so it is only asked for the proxies and the CA bundle.
-        with requests.Session() as session, closing(_transport()) as transport:
+        with requests.Session() as session:
             settings = session.merge_environment_settings(url, proxies={}, stream=True, verify=None, cert=None)
+        with closing(_transport(trusts_system=settings["verify"] is True)) as transport:
             request = requests.Request(method, url, headers, data=body).prepare()
             with transport.send(request, timeout=(connect_timeout, timeout), **settings) as response:
                 return HttpResponse(response.status_code, response.headers, _read_body(response, max_bytes))
@@ -181,10 +182,11 @@ def _split_credentials(url: str) -> tuple[str, dict[str, str]]:
     return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(), header
 
 
-def _transport() -> "requests.adapters.HTTPAdapter":
-    """Returns an adapter that trusts the system's certificate authorities, as well as those that requests trusts.
+def _transport(trusts_system: bool) -> "requests.adapters.HTTPAdapter":
+    """Returns an adapter that trusts the certificate authorities that requests does, and optionally the system's too.
 
-    A company installs its own authority in the system, for its GitHub Enterprise server or its proxy.
+    A company installs its own authority in the system, for its GitHub Enterprise server or its proxy. But a user who
+    names a bundle in the environment means that bundle alone.
     """
     from requests.adapters import HTTPAdapter
 
@@ -195,7 +197,7 @@ def _transport() -> "requests.adapters.HTTPAdapter":
             host, pool = super().build_connection_pool_key_attributes(*arguments, **named)
             return host, {**pool, "ssl_context": ssl.create_default_context()} if host["scheme"] == "https" else pool
 
-    return SystemTrustAdapter()
+    return SystemTrustAdapter() if trusts_system else HTTPAdapter()
 
 
 def _read_body(response: "requests.Response", max_bytes: int) -> bytes:

@@ -92,9 +92,12 @@ def alert_document(project: Project, alert: Alert, why: Why | None = None) -> di
     }
 
 
+_INTERNAL_FIELDS = "track", "label", "series", "successors"
+
+
 def _finding(project: Project, finding: Finding) -> dict[str, Any]:
     """Returns a finding with the fields of its series. One without a series names its benchmark or its machine."""
-    fields = {name: value for name, value in vars(finding).items() if name not in ("track", "label", "series")}
+    fields = {name: value for name, value in vars(finding).items() if name not in _INTERNAL_FIELDS}
     if finding.series is not None:
         return fields | series_document(project.series[finding.series]) | {"only_on": finding.label}
     return fields | {"benchmark" if finding.before is None else "machine": finding.label, "variant": finding.variant}

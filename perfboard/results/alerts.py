@@ -74,6 +74,7 @@ class Finding:
     reason: str = ""
     accepted: str = ""  # the pattern of the Perf-Accept trailer that covers it
     metric: str = ""  # the exact metric that is missing, if its benchmark is not
+    successors: str = ""  # a hash of the metrics and values that came in place of that one
     uncovered: bool = False  # it came or grew after its alert was acknowledged or closed
 
     @property

@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
 import pytest
+import requests.certs
 
 from perfboard.client import http
 from perfboard.client.http import HttpError, HttpResponse, RetryPolicy, with_retries
@@ -113,6 +114,8 @@ def test_an_authority_is_trusted_if_the_system_or_requests_knows_it(tmp_path, mo
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
     monkeypatch.setenv("no_proxy", "*")
+    for variable in "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE":
+        monkeypatch.delenv(variable, raising=False)
     with serving(tls) as server:
         with pytest.raises(HttpError, match=r"^the secure connection failed \(self.signed certificate\)$"):
             get(server.url)
@@ -122,6 +125,10 @@ def test_an_authority_is_trusted_if_the_system_or_requests_knows_it(tmp_path, mo
                 assert get(server.url).status == 200
                 with pytest.raises(HttpError, match=r"failed \(the certificate is for another host\)$"):
                     get(server.url.replace("127.0.0.1", "localhost"))
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", requests.certs.where())  # a named bundle replaces the system's list
+        with pytest.raises(HttpError, match=r"self.signed certificate"):
+            get(server.url)
 
 
 @pytest.mark.parametrize(

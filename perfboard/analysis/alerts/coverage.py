@@ -88,8 +88,8 @@ class _Coverage:
 
         `decided` are the decided findings on the same topic, and `shifts` the decided shifts of whole suites.
         """
-        if finding.before is None:  # a lost metric's stored reason holds the values that came in its place
-            return any(not finding.metric or finding.reason == other.reason for other in decided)
+        if finding.before is None:  # a failure or a disappearance has no size, but a lost metric may have successors
+            return any(finding.successors == other.successors for other in decided)
         series = self._project.series.get(finding.series or 0)
         own = (shift for shift in shifts if series and (shift.label, shift.variant) == (series.machine, series.variant))
         expected = [_expected_from_shift(shift, finding, series) for shift in own] if series else []

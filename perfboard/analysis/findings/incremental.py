@@ -21,7 +21,7 @@ from perfboard.store import Track
 
 # The version of the analysis. Raise it when a release finds other things in the same runs, or stores other summaries.
 # Stores are then analysed again, and their alerts keep their numbers and triage.
-METHOD = 5
+METHOD = 6
 
 
 @dataclass(frozen=True, eq=False)

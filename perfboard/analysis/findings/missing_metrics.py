@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from perfboard.analysis.findings.incremental import ChangedRuns, replay
-from perfboard.analysis.lost_metrics import has_run, is_exact_gate, why_lost
+from perfboard.analysis.lost_metrics import has_run, is_exact_gate, successors_key, why_lost
 from perfboard.analysis.project import Project
 from perfboard.analysis.series import Series
 from perfboard.results.alerts import Finding, Kind
@@ -157,7 +157,10 @@ class _MetricTracker:
             successors = sorted({self._gating[s.id] for s in values[benchmark] if s.id in self._gating} - known)
             self._losses[number] = _Loss(len(self.findings), [] if is_new else [machine], successors)
             gone = Finding(Kind.MISSING, f"metric/{number}/{self._variant}", sha, since, sha, variant=self._variant)
-            self.findings.append(dataclasses.replace(gone, label=series.benchmark, metric=series.metric, reason=reason))
+            key = successors_key(series, values[benchmark], earlier[benchmark])
+            self.findings.append(
+                dataclasses.replace(gone, label=series.benchmark, metric=series.metric, reason=reason, successors=key)
+            )
 
     def _values(self, runs: Sequence[Any]) -> dict[int | None, dict[Series, float]]:
         """Returns what the runs recorded, by benchmark and stored series."""

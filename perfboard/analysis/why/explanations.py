@@ -73,9 +73,9 @@ def explain_alert(project: Project, alert: Alert, limit: int = MAX_BENCHMARKS, d
 def _points_around(project: Project, series: Series, finding: Finding, culprits: range) -> _RowPair | None:
     """Returns a series' points on the two sides of the possible culprits, on the machines where it changed."""
     runs, ids = project.trend_runs, project.stored_ids([series.id])
-    if finding.label:  # it names the machines, unless the series changed on all
-        names = finding.label.split(" and ")
-        runs = runs[runs["machine"].isin([key for key, name in project.store.machines().items() if name in names])]
+    if finding.label:  # it lists the machines by their unique names, unless the series changed on all
+        machines = [key for key, name in project.store.machines().items() if name in finding.label]
+        runs = runs[runs["machine"].isin(machines)]
     runs = runs[["run", "position"]]
     # It was usually measured at both ends of the range, which saves reading its whole history.
     at_ends = runs["run"][runs["position"].isin([culprits.start - 1, culprits.stop - 1])]

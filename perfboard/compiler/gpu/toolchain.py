@@ -1,4 +1,4 @@
-"""Has Triton compile a kernel's source, for a GPU that need not be present."""
+"""Compiles a kernel's source with Triton, for a GPU that need not be present."""
 
 from __future__ import annotations
 

@@ -152,6 +152,7 @@ class Stages:
         return self._backend.hash(), self._options.hash(), tuple(sorted(self._environment.items()))
 
     def run(self) -> StageOutputs:
+        """Lowers the source through every stage of its back end, down to the binary."""
         backend, options = self._backend, self._options
         metadata = {"target": self._target, **vars(options), **self._environment}  # each stage adds to it
         stages: dict[str, Any] = {}
@@ -205,7 +206,7 @@ def using_cache_folder(folder: str) -> contextlib.AbstractContextManager[None]:
 
 
 def keeping_line_tables() -> contextlib.AbstractContextManager[None]:
-    """Has the assembly say which source line each instruction serves, even if the user has switched that off."""
+    """Makes the assembly say which source line each instruction serves, even if the user has switched that off."""
     return _setting(knobs.compilation, "disable_line_info", False)
 
 
@@ -260,7 +261,7 @@ def is_plain_kernel(kernel: object) -> bool:
 
 @contextlib.contextmanager
 def pretending_target(target: GpuTarget) -> Iterator[None]:
-    """Has Triton's driver report a GPU that may not be here, since kernels, heuristics and Triton's language ask it."""
+    """Makes Triton's driver report a GPU that may be absent, since kernels, heuristics and Triton's language ask it."""
     with _looking_up_names():
         real, set_active = driver._active, driver.set_active
     reported = _tritons_target(target)

@@ -23,8 +23,14 @@ from perfboard.plugins.compilers import iree_mlir, jax_reference, llvm_widths, t
 from perfboard.plugins.compilers.interface import Build, Job, UnavailableError
 from perfboard.plugins.compilers.own import compile_time
 
-MAX_DIAGNOSTIC = 2000
+MAX_DIAGNOSTIC = 2000  # characters
 
+_TRIVIAL_MODULE = """
+func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %y = arith.negf %x : tensor<4xf32>
+  return %y : tensor<4xf32>
+}
+"""
 _DUMPS = "dump-compilation-phases", "iree-hal-dump-executable-intermediates", "iree-hal-dump-executable-binaries"
 
 
@@ -158,12 +164,22 @@ def _compile(source: str, name: str, target: Target, flags: Sequence[str]) -> by
     try:
         binary: bytes = tools.compile_str(source, extra_args=list(flags))
     except tools.CompilerToolError as error:
-        diagnostic = str(error).partition("Diagnostics:")[2].partition("Invoked with:")[0].strip() or str(error)
-        if "missing GPU target" in diagnostic:
+        if not isinstance(target, CpuTarget) and not _knows_gpu(target):
             raise UnavailableError(f"this version of IREE does not know {target.name}") from None
+        diagnostic = str(error).partition("Diagnostics:")[2].partition("Invoked with:")[0].strip() or str(error)
         diagnostic = diagnostic.replace("<stdin>", name)[:MAX_DIAGNOSTIC]
         raise PerfboardError(f"IREE cannot compile {name}: {diagnostic}") from None
     return binary
+
+
+@functools.cache
+def _knows_gpu(target: Target) -> bool:
+    """Tells whether IREE can compile a trivial module for a GPU. It has no list of the targets that it knows."""
+    try:
+        tools.compile_str(_TRIVIAL_MODULE, extra_args=_flags(target, ()))
+    except tools.CompilerToolError:
+        return False
+    return True
 
 
 def _read_code(folder: Path, target: Target, kernels: set[str]) -> tuple[dict[str, str], list[Widths]]:

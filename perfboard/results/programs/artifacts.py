@@ -20,11 +20,11 @@ Artifacts = Mapping[str, str]
 
 
 class DescriptionError(ValueError):
-    """A compiled program's description cannot be read. The message says why."""
+    """Reports that a compiled program's description cannot be read. The message says why."""
 
 
 class NewerDescriptionError(DescriptionError):
-    """A description has a version that only a later perfboard knows."""
+    """Reports a description with a version that only a later perfboard knows."""
 
 
 def program_artifacts(explanation: str, listings: Artifacts, description: Description) -> dict[str, str]:

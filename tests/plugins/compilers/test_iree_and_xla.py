@@ -96,6 +96,14 @@ def test_bad_input_is_named(tmp_path):
         measured(layer, [X], "sm_90", compiler="xla")
 
 
+def test_a_gpu_that_iree_does_not_know_skips_but_a_faulty_file_for_a_known_one_fails(tmp_path):
+    with pytest.raises(pytest.skip.Exception, match="IREE does not know sm_199"):
+        measured(UNPACK, [], "sm_199", compiler="iree")
+    (tmp_path / "bad.mlir").write_text("missing GPU target")
+    with pytest.raises(PerfboardError, match="IREE cannot compile bad"):
+        measured(tmp_path / "bad.mlir", [], "sm_80", compiler="iree")
+
+
 def test_a_missing_extra_skips_with_the_remedy(monkeypatch):
     find = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "jax" else find(name))

@@ -98,7 +98,7 @@ Substitute = Callable[[GeneratedCode], Callable[[list[Any]], Any]]
 
 @contextlib.contextmanager
 def generating_only(on_graph: Callable[[torch.fx.GraphModule], Substitute]) -> Iterator[None]:
-    """Has Inductor generate each graph's code, but neither build nor run it.
+    """Makes Inductor generate each graph's code, but neither build nor run it.
 
     `on_graph` is called with each graph before Inductor's passes change it.
     """

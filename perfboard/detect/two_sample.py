@@ -16,7 +16,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri, stdtrit
 
 from perfboard.detect.changes import Array
 from perfboard.detect.noise import fast_median
@@ -89,6 +88,8 @@ def trimmed_mean_test(log_ratios: Sequence[float], least_change: float, family: 
         >>> trimmed_mean_test([0.3, -0.1, 0.2, 0.0], least_change=0.05, family=1).move.name
         'UNDECIDED'
     """
+    from scipy.special import ndtri, stdtrit  # `perfboard comment` imports this module in a job without SciPy
+
     count = len(log_ratios)
     cut = max(count - 2, 0) // 5  # trimmed from each end: up to a fifth
     ordered = np.sort(log_ratios)

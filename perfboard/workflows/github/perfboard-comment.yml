@@ -39,7 +39,7 @@ jobs:
       - name: Install perfboard, without the compiler's and the dashboard's packages
         run: |
           python -m pip install --no-deps "${PERFBOARD_SOURCE:?set it at the top of this workflow}"
-          python -m pip install alembic numpy pandas pydantic python-dateutil rich sqlalchemy typer
+          python -m pip install alembic numpy pandas pydantic python-dateutil requests rich sqlalchemy typer
       - uses: actions/download-artifact@v8
         with:
           run-id: ${{ github.event.workflow_run.id }}

@@ -59,17 +59,17 @@ class ExactCriterion(Criterion):
     ends: MetricRow
 
     def between(self, base: str, head: str) -> MetricRow | None:
-        found = exact_measures(self.probes, self.run_at(base), self.run_at(head))
-        return next((measure for measure in found if is_same_metric(measure, self.ends)), None)
+        found = exact_rows(self.probes, self.run_at(base), self.run_at(head))
+        return next((row for row in found if is_same_metric(row, self.ends)), None)
 
     def judge(self, sha: str) -> CommitVerdict:
-        if (measure := self.between(self.good, sha)) is None:
+        if (row := self.between(self.good, sha)) is None:
             why = why_unmeasured(self.run_at(sha), self.probes.result(self.run_at(sha), self.benchmark))
             return CommitVerdict(
                 Mark.SKIPPED, why=why or f"it has no {self.ends.metric} of this version of the benchmark"
             )
-        is_bad = measure.verdict in MOVED and _difference(measure) * _difference(self.ends) > 0
-        return CommitVerdict(Mark.BAD if is_bad else Mark.GOOD, measure)
+        is_bad = row.verdict in MOVED and _difference(row) * _difference(self.ends) > 0
+        return CommitVerdict(Mark.BAD if is_bad else Mark.GOOD, row)
 
 
 @dataclasses.dataclass
@@ -87,25 +87,25 @@ class TimeCriterion(Criterion):
 
     def judge(self, sha: str) -> CommitVerdict:
         try:
-            measure = self.between(self.good, sha)
+            row = self.between(self.good, sha)
         except MeasurementError as error:
             self.probes.mark_unbuilt(sha, str(error))
             return CommitVerdict(Mark.SKIPPED, why=first_line(str(error)))
-        if measure is None:
+        if row is None:
             return CommitVerdict(Mark.SKIPPED, why="the benchmark fails there, or gives no such metric")
-        share, ratio = self._share(measure), measure.ratio
+        share, ratio = self._share(row), row.ratio
         is_unclear = ratio and self.ends.ratio and ratio.low <= math.sqrt(self.ends.ratio.value) <= ratio.high
-        if (is_unclear or measure.verdict is Verdict.UNDECIDED) and (rest := self.between(sha, self.bad)):
+        if (is_unclear or row.verdict is Verdict.UNDECIDED) and (rest := self.between(sha, self.bad)):
             share = (share + 1 - self._share(rest)) / 2
-        return CommitVerdict(Mark.BAD if share > 0.5 else Mark.GOOD, measure)
+        return CommitVerdict(Mark.BAD if share > 0.5 else Mark.GOOD, row)
 
-    def _share(self, measure: MetricRow) -> float:
+    def _share(self, row: MetricRow) -> float:
         """Returns the fraction of the whole change that a row shows. It prefers ratios, which cancel the machine's
         speed.
         """
-        if measure.ratio and self.ends.ratio:
-            return math.log(measure.ratio.value) / math.log(self.ends.ratio.value)
-        return _difference(measure) / _difference(self.ends)
+        if row.ratio and self.ends.ratio:
+            return math.log(row.ratio.value) / math.log(self.ends.ratio.value)
+        return _difference(row) / _difference(self.ends)
 
 
 def why_unmeasured(run: Run, result: Result | None) -> str:
@@ -116,7 +116,7 @@ def why_unmeasured(run: Run, result: Result | None) -> str:
     return "" if result.status is Status.OK else f"{result.benchmark} {result.status}: {result.reason}"
 
 
-def exact_measures(probes: Probes, base: Run, head: Run) -> Iterator[MetricRow]:
+def exact_rows(probes: Probes, base: Run, head: Run) -> Iterator[MetricRow]:
     """Yields a row for each exact metric of the probed benchmarks that both runs have, in the same version."""
     for name in probes.names:
         old, new = probes.result(base, name), probes.result(head, name)
@@ -135,5 +135,5 @@ def is_same_metric(one: MetricRow, other: MetricRow) -> bool:
     return (one.benchmark, one.metric) == (other.benchmark, other.metric)
 
 
-def _difference(measure: MetricRow) -> float:
-    return (measure.head or 0) - (measure.base or 0)
+def _difference(row: MetricRow) -> float:
+    return (row.head or 0) - (row.base or 0)

@@ -20,7 +20,7 @@ from perfboard.runner.bisect.criteria import (
     ExactCriterion,
     FailureCriterion,
     TimeCriterion,
-    exact_measures,
+    exact_rows,
     is_same_metric,
 )
 from perfboard.runner.bisect.probes import Probes
@@ -99,17 +99,17 @@ class _Search:
                 failure = FailureCriterion(*about, name)
                 if failure.judge(self.good).mark is Mark.GOOD:
                     return failure
-        exact = self._asked_for(list(exact_measures(self.probes, self.first, self.last)))
-        if not any(measure.verdict is Verdict.WORSE for measure in exact) and (timed := self._timed_names()):
+        exact = self._asked_for(list(exact_rows(self.probes, self.first, self.last)))
+        if not any(row.verdict is Verdict.WORSE for row in exact) and (timed := self._timed_names()):
             self.times = self.probes.compare_times(self.good, self.bad, timed)
-        moved = [measure for measure in exact + self._asked_for(self.times) if measure.verdict in MOVED]
-        ends = min(moved, key=lambda measure: MOVED.index(measure.verdict), default=None)
+        moved = [row for row in exact + self._asked_for(self.times) if row.verdict in MOVED]
+        ends = min(moved, key=lambda row: MOVED.index(row.verdict), default=None)
         return (ExactCriterion if ends.exact else TimeCriterion)(*about, ends.benchmark, ends) if ends else None
 
-    def _asked_for(self, measures: Sequence[MetricRow]) -> list[MetricRow]:
+    def _asked_for(self, rows: Sequence[MetricRow]) -> list[MetricRow]:
         """Returns the rows that the request is about, in its order of preference."""
-        ranked = sorted(measures, key=lambda measure: self.request.rank(measure.benchmark, measure.metric) or 0)
-        return [measure for measure in ranked if self.request.rank(measure.benchmark, measure.metric) is not None]
+        ranked = sorted(rows, key=lambda row: self.request.rank(row.benchmark, row.metric) or 0)
+        return [row for row in ranked if self.request.rank(row.benchmark, row.metric) is not None]
 
     def _timed_names(self) -> list[str]:
         return [
@@ -124,8 +124,8 @@ class _Search:
         """Returns the result for two ends that were not found to differ."""
         if self.times and self.probes.stored(self.good):
             self._save(self.bad, self.good, self.times)
-        seen = self._asked_for(self.times) + self._asked_for(list(exact_measures(self.probes, self.first, self.last)))
-        change = min(seen, key=lambda measure: measure.verdict is not Verdict.UNDECIDED, default=None)
+        seen = self._asked_for(self.times) + self._asked_for(list(exact_rows(self.probes, self.first, self.last)))
+        change = min(seen, key=lambda row: row.verdict is not Verdict.UNDECIDED, default=None)
         problem = "measured here and now, the two ends do not differ"
         if change and change.verdict is Verdict.UNDECIDED:
             problem = "the two ends could not be told apart in the time allowed; try a larger --budget"
@@ -181,7 +181,7 @@ class _Search:
         """
         self.probes.measure(bad)
         times = self.probes.compare_times(good, bad, self._timed_names())
-        change = next((measure for measure in times if is_same_metric(measure, criterion.ends)), None)
+        change = next((row for row in times if is_same_metric(row, criterion.ends)), None)
         if change is None or change.verdict is not criterion.ends.verdict:
             return change, UNCONFIRMED
         for sha in dict.fromkeys([self.good, good, self.bad]):
@@ -197,16 +197,16 @@ class _Search:
         """
         for sha, now in (self.good, self.first), (self.bad, self.last):
             stored = self.probes.stored(sha)
-            latest = {(m.benchmark, m.metric): m for run in stored[::-1] for m in exact_measures(self.probes, run, now)}
-            if any(measure.verdict in MOVED for measure in latest.values()):
+            latest = {(m.benchmark, m.metric): m for run in stored[::-1] for m in exact_rows(self.probes, run, now)}
+            if any(row.verdict in MOVED for row in latest.values()):
                 return False
             if not self.probes.own_benchmarks and not any(self.probes.result(r, self.probes.names[0]) for r in stored):
                 return False
         return True
 
-    def _save(self, sha: str, base: str = "", measures: Sequence[MetricRow] = ()) -> None:
+    def _save(self, sha: str, base: str = "", rows: Sequence[MetricRow] = ()) -> None:
         if self.is_storing:
-            self.probes.save(sha, base, measures)
+            self.probes.save(sha, base, rows)
 
     def _commit(self, sha: str) -> Commit:
         return read_commit(self.root, sha)

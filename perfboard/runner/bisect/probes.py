@@ -109,14 +109,14 @@ class Probes:
             return to_jsonable(self.task.compare_times(base, head, self.own_benchmarks, ids))
 
         key = "paired rows", base, head, sorted(names)
-        measures = self._cached(key, compare, TypeAdapter(list[MetricRow]).validate_python)
-        return [m.with_benchmark(self._current(m.benchmark)) for m in measures]
+        rows = self._cached(key, compare, TypeAdapter(list[MetricRow]).validate_python)
+        return [m.with_benchmark(self._current(m.benchmark)) for m in rows]
 
-    def save(self, sha: str, base: str = "", measures: Collection[MetricRow] = ()) -> None:
+    def save(self, sha: str, base: str = "", rows: Collection[MetricRow] = ()) -> None:
         """Stores the run that was measured at a commit, if any, with the verdicts of a comparison with `base`."""
         run = self._measured.get(sha)
         if run is not None and run.id not in self._saved:
-            paired = tuple(Paired(base, m.benchmark, m.target, m.metric, m.verdict.value) for m in measures)
+            paired = tuple(Paired(base, m.benchmark, m.target, m.metric, m.verdict.value) for m in rows)
             self.task.save(dataclasses.replace(run, paired=paired))
             self._saved.add(run.id)
 

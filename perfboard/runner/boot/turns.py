@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import importlib
 import json
 import os
 import random
@@ -122,10 +123,9 @@ if "PERFBOARD_TURNS" in os.environ:
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
     """Registers the plugin, and overrides the project's options that would record, skip or parallelise benchmarks."""
     if _TURNS:
-        from perfboard.plugins.pytest.plugin import attach_results  # the side's own, of any release
-
+        plugin = importlib.import_module("perfboard.plugins.pytest.plugin")  # the side's own, of any release
         config.pluginmanager.register(_TURNS)
-        attach_results(config)
+        plugin.attach_results(config)
         config.option.perfboard = config.option.perfboard_output = config.option.perfboard_db = None
         config.option.benchmark_skip = False
         if hasattr(config.option, "numprocesses"):

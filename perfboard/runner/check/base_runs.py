@@ -147,16 +147,16 @@ class BaseRuns:
         results = dict(self.results)
         for base_run, *kinds in zip(self.runs, exact, timed, strict=True):
             for subject, result in base_run.results.items():
-                found = [_with_note(measure, base_run) for kind in kinds for measure in kind.get(subject, ())]
+                found = [_with_note(row, base_run) for kind in kinds for row in kind.get(subject, ())]
                 if subject in base_run.baseline_for:
                     chosen[subject] = found
                     continue
-                for measure in found:
-                    earlier = [other for other in chosen[subject] if other.metric == measure.metric]
-                    if _severity(measure) > max(map(_severity, earlier), default=0):
-                        chosen[subject] = [other for other in chosen[subject] if other not in earlier] + [measure]
+                for row in found:
+                    earlier = [other for other in chosen[subject] if other.metric == row.metric]
+                    if _severity(row) > max(map(_severity, earlier), default=0):
+                        chosen[subject] = [other for other in chosen[subject] if other not in earlier] + [row]
                         results[subject] = result
-        return [measure for found in chosen.values() for measure in found], results
+        return [row for found in chosen.values() for row in found], results
 
     def _has_baseline(self, subject: Subject) -> bool:
         return any(subject in base_run.baseline_for for base_run in self.runs)
@@ -237,11 +237,11 @@ def _list_files(files: Iterable[str]) -> str:
     return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
 
 
-def _severity(measure: MetricRow) -> int:
-    return 2 if measure.verdict is Verdict.WORSE else int(measure.alarming)
+def _severity(row: MetricRow) -> int:
+    return 2 if row.verdict is Verdict.WORSE else int(row.alarming)
 
 
-def _with_note(measure: MetricRow, base_run: BaseRun) -> MetricRow:
-    if not base_run.note or measure.verdict is Verdict.SAME:
-        return measure
-    return dataclasses.replace(measure, note="; ".join(filter(None, (base_run.note, measure.note))))
+def _with_note(row: MetricRow, base_run: BaseRun) -> MetricRow:
+    if not base_run.note or row.verdict is Verdict.SAME:
+        return row
+    return dataclasses.replace(row, note="; ".join(filter(None, (base_run.note, row.note))))

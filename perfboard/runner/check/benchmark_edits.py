@@ -94,8 +94,10 @@ class PossibleHelpers:
         self._inventory, self._modules, self._used = inventory, modules, used
         self._patterns = module_patterns(inventory.config.root)
         inside = PurePosixPath(inventory.project_folder)
+        # The folders of benchmark modules, except the project's own, in which all kinds of files lie.
         self._folders = {PurePosixPath(module).parent for module in modules} - {inside, *inside.parents}
         ours = [f for f in used if f.endswith(".py") and inventory.is_for_tests(f) and not self._is_test_module(f)]
+        # The imports and strings of the benchmarks and of their test helpers, in which `_is_named` searches.
         self._text = "\n".join(text for file in {*modules, *ours} for text in _references(inventory.top, file))
         changed, added = inventory.changed(commit) - definitions.files, inventory.added(commit) - definitions.files
         self.files = set(filter(self._is_possible_helper, changed))
@@ -127,6 +129,7 @@ class PossibleHelpers:
         return self._is_all_that_differs and self.files.issubset(files)
 
     def _is_possible_helper(self, file: str) -> bool:
+        """Returns whether a changed file could be a helper, by its place, its use and the benchmarks' references."""
         inventory, is_python, is_used = self._inventory, file.endswith(".py"), file in self._used
         if (inventory.top / file).is_dir() or (is_python and not is_used):
             return False

@@ -87,12 +87,12 @@ class _CheckRun:
         timed = times.Times([{} for _ in found])
         if not self.request.exact_only:
             timed = times.compare_times(sides.head_runner, sides.base_runner.paths, base.runs, head, self.on_progress)
-        measures, results = base.worst(found, timed.measures)
-        explained = {entry.benchmark for entry in timed.listed}
-        unsettled = coverage.undecided_events((m for m in measures if m.benchmark not in explained), times.REMEDY)
-        start_error = "" if measures else base.first.start_error
-        check = self._new_check("measured in a temporary worktree", measures).with_comparison(
-            events=[*timed.listed, *unsettled, *base.lost_metrics()],
+        rows, results = base.worst(found, timed.rows)
+        explained = {event.benchmark for event in timed.events}
+        undecided = coverage.undecided_events((m for m in rows if m.benchmark not in explained), times.REMEDY)
+        start_error = "" if rows else base.first.start_error
+        check = self._new_check("measured in a temporary worktree", rows).with_comparison(
+            events=[*timed.events, *undecided, *base.lost_metrics()],
             problem=start_error and f"nothing could be measured at the base: {start_error}",
         )
         notes = list(dict.fromkeys([*self.notes, *sides.notes, *base.notes]))
@@ -109,26 +109,28 @@ class _CheckRun:
         past = read_checkout(config.root, config.branch, self.commit)
         assert head.run is not None
         assert past.commit is not None
-        line = [past.commit, *past.ancestors]
-        stored = baseline_runs(config, self.request.variant, [commit.sha for commit in line], self.notes)
-        distance, results = (stored and stored.nearest([commit.sha for commit in line], head.run)) or (0, {})
+        chain = [past.commit, *past.ancestors]
+        shas = [commit.sha for commit in chain]
+        stored = baseline_runs(config, self.request.variant, shas, self.notes)
+        nearest = stored.nearest(shas, head.run) if stored else None
+        distance, results = nearest or (0, {})
         results = {subject: result for subject, result in results.items() if subject in head.results}
-        measures = list(judging.compare_metrics(results, head.results, config.policy, exact=True))
-        check = self._new_check(f"from {stored.source}" if stored and results else "not compared", measures)
+        rows = list(judging.compare_metrics(results, head.results, config.policy, exact=True))
+        check = self._new_check(f"from {stored.source}" if stored and results else "not compared", rows)
         if results:
-            far = f", from {line[distance].short}, {distance} before the merge base" if distance else ""
+            far = f", from {chain[distance].short}, {distance} before the merge base" if distance else ""
             self.notes.append(f"Only stored exact metrics are compared{far}.")
-        check = check.with_comparison(base=ComparisonSide(line[distance]), problem=str(error))
+        check = check.with_comparison(base=ComparisonSide(chain[distance]), problem=str(error))
         check = self._conclude(dataclasses.replace(check, notes=self.notes), results, results)
         return check.with_comparison(events=[event for event in check.comparison.events if event.reason])
 
-    def _new_check(self, baseline: str, measures: list[MetricRow]) -> CheckResult:
+    def _new_check(self, baseline: str, rows: list[MetricRow]) -> CheckResult:
         config, checkout = self.sides.config, self.sides.head_side.checkout
         assert checkout is not None
         base = read_commit(config.root, self.commit)
         places = self.sides.head().source_locations(self.sides.inventory.top)
         both = ComparisonSide(base), ComparisonSide(checkout.commit, dirty=checkout.dirty)
-        return CheckResult(Comparison(config.project, *both, measures), baseline, places=places)
+        return CheckResult(Comparison(config.project, *both, rows), baseline, places=places)
 
     def _conclude(self, check: CheckResult, own: Results, base: Results) -> CheckResult:
         """Adds the verdicts on whole benchmarks.

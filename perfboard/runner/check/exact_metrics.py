@@ -24,7 +24,7 @@ class _Suspect:
 
     subject: Subject
     series: Series
-    measure: MetricRow
+    row: MetricRow
     bases: list[float]
     heads: list[float]
 
@@ -35,7 +35,7 @@ class _Suspect:
 
     def _value_in(self, found: SideRun) -> list[float]:
         metrics = found.results[self.subject].metrics if found.is_ok(self.subject) else ()
-        return [metric.value for metric in metrics if metric.name == self.measure.metric]
+        return [metric.value for metric in metrics if metric.name == self.row.metric]
 
     @property
     def is_stable(self) -> bool:
@@ -62,19 +62,19 @@ class _Suspect:
         """
         if self.is_stable:
             base, head = self.bases[0], self.heads[0]
-            return dataclasses.replace(self.measure, base=base, head=head, verdict=self.series.judge(base, head))
+            return dataclasses.replace(self.row, base=base, head=head, verdict=self.series.judge(base, head))
         ranges = [f"{min(side):.12g} to {max(side):.12g}" for side in (self.bases, self.heads)]
         note = f"unstable: {ranges[0]} at the base, and {ranges[1]} at the head"
         spread = max(max(side) - min(side) for side in (self.bases, self.heads))
         gap = min(abs(head - base) for base in self.bases for head in self.heads)
         is_worse = self.is_always_worse and gap > spread
         return dataclasses.replace(
-            self.measure,
+            self.row,
             base=statistics.median(self.bases),
             head=statistics.median(self.heads),
             verdict=Verdict.WORSE if is_worse else Verdict.UNDECIDED,
             alarming=self.is_suspicious and not is_worse,
-            note="; ".join(filter(None, (self.measure.note, note))),
+            note="; ".join(filter(None, (self.row.note, note))),
         )
 
 
@@ -94,13 +94,13 @@ class ExactComparer:
         suspects: list[_Suspect] = []
         for subject, old in base_run.results.items():
             new, found[subject] = self._head.results[subject], []
-            for measure in judging.compare_metrics({subject: old}, {subject: new}, self._policy, exact=True):
-                if measure.verdict is not Verdict.WORSE or accepted_by(measure.benchmark, self._accepted):
-                    found[subject].append(measure)
+            for row in judging.compare_metrics({subject: old}, {subject: new}, self._policy, exact=True):
+                if row.verdict is not Verdict.WORSE or accepted_by(row.benchmark, self._accepted):
+                    found[subject].append(row)
                     continue
-                (metric,) = (metric for metric in new.metrics if metric.name == measure.metric)
+                (metric,) = (metric for metric in new.metrics if metric.name == row.metric)
                 series = judging.series_for(new, metric, self._policy)
-                suspects.append(_Suspect(subject, series, measure, [measure.base or 0], [metric.value]))
+                suspects.append(_Suspect(subject, series, row, [row.base or 0], [metric.value]))
         self._repeat(base_run, suspects)
         for suspect in suspects:
             found[suspect.subject].append(suspect.final_row())

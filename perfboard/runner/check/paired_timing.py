@@ -79,9 +79,8 @@ class PairedTiming:
         base, head = run_interleaved([self._command(_BASE, tests), self._command(_HEAD, tests)], slots, seed, deadline)
         found = _by_test(tests, base, head)
         self._sequential.update(test for test, sides in found.items() if _has_failed(sides))
-        self._record_costs(
-            {test: slot for test, slot in zip(tests, slots, strict=True) if test not in self._sequential}
-        )
+        passed = {test: slot for test, slot in zip(tests, slots, strict=True) if test not in self._sequential}
+        self._record_costs(passed)
         return {test: sides for test, sides in found.items() if all(sides) and test not in self._sequential}
 
     def _in_succession(

@@ -24,8 +24,8 @@ REMEDY = "raise `budget`"
 class Times:
     """Holds the result of comparing a check's noisy metrics."""
 
-    measures: list[dict[Subject, list[MetricRow]]]  # for each run of the base
-    listed: list[BenchmarkEvent] = field(default_factory=list)  # the benchmarks that could not be timed
+    rows: list[dict[Subject, list[MetricRow]]]  # for each run of the base
+    events: list[BenchmarkEvent] = field(default_factory=list)  # the benchmarks that could not be timed
 
 
 @dataclass
@@ -68,25 +68,27 @@ def compare_times(
     trials = Trials(len(tests), config.policy, costs=[test.cost for test in tests], urgent=urgent)
     PairedTiming(config, [test.timed for test in tests], trials, paths, runner.pytest_arguments, on_progress).compare()
     paired = defaultdict[int, list[MetricRow]](list)
-    for key, measure in trials.rows().items():
-        paired[trials.trials[key].test].append(measure)
+    for key, row in trials.rows().items():
+        paired[trials.trials[key].test].append(row)
     for number, test in enumerate(tests):
         by_name = {singles[0].benchmark: subject for subject, singles in test.singles.items()}
-        for measure in paired[number]:
-            if measure.benchmark in by_name:
-                times.measures[test.base_run][by_name[measure.benchmark]].append(measure)
-        known = {(measure.benchmark, measure.metric) for measure in paired[number]}
+        for row in paired[number]:
+            if row.benchmark in by_name:
+                times.rows[test.base_run][by_name[row.benchmark]].append(row)
+        # A metric that got no pair keeps its row from the first runs.
+        known = {(row.benchmark, row.metric) for row in paired[number]}
         for subject, singles in test.singles.items():
             unpaired = (single for single in singles if (single.benchmark, single.metric) not in known)
-            times.measures[test.base_run][subject] += map(_without_a_pair, unpaired)
+            times.rows[test.base_run][subject] += map(_without_a_pair, unpaired)
         if (failure := trials.failures.get(number)) and failure.only_at_head:
-            times.listed.append(BenchmarkEvent(test.name, EventKind.FAILING, f"when timed again: {failure.reason}"))
+            times.events.append(BenchmarkEvent(test.name, EventKind.FAILING, f"when timed again: {failure.reason}"))
         elif failure or not (paired[number] or test.is_long):
             reason = (
                 f"it could not be timed again: {failure.reason}" if failure else f"time ran out before it; {REMEDY}"
             )
-            times.listed.append(BenchmarkEvent(test.name, EventKind.UNCOMPARED, reason, doubtful=True))
-    times.listed = list({entry.benchmark: entry for entry in reversed(times.listed)}.values())
+            times.events.append(BenchmarkEvent(test.name, EventKind.UNCOMPARED, reason, doubtful=True))
+    # A benchmark may have an event from several runs of the base. Only the first is kept.
+    times.events = list({event.benchmark: event for event in reversed(times.events)}.values())
     return times
 
 
@@ -111,7 +113,7 @@ def _tests(runner: SideRunner, base_runs: Sequence[BaseRun], head: SideRun, time
                 )
                 test.singles[subject] = singles
             else:
-                times.measures[number][subject] += map(_without_a_pair, singles)
+                times.rows[number][subject] += map(_without_a_pair, singles)
     return list(tests.values())
 
 

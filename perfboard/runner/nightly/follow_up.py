@@ -51,11 +51,11 @@ def _compare(task: MeasurementTask, base: str, head: str, names: Collection[str]
     for own_benchmarks in task.benchmark_sources:
         probes = Probes(task, own_benchmarks, names)
         run = probes.measure(head)
-        measures = probes.compare_times(base, head, names) if run.measured else []
-        if measures:
-            probes.save(head, base, measures)
+        rows = probes.compare_times(base, head, names) if run.measured else []
+        if rows:
+            probes.save(head, base, rows)
         probes.discard()
-        if measures:
+        if rows:
             return
     raise PerfboardError(run.problem or "the benchmarks do not run at both commits")
 

@@ -46,11 +46,9 @@ class PytestSession:
 
     @property
     def exit_reason(self) -> str:
-        return (
-            f"timed out after {self._idle_limit():g} s"
-            if self.status is None
-            else f"pytest {describe_exit(self.status)}"
-        )
+        if self.status is None:
+            return f"timed out after {self._idle_limit():g} s"
+        return f"pytest {describe_exit(self.status)}"
 
     @property
     def log_tail(self) -> str:
@@ -73,12 +71,8 @@ class PytestSession:
             )
             path = os.pathsep.join(filter(None, (self.side.environment.get("PYTHONPATH"), name)))
             environment = self.side.seeded_environment(0) | {"PERFBOARD_CONTROL": name, "PYTHONPATH": path}
-            command = [
-                *self.side.pytest_command(),
-                "-p",
-                "perfboard_boot.control",
-                f"--perfboard-journal={journal.name}",
-            ]
+            flags = "-p", "perfboard_boot.control", f"--perfboard-journal={journal.name}"
+            command = [*self.side.pytest_command(), *flags]
             streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": subprocess.STDOUT}
             unread = ""
 

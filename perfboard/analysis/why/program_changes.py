@@ -18,6 +18,23 @@ def describe_changes(old: Description, new: Description) -> list[str]:
     return list(dict.fromkeys(causes + effects + consequences))
 
 
+def pair_by_keys(old: Sequence[T], new: Sequence[T], *keys: Callable[[T], Hashable]) -> list[tuple[T | None, T | None]]:
+    """Pairs items with equal keys, in any order. Each key is tried on the items that the keys before it left unpaired.
+
+    The pairs are in the order of `new`, followed by the items that were removed.
+    """
+    spare, partners = dict(enumerate(old)), dict[int, T]()
+    for key in keys:
+        waiting: dict[Hashable, list[int]] = {}
+        for at in reversed(spare):
+            waiting.setdefault(key(spare[at]), []).append(at)
+        for at, item in enumerate(new):
+            if at not in partners and (candidates := waiting.get(key(item))):
+                partners[at] = spare.pop(candidates.pop())
+    pairs: list[tuple[T | None, T | None]] = [(partners.get(at), item) for at, item in enumerate(new)]
+    return pairs + [(item, None) for item in spare.values()]
+
+
 def _unmatched(items: Sequence[T], others: Sequence[T], key: Callable[[T], Hashable]) -> list[T]:
     """Returns the items that are left when each of `others` has cancelled one with the same key."""
     spare, left = Counter(map(key, others)), []
@@ -48,23 +65,15 @@ def _decision_changes(old: Sequence[Decision], new: Sequence[Decision]) -> tuple
     The second list has the new decisions about schedules, and then the decisions that are no longer made.
     """
     causes, consequences = list[str](), list[str]()
-    dropped = [(_subject_key(decision), decision) for decision in _unmatched(old, new, _decision_key)]
-    for made in _unmatched(new, old, _decision_key):
-        sentence, subject = f"{made.stage}: {made}", _subject_key(made)
-        if replaced := _take_replaced(dropped, subject, made.kind):
-            sentence += f", instead of: {replaced.outcome}"
-        (consequences if made.is_scheduling else causes).append(sentence)
-    for _, gone in dropped:
-        consequences.append(f"{gone.stage}: {gone.subject}: no longer so: {gone.outcome} ({gone.reason})")
+    made, dropped = _unmatched(new, old, _decision_key), _unmatched(old, new, _decision_key)
+    # A new decision replaces a dropped one about the same subject, and by preference one of its own kind.
+    for before, after in pair_by_keys(dropped, made, lambda d: (_subject_key(d), d.kind), _subject_key):
+        if after:
+            instead = f", instead of: {before.outcome}" if before else ""
+            (consequences if after.is_scheduling else causes).append(f"{after.stage}: {after}{instead}")
+        elif before:
+            consequences.append(f"{before.stage}: {before.subject}: no longer so: {before.outcome} ({before.reason})")
     return causes, consequences
-
-
-def _take_replaced(dropped: list[tuple[Hashable, Decision]], subject: Hashable, kind: str) -> Decision | None:
-    """Removes and returns the dropped decision about a subject, preferring one of the given kind."""
-    positions = [position for position, (its_subject, _) in enumerate(dropped) if its_subject == subject]
-    if not positions:
-        return None
-    return dropped.pop(min(positions, key=lambda position: dropped[position][1].kind != kind))[1]
 
 
 def _dispatch_changes(old: Description, new: Description) -> Iterator[str]:

@@ -1,14 +1,13 @@
 """Matches the dispatches of two programs, and the ops and accesses inside them."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
 
+from perfboard.analysis.why.program_changes import pair_by_keys
 from perfboard.analysis.why.text_diff import diff_blocks, strip_numbering
 from perfboard.results.programs.description import DescribedAccess, DescribedDispatch, DescribedNode
 
-T = TypeVar("T")
 PlacedAccess = tuple[DescribedDispatch, DescribedAccess]  # an access, with the dispatch that it is in
 
 
@@ -50,14 +49,14 @@ class DispatchMatch:
         """Returns the ops of each side that the other lacks, or has with another type or attribute."""
         old, new = ([op for dispatch in side for op in dispatch.nodes] for side in (self.before, self.after))
         old, new = list(dict.fromkeys(old)), list(dict.fromkeys(new))  # a view can be in several dispatches
-        pairs = _pair_by_keys(old, new, lambda op: (op.label, op.type, op.attributes))
+        pairs = pair_by_keys(old, new, lambda op: (op.label, op.type, op.attributes))
         return {a for a, b in pairs if a and not b}, {b for a, b in pairs if b and not a}
 
     @cached_property
     def accesses(self) -> list[AccessPair]:
         """Pairs the accesses of the two sides: by tensor and index, then by tensor alone, then by index alone."""
         old, new = ([(d, access) for d in side for access in d.accesses] for side in (self.before, self.after))
-        pairs = _pair_by_keys(
+        pairs = pair_by_keys(
             old,
             new,
             lambda placed: (placed[1].kind, strip_numbering(placed[1].tensor), placed[1].index),
@@ -91,22 +90,3 @@ def match_dispatches(before: Sequence[DescribedDispatch], after: Sequence[Descri
 
 def _outline(dispatch: DescribedDispatch) -> Hashable:
     return dispatch.kind, tuple(op.label for op in dispatch.nodes)
-
-
-def _pair_by_keys(
-    old: Sequence[T], new: Sequence[T], *keys: Callable[[T], Hashable]
-) -> list[tuple[T | None, T | None]]:
-    """Pairs items with equal keys, in any order. Each key is tried on the items that the keys before it left unpaired.
-
-    The pairs are in the order of `new`, followed by the items that were removed.
-    """
-    spare, partners = dict(enumerate(old)), dict[int, T]()
-    for key in keys:
-        waiting: dict[Hashable, list[int]] = {}
-        for at in reversed(spare):
-            waiting.setdefault(key(spare[at]), []).append(at)
-        for at, item in enumerate(new):
-            if at not in partners and (candidates := waiting.get(key(item))):
-                partners[at] = spare.pop(candidates.pop())
-    pairs: list[tuple[T | None, T | None]] = [(partners.get(at), item) for at, item in enumerate(new)]
-    return pairs + [(item, None) for item in spare.values()]

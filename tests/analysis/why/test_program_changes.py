@@ -39,9 +39,14 @@ def test_a_changed_decision_is_set_against_the_one_of_its_kind():
         return DecisionKind.LANES.decision("why", buffers="out0", lanes=count)
 
     before = deciding(DecisionKind.PREFETCH.decision("far", buffers="out0"), lanes(16))
+    streaming = DecisionKind.STREAMING_STORES.decision("large", buffers="out0")
     assert describe_changes(before, deciding(lanes(8))) == [
         "schedule: out0: 8 lanes (why), instead of: 16 lanes",
         "schedule: out0: no longer so: prefetching (far)",
+    ]
+    assert describe_changes(deciding(lanes(16)), deciding(streaming, lanes(8))) == [
+        "schedule: out0: stores past the caches (large)",
+        "schedule: out0: 8 lanes (why), instead of: 16 lanes",
     ]
 
 

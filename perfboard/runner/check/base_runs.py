@@ -109,7 +109,7 @@ class BaseRuns:
                 self._run(side, f"with the head's {_list_files(files)}", lacking, () if is_the_head else measured)
         if helpers.files and any(base_run.extra_for for base_run in self.runs):
             self.notes.append(
-                f"The base was read with its own {_list_files(helpers.files)} and with the head's, "
+                f"The base ran with its own {_list_files(helpers.files)} and with the head's, "
                 "since such a file may be a benchmark's helper or the code under test."
             )
 

@@ -24,7 +24,7 @@ def test_a_benchmark_that_moves_to_new_code_beside_it_is_compared_with_its_old_s
     assert moves(repo.check()) == [("test_calls", 1, 2, "worse")]
 
 
-def test_a_module_with_both_code_and_benchmarks_is_read_both_ways(repo):
+def test_a_module_with_both_code_and_benchmarks_is_run_both_ways(repo):
     code = "CALLS = {}\ndef test_calls(perf): perf.record('calls', CALLS, exact=True)"
     repo.propose(
         {"pytest.ini": "[pytest]\npython_files = *.py", "core.py": code.format(1)}, {"core.py": code.format(2)}
@@ -62,7 +62,7 @@ def test_the_first_benchmark_has_a_baseline_wherever_its_helpers_are(repo):
     assert moves(repo.check()) == [("test_calls", 1, 2, "worse")]
 
 
-def test_an_edited_unit_test_costs_no_second_reading(repo):
+def test_an_edited_unit_test_costs_no_second_run(repo):
     repo.propose(
         BASE | {"tests/test_unit.py": ""}, {"pkg/__init__.py": "CALLS = 1", "tests/test_unit.py": "import pkg"}
     )

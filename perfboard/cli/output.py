@@ -36,7 +36,7 @@ def echo(text: str) -> None:
 
 
 def console() -> Console:
-    """Returns a rich console for standard output, which takes no text for markup."""
+    """Returns a rich console for standard output. It prints text literally, without reading markup or emoji codes."""
     from rich.console import Console
 
     class Output(Console):

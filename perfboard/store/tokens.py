@@ -70,9 +70,11 @@ class TokenStore:
         found = self._select(tokens.c.id == number) if 0 < number <= MAX_NUMBER else []
         if not found:
             raise StoreError(f"there is no token {number}; `perfboard token list` has their numbers")
-        is_it, revoked = tokens.c.id == number, found[0].revoked or datetime.now(UTC)
+        is_this_token, revoked = tokens.c.id == number, found[0].revoked or datetime.now(UTC)
         with self._database.transaction(write=True) as connection:
-            connection.execute((tokens.delete() if forget else tokens.update().values(revoked=revoked)).where(is_it))
+            connection.execute(
+                (tokens.delete() if forget else tokens.update().values(revoked=revoked)).where(is_this_token)
+            )
         return replace(found[0], revoked=revoked)
 
     def _select(self, condition: sa.ColumnElement[bool]) -> list[Token]:

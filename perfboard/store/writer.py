@@ -29,15 +29,15 @@ from perfboard.store.errors import IdTakenError
 from perfboard.store.queries import in_literal
 from perfboard.store.reader import load_run
 
-Values = tuple[Any, ...]  # of one row, in the order of some list of columns
+Values = tuple[Any, ...]  # one row's values, in the order of its columns
 
 _ROWS_AT_ONCE = 100_000  # results and points in one batch
 # A run adds to the last page of each of its series. Those pages should stay in memory from one run to the next.
 _CACHE_KIB = 64 << 10
 _PLANS_KEPT = 16
-_WORTH_COPYING = 100  # results; a run with fewer does better to share an INSERT with other runs
+_WORTH_COPYING = 100  # a run with fewer results shares an INSERT with other runs, instead of copying earlier rows
 _KEYS_PER_QUERY = 500
-_MAX_PARAMETERS = 999  # what every SQLite takes in one statement
+_MAX_PARAMETERS = 999  # the most that every version of SQLite allows in one statement
 
 _RESULT_COLUMNS = "benchmark_id", "status", "reason", "version", "fingerprint", "compiler", "target", "threads"
 _BENCHMARK_COLUMNS = "project_id", "name", "params"
@@ -51,7 +51,7 @@ class _PendingRun(NamedTuple):
     """Holds a run that has been accepted but not yet inserted."""
 
     run: Run
-    columns: ResultColumns  # which count in place of the run's own results
+    columns: ResultColumns  # the results to store; `run.results` is ignored
     digest: str
 
 
@@ -178,7 +178,7 @@ def _add_commits(connection: sa.Connection, runs: list[Run], project: int) -> di
     """Stores the runs' commits and ancestors, completes those that were known in part, and returns the ids by hash."""
     table = schema.commits
     given = [commit for run in runs if run.commit for commit in (run.commit, *run.ancestors)]
-    # Of several accounts of one commit, the first that knows its parents counts.
+    # If a commit is given several times, the first copy whose parents are known is stored.
     chosen = {commit.sha: commit for commit in reversed(given)}
     chosen |= {commit.sha: commit for commit in reversed(given) if commit.is_placed}
     rows = {
@@ -193,11 +193,11 @@ def _add_commits(connection: sa.Connection, runs: list[Run], project: int) -> di
         connection.execute(table.update().where(table.c.id == ids[sha]).values(rows[sha]))
     # An earlier run may lack some trailers: an older release made it, or its shallow clone lacked merged commits.
     for commit in dict.fromkeys(commit for commit in given if commit.accepts):
-        is_it = table.c.id == ids[commit.sha]
-        known = connection.scalar(sa.select(table.c.accepts).where(is_it))
+        is_this_commit = table.c.id == ids[commit.sha]
+        known = connection.scalar(sa.select(table.c.accepts).where(is_this_commit))
         accepts = list(dict.fromkeys([*(known or ()), *commit.accepts]))
         if accepts != known:
-            connection.execute(table.update().where(is_it).values(accepts=accepts))
+            connection.execute(table.update().where(is_this_commit).values(accepts=accepts))
     return ids
 
 
@@ -232,7 +232,7 @@ def _get_or_create_by_hash(
     return [ids[key] for key in keys]
 
 
-@functools.lru_cache(1 << 16)  # one run has the series of the run before it
+@functools.lru_cache(1 << 16)  # consecutive runs mostly have the same series
 def _hash_key(columns: Sequence[str], row: Values) -> str:
     fields = dict(zip(columns, row, strict=True))
     ending = "" if fields.pop("gates", True) else "-ungated"  # outside the hash, which older stores made without it

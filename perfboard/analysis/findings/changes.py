@@ -1,4 +1,10 @@
-"""Turns the change points of one series into findings about commits, and works out which were undone."""
+"""Turns the change points of one series into findings about commits, and works out which were undone.
+
+A *level* is the value at which a series stays between two changes. A *position* is a commit's index among the measured
+commits of the tracked branch, and `positions` maps each commit's hash to it. An exact series has no noise, and may have
+a tolerance, which `Series.slack` gives in the metric's unit. In a noisy series, a change must be at least the fraction
+`Series.least_change` of the level to be reported.
+"""
 
 import dataclasses
 import heapq
@@ -11,18 +17,20 @@ from perfboard.detect import ChangePoint, Shape, exact_changes
 from perfboard.detect.changes import as_series
 from perfboard.results.alerts import Alert, Certainty, Finding, Kind
 
-UNDONE_REMAINDER = 0.25  # a noisy change is undone when this share of it is left, as no level is met again exactly
+UNDONE_REMAINDER = 0.25  # a noisy change counts as undone once at most this fraction of it is left
 MAX_DISPLACEMENT = 10  # a new analysis can move a noisy change by about this many measured commits
 UNSTABLE_RADIUS = 20  # a commit whose runs disagree casts doubt on this many measured commits on each side
 
 
 def series_track(series: Series) -> str:
-    """Returns the key of a series' track."""
+    """Returns the key under which the findings about a series, its *track*, are stored."""
     return f"series/{series.id}"
 
 
 def verdict_on(series: Series, finding: Finding) -> Verdict:
-    """Returns the verdict on a series' finding. Runs of one commit that disagree are no change."""
+    """Returns whether a finding made its series better or worse. An unstable one, where runs of one commit disagree,
+    counts as no change.
+    """
     return Verdict.SAME if finding.kind is Kind.UNSTABLE else series.judge(*finding.levels)
 
 
@@ -40,7 +48,11 @@ def find_changes(
 
 
 def _changes_beyond_tolerance(series: Series, values: Sequence[float]) -> list[ChangePoint]:
-    """Returns each move beyond the tolerance from the last reported level, or back out of a regression."""
+    """Returns the changes of an exact series that has a tolerance.
+
+    Each value is compared with the last reported level, so small moves add up. A return to within the tolerance of the
+    level before a regression is also a change, however small the step, so that the regression can be closed.
+    """
     changes: list[ChangePoint] = []
     open_regressions: list[tuple[int, float]] = []  # each regression's direction and earlier level, oldest first
     level, last_at_level = values[0] if values else math.nan, 0
@@ -62,10 +74,11 @@ def _changes_beyond_tolerance(series: Series, values: Sequence[float]) -> list[C
 
 
 def accumulate_small_steps(findings: Sequence[Finding], series: Series) -> list[Finding]:
-    """Returns the findings, with a drift in place of the last of several small noisy steps that add up to enough.
+    """Returns the findings, with a drift added for noisy steps that are too small to report alone but large together.
 
-    The drift starts at the last reported level. Enough is twice the least change: small steps are the least certain
-    ones, and two of them easily come to one least change by chance.
+    The drift replaces the last of those steps, and starts at the last reported level. The steps must add up to twice
+    the series' least change: small steps are the least certain ones, and two of them easily reach one least change by
+    chance.
     """
     found = list(findings)
     if series.exact:
@@ -91,7 +104,7 @@ def accumulate_small_steps(findings: Sequence[Finding], series: Series) -> list[
 
 
 def finding_from(change: ChangePoint, commits: Sequence[str], track: str, series: int | None = None) -> Finding:
-    """Converts a change point's indices to the commits that they stand for."""
+    """Returns the finding for a change point, whose indices into `commits` become hashes. `series` is the series' id."""
     return Finding(
         Kind.DRIFT if change.shape is Shape.DRIFT else Kind.STEP,
         track,
@@ -108,9 +121,14 @@ def finding_from(change: ChangePoint, commits: Sequence[str], track: str, series
 
 
 def mark_undone(findings: Sequence[Finding], series: Series | None = None) -> tuple[Finding, ...]:
-    """Returns the findings with `undone_by` set: the commit at which the level was confirmed to be back, or beyond."""
+    """Returns the findings with `undone_by` set to the commit of the first confirmed change that took the series back
+    to the earlier level, or past it.
+
+    The findings must be those of one series, oldest first.
+    """
     undone: dict[int, str] = {}
-    # A heap of the rises (1) and one of the falls (-1) that stand, by the level that undoes each, the nearest first.
+    # The rises (1) and the falls (-1) that are not yet undone, each in a heap by the level that would undo it.
+    # The signs are chosen so that the level which the series would reach first is on top.
     waiting: dict[int, list[tuple[float, int]]] = {1: [], -1: []}
     for number, finding in enumerate(findings):
         if finding.kind is Kind.UNSTABLE or finding.certainty is Certainty.SUSPECTED:
@@ -142,7 +160,10 @@ def mark_unstable(findings: Sequence[Finding], positions: Mapping[str, int]) -> 
 
 
 def culprit_range(finding: Finding | Alert, positions: Mapping[str, int]) -> range:
-    """Returns the positions that could be the cause. It is empty if a rebase has taken one of its ends away."""
+    """Returns the positions of the commits that could have caused a change.
+
+    The range is empty if its first or last commit is no longer on the branch, as after a rebase.
+    """
     first = positions.get(finding.since) if finding.since else positions.get(finding.commit, 0) - 1
     last = positions.get(finding.until)
     if first is None or last is None or finding.commit not in positions:
@@ -153,11 +174,11 @@ def culprit_range(finding: Finding | Alert, positions: Mapping[str, int]) -> ran
 def splice_findings(
     old: Sequence[Finding], new: Sequence[Finding], positions: Mapping[str, int], start: int, seam: int
 ) -> list[Finding]:
-    """Returns the `old` findings before a seam, and then the `new` ones, from a window that begins at `start`.
+    """Joins an earlier analysis' findings to those of a new one, which looked only at the positions from `start` on.
 
-    An analysis knows little about its window's beginning, so `seam` should lie well inside it. The seam is moved back
-    until it is clear of every finding, so that one which the two analyses place differently is neither lost nor
-    doubled.
+    It returns the `old` findings before the position `seam`, and the `new` ones from there on. An analysis is
+    unreliable near its first position, so `seam` should lie well after `start`. The seam is moved back until no finding
+    is near it, so that a change which the two analyses place differently is neither lost nor doubled.
     """
     spans = sorted((culprit_range(finding, positions) for finding in (*old, *new)), key=lambda culprits: -culprits.stop)
     for culprits in spans:
@@ -171,7 +192,7 @@ def splice_findings(
     ]
     fresh = [finding for finding in new if culprit_range(finding, positions).start >= seam]
     if kept and kept[-1].kind is Kind.DRIFT and culprit_range(kept[-1], positions).stop > seam:
-        # A drift that began before the window is seen only in part.
+        # The new analysis sees only the end of a drift that began before `start`, so the two parts are joined.
         earlier = kept[-1]
         if (
             fresh
@@ -179,7 +200,7 @@ def splice_findings(
             and culprit_range(fresh[0], positions).start < culprit_range(earlier, positions).stop
         ):
             later = fresh.pop(0)
-            unseen = later.levels[0] - earlier.levels[0]
+            unseen = later.levels[0] - earlier.levels[0]  # the part that the new analysis missed
             low, high = (None if bound is None else bound + unseen for bound in (later.low, later.high))
             kept[-1] = dataclasses.replace(earlier, until=later.until, after=later.after, low=low, high=high)
     return kept + fresh

@@ -43,10 +43,11 @@ def import_(
         bool, typer.Option("--ignore-dirty", help="Take runs with uncommitted edits as clean.")
     ] = False,
     better: Annotated[
-        list[str] | None, _option("[NAME=]WAY", "lower, higher or neither, for a metric or a benchmark, else all.")
+        list[str] | None,
+        _option("[NAME=]WAY", "lower, higher or neither. NAME is a metric or a benchmark; without it, all."),
     ] = None,
     unit: Annotated[list[str] | None, _option("[NAME=]UNIT", "The unit of values that have none, such as ms.")] = None,
-    benchmark: Annotated[str | None, _option("NAME", "The name, if the file has none. Else the file's name.")] = None,
+    benchmark: Annotated[str | None, _option("NAME", "A name for unnamed results. Default: the file's name.")] = None,
     column: Annotated[
         list[str] | None, _option("NAME=ROLE", "What a CSV column is, such as commit, date, param, measure or ignore.")
     ] = None,
@@ -56,9 +57,7 @@ def import_(
     decimal_comma: Annotated[
         bool | None, typer.Option("--decimal-comma/--decimal-point", help="How to read a number such as 1,234.")
     ] = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="ResultStore nothing, and list the series as read.")
-    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Store nothing, and list the series as read.")] = False,
     db: Db = None,
     project: Annotated[str | None, _option("NAME", "The project. Else a run's own, else the configured one.")] = None,
     output_format: OutputFormat = Format.TEXT,
@@ -66,7 +65,7 @@ def import_(
     """Add results to the store, and update the alerts.
 
     It knows these by their content: run files, pytest-benchmark, asv, Google Benchmark, NVBench, pyperf, hyperfine,
-    github-action-benchmark's data.js, and CSV. What is in the store already changes nothing.
+    github-action-benchmark's data.js, and CSV. Results that are already stored are skipped.
 
     \b
     Examples:
@@ -84,13 +83,13 @@ def import_(
     )
     with _store(config, dry_run) as store:
         batch, reports = ImportBatch(store, config, flags, dry_run), list["FileReport"]()
-        for path, of_path in batch.add(paths):
-            reports += of_path
-            for report in of_path:
+        for path, path_reports in batch.add(paths):
+            reports += path_reports
+            for report in path_reports:
                 if report.error:
                     warn(f"error: {report.error}")
             if output_format is Format.TEXT:
-                _print_outcome(path, of_path)
+                _print_outcome(path, path_reports)
         _print_notes(reports)
         updates = []
         if store and not dry_run:
@@ -125,14 +124,14 @@ def _print_outcome(path: Path, reports: list[FileReport]) -> None:
 
     counts = Counter(report.outcome for report in reports)
     is_folder = reports[0].file != str(path)
-    said = ", ".join(
+    summary = ", ".join(
         f"{plural(count, 'file')} {outcome}" if is_folder else outcome for outcome, count in counts.items()
     )
     formats = dict.fromkeys(report.format for report in reports if report.runs)
     if formats.keys() - {"run-file"}:
         runs, values = sum(report.runs for report in reports), sum(report.values for report in reports)
-        said += f" ({', '.join(map(str, formats))}: {plural(runs, 'run')}, {plural(values, 'value')})"
-    echo(f"{path}: {said}")
+        summary += f" ({', '.join(map(str, formats))}: {plural(runs, 'run')}, {plural(values, 'value')})"
+    echo(f"{path}: {summary}")
 
 
 def _print_notes(reports: list[FileReport]) -> None:

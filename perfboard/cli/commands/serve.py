@@ -21,14 +21,19 @@ def serve(
     host: Host = "127.0.0.1",
     port: Port = 8050,
     triage: Annotated[
-        bool | None, typer.Option(help="Take triage from a proxy's visitors while there is no token; or from nobody.")
+        bool | None,
+        typer.Option(
+            help="Let a proxy's visitors triage alerts while the store has no token. --no-triage lets nobody."
+        ),
     ] = None,
     names: Annotated[
         list[str] | None,
-        typer.Option("--allow-host", metavar="NAME", help="A host name by which a proxy reaches it; may be repeated."),
+        typer.Option(
+            "--allow-host", metavar="NAME", help="A host name by which a proxy reaches the server; may be repeated."
+        ),
     ] = None,
-    prefix: Annotated[str, typer.Option(metavar="/PATH", help="The path under which a proxy shows it.")] = "",
-    read_only: Annotated[bool, typer.Option("--read-only", help="Take no uploads and no triage.")] = False,
+    prefix: Annotated[str, typer.Option(metavar="/PATH", help="The URL path under which a proxy serves it.")] = "",
+    read_only: Annotated[bool, typer.Option("--read-only", help="Refuse uploads and triage.")] = False,
     public: Annotated[bool, typer.Option("--public", help="Let anyone read, even if there are tokens.")] = False,
 ) -> None:
     """Serve the dashboard and the JSON API until interrupted.
@@ -42,7 +47,7 @@ def serve(
     """
     if read_only and triage:
         raise PerfboardError("--read-only takes no triage; give only one of it and --triage")
-    # A store that is named may be new, and wait for uploads. The default one is missing only in the wrong folder.
+    # A store that the user names is created, to receive uploads. A missing default store means the wrong folder.
     create = bool(db or os.environ.get("PERFBOARD_DB")) and not read_only
     options = {"prefix": prefix, "read_only": read_only, "public": public}
     serve_dashboard(load_config(db=db), project, host, port, triage, names or (), create, **options)
@@ -58,7 +63,10 @@ def serve_dashboard(
     create: bool = False,
     **options: Any,
 ) -> None:
-    """Serves the store until interrupted. `options` are passed on to `listen`."""
+    """Serves the store until interrupted.
+
+    `create` allows a store that does not exist yet. `triage`, the allowed host `names` and `options` go to `listen`.
+    """
     from perfboard.plugins.pages import dashboard_pages
     from perfboard.plugins.projects import detectors_for
     from perfboard.server.app import listen, reduce_gc_pauses

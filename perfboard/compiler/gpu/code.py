@@ -1,4 +1,4 @@
-"""Holds one kernel's code for a GPU, which need not be present: its Triton source, its figures and its binary."""
+"""Holds one kernel's code for a GPU, which need not be present: its Triton source, its resource usage and its binary."""
 
 import dataclasses
 import functools
@@ -26,7 +26,7 @@ from perfboard.compiler.targets import GpuTarget
 from perfboard.results.programs.decisions import Decision, DecisionKind
 from perfboard.results.programs.description import Usage
 
-MAX_HALVINGS = 4  # of a block that the GPU cannot hold
+MAX_HALVINGS = 4  # a block that is too large for the GPU is halved at most this often
 
 
 class GpuCode:
@@ -43,6 +43,7 @@ class GpuCode:
             decisions.append(grid.choice.decision(buffers=subject, warps=self._source.warps))
 
     def prepare(self) -> None:
+        """Compiles the kernel, and shrinks it if the GPU could not launch it. Raises UnsupportedError if nothing fits."""
         self._fit(lambda source: self._toolchain.resources(source, self._target))
 
     def _fit(self, resources_of: Callable[[TritonSource], BlockResources]) -> None:
@@ -75,7 +76,8 @@ class GpuCode:
         return load(self._toolchain.compile(source or self._source, self._target, device))
 
     def tuned(self, device: int, sizes: Sizes) -> TritonSource:
-        """Returns the source that is fastest on a device. Metrics and listings never see it.
+        """Returns the source that autotuning finds fastest on a device. Metrics and listings always use the untuned
+        one.
 
         While a CUDA graph is being captured nothing can be timed, so a kernel that is not yet tuned keeps its usual
         source.
@@ -141,7 +143,10 @@ def _cutback_decision(kernel: Kernel, source: TritonSource, reason: str) -> Deci
 
 
 def _merge_keys(kernel: Kernel) -> Iterator[tuple[Site, machine_code.MergeKey]]:
-    """Yields each access with a key that it shares with those that differ only in their tensor, or by whole vectors."""
+    """Yields the site of each load and store, with a key for grouping them.
+
+    Accesses have equal keys if they differ only in their tensor, or in an offset of a whole number of vectors.
+    """
     for number, nest in enumerate(nest for part in kernel.parts for nest in part.nests):
         accesses: list[Load | Store] = [*nest.loads, *nest.stores]
         for position, access in enumerate(accesses):

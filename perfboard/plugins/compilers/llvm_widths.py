@@ -16,7 +16,7 @@ _TYPE = r"(?:<(?P<lanes>\d+) x )?(?P<element>i\d+|half|bfloat|float|double)>?"
 _POINTER = rf"(?:ptr|<\d+ x ptr>)[^%@,]*(?P<pointer>{_NAME})"
 _LOADS = rf"= load {_TYPE}, {_POINTER}", rf"{_TYPE} @llvm\.masked\.(?:load|expandload|gather)[\w.]*\({_POINTER}"
 _STORES = rf"^\s*store {_TYPE} .*?, {_POINTER}", rf"@llvm\.masked\.(?:store|scatter)[\w.]*\({_TYPE} .*?, {_POINTER}"
-# A block of a known size is moved through registers: its target, its source and its bytes.
+# A small memcpy or memmove, which LLVM turns into loads and stores. The groups are its target, source and size.
 _BLOCK = re.compile(rf"@llvm\.mem(?:cpy|move)[\w.]*\([^%]*({_NAME}), [^%]*({_NAME}), i\d+ (\d{{1,3}}),")
 _BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64}
 _FUNCTION = re.compile(r'^define [^@\n]*@"?([\w.$-]+).*?^}$', re.MULTILINE | re.DOTALL)
@@ -29,32 +29,35 @@ def functions(module: str) -> dict[str, str]:
     return {found[1]: f"{found[0]}\n" for found in _FUNCTION.finditer(bare)}
 
 
-def kernel_widths(function: str, register: int) -> Widths:
-    """Returns the loads of the loop that loads the most bytes in one iteration, and likewise the stores.
+def kernel_widths(function: str, register_bytes: int) -> Widths:
+    """Returns the width in bytes of each load in the loop that loads the most per iteration, and likewise for stores.
 
-    That leaves out set-up code and the tails of loops.
+    That leaves out set-up code and the tails of loops. `function` is LLVM IR, and `register_bytes` is the size of the
+    target's vector registers.
     """
     blocks, tensors = _blocks(function), _tensor_pointers(function)
     bodies = [[line for name in loop for line in blocks[name]] for loop in _loops(blocks, list(blocks))]
 
     def heaviest(patterns: Sequence[str]) -> list[int]:
-        return max((list(_sizes(body, patterns, tensors, register)) for body in bodies), key=sum)
+        return max((list(_sizes(body, patterns, tensors, register_bytes)) for body in bodies), key=sum)
 
     return Widths(heaviest(_LOADS), heaviest(_STORES))
 
 
-def _sizes(lines: Sequence[str], patterns: Sequence[str], tensors: set[str], register: int) -> Iterator[int]:
-    """Yields the bytes of each instruction that the matching accesses to tensors become. A gather has one for each
-    lane.
+def _sizes(lines: Sequence[str], patterns: Sequence[str], tensors: set[str], register_bytes: int) -> Iterator[int]:
+    """Yields the width in bytes of each machine instruction that the tensor accesses matching `patterns` become.
+
+    A gather or a scatter becomes one instruction for each lane.
     """
     for line in lines:
         if (block := _BLOCK.search(line)) and block[1 if patterns is _STORES else 2] in tensors:
-            yield from split_into_registers(int(block[3]), register)
+            yield from split_into_registers(int(block[3]), register_bytes)
         access = next(filter(None, (re.search(pattern, line) for pattern in patterns)), None)
         if access and access["pointer"] in tensors:
             size = ceil_div(_BITS.get(access["element"]) or int(access["element"][1:]), 8)
             lanes = int(access["lanes"] or 1)
-            yield from [size] * lanes if " x ptr>" in line else split_into_registers(size * lanes, register)
+            is_gather = " x ptr>" in line
+            yield from [size] * lanes if is_gather else split_into_registers(size * lanes, register_bytes)
 
 
 def _blocks(function: str) -> dict[str, list[str]]:

@@ -21,7 +21,7 @@ def check_against_eager(
     rtol: float | None,
     atol: float | None,
 ) -> None:
-    """Raises AssertionError unless `run` gives the results that `subject` gives in eager torch.
+    """Raises AssertionError unless the compiled `run` gives the same results as `subject`, its source, in eager torch.
 
     If `changes_inputs` is set, each call gets its own copy of the inputs. Without tolerances, torch's defaults apply,
     and a program with 16-bit inputs also passes if it is at least as close to the f64 result as eager torch is.
@@ -73,8 +73,10 @@ def _in_full_precision(on_gpu: bool) -> Iterator[None]:
 
 
 def _restore_precision(setting: Any, precision: str) -> None:
-    """Puts a setting back. It is left to follow the general one if that gives the same, as torch does not tell which it
-    did.
+    """Restores one operator's `fp32_precision`.
+
+    torch does not reveal whether the value was set or inherited from the general setting. So this tries "none", which
+    inherits, and sets the value only if that gives another.
     """
     if setting.fp32_precision != precision:
         setting.fp32_precision = "none"
@@ -97,9 +99,9 @@ def run_eagerly(subject: Any, inputs: Sequence[Any]) -> Any:
         return subject(*inputs)
 
 
-def _is_as_accurate(*results: Any) -> bool:
-    """Tells whether the first of three results is at least as close to the third, which is exact, as the second is."""
-    for ours, eager, exact in zip(*map(pytree.tree_leaves, results), strict=True):
+def _is_as_accurate(got: Any, expected: Any, reference: Any) -> bool:
+    """Tells whether `got` is at least as close to the f64 `reference` as eager torch's `expected` is."""
+    for ours, eager, exact in zip(*map(pytree.tree_leaves, (got, expected, reference)), strict=True):
         if (ours.dtype, ours.shape) != (eager.dtype, eager.shape):
             return False
         if ours.numel() and _max_error(ours, exact) > _max_error(eager, exact):

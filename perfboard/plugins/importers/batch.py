@@ -83,9 +83,11 @@ class ImportBatch:
             return [self._add_file(path, False)]
         faults: list[OSError] = []
         reports = [self._add_file(file, True) for file in _walk_files(path, faults)]
-        reports += [_refusal(fault.filename, f"{fault.filename}: cannot be read: {fault.strerror}") for fault in faults]
+        reports += [
+            _refused_report(fault.filename, f"{fault.filename}: cannot be read: {fault.strerror}") for fault in faults
+        ]
         if all(report.outcome is ImportOutcome.PASSED_OVER for report in reports):
-            return [_refusal(path, f"{path}: there is no result file in this folder")]
+            return [_refused_report(path, f"{path}: there is no result file in this folder")]
         return reports
 
     def _add_file(self, path: Path, was_found: bool) -> FileReport:
@@ -98,11 +100,11 @@ class ImportBatch:
             result_file = read_file(path, self._flags.hints)
         except RunFileError as error:
             is_other = may_be_other or (was_found and isinstance(error, UnknownFormatError) and error.is_other_file)
-            return FileReport(str(path), ImportOutcome.PASSED_OVER) if is_other else _refusal(path, str(error))
+            return FileReport(str(path), ImportOutcome.PASSED_OVER) if is_other else _refused_report(path, str(error))
         if asv.is_companion(result_file.source) or (may_be_other and result_file.format == "csv"):
             return FileReport(str(path), ImportOutcome.PASSED_OVER)
         if not any(isinstance(run, Run) or run.results for run in result_file.runs):
-            return _refusal(path, f"{path}: it holds no results")
+            return _refused_report(path, f"{path}: it holds no results")
         self._pending.append((result_file, report := FileReport(str(path), ImportOutcome.REFUSED)))
         size = sum(len(pending.source.verbatim) for pending, _ in self._pending)
         memory = sum(
@@ -154,14 +156,14 @@ class ImportBatch:
         result_file, new, projects, placed = file_runs.result_file, list[str](), set[str](), dict[str, Commit]()
         report = FileReport(str(result_file.source.path), ImportOutcome.ALREADY_STORED, result_file.format)
         with as_file_errors(result_file.source.path, result_file.format):
-            for run, sheet in file_runs.new_runs(writer.run if writer else self._stored_run, self._layouts):
+            for run, columns in file_runs.new_runs(writer.run if writer else self._stored_run, self._layouts):
                 projects.add(run.project)
-                if not (writer.add(run, sheet) if writer else not self._stored_ids.has(run.id)):
+                if not (writer.add(run, columns) if writer else not self._stored_ids.has(run.id)):
                     continue
                 report.runs += 1
-                report.values += len(sheet.values)
+                report.values += len(columns.values)
                 if not writer:
-                    self.unstored.append(replace(run, results=tuple(sheet)))
+                    self.unstored.append(replace(run, results=tuple(columns)))
                     continue
                 new.append(run.id)
                 if run.commit and run.project == self._project:
@@ -183,7 +185,7 @@ class ImportBatch:
         return self._store.run(uid, artifacts=False)
 
 
-def _refusal(path: Path | str, error: str) -> FileReport:
+def _refused_report(path: Path | str, error: str) -> FileReport:
     return FileReport(str(path), ImportOutcome.REFUSED, error=error)
 
 

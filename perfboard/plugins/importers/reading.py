@@ -1,7 +1,7 @@
 """Reads a result file: decodes it, finds any JSON among its log lines, and hands it to the importer that knows it.
 
-Command benchmarks use this while recording, where only pytest may be installed, so it needs no other package. Every
-step pays from the file's memory budget.
+Command benchmarks use this while recording, where only pytest may be installed, so it needs no other package. Each step
+counts the memory that it needs against the file's `MemoryBudget`, so that an oversized file is refused.
 """
 
 import contextlib
@@ -32,7 +32,7 @@ from perfboard.results.runfile import (
 # The errors that an importer raises for a field that is missing or of the wrong type.
 FORMAT_ERRORS = ValueError, LookupError, TypeError, AttributeError, ArithmeticError
 _COPIES_OF_A_NAME = 8  # how often storing and analysing copy a benchmark's or metric's name
-_ABOVE_PARAMS = 3  # levels of a run file around the list of its results' parameters
+_ABOVE_PARAMS = 3  # in a run file, this many levels of JSON enclose the results' parameters
 _READING_TYPES = {"commit": str | None, "date": datetime | None, "started": datetime | None, "machine": Machine | None}
 _READING_TYPES |= {"branch": str | None}
 
@@ -62,7 +62,7 @@ class UnknownFormatError(RunFileError):
 
 @dataclass(frozen=True)
 class ResultFile:
-    """Holds a file that has been read: its source, the name of its importer's offer, and its runs."""
+    """Holds a file that has been read. `format` is the name under which its importer is registered."""
 
     source: Source
     format: str
@@ -73,9 +73,9 @@ def read_file(path: Path, hints: Hints) -> ResultFile:
     """Reads a result file of any known format. Raises RunFileError, which names the file and the cause."""
     with report_memory_errors(path):
         file = _parse(load_source(path, hints))
-        made = (result for run in file.runs if not isinstance(run.results, LazyResults) for result in run.results)
-        names = sum(len(result.benchmark) + sum(len(metric.name) for metric in result.metrics) for result in made)
-        file.source._budget.spend(_COPIES_OF_A_NAME * names)
+        loaded = (result for run in file.runs if not isinstance(run.results, LazyResults) for result in run.results)
+        length = sum(len(result.benchmark) + sum(len(metric.name) for metric in result.metrics) for result in loaded)
+        file.source._budget.spend(_COPIES_OF_A_NAME * length)
     return file
 
 
@@ -84,9 +84,8 @@ def _parse(source: Source) -> ResultFile:
     path = source.path
     if looks_like_run(source.verbatim):
         source._budget.require_json(source.verbatim)
-    if (run := try_parse_run(source.verbatim)) and not is_too_deep(
-        [result.params for result in run.results], _ABOVE_PARAMS
-    ):
+    run = try_parse_run(source.verbatim)
+    if run and not is_too_deep([result.params for result in run.results], _ABOVE_PARAMS):
         return ResultFile(source, "run-file", [run])
     fault = find_json(source)
     # A plugin may print, and our own output may be JSON.
@@ -113,7 +112,7 @@ def read_results(path: Path, unnamed: str) -> list[Result]:
 
 
 @contextlib.contextmanager
-def as_file_errors(path: Path, form: str) -> Iterator[None]:
+def as_file_errors(path: Path, format_name: str) -> Iterator[None]:
     """Turns the errors that a malformed file causes into a RunFileError that names the file and its format."""
     try:
         with report_memory_errors(path):
@@ -121,9 +120,9 @@ def as_file_errors(path: Path, form: str) -> Iterator[None]:
     except LineError as error:
         raise RunFileError(f"{path}:{error.line}: {error}") from None
     except KeyError as error:
-        raise RunFileError(f"{path}: not valid {form}: {error} is missing") from None
+        raise RunFileError(f"{path}: not valid {format_name}: {error} is missing") from None
     except FORMAT_ERRORS as error:
-        raise RunFileError(f"{path}: not valid {form}: {str(error)[:500]}") from None
+        raise RunFileError(f"{path}: not valid {format_name}: {str(error)[:500]}") from None
 
 
 def _recognises(entry: RegistryEntry, source: Source) -> bool:
@@ -186,7 +185,7 @@ def _extract_json(text: str, budget: MemoryBudget) -> Any:
     """
     if not (first := _JSON_START.search(text, 0, MAX_PREAMBLE)):
         return None
-    counts = JsonCounts.at_most(text)  # not exactly: a quote in a log line would hide the rest
+    counts = JsonCounts.at_most(text)  # an upper bound, since a quote in a log line would upset an exact count
     try:
         budget.require_counts(counts)
     except TooLargeError as error:
@@ -203,7 +202,7 @@ def _extract_json(text: str, budget: MemoryBudget) -> Any:
             document, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
             fault, end = LineError(error.lineno, f"not valid JSON: {error.msg}"), error.pos + 1
-            # A log line is short, and ends where it began.
+            # Only a short text within one line can be a log line. Anything longer is damaged JSON.
             if "\n" in text[start : error.pos] or error.pos - start > max([200, *(size for size, _, _ in found)]):
                 raise fault from None
         except (RecursionError, ValueError) as error:
@@ -222,9 +221,8 @@ def _extract_json(text: str, budget: MemoryBudget) -> Any:
         raise LineError(_line_number(text, alike[1]), "a second JSON document starts here; give each a file of its own")
     if is_too_deep(document):
         raise LineError(_line_number(text, start), _TOO_DEEP)
-    return (
-        to_jsonable(document) if re.search(r"\\u[dD][89a-fA-F]", text) else document
-    )  # no store takes half a surrogate
+    has_surrogates = re.search(r"\\u[dD][89a-fA-F]", text)  # no database stores an unpaired one
+    return to_jsonable(document) if has_surrogates else document
 
 
 def _keys(document: Any) -> set[str] | None:

@@ -21,16 +21,16 @@ from perfboard.store import ResultStore
 _ID = re.compile(r"([0-9a-f]{24})-([0-9a-f]{8})")
 
 
-def run_id(facts: object, sheet: ResultColumns, unnamed: str) -> str:
+def run_id(facts: object, columns: ResultColumns, unnamed: str) -> str:
     """Returns a run's id, which is two hashes with a dash between them.
 
     The first covers `facts` and all that the run measured. The second covers `facts` and only the first value, so it
     stays the same when a file grows. Left out is what can differ for the same measurements: order, letter case, the
     file's name (`unnamed`), directions, samples, and names of parameters, which asv keeps in another file.
     """
-    names, order, first_name = _canonical_order(sheet.layout, unnamed)
-    values = hashlib.sha256(array("d", map(sheet.values.__getitem__, order))).hexdigest()
-    beginning = first_name, list(map(float, sheet.values[: bool(sheet.layout.results[0].metrics)]))
+    names, order, first_name = _canonical_order(columns.layout, unnamed)
+    values = hashlib.sha256(array("d", map(columns.values.__getitem__, order))).hexdigest()
+    beginning = first_name, list(map(float, columns.values[: bool(columns.layout.results[0].metrics)]))
     return f"{digest([facts, names, values])[:24]}-{digest([facts, beginning])[:8]}"
 
 

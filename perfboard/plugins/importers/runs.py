@@ -62,13 +62,13 @@ class FileRuns:
         for number, found in enumerate(self.result_file.runs):
             if isinstance(found, Run):
                 run = self._with_flags(self._commits.with_history(found) if _lacks_history(found) else found)
-                sheet = layouts.to_columns(run.results)
+                columns = layouts.to_columns(run.results)
             elif made := self._from_reading(found, number, load, layouts):
-                run, sheet = made
+                run, columns = made
             else:
                 continue
             self._caveats[_NO_COMMIT if run.commit is None else _DIRTY] += run.commit is None or run.dirty
-            yield run, sheet
+            yield run, columns
 
     def notes(self) -> Iterator[str]:
         """Yields what the user should know about the runs so far."""
@@ -93,16 +93,16 @@ class FileRuns:
         date, started = (to_utc(time) if time else None for time in (flags.date or reading.date, reading.started))
         machine, branch = flags.machine or reading.machine or UNKNOWN_MACHINE, flags.branch or reading.branch
         dirty = (reading.dirty or (reading.commit or "").endswith("-dirty")) and not flags.ignore_dirty
-        sheet = self._to_columns(reading.results, layouts)
+        columns = self._to_columns(reading.results, layouts)
         label = reading.variant if flags.variant is None else flags.variant
         facts = to_jsonable([self._project, name, date, started, machine.key, branch, dirty, label])
-        if not sheet.layout.results or self._stored_ids.has(uid := run_id(facts, sheet, source.unnamed)):
+        if not columns.layout.results or self._stored_ids.has(uid := run_id(facts, columns, source.unnamed)):
             return None
         # Without a commit or a date, nothing says that an earlier run is this one.
-        if (name or date or started) and (added := self._stored_ids.new_results(uid, sheet, load)) is not None:
+        if (name or date or started) and (added := self._stored_ids.new_results(uid, columns, load)) is not None:
             if not added:
                 return None
-            sheet = layouts.to_columns(added)
+            columns = layouts.to_columns(added)
         is_dated = bool(started or date)
         if flags.date and not name:  # with no commit to have the date, the run does
             started = date
@@ -119,19 +119,19 @@ class FileRuns:
             packages=dict(reading.packages),
         )
         if name is None:
-            return run, sheet
+            return run, columns
         commit, ancestors, tracked = self._commits.find(name, reading, date or started)
         self._caveats[_LABEL] += not commit.is_placed and not is_hash(name)
         self._caveats[_NO_DATE] += not is_dated and commit.date == started
-        return dataclasses.replace(run, commit=commit, ancestors=ancestors, branch=branch or tracked), sheet
+        return dataclasses.replace(run, commit=commit, ancestors=ancestors, branch=branch or tracked), columns
 
     def _to_columns(self, results: Sequence[Result], layouts: LayoutCache) -> ResultColumns:
         if not isinstance(results, LazyResults) or self._flags.better or self._flags.units:
             return layouts.to_columns(self._apply_flags(list(number_duplicates([*iter(results)]))))
-        sheet = results.to_columns()
+        columns = results.to_columns()
         if self.result_file.source._guessed:
-            self._apply_flags(sheet.layout.results)  # which changes nothing, and takes note of the guesses
-        return sheet
+            self._apply_flags(columns.layout.results)  # which changes nothing, and takes note of the guesses
+        return columns
 
     def _with_flags(self, run: Run) -> Run:
         """Applies the flags to a finished run. If they change it, it is another run and gets another id."""

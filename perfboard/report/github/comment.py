@@ -97,9 +97,9 @@ def _lookup(document: Any, path: str) -> Any:
 
 
 def comment_on_event(check: CheckResult, environ: Mapping[str, str], key: str) -> list[str]:
-    """Comments on the pull request that started this job, if one did, and returns what to tell the user.
+    """Comments on the pull request that started this job, if one did, and returns the lines to print for the user.
 
-    Each project and `key` has a comment of its own.
+    Each combination of project and `key` has its own comment, so that several checks of one pull request can coexist.
     """
     event = JobEvent(environ)
     if not (pull := event.pull_request):
@@ -108,9 +108,9 @@ def comment_on_event(check: CheckResult, environ: Mapping[str, str], key: str) -
 
 
 def comment_saved(check: CheckResult, environ: Mapping[str, str], key: str) -> list[str]:
-    """Posts a saved check from a later job, and returns what to tell the user.
+    """Posts a saved check from a later job, and returns the lines to print for the user.
 
-    The report has no say in where it goes, since a fork's code may have written it.
+    The pull request is taken from the job's event and never from the report, which a fork's code may have written.
     """
     event = JobEvent(environ)
     if event.pull_request:
@@ -125,16 +125,18 @@ def comment_saved(check: CheckResult, environ: Mapping[str, str], key: str) -> l
 
 
 def without_token(text: str, environ: Mapping[str, str]) -> str:
-    """Masks the job's token, which a failing benchmark may quote. GitHub masks it in logs, but not in files or
-    comments.
+    """Masks the job's token, which a failing benchmark may quote.
+
+    GitHub masks it in logs, but not in files or comments.
     """
     token = token_of(environ)
     return text.replace(token, "***") if len(token) >= _SHORTEST_TOKEN else text
 
 
 def _body(check: CheckResult, event: JobEvent, key: str, environ: Mapping[str, str]) -> str:
-    """Returns the comment's text. Its first line is a hidden marker of the project and the key, by which it is found
-    again.
+    """Returns the comment's text.
+
+    Its first line is a hidden marker of the project and the key, by which a later job finds the comment.
     """
     marker = f"<!-- perfboard-check {digest([check.comparison.project, key])[:16]} -->\n"
     remarks = ["The pull request's own job wrote these results."] if event.follows_a_run else []
@@ -195,7 +197,7 @@ def _find_own_comment(api: Api, comments: str, marker: str) -> Any:
 
 
 def _get_if_allowed(api: Api, path: str) -> Any:
-    """Returns the answer to a GET, or None if GitHub refuses it for good."""
+    """Returns the answer to a GET, or None if GitHub refuses it with an error that a retry would not cure."""
     try:
         return api.call("GET", path)
     except GitHubError as error:

@@ -124,7 +124,7 @@ def index_row(benchmark: BenchmarkHistories) -> list[TableCell]:
     last = TableCell()
     for change in _changes(benchmark)[:1]:
         commit = change.first_after.commit
-        said = f"{change.series.metric} {change_label(change)}"
+        label = f"{change.series.metric} {change_label(change)}"
         last = TableCell(f"{commit.date:%Y-%m-%d} {commit.short}", key=commit.date.toordinal(), detail=said)
     return [
         TableCell(series.benchmark, href=files.history_file(series), detail=text.full_setting(series)),

@@ -1,4 +1,4 @@
-"""Sets two texts side by side, line against line, with the unchanged diff_blocks fold_unchanged."""
+"""Sets two texts side by side, line against line, with long unchanged stretches folded away."""
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence

@@ -1,7 +1,8 @@
-"""Lays out two programs' dispatch graphs, so that dispatches that match stand level with each other.
+"""Lays out two programs' dispatch graphs side by side, with matching dispatches at the same height.
 
-Dispatches run down one column, in their order, which keeps a graph of any size narrow enough to stand beside another.
-Tensors lie between them. One that a later dispatch than the next reads travels down a lane on the left.
+Each program's dispatches run down one column, in order, which keeps a graph of any size narrow. Tensors are drawn
+between them. If a tensor is read further down than the next dispatch, its edge runs down a *lane*, a vertical track in
+the left margin.
 """
 
 import itertools
@@ -18,8 +19,8 @@ TENSOR_WIDTH, TENSOR_HEIGHT = 126, 32
 STACKED = 34  # from a tensor's top to that of the one below it
 LINK = 16  # the length of an edge between a box and a tensor
 LANE = 9  # from one lane to the next
-MAX_OPS_WITH_EDGES = 60  # in a drawing
-MIN_FOLD = 3  # dispatches
+MAX_OPS_WITH_EDGES = 60  # a program with more ops is drawn without the edges between them
+MIN_FOLD = 3  # a shorter run of unchanged dispatches is not folded
 
 _HEAD_DOWN, _HEAD_RIGHT = "m-3.5 -5l3.5 5 3.5 -5", "m-5 -3.5l5 3.5 -5 3.5"  # arrowheads, as SVG paths
 # The middles of the three places where tensors can be stacked.
@@ -87,8 +88,9 @@ def fold_unchanged(matches: Sequence[DispatchMatch]) -> list[DispatchMatch]:
 
 
 def _fold(run: list[DescribedDispatch], later: list[DescribedDispatch]) -> DescribedDispatch:
-    """Returns the stand-in for a run of dispatches. It writes what `later` ones read, and what nothing in the run
-    reads.
+    """Returns the stand-in for a run of dispatches.
+
+    Its outputs are the tensors that `later` dispatches read, and those that nothing in the run reads.
     """
     needed, consumed = ({name for d in dispatches for name in d.reads} for dispatches in (later, run))
     written = {name: type_ for d in run for name, type_ in d.writes.items()}

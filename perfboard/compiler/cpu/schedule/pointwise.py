@@ -9,23 +9,27 @@ from perfboard.compiler.kernel.nest import LoopKind, Nest
 from perfboard.compiler.kernel.vector_analysis import lane_axes
 from perfboard.results.programs.decisions import Choice, DecisionKind
 
-Notes = list[Choice]  # the choices made for one part, which become decisions once its buffers have their names
+Notes = list[Choice]  # the scheduling choices so far; they become `Decision`s once the buffers are named
 
 REGISTERS_PER_VALUE = 4  # narrow types get a full register, unless that makes the wide ones spill
 CONFLICT_STRIDE_BYTES = 2048  # addresses that are a multiple of this apart compete for one or two cache sets
-# The most registers for one value, by the nest's cost. A longer formula would spill, and has enough to overlap anyway.
+# Pairs of a limit on `Nest.cost` and the most registers for one value up to that limit. A costlier nest gets one: more
+# would spill, and it has enough independent instructions to overlap anyway.
 REGISTERS_BY_COST = (40, 4), (200, 2)
 MAX_TILE_ROWS = 16
 MAX_TILE_COST = 1024  # a tile's rows are unrolled, so a large body gets fewer
 MAX_INTERLEAVE = 4  # the longest innermost loop that is interleaved on storing
 
 BLOCK_RUN_BYTES = 4096  # reads this long keep the prefetcher busy
-BLOCK_STEPS = 8  # distant places that one cache block reads
+BLOCK_STEPS = 8  # one cache block reads from this many distant addresses
 BLOCK_ABOVE_BYTES = 16 << 10  # less than this stays in the first-level cache anyway
 
 
 def schedule_pointwise(nest: Nest, vector_bytes: int, notes: Notes) -> Nest:
-    """Vectorizes a nest, and blocks it for the cache if one of its loads needs that."""
+    """Returns the nest vectorized for registers of `vector_bytes`, and blocked for the cache if a load needs that.
+
+    Each choice that it makes is appended to `notes`.
+    """
     return _cache_block(_vectorize(nest, vector_bytes, notes), notes) if nest.loops else nest
 
 
@@ -79,9 +83,10 @@ def _vectorize(nest: Nest, vector_bytes: int, notes: Notes) -> Nest:
 
 
 def _widen(extent: int, width: int, registers: int, cost: int) -> int:
-    """Returns the lanes after doubling them as far as it pays, given that a value now takes `registers` registers.
+    """Returns `width`, the number of lanes, doubled as often as that pays for a loop of `extent` steps.
 
-    Several registers for a value finish a cache line in one step, and give long formulas something to overlap.
+    At `width` lanes a value takes `registers` registers, and `cost` is `Nest.cost`. With several registers per value,
+    one step covers a whole cache line, and the CPU has independent instructions to overlap.
     """
     most = next((count for limit, count in REGISTERS_BY_COST if cost <= limit), 1)
     while registers < most and (extent % (2 * width) == 0 or extent >= 8 * width):
@@ -90,7 +95,7 @@ def _widen(extent: int, width: int, registers: int, cost: int) -> int:
 
 
 def _is_short(nest: Nest, itemsize: int, width: int) -> bool:
-    """Tells whether the innermost loop fills so little of a register that the next one should have the lanes."""
+    """Tells whether the innermost loop fills so little of a register that the loop around it should be vectorized."""
     if len(nest.loops) < 2:
         return False
     outer, inner = nest.vars[-2:]

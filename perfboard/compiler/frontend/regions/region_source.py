@@ -1,4 +1,4 @@
-"""Lets a region of a graph from torch.compile be the source of a program."""
+"""Adapts a region of a torch.compile graph to `ProgramSource`, from which a program gets the graph to compile."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,10 +15,11 @@ from perfboard.compiler.torch_internals import pytree
 
 
 class RegionSource:
-    """Implements `ProgramSource` for a region. It lowers the region anew for each layout, and never traces.
+    """Implements `ProgramSource` for a region. It lowers the region's FX graph anew for each layout of the inputs.
 
-    Its arguments are those of the region's graph, and torch.compile has already checked their shapes and its own
-    guards. `environment` is torch's `ShapeEnv`, and `constants` are the inputs that are weights.
+    Its arguments are those of the region's graph: the values of the size symbols, and then the tensors. `check` does
+    nothing, since torch.compile has already checked their shapes and its own guards. `environment` is torch's
+    `ShapeEnv`, and `constants` are the inputs that are weights.
     """
 
     def __init__(self, region: Region, environment: Any, constants: set[fx.Node], pack_weights: bool) -> None:

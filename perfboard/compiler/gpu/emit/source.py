@@ -16,7 +16,7 @@ from perfboard.compiler.gpu.emit.script import Script, Signature, Site
 from perfboard.compiler.gpu.emit.statements import StatementWriter
 from perfboard.compiler.gpu.emit.user_schedule import ScheduleWriter
 from perfboard.compiler.gpu.schedule.blocks import DEFAULT_TUNING, PartGrid, Tuning, extent_of
-from perfboard.compiler.gpu.schedule.pointwise import choose_point_block
+from perfboard.compiler.gpu.schedule.pointwise import choose_pointwise_block
 from perfboard.compiler.index.sizes import Size, product, total, typical_value
 from perfboard.compiler.kernel.body import Lookup
 from perfboard.compiler.kernel.nest import Kernel, LoopScope, Nest, Part, has_user_schedule
@@ -35,10 +35,10 @@ class PointwiseWriter:
     def __init__(self, nest: Nest, target: GpuTarget, tuning: Tuning) -> None:
         self._nest, self._warp_size, self._tuning = nest, target.warp_size, tuning
         self._accesses = analyse(nest, target.vector_bytes)
-        self.warps = choose_point_block(nest, self._accesses, target.warp_size, tuning).threads // target.warp_size
+        self.warps = choose_pointwise_block(nest, self._accesses, target.warp_size, tuning).threads // target.warp_size
 
     def write(self, script: Script, number: int, warps: int) -> PartGrid:
-        block = choose_point_block(self._nest, self._accesses, warps * self._warp_size, self._tuning)
+        block = choose_pointwise_block(self._nest, self._accesses, warps * self._warp_size, self._tuning)
         frame = Frame(script, len(block.dims), domain=self._nest.domain)
         for slot, (dim, start) in enumerate(zip(block.dims, frame.starts(block.dims), strict=True)):
             frame = frame.with_dim(dim, slot, start)

@@ -18,7 +18,7 @@ from perfboard.compiler.gpu.emit.scratch import RegisterScratch, WorkspaceScratc
 from perfboard.compiler.gpu.emit.script import Script, TritonValue
 from perfboard.compiler.gpu.emit.statements import Scratch, StatementWriter
 from perfboard.compiler.gpu.schedule.blocks import VECTOR_BYTES, BlockDim, PartGrid, Tuning, extent_of
-from perfboard.compiler.gpu.schedule.pointwise import choose_point_block
+from perfboard.compiler.gpu.schedule.pointwise import choose_pointwise_block
 from perfboard.compiler.index.expr import Expr, Var
 from perfboard.compiler.index.guard import NEVER
 from perfboard.compiler.index.sizes import Size, next_power_of_two, static
@@ -100,7 +100,9 @@ class ScheduleWriter:
     def _copy_points(self, frame: Frame, copy: Nest) -> Iterator[Frame]:
         """Opens the loops of a copy to or from scratch, which no step schedules, in the blocks of a pointwise nest."""
         accesses = [access for access in analyse(copy, VECTOR_BYTES) if not access.buffer.is_scratch]
-        dims = choose_point_block(copy, accesses or analyse(copy, VECTOR_BYTES), frame.script.threads, COPY_TUNING).dims
+        dims = choose_pointwise_block(
+            copy, accesses or analyse(copy, VECTOR_BYTES), frame.script.threads, COPY_TUNING
+        ).dims
         with contextlib.ExitStack() as stack:
             frame = dataclasses.replace(frame, rank=len(dims))
             for slot, dim in enumerate(dims):

@@ -1,7 +1,8 @@
-"""Chooses the block of a nest without reductions.
+"""Chooses the block for a loop nest without reductions: the elements that one Triton program computes.
 
-Memory is only kept busy by some tens of kilobytes of loads in flight on each multiprocessor, in runs of a few cache
-lines. So the blocks of a large nest are sized in bytes. Those of a small one are sized to spread over the GPU.
+To use the full memory bandwidth, each multiprocessor needs some tens of kilobytes of loads in flight, in contiguous
+runs of a few cache lines. So a large nest's blocks are sized in bytes. A small nest's blocks are sized so that there
+are enough of them to spread over the GPU.
 """
 
 import dataclasses
@@ -22,30 +23,34 @@ from perfboard.compiler.kernel.vector_analysis import Access
 BLOCK_ELEMENTS, TILE_ELEMENTS = 1024, 2048
 LARGE_BLOCK_BYTES, LARGE_TILE_BYTES = 4096, 16384
 THREADS, LARGE_TILE_THREADS = 128, 256
-MIN_GATHERED_ROW = 32  # elements that share an index, for a gather to get a dimension of rows
-MIN_EVEN_BLOCK = 256  # a small nest's block may shrink this far to divide it, and so need no mask
-LINE_BYTES, JOINED_BYTES = 128, 512  # runs that are shorter than the first are read together, up to the second
-SHARING_ROWS = 4  # that read the same data, in one block
+MIN_GATHERED_ROW = 32  # a gather of rows with at least this many elements gets a block dimension for the rows
+MIN_EVEN_BLOCK = 256  # a small nest's block may shrink to this size to divide the extent, and so need no mask
+LINE_BYTES = 128  # contiguous runs that are shorter than this cache line are joined in one block
+JOINED_BYTES = 512  # the most that such runs add up to
+SHARING_ROWS = 4  # a block takes this many rows that read the same data
 MIN_SHARED_BYTES = 64 << 10  # a smaller operand stays in a multiprocessor's L1 cache anyway
 MIN_OVERLAPPING_BLOCKS = 32  # with this many, one block that repeats some work costs little
 
 
 @dataclass(frozen=True)
-class PointBlock:
-    """Holds the block of a pointwise nest, with its threads and the reason for it."""
+class PointwiseBlock:
+    """Holds the block of a pointwise nest, its number of threads, and the reason for the choice that `explain` prints."""
 
     dims: list[BlockDim]
     threads: int
     reason: str
 
 
-def choose_point_block(nest: Nest, accesses: Sequence[Access], least_threads: int, tuning: Tuning) -> PointBlock:
-    """Returns a block with a dimension for each loop that some access has its lanes along.
+def choose_pointwise_block(
+    nest: Nest, accesses: Sequence[Access], least_threads: int, tuning: Tuning
+) -> PointwiseBlock:
+    """Returns a block with a dimension for each loop along which some access is vectorized.
 
-    It has at least `least_threads` threads, and each gets at least one whole vector of each access.
+    The block has at least `least_threads` threads, and each gets at least one whole vector of each access. `tuning`
+    scales the usual numbers of elements and threads.
     """
     if not nest.loops:
-        return PointBlock([], least_threads, "a single element")
+        return PointwiseBlock([], least_threads, "a single element")
     axes = {access.axis for access in accesses if access.axis} | {nest.vars[-1]} | _lookup_loop(nest)
     is_large = typical_value(nest.points) >= LARGE_NEST
     moving = [access for access in accesses if access.axis] or accesses
@@ -71,19 +76,20 @@ def choose_point_block(nest: Nest, accesses: Sequence[Access], least_threads: in
     even = math.gcd(dims[0].size, known_divisor(dims[0].extent))
     if len(dims) == 1 and not is_large and even >= max(least, MIN_EVEN_BLOCK):
         dims = [BlockDim(dims[0].vars, even)]
-    if joins and all(access.guard == ALWAYS for access in accesses):  # a pack that divides needs no mask
+    if joins and all(access.guard == ALWAYS for access in accesses):  # then overlap can replace the tail's mask
         dims = [dataclasses.replace(dim, overlaps=_may_overlap(dim)) for dim in dims]
     vectors = math.prod(dim.size for dim in dims) // widest
-    return PointBlock(dims, max(least_threads, min(tuning.threads(threads), vectors)), reason)
+    return PointwiseBlock(dims, max(least_threads, min(tuning.threads(threads), vectors)), reason)
 
 
 def _grow_dims(
     nest: Nest, accesses: Sequence[Access], axes: set[Var], fixed: dict[Var, int], least: int, wanted: int
 ) -> list[BlockDim]:
-    """Cuts the loops into dimensions, which end at the `axes` and at the `fixed` loops, and gives them sizes.
+    """Groups consecutive loops into the block's dimensions, and gives each a size.
 
-    Each starts at its widest vector or its fixed size. The smallest doubles in turn, a fixed one last, until the block
-    has `wanted` points or covers the nest. It has `least` points in any case.
+    A dimension ends at each loop in `axes` or `fixed`. Its size starts at its widest vector, or at the size in `fixed`.
+    The smallest dimension is then doubled, those in `fixed` last, until the block has `wanted` elements or covers the
+    nest. It has `least` elements in any case.
     """
     ends = [depth + 1 for depth, var in enumerate(nest.vars) if var in axes or var in fixed]
     runs = [tuple(nest.vars[start:end]) for start, end in itertools.pairwise([0, *ends])]
@@ -110,9 +116,9 @@ def _far_loops(nest: Nest, least: int) -> list[Var]:
 
 
 def _joining_loop(nest: Nest, accesses: Sequence[Access]) -> dict[Var, int]:
-    """Finds an outer loop that leads from each short run of an access to the next run in memory, as in a pack.
+    """Finds an outer loop whose next step continues a short contiguous run of an access, as when a matrix is packed.
 
-    Returns it with the number of its steps for one block, or nothing.
+    Returns `{loop: its steps in one block}`, or an empty dict if there is none.
     """
     lanes = nest.vars[-1]
     for access in accesses:
@@ -131,8 +137,8 @@ def _joining_loop(nest: Nest, accesses: Sequence[Access]) -> dict[Var, int]:
 def _sharing_loop(nest: Nest, accesses: Sequence[Access]) -> dict[Var, int]:
     """Finds an outer loop along which a large operand is repeated, or a stencil reads its neighbours.
 
-    Returns it with the number of its steps for one block, or nothing. The L2 cache is not twice as fast as memory, so
-    it would be the limit if each row fetched that data for itself.
+    Returns `{loop: its steps in one block}`, or an empty dict if there is none. The L2 cache is less than twice as fast
+    as memory, so it would be the bottleneck if each row fetched that data for itself.
     """
     loads = [a for a in accesses if a.axis and not a.is_store and typical_value(a.buffer.bytes) >= MIN_SHARED_BYTES]
     gaps = [(a.index, a.index - b.index) for a, b in itertools.permutations(loads, 2) if a.buffer == b.buffer]
@@ -145,7 +151,7 @@ def _sharing_loop(nest: Nest, accesses: Sequence[Access]) -> dict[Var, int]:
 
 
 def _lookup_loop(nest: Nest) -> set[Var]:
-    """Returns the loop over the rows of a gather of whole rows, or nothing.
+    """Returns a set with the loop over the rows, if the nest gathers whole rows. Otherwise the set is empty.
 
     That loop gets a dimension of its own, so that each index is loaded and checked once.
     """

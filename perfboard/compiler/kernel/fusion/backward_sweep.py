@@ -245,14 +245,14 @@ class _BackwardSweep:
 
     def operand_needs(self, node: Node, need: Need) -> list[Element]:
         """Returns the elements of the node's operands from which one element of its result is computed."""
-        op, draft, place = node.op, need.draft, need.place
+        op, draft, context = node.op, need.draft, need.context
         if node.schedule:
             draft.owner, draft.owner_vars = node, loops_of(node, need.index) or []
         if isinstance(op, Gather):
             reads = self.gather_reads(node, op, need)
         elif isinstance(op, ReducingOp):
             reads = _reducing_reads(node, op, need)
-            place = NeedContext.IN_CONTRACTION if isinstance(op, Contraction) else NeedContext.IN_REDUCTION
+            context = NeedContext.IN_CONTRACTION if isinstance(op, Contraction) else NeedContext.IN_REDUCTION
         elif isinstance(op, LayoutOp):
             reads = op.reads(need.index, *(operand.type for operand in node.operands))
         else:
@@ -261,7 +261,7 @@ class _BackwardSweep:
         for read in reads:
             if (guard := need.guard & read.guard) != NEVER:
                 index = tuple(map(guard.refine, read.index))
-                sources.append((node.operands[read.operand], Need(draft, index, guard, place)))
+                sources.append((node.operands[read.operand], Need(draft, index, guard, context)))
         return sources
 
     def gather_reads(self, node: Node, op: Gather, need: Need) -> Sequence[Read]:

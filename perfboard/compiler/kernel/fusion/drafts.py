@@ -1,4 +1,8 @@
-"""Defines the data that fusion's two sweeps share: unfinished nests, and the elements that they need."""
+"""Defines the data that fusion's two passes over the graph share: unfinished loop nests, and the elements they need.
+
+The backward sweep records a `Need` for each element that a nest requires. The forward sweep then writes the statements
+that compute those elements into the `NestDraft`.
+"""
 
 from __future__ import annotations
 
@@ -83,7 +87,7 @@ class NestDraft:
 
 
 class NeedContext(enum.Enum):
-    """Says whether an element is needed in the prologue of a reduction, in that of a contraction, or outside both."""
+    """Says whether an element is needed to compute an operand of a reduction, of a contraction, or of neither."""
 
     OUTSIDE = enum.auto()
     IN_REDUCTION = enum.auto()
@@ -97,7 +101,7 @@ class Need:
     draft: NestDraft
     index: Index
     guard: Guard = ALWAYS
-    place: NeedContext = NeedContext.OUTSIDE
+    context: NeedContext = NeedContext.OUTSIDE
 
     @cached_property
     def vars(self) -> frozenset[Var]:
@@ -108,7 +112,7 @@ class Need:
 
     @cached_property
     def _hash(self) -> int:
-        return hash((self.draft, self.index, self.guard, self.place))
+        return hash((self.draft, self.index, self.guard, self.context))
 
 
 def iteration_space(buffer: Buffer) -> tuple[Shape, Dims]:

@@ -194,14 +194,14 @@ def _why_too_costly(
 ) -> str | None:
     """Returns why a value takes too much arithmetic to be computed at each of its uses, or None."""
     numel = typical_value(node.result.type.numel)
-    places = [need.place for need in needs]
-    if NeedContext.IN_CONTRACTION in places and (facts.cost > MAX_PROLOGUE_COST or (facts.cost and len(needs) > 1)):
+    contexts = [need.context for need in needs]
+    if NeedContext.IN_CONTRACTION in contexts and (facts.cost > MAX_PROLOGUE_COST or (facts.cost and len(needs) > 1)):
         return "a contraction reads each of its elements many times"
     repeats = sum(typical_value(need.draft.points) for need in needs) // numel
     if facts.own_cost >= KEPT_FROM_COST and repeats >= SHARED_FROM_REPEATS and len({n.draft for n in needs}) > 1:
         return f"it is costly, and several loop nests would compute it {repeats} times an element"
     is_costly = isinstance(node.op, Pointwise) and FUNCTIONS[node.op.function].cost >= KEPT_FROM_COST
-    passes = {need.index for need in needs if need.place is NeedContext.IN_REDUCTION}
+    passes = {need.index for need in needs if need.context is NeedContext.IN_REDUCTION}
     if keeps_rows and is_costly and len(passes) == 1 and len(needs) + is_output > 1:
         return "a reduction and its users all need it, and it is costly"
     return None
@@ -215,7 +215,7 @@ def _why_not_an_epilogue(node: Node, stands_for: Node, needs: Collection[Need], 
     need, *others = needs
     if others:
         return f"it comes from a reduction, and is needed in {len(needs)} places"
-    if need.place is not NeedContext.OUTSIDE:
+    if need.context is not NeedContext.OUTSIDE:
         return "it comes from one reduction and goes into another"
     if not need.vars <= set(need.draft.vars):
         return "it comes from a reduction and goes into a gather"
@@ -254,7 +254,7 @@ def _why_not_scheduled_in_place(node: Node, needs: Collection[Need], is_output: 
         return "it has a schedule"
     (need,) = needs
     loops = loops_of(node, need.index)
-    is_free = need.draft.reduced is None and need.draft.owner is None and need.place is NeedContext.OUTSIDE
+    is_free = need.draft.reduced is None and need.draft.owner is None and need.context is NeedContext.OUTSIDE
     if is_free and need.guard == ALWAYS and loops and {var for var in loops if var.extent != 1} == set(need.draft.vars):
         return None
     return "it has a schedule, and its user has other loops"

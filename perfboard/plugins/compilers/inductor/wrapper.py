@@ -41,12 +41,14 @@ class Wrapper:
     def listing(self, language: str) -> str:
         """Returns the sources of the kernels in one language."""
         mark = "//" if language == "cpp" else "#"
-        return "\n".join(f"{mark} {n}\n{k.source}\n" for n, k in self.kernels.items() if k.language == language)
+        sources = {name: kernel.source for name, kernel in self.kernels.items() if kernel.language == language}
+        return "\n".join(f"{mark} {name}\n{source}\n" for name, source in sources.items())
 
     def dispatches(self, prefix: str) -> Iterator[DescribedDispatch]:
         """Yields the launches with a prefix on their names and buffers, since each graph numbers its buffers from 0."""
         for launch in self.launches:
-            reads, writes = ({prefix + n: t for n, t in side.items()} for side in (launch.reads, launch.writes))
+            reads = {prefix + name: type_ for name, type_ in launch.reads.items()}
+            writes = {prefix + name: type_ for name, type_ in launch.writes.items()}
             yield dataclasses.replace(launch, name=prefix + launch.name, reads=reads, writes=writes)
 
 
@@ -61,7 +63,7 @@ def read_wrapper(source: str, operators: Collection[str]) -> Wrapper:
         match node:
             case ast.Assign([ast.Name(name)], ast.Call(ast.Attribute(ast.Name("async_compile"), kind), arguments)):
                 text = str(ast.literal_eval(arguments[1 if len(arguments) > 1 else 0])).strip()
-                # A Triton kernel's decorator aliases hashes and the device's properties.
+                # A Triton kernel's decorator is dropped, since it holds hashes and the device's properties.
                 body = text[text.find("@triton.jit") :] if kind == "triton" else text
                 kernels[name] = GeneratedKernel("triton" if kind == "triton" else "cpp", body)
             case ast.FunctionDef() if node.name not in _BENCHMARK_FUNCTIONS:
@@ -101,8 +103,9 @@ class _LaunchReader(ast.NodeVisitor):
             self.shapes[name] = f"[{', '.join(map(ast.unparse, sizes[0].elts))}]"
 
     def _record_launch(self, call: ast.Call, results: list[str]) -> bool:
-        """Records a call if it launches something, and returns whether it does. `results` are the names it is assigned
-        to.
+        """Records a call if it launches something, and returns whether it does.
+
+        `results` are the variables to which the call's value is assigned.
         """
         callee = ast.unparse(call.func)
         buffers = [_BUFFER.findall(ast.unparse(argument)) for argument in call.args]

@@ -21,7 +21,7 @@ class SeriesMatrix:
     """Holds the values of some series in some runs, and where each run's commit is on the trend line."""
 
     values: Array  # NaN where a run has no value
-    positions: Indices  # of each column's commit on the trend line, in order
+    positions: Indices  # the trend line position of each column's commit, in order
 
     @classmethod
     def read(cls, project: Project, of_series: Sequence[Series], runs: pd.DataFrame) -> SeriesMatrix:

@@ -58,10 +58,10 @@ class Series:
     gates: bool
     threads: int
     machine: str
-    least_change: float = LEAST_CHANGE  # of a noisy metric, as a fraction
+    least_change: float = LEAST_CHANGE  # the smallest relative change that counts in a noisy metric
     tolerance: float = 0.0  # a change of this much or less is none, in the metric's unit
     relative_tolerance: float = 0.0  # the same, as a fraction
-    detector: str = ""  # of a noisy metric's changes, if the settings name one
+    detector: str = ""  # the change detector for a noisy metric, if the settings name one
 
     def __hash__(self) -> int:
         return self.id  # hashing every field takes much of a large comparison's time

@@ -38,16 +38,16 @@ PytestArguments = Annotated[
 ]
 Timeout = Annotated[
     float | None,
-    typer.Option(metavar="SECONDS", help="The time limit of each benchmark; 0 is none. Else the setting, else 600."),
+    typer.Option(metavar="SECONDS", help="Time limit per benchmark; 0 is none. Default: the setting, else 600."),
 ]
 Budget = Annotated[
     float | None,
-    typer.Option(metavar="SECONDS", help="The time limit of each paired comparison. Else the setting, else 60."),
+    typer.Option(metavar="SECONDS", help="The time limit of each paired comparison. Default: the setting, else 60."),
 ]
 ExecutorName = Annotated[
     str | None,
     typer.Option(
-        "--executor", metavar="NAME[://ADDRESS]", help="What runs the commits' jobs. Else the setting, else local."
+        "--executor", metavar="NAME[://ADDRESS]", help="What runs the commits' jobs. Default: the setting, else local."
     ),
 ]
 CurrentBenchmarks = Annotated[

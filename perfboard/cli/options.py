@@ -16,7 +16,8 @@ class Format(enum.StrEnum):
 Db = Annotated[
     str | None,
     typer.Option(
-        metavar="PATH|URL", help="The store. Else PERFBOARD_DB, else [tool.perfboard] db, else .perfboard/results.db."
+        metavar="PATH|URL",
+        help="The store. Default: PERFBOARD_DB, else [tool.perfboard] db, else .perfboard/results.db.",
     ),
 ]
 ProjectName = Annotated[
@@ -28,7 +29,7 @@ NoCode = Annotated[
 ]
 Server = Annotated[
     str | None,
-    typer.Option(metavar="URL", help="A perfboard server. Else PERFBOARD_SERVER, else [tool.perfboard] server."),
+    typer.Option(metavar="URL", help="A perfboard server. Default: PERFBOARD_SERVER, else [tool.perfboard] server."),
 ]
 Host = Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="The port to listen on; 0 takes a free one.")]

@@ -28,7 +28,7 @@ class InstructionSet:
 
     name: str  # as it stands in an LLVM triple
     machines: tuple[str, ...]  # what `platform.machine()` calls it on the various systems, in lower case
-    syntax: Literal["intel", "arm"]  # of its assembly
+    syntax: Literal["intel", "arm"]  # the syntax of its assembly listings
     vector_register: str  # a pattern for a vector register in the assembly, which captures the register's number
     spilled_register: str  # a pattern for the registers whose spills are counted
     has_several_widths: bool  # its CPUs differ in their vectors' width, so another compiler must be told which to use
@@ -155,7 +155,7 @@ class GpuLimits:
     """
 
     shared_memory: int  # bytes
-    registers: int = 64 << 10  # of 32 bits, for all of the block's threads together
+    registers: int = 64 << 10  # 32-bit registers, for all of the block's threads together
     threads: int = 1024
     tensor_memory: int = 0  # columns
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pluggy
 
-GROUP = "perfboard"  # of entry points, and pluggy's name for the project
+GROUP = "perfboard"  # the entry point group, and pluggy's name for the project
 PREFIX = "perfboard_"  # a hook's name is this and the kind of thing that it offers
 
 hookspec = pluggy.HookspecMarker(GROUP)

@@ -52,10 +52,10 @@ _PLAIN_WORD = re.compile(r"(?!.*(?:www\.|gh-\d))\(?(?:[-+]?[^\W_]+(?:[-'.,/][^\W
 class _Detail(NamedTuple):
     """Says how much of each part a report shows."""
 
-    rows: int  # of the table, and of each list
+    rows: int  # the most rows in the table, and in each list
     unchanged: bool  # whether the unchanged metrics have a table too
     causes: int  # explanations, and tracebacks
-    lines: int  # of each diff, traceback or log
+    lines: int  # the most lines in each diff, traceback or log
 
 
 _DETAILS = [

@@ -24,11 +24,11 @@ from perfboard.report.escaping import escape_for_terminal, one_line
 from perfboard.results.alerts import Alert, State
 
 # How much is printed unless the user asks for everything.
-MAX_EVENTS = 20  # of each kind but failures, which are all listed
+MAX_EVENTS = 20  # the most events listed of each kind; failures are all listed
 MAX_EXPLAINED = 5  # causes, and failures with their whole reason
 MAX_DIFF_LINES = 40  # in an alert or a bisection
 MAX_CAUSE_DIFF_LINES = 20  # in a check
-MAX_FINDINGS = 8  # of each alert in a list of alerts
+MAX_FINDINGS = 8  # the most findings shown for each alert in a list of alerts
 MAX_REASONS = 2  # likewise
 # These limits always hold.
 MAX_COMMITS = 20  # an alert with more candidate commits lists none

@@ -20,7 +20,7 @@ class Kind(enum.StrEnum):
 
     STEP = "step"  # a sudden change of level
     DRIFT = "drift"  # a gradual change, over many commits
-    SHIFT = "shift"  # of a whole suite on one machine
+    SHIFT = "shift"  # a whole suite moved on one machine
     FAILING = "failing"
     MISSING = "missing"
     UNSTABLE = "unstable"  # an exact metric differed between two runs of one commit

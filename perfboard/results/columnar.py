@@ -37,7 +37,7 @@ class ResultColumns:
     """Holds a run's results as a layout and flat columns. Iterating over it gives the results again."""
 
     layout: ResultLayout
-    values: Sequence[float]  # of each metric of each result, in order
+    values: Sequence[float]  # the value of each metric of each result, in order
     samples: Sequence[tuple[float, ...]] = ()  # likewise; or empty, if no metric has any
     artifacts: Mapping[int, dict[str, str]] = field(default_factory=dict)  # by the result's position
 

@@ -13,7 +13,7 @@ from typing import Any
 from perfboard.results.json import canonical_json, digest
 
 MAX_SAMPLES = 10_000
-MAX_NUMBER = 2**31 - 1  # of versions, threads and cores: what every database's integer holds
+MAX_NUMBER = 2**31 - 1  # the limit on versions, threads and cores, which every database's integer holds
 LOG = "log"  # the artifact in which a failed result keeps its traceback and output
 # The reasons why a benchmark that ran to its end is still recorded as skipped: it measured nothing, or it only timed
 # while timing was off. Stored results are recognised by these texts, so they are part of the format and must stay.
@@ -21,7 +21,7 @@ MEASURED_NOTHING = "the test measured nothing"
 TIMING_IS_OFF = "timing is switched off"
 ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+|\b0x[0-9a-fA-F]{9,16}(?=>)")  # a memory address in a test's id
 MASKED = re.compile(r"<(?:secret|(?:PERFBOARD|GITHUB|GH)_\w+)>")  # what replaces a secret in a benchmark's name
-UNKNOWN_PARENTS = ("0" * 40,)  # of a commit that was imported without its repository; a first commit has none
+UNKNOWN_PARENTS = ("0" * 40,)  # marks a commit imported without its repository; a first commit has no parents
 
 
 class Status(enum.StrEnum):

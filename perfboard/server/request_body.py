@@ -11,7 +11,7 @@ from flask import request
 from perfboard.results.memory_budget import JsonCounts, MemoryBudget, TooLargeError
 from perfboard.server.errors import RequestError
 
-MAX_BODY = 1 << 20  # of every request but an upload
+MAX_BODY = 1 << 20  # the most bytes in any request except an upload
 MAX_DEPTH = 64
 
 _CHUNK = 1 << 20

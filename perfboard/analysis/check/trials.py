@@ -172,8 +172,9 @@ class Trials:
         return self._wanted[test].pop()
 
     def _add_pair(self, test: int, base: Sequence[Result], head: Sequence[Result]) -> None:
-        """Adds a pair's values to a test's trials. If the sides share no noisy metric, the test has failed and is
-        dropped.
+        """Adds a pair's values to a test's trials.
+
+        If the sides share no noisy metric, the test has failed and is dropped.
         """
         self._pairs[test] += 1
         before, after = self._noisy_metrics(base), self._noisy_metrics(head)

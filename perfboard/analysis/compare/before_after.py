@@ -129,8 +129,9 @@ def _artifacts_of(result: LatestResult | None) -> dict[str, str]:
 def _latest_result(
     project: Project, side: ComparisonSide, series_ids: Collection[int], asked: Series
 ) -> LatestResult | None:
-    """Returns a side's latest result with any of the series. Among several machines' results, it prefers one with
-    `asked`.
+    """Returns a side's latest result with any of the series.
+
+    Among several machines' results, it prefers one with `asked`.
     """
     points = project.store.points(project.name, project.stored_ids(series_ids), side.runs)
     if points.empty:

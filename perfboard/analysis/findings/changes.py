@@ -28,8 +28,9 @@ def series_track(series: Series) -> str:
 
 
 def verdict_on(series: Series, finding: Finding) -> Verdict:
-    """Returns whether a finding made its series better or worse. An unstable one, where runs of one commit disagree,
-    counts as no change.
+    """Returns whether a finding made its series better or worse.
+
+    An unstable one, where runs of one commit disagree, counts as no change.
     """
     return Verdict.SAME if finding.kind is Kind.UNSTABLE else series.judge(*finding.levels)
 
@@ -104,7 +105,7 @@ def accumulate_small_steps(findings: Sequence[Finding], series: Series) -> list[
 
 
 def finding_from(change: ChangePoint, commits: Sequence[str], track: str, series: int | None = None) -> Finding:
-    """Returns the finding for a change point, whose indices into `commits` become hashes. `series` is the series' id."""
+    """Returns the finding for a change point, with hashes for its indices into `commits`. `series` is an id."""
     return Finding(
         Kind.DRIFT if change.shape is Shape.DRIFT else Kind.STEP,
         track,

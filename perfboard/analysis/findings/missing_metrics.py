@@ -37,7 +37,7 @@ class _RunSource(NamedTuple):
 class _Loss:
     """Describes a metric that is still missing."""
 
-    index: int  # of its finding
+    index: int  # its finding's index in the list of findings
     machines: list[int]  # the machines that had the metric and then lacked it; none if only a new one lacks it
     successors: list[int]  # the series that came in its place, and may go again when it is back
 

@@ -20,7 +20,7 @@ from perfboard.results.programs.artifacts import (
 from perfboard.results.programs.description import Description, DispatchKind
 from perfboard.store import ResultStore
 
-MAX_DIFF_LINES = 10_000  # of one artifact's diff, since reports store them
+MAX_DIFF_LINES = 10_000  # an artifact's diff is cut to this length, since reports store it
 
 # Says which diffs get their lines: all, none, or only that of the artifact in which the change began.
 Diffs = bool | Literal["first"]

@@ -13,7 +13,7 @@ from perfboard.analysis.why.suspects import Suspects, find_suspects
 from perfboard.results import Commit
 from perfboard.results.alerts import Alert, Finding
 
-MAX_BENCHMARKS = 20  # of one alert, the largest changes first
+MAX_BENCHMARKS = 20  # this many of an alert's benchmarks are explained, the largest changes first
 
 _RowPair = tuple["pd.Series", "pd.Series"]  # two rows of a frame, before and after
 

@@ -23,7 +23,7 @@ def bisect(
         list[str] | None, typer.Argument(metavar="[GOOD BAD]", help="After a benchmark: two commits, or GOOD..BAD.")
     ] = None,
     metric: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Follow this metric. Else the one that got worse.")
+        str | None, typer.Option(metavar="NAME", help="Follow this metric. Default: the one that got worse.")
     ] = None,
     suites: Annotated[
         list[str] | None, typer.Option("--suite", metavar="PATH", help="Where the benchmark is; may be repeated.")

@@ -40,7 +40,7 @@ def check(
     paths: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[PATH]...", help="Suites, by path or @NAME. Else those configured, else wherever pytest looks."
+            metavar="[PATH]...", help="Suites, by path or @NAME. Default: those configured, else pytest's paths."
         ),
     ] = None,
     base: Annotated[
@@ -58,7 +58,7 @@ def check(
         bool, typer.Option("--own-benchmarks", help="Let the base run its own benchmarks, not the head's.")
     ] = False,
     setup: Annotated[
-        str | None, typer.Option(metavar="COMMAND", help="Builds each side. Else the setting, else none.")
+        str | None, typer.Option(metavar="COMMAND", help="Builds the base and the head. Default: the setting.")
     ] = None,
     base_python: Annotated[
         str | None, typer.Option(metavar="PATH", help="A Python that has the base installed, in place of building it.")

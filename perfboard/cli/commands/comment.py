@@ -13,7 +13,7 @@ def comment(
     report: Annotated[Path, typer.Argument(metavar="REPORT", help="A file that `perfboard check --json` wrote.")],
     key: Annotated[
         str | None,
-        typer.Option(metavar="TEXT", help="Each key has a comment of its own. Else PERFBOARD_COMMENT_KEY."),
+        typer.Option(metavar="TEXT", help="Each key has its own comment. Default: PERFBOARD_COMMENT_KEY."),
     ] = None,
 ) -> None:
     """Post a saved check on its pull request, in GitHub Actions.

@@ -31,7 +31,7 @@ def compare(
             "any of those with @VARIANT; or a variant, for its latest commit.",
         ),
     ],
-    head: Annotated[str, typer.Argument(metavar="HEAD", help="The same.")],
+    head: Annotated[str, typer.Argument(metavar="HEAD", help="The side to judge, in the same form.")],
     everything: Annotated[bool, typer.Option("--all", help="Also list what stayed the same.")] = False,
     db: Db = None,
     project: ProjectName = None,
@@ -39,7 +39,8 @@ def compare(
         CompareFormat, typer.Option("--format", help="How to print it; html is one self-contained page.")
     ] = CompareFormat[TEXT],
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="A file for the html. Else standard output.")
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="A file for the html. Default: standard output."),
     ] = None,
     no_code: NoCode = False,
 ) -> None:

@@ -32,7 +32,7 @@ class PrunablePart(enum.StrEnum):
 
 def copy(
     stores: Annotated[
-        list[str], typer.Argument(metavar="[SOURCE] TARGET", help="Paths or URLs. The source is else the store.")
+        list[str], typer.Argument(metavar="[SOURCE] TARGET", help="Paths or URLs. Default source: the store.")
     ],
     replace: Annotated[bool, typer.Option("--replace", help="Delete what the target holds.")] = False,
     db: Db = None,
@@ -114,11 +114,11 @@ def prune(
     older_than: Annotated[
         str, typer.Option(metavar="AGE|DATE", help="Such as 30d, 12w, 1y or 2026-01-31, by when a run started.")
     ] = "90d",
-    only: Annotated[PrunablePart | None, typer.Option(help="Delete only these. Else both.")] = None,
-    project: Annotated[str | None, typer.Option(metavar="NAME", help="Only this project. Else all.")] = None,
+    only: Annotated[PrunablePart | None, typer.Option(help="Delete only these. Default: both.")] = None,
+    project: Annotated[str | None, typer.Option(metavar="NAME", help="Only this project. Default: all.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be deleted, and delete nothing.")] = False,
     no_compact: Annotated[
-        bool, typer.Option("--no-compact", help="Do not give the space back to the disk, which makes others wait.")
+        bool, typer.Option("--no-compact", help="Do not shrink the database, since that blocks its other users.")
     ] = False,
     db: Db = None,
     output_format: OutputFormat = Format.TEXT,

@@ -21,7 +21,7 @@ class ExportFormat(enum.StrEnum):
 
 def export(
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="A file to write. Else standard output.")
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="A file to write. Default: standard output.")
     ] = None,
     db: Db = None,
     project: ProjectName = None,

@@ -59,7 +59,7 @@ def import_(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Store nothing, and list the series as read.")] = False,
     db: Db = None,
-    project: Annotated[str | None, _option("NAME", "The project. Else a run's own, else the configured one.")] = None,
+    project: Annotated[str | None, _option("NAME", "The project. Default: each run's own, else the setting.")] = None,
     output_format: OutputFormat = Format.TEXT,
 ) -> None:
     """Add results to the store, and update the alerts.

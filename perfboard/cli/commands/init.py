@@ -26,14 +26,14 @@ class CiService(enum.StrEnum):
 def init(
     suites: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[PATH]...", help="The suites. Else the folders that hold benchmarks."),
+        typer.Argument(metavar="[PATH]...", help="The suites. Default: the folders that hold benchmarks."),
     ] = None,
     branch: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The branch to track. Else origin's default one, else main.")
+        str | None, typer.Option(metavar="NAME", help="The branch to track. Default: origin's default, else main.")
     ] = None,
     ci: Annotated[
         CiService | None,
-        typer.Option(help="Whose workflow to write. Else GitLab's if the project is there, else GitHub's."),
+        typer.Option(help="The CI service. Default: GitLab if the project is hosted there, else GitHub."),
     ] = None,
     source: Annotated[
         str | None,
@@ -45,7 +45,7 @@ def init(
     ] = None,
     install: Annotated[
         list[str] | None,
-        typer.Option(metavar="COMMAND", help="Installs the project in CI; may be repeated. Else as its files suggest."),
+        typer.Option(metavar="COMMAND", help="Installs the project in CI; may be repeated. Default: detected."),
     ] = None,
     shards: Annotated[
         int, typer.Option(min=1, max=256, metavar="N", help="Split GitHub's nightly over this many jobs.")

@@ -23,11 +23,11 @@ def push(
         list[Path] | None,
         typer.Argument(
             metavar="[PATH]...",
-            help="Run files, and folders of them. Else those in .perfboard/runs that it has not yet sent.",
+            help="Run files, and folders of them. Default: those in .perfboard/runs that it has not yet sent.",
         ),
     ] = None,
     server: Server = None,
-    project: Annotated[str | None, typer.Option(metavar="NAME", help="The project. Else each run's own.")] = None,
+    project: Annotated[str | None, typer.Option(metavar="NAME", help="The project. Default: each run's own.")] = None,
     retries: Annotated[
         int, typer.Option(min=0, max=100, metavar="N", help="How often to try again, with growing pauses.")
     ] = 4,

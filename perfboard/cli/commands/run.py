@@ -28,8 +28,8 @@ def run(
         list[str] | None,
         typer.Argument(
             metavar="[PATH|COMMIT|A..B]...",
-            help="Suites, by path or @NAME: else those configured, else the project's benchmarks, else built-in ones. "
-            "Commits: else the checkout as it stands.",
+            help="Suites (by path or @NAME) and commits. Default suites: those configured, else the project's "
+            "benchmarks, else the built-in ones. Default commit: the checkout as it stands.",
         ),
     ] = None,
     select: measuring.Select = None,
@@ -37,7 +37,9 @@ def run(
     compiler: measuring.CompilerName = "",
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Where to write the run file. Else in .perfboard/runs."),
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Where to write the run file. Default: in .perfboard/runs."
+        ),
     ] = None,
     pytest_argument: measuring.PytestArguments = None,
     commits: Annotated[
@@ -49,10 +51,12 @@ def run(
     new: Annotated[bool, typer.Option("--new", help="The tracked branch's commits that are not yet measured.")] = False,
     every: Annotated[int, typer.Option(min=1, metavar="N", help="Of a range or of --new, only every Nth commit.")] = 1,
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="At most N commits, the last ones.")] = None,
-    again: Annotated[bool, typer.Option("--again", help="Also measure what is measured, and do not resume.")] = False,
+    again: Annotated[
+        bool, typer.Option("--again", help="Measure commits again even if they have results; do not resume.")
+    ] = False,
     shard: Annotated[str | None, typer.Option(metavar="I/N", help="Only the Ith of N parts of the suites.")] = None,
     no_confirm: Annotated[
-        bool, typer.Option("--no-confirm", help="Do not put suspected changes to a paired comparison afterwards.")
+        bool, typer.Option("--no-confirm", help="Do not test suspected changes by paired timing afterwards.")
     ] = False,
     bisect: Annotated[bool, typer.Option("--bisect", help="Narrow each open alert to one commit afterwards.")] = False,
     current_benchmarks: measuring.CurrentBenchmarks = False,

@@ -21,8 +21,8 @@ REMOTE, BRANCH = "origin", "perfboard-data"
 
 
 def sync(
-    remote: Annotated[str | None, typer.Option(metavar="NAME|URL", help=f"The git remote. Else {REMOTE}.")] = None,
-    branch: Annotated[str | None, typer.Option(metavar="NAME", help=f"Its branch. Else {BRANCH}.")] = None,
+    remote: Annotated[str | None, typer.Option(metavar="NAME|URL", help=f"The git remote. Default: {REMOTE}.")] = None,
+    branch: Annotated[str | None, typer.Option(metavar="NAME", help=f"Its branch. Default: {BRANCH}.")] = None,
     folder: Annotated[str | None, typer.Option(metavar="FOLDER", help="Use this folder instead of a branch.")] = None,
     init: Annotated[bool, typer.Option("--init", help="Start a history if there is none.")] = False,
     notifies: Annotated[

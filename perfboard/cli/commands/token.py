@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def create(
     project: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Its project. Else the configured one, else the only one.")
+        str | None, typer.Option(metavar="NAME", help="Its project. Default: the configured one, else the only one.")
     ] = None,
     writes: Annotated[bool, typer.Option("--write/--read", help="Whether it may also upload and triage.")] = False,
     name: Annotated[str, typer.Option(metavar="TEXT", help="Whose it is, or what it is for.")] = "",
@@ -76,7 +76,7 @@ def list_(db: Db = None, project: ProjectName = None, output_format: OutputForma
 def revoke(
     which: Annotated[str, typer.Argument(metavar="TOKEN", help="Its number in the list, or the token itself.")],
     forget: Annotated[
-        bool, typer.Option("--forget", help="Also take it off the list. With none left, loopback is open again.")
+        bool, typer.Option("--forget", help="Also delete it from the list. With no token left, loopback needs none.")
     ] = False,
     db: Db = None,
     output_format: OutputFormat = Format.TEXT,

@@ -17,7 +17,7 @@ from perfboard.runner.git.commands import try_git
 from perfboard.runner.git.history import tip_of
 from perfboard.runner.project.suites import benchmark_modules
 
-_OLDEST_MINOR = 11  # of the Python 3 that perfboard needs
+_OLDEST_MINOR = 11  # perfboard needs Python 3.11 or later
 _BENCHMARK_FOLDER = re.compile(r"bench(es|marks?|marking)?|perf(ormance)?", re.IGNORECASE)
 _BENCHMARK_MODULES = "bench*.py", "*_bench*.py", "perf_*.py"
 _FOR_TESTS = re.compile(r"bench(es|marks?|marking)?|perf(ormance)?|tests?|testing", re.IGNORECASE)
@@ -30,7 +30,7 @@ class ProjectFolder:
     """Holds the location and the pyproject.toml of the project that is being set up."""
 
     root: Path
-    top: Path  # of its git repository
+    top: Path  # the root of its git repository
     pyproject: dict[str, Any]
 
     @classmethod

@@ -77,7 +77,7 @@ def _fit_github(text: str, job: CiJob) -> str:
 class GitLabFiles:
     """Holds the texts that set perfboard up on GitLab."""
 
-    path: str  # of `jobs`, in the repository
+    path: str  # where `jobs` is written in the repository
     jobs: str
     first_pipeline: str  # for a .gitlab-ci.yml that has no job of its own
     schedule_branch: str

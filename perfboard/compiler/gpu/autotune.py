@@ -91,7 +91,7 @@ def _make_buffers(source: TritonSource, sizes: Sizes, device: torch.device) -> l
 
     Integers are zero, which is a valid index. Floats are random, since a tensor core is quicker on zeros than on data.
     """
-    tensors, generator = [], torch.Generator(device)  # of its own, to leave the user's random numbers alone
+    tensors, generator = [], torch.Generator(device)  # a private one leaves the user's random numbers alone
     for buffer in source.signature.pointers:
         dtype, offset = buffer.type.dtype, buffer.layout.offset
         whole = torch.zeros(offset + evaluate(buffer.bytes, sizes) // dtype.size, dtype=dtype.value, device=device)

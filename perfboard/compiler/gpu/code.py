@@ -1,4 +1,4 @@
-"""Holds one kernel's code for a GPU, which need not be present: its Triton source, its resource usage and its binary."""
+"""Holds one kernel's Triton source, resource usage and binary for a GPU, which need not be present."""
 
 import dataclasses
 import functools
@@ -43,7 +43,7 @@ class GpuCode:
             decisions.append(grid.choice.decision(buffers=subject, warps=self._source.warps))
 
     def prepare(self) -> None:
-        """Compiles the kernel, and shrinks it if the GPU could not launch it. Raises UnsupportedError if nothing fits."""
+        """Compiles the kernel, and shrinks it until the GPU can launch it. Raises UnsupportedError if nothing fits."""
         self._fit(lambda source: self._toolchain.resources(source, self._target))
 
     def _fit(self, resources_of: Callable[[TritonSource], BlockResources]) -> None:

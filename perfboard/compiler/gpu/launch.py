@@ -14,7 +14,7 @@ from perfboard.compiler.gpu.emit.source import TritonSource
 from perfboard.compiler.gpu.limits import MAX_PROGRAMS
 from perfboard.compiler.index.sizes import Sizes, evaluate
 
-ArgumentSlot = tuple[int, int]  # which of a call's addresses, and the bytes from there
+ArgumentSlot = tuple[int, int]  # an index into a call's addresses, and an offset in bytes
 
 _loading = threading.Lock()
 

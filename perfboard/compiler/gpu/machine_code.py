@@ -111,8 +111,9 @@ class KernelBuild:
 
 
 def cubin_usage(cubin: bytes, report: str, shared_memory: int) -> Usage:
-    """Returns an NVIDIA kernel's usage. Only `report`, from ptxas, tells spills from a local array such as that of
-    `sin`.
+    """Returns an NVIDIA kernel's usage.
+
+    Only `report`, from ptxas, tells spills from a local array such as that of `sin`.
     """
     registers = _find_numbers(r"Used (\d+) registers", report, "ptxas")
     spilled = _find_numbers(r"(\d+) bytes spill stores", report, "ptxas")

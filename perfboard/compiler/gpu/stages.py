@@ -19,7 +19,7 @@ from perfboard.compiler.gpu.machine_code import KernelBuild, amdgcn_usage, cubin
 from perfboard.compiler.gpu.triton_internals import CompileRequest, StageOutputs, Stages
 from perfboard.results.programs.description import Usage
 
-_FORMAT = 2  # of an entry in the cache; raise it when a figure is read in another way
+_FORMAT = 2  # the version of the cache's entries; raise it when a figure is read in another way
 _ENTRY_FILE = "built.json"
 _lock = threading.Lock()  # Triton's settings and the standard output belong to the whole process
 

@@ -16,7 +16,7 @@ from perfboard.compiler.targets import CpuTarget
 from perfboard.results.programs.decisions import Decision, DecisionKind
 
 MAX_GROWTH = 2  # how many times larger than its source a view of a weight may be, and still be kept
-MAX_KEPT_BYTES = 1 << 20  # of packed weights: a model's would double its memory to gain a few percent
+MAX_KEPT_BYTES = 1 << 20  # the limit on packed weights; a whole model's would double its memory for a few percent
 
 
 def constant_values(graph: Graph) -> set[Value]:

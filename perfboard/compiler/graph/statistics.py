@@ -20,7 +20,7 @@ STATISTICS: dict[str, Statistic] = {}
 
 HEADROOM = 2.0**64  # no sum overflows once its terms are divided by this
 _SAFE_FACTORS = 6  # the product of this many f32 numbers always lies in the normal range of f64
-_LANES = 16  # of f32 in the widest vector
+_LANES = 16  # the widest vector holds this many f32 values
 _ESTIMATE_ERROR = 1e-8  # relative, of a product that is computed from logarithms; far more than they lose in f64
 
 

@@ -128,7 +128,7 @@ def plan_arena(plan: Plan) -> Arena:
     """
     returned = plan.returned
     spans = {buffer: span for buffer, span in lifetimes(plan).items() if buffer not in returned}
-    sizes: list[Size] = []  # of the slots, in the order in which they lie in the arena
+    sizes: list[Size] = []  # the slots' sizes, in the order in which they lie in the arena
     busy: list[int] = []  # for each slot, a bit for each dispatch during which it is taken
     offsets: dict[Buffer, Size] = {}
     for buffer in sorted(spans, key=lambda buffer: (-typical_value(buffer.bytes), spans[buffer], buffer.name)):

@@ -31,10 +31,10 @@ class Access:
     index: Expr
     guard: Guard  # its own, with the conditions of the nest's domain that concern it
     axis: Var | None  # the loop that its lanes run along; None for a gather, or one element in every lane
-    factor: int | None  # None if `axis` is
+    factor: int | None  # its vector factor, or None if it has no `axis`
     reason: str  # what stops a larger factor, for people
     adjacent: bool  # a group of lanes is adjacent elements, rather than one element repeated
-    counts: bool  # towards the program's `vector_factor`, which gathers and scratch do not
+    counts: bool  # whether it counts towards the program's `vector_factor`; gathers and scratch do not
 
     def __str__(self) -> str:
         return f"{'store' if self.is_store else 'load'} {self.buffer.name}[{self.index}]"

@@ -21,7 +21,7 @@ from perfboard.compiler.targets import CpuTarget, Target
 from perfboard.compiler.torch_internals import disable_autocast
 from perfboard.results.programs.decisions import Decision, DecisionKind
 
-MIN_LIBRARY_SIDE = 2048  # of a matmul
+MIN_LIBRARY_SIDE = 2048  # a matmul is large if m, n and k are all at least this
 
 
 def call_library(graph: Graph, target: Target, decisions: list[Decision]) -> Graph:

@@ -57,8 +57,9 @@ class DynamoReports(ABC):
         return Description(target, dispatches, decisions, tuple(self._eager())).to_dict()
 
     def listings(self) -> dict[str, str]:
-        """Returns the graph after each pass, the loop nests and the generated code. Each text covers all regions in
-        turn.
+        """Returns the graph after each pass, the loop nests and the generated code.
+
+        Each text covers all regions in turn.
         """
         texts = defaultdict[str, list[str]](list)
         for compilation in self._compilations:

@@ -104,8 +104,9 @@ class CudaGraph:
             driver.cuGraphInstantiateWithFlags(byref(self._executable), graph, 0)
 
     def __call__(self, addresses: Sequence[int], stream: int) -> None:
-        """Updates the nodes whose addresses have changed, and launches the graph. Launches already queued are not
-        affected.
+        """Updates the nodes whose addresses have changed, and launches the graph.
+
+        Launches already queued are not affected.
         """
         driver = _driver()
         if addresses != self._addresses:

@@ -152,8 +152,9 @@ class _KernelChain:
             launch(addresses, stream)
 
     def _try_graph(self, known: dict[Any, Any], addresses: list[int], stream: int) -> bool:
-        """Launches the stream's graph, building it if needed. If the driver refuses, turns graphs off and returns
-        False.
+        """Launches the stream's graph, building it if needed.
+
+        If the driver refuses, turns graphs off and returns False.
         """
         try:
             if isinstance(known[stream], int):

@@ -45,7 +45,7 @@ class Build:
     # Takes rtol and atol, each of which may be None. Raises AssertionError, or returns what it left undone.
     check: Callable[[float | None, float | None], str] = lambda rtol, atol: "not checked: there is no reference"
     timed: tuple[Any, ...] = ()  # a function and its arguments; empty if the code cannot run here
-    threads: int = 0  # that the timed call uses; 0 if not known
+    threads: int = 0  # how many the timed call uses; 0 if not known
 
 
 class Compiler(Protocol):

@@ -35,8 +35,9 @@ _DUMPS = "dump-compilation-phases", "iree-hal-dump-executable-intermediates", "i
 
 
 class IreeProgram:
-    """Runs a compiled module on arrays. It returns NumPy's, in the structure of the jax function's result if it had
-    one.
+    """Runs a compiled module on arrays.
+
+    It returns NumPy's, in the structure of the jax function's result if it had one.
     """
 
     def __init__(self, binary: bytes, entry: str, structure: Any) -> None:

@@ -50,7 +50,7 @@ def _launches(
 ) -> Iterator[tuple[DescribedDispatch, int]]:
     """Yields the dispatches of one computation, and of those that it calls, each with how often it runs."""
     types = {instruction.name: re.sub(r"{[^}]*}", "", instruction.type) for instruction in body}
-    sources: dict[str, list[str]] = {}  # of the values that are only other values under a new name
+    sources: dict[str, list[str]] = {}  # for a value that only renames others, the values it stands for
     for name, _, opcode, operands, attributes in body:
         read = [source for operand in _REFERENCE.findall(operands) for source in sources.get(operand, [operand])]
         called = [computations[other] for other in _REFERENCE.findall(attributes) if other in computations]

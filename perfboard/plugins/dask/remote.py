@@ -64,7 +64,7 @@ class DaskRemote:
     needs_gpu: bool = False
     is_pinned: bool = False
     worker: Worker | None = None  # the last one used
-    gpu_runs: list[Run] = dataclasses.field(default_factory=list)  # of the GPU cases, if those ran on other hardware
+    gpu_runs: list[Run] = dataclasses.field(default_factory=list)  # the GPU cases' runs, if made on other hardware
     _lacked_gpu: bool = False  # whether any worker of the latest run had no GPU
 
     def environment(self, task: MeasurementTask) -> tuple[Machine, dict[str, str]]:

@@ -114,8 +114,8 @@ class Reading:
 
     results: Sequence[Result]
     commit: str | None = None  # a hash, whole or short, or a tag
-    date: datetime | None = None  # of the commit
-    started: datetime | None = None  # of the measurement
+    date: datetime | None = None  # the commit's date
+    started: datetime | None = None  # when the measurement began
     machine: Machine | None = None
     branch: str | None = None
     dirty: bool = False

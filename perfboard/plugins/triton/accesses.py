@@ -32,7 +32,7 @@ class IrAccess:
     """Describes one `tt.load` or `tt.store`."""
 
     kind: Literal["load", "store"]
-    elements: int  # of the block
+    elements: int  # the number of elements in the block
     itemsize: int
     file: str
     place: SourcePosition

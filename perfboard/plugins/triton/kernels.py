@@ -101,8 +101,9 @@ class TritonKernel:
         return DescribedAccess(access.kind, tensor, index, factor, emitted, self._reason(access))
 
     def _emitted_bytes(self, access: IrAccess) -> int | None:
-        """Returns the width of an access's narrowest instruction. Calls that the line table cannot tell apart all
-        count.
+        """Returns the width of an access's narrowest instruction.
+
+        Calls that the line table cannot tell apart all count.
         """
         wanted = access.place[:_KNOWN_PREFIX], access.kind == "store"
         near = [i for i in self._instructions if (i.place[:_KNOWN_PREFIX], i.is_store) == wanted]

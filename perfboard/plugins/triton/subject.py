@@ -57,8 +57,9 @@ class TritonSubject:
 
     @property
     def metrics(self) -> list[Metric]:
-        """Returns the metrics of the test's own result. Those of an autotuned kernel's code belong to its
-        configurations.
+        """Returns the metrics of the test's own result.
+
+        Those of an autotuned kernel's code belong to its configurations.
         """
         if "" in self.kernels:
             return exact_metrics(self.kernels[""].metrics, on_gpu=True)

@@ -10,7 +10,7 @@ from perfboard.report.escaping import escape_controls, one_line
 from perfboard.report.markdown import to_markdown
 
 MAX_SUMMARY = 1 << 20  # bytes a step; GitHub drops a larger summary whole
-MAX_ANNOTATIONS = 10  # of each level in a step; GitHub drops the rest silently
+MAX_ANNOTATIONS = 10  # the most for each level in one step; GitHub drops the rest silently
 MAX_MESSAGE = 4000  # the runner cuts at 4,096 characters
 
 # The characters that a workflow command must escape in its message, and in the values of its properties.

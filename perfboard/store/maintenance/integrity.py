@@ -15,7 +15,7 @@ from perfboard.store.reader import load_run
 from perfboard.store.schema import UtcTime
 from perfboard.store.writer import matches_checksum
 
-MAX_PROBLEMS = 20  # of one kind
+MAX_PROBLEMS = 20  # the most problems of one kind that are reported
 _UNREADABLE = ValueError, TypeError, StoreError
 
 

@@ -20,7 +20,7 @@ class Prunable:
 
     samples: int  # the number of points that have some
     artifacts: int  # the number that no other run has
-    bytes: int  # of both, as they are stored
+    bytes: int  # the stored size of both
 
 
 class Pruner:

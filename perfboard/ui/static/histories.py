@@ -125,7 +125,7 @@ def index_row(benchmark: BenchmarkHistories) -> list[TableCell]:
     for change in _changes(benchmark)[:1]:
         commit = change.first_after.commit
         label = f"{change.series.metric} {change_label(change)}"
-        last = TableCell(f"{commit.date:%Y-%m-%d} {commit.short}", key=commit.date.toordinal(), detail=said)
+        last = TableCell(f"{commit.date:%Y-%m-%d} {commit.short}", key=commit.date.toordinal(), detail=label)
     return [
         TableCell(series.benchmark, href=files.history_file(series), detail=text.full_setting(series)),
         *(

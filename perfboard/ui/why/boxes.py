@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from perfboard.results.programs.description import DescribedNode
 
 # All lengths are in pixels.
-WIDTH, HEADER, PADDING = 392, 28, 10  # of a box
+WIDTH, HEADER, PADDING = 392, 28, 10  # a box's measurements, in pixels
 CHIP, CHARACTER = 20, 6.7  # an op's height; the width of a letter in the drawing's monospace font
 ROW_GAP, CLEARANCE = 16, 7  # for edges: between two rows of ops, and beside an op
 MAX_LABEL = 40  # characters

@@ -16,7 +16,7 @@ from perfboard.analysis.why.text_diff import diff_blocks
 from perfboard.results.programs.artifacts import GRAPH_PREFIX, LOOP_LISTINGS
 
 MAX_COLUMNS = 1000  # a longer line is shown whole but plain: some lexers are quadratic
-MIN_SHARED = 0.3  # of two lines' characters; with less in common, marks would cover nearly everything
+MIN_SHARED = 0.3  # two lines must share this fraction of their characters, or marks would cover nearly everything
 
 Span = tuple[int, int]  # the first column, and the one after the last
 

@@ -55,8 +55,8 @@ def overview(found: BeforeAfter, links_to_history: bool) -> Any:
 def _summary(found: BeforeAfter) -> Any:
     difference, is_noisy = found.difference, any(not row.series.exact for row in found.moved)
     # With artifacts on one side only, all of them would be said to differ.
-    told = difference if all(found.artifacts) else replace(difference, has_artifacts=False)
-    reasons = explanations.reasons(told, is_noisy, found.benchmark_edited)
+    comparable = difference if all(found.artifacts) else replace(difference, has_artifacts=False)
+    reasons = explanations.reasons(comparable, is_noisy, found.benchmark_edited)
     decisions, conclusions = reasons[: len(difference.decisions)], reasons[len(difference.decisions) :]
     conclusions += explanations.suspect_lines(found.suspects, explanations.MAX_NAMED)
     body: list[Any] = [html.P(_headline(found), className="headline")]

@@ -17,11 +17,11 @@ SLAB_STEPS = 384  # kc; enough for adding up the slabs to cost next to nothing
 WHOLE_UP_TO_STEPS = 640  # a sum this short is one slab
 STREAMS = 8  # rows of a matrix that are read side by side, which is about what the hardware's prefetchers follow
 MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 64, 256  # the bounds of mc
-BLOCK_SHARE = 0.4  # of the second-level cache, which a block may fill
+BLOCK_SHARE = 0.4  # a block may fill this fraction of the second-level cache
 PARTIAL_SUM_BYTES = 1 << 20  # kept from slab to slab, which bounds nc
 IN_FLIGHT = 9  # multiply-adds that hide each other's latency
 MIN_TASKS, MANY_TASKS = 4, 24  # an even number of tasks shares out well from the first, an odd one from the second
-MIN_SHARED_TILES = 3  # that a block keeps when it is made smaller for the sake of more tasks
+MIN_SHARED_TILES = 3  # a block that shrinks to give more parallel tasks keeps at least this many tiles
 
 
 def split_into_slabs(nest: Nest, order: Sequence[Var], streams: bool, notes: Notes) -> tuple[Nest, list[Var]]:

@@ -23,7 +23,7 @@ STREAMED_RUN_BYTES = 256  # a line that is written in part costs several whole o
 PREFETCHED_FROM = 16 << 20  # bytes of a tensor that is taken to come from memory
 AHEAD_BYTES, MAX_AHEAD_BYTES = 2048, 64 << 10
 MAX_PREFETCHES = 4  # in one nest
-RUN_STEPS = 16  # of a contraction's sum, between prefetches
+RUN_STEPS = 16  # a contraction's sum takes at most this many steps between prefetches
 
 
 def add_streaming_stores(part: Part, target: CpuTarget, notes: Notes) -> Part:

@@ -33,7 +33,7 @@ from perfboard.compiler.kernel.nest import Loop, LoopKind, Nest, Part
 from perfboard.compiler.targets import CpuTarget
 from perfboard.results.programs.decisions import DecisionKind
 
-MAX_STEPS = 512  # of one accumulator, whose rounding error grows with them
+MAX_STEPS = 512  # the most additions into one accumulator, since its rounding error grows with them
 MAX_DOT_ROWS = 5  # up to this many rows may be computed as dot products
 _ONE_ROW = Var("row", 1)  # the row loop of a vector
 

@@ -16,14 +16,14 @@ from perfboard.compiler.kernel.lower import ScratchCopy
 from perfboard.compiler.kernel.nest import Nest
 from perfboard.results.programs.decisions import DecisionKind
 
-MIN_USES = 3  # of a copy that only gathers what could be read in place
+MIN_USES = 3  # an operand that could be read in place is copied only if the copy is used this often
 MIN_ROW_USES = 7  # likewise, for the filter of a contraction without panels
-MIN_VECTORS = 16  # of a dot product, to repay adding up its lanes
-MIN_ALIASED_USES = 16  # of a copy that only spares conflict misses
+MIN_VECTORS = 16  # a dot product must be this many vectors long to repay adding up its lanes
+MIN_ALIASED_USES = 16  # a copy that only avoids conflict misses must be used this often
 FAR_BYTES = 1024  # steps this long fall into few cache sets
 ALIASED_BYTES = 2048  # and so do rows that lie a multiple of this apart
 COLD_BYTES = 64 << 10  # a smaller operand is likely to be in the cache already
-MAX_FILTER_BYTES = 192 << 10  # of the copy of a filter
+MAX_FILTER_BYTES = 192 << 10  # the largest copy of a convolution's filter
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from perfboard.results.programs.decisions import DecisionKind
 
 ACCUMULATORS = 4  # registers in flight, which hide the latency of combining
 MAX_COST_IN_FLIGHT = 64  # a costlier body gets fewer of them
-MAX_STEPS = 64  # of one accumulator of a floating-point sum: its rounding error grows with them
+MAX_STEPS = 64  # the most additions into one floating-point accumulator, since its rounding error grows with them
 LONG_RUN = 512  # steps of a symbolic loop for which levels are made
 STRIP_BYTES, STRIP_ROWS = 4096, 8  # a column reduction walks strips this wide, so that it reads long runs
 MIN_STRIPS = 8

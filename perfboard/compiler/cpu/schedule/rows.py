@@ -22,8 +22,8 @@ from perfboard.results.programs.decisions import DecisionKind
 
 BLOCK_ELEMENTS = 2048  # short rows go in blocks, which gives their results lanes too
 MAX_BLOCK_ROWS = 32
-SIDE_BY_SIDE_BYTES = 128  # of f32 rows that are adjacent in memory, in one block
-CONTRACTION_ROWS = 72  # that share one copy of the other operand
+SIDE_BY_SIDE_BYTES = 128  # where rows lie side by side in memory, a block spans this many bytes of f32
+CONTRACTION_ROWS = 72  # about this many rows share one copy of the other operand
 MIN_BLOCKS = 4
 
 

@@ -185,8 +185,9 @@ class StateTracker:
             self._on_external_read(_EXTERNAL_INPUTS[function], _caller(frame))
 
     def _on_external_read(self, source: str, frame: FrameType) -> None:
-        """Notes that the user's code reads the clock, a file or the like. It is an error unless the value is only
-        logged.
+        """Notes that the user's code reads the clock, a file or the like.
+
+        It is an error unless the value is only logged.
         """
         # An installed package is trusted: it may log the time, or load a table of constants.
         if is_model_code(frame.f_globals) and not is_installed(code := frame.f_code):
@@ -291,8 +292,9 @@ def _require_weights(module: Any) -> None:
 
 
 def _fingerprint(value: Any, depth: int = SEARCH_DEPTH) -> object:
-    """Returns a value's structure and plain contents, with all tensors made alike. It suits a value whose tensors are
-    unused.
+    """Returns a value's structure and plain contents, with all tensors made alike.
+
+    It suits a value whose tensors are unused.
     """
     if isinstance(value, torch.Tensor):
         return torch.Tensor

@@ -12,7 +12,7 @@ from perfboard.compiler.graph.types import DType, DTypeKind
 from perfboard.compiler.kernel.body import Buffer, Contract
 from perfboard.compiler.kernel.nest import Nest
 
-MAX_STEPS = 256  # of one accumulator of a floating-point sum: its rounding error grows with them
+MAX_STEPS = 256  # a long floating-point sum is cut into chunks of this many steps, to limit its rounding error
 
 
 class ReductionWriter:

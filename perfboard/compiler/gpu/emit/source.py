@@ -58,7 +58,7 @@ class TritonSource:
     text: str
     signature: Signature
     warps: int
-    stages: int | None  # of the pipeline that feeds `tl.dot`
+    stages: int | None  # the number of stages in the pipeline that feeds `tl.dot`
     grids: tuple[PartGrid, ...]  # by part
     access_lines: dict[int, list[Site]]  # by line number, the accesses that the line serves
 

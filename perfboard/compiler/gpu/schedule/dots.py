@@ -6,12 +6,12 @@ from perfboard.compiler.gpu.schedule.blocks import VECTOR_BYTES, Tuning
 from perfboard.compiler.index.sizes import ceil_div, next_power_of_two, round_up
 from perfboard.compiler.targets import GpuTarget
 
-MIN_DOT_SIZE = 16  # that `tl.dot` takes in each dimension
+MIN_DOT_SIZE = 16  # the least size that `tl.dot` accepts in each dimension
 ENOUGH_BLOCKS = 128  # about one for each multiprocessor
 
 # Rows and columns, largest first, by the operands' item size.
 SHAPES = {2: [(128, 128), (64, 128), (64, 64), (64, 32), (32, 32)], 4: [(128, 64), (64, 64), (64, 32), (32, 32)]}
-DEPTH_BYTES = 128  # of each row of an operand, in one step of the sum
+DEPTH_BYTES = 128  # one step of the sum reads this much of each row of an operand
 SHALLOW = 256  # with no more depth than this, a block is over too soon to hide its own loads and stores
 DEEP = 1024  # from this depth on, a target's `large_dot_block` pays
 MAX_WASTE = 1.1  # a side is halved if its padded length is more than this times that of the half

@@ -34,7 +34,7 @@ MIN_OVERLAPPING_BLOCKS = 32  # with this many, one block that repeats some work 
 
 @dataclass(frozen=True)
 class PointwiseBlock:
-    """Holds the block of a pointwise nest, its number of threads, and the reason for the choice that `explain` prints."""
+    """Holds the block of a pointwise nest, its number of threads, and the reason that `explain` gives for it."""
 
     dims: list[BlockDim]
     threads: int

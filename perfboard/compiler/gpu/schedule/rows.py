@@ -24,13 +24,13 @@ from perfboard.compiler.kernel.vector_analysis import Access, analyse
 
 SHORT_ROWS_ELEMENTS = 1024  # short rows are taken together until a block is this large
 MAX_HELD = 1 << 14  # elements that stay in registers from one nest to the next
-STEP_ELEMENTS = 4096  # of a row that is not held
-SIDE_BY_SIDE_BYTES = 256  # of adjacent rows in one block, if that leaves enough programs
+STEP_ELEMENTS = 4096  # a row that is not held in registers is read this many elements at a time
+SIDE_BY_SIDE_BYTES = 256  # a block spans this much of adjacent rows, if that leaves enough programs
 MIN_SIDE_BY_SIDE_BYTES = 32  # one sector of memory
 MAX_WINDOW = 64  # a thread goes through a row this short by itself, if rows lie side by side
 SMALL_WINDOW = 16  # likewise, even if they are few
-WINDOW_ROWS = 512  # of such short rows, in one block
-THREAD_ELEMENTS = 16  # of a block, for each thread
+WINDOW_ROWS = 512  # a block takes up to this many such short rows
+THREAD_ELEMENTS = 16  # each thread takes about this many of a block's elements
 USUAL_THREADS, MAX_ROW_THREADS = 128, 512
 LONG_STEP_ELEMENTS = 8192  # in the place of STEP_ELEMENTS, in a large nest
 BUSY_THREAD_ELEMENTS = 32  # in the place of THREAD_ELEMENTS, in a large nest

@@ -50,7 +50,7 @@ class Demand:
 
     inputs: dict[Value, Buffer]
     outputs: list[Buffer]
-    buffers: dict[Value, Buffer]  # of the values that their users load
+    buffers: dict[Value, Buffer]  # the buffer of each value that its users load from memory
     # For each value, the elements that its users need. Each inner dict is an ordered set.
     needs: dict[Value, dict[Need, None]] = field(default_factory=lambda: defaultdict(dict))
     sources: dict[Element, list[Element]] = field(default_factory=dict)  # what a computed element is made from

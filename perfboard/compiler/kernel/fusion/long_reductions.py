@@ -24,7 +24,7 @@ from perfboard.results.programs.decisions import Decision, DecisionKind
 LONG_REDUCTION = 1 << 15  # a shorter reduction is over before a second dispatch has started
 MIN_CHUNK = 1 << 12
 CHUNK_MULTIPLE = 64  # keeps every chunk aligned, and free of a tail
-CPU_TASKS, GPU_TASKS = 128, 1024  # that the first pass aims for
+CPU_TASKS, GPU_TASKS = 128, 1024  # the first pass aims for this many parallel tasks
 LANES_PER_TASK = 32  # results that lie side by side are reduced together
 DYNAMIC_LENGTH = 1 << 20  # what a symbolic length is taken for where the results are few
 

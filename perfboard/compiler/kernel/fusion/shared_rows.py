@@ -117,7 +117,7 @@ def follow_consumer_rows(given: Sequence[Nest]) -> list[Nest] | None:
     producers = list(rows.nests)
     for number, loop in enumerate(rows.loops):
         extent = loop[0].extent
-        strides: dict[Buffer, Size] = {}  # of this row loop, in each buffer that the producers store
+        strides: dict[Buffer, Size] = {}  # this row loop's stride in each buffer that the producers store
         for nest, var in zip(producers, loop, strict=True):
             strides |= {store.buffer: store.index.usual_stride(var) for store in nest.stores}
         row = _row_loaded_by(last, strides, extent)

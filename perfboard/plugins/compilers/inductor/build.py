@@ -101,8 +101,9 @@ def _has_only_arrays(inputs: Sequence[Any]) -> bool:
 
 
 def _as_function(subject: Any, inputs: Sequence[Any]) -> Function:
-    """Returns a subject as a function. A graph is traced to aten operators, since Dynamo would break on its
-    interpreter.
+    """Returns a subject as a function.
+
+    A graph is traced to aten operators, since Dynamo would break on its interpreter.
     """
     if not isinstance(subject, compiler.Graph):
         function: Function = subject

@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from perfboard.analysis.why.program_changes import describe_changes
 from perfboard.analysis.why.text_diff import unified_diff
+from perfboard.results.blame import Blame
 from perfboard.results.programs.artifacts import (
     GRAPH_PREFIX,
     LOOP_LISTINGS,
@@ -43,6 +44,7 @@ class Difference:
     decisions: list[str]  # sentences on what the compiler did differently, or on why that cannot be told
     same_code: bool | None  # None unless both sides were compiled
     has_artifacts: bool
+    blames: list[Blame] = field(default_factory=list)  # one for each cost that both sides have a profile of
 
 
 def compare_results(store: ResultStore, base_result: int, head_result: int, diffs: Diffs = True) -> Difference:

@@ -1,0 +1,126 @@
+"""Defines a profile: where one call of a benchmark spent its time or its memory, and the code that it ran.
+
+A profile is stored as a JSON artifact of a result. It carries the source of the functions that ran, so two profiles are
+enough to tell which functions a change edited, with no repository at hand and for a dependency too. It holds no path of
+the machine that took it. The fields of these classes are the keys of the JSON, so none may be renamed. A field with a
+default may be added; any other change needs a new `VERSION`.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from perfboard.results.json import to_jsonable
+from perfboard.results.runfile import first_error, validator_for
+
+VERSION = 1
+
+
+class ProfileError(ValueError):
+    """Reports that a stored profile cannot be read. The message says why."""
+
+
+class Cost(StrEnum):
+    """Lists what a profile can measure."""
+
+    TIME = "time"  # wall-clock seconds
+    MEMORY = "memory"  # bytes that are allocated at the peak
+
+    @property
+    def artifact(self) -> str:
+        """Returns the name of the artifact that holds a profile of this cost."""
+        return f"profile/{self}.json"
+
+
+class FrameOrigin(StrEnum):
+    """Lists where the code of a frame can come from."""
+
+    PROJECT = "project"
+    PACKAGE = "package"  # an installed dependency
+    STANDARD_LIBRARY = "stdlib"
+    NATIVE = "native"  # a built-in function, or compiled code
+    OPERATOR = "operator"  # one of torch's eager operators
+    DISPATCH = "dispatch"  # a kernel or an extern call of a compiled program
+
+
+@dataclass(frozen=True)
+class SourceText:
+    """Holds consecutive lines of a source file."""
+
+    file: str
+    line: int  # of the first, from 1
+    text: str
+
+
+@dataclass(frozen=True)
+class ProfiledFunction:
+    """Describes a function that ran. A module's own code is the function `<module>`."""
+
+    name: str  # qualified, such as `Cart.total`
+    file: str = ""  # from the top of the repository, or as imported for any other code, such as `json/decoder.py`
+    line: int = 0  # of its `def`
+    origin: FrameOrigin = FrameOrigin.PROJECT
+    package: str = ""  # the distribution that it belongs to, if its origin is a package
+    source: SourceText | None = None  # with its decorators
+    # The definitions outside it that it uses by name, such as a module's constants and a class's attributes.
+    definitions: dict[str, SourceText] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Holds the cost that was sampled with exactly these frames on the stack."""
+
+    functions: tuple[int, ...]  # positions in `Profile.functions`, outermost first
+    cost: float  # in one call of the benchmark
+    lines: tuple[int, ...] = ()  # the line that each frame was at, or 0; empty if none is known
+
+
+@dataclass(frozen=True)
+class CallCount:
+    """Says exactly how often one function called another in one call of the benchmark."""
+
+    caller: int | None  # a position in `Profile.functions`; None for the benchmark's own call or a thread's start
+    callee: int
+    calls: int
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Holds the sampled stacks and the call counts of one benchmark on one side."""
+
+    cost: Cost
+    total: float  # of one call with no profiler running, which the stacks' costs are scaled to
+    functions: tuple[ProfiledFunction, ...]
+    stacks: tuple[Stack, ...]
+    calls: tuple[CallCount, ...] = ()
+    samples: int = 0  # how many the stacks were made from, which sets their uncertainty; 0 if they are exact
+    packages: dict[str, str] = field(default_factory=dict)  # the version of each one that the functions belong to
+    problem: str = ""  # why the profile is empty or incomplete
+    version: int = VERSION
+
+    def __post_init__(self) -> None:
+        named = {position for stack in self.stacks for position in stack.functions}
+        named.update(
+            position for count in self.calls for position in (count.caller, count.callee) if position is not None
+        )
+        if not named.issubset(range(len(self.functions))):
+            raise ValueError("it refers to a function that it does not list")
+
+    def to_artifacts(self) -> dict[str, str]:
+        return {self.cost.artifact: json.dumps(to_jsonable(self), separators=(",", ":"))}
+
+
+def read_profile(artifacts: Mapping[str, str], cost: Cost) -> Profile | None:
+    """Returns the profile of this cost among a result's artifacts, or None. Raises ProfileError if it is unreadable."""
+    from pydantic import ValidationError  # recording a benchmark must not need pydantic
+
+    if cost.artifact not in artifacts:
+        return None
+    try:
+        profile: Profile = validator_for(Profile).validate_json(artifacts[cost.artifact], strict=True)
+    except ValidationError as error:
+        raise ProfileError(": ".join(filter(None, first_error(error)))) from None
+    if profile.version > VERSION:
+        raise ProfileError(f"it has version {profile.version}, which needs a newer perfboard")
+    return profile

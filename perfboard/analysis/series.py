@@ -60,7 +60,7 @@ class Series:
     machine: str
     least_change: float = LEAST_CHANGE  # the smallest relative change that counts in a noisy metric
     tolerance: float = 0.0  # a change of this much or less is none, in the metric's unit
-    relative_tolerance: float = 0.0  # the same, as a fraction
+    relative_tolerance: float = 0.0  # the tolerance as a fraction of the level
     detector: str = ""  # the change detector for a noisy metric, if the settings name one
 
     def __hash__(self) -> int:

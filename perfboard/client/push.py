@@ -24,7 +24,7 @@ class PushOutcome(enum.StrEnum):
     STORED = "stored"
     ALREADY_STORED = "already stored"
     KEPT = "kept"  # for the next push
-    REFUSED = "refused"  # for good
+    REFUSED = "refused"  # and not sent again automatically
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from perfboard.analysis.why.explanations import Explanation
 from perfboard.analysis.why.suspects import Suspects
 from perfboard.report import text
 
-MAX_NAMED = 8  # decisions or packages in a summary
-MAX_FILES = 10  # changed files that a bisection names
+MAX_NAMED = 8  # the most decisions or packages that a summary names
+MAX_FILES = 10  # the most changed files that a bisection names
 
 # What each of the compiler's listings shows, to complete the sentence that names the first one to differ.
 _ORIGINS = {

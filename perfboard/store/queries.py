@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _ROWS_PER_FETCH = 200  # so few that they are freed before the garbage collector looks at them
+_POINTS_AT_ONCE = 50_000
+_FEW_SERIES = 8  # about as many as a result has points
 
 
 class QueryBase:
@@ -37,7 +39,10 @@ class QueryBase:
             return list(connection.execute(query).all())
 
     def _raw_rows(self, query: sa.Select[*tuple[Any, ...]]) -> list[tuple[Any, ...]]:
-        """Returns the driver's own rows, in two thirds of the time. Only numbers need no decoding by SQLAlchemy."""
+        """Returns the driver's own rows, in two thirds of the time of `_rows`.
+
+        The query must select only numbers, since SQLAlchemy does not decode the values.
+        """
         with self._database.transaction() as connection, connection.execute(query) as result:
             return list(result.cursor.fetchall())
 
@@ -54,13 +59,6 @@ class QueryBase:
 def in_literal(column: sa.ColumnElement[int], numbers: Collection[int]) -> sa.ColumnElement[bool]:
     """Returns `column IN (...)` with the numbers written out, since a database limits the number of parameters."""
     return column.in_(sa.bindparam(None, [int(n) for n in numbers], sa.Integer, expanding=True, literal_execute=True))
-
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-_POINTS_AT_ONCE = 50_000
-_FEW_SERIES = 8  # about as many as a result has points
 
 
 class MeasurementQueries(QueryBase):
@@ -96,7 +94,7 @@ class MeasurementQueries(QueryBase):
             query = query.where(in_literal(points.c.series_id, of_series))
         if of_runs is not None:
             query = query.where(runs.c.uid.in_(list(of_runs)))
-        if from_run:  # as a bound on each series' scan; with a long list of runs, SQLite tries every pair instead
+        if from_run:  # this bounds each series' scan, whereas a long list of runs makes SQLite try every pair
             ((first_result,),) = self._rows(
                 sa.select(sa.func.min(results.c.id + 0)).where(results.c.run_id >= from_run)
             )
@@ -172,9 +170,8 @@ class MeasurementQueries(QueryBase):
         in_run, is_ok = results.c.run_id == int(run_number), results.c.status == Status.OK.value
         others = self._rows(sa.select(*results.c["benchmark_id", "status", "reason"]).where(in_run, ~is_ok))
         succeeded = self._raw_rows(sa.select(results.c.benchmark_id).where(in_run, is_ok))
-        return [number for (number,) in succeeded], [
-            (number, Status(status), reason) for number, status, reason in others
-        ]
+        unsuccessful = [(number, Status(status), reason) for number, status, reason in others]
+        return [number for (number,) in succeeded], unsuccessful
 
     def exact_series(self, run_number: int) -> list[int]:
         """Returns the ids of the exact series that have a value in a run's results that are ok."""
@@ -247,12 +244,14 @@ class RunLog(QueryBase):
         return dict(found)
 
     def appearances(self, of_benchmarks: Collection[int]) -> list[tuple[int, int]]:
-        """Returns a benchmark's number and a run's for each result of these benchmarks."""
+        """Returns a (benchmark id, run number) pair for each result of these benchmarks."""
         query = sa.select(*results.c["benchmark_id", "run_id"]).where(in_literal(results.c.benchmark_id, of_benchmarks))
         return self._raw_rows(query) if of_benchmarks else []
 
     def first_runs(self, of_benchmarks: Collection[int]) -> list[tuple[int, int]]:
-        """Returns each benchmark's number with that of the first stored run that has it."""
+        """Returns a (benchmark id, run number) pair for each of these benchmarks, with the first stored run that has
+        it.
+        """
         own = sa.select(results.c.run_id).where(results.c.benchmark_id == benchmarks.c.id)
         query = sa.select(benchmarks.c.id, own.order_by(results.c.id).limit(1).scalar_subquery())
         return self._raw_rows(query.where(in_literal(benchmarks.c.id, of_benchmarks))) if of_benchmarks else []

@@ -1,4 +1,4 @@
-"""Works out which two sides an address of the Compare page means, and compares them."""
+"""Works out from the Compare page's URL which two sides to compare, and compares them."""
 
 import itertools
 from collections import defaultdict
@@ -21,7 +21,7 @@ SIDES = "base", "head"
 
 @dataclass(frozen=True)
 class SideChoice:
-    """Holds what an address, or a default, chooses as one side."""
+    """Holds the commit, machine and variant that the URL, or a default, chooses for one side."""
 
     name: str  # a commit, a branch or a run
     machine: str = ""  # the store's number for it; empty for any
@@ -33,7 +33,7 @@ class ChosenComparison:
     """Holds a comparison with its table's lines, which are cached for the grid's next requests."""
 
     comparison: Comparison
-    names: tuple[str, str]  # the sides' names, for an address that cannot choose machines, as Why's cannot
+    names: tuple[str, str]  # the sides' names for links to the Why page, whose URL cannot choose a machine
 
     @cached_property
     def lines(self) -> list[TableLine]:
@@ -71,7 +71,7 @@ def choose_sides(project: Project, query: Query) -> tuple[SideChoice, SideChoice
 
 
 def _differ(base: str, head: str) -> bool:
-    """Returns whether two choices differ. An empty one stands for any, and so differs from none."""
+    """Returns whether two choices of a machine or a variant conflict. An empty one matches anything."""
     return bool(base and head) and base != head
 
 
@@ -87,7 +87,11 @@ def _sides_within(project: Project, commit: str) -> tuple[SideChoice, SideChoice
 
 
 def _default_base(project: Project, name: str) -> str:
-    """Returns the nearest first parent that was measured whole, else in part, else any other newest commit."""
+    """Returns the commit to compare `name` with by default.
+
+    That is its nearest first-parent ancestor at which all benchmarks ran. Failing that, it is the nearest measured
+    earlier commit, then the newest other measured commit, and last `name` itself.
+    """
     commit, clean = find_side(project, name).commit, project.clean_runs["commit"].tolist()
     own, measured = commit.sha if commit else "", set(clean)
     scopes = defaultdict(list)
@@ -124,7 +128,10 @@ def _compare(snapshot: ProjectSnapshot, query: Query) -> ChosenComparison:
 
 
 def _side_name(project: Project, side: ComparisonSide) -> str:
-    """Returns a name that finds a side again: its commit and variant, or its run if the commit would mean more."""
+    """Returns a name by which `find_side` finds this side again.
+
+    That is its commit, with any variant. It is its run's id if it has no clean commit, or is one of that commit's runs.
+    """
     if side.commit is None or side.dirty:
         return side.runs[0] if side.variant is None else f"{side.runs[0]}{VARIANT_MARK}{side.variant}"
     if side.variant is not None:

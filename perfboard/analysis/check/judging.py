@@ -13,7 +13,7 @@ from perfboard.policy import Policy
 from perfboard.results import Metric, Result, Status
 from perfboard.results.json import canonical_json
 
-LEAST_CHANGE = 0.03  # below the 5% of a history: a change of 5% that is measured as 4.9% must still fail
+LEAST_CHANGE = 0.03  # below the alerts' 5%, so that a change of 5% that is measured as 4.9% still fails a check
 ALARMING_RATIO = 1.3  # a noisy metric that looks worse by this factor does not pass as undecided
 
 Results = Mapping[Subject, Result]
@@ -30,10 +30,10 @@ def subject_of(result: Result, policy: Policy) -> Subject:
 
 
 def by_subject(results: Iterable[Result], policy: Policy) -> dict[Subject, Result]:
-    """Indexes results by their subject.
+    """Indexes results by `subject_of`.
 
-    Two results can share one, as when an alias leads from one living benchmark to another. They are then kept apart by
-    their own names, or failing that by their parameters.
+    Two results can have the same key, as when an alias maps one benchmark to another and both still exist. They are
+    then kept apart by their own names, or failing that by their parameters.
     """
     keyed = [(subject_of(result, policy), result) for result in results]
     for fallback in _subject_without_aliases, _subject_with_parameters:

@@ -1,4 +1,4 @@
-"""Lets a graph from the builder or from text be the source of a program."""
+"""Adapts a graph from the builder or from text to `ProgramSource`, from which a program gets the graph to compile."""
 
 import dataclasses
 from collections.abc import Sequence

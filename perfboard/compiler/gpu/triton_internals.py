@@ -43,7 +43,7 @@ def _looking_up_names() -> Iterator[None]:
 
 
 def _require_arity(function: Callable[..., Any], count: int) -> None:
-    """Checks that a function takes so many positional arguments. A call's own TypeError could also be the user's."""
+    """Checks that a function takes the expected number of arguments. A call's TypeError could also be the user's."""
     try:
         inspect.signature(function).bind(*[None] * count)
     except TypeError:

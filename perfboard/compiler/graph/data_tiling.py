@@ -15,7 +15,7 @@ from perfboard.compiler.index.sizes import total, typical_value
 from perfboard.compiler.targets import CpuTarget
 from perfboard.results.programs.decisions import Decision, DecisionKind
 
-MAX_GROWTH = 2  # how many times larger than its source a view of a weight may be, and still be kept
+MAX_GROWTH = 2  # a view of a weight counts as constant if it is at most this many times as large as the weight
 MAX_KEPT_BYTES = 1 << 20  # the limit on packed weights; a whole model's would double its memory for a few percent
 
 

@@ -25,7 +25,7 @@ MIN_LIBRARY_SIDE = 2048  # a matmul is large if m, n and k are all at least this
 
 
 def call_library(graph: Graph, target: Target, decisions: list[Decision]) -> Graph:
-    """Marks the matmuls that torch should run. This pass's name is also that of a stored listing."""
+    """Marks the matmuls that torch should run. Stored listings are named after this function, so its name must stay."""
     nodes = []
     for node in graph.nodes:
         if isinstance(node.op, Matmul) and not node.schedule and (reason := _reason_for_library(node, target)):

@@ -1,4 +1,7 @@
-"""Counts the bytes that a dispatch moves, whether it is a generated kernel or an operator that torch runs."""
+"""Counts the bytes that a dispatch moves, whether it is a generated kernel or an operator that torch runs.
+
+Traffic is *narrow* if it moves less than a whole vector of adjacent elements at a time.
+"""
 
 import contextlib
 import itertools
@@ -22,10 +25,10 @@ from perfboard.results.programs.metrics import Values, combine
 
 
 def eager_metrics(moved: int, kind: str) -> Values:
-    """Returns the metrics of one operator that torch runs, which is a "library" call, a "fallback" or a "copy".
+    """Returns the metrics of one torch operator that moves `moved` bytes. `kind` is "library", "fallback" or "copy".
 
-    torch's code is not read, so only a library call is trusted to use full vectors. Otherwise a program could lose its
-    narrow traffic by failing to compile.
+    torch's code is not read, so only a library call is trusted to use full vectors. Otherwise a program's
+    `narrow_bytes` would improve when an operator stopped compiling.
     """
     return {
         "dispatches": 1,
@@ -54,7 +57,10 @@ def dispatch_metrics(dispatch: Dispatch) -> Values:
 
 
 def _extern_call_metrics(call: ExternCall) -> Values:
-    """Takes torch to read each operand and write each result once, and adds the copies that its operands need."""
+    """Returns the metrics of a call of torch, and of any copies that its operands need.
+
+    torch is assumed to read each operand once and to write each result once.
+    """
     unused = _unused_result_bytes(call)
     moved = sum(_view_bytes(view, view.strides) for view in set(call.operands))
     moved += sum(typical_value(buffer.bytes) for buffer in call.written) + unused
@@ -107,7 +113,7 @@ def _kernel_metrics(dispatch: Dispatch) -> Values:
 
 
 def _total_bytes(elements: Counter[Buffer]) -> int:
-    """Returns the bytes of so many elements of each buffer, but of no more than the buffer has."""
+    """Returns the bytes for a count of elements in each buffer. A count is capped at its buffer's size."""
     return sum(
         min(count, typical_value(buffer.type.numel)) * buffer.type.dtype.size for buffer, count in elements.items()
     )

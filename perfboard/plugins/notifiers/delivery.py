@@ -96,7 +96,7 @@ def _notifier(spelling: str) -> RegistryEntry | None:
 
 
 def deliver(update: AlertUpdate, to: list[Destination]) -> Iterator[Delivery]:
-    """Tells each destination of the alerts that it has not heard of, and records in the store what was sent."""
+    """Sends each destination the confirmed open alerts that are new to it, and records them as sent in the store."""
     project = update.project
     due = [alert for alert in update.alerts if alert.state is State.OPEN and alert.certainty is Certainty.CONFIRMED]
     for destination in to:

@@ -18,7 +18,7 @@ from perfboard.ui.page import READ_ONLY, Site
 from perfboard.ui.snapshot import ProjectSnapshot
 from perfboard.ui.urls import Address, Query
 
-UNDER = "/"
+UNDER = "/"  # the path of the tab that this page belongs to
 SERIES_PER_PAGE = 8
 ROWS_PER_PAGE = 15
 MAX_EXPLAINED = 4  # benchmarks that are explained here; every series has a link to its own explanation

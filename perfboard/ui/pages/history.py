@@ -32,7 +32,7 @@ from perfboard.ui.charts.theme import Figure
 from perfboard.ui.snapshot import ProjectSnapshot, SnapshotCache
 from perfboard.ui.urls import Address, Query
 
-UNDER = "/series"
+UNDER = "/series"  # the path of the tab that this page belongs to
 WINDOWS = 50, 200, 1000  # the numbers of newest commits that the chart can be limited to
 CHANGES_PER_PAGE = 10
 LISTED_DECISIONS = 3  # the compiler's decisions that are named for each change

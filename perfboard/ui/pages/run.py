@@ -17,7 +17,7 @@ from perfboard.ui.pages.runs import badges, facts
 from perfboard.ui.snapshot import ProjectSnapshot
 from perfboard.ui.urls import Query
 
-UNDER = "/runs"
+UNDER = "/runs"  # the path of the tab that this page belongs to
 FAILURES_PER_PAGE = 10
 SKIPS_PER_PAGE = 25
 

@@ -15,13 +15,14 @@ from perfboard.ui.snapshot import ProjectSnapshot
 from perfboard.ui.urls import Query
 from perfboard.ui.why import listings, sections
 
-UNDER = "/compare"
+UNDER = "/compare"  # the path of the tab that this page belongs to
 BENCHMARKS_PER_PAGE = 50
 
 _PARAMETERS = "base", "head", "series", "listing", "numbering", "open", "page"
 
 
 def layout(snapshot: ProjectSnapshot, query: Query) -> Any:
+    """Returns the page for a query's `base`, `head` and `series`. Without a series, it lists the changed benchmarks."""
     project = snapshot.project
     if not {"base", "head"} <= query.keys():
         advice = "Open an alert, or compare two commits, and follow the link of a benchmark that changed."

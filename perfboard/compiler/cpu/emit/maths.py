@@ -1,6 +1,8 @@
-"""Writes vectorized exp, log, trigonometric and error functions for f32 and f64, right at zeros, infinities and NaN.
+"""Writes vectorized exp, log, trigonometric and error functions for f32 and f64, as LLVM IR.
 
 Each reduces its argument to a small range, evaluates a polynomial from `coefficients` there, and undoes the reduction.
+All are correct at zeros, infinities and NaN. In the formulas, `a.fma(b, c)` is `a * b + c`, and `a.unless(test, b)` is
+`b` in the lanes where `test` holds, and `a` in the others.
 """
 
 import math
@@ -108,9 +110,9 @@ def _large_exp(x: Vec, plus: int) -> Vec:
 
 
 def exp(x: Vec) -> Vec:
-    """Applies 2^n as two factors, so that results overflow and turn subnormal as they should."""
+    """Returns exp(x). It applies 2^n as two factors, so that results overflow and turn subnormal correctly."""
     form = _format(x)
-    # At the low end both are zero. Masked scores land there, and an underflow would cost many cycles on some CPUs.
+    # At the low end both factors are zero. Masked attention scores land there, and underflow is slow on some CPUs.
     low, high = -2 * form.bias, form.bias + 2
     n, m = _exp_parts(_clamp(x, low * math.log(2), high * math.log(2)), 2 * form.bias)
     first = _with_exponent(n >> 1, x)
@@ -159,7 +161,7 @@ def log(x: Vec) -> Vec:
 
 
 def log2(x: Vec) -> Vec:
-    """Returns a logarithm that is exact on powers of two, whose floors people rely on."""
+    """Returns log2(x). It is exact on powers of two, since programs often round the result down."""
     k, f, c = _log_parts(x)
     high, low = _format(x).parts(1 / _LN2, 2)
     return _with_log_edges(x, k + f.fma(high, f.fma(low, c * high)))
@@ -207,15 +209,15 @@ def cos(x: Vec) -> Vec:
 
 
 def erf(x: Vec) -> Vec:
-    """Evaluates a polynomial up to 1, and 1 - erfc(x) beyond that."""
+    """Returns erf(x), as a polynomial where |x| is at most 1, and as 1 - erfc(|x|) with the sign of x elsewhere."""
     near = x.fma(_polynomial(x * x, coefficients.ERF), x)
     size = x.intrinsic("fabs")
     if x.element == F32:  # half the work, but f64 would need a very long polynomial
         root = _polynomial(size.unless(size > 4, 4) - 1, coefficients.ERFC_ROOT)
         far = (-(root * root)).fma(root * root, 1)
     else:
-        held = _clamp(size, 1, 6)
-        far = (-_small_exp(-(held * held))).fma(_polynomial(x.like(1) / held - 0.5, coefficients.ERFC), 1)
+        clamped = _clamp(size, 1, 6)
+        far = (-_small_exp(-(clamped * clamped))).fma(_polynomial(x.like(1) / clamped - 0.5, coefficients.ERFC), 1)
     return near.unless(size > 1, far.intrinsic("copysign", x))
 
 

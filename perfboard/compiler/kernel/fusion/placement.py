@@ -54,7 +54,7 @@ class ValueFacts:
 
     strides: Shape  # what its layout would be if it followed its operands', with 0 where it is broadcast
     cost: float = 0  # the cost of computing one element from buffers; infinite after a reduction, a gather or a check
-    own_cost: int = 0  # the same, counted from the results of reductions, and with gathers
+    own_cost: int = 0  # like `cost`, but counted from the results of reductions, and with gathers
     follows_contraction: bool = False
     shares: dict[Value, Fraction] = field(default_factory=dict)  # by the result of a reduction
     depth: int = 0  # the most reductions on one path to it

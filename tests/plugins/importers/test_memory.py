@@ -46,7 +46,7 @@ BOMBS = {
 @pytest.fixture(autouse=True)
 def small_budget(monkeypatch):
     """It lets the files be small too."""
-    monkeypatch.setattr(memory_budget, "LEAST", 4 << 20)
+    monkeypatch.setattr(memory_budget, "MIN_BUDGET", 4 << 20)
 
 
 def assert_refused_in_little_memory(read):
@@ -88,7 +88,7 @@ def test_a_file_that_is_not_gzipped_has_limits_too(read, monkeypatch):
     monkeypatch.setattr(memory_budget, "MAX_CONTAINERS", 1000)
     with pytest.raises(RunFileError, match="more than 1,000 objects and arrays"):
         read(BOMBS["arrays"])
-    monkeypatch.setattr(memory_budget, "MOST", 64 << 20)
+    monkeypatch.setattr(memory_budget, "MAX_BUDGET", 64 << 20)
     with pytest.raises(RunFileError, match=r"in 64 MiB of memory; split it$"):
         read(BOMBS["cells"])
     with pytest.raises(RunFileError, match="a line below this one has more than"):
@@ -130,7 +130,7 @@ def test_validation_stops_at_the_first_of_many_faults():
 def test_exact_counts_hold_wherever_the_pieces_are_cut(monkeypatch):
     chance = random.Random(0)
     for _ in range(200):
-        monkeypatch.setattr(memory_budget, "_PIECE", chance.randint(1, 9))
+        monkeypatch.setattr(memory_budget, "_CHUNK", chance.randint(1, 9))
         a, b = ("".join(chance.choices('\\"[]{},é', k=chance.randrange(8))) for _ in range(2))
         text = json.dumps([{a: [b, [1]]}, b], ensure_ascii=False)
         assert JsonCounts.exactly(text) == JsonCounts.exactly(text.encode()) == JsonCounts(1, 3, 2, 4)

@@ -13,6 +13,7 @@ import torch
 from torch import fx
 
 from perfboard.compiler.errors import CompileError
+from perfboard.compiler.frontend.packing import STAND_INS
 from perfboard.compiler.frontend.symbolic.expressions import SYMBOLIC
 from perfboard.compiler.frontend.tracing.decompositions import decompositions
 from perfboard.compiler.frontend.tracing.dispatcher_overrides import match_eager_kernels
@@ -39,6 +40,7 @@ def backend(
     chosen = options_from(options)
     if any(isinstance(x, torch.nn.Parameter) and x.is_inference() for x in example_inputs):
         chosen = dataclasses.replace(chosen, pack_weights=False)  # torch does not count changes to such weights
+    _apply_stand_ins(module)
     rewrites = decompositions() | FUSED_LAYERS
     with match_eager_kernels():
         compiled = compile_with_aot_autograd(module, example_inputs, rewrites, functools.partial(_compile, chosen))
@@ -51,6 +53,14 @@ def backend(
 
 
 set_call_context(backend, watch_call)
+
+
+def _apply_stand_ins(module: fx.GraphModule) -> None:
+    """Replaces the functions that `compile`'s own tracer replaces, before AOT autograd decomposes them."""
+    if nodes := [node for node in module.graph.nodes if node.op == "call_function" and node.target in STAND_INS]:
+        for node in nodes:
+            node.target = STAND_INS[node.target]
+        module.recompile()
 
 
 def _compile(options: Options, graph: AotGraph) -> DynamoProgram:

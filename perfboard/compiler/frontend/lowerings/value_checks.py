@@ -35,9 +35,16 @@ def _binary_cross_entropy(
     return call.finish_one(loss)
 
 
-# While tracing, this operator marks a check. It is never run.
+def _run_check(x: torch.Tensor, condition: torch.Tensor, message: str) -> torch.Tensor:
+    if not condition.all():
+        raise RuntimeError(message)
+    return x.clone()
+
+
+# This operator marks a check in a trace. It runs only where torch.compile's graph is left to eager torch.
 _library = torch.library.Library("perfboard", "FRAGMENT")
 _library.define("check(Tensor x, Tensor condition, str message) -> Tensor")
+_library.impl("check", _run_check, "CompositeExplicitAutograd")
 torch.library.register_fake("perfboard::check", lambda x, condition, message: torch.empty_like(x), lib=_library)
 
 
@@ -47,7 +54,7 @@ def _check(call: Call, x: Value, condition: Value, message: str) -> Value:
 
 
 def _one_hot(input: torch.Tensor, num_classes: int = -1) -> torch.Tensor:
-    """Stands in for `F.one_hot`, which torch turns into an unchecked comparison before any lowering sees it."""
+    """Stands in for `F.one_hot`, which torch turns into a comparison, often unchecked, before any lowering sees it."""
     if num_classes < 0 or input.dtype is not torch.int64:  # torch counts the classes itself, or refuses the call
         return F.one_hot(input, num_classes)
     input = torch.ops.perfboard.check(input, input >= 0, "Class values must be non-negative.")

@@ -124,3 +124,9 @@ def read_profile(artifacts: Mapping[str, str], cost: Cost) -> Profile | None:
     if profile.version > VERSION:
         raise ProfileError(f"it has version {profile.version}, which needs a newer perfboard")
     return profile
+
+
+def without_profiles(artifacts: Mapping[str, str]) -> dict[str, str]:
+    """Returns a result's artifacts other than its profiles."""
+    profiles = {cost.artifact for cost in Cost}
+    return {name: text for name, text in artifacts.items() if name not in profiles}

@@ -14,10 +14,10 @@ from perfboard.analysis.findings.changes import series_track, verdict_on
 from perfboard.analysis.project import Project
 from perfboard.analysis.recent_values import RecentValues
 from perfboard.analysis.series import MOVED, Series, Verdict, result_key
-from perfboard.analysis.why.artifacts import Difference, compare_artifacts, merged_names
+from perfboard.analysis.why.artifacts import Difference, comparable_artifacts, compare_artifacts, merged_names
 from perfboard.analysis.why.suspects import Suspects, find_suspects
 from perfboard.results.alerts import Certainty, Finding
-from perfboard.results.programs.artifacts import Artifacts, to_same_version
+from perfboard.results.programs.artifacts import Artifacts
 
 BY_HISTORY = "the levels that its history confirms on either side"  # the note on a row that `with_history` decides
 
@@ -58,7 +58,7 @@ class BeforeAfter:
 
     @cached_property
     def artifacts(self) -> tuple[Artifacts, Artifacts]:
-        return to_same_version(_artifacts_of(self.before), _artifacts_of(self.after))
+        return comparable_artifacts(_artifacts_of(self.before), _artifacts_of(self.after))
 
     @property
     def artifact_names(self) -> list[str]:

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from perfboard.analysis.why.blame import blame_artifacts
 from perfboard.analysis.why.program_changes import describe_changes
 from perfboard.analysis.why.text_diff import unified_diff
 from perfboard.results.blame import Blame
+from perfboard.results.profile import without_profiles
 from perfboard.results.programs.artifacts import (
     GRAPH_PREFIX,
     LOOP_LISTINGS,
@@ -43,7 +45,7 @@ class Difference:
     first_stage: str | None  # the compiler's first listing that differs
     decisions: list[str]  # sentences on what the compiler did differently, or on why that cannot be told
     same_code: bool | None  # None unless both sides were compiled
-    has_artifacts: bool
+    has_artifacts: bool  # other than profiles
     blames: list[Blame] = field(default_factory=list)  # one for each cost that both sides have a profile of
 
 
@@ -54,7 +56,8 @@ def compare_results(store: ResultStore, base_result: int, head_result: int, diff
 
 def compare_artifacts(before: Artifacts, after: Artifacts, diffs: Diffs = True) -> Difference:
     """Compares two results' artifacts. Leaving out the lines of the diffs saves most of the time."""
-    before, after = to_same_version(before, after)
+    blames = blame_artifacts(before, after)
+    before, after = comparable_artifacts(before, after)
     differing = [name for name in merged_names(before, after) if before.get(name) != after.get(name)]
     listings = {*listing_names(before), *listing_names(after)}
     stages = [name for name in differing if name in listings]
@@ -69,9 +72,14 @@ def compare_artifacts(before: Artifacts, after: Artifacts, diffs: Diffs = True) 
     changes = describe_changes(old, new) if old and new else problems
     # A program that runs wholly in eager torch has a description and no listings.
     if not (listings and (old or listing_names(before)) and (new or listing_names(after))):
-        return Difference(artifact_diffs, None, changes, None, bool(before or after))
+        return Difference(artifact_diffs, None, changes, None, bool(before or after), blames)
     same_code = _is_same_code(stages, new, final_graph_name(after))
-    return Difference(artifact_diffs, next(iter(stages), None), changes, same_code, True)
+    return Difference(artifact_diffs, next(iter(stages), None), changes, same_code, True, blames)
+
+
+def comparable_artifacts(before: Artifacts, after: Artifacts) -> tuple[Artifacts, Artifacts]:
+    """Returns the artifacts that are compared as text. Profiles are left out, since no two are alike."""
+    return to_same_version(without_profiles(before), without_profiles(after))
 
 
 def read_descriptions(before: Artifacts, after: Artifacts) -> tuple[list[Description | None], list[str]]:

@@ -1,12 +1,13 @@
 """Says why a benchmark changed, in the same words for an alert, a check and a bisection."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from perfboard.analysis.check.bisection import Bisection
 from perfboard.analysis.why.artifacts import ArtifactDiff, Difference
 from perfboard.analysis.why.explanations import Explanation
 from perfboard.analysis.why.suspects import Suspects
-from perfboard.report import text
+from perfboard.report import blame_text, text
+from perfboard.results.blame import Blame
 
 MAX_NAMED = 8  # the most decisions or packages that a summary names
 MAX_FILES = 10  # the most changed files that a bisection names
@@ -56,6 +57,11 @@ def reasons_for(explanation: Explanation, limit: int | None = None) -> list[str]
     """Returns the `reasons` for one benchmark of an alert."""
     is_noisy = any(not series.exact for series in explanation.series)
     return reasons(explanation.difference, is_noisy, explanation.benchmark_edited, limit)
+
+
+def hunk_diffs(blames: Iterable[Blame]) -> list[ArtifactDiff]:
+    """Returns the edits to the blamed functions as diffs, each named by its file and line."""
+    return [ArtifactDiff(blame_text.place(hunk.file, hunk.line), hunk.lines) for hunk in blame_text.hunks(blames)]
 
 
 def main_diffs(difference: Difference) -> Iterator[ArtifactDiff]:

@@ -3,6 +3,7 @@
 Users' text goes to rich as escaped `Text`, so it is never read as markup and cannot steer the terminal.
 """
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from rich import box
@@ -16,12 +17,15 @@ from perfboard.analysis.check.bisection import Bisection, BisectionStep
 from perfboard.analysis.compare.model import CheckResult, Comparison, EventKind, MetricRow, Reportable, unwrap
 from perfboard.analysis.project import Project
 from perfboard.analysis.series import Verdict
+from perfboard.analysis.views.profiles import function_costs
 from perfboard.analysis.why.artifacts import ArtifactDiff
 from perfboard.analysis.why.explanations import Why, explain_alert
 from perfboard.exit_status import Exit
-from perfboard.report import alert_text, comparison_text, explanations, text
+from perfboard.report import alert_text, blame_text, comparison_text, explanations, text
 from perfboard.report.escaping import escape_for_terminal, one_line
 from perfboard.results.alerts import Alert, State
+from perfboard.results.blame import Blame
+from perfboard.results.profile import Profile
 
 # How much is printed unless the user asks for everything.
 MAX_EVENTS = 20  # the most events listed of each kind; failures are all listed
@@ -30,6 +34,7 @@ MAX_DIFF_LINES = 40  # in an alert or a bisection
 MAX_CAUSE_DIFF_LINES = 20  # in a check
 MAX_FINDINGS = 8  # the most findings shown for each alert in a list of alerts
 MAX_REASONS = 2  # likewise
+MAX_FUNCTIONS = 20  # in the table of a profile
 # These limits always hold.
 MAX_COMMITS = 20  # an alert with more candidate commits lists none
 MAX_CELL = 1000  # characters
@@ -265,6 +270,46 @@ def _bisection_lines(found: Bisection) -> Iterator[tuple[str, str]]:
     if found.failure:
         yield one_line(f"  {found.benchmark} fails: {text.summary_line(found.failure)}", MAX_BISECTION_LINE), ""
     yield from ((f"  {line}", "") for line in explanations.bisection_reasons(found))
+
+
+def print_blame(console: Console, benchmark: str, blame: Blame) -> None:
+    """Prints how much a benchmark changed, the functions that account for it, and the edits to them."""
+    console.print(_line(blame_text.headline(benchmark, blame), "bold"))
+    for sentence in blame_text.sentences(blame):
+        console.print(_indent(_reason(sentence)))
+    for diff in explanations.hunk_diffs([blame]):
+        _print_diff(console, diff, MAX_DIFF_LINES)
+
+
+def print_profile(console: Console, profile: Profile, limit: int | None = MAX_FUNCTIONS) -> None:
+    """Prints a table of the functions with the highest cost of their own, in one call of the benchmark."""
+    costs = function_costs([profile])
+    rows = [
+        [
+            blame_text.amount(cost.own[0], profile.cost),
+            f"{cost.own[0] / profile.total:.0%}" if profile.total else "",
+            blame_text.amount(cost.total[0], profile.cost),
+            f"{cost.calls[0]:,}" if cost.calls[0] else "",
+            cost.function.name,
+            blame_text.place(cost.function.file, cost.function.line),
+        ]
+        for cost in costs[:limit]
+    ]
+    if rows:
+        numbers = "self", "share", "total", "calls"
+        console.print(_table((*numbers, "function", "where"), [list(map(_line, row)) for row in rows], numbers))
+    if left_out := len(costs) - len(rows):
+        _print_lines(console, [f"and {text.plural(left_out, 'more function')}"], "dim")
+    if profile.problem:
+        _print_lines(console, [f"The profile is {'incomplete' if rows else 'empty'}: {profile.problem}"], "yellow")
+
+
+def _reason(sentence: str) -> Text:
+    """Returns a sentence of an explanation, with its names in colour instead of in backticks."""
+    pieces = re.split(r"`([^`]+)`", one_line(sentence, MAX_CELL))
+    reason = plain_text("".join(pieces))  # escaped as a whole, since a CI command could span two pieces
+    reason.highlight_words(pieces[1::2], "cyan")
+    return reason
 
 
 def plain_text(content: str, style: str = "") -> Text:

@@ -1,0 +1,140 @@
+"""Words a blame, in the same way in every report and on the dashboard. Names and places are in backticks."""
+
+from collections.abc import Iterable, Iterator
+
+from perfboard.report import text
+from perfboard.results.blame import Blame, CallChange, Culprit, EditKind, Hunk
+from perfboard.results.profile import Cost, FrameOrigin
+
+MAX_CULPRITS = 3
+MAX_CALLS = 2  # changed call counts of the first culprit; the others get one
+
+_MODULE = "<module>"
+_KINDS = {FrameOrigin.OPERATOR: "the operator", FrameOrigin.DISPATCH: "the dispatch"}
+_EDITS = {
+    EditKind.EDITED: "which this change edited",
+    EditKind.NEW: "which this change added",
+    EditKind.SIGNATURE: "whose defaults or decorators this change edited",
+    EditKind.NONE: "which this change did not edit",
+}
+
+
+def unit_of(cost: Cost) -> str:
+    return "B" if cost is Cost.MEMORY else "s"
+
+
+def amount(value: float, cost: Cost) -> str:
+    """Returns a time or a size in a fitting unit, such as "1.5 ms"."""
+    return text.quantity(value, unit_of(cost))
+
+
+def signed_amount(value: float, cost: Cost) -> str:
+    """Returns a difference with its sign, such as "+1.5 ms"."""
+    return ("+" if value > 0 else "") + amount(value, cost)
+
+
+def place(file: str, line: int) -> str:
+    """Returns "FILE:LINE", or as much of that as is known."""
+    return f"{file}:{line}" if file and line > 0 else file
+
+
+def can_tell(blame: Blame) -> bool:
+    """Tells whether a blame names its first culprit as the cause. Otherwise that is at most a guess."""
+    return bool(blame.is_confident and blame.culprits and not blame.problem)
+
+
+def headline(benchmark: str, blame: Blame) -> str:
+    """Returns the change of the whole benchmark, such as "test_checkout is 3.10x slower (2 ms → 6.2 ms)"."""
+    levels = " → ".join(text.before_and_after(blame.before, blame.after, unit_of(blame.cost)))
+    low, high = sorted((blame.before, blame.after))
+    if not 0 < low < high:
+        return f"{benchmark} ({levels})"
+    ratio, rose = text.format_ratio(high / low), blame.after > blame.before
+    if blame.cost is Cost.MEMORY:
+        return f"{benchmark} needs {ratio} {'more' if rose else 'less'} memory ({levels})"
+    return f"{benchmark} is {ratio} {'slower' if rose else 'faster'} ({levels})"
+
+
+def sentences(blame: Blame, limit: int | None = None) -> list[str]:
+    """Returns the explanation, or its first `limit` sentences. The first names the function, if the profiles can."""
+    return list(_findings(blame) if can_tell(blame) else _doubts(blame))[:limit]
+
+
+def hunks(blames: Iterable[Blame]) -> list[Hunk]:
+    """Returns the edits to the culprits that `sentences` names as causes, each once and the likeliest first."""
+    found: list[Hunk] = []
+    for blame in filter(can_tell, blames):
+        for culprit in blame.culprits[:MAX_CULPRITS]:
+            if culprit.hunk and culprit.hunk.lines and culprit.hunk not in found:
+                found.append(culprit.hunk)
+    return found
+
+
+def _findings(blame: Blame) -> Iterator[str]:
+    named = blame.culprits[:MAX_CULPRITS]
+    for rank, culprit in enumerate(named):
+        yield f"{_share(blame, culprit)} in {text.join(_subject(culprit), _edit(culprit))}."
+        if culprit.formerly:
+            yield f"It was `{culprit.formerly}` before."
+        yield from map(_call_sentence, culprit.calls[: 1 if rank else MAX_CALLS])
+        if culprit.spent_in and not rank:
+            verb = "allocated" if blame.cost is Cost.MEMORY else "spent"
+            yield f"Most of the difference is {verb} below it, in `{culprit.spent_in}`."
+    if (left_out := len(blame.culprits) - len(named)) or len(named) > 1:
+        others = f" and {left_out} more" if left_out else ""
+        yield f"These{others} explain {blame.explained:.0%} of the difference."
+    else:
+        yield f"That explains {blame.explained:.0%} of the difference."
+
+
+def _doubts(blame: Blame) -> Iterator[str]:
+    what = "memory" if blame.cost is Cost.MEMORY else "time"
+    why = blame.problem.rstrip(".") or "no function stands out from their noise"
+    yield f"The profiles cannot tell why the {what} changed: {why}."
+    for guess in blame.culprits[:1]:
+        change = signed_amount(guess.after - guess.before, blame.cost)
+        yield f"The best guess, with {change}, is {text.join(_subject(guess), _edit(guess))}."
+
+
+def _share(blame: Blame, culprit: Culprit) -> str:
+    """Returns the start of a culprit's sentence, such as "+4 ms of the 4.2 ms are"."""
+    part, whole = culprit.after - culprit.before, blame.after - blame.before
+    verb = "are allocated" if blame.cost is Cost.MEMORY else "are"
+    if part * whole <= 0:
+        return f"{signed_amount(part, blame.cost)} {verb}"
+    if abs(part) >= abs(whole):  # the rest of the benchmark went the other way, if only by noise
+        return f"All of the {signed_amount(whole, blame.cost)} {verb}"
+    return f"{signed_amount(part, blame.cost)} of the {amount(abs(whole), blame.cost)} {verb}"
+
+
+def _subject(culprit: Culprit) -> str:
+    """Names a culprit with its file and line. The line is that of the edit, if the edit is in the culprit itself."""
+    hunk = culprit.hunk
+    is_inside = hunk and hunk.file == culprit.file and culprit.edit is not EditKind.DEFINITION
+    where = place(culprit.file, hunk.line if hunk and is_inside else culprit.line)
+    if culprit.function == _MODULE and where:
+        return f"the import of `{where}`"
+    return text.join(_KINDS.get(culprit.origin), f"`{culprit.function}`", where and f"(`{where}`)", by=" ")
+
+
+def _edit(culprit: Culprit) -> str:
+    """Returns the clause that says what the change did to a culprit."""
+    upgrade = "`{}` going from {} to {}".format(*culprit.package) if culprit.package else ""
+    if culprit.edit is EditKind.PACKAGE:
+        return f"which may have changed with {upgrade or 'the version of its package'}"
+    if culprit.edit is EditKind.DEFINITION:
+        where = f" (`{place(culprit.hunk.file, culprit.hunk.line)}`)" if culprit.hunk else ""
+        edited = f"that changed with {upgrade}" if upgrade else "that this change edited"
+        return f"which uses `{culprit.definition}`{where}, a definition {edited}"
+    if upgrade and culprit.edit is not EditKind.NONE:
+        return f"which {'came' if culprit.edit is EditKind.NEW else 'changed'} with {upgrade}"
+    if culprit.origin in _KINDS:  # it has no source that a change could edit
+        return "which is new" if culprit.edit is EditKind.NEW else ""
+    return _EDITS[culprit.edit]
+
+
+def _call_sentence(change: CallChange) -> str:
+    times = "once" if change.after == 1 else f"{change.after:,} times"
+    if not change.after:
+        return f"It no longer calls `{change.callee}`."
+    return f"It now calls `{change.callee}` {times}, " + (f"from {change.before:,}." if change.before else "from none.")

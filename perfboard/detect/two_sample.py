@@ -26,7 +26,7 @@ FALSE_ALARM_RATE = 0.01  # the chance that a whole report on unchanged code call
 # A look is a test of the pairs so far. There is one at each of these counts, and one more when time is up.
 LOOKS = 4, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48, 64, 80, 100
 DETECTABLE_CHANGE = 5 / 3  # a change of this many times the least change must hardly ever be missed
-MISS_RATE = 0.01  # the chance, at one look, of missing it all the same
+MISS_RATE = 0.01  # the chance, at one look, of missing such a change
 MIN_PAIR_NOISE = 0.005  # the least noise that is believed, since a few pairs can agree better by luck
 MAX_PAIR_NOISE = 0.3  # the most noise that is assumed, unless the pairs show more
 

@@ -94,7 +94,7 @@ class MeasurementTask:
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves out what a worker on another machine must not have: it measures, but neither stores nor prints."""
-        config = dataclasses.replace(self.config, db="", executor="", server="", sync={})  # which may hold passwords
+        config = dataclasses.replace(self.config, db="", executor="", server="", sync={})  # these may hold passwords
         return vars(self) | {"config": config, "store": None, "log": _ignore, "remote": None}
 
     @property

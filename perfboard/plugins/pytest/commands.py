@@ -24,7 +24,7 @@ from perfboard.runner.secrets import masked
 from perfboard.runner.secrets.variables import without_secrets
 from perfboard.runner.sessions.journal import exact_part
 
-_LOG_CHARACTERS = 1500  # of the end of a failed command's output
+_LOG_CHARACTERS = 1500  # this much of the end of a failed command's output is kept
 _MASKED_BYTES = 100_000  # more is masked than is kept, since a cut can hide a credential's form
 
 

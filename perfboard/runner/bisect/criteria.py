@@ -100,8 +100,9 @@ class TimeCriterion(Criterion):
         return CommitVerdict(Mark.BAD if share > 0.5 else Mark.GOOD, row)
 
     def _share(self, row: MetricRow) -> float:
-        """Returns the fraction of the whole change that a row shows. It prefers ratios, which cancel the machine's
-        speed.
+        """Returns the fraction of the whole change that a row shows.
+
+        It prefers ratios, which cancel the machine's speed.
         """
         if row.ratio and self.ends.ratio:
             return math.log(row.ratio.value) / math.log(self.ends.ratio.value)

@@ -1,8 +1,8 @@
 """Runs a bisection: a binary search for the commit at which a benchmark changed.
 
 `request.py` turns an alert or a user's arguments into benchmarks to measure. Both ends of the range are measured first,
-which decides whether a failure, an exact metric or a time is followed (`criteria.py`). Each step measures one commit
-through `probes.py`. The runs are stored on the way, and that narrows the alert.
+which decides whether to search for a failure, a change in an exact metric or a change in time (`criteria.py`). Each
+step measures one commit through `probes.py`. The runs are stored as they are made, which narrows the alert's range.
 """
 
 from collections.abc import Callable, Sequence
@@ -40,7 +40,10 @@ UNCONFIRMED = (
 
 
 def bisect(task: MeasurementTask, request: BisectRequest, on_step: OnStep = lambda step, left: None) -> Bisection:
-    """Runs a bisection to its end, and then removes the files from which it could have been resumed."""
+    """Runs a bisection and returns its result. `on_step` is called after each commit is judged.
+
+    The files that would let an interrupted bisection resume are removed at the end.
+    """
     ends = (history.commit_named(task.config.root, sha) for sha in (request.one, request.other))
     path = history.ancestry_path(task.config.root, *ends)
     probes = probes_for(task.on_machine(request.machine) or task.on_machine() or task, request, path[0], path[-1])
@@ -55,9 +58,9 @@ class _Search:
     def __init__(self, probes: Probes, request: BisectRequest, path: Sequence[str], on_step: OnStep) -> None:
         self.probes, self.request, self.path, self.on_step = probes, request, path, on_step
         self.root, self.good, self.bad = probes.task.config.root, path[0], path[-1]
-        self.last = probes.measure(self.bad)
+        self.bad_run = probes.measure(self.bad)
         # The good end is always measured. If the machine has changed, every commit would differ from a stored run.
-        self.first = probes.measure(self.good)
+        self.good_run = probes.measure(self.good)
         self.is_storing = probes.uses_store = self._matches_history()
         self.steps: list[BisectionStep] = []
         self.times: list[MetricRow] = []  # the paired times of the two ends, if they were needed
@@ -74,14 +77,14 @@ class _Search:
 
         def mark(index: int, left: int) -> Mark:
             verdict = criterion.judge(self.path[index])
-            # A benchmark that fails on the way is not stored, or it would raise an alert of its own.
+            # A skipped commit's failing benchmark is not stored, or it would raise an alert of its own.
             if self.probes.is_unbuilt(self.path[index]) or (verdict.mark is not Mark.SKIPPED and not is_timed):
                 self._save(self.path[index])
             self.steps.append(BisectionStep(self._commit(self.path[index]), verdict))
             self.on_step(self.steps[-1], left)
             return verdict.mark
 
-        can_reuse = not is_timed and self.probes.stored_substitute(self.good, self.last)
+        can_reuse = not is_timed and self.probes.stored_substitute(self.good, self.bad_run)
         stored = self.probes.stored_commits if can_reuse else set()
         good, bad = search(len(self.path), mark, {index for index, sha in enumerate(self.path) if sha in stored})
         return self._explain(criterion, self.path[good : bad + 1])
@@ -92,19 +95,19 @@ class _Search:
         A failure comes first, then a regression, and then any other change. Among equals, an exact metric comes before
         a time.
         """
-        about = self.probes, self.good, self.bad
+        common = self.probes, self.good, self.bad
         for name in self.probes.names:
-            result = self.probes.result(self.last, name)
+            result = self.probes.result(self.bad_run, name)
             if result and result.status is Status.FAILED and not self.request.metrics:
-                failure = FailureCriterion(*about, name)
+                failure = FailureCriterion(*common, name)
                 if failure.judge(self.good).mark is Mark.GOOD:
                     return failure
-        exact = self._asked_for(list(exact_rows(self.probes, self.first, self.last)))
+        exact = self._asked_for(list(exact_rows(self.probes, self.good_run, self.bad_run)))
         if not any(row.verdict is Verdict.WORSE for row in exact) and (timed := self._timed_names()):
             self.times = self.probes.compare_times(self.good, self.bad, timed)
         moved = [row for row in exact + self._asked_for(self.times) if row.verdict in MOVED]
         ends = min(moved, key=lambda row: MOVED.index(row.verdict), default=None)
-        return (ExactCriterion if ends.exact else TimeCriterion)(*about, ends.benchmark, ends) if ends else None
+        return (ExactCriterion if ends.exact else TimeCriterion)(*common, ends.benchmark, ends) if ends else None
 
     def _asked_for(self, rows: Sequence[MetricRow]) -> list[MetricRow]:
         """Returns the rows that the request is about, in its order of preference."""
@@ -112,10 +115,11 @@ class _Search:
         return [row for row in ranked if self.request.rank(row.benchmark, row.metric) is not None]
 
     def _timed_names(self) -> list[str]:
+        """Returns the benchmarks that succeed at the bad end, and have a noisy metric that the request is about."""
         return [
             name
             for name in self.probes.names
-            if (result := self.probes.result(self.last, name))
+            if (result := self.probes.result(self.bad_run, name))
             and result.status is Status.OK
             and any(not m.exact and self.request.rank(name, m.name) is not None for m in result.metrics)
         ]
@@ -124,21 +128,21 @@ class _Search:
         """Returns the result for two ends that were not found to differ."""
         if self.times and self.probes.stored(self.good):
             self._save(self.bad, self.good, self.times)
-        seen = self._asked_for(self.times) + self._asked_for(list(exact_rows(self.probes, self.first, self.last)))
+        seen = self._asked_for(self.times) + self._asked_for(list(exact_rows(self.probes, self.good_run, self.bad_run)))
         change = min(seen, key=lambda row: row.verdict is not Verdict.UNDECIDED, default=None)
         problem = "measured here and now, the two ends do not differ"
         if change and change.verdict is Verdict.UNDECIDED:
             problem = "the two ends could not be told apart in the time allowed; try a larger --budget"
         elif self._timed_names() and not self.times:
             problem = "not one pair of times was finished: try a larger --budget, unless the benchmark fails at times"
-        # If the history shows a change all the same, a package that differs between its runs may be the cause.
-        then = [next(iter(self.probes.stored(sha)), None) for sha in (self.good, self.bad)]
+        # If the history does show a change, a package that differs between its runs may be the cause.
+        stored = [next(iter(self.probes.stored(sha)), None) for sha in (self.good, self.bad)]
         return Bisection(
             change.benchmark if change else self.probes.names[0],
             self._commit(self.good),
             [self._commit(self.bad)],
             change=change,
-            suspects=_suspects(then[0], then[1]) if then[0] and then[1] else Suspects({}, []),
+            suspects=_suspects(stored[0], stored[1]) if stored[0] and stored[1] else Suspects({}, []),
             problem=problem,
         )
 
@@ -195,7 +199,7 @@ class _Search:
 
         If not, no run is stored: values from other packages or benchmarks would look like changes in the history.
         """
-        for sha, now in (self.good, self.first), (self.bad, self.last):
+        for sha, now in (self.good, self.good_run), (self.bad, self.bad_run):
             stored = self.probes.stored(sha)
             latest = {(m.benchmark, m.metric): m for run in stored[::-1] for m in exact_rows(self.probes, run, now)}
             if any(row.verdict in MOVED for row in latest.values()):

@@ -139,8 +139,8 @@ def _matching_benchmarks(task: MeasurementTask, pattern: str, good: str, bad: st
         modules = [result.benchmark for result in failed]
         names += [name for name in names_in(listed(good)) if name not in modules and enclosing_id(name, modules)]
     if not (found := _best_matches(pattern, names)) and failed:
-        said = f"{failed[0].benchmark} failed there: {failed[0].reason}"
-        raise MeasurementError(f"no benchmark at {bad[:8]} is named {pattern}, but {said}")
+        detail = f"{failed[0].benchmark} failed there: {failed[0].reason}"
+        raise MeasurementError(f"no benchmark at {bad[:8]} is named {pattern}, but {detail}")
     return found
 
 

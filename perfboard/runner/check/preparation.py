@@ -1,6 +1,7 @@
 """Prepares the two sides of a check, and runs them until each has the files and packages that its commit needs.
 
-These are steps 2 to 4 of the flow in `driver.py`.
+The *head* is the user's checkout, and the *base* is its merge base. The base normally runs the head's version of each
+benchmark; its *own* benchmarks are those in its commit. These are steps 2 to 4 of the flow in `driver.py`.
 """
 
 import contextlib
@@ -47,7 +48,10 @@ class CheckRequest:
 
 
 class CheckSides:
-    """Prepares and runs the head and the base. `commit` is the base's, and the sides exist until `stack` is closed."""
+    """Prepares and runs the head and the base.
+
+    `commit` is the base's hash. The sides' temporary folders exist until `stack` is closed.
+    """
 
     def __init__(
         self,
@@ -76,11 +80,14 @@ class CheckSides:
         return self.head_runner.config
 
     def head(self) -> SideRun:
-        """Returns the head's run, and makes it first if `base` has not."""
+        """Returns the head's run. It runs the head now, unless an earlier call of this method or of `base` did."""
         return self._head or self._run_head()
 
     def base(self) -> BaseRuns:
-        """Prepares the base and makes all its runs. The head runs beside the first. Raises BuildError."""
+        """Prepares the base, and returns all its runs. Raises BuildError if it cannot be prepared.
+
+        The head is run together with the base's first run. A benchmark that fails then is tried again alone.
+        """
         request, inventory = self._request, self.inventory
         self._on_progress(Progress(0, 1, "preparing the base"))
         side = self._with_collectors(self._prepare_base())
@@ -110,7 +117,11 @@ class CheckSides:
         return base
 
     def _prepare_base(self) -> Side:
-        """Returns the base as a side. It is built by its own `setup` command, unless that fails or a flag gives one."""
+        """Checks out and builds the base.
+
+        It is built by the `setup` command in its own settings. The head's command is used instead if that fails, or if
+        a flag gave the command.
+        """
         config, python = self.config, self._request.base_python
         own = settings_at(config, self._commit).setup
         if own and config.setup and own != config.setup and config.setup == load_config(config.root).setup:
@@ -122,9 +133,9 @@ class CheckSides:
     def _run_until_provisioned(
         self, dependencies: DependencyResolver, ignored: IgnoredInputs
     ) -> tuple[SideRun | None, SideRun]:
-        """Repeats `_run_both` until neither side needs another package or ignored file.
+        """Repeats `_run_both` until neither side needs another package, or another file that git ignores.
 
-        Only a run shows what is used.
+        It has to repeat, since only a run shows which packages and files the benchmarks use.
         """
         own_paths = self._own_paths(dependencies.base.side)
         while True:
@@ -135,16 +146,16 @@ class CheckSides:
                 return listed, first
 
     def _run_both(self, side: Side, own_paths: Sequence[str]) -> tuple[SideRun | None, SideRun]:
-        """Runs both sides once. Returns the list of the base's own benchmarks, and the base's run.
+        """Runs both sides once. Returns a collection-only run that lists the base's own benchmarks, and the base's run.
 
-        The list is None if no change could have made those benchmarks differ from the head's.
+        The first is None if no change could have made those benchmarks differ from the head's.
         """
         listed, only = None, None
         if self.is_by_id or any(map(self._needs_collection, self.inventory.changed(self._commit))):
-            listed, heads = self._collect_both(side, own_paths)
-            only = [result.benchmark for result in heads.results.values()] if self.is_by_id else None
+            listed, head_listed = self._collect_both(side, own_paths)
+            only = [result.benchmark for result in head_listed.results.values()] if self.is_by_id else None
             if not self._request.own_benchmarks:
-                modules = self.inventory.repository_paths(heads.modules)
+                modules = self.inventory.repository_paths(head_listed.modules)
                 side = dataclasses.replace(side, overlay_files=self.inventory.definition_files(self._commit, modules))
         first, _ = self.head_runner.run_both(lambda: self.base_runner.run(side, only), self._run_head)
         return listed, first
@@ -188,8 +199,9 @@ class CheckSides:
         root, paths = self.config.root, list(self.base_runner.paths)
         if not self._request.paths:
             own = dataclasses.replace(settings_at(self.config, self._commit), root=side.root)
-            there = (path for path in own_suites(own) if os.path.exists(path) and (own.suites or path != str(own.root)))
-            paths += (str(root / os.path.relpath(path, side.root)) for path in there)
+            for path in own_suites(own):
+                if os.path.exists(path) and (own.suites or path != str(own.root)):
+                    paths.append(str(root / os.path.relpath(path, side.root)))
         return list(dict.fromkeys(paths))
 
     def _with_collectors(self, side: Side) -> Side:

@@ -1,7 +1,9 @@
 """Finds known secrets in a text, also where they are escaped, encoded or cut short.
 
-It keeps the n-grams of every spelling of every secret in a set. A stretch of text that these cover is a candidate, and
-is a secret unless it consists of ordinary words. The work is linear in the text, however many secrets there are.
+A *spelling* is one way to write a secret: as it is, escaped, URL-quoted or in base64. A *fragment* is any `FRAGMENT`
+consecutive characters of a spelling, and all fragments are kept in one set. A stretch of text that overlapping
+fragments cover is a candidate, and counts as a secret unless it consists of ordinary words. That search is linear in
+the text, however many secrets there are. Spellings that are too short for it are looked for as whole words.
 """
 
 import base64
@@ -15,16 +17,18 @@ from urllib.parse import quote, quote_plus
 from perfboard.runner.secrets.credentials import Span, random_characters
 
 FRAGMENT = 8  # the shortest piece of a secret that is recognised wherever it stands
-_PROBE = 5  # only every few positions are looked up, by a shorter n-gram that any fragment must contain
+# For speed, only every `_STRIDE`th position of a text is looked up at first, by the `_PROBE` characters that start
+# there. Every fragment in the text contains one of these probes.
+_PROBE = 5
 _STRIDE = FRAGMENT - _PROBE + 1
 _BESIDE_DOTS = range(FRAGMENT - 1, 3, -1)  # the lengths of the shorter pieces that are recognised beside "..."
 _PHRASE = 16  # ordinary words count as a piece of a secret only from this length on
-_SHORTEST = 6  # a shorter value is more likely a switch, and would hide innocent text
-_LONGEST_WORD = 10
+_SHORTEST = 6  # a shorter value is more likely a setting such as "true", and masking it would hide innocent text
+_LONGEST_WORD = 10  # a secret of ordinary words is found only whole if it is at most this long
 
 _WORD_BEFORE = re.compile(r"(?<=\w)(?<!\\[nrt])(?<!%[0-9A-F]{2})")
 _WORD_AFTER = re.compile(r"\w")
-_SHORTENING = re.compile(r"(?<=\S)\.\.\.(?=\S)")  # pytest's, in the middle of a value
+_SHORTENING = re.compile(r"(?<=\S)\.\.\.(?=\S)")  # the dots that pytest puts in the middle of a long value
 _ESCAPES: tuple[Callable[[str], str], ...] = (
     lambda text: repr(text)[1:-1],
     lambda text: repr(f'"{text}')[2:-1],  # inside a string that has both kinds of quotes
@@ -36,12 +40,12 @@ _ESCAPES: tuple[Callable[[str], str], ...] = (
 
 
 class Search:
-    """Looks for the keys of `secrets`, and reports each find with that key's value."""
+    """Finds secrets in texts. `secrets` maps each secret to its *label*, the text that is to replace it."""
 
     def __init__(self, secrets: Mapping[str, str]) -> None:
         self._long: dict[str, str] = {}  # spellings that are also found in part
         self._short: dict[str, str] = {}  # spellings that are found only as a whole word
-        self._words: dict[str, str] = {}  # the same, for secrets that could be any ordinary word or number
+        self._words: dict[str, str] = {}  # like `_short`, for secrets that could be any ordinary word or number
         for secret, label in secrets.items():
             is_ordinary = not random_characters(secret)
             is_word = is_ordinary and not (re.search(r"\d", secret) and re.search(r"[^\W\d_]", secret))
@@ -51,7 +55,8 @@ class Search:
             if len(secret) < FRAGMENT or (is_ordinary and len(secret) <= _LONGEST_WORD):
                 kind = self._words if is_word else self._short
             for spelling in _spellings(secret):
-                (self._short if kind is self._long and len(spelling) < FRAGMENT else kind).setdefault(spelling, label)
+                has_no_fragment = kind is self._long and len(spelling) < FRAGMENT
+                (self._short if has_no_fragment else kind).setdefault(spelling, label)
             self._long |= {encoded: label for encoded in _in_base64(secret) if encoded not in self._long}
         self._fragments, self._probes = (
             {spelling[at : at + size] for spelling in self._long for at in range(len(spelling) - size + 1)}
@@ -62,7 +67,10 @@ class Search:
         self._tails = {spelling[-size:]: label for spelling, label in cut.items() for size in _BESIDE_DOTS}
 
     def find(self, text: str, with_words: bool) -> Iterator[tuple[Span, str]]:
-        """Yields places, which may overlap. `with_words` includes the secrets that could be any ordinary word."""
+        """Yields the start and end of each secret in the text, with its label. The spans may overlap.
+
+        Short secrets that could be any ordinary word or number are included only if `with_words` is set.
+        """
         for word, label in (self._short | self._words if with_words else self._short).items():
             for at in _occurrences(word, text):
                 if not (_WORD_BEFORE.match(text, at) or _WORD_AFTER.match(text, at + len(word))):
@@ -73,7 +81,7 @@ class Search:
         for start, end in self._candidates(text):
             is_cut = bool(_SHORTENING.match(text, end) or (start > 3 and _SHORTENING.match(text, start - 3)))
             if found := label_of(piece := text[start:end], is_cut):
-                yield (end - len(piece.lstrip()), start + len(piece.rstrip())), found  # a key's lines stay lines
+                yield (end - len(piece.lstrip()), start + len(piece.rstrip())), found  # keeps the line breaks
         yield from self._beside_dots(text)
 
     def _candidates(self, text: str) -> Iterator[Span]:
@@ -90,7 +98,10 @@ class Search:
         yield from [(start, end)] if end else ()
 
     def _label_of(self, piece: str, is_cut: bool) -> str | None:
-        """Returns None for a piece that only shares ordinary words with a secret."""
+        """Returns the label of the secret that a candidate belongs to, or None if they only share ordinary words.
+
+        `is_cut` says that the candidate touches a "..." with which pytest has shortened a value.
+        """
         if whole := [spelling for spelling in self._long if spelling in piece]:
             return self._long[max(whole, key=len)]
         holders = [spelling for spelling in self._long if piece in spelling]
@@ -114,7 +125,7 @@ def _occurrences(part: str, text: str) -> Iterator[int]:
 
 
 def _spellings(secret: str) -> list[str]:
-    """Returns the ways in which it may be written. It may be escaped twice, as in the repr of some JSON."""
+    """Returns the ways in which a secret may be written. It may be escaped twice, as in the repr of some JSON."""
     once = dict.fromkeys([secret, *(escape(secret) for escape in _ESCAPES)])
     twice = [escape(spelling) for spelling in once for escape in _ESCAPES]
     quoted = quote(_utf8(secret)), quote(_utf8(secret), safe=""), quote_plus(_utf8(secret))
@@ -122,7 +133,10 @@ def _spellings(secret: str) -> list[str]:
 
 
 def _in_base64(secret: str) -> Iterator[str]:
-    """Yields its encoding at each of the three offsets, as after the colon of HTTP's basic authentication."""
+    """Yields a secret's base64 encodings, which depend on its offset modulo 3 in the encoded text.
+
+    The byte before it is taken to be a colon, as in HTTP's basic authentication.
+    """
     for before in b"", b":", b" :":
         for encode in base64.b64encode, base64.urlsafe_b64encode:
             yield encode(before + _utf8(secret)).decode()[len(before) :]

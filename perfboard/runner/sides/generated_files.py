@@ -1,6 +1,7 @@
 """Decides whether a file that git ignores may have been generated from a file that differs at another commit.
 
-If so, that commit cannot share it: both sides would run the checkout's version, and a change would go unmeasured.
+A worktree of another commit is normally given the checkout's ignored files. It must not get such a generated file,
+called a *product* here: both sides would run the checkout's version, and a change would go unmeasured.
 """
 
 import contextlib
@@ -37,16 +38,18 @@ _HEADER = 4000  # characters at the start of a generated file, in which it may n
 
 def is_native(path: Path) -> bool:
     """Returns whether a file is a compiled library or program."""
-    if path.name.endswith(NATIVE_SUFFIXES) or not (path.is_file() and os.access(path, os.X_OK)):
-        return path.name.endswith(NATIVE_SUFFIXES)
+    if path.name.endswith(NATIVE_SUFFIXES):
+        return True
+    if not (path.is_file() and os.access(path, os.X_OK)):
+        return False
     with path.open("rb") as file:
         return b"\0" in file.read(64)
 
 
 class ChangedSources:
-    """Holds the files that differ at `commit`, and refuses to share what may have been built from them.
+    """Holds the files that differ between the checkout and `commit`, and checks that no shared file is built from them.
 
-    `tree` holds the commit's files. Create this before an overlay changes them.
+    `tree` is the folder with the commit's files. Create this before any of the checkout's files are copied over them.
     """
 
     def __init__(self, inventory: Inventory, commit: str, tree: Path) -> None:
@@ -60,7 +63,7 @@ class ChangedSources:
         """Raises BuildError if a package that is installed in compiled form, or under other names, has changed."""
         for copy in self._inventory.copies:
             inside = (file for file in self._changed if PurePosixPath(file).is_relative_to(copy.made_from))
-            if copy.source is None and any(map(self._may_be_built, inside)):
+            if copy.source is None and any(map(self._may_be_build_input, inside)):
                 raise BuildError(
                     f"both sides would import the one installed copy of {copy.name}; {file_roles.BUILD_REMEDY}"
                 )
@@ -97,14 +100,16 @@ class ChangedSources:
         tracked = set(git_list(top, "ls-files"))
         named = [file for file in tracked if _mentions(header, file)] if product.endswith(".py") else []
         mentioning = (try_git(top, "grep", "-lzIF", "--no-color", "-e", path.name) or "").split("\0")
-        recipes = {file for file in (*mentioning, *named) if file and file not in used and self._may_be_built(file)}
+        recipes = {
+            file for file in (*mentioning, *named) if file and file not in used and self._may_be_build_input(file)
+        }
         recipe_text = "\n".join(_read_text(top / file) for file in recipes)
         kinds = {PurePosixPath(file).suffix for file in named} - {".py"}  # one schema may import another
         is_code = product.endswith(".py") or (file_roles.is_in_package(top, product) and not is_native(top / product))
         for file in self._changed:
             has_its_stem = _stem(file) == _stem(product) != "__init__" and not file.endswith(".pyi")
             is_in_recipe = file in recipes or (
-                self._may_be_built(file) and _mentions(recipe_text, file, as_module=True)
+                self._may_be_build_input(file) and _mentions(recipe_text, file, as_module=True)
             )
             if has_its_stem or file in named or is_in_recipe or PurePosixPath(file).suffix in kinds:
                 yield file
@@ -115,11 +120,11 @@ class ChangedSources:
                     yield file
 
     def _looks_like_source(self, file: str, used: Collection[str]) -> bool:
-        if not self._may_be_built(file) or _NEVER_A_SOURCE.search(file.lower()):
+        if not self._may_be_build_input(file) or _NEVER_A_SOURCE.search(file.lower()):
             return False
         return not file.endswith(".py") or (file not in used and bool(_GENERATOR.search(file.lower())))
 
-    def _may_be_built(self, file: str) -> bool:
+    def _may_be_build_input(self, file: str) -> bool:
         """Returns whether a build could read the file at all."""
         if _NATIVE_SOURCE.search(file) or PurePosixPath(file).name == "pyproject.toml":
             return True

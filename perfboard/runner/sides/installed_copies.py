@@ -25,7 +25,7 @@ _USUAL_SOURCES = ".", "src", "lib", "python"
 class InstalledCopy:
     """Describes one importable package of the project that Python finds outside the checkout."""
 
-    name: str  # that it is imported by
+    name: str  # the name by which it is imported
     source: PurePosixPath | None  # the repository's folder to import it from instead; None if it has to be built
     made_from: PurePosixPath  # the repository's folder that holds all of it
 

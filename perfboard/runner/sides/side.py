@@ -72,8 +72,9 @@ class Side:
         return self.environment if is_fixed else self.environment | {"PYTHONHASHSEED": str(hash_seed)}
 
     def path_of(self, path: str, config: Config) -> str:
-        """Translates a path or pytest id of the user's checkout to this side. One outside the project is only made
-        absolute.
+        """Translates a path or pytest id of the user's checkout to this side.
+
+        One outside the project is only made absolute.
         """
         absolute = Path(os.path.abspath(file_of(path)))
         for spelling in absolute, absolute.resolve():

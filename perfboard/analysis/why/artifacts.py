@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from perfboard.analysis.why.blame import blame_artifacts
-from perfboard.analysis.why.program_changes import describe_changes
+from perfboard.analysis.why.program_changes import ProgramChange, describe_changes
 from perfboard.analysis.why.text_diff import unified_diff
 from perfboard.results.blame import Blame
 from perfboard.results.profile import without_profiles
@@ -18,7 +18,7 @@ from perfboard.results.programs.artifacts import (
     final_graph_name,
     listing_names,
     read_description,
-    to_same_version,
+    to_comparable,
 )
 from perfboard.results.programs.description import Description, DispatchKind
 from perfboard.store import ResultStore
@@ -47,6 +47,8 @@ class Difference:
     same_code: bool | None  # None unless both sides were compiled
     has_artifacts: bool  # other than profiles
     blames: list[Blame] = field(default_factory=list)  # one for each cost that both sides have a profile of
+    # The first of `decisions` that is about a line of the project, for an annotation on that line.
+    first_change: ProgramChange | None = None
 
 
 def compare_results(store: ResultStore, base_result: int, head_result: int, diffs: Diffs = True) -> Difference:
@@ -69,17 +71,19 @@ def compare_artifacts(before: Artifacts, after: Artifacts, diffs: Diffs = True) 
     ]
 
     (old, new), problems = read_descriptions(before, after)
-    changes = describe_changes(old, new) if old and new else problems
+    changes = describe_changes(old, new) if old and new else []
+    sentences = [change.sentence for change in changes] + problems
+    first = next((change for change in changes if change.location and change.location.in_project), None)
     # A program that runs wholly in eager torch has a description and no listings.
     if not (listings and (old or listing_names(before)) and (new or listing_names(after))):
-        return Difference(artifact_diffs, None, changes, None, bool(before or after), blames)
+        return Difference(artifact_diffs, None, sentences, None, bool(before or after), blames, first)
     same_code = _is_same_code(stages, new, final_graph_name(after))
-    return Difference(artifact_diffs, next(iter(stages), None), changes, same_code, True, blames)
+    return Difference(artifact_diffs, next(iter(stages), None), sentences, same_code, True, blames, first)
 
 
 def comparable_artifacts(before: Artifacts, after: Artifacts) -> tuple[Artifacts, Artifacts]:
     """Returns the artifacts that are compared as text. Profiles are left out, since no two are alike."""
-    return to_same_version(without_profiles(before), without_profiles(after))
+    return to_comparable(without_profiles(before), without_profiles(after))
 
 
 def read_descriptions(before: Artifacts, after: Artifacts) -> tuple[list[Description | None], list[str]]:

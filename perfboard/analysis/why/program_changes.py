@@ -1,18 +1,35 @@
 """Compares the descriptions of two compiled programs, and puts each difference into a sentence."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 from perfboard.analysis.why.text_diff import strip_numbering
 from perfboard.results.programs.decisions import NUMBERED_FIELDS, SUBJECT_FIELDS, Decision
-from perfboard.results.programs.description import DescribedAccess, DescribedDispatch, Description, DispatchKind
+from perfboard.results.programs.description import (
+    DescribedAccess,
+    DescribedDispatch,
+    DescribedNode,
+    Description,
+    DispatchKind,
+)
+from perfboard.results.programs.locations import SourceLocation, at
 
 T = TypeVar("T")
+Located = TypeVar("Located", bound=Decision | DescribedDispatch | DescribedNode | DescribedAccess)
 
 
-def describe_changes(old: Description, new: Description) -> list[str]:
-    """Returns a sentence for each change of a decision, a dispatch, an access or the spills, likeliest cause first."""
+@dataclass(frozen=True)
+class ProgramChange:
+    """Says in a sentence what a compiler did differently. A saved check holds it, so no field may be renamed."""
+
+    sentence: str
+    location: SourceLocation | None = None  # in the later program's code; None for something that it no longer has
+
+
+def describe_changes(old: Description, new: Description) -> list[ProgramChange]:
+    """Returns each change of a decision, a dispatch, an access or the spills, likeliest cause first."""
     causes, consequences = _decision_changes(old.decisions, new.decisions)
     effects = [*_dispatch_changes(old, new), *_access_changes(old, new), *_spill_changes(old, new)]
     return list(dict.fromkeys(causes + effects + consequences))
@@ -26,24 +43,39 @@ def pair_by_keys(old: Sequence[T], new: Sequence[T], *keys: Callable[[T], Hashab
     spare, partners = dict(enumerate(old)), dict[int, T]()
     for key in keys:
         waiting: dict[Hashable, list[int]] = {}
-        for at in reversed(spare):
-            waiting.setdefault(key(spare[at]), []).append(at)
-        for at, item in enumerate(new):
-            if at not in partners and (candidates := waiting.get(key(item))):
-                partners[at] = spare.pop(candidates.pop())
-    pairs: list[tuple[T | None, T | None]] = [(partners.get(at), item) for at, item in enumerate(new)]
+        for position in reversed(spare):
+            waiting.setdefault(key(spare[position]), []).append(position)
+        for position, item in enumerate(new):
+            if position not in partners and (candidates := waiting.get(key(item))):
+                partners[position] = spare.pop(candidates.pop())
+    pairs: list[tuple[T | None, T | None]] = [(partners.get(position), item) for position, item in enumerate(new)]
     return pairs + [(item, None) for item in spare.values()]
 
 
-def _unmatched(items: Sequence[T], others: Sequence[T], key: Callable[[T], Hashable]) -> list[T]:
-    """Returns the items that are left when each of `others` has cancelled one with the same key."""
-    spare, left = Counter(map(key, others)), []
-    for item in items:
-        if spare[key(item)]:
-            spare[key(item)] -= 1
-        else:
-            left.append(item)
-    return left
+def keys_by_location(key: Callable[[Located], Hashable]) -> list[Callable[[Located], Hashable]]:
+    """Returns keys for `pair_by_keys` that pair what `key` pairs, by preference in the same module and the same code.
+
+    A model makes the same decision in each of its layers, so only the location tells which of them is the new one. A
+    line's number is not used, since any edit above moves it.
+    """
+
+    def with_fields(*names: str) -> Callable[[Located], Hashable]:
+        return lambda item: (key(item), *(getattr(item.location, name, "") for name in names))
+
+    return [with_fields("module", "code"), with_fields("module"), with_fields("code"), key]
+
+
+def _unmatched(
+    old: Sequence[Located], new: Sequence[Located], key: Callable[[Located], Hashable]
+) -> tuple[list[Located], list[Located]]:
+    """Returns the items of each side that are left when those with equal keys have cancelled each other."""
+    pairs = pair_by_keys(old, new, *keys_by_location(key))
+    return [a for a, b in pairs if a and not b], [b for a, b in pairs if b and not a]
+
+
+def _formerly_at(location: SourceLocation | None) -> str:
+    """Returns the words for a location in the earlier code, whose line may hold something else by now."""
+    return f", formerly{at(location)}" if location and location.file else at(location)
 
 
 def _comparable_fields(decision: Decision) -> frozenset[tuple[str, str]]:
@@ -59,38 +91,52 @@ def _subject_key(decision: Decision) -> Hashable:
     return decision.stage, frozenset(field for field in _comparable_fields(decision) if field[0] in SUBJECT_FIELDS)
 
 
-def _decision_changes(old: Sequence[Decision], new: Sequence[Decision]) -> tuple[list[str], list[str]]:
+def _subject_and_kind(decision: Decision) -> Hashable:
+    return _subject_key(decision), decision.kind
+
+
+def _decision_changes(
+    old: Sequence[Decision], new: Sequence[Decision]
+) -> tuple[list[ProgramChange], list[ProgramChange]]:
     """Returns the changes that are likely causes, and those that mostly follow from another.
 
     The second list has the new decisions about schedules, and then the decisions that are no longer made.
     """
-    causes, consequences = list[str](), list[str]()
-    made, dropped = _unmatched(new, old, _decision_key), _unmatched(old, new, _decision_key)
+    causes, consequences = list[ProgramChange](), list[ProgramChange]()
+    dropped, made = _unmatched(old, new, _decision_key)
     # A new decision replaces a dropped one about the same subject, and by preference one of its own kind.
-    for before, after in pair_by_keys(dropped, made, lambda d: (_subject_key(d), d.kind), _subject_key):
+    for before, after in pair_by_keys(
+        dropped, made, *keys_by_location(_subject_and_kind), *keys_by_location(_subject_key)
+    ):
         if after:
             instead = f", instead of: {before.outcome}" if before else ""
-            (consequences if after.is_scheduling else causes).append(f"{after.stage}: {after}{instead}")
+            change = ProgramChange(f"{after.stage}: {after}{instead}", after.location)
+            (consequences if after.is_scheduling else causes).append(change)
         elif before:
-            consequences.append(f"{before.stage}: {before.subject}: no longer so: {before.outcome} ({before.reason})")
+            subject = f"{before.stage}: {before.subject}{_formerly_at(before.location)}"
+            consequences.append(ProgramChange(f"{subject}: no longer so: {before.outcome} ({before.reason})"))
     return causes, consequences
 
 
-def _dispatch_changes(old: Description, new: Description) -> Iterator[str]:
+def _dispatch_changes(old: Description, new: Description) -> Iterator[ProgramChange]:
     def key(dispatch: DescribedDispatch) -> Hashable:
         return dispatch.kind, tuple(node.label for node in dispatch.nodes)
 
     before, after = old.dispatches, new.dispatches
     if len(before) != len(after):
-        yield f"dispatches went from {len(before)} to {len(after)}"
-    for dispatches, others, verb in (after, before, "is now"), (before, after, "is no longer"):
-        for dispatch in _unmatched(dispatches, others, key):
-            # A kernel with nests is explained by its decisions and accesses. Another compiler's has neither.
-            if dispatch.kind is not DispatchKind.KERNEL or not dispatch.nests:
-                yield f"{', '.join(dispatch.ops) or dispatch.name} {verb} a {dispatch.kind}"
+        yield ProgramChange(f"dispatches went from {len(before)} to {len(after)}")
+    # A kernel with nests is explained by its decisions and accesses. Another compiler's has neither.
+    gone, added = (
+        [(d, ", ".join(d.ops) or d.name) for d in side if d.kind is not DispatchKind.KERNEL or not d.nests]
+        for side in _unmatched(before, after, key)
+    )
+    for dispatch, name in added:
+        yield ProgramChange(f"{name}{at(dispatch.location)} is now a {dispatch.kind}", dispatch.location)
+    for dispatch, name in gone:
+        yield ProgramChange(f"{name} is no longer a {dispatch.kind}{_formerly_at(dispatch.location)}")
 
 
-def _spill_changes(old: Description, new: Description) -> Iterator[str]:
+def _spill_changes(old: Description, new: Description) -> Iterator[ProgramChange]:
     old_usages = {dispatch.name: dispatch.usage for dispatch in old.dispatches}
     for dispatch in new.dispatches:
         before, after = old_usages.get(dispatch.name), dispatch.usage
@@ -98,18 +144,22 @@ def _spill_changes(old: Description, new: Description) -> Iterator[str]:
             registers = f"with {after.registers} registers"
             if after.registers != before.registers:
                 registers += f" instead of {before.registers}"
-            yield f"spills of {dispatch.name} went from {before.spills} to {after.spills}, {registers}"
+            subject = f"spills of {dispatch.name}{at(dispatch.location)}"
+            sentence = f"{subject} went from {before.spills} to {after.spills}, {registers}"
+            yield ProgramChange(sentence, dispatch.location)
 
 
-def _access_changes(old: Description, new: Description) -> Iterator[str]:
+def _access_changes(old: Description, new: Description) -> Iterator[ProgramChange]:
     before = _vector_accesses(old)
     for (kind, tensor), accesses in _vector_accesses(new).items():
         for was, now in _changed_accesses(before.get((kind, tensor), []), accesses):
+            subject = f"{kind} of {tensor}{at(now.location)}"
             if was.factor != now.factor:
                 verb = "narrowed" if _factor(now) < _factor(was) else "widened"
-                yield f"{kind} of {tensor} {verb} from {was.factor} to {now.factor}: {now.reason}"
+                yield ProgramChange(f"{subject} {verb} from {was.factor} to {now.factor}: {now.reason}", now.location)
             elif was.emitted_bytes and now.emitted_bytes not in (None, was.emitted_bytes):
-                yield f"{kind} of {tensor} is emitted {now.emitted_bytes} B wide instead of {was.emitted_bytes} B"
+                widths = f"{now.emitted_bytes} B wide instead of {was.emitted_bytes} B"
+                yield ProgramChange(f"{subject} is emitted {widths}", now.location)
 
 
 def _changed_accesses(
@@ -124,8 +174,8 @@ def _changed_accesses(
     def key(access: DescribedAccess) -> Hashable:
         return strip_numbering(access.index), access.factor, access.emitted_bytes
 
-    gone = _unmatched(old, new, key)
-    for access in _unmatched(new, old, key):
+    gone, added = _unmatched(old, new, key)
+    for access in added:
         if gone:
             position = next((k for k, other in enumerate(gone) if other.index == access.index), 0)
             yield gone.pop(position), access

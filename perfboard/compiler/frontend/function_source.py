@@ -17,13 +17,14 @@ import torch
 from torch import fx
 
 from perfboard.compiler.errors import CompileError, UnsupportedError
-from perfboard.compiler.frontend.fx_lowering import Lowerer, origin
+from perfboard.compiler.frontend.fx_lowering import Lowerer
 from perfboard.compiler.frontend.python_state.tracker import StateTracker
 from perfboard.compiler.frontend.source import Trace, argument_key
 from perfboard.compiler.frontend.symbolic.declarations import Dynamic, declared_types
 from perfboard.compiler.frontend.symbolic.expressions import FixedNumbers, TraceNumbers
 from perfboard.compiler.frontend.symbolic.inputs import SymbolicInputs
 from perfboard.compiler.frontend.symbolic.size_one import allow_size_one, merge_traces
+from perfboard.compiler.frontend.tracing.locations import location_of, where
 from perfboard.compiler.frontend.tracing.tracer import fx_trace, remove_input_writes
 from perfboard.compiler.gc_pause import collector_paused
 from perfboard.compiler.graph.call_ops import TorchCall
@@ -125,7 +126,8 @@ class FunctionSource:
             lowerer.add_output(node, eager)
         names = list(tensors)
         decisions = [
-            DecisionKind.COPY_BACK.decision("the function changes it in place", input=names[k]) for k in writes
+            DecisionKind.COPY_BACK.decision("the function changes it in place", location_of(value), input=names[k])
+            for k, value in writes.items()
         ]
         for symbol, value in inputs.fixed.items() if inputs else ():
             reason = "the trace holds only for this value"
@@ -223,7 +225,7 @@ def _require_one_device(graph: fx.Graph) -> None:
             devices.add(x.device)
             if len(devices) > 1 and node.op == "call_function":
                 names = " and ".join(sorted(map(str, devices)))
-                raise UnsupportedError(f"using more than one device ({names}) is not supported", origin(node))
+                raise UnsupportedError(f"using more than one device ({names}) is not supported", where(node))
 
 
 def _argument_names(function: Callable[..., Any], count: int) -> list[str]:

@@ -19,7 +19,6 @@ from __future__ import annotations
 
 import functools
 import operator
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -38,6 +37,7 @@ from perfboard.compiler.frontend.symbolic.expressions import (
     free_symbols,
     real_value,
 )
+from perfboard.compiler.frontend.tracing.locations import location_of
 from perfboard.compiler.frontend.tracing.tracer import CHANGES_CAPTURED_TENSOR, DEPENDS_ON_VALUES, mutates
 from perfboard.compiler.graph.builder import Builder
 from perfboard.compiler.graph.call_ops import CallResult
@@ -45,11 +45,11 @@ from perfboard.compiler.graph.graph import Graph, Value
 from perfboard.compiler.graph.symbols import symbols_in
 from perfboard.compiler.graph.types import DType, Layout, TensorType
 from perfboard.compiler.torch_internals import OpOverload, pytree
+from perfboard.results.programs.locations import SourceLocation
 
 aten = torch.ops.aten
 
 _ARITHMETIC = (aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor, aten.div.Tensor)
-_FRAME = re.compile(r'File "(.+)", line (\d+)')
 
 
 class Lowerer:
@@ -76,15 +76,19 @@ class Lowerer:
 
     def lower_body(self, graph: fx.Graph) -> None:
         """Lowers each operator of the graph. An error names the user's line that called the operator."""
+        locations: dict[fx.Node, SourceLocation | None] = {}
         for node in graph.nodes:
-            self._b._draft.origin = origin(node)
+            # A node that torch added by itself goes with its first operand that has a location.
+            inherited = (locations[operand] for operand in node.all_input_nodes)
+            location = locations[node] = location_of(node) or next(filter(None, inherited), None)
+            self._b._draft.set_location(location)
             try:
                 if node.op == "get_attr":
                     self._values[node] = self._capture(node)
                 elif node.op not in ("placeholder", "output"):
                     self._values[node] = self._call(node)
             except CompileError as error:
-                raise with_location(error, self._b._draft.origin) from None
+                raise with_location(error, location.file_and_line if location else None) from None
 
     def add_output(self, node: fx.Node, traced_strides: Sequence[Any]) -> None:
         """Makes the node's value an output, with the strides that eager torch would give it."""
@@ -220,12 +224,3 @@ def used_results(node: fx.Node) -> list[int]:
     if is_flat and all(user.target is operator.getitem for user in node.users):
         return sorted({operator.index(user.args[1]) % count for user in node.users if user.users})  # type: ignore[arg-type]
     return list(range(count))
-
-
-def origin(node: fx.Node) -> str | None:
-    """Returns the `file:line` of the user's code that made the node.
-
-    Our own tracer stores exactly that on the node, while torch.compile stores a whole traceback.
-    """
-    frames = _FRAME.findall(node.stack_trace or "")
-    return ":".join(frames[-1]) if frames else node.stack_trace or None

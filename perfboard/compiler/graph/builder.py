@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -29,8 +29,10 @@ from perfboard.compiler.graph.types import (
     TensorType,
     as_tuple,
 )
+from perfboard.compiler.graph.user_code import calling_frames, lines_of, user_location
 from perfboard.compiler.graph.verify import RESERVED, infer, verify, verify_input, verify_output
 from perfboard.compiler.index.sizes import Size, Symbol, Symbolic, is_size
+from perfboard.results.programs.locations import SourceLocation
 
 AnyDType = DType | torch.dtype | str
 
@@ -345,12 +347,16 @@ class GraphDraft:
     """
 
     def __init__(self) -> None:
-        self.origin: str | None = None  # recorded on the nodes that follow
+        self._locate: Callable[[], SourceLocation | None] = _callers_location
         self.inputs: list[Port] = []
         self.outputs: list[Port] = []
         self._nodes: list[Node] = []
         self._names: set[str] = set()
         self._numbers = itertools.count()
+
+    def set_location(self, location: SourceLocation | None) -> None:
+        """Gives the nodes that follow this location. Until then, a node has that of the builder's caller."""
+        self._locate = lambda: location
 
     def add(self, op: Op, *operands: Value) -> Value:
         """Appends a node for any op, and returns its result. The op's constants are rounded to the element type."""
@@ -363,7 +369,7 @@ class GraphDraft:
             op = dataclasses.replace(op, padding_value=operands[0].type.dtype.convert(op.padding_value))
         result = Value(self.fresh_name(), infer(op, *operands))
         self.claim(result.name)
-        self._nodes.append(Node(result, op, operands, self.origin))
+        self._nodes.append(Node(result, op, operands, self._locate()))
         return result
 
     def add_steps(self, value: Value, steps: tuple[ScheduleStep, ...]) -> None:
@@ -399,6 +405,10 @@ class GraphDraft:
         graph = Graph(tuple(self.inputs), tuple(self._nodes), tuple(self.outputs))
         verify(graph)
         return graph
+
+
+def _callers_location() -> SourceLocation | None:
+    return user_location(lines_of(calling_frames(lambda frame: False)))
 
 
 def require_values(*operands: object) -> None:

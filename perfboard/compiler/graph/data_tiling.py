@@ -60,7 +60,7 @@ class _Tiler:
             self.visit(node)
 
     def add(self, op: Op, origin: Node, *operands: Value) -> Value:
-        self.nodes.append(Node(Value(next(self.names), infer(op, *operands)), op, operands, origin.origin))
+        self.nodes.append(Node(Value(next(self.names), infer(op, *operands)), op, operands, origin.location))
         return self.nodes[-1].result
 
     def visit(self, node: Node) -> None:
@@ -90,7 +90,7 @@ class _Tiler:
         left = self.add(_pack_op(left, -2, rows, ()), matmul, left)
         right = self.pack_columns(right, matmul, lanes)
         unpack = Unpack((rank - 2, rank - 1), (rows, lanes), (), matmul.result.type.shape)
-        self.nodes.append(Node(matmul.result, unpack, (self.add(TiledMatmul(), matmul, left, right),), matmul.origin))
+        self.nodes.append(Node(matmul.result, unpack, (self.add(TiledMatmul(), matmul, left, right),), matmul.location))
         fields = {"op": "matmul", "value": matmul.result.name, "rows": rows, "lanes": lanes}
         self.decisions.append(DecisionKind.REGISTER_TILES.decision("one tile fills the registers", **fields))
 

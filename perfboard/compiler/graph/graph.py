@@ -9,6 +9,7 @@ from perfboard.compiler.errors import GraphError
 from perfboard.compiler.graph.ops import Op
 from perfboard.compiler.graph.steps import ScheduleStep
 from perfboard.compiler.graph.types import Layout, TensorType
+from perfboard.results.programs.locations import SourceLocation
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,15 @@ class Node:
     result: Value
     op: Op
     operands: tuple[Value, ...]
-    origin: str | None = field(default=None, compare=False)  # the user's `file:line`
+    location: SourceLocation | None = field(
+        default=None, compare=False, repr=False
+    )  # graphs are compared by `repr` too
     schedule: tuple[ScheduleStep, ...] = ()
+
+    @property
+    def where(self) -> str | None:
+        """Returns the user's `file:line`, for an error."""
+        return self.location.file_and_line if self.location else None
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ from perfboard.compiler.graph.statistics import STATISTICS
 from perfboard.compiler.graph.steps import STEPS
 from perfboard.compiler.graph.types import DType, TensorType
 from perfboard.compiler.index.sizes import Size, Symbol, Symbolic
+from perfboard.results.programs.locations import SourceLocation
 
 MAX_TEXT_BYTES = 16 << 20
 
@@ -63,7 +64,7 @@ def read_graph(path: str | Path) -> Graph:
 
 
 def parse(text: str, source: str = "<text>") -> Graph:
-    """Returns the graph that a text describes. `source` names the text in a `GraphError`, beside the line."""
+    """Returns the graph that a text describes. `source` names the text in errors and explanations."""
     if not isinstance(text, str):
         raise GraphError(f"parse takes the text of a graph, not a {type(text).__name__}; read_graph takes a file")
     builder, values, symbols = Builder(), dict[str, Value](), dict[str, Size]()
@@ -71,7 +72,8 @@ def parse(text: str, source: str = "<text>") -> Graph:
     try:
         for number, line in enumerate(re.split(r"\r\n|\r|\n", text.lstrip("\ufeff")), 1):
             if tokens := [token for token in _TOKEN.findall(line.rstrip()) if not token.startswith("#")]:
-                where = builder._draft.origin = f"{source}:{number}"
+                where = f"{source}:{number}"
+                builder._draft.set_location(SourceLocation(source, number))
                 _StatementParser(tokens, builder, values, symbols).statement()
         return builder.finish()
     except CompileError as error:

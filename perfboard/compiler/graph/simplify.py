@@ -66,7 +66,7 @@ def fold_constants(node: Node, producers: Producers) -> Rewrite | None:
         try:
             value = node.op.evaluate(*scalars).item()
         except RuntimeError as error:  # an integer division by zero
-            raise GraphError(f"{node.op.label} of constants fails: {error}", node.origin) from None
+            raise GraphError(f"{node.op.label} of constants fails: {error}", node.where) from None
     return Rewrite("every operand is constant", Constant(value, node.result.type.dtype, node.result.type.shape))
 
 
@@ -233,7 +233,7 @@ def prune(graph: Graph, decisions: list[Decision]) -> Graph:
         if node.result in live or node.op.has_effects:
             live.update((node.result, *node.operands))
         elif node.schedule:
-            raise ScheduleError(f"{node.result.name} has a schedule, but no output needs it", node.origin)
+            raise ScheduleError(f"{node.result.name} has a schedule, but no output needs it", node.where)
     return dataclasses.replace(graph, nodes=tuple(node for node in graph.nodes if node.result in live))
 
 

@@ -98,7 +98,7 @@ def safe_product(b: Builder, x: Value, length: Size, combine: Callable[[str, Val
 def is_safe_product(reductions: Collection[Node]) -> bool:
     """Says whether these are the three reductions of one `safe_product`, of which a schedule means the first."""
     functions = [getattr(node.op, "function", "") for node in reductions]
-    return functions == ["prod", "sum", "prod"] and len({node.origin for node in reductions}) == 1
+    return functions == ["prod", "sum", "prod"] and len({node.location for node in reductions}) == 1
 
 
 @statistic

@@ -30,7 +30,8 @@ def _sizes(thing: object) -> Iterator[Symbolic]:
 
 @functools.cache
 def _field_names(kind: type) -> list[str]:
-    return [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+    """Returns the fields that can hold a size. One that is not compared, such as a location, holds none."""
+    return [field.name for field in dataclasses.fields(kind) if field.compare] if dataclasses.is_dataclass(kind) else []
 
 
 def specialize(thing: _T, sizes: Sizes) -> _T:
@@ -41,6 +42,7 @@ def specialize(thing: _T, sizes: Sizes) -> _T:
     elif isinstance(thing, tuple) and sizes:
         found = tuple(specialize(item, sizes) for item in thing)
     elif dataclasses.is_dataclass(thing) and sizes:
-        fields = {field.name: specialize(getattr(thing, field.name), sizes) for field in dataclasses.fields(thing)}
+        kind: type = type(thing)
+        fields = {name: specialize(getattr(thing, name), sizes) for name in _field_names(kind)}
         found = dataclasses.replace(found, **fields)
     return found  # type: ignore[no-any-return]

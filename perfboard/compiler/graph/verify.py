@@ -49,7 +49,7 @@ def verify(graph: Graph) -> None:
                 raise GraphError(f"{node.result.name} is declared {node.result.type}, but is {inferred}")
             define(node.result)
         except GraphError as error:
-            raise with_location(error, node.origin or f"node {node.result.name}") from None
+            raise with_location(error, node.where or f"node {node.result.name}") from None
     if not graph.outputs:
         raise GraphError("the graph has no output")
     for port in graph.outputs:

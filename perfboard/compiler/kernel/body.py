@@ -73,6 +73,8 @@ class Load:
     buffer: Buffer
     index: Expr
     guard: Guard
+    # The name of the graph's value that it is loaded for. It is only for explanations, so it is in no key of a cache.
+    reader: str = dataclasses.field(default="", compare=False, repr=False)
 
     @property
     def dtype(self) -> DType:
@@ -246,7 +248,7 @@ def map_indices(statement: Statement, index: Callable[[Expr], Expr], guard: Call
     """Returns the statement with one function applied to its index, and another to its guard."""
     match statement:
         case Load():
-            return Load(statement.buffer, index(statement.index), guard(statement.guard))
+            return Load(statement.buffer, index(statement.index), guard(statement.guard), statement.reader)
         case Position():
             return Position(index(statement.index))
         case Select() | Lookup():
@@ -270,11 +272,11 @@ class Body:
             self.statements.append(statement)
         return position
 
-    def load(self, buffer: Buffer, index: Expr, guard: Guard = ALWAYS) -> int:
+    def load(self, buffer: Buffer, index: Expr, guard: Guard = ALWAYS, reader: str = "") -> int:
         """Adds a load, with its index simplified by its guard. A load that never happens becomes a zero."""
         if guard == NEVER:
             return self.add(Literal(buffer.type.dtype.convert(0), buffer.type.dtype))
-        return self.add(Load(buffer, guard.refine(index), guard))
+        return self.add(Load(buffer, guard.refine(index), guard, reader))
 
     def copy(
         self, source: Sequence[Statement], roots: Sequence[int], replaced: Mapping[int, int] | None = None
@@ -295,7 +297,7 @@ class Body:
             if (arm := _constant_arm(statement)) is not None:
                 moved[at] = moved[arm]
             elif isinstance(statement, Load):
-                moved[at] = self.load(statement.buffer, statement.index, statement.guard)
+                moved[at] = self.load(statement.buffer, statement.index, statement.guard, statement.reader)
             else:
                 moved[at] = self.add(renumber_args(statement, moved))
         return [moved[root] for root in roots]

@@ -301,7 +301,7 @@ def map_accesses(part: AnyPart, moved: Callable[[Buffer, Expr], tuple[Buffer, Ex
 
     def redirect(statement: Statement) -> Statement:
         if isinstance(statement, Load):
-            return Load(*moved(statement.buffer, statement.index), statement.guard)
+            return Load(*moved(statement.buffer, statement.index), statement.guard, statement.reader)
         if isinstance(statement, Lookup):
             return dataclasses.replace(statement, status=moved(statement.status, Expr())[0])
         return statement

@@ -6,7 +6,7 @@ Fusion makes the plan, and the runtime carries it out. A dispatch is a generated
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from perfboard.compiler.graph.graph import Graph
 from perfboard.compiler.graph.ops import Op
@@ -87,6 +87,7 @@ class Plan:
     packing: tuple[Packing, ...] = ()
     status: Buffer | None = None  # an element for each of `checks`, which a kernel sets if the check fails
     checks: tuple[RuntimeCheck, ...] = ()
+    contents: Mapping[str, str] = field(default_factory=dict)  # the name of the value in each buffer, by its name
 
     @property
     def buffers(self) -> list[Buffer]:

@@ -43,7 +43,7 @@ def apply_user_schedule(nest: Nest, node: Node, kept: Sequence[Var], decisions: 
             outcome = getattr(state, step.name)(step)
             lowered = state.lower()
         except ScheduleError as error:
-            raise ScheduleError(f"{step_text(step)} on {node.result.name}: {error.cause}", node.origin) from None
+            raise ScheduleError(f"{step_text(step)} on {node.result.name}: {error.cause}", node.where) from None
         history.append((step_text(step), nest_text(lowered)))
         fields = {"op": node.op.label, "value": node.result.name, "step": step_text(step)}
         decisions.append(DecisionKind.USER_STEP.decision(outcome, **fields))
@@ -77,7 +77,7 @@ class _Scheduler:
         given = [*kept, *nest.reduced]
         self.names = op.loop_names(*types) if isinstance(op, ReducingOp) else [f"d{k}" for k in range(len(kept))]
         if len(given) != len(self.names) or (nest.reduced and not nest.reductions):
-            raise ScheduleError(f"{node.result.name} has a schedule, but it reduces no element", node.origin)
+            raise ScheduleError(f"{node.result.name} has a schedule, but it reduces no element", node.where)
         self.op_loops = [Var(name, var.extent) for name, var in zip(self.names, given, strict=True)]
         loops = [Loop(var, reduces=number >= len(kept)) for number, var in enumerate(self.op_loops)]
         self.nest = nest.substitute({old: Expr.of(new) for old, new in zip(given, self.op_loops, strict=True)}, loops)

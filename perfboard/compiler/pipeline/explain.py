@@ -1,8 +1,9 @@
 """Describes what the compiler made of a program and why, as data and as text, and collects every stage's listing."""
 
+import dataclasses
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from perfboard.compiler.gpu.code import GpuCode
 from perfboard.compiler.graph.graph import Node
@@ -11,6 +12,7 @@ from perfboard.compiler.kernel.nest import LoopScope
 from perfboard.compiler.kernel.plan import ExternCall
 from perfboard.compiler.kernel.printer import nest_text
 from perfboard.compiler.pipeline.compilation import Compilation, Dispatch
+from perfboard.compiler.pipeline.locations import ProgramLocations
 from perfboard.results.programs.description import (
     DescribedAccess,
     DescribedDispatch,
@@ -19,6 +21,7 @@ from perfboard.results.programs.description import (
     Description,
     DispatchKind,
 )
+from perfboard.results.programs.locations import SourceLocation, at
 
 _LINE_WIDTH = 110
 _MAX_COLUMN_WIDTH = 60  # a longer cell pushes only its own row out
@@ -26,15 +29,17 @@ _MAX_COLUMN_WIDTH = 60  # a longer cell pushes only its own row out
 
 def describe(compilation: Compilation) -> Description:
     """Returns a program's description. This compiles its kernels, since it reads widths and usage from their code."""
-    nodes = {node.result.name: node for node in compilation.graph.nodes}
+    locations = ProgramLocations(compilation)
     codes = (dispatch.code for dispatch in compilation.dispatches)
     cutbacks = filter(None, [code.cutback() for code in codes if isinstance(code, GpuCode)])
-    dispatches = tuple(_describe_dispatch(dispatch, nodes) for dispatch in compilation.dispatches)
-    return Description(compilation.target.name, dispatches, (*compilation.decisions, *cutbacks))
+    dispatches = tuple(_describe_dispatch(dispatch, locations) for dispatch in compilation.dispatches)
+    decisions = (dataclasses.replace(d, location=locations.of_decision(d)) for d in (*compilation.decisions, *cutbacks))
+    return Description(compilation.target.name, dispatches, tuple(decisions))
 
 
-def _describe_dispatch(dispatch: Dispatch, nodes: Mapping[str, Node]) -> DescribedDispatch:
+def _describe_dispatch(dispatch: Dispatch, locations: ProgramLocations) -> DescribedDispatch:
     kernel = dispatch.kernel
+    location = locations.of_dispatch(kernel)
     if isinstance(kernel, ExternCall):
         kind = DispatchKind.LIBRARY if kernel.is_library else DispatchKind.FALLBACK
         reads, writes = kernel.buffers, kernel.written
@@ -45,23 +50,25 @@ def _describe_dispatch(dispatch: Dispatch, nodes: Mapping[str, Node]) -> Describ
     return DescribedDispatch(
         kernel.name,
         kind,
-        tuple(_describe_node(op, nodes) for op in kernel.ops),
+        tuple(_describe_node(label, node, locations) for label, node in locations.nodes_of(kernel)),
         reads={buffer.name: str(buffer.type) for buffer in reads},
         writes={buffer.name: str(buffer.type) for buffer in writes},
-        nests=tuple(_describe_nests(dispatch)),
+        nests=tuple(_describe_nests(dispatch, locations, location)),
         usage=dispatch.code.usage(),
+        location=location,
     )
 
 
-def _describe_node(op: str, nodes: Mapping[str, Node]) -> DescribedNode:
-    """Describes one of a kernel's `ops`, each of which is a label and the name of a value, such as `add v2`."""
-    label, value = op.rsplit(" ", 1)
-    node = nodes[value]
-    operands = tuple(operand.name for operand in node.operands)
-    return DescribedNode(label, value, str(node.result.type), operands, ", ".join(attribute_texts(node)))
+def _describe_node(label: str, node: Node, locations: ProgramLocations) -> DescribedNode:
+    value, operands = node.result.name, tuple(operand.name for operand in node.operands)
+    attributes = ", ".join(attribute_texts(node))
+    return DescribedNode(label, value, str(node.result.type), operands, attributes, locations.of_value(value))
 
 
-def _describe_nests(dispatch: Dispatch) -> Iterator[DescribedNest]:
+def _describe_nests(
+    dispatch: Dispatch, locations: ProgramLocations, default: SourceLocation | None
+) -> Iterator[DescribedNest]:
+    """Describes a dispatch's nests. An access of no op, such as one to a schedule's scratch, is at `default`."""
     for number, (nest, accesses) in enumerate(zip(dispatch.nests, dispatch.accesses, strict=True)):
         loops = {var.name: var.extent if isinstance(var.extent, int) else str(var.extent) for var in nest.vars}
         described = (
@@ -72,8 +79,9 @@ def _describe_nests(dispatch: Dispatch) -> Iterator[DescribedNest]:
                 access.factor,
                 dispatch.widths.by_access.get((number, position)),
                 access.reason,
+                locations.of_access(statement) or default,
             )
-            for position, access in enumerate(accesses)
+            for position, (access, statement) in enumerate(zip(accesses, nest.accesses, strict=True))
         )
         yield DescribedNest(loops, tuple(described))
 
@@ -91,22 +99,31 @@ def explain(description: Description) -> str:
 def _dispatch_lines(dispatch: DescribedDispatch) -> list[str]:
     ops = ", ".join(dispatch.ops)
     if dispatch.kind is not DispatchKind.KERNEL:
-        return [f"{dispatch.kind}: {ops}"]
+        return [f"{dispatch.kind}: {ops}{at(dispatch.location)}"]
     lines = textwrap.wrap(f"{dispatch.name}: {ops or 'a copy'}", _LINE_WIDTH, subsequent_indent="    ")
+    by_location = defaultdict[SourceLocation, list[str]](list)
+    for node in dispatch.nodes:
+        if node.location:
+            by_location[node.location].append(node.name)
+    for location, names in by_location.items():
+        listed = f": {', '.join(names)}" if len(names) < len(dispatch.nodes) else ""
+        lines += textwrap.wrap(f"  from {location}{listed}", _LINE_WIDTH, subsequent_indent="      ")
     lines.append(f"  code: {dispatch.usage}")
+    locations = {*by_location, *(access.location for access in dispatch.accesses)}
     for nest in dispatch.nests:
         loops = ", ".join(f"{name} < {extent}" for name, extent in nest.loops.items())
         lines.append(f"  loops: {loops or 'none'}")
-        lines += _table([_access_row(access) for access in nest.accesses])
+        lines += _table([_access_row(access, len(locations) > 1) for access in nest.accesses])
     return lines
 
 
-def _access_row(access: DescribedAccess) -> list[str]:
+def _access_row(access: DescribedAccess, with_location: bool) -> list[str]:
     return [
         f"{access.kind} {access.tensor}[{access.index}]",
         f"factor {access.factor or '-'}",
         f"emitted {access.emitted_bytes} B" if access.emitted_bytes else "",
         access.reason,
+        at(access.location).strip() if with_location else "",
     ]
 
 

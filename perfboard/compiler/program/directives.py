@@ -67,7 +67,7 @@ def _output_nodes(graph: Graph) -> dict[str, Node]:
 def _format_nodes(nodes: Mapping[str, Node]) -> str:
     texts = []
     for name, node in nodes.items():
-        place = f" at {node.origin}" if node.origin else ""
+        place = f" at {node.where}" if node.where else ""
         texts.append(f"{name} ({node.op.label} {node.result.type}{place})")
     return ", ".join(texts)
 

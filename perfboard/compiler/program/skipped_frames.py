@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import FrameType
@@ -23,6 +22,8 @@ from perfboard.compiler.frontend.lowerings.fallback import is_library_call
 from perfboard.compiler.frontend.python_state.places import parts_of
 from perfboard.compiler.frontend.python_state.running_code import profile_hook
 from perfboard.compiler.frontend.regions.eager_ops import EagerOp, bytes_of, tensors_in, traffic
+from perfboard.compiler.frontend.tracing.locations import LocationFinder
+from perfboard.compiler.graph.user_code import calling_frames
 from perfboard.compiler.program.dynamo_reports import DynamoReports
 from perfboard.compiler.recorder import is_recording, record
 from perfboard.compiler.torch_internals import (
@@ -41,8 +42,6 @@ from perfboard.compiler.torch_internals import (
     schema_of,
     without_top_dispatch_mode,
 )
-
-_TORCH = os.path.dirname(torch.__file__) + os.sep
 
 
 @dataclass
@@ -158,6 +157,7 @@ class OperatorWatcher(TorchDispatchMode):
         self.ops: list[EagerOp] = []
         self.made: list[tuple[StorageWeakRef, int]] = []  # new storages and their sizes in bytes
         self.device = torch.device("cpu")
+        self._finder = LocationFinder()
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -171,7 +171,8 @@ class OperatorWatcher(TorchDispatchMode):
         self.made += new
         if _does_work(func, is_view=not new and all(map(_storage_of, results))):
             kind, moved = "library" if is_library_call(func) else "fallback", traffic(func, operands, results)
-            self.ops.append(EagerOp(str(func), kind, "torch.compile put it in no graph", _user_line(), moved))
+            location = self._finder.locate(calling_frames(is_dynamo_wrapper))
+            self.ops.append(EagerOp.located(str(func), kind, "torch.compile put it in no graph", location, moved))
             self.device = next((x.device for x in results if not x.is_cpu), self.device)
         return returned
 
@@ -187,13 +188,3 @@ def _does_work(func: Any, is_view: bool) -> bool:
     if schema_of(func).is_mutable:
         return torch.Tag.inplace_view not in func.tags
     return not is_view and "empty" not in func.__name__
-
-
-def _user_line() -> str | None:
-    """Returns the innermost `file:line` outside torch, if there is one within the compiled function."""
-    frame: Any = inspect.currentframe()
-    while frame and not is_dynamo_wrapper(frame):
-        if not frame.f_code.co_filename.startswith((_TORCH, __file__)):
-            return f"{frame.f_code.co_filename}:{frame.f_lineno}"
-        frame = frame.f_back
-    return None

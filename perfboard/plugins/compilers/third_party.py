@@ -18,6 +18,7 @@ from perfboard.results import Metric
 from perfboard.results.programs.artifacts import program_artifacts
 from perfboard.results.programs.decisions import Decision
 from perfboard.results.programs.description import DescribedDispatch, DescribedNode, Description, DispatchKind
+from perfboard.results.programs.locations import SourceLocation, at
 from perfboard.results.programs.metrics import exact_metrics
 
 
@@ -48,10 +49,22 @@ def make_metrics(target: Target, values: Mapping[str, float], widths: Sequence[W
 
 
 def make_dispatch(
-    name: str, kind: DispatchKind, ops: Iterable[str], reads: Mapping[str, str], writes: Mapping[str, str]
+    name: str,
+    kind: DispatchKind,
+    ops: Iterable[str],
+    reads: Mapping[str, str],
+    writes: Mapping[str, str],
+    locations: Mapping[str, SourceLocation | None] | None = None,
 ) -> DescribedDispatch:
-    """Describes a dispatch of which only the labels of the ops, and the types of the tensors by name, are known."""
-    return DescribedDispatch(name, kind, tuple(map(DescribedNode, ops)), dict(reads), dict(writes))
+    """Describes a dispatch of which only the labels of the ops, and the types of the tensors by name, are known.
+
+    `locations` has those of the ops by label. The dispatch takes the last of them.
+    """
+    known = {label: location for label, location in (locations or {}).items() if location}
+    nodes = tuple(DescribedNode(label, location=known.get(label)) for label in ops)
+    return DescribedDispatch(
+        name, kind, nodes, dict(reads), dict(writes), location=next(reversed(known.values()), None)
+    )
 
 
 def make_artifacts(
@@ -66,7 +79,9 @@ def make_artifacts(
     """
     description = Description(target.name, tuple(dispatches), tuple(decisions))
     lines = [description.heading, ""]
-    lines += [f"{dispatch.kind} {dispatch.name}: {', '.join(dispatch.ops)}" for dispatch in dispatches]
+    lines += [
+        f"{dispatch.kind} {dispatch.name}: {', '.join(dispatch.ops)}{at(dispatch.location)}" for dispatch in dispatches
+    ]
     if decisions:
         lines += ["", *map(str, decisions)]
     texts = {name: text for name, text in listings.items() if text}

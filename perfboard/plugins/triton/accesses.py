@@ -37,6 +37,7 @@ class IrAccess:
     file: str
     place: SourcePosition
     depends_on: tuple[KernelParameter, ...]  # through its address or its mask
+    stack: tuple[tuple[str, int], ...]  # its own file and line, and then those of the calls that led there
 
     @property
     def tensors(self) -> list[KernelParameter]:
@@ -75,7 +76,8 @@ def _scan(ir: str, names: Sequence[str]) -> Iterator[IrAccess]:
         if access := _ACCESS.search(rest):
             operation, shape, bits, location = access.groups()
             address_and_mask = operands[:2] if operation == "load" else operands[:1] + operands[2:]
-            (file, *place), *callers = _resolve_location(location, locations)
+            frames = _resolve_location(location, locations)
+            (file, *place), *callers = frames
             place += [number for caller in callers for number in caller[1:]]
             elements = math.prod(map(int, (shape or "1").split("x")))
             yield IrAccess(
@@ -85,6 +87,7 @@ def _scan(ir: str, names: Sequence[str]) -> Iterator[IrAccess]:
                 file,
                 tuple(map(int, place)),
                 origins_of(address_and_mask),
+                tuple((frame[0], int(frame[1])) for frame in frames if frame[0]),
             )
         depth = len(line) - len(line.lstrip())
         if rest.lstrip().startswith("scf.yield "):

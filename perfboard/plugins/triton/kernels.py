@@ -5,6 +5,7 @@ from typing import Any
 
 from perfboard.compiler import CompileError
 from perfboard.compiler.gpu import limits, machine_code, stages
+from perfboard.compiler.graph.user_code import user_location
 from perfboard.compiler.kernel.code import Widths
 from perfboard.compiler.pipeline import explain, metrics
 from perfboard.compiler.targets import GpuTarget
@@ -20,6 +21,7 @@ from perfboard.results.programs.description import (
     Description,
     DispatchKind,
 )
+from perfboard.results.programs.locations import SourceLocation
 from perfboard.results.programs.metrics import Values, combine
 
 # Every line table has this much of a source position: a line and a column, and those of the nearest call.
@@ -79,7 +81,7 @@ class TritonKernel:
     @cached_property
     def _description(self) -> Description:
         """Describes the launch as one dispatch with one nest, whose loops are the axes of the grid."""
-        name = self._specialization.source.name
+        name, code = self._specialization.source.name, self._specialization.source.fn.fn.__code__
         tensors: dict[str, dict[str, str]] = {"load": {}, "store": {}}
         for access in self._accesses:
             for tensor in access.tensors:
@@ -88,9 +90,10 @@ class TritonKernel:
             f"program_id({axis})": size for axis, size in enumerate(self._specialization.grid)
         }
         nest = DescribedNest(loops, tuple(map(self._describe_access, self._accesses)))
-        nodes = (DescribedNode("triton.jit", name),)
+        location = SourceLocation(code.co_filename, code.co_firstlineno).portable()
+        nodes = (DescribedNode("triton.jit", name, location=location),)
         dispatch = DescribedDispatch(
-            name, DispatchKind.KERNEL, nodes, tensors["load"], tensors["store"], (nest,), self._build.usage
+            name, DispatchKind.KERNEL, nodes, tensors["load"], tensors["store"], (nest,), self._build.usage, location
         )
         return Description(self.target.name, (dispatch,), ())
 
@@ -98,7 +101,10 @@ class TritonKernel:
         tensor = " or ".join(tensor.name for tensor in access.tensors) or "memory"
         index = address_text(access).removeprefix(f"{tensor} + ")
         factor, emitted = self._factor(access), self._emitted_bytes(access)
-        return DescribedAccess(access.kind, tensor, index, factor, emitted, self._reason(access))
+        location = user_location(access.stack)
+        return DescribedAccess(
+            access.kind, tensor, index, factor, emitted, self._reason(access), location and location.portable()
+        )
 
     def _emitted_bytes(self, access: IrAccess) -> int | None:
         """Returns the width of an access's narrowest instruction.

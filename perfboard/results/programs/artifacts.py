@@ -4,6 +4,7 @@ The artifacts are, in this order: `explain`, which is text for people; the listi
 each stage of its compiler; and `explain.json`, which is its `Description`.
 """
 
+import contextlib
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -61,11 +62,22 @@ def read_description(artifacts: Artifacts) -> Description | None:
         return None
 
 
-def to_same_version(before: Artifacts, after: Artifacts) -> tuple[Artifacts, Artifacts]:
-    """Returns two results' artifacts, with the older description rewritten if only the other has today's version.
+def to_comparable(before: Artifacts, after: Artifacts) -> tuple[Artifacts, Artifacts]:
+    """Returns two results' artifacts, rewritten so that their texts are equal where the programs are the same.
 
-    Otherwise the two texts would differ even where the programs are the same.
+    Descriptions can be equal and yet differ as text, by their version or by lines of the user's code that have moved.
+    The earlier result then gets the later one's description and explanation.
     """
+    before, after = _to_same_version(before, after)
+    if before.get(DESCRIPTION) != after.get(DESCRIPTION) and listing_names(before) == listing_names(after):
+        with contextlib.suppress(DescriptionError, KeyError):
+            if _parse(before) == _parse(after):
+                return {**before, EXPLANATION: after[EXPLANATION], DESCRIPTION: after[DESCRIPTION]}, after
+    return before, after
+
+
+def _to_same_version(before: Artifacts, after: Artifacts) -> tuple[Artifacts, Artifacts]:
+    """Returns two results' artifacts, with the older description rewritten if only the other has today's version."""
     if DESCRIPTION not in before or DESCRIPTION not in after:
         return before, after
     try:

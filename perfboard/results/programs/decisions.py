@@ -12,8 +12,10 @@ without making two commits look different:
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
+
+from perfboard.results.programs.locations import SourceLocation, at
 
 # These fields say what a decision is about. Any other field says what was decided.
 SUBJECT_FIELDS = {"op", "value", "buffers", "input", "symbol", "kernel", "code", "function", "file", "subject"}
@@ -34,13 +36,16 @@ class Decision:
     reason: str
     kind: str
     fields: dict[str, str]
+    location: SourceLocation | None = field(default=None, compare=False)  # of its subject
 
     @property
     def is_scheduling(self) -> bool:
         return self.stage == "schedule"
 
     def __str__(self) -> str:
-        return f"{self.subject}: {self.outcome} ({self.reason})"
+        # A subject that ends in its file needs only the line.
+        place = f":{self.location.line}" if self.location and "file" in self.fields else at(self.location)
+        return f"{self.subject}{place}: {self.outcome} ({self.reason})"
 
 
 class DecisionKind(Enum):
@@ -101,11 +106,12 @@ class DecisionKind(Enum):
     RECOMPILE = "dynamo", "{function} of {file}", "is compiled again"
     ALL_EAGER = "dynamo", "the whole call", "runs in eager torch"
 
-    def decision(self, reason: str, **fields: object) -> Decision:
+    def decision(self, reason: str, location: SourceLocation | None = None, /, **fields: object) -> Decision:
         """Returns a decision of this kind. `fields` must have every name in the kind's two templates."""
         stage, subject, outcome = self.value
         texts = {name: str(fields[name]) for name in sorted(fields)}
-        return Decision(stage, subject.format_map(texts), outcome.format_map(texts), reason, self.name.lower(), texts)
+        subject, outcome = subject.format_map(texts), outcome.format_map(texts)
+        return Decision(stage, subject, outcome, reason, self.name.lower(), texts, location)
 
     def choice(self, reason: str, **fields: object) -> Choice:
         """Returns a decision of this kind whose remaining fields will be given later."""

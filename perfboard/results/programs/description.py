@@ -3,6 +3,8 @@
 Every compiler builds a `Description`. `Program.describe()` returns it as a dict, a benchmark stores it as the artifact
 `explain.json`, and alerts, checks and the Why page compare two of them. The fields of these classes are the keys of
 that JSON, so none may be renamed. A field with a default may be added; any other change needs a new `VERSION`.
+
+Two descriptions that differ only in their locations are equal.
 """
 
 from dataclasses import dataclass, field
@@ -11,6 +13,7 @@ from typing import Any, Literal
 
 from perfboard.results.json import to_jsonable
 from perfboard.results.programs.decisions import Decision
+from perfboard.results.programs.locations import SourceLocation
 
 VERSION = 2  # version 1 has no key "version"
 
@@ -32,6 +35,7 @@ class DescribedNode:
     type: str = ""
     operands: tuple[str, ...] = ()
     attributes: str = ""
+    location: SourceLocation | None = field(default=None, compare=False)
 
     @property
     def name(self) -> str:
@@ -53,6 +57,9 @@ class DescribedAccess:
     factor: int | None  # None if the address does not move along the lanes
     emitted_bytes: int | None  # the width of its narrowest instruction, where the compiled code shows it
     reason: str
+    location: SourceLocation | None = field(
+        default=None, compare=False
+    )  # of the op that it loads for, or whose result it stores
 
 
 @dataclass(frozen=True)
@@ -93,6 +100,7 @@ class DescribedDispatch:
     writes: dict[str, str] = field(default_factory=dict)
     nests: tuple[DescribedNest, ...] = ()
     usage: Usage | None = None
+    location: SourceLocation | None = field(default=None, compare=False)  # of its main op, such as its matmul
 
     @property
     def ops(self) -> list[str]:
@@ -121,8 +129,9 @@ class DescribedEagerOp:
     operator: str
     kind: str  # "fallback", "library", or "copy" for the write to an input that the function changes
     reason: str
-    origin: str | None  # the user's source line
+    origin: str | None = field(compare=False)  # the `file:line` of its location
     bytes_moved: int
+    location: SourceLocation | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -148,4 +157,14 @@ class Description:
             "dispatches": [dispatch.to_dict() for dispatch in self.dispatches],
             "decisions": to_jsonable(self.decisions),
         }
-        return document if self.eager is None else document | {"eager": to_jsonable(self.eager)}
+        if self.eager is not None:
+            document["eager"] = to_jsonable(self.eager)
+        _drop_unknown_locations(document)
+        return document
+
+
+def _drop_unknown_locations(value: object) -> None:
+    if isinstance(value, dict) and value.get("location", "") is None:
+        del value["location"]
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _drop_unknown_locations(item)

@@ -3,13 +3,15 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from perfboard.results.programs.description import DescribedNode
+from perfboard.results.programs.description import DescribedDispatch, DescribedNode, DispatchKind
 
 # All lengths are in pixels.
 WIDTH, HEADER, PADDING = 392, 28, 10  # a box's measurements, in pixels
 CHIP, CHARACTER = 20, 6.7  # an op's height; the width of a letter in the drawing's monospace font
 ROW_GAP, CLEARANCE = 16, 7  # for edges: between two rows of ops, and beside an op
 MAX_LABEL = 40  # characters
+LOCATION, MAX_LOCATION = 14, 58  # the height of a line that names a location, and its most characters
+MAX_LOCATIONS = 3  # the lines in one box
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,19 @@ class BoxContents:
     chips: list[Chip]
     edges: list[str]  # SVG paths
     height: float
+    locations: list[tuple[str, float]]  # the lines that say where the ops come from, each with its baseline
 
 
-def lay_out_ops(ops: Sequence[DescribedNode], changed: Collection[DescribedNode], with_edges: bool) -> BoxContents:
-    """Places a dispatch's ops in centred rows. Without edges, they are packed in order, which takes far less room."""
+def lay_out_ops(dispatch: DescribedDispatch, changed: Collection[DescribedNode], with_edges: bool) -> BoxContents:
+    """Places a dispatch's locations, and under them its ops in centred rows.
+
+    Without edges, the ops are packed in order, which takes far less room.
+    """
+    ops = dispatch.nodes if dispatch.kind is DispatchKind.KERNEL else ()  # the name of a call says it all
+    lines = [(line, HEADER + 5.0 + row * LOCATION) for row, line in enumerate(_location_lines(dispatch, changed))]
+    header = HEADER + len(lines) * LOCATION
     chips: dict[str, Chip] = {}  # by the op's value
-    y, step = HEADER + PADDING, CHIP + (ROW_GAP if with_edges else 5)
+    y, step = header + PADDING, CHIP + (ROW_GAP if with_edges else 5)
     gap = 2 * CLEARANCE if with_edges else 5
     for layer in _layers(ops) if with_edges else [list(ops)]:
         if with_edges:  # the barycentre heuristic: an op goes under its operands, so that fewer edges cross
@@ -55,7 +64,17 @@ def lay_out_ops(ops: Sequence[DescribedNode], changed: Collection[DescribedNode]
     for user in placed if with_edges else ():
         sources = [chips[value] for value in dict.fromkeys(user.op.operands) if value in chips]
         edges += [_edge_path(source, user, placed) for source in sources]
-    return BoxContents(placed, edges, y - step + CHIP + PADDING if ops else HEADER)
+    return BoxContents(placed, edges, y - step + CHIP + PADDING if ops else header, lines)
+
+
+def _location_lines(dispatch: DescribedDispatch, changed: Collection[DescribedNode]) -> list[str]:
+    """Returns the texts of a dispatch's first few locations: those of changed ops, then its own, then the others."""
+    ops = dispatch.nodes
+    locations = [*(op.location for op in ops if op in changed), dispatch.location, *(op.location for op in ops)]
+    lines = [shorten(str(location), MAX_LOCATION) for location in dict.fromkeys(locations) if location]
+    if len(lines) > MAX_LOCATIONS:
+        lines[MAX_LOCATIONS - 1 :] = [f"and {len(lines) - MAX_LOCATIONS + 1} more lines or modules"]
+    return lines
 
 
 def _chip_width(label: str, value: str, is_marked: bool) -> int:

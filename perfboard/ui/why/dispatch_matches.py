@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from perfboard.analysis.why.program_changes import pair_by_keys
+from perfboard.analysis.why.program_changes import keys_by_location, pair_by_keys
 from perfboard.analysis.why.text_diff import diff_blocks, strip_numbering
 from perfboard.results.programs.description import DescribedAccess, DescribedDispatch, DescribedNode
 
@@ -49,7 +49,7 @@ class DispatchMatch:
         """Returns the ops of each side that the other lacks, or has with another type or attribute."""
         old, new = ([op for dispatch in side for op in dispatch.nodes] for side in (self.before, self.after))
         old, new = list(dict.fromkeys(old)), list(dict.fromkeys(new))  # a view can be in several dispatches
-        pairs = pair_by_keys(old, new, lambda op: (op.label, op.type, op.attributes))
+        pairs = pair_by_keys(old, new, *keys_by_location(_op_key))
         return {a for a, b in pairs if a and not b}, {b for a, b in pairs if b and not a}
 
     @cached_property
@@ -86,6 +86,10 @@ def match_dispatches(before: Sequence[DescribedDispatch], after: Sequence[Descri
         else:
             found.append(DispatchMatch(before[old.start : old.stop], after[new.start : new.stop]))
     return found
+
+
+def _op_key(op: DescribedNode) -> Hashable:
+    return op.label, op.type, op.attributes
 
 
 def _outline(dispatch: DescribedDispatch) -> Hashable:

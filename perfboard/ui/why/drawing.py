@@ -120,8 +120,7 @@ def _make_boxes(match: DispatchMatch, side: int, with_edges: bool) -> Iterator[B
     on_this_side = (pair.after if side else pair.before for pair in resized)
     tensors = {access.tensor for _, access in filter(None, on_this_side)}
     for dispatch in (match.before, match.after)[side]:
-        ops = dispatch.nodes if dispatch.kind is DispatchKind.KERNEL else ()  # the name of a call says it all
-        yield Box(dispatch, match.change, boxes.lay_out_ops(ops, match.changed_ops[side], with_edges), tensors)
+        yield Box(dispatch, match.change, boxes.lay_out_ops(dispatch, match.changed_ops[side], with_edges), tensors)
 
 
 class _Column:

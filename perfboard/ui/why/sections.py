@@ -25,8 +25,8 @@ _NO_ARTIFACTS = (
     "If it had some, they have been pruned."
 )
 _LEGEND = (
-    "Each box is a dispatch, with the ops fused into it, in the order of running. Round tensors are inputs and "
-    "outputs; \N{MULTIPLICATION SIGN}4 is a vector factor. "
+    "Each box is a dispatch, with the ops fused into it and the lines that they come from, in the order of running. "
+    "Round tensors are inputs and outputs; \N{MULTIPLICATION SIGN}4 is a vector factor. "
     "An op on one side only has - or +, and a changed width has !."
 )
 

@@ -29,7 +29,9 @@ def explained(nightly, *runs):
 
 def test_a_narrowed_load(nightly, aligned):
     (found,) = explained(nightly, at(0, aligned), at(1, compiled(lambda x: (x[:64] + x[3:67]) * 2))).explanations
-    assert reasons_for(found)[0] == "load of x narrowed from 8 to 1: offset 3 is not a multiple of 2"
+    location = found.difference.first_change.location
+    assert location.file == "tests/analysis/why/test_explanations.py"
+    assert reasons_for(found)[0] == f"load of x at {location} narrowed from 8 to 1: offset 3 is not a multiple of 2"
     assert (found.difference.first_stage, found.difference.same_code) == ("graph/input", False)
     assert {"graph/input", "loops", "assembly"} <= {diff.name for diff in found.difference.diffs if diff.lines}
 

@@ -11,6 +11,10 @@ from perfboard.results.programs.description import Description
 from tests.ui.programs import chain
 
 
+def sentences(old, new):
+    return [change.sentence for change in describe_changes(old, new)]
+
+
 def deciding(*decisions):
     return Description("sm_90", (), decisions)
 
@@ -21,8 +25,8 @@ def not_fused(op, value, buffer="tmp0"):
 
 def test_renumbered_values_are_no_change_but_another_op_is():
     before = deciding(not_fused("add", "v2"), not_fused("pack", "t1"))
-    assert describe_changes(before, deciding(not_fused("add", "v3", "tmp1"), not_fused("pack", "t4"))) == []
-    assert describe_changes(before, deciding(not_fused("mul", "v2"), not_fused("pack", "t1"))) == [
+    assert sentences(before, deciding(not_fused("add", "v3", "tmp1"), not_fused("pack", "t4"))) == []
+    assert sentences(before, deciding(not_fused("mul", "v2"), not_fused("pack", "t1"))) == [
         "fuse: mul v2: not fused, kept in tmp0 (why)",
         "fuse: add v2: no longer so: not fused, kept in tmp0 (why)",
     ]
@@ -31,7 +35,7 @@ def test_renumbered_values_are_no_change_but_another_op_is():
 def test_a_reworded_decision_is_no_change():
     decision = not_fused("add", "v2")
     reworded = replace(decision, subject="the sum v2", outcome="stored in tmp0", reason="because")
-    assert describe_changes(deciding(decision), deciding(reworded)) == []
+    assert sentences(deciding(decision), deciding(reworded)) == []
 
 
 def test_a_changed_decision_is_set_against_the_one_of_its_kind():
@@ -40,11 +44,11 @@ def test_a_changed_decision_is_set_against_the_one_of_its_kind():
 
     before = deciding(DecisionKind.PREFETCH.decision("far", buffers="out0"), lanes(16))
     streaming = DecisionKind.STREAMING_STORES.decision("large", buffers="out0")
-    assert describe_changes(before, deciding(lanes(8))) == [
+    assert sentences(before, deciding(lanes(8))) == [
         "schedule: out0: 8 lanes (why), instead of: 16 lanes",
         "schedule: out0: no longer so: prefetching (far)",
     ]
-    assert describe_changes(deciding(lanes(16)), deciding(streaming, lanes(8))) == [
+    assert sentences(deciding(lanes(16)), deciding(streaming, lanes(8))) == [
         "schedule: out0: stores past the caches (large)",
         "schedule: out0: 8 lanes (why), instead of: 16 lanes",
     ]

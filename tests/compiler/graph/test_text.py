@@ -181,7 +181,7 @@ def test_the_builder_and_the_verifier():
     first, *rest = graph.nodes
     mistyped = dataclasses.replace(first, result=Value("v0", TensorType(DType.f32, (3,))))
     for change, cause in [
-        ({"nodes": graph.nodes[::-1]}, "node v2: v0 is used before it is defined"),
+        ({"nodes": graph.nodes[::-1]}, r"test_text.py:\d+: v0 is used before it is defined"),
         ({"nodes": (first, *graph.nodes)}, "v0 is defined twice"),
         ({"nodes": (mistyped, *rest)}, r"v0 is declared f32\[3\], but is f32\[28\]"),
         ({"outputs": (Port(x, Layout((1,), 2)),)}, "cannot have an offset"),

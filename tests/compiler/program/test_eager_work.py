@@ -64,7 +64,8 @@ def test_the_operators_between_graphs_are_counted_and_the_graphs_are_not_counted
     before, after, eager = recorded(lambda x: left_out(x.sort().values).cos(), [X])
     assert [before.kind, after.kind, eager.kind] == ["inference", "inference", "eager"]
     assert figures(eager) == [2, 2, 4 * X.nbytes, X.nbytes]
-    assert f"aten.sin.default at {__file__}:{left_out.__wrapped__.__code__.co_firstlineno + 2}" in eager.explain()
+    line = left_out.__wrapped__.__code__.co_firstlineno + 2
+    assert f"aten.sin.default at tests/compiler/program/test_eager_work.py:{line}" in eager.explain()
 
 
 def test_a_loop_with_a_graph_break_is_counted():

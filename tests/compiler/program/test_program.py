@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -441,7 +442,7 @@ def test_inputs_change_in_place():
     ours, eager = ([tensor([5]), 3, tensor([5], strides=[2], seed=1)] for _ in range(2))
     program = compile(function, ours, output_order=[None, [0]])
     torch.testing.assert_close((program(*ours), ours), (function(*eager), eager))
-    assert "y: copy back" in program.explain()
+    assert re.search(r"y at tests/compiler/program/test_program.py:\d+: copy back", program.explain())
     with pytest.raises(CompileError, match="x is changed in place, so it cannot share memory with y"):
         program(ours[0], 3, ours[0])
 

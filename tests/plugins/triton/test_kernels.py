@@ -98,7 +98,10 @@ def test_each_access_is_found_through_calls_and_loops(perf, target):
     assert (metrics["store_width"], metrics["spills"]) == (16, 0)
     assert "def fetch" in perf.artifacts["triton"]
     assert "load walked[pointers]" in perf.artifacts["explain"]
-    assert not any(Path(__file__).stem in text for text in perf.artifacts.values())
+    assert not any(str(Path(__file__).parent) in text for text in perf.artifacts.values())
+    (dispatch,) = read_description(perf.artifacts).dispatches
+    assert {access.location.file for access in dispatch.accesses} == {"tests/plugins/triton/test_kernels.py"}
+    assert all(f"tl.{access.kind}(" in access.location.code for access in dispatch.accesses)
 
 
 def test_an_access_belongs_to_each_tensor_that_a_branch_may_choose(perf):
@@ -144,7 +147,8 @@ def test_reports_and_the_why_page_say_which_kernel_spills(perf, benchmark):
     perf.triton(hungry, (1,), X, X, BLOCK=8192, maxnreg=32)
     difference = compare_artifacts(roomy.artifacts, perf.artifacts)
     assert (difference.first_stage, difference.same_code) == ("launch", False)
-    assert difference.decisions[0].startswith(f"spills of hungry went from 0 to {perf.metrics['spills'].value:.0f}, ")
+    subject = f"spills of hungry at {difference.first_change.location}"
+    assert difference.decisions[0].startswith(f"{subject} went from 0 to {perf.metrics['spills'].value:.0f}, ")
     (dispatch,) = read_description(perf.artifacts).dispatches
     assert (dispatch.reads, dispatch.writes, dispatch.factor("x")) == ({"x": "*fp32"}, {"out": "*fp32"}, 4)
 

@@ -8,14 +8,15 @@ from typing import Any
 import torch
 from torch import fx
 
-from perfboard.compiler.frontend.fx_lowering import origin
 from perfboard.compiler.frontend.lowerings.fallback import is_library_call
 from perfboard.compiler.frontend.symbolic.expressions import expression
+from perfboard.compiler.frontend.tracing.locations import location_of
 from perfboard.compiler.frontend.tracing.tracer import mutates
 from perfboard.compiler.index.sizes import TYPICAL
 from perfboard.compiler.pipeline.traffic import distinct_elements
 from perfboard.compiler.torch_internals import OpOverload, pytree
 from perfboard.results.programs.description import DescribedEagerOp
+from perfboard.results.programs.locations import SourceLocation, at
 
 _COPY = torch.ops.aten.copy_.default
 
@@ -24,7 +25,13 @@ class EagerOp(DescribedEagerOp):
     """Describes an operator that runs in eager torch, and makes that description from a node of FX."""
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.operator}{f' at {self.origin}' if self.origin else ''}: {self.reason}"
+        return f"{self.kind} {self.operator}{at(self.location)}: {self.reason}"
+
+    @classmethod
+    def located(cls, name: str, kind: str, reason: str, location: SourceLocation | None, moved: int) -> EagerOp:
+        """Describes an operator, with the portable form of its location."""
+        location = location.portable() if location else None
+        return cls(name, kind, reason, location.file_and_line if location else None, moved, location)
 
     @classmethod
     def of(cls, node: fx.Node, reason: str) -> EagerOp:
@@ -34,7 +41,8 @@ class EagerOp(DescribedEagerOp):
         # Some of torch's wrappers take the operator that they run as an argument.
         named = [str(x) for x in (node.target, *node.args) if isinstance(x, OpOverload)]
         moved = traffic(node.target, [x.meta.get("val") for x in node.all_input_nodes], node.meta.get("val"))
-        return cls(named[0] if named else getattr(node.target, "__name__", ""), kind, reason, origin(node), moved)
+        name = named[0] if named else getattr(node.target, "__name__", "")
+        return cls.located(name, kind, reason, location_of(node), moved)
 
 
 def traffic(target: object, operands: list[Any], results: object) -> int:

@@ -7,9 +7,7 @@ change to an input remains as a final `copy_`, which `remove_input_writes` takes
 from __future__ import annotations
 
 import contextlib
-import inspect
 import logging
-import os
 import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,12 +19,13 @@ from torch import fx
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.overrides import TorchFunctionMode
 
-from perfboard.compiler import errors
 from perfboard.compiler.errors import CompileError, UnsupportedError, with_location
 from perfboard.compiler.frontend.packing import STAND_INS
 from perfboard.compiler.frontend.tracing import gpu_rules
 from perfboard.compiler.frontend.tracing.decompositions import decompositions, restore_operators
 from perfboard.compiler.frontend.tracing.dispatcher_overrides import match_eager_kernels
+from perfboard.compiler.frontend.tracing.locations import ANNOTATION, LocationFinder, where
+from perfboard.compiler.graph.user_code import TOOL_PATHS, calling_frames
 from perfboard.compiler.torch_internals import (
     FakeTensor,
     FakeTensorMode,
@@ -43,8 +42,6 @@ CHANGES_CAPTURED_TENSOR = (
     'call eval(), or use torch.compile(backend="perfboard")'
 )
 DEPENDS_ON_VALUES = "it depends on a tensor's values, which are not known when compiling"
-_COMPILER = os.path.dirname(errors.__file__)
-_LIBRARY_PATHS = (os.path.dirname(torch.__file__) + os.sep, _COMPILER + os.sep, contextlib.__file__)
 _TO_NUMPY = (torch.Tensor.numpy, torch.Tensor.__array__)
 _lock = threading.RLock()  # FX keeps the state of a trace in globals
 
@@ -86,11 +83,11 @@ def fx_trace(
                 functional = torch.func.functionalize(fx.Interpreter(module).run)
                 module = trace_with_fx(functional, tensors, rewrites, symbolic)
     except Exception as error:
-        where = _user_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+        line = _failing_line(reversed(list(traceback.walk_tb(error.__traceback__))))
         if isinstance(error, CompileError):
-            raise with_location(error, where) from None
+            raise with_location(error, line) from None
         cause = DEPENDS_ON_VALUES if is_data_dependent_error(error) else str(error).strip().split("\n")[0]
-        raise CompileError(f"tracing failed: {cause} ({type(error).__name__})", where) from error
+        raise CompileError(f"tracing failed: {cause} ({type(error).__name__})", line) from error
     stand_in_mode.restore(module)
     restore_operators(module.graph)
     return module, strides
@@ -102,7 +99,7 @@ def _run_user_code(
     modes: Sequence[TorchFunctionMode],
     stand_in_mode: _CpuStandInMode,
 ) -> list[torch.Tensor]:
-    """Calls the function under the tracing modes. `_user_line` searches the stack only as far as this frame."""
+    """Calls the function under the tracing modes. The stack is searched for locations only as far as this frame."""
     with contextlib.ExitStack() as stack:
         for mode in *modes, _UserCodeMode():
             stack.enter_context(mode)
@@ -143,7 +140,7 @@ def _require_same_geometry(graph: fx.Graph) -> None:
     inputs = set(graph.find_nodes(op="placeholder"))
     for node in (node for node in graph.nodes if mutates(node.target) and node.args and node.args[0] in inputs):
         if torch.Tag.inplace_view in node.target.tags:
-            raise UnsupportedError("changing an input's shape or strides in place is not supported", node.stack_trace)
+            raise UnsupportedError("changing an input's shape or strides in place is not supported", where(node))
         inputs.add(node)
 
 
@@ -179,18 +176,23 @@ class _ProtectCapturedMode(TorchDispatchMode):
 
 
 class _UserCodeMode(TorchFunctionMode):
-    """Notes the user's line on each node, applies `STAND_INS`, and refuses calls that bypass the trace."""
+    """Notes the user's location on each node, applies `STAND_INS`, and refuses calls that bypass the trace."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._finder = LocationFinder()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(func, "__self__", None) is torch.Tensor.data and func.__name__ == "__set__":
             raise UnsupportedError("assigning to a tensor's .data is not supported")
         if func in _TO_NUMPY or (func is torch.Tensor.tolist and not isinstance(args[0], FakeTensor)):
             raise UnsupportedError(f"tracing failed: {DEPENDS_ON_VALUES}")
-        fx.traceback.set_stack_trace([_user_line(traceback.walk_stack(inspect.currentframe())) or ""])
-        return STAND_INS.get(func, func)(*args, **(kwargs or {}))
+        location = self._finder.locate(calling_frames(lambda frame: frame.f_code is _run_user_code.__code__))
+        with fx.traceback.annotate({ANNOTATION: location}):
+            return STAND_INS.get(func, func)(*args, **(kwargs or {}))
 
 
-def _user_line(innermost_first: Iterable[tuple[FrameType, int]]) -> str | None:
+def _failing_line(innermost_first: Iterable[tuple[FrameType, int]]) -> str | None:
     """Returns the innermost `file:line` in the traced function that is outside torch and the compiler.
 
     It is None if there is no such line, as for a bare `nn.Linear`.
@@ -199,7 +201,7 @@ def _user_line(innermost_first: Iterable[tuple[FrameType, int]]) -> str | None:
     for frame, line in innermost_first:
         if frame.f_code is _run_user_code.__code__:
             return found
-        if found is None and not frame.f_code.co_filename.startswith(_LIBRARY_PATHS):
+        if found is None and not frame.f_code.co_filename.startswith(TOOL_PATHS):
             found = f"{frame.f_code.co_filename}:{line}"
     return None
 

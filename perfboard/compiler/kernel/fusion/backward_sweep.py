@@ -51,8 +51,8 @@ class Demand:
     inputs: dict[Value, Buffer]
     outputs: list[Buffer]
     buffers: dict[Value, Buffer]  # the buffer of each value that its users load from memory
-    # For each value, the elements that its users need. Each inner dict is an ordered set.
-    needs: dict[Value, dict[Need, None]] = field(default_factory=lambda: defaultdict(dict))
+    # For each value, the elements that its users need. Each has the name of the first user's result, if any.
+    needs: dict[Value, dict[Need, str]] = field(default_factory=lambda: defaultdict(dict))
     sources: dict[Element, list[Element]] = field(default_factory=dict)  # what a computed element is made from
     lookups: dict[Element, list[Var]] = field(default_factory=dict)  # the variables that a gather's indices set
     own_drafts: dict[Value, NestDraft] = field(default_factory=dict)  # the nests that fill `buffers`
@@ -128,7 +128,7 @@ class _BackwardSweep:
         for need in demand.computed(value):
             demand.sources[value, need] = self.operand_needs(node, need)
             for operand, operand_need in demand.sources[value, need]:
-                demand.needs[operand][operand_need] = None
+                demand.needs[operand][operand_need] = value.name
 
     def can_live_in_output(self, node: Node, outputs: Sequence[Buffer]) -> bool:
         """Tells whether the value's users can load it from the first of its outputs, which spares a temporary.
@@ -156,7 +156,7 @@ class _BackwardSweep:
         needs = self.demand.needs[node.result]
         if not (needs or is_output):
             if node.schedule:
-                raise ScheduleError(f"{node.result.name} has a schedule, but no element of it is needed", node.origin)
+                raise ScheduleError(f"{node.result.name} has a schedule, but no element of it is needed", node.where)
             return None
         # The unpack of a tiled matmul is placed as if it were the matmul, which is then never stored in tiles.
         stands_for = self.tiled.get(node.operands[0], node) if isinstance(node.op, Unpack) else node
@@ -192,7 +192,7 @@ class _BackwardSweep:
 
     def request(self, value: Value, buffer: Buffer, draft: NestDraft) -> None:
         """Makes a draft store the value in a buffer."""
-        self.demand.needs[value][Need(draft, draft.index)] = None
+        self.demand.needs[value].setdefault(Need(draft, draft.index), "")
         self.demand.results[value].append((buffer, draft))
 
     def request_outputs(self, value: Value, outputs: list[Buffer]) -> None:
@@ -210,7 +210,7 @@ class _BackwardSweep:
         `fuse` later drops the copy of an operand that torch can read where it lies.
         """
         if node.schedule:
-            raise ScheduleError(f"{node.result.name} has a schedule, but it is torch that computes it", node.origin)
+            raise ScheduleError(f"{node.result.name} has a schedule, but it is torch that computes it", node.where)
         if not isinstance(node.op, TorchCall):  # whose results are the `CallResult` nodes that follow it
             self.receive_result(node, outputs)
         if not isinstance(node.op, CallResult):

@@ -66,7 +66,8 @@ class _BodyWriter:
         """Writes the loads of a value that has a buffer, and the stores of a value that goes into one."""
         if buffer := self.demand.buffers.get(value):
             for need in reversed(self.demand.needs[value]):  # gathered backwards, so this is the program's order
-                self.positions[value, need] = need.draft.body.load(buffer, buffer.address(need.index), need.guard)
+                address, reader = buffer.address(need.index), self.demand.needs[value][need]
+                self.positions[value, need] = need.draft.body.load(buffer, address, need.guard, reader)
         for buffer, draft in self.demand.results[value]:
             position = self.positions[value, Need(draft, draft.index)]
             draft.stores.append(Store(buffer, buffer.address(draft.index), position))

@@ -59,6 +59,7 @@ def fuse(graph: Graph, target: Target, options: Options, packed: Set[Value], dec
     kernels = arrange_dispatches(stages, demand.outputs, target, options.fuse, decisions)
     inputs = tuple(demand.inputs.values())
     not_temporary = {*inputs, *demand.outputs, status, *(packing.buffer for packing in demand.packing)}
+    stored = [(value, buffer) for value, results in demand.results.items() for buffer, _ in results]
     plan = Plan(
         inputs=inputs,
         outputs=tuple(demand.outputs),
@@ -67,6 +68,7 @@ def fuse(graph: Graph, target: Target, options: Options, packed: Set[Value], dec
         packing=tuple(demand.packing),
         status=status if checked else None,
         checks=tuple(checked.values()),
+        contents={buffer.name: value.name for value, buffer in (*stored, *demand.buffers.items())},
     )
     verify_plan(plan)
     return plan
@@ -130,7 +132,7 @@ def runtime_checks(graph: Graph) -> dict[Value, RuntimeCheck]:
     nonzero = {node.result for node in graph.nodes if isinstance(node.op, Constant) and node.op.value}
     found = {}
     for node in graph.nodes:
-        where = node.origin or f"{node.op.label} {node.result.name}"
+        where = node.where or f"{node.op.label} {node.result.name}"
         if isinstance(node.op, Gather):
             sizes = " and ".join(str(node.operands[0].type.shape[dim]) for dim in node.op.dims)
             found[node.result] = RuntimeCheck(OutOfRangeError, f"{where}: an index is out of range for size {sizes}")

@@ -313,7 +313,7 @@ class _RowBuffer:
         )
 
     def load(self, whole: Load) -> Load:
-        return Load(self.buffer, whole.guard.refine(self.address(whole.index)), whole.guard)
+        return Load(self.buffer, whole.guard.refine(self.address(whole.index)), whole.guard, whole.reader)
 
     def store(self, whole: Store) -> Store:
         return Store(self.buffer, self.address(whole.index), whole.value)

@@ -12,6 +12,7 @@ import torch
 
 from perfboard.plugins.compilers.inductor import internals
 from perfboard.results.programs.decisions import Decision, DecisionKind
+from perfboard.results.programs.locations import SourceLocation
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _RESUMED = re.compile(r"(?:torch_dynamo_resume_in_)+(.*?)(?:_at_\d+)+$")
@@ -40,7 +41,8 @@ def record_dynamo_events() -> Iterator[DynamoEvents]:
 
     def on_recompile(code: types.CodeType, reasons: Sequence[str]) -> None:
         function = _function_fields(code.co_name, code.co_filename)
-        events.recompiles.append(DecisionKind.RECOMPILE.decision(_failed_guard(reasons), **function))
+        location = SourceLocation(code.co_filename, code.co_firstlineno).portable()
+        events.recompiles.append(DecisionKind.RECOMPILE.decision(_failed_guard(reasons), location, **function))
 
     with internals.observing_dynamo(on_break, on_recompile):
         yield events
@@ -57,9 +59,7 @@ def _function_fields(name: str, file: str) -> dict[str, str]:
 
 
 def _break_decision(frame: traceback.FrameSummary, reason: str) -> Decision:
-    """Describes a graph break. The line's number goes into the reason, which is not compared, as any edit above moves
-    it.
-    """
+    """Describes a graph break. The line's number is only in its location, since any edit above moves it."""
     lines = [line.strip() for line in reason.strip().splitlines()]
     explanation = next((n for n, line in enumerate(lines) if line.startswith("Explanation: ")), None)
     why = (
@@ -68,10 +68,10 @@ def _break_decision(frame: traceback.FrameSummary, reason: str) -> Decision:
         else f"{lines[explanation - 1]}: {lines[explanation].removeprefix('Explanation: ')}"
     )
     function = _function_fields(frame.name, frame.filename)
-    reason = f"line {frame.lineno}: {_strip_volatile(why)}"
+    reason, location = _strip_volatile(why), SourceLocation(frame.filename, frame.lineno or 0).portable()
     if frame.line:
-        return DecisionKind.GRAPH_BREAK.decision(reason, code=frame.line, **function)
-    return DecisionKind.GRAPH_BREAK_WITHOUT_SOURCE.decision(reason, **function)
+        return DecisionKind.GRAPH_BREAK.decision(reason, location, code=frame.line, **function)
+    return DecisionKind.GRAPH_BREAK_WITHOUT_SOURCE.decision(reason, location, **function)
 
 
 def _failed_guard(reasons: Sequence[str]) -> str:

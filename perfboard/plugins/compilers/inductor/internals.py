@@ -16,12 +16,15 @@ import torch
 
 from perfboard.compiler.torch_internals import looking_up_names, require_names
 
+# The names of the nodes in each launch, Triton's or not, in order and by keys such as `extern_kernels.mm:3`.
+_PROVENANCE = "_inductor_triton_kernel_to_post_grad_node_info"
+
 with looking_up_names():
     from torch._dynamo import convert_frame
     from torch._dynamo.symbolic_convert import InstructionTranslatorBase
     from torch._functorch import config as aot_config
     from torch._guards import TracingContext
-    from torch._inductor import compile_fx, config, cpp_builder, list_mode_options
+    from torch._inductor import compile_fx, config, cpp_builder, debug, list_mode_options
     from torch._inductor.exc import InvalidCxxCompiler
     from torch._inductor.graph import GraphLowering
     from torch._inductor.utils import fresh_cache
@@ -33,6 +36,8 @@ with looking_up_names():
     require_names(config, "fx_graph_cache", "fx_graph_remote_cache", "cpp_wrapper")
     require_names(config.cpp, "threads", "simdlen")
     require_names(config.triton, "cudagraphs")
+    require_names(config.trace, "provenance_tracking_level")
+    require_names(debug, _PROVENANCE)
     require_names(cpp_builder, "get_cpp_compiler")
     require_names(compile_fx, "fx_codegen_and_compile")
     require_names(GraphLowering, "codegen", "compile_to_module")
@@ -90,6 +95,7 @@ class GeneratedCode(NamedTuple):
 
     optimized: torch.nn.Module  # the graph after Inductor's passes
     source: str  # the Python module that defines and launches the kernels
+    provenance: list[tuple[str, list[torch.fx.Node]]]  # what each launch calls, with the nodes that it computes
 
 
 # Takes the code, and returns the function to run in its place, whose one argument is the list of the graph's inputs.
@@ -108,9 +114,17 @@ def generating_only(on_graph: Callable[[torch.fx.GraphModule], Substitute]) -> I
         substitute = on_graph(module)
 
         def compile_to_module(lowering: GraphLowering) -> Any:
-            wrapper_code = lowering.codegen()[0]
+            launches: dict[str, list[str]] = {}
+            with config.patch({"trace.provenance_tracking_level": 1}), mock.patch.object(debug, _PROVENANCE, launches):
+                wrapper_code = lowering.codegen()[0]
             with looking_up_names():
-                code = GeneratedCode(lowering.module, wrapper_code.value)
+                graph: Any = lowering.module.graph
+                nodes = {node.name: node for node in graph.nodes}
+                provenance = [
+                    (key.rpartition(":")[0], sorted(nodes[name] for name in names if name in nodes))
+                    for key, names in launches.items()
+                ]
+                code = GeneratedCode(lowering.module, wrapper_code.value, provenance)
             return types.SimpleNamespace(call=substitute(code))
 
         with mock.patch.object(GraphLowering, "compile_to_module", compile_to_module):

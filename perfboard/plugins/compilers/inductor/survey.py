@@ -58,7 +58,9 @@ def survey(
         dispatches += graph.wrapper.dispatches(f"g{number}." if number else "")
     for op in outside.ops:  # the operators that Dynamo has put in no graph
         kind = DispatchKind.LIBRARY if op.kind == "library" else DispatchKind.FALLBACK
-        dispatches.append(third_party.make_dispatch(op.operator, kind, [op.operator], {}, {}))
+        dispatches.append(
+            third_party.make_dispatch(op.operator, kind, [op.operator], {}, {}, {op.operator: op.location})
+        )
     values = {
         "dispatches": len(dispatches),
         "library_calls": sum(dispatch.kind is DispatchKind.LIBRARY for dispatch in dispatches),
@@ -103,7 +105,7 @@ def _running_eagerly(launched: list[_SurveyedGraph], outside: OperatorWatcher) -
         def substitute(code: internals.GeneratedCode) -> Callable[[list[Any]], Any]:
             source = code.source.replace(f" num_threads({THREADS})", "")
             graph = _SurveyedGraph(
-                _graph_listing(eager), _graph_listing(code.optimized), read_wrapper(source, operators)
+                _graph_listing(eager), _graph_listing(code.optimized), read_wrapper(source, operators, code.provenance)
             )
 
             def call(values: list[Any]) -> Any:

@@ -3,17 +3,24 @@
 import ast
 import dataclasses
 import re
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from torch import fx
+
+from perfboard.compiler.frontend.tracing.locations import location_of
 from perfboard.plugins.compilers.third_party import make_dispatch
 from perfboard.results.programs.description import DescribedDispatch, DispatchKind
+from perfboard.results.programs.locations import SourceLocation
 
 _BUFFER = re.compile(r"\b\w*(?:buf\d+|arg\d+_1|primals_\d+|tangents_\d+)\b")
 _OPERATOR = re.compile(r"(?:torch\.ops\.|(?=aten\.|_quantized\.))(.+?)(?:\.default)?$")
 _CONTRACTION = re.compile(r"mm\b|matmul|convolution|conv\d|linear|attention")
 _CHECKS = "assert_size_stride(", "assert_alignment(", "del ", "args.clear("
 _BENCHMARK_FUNCTIONS = "get_args", "benchmark_compiled_module"  # these are for running the module by hand
+
+Provenance = Sequence[tuple[str, Sequence[fx.Node]]]  # what each launch calls, with the nodes that it computes
 
 
 @dataclass(frozen=True)
@@ -52,7 +59,7 @@ class Wrapper:
             yield dataclasses.replace(launch, name=prefix + launch.name, reads=reads, writes=writes)
 
 
-def read_wrapper(source: str, operators: Collection[str]) -> Wrapper:
+def read_wrapper(source: str, operators: Collection[str], provenance: Provenance = ()) -> Wrapper:
     """Parses a generated module.
 
     `operators` are those of the graph, such as `aten.add.Tensor`. Inductor names a kernel after the operators in it, so
@@ -70,7 +77,7 @@ def read_wrapper(source: str, operators: Collection[str]) -> Wrapper:
                 functions.append(node)
             case ast.ClassDef():
                 functions += [part for part in node.body if isinstance(part, ast.FunctionDef) and part.name == "call"]
-    reader = _LaunchReader(kernels, {name.split(".")[-2] for name in operators if "." in name})
+    reader = _LaunchReader(kernels, {name.split(".")[-2] for name in operators if "." in name}, provenance)
     for function in functions:
         reader.visit(function)
     lines = [line for function in functions for line in ast.unparse(function).splitlines()]
@@ -80,9 +87,12 @@ def read_wrapper(source: str, operators: Collection[str]) -> Wrapper:
 class _LaunchReader(ast.NodeVisitor):
     """Walks the module's functions in order, and collects each launch with the buffers that it reads and writes."""
 
-    def __init__(self, kernels: dict[str, GeneratedKernel], operators: Collection[str]) -> None:
+    def __init__(self, kernels: dict[str, GeneratedKernel], operators: Collection[str], provenance: Provenance) -> None:
         self.kernels, self.launches = kernels, list[DescribedDispatch]()
         self.operator = re.compile("|".join(f"_{re.escape(n)}(?=_)" for n in sorted(operators, key=len, reverse=True)))
+        self.nodes = defaultdict[str, list[Sequence[fx.Node]]](list)  # for each callee, of its launches still to come
+        for callee, nodes in provenance:
+            self.nodes[callee].append(nodes)
         self.shapes: dict[str, str] = {}
         self.aliases: dict[str, str] = {}  # for a view or a reused buffer, the name that its contents were written to
 
@@ -132,5 +142,16 @@ class _LaunchReader(ast.NodeVisitor):
         reads = {source: self.shapes.get(source, "") for source in (self.aliases.get(x, x) for x in read)}
         writes = {result: self.shapes.get(result, "") for result in results}
         self.aliases |= {result: result for result in results}
-        self.launches.append(make_dispatch(name, kind, ops, reads, writes))
+        coming = self.nodes[callee.removesuffix(".run")]
+        locations = _locations(coming.pop(0) if coming else (), None if kernel else name)
+        self.launches.append(make_dispatch(name, kind, ops, reads, writes, locations))
         return True
+
+
+def _locations(nodes: Sequence[fx.Node], label: str | None) -> dict[str, SourceLocation]:
+    """Returns the nodes' locations under `label`, or else by the operators that they were decomposed from."""
+    found = {}
+    for node in nodes:
+        if (location := location_of(node)) and (operator := node.meta.get("original_aten")):
+            found[label or operator.__name__.partition(".")[0]] = location.portable()
+    return found

@@ -1,5 +1,6 @@
 """Inductor as a subject. All but one test leave out the check, and so the C++ compiler's seconds."""
 
+import re
 import shutil
 import tempfile
 
@@ -61,13 +62,17 @@ def test_a_check_fails_on_a_new_graph_break_or_kernel_and_says_why():
     assert check.status is Exit.REGRESSION
     assert {"graph_breaks", "dispatches"} <= {measure.metric for measure in check.comparison.rows if measure.fails}
     ((_, reasons),) = comparison_text.explained_causes(check)
-    assert reasons[0].startswith('dynamo: `print("got here")` in logged of test_inductor.py: breaks the graph (line ')
+    place = check.causes[0].difference.first_change.location
+    assert (place.file, place.code) == ("tests/plugins/compilers/inductor/test_inductor.py", 'print("got here")')
+    assert reasons[0].startswith(f"dynamo: `{place.code}` in logged of test_inductor.py:{place.line}: breaks the graph")
     assert "`if y.max() > 100:` in after of" in reasons[1] and "Data-dependent branching" in reasons[1]
-    assert {"gt, max is now a kernel", "aten.cumsum is now a fallback to eager torch"} <= set(reasons)
-    chips = lay_out_ops(read_description(new.artifacts).dispatches[1].nodes, (), with_edges=True).chips
+    unlocated = {re.sub(rf" at {place.file}:\d+", "", reason) for reason in reasons} - set(reasons)
+    assert {"gt, max is now a kernel", "aten.cumsum is now a fallback to eager torch"} <= unlocated
+    chips = lay_out_ops(read_description(new.artifacts).dispatches[1], (), with_edges=True).chips
     assert [chip.label for chip in chips] == ["gt", "max"]
     first, product, last = read_description(old.artifacts).dispatches
     assert (product.kind, last.ops) == ("library call", ["relu"])
+    assert "@" in product.location.code and "relu" in last.nodes[0].location.code
     assert first.writes.keys() <= product.reads.keys() and product.writes.keys() == last.reads.keys()
 
 
@@ -83,7 +88,7 @@ class Counting(torch.nn.Module):
 
 def test_recompiles_come_from_state_and_from_further_inputs():
     assert (
-        "forward of test_inductor.py: is compiled again (self.calls"
+        f"forward of test_inductor.py:{Counting.forward.__code__.co_firstlineno}: is compiled again (self.calls"
         in inductor(Counting(), torch.ones(8)).artifacts["explain"]
     )
     perf = inductor(lambda x: x.exp(), torch.ones(8), more_inputs=[[torch.ones(8)], [torch.ones(9)], [torch.ones(10)]])

@@ -1,6 +1,7 @@
 """Kernels stay within what their GPU can launch, and the interpreter refuses what that GPU would fault on."""
 
 import dataclasses
+import re
 
 import pytest
 import torch
@@ -53,7 +54,7 @@ def test_blocks_shrink_where_no_pipeline_is_to_blame(monkeypatch):
     with_shared_memory(monkeypatch, usual // 2)
     program = compile(lambda a, b: a + b.t(), inputs, "sm_90")
     assert program.metrics["shared_memory"] == usual // 2
-    assert "kernel0: cut back to blocks of" in program.explain()
+    assert re.search(r"kernel0 at \S+: cut back to blocks of", program.explain())
     assert torch.equal(program.interpret(*inputs), inputs[0] + inputs[1].t())
 
 

@@ -6,6 +6,7 @@ the machine that took it. The fields of these classes are the keys of the JSON, 
 default may be added; any other change needs a new `VERSION`.
 """
 
+import dataclasses
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -106,6 +107,12 @@ class Profile:
         )
         if not named.issubset(range(len(self.functions))):
             raise ValueError("it refers to a function that it does not list")
+
+    def scaled_to(self, total: float) -> "Profile":
+        """Returns the profile with the same shares of another total."""
+        factor = total / (sum(stack.cost for stack in self.stacks) or 1)
+        stacks = tuple(dataclasses.replace(stack, cost=stack.cost * factor) for stack in self.stacks)
+        return dataclasses.replace(self, total=total, stacks=stacks)
 
     def to_artifacts(self) -> dict[str, str]:
         return {self.cost.artifact: json.dumps(to_jsonable(self), separators=(",", ":"))}

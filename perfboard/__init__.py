@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from perfboard.api import OpenStore
 
 __version__ = "0.1.0"
-__all__ = ["OpenStore", "__version__"]  # not `open`, or `from perfboard import *` would hide Python's own
+__all__ = ["OpenStore", "__version__"]  # `open` is left out, so that `import *` does not hide the built-in
 
 
 def open(db: str | PathLike[str] | None = None, project: str | None = None) -> OpenStore:
@@ -23,7 +23,7 @@ def open(db: str | PathLike[str] | None = None, project: str | None = None) -> O
     return OpenStore(db, project)
 
 
-if not TYPE_CHECKING:  # or a type checker would take any name for an attribute
+if not TYPE_CHECKING:  # a type checker that saw `__getattr__` would accept any attribute of the module
 
     def __getattr__(name: str) -> object:
         """Imports `OpenStore` only when it is asked for, because it brings pandas and SQLAlchemy with it."""

@@ -16,7 +16,7 @@ def write_atomically(path: Path, data: bytes, *, replace: bool) -> bool:
         with temporary.open("wb") as file:
             file.write(data)
             file.flush()
-            os.fsync(file.fileno())  # or a power cut could leave the name with nothing behind it
+            os.fsync(file.fileno())  # otherwise a power cut could leave an empty file under the final name
         return move_into_place(temporary, path, replace=replace)
     finally:
         with contextlib.suppress(OSError):

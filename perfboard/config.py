@@ -51,17 +51,17 @@ class Config:
     root: Path
     project: str
     db: str = field(repr=False)  # an absolute path, or an SQLAlchemy URL
-    branch: str | None = None  # the tracked branch
+    branch: str | None = None  # the tracked branch, whose history is analysed for regressions
     suites: tuple[str, ...] = ()
     policy: Policy = field(default_factory=Policy, hash=False)
     timeout: float = TIMEOUT  # seconds that one benchmark may take; 0 for no limit
     commit_url: str | None = None  # the web address of a commit, with {sha} in it
     setup: str = ""  # a shell command that builds a commit
-    budget: float = BUDGET  # seconds that a paired comparison of times may take
-    concurrent: bool = True  # whether a check's base and head may have processes alive at once
-    commands: tuple[Command, ...] = ()  # if there are any, `suites` includes pyproject.toml, where they are
+    budget: float = BUDGET  # seconds that may be spent on timing two commits against each other
+    concurrent: bool = True  # whether a check may keep processes of both its commits alive at once
+    commands: tuple[Command, ...] = ()  # if there are any, `suites` includes pyproject.toml, which defines them
     sync: dict[str, str] = field(default_factory=dict, hash=False)  # a folder, or a remote and a branch
-    collectors: tuple[str, ...] | None = None  # None for all that are not optional
+    collectors: tuple[str, ...] | None = None  # the plugins that add metrics; None for all but the optional ones
     executor: str = field(default="local", repr=False)  # NAME or NAME://ADDRESS
     server: str = field(default="", repr=False)  # where runs are pushed, and where a check looks for its baseline
 
@@ -106,7 +106,7 @@ def load_config(start: Path | None = None, db: str | None = None) -> Config:
 def parse_config(root: Path, data: bytes, db: str | None = None) -> Config:
     """Returns the settings that the project at `root` would have if its pyproject.toml held `data`."""
     document = _parse_toml(data, root / SETTINGS_FILE)
-    settings = _checked_settings(document, root / SETTINGS_FILE)
+    settings = _validate_settings(document, root / SETTINGS_FILE)
     given = db or os.environ.get("PERFBOARD_DB")
     if given:
         location = _resolve_location(given, Path.cwd())
@@ -184,7 +184,7 @@ def _table(parent: dict[str, Any], name: str) -> dict[str, Any]:
     return table if isinstance(table, dict) else {}
 
 
-def _checked_settings(document: dict[str, Any], path: Path) -> dict[str, Any]:
+def _validate_settings(document: dict[str, Any], path: Path) -> dict[str, Any]:
     """Returns the `[tool.perfboard]` table, after checking every name and the type of each simple value."""
     settings = _table(_table(document, "tool"), "perfboard")
     for name, value in settings.items():

@@ -1,6 +1,10 @@
 """Reads and applies a project's policy: its thresholds, and the benchmarks that it has renamed or retired.
 
 The policy is the part of `[tool.perfboard]` that decides what counts as a regression.
+
+A *threshold* says how far some metrics may move, and whether they *gate*: whether a change for the worse is a
+regression. An *alias* maps a benchmark's old name to its new one, so that its history continues. A *retired* benchmark
+may disappear without an alert.
 """
 
 import functools
@@ -37,7 +41,7 @@ class Policy:
     aliases: dict[str, str] = field(default_factory=dict)  # old name: new name
     retired: tuple[str, ...] = ()
     source: dict[str, Any] = field(default_factory=dict)  # the settings that `read_policy` made it from
-    base: "Policy | None" = None  # in a check, the base commit's; the stricter of the two applies
+    base: "Policy | None" = None  # in a pull-request check, the base commit's policy; the stricter one applies
 
     def limits(self, benchmark: str, metric: str) -> dict[str, Any]:
         """Returns the limits for one metric. If several matching thresholds set one limit, the last wins."""
@@ -148,7 +152,10 @@ def matches(pattern: str, name: str) -> bool:
 
 
 def accepts(pattern: str, benchmark: str) -> bool:
-    """Says whether a `Perf-Accept` pattern covers a benchmark. It may leave out the folders, module and class."""
+    """Says whether the pattern of a commit's `Perf-Accept` trailer, which accepts a regression, covers a benchmark.
+
+    The pattern may leave out the benchmark's folders, module and class.
+    """
     starts = (match.end() for match in re.finditer("::|/", benchmark.partition("[")[0]))
     return any(matches(pattern.removeprefix("./"), benchmark[start:]) for start in (0, *starts))
 
@@ -156,5 +163,6 @@ def accepts(pattern: str, benchmark: str) -> bool:
 @functools.cache
 def _compile_pattern(pattern: str) -> re.Pattern[str]:
     """Turns a pattern into a regular expression. Only * and ? are special, since names are full of brackets."""
-    wild = re.escape(re.sub(r"\*+", "*", pattern).rstrip("/")).replace(r"\*", ".*").replace(r"\?", ".")
+    simplified = re.sub(r"\*+", "*", pattern).rstrip("/")
+    wild = re.escape(simplified).replace(r"\*", ".*").replace(r"\?", ".")
     return re.compile(rf"{wild}(?:\Z|{'|'.join(map(re.escape, _SEPARATORS))})", re.DOTALL)

@@ -18,11 +18,13 @@ NO_PARAMETERS = "{}"
 class BenchmarkIdentities:
     """Maps each of a project's stored benchmarks to its identity today: a name, and parameters as JSON.
 
-    A test id is one benchmark, whatever its parameters are. Other tools may give one name to several sets of parameters
-    that are measured together. Such a name is in `shared_names`, and each of its sets is a benchmark of its own.
+    A pytest id is one benchmark, whatever its parameters are. Other tools may give one name to several sets of
+    parameters that are measured together. Such a name is in `shared_names`, and each of its sets is a benchmark of its
+    own.
 
-    Both dicts go by the store's number for a benchmark: `name` gives its current name, and `number` the oldest number
-    with the same identity. `recency` ranks a run by its number, since the newest run's parameters are the current ones.
+    Two dicts are keyed by the store's number for a benchmark: `name` gives its current name, and `number` the oldest
+    number with the same identity. `recency` ranks a run by its number, since the newest run's parameters are the
+    current ones.
     """
 
     def __init__(
@@ -68,7 +70,10 @@ class BenchmarkIdentities:
         return [number for number, name in self.name.items() if name in names]
 
     def _names_with_several_sets(self, appearances: Iterable[tuple[int, Hashable]]) -> set[str]:
-        """Returns the names with several sets of parameters on one occasion, given (number, occasion) pairs."""
+        """Returns the names that appear with several sets of parameters on one occasion, such as a run or a commit.
+
+        `appearances` are pairs of a benchmark's number and an occasion.
+        """
         sets = defaultdict[tuple[str, Hashable], set[str]](set)
         for number, occasion in appearances:
             sets[self.name[number], occasion].add(self._stored[number][1])

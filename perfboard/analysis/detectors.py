@@ -28,7 +28,9 @@ def no_detectors(policy: Policy) -> Mapping[str, Detector]:
 
 
 def statistical(values: Array, least_change: float) -> list[ChangePoint]:
-    """Returns every step and drift that stands out from the noise. It is the default, and stands in for a missing one.
+    """Returns every sudden step and gradual drift that stands out from the noise.
+
+    This detector is the default, and is also used in place of one that is not installed.
 
     Changes smaller than `least_change` are kept, since they may add up.
     """

@@ -1,6 +1,10 @@
 """Says why an exact metric can no longer show a regression, although its benchmark still runs.
 
 Alerts, comparisons and checks all report such a *lost* metric, since dropping one would otherwise hide a regression.
+
+An *exact* metric has no noise, and it *gates* if a change for the worse counts as a regression. A *series* is one
+metric of one benchmark for one compiler and target. It is lost if it is no longer recorded, or if it goes on in a form
+that cannot be compared or does not gate.
 """
 
 from collections.abc import Collection, Mapping
@@ -26,7 +30,8 @@ def has_run(status: str, reason: str) -> bool:
 def is_tensor_metric(metric: str, compiler: str, recorded: Collection[str]) -> bool:
     """Returns whether a compiler's metric is one tensor's share of a recorded metric, as `vector_factor[x]` is.
 
-    Such metrics come and go with the program's arguments and their names, and the whole still shows a regression.
+    Such metrics come and go with the program's arguments and their names, and the metric for the whole program still
+    shows a regression.
     """
     whole, bracket, _ = metric.partition("[")
     return bool(compiler and bracket) and whole in recorded
@@ -50,9 +55,8 @@ def why_lost(
     if same_version and not here and (may_be_apart or lost.metric in {series.metric for series in same_version}):
         return None if may_be_apart else "it is now recorded for another compiler or target"
     if successor := next((series for series in here if series.metric == lost.metric), None):
-        return _describe_difference(lost, successor) + (
-            f", and it is {here[successor]:.12g}" if successor.exact else ""
-        )
+        new_value = f", and it is {here[successor]:.12g}" if successor.exact else ""
+        return _describe_difference(lost, successor) + new_value
     gating = {series.metric: value for series, value in here.items() if is_exact_gate(series)}
     if is_tensor_metric(lost.metric, lost.compiler, gating):
         return None

@@ -1,4 +1,8 @@
-"""Reads the values of many series at once, as a matrix with a row for each series and a column for each run."""
+"""Reads the values of many series at once, as a matrix with a row for each series and a column for each run.
+
+A *series* is one metric of one benchmark over time. The *trend line* is the tracked branch's measured commits, oldest
+first, and a *position* is an index into it.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Groups the noisy series by the machine and the variant that measure them."""
+"""Groups the noisy series by the machine and the variant that measure them.
+
+Such a group is called a *suite* here. A *variant* is the user's label for a configuration, and a *shift* is a lasting
+change that most of a suite's series make together.
+"""
 
 import statistics
 from collections import defaultdict
@@ -21,11 +25,11 @@ class NoisySuite:
 
     @property
     def track(self) -> str:
-        """Returns the key of the track that holds the shifts of the whole suite."""
+        """Returns the key under which the shifts of the whole suite are stored."""
         return f"suite/{self.machine}/{self.variant}"
 
     def is_worse(self, shift: Finding) -> bool:
-        """Returns whether a shift of the suite is for the worse, by at least its series' median least change."""
+        """Returns whether a shift of the suite is for the worse, by at least its series' median `least_change`."""
         before, after = shift.levels
         limits = [series.least_change for series in self.series if series.can_regress]
         return bool(limits) and after > before and after - before >= statistics.median_low(limits) * before
@@ -33,7 +37,8 @@ class NoisySuite:
     def own_runs(self, runs: pd.DataFrame) -> pd.DataFrame:
         """Returns the suite's runs among `runs`, without those that hold a paired comparison.
 
-        Those measure a suspected change again, and on the same slow night a spike would confirm itself.
+        Such a run measures a suspected change a second time, right after the first. If the machine was merely slow that
+        night, counting both would make the spike look like a lasting change.
         """
         return runs[(runs["machine"] == self.machine) & (runs["variant"] == self.variant) & runs["paired"].isna()]
 

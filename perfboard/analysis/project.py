@@ -1,7 +1,8 @@
 """Loads a project's runs from a store, and works out its series and its trend line.
 
 The *trend line* is the list of measured commits along the tracked branch's first parents, oldest first. A commit's
-*position* is its index in that list.
+*position* is its index in that list. A *series* is one metric of one benchmark over time, and the *policy* is the
+project's thresholds, aliases and retired benchmarks.
 """
 
 from __future__ import annotations
@@ -46,7 +47,10 @@ def choose_project(store: ResultStore, asked: str | None, configured: str) -> st
 
 
 def is_configured(name: str, config: Config) -> bool:
-    """Returns whether the folder is this project's. Another's settings and git history must not redo its alerts."""
+    """Returns whether `config` comes from a checkout of the project `name`.
+
+    If it does not, its settings and its git history must not be used to recompute that project's alerts.
+    """
     return name == config.project and find_root(config.root) is not None
 
 
@@ -83,12 +87,15 @@ class Project:
 
     @cached_property
     def masked_names(self) -> dict[str, str]:
-        """Returns today's masked names, by the names that were stored before masking."""
+        """Maps each benchmark name that was stored with a secret in it to today's name, which has the secret masked."""
         return names_before_masking(self.store, self.name, self.runs)
 
     @cached_property
     def policy(self) -> Policy:
-        """Returns the settings, plus the aliases that nobody could write down without giving a secret away."""
+        """Returns the policy, with `masked_names` added as aliases.
+
+        Users cannot write those aliases in their settings, since the old names hold secrets.
+        """
         return dataclasses.replace(self._policy, aliases=self.masked_names | self._policy.aliases)
 
     @cached_property
@@ -99,7 +106,7 @@ class Project:
 
     @cached_property
     def stored_series(self) -> dict[int, Series]:
-        """Returns the series before they are joined: each has the parameters and the gating that its own values had."""
+        """Returns the series as they are stored, before the property `series` joins those that continue each other."""
         return stored_series(self.store, self.name, self.policy)
 
     @cached_property
@@ -118,7 +125,10 @@ class Project:
 
     @cached_property
     def _recency(self) -> dict[int, int]:
-        """Ranks the runs by their numbers. The trend line comes last, so that no other branch speaks for it."""
+        """Maps each run's number to a rank that is higher for more recent runs.
+
+        The trend line's runs rank above all others, so a run on another branch never counts as the latest.
+        """
         ordered = [*self.runs["number"].tolist(), *self.trend_runs["number"].tolist()]
         return {number: rank for rank, number in enumerate(ordered)}
 

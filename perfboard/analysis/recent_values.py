@@ -1,4 +1,9 @@
-"""Keeps the newest values of the noisy series, from which a comparison takes its noise and the overview its trends."""
+"""Keeps the newest values of the noisy series, from which a comparison takes its noise and the overview its trends.
+
+A *suite* is all the noisy series of one machine and variant. A *position* is a commit's index among the tracked
+branch's measured commits. A *track* is the key under which the detected changes, or *findings*, of a series or a suite
+are stored.
+"""
 
 from __future__ import annotations
 
@@ -74,9 +79,8 @@ class RecentValues:
         """Returns the stored findings by track, or None unless the stored analysis has seen exactly these runs."""
         store, delta = self._project.store.alerts(self._project.name), runs_since_checkpoint(self._project)
         found = store.findings()
-        is_current = (
-            delta is not None and delta.runs.empty and store.generation() == self._project.checkpoint.generation
-        )
+        has_seen_all = delta is not None and delta.runs.empty
+        is_current = has_seen_all and store.generation() == self._project.checkpoint.generation
         return found if is_current else None
 
     def past_values(self, of_series: Iterable[Series], without: Commit | None) -> dict[int, PastValues]:

@@ -17,7 +17,10 @@ def old_runs(project: Project, before: datetime) -> tuple[list[int], list[int]]:
 
 
 def _commits_of_alerts(project: Project) -> set[str]:
-    """Returns both ends of each change in an unclosed alert, and its culprit with the commit before, for `why`."""
+    """Returns the commits that are needed to explain the alerts that are not closed.
+
+    Those are both ends of each change's range, the commit that it blames, and the measured commit before that one.
+    """
     unclosed = [alert for alert in preview_alerts(project) if not alert.state.is_closed]
     changes = {(alert.since, alert.commit, alert.until) for alert in unclosed}
     changes |= {(found.since, found.commit, found.until) for alert in unclosed for found in alert.findings}
@@ -26,7 +29,11 @@ def _commits_of_alerts(project: Project) -> set[str]:
 
 
 def _baseline_commits(project: Project) -> set[str]:
-    """Returns each branch's last commit, and the trend line's last at which each benchmark worked on each machine."""
+    """Returns the commits that a later comparison is likely to take as its base.
+
+    On the tracked branch, those are the last commits at which each benchmark worked on each machine. On any other
+    branch, it is the last measured commit.
+    """
     runs = project.clean_runs.dropna(subset="branch")
     runs = runs.assign(date=[project.commits[sha].date for sha in runs["commit"]]).sort_values("date", kind="stable")
     found = set(runs[runs["branch"] != project.branch].groupby(["branch", "variant"])["commit"].last().tolist())

@@ -10,7 +10,7 @@ from perfboard.results import Better
 from perfboard.store import ResultStore
 
 LEAST_CHANGE = 0.05  # a noisy metric that moves by less has stayed the same, unless a threshold says otherwise
-EDITED = "the benchmark was edited"  # the note on a comparison whose sides have different fingerprints
+EDITED = "the benchmark was edited"  # the note on a comparison in which the benchmark's source differs
 
 Subject = tuple[str, str, str]  # a benchmark's name, its parameters as JSON, and the variant
 
@@ -41,7 +41,9 @@ MOVED = Verdict.WORSE, Verdict.BETTER, Verdict.CHANGED
 class Series:
     """Describes one metric of one benchmark in one setting, with the thresholds that apply to it.
 
-    It *gates* if a change for the worse is reported as a regression. Only a noisy series has a machine.
+    It *gates* if a change for the worse is reported as a regression. An *exact* series, such as a count, has no noise
+    and spans all machines; only a noisy one has a machine. `target` is what the benchmark was compiled for, and
+    `variant` is the user's label for a configuration. A *level* is the value at which a series stays between changes.
     """
 
     id: int
@@ -118,8 +120,8 @@ def joined_series(
 ) -> dict[int, Series]:
     """Joins the stored series that continue each other, and returns the result by each stored id.
 
-    They may differ in their benchmark's old name, its parameters, and whether they gate. The whole has the oldest id,
-    the parameters that `params_of` gives, and gates if the part that `latest` chooses does.
+    They may differ in their benchmark's old name, its parameters, and whether they gate. The joined series has the
+    oldest id and the parameters that `params_of` gives. It gates if its most recent part does, which `latest` chooses.
     """
     groups: dict[tuple[object, ...], list[Series]] = {}
     for s in stored:

@@ -1,4 +1,7 @@
-"""Keeps the runs that no server has acknowledged yet, and remembers which run files need no further push."""
+"""Keeps the runs that no server has acknowledged yet, and remembers which run files need no further push.
+
+The *outbox* is the folder in which they wait: .perfboard/outbox, or the one that PERFBOARD_OUTBOX names.
+"""
 
 import contextlib
 import hashlib

@@ -1,4 +1,8 @@
-"""Sends run files to a server by way of the outbox, so that none is lost wherever a push stops."""
+"""Sends run files to a server by way of the outbox, so that none is lost wherever a push stops.
+
+The *outbox* is a local folder that keeps a copy of each run until a server has acknowledged it. A run is *set aside*
+when its copy is moved to where no later push sends it automatically.
+"""
 
 import dataclasses
 import enum

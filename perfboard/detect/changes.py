@@ -1,4 +1,8 @@
-"""Defines the `ChangePoint` that every detector reports, checks their input, and finds the changes of exact series."""
+"""Defines the `ChangePoint` that every detector reports, checks their input, and finds the changes of exact series.
+
+A *series* is a sequence of measurements, oldest first, and a *gap* is a missing one. A *level* is the value at which a
+series stays between two changes. An *exact* series has no noise.
+"""
 
 import enum
 import math

@@ -106,7 +106,8 @@ class _PrefixSums:
     def moments(self, start: Indices, stop: Indices) -> tuple[Array, Array, Array, Array, Array, Array]:
         """Returns, for each range, the total weight, the means of x and y, and the centred sums of x², xy and y².
 
-        x is the index and y the value. A constant leaves the squares yy, and a line explains xy² / xx of them.
+        x is the index and y the value. The residual sum of squares is yy for a constant, and xy² / xx less than that
+        for a line.
         """
         weight, x, y, xx, xy, yy = self._sums[:, stop] - self._sums[:, start]
         weight = np.where(weight > 0, weight, np.inf)
@@ -191,9 +192,8 @@ def _fit_rates(values: Array, weights: Array, jumps: list[int], spans: list[tupl
     design = np.array([np.clip((x - first) / (last - first), 0, 1) for first, last in ends])
     # Each stretch between jumps has a level of its own, which centring takes out.
     starts, w = np.array(jumps[:-1]) - jumps[0], weights[x]
-    design -= np.repeat(
-        np.add.reduceat(design * w, starts, axis=1) / np.add.reduceat(w, starts), np.diff(jumps), axis=1
-    )
+    stretch_means = np.add.reduceat(design * w, starts, axis=1) / np.add.reduceat(w, starts)
+    design -= np.repeat(stretch_means, np.diff(jumps), axis=1)
     covariance = np.linalg.pinv((design * w) @ design.T, hermitian=True)
     rises, errors = covariance @ (design @ (w * values[x])), np.sqrt(np.abs(np.diag(covariance)))
     return [

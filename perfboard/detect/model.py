@@ -1,10 +1,12 @@
 """Fits the model `value = trend + level + scale * noise` to a series, for steps.py to read changes from.
 
 The level is piecewise constant, and its edges are the series' steps. The trend is piecewise linear, and its slopes are
-the drifts. The noise has a density of its own, of any shape. Each part is estimated in turn from the others:
+the drifts. The noise has a *scale*, which is its width at each value, and a density of any shape. Each part is
+estimated in turn from the others:
 
 1. The scale comes from the differences between neighbours.
-2. A Potts segmentation under the prior density gives the first levels.
+2. A Potts segmentation (the best piecewise-constant fit, with a penalty for each piece) gives the first levels. It
+   assumes a *prior density*, Student's t.
 3. A piecewise-linear regression looks for slopes. If it finds any, steps 1 to 3 are repeated once without the trend.
 4. The density is estimated from the residuals, and the series is segmented again under it, until the edges settle.
 5. Slopes that do not beat steps under that density are dropped, and step 4 is repeated.
@@ -90,18 +92,16 @@ def fit_model(values: Array) -> SeriesModel:
     for _ in range(2):  # a steep drift passes for noise, and hides what else there is, until it has been taken out
         slopes = _find_robust_slopes(values, trend, scale, segments, penalty) if len(steps_only.levels) > 1 else []
         if not slopes:
-            return _fit_steps_and_noise(
-                values, [], local_scale(values, least) if trend.any() else scale, steps_only, penalty
-            )
+            scale_without_trend = local_scale(values, least) if trend.any() else scale
+            return _fit_steps_and_noise(values, [], scale_without_trend, steps_only, penalty)
         trend = cumulative_trend(slopes, count)
         scale = np.maximum(local_scale(values - trend, least), scale / 10)
         segments = _initial_segmentation(values - trend, scale, penalty)
     found = _fit_steps_and_noise(values, slopes, scale, segments, penalty)
     kept = _slopes_that_beat_steps(values, found)
     if len(kept) < len(slopes):
-        return _fit_steps_and_noise(
-            values, kept, scale, _initial_segmentation(values - cumulative_trend(kept, count), scale, penalty), penalty
-        )
+        segments = _initial_segmentation(values - cumulative_trend(kept, count), scale, penalty)
+        return _fit_steps_and_noise(values, kept, scale, segments, penalty)
     return found
 
 
@@ -114,8 +114,9 @@ def _fit_steps_and_noise(
     segments = _merge_noise_patterns(detrended, scale, segments)
     for _ in range(MAX_ROUNDS):
         residuals = (detrended - segments.fitted) / scale
-        # A second level of the noise must lie within the density's table.
-        widen = max(float(np.sort(np.abs(residuals))[int(0.92 * (len(detrended) - 1))]) / (0.8 * DENSITY_RANGE), 1)
+        # If the noise has a second peak, the scale is widened until that lies within the density's table.
+        far_residual = float(np.sort(np.abs(residuals))[int(0.92 * (len(detrended) - 1))])
+        widen = max(far_residual / (0.8 * DENSITY_RANGE), 1)
         scale, residuals = scale * widen, residuals / widen
         inflation = variance_inflation(residuals, len(segments.levels))
         blur = math.sqrt(max(inflation / MAX_INFLATION - 1, 0)) * max(robust_std(residuals), 1)
@@ -150,18 +151,16 @@ def _slopes_that_beat_steps(values: Array, found: SeriesModel) -> list[Slope]:
 def _initial_segmentation(values: Array, scale: Array, penalty: float) -> Segmentation:
     """Segments the series under the prior density, with a lowered penalty."""
     density = prior_density()
-    return _refine_levels(
-        values, scale, density, solve_potts(values, scale, density, INITIAL_PENALTY_SHARE * penalty, MIN_SEGMENT)
-    )
+    segments = solve_potts(values, scale, density, INITIAL_PENALTY_SHARE * penalty, MIN_SEGMENT)
+    return _refine_levels(values, scale, density, segments)
 
 
 def _refine_levels(values: Array, scale: Array, density: NoiseDensity, segments: Segmentation) -> Segmentation:
     """Moves each level off the grid on which it was found, to the likelihood-weighted mean of the levels around it."""
     starts, lengths = segments.edges[:-1], np.diff(segments.edges)
     offsets = np.linspace(-0.6, 0.6, 13)[:, None] * np.minimum.reduceat(scale, starts)
-    costs = np.add.reduceat(
-        density((values - segments.fitted - np.repeat(offsets, lengths, axis=1)) / scale), starts, 1
-    )
+    residuals = (values - segments.fitted - np.repeat(offsets, lengths, axis=1)) / scale  # a row for each offset
+    costs = np.add.reduceat(density(residuals), starts, 1)
     likelihood = np.exp(costs.min(axis=0) - costs)
     return Segmentation(segments.edges, segments.levels + (offsets * likelihood).sum(axis=0) / likelihood.sum(axis=0))
 
@@ -169,7 +168,7 @@ def _refine_levels(values: Array, scale: Array, density: NoiseDensity, segments:
 def _find_robust_slopes(
     values: Array, trend: Array, scale: Array, segments: Segmentation, penalty: float
 ) -> list[Slope]:
-    """Calls `find_slopes` on the values with their spikes taken out, since least squares cannot bear those."""
+    """Calls `find_slopes` on the values with their spikes taken out, since those would distort a least-squares fit."""
     fitted = trend + _merge_noise_patterns(values - trend, scale, segments).fitted
     residuals = (values - fitted) / scale
     limit = SPIKE_STDS * max(robust_std(residuals), 1)

@@ -106,12 +106,8 @@ def _scale_of_differences(differences: Array) -> float:
     kept = sizes[: max(1, int(_TRIM_SHARE * count))]
     usual = math.sqrt(kept @ kept / len(kept) / 2) / _TRIM_RMS
     # Noise with two levels or many spikes has a narrow core, which tells the most about the level.
-    core = (
-        float(sizes[int(_CORE_SHARE * count)])
-        / _CORE_QUANTILE
-        / math.sqrt(2)
-        * (1 + 4 / math.sqrt(count) + 30 / count**1.5)
-    )
+    small_sample_margin = 1 + 4 / math.sqrt(count) + 30 / count**1.5
+    core = float(sizes[int(_CORE_SHARE * count)]) / _CORE_QUANTILE / math.sqrt(2) * small_sample_margin
     ties = int(np.searchsorted(sizes, 0, "right"))
     if ties == count or ties < 0.15 * count:
         return min(usual, core)
@@ -172,9 +168,8 @@ def kernel_density(residuals: Array, blur: float = 0) -> NoiseDensity:
     narrowest = math.hypot(BANDWIDTH * count**-0.2, blur)
     # Widths are rounded to powers of two, so that five convolutions at most serve all the kernels.
     doublings = np.round(np.log2(np.clip(gaps / narrowest, 1, 16)))
-    bins = np.round((np.clip(ordered, -2 * DENSITY_RANGE, 2 * DENSITY_RANGE) + DENSITY_RANGE) * BINS_PER_SCALE).astype(
-        np.intp
-    )
+    clipped = np.clip(ordered, -2 * DENSITY_RANGE, 2 * DENSITY_RANGE)
+    bins = np.round((clipped + DENSITY_RANGE) * BINS_PER_SCALE).astype(np.intp)
     inside = (bins >= 0) & (bins < len(_GRID))
     total = PRIOR_WEIGHT * _student_t(math.hypot(min(width, 1.5), blur))
     for doubling in np.unique(doublings[inside]):

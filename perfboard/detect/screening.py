@@ -1,7 +1,8 @@
 """Picks, from many series at once, those whose newest values call for a new analysis.
 
 `change_points` takes milliseconds a series, and most series do not move from one night to the next. So an analysis
-stores a summary of each series' last segment, and `screen` tests the newest values against it as a control chart does:
+stores a summary of each series' last *segment*, the values since its last change, whose median is the *level*. Then
+`screen` tests the newest values against it as a control chart does:
 
 1. A Shewhart test: the newest value is far from the level.
 2. A cumulative sum (CUSUM), taken backwards: for some k, the mean of the newest k values is far from the level.
@@ -86,9 +87,8 @@ def screen(summaries: Sequence[SegmentSummary], recent: ArrayLike) -> NDArray[np
     with np.errstate(over="ignore"):  # an infinite score is as good as a huge one
         scores = np.where(present & (age <= points), distance / noise, 0)
     is_outlier = (age == 1) & (np.abs(scores) > OUTLIER_LIMIT)
-    has_drifted = np.abs(np.cumsum(np.clip(scores, -CUSUM_CLIP, CUSUM_CLIP), axis=1)) > CUSUM_LIMIT * np.sqrt(
-        np.maximum(age, 1)
-    )
+    cusum = np.cumsum(np.clip(scores, -CUSUM_CLIP, CUSUM_CLIP), axis=1)
+    has_drifted = np.abs(cusum) > CUSUM_LIMIT * np.sqrt(np.maximum(age, 1))
     away = np.cumsum((values >= core_low) & (values <= core_high), axis=1) == 0
     left_core = away & ((1 - core_share) ** age < CORE_MISS_CHANCE)
     moved: NDArray[np.bool_] = (is_outlier | has_drifted | left_core | (present & (points < MIN_COUNT))).any(axis=1)

@@ -2,8 +2,9 @@
 
     log value[series, run] = level[series, run] + sensitivity[series] * log factor[run] + the series' own noise
 
-The levels have steps of their own, which must survive. So the estimates work on the differences between runs, in which
-a step is only one outlier:
+The series together are the *suite*, and a lasting change that most of them make is a *shift*. The levels also have
+steps of their own, which must survive. So the estimates work on the differences between runs, in which a step is only
+one outlier:
 
 1. The first principal component of the differences says whether enough series move together.
 2. A robust regression on their median difference gives each series' sensitivity.
@@ -162,9 +163,9 @@ def _suite_index(logs: Array, slopes: Array, noise: Array) -> Array:
     index = _running_index(rows, noise, REFERENCE_RUNS)
     # In one run, a small step in many series pulls the index along. Blocks have less noise, and show by how much.
     padded = np.pad(rows - index, ((0, 0), (-count % RUNS_PER_BLOCK, 0)), constant_values=np.nan)
-    pull = _running_index(
-        row_medians(padded.reshape(len(rows), -1, RUNS_PER_BLOCK)), noise * 1.25 / math.sqrt(RUNS_PER_BLOCK), 3
-    )
+    block_medians = row_medians(padded.reshape(len(rows), -1, RUNS_PER_BLOCK))
+    block_noise = noise * 1.25 / math.sqrt(RUNS_PER_BLOCK)  # the standard error of a median
+    pull = _running_index(block_medians, block_noise, 3)
     return index + np.repeat(np.nan_to_num(pull), RUNS_PER_BLOCK)[-count:]
 
 
@@ -284,9 +285,8 @@ def _fit_sensitivities(differences: Array, common: Array | None) -> tuple[Array,
         deviation = row_stds(residuals)[:, None]
         weights = np.nan_to_num(leverage / (deviation**2 + (residuals / SPIKE_STDS) ** 2))
         # Drawn towards 1 where the series has too few runs, or too much noise of its own, to tell.
-        slope = (np.sum(weights * x * y, axis=1) + SENSITIVITY_PRIOR) / (
-            np.sum(weights * x * x, axis=1) + SENSITIVITY_PRIOR
-        )
+        xy, xx = np.sum(weights * x * y, axis=1), np.sum(weights * x * x, axis=1)
+        slope = (xy + SENSITIVITY_PRIOR) / (xx + SENSITIVITY_PRIOR)
     return slope, deviation[:, 0] / math.sqrt(2)
 
 
@@ -310,9 +310,8 @@ def _machine_kind_effects(logs: Array, factors: Array) -> Array:
     hats = np.array([np.interp(centred, knots, row) for row in np.eye(len(knots))]).T
     hats = np.delete(hats, np.abs(knots).argmin(), axis=1)  # the usual machine has no effect
     for first in range(0, len(logs), SERIES_PER_CHUNK):
-        effects[first : first + SERIES_PER_CHUNK] = (
-            _spline_coefficients(logs[first : first + SERIES_PER_CHUNK], hats) @ hats.T
-        )
+        chunk = slice(first, first + SERIES_PER_CHUNK)
+        effects[chunk] = _spline_coefficients(logs[chunk], hats) @ hats.T
     return effects
 
 

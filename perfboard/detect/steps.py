@@ -2,6 +2,10 @@
 
 model.py finds the steps and slopes. This module gives each a range of indices and a confidence interval, and looks for
 the steps that are too near either end of the series for the segmentation to find.
+
+A *step* is a sudden change of the series' level, and a *drift* a gradual one. The *segmentation* is the fitted
+piecewise-constant level, whose *edges* are the steps. A step is *suspected* while too few values follow it to tell it
+from a spike, and *confirmed* after that.
 """
 
 import dataclasses
@@ -80,7 +84,8 @@ class _FittedSeries:
     """Fits the model to a series without gaps, and reads its steps and drifts off the fit.
 
     `series` is in the metric's unit. `values` and all levels are in the model's: logarithms if the series is positive,
-    and otherwise multiples of `unit`. `residuals` and their standard deviation `std` are in scales.
+    and otherwise multiples of `unit`. `residuals` and their standard deviation `std` are in scales, that is, in
+    multiples of the noise's local width.
     """
 
     def __init__(self, series: Array) -> None:

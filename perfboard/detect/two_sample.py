@@ -2,7 +2,8 @@
 
 A check measures in *pairs*: two processes, one for each commit, that take turns. `trimmed_mean_test` is a group
 sequential test of those, which is repeated as more pairs come in. A comparison of stored runs has no pairs, so
-`compare_levels` takes the noise between runs from the series' history.
+`compare_levels` takes the noise between runs from the series' history. The *least change* is the smallest relative
+change that matters to the user.
 """
 
 from __future__ import annotations
@@ -33,7 +34,7 @@ MAX_PAIR_NOISE = 0.3  # the most noise that is assumed, unless the pairs show mo
 # Unpaired measurements. Samples from one process say nothing about the next process. So until a history shows
 # otherwise, runs are taken to differ by ASSUMED_NOISE in logarithms, a prior that weighs as much as ASSUMED_RUNS runs.
 ASSUMED_NOISE, ASSUMED_RUNS = 0.12, 2
-MAX_RESIDUAL = 0.35  # spikes count, since either side may be one, but only up to this: one must not hide every change
+MAX_RESIDUAL = 0.35  # a past spike counts as noise only up to this size, so that it cannot hide every change
 MIN_HISTORY = 5  # among fewer values, a change cannot be told from noise
 INTERVAL_ERRORS = 3.0  # the interval's half-width, in standard errors
 

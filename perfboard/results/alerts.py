@@ -2,6 +2,10 @@
 
 A finding is one change that the analysis found in a history. An alert groups the findings that got worse at one commit,
 and has a number. Its triage is the log of what people decided and noted about it.
+
+A *series* is one metric of one benchmark over time, and a *suite* is all the noisy series of one machine and variant. A
+finding is *undone* once a later commit has reversed it. A decision *covers* the findings that its author saw, and a
+commit message's `Perf-Accept` trailer *accepts* a regression as intended.
 """
 
 import enum

@@ -79,7 +79,9 @@ class Metric:
 class Result:
     """Holds what one benchmark did in one run.
 
-    Artifacts are named texts, such as a log or generated code, in the order in which they were made.
+    `fingerprint` is a hash of the benchmark's source, and `version` a number that its author raises when old values are
+    no longer comparable. `target` is what it was compiled for, if anything. Artifacts are named texts, such as a log or
+    generated code, in the order in which they were made.
     """
 
     benchmark: str

@@ -38,7 +38,7 @@ class Run:
     scope: Scope = UNKNOWN_SCOPE
     paired: tuple[Paired, ...] = ()
     problem: str = ""  # why its commit could not be measured, such as that it does not build
-    facts: dict[str, str] = field(default_factory=dict)  # about its machine, beside the hardware: the kernel, say
+    facts: dict[str, str] = field(default_factory=dict)  # more about its machine, such as the kernel's version
 
     def __post_init__(self) -> None:
         require(re.fullmatch(r"[\w.-]{1,64}", self.id), "a run's id is 1 to 64 letters, digits, dots and dashes")

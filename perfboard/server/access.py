@@ -1,4 +1,9 @@
-"""Decides who may read a project, and who may upload to it and triage its alerts."""
+"""Decides who may read a project, and who may upload to it and triage its alerts.
+
+Access is by *tokens*, each of which is for one project and may allow writing. A program sends its token as a bearer
+token. A browser keeps a hash of it, the *session key*, in a cookie. To *triage* an alert is to set its state, its note
+or its link.
+"""
 
 import re
 from collections.abc import Collection
@@ -49,7 +54,8 @@ class Visitor:
     def reads_all(self) -> bool:
         """Says whether the visitor may read every project.
 
-        Without tokens, a proxy's visitors may read only if the server was started for them.
+        If the store has no tokens, a request through a proxy may read only if an option of the server allows for that:
+        --public, --read-only, --triage, --allow-host or --prefix.
         """
         rules = self.rules
         is_open = rules.read_only or (rules.is_local and (rules.has_proxy or rules.triage is True))
@@ -105,7 +111,7 @@ def _is_relayed() -> bool:
     """Says whether the request shows any sign of a proxy. A visitor who forges one only loses rights."""
     return (
         any(_PROXY_HEADER.fullmatch(name) for name, _ in request.headers)
-        # nginx adds no header unless it is told to, but long spoke HTTP/1.0 by default, which no browser does.
+        # nginx adds no header unless it is told to. But it has long defaulted to HTTP/1.0, which no browser uses.
         or request.environ["SERVER_PROTOCOL"] == "HTTP/1.0"
         or not is_loopback(request.remote_addr or "")
     )

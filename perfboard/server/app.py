@@ -27,8 +27,9 @@ from perfboard.store import ResultStore
 from perfboard.ui.app import ASSETS
 from perfboard.ui.page import Page
 
-# waitress reads a whole body before the app sees it, so the largest limit has to be its own. It would also
-# remove the X-Forwarded headers, which show that a request came through a proxy. Their values are never used.
+# waitress reads a whole body before the app sees it, so waitress itself must enforce the limit on uploads. By default
+# it removes the X-Forwarded headers, which are needed to tell that a request came through a proxy. Their values are
+# never used.
 create_server = functools.partial(
     waitress.server.create_server, max_request_body_size=MAX_UPLOAD + 1, threads=8, clear_untrusted_proxy_headers=False
 )

@@ -1,4 +1,4 @@
-"""Hands each request for a page or a callback to its project's dashboard, if the visitor may make it."""
+"""Hands each request for a page or a Dash callback to its project's dashboard, if the visitor may make it."""
 
 import io
 import json
@@ -26,7 +26,8 @@ def register(server: Flask, projects: ServedProjects) -> None:
     def main_dashboard(path: str = "") -> BaseResponse:
         visitor = projects.access.visitor()
         seen = projects.seen_by(visitor) if _is_page(path) else []
-        # A link to a page of the main project must not show another's page of that number.
+        # A visitor who cannot read the main project is sent to their own. But a link to one of its pages is not
+        # redirected, since the same alert or series number means something else in another project.
         if seen and projects.main not in seen and not (path and projects.main in projects.store.projects()):
             return redirect(_address(projects, seen[0], path) if len(seen) == 1 else f"{projects.prefix}/projects")
         return _forward_to_dashboard(projects, visitor, projects.main, path)
@@ -65,12 +66,12 @@ def _forward_to_dashboard(projects: ServedProjects, visitor: Visitor, project: s
     environ["PATH_INFO"] = f"/{path}".encode().decode("latin-1")
     if request.method == "POST":
         # Dash gets the call as it was checked, so the two cannot read it differently.
-        body = _checked_callback(dashboard, visitor, project) if path == CALLBACKS else request.get_data()
+        body = _validate_callback(dashboard, visitor, project) if path == CALLBACKS else request.get_data()
         environ |= {"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))}
     return Response.from_app(dashboard.server, environ, buffered=True)
 
 
-def _checked_callback(dashboard: Dash, visitor: Visitor, project: str) -> bytes:
+def _validate_callback(dashboard: Dash, visitor: Visitor, project: str) -> bytes:
     """Returns the body of a Dash callback, after checking that it exists and that the visitor may make it."""
     call = read_json()
     output = call.get("output") if isinstance(call, dict) else None

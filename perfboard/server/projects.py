@@ -1,4 +1,7 @@
-"""Keeps the analysed state and the dashboard of each project that a server shows, made on first use."""
+"""Keeps the analysed state and the dashboard of each project that a server shows, made on first use.
+
+A project's analysed state at one moment is a *snapshot*, which the API and the dashboard's pages share.
+"""
 
 import functools
 import re
@@ -104,8 +107,8 @@ class ServedProjects:
     def _new_snapshots(self, project: str) -> SnapshotCache:
         """Makes the source of a project's snapshots.
 
-        The policy is read again for each page. Otherwise a server that runs for weeks would keep analysing under the
-        old one, and so undo an edit to it.
+        The project's policy (its thresholds, aliases and retired benchmarks) is read again for each page. Otherwise a
+        server that runs for weeks would keep analysing under the old one, and so undo the effect of an edit.
         """
         if not is_configured(project, self.config):
             return SnapshotCache(self.store, project, detectors=self.detectors)

@@ -44,7 +44,7 @@ def register(server: Flask, projects: ServedProjects) -> None:
             ".".join([*others, session_key][-MAX_SIGN_INS:]),
             max_age=COOKIE_LIFETIME,
             path=projects.prefix or "/",
-            secure=request.headers.get("Origin", "").startswith("https:"),  # a proxy's TLS shows nowhere else
+            secure=request.headers.get("Origin", "").startswith("https:"),  # the only sign that a proxy uses TLS
             httponly=True,
             samesite="Lax",
         )

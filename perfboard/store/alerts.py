@@ -1,5 +1,8 @@
 """Stores what the analysis has found, and people's triage, which is the only part that cannot be computed again.
 
+A *finding* is one detected change, an *alert* groups the findings that got worse at one commit, and *triage* is the log
+of people's decisions and notes about an alert.
+
 Several processes may analyse one project at once. They use optimistic locking: each analysis has the next generation
 number, and is saved only if no other has taken that number.
 """
@@ -34,7 +37,7 @@ class Checkpoint:
 
     generation: int  # 0 before the first analysis
     settings: dict[str, Any]
-    commits: dict[str, int]  # the trend line in order, with the number of runs that each commit had
+    commits: dict[str, int]  # the tracked branch's measured commits in order, each with its number of runs
 
 
 class AlertStore:

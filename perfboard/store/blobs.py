@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from perfboard.store.errors import StoreError
 
-_FEW_SAMPLES = 32  # so few hardly compress
+_FEW_SAMPLES = 32  # up to this many are stored uncompressed, since compression would gain little
 
 
 def pack_samples(samples: Sequence[float]) -> bytes:

@@ -133,7 +133,7 @@ class Database:
         if found == REVISION:
             return
         if found or not self.is_sqlite:
-            import alembic.command  # noqa: F401  # slow, so not under the lock
+            import alembic.command  # noqa: F401  # the import is slow, so it is done before taking the lock
 
         # This is one transaction under the write lock, so a crash leaves the old schema, and a process that waited
         # for the lock finds the work done.

@@ -1,7 +1,7 @@
 """Queries the results, points and samples of many runs at once.
 
-A point is the value of one metric in one result. A run's "number" is its row id in this store, and its "id" is the text
-in its run file.
+A point is the value of one metric in one result, and a series is that metric's points over all runs. A run's "number"
+is its row id in this store, and its "id" is the text in its run file.
 
 Several queries write `column + 0`. That keeps SQLite from using the column's index, where its planner would otherwise
 choose a far slower plan.
@@ -90,7 +90,7 @@ class MeasurementQueries(QueryBase):
             # The `+ 0` makes SQLite read the runs' points, and not try every series on each of their results.
             query = query.where(in_literal(points.c.series_id + 0, of_series))
         else:
-            # Series imply their project; naming it too makes SQLite try each of them on each of its results.
+            # The project is not named, since SQLite would then try every series on each of the project's results.
             query = query.where(in_literal(points.c.series_id, of_series))
         if of_runs is not None:
             query = query.where(runs.c.uid.in_(list(of_runs)))
@@ -249,9 +249,7 @@ class RunLog(QueryBase):
         return self._raw_rows(query) if of_benchmarks else []
 
     def first_runs(self, of_benchmarks: Collection[int]) -> list[tuple[int, int]]:
-        """Returns a (benchmark id, run number) pair for each of these benchmarks, with the first stored run that has
-        it.
-        """
+        """Returns a (benchmark id, run number) pair for each benchmark, with the first stored run that has it."""
         own = sa.select(results.c.run_id).where(results.c.benchmark_id == benchmarks.c.id)
         query = sa.select(benchmarks.c.id, own.order_by(results.c.id).limit(1).scalar_subquery())
         return self._raw_rows(query.where(in_literal(benchmarks.c.id, of_benchmarks))) if of_benchmarks else []

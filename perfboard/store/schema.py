@@ -204,7 +204,8 @@ result_artifacts = sa.Table(
     sqlite_with_rowid=False,
 )
 
-# `analyses` and `tracks` are caches, which can be computed again from the runs. `alerts` cannot be: it also holds the
+# `analyses` says how far each project has been analysed, and `tracks` holds the changes found in each series, suite or
+# set of benchmarks. Both are caches, which can be computed again from the runs. `alerts` cannot be: it also holds the
 # numbers by which people know the alerts.
 analyses = sa.Table(
     "analyses",
@@ -238,7 +239,8 @@ alerts = sa.Table(
     _column("notified", sa.JSON, nullable=True),
 )
 
-# Entries are only ever added. For each of the state, the note and the link, the latest entry that sets it holds.
+# People's decisions and notes about alerts. Entries are only ever added. For each of the state, the note and the link,
+# the latest entry that sets it holds.
 triage = sa.Table(
     "triage",
     metadata,

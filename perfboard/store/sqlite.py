@@ -92,9 +92,10 @@ def _configure(connection: sqlite3.Connection, busy_seconds: float) -> None:
 
 
 def _begin(connection: sa.Connection) -> None:
-    """Begins a transaction. A writer takes the lock at once.
+    """Begins a transaction, and takes the write lock at once if it is going to write.
 
-    One that read first would fail, instead of waiting, if another process wrote meanwhile.
+    A transaction that read first and asked for the lock later would fail, instead of waiting, if another process had
+    written meanwhile.
     """
     options = connection.get_execution_options()
     is_transaction = options.get("isolation_level") != "AUTOCOMMIT"

@@ -62,7 +62,7 @@ class ResultStore(MeasurementQueries):
         return [uid for (uid,) in self._rows(sa.select(runs.c.uid))]
 
     def has_synced_with(self, key: str) -> bool:
-        """Says whether the store has ever been synced with the history that `key` stands for."""
+        """Says whether `perfboard sync` has ever used the branch or folder whose name has the hash `key`."""
         return bool(self._rows(sa.select(schema.places).where(schema.places.c.key == key)))
 
     def record_sync_with(self, key: str) -> None:

@@ -1,7 +1,7 @@
 """Stores the tokens that give access to a server.
 
 A token's secret is shown once and never stored. Its SHA-256 is the *session key*, which a signed-in browser keeps in a
-cookie. The database holds only the SHA-256 of that key, so a copy of the database opens nothing. Secrets are random
+cookie. The database holds only the SHA-256 of that key, so a copy of the database gives no access. Secrets are random
 enough that a fast hash is safe.
 """
 
@@ -57,7 +57,10 @@ class TokenStore:
         return self._select(sa.true())
 
     def exist(self) -> bool:
-        """Says whether there is any token. Revoked ones count, or revoking the last would open a server to everyone."""
+        """Says whether there is any token.
+
+        Revoked ones count, since revoking the last token must not open a server to everyone.
+        """
         with self._database.transaction() as connection:
             return connection.scalar(sa.select(tokens.c.id).limit(1)) is not None
 

@@ -1,8 +1,10 @@
 """Writes runs into the database: the store's whole write path, from a `Run` down to bulk INSERT statements.
 
 `RunWriter` takes the runs of one transaction, skips those that are stored already, and inserts the rest in batches.
-Consecutive runs mostly measure the same things, so they share a `ResultLayout`. The ids of a layout's benchmarks and
-series are looked up once, into an `_InsertPlan`, and each later run adds little more than its numbers.
+Consecutive runs mostly measure the same things, so they share a `ResultLayout`, which is everything about their results
+but the numbers. The ids of a layout's benchmarks and series are looked up once, into an `_InsertPlan`, and each later
+run adds little more than its numbers. Each number is a *point* in a *series*, which is one metric of one benchmark over
+time.
 """
 
 from __future__ import annotations
@@ -158,7 +160,10 @@ def _append_checksum(run_digest: str, result_count: int, values: Sequence[float]
 
 
 def _digest(run: Run, columns: ResultColumns) -> str:
-    """Hashes a run's content, as a shortcut: runs whose digests differ, as across releases, are compared in full."""
+    """Hashes a run's content, so that a run that is sent again is recognised quickly.
+
+    Different digests prove nothing, since another release may hash differently. Such runs are compared in full.
+    """
     return digest([_origin(run), columns.layout.digest, hashlib.sha256(array("d", columns.values)).hexdigest()])
 
 

@@ -1,6 +1,7 @@
 """Names the files of a synced history, and reads and writes the header that gives a file's format and version.
 
-A history looks like this:
+A *history* is the set of files through which `perfboard sync` shares runs and alerts. A *record* is the file of one
+revision of an alert. A history looks like this:
 
     perfboard.json                                the marker, with the history's version
     runs/2026-03/20260301T020000-ID.json.gz       a run file

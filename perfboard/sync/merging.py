@@ -1,7 +1,8 @@
 """Merges a store's alerts with those of a synced history.
 
-The store's own analysis decides what was found. The history decides which number each alert has. Triage and
-notifications are the union of both.
+A *history* is the set of files that several stores share, and has a new *revision* of an alert for each change to it.
+The store's own analysis decides what was found. The history decides which number each alert has. An alert's triage
+(people's decisions and notes) and its sent notifications are the union of both.
 """
 
 import dataclasses
@@ -35,8 +36,9 @@ class SyncedAlert:
     def needs_revision(self, alert: Alert, basis: str) -> bool:
         """Says whether the store's version of the alert has anything that the history lacks.
 
-        Different findings count only if no revision has the same `basis`. Otherwise two stores that analyse the same
-        runs differently would correct each other for ever.
+        `basis` is a hash of the runs that the store has analysed. Different findings count only if no revision was made
+        from the same runs. Otherwise two stores that analyse the same runs differently would correct each other for
+        ever.
         """
         if not self.revisions:
             return True
@@ -94,5 +96,7 @@ def _merge_versions(alert: Alert, versions: Iterable[Alert]) -> Alert:
 
 
 def _identity(alert: Alert) -> tuple[object, ...]:
-    """Returns what an alert is recognised by. Its levels are left out, since they move a little with every run."""
+    """Returns what an alert is recognised by. The values before and after are left out, since they move a little with
+    every run.
+    """
     return alert.commit, alert.since, alert.until, alert.withdrawn, {(f.track, f.commit) for f in alert.findings}

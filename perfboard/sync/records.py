@@ -1,7 +1,8 @@
 """Converts alerts to and from records, the form in which a synced history holds them.
 
-A store's findings name series and benchmarks by row ids, which differ from store to store. A record names them by a
-*subject* instead: the benchmark's name, the metric, the machine and so on.
+A *history* is the set of files that several stores share. An alert's *findings*, its detected changes, name series and
+benchmarks by row ids, in keys such as `series/7` that are called *tracks*. Those ids differ from store to store. A
+record names them by a *subject* instead: the benchmark's name, the metric, the machine and so on.
 """
 
 import dataclasses
@@ -64,12 +65,8 @@ def _check_subjects(findings: Sequence[Finding], subjects: Subjects) -> None:
 def read_record(path: Path) -> AlertRecord:
     """Reads and validates an alert's file. Raises RunFileError."""
     try:
-        return cast(
-            AlertRecord,
-            validator_for(AlertRecord).validate_json(
-                json.dumps(layout.read_document(layout.RECORD, path)), strict=True
-            ),
-        )
+        text = json.dumps(layout.read_document(layout.RECORD, path))
+        return cast(AlertRecord, validator_for(AlertRecord).validate_json(text, strict=True))
     except ValidationError as error:
         raise RunFileError(": ".join(filter(None, first_error(error))), path) from None
 

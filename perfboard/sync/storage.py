@@ -1,4 +1,7 @@
-"""Lists, reads and adds the files of a synced history, in a folder or on a branch of a git remote."""
+"""Lists, reads and adds the files of a synced history, in a folder or on a branch of a git remote.
+
+A *history* is the set of files through which `perfboard sync` shares runs and alerts between stores.
+"""
 
 import os
 import re
@@ -183,9 +186,8 @@ class BranchStorage:
     def _git(self, *arguments: str, stdin: IO[bytes] | bytes = b"") -> str:
         """Runs git and returns its output. Raises SyncError, with git's message less any credentials."""
         try:
-            return (
-                run_git(self._repository, *arguments, stdin=stdin, settings=_SETTINGS).decode(errors="replace").strip()
-            )
+            output = run_git(self._repository, *arguments, stdin=stdin, settings=_SETTINGS)
+            return output.decode(errors="replace").strip()
         except GitError as error:
             lines = (line for line in error.stderr.splitlines() if not line.startswith("hint:"))
             message = " ".join(word for line in lines for word in line.split())

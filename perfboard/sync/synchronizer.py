@@ -1,5 +1,6 @@
 """Runs one sync: takes the runs that the store lacks, merges the alerts, and adds what the history lacks.
 
+The *history* is the set of files that several stores share, and a *record* is its file of one revision of an alert.
 There is no lock. If another job has changed the history or the store meanwhile, the attempt starts again after a random
 pause.
 """
@@ -94,7 +95,7 @@ class Synchronizer:
                 return False
             records |= revised
         # Listed after the analysis, so that every run that a record rests on is sent with it.
-        unsent = {project: self._unsent(project, remote_ids) for project in self.projects}
+        unsent = {project: self._unsent_run_ids(project, remote_ids) for project in self.projects}
         self.summary.runs_kept = sum(int(self.store.runs(project)["dirty"].sum()) for project in self.projects)
         marker = [] if layout.MARKER in names else [(layout.MARKER, layout.encode_document(layout.HISTORY))]
         if not sends or not (marker or records or any(unsent.values())):
@@ -109,7 +110,10 @@ class Synchronizer:
         return True
 
     def _require_first_sync(self, sends: bool) -> None:
-        """Raises unless an empty history can be a new one. A job that has lost its history would wrongly pass."""
+        """Raises unless this can be the first sync, which is the only good reason for an empty history.
+
+        A job whose history has been lost would otherwise have nothing to compare with, and would pass.
+        """
         if self.store.has_synced_with(digest(self.storage.name)):
             raise MeasurementError(
                 f"the history in {self.storage.name} is gone; `perfboard sync --init` starts it again from this store"
@@ -153,7 +157,7 @@ class Synchronizer:
         self._ids |= self._read(unread, receive)
         return {*map(layout.run_id, files), *self._ids.values()}
 
-    def _unsent(self, project: str, remote_ids: set[str | None]) -> list[str]:
+    def _unsent_run_ids(self, project: str, remote_ids: set[str | None]) -> list[str]:
         """Returns the ids of a project's runs that the history lacks, except for those with local edits."""
         runs = self.store.runs(project)
         return [uid for uid in runs[~runs["dirty"].astype(bool)]["run"] if uid not in remote_ids]

@@ -1,8 +1,12 @@
 """Marks which of an alert's findings are covered by a person's decision, or by a commit's `Perf-Accept` trailer.
 
-A decision does not cover a finding that came later or has grown since, and the alert is then open again. Both marks are
+A *finding* is one detected change, and a *decision* is a state, such as "accepted", that somebody gave its alert. A
+decision does not cover a finding that came later or has grown since, and the alert is then open again. Both marks are
 worked out anew by every analysis. So an alert that a spike has reopened closes again when the spike is withdrawn, and
 an alert opens when narrowing its range leaves the trailer's commit out.
+
+A change goes from one *level*, or steady value, to another. A *shift* is a change that most of one machine's noisy
+series, its *suite*, make together.
 """
 
 import dataclasses
@@ -88,7 +92,7 @@ class _Coverage:
 
         `decided` are the decided findings on the same topic, and `shifts` the decided shifts of whole suites.
         """
-        if finding.before is None:  # a failure or a disappearance has no size, but a lost metric may have successors
+        if finding.before is None:  # it has no size, so only the metrics that replaced a lost one can differ
             return any(finding.successors == other.successors for other in decided)
         series = self._project.series.get(finding.series or 0)
         own = (shift for shift in shifts if series and (shift.label, shift.variant) == (series.machine, series.variant))
@@ -115,8 +119,9 @@ class _Coverage:
 def _has_grown(series: Series | None, decided: Finding, finding: Finding, start: float) -> bool:
     """Returns whether a change is larger than the decided one. Its earlier parts, if any, began at level `start`.
 
-    An exact change must exceed it by the tolerance, as a difference or as a ratio. A noisy one must exceed it as a
-    ratio, by the least change and by both intervals.
+    An exact change has grown if it exceeds the decided one by more than the series' tolerance, as a difference or as a
+    ratio. A noisy change is compared as a ratio. It must exceed the decided one by the series' `least_change`, and by
+    more than the two confidence intervals allow.
     """
     (before, after), (was, became) = finding.levels, decided.levels
     sign = math.copysign(1, after - before)
@@ -143,7 +148,10 @@ def _is_same(series: Series | None, one: float, other: float) -> bool:
 
 
 def _consecutive_sums(series: Series | None, changes: Sequence[Finding]) -> Iterator[Finding]:
-    """Yields the sums of changes that follow on from each other, since a squash or more values can make them one."""
+    """Yields the sums of changes of which each begins at the level where the last one ended.
+
+    Such changes can become a single finding, when their commits are squashed or more values come in.
+    """
     ordered = sorted(
         changes, key=lambda change: math.copysign(1, change.levels[1] - change.levels[0]) * change.levels[0]
     )
@@ -178,7 +186,7 @@ def apply_trailers(project: Project, alerts: Sequence[Alert]) -> list[Alert]:
         return [pattern for commit in project.between(since, until) for pattern in commit.accepts]
 
     def covering_pattern(alert: Alert, finding: Finding) -> str:
-        # Nobody intends a failure, and a drift has no one commit that could answer for it.
+        # A trailer cannot accept a failure, which nobody intends, or a drift, which no single commit causes.
         if finding.kind not in (Kind.STEP, Kind.MISSING):
             return ""
         known_as = {finding.label} if finding.series is None else names[finding.series]

@@ -2,6 +2,11 @@
 
 The grouping is greedy. Findings that locate their cause best are placed first, each at its own commit. A noisy change
 is located only roughly, so it joins a nearby group if there is a reason to. Drifts are grouped by their overlap.
+
+A *finding* is one detected change: a sudden *step*, a gradual *drift*, or a *shift* of most of one machine's noisy
+series (its *suite*) at once. Its *range* is the commits that could have caused it, and the *culprit* is the likeliest
+of them. A *track* holds the findings about one series or suite, and a *position* is a commit's index among the tracked
+branch's measured commits.
 """
 
 import enum
@@ -23,7 +28,7 @@ from perfboard.results.alerts import Alert, Certainty, Finding, Kind
 from perfboard.store import Track
 
 MAX_JOIN_DISTANCE = 5  # a noisy change can join the findings of a culprit this many measured commits away
-RECOVERY_COMMITS = 30  # this many of a machine's commits after a shift is undone show whether a series recovered too
+RECOVERY_COMMITS = 30  # commits that are read after a shift is undone, to see whether a series recovered too
 
 
 class _Affinity(enum.IntEnum):
@@ -72,7 +77,10 @@ def _is_noisy(project: Project, finding: Finding) -> bool:
 
 
 def _precedence(project: Project, finding: Finding, votes: int) -> tuple[object, ...]:
-    """Sorts first the findings that locate their cause best. `votes` counts the findings at the same commit."""
+    """Returns a sort key that puts first the findings that locate their cause best.
+
+    `votes` counts the findings at the same commit.
+    """
     is_suite = finding.series is None and finding.before is not None
     vagueness = _is_noisy(project, finding), is_suite
     culprits = culprit_range(finding, project.positions)
@@ -108,18 +116,16 @@ def _choose_culprit(
             return _Affinity.IN_THEIR_RANGE
         return _Affinity.NONE
 
-    near = [
-        p
-        for p in range(min(own - MAX_JOIN_DISTANCE, culprits.start), max(own + MAX_JOIN_DISTANCE + 1, culprits.stop))
-        if p in steps
-    ]
+    start = min(own - MAX_JOIN_DISTANCE, culprits.start)
+    stop = max(own + MAX_JOIN_DISTANCE + 1, culprits.stop)
+    near = [position for position in range(start, stop) if position in steps]
     affinities = {position: affinity(position) for position in near}
     candidates = [position for position in near if affinities[position] is not _Affinity.NONE]
     return max(candidates, key=lambda position: (affinities[position], -abs(position - own), position), default=own)
 
 
 def _precise_findings(project: Project, findings: Iterable[Finding]) -> list[Finding]:
-    """Returns a group's findings up to its first of a noisy series."""
+    """Returns the findings at the start of a group that locate it well: all those before the first noisy one."""
     return list(itertools.takewhile(lambda finding: not _is_noisy(project, finding), findings))
 
 
@@ -138,7 +144,7 @@ def _drift_together(project: Project, one: Finding, other: Finding) -> bool:
 def _recovered_with_shift(
     project: Project, suite: NoisySuite, shift: Finding, findings: Iterable[Finding]
 ) -> list[Finding]:
-    """Returns the findings that followed a suite's shift, and whose values since it was undone fit their old level."""
+    """Returns the findings of the series that moved with a suite's shift, and came back when the shift was undone."""
     members = {series.id for series in suite.series}
     followers = [finding for finding in findings if finding.series in members and have_similar_size(finding, shift)]
     if not shift.undone_by or not followers:

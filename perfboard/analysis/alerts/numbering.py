@@ -1,7 +1,8 @@
 """Recognises the stored alerts among those of a new analysis, so that their numbers and their triage carry over.
 
 More data can move a finding, split an alert or merge two, and a rebase gives a commit another hash. So alerts are
-matched by the findings that they share.
+matched by the findings that they share. A *finding* is one detected change, and its *topic* is the series, suite or
+benchmark that changed. An alert's *triage* is the log of people's decisions and notes about it.
 """
 
 import dataclasses
@@ -15,9 +16,8 @@ from perfboard.analysis.findings.changes import MAX_DISPLACEMENT, culprit_range
 from perfboard.analysis.project import Project
 from perfboard.results.alerts import Alert, Finding, Kind, Triage, merge_triage
 
-MAX_REBASED_RATIO = (
-    2.5  # two changes whose sizes differ by a larger factor are not one change before and after a rebase
-)
+# Two changes whose sizes differ by a larger factor are not taken for the same change before and after a rebase.
+MAX_REBASED_RATIO = 2.5
 
 
 def reconcile(project: Project, stored: Sequence[Alert], found: Sequence[Alert]) -> list[Alert]:
@@ -38,11 +38,8 @@ def reconcile(project: Project, stored: Sequence[Alert], found: Sequence[Alert])
         entries = [entry for old in related if own is None or old not in taken for entry in stored[old].triage]
         if own:
             others = [stored[old] for old in related if old in taken and stored[old] is not own]
-            entries = [
-                *own.triage,
-                *entries,
-                *(_triage_of_moved_findings(project, own, others, alert) if others else ()),
-            ]
+            moved = _triage_of_moved_findings(project, own, others, alert) if others else []
+            entries = [*own.triage, *entries, *moved]
         number, notified = (own.id, own.notified) if own else (next(numbers), ())
         revised.append(dataclasses.replace(alert, id=number, triage=merge_triage(entries), notified=notified))
     return sorted(revised, key=lambda alert: alert.id)
@@ -51,7 +48,7 @@ def reconcile(project: Project, stored: Sequence[Alert], found: Sequence[Alert])
 def _assign_numbers(
     stored: Sequence[Alert], found: Sequence[Alert], shared: Counter[tuple[int, int]]
 ) -> dict[int, int]:
-    """Returns, by a found alert's index, that of the stored alert whose number it takes.
+    """Maps the index of each newly found alert to the index of the stored alert whose number it takes.
 
     It is a greedy one-to-one matching, best pairs first. `shared` counts the findings that each pair has in common.
     """
@@ -126,10 +123,10 @@ def _is_same_event(project: Project, old: Finding, new: Finding, has_left: bool,
     was_known = new.commit in project.checkpoint.commits or project.positions[new.commit] < then.start
     has_moved = has_left and is_near and was_known and not was_withdrawn
     if old.before is None or (old.series is not None and project.series[old.series].exact):
-        return project.positions[new.commit] in then or (has_moved and same_levels)  # filled in, or measured again
-    return (has_left and max(then.start, now.start) < min(then.stop, now.stop)) or (
-        has_moved and have_similar_size(old, new)
-    )
+        # The finding moves when a commit in its range is measured for the first time, or one is measured again.
+        return project.positions[new.commit] in then or (has_moved and same_levels)
+    ranges_overlap = max(then.start, now.start) < min(then.stop, now.stop)
+    return (has_left and ranges_overlap) or (has_moved and have_similar_size(old, new))
 
 
 def _is_rebased(project: Project, old: Finding, new: Finding) -> bool:

@@ -3,6 +3,9 @@
 A *pairing* is the verdict of measuring two commits in alternating processes, as a nightly does for a suspected change.
 A history needs several more commits to tell a step from a spike, and places it only roughly. A pairing has neither
 flaw.
+
+The verdicts are applied to *tracks*. A track holds the findings, or detected changes, of one series or one *suite*,
+which is all the noisy series of a machine and variant. A *shift* is a change of a whole suite.
 """
 
 import dataclasses
@@ -70,7 +73,8 @@ def _apply_pairing(
 ) -> list[Finding]:
     """Returns a track's findings, revised by the verdicts on `base` against `head`.
 
-    A suite goes by the majority, if enough of its series were tested, and a series by its latest verdict.
+    For a suite, the majority of the verdicts decides, if enough of its series were tested. For a series, the latest
+    verdict does.
     """
     votes = verdicts if is_suite else verdicts[-1:]
     if is_suite and len(votes) < SUITE_SAMPLE // 2:

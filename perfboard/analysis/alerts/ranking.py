@@ -1,4 +1,4 @@
-"""Measures how large a finding is, and orders the alerts for display."""
+"""Measures how large a finding (one detected change) is, and orders the alerts for display."""
 
 import math
 from collections.abc import Iterable
@@ -9,7 +9,10 @@ MAX_SIZE = math.log(10)  # a failure, and a change from or to zero, count as ten
 
 
 def finding_size(finding: Finding) -> float:
-    """Returns the logarithm of the least ratio that a finding's interval allows, so that a vague change ranks low."""
+    """Returns the logarithm of the smallest ratio within a finding's confidence interval.
+
+    An uncertain change therefore ranks low.
+    """
     if finding.before is None or finding.after is None:
         return MAX_SIZE if finding.kind is Kind.FAILING else math.log(2)
     change = finding.after - finding.before
@@ -19,7 +22,10 @@ def finding_size(finding: Finding) -> float:
 
 
 def rank_alerts(alerts: Iterable[Alert]) -> list[Alert]:
-    """Sorts alerts by their need of a decision, then by certainty, then by size, with a bonus for many series."""
+    """Sorts the alerts that still need a decision first, and then by certainty and by size.
+
+    An alert with many findings counts as somewhat larger than its largest one.
+    """
 
     def rank(alert: Alert) -> tuple[object, ...]:
         weight = max(map(finding_size, alert.relevant_findings)) * (1 + math.log10(len(alert.relevant_findings)) / 2)

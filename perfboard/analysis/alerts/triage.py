@@ -1,4 +1,4 @@
-"""Looks an alert up, records what someone has decided about it, and says whether any still fails a command."""
+"""Looks an alert up, records what someone has decided about it, and derives an exit status from the open alerts."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -25,7 +25,7 @@ def exit_status(alerts: Iterable[Alert]) -> Exit:
 
 
 def find_alert(alerts: Iterable[Alert], name: str, commit: str | None = None) -> Alert:
-    """Returns the alert that `name` means: its number, or the start of its culprit's hash.
+    """Returns the alert that `name` means: its number, or the start of the hash of the commit that it blames.
 
     `commit` is the hash that git resolves the name to, if it does.
     """
@@ -54,7 +54,8 @@ def triage(
 ) -> Alert:
     """Records a state, a note or a link. What is not given stays as it is, also after a sync.
 
-    A state covers the findings that the alert has now. `seen` is the alert's fingerprint as the author saw it.
+    A state covers the findings that the alert has now. `seen` is the `Alert.fingerprint` that the author saw. If the
+    alert has changed since, any state but "open" raises AlertChangedError.
     """
 
     def decide(alert: Alert) -> Alert:

@@ -1,13 +1,15 @@
 """Brings a project's alerts up to date with its runs and settings.
 
-1. findings/ updates the tracks that the new runs touch.
+1. findings/ updates the *tracks* that the new runs touch. A track holds the detected changes, or *findings*, of one
+   series, suite or set of benchmarks.
 2. pairings.py revises noisy findings by paired comparisons.
-3. grouping.py makes an alert for each culprit.
+3. grouping.py makes an alert for each commit at which something got worse.
 4. numbering.py gives each the number and the triage of the stored alert that it continues.
-5. coverage.py marks the findings that trailers and decisions cover.
+5. coverage.py marks the findings that `Perf-Accept` trailers and people's decisions cover.
 
-Several jobs may update one store. An update is saved only if the checkpoint's generation is still the one that it
-started from, and otherwise starts again (optimistic concurrency).
+The *checkpoint* records which runs the last update saw, and its *generation* counts the updates. Several jobs may
+update one store. An update is saved only if the checkpoint's generation is still the one that it started from, and
+otherwise starts again (optimistic concurrency).
 """
 
 import functools
@@ -43,7 +45,7 @@ class AlertUpdate:
     project: Project  # as analysed: a later snapshot than the given one, if another job updated it meanwhile
     alerts: list[Alert]  # all of them, ranked
     changed: list[Alert]  # the alerts that are new, or have a new state, certainty or culprit
-    analysed: int  # the number of series that were analysed, and not merely screened
+    analysed: int  # the number of series that were analysed, leaving out those that a quick test found unchanged
 
 
 def update_alerts(project: Project, full: bool = False) -> AlertUpdate:
@@ -64,11 +66,8 @@ def _try_update(project: Project, full: bool) -> AlertUpdate | None:
     delta = None if full else runs_since_checkpoint(project)
     if _is_up_to_date(project, delta):
         stored = store.alerts()
-        return (
-            AlertUpdate(project, rank_alerts(stored), [], 0)
-            if store.generation() == project.checkpoint.generation
-            else None
-        )
+        is_current = store.generation() == project.checkpoint.generation
+        return AlertUpdate(project, rank_alerts(stored), [], 0) if is_current else None
     old = store.tracks()
     before = {alert.id: _headline(alert) for alert in store.alerts()}
     if store.generation() != project.checkpoint.generation:  # another job may have analysed runs that this lacks
@@ -82,9 +81,8 @@ def _try_update(project: Project, full: bool) -> AlertUpdate | None:
     if alerts is None:
         return None
     changed = [alert for alert in alerts if before.get(alert.id) != _headline(alert)]
-    return AlertUpdate(
-        project, rank_alerts(alerts), rank_alerts(changed), sum(key.startswith("series/") for key in fresh)
-    )
+    analysed = sum(key.startswith("series/") for key in fresh)
+    return AlertUpdate(project, rank_alerts(alerts), rank_alerts(changed), analysed)
 
 
 def _is_up_to_date(project: Project, delta: ChangedRuns | None) -> bool:
@@ -112,12 +110,15 @@ def preview_alerts(project: Project) -> list[Alert]:
     if _is_up_to_date(project, delta):
         return store.alerts()
     kept = store.tracks() if delta else {}
-    return _merge_with_stored(
-        project, store.alerts(), _alerts_from_tracks(project, kept | update_tracks(project, kept, delta))
-    )
+    stored = store.alerts()
+    tracks = kept | update_tracks(project, kept, delta)
+    return _merge_with_stored(project, stored, _alerts_from_tracks(project, tracks))
 
 
 def update_tracks(project: Project, old: Mapping[str, Track], delta: ChangedRuns | None) -> dict[str, Track]:
-    """Returns anew the tracks that `delta` may have changed; without it, all of them, from whole histories."""
+    """Recomputes the tracks that the runs in `delta` may have changed.
+
+    If `delta` is None, every track is computed from its whole history.
+    """
     updaters = update_exact_tracks, update_noisy_tracks, update_presence_tracks, update_metric_tracks
     return {key: track for update in updaters for key, track in update(project, old, delta)}

@@ -1,6 +1,8 @@
 """Compares one benchmark at two commits in depth: its metrics, its artifacts and its environment.
 
-The dashboard's Why page and the HTML of `perfboard compare` show the result.
+The two commits are the *sides*, base and head. *Artifacts* are the texts stored with a result, such as generated code,
+and *suspects* are the differences between the sides' machines and packages. The dashboard's Why page and the HTML of
+`perfboard compare` show the result.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -93,7 +95,7 @@ def before_and_after(
 
 
 def with_history(project: Project, found: BeforeAfter, findings: Mapping[str, Sequence[Finding]]) -> BeforeAfter:
-    """Decides noisy rows by the confirmed findings of their series, which `findings` holds by track.
+    """Decides noisy rows by the confirmed changes in their series' histories. `findings` has those, by `series_track`.
 
     Two commits alone often leave a time undecided, although its history, and so its alert, is sure of a change. If
     exactly one such change lies between the commits, the row takes its levels and its verdict.

@@ -1,6 +1,9 @@
 """Compares the stored runs of two commits, series by series.
 
 This is the comparison behind `perfboard compare`, the dashboard's Compare page and `GET /compare`.
+
+The two commits are its *sides*: the *base* and the *head*. A *series* is one metric of one benchmark. An *exact* one
+has no noise, so its values are compared directly; a *noisy* one is judged against the noise in its history.
 """
 
 import itertools
@@ -75,7 +78,7 @@ def compare_series(
     """
     shared = [series for series in after.estimates if series in before.estimates]
     pasts = recent.past_values((series for series in shared if not series.exact), without=after.side.commit)
-    losses, machines = dict(_losses(project, before, after)), project.store.machines()
+    losses, machines = dict(_find_lost_metrics(project, before, after)), project.store.machines()
     for series in shared:
         note = _edit_note(series, before, after)
         if series.exact:
@@ -140,8 +143,11 @@ def _exact_row(
     return MetricRow(series, *values, verdict, note=note)
 
 
-def _losses(project: Project, before: SideValues, after: SideValues) -> Iterator[tuple[Series, str]]:
-    """Yields the base's exact series that can no longer regress at the head, each with the reason."""
+def _find_lost_metrics(project: Project, before: SideValues, after: SideValues) -> Iterator[tuple[Series, str]]:
+    """Yields the base's exact series that the head no longer records in a form that could show a regression.
+
+    Each comes with the reason.
+    """
     for subject, olds in before.recorded.items():
         ran = after.machines_that_ran(subject)
         # Other hardware may have other metrics, so it counts only if no machine ran the benchmark on both sides.

@@ -1,4 +1,8 @@
-"""Compares two machines, for the dashboard. A difference between them is a fact about hardware, not a regression."""
+"""Compares two machines, for the dashboard. A difference between them is a fact about hardware, not a regression.
+
+A *side* is the stored runs of one commit, either the base or the head of the comparison. A *target* is what a benchmark
+was compiled for, such as `host` or `sm_90`.
+"""
 
 import dataclasses
 from collections import defaultdict
@@ -54,10 +58,10 @@ def compare_machines(
     paired = {series.id for pair in pairs for series in pair}
     rows = [row for row in compare_series(project, recent, before, after) if row.series.id not in paired]
     if base.commit and base.commit == head.commit and not (base.dirty or head.dirty):
-        rows = [dataclasses.replace(row, verdict=_neutral(row.verdict), is_lost=False) for row in rows]
+        rows = [dataclasses.replace(row, verdict=_neutralize(row.verdict), is_lost=False) for row in rows]
     for old, new in pairs:
         values = before.value(old), after.value(new)
-        verdict, ratio = _neutral(new.judge(*values)), None
+        verdict, ratio = _neutralize(new.judge(*values)), None
         if not new.exact:
             past = _concatenate(pasts[old.id], pasts[new.id])
             verdict, ratio = judge_noisy(verdict, before.estimates[old], after.estimates[new], past)
@@ -72,7 +76,7 @@ def compare_machines(
     return dataclasses.replace(build_comparison(project, before, after, rows), machines=(base_machine, head_machine))
 
 
-def _neutral(verdict: Verdict) -> Verdict:
+def _neutralize(verdict: Verdict) -> Verdict:
     """Turns "worse" and "better" into "changed"."""
     return Verdict.CHANGED if verdict in (Verdict.WORSE, Verdict.BETTER) else verdict
 

@@ -21,7 +21,10 @@ VARIANT_MARK = "@"  # separates the commit from the variant in a side's name, as
 
 @dataclass(frozen=True)
 class ComparisonSide:
-    """Identifies the base or the head of a comparison."""
+    """Identifies the base or the head of a comparison.
+
+    A *variant* is the user's label for a configuration in which a commit was measured, such as `nightly`.
+    """
 
     commit: Commit | None  # None for a run that was made outside git
     runs: tuple[str, ...] = ()  # the ids of its stored runs; a check's sides have none
@@ -50,8 +53,8 @@ class MetricRow:
     note: str = ""  # a remark for readers, on which no decision may depend
     pairs: int = 0  # how many pairs of processes timed it
     accepted: str = ""  # the trailer or flag that accepts its regression, such as "Perf-Accept: test_sort"
-    alarming: bool = False  # it is undecided, but looks too much worse to pass
-    is_lost: bool = False  # an exact metric that can no longer regress, although its benchmark still runs
+    alarming: bool = False  # its verdict is undecided, but it looks so much worse that it must not pass
+    is_lost: bool = False  # an exact metric that is gone or can no longer fail, although its benchmark still runs
     is_incomparable: bool = False  # the base has it only for another machine, target, thread count, unit or kind
     is_cross_series: bool = False  # the base's value is from another series, as when two machines are compared
 
@@ -152,7 +155,7 @@ class Comparison:
 
     @property
     def status(self) -> Exit:
-        """Returns the exit status. A failure outranks a regression, which outranks a doubt."""
+        """Returns the exit status. A failure outranks a regression, which outranks an event that could hide one."""
         if self.problem or self.events_of(EventKind.FAILING):
             return Exit.FAILED
         if any(row.fails for row in self.rows):

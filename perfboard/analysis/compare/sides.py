@@ -1,4 +1,8 @@
-"""Finds the stored runs that a name such as `main`, `1a2b3c4d` or `main@nightly` stands for in a comparison."""
+"""Finds the stored runs that a name such as `main`, `1a2b3c4d` or `main@nightly` stands for in a comparison.
+
+Those runs are one *side* of the comparison, its base or its head. The part after `@` is a *variant*: the user's label
+for a configuration in which a commit was measured.
+"""
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -53,7 +57,8 @@ def narrow_to_variants(
     """Restricts both sides to one variant each, if the user means to compare variants.
 
     That is so if either side names a variant, or if the sides are runs of one commit in two different variants. A side
-    that names none then gets the other side's variant if it is another commit, and a different one if it is the same.
+    that names no variant is then given one. Between two commits, it gets the other side's variant. Within one commit,
+    it gets a variant other than the other side's.
     """
     is_one_commit = base.commit == head.commit
     if base.variant is None and head.variant is None:
@@ -117,7 +122,7 @@ def _without_unbuilt(runs: pd.DataFrame, name: str) -> pd.DataFrame:
 
 
 def distance_to_measured(project: Project, line: list[str], head: ComparisonSide) -> int:
-    """Returns how many commits back the base must move to reach one with a clean run.
+    """Returns how many commits back the base must move to reach one with a run without local edits.
 
     `line` is the base and its first parents, newest first. The result is 0 if the base has a run itself, if no ancestor
     has one, or if the nearest that does is the head.

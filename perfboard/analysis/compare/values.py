@@ -1,4 +1,8 @@
-"""Loads what the stored runs of each side of a comparison measured, and how each benchmark ended."""
+"""Loads what the stored runs of each side of a comparison measured, and how each benchmark ended.
+
+A *side* is the base or the head. A *series* is one metric of one benchmark, and a *subject* identifies a benchmark by
+its name, its parameters and its *variant*, which is the user's label for a configuration.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +27,8 @@ Statuses = dict[Subject, tuple[Status, str]]  # how each benchmark ended, with t
 def load_values(
     project: Project, base: ComparisonSide, head: ComparisonSide, of_series: Collection[int] | None = None
 ) -> tuple[SideValues, SideValues]:
-    """Returns the base's and the head's values. If the sides are two variants, the base's are put under the head's.
+    """Returns the base's and the head's values. If the sides are two variants, the base's series are relabelled with
+    the head's variant, so that they match.
 
     `of_series` restricts the values to the stored series with those ids.
     """
@@ -99,7 +104,7 @@ class SideValues:
         return self.status(series.subject)[0] is Status.OK
 
     def left_out(self, series: Series) -> bool:
-        """Returns whether this side ran only some benchmarks and not the series' own, which may well exist here."""
+        """Returns whether the series has no value only because this side ran a selection without its benchmark."""
         return self.is_partial and series.subject not in self.statuses and self.is_ok(series)
 
     def machines_that_ran(self, subject: Subject) -> list[int]:

@@ -1,9 +1,10 @@
 """Turns the change points of one series into findings about commits, and works out which were undone.
 
-A *level* is the value at which a series stays between two changes. A *position* is a commit's index among the measured
-commits of the tracked branch, and `positions` maps each commit's hash to it. An exact series has no noise, and may have
-a tolerance, which `Series.slack` gives in the metric's unit. In a noisy series, a change must be at least the fraction
-`Series.least_change` of the level to be reported.
+A *finding* is a change together with the commits that could have caused it. A *level* is the value at which a series
+stays between two changes. A *position* is a commit's index among the measured commits of the tracked branch, and
+`positions` maps each commit's hash to it. An exact series has no noise, and may have a tolerance, which `Series.slack`
+gives in the metric's unit. In a noisy series, a change must be at least the fraction `Series.least_change` of the level
+to be reported.
 """
 
 import dataclasses
@@ -195,11 +196,8 @@ def splice_findings(
     if kept and kept[-1].kind is Kind.DRIFT and culprit_range(kept[-1], positions).stop > seam:
         # The new analysis sees only the end of a drift that began before `start`, so the two parts are joined.
         earlier = kept[-1]
-        if (
-            fresh
-            and fresh[0].kind is Kind.DRIFT
-            and culprit_range(fresh[0], positions).start < culprit_range(earlier, positions).stop
-        ):
+        earlier_stop = culprit_range(earlier, positions).stop
+        if fresh and fresh[0].kind is Kind.DRIFT and culprit_range(fresh[0], positions).start < earlier_stop:
             later = fresh.pop(0)
             unseen = later.levels[0] - earlier.levels[0]  # the part that the new analysis missed
             low, high = (None if bound is None else bound + unseen for bound in (later.low, later.high))

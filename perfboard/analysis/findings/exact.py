@@ -1,7 +1,11 @@
-"""Updates the tracks of the exact series.
+"""Finds the changes of the exact series, which are those without noise, such as a count of instructions.
 
 An exact metric should be the same everywhere, but need not be, so its changes are found for each machine and then
-merged. A track's summary holds each machine's level, so a new run that stays at that level costs one comparison.
+merged. A series' changes, or *findings*, are stored in its *track*, whose summary holds each machine's current value,
+its *level*. So a new run that stays at that level costs one comparison.
+
+A *position* is a commit's index on the *trend line*, the tracked branch's measured commits. `delta` holds the runs that
+are new since the last analysis, and is None if everything is to be analysed.
 """
 
 from __future__ import annotations
@@ -51,7 +55,7 @@ class _ExactHistory(NamedTuple):
 def update_exact_tracks(
     project: Project, old: Mapping[str, Track], delta: ChangedRuns | None
 ) -> Iterator[tuple[str, Track]]:
-    """Yields the key and the new track of each exact series that `delta` may have changed; without it, of all."""
+    """Yields the key and the new track of each exact series that the runs in `delta` may have changed."""
     pending = [series for number, series in project.series.items() if series.exact and number == series.id]
     if delta is not None:
         pending = _series_to_analyse(project, pending, old, delta)
@@ -158,7 +162,7 @@ def _build_track(
     found = [_merge_across_machines(project, by_machine, split, names) for by_machine in versions.values()]
     found += _find_unstable_commits(project, history, packages)
     found.sort(key=lambda finding: project.positions[finding.commit])
-    # A machine that has not run since the last change has yet to show whether it shares that.
+    # A machine that has not run since the last change gets no level in the summary, so its next run is analysed.
     last = project.positions[found[-1].commit] if found else 0
     settled = [[machine, level] for machine, level in levels.items() if max(split.own[machine]) >= last]
     return Track(tuple(mark_unstable(found, project.positions)), settled)
@@ -235,7 +239,11 @@ class _MachineLines:
     def _inherited_line(
         self, machine: int, position: int, beside: Mapping[int, float], previous: Mapping[int, float]
     ) -> _Line:
-        """Returns a new machine's past: that of a machine that it agrees with, or of one that it may have replaced."""
+        """Returns the earlier values to assume for a machine that appears for the first time.
+
+        They are those of a machine that it agrees with, or else of one that it may have replaced. `beside` has the
+        values of the known machines at this commit, and `previous` those at the commit before.
+        """
         value = self.own[machine][position]
         donors = [other for other, theirs in (beside or previous).items() if self._agree(theirs, value)]
         if not donors and not beside:

@@ -3,6 +3,10 @@
 A *checkpoint* holds the settings of the last analysis and the number of runs that it saw of each commit. `replay` is
 for the findings that depend on what all earlier runs contained, and so need a state that is carried from commit to
 commit.
+
+The *trend line* is the tracked branch's measured commits, and a *position* is an index into it. A *track* is what an
+analysis stores about one subject: its *findings*, or detected changes, and a summary to resume from. A *variant* is the
+user's label for a configuration, and each is replayed separately.
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""Finds the exact metrics that vanish from a benchmark that still runs."""
+"""Finds the exact metrics that vanish from a benchmark that still runs.
+
+Such a *loss* is reported, since it would otherwise hide any regression of that metric. The commits are replayed in
+order, separately for each *variant* (the user's label for a configuration). Every machine is expected to keep recording
+the exact series that it has recorded before. Each loss becomes a `Finding` in the variant's stored `Track`.
+"""
 
 import dataclasses
 import functools
@@ -24,7 +29,7 @@ def update_metric_tracks(
 
 
 class _RunSource(NamedTuple):
-    """Identifies one machine's whole runs, or its partial ones.
+    """Identifies one machine's complete runs, or its partial ones, which ran only some of the benchmarks.
 
     They are kept apart because a partial run, such as a bisection's, may have run another commit's benchmarks.
     """
@@ -90,7 +95,7 @@ class _MetricTracker:
         present = defaultdict[int, set[int]](set)
         for source, numbers in recorded.items():
             present[source.machine] |= numbers
-        absent = {machine: self._absent(machine, its_runs, present) for machine, its_runs in by_machine.items()}
+        absent = {machine: self._find_absent(machine, its_runs, present) for machine, its_runs in by_machine.items()}
         self._close_losses(sha, present, absent)
         for machine, last_seen in absent.items():
             self._open_losses(sha, by_machine[machine], last_seen, present)
@@ -101,7 +106,7 @@ class _MetricTracker:
     def _is_new(self, machine: int) -> bool:
         return all(source.machine != machine for source in self._expected)
 
-    def _absent(self, machine: int, runs: Sequence[Any], present: Mapping[int, set[int]]) -> dict[int, str]:
+    def _find_absent(self, machine: int, runs: Sequence[Any], present: Mapping[int, set[int]]) -> dict[int, str]:
         """Returns the expected series that a machine lacks although their benchmarks ran, each with its last commit."""
         sources, found = [_RunSource(machine, False)], present[machine]
         if any(run.scope.is_partial for run in runs):
@@ -131,13 +136,13 @@ class _MetricTracker:
     def _open_losses(
         self, sha: str, runs: Sequence[Any], absent: Mapping[int, str], present: Mapping[int, set[int]]
     ) -> None:
-        """Opens a loss for each series that one machine's runs lack, unless there is one or it has a good reason."""
+        """Opens a loss for each series that one machine's runs lack, unless one is open or the absence is harmless."""
         project, machine = self._project, runs[0].machine
         for number in absent.keys() & self._losses.keys():
             self._losses[number].machines = sorted({*self._losses[number].machines, machine})
         if not (lost := sorted(absent.keys() - self._losses.keys())):
             return
-        values, is_new = self._values(runs), self._is_new(machine)
+        values, is_new = self._read_values(runs), self._is_new(machine)
         may_be_apart = is_new or not any(run.scope.is_known for run in runs)
         known = {number for seen in self._expected.values() for number in seen}
         earlier = defaultdict[int | None, set[str]](set)
@@ -162,7 +167,7 @@ class _MetricTracker:
                 dataclasses.replace(gone, label=series.benchmark, metric=series.metric, reason=reason, successors=key)
             )
 
-    def _values(self, runs: Sequence[Any]) -> dict[int | None, dict[Series, float]]:
+    def _read_values(self, runs: Sequence[Any]) -> dict[int | None, dict[Series, float]]:
         """Returns what the runs recorded, by benchmark and stored series."""
         project, found = self._project, defaultdict[int | None, dict[Series, float]](dict)
         points = project.store.points(project.name, None, [run.run for run in runs])

@@ -1,6 +1,12 @@
-"""Updates the tracks of the noisy series, a suite at a time.
+"""Finds the changes of the noisy series, such as times, a suite at a time.
 
-For each suite it cancels the shared noise, screens the series, and runs the detector on those that may have moved.
+A *suite* is all the noisy series of one machine and variant. Their shared noise is cancelled first. A quick test, the
+*screen*, then picks the series that may have moved, and the detector runs only on those. The changes that it finds, or
+*findings*, are stored in a *track* for each series. The suite's own track holds its *shifts*, in which most of its
+series moved together.
+
+A *position* is a commit's index among the tracked branch's measured commits. `delta` holds the runs that are new since
+the last analysis, and is None if everything is to be analysed.
 """
 
 import dataclasses
@@ -41,7 +47,7 @@ MIN_WINDOW_VALUES = WINDOW // 3  # a series with fewer values in its machine's w
 def update_noisy_tracks(
     project: Project, old: Mapping[str, Track], delta: ChangedRuns | None
 ) -> Iterator[tuple[str, Track]]:
-    """Yields the key and the new track of each series and suite that `delta` may have changed; without it, of all."""
+    """Yields the key and the new track of each series and suite that the runs in `delta` may have changed."""
     for suite in noisy_suites(project):
         if delta is None or len(suite.own_runs(delta.runs)):
             yield from _SuiteWindow(project, suite, old, delta).tracks()
@@ -93,7 +99,7 @@ class _SuiteWindow:
         went = changed[~changed["commit"].isin(self.project.positions)]
         lost_a_value = SeriesMatrix.read(self.project, self.suite.series, went).counts() > 0
         is_new = np.isfinite(matrix.values) & np.isin(matrix.positions, changed["position"])
-        # The screen sees only the newest values, which a commit that was filled in need not be among.
+        # The screen sees only the newest values, so it would miss a new value at an old commit.
         out_of_sight = is_new[:, :-RECENT].sum(axis=1) > 0
         tracks = [self.old.get(series_track(series), Track()) for series in self.suite.series]
         baselines = [SegmentSummary(*track.summary) if track.summary else summarize_segment(()) for track in tracks]

@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 from typing import TypeVar
 
 T = TypeVar("T")
-MIN_ITEMS_PER_PROCESS = 150  # fewer series are analysed before another process has paid for itself
+MIN_ITEMS_PER_PROCESS = 150  # with fewer, starting another process costs more time than it saves
 MAX_PROCESSES = 8
 
 
@@ -43,7 +43,10 @@ def parallel_map(work: Callable[[int], T], numbers: Sequence[int]) -> list[T]:
 
 
 def _process_count(numbers: int) -> int:
-    """Returns how many processes to use: one if there are other threads, whose locks a fork would never get."""
+    """Returns how many processes to use.
+
+    That is one if other threads are running, since a lock that they hold would never be released in a forked child.
+    """
     if sys.platform != "linux" or threading.active_count() > 1 or multiprocessing.current_process().daemon:
         return 1
     return max(1, min(len(os.sched_getaffinity(0)), MAX_PROCESSES, numbers // MIN_ITEMS_PER_PROCESS))

@@ -2,6 +2,10 @@
 
 A benchmark is missing if a run lacks it, although an earlier run on that machine found it in a scope that the new run
 covers. A run's *scope* is the paths that it searched and the filters in force.
+
+The commits are replayed in order, separately for each *variant* (the user's label for a configuration). Each failure or
+disappearance becomes a `Finding` in the variant's stored `Track`, and stays *open* until the benchmark recovers.
+Benchmarks and machines are identified by their numbers in the store.
 """
 
 from __future__ import annotations
@@ -98,9 +102,9 @@ class _PresenceTracker:
     previous: str | None = None  # the last commit
     expected: dict[str, set[int]] = field(default_factory=dict)  # the benchmarks found so far, by machine and scope
     last_ok: dict[int, str] = field(default_factory=dict)  # the last commit at which each passed
-    last_seen: dict[int, str] = field(default_factory=dict)  # the last that had it, if that is later
+    last_seen: dict[int, str] = field(default_factory=dict)  # the last commit that had each, if after `last_ok`
     absent_at: dict[int, list[str]] = field(default_factory=dict)  # the commits that have lacked it since
-    open: dict[int, dict[Kind, int]] = field(default_factory=dict)  # its open findings, as indices into `findings`
+    open: dict[int, dict[Kind, int]] = field(default_factory=dict)  # each one's open findings, as indices in `findings`
     findings: list[Finding] = field(default_factory=list)
     failing_on: dict[int, set[int]] = field(default_factory=dict)  # the machines on which it still fails
     presumed: set[int] = field(default_factory=set)  # the indices of the findings that rest on runs without a scope

@@ -1,4 +1,9 @@
-"""Prepares a series' history for display: its points, its changes, the levels between those, and its related series."""
+"""Prepares a series' history for display: its points, its changes, the levels between those, and its related series.
+
+A *series* is one metric of one benchmark, and a *level* is the value at which it stays between two changes. Its history
+runs along the *trend line*, the tracked branch's measured commits, and a *position* is an index into that. The analysis
+stores each series' detected changes, or *findings*, in a *track*.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +42,11 @@ _SETTINGS = "target", "compiler"  # the parameters that say where a case runs, n
 
 @dataclass(frozen=True)
 class HistoryPoint:
-    """Holds a series' value at one commit: its runs' median if noisy, else the worst of each machine's latest run."""
+    """Holds a series' value at one commit.
+
+    For a noisy series that is the median of the commit's runs. For an exact one it is the worst of the machines' latest
+    values.
+    """
 
     commit: Commit
     value: float
@@ -237,7 +246,10 @@ def fit_levels(history: SeriesHistory, positions: Mapping[str, int]) -> LevelFit
 
 
 def _fit_level(values: Array, first: int, stop: int, slopes: bool) -> Level:
-    """Returns the median, or if it `slopes` a line through the medians of the two halves. Spikes move neither."""
+    """Fits a level to `values[first:stop]` in a way that spikes do not affect.
+
+    The level is their median or, if `slopes` is true, a line through the medians of their two halves.
+    """
     own = values[first:stop]
     if not slopes or len(own) < MIN_HISTORY:
         return Level(first, stop - 1, fast_median(own), fast_median(own))

@@ -66,13 +66,15 @@ def find_run(project: Project, name: str) -> ListedRun:
 def last_nightly(project: Project) -> list[ListedRun]:
     """Returns the runs of the tracked branch's newest commit: the latest of each machine, variant and scope.
 
+    A *variant* is the user's label for a configuration, and a *scope* is where a run looked for benchmarks.
+
     Runs that measured a few benchmarks again, to confirm or to bisect, count only if there is no other.
     """
     runs, newest = project.runs, project.trend[-1]
     broken = runs[(runs["problem"] != "") & (runs["branch"] == project.branch) & runs["commit"].notna()]
     past = {commit.sha for commit in project.between(project.first_parents[0].sha, newest.sha)} | {*project.positions}
     later = [sha for sha in broken["commit"] if sha not in past and project.commits[sha].date >= newest.date]
-    if later:  # what does not build is not on the trend line
+    if later:  # a newer commit failed to build, and so is not in `project.trend`
         return summarize_runs(project, broken[broken["commit"] == later[-1]][-1:])
     rows = project.trend_runs[project.trend_runs["position"] == len(project.trend) - 1]
     whole = rows[rows["paired"].isna() & ~rows["scope"].map(lambda scope: scope.is_partial).astype(bool)]

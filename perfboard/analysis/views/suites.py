@@ -1,7 +1,9 @@
 """Prepares the overview's trends and heat map, which show how each suite, or file of benchmarks, has fared.
 
-A trend is a chained geometric mean. A cell of the heat map holds the changes that detection found, each within one
-series. So a benchmark that comes or goes moves neither, and noise cannot colour a cell.
+A *trend* follows one metric over a suite: from each commit to the next, it moves by the geometric mean of the ratios of
+the series that both have. A cell of the heat map holds the changes, or *findings*, that were detected in single series.
+So adding or removing a benchmark does not move a trend, and noise cannot colour a cell. A *position* is a commit's
+index among the tracked branch's measured commits.
 """
 
 from collections import Counter, defaultdict
@@ -94,9 +96,9 @@ def _chain_index(series: Sequence[Series], values: Array) -> Array:
     for one, column in zip(series, last, strict=True):
         newest[one.lineage] = max(newest.get(one.lineage, 0), column)
     for row, one in enumerate(series):
-        if (
-            last[row] < values.shape[1] - 1 - MAX_MISSED_COMMITS or last[row] < newest[one.lineage]
-        ):  # gone, or a new version is here
+        is_gone = last[row] < values.shape[1] - 1 - MAX_MISSED_COMMITS
+        has_newer_version = last[row] < newest[one.lineage]
+        if is_gone or has_newer_version:
             held[row, last[row] + 1 :] = np.nan
     steps = np.diff(held, axis=1)
     means = np.nansum(steps, axis=0) / np.maximum(np.isfinite(steps).sum(axis=0), 1)
@@ -157,7 +159,9 @@ def heat_rows(
 
     def cells_of(finding: Finding, commit: str) -> list[HeatCell]:
         position, series = project.positions.get(commit, -1), project.series.get(finding.series or 0)
-        if position not in shown or (series is None and finding.before is not None):  # a machine's shift is no suite's
+        if position not in shown or (
+            series is None and finding.before is not None
+        ):  # a whole machine's change has no row
             return []
         keys = _row_keys(series.benchmark if series else finding.label)
         return [cells[key].setdefault(position, HeatCell()) for key in keys if key in cells]

@@ -5,6 +5,9 @@ Every compiler builds a `Description`. `Program.describe()` returns it as a dict
 that JSON, so none may be renamed. A field with a default may be added; any other change needs a new `VERSION`.
 
 Two descriptions that differ only in their locations are equal.
+
+A *dispatch* is one launch of a kernel or one call of a library. The *vector factor* of a load or store is the number of
+adjacent, aligned elements that it can move at once.
 """
 
 from dataclasses import dataclass, field

@@ -1,7 +1,8 @@
 """Lists the exact metrics of compiled programs, for every compiler, and combines those of a program's parts.
 
-To add a metric, give it a row in `METRICS` and report it under that name from the code that can measure it. A test
-then asks for its definition in the manual.
+An *exact* metric has no noise, and it *gates* if a change for the worse counts as a regression. To add a metric, give
+it a row in `METRICS` and report it under that name from the code that can measure it. A test then asks for its
+definition in the manual.
 """
 
 import statistics
@@ -55,7 +56,7 @@ METRICS = {
     "recompiles": MetricDefinition(own=False),
     # IREE's
     "copies": MetricDefinition(own=False),
-    # That of an autotuned Triton kernel
+    # An autotuned Triton kernel's
     "configurations": MetricDefinition(better=Better.NEITHER, gates=False, own=False),
 }
 ZEROS: Mapping[str, float] = {name: 0 for name, definition in METRICS.items() if definition.starts_at_zero}

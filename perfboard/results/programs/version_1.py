@@ -1,8 +1,9 @@
-"""Upgrades the JSON of a description from version 1, which perfboard 0.1 stored, to today's version.
+"""Upgrades the JSON of a compiled program's description from version 1, which perfboard 0.1 stored, to today's version.
 
 Version 1 has two gaps. Its decisions are only sentences, so their kinds and fields are recovered from the wording that
-it used. Its dispatches only name their ops, so types, operands and attributes are recovered from the stored listing
-of the graph. Both patterns describe text that is already stored, and must not follow later changes to the compiler.
+it used. Its dispatches (kernel launches and library calls) only name their ops, so types, operands and attributes are
+recovered from the stored listing of the graph. Both patterns describe text that is already stored, and must not follow
+later changes to the compiler.
 """
 
 import functools
@@ -167,7 +168,10 @@ def _upgrade_dispatch(stored: Json, nodes: Mapping[str, DescribedNode], inputs: 
 def _connect_by_values(
     dispatches: list[Json], nodes: Mapping[str, DescribedNode], inputs: Mapping[str, str], outputs: list[str]
 ) -> None:
-    """Sets what each dispatch reads and writes to values of the graph, where a call of torch names no tensors."""
+    """Works out from the graph's values what each dispatch reads and writes.
+
+    This is for the descriptions in which a call of torch names no tensors.
+    """
     writers: dict[str, Json] = {}
 
     def find_sources(values: list[str], own: set[str]) -> dict[str, str]:

@@ -41,9 +41,8 @@ def _validate(model: type[BaseModel], given: Any) -> BaseModel:
         return model.model_validate(given)
     except ValidationError as error:
         first = error.errors()[0]
-        raise RequestError(
-            400, "bad-request", f"{'.'.join(map(str, first['loc'])) or 'the body'}: {first['msg']}"
-        ) from None
+        place = ".".join(map(str, first["loc"])) or "the body"
+        raise RequestError(400, "bad-request", f"{place}: {first['msg']}") from None
 
 
 def _json(document: object, code: int = 200) -> Response:

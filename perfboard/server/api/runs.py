@@ -20,7 +20,7 @@ from perfboard.store.errors import IdTakenError
 
 SHA1_LENGTH = 40
 
-_PARSING_LOCK = threading.Lock()  # a large run takes many times its size while it is read, and threads are no quicker
+_PARSING_LOCK = threading.Lock()  # one upload is parsed at a time, since each takes many times its size in memory
 
 
 class RunsQuery(PagedQuery):
@@ -59,12 +59,8 @@ def upload_run(projects: ServedProjects, query: StrictModel) -> tuple[Document, 
         is_new = projects.store.add(run)
     except IdTakenError as error:
         raise RequestError(409, "id-taken", str(error)) from None
-    return {
-        "run": run.id,
-        "project": run.project,
-        "stored": is_new,
-        **_update_alerts(projects, run),
-    }, 201 if is_new else 200
+    answer = {"run": run.id, "project": run.project, "stored": is_new, **_update_alerts(projects, run)}
+    return answer, 201 if is_new else 200
 
 
 def _update_alerts(projects: ServedProjects, run: Run) -> Document:

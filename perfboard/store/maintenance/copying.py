@@ -74,7 +74,9 @@ def _new_file(file: Path, source: Database, replace: bool) -> Iterator[Database]
             with Database(str(partial), create=True, migrate=False, label=str(file)) as written:
                 yield written
                 with written.outside_transaction() as connection:
-                    connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")  # closing would hide a full disk
+                    connection.exec_driver_sql(
+                        "PRAGMA wal_checkpoint(TRUNCATE)"
+                    )  # unlike closing, it reports a full disk
             if source.file:  # the copy gets the store's permissions, and its owner can write to it
                 partial.chmod(stat.S_IMODE(source.file.stat().st_mode) | stat.S_IWUSR)
             _fsync(partial)
@@ -87,7 +89,7 @@ def _new_file(file: Path, source: Database, replace: bool) -> Iterator[Database]
 
 def _copy_rows(source: Database, target: Database, *, migrate: bool, replace: bool = False) -> dict[str, int]:
     """Copies every table in one transaction of the target, and returns each table's number of rows."""
-    # A generator reads the source, or the source's transaction would report the target's errors as its own.
+    # The source is read in a generator. A `with` block of its transaction would report the target's errors as its own.
     with target.transaction(write=True) as writing, contextlib.closing(_read_contents(source)) as contents:
         _reset_tables(target, writing, next(contents), replace)
         counts = dict.fromkeys((table.name for table in existing_tables(writing)), 0)

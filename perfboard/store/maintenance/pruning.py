@@ -1,4 +1,8 @@
-"""Deletes the samples and artifacts of runs, and gives their space back. Every value stays."""
+"""Deletes the samples and artifacts of runs, and gives their space back.
+
+*Samples* are the single measurements behind a noisy metric's value, and *artifacts* are texts such as logs and
+generated code. The values themselves, called *points*, are never deleted.
+"""
 
 import os
 from collections.abc import Sequence

@@ -30,7 +30,11 @@ class Threshold:
 
 
 # Nearly every edit changes the number of Python calls a little, so without a tolerance each would be flagged.
-_DEFAULTS = (Threshold("*", "python_calls", {"tolerance": 0.0, "relative_tolerance": 0.01}),)
+_DEFAULTS = (
+    Threshold("*", "python_calls", {"tolerance": 0.0, "relative_tolerance": 0.01}),
+    # The number of instructions also moves with where objects lie in memory.
+    Threshold("*", "cpu_instructions", {"tolerance": 200.0, "relative_tolerance": 0.01}),
+)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from collections.abc import Collection, Mapping
 from perfboard.analysis.series import Series
 from perfboard.results import Status
 from perfboard.results.json import digest
-from perfboard.results.model import MEASURED_NOTHING, TIMING_IS_OFF
+from perfboard.results.model import MEASURED_NOTHING, TIMING_IS_OFF, without_method
 
 MAX_NAMED_METRICS = 3  # the most new metrics that a reason lists
 
@@ -37,6 +37,11 @@ def is_tensor_metric(metric: str, compiler: str, recorded: Collection[str]) -> b
     return bool(compiler and bracket) and whole in recorded
 
 
+def has_other_method(metric: str, recorded: Collection[str]) -> bool:
+    """Returns whether a metric is recorded by another method, as `cpu_instructions` is with another Python."""
+    return metric not in recorded and without_method(metric) in map(without_method, recorded)
+
+
 def why_lost(
     lost: Series, now: Mapping[Series, float], earlier: Collection[str], may_be_apart: bool = False
 ) -> str | None:
@@ -58,7 +63,7 @@ def why_lost(
         new_value = f", and it is {here[successor]:.12g}" if successor.exact else ""
         return _describe_difference(lost, successor) + new_value
     gating = {series.metric: value for series, value in here.items() if is_exact_gate(series)}
-    if is_tensor_metric(lost.metric, lost.compiler, gating):
+    if is_tensor_metric(lost.metric, lost.compiler, gating) or has_other_method(lost.metric, gating):
         return None
     new = sorted(f"{metric} = {value:.12g}" for metric, value in gating.items() if metric not in earlier)
     return "it is no longer recorded" + (f"; new: {', '.join(new[:MAX_NAMED_METRICS])}" if new else "")

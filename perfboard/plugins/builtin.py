@@ -61,6 +61,12 @@ def perfboard_collectors() -> list[Offer]:
             "the most that Python allocates in one call",
             optional=True,
         ),
+        Offer(
+            "cpu_instructions",
+            "perfboard.plugins.instructions.collector:cpu_instructions",
+            "the machine instructions of one call, from the CPU's counters or valgrind; exact",
+            optional=True,
+        ),
     ]
 
 

@@ -34,6 +34,8 @@ class Benchmark:
     metrics: Mapping[str, Metric]
     artifacts: Mapping[str, str]
     call: Callable[[], object] | None  # repeats the timed call; None outside the test's `benchmark` call
+    # Runs the teardown and the set-up of `pedantic`, if it has them. It belongs between any two uses of `call`.
+    set_up_again: Callable[[], None] = lambda: None
 
 
 def python_calls(benchmark: Benchmark) -> Iterator[Metric]:
@@ -49,7 +51,7 @@ def python_calls(benchmark: Benchmark) -> Iterator[Metric]:
         is_ours = frame is here or (frame.f_back is here and frame.f_globals.get("__package__") == _OURS)
         count += event in _CALL_EVENTS and not is_ours
 
-    with _no_collection():
+    with no_garbage_collection():
         sys.setprofile(on_event)
         try:
             benchmark.call()
@@ -67,7 +69,7 @@ def peak_memory(benchmark: Benchmark) -> Iterator[Metric]:
         return
     if tracemalloc.is_tracing():
         raise CollectorError("tracemalloc is in use already")
-    with _no_collection():
+    with no_garbage_collection():
         tracemalloc.start()
         try:
             benchmark.call()
@@ -78,7 +80,7 @@ def peak_memory(benchmark: Benchmark) -> Iterator[Metric]:
 
 
 @contextlib.contextmanager
-def _no_collection() -> Iterator[None]:
+def no_garbage_collection() -> Iterator[None]:
     """Disables the garbage collector, since when it runs and which finalisers it calls depend on all earlier work."""
     was_enabled = gc.isenabled()
     gc.disable()

@@ -21,6 +21,9 @@ MEASURED_NOTHING = "the test measured nothing"
 TIMING_IS_OFF = "timing is switched off"
 ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+|\b0x[0-9a-fA-F]{9,16}(?=>)")  # a memory address in a test's id
 MASKED = re.compile(r"<(?:secret|(?:PERFBOARD|GITHUB|GH)_\w+)>")  # what replaces a secret in a benchmark's name
+# The values of these two metrics depend on how they are taken. So a method's name follows in brackets, as in
+# `peak_memory[memray]`, and each method has a series of its own.
+CPU_INSTRUCTIONS, PEAK_MEMORY = "cpu_instructions", "peak_memory"
 UNKNOWN_PARENTS = ("0" * 40,)  # marks a commit imported without its repository; a first commit has no parents
 
 
@@ -158,6 +161,12 @@ class Commit:
     def is_placed(self) -> bool:
         """Says whether the commit's parents are known. If not, only its date says where it belongs."""
         return self.parents != UNKNOWN_PARENTS
+
+
+def without_method(metric: str) -> str:
+    """Returns a metric's name without the method by which it was taken, if it names one."""
+    quantity = metric.partition("[")[0]
+    return quantity if quantity in (CPU_INSTRUCTIONS, PEAK_MEMORY) else metric
 
 
 def require(condition: object, problem: str) -> None:

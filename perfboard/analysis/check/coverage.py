@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from perfboard.analysis.check.judging import Results, are_comparable, series_for
 from perfboard.analysis.compare.model import BenchmarkEvent, EventKind, MetricRow
-from perfboard.analysis.lost_metrics import has_run, is_tensor_metric
+from perfboard.analysis.lost_metrics import has_other_method, has_run, is_tensor_metric
 from perfboard.analysis.series import Subject, Verdict, module_of
 from perfboard.policy import Policy
 from perfboard.results import Result, Status
@@ -97,6 +97,7 @@ def lost_metrics(name: str, old: Result, new: Result, policy: Policy) -> Iterato
     gone = (metric for metric in old.metrics if (metric.name, metric.unit, metric.better, metric.exact) not in kept)
     recorded = {metric.name for metric in new.metrics}
     gone = (metric for metric in gone if not is_tensor_metric(metric.name, old.compiler, recorded))
+    gone = (metric for metric in gone if not has_other_method(metric.name, recorded))
     lost = [metric.name for metric in gone if series_for(old, metric, policy).can_regress]
     if lost:
         reason = f"the head does not record {', '.join(lost)} as the base does"

@@ -6,15 +6,13 @@ The check measures the head anew, since this session has a hash seed, an order a
 import dataclasses
 import importlib.util
 import io
-import os
-import re
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from perfboard.errors import PerfboardError
 from perfboard.exit_status import Exit
+from perfboard.plugins.pytest.arguments import passed_on_flags, passed_on_paths
 from perfboard.plugins.pytest.recorder import FINISHED_EXIT_CODES, Recorder
 from perfboard.report.formats import FORMATS
 from perfboard.results import Status
@@ -24,12 +22,6 @@ if TYPE_CHECKING:
     from perfboard.analysis.compare.model import CheckResult
 
 _NEEDED = "numpy", "scipy", "pandas", "sqlalchemy", "alembic", "rich", "filelock"
-# The session's flags go to the check's own sessions too, except those about reports, workers and earlier sessions.
-_NOT_PASSED_ON = re.compile(
-    r"-n.*|--(=.*|)|--(perfboard|junit|html|cov|json-report|log-file|benchmark-(save|compare|cprofile)|sw|stepwise)(-.*|=.*|)"
-    r"|--(junitxml|report-log|basetemp|benchmark-(json|autosave|histogram|storage)|numprocesses|dist|maxprocesses|tx"
-    r"|lf|last-failed|ff|failed-first|nf|new-first|cache-(clear|show)|pdb|pdbcls|trace|pyargs)(=.*|)"
-)
 
 
 class CheckPlugin:
@@ -79,13 +71,11 @@ class CheckPlugin:
         if option.perfboard_budget is not None:
             config = dataclasses.replace(config, budget=option.perfboard_budget)
         # xdist and a project's addopts switch timing off for this session alone; the check has sessions of its own.
-        arguments = list(self._flags())
+        arguments = passed_on_flags(self.recorder)
         is_untimed = "--benchmark-disable" in arguments and "--benchmark-enable" not in arguments
-        if option.perfboard_compiler:
-            arguments.append(f"--perfboard-compiler={option.perfboard_compiler}")
         request = CheckRequest(
             ref=option.perfboard_check,
-            paths=self._paths(),
+            paths=passed_on_paths(self.recorder),
             pytest_arguments=arguments,
             accept=option.perfboard_accept,
             exact_only=is_untimed,
@@ -104,34 +94,6 @@ class CheckPlugin:
 
     def _path(self, given: str | None) -> str | None:
         return given and str(self.pytest_config.invocation_params.dir / given)
-
-    def _paths(self) -> list[str]:
-        config = self.pytest_config
-        start = config.invocation_params.dir if config.args_source is config.ArgsSource.ARGS else config.rootpath
-        if self.option.pyargs:
-            return sorted({str(item.path) for item in self.recorder.benchmarks.values()})
-        return [os.path.join(start, argument) for argument in config.args]
-
-    def _flags(self) -> Iterator[str]:
-        """Yields the session's arguments that the check's sessions get too: no paths, and none of `_NOT_PASSED_ON`."""
-        given = [str(argument) for argument in self.pytest_config.invocation_params.args]
-        paths, is_dropped = list(self.option.file_or_dir), False
-        for before, argument in zip(["", *given], given, strict=False):
-            if argument.startswith("-"):
-                is_dropped = bool(_NOT_PASSED_ON.fullmatch(argument))
-            elif argument in paths and before not in ("-k", "-m"):
-                paths.remove(argument)
-                continue
-            if not is_dropped:
-                yield argument if before in ("-k", "-m", "-p") else self._from_root(argument)
-
-    def _from_root(self, argument: str) -> str:
-        """Makes a path in an argument relative to the project's root, since a side's session starts in its own root."""
-        flag, equals, value = argument.partition("=") if argument.startswith("-") else ("", "", argument)
-        path, root = (self.pytest_config.invocation_params.dir / value).resolve(), self.recorder.config.root
-        if not value or not os.path.exists(path):
-            return argument
-        return f"{flag}{equals}{path.relative_to(root) if path.is_relative_to(root) else path}"
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from perfboard.config import Config
@@ -68,8 +69,8 @@ class CollectorRun:
         """Runs the collectors that need only the timed call."""
         result = self._describe()
         for collector in self._collectors:
-            with contextlib.suppress(_TooEarly), self._guard(collector), self._prepared_call(make_call) as call:
-                benchmark = Benchmark(result.benchmark, dict(result.params), _NotYet(), _NotYet(), call)
+            with contextlib.suppress(_TooEarly), self._guard(collector), self._prepared_call(make_call) as calls:
+                benchmark = Benchmark(result.benchmark, dict(result.params), _NotYet(), _NotYet(), *calls)
                 self._found[collector.name] = _run(collector, benchmark)
 
     def after_timing(self, make_call: CallFactory, skipped_calls: int = 0) -> None:
@@ -80,13 +81,14 @@ class CollectorRun:
         """
         result, self._is_timed = self._describe(), True
         for collector in (collector for collector in self._collectors if collector.name not in self._found):
-            with self._guard(collector), self._prepared_call(make_call) as repeat:
+            with self._guard(collector), self._prepared_call(make_call) as (repeat, set_up_again):
                 while skipped_calls:
                     repeat()
                     skipped_calls -= 1
                 self._has_called = False
                 try:
-                    self._found[collector.name] = _run(collector, self._benchmark(collector, result, repeat))
+                    benchmark = self._benchmark(collector, result, repeat)
+                    self._found[collector.name] = _run(collector, replace(benchmark, set_up_again=set_up_again))
                 except Exception:  # it may miss an artifact that the test has yet to record
                     if self._has_called:
                         raise
@@ -120,11 +122,12 @@ class CollectorRun:
         return Benchmark(result.benchmark, dict(result.params), metrics, dict(result.artifacts), call)
 
     @contextlib.contextmanager
-    def _prepared_call(self, make_call: CallFactory) -> Iterator[Call]:
-        """Yields the timed call.
+    def _prepared_call(self, make_call: CallFactory) -> Iterator[tuple[Call, Callable[[], None]]]:
+        """Yields the timed call, and the function that sets it up for being called again.
 
         If it or its set-up fails now, that is a CollectorError, and fails no test or plugin.
         """
+        call: Call
 
         def repeat() -> object:
             self._has_called = True
@@ -133,12 +136,17 @@ class CollectorRun:
             except Exception as error:
                 raise CollectorError(f"the timed function raised {type(error).__name__} when called again") from error
 
-        with contextlib.ExitStack() as stack:
+        def set_up() -> None:
+            nonlocal call
             try:
+                stack.close()
                 call = stack.enter_context(make_call())
             except Exception as error:
                 raise CollectorError(f"the set-up raised {type(error).__name__} when called again") from error
-            yield repeat
+
+        with contextlib.ExitStack() as stack:
+            set_up()
+            yield repeat, set_up
 
     @contextlib.contextmanager
     def _guard(self, collector: RegistryEntry) -> Iterator[None]:

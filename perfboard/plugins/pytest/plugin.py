@@ -18,6 +18,7 @@ from perfboard.runner.boot import pytest_internals
 
 if TYPE_CHECKING:
     from perfboard.plugins.pytest.fixture import Perf
+    from perfboard.plugins.pytest.recorder import Recorder
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
@@ -63,6 +64,7 @@ def pytest_configure(config: pytest.Config) -> None:
             from perfboard.plugins.pytest.time_limit import TimeLimit
 
             config.pluginmanager.register(TimeLimit(config), "perfboard-time-limit")
+        recorder = None
         if not hasattr(config, "workerinput"):  # under xdist, workers make results and only the controller records
             recorder = Recorder(config)
             config.pluginmanager.register(recorder, "perfboard-recorder")
@@ -70,6 +72,7 @@ def pytest_configure(config: pytest.Config) -> None:
                 from perfboard.plugins.pytest.check import CheckPlugin
 
                 config.pluginmanager.register(CheckPlugin(recorder), "perfboard-gate")
+        _count_instructions_if_asked(config, recorder)
 
 
 def attach_results(config: pytest.Config) -> None:
@@ -80,6 +83,16 @@ def attach_results(config: pytest.Config) -> None:
     from perfboard.plugins.pytest.outcomes import OutcomesPlugin
 
     config.pluginmanager.register(OutcomesPlugin(), "perfboard-outcomes")
+
+
+def _count_instructions_if_asked(config: pytest.Config, recorder: Recorder | None) -> None:
+    from perfboard.results.model import CPU_INSTRUCTIONS
+
+    outcomes: Any = config.pluginmanager.get_plugin("perfboard-outcomes")
+    if any(collector.name == CPU_INSTRUCTIONS for collector in outcomes.collectors):
+        from perfboard.plugins.pytest.counting import register_counting
+
+        register_counting(config, recorder)
 
 
 def _choose_compiler(option: argparse.Namespace) -> None:

@@ -10,6 +10,7 @@ from perfboard.errors import MeasurementError, PerfboardError
 from perfboard.policy import accepts
 from perfboard.results import Status
 from perfboard.results.alerts import Alert, Kind
+from perfboard.results.model import without_method
 from perfboard.results.run import Run
 from perfboard.runner.bisect.criteria import why_unmeasured
 from perfboard.runner.bisect.probes import Probes
@@ -33,7 +34,10 @@ class BisectRequest:
 
     def rank(self, benchmark: str, metric: str) -> int | None:
         """Returns a metric's position in the order of preference, or None if the request is not about it."""
-        places = (n for n, asked in enumerate(self.metrics) if asked in ((benchmark, metric), (None, metric)))
+        # Another machine may take the metric by another method than the one that raised the alert.
+        asked = [(name, without_method(wanted)) for name, wanted in self.metrics]
+        metric = without_method(metric)
+        places = (n for n, one in enumerate(asked) if one in ((benchmark, metric), (None, metric)))
         return next(places, None) if self.metrics else 0
 
 
@@ -176,6 +180,6 @@ def _why_incomparable(probes: Probes, good: str, bad: str) -> str:
 def _require_the_metric(probes: Probes, request: BisectRequest, bad: str) -> None:
     results = (probes.result(probes.measure(bad), name) for name in probes.names)
     known = dict.fromkeys(metric.name for result in results if result for metric in result.metrics)
-    if request.metrics and not any(metric in known for _, metric in request.metrics):
+    if request.metrics and {without_method(m) for _, m in request.metrics}.isdisjoint(map(without_method, known)):
         probes.discard()
         raise PerfboardError(f"at {bad[:8]} there is no metric {request.metrics[0][1]}; there is {', '.join(known)}")

@@ -5,6 +5,7 @@ Each result is written as soon as it is known, so a crash loses nothing that had
     {"run": ...}                                 first: the run without results
     {"id": ..., "result": ..., "progress": ...}  a benchmark is collected, starts (with progress) or ends
     {"warnings": ...}                            plugins are broken
+    {}                                           the session is still at work
     {"scope": ...}                               last: the session has finished
 """
 
@@ -57,6 +58,10 @@ class Journal:
         if new := {plugin: masked(warning) for plugin, warning in warnings.items() if plugin not in self.warnings}:
             self.warnings |= new
             self._append({"warnings": new})
+
+    def keep_alive(self) -> None:
+        """Tells the runner that the session is not hung, although it has nothing to report."""
+        self._append({})
 
     def finish(self, scope: Scope) -> None:
         """Records the run's scope. Only a session that finishes can vouch that a benchmark which it did not find is

@@ -46,6 +46,7 @@ class MeasureOptions:
     on_start: Callable[[str, Result], None] | None = None  # gets a pytest id, and a result without metrics
     on_progress: Callable[[Progress], None] | None = None
     on_result: Callable[[str, Result], None] | None = None  # gets a pytest id, and its final result
+    on_poll: Callable[[], None] | None = None  # is called a few times a second while a session runs
     # `measure` fills in the next three. Their paths, like those in `ignored`, are absolute ones in the user's checkout.
     node_ids: dict[str, str] | None = None  # each benchmark's pytest id, by its name
     other_modules: set[str] | None = None  # the test modules that hold no benchmark
@@ -130,6 +131,8 @@ class _RunBuilder:
                 if self.options.on_progress:
                     self.options.on_progress(Progress(self.total - len(self.remaining), self.total, listed.benchmark))
             self._take_finished(session, None)
+            if self.options.on_poll:
+                self.options.on_poll()
             if self.options.stop and self.options.stop.is_set():
                 raise KeyboardInterrupt
 

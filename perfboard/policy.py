@@ -34,6 +34,8 @@ _DEFAULTS = (
     Threshold("*", "python_calls", {"tolerance": 0.0, "relative_tolerance": 0.01}),
     # The number of instructions also moves with where objects lie in memory.
     Threshold("*", "cpu_instructions", {"tolerance": 200.0, "relative_tolerance": 0.01}),
+    # Unlike valgrind, the CPU's counters cannot leave out the memory allocator, whose work varies much more.
+    Threshold("*", "cpu_instructions[cpu:*]", {"relative_tolerance": 0.1}),
 )
 
 

@@ -58,7 +58,7 @@ def perfboard_collectors() -> list[Offer]:
         Offer(
             "peak_memory",
             "perfboard.plugins.collectors:peak_memory",
-            "the most that Python allocates in one call",
+            "the most that one call has allocated; with memray, in native code too",
             optional=True,
         ),
         Offer(

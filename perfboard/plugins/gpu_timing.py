@@ -13,7 +13,7 @@ from typing import Any
 
 from perfboard.errors import PerfboardError
 from perfboard.results import Better, Metric
-from perfboard.runner.boot.benchmark_internals import FixtureInternals, Runner, RunnerFactory
+from perfboard.runner.boot.benchmark_internals import FixtureInternals
 
 WARM_UP = 0.025  # seconds in which an idle GPU raises its clocks
 MIN_FLUSH_BYTES = 256 << 20  # AMD's GPUs have a cache this large behind their L2
@@ -95,23 +95,9 @@ def time_on_gpu(benchmark: Any, call: Callable[[], object], device: Any, nbytes:
 
     The call must have been made once already, since the first may compile.
     """
-    timer, internals = GpuTimer(call, device), FixtureInternals(benchmark)
-
-    def make_event_runner(make_runner: RunnerFactory, *arguments: Any) -> Runner:
-        runner = make_runner(*arguments)
-
-        def run(loops: range | None) -> float:
-            first = len(timer.kernel_times)
-            runner(loops)
-            return sum(timer.kernel_times[first:])
-
-        return run
-
-    # The fixture's rounds and the turns of a paired check both go through its runner. It plans by the times reported.
-    internals.max_time *= min(1.0, timer.warm_up())
-    with internals.wrap_runners(make_event_runner):
-        benchmark(timer.sample)
-
+    timer = GpuTimer(call, device)
+    share = timer.warm_up()
+    FixtureInternals(benchmark).time_by_own_clock(timer.sample, timer.kernel_times, share)
     metrics = [Metric.sampled("launch_time", timer.launch_times, "s", Better.LOWER)] if timer.hides_launch else []
     if nbytes and (seconds := statistics.median(benchmark.stats.stats.data)):
         # It moves with the time, which would otherwise be flagged twice.

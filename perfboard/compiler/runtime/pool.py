@@ -100,6 +100,12 @@ def pooled_bytes() -> int:
     return sum(pool._size * len(pool._blocks) for pool in _live_pools())
 
 
+def empty_pools() -> None:
+    """Makes every pool forget its blocks, so that the next call allocates its results where a profiler can see it."""
+    for pool in _live_pools():
+        pool._blocks.clear()
+
+
 def _live_pools() -> list[ResultPool]:
     return [pool for reference in _pools.copy().values() if (pool := reference()) is not None]
 

@@ -33,6 +33,10 @@ _CLIENT_REQUEST = {
 }
 _CALLGRIND = ord("C") << 24 | ord("T") << 16  # the requests below are from <valgrind/callgrind.h>
 _DUMP, _ZERO, _START_INSTRUMENTING, _STOP_INSTRUMENTING = (_CALLGRIND + number for number in (0, 1, 4, 5))
+# How long the C library searches for a block depends on all earlier work, and moves a count by up to 10%. So its
+# allocator is not counted, and Python is made to use that one. `realloc` itself may call `malloc`, which would switch
+# the counting on again, so the function that does its work is named instead.
+_UNCOUNTED = "malloc", "calloc", "free", "_int_realloc", "_int_memalign"
 
 
 def valgrind_problem() -> str:
@@ -49,12 +53,14 @@ def valgrind_version() -> str:
 def valgrind_command(folder: Path) -> list[str]:
     """Returns the start of a command that runs a program for a `ValgrindCounter` with the same folder."""
     return [
-        "valgrind",
+        *("env", "PYTHONMALLOC=malloc", "valgrind"),
         "--command-line-only=yes",  # a .valgrindrc may be meant for another tool
         "--tool=callgrind",
         "--quiet",
         "--vgdb=no",
         "--instr-atstart=no",  # instrumented code runs ten times slower still
+        *(f"--toggle-collect={function}" for function in _UNCOUNTED),
+        "--collect-atstart=yes",
         "--dump-line=no",
         "--fair-sched=try",  # or a thread that spins can keep the others from ever running
         f"--callgrind-out-file={str(folder).replace('%', '%%')}/callgrind.%p",

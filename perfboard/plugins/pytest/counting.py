@@ -37,6 +37,7 @@ from perfboard.runner.sessions.journal import parse_result
 from perfboard.runner.sessions.measure import MeasureOptions, measure
 from perfboard.runner.sides.side import Side
 
+VALGRIND_VARIABLE = "PERFBOARD_VALGRIND"  # chooses valgrind even where the CPU has counters
 VALGRIND_SLOWDOWN = 20  # the factor by which `timeout` is raised for a whole test under valgrind
 
 _PLAN = "PERFBOARD_COUNTING"  # tells a counting session the metric's name, and valgrind's folder if it runs under that
@@ -110,7 +111,8 @@ class CountingPlugin:
         """Returns the counting session's results for these tests, or for all benchmarks."""
         recorder, folder = self._recorder, self._file.parent
         config, side = recorder.config, _CountingSide(recorder.config.root)
-        if not (no_counters := PerfEventCounter().problem()):
+        wants_valgrind = self._environment.get(VALGRIND_VARIABLE, "") not in ("", "0")
+        if not (no_counters := f"{VALGRIND_VARIABLE} is set" if wants_valgrind else PerfEventCounter().problem()):
             plan = {"metric": metric_name("cpu"), "valgrind": ""}
         elif not (no_valgrind := valgrind_problem()):
             plan = {"metric": metric_name("valgrind", valgrind_version()), "valgrind": str(folder)}

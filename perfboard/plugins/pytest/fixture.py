@@ -15,6 +15,7 @@ from perfboard.plugins import gpu_timing
 from perfboard.plugins.compilers.interface import OWN, Job, SubjectError, UnavailableError
 from perfboard.plugins.pytest.timed_call import TimedCall
 from perfboard.results import Better, Metric, Result, Status
+from perfboard.runner.boot.benchmark_internals import FixtureInternals
 
 T = TypeVar("T")
 
@@ -93,6 +94,20 @@ class Perf:
             self._add(metric)
         self._add_note(note)
         return result
+
+    def import_time(self, module: str) -> None:
+        """Times the import of the module with this name, in fresh processes and with its bytecode cached.
+
+        Python's own start is left out. Raises ImportError if the module cannot be imported.
+        """
+        __tracebackhide__ = True
+        from perfboard.plugins.import_time.timer import ImportTimer
+
+        timer = ImportTimer(module)
+        share = timer.warm_up()
+        if timed := TimedCall.of(self._benchmark):
+            timed.collectors = None  # they would measure this process, which only waits
+        FixtureInternals(self._benchmark).time_by_own_clock(timer.sample, timer.times, share)
 
     def compile(
         self,

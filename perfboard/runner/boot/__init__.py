@@ -13,5 +13,6 @@ This code and a side's pytest plugin may be of different releases. These names c
 - `attach_results` in `perfboard.plugins.pytest.plugin`, and the report attributes that start with `perfboard_`;
 - the flags `--perfboard` and `--perfboard-journal`, and the journal's entries;
 - the plugin name `perfboard_side`, and the keys `tree` and `checkout` in the variable `PERFBOARD_SIDE`;
+- `hide_from_import_timing` in `perfboard_boot.startup`;
 - the attribute `is_in_turns` of pytest-benchmark's fixture class.
 """

@@ -97,6 +97,26 @@ class FixtureInternals:
             if was_wrapped:
                 fixture._make_runner = previous
 
+    def time_by_own_clock(self, sample: Callable[[], object], times: list[float], share: float) -> None:
+        """Benchmarks a function that times a part of its own work, and appends those seconds to `times`.
+
+        `share` is how much of a call that part takes. The fixture plans its rounds by the times that it is given.
+        """
+
+        def make_reporting_runner(make_runner: RunnerFactory, *arguments: Any) -> Runner:
+            runner = make_runner(*arguments)
+
+            def run(loops: range | None) -> float:
+                first = len(times)
+                runner(loops)
+                return sum(times[first:])
+
+            return run
+
+        self.max_time *= min(1.0, share)
+        with self.wrap_runners(make_reporting_runner):  # the turns of a paired check go through the runner too
+            self._fixture(sample)
+
 
 def is_benchmark_fixture(value: object) -> bool:
     """Returns whether a `benchmark` fixture is pytest-benchmark's, and not another plugin's of the same name."""

@@ -11,7 +11,8 @@ import importlib.util
 import json
 import os
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from typing import Any, SupportsIndex
 
@@ -267,6 +268,30 @@ def _run_shadowed_sitecustomize() -> None:
             if spec and spec.loader:
                 spec.loader.exec_module(importlib.util.module_from_spec(spec))
                 return
+
+
+def hide_from_import_timing() -> Callable[[], float]:
+    """Makes imports cost what they do outside a side, so that a history has no step where the two kinds of run meet.
+
+    It forgets the standard modules that only this file has loaded, and returns a clock that stands still while
+    `SideFinder` corrects an answer.
+    """
+    loaded = list(sys.modules)  # in the order in which their imports ended
+    for name in loaded[loaded.index(__package__) : loaded.index(__name__)]:
+        if name.partition(".")[0] in sys.stdlib_module_names:
+            del sys.modules[name]
+    correct, now, paused = SideFinder._correct, time.perf_counter, 0.0
+
+    def correct_off_the_clock(*args: Any) -> ModuleSpec | None:
+        nonlocal paused
+        start = now()
+        try:
+            return correct(*args)
+        finally:
+            paused += now() - start
+
+    SideFinder._correct = correct_off_the_clock  # type: ignore[method-assign, assignment]
+    return lambda: now() - paused
 
 
 def install() -> None:

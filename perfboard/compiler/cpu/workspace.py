@@ -39,6 +39,11 @@ def borrow(size: int) -> torch.Tensor:
     return memory
 
 
+def release_borrowed() -> None:
+    """Frees the memory that the calling thread keeps from one call to the next."""
+    _kept.memory = None
+
+
 def _scratch(part: Part) -> Iterator[Buffer]:
     if isinstance(part, LoopScope):
         if not _holds_accumulators(part):

@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
+from perfboard.compiler.cpu.workspace import release_borrowed
 from perfboard.compiler.torch_internals import reinterpret_tensor, storage_use_counter
 
 BLOCKS = 3  # for each result: the last call's block is often still in use, and so may be another thread's
@@ -100,8 +101,9 @@ def pooled_bytes() -> int:
     return sum(pool._size * len(pool._blocks) for pool in _live_pools())
 
 
-def empty_pools() -> None:
-    """Makes every pool forget its blocks, so that the next call allocates its results where a profiler can see it."""
+def release_kept_memory() -> None:
+    """Gives up the pools' blocks and this thread's workspace, so that a profiler sees the next call allocate them."""
+    release_borrowed()
     for pool in _live_pools():
         pool._blocks.clear()
 

@@ -9,7 +9,6 @@ import ctypes
 import mmap
 import os
 import platform
-import re
 import shutil
 import subprocess
 import sys
@@ -32,7 +31,7 @@ _CLIENT_REQUEST = {
     ),
 }
 _CALLGRIND = ord("C") << 24 | ord("T") << 16  # the requests below are from <valgrind/callgrind.h>
-_DUMP, _ZERO, _START_INSTRUMENTING, _STOP_INSTRUMENTING = (_CALLGRIND + number for number in (0, 1, 4, 5))
+_DUMP, _START_INSTRUMENTING, _STOP_INSTRUMENTING = (_CALLGRIND + number for number in (0, 4, 5))
 # How long the C library searches for a block depends on all earlier work, and moves a count by up to 10%. So its
 # allocator is not counted, and Python is made to use that one. `realloc` itself may call `malloc`, which would switch
 # the counting on again, so the function that does its work is named instead.
@@ -87,15 +86,17 @@ class ValgrindCounter:
             self._request(_STOP_INSTRUMENTING)
 
     def count(self, call: Callable[[], object]) -> int:
-        self._request(_ZERO)
+        # A dump resets the counts of all threads. The request that is meant for that resets only this thread's.
+        self._request(_DUMP)
         call()
         self._request(_DUMP)
-        for dump in self._folder.glob(f"callgrind.{os.getpid()}.*"):
-            total = re.search(rb"^summary: (\d+)", dump.read_bytes(), re.MULTILINE)
+        dumps = sorted(self._folder.glob(f"callgrind.{os.getpid()}.*"), key=lambda dump: int(dump.suffix[1:]))
+        _, found, total = (dumps[-1].read_bytes() if dumps else b"").rpartition(b"\ntotals:")
+        for dump in dumps:
             dump.unlink()
-            if total:
-                return int(total[1])
-        raise CollectorError("valgrind wrote no count")
+        if not found:
+            raise CollectorError("valgrind wrote no count")
+        return int(total)
 
     def _request(self, request: int) -> None:
         self._function((ctypes.c_ulong * 6)(request))

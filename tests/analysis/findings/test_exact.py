@@ -218,3 +218,24 @@ def test_parameter_sets_that_are_measured_together_stay_apart(nightly, in_one_ru
     together = [at(2, small, large, scope=(".",))] if in_one_run else [at(2, r, scope=None) for r in (small, large)]
     assert standing(nightly(*together)) == []
     assert len(set(nightly.project.series.values())) == 2
+
+
+def test_counts_of_instructions_are_compared_only_within_one_method(nightly):
+    def counted(method, count):
+        return exact(count, f"cpu_instructions[{method}]")
+
+    history = [("valgrind:a", 10e6), ("valgrind:a", 10.05e6), ("cpu:b", 13e6), ("cpu:b", 13.6e6), ("valgrind:c", 15e6)]
+    assert nightly.each([full(number, counted(*count), OTHER) for number, count in enumerate(history)]) == []
+    assert compared(nightly, 0, 4).status == Exit.CLEAN
+    (alert,) = nightly(full(5, counted("valgrind:c", 15.3e6), OTHER))
+    assert [finding.kind for finding in alert.findings] == [Kind.STEP]
+    lost = [finding.metric for alert in nightly(full(6, OTHER)) for finding in alert.findings if finding.metric]
+    assert lost == ["cpu_instructions[valgrind:c]"]
+
+
+def test_installing_or_removing_memray_raises_no_alert(nightly):
+    plain, native = (
+        replace(timed(size), name=name, unit="B") for name, size in [("peak_memory", 1e3), ("peak_memory[memray]", 1e9)]
+    )
+    assert nightly.each([full(n, plain, OTHER, *[native] * (5 <= n < 10)) for n in range(12)]) == []
+    assert compared(nightly, 4, 5).status == compared(nightly, 9, 10).status == Exit.CLEAN

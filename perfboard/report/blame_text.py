@@ -55,9 +55,16 @@ def headline(benchmark: str, blame: Blame) -> str:
     return f"{benchmark} is {ratio} {'slower' if rose else 'faster'} ({levels})"
 
 
-def sentences(blame: Blame, limit: int | None = None) -> list[str]:
-    """Returns the explanation, or its first `limit` sentences. The first names the function, if the profiles can."""
-    return list(_findings(blame) if can_tell(blame) else _doubts(blame))[:limit]
+def sentences(blame: Blame, is_brief: bool = False) -> list[str]:
+    """Returns the explanation, whose first sentence names the function if the profiles can tell.
+
+    A brief one has only one sentence for each culprit.
+    """
+    if not can_tell(blame):
+        return list(_doubts(blame))
+    if is_brief:
+        return [_culprit_sentence(blame, culprit) for culprit in blame.culprits[:MAX_CULPRITS]]
+    return list(_findings(blame))
 
 
 def hunks(blames: Iterable[Blame]) -> list[Hunk]:
@@ -73,7 +80,7 @@ def hunks(blames: Iterable[Blame]) -> list[Hunk]:
 def _findings(blame: Blame) -> Iterator[str]:
     named = blame.culprits[:MAX_CULPRITS]
     for rank, culprit in enumerate(named):
-        yield f"{_share(blame, culprit)} in {text.join(_subject(culprit), _edit(culprit))}."
+        yield _culprit_sentence(blame, culprit)
         if culprit.formerly:
             yield f"It was `{culprit.formerly}` before."
         yield from map(_call_sentence, culprit.calls[: 1 if rank else MAX_CALLS])
@@ -94,6 +101,10 @@ def _doubts(blame: Blame) -> Iterator[str]:
     for guess in blame.culprits[:1]:
         change = signed_amount(guess.after - guess.before, blame.cost)
         yield f"The best guess, with {change}, is {text.join(_subject(guess), _edit(guess))}."
+
+
+def _culprit_sentence(blame: Blame, culprit: Culprit) -> str:
+    return f"{_share(blame, culprit)} in {text.join(_subject(culprit), _edit(culprit))}."
 
 
 def _share(blame: Blame, culprit: Culprit) -> str:

@@ -1,13 +1,16 @@
 """Says why a benchmark changed, in the same words for an alert, a check and a bisection."""
 
+import shlex
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from perfboard.analysis.check.bisection import Bisection
 from perfboard.analysis.why.artifacts import ArtifactDiff, Difference
-from perfboard.analysis.why.explanations import Explanation
+from perfboard.analysis.why.explanations import Explanation, Why
 from perfboard.analysis.why.suspects import Suspects
 from perfboard.report import blame_text, text
 from perfboard.results.blame import Blame
+from perfboard.results.profile import Cost
 
 MAX_NAMED = 8  # the most decisions or packages that a summary names
 MAX_FILES = 10  # the most changed files that a bisection names
@@ -31,26 +34,65 @@ def subject(explanation: Explanation) -> str:
     return text.name_on(series.benchmark, text.setting(series))
 
 
-def reasons(difference: Difference, is_noisy: bool, benchmark_edited: bool, limit: int | None = None) -> list[str]:
-    """Returns sentences about a difference between artifacts: the compiler's changed decisions, and where it begins.
+class Reasons(NamedTuple):
+    """Holds the sentences that explain one benchmark's change, in the order of reading."""
 
-    `is_noisy` says that a noisy metric is among those that moved. `limit` caps the number of decisions.
+    culprits: list[str]  # the functions or dispatches that the profiles blame
+    decisions: list[str]  # what the compiler did differently
+    conclusions: list[str]
+
+
+def reasons(difference: Difference, is_noisy: bool, benchmark_edited: bool, limit: int | None = None) -> list[str]:
+    """Returns the sentences of `grouped_reasons` as one list."""
+    return [line for group in grouped_reasons(difference, is_noisy, benchmark_edited, limit) for line in group]
+
+
+def grouped_reasons(
+    difference: Difference, is_noisy: bool, benchmark_edited: bool, limit: int | None = None
+) -> Reasons:
+    """Returns sentences about a difference: the blamed functions, the compiler's changed decisions, and the rest.
+
+    `is_noisy` says that a noisy metric is among those that moved. `limit` caps the number of decisions, and of the
+    sentences about each cost.
     """
-    found = difference.decisions[:limit]
-    if left_out := len(difference.decisions) - len(found):
-        found.append(f"and {text.plural(left_out, 'more decision')}")
+    decisions = difference.decisions[:limit]
+    if left_out := len(difference.decisions) - len(decisions):
+        decisions.append(f"and {text.plural(left_out, 'more decision')}")
+    culprits, conclusions = list[str](), list[str]()
+    for blame in difference.blames:
+        if blame_text.can_tell(blame):
+            # The details of a blame would push a compiler's decisions out of sight.
+            culprits += blame_text.sentences(blame, is_brief=bool(decisions))[:limit]
+        elif is_noisy or blame.cost is not Cost.TIME:  # a time that has not moved needs no explaining
+            conclusions += blame_text.sentences(blame)[:limit]
     if stage := difference.first_stage:
         origin = f"from the pass {stage.removeprefix('graph/')}" if stage.startswith("graph/") else "from the back end"
-        found.append(f"The first output that differs is {stage}, {_ORIGINS.get(stage, origin)}.")
+        conclusions.insert(0, f"The first output that differs is {stage}, {_ORIGINS.get(stage, origin)}.")
     if difference.same_code:
-        elsewhere = ", so look at the machine, the packages or the code around it" if is_noisy else ""
-        found.append(f"The generated code is identical{elsewhere}.")
+        elsewhere = ", so look at the machine, the packages or the code around it" if is_noisy and not culprits else ""
+        conclusions.append(f"The generated code is identical{elsewhere}.")
     elif difference.same_code is None and difference.has_artifacts:
         names = ", ".join(diff.name for diff in difference.diffs)
-        found.append(f"Artifacts that differ: {names}." if names else "Every artifact is the same on both sides.")
+        conclusions.append(f"Artifacts that differ: {names}." if names else "Every artifact is the same on both sides.")
     if benchmark_edited:
-        found.append("The benchmark itself was edited here, without a new version.")
-    return found
+        conclusions.append("The benchmark itself was edited here, without a new version.")
+    return Reasons(culprits, decisions, conclusions)
+
+
+def how_to_profile(benchmark: str, base: str, head: str) -> str:
+    """Returns the advice for a benchmark that has no profiles at two commits."""
+    command = shlex.join(["perfboard", "profile", benchmark, base, head])
+    return f"No function can be named without a profile of both sides. `{command}` takes them, and says why it changed."
+
+
+def advice_for(why: Why) -> str:
+    """Returns how to get an explanation for an alert whose benchmarks have none, or ""."""
+    if not why.explanations or any(map(reasons_for, why.explanations)):
+        return ""
+    first = why.explanations[0]
+    if all(series.exact for series in first.series):
+        return "Record a plan or a listing with `perf.artifact`, and its diff will be here."
+    return how_to_profile(first.series[0].benchmark, first.base.short, first.head.short)
 
 
 def reasons_for(explanation: Explanation, limit: int | None = None) -> list[str]:

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from perfboard.analysis.compare.model import BenchmarkEvent, EventKind, MetricRow, Reportable, unwrap
-from perfboard.report import comparison_text, text
+from perfboard.report import comparison_text, explanations, text
 from perfboard.report.escaping import escape_controls
 
 _TOTALS = {"failures": "failure", "errors": "error", "skipped": "skipped"}  # each attribute, and the tag that it counts
@@ -23,6 +23,8 @@ def to_junit(found: Reportable) -> str:
     reasons = defaultdict[str, list[str]](list)
     for cause, lines in comparison_text.explained_causes(check) if check else ():
         reasons[cause.benchmark] += lines
+        for hunk in explanations.hunk_diffs(cause.difference.blames)[:1]:
+            reasons[cause.benchmark] += [hunk.name, *hunk.lines]
 
     cases = []
     for name in dict.fromkeys([*rows, *events]):

@@ -30,6 +30,7 @@ from perfboard.report.escaping import escape_controls, one_line
 
 MAX_OPEN_EVENTS = 10  # a longer list of benchmarks is folded, unless it keeps the comparison from passing
 MAX_OPEN_CAUSES = 3  # the explanations after these are folded
+MAX_OPEN_HUNK_LINES = 60
 MAX_NAME = 300  # characters
 MAX_SENTENCE = 1000  # characters
 
@@ -43,8 +44,8 @@ _TITLES = {
     EventKind.REMOVED: "Removed benchmarks",
     EventKind.SKIPPED: "Skipped, though the base ran them",
 }
-# Matches a span in backticks or else a word, and in either case the punctuation behind it.
-_PIECE = re.compile(r"`([^`]+)`([.,;:)]*)(?!\S)|(\S+?)([.,;:]*)(?!\S)")
+# Matches a span in backticks, perhaps after a bracket, or else a word, and in either case the punctuation behind it.
+_PIECE = re.compile(r"(\(?)`([^`]+)`([.,;:)]*)(?!\S)|(\S+?)([.,;:]*)(?!\S)")
 # Matches a word or a number that GitHub leaves alone. It would turn "www." and "GH-7" into links.
 _PLAIN_WORD = re.compile(r"(?!.*(?:www\.|gh-\d))\(?(?:[-+]?[^\W_]+(?:[-'.,/][^\W_]+)*%?|[→∞])\)?", re.IGNORECASE)
 
@@ -192,12 +193,19 @@ def _why(check: CheckResult, detail: _Detail) -> Iterator[str]:
 def _cause(cause: Cause, reasons: list[str], limit: int) -> Iterator[str]:
     yield f"For {text.name_on(code(cause.benchmark), prose(cause.target))}:"
     yield bullets([prose(reason) for reason in reasons])
-    for diff in comparison_text.cause_diffs(cause):
+    hunks = explanations.hunk_diffs(cause.difference.blames)
+    for hunk in hunks[:1]:  # the likeliest cause is not folded
+        yield from _diff_blocks(hunk.lines, min(limit, MAX_OPEN_HUNK_LINES))
+    for diff in hunks[1:] + comparison_text.cause_diffs(cause):
         added, removed = (sum(line.startswith(sign) for line in diff.lines) for sign in "+-")
-        blocks = [code_block(diff.lines[:limit], "diff")]
-        if len(diff.lines) > limit:
-            blocks.append(f"Not shown: {text.plural(len(diff.lines) - limit, 'more line')}.")
-        yield details_block(f"Diff of {html_code(diff.name)} (+{added} -{removed})", blocks)
+        yield details_block(f"Diff of {html_code(diff.name)} (+{added} -{removed})", _diff_blocks(diff.lines, limit))
+
+
+def _diff_blocks(lines: list[str], limit: int) -> list[str]:
+    blocks = [code_block(lines[:limit], "diff")]
+    if len(lines) > limit:
+        blocks.append(f"Not shown: {text.plural(len(lines) - limit, 'more line')}.")
+    return blocks
 
 
 def _short_bullets(lines: list[str], total: int) -> str:
@@ -217,9 +225,10 @@ def prose(text: str) -> str:
     """Returns a sentence on one line. Its spans in backticks, and any word that GitHub might act on, become code."""
 
     def piece(match: re.Match[str]) -> str:
-        if match[1]:
-            return code(match[1], MAX_SENTENCE) + match[2]
-        return (match[3] if _PLAIN_WORD.fullmatch(match[3]) else code(match[3])) + match[4]
+        bracket, span, after_span, word, after_word = match.groups()
+        if span:
+            return bracket + code(span, MAX_SENTENCE) + after_span
+        return (word if _PLAIN_WORD.fullmatch(word) else code(word)) + after_word
 
     line = _PIECE.sub(piece, one_line(" ".join(text.split()), MAX_SENTENCE))
     return re.sub(r"^(\d+)([.)])(?!\S)", r"\1\\\2", line)  # or it would start a numbered list

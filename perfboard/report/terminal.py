@@ -140,9 +140,9 @@ def _causes(check: CheckResult, everything: bool) -> Iterator[RenderableType]:
     shown = explained if everything else explained[:MAX_EXPLAINED]
     for cause, reasons in shown:
         yield _line(text.name_on(cause.benchmark, cause.target), "bold")
-        yield from (_indent(_line(reason)) for reason in reasons)
-        diffs = comparison_text.cause_diffs(cause)
-        for diff in diffs if everything else diffs[:1]:
+        yield from (_indent(_reason(reason)) for reason in reasons)
+        hunks, diffs = explanations.hunk_diffs(cause.difference.blames), comparison_text.cause_diffs(cause)
+        for diff in hunks + diffs if everything else hunks[:1] + diffs[:1]:
             yield _indent(_line(diff.name, "bold"))
             yield from (_indent(line, 4) for line in _diff_lines(diff, None if everything else MAX_CAUSE_DIFF_LINES))
         yield ""
@@ -161,7 +161,7 @@ def print_alerts(console: Console, project: Project, alerts: Sequence[Alert]) ->
         why = explain_alert(project, alert, limit=1, diffs=False)
         lines = [line for found in why.explanations for line in explanations.reasons_for(found, MAX_REASONS)]
         if lines := [*lines, *explanations.suspect_lines(why.suspects, explanations.MAX_NAMED)]:
-            _print_lines(console, [*lines, ""])
+            _print_reasons(console, lines)
 
 
 def print_alert(console: Console, project: Project, alert: Alert, why: Why, whole_diffs: bool) -> None:
@@ -196,13 +196,15 @@ def _print_explanations(console: Console, why: Why, whole_diffs: bool) -> None:
         console.print(
             plain_text(f"{explanations.subject(found)}, from {found.base.short} to {found.head.short}", "bold")
         )
-        _print_lines(console, [*reasons, ""])
+        _print_reasons(console, reasons)
         diffs = found.difference.diffs if whole_diffs else list(explanations.main_diffs(found.difference))
         is_cut |= len(diffs) < len(found.difference.diffs)
-        for diff in diffs:
+        for diff in explanations.hunk_diffs(found.difference.blames) + diffs:
             _print_diff(console, diff, None if whole_diffs else MAX_DIFF_LINES)
             is_cut |= not whole_diffs and len(diff.lines) > MAX_DIFF_LINES
             console.print()
+    if advice := explanations.advice_for(why):
+        console.print(plain_text(advice, "dim"), soft_wrap=True)
     if why.unexplained:
         console.print(f"{text.plural(why.unexplained, 'smaller change')} not explained; --all explains every one.")
     elif is_cut:
@@ -231,6 +233,10 @@ def _print_lines(console: Console, lines: Sequence[str], style: str = "") -> Non
         console.print(_indent(plain_text(line, style)) if line else "")
 
 
+def _print_reasons(console: Console, reasons: Sequence[str]) -> None:
+    console.print(*(_indent(_reason(reason)) for reason in reasons), "")
+
+
 def step_line(step: BisectionStep) -> str:
     """Returns one step of a bisection as a line of progress, such as "1a2b3c4d is bad: dispatches 2"."""
     evidence = text.summary_line(step.verdict.why)
@@ -243,15 +249,18 @@ def step_line(step: BisectionStep) -> str:
 def print_bisection(console: Console, found: Bisection) -> None:
     for line, style in _bisection_lines(found):
         console.print(plain_text(line, style), soft_wrap=True)
-    for diff in explanations.main_diffs(found.difference) if found.difference else ():
-        console.print()
-        _print_diff(console, diff, MAX_DIFF_LINES)
+    for reason in explanations.bisection_reasons(found):
+        console.print(Text("  ") + _reason(reason), soft_wrap=True)
+    if difference := found.difference:
+        for diff in *explanations.hunk_diffs(difference.blames), *explanations.main_diffs(difference):
+            console.print()
+            _print_diff(console, diff, MAX_DIFF_LINES)
     for note in found.notes:
         console.print(plain_text(note, "yellow"), soft_wrap=True)
 
 
 def _bisection_lines(found: Bisection) -> Iterator[tuple[str, str]]:
-    """Yields the lines that say which commit is blamed and why, each with its style."""
+    """Yields the lines that say which commit is blamed and what got worse, each with its style."""
     *skipped, last = found.candidates
     span = f"{found.good.short}..{last.short}"
     if found.problem:
@@ -269,7 +278,6 @@ def _bisection_lines(found: Bisection) -> Iterator[tuple[str, str]]:
         yield one_line(f"  {found.benchmark}: {comparison_text.sentence(found.change)}", MAX_BISECTION_LINE), ""
     if found.failure:
         yield one_line(f"  {found.benchmark} fails: {text.summary_line(found.failure)}", MAX_BISECTION_LINE), ""
-    yield from ((f"  {line}", "") for line in explanations.bisection_reasons(found))
 
 
 def print_blame(console: Console, benchmark: str, blame: Blame) -> None:
@@ -307,9 +315,9 @@ def print_profile(console: Console, profile: Profile, limit: int | None = MAX_FU
 def _reason(sentence: str) -> Text:
     """Returns a sentence of an explanation, with its names in colour instead of in backticks."""
     pieces = re.split(r"`([^`]+)`", one_line(sentence, MAX_CELL))
-    reason = plain_text("".join(pieces))  # escaped as a whole, since a CI command could span two pieces
-    reason.highlight_words(pieces[1::2], "cyan")
-    return reason
+    reason = Text.assemble(*((piece, "cyan" if number % 2 else "") for number, piece in enumerate(pieces)))
+    # A CI command could span two pieces.
+    return reason if escape_for_terminal(reason.plain) == reason.plain else plain_text(reason.plain)
 
 
 def plain_text(content: str, style: str = "") -> Text:

@@ -83,6 +83,11 @@ def with_code(words: str) -> list[Any]:
     return [html.Code(piece) if number % 2 else piece for number, piece in enumerate(pieces) if piece]
 
 
+def reason_list(reasons: Sequence[str]) -> Any:
+    """Returns the sentences of an explanation as a list."""
+    return html.Ul([html.Li(with_code(reason)) for reason in reasons], className="reasons")
+
+
 def badge(label: str, kind: str) -> Any:
     """Returns a label that is coloured if `kind` is worse, better, unsure or info. Its text must say as much."""
     return html.Span(label, className=f"badge {kind}")

@@ -1,5 +1,7 @@
 """Checks made for the tests of their reports."""
 
+from dataclasses import replace
+
 from perfboard.analysis.compare.model import (
     BenchmarkEvent,
     Cause,
@@ -15,7 +17,9 @@ from perfboard.analysis.why.suspects import Suspects
 from perfboard.detect.two_sample import Ratio
 from perfboard.report.check_file import saved_series
 from perfboard.results import Machine
+from perfboard.results.blame import CallChange, Hunk
 from tests.made import commit
+from tests.report.profiles import blame_of
 
 AWKWARD = [
     "a|b \\| c\\",
@@ -79,10 +83,14 @@ def typical():
     )
 
 
-def filled_with(text):
+def filled_with(text, with_blames=True):
     """With `text` in every field that users' code or commits can reach."""
     machine = Machine(text, 1, text, text, text)
-    difference = Difference([ArtifactDiff(text, [f" {text}", text, "```", "````"])], text, [text], False, True)
+    lines = [f" {text}", text, "```", "````"]
+    named = dict.fromkeys(["function", "file", "formerly", "spent_in"], text)
+    blame = blame_of(**named, hunk=Hunk(text, 3, lines), calls=[CallChange(text, 1, 2)], package=(text, text, text))
+    blames = [blame, replace(blame, problem=text)] if with_blames else []
+    difference = Difference([ArtifactDiff(text, lines)], text, [text], False, True, blames)
     rows = [
         MetricRow(saved_series(text, text, text, text, True), 1, 2, Verdict.WORSE, note=text),
         count("accepted", accepted=text),
@@ -93,7 +101,7 @@ def filled_with(text):
     return CheckResult(
         Comparison(text, *sides, rows, events, problem=f"{text}\n{text}"),
         text,
-        causes=[Cause(text, text, difference)],
+        causes=[Cause(text, text, difference), Cause(text, "", replace(difference, decisions=[]))],
         suspects=Suspects({text: (text, None)}, [(machine, machine)]),
         notes=[f"{text}\n{text}"],
         places={text: (text, 3)},

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from perfboard.results.blame import Blame, CallChange, Culprit, EditKind, Hunk
 from perfboard.results.profile import CallCount, Cost, FrameOrigin, Profile, ProfiledFunction, SourceText, Stack
+from perfboard.store import ResultStore
+from tests.made import result, run, timed
 
 HUNK = Hunk("shop/cart.py", 43, ["@@ -42 +42,2 @@", "-    prices = load_prices()", "+    for item in items:"])
 CULPRIT = Culprit(
@@ -24,6 +26,16 @@ FIRST_REASON = "+4 ms of the 4.2 ms are in `total` (`shop/cart.py:43`), which th
 def blame_of(**changes):
     """Returns `BLAME` with some fields of its culprit replaced."""
     return replace(BLAME, culprits=[replace(CULPRIT, **changes)])
+
+
+def fill_shop(path, name="test_shop.py::test_checkout", with_profiles=True):
+    """Stores a history whose commit 20 makes the checkout load its prices four times. Its two sides have profiles."""
+    with ResultStore(path) as store:
+        for number in range(40):
+            profile = shop_profile(4 if number >= 20 else 1)
+            artifacts = profile.to_artifacts() if with_profiles and number in (19, 20) else {}
+            seconds = profile.total * (1 + number * 7 % 5 / 500)
+            store.add(run(number, result(timed(seconds), name=name, artifacts=artifacts)))
 
 
 def shop_profile(loads=1):

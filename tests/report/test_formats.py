@@ -139,6 +139,8 @@ def test_users_text_stays_text_in_markdown(text):
     assert not re.search(r"[@#$<>*_~\[\\]|:\w+:|//|www\.|GH-", page.prose)
     if text.isprintable():
         assert page.rows[1][1] == text
+        if "`" in text:  # it cannot stay in one piece between the backticks of a blame's sentence
+            page, harmless = (Page(to_markdown(filled_with(each, with_blames=False))) for each in (text, "word"))
         assert page.code.count(text) >= harmless.code.count("word")
 
 

@@ -173,7 +173,8 @@ def test_the_published_schemas_keep_their_names_whatever_the_classes_are_called(
         Machine Metric Outcome Paired Point Project Projects Ratio Result Row Run RunFile RunSummary Runs Series
         SeriesList Side State Status Triage Uploaded Verdict
     """
-    assert [schema["title"] for schema in schemas.values()] == list(schemas) == released.split()
+    assert [schema["title"] for schema in schemas.values()] == list(schemas)
+    assert set(schemas) >= {*released.split(), "Blame", "Culprit", "Explanation", "Hunk", "Why"}
     strings = {"type": "array", "items": {"type": "string"}}
     stored_scope = {"title": "Scope", "anyOf": [strings, {"type": "null"}], "default": None}
     assert schemas["Run"]["properties"]["scope"] == stored_scope

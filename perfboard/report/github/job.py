@@ -1,13 +1,15 @@
 """Writes what a job of GitHub Actions can show without a token: its summary and its annotations."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from perfboard.analysis.compare.model import BenchmarkEvent, CheckResult, EventKind, MetricRow
-from perfboard.report import comparison_text, text
+from perfboard.analysis.compare.model import BenchmarkEvent, Cause, CheckResult, EventKind, MetricRow
+from perfboard.report import blame_text, comparison_text, text
 from perfboard.report.escaping import escape_controls, one_line
 from perfboard.report.markdown import to_markdown
+from perfboard.results.profile import FrameOrigin
 
 MAX_SUMMARY = 1 << 20  # bytes a step; GitHub drops a larger summary whole
 MAX_ANNOTATIONS = 10  # the most for each level in one step; GitHub drops the rest silently
@@ -25,6 +27,7 @@ class _Annotation(NamedTuple):
     title: str
     benchmark: str
     lines: list[str]
+    place: tuple[str, int] | None = None  # the file and line, if they are not the benchmark's
 
 
 def summary(check: CheckResult, path: Path, label: str) -> str:
@@ -38,7 +41,7 @@ def summary(check: CheckResult, path: Path, label: str) -> str:
 
 
 def annotations(check: CheckResult) -> Iterator[str]:
-    """Yields the workflow commands that annotate the benchmarks' lines.
+    """Yields the workflow commands that annotate the benchmarks' lines, and the lines that are blamed.
 
     Whatever fails the check is an error, a harmless gap in it is a warning, and an accepted regression is a notice.
     """
@@ -46,7 +49,8 @@ def annotations(check: CheckResult) -> Iterator[str]:
     errors = [_Annotation("The check proves nothing", "", [comparison.problem])] if comparison.problem else []
     errors += _for_events("Benchmark failed", comparison.events_of(EventKind.FAILING))
     errors += _for_events("Benchmark may have regressed", (event for event in comparison.events if event.blocks))
-    errors += _for_rows("Performance regression", (row for row in comparison.rows if row.fails))
+    regressions = [row for row in comparison.rows if row.fails]
+    errors += _for_blamed_lines(check, regressions) + _for_rows("Performance regression", regressions)
     gaps = (event for event in comparison.events_of(EventKind.UNCOMPARED) if not event.blocks)
     warnings = _for_events("Benchmark not compared", gaps)
     notices = _for_rows("Accepted regression", (row for row in comparison.rows if row.is_accepted))
@@ -54,7 +58,7 @@ def annotations(check: CheckResult) -> Iterator[str]:
         if len(found) > MAX_ANNOTATIONS:
             kept = found[: MAX_ANNOTATIONS - 1]
             found = [*kept, _Annotation("perfboard", "", [f"The job summary lists {len(found) - len(kept)} more."])]
-        yield from (_command(level, annotation, check.places.get(annotation.benchmark)) for annotation in found)
+        yield from (_command(level, each, each.place or check.places.get(each.benchmark)) for each in found)
 
 
 def _for_events(title: str, events: Iterable[BenchmarkEvent]) -> list[_Annotation]:
@@ -70,6 +74,26 @@ def _for_rows(title: str, rows: Iterable[MetricRow]) -> list[_Annotation]:
         _Annotation(title, benchmark, [comparison_text.sentence(row) for row in own])
         for benchmark, own in comparison_text.by_benchmark(rows).items()
     ]
+
+
+def _for_blamed_lines(check: CheckResult, regressions: list[MetricRow]) -> list[_Annotation]:
+    """Returns one annotation for each line of the project that causes a regression, however many benchmarks show it."""
+    regressed = {(row.benchmark, row.target) for row in regressions}
+    by_place = defaultdict[tuple[str, int], list[str]](list)
+    for cause in check.causes:
+        if (cause.benchmark, cause.target) in regressed:
+            for place, (first, *details) in _blamed_lines(cause):
+                by_place[place] += [first] if by_place[place] else [first, *details]
+    return [_Annotation("Cause of a performance regression", "", lines, place) for place, lines in by_place.items()]
+
+
+def _blamed_lines(cause: Cause) -> Iterator[tuple[tuple[str, int], list[str]]]:
+    """Yields the edited line of each first culprit that is in the project, with what to say there."""
+    for blame in filter(blame_text.can_tell, cause.difference.blames):
+        culprit = blame.culprits[0]
+        if culprit.hunk and culprit.origin is FrameOrigin.PROJECT:
+            lines = [blame_text.headline(cause.benchmark, blame), *blame_text.sentences(blame)]
+            yield (culprit.hunk.file, culprit.hunk.line), lines
 
 
 def _command(level: str, annotation: _Annotation, place: tuple[str, int] | None) -> str:

@@ -10,13 +10,16 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from perfboard.analysis.series import Verdict
-from perfboard.results import Better, Commit, Status
+from perfboard.analysis.why.artifacts import ArtifactDiff
+from perfboard.results import Better, Commit, Machine, Status
 from perfboard.results.alerts import Certainty, Kind, State
+from perfboard.results.blame import Blame
 from perfboard.results.run import Run
 
 # The published description of each schema. Docstrings are not used, so that rewording one does not change the API.
 DESCRIPTIONS = {
     "Baseline": "`measured` has all of the commits that have runs, nearest first. If it is empty, `commit` is null.",
+    "Blame": "The functions that account for a change, the likeliest first. They are guesses unless `is_confident`.",
     "Decision": "What is not given stays as it was.",
     "Finding": "One that is about a series has the fields of that too.",
     "Machine": "Hardware only: host names change from day to day.",
@@ -240,6 +243,34 @@ class CandidateSchema(BaseModel):
     measured: bool
 
 
+class ExplanationSchema(BaseModel):
+    """Describes why one benchmark of an alert changed."""
+
+    benchmark: str
+    target: str
+    variant: str
+    base: str
+    head: str
+    benchmark_edited: bool
+    summary: list[str]
+    blames: list[Blame]
+    diffs: list[ArtifactDiff]
+    first_stage: str | None
+    decisions: list[str]
+    same_code: bool | None
+    has_artifacts: bool
+
+
+class WhySchema(BaseModel):
+    """Describes all that is known about the cause of an alert."""
+
+    benchmarks: list[ExplanationSchema]
+    unexplained: int
+    packages: dict[str, dict[str, str | None]]
+    facts: dict[str, dict[str, str | None]]
+    machines: list[dict[str, Machine]]
+
+
 class AlertSchema(BaseModel):
     """Describes one alert."""
 
@@ -258,7 +289,7 @@ class AlertSchema(BaseModel):
     triage: list[TriageSchema]
     candidates: list[CandidateSchema]
     findings: list[FindingSchema]
-    why: dict[str, Any] | None = None
+    why: WhySchema | None = None
 
 
 class AlertsSchema(BaseModel):

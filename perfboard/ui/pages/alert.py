@@ -71,11 +71,10 @@ def _why_card(project: Project, alert: Alert, why: Why, site: Site) -> Any:
     body += [
         _explanation(reasons, members, is_first=number == 0) for number, (reasons, members) in enumerate(alike.items())
     ]
-    if not body and not (why.explanations and site.code):
-        return None
+    if site.code and (advice := explanations.advice_for(why)):
+        body.append(parts.muted(parts.with_code(advice)))
     if not body:
-        advice = "These benchmarks keep nothing that could be compared. Record a plan or a listing with "
-        body = [parts.muted([advice, html.Code("perf.artifact"), ", and its diff will be here."])]
+        return None
     hint = f"The {len(why.explanations)} benchmarks that changed most; each series below links to its own."
     return parts.card("Why it changed", *body, hint=hint if why.unexplained else None)
 
@@ -86,8 +85,9 @@ def _explanation(reasons: tuple[str, ...], members: list[Explanation], is_first:
     others = "; ".join(map(explanations.subject, members[1:]))
     names = html.Div([html.H3(explanations.subject(first)), parts.muted(others and f"Likewise: {others}")])
     top = html.Div([names, parts.link("See why, side by side →", url, "button primary")], className="card-top")
-    diffs = [_diff_excerpt(diff, is_first) for diff in first.difference.diffs if diff.lines]
-    return html.Div([top, html.Ul(list(map(html.Li, reasons))), *diffs], className="explanation")
+    shown = explanations.hunk_diffs(first.difference.blames)[:1] + first.difference.diffs
+    diffs = [_diff_excerpt(diff, is_first) for diff in shown if diff.lines]
+    return html.Div([top, parts.reason_list(reasons), *diffs], className="explanation")
 
 
 def _diff_excerpt(diff: ArtifactDiff, is_open: bool) -> Any:

@@ -23,7 +23,7 @@ from perfboard.analysis.views.history import (
 from perfboard.analysis.views.suites import suite_of
 from perfboard.analysis.why.artifacts import Difference, compare_results
 from perfboard.report import alert_text, text
-from perfboard.report.explanations import reasons
+from perfboard.report.explanations import hunk_diffs, reasons
 from perfboard.results import Commit
 from perfboard.results.alerts import Kind
 from perfboard.ui import controls, parts, urls
@@ -285,8 +285,8 @@ def _change_entry(snapshot: ProjectSnapshot, change: HistoryChange, address: Add
     top = html.Div(
         [html.Div([title, parts.muted(byline)]), html.Div(actions, className="actions")], className="card-top"
     )
-    diffs = _diffs(differing) if with_diffs and differing.diffs else None
-    return html.Div([top, *map(html.P, lines), diffs], className="change")
+    diffs = _diffs(differing) if with_diffs else None
+    return html.Div([top, *(html.P(parts.with_code(line)) for line in lines), diffs], className="change")
 
 
 def change_badge(change: HistoryChange) -> Any:
@@ -304,7 +304,10 @@ def change_label(change: HistoryChange) -> str:
 
 
 def _diffs(differing: Difference) -> Any:
-    """Returns the diffs, all folded but that of the stage where the change began."""
-    first = differing.first_stage or differing.diffs[0].name
-    each = (parts.folded(d.name, parts.diff_lines(d.lines), is_open=d.name == first) for d in differing.diffs)
+    """Returns the diffs, if there are any, all folded but the first hunk or the stage where the change began."""
+    diffs = hunk_diffs(differing.blames) + differing.diffs
+    if not diffs:
+        return None
+    first = differing.first_stage or diffs[0].name
+    each = (parts.folded(d.name, parts.diff_lines(d.lines), is_open=d.name == first) for d in diffs)
     return parts.folded("Diffs", *each)

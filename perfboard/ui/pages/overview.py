@@ -136,7 +136,7 @@ def _alert_row(snapshot: ProjectSnapshot, alert: Alert) -> Any:
         return html.Li(html.Div(about))
     why = next(filter(None, map(parts.why_url, alert.relevant_findings)), None)
     first_line = _cause(snapshot, alert)
-    cause = html.P(first_line, className="cause") if first_line else None
+    cause = html.P(parts.with_code(first_line), className="cause") if first_line else None
     button = parts.link("Why →", why, "button") if why else parts.link("Details →", urls.alert(alert.id), "button")
     return html.Li([html.Div([*about, cause]), html.Div(_finding_lines(project, alert), className="moves"), button])
 

@@ -30,7 +30,7 @@ def layout(snapshot: ProjectSnapshot, query: Query) -> Any:
     if "series" not in query:
         return _benchmark_chooser(snapshot, find_side(project, query["base"]), find_side(project, query["head"]), query)
     found = find_change(snapshot, query)
-    cards = sections.program_cards(found)
+    cards = sections.evidence_cards(found)
     if any(found.artifacts):
         cards.append(listings.chosen_listing(found, query, urls.address_builder("/why", query, _PARAMETERS)))
     return [*summary(found, query), *cards]

@@ -16,7 +16,8 @@ from perfboard.report import comparison_text, text
 from perfboard.report.comparison_lines import MAIN_METRICS, TableLine, by_benchmark, relative_change
 from perfboard.ui import markup, parts
 from perfboard.ui.pages import compare
-from perfboard.ui.static.html_writer import HtmlWriter, TableCell, asset, searchable_table, stylesheet
+from perfboard.ui.searchable import TableCell, searchable_table
+from perfboard.ui.static.html_writer import HtmlWriter, asset, element_scripts, stylesheet
 from perfboard.ui.why import listings, sections
 
 MAX_EXPLAINED, MAX_EXPLAINED_SIZE = 40, 3_000_000  # the most benchmarks that are explained, and characters for them
@@ -43,7 +44,7 @@ def comparison_page(project: Project, comparison: Comparison) -> str:
     if len(explained) < len(changed):
         count = f"The first {len(explained)} of {len(changed):,} changed benchmarks are explained here."
         opening.append(parts.banner(f"{count} The dashboard, from `perfboard serve`, explains them all.", "info"))
-    own = {"style": stylesheet(), "theme": asset("theme.js"), "script": asset("tables.js")}
+    own = {"style": stylesheet(), "theme": asset("theme.js"), "script": element_scripts()}
     return markup.render(
         "static_frame",
         title=title,
@@ -119,7 +120,9 @@ def _others(rows: Sequence[MetricRow]) -> TableCell:
 
 def _explanation(found: BeforeAfter, verdict: Verdict, anchor: str, is_open: bool) -> Any:
     cards = [sections.overview(found, links_to_history=False)]
+    if any(result and result.artifacts for result in (found.before, found.after)):
+        cards += sections.evidence_cards(found)
     if any(found.artifacts):
-        cards += [*sections.program_cards(found), listings.changed_listings(found, ROWS_PER_LISTING, None)]
+        cards.append(listings.changed_listings(found, ROWS_PER_LISTING, None))
     summary = html.Summary([sections.name_of(found.series), " ", parts.verdict_badge(verdict)])
     return html.Details([summary, html.Div(cards, id=anchor)], open=is_open, className="explained")

@@ -15,9 +15,9 @@ from perfboard.report.comparison_lines import MAIN_METRICS
 from perfboard.ui import parts, urls
 from perfboard.ui.charts.history import history_figure
 from perfboard.ui.pages.history import change_badge, change_label
+from perfboard.ui.searchable import TableCell, searchable_table
 from perfboard.ui.snapshot import ProjectSnapshot
 from perfboard.ui.static import files
-from perfboard.ui.static.html_writer import TableCell, searchable_table
 
 BENCHMARKS_AT_ONCE = 20
 CHART_HEIGHT = 280

@@ -1,13 +1,13 @@
 """Writes Dash components as plain HTML, so that no page has to be written twice.
 
-It also supplies what a file needs in place of the server: tables that the browser searches, and the styles and scripts.
+It also supplies what a file needs in place of the server: the styles and the scripts.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from html import escape
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from markupsafe import Markup
 
@@ -108,31 +108,16 @@ def _declaration(name: str, value: object) -> str:
     return f"{name}:{value}px" if is_length else f"{name}:{value}"
 
 
-class TableCell(NamedTuple):
-    """Describes a cell of a searchable table."""
-
-    text: str = ""
-    kind: str = ""  # its CSS class
-    key: float | None = None  # what it is sorted by, if not by its text
-    href: str = ""
-    detail: str = ""  # in smaller type, below
-
-
-def searchable_table(noun: str, names: Sequence[str], rows: Sequence[Sequence[TableCell]]) -> Any:
-    """Returns a long table that tables.js sorts and searches in the browser.
-
-    A column that is empty in every row is left out. `noun` says what the rows are, in the plural.
-    """
-    kept = [at for at in range(len(names)) if any(row[at].text for row in rows)]
-    cells = [[(names[at], row[at]) for at in kept] for row in rows]
-    return markup.component("searchable", noun=noun, names=[names[at] for at in kept], rows=cells)
-
-
 def asset(name: str) -> str:
     """Returns the text of a style, script or image, from this folder or else from the dashboard's assets."""
     return (_STATIC_FOLDER / name if (_STATIC_FOLDER / name).exists() else _ASSETS_FOLDER / name).read_text(
         encoding="utf-8"
     )
+
+
+def element_scripts() -> str:
+    """Returns the scripts of the elements that work without a server: searchable tables and flame graphs."""
+    return "\n".join(map(asset, ["tables.js", "flame.js"]))
 
 
 def stylesheet() -> str:

@@ -21,14 +21,14 @@ from perfboard.ui.page import Site
 from perfboard.ui.pages import alert, overview, why
 from perfboard.ui.snapshot import ProjectSnapshot
 from perfboard.ui.static import files, histories
-from perfboard.ui.static.html_writer import HtmlWriter, asset, stylesheet
+from perfboard.ui.static.html_writer import HtmlWriter, asset, element_scripts, stylesheet
 from perfboard.ui.urls import Query
 from perfboard.ui.why import listings, sections
 
 ROWS_PER_LISTING = 500  # the whole texts are in files beside the page
 
 _TABS = {files.INDEX: "Overview", files.BENCHMARKS: "Benchmarks"}
-_NO_CODE = "Generated code and other artifacts were left out of this site."
+_NO_CODE = "Profiles, generated code and other artifacts were left out of this site."
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,9 @@ class _SiteBuilder:
 
     def build(self, commits: int) -> None:
         """Writes the assets and the histories, and then every page that the overview and the alerts lead to."""
-        for name in "charts.js", "logo.svg", "tables.js", "theme.js":
+        for name in "charts.js", "logo.svg", "theme.js":
             self.write(f"assets/{name}", asset(name))
+        self.write("assets/elements.js", element_scripts())
         self.write("assets/style.css", stylesheet())
         self.write("assets/plotly.min.js", get_plotlyjs())
         rows = []
@@ -144,7 +145,7 @@ class _SiteBuilder:
             found = why.find_change(self.snapshot, query)
         except PerfboardError as error:
             return parts.notice("This cannot be shown", str(error))
-        cards = sections.program_cards(found) if self.site.code else [parts.banner(_NO_CODE, "info")]
+        cards = sections.evidence_cards(found) if self.site.code else [parts.banner(_NO_CODE, "info")]
         if any(found.artifacts):
             cards.append(
                 listings.changed_listings(found, ROWS_PER_LISTING, lambda text: self.write(files.text_file(text), text))
@@ -162,8 +163,8 @@ class _SiteBuilder:
         writer = HtmlWriter(locate)
         body = writer.html(content)
         scripts = ["plotly.min.js", "charts.js"] if writer.figures else []
-        if name == files.BENCHMARKS:
-            scripts.append("tables.js")
+        if name.startswith((files.BENCHMARKS, "why/")):
+            scripts.append("elements.js")
         values = {"title": writer.title, "project": self.project.name, "root": root, "logo": f"{root}assets/logo.svg"}
         tab = files.BENCHMARKS if name.startswith(("series/", files.BENCHMARKS)) else files.INDEX
         figures = _script_data({"config": theme.CONFIG, "figures": writer.figures}) if writer.figures else ""

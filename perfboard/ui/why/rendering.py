@@ -1,5 +1,6 @@
-"""Fills the HTML templates of the dispatch graphs, the table of accesses and the rows of a diff."""
+"""Fills the HTML templates of the dispatch graphs, the table of accesses, and the rows of a diff or a hunk."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from markupsafe import Markup
 from pygments.lexer import Lexer
 
 from perfboard.report import text
+from perfboard.results.blame import Hunk
 from perfboard.results.programs.description import DescribedDispatch
 from perfboard.ui import markup
 from perfboard.ui.why import boxes, drawing
@@ -89,6 +91,22 @@ def diff_table(
 ) -> Any:
     """Returns a diff's table. `opening` gives the address that opens a fold. One label shows only the later side."""
     return markup.component("diff", labels=labels, rows=_rows(diff, rows, lexer_for(name), len(labels), opening))
+
+
+def hunk_table(hunk: Hunk) -> Any:
+    """Returns an edit to a function as a table, with the line numbers that it has at the head."""
+    lexer, rows, number = lexer_for(hunk.file), list[tuple[int | str, str, str]](), 0
+    for line in hunk.lines:
+        if line.startswith("@@"):
+            start = re.search(r" \+(\d{1,9})", line)
+            number = int(start[1]) if start else 0
+            rows += [("", "fold", "…" if start else line)] if rows else []
+        elif line.startswith("-"):
+            rows.append(("", "removed", highlight_line(line[1:], lexer, [])))
+        else:
+            rows.append((number, "added" if line.startswith("+") else "", highlight_line(line[1:], lexer, [])))
+            number += 1
+    return markup.component("hunk", hunk=hunk, rows=rows)
 
 
 def _rows(

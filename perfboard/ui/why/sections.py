@@ -13,7 +13,7 @@ from perfboard.analysis.why.artifacts import read_descriptions
 from perfboard.report import explanations, text
 from perfboard.report.comparison_text import interval
 from perfboard.ui import parts, urls
-from perfboard.ui.why import rendering
+from perfboard.ui.why import profiles, rendering
 from perfboard.ui.why.dispatch_matches import match_dispatches
 
 MAX_DECISIONS, MAX_METRICS = 5, 7  # the others are folded
@@ -56,15 +56,13 @@ def _summary(found: BeforeAfter) -> Any:
     difference, is_noisy = found.difference, any(not row.series.exact for row in found.moved)
     # With artifacts on one side only, all of them would be said to differ.
     comparable = difference if all(found.artifacts) else replace(difference, has_artifacts=False)
-    reasons = explanations.reasons(comparable, is_noisy, found.benchmark_edited)
-    decisions, conclusions = reasons[: len(difference.decisions)], reasons[len(difference.decisions) :]
+    culprits, decisions, conclusions = explanations.grouped_reasons(comparable, is_noisy, found.benchmark_edited)
     conclusions += explanations.suspect_lines(found.suspects, explanations.MAX_NAMED)
     body: list[Any] = [html.P(_headline(found), className="headline")]
     body += [parts.banner(f"{e.kind.capitalize()}: {text.summary_line(e.reason)}", "worse") for e in found.events]
-    body.append(html.Ul([html.Li(line) for line in (*decisions[:MAX_DECISIONS], *conclusions)], className="reasons"))
+    body.append(parts.reason_list([*culprits, *decisions[:MAX_DECISIONS], *conclusions]))
     if rest := decisions[MAX_DECISIONS:]:
-        more = html.Ul([html.Li(line) for line in rest], className="reasons")
-        body.append(parts.folded(text.plural(len(rest), "more decision"), more))
+        body.append(parts.folded(text.plural(len(rest), "more decision"), parts.reason_list(rest)))
     return parts.card("Summary", *body)
 
 
@@ -117,11 +115,24 @@ def _cells(row: MetricRow, links_to_history: bool, with_machine: bool) -> Iterat
     yield parts.verdict_badge(row.verdict)
 
 
-def program_cards(found: BeforeAfter) -> list[Any]:
+def evidence_cards(found: BeforeAfter) -> list[Any]:
+    """Returns the cards of the profiles and of the compiled program, or says how to get them.
+
+    The program comes first if its code has changed.
+    """
+    profiled, advice = profiles.profile_cards(found), profiles.advice_banner(found)
+    if not (profiled or any(found.artifacts)):
+        return [advice, parts.notice("This benchmark has no artifacts here", _NO_ARTIFACTS)]
+    if found.difference.same_code is False:
+        return [*_program_cards(found), *profiled]
+    return [advice, *profiled, *_program_cards(found)]
+
+
+def _program_cards(found: BeforeAfter) -> list[Any]:
     """Returns the cards of the dispatch graphs and the accesses, with a note on whatever is missing or unreadable."""
     before, after = found.artifacts
     if not (before or after):
-        return [parts.notice("This benchmark has no artifacts here", _NO_ARTIFACTS)]
+        return []
     cards, labels = [], labels_of(found)
     if not (before and after):
         bare, result = (found.base, found.before) if after else (found.head, found.after)

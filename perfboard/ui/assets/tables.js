@@ -1,11 +1,21 @@
-// Sorts and searches the tables that `searchable_table` in html_writer.py makes. The address keeps both, after its # sign.
-document.querySelectorAll(".searchable").forEach((frame) => {
+// Defines <searchable-table>, which searchable.py makes. The address can keep its search and order, after the # sign.
+customElements.define(
+  "searchable-table",
+  class extends HTMLElement {
+    connectedCallback() {
+      if (!this.isReady) makeSearchable(this, "inAddress" in this.dataset);
+      this.isReady = true;
+    }
+  },
+);
+
+function makeSearchable(frame, inAddress) {
   const [input, status, body] = ["input", "[role=status]", "tbody"].map((selector) => frame.querySelector(selector));
   const headers = [...frame.querySelectorAll("th")];
   const rows = [...body.rows];
   const texts = rows.map((row) => [...row.cells].map((cell) => cell.textContent.toLowerCase()).join(" "));
   const byName = new Intl.Collator(undefined, { numeric: true }).compare;
-  const asked = new URLSearchParams(location.hash.slice(1));
+  const asked = new URLSearchParams(inAddress ? location.hash.slice(1) : "");
   let sort = parseInt(asked.get("sort")) || 0; // a column, from 1; negative if it is descending
   if (Math.abs(sort) > headers.length) sort = 0;
   input.value = asked.get("q") ?? "";
@@ -29,7 +39,7 @@ document.querySelectorAll(".searchable").forEach((frame) => {
     for (const row of sort ? [...rows].sort(compare) : rows) body.append(row);
   }
 
-  const remember = () => history.replaceState(null, "", `#${new URLSearchParams({ q: input.value, sort })}`);
+  const remember = () => inAddress && history.replaceState(null, "", `#${new URLSearchParams({ q: input.value, sort })}`);
   input.addEventListener("input", () => {
     search();
     remember();
@@ -43,4 +53,4 @@ document.querySelectorAll(".searchable").forEach((frame) => {
   );
   search();
   if (sort) order();
-});
+}

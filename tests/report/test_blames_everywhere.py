@@ -11,6 +11,7 @@ from perfboard.analysis.check.bisection import Bisection
 from perfboard.analysis.compare.model import Cause
 from perfboard.analysis.series import Verdict
 from perfboard.analysis.why.artifacts import Difference
+from perfboard.analysis.why.program_changes import ProgramChange
 from perfboard.cli.main import app
 from perfboard.report import explanations, terminal
 from perfboard.report.check_file import read_check
@@ -20,8 +21,9 @@ from perfboard.report.json import bisection_document
 from perfboard.report.markdown import to_markdown
 from perfboard.results.blame import EditKind, Hunk
 from perfboard.results.profile import FrameOrigin
+from perfboard.results.programs.locations import SourceLocation
 from tests.made import commit, sha
-from tests.report.checks import check, time
+from tests.report.checks import check, count, time
 from tests.report.profiles import BLAME, CULPRIT, FIRST_REASON, HUNK, blame_of, fill_shop
 from tests.report.test_blame_text import printed
 
@@ -107,6 +109,14 @@ def test_a_compilers_decisions_follow_the_slower_dispatch_at_once():
     assert explanations.reasons(unsure, is_noisy=False, benchmark_edited=False) == ["pad is no longer fused"]
 
 
+def test_a_compilers_changed_decision_is_annotated_on_its_line():
+    change = ProgramChange("pad is no longer fused", SourceLocation("model.py", 12, in_project=True))
+    compiled = Difference([], None, [change.sentence], False, True, first_change=change)
+    (command,) = blamed_lines(check(count("test_block"), causes=[Cause("test_block", "", compiled)]))
+    assert command.startswith("::error file=model.py,line=12,")
+    assert command.endswith("::test_block: pad is no longer fused")
+
+
 def test_a_bisection_names_the_function_and_shows_its_hunk():
     change = time("test_checkout", 3.1, Verdict.WORSE)
     found = Bisection("test_checkout", commit(1), [commit(2)], [], change=change, difference=difference())
@@ -123,7 +133,7 @@ def perfboard(tmp_path, monkeypatch):
 
 def test_an_alert_names_the_function(perfboard, tmp_path):
     fill_shop(tmp_path / "db")
-    assert "in total (shop/cart.py:42), which this change" in perfboard("alerts")
+    assert "All of the +3 ms are in total (shop/cart.py:4" in perfboard("alerts")
     assert "+    return sum(load_prices()[item] for item in items)" in perfboard("alerts", "1")
 
 

@@ -88,7 +88,9 @@ def _for_blamed_lines(check: CheckResult, regressions: list[MetricRow]) -> list[
 
 
 def _blamed_lines(cause: Cause) -> Iterator[tuple[tuple[str, int], list[str]]]:
-    """Yields the edited line of each first culprit that is in the project, with what to say there."""
+    """Yields the project's lines of each first culprit's edit and of the compiler's first change, with what to say."""
+    if (change := cause.difference.first_change) and change.location:
+        yield (change.location.file, change.location.line), [f"{cause.benchmark}: {change.sentence}"]
     for blame in filter(blame_text.can_tell, cause.difference.blames):
         culprit = blame.culprits[0]
         if culprit.hunk and culprit.origin is FrameOrigin.PROJECT:

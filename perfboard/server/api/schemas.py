@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from perfboard.analysis.series import Verdict
 from perfboard.analysis.why.artifacts import ArtifactDiff
+from perfboard.analysis.why.program_changes import ProgramChange
 from perfboard.results import Better, Commit, Machine, Status
 from perfboard.results.alerts import Certainty, Kind, State
 from perfboard.results.blame import Blame
@@ -257,6 +258,7 @@ class ExplanationSchema(BaseModel):
     diffs: list[ArtifactDiff]
     first_stage: str | None
     decisions: list[str]
+    first_change: ProgramChange | None
     same_code: bool | None
     has_artifacts: bool
 

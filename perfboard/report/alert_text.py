@@ -1,4 +1,8 @@
-"""Puts alerts and their findings into words, which the terminal, the dashboard and the notifiers share."""
+"""Puts alerts and their findings into words, which the terminal, the dashboard and the notifiers share.
+
+A *finding* is one change or failure that the analysis detected, and an *alert* groups those that got worse at one
+commit. A *drift* is a gradual change over many commits, and a *shift* a change of most of a machine's series at once.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -1,6 +1,7 @@
 """Groups the rows of a comparison into the lines of a page's table: one for each benchmark, or one for each metric.
 
-The dashboard's Compare page and the HTML of `perfboard compare` both use it.
+A *row* is one metric of one benchmark with its verdict, so a line may hold several. The dashboard's Compare page and
+the HTML of `perfboard compare` both use it.
 """
 
 from collections import defaultdict

@@ -1,4 +1,9 @@
-"""Puts a comparison into words and table cells, which every report format and the dashboard share."""
+"""Puts a comparison into words and table cells, which every report format and the dashboard share.
+
+A comparison of a *base* commit with a *head* has a *row* for each metric, and an *event* for whatever happened to a
+whole benchmark, such as a failure. A *check* is the comparison of a pull request. It adds a *cause* for benchmarks that
+moved, which says what differs between their two sides.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence

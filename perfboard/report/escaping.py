@@ -18,8 +18,9 @@ def escape_controls(text: str) -> str:
 
 
 def one_line(text: str, limit: int) -> str:
-    """Returns escaped text on one line, cut to about `limit` characters in the middle, since names differ at their
-    ends.
+    """Returns escaped text on one line, cut to about `limit` characters.
+
+    The middle is what is cut out, since similar names differ at their ends.
     """
     if len(text) > limit:
         text = f"{text[: limit // 2]}…{text[-limit // 2 :]}"

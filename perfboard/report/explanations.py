@@ -1,4 +1,9 @@
-"""Says why a benchmark changed, in the same words for an alert, a check and a bisection."""
+"""Says why a benchmark changed, in the same words for an alert, a check and a bisection.
+
+The evidence is the difference between the benchmark's *artifacts* at two commits. Those are the texts stored with a
+result, such as a compiler's *listings* of the program after each stage. *Suspects* are whatever changed besides the
+code: the packages, the machine or its set-up.
+"""
 
 import shlex
 from collections.abc import Iterable, Iterator

@@ -52,7 +52,7 @@ FINDINGS = "alert", "state", "certainty", "commit", "kind", *_CHANGE, "machine",
 
 
 class Frames:
-    """Provides the queries, over the projects that a function returns afresh for each query."""
+    """Provides the queries. `projects` is called for each query, so that it sees the runs added since the last."""
 
     def __init__(self, projects: Callable[[], Sequence[Project]]) -> None:
         self._projects = projects
@@ -93,7 +93,8 @@ class Frames:
         since: Time = None,
         until: Time = None,
     ) -> pd.DataFrame:
-        """Returns a row for each run: those on the trend line in its order, then the others in order of time.
+        """Returns a row for each run: the tracked branch's in the order of its commits, then the others in order of
+        time.
 
         `since` and `until` go by the commit's date, else the run's, and are included. A bare time is in UTC.
         """
@@ -177,8 +178,9 @@ def _as_list(choice: str | Iterable[str]) -> list[str]:
 
 
 def _valid_names(choice: Choice, known: Iterable[str], what: str) -> list[str] | None:
-    """Returns the chosen names, and refuses an unknown one: a typo would give an empty frame, which looks like good
-    news.
+    """Returns the chosen names, or raises if one is unknown.
+
+    A typo would otherwise give an empty frame, which looks like good news.
     """
     listed = None if choice is None else _as_list(choice)
     if wrong := [name for name in listed or () if name not in list(known)]:

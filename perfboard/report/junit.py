@@ -1,6 +1,7 @@
 """Writes a comparison or a check as JUnit XML, with a test case for each benchmark.
 
-A case is a failure if its benchmark regressed. It is an error if the benchmark fails, or may have regressed unseen.
+A case is a failure if its benchmark regressed. It is an error if the benchmark fails, or if it could not be compared
+and so may hide a regression.
 """
 
 import re

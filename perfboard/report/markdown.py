@@ -2,8 +2,8 @@
 
 A report that is too long for its place is written again with less detail, until it fits.
 
-Users' text goes into code spans. A backslash would stop markup, but not a mention, an issue number, a bare address or
-an emoji, and a code span stops them all.
+Users' text goes into code spans. Escaping with backslashes would stop markup, but GitHub would still act on a mention,
+an issue number, a bare address or an emoji's name. Inside a code span it acts on none of them.
 """
 
 import html

@@ -33,7 +33,7 @@ MAX_EXPLAINED = 5  # causes, and failures with their whole reason
 MAX_DIFF_LINES = 40  # in an alert or a bisection
 MAX_CAUSE_DIFF_LINES = 20  # in a check
 MAX_FINDINGS = 8  # the most findings shown for each alert in a list of alerts
-MAX_REASONS = 2  # likewise
+MAX_REASONS = 2  # the most changed decisions of the compiler that are named for each of those alerts
 MAX_FUNCTIONS = 20  # in the table of a profile
 # These limits always hold.
 MAX_COMMITS = 20  # an alert with more candidate commits lists none

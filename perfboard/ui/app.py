@@ -1,4 +1,8 @@
-"""Builds the Dash app: the frame around the pages, and the routing of addresses to them."""
+"""Builds the Dash app: the frame around the pages, and the routing of addresses to them.
+
+Each page is drawn from a *snapshot*, the project's analysed state at one moment. The `Site` says where the dashboard is
+served, and what the visitor may do there.
+"""
 
 import logging
 from collections.abc import Callable, Mapping

@@ -1,4 +1,8 @@
-"""Works out from the Compare page's URL which two sides to compare, and compares them."""
+"""Works out from the Compare page's URL which two sides to compare, and compares them.
+
+The *sides* are the base and the head. Each is the stored runs of one commit, perhaps narrowed to one machine or one
+*variant*, which is the user's label for a configuration.
+"""
 
 import itertools
 from collections import defaultdict
@@ -130,7 +134,8 @@ def _compare(snapshot: ProjectSnapshot, query: Query) -> ChosenComparison:
 def _side_name(project: Project, side: ComparisonSide) -> str:
     """Returns a name by which `find_side` finds this side again.
 
-    That is its commit, with any variant. It is its run's id if it has no clean commit, or is one of that commit's runs.
+    That is its commit, with any variant. A run's id is used instead if the side has no commit, has local edits, or is
+    just one of its commit's several runs.
     """
     if side.commit is None or side.dirty:
         return side.runs[0] if side.variant is None else f"{side.runs[0]}{VARIANT_MARK}{side.variant}"

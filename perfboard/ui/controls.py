@@ -1,4 +1,8 @@
-"""Makes the inputs whose values live in the address, where assets/controls.js writes them for `layout` to read."""
+"""Makes the search fields and drop-downs, whose values are kept in the page's URL.
+
+assets/controls.js writes each value into the URL's query, from which the page's `layout` reads it. A *filter* only
+narrows the rows of the page's grid, while a *picker* chooses what the page shows.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -35,8 +39,8 @@ def filter_by(name: str, label: str, options: Mapping[str, str], query: Query) -
 def picker(name: str, label: str, options: Mapping[str, str], value: str, opens: bool = True) -> Any:
     """Returns a drop-down that can search thousands of options.
 
-    If it `opens`, a choice leads to the address with the values of all the page's pickers. Otherwise its id is `name`,
-    for the page's own callback.
+    If `opens` is true, making a choice goes to the address with the values of all the page's pickers. Otherwise its id
+    is `name`, for the page's own callback.
     """
     identity = {"picker": name, "drawn": value} if opens else name
     shared = {"searchable": True, "allowDeselect": False, "nothingFoundMessage": "Nothing matches"}

@@ -1,4 +1,4 @@
-"""Renders HTML from Jinja templates, for content that is too large to be Dash components or, like SVG, has none."""
+"""Renders HTML from Jinja templates, for content that is too large for Dash components, or is SVG, which Dash lacks."""
 
 from typing import Any
 

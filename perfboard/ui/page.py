@@ -11,7 +11,8 @@ from typing import Any, Self
 class Page:
     """Describes a page of the dashboard, as read from its module. The module needs only the first of these names.
 
-    - `layout(snapshot, query)` returns its components. It also gets the `Site`, if it has a parameter `site`.
+    - `layout(snapshot, query)` returns its components, given the project's analysed state and the URL's parameters.
+      It also gets the `Site`, if it has a parameter `site`.
     - `TAB` is its label in the bar. A page without one names, as `UNDER`, the path of the tab that it belongs to.
     - `register(app, snapshots)` adds its own callbacks and routes.
     - `grid_page(snapshot, query)` returns the rows of its grid; see grids.py.

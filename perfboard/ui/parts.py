@@ -53,7 +53,7 @@ def timestamp(time: datetime) -> str:
 def heading(title: Any, subtitle: Any = "", *actions: Any, above: Any = None) -> Any:
     """Returns the heading that a page opens with, whose title the browser's tab takes.
 
-    `above` stands over it, and leads back to where the page belongs.
+    `above` is shown over it, and usually holds the breadcrumbs.
     """
     texts = [html.P(above, className="crumbs") if above else None, html.H1(title), html.P(subtitle, className="muted")]
     return html.Div([html.Div(texts), html.Div(list(actions), className="actions")], className="heading")
@@ -89,7 +89,10 @@ def reason_list(reasons: Sequence[str]) -> Any:
 
 
 def badge(label: str, kind: str) -> Any:
-    """Returns a label that is coloured if `kind` is worse, better, unsure or info. Its text must say as much."""
+    """Returns a label that is coloured if `kind` is worse, better, unsure or info.
+
+    Its text must have the same meaning as its colour, for readers who cannot see that.
+    """
     return html.Span(label, className=f"badge {kind}")
 
 
@@ -197,7 +200,7 @@ def why_url(finding: Finding) -> str | None:
 
 
 def movement(cells: alert_text.FindingCells) -> str:
-    """Returns "before → after", or nothing for a finding without levels."""
+    """Returns "before → after", or nothing for a finding without values, such as a failure."""
     return f"{cells.before} → {cells.after}" if cells.before else ""
 
 

@@ -1,4 +1,8 @@
-"""Holds the analysed state of a project, which every page shares until the store or the settings change."""
+"""Holds the analysed state of a project, which every page shares until the store or the settings change.
+
+That state is a *snapshot*. It has the project's *findings*, the changes that the analysis detected, by *track*: the key
+of the series, suite or set of benchmarks that they are about.
+"""
 
 import threading
 from collections import OrderedDict
@@ -33,7 +37,7 @@ class ProjectSnapshot:
         try:
             project = update_alerts(project).project
             if project.store.alerts(project.name).generation() != project.checkpoint.generation:
-                project = project.reloaded()  # or the analysis that was just made would seem out of date
+                project = project.reloaded()  # so that it knows of the analysis that was just made
         except StoreError as error:  # a store that cannot be written can still be looked at
             self.problem = str(error)
         self.project = project
@@ -88,7 +92,7 @@ class ProjectSnapshot:
 
 
 class SnapshotCache:
-    """Hands out the same snapshot until a run, the branch, the policy or the analysis changes."""
+    """Hands out the same snapshot until the runs, the branch's tip, the settings or the stored analysis change."""
 
     def __init__(
         self,
@@ -118,7 +122,7 @@ class SnapshotCache:
             if latest is None or self._made_from != (inputs, self._generation()):
                 project = Project(self._store, self.project_name, self._branch, self._in_git, policy, self._detectors)
                 latest = self._latest = ProjectSnapshot(project, latest.recent if latest else None)
-                self._made_from = inputs, self._generation()  # which making the snapshot may have raised
+                self._made_from = inputs, self._generation()  # read again, since a new snapshot may have analysed
             return latest
 
     def _generation(self) -> int:

@@ -1,4 +1,8 @@
-"""Makes an alert's triage form and its list of decisions, and holds the dashboard's only callback that writes."""
+"""Makes an alert's triage form and its list of decisions, and holds the dashboard's only callback that writes.
+
+To *triage* an alert is to set its state, such as "accepted", or to add a note or a link. The form sends the alert's
+*fingerprint*, a hash of what it showed, so that a decision is refused if the alert has changed meanwhile.
+"""
 
 import json
 from collections.abc import Callable

@@ -1,4 +1,9 @@
-"""Finds stored results for a check whose base cannot be built, in the local store or on a server."""
+"""Finds stored results for a check whose base cannot be built, in the local store or on a server.
+
+A check compares a pull request's *head* with its *base*. Stored results stand in for the base only if they have the
+head's *variant* (the user's label for a configuration) and its *toolchain* (the same versions of the packages). Only
+their exact metrics are used, since times from another job are not comparable.
+"""
 
 import abc
 from collections.abc import Iterator, Sequence
@@ -16,7 +21,7 @@ from perfboard.store import ResultStore
 
 
 class BaselineRuns(abc.ABC):
-    """Gives the clean runs of one project and variant, by commit."""
+    """Gives the runs without local edits of one project and variant, by commit."""
 
     source: str  # where they are, for the report
     _config: Config

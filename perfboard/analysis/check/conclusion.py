@@ -2,6 +2,10 @@
 
 This last step adds the benchmarks' events, applies the patterns that accept regressions, decides whether the check
 proves anything, and finds the causes of what moved.
+
+A check compares a pull request's *head* with its *base*, in a *row* for each metric. An *event* is something that
+happened to a whole benchmark, such as a failure, and is *doubtful* if it could hide a regression. The patterns come
+from `--accept` flags and from `Perf-Accept` trailers in commit messages.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

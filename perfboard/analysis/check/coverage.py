@@ -1,7 +1,7 @@
 """Accounts for each benchmark of a check as a whole: which came, went, changed, failed or were not compared.
 
-This is what makes a passing check mean "compared". Whatever could hide a regression becomes a doubtful event, which
-gives exit status 3 unless it is accepted.
+Each of those is an *event*. A check must not pass merely because a benchmark escaped comparison between the base and
+the head. So an event that could hide a regression is marked *doubtful*, and gives exit status 3 unless it is accepted.
 """
 
 import difflib
@@ -92,7 +92,10 @@ def _event(name: str, own: Result | None, old: Result | None, new: Result, had_m
 
 
 def lost_metrics(name: str, old: Result, new: Result, policy: Policy) -> Iterator[BenchmarkEvent]:
-    """Yields a doubtful event if a metric that gates at the base is gone, or has another unit, direction or kind."""
+    """Yields a doubtful event if one of the base's metrics that could regress is gone at the head.
+
+    A metric with another unit or direction, or that has changed between exact and noisy, counts as gone.
+    """
     kept = {(metric.name, metric.unit, metric.better, metric.exact) for metric in new.metrics}
     gone = (metric for metric in old.metrics if (metric.name, metric.unit, metric.better, metric.exact) not in kept)
     recorded = {metric.name for metric in new.metrics}

@@ -1,4 +1,9 @@
-"""Judges each metric of a head's results against a base's, from one run on each side and without a store."""
+"""Judges each metric of a head's results against a base's, from one run on each side and without a store.
+
+The *head* is the commit under test, and the *base* the one that it is compared with. An *exact* metric has no noise, so
+its two values decide. A *noisy* one, such as a time, mostly stays undecided. A metric *gates* if a change for the worse
+counts as a regression.
+"""
 
 import dataclasses
 from collections import Counter

@@ -1,7 +1,9 @@
 """Runs the sequential test of a check's noisy metrics: asks for pairs until each has a verdict, or time is up.
 
-A pair is one fresh process for each side, measured together. `runner/check/` measures the pairs, and `detect` has the
-statistical test. This module decides which tests get the next pair, and when to stop.
+A *pair* is one fresh process for each side, base and head, measured together. A *trial* collects one metric's values
+from the pairs so far. A test is *alarming* if it has no verdict yet, but looks too much worse to pass. `runner/check/`
+measures the pairs, and `detect` has the statistical test. This module decides which tests get the next pair, and when
+to stop.
 """
 
 import math
@@ -106,10 +108,10 @@ class Trials:
 
     @property
     def family(self) -> int:
-        """Returns the number of metrics that could raise a false alarm, among which the allowed chance of one is
-        divided.
+        """Returns the number of metrics that could raise a false alarm.
 
-        A test that has given nothing yet counts as one metric.
+        The allowed chance of a false alarm is divided among them. A test that has given nothing yet counts as one
+        metric.
         """
         unseen = self._wanted.keys() - {trial.test for trial in self.trials.values()}
         return max(sum(trial.can_fail for trial in self.trials.values()) + len(unseen), 1)
@@ -183,9 +185,8 @@ class Trials:
             reasons = (result.reason for result in (*head, *base) if result.status is not Status.OK)
             at_base, at_head = (any(result.status is Status.FAILED for result in side) for side in (base, head))
             only_at_head = at_head and bool(base) and not at_base
-            self.failures[test] = TrialFailure(
-                next(reasons, "the two sides have no noisy metric in common"), only_at_head
-            )
+            reason = next(reasons, "the two sides have no noisy metric in common")
+            self.failures[test] = TrialFailure(reason, only_at_head)
             del self._wanted[test]
         for key in shared:
             (_, old), (result, new) = before[key], after[key]
@@ -204,8 +205,9 @@ class Trials:
         return found
 
     def _decide(self) -> None:
-        """Tests each metric that has reached one of the `LOOKS`, and stops asking for tests with nothing left to
-        decide.
+        """Tests each metric whose number of pairs is one of `LOOKS`, the counts at which the statistical test runs.
+
+        A test with nothing left to decide gets no more pairs.
         """
         family = self.family
         seen, open_tests = set[int](), set[int]()

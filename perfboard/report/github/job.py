@@ -43,7 +43,8 @@ def summary(check: CheckResult, path: Path, label: str) -> str:
 def annotations(check: CheckResult) -> Iterator[str]:
     """Yields the workflow commands that annotate the benchmarks' lines, and the lines that are blamed.
 
-    Whatever fails the check is an error, a harmless gap in it is a warning, and an accepted regression is a notice.
+    Whatever fails the check is an error. A benchmark that was not compared, but does not fail the check, is a warning.
+    An accepted regression is a notice.
     """
     comparison = check.comparison
     errors = [_Annotation("The check proves nothing", "", [comparison.problem])] if comparison.problem else []

@@ -65,9 +65,8 @@ def is_library_file(file: str) -> bool:
 def _portable_path(file: str) -> tuple[str, bool]:
     """Returns a file's path from the top of its repository and True, or else its path as imported and False."""
     path = Path(file).resolve()
-    top = (
-        None if is_library_file(file) else next((folder for folder in path.parents if (folder / ".git").exists()), None)
-    )
+    repositories = (folder for folder in path.parents if (folder / ".git").exists())
+    top = None if is_library_file(file) else next(repositories, None)
     if top:
         return path.relative_to(top).as_posix(), True
     # The root of the file system can be on the path too, and would leave the whole path in.

@@ -64,8 +64,8 @@ def check_integrity(database: Database) -> IntegrityReport:
 
 def _check_file(connection: sa.Connection, report: IntegrityReport) -> Iterator[str]:
     if connection.dialect.name == "sqlite":
-        for (report,) in connection.exec_driver_sql("PRAGMA integrity_check").all():
-            yield from (f"the file: {line}" for line in report.splitlines() if line != "ok" and line[:3] != "***")
+        for (answer,) in connection.exec_driver_sql("PRAGMA integrity_check").all():
+            yield from (f"the file: {line}" for line in answer.splitlines() if line != "ok" and line[:3] != "***")
 
 
 def _check_tables(connection: sa.Connection, report: IntegrityReport) -> Iterator[str]:

@@ -1,4 +1,8 @@
-"""Draws the overview's heat map of suites by commits."""
+"""Draws the overview's heat map of suites by commits.
+
+A *suite* is a file of benchmarks. A cell is coloured by the largest change, or *finding*, that was detected in that
+suite at that commit.
+"""
 
 import math
 from collections.abc import Sequence
@@ -44,7 +48,7 @@ def heat_figure(project: Project, rows: Sequence[HeatRow]) -> Figure:
         "hoverongaps": False,
     }
     names = [f"  {_row_label(row.test)}" if row.test else f"<b>{_row_label(row.suite)}</b>" for row in rows]
-    # The names stand by the newest commit.
+    # The rows' names are on the right, next to the newest commit.
     sides = {"side": "right", "autorange": "reversed", "showgrid": False, "ticks": ""}
     layout = {
         "xaxis": theme.hash_axis([project.trend[position] for position in positions], 3 if len(positions) < 20 else 6),

@@ -1,4 +1,8 @@
-"""Draws a series' history with its levels, noise and changes, and the samples of one commit's runs."""
+"""Draws a series' history with its levels, noise and changes, and the samples of one commit's runs.
+
+A *series* is one metric of one benchmark, and a *level* is the value at which it stays between two changes. The x axis
+is the *trend line*, the tracked branch's measured commits, and a *position* is an index into it.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -135,7 +139,7 @@ def _band(history: SeriesHistory, axes: _Axes) -> list[Trace]:
         edge = [(axes.x(history.points[at]), y - fit.margin(y), y + fit.margin(y)) for at, y in ends]
     else:
         edge = [(axes.x(point), point.low, point.high) for point in history.points]
-    # What lies wholly to the left of the view would still stretch the other axis.
+    # The part to the left of the view is dropped, since Plotly would still stretch the y axis to fit it.
     hidden = sum(x < axes.first for x, _, _ in edge)
     edge = edge[max(hidden - 1, 0) :]
     x = [x for x, _, _ in edge]
@@ -184,7 +188,7 @@ def _value_axis(series: Series, unit: str, values: set[float]) -> dict[str, Any]
         "title": {"text": title},
         "rangemode": "tozero" if series.exact or len(values) < 2 else "normal",
     }
-    if values <= set(range(7)):  # there is no half a dispatch
+    if values <= set(range(7)):  # small counts get ticks at whole numbers only
         axis["dtick"] = 1
     return axis
 
@@ -201,11 +205,10 @@ def _commit_axis(trend: Sequence[Commit], positions: Sequence[int]) -> dict[str,
 def samples_figure(by_run: Mapping[str, Sequence[float]], unit: str) -> Figure:
     """Returns a box plot of each run's samples."""
     divisor, name = text.scale_for(max(abs(sample) for taken in by_run.values() for sample in taken), unit)
-    boxes = [
-        _BOX
-        | {"x": [s / divisor for s in taken], "y0": row, "boxpoints": "all" if len(taken) <= MAX_SAMPLE_DOTS else False}
-        for row, taken in enumerate(by_run.values())
-    ]
+    boxes = []
+    for row, taken in enumerate(by_run.values()):
+        dots = "all" if len(taken) <= MAX_SAMPLE_DOTS else False
+        boxes.append(_BOX | {"x": [sample / divisor for sample in taken], "y0": row, "boxpoints": dots})
     runs = {"tickvals": list(range(len(boxes))), "ticktext": [run[:8] for run in by_run], "autorange": "reversed"}
     layout = {
         "dragmode": False,

@@ -57,7 +57,10 @@ def figure(traces: Sequence[Trace], height: int, layout: dict[str, Any]) -> Figu
 
 
 def hash_axis(commits: Sequence[Commit], ticks: int) -> dict[str, Any]:
-    """Returns an axis of commits. Each tick is in the middle of its share, so that no label hangs over an end."""
+    """Returns an axis of commits, with up to `ticks` labels.
+
+    The axis is cut into equal parts with a label in the middle of each, so that no label hangs over an end.
+    """
     places = sorted({int((number + 0.5) * len(commits) / ticks) for number in range(ticks)})
     labels = [commits[place].short for place in places]
     return {"tickvals": places, "ticktext": labels, "tickangle": 0, "ticks": "", **FIXED}

@@ -1,4 +1,8 @@
-"""Draws the small charts in tiles: a suite's trend, and a series around an alert's change."""
+"""Draws the small charts in tiles: a suite's trend, and a series around an alert's change.
+
+A *suite* is a file of benchmarks, and its *trend* is the geometric mean of one metric, as a multiple of its first
+value.
+"""
 
 import itertools
 import math
@@ -14,7 +18,7 @@ from perfboard.ui.charts.theme import Figure, Trace
 
 MIN_SPAN = 0.06  # a trend's axis spans at least this much in logarithms, so that a flat line looks flat
 MARGIN = 0.08  # the share of that span that is added above and below the line
-TICK_DISTANCE = 0.35  # an extreme within this share of half the axis from zero gets no label, which would overlap
+TICK_DISTANCE = 0.35  # a minimum or maximum nearer to zero, as a share of half the axis, gets no tick of its own
 
 # The margin is wide enough for the labels, so that plotly need not draw the chart twice.
 _SMALL = {"hovermode": "x", "font": {"size": 11}, "margin": {"l": 52, "r": 8, "t": 8, "b": 22}}

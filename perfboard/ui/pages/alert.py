@@ -1,4 +1,8 @@
-"""Draws the page of one alert: its commit, why it changed, its series and its triage."""
+"""Draws the page of one alert: its commit, why it changed, its series and its triage.
+
+An *alert* groups the changes, or *findings*, that got worse at one commit. A *series* is one metric of one benchmark,
+and *triage* is what people have decided and noted about the alert.
+"""
 
 from typing import Any
 
@@ -105,10 +109,8 @@ def _series_card(project: Project, alert: Alert, query: Query, address: Address)
     findings, pager = parts.paged_by("page", every, SERIES_PER_PAGE, query, address)
     ranges = [culprit_range(finding, project.positions) for finding in findings]
     reaches = list(filter(None, ranges)) or [range(0)]
-    first, last = (
-        min(reach.start for reach in reaches) - CHART_RADIUS,
-        max(reach.stop for reach in reaches) + CHART_RADIUS,
-    )
+    first = min(reach.start for reach in reaches) - CHART_RADIUS
+    last = max(reach.stop for reach in reaches) + CHART_RADIUS
     runs = project.trend_runs[project.trend_runs["position"].between(first, last)]
     series = {finding.series: project.series[finding.series or 0] for finding in findings}
     matrix = SeriesMatrix.read(project, list(series.values()), runs).medians()

@@ -1,6 +1,7 @@
 """Draws the Compare page: the pickers of two commits, branches, machines or variants, a summary, and the grid.
 
-The grid has a row for each benchmark or for each metric. static/comparison.py uses the summary too.
+The comparison has a `MetricRow` for each metric, with its values at the *base* and the *head*. The grid shows those as
+*lines*, one for each benchmark or one for each metric. static/comparison.py uses the summary too.
 """
 
 import functools
@@ -94,7 +95,7 @@ def _side_pickers(snapshot: ProjectSnapshot, side: str, choice: SideChoice) -> A
 
 
 def _side_options(project: Project) -> dict[str, str]:
-    """Returns a picker's options: branches, the trend line newest first, other commits, then single runs.
+    """Returns a picker's options: branches, the tracked branch's commits newest first, other commits, single runs.
 
     Those runs have local edits or no commit, so no commit can stand for them.
     """
@@ -291,16 +292,12 @@ def _cell(row: MetricRow) -> list[dict[str, str]]:
 def _other_metrics_cell(line: TableLine, all_metrics: str) -> list[dict[str, str]]:
     """Returns a line for each of the first changed metrics that have no column, and a link to the rest."""
     changed = [row for row in line.others if row.verdict is not Verdict.SAME][:LISTED_OTHERS]
-    pieces = [
-        cell_line(
-            f"{text.MARKS[row.verdict]} {row.series.metric} "
-            + (text.percent_change(row.base, row.head) or comparison_text.values(row)),
-            f"detail {row.verdict}",
-            urls.history(row.series.id),
-            f"{row.verdict}: {comparison_text.values(row)} {comparison_text.marked_change(row)}",
-        )
-        for row in changed
-    ]
+    pieces = []
+    for row in changed:
+        values = comparison_text.values(row)
+        label = f"{text.MARKS[row.verdict]} {row.series.metric} {text.percent_change(row.base, row.head) or values}"
+        tooltip = f"{row.verdict}: {values} {comparison_text.marked_change(row)}"
+        pieces.append(cell_line(label, f"detail {row.verdict}", urls.history(row.series.id), tooltip))
     rest = line.others[len(changed) :]
     if rest:
         word = "the same" if all(row.verdict is Verdict.SAME for row in rest) else "more"

@@ -1,4 +1,7 @@
-"""Draws the Explorer, which lists every series to search, filter and open. Only the shown rows' values are read."""
+"""Draws the Explorer, which lists every series to search, filter and open. Only the shown rows' values are read.
+
+A *series* is one metric of one benchmark over time, and a `Finding` is a change that the analysis detected in it.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -29,7 +32,7 @@ class _SeriesRow:
 
     series: Series
     change: Finding | None  # its latest change
-    position: int | None  # that change's position on the trend line
+    position: int | None  # that change's index among the tracked branch's measured commits
     state: str  # a key of _STATES
 
 
@@ -98,7 +101,10 @@ def _search_texts(series: Series) -> tuple[str, ...]:
 
 
 def _series_rows(snapshot: ProjectSnapshot) -> list[_SeriesRow]:
-    """Returns a row for every series. One has regressed while a confirmed change for the worse is not undone."""
+    """Returns a row for every series.
+
+    A series counts as regressed as long as it has a confirmed change for the worse that has not been undone.
+    """
 
     def entry(series: Series) -> _SeriesRow:
         found = [f for f in snapshot.findings.get(series_track(series), ()) if f.commit in snapshot.project.positions]

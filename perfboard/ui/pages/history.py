@@ -1,7 +1,13 @@
 """Draws the Benchmark page: one series' chart and overlays, the chosen commit's samples, and each change's reasons.
 
-The query names the `series`, the series to overlay it `with`, and the number of `last` commits to show. It may choose a
-`commit`, and the series that this is a point `of`.
+A *series* is one metric of one benchmark. An *overlay* is the same metric for another target, compiler, variant or
+machine, drawn in the same chart. The URL has these parameters:
+
+- `series`: the id of the series.
+- `with`: the ids of the overlays, with commas between.
+- `last`: how many of the newest commits to show.
+- `commit`: the commit of the chosen point.
+- `of`: the id of the series that this point belongs to, which may be an overlay.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -68,14 +74,13 @@ def layout(snapshot: ProjectSnapshot, query: Query) -> Any:
         first=project.positions[commits[-window].sha] if window < len(commits) else 0,
         chosen=chosen[1].commit if chosen else None,
     )
+    pickers = _range_pickers(commits[-window:], query)
     suite = suite_of(series.benchmark)
     crumbs = [parts.link("Explorer", urls.explorer()), " / ", parts.link(suite, urls.explorer(suite=suite))]
     return [
         parts.heading(series.benchmark, _subtitle(snapshot, versions), above=crumbs),
         _switches(snapshot, series, {other: names[other] for other in others}, list(overlays), address),
-        _chart_card(
-            figure, series, _range_pickers(commits[-window:], query), _window_links(len(commits), window, address)
-        ),
+        _chart_card(figure, series, pickers, _window_links(len(commits), window, address)),
         _point_card(snapshot, clicked, query.get("commit"), address),
         _changes_card(snapshot, versions, query, address),
     ]
@@ -108,7 +113,7 @@ def _version_histories(snapshot: ProjectSnapshot, series: Series) -> list[Series
 
 
 def _distinct_names(of_series: Sequence[Series]) -> dict[Series, str]:
-    """Names each series by the parts of its setting in which the given ones differ."""
+    """Names each series by whichever of compiler, target, variant, machine and threads differ among them."""
     facts = [(s.compiler, s.target, s.variant, s.machine, text.threads(s)) for s in of_series]
     differs = [len(set(column)) > 1 for column in zip(*facts, strict=True)]
     names = (", ".join(fact for fact, tells in zip(own, differs, strict=True) if tells and fact) for own in facts)

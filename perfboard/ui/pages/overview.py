@@ -1,4 +1,8 @@
-"""Draws the front page: the last nightly, the alerts, worst first, and each suite's heat map and trend."""
+"""Draws the front page: the last nightly, the alerts, worst first, and each suite's heat map and trend.
+
+The *last nightly* is the runs of the tracked branch's newest commit. An *alert* groups the changes, or *findings*, that
+got worse at one commit. A *suite* is a file of benchmarks, and its *trend* is the geometric mean of one metric.
+"""
 
 import functools
 from collections import Counter
@@ -38,7 +42,7 @@ LISTED_FINDINGS = 2  # findings in an alert's row
 UNSTABLE_PER_PAGE = 10
 SUITES_PER_PAGE = 12
 METRICS_IN_A_ROW = 4  # the others are folded away
-NAMES_WIDTH, LEAST_CELL_WIDTH = 130, 17  # pixels; where the heat map has less, it scrolls
+NAMES_WIDTH, LEAST_CELL_WIDTH = 130, 17  # pixels; the heat map scrolls if it has less room than these need
 _HEAT_LEGEND = ("worse", "✗", "worse"), ("better", "✓", "better"), ("", "", "no change"), ("absent", "", "not run")
 _PARAMETERS = "show", "page", "metric", "suites_page", "unstable_page"
 
@@ -227,7 +231,7 @@ def _metric_choices(metrics: Sequence[str], chosen: str, address: Address) -> An
         return parts.choices("Metric", links)
 
     folded = [name for name in metrics[METRICS_IN_A_ROW:] if name != chosen]
-    if len(folded) < 2:  # one takes no more room than the fold
+    if len(folded) < 2:  # a single link takes no more room than "More" would
         folded = []
     more = html.Details([html.Summary("More"), choices(folded)], className="more live-only") if folded else None
     return html.Div([choices([name for name in metrics if name not in folded]), more], className="actions metrics")
@@ -236,7 +240,7 @@ def _metric_choices(metrics: Sequence[str], chosen: str, address: Address) -> An
 def _trend_tile(suite: str, trend: Trend, is_alone: bool) -> Any:
     level, series = trend.levels[-1], trend.series[0]
     change, verdict = growth_label(level), series.judge(1, round(level, 3))
-    # A noisy mean that has moved is a hint, where an alert is a verdict; so it is given no colour.
+    # A noisy mean can move by chance, and only an alert proves a change. So it gets no mark and no colour.
     label = f"{text.MARKS[verdict]} {change}" if series.exact and verdict is not Verdict.SAME else change
     scope = f"{len(trend.series):,} series over {text.plural(len(trend.commits), 'commit')}; {series.better} is better"
     top = [

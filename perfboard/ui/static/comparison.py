@@ -61,9 +61,8 @@ def _explanations(
 ) -> tuple[list[Markup], dict[object, str]]:
     """Returns the explanations of as many changed benchmarks as fit, and each one's anchor by its `result_key`."""
     keys = {result_key(rows[0].series) for rows in changed[:MAX_EXPLAINED]}
-    recent = RecentValues(
-        project, of_series=[row.series.id for row in comparison.rows if result_key(row.series) in keys]
-    )
+    series_ids = [row.series.id for row in comparison.rows if result_key(row.series) in keys]
+    recent = RecentValues(project, of_series=series_ids)
     explained: list[Markup] = []
     anchors: dict[object, str] = {}
     for first, *_ in changed[:MAX_EXPLAINED]:

@@ -72,7 +72,7 @@ class HtmlWriter:
         return "" if "button" in classes else f"<span{_attributes(props | {'href': None})}>{inside}</span>"
 
     def _figure(self, figure: dict[str, Any], is_linked: bool) -> dict[str, Any]:
-        """Returns the figure with files for the addresses in its `customdata`.
+        """Returns the figure with each dashboard address in its `customdata` replaced by the file for that page.
 
         Only a linked figure has addresses there. Any other's data is for the dashboard's callbacks, and is dropped.
         """
@@ -110,9 +110,8 @@ def _declaration(name: str, value: object) -> str:
 
 def asset(name: str) -> str:
     """Returns the text of a style, script or image, from this folder or else from the dashboard's assets."""
-    return (_STATIC_FOLDER / name if (_STATIC_FOLDER / name).exists() else _ASSETS_FOLDER / name).read_text(
-        encoding="utf-8"
-    )
+    folder = _STATIC_FOLDER if (_STATIC_FOLDER / name).exists() else _ASSETS_FOLDER
+    return (folder / name).read_text(encoding="utf-8")
 
 
 def element_scripts() -> str:

@@ -65,7 +65,7 @@ class _SiteBuilder:
     def __init__(self, snapshot: ProjectSnapshot, site: Site, root: Path) -> None:
         self.snapshot, self.project, self.site, self.root = snapshot, snapshot.project, site, root
         self.alerts = {str(found.id) for found in snapshot.alerts}
-        self.charted: set[object] = set()  # the lineages of the series that have a chart
+        self.charted: set[object] = set()  # the `Series.lineage` of each series that has a chart
         self.written: set[str] = set()
         self.seen: set[str] = set()  # the files that have been queued
         self.pending = deque[tuple[str, Callable[[], Any], str]]()  # a file, its content and its address
@@ -116,8 +116,9 @@ class _SiteBuilder:
     def _locate_view(self, path: str, query: Query, here: str) -> str | None:
         """Returns the file for a view of the overview or of an alert.
 
-        Those have several lists, each in pages. A view keeps only the parameters that its link changes, and so turns
-        one list's page. Otherwise every combination of pages would need a file.
+        A *view* is such a page with some parameters, such as the page numbers of its several lists. It keeps only the
+        parameters that its link changes, so the other lists go back to their first pages. Otherwise every combination
+        of page numbers would need a file.
         """
         at, _, search = here.partition("?")
         current = urls.parameters(search) if at == path else {}

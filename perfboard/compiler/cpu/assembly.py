@@ -1,5 +1,7 @@
-"""Reads figures from x86-64 and AArch64 assembly: the widths of the main loop's accesses, and a kernel's instructions,
-registers and spills.
+"""Reads figures from a kernel's x86-64 or AArch64 assembly.
+
+The figures are the bytes that each load and store of the main loop moves, and the numbers of instructions, registers
+and spills. The main loop is the one that runs most often, which `emit/module.py` marks with a line number.
 """
 
 import re

@@ -33,9 +33,9 @@ from perfboard.results.programs.description import Usage
 
 @dataclass
 class ProgramCache:
-    """Holds what has been compiled for one program, by the kernel's text without its buffers' names.
+    """Holds what has been compiled for one program, keyed by each kernel's text without its buffers' names.
 
-    A model's layers differ only in those names, so they are scheduled and compiled once.
+    The kernels of a model's repeated layers differ only in those names, so they are scheduled and compiled once.
     """
 
     options: Options
@@ -47,7 +47,7 @@ class ProgramCache:
 
 
 class _ScheduledPart:
-    """Holds one part after scheduling.
+    """Holds one of a kernel's independent parts (a loop nest or a scope of nests) after scheduling.
 
     Its buffers are named {0}, {1} and so on, so that `str.format` can put the real names back.
     """
@@ -74,12 +74,8 @@ class CpuCode:
     def __init__(
         self, kernel: Kernel, target: CpuTarget, decisions: list[Decision], program_cache: ProgramCache
     ) -> None:
-        self._target, self._cache, self._symbols, self._buffer_count = (
-            target,
-            program_cache,
-            kernel.symbols,
-            len(kernel.buffers),
-        )
+        self._target, self._cache = target, program_cache
+        self._symbols, self._buffer_count = kernel.symbols, len(kernel.buffers)
         self.is_cached = program_cache.options.cache
         self._parts = [_ScheduledPart(part, target, program_cache) for part in kernel.parts]
         slots = {buffer: slot for slot, buffer in enumerate(kernel.buffers)}
@@ -124,7 +120,7 @@ class CpuCode:
         program_cache = self._cache
         with program_cache.locks.setdefault(self._key, threading.Lock()):
             if self._key not in program_cache.loaded:
-                program_cache.loaded[self._key] = jit.load(self._cached("object", self._object_code), ENTRY)
+                program_cache.loaded[self._key] = jit.load(self._fetch_cached("object", self._object_code), ENTRY)
         self._loaded = program_cache.loaded[self._key]
         return self._loaded
 
@@ -157,10 +153,10 @@ class CpuCode:
     @property
     def _assembly(self) -> str:
         if self._key not in self._cache.assemblies:
-            self._cache.assemblies[self._key] = self._cached("assembly", self._assembly_code).decode()
+            self._cache.assemblies[self._key] = self._fetch_cached("assembly", self._assembly_code).decode()
         return self._cache.assemblies[self._key]
 
-    def _cached(self, kind: str, build: Callable[[], bytes]) -> bytes:
+    def _fetch_cached(self, kind: str, build: Callable[[], bytes]) -> bytes:
         options = self._cache.options
         parts = [kind, self._key, repr(self._symbols), repr(self._target), repr(options)]
         return cache.fetch(parts, build, options.cache)

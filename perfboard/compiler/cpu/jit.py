@@ -14,7 +14,8 @@ from perfboard.compiler.targets import CpuTarget
 from perfboard.compiler.torch_internals import C_EXTENSION
 
 _OPENMP = ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
-_NEVER_CALLED = 1  # without OpenMP every kernel is asked for one thread, and so calls none of it
+# A dummy address for those functions if torch has no OpenMP. Every kernel then runs on one thread and never calls them.
+_NEVER_CALLED = 1
 _library_numbers = itertools.count()
 _first_use = threading.Lock()  # `functools.cache` would let two threads both run a set-up
 
@@ -30,13 +31,13 @@ class LoadedCode:
 def optimise(text: str, target: CpuTarget) -> bytes:
     """Returns the optimised bitcode of a module.
 
-    Each gets an LLVM context of its own, so that threads can compile at once and nothing outlives it.
+    Each module gets an LLVM context of its own, so that threads can compile at once and its memory is freed with it.
     """
     machine, module = _machine(target), llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-    tuning.loop_vectorization = tuning.slp_vectorization = False  # the code is as wide as it is meant to be
+    tuning.loop_vectorization = tuning.slp_vectorization = False  # the emitter has vectorized the code already
     passes = llvm.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(module, passes)
     return bytes(module.as_bitcode())

@@ -1,4 +1,4 @@
-"""Lays out a kernel's scratch in a workspace, which is memory that each thread gets for one launch.
+"""Lays out a kernel's scratch (its temporary buffers) in a workspace: memory that each thread gets for one launch.
 
 Only accumulators that are meant for registers stay on the stack. Other scratch is accessed in pieces of several sizes,
 and LLVM 22 aborts on some such stack memory.
@@ -15,7 +15,7 @@ from perfboard.compiler.kernel.body import Buffer, Storage
 from perfboard.compiler.kernel.nest import LoopKind, LoopScope, Nest, Part
 
 MAX_KEPT = 256 << 20  # bytes that a calling thread keeps from one call to the next
-THREADS_APART = 4096  # prefetchers run ahead within a page, and would fight over the next thread's lines
+THREADS_APART = 4096  # bytes; within a page, the CPU would prefetch cache lines that the next thread is writing
 
 _kept = threading.local()
 

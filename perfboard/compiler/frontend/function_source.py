@@ -48,8 +48,9 @@ pytree.register_pytree_node(_NoResult, lambda _: ([], None), lambda leaves, cont
 class FunctionSource:
     """Implements `ProgramSource` for a torch function.
 
-    `dynamic` is the user's declaration of symbolic sizes. `constants` marks the captured tensors as constant, so that
-    they may be packed. `for_gpu` traces as for a GPU, wherever the examples are.
+    `dynamic` is the user's declaration of symbolic sizes. `constants` marks the tensors that the function reads without
+    being passed them, such as weights, as constant, so that they may be rearranged once for faster kernels. `for_gpu`
+    traces as for a GPU, wherever the examples are.
     """
 
     function: Callable[..., Any]
@@ -64,7 +65,7 @@ class FunctionSource:
     def check(self, arguments: Sequence[Any]) -> None:
         if self.dynamic is not None:
             tensors = self._tensors(arguments)
-            read_shapes(self._declared(tensors), list(tensors.values()))
+            read_shapes(self._declared_values(tensors), list(tensors.values()))
 
     @collector_paused()
     def trace(self, arguments: Sequence[Any] | None, symbolic: bool) -> Trace:
@@ -73,25 +74,23 @@ class FunctionSource:
         if not symbolic:
             return self._trace(given, None)
         tensors = self._tensors(given)
-        stand_ins = functools.partial(SymbolicInputs, self._declared(tensors), list(tensors.values()))
+        stand_ins = functools.partial(SymbolicInputs, self._declared_values(tensors), list(tensors.values()))
         inputs = stand_ins(above_one=False)
         trace = self._trace(given, inputs)
         # torch may have fixed a symbol only because its example is 1. Then a trace for larger sizes may serve both.
         if any(value == symbol.multiple for symbol, value in inputs.fixed.items()):
             with contextlib.suppress(CompileError):  # the function may work for no other size
                 general = self._trace(given, stand_ins(above_one=True))
-                return (
-                    merge_traces(general, trace, {symbol.name: value for symbol, value in inputs.fixed.items()})
-                    or trace
-                )
+                fixed = {symbol.name: value for symbol, value in inputs.fixed.items()}
+                return merge_traces(general, trace, fixed) or trace
         return trace
 
     def _trace(self, given: Sequence[Any], inputs: SymbolicInputs | None) -> Trace:
-        """Traces and lowers the function once. Sizes are symbolic if there are `inputs`, and otherwise those given."""
+        """Traces and lowers the function once. Sizes are symbolic only if `inputs` is given."""
         tensors = self._tensors(given)
         states, structures = list[StateTracker](), []
 
-        def flat(*stand_ins: torch.Tensor) -> list[torch.Tensor]:
+        def call_flat(*stand_ins: torch.Tensor) -> list[torch.Tensor]:
             state = StateTracker(self.function)
             states.append(state)
             result = state.call(_with_tensors(given, stand_ins))
@@ -99,15 +98,15 @@ class FunctionSource:
             structures.append(structure)
             return [*results, *state.assigned]
 
-        def twice(*stand_ins: torch.Tensor) -> list[torch.Tensor]:
+        def call_twice(*stand_ins: torch.Tensor) -> list[torch.Tensor]:
             StateTracker(self.function).require_repeatable(_with_tensors(given, stand_ins))
             return []
 
         examples = functools.partial(_examples, list(tensors.values()))
-        module, strides = fx_trace(flat, inputs.examples if inputs else examples, self.for_gpu)
+        module, strides = fx_trace(call_flat, inputs.examples if inputs else examples, self.for_gpu)
         state = states[-1]
         if not state.is_repeatable:
-            fx_trace(twice, examples, self.for_gpu)
+            fx_trace(call_twice, examples, self.for_gpu)
         writes, end = remove_input_writes(module.graph), module.graph.output_node()
         outputs = [*pytree.tree_leaves(end.args), *writes.values()]
         if not outputs:
@@ -140,7 +139,7 @@ class FunctionSource:
             tuple(lowerer.captured),
             structures[-1],
             state.guards(lowerer.captured),
-            _binder(inputs, given, graph) if inputs else None,
+            _make_bind(inputs, given, graph) if inputs else None,
             tuple(decisions),
             tuple(writes),
             tuple(state.assignments),
@@ -151,7 +150,7 @@ class FunctionSource:
         names = _argument_names(self.function, len(arguments))
         return {name: x for name, x in zip(names, arguments, strict=True) if isinstance(x, torch.Tensor)}
 
-    def _declared(self, tensors: Mapping[str, torch.Tensor]) -> list[Value]:
+    def _declared_values(self, tensors: Mapping[str, torch.Tensor]) -> list[Value]:
         return [Value(*named) for named in declared_types(self.dynamic or {}, tensors).items()]
 
     def _owned_names(self) -> dict[torch.Tensor, str]:
@@ -192,7 +191,7 @@ def _examples(tensors: Sequence[torch.Tensor], device: torch.device | None) -> l
         return [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device) for x in tensors]
 
 
-def _binder(inputs: SymbolicInputs, traced: Sequence[Any], graph: Graph) -> Callable[[Sequence[Any]], Sizes | None]:
+def _make_bind(inputs: SymbolicInputs, traced: Sequence[Any], graph: Graph) -> Callable[[Sequence[Any]], Sizes | None]:
     """Returns the `bind` of a symbolic trace, which also requires the same non-tensor arguments as were traced."""
 
     def plain_values(arguments: Sequence[Any]) -> list[object]:
@@ -212,7 +211,7 @@ def _binder(inputs: SymbolicInputs, traced: Sequence[Any], graph: Graph) -> Call
 def _has_effects(node: fx.Node) -> bool:
     """Tells whether a node must stay even if nothing uses it.
 
-    An operator that returns nothing is a check, which not every version of torch knows to keep.
+    An operator that returns nothing is an assertion, which some versions of torch would remove as dead code.
     """
     return node.is_impure() or (isinstance(node.target, OpOverload) and not schema_of(node.target).returns)
 

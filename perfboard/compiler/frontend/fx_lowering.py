@@ -78,7 +78,7 @@ class Lowerer:
         """Lowers each operator of the graph. An error names the user's line that called the operator."""
         locations: dict[fx.Node, SourceLocation | None] = {}
         for node in graph.nodes:
-            # A node that torch added by itself goes with its first operand that has a location.
+            # A node that torch added by itself takes the location of its first operand that has one.
             inherited = (locations[operand] for operand in node.all_input_nodes)
             location = locations[node] = location_of(node) or next(filter(None, inherited), None)
             self._b._draft.set_location(location)
@@ -95,7 +95,7 @@ class Lowerer:
         value, strides = self._values[node], self._numbers.shape(traced_strides)
         try:
             self._b.output(value, strides=strides)
-        except GraphError:  # a view whose elements overlap: its copy keeps only the order
+        except GraphError:  # the view's elements overlap, so the output is dense, with the same order of dimensions
             self._b.output(value, order=Layout(strides).order)
 
     def finish(self) -> Graph:

@@ -1,4 +1,4 @@
-"""Provides `pack` and `unpack` for torch tensors.
+"""Provides `pack` and `unpack`, which rearrange a torch tensor into tiles and back.
 
 They run as plain torch code everywhere except under this compiler's tracer, which keeps each as one operator.
 """

@@ -1,4 +1,4 @@
-"""Defines `ProgramSource`, from which a program is compiled, and `Trace`, its graph for a call."""
+"""Defines `ProgramSource`, the function or graph that a program is compiled from, and `Trace`, its graph for a call."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -19,9 +19,11 @@ class Trace:
     """Holds the graph for one class of calls, and all that is needed to call it in place of the function.
 
     The graph's inputs are the tensor arguments, then `captured`: the parameters, buffers and other tensors that the
-    function reads without being given them. Its outputs are the results, which `structure` puts back into their tuples
-    and dicts, then the tensors that `assignments` store in Python variables, and last the new values of the inputs at
-    the positions `written`.
+    function reads without being given them. Its outputs are, in this order:
+
+    - the function's results, which `structure` puts back into their tuples and dicts;
+    - the tensors that `assignments` store in Python variables;
+    - the new values of the inputs that the function changes in place, whose positions are in `written`.
 
     The trace is valid for as long as its `guards` on Python's state hold. A trace with `bind` also serves calls with
     other sizes: `bind` returns the values of the graph's symbols for a call, or None if the trace is not valid for that

@@ -1,4 +1,8 @@
-"""Times a kernel with several shapes of block on this machine's GPU, and remembers the fastest."""
+"""Times a kernel with several shapes of block on this machine's GPU, and remembers the fastest.
+
+A block is the tile of elements that one group of threads computes. Each candidate is a `Tuning`, which doubles or
+halves the block and the number of threads that the rules in `schedule/` chose.
+"""
 
 import dataclasses
 import functools
@@ -23,7 +27,7 @@ CANDIDATES = [
     Tuning(block_doublings=1, realigns=True),
 ]
 WARM_UP, DURATION = 3, 15  # milliseconds for each candidate
-MIN_SPEEDUP = 1.02  # over the default; less may be noise
+MIN_SPEEDUP = 1.02  # a candidate must beat the default by this factor, since less may be noise
 
 
 def tune(
@@ -33,10 +37,10 @@ def tune(
     device: int,
     caches: bool,
 ) -> Tuning:
-    """Returns the fastest tuning of a kernel. It is cached for every kernel with the same source on the same model of
-    GPU.
+    """Returns the fastest tuning of a kernel.
 
-    `write` makes the kernel's source for a tuning, and `load` compiles a source and loads it onto the device.
+    `write` makes the kernel's source for a tuning, and `load` compiles a source and loads it onto the device. If
+    `caches` is set, kernels with the same source on the same model of GPU share the result.
     """
     import triton
 

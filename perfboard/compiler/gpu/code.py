@@ -47,7 +47,7 @@ class GpuCode:
         self._fit(lambda source: self._toolchain.resources(source, self._target))
 
     def _fit(self, resources_of: Callable[[TritonSource], BlockResources]) -> None:
-        """Settles on the first of the shrinking sources that the GPU can launch, or raises UnsupportedError.
+        """Keeps the first of `_shrinking_sources` that the GPU can launch, or raises UnsupportedError.
 
         Only compiling tells how much shared memory a kernel takes, since Triton decides which loads to prefetch.
         """
@@ -76,11 +76,10 @@ class GpuCode:
         return load(self._toolchain.compile(source or self._source, self._target, device))
 
     def tuned(self, device: int, sizes: Sizes) -> TritonSource:
-        """Returns the source that autotuning finds fastest on a device. Metrics and listings always use the untuned
-        one.
+        """Returns the source that autotuning finds fastest on a device.
 
-        While a CUDA graph is being captured nothing can be timed, so a kernel that is not yet tuned keeps its usual
-        source.
+        Metrics and listings always use the untuned source. So does a kernel that is not yet tuned while a CUDA graph is
+        being captured, since nothing can be timed then.
         """
         if device not in self._tuned and not torch.cuda.is_current_stream_capturing():
 
@@ -121,7 +120,7 @@ class GpuCode:
 
     def cutback(self) -> Decision | None:
         """Returns the decision that shrank the kernel to fit the GPU's limits, or None if it fitted as it was."""
-        self.usage()  # only compiling tells
+        self.usage()  # compiling is what shows whether it fits
         return self._cutback
 
     @property
@@ -143,7 +142,7 @@ def _cutback_decision(kernel: Kernel, source: TritonSource, reason: str) -> Deci
 
 
 def _merge_keys(kernel: Kernel) -> Iterator[tuple[Site, machine_code.MergeKey]]:
-    """Yields the site of each load and store, with a key for grouping them.
+    """Yields each load and store as (nest number, access number), with a key that it shares with those LLVM may merge.
 
     Accesses have equal keys if they differ only in their tensor, or in an offset of a whole number of vectors.
     """

@@ -1,6 +1,6 @@
 """Runs Triton kernels on CPU tensors, under Triton's interpreter.
 
-Once the interpreter is on, Triton cannot compile, so it lives in a helper process that is started on first use.
+Triton cannot compile while its interpreter is on, so the interpreter runs in a helper process, started on first use.
 """
 
 import atexit

@@ -1,4 +1,4 @@
-"""Serves `interpreter` as its helper process. It corrects Triton's interpreter, and makes it check every access.
+"""Runs kernels for `interpreter.py`, in a process where Triton's interpreter is corrected and checks every access.
 
 It is run as a script and imports neither torch nor perfboard, which would take longer than most kernels do. Each
 private name that it patches must also be listed in `triton_internals.require_interpreter`.
@@ -30,7 +30,7 @@ _MATHS: dict[str, Callable[..., Any]] = {
 
 
 def _libdevice_function(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Wraps a NumPy function so that it can stand in for one of libdevice, which the interpreter lacks."""
+    """Wraps a NumPy function so that it can replace one from libdevice, the GPU's maths library."""
 
     def call(*operands: Any) -> Any:
         arrays, dtype = [operand.handle.data for operand in operands], operands[0].dtype
@@ -45,7 +45,7 @@ LIBDEVICE = types.SimpleNamespace(**{name: _libdevice_function(function) for nam
 
 
 def _fix_bf16_casts() -> None:
-    """Makes casts of bf16 round to nearest even. The interpreter's own truncate, and flush subnormal numbers."""
+    """Makes casts of bf16 round to nearest even. The interpreter's casts truncate, and flush subnormals to zero."""
     original = InterpreterBuilder.cast_impl
 
     def cast(self: Any, source: Any, to: Any) -> Any:
@@ -61,7 +61,10 @@ def _fix_bf16_casts() -> None:
 
 
 def _fix_comparison_types() -> None:
-    """Makes comparisons boolean. The interpreter gives one of scalars their type, and so broadcasts it as floats."""
+    """Makes comparisons boolean.
+
+    The interpreter gives a comparison of two scalars the type of its operands, and would then broadcast it as floats.
+    """
     original = InterpreterBuilder.binary_op
 
     def binary(self: Any, *arguments: Any) -> Any:

@@ -21,10 +21,10 @@ _loading = threading.Lock()
 
 @dataclass(frozen=True)
 class LaunchSizes:
-    """Holds the numbers of a launch that follow from the values of a call's symbolic sizes."""
+    """Holds a launch's grid size, temporary buffers and size arguments, for the actual sizes of one call."""
 
     programs: int  # Triton's word for the blocks of a grid
-    workspaces: list[tuple[torch.dtype, int]]  # the type and the number of elements of each
+    workspaces: list[tuple[torch.dtype, int]]  # the type and the number of elements of each temporary buffer
     values: list[int]  # the kernel's size arguments
 
     @staticmethod

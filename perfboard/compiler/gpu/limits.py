@@ -18,7 +18,7 @@ _REGISTER_GRANULE = 8  # a thread is given its registers in groups of this many
 
 @dataclass(frozen=True)
 class BlockResources:
-    """Holds what one block of a kernel needs, in the units of `GpuLimits`."""
+    """Holds what one block of threads needs to run a kernel, in the units of `GpuLimits`."""
 
     shared_memory: int = 0
     registers: int = 0

@@ -1,6 +1,7 @@
 """Reads a compiled GPU kernel: the widths of its global accesses, and its instructions, registers and spills.
 
-It knows NVIDIA's PTX and cubins, and AMD's GCN assembly.
+An access is a load or a store, and its width is the bytes that one instruction moves. The module reads NVIDIA's PTX
+assembly and cubin binaries, and AMD's GCN assembly.
 """
 
 import re
@@ -16,7 +17,7 @@ from perfboard.compiler.gpu.limits import BlockResources
 from perfboard.compiler.kernel.code import Widths
 from perfboard.results.programs.description import Usage
 
-SourcePosition = tuple[int, ...]  # a line and a column; in a function that was inlined, then those of its calls
+SourcePosition = tuple[int, ...]  # a line and a column, followed in inlined code by those of each call site
 MergeKey = tuple[bool, Hashable]  # whether it is a store, and what accesses that LLVM may merge have in common
 
 _LOCATION = re.compile(r"\s*\.loc\s+\d+\s+(\d+)\s+(\d+)")
@@ -113,7 +114,8 @@ class KernelBuild:
 def cubin_usage(cubin: bytes, report: str, shared_memory: int) -> Usage:
     """Returns an NVIDIA kernel's usage.
 
-    Only `report`, from ptxas, tells spills from a local array such as that of `sin`.
+    Spills are read from `report`, the output of the assembler ptxas. In the binary, they look the same as stores to a
+    local array, which `sin` has, for example.
     """
     registers = _find_numbers(r"Used (\d+) registers", report, "ptxas")
     spilled = _find_numbers(r"(\d+) bytes spill stores", report, "ptxas")

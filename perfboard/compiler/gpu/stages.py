@@ -1,7 +1,7 @@
-"""Takes a kernel through Triton's stages, and keeps the texts and figures from which metrics and listings are read.
+"""Runs the stages of Triton's compiler on a kernel, and keeps the texts and figures for metrics and listings.
 
-`triton.compile` makes the same code. But it writes every stage to disk, first hashes half a gigabyte of its library,
-and drops the report of the assembler.
+`triton.compile` makes the same code, but is not used here. It writes every stage to disk, starts by hashing half a
+gigabyte of Triton's library, and discards the assembler's report of registers and spills.
 """
 
 import contextlib

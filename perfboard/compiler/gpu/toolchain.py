@@ -37,7 +37,10 @@ class Toolchain:
     _builds: dict[Hashable, KernelBuild] = field(default_factory=dict)
 
     def compile(self, source: TritonSource, target: GpuTarget, device: int | None = None) -> Any:
-        """Returns the kernel from `triton.compile`, with its binary. It belongs to the first device to load it."""
+        """Returns the kernel from `triton.compile`, with its binary.
+
+        Each device gets an object of its own, since Triton ties one to the first device that loads it.
+        """
         import triton
 
         kernels = self._compiled.setdefault(_key(source, target), {})
@@ -103,10 +106,10 @@ def aligned_pointers(source: TritonSource) -> tuple[int, ...]:
 
 
 def _buffer_addressable(source: TritonSource, target: GpuTarget) -> tuple[int, ...]:
-    """Returns the positions of the tensors that AMD's buffer instructions, which mask without a branch, can reach all
-    of.
+    """Returns the positions of the tensors that can be accessed with AMD's buffer instructions.
 
-    Triton goes by the alignment of a tensor's first element and not by hints, so a misaligned tensor is left out.
+    Those instructions mask lanes without a branch, but reach only 2 GiB. A misaligned tensor is left out, because for
+    these Triton takes the alignment from the first element and ignores hints.
     """
     spans = (buffer.layout.span(buffer.type.shape) * buffer.type.dtype.size for buffer in source.signature.pointers)
     return tuple(

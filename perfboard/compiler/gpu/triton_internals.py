@@ -43,7 +43,7 @@ def _looking_up_names() -> Iterator[None]:
 
 
 def _require_arity(function: Callable[..., Any], count: int) -> None:
-    """Checks that a function takes the expected number of arguments. A call's TypeError could also be the user's."""
+    """Checks a function's number of arguments ahead of a call, whose TypeError could also come from user code."""
     try:
         inspect.signature(function).bind(*[None] * count)
     except TypeError:
@@ -166,7 +166,7 @@ class Stages:
         first_text = str(code)  # later stages change the module in place
         for stage in middle:
             code = stage(code, metadata)
-        # Triton knows which ptxas to run and how, and has no other way to hand out what it says.
+        # Triton knows which ptxas to run and how, and gives access to its report only by printing it.
         report = io.StringIO()
         with contextlib.ExitStack() as stack:
             if self._target.backend == "cuda":
@@ -223,7 +223,7 @@ class Launcher(NamedTuple):
 
 
 def load_onto_device(compiled: Any) -> None:
-    """Loads a kernel from `triton.compile` onto the current device, which giving it a grid does."""
+    """Loads a kernel from `triton.compile` onto the current device. Triton does that when it is indexed by a grid."""
     compiled[1, 1, 1]
 
 

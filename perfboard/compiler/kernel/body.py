@@ -2,6 +2,9 @@
 
 A body is a list of statements in SSA form. A statement refers to earlier ones by their positions in the list, which are
 printed as v0, v1 and so on. f16 and bf16 values are held in f32, and are rounded only by a `Convert` or a store.
+
+A guard is a set of inequalities on the loop variables, such as `i0 < 10`. A contraction is a sum of products, such as a
+matmul or a convolution. `nest.py` defines the nests and scopes that hold the loops around a body.
 """
 
 from __future__ import annotations
@@ -21,7 +24,7 @@ from perfboard.compiler.index.sizes import Size
 class Storage(enum.Enum):
     """Says where a buffer lives.
 
-    Scratch belongs to a scope inside a kernel, and the other kinds are the kernel's arguments.
+    `ROW` and `TILE` are scratch: temporary memory inside one kernel. The other kinds are the kernel's arguments.
     """
 
     TENSOR = "tensor"  # an argument of the kernel
@@ -33,7 +36,7 @@ class Storage(enum.Enum):
 
 @dataclass(frozen=True)
 class Buffer:
-    """Describes memory that a kernel loads or stores. It is indexed by one number: elements from the buffer's first."""
+    """Describes memory that a kernel loads or stores. It is indexed by a flat offset, in elements."""
 
     name: str
     type: TensorType

@@ -12,14 +12,15 @@ class Widths:
 
     loads: list[int]
     stores: list[int]
-    # The narrowest instruction of each access, by (nest, access), where the code shows which is which.
+    # The bytes of each load's or store's narrowest instruction, where the compiled code can be traced back to it.
+    # The key is the nest's number in the kernel, and the position in `Nest.accesses`.
     by_access: dict[tuple[int, int], int] = field(default_factory=dict)
 
 
 class Code(Protocol):
-    """Gives access to one dispatch's machine code.
+    """Gives access to the machine code of one dispatch, which is a launch of a generated kernel or a call of torch.
 
-    It compiles as late as it can, since metrics need no loaded code and a call needs no listing.
+    Each method compiles only what it needs: metrics do not load the code, and running it makes no listing.
     """
 
     def prepare(self) -> None:

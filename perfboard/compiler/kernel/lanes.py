@@ -1,6 +1,7 @@
-"""Chooses the loop along which a nest's vector lanes run, and sorts a contraction's loops into batch, rows and columns.
+"""Chooses the loop that a nest is vectorized along, and sorts a contraction's loops into batch, rows and columns.
 
-Fusion moves the chosen loop innermost, where vector analysis and both back ends expect it.
+A lane is one element of a SIMD vector, so the lanes "run along" the vectorized loop. Fusion moves that loop innermost,
+where vector analysis and both back ends expect it. A contraction is a sum of products, such as a matmul.
 """
 
 import dataclasses
@@ -12,17 +13,17 @@ from perfboard.compiler.kernel import schedule
 from perfboard.compiler.kernel.body import Load, Storage, vars_used
 from perfboard.compiler.kernel.nest import LoopScope, Nest, Part, has_user_schedule
 
-MIN_ROW = 4  # a shorter run of reduced elements leaves most lanes idle
-MIN_WINDOW_ROW = 8  # likewise where there are several such runs, and so a better loop is likely to exist
-FULL_LANES = 16  # the width of vector by which the share of idle lanes is estimated
+MIN_ROW = 4  # a loop with fewer iterations leaves most lanes idle
+MIN_WINDOW_ROW = 8  # the same limit for one of several reducing loops, as in pooling, where a better loop is likely
+FULL_LANES = 16  # the vector width that is assumed when estimating the share of idle lanes
 
 
 @dataclass(frozen=True)
 class LoopRoles:
-    """Sorts the loops of a contraction that are not reduced, by which operands move along them."""
+    """Sorts the loops of a contraction that are not reduced, by which operands' indices depend on them."""
 
-    batch: list[Var]  # both operands move along these
-    own: tuple[list[Var], list[Var]]  # for each operand, the loops along which only it moves: the rows and the columns
+    batch: list[Var]  # both operands depend on these
+    own: tuple[list[Var], list[Var]]  # for each operand, the loops that only it depends on: the rows and the columns
 
 
 def loop_roles(nest: Nest) -> LoopRoles | None:
@@ -44,7 +45,7 @@ def loop_roles(nest: Nest) -> LoopRoles | None:
 def main_load(nest: Nest) -> Load | None:
     """Returns the load that reads the most elements, preferring tensors to scratch.
 
-    In a reduction, only the prologue's loads count.
+    In a reduction, only the loads that feed the reduction count.
     """
     loads = nest.loads_under(list(nest.reductions)) if nest.reduced else nest.loads
     moving = (load for load in loads if not load.index.vars.isdisjoint(nest.vars))
@@ -100,8 +101,9 @@ def lane_loop(nest: Nest) -> Var | None:
 
 
 def _lane_score(nest: Nest, var: Var) -> float:
-    """Scores a loop of a contraction for the lanes: points for adjacent loads and stores, times the share of lanes that
-    are not idle.
+    """Scores a loop of a contraction as the one to vectorize.
+
+    Contiguous loads and stores raise the score, which is then multiplied by the share of lanes that do useful work.
     """
     loads = [load for load in nest.operand_loads(0, 1) if var in load.index.vars]
     adjacent = all(distance(load.index, var) == 1 for load in loads)
@@ -113,9 +115,9 @@ def _lane_score(nest: Nest, var: Var) -> float:
 
 
 def move_lanes_innermost(nest: Nest) -> Nest:
-    """Moves the lanes' loop innermost.
+    """Moves the loop that `lane_loop` chooses innermost.
 
-    It also drops the reducing loops of a reduction that has folded away, as one over padding alone does.
+    It also drops reducing loops that no reduction is left for, as when one that read only padding became a constant.
     """
     if nest.reduced and not nest.reductions:
         loops = tuple(loop for loop in nest.loops if not loop.reduces)

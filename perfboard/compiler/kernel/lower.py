@@ -1,5 +1,8 @@
 """Lowers a scheduled nest into scopes of plain nests, which a back end can write one by one.
 
+Scratch is temporary memory inside a kernel. A tile is the inner part of a loop that was split, and is partial if it
+reaches past the end of the tensor. The domain of a nest is the condition that masks those extra iterations.
+
 A schedule only splits, reorders and marks the loops of one nest, and lists the operands to copy. Lowering walks these
 loops from the outside in, and stops at the first one that needs code around it:
 
@@ -97,7 +100,7 @@ def lower(nest: Nest, copies: Sequence[ScratchCopy] = (), prefix: str = "") -> L
     """Returns the lowered form of a scheduled nest. The names of its scratch buffers start with `prefix`."""
     verify(nest, CompilerStage.SCHEDULING, is_fragment=True)
     if any(var.extent != 1 for var in nest.reduced):  # a loop that runs once needs no accumulators
-        nest = nest.with_loops([_reducing_if(loop.reduces and not _runs_once(loop), loop) for loop in nest.loops])
+        nest = nest.with_loops([_set_reduces(loop.reduces and not _runs_once(loop), loop) for loop in nest.loops])
     tile = {var for copy in copies for var in nest.vars[copy.tile_depth :]}
     tile |= {loop.var for loop in _register_loops(nest.loops)}
     function = next((reduction.function for reduction in nest.reductions.values()), "add")
@@ -125,9 +128,9 @@ class _Lowering:
     made. `depth` is the number of loops that lie outside it, by which a copy finds its place.
     """
 
-    tile: set[Var]  # the loops that run in full, even past the end of the tensor, wherever only scratch is written
+    tile: set[Var]  # the loops of a tile; a nest that writes only scratch runs them in full, without masks
     reduced: list[Var]
-    function: str  # the reduction's, whose identity element fills the padding
+    function: str  # the reduction's combining function, whose identity element fills the padding
     prefix: str
     scratch_count: int = 0
 
@@ -153,7 +156,7 @@ class _Lowering:
             else:
                 continue
 
-            around = tuple(map(_unmarked, outer))
+            around = tuple(map(_clear_marks, outer))
             if isinstance(part, Nest) or part.loops or part.domain != ALWAYS:
                 return LoopScope(around, (part,)) if around else part
             # The new scope takes the outer loops as its own, and skips the tiles that lie wholly outside the domain.
@@ -187,10 +190,10 @@ class _Lowering:
         domain = nest.domain.for_some(var for var in nest.vars if var not in loops)
         edges, fill = domain.touching(self.tile), Body()
         (value,) = fill.copy(_guard_loads(nest.body, edges), marker.args)
-        unpadded_edges = edges.without(self.reduced)  # `_pad_with_identity` has seen to those of reducing loops
-        value = _identity_outside(fill, unpadded_edges, value, self.function, buffer.type.dtype)
+        unpadded_edges = edges.without(self.reduced)  # `_pad_with_identity` has handled the reducing loops
+        value = _fill_with_identity(fill, unpadded_edges, value, self.function, buffer.type.dtype)
         stores = [Store(buffer, index, value)]
-        filling = Nest.of(_copy_loops(loops), fill.statements, stores, domain.for_some(self.tile))
+        filling = Nest.of(_make_copy_loops(loops), fill.statements, stores, domain.for_some(self.tile))
 
         body = Body()
         from_scratch = body.add(dataclasses.replace(marker, args=(body.load(buffer, index),)))
@@ -209,7 +212,7 @@ class _Lowering:
 
         guarded = _guard_loads(nest.body, nest.domain.touching(self.tile))
         computing = self.lower(Nest.of(nest.loops, guarded, to_scratch, nest.domain), others, depth)
-        emptying = Nest.of(_copy_loops(loops), body.statements, to_tensors, nest.domain)
+        emptying = Nest.of(_make_copy_loops(loops), body.statements, to_tensors, nest.domain)
         return LoopScope((), (computing, match_loops_to_maps(emptying, f"{scratch[0].name}_")), scratch)
 
     def accumulate(self, nest: Nest, copies: Sequence[ScratchCopy], depth: int) -> LoopScope:
@@ -224,7 +227,7 @@ class _Lowering:
         # There is an accumulator for each point of the loops that are not reduced, and for each lane of a vector.
         lanes = [loop for loop in nest.loops if loop.reduces and loop.kind is LoopKind.VECTOR]
         kept = [loop for loop in nest.loops if not (loop.reduces or _runs_once(loop))]
-        covered = [_unmarked(loop) for loop in kept + lanes]
+        covered = [_clear_marks(loop) for loop in kept + lanes]
 
         ends = (at for at, loop in enumerate(nest.loops) if at > 0 and (loop.restarts or loop in kept))
         run_length = min(next(ends, len(nest.loops)), len(nest.loops) - len(lanes))
@@ -255,20 +258,20 @@ class _Lowering:
             if combines_lanes:
                 totals[at] = final.add(Reduction(function, (totals[at],), dtype))
 
-        update_loops = [_reducing_if(is_nested and loop in inner_reducing, loop) for loop in nest.loops]
+        update_loops = [_set_reduces(is_nested and loop in inner_reducing, loop) for loop in nest.loops]
         parts = (
             Nest.of(covered, initial.statements, initial_stores),
             self.lower(Nest.of(update_loops, update.statements, update_stores, nest.domain), copies, depth),
-            self.epilogue(nest, covered, final, totals),
+            self.make_epilogue(nest, covered, final, totals),
         )
         return LoopScope((), parts, tuple(store.buffer for store in initial_stores))
 
-    def epilogue(self, nest: Nest, loops: Sequence[Loop], body: Body, totals: dict[int, int]) -> Nest:
-        """Returns what follows the nest's reductions, with the statements `totals` of `body` in their place."""
+    def make_epilogue(self, nest: Nest, loops: Sequence[Loop], body: Body, totals: dict[int, int]) -> Nest:
+        """Returns the nest that runs after the reductions. `totals` maps each reduction to its result in `body`."""
         unreduced = dataclasses.replace(nest, domain=nest.domain.without(nest.reduced))
         epilogue = unreduced.with_replaced(body, totals)
         if epilogue.reductions:  # across the lanes
-            return epilogue.with_loops([_reducing_if(loop.var in nest.reduced, loop) for loop in loops])
+            return epilogue.with_loops([_set_reduces(loop.var in nest.reduced, loop) for loop in loops])
         return self.widen_to_whole_tiles(epilogue.with_loops(loops))
 
     def peel(self, nest: Nest, copies: Sequence[ScratchCopy], depth: int) -> Part:
@@ -276,14 +279,14 @@ class _Lowering:
         loop = dataclasses.replace(nest.loops[0], peeled=False)
         inner = nest.with_loops(nest.loops[1:])
         cases = _tile_cases(loop.var, inner)
-        if cases[0][0] == ALWAYS:  # there is nothing to tell apart
+        if cases[0][0] == ALWAYS:  # there is only one case, so the loop stays in one piece
             return self.lower(inner.with_loops([loop, *inner.loops]), copies, depth)
         parts = []
         for guard, case in cases:
             first, last = guard.ranges.get(loop.var, (0, loop.var.extent - 1))
             var = Var(loop.var.name, last - first + 1)
             scope = LoopScope((), (self.lower(case, copies, depth + 1),), domain=guard)
-            parts.append(scope.substitute({loop.var: Expr.of(var) + first}, [_unmarked(loop.over(var))]))
+            parts.append(scope.substitute({loop.var: Expr.of(var) + first}, [_clear_marks(loop.over(var))]))
         return LoopScope((), tuple(parts))
 
     def peel_parallel_loops(
@@ -296,7 +299,7 @@ class _Lowering:
         parts = [
             LoopScope((), (self.lower(case, copies, depth),), domain=guard) for guard, case in cases if guard != NEVER
         ]
-        return LoopScope(tuple(map(_unmarked, outer)), tuple(parts))
+        return LoopScope(tuple(map(_clear_marks, outer)), tuple(parts))
 
 
 def _tile_cases(var: Var, nest: Nest) -> list[tuple[Guard, Nest]]:
@@ -320,7 +323,10 @@ def _tile_cases(var: Var, nest: Nest) -> list[tuple[Guard, Nest]]:
 
 
 def _pad_with_identity(nest: Nest, tile: set[Var]) -> Nest:
-    """Makes the reductions' arguments safe to compute on whole tiles, and the identity past a reducing loop's end."""
+    """Prepares the reductions' arguments to be computed on whole tiles.
+
+    Their loads are masked at the tensor's edges, and past the end of a reducing loop they give the identity element.
+    """
     edges = nest.domain.touching(tile)
     if edges == ALWAYS or not nest.reductions:
         return nest
@@ -331,7 +337,7 @@ def _pad_with_identity(nest: Nest, tile: set[Var]) -> Nest:
         """Pads one argument. An operand's marker stays on top, so that a copy of the operand includes the padding."""
         statement = nest.body[arg]
         (value,) = body.copy(guarded, statement.args if isinstance(statement, Operand) else [arg])
-        value = _identity_outside(body, inside, value, reduction.function, statement.dtype)
+        value = _fill_with_identity(body, inside, value, reduction.function, statement.dtype)
         return body.add(dataclasses.replace(statement, args=(value,))) if isinstance(statement, Operand) else value
 
     padded = {}
@@ -340,7 +346,7 @@ def _pad_with_identity(nest: Nest, tile: set[Var]) -> Nest:
     return nest.with_replaced(body, padded)
 
 
-def _identity_outside(body: Body, inside: Guard, value: int, function: str, dtype: DType) -> int:
+def _fill_with_identity(body: Body, inside: Guard, value: int, function: str, dtype: DType) -> int:
     """Adds a statement that is `value` where `inside` holds, and the function's identity element elsewhere."""
     if inside == ALWAYS:
         return value
@@ -349,7 +355,10 @@ def _identity_outside(body: Body, inside: Guard, value: int, function: str, dtyp
 
 
 def _guard_loads(body: Sequence[Statement], guard: Guard) -> list[Statement]:
-    """Gives each load and lookup the conditions that concern it, so that the rest can run on whole tiles."""
+    """Adds to each load and lookup the conditions of `guard` that involve its variables.
+
+    The other statements then need no mask, and can run on whole tiles.
+    """
     guarded = list(body)
     for at, (statement, used) in enumerate(zip(body, vars_used(body), strict=True)):
         if isinstance(statement, Load) and statement.buffer.storage is Storage.TILE:
@@ -385,13 +394,13 @@ def _register_loops(loops: Sequence[Loop]) -> list[Loop]:
     return list(itertools.takewhile(lambda loop: loop.kind in _REGISTER_KINDS, reversed(loops)))
 
 
-def _copy_loops(variables: Sequence[Var]) -> list[Loop]:
+def _make_copy_loops(variables: Sequence[Var]) -> list[Loop]:
     return [Loop(var, is_copy=True) for var in variables]
 
 
-def _reducing_if(reduces: bool, loop: Loop) -> Loop:
+def _set_reduces(reduces: bool, loop: Loop) -> Loop:
     return dataclasses.replace(loop, reduces=reduces)
 
 
-def _unmarked(loop: Loop) -> Loop:
+def _clear_marks(loop: Loop) -> Loop:
     return Loop(loop.var, loop.kind)

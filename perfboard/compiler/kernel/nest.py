@@ -16,7 +16,7 @@ is called a part, and a `Kernel` is a list of independent parts. All are immutab
           out0[i0 * 64 + i1] = v6
 
 The statements that a reduction needs, here v0 to v3, are its prologue. Those that use its result are its epilogue, and
-run once for each point of the loops that are not reduced.
+run once for each point of the loops that are not reduced. A point is one combination of values of the loop variables.
 """
 
 from __future__ import annotations
@@ -101,8 +101,8 @@ class Nest:
     """Runs its prefetches, its body and its stores at each point of its loops at which `domain` holds.
 
     The loops are listed outermost first. Every reduction in the body is over all of the reducing loops, wherever they
-    stand, and the stores do not repeat for those. A condition of the domain that involves a reducing loop leaves
-    elements out of the reductions.
+    stand, and each store runs once, after those loops. `domain` is a set of inequalities on the loop variables. One
+    that involves a reducing loop leaves elements out of the reductions.
     """
 
     loops: tuple[Loop, ...]
@@ -240,7 +240,7 @@ class LoopScope:
 
     loops: tuple[Loop, ...]
     parts: tuple[Part, ...]
-    scratch: tuple[Buffer, ...] = ()  # lasts for one point of the loops
+    scratch: tuple[Buffer, ...] = ()  # temporary buffers, whose contents last for one iteration
     domain: Guard = ALWAYS
     # If a user scheduled it: the text of each of their steps, with the text of the loop nests after that step.
     steps: tuple[tuple[str, str], ...] = dataclasses.field(default=(), compare=False)
@@ -294,7 +294,7 @@ def assume(part: AnyPart, known: Guard) -> AnyPart:
 
 
 def map_accesses(part: AnyPart, moved: Callable[[Buffer, Expr], tuple[Buffer, Expr]]) -> AnyPart:
-    """Returns the part with each access sent to the buffer and index that `moved` gives for it."""
+    """Returns the part with the buffer and index of each access replaced by `moved(buffer, index)`."""
     if isinstance(part, LoopScope):
         parts = tuple(map_accesses(inner, moved) for inner in part.parts)
         return dataclasses.replace(part, parts=parts, scratch=tuple(moved(b, Expr())[0] for b in part.scratch))
@@ -344,7 +344,7 @@ def symbols_of_part(part: Part) -> frozenset[Symbol]:
 
 @dataclass(frozen=True)
 class Kernel:
-    """Holds the generated code of one dispatch. Its parts do not depend on each other."""
+    """Holds the loop nests that are compiled into one function and launched together. Its parts are independent."""
 
     name: str
     parts: tuple[Part, ...]

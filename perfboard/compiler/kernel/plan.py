@@ -28,7 +28,7 @@ class View:
 
 @dataclass(frozen=True)
 class ExternCall:
-    """Describes a dispatch that torch runs: a library call or a fallback. torch allocates its results."""
+    """Describes an op that eager torch runs in place of a generated kernel. torch allocates its results."""
 
     name: str
     op: Op
@@ -48,9 +48,9 @@ class ExternCall:
 
 @dataclass(frozen=True)
 class Packing:
-    """Describes how to fill a buffer from constant inputs.
+    """Describes how to fill a buffer with constant inputs, such as weights, in the layout that a kernel reads fastest.
 
-    It runs only when they change, and in torch, which spares compiling it.
+    `graph` runs only when those inputs change, so it is interpreted by torch and never compiled.
     """
 
     graph: Graph
@@ -67,7 +67,7 @@ class OutOfRangeError(IndexError, RuntimeError):
 
 @dataclass(frozen=True)
 class RuntimeCheck:
-    """Describes a check of values that a kernel makes, by the error that the call raises if it fails."""
+    """Holds the error that a call raises if a kernel's check of values fails, as for an index out of range."""
 
     kind: type[Exception]
     message: str

@@ -26,7 +26,7 @@ def nest_text(part: Part) -> str:
 
 
 def statement_text(position: int, statement: Statement) -> str:
-    return f"v{position} = {_value(statement)}"
+    return f"v{position} = {_value_text(statement)}"
 
 
 def effect_text(effect: Store | Prefetch) -> str:
@@ -54,14 +54,14 @@ def loop_text(loop: Loop) -> str:
     return f"reducing {text}" if loop.reduces else text
 
 
-def _where(guard: Guard) -> str:
+def _guard_text(guard: Guard) -> str:
     return "" if guard == ALWAYS else f" if {guard}"
 
 
-def _value(statement: Statement) -> str:
+def _value_text(statement: Statement) -> str:
     match statement:
         case Load(buffer, index, guard):
-            return f"{buffer.name}[{index}]{_where(guard)}"
+            return f"{buffer.name}[{index}]{_guard_text(guard)}"
         case Literal(value, dtype):
             return number_text(value, dtype)
         case Position(index):
@@ -73,7 +73,7 @@ def _value(statement: Statement) -> str:
         case Select(guard, (inside, outside)):
             return f"v{inside} if {guard} else v{outside}"
         case Lookup(var, (arg,), guard):
-            return f"{var} := v{arg}, checked against {var.extent}{_where(guard)}"
+            return f"{var} := v{arg}, checked against {var.extent}{_guard_text(guard)}"
         case Operand(number, (arg,)):
             return f"v{arg} as operand {number}"
         case Reduction(function, (arg,)):

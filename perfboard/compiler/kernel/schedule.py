@@ -1,7 +1,8 @@
 """Defines the loop transformations from which schedules are made: split, merge, interchange and mark.
 
-Each is a function from a nest or scope to one with the same meaning. It applies in full, or raises `ScheduleError` with
-the cause. Users' schedules and the automatic ones are built of the same steps.
+A schedule is a sequence of such steps, which changes the order of a computation but not its meaning. Each step takes a
+loop nest or a scope of nests (see `nest.py`) and returns a new one, or raises `ScheduleError` with the cause. Users'
+schedules and the automatic ones are built of the same steps.
 """
 
 import dataclasses
@@ -76,13 +77,12 @@ def reorder(nest: AnyPart, order: Sequence[Var]) -> AnyPart:
 
 def restart(nest: Nest, var: Var) -> Nest:
     """Marks a reducing loop to get accumulators of its own, whose totals are then added to the outer ones."""
-    return nest.with_loops(
-        [dataclasses.replace(loop, restarts=loop.restarts or loop.var == var) for loop in nest.loops]
-    )
+    loops = [dataclasses.replace(loop, restarts=loop.restarts or loop.var == var) for loop in nest.loops]
+    return nest.with_loops(loops)
 
 
 def match_loops_to_maps(nest: Nest, prefix: str = "") -> Nest:
-    """Merges and splits loops until the indices have as few quotients and remainders as that can achieve.
+    """Merges and splits loops for as long as that simplifies the indices, mainly by removing `//` and `%`.
 
     Two loops over a contiguous matrix merge, since `i * 8 + j` becomes the new variable. A loop `i < 32` with the index
     `i // 8 + i % 8 * 4`, which a reshaped transpose gives, splits into loops of 4 and 8. Loops that run once are
@@ -113,7 +113,7 @@ def _simpler_nests(nest: Nest) -> Iterator[Nest]:
 
 
 def _split_candidates(nest: Nest) -> Iterator[tuple[Var, Size]]:
-    """Yields each loop under a quotient or remainder, with how many of its steps make a multiple of the divisor."""
+    """Yields each loop variable inside a `//` or `%`, with the tile size whose span is a multiple of the divisor."""
     for atom in (atom for expr in nest.expressions() for atom in expr.nested()):
         for var, stride in atom.operand.terms:
             if isinstance(var, Var) and var in nest.vars:

@@ -25,10 +25,10 @@ from perfboard.compiler.kernel.nest import Loop, LoopKind, LoopScope, Nest
 from perfboard.compiler.kernel.printer import nest_text
 from perfboard.results.programs.decisions import Decision, DecisionKind
 
-MAX_LANES = 64
-MAX_ROWS = 16
-MAX_UNROLLED = 64
-MAX_PEELED = 6  # each doubles the code
+MAX_LANES = 64  # elements of one vector; `vectorize` splits a longer loop
+MAX_ROWS = 16  # `vectorize` also unrolls a second loop if it is at most this long
+MAX_UNROLLED = 64  # copies of the body that unrolling may make
+MAX_PEELED = 6  # loops whose partial tiles get code of their own; each doubles the code
 
 
 def apply_user_schedule(nest: Nest, node: Node, kept: Sequence[Var], decisions: list[Decision]) -> LoopScope:
@@ -51,7 +51,10 @@ def apply_user_schedule(nest: Nest, node: Node, kept: Sequence[Var], decisions: 
 
 
 def _loop_numbers(node: Node, kept: int, loops: int) -> list[list[list[int]]]:
-    """Returns, for each dimension of each operand and last of the result, the numbers of the loops that index it."""
+    """Returns the numbers of the loops that index each dimension of each tensor, as `result[tensor][dimension]`.
+
+    The tensors are the op's operands, and then its result.
+    """
     op, types = node.op, [operand.type for operand in node.operands]
     index = tuple(Expr.of(Var(str(number), 2)) for number in range(loops))
     reads = op.reads(index[:kept], index[kept:], *types) if isinstance(op, ReducingOp) else None
@@ -81,9 +84,8 @@ class _Scheduler:
         self.op_loops = [Var(name, var.extent) for name, var in zip(self.names, given, strict=True)]
         loops = [Loop(var, reduces=number >= len(kept)) for number, var in enumerate(self.op_loops)]
         self.nest = nest.substitute({old: Expr.of(new) for old, new in zip(given, self.op_loops, strict=True)}, loops)
-        self.pieces = [
-            [var] for var in self.op_loops
-        ]  # for each of the op's loops, those that it was split into, outermost first
+        # For each of the op's loops, the loops that it was split into, outermost first.
+        self.pieces = [[var] for var in self.op_loops]
         self.newest: dict[int, Var] = {}  # the loops over tiles that the last `tile` made, by loop number
         self.depth = 0  # how many loops over tiles lie around the op
         self.copies: list[ScratchCopy] = []
@@ -95,8 +97,10 @@ class _Scheduler:
         return lower(self.nest, copies, f"{self.node.result.name}_")
 
     def scratch_order(self, copy: ScratchCopy) -> tuple[Var, ...]:
-        """Returns the dimensions of a copy: the loops that it was hoisted out of, then the tile's in the order of the
-        operand's dimensions.
+        """Returns the loops that index a copy's scratch buffer, outermost first.
+
+        First come the loops that the copy was hoisted out of. The tile's loops follow, in the order of the operand's
+        dimensions, or in the order that the user's `transpose` gives.
         """
         dims = self.dims[-1 if copy.operand is None else copy.operand]
         numbers = [number for dim in copy.transposition or range(len(dims)) for number in dims[dim]]
@@ -225,7 +229,7 @@ class _Scheduler:
                 raise ScheduleError(f"a padded copy cannot lie outside parallel loop {shared[0]}")
 
     def vectorize(self, step: steps.Vectorize) -> str:
-        """Puts lanes along one loop. The last other loop that is not reduced is unrolled into rows, if it is short."""
+        """Vectorizes one loop. Of the other loops that are not reduced, it unrolls the last if that is short."""
         self.check_not_vectorized()
         free = [n for n, var in enumerate(self.op_loops) if self.loop(var).kind is LoopKind.SERIAL]
         if step.loop is not None:
@@ -238,21 +242,20 @@ class _Scheduler:
             raise ScheduleError(
                 f"loop {self.op_loops[number]} is already {self.loop(self.op_loops[number]).kind.name.lower()}"
             )
-        lanes = self.loop_of_extent(number, min(MAX_LANES, next_power_of_two(self.op_loops[number].extent)))
+        lanes = self.resize_loop(number, min(MAX_LANES, next_power_of_two(self.op_loops[number].extent)))
         self.nest = schedule.mark(schedule.move(self.nest, lanes, None), lanes, LoopKind.VECTOR)
         outcome = f"{lanes.extent} lanes along {self.names[number]}"
 
-        others = [
-            n for n in free if n != number and self.op_loops[n].extent != 1 and not self.loop(self.op_loops[n]).reduces
-        ]
-        if others and self.op_loops[others[-1]].extent <= min(MAX_ROWS, MAX_UNROLLED // self.unrolled_copies):
-            rows = self.op_loops[others[-1]]
+        others = [self.op_loops[n] for n in free if n != number]
+        row_loops = [var for var in others if var.extent != 1 and not self.loop(var).reduces]
+        if row_loops and row_loops[-1].extent <= min(MAX_ROWS, MAX_UNROLLED // self.unrolled_copies):
+            rows = row_loops[-1]
             self.nest = schedule.mark(schedule.move(self.nest, rows, lanes), rows, LoopKind.UNROLLED)
             outcome += f", {rows.extent} rows along {rows}"
         self.is_vectorized = True
         return outcome
 
-    def loop_of_extent(self, number: int, size: int) -> Var:
+    def resize_loop(self, number: int, size: int) -> Var:
         """Gives one of the op's loops exactly this extent, and returns it.
 
         A longer loop is split, and a shorter one is extended and masked.

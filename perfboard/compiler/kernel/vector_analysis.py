@@ -1,9 +1,13 @@
 """Finds how many lanes of each load and store one instruction can serve, and what stops more.
 
-That number is the access's vector factor. To test a factor f, the analysis writes the lanes' loop as `f * group +
-lane`, and lets the index arithmetic simplify the access. The factor holds if the guard no longer depends on the lane,
-and the address is either the same for all lanes, or `lane` plus a multiple of f. The last test uses the address's
-(modulus, remainder) pair, as Halide's alignment analysis does. Factors are tried by doubling.
+An access is a load or a store. A lane is one element of a SIMD vector, and so one iteration of the vectorized loop. A
+guard is the condition that masks an access.
+
+The number of lanes that one instruction serves is the access's vector factor. To test a factor f, the analysis writes
+the lanes' loop as `f * group + lane`, and lets the index arithmetic simplify the access. The factor holds if the guard
+no longer depends on the lane, and the address is either the same for all lanes, or `lane` plus a multiple of f. The
+last test uses the address's (modulus, remainder) pair, as Halide's alignment analysis does. Factors are tried by
+doubling.
 
 For the load `x[i0 + 2]` in a loop `i0 < 32`:
 
@@ -29,11 +33,11 @@ class Access:
     buffer: Buffer
     is_store: bool
     index: Expr
-    guard: Guard  # its own, with the conditions of the nest's domain that concern it
+    guard: Guard  # its own guard, and the conditions of the nest's domain that involve its index
     axis: Var | None  # the loop that its lanes run along; None for a gather, or one element in every lane
     factor: int | None  # its vector factor, or None if it has no `axis`
-    reason: str  # what stops a larger factor, for people
-    adjacent: bool  # a group of lanes is adjacent elements, rather than one element repeated
+    reason: str  # why the factor is not larger, in the words that `explain` prints
+    adjacent: bool  # whether a group of lanes holds adjacent elements, and not one element repeated
     counts: bool  # whether it counts towards the program's `vector_factor`; gathers and scratch do not
 
     def __str__(self) -> str:
@@ -74,7 +78,7 @@ def lane_axes(nest: Nest) -> tuple[list[tuple[Buffer, Var | None]], list[tuple[B
 def uniform_lanes(guard: Guard, axis: Var, most: int) -> int:
     """Returns the size of the largest groups along `axis`, up to `most`, whose lanes all agree on the guard."""
     size = 1
-    while size < most and axis.extent % (2 * size) == 0 and not _divides_group(guard, axis, 2 * size):
+    while size < most and axis.extent % (2 * size) == 0 and not _varies_within_group(guard, axis, 2 * size):
         size *= 2
     return size
 
@@ -86,7 +90,7 @@ def factor_along(axis: Var, buffer: Buffer, index: Expr, guard: Guard, vector_by
     factor, offset = 1, buffer.layout.offset
     reason = f"the full {vector_bytes} bytes"
     while 2 * factor * buffer.type.dtype.size <= vector_bytes:
-        if obstacle := _obstacle(index + offset, guard, axis, 2 * factor, offset):
+        if obstacle := _find_obstacle(index + offset, guard, axis, 2 * factor, offset):
             reason = obstacle
             break
         factor *= 2
@@ -113,19 +117,20 @@ def _split_into_groups(axis: Var, size: int) -> tuple[dict[Var, Expr], Var]:
     return {axis: Expr.of(Var(axis.name, axis.extent // size)) * size + Expr.of(lane)}, lane
 
 
-def _divides_group(guard: Guard, axis: Var, size: int) -> bool:
+def _varies_within_group(guard: Guard, axis: Var, size: int) -> bool:
+    """Tells whether the guard may hold for only some of the lanes in a group of `size`."""
     values, lane = _split_into_groups(axis, size)
     return lane in guard.substitute(values).vars
 
 
-def _obstacle(address: Expr, guard: Guard, axis: Var, size: int, base: int) -> str | None:
+def _find_obstacle(address: Expr, guard: Guard, axis: Var, size: int, base: int) -> str | None:
     """Returns why groups of `size` lanes do not work, or None if they do.
 
     `base` is the tensor's own offset, which `address` includes.
     """
     if axis.extent % size:
         return f"extent {axis.extent} is not {_proof_qualifier(axis.extent)}a multiple of {size}"
-    if _divides_group(guard, axis, size):
+    if _varies_within_group(guard, axis, size):
         return f"an edge of the valid range ({guard}) falls inside a group of {size}"
     values, lane = _split_into_groups(axis, size)
     address = address.substitute(values)

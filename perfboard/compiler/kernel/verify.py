@@ -96,7 +96,7 @@ def verify_plan(plan: Plan) -> None:
 
 @dataclass
 class _Verifier:
-    """Walks one part in the order in which it runs."""
+    """Checks one part, which is a nest or a scope of nests, in the order in which it runs."""
 
     root: Part
     stage: CompilerStage
@@ -161,7 +161,7 @@ class _Verifier:
         if loop.kind is LoopKind.PARALLEL:
             if loop.reduces:
                 self.fail("is both parallel and reducing")
-            # Serial loops may stand between parallel ones, as those over a contraction's slabs do.
+            # Serial loops may stand between parallel ones, as those over the pieces of a matmul's long sum do.
             if outer and outer[0].kind is not LoopKind.PARALLEL:
                 self.fail("is parallel, but the outermost loop is not")
         if self.is_lowered:
@@ -292,7 +292,7 @@ class _Verifier:
             self.fail(f"cannot sum products of {input_type} in {sum_type}")
 
     def check_reductions(self, nest: Nest) -> None:
-        """Checks that the reducing loops matter only under the reductions, and that no reduction feeds another."""
+        """Checks that stores depend on reducing loops only through reductions, and that no reduction feeds another."""
         reducing = frozenset(nest.reduced)
         moving_lookups: set[Var] = set()
         moves: list[bool] = []  # for each statement, whether its value changes along a reducing loop
@@ -361,7 +361,8 @@ def _value_outside(index: Expr, conditions: tuple[Expr, ...], first: Size, last:
     The index's own bounds settle most cases. They ignore the conditions, so where they reach too far, a point at which
     the conditions hold must be found as proof. With symbolic sizes there is no such search.
     """
-    for direction, bound, is_outside in (1, index.hi, index.hi > last), (-1, index.lo, index.lo < first):
+    upper_end, lower_end = (1, index.hi, index.hi > last), (-1, index.lo, index.lo < first)
+    for direction, bound, is_outside in upper_end, lower_end:
         if not is_outside or any(var.extent == 0 for var in index.vars):  # such a variable takes no value
             continue
         if not (conditions or index.divisions):

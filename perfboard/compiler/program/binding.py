@@ -1,4 +1,8 @@
-"""Calls a variant: gathers its tensors, runs its code, and then repeats the function's side effects."""
+"""Calls a variant: gathers its tensors, runs its code, and then repeats the function's side effects.
+
+A variant is the code that was compiled for some class of calls. A call's signature is the shapes, strides, types and
+alignments of its tensors, and the values of its other arguments.
+"""
 
 from __future__ import annotations
 
@@ -50,7 +54,7 @@ class Binding:
 
     @cached_property
     def run_tracked(self) -> Run:
-        """Returns the form of `run` for a call that autograd records. A gradient that reaches its results raises."""
+        """Returns the form of `run` for a call that autograd records. Backpropagating through it raises an error."""
         return self._wrap(self._code, is_tracked=True)
 
     def interpret(self, arguments: Sequence[Any], is_tracked: bool) -> Sequence[torch.Tensor]:
@@ -82,7 +86,7 @@ class Binding:
 
         def gather_and_run(arguments: Sequence[Any]) -> Sequence[torch.Tensor]:
             tensors = [*[arguments[k] for k in positions], *captured]
-            for k in cpu_scalars:  # a fill does not wait for the device, as a copy would
+            for k in cpu_scalars:  # `torch.full` does not wait for the GPU, which a copy would
                 x, device = tensors[k], self.variant.device
                 tensors[k] = x.to(device) if is_tracked else torch.full((), x.item(), dtype=x.dtype, device=device)
             return run(tensors)
@@ -113,7 +117,7 @@ def _run_and_write_back(run: Run, trace: Trace, tensors: Sequence[torch.Tensor])
                 raise UnsupportedError(f"{names[0]} is changed in place, so it cannot share memory with {names[1]}")
     outputs = run(tensors)
     for k, value in zip(trace.written, outputs[-len(trace.written) :], strict=True):
-        # Eager torch changes a parameter only where autograd does not look, as an optimizer does.
+        # Eager torch changes a parameter in place only with gradients off, as an optimizer does.
         with torch.set_grad_enabled(value.requires_grad and not _is_parameter(tensors[k])):
             tensors[k].copy_(value)
     return outputs[: -len(trace.written)]

@@ -1,4 +1,4 @@
-"""Makes a request for a derivative through compiled code raise an error, and not give a wrong value."""
+"""Makes a request for a derivative through compiled code raise an error instead of giving a wrong value."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any

@@ -17,7 +17,7 @@ Schedules = Schedule | Mapping[str, Schedule]
 
 
 def with_output_order(graph: Graph, given: OutputOrder | None, count: int) -> Graph:
-    """Returns the graph with the given layouts on its first `count` outputs, which are the function's results."""
+    """Applies the given dimension orders to the first `count` outputs, which are the function's results."""
     if given is None:
         return graph
     names = [output_name(position) for position in range(count)]

@@ -1,4 +1,7 @@
-"""Runs one graph from torch.compile, as compiled regions with eager operators between them."""
+"""Runs one graph from torch.compile, as compiled regions with eager operators between them.
+
+A region is a part of the graph that this compiler supports, and is compiled as one program.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,7 @@ from perfboard.compiler.program.variant_cache import VariantCache
 
 
 class DynamoProgram(DynamoReports):
-    """Runs a graph from torch.compile, and is the entry for that graph in `recording`.
+    """Runs a graph from torch.compile. The list that `recording` yields has one of these for each graph.
 
     `kind` is "inference", "forward" or "backward". Its reports describe the code for the first call.
     """
@@ -35,7 +38,7 @@ class DynamoProgram(DynamoReports):
         self.kind = kind
         self._regions: list[_CompiledRegion] = []
 
-        def compiled(region: Region) -> Callable[..., Any]:
+        def compile_region(region: Region) -> Callable[..., Any]:
             source = RegionSource(region, environment, constants, options.pack_weights)
             part = _CompiledRegion(region, VariantCache(source, "host", options, device=region.device), constants)
             self._regions.append(part)
@@ -45,7 +48,7 @@ class DynamoProgram(DynamoReports):
 
             return run_region
 
-        self._partitioner = RegionPartitioner(module, compiled)
+        self._partitioner = RegionPartitioner(module, compile_region)
         self._device = self._partitioner.device
 
     def __call__(self, *arguments: Any) -> Any:
@@ -107,11 +110,8 @@ class _CompiledRegion:
         for k, first in self._offsets:
             if (offset := arguments[k].data_ptr() % ALIGNMENT) and offset != first:
                 require_storage(arguments[k])
-                arguments = [
-                    *arguments[:k],
-                    copy_with_strides(arguments[k], arguments[k].stride()),
-                    *arguments[k + 1 :],
-                ]
+                aligned = copy_with_strides(arguments[k], arguments[k].stride())
+                arguments = [*arguments[:k], aligned, *arguments[k + 1 :]]
         return arguments
 
     def compilation(self) -> Compilation | None:

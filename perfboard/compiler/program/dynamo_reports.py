@@ -1,4 +1,7 @@
-"""Reports on work under torch.compile, which is done partly by kernels and partly by eager torch."""
+"""Reports on work under torch.compile, which is done partly by kernels and partly by eager torch.
+
+A region is a part of a torch.compile graph that was compiled. The reports join all regions with the eager operators.
+"""
 
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict

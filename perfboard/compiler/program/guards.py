@@ -1,6 +1,7 @@
 """Computes a call's signature, which is all that compiled code assumes about its arguments, and tests calls against it.
 
-The guards on Python's variables are in `frontend/python_state/`.
+The signature covers each tensor's shape, strides, type, alignment and device, and the values of other arguments. The
+checks that Python's variables are unchanged are in `frontend/python_state/`.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -90,7 +91,7 @@ def torch_settings() -> Hashable:
 def matcher(arguments: Sequence[Any]) -> Matcher:
     """Returns a quick test of whether another call has the same signature as this one.
 
-    The test may reject a call whose signature is the same, but accepts no other. It keeps no tensor alive.
+    The test never accepts another signature, though it may reject the same one. It keeps no tensor alive.
     """
     count = len(arguments)
     positions = [k for k, x in enumerate(arguments) if isinstance(x, torch.Tensor)]

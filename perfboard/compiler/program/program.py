@@ -54,7 +54,7 @@ def compile(
     `schedule` is for the only reduction or contraction, or if there is none for the only output. A dict keyed by
     the names of values picks among several.
 
-    `lazy` leaves the machine code to the first call, for a program whose metrics and listings may be all that is read.
+    `lazy` puts off making machine code until the first call, which saves time if only metrics and listings are read.
     """
     _require_compilable(function)
     if example_inputs is None and not isinstance(function, Graph):
@@ -142,7 +142,7 @@ class Program:
     It compiles again when it is called with inputs of a new shape, strides, type or alignment. `metrics`, `explain`,
     `describe` and `listings` describe the code for the example inputs.
 
-    A copy, or a pickle, holds the function as `copy` or `pickle` treats it, and compiles again when it is first called.
+    Copying or pickling a program does the same to its function. The copy compiles again when it is first called.
     """
 
     def __init__(self, request: _CompileRequest, variants: VariantCache, first: Variant) -> None:
@@ -211,9 +211,7 @@ class Program:
         return metrics.measure(self._compilation, copied_back=len(self._example.written))
 
     def explain(self) -> str:
-        """Returns a text that lists the dispatches, each access's vector factor, and the reason for each decision and
-        limit.
-        """
+        """Returns a report of the kernels, of how widely each load and store is vectorized, and of the reasons why."""
         return explain.explain(explain.describe(self._compilation))
 
     def describe(self) -> dict[str, Any]:

@@ -1,4 +1,8 @@
-"""Defines a variant, which is the code for one class of calls, and the test of which calls it can serve."""
+"""Defines a variant, which is the code for one class of calls, and the test of which calls it can serve.
+
+A trace is the graph that running the function gave, with guards that say for which calls it is valid. The captured
+tensors are those that the function reads without being passed them, such as weights.
+"""
 
 from __future__ import annotations
 

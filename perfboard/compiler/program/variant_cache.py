@@ -1,4 +1,9 @@
-"""Finds the variant that serves a call, and compiles one where there is none."""
+"""Finds the variant that serves a call, and compiles one where there is none.
+
+A call's signature is the shapes, strides, types and alignments of its tensors, and the values of its other arguments. A
+variant is the code for one signature, or with symbolic sizes for many. A binding is a variant that is set up for one
+signature.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +27,7 @@ from perfboard.compiler.targets import Target, resolve_target
 from perfboard.results.programs.decisions import Decision, DecisionKind
 
 MAX_VARIANTS = 128
-MAX_SIGNATURES = 1024  # a variant with symbols has one for each of its shapes
+MAX_SIGNATURES = 1024  # a variant with symbolic sizes has a signature for each shape that it is called with
 
 
 class VariantCache:
@@ -48,7 +53,7 @@ class VariantCache:
         self._bindings: dict[Hashable, Binding] = {}
         self._variants: dict[Variant, Hashable] = {}  # with the settings that each was traced under
         self._latest: Binding | None = None
-        self._why_per_shape: str | None = None
+        self._why_per_shape: str | None = None  # why symbolic sizes failed, after which each shape is compiled alone
         self._lock = threading.RLock()
 
     def __len__(self) -> int:

@@ -1,6 +1,7 @@
 """Runs compiled code, and manages the memory of a call.
 
-There are three runners: `native.py` for a plan of CPU kernels alone, `stepwise.py` for one on the CPU that also calls
-torch or an interpreter, and `gpu.py`. Each has `bind_sizes`, which returns a function from input tensors to outputs. No
-runner checks its inputs, since the program has done so.
+A runner carries out a plan, which is the list of a program's buffers and kernels. `native.py` runs one that has only
+generated CPU kernels, `stepwise.py` one on the CPU that also calls torch or Triton's interpreter, and `gpu.py` one on a
+GPU. Each runner has `bind_sizes`, which returns a function from input tensors to outputs. No runner checks its inputs,
+since the program has done so.
 """

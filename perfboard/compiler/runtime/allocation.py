@@ -13,7 +13,7 @@ from perfboard.compiler.kernel.body import Buffer
 from perfboard.compiler.runtime import pool
 from perfboard.compiler.torch_internals import empty_strided_cpu
 
-POOLED_FROM = 128 << 10  # glibc keeps smaller blocks itself
+POOLED_FROM = 128 << 10  # bytes; glibc reuses smaller blocks by itself
 HUGE_PAGES_FROM = 4 << 20  # a smaller block may not contain a whole huge page
 
 Allocate = Callable[[], torch.Tensor]
@@ -41,6 +41,5 @@ def _with_huge_pages(fresh: Allocate, size: int) -> torch.Tensor:
 
 @functools.cache
 def _madvise() -> Callable[[int, int, int], int]:
-    return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
-        ("madvise", ctypes.CDLL(None))
-    )
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+    return prototype(("madvise", ctypes.CDLL(None)))

@@ -16,7 +16,9 @@ from typing import Any
 from perfboard.compiler.gpu.launch import KernelLaunch
 
 RELAXED = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
-SCRATCH_PARAMETERS = 4  # Triton adds two that our kernels never use. The driver reads only as many as there are.
+# Null arguments to append. Triton gives each kernel two extra parameters that ours never use, and the driver ignores
+# arguments beyond those.
+SCRATCH_PARAMETERS = 4
 
 
 class DriverError(RuntimeError):

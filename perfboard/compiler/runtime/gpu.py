@@ -1,10 +1,10 @@
-"""Runs a plan on a GPU, in the current stream of its device.
+"""Runs a plan, the list of a program's buffers and kernels, on a GPU in the current stream of its device.
 
 Each call takes all its memory anew from torch's allocator, which knows about streams and about a user's graph captures.
 So calls share nothing, and the results belong to the caller.
 
 A call keeps its tensors in a list, with a slot for each buffer of the plan. The last slot is the scratch tensor, which
-holds the temporaries and, behind them, the workspaces of one kernel at a time.
+holds the temporaries that kernels pass to each other, followed by the private workspaces of one kernel at a time.
 """
 
 from __future__ import annotations
@@ -31,7 +31,9 @@ from perfboard.compiler.runtime.cuda_graphs import CudaGraph, DriverError
 from perfboard.compiler.torch_internals import assert_on_device, cuda_calls
 
 MIN_GRAPH_LAUNCHES = 4  # fewer are started as quickly one by one
-CALLS_BEFORE_A_GRAPH = 2  # building one costs as much as many launches, and these make the thread's context current
+# Building a CUDA graph costs as much as many launches, so the first calls go without. They also make the CUDA context
+# current in the thread, as building needs.
+CALLS_BEFORE_A_GRAPH = 2
 WORKSPACE_ALIGNMENT = 256
 
 Step = Callable[[list[Any], int], None]  # takes a call's tensors, by slot, and its stream

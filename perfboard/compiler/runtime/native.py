@@ -1,4 +1,4 @@
-"""Runs a plan that has only CPU kernels, in one native call.
+"""Runs a program that consists only of generated CPU kernels, in one native call.
 
 On small tensors, Python's overhead is greater than the kernels' work. So the loop over the kernels is a small LLVM
 function, the launcher, which reads a table of their arguments. The Python around it is generated without loops too. For

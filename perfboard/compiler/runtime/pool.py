@@ -20,7 +20,7 @@ import torch
 from perfboard.compiler.cpu.workspace import release_borrowed
 from perfboard.compiler.torch_internals import reinterpret_tensor, storage_use_counter
 
-BLOCKS = 3  # for each result: the last call's block is often still in use, and so may be another thread's
+BLOCKS = 3  # the most for one result, since the last call or another thread often still uses a block
 USUAL_BYTES = 128 << 20  # the limit for all pools together, unless the blocks of one result need more
 MAX_BYTES = 1 << 30
 
@@ -41,8 +41,9 @@ class _PooledBlock:
         return self._use_count(), sys.getrefcount(self._storage), weakref.getweakrefcount(self._storage)
 
     def _memory(self) -> tuple[int, int, bool]:
-        """Describes the memory. Resizing, sharing among processes, a lazy copy and `numpy()` each change the
-        description.
+        """Returns the storage's address and size, and whether it is resizable.
+
+        Resizing, sharing among processes, a lazy copy and `numpy()` each change one of these.
         """
         return self._storage.data_ptr(), self._storage.nbytes(), self._storage.resizable()
 
@@ -69,7 +70,7 @@ class ResultPool:
     def take(self) -> torch.Tensor:
         """Returns an uninitialised tensor, on the most recently used block that is free, or else on a new one."""
         is_first, self._last_used = self._last_used is None, next(_clock)
-        if is_first:  # many shapes come only once
+        if is_first:  # many shapes are used only once, so pooling starts with the second call
             return self._fresh()
         blocks, busy = self._blocks, []
         try:
@@ -85,8 +86,9 @@ class ResultPool:
         return result
 
     def _new_block(self, count: int) -> _PooledBlock:
-        """Allocates this pool's block number `count`, and empties the least recently used pools to stay within the
-        limit.
+        """Allocates a block, after which this pool has `count` of them.
+
+        It first empties the least recently used pools, as far as is needed to stay within the limit for all pools.
         """
         room = min(MAX_BYTES, max(USUAL_BYTES, BLOCKS * self._size)) - count * self._size
         for pool in sorted(_live_pools(), key=lambda pool: -(pool._last_used or 0)):

@@ -1,4 +1,7 @@
-"""Runs a plan on CPU tensors one dispatch at a time, for when torch or Triton's interpreter runs some of them."""
+"""Runs a program on CPU tensors one step at a time, where torch or Triton's interpreter has to run some steps.
+
+The program's plan lists its buffers and its steps, which are called dispatches.
+"""
 
 from __future__ import annotations
 

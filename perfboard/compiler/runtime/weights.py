@@ -1,4 +1,7 @@
-"""Keeps packed copies of the weights that the user has declared frozen with `pack_weights=True`."""
+"""Keeps packed copies of the weights that the user has declared frozen with `pack_weights=True`.
+
+A packed copy has the weight's elements in the order in which its matmul or convolution reads them fastest.
+"""
 
 import weakref
 from collections.abc import Sequence
@@ -33,6 +36,6 @@ class PackedWeight:
 
 def _identity(tensor: torch.Tensor) -> object:
     """Returns a value that differs between weights, and after any change that torch counts, such as a reload."""
-    if tensor.is_inference():  # it has no count, so it equals no earlier state
+    if tensor.is_inference():  # it has no version counter, so it must be packed again on every call
         return object()
     return weakref.ref(tensor.untyped_storage()), tensor.data_ptr(), version_of(tensor)

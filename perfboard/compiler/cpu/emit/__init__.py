@@ -1,1 +1,1 @@
-"""Writes scheduled and lowered parts as LLVM IR. `module` is the entry."""
+"""Writes scheduled and lowered loop nests as LLVM IR. Start reading at `module.py`."""

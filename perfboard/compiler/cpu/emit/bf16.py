@@ -1,4 +1,7 @@
-"""Shortcuts for bf16, whose conversions otherwise take longer than most kernels' own arithmetic."""
+"""Speeds up conversions between bf16 and f32, which otherwise take longer than most kernels' own arithmetic.
+
+A bf16 number is the high half of an f32, which this module calls a word.
+"""
 
 from llvmlite import ir
 
@@ -32,8 +35,9 @@ def has_short_nans(nest: Nest) -> bool:
 
 
 def may_pair(nest: Nest, lane: Var, vector_bytes: int) -> bool:
-    """Tells whether the nest can hold its lanes in the order of `widen_pairs`, because nothing in it depends on their
-    order.
+    """Tells whether the nest may use `widen_pairs`, which puts a vector's even lanes before its odd ones.
+
+    The vector must fill a register with bf16, all stores must be bf16, and no statement may depend on the lanes' order.
     """
     if not lane.extent * 2 >= vector_bytes or any(store.buffer.type.dtype is not DType.bf16 for store in nest.stores):
         return False

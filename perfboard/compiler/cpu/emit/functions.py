@@ -13,7 +13,7 @@ from perfboard.compiler.graph.types import DType, DTypeKind, truncation_type
 def apply(function: str, arguments: list[Vec], inline: bool) -> Vec:
     """Writes one of the graph's scalar functions.
 
-    A long one is inlined only if `inline` is set, since a call compiles much faster.
+    One from `maths.py`, such as exp, is inlined only if `inline` is set, since a call compiles much faster.
     """
     if function not in MATHS:
         return _INLINE[function](*arguments)
@@ -48,7 +48,7 @@ def as_type(value: Vec, dtype: DType) -> Vec:
 
 
 def convert(x: Vec, dtype: DType) -> Vec:
-    """Rounds to `dtype`. As in torch, the way to f16 and bf16 leads through f32."""
+    """Converts to `dtype`. As in torch, a conversion to f16 or bf16 rounds to f32 first."""
     element = held_type(dtype)
     if dtype is not dtype.compute_type:
         return from_memory(to_memory(convert(x, DType.f32), dtype), dtype)
@@ -109,7 +109,7 @@ def _extreme(replaced_if: str) -> Callable[[Vec, Vec], Vec]:
 def _safe_divisor(b: Vec) -> Vec:
     """Replaces divisors of 0 and -1 by 1.
 
-    Dividing by 0, or the least integer by -1, would stop the process, and idle lanes hold anything.
+    Dividing by 0, or the least integer by -1, would crash the process, and masked lanes may hold any value.
     """
     return b.unless(b.compare("==", 0) | b.compare("==", -1 if b.signed else 0), 1)
 

@@ -1,4 +1,8 @@
-"""Writes index expressions and guards as LLVM values."""
+"""Writes index expressions and guards as LLVM values.
+
+A guard is a list of conditions, each an index expression that must be at least zero. A lane is one element of a vector.
+A looked-up variable is an index that was loaded from a tensor, as in a gather.
+"""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -78,8 +82,8 @@ class Indices:
             return Vec.splat(self.builder, self.builder.trunc(self.size(size), element), lanes)
 
         lanes = static(lane.extent)
-        still = self.scalar(Expr(tuple(term for term in expr.terms if not moves(term[0])), expr.const))
-        result = Vec.splat(self.builder, self.builder.trunc(still, element), lanes)
+        uniform = self.scalar(Expr(tuple(term for term in expr.terms if not moves(term[0])), expr.const))
+        result = Vec.splat(self.builder, self.builder.trunc(uniform, element), lanes)
         for atom, c in (term for term in expr.terms if moves(term[0])):
             if atom == lane:
                 result += Vec.of(self.builder, element, range(lanes)) * splat(c)

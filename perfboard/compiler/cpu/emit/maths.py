@@ -103,7 +103,7 @@ def _small_exp(x: Vec, less: int = 0) -> Vec:
 
 
 def _large_exp(x: Vec, plus: int) -> Vec:
-    """Returns exp(x) + plus, for a sum in which a tiny exp(x) is lost. It overflows where it should."""
+    """Returns exp(x) + plus, with correct overflow. x is clamped at -60, where exp(x) no longer changes the sum."""
     form = _format(x)
     n, m = _exp_parts(_clamp(x, -60, (form.bias + 2) * math.log(2)), form.bias - 1)
     return m.fma(2, 2).fma(_with_exponent(n, x), plus)

@@ -1,5 +1,8 @@
 """Writes vector loads, stores and prefetches.
 
+A tile is a few rows of one vector each: `lane` is the loop variable that numbers a vector's elements, and `row` the
+unrolled one that numbers the rows. A guard is the condition that masks an access. A line is a cache line.
+
 No byte before a tensor's first element or after its last is ever loaded or stored.
 """
 
@@ -18,9 +21,11 @@ from perfboard.compiler.kernel.body import Buffer, Storage
 from perfboard.compiler.kernel.nest import Prefetch
 from perfboard.compiler.targets import CACHE_LINE_BYTES, CpuTarget
 
-TRANSPOSED_BYTES = 16  # loading pieces this long spares the slow shuffles that cross them, and splits fewer lines
-MAX_SHUFFLED_STRIDE = 4  # up to here, loading the gaps too beats loading lane by lane
-BY_LINES_FROM = 1 << 20  # bytes of a tensor; a smaller one stays in the second-level cache
+# A tile is loaded for transposing in pieces of this size. Shuffles across 16-byte boundaries are slow, and short loads
+# straddle cache lines less often.
+TRANSPOSED_BYTES = 16
+MAX_SHUFFLED_STRIDE = 4  # up to this stride, whole vectors and a shuffle are faster than loading lane by lane
+BY_LINES_FROM = 1 << 20  # bytes of a tensor from which `_load_lines` is used; a smaller one stays in the L2 cache
 
 _PREFETCH_FLAGS = I32(0), I32(2), I32(1)  # for reading, into the second-level cache, as data
 
@@ -54,7 +59,11 @@ class Memory:
             backwards = {lane: -Expr.of(lane) + (_count(lane) - 1)}
             loaded = self.load(buffer, index.substitute(backwards), guard.substitute(backwards), lane)
             return loaded.shuffle(reversed(range(_count(lane))))
-        if stride == 1 and guard == ALWAYS and (shift := self._shift(buffer, index - Expr.of(lane), _count(lane))):
+        if (
+            stride == 1
+            and guard == ALWAYS
+            and (shift := self._offset_in_line(buffer, index - Expr.of(lane), _count(lane)))
+        ):
             return self._load_lines(buffer, index - Expr.of(lane), shift, _count(lane))
         if isinstance(stride, int) and stride <= MAX_SHUFFLED_STRIDE and guard == ALWAYS:
             return self._load_span(buffer, index - Expr.of(lane) * stride, stride, _count(lane))
@@ -63,7 +72,7 @@ class Memory:
             pointer, mask = self._pointer(buffer, index - Expr.of(lane)), self.indices.mask(guard, lane)
             name = f"llvm.masked.load.{type_suffix(zeros.value.type)}.p0"
             return zeros.call(name, pointer, I32(1), mask.value, zeros.value)
-        # Nothing else serves, so each half is tried by itself, down to single lanes.
+        # No single instruction fits, so each half of the lanes is loaded separately, down to single lanes.
         halves = (self.load(buffer, index.substitute(at), guard.substitute(at), half) for at, half, _ in _halves(lane))
         return concatenate(list(halves))
 
@@ -84,7 +93,7 @@ class Memory:
     def _load_span(self, buffer: Buffer, first: Expr, stride: int, lanes: int) -> Vec:
         """Loads strided lanes with whole vectors and a shuffle.
 
-        The last vector is drawn back so that it ends on the last lane.
+        The last vector may overlap the one before it, so that it ends on the last element that is wanted.
         """
         vector, last = ir.VectorType(stored_type(buffer.type.dtype), lanes), (lanes - 1) * (stride - 1)
         starts = sorted({*range(0, last, lanes), last})
@@ -96,7 +105,7 @@ class Memory:
         moved = (len(starts) - 1) * lanes - last
         return concatenate(parts).shuffle(k if k < last else k + moved for k in range(0, lanes * stride, stride))
 
-    def _shift(self, buffer: Buffer, first: Expr, lanes: int) -> int:
+    def _offset_in_line(self, buffer: Buffer, first: Expr, lanes: int) -> int:
         """Returns how many elements into a cache line the lanes always start, if loading whole lines pays, and
         otherwise 0.
 
@@ -105,9 +114,8 @@ class Memory:
         """
         size = buffer.type.dtype.size
         per_line = CACHE_LINE_BYTES // size
-        if (
-            self.target.vector_bytes != CACHE_LINE_BYTES or size < 4 or lanes % per_line
-        ):  # narrower lanes shuffle slowly
+        # Elements of fewer than 4 bytes shuffle slowly.
+        if self.target.vector_bytes != CACHE_LINE_BYTES or size < 4 or lanes % per_line:
             return 0
         modulus, rest = (first + buffer.layout.offset).congruence
         is_far = not buffer.is_scratch and typical_value(buffer.bytes) >= BY_LINES_FROM
@@ -133,9 +141,8 @@ class Memory:
         Elements that are adjacent across rows are loaded that way, and transposed in registers.
         """
         stride, side = index.stride(lane), next_power_of_two(row.extent)
-        scattered = stride is None or (
-            not abs(stride) <= 1 and not (abs(stride) <= MAX_SHUFFLED_STRIDE and guard == ALWAYS)
-        )
+        max_cheap_stride = MAX_SHUFFLED_STRIDE if guard == ALWAYS else 1
+        scattered = stride is None or not abs(stride) <= max_cheap_stride
         if not (scattered and index.stride(row) in (1, -1) and side <= _count(lane)):
             return [self.load(buffer, index.substitute(at), guard.substitute(at), lane) for at in _iterations(row)]
         if side == _count(row) and side * buffer.type.dtype.size > TRANSPOSED_BYTES:
@@ -200,7 +207,7 @@ class Memory:
     def _should_mask(self, buffer: Buffer, guard: Guard, lane: Var, is_store: bool) -> bool:
         """Tells whether to use a masked instruction.
 
-        Where those are slow, a mask that is known now becomes narrower plain accesses instead.
+        Where those are slow, a mask that is known at compile time becomes narrower plain accesses instead.
         """
         size = buffer.type.dtype.size
         if size * _count(lane) > self.target.masked_bytes:

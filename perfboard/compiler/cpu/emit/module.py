@@ -1,5 +1,9 @@
 """Writes the scheduled parts of a kernel as an LLVM module.
 
+A part is a loop nest or a scope of nests, and becomes one function. `partition.py` turns it into a tree of loops, whose
+leaves are straight-line vector code. A task is one iteration of the part's parallel loops, a symbol is a size that is
+known only at run time, and a workspace holds a thread's temporary buffers.
+
 The module's entry takes one pointer, to 64-bit words: the number of threads, the address of each buffer, the value of
 each symbol, and the address and size of each thread's workspace.
 """
@@ -27,7 +31,7 @@ from perfboard.compiler.targets import CpuTarget
 ENTRY = "kernel"
 # Instructions carry one of two line numbers, by which the main loop is found again in the assembly.
 MAIN_LINE, OTHER_LINE = 2, 1
-HOT_SHARE = 16  # a leaf is hot if it runs at least this fraction as often as the most frequent one of its nest
+HOT_SHARE = 16  # a leaf is hot unless another leaf of its nest runs more than this many times as often
 
 _VOID = ir.VoidType()
 
@@ -40,7 +44,7 @@ def emit_module(calls: Sequence[PartCall], buffers: int, symbols: Sequence[Symbo
     module = ir.Module(ENTRY)
     lines = _LineTable(module)
 
-    # share(words, thread, threads) gives a thread its run of each part's tasks.
+    # The function share(words, thread, threads) runs one thread's share of each part's tasks.
     share, builder = _define(module, "share", [POINTER, I64, I64])
     words, thread, threads = share.args
 
@@ -64,7 +68,7 @@ def emit_module(calls: Sequence[PartCall], buffers: int, symbols: Sequence[Symbo
     if any(is_parallel(part) for part, _, _ in calls):
         wanted = builder.load(entry.args[0], typ=I64)
         with builder.if_then(builder.icmp_unsigned(">", wanted, I64(1))):
-            worker = _worker(module, share)
+            worker = _define_worker(module, share)
             fork = declare(module, "GOMP_parallel", _VOID, [worker.type, POINTER, I32, I32])
             builder.call(fork, [worker, entry.args[0], builder.trunc(wanted, I32), I32(0)])
             builder.ret_void()
@@ -93,7 +97,7 @@ def is_parallel(part: Part) -> bool:
     return bool(part.loops) and part.loops[0].kind is LoopKind.PARALLEL
 
 
-def _worker(module: ir.Module, share: ir.Function) -> ir.Function:
+def _define_worker(module: ir.Module, share: ir.Function) -> ir.Function:
     """Defines the function that each OpenMP thread runs."""
     worker, builder = _define(module, "worker", [POINTER])
     # OpenMP may grant fewer threads than were asked for.
@@ -175,15 +179,15 @@ class _PartWriter:
         for leaf in leaves(tree):
             self.most_trips[_nest_key(leaf)] = max(leaf.trips, self.most_trips.get(_nest_key(leaf), 0))
 
-        self.ranges: dict[str, tuple[ir.Value, ir.Value]] = {}  # of each parallel loop, that this thread runs
-        with self.own_tasks(part, indices, thread, threads):
+        self.ranges: dict[str, tuple[ir.Value, ir.Value]] = {}  # this thread's start and stop in each parallel loop
+        with self.loop_over_tasks(part, indices, thread, threads):
             self.write(tree, counters, addresses)
         if target.isa.store_fence and any(buffer.storage is Storage.STREAMED for buffer in tensors):
             builder.call(declare(module, target.isa.store_fence, _VOID, []), [])  # nothing else orders such stores
         builder.ret_void()
 
     @contextlib.contextmanager
-    def own_tasks(self, part: Part, indices: Indices, thread: ir.Value, threads: ir.Value) -> Iterator[None]:
+    def loop_over_tasks(self, part: Part, indices: Indices, thread: ir.Value, threads: ir.Value) -> Iterator[None]:
         """Opens a loop over this thread's share of the tasks, and sets `ranges` for each of its iterations.
 
         The tasks are the points of the parallel loops, and each thread takes a contiguous run of them, as in OpenMP's
@@ -242,7 +246,7 @@ class _PartWriter:
                 write_tile(tree.nest, Memory(indices, addresses, self.target), hot)
                 builder.debug_metadata = self.locations[OTHER_LINE]
             case SequenceNode():
-                local = {buffer: self.on_stack(buffer) for buffer in tree.scratch if buffer not in addresses}
+                local = {buffer: self.allocate_on_stack(buffer) for buffer in tree.scratch if buffer not in addresses}
                 for part in tree.parts:
                     self.write(part, counters, {**addresses, **local})
             case IfNode():
@@ -254,7 +258,7 @@ class _PartWriter:
                 self.write_loop(tree, counters, addresses)
 
     def write_loop(self, node: LoopNode, counters: Counters, addresses: Mapping[Buffer, ir.Value]) -> None:
-        """Writes a loop for each segment. That of a parallel loop is clipped to this thread's range."""
+        """Writes a loop for each segment of the node. A parallel loop's segments are clipped to this thread's range."""
         builder = self.builder
         for segment in node.segments:
             indices, var = Indices(builder, counters), segment.var
@@ -273,7 +277,7 @@ class _PartWriter:
             with self.loop(segment.var.name, start, stop) as counter:
                 self.write(segment.inside, {**counters, segment.var: counter}, addresses)
 
-    def on_stack(self, buffer: Buffer) -> ir.Value:
+    def allocate_on_stack(self, buffer: Buffer) -> ir.Value:
         """Allocates accumulators on the stack.
 
         Each copy of the code gets its own, so that LLVM can keep each in registers in its own way.

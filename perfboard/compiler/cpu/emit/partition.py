@@ -1,4 +1,4 @@
-"""Cuts loops where a guard changes, so that interiors need no masks and borders get constant ones.
+"""Cuts loops where a mask's condition changes, so that a loop's interior needs no mask and its borders constant ones.
 
 This is index-set splitting, which Halide calls loop partitioning. A tensor of 60 elements that is padded by two on each
 side, with eight lanes:
@@ -32,13 +32,14 @@ from perfboard.compiler.index.sizes import static, typical_value
 from perfboard.compiler.kernel.body import Buffer, Lookup
 from perfboard.compiler.kernel.nest import Loop, LoopKind, LoopScope, Nest, Part, assume, symbols_of_part
 
-# Borders multiply from loop to loop. Past this much code, only the interior is cut out, or at worst nothing.
+# The number of borders multiplies with each nested loop, so `partition` limits the code. Its budget starts from this
+# many statements, plus this many copies of the largest nest.
 BASE_STATEMENTS, COPIES = 1500, 8
 
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
-    """Holds a nest with only a vector loop and the unrolled rows around it left, which runs about `trips` times."""
+    """Holds a nest with at most a vector loop and one unrolled loop around that. It runs about `trips` times."""
 
     nest: Nest
     trips: int
@@ -97,8 +98,10 @@ class _TooLargeError(Exception):
 
 
 def partition(part: Part) -> Tree:
-    """Returns the part's tree, with as many cuts as a budget of code allows: all of them, only those around the
-    interior, or none.
+    """Returns the part's tree, with as many cuts as a budget of code allows.
+
+    It first tries to make every cut. If that gives too much code, it only separates the interior from the borders. If
+    that is still too much, it cuts nothing.
     """
     is_dynamic = bool(symbols_of_part(part))
     sizes = [Leaf(nest, 1).size for nest in part.nests]
@@ -135,7 +138,7 @@ class _Partitioner:
         if part.domain == NEVER:
             return SequenceNode()
         is_parallel = bool(part.loops) and part.loops[0].kind is LoopKind.PARALLEL
-        if not is_parallel and (test := self.runtime_test(part, trips, further, known)):
+        if not is_parallel and (test := self.make_runtime_test(part, trips, further, known)):
             return test
         if isinstance(part, LoopScope) and not part.loops:
             return SequenceNode(part.scratch, tuple(self.cut(inner, trips, further) for inner in part.parts))
@@ -154,7 +157,7 @@ class _Partitioner:
         if not isinstance(extent, int) or until != ALWAYS:
             tree = self.cut(assume(rest, until), trips * typical_value(extent), further)
             return LoopNode(loop, (Segment(0, loop.var, tree),), until)
-        edges = {0, extent} | (_edges(part, loop, extent) if further else set())
+        edges = {0, extent} | (_find_cut_points(part, loop, extent) if further else set())
         longest = max(itertools.pairwise(sorted(edges)), key=lambda span: span[1] - span[0])
         if loop.kind is LoopKind.UNROLLED:
             edges = set(range(extent + 1))
@@ -169,10 +172,10 @@ class _Partitioner:
                 segments.append(Segment(start, var, tree))
         return LoopNode(loop, tuple(segments))
 
-    def runtime_test(self, part: Part, trips: int, further: bool, known: Guard) -> IfNode | None:
+    def make_runtime_test(self, part: Part, trips: int, further: bool, known: Guard) -> IfNode | None:
         """Returns a test of conditions that the loops outside the part decide, or None if there are none.
 
-        `known` is the guard that was tested last. The domain can imply it again, and it must not be tested for ever.
+        `known` is the guard that was tested last. The domain can imply it again, and testing it again would never end.
         """
         if part.domain == ALWAYS and not self.is_dynamic:
             return None
@@ -217,7 +220,7 @@ def _symbolic_ends(part: Part) -> Guard:
     return Guard(tuple(ends))
 
 
-def _edges(part: Part, loop: Loop, extent: int) -> set[int]:
+def _find_cut_points(part: Part, loop: Loop, extent: int) -> set[int]:
     """Returns the iterations at which a condition starts or stops being certain, whatever the other variables are.
 
     A condition with a quotient seldom becomes certain, so in an operand's copy, which is a small part of the work, it

@@ -1,4 +1,8 @@
-"""Writes the body of a nest for one tile: every statement becomes a vector for each of the tile's rows."""
+"""Writes the body of a nest for one tile: every statement becomes a vector for each of the tile's rows.
+
+A tile is what a nest's two innermost loops cover. The vector loop gives the lanes, which are the elements of a vector,
+and the unrolled loop around it gives the rows.
+"""
 
 from perfboard.compiler.cpu.emit import bf16, functions
 from perfboard.compiler.cpu.emit.memory import Memory
@@ -52,7 +56,7 @@ class _TileWriter:
         for load in nest.loads:
             if (load.index.vars | load.guard.vars).isdisjoint(self.lookups):
                 self.loaded[load] = memory.load_tile(load.buffer, load.index, self.guard_of(load), row, lane)
-        rows = [self.row_values(number) for number in range(static(row.extent))]
+        rows = [self.write_row(number) for number in range(static(row.extent))]
         for store in nest.stores:
             stored = [_to_memory(values[store.value], store, nest, self.in_pairs) for values in rows]
             memory.store_tile(store.buffer, store.index, nest.domain, row, lane, stored)
@@ -62,12 +66,12 @@ class _TileWriter:
         is_inside = load.buffer.storage is Storage.TILE and load.index.hi < load.buffer.type.numel
         return load.guard if is_inside else self.nest.domain & load.guard
 
-    def row_values(self, number: int) -> list[Vec]:
+    def write_row(self, number: int) -> list[Vec]:
         """Writes the body for one row, and returns the value of each statement."""
         rows_can_share = not self.lookups and self.row not in self.nest.domain.vars
         values: list[Vec] = []
         for position, statement in enumerate(self.nest.body):
-            value = self.shared.get(position) or self.statement_value(statement, values, number)
+            value = self.shared.get(position) or self.write_statement(statement, values, number)
             values.append(value)
             if rows_can_share and self.row not in self.used[position] and not isinstance(statement, Load):
                 self.shared[position] = value
@@ -77,7 +81,7 @@ class _TileWriter:
         """Returns the substitution that selects a row, which has its own copy of each looked-up variable."""
         return {self.row: Expr.of(number)} | {var: Expr.of(_row_copy(var, number)) for var in self.lookups}
 
-    def statement_value(self, statement: Statement, values: list[Vec], number: int) -> Vec:
+    def write_statement(self, statement: Statement, values: list[Vec], number: int) -> Vec:
         memory, indices, lane = self.memory, self.memory.indices, self.lane
         match statement:
             case Load() if statement in self.loaded:

@@ -42,7 +42,7 @@ def type_suffix(vector: ir.VectorType) -> str:
 def _constant(element: ir.Type, lanes: tuple[int | str, ...]) -> ir.Constant:
     """Returns a constant vector, cached because llvmlite makes and formats an object for every lane.
 
-    Floats come as text, in which 0.0 and -0.0 differ.
+    Floats are passed as hexadecimal text, because the cache would treat the numbers 0.0 and -0.0 as one key.
     """
     numbers = [float.fromhex(lane) if isinstance(lane, str) else lane for lane in lanes]
     return ir.Constant(ir.VectorType(element, len(lanes)), numbers)
@@ -219,5 +219,9 @@ def transpose(rows: Sequence[Vec]) -> list[Vec]:
         for upper in (k for k in range(len(rows)) if not k & piece):
             a, b = rows[upper], rows[upper + piece]
             rows[upper], rows[upper + piece] = (a.shuffle((k + start for k in low), b) for start in (0, group // 2))
-    # That leaves the rows of each block in the order of their numbers' reversed bits.
-    return [rows[k - k % group + sum(group // 2 // piece for piece in pieces if k & piece)] for k in range(len(rows))]
+
+    # That leaves the rows of each block in bit-reversed order.
+    def reverse_bits(k: int) -> int:
+        return sum(group // 2 // piece for piece in pieces if k & piece)
+
+    return [rows[k - k % group + reverse_bits(k)] for k in range(len(rows))]

@@ -1,4 +1,4 @@
-"""Holds the automatic schedules for a CPU, which choose each nest's lanes, tiles, copies and tasks.
+"""Holds the automatic schedules for a CPU. Start reading at `automatic.py`.
 
-`automatic` is the entry.
+A schedule says how a loop nest is vectorized, tiled and divided among threads, and which operands are copied first.
 """

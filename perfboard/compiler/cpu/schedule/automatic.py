@@ -1,5 +1,8 @@
 """Chooses a CPU schedule for each part of a kernel, by handing it to the rules for its kind of nest.
 
+A part is a loop nest, or a scope of nests that share their outer loops. A task is one iteration of the parallel loops,
+and each thread runs a contiguous range of tasks.
+
 The rules depend on the target alone. In particular, the parallel loops make a fixed number of tasks, whatever the
 number of cores.
 """
@@ -57,9 +60,9 @@ def _schedule_scope(scope: LoopScope, target: CpuTarget, threads: int, notes: No
 
 
 def work(part: Part) -> Size:
-    """Estimates a part's work in vector instructions times lanes.
+    """Estimates a part's work, as its number of iterations times the instructions in each.
 
-    A matmul does many times as much in an instruction as other nests do.
+    An iteration of a matmul counts as half an instruction, since its operands are reused from registers.
     """
     return total(nest.points // 2 if loop_roles(nest) else nest.points * nest.cost for nest in part.nests)
 
@@ -83,7 +86,7 @@ def _schedule_nest(nest: Nest, target: CpuTarget, threads: int | None, notes: No
     else:
         nest = schedule_pointwise(nest, target.vector_bytes, notes)
     if threads is not None and nest.loops:
-        outside_copies = min((copy.depth for copy in copies), default=len(nest.loops))  # a copy is one thread's own
+        outside_copies = min((copy.depth for copy in copies), default=len(nest.loops))  # threads cannot share a copy
         nest = _parallelize(nest, threads, outside_copies, notes)
     return _schedule_copies(lower(nest, copies), target) if nest.reductions else nest
 

@@ -1,6 +1,8 @@
-"""Chooses the block sizes of a contraction on a CPU, which BLIS calls mr, kc, mc and nc.
+"""Chooses the block sizes of a matmul or convolution on a CPU, which BLIS calls mr, kc, mc and nc.
 
-`contractions` shows their loops.
+A tile is the mr rows of results that are kept in registers, and a block is mc rows of the left matrix. A panel is a
+strip of the right matrix that is as wide as a tile, and a chunk is nc columns of panels. A slab is kc steps of the sum.
+`contractions.py` shows the loops over them.
 """
 
 from collections.abc import Sequence
@@ -13,14 +15,14 @@ from perfboard.compiler.kernel.nest import Nest
 from perfboard.compiler.targets import CpuTarget
 from perfboard.results.programs.decisions import DecisionKind
 
-SLAB_STEPS = 384  # kc; enough for adding up the slabs to cost next to nothing
+SLAB_STEPS = 384  # kc; large enough that adding up the slabs' partial sums costs almost nothing
 WHOLE_UP_TO_STEPS = 640  # a sum this short is one slab
 STREAMS = 8  # rows of a matrix that are read side by side, which is about what the hardware's prefetchers follow
 MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 64, 256  # the bounds of mc
 BLOCK_SHARE = 0.4  # a block may fill this fraction of the second-level cache
-PARTIAL_SUM_BYTES = 1 << 20  # kept from slab to slab, which bounds nc
-IN_FLIGHT = 9  # multiply-adds that hide each other's latency
-MIN_TASKS, MANY_TASKS = 4, 24  # an even number of tasks shares out well from the first, an odd one from the second
+PARTIAL_SUM_BYTES = 1 << 20  # the most that a chunk's partial sums may take, which bounds nc
+IN_FLIGHT = 9  # the independent multiply-adds that it takes to hide their latency
+MIN_TASKS, MANY_TASKS = 4, 24  # the least even number, and odd number, of tasks that threads share evenly enough
 MIN_SHARED_TILES = 3  # a block that shrinks to give more parallel tasks keeps at least this many tiles
 
 
@@ -49,9 +51,10 @@ def split_into_slabs(nest: Nest, order: Sequence[Var], streams: bool, notes: Not
 
 
 def _even_part(extent: int, most: int) -> int:
-    """Returns a tile size of about `most` that leaves no small rest.
+    """Returns a tile size of about `most` that cuts `extent` into nearly equal pieces.
 
-    If it can, it leaves none, and holds whole vectors.
+    It prefers a size that divides the extent. If `most` is at least 32, the size is a multiple of 16, so as to hold
+    whole vectors.
     """
     if most <= 1:
         return most

@@ -1,7 +1,8 @@
-"""Adds software prefetches and non-temporal stores to scheduled parts that wait for memory.
+"""Adds software prefetches and non-temporal stores to scheduled loop nests that would otherwise wait for memory.
 
-A nest over large tensors prefetches what it will load a little later, and may stream its result past the caches. A
-contraction prefetches its next panel while the tiles work on this one.
+A nest over large tensors prefetches what it will load a little later, and may stream its result, which means writing it
+past the caches. A matmul or convolution prefetches its next panel, a strip of columns of one operand, while it
+multiplies the current one. `contractions.py` shows its loops over panels and tiles.
 """
 
 import dataclasses
@@ -18,10 +19,10 @@ from perfboard.compiler.kernel.nest import Loop, LoopKind, LoopScope, Nest, Part
 from perfboard.compiler.targets import CACHE_LINE_BYTES, CpuTarget
 from perfboard.results.programs.decisions import DecisionKind
 
-STREAMED_FROM = 32 << 20  # a result this large would leave the last cache before anything read it
-STREAMED_RUN_BYTES = 256  # a line that is written in part costs several whole ones
-PREFETCHED_FROM = 16 << 20  # bytes of a tensor that is taken to come from memory
-AHEAD_BYTES, MAX_AHEAD_BYTES = 2048, 64 << 10
+STREAMED_FROM = 32 << 20  # bytes; such a result would be evicted from the last-level cache before it is read
+STREAMED_RUN_BYTES = 256  # the shortest run to stream, since streaming part of a cache line is very slow
+PREFETCHED_FROM = 16 << 20  # bytes; a tensor this large is assumed not to be in any cache
+AHEAD_BYTES, MAX_AHEAD_BYTES = 2048, 64 << 10  # the usual and the largest distance to prefetch ahead
 MAX_PREFETCHES = 4  # in one nest
 RUN_STEPS = 16  # a contraction's sum takes at most this many steps between prefetches
 
@@ -65,7 +66,7 @@ def alignment(index: Expr, dtype: DType) -> int:
 def add_prefetches(part: Part, notes: Notes) -> Part:
     """Adds prefetches of large tensors, if the part also writes one.
 
-    Of several nests that read a tensor, the busiest gets them.
+    If several nests read a tensor, the one with the highest `Nest.cost` prefetches it.
 
     A part that only reads gains nothing, since the CPU's own prefetcher keeps up with it.
     """
@@ -82,7 +83,7 @@ def add_prefetches(part: Part, notes: Notes) -> Part:
         prefetches, loops = [], around + inner.loops
         loads = _leading_loads([load for load in inner.loads if busiest.get(load.buffer) is inner])
         for load in loads[:MAX_PREFETCHES]:
-            # A row that several nests read is in the cache after the first, so what to ask for is a later row.
+            # A row that several nests read is in the cache after the first, so a later row is prefetched.
             is_shared = sum(load.buffer in nest.buffers for nest in nests) > 1
             if ahead := _prefetch_distance(load, loops, part.loops if is_shared else loops):
                 prefetches.append(Prefetch(load.buffer, load.index + ahead))
@@ -102,9 +103,9 @@ def _is_large(buffer: Buffer) -> bool:
 
 
 def _leading_loads(loads: Sequence[Load]) -> list[Load]:
-    """Keeps, of loads that differ only by a constant, the one furthest on.
+    """Drops each load that another load of the same tensor is ahead of by a constant offset.
 
-    The others find what it left in the cache.
+    The dropped loads find their data in the cache.
     """
     ordered = sorted(loads, key=lambda load: typical_value(load.index.const))
     return list({(load.buffer, load.index.terms): load for load in ordered}.values())
@@ -136,7 +137,7 @@ def _prefetch_distance(load: Load, loops: Sequence[Loop], leaders: Sequence[Loop
 def split_for_prefetches(nest: Nest) -> Nest:
     """Splits a contraction's sum into short runs, with prefetches between them.
 
-    Too many at once would stall the multiplying.
+    Issuing all of the prefetches at once would stall the multiply-adds.
     """
     last = nest.reduced[-1]
     size = next((size for size in range(RUN_STEPS, RUN_STEPS // 2 - 1, -1) if last.extent % size == 0), None)
@@ -146,7 +147,7 @@ def split_for_prefetches(nest: Nest) -> Nest:
 def next_panel_prefetch(nest: Nest, side: int, panel: Var, tile: Var) -> Nest | None:
     """Returns a nest that prefetches one tile's share of the next panel, for one run of the sum.
 
-    Returns None unless operand `side` is read as a plain matrix. `panel` and `tile` are the loops over those.
+    Returns None unless operand `side` is read as a plain matrix. `panel` and `tile` loop over panels and tiles.
     """
     (load,) = nest.operand_loads(side)
     *steps, _, lane = nest.vars[nest.vars.index(tile) + 1 :]
@@ -174,7 +175,7 @@ def next_panel_prefetch(nest: Nest, side: int, panel: Var, tile: Var) -> Nest | 
     piece, line = Var("piece", ceil_div(count, static(tile.extent))), Var("line", ceil_div(length, per_line))
     address = load.index.substitute({panel: Expr.of(panel) + 1} | dict.fromkeys(strides, Expr()))
     address += done * (step * steps[-1].extent) + (Expr.of(tile) * piece.extent + Expr.of(piece)) * stride
-    # A piece that starts inside a line shares that line with the one before it, so its last element is the one to name.
+    # A piece may start inside a cache line that the piece before it has fetched, so each prefetch names a last element.
     address += Expr.of(line) * per_line + (min(per_line, length) - 1)
     return Nest((Loop(piece), Loop(line)), (), (), prefetches=(Prefetch(load.buffer, address),))
 

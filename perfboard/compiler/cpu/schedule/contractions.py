@@ -1,6 +1,6 @@
 """Chooses the CPU schedule of a matmul or convolution: the blocked algorithm of GotoBLAS and BLIS.
 
-The micro-kernel keeps a tile of mr x nr accumulators in registers. One operand runs along the lanes, and is read in
+The micro-kernel keeps a tile of mr x nr accumulators in registers. One operand is loaded as vectors, and is read in
 panels that are nr columns wide. The other is broadcast an element at a time, from a block of mc rows. The sum is cut
 into slabs of kc steps, and the columns into chunks of nc:
 
@@ -15,7 +15,7 @@ scratch, only if it is scattered, padded or computed. And partial sums are kept 
 that the epilogue runs once.
 
 The threads share out the pairs of a block and a panel. Each takes its pairs through all slabs, so it packs a block only
-once however many panels it has. In this package, `side` is the number of the operand that runs along the lanes.
+once however many panels it has. In this package, `side` is the number of the operand that is loaded as vectors.
 """
 
 import dataclasses
@@ -35,7 +35,7 @@ from perfboard.results.programs.decisions import DecisionKind
 
 MAX_STEPS = 512  # the most additions into one accumulator, since its rounding error grows with them
 MAX_DOT_ROWS = 5  # up to this many rows may be computed as dot products
-_ONE_ROW = Var("row", 1)  # the row loop of a vector
+_ONE_ROW = Var("row", 1)  # a stand-in row loop, for a vector times a matrix
 
 
 def tile_roles(nest: Nest) -> LoopRoles | None:
@@ -135,16 +135,16 @@ def _as_matrices(nest: Nest, found: LoopRoles, side: int, target: CpuTarget) -> 
     nest = schedule.reorder(nest, [*found.batch, *rows, *columns, along, *nest.reduced])
     for _ in rows[1:]:
         nest = schedule.merge(nest, *nest.vars[first : first + 2])
-    if columns and _lanes_run_on(nest, side, columns[-1], along, target):
+    if columns and _should_merge_columns(nest, side, columns[-1], along, target):
         nest = schedule.merge(nest, columns[-1], along)
     return nest
 
 
-def _lanes_run_on(nest: Nest, side: int, outer: Var, along: Var, target: CpuTarget) -> bool:
-    """Tells whether two column loops should merge, so that the lanes which one line of an image leaves idle take the
-    start of the next.
+def _should_merge_columns(nest: Nest, side: int, outer: Var, along: Var, target: CpuTarget) -> bool:
+    """Tells whether two column loops should merge, so that a vector can run on from one row of an image into the next.
 
-    That needs the lines to be adjacent in every tensor, and masks to be cheap.
+    That fills lanes that would be idle at the end of each row. The rows must be adjacent in every tensor, and masked
+    loads must be cheap.
     """
     assert nest.contraction is not None
     words = all(load.dtype.size >= 4 for load in nest.operand_loads(side))

@@ -1,6 +1,7 @@
-"""Decides whether a CPU contraction reads each operand where it lies, or packs it into scratch first.
+"""Decides whether a matmul or convolution on a CPU reads each operand in place, or first copies (packs) it.
 
-`contractions` explains the terms panel, block and tile.
+One operand is loaded as vectors, from strips of columns called panels. The other is broadcast an element at a time,
+from blocks of rows. A tile is the few rows of results that are kept in registers. `contractions.py` shows the loops.
 """
 
 import math
@@ -18,7 +19,7 @@ from perfboard.results.programs.decisions import DecisionKind
 
 MIN_USES = 3  # an operand that could be read in place is copied only if the copy is used this often
 MIN_ROW_USES = 7  # likewise, for the filter of a contraction without panels
-MIN_VECTORS = 16  # a dot product must be this many vectors long to repay adding up its lanes
+MIN_VECTORS = 16  # in a dot product of fewer vectors, adding up the lanes costs more than vectorizing saves
 MIN_ALIASED_USES = 16  # a copy that only avoids conflict misses must be used this often
 FAR_BYTES = 1024  # steps this long fall into few cache sets
 ALIASED_BYTES = 2048  # and so do rows that lie a multiple of this apart
@@ -32,9 +33,9 @@ class OperandPlan:
 
     copies_panel: bool
     copies_block: bool
-    interleaves_block: bool  # its copy has the rows of a tile side by side, as its source has
-    streams: bool  # the panels are used too little to hide a fetch, so the matrix is read in the order of its memory
-    prefetches: bool  # the next panel is asked for while this one is used
+    interleaves_block: bool  # the block's copy interleaves the rows of a tile, as a transposed source does
+    streams: bool  # the panels are reused too little to hide cache misses, so the matrix is read in memory order
+    prefetches: bool  # the next panel is prefetched while this one is used
 
 
 def plan_operands(nest: Nest, side: int, row: Var, tiles: int, panels: int, lanes: int) -> OperandPlan:
@@ -53,7 +54,7 @@ def plan_operands(nest: Nest, side: int, row: Var, tiles: int, panels: int, lane
 
     is_far = block is not None and distance(block.index, last) * block.dtype.size >= FAR_BYTES
     is_aliased = block is not None and distance(block.index, row) * block.dtype.size % ALIASED_BYTES == 0
-    min_uses = math.inf  # from which a copy of the block pays
+    min_uses = math.inf  # the number of panels that must use the block for a copy of it to pay
     if not _is_plain(block):
         min_uses = 2
     elif is_far:

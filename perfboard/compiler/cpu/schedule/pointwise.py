@@ -1,4 +1,9 @@
-"""Chooses the CPU schedule of a nest without reductions: lanes, transposing tiles and cache blocks."""
+"""Chooses the CPU schedule of a loop nest without reductions.
+
+One loop is vectorized, and its iterations become the lanes of a vector. If a load has to be transposed or a store
+interleaved, a second loop is unrolled into rows, which together with the lanes make a tile. If a load jumps between
+distant addresses, two outer loops are also blocked for the cache.
+"""
 
 from perfboard.compiler.graph.types import DType
 from perfboard.compiler.index.expr import Expr, Var
@@ -11,7 +16,7 @@ from perfboard.results.programs.decisions import Choice, DecisionKind
 
 Notes = list[Choice]  # the scheduling choices so far; they become `Decision`s once the buffers are named
 
-REGISTERS_PER_VALUE = 4  # narrow types get a full register, unless that makes the wide ones spill
+REGISTERS_PER_VALUE = 4  # the narrowest type fills a register, unless the widest would then take more than this many
 CONFLICT_STRIDE_BYTES = 2048  # addresses that are a multiple of this apart compete for one or two cache sets
 # Pairs of a limit on `Nest.cost` and the most registers for one value up to that limit. A costlier nest gets one: more
 # would spill, and it has enough independent instructions to overlap anyway.

@@ -9,12 +9,12 @@ from perfboard.compiler.kernel.nest import LoopKind, Nest
 from perfboard.compiler.targets import CpuTarget
 from perfboard.results.programs.decisions import DecisionKind
 
-ACCUMULATORS = 4  # registers in flight, which hide the latency of combining
-MAX_COST_IN_FLIGHT = 64  # a costlier body gets fewer of them
+ACCUMULATORS = 4  # independent vector accumulators, which hide the latency of each addition
+MAX_COST_IN_FLIGHT = 64  # limits the accumulators times `Nest.cost`, so that a costly body gets fewer
 MAX_STEPS = 64  # the most additions into one floating-point accumulator, since its rounding error grows with them
-LONG_RUN = 512  # steps of a symbolic loop for which levels are made
+LONG_RUN = 512  # `cascade_sums` gives a loop of symbolic length enough levels for at least this many steps
 STRIP_BYTES, STRIP_ROWS = 4096, 8  # a column reduction walks strips this wide, so that it reads long runs
-MIN_STRIPS = 8
+MIN_STRIPS = 8  # strips are narrowed to leave at least this many
 
 
 def schedule_reduction(nest: Nest, target: CpuTarget, notes: Notes) -> Nest:
@@ -23,7 +23,8 @@ def schedule_reduction(nest: Nest, target: CpuTarget, notes: Notes) -> Nest:
     widest = max(statement.dtype.compute_type.size for statement in nest.body)
     width = target.vector_bytes // widest
     registers = max(1, min(ACCUMULATORS // len(nest.reductions), MAX_COST_IN_FLIGHT // nest.cost))
-    lanes = width * (previous_power_of_two(registers) if load is None or distance(load.index, along) == 1 else 1)
+    is_contiguous = load is None or distance(load.index, along) == 1
+    lanes = width * previous_power_of_two(registers) if is_contiguous else width
     while lanes > width and typical_value(along.extent) < 4 * lanes and along.extent % lanes:
         lanes //= 2
     lanes = min(lanes, next_power_of_two(along.extent))

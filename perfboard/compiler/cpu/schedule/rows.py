@@ -1,4 +1,8 @@
-"""Chooses the CPU schedule of a scope whose nests share their rows: how many rows each nest takes at a time."""
+"""Chooses how many rows at a time a CPU takes through the nests of a fused kernel, such as a softmax.
+
+Such nests form a scope: they share their outer loops, each iteration of which is one row, and they pass values to each
+other through scratch buffers. Moving a block of rows into each nest lets it vectorize across rows, or reuse an operand.
+"""
 
 import dataclasses
 
@@ -20,7 +24,7 @@ from perfboard.compiler.kernel.lanes import lane_loop, loop_roles, move_lanes_in
 from perfboard.compiler.kernel.nest import Loop, LoopScope, Nest, map_accesses
 from perfboard.results.programs.decisions import DecisionKind
 
-BLOCK_ELEMENTS = 2048  # short rows go in blocks, which gives their results lanes too
+BLOCK_ELEMENTS = 2048  # short rows form blocks of this size, so that work on per-row results is vectorized too
 MAX_BLOCK_ROWS = 32
 SIDE_BY_SIDE_BYTES = 128  # where rows lie side by side in memory, a block spans this many bytes of f32
 CONTRACTION_ROWS = 72  # about this many rows share one copy of the other operand
@@ -28,9 +32,7 @@ MIN_BLOCKS = 4
 
 
 def block_rows(scope: LoopScope, notes: Notes) -> LoopScope:
-    """Returns the scope with a block of rows moved into each nest if that pays, and with each nest's lanes' loop
-    innermost.
-    """
+    """Moves a block of rows into each of the scope's nests if that pays, and puts each nest's vector loop innermost."""
     if scope.loops:
         var, size, reason, side_by_side = _choose_row_block(scope)
         if size > 1:

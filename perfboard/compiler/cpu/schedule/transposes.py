@@ -1,7 +1,8 @@
-"""Transposes a large operand into scratch first, block by block, so that the rest of the nest walks along rows.
+"""Transposes a large operand block by block into a scratch buffer, so that the rest of the nest reads along rows.
 
-A tile's rows that lie a power of two apart all fall into one set of the cache, and evict each other. Through scratch,
-only one tensor is read by tiles, and each of its lines is finished at once.
+Otherwise the nest transposes small tiles in registers. If a tile's rows lie a power of two apart, they all fall into
+one set of the cache and evict each other. With scratch, only the transposed operand is read in tiles, and each of its
+cache lines is used up at once.
 """
 
 from perfboard.compiler.cpu.schedule.cache_hints import STREAMED_FROM
@@ -14,10 +15,10 @@ from perfboard.compiler.kernel.body import Body, Buffer, Load, Storage
 from perfboard.compiler.kernel.nest import Loop, LoopScope, Nest, Store
 from perfboard.results.programs.decisions import DecisionKind
 
-BLOCK_ROWS, BLOCK_ROW_BYTES = 256, 512  # runs that prefetchers follow, on both sides, in a block that L2 holds
-MIN_SIDE = 32
-STAGED_FROM = 512 << 10  # bytes of a result whose rows conflict in the cache
-MAX_STAGED = 2  # operands
+BLOCK_ROWS, BLOCK_ROW_BYTES = 256, 512  # long enough both ways for hardware prefetching, yet the block fits in L2
+MIN_SIDE = 32  # a block's sides are multiples of this, and a shorter loop is not transposed here
+STAGED_FROM = 512 << 10  # a result whose rows conflict in the cache uses scratch from this many bytes on
+MAX_STAGED = 2  # the most operands that are transposed into scratch
 
 
 def stage_transposes(nest: Nest, notes: Notes) -> LoopScope | None:

@@ -1,5 +1,5 @@
 """Writes kernels as Triton source.
 
-`source` is the entry, and picks a writer for each part. The writers open loops in a `Frame`, have `statements` write
-the body there, and collect the lines in a `Script`.
+Start reading at `source.py`, which picks a writer for each of a kernel's loop nests. A writer opens loops in a `Frame`,
+has `statements.py` write the body there, and collects the lines in a `Script`.
 """

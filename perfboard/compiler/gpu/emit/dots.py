@@ -1,6 +1,7 @@
-"""Writes a contraction with `tl.dot`: each program multiplies a block of rows by a block of columns.
+"""Writes a matmul or convolution with `tl.dot`: each Triton program multiplies a block of rows by a block of columns.
 
-A convolution is an implicit GEMM, whose rows, columns and depth are each a run of loops.
+The depth is the dimension that is summed over. A convolution is written as a matmul (an implicit GEMM), whose rows,
+columns and depth are each several loops flattened into one.
 """
 
 from __future__ import annotations
@@ -23,9 +24,10 @@ from perfboard.compiler.kernel.nest import Nest
 from perfboard.compiler.targets import GpuTarget
 from perfboard.results.programs.decisions import DecisionKind
 
-MIN_DEPTH = 8  # with less, or with fewer results on both sides, most of a tensor core's block would be padding
+# With less depth, or with both fewer rows and fewer columns, most of a tensor core's block would be padding.
+MIN_DEPTH = 8
 MIN_SIDE = 16
-GROUP = 8  # rows of blocks that programs take together
+GROUP = 8  # consecutive programs cover this many rows of blocks: see `_starts`
 
 
 def suits_dot(nest: Nest) -> bool:
@@ -71,8 +73,12 @@ class DotWriter:
         total = script.variable("acc#", f"tl.zeros({results.shape(results.span)}, tl.float32)", results.span)
         steps = script.loop("start#", script.signature.text_of(depth.extent), depth.size)
         with contextlib.nullcontext() if depth.count == 1 else steps as start:
-            a = self._operand(left.with_dim(depth, 1, start).with_domain(nest.domain.without(columns.vars)), number, 0)
-            b = self._operand(right.with_dim(depth, 0, start).with_domain(nest.domain.without(rows.vars)), number, 1)
+            a = self._write_operand(
+                left.with_dim(depth, 1, start).with_domain(nest.domain.without(columns.vars)), number, 0
+            )
+            b = self._write_operand(
+                right.with_dim(depth, 0, start).with_domain(nest.domain.without(rows.vars)), number, 1
+            )
             precision = f', "{self._target.vendor.f32_dot_precision}"' if self._dtype is DType.f32 else ""
             script.line(f"{total} = tl.dot({a}, {b}, {total}{precision})")
         results = results.with_domain(nest.domain.without(nest.reduced))
@@ -102,7 +108,7 @@ class DotWriter:
     def _is_plain(self, at: int) -> bool:
         return self._plain_load(at) is not None
 
-    def _operand(self, frame: Frame, number: int, side: int) -> TritonValue:
+    def _write_operand(self, frame: Frame, number: int, side: int) -> TritonValue:
         """Writes an operand's block, with zeros past the end of the depth.
 
         A plain load is left untouched, so that Triton can pipeline it.

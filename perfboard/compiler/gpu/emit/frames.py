@@ -144,9 +144,9 @@ class Frame:
         return guard.substitute(self.known)
 
     def index(self, index: Expr) -> Expr:
-        """Returns the index in the script's names.
+        """Returns the index in terms of the script's variables.
 
-        Loops that lie in memory as they lie in their run need no division.
+        Where the index has a constant stride along a run, it uses the run's counter and needs no division.
         """
         index = index.substitute(self.known)
         flat = [axis for axis in self.axes if axis.dim.vars and axis.dim.flattened(index) is not None]
@@ -184,7 +184,7 @@ class Frame:
     def pointer(self, base: TritonValue, index: Expr, span: Span) -> TritonValue:
         """Returns `base + index`, for an index in the script's names.
 
-        It also spans `span`, as a mask or a value may need.
+        The result is broadcast along the slots in `span` too, so that its shape can match a mask or a stored value.
         """
         own = base.span | self.span_of(index.vars)
         printable = self.script.signature.in_parameters(index)
@@ -205,7 +205,7 @@ class Frame:
         return (slot, lanes) if lanes > 1 else None
 
     def _adjacent_lanes(self, axis: FrameAxis, buffer: Buffer, index: Expr, guard: Guard) -> int:
-        hidden = self._behind_lookups(index.vars | guard.vars)
+        hidden = self._loops_behind_lookups(index.vars | guard.vars)
         if index.vars.isdisjoint(axis.dim.vars) or (var := axis.dim.vars[-1]) in hidden:
             return 1
         if (guard.vars | hidden).isdisjoint(axis.dim.vars) and (flat := axis.dim.flattened(index)) is not None:
@@ -215,17 +215,17 @@ class Frame:
 
     def _uniform_lanes(self, axis: FrameAxis, guard: Guard) -> int:
         """Returns the size of the groups of lanes along an axis in which the mask is constant."""
-        most, hidden = min(VECTOR_BYTES, axis.dim.size), self._behind_lookups(guard.vars)
+        most, hidden = min(VECTOR_BYTES, axis.dim.size), self._loops_behind_lookups(guard.vars)
         if (guard.vars | hidden).isdisjoint(axis.dim.vars):
             return math.gcd(most, known_divisor(axis.dim.extent))
         return 1 if axis.dim.vars[-1] in hidden else uniform_lanes(guard, axis.dim.vars[-1], most)
 
-    def _behind_lookups(self, variables: frozenset[Var]) -> frozenset[Var]:
-        """Returns the loops on which the looked-up ones among these variables depend."""
+    def _loops_behind_lookups(self, variables: frozenset[Var]) -> frozenset[Var]:
+        """Returns the loops that these variables depend on through lookups, which load an index from a tensor."""
         return frozenset[Var]().union(*(self.lookups[var][1] for var in variables if var in self.lookups))
 
     def _names(self, variables: frozenset[Var]) -> dict[Var, Expr]:
-        """Maps variables to the script's names, after defining those that are digits of a flattened index."""
+        """Maps loop variables to the script's names. Those of a run are computed from its counter with `//` and `%`."""
         names = {var: Expr.of(self.lookups[var][0]) for var in variables if var in self.lookups}
         for axis in self.axes:
             for depth, var in enumerate(axis.dim.vars):

@@ -68,7 +68,8 @@ _ON_TYPE = {
     DType.f32: {"div": "tl.div_rn({0}, {1})", "sqrt": "tl.sqrt_rn({0})"},
     DType.u8: {"not": "{0} ^ 255"},  # Triton 3.6's interpreter cannot invert an unsigned number
 }
-# Half the instructions, of which a 16-bit element has only about 40 to spend, for an error of under 1e-5.
+# Approximations for 16-bit results, which take half the instructions and have an error under 1e-5. A kernel stays
+# memory-bound only up to about 40 instructions for each 16-bit element.
 _COARSE = {"exp": "tl.exp({0})", "sigmoid": "1 / (1 + tl.exp({0} * -1.0))"}
 
 
@@ -77,9 +78,8 @@ def apply(function: str, arguments: list[str], dtype: DType, coarse: bool = Fals
 
     With `coarse`, everything that the result leads to is rounded to 16 bits, so a cheaper approximation will do.
     """
-    templates = (
-        _TEMPLATES | (_ON_FLOATS if dtype.kind is DTypeKind.FLOAT else {}) | _ON_TYPE.get(dtype.compute_type, {})
-    )
+    on_floats = _ON_FLOATS if dtype.kind is DTypeKind.FLOAT else {}
+    templates = _TEMPLATES | on_floats | _ON_TYPE.get(dtype.compute_type, {})
     templates |= _COARSE if coarse and dtype.compute_type is DType.f32 else {}
     return templates[function].format(*arguments, bits=8 * dtype.size, last_bit=8 * dtype.size - 1)
 
@@ -102,7 +102,7 @@ def exact_inverse(divisor: object) -> float | None:
 def combination(function: str, left: str, right: str, dtype: DType) -> str:
     """Returns the text of one step of a reduction.
 
-    Unlike `apply`, it may give either sign to an extreme that is zero.
+    Unlike with `apply`, a minimum or maximum of 0.0 and -0.0 may be either of them.
     """
     if function in ("max", "min") and dtype is DType.f32:
         return f"tl.{function}imum({left}, {right}, tl.PropagateNan.ALL)"
@@ -118,7 +118,10 @@ def literal(value: Scalar, dtype: DType, shape: Sequence[int] = ()) -> str:
 
 
 def convert(value: str, source: DType, dtype: DType) -> str:
-    """Rounds to `dtype`. As in torch, the way to f16 and bf16 leads through f32, and to a byte through a word."""
+    """Returns the text of a conversion to `dtype`.
+
+    As in torch, a conversion to f16 or bf16 goes through f32, and one from a float to 8 bits through a wider integer.
+    """
     if dtype is DType.bool:
         return f"{value} != 0"
     steps: list[DType] = [dtype]

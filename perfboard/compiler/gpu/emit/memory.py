@@ -1,7 +1,10 @@
-"""Writes the loads and stores of tensors, each as wide as the analysis allows.
+"""Writes the loads and stores of tensors in Triton, each with vectors as wide as vector analysis allows.
 
-Triton shares a block out among all the threads before it looks for vectors. So an access with too few elements to give
-every thread a vector is made in several copies, along a dimension of its own, of which one counts.
+Triton divides a block's elements among all the threads before it looks for vectors, so a small access would get none.
+An access with too few elements to give every thread a vector is therefore repeated along an extra dimension. A load
+then keeps any one of the copies, and a store masks all but the first.
+
+A value's span is the set of the block's dimensions along which it varies: see `frames.py`.
 """
 
 from __future__ import annotations
@@ -43,7 +46,7 @@ class BlockAddress:
         span |= frame.span_of(named.vars)
         if mask := frame.mask(guard, span):
             span |= mask.span
-        # What is the same in all lanes is not worth a layout of its own.
+        # An access that does not vary along the block's last dimension is not worth vectorizing.
         vector = frame.vector(buffer, index, guard) if max(frame.span, default=None) in span else None
         span = frame.span if vector and spreads else span
         pointer = frame.pointer(TritonValue(script.signature.pointers[buffer]), named, span)
@@ -92,10 +95,10 @@ def call(function: str, *arguments: TritonValue | str | None) -> str:
 def load_realigned(
     frame: Frame, buffer: Buffer, index: Expr, guard: Guard, site: Site, then: str
 ) -> TritonValue | None:
-    """Serves a misaligned load with two aligned ones, from which each thread picks its lanes in registers.
+    """Replaces a misaligned load with two aligned ones, from which each thread picks its lanes in registers.
 
-    The reads of a fork or a stencil then share their vectors. Only autotuning asks for this. Returns None where it does
-    not apply. Lanes outside the guard get other elements of the tensor, or anything.
+    Shifted reads of one tensor, as in a stencil, then share their vectors. Only autotuning asks for this. Returns None
+    where it does not apply. Lanes outside the guard get arbitrary values.
     """
     lanes, slot = VECTOR_BYTES // buffer.type.dtype.size, frame.rank - 1
     span = buffer.layout.span(buffer.type.shape)
@@ -126,7 +129,7 @@ def load_realigned(
 
 
 def _split(script: Script, value: TritonValue, lanes: int) -> list[str]:
-    """Returns a value for each lane of a vector. `tl.split` parts the even lanes from the odd ones."""
+    """Returns a value for each lane of a vector. `tl.split` separates the even lanes from the odd ones."""
     if lanes == 1:
         return [value.text]
     even, odd = (_split(script, script.let("v#", f"tl.split({value})[{k}]"), lanes // 2) for k in (0, 1))

@@ -1,4 +1,4 @@
-"""Writes the reductions of a nest, for one block of its results."""
+"""Writes the reductions of a loop nest in Triton, for the block of results that one program computes."""
 
 from collections.abc import Mapping
 
@@ -30,13 +30,14 @@ class ReductionWriter:
         frame = frame.with_domain(self._nest.domain)
         if dim.count == 1:
             inner = frame.with_dim(dim, slot)
-            partials = {at: inner.spread(term, inner.span - frame.span) for at, term in self._terms(inner).items()}
+            terms = self._write_terms(inner)
+            partials = {at: inner.spread(term, inner.span - frame.span) for at, term in terms.items()}
         elif self._is_long_sum:
-            partials = self._in_two_levels(frame)
+            partials = self._sum_in_two_levels(frame)
         else:
-            partials = self._accumulators(frame)
+            partials = self._declare_accumulators(frame)
             with frame.loop_over(dim, slot) as inner:
-                self._add(inner, partials, self._terms(inner))
+                self._add(inner, partials, self._write_terms(inner))
         if dim.size == 1:
             return partials
         reductions = self._nest.reductions
@@ -50,20 +51,20 @@ class ReductionWriter:
         sums = (r.function == "add" and r.dtype.kind is DTypeKind.FLOAT for r in self._nest.reductions.values())
         return any(sums) and not self._dim.count <= 2 * MAX_STEPS
 
-    def _in_two_levels(self, frame: Frame) -> dict[int, TritonValue]:
+    def _sum_in_two_levels(self, frame: Frame) -> dict[int, TritonValue]:
         """Sums chunks of `MAX_STEPS` blocks, and then the chunks' sums (cascade summation)."""
         script, dim = frame.script, self._dim
         extent, chunk = script.signature.text_of(dim.extent), dim.size * MAX_STEPS
-        totals = self._accumulators(frame)
+        totals = self._declare_accumulators(frame)
         with script.loop("chunk#", extent, chunk) as first:
-            partials = self._accumulators(frame)
+            partials = self._declare_accumulators(frame)
             with script.loop("start#", f"tl.minimum({first} + {chunk}, {extent})", dim.size, first) as start:
                 inner = frame.with_dim(dim, self._slot, start)
-                self._add(inner, partials, self._terms(inner))
+                self._add(inner, partials, self._write_terms(inner))
             self._add(frame, totals, partials)
         return totals
 
-    def _accumulators(self, frame: Frame) -> dict[int, TritonValue]:
+    def _declare_accumulators(self, frame: Frame) -> dict[int, TritonValue]:
         """Writes a new accumulator for each reduction, set to its identity element."""
         span = frame.span | {self._slot} if self._dim.size > 1 else frame.span
         sizes = frame.shape(frame.span) or [1] * frame.rank
@@ -75,7 +76,7 @@ class ReductionWriter:
             found[at] = frame.script.variable("acc#", start, span)
         return found
 
-    def _terms(self, frame: Frame) -> dict[int, TritonValue]:
+    def _write_terms(self, frame: Frame) -> dict[int, TritonValue]:
         """Returns the terms that each reduction takes from one block of points.
 
         Idle lanes give the identity element.
@@ -102,10 +103,11 @@ def reduce_lanes(frame: Frame, function: str, dtype: DType, value: TritonValue, 
     """Combines the lanes along one dimension of the block."""
     span = value.span - {slot}
     keep = ", keep_dims=True" if span else ""
-    axis = slot if span else 0 if frame.rank == 1 else None  # None reduces over all dimensions, to a scalar
+    to_scalar = 0 if frame.rank == 1 else None  # None reduces over all dimensions
+    axis = slot if span else to_scalar
     if function == "add" and dtype.size >= 4:
         return frame.script.variable("v#", f"tl.sum({value}, {axis}{keep})", span)
-    # Triton's own reductions widen small integers, and its extremes skip NaN.
+    # Triton's own reductions widen small integers, and its minimum and maximum skip NaN.
     helper = f"{function}__{dtype.name}"
     frame.script.signature.helpers[helper] = functions.combination(function, "a", "b", dtype)
     return frame.script.variable("v#", f"tl.reduce({value}, {axis}, {helper}{keep})", span)

@@ -1,4 +1,8 @@
-"""Writes a reduction, or nests that share their rows: each program takes a block of rows through all the nests."""
+"""Writes a reduction, or several loop nests that work on the same rows as those of a softmax do, in Triton.
+
+Each program takes a block of rows through all the nests. The nests pass values to each other through scratch, which is
+kept in registers or in global memory. A slot is the number of a dimension of the block: see `frames.py`.
+"""
 
 from perfboard.compiler.gpu.emit.frames import Frame
 from perfboard.compiler.gpu.emit.reductions import ReductionWriter
@@ -39,7 +43,7 @@ class RowsWriter:
         for dim, start in zip(block.rows, frame.starts(block.rows), strict=True):
             frame = frame.with_dim(dim, frame.rank - 1 if block.side_by_side and dim is rows else 0, start)
 
-        scratch = {buffer: self._place(buffer, frame, block, slots) for buffer in self._scratch}
+        scratch = {buffer: self._place_scratch(buffer, frame, block, slots) for buffer in self._scratch}
         for at, (nest, (kept, reduced)) in enumerate(zip(self._nests, block.own, strict=True)):
             with frame.loop_over(kept, slots[at][0]) as results:
                 totals = ReductionWriter(nest, number + at, reduced, slots[at][1], scratch).totals(results)
@@ -53,7 +57,7 @@ class RowsWriter:
             reason += ", which lie side by side"
         return PartGrid(programs, DecisionKind.GPU_BLOCKS.choice(reason, shape=shape))
 
-    def _place(self, buffer: Buffer, frame: Frame, block: RowBlock, slots: list[tuple[int, int]]) -> Scratch:
+    def _place_scratch(self, buffer: Buffer, frame: Frame, block: RowBlock, slots: list[tuple[int, int]]) -> Scratch:
         """Returns where to keep scratch: in registers if each element is loaded in the lane that stored it, else in
         memory.
         """

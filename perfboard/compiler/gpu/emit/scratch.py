@@ -1,4 +1,8 @@
-"""Defines where a program keeps scratch: Triton variables, or its share of a workspace in global memory."""
+"""Defines where a Triton program keeps scratch, the temporary buffers inside a kernel.
+
+Scratch is either held in Triton variables, or in the program's share of a workspace: global memory that each launch
+allocates.
+"""
 
 from dataclasses import dataclass, field
 
@@ -30,9 +34,9 @@ class HeldScratch:
 
 @dataclass
 class RegisterScratch:
-    """Keeps scratch in a variable for each run of `elements`, which fills a block.
+    """Keeps scratch in Triton variables, each of which holds one block of `elements` consecutive elements.
 
-    Only unrolled loops may choose among them.
+    Which variable an access uses must be known at compile time, so it may depend only on unrolled loops.
     """
 
     elements: int
@@ -47,7 +51,7 @@ class RegisterScratch:
 
     def load(self, frame: Frame, index: Expr, guard: Guard) -> TritonValue:
         variable = self._variable(frame, index)
-        return frame.script.variable("v#", variable.text, variable.span)  # a name that always means the same
+        return frame.script.variable("v#", variable.text, variable.span)  # a copy, since a store may reassign it
 
     def store(self, frame: Frame, index: Expr, guard: Guard, value: TritonValue) -> None:
         variable, mask = self._variable(frame, index), frame.mask(guard)

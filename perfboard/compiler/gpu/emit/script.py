@@ -12,8 +12,8 @@ from perfboard.compiler.index.expr import Atom, Expr, Var
 from perfboard.compiler.index.sizes import Factor, FloorDiv, Size, Symbol, Symbolic
 from perfboard.compiler.kernel.body import Buffer
 
-Site = tuple[int, int]  # a nest of the kernel, and an access of that nest
-Span = frozenset[int]  # some of the dimensions of a block, by their slots
+Site = tuple[int, int]  # a load or store: its nest's number in the kernel, and its position in `Nest.accesses`
+Span = frozenset[int]  # the numbers of the dimensions of a Triton block along which a value varies
 
 _RESERVED = frozenset({"pid", "tl", "triton", "libdevice", "range", "float", "kernel", *keyword.kwlist})
 
@@ -37,9 +37,8 @@ class Signature:
     symbols: frozenset[str]
     workspaces: dict[str, tuple[DType, Size]] = field(default_factory=dict)  # scratch that each launch allocates
     sizes: dict[str, Size] = field(default_factory=dict)
-    helpers: dict[str, str] = field(
-        default_factory=dict
-    )  # functions for `tl.reduce`: by name, an expression in a and b
+    # The combining functions for `tl.reduce`, by name. Each is an expression in `a` and `b`.
+    helpers: dict[str, str] = field(default_factory=dict)
 
     def size_parameter(self, size: Size, hint: str) -> str:
         """Returns the name of the parameter that passes this size, after adding one if need be."""
@@ -78,11 +77,11 @@ class Signature:
 
 
 class Script:
-    """Builds the body of the function for one part.
+    """Builds the body of the Triton function for one part of a kernel: a loop nest, or a scope of nests.
 
-    Every name is given once, because Triton takes a second assignment inside a loop for a carried value. A `wide`
-    script has 64-bit indices. A `coarse` one stores only 16-bit floats, and one that `realigns` tries `load_realigned`
-    for each load.
+    No name is reused for another value, because Triton treats a second assignment inside a loop as a loop-carried
+    variable. A `wide` script has 64-bit indices. A `coarse` one stores only 16-bit floats, and so may use cheaper
+    approximations. One that `realigns` tries `load_realigned` for each load.
     """
 
     def __init__(self, signature: Signature, wide: bool, coarse: bool, threads: int, realigns: bool) -> None:
@@ -148,7 +147,7 @@ class Script:
         return self._known[text]
 
     def once(self, text: str) -> None:
-        """Writes a line that has no further effect when it is repeated."""
+        """Writes an idempotent line, unless this block or one around it has the line already."""
         if text not in self._known:
             self._known[text] = TritonValue(text)
             self.line(text)

@@ -1,8 +1,11 @@
-"""Writes a kernel as Triton source: a function for each of its parts, and a run of programs for each function.
+"""Writes a kernel as Triton source.
 
-Each part gets one of four writers. A writer says how many `warps` it would like. Its `write` then adds the part to a
-script for the warps that the kernel really has, and returns the part's grid. `number` counts the kernel's earlier
-nests.
+A kernel consists of independent parts, each a loop nest or a scope of nests. Each part becomes a function, and gets its
+own range of the kernel's programs, which is Triton's word for groups of threads.
+
+Each part is written by one of four writers. A writer's `warps` is the number of warps that it would like. Its
+`write(script, number, warps)` adds the part to a script, for the number of warps that the kernel really has, and
+returns the part's grid. `number` is the count of the nests in the kernel's earlier parts.
 """
 
 import re
@@ -68,7 +71,7 @@ class TritonSource:
 
     @property
     def anonymous_text(self) -> str:
-        """Returns the text without its tensors' names, in which alone the kernels of a model's layers differ."""
+        """Returns the text without its tensors' names, so that the kernels of a model's repeated layers are equal."""
         places = {name: f"ptr{k}" for k, name in enumerate(self.signature.pointers.values())}
         return re.sub(r"\w+_ptr\b", lambda match: places.get(match[0], match[0]), self.text)
 
@@ -80,8 +83,8 @@ def write_source(kernel: Kernel, target: GpuTarget, tuning: Tuning = DEFAULT_TUN
         for k, buffer in enumerate(kernel.buffers)
     }
     signature = Signature(pointers, frozenset(symbol.name for symbol in kernel.symbols))
-    writers = [_writer(part, target, tuning) for part in kernel.parts]
-    # A pointwise nest can make do with any number of warps, so only the largest has a say.
+    writers = [_choose_writer(part, target, tuning) for part in kernel.parts]
+    # A pointwise nest works with any number of warps, so its preference counts only if it is the largest part.
     largest = max(zip(kernel.parts, writers, strict=True), key=lambda pair: _points(pair[0]))[1]
     warps = max(writer.warps for writer in writers if writer is largest or not isinstance(writer, PointwiseWriter))
     stages = min((writer.stages for writer in writers if isinstance(writer, DotWriter)), default=None)
@@ -140,7 +143,7 @@ def _definition(name: str, parameters: Iterable[str]) -> list[str]:
     return ["", "", "@triton.jit", f"def {name}({', '.join(parameters)}):"]
 
 
-def _writer(part: Part, target: GpuTarget, tuning: Tuning) -> PartWriter:
+def _choose_writer(part: Part, target: GpuTarget, tuning: Tuning) -> PartWriter:
     if isinstance(part, LoopScope):
         return ScheduleWriter(part) if has_user_schedule(part) else RowsWriter(part, target, tuning)
     if not part.reductions:

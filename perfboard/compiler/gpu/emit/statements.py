@@ -1,4 +1,4 @@
-"""Writes the statements and stores of a nest, for one block."""
+"""Writes the statements and stores of a loop nest in Triton, for the block of elements that one program computes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Protocol
@@ -65,7 +65,7 @@ class StatementWriter:
         """Writes the statements at these positions, with all that they need, and returns their values."""
         for at in reachable(self._nest.body, roots, self._values):
             if at not in self._values:
-                self._values[at] = self._statement(at)
+                self._values[at] = self._write_statement(at)
         return [self._values[root] for root in roots]
 
     def write_stores(self) -> None:
@@ -88,11 +88,11 @@ class StatementWriter:
         address = BlockAddress.of(self.frame, load.buffer, load.index, load.guard & self.frame.domain, span)
         return address.load(self._site(at), other="0.0")
 
-    def _statement(self, at: int) -> TritonValue:
+    def _write_statement(self, at: int) -> TritonValue:
         statement, frame, values = self._nest.body[at], self.frame, self._values
         match statement:
             case Load():
-                return self._load(statement, self._site(at))
+                return self._write_load(statement, self._site(at))
             case Literal(value, dtype):
                 return self.literal(value, dtype)
             case Position(index):
@@ -101,9 +101,7 @@ class StatementWriter:
                     return self.literal(index.const, statement.dtype)
                 text = f"({self._script.signature.text_of(index)}).to(tl.int64)"
                 return self._script.let("v#", text, frame.span_of(index.vars))
-            case Apply("div", (left, right)) if (
-                inverse := functions.exact_inverse(self._nest.body[right])
-            ) is not None:
+            case Apply("div", (left, right)) if inverse := functions.exact_inverse(self._nest.body[right]):
                 return self._let(f"{values[left]} * {self.literal(inverse, DType.f32)}", values[left])
             case Apply(function, args):
                 texts, dtype = [values[arg].text for arg in args], self._nest.body[args[-1]].dtype
@@ -121,7 +119,7 @@ class StatementWriter:
             case Operand(_, (arg,)):
                 return values[arg]
             case Lookup():
-                return self._lookup(statement, values[statement.args[0]], vars_used(self._nest.body)[at])
+                return self._write_lookup(statement, values[statement.args[0]], vars_used(self._nest.body)[at])
         raise AssertionError(f"{statement} is a reduction, whose value must be given")
 
     def literal(self, value: Scalar, dtype: DType) -> TritonValue:
@@ -142,7 +140,7 @@ class StatementWriter:
     def _site(self, at: int) -> Site:
         return self._number, self._accesses[at]
 
-    def _load(self, load: Load, site: Site) -> TritonValue:
+    def _write_load(self, load: Load, site: Site) -> TritonValue:
         guard = load.guard & (ALWAYS if load.buffer.storage is Storage.TILE else self.frame.domain)
         if self.frame.resolve(guard) == NEVER:
             return self.literal(load.dtype.convert(0), load.dtype)
@@ -152,19 +150,17 @@ class StatementWriter:
         widened = "" if load.dtype is load.dtype.compute_type else ".to(tl.float32)"
         if self._script.realigns and (value := load_realigned(frame, load.buffer, load.index, guard, site, widened)):
             return value
-        return BlockAddress.of(frame, load.buffer, load.index, guard, frozenset(), self._spreads).load(
-            site, then=widened
-        )
+        address = BlockAddress.of(frame, load.buffer, load.index, guard, frozenset(), self._spreads)
+        return address.load(site, then=widened)
 
-    def _lookup(self, lookup: Lookup, index: TritonValue, loops: frozenset[Var]) -> TritonValue:
+    def _write_lookup(self, lookup: Lookup, index: TritonValue, loops: frozenset[Var]) -> TritonValue:
         """Writes the check of an index, and gives the frame the looked-up variable.
 
-        Returns the index, or 0 where it is bad.
+        Returns the index, or 0 where it is out of range.
         """
         frame, script = self.frame, self._script
-        bad = script.let(
-            "bad#", f"({index} < 0) | ({index} >= {script.signature.text_of(lookup.var.extent)})", index.span
-        )
+        extent = script.signature.text_of(lookup.var.extent)
+        bad = script.let("bad#", f"({index} < 0) | ({index} >= {extent})", index.span)
         if frame.resolve(guard := lookup.guard & frame.domain) != NEVER:
             mask = frame.mask(guard, index.span)
             failed = self._let(f"{bad} & {mask}", bad, mask) if mask else bad

@@ -1,7 +1,7 @@
-"""Writes a part that has a user's schedule, step for step.
+"""Writes the loop nests of an op that a user has scheduled in Triton, exactly as the schedule says.
 
-Its leading parallel loops are the grid, and its vector loop is the block. An unrolled loop just around that gives
-the block its rows; others are written out.
+The leading parallel loops become the grid of programs, and the vector loop becomes the block that a program computes at
+once. An unrolled loop just around the vector loop gives the block its rows. Other unrolled loops are written out.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from perfboard.results.programs.decisions import DecisionKind
 ROWS, LANES = 0, 1  # the dimensions of a block
 NO_LOOPS = BlockDim((), 1)
 COPY_TUNING = Tuning(block_doublings=-2)  # a program is one warp
-MAX_REGISTERS = 64  # variables for one buffer
+MAX_REGISTERS = 64  # a scratch buffer that needs more Triton variables than this is kept in memory
 
 
 class ScheduleWriter:
@@ -41,30 +41,30 @@ class ScheduleWriter:
         self._programs: Size = 1
 
     def write(self, script: Script, number: int, warps: int) -> PartGrid:
-        part, frame = self._without_wrappers(), Frame(script, 2)
+        part, frame = self._skip_empty_scopes(), Frame(script, 2)
         parallel = [BlockDim((loop.var,), 1) for loop in part.loops if loop.kind is LoopKind.PARALLEL]
         for dim, start in zip(parallel, frame.starts(parallel), strict=True):
             frame = frame.with_dim(dim, LANES, start)
         self._programs = extent_of([dim.whole for dim in parallel])
-        self._part(part.with_loops(part.loops[len(parallel) :]), frame, number, {})
+        self._write_part(part.with_loops(part.loops[len(parallel) :]), frame, number, {})
         reason = "one for each point of the schedule's parallel loops"
         return PartGrid(self._programs, DecisionKind.GPU_PROGRAMS.choice(reason, programs=self._programs))
 
-    def _without_wrappers(self) -> Part:
+    def _skip_empty_scopes(self) -> Part:
         """Returns the outermost part that is more than an empty scope around one other part."""
         part: Part = self._scope
         while isinstance(part, LoopScope) and len(part.parts) == 1 and part == LoopScope((), part.parts):
             part = part.parts[0]
         return part
 
-    def _part(self, part: Part, frame: Frame, number: int, scratch: Mapping[Buffer, Scratch]) -> None:
+    def _write_part(self, part: Part, frame: Frame, number: int, scratch: Mapping[Buffer, Scratch]) -> None:
         block = self._block(part, frame.script)
         loops = [loop for loop in part.loops if not loop.reduces and loop.var not in block.vars]
-        for inner in self._points(frame, loops, part):
+        for inner in self._open_loops(frame, loops, part):
             if inner.resolve(part.domain) == NEVER:
                 continue
             if isinstance(part, LoopScope):
-                self._scope_body(part, inner, number, scratch)
+                self._write_scope_body(part, inner, number, scratch)
                 continue
             # What is left of a reduction runs across the lanes of the vector loop.
             inner = inner.with_dim(block.rows, ROWS)
@@ -72,37 +72,38 @@ class ScheduleWriter:
             if not part.reduced:
                 inner = inner.with_dim(block.lanes, LANES)
             totals = ReductionWriter(part, number, reduced_lanes, LANES, scratch).totals(inner)
-            StatementWriter(
-                inner.with_domain(part.domain.without(part.reduced)), part, number, scratch, totals
-            ).write_stores()
+            results = inner.with_domain(part.domain.without(part.reduced))
+            StatementWriter(results, part, number, scratch, totals).write_stores()
 
-    def _scope_body(self, scope: LoopScope, frame: Frame, number: int, scratch: Mapping[Buffer, Scratch]) -> None:
+    def _write_scope_body(self, scope: LoopScope, frame: Frame, number: int, scratch: Mapping[Buffer, Scratch]) -> None:
         mask = frame.mask(scope.domain)
         with frame.script.block(f"if {mask}") if mask else contextlib.nullcontext():
-            scratch = {**scratch, **{buffer: self._place(buffer, scope, frame.script) for buffer in scope.scratch}}
+            scratch = {
+                **scratch,
+                **{buffer: self._place_scratch(buffer, scope, frame.script) for buffer in scope.scratch},
+            }
             for part in scope.parts:
-                self._part(part, frame, number, scratch)
+                self._write_part(part, frame, number, scratch)
                 number += len(part.nests)
 
-    def _points(self, frame: Frame, loops: Sequence[Loop], part: Part) -> Iterator[Frame]:
+    def _open_loops(self, frame: Frame, loops: Sequence[Loop], part: Part) -> Iterator[Frame]:
         """Opens the loops, and yields a frame for each copy of the code inside them."""
         if not loops:
             yield frame
         elif loops[0].kind is LoopKind.UNROLLED:
             for value in range(static(loops[0].var.extent)):
-                yield from self._points(frame.with_constant(loops[0].var, value), loops[1:], part)
+                yield from self._open_loops(frame.with_constant(loops[0].var, value), loops[1:], part)
         elif isinstance(part, Nest) and all(loop.is_copy for loop in loops):
-            yield from self._copy_points(frame, part.with_loops(tuple(loops)))
+            yield from self._open_copy_loops(frame, part.with_loops(tuple(loops)))
         else:
             with frame.loop_over(BlockDim((loops[0].var,), 1), LANES) as inner:
-                yield from self._points(inner, loops[1:], part)
+                yield from self._open_loops(inner, loops[1:], part)
 
-    def _copy_points(self, frame: Frame, copy: Nest) -> Iterator[Frame]:
+    def _open_copy_loops(self, frame: Frame, copy: Nest) -> Iterator[Frame]:
         """Opens the loops of a copy to or from scratch, which no step schedules, in the blocks of a pointwise nest."""
-        accesses = [access for access in analyse(copy, VECTOR_BYTES) if not access.buffer.is_scratch]
-        dims = choose_pointwise_block(
-            copy, accesses or analyse(copy, VECTOR_BYTES), frame.script.threads, COPY_TUNING
-        ).dims
+        accesses = analyse(copy, VECTOR_BYTES)
+        of_tensors = [access for access in accesses if not access.buffer.is_scratch]
+        dims = choose_pointwise_block(copy, of_tensors or accesses, frame.script.threads, COPY_TUNING).dims
         with contextlib.ExitStack() as stack:
             frame = dataclasses.replace(frame, rank=len(dims))
             for slot, dim in enumerate(dims):
@@ -127,13 +128,13 @@ class ScheduleWriter:
     def _widest(self) -> int:
         """Returns the most elements in one instruction of any vector loop.
 
-        All blocks go by it, so that they can share tiles.
+        All blocks are sized by it, so that the nests can pass scratch to each other in the same Triton variables.
         """
         nests = (nest for nest in self._scope.nests if any(loop.kind is LoopKind.VECTOR for loop in nest.loops))
         accesses = (access for nest in nests for access in analyse(nest, VECTOR_BYTES))
         return max((a.factor or 1 for a in accesses if a.adjacent and not a.buffer.is_scratch), default=1)
 
-    def _place(self, buffer: Buffer, scope: LoopScope, script: Script) -> Scratch:
+    def _place_scratch(self, buffer: Buffer, scope: LoopScope, script: Script) -> Scratch:
         """Returns where to keep scratch: in variables if every access fills one whole block of the same shape, else in
         memory.
         """
@@ -162,8 +163,9 @@ class _VectorBlock:
         return self.rows.vars + self.lanes.vars
 
     def tile(self, index: Expr, nest: Nest, unrolled: frozenset[Var]) -> tuple[int, int, int] | None:
-        """Returns the elements, rows and lanes of the variable that an access fills, or None if it is not known which
-        that is.
+        """Returns (elements, rows, lanes) of the Triton variable that can hold the scratch at this index.
+
+        Returns None unless the access fills one whole variable, and it is known at compile time which.
         """
         first = index - Expr.of(self.rows.whole) * self.lanes.extent - Expr.of(self.lanes.whole)
         elements = static(self.rows.extent * self.lanes.extent)

@@ -1,1 +1,4 @@
-"""Holds the automatic schedules for a GPU, which choose the block that one Triton program computes."""
+"""Holds the automatic schedules for a GPU.
+
+They choose the block, or tile of elements, that one Triton program (a group of threads) computes.
+"""

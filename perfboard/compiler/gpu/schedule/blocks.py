@@ -1,6 +1,7 @@
-"""Defines the types that all GPU schedules share: a block's dimensions, a part's grid, and departures from the rules.
+"""Defines the types that all GPU schedules share: `BlockDim`, `PartGrid` and `Tuning`.
 
-A program, in Triton's sense, is one block of threads. Its block is the tile of points that it computes at once.
+A program, in Triton's sense, is one group of threads. Its block is the tile of points, or loop iterations, that it
+computes at once. A part is one of a kernel's independent loop nests or scopes of nests.
 """
 
 from collections.abc import Sequence
@@ -15,16 +16,15 @@ from perfboard.results.programs.decisions import Choice
 VECTOR_BYTES = GpuTarget.vector_bytes
 ENOUGH_PROGRAMS = 256  # two for each multiprocessor of a large GPU
 MAX_THREADS = GpuLimits.threads
-LARGE_NEST = (
-    1 << 21
-)  # points that fill a GPU even in the largest blocks, so that throughput counts and latency does not
+# A nest with this many points fills a GPU even in the largest blocks, so throughput matters and latency does not.
+LARGE_NEST = 1 << 21
 
 
 @dataclass(frozen=True)
 class Tuning:
-    """Says how far a kernel departs from the rules, for autotuning or to fit a GPU's limits.
+    """Says how a kernel differs from its default schedule, for autotuning or to fit a GPU's limits.
 
-    A negative doubling halves.
+    The block's elements and its threads are each doubled this many times, or halved if the number is negative.
     """
 
     block_doublings: int = 0
@@ -43,9 +43,10 @@ DEFAULT_TUNING = Tuning()
 
 @dataclass(frozen=True)
 class BlockDim:
-    """Describes one dimension of a block: a run of loops, flattened into one, of which the block covers `size` points.
+    """Describes one dimension of a block, which covers `size` points of a run: some adjacent loops, flattened into one.
 
-    If it `overlaps`, the last block ends where the run does, and stores some values of the block before it again.
+    If it `overlaps`, the last block is moved back to end where the run does. It then needs no mask, but stores some
+    values of the block before it again.
     """
 
     vars: tuple[Var, ...]
@@ -72,7 +73,7 @@ class BlockDim:
         return self.vars[0] if len(self.vars) == 1 else Var("whole run", self.extent)
 
     def flattened(self, index: Expr) -> Expr | None:
-        """Returns the index in terms of `whole`, or None unless it moves along the run as evenly as along one loop."""
+        """Returns the index in terms of `whole`, or None if it has no constant stride along the flattened run."""
         if len(self.vars) <= 1:
             return index
         step = index.stride(self.vars[-1])

@@ -1,4 +1,7 @@
-"""Chooses the blocks of a contraction that is written with `tl.dot`."""
+"""Chooses the block of results that one Triton program computes in a matmul or convolution written with `tl.dot`.
+
+The depth is the length of the sum, which is K in an M x K by K x N matmul.
+"""
 
 from dataclasses import dataclass
 
@@ -12,10 +15,10 @@ ENOUGH_BLOCKS = 128  # about one for each multiprocessor
 # Rows and columns, largest first, by the operands' item size.
 SHAPES = {2: [(128, 128), (64, 128), (64, 64), (64, 32), (32, 32)], 4: [(128, 64), (64, 64), (64, 32), (32, 32)]}
 DEPTH_BYTES = 128  # one step of the sum reads this much of each row of an operand
-SHALLOW = 256  # with no more depth than this, a block is over too soon to hide its own loads and stores
+SHALLOW = 256  # up to this depth, a block has too little arithmetic to hide the latency of its loads and stores
 DEEP = 1024  # from this depth on, a target's `large_dot_block` pays
-MAX_WASTE = 1.1  # a side is halved if its padded length is more than this times that of the half
-MAX_SUMS = 32  # that a thread takes on, to leave each a vector
+MAX_WASTE = 1.1  # a block's side is halved if that shrinks the padded matrix by more than this factor
+MAX_SUMS = 32  # warps are dropped to give each thread a whole vector to load, until a thread has this many results
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ def choose_dot_block(
 ) -> DotBlock:
     """Returns the block for a matmul of these sizes.
 
-    It `is_plain` if its prologue and epilogue need next to no registers.
+    It `is_plain` if the ops that are fused before and after the matmul need almost no registers.
     """
 
     def fit(size: int, extent: int) -> int:

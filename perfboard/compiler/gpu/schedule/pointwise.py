@@ -19,7 +19,7 @@ from perfboard.compiler.kernel.body import Lookup, vars_used
 from perfboard.compiler.kernel.nest import Nest
 from perfboard.compiler.kernel.vector_analysis import Access
 
-# A tile is a block with several dimensions.
+# The usual sizes of a block with one dimension, and of a tile, which is a block with several.
 BLOCK_ELEMENTS, TILE_ELEMENTS = 1024, 2048
 LARGE_BLOCK_BYTES, LARGE_TILE_BYTES = 4096, 16384
 THREADS, LARGE_TILE_THREADS = 128, 256
@@ -61,10 +61,10 @@ def choose_pointwise_block(
     if len(axes) > 1:
         reason = "a dimension for each lane order"
         wanted, threads = large_tile if is_large and not _lookup_loop(nest) else (TILE_ELEMENTS, THREADS)
-    elif is_large and (fixed := _joining_loop(nest, accesses)):
+    elif is_large and (fixed := _find_joining_loop(nest, accesses)):
         reason, joins = "short runs that lie side by side are read together", True
         wanted, threads = large_tile
-    elif is_large and (fixed := _sharing_loop(nest, accesses)):
+    elif is_large and (fixed := _find_sharing_loop(nest, accesses)):
         reason, wanted, threads = "rows that read the same data share a block", TILE_ELEMENTS, THREADS
     else:
         reason, threads = "whole vectors for every thread", THREADS
@@ -115,7 +115,7 @@ def _far_loops(nest: Nest, least: int) -> list[Var]:
     return [var for var, points in zip(nest.vars, inner, strict=True) if points >= least and var.extent != 1][::-1]
 
 
-def _joining_loop(nest: Nest, accesses: Sequence[Access]) -> dict[Var, int]:
+def _find_joining_loop(nest: Nest, accesses: Sequence[Access]) -> dict[Var, int]:
     """Finds an outer loop whose next step continues a short contiguous run of an access, as when a matrix is packed.
 
     Returns `{loop: its steps in one block}`, or an empty dict if there is none.
@@ -123,18 +123,15 @@ def _joining_loop(nest: Nest, accesses: Sequence[Access]) -> dict[Var, int]:
     lanes = nest.vars[-1]
     for access in accesses:
         run = typical_value(lanes.extent) * access.buffer.type.dtype.size
-        if (
-            access.index.stride(lanes) == 1
-            and run < LINE_BYTES
-            and typical_value(access.buffer.bytes) >= MIN_SHARED_BYTES
-        ):
+        has_short_runs = access.index.stride(lanes) == 1 and run < LINE_BYTES
+        if has_short_runs and typical_value(access.buffer.bytes) >= MIN_SHARED_BYTES:
             for var in _far_loops(nest, BLOCK_ELEMENTS // 2):
                 if access.index.stride(var) == lanes.extent:
                     return {var: previous_power_of_two(min(JOINED_BYTES // run, typical_value(var.extent)))}
     return {}
 
 
-def _sharing_loop(nest: Nest, accesses: Sequence[Access]) -> dict[Var, int]:
+def _find_sharing_loop(nest: Nest, accesses: Sequence[Access]) -> dict[Var, int]:
     """Finds an outer loop along which a large operand is repeated, or a stencil reads its neighbours.
 
     Returns `{loop: its steps in one block}`, or an empty dict if there is none. The L2 cache is less than twice as fast

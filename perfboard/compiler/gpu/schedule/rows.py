@@ -1,7 +1,8 @@
 """Chooses the block of a reduction, or of nests that share rows: how many rows, and how much of a row at a time.
 
-A row that fits in registers is loaded once (a persistent reduction, in Inductor's terms). A longer one is looped over.
-Rows lie side by side if it is they that are adjacent in memory, as in the sums of columns.
+The block is what one Triton program computes at once. A row is the elements that are reduced to one result. A row that
+fits in registers is loaded once (a persistent reduction, in Inductor's terms), and a longer one is looped over. Rows
+lie "side by side" if neighbours in memory belong to different rows, as when the columns of a matrix are summed.
 """
 
 from collections.abc import Sequence
@@ -28,7 +29,7 @@ STEP_ELEMENTS = 4096  # a row that is not held in registers is read this many el
 SIDE_BY_SIDE_BYTES = 256  # a block spans this much of adjacent rows, if that leaves enough programs
 MIN_SIDE_BY_SIDE_BYTES = 32  # one sector of memory
 MAX_WINDOW = 64  # a thread goes through a row this short by itself, if rows lie side by side
-SMALL_WINDOW = 16  # likewise, even if they are few
+SMALL_WINDOW = 16  # the same limit where there are too few rows to fill the GPU
 WINDOW_ROWS = 512  # a block takes up to this many such short rows
 THREAD_ELEMENTS = 16  # each thread takes about this many of a block's elements
 USUAL_THREADS, MAX_ROW_THREADS = 128, 512
@@ -40,7 +41,7 @@ BUSY_THREAD_ELEMENTS = 32  # in the place of THREAD_ELEMENTS, in a large nest
 class RowBlock:
     """Holds the block of a part that is computed by rows."""
 
-    rows: list[BlockDim]  # two if an access is transposed among them
+    rows: list[BlockDim]  # one dimension, or two if accesses are contiguous along different row loops
     own: list[tuple[BlockDim, BlockDim]]  # for each nest, its loops that are not reduced and those that are
     side_by_side: bool  # the lanes run along the rows
     threads: int
@@ -75,9 +76,8 @@ def choose_row_block(shared: Sequence[Var], nests: Sequence[Nest], least_threads
     is_fixed = all(isinstance(extent_of(run), int) for pair in runs for run in pair)
     most = MAX_HELD if len(nests) > 1 and is_fixed else STEP_ELEMENTS
     count = typical_value(extent_of(rows))
-    spare = previous_power_of_two(
-        count // ENOUGH_PROGRAMS
-    )  # how many rows a program can take without leaving the GPU idle
+    # A program can take this many rows without leaving the GPU idle.
+    spare = previous_power_of_two(count // ENOUGH_PROGRAMS)
     is_large = is_fixed and count * length >= LARGE_NEST
     # Few programs must each have more loads in flight. Rows that are read again must be few enough to stay in cache.
     takes_long_steps = is_large and length > most and (len(nests) > 1 or side_by_side)
@@ -127,7 +127,7 @@ def _row_dims(rows: tuple[Var, ...], size: int, crossing: Sequence[Access]) -> l
 def _nest_dims(columns: int, kept: tuple[Var, ...], reduced: tuple[Var, ...], nest: Nest) -> tuple[BlockDim, BlockDim]:
     """Divides a row's `columns` between a nest's kept and reduced loops.
 
-    The run that holds the lanes is served first.
+    The group that has the innermost loop takes as many columns as it can use, and the other gets the rest.
     """
     first, second = (kept, reduced) if kept and nest.vars[-1] in kept else (reduced, kept)
     size = min(columns, next_power_of_two(extent_of(first)))

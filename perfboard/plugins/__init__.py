@@ -2,6 +2,8 @@
 
 `hookspecs` declares the hooks, `builtin` answers them for perfboard's own features, and `registry` collects the answers
 of all installed plugins. A kind of plugin that needs more has a module or package of its own here.
+
+A plugin's hook returns `Offer`s, each of which names one thing that the plugin provides, such as an importer.
 """
 
 from typing import TYPE_CHECKING, Any

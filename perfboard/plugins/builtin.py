@@ -1,4 +1,7 @@
-"""Offers everything that comes with perfboard, through the same hooks as any other plugin."""
+"""Registers everything that comes with perfboard, through the same hooks as any other plugin.
+
+Each hook returns `Offer`s: a name, where to import the thing from, a summary, and any packages that it needs.
+"""
 
 from perfboard.plugins.hookspecs import Offer, hookimpl
 from perfboard.runner.project.suites import built_in_suites

@@ -62,7 +62,7 @@ class GpuTimer:
         """Times one call. Returns whether the whole call was queued before the GPU got to it."""
         with self._cuda.device(self._device):
             stream = self._cuda.current_stream()
-            self._flush_buffer.sum()  # a read: written lines would go back to memory during the span
+            self._flush_buffer.sum()  # flushes by reading: dirty cache lines would be written back during the call
             if self._spin_cycles:
                 self._spin(self._spin_cycles)
             self._start.record(stream)
@@ -91,16 +91,17 @@ def _find_spin_kernel(torch: Any) -> Callable[[int], None]:
 
 
 def time_on_gpu(benchmark: Any, call: Callable[[], object], device: Any, nbytes: float) -> tuple[list[Metric], str]:
-    """Makes the kernels' time that of pytest-benchmark's fixture. Returns the other metrics, and a note if one is due.
+    """Times a call on the GPU, and records the kernels' time as the result of pytest-benchmark's fixture.
 
-    The call must have been made once already, since the first may compile.
+    Returns the other metrics, and a note for the user or "". The call must have been made once already, since the first
+    may compile. `nbytes` is the data that it moves, from which the bandwidth is computed.
     """
     timer = GpuTimer(call, device)
     share = timer.warm_up()
     FixtureInternals(benchmark).time_by_own_clock(timer.sample, timer.kernel_times, share)
     metrics = [Metric.sampled("launch_time", timer.launch_times, "s", Better.LOWER)] if timer.hides_launch else []
     if nbytes and (seconds := statistics.median(benchmark.stats.stats.data)):
-        # It moves with the time, which would otherwise be flagged twice.
+        # Bandwidth follows from the time, so it cannot fail a check, or one change would be flagged twice.
         metrics.append(Metric("bandwidth", nbytes / seconds / 1e9, "GB/s", Better.HIGHER, exact=False, gates=False))
     return metrics, "" if timer.hides_launch else INCLUDES_LAUNCH_NOTE
 

@@ -55,7 +55,7 @@ def perfboard_suites() -> Iterable[Offer]:
 
 @hookspec
 def perfboard_collectors() -> Iterable[Offer]:
-    """Offers functions from a benchmark that has passed (`plugins.collectors.Benchmark`) to more metrics for it."""
+    """Offers functions that take a `plugins.collectors.Benchmark` that has passed, and give more metrics for it."""
     raise NotImplementedError
 
 
@@ -73,7 +73,10 @@ def perfboard_importers() -> Iterable[Offer]:
 
 @hookspec
 def perfboard_detectors() -> Iterable[Offer]:
-    """Offers functions from a noisy series' values and its least change to its `detect.ChangePoint`s."""
+    """Offers functions that find the `detect.ChangePoint`s in a noisy series.
+
+    Each takes the series' values, and the smallest change that is worth reporting.
+    """
     raise NotImplementedError
 
 

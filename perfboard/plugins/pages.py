@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 class Snapshot(Frames):
-    """Gives a plugin's page the project as of one moment: the frames of `perfboard.open`, and a cache."""
+    """Gives a plugin's page the project's data as of one moment: the data frames of `perfboard.open`, and a cache."""
 
     def __init__(self, snapshot: ProjectSnapshot, page: str) -> None:
         super().__init__(lambda: [snapshot.project])
@@ -43,11 +43,11 @@ def dashboard_pages() -> dict[str, Page]:
         with entry.guarded():
             page = Page.from_module(entry.value)
             path = "/" if entry.name == FRONT_PAGE else f"/{entry.name}"
-            pages[path] = page if entry.plugin.is_built_in else _guarded(entry, page)
+            pages[path] = page if entry.plugin.is_built_in else _guard_page(entry, page)
     return pages
 
 
-def _guarded(entry: RegistryEntry, page: Page) -> Page:
+def _guard_page(entry: RegistryEntry, page: Page) -> Page:
     """Wraps a plugin's page, so that it sees only the public `Snapshot` and its errors are blamed on the plugin."""
 
     def layout(snapshot: ProjectSnapshot, query: Mapping[str, str]) -> Any:

@@ -1,4 +1,7 @@
-"""Opens a store's project for analysis, with what lower layers cannot reach: settings, git and plugins' detectors."""
+"""Opens a stored project for analysis.
+
+It supplies what the analysis package may not import itself: the settings, git, and the plugins' change detectors.
+"""
 
 import contextlib
 import dataclasses

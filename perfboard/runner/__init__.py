@@ -13,4 +13,7 @@ They build on these, from the top down:
 - `sides/` prepares a commit to run: its worktree, its build and its dependencies;
 - `project/` reads the project's files without running them, and `git/` runs git;
 - `machine.py` describes the hardware, and `secrets/` keeps credentials out of results.
+
+A *side* is one version of the project, prepared to run its own code only. A *nightly* is a run of `perfboard run`,
+which stores its results in the history.
 """

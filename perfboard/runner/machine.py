@@ -22,7 +22,9 @@ _PROC_STAT = Path("/proc/stat")
 
 
 def this_machine() -> Machine:
-    return Machine(_cpu(), os.cpu_count() or 0, platform.machine().lower(), platform.system(), find_gpus().models)
+    return Machine(
+        _read_cpu_name(), os.cpu_count() or 0, platform.machine().lower(), platform.system(), find_gpus().models
+    )
 
 
 def installed_packages() -> dict[str, str]:
@@ -59,21 +61,21 @@ def memory_size() -> str | None:
 
 
 def cpu_governor() -> str:
-    return _system_file(Path("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"))
+    return _read_system_file(Path("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"))
 
 
 def smt_control() -> str:
-    return _system_file(Path("/sys/devices/system/cpu/smt/control"))
+    return _read_system_file(Path("/sys/devices/system/cpu/smt/control"))
 
 
 def nvidia_driver() -> str:
-    return _system_file(Path("/sys/module/nvidia/version"))
+    return _read_system_file(Path("/sys/module/nvidia/version"))
 
 
-def _cpu() -> str:
+def _read_cpu_name() -> str:
     """Returns a name for the CPU that tells its generations apart."""
     info: dict[str, str] = {}  # the fields of the first core
-    for line in _system_file(Path("/proc/cpuinfo")).splitlines():
+    for line in _read_system_file(Path("/proc/cpuinfo")).splitlines():
         name, _, value = line.partition(":")
         info.setdefault(name.strip(), " ".join(value.split()))
     # Virtual machines give one name to several generations, which the numbers tell apart.
@@ -99,19 +101,22 @@ class Gpus:
 def find_gpus(root: Path = Path("/")) -> Gpus:
     """Returns the NVIDIA and AMD GPUs that the system's files under `root` show."""
     models, drivers = set[str](), {}
-    for driver, (found, version) in {"nvidia-driver": _nvidia(root), "amdgpu-driver": _amd(root)}.items():
+    for driver, (found, version) in {
+        "nvidia-driver": _find_nvidia_gpus(root),
+        "amdgpu-driver": _find_amd_gpus(root),
+    }.items():
         models |= found
         if found and version:
             drivers[driver] = version
     return Gpus(", ".join(sorted(models)), drivers)
 
 
-def _nvidia(root: Path) -> tuple[set[str], str]:
+def _find_nvidia_gpus(root: Path) -> tuple[set[str], str]:
     """Returns the models of the NVIDIA GPUs, and their driver's version."""
     folder = root / "proc/driver/nvidia"
-    cards = (re.search(r"^Model:(.*)", _system_file(path), re.M) for path in folder.glob("gpus/*/information"))
+    cards = (re.search(r"^Model:(.*)", _read_system_file(path), re.M) for path in folder.glob("gpus/*/information"))
     models = {" ".join(card[1].split()) for card in cards if card} - {"", "Unknown"}
-    found = re.search(r"\s(\d+\.\d+(?:\.\d+)?)\s", _system_file(folder / "version"))
+    found = re.search(r"\s(\d+\.\d+(?:\.\d+)?)\s", _read_system_file(folder / "version"))
     version = found[1] if found else ""
     if (models and version) or not any((root / "dev" / node).exists() for node in ("nvidiactl", "dxg")):
         return models, version
@@ -127,18 +132,20 @@ def _nvidia(root: Path) -> tuple[set[str], str]:
     return models or {name for name, _ in rows}, rows[0][1] if rows else version
 
 
-def _amd(root: Path) -> tuple[set[str], str]:
+def _find_amd_gpus(root: Path) -> tuple[set[str], str]:
     """Returns the models of the AMD accelerators, and their driver's version.
 
     Only accelerators have a product name, so a laptop's display adapter is left out.
     """
-    models = {_system_file(path).strip() for path in root.glob("sys/bus/pci/drivers/amdgpu/*/product_name")} - {""}
+    models = {_read_system_file(path).strip() for path in root.glob("sys/bus/pci/drivers/amdgpu/*/product_name")} - {""}
     # A driver that came with the kernel has no version of its own.
-    version = _system_file(root / "sys/module/amdgpu/version") or _system_file(root / "proc/sys/kernel/osrelease")
+    version = _read_system_file(root / "sys/module/amdgpu/version") or _read_system_file(
+        root / "proc/sys/kernel/osrelease"
+    )
     return models, version.strip()
 
 
-def _system_file(path: Path) -> str:
+def _read_system_file(path: Path) -> str:
     """Returns a file's text, or an empty string on a system that lacks the file."""
     try:
         return path.read_text(errors="replace")
@@ -159,15 +166,16 @@ def _busy_cores() -> tuple[float, int]:
 
     The load average is only a last resort, since it still counts a build that has just ended.
     """
-    if before := _ticks():
+    if before := _read_ticks():
         time.sleep(LOAD_INTERVAL)
-        spent = [[b - a for a, b in zip(before[core], now, strict=True)] for core, now in _ticks().items()]
+        spent = [[b - a for a, b in zip(before[core], now, strict=True)] for core, now in _read_ticks().items()]
         if any(map(sum, spent)):  # some sandboxes count nothing
-            return sum(1 - (ticks[3] + ticks[4]) / sum(ticks) for ticks in spent if sum(ticks)), len(spent)
+            idle_shares = [(ticks[3] + ticks[4]) / sum(ticks) for ticks in spent if sum(ticks)]  # idle and iowait
+            return sum(1 - idle for idle in idle_shares), len(spent)
     return os.getloadavg()[0] if hasattr(os, "getloadavg") else 0.0, os.cpu_count() or 1
 
 
-def _ticks() -> dict[str, list[int]]:
+def _read_ticks() -> dict[str, list[int]]:
     """Returns each usable core's ticks so far: user, nice, system, idle, iowait, irq, softirq and steal."""
     if not (hasattr(os, "sched_getaffinity") and _PROC_STAT.exists()):
         return {}

@@ -1,4 +1,8 @@
-"""Defines `MeasurementTask`, through which a nightly or a bisection measures commits and stores their runs."""
+"""Defines `MeasurementTask`, through which a nightly or a bisection measures commits and stores their runs.
+
+A *nightly* is a run of `perfboard run`. A *side* is one version of the project, prepared to run. *Paired timing* times
+two commits in alternation on one machine, so that its noise affects both alike.
+"""
 
 from __future__ import annotations
 
@@ -118,10 +122,9 @@ class MeasurementTask:
         return self.remote.environment(self) if self.remote else (this_machine(), installed_packages())
 
     def on_machine(self, machine: str = "") -> MeasurementTask | None:
-        """Returns the task bound to one machine, as paired timing needs. Returns None if none has the labelled
-        hardware.
+        """Returns the task bound to one machine, as paired timing needs, or None if no machine has that hardware.
 
-        `machine` is a series' label. If it is empty, the usual hardware is taken.
+        `machine` is the label by which a series names its hardware. If it is empty, the usual hardware is taken.
         """
         if self.remote is None:
             return self if not machine or matches_label(this_machine(), machine) else None

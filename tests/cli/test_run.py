@@ -212,6 +212,6 @@ def test_the_time_left_follows_the_pace_of_benchmarks_and_of_commits():
 @pytest.mark.parametrize(("working", "said"), [(2, None), (90, "the machine is busy: other work takes 0.9 of 2 cores")])
 def test_a_busy_machine(monkeypatch, working, said):
     later = {"cpu0": [working, 0, 0, 100 - working, 0, 0, 0, 0], "cpu1": [0, 0, 0, 100, 0, 0, 0, 0]}
-    monkeypatch.setattr(machine, "_ticks", iter([dict.fromkeys(later, [0] * 8), later]).__next__)
+    monkeypatch.setattr(machine, "_read_ticks", iter([dict.fromkeys(later, [0] * 8), later]).__next__)
     warning = machine.busy_warning()
     assert (warning and warning.partition(",")[0]) == said

@@ -1,4 +1,8 @@
-"""Defines what `perf.compile` asks of a compiler, and what it gets back."""
+"""Defines what `perf.compile` asks of a compiler, and what it gets back.
+
+The *subject* is what the benchmark asks to compile, such as a function. *Artifacts* are named texts, such as the
+generated code, that are stored with a result so that a change can be explained.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field

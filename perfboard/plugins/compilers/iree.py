@@ -37,7 +37,7 @@ _DUMPS = "dump-compilation-phases", "iree-hal-dump-executable-intermediates", "i
 class IreeProgram:
     """Runs a compiled module on arrays.
 
-    It returns NumPy's, in the structure of the jax function's result if it had one.
+    It returns NumPy arrays. If the module came from a jax function, they are nested as that function's result is.
     """
 
     def __init__(self, binary: bytes, entry: str, structure: Any) -> None:
@@ -52,12 +52,14 @@ class IreeProgram:
     def results(self, *inputs: Any) -> list[Any]:
         """Runs the module, and returns its results as a flat list."""
         returned = self.on_device(*inputs)()
-        listed = returned if isinstance(returned, tuple) else () if returned is None else (returned,)
+        if returned is None:
+            return []
+        listed = returned if isinstance(returned, tuple) else (returned,)
         return [np.array(result.to_host()) if hasattr(result, "to_host") else result for result in listed]
 
     def on_device(self, *inputs: Any) -> Callable[[], Any]:
         """Returns a call whose arguments are already in IREE's buffers, and which leaves its results there."""
-        config, function = self._loaded
+        config, function = self._config_and_function
         if self._structure is not None:
             import jax
 
@@ -66,7 +68,7 @@ class IreeProgram:
         return functools.partial(function, *arguments)
 
     @functools.cached_property
-    def _loaded(self) -> tuple[Any, Callable[..., Any]]:
+    def _config_and_function(self) -> tuple[Any, Callable[..., Any]]:
         config = runtime.Config("local-task")
         module = runtime.VmModule.copy_buffer(config.vm_instance, self.binary)
         return config, runtime.load_vm_module(module, config)[self._entry]

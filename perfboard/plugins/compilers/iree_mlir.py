@@ -28,7 +28,7 @@ class EntryLaunches:
     entry: str  # the function's name
     has_parameters: bool
     dispatches: list[DescribedDispatch]
-    copies: int  # and fills, which are no dispatches
+    copies: int  # the number of copy and fill commands, which do not count as dispatches
 
 
 def read_source(path: Path) -> str:
@@ -69,19 +69,21 @@ def launches(stream: str, entry: str | None, source: str) -> EntryLaunches:
     entry = entry or (public[0] if len(public) == 1 else "main")
     if entry not in public:
         raise PerfboardError(f"{source} has no function {entry}; give `entry`, one of: {', '.join(public) or 'none'}")
-    commands = list(_commands(entry, {name: body for name, (_, _, body) in found.items()}))
-    dispatches = [_dispatch(symbols, bindings, stream) for kind, symbols, bindings in commands if kind == "dispatch"]
+    commands = list(_find_commands(entry, {name: body for name, (_, _, body) in found.items()}))
+    dispatches = [
+        _describe_dispatch(symbols, bindings, stream) for kind, symbols, bindings in commands if kind == "dispatch"
+    ]
     return EntryLaunches(entry, found[entry][1], dispatches, len(commands) - len(dispatches))
 
 
-def _commands(function: str, bodies: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
+def _find_commands(function: str, bodies: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
     """Yields the kind, the symbols and the bindings of each command of a function and of those that it calls."""
     others = {name: body for name, body in bodies.items() if name != function}
     for kind, symbols, bindings, callee in _COMMAND.findall(bodies.get(function, "")):
-        yield from _commands(callee, others) if callee else [(kind, symbols, bindings)]
+        yield from _find_commands(callee, others) if callee else [(kind, symbols, bindings)]
 
 
-def _dispatch(symbols: str, bindings: str, stream: str) -> DescribedDispatch:
+def _describe_dispatch(symbols: str, bindings: str, stream: str) -> DescribedDispatch:
     """Describes a dispatch command. Each buffer is named by its resource and its offset there."""
     name = re.findall(r'@"?([\w$.]+)', symbols.partition("[")[0].partition("(")[0])[-1]
     body = re.search(rf'func\.func @"?{re.escape(name)}"?\(.*?^      }}', stream, re.M | re.S)

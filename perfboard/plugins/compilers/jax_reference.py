@@ -1,4 +1,4 @@
-"""Checks jax functions and their results for IREE's and XLA's plugins, against the same function without compiling."""
+"""Checks the results of IREE and XLA against those of the same jax function, run without compiling."""
 
 import importlib.util
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ import torch
 
 from perfboard.plugins.compilers.interface import SubjectError, UnavailableError
 
-# By the bytes of a floating-point type: the compilers sum in different orders, and approximate some functions.
+# Tolerances by a floating-point type's size in bytes. The compilers sum in other orders, and approximate functions.
 _TOLERANCES, _NARROW_TOLERANCE = {8: 1e-7, 4: 1e-4}, 2e-2
 ABSTRACT_INPUTS_NOTE = "not checked or timed: the inputs are only shapes"
 
@@ -55,6 +55,6 @@ def check_arrays(got: Sequence[Any], expected: Sequence[Any], rtol: float | None
         if ours.dtype.kind not in "biu":
             tolerance = _TOLERANCES.get(ours.real.itemsize, _NARROW_TOLERANCE)
             ours, theirs = (x.astype(np.float32) if x.itemsize < 4 else x for x in (ours, theirs))
-            if (rtol, atol) == (None, None):  # a sum that cancels has the error of its terms
+            if (rtol, atol) == (None, None):  # scaled, since a sum near zero keeps the error of its large terms
                 limits = tolerance, tolerance * float(np.abs(theirs[np.isfinite(theirs)]).max(initial=0))
         np.testing.assert_allclose(ours, theirs, *limits, err_msg=f"result {position} differs from the reference's")

@@ -1,4 +1,7 @@
-"""Reads the widths of tensor accesses from the optimised LLVM IR of IREE's and XLA's CPU kernels."""
+"""Reads the widths of tensor accesses from the optimised LLVM IR of IREE's and XLA's CPU kernels.
+
+An access's *width* is the number of bytes that one machine instruction loads or stores.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -35,16 +38,18 @@ def kernel_widths(function: str, register_bytes: int) -> Widths:
     That leaves out set-up code and the tails of loops. `function` is LLVM IR, and `register_bytes` is the size of the
     target's vector registers.
     """
-    blocks, tensors = _blocks(function), _tensor_pointers(function)
-    bodies = [[line for name in loop for line in blocks[name]] for loop in _loops(blocks, list(blocks))]
+    blocks, tensors = _split_blocks(function), _tensor_pointers(function)
+    bodies = [[line for name in loop for line in blocks[name]] for loop in _find_loops(blocks, list(blocks))]
 
     def heaviest(patterns: Sequence[str]) -> list[int]:
-        return max((list(_sizes(body, patterns, tensors, register_bytes)) for body in bodies), key=sum)
+        return max((list(_find_widths(body, patterns, tensors, register_bytes)) for body in bodies), key=sum)
 
     return Widths(heaviest(_LOADS), heaviest(_STORES))
 
 
-def _sizes(lines: Sequence[str], patterns: Sequence[str], tensors: set[str], register_bytes: int) -> Iterator[int]:
+def _find_widths(
+    lines: Sequence[str], patterns: Sequence[str], tensors: set[str], register_bytes: int
+) -> Iterator[int]:
     """Yields the width in bytes of each machine instruction that the tensor accesses matching `patterns` become.
 
     A gather or a scatter becomes one instruction for each lane.
@@ -60,7 +65,7 @@ def _sizes(lines: Sequence[str], patterns: Sequence[str], tensors: set[str], reg
             yield from [size] * lanes if is_gather else split_into_registers(size * lanes, register_bytes)
 
 
-def _blocks(function: str) -> dict[str, list[str]]:
+def _split_blocks(function: str) -> dict[str, list[str]]:
     """Returns the lines of each basic block, by its label."""
     blocks, name = dict[str, list[str]](), ""
     for line in function.splitlines()[1:]:
@@ -70,7 +75,9 @@ def _blocks(function: str) -> dict[str, list[str]]:
     return blocks
 
 
-def _loops(blocks: Mapping[str, Sequence[str]], names: Sequence[str], header: str | None = None) -> Iterator[list[str]]:
+def _find_loops(
+    blocks: Mapping[str, Sequence[str]], names: Sequence[str], header: str | None = None
+) -> Iterator[list[str]]:
     """Yields each loop's own blocks, inner loops first, and last the blocks that are in no loop.
 
     A loop is a strongly connected component of the control flow. Its inner loops are the components that remain once
@@ -89,7 +96,9 @@ def _loops(blocks: Mapping[str, Sequence[str]], names: Sequence[str], header: st
         members = [name for name in names if inside[numbers[name]]]
         if jumps[inside][:, inside].any():
             entered = jumps[~inside].any(axis=0)
-            yield from _loops(blocks, members, next((name for name in members if entered[numbers[name]]), members[0]))
+            yield from _find_loops(
+                blocks, members, next((name for name in members if entered[numbers[name]]), members[0])
+            )
         else:
             own += members
     yield own

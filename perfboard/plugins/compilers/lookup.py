@@ -14,10 +14,11 @@ def find_compiler(name: str) -> Compiler:
 
 
 def variant_for(compiler: str, variant: str) -> str:
-    """Returns a run's variant: the one given, or else the name of any compiler but perfboard's own.
+    """Returns a run's *variant*, the label that keeps its history apart from other runs'.
 
-    Another compiler's runs are kept apart because their failures and absences say nothing about the usual runs. Raises
-    PerfboardError if there is no such compiler. The compiler is not imported.
+    That is `variant` if it is given, or else the name of any compiler but perfboard's own. Another compiler's runs are
+    kept apart because their failures and absences say nothing about the usual runs. Raises PerfboardError if there is
+    no such compiler. The compiler is not imported.
     """
     if compiler:
         _what_is_missing(compiler)

@@ -1,4 +1,7 @@
-"""Measures perfboard's own compiler: records a program's metrics and artifacts, and checks it against eager torch."""
+"""Measures perfboard's own compiler: records a program's metrics and artifacts, and checks it against eager torch.
+
+The *subject* is what the benchmark asks to compile: a function, a module or a graph.
+"""
 
 import copy
 import dataclasses
@@ -37,7 +40,7 @@ def build(job: Job) -> Build:
 
 
 def compile_time(seconds: float) -> Metric:
-    """Returns the metric `compile_time`. It does not gate by default, since a process gives only one sample."""
+    """Returns the metric `compile_time`. By default it cannot fail a check: a process gives only one sample."""
     return Metric.sampled("compile_time", [seconds], "s", Better.LOWER, gates=False)
 
 

@@ -1,6 +1,9 @@
 """Turns what Inductor, IREE or XLA made into metrics and artifacts like those of perfboard's own compiler.
 
 Reports, alerts and the Why page then need not know which compiler ran.
+
+A *dispatch* is one launch of a kernel or a library routine. A *listing* is the program's text at one stage of
+compiling. *Artifacts* are the named texts that are stored with a result.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,4 +1,7 @@
-"""Reads the dispatches from HLO, the text of a module that XLA has optimised and scheduled."""
+"""Reads the dispatches from HLO, the text of a module that XLA has optimised and scheduled.
+
+A *dispatch* is an instruction that launches a kernel or a library routine.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,7 +10,8 @@ from typing import NamedTuple
 from perfboard.plugins.compilers.third_party import make_dispatch
 from perfboard.results.programs.description import DescribedDispatch, DispatchKind
 
-_FREE = "parameter", "constant", "tuple", "get-tuple-element", "bitcast", "opt-barrier", "after-all"  # no launch
+# The opcodes that launch nothing.
+_FREE = "parameter", "constant", "tuple", "get-tuple-element", "bitcast", "opt-barrier", "after-all"
 _CONTROL = "call", "while", "conditional"
 _LIBRARY = "dot", "convolution", "custom-call", "fft"
 _COMPUTATION = re.compile(r"^(ENTRY )?%([\w.-]+) .*?{$(.*?)^}", re.MULTILINE | re.DOTALL)
@@ -42,10 +46,10 @@ def dispatches(module: str) -> list[tuple[DescribedDispatch, int]]:
     computations = {
         name: [_HloInstruction(*fields) for fields in _INSTRUCTION.findall(body)] for _, name, body in found
     }
-    return [d for is_entry, name, _ in found if is_entry for d in _launches(computations[name], computations)]
+    return [d for is_entry, name, _ in found if is_entry for d in _find_launches(computations[name], computations)]
 
 
-def _launches(
+def _find_launches(
     body: Sequence[_HloInstruction], computations: Mapping[str, Sequence[_HloInstruction]]
 ) -> Iterator[tuple[DescribedDispatch, int]]:
     """Yields the dispatches of one computation, and of those that it calls, each with how often it runs."""
@@ -59,7 +63,7 @@ def _launches(
         elif opcode in _CONTROL and "xla_cpu_small_call" not in attributes:  # which is compiled as one kernel
             steps = int(known[1]) if (known := _STEPS.search(attributes)) else 1
             for inner in called:
-                yield from ((dispatch, steps * times) for dispatch, times in _launches(inner, computations))
+                yield from ((dispatch, steps * times) for dispatch, times in _find_launches(inner, computations))
         else:
             ops = [op.opcode for op in called[0] if op.opcode not in _FREE] if opcode == "fusion" else [opcode]
             kind = DispatchKind.LIBRARY if opcode in _LIBRARY or "kind=kCustom" in attributes else DispatchKind.KERNEL

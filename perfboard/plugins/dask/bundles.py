@@ -26,7 +26,7 @@ class CommitBundle:
     shas: Sequence[str]
     pack: bytes
     shallow: Sequence[str]  # the commits whose parents are left out
-    tags: Sequence[str]  # each a hash and a name
+    tags: Sequence[str]  # each is a hash, a space and the tag's ref
     submodules: dict[str, CommitBundle]
 
     @classmethod

@@ -28,7 +28,7 @@ from perfboard.runner.task import MeasurementTask, matches_label
 
 LISTING_LIFETIME = 0.5  # seconds for which the scheduler's list of workers is reused
 
-Fits = Callable[[Worker], bool]
+Fits = Callable[[Worker], bool]  # says whether a worker suits a job
 
 
 class NoWorkerError(ClusterError):
@@ -49,7 +49,7 @@ class WorkerPool:
         self._listed_at = -LISTING_LIFETIME
         self._listing, self._freed = threading.Lock(), threading.Condition()
         self._busy: list[tuple[Worker, bool]] = []  # each with whether the job is timed
-        self.last_loss = ""
+        self.last_loss = ""  # describes the latest loss of a worker, for error messages
 
     def workers(self) -> list[Worker]:
         """Returns the usable workers, and warns of the others. Raises KeyboardInterrupt once `stop` is set."""
@@ -74,8 +74,8 @@ class WorkerPool:
     def wait_for(self, fits: Fits = lambda worker: True, kind: str = "worker") -> list[Worker]:
         """Returns the workers that `fits` accepts, as soon as there is one. `kind` names them in messages.
 
-        Dask's nanny needs a moment to restart a worker, and a batch system to start any. Raises NoWorkerError in the
-        end.
+        It waits because Dask needs a moment to restart a worker, and a batch system to start any. Raises NoWorkerError
+        when the time is up.
         """
         deadline = time.monotonic() + self._wait
         while not (found := list(filter(fits, self.workers()))):
@@ -107,7 +107,9 @@ class WorkerPool:
                 self._freed.notify_all()
 
     def _inspect(self, address: str, listed: dict[str, Any]) -> Worker | str | None:
-        """Inspects a new worker. One that does not answer is asked again later, for at most a tenth of the time."""
+        """Inspects a new worker. If it does not answer, the next try is put off for nine times as long as this one
+        took.
+        """
         if (began := time.monotonic()) < self._retry_after.get(address, 0):
             return None
         if (worker := self.connection.inspect_worker(address, listed)) is None:

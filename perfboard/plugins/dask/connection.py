@@ -122,12 +122,10 @@ class SchedulerConnection:
 
         ours, client = perfboard.__version__, self._client
         try:
-            versions = self._call_scheduler(client.scheduler.broadcast, msg={"op": "versions"}, workers=[address])[
-                address
-            ]
-            about = (
-                _version_mismatch(versions) or self._call_scheduler(client.run, describe, workers=[address])[address]
-            )
+            versions = self._call_scheduler(client.scheduler.broadcast, msg={"op": "versions"}, workers=[address])
+            if mismatch := _version_mismatch(versions[address]):
+                return mismatch
+            about = self._call_scheduler(client.run, describe, workers=[address])[address]
         except Exception:  # it may have just died; a dead scheduler shows in the next listing
             return None
         if isinstance(about, str):
@@ -186,9 +184,9 @@ class SchedulerConnection:
 
     def _require_scheduler(self) -> None:
         if self._client.status != "running":
-            raise self._lost()
+            raise self._make_lost_error()
 
-    def _lost(self) -> ClusterError:
+    def _make_lost_error(self) -> ClusterError:
         return ClusterError(f"the scheduler at {self.scheduler} was lost. What was finished is kept")
 
     def _call_scheduler(self, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -201,7 +199,7 @@ class SchedulerConnection:
         try:
             return self._client.sync(call, callback_timeout=REPLY_TIMEOUT)
         except OSError:
-            raise self._lost() from None
+            raise self._make_lost_error() from None
 
 
 def _version_mismatch(versions: dict[str, Any]) -> str:

@@ -62,9 +62,8 @@ def _capacity(cluster: Cluster, job: CommitJob) -> int:
     """
     workers = cluster.pool.workers()
     if job.is_timed:
-        capacity = len(
-            {worker.host for worker in workers if worker.machine == cluster.timing_worker.machine or worker.gpus}
-        )
+        suitable = [worker for worker in workers if worker.machine == cluster.timing_worker.machine or worker.gpus]
+        capacity = len({worker.host for worker in suitable})
     else:
         capacity = sum(worker.threads for worker in workers)
     return min(max(capacity, 1), MAX_PROCESSES)

@@ -60,10 +60,10 @@ def warn_of_differences(workers: Sequence[Worker], project: str, tell: Callable[
 
 
 def gpu_candidates(run: Run, is_timed: bool) -> set[str]:
-    """Returns the benchmarks of a run without a GPU that a worker with one might get further with.
+    """Returns the *candidates* of a run without a GPU: the benchmarks that are worth measuring again on a GPU worker.
 
-    These are all that were skipped, since a test may skip itself for want of a GPU with any words, and in a timed run
-    those that were compiled for a GPU and have no time.
+    These are all that were skipped, since the reason of a skip need not mention the GPU. In a timed run they also
+    include those that were compiled for a GPU and have no time.
     """
     return {r.benchmark for r in run.results if r.status is Status.SKIPPED or (is_timed and _lacks_gpu_time(r))}
 

@@ -1,6 +1,8 @@
 """Runs one measurement on a worker, in a process of its own and in a checkout that is made for it.
 
 `worker.run_request` starts `main`, and exchanges the request, the events and the answer with it through files.
+
+The *client* is the machine on which the user's command runs.
 """
 
 from __future__ import annotations
@@ -56,9 +58,8 @@ class JobRequest:
     built_in: Path  # the folder of the built-in suites
     variables: dict[str, str]
     arguments: Sequence[str] = ()
-    controls: MeasureOptions = dataclasses.field(
-        default_factory=MeasureOptions
-    )  # without callbacks, which cannot be sent
+    # These options have no callbacks, which cannot be sent.
+    controls: MeasureOptions = dataclasses.field(default_factory=MeasureOptions)
     tests: Sequence[tuple[str, str]] | None = None
 
     @property
@@ -143,11 +144,11 @@ def main(request: str, checkout: str, events: str, answer: str) -> None:
 
     tempfile.tempdir = os.getcwd()  # which the worker removes, even if this process is killed
     try:
-        value = pickle.loads(Path(request).read_bytes()).run(
-            pickle.loads(Path(checkout).read_bytes()), Path.cwd(), emit
-        )
+        job = pickle.loads(Path(request).read_bytes())
+        value = job.run(pickle.loads(Path(checkout).read_bytes()), Path.cwd(), emit)
     except PerfboardError as error:
         value = error
     except KeyboardInterrupt:
-        raise KeyboardInterrupt from None  # with exactly this type Python exits by SIGINT: a lost worker
+        # Only this exact type makes Python exit by SIGINT, which the client then counts as a lost worker.
+        raise KeyboardInterrupt from None
     Path(answer).write_bytes(pickle.dumps((value, plugin_warnings.issued)))

@@ -55,12 +55,12 @@ class RunTracker:
 class DaskRemote:
     """Implements the runner's `Remote` protocol on a Dask cluster.
 
-    A pinned one, as a bisection uses, keeps to one worker for as long as that lives. Any other takes a free worker for
-    each measurement.
+    With `is_pinned`, as in a bisection, it keeps to one worker for as long as that lives. Otherwise it takes a free
+    worker for each measurement.
     """
 
     cluster: Cluster
-    machine: Machine | None = None  # by default the timing hardware, or any for work that is not timed
+    machine: Machine | None = None  # None means the hardware of `cluster.timing_worker`, or any for untimed work
     needs_gpu: bool = False
     is_pinned: bool = False
     worker: Worker | None = None  # the last one used
@@ -95,7 +95,7 @@ class DaskRemote:
     def measure_at(
         self, task: MeasurementTask, sha: str, own_benchmarks: bool, arguments: Sequence[str], controls: MeasureOptions
     ) -> Run:
-        """Measures a commit. If the worker had no GPU, one that has gets the benchmarks that may need it."""
+        """Measures a commit. If the worker had no GPU, the benchmarks that may need one then go to a GPU worker."""
         self._lacked_gpu = bool(controls.earlier)  # resumed results may come from any worker
         run = self._measure(task, sha, own_benchmarks, arguments, controls)
         candidates = hardware.gpu_candidates(run, is_timed=not (task.exact_only or self.is_pinned))

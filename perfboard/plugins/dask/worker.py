@@ -16,7 +16,7 @@ from distributed import get_worker
 from perfboard.runner.machine import installed_packages, this_machine
 from perfboard.runner.processes import describe_exit, process_group
 
-TOPIC = "perfboard"  # one for all jobs: a scheduler keeps the newest events of each topic for good
+TOPIC = "perfboard"  # all jobs share one event topic, since a scheduler keeps each topic's newest events forever
 DONE, LOST, NEEDS_CHECKOUT, BROKEN = "done", "lost", "unsent", "broken"
 KEPT_CHECKOUTS = 4
 _REQUEST, _CHECKOUT, _EVENTS, _ANSWER = "request", "sent", "events", "answer"  # the files in a job's folder
@@ -48,9 +48,8 @@ def run_request(
         return LOST, "it was restarted"
     with tempfile.TemporaryDirectory(prefix="perfboard-", dir=worker.local_directory, ignore_cleanup_errors=True) as at:
         folder = Path(at).resolve()
-        if not _place_checkout(
-            Path(worker.local_directory, "perfboard-checkouts", checkout_name), checkout, folder / _CHECKOUT
-        ):
+        kept = Path(worker.local_directory, "perfboard-checkouts", checkout_name)
+        if not _place_checkout(kept, checkout, folder / _CHECKOUT):
             return NEEDS_CHECKOUT, None
         (folder / _REQUEST).write_bytes(request)
         return _supervise(worker, key, folder)

@@ -23,7 +23,7 @@ from perfboard.results.runfile import RunFileError
 from perfboard.store import ResultStore
 from perfboard.store.writer import RunWriter
 
-_SUFFIXES = {".json", ".js", ".csv", ".tsv"}  # in a folder, only such a file can be at fault for not being read
+_SUFFIXES = {".json", ".js", ".csv", ".tsv"}  # in a folder, an unreadable file with another suffix is no error
 _HIDDEN_RESULTS = {".benchmarks", ".asv"}
 _ENVIRONMENT_SIGNS = "pyvenv.cfg", "conda-meta"
 # Files share a transaction up to these limits: a commit writes a page for each series, however few its new points.
@@ -61,11 +61,10 @@ class ImportBatch:
         self._repository, self._stored_ids = LocalRepository(config), StoredIds(store)
         self._commits: dict[str, Commit] = store.commits(self._project) if store else {}
         self._is_dry_run, self._layouts = is_dry_run, LayoutCache()
-        self._pending: list[
-            tuple[ResultFile, FileReport]
-        ] = []  # read, and not yet stored; the reports are filled in then
+        # The files that are read but not stored yet. Storing them fills in their reports.
+        self._pending: list[tuple[ResultFile, FileReport]] = []
         self.projects = set[str]()
-        self.unstored: list[Run] = []  # of a dry run
+        self.unstored: list[Run] = []  # the runs that a dry run would have stored
 
     def add(self, paths: Iterable[Path]) -> Iterator[tuple[Path, list[FileReport]]]:
         """Imports each path, and yields it with its files' reports once those are safely stored."""
@@ -107,9 +106,8 @@ class ImportBatch:
             return _refused_report(path, f"{path}: it holds no results")
         self._pending.append((result_file, report := FileReport(str(path), ImportOutcome.REFUSED)))
         size = sum(len(pending.source.verbatim) for pending, _ in self._pending)
-        memory = sum(
-            pending.source._budget.spent for pending, _ in self._pending
-        )  # a short text can stand for many results
+        # Memory is counted as well as size, since a short text can stand for many results.
+        memory = sum(pending.source._budget.spent for pending, _ in self._pending)
         if len(self._pending) == _FILES_AT_ONCE or size >= _CHARACTERS_AT_ONCE or memory >= _MEMORY_AT_ONCE:
             self._store_pending()
         return report
@@ -158,7 +156,8 @@ class ImportBatch:
         with as_file_errors(result_file.source.path, result_file.format):
             for run, columns in file_runs.new_runs(writer.run if writer else self._stored_run, self._layouts):
                 projects.add(run.project)
-                if not (writer.add(run, columns) if writer else not self._stored_ids.has(run.id)):
+                is_new = writer.add(run, columns) if writer else not self._stored_ids.has(run.id)
+                if not is_new:
                     continue
                 report.runs += 1
                 report.values += len(columns.values)
@@ -172,10 +171,8 @@ class ImportBatch:
         ids += new
         commits.update(placed)
         if report.runs:
-            report.outcome, report.notes = (
-                ImportOutcome.STORED if writer else ImportOutcome.WOULD_BE_STORED,
-                list(file_runs.notes()),
-            )
+            report.outcome = ImportOutcome.STORED if writer else ImportOutcome.WOULD_BE_STORED
+            report.notes = list(file_runs.notes())
         elif self._flags.better:
             report.notes = ["--better does not change what is stored already"]
         return report, projects or {run.project if isinstance(run, Run) else self._project for run in result_file.runs}

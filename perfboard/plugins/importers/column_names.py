@@ -4,7 +4,7 @@ from perfboard.plugins.importers.fields import COMMIT_KEYS
 from perfboard.plugins.importers.units import words_of
 from perfboard.results import Better, Status
 
-# The keys that give a column each role. A table has at most one column in each, and an earlier key wins.
+# For each role, the column names that suggest it, best first. A table has at most one column in each of these roles.
 NAMES = {
     "commit": (*COMMIT_KEYS, "hash", "rev", "sha1"),
     "date": ("commit_date", "commit_time", "commit_timestamp", "date", "datetime", "date_time", "timestamp", "time"),
@@ -30,7 +30,8 @@ KNOWN = {name for names in NAMES.values() for name in names}
 NUMBERINGS = {"", "id", "index", "unnamed_0", "run", "run_id", "build", "build_id", "build_number", "pr", "iteration"}
 NUMBERINGS |= {"repetition", "rep", "trial"}
 REMARKS = {"remark", "remarks", "note", "notes", "comment", "comments", "url", "link"}
-# Spreads are kept, but describe a measurement and so cannot regress.
+# A *spread*, such as a standard deviation or a count of rounds, describes another measurement. It is kept, but
+# cannot regress.
 COUNTS = {"iterations", "rounds", "samples", "runs"}
 SPREADS = {"stddev", "stdev", "std", "variance", "cv", "iqr", *COUNTS}
 STATISTICS = {"mean", "median", "average", "avg", "min", "max", "p50", "p90", "p95", "p99"}

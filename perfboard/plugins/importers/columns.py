@@ -142,12 +142,10 @@ def _holds_timestamps(column: Column, columns: list[Column], header: TableHeader
     wholes = [re.split(r"[.,]", cell)[0] for cell in column.sample]
     if all(re.fullmatch(r"1\d{9}(\d{3}){0,3}", whole) for whole in wholes):
         keys = {other.key for other in others}
-        return "value" in keys or keys.isdisjoint(
-            column_names.NAMES["unit"]
-        )  # a second or two, in nanoseconds, looks alike
-    if all(re.fullmatch(r"\d{5}", whole) and int(whole) in SPREADSHEET_DAYS for whole in wholes) and wholes == sorted(
-        wholes
-    ):
+        # A second or two, in nanoseconds, looks like a Unix time too. A unit column without a value column shows that.
+        return "value" in keys or keys.isdisjoint(column_names.NAMES["unit"])
+    are_days = all(re.fullmatch(r"\d{5}", whole) and int(whole) in SPREADSHEET_DAYS for whole in wholes)
+    if are_days and wholes == sorted(wholes):
         advice = f"give --column {column.title}=date or --column {column.title}=measure"
         raise LineError(header.line, f"{column.title} may hold durations or a spreadsheet's dates; {advice}")
     return False
@@ -172,6 +170,7 @@ def _assign_from_content(columns: list[Column], rows: TableRows) -> None:
     is_history = not found.isdisjoint(("commit", "date", "started"))
     is_sweep = not is_history and found.isdisjoint(("benchmark", "metric"))
     of_case = [column for column in columns if column.role in (*RUN_ROLES, "benchmark", "metric", PARAM)]
+    # `in_run` has the columns that vary within one benchmark's run, and `at_commit` those that vary at one commit.
     in_run = set(undecided) if is_sweep else _varying_columns(of_case, undecided, rows)
     undated = [column for column in of_case if column.role not in ("date", CLOCK, "started")]
     at_commit = _varying_columns(undated, undecided, rows) if "commit" in found and undated != of_case else in_run
@@ -183,7 +182,8 @@ def _assign_from_content(columns: list[Column], rows: TableRows) -> None:
     numeric = [column for column in undecided if not column.role]
     is_one_run = all(_count_distinct(column, rows) == 1 for column in of_case if column.role in RUN_ROLES)
     sizes = _sweep_parameters(numeric, len(rows)) if is_sweep else _size_columns(numeric, "value" in found)
-    for column in sizes[: max(0, len(numeric) - found.isdisjoint(("value", MEASURE)))]:  # one is left to measure
+    reserved = 1 if found.isdisjoint(("value", MEASURE)) else 0  # one column must be left to hold measurements
+    for column in sizes[: max(0, len(numeric) - reserved)]:
         if column in (in_run if is_one_run else recurring):
             column.role = PARAM
     for column in numeric:

@@ -20,7 +20,7 @@ from perfboard.runner.git.checkout import read_checkout
 MIN_PREFIX = 7  # a shorter hash may well start some commit of another project
 _NONE = {"", "-", "head", "unknown", "unversioned", "none", "null", "n/a", "na", "nan"}
 _DESCRIBED = re.compile(r"(?:.*-\d+-g)?([0-9a-f]{4,64})(?:-dirty|\+)?")  # as git describe and Mercurial print them
-_AT_ONCE = 500
+_AT_ONCE = 500  # hashes in one git command
 
 
 def commit_name(given: str | None) -> str | None:
@@ -58,9 +58,8 @@ class LocalRepository:
             part = hashes[start : start + _AT_ONCE]
             listed = sorted(commands.rev_list(self._root, "--no-walk", "--ignore-missing", *part))
             found |= {name: sha for name in part if (sha := _unique_with_prefix(listed, name))}
-        for sha in sorted(
-            set(found.values()), key=lambda sha: -self._first_parent_line.get(sha, 0)
-        ):  # each brings older ones
+        # The newest are read first, since reading a commit also reads its ancestors.
+        for sha in sorted(set(found.values()), key=lambda sha: -self._first_parent_line.get(sha, 0)):
             if sha not in self.commits and (checkout := read_checkout(self._root, sha=sha)).commit:
                 self.commits |= {commit.sha: commit for commit in (checkout.commit, *checkout.ancestors)}
         return {name: sha for name, sha in found.items() if sha in self.commits}

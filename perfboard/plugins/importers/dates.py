@@ -26,7 +26,7 @@ def read_date(given: object, day_first: bool | None = None) -> datetime | None:
     if given is None or not (text := str(given).strip()):
         return None
     try:
-        return to_utc(_from_number(text) or _from_text(text, day_first))
+        return to_utc(_parse_number(text) or _parse_text(text, day_first))
     except OverflowError:
         raise ValueError(f"the date {text[:60]!r} is out of range") from None
 
@@ -39,7 +39,7 @@ def is_day_first(dates: Iterable[str]) -> bool | None:
     return None
 
 
-def _from_number(text: str) -> datetime | None:
+def _parse_number(text: str) -> datetime | None:
     """Reads a serial number or a Unix time. Returns None for anything else, such as 20260131."""
     if not re.fullmatch(r"\d{5,20}([.,]\d+)?", text) or re.fullmatch(r"(19|20)\d{6}(\d{6})?", text):
         return None
@@ -52,7 +52,7 @@ def _from_number(text: str) -> datetime | None:
     return datetime.fromtimestamp(number, UTC)
 
 
-def _from_text(text: str, day_first: bool | None) -> datetime:
+def _parse_text(text: str, day_first: bool | None) -> datetime:
     """Reads ISO 8601 or, through dateutil, any other spelling of a whole date."""
     with contextlib.suppress(ValueError):
         return datetime.fromisoformat(text)

@@ -26,10 +26,11 @@ _GROUPING = str.maketrans("", "", ", '")
 
 
 def case_name(source: Source, benchmark: str, labels: Iterable[str] = ()) -> str:
-    """Returns the name of one case of a benchmark, and pays for its result from the file's budget of memory.
+    """Returns the name of one *case* of a benchmark, which is the benchmark with one set of parameters.
 
     The labels are in brackets, as pytest has them, so that a threshold or an alias for the benchmark covers all its
-    cases. A few bytes of a file can stand for a whole grid of cases, each with a copy of a long name.
+    cases. The case is charged to the file's memory budget, since a few bytes of a file can stand for a whole grid of
+    cases, each with a copy of a long name.
     """
     inside = ", ".join(labels)
     source._budget.spend(RESULT + 4 * (len(benchmark) + len(inside)))
@@ -78,7 +79,8 @@ def split_number(cell: str) -> tuple[str, str] | None:
     found = _NUMBER.fullmatch(cell) if len(cell) < 400 else None
     if not found or (found[2] and not is_unit(found[2])):
         return None
-    return (found[1], found[2] or "") if _is_well_formed(found[1], False) or _is_well_formed(found[1], True) else None
+    is_number = _is_well_formed(found[1], decimal_comma=False) or _is_well_formed(found[1], decimal_comma=True)
+    return (found[1], found[2] or "") if is_number else None
 
 
 def _is_well_formed(number: str, decimal_comma: bool) -> bool:
@@ -97,7 +99,7 @@ def has_decimal_comma(cells: Iterable[tuple[int, str]], separator: str) -> bool:
             if (comma := _is_well_formed(parts[0], True)) != _is_well_formed(parts[0], False):
                 return comma
             doubtful = doubtful or ((line, cell) if "," in parts[0] else None)
-    if doubtful and separator != ";":  # which spreadsheets write just where the comma is taken
+    if doubtful and separator != ";":  # spreadsheets separate by semicolons where the comma marks decimals
         problem = f"the comma in {doubtful[1]} may mark decimals or thousands; give --decimal-comma or --decimal-point"
         raise LineError(doubtful[0], problem)
     return bool(doubtful)

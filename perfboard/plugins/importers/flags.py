@@ -1,4 +1,7 @@
-"""Checks the flags of `perfboard import`, and applies the units and directions that they give to a file's results."""
+"""Checks the flags of `perfboard import`, and applies the units and directions that they give to a file's results.
+
+A metric's *direction* says whether lower or higher values are better.
+"""
 
 import dataclasses
 from collections.abc import Iterable, Sequence
@@ -43,11 +46,13 @@ class ImportFlags:
                 guessed.update(_label(m, r) for r in results for m in r.metrics if _is_guess(m, source))
             return tuple(results)
         return tuple(
-            dataclasses.replace(result, metrics=tuple(self._metric(m, result, source, guessed) for m in result.metrics))
+            dataclasses.replace(
+                result, metrics=tuple(self._apply_to_metric(m, result, source, guessed) for m in result.metrics)
+            )
             for result in results
         )
 
-    def _metric(self, metric: Metric, result: Result, source: Source, guessed: set[str]) -> Metric:
+    def _apply_to_metric(self, metric: Metric, result: Result, source: Source, guessed: set[str]) -> Metric:
         def covers(pattern: str) -> bool:
             return any(matches(pattern.lower(), name.lower()) for name in (metric.name, result.benchmark))
 

@@ -71,11 +71,12 @@ class Source:
         better: Better | None = None,
         gates: bool = True,
     ) -> Metric:
-        """Returns a noisy metric from a number or from samples, converted to its base unit.
+        """Returns a noisy metric from a number or from samples, converted to its base unit, such as seconds or bytes.
 
-        Without `better`, the unit and the name decide the direction, and otherwise lower is taken to be better.
+        Without `better`, the unit and the name decide which way is better, and failing those lower is. `gates` says
+        whether the metric can fail a check or raise an alert.
         """
-        self._budget.spend(4 * (len(name) + len(unit)))  # one long text may go into the names of many
+        self._budget.spend(4 * (len(name) + len(unit)))  # one long text may be copied into many metrics' names
         base, convert = in_base_unit(unit)
         if (better := better or infer_direction(name, base)) is None:
             better = Better.LOWER

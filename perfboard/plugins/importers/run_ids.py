@@ -30,7 +30,8 @@ def run_id(facts: object, columns: ResultColumns, unnamed: str) -> str:
     """
     names, order, first_name = _canonical_order(columns.layout, unnamed)
     values = hashlib.sha256(array("d", map(columns.values.__getitem__, order))).hexdigest()
-    beginning = first_name, list(map(float, columns.values[: bool(columns.layout.results[0].metrics)]))
+    first_value = columns.values[:1] if columns.layout.results[0].metrics else []
+    beginning = first_name, list(map(float, first_value))
     return f"{digest([facts, names, values])[:24]}-{digest([facts, beginning])[:8]}"
 
 

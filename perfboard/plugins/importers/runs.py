@@ -1,4 +1,7 @@
-"""Makes the runs of one file, from what it says, the flags, the repository and the store."""
+"""Makes the runs of one file, from what it says, the flags, the repository and the store.
+
+A `Reading` is one run as an importer found it in the file. The *flags* are those of `perfboard import`.
+"""
 
 import dataclasses
 from collections import Counter
@@ -47,11 +50,10 @@ class FileRuns:
             raise RunFileError(
                 f"{result_file.source.path}: --commit and --date are for one commit, and it has {len(own)}"
             )
-        named = (
-            {commit_name(flags.commit)}
-            if flags.commit
-            else {self._own_commit(r) for r in result_file.runs if isinstance(r, Reading) or _lacks_history(r)}
-        )
+        if flags.commit:
+            named = {commit_name(flags.commit)}
+        else:
+            named = {self._own_commit(r) for r in result_file.runs if isinstance(r, Reading) or _lacks_history(r)}
         self._commits = FileCommits(repository, stored, [name for name in named if name])
 
     def new_runs(self, load: Callable[[str], Run], layouts: LayoutCache) -> Iterator[tuple[Run, ResultColumns]]:
@@ -67,7 +69,10 @@ class FileRuns:
                 run, columns = made
             else:
                 continue
-            self._caveats[_NO_COMMIT if run.commit is None else _DIRTY] += run.commit is None or run.dirty
+            if run.commit is None:
+                self._caveats[_NO_COMMIT] += 1
+            else:
+                self._caveats[_DIRTY] += run.dirty
             yield run, columns
 
     def notes(self) -> Iterator[str]:
@@ -82,7 +87,9 @@ class FileRuns:
 
     @staticmethod
     def _own_commit(run: Reading | Run) -> str | None:
-        return commit_name(run.commit) if isinstance(run, Reading) else run.commit.sha if run.commit else None
+        if isinstance(run, Reading):
+            return commit_name(run.commit)
+        return run.commit.sha if run.commit else None
 
     def _from_reading(
         self, reading: Reading, number: int, load: Callable[[str], Run], layouts: LayoutCache
@@ -104,7 +111,7 @@ class FileRuns:
                 return None
             columns = layouts.to_columns(added)
         is_dated = bool(started or date)
-        if flags.date and not name:  # with no commit to have the date, the run does
+        if flags.date and not name:  # without a commit, --date is the run's date
             started = date
         started = started or date or self._now + timedelta(microseconds=number)
         run = Run(
@@ -115,7 +122,7 @@ class FileRuns:
             results=(),
             branch=branch,
             dirty=dirty,
-            variant=reading.variant or reading.environment if flags.variant is None else flags.variant,
+            variant=(reading.variant or reading.environment) if flags.variant is None else flags.variant,
             packages=dict(reading.packages),
         )
         if name is None:

@@ -124,7 +124,7 @@ def _header_score(cells: list[str], below: list[list[str]], is_first: bool) -> t
     if len(names) < 2 or (cells[0].startswith("#") and ":" in cells[0]):
         return None
     has_numbers = any(map(split_number, names))
-    # Triton's lines may be named by numbers. Then only the first name tells the header from the rows.
+    # In Triton's benchmark tables, columns may be named by numbers. Then only the first cell shows which is the header.
     if has_numbers and not (is_first and below and not split_number(cells[0]) and split_number(below[0][0])):
         return None
     known = len(KNOWN.intersection(map(key_of, names)))

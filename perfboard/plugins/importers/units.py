@@ -31,7 +31,7 @@ _AMOUNTS = {
     for spelling in spellings.split()
     for prefix, size in prefixes.items()
 }
-_BITS = re.compile(r"[KMGT]i?b\b|[kKMGT]?bps")  # a small b after a capital, which letter case alone tells from bytes
+_BITS = re.compile(r"[KMGT]i?b\b|[kKMGT]?bps")  # units of bits, such as Mb; only letter case tells them from bytes
 _CALLS = {"op", "ops", "iter", "iteration", "it", "call", "run", "loop"}
 _RATES = {"qps", "rps", "tps", "fps", "iops", "hz"}
 # Letter case means nothing in these, as it may in a unit with a prefix.
@@ -54,9 +54,8 @@ _HIGHER = {"throughput", "thrpt", "bandwidth", "bw", "speed", "speedup", "score"
 _HIGHER |= {"utilization", "utilisation", "hit", "hits", "ipc", "gflops", "tflops", "gbps", "mbps", *_RATES}
 _LOWER = {"time", "runtime", "walltime", "latency", "duration", "elapsed", "delay", "memory", "mem", "peakmem", "rss"}
 _LOWER |= {"alloc", "allocs", "allocations", "cycles", "instructions", "misses", "faults", "errors", "error", "loss"}
-_WORDS_INSIDE_NAMES = re.compile(
-    r"throughput|bandwidth|speedup|latency|duration|memory"
-)  # plain even in `READTHROUGHPUT`
+# These words are recognised even where nothing separates them from others, as in `READTHROUGHPUT`.
+_WORDS_INSIDE_NAMES = re.compile(r"throughput|bandwidth|speedup|latency|duration|memory")
 
 
 @functools.lru_cache(1024)
@@ -108,9 +107,8 @@ def split_unit(name: str) -> tuple[str, str]:
     if (found := re.search(r"[(\[]([^()\[\]]+)([)\]]+)$", name)) and is_unit(found[1]):
         return (name[: found.start()].strip() if len(found[2]) == 1 else "") or name, found[1]
     words = re.split(r"[\s_]+", re.sub(r"[ _]per[ _]", "/", name, flags=re.I))
-    last = (
-        words[-1].rpartition("/")[2] if infer_direction(words[-1].rpartition("/")[0], "") is Better.LOWER else words[-1]
-    )
+    quantity, _, after_slash = words[-1].rpartition("/")  # in `time/ms` the slash introduces the unit, and is no rate
+    last = after_slash if infer_direction(quantity, "") is Better.LOWER else words[-1]
     # B, H and S are often sizes, as is the end of `copy_4_mb`; and `min` is a minimum.
     is_other = last.lower() in ("min", "h", "b") or name.lower() == "s" or "".join(words[-2:-1]).isdigit()
     return name, last if is_unit(last) and not is_other else ""

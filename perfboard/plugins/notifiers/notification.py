@@ -11,7 +11,7 @@ from perfboard.report.escaping import one_line
 from perfboard.report.json import alert_document
 from perfboard.results.alerts import Alert, Finding
 
-MAX_LISTED = 8  # findings of an alert, or alerts of a digest
+MAX_LISTED = 8  # how many of an alert's findings (its changed metrics), or of a digest's alerts, are listed
 MAX_LINE = 300
 MAX_FINDINGS = 20  # in an alert's data
 

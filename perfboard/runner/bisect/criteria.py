@@ -1,4 +1,8 @@
-"""Defines how a bisection tells a good commit from a bad one: by a failure, an exact metric or paired times."""
+"""Defines how a bisection tells a good commit from a bad one: by a failure, an exact metric or paired times.
+
+The *ends* are the good and the bad commit that the search starts from. An *exact* metric, such as a count, has the same
+value in every run. A *noisy* one, such as a time, is compared by measuring two commits in alternation.
+"""
 
 import abc
 import dataclasses
@@ -56,7 +60,7 @@ class FailureCriterion(Criterion):
 class ExactCriterion(Criterion):
     """Marks a commit bad if an exact metric has moved from the good end's value in the same direction as in `ends`."""
 
-    ends: MetricRow
+    ends: MetricRow  # the metric's change from the good end to the bad one
 
     def between(self, base: str, head: str) -> MetricRow | None:
         found = exact_rows(self.probes, self.run_at(base), self.run_at(head))
@@ -79,7 +83,7 @@ class TimeCriterion(Criterion):
     If a comparison with the good end leaves that unclear, the commit is compared with the bad end too.
     """
 
-    ends: MetricRow
+    ends: MetricRow  # the metric's change from the good end to the bad one
 
     def between(self, base: str, head: str) -> MetricRow | None:
         found = self.probes.compare_times(base, head, [self.benchmark])
@@ -94,6 +98,7 @@ class TimeCriterion(Criterion):
         if row is None:
             return CommitVerdict(Mark.SKIPPED, why="the benchmark fails there, or gives no such metric")
         share, ratio = self._share(row), row.ratio
+        # Halfway, on the scale of ratios, is the square root of the whole change.
         is_unclear = ratio and self.ends.ratio and ratio.low <= math.sqrt(self.ends.ratio.value) <= ratio.high
         if (is_unclear or row.verdict is Verdict.UNDECIDED) and (rest := self.between(sha, self.bad)):
             share = (share + 1 - self._share(rest)) / 2

@@ -67,9 +67,9 @@ class _Search:
 
     def run(self) -> Bisection:
         """Searches the commits, and returns the result. It prefers commits whose stored runs can be reused."""
-        criterion = self._criterion()
+        criterion = self._choose_criterion()
         if criterion is None:
-            return self._no_change()
+            return self._explain_no_change()
         is_timed = isinstance(criterion, TimeCriterion)
         if not is_timed:
             self._save(self.good)
@@ -89,7 +89,7 @@ class _Search:
         good, bad = search(len(self.path), mark, {index for index, sha in enumerate(self.path) if sha in stored})
         return self._explain(criterion, self.path[good : bad + 1])
 
-    def _criterion(self) -> Criterion | None:
+    def _choose_criterion(self) -> Criterion | None:
         """Returns the change to follow, or None if the ends do not differ.
 
         A failure comes first, then a regression, and then any other change. Among equals, an exact metric comes before
@@ -102,14 +102,17 @@ class _Search:
                 failure = FailureCriterion(*common, name)
                 if failure.judge(self.good).mark is Mark.GOOD:
                     return failure
-        exact = self._asked_for(list(exact_rows(self.probes, self.good_run, self.bad_run)))
+        exact = self._select_requested(list(exact_rows(self.probes, self.good_run, self.bad_run)))
         if not any(row.verdict is Verdict.WORSE for row in exact) and (timed := self._timed_names()):
             self.times = self.probes.compare_times(self.good, self.bad, timed)
-        moved = [row for row in exact + self._asked_for(self.times) if row.verdict in MOVED]
+        moved = [row for row in exact + self._select_requested(self.times) if row.verdict in MOVED]
         ends = min(moved, key=lambda row: MOVED.index(row.verdict), default=None)
-        return (ExactCriterion if ends.exact else TimeCriterion)(*common, ends.benchmark, ends) if ends else None
+        if ends is None:
+            return None
+        kind = ExactCriterion if ends.exact else TimeCriterion
+        return kind(*common, ends.benchmark, ends)
 
-    def _asked_for(self, rows: Sequence[MetricRow]) -> list[MetricRow]:
+    def _select_requested(self, rows: Sequence[MetricRow]) -> list[MetricRow]:
         """Returns the rows that the request is about, in its order of preference."""
         ranked = sorted(rows, key=lambda row: self.request.rank(row.benchmark, row.metric) or 0)
         return [row for row in ranked if self.request.rank(row.benchmark, row.metric) is not None]
@@ -124,11 +127,13 @@ class _Search:
             and any(not m.exact and self.request.rank(name, m.name) is not None for m in result.metrics)
         ]
 
-    def _no_change(self) -> Bisection:
+    def _explain_no_change(self) -> Bisection:
         """Returns the result for two ends that were not found to differ."""
         if self.times and self.probes.stored(self.good):
             self._save(self.bad, self.good, self.times)
-        seen = self._asked_for(self.times) + self._asked_for(list(exact_rows(self.probes, self.good_run, self.bad_run)))
+        seen = self._select_requested(self.times) + self._select_requested(
+            list(exact_rows(self.probes, self.good_run, self.bad_run))
+        )
         change = min(seen, key=lambda row: row.verdict is not Verdict.UNDECIDED, default=None)
         problem = "measured here and now, the two ends do not differ"
         if change and change.verdict is Verdict.UNDECIDED:

@@ -1,4 +1,7 @@
-"""Measures a few benchmarks at chosen commits. Each answer is on disk at once, so that a search can be resumed."""
+"""Measures a few benchmarks at the commits that a bisection asks about.
+
+Each result is written to disk at once, so that an interrupted search can be resumed.
+"""
 
 import contextlib
 import dataclasses
@@ -24,9 +27,10 @@ T = TypeVar("T")
 
 
 class Probes:
-    """Measures the named benchmarks at any commit, and remembers the answers.
+    """Measures the named benchmarks at any commit, and remembers the results.
 
-    `names` are the benchmarks' current names. An older commit may know them by an alias.
+    `names` are the benchmarks' current names. An older commit may know them by an alias. With `own_benchmarks`, each
+    commit runs its own version of the benchmarks, and otherwise the version in the user's checkout.
     """
 
     def __init__(self, task: MeasurementTask, own_benchmarks: bool, names: Collection[str]) -> None:
@@ -51,7 +55,9 @@ class Probes:
     def measure(self, sha: str) -> Run:
         """Returns a new run of the commit. It has a `problem` if the commit cannot be built."""
         if sha not in self._measured:
-            run, node_ids = self._cached(("run", sha, sorted(self.names)), lambda: self._measure(sha), _parse_run)
+            run, node_ids = self._load_or_compute(
+                ("run", sha, sorted(self.names)), lambda: self._measure(sha), _parse_run
+            )
             self._measured[sha] = run
             self._ids[sha] = {self._current(name): nodeid for name, nodeid in node_ids.items()}
         return self._measured[sha]
@@ -73,7 +79,9 @@ class Probes:
         return set(self._runs[self._runs["problem"] == ""]["commit"])
 
     def read(self, sha: str, like: Run, artifacts: bool = False) -> Run:
-        """Returns the `stored_substitute` of a commit that has not been measured, or else a new run."""
+        """Returns a stored run that can stand in for the commit, unless it has been measured already, or else a new
+        run.
+        """
         stored = None if sha in self._measured else self.stored_substitute(sha, like, artifacts)
         return stored or self.measure(sha)
 
@@ -109,7 +117,7 @@ class Probes:
             return to_jsonable(self.task.compare_times(base, head, self.own_benchmarks, ids))
 
         key = "paired rows", base, head, sorted(names)
-        rows = self._cached(key, compare, TypeAdapter(list[MetricRow]).validate_python)
+        rows = self._load_or_compute(key, compare, TypeAdapter(list[MetricRow]).validate_python)
         return [m.with_benchmark(self._current(m.benchmark)) for m in rows]
 
     def save(self, sha: str, base: str = "", rows: Collection[MetricRow] = ()) -> None:
@@ -121,6 +129,7 @@ class Probes:
             self._saved.add(run.id)
 
     def mark_unbuilt(self, sha: str, why: str) -> None:
+        """Records that a commit cannot be built, unless it has a run already."""
         self._measured.setdefault(sha, self.task.problem_run(sha, why))
 
     def is_unbuilt(self, sha: str) -> bool:
@@ -131,7 +140,7 @@ class Probes:
         for path in self._files:
             path.unlink(missing_ok=True)
 
-    def _cached(self, key: tuple[object, ...], compute: Callable[[], Any], parse: Callable[[Any], T]) -> T:
+    def _load_or_compute(self, key: tuple[object, ...], compute: Callable[[], Any], parse: Callable[[Any], T]) -> T:
         """Returns the parsed answer that is on disk under `key`. If there is none, it computes and writes one.
 
         A file that a kill has cut short, or that another release wrote in another form, counts as missing.

@@ -1,4 +1,7 @@
-"""Describes what a bisection is to look for, and finds the benchmarks that can show it at both ends."""
+"""Describes what a bisection is to look for, and finds the benchmarks that can show it at both ends.
+
+The *ends* are the good and the bad commit that the search starts from. `Probes` measures benchmarks at any commit.
+"""
 
 import dataclasses
 from collections.abc import Collection, Sequence
@@ -56,7 +59,7 @@ def request_for_alert(project: Project, alert: Alert) -> BisectRequest:
     names = dict.fromkeys([s.benchmark for s in series] or [f.label for f in findings if f.variant == variant])
     metrics = tuple((s.benchmark, s.metric) for s in series)
     compilers = {s.compiler for s in series} - {""}
-    if not series:  # a failure: its benchmark's own series tell
+    if not series:  # a failure has no series, so the compiler comes from the benchmark's other series
         compilers = {s.compiler for s in project.series.values() if s.benchmark in names and s.variant == variant}
     compiler = compilers.pop() if len(compilers) == 1 and compilers != {"perfboard"} else ""
     machine = series[0].machine if series else ""
@@ -76,13 +79,14 @@ def with_suites(task: MeasurementTask, names: Sequence[str]) -> MeasurementTask:
         return task
     paths = list(dict.fromkeys(config.root / file_of(name) for name in names))
     if not all(path.suffix == ".py" and path.is_file() for path in paths):
-        paths = [] if config.suites else _last_searched(task, names[0])
+        paths = [] if config.suites else _find_recent_paths(task, names[0])
     if all(any(path.is_relative_to(config.root / suite) for suite in config.suites) for path in paths):
         return task
     return dataclasses.replace(task, paths=tuple(map(str, paths)))
 
 
-def _last_searched(task: MeasurementTask, name: str) -> list[Path]:
+def _find_recent_paths(task: MeasurementTask, name: str) -> list[Path]:
+    """Returns the paths in which to look for a benchmark: the built-in suites, the latest run's, or the project."""
     root = task.config.root
     if (built_in_suites() / file_of(name)).is_file():
         return [built_in_suites()]
@@ -132,16 +136,16 @@ def _matching_benchmarks(task: MeasurementTask, pattern: str, good: str, bad: st
     def names_in(run: Run) -> list[str]:
         return [task.config.policy.current_name(result.benchmark) for result in run.results]
 
-    def listed(sha: str) -> Run:
+    def collect_at(sha: str) -> Run:
         return task.measure_at(sha, own_benchmarks, ["--collect-only"])
 
     if pattern in _stored_names(task):
         return [pattern]
-    last = listed(bad)
+    last = collect_at(bad)
     names = names_in(last)
     if failed := last.with_status(Status.FAILED):  # a module that has stopped importing hides its benchmarks
         modules = [result.benchmark for result in failed]
-        names += [name for name in names_in(listed(good)) if name not in modules and enclosing_id(name, modules)]
+        names += [name for name in names_in(collect_at(good)) if name not in modules and enclosing_id(name, modules)]
     if not (found := _best_matches(pattern, names)) and failed:
         detail = f"{failed[0].benchmark} failed there: {failed[0].reason}"
         raise MeasurementError(f"no benchmark at {bad[:8]} is named {pattern}, but {detail}")

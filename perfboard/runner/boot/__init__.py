@@ -1,7 +1,8 @@
 """Holds the code that the runner copies into the Python processes that it starts, as the package `perfboard_boot`.
 
-A side may have another release of perfboard installed, or none. So these modules import only the standard library,
-pytest, pytest-benchmark, and each other by relative imports. `sides.side.copy_boot_package` makes the copy.
+A *side*, the version of the project that such a process runs, may have another release of perfboard installed, or
+none. So these modules import only the standard library, pytest, pytest-benchmark, and each other by relative imports.
+`sides.side.copy_boot_package` makes the copy.
 
 - `startup` runs first in each Python process of a side. It keeps the side's imports apart from the user's checkout.
 - `side`, `control`, `turns`, `session_defaults`, `untimed`, `without_gpu` and `start_delay` are pytest plugins.

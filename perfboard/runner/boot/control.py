@@ -21,6 +21,8 @@ pytest_plugins = [f"{__package__}.session_defaults"]
 
 VARIABLE = "PERFBOARD_CONTROL"  # names the folder that is shared with the runner
 BROKEN, EVENTS, IGNORED, SELECTION = "broken", "events", "ignored", "selection"  # files in that folder
+# The runner writes BROKEN (the modules and folders that crashed an earlier session, each with a reason) and IGNORED
+# (the paths not to collect) before it starts pytest.
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,6 +1,6 @@
 """Wraps the private names of pytest that perfboard needs, so that a new release of pytest can break only this module.
 
-Every Python process of a side imports it, so it imports pytest only when it has to.
+`startup.py` imports it into every Python process that the benchmarks start, so it imports pytest only when it has to.
 """
 
 from __future__ import annotations

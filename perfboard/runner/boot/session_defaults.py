@@ -41,9 +41,9 @@ def pytest_collection_modifyitems() -> Generator[None, Any, Any]:
 
 @pytest.hookimpl(trylast=True)
 def pytest_sessionfinish() -> None:
-    """Freezes all objects.
+    """Exempts all existing objects from garbage collection, to make pytest exit sooner.
 
-    pytest is about to collect garbage several times, and would walk all of torch's each time.
+    pytest is about to collect garbage several times, and would walk all of torch's objects each time.
     """
     gc.freeze()
     atexit.register(gc.unfreeze)

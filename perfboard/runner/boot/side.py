@@ -1,6 +1,7 @@
-"""Defines the pytest plugin that every side loads first.
+"""Defines the first plugin that pytest loads on a *side*, which is one version of the project, prepared to run.
 
-It keeps subprocesses on the side, keeps pytest from writing reports, and loads the two plugins that recording needs.
+It makes subprocesses import the same version, keeps pytest from writing reports, and loads the plugins of
+pytest-benchmark and perfboard.
 """
 
 from __future__ import annotations

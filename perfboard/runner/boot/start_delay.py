@@ -11,7 +11,8 @@ import time
 import pytest
 
 PAUSE = 1.0  # seconds
-_FIRST = 10  # benchmarks get a pause. Finished ones are not run again, so the culprit is among the first
+# How many benchmarks get a pause. Finished ones are not run again, so the one that kills workers is among the first.
+_FIRST = 10
 _started = itertools.count()
 
 

@@ -1,5 +1,6 @@
 """Keeps each Python process of a side from importing the checkout's code, and logs what the process uses.
 
+A *side* is one version of the project, such as a pull request's base (in a worktree) or its head (the checkout).
 The project is usually installed from the user's checkout, so a plain import on the base would find the head's code.
 `SideFinder` redirects such imports to the side's own files. The side's sitecustomize.py calls `install`.
 """
@@ -118,7 +119,8 @@ class UsageLog:
             if spec and spec.has_location:
                 self.log_file(spec.origin)
             if "." not in name:
-                self.log("preloaded" if self.is_starting else "modules" if spec else "missing", name)
+                kind = "modules" if spec else "missing"
+                self.log("preloaded" if self.is_starting else kind, name)
         except OSError:
             return
 
@@ -201,9 +203,8 @@ class SideFinder:
             ]
         if _is_in_checkout(origin):
             found = os.path.dirname(origin) if spec.submodule_search_locations is not None else origin
-            return self._find_on_side(
-                name, os.path.dirname(_on_this_side(found)), os.path.basename(found).partition(".")[0]
-            )
+            stem = os.path.basename(found).partition(".")[0]
+            return self._find_on_side(name, os.path.dirname(_on_this_side(found)), stem)
         return spec
 
     def _find_installed(self, name: str, origin: str) -> ModuleSpec | None:

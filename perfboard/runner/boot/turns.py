@@ -1,6 +1,7 @@
-"""Defines the pytest plugin that times benchmarks in turns of a millisecond, which alternate with the other side's.
+"""Defines the pytest plugin that times benchmarks in *turns* of a millisecond.
 
-It replaces pytest-benchmark's timing loop, and each turn gives one sample. `sessions/interleaving.py` hands out the
+Two versions of the project (the *sides*) each run in a process, and take turns so that both meet the same noise. This
+plugin replaces pytest-benchmark's timing loop, and each turn gives one sample. `sessions/interleaving.py` hands out the
 turns, and describes the protocol. Without the variable PERFBOARD_TURNS, each benchmark is timed for a single turn.
 """
 
@@ -37,7 +38,8 @@ perf_counter = functools.partial(time.perf_counter)
 class TurnsPlugin:
     """Runs the planned benchmarks in order, and waits for the runner before each benchmark and each turn.
 
-    It takes over the standard input and output for its messages. `at` is the slot of the current benchmark.
+    It takes over the standard input and output for its messages. `plan` has the pytest ids to run, and a pattern for
+    the memory addresses to ignore in them. `at` is the current benchmark's *slot*, its position among those ids.
     """
 
     def __init__(self, plan: dict[str, Any]) -> None:
@@ -133,7 +135,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
     return (yield)
 
 
-def _calibrated_in_turns(fixture: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _run_calibrated_in_turns(fixture: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Replaces the rounds of `benchmark(...)` by turns, with the same timer and garbage collection."""
     result = function(*args, **kwargs)  # not timed, since a first call may compile
     if not fixture.enabled:
@@ -141,7 +143,7 @@ def _calibrated_in_turns(fixture: Any, function: Any, /, *args: Any, **kwargs: A
     internals = FixtureInternals(fixture)
     runner, add_sample = internals.make_runner(function, args, kwargs), internals.start_samples()
     least_sample, loops, has_sample = max(internals.min_time, LEAST_SAMPLE), 1, False
-    with _untraced():
+    with _pause_tracing():
         warmup_end = perf_counter() + min(internals.max_time, 0.1)
         for _ in range(internals.warmup_calls):
             runner(range(1))
@@ -155,7 +157,7 @@ def _calibrated_in_turns(fixture: Any, function: Any, /, *args: Any, **kwargs: A
 
 
 @contextlib.contextmanager
-def _untraced() -> Iterator[None]:
+def _pause_tracing() -> Iterator[None]:
     """Pauses coverage and profilers, as pytest-benchmark does while it times."""
     tracer, profiler = sys.gettrace(), sys.getprofile()
     sys.settrace(None)
@@ -184,7 +186,7 @@ def _run_turn(runner: Callable[[range], float], loops: int, least: float) -> tup
             return loops, samples
 
 
-def _pedantic_in_turns(fixture: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _run_pedantic_in_turns(fixture: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Runs the rounds that `benchmark.pedantic(...)` asks for, and pauses between them whenever a turn is used up."""
 
     def wait() -> float:
@@ -210,4 +212,4 @@ def _pedantic_in_turns(fixture: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _original_pedantic(fixture, *args, **kwargs)
 
 
-_original_pedantic = benchmark_internals.install_turn_timing(_calibrated_in_turns, _pedantic_in_turns)
+_original_pedantic = benchmark_internals.install_turn_timing(_run_calibrated_in_turns, _run_pedantic_in_turns)

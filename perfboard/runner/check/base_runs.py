@@ -1,8 +1,11 @@
 """Runs the base of a check as often as is needed to be sure that no regression is hidden.
 
-The first run has the head's benchmarks and the base's code. Each further run takes another set of files from the head,
-or has other packages. A benchmark's *baseline* comes from the first run that may give one, and the head must be no
-worse than the later runs either.
+The *head* is the user's checkout, and the *base* is its merge base. The first run has the base's code with the head's
+benchmarks copied over it (the *overlay*). Each further run takes another set of files from the head, or has other
+packages. The base's *own* benchmarks are those in its commit. A `Subject` identifies a benchmark across runs.
+
+A benchmark's *baseline*, the result that the head is compared with, comes from the first run that may give one. The
+head must be no worse than the later runs either.
 """
 
 import dataclasses
@@ -48,8 +51,9 @@ class BaseRun:
 class BaseRuns:
     """Makes and holds all the runs of a check's base.
 
-    `first` is the run with the head's benchmarks. `listed` lists the base's own benchmarks, or is None if they are the
-    same. `head` is given a skipped result for each of those that it skips as a whole module or deselects.
+    `first` is the run with the head's benchmarks. `listed` is a collection-only run of the base's own benchmarks, or
+    None if they are the same as the head's. If the head deselects one of them or skips its whole module, a skipped
+    result for it is added to `head`.
     """
 
     def __init__(self, runner: SideRunner, inventory: Inventory, first: SideRun, listed: SideRun | None, head: SideRun):
@@ -83,10 +87,10 @@ class BaseRuns:
         return functools.reduce(operator.or_, (base_run.side_run.usage for base_run in self.runs))
 
     def run_with_helpers(self, helpers: PossibleHelpers) -> None:
-        """Makes the runs that the changed files call for.
+        """Makes the further runs that the changed files call for.
 
         These are for benchmarks that failed at the base, for new benchmarks that need new files, and for each set of
-        possible helpers.
+        changed files that may be a benchmark's helpers rather than the code under test.
         """
         self._run_own_versions()
         first, measured, own = self.first.side, set(filter(self._head.is_ok, self._head.results)), self.own()
@@ -196,8 +200,7 @@ class BaseRuns:
         return self._inventory.repository_paths(base_run.side_run.modules)
 
     def _is_resized(self, subject: Subject, side: Side, own: Result) -> bool:
-        """Returns whether the base's version of a benchmark may do another amount of work under the same version
-        number.
+        """Returns whether the head may have changed how much work a benchmark does without raising its version.
 
         The two cannot be compared then, so the base's result is set to a failure that says so.
         """
@@ -219,7 +222,11 @@ class BaseRuns:
         others: Collection[Subject],
         only: Collection[str] | None = None,
     ) -> BaseRun:
-        """Runs the base as the baseline for `lacking`, and as an extra run for the `others` that have one."""
+        """Runs the base once more, and records the run.
+
+        It gives the baseline for the benchmarks in `lacking`, and a further comparison for those in `others` that have
+        a baseline already. `only` names the benchmarks to run.
+        """
         found = self._runner.run(side, only)
         also = {subject for subject in others if found.is_ok(subject) and self._has_baseline(subject)}
         base_run = BaseRun(found, note, set(filter(found.is_ok, lacking)), also)

@@ -1,4 +1,9 @@
-"""Works out what a pull request has done to the benchmarks: moved them, resized their work, or edited their helpers."""
+"""Works out what a pull request has done to the benchmarks: moved them, resized their work, or edited their helpers.
+
+A check compares two *sides*: the user's checkout (the *head*) and its merge base (the *base*). The base normally runs
+the head's benchmarks, so that both do the same work. To *resize* a benchmark is to change how much work it does. A
+*helper* is a file that only supports benchmarks, such as their input data.
+"""
 
 import ast
 import re
@@ -42,10 +47,10 @@ def is_resized(old_id: str, new_id: str) -> bool:
 
     The two pytest ids have absolute paths.
     """
-    return bool(Counter(_numbers(old_id)) - Counter(_numbers(new_id)))
+    return bool(Counter(_find_numbers(old_id)) - Counter(_find_numbers(new_id)))
 
 
-def _numbers(nodeid: str) -> Iterator[float]:
+def _find_numbers(nodeid: str) -> Iterator[float]:
     """Yields the numbers in a test function and in the module constants that it names.
 
     It leaves out expected values: the arguments of `perf.expect`, and all of an assertion but its first call.
@@ -98,13 +103,15 @@ class PossibleHelpers:
         self._folders = {PurePosixPath(module).parent for module in modules} - {inside, *inside.parents}
         ours = [f for f in used if f.endswith(".py") and inventory.is_for_tests(f) and not self._is_test_module(f)]
         # The imports and strings of the benchmarks and of their test helpers, in which `_is_named` searches.
-        self._text = "\n".join(text for file in {*modules, *ours} for text in _references(inventory.top, file))
+        self._text = "\n".join(text for file in {*modules, *ours} for text in _find_references(inventory.top, file))
         changed, added = inventory.changed(commit) - definitions.files, inventory.added(commit) - definitions.files
         self.files = set(filter(self._is_possible_helper, changed))
         self._is_all_that_differs = not any(map(self._may_matter, changed - self.files))
         # A file in a new submodule is not listed by itself.
         self._added = {
-            f for f in (*used, *self.files) if not added.isdisjoint(map(str, (f, *PurePosixPath(f).parents)))
+            file
+            for file in (*used, *self.files)
+            if file in added or any(str(folder) in added for folder in PurePosixPath(file).parents)
         }
 
     def additions(self, with_packages: bool) -> frozenset[str]:
@@ -168,7 +175,7 @@ class PossibleHelpers:
         return any(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self._text) for name in names if name)
 
 
-def _references(top: Path, file: str) -> Iterator[str]:
+def _find_references(top: Path, file: str) -> Iterator[str]:
     """Yields the parts of a file that can lead to another: a module's imports and strings, or a project's commands."""
     if file_roles.has_pytest_tables(file):
         yield from (command.run for command in load_config((top / file).parent).commands)

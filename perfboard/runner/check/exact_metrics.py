@@ -1,6 +1,7 @@
 """Compares a check's exact metrics, and measures any that got worse again before it may fail the check.
 
-A metric that is declared exact may still vary, for example with the order of the benchmarks.
+An *exact* metric, such as a count, should have the same value in every run. It may still vary, for example with the
+order of the benchmarks. The two *sides* are the user's checkout (the *head*) and its merge base (the *base*).
 """
 
 import dataclasses
@@ -15,7 +16,8 @@ from perfboard.analysis.series import Series, Subject, Verdict
 from perfboard.runner.check.base_runs import BaseRun
 from perfboard.runner.check.side_runs import SideRun, SideRunner
 
-MAX_VALUES = 5  # on each side. By chance alone, five values all exceed five others once in 252 times
+# The most values to measure on each side. By chance alone, five values all exceed five others once in 252 times.
+MAX_VALUES = 5
 
 
 @dataclass

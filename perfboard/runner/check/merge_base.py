@@ -14,7 +14,7 @@ from perfboard.runner.errors import GitError
 from perfboard.runner.git.checkout import accepted_patterns
 from perfboard.runner.git.commands import resolve, rev_list, run_isolated, shallow_boundary, try_git
 
-_DEEPEN = "run `git fetch --unshallow`, or check out with fetch-depth: 0 (GitHub) or GIT_DEPTH: 0 (GitLab)"
+_UNSHALLOW_ADVICE = "run `git fetch --unshallow`, or check out with fetch-depth: 0 (GitHub) or GIT_DEPTH: 0 (GitLab)"
 
 
 def merge_base(root: Path, ref: str) -> str:
@@ -26,7 +26,7 @@ def merge_base(root: Path, ref: str) -> str:
     if head is None:
         raise PerfboardError(f"{root} has no git commit to compare; without git, give --base-run and --head-run")
     edge = set(shallow_boundary(root))
-    merged_into = _merged_into(root)
+    merged_into = _find_trial_merge_target(root)
     target = resolve(root, ref) or resolve(root, f"origin/{ref}")
     if target is None and merged_into and ref.removeprefix("origin/") == os.environ.get("GITHUB_BASE_REF"):
         return merged_into
@@ -34,7 +34,7 @@ def merge_base(root: Path, ref: str) -> str:
         raise PerfboardError(f"git knows no {ref!r} here; {_fetch_advice(ref, bool(edge))}")
     base = try_git(root, "merge-base", head, target)
     if base is None:
-        cause = f"this clone is shallow: {_DEEPEN}" if edge else "check the name"
+        cause = f"this clone is shallow: {_UNSHALLOW_ADVICE}" if edge else "check the name"
         raise PerfboardError(f"HEAD and {ref} have no commit in common; {cause}")
     # A forge's trial merge may be with a newer tip than `ref`. The commits in between are not the pull request's.
     is_pinned = re.search(r"[~^]", ref) or resolve(root, f"refs/tags/{ref}")
@@ -42,7 +42,7 @@ def merge_base(root: Path, ref: str) -> str:
         return merged_into
     unshared = rev_list(root, head, target, f"^{base}") if edge else []
     if base not in (head, target) and not edge.isdisjoint(unshared):  # a later merge base may be cut off
-        raise PerfboardError(f"this clone is too shallow to be sure of the merge base with {ref}; {_DEEPEN}")
+        raise PerfboardError(f"this clone is too shallow to be sure of the merge base with {ref}; {_UNSHALLOW_ADVICE}")
     return base
 
 
@@ -52,12 +52,12 @@ def accepted_since(root: Path, base: str, head: str = "HEAD") -> dict[str, str]:
     log = try_git(root, "log", "-z", "--no-show-signature", "--format=%H %B", f"{base}..{head}", "--") or ""
     for entry in log.split("\0"):
         sha, _, message = entry.partition(" ")
-        found |= {pattern: _source(pattern, sha) for pattern in accepted_patterns(message)}
+        found |= {pattern: _describe_trailer(pattern, sha) for pattern in accepted_patterns(message)}
     return found
 
 
 def accepted_between(root: Path, base: Run, head: Run) -> dict[str, str]:
-    """Returns what `accepted_since` does, for the commits of two runs.
+    """Returns the `Perf-Accept` patterns between the commits of two runs, in the form that `accepted_since` gives.
 
     The runs hold the trailers of their first parents, so this also works in a job that lacks the repository.
     """
@@ -65,15 +65,15 @@ def accepted_between(root: Path, base: Run, head: Run) -> dict[str, str]:
         return {}
     line, shared = [head.commit, *head.ancestors], {commit.sha for commit in (base.commit, *base.ancestors)}
     since = itertools.takewhile(lambda commit: commit.sha not in shared, line)
-    found = {pattern: _source(pattern, commit.sha) for commit in since for pattern in commit.accepts}
+    found = {pattern: _describe_trailer(pattern, commit.sha) for commit in since for pattern in commit.accepts}
     return found | accepted_since(root, base.commit.sha, head.commit.sha)
 
 
-def _source(pattern: str, sha: str) -> str:
+def _describe_trailer(pattern: str, sha: str) -> str:
     return f"Perf-Accept: {pattern} in {sha[:8]}"
 
 
-def _merged_into(root: Path) -> str | None:
+def _find_trial_merge_target(root: Path) -> str | None:
     """Returns the target branch's tip if HEAD is the trial merge that GitHub or GitLab makes for a pull request."""
     parents = (try_git(root, "rev-parse", "HEAD^@") or "").split()
     subject = try_git(root, "log", "-1", "--no-show-signature", "--format=%s", "HEAD", "--") or ""
@@ -86,7 +86,7 @@ def _fetch_advice(ref: str, is_shallow: bool) -> str:
     """Returns advice for a ref that this clone lacks."""
     branch = ref.removeprefix("origin/")
     if re.search(r"[~^]|^[0-9a-f]{7,}$", ref) or not ref:
-        return f"this clone is shallow: {_DEEPEN}" if is_shallow else "check the name"
+        return f"this clone is shallow: {_UNSHALLOW_ADVICE}" if is_shallow else "check the name"
     refspec = shlex.quote(f"+{branch}:refs/remotes/origin/{branch}")
     fetch = "git fetch --unshallow" if is_shallow else "git fetch"
     return f"if it is a branch of origin, run `{fetch} origin {refspec}`"
@@ -108,11 +108,11 @@ def no_looser_than(config: Config, commit: str | None) -> Config:
     if commit is None or resolve(config.root, commit) is None:
         return config
     base = settings_at(config, commit)
-    is_flagged = config.budget != load_config(config.root).budget
+    is_budget_from_flag = config.budget != load_config(config.root).budget
     named = (*(config.collectors or ()), *(base.collectors or ()))
     return dataclasses.replace(
         config,
         policy=dataclasses.replace(config.policy, base=base.policy),
-        budget=config.budget if is_flagged else max(config.budget, base.budget),
+        budget=config.budget if is_budget_from_flag else max(config.budget, base.budget),
         collectors=tuple(dict.fromkeys(named)) if base.collectors else config.collectors,
     )

@@ -1,4 +1,4 @@
-"""Compares the times of two sides, in as many *pairs* as the statistics ask for.
+"""Compares the times of two versions of the project (the *sides*), in as many *pairs* as the statistics ask for.
 
 A pair is one fresh pytest process on each side, with a new hash seed. `sessions/interleaving.py` runs the two in turns,
 and `analysis.check.trials` decides which tests need another pair.
@@ -58,18 +58,18 @@ class PairedTiming:
             return self._trials.run(self.measure_pair, self._config.budget)
 
     def measure_pair(self, head_first: Mapping[int, bool], deadline: float) -> Pairs:
-        """Times the tests in `head_first` once more. That also says for each whether the head takes the first turn."""
+        """Times some tests in one more pair. `head_first` maps each to whether the head takes the first turn."""
         self._pairs += 1
         self._on_progress(Progress(len(self._tests) - len(head_first), len(self._tests), f"timing pair {self._pairs}"))
         seed, found, waiting = random.randrange(1, 2**32), _PairResults(), list(head_first)
         while waiting:  # each overlay of the base needs processes of its own
             tests = [test for test in waiting if self._tests[test].sides == self._tests[waiting[0]].sides]
-            found |= self._interleaved([t for t in tests if t not in self._sequential], head_first, seed, deadline)
-            found |= self._in_succession([t for t in tests if t in self._sequential], head_first, seed, deadline)
+            found |= self._time_interleaved([t for t in tests if t not in self._sequential], head_first, seed, deadline)
+            found |= self._time_in_succession([t for t in tests if t in self._sequential], head_first, seed, deadline)
             waiting = sorted(set(waiting).difference(tests), key=waiting.index)
         return found
 
-    def _interleaved(
+    def _time_interleaved(
         self, tests: Sequence[int], head_first: Mapping[int, bool], seed: int, deadline: float
     ) -> _PairResults:
         """Times tests with both sides' processes alive. A test that fails here is timed in succession from then on."""
@@ -83,7 +83,7 @@ class PairedTiming:
         self._record_costs(passed)
         return {test: sides for test, sides in found.items() if all(sides) and test not in self._sequential}
 
-    def _in_succession(
+    def _time_in_succession(
         self, tests: Sequence[int], head_first: Mapping[int, bool], seed: int, deadline: float
     ) -> _PairResults:
         """Times tests in one side's process, and then in the other's."""

@@ -1,5 +1,6 @@
 """Runs a check's benchmarks once on one side, which gives their names, their exact metrics and what they use.
 
+A check compares two *sides*: the user's checkout (the *head*) and its merge base (the *base*).
 Each benchmark is timed only briefly here. `times.py` does the careful timing.
 """
 
@@ -35,12 +36,12 @@ B = TypeVar("B")
 class SideRun:
     """Holds what one run of the benchmarks found on one side.
 
-    Results are keyed by subject, after aliases are applied.
+    Results are keyed by `Subject`, which identifies a benchmark across runs and follows its renames.
     """
 
     side: Side
     results: dict[Subject, Result] = field(default_factory=dict)
-    # The paths in the next three are absolute ones in the user's checkout, whichever side this is.
+    # The paths in the next three fields are absolute ones in the user's checkout, whichever side this is.
     ids: dict[str, str] = field(default_factory=dict)  # each benchmark's pytest id, by its name
     other_modules: set[str] = field(default_factory=set)  # the test modules that hold no benchmark
     deselected: set[str] = field(default_factory=set)  # the pytest ids of the benchmarks that a filter has left out
@@ -113,13 +114,13 @@ class SideRunner:
         earlier: Mapping[str, Result] | None = None,
     ) -> SideRun:
         """Measures the benchmarks that `only` names, or else all. Those with `earlier` results are not run again."""
-        return self._session(side, (), MeasureOptions(only, earlier=earlier or {}, on_progress=on_progress))
+        return self._run_session(side, (), MeasureOptions(only, earlier=earlier or {}, on_progress=on_progress))
 
     def collect(self, side: Side) -> SideRun:
         """Lists the benchmarks without running them."""
-        return self._session(side, ["--collect-only"], MeasureOptions())
+        return self._run_session(side, ["--collect-only"], MeasureOptions())
 
-    def _session(self, side: Side, arguments: Sequence[str], options: MeasureOptions) -> SideRun:
+    def _run_session(self, side: Side, arguments: Sequence[str], options: MeasureOptions) -> SideRun:
         """Calls `measure` with the side's usage logged. `arguments` go to pytest."""
         found, began = SideRun(side), dict[str, tuple[str, float]]()
 

@@ -1,4 +1,9 @@
-"""Chooses the benchmarks that a check times in pairs and their order, and reports those that got no pair."""
+"""Chooses the benchmarks that a check times in pairs and their order, and reports those that got no pair.
+
+A *pair* is one fresh pytest process for the base and one for the head, which take turns on the same benchmark
+(`paired_timing.py`). Each side's first run has already given one rough time for each benchmark. The rows that compare
+those are called *singles*, and are used where no pair was timed.
+"""
 
 import dataclasses
 from collections import defaultdict
@@ -15,7 +20,7 @@ from perfboard.runner.check.paired_timing import PairedTiming, TimedTest
 from perfboard.runner.check.side_runs import SideRun, SideRunner
 from perfboard.runner.sessions.journal import Progress
 
-OBVIOUS_RATIO = 10  # from this ratio between the two sides' first runs on, a verdict stands even without a pair
+OBVIOUS_RATIO = 10  # if the first runs differ by this factor or more, the verdict stands even without a pair
 LONG_CALL = 0.5  # seconds. A single time of a shorter call says too little, so it must be timed in a pair
 REMEDY = "raise `budget`"
 
@@ -63,7 +68,7 @@ def compare_times(
     `runner` is the head's, and `paths` are the suites of both sides.
     """
     config, times = runner.config, Times([defaultdict(list) for _ in base_runs])
-    tests = sorted(_tests(runner, base_runs, head, times), key=lambda test: not test.looks_worse)
+    tests = sorted(_select_tests(runner, base_runs, head, times), key=lambda test: not test.looks_worse)
     urgent = {number for number, test in enumerate(tests) if test.looks_worse or not test.is_long}
     trials = Trials(len(tests), config.policy, costs=[test.cost for test in tests], urgent=urgent)
     PairedTiming(config, [test.timed for test in tests], trials, paths, runner.pytest_arguments, on_progress).compare()
@@ -79,7 +84,7 @@ def compare_times(
         known = {(row.benchmark, row.metric) for row in paired[number]}
         for subject, singles in test.singles.items():
             unpaired = (single for single in singles if (single.benchmark, single.metric) not in known)
-            times.rows[test.base_run][subject] += map(_without_a_pair, unpaired)
+            times.rows[test.base_run][subject] += map(_mark_unpaired, unpaired)
         if (failure := trials.failures.get(number)) and failure.only_at_head:
             times.events.append(BenchmarkEvent(test.name, EventKind.FAILING, f"when timed again: {failure.reason}"))
         elif failure or not (paired[number] or test.is_long):
@@ -92,7 +97,7 @@ def compare_times(
     return times
 
 
-def _tests(runner: SideRunner, base_runs: Sequence[BaseRun], head: SideRun, times: Times) -> list[_Test]:
+def _select_tests(runner: SideRunner, base_runs: Sequence[BaseRun], head: SideRun, times: Times) -> list[_Test]:
     """Returns the tests that have a noisy metric which can fail the check.
 
     The others' rows go straight into `times`.
@@ -103,21 +108,20 @@ def _tests(runner: SideRunner, base_runs: Sequence[BaseRun], head: SideRun, time
             new = head.results[subject]
             singles = list(judging.compare_metrics({subject: old}, {subject: new}, policy, exact=False))
             shared = {single.metric for single in singles if None not in (single.base, single.head)}
-            gates = any(judging.series_for(new, m, policy).can_regress for m in new.metrics if m.name in shared)
-            if gates and (old_id := base_run.side_run.id_of(old)) and (new_id := head.id_of(new)):
+            can_fail = any(judging.series_for(new, m, policy).can_regress for m in new.metrics if m.name in shared)
+            if can_fail and (old_id := base_run.side_run.id_of(old)) and (new_id := head.id_of(new)):
                 # Cases whose ids differ only in a memory address cannot be asked for one by one.
                 ids = ADDRESS.sub("", old_id), ADDRESS.sub("", new_id)
                 cost = base_run.side_run.seconds_of(old) + head.seconds_of(new)
-                test = tests.setdefault(
-                    (number, ids), _Test(number, TimedTest((base_run.side_run.side, head.side), ids), cost)
-                )
+                timed = TimedTest((base_run.side_run.side, head.side), ids)
+                test = tests.setdefault((number, ids), _Test(number, timed, cost))
                 test.singles[subject] = singles
             else:
-                times.rows[number][subject] += map(_without_a_pair, singles)
+                times.rows[number][subject] += map(_mark_unpaired, singles)
     return list(tests.values())
 
 
-def _without_a_pair(single: MetricRow) -> MetricRow:
+def _mark_unpaired(single: MetricRow) -> MetricRow:
     """Marks a row that rests on one time from each side as undecided, unless the change is obvious."""
     ratio = single.ratio.value if single.ratio else 1
     if None in (single.base, single.head) or max(ratio, 1 / ratio) >= OBVIOUS_RATIO:

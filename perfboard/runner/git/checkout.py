@@ -1,4 +1,7 @@
-"""Reads what a run records about git: its commit, ancestors and branch, and whether the checkout is dirty."""
+"""Reads what a run records about git: its commit, ancestors and branch, and whether the checkout is dirty.
+
+The *tracked branch* is the one whose history perfboard follows, usually main.
+"""
 
 import dataclasses
 import os
@@ -40,7 +43,7 @@ def read_checkout(folder: Path, tracked: str | None = None, sha: str | None = No
 
     `tracked` is the branch that a detached commit is looked for on. The default is main or master.
     """
-    chain = _commits(folder, "--first-parent", f"-n{ANCESTORS + 1}", sha or "HEAD")
+    chain = _read_commits(folder, "--first-parent", f"-n{ANCESTORS + 1}", sha or "HEAD")
     if not chain:
         return Checkout()
     commit, *ancestors = _with_merged_trailers(folder, chain)
@@ -48,12 +51,12 @@ def read_checkout(folder: Path, tracked: str | None = None, sha: str | None = No
         return Checkout(commit, tuple(ancestors), _tracked_branch(folder, commit.sha, tracked))
     dirty = bool(try_git(folder, "--no-optional-locks", "status", "--porcelain", "--untracked-files=no"))
     dirty = dirty or untracked_input(folder) is not None
-    return Checkout(commit, tuple(ancestors), _branch(folder, commit.sha, tracked), dirty)
+    return Checkout(commit, tuple(ancestors), _find_branch(folder, commit.sha, tracked), dirty)
 
 
 def read_commit(folder: Path, sha: str) -> Commit:
     """Returns a commit, which the repository must have."""
-    (commit,) = _with_merged_trailers(folder, _commits(folder, "-n1", sha))
+    (commit,) = _with_merged_trailers(folder, _read_commits(folder, "-n1", sha))
     return commit
 
 
@@ -62,10 +65,10 @@ def accepted_patterns(message: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(_ACCEPT.findall(message)))
 
 
-def _commits(folder: Path, *selection: str) -> list[Commit]:
+def _read_commits(folder: Path, *selection: str) -> list[Commit]:
     # Raw headers give a commit's true parents even at the edge of a shallow clone.
     raw = try_git(folder, "rev-list", "--header", "--encoding=UTF-8", *selection, "--") or ""
-    return [_commit(text) for text in raw.split("\0") if text.strip()]
+    return [_parse_commit(text) for text in raw.split("\0") if text.strip()]
 
 
 def _with_merged_trailers(folder: Path, chain: list[Commit]) -> list[Commit]:
@@ -76,7 +79,7 @@ def _with_merged_trailers(folder: Path, chain: list[Commit]) -> list[Commit]:
     if all(len(commit.parents) < 2 for commit in chain):
         return chain
     older = [f"^{sha}" for sha in chain[-1].parents[:1]]  # a shallow clone may lack it, hence --ignore-missing
-    unclaimed = {commit.sha: commit for commit in _commits(folder, "--ignore-missing", chain[0].sha, *older)}
+    unclaimed = {commit.sha: commit for commit in _read_commits(folder, "--ignore-missing", chain[0].sha, *older)}
     completed = []
     for commit in reversed(chain):
         patterns, stack = list(commit.accepts), [commit.sha]
@@ -88,7 +91,7 @@ def _with_merged_trailers(folder: Path, chain: list[Commit]) -> list[Commit]:
     return completed[::-1]
 
 
-def _branch(folder: Path, head: str, tracked: str | None) -> str | None:
+def _find_branch(folder: Path, head: str, tracked: str | None) -> str | None:
     """Returns HEAD's branch. A detached HEAD belongs to the branch that CI names, or else to the tracked branch."""
     if attached := try_git(folder, "symbolic-ref", "--quiet", "HEAD"):
         return attached.removeprefix("refs/heads/")
@@ -107,7 +110,7 @@ def _tracked_branch(folder: Path, head: str, tracked: str | None) -> str | None:
     return None
 
 
-def _commit(raw: str) -> Commit:
+def _parse_commit(raw: str) -> Commit:
     """Parses one entry of `git rev-list --header`."""
     headers, _, message = raw.partition("\n\n")
     author = re.search(r"^author (.*?) ?<", headers, re.MULTILINE)
@@ -142,16 +145,15 @@ def untracked_input(root: Path) -> str | None:
     inside = PurePosixPath(root.resolve().relative_to(top.resolve()))
     with_code -= {inside, *inside.parents}
     for name in entries:
-        is_among_code = not with_code.isdisjoint(PurePosixPath(name).parents) and not file_roles.is_docs_or_tooling(
-            name
-        )
-        files = (
-            _ls_files(top, "--others", "--exclude-standard", "--", f":(literal){name}") if name[-1] == "/" else [name]
-        )
+        is_in_code_folder = not with_code.isdisjoint(PurePosixPath(name).parents)
+        is_among_code = is_in_code_folder and not file_roles.is_docs_or_tooling(name)
+        files = [name]
+        if name.endswith("/"):
+            files = _ls_files(top, "--others", "--exclude-standard", "--", f":(literal){name}")
         files = [file for file in files if not file_roles.is_leftover(file)]
         if files and (is_among_code or any(_is_loaded_by_name(file, patterns) for file in files)):
             return name
-    return entries[MAX_UNTRACKED] if len(entries) > MAX_UNTRACKED else _named_in_code(top, entries)
+    return entries[MAX_UNTRACKED] if len(entries) > MAX_UNTRACKED else _find_named_in_code(top, entries)
 
 
 def _ls_files(top: Path, *arguments: str) -> list[str]:
@@ -169,7 +171,7 @@ def _is_loaded_by_name(file: str, patterns: list[str]) -> bool:
     )
 
 
-def _named_in_code(top: Path, entries: list[str]) -> str | None:
+def _find_named_in_code(top: Path, entries: list[str]) -> str | None:
     """Returns the first entry that tracked code imports or names in a string.
 
     The string may hold the entry's name, its folder's name, or a pattern like `*.json`.

@@ -15,7 +15,7 @@ from typing import IO
 from perfboard.runner.errors import GitError
 from perfboard.runner.secrets.variables import for_git, without_secrets
 
-ANCESTORS = 250  # enough to link one nightly to the last on most projects
+ANCESTORS = 250  # how many ancestors a run records; on most projects, enough to reach the previous night's commit
 BRANCH_PREFIXES = "refs/heads/", "refs/remotes/origin/"  # a CI job may have only origin's copy of a branch
 # git sets these for a hook. Inherited, they would point every command at the user's checkout.
 _REPOSITORY_VARIABLES = "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR"

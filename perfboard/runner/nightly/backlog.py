@@ -1,4 +1,8 @@
-"""Decides which commits `perfboard run` has yet to measure."""
+"""Decides which commits `perfboard run` has yet to measure.
+
+A run's *scope* says which benchmarks it looked for. It is *partial* if some were left out, as by pytest's `-k`. A
+*shard* is one CI job's part of the suite. `new` stands for the flag `--new`.
+"""
 
 import os
 from collections import defaultdict
@@ -66,13 +70,13 @@ def _measured_commits(task: MeasurementTask, shard: Shard | None, new: bool, any
     runs = task.store.runs(task.config.project)
     runs = runs[runs["commit"].notna() & ~runs["dirty"].astype(bool) & (runs["variant"] == task.variant)]
     noted = _partial_runs_file(task, shard).read_text().split() if _partial_runs_file(task, shard).exists() else []
-    parts_count = new and (has_test_filter(task.pytest_arguments) or _is_never_whole(task, runs))
+    accepts_partial = new and (has_test_filter(task.pytest_arguments) or _is_never_whole(task, runs))
     done = set(runs[runs["run"].isin(noted)]["commit"])
     shards = defaultdict[tuple[str, int], set[Shard]](set)  # by commit and the number of shards
     for sha, scope, problem in runs[["commit", "scope", "problem"]].itertuples(index=False):
         if not scope.is_known or (problem and new):
             done.add(sha)
-        elif not problem and (parts_count if scope.is_partial else _covers(task, scope)):
+        elif not problem and (accepts_partial if scope.is_partial else _covers(task, scope)):
             part = scope.shard or Shard(1, 1)
             shards[sha, part.count].add(part)
     return done | {sha for (sha, count), parts in shards.items() if any_shard or len(parts) == count or shard in parts}

@@ -1,4 +1,8 @@
-"""Follows up a nightly's alerts: tests suspected changes by paired timing, and bisects confirmed ones."""
+"""Follows up a nightly's alerts: tests suspected changes by paired timing, and bisects confirmed ones.
+
+A change is *suspected* until more evidence confirms it. *Paired timing* gives that evidence: it times the commits
+before and after the change in alternation, so that the machine's noise affects both alike.
+"""
 
 import dataclasses
 from collections import defaultdict
@@ -28,7 +32,7 @@ def confirm(task: MeasurementTask, update: AlertUpdate, among: Collection[str] |
     project = update.project
     tested = verdicts_by_track(project)
     suspected = defaultdict[tuple[str, str, str], dict[str, None]](dict)  # benchmarks, by base, head and machine
-    for finding in (finding for alert in update.alerts if _is_live(alert) for finding in alert.relevant_findings):
+    for finding in (finding for alert in update.alerts if _is_open(alert) for finding in alert.relevant_findings):
         if finding.certainty is Certainty.SUSPECTED and finding.since and not _verdicts(tested, finding):
             for series in series_to_test(project, finding):
                 is_ours = series.machine and series.variant == task.variant
@@ -70,7 +74,8 @@ def narrow(
     """
     asked = set[tuple[int, str]]()
     while update := refresh():
-        waiting = (pair for pair in _requests(task, update, among) if (pair[0].id, pair[1].names[0]) not in asked)
+        requests = _list_requests(task, update, among)
+        waiting = ((alert, request) for alert, request in requests if (alert.id, request.names[0]) not in asked)
         if (first := next(waiting, None)) is None:
             return
         alert, request = first
@@ -89,14 +94,14 @@ def narrow(
         yield alert.id, found
 
 
-def _requests(
+def _list_requests(
     task: MeasurementTask, update: AlertUpdate, among: Collection[str] | None
 ) -> Iterator[tuple[Alert, BisectRequest]]:
     """Yields the alerts that this task can narrow, each with its bisection request."""
     for alert in update.alerts:
         # A `Perf-Accept` trailer covers only its own commit. Another in the range may have made the benchmark worse.
         has_trailer = not alert.triage and any(finding.accepted for finding in alert.relevant_findings)
-        if (_is_live(alert) or has_trailer) and _is_wide(update.project, alert):
+        if (_is_open(alert) or has_trailer) and _can_be_narrowed(update.project, alert):
             request = request_for_alert(update.project, alert)
             names = tuple(name for name in request.names if among is None or name in among)
             if names and request.variant == task.variant:
@@ -109,11 +114,11 @@ def _bisected_marker(task: MeasurementTask, request: BisectRequest, good: str, b
     return state_file(task.config, "bisected", conditions, request.names, good, bad)
 
 
-def _is_live(alert: Alert) -> bool:
+def _is_open(alert: Alert) -> bool:
     return not alert.state.is_closed
 
 
-def _is_wide(project: Project, alert: Alert) -> bool:
+def _can_be_narrowed(project: Project, alert: Alert) -> bool:
     """Returns whether a bisection could narrow the alert's range of commits."""
     if alert.since is None or alert.certainty is not Certainty.CONFIRMED or Kind.DRIFT in alert.kinds:
         return False

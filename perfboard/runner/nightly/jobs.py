@@ -90,7 +90,7 @@ Executor = Callable[[Sequence[CommitJob]], Iterable[JobResult]]
 def run_locally(jobs: Sequence[CommitJob], address: str = "") -> Iterator[JobResult]:
     """Runs jobs on this machine, and yields their results in order.
 
-    Jobs that take no times run in parallel. `address` is how many at once, as in local://4; the default is one a core.
+    Jobs that take no times run in parallel. `address` is how many at once, as in local://4; by default, one per core.
     """
     if address and not (address.isascii() and address.isdigit() and 0 < int(address[:9]) <= MAX_PROCESSES):
         raise PerfboardError(f"local:// takes a number of processes from 1 to {MAX_PROCESSES}, as in local://4")
@@ -98,10 +98,10 @@ def run_locally(jobs: Sequence[CommitJob], address: str = "") -> Iterator[JobRes
     at_once = min(int(address or cores), len(jobs))
     if at_once < 2 or any(job.is_timed or not job.task.config.concurrent for job in jobs):
         return (job() for job in jobs)
-    return _in_parallel(jobs, at_once)
+    return _run_in_parallel(jobs, at_once)
 
 
-def _in_parallel(jobs: Sequence[CommitJob], at_once: int) -> Iterator[JobResult]:
+def _run_in_parallel(jobs: Sequence[CommitJob], at_once: int) -> Iterator[JobResult]:
     """Runs jobs in threads. That is enough, since each only waits for its pytest process."""
     stop, pool = threading.Event(), ThreadPoolExecutor(at_once)
     try:

@@ -1,7 +1,7 @@
 """Guesses what a file is for from its path, which starts at the top of the repository.
 
-A name is only a hint. A check uses the hints to decide how often to run the base and when to report doubt. It never
-relies on them to let the base run the head's code in place of its own.
+A name is only a hint. A pull-request check uses the hints to decide how often to run the merge base and when to
+report doubt. It never relies on them to let the merge base run the pull request's code in place of its own.
 """
 
 import re

@@ -45,8 +45,8 @@ def read_dependencies(tree: Path, file: str, included_by: tuple[str, ...] = ()) 
 
     It follows the `-r` and `-c` lines of a requirements file. Raises BuildError if a file cannot be parsed.
     """
-    readers = {"requirements": _requirements_file, "lock": _lock_file, "Pipfile.lock": _pipfile}
-    readers |= {"pyproject.toml": _pyproject, "setup.cfg": _setup_cfg, "setup.py": _setup_py}
+    readers = {"requirements": _read_requirements_file, "lock": _read_lock_file, "Pipfile.lock": _read_pipfile}
+    readers |= {"pyproject.toml": _read_pyproject, "setup.cfg": _read_setup_cfg, "setup.py": _read_setup_py}
     kind, path = "requirements" if included_by else file_roles.dependency_format(file), tree / file
     if kind not in readers or file in included_by or not path.is_file():
         return set()
@@ -91,11 +91,11 @@ def _applies(marker: object) -> bool:
     return not marker or Marker(str(marker)).evaluate()
 
 
-def _groups(table: Mapping[str, Any]) -> Iterator[Any]:
+def _groups_except_docs(table: Mapping[str, Any]) -> Iterator[Any]:
     return (group for name, group in table.items() if not file_roles.FOR_DOCS.search(name))
 
 
-def _requirements_file(text: str, folder: PurePosixPath) -> Iterator[Dependency]:
+def _read_requirements_file(text: str, folder: PurePosixPath) -> Iterator[Dependency]:
     lines = [re.sub(r"(^|\s)#.*", "", line).strip() for line in re.sub(r"\\\r?\n", " ", text).splitlines()]
     index: list[str] = []
     for line in lines:
@@ -118,28 +118,28 @@ def _location(place: str, folder: PurePosixPath) -> str:
     return place if "://" in place else str(folder / place)
 
 
-def _pyproject(text: str, folder: PurePosixPath) -> Iterator[Dependency]:
+def _read_pyproject(text: str, folder: PurePosixPath) -> Iterator[Dependency]:
     """Yields the dependencies in the standard tables of a pyproject.toml, and in uv's and Poetry's."""
     document = tomllib.loads(text)
     project, tools = document.get("project", {}), document.get("tool", {})
     uv, poetry = tools.get("uv", {}), tools.get("poetry", {})
-    lists = [project.get("dependencies", []), *_groups(project.get("optional-dependencies", {}))]
-    lists += _groups(document.get("dependency-groups", {}))
+    lists = [project.get("dependencies", []), *_groups_except_docs(project.get("optional-dependencies", {}))]
+    lists += _groups_except_docs(document.get("dependency-groups", {}))
     lists += (uv.get(f"{kind}-dependencies", []) for kind in ("dev", "constraint", "override"))
     sources = {normalize_package_name(name): source for name, source in uv.get("sources", {}).items()}
     for found in _parse_requirements(line for lines in lists for line in lines):
         source = sources.get(found.name)
-        yield from _from_source(found.name, found.versions, source, folder) if isinstance(source, dict) else [found]
+        yield from _parse_source(found.name, found.versions, source, folder) if isinstance(source, dict) else [found]
     tables = [poetry.get("dependencies", {}), poetry.get("dev-dependencies", {})]
-    tables += (group.get("dependencies", {}) for group in _groups(poetry.get("group", {})))
+    tables += (group.get("dependencies", {}) for group in _groups_except_docs(poetry.get("group", {})))
     for name, given in (item for table in tables for item in table.items() if item[0] != "python"):
         # Several alternatives, each for another Python, are settled by poetry.lock.
         entry = given if isinstance(given, dict) else {"version": given if isinstance(given, str) else "*"}
         if _applies(entry.get("markers")):
-            yield from _from_source(name, _poetry_range(entry.get("version", "*")), entry, folder)
+            yield from _parse_source(name, _convert_poetry_range(entry.get("version", "*")), entry, folder)
 
 
-def _poetry_range(text: str) -> str:
+def _convert_poetry_range(text: str) -> str:
     """Converts a version range of Poetry's to a PEP 440 specifier. For example, `^1.2` gives `>=1.2,<2`."""
     if "|" in text:
         return ""
@@ -155,7 +155,7 @@ def _poetry_range(text: str) -> str:
     return ",".join(parts)
 
 
-def _from_source(name: str, versions: str, source: Mapping[str, Any], folder: PurePosixPath) -> Iterator[Dependency]:
+def _parse_source(name: str, versions: str, source: Mapping[str, Any], folder: PurePosixPath) -> Iterator[Dependency]:
     """Yields the dependency that a source table of uv, Poetry or PDM describes, unless that is a local folder."""
     name, kind = normalize_package_name(name), source.get("type")
     path = source.get("path") or (source.get("url") if kind in ("file", "directory") else "")
@@ -179,7 +179,7 @@ def _from_source(name: str, versions: str, source: Mapping[str, Any], folder: Pu
         )
 
 
-def _lock_file(text: str, folder: PurePosixPath) -> Iterator[Dependency]:
+def _read_lock_file(text: str, folder: PurePosixPath) -> Iterator[Dependency]:
     document = tomllib.loads(text)
     for package in document.get("package") or document.get("packages", ()):
         markers = package.get("resolution-markers") or [package.get("markers") or package.get("marker")]
@@ -187,24 +187,24 @@ def _lock_file(text: str, folder: PurePosixPath) -> Iterator[Dependency]:
             source = package.get("source") or package.get("vcs") or package.get("archive") or package
             source = {"registry": package["index"]} if "index" in package else source
             versions = f"=={package['version']}" if "version" in package else ""
-            yield from _from_source(package["name"], versions, source, folder)
+            yield from _parse_source(package["name"], versions, source, folder)
 
 
-def _pipfile(text: str, folder: PurePosixPath) -> Iterator[Dependency]:
+def _read_pipfile(text: str, folder: PurePosixPath) -> Iterator[Dependency]:
     document = json.loads(text)
     for name, entry in (item for group in ("default", "develop") for item in document.get(group, {}).items()):
         if _applies(entry.get("markers")):
-            yield from _from_source(name, entry.get("version", ""), entry | {"rev": entry.get("ref", "")}, folder)
+            yield from _parse_source(name, entry.get("version", ""), entry | {"rev": entry.get("ref", "")}, folder)
 
 
-def _setup_cfg(text: str, folder: PurePosixPath) -> Iterator[Dependency]:
+def _read_setup_cfg(text: str, folder: PurePosixPath) -> Iterator[Dependency]:
     parser = parse_ini(text)
     extras = parser["options.extras_require"] if parser.has_section("options.extras_require") else {}
-    lists = parser.get("options", "install_requires", fallback=""), *_groups(extras)
+    lists = parser.get("options", "install_requires", fallback=""), *_groups_except_docs(extras)
     return _parse_requirements(line.partition(" #")[0] for lines in lists for line in lines.splitlines())
 
 
-def _setup_py(text: str, folder: PurePosixPath) -> Iterator[Dependency]:
+def _read_setup_py(text: str, folder: PurePosixPath) -> Iterator[Dependency]:
     """Yields every string in a list that reads as a requirement with a version or a URL. The file is not run."""
     lists = (node.elts for node in ast.walk(ast.parse(text)) if isinstance(node, ast.List | ast.Tuple))
     strings = (item.value for items in lists for item in items if isinstance(item, ast.Constant))

@@ -30,8 +30,6 @@ def built_in_suites() -> Path:
 
 def suite_paths(config: Config, paths: Sequence[str] = ()) -> list[str]:
     """Returns `paths`, else the configured suites, else the project's own benchmarks, else the built-in suites."""
-    # which no session needs
-
     if not paths and not names_suites(config) and has_own_benchmarks(config):
         return own_suites(config)
     return list(paths) or [str(config.root / suite) for suite in config.suites] or [str(built_in_suites())]

@@ -1,7 +1,10 @@
 """Keeps secrets from the programs that perfboard starts, and out of its results, which are stored and then shared.
 
-A result is masked by the pytest process that makes it, and again by the process that reads it: only that one knows the
-secrets that it withheld. A mask never depends on the secret's value, so it gives nothing away and outlasts a rotation.
+To *mask* a secret is to replace it by a placeholder. perfboard's own secrets, such as its tokens, are *withheld*: they
+are removed from the environment of its subprocesses. A result is therefore masked twice: by the pytest process that
+makes it, and by the process that reads it, which alone knows the withheld secrets.
+
+A mask never depends on the secret's value, so it gives nothing away and stays the same when the secret is changed.
 """
 
 import dataclasses
@@ -34,8 +37,8 @@ def masked(text: str) -> str:
 class Secrets:
     """Holds a set of known secrets. Its methods mask these, and also anything that is shaped like a credential."""
 
-    shared: frozenset[str] = frozenset()  # those that a benchmark's process knows too
-    withheld: frozenset[tuple[str, str]] = frozenset()  # the others, each after the name of its variable
+    shared: frozenset[str] = frozenset()  # the secrets that a benchmark's process knows too
+    withheld: frozenset[tuple[str, str]] = frozenset()  # the others, as (variable name, secret)
 
     @classmethod
     def in_environment(cls) -> "Secrets":
@@ -48,7 +51,7 @@ class Secrets:
 
     @classmethod
     def in_parameters(cls, parameters: Mapping[str, object]) -> "Secrets":
-        """Returns the credentials among their texts, so that they are also found alone or cut short."""
+        """Returns the credentials in a benchmark's parameters, so that they can be masked wherever else they appear."""
         texts = {name: value for name, value in parameters.items() if isinstance(value, str)}
         whole = frozenset(text for name, text in texts.items() if is_credential(name, text))
         return cls(whole.union(*(secrets_in("", text) for text in texts.values())))
@@ -64,19 +67,22 @@ class Secrets:
         return self.mask_text(_COLOUR.sub("", text), with_words=True)
 
     def mask_text(self, text: str, with_words: bool = False) -> str:
-        found = [*_shared(self.shared).find(text, with_words), *_withheld(self.withheld).find(text, with_words)]
-        text = _replaced(text, ((span, _MASK) for span, _ in found))
-        return _replaced(text, ((span, _MASK) for span in credentials(text, with_users=True)))
+        found = [
+            *_shared_search(self.shared).find(text, with_words),
+            *_withheld_search(self.withheld).find(text, with_words),
+        ]
+        text = _replace_spans(text, ((span, _MASK) for span, _ in found))
+        return _replace_spans(text, ((span, _MASK) for span in credentials(text, with_users=True)))
 
     def mask_name(self, name: str) -> str:
-        """Masks text that identifies something, in the same way whether or not another process has begun to.
+        """Masks a name. The result is the same whether or not the benchmark's process has masked it first.
 
-        A withheld secret comes last, and becomes `<VARIABLE>`: the process that masks it may see one result at a time,
-        and so could not number those that look alike.
+        Withheld secrets are masked last, each as `<VARIABLE>`. That keeps different secrets apart without numbering
+        them, which a process that sees one result at a time could not do.
         """
-        name = _replaced(name, _shared(self.shared).find(name, False))
-        name = _replaced(name, ((span, NAME_MASK) for span in credentials(name)))
-        return _replaced(name, _withheld(self.withheld).find(name, False))
+        name = _replace_spans(name, _shared_search(self.shared).find(name, False))
+        name = _replace_spans(name, ((span, NAME_MASK) for span in credentials(name)))
+        return _replace_spans(name, _withheld_search(self.withheld).find(name, False))
 
     def mask_names(self, names: Sequence[str]) -> list[str]:
         """Masks distinct names, and numbers those that then look alike."""
@@ -93,7 +99,9 @@ class Secrets:
         if not isinstance(value, str | int):
             return value
         text = str(value)
-        shortest = 4 if is_secret_name(name) else FRAGMENT if isinstance(value, str) else math.inf
+        shortest = FRAGMENT if isinstance(value, str) else math.inf  # the length from which a known secret is masked
+        if is_secret_name(name):
+            shortest = 4
         if (text in self.shared and len(text) >= shortest) or is_credential(name, text):
             return NAME_MASK
         return value if (mask := self.mask_name(text)) == text else mask
@@ -141,16 +149,16 @@ def suffixes(keys: Sequence[Hashable]) -> list[str]:
 
 
 @functools.lru_cache(16)
-def _shared(secrets: frozenset[str]) -> Search:
+def _shared_search(secrets: frozenset[str]) -> Search:
     return Search(dict.fromkeys(sorted(secrets), NAME_MASK))
 
 
 @functools.lru_cache(4)
-def _withheld(secrets: frozenset[tuple[str, str]]) -> Search:
+def _withheld_search(secrets: frozenset[tuple[str, str]]) -> Search:
     return Search({secret: f"<{name}>" for name, secret in sorted(secrets)})
 
 
-def _replaced(text: str, masks: Iterable[tuple[Span, str]]) -> str:
+def _replace_spans(text: str, masks: Iterable[tuple[Span, str]]) -> str:
     """Returns the text with each span replaced by its mask. Spans that overlap get one mask."""
     parts, done = list[str](), 0
     for (start, end), mask in sorted(masks):

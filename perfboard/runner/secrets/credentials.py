@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 Span = tuple[int, int]
 
-# What names are made of: "shop", "SHOP", "ShopFront", "float32" or "8080". A random string is hardly ever one.
+# An ordinary word or number, like "shop", "SHOP", "ShopFront", "float32" or "8080". A random string rarely matches.
 _WORD = re.compile(r"(?:[a-z]{1,15}|[A-Z]{1,15}|[a-z]{0,15}(?:[A-Z][a-z]{2,14}){1,4})\d{0,3}|\d{1,12}")
 _ALPHANUMERIC = re.compile(r"[^\W_]+")
-_RANDOM = 12  # from this many random characters on, a value that may be a token is taken for one
+_RANDOM = 12  # a possible token counts as one if it has at least this many random characters
 
 _USER_AND_PASSWORD = re.compile(
     r"""://(?P<user>[^\s/:@"'<>\[]*+)(?::(?P<password>

@@ -57,7 +57,7 @@ class Search:
             for spelling in _spellings(secret):
                 has_no_fragment = kind is self._long and len(spelling) < FRAGMENT
                 (self._short if has_no_fragment else kind).setdefault(spelling, label)
-            self._long |= {encoded: label for encoded in _in_base64(secret) if encoded not in self._long}
+            self._long |= {encoded: label for encoded in _encode_base64(secret) if encoded not in self._long}
         self._fragments, self._probes = (
             {spelling[at : at + size] for spelling in self._long for at in range(len(spelling) - size + 1)}
             for size in (FRAGMENT, _PROBE)
@@ -78,13 +78,13 @@ class Search:
         if not self._long:
             return
         label_of = functools.cache(self._label_of)
-        for start, end in self._candidates(text):
+        for start, end in self._find_candidates(text):
             is_cut = bool(_SHORTENING.match(text, end) or (start > 3 and _SHORTENING.match(text, start - 3)))
             if found := label_of(piece := text[start:end], is_cut):
                 yield (end - len(piece.lstrip()), start + len(piece.rstrip())), found  # keeps the line breaks
-        yield from self._beside_dots(text)
+        yield from self._find_beside_dots(text)
 
-    def _candidates(self, text: str) -> Iterator[Span]:
+    def _find_candidates(self, text: str) -> Iterator[Span]:
         """Yields each longest stretch that overlapping fragments cover."""
         start = end = 0
         probes, fragments = self._probes, self._fragments
@@ -110,7 +110,7 @@ class Search:
             return self._long[next(spelling for spelling in holders or self._long if piece[:FRAGMENT] in spelling)]
         return None
 
-    def _beside_dots(self, text: str) -> Iterator[tuple[Span, str]]:
+    def _find_beside_dots(self, text: str) -> Iterator[tuple[Span, str]]:
         """Yields the start of a secret before "...", and the end of one after it."""
         for at in _occurrences("...", text):
             is_cut = _SHORTENING.match(text, at)
@@ -132,7 +132,7 @@ def _spellings(secret: str) -> list[str]:
     return list(dict.fromkeys([*once, *twice, *quoted, html.escape(secret), secret.replace("/", r"\/")]))
 
 
-def _in_base64(secret: str) -> Iterator[str]:
+def _encode_base64(secret: str) -> Iterator[str]:
     """Yields a secret's base64 encodings, which depend on its offset modulo 3 in the encoded text.
 
     The byte before it is taken to be a colon, as in HTTP's basic authentication.

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 from perfboard.runner.secrets.credentials import PASSWORD_KEY, credentials, random_characters
 
+# The names of perfboard's own secret variables: its tokens and its notifiers' addresses.
 _OWN = re.compile(r"PERFBOARD_(\w+_URL(_\w*)?|(\w+_)?TOKEN)")
 _GITHUBS = "GITHUB_TOKEN", "GH_TOKEN"  # for the comment on a pull request
 _SECRET_NAME = re.compile(
@@ -14,14 +15,14 @@ _SECRET_NAME = re.compile(
     r"|(^|_)((API|ACCESS|PRIVATE)?KEYS?|PASS|PAT|JWT|AUTH|AUTHORIZATION|COOKIE)($|_)",
     re.IGNORECASE,
 )
-# These say something about a secret, or use one of its words in another sense.
+# These names hold no secret: they describe one (TOKEN_FILE), or use a word in another sense (SORT_KEY).
 _INNOCENT_NAME = re.compile(
     r"_(FILE|PATH|DIR|SOCK|NAME|USER|USERNAME|HOST|REGION|TYPE|MODE|METHOD|BACKEND|PROVIDER|ENABLED|LIMIT|PIPELINE)$"
     r"|(^|_)(SORT|CACHE|PARTITION|FOREIGN|PUBLIC|COMMENT)_KEYS?$|(^|_)(MAX|MIN|NUM)_\w*TOKENS$",
     re.IGNORECASE,
 )
 _URL = re.compile(r"[a-z][\w+.-]*://(?:[^/]*@)?(?P<host>[^/?]*)/?(?P<rest>\S*)")
-_DEFAULTS = {"postgres", "password", "changeme", "example", "secret", "admin", "root", "test"}  # everyone knows these
+_DEFAULTS = {"postgres", "password", "changeme", "example", "secret", "admin", "root", "test"}  # stock passwords
 
 
 def without_secrets() -> dict[str, str]:
@@ -30,7 +31,7 @@ def without_secrets() -> dict[str, str]:
 
 
 def for_git() -> dict[str, str]:
-    """Returns what a credential helper needs, when a checkout fetches large files or submodules."""
+    """Returns the GitHub tokens, which git's credential helper may need to fetch large files or submodules."""
     return {name: os.environ[name] for name in _GITHUBS if name in os.environ}
 
 

@@ -5,6 +5,8 @@ same benchmark and the same core, and each is stopped by SIGSTOP while the other
 
 boot/turns.py is the other end. It gets the line `more CORE`, `enough CORE` or `quit -1` on its standard input, and
 answers with lines of JSON that give its position or a benchmark's results.
+
+A *slot* is a position in the list of benchmarks that both processes go through.
 """
 
 import contextlib
@@ -33,7 +35,7 @@ from perfboard.runner.sides.side import Side
 # The bounds on the seconds of turns for one benchmark, both sides together. Within them, all benchmarks together get
 # half the time that the processes took to start.
 LEAST_TIME, MOST_TIME = 0.012, 0.1
-LEAST_TURNS = 5  # unless they take MOST_TIME
+LEAST_TURNS = 5  # the fewest turns for each benchmark, unless MOST_TIME runs out first
 GRACE = 3.0  # seconds past the deadline in which a benchmark may still end
 _FLAGS = "-p perfboard_boot.turns -q --no-summary --benchmark-enable --maxfail=0 --continue-on-collection-errors"
 
@@ -192,8 +194,8 @@ def _start(command: SideCommand, seed: int) -> Iterator[_SideProcess]:
         environment = command.side.seeded_environment(seed) | {
             "PERFBOARD_TURNS": str(Path(folder, "plan")),
             "PERFBOARD_VERIFY": "0",  # compiled programs were verified in an earlier session
-            "PERFBOARD_PADDING": "x"
-            * random.randrange(4096),  # shifts the stack at random, to hide the shift by path lengths
+            # The environment's size moves the stack. Random padding keeps one side's longer paths from biasing it.
+            "PERFBOARD_PADDING": "x" * random.randrange(4096),
         }
         arguments = [*command.side.pytest_command(), *command.arguments, *_FLAGS.split()]
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}

@@ -64,10 +64,10 @@ class Journal:
         self._append({})
 
     def finish(self, scope: Scope) -> None:
-        """Records the run's scope. Only a session that finishes can vouch that a benchmark which it did not find is
-        gone.
+        """Records the run's scope, which says where the session looked for benchmarks.
 
-        A session that selected its tests by a secret stays partial: once masked, different selections would look alike.
+        Only a session that finishes has one, since only then is a benchmark that it did not find really gone. A scope
+        that holds a secret is recorded as partial: once masked, different selections of tests would look alike.
         """
         secrets = self._secrets | Secrets.in_environment()
         if any(secrets.mask_name(entry) != entry for entry in (*scope.paths, *scope.filters)):
@@ -108,9 +108,7 @@ class JournalReader:
         self._partial_line = ""
 
     def feed(self, text: str) -> Iterable[Progress]:
-        """Takes the text that was appended since the last call, and yields a `Progress` for each benchmark that
-        started.
-        """
+        """Reads the text appended since the last call, and yields a `Progress` for each benchmark that started."""
         *lines, self._partial_line = (self._partial_line + text).split("\n")
         for entry in map(json.loads, lines):
             if self.journal is None:

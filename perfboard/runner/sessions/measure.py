@@ -1,7 +1,7 @@
 """Measures the benchmark suites of one side, and returns them as one run.
 
-It takes as many pytest sessions as are needed. If a benchmark crashes or hangs, it is recorded as failed, and a new
-session measures the rest.
+A *side* is one version of the project, prepared to run. This takes as many pytest sessions as are needed: if a
+benchmark crashes or hangs, it is recorded as failed, and a new session measures the rest.
 """
 
 import dataclasses

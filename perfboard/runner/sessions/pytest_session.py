@@ -1,6 +1,7 @@
 """Runs one pytest subprocess: follows its journal, tells it which tests to run, and kills it if it hangs.
 
-boot/control.py is the other end, inside the subprocess.
+The *journal* is the file to which the subprocess appends its results. boot/control.py is the other end, inside the
+subprocess.
 """
 
 import contextlib
@@ -39,7 +40,7 @@ class PytestSession:
         self.deselected: list[str] = []  # the benchmarks that a filter has left out, by ids with absolute paths
         self.reader = JournalReader()
         self.collecting: str | None = None  # the module or folder that pytest is collecting, as a key of `broken`
-        self.collected: dict[str, str] | None = None  # by each benchmark's pytest id, the same with an absolute path
+        self.collected: dict[str, str] | None = None  # maps each pytest id to its form with an absolute path
         self.finished = False
         self.status: int | None = None  # the exit status; it stays None if the process had to be killed
         self.log = ""

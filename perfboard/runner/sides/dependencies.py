@@ -1,7 +1,7 @@
 """Decides which packages each side of a check needs in a version of its own.
 
-Both sides start from the user's environment. A side gets its own copy of a package only if the two sides declare the
-package differently and the benchmarks use it.
+The sides are the user's checkout (the *head*) and its merge base (the *base*). Both start from the user's environment.
+A side gets its own copy of a package only if the two declare the package differently and the benchmarks use it.
 """
 
 import contextlib
@@ -42,14 +42,14 @@ class _Mention:
 class DependencyResolver:
     """Holds the environments of a check's two sides, and installs in them what each side declares.
 
-    Create it before an overlay changes the base's files.
+    Create it before the head's benchmarks are copied over the base's files.
     """
 
     def __init__(self, inventory: Inventory, commit: str, base: Side, head: Side) -> None:
         self._inventory, self._changed = inventory, inventory.changed(commit)
         self.base, self.head = (SideEnvironment(side, inventory.tree_of(side.root)) for side in (base, head))
-        self._absent: set[str] = set()
-        self._read = functools.cache(self._declared)
+        self._absent: set[str] = set()  # the modules that the base imports although only the head declares them
+        self._read = functools.cache(self._read_declared)
         if not inventory.config.setup:
             install_own_entry_points(self.base, filter(file_roles.has_pytest_tables, self._changed), inventory.top)
 
@@ -59,7 +59,7 @@ class DependencyResolver:
         `modules` are the paths of the benchmark modules.
         """
         before = len(self.base.folders) + len(self.head.folders)
-        if not (differing := self._differing(base.files | head.files)):
+        if not (differing := self._find_differences(base.files | head.files)):
             return False
         benchmark_folders = {
             folder for module in self._inventory.repository_paths(modules) for folder in PurePosixPath(module).parents
@@ -76,8 +76,7 @@ class DependencyResolver:
         return len(self.base.folders) + len(self.head.folders) > before
 
     def base_without_additions(self) -> Side | None:
-        """Returns a base that cannot import the packages that only the head declares, or None if it imports none of
-        them.
+        """Returns the base with the packages hidden that only the head declares, or None if it imports none of them.
 
         Code may use an optional package wherever it finds one, so adding that package can be the whole change.
         """
@@ -85,7 +84,7 @@ class DependencyResolver:
             return None
         return self.base.side_with_packages().with_variables(PERFBOARD_ABSENT=" ".join(self._absent))
 
-    def _differing(self, used: Iterable[str]) -> dict[str, list[_Mention]]:
+    def _find_differences(self, used: Iterable[str]) -> dict[str, list[_Mention]]:
         """Returns all the mentions of each package that some file declares differently on the two sides."""
         if not any(file_roles.dependency_format(file) or file.endswith((".txt", ".in")) for file in self._changed):
             return {}
@@ -112,7 +111,7 @@ class DependencyResolver:
             if not is_data and (projects - ours).isdisjoint((folder, *folder.parents)):
                 yield file
 
-    def _declared(self, tree: Path, file: str) -> dict[str, list[Dependency]]:
+    def _read_declared(self, tree: Path, file: str) -> dict[str, list[Dependency]]:
         """Returns a file's dependencies by package.
 
         An extra also declares what the installed package says it requires.
@@ -210,11 +209,11 @@ def _used_packages(
     ours = imported_by(environment.tree, usage.files - unrelated_conftests)
     theirs = imported_by(environment.tree, unrelated_conftests)
     programs = {word for line in usage.commands for word in re.findall(r"[\w.-]+", line)}
-    needless = _providers(environment, theirs) - _providers(environment, ours, programs)
-    return _providers(environment, usage.modules | (ours & usage.preloaded), programs) - needless
+    needless = _find_providers(environment, theirs) - _find_providers(environment, ours, programs)
+    return _find_providers(environment, usage.modules | (ours & usage.preloaded), programs) - needless
 
 
-def _providers(environment: SideEnvironment, modules: set[str], programs: Collection[str] = ()) -> set[str]:
+def _find_providers(environment: SideEnvironment, modules: set[str], programs: Collection[str] = ()) -> set[str]:
     """Returns the packages that have one of these modules or programs, and all that those require."""
     installed, found = environment.installed, set[str]()
     contents = {name: contents_of(package) for name, package in installed.items() if not HARNESS.fullmatch(name)}

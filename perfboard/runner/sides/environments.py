@@ -1,7 +1,7 @@
 """Gives one side of a check packages of its own, without changing the user's environment.
 
-Each package is installed in a cached folder by itself, which goes on the side's PYTHONPATH. `dependencies.py` decides
-which packages are needed.
+A *side* is one of the two versions of the project that a check compares. Each package is installed in a cached folder
+by itself, which goes on the side's PYTHONPATH. `dependencies.py` decides which packages are needed.
 """
 
 import contextlib
@@ -89,9 +89,8 @@ class SideEnvironment:
         index = next((one.index for one in declared if one.index), ())
         self.add(name, self._cached_install(url or f"{name}{versions}", index))
         for needed in requirements_of(self.installed[name]):
-            if not self.satisfies(
-                wanted := [Dependency(normalize_package_name(needed.name), str(needed.specifier), index=index)]
-            ):
+            wanted = [Dependency(normalize_package_name(needed.name), str(needed.specifier), index=index)]
+            if not self.satisfies(wanted):
                 self.install(wanted)
 
     def add(self, name: str, folder: Path) -> None:
@@ -104,7 +103,8 @@ class SideEnvironment:
         is_file = os.path.isfile(self.tree / requirement)
         content = hashlib.sha256((self.tree / requirement).read_bytes()).hexdigest() if is_file else ""
         sources = [os.environ.get(name) for name in sorted(os.environ) if re.fullmatch(r"(PIP|UV)_.*(URL|LINKS)", name)]
-        day = "" if is_file or re.search("==|@", requirement) else str(datetime.date.today())  # a range gains releases
+        # A range of versions may gain a new release, so its cached install is reused only on the same day.
+        day = "" if is_file or re.search("==|@", requirement) else str(datetime.date.today())
         key = digest([requirement, index, sources, content, day, sys.version, sysconfig.get_platform()])[:20]
         cache = cache_folder("packages")
         if not (cache / key).exists():
@@ -170,9 +170,8 @@ def install_own_entry_points(environment: SideEnvironment, changed: Iterable[str
     installed project whose pyproject.toml is among the `changed` files.
     """
     for file in (file for file in changed if file.endswith("pyproject.toml")):
-        (name, groups), (new_name, new_groups) = (
-            _declared_entry_points(top / file) for top in (environment.tree, checkout)
-        )
+        name, groups = _declared_entry_points(environment.tree / file)
+        new_name, new_groups = _declared_entry_points(checkout / file)
         if name and (name, groups) != (new_name, new_groups) and new_name in environment.installed:
             scratch = Path(json.loads(environment.side.environment["PERFBOARD_SIDE"])["scratch"])
             _, version = name_and_version(environment.installed[new_name])

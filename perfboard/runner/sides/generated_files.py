@@ -1,7 +1,7 @@
 """Decides whether a file that git ignores may have been generated from a file that differs at another commit.
 
 A worktree of another commit is normally given the checkout's ignored files. It must not get such a generated file,
-called a *product* here: both sides would run the checkout's version, and a change would go unmeasured.
+called a *product* here: both commits would run the checkout's version of it, and a change would go unmeasured.
 """
 
 import contextlib

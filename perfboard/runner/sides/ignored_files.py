@@ -1,6 +1,9 @@
 """Shares the files that git ignores, such as data and a generated _version.py, with a side outside the checkout.
 
 A fresh worktree lacks them, so its benchmarks would fail or do other work. Each is copied or linked.
+
+A *side* is one version of the project, prepared to run. It is *built* if the project's `setup` command made it. A check
+has two sides: the user's checkout (the *head*) and its merge base (the *base*).
 """
 
 import os
@@ -97,7 +100,8 @@ class IgnoredInputs:
     def share_used(self, head: SideUsage, base: SideUsage) -> bool:
         """Copies the other ignored files that the head has read. Returns whether the base must be measured again.
 
-        It also must, once, if it wrote a file that the head found ready, such as a cache on disk.
+        That is so if a file was copied. It is also so, once, if the base wrote a file that the head did not have to
+        write, such as a cache on disk.
         """
         needs_rerun = not self._has_warmed_up and any(map(self._is_ignored, base.written - head.written))
         self._has_warmed_up |= needs_rerun

@@ -1,6 +1,6 @@
 """Finds the copies of a project that are installed outside its checkout, as by `pip install .`.
 
-Left alone, both sides of a check would import that one copy, and no change could show.
+Unless such a copy is bypassed, both commits of a check would import it, and no change could show.
 """
 
 import importlib.machinery
@@ -34,10 +34,10 @@ def installed_copies(config: Config, top: Path) -> list[InstalledCopy]:
     """Returns the project's packages that this Python would import from elsewhere than the repository at `top`."""
     project_folder = PurePosixPath(config.root.relative_to(top).as_posix())
     sources = [PurePosixPath(file) for file in git_list(top, "ls-files", "--", "*.py")]
-    found = {copy.name: copy for copy in _by_name(top, project_folder, sources)}
+    found = {copy.name: copy for copy in _find_copies_by_name(top, project_folder, sources)}
     for distribution in metadata.distributions(path=list(filter(is_in_site_packages, sys.path))):
-        if (made_from := _made_from(distribution, config.project, top, project_folder)) is not None:
-            found |= {copy.name: copy for copy in _of_distribution(distribution, top, made_from, sources)}
+        if (made_from := _find_source_folder(distribution, config.project, top, project_folder)) is not None:
+            found |= {copy.name: copy for copy in _find_copies_in(distribution, top, made_from, sources)}
     return list(found.values())
 
 
@@ -46,13 +46,15 @@ def is_in_site_packages(path: Path | str) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(Path(path).parts)
 
 
-def _by_name(top: Path, project_folder: PurePosixPath, sources: list[PurePosixPath]) -> Iterator[InstalledCopy]:
+def _find_copies_by_name(
+    top: Path, project_folder: PurePosixPath, sources: list[PurePosixPath]
+) -> Iterator[InstalledCopy]:
     """Yields the project's packages that Python finds elsewhere, as when the editable install is another worktree's."""
     usual = {project_folder / folder for folder in _USUAL_SOURCES}
     for package in (file.parent for file in sources if file.name == "__init__.py" and file.parent.parent in usual):
         if (top / package.parent / "__init__.py").exists() or not package.name:
             continue
-        spec = _found_by_python(package.name)
+        spec = _find_spec(package.name)
         if not (spec and spec.has_location and spec.origin):
             continue
         folder = Path(spec.origin).resolve().parent
@@ -63,14 +65,14 @@ def _by_name(top: Path, project_folder: PurePosixPath, sources: list[PurePosixPa
             yield InstalledCopy(package.name, None if is_native else package.parent, project_folder)
 
 
-def _found_by_python(name: str) -> importlib.machinery.ModuleSpec | None:
+def _find_spec(name: str) -> importlib.machinery.ModuleSpec | None:
     """Returns where an import would find a package, ignoring the current folder and what is imported already."""
     path = [folder for folder in sys.path if folder not in ("", ".")]
     asked = (finder.find_spec(name, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
     return importlib.machinery.PathFinder.find_spec(name, path) or next(filter(None, asked), None)
 
 
-def _of_distribution(
+def _find_copies_in(
     distribution: metadata.Distribution, top: Path, made_from: PurePosixPath, sources: list[PurePosixPath]
 ) -> Iterator[InstalledCopy]:
     """Yields the packages of an installed distribution, each with the repository's folder that has the same files."""
@@ -82,16 +84,17 @@ def _of_distribution(
         found: dict[str, PurePosixPath | None] = {}
         for file in sorted((file for file in files if file.suffix == ".py"), key=lambda file: len(file.parts)):
             if not found.get(name := file.parts[0].removesuffix(".py")):
+                # The candidates are the folders under which the repository has this same path, and that are no package.
                 places = [s.parents[len(file.parts) - 1] for s in sources if s.parts[-len(file.parts) :] == file.parts]
                 places = [place for place in places if not (top / place / "__init__.py").exists()]
                 found[name] = min(places, key=lambda place: len(place.parts), default=None)
-        # Beside packages that are in the repository, one that is not was generated.
+        # If only some packages are in the repository, the others were generated, and are left out.
         yield from (
             InstalledCopy(name, place, made_from) for name, place in found.items() if place or not any(found.values())
         )
 
 
-def _made_from(
+def _find_source_folder(
     distribution: metadata.Distribution, project: str, top: Path, project_folder: PurePosixPath
 ) -> PurePosixPath | None:
     """Returns the repository's folder that a distribution was installed from, or None if it is another project's."""

@@ -1,4 +1,7 @@
-"""Defines `Inventory`, which answers what preparing a side needs to know about the user's checkout."""
+"""Defines `Inventory`, which answers what preparing a side needs to know about the user's checkout.
+
+A *side* is one version of the project, prepared to run: the checkout itself, or another commit in a worktree.
+"""
 
 import functools
 import os

@@ -13,7 +13,7 @@ from perfboard.runner.project.pytest_settings import with_tables_of
 
 @dataclass(frozen=True)
 class OverlayFiles:
-    """Lists what a side takes from the user's checkout, as paths from the top of the repository."""
+    """Lists what another commit takes from the user's checkout, as paths from the top of the repository."""
 
     files: frozenset[str] = frozenset()  # taken whole; one that the checkout lacks is removed
     tables: frozenset[str] = frozenset()  # settings files, of which only pytest's and perfboard's tables are taken
@@ -58,21 +58,21 @@ class Overlay:
         elif not _are_same(source, target) and not any(folder.is_file() for folder in target.parents):
             self._back_up(file)
             if os.path.lexists(source):
-                shutil.copy(source, _with_parents(target), follow_symlinks=False)
+                shutil.copy(source, _make_parents(target), follow_symlinks=False)
 
     def _copy_tables(self, file: str) -> None:
         source, target = self._checkout / file, self._tree / file
         donor, text = (path.read_text("utf-8-sig", "replace") if path.is_file() else "" for path in (source, target))
         if (merged := with_tables_of(donor, text, target.name)) != text:
             self._back_up(file)
-            _with_parents(target).write_text(merged, "utf-8")
+            _make_parents(target).write_text(merged, "utf-8")
 
     def _back_up(self, file: str) -> None:
         self._remove_bytecode(file)
         if os.path.lexists(self._tree / file):
-            (self._tree / file).rename(_with_parents(self._replaced / file))
+            (self._tree / file).rename(_make_parents(self._replaced / file))
         else:
-            _with_parents(self._added / file).touch()
+            _make_parents(self._added / file).touch()
 
     def _undo(self) -> None:
         for file in _files_in(self._added):
@@ -84,12 +84,12 @@ class Overlay:
                     os.removedirs(folder)
         for file in _files_in(self._replaced):
             self._remove_bytecode(file)
-            (self._replaced / file).replace(_with_parents(self._tree / file))
+            (self._replaced / file).replace(_make_parents(self._tree / file))
 
     def _remove_bytecode(self, file: str) -> None:
         """Removes a module's bytecode.
 
-        Python checks only the source's size and second, which two versions can share.
+        Python checks only the source's size and its modification time in seconds, which two versions can share.
         """
         path = self._tree / file
         for compiled in path.with_name("__pycache__").glob("*.pyc") if path.suffix == ".py" else ():
@@ -101,7 +101,7 @@ def _files_in(folder: Path) -> list[str]:
     return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_symlink() or path.is_file()]
 
 
-def _with_parents(path: Path) -> Path:
+def _make_parents(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
 

@@ -1,6 +1,8 @@
 """Defines `Side`, and prepares the user's checkout or another commit as one.
 
-A prepared side gets caches of its own, and a copy of runner/boot, which keeps it from importing the checkout's code.
+A *side* is one version of the project that is ready to run benchmarks. A prepared one gets caches of its own, and a
+copy of runner/boot, which keeps it from importing the checkout's code. Its *overlay* is the files, such as newer
+benchmarks, that are copied from the checkout over its own.
 """
 
 import contextlib

@@ -1,4 +1,7 @@
-"""Reads the log of the files, modules and programs that a side's benchmarks used. boot/startup.py writes that log."""
+"""Reads the log of the files, modules and programs that a side's benchmarks used. boot/startup.py writes that log.
+
+A *side* is one of the two versions of the project that a check compares.
+"""
 
 import ast
 import contextlib

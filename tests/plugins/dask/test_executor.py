@@ -28,7 +28,7 @@ def test_queries(perf):
 # The sessions of a worker that pretends to have other hardware must pretend too.
 OTHER_CPU = """
 import os, perfboard.runner.machine as environment
-if "OTHER_CPU" in os.environ: environment._cpu = lambda: os.environ["OTHER_CPU"]
+if "OTHER_CPU" in os.environ: environment._read_cpu_name = lambda: os.environ["OTHER_CPU"]
 """
 
 

@@ -1,7 +1,8 @@
 """Measures torch.compile with Inductor.
 
-It compiles twice. The survey gives the exact metrics and the code, whatever the caches hold and however many cores
-there are. The program that is checked and timed is then compiled as a user's would be.
+It compiles twice. The first pass (`survey.py`) only generates code, and reads the exact metrics from it, such as the
+number of kernels. Those depend neither on the caches nor on the number of cores. The program that is checked and timed
+is then compiled as a user's would be.
 """
 
 import copy
@@ -82,7 +83,7 @@ def build(job: Job) -> Build:
             if (rtol, atol) == (None, None):
                 types = {x.dtype for x in _tensors(built.program(*copy_inputs(inputs)))}
                 rtol = atol = HALF_TOLERANCE if types & {torch.float16, torch.bfloat16} else TOLERANCE
-            # A call may change a module's state, so the reference starts from the same.
+            # A call may change a module's state, so the reference is a copy that starts from the same state.
             reference = copy.deepcopy(subject) if isinstance(subject, torch.nn.Module) else subject
             check_against_eager(built.program, reference, inputs, True, rtol, atol)
         return ""

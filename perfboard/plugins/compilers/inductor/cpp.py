@@ -1,6 +1,9 @@
 """Reads the loop nests and the widths of accesses from Inductor's C++.
 
 The source shows the true widths, because Inductor tells g++ not to vectorize its loops.
+
+An access's *width* is the number of bytes that one instruction loads or stores. A loop's *tail* handles the last
+elements, which do not fill a vector.
 """
 
 import re

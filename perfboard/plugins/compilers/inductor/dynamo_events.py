@@ -1,4 +1,7 @@
-"""Records, as decisions, where Dynamo breaks a graph and why it compiles a function again."""
+"""Records, as decisions, where Dynamo breaks a graph and why it compiles a function again.
+
+A `Decision` is one choice of a compiler with its reason, in the form that reports show and compare.
+"""
 
 import os
 import re
@@ -59,7 +62,10 @@ def _function_fields(name: str, file: str) -> dict[str, str]:
 
 
 def _break_decision(frame: traceback.FrameSummary, reason: str) -> Decision:
-    """Describes a graph break. The line's number is only in its location, since any edit above moves it."""
+    """Describes a graph break.
+
+    The line number goes into the reason, which is not compared between runs, since any edit above the line changes it.
+    """
     lines = [line.strip() for line in reason.strip().splitlines()]
     explanation = next((n for n, line in enumerate(lines) if line.startswith("Explanation: ")), None)
     why = (

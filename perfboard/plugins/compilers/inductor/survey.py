@@ -31,22 +31,23 @@ THREADS = 8  # Inductor shapes its loops, and chooses some fallbacks, by the num
 class _SurveyedGraph:
     """Holds the listings and the generated code of one graph."""
 
-    given: str  # the listing of the graph that Inductor was given
-    optimised: str  # and of that graph after its passes
+    given: str  # the text of the graph that Inductor was given
+    optimised: str  # the text of that graph after Inductor's passes
     wrapper: Wrapper
 
 
 def survey(
     compile_afresh: Callable[..., Callable[..., Any]], calls: Iterable[Sequence[Any]], target: Target
 ) -> tuple[list[Metric], dict[str, str]]:
-    """Returns the metrics and artifacts of the first of some calls. The others only count towards `recompiles`.
+    """Calls a function with each list of arguments in `calls`, and returns the first call's metrics and artifacts.
 
-    `compile_afresh` takes Inductor's options as keywords, and returns the result of torch.compile.
+    The later calls only count towards `recompiles`. `compile_afresh` takes Inductor's options as keywords, and returns
+    the result of torch.compile.
     """
     function = compile_afresh(**internals.survey_options(THREADS))
     first, *others = calls
     launched, outside = list[_SurveyedGraph](), OperatorWatcher()
-    with internals.without_autograd_cache(), record_dynamo_events() as events, _running_eagerly(launched, outside):
+    with internals.without_autograd_cache(), record_dynamo_events() as events, _run_graphs_eagerly(launched, outside):
         with outside:
             function(*first)
         ran = launched[:]  # the graphs of the first call, each as often as it ran
@@ -89,13 +90,12 @@ def survey(
     }
     kernels = [kernel for graph in graphs for kernel in graph.wrapper.kernels.values() if kernel.language == "cpp"]
     widths = [cpp_widths(kernel.source, target.vector_bytes) for kernel in kernels]
-    return third_party.make_metrics(target, values, widths), third_party.make_artifacts(
-        target, dispatches, listings, decisions
-    )
+    metrics = third_party.make_metrics(target, values, widths)
+    return metrics, third_party.make_artifacts(target, dispatches, listings, decisions)
 
 
 @contextmanager
-def _running_eagerly(launched: list[_SurveyedGraph], outside: OperatorWatcher) -> Iterator[None]:
+def _run_graphs_eagerly(launched: list[_SurveyedGraph], outside: OperatorWatcher) -> Iterator[None]:
     """Runs Inductor's graphs in eager torch. Each run adds its graph to `launched`, and nothing to `outside`."""
 
     def on_graph(module: torch.fx.GraphModule) -> internals.Substitute:

@@ -1,4 +1,8 @@
-"""Reads the Python module that Inductor generates for a graph: its kernels, and what it launches in which order."""
+"""Reads the Python module that Inductor generates for a graph: its kernels, and what it launches in which order.
+
+Inductor calls that module the *wrapper*. A *dispatch* is one launch: of a generated kernel, a library routine or an
+eager operator.
+"""
 
 import ast
 import dataclasses

@@ -43,23 +43,23 @@ def is_companion(source: Source) -> bool:
 def read(source: Source) -> Iterator[Reading]:
     if not source.has("commit_hash"):
         return
-    document, described = source.document, _descriptions(source)
+    document, described = source.document, _read_descriptions(source)
     # In the order of measuring, so that a file to which asv has added benchmarks still begins as it did.
-    rows = sorted(_rows(document), key=lambda row: (finite_numbers(row.get("started_at")) or [0], row["name"]))
+    rows = sorted(_read_rows(document), key=lambda row: (finite_numbers(row.get("started_at")) or [0], row["name"]))
     versions = {"python": document.get("python"), **(document.get("requirements") or {})}
     packages = {name: str(version) for name, version in versions.items() if version}
     yield Reading(
-        [result for row in rows for result in _results(source, row, described.get(row["name"]) or {})],
+        [result for row in rows for result in _read_results(source, row, described.get(row["name"]) or {})],
         text_of(document["commit_hash"]),
         read_date(document.get("date")),
         next(filter(None, (read_date(row.get("started_at")) for row in rows)), None),
-        _machine(document.get("params") or {}),
+        _read_machine(document.get("params") or {}),
         variant=text_of(document.get("env_name")) or "-".join(map("".join, sorted(packages.items()))),
         packages=packages,
     )
 
 
-def _rows(document: Any) -> Iterator[dict[str, Any]]:
+def _read_rows(document: Any) -> Iterator[dict[str, Any]]:
     """Yields each benchmark's fields by name, alike for both formats."""
     if (version := count_of(document.get("version", 1))) not in (1, 2):
         raise ValueError(f"format {document['version']} is unknown; 1 and 2 are known")
@@ -72,7 +72,7 @@ def _rows(document: Any) -> Iterator[dict[str, Any]]:
             yield {**row, **{key: (document.get(there) or {}).get(name) for key, there in apart.items()}, "name": name}
 
 
-def _results(source: Source, row: dict[str, Any], described: Any) -> Iterator[Result]:
+def _read_results(source: Source, row: dict[str, Any], described: Any) -> Iterator[Result]:
     """Yields a result for each combination of a benchmark's parameters. null marks a failure, and NaN a skip."""
     grid, values, samples = row.get("params") or [], row.get("result"), row.get("samples") or []
     cases = math.prod(map(len, grid))
@@ -91,7 +91,10 @@ def _results(source: Source, row: dict[str, Any], described: Any) -> Iterator[Re
     fields: dict[str, Any] = {"version": count_of(version) or 1, "fingerprint": version[:16]}
     for number, (case, value) in enumerate(zip(itertools.product(*grid), values, strict=True)):
         labels = [ADDRESS.sub("", str(text)) for text in case]
-        name, params = case_name(source, row["name"], labels), dict(zip(names, map(_parameter, labels), strict=True))
+        name, params = (
+            case_name(source, row["name"], labels),
+            dict(zip(names, map(_parse_parameter, labels), strict=True)),
+        )
         if value is None:
             yield Result(name, Status.FAILED, "asv recorded a failure", params, **fields)
         elif type(value) not in (int, float) or not finite_numbers(value):
@@ -99,11 +102,11 @@ def _results(source: Source, row: dict[str, Any], described: Any) -> Iterator[Re
             yield Result(name, Status.SKIPPED, reason, params, **fields)
         else:
             taken = finite_numbers(*samples[number] or ()) if number < len(samples) else []
-            metric = _metric(source, row["name"], text_of(described.get("unit")), value, taken)
+            metric = _read_metric(source, row["name"], text_of(described.get("unit")), value, taken)
             yield Result(name, Status.OK, "", params, metrics=(metric,), **fields)
 
 
-def _metric(source: Source, benchmark: str, unit: str, value: float, samples: list[float]) -> Metric:
+def _read_metric(source: Source, benchmark: str, unit: str, value: float, samples: list[float]) -> Metric:
     function = benchmark.rpartition(".")[2]
     if kind := next((kind for start, kind in _KINDS.items() if function.lower().startswith(start)), None):
         (name, unit), better = kind, None
@@ -115,7 +118,7 @@ def _metric(source: Source, benchmark: str, unit: str, value: float, samples: li
 
 
 @functools.lru_cache(4096)
-def _parameter(text: str) -> Any:
+def _parse_parameter(text: str) -> Any:
     """Returns a parameter's value from the `repr` that asv keeps, if it is a simple literal."""
     with contextlib.suppress(ValueError, SyntaxError):
         if re.fullmatch(r"-?\d{1,18}(\.\d{1,18})?|True|False|None|u?'[^'\\]*'", text):
@@ -123,12 +126,12 @@ def _parameter(text: str) -> Any:
     return text
 
 
-def _descriptions(source: Source) -> Any:
+def _read_descriptions(source: Source) -> Any:
     """Returns the results folder's benchmarks.json, which has the units and the names of parameters."""
     folders = source.path.absolute().parents[:2]
     for path in (folder / name for folder in folders for name in ("benchmarks.json", "benchmarks.json.gz")):
         with contextlib.suppress(OSError, RunFileError):
-            if isinstance(described := _document(path, path.stat().st_mtime_ns), dict):
+            if isinstance(described := _load_json(path, path.stat().st_mtime_ns), dict):
                 return described
     source.notes.append(
         "no readable benchmarks.json is near it, so parameters have no names, and tracked values no unit"
@@ -137,13 +140,13 @@ def _descriptions(source: Source) -> Any:
 
 
 @functools.lru_cache(1)
-def _document(path: Path, modified: int) -> Any:
+def _load_json(path: Path, modified: int) -> Any:
     """Returns a file's JSON. `modified` is only there so that the cache notices a change."""
     find_json(source := load_source(path, Hints()))
     return source.document
 
 
-def _machine(params: Any) -> Machine | None:
+def _read_machine(params: Any) -> Machine | None:
     """Returns the machine by its hardware, or by its name if the file has nothing else."""
     cpu = text_of(params.get("cpu")) or text_of(params.get("machine"))
     system = text_of(params.get("os")).partition(" ")[0]

@@ -59,15 +59,15 @@ def read(source: Source) -> Iterator[Run]:
         row = dict(zip(keys, cells, strict=True), **blank)
         try:
             if (uid := row["run"].strip()) not in runs:
-                runs[uid] = _run(row, day_first), {}
+                runs[uid] = _read_run(row, day_first), {}
             if row["ancestors"]:
                 ancestors[uid] += _json_list(row, "ancestors", list[Commit]) or ()
             if (key := _of_result(row)) not in (results := runs[uid][1]):
-                results[key] = _result(*_about_result(row)), {}
+                results[key] = _read_result(*_about_result(row)), {}
             if row["metric"] in (metrics := results[key][1]):
                 raise ValueError(f"{row['benchmark']}: metric {row['metric']} appears twice")
             if row["metric"]:
-                metrics[row["metric"]] = _metric(row, comma)
+                metrics[row["metric"]] = _read_metric(row, comma)
         except (ValueError, RecursionError) as error:
             raise (LineError(line, str(error)) if line else ValueError(f"record {number}: {error}")) from None
     for uid in list(runs):
@@ -80,15 +80,19 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else "" if value is None else canonical_json(value)
 
 
-def _run(row: Record, day_first: bool | None) -> Run:
-    started, commit = _date(row, "started", day_first), None
+def _read_run(row: Record, day_first: bool | None) -> Run:
+    started, commit = _read_date_cell(row, "started", day_first), None
     if sha := row["commit"].strip().lower():
         parents = UNKNOWN_PARENTS if row["parents"].strip() == UNKNOWN else tuple(row["parents"].split())
         accepts = _json_list(row, "accepts", list[str]) or ()
-        commit = Commit(sha, parents, _date(row, "date", day_first), row["author"], row["subject"], accepts)
-    about: dict[str, Any] = {"branch": row["branch"] or None, "dirty": _flag(row, "dirty"), "variant": row["variant"]}
+        commit = Commit(sha, parents, _read_date_cell(row, "date", day_first), row["author"], row["subject"], accepts)
+    about: dict[str, Any] = {
+        "branch": row["branch"] or None,
+        "dirty": _read_flag_cell(row, "dirty"),
+        "variant": row["variant"],
+    }
     about["scope"] = Scope.from_entries(_json_list(row, "scope", list[str]))
-    return Run(row["run"].strip(), row["project"], started, _machine(row), (), commit, **about)
+    return Run(row["run"].strip(), row["project"], started, _read_machine(row), (), commit, **about)
 
 
 def _json_list(row: Record, key: str, kind: type[list[Any]]) -> tuple[Any, ...] | None:
@@ -104,7 +108,7 @@ def _json_list(row: Record, key: str, kind: type[list[Any]]) -> tuple[Any, ...] 
         raise ValueError(f"{key} is not the JSON list that an export has: {cause}") from None
 
 
-def _machine(row: Record) -> Machine:
+def _read_machine(row: Record) -> Machine:
     """Returns a row's machine. Older exports have only its description, and no column for each part."""
     if row["cores"]:
         return Machine(row["cpu"], count_of(row["cores"]), row["arch"], row["system"], row["gpu"])
@@ -113,7 +117,7 @@ def _machine(row: Record) -> Machine:
 
 
 @functools.lru_cache(1 << 15)
-def _result(
+def _read_result(
     benchmark: str, params: str, compiler: str, target: str, status: str, reason: str, version: str, threads: str
 ) -> Result:
     """Returns a row's result, without its metrics."""
@@ -123,23 +127,23 @@ def _result(
     return Result(benchmark, outcome, reason, named, count_of(version or 1), "", compiler, target, count_of(threads))
 
 
-def _metric(row: Record, decimal_comma: bool) -> Metric:
+def _read_metric(row: Record, decimal_comma: bool) -> Metric:
     better, kind = Better(row["better"].strip().lower()), row["kind"].strip().lower()
     if kind not in ("exact", "noisy"):
         raise ValueError(f"kind is {kind[:60]!r}, not exact or noisy")
     if not (found := read_number(row["value"].strip(), decimal_comma)) or found[1]:
         raise ValueError(f"the value {row['value'][:60]!r} is not a number")
-    gates = _flag(row, "gates") if row["gates"] else better is not Better.NEITHER
+    gates = _read_flag_cell(row, "gates") if row["gates"] else better is not Better.NEITHER
     return Metric(row["metric"], found[0], row["unit"], better, kind == "exact", gates)
 
 
-def _date(row: Record, key: str, day_first: bool | None) -> datetime:
+def _read_date_cell(row: Record, key: str, day_first: bool | None) -> datetime:
     if (date := read_date(row[key], day_first)) is None:
         raise ValueError(f"{key} is empty")
     return date
 
 
-def _flag(row: Record, key: str) -> bool:
+def _read_flag_cell(row: Record, key: str) -> bool:
     if (word := row[key].strip().lower()) not in ("", "true", "false"):
         raise ValueError(f"{key} is {word[:60]!r}, not true or false")
     return word == "true"

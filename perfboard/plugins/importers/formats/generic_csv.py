@@ -3,6 +3,9 @@
 Rows with the same commit, date, branch, machine and variant are one run. A table may have millions of rows, so a run
 takes only 16 bytes a value until its results are asked for: the number, and a reference to a shared `CellMetric` that
 says what it measures.
+
+A *case* is one benchmark with one set of parameters. A run's *layout* is its results without their values, which runs
+with the same cases share.
 """
 
 import functools
@@ -98,7 +101,7 @@ class RunCells(LazyResults):
             return self.to_columns()
         templates = (template for result in layout.results for template in result.metrics)
         metrics = [
-            _metric(template, [self.values[index] for index in group])
+            _make_metric(template, [self.values[index] for index in group])
             for template, group in zip(templates, groups, strict=True)
         ]
         return ResultColumns(layout, [metric.value for metric in metrics], [metric.samples for metric in metrics])
@@ -116,11 +119,11 @@ class RunCells(LazyResults):
             if isinstance(entry, CellMetric):
                 _, indices = metrics[case.name].setdefault(entry.template.name, (entry.template, []))
                 indices.append(index)
-        results = [_result(cases[name], [template for template, _ in metrics[name].values()]) for name in cases]
+        results = [_make_result(cases[name], [template for template, _ in metrics[name].values()]) for name in cases]
         return ResultLayout(results), [indices for of_case in metrics.values() for _, indices in of_case.values()]
 
 
-def _result(cases: list[TableCase], metrics: list[Metric]) -> Result:
+def _make_result(cases: list[TableCase], metrics: list[Metric]) -> Result:
     """Returns one benchmark's result, with the parameters of its first case and the status of its last."""
     first, last = cases[0], cases[-1]
     if last.status is Status.OK:
@@ -128,7 +131,7 @@ def _result(cases: list[TableCase], metrics: list[Metric]) -> Result:
     return Result(first.name, last.status, last.reason, first.params, metrics=tuple(metrics))
 
 
-def _metric(template: Metric, values: list[float]) -> Metric:
+def _make_metric(template: Metric, values: list[float]) -> Metric:
     if len(values) > 1:
         return Metric.sampled(template.name, values, template.unit, template.better, template.gates)
     return Metric(template.name, values[0], template.unit, template.better, False, template.gates)
@@ -172,7 +175,7 @@ class CsvTable:
         """Adds a row's measurements to its run. Raises ValueError for a cell that is wrong."""
         run = self.run(cells)
         if (case := self.cases.get(key := self.case_key(cells))) is None:
-            case = self.cases[key] = self._case(cells)
+            case = self.cases[key] = self._read_case(cells)
         for column in self.measures:
             try:
                 found = read_number(cells[column.position], self.decimal_comma)
@@ -196,14 +199,18 @@ class CsvTable:
     def _cells_by_role(self, cells: Sequence[str]) -> dict[str, str]:
         return {role: cells[position] for role, position in self.positions.items()}
 
-    def _case(self, cells: Sequence[str]) -> TableCase:
+    def _read_case(self, cells: Sequence[str]) -> TableCase:
         if (by_role := self._cells_by_role(cells)).get("benchmark") == "":
             raise ValueError("the row names no benchmark")
         params = {
-            column.name: self._parameter(cells[column.position]) for column in self.params if cells[column.position]
+            column.name: self._read_parameter(cells[column.position])
+            for column in self.params
+            if cells[column.position]
         }
         labels = (f"{name}={value}" for name, value in sorted(params.items()))
-        status = _keyword(by_role["status"], column_names.STATUSES, "status") if by_role.get("status") else Status.OK
+        status = (
+            _read_keyword(by_role["status"], column_names.STATUSES, "status") if by_role.get("status") else Status.OK
+        )
         reason = "" if status is Status.OK else by_role.get("reason", "")
         name = case_name(self.source, by_role.get("benchmark") or self.source.unnamed, labels)
         return TableCase(name, params, status, reason)
@@ -218,12 +225,11 @@ class CsvTable:
             **{role: by_role.get(role, "") for role in ("variant", "author", "subject")},
         }
 
-    def _parameter(self, cell: str) -> object:
+    def _read_parameter(self, cell: str) -> object:
         """Returns a parameter's cell as a number if it is one without a unit, else as text."""
         parts = split_number(cell)
-        if (
-            not parts or parts[1] or ("," in cell and not self.decimal_comma and "." not in cell)
-        ):  # such as a shape: 64,128
+        is_list = "," in cell and not self.decimal_comma and "." not in cell  # such as the shape 64,128
+        if not parts or parts[1] or is_list:
             return cell
         found = read_number(cell, self.decimal_comma and "," in cell)
         number = found[0] if found else math.nan
@@ -234,7 +240,9 @@ class CsvTable:
     def _cell_metric(self, case: TableCase, column: Column, cells: Sequence[str], cell_unit: str) -> CellMetric:
         """Works out the name, unit and direction of the metric that a case has in a column."""
         by_role = self._cells_by_role(cells)
-        better = _keyword(by_role["better"], column_names.DIRECTIONS, "direction") if by_role.get("better") else None
+        better = (
+            _read_keyword(by_role["better"], column_names.DIRECTIONS, "direction") if by_role.get("better") else None
+        )
         if column.role == "value":
             written, unit = _name_and_unit(by_role.get("metric", ""), cell_unit or by_role.get("unit") or column.unit)
             name = written.lower()
@@ -277,7 +285,7 @@ def _name_and_unit(metric: str, unit: str) -> tuple[str, str]:
     return name or metric_name_for(unit), unit or own
 
 
-def _keyword(cell: str, known: Mapping[str, Keyword], what: str) -> Keyword:
+def _read_keyword(cell: str, known: Mapping[str, Keyword], what: str) -> Keyword:
     if (word := cell.lower().partition(" ")[0]) not in known:
         raise ValueError(f"{cell[:60]!r} is not a {what}: {', '.join(dict.fromkeys(map(str, known.values())))}")
     return known[word]

@@ -27,25 +27,25 @@ def read(source: Source) -> Iterator[Reading]:
             # A pull request's commits are all given the time at which its repository last changed.
             stamp = None if "/pull/" in text_of(commit.get("url")) else commit.get("timestamp")
             # A fork of the action adds these two.
-            cpu, extra = _object(entry.get("cpu")), _object(entry.get("extra"))
+            cpu, extra = _as_dict(entry.get("cpu")), _as_dict(entry.get("extra"))
             yield Reading(
-                list(_results(source, entry["benches"], text_of(entry.get("tool")))),
+                list(_read_results(source, entry["benches"], text_of(entry.get("tool")))),
                 text_of(commit.get("id")),
                 read_date(stamp, source.hints.day_first),
                 started,
-                _machine(cpu),
+                _read_machine(cpu),
                 variant=suite,
-                author=text_of(_object(commit.get("author")).get("name")),
+                author=text_of(_as_dict(commit.get("author")).get("name")),
                 subject=text_of(commit.get("message")).partition("\n")[0].strip(),
                 packages={"python": str(extra["pythonVersion"])} if extra.get("pythonVersion") else {},
             )
 
 
-def _object(value: Any) -> dict[str, Any]:
+def _as_dict(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _machine(cpu: dict[str, Any]) -> Machine | None:
+def _read_machine(cpu: dict[str, Any]) -> Machine | None:
     """Returns the machine, named by its clock rate if that is round.
 
     A round rate is the model's nominal one, and tells CI's runners apart. Any other only held at that moment.
@@ -55,7 +55,7 @@ def _machine(cpu: dict[str, Any]) -> Machine | None:
     return Machine(name, count_of(cpu["cores"]), "", "") if cpu.get("cores") else None
 
 
-def _results(source: Source, benches: Any, tool: str) -> Iterator[Result]:
+def _read_results(source: Source, benches: Any, tool: str) -> Iterator[Result]:
     """Yields an entry's results. A repeated name, as from `go test -count`, adds a sample or, by its unit, a metric."""
     samples = defaultdict[str, dict[str, list[float]]](dict)
     names = {bench["name"] for bench in benches}
@@ -75,12 +75,12 @@ def _results(source: Source, benches: Any, tool: str) -> Iterator[Result]:
         metrics: dict[str, Metric] = {}
         for unit, values in by_unit.items():
             if values:
-                metric = _metric(source, name, unit, values, tool, metrics)
+                metric = _make_metric(source, name, unit, values, tool, metrics)
                 metrics[metric.name] = metric
         yield result_with(name, metrics.values())
 
 
-def _metric(
+def _make_metric(
     source: Source, benchmark: str, unit: str, values: list[float], tool: str, taken: dict[str, Metric]
 ) -> Metric:
     name, base = metric_name_for(unit), in_base_unit(unit)[0]

@@ -52,10 +52,10 @@ def read(source: Source) -> Iterator[Reading]:
             grouped[name].setdefault(aggregate, []).append(row)
     chosen = {name: kinds.get("") or kinds.get("median") or kinds.get("mean") for name, kinds in grouped.items()}
     yield Reading(
-        [_result(source, name, its_rows) for name, its_rows in chosen.items() if its_rows],
+        [_read_result(source, name, its_rows) for name, its_rows in chosen.items() if its_rows],
         find_commit(context),
         started=read_date(context.get("date"), bool(source.hints.day_first)),  # old Windows builds: 03/07/17
-        machine=_machine(context),
+        machine=_read_machine(context),
         branch=text_of(context.get("branch") or context.get("git_branch")) or None,
     )
 
@@ -70,16 +70,16 @@ def _split_aggregate(row: Any, names: set[str]) -> tuple[str, str]:
     return text_of(row["name"]), ""
 
 
-def _result(source: Source, name: str, rows: list[Any]) -> Result:
+def _read_result(source: Source, name: str, rows: list[Any]) -> Result:
     if failed := [row for row in rows if row.get("error_occurred")]:
         return Result(name, Status.FAILED, text_of(failed[0].get("error_message")))
     if skipped := [row for row in rows if row.get("skipped")]:
         return Result(name, Status.SKIPPED, text_of(skipped[0].get("skip_message")))
-    metrics = [*_times(source, rows), *_counters(source, rows)]
+    metrics = [*_read_times(source, rows), *_read_counters(source, rows)]
     return result_with(name, metrics, threads=count_of(rows[0].get("threads")))
 
 
-def _times(source: Source, rows: list[Any]) -> Iterator[Metric]:
+def _read_times(source: Source, rows: list[Any]) -> Iterator[Metric]:
     for field, name in _TIMES.items():
         samples: list[float] = []
         for row in rows:
@@ -91,8 +91,11 @@ def _times(source: Source, rows: list[Any]) -> Iterator[Metric]:
             yield source.metric(name, samples, "s", gates=name == "time")
 
 
-def _counters(source: Source, rows: list[Any]) -> Iterator[Metric]:
-    """Yields the user's counters. Many only restate an argument, so one whose name gives no direction never gates."""
+def _read_counters(source: Source, rows: list[Any]) -> Iterator[Metric]:
+    """Yields the user's counters.
+
+    Many only restate an argument, so one whose name does not say which way is better cannot fail a check.
+    """
     numbers = (key for row in rows for key, value in row.items() if type(value) in (int, float))
     for key in dict.fromkeys(numbers):
         if (
@@ -105,7 +108,7 @@ def _counters(source: Source, rows: list[Any]) -> Iterator[Metric]:
             yield source.metric(f"counter.{key}" if key == "time" else key, samples, unit, better)
 
 
-def _machine(context: Any) -> Machine | None:
+def _read_machine(context: Any) -> Machine | None:
     """Returns the machine, named by its cache sizes: the file lacks the CPU's model, and its clock rate varies."""
     sizes = {count_of(cache.get("level")): finite_numbers(cache.get("size")) for cache in context.get("caches") or ()}
     caches = [f"L{level} {size[0] / 1024:.0f} KiB" for level, size in sorted(sizes.items()) if size and level > 1]
@@ -114,7 +117,7 @@ def _machine(context: Any) -> Machine | None:
 
 
 def recognises_csv(source: Source) -> bool:
-    """Knows the CSV by its first columns. With an added column such as `commit`, it is left to the generic importer."""
+    """Recognises the CSV by its first columns. One with a column such as `commit` is left to the generic importer."""
     keys = header.keys if (header := find_header(source)) else []
     return (
         tuple(keys[: len(_FIRST_COLUMNS)]) == _FIRST_COLUMNS

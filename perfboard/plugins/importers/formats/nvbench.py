@@ -11,7 +11,7 @@ from perfboard.plugins.importers.units import infer_direction
 from perfboard.results import Better, Machine, Metric, Result, Status
 
 _UNITS = {"duration": "s", "item_rate": "items/s", "byte_rate": "B/s", "bytes": "B", "frequency": "Hz"}
-# By tag; and by name, which is all that the first releases have.
+# Maps a summary's tag to our metric's name. NVBench's first releases have no tags, so their titles are listed too.
 _METRICS = {
     key: metric
     for metric, keys in {
@@ -40,7 +40,7 @@ def read(source: Source) -> Iterator[Reading]:
     for benchmark in source.document["benchmarks"] or ():
         for _, state in _entries(benchmark["states"]):
             device = "" if state.get("device") is None else str(count_of(state["device"]))
-            results[device].append(_result(source, text_of(benchmark["name"]), state))
+            results[device].append(_read_result(source, text_of(benchmark["name"]), state))
     for device, found in results.items():
         yield Reading(found, machine=Machine("", 0, "", "", devices[device]) if devices.get(device) else None)
 
@@ -52,17 +52,20 @@ def _entries(given: Any) -> list[tuple[str, Any]]:
     return [(text_of(entry.get("tag") or entry.get("name")), entry) for entry in given or ()]
 
 
-def _result(source: Source, benchmark: str, state: Any) -> Result:
-    params = {name: _typed(axis) for name, axis in sorted(_entries(state.get("axis_values")), key=lambda pair: pair[0])}
+def _read_result(source: Source, benchmark: str, state: Any) -> Result:
+    params = {
+        name: _read_parameter(axis)
+        for name, axis in sorted(_entries(state.get("axis_values")), key=lambda pair: pair[0])
+    }
     name = case_name(source, benchmark, (f"{key}={value}" for key, value in params.items()))
     if state.get("is_skipped"):
         reason = text_of(state.get("skip_reason"))  # an exception is reported as a skip, with these words
         return Result(name, Status.FAILED if reason.startswith("Unexpected error") else Status.SKIPPED, reason, params)
-    found = (metric for key, summary in _entries(state["summaries"]) for metric in _metric(source, key, summary))
+    found = (metric for key, summary in _entries(state["summaries"]) for metric in _read_metric(source, key, summary))
     return result_with(name, {metric.name: metric for metric in found}.values(), params=params)
 
 
-def _typed(field: Any) -> Any:
+def _read_parameter(field: Any) -> Any:
     """Returns a parameter's value. NVBench writes numbers as strings, with their type beside them."""
     kind, value = field.get("type"), field["value"]
     if kind == "int64" and (whole := re.fullmatch(r"(-?\d+)(\.0)?", str(value))):
@@ -70,7 +73,7 @@ def _typed(field: Any) -> Any:
     return next(iter(finite_numbers(value)), str(value)) if kind in ("int64", "float64") else value
 
 
-def _metric(source: Source, key: str, summary: Any) -> Iterator[Metric]:
+def _read_metric(source: Source, key: str, summary: Any) -> Iterator[Metric]:
     """Yields a summary's metric, if it is one of NVBench's means and rates or one that the benchmark added."""
     data = dict(_entries(summary.get("data") or summary.get("values"))) or summary
     hint = summary["hint"] if isinstance(summary.get("hint"), str) else (data.get("hint") or {}).get("value")

@@ -24,11 +24,11 @@ def read(source: Source) -> Iterator[Reading]:
     for name, metrics in benchmarks.items():
         if not isinstance(metrics, dict) or not metrics:
             raise ValueError(f"{name} needs an object with its metrics by name")
-        results.append(Result(name, Status.OK, metrics=tuple(_metric(*entry) for entry in metrics.items())))
+        results.append(Result(name, Status.OK, metrics=tuple(_read_metric(*entry) for entry in metrics.items())))
     yield Reading(results, find_commit(document), read_date(document.get("date"), source.hints.day_first))
 
 
-def _metric(name: str, given: Any) -> Metric:
+def _read_metric(name: str, given: Any) -> Metric:
     """Reads a metric that is a number, a list of samples, or an object with such a `value`."""
     fields = _DEFAULTS | (given if isinstance(given, dict) else {"value": given})
     if unknown := fields.keys() - {"value", *_DEFAULTS}:

@@ -45,13 +45,13 @@ def read(source: Source) -> Iterator[Reading]:
         find_commit(about),
         read_date(about.get("commit_date"), source.hints.day_first),
         min(filter(None, dates), default=None),
-        _machine(about),
+        _read_machine(about),
         text_of(about.get("commit_branch")) or None,
         packages={name: str(version) for name, version in versions.items() if version},
     )
 
 
-def _machine(about: dict[str, Any]) -> Machine | None:
+def _read_machine(about: dict[str, Any]) -> Machine | None:
     platform, cores = text_of(about.get("platform")), count_of(about.get("cpu_count"))
     arch = next((name for name in _ARCHITECTURES if name in platform), "")
     cpu = text_of(about.get("cpu_model_name"))

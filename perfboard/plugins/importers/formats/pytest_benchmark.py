@@ -27,11 +27,11 @@ def read(source: Source) -> Iterator[Reading]:
     branch, started = text_of(commit.get("branch")), read_date(document.get("datetime"), day_first)
     packages = {"python": machine.get("python_version"), "pytest-benchmark": document.get("version")}
     yield Reading(
-        [_result(source, row) for row in document["benchmarks"]],
+        [_read_result(source, row) for row in document["benchmarks"]],
         text_of(commit.get("id")),
         read_date(commit.get("time"), day_first),
-        started and started.replace(microsecond=0),  # in which a saved run differs from its --benchmark-json
-        _machine(machine) if machine else None,
+        started and started.replace(microsecond=0),  # a saved run and its --benchmark-json differ in these
+        _read_machine(machine) if machine else None,
         None if branch in ("", "HEAD") or branch.startswith("(") else branch,  # such as "(detached head)"
         commit.get("dirty") is True,
         packages={name: str(version) for name, version in packages.items() if version},
@@ -39,18 +39,18 @@ def read(source: Source) -> Iterator[Reading]:
     )
 
 
-def _result(source: Source, row: Any) -> Result:
+def _read_result(source: Source, row: Any) -> Result:
     """Returns a result that is named and measured as by our pytest plugin, so that new runs continue its history."""
     name = ADDRESS.sub("", text_of(row.get("fullname") or row["name"]))
-    params = {key: _stable(value) for key, value in (row.get("params") or {}).items()}
-    metrics = list(_time(source, row["stats"]))
+    params = {key: _normalize_parameter(value) for key, value in (row.get("params") or {}).items()}
+    metrics = list(_read_time(source, row["stats"]))
     for key, value in (row.get("extra_info") or {}).items():
         if key and type(value) in (int, float) and finite_numbers(value):
             metrics.append(source.metric("benchmark.time" if key == "time" else key, value, "", Better.NEITHER))
     return result_with(name, metrics, params=params)
 
 
-def _time(source: Source, stats: Any) -> Iterator[Metric]:
+def _read_time(source: Source, stats: Any) -> Iterator[Metric]:
     """Yields the median time. Samples are kept only if all are there: saved runs lack them, and people cut them."""
     data = stats.get("data") or ()
     is_whole = len(data) == count_of(stats.get("rounds")) and all(type(value) in (int, float) for value in data)
@@ -59,13 +59,17 @@ def _time(source: Source, stats: Any) -> Iterator[Metric]:
         yield dataclasses.replace(source.metric("time", samples or median, "s"), value=median)
 
 
-def _stable(value: Any) -> Any:
+def _normalize_parameter(value: Any) -> Any:
     """Returns a parameter as our pytest plugin would record it: a function or a class by name, and without addresses.
 
     pytest-benchmark writes what JSON cannot hold as UNSERIALIZABLE[repr].
     """
     if isinstance(value, list | dict):
-        return {k: _stable(v) for k, v in value.items()} if isinstance(value, dict) else list(map(_stable, value))
+        return (
+            {k: _normalize_parameter(v) for k, v in value.items()}
+            if isinstance(value, dict)
+            else list(map(_normalize_parameter, value))
+        )
     if isinstance(value, float) and not finite_numbers(value):
         return str(value)
     if not isinstance(value, str) or not value.startswith("UNSERIALIZABLE["):
@@ -76,7 +80,7 @@ def _stable(value: Any) -> Any:
     return named[1].rpartition(".")[2] if named else ADDRESS.sub("", value.removeprefix("UNSERIALIZABLE[")[:-1])
 
 
-def _machine(info: Any) -> Machine:
+def _read_machine(info: Any) -> Machine:
     cpu = info["cpu"] if isinstance(info.get("cpu"), dict) else {}
     name = " ".join(text_of(cpu.get("brand_raw") or cpu.get("brand") or info.get("processor")).split())
     system = text_of(info.get("system"))

@@ -18,7 +18,7 @@ from perfboard.exit_status import INTERRUPTED, Exit, interrupt_handler, is_inter
 from perfboard.results.runfile import RunFileError
 
 CLOSED_PIPE = 141  # as a shell reports SIGPIPE; typer's own 1 would read as a regression
-_FINALIZER_SECONDS = 0.05  # by then, a finalizer has returned
+_FINALIZER_SECONDS = 0.05  # how long to wait for a finalizer to return, before an interrupt is raised again
 # click's UsageError, which typer does not export. Some of its releases take click from outside, and others have a copy.
 _UsageError: Any = typer.BadParameter.__base__
 

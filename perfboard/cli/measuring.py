@@ -1,4 +1,7 @@
-"""Holds what `run`, `bisect` and `check` share: their options, the task that these describe, and resuming."""
+"""Holds what `run`, `bisect` and `check` share: their options, and the handling of an interruption.
+
+It also turns the options into a `MeasurementTask`, which says what to measure and where to store it.
+"""
 
 from __future__ import annotations
 

@@ -60,9 +60,8 @@ class ProgressMeter:
         return (self._commit_began - self._began) / self._done
 
     def _report(self, share: float, text: str, left: float | None, is_due: bool) -> None:
-        line = (
-            self._label + ("" if left is None else f"about {format_duration(left)} left; ") + one_line(text, _MAX_NAME)
-        )
+        estimate = "" if left is None else f"about {format_duration(left)} left; "
+        line = self._label + estimate + one_line(text, _MAX_NAME)
         if self._show:
             self._show((self._done + share) / self._commits, line)
         elif is_due:

@@ -82,7 +82,7 @@ class RunStages:
         self.runs.append(_summary(run) | {"file": str(path)})
         self.benchmarks |= {self.config.policy.current_name(result.benchmark) for result in run.results}
         self.is_stored |= bool(run.results)
-        is_excused = run.problem or (run.scope.shard and not run.results)  # more shards than benchmarks
+        is_excused = run.problem or (run.scope.shard and not run.results)  # a shard may have no benchmarks
         self.has_empty_run |= not run.measured and not is_excused
         if self.is_text:
             _print_run(run)

@@ -12,9 +12,12 @@ from perfboard.cli.output import console, echo, warn
 from perfboard.config import Config
 
 if TYPE_CHECKING:
+    from perfboard.analysis.alerts.updating import AlertUpdate
     from perfboard.analysis.project import Project
-    from perfboard.config import Config
+    from perfboard.plugins.notifiers.delivery import Delivery
     from perfboard.store import ResultStore
+
+LISTED_ALERTS = 10  # the most alerts that are printed after a run or an import, which can raise hundreds
 
 
 def open_store(config: Config, no_code: bool) -> ResultStore:
@@ -28,15 +31,6 @@ def open_project(store: ResultStore, name: str, config: Config) -> Project:
     from perfboard.plugins import projects
 
     return projects.open_project(store, name, config)
-
-
-if TYPE_CHECKING:
-    from perfboard.analysis.alerts.updating import AlertUpdate
-    from perfboard.plugins.notifiers.delivery import Delivery
-    from perfboard.store import ResultStore
-
-
-LISTED_ALERTS = 10  # at most, after a run or an import, since a first import can raise hundreds
 
 
 def try_update_alerts(store: ResultStore, project: str, config: Config) -> AlertUpdate | None:

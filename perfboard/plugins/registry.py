@@ -1,5 +1,6 @@
 """Finds the installed plugins and their offers, and keeps a broken plugin from stopping anything else.
 
+An *offer* is one named thing that a plugin provides, such as an importer, and an *entry* is its record here.
 A caller asks `registry()` for the entries of one kind, such as "importers", and uses each entry's `value` inside its
 `guarded()` block. An offer's code is imported only when its `value` is first read.
 """

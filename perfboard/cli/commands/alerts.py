@@ -82,10 +82,10 @@ def alerts(
             _print_triaged(chosen, [triage(chosen, number, state, note, link) for number in numbers], output_format)
             return
         if named:
-            _show(chosen, named, everything, output_format)
+            _print_details(chosen, named, everything, output_format)
             raise typer.Exit(exit_status(named))
         wanted = states or [state for state in State if everything or not state.is_closed]
-        _list(chosen, update.alerts, [alert for alert in update.alerts if alert.state in wanted], output_format)
+        _print_list(chosen, update.alerts, [alert for alert in update.alerts if alert.state in wanted], output_format)
     if not chosen.trend:
         raise MeasurementError(
             f"no run is on {chosen.branch or 'a branch'} yet; record one with `perfboard run` on a clean checkout"
@@ -93,7 +93,7 @@ def alerts(
     raise typer.Exit(exit_status(update.alerts))
 
 
-def _list(project: Project, known: list[Alert], listed: list[Alert], output_format: Format) -> None:
+def _print_list(project: Project, known: list[Alert], listed: list[Alert], output_format: Format) -> None:
     """Prints the `listed` alerts, the exact metrics that vary between runs, and a count of all `known` alerts."""
     from perfboard.analysis.findings.exact import unstable_findings
     from perfboard.report import alert_text, json, terminal, text
@@ -115,7 +115,7 @@ def _list(project: Project, known: list[Alert], listed: list[Alert], output_form
     echo(f"{summary} ({'; '.join(hints)})" if hints else summary)
 
 
-def _show(project: Project, named: list[Alert], everything: bool, output_format: Format) -> None:
+def _print_details(project: Project, named: list[Alert], everything: bool, output_format: Format) -> None:
     from perfboard.analysis.why.explanations import MAX_BENCHMARKS, explain_alert
     from perfboard.report import json, terminal
 

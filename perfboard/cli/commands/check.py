@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from perfboard.analysis.compare.model import CheckResult
 
 CheckFormat = enum.StrEnum("CheckFormat", [TEXT, *FORMATS])  # type: ignore[misc]
+CheckFormatOption = Annotated[CheckFormat, typer.Option("--format", help="How to print the result.")]
 
 
 def _with_file_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -74,9 +75,7 @@ def check(
     everything: Annotated[bool, typer.Option("--all", help="Also list what stayed the same.")] = False,
     db: Db = None,
     server: Server = None,
-    output_format: Annotated[CheckFormat, typer.Option("--format", help="How to print the result.")] = CheckFormat[
-        TEXT
-    ],
+    output_format: CheckFormatOption = CheckFormat[TEXT],
     **files: Path | None,
 ) -> None:
     """Fail if the checkout is worse than its merge base.
@@ -119,7 +118,7 @@ def check(
             found = run_check(config, request, on_progress=on_progress)
     try:
         print_report(found, output_format, everything)
-    finally:  # a closed pipe must not cost the files
+    finally:  # the report files are written even if standard output is a closed pipe
         for line in deliver(found, files, comment=not no_comment):
             warn(line)
     raise typer.Exit(found.status)

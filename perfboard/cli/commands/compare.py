@@ -73,7 +73,7 @@ def compare(
 
 
 def _compare_names(project: "Project", root: Path, base: str, head: str) -> "Comparison":
-    """Compares the sides that two names stand for. A base without a run gives way to its nearest measured ancestor."""
+    """Compares what two names stand for. If the base has no run, its nearest measured ancestor is used."""
     from perfboard.analysis.compare import commits
     from perfboard.analysis.compare.sides import distance_to_measured, find_side
     from perfboard.report.text import plural

@@ -84,7 +84,7 @@ def backup(
     with _open_unmigrated(db) as source:
         runs = back_up(source, file, replace)
     size = file.stat().st_size
-    line = f"backed up {plural(runs, 'run')} to {file} ({_size(size)})"
+    line = f"backed up {plural(runs, 'run')} to {file} ({_format_size(size)})"
     _report(output_format, [line], store=source.name, file=str(file), runs=runs, bytes=size)
 
 
@@ -158,13 +158,15 @@ def prune(
         after = size_of(database)
     lines = [
         f"{'would delete' if dry_run else 'deleted'} the samples of {plural(found.samples, 'point')} and "
-        f"{plural(found.artifacts, 'artifact')} ({_size(found.bytes)}), "
+        f"{plural(found.artifacts, 'artifact')} ({_format_size(found.bytes)}), "
         f"from {plural(len(runs), 'run')} before {before:%Y-%m-%d}",
     ]
     if kept:
         lines.append(f"open alerts and baselines keep those of {plural(kept, 'old run')}")
     lines.append(
-        f"the store takes {_size(after)}" if dry_run else f"the store takes {_size(after)}, and took {_size(size)}"
+        f"the store takes {_format_size(after)}"
+        if dry_run
+        else f"the store takes {_format_size(after)}, and took {_format_size(size)}"
     )
     counts = {"runs": len(runs), "kept_runs": kept, **vars(found), "size_before": size, "size_after": after}
     _report(output_format, lines, store=database.name, dry_run=dry_run, before=before.isoformat(), **counts)
@@ -188,7 +190,7 @@ def _parse_cutoff(text: str) -> datetime:
         raise PerfboardError(f"--older-than takes an age such as 90d, 12w or 1y, or a date, not {text!r}") from None
 
 
-def _size(count: int) -> str:
+def _format_size(count: int) -> str:
     from rich.filesize import decimal
 
     return decimal(count)

@@ -81,7 +81,7 @@ def import_(
     flags = dataclasses.replace(
         flags, project=project or None, branch=branch, variant=variant, ignore_dirty=ignore_dirty
     )
-    with _store(config, dry_run) as store:
+    with _open_store(config, dry_run) as store:
         batch, reports = ImportBatch(store, config, flags, dry_run), list["FileReport"]()
         for path, path_reports in batch.add(paths):
             reports += path_reports
@@ -107,7 +107,7 @@ def import_(
 
 
 @contextlib.contextmanager
-def _store(config: Config, is_dry: bool) -> Iterator[ResultStore | None]:
+def _open_store(config: Config, is_dry: bool) -> Iterator[ResultStore | None]:
     """Opens the store, or yields None for a dry run that would otherwise create it."""
     from perfboard.store import ResultStore
 

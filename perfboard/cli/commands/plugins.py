@@ -1,4 +1,4 @@
-"""Implements `perfboard plugins`, which lists the plugins and their offers."""
+"""Implements `perfboard plugins`, which lists the plugins and their *offers*, the things that they provide."""
 
 from __future__ import annotations
 
@@ -24,18 +24,19 @@ def plugins(output_format: OutputFormat = Format.TEXT) -> None:
     from perfboard.plugins.registry import KINDS, registry
 
     entries = [entry for kind in KINDS for entry in registry().entries(kind)]
-    offers = {entry: _offer(entry, PREFIX + entry.kind) for entry in entries}  # first: loading them finds problems
+    # The offers are described before their plugins, since loading them is what finds a plugin's problems.
+    offers = {entry: _describe_offer(entry, PREFIX + entry.kind) for entry in entries}
     listed = [
-        _plugin(plugin) | {"offers": [offers[entry] for entry in entries if entry.plugin is plugin]}
+        _describe_plugin(plugin) | {"offers": [offers[entry] for entry in entries if entry.plugin is plugin]}
         for plugin in registry().plugins
     ]
     if output_format is Format.JSON:
         print_json(listed)
     else:
-        _print(listed)
+        _print_table(listed)
 
 
-def _offer(entry: RegistryEntry, hook: str) -> dict[str, Any]:
+def _describe_offer(entry: RegistryEntry, hook: str) -> dict[str, Any]:
     """Describes an offer. An installed plugin's is loaded to see if it works; the built-in ones would take seconds."""
     if entry.missing:
         status = "unavailable"
@@ -47,7 +48,7 @@ def _offer(entry: RegistryEntry, hook: str) -> dict[str, Any]:
     return {"hook": hook, "kind": entry.kind, "name": entry.name, **about}
 
 
-def _plugin(plugin: Plugin) -> dict[str, Any]:
+def _describe_plugin(plugin: Plugin) -> dict[str, Any]:
     status = "broken" if plugin.problems else "ok"
     if plugin.is_disabled:
         status = "disabled"
@@ -55,7 +56,7 @@ def _plugin(plugin: Plugin) -> dict[str, Any]:
     return {"name": plugin.name, "package": plugin.package, "version": plugin.version, **about}
 
 
-def _print(listed: list[dict[str, Any]]) -> None:
+def _print_table(listed: list[dict[str, Any]]) -> None:
     from rich.table import Table
 
     from perfboard.plugins.registry import KINDS
@@ -68,11 +69,8 @@ def _print(listed: list[dict[str, Any]]) -> None:
     for plugin, offer in sorted(offers, key=lambda pair: KINDS.index(pair[1]["kind"])):
         remark = "" if offer["status"] == "ok" else f" ({offer['reason'] or offer['status']})"
         source = "built-in" if plugin["built_in"] else plugin["name"]
-        table.add_row(
-            *map(
-                escape_for_terminal, (offer["kind"].replace("_", " "), offer["name"], source, offer["summary"] + remark)
-            )
-        )
+        cells = offer["kind"].replace("_", " "), offer["name"], source, offer["summary"] + remark
+        table.add_row(*map(escape_for_terminal, cells))
     console().print(table)
     installed = [plugin for plugin in listed if not plugin["built_in"]]
     print("\nInstalled plugins:" if installed else "\nNo other plugin is installed.")

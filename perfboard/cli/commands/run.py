@@ -102,7 +102,7 @@ def run(
     execute = executor_for(executor)
     variant = measuring.variant_of(compiler, variant)
     arguments = measuring.pytest_arguments(select, compiler, pytest_argument)
-    opened, store_error = _store_for(config, needs_history=not is_checkout)
+    opened, store_error = _open_store(config, needs_history=not is_checkout)
     with measuring.resumable(), opened as store, contextlib.ExitStack() as stack:
         task = measuring.task_for(store, config, suites, arguments, variant, current_benchmarks)
         task = stack.enter_context(with_remote(dataclasses.replace(task, exact_only=exact_only), executor))
@@ -127,7 +127,7 @@ def run(
     stages.exit()
 
 
-def _store_for(config: Config, needs_history: bool) -> tuple[ResultStore, StoreError | None]:
+def _open_store(config: Config, needs_history: bool) -> tuple[ResultStore, StoreError | None]:
     """Opens the store before measuring, so that a wrong name wastes no work.
 
     If the store is unusable and only the checkout is measured, this returns one in memory with the error, so that the

@@ -49,12 +49,12 @@ def sync(
     if read_only and (init or notifies):
         raise PerfboardError(f"{'--init' if init else '--notify'} has to write, so it cannot go with --read-only")
     config, deliveries = load_config(db=db), []
-    place = _place(config, remote, branch, folder)
+    place = _choose_storage(config, remote, branch, folder)
     with ResultStore(config.db_to_write()) as store:
         exchange = Synchronizer(store, place, lambda name: open_project(store, name, config), demo.PROJECT)
         try:
             exchange.sync(may_start=init, sends=not read_only)
-            if notifies:  # only now, when the numbers are settled and it is known what other jobs have sent
+            if notifies:  # after syncing, when alerts have their final numbers and other jobs' messages are known
                 for name in [config.project] if config.project in exchange.projects else exchange.projects:
                     deliveries += notify(store, name, config)
             if any(delivery.sent for delivery in deliveries):
@@ -66,10 +66,10 @@ def sync(
         notified = [vars(delivery) for delivery in deliveries]
         print_json({"place": place.name, "store": store.name, **vars(exchange.summary), "notified": notified})
     else:
-        _print(place, exchange.summary)
+        _print_summary(place, exchange.summary)
 
 
-def _place(config: Config, remote: str | None, branch: str | None, folder: str | None) -> HistoryStorage:
+def _choose_storage(config: Config, remote: str | None, branch: str | None, folder: str | None) -> HistoryStorage:
     """Returns where the history is kept, by the flags, else the settings, else the default branch."""
     from perfboard.sync.storage import BranchStorage, FolderStorage
 
@@ -86,7 +86,7 @@ def _place(config: Config, remote: str | None, branch: str | None, folder: str |
     )
 
 
-def _print(place: HistoryStorage, tally: SyncSummary) -> None:
+def _print_summary(place: HistoryStorage, tally: SyncSummary) -> None:
     from perfboard.report.text import plural
 
     lines = [

@@ -96,7 +96,7 @@ def revoke(
         tokens = store.tokens()
         numbers = [token.id for token in tokens.all() if str(token.id) == which]
         numbers = numbers or [token.id for token in tokens.find_active([session_key_of(which)])]
-        if not numbers:  # not repeated: it may be a secret
+        if not numbers:  # the error does not repeat the argument, which may be a secret
             raise PerfboardError("that is not a token in force or a token's number; `perfboard token list` has them")
         token = tokens.revoke(numbers[0], forget)
     if output_format is Format.JSON:

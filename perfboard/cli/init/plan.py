@@ -64,12 +64,12 @@ class InitPlan:
 
     def __init__(self, config: Config, options: InitOptions) -> None:
         self._config, self._options, self._project = config, options, ProjectFolder.at(config.root)
-        self.choices: dict[str, str] = {}  # for the user to check
+        self.choices: dict[str, str] = {}  # the values that were worked out, by name, for the user to check
         self.changes: list[FileChange] = []
         self.branches: list[NewBranch] = []
         self.kept: dict[Path, str] = {}  # the files that are there already, and why they stay
         self.next_steps: list[str] = []
-        self._last_steps: list[str] = []  # on the forge, once the files are pushed
+        self._last_steps: list[str] = []  # steps to take on GitLab, once the files are pushed
 
         ci = options.ci or self._find_ci()
         if ci == "none" and (options.source is not None or options.install or options.shards > 1):

@@ -119,13 +119,13 @@ def has_native_code(project: ProjectFolder) -> bool:
 
 def install_commands(project: ProjectFolder) -> list[str]:
     """Returns shell commands that install the project and its tests' requirements into the Python on the PATH."""
-    extras = _for_tests(project.setting("project", "optional-dependencies") or ())
-    groups = _for_tests(project.setting("dependency-groups") or ())
+    extras = _select_for_tests(project.setting("project", "optional-dependencies") or ())
+    groups = _select_for_tests(project.setting("dependency-groups") or ())
     if (project.root / "uv.lock").is_file():
         chosen = [*(f"--extra={extra}" for extra in extras), *(f"--group={group}" for group in groups)]
         prefix = """UV_PROJECT_ENVIRONMENT="$(python -c 'import sys; print(sys.prefix)')\""""
         return [f"{_PIP} uv", f"{prefix} {shlex.join(['uv', 'sync', '--frozen', '--inexact', *chosen])}"]
-    if (project.root / "poetry.lock").is_file():  # apart from the project's packages, which would replace its own
+    if (project.root / "poetry.lock").is_file():  # Poetry gets its own venv, or the project's packages could break it
         install = shlex.join(["install", *(f"--extras={extra}" for extra in extras)])
         return [
             "python -m venv /tmp/poetry && /tmp/poetry/bin/pip install poetry",
@@ -155,7 +155,7 @@ def _is_package(project: ProjectFolder) -> bool:
     return bool(is_declared) or (project.root / "setup.py").is_file()
 
 
-def _for_tests(names: Iterable[str]) -> list[str]:
+def _select_for_tests(names: Iterable[str]) -> list[str]:
     """Returns the extras or groups for tests and benchmarks. Without any it returns dev, which has more than needed."""
     names = list(map(str, names))
     return [name for name in names if _FOR_TESTS.fullmatch(name)] or [name for name in names if name == "dev"]
@@ -168,5 +168,5 @@ def _requirement_files(project: ProjectFolder) -> list[str]:
         for path in sorted(project.root.glob(pattern)):
             name = path.relative_to(project.root).as_posix()
             purposes[name] = name.removesuffix(".txt").replace("requirements", "").strip("-_./")
-    wanted = ["", "base", *_for_tests(purposes.values())]
+    wanted = ["", "base", *_select_for_tests(purposes.values())]
     return [name for name, purpose in purposes.items() if purpose in wanted]

@@ -32,7 +32,7 @@ def parse_source(text: str, project: ProjectFolder) -> str:
         if text and path.exists():
             raise PerfboardError(f"CI will not have {text}, which git does not keep here; give --source {_FORMS}")
         raise PerfboardError(f"--source takes {_FORMS}, not {text!r}; perfboard is in no package index")
-    if _CREDENTIALS.search(url):  # so it is not repeated
+    if _CREDENTIALS.search(url):  # checked first, so that no later error prints the secret
         raise PerfboardError("--source has a password or token in it, which would be committed; leave that out")
     if not re.fullmatch(r"(https?|ssh|git|file)://\S+", url):
         raise PerfboardError(f"--source takes {_FORMS}, not {text!r}")

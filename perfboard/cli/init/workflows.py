@@ -113,7 +113,7 @@ def _fit_gitlab(text: str, job: CiJob) -> str:
 def is_unsafe(text: str) -> bool:
     """Says whether a workflow has a job that measures and can also write, as those of the first release had."""
     document = load_yaml(text) or {}
-    jobs = document.get("jobs", document)  # GitLab's stand at the top
+    jobs = document.get("jobs", document)  # GitLab's jobs are at the top level
     described = map(json.dumps, jobs.values() if isinstance(jobs, dict) else ())
     return any(_MEASURES.search(job) and _CAN_WRITE.search(job) for job in described)
 

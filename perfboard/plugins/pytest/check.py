@@ -1,6 +1,7 @@
 """Implements `--perfboard-check`, which runs a pull-request check after the pytest session.
 
-The check measures the head anew, since this session has a hash seed, an order and other tests that the base would lack.
+The check compares the checkout with its merge base. It measures the checkout anew instead of using this session's
+results, since the merge base could not be run with the same hash seed, order and neighbouring tests.
 """
 
 import dataclasses

@@ -1,4 +1,8 @@
-"""Runs the plugins' collectors on a benchmark, each at the earliest moment at which it has what it asks for."""
+"""Runs the plugins' collectors on a benchmark, each as soon as what it needs is available.
+
+A *collector* is a function that derives more metrics for a benchmark. It may call the timed function again, or read
+the metrics and artifacts that the test has recorded.
+"""
 
 import contextlib
 import io

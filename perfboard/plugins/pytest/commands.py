@@ -40,7 +40,7 @@ class CommandsPlugin:
         config, root = session.config, find_root(session.config.rootpath)
         if root and config.args_source is pytest.Config.ArgsSource.TESTPATHS:
             searched = {(config.rootpath / argument).resolve() for argument in config.args}
-            if searched.isdisjoint((root, root / SETTINGS_FILE)) and _commands(root):
+            if searched.isdisjoint((root, root / SETTINGS_FILE)) and _load_commands(root):
                 config.args.append(str(root / SETTINGS_FILE))
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
@@ -51,7 +51,7 @@ class CommandsPlugin:
         return CommandFile.from_parent(parent, path=file_path) if is_own else None
 
 
-def _commands(root: Path) -> tuple[Command, ...]:
+def _load_commands(root: Path) -> tuple[Command, ...]:
     try:
         return load_config(root).commands
     except PerfboardError as error:
@@ -62,7 +62,7 @@ class CommandFile(pytest.File):
     """Collects the commands of one settings file."""
 
     def collect(self) -> Iterator[pytest.Item]:
-        for command in _commands(self.path.parent):
+        for command in _load_commands(self.path.parent):
             yield CommandItem.from_parent(self, name=command.name, command=command)
 
 
@@ -96,7 +96,7 @@ class CommandItem(pytest.Item):
                     "the command wrote no result file; it must write to {output}, which is also $PERFBOARD_OUTPUT"
                 )
             try:
-                self.results = list(map(self._named, read_results(output, self.name)))
+                self.results = list(map(self._label_result, read_results(output, self.name)))
             except RunFileError as error:
                 raise CommandError(str(error).replace(str(output), "the result file")) from None
         if not self.results:
@@ -132,7 +132,7 @@ class CommandItem(pytest.Item):
             summary = f"the command {describe_exit(status)}: {last}".removesuffix(": ")
             raise CommandError(f"{summary}\n{tail}" if earlier else summary)
 
-    def _named(self, result: Result) -> Result:
+    def _label_result(self, result: Result) -> Result:
         """Returns a result from the command's file with the command's name, version and fingerprint."""
         # hyperfine names a result by its command line, and every side and every commit has another folder.
         inner = result.benchmark.replace(f"{self.path.parent}{os.sep}", f".{os.sep}")

@@ -31,12 +31,12 @@ class EventLoop:
         if loop is None or loop.is_closed() or (running and not isinstance(running, asyncio.BaseEventLoop)):
             self._own = self._own or asyncio.Runner(loop_factory=asyncio.new_event_loop)
             loop = self._own.get_loop()
-        with _suspended(running):
+        with _suspend(running):
             return loop.run_until_complete(awaitable)
 
     def close(self) -> None:
         if self._own:
-            with _suspended(_running_loop()):
+            with _suspend(_running_loop()):
                 self._own.close()
 
 
@@ -57,7 +57,7 @@ def _current_loop() -> asyncio.AbstractEventLoop | None:
 
 
 def _require_internals(loop: object) -> None:
-    """Raises RuntimeError if this Python's asyncio lacks a private name that `_suspended` uses."""
+    """Raises RuntimeError if this Python's asyncio lacks a private name that `_suspend` uses."""
     missing = [name for name in ("_enter_task", "_leave_task", "_set_running_loop") if not hasattr(asyncio, name)]
     if isinstance(loop, asyncio.BaseEventLoop):
         missing += [name for name in ("_thread_id", "_ready") if not hasattr(loop, name)]
@@ -69,7 +69,7 @@ def _require_internals(loop: object) -> None:
 
 
 @contextlib.contextmanager
-def _suspended(loop: Any) -> Iterator[None]:
+def _suspend(loop: Any) -> Iterator[None]:
     """Makes a running loop look stopped, so that it or another can be run from inside one of its tasks.
 
     Only asyncio's own loops can be entered again in this way; uvloop's cannot.
@@ -93,7 +93,8 @@ def _suspended(loop: Any) -> Iterator[None]:
         asyncio._set_running_loop(loop)
         if task:
             asyncio._enter_task(loop, task)
-        # The outer run has counted its ready callbacks, and the inner one may have taken them. These stand in.
+        # The outer run will pop as many ready callbacks as it has counted, and the inner run may have used them up.
+        # These no-ops take their place.
         for _ in range(waiting):
             loop.call_soon(int)
 

@@ -22,7 +22,7 @@ T = TypeVar("T")
 _OWN_SETTINGS = "options", "schedule", "dynamic", "lazy"  # these mean nothing, or something else, to other compilers
 
 
-def _verifies() -> bool:
+def _should_verify() -> bool:
     """Returns whether compiled programs are checked against their source, which PERFBOARD_VERIFY=0 switches off."""
     __tracebackhide__ = True
     setting = os.environ.get("PERFBOARD_VERIFY") or "1"
@@ -31,7 +31,7 @@ def _verifies() -> bool:
     return setting == "1"
 
 
-def _unmet(expected: Mapping[str, float], metrics: Mapping[str, Metric], artifacts: Mapping[str, str]) -> str:
+def _describe_unmet(expected: Mapping[str, float], metrics: Mapping[str, Metric], artifacts: Mapping[str, str]) -> str:
     """Returns a message about the metrics that lack their expected values, or "" if all have them."""
     wrong = "; ".join(
         f"{name} is {metrics[name].value:.12g}, expected {value}"
@@ -62,7 +62,7 @@ class Perf:
 
         If not, `compile` never reads the values of its inputs, unless it is given a `compiler`.
         """
-        return _verifies() or bool(self._benchmark.enabled) or self._chosen not in ("", OWN)
+        return _should_verify() or bool(self._benchmark.enabled) or self._chosen not in ("", OWN)
 
     def __call__(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         """Times a call, as `benchmark` does, after one call that is not timed. With tensors on a GPU, it is `gpu`.
@@ -131,7 +131,7 @@ class Perf:
 
         if self.compiler:
             raise ValueError("perf.compile takes one subject a test: parametrize the test for more")
-        verifies, times = _verifies(), bool(self._benchmark.enabled)
+        verifies, times = _should_verify(), bool(self._benchmark.enabled)
         self.compiler = compiler or self._chosen or OWN
         self._is_substitute = not compiler and self.compiler != OWN
         dropped = [name for name in _OWN_SETTINGS if self._is_substitute and settings.pop(name, None) is not None]
@@ -228,10 +228,10 @@ class Perf:
         if self._is_substitute and (absent := [name for name in expected if name not in self.metrics]):
             self._add_note(f"{self.compiler} gives no {', '.join(absent)} to check")
             expected = {name: value for name, value in expected.items() if name not in absent}
-        if not self._parts and (wrong := _unmet(expected, self.metrics, self.artifacts)):
+        if not self._parts and (wrong := _describe_unmet(expected, self.metrics, self.artifacts)):
             pytest.fail(wrong)
         for part in (part for part in self._parts if part.status is Status.OK):
-            if wrong := _unmet(expected, {m.name: m for m in part.metrics} | self.metrics, part.artifacts):
+            if wrong := _describe_unmet(expected, {m.name: m for m in part.metrics} | self.metrics, part.artifacts):
                 pytest.fail(f"with {part.benchmark}: {wrong}")
 
     def _add_note(self, note: str) -> None:

@@ -1,4 +1,8 @@
-"""Works out what identifies a benchmark from run to run: its name, parameters, version and fingerprint."""
+"""Works out what identifies a benchmark from run to run: its name, parameters, version and fingerprint.
+
+The *version* is a number that the user raises when a benchmark starts to do other work. The *fingerprint* is a hash of
+the test's source, which shows that it was edited.
+"""
 
 import ast
 import enum
@@ -102,11 +106,10 @@ def _masked_name(item: pytest.Item, secrets: Secrets) -> str:
 
 def _name(item: pytest.Item) -> str:
     callspec, declared = getattr(item, "callspec", None), usable_settings(item).get("id")
-    name = (
-        id_from_root(item.nodeid, item.config)
-        if declared is None
-        else declared + (f"[{callspec.id}]" if callspec else "")
-    )
+    if declared is None:
+        name = id_from_root(item.nodeid, item.config)
+    else:
+        name = f"{declared}[{callspec.id}]" if callspec else declared
     name = _as_in_checkout(name)
     if callspec and ADDRESS.search(name):  # addresses differ in every process; positions tell the cases apart instead
         return f"{ADDRESS.sub('', name)}#{'-'.join(map(str, callspec.indices.values()))}"
@@ -158,7 +161,7 @@ def _stable_value(value: Any, depth: int) -> Any:
 
 
 def _as_in_checkout(text: str) -> str:
-    """Replaces a side's folder by the checkout's in a text, so that a benchmark has one name on every side."""
+    """Replaces a worktree's path in a text by the checkout's, so that a benchmark has one name at every commit."""
     plan = json.loads(os.environ["PERFBOARD_SIDE"]) if os.sep in text and "PERFBOARD_SIDE" in os.environ else None
     return text.replace(plan["tree"], plan["checkout"]) if plan else text
 
@@ -185,7 +188,8 @@ def _fingerprint(function: Any) -> str:
         return ""
     if not isinstance(definition, ast.FunctionDef | ast.AsyncFunctionDef):
         return ""
-    return digest(_syntax_shape(definition.body[ast.get_docstring(definition) is not None :]))[:16]
+    body = definition.body if ast.get_docstring(definition) is None else definition.body[1:]
+    return digest(_syntax_shape(body))[:16]
 
 
 def _syntax_shape(node: Any) -> Any:

@@ -53,7 +53,8 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "gpu: on a cluster, the benchmark goes to a worker that declares a GPU.")
     if config.option.perfboard_compiler:
         _choose_compiler(config.option)
-    # A side's session may get the flag from the project's addopts, and must not start a check of its own.
+    # A session is *driven* if perfboard's runner has started it. Such a session may get `--perfboard-check` from the
+    # project's addopts, and must not start a check of its own.
     is_driven = config.pluginmanager.has_plugin("perfboard_side") or config.getoption("--perfboard-journal")
     is_checking = config.getoption("--perfboard-check") is not None and not is_driven
     if is_checking or any(config.getoption(flag) for flag in ("--perfboard", "--perfboard-output", "--perfboard-db")):
@@ -78,7 +79,8 @@ def pytest_configure(config: pytest.Config) -> None:
 def attach_results(config: pytest.Config) -> None:
     """Makes each benchmark's report carry its result.
 
-    The runners of other releases call this on a side that has this release, so its name and place must not change.
+    Other releases of perfboard call this when they measure a commit that has this release installed, so its name and
+    place must not change.
     """
     from perfboard.plugins.pytest.outcomes import OutcomesPlugin
 

@@ -170,9 +170,10 @@ class Recorder:
 
 
 def session_scope(session: pytest.Session, exitstatus: int, root: Path) -> Scope:
-    """Returns where a session looked for benchmarks, so that one which it was not asked to run is not taken for gone.
+    """Returns a session's *scope*: where it looked for benchmarks, and with which filters.
 
-    Filters are listed because under xdist nothing says whether they left a benchmark out.
+    The scope keeps a benchmark that was not asked for from being reported as removed. Filters are listed because under
+    xdist nothing says whether they left a benchmark out.
     """
     config = session.config
     stopped = session.shouldstop or session.shouldfail or exitstatus not in FINISHED_EXIT_CODES

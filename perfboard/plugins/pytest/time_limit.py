@@ -15,13 +15,14 @@ from perfboard.plugins.pytest.outcomes import is_benchmark
 from perfboard.plugins.pytest.project import project_config
 from perfboard.runner.processes import STARTUP_TIMEOUT
 
-GRACE = 10.0  # seconds in which a benchmark must give way, or the session is ended
+GRACE = 10.0  # seconds past the limit after which the whole session is ended
 
 
 class TimeLimit:
-    """Fails a benchmark from a signal handler. Where that cannot stop it, as in native code, the process exits with 1.
+    """Fails a benchmark that takes too long, from a signal handler.
 
-    The signal is not SIGALRM, which pytest-timeout and the code under test may be using.
+    Where that cannot stop it, as in native code, the process exits with 1. The signal is not SIGALRM, which
+    pytest-timeout and the code under test may be using.
     """
 
     def __init__(self, config: pytest.Config) -> None:
@@ -29,7 +30,7 @@ class TimeLimit:
         self._limit = self._allowed = 0 if is_debugged else project_config(config).timeout
         self._stderr = os.dup(2)  # pytest captures the stream while a test runs
         config.add_cleanup(lambda: os.close(self._stderr))
-        self._is_in_test = False  # and not in pytest's own code between its phases
+        self._is_in_test = False  # false while pytest's own code runs, between a test's phases
         self._timers = contextlib.ExitStack()
 
     @pytest.hookimpl(wrapper=True)

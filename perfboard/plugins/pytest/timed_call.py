@@ -1,4 +1,8 @@
-"""Wraps the call of a `benchmark` fixture, to await coroutines, to warm up, and to let the collectors run."""
+"""Wraps the call of a `benchmark` fixture, to await coroutines, to warm up, and to let the collectors run.
+
+A *collector* is a plugin's function that derives more metrics, and may call the timed function again. A *runner* is
+pytest-benchmark's innermost timed loop.
+"""
 
 from __future__ import annotations
 
@@ -73,7 +77,7 @@ class TimedCall:
         self.warms_up = False  # whether an untimed call comes before the timed ones
         self._fixture, self._internals = fixture, FixtureInternals(fixture)
         self._time_calibrated, self._time_pedantic = self._internals.timing_methods
-        self._internals.timing_methods = self._calibrated, self._pedantic
+        self._internals.timing_methods = self._run_calibrated, self._run_pedantic
 
     @classmethod
     def of(cls, fixture: Any) -> TimedCall | None:
@@ -84,13 +88,13 @@ class TimedCall:
         wrapper = getattr(calibrated, "__self__", None)
         return wrapper if isinstance(wrapper, cls) else cls(fixture)
 
-    def _calibrated(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def _run_calibrated(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Does the work of `benchmark(...)`. Collectors find the state after one call, however many rounds follow."""
         __tracebackhide__ = True
         collectors = self.collectors
-        # Timing in turns makes an untimed first call by itself.
+        # The timing loop of `perfboard check` (runner/boot/turns.py) makes an untimed first call by itself.
         needs_warm_up = self.warms_up and self._fixture.enabled and not self._internals.is_timed_in_turns
-        with self._timing(function) as target:
+        with self._prepare_timing(function) as target:
             if collectors or needs_warm_up:
                 target(*args, **kwargs)
             if collectors:
@@ -100,10 +104,10 @@ class TimedCall:
                 collectors.after_timing(target.call_factory(args, kwargs))
         return _return_value(target, result)
 
-    def _pedantic(self, function: Callable[..., Any], /, **options: Any) -> Any:
+    def _run_pedantic(self, function: Callable[..., Any], /, **options: Any) -> Any:
         """Does the work of `benchmark.pedantic(...)`. The test has counted its calls, so collectors come after them."""
         __tracebackhide__ = True
-        with self._timing(function) as target:
+        with self._prepare_timing(function) as target:
             steps = {name: TimedFunction(options[name], target) for name in ("setup", "teardown") if options.get(name)}
             result = self._time_pedantic(target, **options | steps)
             if self.collectors and steps:
@@ -116,7 +120,7 @@ class TimedCall:
         return _return_value(target, result)
 
     @contextlib.contextmanager
-    def _timing(self, function: Callable[..., Any]) -> Iterator[TimedFunction]:
+    def _prepare_timing(self, function: Callable[..., Any]) -> Iterator[TimedFunction]:
         """Yields the wrapped function, and makes the fixture able to time it even if it is async."""
         target = TimedFunction(function)
         try:

@@ -24,7 +24,7 @@ class KernelParameter:
 
     name: str
     is_pointer: bool
-    is_divisible: bool  # by 16: an address, or an integer
+    is_divisible: bool  # whether Triton knows the address or integer to be a multiple of 16
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,15 @@ class IrAccess:
     itemsize: int
     file: str
     place: SourcePosition
-    depends_on: tuple[KernelParameter, ...]  # through its address or its mask
+    depends_on: tuple[KernelParameter, ...]  # the parameters from which its address or its mask is computed
     stack: tuple[tuple[str, int], ...]  # its own file and line, and then those of the calls that led there
 
     @property
     def tensors(self) -> list[KernelParameter]:
-        """Returns the pointers that it goes to: usually one, several if a branch chooses, and none for a loaded
-        address.
+        """Returns the pointer parameters that it accesses.
+
+        There is usually one. There are several if a branch chooses among them, and none if the address is itself
+        loaded.
         """
         return [parameter for parameter in self.depends_on if parameter.is_pointer]
 
@@ -115,6 +117,5 @@ def _resolve_location(alias: str, locations: Mapping[str, str]) -> list[tuple[st
     text = locations.get(alias, "")
     if plain := re.fullmatch(r'"(.*)":(\d+):(\d+)', text):
         return [plain.groups()]
-    return [frame for inner in re.findall(r"#loc\d*", text) for frame in _resolve_location(inner, locations)] or [
-        ("", "0", "0")
-    ]
+    frames = [frame for inner in re.findall(r"#loc\d*", text) for frame in _resolve_location(inner, locations)]
+    return frames or [("", "0", "0")]

@@ -1,4 +1,8 @@
-"""Compiles one configuration of a user's Triton kernel, and reads its metrics and description from its code."""
+"""Compiles one configuration of a user's Triton kernel, and reads its metrics and description from its code.
+
+An *access* is one load or store in the kernel's source. Its *vector factor* is how many elements one instruction moves
+for it.
+"""
 
 from functools import cached_property
 from typing import Any
@@ -24,7 +28,8 @@ from perfboard.results.programs.description import (
 from perfboard.results.programs.locations import SourceLocation
 from perfboard.results.programs.metrics import Values, combine
 
-# Every line table has this much of a source position: a line and a column, and those of the nearest call.
+# How many numbers of a source position the assembly's line table always has: a line and a column, and those of the
+# nearest call.
 _KNOWN_PREFIX = 4
 
 
@@ -54,7 +59,7 @@ class TritonKernel:
         """Returns the exact metrics that can be read from the code."""
         parts: list[Values] = [{"dispatches": 1}]
         for access in self._accesses:
-            if factor := self._factor(access):
+            if factor := self._vector_factor(access):
                 parts.append(metrics.factor_metrics(factor, [tensor.name for tensor in access.tensors]))
         # Other instructions read tables of the maths library. Line 0 is that of code which LLVM has merged.
         places = {access.place[:_KNOWN_PREFIX] for access in self._accesses}
@@ -100,10 +105,10 @@ class TritonKernel:
     def _describe_access(self, access: IrAccess) -> DescribedAccess:
         tensor = " or ".join(tensor.name for tensor in access.tensors) or "memory"
         index = address_text(access).removeprefix(f"{tensor} + ")
-        factor, emitted = self._factor(access), self._emitted_bytes(access)
+        factor, emitted = self._vector_factor(access), self._emitted_bytes(access)
         location = user_location(access.stack)
         return DescribedAccess(
-            access.kind, tensor, index, factor, emitted, self._reason(access), location and location.portable()
+            access.kind, tensor, index, factor, emitted, self._explain_factor(access), location and location.portable()
         )
 
     def _emitted_bytes(self, access: IrAccess) -> int | None:
@@ -116,9 +121,10 @@ class TritonKernel:
         exact = [i for i in near if i.place == access.place]
         return min((i.bytes for i in exact or near), default=None)
 
-    def _factor(self, access: IrAccess) -> int | None:
-        """Returns the elements that its narrowest instruction moves, rounded down to a power of two, or None for a
-        scalar.
+    def _vector_factor(self, access: IrAccess) -> int | None:
+        """Returns how many elements an access's narrowest instruction moves, rounded down to a power of two.
+
+        Returns None for a scalar access, or one that has no instruction.
         """
         emitted = self._emitted_bytes(access)
         if not emitted or access.elements <= 1:
@@ -126,12 +132,10 @@ class TritonKernel:
         elements = max(1, emitted // access.itemsize)
         return 1 << (elements.bit_length() - 1)
 
-    def _reason(self, access: IrAccess) -> str:
+    def _explain_factor(self, access: IrAccess) -> str:
         """Says why an access's factor is no larger."""
-        factor, threads = (
-            self._factor(access),
-            self._specialization.request.options["num_warps"] * self.target.warp_size,
-        )
+        factor = self._vector_factor(access)
+        threads = self._specialization.request.options["num_warps"] * self.target.warp_size
         if factor is None:
             return "the same element in every lane" if access.elements == 1 else "it has no instruction of its own"
         if factor * access.itemsize >= self.target.vector_bytes:

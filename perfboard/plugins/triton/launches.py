@@ -117,9 +117,8 @@ def _prune(launch: KernelCall) -> tuple[list[Any], str]:
     if len(tuner.configs) == 1:
         return tuner.configs, launch.note
     try:
-        return triton_internals.prune_configurations(
-            tuner, _arguments_by_name(launch), dict(launch.kwargs)
-        ), launch.note
+        kept = triton_internals.prune_configurations(tuner, _arguments_by_name(launch), dict(launch.kwargs))
+        return kept, launch.note
     except UnknownTritonError:
         raise
     except Exception as error:  # a user's function, which often asks the GPU for its properties

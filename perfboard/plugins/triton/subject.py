@@ -86,7 +86,7 @@ class TritonSubject:
         return Result(name, Status.OK, note, metrics=tuple(metrics), artifacts=kernel.artifacts())
 
     def _time(self, launch: KernelCall) -> Metric:
-        """Times one configuration. It does not gate, since a check pairs only the time of the autotuner's choice."""
+        """Times one configuration. This cannot fail a check, which times only the autotuner's choice with care."""
         with torch.cuda.device(self.device):
             launch()  # compiles
         timer = gpu_timing.GpuTimer(launch, self.device)

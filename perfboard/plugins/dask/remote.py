@@ -181,7 +181,7 @@ def _fail_repeated_losses(tracker: RunTracker, fatal_benchmarks: set[str]) -> No
 def _request_for_attempt(request: JobRequest, worker: Worker, tracker: RunTracker, is_retry: bool) -> JobRequest:
     """Returns the request as this worker should get it, without the benchmarks that have finished.
 
-    A retry pauses before each benchmark, so that its start is reported before it can kill the worker.
+    A retry pauses before each of its first benchmarks, so that the start is reported before the worker can be killed.
     """
     task, plugins = request.task, []
     if not worker.gpus:

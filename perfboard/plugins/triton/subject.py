@@ -86,7 +86,7 @@ class TritonSubject:
         return Result(name, Status.OK, note, metrics=tuple(metrics), artifacts=kernel.artifacts())
 
     def _time(self, launch: KernelCall) -> Metric:
-        """Times one configuration. This cannot fail a check, which times only the autotuner's choice with care."""
+        """Times one configuration. It cannot fail a check, which compares only the time of the autotuner's choice."""
         with torch.cuda.device(self.device):
             launch()  # compiles
         timer = gpu_timing.GpuTimer(launch, self.device)

@@ -93,5 +93,5 @@ def test_the_name_differs_with_the_source_the_cpu_and_python(monkeypatch):
     assert collector.metric_name("cpu") == names[0]
     monkeypatch.setattr(sys, "version", "3.14.0")
     names.append(collector.metric_name("cpu"))
-    monkeypatch.setattr("perfboard.runner.machine._cpu", lambda: "another CPU")
+    monkeypatch.setattr("perfboard.runner.machine._read_cpu_name", lambda: "another CPU")
     assert len({*names, collector.metric_name("cpu")}) == 5

@@ -36,6 +36,8 @@ _DEFAULTS = (
     Threshold("*", "cpu_instructions", {"tolerance": 200.0, "relative_tolerance": 0.01}),
     # Unlike valgrind, the CPU's counters cannot leave out the memory allocator, whose work varies much more.
     Threshold("*", "cpu_instructions[cpu:*]", {"relative_tolerance": 0.1}),
+    # memray also sees its own first use, and the blocks of 16 KiB in which Python keeps its frames.
+    Threshold("*", "peak_memory[memray]", {"tolerance": 20_000.0}),
 )
 
 

@@ -14,6 +14,8 @@ from types import FrameType
 from typing import Any
 
 from perfboard.results import Better, Metric
+from perfboard.results.model import NATIVE_PEAK_MEMORY, PEAK_MEMORY
+from perfboard.runner.plugin_warnings import warn_once
 
 __all__ = ["Benchmark"]
 
@@ -63,8 +65,11 @@ def python_calls(benchmark: Benchmark) -> Iterator[Metric]:
 def peak_memory(benchmark: Benchmark) -> Iterator[Metric]:
     """Measures the timed call's peak memory with tracemalloc, which sees NumPy's arrays but not torch's tensors.
 
-    The value varies a little, so it is not exact.
+    Where memray is installed, `peak_memory[memray]` adds native allocations. It comes beside `peak_memory` and not in
+    its place, so installing memray neither moves a series nor ends one. Both vary a little, so they are not exact.
     """
+    from perfboard.plugins.profilers.memory import has_memray, native_peak  # which imports this module
+
     if benchmark.call is None:
         return
     if tracemalloc.is_tracing():
@@ -76,7 +81,15 @@ def peak_memory(benchmark: Benchmark) -> Iterator[Metric]:
             peak = tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
-    yield Metric.sampled("peak_memory", [peak], "B", Better.LOWER)
+    yield Metric.sampled(PEAK_MEMORY, [peak], "B", Better.LOWER)
+    if has_memray():
+        try:
+            benchmark.set_up_again()
+            peak = sum(size for _, size in native_peak(benchmark.call))
+        except CollectorError as error:
+            warn_once({NATIVE_PEAK_MEMORY: f"warning: no {NATIVE_PEAK_MEMORY}, first on {benchmark.name}: {error}"})
+        else:
+            yield Metric.sampled(NATIVE_PEAK_MEMORY, [peak], "B", Better.LOWER)
 
 
 @contextlib.contextmanager

@@ -24,6 +24,7 @@ MASKED = re.compile(r"<(?:secret|(?:PERFBOARD|GITHUB|GH)_\w+)>")  # what replace
 # The values of these two metrics depend on how they are taken. So a method's name follows in brackets, as in
 # `peak_memory[memray]`, and each method has a series of its own.
 CPU_INSTRUCTIONS, PEAK_MEMORY = "cpu_instructions", "peak_memory"
+NATIVE_PEAK_MEMORY = f"{PEAK_MEMORY}[memray]"
 UNKNOWN_PARENTS = ("0" * 40,)  # marks a commit imported without its repository; a first commit has no parents
 
 

@@ -28,7 +28,7 @@ def profile_rounds(
 ) -> Profile:
     """Profiles a call that has been made before. Unless it `is_repeatable`, it is set up anew each time."""
     builder, sampler = ProfileBuilder(top), StackSampler()
-    with _untraced():
+    with untraced():
         with make_call() as call:
             counts = count_calls(call)
         per_call, sampled_calls = _sample(sampler, make_call, seconds, is_repeatable)
@@ -64,7 +64,7 @@ def _sample(sampler: StackSampler, make_call: CallFactory, seconds: float, is_re
 
 
 @contextlib.contextmanager
-def _untraced() -> Iterator[None]:
+def untraced() -> Iterator[None]:
     """Pauses coverage and other profilers."""
     tracer, profiler = sys.gettrace(), sys.getprofile()
     sys.settrace(None)

@@ -1,8 +1,8 @@
 """Lowers `as_strided`, which addresses its operand's storage directly.
 
 A value in a graph has no storage. So the lowering works from the strides that eager torch would have given the operand,
-which its example has. It needs more than the operator's arguments, and so `Lowerer` calls it directly and not through
-the table.
+and reads them from its example: the fake tensor that FX keeps for each node. That is more than the operator's
+arguments, so `Lowerer` calls this module directly and not through the table of lowerings.
 """
 
 import operator
@@ -37,7 +37,7 @@ def source_of(node: fx.Node, offsets_hold: bool = False) -> fx.Node | None:
     """Returns the node whose value holds every element of an `as_strided`, or None if no node is known to.
 
     An offset counts from the start of the storage, and a user's input may lie elsewhere in its storage on each call.
-    `offsets_hold` says that this cannot happen, as for the inputs of a region, which other regions made.
+    `offsets_hold` says that this cannot happen, as in a compiled region of a torch.compile graph.
     """
     source, view = node.all_input_nodes[0], node.meta["val"]
     has_offset = (node.args[3] if len(node.args) > 3 else node.kwargs.get("storage_offset")) is not None

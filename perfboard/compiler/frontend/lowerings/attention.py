@@ -23,9 +23,8 @@ def _repeat_heads(b: Builder, x: Value, heads: Size) -> Value:
     shape, own = x.type.shape, x.type.shape[_HEADS]
     if own == heads:
         return x
-    grouped = b.broadcast(
-        b.reshape(x, replace_dim(shape, _HEADS, own, 1)), replace_dim(shape, _HEADS, own, heads // own)
-    )
+    unsqueezed = b.reshape(x, replace_dim(shape, _HEADS, own, 1))
+    grouped = b.broadcast(unsqueezed, replace_dim(shape, _HEADS, own, heads // own))
     return b.reshape(grouped, replace_dim(shape, _HEADS, heads))
 
 

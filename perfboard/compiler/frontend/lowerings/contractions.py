@@ -23,7 +23,7 @@ def _matmul(call: Call, left: Value, right: Value, out_dtype: object = None) -> 
 
 @lowers("mv", "dot", "vdot")
 def _vector_product(call: Call, left: Value, right: Value) -> Value:
-    """Lowers a product with a vector to a plain sum. No matrix element is used twice, so tiles gain nothing."""
+    """Lowers a product with a vector to a plain sum. No matrix element is used twice, so tiling gains nothing."""
     _require_one_type(left, right)
     b, wide = call.b, call.result.dtype.compute_type
     return call.finish_one(b.reduce("sum", b.pointwise("mul", b.cast(left, wide), b.cast(right, wide)), [-1]))
@@ -33,11 +33,11 @@ def _scale_and_add(call: Call, addend: Value, product: Value, beta: Scalar, alph
     """Returns `beta * addend + alpha * product`."""
     b, wide = call.b, call.result.dtype.compute_type
 
-    def scaled(x: Value, factor: Scalar) -> Value:
+    def scale(x: Value, factor: Scalar) -> Value:
         return b.cast(x, wide) if factor == 1 else b.pointwise("mul", b.cast(x, wide), wide.convert(factor))
 
     # A factor of 0 drops the addend, even where it is NaN.
-    total = b.pointwise("add", scaled(product, alpha), scaled(addend, beta)) if beta else scaled(product, alpha)
+    total = b.pointwise("add", scale(product, alpha), scale(addend, beta)) if beta else scale(product, alpha)
     return call.finish_one(total)
 
 

@@ -61,7 +61,7 @@ def _index(call: Call, x: Value, indices: Sequence[Value | None]) -> Value:
     shape, first, rank = broadcast_shape(list(given.values())), min(given), x.type.rank
     rows = (b.broadcast(_wrap_negative(b, index, x.type.shape[dim]), shape) for dim, index in given.items())
     taken = b.gather(x, list(given), *(lay_along(b, row, first, rank) for row in rows))
-    if max(given) - first >= len(given):  # if the indexed dimensions are not adjacent, the index's go to the front
+    if max(given) - first >= len(given):  # as in NumPy, non-adjacent indices put their dimensions first
         taken = b.permute(taken, [first, *(dim for dim in range(rank) if dim != first)])
     return call.finish_one(taken)
 

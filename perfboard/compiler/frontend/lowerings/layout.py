@@ -23,9 +23,8 @@ def _take_range(b: Builder, x: Value, dim: int, first: Size, count: Size, step: 
     shape, steps = x.type.shape, [1] * x.type.rank
     steps[dim] = step
     stop = first + (count - 1) * step + 1 if count else first
-    return b._draft.add(
-        Slice(replace_dim((0,) * len(shape), dim, first), replace_dim(shape, dim, stop), tuple(steps)), x
-    )
+    starts, stops = replace_dim((0,) * len(shape), dim, first), replace_dim(shape, dim, stop)
+    return b._draft.add(Slice(starts, stops, tuple(steps)), x)
 
 
 def _possible_positions(bound: Size, size: Size) -> set[Size]:
@@ -51,9 +50,8 @@ def _slice_start(size: Size, start: Size | None, end: Size | None, step: int, co
     if start >= 0:
         return start
     stops = {size} if end is None else _possible_positions(end, size)
-    firsts = {
-        at for at in _possible_positions(start, size) if any(ceil_div(stop - at, step) == count for stop in stops)
-    }
+    starts = _possible_positions(start, size)
+    firsts = {at for at in starts if any(ceil_div(stop - at, step) == count for stop in stops)}
     if len(firsts) != 1:
         raise StaticSizeError(f"it is not known where {start}:{end} starts in a dimension of size {size}")
     return firsts.pop()
@@ -230,6 +228,7 @@ def _slice_scatter(
         return b.cat([_take_range(b, x, dim, 0, first), source, rest], dim)
 
     def spread(part: Value) -> Value:
+        """Puts the part's elements at the slice's positions in the shape of `x`, with zeros between them."""
         spaced = _pad_dim(b, b.reshape(part, replace_dim(shape, dim, count, 1)), dim + 1, 0, step - 1)
         row = b.reshape(spaced, replace_dim(shape, dim, count * step))
         return _pad_dim(b, row, dim, first, shape[dim] - first - count * step)

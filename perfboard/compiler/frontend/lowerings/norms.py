@@ -142,10 +142,10 @@ def _batch_norm_with_update(
     b = call.b
     x, _ = statistics.upcast(b, x)
 
-    def moved(old: Value, new: Value) -> Value:
+    def update_average(old: Value, new: Value) -> Value:
         kept = b.pointwise("mul", b.cast(old, new.type.dtype), 1 - momentum)
         return b.pointwise("add", kept, b.pointwise("mul", new, momentum))
 
     results = _normalise_batch(b, x, weight, bias, eps)
     unbiased = statistics.var(b, x, _all_but_channels(x))
-    return call.finish(*results, moved(mean, results[1]), moved(variance, unbiased))
+    return call.finish(*results, update_average(mean, results[1]), update_average(variance, unbiased))

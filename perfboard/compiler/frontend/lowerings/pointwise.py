@@ -1,6 +1,7 @@
 """Lowers pointwise operators and casts.
 
-Most need no code here, because the graph has a primitive function or a composite of the same name.
+Most need no code here, because the graph has a function of the same name: either a primitive, which the back ends
+implement, or a composite, which `graph/composites.py` builds from primitives.
 """
 
 from collections.abc import Callable

@@ -58,9 +58,8 @@ class _SlidingWindows:
     def element_counts(self, b: Builder, lengths: Shape, with_padding: bool) -> Operand:
         """Returns the number of elements in each window, by which an average divides."""
         total: Operand = 1
-        for dim, (length, size, step, width) in enumerate(
-            zip(lengths, self.sizes, self.strides, self.padding, strict=True)
-        ):
+        geometry = zip(lengths, self.sizes, self.strides, self.padding, strict=True)
+        for dim, (length, size, step, width) in enumerate(geometry):
             inside: Operand = size
             if self.ceil_mode or (width and not with_padding):
                 margin = width if with_padding else 0

@@ -11,7 +11,7 @@ from perfboard.compiler.graph.builder import Builder
 from perfboard.compiler.graph.graph import Value
 from perfboard.compiler.graph.types import Dims, DType, DTypeKind, Scalar
 
-MAX_SCAN_WORK = 1 << 20  # elements times the scanned length
+MAX_SCAN_WORK = 1 << 20  # a scan is left to eager torch if its elements times its scanned length exceed this
 
 DimArgument = int | Sequence[int] | None
 

@@ -1,7 +1,8 @@
 """Holds the table that maps torch operators to their lowerings, and the helpers that lowerings share.
 
-A lowering takes a `Call` and then the operator's own arguments, with a graph `Value` in place of each tensor. It
-returns a `Value` for each result, which must have exactly the type that torch gives it:
+A lowering is a function that builds the graph ops for one operator. It takes a `Call` and then the operator's own
+arguments, with a graph `Value` in place of each tensor. It returns a `Value` for each result, which must have exactly
+the type that torch gives it:
 
     @lowers("expand")
     def _expand(call: Call, x: Value, *args: Any, **options: Any) -> Value:
@@ -45,7 +46,7 @@ class Call:
         return self.results[0]
 
     def finish(self, *values: Value) -> list[Value]:
-        """Reshapes and narrows the values, which must have the right elements, to the types of the results."""
+        """Reshapes and casts the computed values to the shapes and element types that torch gives the results."""
         return [_conform(self.b, value, wanted) for value, wanted in zip(values, self.results, strict=True)]
 
     def finish_one(self, value: Value) -> Value:

@@ -1,4 +1,4 @@
-"""Tells the values that Python code only counts or logs from those that it uses, by a data-flow analysis of bytecode.
+"""Finds the values that Python code only counts or logs and never uses otherwise, by a data-flow analysis of bytecode.
 
 A value flows to the variable that its statement assigns, to the list that it is appended to, or into a logging call.
 Any other statement, such as a `return` or an `if`, uses it. The analysis ignores the order of statements, and
@@ -22,7 +22,7 @@ from types import CodeType
 
 from perfboard.compiler.frontend.python_state.running_code import is_installed
 
-# Targets of a flow, beside the names of variables.
+# Special targets that a value can flow to, in addition to the names of variables.
 USED, _INCREASED, _ASSIGNED = "<used>", "<increased>", "<assigned>"
 _LOGGING = frozenset({"print", "write", "warn", "log", "debug", "info", "warning", "error", "critical", "add_scalar"})
 
@@ -52,17 +52,17 @@ class DataFlow:
 
     def _add(self, code: CodeType) -> None:
         """Adds the flows in a piece of code. A value that no recognised statement takes counts as used."""
-        if not is_installed(code):  # a method of the user's own may be called `write`
+        if not is_installed(code):  # a user's own method is no logging call, even if it is named `write`
             self._targets[code.co_name].add(USED)
         steps, targets = list(dis.get_instructions(code)), defaultdict[int, set[Hashable]](set)
         for end in range(len(steps)):
-            for step, target in self._statement(code, _statement_ending_at(steps, end), steps[end + 1 : end + 2]):
+            for step, target in self._statement_flows(code, _statement_ending_at(steps, end), steps[end + 1 : end + 2]):
                 targets[step.offset].add(target)
         for step in steps:
             for source in _names(code, step) if "LOAD" in step.opname else [(code, step.offset)]:
                 self._targets[source] |= targets.get(step.offset, {USED})
 
-    def _statement(
+    def _statement_flows(
         self, code: CodeType, run: Instructions, following: Instructions
     ) -> Iterator[tuple[dis.Instruction, Hashable]]:
         """Yields each instruction of an assignment, an `append` or a logging call, with the target of its value."""

@@ -71,7 +71,7 @@ def is_same(a: Any, b: Any) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class StatePlace:
-    """Describes one place. `read(subject)` returns its value, which was `before` until the function ran.
+    """Describes one place. `read(subject)` returns its value, and `before` is its value before the function ran.
 
     `write` stores a value there. The value `MISSING` means that the place does not exist, so writing it deletes the
     place.

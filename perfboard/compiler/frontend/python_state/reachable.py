@@ -1,5 +1,9 @@
 """Finds the Python state that a function can read, by following the names in its code from object to object.
 
+A place is somewhere that Python keeps a value, such as an attribute or a dict entry. A guard is a check, made before
+each call of the compiled program, that a place is unchanged. A table is a snapshot of one dict or class. Model code is
+all code but Python's own and that of the packages that do the tracing: see `running_code.py`.
+
 For `self.config.scale`, the code names `config` and `scale`. The search starts at the module, follows its attribute
 `config`, and then that object's `scale`. Both places get a guard, and the module's attributes that no code names do
 not. An object is opened if code may read any of its attributes, as `getattr(x, name)` can; then all of them are
@@ -77,7 +81,7 @@ class ReachableState:
         self.tables: dict[int, DictSnapshot] = {}  # by the id of the dict or class
         self.standalone_places: list[StatePlace] = []  # those that are in none of the tables
         self.caches: list[Any] = []  # functions under `functools.cache`
-        self.iterators: list[str] = []  # their names
+        self.iterators: list[str] = []  # the names of the iterators that were reached
         self.generators: dict[FrameType | None, str] = {}  # the name of each, by its frame
         self.codes: dict[tuple[int, int], CodeType] = {}  # the model code that has run, by the ids of code and globals
         self.exposed: set[str] = set()  # names whose values code can also read without using the name
@@ -127,8 +131,9 @@ class ReachableState:
             self._walk()
 
     def _enter_library(self, frame: FrameType) -> None:
-        """Opens the object whose library method is starting, such as `os.environ`, because library code is not
-        analysed.
+        """Opens the object whose library method is starting, such as `os.environ`.
+
+        Library code is not analysed, so it may read any of the object's attributes.
         """
         if frame.f_code.co_varnames[:1] != ("self",) or id(owner := frame.f_locals.get("self")) not in self.objects:
             return
@@ -321,8 +326,9 @@ class ReachableState:
                 self._add_standalone(attribute_place(cell, "cell_contents", name))
 
     def _contents(self, value: Any, label: str) -> list[object]:
-        """Guards what the value holds apart from its attributes, such as a list's items, and returns the objects to
-        visit.
+        """Guards what the value holds apart from its attributes, such as a list's items.
+
+        Returns the objects inside it that are still to be visited.
         """
         kind = type(value)
         if issubclass(kind, dict):
@@ -352,7 +358,7 @@ class ReachableState:
             self.caches.append(value)
             return [value.__wrapped__, *cache_contents(value)]
         elif issubclass(kind, random.Random | np.random.RandomState | np.random.Generator):
-            # Not guarded: a function that draws nothing does not depend on what others draw.
+            # The function must not draw from it. It gets no guard, since draws by other code then do not matter.
             self.read_only.append((f"the random generator of {label}", (_random_state, value, _random_state(value))))
         elif issubclass(kind, Iterator) and not issubclass(kind, io.IOBase) and not is_model_class(kind):
             self.iterators.append(label)

@@ -62,7 +62,7 @@ class CodeNames:
     """Lists the names that a piece of code uses, by the way in which it uses them."""
 
     globals: frozenset[str]
-    attributes: frozenset[str]  # with the variables of its closure
+    attributes: frozenset[str]  # this includes the variables of its closure
     loaded: frozenset[str]  # the globals and attributes that it may read, and does not only assign
     whole: frozenset[str]  # the names, local ones too, whose values it may compare or turn into text
     imports: frozenset[str]  # the modules that it binds to a name
@@ -83,8 +83,10 @@ def names_in(code: CodeType) -> CodeNames:
     loaded = implied | {step.argval for step in named if not step.opname.startswith("STORE")}
     if "getenv" in loaded:
         implied.add("environ")
+    # `getattr` and its like compute a name, unless the name is a string literal.
     calls = (steps[k + 1 : k + 12] for k, step in enumerate(steps) if step.argval in _BY_NAME)
     computes_names = not all(_WITH_LITERAL_NAME.match(" ".join(step.opname for step in call)) for call in calls)
+    # A value that is loaded without taking one of its attributes may be read whole, as by `==` or `str`.
     bare = (step.argrepr for step, then in itertools.pairwise(steps) if then.opname not in _ATTRIBUTE_STEPS)
     reads_whole = any(_OF_WHOLE_OBJECTS.search(f"{step.opname} {step.argrepr}") for step in steps)
     looks_up_modules = "import_module" in loaded or {"sys", "modules"} <= loaded

@@ -1,8 +1,8 @@
 """Calls a function that is being traced, and finds the Python state that it reads and changes.
 
-The state that it reads becomes guards, so that the program is traced again after a change. Its changes are undone,
-because compiling is not a call and a traced tensor has no data. They become assignments, which each call of the program
-makes.
+State is kept in places, such as attributes and dict entries. Each place that the function reads gets a guard: a check
+before each call, which has the program traced again after a change. The function's own changes are undone, because
+compiling is not a call and a traced tensor has no data. They become assignments, which each call of the program makes.
 
 Dynamo's guards would not do here. Dynamo cannot trace through a call of `print`, a logger or SciPy, and its guards miss
 a new hook and a write to a NumPy array.
@@ -58,9 +58,8 @@ _TIMERS = ("time", "monotonic", "perf_counter", "process_time", "thread_time")
 _CLOCKS = [getattr(time, name + unit) for name in _TIMERS for unit in ("", "_ns")]
 _CLOCKS += [time.strftime, time.localtime, time.gmtime, time.ctime, datetime.date.today]
 _CLOCKS += [datetime.datetime.now, datetime.datetime.utcnow, datetime.datetime.today]
-_EXTERNAL_INPUTS = dict.fromkeys(_CLOCKS, "the clock") | dict.fromkeys(
-    [open, os.stat, os.listdir, os.scandir], "a file"
-)
+_FILE_READERS = [open, os.stat, os.listdir, os.scandir]
+_EXTERNAL_INPUTS = dict.fromkeys(_CLOCKS, "the clock") | dict.fromkeys(_FILE_READERS, "a file")
 _EXTERNAL_INPUTS |= {input: "the terminal", os.urandom: "random bytes"}
 # The modules through which a function reaches those inputs, or one of torch's settings.
 _WRAPPER_MODULES = re.compile(r"(pathlib|genericpath|glob|json|random|secrets|uuid|numpy|torch.serialization)\b|torch$")
@@ -109,17 +108,17 @@ class StateTracker:
             if self._is_log(place):
                 place.write(value)
             else:
-                self.assignments.append(self._assignment(*(self._as_increment(place) or (place, value))))
+                self.assignments.append(self._plan_assignment(*(self._as_increment(place) or (place, value))))
         return result
 
     def require_repeatable(self, arguments: Sequence[Any]) -> None:
-        """Calls the function twice, and refuses it if the second call still changes what it reads, or reads external
-        input.
+        """Calls the function twice, and refuses it if the second call changes what it reads or reads external input.
 
-        So filling a cache on the first call is accepted, but a step counter that the result depends on is not.
+        So filling a cache on the first call is accepted, but a step counter that the result depends on is not. External
+        input is the clock, a file or the like.
         """
 
-        def again() -> None:
+        def call_again() -> None:
             second = StateTracker(self._function)
             second.call(pytree.tree_map_only(torch.Tensor, torch.detach, arguments))  # the first may have stored one
             for error in second._external_reads.values():
@@ -133,7 +132,7 @@ class StateTracker:
                     continue
                 raise UnsupportedError(f"on every call the function {cause}; {_REMEDY}")
 
-        self.call(arguments, again)
+        self.call(arguments, call_again)
 
     def guards(self, captured: Collection[torch.Tensor]) -> list[Guard]:
         """Returns the guards on all that the function read.
@@ -193,11 +192,11 @@ class StateTracker:
         if is_model_code(frame.f_globals) and not is_installed(code := frame.f_code):
             steps = call_at(code, frame.f_lasti)
             words = [step.argval for step in steps if isinstance(step.argval, str)]
-            is_seeded = "RandomState" in words and steps[-1].arg  # it draws a seed before it looks at the given one
+            # `RandomState(seed)` reads random bytes before it applies the seed, and then discards them.
+            is_seeded = "RandomState" in words and steps[-1].arg
             if not (is_seeded or (source == "a file" and any(word in _WRITE_WORDS for word in words))):
-                self._external_reads[code, steps[-1].offset] = _unsupported(
-                    f"uses {source}", f"{code.co_filename}:{frame.f_lineno}"
-                )
+                where = f"{code.co_filename}:{frame.f_lineno}"
+                self._external_reads[code, steps[-1].offset] = _unsupported(f"uses {source}", where)
 
     @functools.cached_property
     def _flows(self) -> DataFlow:
@@ -225,16 +224,17 @@ class StateTracker:
     def _undo(self) -> None:
         """Records and reverts the function's changes, and clears the caches that now hold traced tensors."""
         with disable_torch_function():
-            self._changes = dict(self._changed())
+            self._changes = dict(self._find_changes())
             for place in self._changes:
                 place.write(place.before)
         for function in self._reachable.caches:
             if self._traced_in(cache_contents(function)):
                 function.cache_clear()
 
-    def _changed(self) -> Iterator[tuple[StatePlace, object]]:
-        """Yields the changed places with their new values, except what imports and warnings leave in a module's
-        globals.
+    def _find_changes(self) -> Iterator[tuple[StatePlace, object]]:
+        """Yields the changed places with their new values.
+
+        It skips what imports and warnings leave in a module's globals.
         """
         for table in self._reachable.tables.values():
             for place, value in table.changed():
@@ -244,9 +244,11 @@ class StateTracker:
             if not is_same(value := place.current(), place.before):
                 yield place, value
 
-    def _assignment(self, place: StatePlace, value: object) -> Assignment:
-        """Plans how each call stores the value: traced tensors are replaced, new containers copied, and the rest
-        shared.
+    def _plan_assignment(self, place: StatePlace, value: object) -> Assignment:
+        """Plans how each call stores the value.
+
+        Its traced tensors are replaced by the call's own, its new containers are copied, and all else is shared by the
+        calls.
         """
         traced, known = self._traced_in(value), self._reachable.objects
         if any(isinstance(x, SYMBOLIC) for x in traced):
@@ -292,9 +294,9 @@ def _require_weights(module: Any) -> None:
 
 
 def _fingerprint(value: Any, depth: int = SEARCH_DEPTH) -> object:
-    """Returns a value's structure and plain contents, with all tensors made alike.
+    """Returns a value's structure and plain contents for comparison, with every tensor replaced by one marker.
 
-    It suits a value whose tensors are unused.
+    It is meant for a value whose tensors the function does not use.
     """
     if isinstance(value, torch.Tensor):
         return torch.Tensor
@@ -303,11 +305,9 @@ def _fingerprint(value: Any, depth: int = SEARCH_DEPTH) -> object:
     if isinstance(value, tuple | list | set | dict) and depth:
         return type(value), *(_fingerprint(x, depth - 1) for x in (value.items() if isinstance(value, dict) else value))
     is_record = type(value) is SimpleNamespace or (is_model_class(type(value)) and not callable(value))
-    return (
-        (type(value), _fingerprint(vars(value), depth - 1))
-        if is_record and depth and hasattr(value, "__dict__")
-        else value
-    )
+    if is_record and depth and hasattr(value, "__dict__"):
+        return type(value), _fingerprint(vars(value), depth - 1)
+    return value
 
 
 def _current_fingerprint(place: StatePlace) -> object:

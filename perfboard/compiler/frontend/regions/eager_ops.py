@@ -22,14 +22,14 @@ _COPY = torch.ops.aten.copy_.default
 
 
 class EagerOp(DescribedEagerOp):
-    """Describes an operator that runs in eager torch, and makes that description from a node of FX."""
+    """Describes an operator that runs in eager torch, with the reason. `of` makes one from an FX node."""
 
     def __str__(self) -> str:
         return f"{self.kind} {self.operator}{at(self.location)}: {self.reason}"
 
     @classmethod
     def located(cls, name: str, kind: str, reason: str, location: SourceLocation | None, moved: int) -> EagerOp:
-        """Describes an operator, with the portable form of its location."""
+        """Describes an operator that moves `moved` bytes. Its location is stored without this machine's paths."""
         location = location.portable() if location else None
         return cls(name, kind, reason, location.file_and_line if location else None, moved, location)
 

@@ -1,7 +1,7 @@
 """Splits a graph from torch.compile into regions that can be compiled, and the nodes that must run between them.
 
-The result is a host graph, which runs in eager torch and calls the code of each region. For example, graphs have no
-complex numbers, so `y = (x + 1).t(); return rfft(y).abs() * 2 + y[:, :3]` becomes:
+The result is a host graph, which runs in eager torch and calls the code of each region. For example, this compiler has
+no complex numbers, so `y = (x + 1).t(); return rfft(y).abs() * 2 + y[:, :3]` becomes:
 
     a = region0(x)          # x + 1
     b = abs(rfft(a.t()))    # in eager torch
@@ -64,7 +64,7 @@ def does_work(node: fx.Node) -> bool:
 
 
 def _work_inside(node: fx.Node, module: fx.GraphModule) -> Iterator[fx.Node]:
-    """Yields the working nodes of an operator's subgraphs, such as both branches of `torch.cond`, once each."""
+    """Yields each node that computes something in an operator's subgraphs, such as both branches of `torch.cond`."""
     for operand in (operand for operand in node.all_input_nodes if operand.op == "get_attr"):
         if isinstance(held := operator.attrgetter(str(operand.target))(module), fx.GraphModule):
             for inner in filter(does_work, held.graph.nodes):
@@ -156,9 +156,10 @@ class RegionPartitioner:
         target = node.target
         if not _is_built_in(target):
             return "it is not one of torch's built-in operators"
-        is_lowered = (
-            as_strided.source_of(node) is not None if target is as_strided.AS_STRIDED else bool(lowering_of(target))
-        )
+        if target is as_strided.AS_STRIDED:
+            is_lowered = as_strided.source_of(node) is not None
+        else:
+            is_lowered = bool(lowering_of(target))
         if mutates(target):
             return "it changes a tensor in place"
         if not is_lowered and (reads_storage(target) or target.is_view):

@@ -1,4 +1,7 @@
-"""Adapts a region of a torch.compile graph to `ProgramSource`, from which a program gets the graph to compile."""
+"""Adapts a region of a torch.compile graph to `ProgramSource`, from which a program gets the graph to compile.
+
+A region is a part of that graph that this compiler supports and compiles as one program: see `partition.py`.
+"""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,1 +1,1 @@
-"""Handles symbolic sizes, with which one compiled variant serves tensors of many shapes."""
+"""Handles symbolic sizes, which may change from call to call, so that one compilation serves many shapes."""

@@ -62,10 +62,10 @@ def _by_dim(name: str, dims: object) -> list[tuple[Any, Any]]:
 def layout_like(value: Value, tensor: torch.Tensor) -> Layout:
     """Returns the layout of the example tensor, generalised to all values of the symbols in `value`'s shape.
 
-    A dimension that directly follows those inside it keeps doing so: a contiguous f32[5, n] has the strides (n, 1). A
+    A dimension that is contiguous with those inside it stays so: a contiguous f32[5, n] has the strides (n, 1). A
     stride that leaves a gap around a symbolic size gets a symbol of its own: rows of n elements that lie 40 apart have
-    the strides (x_stride0, 1). That symbol is declared a multiple of as much of the example's stride as matters to
-    aligned vectors.
+    the strides (x_stride0, 1). So that vectors stay aligned, that symbol is declared a multiple of the largest power of
+    two that divides the example's stride, up to `ALIGNMENT` bytes.
     """
     layout, shape = Layout.of(tensor), value.type.shape
     strides, reach = list(layout.strides), 1

@@ -1,4 +1,7 @@
-"""Makes fake tensors with symbolic sizes to trace a function on, and checks the guards that tracing leaves."""
+"""Makes fake tensors with symbolic sizes to trace a function on, and checks the guards that tracing leaves.
+
+A guard here is a condition on the sizes, such as `n != 1`, that torch relied on while it traced.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property

@@ -1,7 +1,7 @@
 """Lets the code for a symbolic size serve size 1 as well.
 
-torch guards on `size != 1` in nearly every trace, if only to tell whether a tensor is contiguous, but the graph seldom
-depends on that. To find out whether it does, both cases are traced and their graphs are compared.
+torch makes nearly every trace conditional on `size != 1`, if only to tell whether a tensor is contiguous, but the graph
+seldom depends on that. To find out whether it does, both cases are traced and their graphs are compared.
 """
 
 import dataclasses
@@ -19,7 +19,10 @@ from perfboard.compiler.index.sizes import Size, Sizes, Symbol
 
 
 def allow_size_one(graph: Graph) -> Graph:
-    """Drops the lower bound of each symbol that only excludes its smallest value, if the graph stays valid."""
+    """Lowers each symbol's minimum from twice its multiple to the multiple itself, as from 2 to 1.
+
+    Returns the graph unchanged if it would not stay valid.
+    """
     weaker = {s: Symbol(s.name, s.multiple) if s.least == 2 * s.multiple else s for s in symbols_in(graph)}
     try:
         widened = _substitute(graph, {old: new.size for old, new in weaker.items()})

@@ -1,8 +1,8 @@
 """Holds the table of decompositions, which rewrite operators into simpler ones during a trace.
 
-Most are torch's own, and apply only to operators that have no lowering. A decomposition that returns `NotImplemented`
-leaves its operator in the graph. `opaque_operator` does the opposite of a decomposition: it keeps an operator in one
-piece.
+Most are torch's own, and apply only to operators that have no lowering, which is a direct translation into graph ops.
+A decomposition that returns `NotImplemented` leaves its operator in the graph. `opaque_operator` does the opposite of a
+decomposition: it keeps an operator in one piece.
 """
 
 import functools
@@ -51,7 +51,7 @@ def restore_operators(graph: fx.Graph) -> None:
 
 aten = torch.ops.aten
 
-# torch rewrites these into scatters, sorts or other random draws. Eager runs the original faster, and draws the same.
+# torch rewrites these into scatters, sorts or other random draws. The original is faster, and draws as eager does.
 _NOT_DECOMPOSED = {
     aten._unsafe_index_put,
     aten._unsafe_masked_index_put_accumulate,
@@ -90,12 +90,12 @@ def decompositions() -> dict[Any, Any]:
 def _unless_out_of_range(op: Any, rewrite: Callable[..., Any]) -> Callable[..., Any]:
     """Wraps a decomposition so that it leaves a call to eager torch if a number does not fit the tensor's type."""
 
-    def guarded(*args: Any, **kwargs: Any) -> Any:
+    def rewrite_if_in_range(*args: Any, **kwargs: Any) -> Any:
         if torch.is_tensor(args[0]) and has_number_out_of_range(op, args, kwargs, args[0].dtype):
             return NotImplemented
         return rewrite(*args, **kwargs)
 
-    return guarded
+    return rewrite_if_in_range
 
 
 def _composites_with_kernels() -> list[Any]:

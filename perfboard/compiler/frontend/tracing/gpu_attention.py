@@ -33,9 +33,8 @@ def attention(
     if attn_mask is not None and attn_mask.dtype is torch.bool:
         attn_mask = torch.where(attn_mask, 0.0, query.new_full((), -math.inf))
     is_flash = _suits_flash(query, key, value, attn_mask, is_causal)
-    if not (
-        _suits_fused_kernels(query, key, value, attn_mask, enable_gqa) and (is_flash or _are_aligned(query, value))
-    ):
+    suits_fused = _suits_fused_kernels(query, key, value, attn_mask, enable_gqa)
+    if not (suits_fused and (is_flash or _are_aligned(query, value))):
         parts = aten._scaled_dot_product_attention_math
         return parts(query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa)[0]
     if enable_gqa and not is_flash:  # only the flash kernel can share a key among several heads

@@ -78,7 +78,7 @@ def _recurrent_results(x: Tensor, state: Any, *arguments: Any) -> tuple[Tensor, 
 
 
 def _cell(step: Callable[..., Any], func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Traces one step of a recurrent layer as its gates. torch's own GPU kernel for them has no CPU form."""
+    """Traces one step of a recurrent layer as plain ops, since torch's fused GPU operator does not run on a CPU."""
     return func(*args, **kwargs) if kwargs else step(*_apply_autocast(args))
 
 
@@ -108,7 +108,10 @@ def _call_with_layout(
 
 
 def _resize_layout(x: Tensor, settings: dict[str, Any]) -> torch.memory_format | None:
-    """Returns the layout in which a GPU resizes, or None for the input's. Only many channels stay last."""
+    """Returns the layout in which a GPU resizes an image, or None if it keeps the input's.
+
+    A channels-last input stays channels-last only if it has many channels.
+    """
     mode = settings.get("mode", "nearest")
     least = 16 if mode.endswith("linear") else 4 if mode.startswith("nearest") and x.dim() == 4 else 0
     return torch.contiguous_format if x.dim() > 3 and x.shape[1] < least else None
@@ -183,9 +186,8 @@ def _rules() -> dict[Any, Callable[..., Any]]:
         "interpolate": functools.partial(_call_with_layout, _resize_layout),
     }
     for name in "lstm", "gru", "rnn_tanh", "rnn_relu":
-        by_name[name] = functools.partial(
-            _recurrent_layers, opaque_operator(getattr(aten, name).input, _recurrent_results)
-        )
+        whole = opaque_operator(getattr(aten, name).input, _recurrent_results)
+        by_name[name] = functools.partial(_recurrent_layers, whole)
     return {getattr(home, name): by_name[name] for name in by_name for home in (F, torch, aten) if hasattr(home, name)}
 
 

@@ -50,11 +50,12 @@ class LocationFinder:
     """Finds the location of a call stack during one trace.
 
     A module path starts at the module that is compiled. Where a function is compiled, it starts with the name of the
-    variable in which that function has the module, as it does under torch.compile.
+    variable through which that function reaches the module, as it does under torch.compile.
     """
 
     def __init__(self) -> None:
-        self._names: dict[int, tuple[nn.Module, dict[int, str]]] = {}  # each module, which keeps its id taken
+        # By id, each module and its submodules' names. Holding the module keeps Python from reusing its id.
+        self._names: dict[int, tuple[nn.Module, dict[int, str]]] = {}
 
     def locate(self, innermost_first: Sequence[FrameType]) -> SourceLocation | None:
         return user_location(lines_of(innermost_first), self._module_path(innermost_first[::-1]))

@@ -46,7 +46,9 @@ _TO_NUMPY = (torch.Tensor.numpy, torch.Tensor.__array__)
 _lock = threading.RLock()  # FX keeps the state of a trace in globals
 
 FlatFunction = Callable[..., list[torch.Tensor]]
-Examples = Callable[[torch.device | None], list[torch.Tensor]]  # makes them on this device, or where they are
+Examples = Callable[
+    [torch.device | None], list[torch.Tensor]
+]  # makes the example inputs on a device; None keeps their own
 
 
 def fx_trace(
@@ -70,14 +72,14 @@ def fx_trace(
             stand_ins = None if symbolic else [_cpu_stand_in(x) for x in tensors]
         tensors = stand_ins or examples(torch.device("cpu"))
 
-    def watched(*given: torch.Tensor) -> list[torch.Tensor]:
+    def call_and_note_strides(*given: torch.Tensor) -> list[torch.Tensor]:
         results = _run_user_code(function, given, modes, stand_in_mode)
         strides[:] = [result.stride() for result in results]
         return results
 
     try:
         with _tracing():
-            module = trace_with_fx(watched, tensors, rewrites, symbolic)
+            module = trace_with_fx(call_and_note_strides, tensors, rewrites, symbolic)
             if any(mutates(node.target) for node in module.graph.nodes):
                 _require_same_geometry(module.graph)
                 functional = torch.func.functionalize(fx.Interpreter(module).run)

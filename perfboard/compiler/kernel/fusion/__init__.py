@@ -1,1 +1,1 @@
-"""Turns a graph into the loop nests of each dispatch. `fuse` is the entry, and explains the passes."""
+"""Fuses the ops of a graph into loop nests, and groups those into kernels. Start at `fuse.py`, which has an example."""

@@ -1,9 +1,12 @@
 """Runs fusion's backward sweep, which finds which elements of each value each nest needs, and which values get buffers.
 
 It visits the nodes in reverse, so all of a value's needs are known when its turn comes. If `placement` gives a reason
-to store the value, it gets a buffer and a new nest, and its users will load it. Either way, the needs that are met by
-computing it are passed on to its operands: as they are by a pointwise op, through its index map by a layout op, and
-with new reducing loops by a reduction. `fuse` has an example.
+to store the value, it gets a buffer and a new nest, and its users will load it. Either way, computing the value
+creates needs for its operands. A pointwise op passes its own needs on unchanged, a layout op such as a transpose maps
+their indices, and a reduction adds reducing loops. `fuse` has an example.
+
+A need says that some loop nest requires an element of a value. A draft is a nest whose statements are not yet written.
+An extern call is an op that eager torch runs.
 """
 
 from __future__ import annotations
@@ -95,7 +98,7 @@ def find_needs(graph: Graph, target: Target, options: Options, packed: Set[Value
 class _BackwardSweep:
     """Fills in a `Demand`, one node at a time.
 
-    An argument `outputs` has the program's outputs that are the node's result.
+    Where a method takes `outputs`, they are the program's output buffers that must receive the node's result.
     """
 
     def __init__(self, graph: Graph, target: Target, fuses: bool, decisions: list[Decision]) -> None:
@@ -116,7 +119,7 @@ class _BackwardSweep:
             if self.can_live_in_output(node, outputs):
                 buffer, *outputs = outputs
             else:
-                buffer = self.temporary(value, self.layout_for(value))
+                buffer = self.new_temporary(value, self.layout_for(value))
             draft = NestDraft.over(buffer)
             draft.wanted_depth = latest_reduction(value, self.facts)
             demand.buffers[value], demand.own_drafts[value] = buffer, draft
@@ -131,9 +134,9 @@ class _BackwardSweep:
                 demand.needs[operand][operand_need] = value.name
 
     def can_live_in_output(self, node: Node, outputs: Sequence[Buffer]) -> bool:
-        """Tells whether the value's users can load it from the first of its outputs, which spares a temporary.
+        """Tells whether the value's users can load it from the first of its outputs, which saves a temporary.
 
-        An output that is broadcast lacks some elements, so it serves only if nothing else wants them.
+        A broadcast output stores only some of the elements, so it will do only if nothing else needs the value.
         """
         if not outputs:
             return False
@@ -144,7 +147,9 @@ class _BackwardSweep:
         """Gives a constant value a buffer that is filled once, and not by a kernel."""
         demand, value = self.demand, node.result
         if demand.needs[value]:
-            buffer = dataclasses.replace(self.temporary(value, Layout.dense(value.type.shape)), storage=Storage.PACKED)
+            buffer = dataclasses.replace(
+                self.new_temporary(value, Layout.dense(value.type.shape)), storage=Storage.PACKED
+            )
             graph = subgraph_for(self.graph, Port(value, buffer.layout))
             demand.packing.append(Packing(graph, tuple(demand.inputs[port.value] for port in graph.inputs), buffer))
             demand.buffers[value] = buffer
@@ -169,7 +174,7 @@ class _BackwardSweep:
     def is_view(self, node: Node) -> bool:
         """Tells whether the node costs nothing to repeat.
 
-        With fusion off, a pack, an unpack and a pad count as computing.
+        With fusion off, a pack, an unpack and a pad do not count as free, and so get kernels of their own.
         """
         op = node.op
         if isinstance(op, LayoutOp) and not isinstance(op, Cat):
@@ -187,7 +192,7 @@ class _BackwardSweep:
         depths = [max(map(need.draft.vars.index, i.vars), default=-1) for i in need.index]
         return Layout.dense(value.type.shape, sorted(range(value.type.rank), key=depths.__getitem__))
 
-    def temporary(self, value: Value, layout: Layout) -> Buffer:
+    def new_temporary(self, value: Value, layout: Layout) -> Buffer:
         return Buffer(f"tmp{next(self.temporary_numbers)}", value.type, layout)
 
     def request(self, value: Value, buffer: Buffer, draft: NestDraft) -> None:
@@ -204,28 +209,28 @@ class _BackwardSweep:
             self.request(value, buffer, self.demand.output_drafts.setdefault((key, batch), NestDraft.over(buffer)))
 
     def place_extern_call(self, node: Node, outputs: list[Buffer]) -> None:
-        """Places a node that torch computes: its results are buffers, and its operands get nests that copy them into
-        buffers.
+        """Places a node that torch computes. Its results get buffers, and each operand a nest that copies it into one.
 
-        `fuse` later drops the copy of an operand that torch can read where it lies.
+        `fuse` later drops the copy of an operand that torch can read in place.
         """
         if node.schedule:
             raise ScheduleError(f"{node.result.name} has a schedule, but it is torch that computes it", node.where)
-        if not isinstance(node.op, TorchCall):  # whose results are the `CallResult` nodes that follow it
+        if not isinstance(node.op, TorchCall):  # a `TorchCall`'s results are the `CallResult` nodes that follow it
             self.receive_result(node, outputs)
         if not isinstance(node.op, CallResult):
             self.request_operands(node)
 
     def receive_result(self, node: Node, outputs: list[Buffer]) -> None:
-        """Gives one result of an extern call its buffer, which is the program's output itself if the result has no
-        gaps.
+        """Gives one result of an extern call its buffer.
+
+        If the result is an output of the program and has no gaps in memory, it is returned as it is, without a copy.
         """
         value, op = node.result, node.op
         layout = op.layout if isinstance(op, CallResult) else Layout.dense(value.type.shape)
         if outputs and layout.span(value.type.shape) == value.type.numel:
             buffer, *outputs = outputs
         else:
-            buffer = self.temporary(value, layout)
+            buffer = self.new_temporary(value, layout)
         self.demand.buffers[value] = buffer
         call, position = (node.operands[0], op.position) if isinstance(op, CallResult) else (value, 0)
         self.demand.extern_results[call].append((position, buffer))
@@ -237,7 +242,7 @@ class _BackwardSweep:
         wanted = node.op.strides if isinstance(node.op, TorchCall) else ()
         for operand, strides in itertools.zip_longest(node.operands, wanted):
             order = self.layout_for(operand).order if strides is None else Layout(strides).order
-            copy = self.temporary(operand, Layout.dense(operand.type.shape, order))
+            copy = self.new_temporary(operand, Layout.dense(operand.type.shape, order))
             draft = NestDraft.over(copy) if operand.type.numel else None
             copies.append((copy, draft))
             if draft:

@@ -1,8 +1,10 @@
-"""Orders a program's loop nests and extern calls, and puts the nests together into kernels.
+"""Orders a program's loop nests and extern calls (ops that eager torch runs), and groups the nests into kernels.
 
-A nest first joins its producers in one scope, if they all work on the same rows: see `shared_rows`. Long reductions are
-then split in two. Last, each stage is given the earliest level that its inputs allow (as-soon-as-possible scheduling),
-and the nests of a level become one kernel (horizontal fusion).
+A dispatch is one launch of a kernel, or one extern call. A stage is a nest or call that has no dispatch yet.
+
+A nest first joins its producers in one scope of shared loops, if they all work on the same rows: see `shared_rows`.
+Long reductions are then split in two. Last, each stage gets a level, which is one more than that of its latest producer
+(as-soon-as-possible scheduling). The nests of a level become one kernel (horizontal fusion).
 """
 
 from __future__ import annotations
@@ -73,7 +75,7 @@ def arrange_dispatches(
     levels = _levels(stages)
 
     def slot(at: int) -> tuple[int, int]:
-        """Returns a stage's place in the order. The nests of a level share one, which comes before its extern calls."""
+        """Returns a stage's sort key. The nests of a level share one key, and so run before its extern calls."""
         is_shared = fuse and not isinstance(stages[at].work, ExternCall)
         return levels[at], -1 if is_shared else at
 
@@ -89,8 +91,9 @@ def arrange_dispatches(
 
 
 def temporaries_of(dispatches: Sequence[Kernel | ExternCall], others: set[Buffer]) -> tuple[Buffer, ...]:
-    """Returns the dispatches' buffers except `others`: those that pass between dispatches, and torch's empty operands,
-    which nothing writes.
+    """Returns the dispatches' buffers except `others`.
+
+    What remains are the buffers that pass between dispatches, and empty operands of extern calls, which nothing writes.
     """
     used = (buffer for dispatch in dispatches for buffer in (*dispatch.buffers, *dispatch.written))
     return tuple(dict.fromkeys(buffer for buffer in used if buffer not in others))

@@ -42,8 +42,8 @@ class NestDraft:
 
     index: Index
     vars: list[Var]
-    reduced: list[Var] | None = None  # None until a reduction is placed in the nest
-    owner: Node | None = None  # a contraction or an op with a schedule, which shares the nest with no other reduction
+    reduced: list[Var] | None = None  # the reducing loops, or None until a reduction is placed in the nest
+    owner: Node | None = None  # the nest's matmul, convolution or op with a user's schedule, if it has one
     owner_vars: list[Var] = field(default_factory=list)  # the loop of each of a scheduled op's dimensions
     # The `ValueFacts.depth` of the reduction for which the nest exists. A contraction of lesser depth is kept out of
     # it, since it is ready sooner and can share an earlier dispatch.
@@ -77,7 +77,7 @@ class NestDraft:
         return Nest(tuple(loops), tuple(body), tuple(stores))
 
     def separates(self, index: Index) -> bool:
-        """Tells whether the loops can be split so that each of them moves only one entry of the index."""
+        """Tells whether the loops can be split so that each appears in only one entry of the index."""
         if any(i.divisions for i in index):
             # A nest that computes just the index shows what splitting its loops can achieve.
             stores = tuple(Store(_DUMMY_BUFFER, Expr(), at) for at in range(len(index)))

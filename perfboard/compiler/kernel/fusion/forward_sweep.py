@@ -2,6 +2,9 @@
 
 It visits the nodes in the program's order, so the statements for a node's operands exist when its turn comes. `fuse`
 has an example.
+
+`Demand` is the result of the backward sweep. Its drafts are loop nests that have no statements yet, and each of its
+needs says that a draft requires one element of a value.
 """
 
 from __future__ import annotations
@@ -53,12 +56,12 @@ class _BodyWriter:
 
     def __init__(self, demand: Demand, status: Buffer, slots: Mapping[Value, int]) -> None:
         self.demand, self.status, self.slots = demand, status, slots
-        self.positions: dict[Element, int] = {}  # of each element's statement, in the body of the nest that needs it
+        self.positions: dict[Element, int] = {}  # where each element's statement is in the body of its nest
 
     def compute(self, node: Node) -> None:
         """Writes the node's statements in each nest that computes it."""
         for need in self.demand.computed(node.result):
-            self.positions[node.result, need] = self.statement(node, need)
+            self.positions[node.result, need] = self.write_element(node, need)
             if not isinstance(node.op, Constant):
                 need.draft.ops[f"{node.op.label} {node.result.name}"] = None
 
@@ -72,7 +75,7 @@ class _BodyWriter:
             position = self.positions[value, Need(draft, draft.index)]
             draft.stores.append(Store(buffer, buffer.address(draft.index), position))
 
-    def statement(self, node: Node, need: Need) -> int:
+    def write_element(self, node: Node, need: Need) -> int:
         """Writes the statements for one element of the node's result, and returns the position of its value."""
         body, dtype, op = need.draft.body, node.result.type.dtype, node.op
         sources = self.demand.sources[node.result, need]
@@ -99,9 +102,9 @@ class _BodyWriter:
                 if node.result not in self.slots:
                     return result
                 is_zero = Apply("eq", (args[1], body.add(Literal(0, dtype))), DType.bool)
-                return self.check(node, need, result, body.add(is_zero))
+                return self.write_check(node, need, result, body.add(is_zero))
             case Assert():
-                return self.check(node, need, args[0], body.add(Apply("not", (args[1],), DType.bool)))
+                return self.write_check(node, need, args[0], body.add(Apply("not", (args[1],), DType.bool)))
             case Cast() if isinstance(op, Narrow) or dtype is node.operands[0].type.dtype.compute_type:
                 return args[0]
             case Cast():
@@ -113,11 +116,11 @@ class _BodyWriter:
             case ReducingOp():
                 return body.add(Reduction(op.combiner(dtype), (args[0],), dtype)) if need.draft.reduced else args[0]
             case Gather():
-                return self.gather(node, need, args)
+                return self.write_gather(node, need, args)
         assert isinstance(op, LayoutOp)
         return _select_chain(body, list(zip(guards, args, strict=True)), op.fill, need, dtype)
 
-    def gather(self, node: Node, need: Need, args: Sequence[int]) -> int:
+    def write_gather(self, node: Node, need: Need, args: Sequence[int]) -> int:
         """Writes a lookup for each index of a gather, and returns the position of the gathered element."""
         body, (element, *indices) = need.draft.body, args
         for var, index in zip(self.demand.lookups[node.result, need], indices, strict=True):
@@ -127,7 +130,7 @@ class _BodyWriter:
                 element = _keep_alive(body, looked_up, element, node.result.type.dtype)
         return element
 
-    def check(self, node: Node, need: Need, element: int, fails: int) -> int:
+    def write_check(self, node: Node, need: Need, element: int, fails: int) -> int:
         """Reports the node's failure where `fails` is true, by using that as an index whose only valid value is 0."""
         body = need.draft.body
         var, index = Var(f"c{len(self.positions)}", 1), body.add(Convert((fails,), DType.i64))
@@ -136,8 +139,9 @@ class _BodyWriter:
 
 
 def _keep_alive(body: Body, lookup: int, element: int, dtype: DType) -> int:
-    """Returns the element with a use of the lookup attached, which costs nothing but keeps the lookup's check from
-    being dropped as dead code.
+    """Returns a statement that equals the element but also uses the lookup.
+
+    It costs nothing in machine code, and keeps the lookup's range check from being dropped as dead code.
     """
     valid = body.add(Apply("eq", (lookup, lookup), DType.bool))
     return body.add(Apply("where", (valid, element, element), dtype))
@@ -155,8 +159,9 @@ def _select_chain(body: Body, arms: list[tuple[Guard, int]], fill: Scalar | None
 
 
 def _round_for_comparison(body: Body, position: int, dtype: DType) -> int:
-    """Rounds an f16 or bf16 value that may still have f32's precision, since a comparison would give another answer
-    than eager torch's.
+    """Rounds an f16 or bf16 value that may still have f32's precision.
+
+    Comparing the unrounded value could give another answer than eager torch does.
     """
     statement = body.statements[position]
     is_exact = dtype is dtype.compute_type or (isinstance(statement, Literal | Convert) and statement.dtype is dtype)
@@ -165,7 +170,8 @@ def _round_for_comparison(body: Body, position: int, dtype: DType) -> int:
 
 
 def _is_temporary(load: Load) -> bool:
-    """Tells whether a load is of a temporary, which may later become scratch and then holds values that are not
-    rounded.
+    """Tells whether a load reads a temporary buffer.
+
+    Such a buffer may later become scratch inside a kernel, which holds f16 and bf16 values unrounded in f32.
     """
     return RESERVED.fullmatch(load.buffer.name) is not None

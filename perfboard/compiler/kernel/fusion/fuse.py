@@ -1,4 +1,4 @@
-"""Turns a graph into a plan, by composing the index maps of its layout ops.
+"""Turns a graph into a plan, which lists the kernels to run and the buffers that they use.
 
 `backward_sweep` goes from the outputs to the inputs, and asks each value for the elements that its users need. A value
 is computed where it is needed, unless a rule of `placement` gives it a buffer and a nest of its own. `forward_sweep`
@@ -14,8 +14,11 @@ For `a = neg(x)` and `y = pad(a, low=[2])`, with six elements in x, the sweeps g
     1. y[i0]                                v3 = v1 if i0 >= 2 else v2
                                             out0[i0] = v3
 
-The pad answers a request with an index into its operand and a guard, so it needs no buffer. Every layout op does
-likewise.
+The pad answers a request with an index into its operand and a guard (the condition `i0 >= 2`), so it needs no buffer.
+So does every layout op, which is an op that only moves elements.
+
+A draft is a nest that the sweeps are still writing. A stage is a finished nest or an extern call, which is an op that
+eager torch runs.
 """
 
 from __future__ import annotations
@@ -87,9 +90,7 @@ def _stages(graph: Graph, demand: Demand, decisions: list[Decision]) -> Iterator
 
 
 def _finish_draft(draft: NestDraft, decisions: list[Decision]) -> Stage:
-    """Makes a stage of a draft, with its loops put in order by the user's schedule or else by the layout of its
-    tensors.
-    """
+    """Turns a draft into a stage. Its loops are ordered by the user's schedule, or else by its tensors' layouts."""
     nest, ops = draft.nest(), tuple(draft.ops)
     if draft.owner and draft.owner.schedule:
         return Stage(apply_user_schedule(nest, draft.owner, draft.owner_vars, decisions), ops)
@@ -99,7 +100,7 @@ def _finish_draft(draft: NestDraft, decisions: list[Decision]) -> Stage:
 
 
 def _extern_call_stages(node: Node, demand: Demand, decisions: list[Decision]) -> Iterator[Stage]:
-    """Yields a copy of each operand that torch cannot read where it lies, and then the call."""
+    """Yields a copy of each operand that torch cannot read in place as a strided view, and then the call."""
     views = []
     for copy, draft in demand.extern_operands[node.result]:
         view = _as_view(draft, copy) if draft else None
@@ -126,8 +127,9 @@ def _as_view(draft: NestDraft, copy: Buffer) -> View | None:
 
 
 def runtime_checks(graph: Graph) -> dict[Value, RuntimeCheck]:
-    """Returns a check for each node that can fail because of a tensor's values, by the node's result and in the
-    program's order.
+    """Returns a check for each node that can fail because of a tensor's values, such as a gather.
+
+    The checks are keyed by the node's result, in the program's order.
     """
     nonzero = {node.result for node in graph.nodes if isinstance(node.op, Constant) and node.op.value}
     found = {}
@@ -139,10 +141,9 @@ def runtime_checks(graph: Graph) -> dict[Value, RuntimeCheck]:
         elif isinstance(node.op, Assert):
             found[node.result] = RuntimeCheck(RuntimeError, f"{where}: {node.op.message}")
         elif _divides_integers(node) and node.operands[1] not in nonzero:
-            # Eager torch's message is just the first word, which programs may look for.
-            found[node.result] = RuntimeCheck(
-                RuntimeError, f"{where}: ZeroDivisionError: an integer is divided by zero"
-            )
+            # Eager torch's whole message is "ZeroDivisionError", which programs may look for.
+            message = f"{where}: ZeroDivisionError: an integer is divided by zero"
+            found[node.result] = RuntimeCheck(RuntimeError, message)
     return found
 
 

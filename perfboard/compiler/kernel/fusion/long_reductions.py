@@ -23,10 +23,10 @@ from perfboard.results.programs.decisions import Decision, DecisionKind
 
 LONG_REDUCTION = 1 << 15  # a shorter reduction is over before a second dispatch has started
 MIN_CHUNK = 1 << 12
-CHUNK_MULTIPLE = 64  # keeps every chunk aligned, and free of a tail
+CHUNK_MULTIPLE = 64  # elements; every chunk then starts aligned and holds whole vectors
 CPU_TASKS, GPU_TASKS = 128, 1024  # the first pass aims for this many parallel tasks
-LANES_PER_TASK = 32  # results that lie side by side are reduced together
-DYNAMIC_LENGTH = 1 << 20  # what a symbolic length is taken for where the results are few
+LANES_PER_TASK = 32  # this many results that are adjacent in memory count as one task
+DYNAMIC_LENGTH = 1 << 20  # the length assumed for a reduction of symbolic size that has few results
 
 
 def split_if_long(nest: Nest, target: Target, decisions: list[Decision]) -> list[Nest]:
@@ -56,8 +56,9 @@ def split_if_long(nest: Nest, target: Target, decisions: list[Decision]) -> list
 
 
 def _split_into_chunks(nest: Nest, wanted: int) -> tuple[Nest, list[Var]]:
-    """Returns the nest and those of its outer reducing loops that count about `wanted` chunks, after splitting one if
-    need be.
+    """Chooses outer reducing loops that have about `wanted` iterations together, and splits one if need be.
+
+    Returns the nest and those loops. Each of their iterations is one chunk.
     """
     chunks: list[Var] = []
     for var in nest.reduced:

@@ -2,6 +2,10 @@
 
 `gather_facts` first finds, in one forward pass, what each value costs and which reductions it follows from. The
 backward sweep then calls `reason_to_store` for each node. The reasons appear in `explain`.
+
+A value that gets no buffer is fused into its users. Ops that are fused before a reduction are its prologue, and those
+after it its epilogue. A need says that some loop nest, still a draft, requires an element of a value. A contraction is
+a matmul or a convolution. Costs are rough counts of instructions for one element.
 """
 
 from __future__ import annotations
@@ -27,19 +31,19 @@ from perfboard.compiler.index.guard import ALWAYS
 from perfboard.compiler.index.sizes import ceil_div, typical_value
 from perfboard.compiler.kernel.fusion.drafts import Need, NeedContext
 
-MAX_TRACKED = 8  # the shares of older reductions are forgotten, which keeps the sweep linear
+MAX_TRACKED = 8  # a value keeps only this many of its largest `ValueFacts.shares`, so that the pass is linear
 GATHER_COST = 8
 MAX_COST = 1 << 10  # `ValueFacts.own_cost` is capped at this
 
 # These limits stop growth that would otherwise be polynomial or exponential in the length of a chain.
-MAX_RECOMPUTES = 16
-MAX_COPIES = 128
-MAX_DIVISIONS = 48
+MAX_RECOMPUTES = 16  # times that one element is computed
+MAX_COPIES = 128  # copies of a value's code
+MAX_DIVISIONS = 48  # quotients and remainders in one index
 
-MAX_PROLOGUE_COST = 8  # a contraction may compute an element of its operand several times
-KEPT_FROM_COST = 16  # what a reduction and its users both need is kept if it costs as much as `exp`
-SHARED_FROM_REPEATS = 8  # so is a costly value that several nests would compute this often
-IDLE_POINTS = 16  # a reduction may run for this many points that do not need it, besides as many as do
+MAX_PROLOGUE_COST = 8  # a costlier operand of a contraction is stored, or each element would be computed many times
+KEPT_FROM_COST = 16  # a value that a reduction and its users both need is stored if it costs as much as `exp`
+SHARED_FROM_REPEATS = 8  # such a costly value is also stored if several nests would compute it this often
+IDLE_POINTS = 16  # a reduction of n results is fused only into a nest of at most 2 * n + this many iterations
 
 
 @dataclass(frozen=True)
@@ -128,8 +132,9 @@ def _order(strides: Shape) -> Dims:
 
 @functools.lru_cache(maxsize=1 << 10)
 def _without_gaps(strides: Shape, sizes: Shape) -> Shape:
-    """Returns dense strides in the same order, so that a later reshape can tell the order of the dimensions that it
-    makes.
+    """Returns dense strides with the same order of dimensions.
+
+    A later reshape can then tell the memory order of the dimensions that it makes.
     """
     shape = tuple(size if stride else 1 for size, stride in zip(sizes, strides, strict=True))
     dense = Layout.dense(shape, _order(strides)).strides
@@ -247,8 +252,9 @@ def _matrix_index(node: Node, index: Index) -> Index:
 
 
 def _why_not_scheduled_in_place(node: Node, needs: Collection[Need], is_output: bool) -> str | None:
-    """Returns why an op with a user's schedule needs a nest of its own, or None if its user's nest has just the op's
-    loops.
+    """Returns why an op with a user's schedule needs a nest of its own, or None.
+
+    It can go into the nest of its only user if that nest has exactly the op's loops.
     """
     if is_output or len(needs) != 1:
         return "it has a schedule"

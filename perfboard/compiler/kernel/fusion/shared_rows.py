@@ -1,4 +1,4 @@
-"""Fuses nests that work on the same rows, which makes a softmax or a norm one dispatch.
+"""Fuses loop nests that work on the same rows, which makes a softmax or a norm one kernel.
 
 A row loop is a loop that every nest of a group has, such that what one nest stores in a row the others load only in
 that same row. The group can then run row by row, and the buffers between its nests shrink to one row's worth of
@@ -42,8 +42,8 @@ from perfboard.compiler.targets import CpuTarget, Target
 MAX_NESTS = 24
 MAX_ROW = 1 << 20  # elements; a longer row is better split among threads, at the price of more dispatches
 ENOUGH_ROWS = 32  # to keep the threads busy, however long the rows are
-MAX_LOST_ROW = 1 << 12  # a row may be this large even if the nests could have run on many more
-MAX_REPEATS = 2  # rows that follow a consumer's may be computed this often
+MAX_LOST_ROW = 1 << 12  # elements; sharing rows up to this long is worth losing a reduction's finer parallelism
+MAX_REPEATS = 2  # `follow_consumer_rows` may make a producer compute this many times as many rows
 MAX_CONTRACTION_ROW = 1 << 21  # multiplications in one row of a contraction
 
 
@@ -70,27 +70,28 @@ class _Edge:
 
 
 def find_rows(given: Sequence[Nest]) -> SharedRows:
-    """Returns the row loops of nests that are all connected and come producers first.
+    """Returns the row loops of a connected group of nests, in which producers come before their consumers.
 
-    Without any, the whole is one row.
-
-    Loops are first split until both ends of each edge have the same digits.
+    Loops are first split until each store and its loads have the same digits. If there are no row loops, the whole
+    group counts as one row.
     """
     nests = list(given)
-    while split := next(_splits(nests), None):
+    while split := next(_find_splits(nests), None):
         at, var, size = split
         nests[at] = schedule.split(nests[at], var, size)[0]
 
     links = [(edge, _matching_loops(*_ends(edge, nests), edge.load.guard)) for edge in _edges(nests)]
-    loops = (_row_loop(start, len(nests), links) for start in nests[-1].kept)
+    loops = (_find_row_loop(start, len(nests), links) for start in nests[-1].kept)
     return SharedRows(tuple(nests), tuple(loop for loop in loops if loop))
 
 
-def _row_loop(start: Var, count: int, links: Sequence[tuple[_Edge, list[tuple[Var, Var]]]]) -> tuple[Var, ...] | None:
-    """Follows a loop of the last of `count` nests to all the others, through the pairs of loops that match on each
-    edge.
+def _find_row_loop(
+    start: Var, count: int, links: Sequence[tuple[_Edge, list[tuple[Var, Var]]]]
+) -> tuple[Var, ...] | None:
+    """Finds the loop in each of `count` nests that corresponds to the loop `start` of the last nest.
 
-    Returns that loop in each nest, or None if some nest lacks it or some edge disagrees.
+    `links` has the pairs of loops that match on each edge. Returns None if some nest has no such loop, or some edge
+    disagrees.
     """
     members = {count - 1: start}  # the loop in each nest that has been reached so far
     known = 0
@@ -109,9 +110,9 @@ def _row_loop(start: Var, count: int, links: Sequence[tuple[_Edge, list[tuple[Va
 
 
 def follow_consumer_rows(given: Sequence[Nest]) -> list[Nest] | None:
-    """Makes the producers compute the last nest's rows instead of their own, where it slices, flips or pads theirs.
+    """Rewrites the producers to compute the rows that the last nest reads, if it slices, flips or pads their rows.
 
-    That changes what their buffers hold, so nothing else may read these. Returns None if there are no such rows.
+    That changes what their buffers hold, so no other nest may read those. Returns None if nothing was rewritten.
     """
     rows, last = find_rows(given[:-1]), given[-1]
     producers = list(rows.nests)
@@ -158,19 +159,20 @@ def _row_loaded_by(consumer: Nest, strides: Mapping[Buffer, Size], extent: Size)
 
 
 def _reindex_rows(nest: Nest, variables: Sequence[Var], digit: Expr, strides: Mapping[Buffer, Size]) -> Nest:
-    """Takes a digit out of the addresses of these buffers, and puts `variables` in its place as new outermost
-    dimensions.
+    """Renumbers the rows of the buffers in `strides`.
+
+    The old row number, `digit`, is taken out of each address, and `variables` index new outermost dimensions instead.
     """
     rows, row = Buffer.over("rows", DType.u8, variables, Storage.TENSOR)
 
-    def moved(buffer: Buffer, index: Expr) -> tuple[Buffer, Expr]:
+    def reindex(buffer: Buffer, index: Expr) -> tuple[Buffer, Expr]:
         if buffer not in strides:
             return buffer, index
         size = buffer.type.numel
         larger = Buffer(buffer.name, buffer.type.shaped([size * rows.type.numel]), Layout((1,)))
         return larger, index - digit * strides[buffer] + row * size
 
-    return map_accesses(nest, moved)
+    return map_accesses(nest, reindex)
 
 
 def _edges(nests: Sequence[Nest]) -> Iterator[_Edge]:
@@ -183,7 +185,7 @@ def _edges(nests: Sequence[Nest]) -> Iterator[_Edge]:
 class _EdgeEnd:
     """Holds the index and the loops at one end of an edge.
 
-    A group is examined anew with each nest that joins it, so the functions of two ends are cached.
+    A group is examined anew with each nest that joins it, so the functions that compare two ends are cached.
     """
 
     index: Expr
@@ -199,10 +201,8 @@ def _ends(edge: _Edge, nests: Sequence[Nest]) -> tuple[_EdgeEnd, _EdgeEnd]:
     return _EdgeEnd(edge.store.index, nests[edge.producer].loops), _EdgeEnd(edge.load.index, nests[edge.consumer].loops)
 
 
-def _splits(nests: Sequence[Nest]) -> Iterator[tuple[int, Var, Size]]:
-    """Yields a nest's position, a loop and a size wherever one end of an edge covers with that loop what the other
-    covers with two.
-    """
+def _find_splits(nests: Sequence[Nest]) -> Iterator[tuple[int, Var, Size]]:
+    """Yields (nest position, loop, tile size) for each loop that spans two digits at the other end of an edge."""
     for edge in _edges(nests):
         ends = edge.producer, edge.consumer
         yield from ((ends[side], var, size) for side, var, size in _splits_between(*_ends(edge, nests)))
@@ -302,15 +302,13 @@ class _RowBuffer:
     @staticmethod
     def of(store: Store, shared: Sequence[Var]) -> _RowBuffer:
         """Returns the scratch for what one store writes in one iteration of the `shared` loops."""
-        digits = sorted(
-            ((var, store.index.usual_stride(var)) for var in shared), key=lambda pair: -typical_value(pair[1])
-        )
+        strides = [(var, store.index.usual_stride(var)) for var in shared]
+        digits = sorted(strides, key=lambda pair: -typical_value(pair[1]))
         row_buffer = _RowBuffer(store.buffer, tuple(digits))
         size = row_buffer.address(store.index).hi + 1
         type_ = TensorType(store.buffer.type.dtype.compute_type, (size,))
-        return dataclasses.replace(
-            row_buffer, buffer=Buffer(f"{store.buffer.name}_row", type_, Layout((1,)), Storage.ROW)
-        )
+        scratch = Buffer(f"{store.buffer.name}_row", type_, Layout((1,)), Storage.ROW)
+        return dataclasses.replace(row_buffer, buffer=scratch)
 
     def load(self, whole: Load) -> Load:
         return Load(self.buffer, whole.guard.refine(self.address(whole.index)), whole.guard, whole.reader)

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from perfboard.compiler.gpu.code import GpuCode
 from perfboard.compiler.graph.graph import Node
 from perfboard.compiler.graph.printer import attribute_texts, to_text
-from perfboard.compiler.kernel.nest import LoopScope
+from perfboard.compiler.kernel.nest import Kernel, LoopScope
 from perfboard.compiler.kernel.plan import ExternCall
 from perfboard.compiler.kernel.printer import nest_text
 from perfboard.compiler.pipeline.compilation import Compilation, Dispatch
-from perfboard.compiler.pipeline.locations import ProgramLocations
+from perfboard.compiler.pipeline.locations import ProgramLocations, main_op
 from perfboard.results.programs.description import (
     DescribedAccess,
     DescribedDispatch,
@@ -37,25 +37,37 @@ def describe(compilation: Compilation) -> Description:
     return Description(compilation.target.name, dispatches, tuple(decisions))
 
 
-def _describe_dispatch(dispatch: Dispatch, locations: ProgramLocations) -> DescribedDispatch:
-    kernel = dispatch.kernel
-    location = locations.of_dispatch(kernel)
+def outline(compilation: Compilation) -> list[DescribedDispatch]:
+    """Describes only the ops of each dispatch, and names it after the main one. This compiles nothing."""
+    locations, dispatches = ProgramLocations(compilation), []
+    for kernel in compilation.plan.kernels:
+        name = main_op(ops)[0] if (ops := locations.nodes_of(kernel)) else "copy"
+        dispatches.append(dataclasses.replace(_describe_ops(kernel, locations), name=name))
+    return dispatches
+
+
+def _describe_ops(kernel: Kernel | ExternCall, locations: ProgramLocations) -> DescribedDispatch:
+    kind = DispatchKind.KERNEL
     if isinstance(kernel, ExternCall):
         kind = DispatchKind.LIBRARY if kernel.is_library else DispatchKind.FALLBACK
+    nodes = tuple(_describe_node(label, node, locations) for label, node in locations.nodes_of(kernel))
+    return DescribedDispatch(kernel.name, kind, nodes, location=locations.of_dispatch(kernel))
+
+
+def _describe_dispatch(dispatch: Dispatch, locations: ProgramLocations) -> DescribedDispatch:
+    kernel = dispatch.kernel
+    if isinstance(kernel, ExternCall):
         reads, writes = kernel.buffers, kernel.written
     else:
-        kind = DispatchKind.KERNEL
         reads = [buffer for buffer in kernel.buffers if buffer not in kernel.written]
         writes = [buffer for buffer in kernel.buffers if buffer in kernel.written]
-    return DescribedDispatch(
-        kernel.name,
-        kind,
-        tuple(_describe_node(label, node, locations) for label, node in locations.nodes_of(kernel)),
+    described = _describe_ops(kernel, locations)
+    return dataclasses.replace(
+        described,
         reads={buffer.name: str(buffer.type) for buffer in reads},
         writes={buffer.name: str(buffer.type) for buffer in writes},
-        nests=tuple(_describe_nests(dispatch, locations, location)),
+        nests=tuple(_describe_nests(dispatch, locations, described.location)),
         usage=dispatch.code.usage(),
-        location=location,
     )
 
 

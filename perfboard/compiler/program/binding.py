@@ -6,8 +6,10 @@ alignments of its tensors, and the values of its other arguments.
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Sequence
+import weakref
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -16,13 +18,27 @@ import torch
 from perfboard.compiler.errors import UnsupportedError
 from perfboard.compiler.frontend.source import Trace, tensors_of
 from perfboard.compiler.index.sizes import Sizes
+from perfboard.compiler.pipeline.explain import outline
 from perfboard.compiler.program.derivatives import with_failing_gradients
 from perfboard.compiler.program.guards import holds_its_data, matcher, memory_of, torch_settings
 from perfboard.compiler.program.variant import Variant
+from perfboard.compiler.runtime.dispatch_frames import DispatchFrames
 from perfboard.compiler.runtime.gpu import GpuRunner
 from perfboard.compiler.runtime.native import NativeRunner, Run
 from perfboard.compiler.runtime.stepwise import StepwiseRunner
 from perfboard.compiler.torch_internals import base_of
+
+_bindings: weakref.WeakSet[Binding] = weakref.WeakSet()
+
+
+@contextlib.contextmanager
+def showing_dispatches() -> Iterator[DispatchFrames]:
+    """Gives each dispatch a frame of its own inside the block, in every program that has been called before it."""
+    frames = DispatchFrames()
+    with contextlib.ExitStack() as stack:
+        for binding in list(_bindings):
+            stack.enter_context(binding.using_frames(frames))
+        yield frames
 
 
 class Binding:
@@ -47,6 +63,24 @@ class Binding:
         self._cpu_scalars = [k for k, x in enumerate(tensors) if x.device != variant.device]
         if variant.device.type != "meta" and set(self._cpu_scalars) & set(variant.trace.written):
             raise UnsupportedError(f"code on {variant.device} cannot change a tensor on the CPU in place")
+        self._frames: DispatchFrames | None = None
+        _bindings.add(self)
+
+    @contextlib.contextmanager
+    def using_frames(self, frames: DispatchFrames) -> Iterator[None]:
+        """Sets the ordinary `run` aside inside the block, so that the next call builds one that uses `frames`.
+
+        An ordinary call therefore never has to ask whether it is being profiled.
+        """
+        state, cached = vars(self), ("run", "run_tracked", "_code")
+        ordinary = {name: state.pop(name) for name in (*cached, "_frames") if name in state}
+        self._frames = frames
+        try:
+            yield
+        finally:
+            for name in cached:
+                state.pop(name, None)
+            state.update(ordinary)
 
     @cached_property
     def run(self) -> Run:
@@ -69,7 +103,10 @@ class Binding:
             raise UnsupportedError(
                 f"inputs must be ordinary dense tensors, but a {self._type_without_data} has no data"
             )
-        return runner.bind_sizes(self._sizes)
+        if (frames := self._frames) is None:
+            return runner.bind_sizes(self._sizes)
+        dispatches, on_gpu = outline(self.variant.compilation), isinstance(runner, GpuRunner)
+        return runner.bind_sizes(self._sizes, lambda number, launch: frames.wrap(dispatches[number], launch, on_gpu))
 
     def _wrap(self, run: Run, is_tracked: bool) -> Run:
         """Wraps the code, which takes the graph's inputs, in the steps that make it a call of the function."""

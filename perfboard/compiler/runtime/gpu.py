@@ -28,6 +28,7 @@ from perfboard.compiler.kernel.code import Code
 from perfboard.compiler.kernel.plan import Arena, ExternCall, Plan, RuntimeCheck, lifetimes
 from perfboard.compiler.options import Options
 from perfboard.compiler.runtime.cuda_graphs import CudaGraph, DriverError
+from perfboard.compiler.runtime.dispatch_frames import WrapLaunch
 from perfboard.compiler.torch_internals import assert_on_device, cuda_calls
 
 MIN_GRAPH_LAUNCHES = 4  # fewer are started as quickly one by one
@@ -51,11 +52,16 @@ class GpuRunner:
                 if isinstance(code, GpuCode):
                     code.load(self._device)
 
-    def bind_sizes(self, sizes: Sizes) -> Callable[[Sequence[torch.Tensor]], list[torch.Tensor]]:
-        """Returns the function that runs the plan, for these values of its symbols."""
+    def bind_sizes(
+        self, sizes: Sizes, wrap: WrapLaunch | None = None
+    ) -> Callable[[Sequence[torch.Tensor]], list[torch.Tensor]]:
+        """Returns the function that runs the plan, for these values of its symbols.
+
+        With `wrap`, each dispatch is launched by itself, and so without a CUDA graph.
+        """
         plan, device, returned = self._plan, self._device, self._plan.returned
         with torch.cuda.device(device):
-            steps, scratch_bytes = self._steps(sizes)
+            steps, scratch_bytes = self._steps(sizes, wrap)
         current_device, current_stream, empty = cuda_calls()
         outputs = slice(len(plan.inputs), len(plan.inputs) + len(plan.outputs))
         # An output that a call of torch returns needs no allocation, and `type(None)()` is None.
@@ -83,7 +89,7 @@ class GpuRunner:
 
         return run
 
-    def _steps(self, sizes: Sizes) -> tuple[list[Step], int]:
+    def _steps(self, sizes: Sizes, wrap: WrapLaunch | None) -> tuple[list[Step], int]:
         """Returns the steps of a call, and the size of its scratch tensor in bytes."""
         plan, scratch = self._plan, len(self._slots)
         places = {buffer: (slot, 0) for buffer, slot in self._slots.items()}
@@ -91,8 +97,8 @@ class GpuRunner:
         arena_bytes = scratch_bytes = _align(evaluate(self._arena.bytes, sizes) or bool(self._arena.offsets))
         last_uses = {b: last for b, (_, last) in lifetimes(plan).items() if b not in self._arena.offsets}
         steps: list[Step] = []
-        for numbers in self._groups():
-            launches = []
+        for numbers in [[number] for number in range(len(self._codes))] if wrap else self._groups():
+            launches, first_step = [], len(steps)
             for number in numbers:
                 kernel, code = plan.kernels[number], self._codes[number]
                 if isinstance(kernel, ExternCall):
@@ -109,6 +115,8 @@ class GpuRunner:
                     launches.append((loaded, extents, own))
             if launches:
                 steps.append(_KernelChain(launches, self._options.cuda_graphs and not torch.version.hip))
+            if wrap:
+                steps[first_step:] = [wrap(numbers[0], step) for step in steps[first_step:]]
             if spent := [self._slots[buffer] for buffer, last in last_uses.items() if last in numbers]:
                 steps.append(functools.partial(_release, spent))
         return steps, scratch_bytes

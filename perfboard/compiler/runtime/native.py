@@ -30,6 +30,7 @@ from perfboard.compiler.graph.symbols import specialize
 from perfboard.compiler.index.sizes import Sizes, evaluate, round_up
 from perfboard.compiler.pipeline.compilation import Compilation
 from perfboard.compiler.runtime.allocation import allocator
+from perfboard.compiler.runtime.dispatch_frames import WrapLaunch
 from perfboard.compiler.runtime.weights import PackedWeight
 from perfboard.compiler.targets import CpuTarget, resolve_target
 
@@ -54,8 +55,11 @@ class NativeRunner:
         self._weights = [PackedWeight(packing) for packing in self._plan.packing]
         self._launcher = load_launcher(self._codes[0].is_cached)
 
-    def bind_sizes(self, sizes: Sizes) -> Run:
-        """Returns the function that runs the plan, for these values of its symbols."""
+    def bind_sizes(self, sizes: Sizes, wrap: WrapLaunch | None = None) -> Run:
+        """Returns the function that runs the plan, for these values of its symbols.
+
+        With `wrap`, each kernel gets a native call of its own.
+        """
         plan = self._plan
         tensors = [*plan.inputs, *plan.outputs, *(packing.buffer for packing in plan.packing)]
         tensors += [plan.status] if plan.status else []
@@ -74,7 +78,7 @@ class NativeRunner:
 
         names = {
             "keep": (self, table),
-            "launch": self._launcher.call,
+            "launch": self._launch_singly(steps, wrap) if wrap else self._launcher.call,
             "pack": struct.Struct(f"{scratch + 1}Q").pack,
             "table": table.buffer_info()[0],
             "allowed": torch.get_num_threads,
@@ -89,6 +93,18 @@ class NativeRunner:
         }
         exec(_compile_source(self._source(most_threads > 1, bool(arena or most_room))), names)
         return cast(Run, names.pop("run"))  # left in its globals, it would form a cycle and outlive the program
+
+    def _launch_singly(self, steps: Sequence["_TableRow"], wrap: WrapLaunch) -> Callable[[bytes], None]:
+        """Returns a stand-in for the launcher, which runs it once for each kernel on a table with only that row."""
+        tables = [_launch_table([step]) for step in steps]
+        launches = [wrap(number, self._launcher.call) for number in range(len(steps))]
+        address = struct.Struct("Q")
+
+        def launch(call: bytes) -> None:
+            for table, launch_one in zip(tables, launches, strict=True):
+                launch_one(address.pack(table.buffer_info()[0]) + call[address.size :])
+
+        return launch
 
     def _source(self, is_parallel: bool, has_scratch: bool) -> str:
         """Writes the Python source of the function that allocates the outputs and calls the launcher."""

@@ -20,6 +20,7 @@ from perfboard.compiler.kernel.body import Buffer
 from perfboard.compiler.kernel.plan import ExternCall, lifetimes
 from perfboard.compiler.pipeline.compilation import Compilation
 from perfboard.compiler.runtime.allocation import allocator
+from perfboard.compiler.runtime.dispatch_frames import WrapLaunch
 from perfboard.compiler.runtime.native import Run
 from perfboard.compiler.runtime.weights import PackedWeight
 
@@ -57,7 +58,11 @@ class StepwiseRunner:
         ]
         self._memory: _CallMemory | None = None
 
-    def bind_sizes(self, sizes: Sizes) -> Run:
+    def bind_sizes(self, sizes: Sizes, wrap: WrapLaunch | None = None) -> Run:
+        """Returns the function that runs the plan, for these values of its symbols and with its launches wrapped."""
+        if wrap:
+            launches = [wrap(number, launch) for number, (launch, *_) in enumerate(self._steps)]
+            return StepwiseRunner(self._compilation, launches).bind_sizes(sizes)
         return functools.partial(self, sizes=sizes) if sizes else self
 
     def __call__(self, inputs: Sequence[torch.Tensor], sizes: Sizes = NO_SIZES) -> list[torch.Tensor]:

@@ -1,0 +1,59 @@
+"""Makes each dispatch of a compiled program visible to a profiler, as a Python frame of its own.
+
+An ordinary call runs all its kernels in one native call, in which a profiler can tell nothing apart. While a program is
+profiled, its runner instead passes each launch through `DispatchFrames.wrap`. Ordinary calls never reach this module.
+"""
+
+import types
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from perfboard.results.programs.description import DescribedDispatch
+
+Launch = Callable[..., Any]
+WrapLaunch = Callable[[int, Launch], Launch]  # takes the number of a dispatch in its plan, and what launches it
+
+
+class DispatchFrames:
+    """Wraps launches in functions whose code has a made-up file name, by which a profiler finds their dispatch.
+
+    A launch on a GPU returns before its work is done, so it is also timed with CUDA events.
+    """
+
+    def __init__(self) -> None:
+        self.dispatches: dict[str, DescribedDispatch] = {}  # by the file name of their frames
+        self._events = defaultdict[str, list[tuple[Any, Any]]](list)
+
+    def wrap(self, dispatch: DescribedDispatch, launch: Launch, on_gpu: bool = False) -> Launch:
+        """Returns a function that calls `launch` from the dispatch's own frame."""
+        file = f"<dispatch {len(self.dispatches)}>"
+        self.dispatches[file] = dispatch
+        inner = self._with_events(file, launch) if on_gpu else launch
+
+        def run(*arguments: Any, **keywords: Any) -> Any:
+            return inner(*arguments, **keywords)
+
+        code = run.__code__.replace(co_filename=file, co_name=dispatch.name, co_qualname=dispatch.name)
+        return types.FunctionType(code, {}, closure=run.__closure__)
+
+    def _with_events(self, file: str, launch: Launch) -> Launch:
+        def timed(*arguments: Any, **keywords: Any) -> Any:
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            start.record()
+            result = launch(*arguments, **keywords)
+            end.record()
+            self._events[file].append((start, end))
+            return result
+
+        return timed
+
+    def take_gpu_seconds(self) -> dict[str, float]:
+        """Waits for the GPU, and returns its seconds in each dispatch since the last time, by the frame's file name."""
+        events, self._events = self._events, defaultdict(list)
+        for pairs in events.values():
+            for _, end in pairs:
+                end.synchronize()
+        return {file: sum(start.elapsed_time(end) for start, end in pairs) / 1000 for file, pairs in events.items()}

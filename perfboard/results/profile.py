@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from perfboard.results.json import to_jsonable
+from perfboard.results.programs.description import DescribedNode
 from perfboard.results.runfile import first_error, validator_for
 
 VERSION = 1
@@ -66,6 +67,9 @@ class ProfiledFunction:
     source: SourceText | None = None  # with its decorators
     # The definitions outside it that it uses by name, such as a module's constants and a class's attributes.
     definitions: dict[str, SourceText] = field(default_factory=dict)
+    # A dispatch is named after its main op and that op's module, and has that op's file and line.
+    ops: tuple[DescribedNode, ...] = ()  # of a dispatch, each with only its label, its type and its location
+    dispatches: int = 1  # how many it stands for, once those of two profiles have been matched
 
 
 @dataclass(frozen=True)

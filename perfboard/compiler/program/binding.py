@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import weakref
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -22,23 +21,11 @@ from perfboard.compiler.pipeline.explain import outline
 from perfboard.compiler.program.derivatives import with_failing_gradients
 from perfboard.compiler.program.guards import holds_its_data, matcher, memory_of, torch_settings
 from perfboard.compiler.program.variant import Variant
-from perfboard.compiler.runtime.dispatch_frames import DispatchFrames
+from perfboard.compiler.runtime.dispatch_frames import DispatchFrames, register
 from perfboard.compiler.runtime.gpu import GpuRunner
 from perfboard.compiler.runtime.native import NativeRunner, Run
 from perfboard.compiler.runtime.stepwise import StepwiseRunner
 from perfboard.compiler.torch_internals import base_of
-
-_bindings: weakref.WeakSet[Binding] = weakref.WeakSet()
-
-
-@contextlib.contextmanager
-def showing_dispatches() -> Iterator[DispatchFrames]:
-    """Gives each dispatch a frame of its own inside the block, in every program that has been called before it."""
-    frames = DispatchFrames()
-    with contextlib.ExitStack() as stack:
-        for binding in list(_bindings):
-            stack.enter_context(binding.using_frames(frames))
-        yield frames
 
 
 class Binding:
@@ -64,7 +51,7 @@ class Binding:
         if variant.device.type != "meta" and set(self._cpu_scalars) & set(variant.trace.written):
             raise UnsupportedError(f"code on {variant.device} cannot change a tensor on the CPU in place")
         self._frames: DispatchFrames | None = None
-        _bindings.add(self)
+        register(self)
 
     @contextlib.contextmanager
     def using_frames(self, frames: DispatchFrames) -> Iterator[None]:

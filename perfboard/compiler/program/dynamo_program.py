@@ -5,8 +5,9 @@ A region is a part of the graph that this compiler supports, and is compiled as 
 
 from __future__ import annotations
 
+import contextlib
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from torch import fx
@@ -24,6 +25,7 @@ from perfboard.compiler.program.dynamo_reports import DynamoReports
 from perfboard.compiler.program.guards import require_storage
 from perfboard.compiler.program.skipped_frames import call_unwatched
 from perfboard.compiler.program.variant_cache import VariantCache
+from perfboard.compiler.runtime.dispatch_frames import DispatchFrames, register
 
 
 class DynamoProgram(DynamoReports):
@@ -49,12 +51,28 @@ class DynamoProgram(DynamoReports):
             return run_region
 
         self._partitioner = RegionPartitioner(module, compile_region)
-        self._device = self._partitioner.device
+        self._device, self._host = self._partitioner.device, self._partitioner.host
+        register(self)
 
     def __call__(self, *arguments: Any) -> Any:
         if in_forward_mode():  # a backward graph may be given tangents, although its forward one was not
             refuse_tangents(arguments)
-        return call_unwatched(self._partitioner.host.forward, *arguments)
+        return call_unwatched(self._host.forward, *arguments)
+
+    @contextlib.contextmanager
+    def using_frames(self, frames: DispatchFrames) -> Iterator[None]:
+        """Runs each operator between the regions in a frame of its own. The regions' bindings see to their own."""
+        ordinary = self._host
+        if eager := self._partitioner.eager_nodes:
+            graph, copies = fx.Graph(), dict[fx.Node, Any]()
+            graph.output(graph.graph_copy(ordinary.graph, copies))
+            for node, op in eager.items():
+                copies[node].target = frames.wrap(op.dispatch, copies[node].target, self._device.type == "cuda")
+            self._host = fx.GraphModule(ordinary, graph)
+        try:
+            yield
+        finally:
+            self._host = ordinary
 
     @property
     def variants(self) -> int:

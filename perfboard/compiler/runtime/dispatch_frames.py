@@ -4,10 +4,12 @@ An ordinary call runs all its kernels in one native call, in which a profiler ca
 profiled, its runner instead passes each launch through `DispatchFrames.wrap`. Ordinary calls never reach this module.
 """
 
+import contextlib
 import types
+import weakref
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
 
 import torch
 
@@ -37,7 +39,7 @@ class DispatchFrames:
             return inner(*arguments, **keywords)
 
         code = run.__code__.replace(co_filename=file, co_name=dispatch.name, co_qualname=dispatch.name)
-        return types.FunctionType(code, {}, closure=run.__closure__)
+        return types.FunctionType(code, globals(), run.__name__, closure=run.__closure__)
 
     def _with_events(self, file: str, launch: Launch) -> Launch:
         def timed(*arguments: Any, **keywords: Any) -> Any:
@@ -57,3 +59,27 @@ class DispatchFrames:
             for _, end in pairs:
                 end.synchronize()
         return {file: sum(start.elapsed_time(end) for start, end in pairs) / 1000 for file, pairs in events.items()}
+
+
+class Launcher(Protocol):
+    """Launches dispatches, and can do that through `DispatchFrames` for a while."""
+
+    def using_frames(self, frames: DispatchFrames) -> contextlib.AbstractContextManager[None]: ...
+
+
+_launchers = weakref.WeakSet[Launcher]()
+
+
+def register(launcher: Launcher) -> None:
+    """Lets `showing_dispatches` find a launcher for as long as it lives."""
+    _launchers.add(launcher)
+
+
+@contextlib.contextmanager
+def showing_dispatches() -> Iterator[DispatchFrames]:
+    """Gives each dispatch a frame of its own inside the block, in every program that has been called before it."""
+    frames = DispatchFrames()
+    with contextlib.ExitStack() as stack:
+        for launcher in list(_launchers):
+            stack.enter_context(launcher.using_frames(frames))
+        yield frames

@@ -15,7 +15,7 @@ from perfboard.compiler.frontend.tracing.tracer import mutates
 from perfboard.compiler.index.sizes import TYPICAL
 from perfboard.compiler.pipeline.traffic import distinct_elements
 from perfboard.compiler.torch_internals import OpOverload, pytree
-from perfboard.results.programs.description import DescribedEagerOp
+from perfboard.results.programs.description import DescribedDispatch, DescribedEagerOp, DescribedNode, DispatchKind
 from perfboard.results.programs.locations import SourceLocation, at
 
 _COPY = torch.ops.aten.copy_.default
@@ -26,6 +26,13 @@ class EagerOp(DescribedEagerOp):
 
     def __str__(self) -> str:
         return f"{self.kind} {self.operator}{at(self.location)}: {self.reason}"
+
+    @property
+    def dispatch(self) -> DescribedDispatch:
+        """Returns the operator as a dispatch of one op."""
+        kind = DispatchKind.LIBRARY if self.kind == "library" else DispatchKind.FALLBACK
+        node = DescribedNode(self.operator, location=self.location)
+        return DescribedDispatch(self.operator, kind, (node,), location=self.location)
 
     @classmethod
     def located(cls, name: str, kind: str, reason: str, location: SourceLocation | None, moved: int) -> EagerOp:

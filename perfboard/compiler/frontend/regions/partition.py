@@ -89,6 +89,7 @@ class RegionPartitioner:
 
     def __init__(self, module: fx.GraphModule, compiled: Callable[[Region], Callable[..., Any]]) -> None:
         self.eager: list[EagerOp] = []
+        self.eager_nodes: dict[fx.Node, EagerOp] = {}  # those of `eager` that are nodes of `host`
         self._materialized: list[fx.Node] = []  # the results of eager operators and of regions
         self._module, self._compile_region = module, compiled
         nodes = list(module.graph.nodes)
@@ -206,6 +207,7 @@ class RegionPartitioner:
         self._on_host[node] = self._host.node_copy(node, self._host_value)
         if reason and does_work(node) and not self._is_host_arithmetic(node):
             self.eager.append(EagerOp.of(node, reason))
+            self.eager_nodes[self._on_host[node]] = self.eager[-1]
             self._materialized.append(node)
             for inner in _work_inside(node, self._module):
                 self.eager.append(EagerOp.of(inner, f"it is inside {node.name}"))

@@ -22,6 +22,7 @@ from perfboard.compiler.torch_internals import FakeTensorMode, pytree
 from perfboard.plugins import gpu_timing
 from perfboard.plugins.compilers import third_party
 from perfboard.plugins.compilers.inductor import internals
+from perfboard.plugins.compilers.inductor.kernel_frames import InductorProgram
 from perfboard.plugins.compilers.inductor.survey import survey
 from perfboard.plugins.compilers.interface import Build, Job, SubjectError, UnavailableError
 from perfboard.plugins.compilers.own import compile_time, move_module, move_tensor
@@ -64,9 +65,11 @@ def build(job: Job) -> Build:
 
     calls = [inputs, inputs, *others]  # a second call shows state that defeats Dynamo's guards
     with _as_fake_tensors(calls, device) if is_meta else nullcontext(map(copy_inputs, calls)) as arguments:
-        metrics, artifacts = survey(compile_afresh, arguments, target)
+        metrics, artifacts, wrappers = survey(compile_afresh, arguments, target)
     threads = torch.get_num_threads() if device.type == "cpu" else 0
-    built = Build(compile_afresh(), target.name, metrics, artifacts, threads=threads)
+    # On a GPU, only CUDA events could time a kernel, and Inductor launches those in a way of its own.
+    program = InductorProgram(compile_afresh(), wrappers if device.type == "cpu" else ())
+    built = Build(program, target.name, metrics, artifacts, threads=threads)
     if is_meta:
         built.check = lambda rtol, atol: "not checked or timed: the inputs are meta tensors"
         return built

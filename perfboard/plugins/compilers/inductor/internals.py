@@ -25,6 +25,7 @@ with looking_up_names():
     from torch._functorch import config as aot_config
     from torch._guards import TracingContext
     from torch._inductor import compile_fx, config, cpp_builder, debug, list_mode_options
+    from torch._inductor.codecache import PyCodeCache
     from torch._inductor.exc import InvalidCxxCompiler
     from torch._inductor.graph import GraphLowering
     from torch._inductor.utils import fresh_cache
@@ -38,6 +39,7 @@ with looking_up_names():
     require_names(config.triton, "cudagraphs")
     require_names(config.trace, "provenance_tracking_level")
     require_names(debug, _PROVENANCE)
+    require_names(PyCodeCache, "modules")
     require_names(cpp_builder, "get_cpp_compiler")
     require_names(compile_fx, "fx_codegen_and_compile")
     require_names(GraphLowering, "codegen", "compile_to_module")
@@ -57,6 +59,11 @@ def survey_options(threads: int) -> dict[str, Any]:
     """Returns the options under which Inductor generates a Python wrapper afresh, for this many threads."""
     plain_wrapper = {"cpp_wrapper": False, "triton.cudagraphs": False}
     return {"cpp.threads": threads, **plain_wrapper, "fx_graph_cache": False, "fx_graph_remote_cache": False}
+
+
+def loaded_modules() -> list[types.ModuleType]:
+    """Returns the generated Python modules that Inductor has loaded."""
+    return list(PyCodeCache.modules)
 
 
 def has_cxx_compiler() -> bool:

@@ -38,8 +38,8 @@ class _SurveyedGraph:
 
 def survey(
     compile_afresh: Callable[..., Callable[..., Any]], calls: Iterable[Sequence[Any]], target: Target
-) -> tuple[list[Metric], dict[str, str]]:
-    """Calls a function with each list of arguments in `calls`, and returns the first call's metrics and artifacts.
+) -> tuple[list[Metric], dict[str, str], list[Wrapper]]:
+    """Calls a function with each list of arguments, and returns the first call's metrics, artifacts and graphs.
 
     The later calls only count towards `recompiles`. `compile_afresh` takes Inductor's options as keywords, and returns
     the result of torch.compile.
@@ -57,11 +57,7 @@ def survey(
     dispatches = list[DescribedDispatch]()
     for number, graph in enumerate(ran):
         dispatches += graph.wrapper.dispatches(f"g{number}." if number else "")
-    for op in outside.ops:  # the operators that Dynamo has put in no graph
-        kind = DispatchKind.LIBRARY if op.kind == "library" else DispatchKind.FALLBACK
-        dispatches.append(
-            third_party.make_dispatch(op.operator, kind, [op.operator], {}, {}, {op.operator: op.location})
-        )
+    dispatches += [op.dispatch for op in outside.ops]  # the operators that Dynamo has put in no graph
     values = {
         "dispatches": len(dispatches),
         "library_calls": sum(dispatch.kind is DispatchKind.LIBRARY for dispatch in dispatches),
@@ -90,8 +86,8 @@ def survey(
     }
     kernels = [kernel for graph in graphs for kernel in graph.wrapper.kernels.values() if kernel.language == "cpp"]
     widths = [cpp_widths(kernel.source, target.vector_bytes) for kernel in kernels]
-    metrics = third_party.make_metrics(target, values, widths)
-    return metrics, third_party.make_artifacts(target, dispatches, listings, decisions)
+    artifacts = third_party.make_artifacts(target, dispatches, listings, decisions)
+    return third_party.make_metrics(target, values, widths), artifacts, [graph.wrapper for graph in graphs]
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import contextlib
 import logging
 import types
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from traceback import FrameSummary
 from typing import Any, NamedTuple
 from unittest import mock
@@ -61,9 +62,10 @@ def survey_options(threads: int) -> dict[str, Any]:
     return {"cpp.threads": threads, **plain_wrapper, "fx_graph_cache": False, "fx_graph_remote_cache": False}
 
 
-def loaded_modules() -> list[types.ModuleType]:
-    """Returns the generated Python modules that Inductor has loaded."""
-    return list(PyCodeCache.modules)
+def loaded_graph_modules() -> dict[types.ModuleType, str]:
+    """Returns each Python module that Inductor has generated for a graph and loaded, with its source."""
+    paths = {module: Path(module.__file__ or "") for module in PyCodeCache.modules if hasattr(module, "extern_kernels")}
+    return {module: path.read_text(encoding="utf-8") for module, path in paths.items() if path.is_file()}
 
 
 def has_cxx_compiler() -> bool:

@@ -7,10 +7,8 @@ measured. Its generated Python looks each kernel up by name on every call, so th
 import contextlib
 import copy
 import dataclasses
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 from unittest import mock
@@ -26,17 +24,22 @@ class InductorProgram:
 
     def __init__(self, function: Launch, wrappers: Sequence[Wrapper]) -> None:
         self._function, self._wrappers = function, wrappers
+        self._sources: dict[ModuleType, str] | None = None
         register(self)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        return self._function(*arguments, **keywords)
+        result = self._function(*arguments, **keywords)
+        if self._sources is None:  # the first call compiles, and may do so into a cache that is deleted after it
+            self._sources = internals.loaded_graph_modules()
+        return result
 
     @contextlib.contextmanager
     def using_frames(self, frames: DispatchFrames) -> Iterator[None]:
         """Wraps the launches of each loaded module that launches just what one of the surveyed graphs does."""
         with contextlib.ExitStack() as stack:
-            for module in internals.loaded_modules():
-                alike = [wrapper for wrapper in self._wrappers if _names(wrapper) == _launched_by(module)]
+            for module, source in (self._sources or {}).items():
+                launched = _names(read_wrapper(source, ()))
+                alike = [wrapper for wrapper in self._wrappers if _names(wrapper) == launched]
                 if len(alike) == 1:
                     stack.enter_context(mock.patch.dict(vars(module), _stand_ins(module, alike[0], frames)))
             yield
@@ -44,14 +47,6 @@ class InductorProgram:
 
 def _names(wrapper: Wrapper) -> list[str]:
     return [launch.name for launch in wrapper.launches]
-
-
-@functools.lru_cache(maxsize=64)
-def _launched_by(module: ModuleType) -> list[str] | None:
-    """Returns the names that a generated module launches, or None if it holds no graph or its file is gone."""
-    path = Path(module.__file__ or "")
-    is_graph = hasattr(module, "extern_kernels") and path.is_file()
-    return _names(read_wrapper(path.read_text(encoding="utf-8"), ())) if is_graph else None
 
 
 def _stand_ins(module: ModuleType, wrapper: Wrapper, frames: DispatchFrames) -> dict[str, Any]:

@@ -47,9 +47,10 @@ class ProgramLocations:
         return reader or self.of_buffer(access.buffer.name)
 
     def of_dispatch(self, kernel: Kernel | ExternCall) -> SourceLocation | None:
-        """Returns the location of a dispatch's main op."""
-        nodes = self.nodes_of(kernel)
-        return self.of_value(main_op(nodes)[1].result.name) if nodes else None
+        """Returns the location of a dispatch's main op, or for one that only copies or fills, that of what it stores."""
+        if nodes := self.nodes_of(kernel):
+            return self.of_value(main_op(nodes)[1].result.name)
+        return next(filter(None, map(self.of_buffer, sorted(buffer.name for buffer in kernel.written))), None)
 
     def of_decision(self, decision: Decision) -> SourceLocation | None:
         """Returns the location of a decision's subject. A decision about the whole program has none."""

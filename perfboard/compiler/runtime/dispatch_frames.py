@@ -5,6 +5,7 @@ profiled, its runner instead passes each launch through `DispatchFrames.wrap`. O
 """
 
 import contextlib
+import statistics
 import types
 import weakref
 from collections import defaultdict
@@ -52,13 +53,15 @@ class DispatchFrames:
 
         return timed
 
-    def take_gpu_seconds(self) -> dict[str, float]:
-        """Waits for the GPU, and returns its seconds in each dispatch since the last time, by the frame's file name."""
-        events, self._events = self._events, defaultdict(list)
-        for pairs in events.values():
+    def gpu_seconds(self) -> dict[str, float]:
+        """Waits for the GPU, and returns its median seconds for one launch of each dispatch, by the frame's file name."""
+        for pairs in self._events.values():
             for _, end in pairs:
                 end.synchronize()
-        return {file: sum(start.elapsed_time(end) for start, end in pairs) / 1000 for file, pairs in events.items()}
+        return {
+            file: statistics.median(start.elapsed_time(end) for start, end in pairs) / 1000
+            for file, pairs in self._events.items()
+        }
 
 
 class Launcher(Protocol):
@@ -73,6 +76,10 @@ _launchers = weakref.WeakSet[Launcher]()
 def register(launcher: Launcher) -> None:
     """Lets `showing_dispatches` find a launcher for as long as it lives."""
     _launchers.add(launcher)
+
+
+def has_launchers() -> bool:
+    return bool(_launchers)
 
 
 @contextlib.contextmanager

@@ -40,11 +40,17 @@ class ProfileBuilder:
         self._files: dict[str, SourceFile | None] = {}
         self._functions: list[ProfiledFunction] = []
         self._positions: dict[tuple[str, str], int] = {}  # by file and name
+        self._made_up: dict[str, int] = {}  # positions, by the file name of their frames
         self._of_frame: dict[RawFrame, int] = {}
         self._blocks: dict[int, tuple[SourceFile, CodeBlock]] = {}
         self._versions: dict[str, str] = {}
         self._stacks = defaultdict[tuple[tuple[int, int], ...], float](float)  # by positions and lines
         self._calls = Counter[tuple[int | None, int]]()
+
+    def add_function(self, file: str, function: ProfiledFunction) -> None:
+        """Makes every frame with this made-up file name stand for `function`, as that of a dispatch does."""
+        self._made_up[file] = len(self._functions)
+        self._functions.append(function)
 
     def add_stack(self, frames: Iterable[RawFrame], cost: float) -> None:
         """Adds to the cost of a stack, whose outermost frame comes first."""
@@ -86,6 +92,8 @@ class ProfileBuilder:
         return self._of_frame[frame]
 
     def _identify(self, frame: RawFrame) -> int:
+        if frame.file in self._made_up:
+            return self._made_up[frame.file]
         if not frame.file:
             return self._add(FileOrigin("", frame.origin), frame.name, 0)
         name = re.sub(r"(\.(<locals>\.)?<(listcomp|setcomp|dictcomp|genexpr)>)+$", "", frame.name)

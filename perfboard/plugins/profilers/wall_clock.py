@@ -7,6 +7,7 @@ from pathlib import Path
 
 from perfboard.plugins.profilers.builder import ProfileBuilder
 from perfboard.plugins.profilers.call_counts import count_calls
+from perfboard.plugins.profilers.dispatches import add_dispatches, showing_dispatches
 from perfboard.plugins.profilers.sampling import StackSampler, Stopwatch, repeat, wall_time
 from perfboard.results.profile import Cost, Profile
 
@@ -28,11 +29,16 @@ def profile_rounds(
 ) -> Profile:
     """Profiles a call that has been made before. Unless it `is_repeatable`, it is set up anew each time."""
     builder, sampler = ProfileBuilder(top), StackSampler()
-    with untraced():
+    with untraced(), showing_dispatches() as dispatches:
+        if dispatches:
+            with make_call() as call:
+                call()  # a compiled program sets up its frames in its first call
         with make_call() as call:
             counts = count_calls(call)
         per_call, sampled_calls = _sample(sampler, make_call, seconds, is_repeatable)
         costs = sampler.true_costs(per_call * sampled_calls)
+    if dispatches:
+        per_call += add_dispatches(builder, dispatches, counts, sampled_calls)
     for stack, cost in costs.items():
         builder.add_stack(stack, cost)
     for (caller, callee), count in counts.items():

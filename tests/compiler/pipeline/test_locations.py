@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from perfboard.analysis.why.artifacts import compare_artifacts
-from perfboard.compiler import Builder, Symbol, compile, parse, read_graph, recording
+from perfboard.compiler import Builder, compile, parse, read_graph, recording
 from perfboard.compiler.cpu import jit
 from perfboard.plugins.compilers.own import CompiledSubject
 from perfboard.results.programs import locations
@@ -129,6 +129,7 @@ def test_a_graph_has_the_lines_of_its_text_or_of_its_builder(load, tmp_path):
     graphs = parse(text), read_graph(tmp_path / "a.graph"), b.finish()
     found = [places(described(compile(graph, lazy=True)), "exp")[0] for graph in graphs]
     assert found[:2] == ["<text>:3", "a.graph:3"] and found[2].endswith(f"test_locations.py:{line}")
+    assert repr(parse("\n" + text)) == repr(graphs[0])  # variants are merged by this text
 
 
 def test_the_narrowed_one_of_two_loads_of_a_tensor_is_named(load):
@@ -155,17 +156,6 @@ def test_moved_lines_change_no_artifact_and_compile_nothing(load, monkeypatch):
     difference = compare_artifacts(before, after)
     assert "net/model.py:11 in layer.0.fc" in after["explain"] and after["explain"] != before["explain"]
     assert (difference.diffs, difference.decisions, difference.same_code) == ([], [], True)
-
-
-def test_branches_on_different_lines_with_one_graph_share_a_variant():
-    def function(x):
-        if x.shape[0] > 8:
-            return x.exp()
-        return x.exp()
-
-    program = compile(function, [torch.ones(4)], dynamic={"x": {0: Symbol("n")}})
-    program(torch.ones(16))
-    assert program.variants == 1
 
 
 def test_the_example_in_the_docstring_holds():

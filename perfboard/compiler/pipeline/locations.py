@@ -47,7 +47,7 @@ class ProgramLocations:
         return reader or self.of_buffer(access.buffer.name)
 
     def of_dispatch(self, kernel: Kernel | ExternCall) -> SourceLocation | None:
-        """Returns the location of a dispatch's main op, or for one that only copies or fills, that of what it stores."""
+        """Returns the location of a dispatch's main op, or if it only copies or fills, that of what it stores."""
         if nodes := self.nodes_of(kernel):
             return self.of_value(main_op(nodes)[1].result.name)
         return next(filter(None, map(self.of_buffer, sorted(buffer.name for buffer in kernel.written))), None)

@@ -54,7 +54,7 @@ class DispatchFrames:
         return timed
 
     def gpu_seconds(self) -> dict[str, float]:
-        """Waits for the GPU, and returns its median seconds for one launch of each dispatch, by the frame's file name."""
+        """Waits for the GPU, and returns the median seconds of a launch of each dispatch, by its frame's file name."""
         for pairs in self._events.values():
             for _, end in pairs:
                 end.synchronize()

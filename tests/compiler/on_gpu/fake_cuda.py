@@ -41,6 +41,7 @@ class FakeCuda:
         self.sources, self.kernels, self.graphs, self.captures = {}, {}, {}, {}
         self.launches = []  # of each, its device, its stream and whether it was a graph
         self.refused = set()
+        self.clock = 0  # in milliseconds; each kernel takes one for each of its programs
 
     def tell(self, what, *words):
         try:
@@ -99,7 +100,7 @@ class FakeCuda:
 
     def run(self, kernel):
         source, programs, arguments = self.kernels[kernel]
-        signature = source.signature
+        signature, self.clock = source.signature, self.clock + programs
         values = arguments[len(signature.pointers) + len(signature.workspaces) :][: len(signature.sizes)]
         sizes = {size.terms[0][0][0]: value for size, value in zip(signature.sizes.values(), values, strict=True)}
         spans = [(b.type.dtype, b.bytes) for b in signature.pointers]
@@ -135,6 +136,11 @@ class FakeCuda:
         graph = SimpleNamespace(kernels=[], memory=[], replay=lambda: [self.run(kernel) for kernel in graph.kernels])
         return graph
 
+    def new_event(self, enable_timing):
+        event = SimpleNamespace(synchronize=lambda: None, elapsed_time=lambda end: end.time - event.time)
+        event.record = lambda: setattr(event, "time", self.clock)
+        return event
+
     def stand_in_for_torch(self):
         torch._C._cuda_getDevice = torch.cuda.current_device = lambda: self.now.device
         torch._C._cuda_getCurrentRawStream = lambda device: self.now.stream
@@ -143,6 +149,7 @@ class FakeCuda:
             device=lambda number: self.using("device", number),
             Stream=lambda: SimpleNamespace(cuda_stream=next(self.numbers)),
             stream=lambda stream: self.using("stream", stream.cuda_stream),
+            Event=self.new_event,
             CUDAGraph=self.new_graph,
             graph=self.capturing,
             is_current_stream_capturing=lambda: self.now.stream in self.captures,

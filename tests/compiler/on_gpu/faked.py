@@ -8,6 +8,7 @@ import triton.testing
 
 from perfboard.compiler import compile
 from perfboard.compiler.gpu.code import GpuCode
+from perfboard.plugins.profilers.wall_clock import profile_time
 from tests.compiler.on_gpu.launches import five_steps, random, unfused
 
 
@@ -79,3 +80,19 @@ def test_autotuning_that_fails_leaves_the_rules_kernel(monkeypatch):
         assert torch.equal(program(x), -x)
     monkeypatch.setattr(triton.testing, "do_bench", lambda *_, **__: 1)
     assert torch.equal(compile(torch.neg, [x], "sm_90", options=options)(x), -x)
+
+
+def test_a_profile_has_each_dispatchs_time_on_the_gpu_and_leaves_the_graph_alone(fake_cuda):
+    x = random(4096)
+    program = unfused(lambda x: x.exp().neg()[:1024].sin().abs(), [x])
+    for _ in range(2):
+        program(x)
+    profile = profile_time(lambda: program(x), seconds=0)
+    alone = {profile.functions[s.functions[0]].name: s.cost for s in profile.stacks if len(s.functions) == 1}
+    programs = [fake_cuda.kernels[number][1] for number in list(fake_cuda.kernels)[-4:]]
+    assert [alone[name] / alone["abs"] for name in ("exp", "neg", "sin", "abs")] == pytest.approx(
+        [count / programs[-1] for count in programs]
+    )
+    assert programs[0] > programs[-1]
+    program(x)
+    assert fake_cuda.launches[-1][2]

@@ -9,7 +9,8 @@ from types import FrameType
 
 import torch
 
-from perfboard.results.programs.locations import SourceLocation, is_library_file
+from perfboard.results.programs.locations import SourceLocation
+from perfboard.results.programs.source_lines import is_library_file
 
 _PERFBOARD = Path(__file__).parents[2]
 # No line in these says anything about a model. The last is code that FX has generated.

@@ -16,6 +16,7 @@ from perfboard.compiler.kernel.plan import ExternCall
 from perfboard.compiler.pipeline.compilation import Compilation
 from perfboard.results.programs.decisions import Decision
 from perfboard.results.programs.locations import SourceLocation
+from perfboard.results.programs.source_lines import portable
 
 
 class ProgramLocations:
@@ -25,7 +26,7 @@ class ProgramLocations:
         # A decision can be about a node that a later pass has removed.
         self._nodes = {node.result.name: node for graph in compilation.graphs.values() for node in graph.nodes}
         self._plan = compilation.plan
-        self._portable = functools.cache(SourceLocation.portable)
+        self._portable = functools.cache(portable)
 
     def nodes_of(self, kernel: Kernel | ExternCall) -> list[tuple[str, Node]]:
         """Returns the label and the node of each of a dispatch's `ops`, which are texts such as `add v2`."""

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from perfboard.plugins.profilers.origins import GENERATED, FileOrigin, origin_of, project_top
 from perfboard.plugins.profilers.sources import CodeBlock, SourceFile
 from perfboard.results.profile import CallCount, Cost, FrameOrigin, Profile, ProfiledFunction, Stack
+from perfboard.results.source_files import GENERATED, FileOrigin, origin_of, project_top
 
 MAX_FRAMES = 60_000  # in all stacks together
 MAX_FUNCTIONS = 1500

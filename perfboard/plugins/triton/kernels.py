@@ -27,6 +27,7 @@ from perfboard.results.programs.description import (
 )
 from perfboard.results.programs.locations import SourceLocation
 from perfboard.results.programs.metrics import Values, combine
+from perfboard.results.programs.source_lines import portable
 
 # How many numbers of a source position the assembly's line table always has: a line and a column, and those of the
 # nearest call.
@@ -95,7 +96,7 @@ class TritonKernel:
             f"program_id({axis})": size for axis, size in enumerate(self._specialization.grid)
         }
         nest = DescribedNest(loops, tuple(map(self._describe_access, self._accesses)))
-        location = SourceLocation(code.co_filename, code.co_firstlineno).portable()
+        location = portable(SourceLocation(code.co_filename, code.co_firstlineno))
         nodes = (DescribedNode("triton.jit", name, location=location),)
         dispatch = DescribedDispatch(
             name, DispatchKind.KERNEL, nodes, tensors["load"], tensors["store"], (nest,), self._build.usage, location
@@ -108,7 +109,7 @@ class TritonKernel:
         factor, emitted = self._vector_factor(access), self._emitted_bytes(access)
         location = user_location(access.stack)
         return DescribedAccess(
-            access.kind, tensor, index, factor, emitted, self._explain_factor(access), location and location.portable()
+            access.kind, tensor, index, factor, emitted, self._explain_factor(access), location and portable(location)
         )
 
     def _emitted_bytes(self, access: IrAccess) -> int | None:

@@ -115,6 +115,14 @@ def test_an_op_in_a_library_has_the_calling_line_or_else_the_librarys(load, tmp_
     assert not direct.dispatches[0].location.in_project
 
 
+def test_an_installed_copy_of_the_project_has_the_projects_lines(load, tmp_path):
+    load(MODEL)
+    (installed := tmp_path / "site-packages/net").mkdir(parents=True)
+    (installed / "model.py").write_text(MODEL)
+    shifted = runpy.run_path(str(installed / "model.py"))["shifted"]
+    assert_all_located(described(compile(lambda x: shifted(x), [torch.ones(80)], lazy=True)))
+
+
 def test_layers_of_torch_have_only_a_module_path():
     program = compile(nn.Sequential(nn.Identity(), nn.Sequential(nn.Tanh())), [X], lazy=True)
     assert places(described(program), "tanh") == ["1.0"]

@@ -17,6 +17,7 @@ from perfboard.compiler.pipeline.traffic import distinct_elements
 from perfboard.compiler.torch_internals import OpOverload, pytree
 from perfboard.results.programs.description import DescribedDispatch, DescribedEagerOp, DescribedNode, DispatchKind
 from perfboard.results.programs.locations import SourceLocation, at
+from perfboard.results.programs.source_lines import portable
 
 _COPY = torch.ops.aten.copy_.default
 
@@ -37,7 +38,7 @@ class EagerOp(DescribedEagerOp):
     @classmethod
     def located(cls, name: str, kind: str, reason: str, location: SourceLocation | None, moved: int) -> EagerOp:
         """Describes an operator that moves `moved` bytes. Its location is stored without this machine's paths."""
-        location = location.portable() if location else None
+        location = portable(location) if location else None
         return cls(name, kind, reason, location.file_and_line if location else None, moved, location)
 
     @classmethod

@@ -16,6 +16,7 @@ import torch
 from perfboard.plugins.compilers.inductor import internals
 from perfboard.results.programs.decisions import Decision, DecisionKind
 from perfboard.results.programs.locations import SourceLocation
+from perfboard.results.programs.source_lines import portable
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _RESUMED = re.compile(r"(?:torch_dynamo_resume_in_)+(.*?)(?:_at_\d+)+$")
@@ -44,7 +45,7 @@ def record_dynamo_events() -> Iterator[DynamoEvents]:
 
     def on_recompile(code: types.CodeType, reasons: Sequence[str]) -> None:
         function = _function_fields(code.co_name, code.co_filename)
-        location = SourceLocation(code.co_filename, code.co_firstlineno).portable()
+        location = portable(SourceLocation(code.co_filename, code.co_firstlineno))
         events.recompiles.append(DecisionKind.RECOMPILE.decision(_failed_guard(reasons), location, **function))
 
     with internals.observing_dynamo(on_break, on_recompile):
@@ -74,7 +75,7 @@ def _break_decision(frame: traceback.FrameSummary, reason: str) -> Decision:
         else f"{lines[explanation - 1]}: {lines[explanation].removeprefix('Explanation: ')}"
     )
     function = _function_fields(frame.name, frame.filename)
-    reason, location = _strip_volatile(why), SourceLocation(frame.filename, frame.lineno or 0).portable()
+    reason, location = _strip_volatile(why), portable(SourceLocation(frame.filename, frame.lineno or 0))
     if frame.line:
         return DecisionKind.GRAPH_BREAK.decision(reason, location, code=frame.line, **function)
     return DecisionKind.GRAPH_BREAK_WITHOUT_SOURCE.decision(reason, location, **function)

@@ -17,6 +17,7 @@ from perfboard.compiler.frontend.tracing.locations import location_of
 from perfboard.plugins.compilers.third_party import make_dispatch
 from perfboard.results.programs.description import DescribedDispatch, DispatchKind
 from perfboard.results.programs.locations import SourceLocation
+from perfboard.results.programs.source_lines import portable
 
 _BUFFER = re.compile(r"\b\w*(?:buf\d+|arg\d+_1|primals_\d+|tangents_\d+)\b")
 _OPERATOR = re.compile(r"(?:torch\.ops\.|(?=aten\.|_quantized\.))(.+?)(?:\.default)?$")
@@ -157,5 +158,5 @@ def _locations(nodes: Sequence[fx.Node], label: str | None) -> dict[str, SourceL
     found = {}
     for node in nodes:
         if (location := location_of(node)) and (operator := node.meta.get("original_aten")):
-            found[label or operator.__name__.partition(".")[0]] = location.portable()
+            found[label or operator.__name__.partition(".")[0]] = portable(location)
     return found

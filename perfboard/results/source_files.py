@@ -14,7 +14,7 @@ from pathlib import Path
 from perfboard.results.profile import FrameOrigin
 
 GENERATED = "<generated>"  # stands for the file of code that was made at run time
-_INSTALLED = "site-packages", "dist-packages"
+INSTALLED = "site-packages", "dist-packages"
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def origin_of(file: str, top: Path) -> FileOrigin:
     if not os.path.isfile(file):
         return FileOrigin(GENERATED, FrameOrigin.PACKAGE)
     path = Path(file).resolve()
-    installed_in = next((folder for folder in path.parents if folder.name in _INSTALLED), None)
+    installed_in = next((folder for folder in path.parents if folder.name in INSTALLED), None)
     library = Path(sysconfig.get_path("stdlib")).resolve()
     if not installed_in and path.is_relative_to(library):
         return FileOrigin(path.relative_to(library).as_posix(), FrameOrigin.STANDARD_LIBRARY, path)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from perfboard.report import text
-from perfboard.results.blame import Blame, CallChange, Culprit, EditKind, Hunk
+from perfboard.results.blame import Blame, CallChange, Culprit, EditKind, Hunk, Influence
 from perfboard.results.profile import Cost, FrameOrigin
 
 MAX_CULPRITS = 3
@@ -16,6 +16,13 @@ _EDITS = {
     EditKind.NEW: "which this change added",
     EditKind.SIGNATURE: "whose defaults or decorators this change edited",
     EditKind.NONE: "which this change did not edit",
+}
+_INFLUENCES = {
+    Influence.ARGUMENTS: "it passes other arguments to `{}`",
+    Influence.RESULT: "its result is handed to `{}`",
+    Influence.STATE: "it sets something that `{}` reads",
+    Influence.SET_UP: "it prepares something that `{}` uses",
+    Influence.UNKNOWN: "no other edit could have affected `{}`",
 }
 
 
@@ -84,8 +91,11 @@ def _findings(blame: Blame) -> Iterator[str]:
         if culprit.formerly:
             yield f"It was `{culprit.formerly}` before."
         yield from map(_call_sentence, culprit.calls[: 1 if rank else MAX_CALLS])
-        if culprit.spent_in and not rank:
-            verb = "allocated" if blame.cost is Cost.MEMORY else "spent"
+        verb = "allocated" if blame.cost is Cost.MEMORY else "spent"
+        if culprit.influence:
+            link = _INFLUENCES[culprit.influence].format(culprit.spent_in)
+            yield f"It costs little itself, but {link}, where the {blame.cost} is {verb}."
+        elif culprit.spent_in and not rank:
             yield f"Most of the difference is {verb} below it, in `{culprit.spent_in}`."
     if (left_out := len(blame.culprits) - len(named)) or len(named) > 1:
         others = f" and {left_out} more" if left_out else ""
@@ -104,18 +114,18 @@ def _doubts(blame: Blame) -> Iterator[str]:
 
 
 def _culprit_sentence(blame: Blame, culprit: Culprit) -> str:
-    return f"{_share(blame, culprit)} in {text.join(_subject(culprit), _edit(culprit))}."
+    verb = "come from" if culprit.influence else "are allocated in" if blame.cost is Cost.MEMORY else "are in"
+    return f"{_share(blame, culprit)} {verb} {text.join(_subject(culprit), _edit(culprit))}."
 
 
 def _share(blame: Blame, culprit: Culprit) -> str:
-    """Returns the start of a culprit's sentence, such as "+4 ms of the 4.2 ms are"."""
+    """Returns the start of a culprit's sentence, such as "+4 ms of the 4.2 ms"."""
     part, whole = culprit.after - culprit.before, blame.after - blame.before
-    verb = "are allocated" if blame.cost is Cost.MEMORY else "are"
     if part * whole <= 0:
-        return f"{signed_amount(part, blame.cost)} {verb}"
+        return signed_amount(part, blame.cost)
     if abs(part) >= abs(whole):  # the rest of the benchmark went the other way, if only by noise
-        return f"All of the {signed_amount(whole, blame.cost)} {verb}"
-    return f"{signed_amount(part, blame.cost)} of the {amount(abs(whole), blame.cost)} {verb}"
+        return f"All of the {signed_amount(whole, blame.cost)}"
+    return f"{signed_amount(part, blame.cost)} of the {amount(abs(whole), blame.cost)}"
 
 
 def _subject(culprit: Culprit) -> str:
@@ -124,8 +134,12 @@ def _subject(culprit: Culprit) -> str:
     is_inside = hunk and hunk.file == culprit.file and culprit.edit is not EditKind.DEFINITION
     where = place(culprit.file, hunk.line if hunk and is_inside else culprit.line)
     if culprit.function == _MODULE and where:
-        return f"the import of `{where}`"
+        return f"the import of `{_module_name(culprit.file)}` (`{where}`)"
     return text.join(_KINDS.get(culprit.origin), f"`{culprit.function}`", where and f"(`{where}`)", by=" ")
+
+
+def _module_name(file: str) -> str:
+    return file.removeprefix("src/").removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
 def _edit(culprit: Culprit) -> str:
@@ -145,6 +159,9 @@ def _edit(culprit: Culprit) -> str:
 
 
 def _call_sentence(change: CallChange) -> str:
+    if change.callee.endswith(".py") or change.callee.startswith("import "):  # a module's file, or a compiled module
+        module = _module_name(change.callee.removeprefix("import "))
+        return f"It {'now' if change.after else 'no longer'} imports `{module}`."
     times = "once" if change.after == 1 else f"{change.after:,} times"
     if not change.after:
         return f"It no longer calls `{change.callee}`."

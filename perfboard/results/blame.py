@@ -20,6 +20,16 @@ class EditKind(StrEnum):
     NONE = "none"  # nothing: its cost changed because of something else
 
 
+class Influence(StrEnum):
+    """Lists how an edit can make code costlier that is not its own."""
+
+    ARGUMENTS = "arguments"  # it calls that code with other arguments
+    RESULT = "result"  # what it returns is handed to that code
+    STATE = "state"  # it sets an attribute or a global variable that the code reads
+    SET_UP = "set-up"  # it runs only in a fixture or at import, and makes something that the code uses
+    UNKNOWN = "unknown"  # no link is known, but nothing else was edited
+
+
 @dataclass(frozen=True)
 class Hunk:
     """Holds the edit to a function or to a definition, as a unified diff without a file header."""
@@ -55,6 +65,8 @@ class Culprit:
     formerly: str = ""  # its name and file at the base, if it was moved or renamed
     package: tuple[str, str, str] | None = None  # the dependency's name and its two versions, if these differ
     spent_in: str = ""  # the function below it in which most of the rise is spent, if that is another
+    # Set if the culprit is cheap itself. The costs are then those of `spent_in`, which need not run below it.
+    influence: Influence | None = None
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from rich.console import Console
 from perfboard.analysis.views.profiles import call_tree, function_costs
 from perfboard.report import blame_text, terminal
 from perfboard.report.speedscope import to_speedscope
-from perfboard.results.blame import CallChange, EditKind, Hunk
+from perfboard.results.blame import CallChange, EditKind, Hunk, Influence
 from perfboard.results.profile import Cost, FrameOrigin, Stack
 from tests.report.profiles import BLAME, CULPRIT, FIRST_REASON, HUNK, blame_of, shop_profile
 
@@ -49,7 +49,10 @@ def test_the_terminal_names_the_function_the_calls_and_the_hunk():
             {"package": UPGRADE, "edit": EditKind.PACKAGE},
             "may have changed with `graphql-core` going from 3.2.0 to 3.2.1.",
         ),
-        ({"function": "<module>", "edit": EditKind.NEW}, "the import of `shop/cart.py:43`, which this change added."),
+        (
+            {"function": "<module>", "edit": EditKind.NEW},
+            "of `shop.cart` (`shop/cart.py:43`), which this change added.",
+        ),
         (
             {"function": "aten::mm", "file": "", "origin": FrameOrigin.OPERATOR, "edit": EditKind.NONE},
             "are in the operator `aten::mm`.",
@@ -69,6 +72,20 @@ def test_memory_is_allocated_and_counted_in_bytes():
     blame = replace(blame_of(before=0, after=3 << 20), cost=Cost.MEMORY, before=1 << 20, after=5 << 20)
     assert blame_text.headline("test_load", blame) == "test_load needs 5.00x more memory (1 MiB → 5 MiB)"
     assert blame_text.sentences(blame)[0].startswith("+3 MiB of the 4 MiB are allocated in `total`")
+
+
+def test_an_import_names_the_modules_that_came_and_went():
+    calls = [CallChange("numpy/__init__.py", 0, 1), CallChange("import _json", 1, 0)]
+    found = blame_text.sentences(blame_of(function="<module>", calls=calls))
+    assert found[1:3] == ["It now imports `numpy`.", "It no longer imports `_json`."]
+
+
+@pytest.mark.parametrize("influence", Influence)
+def test_an_effect_far_from_the_edit_names_both_ends(influence):
+    first, link, _ = blame_text.sentences(blame_of(influence=influence, spent_in="search", calls=[]))
+    assert first == FIRST_REASON.replace("are in", "come from")
+    assert link.startswith("It costs little itself, but ")
+    assert "`search`" in link
 
 
 def test_a_share_never_exceeds_the_whole():

@@ -4,6 +4,7 @@ customElements.define(
   "flame-graph",
   class extends HTMLElement {
     static NARROWEST = 0.002; // of the width; narrower bars appear on zooming in
+    static LABELLED = 0.015; // of the width; a narrower bar has no room for text
     static NOTABLE = 0.1; // of the largest change; a bar that changed by more has an arrow
 
     connectedCallback() {
@@ -137,16 +138,16 @@ customElements.define(
     addBar(frame, left, width) {
       const strength = Math.abs(frame.rise) / this.scale;
       const arrow = frame.rise > 0 ? "▲" : "▼";
+      const label = strength >= this.constructor.NOTABLE ? `${arrow} ${frame.name}  ${frame.change}` : frame.name;
       const bar = Object.assign(document.createElement("button"), {
         frame,
         tabIndex: -1,
         title: [frame.name, frame.place, frame.levels, frame.change].filter(Boolean).join(" · "),
-        textContent: strength >= this.constructor.NOTABLE ? `${arrow} ${frame.name}  ${frame.change}` : frame.name,
+        textContent: width >= this.constructor.LABELLED ? label : "",
         className: frame.rise > 0 ? "rose" : "fell",
       });
       bar.classList.toggle("blamed", frame.rank > 0);
       bar.classList.toggle("match", this.isMatch(frame));
-      bar.classList.toggle("narrow", width < 0.015);
       const colour = `${Math.round(100 * strength ** 0.7)}%`;
       bar.style.cssText = `left:${100 * left}%;width:${100 * width}%;--depth:${frame.depth};--strength:${colour}`;
       this.drawn.push(frame);

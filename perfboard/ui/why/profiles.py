@@ -57,8 +57,13 @@ def advice_banner(found: BeforeAfter) -> Any:
 def _edits_card(blames: Sequence[Blame]) -> Any:
     if not (hunks := blame_text.hunks(blames)):
         return None
-    title = "The edit" if len(hunks) == 1 else "The edits"
-    return parts.card(title, *map(rendering.hunk_table, hunks), hint="◀ marks the line that most likely costs more.")
+    first, *others = hunks
+    folded = (
+        parts.folded(f"The edit at {blame_text.place(hunk.file, hunk.line)}", rendering.hunk_table(hunk))
+        for hunk in others
+    )
+    hint = "◀ marks the line that most likely costs more."
+    return parts.card("The edit", rendering.hunk_table(first), *folded, hint=hint)
 
 
 def _flame_card(cost: Cost, profiles: Sequence[Profile], blamed: Sequence[FunctionKey]) -> Any:

@@ -17,6 +17,7 @@ from perfboard.results.programs.description import DescribedNode
 from perfboard.results.runfile import first_error, validator_for
 
 VERSION = 1
+MAX_SIZE = 6_000_000  # characters of JSON; the profilers stay well below it, so a larger profile is not read
 
 
 class ProfileError(ValueError):
@@ -103,6 +104,10 @@ class Profile:
     packages: dict[str, str] = field(default_factory=dict)  # the version of each one that the functions belong to
     problem: str = ""  # why the profile is empty or incomplete
     version: int = VERSION
+    # This side's version of each of the project's functions that the other side lacks or has with another text, whether
+    # it ran or not. It is None if the profile was taken without another side.
+    changed_code: tuple[ProfiledFunction, ...] | None = None
+    is_total_paired: bool = False  # `total` was timed in turns with the other side, so the machine's speed is no factor
 
     def __post_init__(self) -> None:
         named = {position for stack in self.stacks for position in stack.functions}
@@ -111,6 +116,9 @@ class Profile:
         )
         if not named.issubset(range(len(self.functions))):
             raise ValueError("it refers to a function that it does not list")
+        amounts = self.total, self.samples, *(stack.cost for stack in self.stacks), *(c.calls for c in self.calls)
+        if not all(amount == 0 or 1e-30 < amount < 1e30 for amount in amounts):  # which refuses NaN too
+            raise ValueError("it has a cost or a count that is negative or out of range")
 
     def scaled_to(self, total: float) -> "Profile":
         """Returns the profile with the same shares of another total."""
@@ -128,6 +136,8 @@ def read_profile(artifacts: Mapping[str, str], cost: Cost) -> Profile | None:
 
     if cost.artifact not in artifacts:
         return None
+    if len(artifacts[cost.artifact]) > MAX_SIZE:
+        raise ProfileError(f"it has more than {MAX_SIZE:,} characters")
     try:
         profile: Profile = validator_for(Profile).validate_json(artifacts[cost.artifact], strict=True)
     except ValidationError as error:

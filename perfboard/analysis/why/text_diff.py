@@ -50,11 +50,16 @@ def unified_diff(old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
     """Yields the lines of a unified diff of two lists of lines, without the header that names the files."""
     for hunk in _hunks(list(diff_blocks(old, new))):
         first, last = hunk[0], hunk[-1]
-        yield f"@@ -{_line_range(first.old.start, last.old.stop)} +{_line_range(first.new.start, last.new.stop)} @@"
+        yield hunk_header(range(first.old.start, last.old.stop), range(first.new.start, last.new.stop))
         for block in hunk:
             yield from (f"{' ' if block.same else '-'}{old[k]}" for k in block.old)
             if not block.same:
                 yield from (f"+{new[k]}" for k in block.new)
+
+
+def hunk_header(old: range, new: range) -> str:
+    """Returns the first line of a hunk that covers these positions, which count from 0."""
+    return f"@@ -{_line_range(old.start, old.stop)} +{_line_range(new.start, new.stop)} @@"
 
 
 def _hunks(blocks: Sequence[DiffBlock]) -> Iterator[list[DiffBlock]]:

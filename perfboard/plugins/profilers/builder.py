@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from perfboard.plugins.profilers.sources import CodeBlock, SourceFile
-from perfboard.results.profile import CallCount, Cost, FrameOrigin, Profile, ProfiledFunction, Stack
+from perfboard.results.profile import CallCount, Cost, FrameOrigin, Profile, ProfiledFunction, SourceText, Stack
+from perfboard.results.source_code import CodeBlock, SourceFile
 from perfboard.results.source_files import GENERATED, FileOrigin, origin_of, project_top
 
 MAX_FRAMES = 60_000  # in all stacks together
@@ -152,18 +152,28 @@ class ProfileBuilder:
 
     def _with_sources(self, positions: Sequence[int]) -> list[ProfiledFunction]:
         """Returns these functions, with their sources for as long as there is room. Python's own get none."""
-        functions, room = [], MAX_SOURCE
-        for position in positions:
-            function = self._functions[position]
-            if position in self._blocks and function.origin is not FrameOrigin.STANDARD_LIBRARY:
-                file, block = self._blocks[position]
-                source = file.source_of(block)
-                used = {name: text for name, text in file.uses_of(block)[0].items() if len(text.text) <= MAX_TEXT}
-                size = sum(len(text.text) + len(text.file) + 50 for text in (source, *used.values()))
-                if len(source.text) <= MAX_TEXT and size <= room:
-                    function, room = dataclasses.replace(function, source=source, definitions=used), room - size
-            functions.append(function)
-        return functions
+        functions, room = {position: self._functions[position] for position in positions}, MAX_SOURCE
+        own = [p for p in positions if p in self._blocks and functions[p].origin is not FrameOrigin.STANDARD_LIBRARY]
+        # Every source comes before any definition: the function that got costly was often among the base's cheapest.
+        for position in own:
+            file, block = self._blocks[position]
+            source = file.source_of(block)
+            if len(source.text) <= MAX_TEXT and _size(source) <= room:
+                functions[position], room = (
+                    dataclasses.replace(functions[position], source=source),
+                    room - _size(source),
+                )
+        for position in own:
+            file, block = self._blocks[position]
+            used = {name: text for name, text in file.uses_of(block)[0].items() if len(text.text) <= MAX_TEXT}
+            if functions[position].source and (size := sum(map(_size, used.values()))) <= room:
+                functions[position], room = dataclasses.replace(functions[position], definitions=used), room - size
+        return list(functions.values())
+
+
+def _size(source: SourceText) -> int:
+    """Returns about how many characters a source takes in JSON."""
+    return len(source.text) + len(source.file) + 50
 
 
 def _pruned(

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from perfboard.plugins.import_time.timer import ImportReport, ImportTimer
 from perfboard.plugins.profilers.builder import ProfileBuilder, RawFrame
-from perfboard.plugins.profilers.sources import MODULE
 from perfboard.plugins.profilers.wall_clock import SECONDS
 from perfboard.results.profile import Cost, Profile
+from perfboard.results.source_code import MODULE
 
 LEAST_PROCESSES, MOST_PROCESSES = 3, 15
 _ROW = re.compile(r"import time: +(\d+) \| +\d+ \| +(\S+)$", re.MULTILINE)  # a module's own microseconds, and its name

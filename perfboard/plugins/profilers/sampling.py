@@ -61,9 +61,16 @@ class Stopwatch:
 
 def _voluntary_waits() -> int | None:
     """Returns how often this thread has waited, or None on a system that does not count that."""
-    if sys.platform == "linux":
-        return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw or None
+    if sys.platform == "linux" and _counts_waits():
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
     return None
+
+
+@functools.cache
+def _counts_waits() -> bool:
+    """Tells whether Linux counts waits. A sandbox may always report 0, but so does a new process that never waited."""
+    time.sleep(INTERVAL)
+    return sys.platform == "linux" and resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw > 0
 
 
 def repeat(call: Callable[[], object], times: int) -> None:

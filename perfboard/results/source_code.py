@@ -44,11 +44,11 @@ class SourceFile:
         with warnings.catch_warnings(action="ignore"):  # a project may turn a SyntaxWarning into an error
             tree = ast.parse(text)
         self._lines = text.split("\n")
-        self._blocks = [CodeBlock(MODULE, MODULE, tree, 1, 1, len(self._lines), "")]
+        self.blocks = [CodeBlock(MODULE, MODULE, tree, 1, 1, len(self._lines), "")]
         self._bindings = defaultdict[str, list[ast.stmt]](list)  # by names such as `LIMIT` and `Cart.limit`
         self._names = Counter[str]()
         self._index(tree, "", "", MODULE)
-        self._by_name = {block.name: block for block in self._blocks}
+        self._by_name = {block.name: block for block in self.blocks}
 
     def _index(self, parent: ast.AST, prefix: str, owner: str, inside: str) -> None:
         """Lists the blocks and the bindings under a node. `inside` is the code name of the block that it is in."""
@@ -78,20 +78,20 @@ class SourceFile:
         self._names[name] += 1
         name += f"#{self._names[name]}" if self._names[name] > 1 else ""
         first = min(part.lineno for part in (node, *decorators))
-        self._blocks.append(CodeBlock(name, code_name, node, node.lineno, first, node.end_lineno or first, owner))
-        return self._blocks[-1]
+        self.blocks.append(CodeBlock(name, code_name, node, node.lineno, first, node.end_lineno or first, owner))
+        return self.blocks[-1]
 
     def block_at(self, line: int, code_name: str = "") -> CodeBlock | None:
         """Returns the innermost block around a line, which must have this code name if one is given."""
         if code_name == MODULE:
-            return self._blocks[0]
-        around = (block for block in reversed(self._blocks) if block.first <= line <= block.last)
+            return self.blocks[0]
+        around = (block for block in reversed(self.blocks) if block.first <= line <= block.last)
         return next((block for block in around if code_name in ("", block.code_name)), None)
 
     def source_of(self, block: CodeBlock) -> SourceText:
-        return self._text(block.first, block.last)
+        return self.lines_of(block.first, block.last)
 
-    def _text(self, first: int, last: int) -> SourceText:
+    def lines_of(self, first: int, last: int) -> SourceText:
         return SourceText(self.name, first, "".join(f"{line}\n" for line in self._lines[first - 1 : last]))
 
     def uses_of(self, block: CodeBlock) -> tuple[dict[str, SourceText], list[tuple["SourceFile", CodeBlock]]]:
@@ -125,13 +125,13 @@ class SourceFile:
     def _definition(self, name: str, statement: ast.stmt) -> SourceText:
         if isinstance(statement, ast.ClassDef):  # only its head, since its methods and attributes stand by themselves
             head = statement.lineno, *(base.end_lineno or 0 for base in (*statement.bases, *statement.keywords))
-            return self._text(self._by_name[name].first, max(head))
+            return self.lines_of(self._by_name[name].first, max(head))
         if isinstance(statement, _Import):  # only this name, since the others in the statement are no part of it
             alone = type(statement)(**{field: getattr(statement, field) for field in statement._fields})
             alone.names = [_alias_of(name, statement)]
             text = textwrap.indent(ast.unparse(alone), " " * statement.col_offset)
             return SourceText(self.name, alone.names[0].lineno, text + "\n")
-        return self._text(statement.lineno, statement.end_lineno or statement.lineno)
+        return self.lines_of(statement.lineno, statement.end_lineno or statement.lineno)
 
     def _resolve_import(
         self, name: str, statement: _Import, rest: list[str], depth: int
@@ -188,7 +188,11 @@ def _dotted(node: ast.AST) -> str:
 def _used_names(nodes: Iterable[ast.AST], owner: str) -> list[str]:
     """Returns the dotted names that code reads and does not bind itself. `self` and `cls` become `owner`."""
     read, local = set[str](), set[str]()
-    for node in (inner for outer in nodes for inner in ast.walk(outer)):
+    waiting = list(nodes)
+    while waiting:
+        node = waiting.pop()
+        annotations = getattr(node, "annotation", None), getattr(node, "returns", None)  # a call does not run them
+        waiting += (child for child in ast.iter_child_nodes(node) if child not in annotations)
         if isinstance(node, ast.arg):
             local.add(node.arg)
         elif isinstance(node, ast.Name | ast.Attribute):

@@ -1,0 +1,63 @@
+"""Estimates how much two profiles differ by chance, and by the speed of the machine.
+
+Both estimates come from the *reference* functions: those that were not edited and were called equally often on both
+sides. They do the same work, so whatever differs in their own cost is the machine or the sampling.
+"""
+
+import math
+import statistics
+from dataclasses import dataclass
+
+from perfboard.analysis.why.matching import MatchedProfiles
+from perfboard.results.blame import EditKind
+from perfboard.results.profile import Profile
+
+LEAST_REFERENCES = 5  # with fewer, a cause that slows them all could not be told from a slower machine
+LEAST_SAMPLES = 10  # of a reference, on both sides together
+MAX_WEIGHT = 200  # samples; one hot function, which may be the very one that got slower, must not outvote the rest
+DRIFT = 0.04  # the share by which a function's cost varies between processes, through caches and memory layout
+_SIGMAS_PER_MAD = 1.4826  # for a normal distribution
+
+
+@dataclass(frozen=True)
+class ProfileNoise:
+    """Holds the differences between two profiles that no edit causes."""
+
+    speed: float  # the same work took this many times as long at the head
+    base_sample: float  # the cost that one sample stands for, at the base's speed; 0 if the profile is exact
+    head_sample: float
+    dispersion: float = 1.0  # how many times as much the references vary as independent samples would
+
+    def error(self, before: float, after: float) -> float:
+        """Returns the standard error of the difference between two costs, both at the base's speed."""
+        if not (self.base_sample or self.head_sample):
+            return 0.0
+        # A number of samples has a variance equal to its mean. One more sample keeps a count of zero from being sure.
+        sampling = self.base_sample * (before + self.base_sample) + self.head_sample * (after + self.head_sample)
+        return math.hypot(self.dispersion * math.sqrt(sampling), DRIFT * min(before, after))
+
+
+def estimate_noise(matched: MatchedProfiles) -> ProfileNoise:
+    """Works out the machine's speed and the sampling error from the reference functions."""
+    base_sample, head_sample = _sample_cost(matched.before.profile), _sample_cost(matched.after.profile)
+    references = [
+        (f.before.own, f.after.own)
+        for f in matched.functions
+        if base_sample and head_sample and f.edit is EditKind.NONE and f.before.calls == f.after.calls
+        if f.before.own and f.after.own and f.before.own / base_sample + f.after.own / head_sample >= LEAST_SAMPLES
+    ]
+    if len(references) < LEAST_REFERENCES:
+        return ProfileNoise(1.0, base_sample, head_sample)
+
+    weighted = sorted((new / old, min(old / base_sample, new / head_sample, MAX_WEIGHT)) for old, new in references)
+    left = sum(weight for _, weight in weighted) / 2
+    for speed, weight in weighted:  # noqa: B007 (it stops at the weighted median)
+        if (left := left - weight) <= 0:
+            break
+    ideal = ProfileNoise(speed, base_sample, head_sample / speed)
+    scores = [abs(new / speed - old) / ideal.error(old, new / speed) for old, new in references]
+    return ProfileNoise(speed, base_sample, head_sample / speed, max(_SIGMAS_PER_MAD * statistics.median(scores), 1.0))
+
+
+def _sample_cost(profile: Profile) -> float:
+    return sum(stack.cost for stack in profile.stacks) / profile.samples if profile.samples else 0.0

@@ -11,7 +11,7 @@ USABLE := .venv/usable
 INSTALLED := .venv/installed
 
 .PHONY: install demo test test-all test-lowest test-released check-grid lint format check-wheel check-suites self-check gpu gpu-code fuzz opinfo stress compiler-table
-.PHONY: bench bench-bisection bench-checks bench-contractions bench-dashboard bench-detection bench-models bench-startup
+.PHONY: bench bench-bisection bench-checks bench-contractions bench-dashboard bench-detection bench-models bench-startup bench-why
 
 install: $(INSTALLED)
 
@@ -100,6 +100,10 @@ bench-startup: $(INSTALLED)
 
 bench-bisection: $(INSTALLED)
 	$(BIN)/python benchmarks/bisection.py $(ARGS)
+
+# Installs four libraries into a temporary folder. ARGS may name others: "pyyaml==6.0.2 mistune:workload.py --seed 1"
+bench-why: $(INSTALLED)
+	$(BIN)/python -m benchmarks.why $(ARGS)
 
 # ARGS may name outside data: --labelled SERIES.jsonl --histories FOLDER
 bench-detection: $(INSTALLED)

@@ -6,6 +6,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from perfboard.results.programs.locations import SourceLocation
 from perfboard.results.profile import Cost, FrameOrigin
 
 
@@ -46,6 +47,24 @@ class CallChange:
     callee: str
     before: int
     after: int
+
+
+@dataclass(frozen=True)
+class OpsAtLine:
+    """Lists the kinds of op, such as `mul`, that one line and module put into a dispatch."""
+
+    location: SourceLocation
+    ops: list[str]
+
+
+@dataclass(frozen=True)
+class DispatchChange:
+    """Says what the blamed dispatches of a compiled program compute, and how that has changed."""
+
+    before: int  # how many dispatches did this part of the work
+    after: int
+    ops: list[OpsAtLine]
+    added: list[OpsAtLine]  # those that the base lacks, or has with another type or shape
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,12 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from perfboard.analysis.why.program_changes import keys_by_location, pair_by_keys
-from perfboard.results.blame import EditKind, Hunk
+from perfboard.results.blame import Culprit, DispatchChange, EditKind, Hunk, OpsAtLine
 from perfboard.results.profile import CallCount, FrameOrigin, Profile, ProfiledFunction
 from perfboard.results.programs.description import DescribedNode
 from perfboard.results.programs.locations import SourceLocation
 
+MAX_LINES = 10  # locations in the list of a culprit's ops
 ALIKE_RISE = 0.25  # unchanged layers are named together if each rose by at least this share of the largest rise
 
 _NUMBER = re.compile(r"(?<![^. ])\d+(?![^. ])")  # a part of a module path that counts layers
@@ -79,7 +80,34 @@ def dispatch_edit(old: ProfiledFunction | None, new: ProfiledFunction | None) ->
     return EditKind.NONE if is_same else EditKind.EDITED
 
 
-def added_ops(old: ProfiledFunction | None, new: ProfiledFunction) -> list[DescribedNode]:
+def with_dispatch_details(culprit: Culprit, old: ProfiledFunction | None, new: ProfiledFunction | None) -> Culprit:
+    """Returns the culprit for an aligned group with its ops and its edit, at the line of its first new op if any."""
+    latest = new or old
+    assert latest is not None
+    added = _added_ops(old, new) if new else []
+    counts = (side.dispatches if side else 0 for side in (old, new))
+    change = DispatchChange(*counts, _op_lines(latest.ops), _op_lines(added) if old else [])
+    # What a dispatch calls is the runtime's and torch's business, which says nothing to the user.
+    culprit = dataclasses.replace(culprit, dispatch=change, hunk=_hunk(old, new), calls=[], spent_in="")
+    first = next((op.location for op in added if op.location and op.location.file), None)
+    return dataclasses.replace(culprit, file=first.file, line=first.line) if first else culprit
+
+
+def _op_lines(ops: Sequence[DescribedNode]) -> list[OpsAtLine]:
+    """Returns the ops' labels by location. Locations that differ only in the number of a layer become one."""
+    by_line = defaultdict[Hashable, list[tuple[SourceLocation, str]]](list)
+    for op in ops:
+        where = op.location or SourceLocation()
+        by_line[where.file, where.line, _NUMBER.sub("*", where.module)].append((where, op.label))
+    lines = []
+    for members in list(by_line.values())[:MAX_LINES]:
+        locations, labels = zip(*members, strict=True)
+        where = dataclasses.replace(locations[0], module=_common_name([other.module for other in locations]))
+        lines.append(OpsAtLine(where, list(dict.fromkeys(labels))))
+    return lines
+
+
+def _added_ops(old: ProfiledFunction | None, new: ProfiledFunction) -> list[DescribedNode]:
     """Returns the ops of a group that the base lacks, or has with another type. Those of edited lines come first."""
     earlier = old.ops if old else ()
     known = {location.code for location in _locations(earlier)}
@@ -88,7 +116,7 @@ def added_ops(old: ProfiledFunction | None, new: ProfiledFunction) -> list[Descr
     return sorted(added, key=lambda op: not op.location or op.location.code in known)
 
 
-def dispatch_hunk(old: ProfiledFunction | None, new: ProfiledFunction | None) -> Hunk | None:
+def _hunk(old: ProfiledFunction | None, new: ProfiledFunction | None) -> Hunk | None:
     """Returns the first line of a group's ops that the base's ops lack, with a line that it may have replaced."""
     if not (old and new):
         return None

@@ -64,22 +64,22 @@ class DispatchFrames:
         }
 
 
-class Launcher(Protocol):
+class DispatchRunner(Protocol):
     """Launches dispatches, and can do that through `DispatchFrames` for a while."""
 
     def using_frames(self, frames: DispatchFrames) -> contextlib.AbstractContextManager[None]: ...
 
 
-_launchers = weakref.WeakSet[Launcher]()
+_runners = weakref.WeakSet[DispatchRunner]()
 
 
-def register(launcher: Launcher) -> None:
-    """Lets `showing_dispatches` find a launcher for as long as it lives."""
-    _launchers.add(launcher)
+def register(runner: DispatchRunner) -> None:
+    """Lets `showing_dispatches` find a runner for as long as it lives."""
+    _runners.add(runner)
 
 
-def has_launchers() -> bool:
-    return bool(_launchers)
+def has_runners() -> bool:
+    return bool(_runners)
 
 
 @contextlib.contextmanager
@@ -87,6 +87,6 @@ def showing_dispatches() -> Iterator[DispatchFrames]:
     """Gives each dispatch a frame of its own inside the block, in every program that has been called before it."""
     frames = DispatchFrames()
     with contextlib.ExitStack() as stack:
-        for launcher in list(_launchers):
-            stack.enter_context(launcher.using_frames(frames))
+        for runner in list(_runners):
+            stack.enter_context(runner.using_frames(frames))
         yield frames

@@ -20,7 +20,7 @@ MAX_OPS = 4000  # in all dispatches together
 def showing_dispatches() -> "contextlib.AbstractContextManager[DispatchFrames | None]":
     """Returns a context in which each dispatch runs in a frame of its own. It gives None if nothing was compiled."""
     module = sys.modules.get("perfboard.compiler.runtime.dispatch_frames")  # importing it would load torch
-    return module.showing_dispatches() if module and module.has_launchers() else contextlib.nullcontext()
+    return module.showing_dispatches() if module and module.has_runners() else contextlib.nullcontext()
 
 
 def add_dispatches(

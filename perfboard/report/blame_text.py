@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator
 
 from perfboard.report import text
-from perfboard.results.blame import Blame, CallChange, Culprit, EditKind, Hunk, Influence
+from perfboard.results.blame import Blame, CallChange, Culprit, DispatchChange, EditKind, Hunk, Influence
 from perfboard.results.profile import Cost, FrameOrigin
 
 MAX_CULPRITS = 3
 MAX_CALLS = 2  # changed call counts of the first culprit; the others get one
+MAX_OP_LINES, MAX_OPS = 3, 8  # the locations of a dispatch's ops that are named, and the ops of each
 
 _MODULE = "<module>"
 _KINDS = {FrameOrigin.OPERATOR: "the operator", FrameOrigin.DISPATCH: "the dispatch"}
@@ -153,9 +154,33 @@ def _edit(culprit: Culprit) -> str:
         return f"which uses `{culprit.definition}`{where}, a definition {edited}"
     if upgrade and culprit.edit is not EditKind.NONE:
         return f"which {'came' if culprit.edit is EditKind.NEW else 'changed'} with {upgrade}"
+    if culprit.dispatch:
+        return _dispatch_clause(culprit.dispatch)
     if culprit.origin in _KINDS:  # it has no source that a change could edit
         return "which is new" if culprit.edit is EditKind.NEW else ""
     return _EDITS[culprit.edit]
+
+
+def _dispatch_clause(change: DispatchChange) -> str:
+    """Returns the clause that says what a dispatch computes, or what it computes that it did not before."""
+    lines = change.added or change.ops
+    parts = [
+        text.join(
+            text.short_list([f"`{op}`" for op in line.ops], MAX_OPS),
+            f"from `{line.location}`" if str(line.location) else "",
+            by=" ",
+        )
+        for line in lines[:MAX_OP_LINES]
+    ]
+    if left_out := len(lines) - len(parts):
+        parts.append(f"ops from {text.plural(left_out, 'more place')}")
+    verb = "has new or resized ops:" if change.added else "computes"
+    clauses = [f"{verb} {'; '.join(parts)}" if parts else "only copies"]
+    if not change.before:
+        clauses.insert(0, "is new")
+    elif change.after != change.before:
+        clauses.insert(0, f"is now launched in {text.plural(change.after, 'piece')} instead of {change.before}")
+    return f"which {' and '.join(clauses)}"
 
 
 def _call_sentence(change: CallChange) -> str:

@@ -6,8 +6,8 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from perfboard.results.programs.locations import SourceLocation
 from perfboard.results.profile import Cost, FrameOrigin
+from perfboard.results.programs.locations import SourceLocation
 
 
 class EditKind(StrEnum):
@@ -66,6 +66,10 @@ class DispatchChange:
     ops: list[OpsAtLine]
     added: list[OpsAtLine]  # those that the base lacks, or has with another type or shape
 
+    def is_in_project(self, file: str) -> bool:
+        """Tells whether a file that some of its ops come from is the project's own."""
+        return any(line.location.file == file and line.location.in_project for line in (*self.added, *self.ops))
+
 
 @dataclass(frozen=True)
 class Culprit:
@@ -86,6 +90,7 @@ class Culprit:
     spent_in: str = ""  # the function below it in which most of the rise is spent, if that is another
     # Set if the culprit is cheap itself. The costs are then those of `spent_in`, which need not run below it.
     influence: Influence | None = None
+    dispatch: DispatchChange | None = None  # if its origin is a dispatch
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from perfboard.analysis.why.charges import Account, Charge, call_counts, charge_stacks, line_at
+from perfboard.analysis.why.dispatches import with_dispatch_details
 from perfboard.analysis.why.edits import EditPart
 from perfboard.analysis.why.far_effects import LIKELY, RAN, find_links
 from perfboard.analysis.why.hunks import guilty_part
@@ -124,8 +125,11 @@ class _Ledger:
         account = entry.account
         function = self._functions[account.function]
         direct = sum(change for charge, _, change in self._charges(account) if charge.is_direct)
-        is_dispatch = function.latest.origin is FrameOrigin.DISPATCH
-        if is_dispatch or (account.is_for_edit and (direct >= entry.change / 2 or not function.changes)):
+        if function.latest.origin is FrameOrigin.DISPATCH:
+            return with_dispatch_details(
+                self._describe(account.function, entry, None), function.old, function.new
+            ), True
+        if account.is_for_edit and (direct >= entry.change / 2 or not function.changes):
             return self._own_culprit(entry), True
 
         links = find_links(self._matched, self._path(entry), account.function)

@@ -104,6 +104,13 @@ class _Rules:
 
     def charge(self, stack: Stack) -> Iterator[tuple[Account, Charge]]:
         leaf = len(stack.functions) - 1
+        for depth, k in enumerate(stack.functions):
+            # A dispatch has its cost whichever way the runtime reaches it, unless its whole program is called more.
+            if self.matched.functions[k].latest.origin is FrameOrigin.DISPATCH:
+                if not 0 < self.their_calls[k] < self.our_calls[k]:
+                    yield Account(k, True), Charge(stack.cost, stack, depth, True)
+                    return
+                break
         origin, share = self._extra_calls(stack)
         if share > 0:
             account, depth = self._account(stack, origin, has_extra_calls=True)

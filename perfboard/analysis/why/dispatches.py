@@ -7,6 +7,7 @@ each group becomes one function, with the same name in both profiles.
 
 import dataclasses
 import itertools
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -87,8 +88,7 @@ def with_dispatch_details(culprit: Culprit, old: ProfiledFunction | None, new: P
     added = _added_ops(old, new) if new else []
     counts = (side.dispatches if side else 0 for side in (old, new))
     change = DispatchChange(*counts, _op_lines(latest.ops), _op_lines(added) if old else [])
-    # What a dispatch calls is the runtime's and torch's business, which says nothing to the user.
-    culprit = dataclasses.replace(culprit, dispatch=change, hunk=_hunk(old, new), calls=[], spent_in="")
+    culprit = dataclasses.replace(culprit, dispatch=change, hunk=_hunk(old, new))
     first = next((op.location for op in added if op.location and op.location.file), None)
     return dataclasses.replace(culprit, file=first.file, line=first.line) if first else culprit
 
@@ -248,5 +248,7 @@ def _with_functions(profile: Profile, replaced: dict[int, ProfiledFunction]) -> 
     counts = Counter[tuple[int | None, int]]()
     for count in profile.calls:
         counts[None if count.caller is None else moved[count.caller], moved[count.callee]] += count.calls
-    calls = tuple(CallCount(caller, callee, number) for (caller, callee), number in counts.items())
-    return dataclasses.replace(profile, functions=tuple(functions.values()), stacks=tuple(stacks), calls=calls)
+    kept = tuple(functions.values())
+    # A group counts as called once when each of its dispatches is, so a split does not look like more calls.
+    calls = tuple(CallCount(a, b, math.ceil(number / kept[b].dispatches)) for (a, b), number in counts.items())
+    return dataclasses.replace(profile, functions=kept, stacks=tuple(stacks), calls=calls)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
+from perfboard.analysis.why.dispatches import align_dispatches, dispatch_edit
 from perfboard.analysis.why.edits import Edit, EditPart, find_edit, syntax_of
 from perfboard.analysis.why.hunks import hunk_at
 from perfboard.analysis.why.syntax import Syntax
@@ -99,6 +100,7 @@ def enclosing_name(function: ProfiledFunction) -> str:
 
 def match_profiles(before: Profile, after: Profile) -> MatchedProfiles:
     """Pairs the functions of two profiles of one benchmark."""
+    before, after = align_dispatches(before, after)
     pairing = _Pairing(before, after)
     (old, new), twins = pairing.sides, pairing.pair_all()
     pairs: list[tuple[int | None, int | None]] = [(twins.get(k), k) for k in range(len(new))]
@@ -127,9 +129,11 @@ def match_profiles(before: Profile, after: Profile) -> MatchedProfiles:
         is_added = first is None and changed is not None and _place(latest) in changed
         if changes:
             kind = changes.kind
+        elif latest.origin is FrameOrigin.DISPATCH:
+            kind = dispatch_edit(first, second)
         elif first is None and not is_anonymous(latest):
             may_be_new = latest.origin is FrameOrigin.PROJECT and changed is None
-            is_new = is_added or may_be_new or latest.origin is FrameOrigin.DISPATCH or (package and latest.source)
+            is_new = is_added or may_be_new or (package and latest.source)
             kind = EditKind.NEW if is_new else EditKind.PACKAGE if package else EditKind.NONE
         else:
             is_unknown = package and not is_anonymous(latest) and not all(f.source for f in (first, second) if f)
@@ -186,7 +190,7 @@ class _Pairing:
         changed = self._changed[side]
         if function.origin is FrameOrigin.PROJECT and changed is not None and _place(function) not in changed:
             return False  # the other side has it in the same place, and did not run it
-        is_source = function.origin in (FrameOrigin.PROJECT, FrameOrigin.PACKAGE, FrameOrigin.DISPATCH)
+        is_source = function.origin in (FrameOrigin.PROJECT, FrameOrigin.PACKAGE)
         return bool(is_source and function.source and not is_anonymous(function))
 
     def _pair_by(self, key_of: Callable[[ProfiledFunction, int, int], Hashable]) -> None:

@@ -67,7 +67,8 @@ def align_dispatches(before: Profile, after: Profile) -> tuple[Profile, Profile]
         taken[main.file, name] += 1
         name += f" #{count}" if (count := taken[main.file, name]) > 1 else ""
         for replaced, members in zip(sides, (group.old, group.new), strict=True):
-            ops = tuple(op for member in members for op in member.function.ops)
+            slowest_first = sorted(members, key=lambda member: -member.seconds)
+            ops = tuple(op for member in slowest_first for op in member.function.ops)
             joined = dataclasses.replace(main, name=name, ops=ops, dispatches=len(members))
             replaced.update((member.position, joined) for member in members)
     return _with_functions(before, sides[0]), _with_functions(after, sides[1])
@@ -86,8 +87,8 @@ def with_dispatch_details(culprit: Culprit, old: ProfiledFunction | None, new: P
     latest = new or old
     assert latest is not None
     added = _added_ops(old, new) if new else []
-    counts = (side.dispatches if side else 0 for side in (old, new))
-    change = DispatchChange(*counts, _op_lines(latest.ops), _op_lines(added) if old else [])
+    before, after = (side.dispatches if side else 0 for side in (old, new))
+    change = DispatchChange(before, after, _op_lines(latest.ops), _op_lines(added) if old else [])
     culprit = dataclasses.replace(culprit, dispatch=change, hunk=_hunk(old, new))
     first = next((op.location for op in added if op.location and op.location.file), None)
     return dataclasses.replace(culprit, file=first.file, line=first.line) if first else culprit

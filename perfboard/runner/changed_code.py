@@ -5,11 +5,14 @@ edits ran only in a fixture or at import.
 """
 
 import ast
+import filecmp
 from collections.abc import Iterable
 from pathlib import Path
 
 from perfboard.results.profile import ProfiledFunction
 from perfboard.results.source_code import MODULE, CodeBlock, SourceFile
+from perfboard.runner.errors import GitError
+from perfboard.runner.git.commands import git_list, repository_root
 
 MAX_FILES = 300  # with more changed files, or more changed functions, a profile goes without its changed code
 MAX_FUNCTIONS = 2000
@@ -18,6 +21,18 @@ MAX_SOURCE = 200_000  # characters of one side; the functions past that are list
 ChangedCode = tuple[ProfiledFunction, ...] | None
 
 _Blocks = dict[str, tuple[CodeBlock, object]]  # by name, each with what is compared of it
+
+
+def changed_code_of_checkouts(base: Path, head: Path) -> tuple[ChangedCode, ChangedCode]:
+    """Returns the `changed_code` of the git worktrees around two folders, as their files are now."""
+    try:
+        tops = repository_root(base), repository_root(head)
+        listing = "ls-files", "--cached", "--others", "--exclude-standard", "--", "*.py"
+        names = {name for top in tops for name in git_list(top, *listing)}
+    except GitError:
+        return None, None
+    _, differing, on_one_side = filecmp.cmpfiles(*tops, names, shallow=False)
+    return changed_code(*tops, differing + on_one_side)
 
 
 def changed_code(base: Path, head: Path, files: Iterable[str]) -> tuple[ChangedCode, ChangedCode]:

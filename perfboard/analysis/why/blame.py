@@ -5,6 +5,7 @@ of them, `profile_noise` says which differences are real, and `far_effects` look
 that did not change. docs/reference/statistics.md describes the method.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
@@ -18,17 +19,19 @@ from perfboard.analysis.why.hunks import guilty_part
 from perfboard.analysis.why.matching import MatchedProfiles, is_anonymous, match_profiles
 from perfboard.analysis.why.profile_noise import estimate_noise
 from perfboard.results.blame import Blame, CallChange, Culprit, EditKind
-from perfboard.results.profile import Cost, FrameOrigin, Profile, ProfileError, read_profile
+from perfboard.results.profile import GARBAGE_COLLECTION, Cost, FrameOrigin, Profile, ProfileError, read_profile
 from perfboard.results.programs.artifacts import Artifacts
 from perfboard.results.source_code import MODULE
 
 MAX_CULPRITS = 5
 MAX_CALLS = 5  # changed call counts of one culprit
 RANKING_ERRORS = 2.0  # an account is ranked by its difference less this many standard errors
+CLEAR_ERRORS = 3.0  # a smaller difference is not named after the first
 SURE_ERRORS = 4.0  # the first culprit is sure only if its difference is this many standard errors
 LEAST_CHANGE = 0.02  # and this share of the benchmark's cost
 LEAST_SHARE = 0.25  # and this share of the whole difference
 MINOR_SHARE = 0.1  # another culprit is named only with this share of the first one's difference
+COLLECTION_ERROR = 0.45  # of the cost of garbage collection, since a profile holds few full collections, or none
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -79,31 +82,40 @@ class _Ledger:
         self._old, self._new = charge_stacks(matched, is_head=False), charge_stacks(matched, is_head=True)
         old, new = matched.before.profile, matched.after.profile
         # The head's costs are reported at the base's speed, unless both totals were timed at one speed anyway.
-        self._to_reported = self._noise.speed if old.is_total_paired and new.is_total_paired else 1.0
+        is_paired = old.is_total_paired and new.is_total_paired
+        self._to_reported = self._noise.speed if is_paired else 1.0
         self._before, self._after = old.total, new.total / self._noise.speed * self._to_reported
-        self._sign = 1 if self._after >= self._before else -1
+        rises = [self._entry(account) for account in dict.fromkeys([*self._new, *self._old])]
+        # Totals that were not timed in pairs can differ by less than their noise, so clear changes give the direction.
+        clear = sum(math.copysign(max(abs(e.change) - CLEAR_ERRORS * e.error, 0), e.change) for e in rises)
+        self._sign = -1 if ((0 if is_paired else clear) or self._after - self._before) < 0 else 1
+        self._entries = [replace(entry, change=self._sign * entry.change) for entry in rises]
 
     def blame(self) -> Blame:
-        entries = [self._entry(account) for account in dict.fromkeys([*self._new, *self._old])]
-        whole = abs(self._after - self._before)
-        entries.sort(key=lambda entry: entry.least_change, reverse=True)
+        entries = sorted(self._entries, key=lambda entry: entry.least_change, reverse=True)
+        whole = self._sign * (self._after - self._before)
         first = entries[0] if entries and entries[0].change > 0 else None
         cost = self._matched.after.profile.cost
         if first is None:
             return Blame(cost, self._before, self._after, [], 0.0, False)
 
-        others = [e for e in entries[1:MAX_CULPRITS] if e.change > max(MINOR_SHARE * first.change, 3 * e.error)]
+        others = [
+            e for e in entries[1:MAX_CULPRITS] if e.change > max(MINOR_SHARE * first.change, CLEAR_ERRORS * e.error)
+        ]
         named = [self._culprit(entry) for entry in (first, *others)]
         least = max(SURE_ERRORS * first.error, LEAST_CHANGE * min(self._before, self._after), LEAST_SHARE * whole)
         culprits = _merged([culprit for culprit, _ in named])
         covered = self._sign * sum(culprit.after - culprit.before for culprit in culprits)
-        explained = min(max(covered / whole, 0.0), 1.0) if whole else 0.0
+        explained = min(max(covered / whole, 0.0), 1.0) if whole > 0 else 0.0
         return Blame(cost, self._before, self._after, culprits, explained, first.change >= least and named[0][1])
 
     def _entry(self, account: Account) -> _Entry:
         before = sum(charge.cost for charge in self._old.get(account, ()))
         after = sum(charge.cost for charge in self._new.get(account, ())) / self._noise.speed
-        return _Entry(account, before, after, self._sign * (after - before), self._noise.error(before, after))
+        error = self._noise.error(before, after)
+        if self._functions[account.function].latest.name == GARBAGE_COLLECTION:
+            error += COLLECTION_ERROR * (before + after)
+        return _Entry(account, before, after, after - before, error)
 
     def _charges(self, account: Account) -> Iterator[tuple[Charge, bool, float]]:
         """Yields an account's charges, each with whether it is the head's and with what it adds to the change."""
@@ -126,10 +138,10 @@ class _Ledger:
         function = self._functions[account.function]
         direct = sum(change for charge, _, change in self._charges(account) if charge.is_direct)
         if function.latest.origin is FrameOrigin.DISPATCH:
-            return with_dispatch_details(
-                self._describe(account.function, entry, None), function.old, function.new
-            ), True
-        if account.is_for_edit and (direct >= entry.change / 2 or not function.changes):
+            culprit = self._describe(account.function, entry, None)
+            return with_dispatch_details(culprit, function.old, function.new), True
+        is_own = account.is_for_edit and (direct >= entry.change / 2 or not function.changes)
+        if is_own or function.latest.name == GARBAGE_COLLECTION:
             return self._own_culprit(entry), True
 
         links = find_links(self._matched, self._path(entry), account.function)

@@ -7,6 +7,7 @@ A stack is charged to its deepest frame whose edit can affect the line that it i
 - A new function belongs to the edited function that calls it, and a decorator's wrapper to the function that it wraps.
 
 A stack with no such frame is charged to its deepest function in the project or a package, with no edit to explain it.
+Garbage collection is charged to itself, since any change to what is allocated moves it to other lines.
 """
 
 from collections import Counter, defaultdict
@@ -16,7 +17,7 @@ from typing import NamedTuple
 
 from perfboard.analysis.why.matching import MatchedProfiles, MatchedSide, enclosing_name, is_anonymous
 from perfboard.results.blame import EditKind
-from perfboard.results.profile import FrameOrigin, Stack
+from perfboard.results.profile import GARBAGE_COLLECTION, FrameOrigin, Stack
 
 _PLACES = FrameOrigin.PROJECT, FrameOrigin.PACKAGE, FrameOrigin.OPERATOR  # where a reader can be sent to look
 
@@ -104,6 +105,9 @@ class _Rules:
 
     def charge(self, stack: Stack) -> Iterator[tuple[Account, Charge]]:
         leaf = len(stack.functions) - 1
+        if self.matched.functions[stack.functions[leaf]].latest.name == GARBAGE_COLLECTION:
+            yield Account(stack.functions[leaf], False), Charge(stack.cost, stack, leaf, True)
+            return
         for depth, k in enumerate(stack.functions):
             # A dispatch has its cost whichever way the runtime reaches it, unless its whole program is called more.
             if self.matched.functions[k].latest.origin is FrameOrigin.DISPATCH:

@@ -78,11 +78,11 @@ class Edit:
 
     def changes_arguments(self, statement: Statement) -> bool:
         """Tells whether the calls in a statement may get other arguments, and were not merely moved or wrapped."""
-        return not self._kept_calls.issuperset(statement.calls) or bool(statement.reads & self._changed_names)
+        return not self._kept_calls.issuperset(statement.call_forms) or bool(statement.reads & self._changed_names)
 
     @cached_property
     def _kept_calls(self) -> set[tuple[str, ...]]:
-        old, new = ({call for s in syntax.statements for call in s.calls} for syntax in (self.old, self.new))
+        old, new = ({call for s in syntax.statements for call in s.call_forms} for syntax in (self.old, self.new))
         return old & new
 
     @cached_property

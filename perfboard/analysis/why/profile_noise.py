@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from perfboard.analysis.why.matching import MatchedProfiles
 from perfboard.results.blame import EditKind
-from perfboard.results.profile import Profile
+from perfboard.results.profile import GARBAGE_COLLECTION, Profile
 
 LEAST_REFERENCES = 5  # with fewer, a cause that slows them all could not be told from a slower machine
 LEAST_SAMPLES = 10  # of a reference, on both sides together
@@ -44,6 +44,7 @@ def estimate_noise(matched: MatchedProfiles) -> ProfileNoise:
         (f.before.own, f.after.own)
         for f in matched.functions
         if base_sample and head_sample and f.edit is EditKind.NONE and f.before.calls == f.after.calls
+        if f.latest.name != GARBAGE_COLLECTION
         if f.before.own and f.after.own and f.before.own / base_sample + f.after.own / head_sample >= LEAST_SAMPLES
     ]
     if len(references) < LEAST_REFERENCES:

@@ -4,8 +4,9 @@ The source may come from a stranger, so it is only parsed, and never compiled or
 """
 
 import ast
+import functools
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,14 +33,19 @@ class Statement:
     lines: range  # in its file
     reads: set[str]  # the names of variables, and of attributes with a dot in front
     writes: set[str]
+    assigned: set[str]  # the plain variables among those
     state: set[str]  # the attributes and the variables outside the function that it sets or changes
-    calls: list[Form]
+    calls: list[ast.Call]  # the outer ones first
     is_result: bool  # it returns or yields a value
     is_jump: bool  # it returns, or leaves a loop's iteration
     has_side_effect: bool  # it is a call whose result is dropped, so it may change anything
     body: range = range(0)  # the positions of the statements that are nested in it
     loop: "Statement | None" = None  # the outermost loop around it
     holds_jump: bool = False
+
+    @property
+    def call_forms(self) -> set[Form]:
+        return {_form(_walk([call]), {}) for call in self.calls[:8]}  # the outer calls hold the others
 
 
 @dataclass(frozen=True)
@@ -57,28 +63,29 @@ class Syntax:
         return self.body, self.decorators, tuple(self.defaults.values())
 
 
-def parse(text: str, first_line: int = 1) -> list[ast.stmt] | None:
-    """Returns the statements of a piece of a file, which may be indented, or None if it is not valid Python."""
+def _parse(text: str) -> list[ast.stmt] | None:
+    """Returns the statements of a piece of a file, which may be indented, or None if it is not valid Python.
+
+    The piece's first line gets the number 2.
+    """
     if len(text) > MAX_PARSED:
         return None
     is_indented = text[:1] in (" ", "\t")
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(f"if 1:\n{text}" if is_indented else text)
+            tree = ast.parse(f"if 1:\n{text}" if is_indented else f"\n{text}")
     except (SyntaxError, ValueError, RecursionError, MemoryError):  # the last two report too deep a nesting
         return None
-    if shift := max(min(first_line, 10**9), 1) - 1 - is_indented:
-        ast.increment_lineno(tree, shift)
     return tree.body[0].body if is_indented and isinstance(tree.body[0], ast.If) else tree.body
 
 
 def read_syntax(source: SourceText, is_function: bool, renames: Renames) -> Syntax:
     """Takes a source apart. One that cannot be parsed has no statements, and its words are its form."""
-    nodes = parse(source.text, source.line)
+    nodes, shift = _parse(source.text), source.line - 2
     if nodes is None:
         return Syntax([], tuple(source.text.split()))
     if not (is_function and len(nodes) == 1 and isinstance(function := nodes[0], FUNCTIONS)):
-        statements = _statements(nodes, set(), renames)
+        statements = _statements(nodes, shift, renames)
         return Syntax(statements, _joined(statements))
 
     arguments = function.args
@@ -89,11 +96,14 @@ def read_syntax(source: SourceText, is_function: bool, renames: Renames) -> Synt
         *zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True),
     ]
     defaults = {parameter.arg: value for parameter, value in given if value}
-    lines = {name: value.lineno for name, value in defaults.items()}
-    lines["@"] = min(node.lineno for node in (function, *function.decorator_list))
+    lines = {name: value.lineno + shift for name, value in defaults.items()}
+    lines["@"] = shift + min(node.lineno for node in (function, *function.decorator_list))
 
-    variables = {*parameters, *_local_variables(function)}
-    statements = _statements(function.body, variables, renames)
+    statements = _statements(function.body, shift, renames)
+    outer = {token[1:] for s in statements if s.key[1][0] in ("Global", "Nonlocal") for token in s.key[1]}
+    variables = set(parameters).union(*(statement.assigned for statement in statements)) - outer
+    for statement in statements:
+        statement.state -= variables
     numbers = {f"${name}": f"${k}" for k, name in enumerate(parameters)}
     body = (
         numbers.setdefault(token, f"${len(numbers)}") if token[0] == "$" and token[1:] in variables else token
@@ -102,27 +112,17 @@ def read_syntax(source: SourceText, is_function: bool, renames: Renames) -> Synt
     return Syntax(
         statements,
         (type(function).__name__, str(len(parameters)), *body),
-        _form(function.decorator_list, renames),
-        {name: _form([value], renames) for name, value in defaults.items()},
+        _form(_walk(function.decorator_list), renames),
+        {name: _form(_walk([value]), renames) for name, value in defaults.items()},
         lines,
     )
-
-
-def _local_variables(function: ast.AST) -> set[str]:
-    stored, outer = set[str](), set[str]()
-    for node in ast.walk(function):
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            stored.add(node.id)
-        elif isinstance(node, ast.Global | ast.Nonlocal):
-            outer.update(node.names)
-    return stored - outer
 
 
 def _joined(statements: Iterable[Statement]) -> Form:
     return tuple(token for s in statements for token in (f"{s.key[0]}:{len(s.body)}", *s.key[1]))
 
 
-def _statements(nodes: list[ast.stmt], variables: set[str], renames: Renames) -> list[Statement]:
+def _statements(nodes: list[ast.stmt], shift: int, renames: Renames) -> list[Statement]:
     """Lists statements in the order of the source, each compound one before those that are nested in it."""
     found: list[Statement] = []
     parents: list[int | None] = []
@@ -137,7 +137,7 @@ def _statements(nodes: list[ast.stmt], variables: set[str], renames: Renames) ->
             if node.value is None:
                 continue
             node = ast.copy_location(ast.Assign([node.target], node.value), node)
-        statement = _describe(node, context, variables, renames)
+        statement = _describe(node, context, shift, renames)
         statement.loop = None if parent is None else loops[parent]
         loops.append(statement.loop or (statement if isinstance(node, _LOOPS) else None))
         for number, block in reversed([] if isinstance(node, FUNCTIONS) else list(enumerate(_BLOCKS))):
@@ -154,8 +154,9 @@ def _statements(nodes: list[ast.stmt], variables: set[str], renames: Renames) ->
     return found
 
 
-def _describe(node: Any, context: int, variables: set[str], renames: Renames) -> Statement:
-    parts = list(_walk([node]))
+def _describe(node: Any, context: int, shift: int, renames: Renames) -> Statement:
+    items = _walk([node])
+    parts: list[Any] = [item for item in items if isinstance(item, ast.AST)]
     reads, writes, state, calls = set[str](), set[str](), set[str](), []
     for part in parts:
         target: ast.expr | None = None
@@ -175,18 +176,19 @@ def _describe(node: Any, context: int, variables: set[str], renames: Renames) ->
         if target is not None:
             path = _path_of(target)
             writes.update(path)
-            state.update(name for name in path[:1] if name not in variables)
+            state.update(path[:1])
 
     placed = [part for part in parts if hasattr(part, "lineno")]
     has_block = any(hasattr(node, block) for block in _BLOCKS)
     last = max(part.lineno if part is node and has_block else part.end_lineno or 0 for part in placed)
     return Statement(
-        key=(context, _form([node], renames)),
-        lines=range(min(part.lineno for part in placed), last + 1),
+        key=(context, _form(items, renames)),
+        lines=range(min(part.lineno for part in placed) + shift, last + shift + 1),
         reads=reads,
         writes=writes,
+        assigned={part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)},
         state=state,
-        calls=[_form([call], renames) for call in calls[:8]],  # the outer calls come first, and hold the others
+        calls=calls,
         is_result=any(isinstance(part, ast.Return | ast.Yield | ast.YieldFrom) and part.value for part in parts),
         is_jump=isinstance(node, ast.Return | ast.Break | ast.Continue),
         has_side_effect=isinstance(node, ast.Expr) and bool(calls),
@@ -207,27 +209,30 @@ def _path_of(target: ast.expr) -> list[str]:
     return [*names, target.id] if isinstance(target, ast.Name) else names
 
 
-def _fields(node: ast.AST) -> Iterator[Any]:
-    """Yields the values of the fields that matter. Those of a statement leave out the statements that it holds."""
-    is_expression = isinstance(node, ast.expr)
-    for name in node._fields:
-        if name not in _IGNORED and (is_expression or name not in _BLOCKS):
-            yield getattr(node, name, None)
+@functools.cache
+def _fields_backwards(kind: type[ast.AST]) -> list[str]:
+    """Returns the fields that matter, last first. Those of a statement leave out the statements that it holds."""
+    if kind in (ast.Name, ast.Constant):
+        return []
+    skipped = _IGNORED if issubclass(kind, ast.expr) else _IGNORED.union(_BLOCKS)
+    return [name for name in reversed(kind._fields) if name not in skipped]
 
 
-def _walk(roots: Iterable[ast.AST]) -> Iterator[Any]:
-    """Yields the nodes, lists and plain values of syntax trees in prefix order, without recursion."""
+def _walk(roots: Iterable[ast.AST]) -> list[Any]:
+    """Returns the nodes, lists and plain values of syntax trees in prefix order, without recursion."""
+    found: list[Any] = []
     waiting: list[Any] = list(roots)[::-1]
     while waiting:
-        item = waiting.pop()
-        yield item
+        found.append(item := waiting.pop())
         if isinstance(item, list):
             waiting += reversed(item)
-        elif isinstance(item, ast.AST) and not isinstance(item, ast.Name | ast.Constant):
-            waiting += reversed(list(_fields(item)))
+        elif isinstance(item, ast.AST):
+            for name in _fields_backwards(item.__class__):
+                waiting.append(getattr(item, name, None))
+    return found
 
 
-def _form(roots: Iterable[ast.AST], renames: Renames) -> Form:
+def _form(items: Iterable[Any], renames: Renames) -> Form:
     def token(item: Any) -> str:
         if isinstance(item, ast.Name):
             return f"${renames.get(item.id, item.id)}"
@@ -239,4 +244,4 @@ def _form(roots: Iterable[ast.AST], renames: Renames) -> Form:
             return f".{renames.get(item, item)}"
         return f"[{len(item)}" if isinstance(item, list) else repr(item)
 
-    return tuple(map(token, _walk(roots)))
+    return tuple(map(token, items))

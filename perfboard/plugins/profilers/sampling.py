@@ -11,6 +11,7 @@ This is the one module that uses pyinstrument's low-level names.
 
 import dis
 import functools
+import gc
 import random
 import sys
 import time
@@ -21,6 +22,7 @@ from types import BuiltinFunctionType, CodeType, FrameType, ModuleType
 from typing import Any
 
 from perfboard.plugins.profilers.builder import RawFrame
+from perfboard.results.profile import GARBAGE_COLLECTION
 
 if sys.platform == "linux":
     import resource
@@ -135,12 +137,14 @@ class StackSampler:
 
     def run(self, call: Callable[[], object], times: int) -> None:
         self._is_running = True
+        gc.callbacks.append(_on_collection)
         self._arm()
         try:
             repeat(call, times)
         finally:
             self._is_running = False
             sys.setprofile(None)
+            gc.callbacks.remove(_on_collection)
 
     def _arm(self) -> None:
         """Asks for the next sample. At a fixed interval, samples would fall into step with a repeated call."""
@@ -154,12 +158,15 @@ class StackSampler:
         late = max(self._watch.seconds(wall_time()) - self._interval, 0)
         if not self._is_running:
             return
-        running = frame.f_back if event == "call" else frame
+        is_callback = frame.f_code is _on_collection.__code__
+        running = frame.f_back if event == "call" or is_callback else frame
         if running and running.f_code is not StackSampler.run.__code__ and running.f_code.co_name != "_arm":
             is_builtin = event in ("c_return", "c_exception") and isinstance(argument, BuiltinFunctionType)
             is_loop = not is_builtin and _has_loop(running.f_code)
             activity = Activity.CALLS if late < DENSE else Activity.LOOP if is_loop else Activity.NATIVE
             positions, builtin = _positions(running), builtin_name(argument) if is_builtin else ""
+            if is_callback and frame.f_locals["phase"] == "stop":
+                builtin, activity = GARBAGE_COLLECTION, Activity.NATIVE
             is_idle = is_builtin and late > DENSE and running.f_code.co_name in ("select", "_poll")
             awaited = (is_idle and self._awaiting()) or [()]
             for stack in awaited:
@@ -182,6 +189,10 @@ class StackSampler:
             leaf = awaited or ((RawFrame("", builtin),) if builtin else ())
             costs[_raw_stack(positions) + leaf] += value * factors[activity]
         return costs
+
+
+def _on_collection(phase: str, details: dict[str, int]) -> None:
+    """Gives the hook an event around each garbage collection, whose time would else fall to whatever allocated last."""
 
 
 @functools.cache

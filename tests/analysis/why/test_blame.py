@@ -240,6 +240,11 @@ def test_few_samples_give_a_guess_and_no_confidence(blame):
     assert first(blame(base.edited(*HARMLESS, stacks={LOOKUP: 6.0}), base)) == ("lookup", EditKind.EDITED, False)
 
 
+def test_a_garbage_collection_is_not_blamed_on_the_edited_function_that_set_it_off(blame):
+    head = SHOP.edited(*HARMLESS, stacks={LOOKUP: 6.0, "return render( > return str( > @garbage collection": 4.0})
+    assert first(blame(head)) == ("lookup", EditKind.EDITED, True)
+
+
 def sampled(costs, edited, chance, speed=1.0):
     """Returns a profile of 2,000 samples of functions with these costs. Those in `edited` get another source."""
     functions = tuple(

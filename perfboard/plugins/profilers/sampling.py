@@ -15,7 +15,7 @@ import gc
 import random
 import sys
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from enum import Enum, auto
 from types import BuiltinFunctionType, CodeType, FrameType, ModuleType
@@ -134,6 +134,7 @@ class StackSampler:
         self._seconds = defaultdict[tuple[Any, str, RawStack, Activity], float](float)
         self._random, self._watch = random.Random(0), Stopwatch()
         self._interval, self._is_running = 0.0, False
+        self._replaced_hooks = deque[object](maxlen=10_000)
 
     def run(self, call: Callable[[], object], times: int) -> None:
         self._is_running = True
@@ -149,6 +150,9 @@ class StackSampler:
     def _arm(self) -> None:
         """Asks for the next sample. At a fixed interval, samples would fall into step with a repeated call."""
         self._interval = self._random.expovariate(1 / INTERVAL)
+        # Python 3.11 may collect garbage between fetching the hook and calling it, and a finalizer or a callback then
+        # leads here. It would crash if the hook that it has fetched were freed.
+        self._replaced_hooks.append(sys.getprofile())
         self._watch.restart()
         self._install(self._on_sample, self._interval)
         self._watch.began = wall_time()

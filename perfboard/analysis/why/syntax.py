@@ -210,7 +210,7 @@ def _path_of(target: ast.expr) -> list[str]:
 
 
 @functools.cache
-def _fields_backwards(kind: type[ast.AST]) -> list[str]:
+def _fields_backwards(kind: Any) -> list[str]:
     """Returns the fields that matter, last first. Those of a statement leave out the statements that it holds."""
     if kind in (ast.Name, ast.Constant):
         return []
@@ -227,7 +227,8 @@ def _walk(roots: Iterable[ast.AST]) -> list[Any]:
         if isinstance(item, list):
             waiting += reversed(item)
         elif isinstance(item, ast.AST):
-            for name in _fields_backwards(item.__class__):
+            kind: type = type(item)
+            for name in _fields_backwards(kind):
                 waiting.append(getattr(item, name, None))
     return found
 

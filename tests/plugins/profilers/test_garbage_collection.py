@@ -20,5 +20,5 @@ def test_a_collection_has_a_frame_of_its_own_and_does_not_crash_the_sampler():
             sampler.run(allocate, 1)
     finally:
         gc.set_threshold(*thresholds)
-    assert GARBAGE_COLLECTION in {stack[-1].name for stack in sampler.true_costs(1.0)}
+    assert GARBAGE_COLLECTION in {stack[-1].name for stack in sampler.true_costs(1.0) if stack}
     assert gc.callbacks == callbacks

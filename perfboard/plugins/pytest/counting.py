@@ -46,14 +46,14 @@ _COUNTS = "perfboard_counts"  # the key under which an xdist worker is told of t
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}
 
 
-def register_counting(config: pytest.Config, recorder: Recorder | None) -> None:
-    """Makes the collector work in this session. An xdist worker has no `recorder`."""
+def register_counting(config: pytest.Config, recorder: Recorder | None) -> bool:
+    """Makes the collector work, and returns whether this is a counting session. An xdist worker has no `recorder`."""
     cleanup = contextlib.ExitStack()
     config.add_cleanup(cleanup.close)
     if plan := json.loads(os.environ.pop(_PLAN, "{}")):  # a session that a benchmark starts must not see it
         counter = ValgrindCounter(Path(plan["valgrind"])) if plan["valgrind"] else PerfEventCounter()
         cleanup.enter_context(delegating_to(functools.partial(count_instructions, counter, plan["metric"])))
-        return
+        return True
     if recorder:
         file = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="perfboard-")), "counts.json")
         config.pluginmanager.register(CountingPlugin(recorder, file), "perfboard-counting")
@@ -62,6 +62,7 @@ def register_counting(config: pytest.Config, recorder: Recorder | None) -> None:
     counts = _Counts(file)
     config.pluginmanager.register(counts, "perfboard-counts")
     cleanup.enter_context(delegating_to(counts.look_up))
+    return False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -54,6 +54,7 @@ class Perf:
         self.artifacts: dict[str, str] = {}
         self.compiler = self.target = self.note = ""
         self._threads = 0
+        self._is_counted = False  # whether this session counts the call's instructions, although it times nothing
         self._parts: list[Result] = []  # a result for each configuration of an autotuned kernel
 
     @property
@@ -62,7 +63,11 @@ class Perf:
 
         If not, `compile` never reads the values of its inputs, unless it is given a `compiler`.
         """
-        return _should_verify() or bool(self._benchmark.enabled) or self._chosen not in ("", OWN)
+        return _should_verify() or self._makes_call or self._chosen not in ("", OWN)
+
+    @property
+    def _makes_call(self) -> bool:
+        return bool(self._benchmark.enabled) or self._is_counted
 
     def __call__(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         """Times a call, as `benchmark` does, after one call that is not timed. With tensors on a GPU, it is `gpu`.
@@ -131,12 +136,13 @@ class Perf:
 
         if self.compiler:
             raise ValueError("perf.compile takes one subject a test: parametrize the test for more")
-        verifies, times = _should_verify(), bool(self._benchmark.enabled)
+        verifies, times = _should_verify(), self._makes_call
         self.compiler = compiler or self._chosen or OWN
         self._is_substitute = not compiler and self.compiler != OWN
         dropped = [name for name in _OWN_SETTINGS if self._is_substitute and settings.pop(name, None) is not None]
         given = [inputs] if hasattr(inputs, "shape") else list(inputs)
-        job = Job(function, given, target, settings, verifies or times, times and bool(compiler or self._chosen))
+        times_compiling = bool(self._benchmark.enabled and (compiler or self._chosen))
+        job = Job(function, given, target, settings, verifies or times, times_compiling)
         try:
             build = find_compiler(self.compiler)(job)
         except (UnavailableError, SubjectError) as error:

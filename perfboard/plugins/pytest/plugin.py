@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from perfboard.plugins.pytest.fixture import Perf
     from perfboard.plugins.pytest.recorder import Recorder
 
+IS_COUNTING = pytest.StashKey[bool]()  # whether this is the session in which instructions are counted
+
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     pytest_internals.skip_assert_rewriting(pluginmanager, "perfboard")
@@ -94,7 +96,7 @@ def _count_instructions_if_asked(config: pytest.Config, recorder: Recorder | Non
     if any(collector.name == CPU_INSTRUCTIONS for collector in outcomes.collectors):
         from perfboard.plugins.pytest.counting import register_counting
 
-        register_counting(config, recorder)
+        config.stash[IS_COUNTING] = register_counting(config, recorder)
 
 
 def _choose_compiler(option: argparse.Namespace) -> None:
@@ -113,6 +115,7 @@ def perf(benchmark: Any, pytestconfig: pytest.Config) -> Iterator[Perf]:
     from perfboard.plugins.pytest.fixture import Perf
 
     recorder = Perf(benchmark, pytestconfig.option.perfboard_compiler)
+    recorder._is_counted = pytestconfig.stash.get(IS_COUNTING, False)
     yield recorder
     if recorder.metrics:
         benchmark.skipped = True  # or pytest-benchmark would warn that a test with only exact metrics timed nothing

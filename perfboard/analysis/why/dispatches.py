@@ -15,14 +15,13 @@ from dataclasses import dataclass
 
 from perfboard.analysis.why.program_changes import keys_by_location, pair_by_keys
 from perfboard.results.blame import Culprit, DispatchChange, EditKind, Hunk, OpsAtLine
-from perfboard.results.profile import CallCount, FrameOrigin, Profile, ProfiledFunction
+from perfboard.results.profile import CallCount, FrameOrigin, Profile, ProfiledFunction, Stack
 from perfboard.results.programs.description import DescribedNode
-from perfboard.results.programs.locations import SourceLocation
+from perfboard.results.programs.locations import SourceLocation, without_layer_numbers
 
 MAX_LINES = 10  # locations in the list of a culprit's ops
 ALIKE_RISE = 0.25  # unchanged layers are named together if each rose by at least this share of the largest rise
 
-_NUMBER = re.compile(r"(?<![^. ])\d+(?![^. ])")  # a part of a module path that counts layers
 _ORDINAL = re.compile(r" #\d+$")
 
 
@@ -99,7 +98,7 @@ def _op_lines(ops: Sequence[DescribedNode]) -> list[OpsAtLine]:
     by_line = defaultdict[Hashable, list[tuple[SourceLocation, str]]](list)
     for op in ops:
         where = op.location or SourceLocation()
-        by_line[where.file, where.line, _NUMBER.sub("*", where.module)].append((where, op.label))
+        by_line[where.file, where.line, without_layer_numbers(where.module)].append((where, op.label))
     lines = []
     for members in list(by_line.values())[:MAX_LINES]:
         locations, labels = zip(*members, strict=True)
@@ -219,7 +218,7 @@ def _join_layers(groups: Sequence[_DispatchGroup]) -> list[_DispatchGroup]:
     repeats = defaultdict[Hashable, list[_DispatchGroup]](list)
     for group in groups:
         main = group.main
-        repeats[main.file, main.line, _NUMBER.sub("*", main.name), group.is_changed].append(group)
+        repeats[main.file, main.line, without_layer_numbers(main.name), group.is_changed].append(group)
     found = []
     for alike in repeats.values():
         rises = [group.rise for group in alike]
@@ -240,12 +239,19 @@ def _common_name(names: Sequence[str]) -> str:
 
 
 def _with_functions(profile: Profile, replaced: dict[int, ProfiledFunction]) -> Profile:
-    """Returns a profile with some functions replaced. Those that get the same object become one."""
+    """Returns a profile with some functions replaced. Those that get the same object become one.
+
+    Stacks end at those functions. What lies below a dispatch depends on which runner its program happens to need, and
+    would otherwise look like a change in the dispatch's own time.
+    """
     listed = [replaced.get(position, function) for position, function in enumerate(profile.functions)]
     functions = {id(function): function for function in listed}
     positions = {key: position for position, key in enumerate(functions)}
     moved = [positions[id(function)] for function in listed]
-    stacks = (dataclasses.replace(s, functions=tuple(moved[k] for k in s.functions)) for s in profile.stacks)
+    stacks = []
+    for stack in profile.stacks:
+        end = next((depth + 1 for depth, k in enumerate(stack.functions) if k in replaced), None)
+        stacks.append(Stack(tuple(moved[k] for k in stack.functions[:end]), stack.cost, stack.lines[:end]))
     counts = Counter[tuple[int | None, int]]()
     for count in profile.calls:
         counts[None if count.caller is None else moved[count.caller], moved[count.callee]] += count.calls

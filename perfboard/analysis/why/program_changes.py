@@ -14,7 +14,7 @@ from perfboard.results.programs.description import (
     Description,
     DispatchKind,
 )
-from perfboard.results.programs.locations import SourceLocation, at
+from perfboard.results.programs.locations import SourceLocation, at, without_layer_numbers
 
 T = TypeVar("T")
 Located = TypeVar("Located", bound=Decision | DescribedDispatch | DescribedNode | DescribedAccess)
@@ -73,6 +73,22 @@ def _unmatched(
     return [a for a, b in pairs if a and not b], [b for a, b in pairs if b and not a]
 
 
+def _once_for_all_layers(items: Sequence[Located], key: Callable[[Located], Hashable]) -> list[tuple[Located, str]]:
+    """Returns the items without their repeats in other layers of a model, each with words that count those layers."""
+    repeats = defaultdict[Hashable, list[Located]](list)
+    for position, item in enumerate(items):
+        where = item.location or SourceLocation()
+        pattern = without_layer_numbers(where.module)
+        repeats[(key(item), where.file, where.line, pattern) if pattern != where.module else position].append(item)
+    found = []
+    for alike in repeats.values():
+        modules = [item.location.module if item.location else "" for item in alike]
+        others = len(set(modules)) - 1
+        words = f"; likewise in {others} more layer{'' if others == 1 else 's'}" if others else ""
+        found += [(item, words) for item, module in zip(alike, modules, strict=True) if module == modules[0]]
+    return found
+
+
 def _formerly_at(location: SourceLocation | None) -> str:
     """Returns the words for a location in the earlier code, whose line may hold something else by now."""
     return f", formerly{at(location)}" if location and location.file else at(location)
@@ -105,16 +121,15 @@ def _decision_changes(
     causes, consequences = list[ProgramChange](), list[ProgramChange]()
     dropped, made = _unmatched(old, new, _decision_key)
     # A new decision replaces a dropped one about the same subject, and by preference one of its own kind.
-    for before, after in pair_by_keys(
-        dropped, made, *keys_by_location(_subject_and_kind), *keys_by_location(_subject_key)
-    ):
-        if after:
-            instead = f", instead of: {before.outcome}" if before else ""
-            change = ProgramChange(f"{after.stage}: {after}{instead}", after.location)
-            (consequences if after.is_scheduling else causes).append(change)
-        elif before:
-            subject = f"{before.stage}: {before.subject}{_formerly_at(before.location)}"
-            consequences.append(ProgramChange(f"{subject}: no longer so: {before.outcome} ({before.reason})"))
+    pairs = pair_by_keys(dropped, made, *keys_by_location(_subject_and_kind), *keys_by_location(_subject_key))
+    replaced = {id(after): before for before, after in pairs if before and after}
+    for after, likewise in _once_for_all_layers(made, _decision_key):
+        instead = f", instead of: {replaced[id(after)].outcome}" if id(after) in replaced else ""
+        change = ProgramChange(f"{after.stage}: {after}{instead}{likewise}", after.location)
+        (consequences if after.is_scheduling else causes).append(change)
+    for before, likewise in _once_for_all_layers([a for a, b in pairs if a and not b], _decision_key):
+        subject = f"{before.stage}: {before.subject}{_formerly_at(before.location)}"
+        consequences.append(ProgramChange(f"{subject}: no longer so: {before.outcome} ({before.reason}){likewise}"))
     return causes, consequences
 
 
@@ -127,13 +142,15 @@ def _dispatch_changes(old: Description, new: Description) -> Iterator[ProgramCha
         yield ProgramChange(f"dispatches went from {len(before)} to {len(after)}")
     # A kernel with nests is explained by its decisions and accesses. Another compiler's has neither.
     gone, added = (
-        [(d, ", ".join(d.ops) or d.name) for d in side if d.kind is not DispatchKind.KERNEL or not d.nests]
+        _once_for_all_layers([d for d in side if d.kind is not DispatchKind.KERNEL or not d.nests], key)
         for side in _unmatched(before, after, key)
     )
-    for dispatch, name in added:
-        yield ProgramChange(f"{name}{at(dispatch.location)} is now a {dispatch.kind}", dispatch.location)
-    for dispatch, name in gone:
-        yield ProgramChange(f"{name} is no longer a {dispatch.kind}{_formerly_at(dispatch.location)}")
+    for dispatch, likewise in added:
+        name, location = ", ".join(dispatch.ops) or dispatch.name, dispatch.location
+        yield ProgramChange(f"{name}{at(location)} is now a {dispatch.kind}{likewise}", location)
+    for dispatch, likewise in gone:
+        name, location = ", ".join(dispatch.ops) or dispatch.name, dispatch.location
+        yield ProgramChange(f"{name} is no longer a {dispatch.kind}{_formerly_at(location)}{likewise}")
 
 
 def _spill_changes(old: Description, new: Description) -> Iterator[ProgramChange]:

@@ -4,6 +4,7 @@ A location is never part of what is compared or cached, so a line that only move
 a file's path as Python has it, for its errors. A description holds the form from `source_lines.portable`.
 """
 
+import re
 from dataclasses import dataclass
 
 
@@ -27,6 +28,11 @@ class SourceLocation:
 
     def __str__(self) -> str:
         return " in ".join(filter(None, (self.file_and_line, self.module)))
+
+
+def without_layer_numbers(text: str) -> str:
+    """Returns a module path, or a name that ends in one, with a star for each part that counts layers."""
+    return re.sub(r"(?<![^. ])\d+(?![^. ])", "*", text)
 
 
 def at(location: SourceLocation | None) -> str:

@@ -1,6 +1,9 @@
 """Dispatches are matched by their ops, so a blame names them however they were numbered, split or joined."""
 
+from dataclasses import replace
+
 from perfboard.analysis.why.blame import blame_profiles
+from perfboard.analysis.why.matching import match_profiles
 from perfboard.report import blame_text
 from perfboard.results.blame import EditKind
 from perfboard.results.profile import CallCount, Cost, FrameOrigin, Profile, ProfiledFunction, Stack
@@ -69,6 +72,14 @@ def test_an_edit_to_every_layer_is_one_culprit_with_its_line():
 def test_a_new_dispatch_is_named_although_it_makes_the_program_use_another_runner():
     blame = blame_profiles(profile(*layer(0)), profile(*layer(0), dispatch(0, 2, "sin"), runner="stepwise"))
     assert [(culprit.function, culprit.edit) for culprit in blame.culprits] == [("sin in layer.0", EditKind.NEW)]
+
+
+def test_the_frames_of_a_runner_below_a_dispatch_count_as_its_own_time():
+    before = profile(*layer(0))
+    below = ProfiledFunction("CpuCode.launch", "code.py", 1, FrameOrigin.PACKAGE)
+    stacks = tuple(Stack((*stack.functions, len(before.functions)), stack.cost) for stack in before.stacks)
+    matched = match_profiles(before, replace(before, functions=(*before.functions, below), stacks=stacks))
+    assert [(f.before.own, f.after.own) for f in matched.functions if f.latest.ops] == [(0.002, 0.002), (0.001, 0.001)]
 
 
 def test_more_calls_of_the_program_are_not_blamed_on_its_dispatches():

@@ -8,6 +8,7 @@ from perfboard.analysis.why.program_changes import describe_changes
 from perfboard.results.programs.artifacts import program_artifacts
 from perfboard.results.programs.decisions import DecisionKind
 from perfboard.results.programs.description import Description
+from perfboard.results.programs.locations import SourceLocation
 from tests.ui.programs import chain
 
 
@@ -30,6 +31,16 @@ def test_renumbered_values_are_no_change_but_another_op_is():
         "fuse: mul v2: not fused, kept in tmp0 (why)",
         "fuse: add v2: no longer so: not fused, kept in tmp0 (why)",
     ]
+
+
+def test_a_change_in_every_layer_is_said_once_and_one_in_a_single_layer_names_it():
+    def in_layers(*numbers):
+        places = (SourceLocation("net.py", 7, f"layer.{k}.fc") for k in numbers)
+        return deciding(*(replace(not_fused("add", "v2"), location=place) for place in places))
+
+    said = "fuse: add v2 at net.py:7 in layer.{}.fc: not fused, kept in tmp0 (why)"
+    assert sentences(in_layers(), in_layers(0, 1, 2)) == [said.format(0) + "; likewise in 2 more layers"]
+    assert sentences(in_layers(0, 2), in_layers(0, 1, 2)) == [said.format(1)]
 
 
 def test_a_reworded_decision_is_no_change():

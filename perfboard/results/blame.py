@@ -66,10 +66,6 @@ class DispatchChange:
     ops: list[OpsAtLine]
     added: list[OpsAtLine]  # those that the base lacks, or has with another type or shape
 
-    def is_in_project(self, file: str) -> bool:
-        """Tells whether a file that some of its ops come from is the project's own."""
-        return any(line.location.file == file and line.location.in_project for line in (*self.added, *self.ops))
-
 
 @dataclass(frozen=True)
 class Culprit:

@@ -139,7 +139,7 @@ class _Ledger:
         direct = sum(change for charge, _, change in self._charges(account) if charge.is_direct)
         if function.latest.origin is FrameOrigin.DISPATCH:
             culprit = self._describe(account.function, entry, None)
-            return with_dispatch_details(culprit, function.old, function.new), True
+            return with_dispatch_details(culprit, function.old, function.new, self._matched.hunk_on), True
         is_own = account.is_for_edit and (direct >= entry.change / 2 or not function.changes)
         if is_own or function.latest.name == GARBAGE_COLLECTION:
             return self._own_culprit(entry), True

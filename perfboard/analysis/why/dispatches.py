@@ -10,7 +10,7 @@ import itertools
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from perfboard.analysis.why.program_changes import keys_by_location, pair_by_keys
@@ -81,16 +81,30 @@ def dispatch_edit(old: ProfiledFunction | None, new: ProfiledFunction | None) ->
     return EditKind.NONE if is_same else EditKind.EDITED
 
 
-def with_dispatch_details(culprit: Culprit, old: ProfiledFunction | None, new: ProfiledFunction | None) -> Culprit:
-    """Returns the culprit for an aligned group with its ops and its edit, at the line of its first new op if any."""
+def with_dispatch_details(
+    culprit: Culprit,
+    old: ProfiledFunction | None,
+    new: ProfiledFunction | None,
+    hunk_on: Callable[[str, int], Hunk | None],
+) -> Culprit:
+    """Returns the culprit for an aligned group with its ops, at the line of its first new op if it has one.
+
+    `hunk_on` returns the change's edit to a line of a file, if there is one. The culprit gets the first such edit to a
+    line of its ops.
+    """
     latest = new or old
     assert latest is not None
     added = _added_ops(old, new) if new else []
     before, after = (side.dispatches if side else 0 for side in (old, new))
     change = DispatchChange(before, after, _op_lines(latest.ops), _op_lines(added) if old else [])
-    culprit = dataclasses.replace(culprit, dispatch=change, hunk=_hunk(old, new))
-    first = next((op.location for op in added if op.location and op.location.file), None)
-    return dataclasses.replace(culprit, file=first.file, line=first.line) if first else culprit
+    added_lines, all_lines = _lines(added), _lines((*added, *new.ops) if new else ())
+    hunk = next(filter(None, itertools.starmap(hunk_on, all_lines)), None)
+    file, line = (hunk.file, hunk.line) if hunk else next(iter(added_lines), (culprit.file, culprit.line))
+    return dataclasses.replace(culprit, file=file, line=line, hunk=hunk, dispatch=change)
+
+
+def _lines(ops: Sequence[DescribedNode]) -> list[tuple[str, int]]:
+    return list(dict.fromkeys((op.location.file, op.location.line) for op in ops if op.location and op.location.file))
 
 
 def _op_lines(ops: Sequence[DescribedNode]) -> list[OpsAtLine]:
@@ -110,34 +124,10 @@ def _op_lines(ops: Sequence[DescribedNode]) -> list[OpsAtLine]:
 def _added_ops(old: ProfiledFunction | None, new: ProfiledFunction) -> list[DescribedNode]:
     """Returns the ops of a group that the base lacks, or has with another type. Those of edited lines come first."""
     earlier = old.ops if old else ()
-    known = {location.code for location in _locations(earlier)}
+    known = {op.location.code for op in earlier if op.location}
     pairs = pair_by_keys(earlier, new.ops, *keys_by_location(_op_key))
     added = [op for was, op in pairs if op and not was]
     return sorted(added, key=lambda op: not op.location or op.location.code in known)
-
-
-def _hunk(old: ProfiledFunction | None, new: ProfiledFunction | None) -> Hunk | None:
-    """Returns the first line of a group's ops that the base's ops lack, with a line that it may have replaced."""
-    if not (old and new):
-        return None
-    earlier, later = _locations(old.ops), _locations(new.ops)
-    gone, added = _lines_only_in(earlier, later), _lines_only_in(later, earlier)
-    if not added:
-        return None
-    first = added[0]
-    replaced = [line for line in gone if (line.file, line.module) == (first.file, first.module)][:1]
-    start = f"-{replaced[0].line}" if replaced else f"-{first.line - 1},0"
-    lines = [f"@@ {start} +{first.line} @@", *(f"-{line.code}" for line in replaced), f"+{first.code}"]
-    return Hunk(first.file, first.line, lines)
-
-
-def _locations(ops: Sequence[DescribedNode]) -> list[SourceLocation]:
-    return [op.location for op in ops if op.location and op.location.code]
-
-
-def _lines_only_in(locations: Sequence[SourceLocation], others: Sequence[SourceLocation]) -> list[SourceLocation]:
-    known = {other.code for other in others}
-    return [location for location in locations if location.code not in known]
 
 
 def _op_key(op: DescribedNode) -> Hashable:

@@ -86,6 +86,17 @@ class MatchedProfiles:
     before: MatchedSide
     after: MatchedSide
 
+    def hunk_on(self, file: str, line: int) -> Hunk | None:
+        """Returns the edit to the statement on a line of the head's project, or None if none is known."""
+        for function in self.functions:
+            source, edit = function.new and function.new.source, function.changes
+            if not (source and source.file == file and 0 <= line - source.line < source.text.count("\n")):
+                continue
+            is_edited = function.is_added or (edit and edit.statement_at(line, True) in edit.changed)
+            if is_edited and function.latest.origin is FrameOrigin.PROJECT:
+                return hunk_at(function.old.source if function.old else None, source, line)
+        return None
+
 
 def is_anonymous(function: ProfiledFunction) -> bool:
     """Tells whether a function is a lambda or a comprehension."""

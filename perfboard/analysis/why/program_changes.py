@@ -1,5 +1,6 @@
 """Compares the descriptions of two compiled programs, and puts each difference into a sentence."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from perfboard.results.programs.description import (
     DispatchKind,
 )
 from perfboard.results.programs.locations import SourceLocation, at, without_layer_numbers
+
+_TEMPORARY = re.compile(r"tmp\d+")
 
 T = TypeVar("T")
 Located = TypeVar("Located", bound=Decision | DescribedDispatch | DescribedNode | DescribedAccess)
@@ -133,17 +136,19 @@ def _decision_changes(
     return causes, consequences
 
 
-def _dispatch_changes(old: Description, new: Description) -> Iterator[ProgramChange]:
-    def key(dispatch: DescribedDispatch) -> Hashable:
-        return dispatch.kind, tuple(node.label for node in dispatch.nodes)
+def dispatch_key(dispatch: DescribedDispatch) -> Hashable:
+    """Returns what two programs' dispatches have in common if they do the same work: their kind and their ops."""
+    return dispatch.kind, tuple(node.label for node in dispatch.nodes)
 
+
+def _dispatch_changes(old: Description, new: Description) -> Iterator[ProgramChange]:
     before, after = old.dispatches, new.dispatches
     if len(before) != len(after):
         yield ProgramChange(f"dispatches went from {len(before)} to {len(after)}")
     # A kernel with nests is explained by its decisions and accesses. Another compiler's has neither.
     gone, added = (
-        _once_for_all_layers([d for d in side if d.kind is not DispatchKind.KERNEL or not d.nests], key)
-        for side in _unmatched(before, after, key)
+        _once_for_all_layers([d for d in side if d.kind is not DispatchKind.KERNEL or not d.nests], dispatch_key)
+        for side in _unmatched(before, after, dispatch_key)
     )
     for dispatch, likewise in added:
         name, location = ", ".join(dispatch.ops) or dispatch.name, dispatch.location
@@ -154,10 +159,12 @@ def _dispatch_changes(old: Description, new: Description) -> Iterator[ProgramCha
 
 
 def _spill_changes(old: Description, new: Description) -> Iterator[ProgramChange]:
-    old_usages = {dispatch.name: dispatch.usage for dispatch in old.dispatches}
-    for dispatch in new.dispatches:
-        before, after = old_usages.get(dispatch.name), dispatch.usage
-        if before and after and before.spills != after.spills:
+    keys = keys_by_location(dispatch_key)
+    if len(old.dispatches) == len(new.dispatches):  # otherwise a kernel's number has gone to another kernel
+        keys.append(lambda dispatch: dispatch.name)
+    for was, dispatch in pair_by_keys(old.dispatches, new.dispatches, *keys):
+        before, after = was and was.usage, dispatch and dispatch.usage
+        if dispatch and before and after and before.spills != after.spills:
             registers = f"with {after.registers} registers"
             if after.registers != before.registers:
                 registers += f" instead of {before.registers}"
@@ -167,10 +174,11 @@ def _spill_changes(old: Description, new: Description) -> Iterator[ProgramChange
 
 
 def _access_changes(old: Description, new: Description) -> Iterator[ProgramChange]:
-    before = _vector_accesses(old)
-    for (kind, tensor), accesses in _vector_accesses(new).items():
-        for was, now in _changed_accesses(before.get((kind, tensor), []), accesses):
-            subject = f"{kind} of {tensor}{at(now.location)}"
+    by_module = all(any(dispatch.location for dispatch in side.dispatches) for side in (old, new))
+    before = _vector_accesses(old, by_module)
+    for key, accesses in _vector_accesses(new, by_module).items():
+        for was, now in _changed_accesses(before.get(key, []), accesses):
+            subject = f"{now.kind} of {now.tensor}{at(now.location)}"
             if was.factor != now.factor:
                 verb = "narrowed" if _factor(now) < _factor(was) else "widened"
                 yield ProgramChange(f"{subject} {verb} from {was.factor} to {now.factor}: {now.reason}", now.location)
@@ -204,11 +212,16 @@ def _factor(access: DescribedAccess) -> int:
     return access.factor or 0
 
 
-def _vector_accesses(description: Description) -> dict[tuple[str, str], list[DescribedAccess]]:
-    """Returns the accesses that have a vector factor, by their kind and tensor."""
-    found = defaultdict[tuple[str, str], list[DescribedAccess]](list)
+def _vector_accesses(description: Description, by_module: bool) -> dict[Hashable, list[DescribedAccess]]:
+    """Returns the accesses that have a vector factor, by their kind and tensor.
+
+    With `by_module`, a temporary is known by the module that accesses it, since one more op renumbers the temporaries.
+    """
+    found = defaultdict[Hashable, list[DescribedAccess]](list)
     for dispatch in description.dispatches:
-        for access in dispatch.accesses:
-            if access.factor:
-                found[access.kind, access.tensor].append(access)
+        for access in (access for access in dispatch.accesses if access.factor):
+            tensor: Hashable = access.tensor
+            if by_module and _TEMPORARY.match(access.tensor):
+                tensor = strip_numbering(access.tensor), access.location and access.location.module
+            found[access.kind, tensor].append(access)
     return found

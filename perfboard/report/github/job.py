@@ -94,10 +94,7 @@ def _blamed_lines(cause: Cause) -> Iterator[tuple[tuple[str, int], list[str]]]:
         yield (change.location.file, change.location.line), [f"{cause.benchmark}: {change.sentence}"]
     for blame in filter(blame_text.can_tell, cause.difference.blames):
         culprit = blame.culprits[0]
-        if culprit.hunk and (
-            culprit.origin is FrameOrigin.PROJECT
-            or (culprit.dispatch and culprit.dispatch.is_in_project(culprit.hunk.file))
-        ):
+        if culprit.hunk and culprit.origin in (FrameOrigin.PROJECT, FrameOrigin.DISPATCH):
             lines = [blame_text.headline(cause.benchmark, blame), *blame_text.sentences(blame)]
             yield (culprit.hunk.file, culprit.hunk.line), lines
 

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from perfboard.analysis.why.program_changes import keys_by_location, pair_by_keys
+from perfboard.analysis.why.program_changes import dispatch_key, keys_by_location, pair_by_keys
 from perfboard.analysis.why.text_diff import diff_blocks, strip_numbering
 from perfboard.results.programs.description import DescribedAccess, DescribedDispatch, DescribedNode
 
@@ -72,7 +72,7 @@ class DispatchMatch:
             return "new" if self.after else "removed"
         if len(self.before) != len(self.after):
             return "regrouped"
-        is_alike = list(map(_outline, self.before)) == list(map(_outline, self.after))
+        is_alike = list(map(dispatch_key, self.before)) == list(map(dispatch_key, self.after))
         differs = not is_alike or any(self.changed_ops) or any(pair.change for pair in self.accesses)
         return "changed" if differs else ""
 
@@ -80,7 +80,7 @@ class DispatchMatch:
 def match_dispatches(before: Sequence[DescribedDispatch], after: Sequence[DescribedDispatch]) -> list[DispatchMatch]:
     """Aligns two programs' dispatches by their kinds and ops. Changed runs of unequal length make one match."""
     found = []
-    for old, new, _ in diff_blocks(list(map(_outline, before)), list(map(_outline, after))):
+    for old, new, _ in diff_blocks(list(map(dispatch_key, before)), list(map(dispatch_key, after))):
         if len(old) == len(new):
             found += [DispatchMatch([before[a]], [after[b]]) for a, b in zip(old, new, strict=True)]
         else:
@@ -90,7 +90,3 @@ def match_dispatches(before: Sequence[DescribedDispatch], after: Sequence[Descri
 
 def _op_key(op: DescribedNode) -> Hashable:
     return op.label, op.type, op.attributes
-
-
-def _outline(dispatch: DescribedDispatch) -> Hashable:
-    return dispatch.kind, tuple(op.label for op in dispatch.nodes)

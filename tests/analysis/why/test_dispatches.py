@@ -6,7 +6,7 @@ from perfboard.analysis.why.blame import blame_profiles
 from perfboard.analysis.why.matching import match_profiles
 from perfboard.report import blame_text
 from perfboard.results.blame import EditKind
-from perfboard.results.profile import CallCount, Cost, FrameOrigin, Profile, ProfiledFunction, Stack
+from perfboard.results.profile import CallCount, Cost, FrameOrigin, Profile, ProfiledFunction, SourceText, Stack
 from perfboard.results.programs.description import DescribedNode
 from perfboard.results.programs.locations import SourceLocation
 
@@ -32,6 +32,13 @@ def profile(*dispatches, runner="launch", calls=1):
     return Profile(Cost.TIME, sum(stack.cost for stack in stacks), functions, stacks, counts, samples=10_000)
 
 
+def with_source(profile, line_13):
+    text = f"def forward(y):\n    {line_13}\n    return y\n"
+    return replace(
+        profile, changed_code=(ProfiledFunction("forward", "net.py", 12, source=SourceText("net.py", 12, text)),)
+    )
+
+
 def layer(number, **more):
     return dispatch(number, 2, "matmul", "erf", **more), dispatch(number, 1, "reduce", **more)
 
@@ -44,7 +51,7 @@ def test_an_unchanged_dispatch_that_got_slower_is_named_although_its_lines_moved
         "3 ms are in the dispatch `reduce in layer.1` (`net.py:22`), "
         "which computes `reduce` from `net.py:22 in layer.1`."
     )
-    assert blame.culprits[0].edit is EditKind.NONE
+    assert (blame.culprits[0].edit, blame.culprits[0].hunk) == (EditKind.NONE, None)
 
 
 def test_the_pieces_of_a_split_dispatch_are_counted_together():
@@ -61,9 +68,10 @@ def test_the_pieces_of_a_split_dispatch_are_counted_together():
 
 def test_an_edit_to_every_layer_is_one_culprit_with_its_line():
     edited = [d for k in range(6) for d in (dispatch(k, 3, "matmul", "erf", "sin"), dispatch(k, 1, "reduce"))]
-    blame = blame_profiles(profile(*(d for k in range(6) for d in layer(k))), profile(*edited))
+    before = with_source(profile(*(d for k in range(6) for d in layer(k))), "y = gelu(y)")
+    blame = blame_profiles(before, with_source(profile(*edited), LINES["sin"]))
     (culprit,) = blame.culprits
-    assert blame.is_confident and (culprit.hunk.line, culprit.hunk.lines[-1]) == (13, "+y = gelu(y).sin()")
+    assert blame.is_confident and culprit.hunk.line == 13 and "+    y = gelu(y).sin()" in culprit.hunk.lines
     assert blame_text.sentences(blame)[0].endswith(
         "`matmul in layer.*` (`net.py:13`), which has new or resized ops: `sin` from `net.py:13 in layer.*`."
     )

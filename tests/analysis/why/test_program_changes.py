@@ -7,7 +7,15 @@ from perfboard.analysis.why.artifacts import compare_artifacts
 from perfboard.analysis.why.program_changes import describe_changes
 from perfboard.results.programs.artifacts import program_artifacts
 from perfboard.results.programs.decisions import DecisionKind
-from perfboard.results.programs.description import Description
+from perfboard.results.programs.description import (
+    DescribedAccess,
+    DescribedDispatch,
+    DescribedNest,
+    DescribedNode,
+    Description,
+    DispatchKind,
+    Usage,
+)
 from perfboard.results.programs.locations import SourceLocation
 from tests.ui.programs import chain
 
@@ -41,6 +49,25 @@ def test_a_change_in_every_layer_is_said_once_and_one_in_a_single_layer_names_it
     said = "fuse: add v2 at net.py:7 in layer.{}.fc: not fused, kept in tmp0 (why)"
     assert sentences(in_layers(), in_layers(0, 1, 2)) == [said.format(0) + "; likewise in 2 more layers"]
     assert sentences(in_layers(0, 2), in_layers(0, 1, 2)) == [said.format(1)]
+
+
+def test_renumbered_kernels_and_temporaries_are_not_set_against_each_other():
+    def program(*kernels):
+        dispatches = []
+        for k, (label, spills, factor) in enumerate(kernels):
+            where = SourceLocation("net.py", 7, label)
+            nest = DescribedNest({}, (DescribedAccess("store", f"tmp{k}", "i0", factor, None, "why", where),))
+            nodes, usage = (DescribedNode(label),), Usage(9, 8, spills)
+            dispatches.append(
+                DescribedDispatch(f"kernel{k}", DispatchKind.KERNEL, nodes, {}, {}, (nest,), usage, where)
+            )
+        return Description("sm_90", tuple(dispatches), ())
+
+    assert sentences(program(("exp", 0, 4), ("sin", 5, 2)), program(("neg", 1, 1), ("exp", 0, 4), ("sin", 6, 1))) == [
+        "dispatches went from 2 to 3",
+        "store of tmp2 at net.py:7 in sin narrowed from 2 to 1: why",
+        "spills of kernel2 at net.py:7 in sin went from 5 to 6, with 8 registers",
+    ]
 
 
 def test_a_reworded_decision_is_no_change():

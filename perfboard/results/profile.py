@@ -17,7 +17,7 @@ from perfboard.results.programs.description import DescribedNode
 from perfboard.results.runfile import first_error, validator_for
 
 VERSION = 1
-MAX_SIZE = 6_000_000  # characters of JSON; the profilers stay well below it, so a larger profile is not read
+MAX_SIZE = 4_000_000  # characters of JSON; the profilers stay well below it, so a larger profile is not read
 GARBAGE_COLLECTION = "garbage collection"  # the native frame for it, below the line that happened to set it off
 
 

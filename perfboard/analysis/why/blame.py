@@ -106,8 +106,11 @@ class _Ledger:
         least = max(SURE_ERRORS * first.error, LEAST_CHANGE * min(self._before, self._after), LEAST_SHARE * whole)
         culprits = _merged([culprit for culprit, _ in named])
         covered = self._sign * sum(culprit.after - culprit.before for culprit in culprits)
+        after = self._after
+        if whole <= 0 < covered:  # the totals' noise hides the change, so the culprits give the better estimate of it
+            whole, after = covered, self._before + self._sign * covered
         explained = min(max(covered / whole, 0.0), 1.0) if whole > 0 else 0.0
-        return Blame(cost, self._before, self._after, culprits, explained, first.change >= least and named[0][1])
+        return Blame(cost, self._before, after, culprits, explained, first.change >= least and named[0][1])
 
     def _entry(self, account: Account) -> _Entry:
         before = sum(charge.cost for charge in self._old.get(account, ()))

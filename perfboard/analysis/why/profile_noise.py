@@ -4,9 +4,11 @@ Both estimates come from the *reference* functions: those that were not edited a
 sides. They do the same work, so whatever differs in their own cost is the machine or the sampling.
 """
 
+import bisect
+import itertools
 import math
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from perfboard.analysis.why.matching import MatchedProfiles
 from perfboard.results.blame import EditKind
@@ -27,6 +29,7 @@ class ProfileNoise:
     base_sample: float  # the cost that one sample stands for, at the base's speed; 0 if the profile is exact
     head_sample: float
     dispersion: float = 1.0  # how many times as much the references vary as independent samples would
+    speed_error: float = 0.0  # the standard error of `speed`, as a share of it
 
     def error(self, before: float, after: float) -> float:
         """Returns the standard error of the difference between two costs, both at the base's speed."""
@@ -34,7 +37,7 @@ class ProfileNoise:
             return 0.0
         # A number of samples has a variance equal to its mean. One more sample keeps a count of zero from being sure.
         sampling = self.base_sample * (before + self.base_sample) + self.head_sample * (after + self.head_sample)
-        return math.hypot(self.dispersion * math.sqrt(sampling), DRIFT * min(before, after))
+        return math.hypot(self.dispersion * math.sqrt(sampling), math.hypot(DRIFT, self.speed_error) * min(before, after))
 
 
 def estimate_noise(matched: MatchedProfiles) -> ProfileNoise:
@@ -51,13 +54,14 @@ def estimate_noise(matched: MatchedProfiles) -> ProfileNoise:
         return ProfileNoise(1.0, base_sample, head_sample)
 
     weighted = sorted((new / old, min(old / base_sample, new / head_sample, MAX_WEIGHT)) for old, new in references)
-    left = sum(weight for _, weight in weighted) / 2
-    for speed, weight in weighted:  # noqa: B007 (it stops at the weighted median)
-        if (left := left - weight) <= 0:
-            break
+    running = list(itertools.accumulate(weight for _, weight in weighted))
+    samples = running[-1]
+    speed = weighted[bisect.bisect_left(running, samples / 2)][0]
     ideal = ProfileNoise(speed, base_sample, head_sample / speed)
     scores = [abs(new / speed - old) / ideal.error(old, new / speed) for old, new in references]
-    return ProfileNoise(speed, base_sample, head_sample / speed, max(_SIGMAS_PER_MAD * statistics.median(scores), 1.0))
+    dispersion = max(_SIGMAS_PER_MAD * statistics.median(scores), 1.0)
+    speed_error = dispersion * math.sqrt(math.pi / samples)  # that of the median of ratios of Poisson counts
+    return replace(ideal, dispersion=dispersion, speed_error=speed_error)
 
 
 def _sample_cost(profile: Profile) -> float:

@@ -167,7 +167,7 @@ class Library:
         paths = os.pathsep.join(map(str, (self._installed, Path(__file__).parent.parent)))
         environment = os.environ | {"PYTHONPATH": paths, "PYTHONDONTWRITEBYTECODE": "1"}
         command = [sys.executable, "-m", "benchmarks.planted.measure", self._workload, *map(str, arguments)]
-        seconds = 5 + 200 * self._survey.total if arguments[0] == "calibrate" else None
+        seconds = 20 + 500 * self._survey.total if arguments[0] == "calibrate" else None
         done = subprocess.run(command, cwd=top, env=environment, capture_output=True, timeout=seconds)
         if done.returncode and not seconds:
             sys.exit(f"{self._workload} failed:\n{done.stderr.decode()}")

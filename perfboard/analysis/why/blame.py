@@ -30,6 +30,7 @@ CLEAR_ERRORS = 3.0  # a smaller difference is not named after the first
 SURE_ERRORS = 4.0  # the first culprit is sure only if its difference is this many standard errors
 LEAST_CHANGE = 0.02  # and this share of the benchmark's cost
 LEAST_SHARE = 0.25  # and this share of the whole difference
+MAIN_SHARE = 0.6  # a site stands for its account only with this share of the account's difference
 MINOR_SHARE = 0.1  # another culprit is named only with this share of the first one's difference
 COLLECTION_ERROR = 0.45  # of the cost of garbage collection, since a profile holds few full collections, or none
 
@@ -87,9 +88,10 @@ class _Ledger:
         self._before, self._after = old.total, new.total / self._noise.speed * self._to_reported
         rises = [self._entry(account) for account in dict.fromkeys([*self._new, *self._old])]
         # Totals that were not timed in pairs can differ by less than their noise, so clear changes give the direction.
-        clear = sum(math.copysign(max(abs(e.change) - CLEAR_ERRORS * e.error, 0), e.change) for e in rises)
+        parts = (e for e in rises if e.account.site is not None or not e.account.is_for_edit)  # each charge once
+        clear = sum(math.copysign(max(abs(e.change) - CLEAR_ERRORS * e.error, 0), e.change) for e in parts)
         self._sign = -1 if ((0 if is_paired else clear) or self._after - self._before) < 0 else 1
-        self._entries = [replace(entry, change=self._sign * entry.change) for entry in rises]
+        self._entries = _clearest_parts([replace(entry, change=self._sign * entry.change) for entry in rises])
 
     def blame(self) -> Blame:
         entries = sorted(self._entries, key=lambda entry: entry.least_change, reverse=True)
@@ -103,7 +105,8 @@ class _Ledger:
             e for e in entries[1:MAX_CULPRITS] if e.change > max(MINOR_SHARE * first.change, CLEAR_ERRORS * e.error)
         ]
         named = [self._culprit(entry) for entry in (first, *others)]
-        least = max(SURE_ERRORS * first.error, LEAST_CHANGE * min(self._before, self._after), LEAST_SHARE * whole)
+        rest = whole - sum(entry.change for entry in entries if self._is_collection(entry.account))
+        least = max(SURE_ERRORS * first.error, LEAST_CHANGE * min(self._before, self._after), LEAST_SHARE * rest)
         culprits = _merged([culprit for culprit, _ in named])
         covered = self._sign * sum(culprit.after - culprit.before for culprit in culprits)
         after = self._after
@@ -116,9 +119,12 @@ class _Ledger:
         before = sum(charge.cost for charge in self._old.get(account, ()))
         after = sum(charge.cost for charge in self._new.get(account, ())) / self._noise.speed
         error = self._noise.error(before, after)
-        if self._functions[account.function].latest.name == GARBAGE_COLLECTION:
+        if self._is_collection(account):
             error += COLLECTION_ERROR * (before + after)
         return _Entry(account, before, after, after - before, error)
+
+    def _is_collection(self, account: Account) -> bool:
+        return self._functions[account.function].latest.name == GARBAGE_COLLECTION
 
     def _charges(self, account: Account) -> Iterator[tuple[Charge, bool, float]]:
         """Yields an account's charges, each with whether it is the head's and with what it adds to the change."""
@@ -143,15 +149,18 @@ class _Ledger:
         if function.latest.origin is FrameOrigin.DISPATCH:
             culprit = self._describe(account.function, entry, None)
             return with_dispatch_details(culprit, function.old, function.new, self._matched.hunk_on), True
-        is_own = account.is_for_edit and (direct >= entry.change / 2 or not function.changes)
-        if is_own or function.latest.name == GARBAGE_COLLECTION:
+        if self._is_collection(account) or (account.is_for_edit and not function.changes):
+            return self._own_culprit(entry), True
+        is_own_work = account.is_for_edit and direct >= entry.change / 2
+        if is_own_work and self._is_near_edit(entry):
             return self._own_culprit(entry), True
 
-        links = find_links(self._matched, self._path(entry), account.function)
+        site = account.function if account.site is None else account.site
+        links = find_links(self._matched, self._path(entry), site)
         own = next((link for link in links if account.is_for_edit and link.function == account.function), None)
         rivals = [link for link in links if link is not own and link.strength]
-        if not rivals:
-            return self._own_culprit(entry), True
+        if is_own_work or not rivals:  # the line of a function's own work is too unsure to clear its edit
+            return self._own_culprit(entry), all(link.strength < LIKELY for link in rivals)
         best, next_strength = rivals[0], max((link.strength for link in links if link is not rivals[0]), default=0)
         if own and best.strength <= max(own.strength, RAN):
             return self._own_culprit(entry), best.strength < own.strength or best.strength == RAN
@@ -160,7 +169,14 @@ class _Ledger:
         edit = self._functions[best.function].changes
         culprit = self._describe(best.function, entry, best.part_of(edit) if edit else None)
         is_sure = best.strength > max(next_strength, RAN) and (best.strength == LIKELY or not own)
-        return replace(culprit, spent_in=self._label(account.function), influence=best.influence), is_sure
+        return replace(culprit, spent_in=self._label(site), influence=best.influence), is_sure
+
+    def _is_near_edit(self, entry: _Entry) -> bool:
+        """Tells whether most of an account's change is on lines that its edit reaches, or after such a line."""
+        edit = self._functions[entry.account.function].changes
+        assert edit
+        changes = self._change_by(entry.account, lambda charge, is_head: {edit.is_near(charge.line, is_head)})
+        return changes.get(True, 0.0) >= entry.change / 2
 
     def _path(self, entry: _Entry) -> dict[int, list[int]]:
         """Returns the functions that much of an account's change passes through, with the head's lines in them."""
@@ -249,6 +265,17 @@ class _Ledger:
     def _label(self, number: int) -> str:
         function = self._functions[number].latest
         return function.file if function.name == MODULE and function.file else function.name
+
+
+def _clearest_parts(entries: list[_Entry]) -> list[_Entry]:
+    """Returns an entry for each account. It is one site's, if most of the change stands out more clearly there."""
+    wholes = {entry.account: entry for entry in entries if entry.account.site is None}
+    chosen = dict(wholes)
+    for entry in entries:
+        whole = entry.account._replace(site=None)
+        if entry.change >= MAIN_SHARE * wholes[whole].change and entry.least_change >= chosen[whole].least_change:
+            chosen[whole] = entry
+    return list(chosen.values())
 
 
 def _merged(culprits: list[Culprit]) -> list[Culprit]:

@@ -27,6 +27,7 @@ class Account(NamedTuple):
 
     function: int
     is_for_edit: bool  # the cost is charged because the function's edit can affect it
+    site: int | None = None  # set for the part of such an account that arises in one function
 
 
 class Charge(NamedTuple):
@@ -56,13 +57,18 @@ def call_counts(side: MatchedSide) -> Counter[tuple[int | None, int]]:
 
 
 def charge_stacks(matched: MatchedProfiles, is_head: bool) -> dict[Account, list[Charge]]:
-    """Charges all of one side's cost. Both sides are treated alike, so calls that the head dropped count as well."""
+    """Charges all of one side's cost. Both sides are treated alike, so calls that the head dropped count as well.
+
+    An edit's charges are listed a second time by site, since a rise in one place can drown in a large account's noise.
+    """
     rules = _Rules.of(matched, is_head)
     charges = defaultdict[Account, list[Charge]](list)
     for stack in (matched.after if is_head else matched.before).stacks:
         if stack.functions:
-            for account, charge in rules.charge(stack):
+            for account, charge, site in rules.charge(stack):
                 charges[account].append(charge)
+                if account.is_for_edit:
+                    charges[account._replace(site=account.function if charge.is_direct else site)].append(charge)
     return charges
 
 
@@ -103,25 +109,29 @@ class _Rules:
             return cls(matched, is_head, new_calls, old_calls, new_edges, old_edges, stand_ins, anonymous)
         return cls(matched, is_head, old_calls, new_calls, old_edges, new_edges, stand_ins, anonymous)
 
-    def charge(self, stack: Stack) -> Iterator[tuple[Account, Charge]]:
+    def charge(self, stack: Stack) -> Iterator[tuple[Account, Charge, int]]:
+        """Yields the parts of a stack's cost, each with its account and the function in which it arises."""
         leaf = len(stack.functions) - 1
-        if self.matched.functions[stack.functions[leaf]].latest.name == GARBAGE_COLLECTION:
-            yield Account(stack.functions[leaf], False), Charge(stack.cost, stack, leaf, True)
+        leaf_function = stack.functions[leaf]
+        if self.matched.functions[leaf_function].latest.name == GARBAGE_COLLECTION:
+            yield Account(leaf_function, False), Charge(stack.cost, stack, leaf, True), leaf_function
             return
         for depth, k in enumerate(stack.functions):
             # A dispatch has its cost whichever way the runtime reaches it, unless its whole program is called more.
             if self.matched.functions[k].latest.origin is FrameOrigin.DISPATCH:
                 if not 0 < self.their_calls[k] < self.our_calls[k]:
-                    yield Account(k, True), Charge(stack.cost, stack, depth, True)
+                    yield Account(k, True), Charge(stack.cost, stack, depth, True), k
                     return
                 break
         origin, share = self._extra_calls(stack)
         if share > 0:
             account, depth = self._account(stack, origin, has_extra_calls=True)
-            yield account, Charge(stack.cost * share, stack, depth, depth >= origin)
+            site = stack.functions[self._site(stack, origin)]
+            yield account, Charge(stack.cost * share, stack, depth, depth >= origin), site
         if share < 1:
             account, depth = self._account(stack, leaf, has_extra_calls=False)
-            yield account, Charge(stack.cost * (1 - share), stack, depth, self._is_own_work(stack, depth))
+            site = stack.functions[self._site(stack, leaf)]
+            yield account, Charge(stack.cost * (1 - share), stack, depth, self._is_own_work(stack, depth)), site
 
     def _extra_calls(self, stack: Stack) -> tuple[int, float]:
         """Returns the depth of the frame that makes extra calls on this stack, and the share of them that are extra."""
@@ -192,9 +202,14 @@ class _Rules:
                 is_innermost = is_innermost and k in self.anonymous
         if added is not None:
             return Account(frames[added], True), added
-        places = (d for d in range(deepest, -1, -1) if functions[frames[d]].latest.origin in _PLACES)
-        depth = next((d for d in places if frames[d] not in self.anonymous), deepest)
+        depth = self._site(stack, deepest)
         return Account(frames[depth], False), depth
+
+    def _site(self, stack: Stack, deepest: int) -> int:
+        """Returns the depth of the deepest named function, down to `deepest`, that a reader can be sent to."""
+        frames, functions = stack.functions, self.matched.functions
+        places = (d for d in range(deepest, -1, -1) if functions[frames[d]].latest.origin in _PLACES)
+        return next((d for d in places if frames[d] not in self.anonymous), deepest)
 
     def _is_ours_only(self, function: int) -> bool:
         return self.is_head and self.matched.functions[function].is_added

@@ -4,6 +4,7 @@ An edit *reaches* the statements that it changed, those that run under their con
 they set. This is a forward slice by names. It errs on the side of reaching too much.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -54,6 +55,12 @@ class Edit:
         return {statement for part in self.parts for statement in part.statements}
 
     @cached_property
+    def only_rearranges(self) -> bool:
+        """Tells whether both versions have the same ingredients, as after naming a value or swapping branches."""
+        is_in_body = all(part.kind is EditKind.EDITED for part in self.parts)
+        return is_in_body and self.old.ingredients() == self.new.ingredients()
+
+    @cached_property
     def changes_result(self) -> bool:
         return self.changes_decorators or any(statement.is_result for statement in self.reached)
 
@@ -75,6 +82,19 @@ class Edit:
         """Tells whether the edit can affect what a line does. It can if the line is not known."""
         statement = self.statement_at(line, is_head)
         return statement is None or statement in self.reached
+
+    def is_near(self, line: int, is_head: bool) -> bool:
+        """Tells whether work that was seen at a line may be that of a reached statement.
+
+        A profiler sees a function's own work only at its next call or return, which can be some statements later.
+        """
+        statement = self.statement_at(line, is_head)
+        return statement is None or statement.lines.start >= self._first_reached_lines[is_head]
+
+    @cached_property
+    def _first_reached_lines(self) -> list[float]:
+        starts = (((s.loop or s).lines.start for s in v.statements if s in self.reached) for v in (self.old, self.new))
+        return [min(lines, default=math.inf) for lines in starts]
 
     def changes_arguments(self, statement: Statement) -> bool:
         """Tells whether the calls in a statement may get other arguments, and were not merely moved or wrapped."""

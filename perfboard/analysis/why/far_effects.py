@@ -7,7 +7,7 @@ that most of the rise passes through, as far as the sources and the call counts 
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from perfboard.analysis.why.edits import Edit, EditPart, syntax_of
@@ -45,8 +45,12 @@ def find_links(matched: MatchedProfiles, path: Mapping[int, list[int]], site: in
     `path` has the head's lines in each function of the path, and `site` is the function that the rise is charged to.
     """
     search = _Search(matched, dict(itertools.islice(path.items(), MAX_PATH)), site)
-    edits = ((k, function.changes) for k, function in enumerate(matched.functions) if function.changes)
-    links = [max(search.links(k, edit), key=lambda link: link.strength) for k, edit in edits]
+    links = []
+    for k, function in enumerate(matched.functions):
+        if function.changes:
+            link = max(search.links(k, function.changes), key=lambda link: link.strength)
+            is_doubtful = link.strength == LIKELY and function.changes.only_rearranges
+            links.append(replace(link, strength=POSSIBLE) if is_doubtful else link)
     return sorted(links, key=lambda link: link.strength, reverse=True)
 
 

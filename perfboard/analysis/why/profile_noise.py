@@ -37,7 +37,9 @@ class ProfileNoise:
             return 0.0
         # A number of samples has a variance equal to its mean. One more sample keeps a count of zero from being sure.
         sampling = self.base_sample * (before + self.base_sample) + self.head_sample * (after + self.head_sample)
-        return math.hypot(self.dispersion * math.sqrt(sampling), math.hypot(DRIFT, self.speed_error) * min(before, after))
+        return math.hypot(
+            self.dispersion * math.sqrt(sampling), math.hypot(DRIFT, self.speed_error) * min(before, after)
+        )
 
 
 def estimate_noise(matched: MatchedProfiles) -> ProfileNoise:

@@ -6,6 +6,7 @@ The source may come from a stranger, so it is only parsed, and never compiled or
 import ast
 import functools
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -57,6 +58,13 @@ class Syntax:
     decorators: Form = ()
     defaults: dict[str, Form] = field(default_factory=dict)  # by parameter
     header_lines: dict[str, int] = field(default_factory=dict)  # of each default, and of the decorators under "@"
+    variables: frozenset[str] = frozenset()  # the parameters and the local ones
+
+    def ingredients(self) -> Counter[str]:
+        """Counts the constants, operators and outside names that its values are made from, in whatever arrangement."""
+        evaluated = (s for s in self.statements if s.key[1][0] not in ("Try", "ExceptHandler", "Raise"))
+        tokens = (token for statement in evaluated for token in statement.key[1][1:])
+        return Counter(t for t in tokens if t[0] != "[" and t[1:] not in self.variables and t not in ("UnaryOp", "Not"))
 
     @property
     def form(self) -> tuple[Form, Form, tuple[Form, ...]]:
@@ -115,6 +123,7 @@ def read_syntax(source: SourceText, is_function: bool, renames: Renames) -> Synt
         _form(_walk(function.decorator_list), renames),
         {name: _form(_walk([value]), renames) for name, value in defaults.items()},
         lines,
+        frozenset(variables),
     )
 
 

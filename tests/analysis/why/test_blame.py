@@ -208,6 +208,25 @@ def test_an_edit_to_shared_state_that_ran_only_in_the_set_up_is_found(blame):
     assert (*first(found), found.culprits[0].influence) == ("Cart.fill", EditKind.EDITED, True, Influence.STATE)
 
 
+def test_a_function_whose_edit_comes_after_its_costly_line_is_no_sure_culprit(blame):
+    base = SHOP.edited("class Cart:", "class Cart:\n    def fill(self, item):\n        item.cost = [1]")
+    head = base.edited("cost = [1]", "cost = [1] * 99", "return found", "return +found", stacks={LOOKUP: 8.0})
+    assert not blame(head, base).is_confident
+
+
+def test_a_far_effect_is_not_lost_in_the_noise_of_an_edit_that_reaches_everything(blame):
+    base = SHOP.edited("class Cart:", "class Cart:\n    def fill(self, item):\n        item.cost = [1]")
+    base = replace(base.edited(stacks={LOOKUP: 0.01, PRICE: 6.0}), samples=1000)
+    head = base.edited("cost = [1]", "cost = [1] * 99", "    items = ", "    log()\n    items = ", stacks={LOOKUP: 1.0})
+    assert first(blame(head, base)) == ("Cart.fill", EditKind.EDITED, True)
+
+
+def test_an_edit_that_only_rearranges_code_is_the_weaker_suspect(blame):
+    base = SHOP.edited("class Cart:", "class Cart:\n  def a(s):\n    s.cost = 1\n  def b(s):\n    s.cost = 2\nclass B:")
+    head = base.edited("s.cost = 1", "one = 1; s.cost = one", "cost = 2", "cost = 3", stacks={LOOKUP: 8.0})
+    assert first(blame(head, base)) == ("Cart.b", EditKind.EDITED, True)
+
+
 def test_two_edits_that_explain_a_far_effect_equally_well_give_no_confidence(blame):
     base = SHOP.edited(
         "class Cart:", "class Cart:\n    def a(s):\n        s.cost = 1\n    def b(s):\n        s.cost = 1"

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from perfboard.results.programs.description import DescribedDispatch, DescribedNode, DispatchKind
+from perfboard.results.programs.locations import SourceLocation
 
 # All lengths are in pixels.
 WIDTH, HEADER, PADDING = 392, 28, 10  # a box's measurements, in pixels
@@ -71,10 +72,16 @@ def _location_lines(dispatch: DescribedDispatch, changed: Collection[DescribedNo
     """Returns the texts of a dispatch's first few locations: those of changed ops, then its own, then the others."""
     ops = dispatch.nodes
     locations = [*(op.location for op in ops if op in changed), dispatch.location, *(op.location for op in ops)]
-    lines = [shorten(str(location), MAX_LOCATION) for location in dict.fromkeys(locations) if location]
+    lines = [_short_location(location) for location in dict.fromkeys(locations) if location]
     if len(lines) > MAX_LOCATIONS:
         lines[MAX_LOCATIONS - 1 :] = [f"and {len(lines) - MAX_LOCATIONS + 1} more lines or modules"]
     return lines
+
+
+def _short_location(location: SourceLocation) -> str:
+    """Shortens a location's line and module separately, so that a long module path does not push the line out."""
+    line = shorten(location.file_and_line or "", max(MAX_LOCATION // 2, MAX_LOCATION - len(location.module) - 4))
+    return " in ".join(filter(None, (line, shorten(location.module, max(MAX_LOCATION - len(line) - 4, 2)))))
 
 
 def _chip_width(label: str, value: str, is_marked: bool) -> int:

@@ -5,7 +5,10 @@ import itertools
 import pytest
 
 from perfboard.results.programs.artifacts import read_description
+from perfboard.results.programs.description import DescribedDispatch, DescribedNode, DispatchKind
+from perfboard.results.programs.locations import SourceLocation
 from perfboard.ui.why import boxes, drawing
+from perfboard.ui.why.boxes import lay_out_ops
 from perfboard.ui.why.dispatch_matches import match_dispatches
 from tests.ui.programs import chain
 
@@ -60,3 +63,14 @@ def test_nothing_overlaps_or_leaves_the_drawing(groups):
         for (x, y, w, h), (a, b, c, d) in itertools.combinations(rectangles, 2):
             assert x + w <= a or a + c <= x or y + h <= b or b + d <= y
     assert sum(edge.startswith("M0 ") for edge in drawn.edges) == 1  # the tensor that travels down a lane
+
+
+def test_a_box_names_the_line_of_a_changed_op_first_and_keeps_it_beside_a_long_module_path():
+    ops = [
+        DescribedNode("exp", f"v{k}", location=SourceLocation("net.py", k, "deep." * 20 + "fc")) for k in range(1, 6)
+    ]
+    contents = lay_out_ops(DescribedDispatch("kernel0", DispatchKind.KERNEL, tuple(ops)), [ops[3]], with_edges=True)
+    first, second, rest = (line for line, _ in contents.locations)
+    assert first.startswith("net.py:4 in …") and first.endswith(".fc") and second.startswith("net.py:1 in ")
+    assert rest == "and 3 more lines or modules"
+    assert min(chip.y for chip in contents.chips) > contents.locations[-1][1]

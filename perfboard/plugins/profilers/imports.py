@@ -16,6 +16,8 @@ from perfboard.results.profile import Cost, Profile
 from perfboard.results.source_code import MODULE
 
 LEAST_PROCESSES, MOST_PROCESSES = 3, 15
+# The times are neither sampled nor exact, so they get the uncertainty of a sample every RESOLUTION seconds.
+RESOLUTION, LEAST_SAMPLES = 1e-4, 200
 _ROW = re.compile(r"import time: +(\d+) \| +\d+ \| +(\S+)$", re.MULTILINE)  # a module's own microseconds, and its name
 
 
@@ -32,7 +34,8 @@ def profile_import(timer: ImportTimer, top: Path | None = None, seconds: float =
             builder.add_calls(stack[-1] if stack else None, own, 1)
             stack.append(own)
         builder.add_stack(stack, min(one[module] for one in times) / 1e6)  # other work only ever adds time
-    return builder.build(Cost.TIME, statistics.median(report.seconds for report in reports))
+    total = statistics.median(report.seconds for report in reports)
+    return builder.build(Cost.TIME, total, max(round(total / RESOLUTION), LEAST_SAMPLES))
 
 
 def _own_times(report: ImportReport) -> Counter[str]:

@@ -26,6 +26,14 @@ def outside_any_job():
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def without_profiles():
+    """Profiling adds seconds to every check or bisection that finds a slow-down. Its own tests switch it on."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PERFBOARD_PROFILE_SECONDS", "0")
+        yield
+
+
 @pytest.fixture(autouse=True)
 def isolated_environment(monkeypatch):
     """The tests must not see the store, the CI job or the git settings of whoever runs them."""

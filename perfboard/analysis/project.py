@@ -25,6 +25,7 @@ from perfboard.policy import Policy, read_policy
 from perfboard.results import Commit
 from perfboard.results.scope import Scope
 from perfboard.store import ResultStore
+from perfboard.store.store import split_profile_runs
 
 MIN_PREFIX = 4  # characters of a hash or of a run's id that can stand for it
 
@@ -77,7 +78,7 @@ class Project:
         self.store, self.name, self.configured_branch, self._policy = store, name, branch, policy
         self.detectors = detectors(policy)
         # Runs first: whatever they refer to was stored with them, and so is found by every later query.
-        self.runs: pd.DataFrame = store.runs(name)
+        self.runs, self.profile_runs = split_profile_runs(store.all_runs(name))
         self.commits: dict[str, Commit] = store.commits(name)
         self.machine_names = list(store.machines().values())
 

@@ -9,7 +9,8 @@ from perfboard.analysis.project import Project
 
 def old_runs(project: Project, before: datetime) -> tuple[list[int], list[int]]:
     """Returns the numbers of the runs that started before a time: those that can be pruned, and those still needed."""
-    old = project.runs[project.runs["started"] < before]
+    runs = project.store.all_runs(project.name)
+    old = runs[runs["started"] < before]
     if old.empty:
         return [], []
     is_needed = old["commit"].isin(_commits_of_alerts(project) | _baseline_commits(project))

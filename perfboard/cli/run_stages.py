@@ -93,7 +93,7 @@ class RunStages:
         return self.update
 
     def follow_up(self, confirm: bool, bisect: bool, is_nightly: bool) -> None:
-        """Updates the alerts, then confirms suspected changes and bisects them, as asked.
+        """Updates the alerts, then confirms suspected changes and bisects them, as asked, and profiles their causes.
 
         Someone who measures only local edits or a side branch is not made to wait for the tracked branch's
         confirmations.
@@ -104,7 +104,8 @@ class RunStages:
         is_narrowed = self.shard or self.task.paths or has_test_filter(self.task.pytest_arguments)
         benchmarks = self.benchmarks if is_narrowed and self.runs else None
         is_tracked = any(run["commit"] in update.project.positions and not run["dirty"] for run in self.runs)
-        if confirm and not self.task.exact_only and (is_tracked or bisect or not self.runs):
+        is_confirming = confirm and (is_tracked or bisect or not self.runs)
+        if is_confirming and not self.task.exact_only:
             follow_up.confirm(self.task, update, benchmarks)
             self.update_alerts()
         if bisect:
@@ -113,6 +114,11 @@ class RunStages:
                 if self.is_text:
                     print(f"\nalert {number}:")
                     print_bisection(console(), found)
+        if (bisect or is_confirming) and self.update:
+            changed = [alert for alert in self.update.alerts if alert.id in self.changed]
+            follow_up.explain(self.task, self.update.project, changed, benchmarks)
+            if changed:
+                self.update_alerts()  # so that the report finds the profiles
 
     def report(self) -> None:
         """Prints where the runs went, and the alerts that they raised or changed."""

@@ -6,6 +6,7 @@ the machine that took it. The fields of these classes are the keys of the JSON, 
 default may be added; any other change needs a new `VERSION`.
 """
 
+import contextlib
 import dataclasses
 import json
 from collections.abc import Mapping
@@ -35,6 +36,12 @@ class Cost(StrEnum):
     def artifact(self) -> str:
         """Returns the name of the artifact that holds a profile of this cost."""
         return f"profile/{self}.json"
+
+
+# The names of the time of a benchmark's call. It has the first if the test records a `time` of its own.
+TIME_METRICS = "benchmark.time", "time"
+# For each metric that a profile can explain, the cost to profile when it gets worse.
+COST_BEHIND = dict.fromkeys((*TIME_METRICS, "python_calls", "cpu_instructions"), Cost.TIME)
 
 
 class FrameOrigin(StrEnum):
@@ -121,6 +128,10 @@ class Profile:
         if not all(amount == 0 or 1e-30 < amount < 1e30 for amount in amounts):  # which refuses NaN too
             raise ValueError("it has a cost or a count that is negative or out of range")
 
+    @classmethod
+    def empty(cls, cost: Cost, problem: str) -> "Profile":
+        return cls(cost, 0.0, (), (), problem=problem)
+
     def scaled_to(self, total: float) -> "Profile":
         """Returns the profile with the same shares of another total."""
         factor = total / (sum(stack.cost for stack in self.stacks) or 1)
@@ -142,10 +153,23 @@ def read_profile(artifacts: Mapping[str, str], cost: Cost) -> Profile | None:
     try:
         profile: Profile = validator_for(Profile).validate_json(artifacts[cost.artifact], strict=True)
     except ValidationError as error:
+        with contextlib.suppress(ValidationError):  # a newer version may have other fields
+            _require_known(validator_for(_AnyVersion).validate_json(artifacts[cost.artifact], strict=True).version)
         raise ProfileError(": ".join(filter(None, first_error(error)))) from None
-    if profile.version > VERSION:
-        raise ProfileError(f"it has version {profile.version}, which needs a newer perfboard")
+    _require_known(profile.version)
     return profile
+
+
+@dataclass(frozen=True)
+class _AnyVersion:
+    """Holds the one field that every version of a profile has."""
+
+    version: int
+
+
+def _require_known(version: int) -> None:
+    if version > VERSION:
+        raise ProfileError(f"it has version {version}, which needs a newer perfboard") from None
 
 
 def without_profiles(artifacts: Mapping[str, str]) -> dict[str, str]:

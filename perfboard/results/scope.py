@@ -19,6 +19,7 @@ from typing import Any
 
 _CONFIGURED_SUITES = ":suites"
 _EXACT_ONLY = "--exact-only"
+_PROFILES_ONLY = "--profiles-only"
 _SHARD = re.compile(r"--shard=(\d{1,9})/(\d{1,9})")
 
 
@@ -51,6 +52,7 @@ class Scope:
     exact_only: bool = False  # nothing was timed
     shard: Shard | None = None
     is_known: bool = True
+    profiles_only: bool = False  # the run holds profiles and measured nothing, so it is no part of any history
 
     @property
     def is_partial(self) -> bool:
@@ -94,6 +96,8 @@ class Scope:
             entries.append(self.shard.flag)
         if self.exact_only:
             entries.append(_EXACT_ONLY)
+        if self.profiles_only:
+            entries.append(_PROFILES_ONLY)
         return entries
 
     @classmethod
@@ -106,6 +110,7 @@ class Scope:
 
 UNKNOWN_SCOPE = Scope(is_known=False)
 PARTIAL_SCOPE = Scope()
+PROFILES_SCOPE = Scope(profiles_only=True)
 
 
 def join_shards(scopes: Collection[Scope]) -> list[Scope]:
@@ -135,7 +140,7 @@ def are_partial(scopes: Collection[Scope]) -> bool:
 def _parse(entries: tuple[str, ...]) -> Scope:
     paths, filters, shard = [], [], None
     for entry in entries:
-        if entry in (_CONFIGURED_SUITES, _EXACT_ONLY):
+        if entry in (_CONFIGURED_SUITES, _EXACT_ONLY, _PROFILES_ONLY):
             continue
         if shard is None and (match := _SHARD.fullmatch(entry)):
             shard = Shard(int(match[1]), int(match[2]))
@@ -143,4 +148,5 @@ def _parse(entries: tuple[str, ...]) -> Scope:
             filters.append(entry)
         else:
             paths.append(entry.removeprefix("./") if entry.startswith("./-") else entry)
-    return Scope(tuple(paths), tuple(filters), _CONFIGURED_SUITES in entries, _EXACT_ONLY in entries, shard)
+    scope = Scope(tuple(paths), tuple(filters), _CONFIGURED_SUITES in entries, _EXACT_ONLY in entries, shard)
+    return replace(scope, profiles_only=_PROFILES_ONLY in entries)

@@ -124,7 +124,8 @@ class SourceFile:
 
     def _definition(self, name: str, statement: ast.stmt) -> SourceText:
         if isinstance(statement, ast.ClassDef):  # only its head, since its methods and attributes stand by themselves
-            head = statement.lineno, *(base.end_lineno or 0 for base in (*statement.bases, *statement.keywords))
+            bases = [*statement.bases, *(keyword.value for keyword in statement.keywords)]
+            head = statement.lineno, *(base.end_lineno or 0 for base in bases)
             return self.lines_of(self._by_name[name].first, max(head))
         if isinstance(statement, _Import):  # only this name, since the others in the statement are no part of it
             alone = type(statement)(**{field: getattr(statement, field) for field in statement._fields})

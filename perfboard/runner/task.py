@@ -18,10 +18,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from perfboard.config import Config
-from perfboard.results import Machine
+from perfboard.results import Machine, Result, Status
 from perfboard.results.run import Run
 from perfboard.results.runfile import write_run
-from perfboard.results.scope import PARTIAL_SCOPE
+from perfboard.results.scope import PARTIAL_SCOPE, PROFILES_SCOPE
 from perfboard.runner.errors import BuildError, PytestStartError, first_line
 from perfboard.runner.git.checkout import read_checkout
 from perfboard.runner.machine import installed_packages, this_machine
@@ -29,6 +29,7 @@ from perfboard.runner.project.pytest_settings import added_options
 from perfboard.runner.secrets import masked
 from perfboard.runner.sessions.journal import exact_part
 from perfboard.runner.sessions.measure import MeasureOptions, measure, new_run_file
+from perfboard.runner.sessions.profiling import ProfileRequest, Profiles, SideProfiler, to_artifacts
 from perfboard.runner.sides.inventory import Inventory
 from perfboard.runner.sides.side import Side, commit_side
 
@@ -36,6 +37,7 @@ if TYPE_CHECKING:  # a job on a cluster starts sooner without these imports
     from perfboard.analysis.compare.model import MetricRow
     from perfboard.store import ResultStore
 
+ONLY_PROFILED = "it was only profiled"
 MAX_PROBLEM = 300  # characters of a stored reason why a commit could not be measured
 
 
@@ -60,6 +62,11 @@ class Remote(Protocol):
         self, task: MeasurementTask, base: str, head: str, own: bool, tests: Sequence[tuple[str, str]]
     ) -> list[MetricRow]:
         """Does the work of `MeasurementTask.compare_times`."""
+
+    def profile(
+        self, task: MeasurementTask, base: str, head: str, own: bool, requests: Sequence[ProfileRequest]
+    ) -> list[list[Profiles]]:
+        """Does the work of `MeasurementTask.profile`."""
 
 
 def matches_label(machine: Machine, label: str) -> bool:
@@ -153,6 +160,29 @@ class MeasurementTask:
         with _side_at(inventory, base, own_benchmarks) as one, _side_at(inventory, head, own_benchmarks) as other:
             timed, trials = [TimedTest((one, other), ids) for ids in tests], Trials(len(tests), self.config.policy)
             return PairedTiming(self.config, timed, trials, self.paths, self.pytest_arguments).compare()
+
+    def profile(
+        self, base: str, head: str, own_benchmarks: bool, requests: Sequence[ProfileRequest]
+    ) -> list[list[Profiles]]:
+        """Returns each request's profiles at two commits. Raises MeasurementError if one cannot be built."""
+        if self.remote:
+            return self.remote.profile(self, base, head, own_benchmarks, requests)
+        inventory = Inventory(self.config, self.paths)
+        with _side_at(inventory, base, own_benchmarks) as one, _side_at(inventory, head, own_benchmarks) as other:
+            return SideProfiler(self.config, self.paths, self.pytest_arguments).profile([one, other], requests)
+
+    def save_profiles(self, base: str, head: str, found: Sequence[tuple[Result, Sequence[Profiles]]]) -> None:
+        """Stores the profiles of benchmarks at two commits, as a pair of runs. Each result names a benchmark.
+
+        The stored results count as skipped, so that a release which knows no profiles misses no metric in them.
+        """
+        started, (machine, packages) = datetime.now(UTC), self.environment
+        for which, sha in enumerate((base, head) if found else ()):
+            emptied: dict[str, Any] = {"status": Status.SKIPPED, "reason": ONLY_PROFILED, "metrics": ()}
+            results = (dataclasses.replace(r, **emptied, artifacts=to_artifacts(sides[which])) for r, sides in found)
+            run = Run(uuid.uuid4().hex, self.config.project, started, machine, tuple(results), packages=packages)
+            run = dataclasses.replace(run, variant=self.variant, scope=PROFILES_SCOPE)
+            self.save(read_checkout(self.config.root, self.config.branch, sha).apply_to(run))
 
     def measure(self, side: Side, arguments: Sequence[str] = (), options: MeasureOptions | None = None) -> Run:
         """Measures a side that is already prepared. `arguments` go to pytest, after the task's own."""

@@ -97,6 +97,10 @@ class ResultStore(MeasurementQueries):
         return {row.sha: commit_of(row) for row in rows}
 
     def runs(self, project: str) -> pd.DataFrame:
+        """Returns `all_runs` without those that only hold profiles."""
+        return split_profile_runs(self.all_runs(project))[0]
+
+    def all_runs(self, project: str) -> pd.DataFrame:
         """Returns a project's runs without their results, oldest first.
 
         The columns are run (its id), commit, branch, dirty, started, variant, scope (a `Scope`), paired and problem,
@@ -166,6 +170,12 @@ class ResultStore(MeasurementQueries):
             if found := load_run(connection, uid, artifacts):
                 return found
         raise StoreError(f"there is no run {uid} in {self.name}")
+
+
+def split_profile_runs(runs: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Splits a frame of runs into those that measured, and those that only hold profiles."""
+    has_profiles = runs["scope"].map(lambda scope: scope.profiles_only).astype(bool)
+    return runs[~has_profiles].reset_index(drop=True), runs[has_profiles]
 
 
 class StoreWithoutArtifacts(ResultStore):

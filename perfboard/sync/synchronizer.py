@@ -151,7 +151,7 @@ class Synchronizer:
             self.summary.runs_received += self.store.add(run)
             return run.id
 
-        stored = {uid for project in self.store.projects() for uid in self.store.runs(project)["run"]}
+        stored = {uid for project in self.store.projects() for uid in self.store.all_runs(project)["run"]}
         files = sorted(filter(layout.is_run, names))
         unread = [name for name in files if layout.run_id(name) not in stored and name not in self._ids]
         self._ids |= self._read(unread, receive)
@@ -159,7 +159,7 @@ class Synchronizer:
 
     def _unsent_run_ids(self, project: str, remote_ids: set[str | None]) -> list[str]:
         """Returns the ids of a project's runs that the history lacks, except for those with local edits."""
-        runs = self.store.runs(project)
+        runs = self.store.all_runs(project)
         return [uid for uid in runs[~runs["dirty"].astype(bool)]["run"] if uid not in remote_ids]
 
     def _run_files(self, project: str, ids: list[str]) -> Iterator[tuple[str, bytes]]:

@@ -5,7 +5,7 @@ import pytest
 from perfboard.analysis.compare.sides import find_side
 from perfboard.analysis.project import Project, choose_project
 from perfboard.analysis.views.history import regressions
-from perfboard.analysis.why.artifacts import compare_results
+from perfboard.analysis.why.artifacts import compare_artifacts
 from perfboard.errors import PerfboardError
 from perfboard.results import Better, Machine, Status
 from tests.made import commit, exact, result, run, sha, timed
@@ -82,7 +82,7 @@ def test_why(project):
     runs = [run(k, result(exact(k), artifacts={"same": "a", "code": f"x\n{k}"}, fingerprint=str(k))) for k in range(2)]
     found = project(*runs)
     ((change,),) = (regression.changes for regression in regressions(found))
-    diffs = compare_results(found.store, change.last_before.result, change.first_after.result).diffs
+    diffs = compare_artifacts(*map(found.store.artifacts, (change.last_before.result, change.first_after.result))).diffs
     assert [(d.name, d.lines[1:]) for d in diffs] == [("code", [" x", "-0", "+1"])]
     assert change.benchmark_edited
 

@@ -71,7 +71,7 @@ def conclude(
     regression was found all the same, or if every benchmark is accepted.
     """
     started = check.comparison
-    rows = _rank_rows(started.rows, patterns)
+    rows = rank_rows(started.rows, patterns)
     events = _rank_events(started.events + coverage.benchmark_events(own, base, head, policy), patterns)
     compared = _compared_benchmarks(rows, events)
     measured = [subject[0] for subject, result in head.items() if result.status is Status.OK and result.metrics]
@@ -132,7 +132,7 @@ def compare_runs(base: Run, head: Run, patterns: Patterns, policy: Policy, is_ex
     return check.with_comparison(problem="there is no exact metric") if is_exact_only and not exact else check
 
 
-def _rank_rows(rows: Iterable[MetricRow], patterns: Patterns) -> list[MetricRow]:
+def rank_rows(rows: Iterable[MetricRow], patterns: Patterns) -> list[MetricRow]:
     """Marks the regressions that a pattern accepts, and sorts the rows by verdict and then largest change first."""
 
     def rank(row: MetricRow) -> tuple[object, ...]:

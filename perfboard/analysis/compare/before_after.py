@@ -17,6 +17,7 @@ from perfboard.analysis.project import Project
 from perfboard.analysis.recent_values import RecentValues
 from perfboard.analysis.series import MOVED, Series, Verdict, result_key
 from perfboard.analysis.why.artifacts import Difference, comparable_artifacts, compare_artifacts, merged_names
+from perfboard.analysis.why.stored_profiles import stored_profiles
 from perfboard.analysis.why.suspects import Suspects, find_suspects
 from perfboard.results.alerts import Certainty, Finding
 from perfboard.results.programs.artifacts import Artifacts
@@ -88,6 +89,10 @@ def before_and_after(
         series_ids = [s.id for s in own if (s.params, s.target) == (series.params, series.target)]
     comparison = compare(project, base, head, series_ids, recent)
     before, after = (_latest_result(project, side, series_ids, series) for side in (base, head))
+    if before and after and base.variant == head.variant and not (base.dirty or head.dirty):
+        old, new = stored_profiles(project, series, base.commit, head.commit)
+        before = replace(before, artifacts=before.artifacts | old)
+        after = replace(after, artifacts=after.artifacts | new)
     events = [event for event in comparison.events if event.benchmark == series.benchmark]
     difference = compare_artifacts(_artifacts_of(before), _artifacts_of(after), diffs=False)
     others = find_suspects(project.store, [(before.run, after.run)] if before and after else [])

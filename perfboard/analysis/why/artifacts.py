@@ -21,7 +21,6 @@ from perfboard.results.programs.artifacts import (
     to_comparable,
 )
 from perfboard.results.programs.description import Description, DispatchKind
-from perfboard.store import ResultStore
 
 MAX_DIFF_LINES = 10_000  # an artifact's diff is cut to this length, since reports store it
 
@@ -49,11 +48,6 @@ class Difference:
     blames: list[Blame] = field(default_factory=list)  # one for each cost that both sides have a profile of
     # The first of `decisions` that is about a line of the project, for an annotation on that line.
     first_change: ProgramChange | None = None
-
-
-def compare_results(store: ResultStore, base_result: int, head_result: int, diffs: Diffs = True) -> Difference:
-    """Compares the artifacts of two stored results."""
-    return compare_artifacts(store.artifacts(base_result), store.artifacts(head_result), diffs)
 
 
 def compare_artifacts(before: Artifacts, after: Artifacts, diffs: Diffs = True) -> Difference:

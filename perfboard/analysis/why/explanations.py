@@ -8,7 +8,8 @@ from perfboard.analysis.findings.changes import culprit_range
 from perfboard.analysis.noisy_suites import noisy_suites
 from perfboard.analysis.project import Project
 from perfboard.analysis.series import Series, result_key
-from perfboard.analysis.why.artifacts import Difference, Diffs, compare_results
+from perfboard.analysis.why.artifacts import Difference, Diffs
+from perfboard.analysis.why.stored_profiles import compare_stored
 from perfboard.analysis.why.suspects import Suspects, find_suspects
 from perfboard.results import Commit
 from perfboard.results.alerts import Alert, Finding
@@ -56,7 +57,7 @@ def explain_alert(project: Project, alert: Alert, limit: int = MAX_BENCHMARKS, d
         if sides := _points_around(project, series, finding, culprits):
             base, head = sides
             commits = project.trend[base["position"]], project.trend[head["position"]]
-            difference = compare_results(project.store, base["result"], head["result"], diffs)
+            difference = compare_stored(project, series, commits, (base["result"], head["result"]), diffs)
             params = {project.stored_series[side["series"]].params for side in sides}
             edited = base["fingerprint"] != head["fingerprint"] or len(params) > 1
             explanations.append(Explanation([s for s, _ in members], *commits, difference, edited))

@@ -27,11 +27,18 @@ from perfboard.runner.machine import busy_warning
 from perfboard.runner.project.node_ids import file_of, with_file
 from perfboard.runner.project.suites import built_in_suites
 from perfboard.runner.sessions.measure import MeasureOptions
+from perfboard.runner.sessions.profiling import ProfileRequest
 from perfboard.runner.sides.installed_copies import is_in_site_packages
 from perfboard.runner.task import MeasurementTask
 
 # Only variables that say how to measure are sent. The rest may be secret, or apply only to the client's machine.
-FORWARDED_VARIABLES = "PERFBOARD_COLLECTORS", "PERFBOARD_VERIFY", "PERFBOARD_DISABLE_PLUGINS", "PYTEST_ADDOPTS"
+FORWARDED_VARIABLES = (
+    "PERFBOARD_COLLECTORS",
+    "PERFBOARD_VERIFY",
+    "PERFBOARD_DISABLE_PLUGINS",
+    "PERFBOARD_PROFILE_SECONDS",
+    "PYTEST_ADDOPTS",
+)
 
 Emit = Callable[..., None]  # sends the client an event: its kind, then its values
 PathMap = Sequence[tuple[Path, Path]]  # folders of the client, each with its place on the worker
@@ -45,7 +52,7 @@ class ClusterError(PerfboardError):
 
 @dataclasses.dataclass(frozen=True)
 class JobRequest:
-    """Asks a worker for a run of one commit or, with `tests`, for a paired comparison of two.
+    """Asks a worker for a run of one commit, or for a paired comparison (`tests`) or the `profiles` of two.
 
     Its paths are absolute paths on the client, which `run` maps to the worker's.
     """
@@ -61,6 +68,7 @@ class JobRequest:
     # These options have no callbacks, which cannot be sent.
     controls: MeasureOptions = dataclasses.field(default_factory=MeasureOptions)
     tests: Sequence[tuple[str, str]] | None = None
+    profiles: Sequence[ProfileRequest] = ()
 
     @property
     def is_exclusive(self) -> bool:
@@ -70,7 +78,7 @@ class JobRequest:
     def run(self, checkout: CheckoutBundle, folder: Path, emit: Emit) -> object:
         """Recreates the repository in `folder`, and measures there.
 
-        Returns a comparison's rows, or a run with each benchmark's pytest id as the client would write it.
+        Returns a comparison's rows, profiles, or a run with each benchmark's pytest id as the client would write it.
         """
         from perfboard.plugins.dask.machine_lock import machine_lock  # which a client on Windows cannot import
 
@@ -93,6 +101,12 @@ class JobRequest:
             if self.tests is not None:
                 tests = [(_relocate(old, path_map), _relocate(new, path_map)) for old, new in self.tests]
                 return task.compare_times(self.shas[0], self.shas[1], self.own_benchmarks, tests)
+            if self.profiles:
+                requests = [
+                    dataclasses.replace(request, ids=tuple(_relocate(nodeid, path_map) for nodeid in request.ids))
+                    for request in self.profiles
+                ]
+                return task.profile(self.shas[0], self.shas[1], self.own_benchmarks, requests)
             located: dict[str, str] = {}
             controls = dataclasses.replace(
                 self.controls,

@@ -15,6 +15,7 @@ from perfboard.results import Machine, Result, Status
 from perfboard.results.run import Run
 from perfboard.runner.git.checkout import read_checkout
 from perfboard.runner.sessions.measure import MeasureOptions
+from perfboard.runner.sessions.profiling import ProfileRequest, Profiles
 from perfboard.runner.task import MeasurementTask, matches_label
 
 if TYPE_CHECKING:
@@ -130,6 +131,13 @@ class DaskRemote:
     ) -> list[MetricRow]:
         """Runs a paired comparison on one worker. If that is lost, both commits start again on another."""
         request, checkout = self.cluster.make_request(task, [base, head], own, tests=tests)
+        return list(self._send_with_retries(task, request, checkout, RunTracker(MeasureOptions())))
+
+    def profile(
+        self, task: MeasurementTask, base: str, head: str, own: bool, requests: Sequence[ProfileRequest]
+    ) -> list[list[Profiles]]:
+        """Profiles both commits on one worker."""
+        request, checkout = self.cluster.make_request(task, [base, head], own, profiles=requests)
         return list(self._send_with_retries(task, request, checkout, RunTracker(MeasureOptions())))
 
     def _measure(

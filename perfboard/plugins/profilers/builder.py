@@ -2,9 +2,10 @@
 
 import dataclasses
 import functools
+import operator
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ MAX_FUNCTIONS = 1500
 MAX_CALL_COUNTS = 5000
 MAX_SOURCE = 600_000  # characters in all sources and definitions together
 MAX_TEXT = 30_000  # characters in one of them
+_Frames = tuple[tuple[int, int], ...]  # a stack as the positions of its functions, each with its line
 _COMPREHENSIONS = "<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"
 
 
@@ -44,7 +46,7 @@ class ProfileBuilder:
         self._of_frame: dict[RawFrame, int] = {}
         self._blocks: dict[int, tuple[SourceFile, CodeBlock]] = {}
         self._versions: dict[str, str] = {}
-        self._stacks = defaultdict[tuple[tuple[int, int], ...], float](float)  # by positions and lines
+        self._stacks = defaultdict[_Frames, float](float)
         self._calls = Counter[tuple[int | None, int]]()
 
     def add_function(self, file: str, function: ProfiledFunction) -> None:
@@ -176,20 +178,18 @@ def _size(source: SourceText) -> int:
     return len(source.text) + len(source.file) + 50
 
 
-def _pruned(
-    stacks: dict[tuple[tuple[int, int], ...], float], kept: set[int]
-) -> dict[tuple[tuple[int, int], ...], float]:
+def _pruned(stacks: dict[_Frames, float], kept: set[int]) -> dict[_Frames, float]:
     """Returns stacks of the `kept` functions with at most MAX_FRAMES frames in all, and the same total cost.
 
     The cheaper half of the stacks is simplified until they fit. A stack first loses its repeated frames, which
     recursion makes, then its lines, and then its outer frames, since the inner ones say more about a cost.
     """
-    steps = [
+    steps: list[Callable[[_Frames], _Frames]] = [
         lambda stack: tuple(reversed({position: (position, line) for position, line in reversed(stack)}.values())),
         lambda stack: tuple((position, 0) for position, _ in stack[:-1]) + stack[-1:],
-        *(lambda stack, depth=depth: stack[-depth:] for depth in (16, 8, 4, 2, 1)),
+        *(operator.itemgetter(slice(-depth, None)) for depth in (16, 8, 4, 2, 1)),
     ]
-    merged = defaultdict[tuple[tuple[int, int], ...], float](float)
+    merged = defaultdict[_Frames, float](float)
     for stack, cost in stacks.items():
         merged[tuple(frame for frame in stack if frame[0] in kept)] += cost
     for simplify in steps:

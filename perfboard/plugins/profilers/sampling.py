@@ -28,6 +28,7 @@ if sys.platform == "linux":
     import resource
 
 INTERVAL = 1e-4  # the mean seconds from one sample to the next
+USUAL_FACTOR = 0.4  # what is left of dense calls without the hook, where that cannot be measured
 DENSE = 2e-6  # a sample that is less late than this fell among closely spaced calls
 
 RawStack = tuple[RawFrame, ...]  # outermost first
@@ -178,13 +179,14 @@ class StackSampler:
             self.samples += 1
         self._arm()
 
-    def true_costs(self, seconds: float) -> dict[RawStack, float]:
-        """Returns each stack's seconds without the hook's overhead. `seconds` is what the calls take with no hook."""
+    def true_costs(self, seconds: float | None) -> dict[RawStack, float]:
+        """Returns each stack's seconds without the hook's overhead. `seconds` is their time with no hook, if known."""
         spent = defaultdict[Activity, float](float)
         for key, value in self._seconds.items():
             spent[key[-1]] += value
         factors = {Activity.NATIVE: 1.0, Activity.LOOP: 1 / _loop_slowdown()}
-        left = seconds - sum(spent[activity] * factor for activity, factor in factors.items())
+        rest = sum(spent[activity] * factor for activity, factor in factors.items())
+        left = spent[Activity.CALLS] * USUAL_FACTOR if seconds is None else seconds - rest
         # The bounds matter where dense calls are so small a part that the noise of the rest would decide their factor.
         least = 0.02 if self._install is _python_hook else 0.15
         factors[Activity.CALLS] = min(max(left / (spent[Activity.CALLS] or 1), least), 1.0)

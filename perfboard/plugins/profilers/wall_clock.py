@@ -46,6 +46,17 @@ def profile_rounds(
     return builder.build(Cost.TIME, per_call, sampler.samples)
 
 
+def profile_once(call: Call, top: Path | None = None) -> Profile:
+    """Profiles a call that can be made only once. It has no call counts, and its total includes some overhead."""
+    builder, sampler = ProfileBuilder(top), StackSampler()
+    with untraced():
+        sampler.run(call, 1)
+        costs = sampler.true_costs(None)
+    for stack, cost in costs.items():
+        builder.add_stack(stack, cost)
+    return builder.build(Cost.TIME, samples=sampler.samples)
+
+
 def _sample(sampler: StackSampler, make_call: CallFactory, seconds: float, is_repeatable: bool) -> tuple[float, int]:
     """Samples calls for `seconds`. Returns the seconds of a call without the sampler, and how many were sampled.
 

@@ -3,6 +3,7 @@
 `request.py` turns an alert or a user's arguments into benchmarks to measure. Both ends of the range are measured first,
 which decides whether to search for a failure, a change in an exact metric or a change in time (`criteria.py`). Each
 step measures one commit through `probes.py`. The runs are stored as they are made, which narrows the alert's range.
+At the end, the culprit and the commit before it are profiled.
 """
 
 from collections.abc import Callable, Sequence
@@ -28,6 +29,7 @@ from perfboard.runner.bisect.request import BisectRequest, probes_for
 from perfboard.runner.git import history
 from perfboard.runner.git.checkout import read_commit
 from perfboard.runner.git.commands import try_git
+from perfboard.runner.sessions.profiling import sampling_seconds, to_artifacts
 from perfboard.runner.task import MeasurementTask
 
 OnStep = Callable[[BisectionStep, int], None]  # also gets the number of steps that are likely to follow
@@ -44,6 +46,7 @@ def bisect(task: MeasurementTask, request: BisectRequest, on_step: OnStep = lamb
 
     The files that would let an interrupted bisection resume are removed at the end.
     """
+    sampling_seconds()  # a wrong value is reported before anything is measured
     ends = (history.commit_named(task.config.root, sha) for sha in (request.one, request.other))
     path = history.ancestry_path(task.config.root, *ends)
     probes = probes_for(task.on_machine(request.machine) or task.on_machine() or task, request, path[0], path[-1])
@@ -156,7 +159,7 @@ class _Search:
         good, bad, name = path[0], path[-1], criterion.benchmark
         runs = criterion.run_at(good, artifacts=True), criterion.run_at(bad, artifacts=True)
         old, new = (self.probes.result(run, name) for run in runs)
-        change, problem = None, ""
+        change, problem, rows = None, "", list(exact_rows(self.probes, *runs))
         notes = [] if self.is_storing else [NOT_STORED]
         if isinstance(criterion, ExactCriterion):
             change = criterion.between(good, bad)
@@ -165,7 +168,10 @@ class _Search:
             if (rest := criterion.between(bad, self.bad)) and rest.verdict in MOVED:
                 notes.append(f"It changes again in {bad[:8]}..{self.bad[:8]}.")
         elif isinstance(criterion, TimeCriterion):
-            change, problem = self._confirm(criterion, good, bad)
+            rows, change, problem = self._confirm(criterion, good, bad)
+        profiles = self.probes.profile(good, bad, rows, self.is_storing) if change and not problem else {}
+        before, after = map(to_artifacts, profiles.get(name, ({}, {})))
+        difference = compare_artifacts(old.artifacts | before, new.artifacts | after) if old and new else None
         if not self.probes.own_benchmarks:
             notes.append("Every commit ran the checkout's benchmarks, not its own.")
         return Bisection(
@@ -175,7 +181,7 @@ class _Search:
             self.steps,
             change,
             failure=new.reason if new and isinstance(criterion, FailureCriterion) else "",
-            difference=compare_artifacts(old.artifacts, new.artifacts) if old and new and change else None,
+            difference=difference if change else None,
             benchmark_edited=bool(old and new and change and old.fingerprint != new.fingerprint),
             suspects=_suspects(*runs),
             files=(try_git(self.root, "diff", "--name-only", "-z", good, bad, "--") or "").split("\0")[:-1],
@@ -183,8 +189,8 @@ class _Search:
             problem=problem,
         )
 
-    def _confirm(self, criterion: TimeCriterion, good: str, bad: str) -> tuple[MetricRow | None, str]:
-        """Times the culprit directly against the last good commit. Returns the change, and a problem or "".
+    def _confirm(self, criterion: TimeCriterion, good: str, bad: str) -> tuple[list[MetricRow], MetricRow | None, str]:
+        """Times the culprit directly against the last good commit. Returns the rows, the change, and a problem or "".
 
         This is needed since one step that noise has misled sends the whole search astray.
         """
@@ -192,12 +198,12 @@ class _Search:
         times = self.probes.compare_times(good, bad, self._timed_names())
         change = next((row for row in times if is_same_metric(row, criterion.ends)), None)
         if change is None or change.verdict is not criterion.ends.verdict:
-            return change, UNCONFIRMED
+            return times, change, UNCONFIRMED
         for sha in dict.fromkeys([self.good, good, self.bad]):
             if sha != bad:
                 self._save(sha)
         self._save(bad, good, times)
-        return change, ""
+        return times, change, ""
 
     def _matches_history(self) -> bool:
         """Returns whether the new runs of the two ends agree with the stored ones.

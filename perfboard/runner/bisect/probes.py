@@ -6,21 +6,23 @@ Each result is written to disk at once, so that an interrupted search can be res
 import contextlib
 import dataclasses
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
 from perfboard.analysis.compare.model import MetricRow
-from perfboard.errors import MeasurementError
+from perfboard.errors import MeasurementError, PerfboardError
 from perfboard.results import Result, Status
 from perfboard.results.json import to_jsonable
 from perfboard.results.run import Paired, Run, is_same_toolchain
 from perfboard.results.runfile import RunFileError, from_document, to_document
+from perfboard.runner.check.profiles import request_for, worst_benchmarks
 from perfboard.runner.project.node_ids import enclosing_id
 from perfboard.runner.resume import environment_key, state_file
 from perfboard.runner.sessions.measure import MeasureOptions
+from perfboard.runner.sessions.profiling import Profiles, failed_profiles, sampling_seconds
 from perfboard.runner.task import MeasurementTask
 
 T = TypeVar("T")
@@ -109,16 +111,36 @@ class Probes:
         """
 
         def compare() -> Any:
-            # A commit that was never measured by itself is assumed to have the ids of those that were.
-            known = {name: nodeid for ids in self._ids.values() for name, nodeid in ids.items()}
-            old, new = known | self._ids.get(base, {}), known | self._ids.get(head, {})
-            tests = dict.fromkeys(enclosing_id(name, known) for name in names)
-            ids = [(old[test], new[test]) for test in tests if test]
+            ids = list(dict.fromkeys(self._test_ids(base, head, names).values()))
             return to_jsonable(self.task.compare_times(base, head, self.own_benchmarks, ids))
 
         key = "paired rows", base, head, sorted(names)
         rows = self._load_or_compute(key, compare, TypeAdapter(list[MetricRow]).validate_python)
         return [m.with_benchmark(self._current(m.benchmark)) for m in rows]
+
+    def _test_ids(self, base: str, head: str, names: Collection[str]) -> dict[str, tuple[str, str]]:
+        """Returns the pytest ids at two commits of those benchmarks that have been found."""
+        # A commit that was never measured by itself is assumed to have the ids of those that were.
+        known = {name: nodeid for ids in self._ids.values() for name, nodeid in ids.items()}
+        old, new = known | self._ids.get(base, {}), known | self._ids.get(head, {})
+        return {name: (old[test], new[test]) for name in names if (test := enclosing_id(name, known))}
+
+    def profile(self, base: str, head: str, rows: Sequence[MetricRow], stores: bool) -> dict[str, list[Profiles]]:
+        """Profiles at two commits the benchmarks whose `rows` got worse, and returns the profiles by name.
+
+        `measure` must have been called for some commit before. A failure becomes the profiles' `problem`.
+        """
+        ids = self._test_ids(base, head, worst_benchmarks(rows)) if sampling_seconds() else {}
+        requests = [request_for(name, rows, both) for name, both in ids.items()]
+        try:
+            found = self.task.profile(base, head, self.own_benchmarks, requests) if requests else []
+        except PerfboardError as error:
+            found = [[failed_profiles(request, str(error))] * 2 for request in requests]
+        profiles = {name: sides for name, sides in zip(ids, found, strict=True) if any(sides)}
+        if stores:
+            results = {self._current(r.benchmark): r for run in self._measured.values() for r in run.results}
+            self.task.save_profiles(base, head, [(results[n], sides) for n, sides in profiles.items() if n in results])
+        return profiles
 
     def save(self, sha: str, base: str = "", rows: Collection[MetricRow] = ()) -> None:
         """Stores the run that was measured at a commit, if any, with the verdicts of a comparison with `base`."""

@@ -5,7 +5,8 @@ none. So these modules import only the standard library, pytest, pytest-benchmar
 `sides.side.copy_boot_package` makes the copy.
 
 - `startup` runs first in each Python process of a side. It keeps the side's imports apart from the user's checkout.
-- `side`, `control`, `turns`, `session_defaults`, `untimed`, `without_gpu` and `start_delay` are pytest plugins.
+- `side`, `control`, `turns`, `profiling`, `session_defaults`, `untimed`, `without_gpu` and `start_delay` are pytest
+  plugins.
 - `pytest_internals` and `benchmark_internals` are the only modules of perfboard that use private names of pytest and
   pytest-benchmark. perfboard's own pytest plugin imports them from here.
 
@@ -15,5 +16,6 @@ This code and a side's pytest plugin may be of different releases. These names c
 - the flags `--perfboard` and `--perfboard-journal`, and the journal's entries;
 - the plugin name `perfboard_side`, and the keys `tree` and `checkout` in the variable `PERFBOARD_SIDE`;
 - `hide_from_import_timing` in `perfboard_boot.startup`;
-- the attribute `is_in_turns` of pytest-benchmark's fixture class.
+- the attribute `is_in_turns` of pytest-benchmark's fixture class;
+- the attributes `function` and `is_async` of `TimedFunction`, which wraps a benchmark's function.
 """

@@ -76,6 +76,11 @@ class FixtureInternals:
         runner: Runner = self._fixture._make_runner(function, args, kwargs)
         return runner
 
+    def make_plain_runner(self, function: Callable[[], object]) -> Runner:
+        """Returns pytest-benchmark's own runner of a function, whatever `wrap_runners` has put in its place."""
+        runner: Runner = type(self._fixture)._make_runner(self._fixture, function, (), {})
+        return runner
+
     def start_samples(self) -> Callable[[float], None]:
         """Gives the fixture empty `stats`, and returns the function that adds the seconds of one call to them."""
         add: Callable[[float], None] = self._fixture._make_stats(1).update

@@ -135,6 +135,11 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
     return (yield)
 
 
+def current_slot() -> int:
+    """Returns the position of the running test in the plan."""
+    return _TURNS.at if _TURNS else -1
+
+
 def _run_calibrated_in_turns(fixture: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Replaces the rounds of `benchmark(...)` by turns, with the same timer and garbage collection."""
     result = function(*args, **kwargs)  # not timed, since a first call may compile

@@ -11,8 +11,8 @@ The steps are:
    there, with and without changed files that may be helpers, and without the packages that the head adds.
 5. Compare the exact metrics with each run of the base, and measure again any that got worse (`exact_metrics.py`).
 6. Time the benchmarks in pairs of processes, until each is decided or the budget is spent (`times.py`).
-7. Keep each metric's worst result over the base's runs. `analysis.check` then applies the acceptances, and lists the
-   benchmarks that were added, removed or not compared.
+7. Keep each metric's worst result over the base's runs, and profile the benchmarks that got worse (`profiles.py`).
+   `analysis.check` then applies the acceptances, and lists the benchmarks that were added, removed or not compared.
 
 If the base cannot be built, stored exact metrics of it or of an ancestor stand in. They can fail the check, but never
 pass it.
@@ -29,7 +29,7 @@ from perfboard.analysis.check.judging import Results
 from perfboard.analysis.compare.model import CheckResult, Comparison, ComparisonSide, MetricRow
 from perfboard.config import Config
 from perfboard.errors import MeasurementError
-from perfboard.runner.check import times
+from perfboard.runner.check import profiles, times
 from perfboard.runner.check.base_runs import BaseRuns
 from perfboard.runner.check.exact_metrics import ExactComparer
 from perfboard.runner.check.merge_base import accepted_since, merge_base, no_looser_than
@@ -38,6 +38,7 @@ from perfboard.runner.errors import BuildError
 from perfboard.runner.git.checkout import read_checkout, read_commit
 from perfboard.runner.processes import sigterm_as_interrupt
 from perfboard.runner.sessions.journal import Progress
+from perfboard.runner.sessions.profiling import SideProfiler, sampling_seconds
 
 
 def run_check(
@@ -65,6 +66,7 @@ class _CheckRun:
     ) -> None:
         self.sides, self.request, self.commit, self.on_progress = sides, request, commit, on_progress
         self.accepted = accepted_since(sides.config.root, commit) | conclusion.flag_patterns(request.accept)
+        self.seconds = sampling_seconds()  # read now, so that a wrong value wastes no measuring
         self.notes, policy = [], sides.config.policy
         if not sides.inventory.changed(commit) and not request.base_python:
             self.notes.append(f"Nothing differs from the merge base with {request.ref}.")
@@ -98,6 +100,9 @@ class _CheckRun:
         notes = list(dict.fromkeys([*self.notes, *sides.notes, *base.notes]))
         check = dataclasses.replace(check, notes=notes, suspects=conclusion.run_suspects(base.first.run, head.run))
         own = {s: result for s, result in base.own().items() if s in head.results or not sides.is_by_id}
+        profiler = SideProfiler(sides.config, sides.base_runner.paths, self.request.pytest_arguments, self.seconds)
+        ranked = conclusion.rank_rows(rows, self.accepted)
+        results, head.results = profiles.with_profiles(profiler, ranked, base.runs, results, head, self.on_progress)
         return self._conclude(check, own, results)
 
     def _compare_with_stored(self, error: BuildError) -> CheckResult:

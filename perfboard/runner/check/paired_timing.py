@@ -4,7 +4,6 @@ A pair is one fresh pytest process on each side, with a new hash seed. `sessions
 and `analysis.check.trials` decides which tests need another pair.
 """
 
-import os
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +13,6 @@ from perfboard.analysis.compare.model import MetricRow
 from perfboard.config import Config
 from perfboard.results import Result, Status
 from perfboard.runner.processes import sigterm_as_interrupt
-from perfboard.runner.project.node_ids import file_of
 from perfboard.runner.sessions.interleaving import BenchmarkSlot, SideCommand, run_interleaved
 from perfboard.runner.sessions.journal import Progress
 from perfboard.runner.sides.side import Side
@@ -113,12 +111,8 @@ class PairedTiming:
             self._trials.costs[test] = slot.seconds or self._trials.costs[test]
 
     def _command(self, which: int, tests: Sequence[int]) -> SideCommand:
-        side = self._tests[tests[0]].sides[which].activate()
-        ids = [side.path_of(self._tests[test].ids[which], self._config) for test in tests]
-        # With the paths of the first run, pytest picks the same rootdir, and so gives the tests the same ids.
-        paths = [side.path_of(path, self._config) for path in self._paths] or ids
-        files = dict.fromkeys(map(file_of, paths))
-        return SideCommand(side, ids, [*map(side.pytest_argument, filter(os.path.exists, files)), *self._arguments])
+        side, ids = self._tests[tests[0]].sides[which], [self._tests[test].ids[which] for test in tests]
+        return SideCommand.for_tests(self._config, side, ids, self._paths, self._arguments)
 
 
 def _by_test(tests: Sequence[int], base: Mapping[int, list[Result]], head: Mapping[int, list[Result]]) -> _PairResults:

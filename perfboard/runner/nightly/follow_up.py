@@ -1,4 +1,4 @@
-"""Follows up a nightly's alerts: tests suspected changes by paired timing, and bisects confirmed ones.
+"""Follows up a nightly's alerts: tests suspected changes by paired timing, and bisects and profiles confirmed ones.
 
 A change is *suspected* until more evidence confirms it. *Paired timing* gives that evidence: it times the commits
 before and after the change in alternation, so that the machine's noise affects both alike.
@@ -6,21 +6,26 @@ before and after the change in alternation, so that the machine's noise affects 
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from perfboard.analysis.alerts.pairings import series_to_test, verdicts_by_track
 from perfboard.analysis.alerts.updating import AlertUpdate
 from perfboard.analysis.check.bisection import Bisection
+from perfboard.analysis.compare.model import MetricRow
+from perfboard.analysis.findings.changes import verdict_on
 from perfboard.analysis.project import Project
 from perfboard.analysis.series import Verdict
+from perfboard.analysis.why.explanations import explain_alert
 from perfboard.errors import PerfboardError
 from perfboard.results.alerts import Alert, Certainty, Finding, Kind
 from perfboard.runner.bisect.driver import OnStep, bisect
 from perfboard.runner.bisect.probes import Probes
-from perfboard.runner.bisect.request import BisectRequest, request_for_alert, with_suites
+from perfboard.runner.bisect.request import BisectRequest, probes_for, request_for_alert, with_suites
+from perfboard.runner.check.profiles import worst_benchmarks
 from perfboard.runner.git import history
 from perfboard.runner.resume import environment_key, state_file
+from perfboard.runner.sessions.profiling import sampling_seconds
 from perfboard.runner.task import MeasurementTask
 
 
@@ -92,6 +97,50 @@ def narrow(
         for ends in (request.one, request.other), (found.good.sha, found.candidates[-1].sha):
             _bisected_marker(task, request, *ends).touch()
         yield alert.id, found
+
+
+def explain(task: MeasurementTask, project: Project, alerts: Iterable[Alert], among: Collection[str] | None) -> None:
+    """Profiles the two sides of each confirmed alert that lacks profiles, and stores them for its explanation."""
+    for alert in alerts if sampling_seconds() else ():
+        if (_is_open(alert) or not alert.triage) and alert.certainty is Certainty.CONFIRMED:
+            for (base, head, machine), rows in _find_unprofiled(task, project, alert, among).items():
+                try:
+                    if there := task.on_machine(machine):
+                        task.log(f"Profiling {base[:8]} and {head[:8]}, to explain alert {alert.id}.")
+                        _profile(there, base, head, rows)
+                except PerfboardError as error:
+                    task.log(f"warning: alert {alert.id} was not profiled: {error}")
+
+
+def _find_unprofiled(
+    task: MeasurementTask, project: Project, alert: Alert, among: Collection[str] | None
+) -> dict[tuple[str, str, str], list[MetricRow]]:
+    """Returns an alert's steps that a profile could explain, by the commits and the machine that need profiling."""
+    rows: dict[int | None, MetricRow] = {
+        finding.series: MetricRow(series, *finding.levels, verdict_on(series, finding))
+        for finding in alert.relevant_findings
+        if finding.series is not None and finding.kind is Kind.STEP and not finding.undone_by
+        if (series := project.series[finding.series]).variant == task.variant
+        if among is None or series.benchmark in among
+    }
+    names = worst_benchmarks(rows.values())
+    findings = tuple(f for f in alert.findings if f.series in rows and rows[f.series].benchmark in names)
+    found = defaultdict[tuple[str, str, str], list[MetricRow]](list)
+    for one in explain_alert(project, dataclasses.replace(alert, findings=findings), diffs=False).explanations:
+        if not one.difference.blames:
+            machine = max(series.machine for series in one.series)  # an exact series has none
+            found[one.base.sha, one.head.sha, machine] += (rows[series.id] for series in one.series)
+    return found
+
+
+def _profile(task: MeasurementTask, base: str, head: str, rows: Sequence[MetricRow]) -> None:
+    """Profiles the benchmarks of `rows` at two commits, and stores the profiles."""
+    for sha in base, head:
+        history.commit_named(task.config.root, sha)
+    names = tuple(dict.fromkeys(row.benchmark for row in rows))
+    probes = probes_for(task, BisectRequest(base, head, names, variant=task.variant), base, head)
+    probes.profile(base, head, rows, stores=True)
+    probes.discard()
 
 
 def _list_requests(

@@ -7,8 +7,10 @@ makes it, and by the process that reads it, which alone knows the withheld secre
 A mask never depends on the secret's value, so it gives nothing away and stays the same when the secret is changed.
 """
 
+import contextlib
 import dataclasses
 import functools
+import json
 import math
 import os
 import re
@@ -18,6 +20,7 @@ from typing import Any
 
 from perfboard.results import Result
 from perfboard.results.model import LOG
+from perfboard.results.profile import Cost
 from perfboard.runner.secrets.credentials import PASSWORD_KEY, Span, credentials, is_credential
 from perfboard.runner.secrets.search import FRAGMENT, Search
 from perfboard.runner.secrets.variables import is_secret_name, is_withheld, secrets_in
@@ -125,11 +128,27 @@ class Secrets:
         numbered = zip(masks, suffixes([result.identity for result in masks]), strict=True)
         return [dataclasses.replace(result, benchmark=result.benchmark + suffix) for result, suffix in numbered]
 
+    def mask_artifact(self, name: str, text: str) -> str:
+        """Masks an artifact. A profile is masked string by string: JSON's escapes would hide a secret in a source."""
+        mask = functools.cache(self.mask_text)
+
+        def mask_value(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: mask_value(item) for key, item in value.items()}
+            if isinstance(value, list):
+                return list(map(mask_value, value))
+            return mask(value) if isinstance(value, str) else value
+
+        if any(name == cost.artifact for cost in Cost):
+            with contextlib.suppress(ValueError):
+                return json.dumps(mask_value(json.loads(text)), separators=(",", ":"))
+        return self.mask_text(text, with_words=name == LOG)
+
     def mask_content(self, result: Result) -> Result:
         """Masks all of a result that `mask_identities` does not."""
         metrics = zip(result.metrics, self.mask_names([metric.name for metric in result.metrics]), strict=True)
         units = {unit: self.mask_name(unit) for unit in {metric.unit for metric in result.metrics}}
-        artifacts = (self.mask_text(text, with_words=name == LOG) for name, text in result.artifacts.items())
+        artifacts = (self.mask_artifact(name, text) for name, text in result.artifacts.items())
         return dataclasses.replace(
             result,
             reason=self.mask_log(result.reason),

@@ -25,9 +25,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from perfboard.config import Config
 from perfboard.results import Result, Status
 from perfboard.results.model import ADDRESS
 from perfboard.runner.processes import describe_exit, process_group
+from perfboard.runner.project.node_ids import file_of
 from perfboard.runner.secrets import masked
 from perfboard.runner.sessions.journal import parse_and_mask_result
 from perfboard.runner.sides.side import Side
@@ -47,6 +49,17 @@ class SideCommand:
     side: Side
     ids: Sequence[str]
     arguments: Sequence[str]
+
+    @classmethod
+    def for_tests(
+        cls, config: Config, side: Side, ids: Sequence[str], paths: Sequence[str], arguments: Sequence[str]
+    ) -> "SideCommand":
+        """Activates a side, and returns its command. `ids` and the suites' `paths` are those of the user's checkout."""
+        side.activate()
+        on_side = [side.path_of(nodeid, config) for nodeid in ids]
+        # With the paths of the first run, pytest picks the same rootdir, and so gives the tests the same ids.
+        files = dict.fromkeys(map(file_of, [side.path_of(path, config) for path in paths] or on_side))
+        return cls(side, on_side, [*map(side.pytest_argument, filter(os.path.exists, files)), *arguments])
 
 
 @dataclass

@@ -100,7 +100,7 @@ def list_runs(projects: ServedProjects, query: RunsQuery) -> Document:
 
 def get_run(projects: ServedProjects, query: RunQuery) -> Document:
     name = readable_project(projects, query)
-    if query.id not in projects.store.runs(name)["run"].tolist():
+    if query.id not in projects.store.all_runs(name)["run"].tolist():
         raise RequestError(404, "not-found", f"project {name} has no run {query.id}")
     return to_document(projects.store.run(query.id))
 

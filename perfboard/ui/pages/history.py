@@ -27,7 +27,8 @@ from perfboard.analysis.views.history import (
     versions_of,
 )
 from perfboard.analysis.views.suites import suite_of
-from perfboard.analysis.why.artifacts import Difference, compare_results
+from perfboard.analysis.why.artifacts import Difference
+from perfboard.analysis.why.stored_profiles import compare_stored
 from perfboard.report import alert_text, text
 from perfboard.report.explanations import hunk_diffs, reasons
 from perfboard.results import Commit
@@ -282,7 +283,8 @@ def _change_entry(snapshot: ProjectSnapshot, change: HistoryChange, address: Add
         end, differing = snapshot.project.commits[finding.until], Difference([], None, [], None, False)
     else:
         results = change.last_before.result, change.first_after.result
-        end, differing = commit, compare_results(snapshot.project.store, *results, with_diffs)
+        commits = change.last_before.commit, commit
+        end, differing = commit, compare_stored(snapshot.project, change.series, commits, results, with_diffs)
     lines = reasons(differing, not change.series.exact, change.benchmark_edited, LISTED_DECISIONS)
     title = html.H3([parts.link(html.Code(commit.short), address(commit=commit.sha, of=None)), commit.subject])
     byline = _byline(commit) + (f" · undone by {change.undone_by.short}" if change.undone_by else "")

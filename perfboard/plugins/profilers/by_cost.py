@@ -1,0 +1,43 @@
+"""Chooses the profiler for a benchmark's call. A side's session enters the profilers here, from runner/boot."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from perfboard.plugins.profilers import wall_clock
+from perfboard.plugins.profilers.wall_clock import Call, CallFactory
+from perfboard.results.profile import Cost, Profile
+
+
+@dataclass(frozen=True)
+class ProfiledCall:
+    """Describes the call that a benchmark times. The test is running, so its fixtures and mocks hold."""
+
+    function: Callable[..., object]  # what the test has passed to the fixture
+    make_call: CallFactory
+    seconds: float  # how long a profiler may repeat it
+    is_repeatable: bool = False  # one set-up serves any number of calls
+    is_single: bool = False  # it has not been made yet, and the test makes it only once
+
+
+def _time(subject: ProfiledCall) -> Profile:
+    if subject.is_single:
+        with subject.make_call() as call:
+            return wall_clock.profile_once(call)
+    return wall_clock.profile_rounds(subject.make_call, None, subject.seconds, subject.is_repeatable)
+
+
+# `COST_BEHIND` in results/profile.py says which of these a metric that got worse calls for.
+PROFILERS: dict[Cost, Callable[[ProfiledCall], Profile]] = {Cost.TIME: _time}
+
+
+def take_profile(cost: str, subject: ProfiledCall) -> Profile:
+    """Returns a profile of this cost. If the profiler or the call fails, the profile is empty and says why."""
+    try:
+        return PROFILERS[Cost(cost)](subject)
+    except Exception as error:
+        return Profile.empty(Cost(cost), f"profiling it raised {type(error).__name__}: {error}")
+
+
+def keep_result(call: Call, results: list[object]) -> None:
+    """Makes a call whose result the test needs. Profiles leave this frame out, as they do all of perfboard's own."""
+    results.append(call())

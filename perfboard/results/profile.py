@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from perfboard.results.json import to_jsonable
+from perfboard.results.model import CPU_INSTRUCTIONS, PEAK_MEMORY
 from perfboard.results.programs.description import DescribedNode
 from perfboard.results.runfile import first_error, validator_for
 
@@ -40,8 +41,12 @@ class Cost(StrEnum):
 
 # The names of the time of a benchmark's call. It has the first if the test records a `time` of its own.
 TIME_METRICS = "benchmark.time", "time"
-# For each metric that a profile can explain, the cost to profile when it gets worse.
-COST_BEHIND = dict.fromkeys((*TIME_METRICS, "python_calls", "cpu_instructions"), Cost.TIME)
+_COST_BEHIND = dict.fromkeys((*TIME_METRICS, "python_calls", CPU_INSTRUCTIONS), Cost.TIME) | {PEAK_MEMORY: Cost.MEMORY}
+
+
+def cost_behind(metric: str) -> Cost | None:
+    """Returns the cost to profile when a metric gets worse, or None if no profile can explain it."""
+    return _COST_BEHIND.get(metric.partition("[")[0])  # a collector may add its method, as in `peak_memory[memray]`
 
 
 class FrameOrigin(StrEnum):

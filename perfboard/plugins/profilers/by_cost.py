@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
-from perfboard.plugins.profilers import wall_clock
+from perfboard.plugins.import_time.timer import ImportTimer
+from perfboard.plugins.profilers import imports, memory, wall_clock
 from perfboard.plugins.profilers.wall_clock import Call, CallFactory
 from perfboard.results.profile import Cost, Profile
 
@@ -20,14 +22,21 @@ class ProfiledCall:
 
 
 def _time(subject: ProfiledCall) -> Profile:
+    timer: Any = getattr(subject.function, "__self__", None)
+    if type(timer).__name__ == ImportTimer.__name__:  # by name, since the side may have another perfboard
+        return imports.profile_import(timer, None, subject.seconds)
     if subject.is_single:
         with subject.make_call() as call:
             return wall_clock.profile_once(call)
     return wall_clock.profile_rounds(subject.make_call, None, subject.seconds, subject.is_repeatable)
 
 
-# `COST_BEHIND` in results/profile.py says which of these a metric that got worse calls for.
-PROFILERS: dict[Cost, Callable[[ProfiledCall], Profile]] = {Cost.TIME: _time}
+def _memory(subject: ProfiledCall) -> Profile:
+    return memory.profile_memory(subject.make_call)
+
+
+# `cost_behind` in results/profile.py says which of these a metric that got worse calls for.
+PROFILERS: dict[Cost, Callable[[ProfiledCall], Profile]] = {Cost.TIME: _time, Cost.MEMORY: _memory}
 
 
 def take_profile(cost: str, subject: ProfiledCall) -> Profile:

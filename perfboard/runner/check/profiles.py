@@ -9,7 +9,7 @@ from perfboard.analysis.compare.model import MetricRow
 from perfboard.analysis.series import Subject, Verdict
 from perfboard.results import Result
 from perfboard.results.model import ADDRESS
-from perfboard.results.profile import COST_BEHIND, TIME_METRICS, Cost
+from perfboard.results.profile import TIME_METRICS, Cost, cost_behind
 from perfboard.runner.check.base_runs import BaseRun
 from perfboard.runner.check.side_runs import SideRun
 from perfboard.runner.sessions.journal import Progress
@@ -20,7 +20,7 @@ MAX_PROFILED = 10  # benchmarks of one check, one bisection or one alert
 
 def worst_benchmarks(rows: Iterable[MetricRow]) -> list[str]:
     """Returns the benchmarks that a profile could explain: the worst first, and accepted ones after the others."""
-    worse = (row for row in rows if row.verdict is Verdict.WORSE and row.metric in COST_BEHIND and row.head)
+    worse = (row for row in rows if row.verdict is Verdict.WORSE and cost_behind(row.metric) and row.head)
     ranked = sorted(worse, key=lambda row: (bool(row.accepted), (row.base or 0) / (row.head or 1)))
     return list(dict.fromkeys(row.benchmark for row in ranked))[:MAX_PROFILED]
 
@@ -28,15 +28,17 @@ def worst_benchmarks(rows: Iterable[MetricRow]) -> list[str]:
 def request_for(name: str, rows: Iterable[MetricRow], ids: Sequence[str], seconds: float = 0.0) -> ProfileRequest:
     """Returns the request for the costs behind a benchmark's worse metrics. Its time scales the profiles."""
     own = [row for row in rows if row.benchmark == name]
-    worse = {COST_BEHIND.get(row.metric) for row in own if row.verdict is Verdict.WORSE}
+    worse = {cost_behind(row.metric) for row in own if row.verdict is Verdict.WORSE}
     costs = tuple(cost for cost in Cost if cost in worse)
-    return ProfileRequest(tuple(ADDRESS.sub("", nodeid) for nodeid in ids), costs, seconds, time_totals(own))
+    return with_times(ProfileRequest(tuple(ADDRESS.sub("", nodeid) for nodeid in ids), costs, seconds), own)
 
 
-def time_totals(rows: Iterable[MetricRow]) -> dict[Cost, tuple[float, ...]]:
-    """Returns the two times of one benchmark's call among its rows, as `ProfileRequest.totals`."""
-    times = {row.metric: (row.base, row.head) for row in rows if row.is_time and row.base and row.head}
-    return next(({Cost.TIME: times[metric]} for metric in TIME_METRICS if metric in times), {})
+def with_times(request: ProfileRequest, rows: Sequence[MetricRow]) -> ProfileRequest:
+    """Returns the request with the two times of its benchmark's call, if its rows have them."""
+    for row in (row for metric in TIME_METRICS for row in rows if row.metric == metric and row.is_time):
+        if row.base and row.head:
+            return dataclasses.replace(request, times=(row.base, row.head), are_times_paired=row.pairs > 0)
+    return request
 
 
 def with_profiles(

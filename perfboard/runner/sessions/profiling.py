@@ -22,6 +22,7 @@ from perfboard.config import Config
 from perfboard.errors import PerfboardError
 from perfboard.results import Result, Status
 from perfboard.results.profile import Cost, Profile, ProfileError, read_profile
+from perfboard.runner.changed_code import ChangedCode, changed_code_of_checkouts
 from perfboard.runner.errors import first_line
 from perfboard.runner.processes import STARTUP_TIMEOUT
 from perfboard.runner.secrets import Secrets, masked
@@ -45,8 +46,8 @@ class ProfileRequest:
     ids: tuple[str, ...]  # its pytest id on each side, with a path in the user's checkout
     costs: tuple[Cost, ...]
     seconds: float = 0.0  # roughly how long it takes with its fixtures, or 0 if that is not known
-    # Each side's value from a better measurement than the profiler's, such as paired timing.
-    totals: Mapping[Cost, tuple[float, ...]] = field(default_factory=dict)
+    times: tuple[float, ...] = ()  # of its call on each side, from a better measurement than the profiler's
+    are_times_paired: bool = False
 
 
 def sampling_seconds() -> float:
@@ -87,7 +88,11 @@ class SideProfiler:
         for which, (side, done) in enumerate(zip(sides, found, strict=True)):
             while waiting := {number: request for number, request in enumerate(requests) if number not in done}:
                 done |= self._session(side, which, waiting) or _failed(waiting, "pytest did not start in time")
-        return [_scaled(request, [done[number] for done in found]) for number, request in enumerate(requests)]
+        changed = changed_code_of_checkouts(sides[0].root, sides[1].root) if len(sides) == 2 else [None]
+        return [
+            [_finished(done[number], request, which, changed[which]) for which, done in enumerate(found)]
+            for number, request in enumerate(requests)
+        ]
 
     def _session(
         self, side: Side, which: int, requests: Mapping[int, ProfileRequest], keeps_failures: bool = True
@@ -131,13 +136,13 @@ def _runner_packages() -> dict[str, str]:
 
 
 def _read(folder: Path, slot: int, costs: Iterable[Cost], results: Sequence[Result]) -> Profiles:
-    """Returns the masked profiles that a test has left. Where it failed before it left one, an empty one says why."""
+    """Returns the profiles that a test has left. Where it failed before it left one, an empty one says why."""
     failure = next((result.reason for result in results if result.status is Status.FAILED), "")
-    secrets, profiles = Secrets.in_environment(), {}
+    profiles = {}
     for cost in costs:
         if (file := folder / f"{slot}.{cost}").exists():
             try:
-                profile = read_profile({cost.artifact: secrets.mask_artifact(cost.artifact, file.read_text())}, cost)
+                profile = read_profile({cost.artifact: file.read_text()}, cost)
             except ProfileError as error:
                 profile = Profile.empty(cost, failure or str(error))
         else:
@@ -160,8 +165,18 @@ def _storable(problem: str) -> str:
     return problem and _FOLDERS.sub("", first_line(masked(problem)))[:MAX_PROBLEM]
 
 
-def _scaled(request: ProfileRequest, sides: Sequence[Profiles]) -> list[Profiles]:
-    return [
-        {c: p.scaled_to(request.totals[c][which]) if c in request.totals else p for c, p in profiles.items()}
-        for which, profiles in enumerate(sides)
-    ]
+def _finished(profiles: Profiles, request: ProfileRequest, which: int, changed: ChangedCode) -> Profiles:
+    """Adds to one side's profiles what only the runner knows, and masks the secrets in them."""
+    finished = {}
+    for cost, profile in profiles.items():
+        if cost is Cost.TIME and request.times:
+            profile = profile.scaled_to(request.times[which])
+            profile = dataclasses.replace(profile, is_total_paired=request.are_times_paired)
+        text = dataclasses.replace(profile, changed_code=changed).to_artifacts()[cost.artifact]
+        try:
+            safe = read_profile({cost.artifact: Secrets.in_environment().mask_artifact(cost.artifact, text)}, cost)
+        except ProfileError as error:
+            safe = Profile.empty(cost, str(error))
+        assert safe is not None
+        finished[cost] = safe
+    return finished

@@ -72,11 +72,7 @@ class Edit:
 
     def with_nested(self, statement: Statement) -> list[Statement]:
         """Returns a statement of either version, and those that are nested in it."""
-        version = self.new.statements
-        start = statement.body.start - 1
-        if start >= len(version) or version[start] is not statement:
-            version = self.old.statements
-        return version[start : statement.body.stop]
+        return self._versions[statement][statement.body.start - 1 : statement.body.stop]
 
     def reaches(self, line: int, is_head: bool) -> bool:
         """Tells whether the edit can affect what a line does. It can if the line is not known."""
@@ -109,18 +105,29 @@ class Edit:
     def _changed_names(self) -> set[str]:
         return set[str]().union(*(part.names for part in self.parts), *(s.writes for s in self.reached))
 
+    @cached_property
+    def _versions(self) -> dict[Statement, list[Statement]]:
+        """Returns the list that each statement of either version is in."""
+        return {statement: version for version in (self.old.statements, self.new.statements) for statement in version}
+
+    @cached_property
+    def _linked(self) -> dict[object, list[Statement]]:
+        """Returns the statements that read each name, and those that have each key.
+
+        By its key, a statement that is reached on one side is reached on the other, so that both are charged alike.
+        """
+        linked = defaultdict[object, list[Statement]](list)
+        for statement in self._versions:
+            for link in (statement.key, *statement.reads):
+                linked[link].append(statement)
+        return linked
+
     def reach_of(self, parts: Sequence[EditPart]) -> set[Statement]:
         """Returns the statements of both versions that some parts of the edit can affect."""
         versions = self.old.statements, self.new.statements
         if any(part.reaches_all for part in parts):
-            return {statement for version in versions for statement in version}
-        # A statement that is reached on one side is reached on the other, so that both are charged alike.
-        linked = defaultdict[object, list[Statement]](list)
-        version_of = {statement: version for version in versions for statement in version}
-        for statement in version_of:
-            for link in (statement.key, *statement.reads):
-                linked[link].append(statement)
-
+            return set(self._versions)
+        linked = dict(self._linked)  # each link is followed once
         waiting = [statement for part in parts for statement in part.statements]
         waiting += (statement for part in parts for name in part.names for statement in linked.pop(name, ()))
         has_other_jumps = len({sum(s.is_jump for s in version) for version in versions}) > 1
@@ -130,7 +137,7 @@ class Edit:
             if statement in reached:
                 continue
             reached.add(statement)
-            version = version_of[statement]
+            version = self._versions[statement]
             waiting += version[statement.body.start : statement.body.stop]
             for link in (statement.key, *statement.writes):
                 waiting += linked.pop(link, ())

@@ -16,7 +16,6 @@ from perfboard.results.profile import GARBAGE_COLLECTION, Profile
 
 LEAST_REFERENCES = 5  # with fewer, a cause that slows them all could not be told from a slower machine
 LEAST_SAMPLES = 10  # of a reference, on both sides together
-MAX_WEIGHT = 200  # samples; one hot function, which may be the very one that got slower, must not outvote the rest
 DRIFT = 0.04  # the share by which a function's cost varies between processes, through caches and memory layout
 _SIGMAS_PER_MAD = 1.4826  # for a normal distribution
 
@@ -55,10 +54,12 @@ def estimate_noise(matched: MatchedProfiles) -> ProfileNoise:
     if len(references) < LEAST_REFERENCES:
         return ProfileNoise(1.0, base_sample, head_sample)
 
-    weighted = sorted((new / old, min(old / base_sample, new / head_sample, MAX_WEIGHT)) for old, new in references)
-    running = list(itertools.accumulate(weight for _, weight in weighted))
-    samples = running[-1]
-    speed = weighted[bisect.bisect_left(running, samples / 2)][0]
+    ratios, counts = zip(
+        *sorted((new / old, min(old / base_sample, new / head_sample)) for old, new in references), strict=True
+    )
+    # By its count, one hot function would outvote the rest, and it may be the very one that got slower.
+    votes = list(itertools.accumulate(math.sqrt(count) for count in counts))
+    speed, samples = ratios[bisect.bisect_left(votes, votes[-1] / 2)], votes[-1] ** 2 / len(votes)
     ideal = ProfileNoise(speed, base_sample, head_sample / speed)
     scores = [abs(new / speed - old) / ideal.error(old, new / speed) for old, new in references]
     dispersion = max(_SIGMAS_PER_MAD * statistics.median(scores), 1.0)

@@ -15,7 +15,7 @@ import gc
 import random
 import sys
 import time
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable
 from enum import Enum, auto
 from types import BuiltinFunctionType, CodeType, FrameType, ModuleType
@@ -30,6 +30,8 @@ if sys.platform == "linux":
 INTERVAL = 1e-4  # the mean seconds from one sample to the next
 USUAL_FACTOR = 0.4  # what is left of dense calls without the hook, where that cannot be measured
 DENSE = 2e-6  # a sample that is less late than this fell among closely spaced calls
+STALL = 2e-3  # a sample that is later than this is dropped if its stack is never so late again
+LEAST_CALLS = 4  # with fewer, work that takes that long in each call could not be told from a stall
 
 RawStack = tuple[RawFrame, ...]  # outermost first
 Hook = Callable[[FrameType, str, Any], None]
@@ -135,10 +137,12 @@ class StackSampler:
         self._seconds = defaultdict[tuple[Any, str, RawStack, Activity], float](float)
         self._random, self._watch = random.Random(0), Stopwatch()
         self._interval, self._is_running = 0.0, False
+        self._calls = 0
+        self._stalls = defaultdict[tuple[Any, str, RawStack, Activity], list[float]](list)
         self._replaced_hooks = deque[object](maxlen=10_000)
 
     def run(self, call: Callable[[], object], times: int) -> None:
-        self._is_running = True
+        self._is_running, self._calls = True, self._calls + times
         gc.callbacks.append(_on_collection)
         self._arm()
         try:
@@ -176,11 +180,14 @@ class StackSampler:
             awaited = (is_idle and self._awaiting()) or [()]
             for stack in awaited:
                 self._seconds[positions, builtin, stack, activity] += (INTERVAL + late) / len(awaited)
+                if late > STALL:
+                    self._stalls[positions, builtin, stack, activity].append(late / len(awaited))
             self.samples += 1
         self._arm()
 
     def true_costs(self, seconds: float | None) -> dict[RawStack, float]:
         """Returns each stack's seconds without the hook's overhead. `seconds` is their time with no hook, if known."""
+        self._drop_stalls()
         spent = defaultdict[Activity, float](float)
         for key, value in self._seconds.items():
             spent[key[-1]] += value
@@ -195,6 +202,17 @@ class StackSampler:
             leaf = awaited or ((RawFrame("", builtin),) if builtin else ())
             costs[_raw_stack(positions) + leaf] += value * factors[activity]
         return costs
+
+    def _drop_stalls(self) -> None:
+        """Takes out the long delays that only one of many calls had, such as a pause of a virtual machine.
+
+        A stack is known by its two innermost frames here, since real work may be reached in many ways.
+        """
+        counts = Counter((key[0][:2], *key[1:]) for key, delays in self._stalls.items() for _ in delays)
+        for key, delays in self._stalls.items():
+            if self._calls >= LEAST_CALLS and counts[key[0][:2], *key[1:]] == 1:
+                self._seconds[key] -= delays[0]
+        self._stalls.clear()
 
 
 def _on_collection(phase: str, details: dict[str, int]) -> None:

@@ -19,6 +19,7 @@ class ProfiledCall:
     seconds: float  # how long a profiler may repeat it
     is_repeatable: bool = False  # one set-up serves any number of calls
     is_single: bool = False  # it has not been made yet, and the test makes it only once
+    is_native: bool = True  # a profile of its memory includes native allocations, if memray is installed
 
 
 def _time(subject: ProfiledCall) -> Profile:
@@ -32,7 +33,10 @@ def _time(subject: ProfiledCall) -> Profile:
 
 
 def _memory(subject: ProfiledCall) -> Profile:
-    return memory.profile_memory(subject.make_call)
+    if subject.is_single:  # the collector has measured a second call
+        with subject.make_call() as call:
+            call()
+    return memory.profile_memory(subject.make_call, None, subject.is_native)
 
 
 # `cost_behind` in results/profile.py says which of these a metric that got worse calls for.

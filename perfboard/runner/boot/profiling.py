@@ -5,6 +5,7 @@ PERFBOARD_PROFILING holds its plan, from `sessions/profiling.py`:
 
     folder    where it writes each profile, as SLOT.COST
     costs     for each slot, the costs to profile
+    native    for each slot, whether a profile of memory includes native allocations
     seconds   how long to sample each benchmark
     packages  the runner's folders from which to import perfboard's profilers, and pyinstrument if it is missing
 """
@@ -78,6 +79,7 @@ class _Profiling:
     def _profile(self, fixture: Any, function: Any, make_call: Any, **traits: bool) -> None:
         """Writes each profile as soon as it is taken, so that a later crash does not lose it."""
         slot, internals = self._current_slot(), FixtureInternals(fixture)
+        traits["is_native"] = _PLAN["native"][slot]
         subject = self._profilers.ProfiledCall(_unwrapped(function), make_call, _PLAN["seconds"], **traits)
 
         def write_profiles() -> None:

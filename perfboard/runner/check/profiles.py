@@ -8,7 +8,7 @@ from perfboard.analysis.check.judging import Results
 from perfboard.analysis.compare.model import MetricRow
 from perfboard.analysis.series import Subject, Verdict
 from perfboard.results import Result
-from perfboard.results.model import ADDRESS
+from perfboard.results.model import ADDRESS, NATIVE_PEAK_MEMORY, PEAK_MEMORY
 from perfboard.results.profile import TIME_METRICS, Cost, cost_behind
 from perfboard.runner.check.base_runs import BaseRun
 from perfboard.runner.check.side_runs import SideRun
@@ -28,9 +28,12 @@ def worst_benchmarks(rows: Iterable[MetricRow]) -> list[str]:
 def request_for(name: str, rows: Iterable[MetricRow], ids: Sequence[str], seconds: float = 0.0) -> ProfileRequest:
     """Returns the request for the costs behind a benchmark's worse metrics. Its time scales the profiles."""
     own = [row for row in rows if row.benchmark == name]
-    worse = {cost_behind(row.metric) for row in own if row.verdict is Verdict.WORSE}
-    costs = tuple(cost for cost in Cost if cost in worse)
-    return with_times(ProfileRequest(tuple(ADDRESS.sub("", nodeid) for nodeid in ids), costs, seconds), own)
+    worse = {row.metric for row in own if row.verdict is Verdict.WORSE}
+    costs = tuple(cost for cost in Cost if cost in map(cost_behind, worse))
+    # If only Python's own peak rose, it may lie at another moment than memray's, or one side may lack memray.
+    is_native = NATIVE_PEAK_MEMORY in worse or PEAK_MEMORY not in worse
+    plain_ids = tuple(ADDRESS.sub("", nodeid) for nodeid in ids)
+    return with_times(ProfileRequest(plain_ids, costs, seconds, is_native=is_native), own)
 
 
 def with_times(request: ProfileRequest, rows: Sequence[MetricRow]) -> ProfileRequest:

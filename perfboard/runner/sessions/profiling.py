@@ -48,6 +48,7 @@ class ProfileRequest:
     seconds: float = 0.0  # roughly how long it takes with its fixtures, or 0 if that is not known
     times: tuple[float, ...] = ()  # of its call on each side, from a better measurement than the profiler's
     are_times_paired: bool = False
+    is_native: bool = True  # whether a profile of memory is taken by memray, where that is installed
 
 
 def sampling_seconds() -> float:
@@ -116,8 +117,14 @@ class SideProfiler:
         return found
 
     def _command(self, side: Side, which: int, requests: Iterable[ProfileRequest], folder: str) -> SideCommand:
-        ids, costs = zip(*((request.ids[which], request.costs) for request in requests), strict=True)
-        plan = {"folder": folder, "costs": costs, "seconds": self.seconds, "packages": _runner_packages()}
+        ids, costs, native = zip(*((r.ids[which], r.costs, r.is_native) for r in requests), strict=True)
+        plan = {
+            "folder": folder,
+            "costs": costs,
+            "native": native,
+            "seconds": self.seconds,
+            "packages": _runner_packages(),
+        }
         side = side.with_variables(PERFBOARD_PROFILING=json.dumps(plan), PERFBOARD_COLLECTORS="")
         arguments = [*self.arguments, "-p", "perfboard_boot.profiling"]
         return SideCommand.for_tests(self.config, side, ids, self.paths, arguments)

@@ -40,8 +40,10 @@ def pytest_configure(config: pytest.Config) -> None:
         with contextlib.suppress(ImportError):  # it is built for the runner's Python; the sampler can do without it
             _import_from(_PLAN["packages"]["pyinstrument"], "pyinstrument")
     profiling = _Profiling(_runners_profilers(), turns.current_slot)
-    calibrated, pedantic = map(functools.partialmethod, (profiling.calibrated, profiling.pedantic))
-    benchmark_internals.install_turn_timing(calibrated, pedantic)  # type: ignore[arg-type]
+    benchmark_internals.install_turn_timing(  # as plain functions, since a bound method would not be given the fixture
+        lambda *args, **kwargs: profiling.calibrated(*args, **kwargs),
+        lambda *args, **kwargs: profiling.pedantic(*args, **kwargs),
+    )
 
 
 class _Profiling:

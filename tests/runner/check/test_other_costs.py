@@ -47,7 +47,8 @@ def test_mapped(benchmark): benchmark.pedantic(shop.mapped)
 
 
 @pytest.mark.slow
-def test_a_rise_in_memory_names_its_line_whichever_peak_rose(repo):
+def test_a_rise_in_memory_names_its_line_whichever_peak_rose(repo, monkeypatch):
+    monkeypatch.delenv("PERFBOARD_PROFILE_SECONDS")
     pytest.importorskip("memray")
     settings = (
         "[tool.perfboard]\ncollectors = ['peak_memory']\n[[tool.perfboard.thresholds]]\nmetric = 'time'\ngates = false"

@@ -68,6 +68,7 @@ class _Entry:
     after: float
     change: float  # positive if it goes the way that the benchmark went
     error: float
+    site: int | None = None  # the function in which most of the change arises, if there is one
 
     @property
     def least_change(self) -> float:
@@ -155,7 +156,7 @@ class _Ledger:
         if is_own_work and self._is_near_edit(entry):
             return self._own_culprit(entry), True
 
-        site = account.function if account.site is None else account.site
+        site = account.function if entry.site is None else entry.site
         links = find_links(self._matched, self._path(entry), site)
         own = next((link for link in links if account.is_for_edit and link.function == account.function), None)
         rivals = [link for link in links if link is not own and link.strength]
@@ -273,8 +274,11 @@ def _clearest_parts(entries: list[_Entry]) -> list[_Entry]:
     chosen = dict(wholes)
     for entry in entries:
         whole = entry.account._replace(site=None)
-        if entry.change >= MAIN_SHARE * wholes[whole].change and entry.least_change >= chosen[whole].least_change:
-            chosen[whole] = entry
+        if entry.account.site is not None and entry.change >= MAIN_SHARE * wholes[whole].change:
+            if entry.least_change >= chosen[whole].least_change:
+                chosen[whole] = replace(entry, site=entry.account.site)
+            elif chosen[whole].site is None and entry.change > CLEAR_ERRORS * entry.error:
+                chosen[whole] = replace(chosen[whole], site=entry.account.site)
     return list(chosen.values())
 
 

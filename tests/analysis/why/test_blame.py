@@ -221,6 +221,13 @@ def test_a_far_effect_is_not_lost_in_the_noise_of_an_edit_that_reaches_everythin
     assert first(blame(head, base)) == ("Cart.fill", EditKind.EDITED, True)
 
 
+def test_the_site_of_a_far_effect_is_named_although_its_account_rose_elsewhere_too(blame):
+    base = SHOP.edited("class Cart:", "class Cart:\n    def fill(self, item):\n        item.cost = [1]")
+    stacks = {LOOKUP: 8.0, PRICE: 2.8}
+    head = base.edited("cost = [1]", "cost = [1] * 99", "    items = ", "    log()\n    items = ", stacks=stacks)
+    assert [(culprit.function, culprit.spent_in) for culprit in blame(head, base).culprits] == [("Cart.fill", "lookup")]
+
+
 def test_an_edit_that_only_rearranges_code_is_the_weaker_suspect(blame):
     base = SHOP.edited("class Cart:", "class Cart:\n  def a(s):\n    s.cost = 1\n  def b(s):\n    s.cost = 2\nclass B:")
     head = base.edited("s.cost = 1", "one = 1; s.cost = one", "cost = 2", "cost = 3", stacks={LOOKUP: 8.0})

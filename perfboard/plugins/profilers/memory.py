@@ -116,8 +116,12 @@ class _PeakFinder:
         self.place = self._running = repeat.__code__, 0
 
     def on_event(self, frame: FrameType, event: str, argument: Any) -> Any:
-        if (peak := tracemalloc.get_traced_memory()[1]) > self.peak:
-            self.peak, self.place = peak, self._running
+        now, peak = tracemalloc.get_traced_memory()
+        # As a function returns, tracing adds a few bytes to the peak. Its caller finds the memory freed.
+        is_from_tracing = peak - self.peak < SLACK < peak - now
+        if peak > self.peak and not is_from_tracing:
+            self.place = self._running
+        self.peak = peak
         running = frame.f_back if event == "return" and frame.f_back else frame
         self._running = running.f_code, running.f_lineno
         return self.on_event

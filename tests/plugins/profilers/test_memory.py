@@ -63,6 +63,18 @@ def test_a_block_that_lives_only_inside_a_built_in_function_counts(is_native):
 
 
 @both_ways
+@pytest.mark.parametrize("depth", range(3))
+def test_a_peak_just_before_a_return_is_not_charged_to_the_caller(is_native, depth):
+    def call(depth=depth):
+        if depth:
+            return call(depth - 1) + len(str(depth))
+        last = bytes(MB)
+        return len(last)
+
+    assert megabytes_by_line(call, is_native) == {"last = bytes(MB)": 1}
+
+
+@both_ways
 def test_a_new_thread_counts(is_native):
     def call():
         thread = threading.Thread(target=early_peak)

@@ -5,20 +5,25 @@ A stack is charged to its deepest frame whose edit can affect the line that it i
 - The cost of calls that the other side does not make belongs to the function that began to make them. If `a` now calls
   `b` twice as often, half of the cost below that call is `a`'s, even where `b` was edited too.
 - A new function belongs to the edited function that calls it, and a decorator's wrapper to the function that it wraps.
+  So does an old function that the new one calls with other arguments than before, even if that was edited too.
 
 A stack with no such frame is charged to its deepest function in the project or a package, with no edit to explain it.
 Garbage collection is charged to itself, since any change to what is allocated moves it to other lines.
 """
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
+from perfboard.analysis.why.edits import syntax_of
 from perfboard.analysis.why.matching import MatchedProfiles, MatchedSide, enclosing_name, is_anonymous
 from perfboard.results.blame import EditKind
 from perfboard.results.profile import GARBAGE_COLLECTION, FrameOrigin, Stack
 
+MAX_ROUTES = 50  # calls through new functions whose arguments are compared
 _PLACES = FrameOrigin.PROJECT, FrameOrigin.PACKAGE, FrameOrigin.OPERATOR  # where a reader can be sent to look
 
 
@@ -56,6 +61,38 @@ def call_counts(side: MatchedSide) -> Counter[tuple[int | None, int]]:
     return counts
 
 
+def _calls_past_one_sided(matched: MatchedProfiles, frames: Sequence[int]) -> Iterator[tuple[int, int]]:
+    """Yields the depth of each edited frame, with that of the next frame below it whose function both sides have."""
+    shared = [depth for depth, k in enumerate(frames) if matched.functions[k].old and matched.functions[k].new]
+    return ((upper, lower) for upper, lower in itertools.pairwise(shared) if matched.functions[frames[upper]].changes)
+
+
+def _rerouted_calls(matched: MatchedProfiles) -> set[tuple[int, int]]:
+    """Returns each edited function and old callee that a new function now stands between, and passes other arguments.
+
+    A new function that makes the very calls that the base made was only extracted, and is no reason for their cost.
+    """
+    functions = matched.functions
+    routes = dict.fromkeys(
+        (stack.functions[upper], stack.functions[lower - 1], stack.functions[lower])
+        for stack in matched.after.stacks
+        for upper, lower in _calls_past_one_sided(matched, stack.functions)
+        if functions[stack.functions[lower - 1]].edit is EditKind.NEW
+        and functions[stack.functions[lower]].latest.source
+    )
+    removed = [f.old for f in functions if f.old and not f.new][:MAX_ROUTES]
+    syntaxes = [syntax_of(function, {}) for function in removed] if routes else []
+    calls_in_removed = cache(lambda name: {form for syntax in syntaxes for form in syntax.calls_of(name)})
+    rerouted = set()
+    for caller, helper, callee in itertools.islice(routes, MAX_ROUTES):
+        edit, name = functions[caller].changes, functions[callee].latest.name.rpartition(".")[2]
+        if edit and syntax_of(functions[helper].latest, {}).calls_of(name) - edit.old.calls_of(name) - calls_in_removed(
+            name
+        ):
+            rerouted.add((caller, callee))
+    return rerouted
+
+
 def charge_stacks(matched: MatchedProfiles, is_head: bool) -> dict[Account, list[Charge]]:
     """Charges all of one side's cost. Both sides are treated alike, so calls that the head dropped count as well.
 
@@ -84,6 +121,7 @@ class _Rules:
     their_edges: Counter[tuple[int | None, int]]
     stand_ins: dict[int, int]  # the edited function that a lambda, a comprehension or a wrapper is a part of
     anonymous: set[int]
+    rerouted: set[tuple[int, int]]
 
     @classmethod
     def of(cls, matched: MatchedProfiles, is_head: bool) -> "_Rules":
@@ -105,9 +143,10 @@ class _Rules:
                     is_wrapper = "<locals>" in functions[caller].latest.name and not functions[caller].changes
                     if is_wrapper and not (old_calls[caller] and new_calls[caller]):
                         stand_ins[caller] = callee
+        rerouted = _rerouted_calls(matched)
         if is_head:
-            return cls(matched, is_head, new_calls, old_calls, new_edges, old_edges, stand_ins, anonymous)
-        return cls(matched, is_head, old_calls, new_calls, old_edges, new_edges, stand_ins, anonymous)
+            return cls(matched, is_head, new_calls, old_calls, new_edges, old_edges, stand_ins, anonymous, rerouted)
+        return cls(matched, is_head, old_calls, new_calls, old_edges, new_edges, stand_ins, anonymous, rerouted)
 
     def charge(self, stack: Stack) -> Iterator[tuple[Account, Charge, int]]:
         """Yields the parts of a stack's cost, each with its account and the function in which it arises."""
@@ -123,6 +162,10 @@ class _Rules:
                     yield Account(k, True), Charge(stack.cost, stack, depth, True), k
                     return
                 break
+        for upper, lower in _calls_past_one_sided(self.matched, stack.functions) if self.rerouted else ():
+            if (caller := stack.functions[upper], stack.functions[lower]) in self.rerouted:
+                yield Account(caller, True), Charge(stack.cost, stack, upper, True), caller
+                return
         origin, share = self._extra_calls(stack)
         if share > 0:
             account, depth = self._account(stack, origin, has_extra_calls=True)

@@ -8,7 +8,7 @@ import bisect
 import itertools
 import math
 import statistics
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from perfboard.analysis.why.matching import MatchedProfiles
 from perfboard.results.blame import EditKind
@@ -17,6 +17,8 @@ from perfboard.results.profile import GARBAGE_COLLECTION, Profile
 LEAST_REFERENCES = 5  # with fewer, a cause that slows them all could not be told from a slower machine
 LEAST_SAMPLES = 10  # of a reference, on both sides together
 DRIFT = 0.04  # the share by which a function's cost varies between processes, through caches and memory layout
+# The share by which the references' speeds usually differ, if the totals were timed in pairs and if they were not.
+PAIRED_SPEEDS, SEPARATE_SPEEDS = 0.1, 1.0
 _SIGMAS_PER_MAD = 1.4826  # for a normal distribution
 
 
@@ -64,7 +66,12 @@ def estimate_noise(matched: MatchedProfiles) -> ProfileNoise:
     scores = [abs(new / speed - old) / ideal.error(old, new / speed) for old, new in references]
     dispersion = max(_SIGMAS_PER_MAD * statistics.median(scores), 1.0)
     speed_error = dispersion * math.sqrt(math.pi / samples)  # that of the median of ratios of Poisson counts
-    return replace(ideal, dispersion=dispersion, speed_error=speed_error)
+    # An unsure estimate is drawn towards equal speeds, as far as its error and the usual difference call for.
+    is_paired = matched.before.profile.is_total_paired and matched.after.profile.is_total_paired
+    usual = PAIRED_SPEEDS if is_paired else SEPARATE_SPEEDS
+    trust = usual**2 / (usual**2 + speed_error**2)
+    speed **= trust
+    return ProfileNoise(speed, base_sample, head_sample / speed, dispersion, speed_error * math.sqrt(trust))
 
 
 def _sample_cost(profile: Profile) -> float:

@@ -60,6 +60,11 @@ class Syntax:
     header_lines: dict[str, int] = field(default_factory=dict)  # of each default, and of the decorators under "@"
     variables: frozenset[str] = frozenset()  # the parameters and the local ones
 
+    def calls_of(self, name: str) -> set[Form]:
+        """Returns the forms of the calls that mention a function's name, with every local variable spelled alike."""
+        forms = (form for s in self.statements for form in s.call_forms if f"${name}" in form or f".{name}" in form)
+        return {tuple("$" if t[0] == "$" and t[1:] in self.variables else t for t in form) for form in forms}
+
     def ingredients(self) -> Counter[str]:
         """Counts the constants, operators and outside names that its values are made from, in whatever arrangement."""
         evaluated = (s for s in self.statements if s.key[1][0] not in ("Try", "ExceptHandler", "Raise"))

@@ -147,6 +147,19 @@ def test_moving_calls_into_a_helper_does_not_take_the_blame_from_their_callee(bl
     assert first(blame(head)) == ("lookup", EditKind.EDITED, True)
 
 
+def test_a_new_function_that_gives_an_edited_callee_more_to_do_is_blamed_with_its_caller(blame):
+    moved = "= total( > += cost_of( > return price( > return lookup("
+    head = SHOP.edited(
+        *("+= price(item)", "+= cost_of(item)", "def price(", "def cost_of(x):\n    return price(x.all())\ndef price("),
+        *HARMLESS,
+        stacks={PRICE: 0, LOOKUP: 0, moved: 2.0, f"{moved} > range(DEPTH)": 8.0},
+        calls={"total > price": 0, "total > cost_of": 10, "cost_of > price": 10},
+    )
+    found = blame(head)
+    assert (*first(found), found.culprits[0].spent_in) == ("total", EditKind.EDITED, True, "cost_of")
+    assert found.culprits[0].after - found.culprits[0].before == pytest.approx(4)
+
+
 @pytest.mark.parametrize("name", ["render", "show"])
 def test_a_function_that_was_only_moved_or_renamed_is_no_edit(tmp_path, name):
     function = "def render(due):\n    return str(due)\n"

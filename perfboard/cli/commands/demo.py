@@ -21,7 +21,7 @@ def demo(
     port: Port = 8050,
     output_format: OutputFormat = Format.TEXT,
 ) -> None:
-    """Try perfboard on a dozen commits of a small model.
+    """Try perfboard on a dozen commits of a shopping cart and a small model.
 
     It measures them in a scratch repository, prints what is flagged and serves the dashboard.
 
@@ -37,6 +37,8 @@ def demo(
     from perfboard.cli.demo import COMMITS
     from perfboard.cli.progress import progress_bar
     from perfboard.report import json, terminal, text
+    from perfboard.runner.nightly import follow_up
+    from perfboard.runner.task import MeasurementTask
     from perfboard.store import ResultStore
 
     config, started = load_config(db=db), time.monotonic()
@@ -49,6 +51,10 @@ def demo(
                 assert measured.commit is not None
                 warn(f"  {measured.commit.short}  {measured.commit.subject}")
         config = dataclasses.replace(load_config(folder), db=config.db)
+        update = update_alerts(open_project(store, demo.PROJECT, config))
+        # A nightly does the same. The model is left out, since its compiler explains it without a profile.
+        task = MeasurementTask(dataclasses.replace(config, branch=update.project.branch), store, log=warn)
+        follow_up.explain(task, update.project, update.alerts, [demo.PLAIN_BENCHMARK])
         update = update_alerts(open_project(store, demo.PROJECT, config))
         project, flagged = update.project, [alert for alert in update.alerts if not alert.withdrawn]
         if output_format is Format.JSON:

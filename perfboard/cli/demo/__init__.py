@@ -1,4 +1,4 @@
-"""Builds the demo: a scratch git repository whose commits change the small model in `project/`.
+"""Builds the demo: a scratch git repository whose commits change the cart and the small model in `project/`.
 
 Most of the commits are harmless. What the others cost is not written down here, but found by measuring each.
 """
@@ -19,6 +19,7 @@ from perfboard.runner.sessions.journal import Progress
 from perfboard.runner.sessions.measure import run_suites
 
 PROJECT = "perfboard-demo"
+PLAIN_BENCHMARK = "test_cart.py::test_checkout"  # the one that is not compiled
 _TEMPLATE = Path(__file__).parent / "project"
 
 
@@ -35,14 +36,19 @@ def _model_edit(subject: str, old: str, new: str) -> DemoCommit:
 
 
 COMMITS = (
-    DemoCommit("Add the model and its benchmarks"),
+    DemoCommit("Add the cart, the model and their benchmarks"),
     DemoCommit("Add a README", (("README.md", "", "# A small signal model\n"),)),
     _model_edit("Halve by multiplying", ") / 2", ") * 0.5"),
     _model_edit("Smooth with the previous sample", "x[8:]", "x[3:-5]"),
     _model_edit("Name pack's arguments", "[1, 0], [TILE, 1], [1, 0],", "[1, 0], [TILE, 1], outer_dims_perm=[1, 0],"),
     _model_edit("Switch fusion off to debug the head", '"fuse": True', '"fuse": False'),
     DemoCommit(
-        "Say how to run the benchmarks", (("README.md", "model\n", "model\n\nMeasure it with `perfboard run`.\n"),)
+        "Tidy up the cart",
+        (
+            ("cart.py", "    prices = load_prices()\n", ""),
+            ("cart.py", "prices[item]", "load_prices()[item]"),
+            ("cart.py", "{number:>3}. ", "{number:>3}) "),
+        ),
     ),
     _model_edit("Trim the hidden size to 500", "HIDDEN = 512", "HIDDEN = 500"),
     _model_edit("Let reshape work out the channels", "reshape(28, 28, 96)", "reshape(28, 28, -1)"),

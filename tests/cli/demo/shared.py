@@ -25,6 +25,7 @@ def demo_folder(request, tmp_path_factory):
             patch.chdir(folder)
             # Checking the results doubles the demo's time. `make check-wheel` runs it with them.
             patch.setenv("PERFBOARD_VERIFY", "0")
+            patch.delenv("PERFBOARD_PROFILE_SECONDS", raising=False)
             outcome = CliRunner().invoke(app, ["demo", "--no-serve", "--format", "json"], catch_exceptions=False)
             assert outcome.exit_code == 0, outcome.output
             (folder / "report.json").write_text(outcome.stdout)

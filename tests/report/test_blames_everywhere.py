@@ -7,25 +7,34 @@ from xml.etree import ElementTree
 import pytest
 from typer.testing import CliRunner
 
+from perfboard.analysis.alerts.updating import update_alerts
 from perfboard.analysis.check.bisection import Bisection
 from perfboard.analysis.compare.model import Cause
+from perfboard.analysis.project import Project
 from perfboard.analysis.series import Verdict
 from perfboard.analysis.why.artifacts import Difference
 from perfboard.analysis.why.program_changes import ProgramChange
 from perfboard.cli.main import app
+from perfboard.plugins.notifiers.notification import notification_of
 from perfboard.report import explanations, terminal
 from perfboard.report.check_file import read_check
 from perfboard.report.formats import render
 from perfboard.report.github.job import annotations
 from perfboard.report.json import bisection_document
 from perfboard.report.markdown import to_markdown
-from perfboard.results.blame import EditKind, Hunk
+from perfboard.results.blame import CallChange, EditKind, Hunk
 from perfboard.results.profile import FrameOrigin
 from perfboard.results.programs.locations import SourceLocation
+from perfboard.results.protocol import API
+from perfboard.server.api.schemas import AlertSchema
+from perfboard.store import ResultStore
+from perfboard.ui import urls
 from tests.made import commit, sha
 from tests.report.checks import check, count, time
 from tests.report.profiles import BLAME, CULPRIT, FIRST_REASON, HUNK, blame_of, fill_shop
 from tests.report.test_blame_text import printed
+from tests.server.support import unbound_client
+from tests.ui.support import Page, dashboard
 
 PLAIN_REASON = FIRST_REASON.replace("`", "")
 
@@ -133,8 +142,21 @@ def perfboard(tmp_path, monkeypatch):
 
 def test_an_alert_names_the_function(perfboard, tmp_path):
     fill_shop(tmp_path / "db")
-    assert "All of the +3 ms are in total (shop/cart.py:4" in perfboard("alerts")
+    assert "All of the +3 ms are in total (shop/cart.py:42)" in perfboard("alerts")
     assert "+    return sum(load_prices()[item] for item in items)" in perfboard("alerts", "1")
+
+
+def test_the_api_a_notification_and_the_pages_name_the_function(tmp_path):
+    fill_shop(tmp_path / "db")
+    with ResultStore(tmp_path / "db") as store:
+        update = update_alerts(Project(store, "p"))
+        assert any("are in `total`" in line for line in notification_of(update.project, update.alerts).lines)
+        answer = unbound_client(store, tmp_path).get(f"{API}/alerts/1?project=p").text
+        (explained,) = AlertSchema.model_validate_json(answer).why.benchmarks
+        assert explained.blames[0].culprits[0].calls == [CallChange("load_prices", 1, 4)]
+        pages = dashboard(store)
+        for address in urls.overview(), urls.alert(1), urls.history(1):
+            assert "shop/cart.py:42" in Page(pages, address).text
 
 
 def test_an_alert_without_profiles_says_how_to_get_them(perfboard, tmp_path):

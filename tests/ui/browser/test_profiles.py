@@ -30,7 +30,7 @@ def test_the_graph_zooms_and_searches_by_keyboard_and_the_table_sorts(page, addr
     page.goto(address)
     graph = page.locator("flame-graph")
     expect(graph.locator("button.blamed")).to_have_text("▲ total +3 ms")
-    expect(page.locator(".hunk td.added")).to_contain_text("load_prices()[item]")
+    expect(page.locator(".hunk tr:has(.guilty)")).to_contain_text("load_prices()[item]")
 
     def percent_wide():
         return graph.locator("button[title^=load_prices]").evaluate("bar => Math.round(parseFloat(bar.style.width))")

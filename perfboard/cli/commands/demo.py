@@ -30,7 +30,7 @@ def demo(
       perfboard demo
       perfboard demo --no-serve
     """
-    from perfboard.analysis.alerts.updating import update_alerts
+    from perfboard.analysis.alerts.updating import AlertUpdate, update_alerts
     from perfboard.analysis.views.history import regressions
     from perfboard.cli import demo
     from perfboard.cli.commands.serve import serve_dashboard
@@ -51,11 +51,16 @@ def demo(
                 assert measured.commit is not None
                 warn(f"  {measured.commit.short}  {measured.commit.subject}")
         config = dataclasses.replace(load_config(folder), db=config.db)
-        update = update_alerts(open_project(store, demo.PROJECT, config))
-        # A nightly does the same. The model is left out, since its compiler explains it without a profile.
-        task = MeasurementTask(dataclasses.replace(config, branch=update.project.branch), store, log=warn)
+
+        def analyse() -> AlertUpdate:
+            return update_alerts(open_project(store, demo.PROJECT, config))
+
+        # A nightly follows up in the same way. The model is left out, since its compiler explains it with no profile.
+        task = MeasurementTask(dataclasses.replace(config, branch="main"), store, log=warn)
+        follow_up.confirm(task, analyse(), [demo.PLAIN_BENCHMARK])
+        update = analyse()
         follow_up.explain(task, update.project, update.alerts, [demo.PLAIN_BENCHMARK])
-        update = update_alerts(open_project(store, demo.PROJECT, config))
+        update = analyse()
         project, flagged = update.project, [alert for alert in update.alerts if not alert.withdrawn]
         if output_format is Format.JSON:
             found = {

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
 from perfboard.plugins.collectors import Benchmark, CollectorError, no_garbage_collection
+from perfboard.plugins.profilers.wall_clock import untraced
 from perfboard.results import Better, Metric
 from perfboard.results.json import digest
 from perfboard.results.model import CPU_INSTRUCTIONS
@@ -65,7 +66,7 @@ def count_instructions(counter: InstructionCounter, name: str, benchmark: Benchm
         return
     if sys.getprofile() is not None:
         raise CollectorError("another profiler is running")
-    with _no_tracing(), no_garbage_collection(), counter.running():
+    with untraced(), no_garbage_collection(), counter.running():
         counts = [counter.count(call)]
         if counts[0] < LONG_CALL:
             for _ in range(WARM_UP_CALLS):
@@ -76,14 +77,3 @@ def count_instructions(counter: InstructionCounter, name: str, benchmark: Benchm
                 counts.append(counter.count(call))
         overhead = min(counter.count(lambda: None) for _ in range(COUNTED_CALLS))
     yield Metric(name, float(max(min(counts) - overhead, 0)), "count", Better.LOWER, exact=True)
-
-
-@contextlib.contextmanager
-def _no_tracing() -> Iterator[None]:
-    """Pauses coverage, whose instructions would be counted too."""
-    tracer = sys.gettrace()
-    sys.settrace(None)
-    try:
-        yield
-    finally:
-        sys.settrace(tracer)

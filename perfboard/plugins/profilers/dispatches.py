@@ -56,7 +56,7 @@ def _functions(dispatches: Mapping[str, DescribedDispatch], ran: Collection[str]
     functions, taken = {}, Counter[tuple[str, str]]()
     for file, dispatch in running.items():
         where = dispatch.location or SourceLocation()
-        name = f"{dispatch.name} in {where.module}" if where.module else dispatch.name
+        name = f"{dispatch.name} in {where.module_name}" if where.module else dispatch.name
         taken[where.file, name] += 1
         name += f" #{count}" if (count := taken[where.file, name]) > 1 else ""
         ops = tuple(DescribedNode(op.label, type=op.type, location=op.location) for op in dispatch.nodes)

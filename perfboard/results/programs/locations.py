@@ -26,8 +26,13 @@ class SourceLocation:
     def file_and_line(self) -> str | None:
         return f"{self.file}:{self.line}" if self.file else None
 
+    @property
+    def module_name(self) -> str:
+        """Returns the module path for a sentence. One such as `0.1`, of a `Sequential`, would not say what it is."""
+        return f"module {self.module}" if re.match(r"[\d*]", self.module) else self.module
+
     def __str__(self) -> str:
-        return " in ".join(filter(None, (self.file_and_line, self.module)))
+        return " in ".join(filter(None, (self.file_and_line, self.module_name)))
 
 
 def without_layer_numbers(text: str) -> str:

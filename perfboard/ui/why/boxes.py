@@ -80,8 +80,8 @@ def _location_lines(dispatch: DescribedDispatch, changed: Collection[DescribedNo
 
 def _short_location(location: SourceLocation) -> str:
     """Shortens a location's line and module separately, so that a long module path does not push the line out."""
-    line = shorten(location.file_and_line or "", max(MAX_LOCATION // 2, MAX_LOCATION - len(location.module) - 4))
-    return " in ".join(filter(None, (line, shorten(location.module, max(MAX_LOCATION - len(line) - 4, 2)))))
+    line = shorten(location.file_and_line or "", max(MAX_LOCATION // 2, MAX_LOCATION - len(location.module_name) - 4))
+    return " in ".join(filter(None, (line, shorten(location.module_name, max(MAX_LOCATION - len(line) - 4, 2)))))
 
 
 def _chip_width(label: str, value: str, is_marked: bool) -> int:

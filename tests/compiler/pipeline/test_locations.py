@@ -125,7 +125,7 @@ def test_an_installed_copy_of_the_project_has_the_projects_lines(load, tmp_path)
 
 def test_layers_of_torch_have_only_a_module_path():
     program = compile(nn.Sequential(nn.Identity(), nn.Sequential(nn.Tanh())), [X], lazy=True)
-    assert places(described(program), "tanh") == ["1.0"]
+    assert places(described(program), "tanh") == ["module 1.0"]
 
 
 def test_a_graph_has_the_lines_of_its_text_or_of_its_builder(load, tmp_path):

@@ -25,7 +25,8 @@ def stored_profiles(
     for ids in pairs[["run_x", "run_y"]].itertuples(index=False):
         for artifacts, run in zip(found, map(project.store.run, ids), strict=True):
             for result in run.results:
-                if (project.policy.current_name(result.benchmark), result.target) == (series.benchmark, series.target):
+                name = project.policy.current_name(result.benchmark)
+                if name == series.benchmark and result.target in ("", series.target):
                     artifacts |= result.artifacts
     return found
 

@@ -12,6 +12,7 @@ This is the one module that uses pyinstrument's low-level names.
 import dis
 import functools
 import gc
+import io
 import random
 import sys
 import time
@@ -51,17 +52,33 @@ class Stopwatch:
     """Measures wall-clock time, without the time for which other processes kept this thread off its core."""
 
     def __init__(self) -> None:
+        self._read_at = self._queued = 0.0
         self.restart()
 
     def restart(self) -> None:
+        if wall_time() - self._read_at > INTERVAL:  # reading it is too slow for every sample
+            self._queued = _queued_seconds()
         self._waits, self._cpu, self.began = _voluntary_waits(), _cpu_time(), wall_time()
 
     def seconds(self, now: float) -> float:
         """Returns the seconds until `now`. If the thread has never chosen to wait, those are at most its CPU time."""
-        wall = now - self.began
+        wall, self._read_at = now - self.began, now
         if wall > 5 * INTERVAL and self._waits is not None and self._waits == _voluntary_waits():
+            self._queued = _queued_seconds()
             return min(wall, _cpu_time() - self._cpu) or wall
+        if wall > 5 * INTERVAL:  # after a wait, it may have had to queue for a core
+            before, self._queued = self._queued, _queued_seconds()
+            return min(max(wall - (self._queued - before), _cpu_time() - self._cpu), wall)
         return wall
+
+
+def _queued_seconds() -> float:
+    """Returns for how long this thread has been ready to run without a core, or 0 if the system does not say."""
+    try:
+        with io.FileIO("/proc/thread-self/schedstat") as file:  # a test may have mocked `open`
+            return int(file.read().split()[1]) / 1e9
+    except (OSError, IndexError, ValueError):
+        return 0.0
 
 
 def _voluntary_waits() -> int | None:

@@ -1,7 +1,6 @@
 """Runs a benchmark's coroutines to their end from code that is not async, on the event loop that the test uses.
 
-asyncio has no public way to run a loop from inside one of its own tasks. This is the one module that uses its private
-names.
+asyncio has no public way to run a loop from inside one of its own tasks. This module uses its private names for that.
 """
 
 import asyncio

@@ -146,13 +146,13 @@ def _matching_benchmarks(task: MeasurementTask, pattern: str, good: str, bad: st
     if failed := last.with_status(Status.FAILED):  # a module that has stopped importing hides its benchmarks
         modules = [result.benchmark for result in failed]
         names += [name for name in names_in(collect_at(good)) if name not in modules and enclosing_id(name, modules)]
-    if not (found := _best_matches(pattern, names)) and failed:
+    if not (found := best_matches(pattern, names)) and failed:
         detail = f"{failed[0].benchmark} failed there: {failed[0].reason}"
         raise MeasurementError(f"no benchmark at {bad[:8]} is named {pattern}, but {detail}")
     return found
 
 
-def _best_matches(pattern: str, names: Collection[str]) -> list[str]:
+def best_matches(pattern: str, names: Collection[str]) -> list[str]:
     """Returns the names that equal the pattern, else those that match it as a glob, else those that contain it."""
     closer = [pattern] if pattern in names else [name for name in names if accepts(pattern, name)]
     return closer or [name for name in names if pattern and pattern in name]

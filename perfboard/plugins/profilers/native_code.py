@@ -131,7 +131,7 @@ def parse_native_stacks(text: str) -> dict[tuple[str, int], Counter[RawStack]]:
     """Returns py-spy's native frames with their counts, by the file and the line of the Python frame above them."""
     found = defaultdict[tuple[str, int], Counter[RawStack]](Counter)
     for frames, count in re.findall(r"^(.+) (\d+)$", text, re.MULTILINE):
-        if match := re.fullmatch(r".*\(([^;]+\.py):(\d+)\);(.+)", frames):
+        if match := re.fullmatch(r".*\(([^;]+\.py):(\d+)\);(?!.*\.py:\d+\))(.+)", frames):
             # A frame is `name (file)`. One without a symbol has an address for its name, which differs between runs.
             names = [frame.rpartition(" (")[0] for frame in match[3].split(";") if not frame.startswith("0x")]
             native = tuple(RawFrame("", name[:120]) for name in names[-NATIVE_DEPTH:] if name)

@@ -186,3 +186,15 @@ def test_a_cluster_that_cannot_work_is_one_line(perfboard, cluster, history, mon
         assert "no Dask scheduler answers at" in said(f"dask://127.0.0.1:{deaf.getsockname()[1]}", 2)
     monkeypatch.setattr("perfboard.plugins.registry._is_installed", lambda module: module != "distributed")
     assert "pip install 'perfboard[dask]'" in said(cluster.url, 2)
+
+
+@pytest.mark.slow
+def test_a_worker_profiles_a_bisections_culprit(perfboard, cluster, history, monkeypatch):
+    monkeypatch.setenv("PERFBOARD_COLLECTORS", "python_calls")
+    monkeypatch.setenv("PERFBOARD_PROFILE_SECONDS", "0.1")
+    cluster.have(A)
+    suite = HEADER + "def test_calls(perf): perf(lambda: [abs(row) for row in range(work.ROWS)])\n"
+    history.add(files={"test_work_py": suite}), history.add(ROWS=500)
+    found = as_json(perfboard, "bisect", "test_work.py::test_calls", *history.shas, "--executor", cluster.url)
+    (blame,) = found["difference"]["blames"]
+    assert (blame["problem"], blame["culprits"][0]["definition"].rpartition(".")[2]) == ("", "ROWS")

@@ -13,7 +13,7 @@ FunctionKey = tuple[str, str]  # the file and the qualified name
 
 
 @dataclass
-class FunctionCost:
+class FunctionRow:
     """Holds what one function costs in one call of the benchmark, on each side."""
 
     function: ProfiledFunction  # as the last side that ran it describes it
@@ -35,11 +35,11 @@ def key_of(function: ProfiledFunction) -> FunctionKey:
     return function.file, function.name
 
 
-def function_costs(profiles: Sequence[Profile]) -> list[FunctionCost]:
+def function_costs(profiles: Sequence[Profile]) -> list[FunctionRow]:
     """Returns the cost of every function, with the highest own cost on the last side first."""
     sides = len(profiles)
     costs = {
-        key_of(function): FunctionCost(function, [0.0] * sides, [0.0] * sides, [0] * sides)
+        key_of(function): FunctionRow(function, [0.0] * sides, [0.0] * sides, [0] * sides)
         for profile in profiles
         for function in profile.functions
     }

@@ -44,7 +44,7 @@ def find_links(matched: MatchedProfiles, path: Mapping[int, list[int]], site: in
 
     `path` has the head's lines in each function of the path, and `site` is the function that the rise is charged to.
     """
-    search = _Search(matched, dict(itertools.islice(path.items(), MAX_PATH)), site)
+    search = _LinkSearch(matched, dict(itertools.islice(path.items(), MAX_PATH)), site)
     links = []
     for k, function in enumerate(matched.functions):
         if function.changes:
@@ -54,7 +54,7 @@ def find_links(matched: MatchedProfiles, path: Mapping[int, list[int]], site: in
     return sorted(links, key=lambda link: link.strength, reverse=True)
 
 
-class _Search:
+class _LinkSearch:
     """Knows which names the path reads, and which results can flow to it."""
 
     def __init__(self, matched: MatchedProfiles, path: Mapping[int, list[int]], site: int) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from dash import html
 
 from perfboard.analysis.compare.before_after import BeforeAfter
-from perfboard.analysis.views.profiles import CallPath, FunctionCost, FunctionKey, call_tree, function_costs, key_of
+from perfboard.analysis.views.profiles import CallPath, FunctionKey, FunctionRow, call_tree, function_costs, key_of
 from perfboard.report import blame_text, explanations
 from perfboard.results.blame import Blame
 from perfboard.results.profile import Cost, Profile, ProfileError, read_profile
@@ -120,7 +120,7 @@ def _functions_card(cost: Cost, profiles: Sequence[Profile], blamed: Collection[
     return parts.card(f"Functions by {cost}", html.Div(table, className="functions"), hint=hint)
 
 
-def _cells(row: FunctionCost, cost: Cost, is_blamed: bool) -> Iterator[TableCell]:
+def _cells(row: FunctionRow, cost: Cost, is_blamed: bool) -> Iterator[TableCell]:
     where = blame_text.place(row.function.file, row.function.line)
     yield TableCell(row.function.name, "blamed" if is_blamed else "", detail=where)
     for sides in row.own, row.total:

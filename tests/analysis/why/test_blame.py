@@ -274,6 +274,18 @@ def test_memory_is_exact_so_a_small_rise_is_sure(blame):
     assert (found.cost, *first(found)) == (Cost.MEMORY, "lookup", EditKind.EDITED, True)
 
 
+def test_a_new_import_is_blamed_on_the_module_that_makes_it(blame):
+    base = Sketch("import json\n# other.py\nTABLE = list(range(9))", {"import json": 2.0})
+    head = base.edited("import json", "import json\nimport other", stacks={"import other > TABLE =": 5.0})
+    found = blame(head, base)
+    assert first(found) == ("<module>", EditKind.EDITED, True)
+    assert (found.culprits[0].file, found.culprits[0].hunk.line, found.culprits[0].spent_in) == (
+        "shop.py",
+        2,
+        "other.py",
+    )
+
+
 def test_few_samples_give_a_guess_and_no_confidence(blame):
     base = replace(SHOP, samples=40)
     assert first(blame(base.edited(*HARMLESS, stacks={LOOKUP: 6.0}), base)) == ("lookup", EditKind.EDITED, False)

@@ -33,7 +33,7 @@ def walk(command, words=()):
 
 EVERYTHING = dict(walk(typer.main.get_command(app)))
 COMMANDS = [name for name, command in EVERYTHING.items() if not hasattr(command, "commands")]
-# Arguments with which a command prints a result in `project`. The demo is too long, and two print only notices.
+# Arguments with which a command prints a result in `project`. Two take too long, and two print only notices.
 PRINTING = {
     "demo": "--help",
     "serve": "--help",
@@ -43,6 +43,7 @@ PRINTING = {
     "compare": "HEAD~1 HEAD",
     "check": "--base-run 0.json --head-run 1.json",
     "bisect": "test_queries HEAD~1 HEAD",
+    "profile": "test_queries --help",
     "alerts": "1",
     "explain": shlex.quote(str(GRAPH)),
     "import": "1.json --dry-run",

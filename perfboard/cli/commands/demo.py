@@ -21,7 +21,7 @@ def demo(
     port: Port = 8050,
     output_format: OutputFormat = Format.TEXT,
 ) -> None:
-    """Try perfboard on a dozen commits of a shopping cart and a small model.
+    """Try perfboard on a dozen commits of a small project.
 
     It measures them in a scratch repository, prints what is flagged and serves the dashboard.
 

@@ -39,8 +39,9 @@ def profile(
     db: Db = None,
     output_format: OutputFormat = Format.TEXT,
 ) -> None:
-    """List a benchmark's costliest functions, or name the one that made it slower.
+    """Profile a benchmark, or explain why it got slower.
 
+    Lists its costliest functions, or with commits the ones that account for the difference.
     Exits with 3 if a profile could not be taken.
 
     \b

@@ -48,7 +48,9 @@ def profile_rounds(
             counts = count_calls(call)
         per_call, sampled_calls = _sample(sampler, make_call, seconds, is_repeatable)
         costs = _sampled_costs(sampler, per_call * sampled_calls)
-        if not dispatches and per_call < LONG_CALL:
+        # Programs may be alive that this call does not use.
+        runs_compiled = dispatches and any(callee.file in dispatches.dispatches for _, callee in counts)
+        if not runs_compiled and per_call < LONG_CALL:
             costs = native_code.with_operators(costs, per_call, repeat_while, seconds / 10)
             costs = native_code.with_native_frames(costs, repeat_while, 0.6 * seconds)
         if sum(cost for stack, cost in costs.items() if is_waiting(stack)) > LEAST_WAIT * sum(costs.values()):

@@ -84,7 +84,11 @@ def test_an_idle_loop_is_charged_to_the_coroutine_that_it_waits_for():
 def test_torchs_operators_have_their_names():
     import torch
 
+    from perfboard.compiler import compile
+
     x = torch.ones(200, 200)
+    unrelated = compile(torch.neg, [x])
+    unrelated(x)
     profile = profile_time(lambda: torch.relu(x @ x), HERE, 0.1)
     assert {"torch.matmul", "torch.relu"} <= {f.name for f in profile.functions if f.origin is FrameOrigin.OPERATOR}
 

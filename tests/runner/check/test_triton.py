@@ -10,7 +10,7 @@ from tests.compiler.support import needs_triton
 from tests.paths import ROOT
 
 PAGE = (ROOT / "docs" / "reference" / "other-compilers.md").read_text(encoding="utf-8")
-FILES = dict(re.findall(r"^```python\n# (\S+)\n(.*?)^```", PAGE, re.S | re.M))
+FILES = {name: text for text, name in re.findall(r"^```python\n(# (\S+)\n.*?)^```", PAGE, re.S | re.M)}
 TUNED = """
 def test_tuned(perf):
     configs = [triton.Config({"BLOCK": size}) for size in (128, 1024)]
@@ -41,7 +41,7 @@ def test_the_manuals_edit_fails_the_check_with_default_settings(repo):
     said = " ".join(outcome.stdout.split())
     assert outcome.exit_code == 1, outcome.output
     for line in re.search(r"^```text\n(.*?)^```", PAGE, re.S | re.M)[1].splitlines():
-        assert " ".join(line.split()) in said
+        assert " ".join(line.split()) in said, outcome.stdout
     assert "test_tuned::BLOCK=1024,num_warps=4,num_stages=3" in said
 
 

@@ -75,7 +75,7 @@ def screen(summaries: Sequence[SegmentSummary], recent: ArrayLike) -> NDArray[np
     """
     values = as_matrix(recent)
     if len(values) != len(summaries):
-        raise ValueError(f"there are {len(summaries)} baselines, but recent values of {len(values)} series")
+        raise ValueError(f"there are {len(summaries)} summaries, but recent values of {len(values)} series")
     if not values.size:
         return np.zeros(len(values), bool)
     level, below, above, points, core_low, core_high, core_share = np.array(summaries, dtype=float).T[:, :, None]

@@ -57,5 +57,5 @@ def test_a_baseline_can_be_stored():
 
 
 def test_rows_must_match_baselines():
-    with pytest.raises(ValueError, match="1 baselines, but recent values of 2 series"):
+    with pytest.raises(ValueError, match="1 summaries, but recent values of 2 series"):
         screen([summarize_segment([1])], [[1], [2]])

@@ -13,10 +13,11 @@ _WORD = re.compile(r"(?:[a-z]{1,15}|[A-Z]{1,15}|[a-z]{0,15}(?:[A-Z][a-z]{2,14}){
 _ALPHANUMERIC = re.compile(r"[^\W_]+")
 _RANDOM = 12  # a possible token counts as one if it has at least this many random characters
 
+# Write `(?>(?:...)+)`, never `(?:...)++`: before Python 3.11.5, a possessive group with a lookahead matches wrongly.
 _USER_AND_PASSWORD = re.compile(
     r"""://(?P<user>[^\s/:@"'<>\[]*+)(?::(?P<password>
         (?:(?!'[,:)\]}])[^\s/"<>])+            # up to the last @ before the path
-        | (?!\d+[/?\#,'])(?:(?!://)[^\s@"'<>])++  # with a slash in it, unless it starts like a port
+        | (?!\d+[/?\#,'])(?>(?:(?!://)[^\s@"'<>])+)  # with a slash in it, unless it starts like a port
     ))?@""",
     re.VERBOSE,
 )
@@ -25,10 +26,10 @@ _TOKEN_KEY = r"token|secret|(?:api|access|account|secret)[_-]?key"
 _ASSIGNMENT = re.compile(
     rf"""(?: (?P<password>{PASSWORD_KEY}|;\ ?pwd) | {_TOKEN_KEY} | &(?:x-amz-)?sig(?:nature)? )
     (?: (?:\\{{0,3}}["']:|\ ?=)\ ?b?(?P<quote>\\{{0,3}}["'])(?![\s,)])
-            (?P<quoted>(?:(?!(?P=quote))(?:\\.|.)){{1,1000}}+)(?P=quote)
+            (?P<quoted>(?>(?:(?!(?P=quote))(?:\\.|.)){{1,1000}}))(?P=quote)
       | =(?P<bare> \{{[^{{}}\n]{{1,200}}\}}(?=;|$)                    # ODBC's quotes
                    # Without quotes, it ends at a space, the next setting, or the end of a string or a test's id.
-                 | (?:(?!;[\w ]{{1,40}}=|&\w{{1,40}}=|;(?:\s|$)|\\?["'](?!\w)|(?<=[(\[])["']|\](?:\s|$|\#\d|::))\S)++
+               | (?>(?:(?!;[\w ]{{1,40}}=|&\w{{1,40}}=|;(?:\s|$)|\\?["'](?!\w)|(?<=[(\[])["']|\](?:\s|$|\#\d|::))\S)+)
                    (?:(?:\ [^\s;="']{{1,40}}+){{1,8}}(?=;))? ) )  # before a semicolon, it may have spaces
     """,
     re.VERBOSE | re.IGNORECASE,
@@ -43,7 +44,7 @@ _LOOSE_FORMS = (
 )
 _AUTHORIZATION = re.compile(r"B(?:asic|earer) ([\w.~+/-]{8,}+=*)")
 _SECRET_FIELD = re.compile(f"(?:{PASSWORD_KEY}|pwd|{_TOKEN_KEY})$", re.IGNORECASE)
-_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----((?:(?!-----)[\w\s+/=\\:,.-])++)-----END")
+_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----((?>(?:(?!-----)[\w\s+/=\\:,.-])+))-----END")
 _WELL_KNOWN = re.compile(r"(?:pfb_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-)[\w-]{20,}")
 _SLACK_WEBHOOK = re.compile(r"hooks\.slack\.com/(?:services|workflows|triggers)/(\w+/[\w/]{8,})")
 
